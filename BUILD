@@ -1,0 +1,6 @@
+exports_files(["LICENSE"])
+
+alias(
+    name = "shardwell",
+    actual = "//cli:shardwell",
+)

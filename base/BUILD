@@ -1,0 +1,96 @@
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "status",
+    hdrs = ["status.h"],
+    deps = ["@prebuilt//:absl"],
+)
+
+cc_library(
+    name = "types",
+    srcs = ["dtype.cc"],
+    hdrs = [
+        "cache_layout.h",
+        "dtype.h",
+        "mix.h",
+        "types.h",
+    ],
+    deps = ["@prebuilt//:highway"],
+)
+
+cc_library(
+    name = "sha256",
+    srcs = ["sha256.cc"],
+    hdrs = ["sha256.h"],
+    deps = [
+        "@prebuilt//:absl",
+        "@prebuilt//:crypto",
+    ],
+)
+
+cc_library(
+    name = "file",
+    srcs = ["file.cc"],
+    hdrs = ["file.h"],
+    deps = [":status"],
+)
+
+cc_library(
+    name = "json",
+    srcs = ["json.cc"],
+    hdrs = ["json.h"],
+    deps = [
+        ":file",
+        ":status",
+        "@prebuilt//:json",
+    ],
+)
+
+cc_library(
+    name = "task_queue",
+    srcs = ["task_queue.cc"],
+    hdrs = ["task_queue.h"],
+    deps = ["@prebuilt//:absl"],
+)
+
+cc_library(
+    name = "host",
+    srcs = ["host.cc"],
+    hdrs = ["host.h"],
+    deps = ["@prebuilt//:absl"],
+)
+
+cc_library(
+    name = "rpc",
+    srcs = ["rpc.cc"],
+    hdrs = ["rpc.h"],
+    deps = [
+        ":host",
+        ":status",
+        "@prebuilt//:grpc",
+    ],
+)
+
+cc_library(
+    name = "testing",
+    testonly = True,
+    hdrs = ["testing.h"],
+    deps = [
+        "@prebuilt//:absl",
+        "@prebuilt//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "base_test",
+    srcs = ["base_test.cc"],
+    deps = [
+        ":file",
+        ":json",
+        ":sha256",
+        ":testing",
+        ":types",
+    ],
+)

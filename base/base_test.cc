@@ -1,0 +1,76 @@
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include "base/cache_layout.h"
+#include "base/dtype.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/sha256.h"
+#include "base/testing.h"
+
+namespace shardwell {
+namespace {
+
+TEST(CacheLayoutTest, FollowsTheProjection) {
+  static_assert(sizeof(CacheLayout) == 1);
+  EXPECT_EQ(static_cast<int>(CacheLayout::kKV), 0);
+  EXPECT_EQ(static_cast<int>(CacheLayout::kK), 1);
+  EXPECT_EQ(LayoutFor(AttentionProjection::kFull), CacheLayout::kKV);
+  EXPECT_EQ(LayoutFor(AttentionProjection::kSharedKV), CacheLayout::kK);
+  EXPECT_EQ(TensorCount(CacheLayout::kKV), 2 * TensorCount(CacheLayout::kK));
+}
+
+TEST(DTypeTest, RoundsTiesToEven) {
+  const std::array<float, 4> values = {1 + 0x1p-8F, 1 + 0x3p-8F, 1 + 0x1p-11F, 1 + 0x3p-11F};
+  std::array<uint16_t, 4> bits{};
+  Convert(values.data(), DType::kF32, bits.data(), DType::kBF16, 4);
+  EXPECT_THAT(bits, testing::ElementsAre(0x3F80, 0x3F82, 0x3F80, 0x3F80));
+  Convert(values.data(), DType::kF32, bits.data(), DType::kF16, 4);
+  EXPECT_THAT(bits, testing::ElementsAre(0x3C04, 0x3C0C, 0x3C00, 0x3C02));
+}
+
+TEST(Sha256Test, MatchesTheStandardsVector) {
+  EXPECT_EQ(ToHex(Sha256().Update("abc").Finish()),
+            "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+}
+
+TEST(Sha256Test, FieldsDoNotRunTogether) {
+  EXPECT_NE(Sha256().Field("x", "ab").Field("", "c").Finish(),
+            Sha256().Field("x", "a").Field("", "bc").Finish());
+}
+
+TEST(FileTest, WritesReplacesAndBoundsReads) {
+  const std::string folder = MakeTempDirectory() + "/a/b";
+  ASSERT_OK(MakeDirectories(folder));
+  ASSERT_OK(WriteFileAtomically(folder + "/f", "old"));
+  ASSERT_OK(WriteFileAtomically(folder + "/f", "newer"));
+  EXPECT_EQ(Unwrap(ReadFile(folder + "/f", 5)), "newer");
+  EXPECT_THAT(ReadFile(folder + "/f", 4), FailsWith("the limit is 4"));
+  EXPECT_TRUE(absl::IsNotFound(ReadFile(folder + "/g", 4).status()));
+  EXPECT_THAT(MakeDirectories(folder + "/f/c"), FailsWith("is not a directory"));
+}
+
+TEST(JsonTest, LimitsDepthOutsideStrings) {
+  EXPECT_THAT(ParseJson(std::string(100000, '[')), FailsWith("nested deeper"));
+  EXPECT_OK(ParseJson("\"\\\"" + std::string(100, '[') + "\""));
+  EXPECT_THAT(ParseJson("{\n\"a\": }"), FailsWith("line 2"));
+}
+
+TEST(JsonTest, ChecksTypesAndRanges) {
+  const Json object =
+      Unwrap(ParseJson(R"({"big": 4294967301, "whole": 8.0, "s": "x", "n": null})"));
+  int value = 7;
+  EXPECT_THAT(ReadField(object, "big", &value), FailsWith("`big` is out of range"));
+  EXPECT_THAT(ReadField(object, "s", &value), FailsWith("`s` must be an integer"));
+  EXPECT_THAT(RequireField(object, "n", &value), FailsWith("`n` is missing"));
+  EXPECT_OK(ReadField(object, "n", &value));
+  EXPECT_EQ(value, 7);
+  EXPECT_OK(ReadField(object, "whole", &value));
+  EXPECT_EQ(value, 8);
+}
+
+TEST(JsonTest, WritesBrokenUtf8AsReplacement) { EXPECT_EQ(DumpJson("a\x80"), "\"a\uFFFD\""); }
+
+}  // namespace
+}  // namespace shardwell

@@ -1,0 +1,76 @@
+#include "base/dtype.h"
+
+#include <cstring>
+
+#include "hwy/base.h"
+
+namespace shardwell {
+namespace {
+
+constexpr DType kAll[] = {DType::kF32, DType::kF16, DType::kBF16};
+
+template <typename From, typename To>
+void ConvertAs(const void* from, void* to, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    From in;
+    std::memcpy(&in, static_cast<const char*>(from) + i * sizeof(From), sizeof(From));
+    const To out = hwy::ConvertScalarTo<To>(hwy::ConvertScalarTo<float>(in));
+    std::memcpy(static_cast<char*>(to) + i * sizeof(To), &out, sizeof(To));
+  }
+}
+
+template <typename From>
+void ConvertFrom(const void* from, void* to, DType to_type, size_t count) {
+  switch (to_type) {
+    case DType::kF32:
+      return ConvertAs<From, float>(from, to, count);
+    case DType::kF16:
+      return ConvertAs<From, hwy::float16_t>(from, to, count);
+    case DType::kBF16:
+      return ConvertAs<From, hwy::bfloat16_t>(from, to, count);
+  }
+}
+
+}  // namespace
+
+std::string_view DTypeName(DType dtype) {
+  constexpr std::string_view kNames[] = {"float32", "float16", "bfloat16"};
+  return kNames[static_cast<int>(dtype)];
+}
+
+std::string_view SafetensorsName(DType dtype) {
+  constexpr std::string_view kNames[] = {"F32", "F16", "BF16"};
+  return kNames[static_cast<int>(dtype)];
+}
+
+std::optional<DType> ParseDType(std::string_view name) {
+  for (DType dtype : kAll) {
+    if (name == DTypeName(dtype)) return dtype;
+  }
+  return std::nullopt;
+}
+
+std::optional<DType> ParseSafetensorsDType(std::string_view name) {
+  for (DType dtype : kAll) {
+    if (name == SafetensorsName(dtype)) return dtype;
+  }
+  return std::nullopt;
+}
+
+void Convert(const void* from, DType from_type, void* to, DType to_type, size_t count) {
+  if (count == 0) return;
+  if (from_type == to_type) {
+    std::memcpy(to, from, count * SizeOf(to_type));
+    return;
+  }
+  switch (from_type) {
+    case DType::kF32:
+      return ConvertFrom<float>(from, to, to_type, count);
+    case DType::kF16:
+      return ConvertFrom<hwy::float16_t>(from, to, to_type, count);
+    case DType::kBF16:
+      return ConvertFrom<hwy::bfloat16_t>(from, to, to_type, count);
+  }
+}
+
+}  // namespace shardwell

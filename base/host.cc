@@ -1,0 +1,96 @@
+#include "base/host.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <set>
+#include <vector>
+
+#include "absl/random/random.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+
+namespace shardwell {
+namespace {
+
+// This process's cgroup and those above it, each of which may set a limit. Under version 1, a
+// container sees its own at the controller's root.
+std::vector<std::string> CgroupDirectories() {
+  std::vector<std::string> directories = {"/sys/fs/cgroup", "/sys/fs/cgroup/cpu",
+                                          "/sys/fs/cgroup/memory"};
+  std::ifstream file("/proc/self/cgroup");
+  for (std::string line; std::getline(file, line);) {
+    if (!line.starts_with("0::/")) continue;
+    for (std::string path = line.substr(3); path.size() > 1; path.resize(path.rfind('/'))) {
+      directories.push_back("/sys/fs/cgroup" + path);
+    }
+  }
+  return directories;
+}
+
+int PhysicalCores() {
+  cpu_set_t mask;
+  if (sched_getaffinity(0, sizeof(mask), &mask) != 0) {
+    return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+  }
+  std::set<std::string> cores;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &mask)) continue;
+    std::string siblings = absl::StrCat(cpu);
+    std::ifstream(
+        absl::StrCat("/sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list")) >>
+        siblings;
+    cores.insert(siblings);
+  }
+  return static_cast<int>(cores.size());
+}
+
+}  // namespace
+
+int UsableCores() {
+  int64_t cores = PhysicalCores();
+  for (const std::string& directory : CgroupDirectories()) {
+    // No limit reads as 0 ("max") or -1.
+    int64_t quota = 0;
+    int64_t period = 0;
+    std::ifstream(directory + "/cpu.max") >> quota >> period;
+    std::ifstream(directory + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(directory + "/cpu.cfs_period_us") >> period;
+    if (quota > 0 && period > 0) cores = std::min(cores, quota / period);
+  }
+  return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+uint64_t UsableMemoryBytes() {
+  uint64_t bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  for (const std::string& directory : CgroupDirectories()) {
+    for (const char* name : {"/memory.max", "/memory.limit_in_bytes"}) {
+      uint64_t limit = 0;
+      std::ifstream(directory + name) >> limit;
+      if (limit > 0) bytes = std::min(bytes, limit);
+    }
+  }
+  return bytes;
+}
+
+std::string HostName() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+std::string JoinHostPort(std::string_view host, int port) {
+  const bool bare_ipv6 = absl::StrContains(host, ':') && !host.starts_with('[');
+  return bare_ipv6 ? absl::StrCat("[", host, "]:", port) : absl::StrCat(host, ":", port);
+}
+
+std::string RandomId() {
+  thread_local absl::BitGen random;
+  return absl::StrCat(absl::Hex(absl::Uniform<uint64_t>(random), absl::kZeroPad16),
+                      absl::Hex(absl::Uniform<uint64_t>(random), absl::kZeroPad16));
+}
+
+}  // namespace shardwell

@@ -1,0 +1,37 @@
+// gRPC channels and servers, with the settings that all of shardwell's share.
+#ifndef SHARDWELL_BASE_RPC_H_
+#define SHARDWELL_BASE_RPC_H_
+
+#include <grpcpp/channel.h>
+#include <grpcpp/server.h>
+#include <grpcpp/support/status.h>
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace shardwell {
+
+// For messages between our own processes: a plan can carry many long prompts.
+inline constexpr int kMaxInternalMessageBytes = 1 << 30;
+
+// Notices a dead or frozen peer within 30 seconds, retries a connection every second, and ignores
+// HTTP proxies.
+std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address);
+
+struct RpcServer {
+  std::unique_ptr<grpc::Server> server;
+  int port = 0;
+};
+
+// Port 0 takes any free port. A port that is in use is an error, never shared.
+absl::StatusOr<RpcServer> StartRpcServer(const std::string& host, int port, grpc::Service& service,
+                                         int max_receive_bytes);
+
+grpc::Status ToGrpc(const absl::Status& status);
+absl::Status FromGrpc(const grpc::Status& status);
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_BASE_RPC_H_

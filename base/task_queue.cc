@@ -1,0 +1,44 @@
+#include "base/task_queue.h"
+
+#include <utility>
+
+namespace shardwell {
+
+TaskQueue::TaskQueue(int threads) {
+  for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { Serve(); });
+}
+
+TaskQueue::~TaskQueue() {
+  const absl::MutexLock lock(mutex_);
+  closing_ = true;
+}
+
+void TaskQueue::Post(absl::AnyInvocable<void()> task) {
+  const absl::MutexLock lock(mutex_);
+  tasks_.push_back(std::move(task));
+  ++unfinished_;
+}
+
+bool TaskQueue::Drain(absl::Time deadline) {
+  const auto idle = [this] { return unfinished_ == 0; };
+  const absl::MutexLock lock(mutex_);
+  return mutex_.AwaitWithDeadline(absl::Condition(&idle), deadline);
+}
+
+void TaskQueue::Serve() {
+  const auto has_news = [this] { return closing_ || !tasks_.empty(); };
+  const absl::MutexLock lock(mutex_);
+  while (true) {
+    mutex_.Await(absl::Condition(&has_news));
+    if (tasks_.empty()) return;
+    absl::AnyInvocable<void()> task = std::move(tasks_.front());
+    tasks_.pop_front();
+    mutex_.unlock();
+    task();
+    task = nullptr;  // What it holds may post as it is destroyed.
+    mutex_.lock();
+    --unfinished_;
+  }
+}
+
+}  // namespace shardwell

@@ -1,0 +1,39 @@
+#ifndef SHARDWELL_BASE_TASK_QUEUE_H_
+#define SHARDWELL_BASE_TASK_QUEUE_H_
+
+#include <deque>
+#include <thread>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/functional/any_invocable.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+
+namespace shardwell {
+
+// Runs tasks on threads of its own; with one thread, in order. Thread-safe.
+class TaskQueue {
+ public:
+  explicit TaskQueue(int threads = 1);
+  // Runs what is queued first.
+  ~TaskQueue();
+
+  void Post(absl::AnyInvocable<void()> task);
+
+  // Waits until no task is queued or running. Returns false if `deadline` comes first.
+  bool Drain(absl::Time deadline = absl::InfiniteFuture());
+
+ private:
+  void Serve();
+
+  absl::Mutex mutex_;
+  std::deque<absl::AnyInvocable<void()>> tasks_ ABSL_GUARDED_BY(mutex_);
+  int unfinished_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool closing_ ABSL_GUARDED_BY(mutex_) = false;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_BASE_TASK_QUEUE_H_

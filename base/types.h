@@ -1,0 +1,40 @@
+// Vocabulary that every layer shares.
+#ifndef SHARDWELL_BASE_TYPES_H_
+#define SHARDWELL_BASE_TYPES_H_
+
+#include <compare>
+#include <cstdint>
+
+namespace shardwell {
+
+using TokenId = int32_t;
+
+// Tokens in one KV page.
+inline constexpr int kPageTokens = 16;
+
+// Tokens in one block of the shard store.
+inline constexpr int kBlockTokens = 128;
+inline constexpr int kPagesPerBlock = kBlockTokens / kPageTokens;
+
+// The half-open interval [begin, end).
+struct Range {
+  int begin = 0;
+  int end = 0;
+
+  constexpr int size() const { return end - begin; }
+  friend auto operator<=>(const Range&, const Range&) = default;
+};
+
+template <typename T>
+constexpr T CeilDiv(T value, T divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <typename T>
+constexpr T RoundUp(T value, T multiple) {
+  return CeilDiv(value, multiple) * multiple;
+}
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_BASE_TYPES_H_

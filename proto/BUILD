@@ -1,0 +1,38 @@
+load("//third_party/toolchain:proto.bzl", "cc_proto")
+
+package(default_visibility = [
+    "//cache_store:__pkg__",
+    "//cli:__pkg__",
+    "//coordinator:__subpackages__",
+    "//tests:__subpackages__",
+    "//worker:__subpackages__",
+])
+
+cc_proto(
+    name = "api",
+    src = "shardwell.proto",
+    grpc = True,
+)
+
+cc_proto(
+    name = "step",
+    src = "step.proto",
+)
+
+cc_proto(
+    name = "rank",
+    src = "rank.proto",
+    grpc = True,
+    imports = ["step.proto"],
+    deps = [":step"],
+)
+
+cc_proto(
+    name = "manifest",
+    src = "manifest.proto",
+)
+
+cc_proto(
+    name = "health",
+    src = "health.proto",
+)

@@ -1,0 +1,54 @@
+# shellcheck shell=bash
+# Sourced by the entry scripts. Installs the pinned conda-forge environments of tools/env/ on
+# first use, without root, under $SHARDWELL_TOOLCHAIN_DIR (default ~/.cache/shardwell/toolchain).
+
+REPO_ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+TOOLCHAIN_DIR=${SHARDWELL_TOOLCHAIN_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/shardwell/toolchain}
+
+die() {
+  echo "shardwell: $*" >&2
+  exit 1
+}
+
+# Prints the path of a conda client, installing micromamba if the host has none.
+conda_client() {
+  local name
+  for name in micromamba mamba conda; do
+    type -P "$name" && return
+  done
+  local prefix=$TOOLCHAIN_DIR/micromamba
+  if [[ ! -x $prefix/bin/micromamba ]]; then
+    type -P python3 >/dev/null || die "set-up needs micromamba, mamba, conda or python3 on PATH"
+    python3 "$REPO_ROOT/tools/bootstrap_micromamba.py" "$prefix" >&2 ||
+      die "could not install micromamba; put micromamba, mamba or conda on PATH and run again"
+  fi
+  echo "$prefix/bin/micromamba"
+}
+
+# Prints the prefix of environment $1, creating it first if needed. The prefix is named after the
+# package list, so a changed pin gives a new environment and checkouts never disturb each other.
+ensure_env() {
+  local arch packages prefix client
+  case "$(uname -sm)" in
+    "Linux x86_64") arch=64 ;;
+    "Linux aarch64") arch=aarch64 ;;
+    *) die "$(uname -sm) is not supported; use Linux on x86_64 or aarch64" ;;
+  esac
+  mapfile -t packages < <(sed -e '/^#/d' -e "s/ARCH/$arch/" "$REPO_ROOT/tools/env/$1.txt")
+  prefix=$TOOLCHAIN_DIR/$1-$(sha256sum <<<"${packages[*]}" | cut -c1-10)
+  if [[ ! -e $prefix/.complete ]]; then
+    mkdir -p "$TOOLCHAIN_DIR" || die "cannot create $TOOLCHAIN_DIR; set SHARDWELL_TOOLCHAIN_DIR"
+    (
+      flock 9
+      [[ -e $prefix/.complete ]] && exit
+      echo "shardwell: installing the $1 tools in $prefix (once)" >&2
+      client=$(conda_client) || exit
+      rm -rf "$prefix"
+      MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$TOOLCHAIN_DIR/mamba} "$client" create --yes --quiet \
+        --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}" >&2 ||
+        die "could not install the $1 tools; check the network and run again"
+      touch "$prefix/.complete"
+    ) 9>"$TOOLCHAIN_DIR/.lock" || return
+  fi
+  echo "$prefix"
+}
