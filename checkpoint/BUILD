@@ -1,0 +1,101 @@
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+
+package(default_visibility = [
+    "//cli:__pkg__",
+    "//coordinator:__subpackages__",
+    "//tests:__subpackages__",
+    "//worker:__subpackages__",
+])
+
+cc_library(
+    name = "model_config",
+    srcs = [
+        "model_config.cc",
+        "rope.cc",
+        "rope.h",
+    ],
+    hdrs = ["model_config.h"],
+    deps = [
+        "//base:json",
+        "//base:sha256",
+        "//base:status",
+        "//base:types",
+    ],
+)
+
+cc_library(
+    name = "generation_config",
+    srcs = ["generation_config.cc"],
+    hdrs = ["generation_config.h"],
+    deps = [
+        "//base:json",
+        "//base:status",
+        "//base:types",
+    ],
+)
+
+cc_library(
+    name = "safetensors",
+    srcs = ["safetensors.cc"],
+    hdrs = ["safetensors.h"],
+    visibility = ["//cache_store:__pkg__"],
+    deps = [
+        "//base:file",
+        "//base:json",
+        "//base:status",
+        "//base:types",
+    ],
+)
+
+cc_library(
+    name = "weights",
+    srcs = [
+        "checkpoint_weights.cc",
+        "dummy_weights.cc",
+        "fingerprint.cc",
+        "fingerprint.h",
+    ],
+    hdrs = ["weights.h"],
+    deps = [
+        ":safetensors",
+        "//base:file",
+        "//base:sha256",
+        "//base:status",
+        "//base:types",
+    ],
+)
+
+cc_library(
+    name = "model_files",
+    srcs = [
+        "download.cc",
+        "download.h",
+        "http_client.cc",
+        "hub.cc",
+        "model_files.cc",
+    ],
+    hdrs = [
+        "http_client.h",
+        "hub.h",
+        "model_files.h",
+    ],
+    deps = [
+        "//base:file",
+        "//base:json",
+        "//base:sha256",
+        "//base:status",
+        "@prebuilt//:curl",
+    ],
+)
+
+cc_test(
+    name = "checkpoint_test",
+    srcs = ["checkpoint_test.cc"],
+    deps = [
+        ":generation_config",
+        ":model_config",
+        ":safetensors",
+        ":weights",
+        "//base:testing",
+    ],
+)

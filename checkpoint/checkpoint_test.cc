@@ -1,0 +1,131 @@
+#include <atomic>
+#include <cstdint>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "base/file.h"
+#include "base/testing.h"
+#include "checkpoint/generation_config.h"
+#include "checkpoint/model_config.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/weights.h"
+
+namespace shardwell {
+namespace {
+
+using ::testing::ElementsAre;
+
+// A small Llama. A field in `more` replaces one of the same name.
+absl::StatusOr<ModelConfig> ConfigWith(std::string_view more) {
+  return ParseModelConfig(absl::StrCat(
+      R"({"model_type": "llama", "vocab_size": 10, "hidden_size": 64, "intermediate_size": 8,
+          "num_attention_heads": 8, "num_hidden_layers": 2, )",
+      more, "}"));
+}
+
+TEST(ModelConfigTest, RefusesWhatItDoesNotKnowByName) {
+  EXPECT_THAT(ConfigWith(R"("model_type": "gpt2")"), FailsWith("`gpt2` is not supported"));
+  EXPECT_THAT(ConfigWith(R"("architectures": ["LlamaForSequenceClassification"])"),
+              FailsWith("LlamaForSequenceClassification"));
+  EXPECT_THAT(ConfigWith(R"("quantization_config": {"quant_method": "awq"})"), FailsWith("awq"));
+  EXPECT_THAT(ConfigWith(R"("hidden_act": "relu")"), FailsWith("`relu`"));
+  EXPECT_THAT(ConfigWith(R"("rope_scaling": {"type": "dynamic"})"), FailsWith("`dynamic`"));
+  EXPECT_THAT(ConfigWith(R"("rope_parameters": {"rope_type": "longrope"})"), FailsWith("longrope"));
+  EXPECT_THAT(ConfigWith(R"("partial_rotary_factor": 0.5)"), FailsWith("partial_rotary_factor"));
+  EXPECT_THAT(ConfigWith(R"("torch_dtype": "float8_e4m3fn")"), FailsWith("float8_e4m3fn"));
+}
+
+TEST(ModelConfigTest, RefusesImpossibleShapes) {
+  EXPECT_THAT(ConfigWith(R"("num_key_value_heads": 3)"), FailsWith("multiple"));
+  EXPECT_THAT(ConfigWith(R"("num_attention_heads": 0)"), FailsWith("`num_attention_heads` is 0"));
+  EXPECT_THAT(ConfigWith(R"("vocab_size": "10")"), FailsWith("must be an integer"));
+  EXPECT_THAT(ConfigWith(R"("head_dim": 7)"), FailsWith("even"));
+  EXPECT_THAT(ParseModelConfig("[]"), FailsWith("config.json: `model_type` is missing"));
+}
+
+TEST(ModelConfigTest, MistralSlidesUnlessTheWindowIsNull) {
+  EXPECT_EQ(Unwrap(ConfigWith(R"("model_type": "mistral")")).layers[0].sliding_window, 4096);
+  EXPECT_EQ(Unwrap(ConfigWith(R"("model_type": "mistral", "sliding_window": null)"))
+                .layers[0]
+                .sliding_window,
+            0);
+}
+
+TEST(ModelConfigTest, DigestFollowsMeaningNotSpelling) {
+  const auto digest = [](std::string_view more) { return DigestOf(Unwrap(ConfigWith(more))); };
+  EXPECT_EQ(digest(R"("rope_theta": 500)"), digest(R"("rope_parameters": {"rope_theta": 5e2})"));
+  EXPECT_NE(digest(R"("rope_theta": 500)"), digest(R"("rope_theta": 501)"));
+  EXPECT_NE(digest(R"("rms_norm_eps": 1e-5)"), digest(R"("rms_norm_eps": 1e-6)"));
+}
+
+TEST(GenerationConfigTest, KeepsEveryEos) {
+  const GenerationConfig config = Unwrap(ParseGenerationConfig(
+      R"({"eos_token_id": 2})", R"({"eos_token_id": [7, 2, 9], "top_k": 20})"));
+  EXPECT_THAT(config.eos_token_ids, ElementsAre(7, 2, 9));
+  EXPECT_EQ(config.top_k, 20);
+}
+
+std::string WriteRaw(std::string_view header, std::string_view data) {
+  const std::string path = MakeTempDirectory() + "/model.safetensors";
+  const uint64_t length = header.size();
+  CHECK_OK(WriteFileAtomically(
+      path,
+      absl::StrCat(std::string_view(reinterpret_cast<const char*>(&length), 8), header, data)));
+  return path;
+}
+
+absl::StatusOr<SafetensorsHeader> HeaderOf(std::string_view entry, size_t data_bytes) {
+  const std::string path =
+      WriteRaw(absl::StrCat("{\"t\":", entry, "}"), std::string(data_bytes, 0));
+  return ReadSafetensorsHeader(Unwrap(InputFile::Open(path)));
+}
+
+TEST(SafetensorsTest, RefusesHeadersThatDoNotFitTheFile) {
+  const std::string two_floats = R"({"dtype":"F32","shape":[2],"data_offsets":[0,8]})";
+  EXPECT_OK(HeaderOf(two_floats, 8));
+  EXPECT_THAT(HeaderOf(two_floats, 7), FailsWith("truncated"));
+  EXPECT_THAT(HeaderOf(two_floats, 9), FailsWith("truncated or damaged"));
+  EXPECT_THAT(HeaderOf(two_floats + ",\"u\":" + two_floats, 8), FailsWith("overlap"));
+  EXPECT_THAT(HeaderOf(R"({"dtype":"F32","shape":[3],"data_offsets":[0,8]})", 8),
+              FailsWith("needs 12 bytes"));
+  EXPECT_THAT(HeaderOf(R"({"dtype":"F32","shape":[4611686018427387904],"data_offsets":[0,0]})", 0),
+              FailsWith("out of range"));
+}
+
+std::unique_ptr<WeightSource> OpenMatrix(float first) {
+  std::vector<float> values(12);
+  std::iota(values.begin(), values.end(), first);
+  const std::string path = WriteRaw(R"({"m":{"dtype":"F32","shape":[3,4],"data_offsets":[0,48]}})",
+                                    {reinterpret_cast<const char*>(values.data()), 48});
+  return Unwrap(OpenCheckpoint({path}, MakeTempDirectory()));
+}
+
+TEST(WeightsTest, ReadsARectangleAndChecksShapes) {
+  const auto weights = OpenMatrix(0);
+  std::vector<float> out(4);
+  ASSERT_OK(weights->Read({"m", 3, 4}, {1, 3}, {1, 3}, DType::kF32, out.data()));
+  EXPECT_THAT(out, ElementsAre(5, 6, 9, 10));
+  EXPECT_THAT(weights->Describe({"m", 4, 3}), FailsWith("has shape [3, 4]"));
+  EXPECT_THAT(weights->Describe({"n", 3, 4}), FailsWith("no tensor n"));
+}
+
+TEST(WeightsTest, FingerprintFollowsTheBytes) {
+  const std::atomic<bool> never = false;
+  EXPECT_EQ(Unwrap(OpenMatrix(0)->Fingerprint(never)), Unwrap(OpenMatrix(0)->Fingerprint(never)));
+  EXPECT_NE(Unwrap(OpenMatrix(0)->Fingerprint(never)), Unwrap(OpenMatrix(1)->Fingerprint(never)));
+}
+
+TEST(WeightsTest, DummyWeightsDoNotDependOnTheSlice) {
+  const auto weights = MakeDummyWeights(1, DType::kBF16);
+  std::vector<float> whole(12);
+  std::vector<float> part(2);
+  ASSERT_OK(weights->Read({"m", 3, 4}, {0, 3}, {0, 4}, DType::kF32, whole.data()));
+  ASSERT_OK(weights->Read({"m", 3, 4}, {1, 3}, {2, 3}, DType::kF32, part.data()));
+  EXPECT_THAT(part, ElementsAre(whole[6], whole[10]));
+  EXPECT_NE(whole[6], whole[10]);
+}
+
+}  // namespace
+}  // namespace shardwell

@@ -1,0 +1,122 @@
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "base/file.h"
+#include "base/status.h"
+#include "checkpoint/fingerprint.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/weights.h"
+
+namespace shardwell {
+namespace {
+
+class CheckpointWeights final : public WeightSource {
+ public:
+  explicit CheckpointWeights(std::string memo_directory)
+      : memo_directory_(std::move(memo_directory)) {}
+
+  absl::Status Add(const std::string& path) {
+    ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
+    std::string stamp = FileStamp(file);
+    ASSIGN_OR_RETURN(SafetensorsHeader header, ReadSafetensorsHeader(file));
+    for (auto& [name, entry] : header.tensors) {
+      const uint64_t offset = header.data_offset + entry.begin;
+      if (!tensors_.emplace(name, Stored{files_.size(), offset, std::move(entry)}).second) {
+        return Invalid("tensor ", name, " is in more than one file of the checkpoint");
+      }
+    }
+    files_.push_back({std::move(file), std::move(stamp)});
+    return absl::OkStatus();
+  }
+
+  std::vector<std::string> StoredNames() const override {
+    std::vector<std::string> names;
+    names.reserve(tensors_.size());
+    for (const auto& [name, stored] : tensors_) names.push_back(name);
+    return names;
+  }
+
+  absl::StatusOr<DType> Describe(const TensorSpec& tensor) const override {
+    const auto it = tensors_.find(tensor.name);
+    if (it == tensors_.end()) {
+      return Invalid("the checkpoint has no tensor ", tensor.name, ", which config.json calls for");
+    }
+    const TensorEntry& entry = it->second.entry;
+    const std::optional<DType> dtype = ParseSafetensorsDType(entry.dtype);
+    if (!dtype) {
+      return Invalid("tensor ", tensor.name, " is ", entry.dtype,
+                     "; only BF16, F16 and F32 are supported");
+    }
+    std::vector<int64_t> shape = {tensor.rows, tensor.cols};
+    if (tensor.is_vector) shape.erase(shape.begin());
+    if (entry.shape != shape) {
+      return Invalid("tensor ", tensor.name, " has shape [", absl::StrJoin(entry.shape, ", "),
+                     "], but config.json calls for [", absl::StrJoin(shape, ", "), "]");
+    }
+    return *dtype;
+  }
+
+  absl::Status Read(const TensorSpec& tensor, Range rows, Range cols, DType dtype,
+                    void* out) const override {
+    ASSIGN_OR_RETURN(const DType stored_dtype, Describe(tensor));
+    const Stored& stored = tensors_.at(tensor.name);
+    const InputFile& file = files_[stored.file].file;
+    const size_t element = SizeOf(stored_dtype);
+    // Whole rows lie together, and are read at once.
+    const int runs = cols.size() == tensor.cols ? 1 : rows.size();
+    const size_t run = size_t{1} * cols.size() * rows.size() / std::max(runs, 1);
+    std::vector<char> staging(stored_dtype == dtype ? 0 : run * element);
+    for (int i = 0; i < runs; ++i) {
+      const size_t first = size_t{1} * (rows.begin + i) * tensor.cols + cols.begin;
+      char* target = static_cast<char*>(out) + i * run * SizeOf(dtype);
+      RETURN_IF_ERROR(file.ReadAt(stored.offset + first * element,
+                                  staging.empty() ? target : staging.data(), run * element));
+      if (!staging.empty()) Convert(staging.data(), stored_dtype, target, dtype, run);
+    }
+    return absl::OkStatus();
+  }
+
+  uint64_t StoredBytes() const override {
+    uint64_t total = 0;
+    for (const Opened& opened : files_) total += opened.file.size();
+    return total;
+  }
+
+  absl::StatusOr<Digest> Fingerprint(const std::atomic<bool>& cancelled) const override {
+    Sha256 hash;
+    for (const auto& [file, stamp] : files_) {
+      ASSIGN_OR_RETURN(const std::string digest,
+                       FingerprintFile(file, stamp, memo_directory_, cancelled));
+      hash.Field("file", digest);
+    }
+    return hash.Finish();
+  }
+
+ private:
+  struct Opened {
+    InputFile file;
+    std::string stamp;  // Taken before anything was read.
+  };
+  struct Stored {
+    size_t file;
+    uint64_t offset;
+    TensorEntry entry;
+  };
+
+  const std::string memo_directory_;
+  std::vector<Opened> files_;
+  std::map<std::string, Stored> tensors_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<WeightSource>> OpenCheckpoint(const std::vector<std::string>& paths,
+                                                             std::string memo_directory) {
+  auto weights = std::make_unique<CheckpointWeights>(std::move(memo_directory));
+  for (const std::string& path : paths) RETURN_IF_ERROR(weights->Add(path));
+  return weights;
+}
+
+}  // namespace shardwell

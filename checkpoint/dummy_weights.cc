@@ -1,0 +1,56 @@
+#include <cmath>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "base/mix.h"
+#include "checkpoint/weights.h"
+
+namespace shardwell {
+namespace {
+
+class DummyWeights final : public WeightSource {
+ public:
+  DummyWeights(uint64_t seed, DType dtype) : seed_(seed), dtype_(dtype) {}
+
+  std::vector<std::string> StoredNames() const override { return {}; }
+  absl::StatusOr<DType> Describe(const TensorSpec& /*tensor*/) const override { return dtype_; }
+  uint64_t StoredBytes() const override { return 0; }
+
+  absl::Status Read(const TensorSpec& tensor, Range rows, Range cols, DType dtype,
+                    void* out) const override {
+    uint64_t key = seed_;
+    for (char c : tensor.name) key = Mix(key, static_cast<uint8_t>(c));
+    // A matrix keeps the variance of its input, so activations stay finite at any depth.
+    const float centre = absl::EndsWith(tensor.name, "norm.weight") ? 1 : 0;
+    const float spread = tensor.is_vector ? 0.1F : std::sqrt(3 / static_cast<float>(tensor.cols));
+    std::vector<float> values(cols.size());
+    std::vector<char> rounded(values.size() * SizeOf(dtype_));
+    for (int row = rows.begin; row < rows.end; ++row) {
+      const uint64_t first = uint64_t{1} * row * tensor.cols + cols.begin;
+      for (size_t i = 0; i < values.size(); ++i) {
+        const auto bits = static_cast<int32_t>(Mix(key, first + i) >> 32);
+        values[i] = centre + spread * static_cast<float>(bits) * 0x1p-31F;
+      }
+      char* target = static_cast<char*>(out) + (row - rows.begin) * values.size() * SizeOf(dtype);
+      Convert(values.data(), DType::kF32, rounded.data(), dtype_, values.size());
+      Convert(rounded.data(), dtype_, target, dtype, values.size());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Digest> Fingerprint(const std::atomic<bool>& /*cancelled*/) const override {
+    return Sha256().Field("dummy", absl::StrCat(seed_)).Field("dtype", DTypeName(dtype_)).Finish();
+  }
+
+ private:
+  const uint64_t seed_;
+  const DType dtype_;
+};
+
+}  // namespace
+
+std::unique_ptr<WeightSource> MakeDummyWeights(uint64_t seed, DType dtype) {
+  return std::make_unique<DummyWeights>(seed, dtype);
+}
+
+}  // namespace shardwell

@@ -1,0 +1,101 @@
+#include "checkpoint/fingerprint.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <chrono>
+#include <ctime>
+#include <thread>
+#include <vector>
+
+#include "base/sha256.h"
+#include "base/status.h"
+#include "base/types.h"
+
+namespace shardwell {
+namespace {
+
+constexpr uint64_t kChunkBytes = uint64_t{16} << 20;
+constexpr uint64_t kReadBytes = uint64_t{256} << 10;
+constexpr size_t kMaxThreads = 8;
+constexpr size_t kHexDigits = 2 * sizeof(Digest);
+
+absl::Status HashChunk(const InputFile& file, uint64_t index, Digest& digest) {
+  std::vector<char> buffer(kReadBytes);
+  Sha256 hash;
+  const uint64_t end = std::min(file.size(), (index + 1) * kChunkBytes);
+  for (uint64_t at = index * kChunkBytes; at < end; at += kReadBytes) {
+    const uint64_t size = std::min(kReadBytes, end - at);
+    RETURN_IF_ERROR(file.ReadAt(at, buffer.data(), size));
+    hash.Update(buffer.data(), size);
+  }
+  digest = hash.Finish();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> TreeHash(const InputFile& file, const std::atomic<bool>& cancelled) {
+  std::vector<Digest> chunks(CeilDiv(file.size(), kChunkBytes));
+  std::vector<absl::Status> results(
+      std::clamp<size_t>(std::thread::hardware_concurrency(), 1, kMaxThreads));
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(results.size());
+    for (size_t t = 0; t < results.size(); ++t) {
+      threads.emplace_back([&, t] {
+        for (size_t i = t; i < chunks.size() && results[t].ok(); i += results.size()) {
+          results[t] = cancelled ? absl::CancelledError() : HashChunk(file, i, chunks[i]);
+        }
+      });
+    }
+  }
+  for (const absl::Status& result : results) RETURN_IF_ERROR(result);
+  return ToHex(Sha256().Update(chunks.data(), chunks.size() * sizeof(Digest)).Finish());
+}
+
+// File times tick coarsely, so a file written just now could change again and keep its stamp.
+bool IsSettled(const InputFile& file) {
+  constexpr int kTickSeconds = 2;
+  struct stat info{};
+  return fstat(file.fd(), &info) == 0 && info.st_ctim.tv_sec + kTickSeconds < std::time(nullptr);
+}
+
+}  // namespace
+
+std::string FileStamp(const InputFile& file) {
+  struct stat info{};
+  fstat(file.fd(), &info);
+  return absl::StrCat(info.st_dev, "-", info.st_ino, "-", info.st_size, "-", info.st_mtim.tv_sec,
+                      ".", info.st_mtim.tv_nsec, "-", info.st_ctim.tv_sec, ".",
+                      info.st_ctim.tv_nsec);
+}
+
+absl::StatusOr<std::string> FingerprintFile(const InputFile& file, const std::string& stamp,
+                                            const std::string& memo_directory,
+                                            const std::atomic<bool>& cancelled) {
+  // Ranks start together: one hashes, and the others wait here and then read its memo.
+  MakeDirectories(memo_directory, 0700).IgnoreError();
+  const std::string lock_path = memo_directory + "/lock";
+  const UniqueFd lock(open(lock_path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  while (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    if (cancelled) return absl::CancelledError();
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+
+  const std::string memo_path = absl::StrCat(memo_directory, "/", stamp);
+  const bool settled = IsSettled(file);
+  std::string digest = ReadFile(memo_path, kHexDigits).value_or("");
+  const bool remembered = digest.size() == kHexDigits &&
+                          digest.find_first_not_of("0123456789abcdef") == std::string::npos;
+  if (!remembered) {
+    ASSIGN_OR_RETURN(digest, TreeHash(file, cancelled));
+  }
+  if (FileStamp(file) != stamp) {
+    return absl::FailedPreconditionError(absl::StrCat(file.path(), " changed while it was in use"));
+  }
+  if (!remembered && settled) WriteFileAtomically(memo_path, digest).IgnoreError();
+  return digest;
+}
+
+}  // namespace shardwell

@@ -1,0 +1,43 @@
+#include "checkpoint/generation_config.h"
+
+#include <algorithm>
+
+#include "base/json.h"
+#include "base/status.h"
+
+namespace shardwell {
+namespace {
+
+absl::Status AddEosIds(const Json& json, std::vector<TokenId>& ids) {
+  const Json* field = Find(json, "eos_token_id");
+  if (field == nullptr) return absl::OkStatus();
+  for (const Json& value : field->is_array() ? *field : Json::array({*field})) {
+    TokenId id = 0;
+    RETURN_IF_ERROR(ReadValue(value, "eos_token_id", &id));
+    if (std::ranges::find(ids, id) == ids.end()) ids.push_back(id);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadGeneration(std::string_view text, GenerationConfig& config) {
+  ASSIGN_OR_RETURN(const Json json, ParseJson(text));
+  RETURN_IF_ERROR(AddEosIds(json, config.eos_token_ids));
+  RETURN_IF_ERROR(ReadField(json, "temperature", &config.temperature));
+  RETURN_IF_ERROR(ReadField(json, "top_k", &config.top_k));
+  RETURN_IF_ERROR(ReadField(json, "top_p", &config.top_p));
+  RETURN_IF_ERROR(ReadField(json, "min_p", &config.min_p));
+  return ReadField(json, "repetition_penalty", &config.repetition_penalty);
+}
+
+}  // namespace
+
+absl::StatusOr<GenerationConfig> ParseGenerationConfig(std::string_view model_json,
+                                                       std::string_view generation_json) {
+  GenerationConfig config;
+  RETURN_IF_ERROR(Annotate(ReadGeneration(generation_json, config), "generation_config.json"));
+  ASSIGN_OR_RETURN(const Json model, ParseJson(model_json));
+  RETURN_IF_ERROR(Annotate(AddEosIds(model, config.eos_token_ids), "config.json"));
+  return config;
+}
+
+}  // namespace shardwell

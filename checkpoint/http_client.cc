@@ -1,0 +1,129 @@
+#include "checkpoint/http_client.h"
+
+#include <curl/curl.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+
+#include "absl/strings/ascii.h"
+#include "base/file.h"
+#include "base/status.h"
+
+namespace shardwell {
+namespace {
+
+constexpr long kConnectSeconds = 10;  // NOLINT(google-runtime-int): libcurl's type.
+constexpr long kStallSeconds = 120;   // NOLINT(google-runtime-int)
+constexpr int kMaxRedirects = 10;
+
+using Curl = std::unique_ptr<CURL, decltype(&curl_easy_cleanup)>;
+
+// libcurl's own default lies in the toolchain, and lacks the host's private authorities.
+const char* CertificateBundle() {
+  for (const char* name : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
+    if (const char* path = std::getenv(name); path != nullptr && *path != '\0') return path;
+  }
+  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem"}) {
+    if (Exists(path)) return path;
+  }
+  return nullptr;
+}
+
+Curl Prepare(const HttpRequest& request) {
+  Curl curl(curl_easy_init(), curl_easy_cleanup);
+  CURL* handle = curl.get();
+  curl_easy_setopt(handle, CURLOPT_URL, request.url.c_str());
+  curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
+  curl_easy_setopt(handle, CURLOPT_USERAGENT, "shardwell");
+  curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
+  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, kStallSeconds);
+  if (const char* bundle = CertificateBundle()) curl_easy_setopt(handle, CURLOPT_CAINFO, bundle);
+  if (!request.bearer_token.empty()) {
+    curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, request.bearer_token.c_str());
+  }
+  return curl;
+}
+
+int StatusCode(CURL* handle) {
+  long code = 0;  // NOLINT(google-runtime-int)
+  curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &code);
+  return static_cast<int>(code);
+}
+
+absl::Status Perform(CURL* handle, const HttpRequest& request) {
+  const CURLcode code = curl_easy_perform(handle);
+  if (code == CURLE_OK) return absl::OkStatus();
+  const std::string cause = code == CURLE_HTTP_RETURNED_ERROR
+                                ? absl::StrCat("HTTP ", StatusCode(handle))
+                                : curl_easy_strerror(code);
+  return absl::UnavailableError(absl::StrCat(request.url, ": ", cause));
+}
+
+struct Transfer {
+  CURL* handle;
+  const std::function<absl::Status(std::string_view)>& sink;
+  uint64_t to_skip;
+  absl::Status status;
+};
+
+size_t OnBody(char* data, size_t /*one*/, size_t size, void* context) {
+  auto& transfer = *static_cast<Transfer*>(context);
+  constexpr int kPartialContent = 206;
+  if (StatusCode(transfer.handle) == kPartialContent) transfer.to_skip = 0;
+  const size_t skipped = std::min<uint64_t>(transfer.to_skip, size);
+  transfer.to_skip -= skipped;
+  transfer.status = transfer.sink({data + skipped, size - skipped});
+  return transfer.status.ok() ? size : CURL_WRITEFUNC_ERROR;
+}
+
+}  // namespace
+
+std::string HttpHead::Header(const std::string& name) const {
+  const auto it = headers.find(name);
+  return it == headers.end() ? "" : it->second;
+}
+
+absl::StatusOr<HttpHead> Head(const HttpRequest& request) {
+  const Curl curl = Prepare(request);
+  curl_easy_setopt(curl.get(), CURLOPT_NOBODY, 1L);
+  for (int i = 0; i < kMaxRedirects; ++i) {
+    RETURN_IF_ERROR(Perform(curl.get(), request));
+    HttpHead head{.status = StatusCode(curl.get())};
+    for (curl_header* header = nullptr;
+         (header = curl_easy_nextheader(curl.get(), CURLH_HEADER, -1, header)) != nullptr;) {
+      head.headers[absl::AsciiStrToLower(header->name)] = header->value;
+    }
+    const std::string location = head.Header("location");
+    char* next = nullptr;
+    curl_easy_getinfo(curl.get(), CURLINFO_REDIRECT_URL, &next);
+    if (next == nullptr || !location.starts_with('/') || location.starts_with("//")) return head;
+    curl_easy_setopt(curl.get(), CURLOPT_URL, std::string(next).c_str());
+  }
+  return absl::UnavailableError(absl::StrCat(request.url, ": too many redirects"));
+}
+
+absl::Status Get(const HttpRequest& request, uint64_t offset,
+                 const std::function<absl::Status(std::string_view)>& sink) {
+  const Curl curl = Prepare(request);
+  Transfer transfer{.handle = curl.get(), .sink = sink, .to_skip = offset};
+  if (offset > 0) curl_easy_setopt(curl.get(), CURLOPT_RANGE, absl::StrCat(offset, "-").c_str());
+  curl_easy_setopt(curl.get(), CURLOPT_FOLLOWLOCATION, 1L);
+  curl_easy_setopt(curl.get(), CURLOPT_FAILONERROR, 1L);
+  curl_easy_setopt(curl.get(), CURLOPT_WRITEFUNCTION, OnBody);
+  curl_easy_setopt(curl.get(), CURLOPT_WRITEDATA, &transfer);
+  const absl::Status status = Perform(curl.get(), request);
+  return transfer.status.ok() ? status : transfer.status;
+}
+
+std::string UrlEscape(std::string_view segment) {
+  const std::unique_ptr<char, decltype(&curl_free)> escaped(
+      curl_easy_escape(nullptr, segment.data(), static_cast<int>(segment.size())), curl_free);
+  return escaped.get();
+}
+
+}  // namespace shardwell

@@ -1,0 +1,112 @@
+#include "checkpoint/safetensors.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "base/dtype.h"
+#include "base/json.h"
+#include "base/status.h"
+#include "base/types.h"
+
+namespace shardwell {
+namespace {
+
+constexpr std::string_view kMetadataKey = "__metadata__";
+
+absl::StatusOr<TensorEntry> ParseEntry(const Json& json) {
+  TensorEntry entry;
+  RETURN_IF_ERROR(RequireField(json, "dtype", &entry.dtype));
+  const Json* shape = Find(json, "shape");
+  const Json* offsets = Find(json, "data_offsets");
+  if (shape == nullptr || !shape->is_array()) return Invalid("`shape` must be a list");
+  if (offsets == nullptr || !offsets->is_array() || offsets->size() != 2) {
+    return Invalid("`data_offsets` must be a pair");
+  }
+  RETURN_IF_ERROR(ReadValue((*offsets)[0], "data_offsets", &entry.begin));
+  RETURN_IF_ERROR(ReadValue((*offsets)[1], "data_offsets", &entry.end));
+  if (entry.end < entry.begin) return Invalid("`data_offsets` run backwards");
+
+  const std::optional<DType> dtype = ParseSafetensorsDType(entry.dtype);
+  uint64_t bytes = dtype ? SizeOf(*dtype) : 1;
+  for (const Json& value : *shape) {
+    int64_t size = 0;
+    RETURN_IF_ERROR(ReadValue(value, "shape", &size));
+    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) {
+      return Invalid("`shape` is out of range");
+    }
+    entry.shape.push_back(size);
+  }
+  if (dtype && bytes != entry.end - entry.begin) {
+    return Invalid("its shape needs ", bytes, " bytes, but it has ", entry.end - entry.begin);
+  }
+  return entry;
+}
+
+absl::Status CheckCoverage(const SafetensorsHeader& header, uint64_t data_bytes) {
+  std::vector<std::pair<uint64_t, uint64_t>> spans;
+  spans.reserve(header.tensors.size());
+  for (const auto& [name, entry] : header.tensors) spans.emplace_back(entry.begin, entry.end);
+  std::ranges::sort(spans);
+  uint64_t covered = 0;
+  for (const auto& [begin, end] : spans) {
+    if (begin != covered) return Invalid("tensors overlap or leave a gap at byte ", covered);
+    covered = end;
+  }
+  if (covered != data_bytes) {
+    return Invalid("the header describes ", covered, " bytes of tensors, but there are ",
+                   data_bytes, "; the file is truncated or damaged");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<SafetensorsHeader> ReadHeader(const InputFile& file) {
+  uint64_t length = 0;
+  if (file.size() < sizeof(length)) return Invalid("too short to be a safetensors file");
+  RETURN_IF_ERROR(file.ReadAt(0, &length, sizeof(length)));
+  if (length > std::min(kMaxSafetensorsHeaderBytes, file.size() - sizeof(length))) {
+    return Invalid("not a whole safetensors file (if it is a Git LFS pointer, run `git lfs pull`)");
+  }
+  std::string text(length, '\0');
+  RETURN_IF_ERROR(file.ReadAt(sizeof(length), text.data(), length));
+  ASSIGN_OR_RETURN(const Json json, ParseJson(text));
+  if (!json.is_object()) return Invalid("the header is not a JSON object");
+
+  SafetensorsHeader header{.data_offset = sizeof(length) + length};
+  for (const auto& [name, value] : json.items()) {
+    if (name == kMetadataKey) {
+      for (const auto& [key, item] : value.items()) {
+        RETURN_IF_ERROR(ReadValue(item, key, &header.metadata[key]));
+      }
+      continue;
+    }
+    absl::StatusOr<TensorEntry> entry = ParseEntry(value);
+    if (!entry.ok()) return Annotate(entry.status(), absl::StrCat("tensor ", name));
+    header.tensors.emplace(name, *std::move(entry));
+  }
+  RETURN_IF_ERROR(CheckCoverage(header, file.size() - header.data_offset));
+  return header;
+}
+
+}  // namespace
+
+absl::StatusOr<SafetensorsHeader> ReadSafetensorsHeader(const InputFile& file) {
+  absl::StatusOr<SafetensorsHeader> header = ReadHeader(file);
+  if (!header.ok()) return Annotate(header.status(), file.path());
+  return header;
+}
+
+std::string SerializeSafetensorsHeader(const SafetensorsHeader& header) {
+  Json json = Json::object();
+  if (!header.metadata.empty()) json[kMetadataKey] = header.metadata;
+  for (const auto& [name, entry] : header.tensors) {
+    json[name] = {
+        {"dtype", entry.dtype}, {"shape", entry.shape}, {"data_offsets", {entry.begin, entry.end}}};
+  }
+  std::string text = DumpJson(json);
+  text.resize(RoundUp(text.size(), sizeof(uint64_t)), ' ');
+  const uint64_t length = text.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
+}
+
+}  // namespace shardwell

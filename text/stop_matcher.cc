@@ -1,0 +1,42 @@
+#include "text/stop_matcher.h"
+
+#include <algorithm>
+
+namespace shardwell {
+
+size_t StopMatcher::Stop::Advance(size_t from, char byte) const {
+  while (from > 0 && text[from] != byte) from = fallback[from];
+  return text[from] == byte ? from + 1 : 0;
+}
+
+StopMatcher::StopMatcher(std::span<const std::string> stops) {
+  for (const std::string& text : stops) {
+    Stop& stop = stops_.emplace_back(text, std::vector<size_t>(text.size() + 1));
+    for (size_t i = 1; i < text.size(); ++i) {
+      stop.fallback[i + 1] = stop.Advance(stop.fallback[i], text[i]);
+    }
+  }
+}
+
+std::string StopMatcher::Add(std::string_view piece, bool armed) {
+  for (char byte : piece) {
+    held_ += byte;
+    for (Stop& stop : stops_) {
+      stop.length = stop.Advance(stop.length, byte);
+      if (stop.length < stop.text.size()) continue;
+      if (armed && stop.length > matched_.size()) matched_ = stop.text;
+      stop.length = stop.fallback[stop.length];
+    }
+    if (!matched_.empty()) {
+      held_.resize(held_.size() - matched_.size());
+      return Finish();
+    }
+  }
+  size_t keep = 0;
+  for (const Stop& stop : stops_) keep = std::max(keep, stop.length);
+  std::string released = held_.substr(0, held_.size() - keep);
+  held_.erase(0, released.size());
+  return released;
+}
+
+}  // namespace shardwell
