@@ -1,0 +1,105 @@
+// A device, as the coarse operations that a decoder needs.
+//
+// The invariant behind "same tokens": what an operation writes for a token depends on that token's
+// inputs alone, never on the other tokens of the call, their number, or the number of threads.
+#ifndef SHARDWELL_KERNELS_BACKEND_H_
+#define SHARDWELL_KERNELS_BACKEND_H_
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "base/dtype.h"
+#include "base/types.h"
+#include "kernels/kv_pool.h"
+#include "kernels/sampling.h"
+#include "kernels/views.h"
+
+namespace shardwell {
+
+// Owns zeroed memory of a backend.
+using Buffer = std::shared_ptr<void>;
+
+// Weights [outputs, inputs] and their bias, in a layout that is the backend's own.
+class Matrix {
+ public:
+  virtual ~Matrix() = default;
+};
+
+struct MatrixSource {
+  int outputs = 0;
+  int inputs = 0;
+  DType dtype = DType::kF32;
+  std::span<const float> bias;  // Empty for none.
+  // Writes some whole rows. A backend asks for a few at a time, so loading needs little memory.
+  std::function<absl::Status(Range rows, void* out)> read;
+};
+
+// One layer's attention on one rank. A row of `qkv` holds the query heads, then the key heads,
+// then the value heads; under CacheLayout::kK, the query heads and then the one stored tensor.
+struct AttentionLayer {
+  int index = 0;
+  int query_heads = 0;
+  std::span<const Range> groups;  // For each KV head of the pool, the query heads that read it.
+  float scale = 1;
+  int window = 0;                     // Tokens a query sees, itself included; 0 for all.
+  const float* query_norm = nullptr;  // RMS norm weights over a head, applied before RoPE.
+  const float* key_norm = nullptr;
+  float norm_epsilon = 0;
+};
+
+// One thread at a time calls a backend. It outlives all that it makes.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Names all that decides this backend's bits, such as "cpu-1-AVX2".
+  virtual std::string Numerics() const = 0;
+
+  virtual absl::StatusOr<Buffer> Allocate(size_t bytes) = 0;
+  virtual void Upload(const void* host, void* device, size_t bytes) = 0;
+  virtual absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) = 0;
+  virtual size_t PageBytes(const KvShape& shape) const = 0;
+  virtual absl::StatusOr<std::unique_ptr<KvPool>> CreateKvPool(const KvShape& shape, int pages) = 0;
+
+  // out[t] = the table's row for token t, or zeros if the token is outside `held`, the ids whose
+  // rows the table has.
+  virtual void Embed(const Matrix& table, Range held, const BatchView& batch, View out) = 0;
+
+  // out[t] = the cosines, then the sines, of position * frequencies[i], times `amplitude`.
+  virtual void RopeAngles(const BatchView& batch, const float* frequencies, float amplitude,
+                          View out) = 0;
+
+  // residual += delta (unless `delta` is empty); out = rms_norm(residual) * weight.
+  virtual void AddAndNorm(View delta, View residual, const float* weight, float epsilon,
+                          View out) = 0;
+
+  // out = in * transpose(weights) + bias.
+  virtual void MatMul(View in, const Matrix& weights, View out) = 0;
+
+  // out = silu(first half of a row) * second half.
+  virtual void GatedSilu(View gate_up, View out) = 0;
+
+  // Norms and rotates the queries in place, does the same for the keys, and writes keys and values
+  // to their pages. The tensor of a kK layer is written as it is.
+  virtual void RotateAndStore(const AttentionLayer& layer, const BatchView& batch, View angles,
+                              View qkv, KvPool& pool) = 0;
+
+  // Causal attention, with every key and value read from the pages. What a page holds outside a
+  // query's view, NaN included, has no effect on it.
+  virtual void Attend(const AttentionLayer& layer, const BatchView& batch, View qkv,
+                      const KvPool& pool, View out) = 0;
+
+  // out[i] = in[rows[i]]. `rows` is in the backend's memory.
+  virtual void GatherRows(View in, const int32_t* rows, View out) = 0;
+
+  // Samples each row of `logits`, which it may overwrite. `rows` and `out` are in host memory.
+  virtual void SampleRows(View logits, std::span<const SampleRow> rows, std::span<Sample> out) = 0;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_KERNELS_BACKEND_H_

@@ -1,0 +1,30 @@
+#ifndef SHARDWELL_KERNELS_COLLECTIVE_H_
+#define SHARDWELL_KERNELS_COLLECTIVE_H_
+
+#include <span>
+
+#include "absl/status/status.h"
+#include "base/types.h"
+#include "kernels/views.h"
+
+namespace shardwell {
+
+// The ranks of one group, for one epoch. Every rank makes the same calls in the same order, and
+// gets the same bits. Every wait has a deadline. After an error the object is of no further use.
+class Collective {
+ public:
+  virtual ~Collective() = default;
+
+  // Sums `values`, whose rows lie together, over the ranks: in fp32, in rank order.
+  virtual absl::Status AllReduce(View values) = 0;
+
+  // Rank r has filled `columns[r]` of `values`; fills in the others.
+  virtual absl::Status AllGather(View values, std::span<const Range> columns) = 0;
+
+  // Makes waits, now and later, fail with ABORTED. Any thread may call it.
+  virtual void Abort() = 0;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_KERNELS_COLLECTIVE_H_

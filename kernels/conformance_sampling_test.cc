@@ -1,0 +1,89 @@
+// The distributions themselves are checked against transformers in tests/test_sampling.py.
+#include <set>
+
+#include "kernels/conformance.h"
+
+namespace shardwell {
+namespace {
+
+using ::testing::ElementsAre;
+
+std::vector<Sample> SampleAll(Backend& backend, Dense logits, const std::vector<SampleRow>& rows) {
+  std::vector<Sample> samples(rows.size());
+  backend.SampleRows(logits.view(), rows, samples);
+  return samples;
+}
+
+TEST_P(Conformance, SamplesEqualTheReferencesUnderEveryFilter) {
+  constexpr int kRows = 360;
+  const TokenId biased[] = {3, 700};
+  const float biases[] = {6, -100};
+  const TokenCount seen[] = {{3, 2}, {5, 0}, {9, 1}};
+  std::vector<SampleRow> rows;
+  rows.reserve(kRows);
+  for (int i = 0; i < kRows; ++i) {
+    rows.push_back({.vocab = 1001,
+                    .bias_tokens = biased,
+                    .bias_values = biases,
+                    .seen = seen,
+                    .repetition_penalty = 1.2F,
+                    .frequency_penalty = 0.5F,
+                    .temperature = std::array{0.0F, 0.5F, 1.0F, 2.0F, 1e-30F}[i % 5],
+                    .top_k = std::array{0, 0, 7, 5000}[i / 5 % 4],
+                    .top_p = std::array{1.0F, 0.8F, 1e-9F}[i / 20 % 3],
+                    .min_p = std::array{0.0F, 0.1F}[i / 60 % 2],
+                    .noise_key = NoiseKey(1, 0, i),
+                    .logprobs = 3});
+  }
+  const Dense logits = Dense::Random(kRows, 1010, 1, 2);
+  const auto expected = SampleAll(*reference_, logits, rows);
+  const auto actual = SampleAll(*backend_, logits, rows);
+  for (int i = 0; i < kRows; ++i) {
+    ASSERT_TRUE(actual[i].token.has_value());
+    EXPECT_EQ(actual[i].token, expected[i].token) << "row " << i;
+    EXPECT_NEAR(actual[i].logprob, expected[i].logprob, 1e-5);
+    ASSERT_EQ(actual[i].top.size(), 3);
+    EXPECT_EQ(actual[i].top[2].token, expected[i].top[2].token);
+  }
+}
+
+TEST_P(Conformance, TiesPaddingAndBadRows) {
+  const TokenId everything[] = {0, 1, 2, 3};
+  Dense logits(6, 5);
+  // The fifth token is padding, and the likeliest.
+  for (int r = 0; r < 6; ++r) std::ranges::copy(std::array{1, 7, 7, 0, 90}, logits.view().Row(r));
+  logits.view().Row(3)[2] = NAN;
+  const std::vector<SampleRow> rows = {
+      {.vocab = 4},
+      {.vocab = 4, .temperature = 1e-30F},
+      {.vocab = 4, .temperature = 2, .top_p = 1e-9F, .logprobs = 20},
+      {.vocab = 4, .temperature = 1},
+      {.vocab = 4, .banned = everything},
+      {.vocab = 4, .given = 3, .logprobs = 0}};
+  for (Backend* backend : {backend_.get(), reference_.get()}) {
+    const auto samples = SampleAll(*backend, logits, rows);
+    std::vector<TokenId> tokens(samples.size());
+    std::ranges::transform(samples, tokens.begin(), [](auto& s) { return s.token.value_or(-1); });
+    EXPECT_THAT(tokens, ElementsAre(1, 1, 1, -1, -1, 3));
+    EXPECT_EQ(samples[2].top.size(), 4);
+    EXPECT_FLOAT_EQ(samples[5].logprob, -90);
+
+    std::set<TokenId> drawn;
+    for (uint64_t key = 0; key < 64; ++key) {
+      Dense row(1, 5);
+      std::copy_n(logits.values.begin(), 5, row.values.begin());
+      const SampleRow tied{.vocab = 4, .temperature = 9, .top_k = 1, .noise_key = key};
+      drawn.insert(SampleAll(*backend, row, {tied})[0].token.value_or(-1));
+    }
+    EXPECT_THAT(drawn, ElementsAre(1, 2));
+  }
+}
+
+TEST(NoiseTest, IsSplitMix64) {
+  // The generator's published first outputs for seed 1234567.
+  EXPECT_EQ(Mix(1234567, 0), 6457827717110365317U);
+  EXPECT_EQ(Mix(1234567, 1), 3203168211198807973U);
+}
+
+}  // namespace
+}  // namespace shardwell

@@ -1,0 +1,92 @@
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+
+package(default_visibility = ["//kernels:users"])
+
+# Each vector kernel is compiled for these instruction sets, and one is chosen at run time.
+_TARGETS = ["HWY_DISABLED_TARGETS='~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128)'"]
+
+cc_library(
+    name = "thread_pool",
+    srcs = ["thread_pool.cc"],
+    hdrs = [
+        "spin.h",
+        "thread_pool.h",
+    ],
+    visibility = ["//visibility:private"],
+    deps = ["@prebuilt//:highway"],
+)
+
+cc_library(
+    name = "simd",
+    srcs = [
+        "attention_tile.cc",
+        "matmul.cc",
+        "packed_matrix.cc",
+        "paged_kv.cc",
+        "row_ops.cc",
+    ],
+    hdrs = [
+        "attention_tile.h",
+        "matmul.h",
+        "packed_matrix.h",
+        "paged_kv.h",
+        "row_ops.h",
+    ],
+    local_defines = _TARGETS,
+    textual_hdrs = ["simd-inl.h"],
+    visibility = ["//visibility:private"],
+    deps = [
+        ":thread_pool",
+        "//base:status",
+        "//kernels:backend",
+        "@prebuilt//:highway",
+    ],
+)
+
+cc_library(
+    name = "cpu",
+    srcs = [
+        "attention.cc",
+        "attention.h",
+        "cpu_backend.cc",
+        "sampler.cc",
+        "sampler.h",
+    ],
+    hdrs = ["cpu_backend.h"],
+    deps = [
+        ":simd",
+        ":thread_pool",
+        "//base:status",
+        "//kernels:backend",
+        "//kernels:host_memory",
+    ],
+)
+
+cc_library(
+    name = "collective",
+    srcs = [
+        "host_collective.cc",
+        "shared_memory_exchange.cc",
+    ],
+    hdrs = [
+        "host_collective.h",
+        "shared_memory_exchange.h",
+    ],
+    deps = [
+        ":simd",
+        ":thread_pool",
+        "//base:file",
+        "//base:status",
+        "//kernels:backend",
+    ],
+)
+
+cc_test(
+    name = "concurrency_test",
+    srcs = ["concurrency_test.cc"],
+    deps = [
+        ":collective",
+        ":thread_pool",
+        "//base:testing",
+    ],
+)

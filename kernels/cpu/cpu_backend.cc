@@ -1,0 +1,159 @@
+#include "kernels/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/packed_matrix.h"
+#include "kernels/cpu/paged_kv.h"
+#include "kernels/cpu/row_ops.h"
+#include "kernels/cpu/sampler.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/host_memory.h"
+
+namespace shardwell {
+namespace cpu {
+namespace {
+
+// Raise with any change to the bits that a kernel writes: stored blocks are filed under it.
+constexpr int kKernelRevision = 1;
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(int threads) : threads_(threads), attention_(threads_), samplers_(threads) {}
+
+  std::string Numerics() const override {
+    return absl::StrCat("cpu-", kKernelRevision, "-", InstructionSet());
+  }
+
+  absl::StatusOr<Buffer> Allocate(size_t bytes) override { return AllocateHost(bytes); }
+
+  void Upload(const void* host, void* device, size_t bytes) override {
+    std::copy_n(static_cast<const char*>(host), bytes, static_cast<char*>(device));
+  }
+
+  absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) override {
+    auto matrix = std::make_unique<PackedMatrix>();
+    matrix->outputs = source.outputs;
+    matrix->inputs = source.inputs;
+    matrix->width = PanelWidth();
+    matrix->dtype = source.dtype;
+    ASSIGN_OR_RETURN(matrix->data, AllocateWeights(matrix->bytes()));
+    RETURN_IF_ERROR(matrix->Fill(source));
+    return matrix;
+  }
+
+  size_t PageBytes(const KvShape& shape) const override { return PagedKv::PageBytes(shape); }
+
+  absl::StatusOr<std::unique_ptr<KvPool>> CreateKvPool(const KvShape& shape, int pages) override {
+    ASSIGN_OR_RETURN(Buffer memory, AllocateHugeHost(PageBytes(shape) * pages));
+    return std::make_unique<PagedKv>(shape, std::move(memory));
+  }
+
+  void Embed(const Matrix& table, Range held, const BatchView& batch, View out) override {
+    ForEachRow(out, [&](int t) {
+      const TokenId token = batch.token_ids[t];
+      if (token >= held.begin && token < held.end) {
+        static_cast<const PackedMatrix&>(table).ReadRow(token - held.begin, out.Row(t));
+      } else {
+        std::fill_n(out.Row(t), out.cols, 0.0F);
+      }
+    });
+  }
+
+  void RopeAngles(const BatchView& batch, const float* frequencies, float amplitude,
+                  View out) override {
+    const int half = out.cols / 2;
+    ForEachRow(out, [&](int t) {
+      for (int i = 0; i < half; ++i) {
+        // Rounded from double, so that C libraries, which differ in the last place, agree.
+        const double angle = static_cast<float>(batch.positions[t]) * frequencies[i];
+        out.Row(t)[i] = static_cast<float>(std::cos(angle)) * amplitude;
+        out.Row(t)[half + i] = static_cast<float>(std::sin(angle)) * amplitude;
+      }
+    });
+  }
+
+  void AddAndNorm(View delta, View residual, const float* weight, float epsilon,
+                  View out) override {
+    ForEachRow(out, [&](int t) {
+      if (delta.cols > 0) AddRows(residual.Row(t), delta.Row(t), out.cols, residual.Row(t));
+      NormRow(residual.Row(t), weight, epsilon, out.cols, out.Row(t));
+    });
+  }
+
+  void MatMul(View in, const Matrix& weights, View out) override {
+    cpu::MatMul(in, static_cast<const PackedMatrix&>(weights), out, threads_);
+  }
+
+  void GatedSilu(View gate_up, View out) override {
+    ForEachRow(out, [&](int t) {
+      GatedSiluRow(gate_up.Row(t), gate_up.Row(t) + out.cols, out.cols, out.Row(t));
+    });
+  }
+
+  void RotateAndStore(const AttentionLayer& layer, const BatchView& batch, View angles, View qkv,
+                      KvPool& pool) override {
+    ForEachRow(qkv, [&](int t) {
+      RotateAndStoreRow(layer, static_cast<PagedKv&>(pool), batch.PagesOf(batch.token_sequences[t]),
+                        batch.positions[t], angles.Row(t), qkv.Row(t));
+    });
+  }
+
+  void Attend(const AttentionLayer& layer, const BatchView& batch, View qkv, const KvPool& pool,
+              View out) override {
+    attention_.Run(layer, batch, qkv, static_cast<const PagedKv&>(pool), out);
+  }
+
+  void GatherRows(View in, const int32_t* rows, View out) override {
+    ForEachRow(out, [&](int i) { std::copy_n(in.Row(rows[i]), out.cols, out.Row(i)); });
+  }
+
+  void SampleRows(View logits, std::span<const SampleRow> rows, std::span<Sample> out) override {
+    threads_.Run(logits.rows, [&](int i, int thread) {
+      out[i] = samplers_[thread].Run(rows[i], {logits.Row(i), static_cast<size_t>(logits.cols)});
+    });
+  }
+
+ private:
+  // Runs `body` on each row of `view`, in tasks large enough to repay handing them to a thread.
+  void ForEachRow(View view, absl::FunctionRef<void(int)> body) {
+    constexpr int kTaskFloats = 4096;
+    const int task_rows = CeilDiv(kTaskFloats, view.cols);
+    threads_.Run(CeilDiv(view.rows, task_rows), [&](int task, int /*thread*/) {
+      for (int t = task * task_rows; t < std::min(view.rows, (task + 1) * task_rows); ++t) body(t);
+    });
+  }
+
+  // Matrices follow each other in large slabs, so that small ones share huge pages, and so that
+  // fetching ahead of one runs into the next.
+  absl::StatusOr<Buffer> AllocateWeights(size_t bytes) {
+    constexpr size_t kSlabBytes = size_t{1} << 30;
+    bytes = RoundUp<size_t>(bytes, 64);
+    if (bytes > slab_left_) {
+      ASSIGN_OR_RETURN(slab_, AllocateHugeHost(std::max(bytes, kSlabBytes)));
+      slab_left_ = std::max(bytes, kSlabBytes);
+    }
+    slab_left_ -= bytes;
+    return std::exchange(slab_, Buffer(slab_, static_cast<char*>(slab_.get()) + bytes));
+  }
+
+  ThreadPool threads_;
+  Attention attention_;
+  std::vector<Sampler> samplers_;  // By thread.
+  Buffer slab_;                    // Points at the part that is left.
+  size_t slab_left_ = 0;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> MakeCpuBackend(int threads) {
+  return std::make_unique<cpu::CpuBackend>(threads);
+}
+
+}  // namespace shardwell

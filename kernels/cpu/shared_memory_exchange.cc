@@ -1,0 +1,123 @@
+// Each rank has two boxes and writes them in turn. To enter round n + 1 a rank must have seen all
+// the others enter round n, so they are done reading the box of round n - 1 that it overwrites.
+#include "kernels/cpu/shared_memory_exchange.h"
+
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <climits>
+#include <cstdint>
+#include <fstream>
+#include <utility>
+#include <vector>
+
+#include "base/file.h"
+#include "base/status.h"
+#include "kernels/cpu/spin.h"
+
+namespace shardwell {
+namespace {
+
+// All zeros at first.
+struct Mailbox {
+  alignas(64) std::atomic<uint32_t> rounds;  // How many messages the rank has sent.
+  alignas(64) std::atomic<uint32_t> sleepers;
+  alignas(64) float boxes[2][Exchange::kMaxFloats];
+};
+
+class SharedMemoryExchange final : public Exchange {
+ public:
+  SharedMemoryExchange(ExchangeOptions options, std::string name, Mailbox* mailboxes)
+      : options_(std::move(options)),
+        name_(std::move(name)),
+        mailboxes_(mailboxes),
+        messages_(options_.size) {}
+
+  ~SharedMemoryExchange() override {
+    Unlink();
+    munmap(mailboxes_, sizeof(Mailbox) * options_.size);
+  }
+
+  float* Outbox() override { return mailboxes_[options_.rank].boxes[round_ % 2]; }
+
+  absl::StatusOr<std::span<const float* const>> Swap(int /*count*/) override {
+    Mailbox& own = mailboxes_[options_.rank];
+    own.rounds = round_ + 1;
+    if (own.sleepers > 0) syscall(SYS_futex, &own.rounds, FUTEX_WAKE, INT_MAX);
+    for (int rank = 0; rank < options_.size; ++rank) {
+      RETURN_IF_ERROR(Await(rank));
+      messages_[rank] = mailboxes_[rank].boxes[round_ % 2];
+    }
+    ++round_;
+    Unlink();
+    return messages_;
+  }
+
+  void Abort() override { aborted_ = true; }
+
+ private:
+  absl::Status Await(int rank) {
+    Mailbox& theirs = mailboxes_[rank];
+    const auto arrived = [&] { return theirs.rounds != round_; };
+    if (cpu::SpinUntil(arrived)) return absl::OkStatus();
+    const auto deadline = std::chrono::steady_clock::now() + options_.timeout;
+    while (!arrived()) {
+      if (aborted_) return absl::AbortedError("the collective was aborted");
+      if (std::chrono::steady_clock::now() > deadline) {
+        return absl::DeadlineExceededError(absl::StrCat("rank ", rank, " did not answer"));
+      }
+      const timespec until_next_look{.tv_nsec = 10'000'000};
+      ++theirs.sleepers;
+      syscall(SYS_futex, &theirs.rounds, FUTEX_WAIT, round_, &until_next_look);
+      --theirs.sleepers;
+    }
+    return absl::OkStatus();
+  }
+
+  void Unlink() {
+    if (!name_.empty()) shm_unlink(std::exchange(name_, "").c_str());
+  }
+
+  const ExchangeOptions options_;
+  std::string name_;
+  Mailbox* const mailboxes_;
+  std::vector<const float*> messages_;
+  uint32_t round_ = 0;
+  std::atomic<bool> aborted_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Exchange>> OpenSharedMemoryExchange(const ExchangeOptions& options) {
+  const std::string name = "/shardwell-" + options.group_id;
+  const size_t bytes = sizeof(Mailbox) * options.size;
+  const UniqueFd fd(shm_open(name.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  // Reserved now, since running out of room later would be a SIGBUS.
+  int error = fd.get() < 0 ? errno : posix_fallocate(fd.get(), 0, static_cast<off_t>(bytes));
+  if (error == 0) {
+    void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd.get(), 0);
+    if (data != MAP_FAILED) {
+      return std::make_unique<SharedMemoryExchange>(options, name, static_cast<Mailbox*>(data));
+    }
+    error = errno;
+  }
+  shm_unlink(name.c_str());
+  return absl::ErrnoToStatus(
+      error, absl::StrCat("the ranks need ", bytes, " bytes in a writable /dev/shm"));
+}
+
+std::string SharedMemoryDomain() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  struct stat info{};
+  stat("/dev/shm", &info);
+  return absl::StrCat(boot, "-", info.st_dev, "-", info.st_ino, "-", geteuid());
+}
+
+}  // namespace shardwell

@@ -1,0 +1,17 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "reference",
+    srcs = [
+        "reference_backend.cc",
+        "reference_sampler.cc",
+        "reference_sampler.h",
+    ],
+    hdrs = ["reference_backend.h"],
+    visibility = ["//kernels:users"],
+    deps = [
+        "//base:status",
+        "//kernels:backend",
+        "//kernels:host_memory",
+    ],
+)

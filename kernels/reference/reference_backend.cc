@@ -1,0 +1,251 @@
+#include "kernels/reference/reference_backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+#include "kernels/host_memory.h"
+#include "kernels/reference/reference_sampler.h"
+
+namespace shardwell {
+namespace {
+
+struct PlainMatrix final : Matrix {
+  std::vector<float> weights;
+  std::vector<float> bias;
+};
+
+// Each page is in the canonical order.
+class PlainPool final : public KvPool {
+ public:
+  PlainPool(KvShape shape, Buffer memory) : shape_(std::move(shape)), memory_(std::move(memory)) {}
+
+  const KvShape& shape() const { return shape_; }
+
+  void CopyPage(uint32_t from, uint32_t to) override {
+    std::memcpy(Tensor(to, 0), Tensor(from, 0), shape_.Bytes(kPageTokens));
+  }
+
+  void Export(std::span<const uint32_t> pages, std::byte* out) const override {
+    for (size_t tensor = 0; tensor < FirstTensor(shape_.layouts.size()); ++tensor) {
+      for (uint32_t page : pages) out = std::copy_n(Tensor(page, tensor), tensor_bytes_, out);
+    }
+  }
+
+  void Import(std::span<const uint32_t> pages, int skipped, const std::byte* in) override {
+    for (size_t tensor = 0; tensor < FirstTensor(shape_.layouts.size()); ++tensor) {
+      in += skipped * tensor_bytes_;
+      for (uint32_t page : pages) {
+        std::memcpy(Tensor(page, tensor), in, tensor_bytes_);
+        in += tensor_bytes_;
+      }
+    }
+  }
+
+  // One head of one token. `tensor` counts within the layer.
+  std::byte* Head(const uint32_t* pages, int position, int layer, int tensor, int head) const {
+    const size_t index = size_t{1} * (position % kPageTokens) * shape_.heads + head;
+    return Tensor(pages[position / kPageTokens], FirstTensor(layer) + tensor) +
+           index * shape_.head_dim * SizeOf(shape_.dtype);
+  }
+
+ private:
+  size_t FirstTensor(size_t layer) const {
+    size_t count = 0;
+    for (size_t i = 0; i < layer; ++i) count += TensorCount(shape_.layouts[i]);
+    return count;
+  }
+
+  std::byte* Tensor(uint32_t page, size_t tensor) const {
+    return static_cast<std::byte*>(memory_.get()) + page * shape_.Bytes(kPageTokens) +
+           tensor * tensor_bytes_;
+  }
+
+  const KvShape shape_;
+  const size_t tensor_bytes_ = shape_.TensorBytes(kPageTokens);
+  const Buffer memory_;
+};
+
+double Dot(const float* a, const float* b, int size) {
+  double sum = 0;
+  for (int i = 0; i < size; ++i) sum += double{a[i]} * b[i];
+  return sum;
+}
+
+void Norm(const float* in, const float* weight, float epsilon, int size, float* out) {
+  const double scale = 1 / std::sqrt(Dot(in, in, size) / size + epsilon);
+  for (int i = 0; i < size; ++i) out[i] = static_cast<float>(in[i] * scale * weight[i]);
+}
+
+void NormAndRotate(const float* weight, float epsilon, const float* angles, int size, float* head) {
+  if (weight != nullptr) Norm(head, weight, epsilon, size, head);
+  const int half = size / 2;
+  for (int i = 0; i < half; ++i) {
+    const double x = head[i];
+    const double y = head[half + i];
+    head[i] = static_cast<float>(x * angles[i] - y * angles[half + i]);
+    head[half + i] = static_cast<float>(y * angles[i] + x * angles[half + i]);
+  }
+}
+
+void AttendHead(const AttentionLayer& layer, const PlainPool& pool, const uint32_t* pages,
+                int position, int kv_head, const float* query, float* out) {
+  const KvShape& shape = pool.shape();
+  std::vector<float> stored(shape.head_dim);
+  const auto read = [&](int at, int tensor) {
+    Convert(pool.Head(pages, at, layer.index, tensor, kv_head), shape.dtype, stored.data(),
+            DType::kF32, stored.size());
+    return stored.data();
+  };
+  const int first = layer.window > 0 ? std::max(0, position + 1 - layer.window) : 0;
+  std::vector<double> scores;
+  for (int at = first; at <= position; ++at) {
+    scores.push_back(Dot(query, read(at, 0), shape.head_dim) * layer.scale);
+  }
+  const double highest = std::ranges::max(scores);
+  double total = 0;
+  std::vector<double> sum(shape.head_dim);
+  for (int at = first; at <= position; ++at) {
+    const double weight = std::exp(scores[at - first] - highest);
+    const float* value = read(at, TensorCount(shape.layouts[layer.index]) - 1);
+    total += weight;
+    for (int d = 0; d < shape.head_dim; ++d) sum[d] += weight * value[d];
+  }
+  for (int d = 0; d < shape.head_dim; ++d) out[d] = static_cast<float>(sum[d] / total);
+}
+
+class ReferenceBackend final : public Backend {
+ public:
+  std::string Numerics() const override { return "reference-1"; }
+  absl::StatusOr<Buffer> Allocate(size_t bytes) override { return AllocateHost(bytes); }
+  void Upload(const void* host, void* device, size_t bytes) override {
+    std::copy_n(static_cast<const char*>(host), bytes, static_cast<char*>(device));
+  }
+
+  absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) override {
+    auto matrix = std::make_unique<PlainMatrix>();
+    matrix->weights.resize(size_t{1} * source.outputs * source.inputs);
+    std::vector<std::byte> raw(matrix->weights.size() * SizeOf(source.dtype));
+    RETURN_IF_ERROR(source.read({0, source.outputs}, raw.data()));
+    Convert(raw.data(), source.dtype, matrix->weights.data(), DType::kF32, matrix->weights.size());
+    matrix->bias.assign(source.bias.begin(), source.bias.end());
+    matrix->bias.resize(source.outputs);
+    return matrix;
+  }
+
+  size_t PageBytes(const KvShape& shape) const override { return shape.Bytes(kPageTokens); }
+
+  absl::StatusOr<std::unique_ptr<KvPool>> CreateKvPool(const KvShape& shape, int pages) override {
+    ASSIGN_OR_RETURN(Buffer memory, AllocateHost(PageBytes(shape) * pages));
+    return std::make_unique<PlainPool>(shape, std::move(memory));
+  }
+
+  void Embed(const Matrix& table, Range held, const BatchView& batch, View out) override {
+    const std::vector<float>& weights = static_cast<const PlainMatrix&>(table).weights;
+    for (int t = 0; t < batch.tokens; ++t) {
+      const int row = batch.token_ids[t] - held.begin;
+      for (int c = 0; c < out.cols; ++c) {
+        out.Row(t)[c] = row >= 0 && row < held.size() ? weights[size_t{1} * row * out.cols + c] : 0;
+      }
+    }
+  }
+
+  void RopeAngles(const BatchView& batch, const float* frequencies, float amplitude,
+                  View out) override {
+    const int half = out.cols / 2;
+    for (int t = 0; t < batch.tokens; ++t) {
+      for (int i = 0; i < half; ++i) {
+        const float angle = static_cast<float>(batch.positions[t]) * frequencies[i];
+        out.Row(t)[i] = std::cos(angle) * amplitude;
+        out.Row(t)[half + i] = std::sin(angle) * amplitude;
+      }
+    }
+  }
+
+  void AddAndNorm(View delta, View residual, const float* weight, float epsilon,
+                  View out) override {
+    for (int t = 0; t < out.rows; ++t) {
+      for (int c = 0; c < delta.cols; ++c) residual.Row(t)[c] += delta.Row(t)[c];
+      Norm(residual.Row(t), weight, epsilon, out.cols, out.Row(t));
+    }
+  }
+
+  void MatMul(View in, const Matrix& weights, View out) override {
+    const auto& matrix = static_cast<const PlainMatrix&>(weights);
+    for (int t = 0; t < out.rows; ++t) {
+      for (size_t c = 0; c < out.cols; ++c) {
+        const double sum = Dot(in.Row(t), &matrix.weights[c * in.cols], in.cols);
+        out.Row(t)[c] = static_cast<float>(sum + matrix.bias[c]);
+      }
+    }
+  }
+
+  void GatedSilu(View gate_up, View out) override {
+    for (int t = 0; t < out.rows; ++t) {
+      for (int c = 0; c < out.cols; ++c) {
+        const double gate = gate_up.Row(t)[c];
+        out.Row(t)[c] =
+            static_cast<float>(gate / (1 + std::exp(-gate)) * gate_up.Row(t)[out.cols + c]);
+      }
+    }
+  }
+
+  void RotateAndStore(const AttentionLayer& layer, const BatchView& batch, View angles, View qkv,
+                      KvPool& kv_pool) override {
+    const auto& pool = static_cast<const PlainPool&>(kv_pool);
+    const KvShape& shape = pool.shape();
+    const int tensors = TensorCount(shape.layouts[layer.index]);
+    for (int t = 0; t < batch.tokens; ++t) {
+      float* head = qkv.Row(t);
+      for (int h = 0; h < layer.query_heads; ++h, head += shape.head_dim) {
+        NormAndRotate(layer.query_norm, layer.norm_epsilon, angles.Row(t), shape.head_dim, head);
+      }
+      for (int tensor = 0; tensor < tensors; ++tensor) {
+        for (int h = 0; h < shape.heads; ++h, head += shape.head_dim) {
+          if (tensor == 0 && tensors == 2) {
+            NormAndRotate(layer.key_norm, layer.norm_epsilon, angles.Row(t), shape.head_dim, head);
+          }
+          for (int d = 0; shape.dtype == DType::kF16 && d < shape.head_dim; ++d) {
+            head[d] = std::clamp(head[d], -kLargestF16, kLargestF16);
+          }
+          const uint32_t* pages = batch.PagesOf(batch.token_sequences[t]);
+          Convert(head, DType::kF32, pool.Head(pages, batch.positions[t], layer.index, tensor, h),
+                  shape.dtype, shape.head_dim);
+        }
+      }
+    }
+  }
+
+  void Attend(const AttentionLayer& layer, const BatchView& batch, View qkv, const KvPool& kv_pool,
+              View out) override {
+    const auto& pool = static_cast<const PlainPool&>(kv_pool);
+    for (int t = 0; t < batch.tokens; ++t) {
+      for (int kv_head = 0; kv_head < pool.shape().heads; ++kv_head) {
+        for (int h = layer.groups[kv_head].begin; h < layer.groups[kv_head].end; ++h) {
+          const int column = h * pool.shape().head_dim;
+          AttendHead(layer, pool, batch.PagesOf(batch.token_sequences[t]), batch.positions[t],
+                     kv_head, qkv.Row(t) + column, out.Row(t) + column);
+        }
+      }
+    }
+  }
+
+  void GatherRows(View in, const int32_t* rows, View out) override {
+    for (int i = 0; i < out.rows; ++i) std::copy_n(in.Row(rows[i]), out.cols, out.Row(i));
+  }
+
+  void SampleRows(View logits, std::span<const SampleRow> rows, std::span<Sample> out) override {
+    for (int i = 0; i < logits.rows; ++i) {
+      out[i] = ReferenceSample(rows[i], {logits.Row(i), static_cast<size_t>(logits.cols)});
+    }
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeReferenceBackend() { return std::make_unique<ReferenceBackend>(); }
+
+}  // namespace shardwell
