@@ -1,0 +1,67 @@
+// A shard: one rank's slice of one block, as one safetensors file. docs/store.md has the format.
+#ifndef SHARDWELL_CACHE_STORE_SHARD_H_
+#define SHARDWELL_CACHE_STORE_SHARD_H_
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "base/cache_layout.h"
+#include "base/dtype.h"
+#include "base/file.h"
+#include "base/sha256.h"
+#include "base/types.h"
+#include "cache_store/manifest.h"
+
+namespace shardwell {
+
+// What all the shards that one rank reads and writes have in common.
+struct ShardKind {
+  std::string namespace_id;
+  std::string numerics_id;
+  CacheRankIdentity writer;  // The lowest rank that holds these heads.
+  int head_dim = 0;
+  DType dtype = DType::kF16;
+  std::vector<CacheLayout> layouts;  // By layer.
+
+  // Each array is [kBlockTokens, heads, head_dim].
+  size_t ArrayBytes() const;
+  // The payload is every layer's arrays, in order.
+  size_t PayloadBytes() const;
+};
+
+// All that decides what a token's KV means, apart from the tokens and the numerics.
+struct NamespaceInputs {
+  Digest weights;
+  Digest config;             // Covers the layouts.
+  std::string weight_dtype;  // Empty if each tensor keeps its own.
+  DType kv_dtype = DType::kF16;
+  int model_revision = 0;
+};
+
+std::string NamespaceId(const NamespaceInputs& inputs);
+
+struct BlockIdentity {
+  std::string key;
+  std::string parent_key;
+  int start = 0;
+  std::vector<TokenId> tokens;  // kBlockTokens of them.
+};
+
+// Relative to the store.
+std::string ShardPath(const ShardKind& kind, const BlockIdentity& block);
+
+// The whole file.
+std::string EncodeShard(const ShardKind& kind, const BlockIdentity& block,
+                        std::span<const std::byte> payload);
+
+// Reads the payload, and succeeds only if the file is intact and is exactly the shard asked for.
+// UNIMPLEMENTED for a newer format.
+absl::Status ReadShard(const InputFile& file, const ShardKind& kind, const BlockIdentity& block,
+                       std::span<std::byte> payload);
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_CACHE_STORE_SHARD_H_

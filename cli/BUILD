@@ -1,0 +1,47 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+
+cc_library(
+    name = "command",
+    srcs = ["command.cc"],
+    hdrs = ["command.h"],
+    # CLI11 is large, and runs once.
+    copts = [
+        "-O0",
+        "-U_FORTIFY_SOURCE",
+    ],
+    deps = [
+        "@prebuilt//:absl",
+        "@prebuilt//:cli11",
+    ],
+)
+
+cc_binary(
+    name = "shardwell",
+    srcs = [
+        "client.cc",
+        "client.h",
+        "coordinator.cc",
+        "generate.cc",
+        "local_workers.cc",
+        "local_workers.h",
+        "main.cc",
+        "serve.cc",
+        "server_flags.cc",
+        "server_flags.h",
+        "status.cc",
+        "stop_signal.cc",
+        "stop_signal.h",
+        "worker.cc",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":command",
+        "//base:json",
+        "//base:rpc",
+        "//coordinator",
+        "//proto:api_grpc",
+        "//text:utf8",
+        "//worker",
+        "//worker:device",
+    ],
+)

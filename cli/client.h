@@ -1,0 +1,33 @@
+// What the client commands share.
+#ifndef SHARDWELL_CLI_CLIENT_H_
+#define SHARDWELL_CLI_CLIENT_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "cli/command.h"
+#include "proto/shardwell.grpc.pb.h"
+
+namespace shardwell {
+
+class Client {
+ public:
+  void AddFlags(Flags& flags);
+
+  v1::Inference::Stub& stub();
+  // The call's error, in words that say what to do about a server that is not there.
+  absl::Status Explain(const grpc::Status& status) const;
+
+ private:
+  std::string server_ = "127.0.0.1:50051";
+  std::shared_ptr<grpc::Channel> channel_;
+  std::unique_ptr<v1::Inference::Stub> stub_;
+};
+
+// One line. Unlike protobuf's own JSON, 64-bit integers are numbers and default values are written.
+std::string ToJsonLine(const google::protobuf::Message& message);
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_CLI_CLIENT_H_

@@ -1,0 +1,65 @@
+// A subcommand, and how it declares its flags. CLI11 stays behind this, since it is slow to
+// compile.
+#ifndef SHARDWELL_CLI_COMMAND_H_
+#define SHARDWELL_CLI_COMMAND_H_
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace CLI {  // NOLINT(readability-identifier-naming)
+class App;
+}  // namespace CLI
+
+namespace shardwell {
+
+// A name without dashes is a required positional argument. What a variable holds is its default.
+class Flags {
+ public:
+  explicit Flags(CLI::App& app) : app_(app) {}
+
+  // The heading, in --help, of the flags that follow. An empty one hides them.
+  void Section(std::string heading) { section_ = std::move(heading); }
+
+  void Add(const std::string& name, std::string* value, const std::string& help);
+  void Add(const std::string& name, int* value, int min, int max, const std::string& help);
+  void Add(const std::string& name, bool* value, const std::string& help);
+  void Add(const std::string& name, std::vector<std::string>* values, const std::string& help);
+  void Add(const std::string& name, std::optional<int64_t>* value, const std::string& help);
+  void Add(const std::string& name, std::optional<int>* value, const std::string& help);
+  void Add(const std::string& name, std::optional<float>* value, const std::string& help);
+  // Takes 4096, 10MB, 1.5GiB and the like. As in vLLM, k, m and g alone are decimal, and K, M and G
+  // binary.
+  void AddBytes(const std::string& name, uint64_t* value, const std::string& help);
+
+ private:
+  CLI::App& app_;
+  std::string section_ = "Options";
+};
+
+struct Command {
+  const char* name;
+  const char* summary;
+  const char* example;
+  // Declares the flags, and returns what to run once they are parsed.
+  std::function<absl::Status()> (*define)(Flags&);
+};
+
+// Returns the exit code: 0, 1 for an error, or 2 for a wrong command line.
+int RunCommandLine(std::span<const Command> commands, int argc, char** argv);
+
+extern const Command kServe;
+extern const Command kCoordinator;
+extern const Command kWorker;
+extern const Command kGenerate;
+extern const Command kStatus;
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_CLI_COMMAND_H_

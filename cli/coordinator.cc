@@ -1,0 +1,39 @@
+#include "coordinator/coordinator.h"
+
+#include <memory>
+
+#include "absl/log/log.h"
+#include "absl/synchronization/notification.h"
+#include "base/status.h"
+#include "cli/command.h"
+#include "cli/server_flags.h"
+#include "cli/stop_signal.h"
+
+namespace shardwell {
+namespace {
+
+absl::Status Coordinate(const CoordinatorOptions& options) {
+  const auto warn = [](const absl::Status& why) { LOG(WARNING) << why.message(); };
+  ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Start(options, warn));
+  const auto stop = std::make_shared<absl::Notification>();
+  OnStopSignal([stop] { stop->Notify(); });
+  LOG(INFO) << "waiting for " << options.tensor_parallel_size
+            << " x `shardwell worker --coordinator " << coordinator->cluster_address() << "`";
+  stop->WaitForNotification();
+  LOG(INFO) << "stopping";
+  return absl::OkStatus();
+}
+
+std::function<absl::Status()> Define(Flags& flags) {
+  const auto options = std::make_shared<CoordinatorOptions>();
+  AddCoordinatorFlags(flags, *options);
+  return [options] { return Coordinate(*options); };
+}
+
+}  // namespace
+
+const Command kCoordinator{
+    "coordinator", "Run the coordinator alone; workers come to it",
+    "shardwell coordinator HuggingFaceTB/SmolLM2-135M-Instruct --tensor-parallel-size 2", Define};
+
+}  // namespace shardwell

@@ -1,0 +1,59 @@
+#include "cli/server_flags.h"
+
+namespace shardwell {
+
+void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& o) {
+  constexpr int kMaxPort = 65535;
+  flags.Add("MODEL", &o.model, "A Hugging Face hub name, or a folder with config.json");
+
+  flags.Section("Model");
+  flags.Add("--tensor-parallel-size", &o.tensor_parallel_size, 1, 1024,
+            "Ranks to split the model over; any number up to its attention heads");
+  flags.Add("--revision", &o.revision, "The hub's branch, tag or commit");
+  flags.Add("--download-dir", &o.download_dir,
+            "Where to download to, instead of the Hugging Face cache");
+  flags.Add("--load-format", &o.load_format,
+            "auto, or dummy for random weights that need only config.json");
+  flags.Add("--dtype", &o.dtype,
+            "The weights in memory: auto (as stored), bfloat16, float16 or float32");
+  flags.Add("--served-model-name", &o.served_model_name, "The name in the API; MODEL by default");
+  flags.Add("--max-model-len", &o.max_model_len, 2, 1 << 24,
+            "Tokens of prompt and output together; the model's own limit by default");
+
+  flags.Section("Batching");
+  flags.Add("--max-num-seqs", &o.max_num_seqs, 1, 8192, "Sequences that run at once");
+  flags.Add("--max-num-batched-tokens", &o.max_num_batched_tokens, 1, 1 << 20,
+            "Tokens in one step; longer prompts are computed in chunks");
+  flags.Add("--speculative-config", &o.speculative_config,
+            R"(JSON: {"method":"ngram"}, and optionally num_speculative_tokens (4), )"
+            "prompt_lookup_min (2) and prompt_lookup_max (5)");
+
+  flags.Section("Cache");
+  flags.Add("--kv-cache-dtype", &o.kv_cache_dtype, "auto (16 bits), bfloat16, float16 or float32");
+  flags.AddBytes(
+      "--kv-cache-memory-bytes", &o.kv_cache_memory_bytes,
+      "Each rank's KV pool, such as 2GiB; by default the ranks share up to a quarter of memory");
+  flags.Add("--cache-store", &o.cache_store,
+            "The directory in which computed prompts outlive the server, or none; "
+            "~/.cache/shardwell/store by default");
+  flags.AddBytes("--cache-store-size", &o.cache_store_size,
+                 "Saves stop at this size; 10GiB by default");
+  flags.Add("--cache-restore-wait-ms", &o.cache_restore_wait_ms, 1, 3'600'000,
+            "How long a request waits for the store; longer only while that beats computing");
+
+  flags.Section("Network (port 0 takes any free port)");
+  flags.Add("--host", &o.host, "The address to listen on");
+  flags.Add("--port", &o.port, 0, kMaxPort, "For HTTP clients");
+  flags.Add("--grpc-port", &o.grpc_port, 0, kMaxPort, "For gRPC clients");
+  flags.Add("--cluster-port", &o.cluster_port, 0, kMaxPort, "For workers");
+}
+
+void AddDeviceFlags(Flags& flags, DeviceOptions& options) {
+  flags.Section("Device");
+  flags.Add("--device", &options.device,
+            "auto, cpu, or reference (the slow oracle for the kernels)");
+  flags.Add("--threads", &options.threads, 1, 1024,
+            "For each rank; by default all physical cores, which `serve` divides among its ranks");
+}
+
+}  // namespace shardwell

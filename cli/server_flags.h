@@ -1,0 +1,16 @@
+// Flags that `serve` shares with `coordinator`, and with `worker`.
+#ifndef SHARDWELL_CLI_SERVER_FLAGS_H_
+#define SHARDWELL_CLI_SERVER_FLAGS_H_
+
+#include "cli/command.h"
+#include "coordinator/options.h"
+#include "worker/device.h"
+
+namespace shardwell {
+
+void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& options);
+void AddDeviceFlags(Flags& flags, DeviceOptions& options);
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_CLI_SERVER_FLAGS_H_

@@ -1,0 +1,78 @@
+#include "base/status.h"
+
+#include <chrono>
+#include <memory>
+
+#include "absl/strings/str_format.h"
+#include "cli/client.h"
+#include "cli/command.h"
+
+namespace shardwell {
+namespace {
+
+struct Options {
+  Client client;
+  bool json = false;
+};
+
+void PrintWorker(const v1::WorkerStatus& worker) {
+  absl::PrintF("  %-8s %-8s %s, pid %d on %s",
+               worker.has_rank() ? absl::StrCat("rank ", worker.rank()) : "-", worker.state(),
+               worker.worker_id(), worker.pid(), worker.host());
+  if (!worker.device().empty()) {
+    absl::PrintF(", %s, %.1f MB of weights", worker.device(),
+                 static_cast<double>(worker.weight_bytes()) / 1e6);
+  }
+  absl::PrintF("\n");
+  if (!worker.has_store()) return;
+  const v1::StoreStatus& store = worker.store();
+  absl::PrintF("%20sshards: %d saved, %d dropped, %d restored, %d missed, %d corrupt\n", "",
+               store.saved(), store.dropped(), store.restored(), store.missed(), store.corrupt());
+}
+
+void Print(const v1::ServerStatus& status) {
+  absl::PrintF("%s: %s\n", status.model(), status.ready() ? "ready" : "not ready");
+  for (int i = 0; i < status.groups_size(); ++i) {
+    const v1::GroupStatus& group = status.groups(i);
+    absl::PrintF("group %d: %s, epoch %d, %d running, %d waiting\n", i, group.state(),
+                 group.epoch(), group.running(), group.waiting());
+    for (const v1::WorkerStatus& worker : group.ranks()) PrintWorker(worker);
+    if (!group.has_pool()) continue;
+    const v1::PoolStatus& pool = group.pool();
+    absl::PrintF("  pool     %d pages of %d tokens: %d held, %d cached, %d free\n",
+                 pool.total_pages(), pool.page_tokens(), pool.held_pages(), pool.cached_pages(),
+                 pool.free_pages());
+  }
+  absl::PrintF("spares: %d\n", status.spares_size());
+  for (const v1::WorkerStatus& worker : status.spares()) PrintWorker(worker);
+  absl::PrintF("prompt tokens: %d (%.1f%% from the pool, %.1f%% from the store)\n",
+               status.prompt_tokens(), 100 * status.radix_hit_rate(),
+               100 * status.store_hit_rate());
+  absl::PrintF("generated tokens: %d (%d of %d drafts accepted), %d preemptions\n",
+               status.generated_tokens(), status.accepted_tokens(), status.drafted_tokens(),
+               status.preemptions());
+}
+
+absl::Status ShowStatus(Options& options) {
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
+  v1::ServerStatus status;
+  RETURN_IF_ERROR(options.client.Explain(options.client.stub().GetStatus(&context, {}, &status)));
+  options.json ? void(absl::PrintF("%s", ToJsonLine(status))) : Print(status);
+  return absl::OkStatus();
+}
+
+std::function<absl::Status()> Define(Flags& flags) {
+  const auto options = std::make_shared<Options>();
+  flags.Section("Request");
+  options->client.AddFlags(flags);
+  flags.Add("--json", &options->json, "Print JSON, with the fields of shardwell.v1.ServerStatus");
+  return [options] { return ShowStatus(*options); };
+}
+
+}  // namespace
+
+const Command kStatus{"status", "Show a server's ranks, pools and hit rates",
+                      "shardwell status --json", Define};
+
+}  // namespace shardwell

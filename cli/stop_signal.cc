@@ -1,0 +1,35 @@
+#include "cli/stop_signal.h"
+
+#include <semaphore.h>
+
+#include <csignal>
+#include <thread>
+#include <utility>
+
+namespace shardwell {
+namespace {
+
+sem_t signalled;  // Posting is one of the few things that a handler may do.
+
+}  // namespace
+
+void OnStopSignal(std::function<void()> action) {
+  sem_init(&signalled, 0, 0);
+  std::thread([action = std::move(action)] {
+    while (sem_wait(&signalled) != 0) {
+    }
+    action();
+  }).detach();
+  for (const int number : {SIGTERM, SIGINT, SIGHUP}) {
+    struct sigaction handling{};
+    sigaction(number, nullptr, &handling);
+    if (number == SIGHUP && handling.sa_handler == SIG_IGN) continue;  // Under nohup.
+    handling.sa_handler = [](int /*number*/) { sem_post(&signalled); };
+    handling.sa_flags = static_cast<int>(SA_RESTART | (number == SIGINT ? SA_RESETHAND : 0));
+    sigaction(number, &handling, nullptr);
+  }
+  // A log that nobody reads any more must not end the server.
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+}  // namespace shardwell

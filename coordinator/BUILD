@@ -1,0 +1,23 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//cli:__pkg__"])
+
+cc_library(
+    name = "coordinator",
+    srcs = [
+        "coordinator.cc",
+        "deployment.cc",
+        "deployment.h",
+    ],
+    hdrs = [
+        "coordinator.h",
+        "options.h",
+    ],
+    deps = [
+        "//checkpoint:model_config",
+        "//checkpoint:model_files",
+        "//coordinator/api:grpc_server",
+        "//coordinator/api:http_routes",
+        "//coordinator/cluster:cluster_server",
+    ],
+)

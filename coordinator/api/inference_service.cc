@@ -1,0 +1,95 @@
+#include "coordinator/api/inference_service.h"
+
+#include <optional>
+#include <vector>
+
+#include "base/status.h"
+#include "coordinator/api/limits.h"
+#include "coordinator/api/request.h"
+#include "coordinator/api/response_builder.h"
+
+namespace shardwell {
+namespace {
+
+// A request's sequences, which have consecutive ids.
+struct Sequences {
+  Engine* engine;
+  uint64_t first;
+  int count;
+
+  void CancelAll() const {
+    for (int i = 0; i < count; ++i) engine->Cancel(SequenceId{first + i});
+  }
+};
+
+// Receives a request's outputs, on the engine's thread.
+struct Generation {
+  void operator()(absl::StatusOr<SequenceOutput> output) {
+    if (!reply) return;
+    if (output.ok() && output->finish == Finish::kFailed) {
+      output = absl::InternalError(
+          "no token could be sampled: the model's logits are not finite, or every token is ruled "
+          "out");
+    }
+    if (!output.ok()) {
+      sequences.CancelAll();
+      return std::exchange(reply, nullptr)(output.status());
+    }
+    const auto index = static_cast<int>(static_cast<uint64_t>(output->id) - sequences.first);
+    std::optional<v1::GenerateResponse> response = builder.Add(index, *output);
+    if (!response) return;
+    if (!response->choices(0).matched_stop().empty()) sequences.engine->Cancel(output->id);
+    if (stream) return reply(*std::move(response));
+    MergeResponse(*response, whole);
+    if (whole.has_usage()) reply(std::move(whole));
+  }
+
+  Sequences sequences;
+  ResponseBuilder builder;
+  bool stream;
+  InferenceService::Reply reply;
+  v1::GenerateResponse whole;
+};
+
+}  // namespace
+
+absl::Status InferenceService::Offload(absl::AnyInvocable<void()> task) {
+  if (offloaded_ >= kMaxUnpreparedRequests) {
+    return absl::ResourceExhaustedError("too many requests are waiting; try again later");
+  }
+  ++offloaded_;
+  workers_.Post([this, task = std::move(task)]() mutable {
+    task();
+    --offloaded_;
+  });
+  return absl::OkStatus();
+}
+
+absl::StatusOr<InferenceService::Canceller> InferenceService::Generate(
+    const v1::GenerateRequest& request, bool stream, Reply reply) {
+  ASSIGN_OR_RETURN(const PreparedRequest prepared, PrepareRequest(request, model_));
+  const Sequences sequences{&engine_, engine_.NewSequenceIds(prepared.choices), prepared.choices};
+  Generation generation{sequences, ResponseBuilder(model_, prepared), stream, std::move(reply)};
+  if (generation.builder.ended_before_it_began()) {
+    return Invalid("`resume_output_ids` holds a stop string; there is nothing to resume");
+  }
+  std::vector<SequenceSpec> specs(prepared.choices, prepared.sequence);
+  for (int i = 0; i < prepared.choices; ++i) {
+    specs[i].id = SequenceId{sequences.first + i};
+    specs[i].sampling.set_choice(i);
+    if (i == 0) continue;
+    specs[i].fork_of = specs[0].id;
+    specs[i].sampling.clear_prompt_logprobs();
+  }
+  engine_.Submit(std::move(specs), std::move(generation));
+  return [sequences] { sequences.CancelAll(); };
+}
+
+void InferenceService::GetStatus(std::function<void(v1::ServerStatus)> done) {
+  engine_.GetStatus([this, done = std::move(done)](v1::ServerStatus status) {
+    status.set_model(model_.info.name());
+    done(std::move(status));
+  });
+}
+
+}  // namespace shardwell

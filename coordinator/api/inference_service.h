@@ -1,0 +1,49 @@
+// The one request path. The gRPC and HTTP front ends only convert, and call this.
+#ifndef SHARDWELL_COORDINATOR_API_INFERENCE_SERVICE_H_
+#define SHARDWELL_COORDINATOR_API_INFERENCE_SERVICE_H_
+
+#include <atomic>
+#include <functional>
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "base/task_queue.h"
+#include "coordinator/api/served_model.h"
+#include "coordinator/cluster/engine.h"
+#include "proto/shardwell.pb.h"
+
+namespace shardwell {
+
+// Thread-safe.
+class InferenceService {
+ public:
+  // Called on the engine's thread, and must not block. The last call has an error or the usage.
+  using Reply = std::function<void(absl::StatusOr<v1::GenerateResponse>)>;
+  // Stops the work. Replies may still come for a moment; harmless after the last one.
+  using Canceller = std::function<void()>;
+
+  InferenceService(const ServedModel& model, Engine& engine) : model_(model), engine_(engine) {}
+
+  // Runs `task` on a thread that may spend time on a request's text, unlike those that do I/O or
+  // schedule. RESOURCE_EXHAUSTED if too many are waiting.
+  absl::Status Offload(absl::AnyInvocable<void()> task);
+
+  // Call from an offloaded task. Unless `stream`, there is a single reply. After an error here
+  // there is none.
+  absl::StatusOr<Canceller> Generate(const v1::GenerateRequest& request, bool stream, Reply reply);
+
+  void GetStatus(std::function<void(v1::ServerStatus)> done);
+  bool ready() const { return engine_.ready(); }
+  const ServedModel& model() const { return model_; }
+
+ private:
+  const ServedModel& model_;
+  Engine& engine_;
+  std::atomic<int> offloaded_ = 0;
+  TaskQueue workers_{4};
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_COORDINATOR_API_INFERENCE_SERVICE_H_

@@ -1,0 +1,22 @@
+// What one request may ask for. docs/api.md lists the same.
+#ifndef SHARDWELL_COORDINATOR_API_LIMITS_H_
+#define SHARDWELL_COORDINATOR_API_LIMITS_H_
+
+namespace shardwell {
+
+inline constexpr int kMaxRequestBytes = 16 << 20;
+inline constexpr int kMaxChoices = 128;
+inline constexpr int kMaxLogprobs = 20;
+inline constexpr int kMaxStops = 64;
+inline constexpr int kMaxStopBytes = 1024;
+inline constexpr int kMaxStopTokens = 1024;
+inline constexpr int kMaxLogitBiases = 16384;
+inline constexpr int kMaxSaltBytes = 1024;
+// Requests that are waiting to be parsed and tokenized.
+inline constexpr int kMaxUnpreparedRequests = 4096;
+// A stream whose client is this far behind is ended.
+inline constexpr int kMaxUnsentBytes = 64 << 20;
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_COORDINATOR_API_LIMITS_H_

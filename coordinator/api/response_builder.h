@@ -1,0 +1,55 @@
+#ifndef SHARDWELL_COORDINATOR_API_RESPONSE_BUILDER_H_
+#define SHARDWELL_COORDINATOR_API_RESPONSE_BUILDER_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/api/request.h"
+#include "coordinator/api/served_model.h"
+#include "coordinator/scheduler/sequence.h"
+#include "proto/shardwell.pb.h"
+#include "text/detokenizer.h"
+#include "text/stop_matcher.h"
+
+namespace shardwell {
+
+// Turns one request's tokens into the messages of its stream: text, stop strings, logprobs, usage.
+class ResponseBuilder {
+ public:
+  ResponseBuilder(const ServedModel& model, const PreparedRequest& request);
+
+  // Whether the resumed tokens already hold a stop string.
+  bool ended_before_it_began() const { return open_choices_ == 0; }
+
+  // The next message, or none if the choice has ended already. Tokens after a stop string are cut.
+  // The message that ends the last choice has the usage.
+  std::optional<v1::GenerateResponse> Add(int index, const SequenceOutput& output);
+
+ private:
+  struct Choice {
+    std::optional<Detokenizer> detokenizer;
+    StopMatcher matcher;
+    int tokens = 0;
+    bool ended = false;
+  };
+
+  // The text that can be sent now. `finish` is set if this token ends the sequence.
+  std::string AddToken(Choice& choice, TokenId token, Finish finish) const;
+  void Describe(TokenId token, const rank::Logprobs& logprobs, v1::PositionLogprobs& out) const;
+
+  const ServedModel& model_;
+  const int min_tokens_;
+  const bool prompt_only_;
+  std::optional<v1::GenerateResponse> opening_;  // The fields of the first message.
+  std::vector<Choice> choices_;
+  int open_choices_;
+  v1::Usage usage_;
+};
+
+// Adds a later message of a stream to the earlier ones.
+void MergeResponse(const v1::GenerateResponse& later, v1::GenerateResponse& whole);
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_COORDINATOR_API_RESPONSE_BUILDER_H_

@@ -1,0 +1,23 @@
+#ifndef SHARDWELL_COORDINATOR_API_SERVED_MODEL_H_
+#define SHARDWELL_COORDINATOR_API_SERVED_MODEL_H_
+
+#include <optional>
+#include <vector>
+
+#include "checkpoint/generation_config.h"
+#include "proto/shardwell.pb.h"
+#include "text/tokenizer.h"
+
+namespace shardwell {
+
+// What the request path knows of the model.
+struct ServedModel {
+  v1::ModelInfo info;  // Its vocab_size counts the ids that both model and tokenizer have room for.
+  GenerationConfig defaults;
+  std::optional<Tokenizer> tokenizer;  // Dummy weights may come without one.
+  std::vector<TokenId> unused_ids;     // Below vocab_size, but with no token.
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_COORDINATOR_API_SERVED_MODEL_H_

@@ -1,0 +1,31 @@
+#ifndef SHARDWELL_COORDINATOR_CLUSTER_CLUSTER_SERVER_H_
+#define SHARDWELL_COORDINATOR_CLUSTER_CLUSTER_SERVER_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "coordinator/cluster/engine.h"
+
+namespace shardwell {
+
+// Carries the rank protocol between workers' gRPC streams and the engine.
+class ClusterServer {
+ public:
+  static absl::StatusOr<std::unique_ptr<ClusterServer>> Start(const std::string& host, int port,
+                                                              Engine& engine);
+  // Breaks the streams that are left.
+  ~ClusterServer();
+
+  int port() const;
+
+ private:
+  class Service;
+  explicit ClusterServer(Engine& engine);
+
+  std::unique_ptr<Service> service_;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_COORDINATOR_CLUSTER_CLUSTER_SERVER_H_

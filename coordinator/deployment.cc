@@ -1,0 +1,175 @@
+#include "coordinator/deployment.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <system_error>
+
+#include "absl/strings/match.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/status.h"
+#include "checkpoint/model_config.h"
+#include "checkpoint/model_files.h"
+
+namespace shardwell {
+namespace {
+
+// Workers may start in another directory.
+std::string Absolute(const std::string& path) {
+  std::error_code error;
+  return path.empty() ? path : std::filesystem::absolute(path, error).string();
+}
+
+absl::StatusOr<rank::Speculation> ParseSpeculation(const std::string& text) {
+  constexpr int kMaxDrafts = 32;
+  constexpr int kMaxMatch = 64;
+  rank::Speculation speculation;
+  if (text.empty()) return speculation;
+  ASSIGN_OR_RETURN(const Json json, ParseJson(text));
+  std::string method;
+  RETURN_IF_ERROR(RequireField(json, "method", &method));
+  if (method != "ngram") return Invalid("method `", method, "` is not supported; use ngram");
+  int drafts = 4;
+  int longest = 0;
+  int shortest = 0;
+  for (const auto& [key, value] : json.items()) {
+    if (key == "num_speculative_tokens") {
+      RETURN_IF_ERROR(ReadValue(value, key, &drafts));
+    } else if (key == "prompt_lookup_max") {
+      RETURN_IF_ERROR(ReadValue(value, key, &longest));
+    } else if (key == "prompt_lookup_min") {
+      RETURN_IF_ERROR(ReadValue(value, key, &shortest));
+    } else if (key != "method") {
+      return Invalid("`", key, "` is not supported with method ngram");
+    }
+  }
+  if (!json.contains("prompt_lookup_max")) longest = std::max(shortest, 5);
+  if (!json.contains("prompt_lookup_min")) shortest = std::min(longest, 2);
+  if (drafts < 1 || drafts > kMaxDrafts)
+    return Invalid("`num_speculative_tokens` must be 1 to ", kMaxDrafts);
+  if (shortest < 1 || longest < shortest || longest > kMaxMatch) {
+    return Invalid("it needs 1 <= `prompt_lookup_min` <= `prompt_lookup_max` <= ", kMaxMatch);
+  }
+  speculation.set_max_drafts(drafts);
+  speculation.set_min_match(shortest);
+  speculation.set_max_match(longest);
+  return speculation;
+}
+
+// None for "auto".
+absl::StatusOr<std::optional<DType>> ParseDTypeFlag(std::string_view flag, std::string_view value) {
+  if (value == "auto") return std::nullopt;
+  if (value == "half") return DType::kF16;
+  if (value == "float") return DType::kF32;
+  if (const std::optional<DType> dtype = ParseDType(value)) return dtype;
+  return Invalid(flag, " ", value, " is not supported; use auto, bfloat16, float16 or float32");
+}
+
+// What can be checked without the model.
+absl::Status AssignFromFlags(const CoordinatorOptions& options, rank::Assign& assign) {
+  if (options.load_format != "auto" && options.load_format != "safetensors" &&
+      options.load_format != "dummy") {
+    return Invalid("--load-format ", options.load_format, " is not supported; use auto or dummy");
+  }
+  assign.set_dummy_weights(options.load_format == "dummy");
+  assign.set_size(options.tensor_parallel_size);
+  assign.set_download_directory(Absolute(options.download_dir));
+  assign.set_kv_cache_bytes(static_cast<int64_t>(options.kv_cache_memory_bytes));
+  assign.set_max_sequences(options.max_num_seqs);
+  assign.set_max_batched_tokens(options.max_num_batched_tokens);
+  const absl::StatusOr<rank::Speculation> speculation =
+      ParseSpeculation(options.speculative_config);
+  RETURN_IF_ERROR(Annotate(speculation.status(), "--speculative-config"));
+  *assign.mutable_speculation() = *speculation;
+
+  if (options.cache_store == "none") return absl::OkStatus();
+  if (absl::StrContains(options.cache_store, "://")) {
+    return Invalid("--cache-store ", options.cache_store,
+                   " is not supported; give a directory, or none");
+  }
+  rank::Store& store = *assign.mutable_store();
+  store.set_directory(options.cache_store.empty() ? UserCacheDirectory() + "/shardwell/store"
+                                                  : Absolute(options.cache_store));
+  store.set_max_bytes(static_cast<int64_t>(options.cache_store_size));
+  store.set_restore_wait_ms(options.cache_restore_wait_ms);
+  return absl::OkStatus();
+}
+
+absl::Status AssignFromConfig(const CoordinatorOptions& options, const ModelConfig& config,
+                              rank::Assign& assign) {
+  RETURN_IF_ERROR(CheckTensorParallelSize(config, options.tensor_parallel_size));
+  if (options.max_model_len > config.max_positions) {
+    return Invalid("--max-model-len ", options.max_model_len, " exceeds the model's ",
+                   config.max_positions, " positions");
+  }
+  assign.set_max_model_len(options.max_model_len > 0 ? options.max_model_len
+                                                     : config.max_positions);
+  if (assign.max_model_len() < 2) return Invalid("the context must hold at least 2 tokens");
+  ASSIGN_OR_RETURN(const auto dtype, ParseDTypeFlag("--dtype", options.dtype));
+  ASSIGN_OR_RETURN(const auto kv_dtype, ParseDTypeFlag("--kv-cache-dtype", options.kv_cache_dtype));
+  if (dtype) assign.set_dtype(DTypeName(*dtype));
+  const DType weights = dtype.value_or(config.dtype);
+  assign.set_kv_cache_dtype(
+      DTypeName(kv_dtype.value_or(weights == DType::kF32 ? DType::kF16 : weights)));
+  return absl::OkStatus();
+}
+
+absl::Status ReadText(const ModelFiles& files, const rank::Assign& assign,
+                      const ModelConfig& config, ServedModel& model) {
+  ASSIGN_OR_RETURN(const auto generation,
+                   files.ReadIfPresent("generation_config.json", kMaxConfigBytes));
+  ASSIGN_OR_RETURN(model.defaults,
+                   ParseGenerationConfig(assign.config_json(), generation.value_or("{}")));
+  ASSIGN_OR_RETURN(const auto tokenizer, files.ReadIfPresent("tokenizer.json", kMaxTokenizerBytes));
+  int vocab = config.vocab_size;
+  if (tokenizer) {
+    ASSIGN_OR_RETURN(model.tokenizer, Tokenizer::FromJson(*tokenizer));
+    vocab = std::min(vocab, model.tokenizer->size());
+    if (vocab == 0) return Invalid("tokenizer.json has no tokens");
+    for (TokenId id = 0; id < vocab; ++id) {
+      if (!model.tokenizer->Has(id)) model.unused_ids.push_back(id);
+    }
+  } else if (!assign.dummy_weights()) {
+    return Invalid(files.pinned().model,
+                   " has no tokenizer.json, the only kind of tokenizer that "
+                   "is supported; transformers' save_pretrained writes one");
+  }
+  model.info.set_vocab_size(vocab);
+  for (TokenId id : model.defaults.eos_token_ids) {
+    if (id >= 0 && id < vocab) model.info.add_eos_token_ids(id);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
+  Deployment deployment;
+  rank::Assign& assign = deployment.assignment;
+  RETURN_IF_ERROR(AssignFromFlags(options, assign));
+  ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Open({options.model, options.revision,
+                                                             assign.download_directory()}));
+  ASSIGN_OR_RETURN(*assign.mutable_config_json(), files.Read("config.json", kMaxConfigBytes));
+  ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(assign.config_json()));
+  RETURN_IF_ERROR(AssignFromConfig(options, config, assign));
+  RETURN_IF_ERROR(ReadText(files, assign, config, deployment.model));
+
+  v1::ModelInfo& info = deployment.model.info;
+  assign.set_model(files.pinned().model);
+  assign.set_revision(files.pinned().revision);
+  assign.set_sampled_vocab(info.vocab_size());
+  info.set_name(options.served_model_name.empty() ? options.model : options.served_model_name);
+  info.set_model_type(config.model_type);
+  if (files.from_hub()) info.set_revision(assign.revision());
+  info.set_max_model_len(assign.max_model_len());
+  info.set_num_layers(static_cast<int>(config.layers.size()));
+  info.set_num_attention_heads(config.num_heads);
+  info.set_num_kv_heads(config.num_kv_heads);
+  info.set_kv_cache_dtype(assign.kv_cache_dtype());
+  info.set_tensor_parallel_size(assign.size());
+  return deployment;
+}
+
+}  // namespace shardwell

@@ -1,0 +1,39 @@
+#ifndef SHARDWELL_COORDINATOR_OPTIONS_H_
+#define SHARDWELL_COORDINATOR_OPTIONS_H_
+
+#include <cstdint>
+#include <string>
+
+namespace shardwell {
+
+// The flags of `serve` and `coordinator`, by the same names.
+struct CoordinatorOptions {
+  std::string model;
+  std::string revision = "main";
+  std::string download_dir;
+  std::string served_model_name;
+  std::string load_format = "auto";
+  std::string dtype = "auto";
+  std::string kv_cache_dtype = "auto";
+  uint64_t kv_cache_memory_bytes = 0;
+  int tensor_parallel_size = 1;
+  int max_model_len = 0;
+  int max_num_seqs = 128;
+  int max_num_batched_tokens = 512;
+  std::string speculative_config;
+
+  std::string cache_store;
+  uint64_t cache_store_size = uint64_t{10} << 30;
+  int cache_restore_wait_ms = 250;
+
+  std::string host = "127.0.0.1";
+  int port = 8000;
+  int grpc_port = 50051;
+  int cluster_port = 50052;
+  // The workers are this command's own, so the cluster port stays on loopback.
+  bool local_workers = false;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_COORDINATOR_OPTIONS_H_

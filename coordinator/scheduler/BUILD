@@ -1,0 +1,66 @@
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+
+package(default_visibility = [
+    "//coordinator:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+cc_library(
+    name = "page_group",
+    srcs = ["page_group.cc"],
+    hdrs = ["page_group.h"],
+    deps = ["@prebuilt//:absl"],
+)
+
+cc_library(
+    name = "radix_cache",
+    srcs = ["radix_cache.cc"],
+    hdrs = ["radix_cache.h"],
+    deps = [
+        ":page_group",
+        "//base:types",
+    ],
+)
+
+cc_library(
+    name = "sequence",
+    hdrs = ["sequence.h"],
+    deps = [
+        "//base:types",
+        "//proto:step",
+    ],
+)
+
+cc_library(
+    name = "scheduler",
+    srcs = [
+        "schedule.cc",
+        "scheduler.cc",
+        "store_traffic.cc",
+    ],
+    hdrs = [
+        "scheduler.h",
+        "store_traffic.h",
+    ],
+    deps = [
+        ":radix_cache",
+        ":sequence",
+        "//base:status",
+        "//cache_store:block_key",
+    ],
+)
+
+cc_test(
+    name = "scheduler_test",
+    srcs = [
+        "fake_ranks.cc",
+        "fake_ranks.h",
+        "page_group_test.cc",
+        "scheduler_test.cc",
+        "simulation_test.cc",
+    ],
+    deps = [
+        ":scheduler",
+        "//base:testing",
+    ],
+)

@@ -1,0 +1,58 @@
+// Ranks for tests of the scheduler. The KV of a position is a hash of all the tokens up to it, and
+// the next token is a hash of all the KV that the page table leads to: a wrong, stale or
+// overwritten page changes the output.
+#ifndef SHARDWELL_COORDINATOR_SCHEDULER_FAKE_RANKS_H_
+#define SHARDWELL_COORDINATOR_SCHEDULER_FAKE_RANKS_H_
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "coordinator/scheduler/sequence.h"
+#include "proto/step.pb.h"
+
+namespace shardwell {
+
+inline constexpr int kFakeVocab = 50;
+
+// What a sequence must generate, worked out with no pages at all.
+std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec);
+
+class FakeRanks {
+ public:
+  FakeRanks(int pages, uint64_t seed) : pool_(pages), random_(seed) {}
+
+  // Drafts are right or wrong at random.
+  rank::StepResult Execute(const rank::StepPlan& plan);
+
+  // Loads the stored blocks among the first `limit`, up to the first that is missing. Writes
+  // rubbish to the other pages, as a rank that got further than its neighbours does.
+  int Restore(const rank::Restore& restore, int limit);
+
+  int saves() const { return saves_; }
+
+ private:
+  using Page = std::array<uint64_t, kPageTokens>;
+  struct Slot {
+    rank::SlotInit state;
+    std::vector<uint32_t> pages;
+  };
+
+  uint64_t& Kv(const Slot& slot, int position);
+  void Write(const Slot& slot, int position, TokenId token);
+  TokenId Sample(const Slot& slot, int length);
+  rank::RowResult Run(const rank::Row& row);
+
+  std::vector<Page> pool_;
+  std::map<int, Slot> slots_;
+  std::map<std::string, std::vector<Page>> store_;
+  std::mt19937_64 random_;
+  int saves_ = 0;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_COORDINATOR_SCHEDULER_FAKE_RANKS_H_

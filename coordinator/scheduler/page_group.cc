@@ -1,0 +1,60 @@
+#include "coordinator/scheduler/page_group.h"
+
+#include "absl/log/check.h"
+
+namespace shardwell {
+
+PageLease::~PageLease() {
+  if (allocator_ != nullptr) allocator_->Release(group_);
+}
+
+PageLease PageLease::Share() const { return allocator_->Share(group_); }
+
+PageAllocator::PageAllocator(int pages) : pages_(pages) {
+  free_.reserve(pages);
+  for (int index = pages - 1; index >= 0; --index) free_.emplace_back(index);
+}
+
+std::optional<PageLease> PageAllocator::AcquireFree() {
+  if (free_.empty()) return std::nullopt;
+  const PageGroup group = free_.back();
+  free_.pop_back();
+  pages_[group.index()].leases = 1;
+  ++held_;
+  return PageLease(this, group);
+}
+
+PageLease PageAllocator::Share(PageGroup group) {
+  Page& page = pages_[group.index()];
+  if (page.leases++ == 0) {
+    CHECK(page.kept);
+    cached_.erase(page.place);
+    ++held_;
+  }
+  return {this, group};
+}
+
+void PageAllocator::Discard(PageGroup group) {
+  Page& page = pages_[group.index()];
+  CHECK(page.kept && page.leases == 0);
+  page.kept = false;
+  cached_.erase(page.place);
+  free_.push_back(group);
+}
+
+void PageAllocator::Release(PageGroup group) {
+  Page& page = pages_[group.index()];
+  if (--page.leases > 0) return;
+  --held_;
+  if (page.kept) {
+    page.place = cached_.insert(cached_.end(), group);
+  } else {
+    free_.push_back(group);
+  }
+}
+
+PageCounts PageAllocator::counts() const {
+  return {static_cast<int>(free_.size()), static_cast<int>(cached_.size()), held_};
+}
+
+}  // namespace shardwell

@@ -1,0 +1,80 @@
+#include "coordinator/scheduler/page_group.h"
+
+#include <numeric>
+#include <type_traits>
+
+#include "absl/container/flat_hash_set.h"
+#include "base/testing.h"
+#include "coordinator/scheduler/radix_cache.h"
+
+namespace shardwell {
+namespace {
+
+TEST(PageGroupTest, IsAPlainOrderedHashableHandle) {
+  static_assert(std::is_trivially_copyable_v<PageGroup> && sizeof(PageGroup) == sizeof(uint32_t));
+  EXPECT_LT(PageGroup(1), PageGroup(2));
+  EXPECT_EQ((absl::flat_hash_set<PageGroup>{PageGroup(1), PageGroup(2), PageGroup(1)}).size(), 2);
+}
+
+TEST(PageGroupTest, LeasesOwnTheReferenceCount) {
+  static_assert(!std::is_copy_constructible_v<PageLease>);
+  PageAllocator allocator(1);
+  std::optional<PageLease> first = allocator.AcquireFree();
+  std::optional<PageLease> second = first.value().Share();
+  EXPECT_EQ(allocator.leases(PageGroup(0)), 2);
+  first.reset();
+  EXPECT_FALSE(allocator.AcquireFree().has_value());
+  second.reset();
+  EXPECT_EQ(allocator.counts().free, 1);
+}
+
+class RadixCacheTest : public testing::Test {
+ protected:
+  static std::vector<TokenId> Tokens(TokenId first, size_t pages) {
+    std::vector<TokenId> tokens(pages * kPageTokens);
+    std::iota(tokens.begin(), tokens.end(), first);
+    return tokens;
+  }
+
+  void Cache(const std::vector<TokenId>& tokens) {
+    PageTable pages;
+    ASSERT_TRUE(cache_.Grow(pages, tokens.size() / kPageTokens));
+    for (size_t p = 0; p < pages.size(); ++p) ASSERT_FALSE(cache_.Publish("", tokens, pages, p));
+  }
+
+  PageAllocator allocator_{6};
+  RadixCache cache_{allocator_};
+};
+
+TEST_F(RadixCacheTest, MatchesWholePagesOfTheSameSalt) {
+  std::vector<TokenId> tokens = Tokens(0, 3);
+  Cache(tokens);
+  EXPECT_EQ(cache_.Match("", tokens).size(), 3);
+  EXPECT_EQ(cache_.Match("", std::span(tokens).first(47)).size(), 2);
+  EXPECT_EQ(cache_.Match("other", tokens).size(), 0);
+  tokens[31] = 0;
+  EXPECT_EQ(cache_.Match("", tokens).size(), 1);
+}
+
+TEST_F(RadixCacheTest, EvictsTheTailOfTheLeastRecentlyUsed) {
+  Cache(Tokens(0, 3));
+  Cache(Tokens(100, 3));
+  cache_.Match("", Tokens(0, 3));
+  Cache(Tokens(200, 2));
+  EXPECT_EQ(cache_.Match("", Tokens(0, 3)).size(), 3);
+  EXPECT_EQ(cache_.Match("", Tokens(100, 3)).size(), 1);
+}
+
+TEST_F(RadixCacheTest, GrowsWhollyOrNotAtAll) {
+  Cache(Tokens(0, 2));
+  Cache(Tokens(100, 2));
+  const PageTable held = cache_.Match("", Tokens(0, 2));
+  PageTable pages;
+  EXPECT_FALSE(cache_.Grow(pages, 5));
+  EXPECT_TRUE(pages.empty());
+  EXPECT_EQ(allocator_.counts().cached, 2);
+  EXPECT_TRUE(cache_.Grow(pages, 4));
+}
+
+}  // namespace
+}  // namespace shardwell

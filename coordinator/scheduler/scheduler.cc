@@ -1,0 +1,199 @@
+// How sequences enter and leave, and how results are applied. Planning is in schedule.cc.
+#include "coordinator/scheduler/scheduler.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "base/status.h"
+
+namespace shardwell {
+
+Scheduler::Scheduler(const SchedulerOptions& options)
+    : options_(options), allocator_(options.pages) {
+  for (int slot = options.max_sequences - 1; slot >= 0; --slot) free_slots_.push_back(slot);
+}
+
+absl::Status Scheduler::Add(SequenceSpec spec) {
+  // The last token needs no page.
+  const int64_t pool_tokens = int64_t{options_.pages} * kPageTokens;
+  const int length = static_cast<int>(spec.tokens.size());
+  const int max_length = spec.max_length.value_or(
+      static_cast<int>(std::clamp<int64_t>(pool_tokens + 1, length + 1, options_.max_model_len)));
+  if (max_length - 1 > pool_tokens) {
+    return Invalid("the prompt (", spec.prompt_length, " tokens) and output (",
+                   max_length - spec.prompt_length, ") do not fit the KV pool, which holds ",
+                   pool_tokens, " tokens; shorten them, or raise --kv-cache-memory-bytes");
+  }
+  const auto leader = spec.fork_of ? sequences_.find(*spec.fork_of) : sequences_.end();
+  const bool waits = leader != sequences_.end() && leader->second.length() <= length;
+  if (waits) leader->second.forks.push_back(spec.id);
+  Sequence& sequence = sequences_[spec.id];
+  sequence.spec = std::move(spec);
+  sequence.max_length = max_length;
+  if (!waits) waiting_.emplace(sequence.order(), &sequence);
+  return absl::OkStatus();
+}
+
+void Scheduler::Cancel(SequenceId id) {
+  const auto it = sequences_.find(id);
+  if (it == sequences_.end()) return;
+  Sequence& sequence = it->second;
+  ReleaseForks(sequence);
+  if (sequence.home) Evict(sequence);
+  waiting_.erase(sequence.order());
+  sequences_.erase(it);
+}
+
+absl::Status Scheduler::CheckResult(const rank::StepResult& result) const {
+  if (in_flight_.empty() || result.step() != in_flight_.front().number ||
+      result.rows_size() != in_flight_.front().rows.size()) {
+    return absl::InternalError(absl::StrCat("the result of step ", result.step(), " fits no plan"));
+  }
+  for (int i = 0; i < result.rows_size(); ++i) {
+    const PlannedRow& planned = in_flight_.front().rows[i];
+    const rank::RowResult& row = result.rows(i);
+    const bool may_be_empty = !planned.samples || row.failed() || !sequences_.contains(planned.id);
+    if (row.tokens_size() > (planned.samples ? planned.drafts + 1 : 0) ||
+        (row.tokens().empty() && !may_be_empty)) {
+      return absl::InternalError(absl::StrCat("row ", i, " of step ", result.step(), " has ",
+                                              row.tokens_size(), " tokens"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<SequenceOutput>> Scheduler::Commit(rank::StepResult result) {
+  RETURN_IF_ERROR(CheckResult(result));
+  const Step step = std::move(in_flight_.front());
+  in_flight_.pop_front();
+
+  std::vector<SequenceOutput> outputs;
+  outputs.reserve(step.rows.size());
+  for (int i = 0; i < result.rows_size(); ++i) {
+    const PlannedRow& planned = step.rows[i];
+    const auto it = sequences_.find(planned.id);
+    if (it == sequences_.end()) continue;
+    Sequence& sequence = it->second;
+    Residence& home = *sequence.home;
+    rank::RowResult& row = *result.mutable_rows(i);
+    home.reserved -= planned.tokens + planned.drafts;
+    std::ranges::move(*row.mutable_prompt_logprobs(), std::back_inserter(sequence.prompt_logprobs));
+    if (row.failed()) {
+      outputs.push_back({.id = planned.id, .finish = Finish::kFailed});
+      Cancel(planned.id);
+      continue;
+    }
+    if (planned.samples) {
+      --home.sampling_rows;
+      outputs.push_back(Accept(sequence, row));
+    }
+    home.computed = planned.samples ? sequence.length() - 1 : home.computed + planned.tokens;
+    Publish(sequence);
+    if (planned.samples && outputs.back().finish != Finish::kNone) Cancel(planned.id);
+  }
+  return outputs;
+}
+
+// Takes the row's tokens, up to the first that ends the sequence.
+SequenceOutput Scheduler::Accept(Sequence& sequence, rank::RowResult& result) {
+  SequenceOutput output{.id = sequence.spec.id,
+                        .prompt_logprobs = std::exchange(sequence.prompt_logprobs, {}),
+                        .cached_tokens = sequence.cached_tokens.value_or(0)};
+  sequence.spec.sampling.clear_prompt_logprobs();
+  const auto& stops = sequence.spec.sampling.stop_tokens();
+  for (int i = 0; i < result.tokens_size() && output.finish == Finish::kNone; ++i) {
+    const TokenId token = result.tokens(i);
+    sequence.spec.tokens.push_back(token);
+    output.tokens.push_back(token);
+    if (i < result.logprobs_size())
+      output.logprobs.push_back(std::move(*result.mutable_logprobs(i)));
+    if (std::ranges::find(stops, token) != stops.end()) {
+      output.finish = Finish::kStop;
+    } else if (sequence.length() == sequence.max_length) {
+      output.finish = Finish::kLength;
+    }
+  }
+  counters_.generated_tokens += std::ssize(output.tokens);
+  counters_.drafted_tokens += result.drafted();
+  counters_.accepted_tokens += result.tokens_size() - 1;
+  ReleaseForks(sequence);
+  return output;
+}
+
+// Whoever publishes a block's last page saves the block. A page that someone else published first
+// is exchanged for theirs, so every sequence's pages are one path in the tree.
+void Scheduler::Publish(Sequence& sequence) {
+  Residence& home = *sequence.home;
+  for (size_t& p = home.published; p < home.computed / kPageTokens; ++p) {
+    if (auto twin = cache_.Publish(sequence.spec.salt, sequence.spec.tokens, home.pages, p)) {
+      Retire(std::exchange(home.pages[p], *std::move(twin)));
+      home.pages_sent = std::min(home.pages_sent, p);
+    } else if (options_.use_store && (p + 1) % kPagesPerBlock == 0) {
+      store_.QueueSave(sequence.spec, home.pages, p / kPagesPerBlock, sequence.keys);
+    }
+  }
+}
+
+void Scheduler::CommitRestore(uint64_t id, int blocks) {
+  const auto ended = store_.EndRestore(id, blocks);
+  const auto it = ended ? sequences_.find(ended->sequence) : sequences_.end();
+  if (it == sequences_.end()) return;
+  it->second.restored_tokens = ended->tokens;
+  waiting_.emplace(it->second.order(), &it->second);
+}
+
+void Scheduler::ReleaseForks(Sequence& sequence) {
+  for (const SequenceId id : std::exchange(sequence.forks, {})) {
+    if (const auto fork = sequences_.find(id); fork != sequences_.end()) {
+      waiting_.emplace(fork->second.order(), &fork->second);
+    }
+  }
+}
+
+// The slot can be used again at once, since workers take plans in order.
+void Scheduler::Evict(Sequence& sequence) {
+  free_slots_.push_back(sequence.home->slot);
+  if (!in_flight_.empty()) {
+    for (PageLease& lease : sequence.home->pages) Retire(std::move(lease));
+  }
+  sequence.home.reset();
+  running_.erase(sequence.order());
+}
+
+// Ends a lease once the steps now in flight have ended.
+void Scheduler::Retire(PageLease lease) {
+  if (!in_flight_.empty()) in_flight_.back().pinned.push_back(std::move(lease));
+}
+
+bool Scheduler::idle() const {
+  return sequences_.empty() && in_flight_.empty() && store_.restores() == 0 && !store_.has_saves();
+}
+
+absl::Status Scheduler::Audit() const {
+  std::vector<int> leases(allocator_.total());
+  const auto count = [&leases](const PageTable& table) {
+    for (const PageLease& lease : table) ++leases[lease.group().index()];
+  };
+  for (const auto& [order, sequence] : running_) count(sequence->home->pages);
+  for (const Step& step : in_flight_) count(step.pinned);
+  store_.ForEachTable(count);
+
+  int held = 0;
+  for (uint32_t index = 0; index < leases.size(); ++index) {
+    held += leases[index] > 0 ? 1 : 0;
+    if (const int counted = allocator_.leases(PageGroup(index)); counted != leases[index]) {
+      return absl::InternalError(absl::StrCat("page ", index, " has ", counted, " leases but ",
+                                              leases[index], " holders"));
+    }
+  }
+  const PageCounts counts = allocator_.counts();
+  if (counts.held != held || counts.free + counts.cached + held != allocator_.total() ||
+      cache_.size() < counts.cached || cache_.size() > counts.cached + held) {
+    return absl::InternalError(absl::StrCat(counts.free, " free, ", counts.cached, " cached and ",
+                                            held, " held pages are not the pool of ",
+                                            allocator_.total()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace shardwell

@@ -1,0 +1,166 @@
+// Decides what one group computes next. A single-threaded state machine, with no clock, RPC or
+// tensor: Schedule() gives a plan, and Commit() applies its result.
+//
+// Invariants:
+// - A sequence has tokens known and tokens computed. Each step spends a budget closing the gap.
+// - Up to two steps are in flight. A plan reserves pages for the most that its rows could write.
+// - A page is published only when the step that filled it is committed, and is reused only when
+//   every step and restore that names it has ended.
+// - Sequences run in order of (priority, arrival), and the last is preempted first. Each fits the
+//   pool alone, so the first can always advance.
+#ifndef SHARDWELL_COORDINATOR_SCHEDULER_SCHEDULER_H_
+#define SHARDWELL_COORDINATOR_SCHEDULER_SCHEDULER_H_
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/node_hash_map.h"
+#include "absl/status/statusor.h"
+#include "coordinator/scheduler/page_group.h"
+#include "coordinator/scheduler/radix_cache.h"
+#include "coordinator/scheduler/sequence.h"
+#include "coordinator/scheduler/store_traffic.h"
+#include "proto/step.pb.h"
+
+namespace shardwell {
+
+struct SchedulerOptions {
+  uint64_t epoch = 0;
+  int pages = 0;
+  int max_model_len = 0;
+  int max_sequences = 0;
+  int max_batched_tokens = 0;
+  int max_drafts = 0;
+  bool use_store = false;
+};
+
+struct SchedulerCounters {
+  int64_t prompt_tokens = 0;
+  int64_t generated_tokens = 0;
+  int64_t radix_hit_tokens = 0;
+  int64_t store_hit_tokens = 0;
+  int64_t drafted_tokens = 0;
+  int64_t accepted_tokens = 0;
+  int64_t preemptions = 0;
+};
+
+class Scheduler {
+ public:
+  static constexpr size_t kMaxStepsInFlight = 2;
+
+  // What to send to every rank.
+  struct Work {
+    std::optional<rank::StepPlan> step;
+    std::vector<rank::Restore> restores;
+  };
+
+  explicit Scheduler(const SchedulerOptions& options);
+
+  // Refuses a sequence that could never fit the pool.
+  absl::Status Add(SequenceSpec spec);
+
+  // Ends a sequence, in any state, with no further output. An unknown id is ignored.
+  void Cancel(SequenceId id);
+
+  // Call after every event, and again for as long as it gives a step.
+  Work Schedule();
+
+  // Applies the oldest step in flight, once every rank has confirmed it. A result that does not fit
+  // that step is an error, and changes nothing.
+  absl::StatusOr<std::vector<SequenceOutput>> Commit(rank::StepResult result);
+
+  // Applies a restore once every rank has answered. `blocks` is the least that any of them loaded.
+  void CommitRestore(uint64_t id, int blocks);
+
+  // Checks every page's reference count against its holders. Linear in the pool.
+  absl::Status Audit() const;
+
+  bool idle() const;
+  int running() const { return static_cast<int>(running_.size()); }
+  int waiting() const { return static_cast<int>(sequences_.size() - running_.size()); }
+  PageCounts pages() const { return allocator_.counts(); }
+  const SchedulerCounters& counters() const { return counters_; }
+
+ private:
+  using Order = std::pair<int, SequenceId>;
+
+  // What a sequence has only while it runs.
+  struct Residence {
+    int slot = 0;
+    bool announced = false;  // The workers have its SlotInit.
+    PageTable pages;
+    size_t pages_sent = 0;  // The workers' table is right up to here.
+    size_t published = 0;   // Pages in the radix cache.
+    int computed = 0;       // As committed.
+    int reserved = 0;       // The most that the steps in flight could add to that.
+    int sampling_rows = 0;  // Rows in flight that yield tokens.
+  };
+
+  // Running if it has a residence; otherwise in waiting_, restoring, or waiting to fork.
+  struct Sequence {
+    SequenceSpec spec;
+    int max_length = 0;
+    std::optional<Residence> home;
+    std::vector<SequenceId> forks;  // Held back until its prompt is computed.
+    KeyChain keys;
+    bool store_checked = false;
+    int restored_tokens = 0;
+    std::optional<int> cached_tokens;  // Of its first admission.
+    std::vector<rank::Logprobs> prompt_logprobs;
+
+    int length() const { return static_cast<int>(spec.tokens.size()); }
+    Order order() const { return {spec.priority, spec.id}; }
+  };
+
+  struct PlannedRow {
+    SequenceId id;
+    int tokens;
+    int drafts;
+    bool samples;
+  };
+
+  struct Step {
+    uint64_t number = 0;
+    std::vector<PlannedRow> rows;
+    std::vector<std::pair<PageGroup, PageGroup>> copies;
+    PageTable pinned;  // Pages that it names, and that no sequence holds for it.
+  };
+
+  // Planning, in schedule.cc.
+  std::optional<PlannedRow> NextRow(const Sequence& sequence, int budget, int others) const;
+  bool PlanRunning(Step& step, int& budget);
+  void Admit(Step& step, int& budget, Work& work);
+  bool TryRestore(Sequence& sequence, PageTable& hit, Work& work);
+  bool TryStart(Sequence& sequence, PageTable hit, Step& step);
+  std::optional<PageLease> TakeTailToCopy(const Sequence& sequence, PageTable& hit);
+  void Preempt(Sequence& sequence);
+  rank::StepPlan Launch(Step step);
+
+  // Committing, in scheduler.cc.
+  absl::Status CheckResult(const rank::StepResult& result) const;
+  SequenceOutput Accept(Sequence& sequence, rank::RowResult& result);
+  void Publish(Sequence& sequence);
+  void ReleaseForks(Sequence& sequence);
+  void Evict(Sequence& sequence);
+  void Retire(PageLease lease);
+
+  const SchedulerOptions options_;
+  PageAllocator allocator_;
+  RadixCache cache_{allocator_};
+  StoreTraffic store_{cache_};
+  absl::node_hash_map<SequenceId, Sequence> sequences_;
+  std::map<Order, Sequence*> waiting_;
+  std::map<Order, Sequence*> running_;
+  std::vector<int> free_slots_;
+  std::deque<Step> in_flight_;
+  uint64_t last_step_ = 0;
+  SchedulerCounters counters_;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_COORDINATOR_SCHEDULER_SCHEDULER_H_

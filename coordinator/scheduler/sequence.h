@@ -1,0 +1,46 @@
+// What goes into the scheduler and what comes out.
+#ifndef SHARDWELL_COORDINATOR_SCHEDULER_SEQUENCE_H_
+#define SHARDWELL_COORDINATOR_SCHEDULER_SEQUENCE_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/types.h"
+#include "proto/step.pb.h"
+
+namespace shardwell {
+
+// Unique, and rising with the time of arrival.
+enum class SequenceId : uint64_t {};
+
+// One choice of one request.
+struct SequenceSpec {
+  SequenceId id{};
+  std::vector<TokenId> tokens;  // The prompt, and any output that is being resumed.
+  int prompt_length = 0;
+  // The sequence ends when it has this many tokens; more than it has now. None: as many as fit.
+  std::optional<int> max_length;
+  rank::Sampling sampling;
+  std::string salt;
+  int priority = 0;
+  // An earlier sequence with the same prompt. This one waits for it, and shares its pages.
+  std::optional<SequenceId> fork_of;
+};
+
+enum class Finish : uint8_t { kNone, kStop, kLength, kFailed };
+
+// What one step added to a sequence.
+struct SequenceOutput {
+  SequenceId id{};
+  std::vector<TokenId> tokens;
+  std::vector<rank::Logprobs> logprobs;
+  std::vector<rank::Logprobs> prompt_logprobs;  // All of them, with the first tokens.
+  int cached_tokens = 0;
+  Finish finish = Finish::kNone;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_COORDINATOR_SCHEDULER_SEQUENCE_H_

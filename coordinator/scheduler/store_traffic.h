@@ -1,0 +1,78 @@
+#ifndef SHARDWELL_COORDINATOR_SCHEDULER_STORE_TRAFFIC_H_
+#define SHARDWELL_COORDINATOR_SCHEDULER_STORE_TRAFFIC_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "coordinator/scheduler/page_group.h"
+#include "coordinator/scheduler/radix_cache.h"
+#include "coordinator/scheduler/sequence.h"
+#include "proto/step.pb.h"
+
+namespace shardwell {
+
+// The keys of a sequence's blocks, each computed when it is first needed.
+class KeyChain {
+ public:
+  // Describes block `index`, leaving out its pages before `first_page`.
+  rank::Block Describe(const SequenceSpec& sequence, const PageTable& pages, size_t index,
+                       size_t first_page = 0);
+
+ private:
+  std::vector<std::string> keys_;
+};
+
+// The saves and restores between the pool and the shard store, and the pages that they pin.
+//
+// A restore does not belong to a running sequence: it fills pages and publishes them, and the
+// sequence that caused it then finds them in the radix cache like any other hit.
+class StoreTraffic {
+ public:
+  struct Ended {
+    SequenceId sequence;
+    int tokens;  // What the store added to the prefix that the pool had.
+  };
+
+  explicit StoreTraffic(RadixCache& cache) : cache_(cache) {}
+
+  // Queues block `index`, whose pages are published, for the next plan.
+  void QueueSave(const SequenceSpec& sequence, const PageTable& pages, size_t index,
+                 KeyChain& keys);
+  bool has_saves() const { return !saves_.empty(); }
+  // Moves the queued saves to `plan`, and their leases to `pinned`.
+  void TakeSaves(rank::StepPlan& plan, PageTable& pinned);
+
+  // Asks for the whole blocks of `sequence` beyond its first `hit` pages. `pages` covers them all.
+  rank::Restore BeginRestore(const SequenceSpec& sequence, PageTable pages, size_t hit,
+                             KeyChain& keys);
+  // Publishes the first `blocks` blocks, which every rank has. None if `id` is unknown.
+  std::optional<Ended> EndRestore(uint64_t id, int blocks);
+  size_t restores() const { return restores_.size(); }
+
+  void ForEachTable(absl::FunctionRef<void(const PageTable&)> visit) const;
+
+ private:
+  struct Restore {
+    SequenceId sequence;
+    std::string salt;
+    std::vector<TokenId> tokens;
+    PageTable pages;
+    size_t hit;
+  };
+
+  RadixCache& cache_;
+  std::vector<rank::Block> saves_;
+  PageTable save_pages_;
+  std::map<uint64_t, Restore> restores_;
+  uint64_t next_restore_ = 1;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_COORDINATOR_SCHEDULER_STORE_TRAFFIC_H_

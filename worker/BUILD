@@ -1,0 +1,159 @@
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+
+package(default_visibility = ["//cli:__pkg__"])
+
+cc_library(
+    name = "sharding",
+    srcs = ["sharding.cc"],
+    hdrs = ["sharding.h"],
+    deps = ["//checkpoint:model_config"],
+)
+
+cc_library(
+    name = "decoder",
+    srcs = [
+        "decoder.cc",
+        "model_weights.cc",
+    ],
+    hdrs = [
+        "decoder.h",
+        "model_weights.h",
+    ],
+    deps = [
+        ":sharding",
+        "//base:status",
+        "//checkpoint:weights",
+        "//kernels:backend",
+    ],
+)
+
+cc_library(
+    name = "kv_binding",
+    srcs = ["kv_binding.cc"],
+    hdrs = ["kv_binding.h"],
+    deps = [
+        "//base:status",
+        "//kernels:backend",
+    ],
+)
+
+cc_library(
+    name = "speculation",
+    srcs = ["speculation.cc"],
+    hdrs = ["speculation.h"],
+    deps = ["//base:types"],
+)
+
+cc_library(
+    name = "step_runner",
+    srcs = [
+        "slot.cc",
+        "step_runner.cc",
+    ],
+    hdrs = [
+        "slot.h",
+        "step_runner.h",
+    ],
+    deps = [
+        ":decoder",
+        ":kv_binding",
+        ":speculation",
+        "//proto:step",
+    ],
+)
+
+cc_library(
+    name = "block_transfer",
+    srcs = [
+        "block_restorer.cc",
+        "block_saver.cc",
+    ],
+    hdrs = [
+        "block_restorer.h",
+        "block_saver.h",
+    ],
+    deps = [
+        "//base:task_queue",
+        "//kernels:backend",
+        "//proto:step",
+    ],
+)
+
+cc_library(
+    name = "prompt_store",
+    srcs = ["prompt_store.cc"],
+    hdrs = ["prompt_store.h"],
+    deps = [
+        ":block_transfer",
+        "//cache_store:directory_store",
+        "//checkpoint:weights",
+        "//proto:rank",
+    ],
+)
+
+cc_library(
+    name = "rank",
+    srcs = ["rank.cc"],
+    hdrs = ["rank.h"],
+    deps = [
+        ":device",
+        ":prompt_store",
+        ":step_runner",
+        "//base:host",
+        "//checkpoint:model_files",
+    ],
+)
+
+cc_library(
+    name = "device",
+    srcs = ["device.cc"],
+    hdrs = ["device.h"],
+    deps = [
+        "//base:host",
+        "//kernels/cpu",
+        "//kernels/reference",
+    ],
+)
+
+cc_library(
+    name = "peer_network",
+    srcs = ["peer_network.cc"],
+    hdrs = ["peer_network.h"],
+    deps = [
+        "//base:rpc",
+        "//kernels/cpu:collective",
+        "//proto:rank_grpc",
+    ],
+)
+
+cc_library(
+    name = "worker",
+    srcs = [
+        "worker.cc",
+        "worker_client.cc",
+    ],
+    hdrs = [
+        "worker.h",
+        "worker_client.h",
+    ],
+    deps = [
+        ":peer_network",
+        ":rank",
+    ],
+)
+
+cc_test(
+    name = "worker_test",
+    srcs = [
+        "block_transfer_test.cc",
+        "contracts_test.cc",
+        "step_runner_test.cc",
+    ],
+    deps = [
+        ":block_transfer",
+        ":step_runner",
+        "//base:testing",
+        "//kernels/cpu",
+        "//kernels/cpu:collective",
+    ],
+)

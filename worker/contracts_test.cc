@@ -1,0 +1,113 @@
+#include <vector>
+
+#include "base/testing.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "worker/kv_binding.h"
+#include "worker/sharding.h"
+#include "worker/speculation.h"
+
+namespace shardwell {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+using Tokens = std::vector<TokenId>;
+
+TEST(SpeculativeVerificationTest, AcceptsWhileDraftsEqualSamplesAndPadsWithMinusOne) {
+  const Tokens row = {8, 9};
+  const Tokens drafts = {1, 2, 3};
+  const Tokens all_right = {1, 2, 3, 4};
+  const Tokens second_wrong = {1, 7, 3, 4};
+  const Tokens undrafted = {5};
+  const DraftedBlock blocks[] = {
+      {row, drafts, second_wrong}, {row, drafts, all_right}, {row, {}, undrafted}};
+  const SpeculativeVerification result = VerifyDrafts(blocks);
+  EXPECT_THAT(result.accepted_tokens, ElementsAre(Tokens{1, 7}, Tokens{1, 2, 3, 4}, Tokens{5}));
+  EXPECT_THAT(result.updated_cache,
+              ElementsAre(Tokens{8, 9, 1, 7, -1, -1}, Tokens{8, 9, 1, 2, 3, 4},
+                          Tokens{8, 9, 5, -1, -1, -1}));
+}
+
+TEST(NgramDrafterTest, ContinuesTheLongestAndThenTheLatestMatch) {
+  const Drafter draft = NgramDrafter(2, 3);
+  EXPECT_THAT(draft(Tokens{1, 2, 3, 10, 11, 2, 3, 20, 1, 2, 3}, 2), ElementsAre(10, 11));
+  EXPECT_THAT(draft(Tokens{2, 3, 10, 2, 3, 20, 2, 3}, 1), ElementsAre(20));
+  EXPECT_THAT(draft(Tokens{1, 2, 1, 2}, 5), ElementsAre(1, 2, 1, 2, 1));
+  EXPECT_THAT(draft(Tokens{3, 1, 2, 3}, 2), IsEmpty());
+}
+
+class GpuKvCacheSetTest : public testing::Test {
+ protected:
+  void BindAll() {
+    for (GpuKvBinding* binding : {&set_.causal, &set_.decode_mtp, &set_.mtp}) {
+      ASSERT_OK(binding->Allocate(*backend_, {.sequences = 8, .tokens = 16, .length = 100}));
+      EXPECT_FALSE(binding->bound());
+      Bind(*binding, 20);
+    }
+  }
+  void Bind(GpuKvBinding& binding, int past) {
+    const BoundSequence sequence{pages_, past, tokens_};
+    binding.Bind({{sequence, sequence, sequence}});
+  }
+  std::vector<bool> Bound() const {
+    return {set_.causal.bound(), set_.decode_mtp.bound(), set_.mtp.bound()};
+  }
+
+  const std::unique_ptr<Backend> backend_ = MakeCpuBackend(1);
+  GpuKvCacheSet set_;
+  std::vector<uint32_t> pages_ = {7, 3};
+  const Tokens tokens_ = {11, 12};
+};
+
+TEST_F(GpuKvCacheSetTest, IsUnboundByDefaultAndAfterReset) {
+  EXPECT_THAT(Bound(), ElementsAre(false, false, false));
+  BindAll();
+  EXPECT_THAT(Bound(), ElementsAre(true, true, true));
+  set_.Reset();
+  EXPECT_THAT(Bound(), ElementsAre(false, false, false));
+  EXPECT_DEATH(set_.causal.view(), "unbound");
+}
+
+TEST_F(GpuKvCacheSetTest, ResetDecodeAfterMtpDropsTheDecodeBindingsAndFreesNothing) {
+  BindAll();
+  const BatchView before = set_.decode_mtp.view();
+  set_.ResetDecodeAfterMtp();
+  EXPECT_THAT(Bound(), ElementsAre(false, false, true));
+  Bind(set_.decode_mtp, 23);
+  EXPECT_EQ(set_.decode_mtp.view().positions, before.positions);
+  EXPECT_EQ(set_.decode_mtp.view().page_tables, before.page_tables);
+  EXPECT_EQ(before.positions[0], 23);
+}
+
+TEST_F(GpuKvCacheSetTest, ABindingIsUpdatedByDeltas) {
+  BindAll();
+  GpuKvBinding& binding = set_.causal;
+  EXPECT_EQ(binding.uploaded_pages(), 6);
+  EXPECT_EQ(binding.bucket(), 4);
+  Bind(binding, 22);
+  EXPECT_EQ(binding.uploaded_pages(), 6);
+  pages_.push_back(5);
+  Bind(binding, 31);
+  EXPECT_EQ(binding.uploaded_pages(), 9);
+  const BatchView& view = binding.view();
+  EXPECT_THAT(std::span(view.PagesOf(2), 3), ElementsAre(7, 3, 5));
+  EXPECT_THAT(std::span(view.positions, view.tokens), ElementsAre(31, 32, 31, 32, 31, 32));
+  EXPECT_THAT(std::span(view.sequence_starts, 4), ElementsAre(0, 2, 4, 6));
+}
+
+TEST(ShardingTest, NineQueryAndThreeKvHeadsSplitRaggedly) {
+  const ModelConfig config{
+      .vocab_size = 10, .intermediate_size = 7, .num_heads = 9, .num_kv_heads = 3};
+  const Sharding second_of_two(config, 1, 2);
+  EXPECT_EQ(second_of_two.query_heads, (Range{5, 9}));
+  EXPECT_EQ(second_of_two.kv_heads, (Range{1, 3}));
+  EXPECT_THAT(second_of_two.groups, ElementsAre(Range{0, 1}, Range{1, 4}));
+  EXPECT_EQ(second_of_two.written_kv_heads, 4);
+
+  const Sharding fifth_of_nine(config, 4, 9);
+  EXPECT_EQ(fifth_of_nine.kv_writer, 3);
+  EXPECT_EQ(fifth_of_nine.written_kv_heads, 3);
+}
+
+}  // namespace
+}  // namespace shardwell

@@ -1,0 +1,70 @@
+#ifndef SHARDWELL_WORKER_DECODER_H_
+#define SHARDWELL_WORKER_DECODER_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "checkpoint/model_config.h"
+#include "kernels/backend.h"
+#include "kernels/collective.h"
+#include "worker/model_weights.h"
+#include "worker/sharding.h"
+
+namespace shardwell {
+
+// Raise when a change to the decoder makes stored KV wrong: it retires every stored block.
+inline constexpr int kModelRevision = 1;
+
+// One rank's part of the transformer, for every family. After Create it allocates nothing and reads
+// nothing back from the backend.
+class Decoder {
+ public:
+  // Logits are large, so they are made this many rows at a time.
+  static constexpr int kMaxLogitRows = 32;
+
+  static absl::StatusOr<std::unique_ptr<Decoder>> Create(ModelConfig config, Sharding sharding,
+                                                         ModelWeights weights, int max_tokens,
+                                                         Backend& backend);
+
+  // Writes the batch's KV to the pool, and keeps each token's final state.
+  absl::Status Forward(const BatchView& batch, KvPool& pool, Collective& collective);
+
+  // The logits, over the whole vocabulary and equal on every rank, of `count` tokens of the last
+  // batch. `tokens` is in the backend's memory. The view lasts until the next call.
+  absl::StatusOr<View> Logits(const int32_t* tokens, int count, Collective& collective);
+
+  const ModelConfig& config() const { return config_; }
+  KvShape kv_shape(DType dtype) const;
+
+ private:
+  struct Scratch {
+    View angles;
+    View residual;
+    View normed;
+    View delta;  // What a mixer or MLP adds to the residual.
+    View qkv;
+    View attended;
+    View gate_up;
+    View activated;
+  };
+
+  Decoder(ModelConfig config, Sharding sharding, ModelWeights weights, Backend& backend);
+
+  void Attend(int index, const BatchView& batch, const Scratch& s, KvPool& pool);
+  void FeedForward(const LayerWeights& layer, const Scratch& s);
+
+  const ModelConfig config_;
+  const Sharding sharding_;
+  const ModelWeights weights_;
+  Backend& backend_;
+  std::vector<Buffer> buffers_;
+  Scratch scratch_;
+  View picked_;
+  View logits_;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_WORKER_DECODER_H_

@@ -1,0 +1,86 @@
+// How a forward pass finds its KV. On the CPU, "device" memory is host memory.
+#ifndef SHARDWELL_WORKER_KV_BINDING_H_
+#define SHARDWELL_WORKER_KV_BINDING_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "kernels/backend.h"
+
+namespace shardwell {
+
+struct BatchLimits {
+  int sequences = 0;
+  int tokens = 0;
+  int length = 0;  // Of one sequence.
+};
+
+struct BoundSequence {
+  std::span<const uint32_t> pages;
+  int past_length = 0;
+  std::span<const TokenId> tokens;  // To compute, from position past_length on.
+};
+
+// The device-resident view that a pass, or a graph captured from it, reads: page tables, lengths,
+// and the bucket that they were sized for. Its addresses never change. It is updated by deltas, and
+// never by copying KV.
+class GpuKvBinding {
+ public:
+  // Once, before the first Bind.
+  absl::Status Allocate(Backend& backend, const BatchLimits& limits);
+
+  // Uploads the lengths, and those entries of the page tables that differ from what is there.
+  // The batch is within the limits.
+  void Bind(std::span<const BoundSequence> sequences);
+
+  // Its lengths no longer hold. Frees nothing, and keeps the page tables for the next Bind.
+  void Unbind() { bound_ = false; }
+
+  bool bound() const { return bound_; }
+
+  // Only while bound, so that nothing reads stale lengths.
+  const BatchView& view() const;
+  // The batch size that a graph for this batch would be captured at: the next power of two.
+  int bucket() const;
+
+  // Page-table entries uploaded so far.
+  size_t uploaded_pages() const { return uploaded_pages_; }
+
+ private:
+  void UpdatePages(int row, std::span<const uint32_t> pages);
+
+  Backend* backend_ = nullptr;
+  BatchLimits limits_;
+  Buffer lengths_;  // Token ids, positions, sequences by token, and sequence starts.
+  Buffer page_tables_;
+  BatchView view_;
+  bool bound_ = false;
+  std::vector<std::vector<uint32_t>> uploaded_;  // What each row of page_tables_ holds.
+  size_t uploaded_pages_ = 0;
+};
+
+// A worker's bindings, one for each compile cache. All start unbound.
+struct GpuKvCacheSet {
+  GpuKvBinding causal;      // Prefill, plain decode and mixed batches.
+  GpuKvBinding decode_mtp;  // The pass that verifies drafted blocks.
+  GpuKvBinding mtp;         // A drafting model's own pass.
+
+  void Reset() {
+    ResetDecodeAfterMtp();
+    mtp.Unbind();
+  }
+
+  // Drops the decode bindings once a drafted block has advanced the past length by an amount that
+  // they do not know. Frees and recaptures nothing.
+  void ResetDecodeAfterMtp() {
+    causal.Unbind();
+    decode_mtp.Unbind();
+  }
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_WORKER_KV_BINDING_H_

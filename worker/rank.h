@@ -1,0 +1,62 @@
+#ifndef SHARDWELL_WORKER_RANK_H_
+#define SHARDWELL_WORKER_RANK_H_
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "checkpoint/weights.h"
+#include "kernels/backend.h"
+#include "kernels/collective.h"
+#include "proto/rank.pb.h"
+#include "worker/decoder.h"
+#include "worker/device.h"
+#include "worker/prompt_store.h"
+#include "worker/step_runner.h"
+
+namespace shardwell {
+
+// A loaded slice of a model, with its pool and its store. It outlives epochs: the collective is
+// passed in.
+class Rank {
+ public:
+  using Send = std::function<void(rank::WorkerMessage)>;
+
+  // Downloads the weights if need be. `send` carries the store's messages, and must not block.
+  static absl::StatusOr<std::unique_ptr<Rank>> Load(const rank::Assign& assign,
+                                                    const DeviceOptions& options, Send send);
+
+  const rank::Loaded& description() const { return description_; }
+
+  // One thread calls these three.
+  // Forgets the last epoch, and runs a real step on the new collective.
+  absl::Status WarmUp(Collective& collective);
+  void Save(const rank::StepPlan& plan);
+  absl::StatusOr<rank::StepResult> Run(const rank::StepPlan& plan, Collective& collective);
+
+  // Any thread may call these.
+  void Restore(rank::Restore restore);
+  void DropRestores();
+  bool FlushSaves(absl::Time deadline);
+
+ private:
+  Rank() = default;
+
+  absl::Status CreatePool(const rank::Assign& assign, const KvShape& shape);
+
+  rank::Loaded description_;
+  int warm_up_tokens_ = 0;
+  std::atomic<double> seconds_per_token_ = 0;  // Of the latest step that had a page's worth.
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<WeightSource> source_;
+  std::unique_ptr<Decoder> decoder_;
+  std::unique_ptr<KvPool> pool_;
+  std::unique_ptr<StepRunner> runner_;
+  std::unique_ptr<PromptStore> store_;  // Null for none.
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_WORKER_RANK_H_

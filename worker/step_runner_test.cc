@@ -1,0 +1,159 @@
+// A row has the same bits as prefill, decode or verify, on the real decoder and CPU kernels.
+#include "worker/step_runner.h"
+
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "base/mix.h"
+#include "base/testing.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/host_collective.h"
+
+namespace shardwell {
+namespace {
+
+constexpr int kVocab = 97;
+constexpr int kPrompt = 250;
+constexpr int kLength = 290;  // Past the edge of an attention split.
+constexpr int kPages = 19;
+
+constexpr std::string_view kConfig = R"({
+    "model_type": "qwen3", "vocab_size": 97, "hidden_size": 40, "intermediate_size": 51,
+    "num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 16, "num_hidden_layers": 2})";
+
+// Tokens, and each one's logprobs over the whole vocabulary, as bytes.
+struct Trace {
+  std::vector<TokenId> tokens;
+  std::vector<std::string> logprobs;
+
+  friend bool operator==(const Trace&, const Trace&) = default;
+};
+
+rank::SlotInit Request(std::span<const TokenId> tokens = {}) {
+  rank::SlotInit init;
+  for (int i = 0; i < kPrompt && tokens.empty(); ++i)
+    init.add_tokens(static_cast<int>(Mix(1, i) % kVocab));
+  init.mutable_tokens()->Add(tokens.begin(), tokens.end());
+  init.set_prompt_length(init.tokens_size());
+  init.set_max_length(std::max(kLength, init.tokens_size() + 1));
+  rank::Sampling& sampling = *init.mutable_sampling();
+  sampling.set_temperature(0.9F);
+  sampling.set_top_p(0.95F);
+  sampling.set_min_p(0.02F);
+  sampling.set_repetition_penalty(1.3F);
+  sampling.set_frequency_penalty(0.4F);
+  sampling.set_logprobs(kVocab);
+  return init;
+}
+
+class Model {
+ public:
+  explicit Model(int threads, Drafter drafter = nullptr) : backend_(MakeCpuBackend(threads)) {
+    const ModelConfig config = Unwrap(ParseModelConfig(kConfig));
+    const Sharding sharding(config, 0, 1);
+    const auto source = MakeDummyWeights(1, DType::kBF16);
+    decoder_ = Unwrap(Decoder::Create(config, sharding,
+                                      Unwrap(LoadWeights(config, sharding, *source, {}, *backend_)),
+                                      512, *backend_));
+    pool_ = Unwrap(backend_->CreateKvPool(decoder_->kv_shape(DType::kBF16), 2 * kPages));
+    runner_ = Unwrap(StepRunner::Create({{2, 512, 300}, kVocab, std::move(drafter)}, *backend_,
+                                        *decoder_, *pool_));
+  }
+
+  // With `company`, another sequence is in the same batches, three tokens at a time.
+  Trace Generate(const rank::SlotInit& init, int chunk, int drafts = 0, bool company = false) {
+    Trace trace;
+    for (bool first = true; init.tokens_size() + trace.tokens.size() < init.max_length();
+         first = false) {
+      rank::StepPlan plan;
+      if (company) AddRow(plan, 1, first ? &init : nullptr, 3, 0);
+      AddRow(plan, 0, first ? &init : nullptr, chunk, drafts);
+      const rank::RowResult row = *Unwrap(runner_->Run(plan, *collective_)).rows().rbegin();
+      trace.tokens.insert(trace.tokens.end(), row.tokens().begin(), row.tokens().end());
+      for (const auto& logprobs :
+           init.sampling().has_prompt_logprobs() ? row.prompt_logprobs() : row.logprobs()) {
+        trace.logprobs.push_back(logprobs.SerializeAsString());
+      }
+      ++steps;
+      if (row.drafted() > 0) {
+        EXPECT_FALSE(runner_->bindings().causal.bound() || runner_->bindings().decode_mtp.bound());
+      }
+    }
+    return trace;
+  }
+
+  const GpuKvCacheSet& bindings() const { return runner_->bindings(); }
+  int steps = 0;
+
+ private:
+  static void AddRow(rank::StepPlan& plan, int slot, const rank::SlotInit* init, int tokens,
+                     int drafts) {
+    rank::Row& row = *plan.add_rows();
+    row.set_slot(slot);
+    row.set_tokens(tokens);
+    row.set_max_drafts(drafts);
+    if (init != nullptr) *row.mutable_init() = *init;
+    for (int p = 0; p < kPages; ++p) row.add_pages(2 * p + slot);
+  }
+
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Decoder> decoder_;
+  std::unique_ptr<KvPool> pool_;
+  std::unique_ptr<StepRunner> runner_;
+  std::unique_ptr<Collective> collective_ = MakeHostCollective(0, nullptr);
+};
+
+class StepRunnerTest : public testing::Test {
+ protected:
+  const Trace plain_ = Model(1).Generate(Request(), kPrompt);
+};
+
+TEST_F(StepRunnerTest, ChunksThreadsAndCompanyChangeNothing) {
+  ASSERT_EQ(plain_.logprobs.size(), kLength - kPrompt);
+  for (int chunk : {1, 7, 16, 100}) {
+    EXPECT_TRUE(Model(3).Generate(Request(), chunk, 0, /*company=*/true) == plain_) << chunk;
+  }
+}
+
+TEST_F(StepRunnerTest, PrefillGivesTheBitsThatDecodeGave) {
+  rank::SlotInit whole = Request();
+  whole.mutable_tokens()->Add(plain_.tokens.begin(), plain_.tokens.end());
+  whole = Request(whole.tokens());
+  whole.mutable_sampling()->set_prompt_logprobs(kVocab);
+  const Trace scored = Model(2).Generate(whole, kLength);
+  EXPECT_TRUE(std::ranges::equal(std::span(scored.logprobs).subspan(kPrompt - 1), plain_.logprobs));
+}
+
+TEST_F(StepRunnerTest, VerifyGivesTheBitsThatDecodeGaveWithAnyDrafter) {
+  // One draft in `period` is wrong, so rejections fall on each side of the page edges.
+  for (int period : {1, 3, 1000}) {
+    const Drafter drafter = [&](std::span<const TokenId> tokens, int limit) {
+      std::vector<TokenId> drafts(limit);
+      for (size_t i = 0, at = tokens.size() - kPrompt; i < drafts.size(); ++i, ++at) {
+        drafts[i] = (plain_.tokens.at(at) + ((at + 1) % period == 0 ? 1 : 0)) % kVocab;
+      }
+      return drafts;
+    };
+    for (int drafts : {1, 4}) {
+      Model model(2, drafter);
+      EXPECT_TRUE(model.Generate(Request(), kPrompt, drafts) == plain_) << period << ", " << drafts;
+      EXPECT_GT(model.bindings().decode_mtp.uploaded_pages(), 0);
+      if (period == 1000) {
+        EXPECT_EQ(model.steps, (kLength - kPrompt) / (drafts + 1));
+      }
+      EXPECT_TRUE(Model(2, drafter).Generate(Request(), kPrompt, drafts, /*company=*/true) ==
+                  plain_);
+    }
+  }
+}
+
+TEST_F(StepRunnerTest, ASlotIsRebuiltFromItsTokens) {
+  rank::SlotInit resumed = Request();
+  resumed.mutable_tokens()->Add(plain_.tokens.begin(), plain_.tokens.begin() + 7);
+  EXPECT_TRUE(std::ranges::equal(Model(1).Generate(resumed, 64).tokens,
+                                 std::span(plain_.tokens).subspan(7)));
+}
+
+}  // namespace
+}  // namespace shardwell
