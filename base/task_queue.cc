@@ -41,4 +41,20 @@ void TaskQueue::Serve() {
   }
 }
 
+void Strand::Post(absl::AnyInvocable<void()> task) {
+  const absl::MutexLock lock(mutex_);
+  tasks_.push_back(std::move(task));
+  if (tasks_.size() == 1) queue_.Post([self = shared_from_this()] { self->RunAll(); });
+}
+
+void Strand::RunAll() {
+  const absl::MutexLock lock(mutex_);
+  for (; !tasks_.empty(); tasks_.pop_front()) {
+    absl::AnyInvocable<void()> task = std::move(tasks_.front());
+    mutex_.unlock();
+    std::exchange(task, nullptr)();
+    mutex_.lock();
+  }
+}
+
 }  // namespace shardwell

@@ -2,6 +2,7 @@
 #define SHARDWELL_BASE_TASK_QUEUE_H_
 
 #include <deque>
+#include <memory>
 #include <thread>
 #include <vector>
 
@@ -32,6 +33,22 @@ class TaskQueue {
   int unfinished_ ABSL_GUARDED_BY(mutex_) = 0;
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::jthread> threads_;
+};
+
+// Runs its tasks in order, one at a time, on a queue's threads. Thread-safe.
+class Strand : public std::enable_shared_from_this<Strand> {
+ public:
+  explicit Strand(TaskQueue& queue) : queue_(queue) {}
+
+  void Post(absl::AnyInvocable<void()> task);
+
+ private:
+  void RunAll();
+
+  TaskQueue& queue_;
+  absl::Mutex mutex_;
+  // The first is running, or about to.
+  std::deque<absl::AnyInvocable<void()>> tasks_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace shardwell

@@ -64,6 +64,10 @@ absl::Status Perform(CURL* handle, const HttpRequest& request) {
   return absl::UnavailableError(absl::StrCat(request.url, ": ", cause));
 }
 
+std::string_view OriginOf(std::string_view url) {
+  return url.substr(0, url.find('/', url.find("//") + 2));
+}
+
 struct Transfer {
   CURL* handle;
   const std::function<absl::Status(std::string_view)>& sink;
@@ -88,21 +92,24 @@ std::string HttpHead::Header(const std::string& name) const {
   return it == headers.end() ? "" : it->second;
 }
 
-absl::StatusOr<HttpHead> Head(const HttpRequest& request) {
-  const Curl curl = Prepare(request);
-  curl_easy_setopt(curl.get(), CURLOPT_NOBODY, 1L);
+absl::StatusOr<HttpHead> Head(HttpRequest request) {
   for (int i = 0; i < kMaxRedirects; ++i) {
+    const Curl curl = Prepare(request);
+    curl_easy_setopt(curl.get(), CURLOPT_NOBODY, 1L);
     RETURN_IF_ERROR(Perform(curl.get(), request));
     HttpHead head{.status = StatusCode(curl.get())};
     for (curl_header* header = nullptr;
          (header = curl_easy_nextheader(curl.get(), CURLH_HEADER, -1, header)) != nullptr;) {
       head.headers[absl::AsciiStrToLower(header->name)] = header->value;
     }
-    const std::string location = head.Header("location");
     char* next = nullptr;
     curl_easy_getinfo(curl.get(), CURLINFO_REDIRECT_URL, &next);
-    if (next == nullptr || !location.starts_with('/') || location.starts_with("//")) return head;
-    curl_easy_setopt(curl.get(), CURLOPT_URL, std::string(next).c_str());
+    if (next == nullptr) return head;
+    if (OriginOf(next) != OriginOf(request.url)) {
+      if (head.headers.contains("x-linked-etag")) return head;
+      request.bearer_token.clear();
+    }
+    request.url = next;
   }
   return absl::UnavailableError(absl::StrCat(request.url, ": too many redirects"));
 }

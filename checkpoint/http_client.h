@@ -26,8 +26,8 @@ struct HttpHead {
   std::string Header(const std::string& name) const;
 };
 
-// Follows only redirects within the host: the hub describes a file on the redirect to its CDN.
-absl::StatusOr<HttpHead> Head(const HttpRequest& request);
+// Follows redirects, except the one to a CDN, which is where the hub describes a file.
+absl::StatusOr<HttpHead> Head(HttpRequest request);
 
 // Passes the body from byte `offset` on to `sink`, even if the server ignores ranges.
 absl::Status Get(const HttpRequest& request, uint64_t offset,

@@ -35,6 +35,12 @@ std::string Env(const char* name, const std::string& fallback = "") {
   return value != nullptr && *value != '\0' ? value : fallback;
 }
 
+// A Dockerfile or a unit file leaves ~ as it is.
+std::string EnvPath(const char* name, const std::string& fallback) {
+  const std::string path = Env(name, fallback);
+  return path.starts_with("~/") ? Env("HOME") + path.substr(1) : path;
+}
+
 std::string ReadTrimmed(const std::string& path) {
   return std::string(absl::StripAsciiWhitespace(ReadFile(path, kMaxSmallFileBytes).value_or("")));
 }
@@ -69,13 +75,13 @@ std::string FileHeader(const HttpHead& head, const std::string& linked, const st
 }  // namespace
 
 HubOptions HubOptions::FromEnvironment() {
-  const std::string home = Env("HF_HOME", UserCacheDirectory() + "/huggingface");
+  const std::string home = EnvPath("HF_HOME", UserCacheDirectory() + "/huggingface");
   const std::string offline = absl::AsciiStrToLower(Env("HF_HUB_OFFLINE"));
   return {
       .endpoint = std::string(absl::StripSuffix(Env("HF_ENDPOINT", "https://huggingface.co"), "/")),
       .token = std::string(absl::StripAsciiWhitespace(
-          Env("HF_TOKEN", ReadTrimmed(Env("HF_TOKEN_PATH", home + "/token"))))),
-      .cache_directory = Env("HF_HUB_CACHE", home + "/hub"),
+          Env("HF_TOKEN", ReadTrimmed(EnvPath("HF_TOKEN_PATH", home + "/token"))))),
+      .cache_directory = EnvPath("HF_HUB_CACHE", Env("HUGGINGFACE_HUB_CACHE", home + "/hub")),
       .offline = offline == "1" || offline == "on" || offline == "yes" || offline == "true"};
 }
 
@@ -116,16 +122,13 @@ absl::Status HubSnapshot::FindCommit(const std::string& revision) {
 absl::StatusOr<std::string> HubSnapshot::Fetch(const std::string& file) const {
   const std::string path = absl::StrCat(Folder(), "/snapshots/", commit_, "/", file);
   if (Exists(path)) return path;
-  const std::string absent_path = absl::StrCat(Folder(), "/.no_exist/", commit_, "/", file);
-  if (Exists(absent_path)) return absl::NotFoundError(absl::StrCat(name_, " has no ", file));
+  if (Exists(AbsenceNote(file))) return absl::NotFoundError(absl::StrCat(name_, " has no ", file));
 
-  const absl::StatusOr<HttpHead> head = Describe(commit_, file);
-  if (absl::IsNotFound(head.status())) WriteNote(absent_path, "").IgnoreError();
-  RETURN_IF_ERROR(head.status());
+  ASSIGN_OR_RETURN(const HttpHead head, Describe(commit_, file));
   const std::string etag =
-      absl::StrReplaceAll(FileHeader(*head, "x-linked-etag", "etag"), {{"W/", ""}, {"\"", ""}});
+      absl::StrReplaceAll(FileHeader(head, "x-linked-etag", "etag"), {{"W/", ""}, {"\"", ""}});
   if (!IsPlainWord(etag)) return Invalid(options_.endpoint, " gave no usable ETag for ", file);
-  RETURN_IF_ERROR(FetchBlob(file, *head, etag));
+  RETURN_IF_ERROR(FetchBlob(file, head, etag));
 
   RETURN_IF_ERROR(MakeParent(path));
   const std::string target = "../../blobs/" + etag;
@@ -169,6 +172,8 @@ absl::StatusOr<HttpHead> HubSnapshot::Describe(const std::string& revision,
                                           " for ", file, " of ", name_, " at ", revision);
   const std::string code = head.Header("x-error-code");
   if (head.status == 404 && code != "RepoNotFound" && code != "RevisionNotFound") {
+    // The note is for good, so a bare 404, which any proxy may give, does not earn one.
+    if (head.Header("x-repo-commit") == revision) WriteNote(AbsenceNote(file), "").IgnoreError();
     return absl::NotFoundError(answer);
   }
   if (head.status >= 500 || head.status == 429) return absl::UnavailableError(answer);
@@ -180,6 +185,10 @@ HttpRequest HubSnapshot::RequestFor(const std::string& revision, const std::stri
   return {.url = absl::StrCat(options_.endpoint, "/", name_, "/resolve/", UrlEscape(revision), "/",
                               UrlEscape(file)),
           .bearer_token = options_.token};
+}
+
+std::string HubSnapshot::AbsenceNote(const std::string& file) const {
+  return absl::StrCat(Folder(), "/.no_exist/", commit_, "/", file);
 }
 
 std::string HubSnapshot::FolderName() const {

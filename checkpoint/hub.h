@@ -47,6 +47,7 @@ class HubSnapshot {
   absl::StatusOr<HttpHead> Describe(const std::string& revision, const std::string& file) const;
   absl::Status FetchBlob(const std::string& file, const HttpHead& head,
                          const std::string& etag) const;
+  std::string AbsenceNote(const std::string& file) const;
   std::string FolderName() const;
   std::string Folder() const { return options_.cache_directory + "/" + FolderName(); }
 

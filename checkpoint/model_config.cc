@@ -79,9 +79,11 @@ absl::StatusOr<const Family*> FindFamily(const Json& json) {
 }
 
 absl::Status RefuseUnknownComponents(const Json& json) {
-  if (const Json* quantization = Find(json, "quantization_config")) {
+  for (const char* key : {"quantization_config", "quantization", "compression_config"}) {
+    const Json* quantization = Find(json, key);
+    if (quantization == nullptr) continue;
     const Json* method = Find(*quantization, "quant_method");
-    return Invalid("quantisation ", method != nullptr ? DumpJson(*method) : "`quantization_config`",
+    return Invalid("quantisation ", DumpJson(method != nullptr ? *method : Json(key)),
                    " is not supported; use a bfloat16, float16 or float32 checkpoint");
   }
   std::string activation = "silu";

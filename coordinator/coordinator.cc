@@ -100,6 +100,7 @@ Coordinator::~Coordinator() {
   if (!parts_->engine.Stop(absl::Now() + absl::Seconds(40))) {
     LOG(WARNING) << "not every worker finished in time";
   }
+  parts_->service.Drain();
 }
 
 absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const CoordinatorOptions& options,

@@ -128,6 +128,8 @@ absl::StatusOr<Tokenizer> Tokenizer::FromJson(std::string_view json) {
   return tokenizer;
 }
 
+size_t Tokenizer::prefix_size() const { return encoder_->prefix.size(); }
+
 absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text,
                                                        bool add_special_tokens) const {
   if (!IsValidUtf8(text)) return Invalid("the text is not valid UTF-8");

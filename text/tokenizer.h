@@ -25,6 +25,9 @@ class Tokenizer {
   // near-linear in the text, which must be valid UTF-8.
   absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text, bool add_special_tokens) const;
 
+  // How many tokens `add_special_tokens` puts before a text.
+  size_t prefix_size() const;
+
   // One more than the highest id.
   int size() const { return static_cast<int>(entries_.size()); }
   bool Has(TokenId id) const { return id >= 0 && id < size() && entries_[id].present; }

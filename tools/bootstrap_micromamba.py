@@ -11,7 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-RATTLER = "py-rattler==0.30.0"
+# 0.25 is the last release for Python 3.9.
+RATTLER = "py-rattler==0.25.0"
 
 
 def pip_command(scratch: Path) -> list[str]:

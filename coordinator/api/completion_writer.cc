@@ -1,4 +1,5 @@
 #include <ctime>
+#include <span>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -20,7 +21,13 @@ std::string NameOf(const v1::Logprob& entry) {
   return name;
 }
 
-void AddPosition(const v1::PositionLogprobs& position, bool scored, size_t& offset, Json& out) {
+Json NoLogprobs() {
+  const Json none = Json::array();
+  return {
+      {"tokens", none}, {"token_logprobs", none}, {"top_logprobs", none}, {"text_offset", none}};
+}
+
+void AddPosition(const v1::PositionLogprobs& position, bool scored, size_t offset, Json& out) {
   const v1::Logprob& chosen = position.chosen();
   Json top = Json::object();
   for (const v1::Logprob& entry : position.top()) top.emplace(NameOf(entry), entry.logprob());
@@ -29,7 +36,6 @@ void AddPosition(const v1::PositionLogprobs& position, bool scored, size_t& offs
   out["token_logprobs"].push_back(scored ? Json(chosen.logprob()) : Json());
   out["top_logprobs"].push_back(scored ? std::move(top) : Json());
   out["text_offset"].push_back(offset);
-  offset += CountCharacters(chosen.token_bytes());
 }
 
 Json UsageJson(const v1::Usage& usage) {
@@ -56,7 +62,31 @@ CompletionWriter::CompletionWriter(const ServedModel& model, const CompletionReq
       stream_usage_(request.stream_usage),
       return_token_ids_(request.return_token_ids),
       logprobs_(request.generate.has_logprobs()),
-      echo_(request.echo ? PromptText(model, request.generate) : "") {}
+      skips_special_tokens_(!request.generate.has_skip_special_tokens() ||
+                            request.generate.skip_special_tokens()),
+      adds_special_tokens_(
+          request.generate.prompt_token_ids().empty() &&
+          (!request.generate.has_add_special_tokens() || request.generate.add_special_tokens())),
+      echo_(request.echo ? PromptText(model, request.generate) : ""),
+      echoed_logprobs_(NoLogprobs()) {}
+
+void CompletionWriter::EchoLogprobs(const v1::GenerateResponse& response) {
+  // Nothing comes before the first token, so it has no logprob.
+  v1::PositionLogprobs first;
+  first.mutable_chosen()->set_token_id(response.prompt_token_ids(0));
+  std::optional<Detokenizer> text;
+  size_t unwritten = 0;  // BOS and the like, which the echoed text lacks.
+  if (const auto& tokenizer = model_.tokenizer) {
+    first.mutable_chosen()->set_token_bytes(tokenizer->BytesOf(response.prompt_token_ids(0)));
+    text.emplace(*tokenizer, std::span<const TokenId>(), /*skip_special_tokens=*/false);
+    if (adds_special_tokens_) unwritten = tokenizer->prefix_size();
+  }
+  size_t offset = 0;
+  for (int i = 0; i <= response.prompt_logprobs_size(); ++i) {
+    AddPosition(i == 0 ? first : response.prompt_logprobs(i - 1), i > 0, offset, echoed_logprobs_);
+    if (text && i >= unwritten) offset += CountCharacters(text->Add(response.prompt_token_ids(i)));
+  }
+}
 
 Json CompletionWriter::Envelope(const v1::GenerateResponse& response) {
   if (!response.request_id().empty()) {
@@ -67,14 +97,7 @@ Json CompletionWriter::Envelope(const v1::GenerateResponse& response) {
                  {"seed", response.seed()},
                  {"choices", Json::array()}};
   }
-  if (!response.prompt_token_ids().empty()) {
-    // Nothing comes before the first token, so it has no logprob.
-    v1::Logprob& first = *echoed_.emplace_back().mutable_chosen();
-    first.set_token_id(response.prompt_token_ids(0));
-    if (model_.tokenizer) first.set_token_bytes(model_.tokenizer->BytesOf(first.token_id()));
-    echoed_.insert(echoed_.end(), response.prompt_logprobs().begin(),
-                   response.prompt_logprobs().end());
-  }
+  if (!response.prompt_token_ids().empty()) EchoLogprobs(response);
   Json envelope = envelope_;
   for (const v1::Choice& choice : response.choices()) envelope["choices"].push_back(Choice(choice));
   return envelope;
@@ -83,7 +106,8 @@ Json CompletionWriter::Envelope(const v1::GenerateResponse& response) {
 Json CompletionWriter::Choice(const v1::Choice& choice) {
   if (offsets_.size() <= choice.index()) offsets_.resize(choice.index() + 1);
   const bool begins = !offsets_[choice.index()];
-  size_t& offset = begins ? offsets_[choice.index()].emplace(0) : *offsets_[choice.index()];
+  size_t& offset =
+      begins ? offsets_[choice.index()].emplace(CountCharacters(echo_)) : *offsets_[choice.index()];
   Json out = {{"index", choice.index()},
               {"text", begins ? echo_ + choice.text() : choice.text()},
               {"logprobs", nullptr},
@@ -94,14 +118,14 @@ Json CompletionWriter::Choice(const v1::Choice& choice) {
   }
   if (return_token_ids_) out["token_ids"] = choice.token_ids();
   if (!logprobs_) return out;
-  Json& logprobs = out["logprobs"];
-  for (const char* key : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) {
-    logprobs[key] = Json::array();
-  }
-  for (size_t i = 0; begins && i < echoed_.size(); ++i)
-    AddPosition(echoed_[i], i > 0, offset, logprobs);
-  for (const v1::PositionLogprobs& position : choice.logprobs())
+  Json& logprobs = out["logprobs"] = begins ? echoed_logprobs_ : NoLogprobs();
+  for (const v1::PositionLogprobs& position : choice.logprobs()) {
     AddPosition(position, true, offset, logprobs);
+    const v1::Logprob& chosen = position.chosen();
+    const bool skipped =
+        skips_special_tokens_ && model_.tokenizer && model_.tokenizer->IsSpecial(chosen.token_id());
+    if (!skipped) offset += CountCharacters(chosen.token_bytes());
+  }
   return out;
 }
 

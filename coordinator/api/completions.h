@@ -38,6 +38,7 @@ class CompletionWriter {
   std::string Events(const v1::GenerateResponse& response);
 
  private:
+  void EchoLogprobs(const v1::GenerateResponse& response);
   Json Envelope(const v1::GenerateResponse& response);
   Json Choice(const v1::Choice& choice);
 
@@ -45,9 +46,11 @@ class CompletionWriter {
   const bool stream_usage_;
   const bool return_token_ids_;
   const bool logprobs_;
+  const bool skips_special_tokens_;
+  const bool adds_special_tokens_;
   std::string echo_;
+  Json echoed_logprobs_;
   Json envelope_;
-  std::vector<v1::PositionLogprobs> echoed_;
   // By choice: the characters written so far, once any have been.
   std::vector<std::optional<size_t>> offsets_;
 };

@@ -30,14 +30,15 @@ class Call : public Reactor, public std::enable_shared_from_this<Call<Reactor>> 
   Reactor* Begin(InferenceService& service, const v1::GenerateRequest& request) {
     self_ = this->shared_from_this();
     // The request is copied, since gRPC frees it when a cancelled call ends.
-    const absl::Status queued = service.Offload([self = self_, &service, request] {
-      auto canceller = service.Generate(request, std::is_same_v<Reactor, StreamReactor>,
-                                        std::bind_front(&Call::OnReply, self));
-      if (!canceller.ok()) return self->OnReply(canceller.status());
-      const absl::MutexLock lock(self->mutex_);
-      self->canceller_ = *std::move(canceller);
-      if (self->failed_) self->canceller_();
-    });
+    const absl::Status queued =
+        service.Offload(request.ByteSizeLong(), [self = self_, &service, request] {
+          auto canceller = service.Generate(request, std::is_same_v<Reactor, StreamReactor>,
+                                            std::bind_front(&Call::OnReply, self));
+          if (!canceller.ok()) return self->OnReply(canceller.status());
+          const absl::MutexLock lock(self->mutex_);
+          self->canceller_ = *std::move(canceller);
+          if (self->failed_) self->canceller_();
+        });
     if (!queued.ok()) OnReply(queued);
     return this;
   }
@@ -152,12 +153,14 @@ class GrpcServer::Service final : public v1::Inference::CallbackService {
   Unary* Tokenize(Context* context, const v1::TokenizeRequest* request,
                   v1::TokenizeResponse* response) override {
     Unary* reactor = context->DefaultReactor();
-    const absl::Status queued = service_.Offload([this, reactor, request, response] {
-      const bool add_special = !request->has_add_special_tokens() || request->add_special_tokens();
-      const auto ids = shardwell::Tokenize(service_.model(), request->text(), add_special);
-      if (ids.ok()) response->mutable_token_ids()->Assign(ids->begin(), ids->end());
-      reactor->Finish(ToGrpc(ids.status()));
-    });
+    const absl::Status queued =
+        service_.Offload(request->text().size(), [this, reactor, request, response] {
+          const bool add_special =
+              !request->has_add_special_tokens() || request->add_special_tokens();
+          const auto ids = shardwell::Tokenize(service_.model(), request->text(), add_special);
+          if (ids.ok()) response->mutable_token_ids()->Assign(ids->begin(), ids->end());
+          reactor->Finish(ToGrpc(ids.status()));
+        });
     if (!queued.ok()) reactor->Finish(ToGrpc(queued));
     return reactor;
   }

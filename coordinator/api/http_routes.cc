@@ -140,10 +140,11 @@ void Dispatch(InferenceService& service, HttpCall call, const ReplyPtr& reply) {
   }
   // Probes are answered at once, however long the queue for request bodies is.
   if (call.method == "GET") return SendIfError(route->handle(service, call, reply), *reply);
-  SendIfError(service.Offload([&service, route, call = std::move(call), reply] {
-    SendIfError(route->handle(service, call, reply), *reply);
-  }),
-              *reply);
+  const size_t bytes = call.body.size();
+  SendIfError(
+      service.Offload(bytes, [&service, route, call = std::move(call),
+                              reply] { SendIfError(route->handle(service, call, reply), *reply); }),
+      *reply);
 }
 
 }  // namespace

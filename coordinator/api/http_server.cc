@@ -1,5 +1,6 @@
 #include "coordinator/api/http_server.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include <boost/asio/io_context.hpp>
@@ -115,16 +116,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
     Respond(status, handlers_.error_body(status, message));
   }
 
-  // While a request is served nothing is read, so the end of the stream is looked for.
+  // Reads on while a request is served, to see the stream end. Pipelined requests are kept.
   void WatchForDisconnect() {
-    socket_.async_wait(Tcp::socket::wait_read, [self = shared_from_this(),
-                                                request = request_](ErrorCode error) {
-      if (error || request != self->request_) return;
-      char byte = 0;
-      const ssize_t got = recv(self->socket_.native_handle(), &byte, 1, MSG_PEEK | MSG_DONTWAIT);
-      if (got < 0 && errno == EAGAIN) return self->WatchForDisconnect();
-      if (got <= 0 && !self->answered_) self->Close();
-    });
+    socket_.async_wait(Tcp::socket::wait_read,
+                       [self = shared_from_this(), request = request_](ErrorCode error) {
+                         if (!error && request == self->request_) self->ReadAhead();
+                       });
+  }
+
+  void ReadAhead() {
+    const auto room = buffer_.prepare(kMaxHeaderBytes);
+    const ssize_t got = recv(socket_.native_handle(), room.data(), room.size(), MSG_DONTWAIT);
+    if (got == 0 || (got < 0 && errno != EAGAIN)) {
+      if (!answered_) Close();
+      return;
+    }
+    if (got > 0) buffer_.commit(got);
+    if (buffer_.size() < kMaxRequestBytes) WatchForDisconnect();
   }
 
   std::string Head(int status, std::string_view type) const {
@@ -253,6 +261,8 @@ class HttpServer::Listener {
       const auto found = Tcp::resolver(io_).resolve(host, absl::StrCat(port));
       acceptor_ = Tcp::acceptor(io_, found.begin()->endpoint());
       port_ = acceptor_.local_endpoint().port();
+      // Asio leaves its sockets to be inherited, and a worker would then hold the port.
+      fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
     } catch (const boost::system::system_error& error) {
       return absl::UnavailableError(absl::StrCat("cannot listen on ", JoinHostPort(host, port),
                                                  ": ", error.code().message()));
@@ -272,6 +282,7 @@ class HttpServer::Listener {
         pause_.expires_after(std::chrono::milliseconds(100));
         return pause_.async_wait([this](ErrorCode /*cancelled*/) { Accept(); });
       }
+      fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);
       error = socket.set_option(Tcp::no_delay(true), error);
       std::make_shared<Connection>(std::move(socket), handlers_)->ReadRequest();
       Accept();

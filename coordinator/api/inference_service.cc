@@ -1,5 +1,6 @@
 #include "coordinator/api/inference_service.h"
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -22,7 +23,7 @@ struct Sequences {
   }
 };
 
-// Receives a request's outputs, on the engine's thread.
+// Receives a request's outputs, in order.
 struct Generation {
   void operator()(absl::StatusOr<SequenceOutput> output) {
     if (!reply) return;
@@ -39,9 +40,12 @@ struct Generation {
     std::optional<v1::GenerateResponse> response = builder.Add(index, *output);
     if (!response) return;
     if (!response->choices(0).matched_stop().empty()) sequences.engine->Cancel(output->id);
-    if (stream) return reply(*std::move(response));
-    MergeResponse(*response, whole);
-    if (whole.has_usage()) reply(std::move(whole));
+    if (!stream) MergeResponse(*response, whole);
+    if (response->has_usage()) {
+      std::exchange(reply, nullptr)(std::move(stream ? *response : whole));
+    } else if (stream) {
+      reply(*std::move(response));
+    }
   }
 
   Sequences sequences;
@@ -53,24 +57,33 @@ struct Generation {
 
 }  // namespace
 
-absl::Status InferenceService::Offload(absl::AnyInvocable<void()> task) {
-  if (offloaded_ >= kMaxUnpreparedRequests) {
+absl::Status InferenceService::Offload(size_t bytes, absl::AnyInvocable<void()> task) {
+  if (offloaded_ >= kMaxUnpreparedRequests || offloaded_bytes_ + bytes > kMaxUnpreparedBytes) {
     return absl::ResourceExhaustedError("too many requests are waiting; try again later");
   }
   ++offloaded_;
-  workers_.Post([this, task = std::move(task)]() mutable {
+  offloaded_bytes_ += bytes;
+  readers_.Post([this, bytes, task = std::move(task)]() mutable {
     task();
     --offloaded_;
+    offloaded_bytes_ -= bytes;
   });
   return absl::OkStatus();
+}
+
+void InferenceService::Drain() {
+  readers_.Drain();
+  engine_.Drain();
+  writers_.Drain();
 }
 
 absl::StatusOr<InferenceService::Canceller> InferenceService::Generate(
     const v1::GenerateRequest& request, bool stream, Reply reply) {
   ASSIGN_OR_RETURN(const PreparedRequest prepared, PrepareRequest(request, model_));
   const Sequences sequences{&engine_, engine_.NewSequenceIds(prepared.choices), prepared.choices};
-  Generation generation{sequences, ResponseBuilder(model_, prepared), stream, std::move(reply)};
-  if (generation.builder.ended_before_it_began()) {
+  const auto generation = std::make_shared<Generation>(sequences, ResponseBuilder(model_, prepared),
+                                                       stream, std::move(reply));
+  if (generation->builder.ended_before_it_began()) {
     return Invalid("`resume_output_ids` holds a stop string; there is nothing to resume");
   }
   std::vector<SequenceSpec> specs(prepared.choices, prepared.sequence);
@@ -81,7 +94,11 @@ absl::StatusOr<InferenceService::Canceller> InferenceService::Generate(
     specs[i].fork_of = specs[0].id;
     specs[i].sampling.clear_prompt_logprobs();
   }
-  engine_.Submit(std::move(specs), std::move(generation));
+  engine_.Submit(std::move(specs), [generation, strand = std::make_shared<Strand>(writers_)](
+                                       absl::StatusOr<SequenceOutput> output) {
+    strand->Post(
+        [generation, output = std::move(output)]() mutable { (*generation)(std::move(output)); });
+  });
   return [sequences] { sequences.CancelAll(); };
 }
 

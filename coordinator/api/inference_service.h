@@ -3,6 +3,7 @@
 #define SHARDWELL_COORDINATOR_API_INFERENCE_SERVICE_H_
 
 #include <atomic>
+#include <cstddef>
 #include <functional>
 #include <utility>
 
@@ -18,20 +19,25 @@ namespace shardwell {
 // Thread-safe.
 class InferenceService {
  public:
-  // Called on the engine's thread, and must not block. The last call has an error or the usage.
+  // Called in order, never on the engine's thread; it must not block. The last call has an error or
+  // the usage.
   using Reply = std::function<void(absl::StatusOr<v1::GenerateResponse>)>;
   // Stops the work. Replies may still come for a moment; harmless after the last one.
   using Canceller = std::function<void()>;
 
   InferenceService(const ServedModel& model, Engine& engine) : model_(model), engine_(engine) {}
+  ~InferenceService() { Drain(); }
 
   // Runs `task` on a thread that may spend time on a request's text, unlike those that do I/O or
-  // schedule. RESOURCE_EXHAUSTED if too many are waiting.
-  absl::Status Offload(absl::AnyInvocable<void()> task);
+  // schedule. RESOURCE_EXHAUSTED if too many, or too many `bytes` of them, are waiting.
+  absl::Status Offload(size_t bytes, absl::AnyInvocable<void()> task);
 
   // Call from an offloaded task. Unless `stream`, there is a single reply. After an error here
   // there is none.
   absl::StatusOr<Canceller> Generate(const v1::GenerateRequest& request, bool stream, Reply reply);
+
+  // Once the engine has stopped: waits until every request has had its last reply.
+  void Drain();
 
   void GetStatus(std::function<void(v1::ServerStatus)> done);
   bool ready() const { return engine_.ready(); }
@@ -41,7 +47,9 @@ class InferenceService {
   const ServedModel& model_;
   Engine& engine_;
   std::atomic<int> offloaded_ = 0;
-  TaskQueue workers_{4};
+  std::atomic<size_t> offloaded_bytes_ = 0;
+  TaskQueue readers_{4};
+  TaskQueue writers_{2};
 };
 
 }  // namespace shardwell

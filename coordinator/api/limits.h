@@ -7,6 +7,8 @@ namespace shardwell {
 inline constexpr int kMaxRequestBytes = 16 << 20;
 inline constexpr int kMaxChoices = 128;
 inline constexpr int kMaxLogprobs = 20;
+// Over all positions and choices. A 128k context with 20 at each position has 2.8 million.
+inline constexpr int kMaxLogprobEntries = 4'000'000;
 inline constexpr int kMaxStops = 64;
 inline constexpr int kMaxStopBytes = 1024;
 inline constexpr int kMaxStopTokens = 1024;
@@ -14,6 +16,7 @@ inline constexpr int kMaxLogitBiases = 16384;
 inline constexpr int kMaxSaltBytes = 1024;
 // Requests that are waiting to be parsed and tokenized.
 inline constexpr int kMaxUnpreparedRequests = 4096;
+inline constexpr int kMaxUnpreparedBytes = 512 << 20;
 // A stream whose client is this far behind is ended.
 inline constexpr int kMaxUnsentBytes = 64 << 20;
 

@@ -149,6 +149,20 @@ absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& 
   return absl::OkStatus();
 }
 
+absl::Status CheckLogprobEntries(const PreparedRequest& request, const ServedModel& model) {
+  const SequenceSpec& sequence = request.sequence;
+  const rank::Sampling& sampling = sequence.sampling;
+  const int64_t prompt = sequence.prompt_length;
+  const int64_t output = sequence.max_length.value_or(model.info.max_model_len()) - prompt;
+  const int64_t entries =
+      request.choices *
+      ((sampling.has_prompt_logprobs() ? prompt * (sampling.prompt_logprobs() + 1) : 0) +
+       (sampling.has_logprobs() ? output * (sampling.logprobs() + 1) : 0));
+  if (entries <= kMaxLogprobEntries) return absl::OkStatus();
+  return Invalid("`logprobs` could give ", entries, " entries, and the limit is ",
+                 kMaxLogprobEntries, "; lower it, `n` or `max_tokens`");
+}
+
 absl::Status ReadStops(const v1::GenerateRequest& request, const ServedModel& model,
                        PreparedRequest& out) {
   RETURN_IF_ERROR(CheckSize("stop", request.stop_size(), kMaxStops, "strings"));
@@ -176,6 +190,7 @@ absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& reques
   RETURN_IF_ERROR(ReadStops(request, model, out));
   RETURN_IF_ERROR(ReadPrompt(request, model, out.sequence));
   RETURN_IF_ERROR(ReadLengths(request, model, out));
+  RETURN_IF_ERROR(CheckLogprobEntries(out, model));
   return out;
 }
 

@@ -55,6 +55,9 @@ class Engine {
   // `deadline`. Returns whether they all did.
   bool Stop(absl::Time deadline);
 
+  // Waits until the calls made so far have taken effect.
+  void Drain() { thread_.Drain(); }
+
  private:
   struct Attached {
     Member member;

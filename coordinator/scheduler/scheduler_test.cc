@@ -2,6 +2,8 @@
 
 #include <deque>
 #include <map>
+#include <set>
+#include <string>
 
 #include "base/mix.h"
 #include "base/testing.h"
@@ -164,20 +166,29 @@ TEST(SchedulerTest, RequestsThatEachNeedMostOfThePoolFinishDespiteASlowStore) {
 }
 
 TEST(SchedulerTest, CancellingInEveryStateLeaksNothing) {
-  // Across the turns, the sequences are queued, restoring, in prefill, verifying and preempted.
-  int64_t preemptions = 0;
+  std::set<std::string> states;
   for (int turns = 0; turns < 90; ++turns) {
     for (uint64_t victim = 0; victim < 3; ++victim) {
       Harness h({.pages = 22, .max_sequences = 2, .max_drafts = 3, .use_store = true});
       h.store_delay = 2;
       for (uint64_t id = 0; id < 3; ++id) h.Add(Spec(id, 130, 90, id));
       for (int i = 0; i < turns; ++i) h.Turn();
-      preemptions += h.scheduler.counters().preemptions;
+      if (h.scheduler.waiting() > h.restores.size()) states.insert("queued");
+      if (!h.restores.empty()) states.insert("restoring");
+      if (h.scheduler.counters().preemptions > 0 && h.scheduler.running() == 1)
+        states.insert("preempted");
+      for (const rank::StepPlan& plan : h.plans) {
+        for (const rank::Row& row : plan.rows()) {
+          if (row.tokens() > 1) states.insert("prefill");
+          if (row.tokens() == 1) states.insert(row.max_drafts() > 0 ? "verify" : "decode");
+        }
+      }
       h.Cancel(victim);
       h.Finish();
     }
   }
-  EXPECT_GT(preemptions, 0);
+  EXPECT_THAT(states,
+              ElementsAre("decode", "preempted", "prefill", "queued", "restoring", "verify"));
 }
 
 TEST(SchedulerTest, ARestoreThatNeverEndsKeepsItsPagesAndStopsNoOne) {

@@ -9,6 +9,8 @@ namespace {
 constexpr int kItemQueries = 96;
 // With fewer items a thread than this, some threads would stand idle at the end.
 constexpr int kItemsPerThread = 4;
+// Splits that are computed apart keep all their partials: at most 32 MiB of them.
+constexpr size_t kMaxPartialFloats = size_t{8} << 20;
 
 void Grow(std::vector<float>& buffer, size_t size) {
   if (buffer.size() < size) buffer.resize(size);
@@ -23,8 +25,11 @@ void Attention::Run(const AttentionLayer& layer, const BatchView& batch, View qk
     if (!pool.HasKeys(layer.index)) Grow(scratch.keys, size_t{kSplitTokens} * pool.padded_dim());
   }
   const bool few = threads_.threads() > 1 && items_.size() < kItemsPerThread * threads_.threads();
-  const auto is_long = [](const Item& item) { return item.splits.size() > 1; };
-  few&& std::ranges::any_of(items_, is_long) ? RunSplitsApart(pool) : RunWholeItems(pool);
+  size_t partials = 0;
+  for (const Item& item : items_) partials += size_t{1} * item.queries.size() * item.splits.size();
+  const bool apart =
+      few && partials > queries_.size() && partials * PartialFloats(pool) <= kMaxPartialFloats;
+  apart ? RunSplitsApart(pool) : RunWholeItems(pool);
 }
 
 void Attention::Plan(const AttentionLayer& layer, const BatchView& batch, View qkv,

@@ -1,0 +1,165 @@
+"""Real shardwell processes on loopback, and clients for them."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import grpc
+import shardwell_pb2 as pb
+import shardwell_pb2_grpc
+
+BINARY = os.environ["SHARDWELL_BINARY"]
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Only a hang takes this long.
+PATIENCE = 240
+FREE_PORTS = ["--port", "0", "--grpc-port", "0", "--cluster-port", "0"]
+
+
+def flags(**options):
+    words = []
+    for name, value in options.items():
+        words += ["--" + name.replace("_", "-")] + ([] if value is True else [str(value)])
+    return words
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def run(*words, env=None, stdin=""):
+    return subprocess.run(
+        [BINARY, *map(str, words)],
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        env=os.environ | (env or {}),
+        check=False,
+    )
+
+
+def refusal(model, env=None, **options):
+    """What `serve` says as it fails to start."""
+    result = run("serve", model, *FREE_PORTS, *flags(**{"cache_store": "none"} | options), env=env)
+    assert result.returncode == 1, result.stderr
+    return result.stderr.splitlines()[-1]
+
+
+class Process:
+    def __init__(self, *words, env=None):
+        self._log = tempfile.NamedTemporaryFile("a")  # noqa: SIM115 (closed with the object)
+        self.process = subprocess.Popen(
+            [BINARY, *map(str, words)], stderr=self._log, env=os.environ | (env or {})
+        )
+
+    @property
+    def log(self):
+        return Path(self._log.name).read_text()
+
+    def wait_for_log(self, pattern):
+        def found():
+            ended = self.process.poll() is not None
+            match = re.search(pattern, self.log)
+            assert match or not ended, self.log
+            return match
+
+        return wait_for(found)
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.process.wait(PATIENCE)
+
+    def close(self):
+        """Fails if the process crashed, or if a sanitizer had anything to say."""
+        running = self.process.poll() is None
+        code = self.stop()
+        log = self.log
+        self._log.close()
+        assert not re.search("Sanitizer|runtime error|Check failed", log), log
+        assert code == 0 or not running, log
+
+
+class Server(Process):
+    """`serve` or `coordinator`. There is no store unless one is given."""
+
+    def __init__(self, model, command="serve", env=None, **options):
+        defaults = {"cache_store": "none", "cache_restore_wait_ms": PATIENCE * 1000}
+        super().__init__(command, model, *FREE_PORTS, *flags(**defaults | options), env=env)
+        listening = self.wait_for_log(r"listening: (\S+), gRPC (\S+), workers (\S+)\n")
+        self.url, self.address, self.cluster_address = listening.groups()
+        self.channel = grpc.insecure_channel(
+            self.address, [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+        )
+        self.stub = shardwell_pb2_grpc.InferenceStub(self.channel)
+
+    def close(self):
+        self.channel.close()
+        super().close()
+
+    def generate(self, prompt, **fields):
+        return self.stub.Generate(request(prompt, **fields), timeout=PATIENCE)
+
+    def start(self, prompt, **fields):
+        return self.stub.Generate.future(request(prompt, **fields), timeout=PATIENCE)
+
+    def stream(self, prompt, **fields):
+        return self.stub.GenerateStream(request(prompt, **fields), timeout=PATIENCE)
+
+    def score(self, ids, top=0):
+        return self.generate(ids, max_tokens=0, prompt_logprobs=top).prompt_logprobs
+
+    def status(self):
+        return self.stub.GetStatus(pb.GetStatusRequest(), timeout=PATIENCE)
+
+    def wait_until_idle(self):
+        def idle():
+            group = self.status().groups[0]
+            return group.running == group.waiting == group.pool.held_pages == 0
+
+        wait_for(idle)
+
+    def http(self, path, body=None):
+        """The status, and the JSON of the answer."""
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(self.url + path, data, PATIENCE) as response:
+                return response.status, json.load(response)
+        except urllib.error.HTTPError as error:
+            with error:
+                return error.code, json.load(error)
+
+
+def request(prompt, **fields):
+    """Greedy unless the fields say otherwise."""
+    key = "prompt" if isinstance(prompt, str) else "prompt_token_ids"
+    return pb.GenerateRequest(**{key: prompt, "temperature": 0} | fields)
+
+
+def outcome(response):
+    """All that must be the same, to the bit."""
+    return [choice.SerializeToString() for choice in response.choices]
+
+
+def grpcurl(server, *words, body=None):
+    data = ["-d", json.dumps(body)] if body else []
+    command = ["grpcurl", "-plaintext", *data, server.address, *words]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -1,0 +1,209 @@
+"""Downloads, from a hub of our own on loopback."""
+
+import hashlib
+import http.server
+import os
+import threading
+from pathlib import Path
+
+import pytest
+import tiny
+from harness import refusal
+from huggingface_hub import hf_hub_download
+
+NAME = "owner/model"
+COMMIT = "c0" * 20
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    """As the real hub does, it redirects weights to a CDN: here, itself under another name."""
+
+    def do_HEAD(self):
+        hub = self.server.hub
+        revision, file = self.path.split("/")[-2:]
+        on_cdn = self.server is hub.cdn
+        hub.requests.append((self.command, file, on_cdn, dict(self.headers)))
+        if not on_cdn and hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+            return self.answer(401, {"X-Error-Code": "GatedRepo"})
+        if not on_cdn and revision not in ("main", "v1", COMMIT):
+            return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
+        if not (hub.folder / file).exists():
+            absent = {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT}
+            return self.answer(404, {} if hub.is_a_proxy else absent)
+        data = (hub.folder / file).read_bytes()
+        if on_cdn:
+            return self.send_weights(hub, data)
+        if not file.endswith(".safetensors") and not self.path.startswith("/api/"):
+            moved = f"/api/resolve-cache/{COMMIT}/{file}"
+            return self.answer(307, {"X-Repo-Commit": COMMIT, "Location": moved})
+        if not file.endswith(".safetensors"):
+            etag = hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+            return self.answer(200, {"X-Repo-Commit": COMMIT, "ETag": f'"{etag}"'}, data)
+        linked = {
+            "X-Linked-Etag": f'"{hashlib.sha256(data).hexdigest()}"',
+            "X-Linked-Size": len(data),
+        }
+        location = f"http://localhost:{hub.cdn.server_port}/cdn/{file}"
+        return self.answer(302, linked | {"X-Repo-Commit": COMMIT, "Location": location})
+
+    do_GET = do_HEAD
+
+    def send_weights(self, hub, data):
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.honours_ranges else 0
+        data = data[:-1] + bytes([data[-1] ^ 1]) if hub.corrupts else data
+        headers = {"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"} if start else {}
+        cut = None if hub.breaks_at is None else max(hub.breaks_at - start, 0)
+        self.answer(206 if start else 200, headers, data[start:], cut)
+
+    def answer(self, status, headers, body=b"", cut=None):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body[:cut])
+
+    def log_message(self, *_):
+        pass
+
+
+class Hub:
+    token = None
+    honours_ranges = True
+    corrupts = False
+    is_a_proxy = False
+    breaks_at = None
+
+    def __init__(self, root):
+        self.folder = tiny.build("llama", root / "published")
+        self.home = root / "home"
+        self.requests = []
+        self.front, self.cdn = (
+            http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2)
+        )
+        for server in (self.front, self.cdn):
+            server.hub = self
+            threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        self.url = f"http://127.0.0.1:{self.front.server_port}"
+        unset = {name: "" for name in os.environ if name.startswith(("HF_", "HUGGINGFACE_"))}
+        self.env = unset | {
+            "HF_ENDPOINT": self.url,
+            "HF_HOME": str(self.home),
+            "no_proxy": "127.0.0.1,localhost",
+        }
+
+    def close(self):
+        for server in (self.front, self.cdn):
+            server.shutdown()
+            server.server_close()
+
+    def downloads(self):
+        return [headers for _, _, on_cdn, headers in self.requests if on_cdn]
+
+
+@pytest.fixture
+def hub(tmp_path):
+    hub = Hub(tmp_path)
+    yield hub
+    hub.close()
+
+
+def test_ranks_share_one_download_that_hugging_face_can_use(launch, hub):
+    launch.serve(NAME, env=hub.env, tensor_parallel_size=3)
+    assert len(hub.downloads()) == 1
+    path = Path(
+        hf_hub_download(
+            NAME, "model.safetensors", cache_dir=hub.home / "hub", local_files_only=True
+        )
+    )
+    assert path.read_bytes() == (hub.folder / "model.safetensors").read_bytes()
+
+
+def test_hugging_faces_download_is_used_offline(launch, hub):
+    offline = hub.env | {"HF_HUB_OFFLINE": "1"}
+    assert "HF_HUB_OFFLINE" in refusal(NAME, env=offline)
+    assert hub.requests == []
+    for file in ["config.json", "tokenizer.json", "model.safetensors"]:
+        hf_hub_download(NAME, file, endpoint=hub.url, cache_dir=hub.home / "hub", token=False)
+    hub.requests.clear()
+    launch.serve(NAME, env=offline)
+    assert hub.requests == []
+
+
+def test_a_sharded_model_starts_from_the_cache_when_the_hub_is_down(launch, hub, tmp_path):
+    hub.folder = tiny.build("llama_sharded_bf16", tmp_path / "sharded")
+    options = {"env": hub.env, "revision": "v1", "download_dir": tmp_path / "models"}
+    launch.serve(NAME, **options)
+    assert len(hub.downloads()) > 1
+    assert (tmp_path / "models/models--owner--model/refs/v1").read_text() == COMMIT
+    hub.close()
+    assert "using the cached copy" in launch.serve(NAME, **options).log
+
+
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_a_broken_download_resumes(launch, hub, honours_ranges):
+    hub.breaks_at, hub.honours_ranges = 50_000, honours_ranges
+    assert "run again to resume" in refusal(NAME, env=hub.env)
+    hub.breaks_at = None
+    launch.serve(NAME, env=hub.env)
+    assert hub.downloads()[-1]["Range"] == "bytes=50000-"
+
+
+def test_a_large_download_shows_progress(launch, hub):
+    weights = hub.folder / "model.safetensors"
+    weights.write_bytes(bytes(3_000_000))
+    server = launch.coordinator(NAME, command="serve", env=hub.env)
+    server.wait_for_log(r"downloading model.safetensors: 3 of 3 MB \(100%\)")
+    assert server.process.wait() == 1
+
+
+def test_a_corrupt_download_is_thrown_away(launch, hub):
+    hub.corrupts = True
+    assert "wrong size or SHA-256" in refusal(NAME, env=hub.env)
+    hub.corrupts = False
+    launch.serve(NAME, env=hub.env)
+
+
+def test_the_token_goes_to_the_hub_and_not_to_the_cdn(launch, hub):
+    hub.token = "secret"
+    assert "set HF_TOKEN" in refusal(NAME, env=hub.env)
+    launch.serve(NAME, env=hub.env | {"HF_TOKEN": "secret"})
+    assert ["Authorization" in headers for headers in hub.downloads()] == [False]
+
+
+@pytest.mark.parametrize(
+    ("file", "changes", "message"),
+    [
+        ("config.json", {"model_type": "mamba"}, "`mamba` is not supported"),
+        (
+            "config.json",
+            {"quantization_config": {"quant_method": "gptq"}},
+            '"gptq" is not supported',
+        ),
+        (
+            "config.json",
+            {"rope_parameters": {"rope_type": "longrope"}},
+            "`longrope` is not supported",
+        ),
+        ("tokenizer.json", {"normalizer": {"type": "Nmt"}}, "`Nmt` is not supported"),
+    ],
+)
+def test_what_is_unsupported_is_refused_before_the_weights(hub, file, changes, message):
+    tiny.edit_json(hub.folder / file, **changes)
+    assert message in refusal(NAME, env=hub.env)
+    assert not any("safetensors" in file for _, file, _, _ in hub.requests)
+
+
+def test_a_proxys_404_is_not_remembered(launch, hub, tmp_path):
+    published, hub.folder, hub.is_a_proxy = hub.folder, tmp_path, True
+    env = hub.env | {"HOME": str(tmp_path), "HF_HOME": "~/home"}
+    assert "HTTP 404 for config.json" in refusal(NAME, env=env, revision=COMMIT)
+    hub.folder = published
+    launch.serve(NAME, env=env, revision=COMMIT)
+    assert (hub.home / "hub/models--owner--model/snapshots" / COMMIT).is_dir()
+
+
+def test_wrong_names_are_refused(hub):
+    assert "check the name and revision" in refusal(NAME, env=hub.env, revision="nope")
+    assert "neither a folder here nor a hub name" in refusal("../nowhere/model", env=hub.env)
+    assert "give the folder" in refusal(hub.folder / "config.json", env=hub.env)
