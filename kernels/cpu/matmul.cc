@@ -21,6 +21,9 @@ constexpr int kTileRows = kRegisters == 32 ? 12 : 6;
 constexpr int kBlockRows = 96;
 constexpr int kBlockInputs = 576;
 
+// How many panels a tile of `rows` rows takes at once.
+constexpr int Abreast(int rows) { return rows == 1 ? 4 : std::min(2, kTileRows / rows); }
+
 // Where one tile reads and writes.
 template <typename T>
 struct Tile {
@@ -56,6 +59,7 @@ HWY_NOINLINE void MultiplyTile(const Tile<T>& tile) {
   Vec sums[kRows][2 * kPanels];
   HWY_UNROLL(16)
   for (int r = 0; r < kRows; ++r) {
+    hwy::Prefetch(tile.out + r * tile.out_stride);
     HWY_UNROLL(16)
     for (size_t v = 0; v < 2 * kPanels; ++v) {
       sums[r][v] = hn::LoadU(kFloats, tile.start + r * tile.start_stride + v * kLanes);
@@ -91,21 +95,22 @@ HWY_NOINLINE void MultiplyTile(const Tile<T>& tile) {
   }
 }
 
+template <typename T>
+void MultiplyWholePanel(const Tile<T>& tile, int rows) {
+  WithCount<kTileRows>(rows, [&](auto count) HWY_ATTR { MultiplyTile<T, count(), 1>(tile); });
+}
+
 // One panel, of which only `columns` outputs may exist.
 template <typename T>
-void MultiplyPanel(Tile<T> tile, int rows, int columns) {
-  const View out{tile.out, rows, columns, tile.out_stride};
-  float padded[kTileRows][kWidth];
-  if (columns < kWidth) {
-    for (int r = 0; r < rows; ++r) {
-      std::fill(std::copy_n(tile.start + r * tile.start_stride, columns, padded[r]),
-                padded[r] + kWidth, 0.0F);
-    }
-    tile.start = tile.out = padded[0];
-    tile.start_stride = tile.out_stride = kWidth;
-  }
-  WithCount<kTileRows>(rows, [&](auto count) HWY_ATTR { MultiplyTile<T, count(), 1>(tile); });
-  for (int r = 0; columns < kWidth && r < rows; ++r) std::copy_n(padded[r], columns, out.Row(r));
+void MultiplyPanel(const Tile<T>& tile, int rows, int columns) {
+  if (columns == kWidth) return MultiplyWholePanel(tile, rows);
+  float sums[kTileRows][kWidth] = {};
+  for (int r = 0; r < rows; ++r) std::copy_n(tile.start + r * tile.start_stride, columns, sums[r]);
+  Tile<T> padded = tile;
+  padded.start = padded.out = sums[0];
+  padded.start_stride = padded.out_stride = kWidth;
+  MultiplyWholePanel(padded, rows);
+  for (int r = 0; r < rows; ++r) std::copy_n(sums[r], columns, tile.out + r * tile.out_stride);
 }
 
 // The tile at row 0 of `panel`, over the inputs in `depth`.
@@ -125,22 +130,24 @@ Tile<T> TileAt(View in, const PackedMatrix& matrix, View out, size_t panel, Rang
           .out_stride = out.stride};
 }
 
-// Few rows: each weight is used once, so memory sets the pace.
+// Few rows: each weight is used once, so memory sets the pace. It is read faster as several streams
+// than as one, so as many panels go abreast as the registers allow.
 template <typename T>
 void MultiplyStreaming(View in, const PackedMatrix& matrix, View out, Range panels) {
-  constexpr size_t kFetchAheadBytes = 2048;
+  constexpr size_t kFetchAheadBytes = 2048;  // Over all the streams.
   for (int panel = panels.begin; panel < panels.end;) {
+    const int whole = std::min(panels.end, out.cols / kWidth) - panel;
+    const int abreast = whole >= Abreast(in.rows) ? Abreast(in.rows) : 1;
     Tile<T> tile = TileAt<T>(in, matrix, out, panel, {0, in.cols});
-    tile.fetch = reinterpret_cast<const char*>(tile.weights) + kFetchAheadBytes;
+    tile.fetch = reinterpret_cast<const char*>(tile.weights) + kFetchAheadBytes / abreast;
     tile.fetch_step = kWidth * sizeof(T);
-    // One or two rows alone have too few sums to hide the latency of a multiply-add.
-    if (in.rows <= 2 && panel + 2 <= std::min(panels.end, out.cols / kWidth)) {
-      in.rows == 1 ? MultiplyTile<T, 1, 2>(tile) : MultiplyTile<T, 2, 2>(tile);
-      panel += 2;
-    } else {
+    if (abreast == 1) {
       MultiplyPanel(tile, in.rows, std::min(kWidth, out.cols - panel * kWidth));
-      ++panel;
+    } else {
+      WithCount<kTileRows / 2>(
+          in.rows, [&](auto rows) HWY_ATTR { MultiplyTile<T, rows(), Abreast(rows())>(tile); });
     }
+    panel += abreast;
   }
 }
 
@@ -174,10 +181,11 @@ void MultiplyBlocked(View in, const PackedMatrix& matrix, View out, Range panels
 int Width() { return kWidth; }
 
 void Multiply(View in, const PackedMatrix& matrix, View out, ThreadPool& pool) {
-  constexpr int kTasksPerThread = 12;
+  constexpr int kTasksPerThread = 6;
   const int blocks = CeilDiv(in.rows, kBlockRows);
   const int wanted = CeilDiv(pool.threads() == 1 ? 1 : pool.threads() * kTasksPerThread, blocks);
-  const int panels_per_task = RoundUp(CeilDiv(matrix.panels(), wanted), 2);
+  const int panels_per_task =
+      RoundUp(CeilDiv(matrix.panels(), wanted), Abreast(std::min(in.rows, kTileRows)));
   const int tasks_per_block = CeilDiv(matrix.panels(), panels_per_task);
   const int block_rows = RoundUp(CeilDiv(in.rows, blocks), kTileRows);
   pool.Run(CeilDiv(in.rows, block_rows) * tasks_per_block, [&](int task, int /*thread*/) HWY_ATTR {
