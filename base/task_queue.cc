@@ -20,13 +20,15 @@ void TaskQueue::Post(absl::AnyInvocable<void()> task) {
 }
 
 bool TaskQueue::Drain(absl::Time deadline) {
-  const auto idle = [this] { return unfinished_ == 0; };
+  const auto idle = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return unfinished_ == 0; };
   const absl::MutexLock lock(mutex_);
   return mutex_.AwaitWithDeadline(absl::Condition(&idle), deadline);
 }
 
 void TaskQueue::Serve() {
-  const auto has_news = [this] { return closing_ || !tasks_.empty(); };
+  const auto has_news = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return closing_ || !tasks_.empty();
+  };
   const absl::MutexLock lock(mutex_);
   while (true) {
     mutex_.Await(absl::Condition(&has_news));

@@ -13,9 +13,9 @@
 
 namespace shardwell {
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
@@ -24,7 +24,7 @@ const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
 
 // Matches an error whose message holds `text`.
 MATCHER_P(FailsWith, text, std::string("fails with a message that holds: ") + text) {
-  const absl::Status& status = StatusOf(arg);
+  const absl::Status status = StatusOf(arg);
   *result_listener << "status: " << status;
   return !status.ok() && status.message().find(text) != std::string::npos;
 }

@@ -120,7 +120,7 @@ absl::Status HubSnapshot::FindCommit(const std::string& revision) {
 }
 
 absl::StatusOr<std::string> HubSnapshot::Fetch(const std::string& file) const {
-  const std::string path = absl::StrCat(Folder(), "/snapshots/", commit_, "/", file);
+  std::string path = absl::StrCat(Folder(), "/snapshots/", commit_, "/", file);
   if (Exists(path)) return path;
   if (Exists(AbsenceNote(file))) return absl::NotFoundError(absl::StrCat(name_, " has no ", file));
 

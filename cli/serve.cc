@@ -24,7 +24,7 @@ class Ending {
   }
 
   std::optional<absl::Status> Wait(absl::Duration timeout) {
-    const auto is_set = [this] { return status_.has_value(); };
+    const auto is_set = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return status_.has_value(); };
     const absl::MutexLock lock(mutex_);
     mutex_.AwaitWithTimeout(absl::Condition(&is_set), timeout);
     return status_;

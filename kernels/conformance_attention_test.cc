@@ -34,6 +34,7 @@ class Sequence {
         norms_(Dense::Random(2, c.head_dim, 2)),
         out_(c.length, kQueryHeads * c.head_dim) {
     std::iota(pages_.begin(), pages_.end(), 0);
+    // NOLINTNEXTLINE(bugprone-random-generator-seed): every run gets the same pages.
     std::ranges::shuffle(pages_, std::mt19937(3));
     const std::vector<std::byte> nan(c.shape().Bytes(size_t{kPages} * kPageTokens),
                                      std::byte{0xFF});

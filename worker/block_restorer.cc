@@ -38,7 +38,7 @@ void BlockRestorer::DropAll() {
 void BlockRestorer::End(Job& job) {
   job.ended = true;
   options_.answer(job.restore, job.loaded);
-  jobs_.remove_if([&job](const auto& other) { return other.get() == &job; });
+  jobs_.erase(std::ranges::find(jobs_, &job, &std::shared_ptr<Job>::get));
 }
 
 void BlockRestorer::ReadJobs() {
@@ -50,6 +50,7 @@ void BlockRestorer::ReadJobs() {
       changed_.Wait(&mutex_);
       continue;
     }
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): its deadline may unlist it.
     const std::shared_ptr<Job> job = *next;
     job->taken = true;
     for (const rank::Block& block : job->restore.blocks()) {
@@ -75,8 +76,7 @@ void BlockRestorer::WatchDeadlines() {
     const auto first =
         std::ranges::min_element(jobs_, {}, [](const auto& job) { return job->deadline; });
     if (first != jobs_.end() && (*first)->deadline <= absl::Now()) {
-      const std::shared_ptr<Job> late = *first;
-      End(*late);
+      End(**first);
     } else {
       changed_.WaitWithDeadline(&mutex_,
                                 first != jobs_.end() ? (*first)->deadline : absl::InfiniteFuture());

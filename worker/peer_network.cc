@@ -91,7 +91,9 @@ class NetworkExchange final : public Exchange {
   absl::Status Receive(int rank, size_t bytes, absl::Duration timeout) {
     const absl::MutexLock lock(inbox_->mutex);
     std::deque<std::string>& queue = inbox_->messages[rank];
-    const auto has_news = [&] { return inbox_->aborted || !queue.empty(); };
+    const auto has_news = [&]() ABSL_SHARED_LOCKS_REQUIRED(inbox_->mutex) {
+      return inbox_->aborted || !queue.empty();
+    };
     if (!inbox_->mutex.AwaitWithTimeout(absl::Condition(&has_news), timeout)) {
       return absl::DeadlineExceededError(
           absl::StrCat("rank ", rank, " at ", peers_[rank].address,

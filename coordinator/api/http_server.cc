@@ -248,7 +248,7 @@ void Connection::OnRequest(ErrorCode error) {
 class HttpServer::Listener {
  public:
   explicit Listener(Handlers handlers) : handlers_(std::move(handlers)) {}
-  ~Listener() { Stop(); }
+  ~Listener() { io_.stop(); }
 
   void Stop() {
     if (!thread_.joinable()) return;

@@ -62,7 +62,7 @@ absl::Status Group::OnMessage(int rank, rank::WorkerMessage message) {
     OnRestored(seat, message.restored());
   } else if (message.has_failure() &&
              (message.failure().epoch() == 0 || is_current(message.failure()))) {
-    const absl::Status why = absl::UnavailableError(message.failure().message());
+    absl::Status why = absl::UnavailableError(message.failure().message());
     // A worker that cannot load or join would only fail again.
     if (scheduler_ == nullptr) return why;
     EndEpoch(Annotate(why, absl::StrCat("rank ", rank)));
