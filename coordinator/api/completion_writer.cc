@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "coordinator/api/completions.h"
+#include "coordinator/api/request.h"
 #include "text/detokenizer.h"
 #include "text/utf8.h"
 
@@ -62,11 +63,9 @@ CompletionWriter::CompletionWriter(const ServedModel& model, const CompletionReq
       stream_usage_(request.stream_usage),
       return_token_ids_(request.return_token_ids),
       logprobs_(request.generate.has_logprobs()),
-      skips_special_tokens_(!request.generate.has_skip_special_tokens() ||
-                            request.generate.skip_special_tokens()),
-      adds_special_tokens_(
-          request.generate.prompt_token_ids().empty() &&
-          (!request.generate.has_add_special_tokens() || request.generate.add_special_tokens())),
+      skips_special_tokens_(SkipsSpecialTokens(request.generate)),
+      adds_special_tokens_(request.generate.prompt_token_ids().empty() &&
+                           AddsSpecialTokens(request.generate)),
       echo_(request.echo ? PromptText(model, request.generate) : ""),
       echoed_logprobs_(NoLogprobs()) {}
 

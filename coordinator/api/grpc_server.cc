@@ -155,9 +155,8 @@ class GrpcServer::Service final : public v1::Inference::CallbackService {
     Unary* reactor = context->DefaultReactor();
     const absl::Status queued =
         service_.Offload(request->text().size(), [this, reactor, request, response] {
-          const bool add_special =
-              !request->has_add_special_tokens() || request->add_special_tokens();
-          const auto ids = shardwell::Tokenize(service_.model(), request->text(), add_special);
+          const auto ids =
+              shardwell::Tokenize(service_.model(), request->text(), AddsSpecialTokens(*request));
           if (ids.ok()) response->mutable_token_ids()->Assign(ids->begin(), ids->end());
           reactor->Finish(ToGrpc(ids.status()));
         });

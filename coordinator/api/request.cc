@@ -109,8 +109,7 @@ absl::Status ReadPrompt(const v1::GenerateRequest& request, const ServedModel& m
     if (!request.prompt().empty()) return Invalid("give `prompt` or `prompt_token_ids`, not both");
     RETURN_IF_ERROR(AppendIds("prompt_token_ids", request.prompt_token_ids(), model, out.tokens));
   } else {
-    const bool add_special = !request.has_add_special_tokens() || request.add_special_tokens();
-    ASSIGN_OR_RETURN(const auto ids, Tokenize(model, request.prompt(), add_special));
+    ASSIGN_OR_RETURN(const auto ids, Tokenize(model, request.prompt(), AddsSpecialTokens(request)));
     RETURN_IF_ERROR(AppendIds("prompt", ids, model, out.tokens));
   }
   if (out.tokens.empty()) return Invalid("the prompt is empty; it needs at least one token");
@@ -180,10 +179,9 @@ absl::Status ReadStops(const v1::GenerateRequest& request, const ServedModel& mo
 
 absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& request,
                                                const ServedModel& model) {
-  PreparedRequest out{
-      .sequence = {.salt = request.cache_salt(), .priority = request.priority()},
-      .choices = request.has_n() ? request.n() : 1,
-      .skip_special_tokens = !request.has_skip_special_tokens() || request.skip_special_tokens()};
+  PreparedRequest out{.sequence = {.salt = request.cache_salt(), .priority = request.priority()},
+                      .choices = request.has_n() ? request.n() : 1,
+                      .skip_special_tokens = SkipsSpecialTokens(request)};
   RETURN_IF_ERROR(CheckRange("n", out.choices, 1, kMaxChoices));
   RETURN_IF_ERROR(CheckSize("cache_salt", request.cache_salt().size(), kMaxSaltBytes, "bytes"));
   RETURN_IF_ERROR(ReadSampling(request, model, out.sequence.sampling));

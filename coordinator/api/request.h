@@ -22,6 +22,15 @@ struct PreparedRequest {
   bool prompt_only = false;  // The one token that is generated is not wanted.
 };
 
+// These two fields are true when absent.
+template <typename Request>
+bool AddsSpecialTokens(const Request& request) {
+  return !request.has_add_special_tokens() || request.add_special_tokens();
+}
+inline bool SkipsSpecialTokens(const v1::GenerateRequest& request) {
+  return !request.has_skip_special_tokens() || request.skip_special_tokens();
+}
+
 // Errors are INVALID_ARGUMENT, and name the field. Takes time linear in the prompt.
 absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& request,
                                                const ServedModel& model);
