@@ -1,5 +1,6 @@
 workspace(name = "shardwell")
 
+load("//third_party/toolchain:cuda.bzl", "cuda_toolkit")
 load("//third_party/toolchain:prebuilt.bzl", "prebuilt_libraries")
 
 local_repository(
@@ -8,3 +9,5 @@ local_repository(
 )
 
 prebuilt_libraries(name = "prebuilt")
+
+cuda_toolkit(name = "cuda")

@@ -18,9 +18,11 @@ cc_library(
 cc_binary(
     name = "shardwell",
     srcs = [
+        "bench.cc",
         "client.cc",
         "client.h",
         "coordinator.cc",
+        "doctor.cc",
         "generate.cc",
         "local_workers.cc",
         "local_workers.h",
@@ -43,5 +45,6 @@ cc_binary(
         "//text:utf8",
         "//worker",
         "//worker:device",
+        "//worker:self_check",
     ],
 )

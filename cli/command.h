@@ -59,6 +59,8 @@ extern const Command kCoordinator;
 extern const Command kWorker;
 extern const Command kGenerate;
 extern const Command kStatus;
+extern const Command kBench;
+extern const Command kDoctor;
 
 }  // namespace shardwell
 

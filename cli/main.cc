@@ -40,9 +40,9 @@ int main(int argc, char** argv) {
   TerminalLog log;
   absl::AddLogSink(&log);
   RaiseDescriptorLimit();
-  const shardwell::Command commands[] = {shardwell::kServe, shardwell::kCoordinator,
-                                         shardwell::kWorker, shardwell::kGenerate,
-                                         shardwell::kStatus};
+  const shardwell::Command commands[] = {
+      shardwell::kServe,  shardwell::kCoordinator, shardwell::kWorker, shardwell::kGenerate,
+      shardwell::kStatus, shardwell::kBench,       shardwell::kDoctor};
   const int code = shardwell::RunCommandLine(commands, argc, argv);
   // No static destructor runs: a worker may leave a thread inside a store that hangs.
   std::fflush(nullptr);

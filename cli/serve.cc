@@ -36,7 +36,14 @@ class Ending {
 };
 
 absl::Status Serve(const CoordinatorOptions& options, DeviceOptions device) {
-  RETURN_IF_ERROR(CheckDevice(device.device));
+  const auto is_float32 = [](const std::string& flag) {
+    return flag.starts_with("float") && flag != "float16";
+  };
+  ASSIGN_OR_RETURN(const DeviceChoice choice,
+                   ChooseDevice(device.device, {.ranks = options.tensor_parallel_size,
+                                                .float32 = is_float32(options.dtype) ||
+                                                           is_float32(options.kv_cache_dtype)}));
+  LOG(INFO) << "device: " << choice.description;
   if (device.threads == 0)
     device.threads = std::max(1, UsableCores() / options.tensor_parallel_size);
   const auto ending = std::make_shared<Ending>();
@@ -49,6 +56,7 @@ absl::Status Serve(const CoordinatorOptions& options, DeviceOptions device) {
     ending->Set(absl::OkStatus());
   });
   for (int i = 0; i < options.tensor_parallel_size; ++i) {
+    device.device = choice.ForRank(i);
     RETURN_IF_ERROR(workers.Start(coordinator->cluster_address(), device));
   }
   // The coordinator never hears of a worker that dies before it registers.

@@ -21,18 +21,20 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& o) {
             "Tokens of prompt and output together; the model's own limit by default");
 
   flags.Section("Batching");
-  flags.Add("--max-num-seqs", &o.max_num_seqs, 1, 8192, "Sequences that run at once");
+  flags.Add("--max-num-seqs", &o.max_num_seqs, 1, 8192,
+            "Sequences that run at once; 128 on a CPU and 256 on a GPU by default");
   flags.Add("--max-num-batched-tokens", &o.max_num_batched_tokens, 1, 1 << 20,
-            "Tokens in one step; longer prompts are computed in chunks");
+            "Tokens in one step; longer prompts are computed in chunks. 512 on a CPU and 8192 on a "
+            "GPU by default");
   flags.Add("--speculative-config", &o.speculative_config,
             R"(JSON: {"method":"ngram"}, and optionally num_speculative_tokens (4), )"
             "prompt_lookup_min (2) and prompt_lookup_max (5)");
 
   flags.Section("Cache");
   flags.Add("--kv-cache-dtype", &o.kv_cache_dtype, "auto (16 bits), bfloat16, float16 or float32");
-  flags.AddBytes(
-      "--kv-cache-memory-bytes", &o.kv_cache_memory_bytes,
-      "Each rank's KV pool, such as 2GiB; by default the ranks share up to a quarter of memory");
+  flags.AddBytes("--kv-cache-memory-bytes", &o.kv_cache_memory_bytes,
+                 "Each rank's KV pool, such as 2GiB; by default CPU ranks share up to a quarter of "
+                 "memory, and GPU ranks follow --gpu-memory-utilization");
   flags.Add("--cache-store", &o.cache_store,
             "The directory in which computed prompts outlive the server, or none; "
             "~/.cache/shardwell/store by default");
@@ -40,6 +42,14 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& o) {
                  "Saves stop at this size; 10GiB by default");
   flags.Add("--cache-restore-wait-ms", &o.cache_restore_wait_ms, 1, 3'600'000,
             "How long a request waits for the store; longer only while that beats computing");
+
+  flags.Section("GPU");
+  flags.Add("--gpu-memory-utilization", &o.gpu_memory_utilization,
+            "The share of its GPU's memory that a rank may take, the KV pool being what the model "
+            "leaves; 0.9 by default");
+  flags.Add("--deterministic", &o.deterministic,
+            "Give a request the same tokens in any batch, as a CPU always does");
+  flags.Add("--enforce-eager", &o.enforce_eager, "Use no CUDA graphs, and overlap no launches");
 
   flags.Section("Network (port 0 takes any free port)");
   flags.Add("--host", &o.host, "The address to listen on");
@@ -51,7 +61,8 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& o) {
 void AddDeviceFlags(Flags& flags, DeviceOptions& options) {
   flags.Section("Device");
   flags.Add("--device", &options.device,
-            "auto, cpu, or reference (the slow oracle for the kernels)");
+            "auto, cpu, cuda, cuda:N to start at that GPU, or reference (the slow oracle for the "
+            "kernels)");
   flags.Add("--threads", &options.threads, 1, 1024,
             "For each rank; by default all physical cores, which `serve` divides among its ranks");
 }

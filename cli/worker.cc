@@ -1,6 +1,7 @@
 #include <memory>
 #include <string>
 
+#include "absl/log/log.h"
 #include "base/status.h"
 #include "cli/command.h"
 #include "cli/local_workers.h"
@@ -17,9 +18,11 @@ struct Options {
   int parent_pid = 0;
 };
 
-absl::Status Work(const Options& options) {
+absl::Status Work(Options options) {
   if (options.parent_pid != 0) DieWithParent(options.parent_pid);
-  RETURN_IF_ERROR(CheckDevice(options.worker.device.device));
+  ASSIGN_OR_RETURN(const DeviceChoice choice, ChooseDevice(options.worker.device.device, {}));
+  LOG_IF(INFO, options.parent_pid == 0) << "device: " << choice.description;
+  options.worker.device.device = choice.ForRank(0);
   // Never destroyed: that would wait for a download, or for a store that hangs.
   static auto* const client = new WorkerClient(options.coordinator, options.worker);
   OnStopSignal([] { client->Stop(); });

@@ -79,7 +79,8 @@ struct Coordinator::Parts {
               << addresses;
     LOG_IF(WARNING, pool_tokens + 1 < deployment.assignment.max_model_len())
         << "the KV pool is smaller than the context of " << deployment.assignment.max_model_len()
-        << " tokens; longer requests are refused unless --kv-cache-memory-bytes is raised";
+        << " tokens; longer requests are refused unless --kv-cache-memory-bytes "
+           "or --gpu-memory-utilization is raised";
   }
 
   const Deployment deployment;

@@ -79,6 +79,13 @@ absl::Status AssignFromFlags(const CoordinatorOptions& options, rank::Assign& as
   assign.set_kv_cache_bytes(static_cast<int64_t>(options.kv_cache_memory_bytes));
   assign.set_max_sequences(options.max_num_seqs);
   assign.set_max_batched_tokens(options.max_num_batched_tokens);
+  const float utilization = options.gpu_memory_utilization.value_or(0.9F);
+  if (!(utilization > 0 && utilization <= 1)) {
+    return Invalid("--gpu-memory-utilization ", utilization, " must be above 0 and at most 1");
+  }
+  assign.set_gpu_memory_utilization(utilization);
+  assign.set_deterministic(options.deterministic);
+  assign.set_enforce_eager(options.enforce_eager);
   const absl::StatusOr<rank::Speculation> speculation =
       ParseSpeculation(options.speculative_config);
   RETURN_IF_ERROR(Annotate(speculation.status(), "--speculative-config"));

@@ -2,6 +2,7 @@
 #define SHARDWELL_COORDINATOR_OPTIONS_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace shardwell {
@@ -18,9 +19,13 @@ struct CoordinatorOptions {
   uint64_t kv_cache_memory_bytes = 0;
   int tensor_parallel_size = 1;
   int max_model_len = 0;
-  int max_num_seqs = 128;
-  int max_num_batched_tokens = 512;
+  int max_num_seqs = 0;  // 0 leaves each of these two to the device.
+  int max_num_batched_tokens = 0;
   std::string speculative_config;
+
+  std::optional<float> gpu_memory_utilization;
+  bool deterministic = false;
+  bool enforce_eager = false;
 
   std::string cache_store;
   uint64_t cache_store_size = uint64_t{10} << 30;

@@ -1,4 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("//kernels/cuda/emulator:emulator.bzl", "EMULATOR", "EMULATOR_ENV")
 
 package(default_visibility = [":users"])
 
@@ -11,25 +12,42 @@ package_group(
 )
 
 cc_library(
-    name = "backend",
-    srcs = ["sampling.cc"],
+    name = "views",
     hdrs = [
+        "buffer.h",
+        "views.h",
+    ],
+    deps = ["//base:types"],
+)
+
+cc_library(
+    name = "sampling",
+    srcs = ["sampling.cc"],
+    hdrs = ["sampling.h"],
+    deps = ["//base:types"],
+)
+
+cc_library(
+    name = "backend",
+    srcs = ["backend.cc"],
+    hdrs = [
+        "accelerator.h",
         "backend.h",
         "collective.h",
         "kv_pool.h",
-        "sampling.h",
-        "views.h",
     ],
     deps = [
+        ":sampling",
+        ":views",
+        "//base:status",
         "//base:types",
-        "@prebuilt//:absl",
     ],
 )
 
 cc_library(
-    name = "host_memory",
-    srcs = ["host_memory.cc"],
-    hdrs = ["host_memory.h"],
+    name = "host_backend",
+    srcs = ["host_backend.cc"],
+    hdrs = ["host_backend.h"],
     visibility = [":__subpackages__"],
     deps = [
         ":backend",
@@ -37,17 +55,33 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "testing",
+    testonly = True,
+    srcs = ["testing.cc"],
+    hdrs = ["testing.h"],
+    deps = [
+        ":backend",
+        "//base:testing",
+    ],
+)
+
 cc_test(
     name = "conformance_test",
+    timeout = "long",
     srcs = [
+        "conformance.cc",
         "conformance.h",
         "conformance_attention_test.cc",
         "conformance_dense_test.cc",
         "conformance_sampling_test.cc",
     ],
+    data = [EMULATOR],
+    env = EMULATOR_ENV,
     deps = [
-        "//base:testing",
+        ":testing",
         "//kernels/cpu",
+        "//kernels/cuda",
         "//kernels/reference",
         "@prebuilt//:highway",
     ],

@@ -1,7 +1,8 @@
 // A device, as the coarse operations that a decoder needs.
 //
 // The invariant behind "same tokens": what an operation writes for a token depends on that token's
-// inputs alone, never on the other tokens of the call, their number, or the number of threads.
+// inputs alone, never on the other tokens of the call, their number, or the number of threads. An
+// accelerator keeps it only if it was opened as deterministic.
 #ifndef SHARDWELL_KERNELS_BACKEND_H_
 #define SHARDWELL_KERNELS_BACKEND_H_
 
@@ -14,14 +15,25 @@
 #include "absl/status/statusor.h"
 #include "base/dtype.h"
 #include "base/types.h"
+#include "kernels/buffer.h"
 #include "kernels/kv_pool.h"
 #include "kernels/sampling.h"
 #include "kernels/views.h"
 
 namespace shardwell {
 
-// Owns zeroed memory of a backend.
-using Buffer = std::shared_ptr<void>;
+class Accelerator;
+class AttentionPlan;
+
+struct BackendTraits {
+  // Of the views between operations. The residual, the angles and the logits are always float32.
+  DType activations = DType::kF32;
+  int row_alignment = 1;  // A view's stride is a multiple of this.
+  int logit_rows = 32;    // Logits are large, so they are made this many rows at a time.
+  // What a step may hold, unless the user says otherwise.
+  int default_batch_tokens = 512;
+  int default_batch_sequences = 128;
+};
 
 // Weights [outputs, inputs] and their bias, in a layout that is the backend's own.
 class Matrix {
@@ -34,7 +46,8 @@ struct MatrixSource {
   int inputs = 0;
   DType dtype = DType::kF32;
   std::span<const float> bias;  // Empty for none.
-  // Writes some whole rows. A backend asks for a few at a time, so loading needs little memory.
+  // Writes some whole rows. A backend asks for a few at a time, so loading needs little memory,
+  // and may ask on several threads.
   std::function<absl::Status(Range rows, void* out)> read;
 };
 
@@ -49,9 +62,11 @@ struct AttentionLayer {
   const float* query_norm = nullptr;  // RMS norm weights over a head, applied before RoPE.
   const float* key_norm = nullptr;
   float norm_epsilon = 0;
+  const AttentionPlan* plan = nullptr;  // Updated for this batch. Only an accelerator needs one.
 };
 
-// One thread at a time calls a backend. It outlives all that it makes.
+// One thread at a time calls a backend. It outlives all that it makes. Operations take effect in
+// order, but may do so after their calls return; Await reports their errors.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -59,8 +74,22 @@ class Backend {
   // Names all that decides this backend's bits, such as "cpu-1-AVX2".
   virtual std::string Numerics() const = 0;
 
+  virtual BackendTraits traits() const = 0;
+  // Null for a backend that computes in host memory.
+  virtual Accelerator* accelerator() = 0;
+
+  // Waits for every operation so far.
+  virtual absl::Status Await() = 0;
+
+  // Zeroed.
   virtual absl::StatusOr<Buffer> Allocate(size_t bytes) = 0;
+  // The host memory that a KvPool exports to and imports from fastest.
+  virtual absl::StatusOr<Buffer> AllocateTransfer(size_t bytes) = 0;
+  // `host` may be reused at once.
   virtual void Upload(const void* host, void* device, size_t bytes) = 0;
+  // Awaits.
+  virtual absl::Status Download(const void* device, void* host, size_t bytes) = 0;
+
   virtual absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) = 0;
   virtual size_t PageBytes(const KvShape& shape) const = 0;
   virtual absl::StatusOr<std::unique_ptr<KvPool>> CreateKvPool(const KvShape& shape, int pages) = 0;
@@ -77,7 +106,8 @@ class Backend {
   virtual void AddAndNorm(View delta, View residual, const float* weight, float epsilon,
                           View out) = 0;
 
-  // out = in * transpose(weights) + bias.
+  // out = in * transpose(weights) + bias. On an accelerator, both are whole rows of views from
+  // AllocateView, and nothing but MatMul writes to the padding of a row.
   virtual void MatMul(View in, const Matrix& weights, View out) = 0;
 
   // out = silu(first half of a row) * second half.
@@ -97,8 +127,17 @@ class Backend {
   virtual void GatherRows(View in, const int32_t* rows, View out) = 0;
 
   // Samples each row of `logits`, which it may overwrite. `rows` and `out` are in host memory.
-  virtual void SampleRows(View logits, std::span<const SampleRow> rows, std::span<Sample> out) = 0;
+  // Awaits.
+  virtual absl::Status SampleRows(View logits, std::span<const SampleRow> rows,
+                                  std::span<Sample> out) = 0;
 };
+
+struct OwnedView {
+  View view;
+  Buffer memory;
+};
+
+absl::StatusOr<OwnedView> AllocateView(Backend& backend, int rows, int cols, DType dtype);
 
 }  // namespace shardwell
 

@@ -1,68 +1,40 @@
 // The conformance suite: each backend against the reference, within a tolerance, and against
-// itself, bit for bit.
+// itself, bit for bit. CUDA is whatever library $SHARDWELL_CUDA_LIBRARY names: the emulator under
+// Bazel, and the real one under tools/gpu-check.
 #ifndef SHARDWELL_KERNELS_CONFORMANCE_H_
 #define SHARDWELL_KERNELS_CONFORMANCE_H_
 
 #include <cstdint>
 #include <memory>
-#include <random>
 #include <string>
 #include <vector>
 
-#include "base/testing.h"
-#include "hwy/targets.h"
-#include "kernels/cpu/cpu_backend.h"
-#include "kernels/reference/reference_backend.h"
+#include "kernels/testing.h"
 
 namespace shardwell {
 
-inline constexpr DType kDTypes[] = {DType::kF32, DType::kF16, DType::kBF16};
-
-// A matrix in host memory.
-struct Dense {
-  Dense(int rows, int cols) : rows(rows), cols(cols), values(size_t{1} * rows * cols) {}
-
-  static Dense Random(int rows, int cols, int seed, float deviation = 1) {
-    Dense dense(rows, cols);
-    std::mt19937 random(seed);
-    std::normal_distribution<float> normal(0, deviation);
-    for (float& value : dense.values) value = normal(random);
-    return dense;
-  }
-
-  View view() { return {values.data(), rows, cols, static_cast<size_t>(cols)}; }
-
-  int rows;
-  int cols;
-  std::vector<float> values;
+struct Subject {
+  std::string name;
+  int64_t instruction_set = 0;  // Highway's target for the CPU backend; 0 for CUDA.
+  DType cuda_dtype = DType::kBF16;
+  bool deterministic = true;
 };
 
-inline testing::AssertionResult Near(const Dense& actual, const Dense& expected, float tolerance) {
-  for (size_t i = 0; i < expected.values.size(); ++i) {
-    if (!(std::abs(actual.values[i] - expected.values[i]) <= tolerance)) {
-      return testing::AssertionFailure()
-             << "row " << i / expected.cols << ", column " << i % expected.cols << ": "
-             << actual.values[i] << " is not " << expected.values[i];
-    }
-  }
-  return testing::AssertionSuccess();
-}
+void PrintTo(const Subject& subject, std::ostream* out);
 
-// Runs on the CPU backend, once for each instruction set.
-class Conformance : public testing::TestWithParam<int64_t> {
+class Conformance : public testing::TestWithParam<Subject> {
  protected:
-  void SetUp() override {
-    if ((hwy::SupportedTargets() & GetParam()) == 0) {
-      GTEST_SKIP() << "this CPU lacks " << hwy::TargetName(GetParam());
-    }
-    hwy::SetSupportedTargetsForTest(GetParam());
-    ASSERT_THAT(backend_->Numerics(), testing::EndsWith(hwy::TargetName(GetParam())));
-  }
-  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+  void SetUp() override;
+  void TearDown() override;
 
-  const std::unique_ptr<Backend> reference_ = MakeReferenceBackend();
-  const std::unique_ptr<Backend> backend_ = MakeCpuBackend(3);
-  const std::unique_ptr<Backend> single_threaded_ = MakeCpuBackend(1);
+  DType activations() const { return backend_->traits().activations; }
+  // That its weights and KV may have.
+  std::vector<DType> StoredTypes() const;
+
+  std::unique_ptr<Backend> reference_;
+  std::unique_ptr<Backend> backend_;
+  // Must give the same bits as backend_: on the CPU, it has one thread and backend_ three.
+  std::unique_ptr<Backend> twin_;
 };
 
 }  // namespace shardwell

@@ -6,84 +6,120 @@
 namespace shardwell {
 namespace {
 
-std::unique_ptr<Matrix> Load(Backend& backend, Dense& weights, DType dtype,
-                             std::span<const float> bias) {
-  const auto read = [&](Range rows, void* out) {
-    Convert(weights.view().Row(rows.begin), DType::kF32, out, dtype,
-            size_t{1} * rows.size() * weights.cols);
-    return absl::OkStatus();
-  };
-  return Unwrap(backend.LoadMatrix({weights.rows, weights.cols, dtype, bias, read}));
+Dense Multiply(Backend& backend, const Dense& in, const Matrix& matrix, int outputs, DType out_type,
+               int batch) {
+  const OwnedView rows_in = in.On(backend, backend.traits().activations);
+  const OwnedView out = Dense(in.rows, outputs).On(backend, out_type);
+  for (int first = 0; first < in.rows; first += batch) {
+    const Range rows{first, std::min(first + batch, in.rows)};
+    backend.MatMul(rows_in.view.Rows(rows), matrix, out.view.Rows(rows));
+  }
+  return Dense::From(backend, out.view);
 }
 
 TEST_P(Conformance, MatMulMatchesAndARowKeepsItsBitsInAnyBatch) {
   constexpr int kRows = 103;
-  for (DType dtype : kDTypes) {
-    for (const auto& [outputs, inputs] : {std::pair(1, 1), {131, 37}, {64, 1201}}) {
-      Dense weights = Dense::Random(outputs, inputs, 1, 1 / std::sqrt(static_cast<float>(inputs)));
-      const std::vector<float> bias = Dense::Random(1, outputs, 2).values;
-      Dense in = Dense::Random(kRows, inputs, 3);
-      Dense expected(kRows, outputs);
-      Dense whole(kRows, outputs);
-      reference_->MatMul(in.view(), *Load(*reference_, weights, dtype, bias), expected.view());
-      const auto matrix = Load(*backend_, weights, dtype, bias);
-      single_threaded_->MatMul(in.view(), *matrix, whole.view());
-      EXPECT_TRUE(Near(whole, expected, 2e-5F));
-
+  for (DType dtype : StoredTypes()) {
+    for (const auto& [outputs, inputs] : {std::pair(1, 1), {131, 37}, {64, 4201}, {70, 1100}}) {
+      // The last is like the head: no bias, and float32 results.
+      const DType out_type = outputs == 70 ? DType::kF32 : activations();
+      const Dense weights =
+          Dense::Random(outputs, inputs, 1, 1 / std::sqrt(static_cast<float>(inputs)));
+      const auto bias = Dense::Random(outputs == 70 ? 0 : 1, outputs, 2, 1, activations()).values;
+      const Dense in = Dense::Random(kRows, inputs, 3, 1, activations());
+      const auto run = [&](Backend& backend, const Matrix& matrix, int batch) {
+        return Multiply(backend, in, matrix, outputs,
+                        &backend == reference_.get() ? DType::kF32 : out_type, batch);
+      };
+      const Dense expected = run(*reference_, *LoadDense(*reference_, weights, dtype, bias), kRows);
+      const Dense whole = run(*twin_, *LoadDense(*twin_, weights, dtype, bias), kRows);
+      const auto matrix = LoadDense(*backend_, weights, dtype, bias);
       for (int batch : {1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 16, 96, kRows}) {
-        Dense parts(kRows, outputs);
-        for (int first = 0; first < kRows; first += batch) {
-          const Range rows{first, std::min(first + batch, kRows)};
-          backend_->MatMul(in.view().Rows(rows), *matrix, parts.view().Rows(rows));
-        }
-        EXPECT_TRUE(Near(parts, whole, 0)) << "in batches of " << batch;
+        SCOPED_TRACE(testing::Message() << outputs << " outputs, in batches of " << batch);
+        const Dense parts = run(*backend_, *matrix, batch);
+        EXPECT_TRUE(Near(parts, expected, activations() == DType::kF32 ? 2e-5F : 2e-4F,
+                         RoundingOf(out_type)));
+        EXPECT_TRUE(!GetParam().deterministic || Near(parts, whole, 0));
       }
     }
   }
 }
 
-TEST_P(Conformance, EmbedGivesZerosOutsideItsSlice) {
-  const std::vector<TokenId> tokens = {9, 10, 27, 46, 47};
-  const BatchView batch{.tokens = 5, .token_ids = tokens.data()};
-  Dense table = Dense::Random(37, 300, 1);
-  for (DType dtype : kDTypes) {
-    Dense expected(5, 300);
-    Dense actual = Dense::Random(5, 300, 2);
-    reference_->Embed(*Load(*reference_, table, dtype, {}), {10, 47}, batch, expected.view());
-    backend_->Embed(*Load(*backend_, table, dtype, {}), {10, 47}, batch, actual.view());
-    EXPECT_TRUE(Near(actual, expected, 0));
-    EXPECT_EQ(actual.view().Row(0)[0], 0);
-    EXPECT_NEAR(actual.view().Row(1)[5], table.values[5], 0.02);
+TEST_P(Conformance, EmbedGivesZerosOutsideItsSliceAndTheTablesRowsWithin) {
+  // Several of a loader's pieces.
+  const Dense table = Dense::Random(1100, 2101, 1);
+  const std::vector<TokenId> ids = {9, 10, 700, 1109, 1110};
+  for (DType dtype : StoredTypes()) {
+    const auto run = [&](Backend& backend) {
+      const auto tokens = ArrayOn(backend, ids);
+      const OwnedView out = Dense::Random(5, table.cols, 2).On(backend);
+      backend.Embed(*LoadDense(backend, table, dtype), {10, 1110},
+                    {.tokens = 5, .token_ids = tokens.get()}, out.view);
+      return Dense::From(backend, out.view);
+    };
+    Dense actual = run(*backend_);
+    EXPECT_TRUE(Near(actual, run(*reference_), 0));
+    EXPECT_EQ(actual.Row(0)[0], 0);
+    EXPECT_NEAR(actual.Row(1)[5], table.values[5], 0.02);
   }
 }
 
 TEST_P(Conformance, RowOperationsMatch) {
-  for (int cols : {3, 16, 577}) {
-    const auto run = [cols](Backend& backend) {
-      Dense delta = Dense::Random(40, cols, 1);
-      Dense residual = Dense::Random(40, cols, 2);
-      Dense gate_up = Dense::Random(40, 2 * cols, 3, 3);
-      gate_up.values[0] = -200;
-      Dense out(40, 2 * cols);
-      backend.AddAndNorm(delta.view(), residual.view(), Dense::Random(1, cols, 4).values.data(),
-                         1e-2F, out.view().Columns({0, cols}));
-      backend.GatedSilu(gate_up.view(), out.view().Columns({cols, 2 * cols}));
-      return std::pair(out, residual);
+  constexpr int kRows = 12;
+  for (int cols : {3, 16, 577, 5120}) {
+    const auto run = [&](Backend& backend) {
+      const DType narrow = backend.traits().activations;
+      Dense gates = Dense::Random(kRows, 2 * cols, 3, 3, activations());
+      gates.values[0] = -200;
+      const OwnedView gate_up = gates.On(backend, narrow);
+      const OwnedView delta = Dense::Random(kRows, cols, 1, 1, activations()).On(backend, narrow);
+      const OwnedView residual = Dense::Random(kRows, cols, 2).On(backend);
+      const auto weight = ArrayOn(backend, Dense::Random(1, cols, 4).values);
+      const auto picks = ArrayOn(backend, std::vector{7, 0, 7});
+      const OwnedView out = Dense(3 * kRows + 3, cols).On(backend, narrow);
+      const auto part = [&](int i) {
+        return out.view.Rows({i * kRows, std::min((i + 1) * kRows, out.view.rows)});
+      };
+      backend.AddAndNorm({}, residual.view, weight.get(), 1e-2F, part(0));
+      backend.AddAndNorm(delta.view, residual.view, weight.get(), 1e-2F, part(1));
+      backend.GatedSilu(gate_up.view, part(2));
+      backend.GatherRows(delta.view, picks.get(), part(3));
+      return std::pair(Dense::From(backend, out.view), Dense::From(backend, residual.view));
     };
-    EXPECT_TRUE(Near(run(*backend_).first, run(*reference_).first, 3e-5F));
-    EXPECT_TRUE(Near(run(*backend_).second, run(*reference_).second, 0));
+    const auto [out, residual] = run(*backend_);
+    const auto [expected_out, expected_residual] = run(*reference_);
+    EXPECT_TRUE(Near(out, expected_out, 3e-5F, RoundingOf(activations()))) << cols;
+    EXPECT_TRUE(Near(residual, expected_residual, 0));
   }
 }
 
-#if HWY_ARCH_X86
-constexpr int64_t kTargets[] = {HWY_AVX3, HWY_AVX2, HWY_SSE2};
-#else
-constexpr int64_t kTargets[] = {HWY_NEON_WITHOUT_AES};
-#endif
+TEST_P(Conformance, AnglesMatchAtFarPositions) {
+  const auto run = [](Backend& backend) {
+    const auto positions = ArrayOn(backend, std::vector{0, 1, 4097, 131071, 9'999'999});
+    const auto frequencies = ArrayOn(backend, Dense::Random(1, 300, 1, 0.3F).values);
+    const OwnedView out = Dense(5, 600).On(backend);
+    backend.RopeAngles({.tokens = 5, .positions = positions.get()}, frequencies.get(), 1.1F,
+                       out.view);
+    return Dense::From(backend, out.view);
+  };
+  EXPECT_TRUE(Near(run(*backend_), run(*reference_), 1e-6F));
+}
+
+TEST_P(Conformance, UploadsTakeEffectInOrderAtAnySizeAndOffset) {
+  std::vector<uint8_t> expected((size_t{17} << 20) + 3);
+  const Buffer memory = Unwrap(backend_->Allocate(expected.size()));
+  uint8_t fill = 0;
+  for (const Range range :
+       {Range{0, static_cast<int>(expected.size())}, {1, 9000}, {4, 47}, {32, 4200}, {40, 41}}) {
+    std::vector<uint8_t> bytes(range.size());
+    for (size_t i = 0; i < bytes.size(); i += 1 + i / 64) bytes[i] = ++fill;
+    backend_->Upload(bytes.data(), static_cast<uint8_t*>(memory.get()) + range.begin, bytes.size());
+    std::ranges::copy(bytes, expected.begin() + range.begin);
+  }
+  std::vector<uint8_t> actual(expected.size());
+  ASSERT_OK(backend_->Download(memory.get(), actual.data(), actual.size()));
+  EXPECT_TRUE(actual == expected);
+}
 
 }  // namespace
-
-INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::ValuesIn(kTargets),
-                         [](const auto& target) { return hwy::TargetName(target.param); });
-
 }  // namespace shardwell

@@ -8,14 +8,15 @@ namespace {
 
 using ::testing::ElementsAre;
 
-std::vector<Sample> SampleAll(Backend& backend, Dense logits, const std::vector<SampleRow>& rows) {
+std::vector<Sample> SampleAll(Backend& backend, const Dense& logits,
+                              const std::vector<SampleRow>& rows) {
   std::vector<Sample> samples(rows.size());
-  backend.SampleRows(logits.view(), rows, samples);
+  EXPECT_OK(backend.SampleRows(logits.On(backend).view, rows, samples));
   return samples;
 }
 
 TEST_P(Conformance, SamplesEqualTheReferencesUnderEveryFilter) {
-  constexpr int kRows = 360;
+  constexpr int kRows = 240;
   const TokenId biased[] = {3, 700};
   const float biases[] = {6, -100};
   const TokenCount seen[] = {{3, 2}, {5, 0}, {9, 1}};
@@ -33,7 +34,7 @@ TEST_P(Conformance, SamplesEqualTheReferencesUnderEveryFilter) {
                     .top_p = std::array{1.0F, 0.8F, 1e-9F}[i / 20 % 3],
                     .min_p = std::array{0.0F, 0.1F}[i / 60 % 2],
                     .noise_key = NoiseKey(1, 0, i),
-                    .logprobs = 3});
+                    .logprobs = i < 120 ? 3 : 0});
   }
   const Dense logits = Dense::Random(kRows, 1010, 1, 2);
   const auto expected = SampleAll(*reference_, logits, rows);
@@ -42,17 +43,40 @@ TEST_P(Conformance, SamplesEqualTheReferencesUnderEveryFilter) {
     ASSERT_TRUE(actual[i].token.has_value());
     EXPECT_EQ(actual[i].token, expected[i].token) << "row " << i;
     EXPECT_NEAR(actual[i].logprob, expected[i].logprob, 1e-5);
-    ASSERT_EQ(actual[i].top.size(), 3);
-    EXPECT_EQ(actual[i].top[2].token, expected[i].top[2].token);
+    ASSERT_EQ(actual[i].top.size(), expected[i].top.size());
+    for (size_t t = 0; t < expected[i].top.size(); ++t) {
+      EXPECT_EQ(actual[i].top[t].token, expected[i].top[t].token);
+      EXPECT_NEAR(actual[i].top[t].value, expected[i].top[t].value, 1e-5);
+    }
   }
+}
+
+// So hot that every token within a filter is about as likely: a wrong edge shows. Many logits tie.
+TEST_P(Conformance, FiltersCutALargeVocabularyWhereTheReferenceDoes) {
+  constexpr int kRows = 60;
+  std::vector<SampleRow> rows(kRows);
+  for (int i = 0; i < kRows; ++i) {
+    rows[i] = {.vocab = 20003,
+               .temperature = 50,
+               .top_k = std::array{1, 2, 3, 40, 1500, 0}[i % 6],
+               .top_p = std::array{1.0F, 0.55F, 3e-4F}[i / 6 % 3],
+               .noise_key = NoiseKey(2, 0, i),
+               .logprobs = i == 0 ? std::optional(20) : std::nullopt};
+  }
+  const Dense logits = Dense::Random(kRows, 20010, 1, 2, DType::kBF16);
+  const auto expected = SampleAll(*reference_, logits, rows);
+  const auto actual = SampleAll(*backend_, logits, rows);
+  for (int i = 0; i < kRows; ++i) EXPECT_EQ(actual[i].token, expected[i].token) << "row " << i;
+  EXPECT_TRUE(std::ranges::equal(actual[0].top, expected[0].top, {}, &TokenValue::token,
+                                 &TokenValue::token));
 }
 
 TEST_P(Conformance, TiesPaddingAndBadRows) {
   const TokenId everything[] = {0, 1, 2, 3};
   Dense logits(6, 5);
   // The fifth token is padding, and the likeliest.
-  for (int r = 0; r < 6; ++r) std::ranges::copy(std::array{1, 7, 7, 0, 90}, logits.view().Row(r));
-  logits.view().Row(3)[2] = NAN;
+  for (int r = 0; r < 6; ++r) std::ranges::copy(std::array{1, 7, 7, 0, 90}, logits.Row(r));
+  logits.Row(3)[2] = NAN;
   const std::vector<SampleRow> rows = {
       {.vocab = 4},
       {.vocab = 4, .temperature = 1e-30F},
@@ -68,13 +92,15 @@ TEST_P(Conformance, TiesPaddingAndBadRows) {
     EXPECT_EQ(samples[2].top.size(), 4);
     EXPECT_FLOAT_EQ(samples[5].logprob, -90);
 
-    std::set<TokenId> drawn;
-    for (uint64_t key = 0; key < 64; ++key) {
-      Dense row(1, 5);
-      std::copy_n(logits.values.begin(), 5, row.values.begin());
-      const SampleRow tied{.vocab = 4, .temperature = 9, .top_k = 1, .noise_key = key};
-      drawn.insert(SampleAll(*backend, row, {tied})[0].token.value_or(-1));
+    Dense copies(24, 5);
+    std::vector<SampleRow> tied(copies.rows);
+    for (int i = 0; i < copies.rows; ++i) {
+      std::copy_n(logits.Row(0), 5, copies.Row(i));
+      tied[i] = {.vocab = 4, .temperature = 9, .top_k = 1, .noise_key = NoiseKey(3, 0, i)};
     }
+    std::set<TokenId> drawn;
+    for (const Sample& sample : SampleAll(*backend, copies, tied))
+      drawn.insert(sample.token.value_or(-1));
     EXPECT_THAT(drawn, ElementsAre(1, 2));
   }
 }

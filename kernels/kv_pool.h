@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "base/cache_layout.h"
 #include "base/dtype.h"
 #include "base/types.h"
@@ -30,20 +31,23 @@ struct KvShape {
 };
 
 // The bytes of a rank's pages, in a layout that is the backend's own. A page holds kPageTokens
-// tokens in every layer. Calls on different pages may run at the same time, also beside a step.
+// tokens in every layer. Any thread may export or import, beside a step, pages that no
+// unfinished operation writes; those calls return when they are done.
 //
 // The canonical order is: layer, tensor (K, then V), token, head, dimension.
 class KvPool {
  public:
   virtual ~KvPool() = default;
 
+  // One of the backend's operations.
   virtual void CopyPage(uint32_t from, uint32_t to) = 0;
 
   // Writes the pages' tokens to host memory, in the canonical order.
-  virtual void Export(std::span<const uint32_t> pages, std::byte* out) const = 0;
+  virtual absl::Status Export(std::span<const uint32_t> pages, std::byte* out) const = 0;
 
   // The reverse. `in` holds `skipped` more pages' tokens, which come before those of `pages`.
-  virtual void Import(std::span<const uint32_t> pages, int skipped, const std::byte* in) = 0;
+  virtual absl::Status Import(std::span<const uint32_t> pages, int skipped,
+                              const std::byte* in) = 0;
 };
 
 }  // namespace shardwell

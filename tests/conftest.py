@@ -18,6 +18,12 @@ def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_gpus():
+    """So that --device auto means the CPU on every host. tools/gpu-check is for GPUs."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 class Launcher(contextlib.ExitStack):
     def serve(self, model, **options):
         server = self.coordinator(model, command="serve", **options)
@@ -27,9 +33,9 @@ class Launcher(contextlib.ExitStack):
     def coordinator(self, model, command="coordinator", **options):
         return self.enter_context(contextlib.closing(Server(model, command, **options)))
 
-    def worker(self, server, **options):
+    def worker(self, server, env=None, **options):
         words = flags(coordinator=server.cluster_address, threads=1, **options)
-        return self.enter_context(contextlib.closing(Process("worker", *words)))
+        return self.enter_context(contextlib.closing(Process("worker", *words, env=env)))
 
 
 @pytest.fixture

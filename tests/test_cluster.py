@@ -136,13 +136,15 @@ def test_generate_and_status_commands(real_server):
 def test_a_client_says_when_there_is_no_server(launch, llama):
     server = launch.serve(llama)
     server.stop()
-    for command in (["status"], ["generate", "x"]):
+    for command in (["status"], ["generate", "x"], ["bench"]):
         result = run(*command, "--server", server.address)
         assert result.returncode == 1
         assert f"no gRPC server answers at {server.address}" in result.stderr
 
 
-@pytest.mark.parametrize("command", ["serve", "coordinator", "worker", "generate", "status"])
+@pytest.mark.parametrize(
+    "command", ["serve", "coordinator", "worker", "generate", "status", "bench", "doctor"]
+)
 def test_help_has_an_example_and_a_wrong_flag_is_named(command):
     assert f"Example:\n  shardwell {command}" in run(command, "--help").stdout
     result = run(command, "x", "--no-such-flag")
@@ -155,7 +157,7 @@ def test_help_has_an_example_and_a_wrong_flag_is_named(command):
     [
         ({"tensor_parallel_size": 16}, "exceeds the model's 9 attention heads; use 1 to 9"),
         ({"max_model_len": 4096}, "exceeds the model's 2048 positions"),
-        ({"device": "cuda"}, "no CUDA backend"),
+        ({"device": "tpu"}, "--device tpu is unknown"),
         ({"kv_cache_dtype": "fp8"}, "--kv-cache-dtype fp8 is not supported"),
         ({"kv_cache_memory_bytes": 100}, "--kv-cache-memory-bytes must be"),
         ({"speculative_config": '{"method":"eagle"}'}, "`eagle` is not supported"),

@@ -1,6 +1,8 @@
 """Runs clang-tidy on every C++ file, with the compiler's own headers. Called by tools/lint.
 
-Usage: tidy.py BUILD_PREFIX
+Usage: tidy.py BUILD_PREFIX CUDA_REPOSITORY
+
+Kernels are read as the emulator compiles them, so only nvcc sees ptx_native.h.
 
 A file that passed is skipped until it, a header that it includes, or the settings change.
 """
@@ -18,7 +20,7 @@ from pathlib import Path
 PASSED = Path(".build/tidy")
 
 
-def compiler_flags(prefix: str) -> list[str]:
+def compiler_flags(prefix: str, cuda: str) -> list[str]:
     triple = f"{platform.machine()}-conda-linux-gnu"
     search = subprocess.run(
         [f"{prefix}/bin/{triple}-g++", "-E", "-v", "-xc++", os.devnull],
@@ -38,6 +40,7 @@ def compiler_flags(prefix: str) -> list[str]:
         "-isystembazel-bin",
         "-isystembazel-bin/proto",
         f"-isystem{prefix}/include",
+        *(f"-isystem{cuda}/{folder}" for folder in ("nccl", "include", "include/cccl")),
         # Each vector kernel is read once, not once for each instruction set.
         "-DHWY_COMPILE_ONLY_STATIC",
         # Clang's own check of the lock annotations.
@@ -80,7 +83,7 @@ def main() -> int:
     ]
     sources = sorted(source for folder in folders for source in folder.rglob("*.cc"))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(functools.partial(check, compiler_flags(sys.argv[1])), sources))
+        results = list(pool.map(functools.partial(check, compiler_flags(*sys.argv[1:])), sources))
     print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
     return 0 if all(results) else 1
 

@@ -25,17 +25,30 @@ conda_client() {
   echo "$prefix/bin/micromamba"
 }
 
-# Prints the prefix of environment $1, creating it first if needed. The prefix is named after the
-# package list, so a changed pin gives a new environment and checkouts never disturb each other.
-ensure_env() {
-  local arch packages prefix client
+# Prints the packages of environment $1, a line each.
+env_packages() {
+  local arch
   case "$(uname -sm)" in
     "Linux x86_64") arch=64 ;;
     "Linux aarch64") arch=aarch64 ;;
     *) die "$(uname -sm) is not supported; use Linux on x86_64 or aarch64" ;;
   esac
-  mapfile -t packages < <(sed -e '/^#/d' -e "s/ARCH/$arch/" "$REPO_ROOT/tools/env/$1.txt")
-  prefix=$TOOLCHAIN_DIR/$1-$(sha256sum <<<"${packages[*]}" | cut -c1-10)
+  sed -e '/^#/d' -e "s/ARCH/$arch/" "$REPO_ROOT/tools/env/$1.txt"
+}
+
+# Prints where environment $1 goes. That is named after the package list, so a changed pin gives a
+# new environment and checkouts never disturb each other.
+env_prefix() {
+  local packages
+  packages=$(env_packages "$1") || return
+  echo "$TOOLCHAIN_DIR/$1-$(sha256sum <<<"${packages//$'\n'/ }" | cut -c1-10)"
+}
+
+# Prints the prefix of environment $1, creating it first if needed.
+ensure_env() {
+  local packages prefix client
+  prefix=$(env_prefix "$1") || return
+  mapfile -t packages < <(env_packages "$1")
   if [[ ! -e $prefix/.complete ]]; then
     mkdir -p "$TOOLCHAIN_DIR" || die "cannot create $TOOLCHAIN_DIR; set SHARDWELL_TOOLCHAIN_DIR"
     (
@@ -52,3 +65,22 @@ ensure_env() {
   fi
   echo "$prefix"
 }
+
+# Prints the root of a CUDA 13 toolkit that has cuBLAS and NCCL, or nothing: the host's own, or
+# else the one that ensure_cuda installed.
+find_cuda() {
+  local nvcc root
+  nvcc=$(readlink -f "$(type -P nvcc || echo /nvcc)")
+  for root in "${CUDA_HOME:-}" "${nvcc%/bin/nvcc}" /usr/local/cuda; do
+    if [[ -x $root/bin/nvcc && -e $root/include/cublasLt.h ]] &&
+      [[ -e $root/include/nccl.h || -e /usr/include/nccl.h ]] &&
+      [[ $("$root/bin/nvcc" --version) == *"release 13."* ]]; then
+      echo "$root"
+      return
+    fi
+  done
+  root=$(env_prefix cuda)
+  [[ ! -e $root/.complete ]] || echo "$root"
+}
+
+ensure_cuda() { [[ -n $(find_cuda) ]] || ensure_env cuda >/dev/null; }

@@ -1,4 +1,5 @@
-load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+load("//kernels/cuda/emulator:emulator.bzl", "EMULATOR", "EMULATOR_ENV")
 
 package(default_visibility = ["//cli:__pkg__"])
 
@@ -47,10 +48,12 @@ cc_library(
 cc_library(
     name = "step_runner",
     srcs = [
+        "graph_cache.cc",
         "slot.cc",
         "step_runner.cc",
     ],
     hdrs = [
+        "graph_cache.h",
         "slot.h",
         "step_runner.h",
     ],
@@ -93,7 +96,11 @@ cc_library(
 
 cc_library(
     name = "rank",
-    srcs = ["rank.cc"],
+    srcs = [
+        "pool_size.cc",
+        "pool_size.h",
+        "rank.cc",
+    ],
     hdrs = ["rank.h"],
     deps = [
         ":device",
@@ -101,6 +108,7 @@ cc_library(
         ":step_runner",
         "//base:host",
         "//checkpoint:model_files",
+        "//kernels/cpu:collective",
     ],
 )
 
@@ -111,7 +119,28 @@ cc_library(
     deps = [
         "//base:host",
         "//kernels/cpu",
+        "//kernels/cuda",
         "//kernels/reference",
+    ],
+)
+
+cc_library(
+    name = "self_check",
+    srcs = ["self_check.cc"],
+    hdrs = ["self_check.h"],
+    deps = [
+        ":device",
+        ":step_runner",
+        "//kernels/cpu:collective",
+    ],
+)
+
+cc_binary(
+    name = "attention_bench",
+    srcs = ["attention_bench.cc"],
+    deps = [
+        ":device",
+        ":kv_binding",
     ],
 )
 
@@ -147,12 +176,17 @@ cc_test(
     srcs = [
         "block_transfer_test.cc",
         "contracts_test.cc",
+        "graph_cache_test.cc",
         "step_runner_test.cc",
     ],
+    data = [EMULATOR],
+    env = EMULATOR_ENV,
     deps = [
         ":block_transfer",
+        ":device",
         ":step_runner",
         "//base:testing",
+        "//kernels:testing",
         "//kernels/cpu",
         "//kernels/cpu:collective",
     ],

@@ -9,9 +9,10 @@ namespace shardwell {
 
 BlockRestorer::BlockRestorer(KvPool& pool, Options options)
     : pool_(pool), options_(std::move(options)) {
-  // Two readers, so that one slow file does not hold up every request.
-  threads_.emplace_back([this] { ReadJobs(); });
-  threads_.emplace_back([this] { ReadJobs(); });
+  for (size_t i = 0; i < kReaders; ++i) {
+    const std::span payload(options_.buffers + i * options_.block_bytes, options_.block_bytes);
+    threads_.emplace_back([this, payload] { ReadJobs(payload); });
+  }
   threads_.emplace_back([this] { WatchDeadlines(); });
 }
 
@@ -41,8 +42,7 @@ void BlockRestorer::End(Job& job) {
   jobs_.erase(std::ranges::find(jobs_, &job, &std::shared_ptr<Job>::get));
 }
 
-void BlockRestorer::ReadJobs() {
-  const auto payload = std::make_unique_for_overwrite<std::byte[]>(options_.block_bytes);
+void BlockRestorer::ReadJobs(std::span<std::byte> payload) {
   const absl::MutexLock lock(mutex_);
   while (!closing_) {
     const auto next = std::ranges::find_if(jobs_, [](const auto& job) { return !job->taken; });
@@ -55,11 +55,12 @@ void BlockRestorer::ReadJobs() {
     job->taken = true;
     for (const rank::Block& block : job->restore.blocks()) {
       mutex_.unlock();
-      const bool verified = options_.read(block, {payload.get(), options_.block_bytes});
+      const bool verified = options_.read(block, payload);
       mutex_.lock();
       if (!verified || job->ended) break;
       // Under the lock, so that the answer cannot overtake it.
-      pool_.Import(block.pages(), kPagesPerBlock - block.pages_size(), payload.get());
+      if (!pool_.Import(block.pages(), kPagesPerBlock - block.pages_size(), payload.data()).ok())
+        break;
       ++job->loaded;
       // Those in the queue would have waited for this block's computation too.
       for (const auto& other : jobs_) {

@@ -21,8 +21,12 @@ namespace shardwell {
 // the store hangs, and none of its pages is written after the answer. Thread-safe.
 class BlockRestorer {
  public:
+  // Two, so that one slow file does not hold up every request.
+  static constexpr int kReaders = 2;
+
   struct Options {
     size_t block_bytes = 0;
+    std::byte* buffers = nullptr;  // A block for each reader.
     // A restore gets this long, and each block loaded earns it the time that the block would have
     // taken to compute. So it goes on only while it beats computing.
     absl::Duration wait;
@@ -50,7 +54,7 @@ class BlockRestorer {
     bool ended = false;
   };
 
-  void ReadJobs();
+  void ReadJobs(std::span<std::byte> payload);
   void WatchDeadlines();
   void End(Job& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -1,13 +1,14 @@
 #ifndef SHARDWELL_WORKER_BLOCK_SAVER_H_
 #define SHARDWELL_WORKER_BLOCK_SAVER_H_
 
-#include <algorithm>
-#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <span>
-#include <utility>
+#include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "base/task_queue.h"
 #include "kernels/kv_pool.h"
@@ -15,30 +16,33 @@
 
 namespace shardwell {
 
-// Writes blocks behind the steps. A block leaves the pool at once, so a slow store pins no page.
+// Writes blocks behind the steps. A block leaves the pool while one step runs, so a slow store pins
+// no page.
 class BlockSaver {
  public:
-  using Write = std::function<void(const rank::Block&, std::span<const std::byte> payload)>;
+  using Payload = absl::StatusOr<std::span<const std::byte>>;
+  using Write = std::function<void(const rank::Block&, const Payload&)>;
 
-  BlockSaver(const KvPool& pool, size_t block_bytes, size_t max_queued_bytes, Write write)
-      : pool_(pool),
-        block_bytes_(block_bytes),
-        max_queued_(std::max<size_t>(max_queued_bytes / block_bytes, 2)),
-        write_(std::move(write)) {}
+  // `buffers` has room for `count` blocks, which is as many as may be queued.
+  BlockSaver(const KvPool& pool, size_t block_bytes, std::byte* buffers, size_t count, Write write);
 
-  // Returns false, and drops the block, if the queue is full. Call between steps.
+  // Returns false, and drops the block, if the queue is full. Its pages must stay as they are
+  // until AwaitExports has returned.
   bool Save(const rank::Block& block);
+  void AwaitExports() { exporter_.Drain(); }
 
   // Returns false if blocks are still queued at `deadline`.
-  bool Flush(absl::Time deadline) { return writer_.Drain(deadline); }
+  bool Flush(absl::Time deadline) { return exporter_.Drain(deadline) && writer_.Drain(deadline); }
 
  private:
   const KvPool& pool_;
   const size_t block_bytes_;
-  const size_t max_queued_;
   const Write write_;
-  std::atomic<size_t> queued_ = 0;
+  absl::Mutex mutex_;
+  // The last one freed is the next one used, so a store that keeps up touches little memory.
+  std::vector<std::byte*> free_ ABSL_GUARDED_BY(mutex_);
   TaskQueue writer_;
+  TaskQueue exporter_;
 };
 
 }  // namespace shardwell

@@ -21,7 +21,7 @@ class BlockTransferTest : public testing::Test {
 
   std::vector<std::byte> Contents(int index) const {
     std::vector<std::byte> bytes(block_bytes_);
-    pool_->Export(Block(index).pages(), bytes.data());
+    EXPECT_OK(pool_->Export(Block(index).pages(), bytes.data()));
     return bytes;
   }
 
@@ -29,6 +29,7 @@ class BlockTransferTest : public testing::Test {
   const size_t block_bytes_ = shape_.Bytes(kBlockTokens);
   const std::unique_ptr<Backend> backend_ = MakeCpuBackend(1);
   const std::unique_ptr<KvPool> pool_ = Unwrap(backend_->CreateKvPool(shape_, 2 * kPagesPerBlock));
+  std::vector<std::byte> buffers_ = std::vector<std::byte>(3 * block_bytes_);
   absl::Notification store_wakes_;
 };
 
@@ -38,6 +39,7 @@ TEST_F(BlockTransferTest, ARestoreFromAHangingStoreIsAnsweredAndWritesNothingLat
   {
     BlockRestorer restorer(*pool_,
                            {.block_bytes = block_bytes_,
+                            .buffers = buffers_.data(),
                             .wait = absl::Milliseconds(200),
                             .read =
                                 [&](const rank::Block& block, std::span<std::byte> payload) {
@@ -65,15 +67,17 @@ TEST_F(BlockTransferTest, ARestoreFromAHangingStoreIsAnsweredAndWritesNothingLat
 
 TEST_F(BlockTransferTest, SavesToAHangingStoreAreBoundedAndKeepTheirBytes) {
   std::vector<std::byte> first_bytes;
-  BlockSaver saver(*pool_, block_bytes_, 3 * block_bytes_,
-                   [&](const rank::Block& /*block*/, std::span<const std::byte> payload) {
+  BlockSaver saver(*pool_, block_bytes_, buffers_.data(), 3,
+                   [&](const rank::Block& /*block*/, const BlockSaver::Payload& payload) {
                      store_wakes_.WaitForNotification();
-                     first_bytes.push_back(payload[0]);
+                     first_bytes.push_back(payload->front());
                    });
   std::vector<bool> queued;
   for (int i = 0; i < 4; ++i) {
-    pool_->Import(Block(0).pages(), 0, std::vector(block_bytes_, static_cast<std::byte>(i)).data());
+    ASSERT_OK(pool_->Import(Block(0).pages(), 0,
+                            std::vector(block_bytes_, static_cast<std::byte>(i)).data()));
     queued.push_back(saver.Save(Block(0)));
+    saver.AwaitExports();
   }
   EXPECT_THAT(queued, testing::ElementsAre(true, true, true, false));
   EXPECT_FALSE(saver.Flush(absl::InfinitePast()));

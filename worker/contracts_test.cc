@@ -83,7 +83,9 @@ TEST_F(GpuKvCacheSetTest, ABindingIsUpdatedByDeltas) {
   BindAll();
   GpuKvBinding& binding = set_.causal;
   EXPECT_EQ(binding.uploaded_pages(), 6);
-  EXPECT_EQ(binding.bucket(), 4);
+  EXPECT_EQ(binding.bucket(), 8);
+  EXPECT_THAT(std::span(binding.view().token_sequences, 8),
+              ElementsAre(0, 0, 1, 1, 2, 2, kNoSequence, kNoSequence));
   Bind(binding, 22);
   EXPECT_EQ(binding.uploaded_pages(), 6);
   pages_.push_back(5);

@@ -1,5 +1,6 @@
 #include "worker/decoder.h"
 
+#include <algorithm>
 #include <cmath>
 #include <tuple>
 #include <utility>
@@ -15,39 +16,56 @@ Decoder::Decoder(ModelConfig config, Sharding sharding, ModelWeights weights, Ba
       backend_(backend) {}
 
 absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Create(ModelConfig config, Sharding sharding,
-                                                         ModelWeights weights, int max_tokens,
+                                                         ModelWeights weights, DType kv_dtype,
+                                                         const BatchLimits& limits,
                                                          Backend& backend) {
-  const int hidden = config.hidden_size;
-  const int dim = config.head_dim;
-  const int vocab = config.vocab_size;
-  const int queries = sharding.query_heads.size() * dim;
-  const int kv = sharding.kv_heads.size() * dim;
-  const int mlp = sharding.mlp_units.size();
-  std::unique_ptr<Decoder> decoder(
+  std::unique_ptr<Decoder> self(
       new Decoder(std::move(config), std::move(sharding), std::move(weights), backend));
-  Scratch& s = decoder->scratch_;
-  const std::tuple<View*, int, int> shapes[] = {{&s.angles, max_tokens, dim},
-                                                {&s.residual, max_tokens, hidden},
-                                                {&s.normed, max_tokens, hidden},
-                                                {&s.delta, max_tokens, hidden},
-                                                {&s.qkv, max_tokens, queries + 2 * kv},
-                                                {&s.attended, max_tokens, queries},
-                                                {&s.gate_up, max_tokens, 2 * mlp},
-                                                {&s.activated, max_tokens, mlp},
-                                                {&decoder->picked_, kMaxLogitRows, hidden},
-                                                {&decoder->logits_, kMaxLogitRows, vocab}};
-  for (const auto& [view, rows, cols] : shapes) {
-    ASSIGN_OR_RETURN(Buffer buffer, backend.Allocate(sizeof(float) * rows * cols));
-    *view = {static_cast<float*>(buffer.get()), rows, cols, static_cast<size_t>(cols)};
-    decoder->buffers_.push_back(std::move(buffer));
+  KvShape& shape = self->kv_shape_;
+  shape = {self->sharding_.kv_heads.size(), self->config_.head_dim, kv_dtype};
+  for (const LayerConfig& layer : self->config_.layers) shape.layouts.push_back(layer.layout());
+  RETURN_IF_ERROR(self->AllocateScratch(limits.tokens));
+  for (int i = 0; backend.accelerator() != nullptr && i < shape.layouts.size(); ++i) {
+    const AttentionLayer layer = self->AttentionOf(i);
+    if (layer.plan != nullptr) continue;
+    ASSIGN_OR_RETURN(self->plans_[layer.window],
+                     backend.accelerator()->PlanAttention(layer, shape, limits));
   }
-  return decoder;
+  return self;
 }
 
-KvShape Decoder::kv_shape(DType dtype) const {
-  KvShape shape{.heads = sharding_.kv_heads.size(), .head_dim = config_.head_dim, .dtype = dtype};
-  for (const LayerConfig& layer : config_.layers) shape.layouts.push_back(layer.layout());
-  return shape;
+absl::Status Decoder::AllocateScratch(int max_tokens) {
+  const int hidden = config_.hidden_size;
+  const int dim = config_.head_dim;
+  const int queries = sharding_.query_heads.size() * dim;
+  const int kv = sharding_.kv_heads.size() * dim;
+  const int mlp = sharding_.mlp_units.size();
+  const int share = sharding_.size > 1 ? sharding_.vocab_by_rank[0].size() : 1;
+  const int logit_rows = std::min(backend_.traits().logit_rows, max_tokens);
+  const DType narrow = backend_.traits().activations;
+  Scratch& s = scratch_;
+  const std::tuple<View*, int, int, DType> shapes[] = {
+      {&s.angles, max_tokens, dim, DType::kF32},
+      {&s.residual, max_tokens, hidden, DType::kF32},
+      {&s.normed, max_tokens, hidden, narrow},
+      {&s.delta, max_tokens, hidden, narrow},
+      {&s.qkv, max_tokens, queries + 2 * kv, narrow},
+      {&s.attended, max_tokens, queries, narrow},
+      {&s.gate_up, max_tokens, 2 * mlp, narrow},
+      {&s.activated, max_tokens, mlp, narrow},
+      {&picked_, logit_rows, hidden, narrow},
+      {&own_logits_, logit_rows, share, DType::kF32},
+      {&logits_, logit_rows, config_.vocab_size, DType::kF32}};
+  for (const auto& [view, rows, cols, dtype] : shapes) {
+    ASSIGN_OR_RETURN(OwnedView owned, AllocateView(backend_, rows, cols, dtype));
+    *view = owned.view;
+    buffers_.push_back(std::move(owned.memory));
+  }
+  return absl::OkStatus();
+}
+
+void Decoder::Plan(std::span<const Range> runs) {
+  for (const auto& [window, plan] : plans_) plan->Update(runs);
 }
 
 absl::Status Decoder::Forward(const BatchView& batch, KvPool& pool, Collective& collective) {
@@ -74,16 +92,23 @@ absl::Status Decoder::Forward(const BatchView& batch, KvPool& pool, Collective& 
   return absl::OkStatus();
 }
 
+AttentionLayer Decoder::AttentionOf(int index) const {
+  const int window = config_.layers[index].sliding_window;
+  const auto plan = plans_.find(window);
+  return {.index = index,
+          .query_heads = sharding_.query_heads.size(),
+          .groups = sharding_.groups,
+          .scale = 1 / std::sqrt(static_cast<float>(config_.head_dim)),
+          .window = window,
+          .query_norm = weights_.layers[index].query_norm.get(),
+          .key_norm = weights_.layers[index].key_norm.get(),
+          .norm_epsilon = config_.norm_epsilon,
+          .plan = plan != plans_.end() ? plan->second.get() : nullptr};
+}
+
 void Decoder::Attend(int index, const BatchView& batch, const Scratch& s, KvPool& pool) {
   const LayerWeights& weights = weights_.layers[index];
-  const AttentionLayer layer{.index = index,
-                             .query_heads = sharding_.query_heads.size(),
-                             .groups = sharding_.groups,
-                             .scale = 1 / std::sqrt(static_cast<float>(config_.head_dim)),
-                             .window = config_.layers[index].sliding_window,
-                             .query_norm = weights.query_norm.get(),
-                             .key_norm = weights.key_norm.get(),
-                             .norm_epsilon = config_.norm_epsilon};
+  const AttentionLayer layer = AttentionOf(index);
   backend_.MatMul(s.normed, *weights.qkv, s.qkv);
   backend_.RotateAndStore(layer, batch, s.angles, s.qkv, pool);
   backend_.Attend(layer, batch, s.qkv, pool, s.attended);
@@ -100,8 +125,13 @@ absl::StatusOr<View> Decoder::Logits(const int32_t* tokens, int count, Collectiv
   const View picked = picked_.Rows({0, count});
   const View logits = logits_.Rows({0, count});
   backend_.GatherRows(scratch_.normed, tokens, picked);
-  backend_.MatMul(picked, *weights_.head, logits.Columns(sharding_.vocab()));
-  RETURN_IF_ERROR(collective.AllGather(logits, sharding_.vocab_by_rank));
+  if (sharding_.size == 1) {
+    backend_.MatMul(picked, *weights_.head, logits);
+    return logits;
+  }
+  const View own = own_logits_.Rows({0, count}).Columns({0, sharding_.vocab().size()});
+  backend_.MatMul(picked, *weights_.head, own);
+  RETURN_IF_ERROR(collective.AllGather(own, logits, sharding_.vocab_by_rank));
   return logits;
 }
 

@@ -2,11 +2,14 @@
 #define SHARDWELL_WORKER_DECODER_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "checkpoint/model_config.h"
+#include "kernels/accelerator.h"
 #include "kernels/backend.h"
 #include "kernels/collective.h"
 #include "worker/model_weights.h"
@@ -21,12 +24,13 @@ inline constexpr int kModelRevision = 1;
 // nothing back from the backend.
 class Decoder {
  public:
-  // Logits are large, so they are made this many rows at a time.
-  static constexpr int kMaxLogitRows = 32;
-
   static absl::StatusOr<std::unique_ptr<Decoder>> Create(ModelConfig config, Sharding sharding,
-                                                         ModelWeights weights, int max_tokens,
+                                                         ModelWeights weights, DType kv_dtype,
+                                                         const BatchLimits& limits,
                                                          Backend& backend);
+
+  // Before each Forward, or replay of one. `runs` has the positions of the batch's sequences.
+  void Plan(std::span<const Range> runs);
 
   // Writes the batch's KV to the pool, and keeps each token's final state.
   absl::Status Forward(const BatchView& batch, KvPool& pool, Collective& collective);
@@ -36,7 +40,9 @@ class Decoder {
   absl::StatusOr<View> Logits(const int32_t* tokens, int count, Collective& collective);
 
   const ModelConfig& config() const { return config_; }
-  KvShape kv_shape(DType dtype) const;
+  const KvShape& kv_shape() const { return kv_shape_; }
+  // The most that one call of Logits takes.
+  int logit_rows() const { return logits_.rows; }
 
  private:
   struct Scratch {
@@ -52,6 +58,8 @@ class Decoder {
 
   Decoder(ModelConfig config, Sharding sharding, ModelWeights weights, Backend& backend);
 
+  absl::Status AllocateScratch(int max_tokens);
+  AttentionLayer AttentionOf(int index) const;
   void Attend(int index, const BatchView& batch, const Scratch& s, KvPool& pool);
   void FeedForward(const LayerWeights& layer, const Scratch& s);
 
@@ -59,9 +67,12 @@ class Decoder {
   const Sharding sharding_;
   const ModelWeights weights_;
   Backend& backend_;
+  KvShape kv_shape_;
+  std::map<int, std::unique_ptr<AttentionPlan>> plans_;  // By window. None without an accelerator.
   std::vector<Buffer> buffers_;
   Scratch scratch_;
   View picked_;
+  View own_logits_;  // As wide as any rank's. In a group of one, there is only logits_.
   View logits_;
 };
 

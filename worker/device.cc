@@ -1,22 +1,89 @@
 #include "worker/device.h"
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "base/host.h"
 #include "base/status.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/library.h"
 #include "kernels/reference/reference_backend.h"
 
 namespace shardwell {
+namespace {
 
-absl::Status CheckDevice(const std::string& device) {
-  if (device == "auto" || device == "cpu" || device == "reference") return absl::OkStatus();
-  if (device == "cuda") return Invalid("--device cuda: this build has no CUDA backend; use cpu");
-  return Invalid("--device ", device, " is unknown; use auto, cpu or reference");
+constexpr std::string_view kNoFloat32 =
+    "CUDA computes in bfloat16 or float16, and float32 was asked for";
+
+// The visible GPUs, if the one at `first` can be used.
+absl::StatusOr<std::vector<cuda::GpuInfo>> UsableGpus(size_t first) {
+  ASSIGN_OR_RETURN(cuda::Runtime* const runtime, cuda::LoadDefaultRuntime());
+  ASSIGN_OR_RETURN(auto gpus, runtime->ListGpus());
+  if (gpus.empty()) return Invalid("no GPU is visible; see nvidia-smi and CUDA_VISIBLE_DEVICES");
+  if (first >= gpus.size()) return Invalid("the visible GPUs are 0 to ", gpus.size() - 1);
+  RETURN_IF_ERROR(CheckGpu(gpus[first]));
+  return gpus;
 }
 
-absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const DeviceOptions& options) {
-  RETURN_IF_ERROR(CheckDevice(options.device));
-  if (options.device == "reference") return MakeReferenceBackend();
-  return MakeCpuBackend(options.threads > 0 ? options.threads : UsableCores());
+absl::StatusOr<DeviceChoice> TakeGpus(const std::vector<cuda::GpuInfo>& gpus, int first,
+                                      int ranks) {
+  if (first + ranks > gpus.size()) {
+    return Invalid("--tensor-parallel-size ", ranks, " needs a GPU for each rank, and has ",
+                   gpus.size() - first,
+                   "; lower it, widen CUDA_VISIBLE_DEVICES, or run `coordinator` with a `worker` "
+                   "for each GPU of several hosts");
+  }
+  for (int i = first; i < first + ranks; ++i) RETURN_IF_ERROR(CheckGpu(gpus[i]));
+  return DeviceChoice{"cuda", first,
+                      absl::StrCat("cuda, ", ranks, " x ", gpus[first].name, " from GPU ", first,
+                                   " of the ", gpus.size(), " visible")};
+}
+
+}  // namespace
+
+std::string DeviceChoice::ForRank(int rank) const {
+  return first_gpu ? absl::StrCat(kind, ":", *first_gpu + rank) : kind;
+}
+
+absl::StatusOr<DeviceChoice> ChooseDevice(const std::string& flag, const DeviceNeeds& needs) {
+  if (flag == "cpu" || flag == "reference") return DeviceChoice{flag, {}, flag};
+  std::string_view number = flag;
+  int first = 0;
+  if (flag != "auto" && flag != "cuda" &&
+      !(absl::ConsumePrefix(&number, "cuda:") && absl::SimpleAtoi(number, &first) && first >= 0)) {
+    return Invalid("--device ", flag, " is unknown; use auto, cpu, cuda, cuda:N or reference");
+  }
+  absl::StatusOr<std::vector<cuda::GpuInfo>> gpus = UsableGpus(first);
+  if (gpus.ok() && needs.float32) gpus = Invalid(kNoFloat32, "; use a 16-bit type for a GPU");
+  if (gpus.ok()) return TakeGpus(*gpus, first, needs.ranks);
+  if (flag != "auto") return Annotate(gpus.status(), "--device " + flag);
+  // Most hosts without a driver have no use for advice on one.
+  const std::string_view why =
+      absl::IsNotFound(gpus.status()) ? "there is no NVIDIA driver" : gpus.status().message();
+  return DeviceChoice{"cpu", {}, absl::StrCat("cpu, since ", why)};
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const DeviceOptions& options,
+                                                    const ComputeOptions& compute) {
+  ASSIGN_OR_RETURN(const DeviceChoice choice, ChooseDevice(options.device, {}));
+  const int threads = options.threads > 0 ? options.threads : UsableCores();
+  if (choice.kind == "reference") return MakeReferenceBackend();
+  if (choice.kind == "cpu") return MakeCpuBackend(threads);
+  if (compute.weights == DType::kF32 || compute.kv == DType::kF32) {
+    return Invalid(kNoFloat32, "; use a 16-bit type, or --device cpu");
+  }
+  if (compute.weights != compute.kv) {
+    return Invalid("on CUDA the weights (", DTypeName(compute.weights), ") and the KV cache (",
+                   DTypeName(compute.kv),
+                   ") must have one type; set --dtype, and leave "
+                   "--kv-cache-dtype at auto");
+  }
+  ASSIGN_OR_RETURN(cuda::Runtime* const runtime, cuda::LoadDefaultRuntime());
+  return OpenCudaBackend(*runtime, {.ordinal = *choice.first_gpu,
+                                    .dtype = compute.kv,
+                                    .deterministic = compute.deterministic,
+                                    .early_launch = !compute.eager,
+                                    .load_threads = threads});
 }
 
 }  // namespace shardwell

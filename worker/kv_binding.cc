@@ -7,6 +7,18 @@
 #include "base/status.h"
 
 namespace shardwell {
+namespace {
+
+// With more, the device takes far longer over a pass than the host takes to launch it.
+constexpr int kMaxGraphTokens = 512;
+
+int BucketFor(int tokens, int limit) {
+  if (tokens > kMaxGraphTokens) return 0;
+  const auto power = static_cast<int>(std::bit_ceil<unsigned>(tokens));
+  return std::min(tokens <= 8 ? power : RoundUp(tokens, std::max(8, power / 16)), limit);
+}
+
+}  // namespace
 
 absl::Status GpuKvBinding::Allocate(Backend& backend, const BatchLimits& limits) {
   backend_ = &backend;
@@ -33,6 +45,7 @@ void GpuKvBinding::Bind(std::span<const BoundSequence> sequences) {
   std::vector<int32_t> positions;
   std::vector<int32_t> rows;
   std::vector<int32_t> starts = {0};
+  runs_.clear();
   for (int row = 0; row < sequences.size(); ++row) {
     const BoundSequence& sequence = sequences[row];
     UpdatePages(row, sequence.pages);
@@ -42,8 +55,14 @@ void GpuKvBinding::Bind(std::span<const BoundSequence> sequences) {
       rows.push_back(row);
     }
     starts.push_back(static_cast<int32_t>(ids.size()));
+    runs_.push_back(
+        {sequence.past_length, sequence.past_length + static_cast<int>(sequence.tokens.size())});
   }
   CHECK_LE(starts.back(), limits_.tokens);
+  const int padded = std::max(starts.back(), BucketFor(starts.back(), limits_.tokens));
+  ids.resize(padded);
+  positions.resize(padded);
+  rows.resize(padded, kNoSequence);
   auto* to = static_cast<int32_t*>(lengths_.get());
   for (const auto* values : {&ids, &positions, &rows}) {
     backend_->Upload(values->data(), to, values->size() * sizeof(int32_t));
@@ -52,7 +71,13 @@ void GpuKvBinding::Bind(std::span<const BoundSequence> sequences) {
   backend_->Upload(starts.data(), to, starts.size() * sizeof(int32_t));
   view_.sequences = static_cast<int>(sequences.size());
   view_.tokens = starts.back();
+  view_.single_tokens = view_.tokens == view_.sequences;
   bound_ = true;
+}
+
+void GpuKvBinding::Forget() {
+  Unbind();
+  for (std::vector<uint32_t>& pages : uploaded_) pages.clear();
 }
 
 void GpuKvBinding::UpdatePages(int row, std::span<const uint32_t> pages) {
@@ -74,8 +99,6 @@ const BatchView& GpuKvBinding::view() const {
   return view_;
 }
 
-int GpuKvBinding::bucket() const {
-  return std::min(static_cast<int>(std::bit_ceil<unsigned>(view().sequences)), limits_.sequences);
-}
+int GpuKvBinding::bucket() const { return BucketFor(view().tokens, limits_.tokens); }
 
 }  // namespace shardwell

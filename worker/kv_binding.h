@@ -12,12 +12,6 @@
 
 namespace shardwell {
 
-struct BatchLimits {
-  int sequences = 0;
-  int tokens = 0;
-  int length = 0;  // Of one sequence.
-};
-
 struct BoundSequence {
   std::span<const uint32_t> pages;
   int past_length = 0;
@@ -33,17 +27,23 @@ class GpuKvBinding {
   absl::Status Allocate(Backend& backend, const BatchLimits& limits);
 
   // Uploads the lengths, and those entries of the page tables that differ from what is there.
-  // The batch is within the limits.
+  // The batch is within the limits, and each sequence has a token.
   void Bind(std::span<const BoundSequence> sequences);
 
   // Its lengths no longer hold. Frees nothing, and keeps the page tables for the next Bind.
   void Unbind() { bound_ = false; }
 
+  // The same, and the next Bind uploads everything: after a failure, uploads may have been lost.
+  void Forget();
+
   bool bound() const { return bound_; }
 
   // Only while bound, so that nothing reads stale lengths.
   const BatchView& view() const;
-  // The batch size that a graph for this batch would be captured at: the next power of two.
+  // Each sequence's positions, in host memory.
+  std::span<const Range> runs() const { return runs_; }
+  // The tokens that a graph for this batch is captured with; 0 if it has too many to need one. The
+  // arrays by token are padded that far, with tokens of kNoSequence.
   int bucket() const;
 
   // Page-table entries uploaded so far.
@@ -57,6 +57,7 @@ class GpuKvBinding {
   Buffer lengths_;  // Token ids, positions, sequences by token, and sequence starts.
   Buffer page_tables_;
   BatchView view_;
+  std::vector<Range> runs_;
   bool bound_ = false;
   std::vector<std::vector<uint32_t>> uploaded_;  // What each row of page_tables_ holds.
   size_t uploaded_pages_ = 0;
@@ -69,8 +70,7 @@ struct GpuKvCacheSet {
   GpuKvBinding mtp;         // A drafting model's own pass.
 
   void Reset() {
-    ResetDecodeAfterMtp();
-    mtp.Unbind();
+    for (GpuKvBinding* binding : {&causal, &decode_mtp, &mtp}) binding->Forget();
   }
 
   // Drops the decode bindings once a drafted block has advanced the past length by an amount that

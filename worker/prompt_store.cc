@@ -1,5 +1,6 @@
 #include "worker/prompt_store.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/log/log.h"
@@ -15,6 +16,15 @@ constexpr uint64_t kMaxAwaitedWeightBytes = uint64_t{4} << 30;
 constexpr absl::Duration kMaxOpenWait = absl::Seconds(20);
 constexpr int kWarnEverySeconds = 60;
 
+size_t SaveBuffers(const ShardKind& kind) {
+  return std::max<size_t>(kMaxQueuedSaveBytes / kind.PayloadBytes(), 2);
+}
+
+// The restorer's buffers come first, and then the saver's.
+std::byte* BufferAt(const PromptStore::Options& options, size_t index) {
+  return static_cast<std::byte*>(options.transfer.get()) + index * options.kind.PayloadBytes();
+}
+
 BlockIdentity IdentityOf(const rank::Block& block) {
   return {block.key(),
           block.parent_key(),
@@ -24,11 +34,16 @@ BlockIdentity IdentityOf(const rank::Block& block) {
 
 }  // namespace
 
+size_t PromptStore::TransferBytes(const ShardKind& kind) {
+  return (BlockRestorer::kReaders + SaveBuffers(kind)) * kind.PayloadBytes();
+}
+
 PromptStore::PromptStore(Options options, const WeightSource& weights, KvPool& pool)
     : options_(std::move(options)),
-      saver_(pool, options_.kind.PayloadBytes(), kMaxQueuedSaveBytes,
-             std::bind_front(&PromptStore::Write, this)),
+      saver_(pool, options_.kind.PayloadBytes(), BufferAt(options_, BlockRestorer::kReaders),
+             SaveBuffers(options_.kind), std::bind_front(&PromptStore::Write, this)),
       restorer_(pool, {.block_bytes = options_.kind.PayloadBytes(),
+                       .buffers = BufferAt(options_, 0),
                        .wait = options_.restore_wait,
                        .read = std::bind_front(&PromptStore::Read, this),
                        .answer = std::bind_front(&PromptStore::Answer, this)}),
@@ -63,8 +78,9 @@ void PromptStore::Save(const rank::Block& block) {
   }
 }
 
-void PromptStore::Write(const rank::Block& block, std::span<const std::byte> payload) {
-  const absl::StatusOr<bool> wrote = store_->Save(IdentityOf(block), payload);
+void PromptStore::Write(const rank::Block& block, const BlockSaver::Payload& payload) {
+  const absl::StatusOr<bool> wrote =
+      payload.ok() ? store_->Save(IdentityOf(block), *payload) : payload.status();
   if (!wrote.ok()) {
     LOG_EVERY_N_SEC(WARNING, kWarnEverySeconds)
         << "not saving a block: " << wrote.status().message();

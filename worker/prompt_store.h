@@ -14,6 +14,7 @@
 #include "absl/synchronization/notification.h"
 #include "cache_store/directory_store.h"
 #include "checkpoint/weights.h"
+#include "kernels/buffer.h"
 #include "proto/rank.pb.h"
 #include "worker/block_restorer.h"
 #include "worker/block_saver.h"
@@ -30,7 +31,10 @@ class PromptStore {
     bool writes = false;       // False if a lower rank holds the same heads.
     absl::Duration restore_wait;
     std::function<void(rank::WorkerMessage)> send;  // Must not block.
+    Buffer transfer;  // Of TransferBytes, from Backend::AllocateTransfer.
   };
+
+  static size_t TransferBytes(const ShardKind& kind);
 
   // Fingerprints small weights at once. Large ones are hashed in the background, and until then
   // every restore misses and every save is dropped. `weights` and `pool` must outlive the store.
@@ -38,12 +42,13 @@ class PromptStore {
   ~PromptStore() { closing_ = true; }
 
   void Save(const rank::Block& block);
+  void AwaitExports() { saver_.AwaitExports(); }
   BlockRestorer& restorer() { return restorer_; }
   bool Flush(absl::Time deadline) { return saver_.Flush(deadline); }
 
  private:
   void Open(const WeightSource& weights);
-  void Write(const rank::Block& block, std::span<const std::byte> payload);
+  void Write(const rank::Block& block, const BlockSaver::Payload& payload);
   bool Read(const rank::Block& block, std::span<std::byte> payload);
   void Answer(const rank::Restore& restore, int blocks);
   void Count(absl::FunctionRef<void(rank::StoreCounters&)> change);

@@ -5,9 +5,10 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "base/host.h"
+#include "base/file.h"
 #include "base/status.h"
 #include "checkpoint/model_files.h"
+#include "worker/pool_size.h"
 
 namespace shardwell {
 namespace {
@@ -47,14 +48,47 @@ PromptStore::Options StoreOptions(const rank::Assign& assign, const ModelConfig&
           .restore_wait = absl::Milliseconds(store.restore_wait_ms())};
 }
 
-StepRunner::Options RunnerOptions(const rank::Assign& assign) {
+BatchLimits LimitsOf(const rank::Assign& assign, const BackendTraits& traits) {
+  return {.sequences =
+              assign.max_sequences() > 0 ? assign.max_sequences() : traits.default_batch_sequences,
+          .tokens = assign.max_batched_tokens() > 0 ? assign.max_batched_tokens()
+                                                    : traits.default_batch_tokens,
+          .length = assign.max_model_len()};
+}
+
+StepRunner::Options RunnerOptions(const rank::Assign& assign, const BatchLimits& limits) {
   const rank::Speculation& speculation = assign.speculation();
-  return {.limits = {assign.max_sequences(), assign.max_batched_tokens(), assign.max_model_len()},
+  return {.limits = limits,
           .sampled_vocab = assign.sampled_vocab(),
           .drafter = speculation.max_drafts() > 0
                          ? NgramDrafter(speculation.min_match(), speculation.max_match())
-                         : nullptr};
+                         : nullptr,
+          .graphs = !assign.enforce_eager()};
 }
+
+DType KvDType(const rank::Assign& assign) {
+  return ParseDType(assign.kv_cache_dtype()).value_or(DType::kF16);
+}
+
+// A float32 checkpoint that is left to `auto` may be rounded to the type of its KV.
+ComputeOptions ComputeOf(const rank::Assign& assign, const ModelConfig& config) {
+  const DType stored = config.dtype == DType::kF32 ? KvDType(assign) : config.dtype;
+  return {.weights = ParseDType(assign.dtype()).value_or(stored),
+          .kv = KvDType(assign),
+          .deterministic = assign.deterministic(),
+          .eager = assign.enforce_eager()};
+}
+
+template <typename T>
+absl::StatusOr<T> IfOutOfMemory(absl::StatusOr<T> result, std::string_view what,
+                                std::string_view remedy) {
+  if (!absl::IsResourceExhausted(result.status())) return result;
+  return absl::ResourceExhaustedError(
+      absl::StrCat(what, ": ", result.status().message(), "; ", remedy));
+}
+
+constexpr std::string_view kSmallerSteps =
+    "lower --max-num-batched-tokens, --max-num-seqs or --max-model-len";
 
 }  // namespace
 
@@ -65,58 +99,72 @@ absl::StatusOr<std::unique_ptr<Rank>> Rank::Load(const rank::Assign& assign,
   const Sharding sharding(config, assign.rank(), assign.size());
 
   std::unique_ptr<Rank> self(new Rank());
-  ASSIGN_OR_RETURN(self->backend_, OpenDevice(options));
+  ASSIGN_OR_RETURN(self->backend_, IfOutOfMemory(OpenDevice(options, ComputeOf(assign, config)),
+                                                 "the device", "stop what else uses that memory"));
   Backend& backend = *self->backend_;
-  ASSIGN_OR_RETURN(self->source_, OpenWeights(assign, config));
-  ASSIGN_OR_RETURN(ModelWeights weights, LoadWeights(config, sharding, *self->source_,
-                                                     ParseDType(assign.dtype()), backend));
-  self->description_.set_weight_bytes(weights.bytes);
-  self->description_.set_device(backend.Numerics());
-  self->description_.set_numerics_id(NumericsId(backend, assign.size()));
-  ASSIGN_OR_RETURN(self->decoder_, Decoder::Create(config, sharding, std::move(weights),
-                                                   assign.max_batched_tokens(), backend));
-  const KvShape shape =
-      self->decoder_->kv_shape(ParseDType(assign.kv_cache_dtype()).value_or(DType::kF16));
-  RETURN_IF_ERROR(self->CreatePool(assign, shape));
-  ASSIGN_OR_RETURN(self->runner_, StepRunner::Create(RunnerOptions(assign), backend,
-                                                     *self->decoder_, *self->pool_));
-  self->warm_up_tokens_ =
-      std::min({kPageTokens, assign.max_batched_tokens(), assign.max_model_len() - 1});
+  const BatchLimits limits = LimitsOf(assign, backend.traits());
+  rank::Loaded& description = self->description_;
+  description.set_device(backend.Numerics());
+  description.set_numerics_id(NumericsId(backend, assign.size()));
+  description.set_max_sequences(limits.sequences);
+  description.set_max_batched_tokens(limits.tokens);
+  description.set_needs_unique_id(backend.accelerator() != nullptr && assign.size() > 1);
+  self->warm_up_tokens_ = std::min({kPageTokens, limits.tokens, limits.length - 1});
+
+  RETURN_IF_ERROR(self->LoadModel(assign, config, sharding, limits));
+  RETURN_IF_ERROR(self->CreatePool(assign, limits));
+  ASSIGN_OR_RETURN(self->runner_,
+                   IfOutOfMemory(StepRunner::Create(RunnerOptions(assign, limits), backend,
+                                                    *self->decoder_, *self->pool_),
+                                 "the page tables", kSmallerSteps));
   if (assign.has_store()) {
-    PromptStore::Options store = StoreOptions(assign, config, sharding, shape);
-    store.kind.numerics_id = self->description_.numerics_id();
+    PromptStore::Options store = StoreOptions(assign, config, sharding, self->decoder_->kv_shape());
+    store.kind.numerics_id = description.numerics_id();
     store.send = std::move(send);
+    ASSIGN_OR_RETURN(store.transfer,
+                     backend.AllocateTransfer(PromptStore::TransferBytes(store.kind)));
     self->store_ = std::make_unique<PromptStore>(std::move(store), *self->source_, *self->pool_);
   }
   return self;
 }
 
-absl::Status Rank::CreatePool(const rank::Assign& assign, const KvShape& shape) {
-  constexpr int64_t kMaxPages = int64_t{1} << 22;
-  const auto page_bytes = static_cast<int64_t>(backend_->PageBytes(shape));
-  const auto memory = static_cast<int64_t>(UsableMemoryBytes());
-  int64_t pages = assign.kv_cache_bytes() / page_bytes;
-  if (assign.kv_cache_bytes() == 0) {
-    // The ranks may all be on this host. Half of what their weights leave is for KV, up to a
-    // quarter of all memory, and no more than the longest sequences could fill.
-    const int64_t share = memory / assign.size();
-    const int64_t bytes = std::min((share - description_.weight_bytes()) / 2, share / 4);
-    pages =
-        std::min(std::max(bytes, share / 16) / page_bytes,
-                 int64_t{assign.max_sequences()} * CeilDiv(assign.max_model_len(), kPageTokens));
-  }
-  if (pages < 1 || assign.kv_cache_bytes() > memory) {
-    return Invalid("--kv-cache-memory-bytes must be between one page (", page_bytes,
-                   ") and this host's memory (", memory, ")");
-  }
-  description_.set_pages(static_cast<int>(std::min(pages, kMaxPages)));
-  description_.set_page_bytes(page_bytes);
-  ASSIGN_OR_RETURN(pool_, backend_->CreateKvPool(shape, description_.pages()));
+absl::Status Rank::LoadModel(const rank::Assign& assign, const ModelConfig& config,
+                             const Sharding& sharding, const BatchLimits& limits) {
+  // An accelerator multiplies like by like.
+  const std::optional<DType> dtype =
+      accelerator() != nullptr ? backend_->traits().activations : ParseDType(assign.dtype());
+  ASSIGN_OR_RETURN(source_, OpenWeights(assign, config));
+  ASSIGN_OR_RETURN(
+      ModelWeights weights,
+      IfOutOfMemory(LoadWeights(config, sharding, *source_, dtype, *backend_), "the weights",
+                    "raise --tensor-parallel-size, or stop what else uses that memory"));
+  description_.set_weight_bytes(weights.bytes);
+  ASSIGN_OR_RETURN(decoder_, IfOutOfMemory(Decoder::Create(config, sharding, std::move(weights),
+                                                           KvDType(assign), limits, *backend_),
+                                           "a step's buffers", kSmallerSteps));
+  return absl::OkStatus();
+}
+
+absl::Status Rank::CreatePool(const rank::Assign& assign, const BatchLimits& limits) {
+  const KvShape& shape = decoder_->kv_shape();
+  const PoolBudget budget{.limits = limits,
+                          .page_bytes = static_cast<int64_t>(backend_->PageBytes(shape)),
+                          .weight_bytes = description_.weight_bytes(),
+                          .ranks = assign.size(),
+                          .given_bytes = assign.kv_cache_bytes(),
+                          .gpu_utilization = assign.gpu_memory_utilization(),
+                          .graphs = !assign.enforce_eager()};
+  ASSIGN_OR_RETURN(const int pages, IfOutOfMemory(PoolPages(budget, *backend_, *decoder_),
+                                                  "the largest step", kSmallerSteps));
+  description_.set_pages(pages);
+  description_.set_page_bytes(budget.page_bytes);
+  ASSIGN_OR_RETURN(pool_,
+                   IfOutOfMemory(backend_->CreateKvPool(shape, pages), "the KV pool",
+                                 "lower --kv-cache-memory-bytes or --gpu-memory-utilization"));
   return absl::OkStatus();
 }
 
 absl::Status Rank::WarmUp(Collective& collective) {
-  runner_->Reset();
   rank::StepPlan plan;
   rank::Row& row = *plan.add_rows();
   row.set_tokens(warm_up_tokens_);
@@ -126,15 +174,21 @@ absl::Status Rank::WarmUp(Collective& collective) {
   init.set_prompt_length(warm_up_tokens_);
   init.set_max_length(warm_up_tokens_ + 1);
   init.mutable_sampling()->set_repetition_penalty(1);
-  return Run(plan, collective).status();
+  // An accelerator's first step also connects its ranks, and would make restores seem cheap.
+  if (accelerator() != nullptr) RETURN_IF_ERROR(runner_->Run(plan, collective).status());
+  return TimeStep(plan, collective).status();
 }
 
-void Rank::Save(const rank::StepPlan& plan) {
-  if (store_ == nullptr) return;
-  for (const rank::Block& block : plan.saves()) store_->Save(block);
+absl::StatusOr<rank::StepResult> Rank::Run(const rank::StepPlan& plan, Collective* collective) {
+  for (int i = 0; store_ != nullptr && i < plan.saves_size(); ++i) store_->Save(plan.saves(i));
+  absl::StatusOr<rank::StepResult> result = absl::AbortedError("the epoch has ended");
+  if (collective != nullptr) result = TimeStep(plan, *collective);
+  if (!plan.saves().empty() && store_ != nullptr) store_->AwaitExports();
+  return result;
 }
 
-absl::StatusOr<rank::StepResult> Rank::Run(const rank::StepPlan& plan, Collective& collective) {
+absl::StatusOr<rank::StepResult> Rank::TimeStep(const rank::StepPlan& plan,
+                                                Collective& collective) {
   const absl::Time start = absl::Now();
   absl::StatusOr<rank::StepResult> result = runner_->Run(plan, collective);
   int tokens = 0;

@@ -30,11 +30,15 @@ class Rank {
 
   const rank::Loaded& description() const { return description_; }
 
-  // One thread calls these three.
-  // Forgets the last epoch, and runs a real step on the new collective.
+  // One thread calls this and the next three. Null unless the rank is on one.
+  Accelerator* accelerator() { return backend_->accelerator(); }
+  // Runs a real step on a new collective.
   absl::Status WarmUp(Collective& collective);
-  void Save(const rank::StepPlan& plan);
-  absl::StatusOr<rank::StepResult> Run(const rank::StepPlan& plan, Collective& collective);
+  // With a null `collective` it only saves: saves name confirmed pages, so they are good even if
+  // the epoch has ended.
+  absl::StatusOr<rank::StepResult> Run(const rank::StepPlan& plan, Collective* collective);
+  // Forgets the epoch, and drops the graphs that hold its collective.
+  void Leave() { runner_->Reset(); }
 
   // Any thread may call these.
   void Restore(rank::Restore restore);
@@ -44,7 +48,10 @@ class Rank {
  private:
   Rank() = default;
 
-  absl::Status CreatePool(const rank::Assign& assign, const KvShape& shape);
+  absl::Status LoadModel(const rank::Assign& assign, const ModelConfig& config,
+                         const Sharding& sharding, const BatchLimits& limits);
+  absl::Status CreatePool(const rank::Assign& assign, const BatchLimits& limits);
+  absl::StatusOr<rank::StepResult> TimeStep(const rank::StepPlan& plan, Collective& collective);
 
   rank::Loaded description_;
   int warm_up_tokens_ = 0;

@@ -24,6 +24,7 @@ StepRunner::StepRunner(Options options, Backend& backend, Decoder& decoder, KvPo
       backend_(backend),
       decoder_(decoder),
       pool_(pool),
+      graphs_(options_.graphs ? backend.accelerator() : nullptr),
       slots_(options_.limits.sequences) {}
 
 absl::StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(Options options, Backend& backend,
@@ -40,6 +41,7 @@ absl::StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(Options options, 
 void StepRunner::Reset() {
   std::ranges::fill(slots_, Slot());
   bindings_.Reset();
+  graphs_.Clear();
 }
 
 absl::StatusOr<rank::StepResult> StepRunner::Run(const rank::StepPlan& plan,
@@ -49,8 +51,13 @@ absl::StatusOr<rank::StepResult> StepRunner::Run(const rank::StepPlan& plan,
   result.set_step(plan.step());
   for (const rank::PageCopy& copy : plan.copies()) pool_.CopyPage(copy.from(), copy.to());
   std::vector<Item> items = Prepare(plan, result);
-  if (items.empty()) return result;
+  if (!items.empty()) RETURN_IF_ERROR(Compute(items, collective));
+  // The result says that every page of the plan has been written.
+  RETURN_IF_ERROR(backend_.Await());
+  return result;
+}
 
+absl::Status StepRunner::Compute(std::span<Item> items, Collective& collective) {
   std::vector<BoundSequence> sequences;
   sequences.reserve(items.size());
   bool drafted = false;
@@ -62,11 +69,13 @@ absl::StatusOr<rank::StepResult> StepRunner::Run(const rank::StepPlan& plan,
   }
   GpuKvBinding& binding = drafted && all_decode ? bindings_.decode_mtp : bindings_.causal;
   binding.Bind(sequences);
-  RETURN_IF_ERROR(decoder_.Forward(binding.view(), pool_, collective));
+  decoder_.Plan(binding.runs());
+  RETURN_IF_ERROR(graphs_.Run(
+      binding, [&](const BatchView& batch) { return decoder_.Forward(batch, pool_, collective); }));
   RETURN_IF_ERROR(SampleItems(items, collective));
   Accept(items);
   if (drafted) bindings_.ResetDecodeAfterMtp();
-  return result;
+  return absl::OkStatus();
 }
 
 std::vector<StepRunner::Item> StepRunner::Prepare(const rank::StepPlan& plan,
@@ -121,11 +130,11 @@ absl::Status StepRunner::SampleItems(std::span<Item> items, Collective& collecti
   auto* device_tokens = static_cast<int32_t*>(logit_tokens_.get());
   backend_.Upload(tokens.data(), device_tokens, tokens.size() * sizeof(int32_t));
   std::vector<Sample> samples(rows.size());
-  for (size_t at = 0; at < rows.size(); at += Decoder::kMaxLogitRows) {
-    const auto count = static_cast<int>(std::min<size_t>(Decoder::kMaxLogitRows, rows.size() - at));
+  for (size_t at = 0; at < rows.size(); at += decoder_.logit_rows()) {
+    const auto count = static_cast<int>(std::min<size_t>(decoder_.logit_rows(), rows.size() - at));
     ASSIGN_OR_RETURN(const View logits, decoder_.Logits(device_tokens + at, count, collective));
-    backend_.SampleRows(logits, std::span(rows).subspan(at, count),
-                        std::span(samples).subspan(at, count));
+    RETURN_IF_ERROR(backend_.SampleRows(logits, std::span(rows).subspan(at, count),
+                                        std::span(samples).subspan(at, count)));
   }
   for (size_t i = 0; i < samples.size(); ++i) destinations[i]->push_back(std::move(samples[i]));
   return absl::OkStatus();

@@ -10,6 +10,7 @@
 #include "kernels/collective.h"
 #include "proto/step.pb.h"
 #include "worker/decoder.h"
+#include "worker/graph_cache.h"
 #include "worker/kv_binding.h"
 #include "worker/slot.h"
 #include "worker/speculation.h"
@@ -23,7 +24,8 @@ class StepRunner {
   struct Options {
     BatchLimits limits;
     int sampled_vocab = 0;
-    Drafter drafter;  // Null for no speculation.
+    Drafter drafter;     // Null for no speculation.
+    bool graphs = true;  // Where the backend has them.
   };
 
   // The references must outlive the runner.
@@ -32,10 +34,11 @@ class StepRunner {
 
   absl::StatusOr<rank::StepResult> Run(const rank::StepPlan& plan, Collective& collective);
 
-  // Forgets every sequence, for a new epoch.
+  // Forgets every sequence and every graph, for a new epoch.
   void Reset();
 
   const GpuKvCacheSet& bindings() const { return bindings_; }
+  const GraphCache& graphs() const { return graphs_; }
 
  private:
   // A row that has something to compute.
@@ -54,6 +57,7 @@ class StepRunner {
   StepRunner(Options options, Backend& backend, Decoder& decoder, KvPool& pool);
 
   std::vector<Item> Prepare(const rank::StepPlan& plan, rank::StepResult& result);
+  absl::Status Compute(std::span<Item> items, Collective& collective);
   absl::Status SampleItems(std::span<Item> items, Collective& collective);
   static void Accept(std::span<Item> items);
 
@@ -62,6 +66,7 @@ class StepRunner {
   Decoder& decoder_;
   KvPool& pool_;
   GpuKvCacheSet bindings_;
+  GraphCache graphs_;
   Buffer logit_tokens_;
   std::vector<Slot> slots_;
 };

@@ -1,4 +1,5 @@
-// A row has the same bits as prefill, decode or verify, on the real decoder and CPU kernels.
+// A row has the same bits as prefill, decode or verify, on the real decoder: with the CPU's
+// kernels, and with CUDA's on the emulator.
 #include "worker/step_runner.h"
 
 #include <numeric>
@@ -7,8 +8,8 @@
 
 #include "base/mix.h"
 #include "base/testing.h"
-#include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/host_collective.h"
+#include "worker/device.h"
 
 namespace shardwell {
 namespace {
@@ -17,12 +18,13 @@ constexpr int kVocab = 97;
 constexpr int kPrompt = 250;
 constexpr int kLength = 290;  // Past the edge of an attention split.
 constexpr int kPages = 19;
+constexpr int kLogprobs = 2;
 
 constexpr std::string_view kConfig = R"({
     "model_type": "qwen3", "vocab_size": 97, "hidden_size": 40, "intermediate_size": 51,
     "num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 16, "num_hidden_layers": 2})";
 
-// Tokens, and each one's logprobs over the whole vocabulary, as bytes.
+// Tokens, and the likeliest logprobs at each, as bytes.
 struct Trace {
   std::vector<TokenId> tokens;
   std::vector<std::string> logprobs;
@@ -43,22 +45,32 @@ rank::SlotInit Request(std::span<const TokenId> tokens = {}) {
   sampling.set_min_p(0.02F);
   sampling.set_repetition_penalty(1.3F);
   sampling.set_frequency_penalty(0.4F);
-  sampling.set_logprobs(kVocab);
+  sampling.set_logprobs(kLogprobs);
   return init;
 }
 
 class Model {
  public:
-  explicit Model(int threads, Drafter drafter = nullptr) : backend_(MakeCpuBackend(threads)) {
+  struct Options {
+    std::string device;
+    int threads = 1;
+    Drafter drafter;
+    bool graphs = true;
+  };
+
+  explicit Model(Options options)
+      : backend_(Unwrap(OpenDevice({options.device, options.threads}, {.deterministic = true}))) {
+    const BatchLimits limits{2, 512, 300};
     const ModelConfig config = Unwrap(ParseModelConfig(kConfig));
     const Sharding sharding(config, 0, 1);
     const auto source = MakeDummyWeights(1, DType::kBF16);
     decoder_ = Unwrap(Decoder::Create(config, sharding,
                                       Unwrap(LoadWeights(config, sharding, *source, {}, *backend_)),
-                                      512, *backend_));
-    pool_ = Unwrap(backend_->CreateKvPool(decoder_->kv_shape(DType::kBF16), 2 * kPages));
-    runner_ = Unwrap(StepRunner::Create({{2, 512, 300}, kVocab, std::move(drafter)}, *backend_,
-                                        *decoder_, *pool_));
+                                      DType::kBF16, limits, *backend_));
+    pool_ = Unwrap(backend_->CreateKvPool(decoder_->kv_shape(), 2 * kPages));
+    runner_ =
+        Unwrap(StepRunner::Create({limits, kVocab, std::move(options.drafter), options.graphs},
+                                  *backend_, *decoder_, *pool_));
   }
 
   // With `company`, another sequence is in the same batches, three tokens at a time.
@@ -84,6 +96,7 @@ class Model {
   }
 
   const GpuKvCacheSet& bindings() const { return runner_->bindings(); }
+  int64_t replays() const { return runner_->graphs().replays(); }
   int steps = 0;
 
  private:
@@ -101,31 +114,32 @@ class Model {
   std::unique_ptr<Decoder> decoder_;
   std::unique_ptr<KvPool> pool_;
   std::unique_ptr<StepRunner> runner_;
-  std::unique_ptr<Collective> collective_ = MakeHostCollective(0, nullptr);
+  std::unique_ptr<Collective> collective_ = MakeHostCollective(nullptr);
 };
 
-class StepRunnerTest : public testing::Test {
+class StepRunnerTest : public testing::TestWithParam<std::string> {
  protected:
-  const Trace plain_ = Model(1).Generate(Request(), kPrompt);
+  const Trace plain_ = Model({GetParam(), 1}).Generate(Request(), kPrompt);
 };
 
-TEST_F(StepRunnerTest, ChunksThreadsAndCompanyChangeNothing) {
+TEST_P(StepRunnerTest, ChunksThreadsAndCompanyChangeNothing) {
   ASSERT_EQ(plain_.logprobs.size(), kLength - kPrompt);
   for (int chunk : {1, 7, 16, 100}) {
-    EXPECT_TRUE(Model(3).Generate(Request(), chunk, 0, /*company=*/true) == plain_) << chunk;
+    EXPECT_TRUE(Model({GetParam(), 3}).Generate(Request(), chunk, 0, /*company=*/true) == plain_)
+        << chunk;
   }
 }
 
-TEST_F(StepRunnerTest, PrefillGivesTheBitsThatDecodeGave) {
+TEST_P(StepRunnerTest, PrefillGivesTheBitsThatDecodeGave) {
   rank::SlotInit whole = Request();
   whole.mutable_tokens()->Add(plain_.tokens.begin(), plain_.tokens.end());
   whole = Request(whole.tokens());
-  whole.mutable_sampling()->set_prompt_logprobs(kVocab);
-  const Trace scored = Model(2).Generate(whole, kLength);
+  whole.mutable_sampling()->set_prompt_logprobs(kLogprobs);
+  const Trace scored = Model({GetParam(), 2}).Generate(whole, kLength);
   EXPECT_TRUE(std::ranges::equal(std::span(scored.logprobs).subspan(kPrompt - 1), plain_.logprobs));
 }
 
-TEST_F(StepRunnerTest, VerifyGivesTheBitsThatDecodeGaveWithAnyDrafter) {
+TEST_P(StepRunnerTest, VerifyGivesTheBitsThatDecodeGaveWithAnyDrafter) {
   // One draft in `period` is wrong, so rejections fall on each side of the page edges.
   for (int period : {1, 3, 1000}) {
     const Drafter drafter = [&](std::span<const TokenId> tokens, int limit) {
@@ -136,23 +150,37 @@ TEST_F(StepRunnerTest, VerifyGivesTheBitsThatDecodeGaveWithAnyDrafter) {
       return drafts;
     };
     for (int drafts : {1, 4}) {
-      Model model(2, drafter);
+      Model model({GetParam(), 2, drafter});
       EXPECT_TRUE(model.Generate(Request(), kPrompt, drafts) == plain_) << period << ", " << drafts;
       EXPECT_GT(model.bindings().decode_mtp.uploaded_pages(), 0);
       if (period == 1000) {
         EXPECT_EQ(model.steps, (kLength - kPrompt) / (drafts + 1));
       }
-      EXPECT_TRUE(Model(2, drafter).Generate(Request(), kPrompt, drafts, /*company=*/true) ==
-                  plain_);
+      EXPECT_TRUE(
+          Model({GetParam(), 2, drafter}).Generate(Request(), kPrompt, drafts, /*company=*/true) ==
+          plain_);
     }
   }
 }
 
-TEST_F(StepRunnerTest, ASlotIsRebuiltFromItsTokens) {
+TEST_P(StepRunnerTest, ASlotIsRebuiltFromItsTokens) {
   rank::SlotInit resumed = Request();
   resumed.mutable_tokens()->Add(plain_.tokens.begin(), plain_.tokens.begin() + 7);
-  EXPECT_TRUE(std::ranges::equal(Model(1).Generate(resumed, 64).tokens,
+  EXPECT_TRUE(std::ranges::equal(Model({GetParam(), 1}).Generate(resumed, 64).tokens,
                                  std::span(plain_.tokens).subspan(7)));
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, StepRunnerTest, testing::Values("cpu", "cuda"),
+                         [](const auto& device) { return device.param; });
+
+TEST(GraphsTest, ReplaysGiveTheTokensOfEagerPassesAsPagesAndLengthsChange) {
+  Model eager({.device = "cuda", .graphs = false});
+  Model graphed({.device = "cuda"});
+  // The steps have 21 or 19 tokens, padded to 24, and then 4. Each bucket's first runs eagerly.
+  EXPECT_TRUE(graphed.Generate(Request(), 18, 0, /*company=*/true) ==
+              eager.Generate(Request(), kPrompt));
+  EXPECT_EQ(eager.replays(), 0);
+  EXPECT_EQ(graphed.replays(), graphed.steps - 2);
 }
 
 }  // namespace

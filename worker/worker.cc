@@ -30,6 +30,10 @@ void Worker::Handle(rank::CoordinatorMessage message) {
     executor_.Post([this, assign = message.assign()] { ReportFailure(0, Load(assign)); });
   } else if (!loaded_) {
     return;
+  } else if (message.has_unique_id_request()) {
+    executor_.Post([this, epoch = message.unique_id_request().epoch()] {
+      ReportFailure(epoch, SendUniqueId(epoch));
+    });
   } else if (message.has_join()) {
     executor_.Post([this, join = message.join()] { ReportFailure(join.epoch(), Join(join)); });
   } else if (message.has_plan()) {
@@ -49,7 +53,7 @@ absl::Status Worker::Load(const rank::Assign& assign) {
   ASSIGN_OR_RETURN(rank_, Rank::Load(assign, options_.device, send_));
   rank::WorkerMessage message;
   *message.mutable_loaded() = rank_->description();
-  if (!assign.address().empty()) {
+  if (!assign.address().empty() && rank_->accelerator() == nullptr) {
     const std::string& own = options_.advertise_address;
     ASSIGN_OR_RETURN(network_, PeerNetwork::Listen(own.empty() ? assign.address() : own));
     message.mutable_loaded()->set_peer_address(network_->address());
@@ -59,7 +63,19 @@ absl::Status Worker::Load(const rank::Assign& assign) {
   return absl::OkStatus();
 }
 
-absl::Status Worker::Join(const rank::Join& join) {
+absl::Status Worker::SendUniqueId(uint64_t epoch) {
+  if (rank_->accelerator() == nullptr) return Invalid("a CPU rank has no unique id");
+  rank::WorkerMessage message;
+  message.mutable_unique_id()->set_epoch(epoch);
+  ASSIGN_OR_RETURN(*message.mutable_unique_id()->mutable_id(), rank_->accelerator()->NewUniqueId());
+  send_(std::move(message));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Collective>> Worker::Connect(const rank::Join& join) {
+  if (rank_->description().needs_unique_id()) {
+    return rank_->accelerator()->Join({join.unique_id(), place_.rank, place_.size});
+  }
   place_.group_id = join.group_id();
   std::unique_ptr<Exchange> exchange;
   if (!join.peer_addresses().empty()) {
@@ -71,8 +87,11 @@ absl::Status Worker::Join(const rank::Join& join) {
   } else if (place_.size > 1) {
     ASSIGN_OR_RETURN(exchange, OpenSharedMemoryExchange(place_));
   }
-  const std::shared_ptr<Collective> collective =
-      MakeHostCollective(place_.rank, std::move(exchange));
+  return MakeHostCollective(std::move(exchange));
+}
+
+absl::Status Worker::Join(const rank::Join& join) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<Collective> collective, Connect(join));
   {
     const absl::MutexLock lock(mutex_);
     if (join.epoch() <= ended_epoch_) return absl::OkStatus();
@@ -86,16 +105,13 @@ absl::Status Worker::Join(const rank::Join& join) {
 }
 
 absl::Status Worker::Step(const rank::StepPlan& plan) {
-  // Saves name confirmed pages, so they are good even if the epoch has ended.
-  rank_->Save(plan);
   std::shared_ptr<Collective> collective;
   {
     const absl::MutexLock lock(mutex_);
     collective = collective_;
   }
-  if (collective == nullptr) return absl::OkStatus();
   rank::WorkerMessage message;
-  ASSIGN_OR_RETURN(*message.mutable_result(), rank_->Run(plan, *collective));
+  ASSIGN_OR_RETURN(*message.mutable_result(), rank_->Run(plan, collective.get()));
   if (place_.rank != 0) message.mutable_result()->clear_rows();
   send_(std::move(message));
   return absl::OkStatus();
@@ -105,7 +121,13 @@ void Worker::Abort(uint64_t epoch) {
   rank_->DropRestores();
   const absl::MutexLock lock(mutex_);
   ended_epoch_ = std::max(ended_epoch_, epoch);
-  if (collective_ != nullptr) std::exchange(collective_, nullptr)->Abort();
+  if (collective_ == nullptr) return;
+  collective_->Abort();
+  // It must end on the executor, after its graphs and before the next Join.
+  executor_.Post([this, ended = std::exchange(collective_, nullptr)]() mutable {
+    rank_->Leave();
+    ended.reset();
+  });
 }
 
 void Worker::ReportFailure(uint64_t epoch, const absl::Status& status) {

@@ -38,6 +38,8 @@ class Worker {
 
  private:
   absl::Status Load(const rank::Assign& assign);
+  absl::Status SendUniqueId(uint64_t epoch);
+  absl::StatusOr<std::unique_ptr<Collective>> Connect(const rank::Join& join);
   absl::Status Join(const rank::Join& join);
   absl::Status Step(const rank::StepPlan& plan);
   void Abort(uint64_t epoch);

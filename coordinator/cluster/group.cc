@@ -53,6 +53,9 @@ absl::Status Group::OnMessage(int rank, rank::WorkerMessage message) {
   if (message.has_loaded()) return OnLoaded(seat, message.loaded());
   if (message.has_store_counters()) {
     seat.store = message.store_counters();
+  } else if (message.has_unique_id() && rank == 0 && !scheduler_ &&
+             is_current(message.unique_id())) {
+    SendJoin(message.unique_id().id());
   } else if (message.has_joined() && is_current(message.joined())) {
     OnJoined(seat);
   } else if (message.has_result() && scheduler_ && is_current(message.result())) {
@@ -72,7 +75,10 @@ absl::Status Group::OnMessage(int rank, rank::WorkerMessage message) {
 }
 
 absl::Status Group::OnLoaded(Seated& seat, const rank::Loaded& loaded) {
-  if (seat.loaded || loaded.pages() < 1) return Invalid("it does not follow the rank protocol");
+  if (seat.loaded ||
+      std::min({loaded.pages(), loaded.max_sequences(), loaded.max_batched_tokens()}) < 1) {
+    return Invalid("it does not follow the rank protocol");
+  }
   for (const auto& other : seats_) {
     if (other && other->loaded && other->loaded->numerics_id() != loaded.numerics_id()) {
       return Invalid("its device is ", loaded.device(), ", but the other ranks' is ",
@@ -87,15 +93,24 @@ absl::Status Group::OnLoaded(Seated& seat, const rank::Loaded& loaded) {
 void Group::BeginEpochIfWhole() {
   if (!AllRanks([](const Seated& seat) { return seat.loaded.has_value(); })) return;
   in_epoch_ = true;
+  ++epoch_;
+  if (!seats_[0]->loaded->needs_unique_id()) return SendJoin("");
+  rank::CoordinatorMessage message;
+  message.mutable_unique_id_request()->set_epoch(epoch_);
+  seats_[0]->member.send(message);
+}
+
+void Group::SendJoin(const std::string& unique_id) {
   rank::CoordinatorMessage message;
   rank::Join& join = *message.mutable_join();
-  join.set_epoch(++epoch_);
+  join.set_epoch(epoch_);
+  join.set_unique_id(unique_id);
   join.set_group_id(RandomId());
   const std::string& domain = seats_[0]->member.registration.memory_domain();
   const bool share_memory = AllRanks([&](const Seated& seat) {
     return !domain.empty() && seat.member.registration.memory_domain() == domain;
   });
-  if (!share_memory && seats_.size() > 1) {
+  if (!share_memory && seats_.size() > 1 && unique_id.empty()) {
     for (const auto& seat : seats_) join.add_peer_addresses(seat->loaded->peer_address());
   }
   Broadcast(message);
@@ -107,14 +122,16 @@ void Group::OnJoined(Seated& seat) {
   int pages = std::numeric_limits<int>::max();
   for (const auto& other : seats_) pages = std::min(pages, other->loaded->pages());
   const rank::Assign& assign = options_.assignment;
-  scheduler_ = std::make_unique<Scheduler>(
-      SchedulerOptions{.epoch = epoch_,
-                       .pages = pages,
-                       .max_model_len = assign.max_model_len(),
-                       .max_sequences = assign.max_sequences(),
-                       .max_batched_tokens = assign.max_batched_tokens(),
-                       .max_drafts = assign.speculation().max_drafts(),
-                       .use_store = assign.has_store()});
+  // The ranks compute alike, so they chose the same limits.
+  const rank::Loaded& first = *seats_[0]->loaded;
+  scheduler_ =
+      std::make_unique<Scheduler>(SchedulerOptions{.epoch = epoch_,
+                                                   .pages = pages,
+                                                   .max_model_len = assign.max_model_len(),
+                                                   .max_sequences = first.max_sequences(),
+                                                   .max_batched_tokens = first.max_batched_tokens(),
+                                                   .max_drafts = assign.speculation().max_drafts(),
+                                                   .use_store = assign.has_store()});
   events_.ready();
 }
 

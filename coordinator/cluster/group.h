@@ -79,6 +79,7 @@ class Group {
   void OnRestored(Seated& seat, const rank::Restored& restored);
   void CommitConfirmed();
   void BeginEpochIfWhole();
+  void SendJoin(const std::string& unique_id);
   void EndEpoch(const absl::Status& why);
   void Broadcast(const rank::CoordinatorMessage& message) const;
   template <typename Predicate>

@@ -58,7 +58,7 @@ cc_library(
         ":thread_pool",
         "//base:status",
         "//kernels:backend",
-        "//kernels:host_memory",
+        "//kernels:host_backend",
     ],
 )
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <numeric>
 #include <thread>
 #include <vector>
 
@@ -32,7 +33,7 @@ std::string NewGroupId() {
 }
 
 std::unique_ptr<Collective> Join(const ExchangeOptions& options) {
-  return MakeHostCollective(options.rank, Unwrap(OpenSharedMemoryExchange(options)));
+  return MakeHostCollective(Unwrap(OpenSharedMemoryExchange(options)));
 }
 
 void OnEachRank(int size, const std::function<void(int, Collective&)>& body) {
@@ -67,12 +68,11 @@ TEST(HostCollectiveTest, GathersUnevenColumns) {
       const int cols = columns.back().end;
       std::vector<float> values(size_t{3} * cols, -1);
       std::vector<float> expected(values.size());
-      for (int i = 0; i < values.size(); ++i) {
-        expected[i] = static_cast<float>(i);
-        if (i % cols >= columns[rank].begin && i % cols < columns[rank].end)
-          values[i] = expected[i];
-      }
-      ASSERT_OK(collective.AllGather({values.data(), 3, cols, static_cast<size_t>(cols)}, columns));
+      std::iota(expected.begin(), expected.end(), 0.0F);
+      const auto view = [cols](auto& all) {
+        return View{all.data(), 3, cols, static_cast<size_t>(cols)};
+      };
+      ASSERT_OK(collective.AllGather(view(expected).Columns(columns[rank]), view(values), columns));
       EXPECT_EQ(values, expected);
     }
   });

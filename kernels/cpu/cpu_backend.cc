@@ -13,7 +13,7 @@
 #include "kernels/cpu/row_ops.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/thread_pool.h"
-#include "kernels/host_memory.h"
+#include "kernels/host_backend.h"
 
 namespace shardwell {
 namespace cpu {
@@ -22,18 +22,12 @@ namespace {
 // Raise with any change to the bits that a kernel writes: stored blocks are filed under it.
 constexpr int kKernelRevision = 1;
 
-class CpuBackend final : public Backend {
+class CpuBackend final : public HostBackend {
  public:
   explicit CpuBackend(int threads) : threads_(threads), attention_(threads_), samplers_(threads) {}
 
   std::string Numerics() const override {
     return absl::StrCat("cpu-", kKernelRevision, "-", InstructionSet());
-  }
-
-  absl::StatusOr<Buffer> Allocate(size_t bytes) override { return AllocateHost(bytes); }
-
-  void Upload(const void* host, void* device, size_t bytes) override {
-    std::copy_n(static_cast<const char*>(host), bytes, static_cast<char*>(device));
   }
 
   absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) override {
@@ -113,10 +107,12 @@ class CpuBackend final : public Backend {
     ForEachRow(out, [&](int i) { std::copy_n(in.Row(rows[i]), out.cols, out.Row(i)); });
   }
 
-  void SampleRows(View logits, std::span<const SampleRow> rows, std::span<Sample> out) override {
+  absl::Status SampleRows(View logits, std::span<const SampleRow> rows,
+                          std::span<Sample> out) override {
     threads_.Run(logits.rows, [&](int i, int thread) {
       out[i] = samplers_[thread].Run(rows[i], {logits.Row(i), static_cast<size_t>(logits.cols)});
     });
+    return absl::OkStatus();
   }
 
  private:

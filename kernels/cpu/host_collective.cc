@@ -11,14 +11,13 @@ namespace {
 
 class HostCollective final : public Collective {
  public:
-  HostCollective(int rank, std::unique_ptr<Exchange> exchange)
-      : rank_(rank), exchange_(std::move(exchange)) {}
+  explicit HostCollective(std::unique_ptr<Exchange> exchange) : exchange_(std::move(exchange)) {}
 
   absl::Status AllReduce(View values) override {
     const size_t total = exchange_ != nullptr ? values.rows * values.stride : 0;
     for (size_t at = 0; at < total; at += Exchange::kMaxFloats) {
       const auto count = static_cast<int>(std::min<size_t>(Exchange::kMaxFloats, total - at));
-      float* part = values.data + at;
+      float* part = values.Row(0) + at;
       std::copy_n(part, count, exchange_->Outbox());
       ASSIGN_OR_RETURN(const auto messages, exchange_->Swap(count));
       for (size_t rank = 1; rank < messages.size(); ++rank) {
@@ -28,15 +27,16 @@ class HostCollective final : public Collective {
     return absl::OkStatus();
   }
 
-  absl::Status AllGather(View values, std::span<const Range> columns) override {
+  absl::Status AllGather(View own, View all, std::span<const Range> columns) override {
     if (exchange_ == nullptr) return absl::OkStatus();
     const int widest = std::ranges::max(columns, {}, &Range::size).size();
     const int width = std::min(widest, Exchange::kMaxFloats);
     const int height = Exchange::kMaxFloats / width;
-    for (int row = 0; row < values.rows; row += height) {
-      const View rows = values.Rows({row, std::min(row + height, values.rows)});
+    for (int row = 0; row < all.rows; row += height) {
+      const Range rows{row, std::min(row + height, all.rows)};
       for (int offset = 0; offset < widest; offset += width) {
-        RETURN_IF_ERROR(GatherPart(rows, columns, {offset, offset + width}));
+        RETURN_IF_ERROR(
+            GatherPart(own.Rows(rows), all.Rows(rows), columns, {offset, offset + width}));
       }
     }
     return absl::OkStatus();
@@ -48,33 +48,31 @@ class HostCollective final : public Collective {
 
  private:
   // `part` counts from the start of each rank's columns, and may run past their end.
-  absl::Status GatherPart(View values, std::span<const Range> columns, Range part) {
-    const auto of_rank = [&](size_t rank) {
-      const auto [begin, end] = columns[rank];
-      return values.Columns({std::min(begin + part.begin, end), std::min(begin + part.end, end)});
+  absl::Status GatherPart(View own, View all, std::span<const Range> columns, Range part) {
+    const auto part_of = [part](View view) {
+      return view.Columns({std::min(part.begin, view.cols), std::min(part.end, view.cols)});
     };
     const size_t stride = part.size();
-    const View own = of_rank(rank_);
+    const View sent = part_of(own);
     float* outbox = exchange_->Outbox();
-    for (int r = 0; r < own.rows; ++r) std::copy_n(own.Row(r), own.cols, outbox + r * stride);
-    ASSIGN_OR_RETURN(const auto messages, exchange_->Swap(values.rows * part.size()));
+    for (int r = 0; r < sent.rows; ++r) std::copy_n(sent.Row(r), sent.cols, outbox + r * stride);
+    ASSIGN_OR_RETURN(const auto messages, exchange_->Swap(all.rows * part.size()));
     for (size_t rank = 0; rank < messages.size(); ++rank) {
-      const View theirs = of_rank(rank);
-      for (int r = 0; rank != rank_ && r < theirs.rows; ++r) {
+      const View theirs = part_of(all.Columns(columns[rank]));
+      for (int r = 0; r < theirs.rows; ++r) {
         std::copy_n(messages[rank] + r * stride, theirs.cols, theirs.Row(r));
       }
     }
     return absl::OkStatus();
   }
 
-  const int rank_;
   const std::unique_ptr<Exchange> exchange_;
 };
 
 }  // namespace
 
-std::unique_ptr<Collective> MakeHostCollective(int rank, std::unique_ptr<Exchange> exchange) {
-  return std::make_unique<HostCollective>(rank, std::move(exchange));
+std::unique_ptr<Collective> MakeHostCollective(std::unique_ptr<Exchange> exchange) {
+  return std::make_unique<HostCollective>(std::move(exchange));
 }
 
 }  // namespace shardwell

@@ -30,8 +30,8 @@ class Exchange {
   virtual void Abort() = 0;
 };
 
-// `exchange` is null in a group of one.
-std::unique_ptr<Collective> MakeHostCollective(int rank, std::unique_ptr<Exchange> exchange);
+// `exchange` is null in a group of one, whose calls do nothing, on any backend.
+std::unique_ptr<Collective> MakeHostCollective(std::unique_ptr<Exchange> exchange);
 
 }  // namespace shardwell
 

@@ -118,8 +118,8 @@ template <typename T>
 Tile<T> TileAt(View in, const PackedMatrix& matrix, View out, size_t panel, Range depth) {
   const T* weights = static_cast<const T*>(matrix.data.get()) + panel * matrix.PanelElements() +
                      size_t{1} * depth.begin * kWidth;
-  float* sums = out.data + panel * kWidth;
-  return {.in = in.data + depth.begin,
+  float* sums = out.Row(0) + panel * kWidth;
+  return {.in = in.Row(0) + depth.begin,
           .in_stride = in.stride,
           .weights = weights,
           .panel_stride = matrix.PanelElements(),

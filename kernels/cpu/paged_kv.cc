@@ -52,18 +52,20 @@ void PagedKv::Visit(std::span<const uint32_t> pages, int skipped, Canonical* can
   }
 }
 
-void PagedKv::Export(std::span<const uint32_t> pages, std::byte* out) const {
+absl::Status PagedKv::Export(std::span<const uint32_t> pages, std::byte* out) const {
   const auto copy = [](auto& stored, std::byte* to) { std::memcpy(to, &stored, sizeof(stored)); };
   shape_.dtype == DType::kF32 ? Visit<uint32_t>(pages, 0, out, copy)
                               : Visit<uint16_t>(pages, 0, out, copy);
+  return absl::OkStatus();
 }
 
-void PagedKv::Import(std::span<const uint32_t> pages, int skipped, const std::byte* in) {
+absl::Status PagedKv::Import(std::span<const uint32_t> pages, int skipped, const std::byte* in) {
   const auto copy = [](auto& stored, const std::byte* from) {
     std::memcpy(&stored, from, sizeof(stored));
   };
   shape_.dtype == DType::kF32 ? Visit<uint32_t>(pages, skipped, in, copy)
                               : Visit<uint16_t>(pages, skipped, in, copy);
+  return absl::OkStatus();
 }
 
 }  // namespace shardwell::cpu

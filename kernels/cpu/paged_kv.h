@@ -25,8 +25,8 @@ class PagedKv final : public KvPool {
   PagedKv(KvShape shape, Buffer memory);
 
   void CopyPage(uint32_t from, uint32_t to) override;
-  void Export(std::span<const uint32_t> pages, std::byte* out) const override;
-  void Import(std::span<const uint32_t> pages, int skipped, const std::byte* in) override;
+  absl::Status Export(std::span<const uint32_t> pages, std::byte* out) const override;
+  absl::Status Import(std::span<const uint32_t> pages, int skipped, const std::byte* in) override;
 
   const KvShape& shape() const { return shape_; }
   int padded_dim() const { return PaddedDim(shape_.head_dim); }

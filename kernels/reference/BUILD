@@ -12,6 +12,6 @@ cc_library(
     deps = [
         "//base:status",
         "//kernels:backend",
-        "//kernels:host_memory",
+        "//kernels:host_backend",
     ],
 )

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "kernels/host_memory.h"
+#include "kernels/host_backend.h"
 #include "kernels/reference/reference_sampler.h"
 
 namespace shardwell {
@@ -29,13 +29,14 @@ class PlainPool final : public KvPool {
     std::memcpy(Tensor(to, 0), Tensor(from, 0), shape_.Bytes(kPageTokens));
   }
 
-  void Export(std::span<const uint32_t> pages, std::byte* out) const override {
+  absl::Status Export(std::span<const uint32_t> pages, std::byte* out) const override {
     for (size_t tensor = 0; tensor < FirstTensor(shape_.layouts.size()); ++tensor) {
       for (uint32_t page : pages) out = std::copy_n(Tensor(page, tensor), tensor_bytes_, out);
     }
+    return absl::OkStatus();
   }
 
-  void Import(std::span<const uint32_t> pages, int skipped, const std::byte* in) override {
+  absl::Status Import(std::span<const uint32_t> pages, int skipped, const std::byte* in) override {
     for (size_t tensor = 0; tensor < FirstTensor(shape_.layouts.size()); ++tensor) {
       in += skipped * tensor_bytes_;
       for (uint32_t page : pages) {
@@ -43,6 +44,7 @@ class PlainPool final : public KvPool {
         in += tensor_bytes_;
       }
     }
+    return absl::OkStatus();
   }
 
   // One head of one token. `tensor` counts within the layer.
@@ -117,13 +119,9 @@ void AttendHead(const AttentionLayer& layer, const PlainPool& pool, const uint32
   for (int d = 0; d < shape.head_dim; ++d) out[d] = static_cast<float>(sum[d] / total);
 }
 
-class ReferenceBackend final : public Backend {
+class ReferenceBackend final : public HostBackend {
  public:
   std::string Numerics() const override { return "reference-1"; }
-  absl::StatusOr<Buffer> Allocate(size_t bytes) override { return AllocateHost(bytes); }
-  void Upload(const void* host, void* device, size_t bytes) override {
-    std::copy_n(static_cast<const char*>(host), bytes, static_cast<char*>(device));
-  }
 
   absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) override {
     auto matrix = std::make_unique<PlainMatrix>();
@@ -237,10 +235,12 @@ class ReferenceBackend final : public Backend {
     for (int i = 0; i < out.rows; ++i) std::copy_n(in.Row(rows[i]), out.cols, out.Row(i));
   }
 
-  void SampleRows(View logits, std::span<const SampleRow> rows, std::span<Sample> out) override {
+  absl::Status SampleRows(View logits, std::span<const SampleRow> rows,
+                          std::span<Sample> out) override {
     for (int i = 0; i < logits.rows; ++i) {
       out[i] = ReferenceSample(rows[i], {logits.Row(i), static_cast<size_t>(logits.cols)});
     }
+    return absl::OkStatus();
   }
 };
 

@@ -1,4 +1,4 @@
-#include "kernels/host_memory.h"
+#include "kernels/host_backend.h"
 
 #include <sys/mman.h>
 

@@ -1,0 +1,93 @@
+#include <sys/statvfs.h>
+
+#include <cstdio>
+#include <memory>
+
+#include "absl/strings/str_format.h"
+#include "base/host.h"
+#include "base/status.h"
+#include "cli/command.h"
+#include "worker/self_check.h"
+
+namespace shardwell {
+namespace {
+
+class Report {
+ public:
+  void Add(std::string_view topic, const absl::StatusOr<std::string>& finding) {
+    absl::PrintF("%-5s %-12s %s\n", finding.ok() ? "ok" : "FAIL", topic,
+                 finding.ok() ? std::string_view(*finding) : finding.status().message());
+    std::fflush(stdout);
+    failures_ += finding.ok() ? 0 : 1;
+  }
+
+  absl::Status Verdict() const {
+    if (failures_ == 0) return absl::OkStatus();
+    return absl::FailedPreconditionError(absl::StrCat(failures_, " of the checks failed"));
+  }
+
+ private:
+  int failures_ = 0;
+};
+
+// NCCL needs more than the 64 MB that a container gets by default. CPU ranks need very little.
+absl::StatusOr<std::string> CheckSharedMemory(bool several_gpus) {
+  struct statvfs stats{};
+  if (statvfs("/dev/shm", &stats) != 0) return absl::ErrnoToStatus(errno, "/dev/shm");
+  const uint64_t free = stats.f_bavail * stats.f_frsize >> 20;
+  const uint64_t needed = several_gpus ? 1024 : 8;
+  if (free >= needed) return absl::StrCat(free, " MiB free");
+  return absl::ResourceExhaustedError(
+      absl::StrCat(free, " MiB free, and several ranks need ", needed,
+                   "; give the container --shm-size=1g, or mount an in-memory volume there"));
+}
+
+// Returns how many there are.
+int CheckGpus(bool required, Report& report) {
+  absl::StatusOr<GpuSurvey> survey = SurveyGpus();
+  if (survey.ok() && survey->gpus.empty()) {
+    survey = absl::NotFoundError("no GPU is visible; see nvidia-smi and CUDA_VISIBLE_DEVICES");
+  }
+  if (absl::IsNotFound(survey.status()) && !required) {
+    report.Add("cuda", absl::StrCat("not used: ", survey.status().message()));
+    return 0;
+  }
+  if (!survey.ok()) {
+    report.Add("cuda", survey.status());
+    return 0;
+  }
+  const auto gpus = static_cast<int>(survey->gpus.size());
+  report.Add("cuda", survey->libraries);
+  for (int i = 0; i < gpus; ++i) {
+    report.Add(absl::StrCat("gpu ", i), survey->gpus[i]);
+    report.Add("  kernels", CheckKernels(absl::StrCat("cuda:", i)));
+  }
+  report.Add("nccl", CheckNccl(gpus));
+  return gpus;
+}
+
+absl::Status Doctor(const std::string& device) {
+  if (device != "auto" && device != "cpu" && device != "cuda") {
+    return Invalid("--device ", device, " is unknown; use auto, cpu or cuda");
+  }
+  Report report;
+  report.Add("cpu",
+             absl::StrCat(UsableCores(), " usable cores, ", UsableMemoryBytes() >> 20, " MiB"));
+  report.Add("  kernels", CheckKernels("cpu"));
+  const int gpus = device == "cpu" ? 0 : CheckGpus(device == "cuda", report);
+  report.Add("/dev/shm", CheckSharedMemory(gpus > 1));
+  return report.Verdict();
+}
+
+std::function<absl::Status()> Define(Flags& flags) {
+  const auto device = std::make_shared<std::string>("auto");
+  flags.Add("--device", device.get(), "auto, cpu to leave the GPUs alone, or cuda to require one");
+  return [device] { return Doctor(*device); };
+}
+
+}  // namespace
+
+const Command kDoctor{"doctor", "Check this host, its GPUs, NCCL and the kernels",
+                      "shardwell doctor --device cuda", Define};
+
+}  // namespace shardwell

@@ -1,0 +1,63 @@
+#include "kernels/conformance.h"
+
+#include "hwy/targets.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/library.h"
+#include "kernels/reference/reference_backend.h"
+
+namespace shardwell {
+namespace {
+
+std::vector<Subject> CpuSubjects() {
+#if HWY_ARCH_X86
+  return {{"AVX3", HWY_AVX3}, {"AVX2", HWY_AVX2}, {"SSE2", HWY_SSE2}};
+#else
+  return {{"NEON", HWY_NEON_WITHOUT_AES}};
+#endif
+}
+
+std::vector<Subject> CudaSubjects() {
+  return {{"Bf16Deterministic", 0, DType::kBF16},
+          {"F16Deterministic", 0, DType::kF16},
+          {"Bf16", 0, DType::kBF16, /*deterministic=*/false}};
+}
+
+std::string NameOf(const testing::TestParamInfo<Subject>& info) { return info.param.name; }
+
+}  // namespace
+
+void PrintTo(const Subject& subject, std::ostream* out) { *out << subject.name; }
+
+void Conformance::SetUp() {
+  const Subject& subject = GetParam();
+  reference_ = MakeReferenceBackend();
+  if (subject.instruction_set == 0) {
+    cuda::Runtime& runtime = *Unwrap(cuda::LoadDefaultRuntime());
+    CudaOptions options{
+        .dtype = subject.cuda_dtype, .deterministic = subject.deterministic, .load_threads = 3};
+    backend_ = Unwrap(OpenCudaBackend(runtime, options));
+    options.early_launch = false;
+    twin_ = Unwrap(OpenCudaBackend(runtime, options));
+    return;
+  }
+  if ((hwy::SupportedTargets() & subject.instruction_set) == 0) {
+    GTEST_SKIP() << "this CPU lacks " << subject.name;
+  }
+  hwy::SetSupportedTargetsForTest(subject.instruction_set);
+  backend_ = MakeCpuBackend(3);
+  twin_ = MakeCpuBackend(1);
+  ASSERT_THAT(backend_->Numerics(), testing::EndsWith(hwy::TargetName(subject.instruction_set)));
+}
+
+void Conformance::TearDown() { hwy::SetSupportedTargetsForTest(0); }
+
+std::vector<DType> Conformance::StoredTypes() const {
+  if (backend_->accelerator() != nullptr) return {activations()};
+  return {DType::kF32, DType::kF16, DType::kBF16};
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::ValuesIn(CpuSubjects()), NameOf);
+INSTANTIATE_TEST_SUITE_P(Cuda, Conformance, testing::ValuesIn(CudaSubjects()), NameOf);
+
+}  // namespace shardwell

@@ -1,0 +1,107 @@
+#include "kernels/cuda/attention_planner.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace shardwell::cuda {
+namespace {
+
+// Up to four narrow strips read a context no more slowly than one wide strip that is mostly empty.
+constexpr int kMaxNarrowRows = 64;
+// Below this many tiles, starting an item and writing its part begin to count.
+constexpr int kShortItemTiles = 8;
+
+}  // namespace
+
+int AttentionPlanner::MaxItems(const BatchLimits& limits, bool wide) const {
+  const int strip = StripRows(options_.padded_dim, wide);
+  const int64_t rows = wide ? int64_t{limits.tokens} * options_.group
+                            : int64_t{limits.sequences} * std::max(kMaxNarrowRows, options_.group);
+  return static_cast<int>(rows / strip) + limits.sequences + kMaxSplits;
+}
+
+void AttentionPlanner::Plan(std::span<const Range> runs) {
+  for (auto& items : items_) items.clear();
+  merges_.clear();
+  partial_rows_ = added_items_ = 0;
+  int token = 0;
+  for (int sequence = 0; sequence < runs.size(); token += runs[sequence++].size()) {
+    AddStrips(sequence, token, runs[sequence]);
+  }
+  for (const bool wide : {false, true}) SplitLongItems(wide);
+  for (auto& items : items_) {
+    std::ranges::sort(items, std::greater(), [](const auto& item) { return item.keys.size(); });
+  }
+}
+
+void AttentionPlanner::AddStrips(int sequence, int first_token, Range run) {
+  const int group = options_.group;
+  const int rows = run.size() * group;
+  const bool wide = run.size() > 1 && rows > kMaxNarrowRows;
+  const int strip = StripRows(options_.padded_dim, wide);
+  for (int row = 0; row < rows; row += strip) {
+    const int count = std::min(strip, rows - row);
+    const int position = run.begin + row / group;
+    items_[wide ? 1 : 0].push_back({.sequence = sequence,
+                                    .token = first_token + row / group,
+                                    .position = position,
+                                    .head = row % group,
+                                    .rows = count,
+                                    .keys = {std::max(0, position + 1 - options_.window),
+                                             run.begin + (row + count - 1) / group + 1},
+                                    .partial = -1});
+  }
+}
+
+// An item is long if the GPU would wait for it. Where it is cut decides the bits, so a
+// deterministic plan may choose only whether to cut it.
+void AttentionPlanner::SplitLongItems(bool wide) {
+  std::vector<AttentionItem>& items = items_[wide ? 1 : 0];
+  const int tile = TileKeys(options_.padded_dim);
+  const auto tiles_of = [tile](Range keys) { return CeilDiv(keys.end, tile) - keys.begin / tile; };
+  int64_t total = 0;
+  for (const AttentionItem& item : items) total += tiles_of(item.keys);
+  const int64_t share = CeilDiv<int64_t>(total * options_.heads, options_.blocks[wide ? 1 : 0]);
+  // Narrow parts are cheap, so a block gets several, and all end at about the same time.
+  const int64_t longest = wide ? std::max<int64_t>(share, kShortItemTiles)
+                               : std::max(share / 4, std::min<int64_t>(share, kShortItemTiles));
+
+  for (size_t i = 0, whole = items.size(); i < whole; ++i) {
+    const Range keys = items[i].keys;
+    const int tiles = tiles_of(keys);
+    if (tiles <= longest) continue;
+    if (options_.deterministic) {
+      Split(items, i, keys.begin / kSplitKeys * kSplitKeys, kSplitKeys);
+    } else {
+      const int parts = CeilDiv(tiles, static_cast<int>(longest));
+      Split(items, i, keys.begin / tile * tile, CeilDiv(tiles, parts) * tile);
+    }
+  }
+}
+
+void AttentionPlanner::Split(std::vector<AttentionItem>& items, size_t index, int origin,
+                             int keys) {
+  const AttentionItem whole = items[index];
+  const int parts = CeilDiv(whole.keys.end - origin, keys);
+  const int part_rows = whole.rows * options_.heads;
+  if (parts == 1 || partial_rows_ + int64_t{parts} * part_rows > options_.partial_rows ||
+      added_items_ + parts > kMaxSplits || merges_.size() + whole.rows > kMaxSplits) {
+    return;
+  }
+  for (int row = 0; row < whole.rows; ++row) {
+    merges_.push_back({.token = whole.token + (whole.head + row) / options_.group,
+                       .head = (whole.head + row) % options_.group,
+                       .partial = partial_rows_ + row,
+                       .rows = whole.rows,
+                       .parts = parts});
+  }
+  for (int i = 0; i < parts; ++i, partial_rows_ += part_rows) {
+    AttentionItem& part = i == 0 ? items[index] : items.emplace_back(whole);
+    part.keys = {std::max(whole.keys.begin, origin + i * keys),
+                 std::min(whole.keys.end, origin + (i + 1) * keys)};
+    part.partial = partial_rows_;
+  }
+  added_items_ += parts;
+}
+
+}  // namespace shardwell::cuda

@@ -1,0 +1,53 @@
+// Divides a step's attention into items for the two kernels. Plain host code.
+#ifndef SHARDWELL_KERNELS_CUDA_ATTENTION_PLANNER_H_
+#define SHARDWELL_KERNELS_CUDA_ATTENTION_PLANNER_H_
+
+#include <span>
+#include <vector>
+
+#include "kernels/cuda/attention_params.h"
+
+namespace shardwell::cuda {
+
+class AttentionPlanner {
+ public:
+  // A step has no more merges than this, and splitting adds no more items.
+  static constexpr int kMaxSplits = 8192;
+
+  struct Options {
+    int heads = 0;
+    int group = 0;
+    int padded_dim = 0;
+    int window = kUnbounded;
+    int blocks[2] = {};    // That the GPU holds of the narrow kernel, and of the wide one.
+    int partial_rows = 0;  // The room for partial results.
+    bool deterministic = false;
+  };
+
+  explicit AttentionPlanner(const Options& options) : options_(options) {}
+
+  int MaxItems(const BatchLimits& limits, bool wide) const;
+
+  // `runs` has each sequence's positions. A single token always goes to the narrow kernel.
+  void Plan(std::span<const Range> runs);
+
+  // Longest first.
+  std::span<const AttentionItem> items(bool wide) const { return items_[wide ? 1 : 0]; }
+  std::span<const MergeItem> merges() const { return merges_; }
+
+ private:
+  void AddStrips(int sequence, int first_token, Range run);
+  void SplitLongItems(bool wide);
+  // Cuts it at multiples of `keys` from `origin`, if there is room for the parts.
+  void Split(std::vector<AttentionItem>& items, size_t index, int origin, int keys);
+
+  const Options options_;
+  std::vector<AttentionItem> items_[2];
+  std::vector<MergeItem> merges_;
+  int partial_rows_ = 0;
+  int added_items_ = 0;
+};
+
+}  // namespace shardwell::cuda
+
+#endif  // SHARDWELL_KERNELS_CUDA_ATTENTION_PLANNER_H_

@@ -1,0 +1,233 @@
+#include "kernels/cuda/cuda_backend.h"
+
+#include <utility>
+
+#include "absl/log/check.h"
+#include "absl/strings/str_replace.h"
+#include "kernels/accelerator.h"
+#include "kernels/cuda/device_matrix.h"
+#include "kernels/cuda/device_sampler.h"
+#include "kernels/cuda/guarded_communicator.h"
+#include "kernels/cuda/matmul.h"
+#include "kernels/cuda/nccl_collective.h"
+#include "kernels/cuda/page_pool.h"
+#include "kernels/cuda/paged_attention.h"
+
+namespace shardwell {
+namespace cuda {
+namespace {
+
+// Raise with any change to the bits that a kernel writes: stored blocks are filed under it.
+constexpr int kKernelRevision = 1;
+
+class RecordedGraph final : public Graph {
+ public:
+  RecordedGraph(Queue& queue, std::unique_ptr<Recording> recording)
+      : queue_(queue), recording_(std::move(recording)) {}
+
+  void Replay() override { queue_.Replay(*recording_); }
+
+ private:
+  Queue& queue_;
+  const std::unique_ptr<Recording> recording_;
+};
+
+class CudaBackend final : public Backend, public Accelerator {
+ public:
+  CudaBackend(const CudaOptions& options, std::string numerics, std::unique_ptr<Device> device,
+              std::unique_ptr<Queue> queue)
+      : options_(options),
+        numerics_(std::move(numerics)),
+        device_(std::move(device)),
+        queue_(std::move(queue)) {}
+
+  absl::Status Init() {
+    ASSIGN_OR_RETURN(memory_at_start_, device_->Memory());
+    const std::string type = VariantOf(options_.dtype);
+    RETURN_IF_ERROR(embed_.Find(*device_, type));
+    RETURN_IF_ERROR(angles_.Find(*device_));
+    RETURN_IF_ERROR(norm_.Find(*device_, type));
+    RETURN_IF_ERROR(silu_.Find(*device_, type));
+    RETURN_IF_ERROR(rotate_.Find(*device_, type));
+    RETURN_IF_ERROR(copy_rows_.Find(*device_));
+    RETURN_IF_ERROR(sampler_.Init());
+    RETURN_IF_ERROR(matmul_.Init(options_.dtype));
+    ASSIGN_OR_RETURN(workspace_, device_->Allocate(kGemmWorkspaceBytes));
+    ASSIGN_OR_RETURN(loader_, MatrixLoader::Create(*device_, options_.load_threads));
+    return absl::OkStatus();
+  }
+
+  std::string Numerics() const override { return numerics_; }
+
+  // Every row of logits reads the whole head, so they are made many at a time.
+  BackendTraits traits() const override {
+    return {.activations = options_.dtype,
+            .row_alignment = kRowAlignment,
+            .logit_rows = 256,
+            .default_batch_tokens = 8192,
+            .default_batch_sequences = 256};
+  }
+
+  Accelerator* accelerator() override { return this; }
+  absl::Status Await() override { return queue_->Await(); }
+  absl::StatusOr<Buffer> Allocate(size_t bytes) override { return device_->Allocate(bytes); }
+  absl::StatusOr<Buffer> AllocateTransfer(size_t bytes) override {
+    return device_->AllocatePinned(bytes);
+  }
+  void Upload(const void* host, void* device, size_t bytes) override {
+    queue_->Upload(host, device, bytes);
+  }
+  absl::Status Download(const void* device, void* host, size_t bytes) override {
+    return queue_->Download(device, host, bytes);
+  }
+
+  absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) override {
+    CHECK(source.dtype == options_.dtype);
+    return loader_->Load(source);
+  }
+
+  size_t PageBytes(const KvShape& shape) const override { return PagePool::PageBytes(shape); }
+
+  absl::StatusOr<std::unique_ptr<KvPool>> CreateKvPool(const KvShape& shape, int pages) override {
+    CHECK(shape.dtype == options_.dtype);
+    return PagePool::Create(*queue_, shape, pages);
+  }
+
+  void Embed(const Matrix& table, Range held, const BatchView& batch, View out) override {
+    const auto& matrix = static_cast<const DeviceMatrix&>(table);
+    queue_->Launch(
+        embed_, batch.tokens,
+        {matrix.weights.get(), static_cast<size_t>(matrix.inputs), held, batch.token_ids, out});
+  }
+
+  void RopeAngles(const BatchView& batch, const float* frequencies, float amplitude,
+                  View out) override {
+    queue_->Launch(angles_, batch.tokens, {batch.positions, frequencies, amplitude, out});
+  }
+
+  void AddAndNorm(View delta, View residual, const float* weight, float epsilon,
+                  View out) override {
+    queue_->Launch(norm_, out.rows, {delta, residual, weight, epsilon, out});
+  }
+
+  void MatMul(View in, const Matrix& weights, View out) override {
+    const auto& matrix = static_cast<const DeviceMatrix&>(weights);
+    CHECK(in.stride == matrix.inputs && out.stride >= matrix.outputs);
+    CHECK(matrix.bias == nullptr || out.dtype == in.dtype);
+    const GemmProblem problem{in.rows,  matrix.outputs, matrix.inputs,         out.stride,
+                              in.dtype, out.dtype,      matrix.bias != nullptr};
+    const GemmOperands operands{matrix.weights.get(), matrix.bias.get(), in.data, out.data,
+                                workspace_.get()};
+    queue_->Note(matmul_.Run(problem, operands));
+  }
+
+  void GatedSilu(View gate_up, View out) override {
+    queue_->Launch(silu_, BlocksFor(int64_t{out.rows} * CeilDiv(out.cols, kOctet)), {gate_up, out});
+  }
+
+  void RotateAndStore(const AttentionLayer& layer, const BatchView& batch, View angles, View qkv,
+                      KvPool& pool) override {
+    const LayerPages pages = static_cast<const PagePool&>(pool).Layer(layer.index);
+    const int64_t heads = int64_t{batch.tokens} * (layer.query_heads + pages.heads);
+    queue_->Launch(rotate_, BlocksFor(heads * pages.padded_dim / (2 * kOctet)),
+                   {batch, angles, qkv, pages, layer.query_heads, layer.query_norm, layer.key_norm,
+                    layer.norm_epsilon});
+  }
+
+  void Attend(const AttentionLayer& layer, const BatchView& batch, View qkv, const KvPool& pool,
+              View out) override {
+    static_cast<const PagedAttention*>(layer.plan)
+        ->Run(batch, static_cast<const PagePool&>(pool).Layer(layer.index), layer.scale, qkv, out);
+  }
+
+  void GatherRows(View in, const int32_t* rows, View out) override {
+    const int per_word = static_cast<int>(sizeof(uint32_t) / SizeOf(in.dtype));
+    const int words = CeilDiv(out.cols, per_word);
+    queue_->Launch(
+        copy_rows_, BlocksFor(int64_t{out.rows} * words),
+        {static_cast<const uint32_t*>(in.data), in.stride / per_word,
+         static_cast<uint32_t*>(out.data), out.stride / per_word, rows, out.rows, words});
+  }
+
+  absl::Status SampleRows(View logits, std::span<const SampleRow> rows,
+                          std::span<Sample> out) override {
+    return sampler_.Run(logits, rows, out);
+  }
+
+  absl::StatusOr<DeviceMemory> Memory() override {
+    ASSIGN_OR_RETURN(const MemoryInfo now, device_->Memory());
+    return DeviceMemory{now.total, now.free, memory_at_start_.free - now.free};
+  }
+
+  absl::StatusOr<std::unique_ptr<AttentionPlan>> PlanAttention(const AttentionLayer& layer,
+                                                               const KvShape& shape,
+                                                               const BatchLimits& limits) override {
+    return PagedAttention::Create(*queue_, layer, shape, limits, options_.deterministic);
+  }
+
+  absl::StatusOr<std::unique_ptr<Graph>> Capture(absl::FunctionRef<absl::Status()> pass) override {
+    ASSIGN_OR_RETURN(auto recording, queue_->Capture(pass));
+    return std::make_unique<RecordedGraph>(*queue_, std::move(recording));
+  }
+
+  absl::StatusOr<std::string> NewUniqueId() override {
+    absl::StatusOr<std::string> id = device_->NewUniqueId();
+    return id.ok() ? id : NcclFailure(id.status().message());
+  }
+
+  absl::StatusOr<std::unique_ptr<Collective>> Join(const GroupPlace& place) override {
+    RETURN_IF_ERROR(queue_->Await());
+    if (tools_.scratch == nullptr) RETURN_IF_ERROR(tools_.Init(*device_, options_.dtype));
+    return JoinNccl(*queue_, tools_, place, options_.deterministic);
+  }
+
+ private:
+  const CudaOptions options_;
+  const std::string numerics_;
+  const std::unique_ptr<Device> device_;
+  const std::unique_ptr<Queue> queue_;
+  MemoryInfo memory_at_start_;
+  Kernel<EmbedParams> embed_;
+  Kernel<AnglesParams> angles_;
+  Kernel<NormParams> norm_;
+  Kernel<SiluParams> silu_;
+  Kernel<RotateParams> rotate_;
+  Kernel<CopyRowsParams> copy_rows_;
+  Buffer workspace_;
+  std::unique_ptr<MatrixLoader> loader_;
+  Matmul matmul_{*queue_, options_.deterministic};
+  DeviceSampler sampler_{*queue_};
+  CollectiveTools tools_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+absl::Status CheckGpu(const cuda::GpuInfo& gpu) {
+  if (gpu.capability >= 80) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat(gpu.name, " is sm_", gpu.capability,
+                   ", and the kernels need sm_80 (Ampere) or later; choose other GPUs with "
+                   "CUDA_VISIBLE_DEVICES, or use --device cpu"));
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> OpenCudaBackend(cuda::Runtime& runtime,
+                                                         const CudaOptions& options) {
+  CHECK(options.dtype != DType::kF32);
+  ASSIGN_OR_RETURN(const auto gpus, runtime.ListGpus());
+  const cuda::GpuInfo& gpu = gpus.at(options.ordinal);
+  RETURN_IF_ERROR(CheckGpu(gpu));
+  const cuda::Versions versions = runtime.versions();
+  std::string numerics =
+      absl::StrCat("cuda-", cuda::kKernelRevision, "-", absl::StrReplaceAll(gpu.name, {{" ", "_"}}),
+                   "-", gpu.multiprocessors, "sm-rt", versions.runtime, "-cublas", versions.cublas,
+                   "-", DTypeName(options.dtype), options.deterministic ? "-deterministic" : "");
+  ASSIGN_OR_RETURN(auto device, runtime.Open(options.ordinal));
+  ASSIGN_OR_RETURN(auto queue, cuda::Queue::Create(*device, options.early_launch));
+  auto backend = std::make_unique<cuda::CudaBackend>(options, std::move(numerics),
+                                                     std::move(device), std::move(queue));
+  RETURN_IF_ERROR(backend->Init());
+  return backend;
+}
+
+}  // namespace shardwell

@@ -1,0 +1,125 @@
+// The kernels that work along rows.
+#include "kernels/cuda/device/kernel.h"
+
+namespace shardwell::cuda {
+namespace {
+
+template <typename T>
+struct Embed : PlainKernel<EmbedParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    const TokenId token = p.tokens[BlockIndex()];
+    const bool held = token >= p.held.begin && token < p.held.end;
+    const T* row =
+        static_cast<const T*>(p.table) + (held ? token - p.held.begin : 0) * p.table_stride;
+    float* out = RowOf<float>(p.out, BlockIndex());
+    for (int at = ThreadIndex() * kOctet; at < p.out.cols; at += kThreads * kOctet) {
+      StoreOctet(out + at, p.out.cols - at, LoadOctet(row + at, held ? p.out.cols - at : 0));
+    }
+  }
+};
+
+struct Angles : PlainKernel<AnglesParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    constexpr double kTurnsPerRadian = 0.15915494309189535;
+    const int half = p.out.cols / 2;
+    float* out = RowOf<float>(p.out, BlockIndex());
+    for (int i = ThreadIndex(); i < half; i += kThreads) {
+      // The angle is a float, as in transformers. Its whole turns are taken off in double.
+      const float angle = static_cast<float>(p.positions[BlockIndex()]) * p.frequencies[i];
+      const double turns = angle * kTurnsPerRadian;
+      const Pair turned = CosSinPi(static_cast<float>(2 * (turns - rint(turns))));
+      out[i] = turned.low * p.amplitude;
+      out[half + i] = turned.high * p.amplitude;
+    }
+  }
+};
+
+template <typename T>
+struct AddAndNorm {
+  using Params = NormParams;
+  static constexpr int kThreads = 512;
+  struct Shared {
+    float sums[kThreads / kLanes];
+  };
+
+  static DEVICE void Run(const Params& p, Shared& shared) {
+    const int cols = p.out.cols;
+    const int first = ThreadIndex() * kOctet;
+    float* residual = RowOf<float>(p.residual, BlockIndex());
+    // A row of up to 4,096 stays in registers, and its weights are fetched beside it.
+    Octet values{};
+    Octet weights = LoadOctet(p.weight + first, cols - first);
+    float squares = 0;
+    for (int at = first; at < cols; at += kThreads * kOctet) {
+      Octet sum = LoadOctet(residual + at, cols - at);
+      if (p.delta.cols > 0) {
+        const Octet delta = LoadOctet(RowOf<T>(p.delta, BlockIndex()) + at, cols - at);
+#pragma unroll
+        for (int i = 0; i < kOctet; ++i) sum.at[i] += delta.at[i];
+        StoreOctet(residual + at, cols - at, sum);
+      }
+#pragma unroll
+      for (const float value : sum.at) squares = fmaf(value, value, squares);
+      if (at == first) values = sum;
+    }
+    squares = ReduceBlock(squares, shared.sums, Sum());
+    const float scale = 1 / sqrtf(squares / static_cast<float>(cols) + p.epsilon);
+    for (int at = first; at < cols; at += kThreads * kOctet) {
+      if (at != first) {
+        values = LoadOctet(residual + at, cols - at);
+        weights = LoadOctet(p.weight + at, cols - at);
+      }
+#pragma unroll
+      for (int i = 0; i < kOctet; ++i) values.at[i] = values.at[i] * scale * weights.at[i];
+      StoreOctet(RowOf<T>(p.out, BlockIndex()) + at, cols - at, values);
+    }
+  }
+};
+
+template <typename T>
+struct GatedSilu : PlainKernel<SiluParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    const int cols = p.out.cols;
+    const int64_t octets = CeilDiv(cols, kOctet);
+    const auto row = static_cast<int>(GridThread() / octets);
+    const auto at = static_cast<int>(GridThread() - row * octets) * kOctet;
+    if (row >= p.out.rows) return;
+    Octet gate = LoadOctet(RowOf<T>(p.gate_up, row) + at, cols - at);
+    const Octet up = LoadOctet(RowOf<T>(p.gate_up, row) + cols + at, cols - at);
+#pragma unroll
+    for (int i = 0; i < kOctet; ++i) {
+      gate.at[i] = gate.at[i] / (1 + Exp2(-kLog2E * gate.at[i])) * up.at[i];
+    }
+    StoreOctet(RowOf<T>(p.out, row) + at, cols - at, gate);
+  }
+};
+
+template <typename T>
+struct SumParts : PlainKernel<SumParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    const auto at = static_cast<int>(GridThread()) * kOctet;
+    if (at >= p.count) return;
+    const T* part = static_cast<const T*>(p.from) + at;
+    Octet sum = LoadOctet(part, p.count - at);
+    for (int rank = 1; rank < p.parts; ++rank) {
+      part += p.count;
+      const Octet term = LoadOctet(part, p.count - at);
+#pragma unroll
+      for (int i = 0; i < kOctet; ++i) sum.at[i] += term.at[i];
+    }
+    StoreOctet(static_cast<T*>(p.out) + at, p.count - at, sum);
+  }
+};
+
+}  // namespace
+
+void AddRowKernels(KernelTable& table) {
+  AddHalves<Embed>(table);
+  Add<Angles>(table);
+  AddHalves<AddAndNorm>(table);
+  AddHalves<GatedSilu>(table);
+  AddHalves<SumParts>(table);
+  Add<SumParts<float>>(table, "/float32");
+}
+
+}  // namespace shardwell::cuda

@@ -1,0 +1,76 @@
+#include "kernels/cuda/device_matrix.h"
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+
+#include "kernels/cuda/queue.h"
+
+namespace shardwell::cuda {
+namespace {
+
+constexpr size_t kLaneBytes = size_t{2} << 20;
+constexpr int kMaxLanes = 16;
+
+absl::Status CopyAndWait(Stream& stream, const Rectangle& rectangle) {
+  RETURN_IF_ERROR(stream.Copy(rectangle));
+  return AwaitTransfers(stream);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<MatrixLoader>> MatrixLoader::Create(Device& device, int threads) {
+  std::unique_ptr<MatrixLoader> loader(new MatrixLoader(device));
+  loader->lanes_.resize(std::clamp(threads, 1, kMaxLanes));
+  for (Lane& lane : loader->lanes_) {
+    ASSIGN_OR_RETURN(lane.pinned, device.AllocatePinned(kLaneBytes));
+    ASSIGN_OR_RETURN(lane.stream, device.CreateStream(/*urgent=*/false));
+  }
+  return loader;
+}
+
+absl::StatusOr<std::unique_ptr<DeviceMatrix>> MatrixLoader::Load(const MatrixSource& source) {
+  const size_t element = SizeOf(source.dtype);
+  const size_t row_bytes = source.inputs * element;
+  if (row_bytes > kLaneBytes) {
+    return Invalid("a matrix has ", source.inputs, " inputs; CUDA takes at most ",
+                   kLaneBytes / element, " on a rank");
+  }
+  auto matrix = std::make_unique<DeviceMatrix>();
+  matrix->outputs = RoundUp(source.outputs, kRowAlignment);
+  matrix->inputs = RoundUp(source.inputs, kRowAlignment);
+  const size_t pitch = matrix->inputs * element;
+  ASSIGN_OR_RETURN(matrix->weights, device_.Allocate(matrix->outputs * pitch));
+  if (!source.bias.empty()) {
+    std::vector<std::byte> bias(matrix->outputs * element);
+    Convert(source.bias.data(), DType::kF32, bias.data(), source.dtype, source.bias.size());
+    ASSIGN_OR_RETURN(matrix->bias, device_.Allocate(bias.size()));
+    RETURN_IF_ERROR(CopyAndWait(*lanes_[0].stream, {matrix->bias.get(), bias.size(), bias.data(),
+                                                    bias.size(), bias.size()}));
+  }
+
+  const auto step = static_cast<int>(kLaneBytes / row_bytes);
+  std::atomic<int> next = 0;
+  const auto load_rows = [&](Lane& lane) {
+    for (int first = 0; (first = next.fetch_add(step)) < source.outputs;) {
+      const Range rows{first, std::min(first + step, source.outputs)};
+      RETURN_IF_ERROR(source.read(rows, lane.pinned.get()));
+      RETURN_IF_ERROR(
+          CopyAndWait(*lane.stream,
+                      {static_cast<std::byte*>(matrix->weights.get()) + first * pitch, pitch,
+                       lane.pinned.get(), row_bytes, row_bytes, static_cast<size_t>(rows.size())}));
+    }
+    return absl::OkStatus();
+  };
+  std::vector<absl::Status> statuses(
+      std::min<size_t>(lanes_.size(), CeilDiv(source.outputs, step)));
+  std::vector<std::jthread> threads(statuses.size());
+  for (size_t i = 0; i < threads.size(); ++i) {
+    threads[i] = std::jthread([&, i] { statuses[i] = load_rows(lanes_[i]); });
+  }
+  threads.clear();
+  for (const absl::Status& status : statuses) RETURN_IF_ERROR(status);
+  return matrix;
+}
+
+}  // namespace shardwell::cuda

@@ -1,0 +1,44 @@
+#ifndef SHARDWELL_KERNELS_CUDA_DEVICE_MATRIX_H_
+#define SHARDWELL_KERNELS_CUDA_DEVICE_MATRIX_H_
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/backend.h"
+#include "kernels/cuda/runtime.h"
+
+namespace shardwell::cuda {
+
+// Row after row. Both sizes are padded with zeros, so that an uneven split over the ranks still
+// gets cuBLASLt's aligned kernels.
+struct DeviceMatrix final : Matrix {
+  int outputs = 0;
+  int inputs = 0;
+  Buffer weights;
+  Buffer bias;  // Null for none.
+};
+
+// Reads on several threads, each through its own pinned buffer: one thread reads the page cache
+// several times more slowly than the bus carries it.
+class MatrixLoader {
+ public:
+  static absl::StatusOr<std::unique_ptr<MatrixLoader>> Create(Device& device, int threads);
+
+  absl::StatusOr<std::unique_ptr<DeviceMatrix>> Load(const MatrixSource& source);
+
+ private:
+  struct Lane {
+    Buffer pinned;
+    std::unique_ptr<Stream> stream;
+  };
+
+  explicit MatrixLoader(Device& device) : device_(device) {}
+
+  Device& device_;
+  std::vector<Lane> lanes_;
+};
+
+}  // namespace shardwell::cuda
+
+#endif  // SHARDWELL_KERNELS_CUDA_DEVICE_MATRIX_H_

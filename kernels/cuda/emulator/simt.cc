@@ -1,0 +1,178 @@
+#include "kernels/cuda/emulator/simt.h"
+
+#include <algorithm>
+#include <array>
+#include <boost/context/fiber.hpp>
+#include <cstring>
+#include <numeric>
+#include <random>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/cuda/device/elements.h"
+
+namespace shardwell::cuda::simt {
+
+Position position;
+
+namespace {
+
+namespace context = boost::context;
+
+constexpr int kMaxThreads = 1024;
+constexpr int kMaxSharedBytes = 99 << 10;  // The least that a GPU from sm_80 on gives a block.
+constexpr int kPoison = 0xFF;
+// Not a multiple of a page, or the tops of all stacks would share a few cache sets.
+constexpr size_t kStackBytes = (size_t{64} << 10) + 448;
+
+// Why a thread gave way. It has ended if both are empty.
+struct Stop {
+  WarpInstruction instruction = nullptr;
+  int barrier_line = 0;
+
+  friend bool operator==(const Stop&, const Stop&) = default;
+};
+
+struct Thread {
+  context::fiber fiber;
+  Stop stop;
+  std::vector<std::pair<std::byte*, const void*>> copies;
+};
+
+// Fibres run one kernel after another, and never end, so no stack is ever unwound.
+struct Machine {
+  alignas(128) std::byte shared[kMaxSharedBytes];
+  Thread threads[kMaxThreads];
+  void* operands[kMaxThreads];
+  context::fiber scheduler;
+  Grid grid;
+  absl::Status fault;
+};
+
+Machine& machine = *new Machine();
+
+void Fault(std::string_view what) {
+  machine.fault.Update(absl::InternalError(absl::StrCat("block ", position.block, ": ", what)));
+}
+
+void GiveWay(Stop stop) {
+  machine.threads[position.thread].stop = stop;
+  machine.scheduler = std::move(machine.scheduler).resume();
+}
+
+context::fiber RunKernels(context::fiber&& scheduler) {
+  machine.scheduler = std::move(scheduler);
+  while (true) {
+    machine.grid.program->run(machine.grid.params, machine.shared);
+    if (!machine.threads[position.thread].copies.empty()) Fault("a copy was never awaited");
+    FinishCopies();
+    GiveWay({});
+  }
+}
+
+void Resume(int index) {
+  Thread& thread = machine.threads[index];
+  if (!thread.fiber) {
+    thread.fiber = {std::allocator_arg, context::fixedsize_stack(kStackBytes), RunKernels};
+  }
+  position.thread = index;
+  thread.fiber = std::move(thread.fiber).resume();
+}
+
+bool StoppedAlike(std::span<const Thread> threads) {
+  return std::ranges::all_of(threads, [&](const Thread& t) { return t.stop == threads[0].stop; });
+}
+
+// Until no lane is at a warp instruction. After a fault, the threads still run to their end.
+void RunWarp(int warp, bool starting, std::span<const int> lane_order) {
+  const int first = warp * kLanes;
+  const std::span<const Thread> lanes(&machine.threads[first], kLanes);
+  for (int lane : lane_order) {
+    if (starting || lanes[lane].stop.barrier_line != 0) Resume(first + lane);
+  }
+  const auto waits = [](const Thread& thread) { return thread.stop.instruction != nullptr; };
+  while (std::ranges::any_of(lanes, waits)) {
+    StoppedAlike(lanes) ? lanes[0].stop.instruction(&machine.operands[first])
+                        : Fault("a warp's lanes are not at the same instruction");
+    for (int lane : lane_order) {
+      if (waits(lanes[lane])) Resume(first + lane);
+    }
+  }
+}
+
+std::vector<int> Shuffled(int count, std::minstd_rand& random) {
+  std::vector<int> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::shuffle(order, random);
+  return order;
+}
+
+void RunBlock(std::minstd_rand& random) {
+  const std::span<const Thread> threads(machine.threads, machine.grid.threads);
+  const auto waits = [](const Thread& thread) { return thread.stop.barrier_line != 0; };
+  std::memset(machine.shared, kPoison, machine.grid.shared_bytes);
+  for (bool starting = true; starting || std::ranges::any_of(threads, waits); starting = false) {
+    const std::vector<int> lane_order = Shuffled(kLanes, random);
+    for (int warp : Shuffled(machine.grid.threads / kLanes, random)) {
+      RunWarp(warp, starting, lane_order);
+    }
+    if (!StoppedAlike(threads)) Fault("its threads are not at the same barrier");
+  }
+}
+
+}  // namespace
+
+absl::Status Run(const Grid& grid, uint64_t seed) {
+  if (grid.blocks < 1 || grid.threads % kLanes != 0 || grid.threads > kMaxThreads ||
+      grid.shared_bytes > kMaxSharedBytes) {
+    return absl::InternalError("not every GPU could make this launch");
+  }
+  machine.grid = grid;
+  machine.fault = absl::OkStatus();
+  position.blocks = grid.blocks;
+  std::minstd_rand random(seed);
+  for (int block : Shuffled(grid.blocks, random)) {
+    position.block = block;
+    if (machine.fault.ok()) RunBlock(random);
+  }
+  return machine.fault;
+}
+
+void Barrier(int line) { GiveWay({.barrier_line = line}); }
+
+void MeetWarp(WarpInstruction instruction, void* operands) {
+  machine.operands[position.thread] = operands;
+  GiveWay({.instruction = instruction});
+}
+
+uint32_t SharedAddressOf(const void* shared) {
+  return static_cast<uint32_t>(static_cast<const std::byte*>(shared) - machine.shared);
+}
+
+std::byte* SharedChunkAt(uint32_t address) {
+  if (address % sizeof(Chunk) == 0 && address + sizeof(Chunk) <= machine.grid.shared_bytes) {
+    return &machine.shared[address];
+  }
+  Fault("a shared address is misaligned or out of range");
+  return machine.shared;
+}
+
+void StartCopy(uint32_t to, const void* from) {
+  if (reinterpret_cast<uintptr_t>(from) % sizeof(Chunk) != 0)
+    Fault("a copy's source is misaligned");
+  std::byte* target = SharedChunkAt(to);
+  std::memset(target, kPoison, sizeof(Chunk));
+  machine.threads[position.thread].copies.emplace_back(target, from);
+}
+
+void FinishCopies() {
+  static constexpr Chunk kZeros{};
+  auto& copies = machine.threads[position.thread].copies;
+  for (const auto& [to, from] : copies)
+    std::memcpy(to, from != nullptr ? from : &kZeros, sizeof(Chunk));
+  copies.clear();
+}
+
+}  // namespace shardwell::cuda::simt

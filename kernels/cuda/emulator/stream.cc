@@ -1,0 +1,146 @@
+#include <cstring>
+#include <deque>
+#include <set>
+#include <utility>
+
+#include "base/mix.h"
+#include "base/status.h"
+#include "base/types.h"
+#include "kernels/cuda/emulator/emulator.h"
+#include "kernels/cuda/emulator/simt.h"
+
+namespace shardwell::cuda::emulator {
+namespace {
+
+struct EmulatedRecording final : Recording {
+  std::vector<Work> work;
+  std::vector<std::shared_ptr<void>> tokens;
+};
+
+class EmulatedStream;
+auto& streams = *new std::set<EmulatedStream*>();
+thread_local bool captures = false;
+
+class EmulatedStream final : public Stream {
+ public:
+  EmulatedStream() {
+    const absl::MutexLock lock(Lock());
+    streams.insert(this);
+  }
+
+  ~EmulatedStream() override {
+    const absl::MutexLock lock(Lock());
+    Run();
+    streams.erase(this);
+  }
+
+  void Enqueue(Work work, std::shared_ptr<void> token = nullptr) {
+    if (recording_ != nullptr) {
+      recording_->work.push_back(std::move(work));
+      recording_->tokens.push_back(std::move(token));
+    } else {
+      const absl::MutexLock lock(Lock());
+      queued_.push_back(std::move(work));
+    }
+  }
+
+  void Run() ABSL_EXCLUSIVE_LOCKS_REQUIRED(Lock()) {
+    if (queued_.empty() || !fault_.ok()) return;
+    SetDeviceMemoryReadable(true);
+    while (!queued_.empty()) {
+      const absl::StatusOr<bool> done = queued_.front()();
+      fault_ = done.status();
+      if (!done.value_or(false)) break;
+      queued_.pop_front();
+    }
+    SetDeviceMemoryReadable(false);
+  }
+
+  absl::Status Copy(const Rectangle& r) override {
+    Enqueue([r] {
+      for (size_t row = 0; row < r.rows; ++row) {
+        std::memcpy(static_cast<std::byte*>(r.to) + row * r.to_pitch,
+                    static_cast<const std::byte*>(r.from) + row * r.from_pitch, r.bytes);
+      }
+      return true;
+    });
+    return absl::OkStatus();
+  }
+
+  absl::Status Launch(const KernelInfo& kernel, int blocks, const void* params,
+                      bool /*early*/) override {
+    const auto* program = static_cast<const simt::Program*>(kernel.function);
+    std::vector<const void*> words(CeilDiv(kernel.params_bytes, sizeof(void*)));
+    std::memcpy(static_cast<void*>(words.data()), params, kernel.params_bytes);
+    program->clear_padding(static_cast<void*>(words.data()));
+    Enqueue([this, program, kernel, blocks, words]() -> absl::StatusOr<bool> {
+      Lock().AssertHeld();
+      for (const void* word : words) {
+        if (IsPageableHostMemory(word))
+          return absl::InternalError("a kernel was given host memory");
+      }
+      RETURN_IF_ERROR(simt::Run({program, static_cast<const void*>(words.data()), blocks,
+                                 kernel.threads, kernel.shared_bytes},
+                                Mix(seed_, launches_++)));
+      return true;
+    });
+    return absl::OkStatus();
+  }
+
+  absl::Status Gemm(const GemmProblem& problem, const GemmAlgorithm& algorithm,
+                    const GemmOperands& operands) override {
+    if (!Supports(problem, algorithm)) return absl::InternalError("the algorithm does not fit");
+    Enqueue([=]() -> absl::StatusOr<bool> {
+      RETURN_IF_ERROR(RunGemm(problem, algorithm, operands));
+      return true;
+    });
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<bool> Idle() override {
+    if (recording_ != nullptr) return absl::InternalError("a stream was awaited during a capture");
+    const absl::MutexLock lock(Lock());
+    Run();
+    RETURN_IF_ERROR(fault_);
+    return queued_.empty();
+  }
+
+  absl::Status BeginCapture() override {
+    recording_ = std::make_unique<EmulatedRecording>();
+    captures = true;
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::unique_ptr<Recording>> EndCapture() override {
+    captures = false;
+    return std::move(recording_);
+  }
+
+  absl::Status Replay(const Recording& recording) override {
+    for (const Work& work : static_cast<const EmulatedRecording&>(recording).work) Enqueue(work);
+    return absl::OkStatus();
+  }
+
+ private:
+  const uint64_t seed_ = Setting("SHARDWELL_EMULATOR_SEED", 0);
+  uint64_t launches_ = 0;
+  std::deque<Work> queued_;
+  std::unique_ptr<EmulatedRecording> recording_;
+  absl::Status fault_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stream> CreateStream() { return std::make_unique<EmulatedStream>(); }
+
+void Enqueue(Stream& stream, Work work, std::shared_ptr<void> token) {
+  static_cast<EmulatedStream&>(stream).Enqueue(std::move(work), std::move(token));
+}
+
+void RunAllStreams() {
+  for (EmulatedStream* stream : streams) stream->Run();
+}
+
+bool ThisThreadCaptures() { return captures; }
+
+}  // namespace shardwell::cuda::emulator

@@ -1,0 +1,102 @@
+#include "kernels/cuda/paged_attention.h"
+
+#include <algorithm>
+#include <numbers>
+
+#include "kernels/cuda/page_pool.h"
+
+namespace shardwell::cuda {
+namespace {
+
+// For an 8B model, the fixed splits of two million tokens of context. Beyond that, blocks fold.
+constexpr size_t kPartialFloats = size_t{16} << 20;
+constexpr int kMaxHeadDim = 512;
+
+}  // namespace
+
+template <typename T>
+absl::StatusOr<T*> PagedAttention::Allocate(size_t count) {
+  ASSIGN_OR_RETURN(buffers_.emplace_back(), queue_.device().Allocate(count * sizeof(T)));
+  return static_cast<T*>(buffers_.back().get());
+}
+
+absl::StatusOr<std::unique_ptr<PagedAttention>> PagedAttention::Create(Queue& queue,
+                                                                       const AttentionLayer& layer,
+                                                                       const KvShape& shape,
+                                                                       const BatchLimits& limits,
+                                                                       bool deterministic) {
+  if (shape.head_dim > kMaxHeadDim) {
+    return Invalid("the model's heads have ", shape.head_dim,
+                   " dimensions, and CUDA takes at most ", kMaxHeadDim, "; use --device cpu");
+  }
+  std::unique_ptr<PagedAttention> self(new PagedAttention(queue));
+  AttentionPlanner::Options& options = self->options_;
+  const int dim = PaddedHeadDim(shape.head_dim);
+  options = {.heads = shape.heads,
+             .group = std::ranges::max(layer.groups, {}, &Range::size).size(),
+             .padded_dim = dim,
+             .window = layer.window > 0 ? layer.window : kUnbounded,
+             .partial_rows = static_cast<int>(kPartialFloats / dim),
+             .deterministic = deterministic};
+  const std::string type = VariantOf(shape.dtype);
+  RETURN_IF_ERROR(self->merge_.Find(queue.device(), type));
+  for (const int wide : {0, 1}) {
+    RETURN_IF_ERROR(self->attend_[wide].Find(
+        queue.device(), absl::StrCat(type, wide != 0 ? "/wide/" : "/narrow/", dim)));
+    options.blocks[wide] = self->attend_[wide].info.resident_blocks;
+  }
+  self->planner_ = std::make_unique<AttentionPlanner>(options);
+
+  for (const int wide : {0, 1}) {
+    ASSIGN_OR_RETURN(self->items_[wide],
+                     self->Allocate<AttentionItem>(self->planner_->MaxItems(limits, wide != 0)));
+  }
+  ASSIGN_OR_RETURN(self->header_, self->Allocate<PlanHeader>(1));
+  ASSIGN_OR_RETURN(self->merges_, self->Allocate<MergeItem>(AttentionPlanner::kMaxSplits));
+  ASSIGN_OR_RETURN(self->partials_.values, self->Allocate<float>(kPartialFloats));
+  ASSIGN_OR_RETURN(self->partials_.stats, self->Allocate<RowStats>(options.partial_rows));
+  if (deterministic) {
+    ASSIGN_OR_RETURN(self->carry_, self->Allocate<float>(size_t{kCarryFloats} *
+                                                         std::ranges::max(options.blocks)));
+  }
+  ASSIGN_OR_RETURN(self->groups_, self->Allocate<Range>(layer.groups.size()));
+  queue.Upload(layer.groups.data(), self->groups_, layer.groups.size_bytes());
+  return self;
+}
+
+void PagedAttention::Update(std::span<const Range> runs) {
+  planner_->Plan(runs);
+  PlanHeader header{.merges = static_cast<int>(planner_->merges().size())};
+  for (const int wide : {0, 1}) {
+    const std::span<const AttentionItem> items = planner_->items(wide != 0);
+    header.items[wide] = static_cast<int>(items.size());
+    queue_.Upload(items.data(), items_[wide], items.size_bytes());
+  }
+  queue_.Upload(planner_->merges().data(), merges_, planner_->merges().size_bytes());
+  queue_.Upload(&header, header_, sizeof(header));
+}
+
+void PagedAttention::Run(const BatchView& batch, const LayerPages& pages, float scale, View qkv,
+                         View out) const {
+  for (int wide = 0; wide < (batch.single_tokens ? 1 : 2); ++wide) {
+    queue_.Launch(attend_[wide], options_.blocks[wide],
+                  {.header = header_,
+                   .items = items_[wide],
+                   .groups = groups_,
+                   .group = options_.group,
+                   .page_tables = batch.page_tables,
+                   .table_stride = batch.table_stride,
+                   .pages = pages,
+                   .queries = qkv,
+                   .out = out,
+                   .scale = scale * std::numbers::log2e_v<float>,
+                   .window = options_.window,
+                   .split_keys = options_.deterministic ? kSplitKeys : kUnbounded,
+                   .partials = partials_,
+                   .carry = carry_});
+  }
+  queue_.Launch(merge_, merge_.info.resident_blocks,
+                {header_, merges_, groups_, pages, partials_, out});
+}
+
+}  // namespace shardwell::cuda

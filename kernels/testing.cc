@@ -1,0 +1,69 @@
+#include "kernels/testing.h"
+
+#include <cmath>
+#include <random>
+
+namespace shardwell {
+
+Dense Dense::Random(int rows, int cols, int seed, float deviation, DType dtype) {
+  Dense dense(rows, cols);
+  std::mt19937 random(seed);
+  std::normal_distribution<float> normal(0, deviation);
+  for (float& value : dense.values) value = normal(random);
+  std::vector<std::byte> rounded(dense.values.size() * SizeOf(dtype));
+  Convert(dense.values.data(), DType::kF32, rounded.data(), dtype, dense.values.size());
+  Convert(rounded.data(), dtype, dense.values.data(), DType::kF32, dense.values.size());
+  return dense;
+}
+
+Dense Dense::From(Backend& backend, View view) {
+  const size_t pitch = view.stride * SizeOf(view.dtype);
+  std::vector<std::byte> bytes((view.rows - 1) * pitch + view.cols * SizeOf(view.dtype));
+  EXPECT_OK(backend.Download(view.data, bytes.data(), bytes.size()));
+  Dense dense(view.rows, view.cols);
+  for (int row = 0; row < view.rows; ++row) {
+    Convert(&bytes[row * pitch], view.dtype, dense.Row(row), DType::kF32, view.cols);
+  }
+  return dense;
+}
+
+OwnedView Dense::On(Backend& backend, DType dtype) const {
+  OwnedView owned = Unwrap(AllocateView(backend, rows, cols, dtype));
+  const size_t pitch = owned.view.stride * SizeOf(dtype);
+  std::vector<std::byte> bytes(rows * pitch);
+  for (size_t row = 0; row < rows; ++row) {
+    Convert(&values[row * cols], DType::kF32, &bytes[row * pitch], dtype, cols);
+  }
+  backend.Upload(bytes.data(), owned.view.data, bytes.size());
+  return owned;
+}
+
+float RoundingOf(DType dtype) {
+  if (dtype == DType::kF32) return 0;
+  return dtype == DType::kF16 ? 0x1p-11F : 0x1p-8F;
+}
+
+testing::AssertionResult Near(const Dense& actual, const Dense& expected, float absolute,
+                              float relative) {
+  for (size_t i = 0; i < expected.values.size(); ++i) {
+    const float wanted = expected.values[i];
+    if (!(std::abs(actual.values.at(i) - wanted) <= absolute + relative * std::abs(wanted))) {
+      return testing::AssertionFailure()
+             << "row " << i / expected.cols << ", column " << i % expected.cols << ": "
+             << actual.values[i] << " is not " << wanted;
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+std::unique_ptr<Matrix> LoadDense(Backend& backend, const Dense& weights, DType dtype,
+                                  std::span<const float> bias) {
+  const size_t cols = weights.cols;
+  const auto read = [&](Range rows, void* out) {
+    Convert(&weights.values[rows.begin * cols], DType::kF32, out, dtype, rows.size() * cols);
+    return absl::OkStatus();
+  };
+  return Unwrap(backend.LoadMatrix({weights.rows, weights.cols, dtype, bias, read}));
+}
+
+}  // namespace shardwell

@@ -1,0 +1,49 @@
+// Moving test data to and from any backend.
+#ifndef SHARDWELL_KERNELS_TESTING_H_
+#define SHARDWELL_KERNELS_TESTING_H_
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/testing.h"
+#include "kernels/backend.h"
+
+namespace shardwell {
+
+// A matrix in host memory.
+struct Dense {
+  Dense(int rows, int cols) : rows(rows), cols(cols), values(size_t{1} * rows * cols) {}
+
+  // Each value is exact in `dtype`.
+  static Dense Random(int rows, int cols, int seed, float deviation = 1, DType dtype = DType::kF32);
+  static Dense From(Backend& backend, View view);
+
+  OwnedView On(Backend& backend, DType dtype = DType::kF32) const;
+  float* Row(int row) { return &values[size_t{1} * row * cols]; }
+
+  int rows;
+  int cols;
+  std::vector<float> values;
+};
+
+// The largest error, as a share of a value, of rounding it to `dtype`; 0 for float32.
+float RoundingOf(DType dtype);
+
+testing::AssertionResult Near(const Dense& actual, const Dense& expected, float absolute,
+                              float relative = 0);
+
+// Weights whose rows are those of `weights`.
+std::unique_ptr<Matrix> LoadDense(Backend& backend, const Dense& weights, DType dtype,
+                                  std::span<const float> bias = {});
+
+template <typename T>
+std::shared_ptr<const T> ArrayOn(Backend& backend, const std::vector<T>& values) {
+  const Buffer buffer = Unwrap(backend.Allocate(values.size() * sizeof(T)));
+  backend.Upload(values.data(), buffer.get(), values.size() * sizeof(T));
+  return std::static_pointer_cast<const T>(buffer);
+}
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_KERNELS_TESTING_H_

@@ -1,0 +1,207 @@
+"""Real servers on the CUDA backend, with its kernels, cuBLASLt and NCCL emulated."""
+
+import os
+import re
+import signal
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+import tiny
+from harness import BINARY, outcome, refusal, run, wait_for
+
+EMULATED = {"SHARDWELL_CUDA_LIBRARY": os.environ["SHARDWELL_EMULATOR_LIBRARY"]}
+NGRAM = '{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_min":1}'
+SMALL = {"max_num_batched_tokens": 256, "max_num_seqs": 8}
+# Mean logprob errors. The faults of test_models.py cost over 0.1.
+TOLERANCES = {"float16": 0.006, "bfloat16": 0.05}
+
+
+def serve(launch, model, **options):
+    return launch.serve(model, env=EMULATED, **{"device": "cuda"} | SMALL | options)
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks", "dtype"),
+    [
+        ("llama", 2, "float16"),
+        ("llama_biases_tied", 4, "float16"),
+        ("llama_sharded_bf16", 1, "bfloat16"),
+        ("mistral", 3, "float16"),
+        ("qwen2_tied", 1, "float16"),
+        ("qwen2_rope_scaling_type_yarn", 1, "float16"),
+        ("qwen3", 2, "bfloat16"),
+        ("qwen3_yarn_layer_types", 2, "float16"),
+    ],
+)
+def test_tiny_checkpoint_matches_transformers(launch, tmp_path, name, ranks, dtype):
+    expected = tiny.record(name)["logprobs"]
+    server = serve(launch, tiny.build(name, tmp_path), tensor_parallel_size=ranks, dtype=dtype)
+    actual = [position.chosen.logprob for position in server.score(tiny.prompt(len(expected) + 1))]
+    error = np.abs(np.array(actual) - expected).mean()
+    print(f"mean error {error:.1e}")
+    assert error < TOLERANCES[dtype]
+
+
+def test_two_ranks_generate_the_tokens_that_the_reference_backend_finds_likeliest(launch, llama):
+    prompt = tiny.prompt(20)
+    server = serve(launch, llama, tensor_parallel_size=2)
+    tokens = list(server.generate(prompt, max_tokens=30, ignore_eos=True).choices[0].token_ids)
+    scores = launch.serve(llama, device="reference").score(prompt + tokens, top=1)[-30:]
+    assert max(s.top[0].logprob - s.chosen.logprob for s in scores) < 0.02
+    assert "warning" not in server.log
+
+
+REQUESTS = [
+    (tiny.prompt(140), {}),
+    (tiny.prompt(5) * 5, {"temperature": 0.2, "seed": 1, "frequency_penalty": 0.1}),
+    (tiny.prompt(17, 1), {"temperature": 1.0, "seed": 2, "top_k": 20, "top_p": 0.9, "n": 2}),
+]
+FIELDS = {"max_tokens": 12, "ignore_eos": True, "logprobs": 1}
+
+
+def alone(server):
+    return [outcome(server.generate(p, **FIELDS | fields)) for p, fields in REQUESTS]
+
+
+def together(server, **common):
+    calls = [server.start(p, **FIELDS | fields | common) for p, fields in REQUESTS]
+    return [outcome(call.result()) for call in calls]
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_same_tokens_when_deterministic(launch, llama, tmp_path, ranks):
+    options = {"tensor_parallel_size": ranks, "deterministic": True, "cache_store": tmp_path}
+    first = serve(launch, llama, enforce_eager=True, **options)
+    expected = alone(first)
+    assert first.stop() == 0
+
+    second = serve(launch, llama, max_num_batched_tokens=37, speculative_config=NGRAM, **options)
+    assert together(second, cache_salt="cold") == expected
+    assert second.status().store_hit_tokens == 0
+    assert together(second) == expected
+    status = second.status()
+    assert status.store_hit_tokens == 128
+    assert status.drafted_tokens > 0
+    assert "warning" not in second.log
+
+
+def test_the_emulator_gives_other_bits_in_a_batch_when_not_deterministic(launch, llama):
+    """Otherwise the test above could not fail."""
+    expected = alone(serve(launch, llama, tensor_parallel_size=3))
+    assert (
+        together(serve(launch, llama, tensor_parallel_size=3, max_num_batched_tokens=37))
+        != expected
+    )
+
+
+def test_a_survivor_aborts_its_collective_and_joins_a_new_rank(launch, llama):
+    server = launch.coordinator(llama, tensor_parallel_size=2, deterministic=True, **SMALL)
+    workers = [launch.worker(server, env=EMULATED, device=f"cuda:{i}") for i in range(2)]
+    server.wait_for_log("ready: ")
+    expected = alone(server)
+    for victim in (0, 1):
+        stream = server.stream([1], max_tokens=2000, ignore_eos=True)
+        for _ in range(4):
+            next(stream)
+        workers[victim].stop(signal.SIGKILL)
+        with pytest.raises(grpc.RpcError) as error:
+            list(stream)
+        assert error.value.code() == grpc.StatusCode.UNAVAILABLE
+        workers[victim] = launch.worker(server, env=EMULATED, device=f"cuda:{victim}")
+        wait_for(lambda: server.status().ready)
+        assert together(server) == expected
+    assert server.status().groups[0].epoch == 3
+
+
+def test_a_group_does_not_mix_devices(launch, llama):
+    server = launch.coordinator(llama, tensor_parallel_size=2, **SMALL)
+    launch.worker(server, env=EMULATED, device="cuda")
+    wait_for(lambda: [rank.state for rank in server.status().groups[0].ranks] == ["loaded"])
+    launch.worker(server, device="cpu").wait_for_log("must compute alike")
+
+
+def test_the_pool_takes_what_the_utilization_leaves(launch, llama):
+    pools = []
+    for share in (0.5, 0.75):
+        group = serve(launch, llama, gpu_memory_utilization=share).status().groups[0]
+        pools.append(group.pool.total_pages * group.ranks[0].page_bytes)
+    # The GPU has 4 GiB. Graphs get 512 MiB, and the model's buffers about 100.
+    assert pools[1] - pools[0] == pytest.approx(2**30, abs=group.ranks[0].page_bytes)
+    assert 2**31 - 700 * 2**20 < pools[0] < 2**31 - 512 * 2**20
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "says"),
+    [
+        (EMULATED, {}, r"device: cuda, 1 x emulated GPU.*\n(.*\n)*.*ready: .* x cuda-1-emulated"),
+        (EMULATED, {"kv_cache_dtype": "float32"}, "device: cpu, since .*float32 was asked for"),
+        (EMULATED | {"SHARDWELL_EMULATOR_GPUS": "0"}, {}, "device: cpu, since no GPU is visible"),
+        ({}, {}, "device: cpu, since (there is no NVIDIA driver|no GPU is visible)"),
+    ],
+)
+def test_auto_says_what_it_chose_and_why(launch, llama, env, options, says):
+    assert re.search(says, launch.serve(llama, env=env, **SMALL | options).log)
+
+
+def memory(mebibytes):
+    return {"SHARDWELL_EMULATOR_MEMORY": str(int(mebibytes * 2**20))}
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "says"),
+    [
+        (
+            {"SHARDWELL_EMULATOR_GPUS": "1"},
+            {"tensor_parallel_size": 2},
+            "a GPU for each rank, and has 1; lower",
+        ),
+        (
+            {"SHARDWELL_EMULATOR_GPUS": "1"},
+            {"tensor_parallel_size": 2, "device": "auto"},
+            "and has 1; lower",
+        ),
+        ({}, {"device": "cuda:4"}, "the visible GPUs are 0 to 3"),
+        ({}, {"device": "cuda:-1"}, "is unknown; use auto"),
+        ({}, {"dtype": "float32"}, "use a 16-bit type"),
+        ({}, {"dtype": "bfloat16", "kv_cache_dtype": "float16"}, "must have one type; set --dtype"),
+        ({}, {"gpu_memory_utilization": 1.5}, "must be above 0 and at most 1"),
+        ({}, {"gpu_memory_utilization": 0.05}, "no GPU memory is left .* raise that flag"),
+        (
+            {},
+            {"kv_cache_memory_bytes": "5GiB"},
+            "the KV pool: out of GPU memory.*; lower --kv-cache",
+        ),
+        (memory(20), {}, "out of GPU memory.*; stop what else uses"),
+        (memory(32.1), {}, "the weights: out of GPU memory.*; raise --tensor-parallel-size"),
+        (memory(40), {}, "a step's buffers: out of GPU memory.*; lower --max-num-batched-tokens"),
+        ({"SHARDWELL_CUDA_LIBRARY": "/nowhere.so"}, {}, "`tools/build --cuda` builds"),
+        ({"SHARDWELL_CUDA_LIBRARY": __file__}, {}, "cannot load .*LD_LIBRARY_PATH"),
+        ({"SHARDWELL_CUDA_LIBRARY": ""}, {}, "release 580 or later|no GPU is visible"),
+        ({"TMPDIR": "/proc"}, {"tensor_parallel_size": 2}, "`shardwell doctor` tests NCCL"),
+    ],
+)
+def test_a_failure_names_its_remedy(llama, env, options, says):
+    assert re.search(
+        says, refusal(llama, env=EMULATED | env, **{"device": "cuda"} | SMALL | options)
+    )
+
+
+def test_the_real_library_loads_and_asks_for_a_gpu(llama):
+    library = {"SHARDWELL_CUDA_LIBRARY": str(Path(BINARY).with_name("libshardwell_cuda.so"))}
+    said = refusal(llama, env=library, device="cuda")
+    assert re.search("cudaGetDeviceCount.*release 580 or later|no GPU is visible", said)
+
+
+def test_doctor():
+    result = run("doctor", env=EMULATED | {"SHARDWELL_EMULATOR_GPUS": "3"})
+    errors = re.findall(r"ok +kernels +(cpu|cuda)-\S+ is within (\S+)", result.stdout)
+    assert [device for device, _ in errors] == ["cpu", "cuda", "cuda", "cuda"], result.stdout
+    assert all(0 < float(error) < 0.1 for _, error in errors)
+    assert re.search("ok +nccl +a group of 3", result.stdout)
+
+    assert run("doctor").returncode == 0
+    required = run("doctor", "--device", "cuda")
+    assert required.returncode == 1
+    assert re.search("FAIL +cuda +(there is no NVIDIA driver|no GPU is visible)", required.stdout)

@@ -1,0 +1,34 @@
+#include "worker/graph_cache.h"
+
+#include <utility>
+
+#include "absl/log/log.h"
+
+namespace shardwell {
+
+absl::Status GraphCache::Run(const GpuKvBinding& binding, Pass pass) {
+  BatchView batch = binding.view();
+  if (accelerator_ == nullptr || binding.bucket() == 0) return pass(batch);
+  // Also after a failure: the other ranks' collectives are this size.
+  batch.tokens = binding.bucket();
+  const auto [it, is_new] = graphs_.try_emplace({&binding, batch.tokens, batch.single_tokens});
+  std::unique_ptr<Graph>& graph = it->second;
+  if (graph == nullptr && !is_new && !failed_) {
+    auto captured = accelerator_->Capture([&] { return pass(batch); });
+    failed_ = !captured.ok();
+    LOG_IF(WARNING, failed_ && !absl::IsAborted(captured.status()))
+        << "running without CUDA graphs, and more slowly: " << captured.status().message();
+    if (!failed_) graph = *std::move(captured);
+  }
+  if (graph == nullptr) return pass(batch);
+  graph->Replay();
+  ++replays_;
+  return absl::OkStatus();
+}
+
+void GraphCache::Clear() {
+  graphs_.clear();
+  failed_ = false;
+}
+
+}  // namespace shardwell

@@ -1,0 +1,28 @@
+// The checks behind `shardwell doctor`. Each says in words what it found.
+#ifndef SHARDWELL_WORKER_SELF_CHECK_H_
+#define SHARDWELL_WORKER_SELF_CHECK_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace shardwell {
+
+struct GpuSurvey {
+  std::string libraries;
+  std::vector<std::string> gpus;
+};
+
+absl::StatusOr<GpuSurvey> SurveyGpus();
+
+// Runs a small made-up model on `device` and on the reference backend, as prefill and as decode,
+// and compares their logprobs.
+absl::StatusOr<std::string> CheckKernels(const std::string& device);
+
+// Sums over an NCCL group of the first `gpus` GPUs, in both ways that a server may.
+absl::StatusOr<std::string> CheckNccl(int gpus);
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_WORKER_SELF_CHECK_H_
