@@ -127,9 +127,9 @@ def test_the_pool_takes_what_the_utilization_leaves(launch, llama):
     for share in (0.5, 0.75):
         group = serve(launch, llama, gpu_memory_utilization=share).status().groups[0]
         pools.append(group.pool.total_pages * group.ranks[0].page_bytes)
-    # The GPU has 4 GiB. Graphs get 512 MiB, and the model's buffers about 100.
+    # The GPU has 4 GiB. 768 MiB are kept back, and the model's buffers take about 180.
     assert pools[1] - pools[0] == pytest.approx(2**30, abs=group.ranks[0].page_bytes)
-    assert 2**31 - 700 * 2**20 < pools[0] < 2**31 - 512 * 2**20
+    assert 2**31 - 1000 * 2**20 < pools[0] < 2**31 - 900 * 2**20
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,20 @@ absl::Status Decoder::AllocateScratch(int max_tokens) {
   return absl::OkStatus();
 }
 
+absl::Status Decoder::Rehearse(Collective& collective) {
+  for (int rows = scratch_.delta.rows; rows > 0; rows /= 4) {
+    const Range logit_rows{0, std::min(rows, logits_.rows)};
+    RETURN_IF_ERROR(collective.AllReduce(scratch_.delta.Rows({0, rows})));
+    RETURN_IF_ERROR(collective.AllGather(OwnLogits(logit_rows.end), logits_.Rows(logit_rows),
+                                         sharding_.vocab_by_rank));
+  }
+  return backend_.Await();
+}
+
+View Decoder::OwnLogits(int rows) const {
+  return own_logits_.Rows({0, rows}).Columns({0, sharding_.vocab().size()});
+}
+
 void Decoder::Plan(std::span<const Range> runs) {
   for (const auto& [window, plan] : plans_) plan->Update(runs);
 }
@@ -129,7 +143,7 @@ absl::StatusOr<View> Decoder::Logits(const int32_t* tokens, int count, Collectiv
     backend_.MatMul(picked, *weights_.head, logits);
     return logits;
   }
-  const View own = own_logits_.Rows({0, count}).Columns({0, sharding_.vocab().size()});
+  const View own = OwnLogits(count);
   backend_.MatMul(picked, *weights_.head, own);
   RETURN_IF_ERROR(collective.AllGather(own, logits, sharding_.vocab_by_rank));
   return logits;

@@ -29,6 +29,10 @@ class Decoder {
                                                          const BatchLimits& limits,
                                                          Backend& backend);
 
+  // Runs each collective at sizes from the least to the most, on whatever the buffers hold. NCCL
+  // connects an algorithm at its first use, and a failure then should not wait for a request.
+  absl::Status Rehearse(Collective& collective);
+
   // Before each Forward, or replay of one. `runs` has the positions of the batch's sequences.
   void Plan(std::span<const Range> runs);
 
@@ -59,6 +63,7 @@ class Decoder {
   Decoder(ModelConfig config, Sharding sharding, ModelWeights weights, Backend& backend);
 
   absl::Status AllocateScratch(int max_tokens);
+  View OwnLogits(int rows) const;
   AttentionLayer AttentionOf(int index) const;
   void Attend(int index, const BatchView& batch, const Scratch& s, KvPool& pool);
   void FeedForward(const LayerWeights& layer, const Scratch& s);

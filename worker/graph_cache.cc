@@ -15,20 +15,16 @@ absl::Status GraphCache::Run(const GpuKvBinding& binding, Pass pass) {
   std::unique_ptr<Graph>& graph = it->second;
   if (graph == nullptr && !is_new && !failed_) {
     auto captured = accelerator_->Capture([&] { return pass(batch); });
+    if (absl::IsAborted(captured.status())) return captured.status();
     failed_ = !captured.ok();
-    LOG_IF(WARNING, failed_ && !absl::IsAborted(captured.status()))
-        << "running without CUDA graphs, and more slowly: " << captured.status().message();
+    LOG_IF(WARNING, failed_) << "running without CUDA graphs, as under --enforce-eager: "
+                             << captured.status().message();
     if (!failed_) graph = *std::move(captured);
   }
   if (graph == nullptr) return pass(batch);
   graph->Replay();
   ++replays_;
   return absl::OkStatus();
-}
-
-void GraphCache::Clear() {
-  graphs_.clear();
-  failed_ = false;
 }
 
 }  // namespace shardwell

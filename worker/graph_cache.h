@@ -24,10 +24,10 @@ class GraphCache {
   explicit GraphCache(Accelerator* accelerator) : accelerator_(accelerator) {}
 
   // `pass` must queue the same work whenever it is given the same view. After a capture has
-  // failed, passes run eagerly until Clear.
+  // failed, other than by an abort, no other is tried.
   absl::Status Run(const GpuKvBinding& binding, Pass pass);
 
-  void Clear();
+  void Clear() { graphs_.clear(); }
 
   int64_t replays() const { return replays_; }
 

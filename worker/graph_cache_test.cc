@@ -50,7 +50,7 @@ TEST_F(GraphCacheTest, AGraphReadsItsOwnBindingAndOutlivesAReset) {
   EXPECT_EQ(graphs_.replays(), 2);
 }
 
-TEST_F(GraphCacheTest, APassThatCannotBeCapturedRunsEagerlyUntilTheNextEpoch) {
+TEST_F(GraphCacheTest, APassThatCannotBeCapturedRunsEagerlyFromThenOn) {
   allocates_ = true;
   for (TokenId token : {1, 2, 3}) EXPECT_THAT(Run(set_.causal, {token}), ElementsAre(token));
   EXPECT_EQ(passes_, 4);
@@ -58,7 +58,7 @@ TEST_F(GraphCacheTest, APassThatCannotBeCapturedRunsEagerlyUntilTheNextEpoch) {
   allocates_ = false;
   graphs_.Clear();
   for (TokenId token : {4, 5}) EXPECT_THAT(Run(set_.causal, {token}), ElementsAre(token));
-  EXPECT_EQ(graphs_.replays(), 1);
+  EXPECT_EQ(graphs_.replays(), 0);
 }
 
 }  // namespace

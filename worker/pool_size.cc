@@ -12,7 +12,9 @@ namespace shardwell {
 namespace {
 
 constexpr int64_t kMaxPages = int64_t{1} << 22;
-// Both are taken only after the pool has been made.
+// These are taken only after the pool has been made. The first is for page tables, the buffers
+// that move pages, and the kernels that cuBLASLt has yet to load.
+constexpr int64_t kOtherBytes = int64_t{256} << 20;
 constexpr int64_t kGraphBytes = int64_t{512} << 20;
 constexpr int64_t kCollectiveBytes = int64_t{1} << 30;
 
@@ -55,7 +57,7 @@ absl::StatusOr<int64_t> DevicePoolBytes(const PoolBudget& budget, Backend& backe
   ASSIGN_OR_RETURN(const DeviceMemory memory, Profile(budget.limits, backend, decoder));
   if (budget.given_bytes > 0) return budget.given_bytes;
   const int64_t reserve =
-      (budget.graphs ? kGraphBytes : 0) + (budget.ranks > 1 ? kCollectiveBytes : 0);
+      kOtherBytes + (budget.graphs ? kGraphBytes : 0) + (budget.ranks > 1 ? kCollectiveBytes : 0);
   const auto allowed =
       static_cast<int64_t>(budget.gpu_utilization * static_cast<double>(memory.total));
   const int64_t bytes = std::min(allowed - memory.used, memory.free) - reserve;

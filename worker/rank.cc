@@ -165,6 +165,7 @@ absl::Status Rank::CreatePool(const rank::Assign& assign, const BatchLimits& lim
 }
 
 absl::Status Rank::WarmUp(Collective& collective) {
+  if (description_.needs_unique_id()) RETURN_IF_ERROR(decoder_->Rehearse(collective));
   rank::StepPlan plan;
   rank::Row& row = *plan.add_rows();
   row.set_tokens(warm_up_tokens_);
@@ -174,8 +175,6 @@ absl::Status Rank::WarmUp(Collective& collective) {
   init.set_prompt_length(warm_up_tokens_);
   init.set_max_length(warm_up_tokens_ + 1);
   init.mutable_sampling()->set_repetition_penalty(1);
-  // An accelerator's first step also connects its ranks, and would make restores seem cheap.
-  if (accelerator() != nullptr) RETURN_IF_ERROR(runner_->Run(plan, collective).status());
   return TimeStep(plan, collective).status();
 }
 
@@ -193,8 +192,11 @@ absl::StatusOr<rank::StepResult> Rank::TimeStep(const rank::StepPlan& plan,
   absl::StatusOr<rank::StepResult> result = runner_->Run(plan, collective);
   int tokens = 0;
   for (const rank::Row& row : plan.rows()) tokens += row.tokens();
-  if (tokens >= warm_up_tokens_)
-    seconds_per_token_ = absl::ToDoubleSeconds(absl::Now() - start) / tokens;
+  if (tokens < warm_up_tokens_ || !result.ok()) return result;
+  const double seconds = absl::ToDoubleSeconds(absl::Now() - start) / tokens;
+  // A GPU's small steps, and those that capture, say little of what a prompt would cost it.
+  if (accelerator() == nullptr || seconds_per_token_ == 0 || seconds < seconds_per_token_)
+    seconds_per_token_ = seconds;
   return result;
 }
 

@@ -55,7 +55,7 @@ class Rank {
 
   rank::Loaded description_;
   int warm_up_tokens_ = 0;
-  std::atomic<double> seconds_per_token_ = 0;  // Of the latest step that had a page's worth.
+  std::atomic<double> seconds_per_token_ = 0;  // What computing a prompt would take.
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<WeightSource> source_;
   std::unique_ptr<Decoder> decoder_;

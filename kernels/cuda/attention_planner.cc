@@ -1,15 +1,23 @@
 #include "kernels/cuda/attention_planner.h"
 
 #include <algorithm>
-#include <functional>
+#include <bit>
+#include <cmath>
+#include <tuple>
 
 namespace shardwell::cuda {
 namespace {
 
 // Up to four narrow strips read a context no more slowly than one wide strip that is mostly empty.
 constexpr int kMaxNarrowRows = 64;
-// Below this many tiles, starting an item and writing its part begin to count.
-constexpr int kShortItemTiles = 8;
+
+// The tiles in the longest item that is left whole, if each block's fair share is `share`. A block
+// gets several parts, so that all end at about the same time; but starting a part and merging it
+// count when it is short, and far more for a wide one.
+int64_t LongestWhole(int64_t share, bool wide) {
+  return wide ? std::max<int64_t>({share / 3, std::min<int64_t>(share, 128), 8})
+              : std::max(share / 4, std::min<int64_t>(share, 8));
+}
 
 }  // namespace
 
@@ -17,7 +25,7 @@ int AttentionPlanner::MaxItems(const BatchLimits& limits, bool wide) const {
   const int strip = StripRows(options_.padded_dim, wide);
   const int64_t rows = wide ? int64_t{limits.tokens} * options_.group
                             : int64_t{limits.sequences} * std::max(kMaxNarrowRows, options_.group);
-  return static_cast<int>(rows / strip) + limits.sequences + kMaxSplits;
+  return static_cast<int>(rows / strip) + limits.sequences + kMaxAddedItems;
 }
 
 void AttentionPlanner::Plan(std::span<const Range> runs) {
@@ -29,9 +37,17 @@ void AttentionPlanner::Plan(std::span<const Range> runs) {
     AddStrips(sequence, token, runs[sequence]);
   }
   for (const bool wide : {false, true}) SplitLongItems(wide);
-  for (auto& items : items_) {
-    std::ranges::sort(items, std::greater(), [](const auto& item) { return item.keys.size(); });
-  }
+}
+
+int AttentionPlanner::TilesOf(const AttentionItem& item) const {
+  const int shift = std::countr_zero<unsigned>(TileKeys(options_.padded_dim));
+  return ((item.keys.end - 1) >> shift) - (item.keys.begin >> shift) + 1;
+}
+
+void AttentionPlanner::Sort(std::vector<AttentionItem>& items) const {
+  std::ranges::sort(items, {}, [this](const AttentionItem& item) {
+    return std::tuple(-TilesOf(item), item.sequence, item.keys.begin, -item.token);
+  });
 }
 
 void AttentionPlanner::AddStrips(int sequence, int first_token, Range run) {
@@ -58,25 +74,26 @@ void AttentionPlanner::AddStrips(int sequence, int first_token, Range run) {
 void AttentionPlanner::SplitLongItems(bool wide) {
   std::vector<AttentionItem>& items = items_[wide ? 1 : 0];
   const int tile = TileKeys(options_.padded_dim);
-  const auto tiles_of = [tile](Range keys) { return CeilDiv(keys.end, tile) - keys.begin / tile; };
   int64_t total = 0;
-  for (const AttentionItem& item : items) total += tiles_of(item.keys);
-  const int64_t share = CeilDiv<int64_t>(total * options_.heads, options_.blocks[wide ? 1 : 0]);
-  // Narrow parts are cheap, so a block gets several, and all end at about the same time.
-  const int64_t longest = wide ? std::max<int64_t>(share, kShortItemTiles)
-                               : std::max(share / 4, std::min<int64_t>(share, kShortItemTiles));
+  for (const AttentionItem& item : items) total += TilesOf(item);
+  const int64_t longest =
+      LongestWhole(CeilDiv<int64_t>(total * options_.heads, options_.blocks[wide ? 1 : 0]), wide);
 
-  for (size_t i = 0, whole = items.size(); i < whole; ++i) {
-    const Range keys = items[i].keys;
-    const int tiles = tiles_of(keys);
-    if (tiles <= longest) continue;
+  Sort(items);
+  const size_t whole = items.size();
+  for (size_t i = 0; i < whole && TilesOf(items[i]) > longest; ++i) {
+    const int begin = items[i].keys.begin;
     if (options_.deterministic) {
-      Split(items, i, keys.begin / kSplitKeys * kSplitKeys, kSplitKeys);
+      Split(items, i, begin / kSplitKeys * kSplitKeys, kSplitKeys);
     } else {
-      const int parts = CeilDiv(tiles, static_cast<int>(longest));
-      Split(items, i, keys.begin / tile * tile, CeilDiv(tiles, parts) * tile);
+      // A row's parts are folded one after another, so very many would take longer than they save.
+      const int tiles = TilesOf(items[i]);
+      const int parts = std::min(CeilDiv(tiles, static_cast<int>(longest)),
+                                 static_cast<int>(4 * std::sqrt(tiles)));
+      Split(items, i, begin / tile * tile, CeilDiv(tiles, parts) * tile);
     }
   }
+  if (items.size() > whole) Sort(items);
 }
 
 void AttentionPlanner::Split(std::vector<AttentionItem>& items, size_t index, int origin,
@@ -85,7 +102,7 @@ void AttentionPlanner::Split(std::vector<AttentionItem>& items, size_t index, in
   const int parts = CeilDiv(whole.keys.end - origin, keys);
   const int part_rows = whole.rows * options_.heads;
   if (parts == 1 || partial_rows_ + int64_t{parts} * part_rows > options_.partial_rows ||
-      added_items_ + parts > kMaxSplits || merges_.size() + whole.rows > kMaxSplits) {
+      added_items_ + parts > kMaxAddedItems || merges_.size() + whole.rows > kMaxMerges) {
     return;
   }
   for (int row = 0; row < whole.rows; ++row) {

@@ -11,8 +11,9 @@ namespace shardwell::cuda {
 
 class AttentionPlanner {
  public:
-  // A step has no more merges than this, and splitting adds no more items.
-  static constexpr int kMaxSplits = 8192;
+  // Splitting stops at these, the longest items having had their turn.
+  static constexpr int kMaxAddedItems = 8192;
+  static constexpr int kMaxMerges = 65536;
 
   struct Options {
     int heads = 0;
@@ -31,12 +32,14 @@ class AttentionPlanner {
   // `runs` has each sequence's positions. A single token always goes to the narrow kernel.
   void Plan(std::span<const Range> runs);
 
-  // Longest first.
+  // Longest first, and those that read the same keys together, while they are in the L2 cache.
   std::span<const AttentionItem> items(bool wide) const { return items_[wide ? 1 : 0]; }
   std::span<const MergeItem> merges() const { return merges_; }
 
  private:
   void AddStrips(int sequence, int first_token, Range run);
+  int TilesOf(const AttentionItem& item) const;
+  void Sort(std::vector<AttentionItem>& items) const;
   void SplitLongItems(bool wide);
   // Cuts it at multiples of `keys` from `origin`, if there is room for the parts.
   void Split(std::vector<AttentionItem>& items, size_t index, int origin, int keys);

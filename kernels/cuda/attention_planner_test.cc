@@ -12,7 +12,7 @@ namespace {
 
 // Llama-3.1-8B on an H100.
 constexpr AttentionPlanner::Options kH100{
-    .heads = 8, .group = 4, .padded_dim = 128, .blocks = {396, 264}, .partial_rows = 131072};
+    .heads = 8, .group = 4, .padded_dim = 128, .blocks = {396, 264}, .partial_rows = 262144};
 
 struct Strip {
   AttentionItem first;
@@ -63,7 +63,7 @@ void CheckPlan(const AttentionPlanner::Options& options, const std::vector<Range
   const BatchLimits limits{static_cast<int>(runs.size()), static_cast<int>(tokens.size())};
   for (const bool wide : {false, true})
     EXPECT_LE(planner.items(wide).size(), planner.MaxItems(limits, wide));
-  EXPECT_LE(planner.merges().size(), AttentionPlanner::kMaxSplits);
+  EXPECT_LE(planner.merges().size(), AttentionPlanner::kMaxMerges);
 
   int row = 0;
   size_t merges = 0;
@@ -117,6 +117,9 @@ TEST(AttentionPlannerTest, LongDecodesFillTheGpuAndLargeBatchesAreNotSplit) {
   planner.Plan({{{0, 8192}}});
   EXPECT_TRUE(planner.merges().empty());
   EXPECT_EQ(planner.items(true).front().keys, (Range{0, 8192}));
+  // A short turn on a long cached chat.
+  planner.Plan({{{130560, 131072}}});
+  EXPECT_LE(planner.items(true).front().keys.size(), 131072 / 6);
 }
 
 }  // namespace

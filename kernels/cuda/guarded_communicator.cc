@@ -1,5 +1,6 @@
 #include "kernels/cuda/guarded_communicator.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/synchronization/notification.h"
@@ -9,7 +10,9 @@ namespace shardwell::cuda {
 namespace {
 
 constexpr absl::Duration kGuardPeriod = absl::Milliseconds(50);
-constexpr absl::Duration kMaxAbortWait = absl::Seconds(30);
+constexpr absl::Duration kMaxAbortWait = absl::Seconds(10);
+// NCCL records a call on a thread of its own, and the capture must not end under that thread.
+constexpr absl::Duration kMaxRecordingWait = absl::Seconds(2);
 
 }  // namespace
 
@@ -22,12 +25,19 @@ absl::Status NcclFailure(std::string_view what) {
 }
 
 struct GuardedCommunicator::State : Watch {
-  // Runs `call` unless the communicator has failed, and takes its error as that failure.
-  absl::Status Use(absl::FunctionRef<absl::Status(Communicator&)> call) {
-    const absl::MutexLock lock(calls);
-    RETURN_IF_ERROR(failure());
-    if (const absl::Status status = call(*communicator); !status.ok())
-      Fail(NcclFailure(status.message()));
+  // Takes an error of NCCL's as the failure.
+  void Check(const absl::Status& status) {
+    if (!status.ok()) Fail(NcclFailure(status.message()));
+  }
+
+  // Waits for NCCL, but only for `grace` once there is a failure. Returns that failure.
+  absl::Status Settle(absl::Duration grace) {
+    absl::Time limit = absl::InfiniteFuture();
+    Check(Poll(absl::Milliseconds(2), [&]() -> absl::StatusOr<bool> {
+      calls.AssertHeld();
+      if (!failure().ok()) limit = std::min(limit, absl::Now() + grace);
+      return absl::Now() >= limit ? true : communicator->Settled();
+    }));
     return failure();
   }
 
@@ -47,7 +57,11 @@ GuardedCommunicator::GuardedCommunicator(Queue& queue, std::unique_ptr<Communica
 
 void GuardedCommunicator::Guard(State& state, absl::Duration timeout) {
   while (!state.AwaitFailure(kGuardPeriod)) {
-    state.Use([](Communicator& nccl) { return nccl.Settled().status(); }).IgnoreError();
+    // Whoever holds the lock is asking NCCL already, or is stuck.
+    if (state.calls.try_lock()) {
+      state.Check(state.communicator->Settled().status());
+      state.calls.unlock();
+    }
     const int64_t since = state.busy_since;
     if (since != 0 && absl::Now() - absl::FromUnixNanos(since) > timeout) {
       state.Fail(NcclFailure(
@@ -65,11 +79,9 @@ void GuardedCommunicator::Guard(State& state, absl::Duration timeout) {
 
 GuardedCommunicator::~GuardedCommunicator() {
   Abort();
-  const absl::Time deadline = absl::Now() + kMaxAbortWait;
-  const bool aborted = state_->aborted.WaitForNotificationWithDeadline(deadline);
-  aborted ? guard_.join() : guard_.detach();
+  state_->aborted.WaitForNotificationWithTimeout(kMaxAbortWait) ? guard_.join() : guard_.detach();
   queue_.set_watch(nullptr);
-  if (!aborted || !queue_.Await(deadline).ok()) {
+  if (!queue_.Await(absl::Now() + kMaxAbortWait).ok()) {
     queue_.Note(absl::InternalError("NCCL could not be aborted; restart this worker"));
   }
 }
@@ -78,20 +90,15 @@ void GuardedCommunicator::Abort() {
   state_->Fail(absl::AbortedError("the collective was aborted"));
 }
 
-absl::Status GuardedCommunicator::Settle() {
-  return Poll(absl::Milliseconds(2), [this]() -> absl::StatusOr<bool> {
-    absl::StatusOr<bool> settled;
-    RETURN_IF_ERROR(
-        state_->Use([&](Communicator& nccl) { return (settled = nccl.Settled()).status(); }));
-    return settled;
-  });
-}
-
 absl::Status GuardedCommunicator::Run(const CollectiveCall& call) {
   Stream& stream = queue_.stream();
-  RETURN_IF_ERROR(Settle());
-  RETURN_IF_ERROR(state_->Use([&](Communicator& nccl) { return nccl.Start(call, stream); }));
-  return Settle();
+  // On a capture that has gone wrong, NCCL would fail the communicator too.
+  RETURN_IF_ERROR(queue_.status());
+  const absl::MutexLock lock(state_->calls);
+  RETURN_IF_ERROR(state_->failure());
+  RETURN_IF_ERROR(state_->Settle(absl::ZeroDuration()));
+  state_->Check(state_->communicator->Start(call, stream));
+  return state_->Settle(queue_.capturing() ? kMaxRecordingWait : absl::ZeroDuration());
 }
 
 }  // namespace shardwell::cuda

@@ -22,7 +22,7 @@ class GuardedCommunicator {
   GuardedCommunicator(Queue& queue, std::unique_ptr<Communicator> communicator,
                       absl::Duration timeout);
   // Leaves the queue idle and fit for another communicator, or else failed for good. Recordings of
-  // this one must be gone.
+  // this one must be gone. It gives up on an abort that waits for a frozen peer to hang up.
   ~GuardedCommunicator();
 
   // Returns once the call is queued.
@@ -35,7 +35,6 @@ class GuardedCommunicator {
   struct State;
 
   static void Guard(State& state, absl::Duration timeout);
-  absl::Status Settle();
 
   Queue& queue_;
   const std::shared_ptr<State> state_;  // The guard keeps it, if NCCL never lets that thread go.

@@ -8,8 +8,6 @@ namespace {
 
 // The pinned algorithm is the best for this many rows, whatever the server's limits are.
 constexpr int kPinnedRows = 512;
-// More rows than this get the same algorithm as this many.
-constexpr int kMaxTestedRows = 4096;
 
 absl::Status NoInvariantAlgorithm(const GemmProblem& problem) {
   return absl::FailedPreconditionError(
@@ -101,7 +99,7 @@ absl::StatusOr<GemmAlgorithm> InvariantGemms::For(const GemmProblem& problem,
     algorithms.resize(1);
   }
   const GemmAlgorithm pinned = algorithms[0];
-  const unsigned rows = std::bit_ceil<unsigned>(std::min(problem.rows, kMaxTestedRows));
+  const unsigned rows = std::bit_ceil<unsigned>(problem.rows);
   const size_t index = std::bit_width(rows);
   if (index >= algorithms.size()) {
     RETURN_IF_ERROR(queue_.Await());

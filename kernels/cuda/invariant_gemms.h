@@ -17,6 +17,9 @@ namespace shardwell::cuda {
 
 class InvariantGemms {
  public:
+  // None is tested on more rows than this.
+  static constexpr int kMaxRows = 4096;
+
   explicit InvariantGemms(Queue& queue) : queue_(queue) {}
 
   // More rows than a shape has had before make it test algorithms, which waits and borrows memory.

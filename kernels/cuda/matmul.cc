@@ -28,6 +28,17 @@ absl::Status Matmul::Init(DType dtype) {
 }
 
 absl::Status Matmul::Run(const GemmProblem& problem, const GemmOperands& operands) {
+  if (constexpr int kSlice = InvariantGemms::kMaxRows; invariant_ && problem.rows > kSlice) {
+    for (int row = 0; row < problem.rows; row += kSlice) {
+      GemmOperands slice = operands;
+      slice.in =
+          static_cast<const std::byte*>(operands.in) + SizeOf(problem.dtype) * row * problem.inputs;
+      slice.out = static_cast<std::byte*>(operands.out) +
+                  SizeOf(problem.out_dtype) * row * problem.out_stride;
+      RETURN_IF_ERROR(Run(problem.WithRows(std::min(kSlice, problem.rows - row)), slice));
+    }
+    return absl::OkStatus();
+  }
   auto it = chosen_.find(problem);
   if (it == chosen_.end()) {
     ASSIGN_OR_RETURN(const Method method, Choose(problem, operands));

@@ -8,9 +8,16 @@
 namespace shardwell::cuda {
 namespace {
 
-// For an 8B model, the fixed splits of two million tokens of context. Beyond that, blocks fold.
-constexpr size_t kPartialFloats = size_t{16} << 20;
 constexpr int kMaxHeadDim = 512;
+
+// The floats of partial results. A free choice of parts needs a few for each block. Fixed splits
+// need more: those of a few wide strips over the longest context, which would otherwise leave most
+// of the GPU idle.
+size_t PartialFloats(const AttentionPlanner::Options& options, const BatchLimits& limits) {
+  const size_t part = size_t{1} * StripRows(options.padded_dim, true) * options.padded_dim;
+  const size_t fixed = size_t{4} * options.heads * CeilDiv(limits.length, kSplitKeys) * part;
+  return std::clamp(options.deterministic ? fixed : 0, size_t{32} << 20, size_t{128} << 20);
+}
 
 }  // namespace
 
@@ -36,8 +43,9 @@ absl::StatusOr<std::unique_ptr<PagedAttention>> PagedAttention::Create(Queue& qu
              .group = std::ranges::max(layer.groups, {}, &Range::size).size(),
              .padded_dim = dim,
              .window = layer.window > 0 ? layer.window : kUnbounded,
-             .partial_rows = static_cast<int>(kPartialFloats / dim),
              .deterministic = deterministic};
+  const size_t partial_floats = PartialFloats(options, limits);
+  options.partial_rows = static_cast<int>(partial_floats / dim);
   const std::string type = VariantOf(shape.dtype);
   RETURN_IF_ERROR(self->merge_.Find(queue.device(), type));
   for (const int wide : {0, 1}) {
@@ -52,8 +60,8 @@ absl::StatusOr<std::unique_ptr<PagedAttention>> PagedAttention::Create(Queue& qu
                      self->Allocate<AttentionItem>(self->planner_->MaxItems(limits, wide != 0)));
   }
   ASSIGN_OR_RETURN(self->header_, self->Allocate<PlanHeader>(1));
-  ASSIGN_OR_RETURN(self->merges_, self->Allocate<MergeItem>(AttentionPlanner::kMaxSplits));
-  ASSIGN_OR_RETURN(self->partials_.values, self->Allocate<float>(kPartialFloats));
+  ASSIGN_OR_RETURN(self->merges_, self->Allocate<MergeItem>(AttentionPlanner::kMaxMerges));
+  ASSIGN_OR_RETURN(self->partials_.values, self->Allocate<float>(partial_floats));
   ASSIGN_OR_RETURN(self->partials_.stats, self->Allocate<RowStats>(options.partial_rows));
   if (deterministic) {
     ASSIGN_OR_RETURN(self->carry_, self->Allocate<float>(size_t{kCarryFloats} *

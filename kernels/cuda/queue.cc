@@ -129,7 +129,9 @@ absl::StatusOr<std::unique_ptr<Recording>> Queue::Capture(absl::FunctionRef<absl
   RETURN_IF_ERROR(status_);
   RETURN_IF_ERROR(flushed.BeginCapture());
   const size_t staged = staged_bytes_;
+  capturing_ = true;
   absl::Status status = pass();
+  capturing_ = false;
   // Nothing has run, so no error here has broken anything.
   status.Update(std::exchange(status_, absl::OkStatus()));
   if (staged_bytes_ != staged) status.Update(absl::InternalError("a captured pass cannot upload"));

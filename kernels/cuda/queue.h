@@ -74,6 +74,7 @@ class Queue {
 
   // An error here is for good: it has most likely broken the GPU's context.
   void Note(const absl::Status& status) { status_.Update(status); }
+  const absl::Status& status() const { return status_; }
 
   template <typename Params>
   void Launch(const Kernel<Params>& kernel, int blocks, const Params& params) {
@@ -85,6 +86,7 @@ class Queue {
   absl::Status Await(absl::Time deadline = absl::InfiniteFuture());
 
   absl::StatusOr<std::unique_ptr<Recording>> Capture(absl::FunctionRef<absl::Status()> pass);
+  bool capturing() const { return capturing_; }
   void Replay(const Recording& recording);
 
   // While it is set, its failure ends every wait.
@@ -104,6 +106,7 @@ class Queue {
   size_t staged_bytes_ = 0;
   size_t staged_pieces_ = 0;
   std::vector<UploadPiece> pieces_;  // Not launched yet.
+  bool capturing_ = false;
   absl::Status status_;
   std::shared_ptr<Watch> watch_;
 };

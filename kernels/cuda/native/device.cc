@@ -1,5 +1,5 @@
 // The runtime and its devices.
-#include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "base/status.h"
@@ -14,6 +14,13 @@ absl::Status FromCuda(cudaError_t error, std::string_view call) {
   return {error == cudaErrorMemoryAllocation ? absl::StatusCode::kResourceExhausted
                                              : absl::StatusCode::kInternal,
           absl::StrCat("CUDA: ", call, ": ", cudaGetErrorString(error))};
+}
+
+absl::Status UseGpu(int ordinal) {
+  thread_local int current = -1;
+  if (current != ordinal) RETURN_IF_ERROR(FromCuda(cudaSetDevice(ordinal), "cudaSetDevice"));
+  current = ordinal;
+  return absl::OkStatus();
 }
 
 namespace {
@@ -123,6 +130,9 @@ class NativeDevice final : public Device {
 
 class NativeRuntime final : public Runtime {
  public:
+  // Registering a graph's buffers makes a capture wait for the peers, and requires all to capture.
+  NativeRuntime() { setenv("NCCL_GRAPH_REGISTER", "0", /*overwrite=*/0); }
+
   Versions versions() const override {
     Versions versions{
         .runtime = CUDART_VERSION, .cublas = Cublas::Version(), .nccl = NcclVersion()};

@@ -19,10 +19,9 @@ namespace shardwell::cuda {
 // Names `call` in an error, and clears the runtime's record of it.
 absl::Status FromCuda(cudaError_t error, std::string_view call);
 
-// The current device belongs to a thread, so every call that depends on it comes after this.
-inline absl::Status UseGpu(int ordinal) {
-  return FromCuda(cudaSetDevice(ordinal), "cudaSetDevice");
-}
+// The current device belongs to a thread, so every call that depends on it comes after this. Only
+// a change enters the driver.
+absl::Status UseGpu(int ordinal);
 
 // On the current device.
 class Cublas {

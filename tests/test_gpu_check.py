@@ -1,0 +1,106 @@
+"""Every part of tools/gpu-check that needs neither a GPU nor PyTorch, from an unpacked bundle."""
+
+import json
+import os
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+
+TOOL = Path(__file__).parents[1] / "tools/gpu-check"
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bundle")
+    subprocess.run([TOOL, "pack", folder / "bundle.tar.gz"], check=True)
+    assert (folder / "bundle.tar.gz").stat().st_size < 50e6
+    with tarfile.open(folder / "bundle.tar.gz") as archive:
+        archive.extractall(folder, filter="tar")
+    return folder / "gpu-check"
+
+
+def check(bundle, out, device, *stages, env=None):
+    """The exit code, the status and result of each check, and what was printed."""
+    words = [bundle / "gpu-check", "run", *stages, "--device", device, "--out", out]
+    ran = subprocess.run(
+        words, capture_output=True, text=True, env=os.environ | (env or {}), check=False
+    )
+    rows = [row for stage in stages for row in json.loads((out / f"{stage}.json").read_text())]
+    print(ran.stdout, ran.stderr)
+    return (
+        ran.returncode,
+        {row["check"]: (row["status"], row["result"]) for row in rows},
+        ran.stdout,
+    )
+
+
+def having(status, rows):
+    return {name for name, row in rows.items() if row[0] == status}
+
+
+def test_the_proofs_pass_on_the_emulator(bundle, tmp_path):
+    sanitizer = tmp_path / "compute-sanitizer"
+    sanitizer.write_text('#!/bin/sh\nshift 4\nexec "$@"\n')
+    sanitizer.chmod(0o755)
+    path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    code, rows, _ = check(
+        bundle, tmp_path, "emulator", "kernels", "sanitizers", "serving", "ranks", env=path
+    )
+    assert having("ok", rows) >= {
+        "doctor: nccl",
+        "PTX wrappers",
+        "conformance",
+        "compute-sanitizer racecheck",
+        "TP=1: same tokens",
+        "TP=2: store round trip",
+        "TP=2: a rank killed while decoding",
+        "TP=3: same tokens",
+    }
+    assert rows["a checkpoint from transformers"] == ("skip", "torch is not installed")
+    # A container's default /dev/shm is too small for several GPUs, emulated or not.
+    assert having("FAIL", rows) <= {"doctor: /dev/shm"}
+    assert code == len(having("FAIL", rows))
+
+
+def test_the_benchmarks_run_on_the_cpu_and_share_one_table(bundle, tmp_path):
+    check(bundle, tmp_path, "cpu", "startup")
+    code, rows, printed = check(
+        bundle, tmp_path, "cpu", "attention", "speed", "transformers", "scaling"
+    )
+    assert code == 0
+    assert having("ok", rows) >= {
+        "prefill attention, 20",
+        "decode, 256 streams",
+        "--deterministic prefill",
+        "TP=2",
+    }
+    assert "compiled transformers, 1 streams" in having("skip", rows)
+    assert "ready, from safetensors" in printed
+
+
+def test_without_a_gpu_each_check_fails_and_the_next_still_runs(bundle, tmp_path):
+    code, rows, _ = check(bundle, tmp_path, "cuda", "kernels", "speed")
+    assert code == 1
+    assert having("FAIL", rows) >= {
+        "doctor: cuda",
+        "PTX wrappers",
+        "conformance",
+        "serving",
+        "--deterministic",
+    }
+    assert "--device cuda" in rows["serving"][1]
+
+
+def test_a_fault_in_a_kernel_fails_it(bundle, tmp_path):
+    faulty = shutil.copytree(bundle, tmp_path / "faulty")
+    mutant = "kernels/cuda/emulator/libnext_page.so"
+    subprocess.run([TOOL.with_name("bazel"), "build", mutant], check=True, capture_output=True)
+    shutil.copyfile(
+        TOOL.parents[1] / "bazel-bin" / mutant, faulty / "bin/libshardwell_cuda_emulated.so"
+    )
+    code, rows, _ = check(faulty, tmp_path, "emulator", "serving")
+    assert code == 1
+    assert "TP=1: same tokens" in having("FAIL", rows)

@@ -1,0 +1,105 @@
+"""The bundle's programs, on this host."""
+
+import functools
+import importlib.util
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Optional
+
+from gpu_check.report import Failure, Skip, Stage, require
+
+
+def cuda_library_folders() -> list[Path]:
+    """Wheels first: theirs are the releases that the host's PyTorch is known to work with."""
+    wheels = importlib.util.find_spec("nvidia")
+    roots = (wheels and wheels.submodule_search_locations) or []
+    folders = [Path(root, name, "lib") for root in roots for name in ("cu13", "cublas", "nccl")]
+    return [folder for folder in [*folders, Path("/usr/local/cuda/lib64")] if folder.is_dir()]
+
+
+class Host:
+    def __init__(self, home: Path, device: str, scratch: Path, stage: Stage) -> None:
+        self.bin = home / "bin"
+        self.scratch = scratch
+        self.stage = stage
+        # Whether this is the real thing, at full size.
+        self.real = device == "cuda"
+        self.device = "cpu" if device == "cpu" else "cuda"
+        emulator = str(self.bin / "libshardwell_cuda_emulated.so")
+        folders = [home / "lib", *cuda_library_folders(), os.environ.get("LD_LIBRARY_PATH")]
+        self.env = os.environ | {
+            "LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder),
+            "SHARDWELL_CUDA_LIBRARY": str(self.bin / "libshardwell_cuda.so")
+            if self.real
+            else emulator,
+            "SHARDWELL_EMULATOR_LIBRARY": emulator,
+            "XDG_CACHE_HOME": str(scratch / "cache"),
+            "NCCL_DEBUG": os.environ.get("NCCL_DEBUG", "WARN"),
+            # Every rank is on this host.
+            "NCCL_SOCKET_IFNAME": "lo",
+            "NCCL_IB_DISABLE": "1",
+            "NCCL_RAS_ENABLE": "0",
+        }
+
+    def run(
+        self,
+        words: Sequence[object],
+        seconds: float = float("inf"),
+        env: Optional[Mapping[str, str]] = None,
+        may_fail: bool = False,
+    ) -> str:
+        """Its standard output. Both of its outputs go to the stage's log."""
+        command = [str(word) for word in words]
+        limit = min(seconds, self.stage.seconds_left())
+        self.stage.note("$ " + " ".join(command))
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            command,
+            stdout=pipe,
+            stderr=pipe,
+            text=True,
+            errors="replace",
+            env=env or self.env,
+            start_new_session=True,
+        ) as process:
+            try:
+                out, errors = process.communicate(timeout=limit)
+            except BaseException as error:
+                os.killpg(process.pid, signal.SIGKILL)  # With the children that it started.
+                self.stage.note("".join(process.communicate()))
+                if isinstance(error, subprocess.TimeoutExpired):
+                    raise Failure(f"not done after {limit:.0f} s") from None
+                raise
+        self.stage.note(out + errors)
+        failed_tests = re.findall(r"^\[  FAILED  \] ([\w/.]+)", out, re.MULTILINE)
+        last_line = (errors.strip() or out.strip()).rsplit("\n", 1)[-1]
+        why = failed_tests[0] if failed_tests else last_line
+        require(may_fail or process.returncode == 0, f"exit code {process.returncode}: {why}")
+        return out
+
+    @functools.cached_property
+    def doctor(self) -> str:
+        return self.run(
+            [self.bin / "shardwell", "doctor", "--device", self.device], 150, may_fail=True
+        )
+
+    @property
+    def gpus(self) -> list[str]:
+        return re.findall(r"^ok +gpu \d+ +(.*)$", self.doctor, re.MULTILINE)
+
+    def oracle(self, *words: object, seconds: float = float("inf")) -> Any:  # noqa: ANN401
+        """A command of oracle.py, in a process that does not see the bundle's libraries."""
+        for package in ("torch", "transformers"):
+            if importlib.util.find_spec(package) is None:
+                raise Skip(f"{package} is not installed")
+        device = "cuda" if self.real else "cpu"
+        command = [sys.executable, "-m", "gpu_check.oracle", device, *words]
+        return json.loads(
+            self.run(command, seconds, os.environ | {"HF_HUB_OFFLINE": "1"}).splitlines()[-1]
+        )

@@ -1,0 +1,62 @@
+"""The kernels on their own."""
+
+import re
+import shutil
+
+from gpu_check.host import Host
+from gpu_check.report import Skip, Stage, require
+
+# A rehearsal runs one of each, since tools/test runs them all.
+REHEARSED = "RowOperations*"
+
+
+def run_tests(stage: Stage, host: Host, check: str, words: list[object], seconds: float) -> None:
+    with stage.attempt(check):
+        out = host.run(words, seconds)
+        passed = re.search(r"^\[  PASSED  \] (\d+) test", out, re.MULTILINE)
+        skipped = re.search(r"^\[  SKIPPED \] (\d+) test", out, re.MULTILINE)
+        require(passed and passed[1] != "0", "no test ran")
+        also = f", {skipped[1]} skipped (the log says why)" if skipped else ""
+        stage.record(check, f"{passed and passed[1]} passed{also}")
+
+
+def conformance(stage: Stage, host: Host) -> None:
+    with stage.attempt("doctor"):
+        for line in host.doctor.splitlines():
+            if found := re.match(r"(ok|FAIL) +(gpu \d+|\S+) +(.*)", line):
+                stage.record(f"doctor: {found[2]}", found[3], status=found[1])
+        require("/dev/shm" in host.doctor, "it did not finish")
+    if host.device == "cuda":
+        tests = host.bin / "cuda_test"
+        run_tests(stage, host, "PTX wrappers", [tests, "--gtest_filter=*PtxTest*"], 30)
+        run_tests(stage, host, "timed products", [tests, "--gtest_filter=MatmulTest.*"], 60)
+        run_tests(stage, host, "collectives", [tests, "--gtest_filter=CollectiveTest.*"], 90)
+    suite = f"{host.device.title()}/*.{'*' if host.real else REHEARSED}"
+    run_tests(
+        stage, host, "conformance", [host.bin / "conformance_test", f"--gtest_filter={suite}"], 240
+    )
+
+
+def sanitizers(stage: Stage, host: Host) -> None:
+    sanitizer = shutil.which("compute-sanitizer") or shutil.which(
+        "/usr/local/cuda/bin/compute-sanitizer"
+    )
+    suite = f"--gtest_filter=Cuda/*.{'*' if host.real else REHEARSED}/Bf16Deterministic"
+    for tool, seconds in (("memcheck", 120), ("synccheck", 90), ("racecheck", 220)):
+        check = f"compute-sanitizer {tool}"
+        with stage.attempt(check):
+            if sanitizer is None or host.device != "cuda":
+                raise Skip("it needs compute-sanitizer and --device cuda")
+            # Our kernels only. cuBLASLt asks the driver for things that may fail, and goes on.
+            options = [
+                "--error-exitcode=1",
+                "--report-api-errors=no",
+                "--kernel-name=kns=shardwell",
+            ]
+            run_tests(
+                stage,
+                host,
+                check,
+                [sanitizer, f"--tool={tool}", *options, host.bin / "conformance_test", suite],
+                seconds,
+            )

@@ -1,0 +1,95 @@
+"""The shapes that are checked and timed."""
+
+import json
+import random
+import struct
+from pathlib import Path
+from typing import Any
+
+LLAMA = {
+    "model_type": "llama",
+    "dtype": "bfloat16",
+    "tie_word_embeddings": False,
+    "rms_norm_eps": 1e-5,
+}
+
+
+def shape(
+    vocab: int, hidden: int, mlp: int, layers: int, heads: int, kv_heads: int, dim: int
+) -> dict[str, Any]:
+    return LLAMA | {
+        "vocab_size": vocab,
+        "hidden_size": hidden,
+        "intermediate_size": mlp,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "head_dim": dim,
+        "max_position_embeddings": 131072,
+        "rope_theta": 500000.0,
+    }
+
+
+LLAMA_8B = shape(128256, 4096, 14336, 32, 32, 8, 128)
+# Odd sizes, and heads that two or three ranks split unevenly.
+CHECKED = shape(32003, 1280, 2817, 4, 10, 2, 128)
+TINY = shape(203, 80, 101, 2, 5, 1, 16)
+
+
+def write_folder(folder: Path, config: dict[str, Any]) -> Path:
+    """All of a model but its weights. Token i is spelt "<i>"."""
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    vocab = {f"<{i}>": i for i in range(config["vocab_size"])}
+    tokenizer = {
+        "model": {"type": "BPE", "vocab": vocab, "merges": []},
+        "decoder": {"type": "Fuse"},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    return folder
+
+
+def tensor_shapes(config: dict[str, Any]) -> dict[str, list[int]]:
+    hidden, mlp, vocab = (config[f"{name}_size"] for name in ("hidden", "intermediate", "vocab"))
+    queries = config["num_attention_heads"] * config["head_dim"]
+    kv = config["num_key_value_heads"] * config["head_dim"]
+    layer = {
+        "input_layernorm": [hidden],
+        "self_attn.q_proj": [queries, hidden],
+        "self_attn.k_proj": [kv, hidden],
+        "self_attn.v_proj": [kv, hidden],
+        "self_attn.o_proj": [hidden, queries],
+        "post_attention_layernorm": [hidden],
+        "mlp.gate_proj": [mlp, hidden],
+        "mlp.up_proj": [mlp, hidden],
+        "mlp.down_proj": [hidden, mlp],
+    }
+    shapes = {
+        "model.embed_tokens": [vocab, hidden],
+        "model.norm": [hidden],
+        "lm_head": [vocab, hidden],
+    }
+    for i in range(config["num_hidden_layers"]):
+        shapes |= {f"model.layers.{i}.{name}": size for name, size in layer.items()}
+    return shapes
+
+
+def write_weights(folder: Path, config: dict[str, Any]) -> int:
+    """One block of small bfloat16 values, repeated. Returns the bytes."""
+    header = {}
+    end = 0
+    for name, size in tensor_shapes(config).items():
+        begin, end = end, end + 2 * size[0] * (size[1] if size[1:] else 1)
+        header[f"{name}.weight"] = {"dtype": "BF16", "shape": size, "data_offsets": [begin, end]}
+    text = json.dumps(header).encode()
+    values = random.Random(0)
+    block = 256 * b"".join(struct.pack("<f", values.gauss(0, 0.02))[2:] for _ in range(32749))
+    with (folder / "model.safetensors").open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        for at in range(0, end, len(block)):
+            file.write(block[: end - at])
+    return end
+
+
+def prompt(config: dict[str, Any], length: int, seed: int) -> list[int]:
+    return random.Random(seed).choices(range(config["vocab_size"]), k=length)

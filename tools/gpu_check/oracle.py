@@ -1,0 +1,136 @@
+"""All that needs PyTorch: `python -m gpu_check.oracle DEVICE COMMAND ARGS...` prints JSON last."""
+
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+DEVICE = sys.argv[1]
+ON_GPU = DEVICE == "cuda"
+
+
+def seconds(work: Callable[[], object], calls: int) -> float:
+    """Of one call: the median of five rounds, after one that warms up."""
+    rounds = []
+    for _ in range(6):
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        if ON_GPU:
+            torch.cuda.synchronize()
+        rounds.append((time.perf_counter() - start) / calls)
+    return statistics.median(rounds[1:])
+
+
+def random(*shape: int) -> torch.Tensor:
+    return torch.randn(*shape, device=DEVICE, dtype=torch.bfloat16)
+
+
+def make_model(config: dict[str, Any]) -> transformers.PreTrainedModel:
+    """Weights this large make attention sharp, so that a wrong position or head shows."""
+    settings = transformers.AutoConfig.for_model(
+        **config, initializer_range=1.3 / config["hidden_size"] ** 0.5
+    )
+    with torch.device(DEVICE):
+        return transformers.AutoModelForCausalLM.from_config(settings, dtype=torch.bfloat16).eval()
+
+
+def checkpoint(folder: str) -> object:
+    """Saves random weights beside a config.json, and scores the folder's prompt.json."""
+    model = make_model(json.loads(Path(folder, "config.json").read_text()))
+    for name, weight in model.named_parameters():
+        if name.endswith("norm.weight"):
+            weight.uniform_(0.5, 1.5)
+    model.save_pretrained(folder)
+    ids = torch.tensor(json.loads(Path(folder, "prompt.json").read_text()), device=DEVICE)
+    scores = []
+    for dtype in (torch.float32, torch.bfloat16):
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).to(DEVICE)
+        logprobs = model(ids[None]).logits[0, :-1].float().log_softmax(-1)
+        scores.append(logprobs.gather(1, ids[1:, None])[:, 0])
+    return {
+        "logprobs": scores[0].tolist(),
+        "bfloat16_error": (scores[0] - scores[1]).abs().mean().item(),
+    }
+
+
+def limits() -> object:
+    size = 8192 if ON_GPU else 256
+    source, target = random(16 * size, size), random(16 * size, size)
+    a, b = random(size, size), random(size, size)
+    return {
+        "copy": 2 * source.nbytes / seconds(lambda: target.copy_(source), 10),
+        "matrix": 2 * size**3 / seconds(lambda: a @ b.T, 10),
+    }
+
+
+def attention(sequences: str, context: str, new: str) -> object:
+    """Eight layers in turn, as attention_bench has. A graph hides Python's cost for each call."""
+    layers = [
+        (random(int(sequences), 8, int(context), 128), random(int(sequences), 8, int(context), 128))
+        for _ in range(8)
+    ]
+    queries = random(int(sequences), 32, int(new), 128)
+
+    def attend() -> None:
+        for keys, values in layers:
+            torch.nn.functional.scaled_dot_product_attention(
+                queries, keys, values, is_causal=int(new) > 1, enable_gqa=True
+            )
+
+    times = {}
+    for backend in (SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION):
+        with sdpa_kernel(backend):
+            try:
+                attend()
+            except RuntimeError as error:
+                print(f"{backend.name} cannot run this: {error}", file=sys.stderr)
+                continue
+            work = attend
+            if ON_GPU:
+                graph = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(graph):
+                    attend()
+                work = graph.replay
+            times[backend.name] = seconds(work, 4) / len(layers) * 1e6
+    return min(times.items(), key=lambda item: item[1])
+
+
+def decode(config: str, streams: str) -> object:
+    """Milliseconds a step: greedy, after 128 tokens, with a static cache and CUDA graphs."""
+    model = make_model(json.loads(config))
+    cache = transformers.StaticCache(config=model.config, max_cache_len=384)
+    prompts = torch.randint(model.config.vocab_size, (int(streams), 128), device=DEVICE)
+    tokens = model(prompts, past_key_values=cache, logits_to_keep=1).logits.argmax(-1)
+    positions = torch.full_like(tokens, 128)
+
+    def forward(tokens: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+        return model(tokens, position_ids=positions, past_key_values=cache).logits.argmax(-1)
+
+    compiled = torch.compile(forward, mode="reduce-overhead")
+
+    def step() -> None:
+        torch.compiler.cudagraph_mark_step_begin()
+        tokens.copy_(compiled(tokens, positions))
+        positions.add_(1)
+
+    return seconds(step, 40) * 1000
+
+
+if __name__ == "__main__":
+    commands: dict[str, Callable[..., object]] = {
+        "checkpoint": checkpoint,
+        "limits": limits,
+        "attention": attention,
+        "decode": decode,
+    }
+    torch.manual_seed(0)
+    with torch.no_grad():
+        print(json.dumps(commands[sys.argv[2]](*sys.argv[3:])))

@@ -1,0 +1,77 @@
+"""Stages, their checks, and the table of results."""
+
+import contextlib
+import json
+import time
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+STAGE_SECONDS = 450
+
+
+class Skip(Exception):
+    """A check cannot run here, and why."""
+
+
+class Failure(Exception):
+    """A check ran, and what it found is wrong."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise Failure(message)
+
+
+class Stage:
+    """Its results are on disk after each check, so a run that is cut short keeps them."""
+
+    def __init__(self, name: str, out: Path) -> None:
+        self.failed = False
+        self.log = out / f"{name}.log"
+        self.log.write_text("")
+        self._file = out / f"{name}.json"
+        self._file.write_text("[]")
+        self._rows: list[dict[str, str]] = []
+        self._deadline = time.monotonic() + STAGE_SECONDS
+        print(f"== {name}", flush=True)
+
+    def seconds_left(self) -> float:
+        left = self._deadline - time.monotonic()
+        require(left > 0, "the stage is out of time")
+        return left
+
+    def note(self, text: str) -> None:
+        with self.log.open("a") as log:
+            log.write(text + "\n")
+
+    def record(self, check: str, result: str, target: str = "", status: str = "ok") -> None:
+        self.failed |= status == "FAIL"
+        self._rows.append({"status": status, "check": check, "result": result, "target": target})
+        self._file.write_text(json.dumps(self._rows, indent=1))
+        print(f"{status:5} {check}: {result}", flush=True)
+
+    @contextlib.contextmanager
+    def attempt(self, check: str) -> Iterator[None]:
+        """Records a skip or any error of the block under this name, and goes on after it."""
+        try:
+            yield
+        except Skip as why:
+            self.record(check, str(why), status="skip")
+        except Exception as error:
+            self.note(traceback.format_exc())
+            self.record(
+                check, str(error) if isinstance(error, Failure) else repr(error), status="FAIL"
+            )
+
+
+def print_table(out: Path, stages: list[str]) -> None:
+    lines = [["stage", "status", "check", "result", "target"]]
+    for stage in stages:
+        file = out / f"{stage}.json"
+        for row in json.loads(file.read_text()) if file.exists() else []:
+            lines.append([stage, *(" ".join(row[key].split())[:90] for key in lines[0][1:])])
+    widths = [max(map(len, column)) for column in zip(*lines)]
+    print()
+    for line in lines:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths)).rstrip())

@@ -1,0 +1,156 @@
+"""Whole servers on a small random checkpoint: its logits, promise 1, the store and a lost rank."""
+
+import json
+import statistics
+import urllib.error
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from gpu_check import models
+from gpu_check.host import Host
+from gpu_check.report import Failure, Stage, require
+from gpu_check.server import Server
+
+Outcome = tuple[list[int], list[float]]
+
+
+class Checks:
+    def __init__(self, stage: Stage, host: Host) -> None:
+        self.stage = stage
+        self.host = host
+        self.config = models.CHECKED if host.real else models.TINY
+        self.folder = models.write_folder(host.scratch / "model", self.config)
+        # On a GPU, past the edges of several splits.
+        self.prompt = models.prompt(self.config, 1500 if host.real else 140, 0)
+        self.new_tokens = 48 if host.real else 6
+        # The second repeats itself, so that there are drafts.
+        self.requests = [(self.prompt, 0.0), (self.prompt[:7] * 4, 0.0), (self.prompt[:45], 0.8)]
+        self.expected: dict[str, Any] = {}
+        with stage.attempt("a checkpoint from transformers"):
+            (self.folder / "prompt.json").write_text(json.dumps(self.prompt))
+            self.expected = host.oracle("checkpoint", self.folder, seconds=120)
+
+    def serve(self, ranks: int, **options: object) -> Server:
+        weights = "auto" if self.expected else "dummy"
+        own = {"load_format": weights, "max_model_len": 2048, "kv_cache_memory_bytes": "256MiB"}
+        return Server(self.host, self.folder, ranks if ranks > 1 else 0, **own | options)
+
+    def generate(self, server: Server, index: int, salt: str = "") -> tuple[Outcome, int]:
+        """The outcome of a request, and its cached tokens."""
+        prompt, temperature = self.requests[index % len(self.requests)]
+        fields = {
+            "temperature": temperature,
+            "top_p": 0.9,
+            "seed": 1,
+            "logprobs": 0,
+            "cache_salt": salt,
+        }
+        reply = server.complete(prompt, max_tokens=self.new_tokens, **fields)
+        choice = reply["choices"][0]
+        outcome = choice["token_ids"], choice["logprobs"]["token_logprobs"]
+        require(len(outcome[0]) == len(outcome[1]) == self.new_tokens, "the output is short")
+        return outcome, reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    def logits(self, ranks: int) -> None:
+        """As close to transformers in float32 as its own bfloat16 is, give or take."""
+        check = f"TP={ranks}: logprobs against transformers"
+        with self.stage.attempt(check), self.serve(ranks) as server:
+            tokens = self.generate(server, 0)[0][0]
+            server.require_graphs()
+            if not self.expected:
+                self.stage.record(
+                    check, f"made {len(tokens)} tokens, with no oracle to compare", status="skip"
+                )
+                return
+            reply = server.complete(self.prompt, max_tokens=0, echo=True, logprobs=0)
+            actual = reply["choices"][0]["logprobs"]["token_logprobs"][1:]
+            require(len(actual) == len(self.expected["logprobs"]), "logprobs are missing")
+            error = statistics.fmean(abs(a - b) for a, b in zip(actual, self.expected["logprobs"]))
+            limit = 1.5 * self.expected["bfloat16_error"]
+            self.stage.record(
+                check,
+                f"mean error {error:.4f}",
+                f"under {limit:.4f}",
+                "ok" if error < limit else "FAIL",
+            )
+
+    def same_tokens(self, ranks: int) -> None:
+        store = {
+            "cache_store": self.host.scratch / f"store-{ranks}",
+            "cache_restore_wait_ms": 60000,
+        }
+        count = len(self.requests)
+        check = f"TP={ranks}: same tokens"
+        with self.stage.attempt(check):
+            with self.serve(ranks, deterministic=True, enforce_eager=True, **store) as server:
+                plain = [self.generate(server, i)[0] for i in range(count)]
+                outcome, cached = self.generate(server, 0)
+                require(cached > 0 and outcome == plain[0], "a hit in the pool changed them")
+            drafts = json.dumps({"method": "ngram", "prompt_lookup_min": 1})
+            with self.serve(
+                ranks,
+                deterministic=True,
+                max_num_batched_tokens=100,
+                speculative_config=drafts,
+                **store,
+            ) as server:
+                streams = count * (8 if self.host.real else 1)
+                with ThreadPoolExecutor(streams) as pool:
+                    together = list(
+                        pool.map(lambda i: self.generate(server, i, f"{i}")[0], range(streams))
+                    )
+                differing = sum(outcome != plain[i % count] for i, outcome in enumerate(together))
+                require(
+                    not differing,
+                    f"{differing} of {streams} differ in a batch, with graphs and drafts",
+                )
+                server.require_graphs()
+                drafted = server.client("status")["drafted_tokens"]
+                self.stage.record(
+                    check, f"{streams} streams, chunked, from graphs, with {drafted} drafts"
+                )
+                check = f"TP={ranks}: store round trip"
+                with self.stage.attempt(check):
+                    outcome, cached = self.generate(server, 0)
+                    require(
+                        cached == len(self.prompt) // 128 * 128, f"{cached} tokens were restored"
+                    )
+                    require(outcome == plain[0], "restored blocks changed the tokens")
+                    self.stage.record(check, f"{cached} tokens restored, same tokens")
+
+    def lost_rank(self) -> None:
+        check = "TP=2: a rank killed while decoding"
+        with self.stage.attempt(check), self.serve(2, deterministic=True) as server:
+            before = self.generate(server, 2)[0]
+            with ThreadPoolExecutor(1) as pool:
+                long = pool.submit(server.complete, [1], max_tokens=2000, n=2)
+                while (
+                    not long.done()
+                    and server.client("status")["generated_tokens"] < self.new_tokens + 40
+                ):
+                    pass
+                server.workers[1].kill()
+                if not isinstance(long.exception(), urllib.error.HTTPError):
+                    raise Failure(
+                        f"the open request ended in {long.exception()!r}, not in an error reply"
+                    )
+            server.add_worker(1)
+            server.wait_for("ready: ", count=2)
+            require(self.generate(server, 2)[0] == before, "the tokens changed")
+            server.require_graphs()
+            self.stage.record(check, "the survivor rejoined with a new rank, same tokens")
+
+
+def one_rank(stage: Stage, host: Host) -> None:
+    checks = Checks(stage, host)
+    checks.logits(1)
+    checks.same_tokens(1)
+
+
+def several_ranks(stage: Stage, host: Host) -> None:
+    """Only three ranks can show a sum in the wrong order."""
+    checks = Checks(stage, host)
+    checks.logits(2)
+    checks.same_tokens(2)
+    checks.lost_rank()
+    checks.same_tokens(3)

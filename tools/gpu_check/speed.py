@@ -1,0 +1,165 @@
+"""Llama-3.1-8B's shape in bfloat16, beside what the GPU and PyTorch can do.
+
+Targets are for an H100: the figure that vLLM publishes, and then the goal.
+"""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpu_check import models
+from gpu_check.host import Host
+from gpu_check.report import Skip, Stage
+from gpu_check.server import Server
+
+STREAMS = (1, 8, 256)
+# Of keys and values, for one token in one layer; and of a query's products with one key and value.
+KV_BYTES = 2 * 8 * 128 * 2
+ATTENTION_FLOPS = 4 * 32 * 128
+
+
+class Load(NamedTuple):
+    streams: int
+    input: int
+    output: int
+    requests: int
+
+
+def config_of(host: Host) -> dict[str, Any]:
+    return models.LLAMA_8B if host.real else models.TINY
+
+
+def folder_of(host: Host) -> Path:
+    return models.write_folder(host.scratch / "model", config_of(host))
+
+
+def bench(host: Host, server: Server, load: Load) -> dict[str, Any]:
+    if not host.real:
+        load = Load(
+            min(load.streams, 3), min(load.input, 20), min(load.output, 4), min(load.requests, 3)
+        )
+    shape = {"max_concurrency": load.streams, "random_input_len": load.input}
+    # The first round meets each batch size for the first time.
+    server.client("bench", **shape, random_output_len=min(load.output, 8), num_prompts=load.streams)
+    return server.client("bench", **shape, random_output_len=load.output, num_prompts=load.requests)
+
+
+def decode(host: Host, server: Server, streams: int) -> tuple[float, float]:
+    """Milliseconds a token, and tokens a second."""
+    report = bench(host, server, Load(streams, 128, 256, max(4, streams)))
+    return report["tpot_ms"]["median"], report["output_tokens_per_second"]
+
+
+def prefill(host: Host, server: Server) -> float:
+    return float(bench(host, server, Load(1, 8192, 1, 8))["ttft_ms"]["median"])
+
+
+def attention(stage: Stage, host: Host) -> None:
+    limits = {}
+    with stage.attempt("the GPU's limits"):
+        limits = host.oracle("limits", seconds=90)
+        stage.record("copy bandwidth, read and written", f"{limits['copy'] / 1e12:.3g} TB/s")
+        stage.record("matrix rate", f"{limits['matrix'] / 1e12:.3g} TFLOP/s")
+    shapes = [
+        (1, 1024, 1),
+        (1, 20480, 1),
+        (8, 20480, 1),
+        (256, 1024, 1),
+        (1, 2048, 2048),
+        (1, 20480, 20480),
+    ]
+    for sequences, context, new in shapes if host.real else [(2, 20, 1), (1, 20, 20)]:
+        check = (
+            f"decode attention, {sequences} x {context}"
+            if new == 1
+            else f"prefill attention, {context}"
+        )
+        with stage.attempt(check):
+            words = [host.bin / "attention_bench", host.device, sequences, context, new]
+            ours, exact = (float(host.run(words + mode, 40)) for mode in ([], ["deterministic"]))
+            work, limit, unit = (
+                (KV_BYTES, "copy", "TB/s")
+                if new == 1
+                else (ATTENTION_FLOPS * new / 2, "matrix", "TFLOP/s")
+            )
+            rate = work * sequences * context / ours * 1e6
+            share = f" ({rate / limits[limit]:.0%} of the {limit} rate)" if limits else ""
+            result = f"{ours:.1f} us, {rate / 1e12:.3g} {unit}{share}; deterministic {exact:.1f} us"
+            stage.record(check, result, "90%" if sequences * context > 100000 else "")
+        with stage.attempt("  PyTorch's fastest"):
+            name, theirs = host.oracle("attention", sequences, context, new, seconds=40)
+            stage.record("  PyTorch's fastest", f"{theirs:.1f} us ({name})")
+
+
+def streams(stage: Stage, host: Host) -> None:
+    free: dict[str, float] = {}
+    with stage.attempt("serving"), Server(host, folder_of(host), load_format="dummy") as server:
+        stage.record("device", server.client("status")["groups"][0]["ranks"][0]["device"])
+        for count in STREAMS:
+            check = f"decode, {count} streams"
+            free[check], rate = decode(host, server, count)
+            target = "6.44 ms; 5.75 ms" if count == 1 else ""
+            stage.record(check, f"{free[check]:.2f} ms a token, {rate:.0f} tokens/s", target)
+        free["prefill"] = prefill(host, server)
+        stage.record("prefill, 8192 tokens", f"{free['prefill']:.1f} ms")
+        report = bench(host, server, Load(8, 20000, 2000, 32))
+        stage.record(
+            "8 streams, 20k in, 2k out: first token",
+            f"{report['ttft_ms']['median']:.0f} ms",
+            "764 ms; 700 ms",
+        )
+        stage.record(
+            "8 streams, 20k in, 2k out: output",
+            f"{report['output_tokens_per_second']:.0f} tokens/s",
+            "450; 475",
+        )
+        server.require_graphs()
+    with (
+        stage.attempt("--deterministic"),
+        Server(host, folder_of(host), load_format="dummy", deterministic=True) as server,
+    ):
+        exact = {f"decode, {count} streams": decode(host, server, count)[0] for count in STREAMS}
+        for check, time in (exact | {"prefill": prefill(host, server)}).items():
+            cost = f", {time / free[check] - 1:+.0%}" if check in free else ""
+            stage.record(f"--deterministic {check}", f"{time:.2f} ms{cost}", "under +25%")
+
+
+def transformers_decode(stage: Stage, host: Host) -> None:
+    for count in STREAMS if host.real else STREAMS[:1]:
+        check = f"compiled transformers, {count} streams"
+        with stage.attempt(check):
+            time = host.oracle("decode", json.dumps(config_of(host)), count, seconds=220)
+            stage.record(check, f"{time:.2f} ms a token, {1000 * count / time:.0f} tokens/s")
+
+
+def scaling(stage: Stage, host: Host) -> None:
+    with stage.attempt("tensor parallelism"):
+        most = len(host.gpus) if host.real else 2
+        if most < 2:
+            raise Skip("it needs several GPUs")
+        for ranks in (n for n in (1, 2, 4, 8) if n <= most):
+            with (
+                stage.attempt(f"TP={ranks}"),
+                Server(
+                    host, folder_of(host), load_format="dummy", tensor_parallel_size=ranks
+                ) as server,
+            ):
+                times = "; ".join(f"{n}: {decode(host, server, n)[0]:.2f}" for n in STREAMS)
+                stage.record(
+                    f"TP={ranks}",
+                    f"ms a token by streams, {times}; prefill {prefill(host, server):.0f} ms",
+                )
+
+
+def startup(stage: Stage, host: Host) -> None:
+    check = "ready, from safetensors in the page cache"
+    with stage.attempt(check):
+        if host.real and shutil.disk_usage(host.scratch).free < 17e9:
+            raise Skip(f"it needs 17 GB in {host.scratch.parent}; TMPDIR names another folder")
+        folder = folder_of(host)
+        size = models.write_weights(folder, config_of(host))
+        with Server(host, folder, cache_store=host.scratch / "store") as server:
+            stage.record(
+                check, f"{server.seconds_to_ready:.1f} s for {size / 1e9:.1f} GB", "33 s; 10 s"
+            )
