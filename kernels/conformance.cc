@@ -37,7 +37,7 @@ void Conformance::SetUp() {
     CudaOptions options{
         .dtype = subject.cuda_dtype, .deterministic = subject.deterministic, .load_threads = 3};
     backend_ = Unwrap(OpenCudaBackend(runtime, options));
-    options.early_launch = false;
+    options.eager = true;
     twin_ = Unwrap(OpenCudaBackend(runtime, options));
     return;
   }

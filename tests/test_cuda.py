@@ -9,7 +9,8 @@ import grpc
 import numpy as np
 import pytest
 import tiny
-from harness import BINARY, outcome, refusal, run, wait_for
+from harness import BINARY, PATIENCE, REAL_MODEL, outcome, refusal, run, wait_for
+from test_models import real_scores
 
 EMULATED = {"SHARDWELL_CUDA_LIBRARY": os.environ["SHARDWELL_EMULATOR_LIBRARY"]}
 NGRAM = '{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_min":1}'
@@ -42,6 +43,16 @@ def test_tiny_checkpoint_matches_transformers(launch, tmp_path, name, ranks, dty
     error = np.abs(np.array(actual) - expected).mean()
     print(f"mean error {error:.1e}")
     assert error < TOLERANCES[dtype]
+
+
+def test_real_model_matches_transformers(launch):
+    server = serve(
+        launch, REAL_MODEL, tensor_parallel_size=2, deterministic=True, max_num_batched_tokens=64
+    )
+    agreement, error, positions = real_scores(server, ["code"])
+    print(f"{positions} positions: top token {agreement:.2%}, mean error {error:.4f}")
+    assert agreement >= 0.96
+    assert error < 0.04
 
 
 def test_two_ranks_generate_the_tokens_that_the_reference_backend_finds_likeliest(launch, llama):
@@ -119,7 +130,9 @@ def test_a_group_does_not_mix_devices(launch, llama):
     server = launch.coordinator(llama, tensor_parallel_size=2, **SMALL)
     launch.worker(server, env=EMULATED, device="cuda")
     wait_for(lambda: [rank.state for rank in server.status().groups[0].ranks] == ["loaded"])
-    launch.worker(server, device="cpu").wait_for_log("must compute alike")
+    stranger = launch.worker(server, device="cpu")
+    assert stranger.process.wait(PATIENCE) == 1
+    assert "must compute alike" in stranger.log
 
 
 def test_the_pool_takes_what_the_utilization_leaves(launch, llama):

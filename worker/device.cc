@@ -82,7 +82,7 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const DeviceOptions& options
   return OpenCudaBackend(*runtime, {.ordinal = *choice.first_gpu,
                                     .dtype = compute.kv,
                                     .deterministic = compute.deterministic,
-                                    .early_launch = !compute.eager,
+                                    .eager = compute.eager,
                                     .load_threads = threads});
 }
 

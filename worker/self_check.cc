@@ -114,7 +114,7 @@ absl::StatusOr<std::string> CheckKernels(const std::string& device) {
   float error = 0;
   for (size_t i = 0; i < expected.size(); ++i)
     error = std::max(error, std::abs(actual[i] - expected[i]));
-  const std::string found =
+  std::string found =
       absl::StrFormat("%s is within %.2g of the reference's logprobs", backend->Numerics(), error);
   if (error <= kTolerance) return found;
   return absl::InternalError(absl::StrCat(found, ", and should be within ", kTolerance));

@@ -223,7 +223,7 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenCudaBackend(cuda::Runtime& runtime,
                    "-", gpu.multiprocessors, "sm-rt", versions.runtime, "-cublas", versions.cublas,
                    "-", DTypeName(options.dtype), options.deterministic ? "-deterministic" : "");
   ASSIGN_OR_RETURN(auto device, runtime.Open(options.ordinal));
-  ASSIGN_OR_RETURN(auto queue, cuda::Queue::Create(*device, options.early_launch));
+  ASSIGN_OR_RETURN(auto queue, cuda::Queue::Create(*device, options.eager));
   auto backend = std::make_unique<cuda::CudaBackend>(options, std::move(numerics),
                                                      std::move(device), std::move(queue));
   RETURN_IF_ERROR(backend->Init());

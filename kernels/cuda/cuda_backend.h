@@ -13,7 +13,7 @@ struct CudaOptions {
   int ordinal = 0;
   DType dtype = DType::kBF16;  // Of weights, activations and KV alike: bfloat16 or float16.
   bool deterministic = false;
-  bool early_launch = true;  // Lets a kernel start while the one before it ends.
+  bool eager = false;  // It overlaps no launches, and captures nothing of its own accord.
   int load_threads = 1;
 };
 

@@ -119,24 +119,30 @@ absl::StatusOr<std::vector<Matmul::Method>> Matmul::Tune(GemmProblem problem,
   return methods;
 }
 
-// As a step runs them: from a graph, with a short kernel before each.
+// As a step runs them: with a short kernel before each, and from a graph if there can be one.
 absl::StatusOr<absl::Duration> Matmul::Time(const Method& method, const GemmProblem& problem,
                                             GemmOperands operands, int copies) {
   auto* word = static_cast<uint32_t*>(operands.out);
   const auto* weights = static_cast<const std::byte*>(operands.weights);
   RETURN_IF_ERROR(Launch(method, problem, operands));
-  ASSIGN_OR_RETURN(const auto recording, queue_.Capture([&] {
+  const auto pass = [&] {
     for (int i = 0; i < copies; ++i) {
       queue_.Launch(copy_rows_, 1, {.from = word, .to = word + 1, .count = 1, .words = 1});
       operands.weights = weights + i * WeightBytes(problem);
       RETURN_IF_ERROR(Launch(method, problem, operands));
     }
     return absl::OkStatus();
-  }));
+  };
+  const std::unique_ptr<Recording> recording =
+      queue_.eager() ? nullptr : queue_.Capture(pass).value_or(nullptr);
   absl::Duration best = absl::InfiniteDuration();
   for (int round = 0; round < 4; ++round) {
     const absl::Time start = absl::Now();
-    queue_.Replay(*recording);
+    if (recording != nullptr) {
+      queue_.Replay(*recording);
+    } else {
+      RETURN_IF_ERROR(pass());
+    }
     RETURN_IF_ERROR(queue_.Await());
     best = std::min(best, absl::Now() - start);
   }

@@ -47,8 +47,8 @@ bool Watch::AwaitFailure(absl::Duration timeout) const {
   return mutex_.AwaitWithTimeout(absl::Condition(&failed), timeout);
 }
 
-absl::StatusOr<std::unique_ptr<Queue>> Queue::Create(Device& device, bool early_launch) {
-  std::unique_ptr<Queue> queue(new Queue(device, early_launch));
+absl::StatusOr<std::unique_ptr<Queue>> Queue::Create(Device& device, bool eager) {
+  std::unique_ptr<Queue> queue(new Queue(device, eager));
   ASSIGN_OR_RETURN(queue->stream_, device.CreateStream(/*urgent=*/false));
   RETURN_IF_ERROR(queue->upload_.Find(device));
   ASSIGN_OR_RETURN(queue->staging_,
@@ -64,7 +64,7 @@ Stream& Queue::stream() {
     UploadPiece* table = reinterpret_cast<UploadPiece*>(end_of_bytes) + staged_pieces_;
     std::ranges::copy(pieces_, table);
     const UploadParams params{table};
-    Note(stream_->Launch(upload_.info, static_cast<int>(pieces_.size()), &params, early_));
+    Note(stream_->Launch(upload_.info, static_cast<int>(pieces_.size()), &params, !eager_));
     staged_pieces_ += pieces_.size();
     pieces_.clear();
   }

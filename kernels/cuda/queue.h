@@ -66,9 +66,11 @@ class Watch {
 // error for Await, and never waits inside the driver, where a lost peer would hold it for ever.
 class Queue {
  public:
-  static absl::StatusOr<std::unique_ptr<Queue>> Create(Device& device, bool early_launch);
+  // Unless `eager`, a kernel starts while the one before it ends.
+  static absl::StatusOr<std::unique_ptr<Queue>> Create(Device& device, bool eager);
 
   Device& device() { return device_; }
+  bool eager() const { return eager_; }
   // To queue work on. Earlier uploads come first.
   Stream& stream();
 
@@ -78,7 +80,7 @@ class Queue {
 
   template <typename Params>
   void Launch(const Kernel<Params>& kernel, int blocks, const Params& params) {
-    if (blocks > 0 && status_.ok()) Note(stream().Launch(kernel.info, blocks, &params, early_));
+    if (blocks > 0 && status_.ok()) Note(stream().Launch(kernel.info, blocks, &params, !eager_));
   }
 
   void Upload(const void* host, void* device, size_t bytes);
@@ -93,13 +95,13 @@ class Queue {
   void set_watch(std::shared_ptr<Watch> watch) { watch_ = std::move(watch); }
 
  private:
-  Queue(Device& device, bool early_launch) : device_(device), early_(early_launch) {}
+  Queue(Device& device, bool eager) : device_(device), eager_(eager) {}
 
   // Room for `bytes` in the pinned memory, until the next Await.
   absl::StatusOr<std::byte*> Stage(size_t bytes);
 
   Device& device_;
-  const bool early_;
+  const bool eager_;
   std::unique_ptr<Stream> stream_;
   Kernel<UploadParams> upload_;
   Buffer staging_;  // Bytes, and then pieces.

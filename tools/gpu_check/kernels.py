@@ -41,8 +41,19 @@ def sanitizers(stage: Stage, host: Host) -> None:
     sanitizer = shutil.which("compute-sanitizer") or shutil.which(
         "/usr/local/cuda/bin/compute-sanitizer"
     )
-    suite = f"--gtest_filter=Cuda/*.{'*' if host.real else REHEARSED}/Bf16Deterministic"
-    for tool, seconds in (("memcheck", 120), ("synccheck", 90), ("racecheck", 220)):
+    everything = ["*/Bf16Deterministic", "MatMul*/Bf16"]
+    # racecheck is by far the slowest, and sees only shared memory.
+    sharing = [
+        f"{name}*/Bf16" for name in ("AttentionTakes", "ANaN", "RowOperations", "Filters", "MatMul")
+    ]
+    for tool, tests, seconds in (
+        ("memcheck", everything, 130),
+        ("synccheck", everything, 90),
+        ("racecheck", sharing, 220),
+    ):
+        suite = "--gtest_filter=" + ":".join(
+            f"Cuda/*.{test}" for test in (tests if host.real else [REHEARSED])
+        )
         check = f"compute-sanitizer {tool}"
         with stage.attempt(check):
             if sanitizer is None or host.device != "cuda":

@@ -59,7 +59,7 @@ class Server(contextlib.ExitStack):
                 [self._host.bin / "shardwell", *words],
                 stdout=log,
                 stderr=log,
-                env=self._host.env | env,
+                env={**self._host.env, **env},
             )
         self.callback(self._stop, process)
         return process

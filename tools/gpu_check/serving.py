@@ -107,7 +107,7 @@ class Checks:
                 server.require_graphs()
                 drafted = server.client("status")["drafted_tokens"]
                 self.stage.record(
-                    check, f"{streams} streams, chunked, from graphs, with {drafted} drafts"
+                    check, f"{streams} streams at once, chunked, with {drafted} drafts"
                 )
                 check = f"TP={ranks}: store round trip"
                 with self.stage.attempt(check):

@@ -106,7 +106,7 @@ DEVICE Octet LoadOctet(const T* from, int count) {
 template <typename T>
 DEVICE void StoreOctet(T* to, int count, const Octet& octet) {
   const float (&v)[kOctet] = octet.at;
-  auto* chunks = static_cast<Chunk*>(static_cast<void*>(to));
+  auto* chunks = reinterpret_cast<Chunk*>(to);
   if (!IsWholeChunks(to, count)) {
 #pragma unroll
     for (int i = 0; i < kOctet; ++i) {

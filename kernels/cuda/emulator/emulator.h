@@ -23,7 +23,7 @@ absl::Mutex& Lock();
 int64_t Setting(const char* name, int64_t otherwise);
 
 // Each is followed by a page that cannot be touched. Freeing one first runs all queued work.
-Buffer AllocateMemory(size_t bytes, bool pinned, std::function<void()> on_free);
+Buffer AllocateMemory(size_t bytes, bool pinned, const std::function<void()>& on_free);
 void SetDeviceMemoryReadable(bool readable) ABSL_EXCLUSIVE_LOCKS_REQUIRED(Lock());
 // Whether a GPU would fault on an address that the host can read.
 bool IsPageableHostMemory(const void* address) ABSL_EXCLUSIVE_LOCKS_REQUIRED(Lock());

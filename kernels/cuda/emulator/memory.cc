@@ -19,13 +19,14 @@ struct Region {
   bool pinned;
 };
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): without memory, a test may just end.
 auto& regions = *new std::map<std::byte*, Region, std::less<>>();
 
 size_t PageSize() { return sysconf(_SC_PAGESIZE); }
 
 }  // namespace
 
-Buffer AllocateMemory(size_t bytes, bool pinned, std::function<void()> on_free) {
+Buffer AllocateMemory(size_t bytes, bool pinned, const std::function<void()>& on_free) {
   const size_t mapped = RoundUp(bytes, PageSize());
   auto* start = static_cast<std::byte*>(mmap(nullptr, mapped + PageSize(), PROT_NONE,
                                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));

@@ -74,9 +74,8 @@ template <typename Kernel>
 const void* EntryOf() {
   using Params = Kernel::Params;
   static constexpr simt::Program kProgram{[](const void* params, void* shared) {
-                                            Kernel::Run(
-                                                *static_cast<const Params*>(params),
-                                                *static_cast<typename Kernel::Shared*>(shared));
+                                            Kernel::Run(*static_cast<const Params*>(params),
+                                                        *static_cast<Kernel::Shared*>(shared));
                                           },
                                           []([[maybe_unused]] void* params) {
 #if __has_builtin(__builtin_clear_padding)

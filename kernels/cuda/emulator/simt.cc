@@ -51,6 +51,7 @@ struct Machine {
   absl::Status fault;
 };
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): without memory, a test may just end.
 Machine& machine = *new Machine();
 
 void Fault(std::string_view what) {

@@ -18,6 +18,7 @@ struct EmulatedRecording final : Recording {
 };
 
 class EmulatedStream;
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): without memory, a test may just end.
 auto& streams = *new std::set<EmulatedStream*>();
 thread_local bool captures = false;
 

@@ -49,8 +49,7 @@ class NativeDevice final : public Device {
   absl::StatusOr<Buffer> Allocate(size_t bytes) override {
     void* data = nullptr;
     RETURN_IF_ERROR(UseGpu(ordinal_));
-    if (const absl::Status status = FromCuda(cudaMalloc(&data, bytes), "cudaMalloc");
-        !status.ok()) {
+    if (absl::Status status = FromCuda(cudaMalloc(&data, bytes), "cudaMalloc"); !status.ok()) {
       if (!absl::IsResourceExhausted(status)) return status;
       return OutOfGpuMemory(bytes, Memory().value_or(MemoryInfo()));
     }
