@@ -82,12 +82,14 @@ sh_test(
     srcs = ["mutants_test.sh"],
     args = [
         "$(rootpath //kernels:conformance_test)",
+        "$(rootpath :libshardwell_cuda_emulated.so)",
         "$(rootpath :libno_barrier.so)",
         "$(rootpath :libnext_page.so)",
     ],
     data = [
         ":libnext_page.so",
         ":libno_barrier.so",
+        ":libshardwell_cuda_emulated.so",
         "//kernels:conformance_test",
     ],
 )

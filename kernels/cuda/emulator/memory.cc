@@ -57,9 +57,11 @@ bool IsPageableHostMemory(const void* address) {
     const auto& [start, region] = *--next;
     if (at <= start + region.bytes) return false;
   }
+  // A pair of small integers may name a sanitizer's shadow memory, or its reserve.
+  if (reinterpret_cast<uintptr_t>(at) < uintptr_t{1} << 45) return false;
   unsigned char resident = 0;
   const std::byte* page = at - reinterpret_cast<uintptr_t>(at) % PageSize();
-  return mincore(const_cast<std::byte*>(page), 1, &resident) == 0;
+  return mincore(const_cast<std::byte*>(page), 1, &resident) == 0 && (resident & 1) != 0;
 }
 
 }  // namespace shardwell::cuda::emulator
