@@ -18,7 +18,7 @@ namespace {
 constexpr int kVocab = 200;
 constexpr int kPrefilled = 70;
 constexpr int kLength = 74;
-// About five times what bfloat16 activations cost this model, and far less than any fault does.
+// On the emulator, bfloat16 activations cost this model 0.02.
 constexpr float kTolerance = 0.15F;
 constexpr std::string_view kConfig = R"({
     "model_type": "qwen3", "vocab_size": 200, "hidden_size": 192, "intermediate_size": 320,
