@@ -64,7 +64,8 @@ Stream& Queue::stream() {
     UploadPiece* table = reinterpret_cast<UploadPiece*>(end_of_bytes) + staged_pieces_;
     std::ranges::copy(pieces_, table);
     const UploadParams params{table};
-    Note(stream_->Launch(upload_.info, static_cast<int>(pieces_.size()), &params, !eager_));
+    // Only an ordinary launch is sure to see all that the host has written before it.
+    Note(stream_->Launch(upload_.info, static_cast<int>(pieces_.size()), &params, /*early=*/false));
     staged_pieces_ += pieces_.size();
     pieces_.clear();
   }
