@@ -80,7 +80,10 @@ def test_from_the_store_after_a_restart(launch, workload, tmp_path):
     assert all(
         hit >= min(n - 1, n // 128 * 128) for hit, n in zip(cached, workload.lengths, strict=True)
     )
-    assert second.status().store_hit_tokens >= 128
+    # A shorter prompt that arrives first may put the start of a block in the pool.
+    status = second.status()
+    assert status.store_hit_tokens > 0
+    assert all(rank.store.restored > 0 for rank in status.groups[0].ranks)
 
 
 @pytest.mark.parametrize("plain", [True, False], ids=["recomputing", "speculating, with a store"])
