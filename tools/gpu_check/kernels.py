@@ -4,10 +4,12 @@ import re
 import shutil
 
 from gpu_check.host import Host
-from gpu_check.report import Skip, Stage, require
+from gpu_check.report import Stage, require
 
 # A rehearsal runs one of each, since tools/test runs them all.
 REHEARSED = "RowOperations*"
+# Our kernels only. cuBLASLt asks the driver for things that may fail, and goes on.
+SANITIZER_OPTIONS = ["--error-exitcode=1", "--report-api-errors=no", "--kernel-name=kns=shardwell"]
 
 
 def run_tests(stage: Stage, host: Host, check: str, words: list[object], seconds: float) -> None:
@@ -55,19 +57,14 @@ def sanitizers(stage: Stage, host: Host) -> None:
             f"Cuda/*.{test}" for test in (tests if host.real else [REHEARSED])
         )
         check = f"compute-sanitizer {tool}"
-        with stage.attempt(check):
-            if sanitizer is None or host.device != "cuda":
-                raise Skip("it needs compute-sanitizer and --device cuda")
-            # Our kernels only. cuBLASLt asks the driver for things that may fail, and goes on.
-            options = [
-                "--error-exitcode=1",
-                "--report-api-errors=no",
-                "--kernel-name=kns=shardwell",
-            ]
-            run_tests(
-                stage,
-                host,
-                check,
-                [sanitizer, f"--tool={tool}", *options, host.bin / "conformance_test", suite],
-                seconds,
-            )
+        if sanitizer is None or host.device != "cuda":
+            stage.record(check, "it needs compute-sanitizer and --device cuda", status="skip")
+            continue
+        words = [
+            sanitizer,
+            f"--tool={tool}",
+            *SANITIZER_OPTIONS,
+            host.bin / "conformance_test",
+            suite,
+        ]
+        run_tests(stage, host, check, words, seconds)

@@ -7,17 +7,16 @@ import subprocess
 import time
 import urllib.request
 from pathlib import Path
-from typing import Any, Optional
+from typing import Any
 
 from gpu_check.host import Host
-from gpu_check.report import require
+from gpu_check.report import Failure, require
 
 
 def flags(options: dict[str, object]) -> list[str]:
     words = []
     for name, value in options.items():
-        if value is not False:
-            words += ["--" + name.replace("_", "-")] + ([] if value is True else [str(value)])
+        words += ["--" + name.replace("_", "-")] + ([] if value is True else [str(value)])
     return words
 
 
@@ -29,7 +28,7 @@ class Server(contextlib.ExitStack):
         self._host = host
         self._log = host.scratch / "server.log"
         self._log.write_text("")
-        self.callback(lambda: host.stage.note(self._log.read_text(errors="replace")))
+        self.callback(lambda: host.stage.note(self._read_log()))
         self._shares_gpu = host.device == "cuda" and workers > 0 and workers > len(host.gpus)
         own: dict[str, object] = {
             "cache_store": "none",
@@ -51,6 +50,9 @@ class Server(contextlib.ExitStack):
         except BaseException:
             self.close()
             raise
+
+    def _read_log(self) -> str:
+        return self._log.read_text(errors="replace")
 
     def _start(self, words: list[str], env: dict[str, str]) -> "subprocess.Popen[bytes]":
         self._host.stage.note("$ shardwell " + " ".join(words))
@@ -85,7 +87,7 @@ class Server(contextlib.ExitStack):
         deadline = time.monotonic() + min(150, self._host.stage.seconds_left())
         while True:
             ended = self._coordinator.poll() is not None
-            log = self._log.read_text(errors="replace")
+            log = self._read_log()
             matches = list(re.finditer(pattern, log))
             if len(matches) >= count:
                 return matches[-1]
@@ -99,10 +101,8 @@ class Server(contextlib.ExitStack):
             time.sleep(0.02)
 
     def require_graphs(self) -> None:
-        fell_back: Optional[re.Match[str]] = re.search(
-            "running without CUDA graphs.*", self._log.read_text(errors="replace")
-        )
-        require(not fell_back, fell_back[0] if fell_back else "")
+        if fell_back := re.search("running without CUDA graphs.*", self._read_log()):
+            raise Failure(fell_back[0])
 
     def complete(self, prompt: list[int], **fields: object) -> dict[str, Any]:
         body = {"prompt": prompt, "ignore_eos": True, "return_token_ids": True} | fields
