@@ -14,7 +14,9 @@ cc_library(
     hdrs = [
         "cache_layout.h",
         "dtype.h",
+        "layer_class.h",
         "mix.h",
+        "mlp.h",
         "types.h",
     ],
     deps = ["@prebuilt//:highway"],

@@ -98,32 +98,33 @@ class DirectoryStoreTest : public testing::Test {
                         .numerics_id = "n",
                         .writer = {1, 2, {1, 2}},
                         .head_dim = 2,
-                        .layouts = {CacheLayout::kKV, CacheLayout::kK}};
+                        .layers = {0, 5},
+                        .group_kv_heads = 2};
   const std::vector<std::byte> payload_ = std::vector(kind_.PayloadBytes(), std::byte{7});
   std::vector<std::byte> loaded_ = std::vector<std::byte>(payload_.size());
-  DirectoryStore store_{{directory_, 1 << 20, 2}, kind_};
+  DirectoryStore store_{{directory_, 1 << 20}};
 };
 
 TEST_F(DirectoryStoreTest, LoadsWhatItSavedOnce) {
-  EXPECT_EQ(payload_.size(), 3 * 128 * 2 * 2);
-  EXPECT_TRUE(absl::IsNotFound(store_.Load(Block(0), loaded_)));
-  EXPECT_TRUE(Unwrap(store_.Save(Block(0), payload_)));
-  EXPECT_FALSE(Unwrap(store_.Save(Block(0), payload_)));
-  ASSERT_OK(store_.Load(Block(0), loaded_));
+  EXPECT_EQ(payload_.size(), 4 * 128 * 2 * 2);
+  EXPECT_TRUE(absl::IsNotFound(store_.Load(kind_, Block(0), loaded_)));
+  EXPECT_TRUE(Unwrap(store_.Save(kind_, Block(0), payload_)));
+  EXPECT_FALSE(Unwrap(store_.Save(kind_, Block(0), payload_)));
+  ASSERT_OK(store_.Load(kind_, Block(0), loaded_));
   EXPECT_EQ(loaded_, payload_);
   EXPECT_EQ(std::filesystem::status(PathOf(Block(0))).permissions(), std::filesystem::perms{0600});
 }
 
 TEST_F(DirectoryStoreTest, AnyFlippedByteIsNoticedAndTheShardReplaced) {
-  ASSERT_OK(store_.Save(Block(0), payload_));
+  ASSERT_OK(store_.Save(kind_, Block(0), payload_));
   const std::string good = BytesOf(Block(0));
   for (size_t i = 0; i < good.size(); ++i) {
     std::string bad = good;
     bad[i] ^= 1;
     ASSERT_OK(WriteFileAtomically(PathOf(Block(0)), bad));
-    ASSERT_FALSE(store_.Load(Block(0), loaded_).ok()) << "byte " << i;
+    ASSERT_FALSE(store_.Load(kind_, Block(0), loaded_).ok()) << "byte " << i;
   }
-  EXPECT_TRUE(Unwrap(store_.Save(Block(0), payload_)));
+  EXPECT_TRUE(Unwrap(store_.Save(kind_, Block(0), payload_)));
   EXPECT_EQ(BytesOf(Block(0)), good);
 }
 
@@ -131,31 +132,31 @@ TEST_F(DirectoryStoreTest, AnotherBlocksShardIsRefused) {
   BlockIdentity salted = Block(0);
   salted.key = BlockKey("", "salt", salted.tokens);
   for (const BlockIdentity& block : {Block(0), Block(1), salted}) {
-    ASSERT_OK(store_.Save(block, payload_));
+    ASSERT_OK(store_.Save(kind_, block, payload_));
   }
   for (const BlockIdentity& block : {Block(1), salted}) {
     ASSERT_OK(WriteFileAtomically(PathOf(block), BytesOf(Block(0))));
-    EXPECT_TRUE(absl::IsDataLoss(store_.Load(block, loaded_)));
+    EXPECT_TRUE(absl::IsDataLoss(store_.Load(kind_, block, loaded_)));
   }
 }
 
 TEST_F(DirectoryStoreTest, ANewerFormatIsAMissAndIsLeftAlone) {
-  ASSERT_OK(store_.Save(Block(0), payload_));
+  ASSERT_OK(store_.Save(kind_, Block(0), payload_));
   const std::string newer = absl::StrReplaceAll(
       BytesOf(Block(0)), {{R"(format_version\":1)", R"(format_version\":2)"}, {"start", "begin"}});
   ASSERT_OK(WriteFileAtomically(PathOf(Block(0)), newer));
-  EXPECT_THAT(store_.Load(Block(0), loaded_), FailsWith("version 2 is newer"));
-  EXPECT_FALSE(Unwrap(store_.Save(Block(0), payload_)));
+  EXPECT_THAT(store_.Load(kind_, Block(0), loaded_), FailsWith("version 2 is newer"));
+  EXPECT_FALSE(Unwrap(store_.Save(kind_, Block(0), payload_)));
   EXPECT_EQ(BytesOf(Block(0)), newer);
 }
 
 TEST_F(DirectoryStoreTest, TheCapCountsWhatWasThereBefore) {
-  for (TokenId i = 0; i < 10; ++i) ASSERT_OK(store_.Save(Block(i), payload_));
+  for (TokenId i = 0; i < 10; ++i) ASSERT_OK(store_.Save(kind_, Block(i), payload_));
   // Room for five more shards: two blocks of this rank's and its neighbour's.
-  DirectoryStore capped({directory_, 15 * BytesOf(Block(0)).size(), 2}, kind_);
-  EXPECT_OK(capped.Save(Block(10), payload_));
-  EXPECT_OK(capped.Save(Block(11), payload_));
-  EXPECT_THAT(capped.Save(Block(12), payload_), FailsWith("--cache-store-size"));
+  DirectoryStore capped({directory_, 15 * BytesOf(Block(0)).size()});
+  EXPECT_OK(capped.Save(kind_, Block(10), payload_));
+  EXPECT_OK(capped.Save(kind_, Block(11), payload_));
+  EXPECT_THAT(capped.Save(kind_, Block(12), payload_), FailsWith("--cache-store-size"));
 }
 
 }  // namespace

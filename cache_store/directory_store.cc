@@ -34,48 +34,58 @@ uint64_t BytesIn(const std::string& directory) {
 
 }  // namespace
 
-absl::Status DirectoryStore::Load(const BlockIdentity& block, std::span<std::byte> payload) const {
-  const std::string path = absl::StrCat(options_.directory, "/", ShardPath(kind_, block));
+absl::Status DirectoryStore::Load(const ShardKind& kind, const BlockIdentity& block,
+                                  std::span<std::byte> payload) const {
+  const std::string path = absl::StrCat(options_.directory, "/", ShardPath(kind, block));
   ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-  return Annotate(ReadShard(file, kind_, block, payload), path);
+  return Annotate(ReadShard(file, kind, block, payload), path);
 }
 
-absl::StatusOr<bool> DirectoryStore::Save(const BlockIdentity& block,
+absl::StatusOr<bool> DirectoryStore::Save(const ShardKind& kind, const BlockIdentity& block,
                                           std::span<const std::byte> payload) {
-  const std::string path = absl::StrCat(options_.directory, "/", ShardPath(kind_, block));
+  const std::string path = absl::StrCat(options_.directory, "/", ShardPath(kind, block));
   const bool replacing = Exists(path);
   if (replacing) {
     std::vector<std::byte> found(payload.size());
-    const absl::Status status = Load(block, found);
+    const absl::Status status = Load(kind, block, found);
     if (status.ok() || absl::IsUnimplemented(status)) return false;
   }
-  const std::string bytes = EncodeShard(kind_, block, payload);
-  if (!replacing) RETURN_IF_ERROR(Charge(bytes.size()));
+  const std::string bytes = EncodeShard(kind, block, payload);
+  if (!replacing) RETURN_IF_ERROR(Charge(kind, bytes.size()));
   RETURN_IF_ERROR(MakeDirectories(path.substr(0, path.rfind('/')), 0700));
   RETURN_IF_ERROR(WriteFileAtomically(path, bytes));
   return true;
 }
 
 void DirectoryStore::Measure() {
+  const absl::MutexLock lock(mutex_);
+  MeasureLocked();
+}
+
+void DirectoryStore::MeasureLocked() {
   used_bytes_ = BytesIn(options_.directory);
   charged_since_measured_ = 0;
   measured_at_ = std::chrono::steady_clock::now();
 }
 
-absl::Status DirectoryStore::Charge(size_t file_bytes) {
+// Ranks cannot see each other's writes in time, so each charges the cap for all the shards of a
+// block when it writes its own.
+absl::Status DirectoryStore::Charge(const ShardKind& kind, size_t file_bytes) {
+  const absl::MutexLock lock(mutex_);
   // Other ranks' headers may be a little longer, since their numbers are.
-  const uint64_t header = (file_bytes - kind_.PayloadBytes()) * 17 / 16;
-  const uint64_t charge =
-      kind_.PayloadBytes() / kind_.writer.kv_heads.size() * options_.group_kv_heads +
-      header * kind_.writer.tp_size;
-  const auto full = [&] { return used_bytes_ + charge > options_.max_bytes; };
+  const uint64_t header = (file_bytes - kind.PayloadBytes()) * 17 / 16;
+  const uint64_t charge = kind.PayloadBytes() / kind.writer.kv_heads.size() * kind.group_kv_heads +
+                          header * kind.writer.tp_size;
+  const auto full = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return used_bytes_ + charge > options_.max_bytes;
+  };
   if (!measured_at_ ||
       (full() && std::chrono::steady_clock::now() - *measured_at_ > std::chrono::minutes(1))) {
-    Measure();  // Someone may have made room.
+    MeasureLocked();  // Someone may have made room.
   } else if (charged_since_measured_ > options_.max_bytes / 16) {
     // Other servers may have written. Our own group may not have yet, so the estimate only grows.
     const uint64_t estimate = used_bytes_;
-    Measure();
+    MeasureLocked();
     used_bytes_ = std::max(used_bytes_, estimate);
   }
   if (full()) {

@@ -14,7 +14,7 @@ constexpr char kManifestKey[] = "manifest";
 constexpr char kManifestHashKey[] = "manifest_sha256";
 constexpr size_t kTokenBytes = kBlockTokens * sizeof(TokenId);
 
-std::string ArrayName(size_t layer, int tensor) {
+std::string ArrayName(int layer, int tensor) {
   return absl::StrCat("layers.", layer, tensor == 0 ? ".key" : ".value");
 }
 
@@ -27,8 +27,8 @@ SafetensorsHeader Layout(const ShardKind& kind) {
   const std::vector<int> shape = ArrayShape(kind);
   SafetensorsHeader header;
   uint64_t at = 0;
-  for (size_t layer = 0; layer < kind.layouts.size(); ++layer) {
-    for (int tensor = 0; tensor < TensorCount(kind.layouts[layer]); ++tensor) {
+  for (const int layer : kind.layers) {
+    for (int tensor = 0; tensor < TensorCount(kind.layout); ++tensor) {
       header.tensors[ArrayName(layer, tensor)] = {std::string(SafetensorsName(kind.dtype)),
                                                   {shape.begin(), shape.end()},
                                                   at,
@@ -44,10 +44,10 @@ SafetensorsHeader Layout(const ShardKind& kind) {
 Manifest Describe(const ShardKind& kind, const BlockIdentity& block,
                   std::span<const std::byte> payload) {
   Manifest manifest{kind.namespace_id, block.key, kind.numerics_id, block.parent_key};
-  for (size_t layer = 0; layer < kind.layouts.size(); ++layer) {
-    const size_t bytes = TensorCount(kind.layouts[layer]) * kind.ArrayBytes();
+  for (const int layer : kind.layers) {
+    const size_t bytes = TensorCount(kind.layout) * kind.ArrayBytes();
     PromptCacheBlock entry{
-        .global_layer = static_cast<int>(layer),
+        .global_layer = layer,
         .representation = CacheRepresentation::kKeyOnly,
         .start = block.start,
         .end = block.start + kBlockTokens,
@@ -58,7 +58,7 @@ Manifest Describe(const ShardKind& kind, const BlockIdentity& block,
         .logical_bytes = static_cast<uint32_t>(bytes),
         .payload_sha256 = ToHex(Sha256().Update(payload.data(), bytes).Finish())};
     if (kind.writer.tp_size > 1) entry.rank = kind.writer;
-    if (kind.layouts[layer] == CacheLayout::kKV) {
+    if (kind.layout == CacheLayout::kKV) {
       entry.representation = CacheRepresentation::kKeyValue;
       entry.second_array = ArrayName(layer, 1);
       entry.second_shape = entry.first_shape;
@@ -81,9 +81,7 @@ size_t ShardKind::ArrayBytes() const {
 }
 
 size_t ShardKind::PayloadBytes() const {
-  size_t arrays = 0;
-  for (CacheLayout layout : layouts) arrays += TensorCount(layout);
-  return arrays * ArrayBytes();
+  return layers.size() * TensorCount(layout) * ArrayBytes();
 }
 
 std::string NamespaceId(const NamespaceInputs& inputs) {
@@ -99,9 +97,10 @@ std::string NamespaceId(const NamespaceInputs& inputs) {
 
 std::string ShardPath(const ShardKind& kind, const BlockIdentity& block) {
   const CacheRankIdentity& writer = kind.writer;
-  return absl::StrCat(kind.namespace_id, "/", block.key.substr(0, 2), "/", block.key, "/full-tp",
-                      writer.tp_size, "-rank", writer.tp_rank, "-h", writer.kv_heads.begin, "-",
-                      writer.kv_heads.end, "-", kind.numerics_id, ".safetensors");
+  return absl::StrCat(kind.namespace_id, "/", block.key.substr(0, 2), "/", block.key, "/",
+                      NameOf(kind.layer_class), "-tp", writer.tp_size, "-rank", writer.tp_rank,
+                      "-h", writer.kv_heads.begin, "-", writer.kv_heads.end, "-", kind.numerics_id,
+                      ".safetensors");
 }
 
 std::string EncodeShard(const ShardKind& kind, const BlockIdentity& block,

@@ -11,20 +11,24 @@
 #include "base/cache_layout.h"
 #include "base/dtype.h"
 #include "base/file.h"
+#include "base/layer_class.h"
 #include "base/sha256.h"
 #include "base/types.h"
 #include "cache_store/manifest.h"
 
 namespace shardwell {
 
-// What all the shards that one rank reads and writes have in common.
+// What all the shards that one rank reads and writes for one class of layers have in common.
 struct ShardKind {
   std::string namespace_id;
   std::string numerics_id;
   CacheRankIdentity writer;  // The lowest rank that holds these heads.
   int head_dim = 0;
   DType dtype = DType::kF16;
-  std::vector<CacheLayout> layouts;  // By layer.
+  LayerClass layer_class = LayerClass::kFull;
+  CacheLayout layout = CacheLayout::kKV;
+  std::vector<int> layers;  // Their numbers in the model.
+  int group_kv_heads = 0;   // That the whole group stores for a block.
 
   // Each array is [kBlockTokens, heads, head_dim].
   size_t ArrayBytes() const;

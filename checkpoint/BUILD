@@ -10,11 +10,19 @@ package(default_visibility = [
 cc_library(
     name = "model_config",
     srcs = [
+        "attention_config.cc",
+        "experts_config.cc",
+        "family.cc",
+        "family.h",
         "model_config.cc",
+        "mtp_config.cc",
         "rope.cc",
         "rope.h",
     ],
-    hdrs = ["model_config.h"],
+    hdrs = [
+        "model_config.h",
+        "mtp_config.h",
+    ],
     deps = [
         "//base:json",
         "//base:sha256",

@@ -46,11 +46,45 @@ TEST(ModelConfigTest, RefusesImpossibleShapes) {
 }
 
 TEST(ModelConfigTest, MistralSlidesUnlessTheWindowIsNull) {
-  EXPECT_EQ(Unwrap(ConfigWith(R"("model_type": "mistral")")).layers[0].sliding_window, 4096);
+  EXPECT_EQ(Unwrap(ConfigWith(R"("model_type": "mistral")")).attention[LayerClass::kFull].window,
+            4096);
   EXPECT_EQ(Unwrap(ConfigWith(R"("model_type": "mistral", "sliding_window": null)"))
-                .layers[0]
-                .sliding_window,
+                .attention[LayerClass::kFull]
+                .window,
             0);
+}
+
+constexpr std::string_view kGemma =
+    R"("model_type": "gemma4_text", "hidden_size_per_layer_input": 0, )";
+
+TEST(ModelConfigTest, OnlyASharedProjectionGetsTheKeyOnlyLayout) {
+  for (const bool shared : {false, true}) {
+    const ModelConfig config = Unwrap(ConfigWith(absl::StrCat(
+        kGemma, R"("num_hidden_layers": 8, "num_global_key_value_heads": 1, "attention_k_eq_v": )",
+        shared ? "true" : "false")));
+    const AttentionConfig& full = config.attention[LayerClass::kFull];
+    EXPECT_THAT(full.layers, ElementsAre(5, 7));
+    EXPECT_EQ(full.layout(), shared ? CacheLayout::kK : CacheLayout::kKV);
+    EXPECT_EQ(full.kv_heads, shared ? 1 : 4);
+    EXPECT_EQ(full.rope.inverse_frequencies.size(), 64);
+    EXPECT_EQ(config.attention[LayerClass::kWindow].layout(), CacheLayout::kKV);
+  }
+}
+
+TEST(ModelConfigTest, RefusesGemmasAndExpertsThatItCannotRun) {
+  const auto gemma = [](std::string_view more) { return ConfigWith(absl::StrCat(kGemma, more)); };
+  EXPECT_THAT(gemma(R"("hidden_size_per_layer_input": 256)"), FailsWith("per_layer_input"));
+  EXPECT_THAT(gemma(R"("enable_moe_block": true)"), FailsWith("enable_moe_block"));
+  EXPECT_THAT(gemma(R"("num_kv_shared_layers": 1)"), FailsWith("num_kv_shared_layers"));
+  EXPECT_THAT(gemma(R"("per_layer_config": {"9": {}})"), FailsWith("numbers of layers"));
+  EXPECT_THAT(gemma(R"("per_layer_config": {"1": {"sliding_window": 2}})"),
+              FailsWith("`sliding_window`"));
+  EXPECT_THAT(gemma(R"("num_hidden_layers": 3, "per_layer_config": {"1": {"head_dim": 8}})"),
+              FailsWith("layer 1 has other heads"));
+  EXPECT_THAT(ConfigWith(R"("model_type": "gemma4")"), FailsWith("`text_config` is missing"));
+  EXPECT_THAT(ConfigWith(R"("model_type": "qwen3_moe", "num_experts": 4)"),
+              FailsWith("`num_experts_per_tok` is 8"));
+  EXPECT_THAT(ConfigWith(R"("model_type": "glm4_moe", "n_group": 3)"), FailsWith("must divide"));
 }
 
 TEST(ModelConfigTest, DigestFollowsMeaningNotSpelling) {

@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/mix.h"
 #include "checkpoint/weights.h"
@@ -21,7 +20,9 @@ class DummyWeights final : public WeightSource {
     uint64_t key = seed_;
     for (char c : tensor.name) key = Mix(key, static_cast<uint8_t>(c));
     // A matrix keeps the variance of its input, so activations stay finite at any depth.
-    const float centre = absl::EndsWith(tensor.name, "norm.weight") ? 1 : 0;
+    const bool multiplies =
+        tensor.name.ends_with("norm.weight") || tensor.name.ends_with("layer_scalar");
+    const float centre = multiplies ? 1 : 0;
     const float spread = tensor.is_vector ? 0.1F : std::sqrt(3 / static_cast<float>(tensor.cols));
     std::vector<float> values(cols.size());
     std::vector<char> rounded(values.size() * SizeOf(dtype_));

@@ -37,6 +37,8 @@ absl::StatusOr<GenerationConfig> ParseGenerationConfig(std::string_view model_js
   RETURN_IF_ERROR(Annotate(ReadGeneration(generation_json, config), "generation_config.json"));
   ASSIGN_OR_RETURN(const Json model, ParseJson(model_json));
   RETURN_IF_ERROR(Annotate(AddEosIds(model, config.eos_token_ids), "config.json"));
+  if (const Json* text = Find(model, "text_config"))
+    RETURN_IF_ERROR(Annotate(AddEosIds(*text, config.eos_token_ids), "config.json"));
   return config;
 }
 

@@ -1,82 +1,18 @@
 #include "checkpoint/model_config.h"
 
 #include <algorithm>
-#include <cstdint>
+#include <cmath>
 #include <optional>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "base/json.h"
 #include "base/status.h"
-#include "checkpoint/rope.h"
+#include "checkpoint/family.h"
 
 namespace shardwell {
 namespace {
 
-enum class Bias : uint8_t { kNever, kQkvOnly, kFromConfig };
-enum class Window : uint8_t { kNever, kEveryLayer, kPerLayer };
-
-// What transformers' class for the family does, and the defaults it gives to absent fields.
-struct Family {
-  std::string_view model_type;
-  std::string_view architecture;
-  Bias attention_bias = Bias::kNever;
-  bool reads_mlp_bias = false;
-  bool qk_norm = false;
-  Window window = Window::kNever;
-  int default_kv_heads = 0;  // 0: as many as there are query heads.
-  int default_head_dim = 0;  // 0: hidden size / heads.
-  int default_max_positions = 0;
-};
-
-constexpr Family kFamilies[] = {
-    {.model_type = "llama",
-     .architecture = "LlamaForCausalLM",
-     .attention_bias = Bias::kFromConfig,
-     .reads_mlp_bias = true,
-     .default_max_positions = 2048},
-    {.model_type = "mistral",
-     .architecture = "MistralForCausalLM",
-     .window = Window::kEveryLayer,
-     .default_kv_heads = 8,
-     .default_max_positions = 131072},
-    {.model_type = "qwen2",
-     .architecture = "Qwen2ForCausalLM",
-     .attention_bias = Bias::kQkvOnly,
-     .window = Window::kPerLayer,
-     .default_kv_heads = 32,
-     .default_max_positions = 32768},
-    {.model_type = "qwen3",
-     .architecture = "Qwen3ForCausalLM",
-     .attention_bias = Bias::kFromConfig,
-     .qk_norm = true,
-     .window = Window::kPerLayer,
-     .default_kv_heads = 32,
-     .default_head_dim = 128,
-     .default_max_positions = 32768},
-};
-
-constexpr int kMaxLayers = 1024;
-constexpr int kMaxHeads = 1024;
-constexpr int kMaxHeadDim = 512;
-constexpr int kMaxWidth = 1 << 18;
 constexpr int kMaxVocab = 1 << 21;
-constexpr int kMaxPositions = 1 << 24;  // Positions are exact in a float up to here.
-
-absl::StatusOr<const Family*> FindFamily(const Json& json) {
-  std::string model_type;
-  RETURN_IF_ERROR(RequireField(json, "model_type", &model_type));
-  const auto* family = std::ranges::find(kFamilies, model_type, &Family::model_type);
-  const Json* architectures = Find(json, "architectures");
-  if (family != std::end(kFamilies) &&
-      (architectures == nullptr || *architectures == Json::array({family->architecture}))) {
-    return family;
-  }
-  const auto name = [](std::string* out, const Family& f) { out->append(f.architecture); };
-  return Invalid("architecture ", architectures != nullptr ? DumpJson(*architectures) + " " : "",
-                 "of model type `", model_type, "` is not supported; use one of ",
-                 absl::StrJoin(kFamilies, ", ", name));
-}
 
 absl::Status RefuseUnknownComponents(const Json& json) {
   for (const char* key : {"quantization_config", "quantization", "compression_config"}) {
@@ -86,22 +22,10 @@ absl::Status RefuseUnknownComponents(const Json& json) {
     return Invalid("quantisation ", DumpJson(method != nullptr ? *method : Json(key)),
                    " is not supported; use a bfloat16, float16 or float32 checkpoint");
   }
-  std::string activation = "silu";
-  RETURN_IF_ERROR(ReadField(json, "hidden_act", &activation));
-  if (activation != "silu" && activation != "swish") {
-    return Invalid("activation `", activation, "` is not supported; only silu is");
-  }
   if (Find(json, "dual_chunk_attention_config") != nullptr) {
     return Invalid(
         "`dual_chunk_attention_config` is not supported; remove it to use plain attention");
   }
-  return absl::OkStatus();
-}
-
-// Reads a size in [1, max]. `*out` holds the default, or 0 if the field is required.
-absl::Status ReadSize(const Json& json, std::string_view key, int max, int* out) {
-  RETURN_IF_ERROR(*out == 0 ? RequireField(json, key, out) : ReadField(json, key, out));
-  if (*out < 1 || *out > max) return Invalid("`", key, "` is ", *out, "; it must be 1 to ", max);
   return absl::OkStatus();
 }
 
@@ -110,70 +34,69 @@ absl::Status ReadShape(const Json& json, const Family& family, ModelConfig& conf
   RETURN_IF_ERROR(ReadSize(json, "hidden_size", kMaxWidth, &config.hidden_size));
   RETURN_IF_ERROR(ReadSize(json, "intermediate_size", kMaxWidth, &config.intermediate_size));
   RETURN_IF_ERROR(ReadSize(json, "num_attention_heads", kMaxHeads, &config.num_heads));
-  // An explicit null means the query heads' count, whatever the family's default is.
-  const bool kv_default = family.default_kv_heads != 0 && !json.contains("num_key_value_heads");
-  config.num_kv_heads = kv_default ? family.default_kv_heads : config.num_heads;
-  RETURN_IF_ERROR(ReadSize(json, "num_key_value_heads", kMaxHeads, &config.num_kv_heads));
-  if (config.num_heads % config.num_kv_heads != 0) {
-    return Invalid("`num_attention_heads` (", config.num_heads,
-                   ") must be a multiple of `num_key_value_heads` (", config.num_kv_heads, ")");
+  int layers = 0;
+  RETURN_IF_ERROR(ReadSize(json, "num_hidden_layers", kMaxLayers, &layers));
+  config.layers.resize(layers);
+  config.mtp_layers = family.default_mtp_layers;
+  for (const char* key : {"num_mtp_layers", "num_nextn_predict_layers"}) {
+    RETURN_IF_ERROR(ReadField(json, key, &config.mtp_layers));
+    if (config.mtp_layers < 0 || config.mtp_layers > kMaxLayers)
+      return Invalid("`", key, "` must be 0 to ", kMaxLayers);
   }
-  config.head_dim = family.default_head_dim != 0 ? family.default_head_dim
-                                                 : config.hidden_size / config.num_heads;
-  RETURN_IF_ERROR(ReadSize(json, "head_dim", kMaxHeadDim, &config.head_dim));
-  if (config.head_dim % 2 != 0) return Invalid("`head_dim` must be even, not ", config.head_dim);
   config.max_positions = family.default_max_positions;
   return ReadSize(json, "max_position_embeddings", kMaxPositions, &config.max_positions);
 }
 
-absl::Status ReadLayers(const Json& json, const Family& family, ModelConfig& config) {
-  int count = 0;
-  RETURN_IF_ERROR(ReadSize(json, "num_hidden_layers", kMaxLayers, &count));
-  config.layers.resize(count);
-  if (family.window == Window::kNever) return absl::OkStatus();
-
-  bool sliding = family.window == Window::kEveryLayer;
-  int first_sliding = 0;
-  if (family.window == Window::kPerLayer) {
-    first_sliding = 28;
-    RETURN_IF_ERROR(ReadField(json, "use_sliding_window", &sliding));
-    RETURN_IF_ERROR(ReadField(json, "max_window_layers", &first_sliding));
+absl::Status ReadGemma(const Json& json, const Family& family, ModelConfig& config) {
+  int layer_inputs = family.default_layer_inputs;
+  int shared_layers = 0;
+  bool experts = false;
+  std::string bidirectional;
+  if (json.contains("hidden_size_per_layer_input")) layer_inputs = 0;
+  RETURN_IF_ERROR(ReadField(json, "hidden_size_per_layer_input", &layer_inputs));
+  RETURN_IF_ERROR(ReadField(json, "num_kv_shared_layers", &shared_layers));
+  RETURN_IF_ERROR(ReadField(json, "enable_moe_block", &experts));
+  RETURN_IF_ERROR(ReadField(json, "use_bidirectional_attention", &bidirectional));
+  for (const auto& [key, used] : {std::pair("hidden_size_per_layer_input", layer_inputs != 0),
+                                  {"num_kv_shared_layers", shared_layers != 0},
+                                  {"enable_moe_block", experts},
+                                  {"use_bidirectional_attention", bidirectional == "all"}}) {
+    if (used) return Invalid("`", key, "` is not supported; of Gemma 4, the dense 12B and 31B are");
   }
-  int window = 0;
-  if (sliding && !(json.contains("sliding_window") && json["sliding_window"].is_null())) {
-    window = 4096;
-    RETURN_IF_ERROR(ReadSize(json, "sliding_window", kMaxPositions, &window));
-  }
-  const Json* types = Find(json, "layer_types");
-  if (types != nullptr && (!types->is_array() || types->size() != count)) {
-    return Invalid("`layer_types` must list all ", count, " layers");
-  }
-  for (int i = 0; i < count; ++i) {
-    bool slides = i >= first_sliding;
-    if (types != nullptr) {
-      const Json& type = (*types)[i];
-      slides = type == "sliding_attention";
-      if (!slides && type != "full_attention") {
-        return Invalid("layer type ", DumpJson(type), " is not supported");
-      }
-    }
-    config.layers[i].sliding_window = slides ? window : 0;
-  }
+  RETURN_IF_ERROR(ReadField(json, "final_logit_softcapping", &config.logit_cap));
+  if (config.logit_cap < 0) return Invalid("`final_logit_softcapping` must be above 0");
+  config.norms_values = config.norms_outputs = config.tied_embeddings = true;
+  config.scales_scores = false;
+  config.embedding_scale = static_cast<float>(std::sqrt(config.hidden_size));
   return absl::OkStatus();
 }
 
 absl::Status ReadOptions(const Json& json, const Family& family, ModelConfig& config) {
+  std::string activation = family.gemma ? "gelu_pytorch_tanh" : "silu";
+  RETURN_IF_ERROR(ReadField(json, family.gemma ? "hidden_activation" : "hidden_act", &activation));
+  if (activation == "gelu_pytorch_tanh") {
+    config.activation = Activation::kGeluTanh;
+  } else if (activation != "silu" && activation != "swish") {
+    return Invalid("activation `", activation,
+                   "` is not supported; only silu and gelu_pytorch_tanh are");
+  }
+  config.norm_epsilon = family.default_epsilon;
   RETURN_IF_ERROR(ReadField(json, "rms_norm_eps", &config.norm_epsilon));
   if (config.norm_epsilon <= 0) return Invalid("`rms_norm_eps` must be above 0");
-  RETURN_IF_ERROR(ReadField(json, "tie_word_embeddings", &config.tied_embeddings));
-  if (family.attention_bias == Bias::kFromConfig) {
-    RETURN_IF_ERROR(ReadField(json, "attention_bias", &config.output_bias));
+  config.qkv_bias = family.attention_bias == Bias::kQkvOnly;
+  if (family.attention_bias == Bias::kFromConfig || family.attention_bias == Bias::kQkvFromConfig) {
+    RETURN_IF_ERROR(ReadField(json, "attention_bias", &config.qkv_bias));
   }
-  config.qkv_bias = config.output_bias || family.attention_bias == Bias::kQkvOnly;
+  config.output_bias = config.qkv_bias && family.attention_bias == Bias::kFromConfig;
   if (family.reads_mlp_bias) RETURN_IF_ERROR(ReadField(json, "mlp_bias", &config.mlp_bias));
   config.qk_norm = family.qk_norm;
+  return family.reads_qk_norm ? ReadField(json, "use_qk_norm", &config.qk_norm) : absl::OkStatus();
+}
 
-  std::string dtype_name = "bfloat16";
+// What a config that nests another may say in its place.
+absl::Status ReadStorage(const Json& json, ModelConfig& config) {
+  RETURN_IF_ERROR(ReadField(json, "tie_word_embeddings", &config.tied_embeddings));
+  std::string dtype_name(DTypeName(config.dtype));
   RETURN_IF_ERROR(ReadField(json, "torch_dtype", &dtype_name));
   RETURN_IF_ERROR(ReadField(json, "dtype", &dtype_name));
   const std::optional<DType> dtype = ParseDType(dtype_name);
@@ -185,15 +108,20 @@ absl::Status ReadOptions(const Json& json, const Family& family, ModelConfig& co
 }
 
 absl::StatusOr<ModelConfig> Parse(std::string_view text) {
-  ASSIGN_OR_RETURN(const Json json, ParseJson(text));
-  ASSIGN_OR_RETURN(const Family* family, FindFamily(json));
-  RETURN_IF_ERROR(RefuseUnknownComponents(json));
-  ModelConfig config{.model_type = std::string(family->model_type)};
-  RETURN_IF_ERROR(ReadShape(json, *family, config));
-  RETURN_IF_ERROR(ReadLayers(json, *family, config));
-  RETURN_IF_ERROR(ReadOptions(json, *family, config));
-  RETURN_IF_ERROR(ReadRope(json, config));
-  config.max_positions = std::min(config.max_positions, kMaxPositions);
+  ASSIGN_OR_RETURN(const Json outer, ParseJson(text));
+  ASSIGN_OR_RETURN(const Family* family, FindFamily(outer));
+  ModelConfig config{.model_type = outer["model_type"]};
+  config.text_only_part = config.model_type == family->outer_type;
+  if (config.text_only_part) config.tensor_prefix += "language_model.";
+  const Json* json = config.text_only_part ? Find(outer, "text_config") : &outer;
+  if (json == nullptr || !json->is_object()) return Invalid("`text_config` is missing");
+  RETURN_IF_ERROR(RefuseUnknownComponents(outer));
+  RETURN_IF_ERROR(ReadShape(*json, *family, config));
+  if (family->gemma) RETURN_IF_ERROR(ReadGemma(*json, *family, config));
+  RETURN_IF_ERROR(ReadAttention(*json, *family, config));
+  RETURN_IF_ERROR(ReadExperts(*json, *family, config));
+  RETURN_IF_ERROR(ReadOptions(*json, *family, config));
+  for (const Json* source : {json, &outer}) RETURN_IF_ERROR(ReadStorage(*source, config));
   return config;
 }
 
@@ -208,7 +136,9 @@ absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view json) {
 absl::Status CheckTensorParallelSize(const ModelConfig& config, int size) {
   const auto [most, what] = std::min(
       {std::pair(config.num_heads, "attention heads"),
-       std::pair(config.intermediate_size, "MLP units"), std::pair(config.vocab_size, "tokens")},
+       std::pair(config.intermediate_size, "MLP units"),
+       std::pair(config.expert_size > 0 ? config.expert_size : kMaxWidth, "units of an expert"),
+       std::pair(config.vocab_size, "tokens")},
       [](auto a, auto b) { return a.first < b.first; });
   if (size >= 1 && size <= most) return absl::OkStatus();
   return Invalid("--tensor-parallel-size ", size, " exceeds the model's ", most, " ", what,
@@ -224,19 +154,40 @@ Digest DigestOf(const ModelConfig& config) {
   add("hidden_size", config.hidden_size);
   add("intermediate_size", config.intermediate_size);
   add("num_heads", config.num_heads);
-  add("num_kv_heads", config.num_kv_heads);
-  add("head_dim", config.head_dim);
+
   add("norm_epsilon", config.norm_epsilon);
   add("qkv_bias", config.qkv_bias);
   add("output_bias", config.output_bias);
   add("mlp_bias", config.mlp_bias);
   add("qk_norm", config.qk_norm);
   add("tied_embeddings", config.tied_embeddings);
-  add("rope_amplitude", config.rope.amplitude);
-  for (float frequency : config.rope.inverse_frequencies) add("rope_frequency", frequency);
+  add("norms_values", config.norms_values);
+  add("scales_scores", config.scales_scores);
+  add("norms_outputs", config.norms_outputs);
+  add("activation", config.activation);
+  add("embedding_scale", config.embedding_scale);
+  add("logit_cap", config.logit_cap);
+  const Routing& routing = config.routing;
+  for (int value : {routing.experts, routing.per_token, routing.groups, routing.top_groups,
+                    config.expert_size, config.shared_expert_size}) {
+    add("experts", value);
+  }
+  add("sigmoid", routing.sigmoid);
+  add("normalize", routing.normalize);
+  add("routed_scale", routing.scale);
+  for (const LayerClass layer_class : {LayerClass::kFull, LayerClass::kWindow}) {
+    const AttentionConfig& attention = config.attention[layer_class];
+    add("kv_heads", attention.kv_heads);
+    add("head_dim", attention.head_dim);
+    add("window", attention.window);
+    add("layout", attention.layout());
+    add("rope_distance", attention.rope.distance);
+    add("rope_amplitude", attention.rope.amplitude);
+    for (float frequency : attention.rope.inverse_frequencies) add("rope_frequency", frequency);
+  }
   for (const LayerConfig& layer : config.layers) {
-    add("layout", layer.layout());
-    add("sliding_window", layer.sliding_window);
+    add("class", layer.layer_class);
+    add("routed", layer.routed);
   }
   return hash.Finish();
 }

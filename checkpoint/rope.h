@@ -1,15 +1,23 @@
 #ifndef SHARDWELL_CHECKPOINT_ROPE_H_
 #define SHARDWELL_CHECKPOINT_ROPE_H_
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "base/json.h"
 #include "checkpoint/model_config.h"
 
 namespace shardwell {
 
-// Fills `config.rope` from any of the ways that config.json spells it, and raises
-// `config.max_positions` where YaRN extends the context. `config.head_dim` must be set.
-absl::Status ReadRope(const Json& json, ModelConfig& config);
+struct RopeRequest {
+  int head_dim = 0;
+  int max_positions = 0;
+  float default_share = 1;  // Of a head that turns. If it is 1, a config may give no other.
+};
+
+// From any of the ways in which config.json may spell it.
+absl::StatusOr<Rope> ReadRope(const Json& json, const RopeRequest& request);
+
+// Gemma has parameters for each type of layer.
+absl::StatusOr<Rope> ReadGemmaRope(const Json& json, bool sliding, const RopeRequest& request);
 
 }  // namespace shardwell
 

@@ -27,8 +27,9 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& o) {
             "Tokens in one step; longer prompts are computed in chunks. 512 on a CPU and 8192 on a "
             "GPU by default");
   flags.Add("--speculative-config", &o.speculative_config,
-            R"(JSON: {"method":"ngram"}, and optionally num_speculative_tokens (4), )"
-            "prompt_lookup_min (2) and prompt_lookup_max (5)");
+            R"(JSON: {"method":"ngram"} or {"method":"mtp"}, and optionally )"
+            "num_speculative_tokens (4) and adaptive (true). ngram takes prompt_lookup_min (2) and "
+            "prompt_lookup_max (5); mtp takes model, a head's own folder");
 
   flags.Section("Cache");
   flags.Add("--kv-cache-dtype", &o.kv_cache_dtype, "auto (16 bits), bfloat16, float16 or float32");

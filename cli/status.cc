@@ -30,6 +30,12 @@ void PrintWorker(const v1::WorkerStatus& worker) {
                store.saved(), store.dropped(), store.restored(), store.missed(), store.corrupt());
 }
 
+void PrintPool(const char* name, const v1::PoolStatus& pool) {
+  absl::PrintF("  %-8s %d pages of %d tokens: %d held, %d cached, %d free\n", name,
+               pool.total_pages(), pool.page_tokens(), pool.held_pages(), pool.cached_pages(),
+               pool.free_pages());
+}
+
 void Print(const v1::ServerStatus& status) {
   absl::PrintF("%s: %s\n", status.model(), status.ready() ? "ready" : "not ready");
   for (int i = 0; i < status.groups_size(); ++i) {
@@ -37,11 +43,8 @@ void Print(const v1::ServerStatus& status) {
     absl::PrintF("group %d: %s, epoch %d, %d running, %d waiting\n", i, group.state(),
                  group.epoch(), group.running(), group.waiting());
     for (const v1::WorkerStatus& worker : group.ranks()) PrintWorker(worker);
-    if (!group.has_pool()) continue;
-    const v1::PoolStatus& pool = group.pool();
-    absl::PrintF("  pool     %d pages of %d tokens: %d held, %d cached, %d free\n",
-                 pool.total_pages(), pool.page_tokens(), pool.held_pages(), pool.cached_pages(),
-                 pool.free_pages());
+    if (group.has_pool()) PrintPool("pool", group.pool());
+    if (group.has_window_pool()) PrintPool("window", group.window_pool());
   }
   absl::PrintF("spares: %d\n", status.spares_size());
   for (const v1::WorkerStatus& worker : status.spares()) PrintWorker(worker);

@@ -8,6 +8,8 @@ cc_library(
         "coordinator.cc",
         "deployment.cc",
         "deployment.h",
+        "speculation_config.cc",
+        "speculation_config.h",
     ],
     hdrs = [
         "coordinator.h",

@@ -8,10 +8,10 @@
 
 #include "absl/strings/match.h"
 #include "base/file.h"
-#include "base/json.h"
 #include "base/status.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/model_files.h"
+#include "coordinator/speculation_config.h"
 
 namespace shardwell {
 namespace {
@@ -20,42 +20,6 @@ namespace {
 std::string Absolute(const std::string& path) {
   std::error_code error;
   return path.empty() ? path : std::filesystem::absolute(path, error).string();
-}
-
-absl::StatusOr<rank::Speculation> ParseSpeculation(const std::string& text) {
-  constexpr int kMaxDrafts = 32;
-  constexpr int kMaxMatch = 64;
-  rank::Speculation speculation;
-  if (text.empty()) return speculation;
-  ASSIGN_OR_RETURN(const Json json, ParseJson(text));
-  std::string method;
-  RETURN_IF_ERROR(RequireField(json, "method", &method));
-  if (method != "ngram") return Invalid("method `", method, "` is not supported; use ngram");
-  int drafts = 4;
-  int longest = 0;
-  int shortest = 0;
-  for (const auto& [key, value] : json.items()) {
-    if (key == "num_speculative_tokens") {
-      RETURN_IF_ERROR(ReadValue(value, key, &drafts));
-    } else if (key == "prompt_lookup_max") {
-      RETURN_IF_ERROR(ReadValue(value, key, &longest));
-    } else if (key == "prompt_lookup_min") {
-      RETURN_IF_ERROR(ReadValue(value, key, &shortest));
-    } else if (key != "method") {
-      return Invalid("`", key, "` is not supported with method ngram");
-    }
-  }
-  if (!json.contains("prompt_lookup_max")) longest = std::max(shortest, 5);
-  if (!json.contains("prompt_lookup_min")) shortest = std::min(longest, 2);
-  if (drafts < 1 || drafts > kMaxDrafts)
-    return Invalid("`num_speculative_tokens` must be 1 to ", kMaxDrafts);
-  if (shortest < 1 || longest < shortest || longest > kMaxMatch) {
-    return Invalid("it needs 1 <= `prompt_lookup_min` <= `prompt_lookup_max` <= ", kMaxMatch);
-  }
-  speculation.set_max_drafts(drafts);
-  speculation.set_min_match(shortest);
-  speculation.set_max_match(longest);
-  return speculation;
 }
 
 // None for "auto".
@@ -161,6 +125,7 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   ASSIGN_OR_RETURN(*assign.mutable_config_json(), files.Read("config.json", kMaxConfigBytes));
   ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(assign.config_json()));
   RETURN_IF_ERROR(AssignFromConfig(options, config, assign));
+  RETURN_IF_ERROR(Annotate(LocateHead(config, assign), "--speculative-config"));
   RETURN_IF_ERROR(ReadText(files, assign, config, deployment.model));
 
   v1::ModelInfo& info = deployment.model.info;
@@ -173,7 +138,7 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   info.set_max_model_len(assign.max_model_len());
   info.set_num_layers(static_cast<int>(config.layers.size()));
   info.set_num_attention_heads(config.num_heads);
-  info.set_num_kv_heads(config.num_kv_heads);
+  info.set_num_kv_heads(config.attention[config.layers[0].layer_class].kv_heads);
   info.set_kv_cache_dtype(assign.kv_cache_dtype());
   info.set_tensor_parallel_size(assign.size());
   return deployment;

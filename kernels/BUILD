@@ -46,7 +46,11 @@ cc_library(
 
 cc_library(
     name = "host_backend",
-    srcs = ["host_backend.cc"],
+    srcs = [
+        "host_backend.cc",
+        "host_routing.cc",
+        "host_routing.h",
+    ],
     hdrs = ["host_backend.h"],
     visibility = [":__subpackages__"],
     deps = [
@@ -74,6 +78,7 @@ cc_test(
         "conformance.h",
         "conformance_attention_test.cc",
         "conformance_dense_test.cc",
+        "conformance_experts_test.cc",
         "conformance_sampling_test.cc",
     ],
     data = [EMULATOR],

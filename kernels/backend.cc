@@ -12,4 +12,31 @@ absl::StatusOr<OwnedView> AllocateView(Backend& backend, int rows, int cols, DTy
   return OwnedView{{memory.get(), rows, cols, stride, dtype}, std::move(memory)};
 }
 
+absl::StatusOr<KvPools> CreateKvPools(Backend& backend, const ByClass<KvShape>& shapes, int pages,
+                                      int window_pages) {
+  KvPools pools;
+  for (const LayerClass c : kLayerClasses) {
+    if (shapes[c].layouts.empty()) continue;
+    ASSIGN_OR_RETURN(
+        pools[c], backend.CreateKvPool(shapes[c], c == LayerClass::kWindow ? window_pages : pages));
+  }
+  return pools;
+}
+
+absl::StatusOr<OwnedRoutes> AllocateRoutes(Backend& backend, const Routing& routing, int tokens) {
+  Routes routes{tokens, routing.per_token, routing.experts};
+  const size_t rows = routes.rows();
+  const size_t tiles = routes.experts + rows / kMinExpertTileRows;
+  ASSIGN_OR_RETURN(Buffer memory,
+                   backend.Allocate(sizeof(int32_t) * (4 * rows + routes.experts + 1) +
+                                    sizeof(ExpertTile) * tiles));
+  routes.weights = static_cast<float*>(memory.get());
+  routes.choices = static_cast<int32_t*>(memory.get()) + rows;
+  routes.choice_rows = routes.choices + rows;
+  routes.row_tokens = routes.choice_rows + rows;
+  routes.starts = routes.row_tokens + rows;
+  routes.tiles = reinterpret_cast<ExpertTile*>(routes.starts + routes.experts + 1);
+  return OwnedRoutes{routes, std::move(memory)};
+}
+
 }  // namespace shardwell

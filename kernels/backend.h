@@ -14,6 +14,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/dtype.h"
+#include "base/mlp.h"
 #include "base/types.h"
 #include "kernels/buffer.h"
 #include "kernels/kv_pool.h"
@@ -33,6 +34,9 @@ struct BackendTraits {
   // What a step may hold, unless the user says otherwise.
   int default_batch_tokens = 512;
   int default_batch_sequences = 128;
+  // The rows at which a product's arithmetic takes as long as reading its weights. This is that of
+  // two AVX2 cores, which is on the low side: too low a figure only makes drafts shorter.
+  float balanced_rows = 4.5F;
 };
 
 // Weights [outputs, inputs] and their bias, in a layout that is the backend's own.
@@ -52,7 +56,8 @@ struct MatrixSource {
 };
 
 // One layer's attention on one rank. A row of `qkv` holds the query heads, then the key heads,
-// then the value heads; under CacheLayout::kK, the query heads and then the one stored tensor.
+// then the value heads; under CacheLayout::kK, the query heads and then the values.
+// Such a layer's key is its stored value times `key_norm`, rotated.
 struct AttentionLayer {
   int index = 0;
   int query_heads = 0;
@@ -61,7 +66,11 @@ struct AttentionLayer {
   int window = 0;                     // Tokens a query sees, itself included; 0 for all.
   const float* query_norm = nullptr;  // RMS norm weights over a head, applied before RoPE.
   const float* key_norm = nullptr;
+  bool norms_values = false;  // With no weights.
   float norm_epsilon = 0;
+  Rotation rotation;
+  View key_angles;    // For kK: what RopeAngles gives for each position, from 0 up.
+  int first_key = 0;  // Earlier positions are seen by no query, and have none.
   const AttentionPlan* plan = nullptr;  // Updated for this batch. Only an accelerator needs one.
 };
 
@@ -91,6 +100,9 @@ class Backend {
   virtual absl::Status Download(const void* device, void* host, size_t bytes) = 0;
 
   virtual absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) = 0;
+  // One matrix for each expert, all of one shape and with no bias.
+  virtual absl::StatusOr<std::unique_ptr<Matrix>> LoadExperts(
+      std::span<const MatrixSource> sources) = 0;
   virtual size_t PageBytes(const KvShape& shape) const = 0;
   virtual absl::StatusOr<std::unique_ptr<KvPool>> CreateKvPool(const KvShape& shape, int pages) = 0;
 
@@ -102,19 +114,31 @@ class Backend {
   virtual void RopeAngles(const BatchView& batch, const float* frequencies, float amplitude,
                           View out) = 0;
 
-  // residual += delta (unless `delta` is empty); out = rms_norm(residual) * weight.
-  virtual void AddAndNorm(View delta, View residual, const float* weight, float epsilon,
-                          View out) = 0;
+  // residual = (residual + delta) * scale, where `delta` may be empty; then
+  // out = rms_norm(residual) * weight.
+  virtual void AddAndNorm(View delta, View residual, const NormStep& step, View out) = 0;
 
   // out = in * transpose(weights) + bias. On an accelerator, both are whole rows of views from
   // AllocateView, and nothing but MatMul writes to the padding of a row.
   virtual void MatMul(View in, const Matrix& weights, View out) = 0;
 
-  // out = silu(first half of a row) * second half.
-  virtual void GatedSilu(View gate_up, View out) = 0;
+  // out = activation(first half of a row) * second half.
+  virtual void Gate(Activation activation, View gate_up, View out) = 0;
 
-  // Norms and rotates the queries in place, does the same for the keys, and writes keys and values
-  // to their pages. The tensor of a kK layer is written as it is.
+  // Fills `routes` from the router's float32 logits. `bias` may be null. Logits that are not finite
+  // still choose distinct experts.
+  virtual void Route(const Routing& routing, const float* bias, View logits,
+                     const Routes& routes) = 0;
+
+  // As MatMul, but each row by its own expert's matrix.
+  virtual void MatMulExperts(View in, const Matrix& experts, const Routes& routes, View out) = 0;
+
+  // out[t] = the weighted sum of token t's rows, in the order of its choices; added to what is
+  // there if `adds`.
+  virtual void SumExperts(View rows, const Routes& routes, bool adds, View out) = 0;
+
+  // Makes the queries ready for Attend, in place, and writes the normed and rotated keys and the
+  // values to their pages.
   virtual void RotateAndStore(const AttentionLayer& layer, const BatchView& batch, View angles,
                               View qkv, KvPool& pool) = 0;
 
@@ -123,8 +147,15 @@ class Backend {
   virtual void Attend(const AttentionLayer& layer, const BatchView& batch, View qkv,
                       const KvPool& pool, View out) = 0;
 
-  // out[i] = in[rows[i]]. `rows` is in the backend's memory.
-  virtual void GatherRows(View in, const int32_t* rows, View out) = 0;
+  // The lists are in the backend's memory. No row is both read and written.
+  virtual void CopyRows(View in, const RowMoves& moves, View out) = 0;
+
+  // logits = cap * tanh(logits / cap).
+  virtual void CapLogits(float cap, View logits) = 0;
+
+  // out[r][c] = in[r][columns[c]], or kAbsentLogit where that is -1. `columns` is in the backend's
+  // memory.
+  virtual void SpreadLogits(View in, const int32_t* columns, View out) = 0;
 
   // Samples each row of `logits`, which it may overwrite. `rows` and `out` are in host memory.
   // Awaits.
@@ -138,6 +169,25 @@ struct OwnedView {
 };
 
 absl::StatusOr<OwnedView> AllocateView(Backend& backend, int rows, int cols, DType dtype);
+
+template <typename T>
+absl::StatusOr<std::shared_ptr<const T>> UploadArray(Backend& backend, std::span<const T> values) {
+  const absl::StatusOr<Buffer> buffer = backend.Allocate(values.size_bytes());
+  if (!buffer.ok()) return buffer.status();
+  backend.Upload(values.data(), buffer->get(), values.size_bytes());
+  return std::static_pointer_cast<const T>(*buffer);
+}
+
+// With no pool for a class that has no layers.
+absl::StatusOr<KvPools> CreateKvPools(Backend& backend, const ByClass<KvShape>& shapes, int pages,
+                                      int window_pages);
+
+struct OwnedRoutes {
+  Routes routes;
+  Buffer memory;
+};
+
+absl::StatusOr<OwnedRoutes> AllocateRoutes(Backend& backend, const Routing& routing, int tokens);
 
 }  // namespace shardwell
 

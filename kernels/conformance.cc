@@ -23,7 +23,7 @@ std::vector<Subject> CudaSubjects() {
           {"Bf16", 0, DType::kBF16, /*deterministic=*/false}};
 }
 
-std::string NameOf(const testing::TestParamInfo<Subject>& info) { return info.param.name; }
+std::string SubjectName(const testing::TestParamInfo<Subject>& info) { return info.param.name; }
 
 }  // namespace
 
@@ -57,7 +57,7 @@ std::vector<DType> Conformance::StoredTypes() const {
   return {DType::kF32, DType::kF16, DType::kBF16};
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::ValuesIn(CpuSubjects()), NameOf);
-INSTANTIATE_TEST_SUITE_P(Cuda, Conformance, testing::ValuesIn(CudaSubjects()), NameOf);
+INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::ValuesIn(CpuSubjects()), SubjectName);
+INSTANTIATE_TEST_SUITE_P(Cuda, Conformance, testing::ValuesIn(CudaSubjects()), SubjectName);
 
 }  // namespace shardwell

@@ -23,6 +23,9 @@ struct Case {
   int window = 0;
   std::span<const Range> groups = kRagged;
   int sequences = 1;
+  Rotation rotation{head_dim / 2, head_dim / 2};
+  bool norms_values = layout == CacheLayout::kK;
+  int first_key = 0;
   DType inputs = DType::kF32;
 
   // The layer under test is the second.
@@ -60,6 +63,7 @@ class Sequences {
         case_(c),
         norms_(ArrayOn(backend, Dense::Random(2, c.head_dim, 2).values)),
         frequencies_(ArrayOn(backend, Dense::Random(1, c.head_dim, 4).values)),
+        key_angles_(Unwrap(AllocateView(backend, c.length, 2 * c.rotation.pairs, DType::kF32))),
         layer_{.index = 1,
                .query_heads = c.query_heads(),
                .groups = c.groups,
@@ -67,7 +71,15 @@ class Sequences {
                .window = c.window,
                .query_norm = norms_.get(),
                .key_norm = norms_.get() + c.head_dim,
-               .norm_epsilon = 1e-3F} {
+               .norms_values = c.norms_values,
+               .norm_epsilon = 1e-3F,
+               .rotation = c.rotation,
+               .key_angles = key_angles_.view,
+               .first_key = c.first_key} {
+    std::vector<int32_t> all(c.length);
+    std::iota(all.begin(), all.end(), 0);
+    backend.RopeAngles({.tokens = c.length, .positions = ArrayOn(backend, all).get()},
+                       frequencies_.get(), 1.1F, key_angles_.view);
     std::iota(pages.begin(), pages.end(), 0);
     // NOLINTNEXTLINE(bugprone-random-generator-seed): every run gets the same pages.
     std::ranges::shuffle(pages, std::mt19937(3));
@@ -83,7 +95,7 @@ class Sequences {
   // Each sequence on its own, in steps that end at `cuts`.
   const Dense& RunCutAt(const std::set<int>& cuts) {
     for (int sequence = 0; sequence < case_.sequences; ++sequence) {
-      for (int first = 0; first < case_.length;) {
+      for (int first = case_.first_key; first < case_.length;) {
         const auto cut = cuts.upper_bound(first);
         const int end = cut != cuts.end() ? std::min(*cut, case_.length) : case_.length;
         Step({{sequence, {std::exchange(first, end), end}}});
@@ -92,7 +104,8 @@ class Sequences {
     return outputs;
   }
 
-  const Dense& Step(const std::vector<Part>& runs) {
+  // Positions before `stored` write nothing.
+  const Dense& Step(const std::vector<Part>& runs, int stored = 0) {
     std::vector<int32_t> positions;
     std::vector<int32_t> sequences;
     std::vector<int32_t> starts = {0};
@@ -102,7 +115,7 @@ class Sequences {
     for (const auto& [sequence, range] : runs) {
       for (int position = range.begin; position < range.end; ++position) {
         positions.push_back(position);
-        sequences.push_back(static_cast<int>(ranges.size()));
+        sequences.push_back(position < stored ? kNoSequence : static_cast<int>(ranges.size()));
         rows.push_back(sequence * case_.length + position);
       }
       starts.push_back(static_cast<int>(rows.size()));
@@ -114,7 +127,7 @@ class Sequences {
     const auto table = ArrayOn(backend_, tables);
     if (plan_ != nullptr) plan_->Update(ranges);
     Attend({static_cast<int>(runs.size()), starts.back(), nullptr, arrays[0].get(), arrays[1].get(),
-            arrays[2].get(), table.get(), case_.table(), rows.size() == runs.size()},
+            arrays[2].get(), table.get(), nullptr, case_.table(), rows.size() == runs.size()},
            rows);
     return outputs;
   }
@@ -132,7 +145,7 @@ class Sequences {
     const OwnedView out =
         Unwrap(AllocateView(backend_, batch.tokens, outputs.cols, qkv.view.dtype));
     const OwnedView angles =
-        Unwrap(AllocateView(backend_, batch.tokens, case_.head_dim, DType::kF32));
+        Unwrap(AllocateView(backend_, batch.tokens, 2 * case_.rotation.pairs, DType::kF32));
     backend_.RopeAngles(batch, frequencies_.get(), 1.1F, angles.view);
     backend_.RotateAndStore(layer_, batch, angles.view, qkv.view, *pool);
     // Twice, as two layers that share a plan would; only the second result counts.
@@ -150,6 +163,7 @@ class Sequences {
   const Case case_;
   const std::shared_ptr<const float> norms_;
   const std::shared_ptr<const float> frequencies_;
+  const OwnedView key_angles_;
   AttentionLayer layer_;
   std::unique_ptr<AttentionPlan> plan_;
 };
@@ -214,6 +228,25 @@ TEST_P(Conformance, AttentionTakesEveryHeadSize) {
          {140, 128, DType::kBF16, CacheLayout::kKV, 0, kSmall},
          {90, 256, DType::kF16, CacheLayout::kKV, 50, kSmall},
          {60, 512, DType::kBF16, CacheLayout::kK, 0, kSmall}});
+}
+
+TEST_P(Conformance, AttentionTurnsPartOfAHeadAndSkipsTheFirstKey) {
+  constexpr DType kF32 = DType::kF32;
+  Check(GetParam(), *reference_, *backend_, *twin_,
+        {{40, 128, kF32, CacheLayout::kKV, 0, kSmall, 1, {32, 32}},
+         {40, 20, kF32, CacheLayout::kKV, 0, kSmall, 1, {5, 5}, /*norms_values=*/true},
+         {70, 512, DType::kBF16, CacheLayout::kK, 0, kSmall, 1, {64, 256}},
+         {40, 24, kF32, CacheLayout::kK, 0, kSmall, 1, {3, 12}},
+         {70, 32, kF32, CacheLayout::kKV, 0, kSmall, 1, {16, 16}, false, /*first_key=*/1}});
+}
+
+TEST_P(Conformance, ARepeatedTokenAttendsAndWritesNothing) {
+  const Case c = Case{20, 16}.For(*backend_);
+  Sequences sequences(*backend_, c);
+  const Dense first = sequences.RunCutAt({});
+  sequences.inputs.Row(15)[sequences.inputs.cols - 1] = NAN;
+  EXPECT_TRUE(Near(sequences.Step({{0, {15, 20}}}, 16), first,
+                   GetParam().deterministic ? 0 : Tolerance(c)));
 }
 
 TEST_P(Conformance, AttentionSplitsLongContexts) {

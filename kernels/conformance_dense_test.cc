@@ -76,14 +76,22 @@ TEST_P(Conformance, RowOperationsMatch) {
       const OwnedView residual = Dense::Random(kRows, cols, 2).On(backend);
       const auto weight = ArrayOn(backend, Dense::Random(1, cols, 4).values);
       const auto picks = ArrayOn(backend, std::vector{7, 0, 7});
-      const OwnedView out = Dense(3 * kRows + 3, cols).On(backend, narrow);
+      const auto places = ArrayOn(backend, std::vector{2, 0, 1});
+      const OwnedView out = Dense(6 * kRows + 3, cols).On(backend, narrow);
       const auto part = [&](int i) {
         return out.view.Rows({i * kRows, std::min((i + 1) * kRows, out.view.rows)});
       };
-      backend.AddAndNorm({}, residual.view, weight.get(), 1e-2F, part(0));
-      backend.AddAndNorm(delta.view, residual.view, weight.get(), 1e-2F, part(1));
-      backend.GatedSilu(gate_up.view, part(2));
-      backend.GatherRows(delta.view, picks.get(), part(3));
+      const OwnedView other = Dense::Random(kRows, cols, 5).On(backend);
+      const float* w = weight.get();
+      backend.AddAndNorm({}, residual.view, {.weight = w, .epsilon = 1e-2F, .scale = 2}, part(0));
+      backend.AddAndNorm(delta.view, residual.view, {w, 1e-2F}, part(1));
+      backend.AddAndNorm(delta.view, other.view,
+                         {.weight = w, .epsilon = 1, .delta_weight = w, .scale = 0.7F}, part(2));
+      backend.AddAndNorm(delta.view, other.view, {.weight = w, .epsilon = 1, .replaces = true},
+                         part(3));
+      backend.Gate(Activation::kSilu, gate_up.view, part(4));
+      backend.Gate(Activation::kGeluTanh, gate_up.view, part(5));
+      backend.CopyRows(delta.view, {3, picks.get(), places.get()}, part(6));
       return std::pair(Dense::From(backend, out.view), Dense::From(backend, residual.view));
     };
     const auto [out, residual] = run(*backend_);
@@ -91,6 +99,24 @@ TEST_P(Conformance, RowOperationsMatch) {
     EXPECT_TRUE(Near(out, expected_out, 3e-5F, RoundingOf(activations()))) << cols;
     EXPECT_TRUE(Near(residual, expected_residual, 0));
   }
+}
+
+TEST_P(Conformance, LogitsAreCappedAndSpread) {
+  const auto run = [](Backend& backend) {
+    const OwnedView few = Dense::Random(3, 21, 1, 20).On(backend);
+    const OwnedView all = Dense(3, 50).On(backend);
+    std::vector<int32_t> columns(all.view.cols, -1);
+    for (int i = 0; i < few.view.cols; ++i) columns[9 + 2 * i] = i;
+    const auto on_device = ArrayOn(backend, columns);
+    backend.CapLogits(30, few.view);
+    backend.SpreadLogits(few.view, on_device.get(), all.view);
+    return Dense::From(backend, all.view);
+  };
+  Dense actual = run(*backend_);
+  EXPECT_TRUE(Near(actual, run(*reference_), 1e-5F));
+  EXPECT_EQ(actual.Row(2)[48], kAbsentLogit);
+  EXPECT_NEAR(actual.Row(2)[49], 30 * std::tanh(Dense::Random(3, 21, 1, 20).values.back() / 30),
+              1e-5);
 }
 
 TEST_P(Conformance, AnglesMatchAtFarPositions) {

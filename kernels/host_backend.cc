@@ -5,11 +5,17 @@
 #include <algorithm>
 #include <cstdint>
 #include <new>
+#include <vector>
 
 #include "base/status.h"
+#include "kernels/host_routing.h"
 
 namespace shardwell {
 namespace {
+
+struct ExpertMatrices final : Matrix {
+  std::vector<std::unique_ptr<Matrix>> matrices;
+};
 
 absl::StatusOr<Buffer> Map(size_t bytes) {
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
@@ -39,6 +45,37 @@ absl::StatusOr<Buffer> AllocateHugeHost(size_t bytes) {
   void* aligned = static_cast<char*>(mapping.get()) + (RoundUp(address, kHugePage) - address);
   madvise(aligned, bytes, MADV_HUGEPAGE);
   return Buffer(mapping, aligned);
+}
+
+absl::StatusOr<std::unique_ptr<Matrix>> HostBackend::LoadExperts(
+    std::span<const MatrixSource> sources) {
+  auto experts = std::make_unique<ExpertMatrices>();
+  for (const MatrixSource& source : sources) {
+    ASSIGN_OR_RETURN(experts->matrices.emplace_back(), LoadMatrix(source));
+  }
+  return experts;
+}
+
+void HostBackend::Route(const Routing& routing, const float* bias, View logits,
+                        const Routes& routes) {
+  RouteOnHost(routing, bias, logits, routes);
+}
+
+void HostBackend::MatMulExperts(View in, const Matrix& experts, const Routes& routes, View out) {
+  const auto& matrices = static_cast<const ExpertMatrices&>(experts).matrices;
+  for (int e = 0; e < routes.experts; ++e) {
+    const Range rows{routes.starts[e], routes.starts[e + 1]};
+    if (rows.size() > 0) MatMul(in.Rows(rows), *matrices[e], out.Rows(rows));
+  }
+}
+
+void HostBackend::SpreadLogits(View in, const int32_t* columns, View out) {
+  for (int r = 0; r < out.rows; ++r) {
+    // Without a branch, which the columns would make hard to predict.
+    const float* const sources[] = {in.Row(r), &kAbsentLogit};
+    std::transform(columns, columns + out.cols, out.Row(r),
+                   [&sources](int32_t c) { return sources[c < 0 ? 1 : 0][std::max(c, 0)]; });
+  }
 }
 
 }  // namespace shardwell

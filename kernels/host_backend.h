@@ -34,6 +34,11 @@ class HostBackend : public Backend {
     std::copy_n(static_cast<const char*>(device), bytes, static_cast<char*>(host));
     return absl::OkStatus();
   }
+
+  absl::StatusOr<std::unique_ptr<Matrix>> LoadExperts(std::span<const MatrixSource> sources) final;
+  void Route(const Routing& routing, const float* bias, View logits, const Routes& routes) final;
+  void MatMulExperts(View in, const Matrix& experts, const Routes& routes, View out) final;
+  void SpreadLogits(View in, const int32_t* columns, View out) final;
 };
 
 }  // namespace shardwell

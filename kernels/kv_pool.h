@@ -3,17 +3,19 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "base/cache_layout.h"
 #include "base/dtype.h"
+#include "base/layer_class.h"
 #include "base/types.h"
 
 namespace shardwell {
 
-// What one rank keeps for each token.
+// What one rank keeps for each token, in one class of layers.
 struct KvShape {
   int heads = 0;
   int head_dim = 0;
@@ -49,6 +51,8 @@ class KvPool {
   virtual absl::Status Import(std::span<const uint32_t> pages, int skipped,
                               const std::byte* in) = 0;
 };
+
+using KvPools = ByClass<std::unique_ptr<KvPool>>;
 
 }  // namespace shardwell
 

@@ -56,14 +56,18 @@ testing::AssertionResult Near(const Dense& actual, const Dense& expected, float 
   return testing::AssertionSuccess();
 }
 
-std::unique_ptr<Matrix> LoadDense(Backend& backend, const Dense& weights, DType dtype,
-                                  std::span<const float> bias) {
-  const size_t cols = weights.cols;
-  const auto read = [&](Range rows, void* out) {
+MatrixSource SourceOf(const Dense& weights, DType dtype, std::span<const float> bias) {
+  const auto read = [&weights, dtype](Range rows, void* out) {
+    const size_t cols = weights.cols;
     Convert(&weights.values[rows.begin * cols], DType::kF32, out, dtype, rows.size() * cols);
     return absl::OkStatus();
   };
-  return Unwrap(backend.LoadMatrix({weights.rows, weights.cols, dtype, bias, read}));
+  return {weights.rows, weights.cols, dtype, bias, read};
+}
+
+std::unique_ptr<Matrix> LoadDense(Backend& backend, const Dense& weights, DType dtype,
+                                  std::span<const float> bias) {
+  return Unwrap(backend.LoadMatrix(SourceOf(weights, dtype, bias)));
 }
 
 }  // namespace shardwell

@@ -33,15 +33,14 @@ float RoundingOf(DType dtype);
 testing::AssertionResult Near(const Dense& actual, const Dense& expected, float absolute,
                               float relative = 0);
 
-// Weights whose rows are those of `weights`.
+// Weights whose rows are those of `weights`, which the source reads for as long as it is used.
+MatrixSource SourceOf(const Dense& weights, DType dtype, std::span<const float> bias = {});
 std::unique_ptr<Matrix> LoadDense(Backend& backend, const Dense& weights, DType dtype,
                                   std::span<const float> bias = {});
 
 template <typename T>
 std::shared_ptr<const T> ArrayOn(Backend& backend, const std::vector<T>& values) {
-  const Buffer buffer = Unwrap(backend.Allocate(values.size() * sizeof(T)));
-  backend.Upload(values.data(), buffer.get(), values.size() * sizeof(T));
-  return std::static_pointer_cast<const T>(buffer);
+  return Unwrap(UploadArray<T>(backend, values));
 }
 
 }  // namespace shardwell

@@ -36,7 +36,7 @@ struct BatchLimits {
   int length = 0;  // Of one sequence.
 };
 
-// The sequence of a token that only fills a graph's bucket. It reads and writes no page.
+// The sequence of a token that writes no KV: it only fills a graph's bucket, or its KV is there.
 inline constexpr int32_t kNoSequence = -1;
 
 // The sequences of one forward pass. Each is a run of consecutive positions.
@@ -48,10 +48,61 @@ struct BatchView {
   const int32_t* token_sequences = nullptr;  // By token.
   const int32_t* sequence_starts = nullptr;  // Each sequence's first token, and then their total.
   const uint32_t* page_tables = nullptr;     // By sequence, then by position / kPageTokens.
+  const uint32_t* window_tables =
+      nullptr;  // The same for LayerClass::kWindow. No backend reads it.
   size_t table_stride = 0;
   bool single_tokens = false;  // No sequence has more than one.
 
   const uint32_t* PagesOf(int sequence) const { return page_tables + sequence * table_stride; }
+};
+
+// Dimension i of a head, for i below `pairs`, turns with dimension i + distance. Others stay.
+struct Rotation {
+  int pairs = 0;
+  int distance = 0;
+};
+
+struct NormStep {
+  const float* weight = nullptr;
+  float epsilon = 0;
+  const float* delta_weight = nullptr;  // If given, the delta is normed with it first.
+  bool replaces = false;                // The old residual counts as zero.
+  float scale = 1;                      // Of the sum.
+};
+
+// A logit that is never sampled, yet is finite under any penalty.
+inline constexpr float kAbsentLogit = -1e6F;
+
+// Row to[i] of one view becomes row from[i] of another. A null list counts from 0.
+struct RowMoves {
+  int count = 0;
+  const int32_t* from = nullptr;
+  const int32_t* to = nullptr;
+};
+
+// Consecutive rows of one expert.
+struct ExpertTile {
+  int expert = 0;
+  int first_row = 0;
+  int rows = 0;
+};
+inline constexpr int kMinExpertTileRows = 16;
+
+// A batch's choices of experts, `per_token` for each token. Each choice has a row in the experts'
+// products, and an expert's rows lie together.
+struct Routes {
+  int tokens = 0;
+  int per_token = 0;
+  int experts = 0;
+  int32_t* choices = nullptr;  // By choice, like the next two.
+  float* weights = nullptr;
+  int32_t* choice_rows = nullptr;
+  int32_t* row_tokens = nullptr;
+  // Where the experts' rows are. A backend writes the one that it reads.
+  int32_t* starts = nullptr;
+  ExpertTile* tiles = nullptr;
+
+  constexpr int rows() const { return tokens * per_token; }
 };
 
 }  // namespace shardwell

@@ -132,7 +132,8 @@ class Server(Process):
     def wait_until_idle(self):
         def idle():
             group = self.status().groups[0]
-            return group.running == group.waiting == group.pool.held_pages == 0
+            held = group.pool.held_pages + group.window_pool.held_pages
+            return group.running == group.waiting == held == 0
 
         wait_for(idle)
 
@@ -163,3 +164,8 @@ def grpcurl(server, *words, body=None):
     data = ["-d", json.dumps(body)] if body else []
     command = ["grpcurl", "-plaintext", *data, server.address, *words]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def mtp(drafts, **more):
+    """--speculative-config, for exactly this many drafts."""
+    return json.dumps({"method": "mtp", "num_speculative_tokens": drafts, "adaptive": False} | more)

@@ -9,11 +9,11 @@ import grpc
 import numpy as np
 import pytest
 import tiny
-from harness import BINARY, PATIENCE, REAL_MODEL, outcome, refusal, run, wait_for
+from harness import BINARY, PATIENCE, REAL_MODEL, mtp, outcome, refusal, run, wait_for
 from test_models import real_scores
 
 EMULATED = {"SHARDWELL_CUDA_LIBRARY": os.environ["SHARDWELL_EMULATOR_LIBRARY"]}
-NGRAM = '{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_min":1}'
+NGRAM = '{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_min":1,"adaptive":false}'
 SMALL = {"max_num_batched_tokens": 256, "max_num_seqs": 8}
 # Mean logprob errors. The faults of test_models.py cost over 0.1.
 TOLERANCES = {"float16": 0.006, "bfloat16": 0.05}
@@ -34,6 +34,10 @@ def serve(launch, model, **options):
         ("qwen2_rope_scaling_type_yarn", 1, "float16"),
         ("qwen3", 2, "bfloat16"),
         ("qwen3_yarn_layer_types", 2, "float16"),
+        ("gemma4", 4, "float16"),
+        ("gemma4_own_values", 1, "float16"),
+        ("qwen3_moe", 2, "float16"),
+        ("glm4_moe_groups", 1, "float16"),
     ],
 )
 def test_tiny_checkpoint_matches_transformers(launch, tmp_path, name, ranks, dtype):
@@ -98,6 +102,30 @@ def test_same_tokens_when_deterministic(launch, llama, tmp_path, ranks):
     assert "warning" not in second.log
 
 
+@pytest.mark.parametrize(("name", "ranks"), [("glm4_moe", 2), ("gemma4", 1)])
+def test_same_tokens_with_a_head(launch, tmp_path, name, ranks):
+    model = tiny.build(name, tmp_path / "model")
+    options = {"tensor_parallel_size": ranks, "deterministic": True, "cache_store": tmp_path}
+    first = serve(launch, model, enforce_eager=True, **options)
+    expected = alone(first)
+    assert first.stop() == 0
+
+    head = (
+        {}
+        if name == "glm4_moe"
+        else {"model": str(tiny.build_head(model, tmp_path / "head", range(0, 131, 2)))}
+    )
+    second = serve(
+        launch, model, max_num_batched_tokens=37, speculative_config=mtp(3, **head), **options
+    )
+    assert together(second, cache_salt="cold") == expected
+    assert together(second) == expected
+    status = second.status()
+    assert status.store_hit_tokens == 128
+    assert status.drafted_tokens > 0
+    assert "warning" not in second.log
+
+
 def test_the_emulator_gives_other_bits_in_a_batch_when_not_deterministic(launch, llama):
     """Otherwise the test above could not fail."""
     expected = alone(serve(launch, llama, tensor_parallel_size=3))
@@ -148,7 +176,7 @@ def test_the_pool_takes_what_the_utilization_leaves(launch, llama):
 @pytest.mark.parametrize(
     ("env", "options", "says"),
     [
-        (EMULATED, {}, r"device: cuda, 1 x emulated GPU.*\n(.*\n)*.*ready: .* x cuda-1-emulated"),
+        (EMULATED, {}, r"device: cuda, 1 x emulated GPU.*\n(.*\n)*.*ready: .* x cuda-\d+-emulated"),
         (EMULATED, {"kv_cache_dtype": "float32"}, "device: cpu, since .*float32 was asked for"),
         (EMULATED | {"SHARDWELL_EMULATOR_GPUS": "0"}, {}, "device: cpu, since no GPU is visible"),
         ({}, {}, "device: cpu, since (there is no NVIDIA driver|no GPU is visible)"),

@@ -47,7 +47,15 @@ def test_the_proofs_pass_on_the_emulator(bundle, tmp_path):
     sanitizer.chmod(0o755)
     path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     code, rows, _ = check(
-        bundle, tmp_path, "emulator", "kernels", "sanitizers", "serving", "ranks", env=path
+        bundle,
+        tmp_path,
+        "emulator",
+        "kernels",
+        "sanitizers",
+        "serving",
+        "ranks",
+        "families",
+        env=path,
     )
     assert having("ok", rows) >= {
         "doctor: nccl",
@@ -58,6 +66,9 @@ def test_the_proofs_pass_on_the_emulator(bundle, tmp_path):
         "TP=2: store round trip",
         "TP=2: a rank killed while decoding",
         "TP=3: same tokens",
+        "Gemma 4, TP=1: store round trip",
+        "Qwen3-MoE, TP=1: same tokens",
+        "GLM-4.5, TP=2: same tokens",
     }
     assert rows["a checkpoint from transformers"] == ("skip", "torch is not installed")
     # A container's default /dev/shm is too small for several GPUs, emulated or not.
@@ -68,7 +79,7 @@ def test_the_proofs_pass_on_the_emulator(bundle, tmp_path):
 def test_the_benchmarks_run_on_the_cpu_and_share_one_table(bundle, tmp_path):
     check(bundle, tmp_path, "cpu", "startup")
     code, rows, printed = check(
-        bundle, tmp_path, "cpu", "attention", "speed", "transformers", "scaling"
+        bundle, tmp_path, "cpu", "attention", "speed", "family-speed", "transformers", "scaling"
     )
     assert code == 0
     assert having("ok", rows) >= {
@@ -76,6 +87,8 @@ def test_the_benchmarks_run_on_the_cpu_and_share_one_table(bundle, tmp_path):
         "decode, 256 streams",
         "--deterministic prefill",
         "TP=2",
+        "Qwen3-30B-A3B",
+        "8B, adaptive MTP",
     }
     assert "compiled transformers, 1 streams" in having("skip", rows)
     assert "ready, from safetensors" in printed

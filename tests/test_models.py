@@ -44,7 +44,9 @@ def test_tiny_checkpoint_matches_transformers(launch, tmp_path, name, ranks):
     assert error < TINY_TOLERANCE
 
 
-@pytest.mark.parametrize("name", ["llama_biases_tied", "qwen3_yarn_layer_types"])
+@pytest.mark.parametrize(
+    "name", ["llama_biases_tied", "qwen3_yarn_layer_types", "gemma4", "glm4_moe_groups"]
+)
 def test_reference_backend_matches_transformers(launch, tmp_path, name):
     assert tiny_error(launch, name, tiny.build(name, tmp_path), device="reference") < TINY_TOLERANCE
 

@@ -6,7 +6,7 @@ import tiny
 from conftest import Launcher
 from harness import REAL_MODEL, outcome
 
-NGRAM = '{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_min":1}'
+NGRAM = '{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_min":1,"adaptive":false}'
 STYLES = [
     {},
     {"temperature": 1.0, "seed": 1},
@@ -32,7 +32,8 @@ class Workload:
                 server.generate(prompt, cache_salt=str(i), **fields)
                 for i, (prompt, fields) in enumerate(zip(prompts, self.fields, strict=True))
             ]
-            self.page_bytes = server.status().groups[0].ranks[0].page_bytes
+            rank = server.status().groups[0].ranks[0]
+            self.page_bytes = rank.page_bytes + rank.window_page_bytes
         assert all(response.usage.cached_tokens == 0 for response in cold)
         self.lengths = [response.usage.prompt_tokens for response in cold]
         self.expected = [outcome(response) for response in cold]
@@ -49,14 +50,17 @@ class Workload:
         return [response.usage.cached_tokens for response in responses]
 
 
-@pytest.fixture(scope="module", params=["tiny-tp1", "tiny-tp3", "real-tp2"])
-def workload(request, llama):
+@pytest.fixture(
+    scope="module", params=["llama-tp1", "llama-tp3", "gemma4-tp2", "glm4_moe-tp2", "real-tp2"]
+)
+def workload(request, tmp_path_factory):
     if request.param == "real-tp2":
         prompts = [texts.CODE, "One, two, one, two, one,", texts.CODE[:150], "Dear Sir,"]
         return Workload(REAL_MODEL, 2, prompts, 40)
     lengths = [1, 15, 16, 17, 32, 128, 250, 256, 300, 520]
     prompts = [tiny.prompt(length, seed=i % 4) for i, length in enumerate(lengths)]
-    return Workload(llama, int(request.param[-1]), prompts, 150)
+    name, ranks = request.param.split("-tp")
+    return Workload(tiny.build(name, tmp_path_factory.mktemp(name)), int(ranks), prompts, 150)
 
 
 def test_in_a_mixed_batch_and_then_from_the_radix_cache(launch, workload):

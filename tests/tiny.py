@@ -11,21 +11,25 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, decoders, models
 
 DATA = Path(__file__).parent / "data"
 VOCAB = 131
+# A random head is often right about a text that is held to these tokens.
+FEW_TOKENS = [19, 74, 114]
+DRAFTED_PROMPT, DRAFTED_OUTPUT = 260, 150
 
 
 def weight(name, shape):
     """Large query and key weights make attention sharp, and norm weights are far from 1."""
     values = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape)
-    if name.endswith("norm.weight"):
+    if name.endswith(("norm.weight", "layer_scalar")):
         values = 1 + 0.6 * values
     elif name.endswith("bias"):
         values *= 0.5
     else:
-        values *= (3.5 if "q_proj" in name or "k_proj" in name else 2) / np.sqrt(shape[1])
+        values *= (3.5 if "q_proj" in name or "k_proj" in name else 2) / np.sqrt(shape[-1])
     return values.astype(np.float32)
 
 
@@ -65,6 +69,29 @@ def build(name, folder):
         assert hashlib.sha256(data).hexdigest() == saved["sha256"]
         (folder / file).write_bytes(data)
     write_tokenizer(folder)
+    return folder
+
+
+def build_head(model, folder, draft_tokens=None, seed=""):
+    """A random MTP head for a dense checkpoint of one file, in a folder of its own."""
+    config = json.loads((model / "config.json").read_text())
+    hidden, layers = config["hidden_size"], config["num_hidden_layers"]
+    last = f"model.layers.{layers - 1}."
+    stored = load_file(model / "model.safetensors").items()
+    shapes = {name.removeprefix(last): t.shape for name, t in stored if name.startswith(last)}
+    shapes |= {f"{name}norm.weight": hidden for name in ("e", "h", "shared_head.")}
+    shapes["eh_proj.weight"] = (hidden, 2 * hidden)
+    folder.mkdir()
+    tensors = {
+        f"model.layers.{layers}.{name}": weight(seed + name, shape)
+        for name, shape in shapes.items()
+    }
+    save_file(tensors, folder / "model.safetensors")
+    config |= {
+        "num_nextn_predict_layers": 1,
+        "draft_token_ids": draft_tokens and list(draft_tokens),
+    }
+    (folder / "config.json").write_text(json.dumps(config))
     return folder
 
 

@@ -14,11 +14,15 @@ cc_library(
     name = "decoder",
     srcs = [
         "decoder.cc",
+        "layers.cc",
         "model_weights.cc",
+        "tensor_loader.cc",
     ],
     hdrs = [
         "decoder.h",
+        "layers.h",
         "model_weights.h",
+        "tensor_loader.h",
     ],
     deps = [
         ":sharding",
@@ -48,11 +52,15 @@ cc_library(
 cc_library(
     name = "step_runner",
     srcs = [
+        "draft_policy.cc",
         "graph_cache.cc",
+        "mtp_drafter.cc",
+        "mtp_drafter.h",
         "slot.cc",
         "step_runner.cc",
     ],
     hdrs = [
+        "draft_policy.h",
         "graph_cache.h",
         "slot.h",
         "step_runner.h",
@@ -144,6 +152,19 @@ cc_binary(
     ],
 )
 
+cc_binary(
+    name = "draft_logits",
+    testonly = True,
+    srcs = ["draft_logits.cc"],
+    deps = [
+        ":decoder",
+        ":device",
+        ":kv_binding",
+        "//checkpoint:model_files",
+        "//kernels/cpu:collective",
+    ],
+)
+
 cc_library(
     name = "peer_network",
     srcs = ["peer_network.cc"],
@@ -176,6 +197,7 @@ cc_test(
     srcs = [
         "block_transfer_test.cc",
         "contracts_test.cc",
+        "draft_policy_test.cc",
         "graph_cache_test.cc",
         "step_runner_test.cc",
     ],

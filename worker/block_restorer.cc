@@ -7,8 +7,7 @@
 
 namespace shardwell {
 
-BlockRestorer::BlockRestorer(KvPool& pool, Options options)
-    : pool_(pool), options_(std::move(options)) {
+BlockRestorer::BlockRestorer(Options options) : options_(std::move(options)) {
   for (size_t i = 0; i < kReaders; ++i) {
     const std::span payload(options_.buffers + i * options_.block_bytes, options_.block_bytes);
     threads_.emplace_back([this, payload] { ReadJobs(payload); });
@@ -59,8 +58,7 @@ void BlockRestorer::ReadJobs(std::span<std::byte> payload) {
       mutex_.lock();
       if (!verified || job->ended) break;
       // Under the lock, so that the answer cannot overtake it.
-      if (!pool_.Import(block.pages(), kPagesPerBlock - block.pages_size(), payload.data()).ok())
-        break;
+      if (!options_.import(block, payload.data()).ok()) break;
       ++job->loaded;
       // Those in the queue would have waited for this block's computation too.
       for (const auto& other : jobs_) {

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "kernels/kv_pool.h"
 #include "proto/step.pb.h"
 
 namespace shardwell {
@@ -32,11 +32,13 @@ class BlockRestorer {
     absl::Duration wait;
     // Reads and verifies one block. Called on several threads.
     std::function<bool(const rank::Block&, std::span<std::byte> payload)> read;
+    // Writes what was read to the block's pages.
+    std::function<absl::Status(const rank::Block&, const std::byte* payload)> import;
     // Must not block, or call back.
     std::function<void(const rank::Restore&, int blocks)> answer;
   };
 
-  BlockRestorer(KvPool& pool, Options options);
+  explicit BlockRestorer(Options options);
   ~BlockRestorer();
 
   void Start(rank::Restore restore, absl::Duration compute_time_per_block);
@@ -58,7 +60,6 @@ class BlockRestorer {
   void WatchDeadlines();
   void End(Job& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  KvPool& pool_;
   const Options options_;
   absl::Mutex mutex_;
   absl::CondVar changed_;

@@ -37,8 +37,7 @@ TEST_F(BlockTransferTest, ARestoreFromAHangingStoreIsAnsweredAndWritesNothingLat
   absl::Notification answered;
   int loaded = -1;
   {
-    BlockRestorer restorer(*pool_,
-                           {.block_bytes = block_bytes_,
+    BlockRestorer restorer({.block_bytes = block_bytes_,
                             .buffers = buffers_.data(),
                             .wait = absl::Milliseconds(200),
                             .read =
@@ -46,6 +45,10 @@ TEST_F(BlockTransferTest, ARestoreFromAHangingStoreIsAnsweredAndWritesNothingLat
                                   if (block.start() > 0) store_wakes_.WaitForNotification();
                                   std::ranges::fill(payload, std::byte{1});
                                   return true;
+                                },
+                            .import =
+                                [&](const rank::Block& block, const std::byte* payload) {
+                                  return pool_->Import(block.pages(), 0, payload);
                                 },
                             .answer =
                                 [&](const rank::Restore& /*restore*/, int blocks) {

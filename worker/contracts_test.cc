@@ -97,18 +97,31 @@ TEST_F(GpuKvCacheSetTest, ABindingIsUpdatedByDeltas) {
   EXPECT_THAT(std::span(view.sequence_starts, 4), ElementsAre(0, 2, 4, 6));
 }
 
+TEST_F(GpuKvCacheSetTest, ADecodeBindingAdvancesByItselfUntilItIsReset) {
+  BindAll();
+  const auto decode_at = [this](int past) {
+    set_.causal.Bind(
+        {{{.pages = pages_, .past_length = past, .tokens = std::span(tokens_).first(1), .id = 7}}});
+    return set_.causal.view().positions[0];
+  };
+  EXPECT_EQ(decode_at(20), 20);
+  EXPECT_EQ(decode_at(24), 21);
+  set_.ResetDecodeAfterMtp();
+  EXPECT_EQ(decode_at(24), 24);
+}
+
 TEST(ShardingTest, NineQueryAndThreeKvHeadsSplitRaggedly) {
-  const ModelConfig config{
-      .vocab_size = 10, .intermediate_size = 7, .num_heads = 9, .num_kv_heads = 3};
+  const ModelConfig config{.num_heads = 9};
   const Sharding second_of_two(config, 1, 2);
   EXPECT_EQ(second_of_two.query_heads, (Range{5, 9}));
-  EXPECT_EQ(second_of_two.kv_heads, (Range{1, 3}));
-  EXPECT_THAT(second_of_two.groups, ElementsAre(Range{0, 1}, Range{1, 4}));
-  EXPECT_EQ(second_of_two.written_kv_heads, 4);
+  const KvShare share = second_of_two.KvShareOf(3);
+  EXPECT_EQ(share.heads, (Range{1, 3}));
+  EXPECT_THAT(share.groups, ElementsAre(Range{0, 1}, Range{1, 4}));
+  EXPECT_EQ(share.written_heads, 4);
 
-  const Sharding fifth_of_nine(config, 4, 9);
-  EXPECT_EQ(fifth_of_nine.kv_writer, 3);
-  EXPECT_EQ(fifth_of_nine.written_kv_heads, 3);
+  const KvShare fifth_of_nine = Sharding(config, 4, 9).KvShareOf(3);
+  EXPECT_EQ(fifth_of_nine.writer, 3);
+  EXPECT_EQ(fifth_of_nine.written_heads, 3);
 }
 
 }  // namespace

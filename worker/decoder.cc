@@ -1,8 +1,6 @@
 #include "worker/decoder.h"
 
 #include <algorithm>
-#include <cmath>
-#include <tuple>
 #include <utility>
 
 #include "base/status.h"
@@ -11,7 +9,7 @@ namespace shardwell {
 
 Decoder::Decoder(ModelConfig config, Sharding sharding, ModelWeights weights, Backend& backend)
     : config_(std::move(config)),
-      sharding_(std::move(sharding)),
+      sharding_(sharding),
       weights_(std::move(weights)),
       backend_(backend) {}
 
@@ -20,132 +18,147 @@ absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Create(ModelConfig config, Sha
                                                          const BatchLimits& limits,
                                                          Backend& backend) {
   std::unique_ptr<Decoder> self(
-      new Decoder(std::move(config), std::move(sharding), std::move(weights), backend));
-  KvShape& shape = self->kv_shape_;
-  shape = {self->sharding_.kv_heads.size(), self->config_.head_dim, kv_dtype};
-  for (const LayerConfig& layer : self->config_.layers) shape.layouts.push_back(layer.layout());
-  RETURN_IF_ERROR(self->AllocateScratch(limits.tokens));
-  for (int i = 0; backend.accelerator() != nullptr && i < shape.layouts.size(); ++i) {
-    const AttentionLayer layer = self->AttentionOf(i);
-    if (layer.plan != nullptr) continue;
-    ASSIGN_OR_RETURN(self->plans_[layer.window],
-                     backend.accelerator()->PlanAttention(layer, shape, limits));
-  }
+      new Decoder(std::move(config), sharding, std::move(weights), backend));
+  RETURN_IF_ERROR(self->layers_.Allocate(kv_dtype, limits));
+  if (self->has_head()) RETURN_IF_ERROR(self->AllocateHead(limits));
+  RETURN_IF_ERROR(self->Allocate(limits));
   return self;
 }
 
-absl::Status Decoder::AllocateScratch(int max_tokens) {
+absl::Status Decoder::Allocate(const BatchLimits& limits) {
   const int hidden = config_.hidden_size;
-  const int dim = config_.head_dim;
-  const int queries = sharding_.query_heads.size() * dim;
-  const int kv = sharding_.kv_heads.size() * dim;
-  const int mlp = sharding_.mlp_units.size();
-  const int share = sharding_.size > 1 ? sharding_.vocab_by_rank[0].size() : 1;
-  const int logit_rows = std::min(backend_.traits().logit_rows, max_tokens);
+  const int share = sharding_.size > 1 ? CeilDiv(config_.vocab_size, sharding_.size) : 1;
+  const int rows = std::min(backend_.traits().logit_rows, limits.tokens);
   const DType narrow = backend_.traits().activations;
-  Scratch& s = scratch_;
-  const std::tuple<View*, int, int, DType> shapes[] = {
-      {&s.angles, max_tokens, dim, DType::kF32},
-      {&s.residual, max_tokens, hidden, DType::kF32},
-      {&s.normed, max_tokens, hidden, narrow},
-      {&s.delta, max_tokens, hidden, narrow},
-      {&s.qkv, max_tokens, queries + 2 * kv, narrow},
-      {&s.attended, max_tokens, queries, narrow},
-      {&s.gate_up, max_tokens, 2 * mlp, narrow},
-      {&s.activated, max_tokens, mlp, narrow},
-      {&picked_, logit_rows, hidden, narrow},
-      {&own_logits_, logit_rows, share, DType::kF32},
-      {&logits_, logit_rows, config_.vocab_size, DType::kF32}};
-  for (const auto& [view, rows, cols, dtype] : shapes) {
-    ASSIGN_OR_RETURN(OwnedView owned, AllocateView(backend_, rows, cols, dtype));
-    *view = owned.view;
-    buffers_.push_back(std::move(owned.memory));
-  }
+  ASSIGN_OR_RETURN(states_,
+                   AllocateView(backend_, first_pass_state_ + limits.tokens, hidden, narrow));
+  ASSIGN_OR_RETURN(picked_, AllocateView(backend_, rows, hidden, narrow));
+  ASSIGN_OR_RETURN(own_logits_, AllocateView(backend_, rows, share, DType::kF32));
+  ASSIGN_OR_RETURN(logits_, AllocateView(backend_, rows, config_.vocab_size, DType::kF32));
+  return absl::OkStatus();
+}
+
+absl::Status Decoder::AllocateHead(const BatchLimits& limits) {
+  const BackendTraits traits = backend_.traits();
+  first_pass_state_ = 1 + limits.sequences;
+  ASSIGN_OR_RETURN(state_rows_, backend_.Allocate(2 * sizeof(StateRow) * limits.tokens));
+  ASSIGN_OR_RETURN(
+      joined_, AllocateView(backend_, limits.tokens, 2 * config_.hidden_size, traits.activations));
+  if (weights_.mtp->head == nullptr) return absl::OkStatus();
+  const auto count = static_cast<int>(config_.draft_tokens.size());
+  std::vector<int32_t> columns(config_.vocab_size, -1);
+  for (int i = 0; i < count; ++i) columns[config_.draft_tokens[i]] = i;
+  ASSIGN_OR_RETURN(draft_columns_, UploadArray<int32_t>(backend_, columns));
+  ASSIGN_OR_RETURN(draft_logits_, AllocateView(backend_, traits.logit_rows, count, DType::kF32));
   return absl::OkStatus();
 }
 
 absl::Status Decoder::Rehearse(Collective& collective) {
-  for (int rows = scratch_.delta.rows; rows > 0; rows /= 4) {
-    const Range logit_rows{0, std::min(rows, logits_.rows)};
-    RETURN_IF_ERROR(collective.AllReduce(scratch_.delta.Rows({0, rows})));
-    RETURN_IF_ERROR(collective.AllGather(OwnLogits(logit_rows.end), logits_.Rows(logit_rows),
-                                         sharding_.vocab_by_rank));
+  const std::vector<Range> shares = sharding_.SharesByRank(config_.vocab_size);
+  for (int rows = states_.view.rows - first_pass_state_; rows > 0; rows /= 4) {
+    const Range some{0, std::min(rows, logit_rows())};
+    const View own = own_logits_.view.Rows(some).Columns({0, shares[sharding_.rank].size()});
+    RETURN_IF_ERROR(collective.AllReduce(layers_.delta(rows)));
+    RETURN_IF_ERROR(collective.AllGather(own, logits_.view.Rows(some), shares));
   }
   return backend_.Await();
 }
 
-View Decoder::OwnLogits(int rows) const {
-  return own_logits_.Rows({0, rows}).Columns({0, sharding_.vocab().size()});
+View Decoder::PassStates(int tokens) const {
+  return states_.view.Rows({first_pass_state_, first_pass_state_ + tokens});
 }
 
-void Decoder::Plan(std::span<const Range> runs) {
-  for (const auto& [window, plan] : plans_) plan->Update(runs);
+int32_t* Decoder::Rows(int list) const {
+  return static_cast<int32_t*>(state_rows_.get()) + ptrdiff_t{list} * joined_.view.rows;
 }
 
-absl::Status Decoder::Forward(const BatchView& batch, KvPool& pool, Collective& collective) {
-  Scratch s = scratch_;
-  for (View* view : {&s.angles, &s.residual, &s.normed, &s.delta, &s.qkv, &s.attended, &s.gate_up,
-                     &s.activated}) {
-    view->rows = batch.tokens;
+void Decoder::SetRows(int list, std::span<const StateRow> rows) {
+  if (!rows.empty()) backend_.Upload(rows.data(), Rows(list), rows.size_bytes());
+}
+
+void Decoder::Plan(std::span<const Range> runs, std::span<const StateRow> states) {
+  layers_.Plan(LayerClass::kFull, runs);
+  layers_.Plan(LayerClass::kWindow, runs);
+  SetRows(0, states);
+}
+
+absl::Status Decoder::Forward(const Pass& pass) {
+  layers_.Turn(LayerClass::kFull, pass.batch);
+  layers_.Turn(LayerClass::kWindow, pass.batch);
+  RETURN_IF_ERROR(layers_.Embed(*weights_.embedding, pass));
+  for (const LayerWeights& layer : weights_.layers) {
+    layers_.Store(layer, pass);
+    RETURN_IF_ERROR(layers_.Finish(layer, pass));
   }
-  const float epsilon = config_.norm_epsilon;
-  backend_.RopeAngles(batch, weights_.rope_frequencies.get(), config_.rope.amplitude, s.angles);
-  backend_.Embed(*weights_.embedding, sharding_.vocab(), batch, s.residual);
-  RETURN_IF_ERROR(collective.AllReduce(s.residual));
-  for (int i = 0; i < weights_.layers.size(); ++i) {
-    const LayerWeights& layer = weights_.layers[i];
-    backend_.AddAndNorm(i == 0 ? View() : s.delta, s.residual, layer.attention_norm.get(), epsilon,
-                        s.normed);
-    Attend(i, batch, s, pool);
-    RETURN_IF_ERROR(collective.AllReduce(s.delta));
-    backend_.AddAndNorm(s.delta, s.residual, layer.mlp_norm.get(), epsilon, s.normed);
-    FeedForward(layer, s);
-    RETURN_IF_ERROR(collective.AllReduce(s.delta));
-  }
-  backend_.AddAndNorm(s.delta, s.residual, weights_.final_norm.get(), epsilon, s.normed);
+  layers_.Norm(weights_.final_norm, PassStates(pass.batch.tokens));
+  return has_head() ? StoreHead(pass) : absl::OkStatus();
+}
+
+// The head has one layer, so its KV needs neither its attention nor its MLP.
+absl::Status Decoder::StoreHead(const Pass& pass) {
+  const MtpWeights& mtp = *weights_.mtp;
+  const int tokens = pass.batch.tokens;
+  const int hidden = config_.hidden_size;
+  const View joined = joined_.view.Rows({0, tokens});
+  layers_.Turn(LayerClass::kDraft, pass.batch);
+  RETURN_IF_ERROR(layers_.Embed(*weights_.embedding, pass));
+  layers_.Norm(mtp.embedding_norm, joined.Columns({0, hidden}));
+  backend_.CopyRows(states_.view, {.count = tokens, .from = Rows(0)}, layers_.delta(tokens));
+  layers_.StartFromDelta();
+  layers_.Norm(mtp.state_norm, joined.Columns({hidden, 2 * hidden}));
+  backend_.MatMul(joined, *mtp.join, layers_.delta(tokens));
+  layers_.StartFromDelta();
+  layers_.Store(mtp.layer, pass);
   return absl::OkStatus();
 }
 
-AttentionLayer Decoder::AttentionOf(int index) const {
-  const int window = config_.layers[index].sliding_window;
-  const auto plan = plans_.find(window);
-  return {.index = index,
-          .query_heads = sharding_.query_heads.size(),
-          .groups = sharding_.groups,
-          .scale = 1 / std::sqrt(static_cast<float>(config_.head_dim)),
-          .window = window,
-          .query_norm = weights_.layers[index].query_norm.get(),
-          .key_norm = weights_.layers[index].key_norm.get(),
-          .norm_epsilon = config_.norm_epsilon,
-          .plan = plan != plans_.end() ? plan->second.get() : nullptr};
+void Decoder::PlanDraft(std::span<const Range> runs, std::span<const StateRow> states) {
+  layers_.Plan(LayerClass::kDraft, runs);
+  SetRows(0, states);
 }
 
-void Decoder::Attend(int index, const BatchView& batch, const Scratch& s, KvPool& pool) {
-  const LayerWeights& weights = weights_.layers[index];
-  const AttentionLayer layer = AttentionOf(index);
-  backend_.MatMul(s.normed, *weights.qkv, s.qkv);
-  backend_.RotateAndStore(layer, batch, s.angles, s.qkv, pool);
-  backend_.Attend(layer, batch, s.qkv, pool, s.attended);
-  backend_.MatMul(s.attended, *weights.output, s.delta);
+absl::Status Decoder::Draft(const Pass& pass) {
+  RETURN_IF_ERROR(StoreHead(pass));
+  RETURN_IF_ERROR(layers_.Finish(weights_.mtp->layer, pass));
+  layers_.Norm(weights_.mtp->final_norm, PassStates(pass.batch.tokens));
+  return absl::OkStatus();
 }
 
-void Decoder::FeedForward(const LayerWeights& layer, const Scratch& s) {
-  backend_.MatMul(s.normed, *layer.gate_up, s.gate_up);
-  backend_.GatedSilu(s.gate_up, s.activated);
-  backend_.MatMul(s.activated, *layer.down, s.delta);
+void Decoder::CopyStates(std::span<const StateRow> from, std::span<const StateRow> to) {
+  SetRows(0, from);
+  SetRows(1, to);
+  backend_.CopyRows(states_.view, {static_cast<int>(from.size()), Rows(0), Rows(1)}, states_.view);
+}
+
+absl::Status Decoder::Project(const int32_t* tokens, const Matrix& head, View out,
+                              Collective& collective) {
+  const View picked = picked_.view.Rows({0, out.rows});
+  backend_.CopyRows(PassStates(0), {.count = out.rows, .from = tokens}, picked);
+  if (sharding_.size == 1) {
+    backend_.MatMul(picked, head, out);
+  } else {
+    View own = own_logits_.view.Rows({0, out.rows}).Columns({0, sharding_.Share(out.cols).size()});
+    own.stride = RoundUp(CeilDiv(out.cols, sharding_.size), backend_.traits().row_alignment);
+    backend_.MatMul(picked, head, own);
+    RETURN_IF_ERROR(collective.AllGather(own, out, sharding_.SharesByRank(out.cols)));
+  }
+  if (config_.logit_cap > 0) backend_.CapLogits(config_.logit_cap, out);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<View> Decoder::Logits(const int32_t* tokens, int count, Collective& collective) {
-  const View picked = picked_.Rows({0, count});
-  const View logits = logits_.Rows({0, count});
-  backend_.GatherRows(scratch_.normed, tokens, picked);
-  if (sharding_.size == 1) {
-    backend_.MatMul(picked, *weights_.head, logits);
-    return logits;
-  }
-  const View own = OwnLogits(count);
-  backend_.MatMul(picked, *weights_.head, own);
-  RETURN_IF_ERROR(collective.AllGather(own, logits, sharding_.vocab_by_rank));
+  const View logits = logits_.view.Rows({0, count});
+  RETURN_IF_ERROR(Project(tokens, *weights_.head, logits, collective));
+  return logits;
+}
+
+// They are spread over the whole vocabulary, so that a draft gets its token's own noise.
+absl::StatusOr<View> Decoder::DraftLogits(int count, Collective& collective) {
+  if (weights_.mtp->head == nullptr) return Logits(nullptr, count, collective);
+  const View few = draft_logits_.view.Rows({0, count});
+  const View logits = logits_.view.Rows({0, count});
+  RETURN_IF_ERROR(Project(nullptr, *weights_.mtp->head, few, collective));
+  backend_.SpreadLogits(few, draft_columns_.get(), logits);
   return logits;
 }
 

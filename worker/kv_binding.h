@@ -16,6 +16,9 @@ struct BoundSequence {
   std::span<const uint32_t> pages;
   int past_length = 0;
   std::span<const TokenId> tokens;  // To compute, from position past_length on.
+  std::span<const uint32_t> window_pages;
+  int stored = 0;   // The first tokens, whose KV is there already and is not written.
+  uint64_t id = 0;  // Unless 0, it names one sequence for as long as that is computed in order.
 };
 
 // The device-resident view that a pass, or a graph captured from it, reads: page tables, lengths,
@@ -24,10 +27,11 @@ struct BoundSequence {
 class GpuKvBinding {
  public:
   // Once, before the first Bind.
-  absl::Status Allocate(Backend& backend, const BatchLimits& limits);
+  absl::Status Allocate(Backend& backend, const BatchLimits& limits, bool has_window = false);
 
   // Uploads the lengths, and those entries of the page tables that differ from what is there.
-  // The batch is within the limits, and each sequence has a token.
+  // The batch is within the limits, and each sequence has a token. If the same sequences are still
+  // bound, with one token each then and now, their lengths are only advanced by one.
   void Bind(std::span<const BoundSequence> sequences);
 
   // Its lengths no longer hold. Frees nothing, and keeps the page tables for the next Bind.
@@ -47,20 +51,29 @@ class GpuKvBinding {
   int bucket() const;
 
   // Page-table entries uploaded so far.
-  size_t uploaded_pages() const { return uploaded_pages_; }
+  size_t uploaded_pages() const { return pages_.entries + window_pages_.entries; }
 
  private:
-  void UpdatePages(int row, std::span<const uint32_t> pages);
+  struct Tables {
+    Buffer memory;
+    std::vector<std::vector<uint32_t>> rows;  // What it holds.
+    size_t entries = 0;
+  };
+
+  void UpdatePages(Tables& tables, size_t row, std::span<const uint32_t> pages);
+  bool Continues(std::span<const BoundSequence> sequences) const;
+  void BindRuns(std::span<const BoundSequence> sequences);
+  void UploadByToken(std::vector<int32_t> values, int32_t padding, const int32_t* to);
 
   Backend* backend_ = nullptr;
   BatchLimits limits_;
   Buffer lengths_;  // Token ids, positions, sequences by token, and sequence starts.
-  Buffer page_tables_;
+  Tables pages_;
+  Tables window_pages_;
   BatchView view_;
   std::vector<Range> runs_;
+  std::vector<uint64_t> ids_;
   bool bound_ = false;
-  std::vector<std::vector<uint32_t>> uploaded_;  // What each row of page_tables_ holds.
-  size_t uploaded_pages_ = 0;
 };
 
 // A worker's bindings, one for each compile cache. All start unbound.

@@ -11,21 +11,41 @@
 #include "checkpoint/weights.h"
 #include "kernels/backend.h"
 #include "worker/sharding.h"
+#include "worker/tensor_loader.h"
 
 namespace shardwell {
 
-// Floats in a backend's memory; null where the model has none.
-using Vector = std::shared_ptr<const float>;
+struct MlpWeights {
+  int units = 0;  // On this rank; 0 if the layer has no such MLP.
+  std::unique_ptr<Matrix> gate_up;
+  std::unique_ptr<Matrix> down;
+};
 
 struct LayerWeights {
+  LayerConfig config;
   Vector attention_norm;
   std::unique_ptr<Matrix> qkv;
   Vector query_norm;
   Vector key_norm;
   std::unique_ptr<Matrix> output;
+  Vector attention_output_norm;
   Vector mlp_norm;
-  std::unique_ptr<Matrix> gate_up;
-  std::unique_ptr<Matrix> down;
+  MlpWeights dense;  // In a routed layer, the shared expert.
+  std::unique_ptr<Matrix> router;
+  Vector router_bias;
+  MlpWeights experts;
+  Vector mlp_output_norm;
+  float scale = 1;  // Of the residual, after the layer.
+};
+
+struct MtpWeights {
+  Vector embedding_norm;
+  Vector state_norm;
+  std::unique_ptr<Matrix> join;
+  LayerWeights layer;
+  Vector final_norm;
+  // The output head's rows for ModelConfig::draft_tokens. Null to draft with all of it.
+  std::unique_ptr<Matrix> head;
 };
 
 // One rank's slice, on its backend.
@@ -34,14 +54,19 @@ struct ModelWeights {
   Vector final_norm;
   std::shared_ptr<Matrix> head;
   std::shared_ptr<Matrix> embedding;  // The head itself, where they are tied.
-  Vector rope_frequencies;
+  std::optional<MtpWeights> mtp;
   int64_t bytes = 0;
+};
+
+struct WeightSources {
+  const WeightSource& model;
+  const WeightSource* mtp = nullptr;  // Null if the head, where one is used, is the model's own.
 };
 
 // Reads only the rank's slices. Matrices keep their precision unless `dtype` is given. A tensor
 // that is missing, misshapen or of no known use is an error.
 absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, const Sharding& sharding,
-                                         const WeightSource& source, std::optional<DType> dtype,
+                                         const WeightSources& sources, std::optional<DType> dtype,
                                          Backend& backend);
 
 }  // namespace shardwell

@@ -30,7 +30,7 @@ absl::StatusOr<int64_t> HostPoolBytes(const PoolBudget& budget) {
   const int64_t bytes = std::clamp((share - budget.weight_bytes) / 2, share / 16, share / 4);
   const int64_t pages =
       int64_t{budget.limits.sequences} * CeilDiv(budget.limits.length, kPageTokens);
-  return std::min(bytes / budget.page_bytes, pages) * budget.page_bytes;
+  return std::min(bytes / budget.both_pages(), pages) * budget.both_pages();
 }
 
 // Runs as many tokens as a step may have, on this rank alone, and measures before it cleans up.
@@ -41,13 +41,15 @@ absl::StatusOr<DeviceMemory> Profile(BatchLimits limits, Backend& backend, Decod
   const std::vector<uint32_t> pages(CeilDiv(limits.tokens, kPageTokens));
   const std::vector<TokenId> tokens(limits.tokens);
   const std::unique_ptr<Collective> alone = MakeHostCollective(nullptr);
-  ASSIGN_OR_RETURN(const auto pool, backend.CreateKvPool(decoder.kv_shape(), 1));
+  ASSIGN_OR_RETURN(const KvPools pools, CreateKvPools(backend, decoder.kv_shapes(), 1, 1));
   GpuKvBinding binding;
-  RETURN_IF_ERROR(binding.Allocate(backend, limits));
-  binding.Bind({{{pages, 0, tokens}}});
+  RETURN_IF_ERROR(binding.Allocate(backend, limits, /*has_window=*/true));
+  binding.Bind({{{pages, 0, tokens, pages}}});
   decoder.Plan(binding.runs());
-  RETURN_IF_ERROR(decoder.Forward(binding.view(), *pool, *alone));
-  RETURN_IF_ERROR(decoder.Logits(binding.view().positions, decoder.logit_rows(), *alone).status());
+  RETURN_IF_ERROR(decoder.Forward({binding.view(), pools, *alone}));
+  RETURN_IF_ERROR(decoder.Logits(nullptr, decoder.logit_rows(), *alone).status());
+  if (decoder.has_head())
+    RETURN_IF_ERROR(decoder.DraftLogits(decoder.logit_rows(), *alone).status());
   RETURN_IF_ERROR(backend.Await());
   return backend.accelerator()->Memory();
 }
@@ -61,7 +63,7 @@ absl::StatusOr<int64_t> DevicePoolBytes(const PoolBudget& budget, Backend& backe
   const auto allowed =
       static_cast<int64_t>(budget.gpu_utilization * static_cast<double>(memory.total));
   const int64_t bytes = std::min(allowed - memory.used, memory.free) - reserve;
-  if (bytes >= budget.page_bytes) return bytes;
+  if (bytes >= budget.both_pages()) return bytes;
   return absl::FailedPreconditionError(absl::StrCat(
       "no GPU memory is left for the KV pool: the rank needs ", (memory.used + reserve) >> 20,
       " MiB without it, --gpu-memory-utilization ", budget.gpu_utilization, " allows ",
@@ -72,14 +74,34 @@ absl::StatusOr<int64_t> DevicePoolBytes(const PoolBudget& budget, Backend& backe
 
 }  // namespace
 
-absl::StatusOr<int> PoolPages(const PoolBudget& budget, Backend& backend, Decoder& decoder) {
+// Short sequences need as many window pages as others, and long ones far fewer. Window pages are
+// mostly the larger by far, so a few full pages for each cost the short ones little. The longest
+// sequence then gets what it needs, if that leaves it a window to work in.
+PoolSizes DividePool(const PoolBudget& budget, int64_t bytes) {
+  constexpr int64_t kMostPerWindowPage = 4;
+  int64_t pages = bytes / budget.both_pages();
+  if (budget.window == 0) return {static_cast<int>(std::min(pages, kMaxPages))};
+  const int64_t working = CeilDiv(budget.window + kBlockTokens + budget.limits.tokens, kPageTokens);
+  if (pages > working) {
+    const int64_t ratio =
+        std::clamp<int64_t>(budget.limits.length / budget.window, 1, kMostPerWindowPage);
+    const int64_t most = (bytes - working * budget.window_page_bytes) / budget.page_bytes;
+    const int64_t wanted = ratio * (bytes / (ratio * budget.page_bytes + budget.window_page_bytes));
+    pages = std::min(most, std::max<int64_t>(wanted, CeilDiv(budget.limits.length, kPageTokens)));
+  }
+  pages = std::min(pages, kMaxPages);
+  const int64_t window_pages = (bytes - pages * budget.page_bytes) / budget.window_page_bytes;
+  return {static_cast<int>(pages), static_cast<int>(std::min(window_pages, pages))};
+}
+
+absl::StatusOr<PoolSizes> PoolPages(const PoolBudget& budget, Backend& backend, Decoder& decoder) {
   ASSIGN_OR_RETURN(const int64_t bytes, backend.accelerator() != nullptr
                                             ? DevicePoolBytes(budget, backend, decoder)
                                             : HostPoolBytes(budget));
-  if (bytes < budget.page_bytes) {
-    return Invalid("--kv-cache-memory-bytes must be at least one page (", budget.page_bytes, ")");
+  if (bytes < budget.both_pages()) {
+    return Invalid("--kv-cache-memory-bytes must be at least one page (", budget.both_pages(), ")");
   }
-  return static_cast<int>(std::min(bytes / budget.page_bytes, kMaxPages));
+  return DividePool(budget, bytes);
 }
 
 }  // namespace shardwell

@@ -11,17 +11,29 @@ namespace shardwell {
 
 struct PoolBudget {
   BatchLimits limits;
-  int64_t page_bytes = 0;
+  int64_t page_bytes = 0;  // With the head's.
+  int64_t window_page_bytes = 0;
+  int window = 0;
   int64_t weight_bytes = 0;
   int ranks = 0;
   int64_t given_bytes = 0;  // 0 to work it out.
   float gpu_utilization = 0;
   bool graphs = false;
+
+  int64_t both_pages() const { return page_bytes + window_page_bytes; }
 };
 
-// How many pages a rank's pool gets. On an accelerator it first runs the largest step, so that the
+struct PoolSizes {
+  int pages = 0;
+  int window_pages = 0;
+};
+
+// Divides `bytes`, which hold at least a page of each kind.
+PoolSizes DividePool(const PoolBudget& budget, int64_t bytes);
+
+// How many pages a rank's pools get. On an accelerator it first runs the largest step, so that the
 // libraries have taken their memory.
-absl::StatusOr<int> PoolPages(const PoolBudget& budget, Backend& backend, Decoder& decoder);
+absl::StatusOr<PoolSizes> PoolPages(const PoolBudget& budget, Backend& backend, Decoder& decoder);
 
 }  // namespace shardwell
 

@@ -5,6 +5,7 @@
 
 #include "absl/log/log.h"
 #include "absl/time/clock.h"
+#include "base/status.h"
 
 namespace shardwell {
 namespace {
@@ -16,13 +17,15 @@ constexpr uint64_t kMaxAwaitedWeightBytes = uint64_t{4} << 30;
 constexpr absl::Duration kMaxOpenWait = absl::Seconds(20);
 constexpr int kWarnEverySeconds = 60;
 
-size_t SaveBuffers(const ShardKind& kind) {
-  return std::max<size_t>(kMaxQueuedSaveBytes / kind.PayloadBytes(), 2);
+// Of one block in every class.
+size_t BlockBytes(const ByClass<ShardKind>& kinds) {
+  size_t bytes = 0;
+  for (const ShardKind& kind : kinds.values) bytes += kind.PayloadBytes();
+  return bytes;
 }
 
-// The restorer's buffers come first, and then the saver's.
-std::byte* BufferAt(const PromptStore::Options& options, size_t index) {
-  return static_cast<std::byte*>(options.transfer.get()) + index * options.kind.PayloadBytes();
+size_t SaveBuffers(const ByClass<ShardKind>& kinds) {
+  return std::max<size_t>(kMaxQueuedSaveBytes / BlockBytes(kinds), 2);
 }
 
 BlockIdentity IdentityOf(const rank::Block& block) {
@@ -34,53 +37,97 @@ BlockIdentity IdentityOf(const rank::Block& block) {
 
 }  // namespace
 
-size_t PromptStore::TransferBytes(const ShardKind& kind) {
-  return (BlockRestorer::kReaders + SaveBuffers(kind)) * kind.PayloadBytes();
+// The restorer's buffers come first, and then each saver's.
+size_t PromptStore::TransferBytes(const ByClass<ShardKind>& kinds) {
+  return (BlockRestorer::kReaders + SaveBuffers(kinds)) * BlockBytes(kinds);
 }
 
-PromptStore::PromptStore(Options options, const WeightSource& weights, KvPool& pool)
+PromptStore::PromptStore(Options options, const WeightSource& weights, const WeightSource* head,
+                         const KvPools& pools)
     : options_(std::move(options)),
-      saver_(pool, options_.kind.PayloadBytes(), BufferAt(options_, BlockRestorer::kReaders),
-             SaveBuffers(options_.kind), std::bind_front(&PromptStore::Write, this)),
-      restorer_(pool, {.block_bytes = options_.kind.PayloadBytes(),
-                       .buffers = BufferAt(options_, 0),
-                       .wait = options_.restore_wait,
-                       .read = std::bind_front(&PromptStore::Read, this),
-                       .answer = std::bind_front(&PromptStore::Answer, this)}),
-      opener_([this, &weights] {
-        Open(weights);
+      pools_(pools),
+      restorer_({.block_bytes = BlockBytes(options_.kinds),
+                 .buffers = static_cast<std::byte*>(options_.transfer.get()),
+                 .wait = options_.restore_wait,
+                 .read = std::bind_front(&PromptStore::Read, this),
+                 .import = std::bind_front(&PromptStore::Import, this),
+                 .answer = std::bind_front(&PromptStore::Answer, this)}),
+      opener_([this, &weights, head] {
+        const absl::Status status = Open(weights, head);
+        LOG_IF(WARNING, !status.ok() && !closing_)
+            << "the cache store is not used: " << status.message();
         opened_.Notify();
       }) {
+  const size_t count = SaveBuffers(options_.kinds);
+  std::byte* buffers = static_cast<std::byte*>(options_.transfer.get()) +
+                       BlockRestorer::kReaders * BlockBytes(options_.kinds);
+  for (const LayerClass c : kLayerClasses) {
+    if (!Writes(c)) continue;
+    const size_t bytes = options_.kinds[c].PayloadBytes();
+    savers_[c].emplace(*pools[c], bytes, buffers, count,
+                       std::bind_front(&PromptStore::Write, this, c));
+    buffers += count * bytes;
+  }
   if (weights.StoredBytes() > kMaxAwaitedWeightBytes ||
       !opened_.WaitForNotificationWithTimeout(kMaxOpenWait)) {
     LOG(INFO) << "fingerprinting the weights; the cache store is not used until that is done";
   }
 }
 
-void PromptStore::Open(const WeightSource& weights) {
-  const absl::StatusOr<Digest> fingerprint = weights.Fingerprint(closing_);
-  if (!fingerprint.ok()) {
-    LOG_IF(WARNING, !closing_) << "the cache store is not used: " << fingerprint.status().message();
-    return;
-  }
+// A head from elsewhere has a namespace to itself, so the model's shards serve with any head or
+// none.
+absl::Status PromptStore::Open(const WeightSource& weights, const WeightSource* head) {
   NamespaceInputs identity = options_.identity;
-  identity.weights = *fingerprint;
-  ShardKind kind = options_.kind;
-  kind.namespace_id = NamespaceId(identity);
-  store_ = std::make_unique<DirectoryStore>(options_.directory, std::move(kind));
-  if (options_.writes) store_->Measure();
+  ASSIGN_OR_RETURN(identity.weights, weights.Fingerprint(closing_));
+  kinds_ = options_.kinds;
+  for (ShardKind& kind : kinds_.values) kind.namespace_id = NamespaceId(identity);
+  if (head != nullptr) {
+    ASSIGN_OR_RETURN(const Digest own, head->Fingerprint(closing_));
+    identity.weights =
+        Sha256().Field("model", ToHex(identity.weights)).Field("head", ToHex(own)).Finish();
+    kinds_[LayerClass::kDraft].namespace_id = NamespaceId(identity);
+  }
+  if (std::ranges::any_of(kLayerClasses, std::bind_front(&PromptStore::Writes, this)))
+    store_.Measure();
   open_ = true;
+  return absl::OkStatus();
+}
+
+bool PromptStore::Writes(LayerClass layer_class) const {
+  return pools_[layer_class] != nullptr &&
+         options_.kinds[layer_class].writer.tp_rank == options_.rank;
+}
+
+std::vector<LayerClass> PromptStore::ClassesOf(const rank::Block& block) const {
+  if (block.window()) return {LayerClass::kWindow};
+  if (pools_[LayerClass::kDraft] == nullptr) return {LayerClass::kFull};
+  return {LayerClass::kFull, LayerClass::kDraft};
 }
 
 void PromptStore::Save(const rank::Block& block) {
-  if (options_.writes && !(open_ && saver_.Save(block))) {
-    Count([](auto& counters) { counters.set_dropped(counters.dropped() + 1); });
+  for (const LayerClass c : ClassesOf(block)) {
+    if (auto& saver = savers_[c]; saver && !(open_ && saver->Save(block))) {
+      Count([](auto& counters) { counters.set_dropped(counters.dropped() + 1); });
+    }
   }
 }
 
-void PromptStore::Write(const rank::Block& block, const BlockSaver::Payload& payload) {
+void PromptStore::AwaitExports() {
+  for (auto& saver : savers_.values) {
+    if (saver) saver->AwaitExports();
+  }
+}
+
+bool PromptStore::Flush(absl::Time deadline) {
+  return std::ranges::all_of(savers_.values,
+                             [deadline](auto& saver) { return !saver || saver->Flush(deadline); });
+}
+
+void PromptStore::Write(LayerClass layer_class, const rank::Block& block,
+                        const BlockSaver::Payload& payload) {
   const absl::StatusOr<bool> wrote =
-      payload.ok() ? store_->Save(IdentityOf(block), *payload) : payload.status();
+      payload.ok() ? store_.Save(kinds_[layer_class], IdentityOf(block), *payload)
+                   : payload.status();
   if (!wrote.ok()) {
     LOG_EVERY_N_SEC(WARNING, kWarnEverySeconds)
         << "not saving a block: " << wrote.status().message();
@@ -92,12 +139,29 @@ void PromptStore::Write(const rank::Block& block, const BlockSaver::Payload& pay
 
 bool PromptStore::Read(const rank::Block& block, std::span<std::byte> payload) {
   if (!open_) return false;
-  const absl::Status status = store_->Load(IdentityOf(block), payload);
-  if (!status.ok() && !absl::IsNotFound(status) && !absl::IsUnimplemented(status)) {
-    LOG_EVERY_N_SEC(WARNING, kWarnEverySeconds) << "not using a shard: " << status.message();
-    Count([](auto& counters) { counters.set_corrupt(counters.corrupt() + 1); });
+  for (const LayerClass c : ClassesOf(block)) {
+    const std::span<std::byte> own = payload.first(kinds_[c].PayloadBytes());
+    payload = payload.subspan(own.size());
+    const absl::Status status = store_.Load(kinds_[c], IdentityOf(block), own);
+    if (status.ok()) continue;
+    if (!absl::IsNotFound(status) && !absl::IsUnimplemented(status)) {
+      LOG_EVERY_N_SEC(WARNING, kWarnEverySeconds) << "not using a shard: " << status.message();
+      Count([](auto& counters) { counters.set_corrupt(counters.corrupt() + 1); });
+    }
+    if (c != LayerClass::kDraft) return false;
+    // The head then guesses less well. Restored blocks are never saved, and its later KV does not
+    // depend on this.
+    std::ranges::fill(own, std::byte{0});
   }
-  return status.ok();
+  return true;
+}
+
+absl::Status PromptStore::Import(const rank::Block& block, const std::byte* payload) {
+  for (const LayerClass c : ClassesOf(block)) {
+    RETURN_IF_ERROR(pools_[c]->Import(block.pages(), kPagesPerBlock - block.pages_size(), payload));
+    payload += kinds_[c].PayloadBytes();
+  }
+  return absl::OkStatus();
 }
 
 void PromptStore::Answer(const rank::Restore& restore, int blocks) {

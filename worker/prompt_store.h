@@ -4,9 +4,10 @@
 #include <atomic>
 #include <cstddef>
 #include <functional>
-#include <memory>
+#include <optional>
 #include <span>
 #include <thread>
+#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
@@ -26,40 +27,48 @@ class PromptStore {
  public:
   struct Options {
     DirectoryStore::Options directory;
-    ShardKind kind;            // Without its namespace,
+    ByClass<ShardKind> kinds;  // With no layers for a class that is absent, and no namespace,
     NamespaceInputs identity;  // which follows from this and the weights' fingerprint.
-    bool writes = false;       // False if a lower rank holds the same heads.
+    int rank = 0;
     absl::Duration restore_wait;
     std::function<void(rank::WorkerMessage)> send;  // Must not block.
     Buffer transfer;  // Of TransferBytes, from Backend::AllocateTransfer.
   };
 
-  static size_t TransferBytes(const ShardKind& kind);
+  static size_t TransferBytes(const ByClass<ShardKind>& kinds);
 
   // Fingerprints small weights at once. Large ones are hashed in the background, and until then
-  // every restore misses and every save is dropped. `weights` and `pool` must outlive the store.
-  PromptStore(Options options, const WeightSource& weights, KvPool& pool);
+  // every restore misses and every save is dropped. `head` is null unless an MTP head has weights
+  // of its own. The last three must outlive the store.
+  PromptStore(Options options, const WeightSource& weights, const WeightSource* head,
+              const KvPools& pools);
   ~PromptStore() { closing_ = true; }
 
   void Save(const rank::Block& block);
-  void AwaitExports() { saver_.AwaitExports(); }
+  void AwaitExports();
   BlockRestorer& restorer() { return restorer_; }
-  bool Flush(absl::Time deadline) { return saver_.Flush(deadline); }
+  bool Flush(absl::Time deadline);
 
  private:
-  void Open(const WeightSource& weights);
-  void Write(const rank::Block& block, const BlockSaver::Payload& payload);
+  absl::Status Open(const WeightSource& weights, const WeightSource* head);
+  bool Writes(LayerClass layer_class) const;
+  // The class that a block names, and any that go with it.
+  std::vector<LayerClass> ClassesOf(const rank::Block& block) const;
+  void Write(LayerClass layer_class, const rank::Block& block, const BlockSaver::Payload& payload);
   bool Read(const rank::Block& block, std::span<std::byte> payload);
+  absl::Status Import(const rank::Block& block, const std::byte* payload);
   void Answer(const rank::Restore& restore, int blocks);
   void Count(absl::FunctionRef<void(rank::StoreCounters&)> change);
 
   const Options options_;
-  std::unique_ptr<DirectoryStore> store_;  // Set once, before open_.
+  const KvPools& pools_;
+  DirectoryStore store_{options_.directory};
+  ByClass<ShardKind> kinds_;  // Set once, before open_.
   std::atomic<bool> open_ = false;
   std::atomic<bool> closing_ = false;
   absl::Mutex mutex_;
   rank::StoreCounters counters_ ABSL_GUARDED_BY(mutex_);
-  BlockSaver saver_;
+  ByClass<std::optional<BlockSaver>> savers_;
   BlockRestorer restorer_;
   absl::Notification opened_;
   std::jthread opener_;

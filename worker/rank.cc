@@ -8,16 +8,19 @@
 #include "base/file.h"
 #include "base/status.h"
 #include "checkpoint/model_files.h"
+#include "checkpoint/mtp_config.h"
 #include "worker/pool_size.h"
 
 namespace shardwell {
 namespace {
 
 absl::StatusOr<std::unique_ptr<WeightSource>> OpenWeights(const rank::Assign& assign,
-                                                          const ModelConfig& config) {
+                                                          const ModelConfig& config,
+                                                          const std::string& model,
+                                                          const std::string& revision) {
   if (assign.dummy_weights()) return MakeDummyWeights(/*seed=*/0, config.dtype);
-  ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Open({assign.model(), assign.revision(),
-                                                             assign.download_directory()}));
+  ASSIGN_OR_RETURN(const ModelFiles files,
+                   ModelFiles::Open({model, revision, assign.download_directory()}));
   ASSIGN_OR_RETURN(const auto paths, files.FetchWeights());
   return OpenCheckpoint(paths, UserCacheDirectory() + "/shardwell/fingerprints");
 }
@@ -31,20 +34,32 @@ std::string NumericsId(const Backend& backend, int tp_size) {
   return ToHex(digest).substr(0, kDigits);
 }
 
-PromptStore::Options StoreOptions(const rank::Assign& assign, const ModelConfig& config,
-                                  const Sharding& sharding, const KvShape& shape) {
+PromptStore::Options StoreOptions(const rank::Assign& assign, const Decoder& decoder,
+                                  const Sharding& sharding, const std::string& numerics_id) {
+  const ModelConfig& config = decoder.config();
+  const DType dtype = decoder.kv_shapes()[LayerClass::kFull].dtype;
+  ByClass<ShardKind> kinds;
+  for (const LayerClass c : kLayerClasses) {
+    if (!config.Has(c)) continue;
+    const AttentionConfig& attention = config.attention[c];
+    const KvShare share = sharding.KvShareOf(attention.kv_heads);
+    kinds[c] = {.numerics_id = numerics_id,
+                .writer = {share.writer, sharding.size, share.heads},
+                .head_dim = attention.head_dim,
+                .dtype = dtype,
+                .layer_class = c,
+                .layout = attention.layout(),
+                .layers = attention.layers,
+                .group_kv_heads = share.written_heads};
+  }
   const rank::Store& store = assign.store();
-  return {.directory = {store.directory(), static_cast<uint64_t>(store.max_bytes()),
-                        sharding.written_kv_heads},
-          .kind = {.writer = {sharding.kv_writer, sharding.size, sharding.kv_heads},
-                   .head_dim = shape.head_dim,
-                   .dtype = shape.dtype,
-                   .layouts = shape.layouts},
+  return {.directory = {store.directory(), static_cast<uint64_t>(store.max_bytes())},
+          .kinds = std::move(kinds),
           .identity = {.config = DigestOf(config),
                        .weight_dtype = assign.dtype(),
-                       .kv_dtype = shape.dtype,
+                       .kv_dtype = dtype,
                        .model_revision = kModelRevision},
-          .writes = sharding.kv_writer == sharding.rank,
+          .rank = sharding.rank,
           .restore_wait = absl::Milliseconds(store.restore_wait_ms())};
 }
 
@@ -60,10 +75,11 @@ StepRunner::Options RunnerOptions(const rank::Assign& assign, const BatchLimits&
   const rank::Speculation& speculation = assign.speculation();
   return {.limits = limits,
           .sampled_vocab = assign.sampled_vocab(),
-          .drafter = speculation.max_drafts() > 0
+          .drafter = speculation.max_match() > 0
                          ? NgramDrafter(speculation.min_match(), speculation.max_match())
                          : nullptr,
-          .graphs = !assign.enforce_eager()};
+          .graphs = !assign.enforce_eager(),
+          .adaptive = speculation.adaptive()};
 }
 
 DType KvDType(const rank::Assign& assign) {
@@ -94,7 +110,9 @@ constexpr std::string_view kSmallerSteps =
 
 absl::StatusOr<std::unique_ptr<Rank>> Rank::Load(const rank::Assign& assign,
                                                  const DeviceOptions& options, Send send) {
-  ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(assign.config_json()));
+  ASSIGN_OR_RETURN(ModelConfig config, ParseModelConfig(assign.config_json()));
+  if (assign.speculation().has_head())
+    RETURN_IF_ERROR(AddMtpHead(assign.speculation().head().config_json(), config));
   RETURN_IF_ERROR(CheckTensorParallelSize(config, assign.size()));
   const Sharding sharding(config, assign.rank(), assign.size());
 
@@ -102,7 +120,7 @@ absl::StatusOr<std::unique_ptr<Rank>> Rank::Load(const rank::Assign& assign,
   ASSIGN_OR_RETURN(self->backend_, IfOutOfMemory(OpenDevice(options, ComputeOf(assign, config)),
                                                  "the device", "stop what else uses that memory"));
   Backend& backend = *self->backend_;
-  const BatchLimits limits = LimitsOf(assign, backend.traits());
+  BatchLimits limits = LimitsOf(assign, backend.traits());
   rank::Loaded& description = self->description_;
   description.set_device(backend.Numerics());
   description.set_numerics_id(NumericsId(backend, assign.size()));
@@ -110,20 +128,23 @@ absl::StatusOr<std::unique_ptr<Rank>> Rank::Load(const rank::Assign& assign,
   description.set_max_batched_tokens(limits.tokens);
   description.set_needs_unique_id(backend.accelerator() != nullptr && assign.size() > 1);
   self->warm_up_tokens_ = std::min({kPageTokens, limits.tokens, limits.length - 1});
+  // For the token that a sequence repeats after a hit, to recover its state.
+  if (config.mtp_layer) limits.tokens += std::min(limits.sequences, limits.tokens);
 
   RETURN_IF_ERROR(self->LoadModel(assign, config, sharding, limits));
   RETURN_IF_ERROR(self->CreatePool(assign, limits));
   ASSIGN_OR_RETURN(self->runner_,
                    IfOutOfMemory(StepRunner::Create(RunnerOptions(assign, limits), backend,
-                                                    *self->decoder_, *self->pool_),
+                                                    *self->decoder_, self->pools_),
                                  "the page tables", kSmallerSteps));
   if (assign.has_store()) {
-    PromptStore::Options store = StoreOptions(assign, config, sharding, self->decoder_->kv_shape());
-    store.kind.numerics_id = description.numerics_id();
+    PromptStore::Options store =
+        StoreOptions(assign, *self->decoder_, sharding, description.numerics_id());
     store.send = std::move(send);
     ASSIGN_OR_RETURN(store.transfer,
-                     backend.AllocateTransfer(PromptStore::TransferBytes(store.kind)));
-    self->store_ = std::make_unique<PromptStore>(std::move(store), *self->source_, *self->pool_);
+                     backend.AllocateTransfer(PromptStore::TransferBytes(store.kinds)));
+    self->store_ = std::make_unique<PromptStore>(std::move(store), *self->source_,
+                                                 self->head_source_.get(), self->pools_);
   }
   return self;
 }
@@ -133,10 +154,14 @@ absl::Status Rank::LoadModel(const rank::Assign& assign, const ModelConfig& conf
   // An accelerator multiplies like by like.
   const std::optional<DType> dtype =
       accelerator() != nullptr ? backend_->traits().activations : ParseDType(assign.dtype());
-  ASSIGN_OR_RETURN(source_, OpenWeights(assign, config));
+  ASSIGN_OR_RETURN(source_, OpenWeights(assign, config, assign.model(), assign.revision()));
+  if (const rank::MtpHead& head = assign.speculation().head(); !head.model().empty()) {
+    ASSIGN_OR_RETURN(head_source_, OpenWeights(assign, config, head.model(), head.revision()));
+  }
   ASSIGN_OR_RETURN(
       ModelWeights weights,
-      IfOutOfMemory(LoadWeights(config, sharding, *source_, dtype, *backend_), "the weights",
+      IfOutOfMemory(LoadWeights(config, sharding, {*source_, head_source_.get()}, dtype, *backend_),
+                    "the weights",
                     "raise --tensor-parallel-size, or stop what else uses that memory"));
   description_.set_weight_bytes(weights.bytes);
   ASSIGN_OR_RETURN(decoder_, IfOutOfMemory(Decoder::Create(config, sharding, std::move(weights),
@@ -146,21 +171,33 @@ absl::Status Rank::LoadModel(const rank::Assign& assign, const ModelConfig& conf
 }
 
 absl::Status Rank::CreatePool(const rank::Assign& assign, const BatchLimits& limits) {
-  const KvShape& shape = decoder_->kv_shape();
-  const PoolBudget budget{.limits = limits,
-                          .page_bytes = static_cast<int64_t>(backend_->PageBytes(shape)),
-                          .weight_bytes = description_.weight_bytes(),
-                          .ranks = assign.size(),
-                          .given_bytes = assign.kv_cache_bytes(),
-                          .gpu_utilization = assign.gpu_memory_utilization(),
-                          .graphs = !assign.enforce_eager()};
-  ASSIGN_OR_RETURN(const int pages, IfOutOfMemory(PoolPages(budget, *backend_, *decoder_),
-                                                  "the largest step", kSmallerSteps));
-  description_.set_pages(pages);
+  const ByClass<KvShape>& shapes = decoder_->kv_shapes();
+  const auto page_bytes = [&](LayerClass c) {
+    return shapes[c].layouts.empty() ? 0 : static_cast<int64_t>(backend_->PageBytes(shapes[c]));
+  };
+  const int window = decoder_->config().attention[LayerClass::kWindow].window;
+  const PoolBudget budget{
+      .limits = limits,
+      .page_bytes = page_bytes(LayerClass::kFull) + page_bytes(LayerClass::kDraft),
+      .window_page_bytes = page_bytes(LayerClass::kWindow),
+      // The token that is repeated for the head looks one further back.
+      .window = window > 0 && decoder_->has_head() ? window + 1 : window,
+      .weight_bytes = description_.weight_bytes(),
+      .ranks = assign.size(),
+      .given_bytes = assign.kv_cache_bytes(),
+      .gpu_utilization = assign.gpu_memory_utilization(),
+      .graphs = !assign.enforce_eager()};
+  ASSIGN_OR_RETURN(const PoolSizes sizes, IfOutOfMemory(PoolPages(budget, *backend_, *decoder_),
+                                                        "the largest step", kSmallerSteps));
+  description_.set_pages(sizes.pages);
   description_.set_page_bytes(budget.page_bytes);
-  ASSIGN_OR_RETURN(pool_,
-                   IfOutOfMemory(backend_->CreateKvPool(shape, pages), "the KV pool",
-                                 "lower --kv-cache-memory-bytes or --gpu-memory-utilization"));
+  description_.set_window(budget.window);
+  description_.set_window_pages(sizes.window_pages);
+  description_.set_window_page_bytes(budget.window_page_bytes);
+  ASSIGN_OR_RETURN(
+      pools_,
+      IfOutOfMemory(CreateKvPools(*backend_, shapes, sizes.pages, sizes.window_pages),
+                    "the KV pool", "lower --kv-cache-memory-bytes or --gpu-memory-utilization"));
   return absl::OkStatus();
 }
 
@@ -170,6 +207,7 @@ absl::Status Rank::WarmUp(Collective& collective) {
   rank::Row& row = *plan.add_rows();
   row.set_tokens(warm_up_tokens_);
   row.add_pages(0);
+  row.add_window_pages(0);
   rank::SlotInit& init = *row.mutable_init();
   init.mutable_tokens()->Resize(warm_up_tokens_, 0);
   init.set_prompt_length(warm_up_tokens_);

@@ -58,8 +58,9 @@ class Rank {
   std::atomic<double> seconds_per_token_ = 0;  // What computing a prompt would take.
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<WeightSource> source_;
+  std::unique_ptr<WeightSource> head_source_;  // Null unless an MTP head has a folder of its own.
   std::unique_ptr<Decoder> decoder_;
-  std::unique_ptr<KvPool> pool_;
+  KvPools pools_;
   std::unique_ptr<StepRunner> runner_;
   std::unique_ptr<PromptStore> store_;  // Null for none.
 };

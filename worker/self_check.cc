@@ -43,14 +43,15 @@ absl::StatusOr<std::vector<float>> Score(Backend& backend) {
   const BatchLimits limits{1, kPrefilled, kLength + 1};
   ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(kConfig));
   const Sharding sharding(config, 0, 1);
-  ASSIGN_OR_RETURN(ModelWeights weights,
-                   LoadWeights(config, sharding, *MakeDummyWeights(0, DType::kBF16), {}, backend));
+  ASSIGN_OR_RETURN(
+      ModelWeights weights,
+      LoadWeights(config, sharding, {*MakeDummyWeights(0, DType::kBF16)}, {}, backend));
   ASSIGN_OR_RETURN(const auto decoder, Decoder::Create(config, sharding, std::move(weights),
                                                        DType::kBF16, limits, backend));
-  ASSIGN_OR_RETURN(const auto pool,
-                   backend.CreateKvPool(decoder->kv_shape(), CeilDiv(kLength, kPageTokens)));
+  ASSIGN_OR_RETURN(const KvPools pools,
+                   CreateKvPools(backend, decoder->kv_shapes(), CeilDiv(kLength, kPageTokens), 0));
   ASSIGN_OR_RETURN(const auto runner,
-                   StepRunner::Create({limits, kVocab}, backend, *decoder, *pool));
+                   StepRunner::Create({limits, kVocab}, backend, *decoder, pools));
   const std::unique_ptr<Collective> alone = MakeHostCollective(nullptr);
   std::vector<float> logprobs;
   for (rank::StepPlan plan = FirstPlan(); logprobs.size() < kLength - 1;) {

@@ -16,24 +16,34 @@ Range ShareOf(int total, int rank, int size) {
 Sharding::Sharding(const ModelConfig& config, int rank, int size)
     : rank(rank),
       size(size),
-      query_heads(ShareOf(config.num_heads, rank, size)),
-      mlp_units(ShareOf(config.intermediate_size, rank, size)) {
-  const int group = config.num_heads / config.num_kv_heads;
-  const auto kv_heads_of = [&](int r) {
-    const Range queries = ShareOf(config.num_heads, r, size);
+      all_query_heads(config.num_heads),
+      query_heads(Share(config.num_heads)) {}
+
+Range Sharding::Share(int total) const { return ShareOf(total, rank, size); }
+
+std::vector<Range> Sharding::SharesByRank(int total) const {
+  std::vector<Range> shares(size);
+  for (int r = 0; r < size; ++r) shares[r] = ShareOf(total, r, size);
+  return shares;
+}
+
+KvShare Sharding::KvShareOf(int kv_heads) const {
+  const int group = all_query_heads / kv_heads;
+  const auto heads_of = [&](int r) {
+    const Range queries = ShareOf(all_query_heads, r, size);
     return Range{queries.begin / group, CeilDiv(queries.end, group)};
   };
-  kv_heads = kv_heads_of(rank);
-  for (int head = kv_heads.begin; head < kv_heads.end; ++head) {
-    groups.push_back({std::max(head * group, query_heads.begin) - query_heads.begin,
-                      std::min((head + 1) * group, query_heads.end) - query_heads.begin});
+  KvShare share{.heads = heads_of(rank)};
+  for (int head = share.heads.begin; head < share.heads.end; ++head) {
+    share.groups.push_back({std::max(head * group, query_heads.begin) - query_heads.begin,
+                            std::min((head + 1) * group, query_heads.end) - query_heads.begin});
   }
   for (int r = 0; r < size; ++r) {
-    vocab_by_rank.push_back(ShareOf(config.vocab_size, r, size));
-    if (r > 0 && kv_heads_of(r) == kv_heads_of(r - 1)) continue;
-    written_kv_heads += kv_heads_of(r).size();
-    if (kv_heads_of(r) == kv_heads) kv_writer = r;
+    if (r > 0 && heads_of(r) == heads_of(r - 1)) continue;
+    share.written_heads += heads_of(r).size();
+    if (heads_of(r) == share.heads) share.writer = r;
   }
+  return share;
 }
 
 }  // namespace shardwell

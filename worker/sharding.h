@@ -9,23 +9,28 @@
 
 namespace shardwell {
 
+// A rank's part of one class's KV heads.
+struct KvShare {
+  Range heads;  // Every head that its query heads read; other ranks may hold some too.
+  // For each of them, the query heads here that read it, counted from the rank's first.
+  std::vector<Range> groups;
+  int writer = 0;         // The lowest rank with these very heads: it saves them.
+  int written_heads = 0;  // Summed over all the ranks that save.
+};
+
 struct Sharding {
   // `size` has passed CheckTensorParallelSize.
   Sharding(const ModelConfig& config, int rank, int size);
 
+  // Of `total` units or tokens.
+  Range Share(int total) const;
+  std::vector<Range> SharesByRank(int total) const;
+  KvShare KvShareOf(int kv_heads) const;
+
   int rank;
   int size;
+  int all_query_heads;
   Range query_heads;
-  Range kv_heads;  // Every head that those query heads read; other ranks may hold some too.
-  // For each of kv_heads, the query heads here that read it, counted from query_heads.begin.
-  std::vector<Range> groups;
-  Range mlp_units;
-  std::vector<Range> vocab_by_rank;
-
-  int kv_writer = 0;         // The lowest rank with these very kv_heads: it saves them.
-  int written_kv_heads = 0;  // Summed over all the ranks that save.
-
-  Range vocab() const { return vocab_by_rank[rank]; }
 };
 
 }  // namespace shardwell

@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "kernels/sampling.h"
 #include "proto/step.pb.h"
+#include "worker/draft_policy.h"
 
 namespace shardwell {
 
@@ -36,8 +37,12 @@ class Slot {
   SampleRow NextRow(std::span<const TokenId> drafts, int vocab,
                     std::vector<TokenCount>& counts) const;
 
+  uint64_t id = 0;  // New with each SlotInit.
   int computed = 0;
   std::vector<uint32_t> pages;
+  std::vector<uint32_t> window_pages;  // Those behind the window are no longer its own.
+  bool has_state = false;  // The decoder keeps that of the last computed token, for its head.
+  Acceptance acceptance;
 
  private:
   bool Penalizes() const;

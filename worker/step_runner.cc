@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "worker/mtp_drafter.h"
 
 namespace shardwell {
 namespace {
@@ -19,21 +20,27 @@ void Report(const Sample& sample, rank::Logprobs& out) {
 
 }  // namespace
 
-StepRunner::StepRunner(Options options, Backend& backend, Decoder& decoder, KvPool& pool)
+StepRunner::StepRunner(Options options, Backend& backend, Decoder& decoder, const KvPools& pools)
     : options_(std::move(options)),
       backend_(backend),
       decoder_(decoder),
-      pool_(pool),
+      pools_(pools),
+      policy_(decoder.config(), backend.traits().balanced_rows),
       graphs_(options_.graphs ? backend.accelerator() : nullptr),
       slots_(options_.limits.sequences) {}
 
 absl::StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(Options options, Backend& backend,
-                                                               Decoder& decoder, KvPool& pool) {
-  std::unique_ptr<StepRunner> runner(new StepRunner(std::move(options), backend, decoder, pool));
+                                                               Decoder& decoder,
+                                                               const KvPools& pools) {
+  std::unique_ptr<StepRunner> runner(new StepRunner(std::move(options), backend, decoder, pools));
   const BatchLimits& limits = runner->options_.limits;
-  RETURN_IF_ERROR(runner->bindings_.causal.Allocate(backend, limits));
-  if (runner->options_.drafter)
-    RETURN_IF_ERROR(runner->bindings_.decode_mtp.Allocate(backend, limits));
+  const bool has_window = pools[LayerClass::kWindow] != nullptr;
+  GpuKvCacheSet& bindings = runner->bindings_;
+  RETURN_IF_ERROR(bindings.causal.Allocate(backend, limits, has_window));
+  if (runner->options_.drafter || decoder.has_head()) {
+    RETURN_IF_ERROR(bindings.decode_mtp.Allocate(backend, limits, has_window));
+  }
+  if (decoder.has_head()) RETURN_IF_ERROR(bindings.mtp.Allocate(backend, limits));
   ASSIGN_OR_RETURN(runner->logit_tokens_, backend.Allocate(sizeof(int32_t) * limits.tokens));
   return runner;
 }
@@ -49,7 +56,12 @@ absl::StatusOr<rank::StepResult> StepRunner::Run(const rank::StepPlan& plan,
   rank::StepResult result;
   result.set_epoch(plan.epoch());
   result.set_step(plan.step());
-  for (const rank::PageCopy& copy : plan.copies()) pool_.CopyPage(copy.from(), copy.to());
+  for (const rank::PageCopy& copy : plan.copies()) {
+    for (const LayerClass c : kLayerClasses) {
+      if (pools_[c] != nullptr && copy.window() == (c == LayerClass::kWindow))
+        pools_[c]->CopyPage(copy.from(), copy.to());
+    }
+  }
   std::vector<Item> items = Prepare(plan, result);
   if (!items.empty()) RETURN_IF_ERROR(Compute(items, collective));
   // The result says that every page of the plan has been written.
@@ -57,51 +69,117 @@ absl::StatusOr<rank::StepResult> StepRunner::Run(const rank::StepPlan& plan,
   return result;
 }
 
-absl::Status StepRunner::Compute(std::span<Item> items, Collective& collective) {
-  std::vector<BoundSequence> sequences;
-  sequences.reserve(items.size());
-  bool drafted = false;
-  bool all_decode = true;
-  for (const Item& item : items) {
-    sequences.push_back({item.slot->pages, item.slot->computed, item.input});
-    drafted |= !item.drafts().empty();
-    all_decode &= item.known == 1;
-  }
-  GpuKvBinding& binding = drafted && all_decode ? bindings_.decode_mtp : bindings_.causal;
-  binding.Bind(sequences);
-  decoder_.Plan(binding.runs());
-  RETURN_IF_ERROR(graphs_.Run(
-      binding, [&](const BatchView& batch) { return decoder_.Forward(batch, pool_, collective); }));
-  RETURN_IF_ERROR(SampleItems(items, collective));
-  Accept(items);
-  if (drafted) bindings_.ResetDecodeAfterMtp();
-  return absl::OkStatus();
-}
-
 std::vector<StepRunner::Item> StepRunner::Prepare(const rank::StepPlan& plan,
                                                   rank::StepResult& result) {
   std::vector<Item> items;
   for (const rank::Row& row : plan.rows()) {
     Slot& slot = slots_[row.slot()];
-    if (row.has_init()) slot = Slot(row.init());
+    if (row.has_init()) {
+      slot = Slot(row.init());
+      slot.id = ++last_slot_id_;
+    }
     slot.pages.resize(row.first_page());
     slot.pages.insert(slot.pages.end(), row.pages().begin(), row.pages().end());
+    slot.window_pages.resize(row.first_window_page());
+    slot.window_pages.insert(slot.window_pages.end(), row.window_pages().begin(),
+                             row.window_pages().end());
 
     Item item{.slot = &slot,
               .result = result.add_rows(),
+              .slot_index = row.slot(),
               .known = std::min(row.tokens(), slot.length() - slot.computed)};
     // The step before this one may have ended the sequence, unknown to the plan.
     if (item.known == 0 || slot.room() == 0) continue;
-    const auto known = slot.tokens().subspan(slot.computed, item.known);
-    item.input.assign(known.begin(), known.end());
+    item.repeated = decoder_.has_head() && !slot.has_state && slot.computed > 0 ? 1 : 0;
     item.samples = slot.computed + item.known == slot.length();
-    if (const int limit = std::min(row.max_drafts(), slot.room() - 1); item.samples && limit > 0) {
-      const std::vector<TokenId> drafts = options_.drafter(slot.tokens(), limit);
-      item.input.insert(item.input.end(), drafts.begin(), drafts.end());
-    }
+    const bool can_draft = options_.drafter || (slot.has_state && item.known == 1);
+    if (item.samples && can_draft) item.max_drafts = std::min(row.max_drafts(), slot.room() - 1);
     items.push_back(std::move(item));
   }
   return items;
+}
+
+absl::Status StepRunner::Compute(std::span<Item> items, Collective& collective) {
+  RETURN_IF_ERROR(Draft(items, collective));
+  RETURN_IF_ERROR(Forward(items, collective));
+  RETURN_IF_ERROR(SampleItems(items, collective));
+  Accept(items);
+  if (decoder_.has_head()) KeepStates(items);
+  if (std::ranges::any_of(items, [](const Item& item) { return !item.drafts.empty(); })) {
+    bindings_.ResetDecodeAfterMtp();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StepRunner::Draft(std::span<Item> items, Collective& collective) {
+  if (std::ranges::max_element(items, {}, &Item::max_drafts)->max_drafts == 0)
+    return absl::OkStatus();
+  std::vector<DraftOffer> offers;
+  std::vector<int> lengths;
+  for (Item& item : items) {
+    if (options_.drafter && item.max_drafts > 0)
+      item.drafts = options_.drafter(item.slot->tokens(), item.max_drafts);
+    lengths.push_back(options_.drafter ? static_cast<int>(item.drafts.size()) : item.max_drafts);
+    offers.push_back({item.slot->computed, item.known, lengths.back(), &item.slot->acceptance});
+  }
+  if (options_.adaptive) lengths = policy_.Choose(offers);
+
+  std::vector<MtpDrafter::Request> requests;
+  for (size_t i = 0; i < items.size(); ++i) {
+    Item& item = items[i];
+    if (options_.drafter) {
+      if (lengths[i] == 0 && !item.drafts.empty()) item.unused_draft = item.drafts[0];
+      item.drafts.resize(lengths[i]);
+    } else if (lengths[i] > 0) {
+      requests.push_back(
+          {item.slot, Decoder::KeptState(item.slot_index), lengths[i], &item.drafts});
+    }
+  }
+  return MtpDrafter{backend_, decoder_, pools_, bindings_.mtp, graphs_, options_.sampled_vocab}
+      .Draft(requests, collective);
+}
+
+absl::Status StepRunner::Forward(std::span<Item> items, Collective& collective) {
+  std::vector<BoundSequence> sequences;
+  std::deque<std::vector<TokenId>> inputs;
+  std::vector<Decoder::StateRow> states;
+  int rows = 0;
+  bool drafted = false;
+  bool all_decode = true;
+  for (Item& item : items) {
+    const Slot& slot = *item.slot;
+    const int past = slot.computed - item.repeated;
+    const auto known = slot.tokens().subspan(past, item.repeated + item.known);
+    std::vector<TokenId>& input = inputs.emplace_back(known.begin(), known.end());
+    input.insert(input.end(), item.drafts.begin(), item.drafts.end());
+    sequences.push_back({slot.pages, past, input, slot.window_pages, item.repeated, slot.id});
+    item.first_row = std::exchange(rows, rows + static_cast<int>(input.size()));
+    drafted |= !item.drafts.empty();
+    all_decode &= known.size() == 1;
+    if (!decoder_.has_head()) continue;
+    states.push_back(slot.has_state ? Decoder::KeptState(item.slot_index)
+                                    : Decoder::StateRow::kNone);
+    for (int row = item.first_row; row < rows - 1; ++row) states.push_back(decoder_.PassState(row));
+  }
+  GpuKvBinding& binding = drafted && all_decode ? bindings_.decode_mtp : bindings_.causal;
+  binding.Bind(sequences);
+  decoder_.Plan(binding.runs(), states);
+  return graphs_.Run(binding, [&](const BatchView& batch) {
+    return decoder_.Forward({batch, pools_, collective});
+  });
+}
+
+// Of each item's last token that stands.
+void StepRunner::KeepStates(std::span<const Item> items) {
+  std::vector<Decoder::StateRow> from;
+  std::vector<Decoder::StateRow> to;
+  for (const Item& item : items) {
+    const int accepted_drafts = std::max(item.result->tokens_size() - 1, 0);
+    from.push_back(decoder_.PassState(item.first_known() + item.known - 1 + accepted_drafts));
+    to.push_back(Decoder::KeptState(item.slot_index));
+    item.slot->has_state = true;
+  }
+  decoder_.CopyStates(from, to);
 }
 
 absl::Status StepRunner::SampleItems(std::span<Item> items, Collective& collective) {
@@ -110,21 +188,20 @@ absl::Status StepRunner::SampleItems(std::span<Item> items, Collective& collecti
   std::vector<SampleRow> rows;
   std::vector<std::vector<Sample>*> destinations;
   std::deque<std::vector<TokenCount>> counts;
-  int first = 0;
   for (Item& item : items) {
     const Slot& slot = *item.slot;
+    const int first = item.first_known();
     for (int i = 0; i < item.known && slot.ScoresPromptAt(slot.computed + i); ++i) {
       tokens.push_back(first + i);
       rows.push_back(slot.PromptRow(slot.computed + i, options_.sampled_vocab));
       destinations.push_back(&item.prompt_scores);
     }
-    for (int i = 0; item.samples && i <= item.drafts().size(); ++i) {
+    for (int i = 0; item.samples && i <= item.drafts.size(); ++i) {
       tokens.push_back(first + item.known - 1 + i);
-      rows.push_back(
-          slot.NextRow(item.drafts().first(i), options_.sampled_vocab, counts.emplace_back()));
+      rows.push_back(slot.NextRow(std::span(item.drafts).first(i), options_.sampled_vocab,
+                                  counts.emplace_back()));
       destinations.push_back(&item.next);
     }
-    first += static_cast<int>(item.input.size());
   }
 
   auto* device_tokens = static_cast<int32_t*>(logit_tokens_.get());
@@ -160,7 +237,8 @@ void StepRunner::Accept(std::span<Item> items) {
     if (item.samples && tokens.empty()) item.result->set_failed(true);
     if (tokens.empty()) continue;
     sampled.push_back(&item);
-    blocks.push_back({item.slot->tokens().last(1), item.drafts().first(tokens.size() - 1), tokens});
+    blocks.push_back(
+        {item.slot->tokens().last(1), std::span(item.drafts).first(tokens.size() - 1), tokens});
   }
 
   const SpeculativeVerification verified = VerifyDrafts(blocks);
@@ -172,7 +250,12 @@ void StepRunner::Accept(std::span<Item> items) {
     item.slot->computed = item.slot->length() - 1;
     const std::vector<TokenId>& accepted = verified.accepted_tokens[i];
     item.result->mutable_tokens()->Assign(accepted.begin(), accepted.end());
-    item.result->set_drafted(static_cast<int>(item.drafts().size()));
+    item.result->set_drafted(static_cast<int>(item.drafts.size()));
+    if (item.unused_draft) {
+      item.slot->acceptance.Record(1, item.unused_draft == accepted[0] ? 1 : 0);
+    } else {
+      item.slot->acceptance.Record(item.result->drafted(), item.result->tokens_size() - 1);
+    }
     for (size_t t = 0; item.slot->reports_logprobs() && t < accepted.size(); ++t) {
       Report(item.next[t], *item.result->add_logprobs());
     }

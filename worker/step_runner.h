@@ -2,6 +2,7 @@
 #define SHARDWELL_WORKER_STEP_RUNNER_H_
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "kernels/collective.h"
 #include "proto/step.pb.h"
 #include "worker/decoder.h"
+#include "worker/draft_policy.h"
 #include "worker/graph_cache.h"
 #include "worker/kv_binding.h"
 #include "worker/slot.h"
@@ -22,15 +24,17 @@ namespace shardwell {
 class StepRunner {
  public:
   struct Options {
+    // With a head, a sequence's first row may take one token more than its plan says.
     BatchLimits limits;
     int sampled_vocab = 0;
-    Drafter drafter;     // Null for no speculation.
-    bool graphs = true;  // Where the backend has them.
+    Drafter drafter;        // Null to draft with the decoder's head, if it has one.
+    bool graphs = true;     // Where the backend has them.
+    bool adaptive = false;  // Otherwise a row has as many drafts as its plan allows.
   };
 
   // The references must outlive the runner.
   static absl::StatusOr<std::unique_ptr<StepRunner>> Create(Options options, Backend& backend,
-                                                            Decoder& decoder, KvPool& pool);
+                                                            Decoder& decoder, const KvPools& pools);
 
   absl::StatusOr<rank::StepResult> Run(const rank::StepPlan& plan, Collective& collective);
 
@@ -45,30 +49,41 @@ class StepRunner {
   struct Item {
     Slot* slot;
     rank::RowResult* result;
-    std::vector<TokenId> input;  // Known tokens, then drafts.
+    int slot_index = 0;
+    int first_row = 0;  // In the batch.
+    // Its tokens there. The last cached one is repeated if the head needs its state.
+    int repeated = 0;
     int known = 0;
+    std::vector<TokenId> drafts;
+    int max_drafts = 0;
+    std::optional<TokenId> unused_draft;  // A first draft that cost nothing, and was left out.
     bool samples = false;
     std::vector<Sample> prompt_scores;
     std::vector<Sample> next;  // After the last known token, and after each draft.
 
-    std::span<const TokenId> drafts() const { return std::span(input).subspan(known); }
+    int first_known() const { return first_row + repeated; }
   };
 
-  StepRunner(Options options, Backend& backend, Decoder& decoder, KvPool& pool);
+  StepRunner(Options options, Backend& backend, Decoder& decoder, const KvPools& pools);
 
   std::vector<Item> Prepare(const rank::StepPlan& plan, rank::StepResult& result);
   absl::Status Compute(std::span<Item> items, Collective& collective);
+  absl::Status Draft(std::span<Item> items, Collective& collective);
+  absl::Status Forward(std::span<Item> items, Collective& collective);
   absl::Status SampleItems(std::span<Item> items, Collective& collective);
   static void Accept(std::span<Item> items);
+  void KeepStates(std::span<const Item> items);
 
   const Options options_;
   Backend& backend_;
   Decoder& decoder_;
-  KvPool& pool_;
+  const KvPools& pools_;
+  const DraftPolicy policy_;
   GpuKvCacheSet bindings_;
   GraphCache graphs_;
   Buffer logit_tokens_;
   std::vector<Slot> slots_;
+  uint64_t last_slot_id_ = 0;
 };
 
 }  // namespace shardwell

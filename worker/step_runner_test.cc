@@ -8,6 +8,7 @@
 
 #include "base/mix.h"
 #include "base/testing.h"
+#include "checkpoint/mtp_config.h"
 #include "kernels/cpu/host_collective.h"
 #include "worker/device.h"
 
@@ -22,7 +23,8 @@ constexpr int kLogprobs = 2;
 
 constexpr std::string_view kConfig = R"({
     "model_type": "qwen3", "vocab_size": 97, "hidden_size": 40, "intermediate_size": 51,
-    "num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 16, "num_hidden_layers": 2})";
+    "num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 16, "num_hidden_layers": 2,
+    "num_nextn_predict_layers": 1})";
 
 // Tokens, and the likeliest logprobs at each, as bytes.
 struct Trace {
@@ -56,21 +58,23 @@ class Model {
     int threads = 1;
     Drafter drafter;
     bool graphs = true;
+    bool head = false;
   };
 
   explicit Model(Options options)
       : backend_(Unwrap(OpenDevice({options.device, options.threads}, {.deterministic = true}))) {
     const BatchLimits limits{2, 512, 300};
-    const ModelConfig config = Unwrap(ParseModelConfig(kConfig));
+    ModelConfig config = Unwrap(ParseModelConfig(kConfig));
+    if (options.head) CHECK_OK(AddMtpHead(kConfig, config));
     const Sharding sharding(config, 0, 1);
     const auto source = MakeDummyWeights(1, DType::kBF16);
-    decoder_ = Unwrap(Decoder::Create(config, sharding,
-                                      Unwrap(LoadWeights(config, sharding, *source, {}, *backend_)),
-                                      DType::kBF16, limits, *backend_));
-    pool_ = Unwrap(backend_->CreateKvPool(decoder_->kv_shape(), 2 * kPages));
+    decoder_ = Unwrap(Decoder::Create(
+        config, sharding, Unwrap(LoadWeights(config, sharding, {*source}, {}, *backend_)),
+        DType::kBF16, limits, *backend_));
+    pools_ = Unwrap(CreateKvPools(*backend_, decoder_->kv_shapes(), 2 * kPages, 0));
     runner_ =
         Unwrap(StepRunner::Create({limits, kVocab, std::move(options.drafter), options.graphs},
-                                  *backend_, *decoder_, *pool_));
+                                  *backend_, *decoder_, pools_));
   }
 
   // With `company`, another sequence is in the same batches, three tokens at a time.
@@ -88,9 +92,7 @@ class Model {
         trace.logprobs.push_back(logprobs.SerializeAsString());
       }
       ++steps;
-      if (row.drafted() > 0) {
-        EXPECT_FALSE(runner_->bindings().causal.bound() || runner_->bindings().decode_mtp.bound());
-      }
+      drafted += row.drafted();
     }
     return trace;
   }
@@ -98,6 +100,7 @@ class Model {
   const GpuKvCacheSet& bindings() const { return runner_->bindings(); }
   int64_t replays() const { return runner_->graphs().replays(); }
   int steps = 0;
+  int drafted = 0;
 
  private:
   static void AddRow(rank::StepPlan& plan, int slot, const rank::SlotInit* init, int tokens,
@@ -112,7 +115,7 @@ class Model {
 
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Decoder> decoder_;
-  std::unique_ptr<KvPool> pool_;
+  KvPools pools_;
   std::unique_ptr<StepRunner> runner_;
   std::unique_ptr<Collective> collective_ = MakeHostCollective(nullptr);
 };
@@ -139,28 +142,62 @@ TEST_P(StepRunnerTest, PrefillGivesTheBitsThatDecodeGave) {
   EXPECT_TRUE(std::ranges::equal(std::span(scored.logprobs).subspan(kPrompt - 1), plain_.logprobs));
 }
 
-TEST_P(StepRunnerTest, VerifyGivesTheBitsThatDecodeGaveWithAnyDrafter) {
-  // One draft in `period` is wrong, so rejections fall on each side of the page edges.
-  for (int period : {1, 3, 1000}) {
-    const Drafter drafter = [&](std::span<const TokenId> tokens, int limit) {
-      std::vector<TokenId> drafts(limit);
-      for (size_t i = 0, at = tokens.size() - kPrompt; i < drafts.size(); ++i, ++at) {
-        drafts[i] = (plain_.tokens.at(at) + ((at + 1) % period == 0 ? 1 : 0)) % kVocab;
-      }
-      return drafts;
-    };
-    for (int drafts : {1, 4}) {
-      Model model({GetParam(), 2, drafter});
-      EXPECT_TRUE(model.Generate(Request(), kPrompt, drafts) == plain_) << period << ", " << drafts;
-      EXPECT_GT(model.bindings().decode_mtp.uploaded_pages(), 0);
-      if (period == 1000) {
-        EXPECT_EQ(model.steps, (kLength - kPrompt) / (drafts + 1));
-      }
-      EXPECT_TRUE(
-          Model({GetParam(), 2, drafter}).Generate(Request(), kPrompt, drafts, /*company=*/true) ==
-          plain_);
+// Knows what follows the prompt. A draft is wrong where `wrong` says so of its place in the output.
+Drafter Knowing(const Trace& trace, const std::function<bool(size_t)>& wrong) {
+  return [&trace, wrong](std::span<const TokenId> tokens, int limit) {
+    std::vector<TokenId> drafts(limit);
+    for (size_t i = 0, at = tokens.size() - kPrompt; i < drafts.size(); ++i, ++at) {
+      drafts[i] = (trace.tokens.at(at) + (wrong(at) ? 1 : 0)) % kVocab;
     }
+    return drafts;
+  };
+}
+
+TEST_P(StepRunnerTest, VerifyGivesTheBitsThatDecodeGaveWithAnyDrafterAtAnyLength) {
+  for (const float temperature : {0.0F, 0.9F}) {
+    rank::SlotInit request = Request();
+    request.mutable_sampling()->set_temperature(temperature);
+    Model plain_model({GetParam(), 1});
+    const Trace plain = plain_model.Generate(request, kPrompt);
+    Model perfect({GetParam(), 2, Knowing(plain, [](size_t /*at*/) { return false; })});
+    Model wrong({GetParam(), 2, Knowing(plain, [](size_t /*at*/) { return true; })});
+    Model random({GetParam(), 2, Knowing(plain, [](size_t at) { return Mix(5, at) % 3 == 0; })});
+    Model head({.device = GetParam(), .head = true});
+    // After the first round the prompt is in the pages, as after a hit.
+    for (int drafts = 1; drafts <= 5; ++drafts, request.set_computed(kPrompt - 1)) {
+      SCOPED_TRACE(testing::Message() << drafts << " drafts at temperature " << temperature);
+      for (Model* model : {&perfect, &wrong, &random, &head}) {
+        model->steps = model->drafted = 0;
+        EXPECT_TRUE(model->Generate(request, kPrompt, drafts) == plain);
+        EXPECT_GT(model->drafted, 0);
+      }
+      EXPECT_EQ(perfect.steps, CeilDiv(kLength - kPrompt, drafts + 1));
+      EXPECT_EQ(wrong.steps, kLength - kPrompt);
+    }
+    EXPECT_GT(head.bindings().mtp.uploaded_pages(), 0);
+    EXPECT_GT(head.bindings().decode_mtp.uploaded_pages(), 0);
   }
+}
+
+TEST_P(StepRunnerTest, RejectionsOnEachSideOfAPageEdgeChangeNothingInAMixedBatch) {
+  for (const int edge : {255, 256, 257}) {
+    Model model({GetParam(), 2, Knowing(plain_, [edge](size_t at) {
+                   return (kPrompt + at) % kPageTokens == edge % kPageTokens;
+                 })});
+    EXPECT_TRUE(model.Generate(Request(), kPrompt, 4, /*company=*/true) == plain_) << edge;
+  }
+}
+
+// Without ResetDecodeAfterMtp, `causal` would go on from the length that it had before the block.
+TEST_P(StepRunnerTest, PlainDecodeAfterADraftedBlockStartsWhereTheBlockEnded) {
+  const Drafter perfect = Knowing(plain_, [](size_t /*at*/) { return false; });
+  int calls = 0;
+  const Drafter now_and_then = [&](std::span<const TokenId> tokens, int limit) {
+    return perfect(tokens, ++calls % 3 == 0 ? limit : 0);
+  };
+  Model model({GetParam(), 2, now_and_then});
+  EXPECT_TRUE(model.Generate(Request(), kPrompt, 3) == plain_);
+  EXPECT_GT(model.drafted, 10);
 }
 
 TEST_P(StepRunnerTest, ASlotIsRebuiltFromItsTokens) {

@@ -120,7 +120,11 @@ void Group::OnJoined(Seated& seat) {
   seat.joined = true;
   if (scheduler_ || !AllRanks([](const Seated& other) { return other.joined; })) return;
   int pages = std::numeric_limits<int>::max();
-  for (const auto& other : seats_) pages = std::min(pages, other->loaded->pages());
+  int window_pages = pages;
+  for (const auto& other : seats_) {
+    pages = std::min(pages, other->loaded->pages());
+    window_pages = std::min(window_pages, other->loaded->window_pages());
+  }
   const rank::Assign& assign = options_.assignment;
   // The ranks compute alike, so they chose the same limits.
   const rank::Loaded& first = *seats_[0]->loaded;
@@ -131,7 +135,9 @@ void Group::OnJoined(Seated& seat) {
                                                    .max_sequences = first.max_sequences(),
                                                    .max_batched_tokens = first.max_batched_tokens(),
                                                    .max_drafts = assign.speculation().max_drafts(),
-                                                   .use_store = assign.has_store()});
+                                                   .use_store = assign.has_store(),
+                                                   .window = first.window(),
+                                                   .window_pages = window_pages});
   events_.ready();
 }
 

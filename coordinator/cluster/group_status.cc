@@ -14,15 +14,19 @@ void DescribeStore(const rank::StoreCounters& counters, v1::StoreStatus& store) 
   store.set_corrupt(counters.corrupt());
 }
 
-void DescribeScheduler(const Scheduler& scheduler, v1::GroupStatus& group,
-                       v1::ServerStatus& status) {
-  const PageCounts pages = scheduler.pages();
-  v1::PoolStatus& pool = *group.mutable_pool();
+void DescribePool(const PageCounts& pages, v1::PoolStatus& pool) {
   pool.set_page_tokens(kPageTokens);
   pool.set_total_pages(pages.free + pages.cached + pages.held);
   pool.set_free_pages(pages.free);
   pool.set_cached_pages(pages.cached);
   pool.set_held_pages(pages.held);
+}
+
+void DescribeScheduler(const Scheduler& scheduler, v1::GroupStatus& group,
+                       v1::ServerStatus& status) {
+  DescribePool(scheduler.pages(), *group.mutable_pool());
+  if (const auto pages = scheduler.window_pages())
+    DescribePool(*pages, *group.mutable_window_pool());
   group.set_running(scheduler.running());
   group.set_waiting(scheduler.waiting());
 
@@ -36,6 +40,8 @@ void DescribeScheduler(const Scheduler& scheduler, v1::GroupStatus& group,
   status.set_store_hit_rate(static_cast<double>(counters.store_hit_tokens) / prompt_tokens);
   status.set_drafted_tokens(counters.drafted_tokens);
   status.set_accepted_tokens(counters.accepted_tokens);
+  status.set_acceptance_rate(static_cast<double>(counters.accepted_tokens) /
+                             static_cast<double>(std::max<int64_t>(counters.drafted_tokens, 1)));
   status.set_preemptions(counters.preemptions);
 }
 
@@ -58,6 +64,7 @@ void Group::Describe(v1::ServerStatus& status) const {
     worker.set_device(seat.loaded->device());
     worker.set_weight_bytes(seat.loaded->weight_bytes());
     worker.set_page_bytes(seat.loaded->page_bytes());
+    worker.set_window_page_bytes(seat.loaded->window_page_bytes());
     group.set_numerics_id(seat.loaded->numerics_id());
   }
 }

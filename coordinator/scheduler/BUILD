@@ -9,13 +9,22 @@ cc_library(
     name = "page_group",
     srcs = ["page_group.cc"],
     hdrs = ["page_group.h"],
-    deps = ["@prebuilt//:absl"],
+    deps = [
+        "//base:types",
+        "@prebuilt//:absl",
+    ],
 )
 
 cc_library(
     name = "radix_cache",
-    srcs = ["radix_cache.cc"],
-    hdrs = ["radix_cache.h"],
+    srcs = [
+        "radix_cache.cc",
+        "window_cache.cc",
+    ],
+    hdrs = [
+        "radix_cache.h",
+        "window_cache.h",
+    ],
     deps = [
         ":page_group",
         "//base:types",
@@ -34,6 +43,7 @@ cc_library(
 cc_library(
     name = "scheduler",
     srcs = [
+        "admit.cc",
         "schedule.cc",
         "scheduler.cc",
         "store_traffic.cc",

@@ -14,31 +14,44 @@ TokenId NextToken(uint64_t context, const rank::Sampling& sampling) {
 
 }  // namespace
 
-std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec) {
-  uint64_t kv = 0;
-  uint64_t context = 0;
-  for (TokenId token : spec.tokens) context += kv = Mix(kv, token);
+std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window) {
+  std::vector<uint64_t> kv;
+  const auto append = [&kv](TokenId token) {
+    kv.push_back(Mix(kv.empty() ? 0 : kv.back(), token));
+  };
+  std::ranges::for_each(spec.tokens, append);
   const auto& stops = spec.sampling.stop_tokens();
   std::vector<TokenId> output;
-  while (spec.tokens.size() + output.size() < spec.max_length.value()) {
+  while (kv.size() < spec.max_length.value()) {
+    uint64_t context = 0;
+    for (size_t i = 0; i < kv.size(); ++i)
+      context += kv[i] + (i + window >= kv.size() ? ~kv[i] * 3 : 0);
     output.push_back(NextToken(context, spec.sampling));
     if (std::ranges::find(stops, output.back()) != stops.end()) break;
-    context += kv = Mix(kv, output.back());
+    append(output.back());
   }
   return output;
 }
 
-uint64_t& FakeRanks::Kv(const Slot& slot, int position) {
-  return pool_.at(slot.pages.at(position / kPageTokens))[position % kPageTokens];
+uint64_t& FakeRanks::Kv(const Slot& slot, int position, bool window) {
+  return pools_[window ? 1 : 0].at(
+      slot.pages[window ? 1 : 0].at(position / kPageTokens))[position % kPageTokens];
 }
 
+// A window that is wrong at any position, and not only where a token is sampled, spoils the rest.
 void FakeRanks::Write(const Slot& slot, int position, TokenId token) {
-  Kv(slot, position) = Mix(position > 0 ? Kv(slot, position - 1) : 0, token);
+  uint64_t kv = Mix(position > 0 ? Kv(slot, position - 1, false) : 0, token);
+  if (const int oldest = std::max(0, position + 1 - window_); oldest < position) {
+    kv += ~Kv(slot, oldest, true) - Kv(slot, oldest, false);
+  }
+  Kv(slot, position, false) = kv;
+  if (window_ > 0) Kv(slot, position, true) = ~kv;
 }
 
 TokenId FakeRanks::Sample(const Slot& slot, int length) {
   uint64_t context = 0;
-  for (int position = 0; position < length; ++position) context += Kv(slot, position);
+  for (int i = 0; i < length; ++i)
+    context += Kv(slot, i, false) + (i + window_ >= length ? Kv(slot, i, true) * 3 : 0);
   return NextToken(context, slot.state.sampling());
 }
 
@@ -46,8 +59,11 @@ rank::RowResult FakeRanks::Run(const rank::Row& row) {
   Slot& slot = slots_[row.slot()];
   rank::SlotInit& state = slot.state;
   if (row.has_init()) state = row.init();
-  slot.pages.resize(row.first_page());
-  slot.pages.insert(slot.pages.end(), row.pages().begin(), row.pages().end());
+  auto& [pages, window_pages] = slot.pages;
+  pages.resize(row.first_page());
+  pages.insert(pages.end(), row.pages().begin(), row.pages().end());
+  window_pages.resize(row.first_window_page());
+  window_pages.insert(window_pages.end(), row.window_pages().begin(), row.window_pages().end());
 
   rank::RowResult result;
   if (state.tokens_size() == state.max_length()) return result;
@@ -76,12 +92,16 @@ rank::RowResult FakeRanks::Run(const rank::Row& row) {
 rank::StepResult FakeRanks::Execute(const rank::StepPlan& plan) {
   rank::StepResult result;
   result.set_step(plan.step());
-  for (const rank::PageCopy& copy : plan.copies()) pool_.at(copy.to()) = pool_.at(copy.from());
+  for (const rank::PageCopy& copy : plan.copies()) {
+    std::vector<Page>& pool = pools_[copy.window() ? 1 : 0];
+    pool.at(copy.to()) = pool.at(copy.from());
+  }
   for (const rank::Row& row : plan.rows()) *result.add_rows() = Run(row);
   for (const rank::Block& block : plan.saves()) {
-    std::vector<Page>& stored = store_[block.key()];
+    if (block.window() && drop_period_ > 0 && random_() % drop_period_ == 0) continue;
+    std::vector<Page>& stored = store_[{block.key(), block.window()}];
     stored.clear();
-    for (uint32_t page : block.pages()) stored.push_back(pool_.at(page));
+    for (uint32_t page : block.pages()) stored.push_back(pools_[block.window() ? 1 : 0].at(page));
     ++saves_;
   }
   return result;
@@ -91,10 +111,10 @@ int FakeRanks::Restore(const rank::Restore& restore, int limit) {
   int loaded = 0;
   for (int b = 0; b < restore.blocks_size(); ++b) {
     const rank::Block& block = restore.blocks(b);
-    const auto stored = store_.find(block.key());
+    const auto stored = store_.find({block.key(), block.window()});
     const bool loads = loaded == b && b < limit && stored != store_.end();
     for (int p = 0; p < block.pages_size(); ++p) {
-      pool_.at(block.pages(p)) =
+      pools_[block.window() ? 1 : 0].at(block.pages(p)) =
           loads ? stored->second[kPagesPerBlock - block.pages_size() + p] : Page{random_()};
     }
     loaded += loads ? 1 : 0;

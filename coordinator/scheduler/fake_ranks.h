@@ -1,5 +1,5 @@
 // Ranks for tests of the scheduler. The KV of a position is a hash of all the tokens up to it, and
-// the next token is a hash of all the KV that the page table leads to: a wrong, stale or
+// the next token is a hash of all the KV that the page tables lead to: a wrong, stale or
 // overwritten page changes the output.
 #ifndef SHARDWELL_COORDINATOR_SCHEDULER_FAKE_RANKS_H_
 #define SHARDWELL_COORDINATOR_SCHEDULER_FAKE_RANKS_H_
@@ -19,11 +19,14 @@ namespace shardwell {
 inline constexpr int kFakeVocab = 50;
 
 // What a sequence must generate, worked out with no pages at all.
-std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec);
+std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window = 0);
 
 class FakeRanks {
  public:
-  FakeRanks(int pages, uint64_t seed) : pool_(pages), random_(seed) {}
+  FakeRanks(int pages, uint64_t seed, int window = 0)
+      : window_(window),
+        pools_{std::vector<Page>(pages), std::vector<Page>(pages)},
+        random_(seed) {}
 
   // Drafts are right or wrong at random.
   rank::StepResult Execute(const rank::StepPlan& plan);
@@ -32,25 +35,30 @@ class FakeRanks {
   // rubbish to the other pages, as a rank that got further than its neighbours does.
   int Restore(const rank::Restore& restore, int limit);
 
+  // From now on, one save of window pages in `period` is dropped.
+  void DropWindowSaves(int period) { drop_period_ = period; }
+
   int saves() const { return saves_; }
 
  private:
   using Page = std::array<uint64_t, kPageTokens>;
   struct Slot {
     rank::SlotInit state;
-    std::vector<uint32_t> pages;
+    std::vector<uint32_t> pages[2];  // By whether they are window pages, like pools_.
   };
 
-  uint64_t& Kv(const Slot& slot, int position);
+  uint64_t& Kv(const Slot& slot, int position, bool window);
   void Write(const Slot& slot, int position, TokenId token);
   TokenId Sample(const Slot& slot, int length);
   rank::RowResult Run(const rank::Row& row);
 
-  std::vector<Page> pool_;
+  const int window_;
+  std::vector<Page> pools_[2];
   std::map<int, Slot> slots_;
-  std::map<std::string, std::vector<Page>> store_;
+  std::map<std::pair<std::string, bool>, std::vector<Page>> store_;
   std::mt19937_64 random_;
   int saves_ = 0;
+  int drop_period_ = 0;
 };
 
 }  // namespace shardwell

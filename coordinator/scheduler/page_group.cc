@@ -36,8 +36,9 @@ PageLease PageAllocator::Share(PageGroup group) {
 
 void PageAllocator::Discard(PageGroup group) {
   Page& page = pages_[group.index()];
-  CHECK(page.kept && page.leases == 0);
+  CHECK(page.kept);
   page.kept = false;
+  if (page.leases > 0) return;
   cached_.erase(page.place);
   free_.push_back(group);
 }

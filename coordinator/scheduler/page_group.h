@@ -11,10 +11,13 @@
 #include <utility>
 #include <vector>
 
+#include "base/types.h"
+
 namespace shardwell {
 
-// One block of kPageTokens tokens in every layer, on every rank: one number for all of them, so it
-// is acquired for all layers or for none. A group that sequences share is never written.
+// One block of kPageTokens tokens in every layer of a class, on every rank: one number for all of
+// them, so it is acquired for all layers or for none. A group that sequences share is never
+// written.
 class PageGroup {
  public:
   constexpr explicit PageGroup(uint32_t index) : index_(index) {}
@@ -46,6 +49,7 @@ class PageLease {
   ~PageLease();
 
   PageGroup group() const { return group_; }
+  bool IsFrom(const PageAllocator& allocator) const { return allocator_ == &allocator; }
   PageLease Share() const;
 
  private:
@@ -70,6 +74,8 @@ class PageTable : public std::vector<PageLease> {
   }
 };
 
+inline size_t PagesFor(int tokens) { return CeilDiv(tokens, kPageTokens); }
+
 struct PageCounts {
   int free = 0;
   int cached = 0;
@@ -91,7 +97,7 @@ class PageAllocator {
   // Makes a held group become cached, not free, when its leases end.
   void Keep(PageGroup group) { pages_[group.index()].kept = true; }
 
-  // Frees a cached group.
+  // Undoes Keep, which frees a cached group.
   void Discard(PageGroup group);
 
   // Longest unused first.

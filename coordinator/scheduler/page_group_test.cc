@@ -43,7 +43,8 @@ class RadixCacheTest : public testing::Test {
   }
 
   PageAllocator allocator_{6};
-  RadixCache cache_{allocator_};
+  WindowCache windows_{0, 0};
+  RadixCache cache_{allocator_, windows_};
 };
 
 TEST_F(RadixCacheTest, MatchesWholePagesOfTheSameSalt) {

@@ -58,6 +58,7 @@ bool RadixCache::EvictLeaf() {
     if (edge.parent) --nodes_.at(*edge.parent).children;
     edges_.erase(edge);
     nodes_.erase(node);
+    windows_.Forget(group);
     allocator_.Discard(group);
     return true;
   }

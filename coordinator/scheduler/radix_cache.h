@@ -12,6 +12,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/types.h"
 #include "coordinator/scheduler/page_group.h"
+#include "coordinator/scheduler/window_cache.h"
 
 namespace shardwell {
 
@@ -19,7 +20,8 @@ namespace shardwell {
 // whose nodes are PageGroups. Tokens are compared, not hashed, so a hit is never wrong.
 class RadixCache {
  public:
-  explicit RadixCache(PageAllocator& allocator) : allocator_(allocator) {}
+  RadixCache(PageAllocator& allocator, WindowCache& windows)
+      : allocator_(allocator), windows_(windows) {}
 
   // The pages of the longest cached prefix of `tokens`.
   PageTable Match(std::string_view salt, std::span<const TokenId> tokens);
@@ -57,6 +59,7 @@ class RadixCache {
   bool EvictLeaf();
 
   PageAllocator& allocator_;
+  WindowCache& windows_;
   absl::flat_hash_map<Edge, PageGroup> edges_;
   absl::flat_hash_map<PageGroup, Node> nodes_;
 };

@@ -5,11 +5,6 @@
 #include "coordinator/scheduler/scheduler.h"
 
 namespace shardwell {
-namespace {
-
-size_t PagesFor(int tokens) { return CeilDiv(tokens, kPageTokens); }
-
-}  // namespace
 
 Scheduler::Work Scheduler::Schedule() {
   Work work;
@@ -36,19 +31,35 @@ std::optional<Scheduler::PlannedRow> Scheduler::NextRow(const Sequence& sequence
                     .samples = gap <= budget};
 }
 
+// Gets the pages for a row, which it shortens if window pages are few: more come free as it goes.
+bool Scheduler::Reserve(Sequence& sequence, PlannedRow& row) {
+  Residence& home = *sequence.home;
+  const int start = home.computed + home.reserved;
+  // A sequence's last token is never computed.
+  const auto pages_for = [&](int tokens) {
+    return PagesFor(std::min(start + tokens, sequence.max_length - 1));
+  };
+  if (pages_for(1) > windows_.Reach(home.window)) return false;
+  const auto room =
+      static_cast<int>(windows_.Reach(home.window, running_.size() - 1) * kPageTokens);
+  const int tokens = std::clamp(room - start, 1, row.tokens + row.drafts);
+  if (!cache_.Grow(home.pages, pages_for(tokens))) return false;
+  windows_.Grow(home.window, pages_for(tokens));
+  row.samples &= tokens >= row.tokens;
+  row.tokens = std::min(row.tokens, tokens);
+  row.drafts = tokens - row.tokens;
+  return true;
+}
+
 // Returns whether there were pages for all.
 bool Scheduler::PlanRunning(Step& step, int& budget) {
   bool enough = true;
   int others = running();
   for (auto it = running_.begin(); it != running_.end() && budget > 0; ++it) {
     Sequence& sequence = *it->second;
-    const std::optional<PlannedRow> row = NextRow(sequence, budget, --others);
+    std::optional<PlannedRow> row = NextRow(sequence, budget, --others);
     if (!row) continue;
-    Residence& home = *sequence.home;
-    // A sequence's last token is never computed.
-    const int reach = std::min(home.computed + home.reserved + row->tokens + row->drafts,
-                               sequence.max_length - 1);
-    while (!cache_.Grow(home.pages, PagesFor(reach))) {
+    while (!Reserve(sequence, *row)) {
       enough = false;
       if (std::next(it) == running_.end()) return false;
       if (!in_flight_.empty() || store_.has_saves()) {
@@ -69,104 +80,9 @@ bool Scheduler::PlanRunning(Step& step, int& budget) {
 void Scheduler::Preempt(Sequence& sequence) {
   Evict(sequence);
   sequence.prompt_logprobs.clear();
-  sequence.store_checked = false;
+  sequence.search = {};
   waiting_.emplace(sequence.order(), &sequence);
   ++counters_.preemptions;
-}
-
-void Scheduler::Admit(Step& step, int& budget, Work& work) {
-  while (!waiting_.empty() && budget > 0 &&
-         running_.size() + store_.restores() < options_.max_sequences) {
-    Sequence& sequence = *waiting_.begin()->second;
-    // Prompt logprobs need the logits of every position.
-    const bool cacheable = !sequence.spec.sampling.has_prompt_logprobs();
-    PageTable hit =
-        cacheable ? cache_.Match(sequence.spec.salt, sequence.spec.tokens) : PageTable();
-    const bool has_missing_block = hit.size() / kPagesPerBlock < sequence.length() / kBlockTokens;
-    if (options_.use_store && cacheable && has_missing_block && !sequence.store_checked) {
-      if (!TryRestore(sequence, hit, work)) return;
-    } else {
-      if (!TryStart(sequence, std::move(hit), step)) return;
-      // Drafts wait for the next step, which reserves pages for them.
-      PlannedRow row = NextRow(sequence, budget, 0).value();
-      row.drafts = 0;
-      budget -= row.tokens;
-      step.rows.push_back(row);
-    }
-    waiting_.erase(waiting_.begin());
-  }
-}
-
-bool Scheduler::TryRestore(Sequence& sequence, PageTable& hit, Work& work) {
-  const size_t found = hit.size();
-  const size_t whole = sequence.spec.tokens.size() / kBlockTokens * kPagesPerBlock;
-  const PageCounts counts = allocator_.counts();
-  // What is restored must still be there when the sequence starts, so wait until it could start.
-  if (PagesFor(sequence.length()) - found + running_.size() > counts.free + counts.cached ||
-      !cache_.Grow(hit, whole)) {
-    return false;
-  }
-  sequence.store_checked = true;
-  work.restores.push_back(store_.BeginRestore(sequence.spec, std::move(hit), found, sequence.keys));
-  work.restores.back().set_epoch(options_.epoch);
-  return true;
-}
-
-// A page that holds the sequence's last tokens, if there is one. The last token is always computed,
-// for its logits, and a shared page is never written: so the sequence gets a copy.
-std::optional<PageLease> Scheduler::TakeTailToCopy(const Sequence& sequence, PageTable& hit) {
-  if (hit.size() * kPageTokens == sequence.length()) {
-    PageLease tail = std::move(hit.back());
-    hit.pop_back();
-    return tail;
-  }
-  const SequenceSpec& spec = sequence.spec;
-  const auto leader = spec.fork_of ? sequences_.find(*spec.fork_of) : sequences_.end();
-  if (leader == sequences_.end() || sequence.length() != spec.prompt_length ||
-      hit.size() != spec.prompt_length / kPageTokens) {
-    return std::nullopt;
-  }
-  const std::optional<Residence>& home = leader->second.home;
-  if (!home || home->computed < spec.prompt_length) return std::nullopt;
-  return home->pages[hit.size()].Share();
-}
-
-bool Scheduler::TryStart(Sequence& sequence, PageTable hit, Step& step) {
-  std::optional<PageLease> tail = TakeTailToCopy(sequence, hit);
-  const size_t shared = hit.size();
-  const size_t size = PagesFor(sequence.length());
-  // A page is left for each running sequence, or the newcomer would be preempted at once.
-  const auto fits = [&] {
-    const PageCounts counts = allocator_.counts();
-    return size - shared + running_.size() <= counts.free + counts.cached;
-  };
-  if (!fits()) tail.reset();
-  if (!fits() || !cache_.Grow(hit, size)) return false;
-
-  int computed = static_cast<int>(shared * kPageTokens);
-  if (tail) {
-    step.copies.emplace_back(tail->group(), hit.back().group());
-    step.pinned.push_back(*std::move(tail));
-    computed = sequence.length() - 1;
-  }
-  sequence.home = {.slot = free_slots_.back(),
-                   .pages = std::move(hit),
-                   .published = shared,
-                   .computed = computed};
-  free_slots_.pop_back();
-  running_.emplace(sequence.order(), &sequence);
-
-  if (!sequence.cached_tokens) {
-    const int cached = std::min(computed, sequence.spec.prompt_length);
-    sequence.cached_tokens = cached;
-    if (!sequence.spec.fork_of) {
-      const int from_store = std::min(sequence.restored_tokens, cached);
-      counters_.prompt_tokens += sequence.spec.prompt_length;
-      counters_.store_hit_tokens += from_store;
-      counters_.radix_hit_tokens += cached - from_store;
-    }
-  }
-  return true;
 }
 
 rank::StepPlan Scheduler::Launch(Step step) {
@@ -174,11 +90,7 @@ rank::StepPlan Scheduler::Launch(Step step) {
   step.number = ++last_step_;
   plan.set_epoch(options_.epoch);
   plan.set_step(step.number);
-  for (const auto& [from, to] : step.copies) {
-    rank::PageCopy& copy = *plan.add_copies();
-    copy.set_from(from.index());
-    copy.set_to(to.index());
-  }
+  plan.mutable_copies()->Add(step.copies.begin(), step.copies.end());
   for (const PlannedRow& planned : step.rows) {
     Sequence& sequence = sequences_.at(planned.id);
     Residence& home = *sequence.home;
@@ -198,6 +110,10 @@ rank::StepPlan Scheduler::Launch(Step step) {
     for (; home.pages_sent < home.pages.size(); ++home.pages_sent) {
       row.add_pages(home.pages[home.pages_sent].group().index());
     }
+    size_t& sent = home.window_sent = std::max(home.window_sent, home.window.first);
+    row.set_first_window_page(static_cast<int>(sent));
+    for (; sent < home.window.end(); ++sent)
+      row.add_window_pages(home.window.at(sent).group().index());
     home.reserved += planned.tokens + planned.drafts;
     home.sampling_rows += planned.samples ? 1 : 0;
   }

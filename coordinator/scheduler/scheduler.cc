@@ -1,4 +1,5 @@
-// How sequences enter and leave, and how results are applied. Planning is in schedule.cc.
+// How sequences enter and leave, and how results are applied. Planning is in schedule.cc and
+// admit.cc.
 #include "coordinator/scheduler/scheduler.h"
 
 #include <algorithm>
@@ -15,7 +16,10 @@ Scheduler::Scheduler(const SchedulerOptions& options)
 
 absl::Status Scheduler::Add(SequenceSpec spec) {
   // The last token needs no page.
-  const int64_t pool_tokens = int64_t{options_.pages} * kPageTokens;
+  const bool has_window = options_.window_pages >= windows_.Span();
+  const int64_t pool_tokens =
+      int64_t{kPageTokens} *
+      (has_window ? options_.pages : std::min(options_.pages, options_.window_pages));
   const int length = static_cast<int>(spec.tokens.size());
   const int max_length = spec.max_length.value_or(
       static_cast<int>(std::clamp<int64_t>(pool_tokens + 1, length + 1, options_.max_model_len)));
@@ -125,21 +129,33 @@ SequenceOutput Scheduler::Accept(Sequence& sequence, rank::RowResult& result) {
 void Scheduler::Publish(Sequence& sequence) {
   Residence& home = *sequence.home;
   for (size_t& p = home.published; p < home.computed / kPageTokens; ++p) {
+    const auto save_if_last = [&](const PageLease& page, bool window) {
+      if (!options_.use_store || (p + 1) % kPagesPerBlock != 0) return;
+      store_.QueueSave(sequence.keys.Describe(sequence.spec, p / kPagesPerBlock),
+                       {&page + 1 - kPagesPerBlock, kPagesPerBlock}, window);
+    };
     if (auto twin = cache_.Publish(sequence.spec.salt, sequence.spec.tokens, home.pages, p)) {
       Retire(std::exchange(home.pages[p], *std::move(twin)));
       home.pages_sent = std::min(home.pages_sent, p);
-    } else if (options_.use_store && (p + 1) % kPagesPerBlock == 0) {
-      store_.QueueSave(sequence.spec, home.pages, p / kPagesPerBlock, sequence.keys);
+    } else {
+      save_if_last(home.pages[p], false);
+    }
+    if (windows_.used() && windows_.Publish(home.pages[p].group(), home.window.at(p).group())) {
+      save_if_last(home.window.at(p), true);
     }
   }
+  // The steps in flight start at `computed`, so they read none of these.
+  windows_.Trim(home.window, home.computed);
 }
 
 void Scheduler::CommitRestore(uint64_t id, int blocks) {
   const auto ended = store_.EndRestore(id, blocks);
   const auto it = ended ? sequences_.find(ended->sequence) : sequences_.end();
   if (it == sequences_.end()) return;
-  it->second.restored_tokens = ended->tokens;
-  waiting_.emplace(it->second.order(), &it->second);
+  Sequence& sequence = it->second;
+  sequence.restored_tokens = std::max(sequence.restored_tokens, ended->tokens);
+  if (ended->missing_window_block) sequence.search.window_end = *ended->missing_window_block;
+  waiting_.emplace(sequence.order(), &sequence);
 }
 
 void Scheduler::ReleaseForks(Sequence& sequence) {
@@ -155,6 +171,7 @@ void Scheduler::Evict(Sequence& sequence) {
   free_slots_.push_back(sequence.home->slot);
   if (!in_flight_.empty()) {
     for (PageLease& lease : sequence.home->pages) Retire(std::move(lease));
+    for (PageLease& lease : sequence.home->window.pages) Retire(std::move(lease));
   }
   sequence.home.reset();
   running_.erase(sequence.order());
@@ -169,29 +186,43 @@ bool Scheduler::idle() const {
   return sequences_.empty() && in_flight_.empty() && store_.restores() == 0 && !store_.has_saves();
 }
 
+std::optional<PageCounts> Scheduler::window_pages() const {
+  return windows_.used() ? std::optional(windows_.allocator().counts()) : std::nullopt;
+}
+
 absl::Status Scheduler::Audit() const {
-  std::vector<int> leases(allocator_.total());
-  const auto count = [&leases](const PageTable& table) {
-    for (const PageLease& lease : table) ++leases[lease.group().index()];
+  RETURN_IF_ERROR(AuditPool(allocator_, cache_.size()));
+  return Annotate(AuditPool(windows_.allocator(), windows_.size()), "the window pool");
+}
+
+absl::Status Scheduler::AuditPool(const PageAllocator& allocator, size_t published) const {
+  std::vector<int> leases(allocator.total());
+  const auto count = [&](const PageTable& table) {
+    for (const PageLease& lease : table) {
+      if (lease.IsFrom(allocator)) ++leases[lease.group().index()];
+    }
   };
-  for (const auto& [order, sequence] : running_) count(sequence->home->pages);
+  for (const auto& [order, sequence] : running_) {
+    count(sequence->home->pages);
+    count(sequence->home->window.pages);
+  }
   for (const Step& step : in_flight_) count(step.pinned);
   store_.ForEachTable(count);
 
   int held = 0;
   for (uint32_t index = 0; index < leases.size(); ++index) {
     held += leases[index] > 0 ? 1 : 0;
-    if (const int counted = allocator_.leases(PageGroup(index)); counted != leases[index]) {
+    if (const int counted = allocator.leases(PageGroup(index)); counted != leases[index]) {
       return absl::InternalError(absl::StrCat("page ", index, " has ", counted, " leases but ",
                                               leases[index], " holders"));
     }
   }
-  const PageCounts counts = allocator_.counts();
-  if (counts.held != held || counts.free + counts.cached + held != allocator_.total() ||
-      cache_.size() < counts.cached || cache_.size() > counts.cached + held) {
+  const PageCounts counts = allocator.counts();
+  if (counts.held != held || counts.free + counts.cached + held != allocator.total() ||
+      published < counts.cached || published > counts.cached + held) {
     return absl::InternalError(absl::StrCat(counts.free, " free, ", counts.cached, " cached and ",
                                             held, " held pages are not the pool of ",
-                                            allocator_.total()));
+                                            allocator.total()));
   }
   return absl::OkStatus();
 }

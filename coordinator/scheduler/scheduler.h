@@ -6,6 +6,8 @@
 // - Up to two steps are in flight. A plan reserves pages for the most that its rows could write.
 // - A page is published only when the step that filled it is committed, and is reused only when
 //   every step and restore that names it has ended.
+// - Window layers have a pool of their own, and a sequence holds only the pages that it still
+// reads.
 // - Sequences run in order of (priority, arrival), and the last is preempted first. Each fits the
 //   pool alone, so the first can always advance.
 #ifndef SHARDWELL_COORDINATOR_SCHEDULER_SCHEDULER_H_
@@ -13,6 +15,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <limits>
 #include <map>
 #include <optional>
 #include <utility>
@@ -36,6 +39,8 @@ struct SchedulerOptions {
   int max_batched_tokens = 0;
   int max_drafts = 0;
   bool use_store = false;
+  int window = 0;  // The tokens that a row reads in the window layers; 0 if there are none.
+  int window_pages = 0;
 };
 
 struct SchedulerCounters {
@@ -83,6 +88,7 @@ class Scheduler {
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(sequences_.size() - running_.size()); }
   PageCounts pages() const { return allocator_.counts(); }
+  std::optional<PageCounts> window_pages() const;
   const SchedulerCounters& counters() const { return counters_; }
 
  private:
@@ -94,10 +100,20 @@ class Scheduler {
     bool announced = false;  // The workers have its SlotInit.
     PageTable pages;
     size_t pages_sent = 0;  // The workers' table is right up to here.
+    WindowTable window;
+    size_t window_sent = 0;
     size_t published = 0;   // Pages in the radix cache.
     int computed = 0;       // As committed.
     int reserved = 0;       // The most that the steps in flight could add to that.
     int sampling_rows = 0;  // Rows in flight that yield tokens.
+  };
+
+  // What a waiting sequence has yet to ask of the store. The full blocks come first, since only
+  // they say where its window is.
+  struct StoreSearch {
+    bool asked_for_blocks = false;
+    int window_tries = 3;
+    size_t window_end = std::numeric_limits<size_t>::max();  // In blocks: one that is missing.
   };
 
   // Running if it has a residence; otherwise in waiting_, restoring, or waiting to fork.
@@ -107,7 +123,7 @@ class Scheduler {
     std::optional<Residence> home;
     std::vector<SequenceId> forks;  // Held back until its prompt is computed.
     KeyChain keys;
-    bool store_checked = false;
+    StoreSearch search;
     int restored_tokens = 0;
     std::optional<int> cached_tokens;  // Of its first admission.
     std::vector<rank::Logprobs> prompt_logprobs;
@@ -123,22 +139,33 @@ class Scheduler {
     bool samples;
   };
 
+  // The page, in each pool, that has a sequence's last tokens.
+  struct Tail {
+    PageLease page;
+    std::optional<PageLease> window_page;
+  };
+
   struct Step {
     uint64_t number = 0;
     std::vector<PlannedRow> rows;
-    std::vector<std::pair<PageGroup, PageGroup>> copies;
+    std::vector<rank::PageCopy> copies;
     PageTable pinned;  // Pages that it names, and that no sequence holds for it.
   };
 
   // Planning, in schedule.cc.
   std::optional<PlannedRow> NextRow(const Sequence& sequence, int budget, int others) const;
+  bool Reserve(Sequence& sequence, PlannedRow& row);
   bool PlanRunning(Step& step, int& budget);
-  void Admit(Step& step, int& budget, Work& work);
-  bool TryRestore(Sequence& sequence, PageTable& hit, Work& work);
-  bool TryStart(Sequence& sequence, PageTable hit, Step& step);
-  std::optional<PageLease> TakeTailToCopy(const Sequence& sequence, PageTable& hit);
   void Preempt(Sequence& sequence);
   rank::StepPlan Launch(Step step);
+
+  // Admission, in admit.cc.
+  void Admit(Step& step, int& budget, Work& work);
+  bool TryRestore(Sequence& sequence, PageTable& hit, Work& work);
+  bool TryRestoreWindow(Sequence& sequence, PageTable& hit, size_t usable, Work& work);
+  bool TryStart(Sequence& sequence, PageTable hit, Step& step);
+  std::optional<Tail> TakeTailToCopy(const Sequence& sequence, PageTable& hit, WindowTable& window);
+  void CountHit(Sequence& sequence, int computed);
 
   // Committing, in scheduler.cc.
   absl::Status CheckResult(const rank::StepResult& result) const;
@@ -147,11 +174,13 @@ class Scheduler {
   void ReleaseForks(Sequence& sequence);
   void Evict(Sequence& sequence);
   void Retire(PageLease lease);
+  absl::Status AuditPool(const PageAllocator& allocator, size_t published) const;
 
   const SchedulerOptions options_;
   PageAllocator allocator_;
-  RadixCache cache_{allocator_};
-  StoreTraffic store_{cache_};
+  WindowCache windows_{options_.window_pages, options_.window};
+  RadixCache cache_{allocator_, windows_};
+  StoreTraffic store_{cache_, windows_};
   absl::node_hash_map<SequenceId, Sequence> sequences_;
   std::map<Order, Sequence*> waiting_;
   std::map<Order, Sequence*> running_;

@@ -25,7 +25,9 @@ SequenceSpec Spec(uint64_t id, int length, int new_tokens, uint64_t text = 0) {
 // Keeps two steps in flight, and answers a restore `store_delay` turns late.
 struct Harness {
   explicit Harness(SchedulerOptions options)
-      : scheduler(Defaults(options)), ranks(options.pages, 1) {}
+      : scheduler(Defaults(options)),
+        ranks(options.pages, 1, options.window),
+        window(options.window) {}
 
   static SchedulerOptions Defaults(SchedulerOptions options) {
     options.max_model_len = 4096;
@@ -36,7 +38,7 @@ struct Harness {
 
   void Add(const SequenceSpec& spec) {
     CHECK_OK(scheduler.Add(spec));
-    expected[spec.id] = ExpectedOutput(spec);
+    expected[spec.id] = ExpectedOutput(spec, window);
   }
 
   void Cancel(uint64_t id) {
@@ -80,6 +82,7 @@ struct Harness {
 
   Scheduler scheduler;
   FakeRanks ranks;
+  const int window;
   int store_delay = 0;
   int turn = 0;
   int copies = 0;

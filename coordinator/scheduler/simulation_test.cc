@@ -20,15 +20,20 @@ class Simulation {
  public:
   explicit Simulation(uint64_t seed)
       : random_(seed),
-        options_{.pages = 22 + Below(80),
-                 .max_model_len = 512,
-                 .max_sequences = 1 + Below(8),
-                 .max_batched_tokens = 1 + Below(Below(2) == 0 ? 24 : 300),
-                 .max_drafts = Below(2) * Below(7),
-                 .use_store = Below(4) > 0},
+        options_{
+            .pages = 22 + Below(80),
+            .max_model_len = 512,
+            .max_sequences = 1 + Below(8),
+            .max_batched_tokens = 1 + Below(Below(2) == 0 ? 24 : 300),
+            .max_drafts = Below(2) * Below(7),
+            .use_store = Below(4) > 0,
+            .window = Below(2) * std::array{1, 16, 17, 40, 130}[Below(5)],
+            .window_pages = std::min(options_.pages, CeilDiv(options_.window + 127, kPageTokens) +
+                                                         Below(Below(2) == 0 ? 3 : 50))},
         scheduler_(options_),
-        ranks_(options_.pages, seed),
+        ranks_(options_.pages, seed, options_.window),
         documents_(3, std::vector<TokenId>(300)) {
+    ranks_.DropWindowSaves(Below(2) * 3);
     for (auto& document : documents_) {
       std::ranges::generate(document, [this] { return Below(kFakeVocab); });
     }
@@ -47,8 +52,10 @@ class Simulation {
     }
     EXPECT_TRUE(open_.empty());
     EXPECT_EQ(scheduler_.pages().held, 0);
+    EXPECT_EQ(scheduler_.window_pages().value_or(PageCounts()).held, 0);
   }
 
+  bool has_window() const { return options_.window > 0; }
   const SchedulerCounters& counters() const { return scheduler_.counters(); }
 
  private:
@@ -79,7 +86,7 @@ class Simulation {
     for (int choice = 0, count = Below(4) == 0 ? 3 : 1; choice < count; ++choice) {
       spec.id = SequenceId{next_id_++};
       spec.sampling.set_choice(choice);
-      open_[spec.id] = {.expected = ExpectedOutput(spec),
+      open_[spec.id] = {.expected = ExpectedOutput(spec, options_.window),
                         .prompt_logprobs = spec.sampling.has_prompt_logprobs() ? length - 1 : 0,
                         .prompt_length = length};
       ASSERT_OK(scheduler_.Add(spec));
@@ -158,11 +165,12 @@ TEST(SimulationTest, TokensAreExactAndNoPageLeaks) {
   uint64_t first = 0;
   uint64_t end = 0;
   ASSERT_TRUE(absl::SimpleAtoi(seeds.first, &first) && absl::SimpleAtoi(seeds.second, &end));
-  SchedulerCounters seen;
+  SchedulerCounters seen_by_window[2];
   for (uint64_t seed = first; seed < end; ++seed) {
     Simulation simulation(seed);
     simulation.Run();
     ASSERT_FALSE(HasFailure()) << "replay with SIMULATION_SEEDS=" << seed << ":" << seed + 1;
+    SchedulerCounters& seen = seen_by_window[simulation.has_window() ? 1 : 0];
     seen.preemptions += simulation.counters().preemptions;
     seen.radix_hit_tokens += simulation.counters().radix_hit_tokens;
     seen.store_hit_tokens += simulation.counters().store_hit_tokens;
@@ -170,10 +178,12 @@ TEST(SimulationTest, TokensAreExactAndNoPageLeaks) {
   }
   if (end - first < 100) return;
   // The load reached the paths that it is there for.
-  EXPECT_GT(seen.preemptions, 20);
-  EXPECT_GT(seen.radix_hit_tokens, 10000);
-  EXPECT_GT(seen.store_hit_tokens, 10000);
-  EXPECT_GT(seen.accepted_tokens, 1000);
+  for (const SchedulerCounters& seen : seen_by_window) {
+    EXPECT_GT(seen.preemptions, 20);
+    EXPECT_GT(seen.radix_hit_tokens, 10000);
+    EXPECT_GT(seen.store_hit_tokens, 10000);
+    EXPECT_GT(seen.accepted_tokens, 1000);
+  }
 }
 
 }  // namespace

@@ -7,8 +7,16 @@
 
 namespace shardwell {
 
-rank::Block KeyChain::Describe(const SequenceSpec& sequence, const PageTable& pages, size_t index,
-                               size_t first_page) {
+namespace {
+
+void SetPages(rank::Block& block, std::span<const PageLease> pages, bool window) {
+  for (const PageLease& lease : pages) block.add_pages(lease.group().index());
+  block.set_window(window);
+}
+
+}  // namespace
+
+rank::Block KeyChain::Describe(const SequenceSpec& sequence, size_t index) {
   const auto tokens_of = [&](size_t block) {
     return std::span(sequence.tokens).subspan(block * kBlockTokens, kBlockTokens);
   };
@@ -21,19 +29,12 @@ rank::Block KeyChain::Describe(const SequenceSpec& sequence, const PageTable& pa
   if (index > 0) block.set_parent_key(keys_[index - 1]);
   block.set_start(static_cast<int>(index * kBlockTokens));
   block.mutable_tokens()->Assign(tokens_of(index).begin(), tokens_of(index).end());
-  for (size_t p = std::max(first_page, index * kPagesPerBlock); p < (index + 1) * kPagesPerBlock;
-       ++p) {
-    block.add_pages(pages[p].group().index());
-  }
   return block;
 }
 
-void StoreTraffic::QueueSave(const SequenceSpec& sequence, const PageTable& pages, size_t index,
-                             KeyChain& keys) {
-  saves_.push_back(keys.Describe(sequence, pages, index));
-  for (size_t p = 0; p < kPagesPerBlock; ++p) {
-    save_pages_.push_back(pages[index * kPagesPerBlock + p].Share());
-  }
+void StoreTraffic::QueueSave(rank::Block block, std::span<const PageLease> pages, bool window) {
+  SetPages(saves_.emplace_back(std::move(block)), pages, window);
+  for (const PageLease& lease : pages) save_pages_.push_back(lease.Share());
 }
 
 void StoreTraffic::TakeSaves(rank::StepPlan& plan, PageTable& pinned) {
@@ -48,17 +49,44 @@ rank::Restore StoreTraffic::BeginRestore(const SequenceSpec& sequence, PageTable
   rank::Restore message;
   message.set_id(next_restore_++);
   for (size_t index = hit / kPagesPerBlock; index < pages.size() / kPagesPerBlock; ++index) {
-    *message.add_blocks() = keys.Describe(sequence, pages, index, hit);
+    const size_t end = (index + 1) * kPagesPerBlock;
+    SetPages(*message.add_blocks() = keys.Describe(sequence, index),
+             std::span(pages).first(end).subspan(std::max(hit, end - kPagesPerBlock)), false);
   }
   restores_.emplace(message.id(),
                     Restore{sequence.id, sequence.salt, sequence.tokens, std::move(pages), hit});
   return message;
 }
 
+rank::Restore StoreTraffic::BeginWindowRestore(const SequenceSpec& sequence, PageTable hit,
+                                               size_t usable, WindowTable window, KeyChain& keys) {
+  rank::Restore message;
+  message.set_id(next_restore_++);
+  for (size_t page = window.first; page < window.end(); page += kPagesPerBlock) {
+    SetPages(*message.add_blocks() = keys.Describe(sequence, page / kPagesPerBlock),
+             {&window.at(page), kPagesPerBlock}, true);
+  }
+  restores_.emplace(message.id(), Restore{.sequence = sequence.id,
+                                          .pages = std::move(hit),
+                                          .hit = usable,
+                                          .window = std::move(window)});
+  return message;
+}
+
+StoreTraffic::Ended StoreTraffic::EndWindowRestore(const Restore& restore,
+                                                   const WindowTable& window, size_t blocks) {
+  const size_t end = std::min(window.first + blocks * kPagesPerBlock, window.end());
+  for (size_t p = window.first; p < end; ++p)
+    windows_.Publish(restore.pages[p].group(), window.at(p).group());
+  if (end < window.end()) return {restore.sequence, 0, end / kPagesPerBlock};
+  return {restore.sequence, static_cast<int>((end - restore.hit) * kPageTokens)};
+}
+
 std::optional<StoreTraffic::Ended> StoreTraffic::EndRestore(uint64_t id, int blocks) {
   auto node = restores_.extract(id);
   if (node.empty()) return std::nullopt;
-  auto& [sequence, salt, tokens, pages, hit] = node.mapped();
+  auto& [sequence, salt, tokens, pages, hit, window] = node.mapped();
+  if (window) return EndWindowRestore(node.mapped(), *window, std::max(blocks, 0));
   const size_t end =
       std::clamp((hit / kPagesPerBlock + std::max(blocks, 0)) * kPagesPerBlock, hit, pages.size());
   for (size_t p = hit; p < end; ++p) {
@@ -69,7 +97,10 @@ std::optional<StoreTraffic::Ended> StoreTraffic::EndRestore(uint64_t id, int blo
 
 void StoreTraffic::ForEachTable(absl::FunctionRef<void(const PageTable&)> visit) const {
   visit(save_pages_);
-  for (const auto& [id, restore] : restores_) visit(restore.pages);
+  for (const auto& [id, restore] : restores_) {
+    visit(restore.pages);
+    if (restore.window) visit(restore.window->pages);
+  }
 }
 
 }  // namespace shardwell

@@ -20,9 +20,8 @@ namespace shardwell {
 // The keys of a sequence's blocks, each computed when it is first needed.
 class KeyChain {
  public:
-  // Describes block `index`, leaving out its pages before `first_page`.
-  rank::Block Describe(const SequenceSpec& sequence, const PageTable& pages, size_t index,
-                       size_t first_page = 0);
+  // Block `index`, without its pages.
+  rank::Block Describe(const SequenceSpec& sequence, size_t index);
 
  private:
   std::vector<std::string> keys_;
@@ -37,13 +36,13 @@ class StoreTraffic {
   struct Ended {
     SequenceId sequence;
     int tokens;  // What the store added to the prefix that the pool had.
+    std::optional<size_t> missing_window_block;
   };
 
-  explicit StoreTraffic(RadixCache& cache) : cache_(cache) {}
+  StoreTraffic(RadixCache& cache, WindowCache& windows) : cache_(cache), windows_(windows) {}
 
-  // Queues block `index`, whose pages are published, for the next plan.
-  void QueueSave(const SequenceSpec& sequence, const PageTable& pages, size_t index,
-                 KeyChain& keys);
+  // Queues a block for the next plan. Its pages are filled, and are never written again.
+  void QueueSave(rank::Block block, std::span<const PageLease> pages, bool window);
   bool has_saves() const { return !saves_.empty(); }
   // Moves the queued saves to `plan`, and their leases to `pinned`.
   void TakeSaves(rank::StepPlan& plan, PageTable& pinned);
@@ -51,6 +50,10 @@ class StoreTraffic {
   // Asks for the whole blocks of `sequence` beyond its first `hit` pages. `pages` covers them all.
   rank::Restore BeginRestore(const SequenceSpec& sequence, PageTable pages, size_t hit,
                              KeyChain& keys);
+  // Asks for the blocks of `window`, which would make the whole of `hit` usable, and not only its
+  // first `usable` pages.
+  rank::Restore BeginWindowRestore(const SequenceSpec& sequence, PageTable hit, size_t usable,
+                                   WindowTable window, KeyChain& keys);
   // Publishes the first `blocks` blocks, which every rank has. None if `id` is unknown.
   std::optional<Ended> EndRestore(uint64_t id, int blocks);
   size_t restores() const { return restores_.size(); }
@@ -64,9 +67,13 @@ class StoreTraffic {
     std::vector<TokenId> tokens;
     PageTable pages;
     size_t hit;
+    std::optional<WindowTable> window;
   };
 
+  Ended EndWindowRestore(const Restore& restore, const WindowTable& window, size_t blocks);
+
   RadixCache& cache_;
+  WindowCache& windows_;
   std::vector<rank::Block> saves_;
   PageTable save_pages_;
   std::map<uint64_t, Restore> restores_;

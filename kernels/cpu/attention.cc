@@ -45,13 +45,14 @@ void Attention::Plan(const AttentionLayer& layer, const BatchView& batch, View q
         const int first_query = static_cast<int>(queries_.size());
         for (int t = first; t < std::min(first + item_tokens, end); ++t) {
           const int seen = batch.positions[t] + 1;
-          const Range visible{layer.window > 0 ? std::max(0, seen - layer.window) : 0, seen};
+          const Range visible{std::max(layer.first_key, layer.window > 0 ? seen - layer.window : 0),
+                              seen};
           for (int h = group.begin; h < group.end; ++h) {
             const int column = h * pool.shape().head_dim;
             queries_.push_back({qkv.Row(t) + column, visible, out.Row(t) + column});
           }
         }
-        items_.push_back({.kv = {&pool, batch.PagesOf(sequence), layer.index, head, layer.scale},
+        items_.push_back({.kv = {&pool, batch.PagesOf(sequence), &layer, head},
                           .queries = {first_query, static_cast<int>(queries_.size())},
                           .splits = {queries_[first_query].visible.begin / kSplitTokens,
                                      CeilDiv(queries_.back().visible.end, kSplitTokens)}});

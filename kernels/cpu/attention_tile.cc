@@ -182,36 +182,63 @@ void AttendTile(const Split<T>& split, int origin, std::span<const Query> querie
   for (int r = 0; r < rows; ++r) weigh_alone(r, {all.end, visible[r].end});
 }
 
+// Makes the key tile of a kK layer's page, whose first token is at `origin`. Tokens from `end` on
+// have no angles. The dimensions that do not turn have their weights in the queries.
+template <typename T>
+void DeriveKeys(const AttentionLayer& layer, const Split<T>& split, const T* values, int origin,
+                int end, T* keys) {
+  const auto [pairs, distance] = layer.rotation;
+  for (size_t t = 0; t < kPageTokens; ++t, values += split.padded_dim) {
+    T* key = keys + t;
+    for (size_t d = 0; d < split.dim; ++d) hwy::CopySameSize(&values[d], &key[d * kPageTokens]);
+    if (origin + t >= end) continue;
+    const float* angles = layer.key_angles.Row(origin + static_cast<int>(t));
+    ForEachPart(pairs, [&](auto part) HWY_ATTR {
+      const auto load = [&](int first) HWY_ATTR {
+        T stored[kLanes] = {};
+        std::copy_n(values + first + part.at, part.count, stored);
+        const Vec value = LoadAsFloats(stored);
+        return layer.key_norm != nullptr ? hn::Mul(value, part.Load(layer.key_norm + first))
+                                         : value;
+      };
+      const Vec x = load(0);
+      const Vec y = load(distance);
+      const Vec cos = part.Load(angles);
+      const Vec sin = part.Load(angles + pairs);
+      part.Scatter(hn::NegMulAdd(y, sin, hn::Mul(x, cos)), kPageTokens, key);
+      part.Scatter(hn::MulAdd(x, sin, hn::Mul(y, cos)), kPageTokens,
+                   key + size_t{kPageTokens} * distance);
+    });
+  }
+}
+
 template <typename T>
 void AttendSplitAs(const KvHead& kv, std::span<const Query> queries, int index, float* partials,
                    float* scratch) {
   const PagedKv& pool = *kv.pool;
+  const int layer = kv.layer->index;
   const int origin = index * kSplitTokens;
-  const int pages =
-      std::min(kSplitPages, CeilDiv(queries.back().visible.end - origin, kPageTokens));
+  const int end = queries.back().visible.end;
+  const int pages = std::min(kSplitPages, CeilDiv(end - origin, kPageTokens));
   Split<T> split{.dim = pool.shape().head_dim, .padded_dim = pool.padded_dim()};
-  for (int p = 0; p < pages; ++p) {
+  // A page behind the window may be another sequence's by now.
+  for (int p = std::max(0, queries.front().visible.begin - origin) / kPageTokens; p < pages; ++p) {
     const uint32_t page = kv.pages[index * kSplitPages + p];
-    split.keys[p] = split.values[p] = pool.Tile<T>(page, kv.layer, kv.head, 0);
-    if (pool.HasKeys(kv.layer)) {
-      split.values[p] = pool.Tile<T>(page, kv.layer, kv.head, 1);
+    split.keys[p] = split.values[p] = pool.Tile<T>(page, layer, kv.head, 0);
+    if (pool.HasKeys(layer)) {
+      split.values[p] = pool.Tile<T>(page, layer, kv.head, 1);
       continue;
     }
-    // The one stored tensor becomes a key tile here, once for all the queries.
     T* keys = reinterpret_cast<T*>(scratch) + size_t{1} * p * kPageTokens * split.padded_dim;
-    for (int t = 0; t < kPageTokens; ++t) {
-      for (int d = 0; d < split.dim; ++d) {
-        hwy::CopySameSize(&split.values[p][t * split.padded_dim + d], &keys[d * kPageTokens + t]);
-      }
-    }
+    DeriveKeys(*kv.layer, split, split.values[p], origin + p * kPageTokens, end, keys);
     split.keys[p] = keys;
   }
   const size_t stride = PartialFloats(pool);
   const size_t tiles = CeilDiv<size_t>(queries.size(), kTileRows);
   for (size_t t = 0, first = 0; t < tiles; ++t) {
     const size_t rows = (queries.size() + t) / tiles;
-    AttendTile(split, origin, queries.subspan(first, rows), kv.scale, partials + first * stride,
-               stride);
+    AttendTile(split, origin, queries.subspan(first, rows), kv.layer->scale,
+               partials + first * stride, stride);
     first += rows;
   }
 }

@@ -24,9 +24,8 @@ struct Query {
 struct KvHead {
   const PagedKv* pool;
   const uint32_t* pages;
-  int layer;
+  const AttentionLayer* layer;
   int head;
-  float scale;
 };
 
 // A partial is a row of floats: the weighted sum of values, then the highest score and the sum of

@@ -72,11 +72,10 @@ class CpuBackend final : public HostBackend {
     });
   }
 
-  void AddAndNorm(View delta, View residual, const float* weight, float epsilon,
-                  View out) override {
+  void AddAndNorm(View delta, View residual, const NormStep& step, View out) override {
     ForEachRow(out, [&](int t) {
-      if (delta.cols > 0) AddRows(residual.Row(t), delta.Row(t), out.cols, residual.Row(t));
-      NormRow(residual.Row(t), weight, epsilon, out.cols, out.Row(t));
+      AddAndNormRow(delta.cols > 0 ? delta.Row(t) : nullptr, step, out.cols, residual.Row(t),
+                    out.Row(t));
     });
   }
 
@@ -84,16 +83,25 @@ class CpuBackend final : public HostBackend {
     cpu::MatMul(in, static_cast<const PackedMatrix&>(weights), out, threads_);
   }
 
-  void GatedSilu(View gate_up, View out) override {
+  void Gate(Activation activation, View gate_up, View out) override {
+    ForEachRow(out, [&](int t) { GateRow(activation, gate_up.Row(t), out.cols, out.Row(t)); });
+  }
+
+  void SumExperts(View rows, const Routes& routes, bool adds, View out) override {
     ForEachRow(out, [&](int t) {
-      GatedSiluRow(gate_up.Row(t), gate_up.Row(t) + out.cols, out.cols, out.Row(t));
+      if (!adds) std::fill_n(out.Row(t), out.cols, 0.0F);
+      for (int i = t * routes.per_token; i < (t + 1) * routes.per_token; ++i) {
+        AddScaledRow(rows.Row(routes.choice_rows[i]), routes.weights[i], out.cols, out.Row(t));
+      }
     });
   }
 
   void RotateAndStore(const AttentionLayer& layer, const BatchView& batch, View angles, View qkv,
                       KvPool& pool) override {
     ForEachRow(qkv, [&](int t) {
-      RotateAndStoreRow(layer, static_cast<PagedKv&>(pool), batch.PagesOf(batch.token_sequences[t]),
+      const int sequence = batch.token_sequences[t];
+      RotateAndStoreRow(layer, static_cast<PagedKv&>(pool),
+                        sequence != kNoSequence ? batch.PagesOf(sequence) : nullptr,
                         batch.positions[t], angles.Row(t), qkv.Row(t));
     });
   }
@@ -103,8 +111,15 @@ class CpuBackend final : public HostBackend {
     attention_.Run(layer, batch, qkv, static_cast<const PagedKv&>(pool), out);
   }
 
-  void GatherRows(View in, const int32_t* rows, View out) override {
-    ForEachRow(out, [&](int i) { std::copy_n(in.Row(rows[i]), out.cols, out.Row(i)); });
+  void CopyRows(View in, const RowMoves& moves, View out) override {
+    ForEachRow(out.Rows({0, moves.count}), [&](int i) {
+      std::copy_n(in.Row(moves.from != nullptr ? moves.from[i] : i), out.cols,
+                  out.Row(moves.to != nullptr ? moves.to[i] : i));
+    });
+  }
+
+  void CapLogits(float cap, View logits) override {
+    ForEachRow(logits, [&](int t) { CapRow(cap, logits.cols, logits.Row(t)); });
   }
 
   absl::Status SampleRows(View logits, std::span<const SampleRow> rows,

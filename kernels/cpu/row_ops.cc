@@ -19,6 +19,13 @@ void Add(const float* a, const float* b, int size, float* out) {
               [&](auto part) HWY_ATTR { part.Store(hn::Add(part.Load(a), part.Load(b)), out); });
 }
 
+void AddScaled(const float* row, float weight, int size, float* sum) {
+  ForEachPart(size, [&](auto part) HWY_ATTR {
+    part.Store(hn::MulAdd(part.Load(row), hn::Set(kFloats, weight), part.Load(sum)), sum);
+  });
+}
+
+// `weight` may be null.
 void Norm(const float* in, const float* weight, float epsilon, int size, float* out) {
   Vec squares = hn::Zero(kFloats);
   ForEachPart(size, [&](auto part)
@@ -26,53 +33,75 @@ void Norm(const float* in, const float* weight, float epsilon, int size, float* 
   const float mean = hn::ReduceSum(kFloats, squares) / static_cast<float>(size);
   const Vec scale = hn::Set(kFloats, 1 / std::sqrt(mean + epsilon));
   ForEachPart(size, [&](auto part) HWY_ATTR {
-    part.Store(hn::Mul(hn::Mul(part.Load(in), scale), part.Load(weight)), out);
+    const Vec normed = hn::Mul(part.Load(in), scale);
+    part.Store(weight != nullptr ? hn::Mul(normed, part.Load(weight)) : normed, out);
   });
 }
 
-void GatedSilu(const float* gate, const float* up, int size, float* out) {
+void AddAndNorm(const float* delta, const NormStep& step, int size, float* residual, float* out) {
+  if (step.delta_weight != nullptr) {
+    Norm(delta, step.delta_weight, step.epsilon, size, out);
+    delta = out;
+  }
   ForEachPart(size, [&](auto part) HWY_ATTR {
-    // The sigmoid from exp(-|x|), which cannot overflow.
-    const Vec x = part.Load(gate);
+    Vec sum = step.replaces ? hn::Zero(kFloats) : part.Load(residual);
+    if (delta != nullptr) sum = hn::Add(sum, part.Load(delta));
+    part.Store(hn::Mul(sum, hn::Set(kFloats, step.scale)), residual);
+  });
+  Norm(residual, step.weight, step.epsilon, size, out);
+}
+
+void Gate(Activation activation, const float* gate_up, int size, float* out) {
+  ForEachPart(size, [&](auto part) HWY_ATTR {
+    // Both are x times a sigmoid. That comes from exp(-|z|), which cannot overflow.
+    const Vec x = part.Load(gate_up);
+    const Vec z = activation == Activation::kSilu
+                      ? x
+                      : hn::Mul(x, hn::MulAdd(hn::Mul(x, x), hn::Set(kFloats, kGeluCubic),
+                                              hn::Set(kFloats, kGeluLinear)));
     const Vec one = hn::Set(kFloats, 1.0F);
-    const Vec small = ExpOfNegative(hn::Neg(hn::Abs(x)));
-    const Vec sigmoid = hn::Div(hn::IfNegativeThenElse(x, small, one), hn::Add(one, small));
-    part.Store(hn::Mul(hn::Mul(x, sigmoid), part.Load(up)), out);
+    const Vec small = ExpOfNegative(hn::Neg(hn::Abs(z)));
+    const Vec sigmoid = hn::Div(hn::IfNegativeThenElse(z, small, one), hn::Add(one, small));
+    part.Store(hn::Mul(hn::Mul(x, sigmoid), part.Load(gate_up + size)), out);
+  });
+}
+
+void Cap(float cap, int size, float* logits) {
+  ForEachPart(size, [&](auto part) HWY_ATTR {
+    const Vec x = part.Load(logits);
+    const Vec capped =
+        hn::Mul(hn::Tanh(kFloats, hn::Div(x, hn::Set(kFloats, cap))), hn::Set(kFloats, cap));
+    part.Store(hn::IfThenElse(hn::IsNaN(x), x, capped), logits);
   });
 }
 
 namespace {
 
-void NormAndRotate(const float* weight, float epsilon, const float* angles, int size, float* head) {
-  if (weight != nullptr) Norm(head, weight, epsilon, size, head);
-  const int half = size / 2;
-  ForEachPart(half, [&](auto part) HWY_ATTR {
+void NormAndRotate(const AttentionLayer& layer, const float* weight, const float* angles, int size,
+                   float* head) {
+  if (weight != nullptr) Norm(head, weight, layer.norm_epsilon, size, head);
+  float* other = head + layer.rotation.distance;
+  ForEachPart(layer.rotation.pairs, [&](auto part) HWY_ATTR {
     const Vec x = part.Load(head);
-    const Vec y = part.Load(head + half);
+    const Vec y = part.Load(other);
     const Vec cos = part.Load(angles);
-    const Vec sin = part.Load(angles + half);
+    const Vec sin = part.Load(angles + layer.rotation.pairs);
     part.Store(hn::NegMulAdd(y, sin, hn::Mul(x, cos)), head);
-    part.Store(hn::MulAdd(x, sin, hn::Mul(y, cos)), head + half);
+    part.Store(hn::MulAdd(x, sin, hn::Mul(y, cos)), other);
   });
 }
 
-// Rounds a head to T and writes its elements `stride` apart.
+// Where a kK layer's key does not turn, its weight may as well be on the query.
+void FoldKeyWeights(const AttentionLayer& layer, int size, float* query) {
+  const auto [pairs, distance] = layer.rotation;
+  for (const Range still : {Range{pairs, distance}, Range{distance + pairs, size}}) {
+    for (int d = still.begin; d < still.end; ++d) query[d] *= layer.key_norm[d];
+  }
+}
+
 template <typename T>
 void StoreHead(const float* head, int size, size_t stride, T* to) {
-  ForEachPart(size, [&](auto part) HWY_ATTR {
-    Vec values = part.Load(head);
-    if constexpr (std::is_same_v<T, hwy::float16_t>) {
-      values = hn::Clamp(values, hn::Set(kFloats, -kLargestF16), hn::Set(kFloats, kLargestF16));
-    }
-    T rounded[kLanes];
-    if constexpr (std::is_same_v<T, float>) {
-      hn::StoreU(values, kFloats, rounded);
-    } else {
-      const hn::Rebind<T, Floats> narrow;
-      hn::StoreU(hn::DemoteTo(narrow, values), narrow, rounded);
-    }
-    for (int i = 0; i < part.count; ++i) to[(part.at + i) * stride] = rounded[i];
-  });
+  ForEachPart(size, [&](auto part) HWY_ATTR { part.Scatter(part.Load(head), stride, to); });
 }
 
 }  // namespace
@@ -80,19 +109,22 @@ void StoreHead(const float* head, int size, size_t stride, T* to) {
 void RotateAndStore(const AttentionLayer& layer, const PagedKv& pool, const uint32_t* pages,
                     int position, const float* angles, float* qkv) {
   const int dim = pool.shape().head_dim;
-  const uint32_t page = pages[position / kPageTokens];
-  const size_t slot = position % kPageTokens;
+  const bool has_keys = pool.HasKeys(layer.index);
   float* head = qkv;
   for (int h = 0; h < layer.query_heads; ++h, head += dim) {
-    NormAndRotate(layer.query_norm, layer.norm_epsilon, angles, dim, head);
+    NormAndRotate(layer, layer.query_norm, angles, dim, head);
+    if (!has_keys && layer.key_norm != nullptr) FoldKeyWeights(layer, dim, head);
   }
+  if (pages == nullptr) return;
+  const uint32_t page = pages[position / kPageTokens];
+  const size_t slot = position % kPageTokens;
   WithType(pool.shape().dtype, [&]<typename T>(T* /*type*/) HWY_ATTR {
-    const bool has_keys = pool.HasKeys(layer.index);
     for (int h = 0; has_keys && h < pool.shape().heads; ++h, head += dim) {
-      NormAndRotate(layer.key_norm, layer.norm_epsilon, angles, dim, head);
+      NormAndRotate(layer, layer.key_norm, angles, dim, head);
       StoreHead(head, dim, kPageTokens, pool.Tile<T>(page, layer.index, h, 0) + slot);
     }
     for (int h = 0; h < pool.shape().heads; ++h, head += dim) {
+      if (layer.norms_values) Norm(head, nullptr, layer.norm_epsilon, dim, head);
       T* values = pool.Tile<T>(page, layer.index, h, has_keys ? 1 : 0);
       StoreHead(head, dim, 1, values + slot * pool.padded_dim());
     }
@@ -126,8 +158,10 @@ namespace shardwell::cpu {
 
 HWY_EXPORT(Target);
 HWY_EXPORT(Add);
-HWY_EXPORT(Norm);
-HWY_EXPORT(GatedSilu);
+HWY_EXPORT(AddScaled);
+HWY_EXPORT(AddAndNorm);
+HWY_EXPORT(Gate);
+HWY_EXPORT(Cap);
 HWY_EXPORT(RotateAndStore);
 HWY_EXPORT(Finite);
 HWY_EXPORT(Maximum);
@@ -139,13 +173,20 @@ void AddRows(const float* a, const float* b, int size, float* out) {
   HWY_DYNAMIC_DISPATCH(Add)(a, b, size, out);
 }
 
-void NormRow(const float* in, const float* weight, float epsilon, int size, float* out) {
-  HWY_DYNAMIC_DISPATCH(Norm)(in, weight, epsilon, size, out);
+void AddScaledRow(const float* row, float weight, int size, float* sum) {
+  HWY_DYNAMIC_DISPATCH(AddScaled)(row, weight, size, sum);
 }
 
-void GatedSiluRow(const float* gate, const float* up, int size, float* out) {
-  HWY_DYNAMIC_DISPATCH(GatedSilu)(gate, up, size, out);
+void AddAndNormRow(const float* delta, const NormStep& step, int size, float* residual,
+                   float* out) {
+  HWY_DYNAMIC_DISPATCH(AddAndNorm)(delta, step, size, residual, out);
 }
+
+void GateRow(Activation activation, const float* gate_up, int size, float* out) {
+  HWY_DYNAMIC_DISPATCH(Gate)(activation, gate_up, size, out);
+}
+
+void CapRow(float cap, int size, float* logits) { HWY_DYNAMIC_DISPATCH(Cap)(cap, size, logits); }
 
 void RotateAndStoreRow(const AttentionLayer& layer, const PagedKv& pool, const uint32_t* pages,
                        int position, const float* angles, float* qkv) {

@@ -17,11 +17,15 @@ std::string_view InstructionSet();
 // out = a + b. `out` may be either of them.
 void AddRows(const float* a, const float* b, int size, float* out);
 
-void NormRow(const float* in, const float* weight, float epsilon, int size, float* out);
+// sum += row * weight.
+void AddScaledRow(const float* row, float weight, int size, float* sum);
 
-void GatedSiluRow(const float* gate, const float* up, int size, float* out);
+// Backend's operations of these names. `delta` may be null.
+void AddAndNormRow(const float* delta, const NormStep& step, int size, float* residual, float* out);
+void GateRow(Activation activation, const float* gate_up, int size, float* out);
+void CapRow(float cap, int size, float* logits);
 
-// Backend::RotateAndStore for the token at `position`.
+// Backend::RotateAndStore for the token at `position`. With null `pages` it stores nothing.
 void RotateAndStoreRow(const AttentionLayer& layer, const PagedKv& pool, const uint32_t* pages,
                        int position, const float* angles, float* qkv);
 

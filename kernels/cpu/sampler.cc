@@ -30,6 +30,7 @@ class Race {
   explicit Race(uint64_t key) : key_(key) {}
 
   void Enter(TokenId token, float weight) {
+    if (weight == 0) return;
     const double noise = Noise(key_, token);
     if (weight < best_ * (1 - noise)) return;
     const double score = weight / -std::log(noise);

@@ -70,6 +70,21 @@ struct Part {
   HWY_INLINE void Store(Vec value, float* array) const {
     kWhole ? hn::StoreU(value, kFloats, array + at) : hn::StoreN(value, kFloats, array + at, count);
   }
+  // Rounds to T, saturating float16, in an array whose elements are `stride` apart.
+  template <typename T>
+  HWY_INLINE void Scatter(Vec value, size_t stride, T* array) const {
+    if constexpr (std::is_same_v<T, hwy::float16_t>) {
+      value = hn::Clamp(value, hn::Set(kFloats, -kLargestF16), hn::Set(kFloats, kLargestF16));
+    }
+    T rounded[kLanes];
+    if constexpr (std::is_same_v<T, float>) {
+      hn::StoreU(value, kFloats, rounded);
+    } else {
+      const hn::Rebind<T, Floats> narrow;
+      hn::StoreU(hn::DemoteTo(narrow, value), narrow, rounded);
+    }
+    for (int i = 0; i < count; ++i) array[(at + i) * stride] = rounded[i];
+  }
   HWY_INLINE Vec Or(Vec value, float beyond) const {
     return kWhole ? value
                   : hn::IfThenElse(hn::FirstN(kFloats, count), value, hn::Set(kFloats, beyond));

@@ -16,6 +16,7 @@ cc_library(
     name = "params",
     hdrs = [
         "attention_params.h",
+        "expert_params.h",
         "params.h",
         "probe_params.h",
         "sample_params.h",
@@ -36,6 +37,8 @@ cc_library(
         "device_matrix.h",
         "device_sampler.cc",
         "device_sampler.h",
+        "experts.cc",
+        "experts.h",
         "guarded_communicator.cc",
         "guarded_communicator.h",
         "invariant_gemms.cc",

@@ -82,6 +82,11 @@ struct AttentionParams {
   View out;
   float scale;  // Times log2(e).
   int window;
+  int first_key;
+  // How a kK layer's keys follow from its values. No pairs for any other layer.
+  Rotation rotation;
+  const float* key_norm;
+  View key_angles;
   int split_keys;  // A power of two.
   Partials partials;
   float* carry;  // kCarryFloats for each block, unless split_keys is kUnbounded.

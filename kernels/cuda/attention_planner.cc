@@ -58,14 +58,15 @@ void AttentionPlanner::AddStrips(int sequence, int first_token, Range run) {
   for (int row = 0; row < rows; row += strip) {
     const int count = std::min(strip, rows - row);
     const int position = run.begin + row / group;
-    items_[wide ? 1 : 0].push_back({.sequence = sequence,
-                                    .token = first_token + row / group,
-                                    .position = position,
-                                    .head = row % group,
-                                    .rows = count,
-                                    .keys = {std::max(0, position + 1 - options_.window),
-                                             run.begin + (row + count - 1) / group + 1},
-                                    .partial = -1});
+    items_[wide ? 1 : 0].push_back(
+        {.sequence = sequence,
+         .token = first_token + row / group,
+         .position = position,
+         .head = row % group,
+         .rows = count,
+         .keys = {std::max(options_.first_key, position + 1 - options_.window),
+                  run.begin + (row + count - 1) / group + 1},
+         .partial = -1});
   }
 }
 

@@ -20,6 +20,7 @@ class AttentionPlanner {
     int group = 0;
     int padded_dim = 0;
     int window = kUnbounded;
+    int first_key = 0;
     int blocks[2] = {};    // That the GPU holds of the narrow kernel, and of the wide one.
     int partial_rows = 0;  // The room for partial results.
     bool deterministic = false;

@@ -7,6 +7,7 @@
 #include "kernels/accelerator.h"
 #include "kernels/cuda/device_matrix.h"
 #include "kernels/cuda/device_sampler.h"
+#include "kernels/cuda/experts.h"
 #include "kernels/cuda/guarded_communicator.h"
 #include "kernels/cuda/matmul.h"
 #include "kernels/cuda/nccl_collective.h"
@@ -18,7 +19,7 @@ namespace cuda {
 namespace {
 
 // Raise with any change to the bits that a kernel writes: stored blocks are filed under it.
-constexpr int kKernelRevision = 1;
+constexpr int kKernelRevision = 2;
 
 class RecordedGraph final : public Graph {
  public:
@@ -47,9 +48,11 @@ class CudaBackend final : public Backend, public Accelerator {
     RETURN_IF_ERROR(embed_.Find(*device_, type));
     RETURN_IF_ERROR(angles_.Find(*device_));
     RETURN_IF_ERROR(norm_.Find(*device_, type));
-    RETURN_IF_ERROR(silu_.Find(*device_, type));
+    RETURN_IF_ERROR(gate_.Find(*device_, type));
     RETURN_IF_ERROR(rotate_.Find(*device_, type));
-    RETURN_IF_ERROR(copy_rows_.Find(*device_));
+    RETURN_IF_ERROR(cap_.Find(*device_));
+    RETURN_IF_ERROR(spread_.Find(*device_));
+    RETURN_IF_ERROR(experts_.Init(options_.dtype));
     RETURN_IF_ERROR(sampler_.Init());
     RETURN_IF_ERROR(matmul_.Init(options_.dtype));
     ASSIGN_OR_RETURN(workspace_, device_->Allocate(kGemmWorkspaceBytes));
@@ -65,7 +68,8 @@ class CudaBackend final : public Backend, public Accelerator {
             .row_alignment = kRowAlignment,
             .logit_rows = 256,
             .default_batch_tokens = 8192,
-            .default_batch_sequences = 256};
+            .default_batch_sequences = 256,
+            .balanced_rows = 128};
   }
 
   Accelerator* accelerator() override { return this; }
@@ -83,7 +87,13 @@ class CudaBackend final : public Backend, public Accelerator {
 
   absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) override {
     CHECK(source.dtype == options_.dtype);
-    return loader_->Load(source);
+    return loader_->Load({&source, 1});
+  }
+
+  absl::StatusOr<std::unique_ptr<Matrix>> LoadExperts(
+      std::span<const MatrixSource> sources) override {
+    CHECK(sources[0].dtype == options_.dtype);
+    return loader_->Load(sources);
   }
 
   size_t PageBytes(const KvShape& shape) const override { return PagePool::PageBytes(shape); }
@@ -105,9 +115,8 @@ class CudaBackend final : public Backend, public Accelerator {
     queue_->Launch(angles_, batch.tokens, {batch.positions, frequencies, amplitude, out});
   }
 
-  void AddAndNorm(View delta, View residual, const float* weight, float epsilon,
-                  View out) override {
-    queue_->Launch(norm_, out.rows, {delta, residual, weight, epsilon, out});
+  void AddAndNorm(View delta, View residual, const NormStep& step, View out) override {
+    queue_->Launch(norm_, out.rows, {delta, residual, step, out});
   }
 
   void MatMul(View in, const Matrix& weights, View out) override {
@@ -121,8 +130,21 @@ class CudaBackend final : public Backend, public Accelerator {
     queue_->Note(matmul_.Run(problem, operands));
   }
 
-  void GatedSilu(View gate_up, View out) override {
-    queue_->Launch(silu_, BlocksFor(int64_t{out.rows} * CeilDiv(out.cols, kOctet)), {gate_up, out});
+  void Gate(Activation activation, View gate_up, View out) override {
+    queue_->Launch(gate_, BlocksForOctets(out), {activation, gate_up, out});
+  }
+
+  void Route(const Routing& routing, const float* bias, View logits,
+             const Routes& routes) override {
+    experts_.Route(routing, bias, logits, routes);
+  }
+
+  void MatMulExperts(View in, const Matrix& experts, const Routes& routes, View out) override {
+    experts_.Multiply(in, static_cast<const DeviceMatrix&>(experts), routes, out);
+  }
+
+  void SumExperts(View rows, const Routes& routes, bool adds, View out) override {
+    experts_.Sum(rows, routes, adds, out);
   }
 
   void RotateAndStore(const AttentionLayer& layer, const BatchView& batch, View angles, View qkv,
@@ -131,22 +153,28 @@ class CudaBackend final : public Backend, public Accelerator {
     const int64_t heads = int64_t{batch.tokens} * (layer.query_heads + pages.heads);
     queue_->Launch(rotate_, BlocksFor(heads * pages.padded_dim / (2 * kOctet)),
                    {batch, angles, qkv, pages, layer.query_heads, layer.query_norm, layer.key_norm,
-                    layer.norm_epsilon});
+                    layer.norms_values, layer.norm_epsilon, layer.rotation});
   }
 
   void Attend(const AttentionLayer& layer, const BatchView& batch, View qkv, const KvPool& pool,
               View out) override {
     static_cast<const PagedAttention*>(layer.plan)
-        ->Run(batch, static_cast<const PagePool&>(pool).Layer(layer.index), layer.scale, qkv, out);
+        ->Run(layer, batch, static_cast<const PagePool&>(pool).Layer(layer.index), qkv, out);
   }
 
-  void GatherRows(View in, const int32_t* rows, View out) override {
+  void CopyRows(View in, const RowMoves& moves, View out) override {
     const int per_word = static_cast<int>(sizeof(uint32_t) / SizeOf(in.dtype));
-    const int words = CeilDiv(out.cols, per_word);
-    queue_->Launch(
-        copy_rows_, BlocksFor(int64_t{out.rows} * words),
-        {static_cast<const uint32_t*>(in.data), in.stride / per_word,
-         static_cast<uint32_t*>(out.data), out.stride / per_word, rows, out.rows, words});
+    queue_->CopyRows({static_cast<const uint32_t*>(in.data), in.stride / per_word,
+                      static_cast<uint32_t*>(out.data), out.stride / per_word, moves,
+                      CeilDiv(out.cols, per_word)});
+  }
+
+  void CapLogits(float cap, View logits) override {
+    queue_->Launch(cap_, BlocksForOctets(logits), {cap, logits});
+  }
+
+  void SpreadLogits(View in, const int32_t* columns, View out) override {
+    queue_->Launch(spread_, BlocksForOctets(out), {in, columns, out});
   }
 
   absl::Status SampleRows(View logits, std::span<const SampleRow> rows,
@@ -190,12 +218,14 @@ class CudaBackend final : public Backend, public Accelerator {
   Kernel<EmbedParams> embed_;
   Kernel<AnglesParams> angles_;
   Kernel<NormParams> norm_;
-  Kernel<SiluParams> silu_;
+  Kernel<GateParams> gate_;
   Kernel<RotateParams> rotate_;
-  Kernel<CopyRowsParams> copy_rows_;
+  Kernel<CapParams> cap_;
+  Kernel<SpreadParams> spread_;
   Buffer workspace_;
   std::unique_ptr<MatrixLoader> loader_;
   Matmul matmul_{*queue_, options_.deterministic};
+  Experts experts_{*queue_};
   DeviceSampler sampler_{*queue_};
   CollectiveTools tools_;
 };

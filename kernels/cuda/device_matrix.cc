@@ -29,7 +29,9 @@ absl::StatusOr<std::unique_ptr<MatrixLoader>> MatrixLoader::Create(Device& devic
   return loader;
 }
 
-absl::StatusOr<std::unique_ptr<DeviceMatrix>> MatrixLoader::Load(const MatrixSource& source) {
+absl::StatusOr<std::unique_ptr<DeviceMatrix>> MatrixLoader::Load(
+    std::span<const MatrixSource> sources) {
+  const MatrixSource& source = sources[0];
   const size_t element = SizeOf(source.dtype);
   const size_t row_bytes = source.inputs * element;
   if (row_bytes > kLaneBytes) {
@@ -40,7 +42,7 @@ absl::StatusOr<std::unique_ptr<DeviceMatrix>> MatrixLoader::Load(const MatrixSou
   matrix->outputs = RoundUp(source.outputs, kRowAlignment);
   matrix->inputs = RoundUp(source.inputs, kRowAlignment);
   const size_t pitch = matrix->inputs * element;
-  ASSIGN_OR_RETURN(matrix->weights, device_.Allocate(matrix->outputs * pitch));
+  ASSIGN_OR_RETURN(matrix->weights, device_.Allocate(sources.size() * matrix->outputs * pitch));
   if (!source.bias.empty()) {
     std::vector<std::byte> bias(matrix->outputs * element);
     Convert(source.bias.data(), DType::kF32, bias.data(), source.dtype, source.bias.size());
@@ -50,20 +52,21 @@ absl::StatusOr<std::unique_ptr<DeviceMatrix>> MatrixLoader::Load(const MatrixSou
   }
 
   const auto step = static_cast<int>(kLaneBytes / row_bytes);
-  std::atomic<int> next = 0;
+  const size_t pieces = CeilDiv(source.outputs, step);
+  std::atomic<size_t> next = 0;
   const auto load_rows = [&](Lane& lane) {
-    for (int first = 0; (first = next.fetch_add(step)) < source.outputs;) {
+    for (size_t piece = 0; (piece = next++) < sources.size() * pieces;) {
+      const int first = static_cast<int>(piece % pieces) * step;
       const Range rows{first, std::min(first + step, source.outputs)};
-      RETURN_IF_ERROR(source.read(rows, lane.pinned.get()));
-      RETURN_IF_ERROR(
-          CopyAndWait(*lane.stream,
-                      {static_cast<std::byte*>(matrix->weights.get()) + first * pitch, pitch,
-                       lane.pinned.get(), row_bytes, row_bytes, static_cast<size_t>(rows.size())}));
+      RETURN_IF_ERROR(sources[piece / pieces].read(rows, lane.pinned.get()));
+      std::byte* to = static_cast<std::byte*>(matrix->weights.get()) +
+                      (piece / pieces * matrix->outputs + first) * pitch;
+      RETURN_IF_ERROR(CopyAndWait(*lane.stream, {to, pitch, lane.pinned.get(), row_bytes, row_bytes,
+                                                 static_cast<size_t>(rows.size())}));
     }
     return absl::OkStatus();
   };
-  std::vector<absl::Status> statuses(
-      std::min<size_t>(lanes_.size(), CeilDiv(source.outputs, step)));
+  std::vector<absl::Status> statuses(std::min(lanes_.size(), sources.size() * pieces));
   std::vector<std::jthread> threads(statuses.size());
   for (size_t i = 0; i < threads.size(); ++i) {
     threads[i] = std::jthread([&, i] { statuses[i] = load_rows(lanes_[i]); });

@@ -25,7 +25,8 @@ class MatrixLoader {
  public:
   static absl::StatusOr<std::unique_ptr<MatrixLoader>> Create(Device& device, int threads);
 
-  absl::StatusOr<std::unique_ptr<DeviceMatrix>> Load(const MatrixSource& source);
+  // Several, which are of one shape, lie one after another.
+  absl::StatusOr<std::unique_ptr<DeviceMatrix>> Load(std::span<const MatrixSource> sources);
 
  private:
   struct Lane {

@@ -23,8 +23,7 @@ size_t WeightBytes(const GemmProblem& p) { return SizeOf(p.dtype) * p.outputs * 
 
 absl::Status Matmul::Init(DType dtype) {
   RETURN_IF_ERROR(small_[0].Find(queue_.device(), VariantOf(dtype) + "/8"));
-  RETURN_IF_ERROR(small_[1].Find(queue_.device(), VariantOf(dtype) + "/16"));
-  return copy_rows_.Find(queue_.device());
+  return small_[1].Find(queue_.device(), VariantOf(dtype) + "/16");
 }
 
 absl::Status Matmul::Run(const GemmProblem& problem, const GemmOperands& operands) {
@@ -127,7 +126,7 @@ absl::StatusOr<absl::Duration> Matmul::Time(const Method& method, const GemmProb
   RETURN_IF_ERROR(Launch(method, problem, operands));
   const auto pass = [&] {
     for (int i = 0; i < copies; ++i) {
-      queue_.Launch(copy_rows_, 1, {.from = word, .to = word + 1, .count = 1, .words = 1});
+      queue_.CopyRows({.from = word, .to = word + 1, .moves = {1}, .words = 1});
       operands.weights = weights + i * WeightBytes(problem);
       RETURN_IF_ERROR(Launch(method, problem, operands));
     }

@@ -41,7 +41,7 @@ class Matmul {
   Queue& queue_;
   std::optional<InvariantGemms> invariant_;
   Kernel<SmallGemmParams> small_[2];  // For up to 8 rows, and 16.
-  Kernel<CopyRowsParams> copy_rows_;
+
   std::map<GemmProblem, Method> chosen_;
   std::map<GemmProblem, std::vector<Method>> tuned_;  // By shape.
 };

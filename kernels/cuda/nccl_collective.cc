@@ -53,13 +53,12 @@ class NcclCollective final : public Collective {
       RETURN_IF_ERROR(
           nccl_.Run({CollectiveKind::kAllGather, own.At(row, 0), scratch, count, DType::kF32}));
       for (size_t rank = 0; rank < size_; ++rank) {
-        queue_.Launch(tools_.copy_rows, BlocksFor(int64_t{rows} * columns[rank].size()),
-                      {.from = scratch + rank * count,
-                       .from_stride = own.stride,
-                       .to = static_cast<uint32_t*>(all.At(row, columns[rank].begin)),
-                       .to_stride = all.stride,
-                       .count = rows,
-                       .words = columns[rank].size()});
+        queue_.CopyRows({.from = scratch + rank * count,
+                         .from_stride = own.stride,
+                         .to = static_cast<uint32_t*>(all.At(row, columns[rank].begin)),
+                         .to_stride = all.stride,
+                         .moves = {rows},
+                         .words = columns[rank].size()});
       }
     }
     return absl::OkStatus();
@@ -104,7 +103,6 @@ class NcclCollective final : public Collective {
 absl::Status CollectiveTools::Init(Device& device, DType activations) {
   RETURN_IF_ERROR(sum_activations.Find(device, VariantOf(activations)));
   RETURN_IF_ERROR(sum_floats.Find(device, VariantOf(DType::kF32)));
-  RETURN_IF_ERROR(copy_rows.Find(device));
   ASSIGN_OR_RETURN(scratch, device.Allocate(kScratchBytes));
   return absl::OkStatus();
 }

@@ -19,7 +19,6 @@ struct CollectiveTools {
   Buffer scratch;
   Kernel<SumParams> sum_activations;
   Kernel<SumParams> sum_floats;
-  Kernel<CopyRowsParams> copy_rows;
 };
 
 // NCCL's own all-reduce gives every rank the same bits, but they vary with the size of the message.

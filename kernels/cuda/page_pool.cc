@@ -35,7 +35,7 @@ absl::StatusOr<std::unique_ptr<PagePool>> PagePool::Create(Queue& queue, const K
   Device& device = queue.device();
   std::unique_ptr<PagePool> pool(new PagePool(queue, shape, pages));
   RETURN_IF_ERROR(pool->move_.Find(device));
-  RETURN_IF_ERROR(pool->copy_.Find(device));
+
   for (Lane* lane : {&pool->exports_, &pool->imports_}) {
     ASSIGN_OR_RETURN(lane->packed, device.Allocate(shape.Bytes(kBlockTokens)));
     ASSIGN_OR_RETURN(lane->stream, device.CreateStream(/*urgent=*/true));
@@ -56,13 +56,12 @@ LayerPages PagePool::Layer(int index) const {
 void PagePool::CopyPage(uint32_t from, uint32_t to) {
   auto* memory = static_cast<uint32_t*>(memory_.get());
   const size_t words = page_elements_ / 2;
-  queue_.Launch(copy_, BlocksFor(static_cast<int64_t>(tensors() * words)),
-                {.from = memory + from * words,
-                 .from_stride = tensor_elements_ / 2,
-                 .to = memory + to * words,
-                 .to_stride = tensor_elements_ / 2,
-                 .count = static_cast<int>(tensors()),
-                 .words = static_cast<int>(words)});
+  queue_.CopyRows({.from = memory + from * words,
+                   .from_stride = tensor_elements_ / 2,
+                   .to = memory + to * words,
+                   .to_stride = tensor_elements_ / 2,
+                   .moves = {static_cast<int>(tensors())},
+                   .words = static_cast<int>(words)});
 }
 
 absl::Status PagePool::Move(Lane& lane, std::span<const uint32_t> pages, bool to_pool) const {

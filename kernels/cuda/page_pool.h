@@ -49,7 +49,7 @@ class PagePool final : public KvPool {
   std::vector<size_t> first_tensors_;  // By layer, and then their total.
   Buffer memory_;
   Kernel<MovePagesParams> move_;
-  Kernel<CopyRowsParams> copy_;
+
   mutable Lane exports_;
   Lane imports_;
 };

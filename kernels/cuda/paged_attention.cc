@@ -36,6 +36,13 @@ absl::StatusOr<std::unique_ptr<PagedAttention>> PagedAttention::Create(Queue& qu
     return Invalid("the model's heads have ", shape.head_dim,
                    " dimensions, and CUDA takes at most ", kMaxHeadDim, "; use --device cpu");
   }
+  // The kernel that rotates gives each thread eight pairs, all of which turn or are past those.
+  if (const int distance = layer.rotation.distance;
+      RoundUp(distance, kOctet) + shape.head_dim / 2 - distance >
+      PaddedHeadDim(shape.head_dim) / 2) {
+    return Invalid("RoPE turns ", 2 * distance, " of a head's ", shape.head_dim,
+                   " dimensions, and CUDA needs a multiple of 16; use --device cpu");
+  }
   std::unique_ptr<PagedAttention> self(new PagedAttention(queue));
   AttentionPlanner::Options& options = self->options_;
   const int dim = PaddedHeadDim(shape.head_dim);
@@ -43,6 +50,7 @@ absl::StatusOr<std::unique_ptr<PagedAttention>> PagedAttention::Create(Queue& qu
              .group = std::ranges::max(layer.groups, {}, &Range::size).size(),
              .padded_dim = dim,
              .window = layer.window > 0 ? layer.window : kUnbounded,
+             .first_key = layer.first_key,
              .deterministic = deterministic};
   const size_t partial_floats = PartialFloats(options, limits);
   options.partial_rows = static_cast<int>(partial_floats / dim);
@@ -84,8 +92,8 @@ void PagedAttention::Update(std::span<const Range> runs) {
   queue_.Upload(&header, header_, sizeof(header));
 }
 
-void PagedAttention::Run(const BatchView& batch, const LayerPages& pages, float scale, View qkv,
-                         View out) const {
+void PagedAttention::Run(const AttentionLayer& layer, const BatchView& batch,
+                         const LayerPages& pages, View qkv, View out) const {
   for (int wide = 0; wide < (batch.single_tokens ? 1 : 2); ++wide) {
     queue_.Launch(attend_[wide], options_.blocks[wide],
                   {.header = header_,
@@ -97,8 +105,12 @@ void PagedAttention::Run(const BatchView& batch, const LayerPages& pages, float 
                    .pages = pages,
                    .queries = qkv,
                    .out = out,
-                   .scale = scale * std::numbers::log2e_v<float>,
+                   .scale = layer.scale * std::numbers::log2e_v<float>,
                    .window = options_.window,
+                   .first_key = options_.first_key,
+                   .rotation = pages.keys == pages.values ? layer.rotation : Rotation(),
+                   .key_norm = layer.key_norm,
+                   .key_angles = layer.key_angles,
                    .split_keys = options_.deterministic ? kSplitKeys : kUnbounded,
                    .partials = partials_,
                    .carry = carry_});

@@ -24,7 +24,8 @@ class PagedAttention final : public AttentionPlan {
 
   void Update(std::span<const Range> runs) override;
 
-  void Run(const BatchView& batch, const LayerPages& pages, float scale, View qkv, View out) const;
+  void Run(const AttentionLayer& layer, const BatchView& batch, const LayerPages& pages, View qkv,
+           View out) const;
 
  private:
   explicit PagedAttention(Queue& queue) : queue_(queue) {}

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/mlp.h"
 #include "base/types.h"
 #include "kernels/views.h"
 
@@ -31,15 +32,14 @@ struct UploadParams {
   const UploadPiece* pieces;
 };
 
-// to[i] = from[rows ? rows[i] : i], in 32-bit words. A thread for each word.
+// Strides are in 32-bit words. A thread for each word.
 struct CopyRowsParams {
   static constexpr char kName[] = "copy_rows";
   const uint32_t* from;
   size_t from_stride;
   uint32_t* to;
   size_t to_stride;
-  const int32_t* rows;
-  int count;
+  RowMoves moves;
   int words;
 };
 
@@ -67,15 +67,30 @@ struct NormParams {
   static constexpr char kName[] = "add_and_norm";
   View delta;
   View residual;
-  const float* weight;
-  float epsilon;
+  NormStep step;
   View out;
 };
 
 // A thread for each octet of `out`.
-struct SiluParams {
-  static constexpr char kName[] = "gated_silu";
+struct GateParams {
+  static constexpr char kName[] = "gate";
+  Activation activation;
   View gate_up;
+  View out;
+};
+
+// A thread for each octet.
+struct CapParams {
+  static constexpr char kName[] = "cap_logits";
+  float cap;
+  View logits;
+};
+
+// A thread for each octet of `out`.
+struct SpreadParams {
+  static constexpr char kName[] = "spread_logits";
+  View in;
+  const int32_t* columns;
   View out;
 };
 
@@ -119,7 +134,9 @@ struct RotateParams {
   int query_heads;
   const float* query_norm;
   const float* key_norm;
+  bool norms_values;
   float epsilon;
+  Rotation rotation;
 };
 
 // Between the pool and the canonical order. A block for each page of each tensor.

@@ -51,6 +51,7 @@ absl::StatusOr<std::unique_ptr<Queue>> Queue::Create(Device& device, bool eager)
   std::unique_ptr<Queue> queue(new Queue(device, eager));
   ASSIGN_OR_RETURN(queue->stream_, device.CreateStream(/*urgent=*/false));
   RETURN_IF_ERROR(queue->upload_.Find(device));
+  RETURN_IF_ERROR(queue->copy_rows_.Find(device));
   ASSIGN_OR_RETURN(queue->staging_,
                    device.AllocatePinned(kStagingBytes + kMaxPieces * sizeof(UploadPiece)));
   return queue;

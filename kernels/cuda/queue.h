@@ -39,6 +39,10 @@ inline int BlocksFor(int64_t threads) {
   return static_cast<int>(CeilDiv<int64_t>(threads, kPlainThreads));
 }
 
+inline int BlocksForOctets(const View& view) {
+  return BlocksFor(int64_t{view.rows} * CeilDiv(view.cols, kOctet));
+}
+
 // Calls `done` until it is true or fails: in a spin at first, and then with naps.
 absl::Status Poll(absl::Duration spin, absl::FunctionRef<absl::StatusOr<bool>()> done);
 
@@ -83,6 +87,10 @@ class Queue {
     if (blocks > 0 && status_.ok()) Note(stream().Launch(kernel.info, blocks, &params, !eager_));
   }
 
+  void CopyRows(const CopyRowsParams& params) {
+    Launch(copy_rows_, BlocksFor(int64_t{params.moves.count} * params.words), params);
+  }
+
   void Upload(const void* host, void* device, size_t bytes);
   absl::Status Download(const void* device, void* host, size_t bytes);
   absl::Status Await(absl::Time deadline = absl::InfiniteFuture());
@@ -104,6 +112,7 @@ class Queue {
   const bool eager_;
   std::unique_ptr<Stream> stream_;
   Kernel<UploadParams> upload_;
+  Kernel<CopyRowsParams> copy_rows_;
   Buffer staging_;  // Bytes, and then pieces.
   size_t staged_bytes_ = 0;
   size_t staged_pieces_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numbers>
 #include <utility>
 #include <vector>
 
@@ -77,20 +78,33 @@ double Dot(const float* a, const float* b, int size) {
   return sum;
 }
 
+// `weight` may be null.
 void Norm(const float* in, const float* weight, float epsilon, int size, float* out) {
   const double scale = 1 / std::sqrt(Dot(in, in, size) / size + epsilon);
-  for (int i = 0; i < size; ++i) out[i] = static_cast<float>(in[i] * scale * weight[i]);
+  for (int i = 0; i < size; ++i) {
+    out[i] = static_cast<float>(in[i] * scale * (weight != nullptr ? weight[i] : 1));
+  }
 }
 
-void NormAndRotate(const float* weight, float epsilon, const float* angles, int size, float* head) {
-  if (weight != nullptr) Norm(head, weight, epsilon, size, head);
-  const int half = size / 2;
-  for (int i = 0; i < half; ++i) {
+void Rotate(Rotation rotation, const float* angles, float* head) {
+  const auto [pairs, distance] = rotation;
+  for (int i = 0; i < pairs; ++i) {
     const double x = head[i];
-    const double y = head[half + i];
-    head[i] = static_cast<float>(x * angles[i] - y * angles[half + i]);
-    head[half + i] = static_cast<float>(y * angles[i] + x * angles[half + i]);
+    const double y = head[distance + i];
+    head[i] = static_cast<float>(x * angles[i] - y * angles[pairs + i]);
+    head[distance + i] = static_cast<float>(y * angles[i] + x * angles[pairs + i]);
   }
+}
+
+void NormAndRotate(const AttentionLayer& layer, const float* weight, const float* angles, int size,
+                   float* head) {
+  if (weight != nullptr) Norm(head, weight, layer.norm_epsilon, size, head);
+  Rotate(layer.rotation, angles, head);
+}
+
+double Activate(Activation activation, double x) {
+  if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 
 void AttendHead(const AttentionLayer& layer, const PlainPool& pool, const uint32_t* pages,
@@ -102,10 +116,16 @@ void AttendHead(const AttentionLayer& layer, const PlainPool& pool, const uint32
             DType::kF32, stored.size());
     return stored.data();
   };
-  const int first = layer.window > 0 ? std::max(0, position + 1 - layer.window) : 0;
+  const int first = std::max(layer.first_key, layer.window > 0 ? position + 1 - layer.window : 0);
   std::vector<double> scores;
   for (int at = first; at <= position; ++at) {
-    scores.push_back(Dot(query, read(at, 0), shape.head_dim) * layer.scale);
+    float* key = read(at, 0);
+    if (shape.layouts[layer.index] == CacheLayout::kK) {
+      for (int d = 0; layer.key_norm != nullptr && d < shape.head_dim; ++d)
+        key[d] *= layer.key_norm[d];
+      Rotate(layer.rotation, layer.key_angles.Row(at), key);
+    }
+    scores.push_back(Dot(query, key, shape.head_dim) * layer.scale);
   }
   const double highest = std::ranges::max(scores);
   double total = 0;
@@ -163,11 +183,16 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
-  void AddAndNorm(View delta, View residual, const float* weight, float epsilon,
-                  View out) override {
+  void AddAndNorm(View delta, View residual, const NormStep& step, View out) override {
     for (int t = 0; t < out.rows; ++t) {
-      for (int c = 0; c < delta.cols; ++c) residual.Row(t)[c] += delta.Row(t)[c];
-      Norm(residual.Row(t), weight, epsilon, out.cols, out.Row(t));
+      std::vector<float> added(out.cols);
+      std::copy_n(delta.Row(t), delta.cols, added.begin());
+      if (step.delta_weight != nullptr)
+        Norm(added.data(), step.delta_weight, step.epsilon, out.cols, added.data());
+      float* sum = residual.Row(t);
+      for (int c = 0; c < out.cols; ++c)
+        sum[c] = ((step.replaces ? 0 : sum[c]) + added[c]) * step.scale;
+      Norm(sum, step.weight, step.epsilon, out.cols, out.Row(t));
     }
   }
 
@@ -181,12 +206,23 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
-  void GatedSilu(View gate_up, View out) override {
+  void Gate(Activation activation, View gate_up, View out) override {
+    for (int t = 0; t < out.rows; ++t) {
+      const float* row = gate_up.Row(t);
+      for (int c = 0; c < out.cols; ++c) {
+        out.Row(t)[c] = static_cast<float>(Activate(activation, row[c]) * row[out.cols + c]);
+      }
+    }
+  }
+
+  void SumExperts(View rows, const Routes& routes, bool adds, View out) override {
     for (int t = 0; t < out.rows; ++t) {
       for (int c = 0; c < out.cols; ++c) {
-        const double gate = gate_up.Row(t)[c];
-        out.Row(t)[c] =
-            static_cast<float>(gate / (1 + std::exp(-gate)) * gate_up.Row(t)[out.cols + c]);
+        double sum = adds ? out.Row(t)[c] : 0;
+        for (int i = t * routes.per_token; i < (t + 1) * routes.per_token; ++i) {
+          sum += double{routes.weights[i]} * rows.Row(routes.choice_rows[i])[c];
+        }
+        out.Row(t)[c] = static_cast<float>(sum);
       }
     }
   }
@@ -199,12 +235,15 @@ class ReferenceBackend final : public HostBackend {
     for (int t = 0; t < batch.tokens; ++t) {
       float* head = qkv.Row(t);
       for (int h = 0; h < layer.query_heads; ++h, head += shape.head_dim) {
-        NormAndRotate(layer.query_norm, layer.norm_epsilon, angles.Row(t), shape.head_dim, head);
+        NormAndRotate(layer, layer.query_norm, angles.Row(t), shape.head_dim, head);
       }
+      if (batch.token_sequences[t] == kNoSequence) continue;
       for (int tensor = 0; tensor < tensors; ++tensor) {
         for (int h = 0; h < shape.heads; ++h, head += shape.head_dim) {
           if (tensor == 0 && tensors == 2) {
-            NormAndRotate(layer.key_norm, layer.norm_epsilon, angles.Row(t), shape.head_dim, head);
+            NormAndRotate(layer, layer.key_norm, angles.Row(t), shape.head_dim, head);
+          } else if (layer.norms_values) {
+            Norm(head, nullptr, layer.norm_epsilon, shape.head_dim, head);
           }
           for (int d = 0; shape.dtype == DType::kF16 && d < shape.head_dim; ++d) {
             head[d] = std::clamp(head[d], -kLargestF16, kLargestF16);
@@ -220,19 +259,30 @@ class ReferenceBackend final : public HostBackend {
   void Attend(const AttentionLayer& layer, const BatchView& batch, View qkv, const KvPool& kv_pool,
               View out) override {
     const auto& pool = static_cast<const PlainPool&>(kv_pool);
-    for (int t = 0; t < batch.tokens; ++t) {
+    for (int t = 0, sequence = 0; t < batch.tokens; ++t) {
+      if (t == batch.sequence_starts[sequence + 1]) ++sequence;
       for (int kv_head = 0; kv_head < pool.shape().heads; ++kv_head) {
         for (int h = layer.groups[kv_head].begin; h < layer.groups[kv_head].end; ++h) {
           const int column = h * pool.shape().head_dim;
-          AttendHead(layer, pool, batch.PagesOf(batch.token_sequences[t]), batch.positions[t],
-                     kv_head, qkv.Row(t) + column, out.Row(t) + column);
+          AttendHead(layer, pool, batch.PagesOf(sequence), batch.positions[t], kv_head,
+                     qkv.Row(t) + column, out.Row(t) + column);
         }
       }
     }
   }
 
-  void GatherRows(View in, const int32_t* rows, View out) override {
-    for (int i = 0; i < out.rows; ++i) std::copy_n(in.Row(rows[i]), out.cols, out.Row(i));
+  void CopyRows(View in, const RowMoves& moves, View out) override {
+    for (int i = 0; i < moves.count; ++i) {
+      std::copy_n(in.Row(moves.from != nullptr ? moves.from[i] : i), out.cols,
+                  out.Row(moves.to != nullptr ? moves.to[i] : i));
+    }
+  }
+
+  void CapLogits(float cap, View logits) override {
+    for (int t = 0; t < logits.rows; ++t) {
+      for (float& logit : std::span(logits.Row(t), logits.cols))
+        logit = cap * std::tanh(logit / cap);
+    }
   }
 
   absl::Status SampleRows(View logits, std::span<const SampleRow> rows,

@@ -1,7 +1,7 @@
 """Writes tests/data/ from transformers. It needs PyTorch; the tests do not.
 
 pip install torch transformers
-PYTHONPATH=tests python tests/oracle/make_expected.py [tiny] [sampling] [real]
+PYTHONPATH=tests python tests/oracle/make_expected.py [tiny] [mtp] [gemma_cache] [sampling] [real]
 """
 
 import hashlib
@@ -18,6 +18,7 @@ import transformers as hf
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
+from transformers.modeling_layers import MtpModel
 
 REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ABSENT = "(absent)"
@@ -42,6 +43,29 @@ LLAMA3 = {
 }
 YARN = {"factor": 4.0, "original_max_position_embeddings": 512}
 WINDOW = {"use_sliding_window": True, "sliding_window": 24, "max_window_layers": 1}
+
+
+GEMMA = {
+    "num_hidden_layers": 4,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
+    "head_dim": 16,
+    "global_head_dim": 32,
+    "num_global_key_value_heads": 2,
+    "attention_k_eq_v": True,
+    "layer_types": 2 * ["sliding_attention", "full_attention"],
+    "sliding_window": 40,
+    "final_logit_softcapping": 3.0,
+    "hidden_size_per_layer_input": 0,
+}
+EXPERTS = {"num_hidden_layers": 3, "moe_intermediate_size": 21, "num_experts_per_tok": 3}
+GLM = EXPERTS | {
+    "head_dim": 16,
+    "n_routed_experts": 8,
+    "attention_bias": True,
+    "use_qk_norm": True,
+    "routed_scaling_factor": 2.5,
+}
 
 
 def old_rope(theta, **scaling):
@@ -103,13 +127,59 @@ VARIANTS = {
             | {"beta_fast": 16.0, "attention_factor": 1.05, "truncate": False},
         },
     },
+    "gemma4": {"family": "gemma4_text", "config": GEMMA, "length": 450},
+    "gemma4_own_values": {"family": "gemma4_text", "config": GEMMA | {"attention_k_eq_v": False}},
+    "gemma4_published": {
+        "family": "gemma4_unified_text",
+        "config": GEMMA | {"num_global_key_value_heads": 1},
+        "edits": {
+            "per_layer_config": ABSENT,
+            "global_head_dim": 32,
+            "num_global_key_value_heads": 1,
+        },
+        "nest": True,
+    },
+    "qwen3_moe": {
+        "family": "qwen3_moe",
+        "config": EXPERTS | {"num_experts": 7, "norm_topk_prob": True},
+    },
+    "qwen3_moe_published": {
+        "family": "qwen3_moe",
+        "config": EXPERTS
+        | {
+            "num_hidden_layers": 4,
+            "num_experts": 5,
+            "decoder_sparse_step": 2,
+            "mlp_only_layers": [3],
+        },
+        "edits": {"num_local_experts": ABSENT, "num_experts": 5},
+    },
+    "glm4_moe": {"family": "glm4_moe", "config": GLM, "head": True},
+    "glm4_moe_groups": {
+        "family": "glm4_moe",
+        "config": GLM
+        | {
+            "n_group": 4,
+            "topk_group": 2,
+            "n_shared_experts": 2,
+            "norm_topk_prob": False,
+            "use_qk_norm": False,
+        },
+        "edits": old_rope(1e6) | {"partial_rotary_factor": 0.25},
+    },
 }
 
 
 def load(source):
-    return hf.AutoModelForCausalLM.from_pretrained(
-        source, dtype=torch.float32, attn_implementation="eager"
+    model, report = hf.AutoModelForCausalLM.from_pretrained(
+        source,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        experts_implementation="eager",
+        output_loading_info=True,
     )
+    assert not [key for key in report["missing_keys"] if "vision" not in key], report
+    return model
 
 
 def score(model, ids, digits):
@@ -118,23 +188,48 @@ def score(model, ids, digits):
     return [round(x, digits) for x in chosen.tolist()], logprobs.argmax(-1).tolist()
 
 
+def head_shapes(shapes, config):
+    """save_pretrained leaves the head out. As published, it has copies of the two tables."""
+    last, own = (f"model.layers.{config.num_hidden_layers + i}." for i in (-1, 0))
+    hidden, table = (config.hidden_size,), shapes["lm_head.weight"]
+    more = {
+        "enorm": hidden,
+        "hnorm": hidden,
+        "eh_proj": (hidden[0], 2 * hidden[0]),
+        "shared_head.norm": hidden,
+        "shared_head.head": table,
+        "embed_tokens": table,
+    }
+    layer = {k.replace(last, own): shape for k, shape in shapes.items() if k.startswith(last)}
+    return layer | {f"{own}{name}.weight": shape for name, shape in more.items()}
+
+
 def save_variant(variant, folder):
     config = hf.AutoConfig.for_model(
         variant.get("family", "llama"), **(SHAPE | variant.get("config", {}))
     )
-    model = hf.AutoModelForCausalLM.from_config(config)
-    for name, parameter in model.named_parameters():
-        parameter.copy_(torch.from_numpy(tiny.weight(name, tuple(parameter.shape))))
-    model.to(variant.get("dtype", torch.float32))
+    dtype = variant.get("dtype", torch.float32)
+    model = hf.AutoModelForCausalLM.from_config(config).to(dtype)
+    if variant.get("nest"):
+        vision = {"patch_size": 2, "mm_embed_dim": 4, "output_proj_dims": 4, "mm_posemb_size": 2}
+        model = hf.Gemma4UnifiedForConditionalGeneration(
+            hf.Gemma4UnifiedConfig(text_config=config, vision_config=vision)
+        )
     model.save_pretrained(folder, max_shard_size=variant.get("shard", "1GB"))
-    if "drop" in variant:
-        tensors = load_file(folder / "model.safetensors")
-        del tensors[variant["drop"]]
-        save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-    edited = json.loads((folder / "config.json").read_text()) | variant.get("edits", {})
-    (folder / "config.json").write_text(
-        json.dumps({k: v for k, v in edited.items() if v != ABSENT})
-    )
+    # The values go by the names in the files, which for experts are not those in the model.
+    for file in folder.glob("*.safetensors"):
+        shapes = {k: tuple(v.shape) for k, v in load_file(file).items() if k != variant.get("drop")}
+        shapes |= head_shapes(shapes, config) if variant.get("head") else {}
+        tensors = {
+            k: torch.from_numpy(tiny.weight(k, shape)).to(dtype) for k, shape in shapes.items()
+        }
+        save_file(tensors, file, {"format": "pt"})
+    saved = json.loads((folder / "config.json").read_text())
+    own = saved.get("text_config", saved)
+    own.update(variant.get("edits", {}))
+    for key in [key for key, value in own.items() if value == ABSENT]:
+        del own[key]
+    (folder / "config.json").write_text(json.dumps(saved))
 
 
 def write(name, fields):
@@ -163,6 +258,67 @@ def make_tiny():
                 "logprobs": logprobs,
             }
             write(f"tiny/{name}", record)
+
+
+def make_mtp():
+    """The tiny GLM's head: its first drafts' logits, and how drafting fares on the model's text."""
+    with tempfile.TemporaryDirectory() as temporary:
+        model = load(tiny.build("glm4_moe", Path(temporary)))
+        model._keys_to_ignore_on_load_unexpected = [r"model\.layers\.3.*"]
+        head = MtpModel.from_pretrained(model)
+
+    def run_head(ids, states):
+        positions = torch.arange(1, len(ids) + 1)[None]
+        return head.forward_layer(0, states[None], positions, None, input_ids=torch.tensor([ids]))[
+            0
+        ]
+
+    def states_of(ids):
+        return model.model(torch.tensor([ids])).last_hidden_state[0]
+
+    ids = tiny.prompt(20)
+    logits = model.lm_head(run_head(ids[1:], states_of(ids)[:-1]))
+
+    def choose(state):
+        return max(tiny.FEW_TOKENS, key=model.lm_head(state).tolist().__getitem__)
+
+    ids = tiny.prompt(tiny.DRAFTED_PROMPT)
+    while len(ids) < tiny.DRAFTED_PROMPT + tiny.DRAFTED_OUTPUT:
+        ids.append(choose(states_of(ids)[-1]))
+    states, length, drafted, accepted = states_of(ids), tiny.DRAFTED_PROMPT + 1, 0, 0
+    while length < len(ids):
+        text, fed = ids[1:length], states[: length - 1]
+        count = min(3, len(ids) - length - 1)
+        drafted += count
+        for _ in range(count):
+            state = run_head(text, fed)[-1]
+            if choose(state) != ids[length]:
+                break
+            text, fed = [*text, ids[length]], torch.cat([fed, state[None]])
+            length, accepted = length + 1, accepted + 1
+        length += 1
+    rounded = [[round(x, 5) for x in row] for row in logits.tolist()]
+    write(
+        "mtp",
+        {
+            "logits": rounded,
+            "output": ids[tiny.DRAFTED_PROMPT :],
+            "drafted": drafted,
+            "accepted": accepted,
+        },
+    )
+
+
+def make_gemma_cache():
+    """What transformers keeps for one block in the tiny Gemma's full layers."""
+    with tempfile.TemporaryDirectory() as temporary:
+        model = load(tiny.build("gemma4", Path(temporary)))
+    full = model(torch.tensor([tiny.prompt(128)]), use_cache=True).past_key_values.layers[1::2]
+    size = sum(layer.keys.nbytes + layer.values.nbytes for layer in full)
+    write(
+        "gemma4_cache",
+        {"full_layer_bytes": size, "last_values": full[-1].values[0, :, -1].tolist()},
+    )
 
 
 def make_sampling():
@@ -227,6 +383,12 @@ def make_real():
 
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
-    parts = {"tiny": make_tiny, "sampling": make_sampling, "real": make_real}
+    parts = {
+        "tiny": make_tiny,
+        "mtp": make_mtp,
+        "gemma_cache": make_gemma_cache,
+        "sampling": make_sampling,
+        "real": make_real,
+    }
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -46,7 +46,8 @@ def sanitizers(stage: Stage, host: Host) -> None:
     everything = ["*/Bf16Deterministic", "MatMul*/Bf16"]
     # racecheck is by far the slowest, and sees only shared memory.
     sharing = [
-        f"{name}*/Bf16" for name in ("AttentionTakes", "ANaN", "RowOperations", "Filters", "MatMul")
+        f"{name}*/Bf16"
+        for name in ("AttentionTakes", "ANaN", "RowOperations", "Filters", "MatMul", "Experts")
     ]
     for tool, tests, seconds in (
         ("memcheck", everything, 130),

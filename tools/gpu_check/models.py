@@ -31,9 +31,50 @@ def shape(
 
 
 LLAMA_8B = shape(128256, 4096, 14336, 32, 32, 8, 128)
+GEMMA = {
+    "model_type": "gemma4_text",
+    "tie_word_embeddings": True,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "hidden_size_per_layer_input": 0,
+    "final_logit_softcapping": 30.0,
+}
+GEMMA_12B = shape(262144, 3840, 15360, 48, 16, 8, 256) | GEMMA | {"sliding_window": 1024}
+# With Qwen3-MoE's default experts: 8 of 128, of 768 units.
+QWEN_30B = shape(151936, 2048, 6144, 48, 32, 4, 128) | {"model_type": "qwen3_moe"}
 # Odd sizes, and heads that two or three ranks split unevenly.
 CHECKED = shape(32003, 1280, 2817, 4, 10, 2, 128)
 TINY = shape(203, 80, 101, 2, 5, 1, 16)
+
+
+def families(small: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each other family at about this size, with an MTP head."""
+    dim, mlp = small["head_dim"], small["intermediate_size"]
+    common = small | {"num_nextn_predict_layers": 1}
+    experts = common | {"moe_intermediate_size": mlp // 8 * 2, "num_experts_per_tok": 4}
+    gemma = {key: value for key, value in common.items() if key != "rope_theta"}
+    return {
+        "Gemma 4": gemma
+        | GEMMA
+        | {
+            "head_dim": 2 * dim,
+            "global_head_dim": 4 * dim,
+            "layer_types": ["sliding_attention", "full_attention"]
+            * (small["num_hidden_layers"] // 2),
+            "sliding_window": 2 * dim + 1,
+        },
+        "Qwen3-MoE": experts
+        | {"model_type": "qwen3_moe", "num_experts": 12, "norm_topk_prob": True},
+        "GLM-4.5": experts
+        | {
+            "model_type": "glm4_moe",
+            "n_routed_experts": 12,
+            "n_group": 3,
+            "topk_group": 2,
+            "attention_bias": True,
+            "use_qk_norm": True,
+        },
+    }
 
 
 def write_folder(folder: Path, config: dict[str, Any]) -> Path:

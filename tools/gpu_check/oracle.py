@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 DEVICE = sys.argv[1]
@@ -42,19 +43,41 @@ def make_model(config: dict[str, Any]) -> transformers.PreTrainedModel:
         return transformers.AutoModelForCausalLM.from_config(settings, dtype=torch.bfloat16).eval()
 
 
+def add_head(file: Path, layers: int, hidden: int) -> None:
+    """An MTP head, whose layer is a copy of the model's last."""
+    tensors = load_file(file)
+    last, own = (f"model.layers.{index}." for index in (layers - 1, layers))
+    head = {k.removeprefix(last): v.clone() for k, v in tensors.items() if k.startswith(last)}
+    head |= {f"{name}norm.weight": torch.ones(hidden) for name in ("e", "h", "shared_head.")}
+    head["eh_proj.weight"] = torch.randn(hidden, 2 * hidden) / hidden**0.5
+    save_file(tensors | {own + k: v for k, v in head.items()}, file, {"format": "pt"})
+
+
 def checkpoint(folder: str) -> object:
     """Saves random weights beside a config.json, and scores the folder's prompt.json."""
-    model = make_model(json.loads(Path(folder, "config.json").read_text()))
-    for name, weight in model.named_parameters():
-        if name.endswith("norm.weight"):
+    config = json.loads(Path(folder, "config.json").read_text())
+    model = make_model(config)
+    for name, weight in model.state_dict().items():
+        if name.endswith(("norm.weight", "layer_scalar")):
             weight.uniform_(0.5, 1.5)
+        if name.endswith("bias"):
+            weight.uniform_(-0.2, 0.2)
+        # Gemma does not scale its scores, which would then be too sharp to tell a fault from noise.
+        if name.endswith("q_norm.weight") and "global_head_dim" in config:
+            weight *= 2 / len(weight) ** 0.5
     model.save_pretrained(folder)
     ids = torch.tensor(json.loads(Path(folder, "prompt.json").read_text()), device=DEVICE)
     scores = []
     for dtype in (torch.float32, torch.bfloat16):
-        model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).to(DEVICE)
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            folder, dtype=dtype, experts_implementation="eager"
+        ).to(DEVICE)
         logprobs = model(ids[None]).logits[0, :-1].float().log_softmax(-1)
         scores.append(logprobs.gather(1, ids[1:, None])[:, 0])
+    if "num_nextn_predict_layers" in config:
+        add_head(
+            Path(folder, "model.safetensors"), config["num_hidden_layers"], config["hidden_size"]
+        )
     return {
         "logprobs": scores[0].tolist(),
         "bfloat16_error": (scores[0] - scores[1]).abs().mean().item(),

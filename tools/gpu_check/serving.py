@@ -15,24 +15,29 @@ Outcome = tuple[list[int], list[float]]
 
 
 class Checks:
-    def __init__(self, stage: Stage, host: Host) -> None:
+    def __init__(self, stage: Stage, host: Host, family: str = "") -> None:
         self.stage = stage
         self.host = host
         self.config = models.CHECKED if host.real else models.TINY
-        self.folder = models.write_folder(host.scratch / "model", self.config)
+        self.config = models.families(self.config)[family] if family else self.config
+        self.name = f"{family}, " if family else ""
+        self.folder = models.write_folder(host.scratch / f"model {family}", self.config)
+        self.drafting: dict[str, object] = (
+            {"method": "mtp"} if family else {"method": "ngram", "prompt_lookup_min": 1}
+        )
         # On a GPU, past the edges of several splits.
         self.prompt = models.prompt(self.config, 1500 if host.real else 140, 0)
         self.new_tokens = 48 if host.real else 6
         # The second repeats itself, so that there are drafts.
         self.requests = [(self.prompt, 0.0), (self.prompt[:7] * 4, 0.0), (self.prompt[:45], 0.8)]
         self.expected: dict[str, Any] = {}
-        with stage.attempt("a checkpoint from transformers"):
+        with stage.attempt(f"{self.name}a checkpoint from transformers"):
             (self.folder / "prompt.json").write_text(json.dumps(self.prompt))
             self.expected = host.oracle("checkpoint", self.folder, seconds=120)
 
     def serve(self, ranks: int, **options: object) -> Server:
         weights = "auto" if self.expected else "dummy"
-        own = {"load_format": weights, "max_model_len": 2048, "kv_cache_memory_bytes": "256MiB"}
+        own = {"load_format": weights, "max_model_len": 2048, "kv_cache_memory_bytes": "1GiB"}
         return Server(self.host, self.folder, ranks if ranks > 1 else 0, **own | options)
 
     def generate(self, server: Server, index: int, salt: str = "") -> tuple[Outcome, int]:
@@ -53,7 +58,7 @@ class Checks:
 
     def logits(self, ranks: int) -> None:
         """As close to transformers in float32 as its own bfloat16 is, give or take."""
-        check = f"TP={ranks}: logprobs against transformers"
+        check = f"{self.name}TP={ranks}: logprobs against transformers"
         with self.stage.attempt(check), self.serve(ranks) as server:
             tokens = self.generate(server, 0)[0][0]
             server.require_graphs()
@@ -76,17 +81,17 @@ class Checks:
 
     def same_tokens(self, ranks: int) -> None:
         store = {
-            "cache_store": self.host.scratch / f"store-{ranks}",
+            "cache_store": self.folder / f"store-{ranks}",
             "cache_restore_wait_ms": 60000,
         }
         count = len(self.requests)
-        check = f"TP={ranks}: same tokens"
+        check = f"{self.name}TP={ranks}: same tokens"
         with self.stage.attempt(check):
             with self.serve(ranks, deterministic=True, enforce_eager=True, **store) as server:
                 plain = [self.generate(server, i)[0] for i in range(count)]
                 outcome, cached = self.generate(server, 0)
                 require(cached > 0 and outcome == plain[0], "a hit in the pool changed them")
-            drafts = json.dumps({"method": "ngram", "prompt_lookup_min": 1})
+            drafts = json.dumps(self.drafting | {"adaptive": False})
             with self.serve(
                 ranks,
                 deterministic=True,
@@ -106,10 +111,11 @@ class Checks:
                 )
                 server.require_graphs()
                 drafted = server.client("status")["drafted_tokens"]
+                require(int(drafted) > 0, "nothing was drafted")
                 self.stage.record(
                     check, f"{streams} streams at once, chunked, with {drafted} drafts"
                 )
-                check = f"TP={ranks}: store round trip"
+                check = f"{self.name}TP={ranks}: store round trip"
                 with self.stage.attempt(check):
                     outcome, cached = self.generate(server, 0)
                     require(
@@ -154,3 +160,11 @@ def several_ranks(stage: Stage, host: Host) -> None:
     checks.same_tokens(2)
     checks.lost_rank()
     checks.same_tokens(3)
+
+
+def families(stage: Stage, host: Host) -> None:
+    """K-only and window layers, experts, and MTP heads."""
+    for family, ranks in (("Gemma 4", 1), ("Qwen3-MoE", 1), ("GLM-4.5", 2)):
+        checks = Checks(stage, host, family)
+        checks.logits(ranks)
+        checks.same_tokens(ranks)

@@ -125,6 +125,29 @@ def streams(stage: Stage, host: Host) -> None:
             stage.record(f"--deterministic {check}", f"{time:.2f} ms{cost}", "under +25%")
 
 
+def families(stage: Stage, host: Host) -> None:
+    """A dummy head is never right, so these are the costs of its drafts."""
+    tiny = models.families(models.TINY)
+    with_head = config_of(host) | {"num_nextn_predict_layers": 1}
+    cases: list[tuple[str, dict[str, Any], dict[str, object]]] = [
+        ("Gemma 4, 12B", models.GEMMA_12B if host.real else tiny["Gemma 4"], {}),
+        ("Qwen3-30B-A3B", models.QWEN_30B if host.real else tiny["Qwen3-MoE"], {}),
+        ("8B, 2 MTP drafts", with_head, {"num_speculative_tokens": 2, "adaptive": False}),
+        ("8B, adaptive MTP", with_head, {"adaptive": True}),
+    ]
+    for name, config, drafting in cases:
+        folder = models.write_folder(host.scratch / "model", config)
+        options = (
+            {"speculative_config": json.dumps({"method": "mtp"} | drafting)} if drafting else {}
+        )
+        with stage.attempt(name), Server(host, folder, 0, load_format="dummy", **options) as server:
+            times = "; ".join(f"{n}: {decode(host, server, n)[0]:.2f}" for n in (1, 32))
+            stage.record(
+                name, f"ms a token by streams, {times}; prefill {prefill(host, server):.0f} ms"
+            )
+            server.require_graphs()
+
+
 def transformers_decode(stage: Stage, host: Host) -> None:
     for count in STREAMS if host.real else STREAMS[:1]:
         check = f"compiled transformers, {count} streams"

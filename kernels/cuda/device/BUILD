@@ -9,8 +9,10 @@ filegroup(
     name = "other_kernels",
     srcs = [
         "copies.cc",
+        "expert_gemm.cc",
         "probes.cc",
         "rotate.cc",
+        "routing.cc",
         "rows.cc",
         "sample.cc",
         "small_gemm.cc",
@@ -26,6 +28,7 @@ cc_library(
         "ptx.h",
         "ptx_native.h",
         "softmax_rows.h",
+        "swizzled.h",
     ],
     deps = ["//kernels/cuda:params"],
 )

@@ -163,14 +163,42 @@ class Attention {
     }
   }
 
+  // A kK layer's key tile starts as its values. What does not turn has its weight in the queries.
+  DEVICE void TurnKeys(Chunk* keys, int tile) const {
+    const auto [pairs, distance] = p_.rotation;
+    const int count = Min(kKeys, item_.keys.end - tile) * pairs;
+#pragma unroll(kWide ? 2 : 8)
+    for (int i = ThreadIndex(); i < count; i += kThreads) {
+      const int row = i / pairs;
+      const int pair = i - row * pairs;
+      const auto element = [&](int dim) -> T& {
+        return reinterpret_cast<T*>(&keys[Layout::Index(row, dim / kOctet)])[dim % kOctet];
+      };
+      const auto weighed = [&](int dim) {
+        return Widen(element(dim)) * (p_.key_norm != nullptr ? LoadConstant(p_.key_norm + dim) : 1);
+      };
+      const float* angles = RowOf<float>(p_.key_angles, tile + row) + pair;
+      const float cos = LoadConstant(angles);
+      const float sin = LoadConstant(angles + pairs);
+      const float x = weighed(pair);
+      const float y = weighed(pair + distance);
+      element(pair) = Narrow<T>(fmaf(x, cos, -y * sin));
+      element(pair + distance) = Narrow<T>(fmaf(y, cos, x * sin));
+    }
+  }
+
   DEVICE void TakeTile(Rows& rows, int tile) {
     auto& stage = shared_.stages[StageOf(tile)];
-    const bool masked =
-        tile + kKeys - 1 > item_.position || work_.last_position - tile >= p_.window;
+    const bool masked = tile + kKeys - 1 > item_.position ||
+                        work_.last_position - tile >= p_.window || tile < p_.first_key;
     AwaitCopies();
     if (masked && work_.last_position > item_.position) ZeroNonFinite(stage.values);
     SyncBlock();  // This tile is whole, and no warp still reads the one before it.
     if (tile + kKeys < item_.keys.end) LoadTile(tile + kKeys);
+    if (p_.rotation.pairs > 0) {
+      TurnKeys(stage.keys, tile);
+      SyncBlock();
+    }
 #pragma unroll(kWide ? 1 : 2)
     for (int key = 0; key < kKeys; key += Rows::kKeys) TakeStep(rows, tile, key, masked);
   }
@@ -184,7 +212,7 @@ class Attention {
 #pragma unroll
       for (int r = 0; r < Rows::kRows; ++r) {
         const int position = item_.position + TokenOf(FirstRow() + Rows::RowInWarp(r));
-        Rows::Mask(scores, r, position - tile - key, p_.window);
+        Rows::Mask(scores, r, position - tile - key, Min(p_.window, position + 1 - p_.first_key));
       }
     }
     rows.Weigh(scores, p_.scale);

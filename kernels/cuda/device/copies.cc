@@ -28,9 +28,10 @@ struct CopyRows : PlainKernel<CopyRowsParams> {
   static DEVICE void Run(const Params& p, Shared& /*shared*/) {
     const int64_t row = GridThread() / p.words;
     const int64_t word = GridThread() - row * p.words;
-    if (row >= p.count) return;
-    const int64_t source = p.rows != nullptr ? p.rows[row] : row;
-    p.to[row * p.to_stride + word] = p.from[source * p.from_stride + word];
+    if (row >= p.moves.count) return;
+    const int64_t source = p.moves.from != nullptr ? p.moves.from[row] : row;
+    const int64_t target = p.moves.to != nullptr ? p.moves.to[row] : row;
+    p.to[target * p.to_stride + word] = p.from[source * p.from_stride + word];
   }
 };
 

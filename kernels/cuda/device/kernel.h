@@ -47,6 +47,20 @@ DEVICE int Min(int a, int b) { return a < b ? a : b; }
 // In a grid of plain kernels.
 DEVICE int64_t GridThread() { return int64_t{BlockIndex()} * kPlainThreads + ThreadIndex(); }
 
+struct OctetPlace {
+  int row;  // May be past the last.
+  int column;
+};
+
+// In a grid with a thread for each octet of `view`.
+DEVICE OctetPlace OctetOfThread(const View& view) {
+  const int64_t octets = CeilDiv(view.cols, kOctet);
+  const auto row = static_cast<int>(GridThread() / octets);
+  return {row, static_cast<int>(GridThread() - row * octets) * kOctet};
+}
+
+DEVICE float Sigmoid(float x) { return 1 / (1 + Exp2(-kLog2E * x)); }
+
 template <typename T>
 DEVICE T* RowOf(const View& view, int row) {
   return static_cast<T*>(view.data) + row * view.stride;

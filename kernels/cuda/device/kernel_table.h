@@ -20,16 +20,19 @@ using KernelTable = std::map<std::string, KernelEntry, std::less<>>;
 
 void AddAttentionKernels(KernelTable& table);
 void AddCopyKernels(KernelTable& table);
+void AddExpertGemmKernels(KernelTable& table);
 void AddProbeKernels(KernelTable& table);
 void AddRotateKernels(KernelTable& table);
+void AddRoutingKernels(KernelTable& table);
 void AddRowKernels(KernelTable& table);
 void AddSampleKernel(KernelTable& table);
 void AddSmallGemmKernels(KernelTable& table);
 
 inline KernelTable AllKernels() {
   KernelTable table;
-  for (const auto add : {AddAttentionKernels, AddCopyKernels, AddProbeKernels, AddRotateKernels,
-                         AddRowKernels, AddSampleKernel, AddSmallGemmKernels}) {
+  for (const auto add :
+       {AddAttentionKernels, AddCopyKernels, AddExpertGemmKernels, AddProbeKernels,
+        AddRotateKernels, AddRoutingKernels, AddRowKernels, AddSampleKernel, AddSmallGemmKernels}) {
     add(table);
   }
   return table;

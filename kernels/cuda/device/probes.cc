@@ -47,13 +47,16 @@ struct Probe {
     ProbeOutputs& out = *p.out;
     const int lane = Lane();
     CopyAsync(SharedAddress(&shared.rows[lane]), in.rows[lane], true);
+    GroupCopies();
     CopyAsync(SharedAddress(&shared.even_rows[lane]), in.rows[lane], lane % 2 == 0);
-    AwaitCopies();
+    GroupCopies();
+    AwaitCopyGroups<1>();
     SyncBlock();
-    out.zero_filled[lane] = shared.even_rows[lane].words[0];
     out.streamed[lane] = LoadOnce(reinterpret_cast<const Chunk*>(in.rows[lane])).words[3];
     LoadMatrices(out.loaded[lane], SharedAddress(&shared.rows[in.order[lane]]));
     LoadMatricesTransposed(out.transposed[lane], SharedAddress(&shared.rows[in.order[lane]]));
+    AwaitCopies();
+    out.zero_filled[lane] = shared.even_rows[lane].words[0];
     for (int i = 0; i < 4; ++i) out.product[lane][i] = in.c[lane][i];
     Mma<T>(out.product[lane], in.a[lane], in.b[lane][0], in.b[lane][1]);
 
@@ -62,7 +65,7 @@ struct Probe {
     out.unpacked[lane][0] = unpacked.low;
     out.unpacked[lane][1] = unpacked.high;
     out.shuffled[lane] = ShuffleXor(in.x[lane][0], 5);
-    out.power[lane] = Exp2(in.x[lane][0]);
+    out.power[lane] = Exp2(LoadConstant(in.x[lane]));
     const Pair turned = CosSinPi(in.x[lane][1]);
     out.turned[lane][0] = turned.low;
     out.turned[lane][1] = turned.high;

@@ -47,6 +47,9 @@ DEVICE Chunk LoadOnce(const Chunk* from) {
   return c;
 }
 
+// Of memory that no kernel of a pass writes, so the compiler may move it anywhere.
+DEVICE float LoadConstant(const float* from) { return __ldg(from); }
+
 DEVICE uint32_t SharedAddress(const void* shared) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(shared));
 }
@@ -59,6 +62,14 @@ DEVICE void CopyAsync(uint32_t to, const void* from, bool real) {
                : "memory");
 }
 DEVICE void AwaitCopies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// The thread's copies since the last call become a group, which may be empty.
+DEVICE void GroupCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+// As AwaitCopies, for all groups but the last kLeft.
+template <int kLeft>
+DEVICE void AwaitCopyGroups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kLeft) : "memory");
+}
 
 // Loads four 8x8 matrices of 16-bit values. Lane i names row i % 8 of matrix i / 8, and gets from
 // each matrix the two values at row i / 4, from column i % 4 * 2 on.

@@ -4,35 +4,54 @@
 namespace shardwell::cuda {
 namespace {
 
-// A thread's part of a head: eight dimensions of its first half, and those that they pair with.
+// A thread's part of a head: eight dimensions, and those that they pair with.
 struct HeadPart {
   Octet x;
   Octet y;
 };
 
-// Where that part lies.
+// Where that part lies. Dimensions past twice the rotation's distance are paired up likewise.
 struct Place {
-  int at;
-  int half;
-  int count;  // 0 or less for a thread that has none.
+  DEVICE Place(int lane, int dim, Rotation rotation) {
+    const int rest = (lane - CeilDiv(rotation.distance, kOctet)) * kOctet;
+    at = rest < 0 ? lane * kOctet : 2 * rotation.distance + rest;
+    apart = rest < 0 ? rotation.distance : dim / 2 - rotation.distance;
+    count = apart - (rest < 0 ? at : rest);
+    turning = rotation.pairs - at;
+  }
 
   template <typename T>
   DEVICE HeadPart Load(const T* head) const {
-    return {LoadOctet(head + at, count), LoadOctet(head + half + at, count)};
+    return {LoadOctet(head + at, count), LoadOctet(head + apart + at, count)};
   }
 
   template <typename T>
   DEVICE void Store(T* head, const HeadPart& part) const {
     StoreOctet(head + at, count, part.x);
-    StoreOctet(head + half + at, count, part.y);
+    StoreOctet(head + apart + at, count, part.y);
   }
+
+  int at;
+  int apart;
+  int count;    // 0 or less for a thread that has none,
+  int turning;  // and for one with none that turn.
 };
 
-DEVICE void Scale(HeadPart& part, float scale, const HeadPart& weights) {
+DEVICE void Scale(HeadPart& part, float scale) {
 #pragma unroll
   for (int i = 0; i < kOctet; ++i) {
-    part.x.at[i] = part.x.at[i] * scale * weights.x.at[i];
-    part.y.at[i] = part.y.at[i] * scale * weights.y.at[i];
+    part.x.at[i] *= scale;
+    part.y.at[i] *= scale;
+  }
+}
+
+// The pairs from `first` on.
+DEVICE void Weigh(HeadPart& part, const HeadPart& weights, int first = 0) {
+#pragma unroll
+  for (int i = 0; i < kOctet; ++i) {
+    if (i < first) continue;
+    part.x.at[i] *= weights.x.at[i];
+    part.y.at[i] *= weights.y.at[i];
   }
 }
 
@@ -45,13 +64,16 @@ DEVICE float Squares(const HeadPart& part) {
   return sum;
 }
 
-DEVICE void Rotate(HeadPart& part, const HeadPart& angles) {
+DEVICE void Rotate(HeadPart& part, const Place& place, const float* angles, int pairs) {
+  const Octet cos = LoadOctet(angles + place.at, place.turning);
+  const Octet sin = LoadOctet(angles + pairs + place.at, place.turning);
 #pragma unroll
   for (int i = 0; i < kOctet; ++i) {
+    if (i >= place.turning) continue;
     const float x = part.x.at[i];
     const float y = part.y.at[i];
-    part.x.at[i] = fmaf(x, angles.x.at[i], -y * angles.y.at[i]);
-    part.y.at[i] = fmaf(y, angles.x.at[i], x * angles.y.at[i]);
+    part.x.at[i] = fmaf(x, cos.at[i], -y * sin.at[i]);
+    part.y.at[i] = fmaf(y, cos.at[i], x * sin.at[i]);
   }
 }
 
@@ -78,26 +100,38 @@ struct RotateAndStore : PlainKernel<RotateParams> {
     const int64_t token_threads = (p.query_heads + pages.heads) * lanes;
     const auto token = static_cast<int>(GridThread() / token_threads);
     const int head = static_cast<int>(GridThread() - token * token_threads) / lanes;
-    const int sequence = token < p.batch.tokens ? p.batch.token_sequences[token] : kNoSequence;
-    const int at = Lane() % lanes * kOctet;
-    const Place place{at, dim / 2, sequence == kNoSequence ? 0 : dim / 2 - at};
-
-    T* source = RowOf<T>(p.qkv, token) + head * dim;
-    HeadPart part = place.Load(source);
-    const float squares = ReduceLanes(Squares(part), lanes, Sum());
-    if (place.count <= 0) return;
-
+    const bool real = token < p.batch.tokens;
+    const int sequence = real ? p.batch.token_sequences[token] : kNoSequence;
     const bool is_query = head < p.query_heads;
     const bool two_tensors = pages.keys != pages.values;
+    Place place(Lane() % lanes, dim, p.rotation);
+    if (is_query ? !real : sequence == kNoSequence) place.count = 0;
+
+    T* source = RowOf<T>(p.qkv, token) + head * dim;
+    const auto norm_of = [&](const HeadPart& own) {
+      return 1 /
+             sqrtf(ReduceLanes(Squares(own), lanes, Sum()) / static_cast<float>(dim) + p.epsilon);
+    };
+    HeadPart part = place.Load(source);
+    HeadPart values = two_tensors && !is_query ? place.Load(source + pages.heads * dim) : part;
+    const float norm = norm_of(part);
+    if (p.norms_values) Scale(values, norm_of(values));
+    if (place.count <= 0) return;
+
     if (is_query || two_tensors) {
       if (const float* weights = is_query ? p.query_norm : p.key_norm; weights != nullptr) {
-        Scale(part, 1 / sqrtf(squares / static_cast<float>(dim) + p.epsilon), place.Load(weights));
+        Scale(part, norm);
+        Weigh(part, place.Load(weights));
       }
-      Rotate(part, place.Load(RowOf<float>(p.angles, token)));
+      Rotate(part, place, RowOf<float>(p.angles, token), p.rotation.pairs);
+    } else {
+      part = values;
     }
-    if (is_query) return place.Store(source, part);
-
-    HeadPart values = two_tensors ? place.Load(source + pages.heads * dim) : part;
+    if (is_query) {
+      // Where a kK layer's key does not turn, its weight may as well be on the query.
+      if (!two_tensors && p.key_norm != nullptr) Weigh(part, place.Load(p.key_norm), place.turning);
+      return place.Store(source, part);
+    }
     MakeStorable<T>(part.x, values.x);
     MakeStorable<T>(part.y, values.y);
     const int position = p.batch.positions[token];

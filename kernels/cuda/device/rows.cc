@@ -42,32 +42,53 @@ struct AddAndNorm {
     float sums[kThreads / kLanes];
   };
 
+  // From each thread's sum of squares.
+  static DEVICE float ScaleOf(const Params& p, float squares, Shared& shared) {
+    squares = ReduceBlock(squares, shared.sums, Sum());
+    return 1 / sqrtf(squares / static_cast<float>(p.out.cols) + p.step.epsilon);
+  }
+
+  static DEVICE float DeltaScale(const Params& p, Shared& shared) {
+    float squares = 0;
+    for (int at = ThreadIndex() * kOctet; at < p.out.cols; at += kThreads * kOctet) {
+      const Octet delta = LoadOctet(RowOf<T>(p.delta, BlockIndex()) + at, p.out.cols - at);
+#pragma unroll
+      for (const float value : delta.at) squares = fmaf(value, value, squares);
+    }
+    return ScaleOf(p, squares, shared);
+  }
+
   static DEVICE void Run(const Params& p, Shared& shared) {
+    const NormStep& step = p.step;
     const int cols = p.out.cols;
     const int first = ThreadIndex() * kOctet;
     float* residual = RowOf<float>(p.residual, BlockIndex());
     // A row of up to 4,096 stays in registers, and its weights are fetched beside it.
     Octet values{};
-    Octet weights = LoadOctet(p.weight + first, cols - first);
+    Octet weights = LoadOctet(step.weight + first, cols - first);
+    const float delta_scale = step.delta_weight != nullptr ? DeltaScale(p, shared) : 1;
     float squares = 0;
     for (int at = first; at < cols; at += kThreads * kOctet) {
-      Octet sum = LoadOctet(residual + at, cols - at);
-      if (p.delta.cols > 0) {
-        const Octet delta = LoadOctet(RowOf<T>(p.delta, BlockIndex()) + at, cols - at);
+      Octet sum = LoadOctet(residual + at, step.replaces ? 0 : cols - at);
+      Octet delta = LoadOctet(RowOf<T>(p.delta, BlockIndex()) + at, p.delta.cols - at);
+      if (step.delta_weight != nullptr) {
+        const Octet own = LoadOctet(step.delta_weight + at, cols - at);
 #pragma unroll
-        for (int i = 0; i < kOctet; ++i) sum.at[i] += delta.at[i];
-        StoreOctet(residual + at, cols - at, sum);
+        for (int i = 0; i < kOctet; ++i) delta.at[i] = delta.at[i] * delta_scale * own.at[i];
       }
 #pragma unroll
-      for (const float value : sum.at) squares = fmaf(value, value, squares);
+      for (int i = 0; i < kOctet; ++i) {
+        sum.at[i] = (sum.at[i] + delta.at[i]) * step.scale;
+        squares = fmaf(sum.at[i], sum.at[i], squares);
+      }
+      StoreOctet(residual + at, cols - at, sum);
       if (at == first) values = sum;
     }
-    squares = ReduceBlock(squares, shared.sums, Sum());
-    const float scale = 1 / sqrtf(squares / static_cast<float>(cols) + p.epsilon);
+    const float scale = ScaleOf(p, squares, shared);
     for (int at = first; at < cols; at += kThreads * kOctet) {
       if (at != first) {
         values = LoadOctet(residual + at, cols - at);
-        weights = LoadOctet(p.weight + at, cols - at);
+        weights = LoadOctet(step.weight + at, cols - at);
       }
 #pragma unroll
       for (int i = 0; i < kOctet; ++i) values.at[i] = values.at[i] * scale * weights.at[i];
@@ -77,20 +98,47 @@ struct AddAndNorm {
 };
 
 template <typename T>
-struct GatedSilu : PlainKernel<SiluParams> {
+struct Gate : PlainKernel<GateParams> {
   static DEVICE void Run(const Params& p, Shared& /*shared*/) {
     const int cols = p.out.cols;
-    const int64_t octets = CeilDiv(cols, kOctet);
-    const auto row = static_cast<int>(GridThread() / octets);
-    const auto at = static_cast<int>(GridThread() - row * octets) * kOctet;
+    const auto [row, at] = OctetOfThread(p.out);
     if (row >= p.out.rows) return;
     Octet gate = LoadOctet(RowOf<T>(p.gate_up, row) + at, cols - at);
     const Octet up = LoadOctet(RowOf<T>(p.gate_up, row) + cols + at, cols - at);
 #pragma unroll
     for (int i = 0; i < kOctet; ++i) {
-      gate.at[i] = gate.at[i] / (1 + Exp2(-kLog2E * gate.at[i])) * up.at[i];
+      const float x = gate.at[i];
+      const float z =
+          p.activation == Activation::kSilu ? x : x * fmaf(x * x, kGeluCubic, kGeluLinear);
+      gate.at[i] = x * Sigmoid(z) * up.at[i];
     }
     StoreOctet(RowOf<T>(p.out, row) + at, cols - at, gate);
+  }
+};
+
+struct CapLogits : PlainKernel<CapParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    const auto [row, at] = OctetOfThread(p.logits);
+    if (row >= p.logits.rows) return;
+    float* own = RowOf<float>(p.logits, row) + at;
+    Octet logits = LoadOctet(own, p.logits.cols - at);
+#pragma unroll
+    for (float& logit : logits.at) logit = p.cap * tanhf(logit / p.cap);
+    StoreOctet(own, p.logits.cols - at, logits);
+  }
+};
+
+struct SpreadLogits : PlainKernel<SpreadParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    const auto [row, at] = OctetOfThread(p.out);
+    if (row >= p.out.rows) return;
+    Octet logits;
+#pragma unroll
+    for (int i = 0; i < kOctet; ++i) {
+      const int column = at + i < p.out.cols ? p.columns[at + i] : -1;
+      logits.at[i] = column >= 0 ? RowOf<float>(p.in, row)[column] : kAbsentLogit;
+    }
+    StoreOctet(RowOf<float>(p.out, row) + at, p.out.cols - at, logits);
   }
 };
 
@@ -117,7 +165,9 @@ void AddRowKernels(KernelTable& table) {
   AddHalves<Embed>(table);
   Add<Angles>(table);
   AddHalves<AddAndNorm>(table);
-  AddHalves<GatedSilu>(table);
+  AddHalves<Gate>(table);
+  Add<CapLogits>(table);
+  Add<SpreadLogits>(table);
   AddHalves<SumParts>(table);
   Add<SumParts<float>>(table, "/float32");
 }

@@ -42,6 +42,7 @@ T AtomicAdd(T* to, T value) {
 }
 
 inline Chunk LoadOnce(const Chunk* from) { return *from; }
+inline float LoadConstant(const float* from) { return *from; }
 inline void AwaitPreviousKernel() {}  // Here, kernels never overlap.
 
 inline uint32_t SharedAddress(const void* shared) { return simt::SharedAddressOf(shared); }
@@ -49,6 +50,11 @@ inline void CopyAsync(uint32_t to, const void* from, bool real) {
   simt::StartCopy(to, real ? from : nullptr);
 }
 inline void AwaitCopies() { simt::FinishCopies(); }
+inline void GroupCopies() { simt::GroupCopies(); }
+template <int kLeft>
+void AwaitCopyGroups() {
+  simt::FinishCopyGroups(kLeft);
+}
 
 void LoadMatrices(uint32_t (&r)[4], uint32_t row);
 void LoadMatricesTransposed(uint32_t (&r)[4], uint32_t row);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <boost/context/fiber.hpp>
+#include <boost/context/detail/fcontext.hpp>
 #include <cstring>
 #include <numeric>
 #include <random>
@@ -19,7 +19,9 @@ Position position;
 
 namespace {
 
-namespace context = boost::context;
+// Not boost::context::fiber, which keeps the address of a thread's exception state across a switch.
+// These fibres outlive the threads that resume them.
+namespace context = boost::context::detail;
 
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxSharedBytes = 99 << 10;  // The least that a GPU from sm_80 on gives a block.
@@ -35,10 +37,18 @@ struct Stop {
   friend bool operator==(const Stop&, const Stop&) = default;
 };
 
+struct Copy {
+  std::byte* to;
+  const void* from;
+  int64_t group;
+};
+
 struct Thread {
-  context::fiber fiber;
+  std::vector<std::byte> stack;
+  context::fcontext_t fiber = nullptr;
   Stop stop;
-  std::vector<std::pair<std::byte*, const void*>> copies;
+  std::vector<Copy> copies;
+  int64_t groups = 0;
 };
 
 // Fibres run one kernel after another, and never end, so no stack is ever unwound.
@@ -46,7 +56,7 @@ struct Machine {
   alignas(128) std::byte shared[kMaxSharedBytes];
   Thread threads[kMaxThreads];
   void* operands[kMaxThreads];
-  context::fiber scheduler;
+  context::fcontext_t scheduler;
   Grid grid;
   absl::Status fault;
 };
@@ -60,11 +70,11 @@ void Fault(std::string_view what) {
 
 void GiveWay(Stop stop) {
   machine.threads[position.thread].stop = stop;
-  machine.scheduler = std::move(machine.scheduler).resume();
+  machine.scheduler = context::jump_fcontext(machine.scheduler, nullptr).fctx;
 }
 
-context::fiber RunKernels(context::fiber&& scheduler) {
-  machine.scheduler = std::move(scheduler);
+void RunKernels(context::transfer_t from) {
+  machine.scheduler = from.fctx;
   while (true) {
     machine.grid.program->run(machine.grid.params, machine.shared);
     if (!machine.threads[position.thread].copies.empty()) Fault("a copy was never awaited");
@@ -75,11 +85,13 @@ context::fiber RunKernels(context::fiber&& scheduler) {
 
 void Resume(int index) {
   Thread& thread = machine.threads[index];
-  if (!thread.fiber) {
-    thread.fiber = {std::allocator_arg, context::fixedsize_stack(kStackBytes), RunKernels};
+  if (thread.fiber == nullptr) {
+    thread.stack.resize(kStackBytes);
+    thread.fiber =
+        context::make_fcontext(thread.stack.data() + kStackBytes, kStackBytes, RunKernels);
   }
   position.thread = index;
-  thread.fiber = std::move(thread.fiber).resume();
+  thread.fiber = context::jump_fcontext(thread.fiber, nullptr).fctx;
 }
 
 bool StoppedAlike(std::span<const Thread> threads) {
@@ -165,15 +177,25 @@ void StartCopy(uint32_t to, const void* from) {
     Fault("a copy's source is misaligned");
   std::byte* target = SharedChunkAt(to);
   std::memset(target, kPoison, sizeof(Chunk));
-  machine.threads[position.thread].copies.emplace_back(target, from);
+  Thread& thread = machine.threads[position.thread];
+  thread.copies.push_back({target, from, thread.groups});
+}
+
+void GroupCopies() { ++machine.threads[position.thread].groups; }
+
+void FinishCopyGroups(int left) {
+  static constexpr Chunk kZeros{};
+  Thread& thread = machine.threads[position.thread];
+  std::erase_if(thread.copies, [&](const Copy& copy) {
+    const bool lands = copy.group < thread.groups - left;
+    if (lands) std::memcpy(copy.to, copy.from != nullptr ? copy.from : &kZeros, sizeof(Chunk));
+    return lands;
+  });
 }
 
 void FinishCopies() {
-  static constexpr Chunk kZeros{};
-  auto& copies = machine.threads[position.thread].copies;
-  for (const auto& [to, from] : copies)
-    std::memcpy(to, from != nullptr ? from : &kZeros, sizeof(Chunk));
-  copies.clear();
+  GroupCopies();
+  FinishCopyGroups(0);
 }
 
 }  // namespace shardwell::cuda::simt

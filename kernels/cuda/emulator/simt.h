@@ -58,6 +58,8 @@ std::byte* SharedChunkAt(uint32_t address);
 // `from` is null for zeros.
 void StartCopy(uint32_t to, const void* from);
 void FinishCopies();
+void GroupCopies();
+void FinishCopyGroups(int left);
 
 }  // namespace shardwell::cuda::simt
 

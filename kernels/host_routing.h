@@ -1,0 +1,14 @@
+#ifndef SHARDWELL_KERNELS_HOST_ROUTING_H_
+#define SHARDWELL_KERNELS_HOST_ROUTING_H_
+
+#include "base/mlp.h"
+#include "kernels/views.h"
+
+namespace shardwell {
+
+// Backend::Route, in host memory.
+void RouteOnHost(const Routing& routing, const float* bias, View logits, const Routes& routes);
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_KERNELS_HOST_ROUTING_H_

@@ -1,0 +1,77 @@
+#ifndef SHARDWELL_WORKER_TENSOR_LOADER_H_
+#define SHARDWELL_WORKER_TENSOR_LOADER_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "checkpoint/weights.h"
+#include "kernels/backend.h"
+
+namespace shardwell {
+
+// Floats in a backend's memory; null where the model has none.
+using Vector = std::shared_ptr<const float>;
+
+// One line of the sharding table: a module's weight [outputs, inputs], and this rank's part of it.
+struct Slice {
+  std::string module;
+  int outputs;
+  int inputs;
+  Range rows;
+  Range cols;
+
+  TensorSpec weight() const { return {module + ".weight", outputs, inputs}; }
+};
+
+// Each rank computes some of the outputs.
+inline Slice ColumnParallel(std::string module, int outputs, int inputs, Range rows) {
+  return {std::move(module), outputs, inputs, rows, {0, inputs}};
+}
+
+// Each rank has some of the inputs, and the ranks' outputs are summed.
+inline Slice RowParallel(std::string module, int outputs, int inputs, Range cols) {
+  return {std::move(module), outputs, inputs, {0, outputs}, cols};
+}
+
+inline Slice Replicated(std::string module, int outputs, int inputs) {
+  return ColumnParallel(std::move(module), outputs, inputs, {0, outputs});
+}
+
+// Brings slices of a source to a backend, and knows which tensors have not been asked for.
+class TensorLoader {
+ public:
+  // Matrices keep their precision unless `dtype` is given.
+  TensorLoader(const WeightSource& source, std::optional<DType> dtype, Backend& backend);
+
+  // Stacks the slices' rows.
+  absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const std::vector<Slice>& slices,
+                                                     bool has_bias = false);
+  absl::StatusOr<std::unique_ptr<Matrix>> LoadExperts(
+      const std::vector<std::vector<Slice>>& experts);
+  absl::StatusOr<std::vector<float>> ReadVector(const std::string& name, int size);
+  absl::StatusOr<Vector> LoadVector(const std::string& name, int size);
+
+  std::set<std::string>& unused() { return unused_; }
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  // It reads through `slices`, for as long as they last.
+  absl::StatusOr<MatrixSource> Describe(const std::vector<Slice>& slices);
+
+  const WeightSource& source_;
+  const std::optional<DType> dtype_;
+  Backend& backend_;
+  std::set<std::string> unused_;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_WORKER_TENSOR_LOADER_H_
