@@ -8,12 +8,12 @@
 namespace shardwell {
 namespace {
 
-absl::Status AddEosIds(const Json& json, std::vector<TokenId>& ids) {
-  const Json* field = Find(json, "eos_token_id");
+absl::Status AddIds(const Json& json, std::string_view key, std::vector<TokenId>& ids) {
+  const Json* field = Find(json, key);
   if (field == nullptr) return absl::OkStatus();
   for (const Json& value : field->is_array() ? *field : Json::array({*field})) {
     TokenId id = 0;
-    RETURN_IF_ERROR(ReadValue(value, "eos_token_id", &id));
+    RETURN_IF_ERROR(ReadValue(value, key, &id));
     if (std::ranges::find(ids, id) == ids.end()) ids.push_back(id);
   }
   return absl::OkStatus();
@@ -21,7 +21,8 @@ absl::Status AddEosIds(const Json& json, std::vector<TokenId>& ids) {
 
 absl::Status ReadGeneration(std::string_view text, GenerationConfig& config) {
   ASSIGN_OR_RETURN(const Json json, ParseJson(text));
-  RETURN_IF_ERROR(AddEosIds(json, config.eos_token_ids));
+  RETURN_IF_ERROR(AddIds(json, "eos_token_id", config.eos_token_ids));
+  RETURN_IF_ERROR(AddIds(json, "suppress_tokens", config.suppressed_ids));
   RETURN_IF_ERROR(ReadField(json, "temperature", &config.temperature));
   RETURN_IF_ERROR(ReadField(json, "top_k", &config.top_k));
   RETURN_IF_ERROR(ReadField(json, "top_p", &config.top_p));
@@ -36,9 +37,9 @@ absl::StatusOr<GenerationConfig> ParseGenerationConfig(std::string_view model_js
   GenerationConfig config;
   RETURN_IF_ERROR(Annotate(ReadGeneration(generation_json, config), "generation_config.json"));
   ASSIGN_OR_RETURN(const Json model, ParseJson(model_json));
-  RETURN_IF_ERROR(Annotate(AddEosIds(model, config.eos_token_ids), "config.json"));
+  RETURN_IF_ERROR(Annotate(AddIds(model, "eos_token_id", config.eos_token_ids), "config.json"));
   if (const Json* text = Find(model, "text_config"))
-    RETURN_IF_ERROR(Annotate(AddEosIds(*text, config.eos_token_ids), "config.json"));
+    RETURN_IF_ERROR(Annotate(AddIds(*text, "eos_token_id", config.eos_token_ids), "config.json"));
   return config;
 }
 

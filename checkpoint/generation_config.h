@@ -12,6 +12,7 @@ namespace shardwell {
 // How the model's makers want it sampled, where a request does not say.
 struct GenerationConfig {
   std::vector<TokenId> eos_token_ids;
+  std::vector<TokenId> suppressed_ids;
   float temperature = 1;
   int top_k = 0;
   float top_p = 1;

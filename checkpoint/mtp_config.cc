@@ -26,7 +26,9 @@ absl::StatusOr<std::vector<TokenId>> ReadDraftTokens(const Json& json, int vocab
   std::vector<TokenId> tokens;
   const Json* list = Find(json, "draft_token_ids");
   if (list == nullptr) return tokens;
-  const auto is_id = [vocab](const Json& id) { return id.is_number_unsigned() && id < vocab; };
+  const auto is_id = [vocab](const Json& id) {
+    return id.is_number_unsigned() && id.get<uint64_t>() < vocab;
+  };
   if (!list->is_array() || list->empty() || !std::ranges::all_of(*list, is_id)) {
     return Invalid("`draft_token_ids` must be a list of ids from 0 to ", vocab - 1);
   }

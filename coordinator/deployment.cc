@@ -108,6 +108,10 @@ absl::Status ReadText(const ModelFiles& files, const rank::Assign& assign,
                    "is supported; transformers' save_pretrained writes one");
   }
   model.info.set_vocab_size(vocab);
+  model.unsampled_ids.insert(model.unused_ids.begin(), model.unused_ids.end());
+  for (TokenId id : model.defaults.suppressed_ids) {
+    if (id >= 0 && id < vocab) model.unsampled_ids.insert(id);
+  }
   for (TokenId id : model.defaults.eos_token_ids) {
     if (id >= 0 && id < vocab) model.info.add_eos_token_ids(id);
   }

@@ -36,7 +36,7 @@ struct BackendTraits {
   int default_batch_sequences = 128;
   // The rows at which a product's arithmetic takes as long as reading its weights. This is that of
   // two AVX2 cores, which is on the low side: too low a figure only makes drafts shorter.
-  float balanced_rows = 4.5F;
+  float balanced_rows = 3.8F;
 };
 
 // Weights [outputs, inputs] and their bias, in a layout that is the backend's own.

@@ -51,7 +51,8 @@ struct BatchView {
   const uint32_t* window_tables =
       nullptr;  // The same for LayerClass::kWindow. No backend reads it.
   size_t table_stride = 0;
-  bool single_tokens = false;  // No sequence has more than one.
+  bool single_tokens = false;            // No sequence has more than one.
+  const int32_t* real_tokens = nullptr;  // How many do not merely fill a graph's bucket.
 
   const uint32_t* PagesOf(int sequence) const { return page_tables + sequence * table_stride; }
 };
@@ -101,6 +102,9 @@ struct Routes {
   // Where the experts' rows are. A backend writes the one that it reads.
   int32_t* starts = nullptr;
   ExpertTile* tiles = nullptr;
+  // BatchView's, or null. The other tokens go where the first does, so no weights are read for
+  // them.
+  const int32_t* real_tokens = nullptr;
 
   constexpr int rows() const { return tokens * per_token; }
 };

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tiny
 from harness import BINARY, PATIENCE, REAL_MODEL, mtp, outcome, refusal, run, wait_for
-from test_models import real_scores
+from test_models import change_tensors, real_scores
 
 EMULATED = {"SHARDWELL_CUDA_LIBRARY": os.environ["SHARDWELL_EMULATOR_LIBRARY"]}
 NGRAM = '{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_min":1,"adaptive":false}'
@@ -124,6 +124,18 @@ def test_same_tokens_with_a_head(launch, tmp_path, name, ranks):
     assert status.store_hit_tokens == 128
     assert status.drafted_tokens > 0
     assert "warning" not in second.log
+
+
+def test_a_broken_token_leaves_nothing_behind_in_the_experts(launch, tmp_path):
+    def spoil(tensors):
+        tensors["model.embed_tokens.weight"][9] = np.nan
+
+    change_tensors(tiny.build("qwen3_moe", tmp_path), spoil)
+    server = serve(launch, tmp_path)
+    before = outcome(server.generate([1, 3, 4], **FIELDS | {"max_tokens": 1}))
+    with pytest.raises(grpc.RpcError):
+        server.generate([9, 9, 9], max_tokens=1)
+    assert outcome(server.generate([1, 3, 4], **FIELDS | {"max_tokens": 1})) == before
 
 
 def test_the_emulator_gives_other_bits_in_a_batch_when_not_deterministic(launch, llama):

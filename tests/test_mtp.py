@@ -194,6 +194,19 @@ def test_missing_draft_shards_cost_no_hit_and_another_heads_are_not_used(launch,
     assert [len(found) for found in namespaces] == [1, 2]
 
 
+def test_a_block_that_starts_with_blank_draft_pages_is_not_saved(launch, glm, tmp_path):
+    plain = launch.serve(glm, cache_store=tmp_path)
+    plain.generate(PROMPT, max_tokens=1)
+    assert plain.stop() == 0
+    server = launch.serve(glm, cache_store=tmp_path, speculative_config=mtp(1))
+    assert server.generate(PROMPT, max_tokens=1).usage.cached_tokens == 256
+    assert (
+        server.generate(PROMPT[:150] + tiny.prompt(240, 1), max_tokens=1).usage.cached_tokens == 144
+    )
+    assert server.stop() == 0
+    assert [len(list(tmp_path.rglob(f"{kind}-*"))) for kind in ("full", "draft")] == [4, 1]
+
+
 def test_a_useless_head_is_left_nearly_idle(launch, tmp_path, llama):
     head = tiny.build_head(llama, tmp_path / "head", [1, 2, 3])
     server = launch.serve(
@@ -225,6 +238,10 @@ def without(folder, suffix):
         (
             lambda head: tiny.edit_json(head / "config.json", draft_token_ids=[131]),
             "`draft_token_ids` must be a list of ids from 0 to 130",
+        ),
+        (
+            lambda head: tiny.edit_json(head / "config.json", draft_token_ids=[2**64 - 1]),
+            "`draft_token_ids` must be",
         ),
         (lambda head: (head / "config.json").unlink(), "has no config.json"),
         (lambda head: (head / "model.safetensors").unlink(), "has neither model.safetensors"),

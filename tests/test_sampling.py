@@ -118,3 +118,11 @@ def test_a_request_without_a_seed_is_given_one_that_replays_it(tiny_server):
     assert outcome(first) != outcome(second)
     assert first.choices[0].token_ids != first.choices[1].token_ids
     assert outcome(tiny_server.generate([1], seed=first.seed, **fields)) == outcome(first)
+
+
+def test_suppressed_tokens_are_never_sampled_but_may_be_sent(launch, tmp_path):
+    tiny.edit_json(
+        tiny.build("llama", tmp_path) / "generation_config.json", suppress_tokens=[7, 999]
+    )
+    response = launch.serve(tmp_path).generate([7], max_tokens=3, logit_bias={7: 100, 8: 50})
+    assert list(response.choices[0].token_ids) == [8, 8, 8]

@@ -98,3 +98,30 @@ def test_a_store_hit_needs_only_the_last_window(launch, gemma, tmp_path):
     assert cached_without(range(8)) == 0
     # What was computed again has been saved again.
     assert len(shards(tmp_path / "range(0, 8)", "window")) == 16
+
+
+def test_the_last_window_is_saved_when_a_prompts_window_blocks_overflow_the_queue(
+    launch, gemma, tmp_path
+):
+    # Window blocks of 44 MiB, about as Gemma 4 12B has, and all from one step.
+    shutil.copy(gemma / "config.json", tmp_path)
+    layers = ["sliding_attention"] * 11 + ["full_attention"]
+    tiny.edit_json(
+        tmp_path / "config.json",
+        num_hidden_layers=12,
+        layer_types=layers,
+        head_dim=512,
+        num_key_value_heads=8,
+        hidden_size=8,
+        per_layer_config={"11": {"head_dim": 8}},
+    )
+    options = {
+        "load_format": "dummy",
+        "kv_cache_dtype": "float32",
+        "max_num_batched_tokens": 2048,
+        "tensor_parallel_size": 1,
+    }
+    prompt = tiny.prompt(10 * 128 + 5)
+    once(launch, tmp_path, tmp_path / "store", prompt, **options)
+    assert once(launch, tmp_path, tmp_path / "store", prompt, **options).usage.cached_tokens == 1280
+    shutil.rmtree(tmp_path / "store")

@@ -20,7 +20,17 @@ from typing import NamedTuple
 
 from compare import DIRECT, ROOT, free_port, server
 
-# None is about a topic, or of a form, that distill_mtp.py trains on by default.
+# distill_mtp.py trains on the kinds of task in the first list, and on no topic in either.
+TASKS = [
+    "Explain sailing to a beginner.",
+    "Write a short story about a lighthouse.",
+    "List five facts about penguins.",
+    "What are the pros and cons of city living?",
+    "Write an email to a colleague about a delayed shipment.",
+    "How do I get started with pottery?",
+    "Write a Python function that has to do with calendars.",
+    "Describe the history of the telephone.",
+]
 QUESTIONS = [
     "How does a refrigerator keep food cold?",
     "Tell me about volcanoes and how they form.",
@@ -66,7 +76,8 @@ EDIT = chat(
     "```python\ndef read_orders(",
 )
 WORKLOADS = [
-    Workload("Chat, greedy", CHATS, 128),
+    Workload("New topics", [[chat(task)] for task in TASKS], 128),
+    Workload("New kinds of question", CHATS, 128),
     Workload("Chat, temperature 0.7", CHATS[:4], 128, 0.7),
     Workload("Editing code", [[EDIT]] * 2, 110),
     Workload("Noise, temperature 3", CHATS[:4], 128, 3),
@@ -128,15 +139,16 @@ def serve(model: str, drafting: object, port: int = 0) -> "contextlib.AbstractCo
     )
 
 
-def compare_acceptance(model: str, head: Path) -> None:
+def compare_acceptance(model: str, head: Path, workload: Workload) -> None:
     """Of greedy first drafts, with one in every step."""
     port = free_port()
     drafting = {"method": "mtp", "model": str(head), "num_speculative_tokens": 1, "adaptive": False}
     with serve(model, drafting, port) as url:
-        texts = [(prompt, complete(url, prompt, WORKLOADS[0], 0)) for (prompt,) in CHATS]
+        texts = [(prompt, complete(url, prompt, workload, 0)) for (prompt,) in workload.batches]
         words = [str(ROOT / "shardwell"), "status", "--json", "--server", f"127.0.0.1:{port}"]
         status = json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout)
-    print(f"Acceptance: {status['acceptance_rate']:.1%} of {status['drafted_tokens']} drafts")
+    rate, drafts = status["acceptance_rate"], status["drafted_tokens"]
+    print(f"{workload.name}: {rate:.1%} of {drafts} drafts are accepted")
     if importlib.util.find_spec("torch") is None:
         print("PyTorch's acceptance is skipped: this Python has no PyTorch")
         return
@@ -162,7 +174,8 @@ def main() -> None:
         }
         for workload in WORKLOADS:
             measure(urls, workload, args.rounds)
-    compare_acceptance(args.model, args.head)
+    for workload in WORKLOADS[:2]:
+        compare_acceptance(args.model, args.head, workload)
 
 
 if __name__ == "__main__":

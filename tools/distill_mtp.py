@@ -12,11 +12,13 @@ import itertools
 import json
 import random
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import transformers
+from compare import DIRECT, ROOT, server
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
@@ -24,7 +26,10 @@ TASKS = (
     "Explain {} to a beginner.|Write a short story about {}.|List five facts about {}.|"
     "What are the pros and cons of {}?|Write an email to a colleague about {}.|"
     "How do I get started with {}?|Write a Python function that has to do with {}.|"
-    "Describe the history of {}.|What mistakes do people make with {}?|Why does {} matter?"
+    "Describe the history of {}.|What mistakes do people make with {}?|Why does {} matter?|"
+    "Answer in one paragraph: what is {}?|I have a problem with {}. Can you help?|"
+    "Make a step-by-step guide to {}.|What are the main kinds of {}, and how do they differ?|"
+    "Recommend some ways to learn about {}.|Who was important in {}, and what did they do?"
 )
 TOPICS = (
     "baking bread|climate change|chess|saving money|databases|the Roman Empire|running|jazz|"
@@ -33,9 +38,19 @@ TOPICS = (
     "probability|travel in Japan|public speaking|evolution|coffee|starting a business|film|"
     "network security|dogs|geometry|meditation|the printing press|football|nutrition|painting|"
     "job interviews|chemistry|world trade|parenting|text files|recycling|philosophy|cooking rice|"
-    "space travel|friendship|spreadsheets"
+    "space travel|friendship|spreadsheets|"
+    "rivers|insurance|the human heart|classical music|robots|bees|taxes|"
+    "ancient Egypt|camping|electricity|novels|moving house|weather|video games|architecture|"
+    "first aid|farming|statistics|fashion|the internet|swimming|courts of law|dinosaurs|weddings|"
+    "home repair|advertising|genetics|mythology|aeroplanes|time management|cats|the Cold War"
 )
-BATCH = 64  # Replies that are generated at once.
+STREAMS = 48
+BATCH = 10  # Replies in a step of training.
+RATE = 0.02
+DECAY = 0.1
+DROPOUT = 0.05
+# A whole state says more than a distribution does, which counts when there is little text.
+STATE_WEIGHT = 25
 
 
 class Example(NamedTuple):
@@ -78,25 +93,39 @@ class Head(torch.nn.Module):  # type: ignore[misc]
         return named
 
 
-@torch.no_grad()  # type: ignore[untyped-decorator]
-def sample(model: Any, tokenizer: Any, prompts: list[str], length: int) -> list[Example]:  # noqa: ANN401
-    if tokenizer.chat_template:
-        chats = [[{"role": "user", "content": prompt}] for prompt in prompts]
-        prompts = tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
-    special = not tokenizer.chat_template
-    batch = tokenizer(prompts, add_special_tokens=special, padding=True, return_tensors="pt")
-    rows = model.generate(
-        **batch.to(model.device), max_new_tokens=length, do_sample=True, temperature=0.5, top_k=20
-    )
-    ends = torch.tensor(model.generation_config.eos_token_id or [], device=model.device)
-    examples = []
-    for row, mask in zip(rows, batch.attention_mask):
-        prompt, reply = row[: len(mask)][mask.bool()], row[len(mask) :]
-        stops = torch.isin(reply, ends).nonzero()
-        ids = torch.cat([prompt, reply[: int(stops[0]) + 1] if len(stops) else reply])
-        states = model.get_decoder()(ids[None], use_cache=False).last_hidden_state[0]
-        examples.append(Example(ids, len(prompt), states))
-    return examples
+def encode(tokenizer: transformers.PreTrainedTokenizerBase, prompt: str) -> list[int]:
+    if not tokenizer.chat_template:
+        return list(tokenizer.encode(prompt))
+    chat = [{"role": "user", "content": prompt}]
+    return list(tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"])
+
+
+def generate(options: argparse.Namespace) -> list[tuple[list[int], list[int]]]:
+    """Prompts and replies. A server makes them several times faster than transformers does."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
+    prompts = enumerate(itertools.cycle(random.sample(options.prompts, len(options.prompts))))
+    command = [str(ROOT / "shardwell"), "serve", options.model, "--cache-store", "none"]
+    command += ["--grpc-port", "0", "--cluster-port", "0"]
+
+    def answer(seed: int, prompt: list[int]) -> tuple[list[int], list[int]]:
+        body = {"prompt": prompt, "max_tokens": options.max_reply, "return_token_ids": True}
+        body |= {"temperature": 0.5, "top_k": 20, "seed": seed}
+        with DIRECT.open(url + "/v1/completions", json.dumps(body).encode()) as response:
+            return prompt, json.load(response)["choices"][0]["token_ids"]
+
+    texts: list[tuple[list[int], list[int]]] = []
+    with server(command, "/ready") as url, ThreadPoolExecutor(STREAMS) as pool:
+        while (count := sum(len(reply) for _, reply in texts)) < options.tokens:
+            print(f"generated {count} of {options.tokens} tokens", flush=True)
+            wanted = min(4 * STREAMS, (options.tokens - count) // options.max_reply + 1)
+            some = [(seed, encode(tokenizer, p)) for seed, p in itertools.islice(prompts, wanted)]
+            texts += pool.map(answer, *zip(*some))
+    return texts
+
+
+def example_of(model: transformers.PreTrainedModel, prompt: list[int], reply: list[int]) -> Example:
+    ids = torch.tensor(prompt + reply, device=model.device)
+    return Example(ids, len(prompt), model.get_decoder()(ids[None], use_cache=False)[0][0])
 
 
 def commonest(examples: list[Example], vocab: int, count: int) -> torch.Tensor:
@@ -105,32 +134,51 @@ def commonest(examples: list[Example], vocab: int, count: int) -> torch.Tensor:
     return counts.argsort(descending=True, stable=True)[:count].sort().values
 
 
-def train(model: Any, examples: list[Example], kept: torch.Tensor, epochs: int) -> Head:  # noqa: ANN401
+def orthogonal(matrix: torch.Tensor) -> torch.Tensor:
+    """About the nearest matrix whose singular values are all 1, by Muon's Newton-Schulz steps."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonal(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-12)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = 3.4445 * matrix + (2.0315 * gram @ gram - 4.775 * gram) @ matrix
+    return matrix
+
+
+def loss_of(guess: torch.Tensor, truth: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
+    wanted = (truth @ output.T).softmax(-1)
+    spread = functional.smooth_l1_loss(guess, truth) / truth.std()
+    return functional.cross_entropy(guess @ output.T, wanted) + STATE_WEIGHT * spread
+
+
+def train(
+    model: transformers.PreTrainedModel, examples: list[Example], kept: torch.Tensor, epochs: int
+) -> Head:
+    """Muon for the matrices, and Adam for the rest."""
     head = Head(model).to(model.device)
     output = model.get_output_embeddings().weight[kept].float()
-    rate = min(2e-3, 1.2 / output.shape[1])
-    optimizer = torch.optim.AdamW(head.parameters(), rate, betas=(0.9, 0.95), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, rate, epochs * len(examples), pct_start=0.05, cycle_momentum=False
-    )
+    matrices = [weight for weight in head.parameters() if weight.dim() == 2]
+    momenta = [torch.zeros_like(weight) for weight in matrices]
+    vectors = torch.optim.Adam([weight for weight in head.parameters() if weight.dim() < 2], 3e-3)
     for epoch in range(epochs):
-        right = total = 0
-        for ids, prompt_length, states in random.sample(examples, len(examples)):
-            # Noise on the states keeps the head from learning so little text by heart.
-            states = states.float()
-            noisy = states[:-1] + 0.15 * states.std() * torch.randn_like(states[:-1])
-            guess = head(model.get_input_embeddings()(ids[1:]).float(), noisy)[prompt_length - 2 :]
-            truth = states[prompt_length - 1 :]
-            logits, wanted = guess @ output.T, truth @ output.T
-            loss = functional.cross_entropy(logits, wanted.softmax(-1))
-            (loss + 2 * functional.smooth_l1_loss(guess, truth) / truth.std()).backward()
-            torch.nn.utils.clip_grad_norm_(head.parameters(), 1)
-            optimizer.step()
-            optimizer.zero_grad()
-            schedule.step()
-            right += int((logits.argmax(-1) == wanted.argmax(-1)).sum())
-            total += len(truth)
-        print(f"epoch {epoch + 1}: {right / total:.1%} right on the training text", flush=True)
+        order = random.sample(examples, len(examples))
+        total = 0.0
+        for first in range(0, len(order), BATCH):
+            for ids, prompt_length, states in order[first : first + BATCH]:
+                inputs = model.get_input_embeddings()(ids[1:]).float(), states[:-1].float()
+                guess = head(*(functional.dropout(x, DROPOUT) for x in inputs))
+                skipped = max(prompt_length - 2, 0)
+                loss = loss_of(guess[skipped:], states[skipped + 1 :].float(), output)
+                loss.backward()
+                total += loss.item()
+            rate = RATE * (1 - (epoch + first / len(order)) / epochs)
+            for weight, momentum in zip(matrices, momenta):
+                momentum.lerp_(weight.grad, 0.1)
+                step = orthogonal(weight.grad.lerp(momentum, 0.9))
+                weight.data.mul_(1 - DECAY * rate).sub_(step, alpha=rate)
+            vectors.step()
+            head.zero_grad()
+        print(f"epoch {epoch + 1}: loss {total / len(order):.3f}", flush=True)
     return head
 
 
@@ -169,9 +217,9 @@ def parse() -> argparse.Namespace:
     parser.add_argument("model", help="a hub name or a folder")
     parser.add_argument("out", type=Path, help="a new or empty folder for the head")
     parser.add_argument("--prompts", type=Path, help="UTF-8, one on each line; else general ones")
-    parser.add_argument("--tokens", type=positive, default=100_000, help="of output to learn from")
-    parser.add_argument("--max-reply", type=positive, default=192, help="tokens in one reply")
-    parser.add_argument("--epochs", type=positive, default=6)
+    parser.add_argument("--tokens", type=positive, default=120_000, help="of output to learn from")
+    parser.add_argument("--max-reply", type=positive, default=160, help="tokens in one reply")
+    parser.add_argument("--epochs", type=positive, default=3)
     parser.add_argument("--draft-vocab", type=positive, default=8192, help="tokens it may draft")
     options = parser.parse_args()
     try:
@@ -193,18 +241,18 @@ def main() -> None:
     random.seed(0)
     torch.manual_seed(0)
     device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
-    model = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype)
-    if any("experts" in name for name in model.state_dict()):
+    if any(
+        "expert" in key and value
+        for key, value in transformers.AutoConfig.from_pretrained(options.model)
+        .get_text_config()
+        .to_dict()
+        .items()
+    ):
         sys.exit(f"{options.model} is a mixture of experts, and this distils dense models only")
+    texts = generate(options)
+    model = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype)
     model.to(device).requires_grad_(False)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(options.model, padding_side="left")
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.convert_ids_to_tokens(0)
-
-    prompts = itertools.cycle(random.sample(options.prompts, len(options.prompts)))
-    examples: list[Example] = []
-    while (count := sum(len(e.ids) - e.prompt_length for e in examples)) < options.tokens:
-        print(f"generated {count} of {options.tokens} tokens", flush=True)
-        examples += sample(model, tokenizer, [*itertools.islice(prompts, BATCH)], options.max_reply)
+    examples = [example_of(model, *text) for text in texts]
     config = model.config.get_text_config()
     kept = commonest(examples, config.vocab_size, options.draft_vocab)
     tensors = train(model, examples, kept, options.epochs).tensors(config.num_hidden_layers)

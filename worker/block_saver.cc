@@ -10,9 +10,9 @@ BlockSaver::BlockSaver(const KvPool& pool, size_t block_bytes, std::byte* buffer
   while (count > 0) free_.push_back(buffers + --count * block_bytes);
 }
 
-bool BlockSaver::Save(const rank::Block& block) {
+bool BlockSaver::Save(const rank::Block& block, size_t spare) {
   const absl::MutexLock lock(mutex_);
-  if (free_.empty()) return false;
+  if (free_.size() <= spare) return false;
   exporter_.Post([this, block, buffer = free_.back()] {
     const absl::Status exported = pool_.Export(block.pages(), buffer);
     writer_.Post([this, block, buffer, exported] {

@@ -26,9 +26,9 @@ class BlockSaver {
   // `buffers` has room for `count` blocks, which is as many as may be queued.
   BlockSaver(const KvPool& pool, size_t block_bytes, std::byte* buffers, size_t count, Write write);
 
-  // Returns false, and drops the block, if the queue is full. Its pages must stay as they are
-  // until AwaitExports has returned.
-  bool Save(const rank::Block& block);
+  // Returns false, and drops the block, unless the queue has room for it and `spare` more. Its
+  // pages must stay as they are until AwaitExports has returned.
+  bool Save(const rank::Block& block, size_t spare = 0);
   void AwaitExports() { exporter_.Drain(); }
 
   // Returns false if blocks are still queued at `deadline`.

@@ -9,7 +9,7 @@ namespace {
 using ::testing::Each;
 using ::testing::ElementsAre;
 
-constexpr double kCpu = 4.5;
+constexpr double kCpu = 3.8;
 constexpr double kGpu = 128;
 
 ModelConfig Config(bool head) {

@@ -27,7 +27,7 @@ absl::Status GpuKvBinding::Allocate(Backend& backend, const BatchLimits& limits,
   const size_t tokens = limits.tokens;
   const size_t stride = CeilDiv(limits.length, kPageTokens);
   ASSIGN_OR_RETURN(lengths_,
-                   backend.Allocate(sizeof(int32_t) * (3 * tokens + limits.sequences + 1)));
+                   backend.Allocate(sizeof(int32_t) * (3 * tokens + limits.sequences + 2)));
   for (Tables* tables : {&pages_, &window_pages_}) {
     if (tables == &window_pages_ && !has_window) continue;
     ASSIGN_OR_RETURN(tables->memory,
@@ -38,10 +38,11 @@ absl::Status GpuKvBinding::Allocate(Backend& backend, const BatchLimits& limits,
   view_ = {.token_ids = lengths,
            .positions = lengths + tokens,
            .token_sequences = lengths + 2 * tokens,
-           .sequence_starts = lengths + 3 * tokens,
+           .sequence_starts = lengths + 3 * tokens + 1,
            .page_tables = static_cast<const uint32_t*>(pages_.memory.get()),
            .window_tables = static_cast<const uint32_t*>(window_pages_.memory.get()),
-           .table_stride = stride};
+           .table_stride = stride,
+           .real_tokens = lengths + 3 * tokens};
   return absl::OkStatus();
 }
 
@@ -91,7 +92,8 @@ void GpuKvBinding::BindRuns(std::span<const BoundSequence> sequences) {
   view_.single_tokens = view_.tokens == view_.sequences;
   bound_ = true;
   UploadByToken(std::move(rows), kNoSequence, view_.token_sequences);
-  backend_->Upload(starts.data(), const_cast<int32_t*>(view_.sequence_starts),
+  starts.insert(starts.begin(), view_.tokens);
+  backend_->Upload(starts.data(), const_cast<int32_t*>(view_.real_tokens),
                    std::span(starts).size_bytes());
 }
 

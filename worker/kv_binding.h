@@ -67,7 +67,7 @@ class GpuKvBinding {
 
   Backend* backend_ = nullptr;
   BatchLimits limits_;
-  Buffer lengths_;  // Token ids, positions, sequences by token, and sequence starts.
+  Buffer lengths_;  // Token ids, positions, sequences by token, their count, and sequence starts.
   Tables pages_;
   Tables window_pages_;
   BatchView view_;

@@ -168,7 +168,7 @@ absl::Status Layers::Finish(const LayerWeights& layer, const Pass& pass) {
 
   Norm(layer.mlp_norm, normed_.Rows(rows));
   if (layer.dense.units > 0) RunMlp(layer.dense, rows.end);
-  if (layer.experts.units > 0) RunExperts(layer, rows.end);
+  if (layer.experts.units > 0) RunExperts(layer, pass.batch);
   pending_ = {.delta_weight = layer.mlp_output_norm.get(), .scale = layer.scale};
   return pass.collective.AllReduce(delta(rows.end));
 }
@@ -181,9 +181,11 @@ void Layers::RunMlp(const MlpWeights& mlp, int tokens) {
   backend_.MatMul(s.activated.Rows(rows), *mlp.down, delta(tokens));
 }
 
-void Layers::RunExperts(const LayerWeights& layer, int tokens) {
+void Layers::RunExperts(const LayerWeights& layer, const BatchView& batch) {
+  const int tokens = batch.tokens;
   Routes routes = routes_;
   routes.tokens = tokens;
+  routes.real_tokens = batch.real_tokens;
   const View normed = normed_.Rows({0, tokens});
   const View logits = router_logits_.Rows({0, tokens});
   backend_.MatMul(normed, *layer.router, logits);
@@ -191,7 +193,10 @@ void Layers::RunExperts(const LayerWeights& layer, int tokens) {
 
   const Range all{0, routes.rows()};
   const View rows = expert_rows_.Rows(all);
-  backend_.CopyRows(normed, {.count = all.end, .from = routes.row_tokens}, rows);
+  // With the padding, where a broken token's last product has left NaN.
+  const Range whole{0, static_cast<int>(rows.stride)};
+  backend_.CopyRows(normed.Columns(whole), {.count = all.end, .from = routes.row_tokens},
+                    rows.Columns(whole));
   backend_.MatMulExperts(rows, *layer.experts.gate_up, routes, experts_.gate_up.Rows(all));
   backend_.Gate(config_.activation, experts_.gate_up.Rows(all), experts_.activated.Rows(all));
   backend_.MatMulExperts(experts_.activated.Rows(all), *layer.experts.down, routes, rows);

@@ -73,7 +73,7 @@ class Layers {
   absl::Status AllocateMlps(int tokens);
   AttentionLayer AttentionOf(const LayerWeights& layer) const;
   void RunMlp(const MlpWeights& mlp, int tokens);
-  void RunExperts(const LayerWeights& layer, int tokens);
+  void RunExperts(const LayerWeights& layer, const BatchView& batch);
 
   const ModelConfig& config_;
   const Sharding& sharding_;

@@ -76,7 +76,7 @@ absl::StatusOr<int64_t> DevicePoolBytes(const PoolBudget& budget, Backend& backe
 
 // Short sequences need as many window pages as others, and long ones far fewer. Window pages are
 // mostly the larger by far, so a few full pages for each cost the short ones little. The longest
-// sequence then gets what it needs, if that leaves it a window to work in.
+// sequence then gets what it needs, up to half the bytes, if that leaves it a window to work in.
 PoolSizes DividePool(const PoolBudget& budget, int64_t bytes) {
   constexpr int64_t kMostPerWindowPage = 4;
   int64_t pages = bytes / budget.both_pages();
@@ -87,7 +87,8 @@ PoolSizes DividePool(const PoolBudget& budget, int64_t bytes) {
         std::clamp<int64_t>(budget.limits.length / budget.window, 1, kMostPerWindowPage);
     const int64_t most = (bytes - working * budget.window_page_bytes) / budget.page_bytes;
     const int64_t wanted = ratio * (bytes / (ratio * budget.page_bytes + budget.window_page_bytes));
-    pages = std::min(most, std::max<int64_t>(wanted, CeilDiv(budget.limits.length, kPageTokens)));
+    const int64_t longest = CeilDiv(budget.limits.length, kPageTokens);
+    pages = std::min(most, std::max(wanted, std::min(longest, bytes / 2 / budget.page_bytes)));
   }
   pages = std::min(pages, kMaxPages);
   const int64_t window_pages = (bytes - pages * budget.page_bytes) / budget.window_page_bytes;

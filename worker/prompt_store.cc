@@ -24,8 +24,28 @@ size_t BlockBytes(const ByClass<ShardKind>& kinds) {
   return bytes;
 }
 
-size_t SaveBuffers(const ByClass<ShardKind>& kinds) {
-  return std::max<size_t>(kMaxQueuedSaveBytes / BlockBytes(kinds), 2);
+// A hit needs all of these, so the queue keeps room for them.
+size_t BlocksOfLastWindow(const PromptStore::Options& options) {
+  return CeilDiv(options.window, kBlockTokens) + 1;
+}
+
+// Window blocks may be tens of times the size of the others, so they have a budget of their own.
+size_t SaveBuffers(const PromptStore::Options& options, LayerClass layer_class) {
+  const size_t window = options.kinds[LayerClass::kWindow].PayloadBytes();
+  if (layer_class != LayerClass::kWindow)
+    return std::max<size_t>(kMaxQueuedSaveBytes / (BlockBytes(options.kinds) - window), 2);
+  return window > 0 ? kMaxQueuedSaveBytes / window + BlocksOfLastWindow(options) : 0;
+}
+
+// Whether a head's block has a token that was restored without its KV. Pages of such a block can
+// start another, through a prefix hit. The first token of all has none of its own.
+bool HasBlanks(const ShardKind& kind, const rank::Block& block,
+               std::span<const std::byte> payload) {
+  const size_t row = kind.ArrayBytes() / kBlockTokens;
+  for (size_t token = block.start() == 0 ? 1 : 0; token < kBlockTokens; ++token) {
+    if (std::ranges::count(payload.subspan(token * row, row), std::byte{0}) == row) return true;
+  }
+  return false;
 }
 
 BlockIdentity IdentityOf(const rank::Block& block) {
@@ -38,8 +58,11 @@ BlockIdentity IdentityOf(const rank::Block& block) {
 }  // namespace
 
 // The restorer's buffers come first, and then each saver's.
-size_t PromptStore::TransferBytes(const ByClass<ShardKind>& kinds) {
-  return (BlockRestorer::kReaders + SaveBuffers(kinds)) * BlockBytes(kinds);
+size_t PromptStore::TransferBytes(const Options& options) {
+  size_t bytes = BlockRestorer::kReaders * BlockBytes(options.kinds);
+  for (const LayerClass c : kLayerClasses)
+    bytes += SaveBuffers(options, c) * options.kinds[c].PayloadBytes();
+  return bytes;
 }
 
 PromptStore::PromptStore(Options options, const WeightSource& weights, const WeightSource* head,
@@ -58,12 +81,12 @@ PromptStore::PromptStore(Options options, const WeightSource& weights, const Wei
             << "the cache store is not used: " << status.message();
         opened_.Notify();
       }) {
-  const size_t count = SaveBuffers(options_.kinds);
   std::byte* buffers = static_cast<std::byte*>(options_.transfer.get()) +
                        BlockRestorer::kReaders * BlockBytes(options_.kinds);
   for (const LayerClass c : kLayerClasses) {
     if (!Writes(c)) continue;
     const size_t bytes = options_.kinds[c].PayloadBytes();
+    const size_t count = SaveBuffers(options_, c);
     savers_[c].emplace(*pools[c], bytes, buffers, count,
                        std::bind_front(&PromptStore::Write, this, c));
     buffers += count * bytes;
@@ -105,8 +128,9 @@ std::vector<LayerClass> PromptStore::ClassesOf(const rank::Block& block) const {
 }
 
 void PromptStore::Save(const rank::Block& block) {
+  const size_t spare = block.passed() ? BlocksOfLastWindow(options_) : 0;
   for (const LayerClass c : ClassesOf(block)) {
-    if (auto& saver = savers_[c]; saver && !(open_ && saver->Save(block))) {
+    if (auto& saver = savers_[c]; saver && !(open_ && saver->Save(block, spare))) {
       Count([](auto& counters) { counters.set_dropped(counters.dropped() + 1); });
     }
   }
@@ -125,6 +149,9 @@ bool PromptStore::Flush(absl::Time deadline) {
 
 void PromptStore::Write(LayerClass layer_class, const rank::Block& block,
                         const BlockSaver::Payload& payload) {
+  if (layer_class == LayerClass::kDraft && payload.ok() &&
+      HasBlanks(kinds_[layer_class], block, *payload))
+    return;
   const absl::StatusOr<bool> wrote =
       payload.ok() ? store_.Save(kinds_[layer_class], IdentityOf(block), *payload)
                    : payload.status();
@@ -149,8 +176,7 @@ bool PromptStore::Read(const rank::Block& block, std::span<std::byte> payload) {
       Count([](auto& counters) { counters.set_corrupt(counters.corrupt() + 1); });
     }
     if (c != LayerClass::kDraft) return false;
-    // The head then guesses less well. Restored blocks are never saved, and its later KV does not
-    // depend on this.
+    // The head then guesses less well. Its later KV does not depend on this.
     std::ranges::fill(own, std::byte{0});
   }
   return true;

@@ -30,12 +30,13 @@ class PromptStore {
     ByClass<ShardKind> kinds;  // With no layers for a class that is absent, and no namespace,
     NamespaceInputs identity;  // which follows from this and the weights' fingerprint.
     int rank = 0;
+    int window = 0;  // Of LayerClass::kWindow.
     absl::Duration restore_wait;
     std::function<void(rank::WorkerMessage)> send;  // Must not block.
     Buffer transfer;  // Of TransferBytes, from Backend::AllocateTransfer.
   };
 
-  static size_t TransferBytes(const ByClass<ShardKind>& kinds);
+  static size_t TransferBytes(const Options& options);
 
   // Fingerprints small weights at once. Large ones are hashed in the background, and until then
   // every restore misses and every save is dropped. `head` is null unless an MTP head has weights

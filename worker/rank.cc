@@ -60,6 +60,7 @@ PromptStore::Options StoreOptions(const rank::Assign& assign, const Decoder& dec
                        .kv_dtype = dtype,
                        .model_revision = kModelRevision},
           .rank = sharding.rank,
+          .window = config.attention[LayerClass::kWindow].window,
           .restore_wait = absl::Milliseconds(store.restore_wait_ms())};
 }
 
@@ -141,8 +142,7 @@ absl::StatusOr<std::unique_ptr<Rank>> Rank::Load(const rank::Assign& assign,
     PromptStore::Options store =
         StoreOptions(assign, *self->decoder_, sharding, description.numerics_id());
     store.send = std::move(send);
-    ASSIGN_OR_RETURN(store.transfer,
-                     backend.AllocateTransfer(PromptStore::TransferBytes(store.kinds)));
+    ASSIGN_OR_RETURN(store.transfer, backend.AllocateTransfer(PromptStore::TransferBytes(store)));
     self->store_ = std::make_unique<PromptStore>(std::move(store), *self->source_,
                                                  self->head_source_.get(), self->pools_);
   }

@@ -72,10 +72,11 @@ absl::Status ReadTokenRules(const v1::GenerateRequest& request, const ServedMode
   for (const auto& [id, bias] : request.logit_bias()) {
     RETURN_IF_ERROR(CheckId("logit_bias", id, model));
     RETURN_IF_ERROR(CheckRange("logit_bias", bias, -100, 100));
+    if (model.unsampled_ids.contains(static_cast<TokenId>(id))) continue;
     out.add_bias_tokens(static_cast<TokenId>(id));
     out.add_bias_values(bias);
   }
-  for (TokenId id : model.unused_ids) {
+  for (TokenId id : model.unsampled_ids) {
     out.add_bias_tokens(id);
     out.add_bias_values(-std::numeric_limits<float>::infinity());
   }

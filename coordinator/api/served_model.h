@@ -2,6 +2,7 @@
 #define SHARDWELL_COORDINATOR_API_SERVED_MODEL_H_
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "checkpoint/generation_config.h"
@@ -16,6 +17,7 @@ struct ServedModel {
   GenerationConfig defaults;
   std::optional<Tokenizer> tokenizer;  // Dummy weights may come without one.
   std::vector<TokenId> unused_ids;     // Below vocab_size, but with no token.
+  std::set<TokenId> unsampled_ids;     // Those, and any that generation_config.json suppresses.
 };
 
 }  // namespace shardwell

@@ -131,8 +131,10 @@ void Scheduler::Publish(Sequence& sequence) {
   for (size_t& p = home.published; p < home.computed / kPageTokens; ++p) {
     const auto save_if_last = [&](const PageLease& page, bool window) {
       if (!options_.use_store || (p + 1) % kPagesPerBlock != 0) return;
-      store_.QueueSave(sequence.keys.Describe(sequence.spec, p / kPagesPerBlock),
-                       {&page + 1 - kPagesPerBlock, kPagesPerBlock}, window);
+      rank::Block block = sequence.keys.Describe(sequence.spec, p / kPagesPerBlock);
+      const size_t whole = sequence.spec.tokens.size() / kBlockTokens * kPagesPerBlock;
+      block.set_passed(window && p < windows_.FirstPageAfterHit(whole, sequence.length()));
+      store_.QueueSave(std::move(block), {&page + 1 - kPagesPerBlock, kPagesPerBlock}, window);
     };
     if (auto twin = cache_.Publish(sequence.spec.salt, sequence.spec.tokens, home.pages, p)) {
       Retire(std::exchange(home.pages[p], *std::move(twin)));

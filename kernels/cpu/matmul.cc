@@ -78,6 +78,9 @@ HWY_NOINLINE void MultiplyTile(const Tile<T>& tile) {
       Vec low;
       Vec high;
       LoadPanelRow(weights + p * panel_stride, low, high);
+      // Where the registers are full, the compiler must not keep the inputs for the next panel: it
+      // would put a sum on the stack to do so.
+      if constexpr (kPanels > 1 && kRows * kPanels == kTileRows) asm volatile("" : "+r"(in));
       HWY_UNROLL(16)
       for (int r = 0; r < kRows; ++r) {
         const Vec input = hn::Set(kFloats, in[r * in_stride]);

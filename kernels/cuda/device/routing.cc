@@ -93,7 +93,8 @@ class ChooseExperts : public PlainKernel<ChooseExpertsParams> {
     if (token >= p.routes.tokens) return;
     Values scores;
     Values ranks;
-    Score(routing, RowOf<float>(p.logits, token), scores);
+    const bool real = p.routes.real_tokens == nullptr || token < *p.routes.real_tokens;
+    Score(routing, RowOf<float>(p.logits, real ? token : 0), scores);
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
       const bool biased = p.bias != nullptr && ExpertAt(i) < routing.experts;
