@@ -29,7 +29,10 @@ TASKS = (
     "Describe the history of {}.|What mistakes do people make with {}?|Why does {} matter?|"
     "Answer in one paragraph: what is {}?|I have a problem with {}. Can you help?|"
     "Make a step-by-step guide to {}.|What are the main kinds of {}, and how do they differ?|"
-    "Recommend some ways to learn about {}.|Who was important in {}, and what did they do?"
+    "Recommend some ways to learn about {}.|Who was important in {}, and what did they do?|"
+    "Write a poem about {}.|What is the future of {}?|Teach a child about {}.|"
+    "Write a conversation between two friends about {}.|Suggest a weekend project on {}.|"
+    "Is it true that {} can be dangerous?|Draft a blog post on {}.|Quiz me on {}."
 )
 TOPICS = (
     "baking bread|climate change|chess|saving money|databases|the Roman Empire|running|jazz|"
@@ -42,7 +45,23 @@ TOPICS = (
     "rivers|insurance|the human heart|classical music|robots|bees|taxes|"
     "ancient Egypt|camping|electricity|novels|moving house|weather|video games|architecture|"
     "first aid|farming|statistics|fashion|the internet|swimming|courts of law|dinosaurs|weddings|"
-    "home repair|advertising|genetics|mythology|aeroplanes|time management|cats|the Cold War"
+    "home repair|advertising|genetics|mythology|aeroplanes|time management|cats|the Cold War|"
+    "earthquakes|knitting|mortgages|the French Revolution|yoga|compilers|whales|opera|solar power|"
+    "tea|hiking|black holes|customer service|algebra|the Vikings|podcasts|diabetes|woodworking|"
+    "immigration|cloud storage|butterflies|comic books|inflation|tennis|the brain|deserts|guitars|"
+    "online shopping|bridges|Buddhism|regular expressions|cheese|the Olympics|anxiety|mushrooms|"
+    "libraries|recursion|elections|rainforests|dancing|batteries|journalism|horses|retirement|"
+    "the Renaissance|passwords|soup|glaciers|theatre|unit testing|bacteria|board games|maps|"
+    "leadership|the moon|sewing|cryptography|fishing|human rights|pizza|magnets|museums|"
+    "studying for exams|linked lists|wolves|the stock market|cartoons|allergies|skiing|"
+    "the Silk Road|operating systems|chocolate|negotiation|coral reefs|sculpture|calculus|"
+    "social media|trees|hospitals|the Industrial Revolution|image processing|basketball|"
+    "fairy tales|plastics|renting a flat|owls|grammar|nuclear energy|volunteering|"
+    "the Middle Ages|pianos|dentistry|project planning|hurricanes|graphs|wine|psychology|"
+    "smartphones|elephants|copyright|cleaning a kitchen|gravity|holidays in Italy|resumes|"
+    "prime numbers|sharks|interior design|the Second World War|version control|vegetables|"
+    "ethics|mountains|marketing|optics|keeping a diary|spiders|banking|science fiction|teamwork|"
+    "matrices|Africa|car maintenance|memory|folk songs|pollution|schools|shell scripts|castles"
 )
 STREAMS = 48
 BATCH = 10  # Replies in a step of training.
@@ -123,6 +142,12 @@ def generate(options: argparse.Namespace) -> list[tuple[list[int], list[int]]]:
     return texts
 
 
+def fast_arithmetic(device: torch.device) -> torch.autocast:
+    """bfloat16, where the hardware has it."""
+    has_it = device.type == "cuda" or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, has_it)
+
+
 def example_of(model: transformers.PreTrainedModel, prompt: list[int], reply: list[int]) -> Example:
     ids = torch.tensor(prompt + reply, device=model.device)
     return Example(ids, len(prompt), model.get_decoder()(ids[None], use_cache=False)[0][0])
@@ -155,7 +180,7 @@ def train(
     model: transformers.PreTrainedModel, examples: list[Example], kept: torch.Tensor, epochs: int
 ) -> Head:
     """Muon for the matrices, and Adam for the rest."""
-    head = Head(model).to(model.device)
+    head: Head = Head(model).to(model.device)
     output = model.get_output_embeddings().weight[kept].float()
     matrices = [weight for weight in head.parameters() if weight.dim() == 2]
     momenta = [torch.zeros_like(weight) for weight in matrices]
@@ -166,15 +191,17 @@ def train(
         for first in range(0, len(order), BATCH):
             for ids, prompt_length, states in order[first : first + BATCH]:
                 inputs = model.get_input_embeddings()(ids[1:]).float(), states[:-1].float()
-                guess = head(*(functional.dropout(x, DROPOUT) for x in inputs))
                 skipped = max(prompt_length - 2, 0)
-                loss = loss_of(guess[skipped:], states[skipped + 1 :].float(), output)
+                with fast_arithmetic(model.device):
+                    guess = head(*(functional.dropout(x, DROPOUT) for x in inputs))
+                    loss = loss_of(guess[skipped:], states[skipped + 1 :].float(), output)
                 loss.backward()
                 total += loss.item()
             rate = RATE * (1 - (epoch + first / len(order)) / epochs)
             for weight, momentum in zip(matrices, momenta):
                 momentum.lerp_(weight.grad, 0.1)
-                step = orthogonal(weight.grad.lerp(momentum, 0.9))
+                with fast_arithmetic(model.device):
+                    step = orthogonal(weight.grad.lerp(momentum, 0.9))
                 weight.data.mul_(1 - DECAY * rate).sub_(step, alpha=rate)
             vectors.step()
             head.zero_grad()
@@ -217,7 +244,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("model", help="a hub name or a folder")
     parser.add_argument("out", type=Path, help="a new or empty folder for the head")
     parser.add_argument("--prompts", type=Path, help="UTF-8, one on each line; else general ones")
-    parser.add_argument("--tokens", type=positive, default=120_000, help="of output to learn from")
+    parser.add_argument("--tokens", type=positive, default=300_000, help="of output to learn from")
     parser.add_argument("--max-reply", type=positive, default=160, help="tokens in one reply")
     parser.add_argument("--epochs", type=positive, default=3)
     parser.add_argument("--draft-vocab", type=positive, default=8192, help="tokens it may draft")
@@ -241,19 +268,14 @@ def main() -> None:
     random.seed(0)
     torch.manual_seed(0)
     device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
-    if any(
-        "expert" in key and value
-        for key, value in transformers.AutoConfig.from_pretrained(options.model)
-        .get_text_config()
-        .to_dict()
-        .items()
-    ):
+    config = transformers.AutoConfig.from_pretrained(options.model).get_text_config()
+    if any("expert" in key and value for key, value in config.to_dict().items()):
         sys.exit(f"{options.model} is a mixture of experts, and this distils dense models only")
     texts = generate(options)
     model = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype)
     model.to(device).requires_grad_(False)
-    examples = [example_of(model, *text) for text in texts]
-    config = model.config.get_text_config()
+    with fast_arithmetic(model.device):
+        examples = [example_of(model, *text) for text in texts]
     kept = commonest(examples, config.vocab_size, options.draft_vocab)
     tensors = train(model, examples, kept, options.epochs).tensors(config.num_hidden_layers)
 

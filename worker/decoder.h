@@ -22,7 +22,8 @@ inline constexpr int kModelRevision = 1;
 class Decoder {
  public:
   // Where a state is: among those of the last pass, or kept for a slot.
-  enum class StateRow : int32_t { kNone = 0 };  // Zeros, for the first token of all.
+  enum class StateRow : int32_t {};
+  static constexpr StateRow kNoState{0};  // Zeros, for the first token of all.
   static StateRow KeptState(int slot) { return StateRow{1 + slot}; }
   StateRow PassState(int token) const { return StateRow{first_pass_state_ + token}; }
 

@@ -37,7 +37,7 @@ absl::Status Print(std::span<const TokenId> tokens, Backend& backend, Decoder& d
   const uint32_t pages[] = {1, 0};
   const std::unique_ptr<Collective> alone = MakeHostCollective(nullptr);
   ASSIGN_OR_RETURN(const KvPools pools, CreateKvPools(backend, decoder.kv_shapes(), 2, 2));
-  std::vector states = {Decoder::StateRow::kNone};
+  std::vector states = {Decoder::kNoState};
   for (int i = 0; i + 1 < tokens.size(); ++i) states.push_back(decoder.PassState(i));
   GpuKvBinding binding;
   RETURN_IF_ERROR(binding.Allocate(backend, kLimits, /*has_window=*/true));

@@ -115,6 +115,19 @@ TEST(SchedulerTest, EqualPromptsInOneStepEndUpSharingPages) {
   EXPECT_EQ(h.ranks.saves(), 1);
 }
 
+TEST(SchedulerTest, ASequenceHoldsOnlyTheWindowPagesThatItStillReads) {
+  Harness h({.pages = 200, .window = 100, .window_pages = 200});
+  h.Add(Spec(1, 2000, 300));
+  int most = 0;
+  for (; !h.scheduler.idle(); h.Turn())
+    most = std::max(most, h.scheduler.window_pages().value().held);
+  // The window, the rest of its first block, and two chunks in flight.
+  EXPECT_LE(most, CeilDiv(100 + kBlockTokens + 2 * 64, kPageTokens));
+  h.Add(Spec(2, 2000, 1));
+  h.Finish();
+  EXPECT_EQ(h.cached[2], 1999);
+}
+
 TEST(SchedulerTest, AHitLeavesATokenToCompute) {
   for (const auto& [length, cached] : {std::pair(1, 0), {16, 15}, {17, 16}, {32, 31}}) {
     Harness h({.pages = 8});

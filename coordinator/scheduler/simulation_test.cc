@@ -20,16 +20,7 @@ class Simulation {
  public:
   explicit Simulation(uint64_t seed)
       : random_(seed),
-        options_{
-            .pages = 22 + Below(80),
-            .max_model_len = 512,
-            .max_sequences = 1 + Below(8),
-            .max_batched_tokens = 1 + Below(Below(2) == 0 ? 24 : 300),
-            .max_drafts = Below(2) * Below(7),
-            .use_store = Below(4) > 0,
-            .window = Below(2) * std::array{1, 16, 17, 40, 130}[Below(5)],
-            .window_pages = std::min(options_.pages, CeilDiv(options_.window + 127, kPageTokens) +
-                                                         Below(Below(2) == 0 ? 3 : 50))},
+        options_(RandomOptions()),
         scheduler_(options_),
         ranks_(options_.pages, seed, options_.window),
         documents_(3, std::vector<TokenId>(300)) {
@@ -59,6 +50,19 @@ class Simulation {
   const SchedulerCounters& counters() const { return scheduler_.counters(); }
 
  private:
+  SchedulerOptions RandomOptions() {
+    SchedulerOptions options{.pages = 22 + Below(80),
+                             .max_model_len = 512,
+                             .max_sequences = 1 + Below(8),
+                             .max_batched_tokens = 1 + Below(Below(2) == 0 ? 24 : 300),
+                             .max_drafts = Below(2) * Below(7),
+                             .use_store = Below(4) > 0,
+                             .window = Below(2) * std::array{1, 16, 17, 40, 130}[Below(5)]};
+    const int spare = Below(Below(2) == 0 ? 3 : 50);
+    options.window_pages = std::min(options.pages, CeilDiv(options.window + 127, kPageTokens) + spare);
+    return options;
+  }
+
   struct Open {
     std::vector<TokenId> expected;
     size_t received = 0;
