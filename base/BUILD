@@ -40,6 +40,16 @@ cc_library(
 )
 
 cc_library(
+    name = "curl",
+    srcs = ["curl.cc"],
+    hdrs = ["curl.h"],
+    deps = [
+        ":file",
+        "@prebuilt//:curl",
+    ],
+)
+
+cc_library(
     name = "json",
     srcs = ["json.cc"],
     hdrs = ["json.h"],
@@ -54,6 +64,13 @@ cc_library(
     name = "task_queue",
     srcs = ["task_queue.cc"],
     hdrs = ["task_queue.h"],
+    deps = ["@prebuilt//:absl"],
+)
+
+cc_library(
+    name = "units",
+    srcs = ["units.cc"],
+    hdrs = ["units.h"],
     deps = ["@prebuilt//:absl"],
 )
 
@@ -94,5 +111,6 @@ cc_test(
         ":sha256",
         ":testing",
         ":types",
+        ":units",
     ],
 )

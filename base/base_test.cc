@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/sha256.h"
 #include "base/testing.h"
+#include "base/units.h"
 
 namespace shardwell {
 namespace {
@@ -19,6 +20,19 @@ TEST(CacheLayoutTest, FollowsTheProjection) {
   EXPECT_EQ(LayoutFor(AttentionProjection::kFull), CacheLayout::kKV);
   EXPECT_EQ(LayoutFor(AttentionProjection::kSharedKV), CacheLayout::kK);
   EXPECT_EQ(TensorCount(CacheLayout::kKV), 2 * TensorCount(CacheLayout::kK));
+}
+
+TEST(UnitsTest, SizesAndAges) {
+  EXPECT_EQ(ParseBytes("1.5GiB"), uint64_t{3} << 29);
+  EXPECT_EQ(ParseBytes("2k"), 2000);
+  EXPECT_EQ(ParseBytes("2K"), 2048);
+  EXPECT_EQ(FormatBytes(uint64_t{3} << 29), "1.5 GiB");
+  EXPECT_EQ(ParseAge("1.5d"), absl::Hours(36));
+  EXPECT_EQ(ParseAge("1h30m"), absl::Minutes(90));
+  EXPECT_EQ(ParseAge("0"), absl::ZeroDuration());
+  for (const char* bad : {"", "-1", "GiB", "1x", "1e30", "nand", "-1d", "5ms", "inf"}) {
+    EXPECT_FALSE(ParseBytes(bad) || ParseAge(bad)) << bad;
+  }
 }
 
 TEST(DTypeTest, RoundsTiesToEven) {

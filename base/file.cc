@@ -59,10 +59,19 @@ absl::Status WriteAll(int fd, std::string_view bytes, std::string_view path) {
 }
 
 absl::Status WriteFileAtomically(const std::string& path, std::string_view bytes) {
-  std::string temporary = path + ".tmp-XXXXXX";
+  return WriteFileAtomically(path, {&bytes, 1}, 0600);
+}
+
+absl::Status WriteFileAtomically(const std::string& path, std::span<const std::string_view> parts,
+                                 int mode) {
+  std::string temporary = absl::StrCat(path, kTemporaryMark, "XXXXXX");
   const int fd = mkostemp(temporary.data(), O_CLOEXEC);
   if (fd < 0) return absl::ErrnoToStatus(errno, path);
-  absl::Status status = WriteAll(fd, bytes, path);
+  fchmod(fd, mode);  // Some file systems have no permissions, and refuse.
+  absl::Status status;
+  for (const std::string_view part : parts) {
+    if (status.ok()) status = WriteAll(fd, part, path);
+  }
   // NFS may report a full disk only at close.
   if (close(fd) != 0) status.Update(absl::ErrnoToStatus(errno, path));
   if (status.ok() && std::rename(temporary.c_str(), path.c_str()) != 0) {
@@ -86,15 +95,20 @@ absl::Status MakeDirectories(const std::string& path, int mode) {
 
 bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
-std::string UserCacheDirectory() {
-  if (const char* cache = std::getenv("XDG_CACHE_HOME"); cache != nullptr && *cache != '\0') {
-    return cache;
-  }
-  if (const char* home = std::getenv("HOME"); home != nullptr && *home != '\0') {
-    return absl::StrCat(home, "/.cache");
-  }
+std::string Environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::string HomeDirectory() {
+  if (std::string home = Environment("HOME"); !home.empty()) return home;
   const passwd* user = getpwuid(getuid());
-  return absl::StrCat(user != nullptr ? user->pw_dir : ".", "/.cache");
+  return user != nullptr ? user->pw_dir : ".";
+}
+
+std::string UserCacheDirectory() {
+  const std::string cache = Environment("XDG_CACHE_HOME");
+  return cache.empty() ? HomeDirectory() + "/.cache" : cache;
 }
 
 }  // namespace shardwell

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -61,11 +62,23 @@ absl::Status WriteAll(int fd, std::string_view bytes, std::string_view path);
 // Creates or replaces `path` through a temporary file beside it, so readers see whole files only.
 // The file is private to its owner. Nothing is synced: a crash of the host may leave it damaged.
 absl::Status WriteFileAtomically(const std::string& path, std::string_view bytes);
+// The same, for the concatenation of `parts`, and with permissions that no umask changes.
+absl::Status WriteFileAtomically(const std::string& path, std::span<const std::string_view> parts,
+                                 int mode);
+
+// What the temporary file adds to the path, before six letters or digits.
+inline constexpr std::string_view kTemporaryMark = ".tmp-";
 
 // Like `mkdir -p`, giving new directories `mode`.
 absl::Status MakeDirectories(const std::string& path, int mode = 0777);
 
 bool Exists(const std::string& path);
+
+// Empty if it is not set.
+std::string Environment(const char* name);
+
+// $HOME, or the user's home by the password file.
+std::string HomeDirectory();
 
 // $XDG_CACHE_HOME, or ~/.cache.
 std::string UserCacheDirectory();

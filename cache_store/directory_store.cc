@@ -1,100 +1,145 @@
 #include "cache_store/directory_store.h"
 
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
-#include <filesystem>
-#include <system_error>
-#include <vector>
+#include <cerrno>
+#include <utility>
 
 #include "base/file.h"
+#include "base/host.h"
 #include "base/status.h"
 #include "cache_store/block_key.h"
 
 namespace shardwell {
 namespace {
 
-namespace fs = std::filesystem;
+// Far more than a shard's path has.
+constexpr int kMaxDepth = 16;
+// A collector may remove an empty folder just before a file is put in it.
+constexpr int kPutAttempts = 8;
 
-// Counts only namespaces, so a store in a folder with other things in it is not charged for them.
-uint64_t BytesIn(const std::string& directory) {
-  uint64_t total = 0;
-  std::error_code error;
-  fs::recursive_directory_iterator it(directory, fs::directory_options::skip_permission_denied,
-                                      error);
-  for (; !error && it != fs::end(it); it.increment(error)) {
-    if (it.depth() == 0 && !IsKey(it->path().filename().string())) {
-      it.disable_recursion_pending();
-      continue;
-    }
-    std::error_code not_a_file;
-    const uint64_t size = it->file_size(not_a_file);
-    if (!not_a_file) total += size;
-  }
-  return total;
+std::string ParentOf(const std::string& path) {
+  const size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "" : path.substr(0, slash);
 }
+
+ObjectInfo InfoOf(std::string path, const struct stat& info) {
+  return {std::move(path), static_cast<uint64_t>(info.st_size),
+          absl::TimeFromTimespec(info.st_mtim)};
+}
+
+// NFS says ESTALE of what another host has deleted.
+bool IsGone(int error) { return error == ENOENT || error == ESTALE; }
+
+struct CloseFolder {
+  void operator()(DIR* folder) const { closedir(folder); }
+};
+
+class FileObject final : public StoredObject {
+ public:
+  FileObject(ObjectInfo info, InputFile file)
+      : StoredObject(std::move(info)), file_(std::move(file)) {}
+
+  absl::Status ReadAt(uint64_t offset, void* out, size_t size) const override {
+    return file_.ReadAt(offset, out, size);
+  }
+
+ private:
+  const InputFile file_;
+};
+
+class DirectoryStore final : public ObjectStore {
+ public:
+  DirectoryStore(std::string root, bool shared) : root_(std::move(root)), shared_(shared) {}
+
+  absl::StatusOr<std::unique_ptr<StoredObject>> Get(const std::string& path,
+                                                    uint64_t /*max_bytes*/) override {
+    absl::StatusOr<InputFile> file = InputFile::Open(Full(path));
+    if (absl::IsInvalidArgument(file.status())) return absl::DataLossError("it is not a file");
+    RETURN_IF_ERROR(file.status());
+    struct stat info{};
+    if (fstat(file->fd(), &info) != 0) return absl::ErrnoToStatus(errno, file->path());
+    return std::make_unique<FileObject>(InfoOf(path, info), *std::move(file));
+  }
+
+  absl::Status Put(const std::string& path, std::span<const std::string_view> parts) override {
+    absl::Status status = absl::NotFoundError("");
+    for (int i = 0; i < kPutAttempts && absl::IsNotFound(status); ++i) {
+      status = MakeFolder(ParentOf(path));
+      if (status.ok()) status = WriteFileAtomically(Full(path), parts, shared_ ? 0660 : 0600);
+    }
+    return status;
+  }
+
+  absl::Status Delete(const std::string& path) override {
+    if (unlink(Full(path).c_str()) != 0 && !IsGone(errno)) {
+      return absl::ErrnoToStatus(errno, Full(path));
+    }
+    std::string folder = ParentOf(path);
+    while (!folder.empty() && rmdir(Full(folder).c_str()) == 0) folder = ParentOf(folder);
+    return absl::OkStatus();
+  }
+
+  absl::Status List(const std::string& folder, absl::FunctionRef<void(ObjectInfo)> visit) override {
+    const std::unique_ptr<DIR, CloseFolder> open(opendir(Full(folder).c_str()));
+    if (open == nullptr) {
+      // Another user's private folders are that user's to look after.
+      const bool skipped = IsGone(errno) || (errno == EACCES && !folder.empty());
+      return skipped ? absl::OkStatus() : absl::ErrnoToStatus(errno, Full(folder));
+    }
+    while (const dirent* entry = readdir(open.get())) {
+      const std::string_view name = entry->d_name;
+      if (name == "." || name == ".." || (folder.empty() && !IsKey(name))) continue;
+      std::string path = absl::StrCat(folder, folder.empty() ? "" : "/", name);
+      struct stat info{.st_mode = S_IFDIR};
+      if (entry->d_type != DT_DIR &&
+          fstatat(dirfd(open.get()), entry->d_name, &info, AT_SYMLINK_NOFOLLOW) != 0) {
+        continue;
+      }
+      if (S_ISREG(info.st_mode)) {
+        visit(InfoOf(std::move(path), info));
+      } else if (S_ISDIR(info.st_mode) && std::ranges::count(path, '/') < kMaxDepth) {
+        RETURN_IF_ERROR(List(path, visit));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  void Touch(const std::string& path) override {
+    utimensat(AT_FDCWD, Full(path).c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
+  }
+
+  // Reading is bound by hashing, and on a network's file system by waiting.
+  int parallelism() const override { return parallelism_; }
+
+ private:
+  std::string Full(const std::string& path) const {
+    return path.empty() ? root_ : absl::StrCat(root_, "/", path);
+  }
+
+  absl::Status MakeFolder(const std::string& folder) const {
+    const std::string full = Full(folder);
+    if (Exists(full + "/")) return absl::OkStatus();
+    if (!folder.empty()) RETURN_IF_ERROR(MakeFolder(ParentOf(folder)));
+    RETURN_IF_ERROR(MakeDirectories(full, shared_ ? 0770 : 0700));
+    // Past the umask. What is made in it gets its group.
+    if (shared_) chmod(full.c_str(), S_ISGID | 0770);
+    return absl::OkStatus();
+  }
+
+  const std::string root_;
+  const bool shared_;
+  const int parallelism_ = std::clamp(UsableCores(), 2, 16);
+};
 
 }  // namespace
 
-absl::Status DirectoryStore::Load(const ShardKind& kind, const BlockIdentity& block,
-                                  std::span<std::byte> payload) const {
-  const std::string path = absl::StrCat(options_.directory, "/", ShardPath(kind, block));
-  ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-  return Annotate(ReadShard(file, kind, block, payload), path);
-}
-
-absl::StatusOr<bool> DirectoryStore::Save(const ShardKind& kind, const BlockIdentity& block,
-                                          std::span<const std::byte> payload) {
-  const std::string path = absl::StrCat(options_.directory, "/", ShardPath(kind, block));
-  const bool replacing = Exists(path);
-  if (replacing) {
-    std::vector<std::byte> found(payload.size());
-    const absl::Status status = Load(kind, block, found);
-    if (status.ok() || absl::IsUnimplemented(status)) return false;
-  }
-  const std::string bytes = EncodeShard(kind, block, payload);
-  if (!replacing) RETURN_IF_ERROR(Charge(kind, bytes.size()));
-  RETURN_IF_ERROR(MakeDirectories(path.substr(0, path.rfind('/')), 0700));
-  RETURN_IF_ERROR(WriteFileAtomically(path, bytes));
-  return true;
-}
-
-void DirectoryStore::Measure() {
-  const absl::MutexLock lock(mutex_);
-  MeasureLocked();
-}
-
-void DirectoryStore::MeasureLocked() {
-  used_bytes_ = BytesIn(options_.directory);
-  charged_since_measured_ = 0;
-  measured_at_ = std::chrono::steady_clock::now();
-}
-
-// Ranks cannot see each other's writes in time, so each charges the cap for all the shards of a
-// block when it writes its own.
-absl::Status DirectoryStore::Charge(const ShardKind& kind, size_t file_bytes) {
-  const absl::MutexLock lock(mutex_);
-  // Other ranks' headers may be a little longer, since their numbers are.
-  const uint64_t header = (file_bytes - kind.PayloadBytes()) * 17 / 16;
-  const uint64_t charge = kind.PayloadBytes() / kind.writer.kv_heads.size() * kind.group_kv_heads +
-                          header * kind.writer.tp_size;
-  const auto full = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    return used_bytes_ + charge > options_.max_bytes;
-  };
-  if (!measured_at_ ||
-      (full() && std::chrono::steady_clock::now() - *measured_at_ > std::chrono::minutes(1))) {
-    MeasureLocked();  // Someone may have made room.
-  } else if (charged_since_measured_ > options_.max_bytes / 16) {
-    // Other servers may have written. Our own group may not have yet, so the estimate only grows.
-    const uint64_t estimate = used_bytes_;
-    MeasureLocked();
-    used_bytes_ = std::max(used_bytes_, estimate);
-  }
-  if (full()) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        options_.directory, " has reached --cache-store-size; raise that, or delete from it"));
-  }
-  used_bytes_ += charge;
-  charged_since_measured_ += charge;
-  return absl::OkStatus();
+std::unique_ptr<ObjectStore> OpenDirectoryStore(std::string directory, bool shared) {
+  return std::make_unique<DirectoryStore>(std::move(directory), shared);
 }
 
 }  // namespace shardwell

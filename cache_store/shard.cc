@@ -1,8 +1,10 @@
 #include "cache_store/shard.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 
+#include "absl/strings/escaping.h"
 #include "base/status.h"
 #include "checkpoint/safetensors.h"
 
@@ -40,23 +42,28 @@ SafetensorsHeader Layout(const ShardKind& kind) {
   return header;
 }
 
-// The one manifest that is right for this payload.
+size_t LayerBytes(const ShardKind& kind) { return TensorCount(kind.layout) * kind.ArrayBytes(); }
+
+Digest HashLayer(const ShardKind& kind, std::span<const std::byte> payload, size_t index) {
+  return Sha256().Update(&payload[index * LayerBytes(kind)], LayerBytes(kind)).Finish();
+}
+
+// The one manifest that is right for a payload whose layers have these digests.
 Manifest Describe(const ShardKind& kind, const BlockIdentity& block,
-                  std::span<const std::byte> payload) {
+                  std::span<const Digest> digests) {
   Manifest manifest{kind.namespace_id, block.key, kind.numerics_id, block.parent_key};
+  const std::string path = AddressOf(kind, block).Path();
   for (const int layer : kind.layers) {
-    const size_t bytes = TensorCount(kind.layout) * kind.ArrayBytes();
-    PromptCacheBlock entry{
-        .global_layer = layer,
-        .representation = CacheRepresentation::kKeyOnly,
-        .start = block.start,
-        .end = block.start + kBlockTokens,
-        .shard = ShardPath(kind, block),
-        .first_array = ArrayName(layer, 0),
-        .first_shape = ArrayShape(kind),
-        .first_dtype = std::string(SafetensorsName(kind.dtype)),
-        .logical_bytes = static_cast<uint32_t>(bytes),
-        .payload_sha256 = ToHex(Sha256().Update(payload.data(), bytes).Finish())};
+    PromptCacheBlock entry{.global_layer = layer,
+                           .representation = CacheRepresentation::kKeyOnly,
+                           .start = block.start,
+                           .end = block.start + kBlockTokens,
+                           .shard = path,
+                           .first_array = ArrayName(layer, 0),
+                           .first_shape = ArrayShape(kind),
+                           .first_dtype = std::string(SafetensorsName(kind.dtype)),
+                           .logical_bytes = static_cast<uint32_t>(LayerBytes(kind)),
+                           .payload_sha256 = ToHex(digests[manifest.blocks.size()])};
     if (kind.writer.tp_size > 1) entry.rank = kind.writer;
     if (kind.layout == CacheLayout::kKV) {
       entry.representation = CacheRepresentation::kKeyValue;
@@ -65,13 +72,108 @@ Manifest Describe(const ShardKind& kind, const BlockIdentity& block,
       entry.second_dtype = entry.first_dtype;
     }
     manifest.blocks.push_back(std::move(entry));
-    payload = payload.subspan(bytes);
   }
   return manifest;
 }
 
 std::string ManifestHash(std::string_view manifest, const BlockIdentity& block) {
   return ToHex(Sha256().Update(manifest).Update(block.tokens.data(), kTokenBytes).Finish());
+}
+
+absl::Status Damaged(const absl::Status& status) {
+  if (status.ok() || absl::IsUnimplemented(status)) return status;
+  // A parser's message may quote the file.
+  return absl::DataLossError(absl::CHexEscape(status.message().substr(0, 200)));
+}
+
+struct Described {
+  SafetensorsHeader header;
+  Manifest manifest;
+};
+
+absl::StatusOr<Described> ReadHeader(const StoredObject& file) {
+  uint64_t length = 0;
+  RETURN_IF_ERROR(file.ReadAt(0, &length, sizeof(length)));
+  if (length > std::min(kMaxShardHeaderBytes, file.info().size) - sizeof(length)) {
+    return absl::DataLossError("it is truncated, or is no safetensors file");
+  }
+  std::string text(length, '\0');
+  RETURN_IF_ERROR(file.ReadAt(sizeof(length), text.data(), length));
+  absl::StatusOr<SafetensorsHeader> header = ParseSafetensorsHeader(text);
+  RETURN_IF_ERROR(Damaged(header.status()));
+  absl::StatusOr<Manifest> manifest = Manifest::FromJson(header->metadata[kManifestKey]);
+  RETURN_IF_ERROR(Damaged(manifest.status()));
+  return Described{*std::move(header), *std::move(manifest)};
+}
+
+// `wanted` is as Layout gives it. The file may have its arrays in another order.
+absl::Status ReadArray(const StoredObject& file, const SafetensorsHeader& header,
+                       const std::string& name, const TensorEntry& wanted, void* out) {
+  const auto found = header.tensors.find(name);
+  if (found == header.tensors.end() || found->second.dtype != wanted.dtype ||
+      found->second.shape != wanted.shape ||
+      found->second.end - found->second.begin != wanted.end - wanted.begin) {
+    return absl::DataLossError(absl::StrCat("array ", name, " is missing or of another kind"));
+  }
+  return file.ReadAt(header.data_offset + found->second.begin, out, wanted.end - wanted.begin);
+}
+
+absl::StatusOr<std::vector<TokenId>> ReadTokens(const StoredObject& file,
+                                                const SafetensorsHeader& header) {
+  RETURN_IF_ERROR(Damaged(CheckCoverage(header, file.info().size - header.data_offset)));
+  std::vector<TokenId> tokens(kBlockTokens);
+  RETURN_IF_ERROR(ReadArray(file, header, kTokensArray, {"I32", {kBlockTokens}, 0, kTokenBytes},
+                            tokens.data()));
+  return tokens;
+}
+
+absl::Status ReadPayload(const StoredObject& file, Described& found, const ShardKind& kind,
+                         const BlockIdentity& block, std::span<std::byte> payload) {
+  auto& [header, manifest] = found;
+  if (header.metadata[kManifestHashKey] != ManifestHash(header.metadata[kManifestKey], block)) {
+    return absl::DataLossError("its manifest or its tokens are damaged");
+  }
+  const SafetensorsHeader layout = Layout(kind);
+  if (header.tensors.size() != layout.tensors.size()) {
+    return absl::DataLossError("it has other layers");
+  }
+  std::vector<Digest> digests;
+  // A layer is hashed as soon as it is read, while it is in the core's cache.
+  for (const int layer : kind.layers) {
+    for (int tensor = 0; tensor < TensorCount(kind.layout); ++tensor) {
+      const auto& [name, wanted] = *layout.tensors.find(ArrayName(layer, tensor));
+      RETURN_IF_ERROR(ReadArray(file, header, name, wanted, &payload[wanted.begin]));
+    }
+    digests.push_back(HashLayer(kind, payload, digests.size()));
+  }
+  if (manifest != Describe(kind, block, digests)) {
+    return absl::DataLossError("its arrays are damaged, or it is another shard");
+  }
+  return absl::OkStatus();
+}
+
+// What the path and the manifest say, provided that the file could hold it.
+absl::StatusOr<ShardKind> ClaimedKind(const ObjectInfo& file, const Manifest& manifest) {
+  const std::optional<ShardAddress> address = ShardAddress::Parse(file.path);
+  if (!address || manifest.blocks.empty() || manifest.blocks[0].shard != file.path) {
+    return absl::DataLossError("it is another shard, under the wrong name");
+  }
+  const PromptCacheBlock& first = manifest.blocks[0];
+  const std::optional<DType> dtype = ParseSafetensorsDType(first.first_dtype);
+  ShardKind kind{.namespace_id = address->namespace_id,
+                 .numerics_id = address->numerics_id,
+                 .writer = address->writer,
+                 .head_dim = first.first_shape.empty() ? 0 : first.first_shape.back(),
+                 .dtype = dtype.value_or(DType::kF16),
+                 .layer_class = address->layer_class,
+                 .layout = first.second_array.empty() ? CacheLayout::kK : CacheLayout::kKV};
+  for (const PromptCacheBlock& entry : manifest.blocks) kind.layers.push_back(entry.global_layer);
+  const uint64_t most = std::min(file.size, kMaxShardBytes);
+  if (kind.head_dim < 1 || kind.writer.kv_heads.size() > most / kind.head_dim ||
+      kind.PayloadBytes() > most || first.start > first.end - kBlockTokens) {
+    return absl::DataLossError("its manifest does not fit it");
+  }
+  return kind;
 }
 
 }  // namespace
@@ -95,49 +197,39 @@ std::string NamespaceId(const NamespaceInputs& inputs) {
                    .Finish());
 }
 
-std::string ShardPath(const ShardKind& kind, const BlockIdentity& block) {
-  const CacheRankIdentity& writer = kind.writer;
-  return absl::StrCat(kind.namespace_id, "/", block.key.substr(0, 2), "/", block.key, "/",
-                      NameOf(kind.layer_class), "-tp", writer.tp_size, "-rank", writer.tp_rank,
-                      "-h", writer.kv_heads.begin, "-", writer.kv_heads.end, "-", kind.numerics_id,
-                      ".safetensors");
+ShardAddress AddressOf(const ShardKind& kind, const BlockIdentity& block) {
+  return {kind.namespace_id, block.key,   KeyStem(block.parent_key),
+          kind.layer_class,  kind.writer, kind.numerics_id};
 }
 
-std::string EncodeShard(const ShardKind& kind, const BlockIdentity& block,
+std::string ShardHeader(const ShardKind& kind, const BlockIdentity& block,
                         std::span<const std::byte> payload) {
+  std::vector<Digest> digests(kind.layers.size());
+  for (size_t i = 0; i < digests.size(); ++i) digests[i] = HashLayer(kind, payload, i);
   SafetensorsHeader header = Layout(kind);
-  header.metadata[kManifestKey] = Describe(kind, block, payload).ToJson();
+  header.metadata[kManifestKey] = Describe(kind, block, digests).ToJson();
   header.metadata[kManifestHashKey] = ManifestHash(header.metadata[kManifestKey], block);
-  return absl::StrCat(
-      SerializeSafetensorsHeader(header),
-      std::string_view(reinterpret_cast<const char*>(payload.data()), payload.size()),
-      std::string_view(reinterpret_cast<const char*>(block.tokens.data()), kTokenBytes));
+  return SerializeSafetensorsHeader(header);
 }
 
-absl::Status ReadShard(const InputFile& file, const ShardKind& kind, const BlockIdentity& block,
+absl::Status ReadShard(const StoredObject& file, const ShardKind& kind, const BlockIdentity& block,
                        std::span<std::byte> payload) {
-  ASSIGN_OR_RETURN(SafetensorsHeader header, ReadSafetensorsHeader(file));
-  ASSIGN_OR_RETURN(const Manifest manifest, Manifest::FromJson(header.metadata[kManifestKey]));
-
-  std::vector<TokenId> tokens(kBlockTokens);
-  for (const auto& [name, wanted] : Layout(kind).tensors) {
-    const TensorEntry& found = header.tensors[name];
-    const size_t bytes = wanted.end - wanted.begin;
-    if (found.dtype != wanted.dtype || found.shape != wanted.shape ||
-        found.end - found.begin != bytes) {
-      return absl::DataLossError(absl::StrCat("array ", name, " is missing or of another kind"));
-    }
-    void* out = name == kTokensArray ? static_cast<void*>(tokens.data()) : &payload[wanted.begin];
-    RETURN_IF_ERROR(file.ReadAt(header.data_offset + found.begin, out, bytes));
-  }
+  ASSIGN_OR_RETURN(Described found, ReadHeader(file));
+  ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, ReadTokens(file, found.header));
   if (tokens != block.tokens) return absl::DataLossError("it holds other tokens");
-  if (header.metadata[kManifestHashKey] != ManifestHash(header.metadata[kManifestKey], block)) {
-    return absl::DataLossError("its manifest is damaged");
-  }
-  if (manifest != Describe(kind, block, payload)) {
-    return absl::DataLossError("its arrays are damaged, or it is another block's shard");
-  }
-  return absl::OkStatus();
+  return ReadPayload(file, found, kind, block, payload);
 }
+
+absl::Status VerifyShard(const StoredObject& file) {
+  ASSIGN_OR_RETURN(Described found, ReadHeader(file));
+  BlockIdentity block{found.manifest.block_key, found.manifest.parent_key};
+  ASSIGN_OR_RETURN(block.tokens, ReadTokens(file, found.header));
+  ASSIGN_OR_RETURN(const ShardKind kind, ClaimedKind(file.info(), found.manifest));
+  block.start = found.manifest.blocks[0].start;
+  std::vector<std::byte> payload(kind.PayloadBytes());
+  return ReadPayload(file, found, kind, block, payload);
+}
+
+absl::Status RecogniseShard(const StoredObject& file) { return ReadHeader(file).status(); }
 
 }  // namespace shardwell

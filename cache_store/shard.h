@@ -10,11 +10,11 @@
 #include "absl/status/status.h"
 #include "base/cache_layout.h"
 #include "base/dtype.h"
-#include "base/file.h"
 #include "base/layer_class.h"
 #include "base/sha256.h"
 #include "base/types.h"
-#include "cache_store/manifest.h"
+#include "cache_store/object_store.h"
+#include "cache_store/shard_path.h"
 
 namespace shardwell {
 
@@ -28,7 +28,8 @@ struct ShardKind {
   LayerClass layer_class = LayerClass::kFull;
   CacheLayout layout = CacheLayout::kKV;
   std::vector<int> layers;  // Their numbers in the model.
-  int group_kv_heads = 0;   // That the whole group stores for a block.
+  int model_kv_heads = 0;
+  int group_kv_heads = 0;  // That the whole group stores for a block.
 
   // Each array is [kBlockTokens, heads, head_dim].
   size_t ArrayBytes() const;
@@ -54,17 +55,30 @@ struct BlockIdentity {
   std::vector<TokenId> tokens;  // kBlockTokens of them.
 };
 
-// Relative to the store.
-std::string ShardPath(const ShardKind& kind, const BlockIdentity& block);
+ShardAddress AddressOf(const ShardKind& kind, const BlockIdentity& block);
 
-// The whole file.
-std::string EncodeShard(const ShardKind& kind, const BlockIdentity& block,
+// A header takes about 800 bytes for each layer.
+inline constexpr uint64_t kMaxShardHeaderBytes = uint64_t{1} << 20;
+// The largest models' blocks take tens of MiB.
+inline constexpr uint64_t kMaxShardBytes = uint64_t{2} << 30;
+
+// The file is this header, then the payload, then the tokens.
+std::string ShardHeader(const ShardKind& kind, const BlockIdentity& block,
                         std::span<const std::byte> payload);
 
+// The next three fail with DATA_LOSS for a bad shard, with UNIMPLEMENTED for one of a newer format,
+// and otherwise as the store did.
+
 // Reads the payload, and succeeds only if the file is intact and is exactly the shard asked for.
-// UNIMPLEMENTED for a newer format.
-absl::Status ReadShard(const InputFile& file, const ShardKind& kind, const BlockIdentity& block,
+absl::Status ReadShard(const StoredObject& file, const ShardKind& kind, const BlockIdentity& block,
                        std::span<std::byte> payload);
+
+// Checks all that can be checked without the model and the salt: that the file is intact, and is
+// the shard that its path names.
+absl::Status VerifyShard(const StoredObject& file);
+
+// Succeeds if the file starts with a shard's header, whatever follows.
+absl::Status RecogniseShard(const StoredObject& file);
 
 }  // namespace shardwell
 

@@ -88,11 +88,11 @@ cc_library(
         "model_files.h",
     ],
     deps = [
+        "//base:curl",
         "//base:file",
         "//base:json",
         "//base:sha256",
         "//base:status",
-        "@prebuilt//:curl",
     ],
 )
 

@@ -1,58 +1,26 @@
 #include "checkpoint/http_client.h"
 
-#include <curl/curl.h>
-
 #include <algorithm>
-#include <cstdlib>
-#include <memory>
 
 #include "absl/strings/ascii.h"
-#include "base/file.h"
+#include "base/curl.h"
 #include "base/status.h"
 
 namespace shardwell {
 namespace {
 
-constexpr long kConnectSeconds = 10;  // NOLINT(google-runtime-int): libcurl's type.
-constexpr long kStallSeconds = 120;   // NOLINT(google-runtime-int)
+constexpr int kStallSeconds = 120;
 constexpr int kMaxRedirects = 10;
 
-using Curl = std::unique_ptr<CURL, decltype(&curl_easy_cleanup)>;
-
-// libcurl's own default lies in the toolchain, and lacks the host's private authorities.
-const char* CertificateBundle() {
-  for (const char* name : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
-    if (const char* path = std::getenv(name); path != nullptr && *path != '\0') return path;
-  }
-  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
-                           "/etc/ssl/ca-bundle.pem"}) {
-    if (Exists(path)) return path;
-  }
-  return nullptr;
-}
-
 Curl Prepare(const HttpRequest& request) {
-  Curl curl(curl_easy_init(), curl_easy_cleanup);
+  Curl curl(curl_easy_init());
   CURL* handle = curl.get();
-  curl_easy_setopt(handle, CURLOPT_URL, request.url.c_str());
-  curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
-  curl_easy_setopt(handle, CURLOPT_USERAGENT, "shardwell");
-  curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
-  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
-  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, kStallSeconds);
-  if (const char* bundle = CertificateBundle()) curl_easy_setopt(handle, CURLOPT_CAINFO, bundle);
+  PrepareCurl(handle, request.url, kStallSeconds);
   if (!request.bearer_token.empty()) {
     curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, request.bearer_token.c_str());
   }
   return curl;
-}
-
-int StatusCode(CURL* handle) {
-  long code = 0;  // NOLINT(google-runtime-int)
-  curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &code);
-  return static_cast<int>(code);
 }
 
 absl::Status Perform(CURL* handle, const HttpRequest& request) {
@@ -125,12 +93,6 @@ absl::Status Get(const HttpRequest& request, uint64_t offset,
   curl_easy_setopt(curl.get(), CURLOPT_WRITEDATA, &transfer);
   const absl::Status status = Perform(curl.get(), request);
   return transfer.status.ok() ? status : transfer.status;
-}
-
-std::string UrlEscape(std::string_view segment) {
-  const std::unique_ptr<char, decltype(&curl_free)> escaped(
-      curl_easy_escape(nullptr, segment.data(), static_cast<int>(segment.size())), curl_free);
-  return escaped.get();
 }
 
 }  // namespace shardwell

@@ -1,5 +1,4 @@
-// The two requests that a hub download needs, on libcurl. Proxies come from the usual variables;
-// certificates from SSL_CERT_FILE or the system. Network trouble is UNAVAILABLE.
+// The two requests that a hub download needs, on libcurl. Network trouble is UNAVAILABLE.
 #ifndef SHARDWELL_CHECKPOINT_HTTP_CLIENT_H_
 #define SHARDWELL_CHECKPOINT_HTTP_CLIENT_H_
 
@@ -32,9 +31,6 @@ absl::StatusOr<HttpHead> Head(HttpRequest request);
 // Passes the body from byte `offset` on to `sink`, even if the server ignores ranges.
 absl::Status Get(const HttpRequest& request, uint64_t offset,
                  const std::function<absl::Status(std::string_view)>& sink);
-
-// Percent-encodes one segment of a path.
-std::string UrlEscape(std::string_view segment);
 
 }  // namespace shardwell
 

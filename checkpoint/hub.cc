@@ -19,6 +19,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/curl.h"
 #include "base/file.h"
 #include "base/status.h"
 #include "checkpoint/download.h"
@@ -31,8 +32,8 @@ constexpr size_t kSha256Digits = 64;
 constexpr size_t kMaxSmallFileBytes = 4096;
 
 std::string Env(const char* name, const std::string& fallback = "") {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? value : fallback;
+  const std::string value = Environment(name);
+  return value.empty() ? fallback : value;
 }
 
 // A Dockerfile or a unit file leaves ~ as it is.
@@ -61,9 +62,7 @@ absl::Status MakeParent(const std::string& path) {
 // Others who share the cache must be able to read its notes.
 absl::Status WriteNote(const std::string& path, std::string_view text) {
   RETURN_IF_ERROR(MakeParent(path));
-  RETURN_IF_ERROR(WriteFileAtomically(path, text));
-  chmod(path.c_str(), 0644);
-  return absl::OkStatus();
+  return WriteFileAtomically(path, {&text, 1}, 0644);
 }
 
 // On a redirect to the CDN, the file's own header is the linked one.

@@ -43,6 +43,41 @@ absl::StatusOr<TensorEntry> ParseEntry(const Json& json) {
   return entry;
 }
 
+absl::StatusOr<SafetensorsHeader> ReadHeader(const InputFile& file) {
+  uint64_t length = 0;
+  if (file.size() < sizeof(length)) return Invalid("too short to be a safetensors file");
+  RETURN_IF_ERROR(file.ReadAt(0, &length, sizeof(length)));
+  if (length > std::min(kMaxSafetensorsHeaderBytes, file.size() - sizeof(length))) {
+    return Invalid("not a whole safetensors file (if it is a Git LFS pointer, run `git lfs pull`)");
+  }
+  std::string text(length, '\0');
+  RETURN_IF_ERROR(file.ReadAt(sizeof(length), text.data(), length));
+  ASSIGN_OR_RETURN(SafetensorsHeader header, ParseSafetensorsHeader(text));
+  RETURN_IF_ERROR(CheckCoverage(header, file.size() - header.data_offset));
+  return header;
+}
+
+}  // namespace
+
+absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(std::string_view text) {
+  ASSIGN_OR_RETURN(const Json json, ParseJson(text));
+  if (!json.is_object()) return Invalid("the header is not a JSON object");
+
+  SafetensorsHeader header{.data_offset = sizeof(uint64_t) + text.size()};
+  for (const auto& [name, value] : json.items()) {
+    if (name == kMetadataKey) {
+      for (const auto& [key, item] : value.items()) {
+        RETURN_IF_ERROR(ReadValue(item, key, &header.metadata[key]));
+      }
+      continue;
+    }
+    absl::StatusOr<TensorEntry> entry = ParseEntry(value);
+    if (!entry.ok()) return Annotate(entry.status(), absl::StrCat("tensor ", name));
+    header.tensors.emplace(name, *std::move(entry));
+  }
+  return header;
+}
+
 absl::Status CheckCoverage(const SafetensorsHeader& header, uint64_t data_bytes) {
   std::vector<std::pair<uint64_t, uint64_t>> spans;
   spans.reserve(header.tensors.size());
@@ -59,36 +94,6 @@ absl::Status CheckCoverage(const SafetensorsHeader& header, uint64_t data_bytes)
   }
   return absl::OkStatus();
 }
-
-absl::StatusOr<SafetensorsHeader> ReadHeader(const InputFile& file) {
-  uint64_t length = 0;
-  if (file.size() < sizeof(length)) return Invalid("too short to be a safetensors file");
-  RETURN_IF_ERROR(file.ReadAt(0, &length, sizeof(length)));
-  if (length > std::min(kMaxSafetensorsHeaderBytes, file.size() - sizeof(length))) {
-    return Invalid("not a whole safetensors file (if it is a Git LFS pointer, run `git lfs pull`)");
-  }
-  std::string text(length, '\0');
-  RETURN_IF_ERROR(file.ReadAt(sizeof(length), text.data(), length));
-  ASSIGN_OR_RETURN(const Json json, ParseJson(text));
-  if (!json.is_object()) return Invalid("the header is not a JSON object");
-
-  SafetensorsHeader header{.data_offset = sizeof(length) + length};
-  for (const auto& [name, value] : json.items()) {
-    if (name == kMetadataKey) {
-      for (const auto& [key, item] : value.items()) {
-        RETURN_IF_ERROR(ReadValue(item, key, &header.metadata[key]));
-      }
-      continue;
-    }
-    absl::StatusOr<TensorEntry> entry = ParseEntry(value);
-    if (!entry.ok()) return Annotate(entry.status(), absl::StrCat("tensor ", name));
-    header.tensors.emplace(name, *std::move(entry));
-  }
-  RETURN_IF_ERROR(CheckCoverage(header, file.size() - header.data_offset));
-  return header;
-}
-
-}  // namespace
 
 absl::StatusOr<SafetensorsHeader> ReadSafetensorsHeader(const InputFile& file) {
   absl::StatusOr<SafetensorsHeader> header = ReadHeader(file);

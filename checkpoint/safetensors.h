@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -29,8 +30,13 @@ struct SafetensorsHeader {
 
 inline constexpr uint64_t kMaxSafetensorsHeaderBytes = uint64_t{100} << 20;
 
-// Also checks that the tensors cover the rest of the file exactly, with no gap or overlap, and
-// that each float tensor has the bytes that its shape needs.
+// Checks that each float tensor has the bytes that its shape needs.
+absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(std::string_view text);
+
+// Whether the tensors cover the rest of the file exactly, with no gap or overlap.
+absl::Status CheckCoverage(const SafetensorsHeader& header, uint64_t data_bytes);
+
+// Does both.
 absl::StatusOr<SafetensorsHeader> ReadSafetensorsHeader(const InputFile& file);
 
 // The bytes that go before the data.

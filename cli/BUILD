@@ -10,7 +10,7 @@ cc_library(
         "-U_FORTIFY_SOURCE",
     ],
     deps = [
-        "@prebuilt//:absl",
+        "//base:units",
         "@prebuilt//:cli11",
     ],
 )
@@ -19,6 +19,7 @@ cc_binary(
     name = "shardwell",
     srcs = [
         "bench.cc",
+        "cache.cc",
         "client.cc",
         "client.h",
         "coordinator.cc",
@@ -40,6 +41,9 @@ cc_binary(
         ":command",
         "//base:json",
         "//base:rpc",
+        "//cache_store:location",
+        "//cache_store:open_store",
+        "//cache_store:upkeep",
         "//coordinator",
         "//proto:api_grpc",
         "//text:utf8",

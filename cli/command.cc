@@ -1,32 +1,24 @@
 #include "cli/command.h"
 
 #include <CLI/CLI.hpp>
-#include <cmath>
 #include <iostream>
 #include <map>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "base/units.h"
 
 namespace shardwell {
 namespace {
 
-std::optional<uint64_t> ParseBytes(std::string_view text) {
-  const size_t unit_at = std::min(text.find_first_not_of("0123456789. "), text.size());
-  const std::string unit = absl::AsciiStrToLower(text.substr(unit_at));
-  double number = 0;
-  if (!absl::SimpleAtod(text.substr(0, unit_at), &number)) return std::nullopt;
-  if (!unit.empty() && unit != "b") {
-    const size_t power = std::string_view("kmgt").find(unit[0]);
-    const std::string rest = unit.substr(1);
-    if (power == std::string_view::npos || (!rest.empty() && rest != "b" && rest != "ib")) {
-      return std::nullopt;
-    }
-    const bool binary = rest == "ib" || (rest.empty() && absl::ascii_isupper(text[unit_at]));
-    number *= std::pow(binary ? 1024 : 1000, power + 1);
-  }
-  return number < 0x1p60 ? std::optional(static_cast<uint64_t>(number)) : std::nullopt;
+template <typename T>
+CLI::Option* AddSize(CLI::App& app, const std::string& name, T* value, const std::string& help) {
+  const auto parse = [name, value](const std::string& text) {
+    const std::optional<uint64_t> bytes = ParseBytes(text);
+    if (!bytes) throw CLI::ValidationError(name, text + " is not a size like 512MB or 4GiB");
+    *value = *bytes;
+  };
+  return app.add_option_function<std::string>(name, parse, help)->type_name("SIZE");
 }
 
 }  // namespace
@@ -65,12 +57,21 @@ void Flags::Add(const std::string& name, std::optional<float>* value, const std:
 }
 
 void Flags::AddBytes(const std::string& name, uint64_t* value, const std::string& help) {
+  AddSize(app_, name, value, help)->group(section_);
+}
+
+void Flags::AddBytes(const std::string& name, std::optional<uint64_t>* value,
+                     const std::string& help) {
+  AddSize(app_, name, value, help)->group(section_);
+}
+
+void Flags::AddAge(const std::string& name, absl::Duration* value, const std::string& help) {
   const auto parse = [name, value](const std::string& text) {
-    const std::optional<uint64_t> bytes = ParseBytes(text);
-    if (!bytes) throw CLI::ValidationError(name, text + " is not a size like 512MB or 4GiB");
-    *value = *bytes;
+    const std::optional<absl::Duration> age = ParseAge(text);
+    if (!age) throw CLI::ValidationError(name, text + " is not a time like 90s, 12h or 7d");
+    *value = *age;
   };
-  app_.add_option_function<std::string>(name, parse, help)->type_name("SIZE")->group(section_);
+  app_.add_option_function<std::string>(name, parse, help)->type_name("TIME")->group(section_);
 }
 
 int RunCommandLine(std::span<const Command> commands, int argc, char** argv) {
@@ -82,21 +83,25 @@ int RunCommandLine(std::span<const Command> commands, int argc, char** argv) {
   app.option_defaults()->take_last();
   std::map<const CLI::App*, std::function<absl::Status()>> runs;
   for (const Command& command : commands) {
-    CLI::App* subcommand = app.add_subcommand(command.name, command.summary);
+    const std::vector<std::string> words = absl::StrSplit(command.name, ' ');
+    CLI::App* parent = words.size() == 1 ? &app : app.get_subcommand(words[0]);
+    CLI::App* subcommand = parent->add_subcommand(words.back(), command.summary);
     subcommand->footer(absl::StrCat("Example:\n  ", command.example));
     Flags flags(*subcommand);
-    runs[subcommand] = command.define(flags);
+    if (command.define != nullptr) runs[subcommand] = command.define(flags);
   }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  if (app.get_subcommands().empty()) {
+  const CLI::App* chosen = &app;
+  while (!chosen->get_subcommands().empty()) chosen = chosen->get_subcommands().front();
+  if (!runs.contains(chosen)) {
     std::cerr << app.help();
     return 2;
   }
-  const absl::Status status = runs.at(app.get_subcommands().front())();
+  const absl::Status status = runs.at(chosen)();
   if (!status.ok()) std::cerr << absl::StrCat("shardwell: ", status.message(), "\n");
   return status.ok() ? 0 : 1;
 }

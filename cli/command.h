@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;
@@ -34,9 +35,10 @@ class Flags {
   void Add(const std::string& name, std::optional<int64_t>* value, const std::string& help);
   void Add(const std::string& name, std::optional<int>* value, const std::string& help);
   void Add(const std::string& name, std::optional<float>* value, const std::string& help);
-  // Takes 4096, 10MB, 1.5GiB and the like. As in vLLM, k, m and g alone are decimal, and K, M and G
-  // binary.
+  // As base/units.h reads them.
   void AddBytes(const std::string& name, uint64_t* value, const std::string& help);
+  void AddBytes(const std::string& name, std::optional<uint64_t>* value, const std::string& help);
+  void AddAge(const std::string& name, absl::Duration* value, const std::string& help);
 
  private:
   CLI::App& app_;
@@ -44,10 +46,10 @@ class Flags {
 };
 
 struct Command {
-  const char* name;
+  const char* name;  // Two words for a command under an earlier one.
   const char* summary;
   const char* example;
-  // Declares the flags, and returns what to run once they are parsed.
+  // Declares the flags, and returns what to run once they are parsed. Null if it only has commands.
   std::function<absl::Status()> (*define)(Flags&);
 };
 
@@ -59,6 +61,10 @@ extern const Command kCoordinator;
 extern const Command kWorker;
 extern const Command kGenerate;
 extern const Command kStatus;
+extern const Command kCache;
+extern const Command kCacheLs;
+extern const Command kCacheVerify;
+extern const Command kCacheGc;
 extern const Command kBench;
 extern const Command kDoctor;
 

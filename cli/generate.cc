@@ -68,8 +68,10 @@ absl::Status Generate(Options& options) {
   }
   if (begun) std::cout << '\n' << std::flush;
   RETURN_IF_ERROR(options.client.Explain(stream->Finish()));
+  const std::string inexact =
+      usage.inexact_tokens() > 0 ? absl::StrCat(", ", usage.inexact_tokens(), " inexact") : "";
   std::cerr << "[" << usage.prompt_tokens() << " prompt tokens (" << usage.cached_tokens()
-            << " cached), " << usage.completion_tokens() << " generated]\n";
+            << " cached" << inexact << "), " << usage.completion_tokens() << " generated]\n";
   return absl::OkStatus();
 }
 

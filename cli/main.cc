@@ -41,8 +41,9 @@ int main(int argc, char** argv) {
   absl::AddLogSink(&log);
   RaiseDescriptorLimit();
   const shardwell::Command commands[] = {
-      shardwell::kServe,  shardwell::kCoordinator, shardwell::kWorker, shardwell::kGenerate,
-      shardwell::kStatus, shardwell::kBench,       shardwell::kDoctor};
+      shardwell::kServe,   shardwell::kCoordinator, shardwell::kWorker,  shardwell::kGenerate,
+      shardwell::kStatus,  shardwell::kCache,       shardwell::kCacheLs, shardwell::kCacheVerify,
+      shardwell::kCacheGc, shardwell::kBench,       shardwell::kDoctor};
   const int code = shardwell::RunCommandLine(commands, argc, argv);
   // No static destructor runs: a worker may leave a thread inside a store that hangs.
   std::fflush(nullptr);

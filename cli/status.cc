@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "absl/strings/str_format.h"
+#include "base/units.h"
 #include "cli/client.h"
 #include "cli/command.h"
 
@@ -15,6 +16,26 @@ struct Options {
   bool json = false;
 };
 
+double MeanMilliseconds(double seconds, int64_t count) {
+  return count > 0 ? 1000 * seconds / static_cast<double>(count) : 0;
+}
+
+void PrintStore(const v1::StoreStatus& store) {
+  const v1::MissCauses& misses = store.misses();
+  absl::PrintF("%11sblocks: %d restored (%d inexact, %d from the host tier of %s), %d missed\n", "",
+               store.restored(), store.inexact_hits(), store.host_hits(),
+               FormatBytes(store.host_bytes()), store.missed());
+  absl::PrintF("%11srestores: %d, mean %.1f ms, longest %.1f ms; %s read\n", "", store.restores(),
+               MeanMilliseconds(store.restore_seconds(), store.restores()),
+               1000 * store.longest_restore_seconds(), FormatBytes(store.read_bytes()));
+  absl::PrintF("%11smisses: %d absent, %d corrupt, %d newer, %d late, %d failed\n", "",
+               misses.absent(), misses.corrupt(), misses.newer(), misses.late(), misses.failed());
+  absl::PrintF("%11sshards: %d saved (%s, mean %.1f ms), %d dropped, %d corrupt, %d collected\n",
+               "", store.saved(), FormatBytes(store.written_bytes()),
+               MeanMilliseconds(store.save_seconds(), store.saved()), store.dropped(),
+               store.corrupt(), store.collected());
+}
+
 void PrintWorker(const v1::WorkerStatus& worker) {
   absl::PrintF("  %-8s %-8s %s, pid %d on %s",
                worker.has_rank() ? absl::StrCat("rank ", worker.rank()) : "-", worker.state(),
@@ -24,10 +45,7 @@ void PrintWorker(const v1::WorkerStatus& worker) {
                  static_cast<double>(worker.weight_bytes()) / 1e6);
   }
   absl::PrintF("\n");
-  if (!worker.has_store()) return;
-  const v1::StoreStatus& store = worker.store();
-  absl::PrintF("%20sshards: %d saved, %d dropped, %d restored, %d missed, %d corrupt\n", "",
-               store.saved(), store.dropped(), store.restored(), store.missed(), store.corrupt());
+  if (worker.has_store()) PrintStore(worker.store());
 }
 
 void PrintPool(const char* name, const v1::PoolStatus& pool) {
@@ -48,8 +66,8 @@ void Print(const v1::ServerStatus& status) {
   }
   absl::PrintF("spares: %d\n", status.spares_size());
   for (const v1::WorkerStatus& worker : status.spares()) PrintWorker(worker);
-  absl::PrintF("prompt tokens: %d (%.1f%% from the pool, %.1f%% from the store)\n",
-               status.prompt_tokens(), 100 * status.radix_hit_rate(),
+  absl::PrintF("prompt tokens: %d (%.1f%% from the pool, %.1f%% the host tier, %.1f%% the store)\n",
+               status.prompt_tokens(), 100 * status.radix_hit_rate(), 100 * status.host_hit_rate(),
                100 * status.store_hit_rate());
   absl::PrintF("generated tokens: %d (%d of %d drafts accepted), %d preemptions\n",
                status.generated_tokens(), status.accepted_tokens(), status.drafted_tokens(),

@@ -30,6 +30,8 @@ void OnStopSignal(std::function<void()> action) {
   }
   // A log that nobody reads any more must not end the server.
   std::signal(SIGPIPE, SIG_IGN);
+  // A limit on the size of files is then an error of the write, like a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
 }
 
 }  // namespace shardwell

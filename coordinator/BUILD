@@ -16,6 +16,8 @@ cc_library(
         "options.h",
     ],
     deps = [
+        "//base:units",
+        "//cache_store:location",
         "//checkpoint:model_config",
         "//checkpoint:model_files",
         "//coordinator/api:grpc_server",

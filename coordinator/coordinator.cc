@@ -3,10 +3,10 @@
 #include <utility>
 
 #include "absl/log/log.h"
-#include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "base/host.h"
 #include "base/status.h"
+#include "base/units.h"
 #include "coordinator/api/grpc_server.h"
 #include "coordinator/api/http_routes.h"
 #include "coordinator/api/inference_service.h"
@@ -19,16 +19,13 @@ namespace {
 
 constexpr char kLoopback[] = "127.0.0.1";
 
-void AnnounceStore(const rank::Assign& assign) {
-  if (!assign.has_store()) {
+void AnnounceStore(const rank::Cache& cache) {
+  if (cache.store().empty()) {
     LOG(INFO) << "cache store: none";
     return;
   }
-  const auto mebibytes = static_cast<double>(assign.store().max_bytes()) / (1 << 20);
   LOG(INFO)
-      << "cache store: " << assign.store().directory() << ", capped at "
-      << (mebibytes < 1024 ? absl::StrFormat("%.4g MiB", mebibytes)
-                           : absl::StrFormat("%.4g GiB", mebibytes / 1024))
+      << "cache store: " << cache.store() << ", capped at " << FormatBytes(cache.max_bytes())
       << ". It holds prompt tokens, generated tokens and their KV; --cache-store none turns it off";
 }
 
@@ -107,7 +104,7 @@ Coordinator::~Coordinator() {
 absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const CoordinatorOptions& options,
                                                                 OnTrouble on_trouble) {
   ASSIGN_OR_RETURN(Deployment deployment, PlanDeployment(options));
-  AnnounceStore(deployment.assignment);
+  AnnounceStore(deployment.assignment.cache());
   LOG_IF(WARNING, options.host != kLoopback && options.host != "localhost" && options.host != "::1")
       << "--host " << options.host << ": the ports have no authentication and no encryption";
   auto parts =

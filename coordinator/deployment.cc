@@ -6,9 +6,9 @@
 #include <string>
 #include <system_error>
 
-#include "absl/strings/match.h"
 #include "base/file.h"
 #include "base/status.h"
+#include "cache_store/location.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/model_files.h"
 #include "coordinator/speculation_config.h"
@@ -29,6 +29,32 @@ absl::StatusOr<std::optional<DType>> ParseDTypeFlag(std::string_view flag, std::
   if (value == "float") return DType::kF32;
   if (const std::optional<DType> dtype = ParseDType(value)) return dtype;
   return Invalid(flag, " ", value, " is not supported; use auto, bfloat16, float16 or float32");
+}
+
+absl::StatusOr<rank::Cache> CacheFromFlags(const CoordinatorOptions& options) {
+  rank::Cache cache;
+  if (options.cache_reuse == "any" || options.cache_reuse == "exact") {
+    cache.set_reuse_any(options.cache_reuse == "any");
+  } else if (options.cache_reuse != "auto") {
+    return Invalid("--cache-reuse ", options.cache_reuse, " is unknown; use auto, exact or any");
+  }
+  if (options.cache_store.empty()) {
+    cache.set_store(UserCacheDirectory() + "/shardwell/store");
+  } else if (options.cache_store != "none") {
+    const auto s3 = ParseStoreLocation(options.cache_store);
+    RETURN_IF_ERROR(Annotate(s3.status(), "--cache-store"));
+    cache.set_store(s3->has_value() ? options.cache_store : Absolute(options.cache_store));
+  }
+  if (options.cache_store_size == 0 && !cache.store().empty()) {
+    return Invalid("--cache-store-size 0 would empty the store; --cache-store none turns it off");
+  }
+  cache.set_max_bytes(options.cache_store_size);
+  cache.set_max_age_ms(absl::ToInt64Milliseconds(options.cache_store_max_age));
+  cache.set_write_rate(options.cache_store_write_rate);
+  cache.set_shared(options.cache_store_shared);
+  cache.set_restore_wait_ms(options.cache_restore_wait_ms);
+  if (options.cache_host_size) cache.set_host_bytes(*options.cache_host_size);
+  return cache;
 }
 
 // What can be checked without the model.
@@ -54,17 +80,7 @@ absl::Status AssignFromFlags(const CoordinatorOptions& options, rank::Assign& as
       ParseSpeculation(options.speculative_config);
   RETURN_IF_ERROR(Annotate(speculation.status(), "--speculative-config"));
   *assign.mutable_speculation() = *speculation;
-
-  if (options.cache_store == "none") return absl::OkStatus();
-  if (absl::StrContains(options.cache_store, "://")) {
-    return Invalid("--cache-store ", options.cache_store,
-                   " is not supported; give a directory, or none");
-  }
-  rank::Store& store = *assign.mutable_store();
-  store.set_directory(options.cache_store.empty() ? UserCacheDirectory() + "/shardwell/store"
-                                                  : Absolute(options.cache_store));
-  store.set_max_bytes(static_cast<int64_t>(options.cache_store_size));
-  store.set_restore_wait_ms(options.cache_restore_wait_ms);
+  ASSIGN_OR_RETURN(*assign.mutable_cache(), CacheFromFlags(options));
   return absl::OkStatus();
 }
 

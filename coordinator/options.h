@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "absl/time/time.h"
+
 namespace shardwell {
 
 // The flags of `serve` and `coordinator`, by the same names.
@@ -29,6 +31,11 @@ struct CoordinatorOptions {
 
   std::string cache_store;
   uint64_t cache_store_size = uint64_t{10} << 30;
+  absl::Duration cache_store_max_age = absl::Hours(30 * 24);  // 0 is no limit, as in the next.
+  uint64_t cache_store_write_rate = 0;
+  bool cache_store_shared = false;
+  std::optional<uint64_t> cache_host_size;
+  std::string cache_reuse = "auto";
   int cache_restore_wait_ms = 250;
 
   std::string host = "127.0.0.1";

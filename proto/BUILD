@@ -23,8 +23,14 @@ cc_proto(
     name = "rank",
     src = "rank.proto",
     grpc = True,
-    imports = ["step.proto"],
-    deps = [":step"],
+    imports = [
+        "shardwell.proto",
+        "step.proto",
+    ],
+    deps = [
+        ":api",
+        ":step",
+    ],
 )
 
 cc_proto(

@@ -161,7 +161,11 @@ def test_help_has_an_example_and_a_wrong_flag_is_named(command):
         ({"kv_cache_dtype": "fp8"}, "--kv-cache-dtype fp8 is not supported"),
         ({"kv_cache_memory_bytes": 100}, "--kv-cache-memory-bytes must be"),
         ({"speculative_config": '{"method":"eagle"}'}, "`eagle` is not supported"),
-        ({"cache_store": "s3://bucket"}, "give a directory"),
+        ({"cache_store": "gs://bucket"}, "give a directory"),
+        ({"cache_store": "s3://bucket/../x"}, "must be s3://BUCKET/PREFIX"),
+        ({"cache_store": "store", "cache_store_size": 0}, "would empty the store"),
+        ({"cache_reuse": "some"}, "use auto, exact or any"),
+        ({"cache_host_size": "900TB"}, "--cache-host-size must be at most"),
     ],
 )
 def test_a_bad_flag_is_refused_with_its_remedy(llama, options, message):

@@ -1,5 +1,6 @@
+"""A directory store: what is a hit, what is in a shard, and who may read it."""
+
 import hashlib
-import json
 import shutil
 import signal
 import struct
@@ -9,32 +10,8 @@ import pytest
 import tiny
 from harness import flags, outcome, wait_for
 from safetensors import safe_open
-from safetensors.numpy import load_file, save_file
-
-PROMPT = tiny.prompt(8 * 128 + 5)
-FIELDS = {"max_tokens": 10, "logprobs": 2, "ignore_eos": True}
-
-
-def once(launch, model, store, prompt=PROMPT, salt="", **options):
-    """The response of a fresh server, which is then stopped."""
-    server = launch.serve(model, cache_store=store, **{"tensor_parallel_size": 2} | options)
-    response = server.generate(prompt, cache_salt=salt, **FIELDS)
-    assert server.stop() == 0
-    return response
-
-
-def manifest_of(path):
-    with safe_open(path, "numpy") as file:
-        return json.loads(file.metadata()["manifest"])
-
-
-def shard(store, rank, block):
-    (path,) = (
-        path
-        for path in store.rglob(f"*-rank{rank}-*")
-        if manifest_of(path)["blocks"][0]["start"] == 128 * block
-    )
-    return path
+from safetensors.numpy import load_file
+from stores import PROMPT, cache, files, first_logprobs, manifest_of, once, shard
 
 
 def test_a_restart_hits_every_whole_block(launch, llama, tmp_path):
@@ -174,54 +151,25 @@ def test_a_remembered_fingerprint_does_not_outlive_a_write(launch, tmp_path):
     assert once(launch, model, tmp_path / "store", env=env).usage.cached_tokens == 0
 
 
-def flip_a_value(path):
-    with safe_open(path, "numpy") as file:
-        metadata = file.metadata()
-    arrays = load_file(path)
-    arrays["layers.1.value"][5, 0, 0] += 1
-    save_file(arrays, path, metadata)
+@pytest.mark.parametrize(("name", "ranks"), [("llama", 2), ("gemma4", 1)])
+def test_a_store_of_format_version_1_opens(launch, tmp_path, name, ranks):
+    """data/store_v1 is what these servers wrote, under that format. It must never be remade."""
+    store = shutil.copytree(tiny.DATA / "store_v1", tmp_path / "store")
+    assert cache("verify", store)["good"] == 6
+    model = tiny.build(name, tmp_path / "model")
+    prompt = PROMPT[: 128 * ranks + 5]
+    # Other hosts and releases have other numerics ids.
+    options = {"tensor_parallel_size": ranks, "cache_reuse": "any", "cache_store_max_age": 0}
+    warm = once(launch, model, store, prompt, "tenant", **options)
+    assert warm.usage.cached_tokens == 128 * ranks
+    cold = once(launch, model, "none", prompt, **options)
+    np.testing.assert_allclose(first_logprobs(warm), first_logprobs(cold), atol=0.01)
 
 
 @pytest.mark.parametrize(
-    ("damage", "corrupt"),
-    [
-        (lambda path: path.unlink(), 0),
-        (flip_a_value, 1),
-        (lambda path: path.write_bytes(path.read_bytes()[:-9]), 1),
-        (lambda path: path.write_bytes(next(path.parent.glob("*rank0*")).read_bytes()), 1),
-    ],
-    ids=["deleted", "flipped", "truncated", "swapped"],
+    ("options", "modes"), [({}, {0o600, 0o700}), ({"cache_store_shared": True}, {0o660, 0o2770})]
 )
-def test_one_bad_shard_ends_the_hit_and_is_replaced(launch, llama, tmp_path, damage, corrupt):
-    cold = once(launch, llama, tmp_path)
-    damage(shard(tmp_path, rank=1, block=2))
-    server = launch.serve(llama, cache_store=tmp_path, tensor_parallel_size=2)
-    response = server.generate(PROMPT, **FIELDS)
-    assert (response.usage.cached_tokens, outcome(response)) == (256, outcome(cold))
-    assert [rank.store.corrupt for rank in server.status().groups[0].ranks] == [0, corrupt]
-    assert server.stop() == 0
-    assert once(launch, llama, tmp_path).usage.cached_tokens == 1024
-
-
-def test_saves_stop_at_the_cap(launch, llama, tmp_path):
-    for run in range(2):
-        server = launch.serve(
-            llama, cache_store=tmp_path, cache_store_size="500KB", tensor_parallel_size=2
-        )
-        for seed in range(6):
-            server.generate(tiny.prompt(1024, 10 * run + seed), max_tokens=1)
-        assert server.stop() == 0
-        assert "has reached --cache-store-size" in server.log
-        assert (
-            400_000
-            < sum(path.stat().st_size for path in tmp_path.rglob("*.safetensors"))
-            <= 500_000
-        )
-
-
-def test_a_store_that_cannot_be_written_fails_no_request(launch, llama, tmp_path):
-    (tmp_path / "file").touch()
-    server = launch.serve(llama, cache_store=tmp_path / "file/store")
-    assert server.generate(PROMPT, **FIELDS).usage.completion_tokens == 10
-    wait_for(lambda: server.status().groups[0].ranks[0].store.dropped == 8)
-    assert "is not a directory" in server.log
+def test_files_are_private_unless_shared(launch, llama, tmp_path, options, modes):
+    once(launch, llama, tmp_path / "store", salt="a secret", **options)
+    assert {path.stat().st_mode & 0o7777 for path in tmp_path.rglob("*")} == modes
+    assert not any(b"a secret" in path.read_bytes() for path in files(tmp_path))

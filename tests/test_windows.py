@@ -8,7 +8,7 @@ import pytest
 import tiny
 from harness import outcome, refusal
 from safetensors.numpy import load_file
-from test_store import FIELDS, PROMPT, manifest_of, once
+from stores import FIELDS, PROMPT, manifest_of, once
 
 KEPT = json.loads((tiny.DATA / "gemma4_cache.json").read_text())
 

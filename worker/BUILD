@@ -78,26 +78,38 @@ cc_library(
     srcs = [
         "block_restorer.cc",
         "block_saver.cc",
+        "host_tier.cc",
     ],
     hdrs = [
         "block_restorer.h",
         "block_saver.h",
+        "host_tier.h",
     ],
     deps = [
-        "//base:task_queue",
-        "//kernels:backend",
+        "//base:status",
         "//proto:step",
     ],
 )
 
 cc_library(
-    name = "prompt_store",
-    srcs = ["prompt_store.cc"],
-    hdrs = ["prompt_store.h"],
+    name = "cache_tiers",
+    srcs = [
+        "cache_tiers.cc",
+        "rank_shards.cc",
+        "store_counters.cc",
+    ],
+    hdrs = [
+        "cache_tiers.h",
+        "rank_shards.h",
+        "store_counters.h",
+    ],
     deps = [
         ":block_transfer",
-        "//cache_store:directory_store",
+        "//base:task_queue",
+        "//cache_store:open_store",
+        "//cache_store:shard_store",
         "//checkpoint:weights",
+        "//kernels:backend",
         "//proto:rank",
     ],
 )
@@ -111,8 +123,8 @@ cc_library(
     ],
     hdrs = ["rank.h"],
     deps = [
+        ":cache_tiers",
         ":device",
-        ":prompt_store",
         ":step_runner",
         "//base:host",
         "//checkpoint:model_files",

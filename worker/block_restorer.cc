@@ -4,14 +4,21 @@
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "base/status.h"
 
 namespace shardwell {
+namespace {
+
+constexpr size_t kMaxPrefetches = 64;
+
+const std::string& LastKey(const rank::Restore& restore) {
+  return restore.blocks().rbegin()->key();
+}
+
+}  // namespace
 
 BlockRestorer::BlockRestorer(Options options) : options_(std::move(options)) {
-  for (size_t i = 0; i < kReaders; ++i) {
-    const std::span payload(options_.buffers + i * options_.block_bytes, options_.block_bytes);
-    threads_.emplace_back([this, payload] { ReadJobs(payload); });
-  }
+  for (int i = 0; i <= options_.readers; ++i) threads_.emplace_back([this] { Serve(); });
   threads_.emplace_back([this] { WatchDeadlines(); });
 }
 
@@ -19,53 +26,133 @@ BlockRestorer::~BlockRestorer() {
   DropAll();
   const absl::MutexLock lock(mutex_);
   closing_ = true;
-  changed_.SignalAll();
+  has_task_.SignalAll();
+  has_deadline_.Signal();
 }
 
 void BlockRestorer::Start(rank::Restore restore, absl::Duration compute_time_per_block) {
+  const auto job = std::make_shared<Job>(std::move(restore), false, compute_time_per_block);
+  job->started = absl::Now();
+  job->deadline = job->started + options_.wait;
+  job->blocks.resize(job->end = job->restore.blocks_size());
   const absl::MutexLock lock(mutex_);
-  jobs_.push_back(std::make_shared<Job>(std::move(restore), compute_time_per_block,
-                                        absl::Now() + options_.wait));
-  changed_.SignalAll();
+  restores_.push_back(job);
+  if (job->end == 0) return End(job);
+  prefetches_.remove_if(
+      [&](const auto& other) { return LastKey(other->restore) == LastKey(job->restore); });
+  has_task_.Signal();
+  has_deadline_.Signal();
+}
+
+void BlockRestorer::Prefetch(rank::Restore blocks) {
+  if (blocks.blocks().empty()) return;
+  const auto job = std::make_shared<Job>(std::move(blocks), true);
+  job->blocks.resize(job->end = job->restore.blocks_size());
+  const absl::MutexLock lock(mutex_);
+  if (prefetches_.size() == kMaxPrefetches) prefetches_.pop_front();
+  prefetches_.push_back(job);
+  has_task_.Signal();
 }
 
 void BlockRestorer::DropAll() {
+  const auto quiet = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return importing_ == 0; };
   const absl::MutexLock lock(mutex_);
-  for (const auto& job : jobs_) job->ended = true;
-  jobs_.clear();
+  for (const auto& job : restores_) job->ended = true;
+  restores_.clear();
+  prefetches_.clear();
+  mutex_.Await(absl::Condition(&quiet));
 }
 
-void BlockRestorer::End(Job& job) {
-  job.ended = true;
-  options_.answer(job.restore, job.loaded);
-  jobs_.erase(std::ranges::find(jobs_, &job, &std::shared_ptr<Job>::get));
+std::optional<BlockRestorer::Task> BlockRestorer::TakeTask() {
+  // Most prompts are not in the store, so a job reads further ahead only as it finds blocks.
+  const auto has_next = [](const Job& job) {
+    return !job.ended && job.next < std::min(job.end, 3 * job.loaded + 2);
+  };
+  for (const auto& job : restores_) {
+    if (!has_next(*job)) continue;
+    HostTier::Found found = options_.find(job->restore.blocks(job->next));
+    if (found.block != nullptr || reading_ < options_.readers) {
+      return Task{job, job->next++, std::move(found)};
+    }
+  }
+  // One at a time, so that those of one prefix read it once.
+  if (!prefetches_.empty() && has_next(*prefetches_.front()) &&
+      reading_ < std::max(options_.readers / 2, 1)) {
+    return Task{prefetches_.front(), prefetches_.front()->next++};
+  }
+  return std::nullopt;
 }
 
-void BlockRestorer::ReadJobs(std::span<std::byte> payload) {
+absl::Status BlockRestorer::Run(Task& task) {
+  const auto unlocked = [this](int& count, const auto& call) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    ++count;
+    has_task_.Signal();
+    mutex_.unlock();
+    auto result = call();
+    mutex_.lock();
+    --count;
+    return result;
+  };
+  Job& job = *task.job;
+  const rank::Block& block = job.restore.blocks(task.index);
+  if (job.prefetch) return unlocked(reading_, [&] { return options_.prefetch(block); });
+  HostBlockPtr bytes = std::move(task.found.block);
+  const bool from_host = bytes != nullptr && !task.found.prefetched;
+  if (bytes == nullptr) {
+    ASSIGN_OR_RETURN(bytes, unlocked(reading_, [&] { return options_.read(block); }));
+  }
+  if (job.ended || task.index >= job.end) return absl::CancelledError();
+  ++job.importing;
+  absl::Status status = unlocked(importing_, [&] { return options_.import(block, *bytes); });
+  --job.importing;
+  if (status.ok()) job.blocks[task.index] = {bytes->exact, from_host};
+  return status;
+}
+
+void BlockRestorer::Record(const Task& task, const absl::Status& status) {
+  Job& job = *task.job;
+  if (!status.ok() && task.index < job.end && !job.ended) {
+    job.end = task.index;
+    job.cause = status;
+  }
+  if (job.prefetch && status.ok()) job.blocks[task.index].emplace();
+  for (; job.loaded < job.end && job.blocks[job.loaded]; ++job.loaded) {
+    // Those that have had no reader would have waited for this block's computation too.
+    for (const auto& other : restores_) {
+      if (other == task.job || other->next == 0) other->deadline += job.credit;
+    }
+  }
+  if (job.ended || job.loaded == job.end) End(task.job);
+}
+
+void BlockRestorer::End(const std::shared_ptr<Job>& job) {
+  job->ended = true;
+  job->deadline = absl::InfiniteFuture();
+  prefetches_.remove(job);
+  if (job->importing > 0 || restores_.remove(job) == 0) return;
+  Answer answer{.missed = job->restore.blocks_size() - job->loaded,
+                .cause = job->loaded == job->end ? job->cause : absl::DeadlineExceededError(""),
+                .taken = absl::Now() - job->started};
+  rank::Restored& restored = answer.restored;
+  restored.set_epoch(job->restore.epoch());
+  restored.set_id(job->restore.id());
+  restored.set_blocks(job->loaded);
+  for (int i = 0; i < job->loaded; ++i) {
+    const Loaded loaded = job->blocks[i].value_or(Loaded());
+    if (loaded.exact && restored.exact_blocks() == i) restored.set_exact_blocks(i + 1);
+    if (loaded.from_host) restored.set_host_blocks(restored.host_blocks() + 1);
+  }
+  options_.answer(answer);
+}
+
+void BlockRestorer::Serve() {
   const absl::MutexLock lock(mutex_);
   while (!closing_) {
-    const auto next = std::ranges::find_if(jobs_, [](const auto& job) { return !job->taken; });
-    if (next == jobs_.end()) {
-      changed_.Wait(&mutex_);
-      continue;
+    if (std::optional<Task> task = TakeTask()) {
+      Record(*task, Run(*task));
+    } else {
+      has_task_.Wait(&mutex_);
     }
-    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): its deadline may unlist it.
-    const std::shared_ptr<Job> job = *next;
-    job->taken = true;
-    for (const rank::Block& block : job->restore.blocks()) {
-      mutex_.unlock();
-      const bool verified = options_.read(block, payload);
-      mutex_.lock();
-      if (!verified || job->ended) break;
-      // Under the lock, so that the answer cannot overtake it.
-      if (!options_.import(block, payload.data()).ok()) break;
-      ++job->loaded;
-      // Those in the queue would have waited for this block's computation too.
-      for (const auto& other : jobs_) {
-        if (other == job || !other->taken) other->deadline += job->credit;
-      }
-    }
-    if (!job->ended) End(*job);
   }
 }
 
@@ -73,12 +160,13 @@ void BlockRestorer::WatchDeadlines() {
   const absl::MutexLock lock(mutex_);
   while (!closing_) {
     const auto first =
-        std::ranges::min_element(jobs_, {}, [](const auto& job) { return job->deadline; });
-    if (first != jobs_.end() && (*first)->deadline <= absl::Now()) {
-      End(**first);
+        std::ranges::min_element(restores_, {}, [](const auto& job) { return job->deadline; });
+    if (first == restores_.end()) {
+      has_deadline_.Wait(&mutex_);
+    } else if ((*first)->deadline > absl::Now()) {
+      has_deadline_.WaitWithDeadline(&mutex_, (*first)->deadline);
     } else {
-      changed_.WaitWithDeadline(&mutex_,
-                                first != jobs_.end() ? (*first)->deadline : absl::InfiniteFuture());
+      End(std::shared_ptr(*first));  // A copy, since it is unlisted.
     }
   }
 }

@@ -2,47 +2,71 @@
 #define SHARDWELL_WORKER_BLOCK_SAVER_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
-#include <span>
+#include <map>
+#include <string>
+#include <thread>
+#include <tuple>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/status/statusor.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "base/task_queue.h"
-#include "kernels/kv_pool.h"
 #include "proto/step.pb.h"
+#include "worker/host_tier.h"
 
 namespace shardwell {
 
-// Writes blocks behind the steps. A block leaves the pool while one step runs, so a slow store pins
-// no page.
+// Writes blocks from host memory behind the steps, as far as it can: reused blocks first, then the
+// heads of chains. When the queue is full, the least wanted block is dropped. Thread-safe.
 class BlockSaver {
  public:
-  using Payload = absl::StatusOr<std::span<const std::byte>>;
-  using Write = std::function<void(const rank::Block&, const Payload&)>;
+  struct Options {
+    size_t capacity = 0;  // Blocks that are queued or being written.
+    int writers = 1;
+    absl::Duration interval;  // The least time from one write to the next.
+    // Returns whether the store now has the block, or is meant not to.
+    std::function<bool(const rank::Block&, const HostBlock&)> write;
+    // Called for each block that is not saved. Must not call back.
+    std::function<void(const rank::Block&)> dropped;
+  };
 
-  // `buffers` has room for `count` blocks, which is as many as may be queued.
-  BlockSaver(const KvPool& pool, size_t block_bytes, std::byte* buffers, size_t count, Write write);
+  explicit BlockSaver(Options options);
+  // Abandons what is queued.
+  ~BlockSaver();
 
-  // Returns false, and drops the block, unless the queue has room for it and `spare` more. Its
-  // pages must stay as they are until AwaitExports has returned.
-  bool Save(const rank::Block& block, size_t spare = 0);
-  void AwaitExports() { exporter_.Drain(); }
+  // Whether Add would queue the block. If it would not, the block is dropped. A reused block is
+  // taken only if it was dropped before; if it is still queued, it moves to the front.
+  bool Wants(const rank::Block& block);
+  // Follows Wants, with no other block between them. Null `bytes` drop the block.
+  void Add(const rank::Block& block, HostBlockPtr bytes);
 
-  // Returns false if blocks are still queued at `deadline`.
-  bool Flush(absl::Time deadline) { return exporter_.Drain(deadline) && writer_.Drain(deadline); }
+  // Lifts the limit on the rate. Returns false if blocks are still queued at `deadline`.
+  bool Flush(absl::Time deadline);
 
  private:
-  const KvPool& pool_;
-  const size_t block_bytes_;
-  const Write write_;
+  using Order = std::tuple<int, int, std::string>;
+  struct Queued {
+    rank::Block block;
+    HostBlockPtr bytes;
+  };
+
+  static Order OrderOf(const rank::Block& block);
+  void Drop(const rank::Block& block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void WriteQueued();
+
+  const Options options_;
   absl::Mutex mutex_;
-  // The last one freed is the next one used, so a store that keeps up touches little memory.
-  std::vector<std::byte*> free_ ABSL_GUARDED_BY(mutex_);
-  TaskQueue writer_;
-  TaskQueue exporter_;
+  absl::CondVar changed_;
+  std::map<Order, Queued> queue_ ABSL_GUARDED_BY(mutex_);
+  size_t writing_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::flat_hash_set<std::string> dropped_keys_ ABSL_GUARDED_BY(mutex_);
+  absl::Time next_write_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  bool flushing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool closing_ ABSL_GUARDED_BY(mutex_) = false;
+  std::vector<std::jthread> threads_;
 };
 
 }  // namespace shardwell

@@ -6,6 +6,7 @@
 
 #include "absl/time/clock.h"
 #include "base/file.h"
+#include "base/host.h"
 #include "base/status.h"
 #include "checkpoint/model_files.h"
 #include "checkpoint/mtp_config.h"
@@ -34,10 +35,25 @@ std::string NumericsId(const Backend& backend, int tp_size) {
   return ToHex(digest).substr(0, kDigits);
 }
 
-PromptStore::Options StoreOptions(const rank::Assign& assign, const Decoder& decoder,
-                                  const Sharding& sharding, const std::string& numerics_id) {
+// Fills in what the flags left to the worker.
+rank::Cache ChooseCache(const rank::Assign& assign, const rank::Loaded& loaded, bool accelerated) {
+  constexpr uint64_t kHostBytes = uint64_t{4} << 30;
+  rank::Cache cache = assign.cache();
+  if (!cache.has_reuse_any()) cache.set_reuse_any(accelerated && !assign.deterministic());
+  // A CPU's pool is in host memory already.
+  if (!cache.has_host_bytes() && accelerated && !cache.store().empty()) {
+    const uint64_t pool =
+        loaded.pages() * loaded.page_bytes() + loaded.window_pages() * loaded.window_page_bytes();
+    cache.set_host_bytes(std::min({kHostBytes, UsableMemoryBytes() / 8 / assign.size(), 2 * pool}));
+  }
+  return cache;
+}
+
+RankShards::Options ShardOptions(const rank::Assign& assign, const rank::Cache& cache,
+                                 const Decoder& decoder, const std::string& numerics_id) {
   const ModelConfig& config = decoder.config();
   const DType dtype = decoder.kv_shapes()[LayerClass::kFull].dtype;
+  const Sharding sharding(config, assign.rank(), assign.size());
   ByClass<ShardKind> kinds;
   for (const LayerClass c : kLayerClasses) {
     if (!config.Has(c)) continue;
@@ -50,18 +66,19 @@ PromptStore::Options StoreOptions(const rank::Assign& assign, const Decoder& dec
                 .layer_class = c,
                 .layout = attention.layout(),
                 .layers = attention.layers,
+                .model_kv_heads = attention.kv_heads,
                 .group_kv_heads = share.written_heads};
   }
-  const rank::Store& store = assign.store();
-  return {.directory = {store.directory(), static_cast<uint64_t>(store.max_bytes())},
-          .kinds = std::move(kinds),
-          .identity = {.config = DigestOf(config),
-                       .weight_dtype = assign.dtype(),
-                       .kv_dtype = dtype,
-                       .model_revision = kModelRevision},
-          .rank = sharding.rank,
-          .window = config.attention[LayerClass::kWindow].window,
-          .restore_wait = absl::Milliseconds(store.restore_wait_ms())};
+  return {
+      .kinds = std::move(kinds),
+      .identity = {.config = DigestOf(config),
+                   .weight_dtype = assign.dtype(),
+                   .kv_dtype = dtype,
+                   .model_revision = kModelRevision},
+      .rank = sharding.rank,
+      .reuse = cache.reuse_any() ? ShardStore::Reuse::kAny : ShardStore::Reuse::kExact,
+      .limits = {cache.max_bytes(), cache.max_age_ms() > 0 ? absl::Milliseconds(cache.max_age_ms())
+                                                           : absl::InfiniteDuration()}};
 }
 
 BatchLimits LimitsOf(const rank::Assign& assign, const BackendTraits& traits) {
@@ -138,15 +155,28 @@ absl::StatusOr<std::unique_ptr<Rank>> Rank::Load(const rank::Assign& assign,
                    IfOutOfMemory(StepRunner::Create(RunnerOptions(assign, limits), backend,
                                                     *self->decoder_, self->pools_),
                                  "the page tables", kSmallerSteps));
-  if (assign.has_store()) {
-    PromptStore::Options store =
-        StoreOptions(assign, *self->decoder_, sharding, description.numerics_id());
-    store.send = std::move(send);
-    ASSIGN_OR_RETURN(store.transfer, backend.AllocateTransfer(PromptStore::TransferBytes(store)));
-    self->store_ = std::make_unique<PromptStore>(std::move(store), *self->source_,
-                                                 self->head_source_.get(), self->pools_);
-  }
+  RETURN_IF_ERROR(self->CreateTiers(assign, std::move(send)));
   return self;
+}
+
+absl::Status Rank::CreateTiers(const rank::Assign& assign, Send send) {
+  const rank::Cache cache = ChooseCache(assign, description_, accelerator() != nullptr);
+  if (cache.store().empty() && cache.host_bytes() == 0) return absl::OkStatus();
+  if (cache.host_bytes() > UsableMemoryBytes()) {
+    return Invalid("--cache-host-size must be at most this host's memory (", UsableMemoryBytes(),
+                   ")");
+  }
+  description_.set_saves_blocks(true);
+  ASSIGN_OR_RETURN(
+      tiers_, CacheTiers::Create(
+                  {.settings = cache,
+                   .shards = ShardOptions(assign, cache, *decoder_, description_.numerics_id()),
+                   .window = decoder_->config().attention[LayerClass::kWindow].window,
+                   .send = std::move(send),
+                   .weights = source_.get(),
+                   .head = head_source_.get()},
+                  *backend_, pools_));
+  return absl::OkStatus();
 }
 
 absl::Status Rank::LoadModel(const rank::Assign& assign, const ModelConfig& config,
@@ -217,10 +247,10 @@ absl::Status Rank::WarmUp(Collective& collective) {
 }
 
 absl::StatusOr<rank::StepResult> Rank::Run(const rank::StepPlan& plan, Collective* collective) {
-  for (int i = 0; store_ != nullptr && i < plan.saves_size(); ++i) store_->Save(plan.saves(i));
+  for (int i = 0; tiers_ != nullptr && i < plan.saves_size(); ++i) tiers_->Save(plan.saves(i));
   absl::StatusOr<rank::StepResult> result = absl::AbortedError("the epoch has ended");
   if (collective != nullptr) result = TimeStep(plan, *collective);
-  if (!plan.saves().empty() && store_ != nullptr) store_->AwaitExports();
+  if (!plan.saves().empty() && tiers_ != nullptr) tiers_->AwaitExports();
   return result;
 }
 
@@ -239,14 +269,18 @@ absl::StatusOr<rank::StepResult> Rank::TimeStep(const rank::StepPlan& plan,
 }
 
 void Rank::Restore(rank::Restore restore) {
-  if (store_ == nullptr) return;
-  store_->restorer().Start(std::move(restore), absl::Seconds(seconds_per_token_ * kBlockTokens));
+  if (tiers_ == nullptr) return;
+  tiers_->restorer().Start(std::move(restore), absl::Seconds(seconds_per_token_ * kBlockTokens));
+}
+
+void Rank::Prefetch(rank::Restore blocks) {
+  if (tiers_ != nullptr) tiers_->restorer().Prefetch(std::move(blocks));
 }
 
 void Rank::DropRestores() {
-  if (store_ != nullptr) store_->restorer().DropAll();
+  if (tiers_ != nullptr) tiers_->restorer().DropAll();
 }
 
-bool Rank::FlushSaves(absl::Time deadline) { return store_ == nullptr || store_->Flush(deadline); }
+bool Rank::FlushSaves(absl::Time deadline) { return tiers_ == nullptr || tiers_->Flush(deadline); }
 
 }  // namespace shardwell

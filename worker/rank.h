@@ -11,15 +11,15 @@
 #include "kernels/backend.h"
 #include "kernels/collective.h"
 #include "proto/rank.pb.h"
+#include "worker/cache_tiers.h"
 #include "worker/decoder.h"
 #include "worker/device.h"
-#include "worker/prompt_store.h"
 #include "worker/step_runner.h"
 
 namespace shardwell {
 
-// A loaded slice of a model, with its pool and its store. It outlives epochs: the collective is
-// passed in.
+// A loaded slice of a model, with its pool and the tiers below. It outlives epochs: the collective
+// is passed in.
 class Rank {
  public:
   using Send = std::function<void(rank::WorkerMessage)>;
@@ -42,6 +42,7 @@ class Rank {
 
   // Any thread may call these.
   void Restore(rank::Restore restore);
+  void Prefetch(rank::Restore blocks);
   void DropRestores();
   bool FlushSaves(absl::Time deadline);
 
@@ -51,6 +52,7 @@ class Rank {
   absl::Status LoadModel(const rank::Assign& assign, const ModelConfig& config,
                          const Sharding& sharding, const BatchLimits& limits);
   absl::Status CreatePool(const rank::Assign& assign, const BatchLimits& limits);
+  absl::Status CreateTiers(const rank::Assign& assign, Send send);
   absl::StatusOr<rank::StepResult> TimeStep(const rank::StepPlan& plan, Collective& collective);
 
   rank::Loaded description_;
@@ -62,7 +64,7 @@ class Rank {
   std::unique_ptr<Decoder> decoder_;
   KvPools pools_;
   std::unique_ptr<StepRunner> runner_;
-  std::unique_ptr<PromptStore> store_;  // Null for none.
+  std::unique_ptr<CacheTiers> tiers_;  // Null for none.
 };
 
 }  // namespace shardwell

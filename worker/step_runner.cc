@@ -157,8 +157,7 @@ absl::Status StepRunner::Forward(std::span<Item> items, Collective& collective) 
     drafted |= !item.drafts.empty();
     all_decode &= known.size() == 1;
     if (!decoder_.has_head()) continue;
-    states.push_back(slot.has_state ? Decoder::KeptState(item.slot_index)
-                                    : Decoder::kNoState);
+    states.push_back(slot.has_state ? Decoder::KeptState(item.slot_index) : Decoder::kNoState);
     for (int row = item.first_row; row < rows - 1; ++row) states.push_back(decoder_.PassState(row));
   }
   GpuKvBinding& binding = drafted && all_decode ? bindings_.decode_mtp : bindings_.causal;

@@ -42,6 +42,8 @@ void Worker::Handle(rank::CoordinatorMessage message) {
     });
   } else if (message.has_restore()) {
     rank_->Restore(std::move(*message.mutable_restore()));
+  } else if (message.has_prefetch()) {
+    rank_->Prefetch(std::move(*message.mutable_prefetch()));
   } else if (message.has_abort()) {
     Abort(message.abort().epoch());
   }

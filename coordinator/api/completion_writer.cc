@@ -43,7 +43,8 @@ Json UsageJson(const v1::Usage& usage) {
   return {{"prompt_tokens", usage.prompt_tokens()},
           {"completion_tokens", usage.completion_tokens()},
           {"total_tokens", usage.prompt_tokens() + usage.completion_tokens()},
-          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens()}}}};
+          {"prompt_tokens_details",
+           {{"cached_tokens", usage.cached_tokens()}, {"inexact_tokens", usage.inexact_tokens()}}}};
 }
 
 std::string PromptText(const ServedModel& model, const v1::GenerateRequest& request) {

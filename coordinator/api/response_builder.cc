@@ -67,6 +67,7 @@ std::optional<v1::GenerateResponse> ResponseBuilder::Add(int index, const Sequen
   if (choice.ended) return std::nullopt;
   // Choice 0 is first: the others wait for its prompt.
   if (opening_) usage_.set_cached_tokens(output.cached_tokens);
+  usage_.set_inexact_tokens(std::max(usage_.inexact_tokens(), output.inexact_tokens));
   v1::GenerateResponse response =
       std::exchange(opening_, std::nullopt).value_or(v1::GenerateResponse());
   for (int i = 0; i < output.prompt_logprobs.size() && i + 1 < response.prompt_token_ids_size();

@@ -51,8 +51,8 @@ absl::Status Group::OnMessage(int rank, rank::WorkerMessage message) {
   Seated& seat = seats_[rank].value();
   const auto is_current = [this](const auto& part) { return in_epoch_ && part.epoch() == epoch_; };
   if (message.has_loaded()) return OnLoaded(seat, message.loaded());
-  if (message.has_store_counters()) {
-    seat.store = message.store_counters();
+  if (message.has_store_status()) {
+    seat.store = message.store_status();
   } else if (message.has_unique_id() && rank == 0 && !scheduler_ &&
              is_current(message.unique_id())) {
     SendJoin(message.unique_id().id());
@@ -135,7 +135,7 @@ void Group::OnJoined(Seated& seat) {
                                                    .max_sequences = first.max_sequences(),
                                                    .max_batched_tokens = first.max_batched_tokens(),
                                                    .max_drafts = assign.speculation().max_drafts(),
-                                                   .use_store = assign.has_store(),
+                                                   .use_store = first.saves_blocks(),
                                                    .window = first.window(),
                                                    .window_pages = window_pages});
   events_.ready();
@@ -143,11 +143,16 @@ void Group::OnJoined(Seated& seat) {
 
 void Group::OnRestored(Seated& seat, const rank::Restored& restored) {
   const uint64_t id = restored.id();
-  seat.restored[id] = restored.blocks();
+  seat.restored[id] = restored;
   if (!AllRanks([id](const Seated& other) { return other.restored.contains(id); })) return;
-  int blocks = restored.blocks();
-  for (auto& other : seats_) blocks = std::min(blocks, other->restored.extract(id).mapped());
-  scheduler_->CommitRestore(id, blocks);
+  rank::Restored least = restored;
+  for (auto& other : seats_) {
+    const rank::Restored own = std::move(other->restored.extract(id).mapped());
+    least.set_blocks(std::min(least.blocks(), own.blocks()));
+    least.set_exact_blocks(std::min(least.exact_blocks(), own.exact_blocks()));
+    least.set_host_blocks(std::min(least.host_blocks(), own.host_blocks()));
+  }
+  scheduler_->CommitRestore(least);
   Pump();
 }
 
@@ -176,6 +181,10 @@ void Group::Pump() {
     more = work.step.has_value();
     if (more) {
       *message.mutable_plan() = *std::move(work.step);
+      Broadcast(message);
+    }
+    for (rank::Restore& prefetch : work.prefetches) {
+      *message.mutable_prefetch() = std::move(prefetch);
       Broadcast(message);
     }
   }

@@ -69,9 +69,9 @@ class Group {
     Member member;
     std::optional<rank::Loaded> loaded;
     bool joined = false;
-    std::deque<rank::StepResult> results;  // That other ranks have yet to confirm.
-    std::map<uint64_t, int> restored;      // Likewise, by restore.
-    rank::StoreCounters store;
+    std::deque<rank::StepResult> results;         // That other ranks have yet to confirm.
+    std::map<uint64_t, rank::Restored> restored;  // Likewise, by restore.
+    v1::StoreStatus store;
   };
 
   absl::Status OnLoaded(Seated& seat, const rank::Loaded& loaded);

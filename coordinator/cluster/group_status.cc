@@ -6,14 +6,6 @@
 namespace shardwell {
 namespace {
 
-void DescribeStore(const rank::StoreCounters& counters, v1::StoreStatus& store) {
-  store.set_saved(counters.saved());
-  store.set_dropped(counters.dropped());
-  store.set_restored(counters.restored());
-  store.set_missed(counters.missed());
-  store.set_corrupt(counters.corrupt());
-}
-
 void DescribePool(const PageCounts& pages, v1::PoolStatus& pool) {
   pool.set_page_tokens(kPageTokens);
   pool.set_total_pages(pages.free + pages.cached + pages.held);
@@ -35,8 +27,10 @@ void DescribeScheduler(const Scheduler& scheduler, v1::GroupStatus& group,
   status.set_prompt_tokens(counters.prompt_tokens);
   status.set_generated_tokens(counters.generated_tokens);
   status.set_radix_hit_tokens(counters.radix_hit_tokens);
+  status.set_host_hit_tokens(counters.host_hit_tokens);
   status.set_store_hit_tokens(counters.store_hit_tokens);
   status.set_radix_hit_rate(static_cast<double>(counters.radix_hit_tokens) / prompt_tokens);
+  status.set_host_hit_rate(static_cast<double>(counters.host_hit_tokens) / prompt_tokens);
   status.set_store_hit_rate(static_cast<double>(counters.store_hit_tokens) / prompt_tokens);
   status.set_drafted_tokens(counters.drafted_tokens);
   status.set_accepted_tokens(counters.accepted_tokens);
@@ -59,8 +53,8 @@ void Group::Describe(v1::ServerStatus& status) const {
     if (in_epoch_) state = seat.joined ? "ready" : "joining";
     v1::WorkerStatus& worker = *group.add_ranks() = seat.member.Describe(state);
     worker.set_rank(rank);
-    if (options_.assignment.has_store()) DescribeStore(seat.store, *worker.mutable_store());
     if (!seat.loaded) continue;
+    if (seat.loaded->saves_blocks()) *worker.mutable_store() = seat.store;
     worker.set_device(seat.loaded->device());
     worker.set_weight_bytes(seat.loaded->weight_bytes());
     worker.set_page_bytes(seat.loaded->page_bytes());

@@ -46,9 +46,11 @@ cc_library(
         "admit.cc",
         "schedule.cc",
         "scheduler.cc",
+        "search.cc",
         "store_traffic.cc",
     ],
     hdrs = [
+        "block_claims.h",
         "scheduler.h",
         "store_traffic.h",
     ],

@@ -1,4 +1,4 @@
-// How a waiting sequence finds its prefix, in the pool and in the store, and starts to run.
+// How a waiting sequence starts to run, on the prefix that the pool has.
 #include <algorithm>
 
 #include "absl/log/check.h"
@@ -7,8 +7,11 @@
 namespace shardwell {
 namespace {
 
-void Shorten(PageTable& pages, size_t size) {
-  while (pages.size() > size) pages.pop_back();
+// The number of the first inexact page, or else `end`. `pages` are numbered from `first`.
+size_t FirstInexact(const PageTable& pages, size_t first, size_t end) {
+  size_t page = first;
+  while (page < end && !pages[page - first].marks().inexact) ++page;
+  return std::min(page, end);
 }
 
 rank::PageCopy CopyOf(const PageLease& from, const PageLease& to, bool window) {
@@ -25,22 +28,10 @@ void Scheduler::Admit(Step& step, int& budget, Work& work) {
   while (!waiting_.empty() && budget > 0 &&
          running_.size() + store_.restores() < options_.max_sequences) {
     Sequence& sequence = *waiting_.begin()->second;
-    // Prompt logprobs need the logits of every position.
-    const bool cacheable = !sequence.spec.sampling.has_prompt_logprobs();
-    PageTable hit =
-        cacheable ? cache_.Match(sequence.spec.salt, sequence.spec.tokens) : PageTable();
-    const size_t usable = windows_.Usable(hit, sequence.length());
-    const size_t blocks = hit.size() / kPagesPerBlock;
-    const StoreSearch& search = sequence.search;
-    const size_t window_end = std::min(blocks, search.window_end) * kPagesPerBlock;
-    const bool searches = options_.use_store && cacheable;
-    if (searches && !search.asked_for_blocks && blocks < sequence.length() / kBlockTokens) {
-      if (!TryRestore(sequence, hit, work)) return;
-    } else if (searches && search.window_tries > 0 && usable < window_end) {
-      Shorten(hit, window_end);
-      if (!TryRestoreWindow(sequence, hit, usable, work)) return;
-    } else {
-      Shorten(hit, usable);
+    PageTable hit;
+    const Search search = SearchBeyondPool(sequence, hit, work);
+    if (search == Search::kNeedsPages) return;
+    if (search == Search::kDone) {
       if (!TryStart(sequence, std::move(hit), step)) return;
       // Drafts wait for the next step.
       PlannedRow row = NextRow(sequence, budget, 0).value();
@@ -53,39 +44,15 @@ void Scheduler::Admit(Step& step, int& budget, Work& work) {
   }
 }
 
-bool Scheduler::TryRestore(Sequence& sequence, PageTable& hit, Work& work) {
-  const size_t found = hit.size();
-  const size_t whole = sequence.spec.tokens.size() / kBlockTokens * kPagesPerBlock;
-  const PageCounts counts = allocator_.counts();
-  // What is restored must still be there when the sequence starts, so wait until it could start.
-  if (PagesFor(sequence.length()) - found + running_.size() > counts.free + counts.cached ||
-      !cache_.Grow(hit, whole)) {
-    return false;
-  }
-  sequence.search.asked_for_blocks = true;
-  work.restores.push_back(store_.BeginRestore(sequence.spec, std::move(hit), found, sequence.keys));
-  work.restores.back().set_epoch(options_.epoch);
-  return true;
-}
-
-bool Scheduler::TryRestoreWindow(Sequence& sequence, PageTable& hit, size_t usable, Work& work) {
-  WindowTable window{.first = windows_.FirstPageAfterHit(hit.size(), sequence.length())};
-  if (windows_.Reach(window, running_.size()) < hit.size()) return false;
-  windows_.Grow(window, hit.size());
-  --sequence.search.window_tries;
-  work.restores.push_back(store_.BeginWindowRestore(sequence.spec, std::move(hit), usable,
-                                                    std::move(window), sequence.keys));
-  work.restores.back().set_epoch(options_.epoch);
-  return true;
-}
-
 // The last token is always computed, for its logits, and a shared page is never written: so if a
 // page has the sequence's last tokens, the sequence gets a copy.
 std::optional<Scheduler::Tail> Scheduler::TakeTailToCopy(const Sequence& sequence, PageTable& hit,
                                                          WindowTable& window) {
   const auto tail_of = [this](const PageTable& pages, const WindowTable& its_window, size_t index) {
-    Tail tail{pages[index].Share()};
-    if (windows_.used()) tail.window_page = its_window.at(index).Share();
+    Tail tail{.page = pages[index].Share(), .inexact = pages[index].marks().inexact};
+    if (!windows_.used()) return tail;
+    tail.window_page = its_window.at(index).Share();
+    tail.inexact |= its_window.at(index).marks().inexact;
     return tail;
   };
   if (hit.size() * kPageTokens == sequence.length()) {
@@ -103,7 +70,9 @@ std::optional<Scheduler::Tail> Scheduler::TakeTailToCopy(const Sequence& sequenc
   const std::optional<Residence>& home = leader->second.home;
   if (!home || home->computed < spec.prompt_length || home->window.first > hit.size())
     return std::nullopt;
-  return tail_of(home->pages, home->window, hit.size());
+  Tail tail = tail_of(home->pages, home->window, hit.size());
+  tail.inexact = home->inexact;
+  return tail;
 }
 
 bool Scheduler::TryStart(Sequence& sequence, PageTable hit, Step& step) {
@@ -136,21 +105,60 @@ bool Scheduler::TryStart(Sequence& sequence, PageTable hit, Step& step) {
                    .pages = std::move(hit),
                    .window = std::move(window),
                    .published = shared,
-                   .computed = computed};
+                   .computed = computed,
+                   .inexact = tail && tail->inexact};
   free_slots_.pop_back();
   running_.emplace(sequence.order(), &sequence);
-  if (!sequence.cached_tokens) CountHit(sequence, computed);
+  OnStart(sequence);
   return true;
+}
+
+void Scheduler::OnStart(Sequence& sequence) {
+  Residence& home = *sequence.home;
+  size_t exact = FirstInexact(home.pages, 0, home.published);
+  if (windows_.used()) exact = FirstInexact(home.window.pages, home.window.first, exact);
+  home.inexact |= exact < home.published;
+  if (home.inexact) {
+    sequence.inexact_tokens =
+        std::max(sequence.inexact_tokens, home.computed - static_cast<int>(exact * kPageTokens));
+  }
+  const size_t whole = sequence.length() / kBlockTokens;
+  for (size_t block = home.published / kPagesPerBlock; block < whole; ++block) {
+    computing_.Claim(sequence.keys.Key(sequence.spec, block), sequence.order());
+  }
+  home.claimed_blocks = whole;
+  if (sequence.cached_tokens) return;
+  CountHit(sequence, home.computed);
+  if (options_.use_store && !sequence.spec.fork_of) OfferReusedBlocks(sequence);
+}
+
+// Saves are best effort, and a block that is hit once is likely to be hit again.
+void Scheduler::OfferReusedBlocks(Sequence& sequence) {
+  const Residence& home = *sequence.home;
+  const auto offer = [&](size_t first, std::span<const PageLease> pages, bool window) {
+    if (std::exchange(pages.back().marks().reused, true)) return;
+    rank::Block block = sequence.keys.Describe(sequence.spec, first / kPagesPerBlock);
+    block.set_reused(true);
+    store_.QueueSave(std::move(block), pages, window);
+  };
+  for (size_t p = 0; p + kPagesPerBlock <= home.published; p += kPagesPerBlock) {
+    offer(p, {&home.pages[p], kPagesPerBlock}, false);
+    if (windows_.used() && p >= home.window.first) {
+      offer(p, {&home.window.at(p), kPagesPerBlock}, true);
+    }
+  }
 }
 
 void Scheduler::CountHit(Sequence& sequence, int computed) {
   const int cached = std::min(computed, sequence.spec.prompt_length);
   sequence.cached_tokens = cached;
   if (sequence.spec.fork_of) return;
-  const int from_store = std::min(sequence.restored_tokens, cached);
+  const int restored = std::min(sequence.restored_tokens, cached);
+  const int from_host = std::min(sequence.host_tokens, restored);
   counters_.prompt_tokens += sequence.spec.prompt_length;
-  counters_.store_hit_tokens += from_store;
-  counters_.radix_hit_tokens += cached - from_store;
+  counters_.radix_hit_tokens += cached - restored;
+  counters_.host_hit_tokens += from_host;
+  counters_.store_hit_tokens += restored - from_host;
 }
 
 }  // namespace shardwell

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/log/check.h"
 #include "base/mix.h"
 
 namespace shardwell {
@@ -33,7 +34,7 @@ std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window) {
   return output;
 }
 
-uint64_t& FakeRanks::Kv(const Slot& slot, int position, bool window) {
+FakeRanks::Cell& FakeRanks::At(const Slot& slot, int position, bool window) {
   return pools_[window ? 1 : 0].at(
       slot.pages[window ? 1 : 0].at(position / kPageTokens))[position % kPageTokens];
 }
@@ -44,8 +45,16 @@ void FakeRanks::Write(const Slot& slot, int position, TokenId token) {
   if (const int oldest = std::max(0, position + 1 - window_); oldest < position) {
     kv += ~Kv(slot, oldest, true) - Kv(slot, oldest, false);
   }
-  Kv(slot, position, false) = kv;
-  if (window_ > 0) Kv(slot, position, true) = ~kv;
+  At(slot, position, false) = {kv, slot.foreign};
+  if (window_ > 0) At(slot, position, true) = {~kv, slot.foreign};
+}
+
+bool FakeRanks::ReadsForeign(const Slot& slot) {
+  const int end = slot.state.computed();
+  for (int i = 0; i < end; ++i) {
+    if (At(slot, i, false).foreign || (i + window_ > end && At(slot, i, true).foreign)) return true;
+  }
+  return false;
 }
 
 TokenId FakeRanks::Sample(const Slot& slot, int length) {
@@ -67,6 +76,7 @@ rank::RowResult FakeRanks::Run(const rank::Row& row) {
 
   rank::RowResult result;
   if (state.tokens_size() == state.max_length()) return result;
+  slot.foreign = ReadsForeign(slot);
   const int end = std::min(state.computed() + row.tokens(), state.tokens_size());
   for (int position = state.computed(); position < end; ++position) {
     Write(slot, position, state.tokens(position));
@@ -81,7 +91,10 @@ rank::RowResult FakeRanks::Run(const rank::Row& row) {
   const int right = static_cast<int>(random_() % (result.drafted() + 1));
   for (int i = 0; i <= result.drafted(); ++i) {
     const TokenId token = Sample(slot, end + i);
-    if (i <= right) result.add_tokens(token);
+    if (i <= right) {
+      result.add_tokens(token);
+      result.add_logprobs()->set_chosen(slot.foreign ? 1 : 0);
+    }
     if (i < result.drafted()) Write(slot, end + i, i < right ? token : kFakeVocab);
   }
   state.mutable_tokens()->MergeFrom(result.tokens());
@@ -102,24 +115,33 @@ rank::StepResult FakeRanks::Execute(const rank::StepPlan& plan) {
     std::vector<Page>& stored = store_[{block.key(), block.window()}];
     stored.clear();
     for (uint32_t page : block.pages()) stored.push_back(pools_[block.window() ? 1 : 0].at(page));
-    ++saves_;
+    for (Page& page : stored) {
+      CHECK(block.inexact() || std::ranges::none_of(page, &Cell::foreign));
+      page[0].foreign = block.inexact();
+    }
+    saves_ += block.reused() ? 0 : 1;
   }
   return result;
 }
 
-int FakeRanks::Restore(const rank::Restore& restore, int limit) {
-  int loaded = 0;
+rank::Restored FakeRanks::Restore(const rank::Restore& restore, int limit) {
+  rank::Restored restored;
+  restored.set_id(restore.id());
   for (int b = 0; b < restore.blocks_size(); ++b) {
     const rank::Block& block = restore.blocks(b);
     const auto stored = store_.find({block.key(), block.window()});
-    const bool loads = loaded == b && b < limit && stored != store_.end();
+    const bool loads = restored.blocks() == b && b < limit && stored != store_.end();
+    const bool foreign = !loads || stored->second[0][0].foreign ||
+                         (foreign_period_ > 0 && random_() % foreign_period_ == 0);
     for (int p = 0; p < block.pages_size(); ++p) {
-      pools_[block.window() ? 1 : 0].at(block.pages(p)) =
-          loads ? stored->second[kPagesPerBlock - block.pages_size() + p] : Page{random_()};
+      Page& page = pools_[block.window() ? 1 : 0].at(block.pages(p));
+      page = loads ? stored->second[kPagesPerBlock - block.pages_size() + p] : Page{{{random_()}}};
+      for (Cell& cell : page) cell.foreign = foreign;
     }
-    loaded += loads ? 1 : 0;
+    if (loads) restored.set_blocks(b + 1);
+    if (!foreign && restored.exact_blocks() == b) restored.set_exact_blocks(b + 1);
   }
-  return loaded;
+  return restored;
 }
 
 }  // namespace shardwell

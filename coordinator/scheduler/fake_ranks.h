@@ -28,12 +28,16 @@ class FakeRanks {
         pools_{std::vector<Page>(pages), std::vector<Page>(pages)},
         random_(seed) {}
 
-  // Drafts are right or wrong at random.
+  // Drafts are right or wrong at random. A token's logprob is 1 if it follows from foreign KV, and
+  // such KV must be saved as inexact.
   rank::StepResult Execute(const rank::StepPlan& plan);
 
   // Loads the stored blocks among the first `limit`, up to the first that is missing. Writes
   // rubbish to the other pages, as a rank that got further than its neighbours does.
-  int Restore(const rank::Restore& restore, int limit);
+  rank::Restored Restore(const rank::Restore& restore, int limit);
+
+  // From now on, one restored block in `period` is foreign: another numerics id's.
+  void MixInForeignBlocks(int period) { foreign_period_ = period; }
 
   // From now on, one save of window pages in `period` is dropped.
   void DropWindowSaves(int period) { drop_period_ = period; }
@@ -41,13 +45,20 @@ class FakeRanks {
   int saves() const { return saves_; }
 
  private:
-  using Page = std::array<uint64_t, kPageTokens>;
+  struct Cell {
+    uint64_t kv = 0;
+    bool foreign = false;
+  };
+  using Page = std::array<Cell, kPageTokens>;
   struct Slot {
     rank::SlotInit state;
     std::vector<uint32_t> pages[2];  // By whether they are window pages, like pools_.
+    bool foreign = false;            // Its current row reads some.
   };
 
-  uint64_t& Kv(const Slot& slot, int position, bool window);
+  Cell& At(const Slot& slot, int position, bool window);
+  uint64_t Kv(const Slot& slot, int position, bool window) { return At(slot, position, window).kv; }
+  bool ReadsForeign(const Slot& slot);
   void Write(const Slot& slot, int position, TokenId token);
   TokenId Sample(const Slot& slot, int length);
   rank::RowResult Run(const rank::Row& row);
@@ -59,6 +70,7 @@ class FakeRanks {
   std::mt19937_64 random_;
   int saves_ = 0;
   int drop_period_ = 0;
+  int foreign_period_ = 0;
 };
 
 }  // namespace shardwell

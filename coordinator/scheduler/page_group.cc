@@ -10,6 +10,8 @@ PageLease::~PageLease() {
 
 PageLease PageLease::Share() const { return allocator_->Share(group_); }
 
+PageMarks& PageLease::marks() const { return allocator_->pages_[group_.index()].marks; }
+
 PageAllocator::PageAllocator(int pages) : pages_(pages) {
   free_.reserve(pages);
   for (int index = pages - 1; index >= 0; --index) free_.emplace_back(index);
@@ -19,7 +21,7 @@ std::optional<PageLease> PageAllocator::AcquireFree() {
   if (free_.empty()) return std::nullopt;
   const PageGroup group = free_.back();
   free_.pop_back();
-  pages_[group.index()].leases = 1;
+  pages_[group.index()] = {.leases = 1};
   ++held_;
   return PageLease(this, group);
 }

@@ -1,5 +1,5 @@
-// How sequences enter and leave, and how results are applied. Planning is in schedule.cc and
-// admit.cc.
+// How sequences enter and leave, and how results are applied. Planning is in schedule.cc,
+// search.cc and admit.cc.
 #include "coordinator/scheduler/scheduler.h"
 
 #include <algorithm>
@@ -42,7 +42,7 @@ void Scheduler::Cancel(SequenceId id) {
   const auto it = sequences_.find(id);
   if (it == sequences_.end()) return;
   Sequence& sequence = it->second;
-  ReleaseForks(sequence);
+  Wake(std::exchange(sequence.forks, {}));
   if (sequence.home) Evict(sequence);
   waiting_.erase(sequence.order());
   sequences_.erase(it);
@@ -102,7 +102,8 @@ absl::StatusOr<std::vector<SequenceOutput>> Scheduler::Commit(rank::StepResult r
 SequenceOutput Scheduler::Accept(Sequence& sequence, rank::RowResult& result) {
   SequenceOutput output{.id = sequence.spec.id,
                         .prompt_logprobs = std::exchange(sequence.prompt_logprobs, {}),
-                        .cached_tokens = sequence.cached_tokens.value_or(0)};
+                        .cached_tokens = sequence.cached_tokens.value_or(0),
+                        .inexact_tokens = sequence.inexact_tokens};
   sequence.spec.sampling.clear_prompt_logprobs();
   const auto& stops = sequence.spec.sampling.stop_tokens();
   for (int i = 0; i < result.tokens_size() && output.finish == Finish::kNone; ++i) {
@@ -120,7 +121,7 @@ SequenceOutput Scheduler::Accept(Sequence& sequence, rank::RowResult& result) {
   counters_.generated_tokens += std::ssize(output.tokens);
   counters_.drafted_tokens += result.drafted();
   counters_.accepted_tokens += result.tokens_size() - 1;
-  ReleaseForks(sequence);
+  Wake(std::exchange(sequence.forks, {}));
   return output;
 }
 
@@ -136,7 +137,12 @@ void Scheduler::Publish(Sequence& sequence) {
       block.set_passed(window && p < windows_.FirstPageAfterHit(whole, sequence.length()));
       store_.QueueSave(std::move(block), {&page + 1 - kPagesPerBlock, kPagesPerBlock}, window);
     };
+    home.pages[p].marks().inexact = home.inexact;
+    if (windows_.used()) home.window.at(p).marks().inexact = home.inexact;
     if (auto twin = cache_.Publish(sequence.spec.salt, sequence.spec.tokens, home.pages, p)) {
+      if (twin->marks().inexact && !std::exchange(home.inexact, true)) {
+        sequence.inexact_tokens = std::max(sequence.inexact_tokens, kPageTokens);
+      }
       Retire(std::exchange(home.pages[p], *std::move(twin)));
       home.pages_sent = std::min(home.pages_sent, p);
     } else {
@@ -145,31 +151,44 @@ void Scheduler::Publish(Sequence& sequence) {
     if (windows_.used() && windows_.Publish(home.pages[p].group(), home.window.at(p).group())) {
       save_if_last(home.window.at(p), true);
     }
+    if (const size_t block = p / kPagesPerBlock;
+        (p + 1) % kPagesPerBlock == 0 && block < home.claimed_blocks) {
+      Wake(computing_.Release(sequence.keys.Key(sequence.spec, block), sequence.order()));
+    }
   }
   // The steps in flight start at `computed`, so they read none of these.
   windows_.Trim(home.window, home.computed);
 }
 
-void Scheduler::CommitRestore(uint64_t id, int blocks) {
-  const auto ended = store_.EndRestore(id, blocks);
-  const auto it = ended ? sequences_.find(ended->sequence) : sequences_.end();
+void Scheduler::CommitRestore(const rank::Restored& restored) {
+  const auto ended = store_.EndRestore(restored);
+  if (!ended) return;
+  Wake(ended->followers);
+  const auto it = sequences_.find(ended->sequence);
   if (it == sequences_.end()) return;
   Sequence& sequence = it->second;
-  sequence.restored_tokens = std::max(sequence.restored_tokens, ended->tokens);
+  if (ended->tokens > sequence.restored_tokens) {
+    sequence.restored_tokens = ended->tokens;
+    sequence.host_tokens = ended->host_tokens;
+  }
   if (ended->missing_window_block) sequence.search.window_end = *ended->missing_window_block;
   waiting_.emplace(sequence.order(), &sequence);
 }
 
-void Scheduler::ReleaseForks(Sequence& sequence) {
-  for (const SequenceId id : std::exchange(sequence.forks, {})) {
-    if (const auto fork = sequences_.find(id); fork != sequences_.end()) {
-      waiting_.emplace(fork->second.order(), &fork->second);
+void Scheduler::Wake(const std::vector<SequenceId>& ids) {
+  for (const SequenceId id : ids) {
+    if (const auto it = sequences_.find(id); it != sequences_.end()) {
+      waiting_.emplace(it->second.order(), &it->second);
     }
   }
 }
 
 // The slot can be used again at once, since workers take plans in order.
 void Scheduler::Evict(Sequence& sequence) {
+  for (size_t block = sequence.home->published / kPagesPerBlock;
+       block < sequence.home->claimed_blocks; ++block) {
+    Wake(computing_.Release(sequence.keys.Key(sequence.spec, block), sequence.order()));
+  }
   free_slots_.push_back(sequence.home->slot);
   if (!in_flight_.empty()) {
     for (PageLease& lease : sequence.home->pages) Retire(std::move(lease));
@@ -193,6 +212,7 @@ std::optional<PageCounts> Scheduler::window_pages() const {
 }
 
 absl::Status Scheduler::Audit() const {
+  if (running_.empty() && !computing_.empty()) return absl::InternalError("a claim has no owner");
   RETURN_IF_ERROR(AuditPool(allocator_, cache_.size()));
   return Annotate(AuditPool(windows_.allocator(), windows_.size()), "the window pool");
 }

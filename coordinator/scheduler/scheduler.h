@@ -6,8 +6,8 @@
 // - Up to two steps are in flight. A plan reserves pages for the most that its rows could write.
 // - A page is published only when the step that filled it is committed, and is reused only when
 //   every step and restore that names it has ended.
-// - Window layers have a pool of their own, and a sequence holds only the pages that it still
-// reads.
+// - Window layers have a pool of their own, where a sequence holds only what it still reads.
+// - A page computed by a sequence that has held an inexact page is marked inexact too.
 // - Sequences run in order of (priority, arrival), and the last is preempted first. Each fits the
 //   pool alone, so the first can always advance.
 #ifndef SHARDWELL_COORDINATOR_SCHEDULER_SCHEDULER_H_
@@ -38,8 +38,8 @@ struct SchedulerOptions {
   int max_sequences = 0;
   int max_batched_tokens = 0;
   int max_drafts = 0;
-  bool use_store = false;
-  int window = 0;  // The tokens that a row reads in the window layers; 0 if there are none.
+  bool use_store = false;  // The ranks have a host tier, a store or both.
+  int window = 0;          // The tokens that a row reads in the window layers; 0 if there are none.
   int window_pages = 0;
 };
 
@@ -47,6 +47,7 @@ struct SchedulerCounters {
   int64_t prompt_tokens = 0;
   int64_t generated_tokens = 0;
   int64_t radix_hit_tokens = 0;
+  int64_t host_hit_tokens = 0;
   int64_t store_hit_tokens = 0;
   int64_t drafted_tokens = 0;
   int64_t accepted_tokens = 0;
@@ -61,6 +62,7 @@ class Scheduler {
   struct Work {
     std::optional<rank::StepPlan> step;
     std::vector<rank::Restore> restores;
+    std::vector<rank::Restore> prefetches;
   };
 
   explicit Scheduler(const SchedulerOptions& options);
@@ -78,8 +80,8 @@ class Scheduler {
   // that step is an error, and changes nothing.
   absl::StatusOr<std::vector<SequenceOutput>> Commit(rank::StepResult result);
 
-  // Applies a restore once every rank has answered. `blocks` is the least that any of them loaded.
-  void CommitRestore(uint64_t id, int blocks);
+  // Applies a restore once every rank has answered, with the least that any of them said.
+  void CommitRestore(const rank::Restored& restored);
 
   // Checks every page's reference count against its holders. Linear in the pool.
   absl::Status Audit() const;
@@ -102,21 +104,25 @@ class Scheduler {
     size_t pages_sent = 0;  // The workers' table is right up to here.
     WindowTable window;
     size_t window_sent = 0;
-    size_t published = 0;   // Pages in the radix cache.
-    int computed = 0;       // As committed.
-    int reserved = 0;       // The most that the steps in flight could add to that.
-    int sampling_rows = 0;  // Rows in flight that yield tokens.
+    size_t published = 0;       // Pages in the radix cache.
+    int computed = 0;           // As committed.
+    int reserved = 0;           // The most that the steps in flight could add to that.
+    int sampling_rows = 0;      // Rows in flight that yield tokens.
+    size_t claimed_blocks = 0;  // Others may wait for those up to here that it has yet to publish.
+    bool inexact = false;
   };
 
   // What a waiting sequence has yet to ask of the store. The full blocks come first, since only
   // they say where its window is.
   struct StoreSearch {
+    bool prefetched = false;
     bool asked_for_blocks = false;
     int window_tries = 3;
     size_t window_end = std::numeric_limits<size_t>::max();  // In blocks: one that is missing.
   };
 
-  // Running if it has a residence; otherwise in waiting_, restoring, or waiting to fork.
+  // Running if it has a residence; otherwise in waiting_, restoring, or waiting for another
+  // sequence or its restore.
   struct Sequence {
     SequenceSpec spec;
     int max_length = 0;
@@ -125,6 +131,8 @@ class Scheduler {
     KeyChain keys;
     StoreSearch search;
     int restored_tokens = 0;
+    int host_tokens = 0;  // Of those.
+    int inexact_tokens = 0;
     std::optional<int> cached_tokens;  // Of its first admission.
     std::vector<rank::Logprobs> prompt_logprobs;
 
@@ -143,6 +151,7 @@ class Scheduler {
   struct Tail {
     PageLease page;
     std::optional<PageLease> window_page;
+    bool inexact = false;
   };
 
   struct Step {
@@ -159,19 +168,27 @@ class Scheduler {
   void Preempt(Sequence& sequence);
   rank::StepPlan Launch(Step step);
 
-  // Admission, in admit.cc.
-  void Admit(Step& step, int& budget, Work& work);
+  // Looking for a prefix beyond the pool, in search.cc.
+  enum class Search : uint8_t { kDone, kWaits, kNeedsPages };
+  Search SearchBeyondPool(Sequence& sequence, PageTable& hit, Work& work);
+  bool TryFollow(Sequence& sequence, size_t hit_pages);
   bool TryRestore(Sequence& sequence, PageTable& hit, Work& work);
   bool TryRestoreWindow(Sequence& sequence, PageTable& hit, size_t usable, Work& work);
+  void Prefetch(Work& work);
+
+  // Admission, in admit.cc.
+  void Admit(Step& step, int& budget, Work& work);
   bool TryStart(Sequence& sequence, PageTable hit, Step& step);
   std::optional<Tail> TakeTailToCopy(const Sequence& sequence, PageTable& hit, WindowTable& window);
+  void OnStart(Sequence& sequence);
+  void OfferReusedBlocks(Sequence& sequence);
   void CountHit(Sequence& sequence, int computed);
 
   // Committing, in scheduler.cc.
   absl::Status CheckResult(const rank::StepResult& result) const;
   SequenceOutput Accept(Sequence& sequence, rank::RowResult& result);
   void Publish(Sequence& sequence);
-  void ReleaseForks(Sequence& sequence);
+  void Wake(const std::vector<SequenceId>& ids);
   void Evict(Sequence& sequence);
   void Retire(PageLease lease);
   absl::Status AuditPool(const PageAllocator& allocator, size_t published) const;
@@ -181,6 +198,7 @@ class Scheduler {
   WindowCache windows_{options_.window_pages, options_.window};
   RadixCache cache_{allocator_, windows_};
   StoreTraffic store_{cache_, windows_};
+  BlockClaims<Order> computing_;
   absl::node_hash_map<SequenceId, Sequence> sequences_;
   std::map<Order, Sequence*> waiting_;
   std::map<Order, Sequence*> running_;

@@ -51,6 +51,7 @@ struct Harness {
     for (bool more = true; more;) {
       Scheduler::Work work = scheduler.Schedule();
       for (const rank::Restore& restore : work.restores) restores.emplace_back(turn, restore);
+      for (const rank::Restore& prefetch : work.prefetches) prefetched += prefetch.blocks_size();
       more = work.step.has_value();
       if (more) plans.push_back(*work.step);
     }
@@ -66,7 +67,8 @@ struct Harness {
     }
     if (!restores.empty() && turn - restores.front().first >= store_delay) {
       const rank::Restore& restore = restores.front().second;
-      scheduler.CommitRestore(restore.id(), ranks.Restore(restore, 99));
+      scheduler.CommitRestore(ranks.Restore(restore, 99));
+      asked += restore.blocks_size();
       restores.pop_front();
     }
     ++turn;
@@ -87,6 +89,8 @@ struct Harness {
   int turn = 0;
   int copies = 0;
   int computed = 0;
+  int asked = 0;  // Blocks, like the next.
+  int prefetched = 0;
   std::deque<rank::StepPlan> plans;
   std::deque<std::pair<int, rank::Restore>> restores;
   std::map<SequenceId, std::vector<TokenId>> expected;
@@ -160,6 +164,32 @@ TEST(SchedulerTest, APromptThatEndsOnABlockEdgeRestoresThatBlockToo) {
   }
   EXPECT_EQ(h.cached[3], 255);
   EXPECT_EQ(h.scheduler.counters().store_hit_tokens, 255);
+}
+
+TEST(SchedulerTest, RequestsForOnePrefixShareOneComputationAndThenOneRestore) {
+  Harness h({.pages = 60, .max_batched_tokens = 2048, .use_store = true});
+  h.store_delay = 3;
+  const auto run = [&h](int count, int length, uint64_t text) {
+    h.computed = h.asked = 0;
+    for (int i = 0; i < count; ++i) h.Add(Spec(h.expected.size(), length, 1, text));
+    h.Finish();
+  };
+  run(4, 4 * kBlockTokens + 3, 1);
+  EXPECT_EQ(h.computed, 4 * kBlockTokens + 4 * 3);
+  run(1, 60 * kPageTokens, 2);
+  run(4, 4 * kBlockTokens + 3, 1);
+  EXPECT_EQ(h.asked, 4);
+  EXPECT_EQ(h.computed, 4 * 3);
+}
+
+TEST(SchedulerTest, AQueuedRequestsBlocksAreFetchedOnceWhileItWaits) {
+  Harness h({.pages = 60, .max_sequences = 1, .use_store = true});
+  h.Add(Spec(1, 10, 50, 1));
+  h.Add(Spec(2, 300, 1, 2));
+  for (int i = 0; i < 10; ++i) h.Turn();
+  EXPECT_EQ(h.asked, 0);
+  EXPECT_EQ(h.prefetched, 2);
+  h.Finish();
 }
 
 TEST(SchedulerTest, APromptTooLargeForThePoolIsRefusedByName) {

@@ -38,6 +38,7 @@ struct SequenceOutput {
   std::vector<rank::Logprobs> logprobs;
   std::vector<rank::Logprobs> prompt_logprobs;  // All of them, with the first tokens.
   int cached_tokens = 0;
+  int inexact_tokens = 0;  // So far. If it is 0, the tokens are a cold run's.
   Finish finish = Finish::kNone;
 };
 

@@ -25,6 +25,7 @@ class Simulation {
         ranks_(options_.pages, seed, options_.window),
         documents_(3, std::vector<TokenId>(300)) {
     ranks_.DropWindowSaves(Below(2) * 3);
+    ranks_.MixInForeignBlocks(foreign_period_);
     for (auto& document : documents_) {
       std::ranges::generate(document, [this] { return Below(kFakeVocab); });
     }
@@ -47,6 +48,7 @@ class Simulation {
   }
 
   bool has_window() const { return options_.window > 0; }
+  int inexact_outputs() const { return inexact_outputs_; }
   const SchedulerCounters& counters() const { return scheduler_.counters(); }
 
  private:
@@ -59,7 +61,8 @@ class Simulation {
                              .use_store = Below(4) > 0,
                              .window = Below(2) * std::array{1, 16, 17, 40, 130}[Below(5)]};
     const int spare = Below(Below(2) == 0 ? 3 : 50);
-    options.window_pages = std::min(options.pages, CeilDiv(options.window + 127, kPageTokens) + spare);
+    options.window_pages =
+        std::min(options.pages, CeilDiv(options.window + 127, kPageTokens) + spare);
     return options;
   }
 
@@ -128,7 +131,7 @@ class Simulation {
     }
     if (!restores_.empty() && Below(6) == 0) {
       const auto restore = restores_.begin() + Below(static_cast<int>(restores_.size()));
-      scheduler_.CommitRestore(restore->id(), ranks_.Restore(*restore, Below(5)));
+      scheduler_.CommitRestore(ranks_.Restore(*restore, Below(5)));
       restores_.erase(restore);
     }
     ASSERT_OK(scheduler_.Audit());
@@ -142,6 +145,11 @@ class Simulation {
     for (size_t i = 0; i < output.prompt_logprobs.size(); ++i) {
       ASSERT_EQ(output.prompt_logprobs[i].chosen(), i);
     }
+    EXPECT_TRUE(output.inexact_tokens == 0 || foreign_period_ > 0);
+    for (const rank::Logprobs& logprobs : output.logprobs) {
+      ASSERT_TRUE(logprobs.chosen() == 0 || output.inexact_tokens > 0) << "inexact, and not said";
+      inexact_outputs_ += static_cast<int>(logprobs.chosen());
+    }
     for (TokenId token : output.tokens) {
       ASSERT_LT(open.received, open.expected.size());
       ASSERT_EQ(token, open.expected[open.received++]);
@@ -152,6 +160,7 @@ class Simulation {
 
   std::mt19937_64 random_;
   const SchedulerOptions options_;
+  const int foreign_period_ = Below(2) * 4;
   Scheduler scheduler_;
   FakeRanks ranks_;
   std::vector<std::vector<TokenId>> documents_;
@@ -160,6 +169,7 @@ class Simulation {
   std::deque<rank::StepResult> results_;
   std::vector<rank::Restore> restores_;
   uint64_t next_id_ = 0;
+  int inexact_outputs_ = 0;
 };
 
 TEST(SimulationTest, TokensAreExactAndNoPageLeaks) {
@@ -170,11 +180,13 @@ TEST(SimulationTest, TokensAreExactAndNoPageLeaks) {
   uint64_t end = 0;
   ASSERT_TRUE(absl::SimpleAtoi(seeds.first, &first) && absl::SimpleAtoi(seeds.second, &end));
   SchedulerCounters seen_by_window[2];
+  int inexact_outputs = 0;
   for (uint64_t seed = first; seed < end; ++seed) {
     Simulation simulation(seed);
     simulation.Run();
     ASSERT_FALSE(HasFailure()) << "replay with SIMULATION_SEEDS=" << seed << ":" << seed + 1;
     SchedulerCounters& seen = seen_by_window[simulation.has_window() ? 1 : 0];
+    inexact_outputs += simulation.inexact_outputs();
     seen.preemptions += simulation.counters().preemptions;
     seen.radix_hit_tokens += simulation.counters().radix_hit_tokens;
     seen.store_hit_tokens += simulation.counters().store_hit_tokens;
@@ -182,6 +194,7 @@ TEST(SimulationTest, TokensAreExactAndNoPageLeaks) {
   }
   if (end - first < 100) return;
   // The load reached the paths that it is there for.
+  EXPECT_GT(inexact_outputs, 1000);
   for (const SchedulerCounters& seen : seen_by_window) {
     EXPECT_GT(seen.preemptions, 20);
     EXPECT_GT(seen.radix_hit_tokens, 10000);

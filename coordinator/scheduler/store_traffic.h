@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "coordinator/scheduler/block_claims.h"
 #include "coordinator/scheduler/page_group.h"
 #include "coordinator/scheduler/radix_cache.h"
 #include "coordinator/scheduler/sequence.h"
@@ -20,6 +21,7 @@ namespace shardwell {
 // The keys of a sequence's blocks, each computed when it is first needed.
 class KeyChain {
  public:
+  const std::string& Key(const SequenceSpec& sequence, size_t index);
   // Block `index`, without its pages.
   rank::Block Describe(const SequenceSpec& sequence, size_t index);
 
@@ -27,7 +29,7 @@ class KeyChain {
   std::vector<std::string> keys_;
 };
 
-// The saves and restores between the pool and the shard store, and the pages that they pin.
+// The saves and restores between the pool and the tiers below it, and the pages that they pin.
 //
 // A restore does not belong to a running sequence: it fills pages and publishes them, and the
 // sequence that caused it then finds them in the radix cache like any other hit.
@@ -35,7 +37,9 @@ class StoreTraffic {
  public:
   struct Ended {
     SequenceId sequence;
-    int tokens;  // What the store added to the prefix that the pool had.
+    std::vector<SequenceId> followers;
+    int tokens = 0;       // What it added to the prefix that the pool had.
+    int host_tokens = 0;  // Of those.
     std::optional<size_t> missing_window_block;
   };
 
@@ -54,8 +58,10 @@ class StoreTraffic {
   // first `usable` pages.
   rank::Restore BeginWindowRestore(const SequenceSpec& sequence, PageTable hit, size_t usable,
                                    WindowTable window, KeyChain& keys);
-  // Publishes the first `blocks` blocks, which every rank has. None if `id` is unknown.
-  std::optional<Ended> EndRestore(uint64_t id, int blocks);
+  // Publishes the blocks that every rank has. None if the restore is unknown.
+  std::optional<Ended> EndRestore(const rank::Restored& restored);
+  // The blocks that restores have asked for, in the pool of the window layers or in the other.
+  BlockClaims<uint64_t>& claims(bool window) { return claims_[window ? 1 : 0]; }
   size_t restores() const { return restores_.size(); }
 
   void ForEachTable(absl::FunctionRef<void(const PageTable&)> visit) const;
@@ -68,15 +74,17 @@ class StoreTraffic {
     PageTable pages;
     size_t hit;
     std::optional<WindowTable> window;
+    std::vector<std::string> keys;
   };
 
-  Ended EndWindowRestore(const Restore& restore, const WindowTable& window, size_t blocks);
+  void Begin(Restore restore, const rank::Restore& message);
 
   RadixCache& cache_;
   WindowCache& windows_;
   std::vector<rank::Block> saves_;
   PageTable save_pages_;
   std::map<uint64_t, Restore> restores_;
+  BlockClaims<uint64_t> claims_[2];
   uint64_t next_restore_ = 1;
 };
 

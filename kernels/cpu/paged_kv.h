@@ -41,8 +41,8 @@ class PagedKv final : public KvPool {
   }
 
  private:
-  // Calls `copy(stored element, canonical element)` for every element of the pages.
-  template <typename Bits, typename Canonical, typename Copy>
+  // Calls `copy(tile, its tokens in the canonical order, whether it is a key tile)` for every tile.
+  template <typename Canonical, typename Copy>
   void Visit(std::span<const uint32_t> pages, int skipped, Canonical* canonical, Copy copy) const;
 
   const KvShape shape_;

@@ -1,0 +1,269 @@
+// What every store must do. It runs in a directory, or under CONTRACT_STORE if that is set:
+// tests/test_s3.py runs it on MinIO.
+#include <atomic>
+#include <map>
+#include <thread>
+
+#include "absl/strings/str_replace.h"
+#include "absl/time/clock.h"
+#include "base/file.h"
+#include "base/status.h"
+#include "base/task_queue.h"
+#include "base/testing.h"
+#include "cache_store/open_store.h"
+#include "cache_store/shard_store.h"
+#include "cache_store/test_blocks.h"
+#include "cache_store/verifier.h"
+
+namespace shardwell {
+namespace {
+
+using Reuse = ShardStore::Reuse;
+constexpr uint64_t kRoomy = uint64_t{1} << 30;
+
+// Fails the call at which `countdown` reaches zero. If `late`, the call takes effect first.
+class FailingStore final : public ObjectStore {
+ public:
+  FailingStore(std::unique_ptr<ObjectStore> inner, std::atomic<int>& countdown, bool late)
+      : inner_(std::move(inner)), countdown_(countdown), late_(late) {}
+
+  absl::StatusOr<std::unique_ptr<StoredObject>> Get(const std::string& path,
+                                                    uint64_t max_bytes) override {
+    RETURN_IF_ERROR(Call([] { return absl::OkStatus(); }));
+    return inner_->Get(path, max_bytes);
+  }
+  absl::Status Put(const std::string& path, std::span<const std::string_view> parts) override {
+    return Call([&] { return inner_->Put(path, parts); });
+  }
+  absl::Status Delete(const std::string& path) override {
+    return Call([&] { return inner_->Delete(path); });
+  }
+  absl::Status List(const std::string& folder, absl::FunctionRef<void(ObjectInfo)> visit) override {
+    return Call([&] { return inner_->List(folder, visit); });
+  }
+  void Touch(const std::string& path) override { inner_->Touch(path); }
+  int parallelism() const override { return 2; }
+
+ private:
+  absl::Status Call(absl::FunctionRef<absl::Status()> call) {
+    if (countdown_-- != 0) return call();
+    if (late_) call().IgnoreError();
+    return absl::UnavailableError("injected");
+  }
+
+  const std::unique_ptr<ObjectStore> inner_;
+  std::atomic<int>& countdown_;
+  const bool late_;
+};
+
+class ContractTest : public testing::Test {
+ protected:
+  static std::string NewLocation() {
+    const std::string base = Environment("CONTRACT_STORE");
+    if (base.empty()) return MakeTempDirectory() + "/store";
+    return absl::StrCat(base, "/", absl::ToUnixNanos(absl::Now()));
+  }
+
+  ShardStore Open(uint64_t max_bytes = kRoomy) const {
+    return {Unwrap(OpenStore(location_)), {max_bytes}};
+  }
+
+  void Put(const std::string& path, std::string_view bytes) const {
+    ASSERT_OK(objects_->Put(path, {&bytes, 1}));
+  }
+  static std::string Contents(const StoredObject& file) {
+    std::string bytes(file.info().size, '\0');
+    EXPECT_OK(file.ReadAt(0, bytes.data(), bytes.size()));
+    return bytes;
+  }
+  std::string Get(const std::string& path) const {
+    return Contents(*Unwrap(objects_->Get(path, kRoomy)));
+  }
+  std::map<std::string, uint64_t> List(const std::string& folder = "") const {
+    std::map<std::string, uint64_t> sizes;
+    EXPECT_OK(objects_->List(folder, [&](const ObjectInfo& f) { sizes[f.path] = f.size; }));
+    return sizes;
+  }
+  uint64_t StoredBytes() const { return Unwrap(TakeInventory(*objects_)).shard_bytes; }
+
+  std::string PathOf(const BlockIdentity& block) const { return AddressOf(kind_, block).Path(); }
+  std::string NewerShard(const BlockIdentity& block) const {
+    return absl::StrReplaceAll(
+        TestShard(kind_, block),
+        {{R"(format_version\":1)", R"(format_version\":2)"}, {"start", "begin"}});
+  }
+
+  static absl::StatusOr<bool> Save(ShardStore& store, const BlockIdentity& block,
+                                   const ShardKind& kind = TestKind()) {
+    return store.Save(kind, block, TestPayload(kind, block));
+  }
+  // Whatever else happens, a hit has the right bytes.
+  static absl::StatusOr<Reuse> Load(ShardStore& store, const BlockIdentity& block,
+                                    const ShardKind& kind = TestKind(),
+                                    Reuse reuse = Reuse::kExact) {
+    std::vector<std::byte> payload(kind.PayloadBytes());
+    absl::StatusOr<Reuse> loaded = store.Load(kind, block, reuse, payload);
+    EXPECT_TRUE(!loaded.ok() || payload == TestPayload(kind, block));
+    return loaded;
+  }
+
+  const std::string location_ = NewLocation();
+  const std::unique_ptr<ObjectStore> objects_ = Unwrap(OpenStore(location_));
+  const ShardKind kind_ = TestKind();
+  const BlockIdentity block_ = TestChain(0)[0];
+  const std::string path_ = PathOf(block_);
+  const uint64_t shard_bytes_ = TestShard(kind_, block_).size();
+};
+
+TEST_F(ContractTest, FilesArePutReplacedAndDeleted) {
+  EXPECT_THAT(List(), testing::IsEmpty());
+  EXPECT_TRUE(absl::IsNotFound(objects_->Get(path_, 9).status()));
+  const std::string_view parts[] = {"ab", "", "cde"};
+  ASSERT_OK(objects_->Put(path_, parts));
+  const auto first = Unwrap(objects_->Get(path_, 9));
+  EXPECT_EQ(Unwrap(objects_->Get(path_, 2))->info().size, 5);
+  char past = 0;
+  EXPECT_TRUE(absl::IsDataLoss(first->ReadAt(5, &past, 1)));
+  Put(path_, "");
+  EXPECT_EQ(Get(path_), "");
+  for (int i = 0; i < 2; ++i) EXPECT_OK(objects_->Delete(path_));
+  EXPECT_EQ(Contents(*first), "abcde");
+  EXPECT_THAT(List(), testing::IsEmpty());
+}
+
+TEST_F(ContractTest, AListingHasEveryPageAndOnlyItsFolder) {
+  const std::string folder = kind_.namespace_id + "/a";
+  std::map<std::string, uint64_t> expected;
+  for (int i = 0; i < 1100; ++i) expected[absl::StrCat(folder, "/", i % 3, "/", i)] = 1;
+  TaskQueue threads(4);
+  for (const auto& [path, size] : expected) threads.Post([&] { Put(path, "x"); });
+  threads.Drain();
+  Put(folder + "b/other", "x");
+  EXPECT_EQ(List(folder), expected);
+  EXPECT_EQ(List().size(), 1101);
+}
+
+TEST_F(ContractTest, AShardIsWrittenOnceAndABadOneIsReplaced) {
+  ShardStore store = Open();
+  EXPECT_TRUE(absl::IsNotFound(Load(store, block_).status()));
+  EXPECT_TRUE(Unwrap(Save(store, block_)));
+  EXPECT_FALSE(Unwrap(Save(store, block_)));
+  EXPECT_EQ(Unwrap(Load(store, block_)), Reuse::kExact);
+  for (const size_t size : {size_t{0}, size_t{5}, shard_bytes_ - 1}) {
+    Put(path_, Get(path_).substr(0, size));
+    EXPECT_TRUE(absl::IsDataLoss(Load(store, block_).status()));
+    EXPECT_TRUE(Unwrap(Save(store, block_)));
+    EXPECT_OK(Load(store, block_));
+  }
+}
+
+TEST_F(ContractTest, ANewerFormatIsAMissAndIsLeftAlone) {
+  Put(path_, NewerShard(block_));
+  ShardStore store = Open();
+  EXPECT_THAT(Load(store, block_), FailsWith("version 2 is newer"));
+  EXPECT_FALSE(Unwrap(Save(store, block_)));
+  EXPECT_EQ(Unwrap(Collect(*objects_, {.max_bytes = 0})).left_alone, 1);
+  EXPECT_EQ(Unwrap(VerifyStore(*objects_, /*remove=*/true, nullptr)).newer, 1);
+  EXPECT_EQ(Get(path_), NewerShard(block_));
+}
+
+TEST_F(ContractTest, HeadsComeFromWhicheverGoodShardsCoverThem) {
+  ShardStore store = Open();
+  const ShardKind overlapping = TestKind({1, 3, {1, 3}});
+  const ShardKind wanted = TestKind({1, 2, {2, 4}});
+  ASSERT_OK(Save(store, block_, overlapping));
+  EXPECT_TRUE(absl::IsNotFound(Load(store, block_, wanted, Reuse::kAny).status()));
+  ASSERT_OK(Save(store, block_, TestKind({3, 4, {3, 4}})));
+  Put(path_, "the shard that has every head is damaged");
+  EXPECT_EQ(Unwrap(Load(store, block_, wanted, Reuse::kAny)), Reuse::kAny);
+  EXPECT_EQ(Unwrap(Load(store, block_, overlapping, Reuse::kAny)), Reuse::kExact);
+  EXPECT_TRUE(absl::IsNotFound(Load(store, block_, wanted).status()));
+}
+
+TEST_F(ContractTest, AnyOneFailedOperationCostsAtMostAMiss) {
+  for (int n = 0;; ++n) {
+    const std::string location = NewLocation();
+    std::atomic<int> countdown = n / 2;
+    ShardStore store(
+        std::make_unique<FailingStore>(Unwrap(OpenStore(location)), countdown, n % 2 == 1),
+        {4 * shard_bytes_});
+    for (TokenId text = 0; text < 2; ++text) {
+      for (const BlockIdentity& block : TestChain(text, 2)) {
+        Save(store, block).IgnoreError();
+        Load(store, block, TestKind({0, 2, {0, 2}}), Reuse::kAny).IgnoreError();
+      }
+    }
+    const Verified found = Unwrap(VerifyStore(*Unwrap(OpenStore(location)), false, nullptr));
+    EXPECT_THAT(found.bad, testing::IsEmpty());
+    EXPECT_GT(found.good, 0);
+    EXPECT_LE(found.good_bytes, 4 * shard_bytes_);
+    if (countdown < 0) continue;
+    EXPECT_GT(n, 2 * 20);
+    break;
+  }
+}
+
+TEST_F(ContractTest, WritersReadersAndCollectorsShareOneKey) {
+  std::atomic<int> hits = 0;
+  const auto work = [&](bool collects) {
+    ShardStore store = Open();
+    const auto objects = Unwrap(OpenStore(location_));
+    const std::string shard = TestShard(kind_, block_);
+    const std::string_view bytes = shard;
+    for (int i = 0; i < 25; ++i) {
+      EXPECT_OK(objects->Put(path_, {&bytes, 1}));
+      const absl::Status status = Load(store, block_).status();
+      EXPECT_TRUE(status.ok() || absl::IsNotFound(status)) << status;
+      hits += status.ok() ? 1 : 0;
+      if (!collects) continue;
+      EXPECT_OK(Unwrap(Collect(*objects, {.max_bytes = 0})).trouble);
+    }
+  };
+  std::vector<std::jthread> threads(8);
+  for (int i = 0; i < 8; ++i) threads[i] = std::jthread(work, i < 2);
+  threads.clear();
+  EXPECT_GT(hits, 0);
+}
+
+TEST_F(ContractTest, CollectionTakesATailBeforeItsHeadAndNothingThatIsNotOurs) {
+  ShardStore store = Open();
+  const std::vector<BlockIdentity> chain = TestChain(0, 6);
+  for (const BlockIdentity& block : chain) ASSERT_OK(Save(store, block));
+  const std::string note = AddressOf(kind_, chain[5]).Folder() + "/notes.txt";
+  Put(note, "mine");
+  EXPECT_EQ(Unwrap(Collect(*objects_, {.max_bytes = 0, .dry_run = true})).removed_shards, 6);
+  EXPECT_EQ(Unwrap(Collect(*objects_, {.max_age = absl::Hours(1)})).removed_shards, 0);
+  EXPECT_EQ(Unwrap(Collect(*objects_, {.max_bytes = 5 * shard_bytes_ / 2})).removed_shards, 4);
+  for (int i = 0; i < 6; ++i) EXPECT_EQ(Load(store, chain[i]).ok(), i < 2) << i;
+
+  const std::string impostor = PathOf(TestChain(9)[0]);
+  Put(impostor, "only the name of a shard");
+  ASSERT_OK(Collect(*objects_, {.max_bytes = 0}));
+  EXPECT_THAT(List(), testing::UnorderedElementsAre(testing::Key(note), testing::Key(impostor)));
+}
+
+TEST_F(ContractTest, AWriterStaysUnderTheCapAndRefusesAChainThatCannotFit) {
+  ShardStore store = Open(10 * shard_bytes_);
+  for (TokenId text = 0; text < 30; ++text) {
+    ASSERT_OK(Save(store, TestChain(text)[0]));
+    ASSERT_LE(StoredBytes(), 10 * shard_bytes_);
+  }
+  EXPECT_GE(StoredBytes(), 8 * shard_bytes_);
+  EXPECT_OK(Load(store, TestChain(29)[0]));
+  EXPECT_THAT(Save(store, TestChain(0, 11)[10]), FailsWith("--cache-store-size"));
+}
+
+TEST_F(ContractTest, VerificationNamesAndRemovesOnlyTheBad) {
+  const std::string renamed = PathOf(TestChain(1)[0]);
+  Put(path_, TestShard(kind_, block_));
+  Put(renamed, TestShard(kind_, block_));
+  for (const bool remove : {false, true}) {
+    const Verified found = Unwrap(VerifyStore(*objects_, remove, nullptr));
+    EXPECT_EQ(found.good, 1);
+    EXPECT_THAT(found.bad, testing::ElementsAre(testing::FieldsAre(renamed, testing::_, remove)));
+  }
+  EXPECT_THAT(List(), testing::ElementsAre(testing::Key(path_)));
+}
+
+}  // namespace
+}  // namespace shardwell

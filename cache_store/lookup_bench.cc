@@ -1,0 +1,53 @@
+// Times hits and misses as a store grows from 1,000 to 100,000 blocks, and prints a JSON line for
+// each size. tools/compare_store.py runs it.
+#include <algorithm>
+#include <cstdio>
+#include <random>
+
+#include "absl/log/check.h"
+#include "absl/time/clock.h"
+#include "cache_store/open_store.h"
+#include "cache_store/shard_store.h"
+#include "cache_store/test_blocks.h"
+
+namespace shardwell {
+namespace {
+
+// The median over random blocks of `texts`.
+double Microseconds(ShardStore& store, const ShardKind& kind, Range texts, bool hits) {
+  std::minstd_rand random(texts.end);
+  std::vector<std::byte> payload(kind.PayloadBytes());
+  std::vector<absl::Duration> times(2000);
+  for (absl::Duration& time : times) {
+    const BlockIdentity block =
+        TestChain(texts.begin + static_cast<int>(random() % texts.size()))[0];
+    const absl::Time start = absl::Now();
+    CHECK_EQ(store.Load(kind, block, ShardStore::Reuse::kAny, payload).ok(), hits);
+    time = absl::Now() - start;
+  }
+  std::ranges::sort(times);
+  return absl::ToDoubleMicroseconds(times[times.size() / 2]);
+}
+
+void Run(const std::string& location) {
+  ShardStore store(OpenStore(location).value(), {.max_bytes = uint64_t{1} << 40});
+  const ShardKind kind = TestKind({0, 4, {0, 1}});
+  int blocks = 0;
+  for (const int size : {1000, 10000, 100000}) {
+    for (; blocks < size; ++blocks) {
+      const BlockIdentity block = TestChain(blocks)[0];
+      CHECK_OK(store.Save(kind, block, TestPayload(kind, block)).status());
+    }
+    std::printf("{\"blocks\": %d, \"hit_us\": %.1f, \"miss_us\": %.1f}\n", size,
+                Microseconds(store, kind, {0, size}, true),
+                Microseconds(store, kind, {size, 100 * size}, false));
+  }
+}
+
+}  // namespace
+}  // namespace shardwell
+
+int main(int argc, char** argv) {
+  QCHECK_EQ(argc, 2) << "usage: lookup_bench NEW-STORE";
+  shardwell::Run(argv[1]);
+}
