@@ -24,8 +24,14 @@ cc_library(
 
 cc_library(
     name = "sha256",
-    srcs = ["sha256.cc"],
-    hdrs = ["sha256.h"],
+    srcs = [
+        "sha256.cc",
+        "sha256_each.cc",
+    ],
+    hdrs = [
+        "sha256.h",
+        "sha256_each.h",
+    ],
     deps = [
         "@prebuilt//:absl",
         "@prebuilt//:crypto",

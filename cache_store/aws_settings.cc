@@ -22,6 +22,8 @@ constexpr size_t kMaxBytes = size_t{1} << 20;  // Of a file of settings, a token
 constexpr int kStallSeconds = 15;
 constexpr int kMostAttempts = 20;
 constexpr int kHttpOk = 200;
+// So that a wrong role does not ask again for every shard.
+constexpr absl::Duration kFailureStands = absl::Seconds(2);
 
 using Profile = std::map<std::string, std::string>;
 
@@ -132,13 +134,14 @@ void AwsSettings::Prepare(CURL* handle, const std::string& url) const {
 absl::StatusOr<AwsCredentials> AwsSettings::Credentials() {
   const absl::MutexLock lock(mutex_);
   const absl::Time now = absl::Now();
-  if (now < renew_at_) return credentials_;
-  absl::StatusOr<AwsCredentials> fresh = fetch_();
-  if (fresh.ok()) credentials_ = *std::move(fresh);
-  if (!fresh.ok() && now >= credentials_.expires) {
-    return Annotate(fresh.status(), "getting AWS credentials");
+  if (now >= renew_at_) {
+    absl::StatusOr<AwsCredentials> fresh = fetch_();
+    failure_ = Annotate(fresh.status(), "getting AWS credentials");
+    if (fresh.ok()) credentials_ = *std::move(fresh);
+    renew_at_ = std::max(now + (credentials_.expires - now) / 2,
+                         failure_.ok() ? now : absl::Now() + kFailureStands);
   }
-  renew_at_ = now + (credentials_.expires - now) / 2;
+  if (!failure_.ok() && now >= credentials_.expires) return failure_;
   return credentials_;
 }
 

@@ -53,6 +53,7 @@ class AwsSettings {
   std::function<absl::StatusOr<AwsCredentials>()> fetch_;
   absl::Mutex mutex_;
   AwsCredentials credentials_ ABSL_GUARDED_BY(mutex_) = {.expires = absl::InfinitePast()};
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);  // Of the last fetch.
   absl::Time renew_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
 };
 

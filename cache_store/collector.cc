@@ -15,7 +15,7 @@ namespace {
 
 // Holds the header of a model of up to 150 layers.
 constexpr uint64_t kUsualHeaderBytes = uint64_t{128} << 10;
-// A store that fails this often, and never obeys, is given up on.
+// A store that fails this often in a row is given up on.
 constexpr size_t kMaxFailures = 32;
 
 // OK if it is provably ours. ABORTED if it has been used since it was listed.
@@ -47,7 +47,7 @@ class Collection {
   // In small waves, since a shard that has to stay means that another must go.
   void Evict(std::span<const ShardSet> order) {
     TaskQueue threads(store_.parallelism());
-    while (failures_ < kMaxFailures || result_.removed_shards > 0) {
+    while (failures_ < kMaxFailures) {
       std::vector<const ObjectInfo*> wave;
       uint64_t bytes = result_.remaining_bytes;
       for (; !order.empty() && wave.size() < 4 * store_.parallelism(); order = order.subspan(1)) {
@@ -85,6 +85,7 @@ class Collection {
       ++failures_;
     }
     if (!status.ok()) return;
+    failures_ = 0;
     ++result_.removed_shards;
     result_.removed_bytes += shard.size;
   }

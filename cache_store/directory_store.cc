@@ -72,6 +72,7 @@ class DirectoryStore final : public ObjectStore {
       status = MakeFolder(ParentOf(path));
       if (status.ok()) status = WriteFileAtomically(Full(path), parts, shared_ ? 0660 : 0600);
     }
+    if (!status.ok()) RemoveEmptyFolders(path);
     return status;
   }
 
@@ -79,8 +80,7 @@ class DirectoryStore final : public ObjectStore {
     if (unlink(Full(path).c_str()) != 0 && !IsGone(errno)) {
       return absl::ErrnoToStatus(errno, Full(path));
     }
-    std::string folder = ParentOf(path);
-    while (!folder.empty() && rmdir(Full(folder).c_str()) == 0) folder = ParentOf(folder);
+    RemoveEmptyFolders(path);
     return absl::OkStatus();
   }
 
@@ -119,6 +119,11 @@ class DirectoryStore final : public ObjectStore {
  private:
   std::string Full(const std::string& path) const {
     return path.empty() ? root_ : absl::StrCat(root_, "/", path);
+  }
+
+  void RemoveEmptyFolders(const std::string& file) const {
+    std::string folder = ParentOf(file);
+    while (!folder.empty() && rmdir(Full(folder).c_str()) == 0) folder = ParentOf(folder);
   }
 
   absl::Status MakeFolder(const std::string& folder) const {

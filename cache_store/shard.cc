@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "absl/strings/escaping.h"
+#include "base/sha256_each.h"
 #include "base/status.h"
 #include "checkpoint/safetensors.h"
 
@@ -44,13 +45,10 @@ SafetensorsHeader Layout(const ShardKind& kind) {
 
 size_t LayerBytes(const ShardKind& kind) { return TensorCount(kind.layout) * kind.ArrayBytes(); }
 
-Digest HashLayer(const ShardKind& kind, std::span<const std::byte> payload, size_t index) {
-  return Sha256().Update(&payload[index * LayerBytes(kind)], LayerBytes(kind)).Finish();
-}
-
-// The one manifest that is right for a payload whose layers have these digests.
+// The one manifest that is right for this payload.
 Manifest Describe(const ShardKind& kind, const BlockIdentity& block,
-                  std::span<const Digest> digests) {
+                  std::span<const std::byte> payload) {
+  const std::vector<Digest> digests = Sha256Each(payload, kind.layers.size());
   Manifest manifest{kind.namespace_id, block.key, kind.numerics_id, block.parent_key};
   const std::string path = AddressOf(kind, block).Path();
   for (const int layer : kind.layers) {
@@ -137,19 +135,29 @@ absl::Status ReadPayload(const StoredObject& file, Described& found, const Shard
   if (header.tensors.size() != layout.tensors.size()) {
     return absl::DataLossError("it has other layers");
   }
-  std::vector<Digest> digests;
-  // A layer is hashed as soon as it is read, while it is in the core's cache.
-  for (const int layer : kind.layers) {
-    for (int tensor = 0; tensor < TensorCount(kind.layout); ++tensor) {
-      const auto& [name, wanted] = *layout.tensors.find(ArrayName(layer, tensor));
-      RETURN_IF_ERROR(ReadArray(file, header, name, wanted, &payload[wanted.begin]));
-    }
-    digests.push_back(HashLayer(kind, payload, digests.size()));
+  for (const auto& [name, wanted] : layout.tensors) {
+    if (name == kTokensArray) continue;
+    RETURN_IF_ERROR(ReadArray(file, header, name, wanted, &payload[wanted.begin]));
   }
-  if (manifest != Describe(kind, block, digests)) {
+  if (manifest != Describe(kind, block, payload)) {
     return absl::DataLossError("its arrays are damaged, or it is another shard");
   }
   return absl::OkStatus();
+}
+
+// Whether the file is, byte for byte, what this writer would make of the payload that it holds.
+// That takes far less time than to parse its header.
+bool ReadAsWritten(const StoredObject& file, const ShardKind& kind, const BlockIdentity& block,
+                   std::span<std::byte> payload) {
+  const uint64_t size = file.info().size;
+  const uint64_t data_bytes = payload.size() + kTokenBytes;
+  if (size < data_bytes || size - data_bytes > kMaxShardHeaderBytes) return false;
+  std::string header(size - data_bytes, '\0');
+  std::vector<TokenId> tokens(kBlockTokens);
+  return file.ReadAt(0, header.data(), header.size()).ok() &&
+         file.ReadAt(header.size(), payload.data(), payload.size()).ok() &&
+         file.ReadAt(size - kTokenBytes, tokens.data(), kTokenBytes).ok() &&
+         tokens == block.tokens && header == ShardHeader(kind, block, payload);
 }
 
 // What the path and the manifest say, provided that the file could hold it.
@@ -204,16 +212,15 @@ ShardAddress AddressOf(const ShardKind& kind, const BlockIdentity& block) {
 
 std::string ShardHeader(const ShardKind& kind, const BlockIdentity& block,
                         std::span<const std::byte> payload) {
-  std::vector<Digest> digests(kind.layers.size());
-  for (size_t i = 0; i < digests.size(); ++i) digests[i] = HashLayer(kind, payload, i);
   SafetensorsHeader header = Layout(kind);
-  header.metadata[kManifestKey] = Describe(kind, block, digests).ToJson();
+  header.metadata[kManifestKey] = Describe(kind, block, payload).ToJson();
   header.metadata[kManifestHashKey] = ManifestHash(header.metadata[kManifestKey], block);
   return SerializeSafetensorsHeader(header);
 }
 
 absl::Status ReadShard(const StoredObject& file, const ShardKind& kind, const BlockIdentity& block,
                        std::span<std::byte> payload) {
+  if (ReadAsWritten(file, kind, block, payload)) return absl::OkStatus();
   ASSIGN_OR_RETURN(Described found, ReadHeader(file));
   ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, ReadTokens(file, found.header));
   if (tokens != block.tokens) return absl::DataLossError("it holds other tokens");

@@ -58,7 +58,7 @@ absl::Status ShardStore::Read(const ShardKind& kind, const BlockIdentity& block,
   ASSIGN_OR_RETURN(const auto file, objects_->Get(path, most));
   RETURN_IF_ERROR(Annotate(ReadShard(*file, kind, block, payload), path));
   options_.report({.read_bytes = file->info().size});
-  if (absl::Now() - file->info().modified > std::min(kTouchEvery, options_.max_age / 10)) {
+  if (absl::Now() - file->info().modified > refresh_period()) {
     objects_->Touch(path);
   }
   return absl::OkStatus();
@@ -151,6 +151,23 @@ absl::StatusOr<bool> ShardStore::Save(const ShardKind& kind, const BlockIdentity
       charge, depth, [&] { return objects_->Put(AddressOf(kind, block).Path(), parts); }));
   options_.report({.written_bytes = payload.size() + overhead});
   return true;
+}
+
+absl::StatusOr<bool> ShardStore::Refresh(const ShardKind& kind, const BlockIdentity& block) {
+  const ShardAddress own = AddressOf(kind, block);
+  bool found = false;
+  RETURN_IF_ERROR(objects_->List(own.Folder(), [&](const ObjectInfo& file) {
+    const std::optional<ShardAddress> address = ShardAddress::Parse(file.path);
+    if (!address || address->layer_class != kind.layer_class) return;
+    if (kind.numerics_id != kInexactNumerics && file.path != own.Path()) return;
+    found = true;
+    objects_->Touch(file.path);
+  }));
+  return found;
+}
+
+absl::Duration ShardStore::refresh_period() const {
+  return std::min(kTouchEvery, options_.max_age / 10);
 }
 
 absl::StatusOr<Collected> ShardStore::CollectTo(uint64_t max_bytes) {

@@ -51,6 +51,12 @@ class ShardStore {
   absl::StatusOr<bool> Save(const ShardKind& kind, const BlockIdentity& block,
                             std::span<const std::byte> payload);
 
+  // Marks a block as used, without reading it. Returns whether it is there: as the shard of `kind`,
+  // or, if that is inexact, as any of its class.
+  absl::StatusOr<bool> Refresh(const ShardKind& kind, const BlockIdentity& block);
+  // Uses of a block that lie closer than this are not told apart.
+  absl::Duration refresh_period() const;
+
   // Applies the limits now. Save does so too, whenever it needs room.
   absl::Status Tidy();
 

@@ -209,7 +209,7 @@ def test_a_write_that_runs_out_of_room_leaves_nothing_and_is_made_again(launch, 
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (9000, limits[1]))
     server.generate(PROMPT, **FIELDS)
     wait_for(lambda: counters(server).dropped == 8)
-    assert files(tmp_path) == []
+    assert not list(tmp_path.glob("*/*/*/*"))
     resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
     server.generate(PROMPT, **FIELDS)
     wait_for(lambda: counters(server).saved == 8)

@@ -78,6 +78,17 @@ def test_a_limited_rate_writes_heads_first_and_a_stop_flushes_the_rest(launch, l
     assert len(files(tmp_path)) == 8
 
 
+def test_a_block_that_leaves_the_store_while_the_pool_hits_it_is_saved_again(
+    launch, llama, tmp_path
+):
+    server = launch.serve(llama, cache_store=tmp_path, cache_store_max_age="10s")
+    server.generate(PROMPT, max_tokens=1)
+    wait_for(lambda: counters(server).saved == 8)
+    (head,) = tmp_path.glob("*/*/root/*/*")
+    head.unlink()
+    wait_for(lambda: server.generate(PROMPT, max_tokens=1) and head.exists())
+
+
 def test_status_shows_hits_misses_bytes_and_latency(launch, llama, tmp_path):
     once(launch, llama, tmp_path, PROMPT[:300], tensor_parallel_size=1)
     before = sum(path.stat().st_size for path in files(tmp_path))

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import hashlib
 import json
+import math
 import os
 import random
 import statistics
@@ -18,14 +19,15 @@ from typing import Any
 from compare import DIRECT, ROOT, Workload, complete, free_port, measure, server
 
 PROMPT_TOKENS = 4096
-SERVING = Workload("Serving", streams=4, prompt_tokens=512, output_tokens=16)
+SERVING = Workload("Serving", streams=2, prompt_tokens=256, output_tokens=16)
+WARM_TURNS = 8  # They fill the pool, whose memory has never been touched.
 
 
 @contextlib.contextmanager
-def serve(args: argparse.Namespace, store: str) -> Iterator[tuple[str, int]]:
+def serve(args: argparse.Namespace, store: str, *flags: str) -> Iterator[tuple[str, int]]:
     """Yields its URL and its gRPC port, once it has answered a short request."""
     port = free_port()
-    command = [str(ROOT / "shardwell"), "serve", args.model, "--cache-store", store]
+    command = [str(ROOT / "shardwell"), "serve", args.model, "--cache-store", store, *flags]
     with server([*command, "--grpc-port", str(port), "--cluster-port", "0"], "/ready") as url:
         complete(url, [1, 2, 3], 2)
         yield url, port
@@ -51,10 +53,11 @@ def hash_rate() -> float:
         return cores * chunks * len(chunk) / (time.perf_counter() - start)
 
 
-def first_token(url: str) -> tuple[float, int, list[int]]:
+def first_token(url: str, salt: str = "") -> tuple[float, int, list[int]]:
     """Seconds, cached tokens and the token."""
     prompt = random.Random(0).sample(range(300, 20000), PROMPT_TOKENS)
     body = {"prompt": prompt, "max_tokens": 1, "temperature": 0, "return_token_ids": True}
+    body["cache_salt"] = salt
     start = time.perf_counter()
     with DIRECT.open(url + "/v1/completions", json.dumps(body).encode()) as response:
         answer = json.load(response)
@@ -62,39 +65,53 @@ def first_token(url: str) -> tuple[float, int, list[int]]:
     return time.perf_counter() - start, cached, answer["choices"][0]["token_ids"]
 
 
+def restore(url: str, port: int, salt: str, token: list[int]) -> tuple[float, float, float]:
+    """Seconds to the first token, the restore's GB/s, and that as a share of the hashing rate."""
+    before, limit = counters(port), hash_rate()
+    seconds, *result = first_token(url, salt)
+    limit = (limit + hash_rate()) / 2
+    after = counters(port)
+    read, taken = (float(after[k]) - float(before[k]) for k in ("read_bytes", "restore_seconds"))
+    if result != [PROMPT_TOKENS - 1, token] or read == 0:
+        sys.exit(f"got {result} and read {read} bytes, and not a whole hit and {token}")
+    return seconds, read / taken / 1e9, read / taken / limit
+
+
 def restart(args: argparse.Namespace, store: str) -> None:
-    with serve(args, store) as (url, _):
-        cold, _, token = first_token(url)
-    times, rates, shares = [], [], []
+    """The pool holds one prompt, so after the first, two prompts take turns in the same pages."""
+    with serve(args, store) as (url, port):
+        colds = [first_token(url, salt) for salt in "ab"]
+    cold, _, token = min(colds)
+    fresh, used = [], []
     for _ in range(args.rounds):
-        with serve(args, store) as (url, port):
-            before = hash_rate()
-            seconds, *result = first_token(url)
-            limit = (before + hash_rate()) / 2
-            if result != [PROMPT_TOKENS - 1, token]:
-                sys.exit(f"the restart gave {result}, and not a whole hit and {token}")
-            seen = counters(port)
-        times.append(seconds)
-        rates.append(int(seen["read_bytes"]) / seen["restore_seconds"] / 1e9)
-        shares.append(rates[-1] * 1e9 / limit)
-    print(f"First token: {cold:.2f} s cold, {spread(times, 3)} s after a restart")
-    print(f"  {spread([cold / seconds for seconds in times], 0)} times sooner")
-    print(f"Restore: {spread(rates)} GB/s, {spread(shares)} of SHA-256 on all cores", flush=True)
+        with serve(args, store, "--kv-cache-memory-bytes", args.pool) as (url, port):
+            fresh.append(restore(url, port, "a", token))
+            used += [restore(url, port, salt, token) for salt in "ba"]
+    print(f"First token: {cold:.2f} s cold")
+    for name, runs in [("After a restart", fresh), ("Into used pages", used)]:
+        times, rates, shares = map(list, zip(*runs))
+        print(f"{name}: {spread(times, 3)} s, {spread([cold / t for t in times], 0)} times sooner")
+        print(f"  {spread(rates)} GB/s, {spread(shares)} of SHA-256 on all cores", flush=True)
 
 
 def saving(args: argparse.Namespace, store: str) -> None:
-    """The servers take turns. A turn ends when its blocks are written."""
+    """The servers take many short turns, in each of which all its blocks must be written."""
     ratios = []
-    with serve(args, "none") as (plain, _), serve(args, store) as (saver, port):
-        for seed in range(2 * args.rounds + 1):
+    blocks = SERVING.streams * SERVING.prompt_tokens // 128
+    pool = "--kv-cache-memory-bytes", args.pool
+    with serve(args, "none", *pool) as (plain, _), serve(args, store, *pool) as (saver, port):
+        for seed in range(WARM_TURNS + 10 * args.rounds):
             rates = {}
             for url in (plain, saver)[:: 1 if seed % 2 else -1]:
                 rates[url] = measure(url, SERVING, seed)
-                if url == saver and int(counters(port)["saved"]) != 16 * (seed + 1):
+                if int(counters(port)["saved"]) != blocks * (seed + (saver in rates)):
                     sys.exit("saves outlasted their requests, so not all their cost was counted")
             ratios.append(rates[saver] / rates[plain])
-    # The first turn fills memory that was never touched.
-    print(f"Throughput while saving every block: {spread(ratios[1:], 3)} of none", flush=True)
+        seen = counters(port)
+    logs = [math.log(ratio) for ratio in ratios[WARM_TURNS:]]
+    mean, error = math.exp(statistics.mean(logs)), statistics.stdev(logs) / math.sqrt(len(logs))
+    print(f"Throughput while saving every block: {mean:.3f} of none, standard error {error:.3f}")
+    print(f"  {1000 * seen['save_seconds'] / int(seen['saved']):.1f} ms for each block", flush=True)
 
 
 def lookup(_: argparse.Namespace, store: str) -> None:
@@ -106,6 +123,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (restart, saving, lookup)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--pool", default="96MB", help="a little over the KV of 4,096 tokens")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", choices=parts)
     parser.add_argument(

@@ -117,9 +117,12 @@ void BlockRestorer::Record(const Task& task, const absl::Status& status) {
   }
   if (job.prefetch && status.ok()) job.blocks[task.index].emplace();
   for (; job.loaded < job.end && job.blocks[job.loaded]; ++job.loaded) {
-    // Those that have had no reader would have waited for this block's computation too.
-    for (const auto& other : restores_) {
-      if (other == task.job || other->next == 0) other->deadline += job.credit;
+    // Later restores wait for its readers, as they would have waited for its computation. A block
+    // of the host tier takes no reader, and says nothing of the store.
+    const auto own = std::ranges::find(restores_, task.job);
+    const bool from_host = job.blocks[job.loaded].value_or(Loaded()).from_host;
+    for (auto it = own; it != restores_.end() && (it == own || !from_host); ++it) {
+      (*it)->deadline += job.credit;
     }
   }
   if (job.ended || job.loaded == job.end) End(task.job);

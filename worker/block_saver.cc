@@ -9,7 +9,8 @@ namespace shardwell {
 namespace {
 
 // More blocks than a pool holds.
-constexpr size_t kMaxDroppedKeys = size_t{1} << 17;
+constexpr size_t kMaxKnown = size_t{1} << 17;
+constexpr size_t kMaxToRefresh = 4096;
 
 }  // namespace
 
@@ -28,17 +29,32 @@ BlockSaver::Order BlockSaver::OrderOf(const rank::Block& block) {
   return {block.passed() ? 2 : 1, block.start(), block.key()};
 }
 
+BlockSaver::Known& BlockSaver::KnownOf(const rank::Block& block) {
+  if (known_.size() == kMaxKnown) known_.clear();
+  return known_[block.key()];
+}
+
+bool BlockSaver::WantsAgain(const rank::Block& block) {
+  for (const int rank : {1, 2}) {
+    if (auto node = queue_.extract({rank, block.start(), block.key()})) {
+      node.key() = OrderOf(block);
+      queue_.insert(std::move(node));
+    }
+  }
+  Known& known = KnownOf(block);
+  const absl::Time now = absl::Now();
+  if (now < known.next_try || queue_.contains(OrderOf(block))) return false;
+  known.next_try = now + options_.recheck;
+  if (!known.missing && to_refresh_.size() < kMaxToRefresh) {
+    to_refresh_.push_back(block);
+    changed_.Signal();
+  }
+  return known.missing;
+}
+
 bool BlockSaver::Wants(const rank::Block& block) {
   const absl::MutexLock lock(mutex_);
-  if (block.reused() && !dropped_keys_.contains(block.key())) {
-    for (const int rank : {1, 2}) {
-      if (auto node = queue_.extract({rank, block.start(), block.key()})) {
-        node.key() = OrderOf(block);
-        queue_.insert(std::move(node));
-      }
-    }
-    return false;
-  }
+  if (block.reused() && !WantsAgain(block)) return false;
   if (queue_.size() + writing_ < options_.capacity) return true;
   if (queue_.empty() || queue_.rbegin()->first < OrderOf(block)) {
     Drop(block);
@@ -52,15 +68,29 @@ bool BlockSaver::Wants(const rank::Block& block) {
 void BlockSaver::Add(const rank::Block& block, HostBlockPtr bytes) {
   const absl::MutexLock lock(mutex_);
   if (bytes == nullptr) return Drop(block);
-  dropped_keys_.erase(block.key());
+  KnownOf(block) = {false, absl::Now() + options_.recheck};
   queue_[OrderOf(block)] = {block, std::move(bytes)};
   changed_.Signal();
 }
 
+void BlockSaver::NoteStored(const rank::Block& block) {
+  const absl::MutexLock lock(mutex_);
+  KnownOf(block) = {false, absl::Now() + options_.recheck};
+}
+
+// A block that has never been hit gets its second chance at once.
 void BlockSaver::Drop(const rank::Block& block) {
-  if (dropped_keys_.size() == kMaxDroppedKeys) dropped_keys_.clear();
-  dropped_keys_.insert(block.key());
+  KnownOf(block) = {true, block.reused() ? absl::Now() + options_.recheck : absl::InfinitePast()};
   options_.dropped(block);
+}
+
+void BlockSaver::RefreshNext() {
+  const rank::Block block = std::move(to_refresh_.front());
+  to_refresh_.pop_front();
+  mutex_.unlock();
+  const bool stored = options_.refresh(block);
+  mutex_.lock();
+  if (!stored) KnownOf(block) = {.missing = true};
 }
 
 bool BlockSaver::Flush(absl::Time deadline) {
@@ -76,7 +106,9 @@ bool BlockSaver::Flush(absl::Time deadline) {
 void BlockSaver::WriteQueued() {
   const absl::MutexLock lock(mutex_);
   while (!closing_) {
+    if (!to_refresh_.empty() && !flushing_) RefreshNext();
     if (queue_.empty() || (!flushing_ && absl::Now() < next_write_)) {
+      if (closing_ || (!to_refresh_.empty() && !flushing_)) continue;
       changed_.WaitWithDeadline(&mutex_, queue_.empty() ? absl::InfiniteFuture() : next_write_);
       continue;
     }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <string>
@@ -11,7 +12,7 @@
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/container/flat_hash_set.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "proto/step.pb.h"
@@ -29,6 +30,9 @@ class BlockSaver {
     absl::Duration interval;  // The least time from one write to the next.
     // Returns whether the store now has the block, or is meant not to.
     std::function<bool(const rank::Block&, const HostBlock&)> write;
+    absl::Duration recheck;  // The least time between two calls that hits cause for one block.
+    // Marks a block as used. Returns false if the store is known to lack it.
+    std::function<bool(const rank::Block&)> refresh;
     // Called for each block that is not saved. Must not call back.
     std::function<void(const rank::Block&)> dropped;
   };
@@ -38,10 +42,13 @@ class BlockSaver {
   ~BlockSaver();
 
   // Whether Add would queue the block. If it would not, the block is dropped. A reused block is
-  // taken only if it was dropped before; if it is still queued, it moves to the front.
+  // taken only if the store is known to lack it. If it is still queued, it moves to the front, and
+  // otherwise it is refreshed, so that the next hit knows.
   bool Wants(const rank::Block& block);
   // Follows Wants, with no other block between them. Null `bytes` drop the block.
   void Add(const rank::Block& block, HostBlockPtr bytes);
+  // The store has just been seen to have the block.
+  void NoteStored(const rank::Block& block);
 
   // Lifts the limit on the rate. Returns false if blocks are still queued at `deadline`.
   bool Flush(absl::Time deadline);
@@ -53,7 +60,15 @@ class BlockSaver {
     HostBlockPtr bytes;
   };
 
+  struct Known {
+    bool missing = false;
+    absl::Time next_try = absl::InfinitePast();  // Hits until then are ignored.
+  };
+
   static Order OrderOf(const rank::Block& block);
+  Known& KnownOf(const rank::Block& block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool WantsAgain(const rank::Block& block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void RefreshNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Drop(const rank::Block& block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void WriteQueued();
 
@@ -62,7 +77,8 @@ class BlockSaver {
   absl::CondVar changed_;
   std::map<Order, Queued> queue_ ABSL_GUARDED_BY(mutex_);
   size_t writing_ ABSL_GUARDED_BY(mutex_) = 0;
-  absl::flat_hash_set<std::string> dropped_keys_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, Known> known_ ABSL_GUARDED_BY(mutex_);
+  std::deque<rank::Block> to_refresh_ ABSL_GUARDED_BY(mutex_);
   absl::Time next_write_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   bool flushing_ ABSL_GUARDED_BY(mutex_) = false;
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;

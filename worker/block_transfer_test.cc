@@ -151,6 +151,19 @@ TEST_F(BlockRestorerTest, TheHostTierServesWhileTheStoreHangs) {
   EXPECT_EQ(answer_.restored.host_blocks(), 4);
 }
 
+TEST_F(BlockRestorerTest, HostHitsEarnNoTimeForARestoreThatTheStoreHoldsUp) {
+  BlockRestorer::Options options = Options(absl::Milliseconds(200));
+  options.answer = [&](const BlockRestorer::Answer& answer) {
+    if (answer.restored.id() == 6) answered_.Notify();
+  };
+  BlockRestorer restorer(options);
+  restorer.Start(Blocks(5, 6), absl::Hours(1));
+  restorer.Start(Blocks(10, 1000), absl::Hours(1));
+  restorer.Start(Blocks(6, 7), absl::ZeroDuration());
+  EXPECT_TRUE(answered_.WaitForNotificationWithTimeout(absl::Minutes(2)));
+  store_wakes_.Notify();
+}
+
 TEST(BlockSaverTest, AFullQueueKeepsReusedBlocksAndThenHeads) {
   absl::Notification hanging;
   absl::Notification store_wakes;
@@ -165,6 +178,8 @@ TEST(BlockSaverTest, AFullQueueKeepsReusedBlocksAndThenHeads) {
              written.push_back(block.start());
              return true;
            },
+       .recheck = absl::Hours(1),
+       .refresh = [](const rank::Block& /*block*/) { return true; },
        .dropped = [&](const rank::Block& block) { dropped.push_back(block.start()); }});
   const auto offer = [&](const rank::Block& block) {
     if (saver.Wants(block)) saver.Add(block, Bytes());

@@ -11,6 +11,8 @@ namespace {
 
 // Saves may queue this much in each lane, or as much as its host tier holds.
 constexpr size_t kLeastQueueBytes = size_t{256} << 20;
+// Each reader holds a block, so large blocks have fewer readers.
+constexpr size_t kReadersBytes = size_t{512} << 20;
 
 // A hit on a window block needs no earlier one.
 std::string NeededBefore(const rank::Block& block) {
@@ -36,7 +38,12 @@ absl::StatusOr<std::unique_ptr<CacheTiers>> CacheTiers::Create(Options options, 
   if (!own.settings.store().empty()) {
     auto objects = OpenStore(own.settings.store(), own.settings.shared());
     RETURN_IF_ERROR(Annotate(objects.status(), "--cache-store"));
-    parallelism = (*objects)->parallelism();
+    size_t largest = 1;
+    for (const ShardKind& kind : own.shards.kinds.values) {
+      largest = std::max(largest, kind.PayloadBytes());
+    }
+    parallelism =
+        static_cast<int>(std::clamp<size_t>(kReadersBytes / largest, 2, (*objects)->parallelism()));
     self->shards_.emplace(own.shards, *std::move(objects), *own.weights, own.head, self->counters_);
   }
   for (Lane& lane : self->lanes_) {
@@ -86,6 +93,8 @@ absl::Status CacheTiers::OpenLane(Lane& lane, int parallelism, Backend& backend)
       .writers = std::max(parallelism / 2, 1),
       .interval = absl::Seconds(rate > 0 ? static_cast<double>(group_bytes * lanes) / rate : 0),
       .write = std::bind_front(&RankShards::Write, &shards_.value(), std::span(lane.classes)),
+      .recheck = shards_.value().refresh_period(),
+      .refresh = std::bind_front(&RankShards::Refresh, &shards_.value(), std::span(lane.classes)),
       .dropped = [this, written](const auto&) { counters_.OnDropped(written); }});
   return absl::OkStatus();
 }
@@ -98,8 +107,7 @@ void CacheTiers::Export(const rank::Block& block) {
   Lane& lane = LaneOf(block);
   const bool writes = lane.saver != nullptr && lane.saver->Wants(block);
   // A window block that has been passed would push out those that a hit needs.
-  const bool keeps = lane.keeps && !block.passed() &&
-                     !(block.reused() && lane.host->Use(block.key()).block != nullptr);
+  const bool keeps = lane.keeps && !block.passed() && !block.reused();
   if (!writes && !keeps) return;
   std::shared_ptr<HostBlock> bytes = lane.host->Allocate();
   size_t at = 0;
@@ -129,6 +137,7 @@ absl::StatusOr<HostBlockPtr> CacheTiers::Read(const rank::Block& block, bool pre
   const std::shared_ptr<HostBlock> bytes = lane.host->Allocate();
   if (bytes == nullptr) return absl::ResourceExhaustedError("the host tier has no free block");
   RETURN_IF_ERROR(shards_->Read(lane.classes, block, *bytes));
+  if (lane.saver != nullptr) lane.saver->NoteStored(block);
   prefetch ? lane.host->KeepUntilUsed(block.key(), NeededBefore(block), bytes)
            : lane.host->Keep(block.key(), NeededBefore(block), bytes);
   return bytes;

@@ -133,6 +133,15 @@ bool RankShards::Write(std::span<const LayerClass> classes, const rank::Block& b
   return true;
 }
 
+bool RankShards::Refresh(std::span<const LayerClass> classes, const rank::Block& block) {
+  return !open_ || std::ranges::all_of(classes, [&](LayerClass c) {
+    ShardKind kind = kinds_[c];
+    if (block.inexact()) kind.numerics_id = kInexactNumerics;
+    return !Writes(c) || store_.Refresh(kind, IdentityOf(block)).value_or(true) ||
+           c == LayerClass::kDraft;
+  });
+}
+
 absl::Status RankShards::WriteShard(LayerClass c, const rank::Block& block, bool exact,
                                     std::span<const std::byte> payload) {
   if (!Writes(c)) return absl::OkStatus();

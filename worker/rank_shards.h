@@ -41,6 +41,9 @@ class RankShards {
   absl::Status Read(std::span<const LayerClass> classes, const rank::Block& block, HostBlock& out);
   // Returns whether the store took them.
   bool Write(std::span<const LayerClass> classes, const rank::Block& block, const HostBlock& bytes);
+  // Marks them as used. Returns false if the store is known to lack one that a hit needs.
+  bool Refresh(std::span<const LayerClass> classes, const rank::Block& block);
+  absl::Duration refresh_period() const { return store_.refresh_period(); }
 
  private:
   absl::Status Open(const WeightSource& weights, const WeightSource* head);

@@ -10,7 +10,7 @@ namespace {
 // The number of the first inexact page, or else `end`. `pages` are numbered from `first`.
 size_t FirstInexact(const PageTable& pages, size_t first, size_t end) {
   size_t page = first;
-  while (page < end && !pages[page - first].marks().inexact) ++page;
+  while (page < end && !pages[page - first].inexact()) ++page;
   return std::min(page, end);
 }
 
@@ -49,10 +49,10 @@ void Scheduler::Admit(Step& step, int& budget, Work& work) {
 std::optional<Scheduler::Tail> Scheduler::TakeTailToCopy(const Sequence& sequence, PageTable& hit,
                                                          WindowTable& window) {
   const auto tail_of = [this](const PageTable& pages, const WindowTable& its_window, size_t index) {
-    Tail tail{.page = pages[index].Share(), .inexact = pages[index].marks().inexact};
+    Tail tail{.page = pages[index].Share(), .inexact = pages[index].inexact()};
     if (!windows_.used()) return tail;
     tail.window_page = its_window.at(index).Share();
-    tail.inexact |= its_window.at(index).marks().inexact;
+    tail.inexact |= its_window.at(index).inexact();
     return tail;
   };
   if (hit.size() * kPageTokens == sequence.length()) {
@@ -132,11 +132,10 @@ void Scheduler::OnStart(Sequence& sequence) {
   if (options_.use_store && !sequence.spec.fork_of) OfferReusedBlocks(sequence);
 }
 
-// Saves are best effort, and a block that is hit once is likely to be hit again.
+// The store may have dropped or collected them, and what follows them is of no use without them.
 void Scheduler::OfferReusedBlocks(Sequence& sequence) {
   const Residence& home = *sequence.home;
   const auto offer = [&](size_t first, std::span<const PageLease> pages, bool window) {
-    if (std::exchange(pages.back().marks().reused, true)) return;
     rank::Block block = sequence.keys.Describe(sequence.spec, first / kPagesPerBlock);
     block.set_reused(true);
     store_.QueueSave(std::move(block), pages, window);

@@ -10,7 +10,11 @@ PageLease::~PageLease() {
 
 PageLease PageLease::Share() const { return allocator_->Share(group_); }
 
-PageMarks& PageLease::marks() const { return allocator_->pages_[group_.index()].marks; }
+bool PageLease::inexact() const { return allocator_->pages_[group_.index()].inexact; }
+
+void PageLease::set_inexact(bool inexact) const {
+  allocator_->pages_[group_.index()].inexact = inexact;
+}
 
 PageAllocator::PageAllocator(int pages) : pages_(pages) {
   free_.reserve(pages);

@@ -34,12 +34,6 @@ class PageGroup {
   uint32_t index_;
 };
 
-// What is known of a group's contents. A newly acquired group has neither mark.
-struct PageMarks {
-  bool inexact = false;  // They came from other numerics, or were computed from some that did.
-  bool reused = false;   // A hit on them has been offered to the lower tiers.
-};
-
 class PageAllocator;
 
 // One reference to a group. It must not outlive the allocator.
@@ -57,7 +51,9 @@ class PageLease {
   PageGroup group() const { return group_; }
   bool IsFrom(const PageAllocator& allocator) const { return allocator_ == &allocator; }
   PageLease Share() const;
-  PageMarks& marks() const;
+  // Whether its contents came from other numerics, or were computed from some that did.
+  bool inexact() const;
+  void set_inexact(bool inexact) const;
 
  private:
   friend class PageAllocator;
@@ -119,7 +115,7 @@ class PageAllocator {
   struct Page {
     int leases = 0;
     bool kept = false;
-    PageMarks marks;
+    bool inexact = false;
     std::list<PageGroup>::iterator place;  // In cached_, while it is there.
   };
 

@@ -100,10 +100,11 @@ absl::StatusOr<std::vector<SequenceOutput>> Scheduler::Commit(rank::StepResult r
 
 // Takes the row's tokens, up to the first that ends the sequence.
 SequenceOutput Scheduler::Accept(Sequence& sequence, rank::RowResult& result) {
-  SequenceOutput output{.id = sequence.spec.id,
-                        .prompt_logprobs = std::exchange(sequence.prompt_logprobs, {}),
-                        .cached_tokens = sequence.cached_tokens.value_or(0),
-                        .inexact_tokens = sequence.inexact_tokens};
+  SequenceOutput output{
+      .id = sequence.spec.id,
+      .prompt_logprobs = std::exchange(sequence.prompt_logprobs, {}),
+      .cached_tokens = sequence.cached_tokens.value_or(0),
+      .inexact_tokens = std::min(sequence.inexact_tokens, sequence.spec.prompt_length)};
   sequence.spec.sampling.clear_prompt_logprobs();
   const auto& stops = sequence.spec.sampling.stop_tokens();
   for (int i = 0; i < result.tokens_size() && output.finish == Finish::kNone; ++i) {
@@ -137,10 +138,10 @@ void Scheduler::Publish(Sequence& sequence) {
       block.set_passed(window && p < windows_.FirstPageAfterHit(whole, sequence.length()));
       store_.QueueSave(std::move(block), {&page + 1 - kPagesPerBlock, kPagesPerBlock}, window);
     };
-    home.pages[p].marks().inexact = home.inexact;
-    if (windows_.used()) home.window.at(p).marks().inexact = home.inexact;
+    home.pages[p].set_inexact(home.inexact);
+    if (windows_.used()) home.window.at(p).set_inexact(home.inexact);
     if (auto twin = cache_.Publish(sequence.spec.salt, sequence.spec.tokens, home.pages, p)) {
-      if (twin->marks().inexact && !std::exchange(home.inexact, true)) {
+      if (twin->inexact() && !std::exchange(home.inexact, true)) {
         sequence.inexact_tokens = std::max(sequence.inexact_tokens, kPageTokens);
       }
       Retire(std::exchange(home.pages[p], *std::move(twin)));

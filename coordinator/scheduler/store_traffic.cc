@@ -40,7 +40,7 @@ rank::Block KeyChain::Describe(const SequenceSpec& sequence, size_t index) {
 }
 
 void StoreTraffic::QueueSave(rank::Block block, std::span<const PageLease> pages, bool window) {
-  block.set_inexact(std::ranges::any_of(pages, &PageMarks::inexact, &PageLease::marks));
+  block.set_inexact(std::ranges::any_of(pages, &PageLease::inexact));
   SetPages(saves_.emplace_back(std::move(block)), pages, window);
   for (const PageLease& lease : pages) save_pages_.push_back(lease.Share());
 }
@@ -104,7 +104,7 @@ std::optional<StoreTraffic::Ended> StoreTraffic::EndRestore(const rank::Restored
   };
   const size_t end = end_of(restored.blocks());
   for (size_t p = first; p < end; ++p) {
-    (window ? window->at(p) : pages[p]).marks().inexact = p >= end_of(restored.exact_blocks());
+    (window ? window->at(p) : pages[p]).set_inexact(p >= end_of(restored.exact_blocks()));
     if (window) {
       windows_.Publish(pages[p].group(), window->at(p).group());
     } else if (auto twin = cache_.Publish(salt, tokens, pages, p)) {
