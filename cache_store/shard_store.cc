@@ -74,7 +74,7 @@ absl::Status ShardStore::ReadCounted(const ShardKind& kind, const BlockIdentity&
 absl::StatusOr<ShardStore::Reuse> ShardStore::Load(const ShardKind& kind,
                                                    const BlockIdentity& block, Reuse reuse,
                                                    std::span<std::byte> payload) {
-  const absl::Status own = ReadCounted(kind, block, payload);
+  absl::Status own = ReadCounted(kind, block, payload);
   if (own.ok()) return Reuse::kExact;
   if (reuse == Reuse::kExact) return own;
 
@@ -136,7 +136,7 @@ absl::StatusOr<bool> ShardStore::Save(const ShardKind& kind, const BlockIdentity
   {
     // Left as it comes, so that it costs nothing when there is no file.
     const auto room = std::make_unique_for_overwrite<std::byte[]>(payload.size());
-    const absl::Status found = Read(kind, block, {room.get(), payload.size()});
+    absl::Status found = Read(kind, block, {room.get(), payload.size()});
     if (found.ok() || absl::IsUnimplemented(found)) return false;
     if (!absl::IsNotFound(found) && !absl::IsDataLoss(found)) return found;
   }

@@ -16,7 +16,7 @@ CLI::Option* AddSize(CLI::App& app, const std::string& name, T* value, const std
   const auto parse = [name, value](const std::string& text) {
     const std::optional<uint64_t> bytes = ParseBytes(text);
     if (!bytes) throw CLI::ValidationError(name, text + " is not a size like 512MB or 4GiB");
-    *value = *bytes;
+    *value = uint64_t{*bytes};
   };
   return app.add_option_function<std::string>(name, parse, help)->type_name("SIZE");
 }

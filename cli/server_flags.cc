@@ -1,6 +1,31 @@
 #include "cli/server_flags.h"
 
 namespace shardwell {
+namespace {
+
+void AddCacheFlags(Flags& flags, CoordinatorOptions& o) {
+  flags.AddBytes("--cache-host-size", &o.cache_host_size,
+                 "Each rank's tier of host memory, between the pool and the store; up to 4GiB by "
+                 "default on a GPU that has a store, and otherwise 0");
+  flags.Add("--cache-store", &o.cache_store,
+            "Where computed prompts outlive the server: a directory, s3://BUCKET/PREFIX, or none; "
+            "~/.cache/shardwell/store by default");
+  flags.AddBytes("--cache-store-size", &o.cache_store_size,
+                 "Beyond this the least recently used blocks are deleted; 10GiB by default");
+  flags.AddAge("--cache-store-max-age", &o.cache_store_max_age,
+               "Blocks unused for this long are deleted; 30d by default, and 0 for no limit");
+  flags.AddBytes("--cache-store-write-rate", &o.cache_store_write_rate,
+                 "The most that the group writes in a second; no limit by default");
+  flags.Add("--cache-store-shared", &o.cache_store_shared,
+            "Let the owner's group read and write a directory store's new files");
+  flags.Add("--cache-reuse", &o.cache_reuse,
+            "exact, or any to read blocks from other tensor-parallel sizes and devices too, which "
+            "may change tokens; auto is any only on GPUs without --deterministic");
+  flags.Add("--cache-restore-wait-ms", &o.cache_restore_wait_ms, 1, 3'600'000,
+            "How long a request waits for the store; longer only while that beats computing");
+}
+
+}  // namespace
 
 void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& o) {
   constexpr int kMaxPort = 65535;
@@ -36,25 +61,7 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& o) {
   flags.AddBytes("--kv-cache-memory-bytes", &o.kv_cache_memory_bytes,
                  "Each rank's KV pool, such as 2GiB; by default CPU ranks share up to a quarter of "
                  "memory, and GPU ranks follow --gpu-memory-utilization");
-  flags.AddBytes("--cache-host-size", &o.cache_host_size,
-                 "Each rank's tier of host memory, between the pool and the store; up to 4GiB by "
-                 "default on a GPU that has a store, and otherwise 0");
-  flags.Add("--cache-store", &o.cache_store,
-            "Where computed prompts outlive the server: a directory, s3://BUCKET/PREFIX, or none; "
-            "~/.cache/shardwell/store by default");
-  flags.AddBytes("--cache-store-size", &o.cache_store_size,
-                 "Beyond this the least recently used blocks are deleted; 10GiB by default");
-  flags.AddAge("--cache-store-max-age", &o.cache_store_max_age,
-               "Blocks unused for this long are deleted; 30d by default, and 0 for no limit");
-  flags.AddBytes("--cache-store-write-rate", &o.cache_store_write_rate,
-                 "The most that the group writes in a second; no limit by default");
-  flags.Add("--cache-store-shared", &o.cache_store_shared,
-            "Let the owner's group read and write a directory store's new files");
-  flags.Add("--cache-reuse", &o.cache_reuse,
-            "exact, or any to read blocks from other tensor-parallel sizes and devices too, which "
-            "may change tokens; auto is any only on GPUs without --deterministic");
-  flags.Add("--cache-restore-wait-ms", &o.cache_restore_wait_ms, 1, 3'600'000,
-            "How long a request waits for the store; longer only while that beats computing");
+  AddCacheFlags(flags, o);
 
   flags.Section("GPU");
   flags.Add("--gpu-memory-utilization", &o.gpu_memory_utilization,

@@ -143,8 +143,8 @@ def generate(options: argparse.Namespace) -> list[tuple[list[int], list[int]]]:
 
 
 def fast_arithmetic(device: torch.device) -> torch.autocast:
-    """bfloat16, where the hardware has it."""
-    has_it = device.type == "cuda" or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    """bfloat16, where the hardware has it. Emulated, it is slower than fp32."""
+    has_it = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
     return torch.autocast(device.type, torch.bfloat16, has_it)
 
 
@@ -274,6 +274,7 @@ def main() -> None:
     texts = generate(options)
     model = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype)
     model.to(device).requires_grad_(False)
+    print(f"computing the model's states for {len(texts)} replies", flush=True)
     with fast_arithmetic(model.device):
         examples = [example_of(model, *text) for text in texts]
     kept = commonest(examples, config.vocab_size, options.draft_vocab)

@@ -134,7 +134,7 @@ absl::Status CacheTiers::Import(const rank::Block& block, const HostBlock& bytes
 absl::StatusOr<HostBlockPtr> CacheTiers::Read(const rank::Block& block, bool prefetch) {
   if (!shards_) return absl::NotFoundError("there is no store");
   Lane& lane = LaneOf(block);
-  const std::shared_ptr<HostBlock> bytes = lane.host->Allocate();
+  std::shared_ptr<HostBlock> bytes = lane.host->Allocate();
   if (bytes == nullptr) return absl::ResourceExhaustedError("the host tier has no free block");
   RETURN_IF_ERROR(shards_->Read(lane.classes, block, *bytes));
   if (lane.saver != nullptr) lane.saver->NoteStored(block);
