@@ -173,7 +173,8 @@ def main() -> None:
             name: stack.enter_context(serve(args.model, config)) for name, config in methods.items()
         }
         for workload in WORKLOADS:
-            measure(urls, workload, args.rounds)
+            # A round of one batch is short, and so noisy.
+            measure(urls, workload, args.rounds * (5 if len(workload.batches) == 1 else 1))
     for workload in WORKLOADS[:2]:
         compare_acceptance(args.model, args.head, workload)
 
