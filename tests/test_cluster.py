@@ -54,14 +54,14 @@ def test_a_lost_rank_fails_open_requests_and_is_replaced(launch, tmp_path, trans
     with pytest.raises(grpc.RpcError, match=f"pid {victim.process.pid}.*is gone"):
         list(stream)
 
-    launch.worker(server, **transport)
+    newcomer = launch.worker(server, **transport)
     wait_for(lambda: server.status().ready)
     assert server.status().groups[0].epoch == 2
     assert survivor.process.pid in worker_pids(server)
     assert outcome(server.generate([1], **FIELDS)) == expected
 
     server.stop(signal.SIGKILL)
-    assert survivor.process.wait(PATIENCE) == 1
+    assert survivor.process.wait(PATIENCE) == newcomer.process.wait(PATIENCE) == 1
     assert "lost the coordinator" in survivor.log
 
 
