@@ -23,6 +23,11 @@ cc_library(
 )
 
 cc_library(
+    name = "limits",
+    hdrs = ["limits.h"],
+)
+
+cc_library(
     name = "sha256",
     srcs = [
         "sha256.cc",
@@ -89,13 +94,29 @@ cc_library(
 
 cc_library(
     name = "rpc",
-    srcs = ["rpc.cc"],
-    hdrs = ["rpc.h"],
+    srcs = [
+        "rpc.cc",
+        "trust.cc",
+    ],
+    hdrs = [
+        "rpc.h",
+        "trust.h",
+    ],
     deps = [
+        ":file",
         ":host",
+        ":sha256",
         ":status",
         "@prebuilt//:grpc",
     ],
+)
+
+cc_library(
+    name = "mutate",
+    testonly = True,
+    srcs = ["mutate.cc"],
+    hdrs = ["mutate.h"],
+    deps = ["@prebuilt//:protobuf"],
 )
 
 cc_library(

@@ -1,5 +1,7 @@
 #include "base/host.h"
 
+#include <arpa/inet.h>
+#include <link.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -7,9 +9,11 @@
 #include <array>
 #include <fstream>
 #include <set>
+#include <span>
 #include <vector>
 
 #include "absl/random/random.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
@@ -80,6 +84,42 @@ std::string HostName() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return name.data();
+}
+
+std::string BootId() {
+  std::string id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+  return id;
+}
+
+std::string BuildId() {
+  const auto read_notes = [](dl_phdr_info* program, size_t /*size*/, void* id) {
+    for (const ElfW(Phdr) & segment : std::span(program->dlpi_phdr, program->dlpi_phnum)) {
+      const size_t align = std::max<size_t>(segment.p_align, 4);
+      const auto padded = [align](size_t size) { return (size + align - 1) / align * align; };
+      for (size_t at = 0; segment.p_type == PT_NOTE && at < segment.p_memsz;) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers.
+        const auto* start =
+            reinterpret_cast<const char*>(program->dlpi_addr + segment.p_vaddr + at);
+        const auto* note = reinterpret_cast<const ElfW(Nhdr)*>(start);
+        const size_t head = padded(sizeof(*note) + note->n_namesz);
+        if (note->n_type == NT_GNU_BUILD_ID) {
+          *static_cast<std::string*>(id) = absl::BytesToHexString({start + head, note->n_descsz});
+        }
+        at += head + padded(note->n_descsz);
+      }
+    }
+    return 1;  // The executable comes first.
+  };
+  std::string id;
+  dl_iterate_phdr(read_notes, &id);
+  return id;
+}
+
+bool IsLoopback(const std::string& host) {
+  in_addr v4{};
+  if (inet_pton(AF_INET, host.c_str(), &v4) == 1) return ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET;
+  return host == "localhost" || host == "::1" || host == "[::1]";
 }
 
 std::string JoinHostPort(std::string_view host, int port) {

@@ -17,6 +17,15 @@ uint64_t UsableMemoryBytes();
 
 std::string HostName();
 
+// New each time the kernel starts, and the same in all of its containers.
+std::string BootId();
+
+// The linker's hash of this executable, in hex; empty if it has none.
+std::string BuildId();
+
+// Whether an address or name to listen on can be reached from this host alone.
+bool IsLoopback(const std::string& host);
+
 // HOST:PORT, with an IPv6 address in brackets.
 std::string JoinHostPort(std::string_view host, int port);
 

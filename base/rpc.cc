@@ -1,8 +1,6 @@
 #include "base/rpc.h"
 
 #include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
-#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
 
 #include "base/host.h"
@@ -19,7 +17,7 @@ constexpr const char* kPingTimeoutArgs[] = {GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
 
 }  // namespace
 
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
+std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address, const Trust& trust) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxInternalMessageBytes);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingEveryMs);
@@ -28,15 +26,15 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  return grpc::CreateCustomChannel(address, trust.channel(), arguments);
 }
 
 absl::StatusOr<RpcServer> StartRpcServer(const std::string& host, int port, grpc::Service& service,
-                                         int max_receive_bytes) {
+                                         int max_receive_bytes, const Trust& trust) {
   RpcServer started;
   grpc::ServerBuilder builder;
-  builder.AddListeningPort(JoinHostPort(host, port), grpc::InsecureServerCredentials(),
-                           &started.port);
+  builder.AddListeningPort(JoinHostPort(host, port), trust.server(), &started.port);
   builder.RegisterService(&service);
   builder.SetMaxReceiveMessageSize(max_receive_bytes);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "base/trust.h"
 
 namespace shardwell {
 
@@ -17,8 +18,8 @@ namespace shardwell {
 inline constexpr int kMaxInternalMessageBytes = 1 << 30;
 
 // Notices a dead or frozen peer within 30 seconds, retries a connection every second, and ignores
-// HTTP proxies.
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address);
+// HTTP proxies. It shares no connection with another, which may be dead and not yet know it.
+std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address, const Trust& trust = {});
 
 struct RpcServer {
   std::unique_ptr<grpc::Server> server;
@@ -27,7 +28,7 @@ struct RpcServer {
 
 // Port 0 takes any free port. A port that is in use is an error, never shared.
 absl::StatusOr<RpcServer> StartRpcServer(const std::string& host, int port, grpc::Service& service,
-                                         int max_receive_bytes);
+                                         int max_receive_bytes, const Trust& trust = {});
 
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);

@@ -8,6 +8,8 @@
 
 #include "absl/log/check.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 
@@ -34,6 +36,17 @@ template <typename T>
 T Unwrap(absl::StatusOr<T> result) {
   CHECK_OK(result.status());
   return *std::move(result);
+}
+
+// From SIMULATION_SEEDS=FIRST:END, or else the first `count`.
+inline std::pair<uint64_t, uint64_t> SimulationSeeds(uint64_t count) {
+  std::pair<uint64_t, uint64_t> seeds{0, count};
+  if (const char* chosen = std::getenv("SIMULATION_SEEDS")) {
+    const std::pair<std::string, std::string> words = absl::StrSplit(chosen, ':');
+    CHECK(absl::SimpleAtoi(words.first, &seeds.first) &&
+          absl::SimpleAtoi(words.second, &seeds.second));
+  }
+  return seeds;
 }
 
 // A new empty directory, which Bazel removes after the test.

@@ -67,6 +67,7 @@ cc_library(
     deps = [
         ":safetensors",
         "//base:file",
+        "//base:host",
         "//base:sha256",
         "//base:status",
         "//base:types",

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "base/file.h"
+#include "base/host.h"
 #include "base/status.h"
 #include "checkpoint/fingerprint.h"
 #include "checkpoint/safetensors.h"
@@ -82,6 +83,13 @@ class CheckpointWeights final : public WeightSource {
     uint64_t total = 0;
     for (const Opened& opened : files_) total += opened.file.size();
     return total;
+  }
+
+  std::string Stamp() const override {
+    Sha256 hash;
+    hash.Field("boot", BootId());
+    for (const Opened& opened : files_) hash.Field("file", FileStamp(opened.file));
+    return ToHex(hash.Finish());
   }
 
   absl::StatusOr<Digest> Fingerprint(const std::atomic<bool>& cancelled) const override {

@@ -14,6 +14,7 @@ class DummyWeights final : public WeightSource {
   std::vector<std::string> StoredNames() const override { return {}; }
   absl::StatusOr<DType> Describe(const TensorSpec& /*tensor*/) const override { return dtype_; }
   uint64_t StoredBytes() const override { return 0; }
+  std::string Stamp() const override { return absl::StrCat("dummy ", seed_); }
 
   absl::Status Read(const TensorSpec& tensor, Range rows, Range cols, DType dtype,
                     void* out) const override {

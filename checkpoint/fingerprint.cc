@@ -19,6 +19,7 @@ namespace {
 
 constexpr uint64_t kChunkBytes = uint64_t{16} << 20;
 constexpr uint64_t kReadBytes = uint64_t{256} << 10;
+constexpr uint64_t kSlowestBytesPerSecond = 50'000'000;
 constexpr size_t kMaxThreads = 8;
 constexpr size_t kHexDigits = 2 * sizeof(Digest);
 
@@ -74,20 +75,28 @@ std::string FileStamp(const InputFile& file) {
 absl::StatusOr<std::string> FingerprintFile(const InputFile& file, const std::string& stamp,
                                             const std::string& memo_directory,
                                             const std::atomic<bool>& cancelled) {
-  // Ranks start together: one hashes, and the others wait here and then read its memo.
+  const std::string memo_path = absl::StrCat(memo_directory, "/", stamp);
+  std::string digest;
+  const auto recall = [&] {
+    digest = ReadFile(memo_path, kHexDigits).value_or("");
+    return digest.size() == kHexDigits &&
+           digest.find_first_not_of("0123456789abcdef") == std::string::npos;
+  };
+  // Ranks start together: one hashes, and the others wait for its memo, but not for ever, since it
+  // may be frozen.
   MakeDirectories(memo_directory, 0700).IgnoreError();
   const std::string lock_path = memo_directory + "/lock";
   const UniqueFd lock(open(lock_path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
-  while (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  const auto deadline = std::chrono::steady_clock::now() +
+                        std::chrono::seconds(1 + file.size() / kSlowestBytesPerSecond);
+  while (!recall() && flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+         std::chrono::steady_clock::now() < deadline) {
     if (cancelled) return absl::CancelledError();
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
 
-  const std::string memo_path = absl::StrCat(memo_directory, "/", stamp);
   const bool settled = IsSettled(file);
-  std::string digest = ReadFile(memo_path, kHexDigits).value_or("");
-  const bool remembered = digest.size() == kHexDigits &&
-                          digest.find_first_not_of("0123456789abcdef") == std::string::npos;
+  const bool remembered = recall();
   if (!remembered) {
     ASSIGN_OR_RETURN(digest, TreeHash(file, cancelled));
   }

@@ -41,6 +41,9 @@ class WeightSource {
   // The bytes that Fingerprint may have to read.
   virtual uint64_t StoredBytes() const = 0;
 
+  // Equal for sources that read the very same files, as they now are. Quick.
+  virtual std::string Stamp() const = 0;
+
   // Identifies every weight, whatever slice of them this process reads. May be slow; gives up with
   // CANCELLED once `cancelled` is true.
   virtual absl::StatusOr<Digest> Fingerprint(const std::atomic<bool>& cancelled) const = 0;

@@ -1,6 +1,9 @@
 #include "cli/client.h"
 
+#include <algorithm>
+
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_split.h"
 #include "base/json.h"
 #include "base/rpc.h"
 #include "base/status.h"
@@ -60,15 +63,30 @@ Json ToJson(const Message& message) {
 }  // namespace
 
 void Client::AddFlags(Flags& flags) {
-  flags.Add("--server", &server_, "HOST:PORT of the server's --grpc-port");
+  flags.Add(
+      "--server", &server_,
+      "HOST:PORT of the server's --grpc-port. `generate` takes several, with commas between them");
 }
 
 v1::Inference::Stub& Client::stub() {
   if (stub_ == nullptr) {
-    channel_ = OpenChannel(server_);
+    const std::vector<std::string> addresses = absl::StrSplit(server_, ',');
+    channel_ = OpenChannel(addresses[turn_ % addresses.size()]);
     stub_ = v1::Inference::NewStub(channel_);
   }
   return *stub_;
+}
+
+void Client::Next() {
+  ++turn_;
+  stub_.reset();
+}
+
+int Client::servers() const { return 1 + static_cast<int>(std::ranges::count(server_, ',')); }
+
+// A server that runs out of time to stop cancels its calls.
+bool Client::IsOutage(const grpc::Status& status) {
+  return status.error_code() == grpc::UNAVAILABLE || status.error_code() == grpc::CANCELLED;
 }
 
 absl::Status Client::Explain(const grpc::Status& status) const {

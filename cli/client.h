@@ -15,12 +15,19 @@ class Client {
  public:
   void AddFlags(Flags& flags);
 
+  // For the first of the servers, until Next is called.
   v1::Inference::Stub& stub();
+  // Turns to the following server, or back to the first, on a new connection.
+  void Next();
+  int servers() const;
+  // Whether the call failed because the server is not there, or cannot serve for now.
+  static bool IsOutage(const grpc::Status& status);
   // The call's error, in words that say what to do about a server that is not there.
   absl::Status Explain(const grpc::Status& status) const;
 
  private:
   std::string server_ = "127.0.0.1:50051";
+  int turn_ = 0;
   std::shared_ptr<grpc::Channel> channel_;
   std::unique_ptr<v1::Inference::Stub> stub_;
 };

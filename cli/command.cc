@@ -74,6 +74,23 @@ void Flags::AddAge(const std::string& name, absl::Duration* value, const std::st
   app_.add_option_function<std::string>(name, parse, help)->type_name("TIME")->group(section_);
 }
 
+void Flags::AddTimeout(const std::string& name, absl::Duration* value, absl::Duration least,
+                       const std::string& help) {
+  const auto parse = [name, value, least](const std::string& text) {
+    const bool has_unit = text.find_first_not_of("0123456789.") != std::string::npos;
+    const std::optional<absl::Duration> time = ParseAge(has_unit ? text : text + "s");
+    if (!time || *time < least || *time > absl::Hours(24)) {
+      throw CLI::ValidationError(name, absl::StrCat(text, " is not a time like 90s or 5m, from ",
+                                                    absl::FormatDuration(least), " to 24h"));
+    }
+    *value = *time;
+  };
+  app_.add_option_function<std::string>(name, parse, help)
+      ->type_name("TIME")
+      ->default_str(absl::FormatDuration(*value))
+      ->group(section_);
+}
+
 int RunCommandLine(std::span<const Command> commands, int argc, char** argv) {
   CLI::App app("Serves a language model across tensor-parallel ranks.", "shardwell");
   app.require_subcommand(0, 1);
@@ -93,17 +110,18 @@ int RunCommandLine(std::span<const Command> commands, int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    return app.exit(error) == 0 ? 0 : kExitUsage;
   }
   const CLI::App* chosen = &app;
   while (!chosen->get_subcommands().empty()) chosen = chosen->get_subcommands().front();
   if (!runs.contains(chosen)) {
     std::cerr << app.help();
-    return 2;
+    return kExitUsage;
   }
   const absl::Status status = runs.at(chosen)();
   if (!status.ok()) std::cerr << absl::StrCat("shardwell: ", status.message(), "\n");
-  return status.ok() ? 0 : 1;
+  if (absl::IsAborted(status)) return kExitRestart;
+  return status.ok() ? 0 : kExitError;
 }
 
 }  // namespace shardwell

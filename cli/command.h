@@ -39,6 +39,9 @@ class Flags {
   void AddBytes(const std::string& name, uint64_t* value, const std::string& help);
   void AddBytes(const std::string& name, std::optional<uint64_t>* value, const std::string& help);
   void AddAge(const std::string& name, absl::Duration* value, const std::string& help);
+  // The same, or a number of seconds; from `least` to a day.
+  void AddTimeout(const std::string& name, absl::Duration* value, absl::Duration least,
+                  const std::string& help);
 
  private:
   CLI::App& app_;
@@ -53,7 +56,11 @@ struct Command {
   std::function<absl::Status()> (*define)(Flags&);
 };
 
-// Returns the exit code: 0, 1 for an error, or 2 for a wrong command line.
+inline constexpr int kExitError = 1;
+inline constexpr int kExitUsage = 2;
+inline constexpr int kExitRestart = 3;  // For ABORTED: the same command may well succeed.
+
+// Returns the exit code.
 int RunCommandLine(std::span<const Command> commands, int argc, char** argv);
 
 extern const Command kServe;

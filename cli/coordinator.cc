@@ -13,12 +13,11 @@ namespace shardwell {
 namespace {
 
 absl::Status Coordinate(const CoordinatorOptions& options) {
-  const auto warn = [](const absl::Status& why) { LOG(WARNING) << why.message(); };
-  ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Start(options, warn));
+  ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Start(options, nullptr));
   const auto stop = std::make_shared<absl::Notification>();
   OnStopSignal([stop] { stop->Notify(); });
-  LOG(INFO) << "waiting for " << options.tensor_parallel_size
-            << " x `shardwell worker --coordinator " << coordinator->cluster_address() << "`";
+  LOG(INFO) << "waiting for " << options.workers() << " x `shardwell worker --coordinator "
+            << coordinator->cluster_address() << "`";
   stop->WaitForNotification();
   LOG(INFO) << "stopping";
   return absl::OkStatus();

@@ -5,6 +5,8 @@
 #include "base/status.h"
 #include "cli/client.h"
 #include "cli/command.h"
+#include "cli/resuming_stream.h"
+#include "coordinator/api/response_builder.h"
 #include "text/utf8.h"
 
 namespace shardwell {
@@ -25,6 +27,7 @@ struct Options {
   std::string cache_salt;
   bool ignore_eos = false;
   bool json = false;
+  absl::Duration resume_timeout = absl::Minutes(2);
 };
 
 absl::StatusOr<v1::GenerateRequest> RequestFrom(const Options& o) {
@@ -51,23 +54,21 @@ absl::StatusOr<v1::GenerateRequest> RequestFrom(const Options& o) {
 
 absl::Status Generate(Options& options) {
   ASSIGN_OR_RETURN(const v1::GenerateRequest request, RequestFrom(options));
-  grpc::ClientContext context;
-  v1::GenerateResponse response;
+  v1::GenerateResponse whole;
+  const absl::Status status = StreamAndResume(options.client, request, options.resume_timeout,
+                                              [&](const v1::GenerateResponse& response) {
+                                                MergeResponse(response, whole);
+                                                if (options.json) return;
+                                                for (const v1::Choice& choice : response.choices())
+                                                  std::cout << choice.text() << std::flush;
+                                              });
+  if (!options.json && !whole.choices().empty()) std::cout << '\n' << std::flush;
+  RETURN_IF_ERROR(status);
   if (options.json) {
-    RETURN_IF_ERROR(
-        options.client.Explain(options.client.stub().Generate(&context, request, &response)));
-    std::cout << ToJsonLine(response) << std::flush;
+    std::cout << ToJsonLine(whole) << std::flush;
     return absl::OkStatus();
   }
-  const auto stream = options.client.stub().GenerateStream(&context, request);
-  v1::Usage usage;
-  bool begun = false;
-  for (; stream->Read(&response); begun = true) {
-    for (const v1::Choice& choice : response.choices()) std::cout << choice.text() << std::flush;
-    usage = response.usage();
-  }
-  if (begun) std::cout << '\n' << std::flush;
-  RETURN_IF_ERROR(options.client.Explain(stream->Finish()));
+  const v1::Usage& usage = whole.usage();
   const std::string inexact =
       usage.inexact_tokens() > 0 ? absl::StrCat(", ", usage.inexact_tokens(), " inexact") : "";
   std::cerr << "[" << usage.prompt_tokens() << " prompt tokens (" << usage.cached_tokens()
@@ -80,6 +81,8 @@ std::function<absl::Status()> Define(Flags& flags) {
   flags.Add("PROMPT", &o->prompt, "The text to continue, or - to read it from standard input");
   flags.Section("Request");
   o->client.AddFlags(flags);
+  flags.AddTimeout("--resume-timeout", &o->resume_timeout, absl::ZeroDuration(),
+                   "How long to look for a server that can go on with a broken stream");
   flags.Add("--max-tokens", &o->max_tokens, 1, 1 << 24, "The most tokens to generate");
   flags.Add("--stop", &o->stops, "End before this text; may be repeated");
   flags.Add("--ignore-eos", &o->ignore_eos, "Go on past the end-of-sequence token");

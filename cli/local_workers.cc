@@ -5,50 +5,121 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstring>
 
+#include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "cli/command.h"
 
 namespace shardwell {
+namespace {
 
-LocalWorkers::~LocalWorkers() {
-  for (const pid_t pid : pids_) kill(pid, SIGKILL);
-  for (const pid_t pid : pids_) waitpid(pid, nullptr, 0);
+constexpr absl::Duration kMostTimeFrozen = absl::Seconds(30);
+constexpr absl::Duration kLongLife = absl::Minutes(1);
+// From one start to the next. It doubles, up to 32 seconds, for a worker that exits with errors.
+constexpr absl::Duration kLeastPeriod = absl::Seconds(1);
+constexpr int kMostDoublings = 5;
+
+}  // namespace
+
+LocalWorkers::LocalWorkers(const std::vector<std::string>& flags, const DeviceChoice& devices,
+                           int threads)
+    : slots_(devices.workers) {
+  for (int i = 0; i < devices.workers; ++i) {
+    std::vector<std::string>& words = slots_[i].words;
+    words = {"shardwell",    "worker",
+             "--device",     devices.ForRank(i),
+             "--threads",    absl::StrCat(threads),
+             "--parent-pid", absl::StrCat(getpid())};
+    words.insert(words.end(), flags.begin(), flags.end());
+  }
 }
 
-absl::Status LocalWorkers::Start(const std::string& coordinator, const DeviceOptions& device) {
-  std::vector<std::string> words = {"shardwell",     "worker",
-                                    "--coordinator", coordinator,
-                                    "--device",      device.device,
-                                    "--threads",     absl::StrCat(device.threads),
-                                    "--parent-pid",  absl::StrCat(getpid())};
-  std::vector<char*> argv(words.size() + 1);
-  for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
+LocalWorkers::~LocalWorkers() {
+  std::erase_if(slots_, [](const Slot& slot) { return slot.pid == 0; });
+  for (const Slot& slot : slots_) kill(slot.pid, SIGKILL);
+  for (const Slot& slot : slots_) waitpid(slot.pid, nullptr, 0);
+}
 
-  // In a session of its own, Ctrl-C reaches only the coordinator, which stops the workers in order.
+void LocalWorkers::Poll() {
+  for (Slot& slot : slots_) {
+    if (slot.pid != 0) Watch(slot);
+    if (slot.pid == 0 && !terminated_ && absl::Now() >= slot.due) Start(slot);
+  }
+}
+
+void LocalWorkers::Start(Slot& slot) {
+  std::vector<char*> argv(slot.words.size() + 1);
+  for (size_t i = 0; i < slot.words.size(); ++i) argv[i] = slot.words[i].data();
+  // In a session of its own, Ctrl-C reaches only this process, which stops the workers in order.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-  pid_t pid = 0;
-  const int error = posix_spawn(&pid, "/proc/self/exe", nullptr, &attributes, argv.data(), environ);
+  const int error =
+      posix_spawn(&slot.pid, "/proc/self/exe", nullptr, &attributes, argv.data(), environ);
   posix_spawnattr_destroy(&attributes);
-  if (error != 0) return absl::ErrnoToStatus(error, "cannot start a worker");
-  pids_.push_back(pid);
-  return absl::OkStatus();
+  slot.started = absl::Now();
+  slot.due = slot.started + kLeastPeriod;
+  slot.frozen_at.reset();
+  if (error == 0) return;
+  slot.pid = 0;
+  ++slot.failures;
+  slot.last_end = absl::StrCat("cannot start a worker: ", strerror(error));
+  LOG(WARNING) << slot.last_end;
 }
 
-absl::Status LocalWorkers::Check() {
-  for (const pid_t pid : pids_) {
-    int status = 0;
-    if (waitpid(pid, &status, WNOHANG) != pid) continue;
-    const std::string how = WIFSIGNALED(status) ? strsignal(WTERMSIG(status))
-                                                : absl::StrCat("exit code ", WEXITSTATUS(status));
-    std::erase(pids_, pid);
-    return absl::UnavailableError(absl::StrCat("the worker with pid ", pid, " ended: ", how));
+void LocalWorkers::Watch(Slot& slot) const {
+  if (absl::Now() - slot.started > kLongLife) {
+    slot.failures = 0;
+    slot.refused = false;
   }
-  return absl::OkStatus();
+  int status = 0;
+  while (waitpid(slot.pid, &status, WNOHANG | WUNTRACED | WCONTINUED) == slot.pid) {
+    if (WIFEXITED(status) || WIFSIGNALED(status)) return OnEnd(slot, status);
+    slot.frozen_at = WIFSTOPPED(status) ? std::optional(absl::Now()) : std::nullopt;
+  }
+  if (slot.frozen_at && absl::Now() - *slot.frozen_at > kMostTimeFrozen) kill(slot.pid, SIGKILL);
 }
+
+void LocalWorkers::OnEnd(Slot& slot, int status) const {
+  const pid_t pid = std::exchange(slot.pid, 0);
+  slot.refused = WIFEXITED(status) && WEXITSTATUS(status) == kExitError;
+  if (status == 0) {
+    if (letting_go_) slot.due = absl::InfiniteFuture();
+    return;
+  }
+  if (WIFEXITED(status))
+    slot.due = slot.started + kLeastPeriod * (1 << std::min(slot.failures, kMostDoublings));
+  ++slot.failures;
+  slot.last_end =
+      absl::StrCat("the worker with pid ", pid, " ended: ",
+                   WIFSIGNALED(status) ? strsignal(WTERMSIG(status))
+                                       : absl::StrCat("exit code ", WEXITSTATUS(status)));
+  LOG_IF(WARNING, !terminated_ && !slot.refused) << slot.last_end << "; starting another";
+}
+
+void LocalWorkers::Terminate() {
+  terminated_ = true;
+  for (const Slot& slot : slots_) {
+    if (slot.pid != 0) kill(slot.pid, SIGTERM);
+  }
+}
+
+bool LocalWorkers::running() const {
+  return std::ranges::any_of(slots_, [](const Slot& slot) { return slot.pid != 0; });
+}
+
+absl::Status LocalWorkers::CheckFailures(int times) const {
+  const Slot& worst = *std::ranges::max_element(slots_, {}, &Slot::failures);
+  if (worst.failures < times) return absl::OkStatus();
+  return absl::UnavailableError(
+      absl::StrCat(worst.last_end, ", after ", times - 1, " others in its place"));
+}
+
+bool LocalWorkers::all_refused() const { return std::ranges::all_of(slots_, &Slot::refused); }
 
 void DieWithParent(pid_t parent) {
   prctl(PR_SET_NAME, "shardwell");  // It was started as /proc/self/exe.

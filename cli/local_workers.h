@@ -1,32 +1,64 @@
+// Worker processes that are started again when they end, each on its own device.
 #ifndef SHARDWELL_CLI_LOCAL_WORKERS_H_
 #define SHARDWELL_CLI_LOCAL_WORKERS_H_
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "worker/device.h"
 
 namespace shardwell {
 
-// The worker processes of `serve`. None outlives this object, or this process however it ends. Use
-// it on the main thread: the kernel kills them when the thread that started them is gone.
+// None outlives this object, or this process however it ends. Use it on the main thread: the kernel
+// kills them when the thread that started them is gone.
 class LocalWorkers {
  public:
-  LocalWorkers() = default;
+  static constexpr absl::Duration kPollPeriod = absl::Milliseconds(50);
+
+  // Each runs `shardwell worker` with these flags, and with its own device.
+  LocalWorkers(const std::vector<std::string>& flags, const DeviceChoice& devices, int threads);
   LocalWorkers(const LocalWorkers&) = delete;
   LocalWorkers& operator=(const LocalWorkers&) = delete;
   ~LocalWorkers();
 
-  absl::Status Start(const std::string& coordinator, const DeviceOptions& device);
+  // Starts those that are due, and kills any that has been frozen for 30 seconds.
+  void Poll();
 
-  // An error if one has exited.
-  absl::Status Check();
+  // From now on, one that ends cleanly is not started again.
+  void LetGo() { letting_go_ = true; }
+  // Asks each to hand its rank over, and starts none again.
+  void Terminate();
+  bool running() const;
+
+  // An error if one of them has failed this many times, with no long life in between.
+  absl::Status CheckFailures(int times) const;
+  // Whether the last end of each was an error that starting again does not mend.
+  bool all_refused() const;
 
  private:
-  std::vector<pid_t> pids_;
+  struct Slot {
+    std::vector<std::string> words;
+    pid_t pid = 0;  // 0 while it does not run.
+    absl::Time started;
+    absl::Time due = absl::InfinitePast();
+    std::optional<absl::Time> frozen_at;
+    int failures = 0;
+    bool refused = false;
+    std::string last_end;
+  };
+
+  static void Start(Slot& slot);
+  void Watch(Slot& slot) const;
+  void OnEnd(Slot& slot, int status) const;
+
+  std::vector<Slot> slots_;
+  bool letting_go_ = false;
+  bool terminated_ = false;
 };
 
 // For the worker's own process: dies with `parent`, even if that has gone already.

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <memory>
 #include <optional>
+#include <thread>
 
 #include "absl/log/log.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
 #include "base/host.h"
 #include "base/status.h"
 #include "cli/command.h"
@@ -35,35 +37,52 @@ class Ending {
   std::optional<absl::Status> status_ ABSL_GUARDED_BY(mutex_);
 };
 
-absl::Status Serve(const CoordinatorOptions& options, DeviceOptions device) {
+// Before the server has been ready, a worker that keeps dying is taken for a fault of the set-up.
+constexpr int kMostFailedStarts = 3;
+
+absl::Status Supervise(Coordinator& coordinator, LocalWorkers& workers, Ending& ending) {
+  std::optional<absl::Status> status;
+  do {
+    workers.Poll();
+    if (const absl::Status failed = workers.CheckFailures(kMostFailedStarts);
+        !failed.ok() && !coordinator.opened()) {
+      ending.Set(failed);
+    }
+    status = ending.Wait(LocalWorkers::kPollPeriod);
+  } while (!status);
+  // A rank that dies while streams are being finished is still replaced.
+  workers.LetGo();
+  absl::Notification stopped;
+  const std::jthread stopper([&] {
+    coordinator.Stop();
+    stopped.Notify();
+  });
+  while (!stopped.WaitForNotificationWithTimeout(LocalWorkers::kPollPeriod)) workers.Poll();
+  return *status;
+}
+
+absl::Status Serve(const CoordinatorOptions& options, const DeviceOptions& device) {
   const auto is_float32 = [](const std::string& flag) {
     return flag.starts_with("float") && flag != "float16";
   };
   ASSIGN_OR_RETURN(const DeviceChoice choice,
-                   ChooseDevice(device.device, {.ranks = options.tensor_parallel_size,
+                   ChooseDevice(device.device, {.workers = options.workers(),
                                                 .float32 = is_float32(options.dtype) ||
                                                            is_float32(options.kv_cache_dtype)}));
   LOG(INFO) << "device: " << choice.description;
-  if (device.threads == 0)
-    device.threads = std::max(1, UsableCores() / options.tensor_parallel_size);
   const auto ending = std::make_shared<Ending>();
-  // Declared first, so that the coordinator has stopped them in order before any is killed.
-  LocalWorkers workers;
   ASSIGN_OR_RETURN(const auto coordinator,
                    Coordinator::Start(options, std::bind_front(&Ending::Set, ending)));
   OnStopSignal([ending] {
     LOG(INFO) << "stopping";
     ending->Set(absl::OkStatus());
   });
-  for (int i = 0; i < options.tensor_parallel_size; ++i) {
-    device.device = choice.ForRank(i);
-    RETURN_IF_ERROR(workers.Start(coordinator->cluster_address(), device));
-  }
-  // The coordinator never hears of a worker that dies before it registers.
-  while (true) {
-    if (const auto status = ending->Wait(absl::Seconds(1))) return *status;
-    if (const absl::Status status = workers.Check(); !status.ok()) ending->Set(status);
-  }
+  std::vector<std::string> flags = WorkerFlags(coordinator->cluster_address(), options.trust);
+  flags.emplace_back("--quiet");
+  const int ranks = options.workers() - options.spares;
+  LocalWorkers workers(flags, choice,
+                       device.threads > 0 ? device.threads : std::max(1, UsableCores() / ranks));
+  return Supervise(*coordinator, workers, *ending);
 }
 
 std::function<absl::Status()> Define(Flags& flags) {

@@ -1,5 +1,7 @@
 #include "cli/server_flags.h"
 
+#include "base/limits.h"
+
 namespace shardwell {
 namespace {
 
@@ -25,7 +27,58 @@ void AddCacheFlags(Flags& flags, CoordinatorOptions& o) {
             "How long a request waits for the store; longer only while that beats computing");
 }
 
+void AddClusterFlags(Flags& flags, CoordinatorOptions& o) {
+  const absl::Duration second = absl::Seconds(1);
+  flags.Section("Groups and failover");
+  flags.Add("--data-parallel-size", &o.data_parallel_size, 1, 1024,
+            "The most groups of ranks; each serves the whole model");
+  flags.Add("--spares", &o.spares, 0, 1024,
+            "Workers that `serve` starts besides, to take over a rank. A `coordinator` holds all "
+            "that its groups do not need");
+  flags.Add("--allow-remote-spares", &o.allow_remote_spares,
+            "Let a GPU on another host take a rank of a group that had one host, and so NVLink");
+  flags.AddTimeout("--heartbeat-timeout", &o.timeouts.heartbeat, second,
+                   "A worker that is silent for this long is replaced");
+  flags.AddTimeout("--step-timeout", &o.timeouts.step, second,
+                   "The longest that a step, or joining the ranks, may take");
+  flags.AddTimeout("--recovery-timeout", &o.timeouts.recovery, absl::ZeroDuration(),
+                   "How long requests wait while no group is ready");
+  flags.AddTimeout("--shutdown-timeout", &o.timeouts.shutdown, absl::ZeroDuration(),
+                   "How long this process, or a worker, serves on after SIGTERM");
+}
+
+struct FileFlag {
+  const char* name;
+  std::string TrustOptions::* path;
+  const char* help;
+};
+
+constexpr FileFlag kTrustFiles[] = {
+    {"--cluster-token-file", &TrustOptions::token_file,
+     "Holds the secret that workers must show; by default it is $SHARDWELL_CLUSTER_TOKEN"},
+    {"--cluster-tls-cert", &TrustOptions::tls_cert, "For mutual TLS: this process's certificate"},
+    {"--cluster-tls-key", &TrustOptions::tls_key, "Its private key"},
+    {"--cluster-tls-ca", &TrustOptions::tls_ca,
+     "Whoever has a certificate from this authority is let in"}};
+constexpr char kAllowInsecure[] = "--allow-insecure-cluster";
+
 }  // namespace
+
+void AddTrustFlags(Flags& flags, TrustOptions& options) {
+  flags.Section("Trust between the coordinator and its workers");
+  for (const auto& [name, path, help] : kTrustFiles) flags.Add(name, &(options.*path), help);
+  flags.Add(kAllowInsecure, &options.allow_insecure,
+            "Listen beyond loopback with neither a token nor TLS");
+}
+
+std::vector<std::string> WorkerFlags(const std::string& coordinator, const TrustOptions& options) {
+  std::vector<std::string> words = {"--coordinator", coordinator};
+  for (const auto& [name, path, help] : kTrustFiles) {
+    if (!(options.*path).empty()) words.insert(words.end(), {name, options.*path});
+  }
+  if (options.allow_insecure) words.emplace_back(kAllowInsecure);
+  return words;
+}
 
 void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& o) {
   constexpr int kMaxPort = 65535;
@@ -42,13 +95,15 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& o) {
   flags.Add("--dtype", &o.dtype,
             "The weights in memory: auto (as stored), bfloat16, float16 or float32");
   flags.Add("--served-model-name", &o.served_model_name, "The name in the API; MODEL by default");
-  flags.Add("--max-model-len", &o.max_model_len, 2, 1 << 24,
+  flags.Add("--max-model-len", &o.max_model_len, 2, kMaxContextTokens,
             "Tokens of prompt and output together; the model's own limit by default");
 
+  AddClusterFlags(flags, o);
+
   flags.Section("Batching");
-  flags.Add("--max-num-seqs", &o.max_num_seqs, 1, 8192,
+  flags.Add("--max-num-seqs", &o.max_num_seqs, 1, kMaxBatchSequences,
             "Sequences that run at once; 128 on a CPU and 256 on a GPU by default");
-  flags.Add("--max-num-batched-tokens", &o.max_num_batched_tokens, 1, 1 << 20,
+  flags.Add("--max-num-batched-tokens", &o.max_num_batched_tokens, 1, kMaxBatchTokens,
             "Tokens in one step; longer prompts are computed in chunks. 512 on a CPU and 8192 on a "
             "GPU by default");
   flags.Add("--speculative-config", &o.speculative_config,
@@ -76,6 +131,7 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& o) {
   flags.Add("--port", &o.port, 0, kMaxPort, "For HTTP clients");
   flags.Add("--grpc-port", &o.grpc_port, 0, kMaxPort, "For gRPC clients");
   flags.Add("--cluster-port", &o.cluster_port, 0, kMaxPort, "For workers");
+  AddTrustFlags(flags, o.trust);
 }
 
 void AddDeviceFlags(Flags& flags, DeviceOptions& options) {
@@ -84,7 +140,8 @@ void AddDeviceFlags(Flags& flags, DeviceOptions& options) {
             "auto, cpu, cuda, cuda:N to start at that GPU, or reference (the slow oracle for the "
             "kernels)");
   flags.Add("--threads", &options.threads, 1, 1024,
-            "For each rank; by default all physical cores, which `serve` divides among its ranks");
+            "For each rank; by default all physical cores, divided among the ranks that one "
+            "command starts");
 }
 
 }  // namespace shardwell

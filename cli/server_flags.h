@@ -2,6 +2,9 @@
 #ifndef SHARDWELL_CLI_SERVER_FLAGS_H_
 #define SHARDWELL_CLI_SERVER_FLAGS_H_
 
+#include <string>
+#include <vector>
+
 #include "cli/command.h"
 #include "coordinator/options.h"
 #include "worker/device.h"
@@ -9,6 +12,9 @@
 namespace shardwell {
 
 void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& options);
+void AddTrustFlags(Flags& flags, TrustOptions& options);
+// Those that give a child process the same coordinator and trust.
+std::vector<std::string> WorkerFlags(const std::string& coordinator, const TrustOptions& options);
 void AddDeviceFlags(Flags& flags, DeviceOptions& options);
 
 }  // namespace shardwell

@@ -14,6 +14,7 @@ namespace {
 struct Options {
   Client client;
   bool json = false;
+  bool store = false;
 };
 
 double MeanMilliseconds(double seconds, int64_t count) {
@@ -36,16 +37,16 @@ void PrintStore(const v1::StoreStatus& store) {
                store.corrupt(), store.collected());
 }
 
-void PrintWorker(const v1::WorkerStatus& worker) {
-  absl::PrintF("  %-8s %-8s %s, pid %d on %s",
+void PrintWorker(const v1::WorkerStatus& worker, bool with_store) {
+  absl::PrintF("  %-8s %-9s %s, pid %d on %s",
                worker.has_rank() ? absl::StrCat("rank ", worker.rank()) : "-", worker.state(),
                worker.worker_id(), worker.pid(), worker.host());
-  if (!worker.device().empty()) {
-    absl::PrintF(", %s, %.1f MB of weights", worker.device(),
-                 static_cast<double>(worker.weight_bytes()) / 1e6);
+  if (!worker.device().empty()) absl::PrintF(", %s", worker.device());
+  if (worker.weight_bytes() > 0) {
+    absl::PrintF(", %.1f MB of weights", static_cast<double>(worker.weight_bytes()) / 1e6);
   }
   absl::PrintF("\n");
-  if (worker.has_store()) PrintStore(worker.store());
+  if (with_store && worker.has_store()) PrintStore(worker.store());
 }
 
 void PrintPool(const char* name, const v1::PoolStatus& pool) {
@@ -54,18 +55,33 @@ void PrintPool(const char* name, const v1::PoolStatus& pool) {
                pool.free_pages());
 }
 
-void Print(const v1::ServerStatus& status) {
-  absl::PrintF("%s: %s\n", status.model(), status.ready() ? "ready" : "not ready");
+void PrintGroup(int index, const v1::GroupStatus& group, bool with_store) {
+  absl::PrintF(
+      "group %d: %s, epoch %d, %d running, %d waiting, %.1f%% of %d prompt tokens from its pool\n",
+      index, group.state(), group.epoch(), group.running(), group.waiting(),
+      100 * group.radix_hit_rate(), group.prompt_tokens());
+  for (const v1::WorkerStatus& worker : group.ranks()) PrintWorker(worker, with_store);
+  if (group.has_pool()) PrintPool("pool", group.pool());
+  if (group.has_window_pool()) PrintPool("window", group.window_pool());
+  if (group.recoveries() > 0) {
+    absl::PrintF("  recoveries: %d, the last in %.2f s\n", group.recoveries(),
+                 group.last_recovery_seconds());
+  }
+  if (!group.last_failure().empty()) absl::PrintF("  last failure: %s\n", group.last_failure());
+}
+
+void Print(const v1::ServerStatus& status, bool with_store) {
+  const char* state = status.ready() ? "ready" : "not ready";
+  absl::PrintF("%s: %s\n", status.model(), status.draining() ? "stopping" : state);
+  if (status.unplaced() > 0)
+    absl::PrintF("requests that wait for a group: %d\n", status.unplaced());
   for (int i = 0; i < status.groups_size(); ++i) {
-    const v1::GroupStatus& group = status.groups(i);
-    absl::PrintF("group %d: %s, epoch %d, %d running, %d waiting\n", i, group.state(),
-                 group.epoch(), group.running(), group.waiting());
-    for (const v1::WorkerStatus& worker : group.ranks()) PrintWorker(worker);
-    if (group.has_pool()) PrintPool("pool", group.pool());
-    if (group.has_window_pool()) PrintPool("window", group.window_pool());
+    PrintGroup(i, status.groups(i), with_store || status.groups_size() == 1);
   }
   absl::PrintF("spares: %d\n", status.spares_size());
-  for (const v1::WorkerStatus& worker : status.spares()) PrintWorker(worker);
+  for (const v1::WorkerStatus& worker : status.spares()) PrintWorker(worker, false);
+  absl::PrintF("recoveries: %d; %d tokens were taken up again, and %d of them recomputed\n",
+               status.recoveries(), status.resumed_tokens(), status.recomputed_tokens());
   absl::PrintF("prompt tokens: %d (%.1f%% from the pool, %.1f%% the host tier, %.1f%% the store)\n",
                status.prompt_tokens(), 100 * status.radix_hit_rate(), 100 * status.host_hit_rate(),
                100 * status.store_hit_rate());
@@ -79,7 +95,7 @@ absl::Status ShowStatus(Options& options) {
   context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
   v1::ServerStatus status;
   RETURN_IF_ERROR(options.client.Explain(options.client.stub().GetStatus(&context, {}, &status)));
-  options.json ? void(absl::PrintF("%s", ToJsonLine(status))) : Print(status);
+  options.json ? void(absl::PrintF("%s", ToJsonLine(status))) : Print(status, options.store);
   return absl::OkStatus();
 }
 
@@ -88,12 +104,14 @@ std::function<absl::Status()> Define(Flags& flags) {
   flags.Section("Request");
   options->client.AddFlags(flags);
   flags.Add("--json", &options->json, "Print JSON, with the fields of shardwell.v1.ServerStatus");
+  flags.Add("--store", &options->store,
+            "Show each rank's use of the store, as is done anyway for one group");
   return [options] { return ShowStatus(*options); };
 }
 
 }  // namespace
 
-const Command kStatus{"status", "Show a server's ranks, pools and hit rates",
+const Command kStatus{"status", "Show a server's groups, ranks, spares, pools and hit rates",
                       "shardwell status --json", Define};
 
 }  // namespace shardwell

@@ -1,7 +1,12 @@
+#include <algorithm>
+#include <cstdlib>
 #include <memory>
 #include <string>
 
 #include "absl/log/log.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
+#include "base/host.h"
 #include "base/status.h"
 #include "cli/command.h"
 #include "cli/local_workers.h"
@@ -15,20 +20,49 @@ namespace {
 struct Options {
   std::string coordinator = "127.0.0.1:50052";
   WorkerOptions worker;
+  TrustOptions trust;
+  int processes = 0;
   int parent_pid = 0;
+  bool quiet = false;
 };
+
+absl::Status Supervise(const Options& options, const DeviceChoice& choice) {
+  std::vector<std::string> flags = WorkerFlags(options.coordinator, options.trust);
+  if (options.worker.no_shared_memory) flags.emplace_back("--no-shared-memory");
+  if (const std::string& address = options.worker.advertise_address; !address.empty()) {
+    flags.insert(flags.end(), {"--advertise-address", address});
+  }
+  const int threads = options.worker.device.threads;
+  LocalWorkers workers(flags, choice,
+                       threads > 0 ? threads : std::max(1, UsableCores() / choice.workers));
+  const auto stop = std::make_shared<absl::Notification>();
+  OnStopSignal([stop] { stop->Notify(); });
+  do {
+    workers.Poll();
+    if (workers.all_refused()) return Invalid("no worker process can serve, for the reasons above");
+  } while (!stop->WaitForNotificationWithTimeout(LocalWorkers::kPollPeriod));
+  for (workers.Terminate(); workers.running(); workers.Poll())
+    absl::SleepFor(LocalWorkers::kPollPeriod);
+  return absl::OkStatus();
+}
 
 absl::Status Work(Options options) {
   if (options.parent_pid != 0) DieWithParent(options.parent_pid);
-  ASSIGN_OR_RETURN(const DeviceChoice choice, ChooseDevice(options.worker.device.device, {}));
+  ASSIGN_OR_RETURN(options.worker.trust, Trust::Load(options.trust));
+  std::string& device = options.worker.device.device;
+  const bool one_gpu = device.starts_with("cuda:") && options.processes == 0;
+  ASSIGN_OR_RETURN(const DeviceChoice choice,
+                   ChooseDevice(device, {.workers = one_gpu ? 1 : options.processes}));
   LOG_IF(INFO, options.parent_pid == 0) << "device: " << choice.description;
-  options.worker.device.device = choice.ForRank(0);
+  if (!one_gpu && choice.workers > 0) return Supervise(options, choice);
+  device = choice.ForRank(0);
   // Never destroyed: that would wait for a download, or for a store that hangs.
   static auto* const client = new WorkerClient(options.coordinator, options.worker);
   OnStopSignal([] { client->Stop(); });
-  const absl::Status status = client->Run();
-  // `serve` reports its workers' errors itself.
-  return options.parent_pid != 0 ? absl::OkStatus() : status;
+  absl::Status status = client->Run();
+  // The coordinator has logged the reason for a dismissal, to the same terminal.
+  if (options.quiet && absl::IsFailedPrecondition(status)) std::quick_exit(kExitError);
+  return status;
 }
 
 std::function<absl::Status()> Define(Flags& flags) {
@@ -41,15 +75,22 @@ std::function<absl::Status()> Define(Flags& flags) {
             "coordinator sees");
   flags.Add("--no-shared-memory", &options->worker.no_shared_memory,
             "Reach the other ranks over the network, even on the same host");
+  AddTrustFlags(flags, options->trust);
   AddDeviceFlags(flags, options->worker.device);
+  flags.Add(
+      "--processes", &options->processes, 1, 1024,
+      "Run this many workers, and start again any that ends. By default there is one for each "
+      "GPU; on a CPU or cuda:N, this process is the worker");
   flags.Section("");
-  flags.Add("--parent-pid", &options->parent_pid, 1, 1 << 30, "Set by `serve`");
+  flags.Add("--parent-pid", &options->parent_pid, 1, 1 << 30, "Set by a supervisor");
+  flags.Add("--quiet", &options->quiet, "Set by `serve`");
   return [options] { return Work(*options); };
 }
 
 }  // namespace
 
-const Command kWorker{"worker", "Run one worker; the coordinator gives it a model and a rank",
+const Command kWorker{"worker",
+                      "Run this host's workers; the coordinator gives each a model and a rank",
                       "shardwell worker --coordinator 127.0.0.1:50052 --threads 4", Define};
 
 }  // namespace shardwell

@@ -16,12 +16,16 @@ cc_library(
         "options.h",
     ],
     deps = [
+        "//base:limits",
+        "//base:rpc",
         "//base:units",
         "//cache_store:location",
         "//checkpoint:model_config",
         "//checkpoint:model_files",
         "//coordinator/api:grpc_server",
         "//coordinator/api:http_routes",
+        "//coordinator/cluster",
         "//coordinator/cluster:cluster_server",
+        "//coordinator/cluster:timeouts",
     ],
 )

@@ -1,9 +1,10 @@
 #include "coordinator/coordinator.h"
 
+#include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "absl/log/log.h"
-#include "absl/time/clock.h"
 #include "base/host.h"
 #include "base/status.h"
 #include "base/units.h"
@@ -17,8 +18,6 @@
 namespace shardwell {
 namespace {
 
-constexpr char kLoopback[] = "127.0.0.1";
-
 void AnnounceStore(const rank::Cache& cache) {
   if (cache.store().empty()) {
     LOG(INFO) << "cache store: none";
@@ -29,33 +28,50 @@ void AnnounceStore(const rank::Cache& cache) {
       << ". It holds prompt tokens, generated tokens and their KV; --cache-store none turns it off";
 }
 
+ClusterOptions ClusterOptionsOf(const CoordinatorOptions& options, const rank::Assign& assignment) {
+  return {.assignment = assignment,
+          .groups = options.data_parallel_size,
+          .timeouts = options.timeouts,
+          .own_spares = options.local_workers ? std::optional(options.spares) : std::nullopt,
+          .remote_spares = options.allow_remote_spares,
+          .allow_insecure = options.trust.allow_insecure};
+}
+
+std::string ClusterHost(const CoordinatorOptions& options) {
+  return options.local_workers ? "127.0.0.1" : options.host;
+}
+
 }  // namespace
 
 struct Coordinator::Parts {
-  Parts(Deployment planned, bool local_workers, OnTrouble on_trouble)
+  Parts(const CoordinatorOptions& options, Deployment planned, OnCannotStart cannot_start)
       : deployment(std::move(planned)),
-        engine({deployment.assignment, local_workers},
-               {.ready = std::bind_front(&Parts::OnReady, this),
-                .trouble = [this, on_trouble = std::move(on_trouble)](const absl::Status& why) {
-                  grpc->SetServing(engine.ready());
-                  on_trouble(why);
-                }}) {}
+        engine(ClusterOptionsOf(options, deployment.assignment),
+               {.ready = [this](bool ready) { grpc->SetServing(ready); },
+                .opened = std::bind_front(&Parts::OnOpened, this),
+                .news = [](const std::string& line) { LOG(INFO) << line; },
+                .fault =
+                    [this, cannot_start = std::move(cannot_start)](const absl::Status& why,
+                                                                   bool lasting) {
+                      if (lasting && !opened && cannot_start) return cannot_start(why);
+                      LOG(WARNING) << why.message();
+                    }}) {}
 
   ~Parts() {
     if (http != nullptr) http->Stop();
   }
 
   // The cluster port opens last: until a worker attaches, the engine has no event.
-  absl::Status Listen(const CoordinatorOptions& options) {
+  absl::Status Listen(const CoordinatorOptions& options, const Trust& trust) {
     ASSIGN_OR_RETURN(
         http, Named(HttpServer::Start(options.host, options.port, HttpRoutes(service)), "--port"));
     ASSIGN_OR_RETURN(
         grpc, Named(GrpcServer::Start(options.host, options.grpc_port, service), "--grpc-port"));
     addresses = absl::StrCat("http://", JoinHostPort(options.host, http->port()), ", gRPC ",
                              JoinHostPort(options.host, grpc->port()));
-    const std::string host = options.local_workers ? kLoopback : options.host;
-    ASSIGN_OR_RETURN(
-        cluster, Named(ClusterServer::Start(host, options.cluster_port, engine), "--cluster-port"));
+    const std::string host = ClusterHost(options);
+    ASSIGN_OR_RETURN(cluster, Named(ClusterServer::Start(host, options.cluster_port, trust, engine),
+                                    "--cluster-port"));
     cluster_address = JoinHostPort(host, cluster->port());
     LOG(INFO) << "listening: " << addresses << ", workers " << cluster_address;
     return absl::OkStatus();
@@ -67,13 +83,16 @@ struct Coordinator::Parts {
     return started;
   }
 
-  void OnReady(const v1::ServerStatus& status) const {
-    grpc->SetServing(true);
-    const v1::GroupStatus& group = status.groups(0);
+  void OnOpened(const v1::ServerStatus& status) {
+    opened = true;
+    const auto is_ready = [](const v1::GroupStatus& group) { return group.has_pool(); };
+    const v1::GroupStatus& group = *std::ranges::find_if(status.groups(), is_ready);
+    const auto groups = std::ranges::count_if(status.groups(), is_ready);
     const int64_t pool_tokens = int64_t{group.pool().total_pages()} * group.pool().page_tokens();
-    LOG(INFO) << "ready: " << deployment.model.info.name() << " on " << group.ranks_size() << " x "
-              << group.ranks(0).device() << ", with a KV pool of " << pool_tokens << " tokens, at "
-              << addresses;
+    LOG(INFO) << "ready: " << deployment.model.info.name() << " on "
+              << (groups > 1 ? absl::StrCat(groups, " groups of ") : "") << group.ranks_size()
+              << " x " << group.ranks(0).device() << ", with a KV pool of " << pool_tokens
+              << " tokens, at " << addresses;
     LOG_IF(WARNING, pool_tokens + 1 < deployment.assignment.max_model_len())
         << "the KV pool is smaller than the context of " << deployment.assignment.max_model_len()
         << " tokens; longer requests are refused unless --kv-cache-memory-bytes "
@@ -81,6 +100,7 @@ struct Coordinator::Parts {
   }
 
   const Deployment deployment;
+  std::atomic<bool> opened = false;
   std::string addresses;
   std::string cluster_address;
   // Destroyed last, since the engine and the service hold its replies.
@@ -94,22 +114,25 @@ struct Coordinator::Parts {
 Coordinator::Coordinator(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 
 Coordinator::~Coordinator() {
-  parts_->grpc->SetServing(false);
-  if (!parts_->engine.Stop(absl::Now() + absl::Seconds(40))) {
-    LOG(WARNING) << "not every worker finished in time";
-  }
+  Stop();
   parts_->service.Drain();
 }
 
+void Coordinator::Stop() { parts_->engine.Stop(); }
+
+bool Coordinator::opened() const { return parts_->opened; }
+
 absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const CoordinatorOptions& options,
-                                                                OnTrouble on_trouble) {
+                                                                OnCannotStart cannot_start) {
+  ASSIGN_OR_RETURN(const Trust trust, Trust::Load(options.trust));
+  RETURN_IF_ERROR(Annotate(trust.CheckListener(ClusterHost(options)), "--host"));
   ASSIGN_OR_RETURN(Deployment deployment, PlanDeployment(options));
   AnnounceStore(deployment.assignment.cache());
-  LOG_IF(WARNING, options.host != kLoopback && options.host != "localhost" && options.host != "::1")
-      << "--host " << options.host << ": the ports have no authentication and no encryption";
-  auto parts =
-      std::make_unique<Parts>(std::move(deployment), options.local_workers, std::move(on_trouble));
-  RETURN_IF_ERROR(parts->Listen(options));
+  LOG_IF(WARNING, !IsLoopback(options.host))
+      << "--host " << options.host
+      << ": the clients' ports have no authentication and no encryption";
+  auto parts = std::make_unique<Parts>(options, std::move(deployment), std::move(cannot_start));
+  RETURN_IF_ERROR(parts->Listen(options, trust));
   return std::unique_ptr<Coordinator>(new Coordinator(std::move(parts)));
 }
 

@@ -13,14 +13,20 @@ namespace shardwell {
 // The engine and its three ports. It logs where it listens, and when it is ready.
 class Coordinator {
  public:
-  // Called, on the engine's thread, when a rank is lost or cannot start.
-  using OnTrouble = std::function<void(const absl::Status&)>;
+  // Takes a fault that will not go away by itself, and that came before the server was first ready.
+  // It must not block or call back. If it is null, such faults are logged like any other.
+  using OnCannotStart = std::function<void(const absl::Status&)>;
 
   static absl::StatusOr<std::unique_ptr<Coordinator>> Start(const CoordinatorOptions& options,
-                                                            OnTrouble on_trouble);
-  // Fails the open requests, and waits up to 40 seconds for the workers to finish their saves and
-  // go.
+                                                            OnCannotStart cannot_start);
   ~Coordinator();
+
+  // Fails readiness, finishes the open requests within the shutdown timeout, and waits up to 40
+  // seconds for the workers to finish their saves. Any thread may call it, any number of times.
+  void Stop();
+
+  // Whether it has ever been ready.
+  bool opened() const;
 
   // HOST:PORT, for workers.
   const std::string& cluster_address() const;

@@ -11,6 +11,7 @@
 #include "cache_store/location.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/model_files.h"
+#include "coordinator/cluster/roster.h"
 #include "coordinator/speculation_config.h"
 
 namespace shardwell {
@@ -64,7 +65,12 @@ absl::Status AssignFromFlags(const CoordinatorOptions& options, rank::Assign& as
     return Invalid("--load-format ", options.load_format, " is not supported; use auto or dummy");
   }
   assign.set_dummy_weights(options.load_format == "dummy");
+  if (options.workers() > Roster::kMaxWorkers) {
+    return Invalid("--tensor-parallel-size, --data-parallel-size and --spares make ",
+                   options.workers(), " workers; the limit is ", Roster::kMaxWorkers);
+  }
   assign.set_size(options.tensor_parallel_size);
+  assign.set_host_ranks(options.tensor_parallel_size * options.data_parallel_size);
   assign.set_download_directory(Absolute(options.download_dir));
   assign.set_kv_cache_bytes(static_cast<int64_t>(options.kv_cache_memory_bytes));
   assign.set_max_sequences(options.max_num_seqs);

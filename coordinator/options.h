@@ -6,6 +6,8 @@
 #include <string>
 
 #include "absl/time/time.h"
+#include "base/trust.h"
+#include "coordinator/cluster/timeouts.h"
 
 namespace shardwell {
 
@@ -20,6 +22,10 @@ struct CoordinatorOptions {
   std::string kv_cache_dtype = "auto";
   uint64_t kv_cache_memory_bytes = 0;
   int tensor_parallel_size = 1;
+  int data_parallel_size = 1;
+  int spares = 0;
+  bool allow_remote_spares = false;
+  Timeouts timeouts;
   int max_model_len = 0;
   int max_num_seqs = 0;  // 0 leaves each of these two to the device.
   int max_num_batched_tokens = 0;
@@ -42,8 +48,11 @@ struct CoordinatorOptions {
   int port = 8000;
   int grpc_port = 50051;
   int cluster_port = 50052;
+  TrustOptions trust;
   // The workers are this command's own, so the cluster port stays on loopback.
   bool local_workers = false;
+
+  int workers() const { return tensor_parallel_size * data_parallel_size + spares; }
 };
 
 }  // namespace shardwell

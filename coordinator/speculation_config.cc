@@ -4,15 +4,13 @@
 #include <set>
 
 #include "base/json.h"
+#include "base/limits.h"
 #include "base/status.h"
 #include "checkpoint/model_files.h"
 #include "checkpoint/mtp_config.h"
 
 namespace shardwell {
 namespace {
-
-constexpr int kMaxDrafts = 32;
-constexpr int kMaxMatch = 64;
 
 absl::Status ReadLookup(const Json& json, rank::Speculation& speculation) {
   int longest = 0;
@@ -21,8 +19,8 @@ absl::Status ReadLookup(const Json& json, rank::Speculation& speculation) {
   RETURN_IF_ERROR(ReadField(json, "prompt_lookup_min", &shortest));
   if (Find(json, "prompt_lookup_max") == nullptr) longest = std::max(shortest, 5);
   if (Find(json, "prompt_lookup_min") == nullptr) shortest = std::min(longest, 2);
-  if (shortest < 1 || longest < shortest || longest > kMaxMatch) {
-    return Invalid("it needs 1 <= `prompt_lookup_min` <= `prompt_lookup_max` <= ", kMaxMatch);
+  if (shortest < 1 || longest < shortest || longest > kMaxDraftMatch) {
+    return Invalid("it needs 1 <= `prompt_lookup_min` <= `prompt_lookup_max` <= ", kMaxDraftMatch);
   }
   speculation.set_min_match(shortest);
   speculation.set_max_match(longest);

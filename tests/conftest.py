@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import tiny
-from harness import REAL_MODEL, Process, Server, flags
+from harness import BINARY, REAL_MODEL, Process, Server, flags
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -33,9 +33,10 @@ class Launcher(contextlib.ExitStack):
     def coordinator(self, model, command="coordinator", **options):
         return self.enter_context(contextlib.closing(Server(model, command, **options)))
 
-    def worker(self, server, env=None, **options):
-        words = flags(coordinator=server.cluster_address, threads=1, **options)
-        return self.enter_context(contextlib.closing(Process("worker", *words, env=env)))
+    def worker(self, server, env=None, binary=BINARY, **options):
+        words = flags(**{"coordinator": server.cluster_address, "threads": 1} | options)
+        process = Process("worker", *words, env=env, binary=binary)
+        return self.enter_context(contextlib.closing(process))
 
 
 @pytest.fixture
@@ -48,6 +49,14 @@ def launch():
 def llama(tmp_path_factory):
     """A tiny checkpoint that no test may change."""
     return tiny.build("llama", tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture(scope="session")
+def endless(tmp_path_factory):
+    """The same, with a context that no test gets to the end of."""
+    folder = tiny.build("llama", tmp_path_factory.mktemp("endless"))
+    tiny.edit_json(folder / "config.json", max_position_embeddings=10**6)
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,7 @@
 """Real shardwell processes on loopback, and clients for them."""
 
+import collections
+import itertools
 import json
 import os
 import re
@@ -64,10 +66,10 @@ def refusal(model, env=None, **options):
 
 
 class Process:
-    def __init__(self, *words, env=None):
+    def __init__(self, *words, env=None, binary=BINARY):
         self._log = tempfile.NamedTemporaryFile("a")  # noqa: SIM115 (closed with the object)
         self.process = subprocess.Popen(
-            [BINARY, *map(str, words)], stderr=self._log, env=os.environ | (env or {})
+            [binary, *map(str, words)], stderr=self._log, env=os.environ | (env or {})
         )
 
     @property
@@ -90,6 +92,7 @@ class Process:
     def close(self):
         """Fails if the process crashed, or if a sanitizer had anything to say."""
         running = self.process.poll() is None
+        self.process.send_signal(signal.SIGCONT)
         code = self.stop()
         log = self.log
         self._log.close()
@@ -129,6 +132,20 @@ class Server(Process):
     def status(self):
         return self.stub.GetStatus(pb.GetStatusRequest(), timeout=PATIENCE)
 
+    def pids(self, group=0):
+        return [rank.pid for rank in self.status().groups[group].ranks]
+
+    def spares(self):
+        return [spare.pid for spare in self.status().spares if spare.state == "spare"]
+
+    def wait_until_ready(self, groups=1, spares=0):
+        def ready():
+            status = self.status()
+            states = [part.state for part in (*status.groups, *status.spares)]
+            return (states.count("ready"), states.count("spare")) == (groups, spares) and status
+
+        return wait_for(ready)
+
     def wait_until_idle(self):
         def idle():
             group = self.status().groups[0]
@@ -158,6 +175,29 @@ def request(prompt, **fields):
 def outcome(response):
     """All that must be the same, to the bit."""
     return [choice.SerializeToString() for choice in response.choices]
+
+
+class Reading:
+    """A stream that has had its first `messages`, and is read to its end on demand."""
+
+    def __init__(self, stream, messages=1):
+        self._stream = stream
+        self.messages = list(itertools.islice(stream, messages))
+
+    def finish(self):
+        self.messages += self._stream
+        return joined(self.messages)
+
+
+def joined(messages):
+    """The tokens, text and logprobs of each choice, however they were cut into messages."""
+    choices = collections.defaultdict(lambda: ([], [], []))
+    for choice in (choice for message in messages for choice in message.choices):
+        tokens, text, logprobs = choices[choice.index]
+        tokens += choice.token_ids
+        text += choice.text
+        logprobs += [entry.SerializeToString() for entry in choice.logprobs]
+    return dict(choices)
 
 
 def grpcurl(server, *words, body=None):

@@ -1,5 +1,6 @@
 """Processes: how they find each other, and how they end."""
 
+import contextlib
 import json
 import os
 import re
@@ -11,74 +12,98 @@ import grpc
 import pytest
 import texts
 import tiny
-from harness import PATIENCE, REAL_MODEL, grpcurl, is_alive, outcome, refusal, run, wait_for
+from harness import BINARY, PATIENCE, REAL_MODEL, grpcurl, is_alive, outcome, refusal, run, wait_for
 
 FIELDS = {"max_tokens": 20, "ignore_eos": True, "logprobs": 1}
-
-
-def worker_pids(server):
-    return [rank.pid for rank in server.status().groups[0].ranks]
 
 
 @pytest.mark.parametrize("transport", [{}, {"no_shared_memory": True}], ids=["memory", "network"])
 def test_workers_come_to_a_coordinator(launch, llama, transport):
     server = launch.coordinator(llama, tensor_parallel_size=3)
     workers = [launch.worker(server), launch.worker(server, **transport)]
-    wait_for(lambda: [r.state for r in server.status().groups[0].ranks] == ["loaded"] * 2)
+    server.wait_until_ready(groups=0, spares=2)
     assert (server.http("/health")[0], server.http("/ready")[0]) == (200, 503)
     assert "NOT_SERVING" in grpcurl(server, "grpc.health.v1.Health/Check")
     assert server.start([1]).code() == grpc.StatusCode.UNAVAILABLE
 
     workers += [launch.worker(server), launch.worker(server)]
-    wait_for(lambda: server.status().ready and server.status().spares)
+    server.wait_until_ready(spares=1)
     assert server.http("/ready")[0] == 200
-    pids = [*worker_pids(server), server.status().spares[0].pid]
+    pids = [*server.pids(), server.status().spares[0].pid]
     assert sorted(pids) == sorted(worker.process.pid for worker in workers)
     expected = launch.serve(llama, tensor_parallel_size=3).generate(tiny.prompt(1500), **FIELDS)
     assert outcome(server.generate(tiny.prompt(1500), **FIELDS)) == outcome(expected)
 
-    assert server.stop() == 0
-    assert [worker.process.wait(PATIENCE) for worker in workers] == [0] * 4
+
+def another_build(server, folder):
+    """The binary, with other bytes for its build id."""
+    build = bytes.fromhex(server.status().groups[0].ranks[0].build)
+    path = folder / "shardwell"
+    path.write_bytes(Path(BINARY).read_bytes().replace(build, build[::-1], 1))
+    path.chmod(0o755)
+    return path
 
 
-@pytest.mark.parametrize("transport", [{}, {"no_shared_memory": True}], ids=["memory", "network"])
-def test_a_lost_rank_fails_open_requests_and_is_replaced(launch, tmp_path, transport):
-    tiny.edit_json(tiny.build("llama", tmp_path) / "config.json", max_position_embeddings=10**6)
-    server = launch.coordinator(tmp_path, tensor_parallel_size=2)
-    survivor, victim = (launch.worker(server, **transport) for _ in range(2))
-    wait_for(lambda: server.status().ready)
-    expected = outcome(server.generate([1], **FIELDS))
-    stream = server.stream([1], ignore_eos=True)
-    next(stream)
-    victim.stop(signal.SIGKILL)
-    with pytest.raises(grpc.RpcError, match=f"pid {victim.process.pid}.*is gone"):
-        list(stream)
-
-    newcomer = launch.worker(server, **transport)
-    wait_for(lambda: server.status().ready)
-    assert server.status().groups[0].epoch == 2
-    assert survivor.process.pid in worker_pids(server)
-    assert outcome(server.generate([1], **FIELDS)) == expected
-
-    server.stop(signal.SIGKILL)
-    assert survivor.process.wait(PATIENCE) == newcomer.process.wait(PATIENCE) == 1
-    assert "lost the coordinator" in survivor.log
+def test_a_group_has_one_kind_of_device_and_one_build(launch, llama, tiny_server, tmp_path):
+    server = launch.coordinator(llama, tensor_parallel_size=2, data_parallel_size=3)
+    kinds = [{}, {"device": "reference"}, {"binary": another_build(tiny_server, tmp_path)}]
+    firsts = [launch.worker(server, **kind) for kind in kinds]
+    server.wait_until_ready(groups=0, spares=3)
+    pairs = [
+        {first.process.pid, launch.worker(server, **kind).process.pid}
+        for first, kind in zip(firsts, kinds, strict=True)
+    ]
+    server.wait_until_ready(groups=3)
+    assert all(set(server.pids(group)) in pairs for group in range(3))
+    assert len({group.ranks[0].build for group in server.status().groups}) == 2
 
 
-def test_a_worker_that_computes_differently_is_sent_away(launch, llama):
-    server = launch.coordinator(llama, tensor_parallel_size=2)
+def test_a_worker_with_other_weights_is_refused_by_name(launch, tmp_path):
+    """The files are replaced under the same path, so each worker opens others."""
+    model = tiny.build("llama", tmp_path / "model")
+    weights = model / "model.safetensors"
+    good = weights.read_bytes()
+
+    def replace(name, data):
+        (tmp_path / name).write_bytes(data)
+        weights.unlink()
+        weights.symlink_to(tmp_path / name)
+
+    replace("first", good)
+    server = launch.coordinator(model, tensor_parallel_size=2)
+    first = launch.worker(server)
+    server.wait_until_ready(groups=0, spares=1)
+    replace("other", good[:-1] + bytes([good[-1] ^ 1]))
+    for options in ({}, {"processes": 2}):
+        stranger = launch.worker(server, **options)
+        assert stranger.process.wait(PATIENCE) == 1
+        assert f"first seen on worker-1 (pid {first.process.pid} on" in stranger.log
+    assert re.search(r"worker-2 \(pid \d+ on .*\): its weights \(fingerprint", server.log)
+    replace("copy", good)
     launch.worker(server)
-    wait_for(lambda: server.status().groups[0].numerics_id)
-    stranger = launch.worker(server, device="reference")
-    assert stranger.process.wait(PATIENCE) == 1
-    assert "must compute alike" in stranger.log
+    server.wait_until_ready()
+
+
+def test_serve_runs_several_groups_and_a_prefix_returns_to_its_own(launch, llama):
+    server = launch.serve(llama, data_parallel_size=4, spares=1)
+    assert (len(server.status().groups), len(server.spares())) == (4, 1)
+    chats = [tiny.prompt(100, seed) for seed in range(8)]
+    for turn in range(4):
+        for chat, response in [
+            (chat, server.generate(chat, **FIELDS)) for chat in chats[turn:] + chats[:turn]
+        ]:
+            assert response.usage.cached_tokens == ((len(chat) - 31) // 16 * 16 if turn else 0)
+            chat += [*response.choices[0].token_ids, *tiny.prompt(30, turn)]
+    assert len({group.prompt_tokens for group in server.status().groups}) == 1
+    printed = run("status", "--server", server.address).stdout
+    assert re.search(r"group 3: ready, epoch 1, .*% of \d+ prompt tokens from its pool", printed)
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_serve_leaves_nothing_behind(launch, how):
     shared_before = set(Path("/dev/shm").glob("shardwell-*"))
-    server = launch.serve(REAL_MODEL, tensor_parallel_size=2)
-    pids = worker_pids(server)
+    server = launch.serve(REAL_MODEL, tensor_parallel_size=2, shutdown_timeout=0)
+    pids = server.pids()
     stream = server.stream("Once", ignore_eos=True)
     next(stream)
     assert server.stop(how) == (-how if how == signal.SIGKILL else 0)
@@ -87,13 +112,17 @@ def test_serve_leaves_nothing_behind(launch, how):
     assert stream.code() == grpc.StatusCode.UNAVAILABLE
 
 
-def test_serve_ends_when_a_worker_dies(launch, llama):
-    server = launch.serve(llama, tensor_parallel_size=2)
-    pids = worker_pids(server)
-    os.kill(pids[1], signal.SIGKILL)
-    assert server.process.wait(PATIENCE) == 1
-    assert f"pid {pids[1]}" in server.log.splitlines()[-1]
-    assert not is_alive(pids[0])
+def test_serve_gives_up_on_workers_that_die_before_it_is_ever_ready(launch, tmp_path):
+    weights = tiny.build("llama", tmp_path) / "model.safetensors"
+    tiny.edit_json(tmp_path / "config.json", intermediate_size=200000, num_hidden_layers=16)
+    weights.unlink()
+    server = launch.coordinator(tmp_path, command="serve", load_format="dummy")
+    while server.process.poll() is None:
+        with contextlib.suppress(grpc.RpcError, ProcessLookupError):
+            for pid in server.pids():
+                os.kill(pid, signal.SIGKILL)
+    assert server.process.returncode == 1
+    assert "ended: Killed, after 2 others in its place" in server.log.splitlines()[-1]
 
 
 @pytest.mark.skipif("SHARDWELL_SANITIZED" in os.environ, reason="a sanitizer has memory of its own")
@@ -164,12 +193,26 @@ def test_help_has_an_example_and_a_wrong_flag_is_named(command):
         ({"cache_store": "gs://bucket"}, "give a directory"),
         ({"cache_store": "s3://bucket/../x"}, "must be s3://BUCKET/PREFIX"),
         ({"cache_store": "store", "cache_store_size": 0}, "would empty the store"),
+        ({"data_parallel_size": 1024, "tensor_parallel_size": 5}, "the limit is 4096"),
         ({"cache_reuse": "some"}, "use auto, exact or any"),
         ({"cache_host_size": "900TB"}, "--cache-host-size must be at most"),
     ],
 )
 def test_a_bad_flag_is_refused_with_its_remedy(llama, options, message):
     assert message in refusal(llama, **options)
+
+
+@pytest.mark.parametrize("time", ["0", "soon", "-1", "2d"])
+def test_a_bad_timeout_is_refused(time):
+    result = run("serve", "x", f"--heartbeat-timeout={time}")
+    assert result.returncode == 2
+    assert "is not a time like 90s or 5m, from 1s to 24h" in result.stderr
+
+
+def test_a_worker_that_is_given_the_clients_port_says_so(launch, tiny_server):
+    worker = launch.worker(tiny_server, coordinator=tiny_server.address)
+    assert worker.process.wait(PATIENCE) == 1
+    assert "give the coordinator's --cluster-port" in worker.log
 
 
 def test_a_port_in_use_is_never_shared(llama, tiny_server):

@@ -9,7 +9,7 @@ import grpc
 import numpy as np
 import pytest
 import tiny
-from harness import BINARY, PATIENCE, REAL_MODEL, mtp, outcome, refusal, run, wait_for
+from harness import BINARY, REAL_MODEL, Reading, is_alive, joined, mtp, outcome, refusal, run
 from test_models import change_tensors, real_scores
 
 EMULATED = {"SHARDWELL_CUDA_LIBRARY": os.environ["SHARDWELL_EMULATOR_LIBRARY"]}
@@ -147,32 +147,38 @@ def test_the_emulator_gives_other_bits_in_a_batch_when_not_deterministic(launch,
     )
 
 
-def test_a_survivor_aborts_its_collective_and_joins_a_new_rank(launch, llama):
-    server = launch.coordinator(llama, tensor_parallel_size=2, deterministic=True, **SMALL)
-    workers = [launch.worker(server, env=EMULATED, device=f"cuda:{i}") for i in range(2)]
-    server.wait_for_log("ready: ")
-    expected = alone(server)
-    for victim in (0, 1):
-        stream = server.stream([1], max_tokens=2000, ignore_eos=True)
-        for _ in range(4):
-            next(stream)
-        workers[victim].stop(signal.SIGKILL)
-        with pytest.raises(grpc.RpcError) as error:
-            list(stream)
-        assert error.value.code() == grpc.StatusCode.UNAVAILABLE
-        workers[victim] = launch.worker(server, env=EMULATED, device=f"cuda:{victim}")
-        wait_for(lambda: server.status().ready)
-        assert together(server) == expected
-    assert server.status().groups[0].epoch == 3
+def test_a_supervisor_runs_a_rank_on_each_gpu_and_replaces_the_guilty_one(launch, llama, tmp_path):
+    """A GPU that hangs still sends heartbeats, and one that has failed still answers."""
+    server = launch.coordinator(
+        llama, tensor_parallel_size=2, deterministic=True, step_timeout=8, **SMALL
+    )
+    gpus = {"SHARDWELL_EMULATOR_GPUS": "2", "SHARDWELL_EMULATOR_FAULTS": str(tmp_path)}
+    launch.worker(server, env=EMULATED | gpus)
+    server.wait_until_ready()
+    fields = {"max_tokens": 40, "ignore_eos": True, "temperature": 1, "seed": 3, "logprobs": 1}
+    expected = joined(server.stream([1], **fields))
+    for rank, fault, says in [
+        (0, "kill", "is gone"),
+        (1, "fail", "device is broken"),
+        (0, "hang", "is stuck"),
+        (1, "kill", "is gone"),
+    ]:
+        pids = server.pids()
+        device = device_of(pids[rank])
+        stream = Reading(server.stream([1], **fields), messages=4)
+        if fault == "kill":
+            os.kill(pids[rank], signal.SIGKILL)
+        else:
+            (tmp_path / f"{fault}-{pids[rank]}").touch()
+        # The first may have ended before the fault.
+        assert stream.finish() == joined(server.stream([1], **fields)) == expected
+        assert re.search(rf"rank {rank}, worker-\d+ \(pid {pids[rank]} .*{says}", server.log)
+        assert not is_alive(pids[rank])
+        assert (server.pids()[1 - rank], device_of(server.pids()[rank])) == (pids[1 - rank], device)
 
 
-def test_a_group_does_not_mix_devices(launch, llama):
-    server = launch.coordinator(llama, tensor_parallel_size=2, **SMALL)
-    launch.worker(server, env=EMULATED, device="cuda")
-    wait_for(lambda: [rank.state for rank in server.status().groups[0].ranks] == ["loaded"])
-    stranger = launch.worker(server, device="cpu")
-    assert stranger.process.wait(PATIENCE) == 1
-    assert "must compute alike" in stranger.log
+def device_of(pid):
+    return re.search("--device\0(cuda:.)", Path(f"/proc/{pid}/cmdline").read_text())[1]
 
 
 def test_the_pool_takes_what_the_utilization_leaves(launch, llama):
@@ -208,12 +214,12 @@ def memory(mebibytes):
         (
             {"SHARDWELL_EMULATOR_GPUS": "1"},
             {"tensor_parallel_size": 2},
-            "a GPU for each rank, and has 1; lower",
+            "each of the 2 ranks and spares needs a GPU, and there are 1; ask",
         ),
         (
             {"SHARDWELL_EMULATOR_GPUS": "1"},
             {"tensor_parallel_size": 2, "device": "auto"},
-            "and has 1; lower",
+            "and there are 1; ask",
         ),
         ({}, {"device": "cuda:4"}, "the visible GPUs are 0 to 3"),
         ({}, {"device": "cuda:-1"}, "is unknown; use auto"),

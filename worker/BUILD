@@ -1,7 +1,10 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 load("//kernels/cuda/emulator:emulator.bzl", "EMULATOR", "EMULATOR_ENV")
 
-package(default_visibility = ["//cli:__pkg__"])
+package(default_visibility = [
+    "//cli:__pkg__",
+    "//tests:__pkg__",
+])
 
 cc_library(
     name = "sharding",
@@ -117,16 +120,26 @@ cc_library(
 cc_library(
     name = "rank",
     srcs = [
+        "model_source.cc",
         "pool_size.cc",
         "pool_size.h",
+        "protocol_checks.cc",
         "rank.cc",
+        "standby.cc",
     ],
-    hdrs = ["rank.h"],
+    hdrs = [
+        "model_source.h",
+        "protocol_checks.h",
+        "rank.h",
+        "standby.h",
+    ],
     deps = [
         ":cache_tiers",
         ":device",
         ":step_runner",
         "//base:host",
+        "//base:limits",
+        "//cache_store:block_key",
         "//checkpoint:model_files",
         "//kernels/cpu:collective",
     ],
@@ -201,6 +214,7 @@ cc_library(
     deps = [
         ":peer_network",
         ":rank",
+        "//base:rpc",
     ],
 )
 

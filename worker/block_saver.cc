@@ -100,7 +100,9 @@ bool BlockSaver::Flush(absl::Time deadline) {
   const absl::MutexLock lock(mutex_);
   flushing_ = true;
   changed_.SignalAll();
-  return mutex_.AwaitWithDeadline(absl::Condition(&idle), deadline);
+  if (!mutex_.AwaitWithDeadline(absl::Condition(&idle), deadline)) return false;
+  flushing_ = false;
+  return true;
 }
 
 void BlockSaver::WriteQueued() {

@@ -50,7 +50,8 @@ class BlockSaver {
   // The store has just been seen to have the block.
   void NoteStored(const rank::Block& block);
 
-  // Lifts the limit on the rate. Returns false if blocks are still queued at `deadline`.
+  // Lifts the limit on the rate, until it has once returned true. Returns false if blocks are still
+  // queued at `deadline`.
   bool Flush(absl::Time deadline);
 
  private:

@@ -26,16 +26,17 @@ absl::StatusOr<std::vector<cuda::GpuInfo>> UsableGpus(size_t first) {
 }
 
 absl::StatusOr<DeviceChoice> TakeGpus(const std::vector<cuda::GpuInfo>& gpus, int first,
-                                      int ranks) {
-  if (first + ranks > gpus.size()) {
-    return Invalid("--tensor-parallel-size ", ranks, " needs a GPU for each rank, and has ",
-                   gpus.size() - first,
-                   "; lower it, widen CUDA_VISIBLE_DEVICES, or run `coordinator` with a `worker` "
-                   "for each GPU of several hosts");
+                                      int workers) {
+  const int usable = static_cast<int>(gpus.size()) - first;
+  if (workers > usable) {
+    return Invalid("each of the ", workers, " ranks and spares needs a GPU, and there are ", usable,
+                   "; ask for fewer, widen CUDA_VISIBLE_DEVICES, or run `coordinator` with a "
+                   "`worker` on each of several hosts");
   }
-  for (int i = first; i < first + ranks; ++i) RETURN_IF_ERROR(CheckGpu(gpus[i]));
-  return DeviceChoice{"cuda", first,
-                      absl::StrCat("cuda, ", ranks, " x ", gpus[first].name, " from GPU ", first,
+  if (workers == 0) workers = usable;
+  for (int i = first; i < first + workers; ++i) RETURN_IF_ERROR(CheckGpu(gpus[i]));
+  return DeviceChoice{"cuda", first, workers,
+                      absl::StrCat("cuda, ", workers, " x ", gpus[first].name, " from GPU ", first,
                                    " of the ", gpus.size(), " visible")};
 }
 
@@ -46,7 +47,7 @@ std::string DeviceChoice::ForRank(int rank) const {
 }
 
 absl::StatusOr<DeviceChoice> ChooseDevice(const std::string& flag, const DeviceNeeds& needs) {
-  if (flag == "cpu" || flag == "reference") return DeviceChoice{flag, {}, flag};
+  if (flag == "cpu" || flag == "reference") return DeviceChoice{flag, {}, needs.workers, flag};
   std::string_view number = flag;
   int first = 0;
   if (flag != "auto" && flag != "cuda" &&
@@ -55,12 +56,12 @@ absl::StatusOr<DeviceChoice> ChooseDevice(const std::string& flag, const DeviceN
   }
   absl::StatusOr<std::vector<cuda::GpuInfo>> gpus = UsableGpus(first);
   if (gpus.ok() && needs.float32) gpus = Invalid(kNoFloat32, "; use a 16-bit type for a GPU");
-  if (gpus.ok()) return TakeGpus(*gpus, first, needs.ranks);
+  if (gpus.ok()) return TakeGpus(*gpus, first, needs.workers);
   if (flag != "auto") return Annotate(gpus.status(), "--device " + flag);
   // Most hosts without a driver have no use for advice on one.
   const std::string_view why =
       absl::IsNotFound(gpus.status()) ? "there is no NVIDIA driver" : gpus.status().message();
-  return DeviceChoice{"cpu", {}, absl::StrCat("cpu, since ", why)};
+  return DeviceChoice{"cpu", {}, needs.workers, absl::StrCat("cpu, since ", why)};
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const DeviceOptions& options,

@@ -19,14 +19,15 @@ struct DeviceOptions {
 };
 
 struct DeviceNeeds {
-  int ranks = 1;  // On this host. Each takes a GPU of its own.
+  int workers = 1;  // On this host. Each takes a GPU of its own. 0 for as many as there are.
   bool float32 = false;
 };
 
 struct DeviceChoice {
   std::string kind;              // cpu, cuda or reference.
   std::optional<int> first_gpu;  // For cuda.
-  std::string description;       // For people: what was chosen, and why.
+  int workers = 1;
+  std::string description;  // For people: what was chosen, and why.
 
   // The --device of one of the ranks.
   std::string ForRank(int rank) const;

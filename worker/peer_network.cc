@@ -1,11 +1,13 @@
 #include "worker/peer_network.h"
 
+#include <atomic>
 #include <chrono>
 #include <cstring>
 #include <deque>
 #include <map>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/synchronization/mutex.h"
 #include "base/host.h"
 #include "base/rpc.h"
@@ -28,7 +30,7 @@ struct Inbox {
 class NetworkExchange final : public Exchange {
  public:
   NetworkExchange(ExchangeOptions options, const std::vector<std::string>& addresses,
-                  std::shared_ptr<Inbox> inbox)
+                  std::shared_ptr<Inbox> inbox, const Trust& trust)
       : options_(std::move(options)),
         inbox_(std::move(inbox)),
         peers_(options_.size),
@@ -36,6 +38,8 @@ class NetworkExchange final : public Exchange {
     for (int rank = 0; rank < options_.size; ++rank) {
       Peer& peer = peers_[rank];
       peer.address = addresses[rank];
+      if (rank != options_.rank) peer.channel = OpenChannel(peer.address, trust);
+      trust.Sign(peer.context);
       peer.received.resize(kMaxFloats);
       messages_[rank] = peer.received.data();
     }
@@ -76,12 +80,12 @@ class NetworkExchange final : public Exchange {
   struct Peer {
     // A write to a frozen peer ends when the channel's keepalive gives it up.
     bool Send(const rank::PeerChunk& chunk) {
-      if (stream == nullptr)
-        stream = rank::Peer::NewStub(OpenChannel(address))->Push(&context, &closed);
+      if (stream == nullptr) stream = rank::Peer::NewStub(channel)->Push(&context, &closed);
       return stream->Write(chunk);
     }
 
     std::string address;
+    std::shared_ptr<grpc::Channel> channel;
     grpc::ClientContext context;
     rank::PeerClosed closed;
     std::unique_ptr<grpc::ClientWriter<rank::PeerChunk>> stream;
@@ -118,6 +122,8 @@ class NetworkExchange final : public Exchange {
 
 class PeerNetwork::Service final : public rank::Peer::Service {
  public:
+  explicit Service(Trust trust) : trust(std::move(trust)) {}
+
   std::shared_ptr<Inbox> InboxOf(const std::string& group_id) {
     const absl::MutexLock lock(mutex_);
     std::erase_if(inboxes_, [](const auto& entry) { return entry.second.expired(); });
@@ -126,8 +132,11 @@ class PeerNetwork::Service final : public rank::Peer::Service {
     return inbox;
   }
 
-  grpc::Status Push(grpc::ServerContext* /*context*/, grpc::ServerReader<rank::PeerChunk>* reader,
+  grpc::Status Push(grpc::ServerContext* context, grpc::ServerReader<rank::PeerChunk>* reader,
                     rank::PeerClosed* /*closed*/) override {
+    if (const absl::Status status = trust.Check(*context); !status.ok()) return ToGrpc(status);
+    const absl::Cleanup leave = [this] { --streams_; };
+    if (++streams_ > kMaxStreams) return ToGrpc(absl::ResourceExhaustedError("too many streams"));
     rank::PeerChunk chunk;
     if (!reader->Read(&chunk)) return grpc::Status::OK;
     const std::shared_ptr<Inbox> inbox = InboxOf(chunk.group_id());
@@ -141,31 +150,38 @@ class PeerNetwork::Service final : public rank::Peer::Service {
     return grpc::Status::OK;
   }
 
+  const Trust trust;
   RpcServer server;
 
  private:
+  // Each has a thread. A dead peer's stays for up to 30 seconds.
+  static constexpr int kMaxStreams = 1024;
+
+  std::atomic<int> streams_ = 0;
   absl::Mutex mutex_;
   std::map<std::string, std::weak_ptr<Inbox>> inboxes_ ABSL_GUARDED_BY(mutex_);
 };
 
-PeerNetwork::PeerNetwork() : service_(std::make_unique<Service>()) {}
+PeerNetwork::PeerNetwork(const Trust& trust) : service_(std::make_unique<Service>(trust)) {}
 
 PeerNetwork::~PeerNetwork() {
   if (auto& server = service_->server.server) server->Shutdown(std::chrono::system_clock::now());
 }
 
-absl::StatusOr<std::unique_ptr<PeerNetwork>> PeerNetwork::Listen(const std::string& host) {
+absl::StatusOr<std::unique_ptr<PeerNetwork>> PeerNetwork::Listen(const std::string& host,
+                                                                 const Trust& trust) {
   constexpr int kMaxChunkBytes = Exchange::kMaxFloats * sizeof(float) + 1024;
-  std::unique_ptr<PeerNetwork> network(new PeerNetwork());
+  std::unique_ptr<PeerNetwork> network(new PeerNetwork(trust));
   Service& service = *network->service_;
-  ASSIGN_OR_RETURN(service.server, StartRpcServer(host, 0, service, kMaxChunkBytes));
+  ASSIGN_OR_RETURN(service.server, StartRpcServer(host, 0, service, kMaxChunkBytes, trust));
   network->address_ = JoinHostPort(host, service.server.port);
   return network;
 }
 
 std::unique_ptr<Exchange> PeerNetwork::Connect(const ExchangeOptions& options,
                                                const std::vector<std::string>& addresses) {
-  return std::make_unique<NetworkExchange>(options, addresses, service_->InboxOf(options.group_id));
+  return std::make_unique<NetworkExchange>(options, addresses, service_->InboxOf(options.group_id),
+                                           service_->trust);
 }
 
 }  // namespace shardwell

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/trust.h"
 #include "kernels/cpu/shared_memory_exchange.h"
 
 namespace shardwell {
@@ -14,7 +15,8 @@ namespace shardwell {
 class PeerNetwork {
  public:
   // Listens on a free port of `host`.
-  static absl::StatusOr<std::unique_ptr<PeerNetwork>> Listen(const std::string& host);
+  static absl::StatusOr<std::unique_ptr<PeerNetwork>> Listen(const std::string& host,
+                                                             const Trust& trust);
   ~PeerNetwork();
 
   const std::string& address() const { return address_; }
@@ -26,7 +28,7 @@ class PeerNetwork {
  private:
   class Service;
 
-  PeerNetwork();
+  explicit PeerNetwork(const Trust& trust);
 
   std::unique_ptr<Service> service_;
   std::string address_;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/host.h"
+#include "base/limits.h"
 #include "base/status.h"
 #include "kernels/cpu/host_collective.h"
 #include "worker/kv_binding.h"
@@ -11,7 +12,7 @@
 namespace shardwell {
 namespace {
 
-constexpr int64_t kMaxPages = int64_t{1} << 22;
+constexpr int64_t kMaxPages = kMaxPoolPages;
 // These are taken only after the pool has been made. The first is for page tables, the buffers
 // that move pages, and the kernels that cuBLASLt has yet to load.
 constexpr int64_t kOtherBytes = int64_t{256} << 20;
@@ -26,7 +27,7 @@ absl::StatusOr<int64_t> HostPoolBytes(const PoolBudget& budget) {
   if (budget.given_bytes > 0) return budget.given_bytes;
   // The ranks may all be on this host. Half of what their weights leave is for KV, up to a quarter
   // of all memory, and no more than the longest sequences could fill.
-  const int64_t share = memory / budget.ranks;
+  const int64_t share = memory / budget.host_ranks;
   const int64_t bytes = std::clamp((share - budget.weight_bytes) / 2, share / 16, share / 4);
   const int64_t pages =
       int64_t{budget.limits.sequences} * CeilDiv(budget.limits.length, kPageTokens);

@@ -16,6 +16,7 @@ struct PoolBudget {
   int window = 0;
   int64_t weight_bytes = 0;
   int ranks = 0;
+  int host_ranks = 1;       // That may be sharing host memory, from all groups.
   int64_t given_bytes = 0;  // 0 to work it out.
   float gpu_utilization = 0;
   bool graphs = false;

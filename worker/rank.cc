@@ -5,26 +5,12 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "base/file.h"
 #include "base/host.h"
 #include "base/status.h"
-#include "checkpoint/model_files.h"
-#include "checkpoint/mtp_config.h"
 #include "worker/pool_size.h"
 
 namespace shardwell {
 namespace {
-
-absl::StatusOr<std::unique_ptr<WeightSource>> OpenWeights(const rank::Assign& assign,
-                                                          const ModelConfig& config,
-                                                          const std::string& model,
-                                                          const std::string& revision) {
-  if (assign.dummy_weights()) return MakeDummyWeights(/*seed=*/0, config.dtype);
-  ASSIGN_OR_RETURN(const ModelFiles files,
-                   ModelFiles::Open({model, revision, assign.download_directory()}));
-  ASSIGN_OR_RETURN(const auto paths, files.FetchWeights());
-  return OpenCheckpoint(paths, UserCacheDirectory() + "/shardwell/fingerprints");
-}
 
 std::string NumericsId(const Backend& backend, int tp_size) {
   constexpr size_t kDigits = 16;
@@ -44,16 +30,17 @@ rank::Cache ChooseCache(const rank::Assign& assign, const rank::Loaded& loaded, 
   if (!cache.has_host_bytes() && accelerated && !cache.store().empty()) {
     const uint64_t pool =
         loaded.pages() * loaded.page_bytes() + loaded.window_pages() * loaded.window_page_bytes();
-    cache.set_host_bytes(std::min({kHostBytes, UsableMemoryBytes() / 8 / assign.size(), 2 * pool}));
+    cache.set_host_bytes(
+        std::min({kHostBytes, UsableMemoryBytes() / 8 / assign.host_ranks(), 2 * pool}));
   }
   return cache;
 }
 
-RankShards::Options ShardOptions(const rank::Assign& assign, const rank::Cache& cache,
+RankShards::Options ShardOptions(const rank::Assign& assign, int index, const rank::Cache& cache,
                                  const Decoder& decoder, const std::string& numerics_id) {
   const ModelConfig& config = decoder.config();
   const DType dtype = decoder.kv_shapes()[LayerClass::kFull].dtype;
-  const Sharding sharding(config, assign.rank(), assign.size());
+  const Sharding sharding(config, index, assign.size());
   ByClass<ShardKind> kinds;
   for (const LayerClass c : kLayerClasses) {
     if (!config.Has(c)) continue;
@@ -126,41 +113,43 @@ constexpr std::string_view kSmallerSteps =
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Rank>> Rank::Load(const rank::Assign& assign,
-                                                 const DeviceOptions& options, Send send) {
-  ASSIGN_OR_RETURN(ModelConfig config, ParseModelConfig(assign.config_json()));
-  if (assign.speculation().has_head())
-    RETURN_IF_ERROR(AddMtpHead(assign.speculation().head().config_json(), config));
-  RETURN_IF_ERROR(CheckTensorParallelSize(config, assign.size()));
-  const Sharding sharding(config, assign.rank(), assign.size());
+absl::StatusOr<std::unique_ptr<Backend>> Rank::OpenBackend(const rank::Assign& assign,
+                                                           const ModelConfig& config,
+                                                           const DeviceOptions& options) {
+  return IfOutOfMemory(OpenDevice(options, ComputeOf(assign, config)), "the device",
+                       "stop what else uses that memory");
+}
 
+absl::StatusOr<std::unique_ptr<Rank>> Rank::Load(const rank::Assign& assign, int index,
+                                                 const ModelSource& source,
+                                                 std::unique_ptr<Backend> opened, Send send) {
   std::unique_ptr<Rank> self(new Rank());
-  ASSIGN_OR_RETURN(self->backend_, IfOutOfMemory(OpenDevice(options, ComputeOf(assign, config)),
-                                                 "the device", "stop what else uses that memory"));
+  self->index_ = index;
+  self->backend_ = std::move(opened);
   Backend& backend = *self->backend_;
   BatchLimits limits = LimitsOf(assign, backend.traits());
   rank::Loaded& description = self->description_;
-  description.set_device(backend.Numerics());
   description.set_numerics_id(NumericsId(backend, assign.size()));
   description.set_max_sequences(limits.sequences);
   description.set_max_batched_tokens(limits.tokens);
   description.set_needs_unique_id(backend.accelerator() != nullptr && assign.size() > 1);
   self->warm_up_tokens_ = std::min({kPageTokens, limits.tokens, limits.length - 1});
   // For the token that a sequence repeats after a hit, to recover its state.
-  if (config.mtp_layer) limits.tokens += std::min(limits.sequences, limits.tokens);
+  if (source.config.mtp_layer) limits.tokens += std::min(limits.sequences, limits.tokens);
 
-  RETURN_IF_ERROR(self->LoadModel(assign, config, sharding, limits));
+  RETURN_IF_ERROR(self->LoadModel(assign, source, limits));
   RETURN_IF_ERROR(self->CreatePool(assign, limits));
   ASSIGN_OR_RETURN(self->runner_,
                    IfOutOfMemory(StepRunner::Create(RunnerOptions(assign, limits), backend,
                                                     *self->decoder_, self->pools_),
                                  "the page tables", kSmallerSteps));
-  RETURN_IF_ERROR(self->CreateTiers(assign, std::move(send)));
+  RETURN_IF_ERROR(self->CreateTiers(assign, source, std::move(send)));
+  self->checker_.emplace(assign, description);
   return self;
 }
 
-absl::Status Rank::CreateTiers(const rank::Assign& assign, Send send) {
-  const rank::Cache cache = ChooseCache(assign, description_, accelerator() != nullptr);
+absl::Status Rank::CreateTiers(const rank::Assign& assign, const ModelSource& source, Send send) {
+  const rank::Cache cache = ChooseCache(assign, description_, accelerated());
   if (cache.store().empty() && cache.host_bytes() == 0) return absl::OkStatus();
   if (cache.host_bytes() > UsableMemoryBytes()) {
     return Invalid("--cache-host-size must be at most this host's memory (", UsableMemoryBytes(),
@@ -168,31 +157,30 @@ absl::Status Rank::CreateTiers(const rank::Assign& assign, Send send) {
   }
   description_.set_saves_blocks(true);
   ASSIGN_OR_RETURN(
-      tiers_, CacheTiers::Create(
-                  {.settings = cache,
-                   .shards = ShardOptions(assign, cache, *decoder_, description_.numerics_id()),
-                   .window = decoder_->config().attention[LayerClass::kWindow].window,
-                   .send = std::move(send),
-                   .weights = source_.get(),
-                   .head = head_source_.get()},
-                  *backend_, pools_));
+      tiers_,
+      CacheTiers::Create(
+          {.settings = cache,
+           .shards = ShardOptions(assign, index_, cache, *decoder_, description_.numerics_id()),
+           .window = decoder_->config().attention[LayerClass::kWindow].window,
+           .send = std::move(send),
+           .weights = source.weights.get(),
+           .head = source.head.get()},
+          *backend_, pools_));
   return absl::OkStatus();
 }
 
-absl::Status Rank::LoadModel(const rank::Assign& assign, const ModelConfig& config,
-                             const Sharding& sharding, const BatchLimits& limits) {
+absl::Status Rank::LoadModel(const rank::Assign& assign, const ModelSource& source,
+                             const BatchLimits& limits) {
   // An accelerator multiplies like by like.
   const std::optional<DType> dtype =
-      accelerator() != nullptr ? backend_->traits().activations : ParseDType(assign.dtype());
-  ASSIGN_OR_RETURN(source_, OpenWeights(assign, config, assign.model(), assign.revision()));
-  if (const rank::MtpHead& head = assign.speculation().head(); !head.model().empty()) {
-    ASSIGN_OR_RETURN(head_source_, OpenWeights(assign, config, head.model(), head.revision()));
-  }
+      accelerated() ? backend_->traits().activations : ParseDType(assign.dtype());
+  const ModelConfig& config = source.config;
+  const Sharding sharding(config, index_, assign.size());
   ASSIGN_OR_RETURN(
       ModelWeights weights,
-      IfOutOfMemory(LoadWeights(config, sharding, {*source_, head_source_.get()}, dtype, *backend_),
-                    "the weights",
-                    "raise --tensor-parallel-size, or stop what else uses that memory"));
+      IfOutOfMemory(
+          LoadWeights(config, sharding, {*source.weights, source.head.get()}, dtype, *backend_),
+          "the weights", "raise --tensor-parallel-size, or stop what else uses that memory"));
   description_.set_weight_bytes(weights.bytes);
   ASSIGN_OR_RETURN(decoder_, IfOutOfMemory(Decoder::Create(config, sharding, std::move(weights),
                                                            KvDType(assign), limits, *backend_),
@@ -214,6 +202,7 @@ absl::Status Rank::CreatePool(const rank::Assign& assign, const BatchLimits& lim
       .window = window > 0 && decoder_->has_head() ? window + 1 : window,
       .weight_bytes = description_.weight_bytes(),
       .ranks = assign.size(),
+      .host_ranks = assign.host_ranks(),
       .given_bytes = assign.kv_cache_bytes(),
       .gpu_utilization = assign.gpu_memory_utilization(),
       .graphs = !assign.enforce_eager()};
@@ -247,6 +236,7 @@ absl::Status Rank::WarmUp(Collective& collective) {
 }
 
 absl::StatusOr<rank::StepResult> Rank::Run(const rank::StepPlan& plan, Collective* collective) {
+  RETURN_IF_ERROR(checker_->Check(plan));
   for (int i = 0; tiers_ != nullptr && i < plan.saves_size(); ++i) tiers_->Save(plan.saves(i));
   absl::StatusOr<rank::StepResult> result = absl::AbortedError("the epoch has ended");
   if (collective != nullptr) result = TimeStep(plan, *collective);
@@ -263,22 +253,25 @@ absl::StatusOr<rank::StepResult> Rank::TimeStep(const rank::StepPlan& plan,
   if (tokens < warm_up_tokens_ || !result.ok()) return result;
   const double seconds = absl::ToDoubleSeconds(absl::Now() - start) / tokens;
   // A GPU's small steps, and those that capture, say little of what a prompt would cost it.
-  if (accelerator() == nullptr || seconds_per_token_ == 0 || seconds < seconds_per_token_)
+  if (!accelerated() || seconds_per_token_ == 0 || seconds < seconds_per_token_)
     seconds_per_token_ = seconds;
   return result;
 }
 
-void Rank::Restore(rank::Restore restore) {
-  if (tiers_ == nullptr) return;
-  tiers_->restorer().Start(std::move(restore), absl::Seconds(seconds_per_token_ * kBlockTokens));
-}
-
-void Rank::Prefetch(rank::Restore blocks) {
-  if (tiers_ != nullptr) tiers_->restorer().Prefetch(std::move(blocks));
-}
-
-void Rank::DropRestores() {
+void Rank::Leave() {
   if (tiers_ != nullptr) tiers_->restorer().DropAll();
+  runner_->Reset();
+}
+
+absl::Status Rank::Restore(rank::Restore restore, bool prefetch) {
+  if (tiers_ == nullptr) return Invalid("the coordinator asked a rank with no store for blocks");
+  RETURN_IF_ERROR(checker_->Check(restore, prefetch));
+  if (prefetch) {
+    tiers_->restorer().Prefetch(std::move(restore));
+  } else {
+    tiers_->restorer().Start(std::move(restore), absl::Seconds(seconds_per_token_ * kBlockTokens));
+  }
+  return absl::OkStatus();
 }
 
 bool Rank::FlushSaves(absl::Time deadline) { return tiers_ == nullptr || tiers_->Flush(deadline); }

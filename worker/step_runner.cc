@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <deque>
+#include <numeric>
 #include <utility>
 
+#include "base/mix.h"
 #include "base/status.h"
 #include "worker/mtp_drafter.h"
 
@@ -62,15 +64,19 @@ absl::StatusOr<rank::StepResult> StepRunner::Run(const rank::StepPlan& plan,
         pools_[c]->CopyPage(copy.from(), copy.to());
     }
   }
-  std::vector<Item> items = Prepare(plan, result);
+  ASSIGN_OR_RETURN(std::vector<Item> items, Prepare(plan, result));
   if (!items.empty()) RETURN_IF_ERROR(Compute(items, collective));
   // The result says that every page of the plan has been written.
   RETURN_IF_ERROR(backend_.Await());
+  for (const rank::RowResult& row : result.rows()) {
+    result.set_digest(std::accumulate(row.tokens().begin(), row.tokens().end(),
+                                      Mix(result.digest(), row.tokens_size()), Mix));
+  }
   return result;
 }
 
-std::vector<StepRunner::Item> StepRunner::Prepare(const rank::StepPlan& plan,
-                                                  rank::StepResult& result) {
+absl::StatusOr<std::vector<StepRunner::Item>> StepRunner::Prepare(const rank::StepPlan& plan,
+                                                                  rank::StepResult& result) {
   std::vector<Item> items;
   for (const rank::Row& row : plan.rows()) {
     Slot& slot = slots_[row.slot()];
@@ -94,6 +100,11 @@ std::vector<StepRunner::Item> StepRunner::Prepare(const rank::StepPlan& plan,
     item.samples = slot.computed + item.known == slot.length();
     const bool can_draft = options_.drafter || (slot.has_state && item.known == 1);
     if (item.samples && can_draft) item.max_drafts = std::min(row.max_drafts(), slot.room() - 1);
+    const size_t pages = CeilDiv(slot.computed + item.known + item.max_drafts, kPageTokens);
+    if (slot.pages.size() < pages ||
+        (pools_[LayerClass::kWindow] != nullptr && slot.window_pages.size() < pages)) {
+      return Invalid("the coordinator sent a row with too few pages");
+    }
     items.push_back(std::move(item));
   }
   return items;

@@ -66,7 +66,7 @@ class StepRunner {
 
   StepRunner(Options options, Backend& backend, Decoder& decoder, const KvPools& pools);
 
-  std::vector<Item> Prepare(const rank::StepPlan& plan, rank::StepResult& result);
+  absl::StatusOr<std::vector<Item>> Prepare(const rank::StepPlan& plan, rank::StepResult& result);
   absl::Status Compute(std::span<Item> items, Collective& collective);
   absl::Status Draft(std::span<Item> items, Collective& collective);
   absl::Status Forward(std::span<Item> items, Collective& collective);

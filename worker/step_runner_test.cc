@@ -2,14 +2,18 @@
 // kernels, and with CUDA's on the emulator.
 #include "worker/step_runner.h"
 
+#include <cmath>
+#include <future>
 #include <numeric>
 #include <string>
 #include <vector>
 
+#include "base/host.h"
 #include "base/mix.h"
 #include "base/testing.h"
 #include "checkpoint/mtp_config.h"
 #include "kernels/cpu/host_collective.h"
+#include "kernels/cpu/shared_memory_exchange.h"
 #include "worker/device.h"
 
 namespace shardwell {
@@ -59,6 +63,8 @@ class Model {
     Drafter drafter;
     bool graphs = true;
     bool head = false;
+    int rank = 0;
+    std::unique_ptr<Exchange> exchange;  // With one, there are two ranks.
   };
 
   explicit Model(Options options)
@@ -66,7 +72,8 @@ class Model {
     const BatchLimits limits{2, 512, 300};
     ModelConfig config = Unwrap(ParseModelConfig(kConfig));
     if (options.head) CHECK_OK(AddMtpHead(kConfig, config));
-    const Sharding sharding(config, 0, 1);
+    const Sharding sharding(config, options.rank, options.exchange ? 2 : 1);
+    collective_ = MakeHostCollective(std::move(options.exchange));
     const auto source = MakeDummyWeights(1, DType::kBF16);
     decoder_ = Unwrap(Decoder::Create(
         config, sharding, Unwrap(LoadWeights(config, sharding, {*source}, {}, *backend_)),
@@ -117,7 +124,7 @@ class Model {
   std::unique_ptr<Decoder> decoder_;
   KvPools pools_;
   std::unique_ptr<StepRunner> runner_;
-  std::unique_ptr<Collective> collective_ = MakeHostCollective(nullptr);
+  std::unique_ptr<Collective> collective_;
 };
 
 class StepRunnerTest : public testing::TestWithParam<std::string> {
@@ -218,6 +225,39 @@ TEST(GraphsTest, ReplaysGiveTheTokensOfEagerPassesAsPagesAndLengthsChange) {
               eager.Generate(Request(), kPrompt));
   EXPECT_EQ(eager.replays(), 0);
   EXPECT_EQ(graphed.replays(), graphed.steps - 2);
+}
+
+// Raises all that its rank sends by one unit in the last place.
+class NudgingExchange final : public Exchange {
+ public:
+  explicit NudgingExchange(std::unique_ptr<Exchange> real) : real_(std::move(real)) {}
+
+  float* Outbox() override { return real_->Outbox(); }
+  void Abort() override { real_->Abort(); }
+  absl::StatusOr<std::span<const float* const>> Swap(int count) override {
+    for (float& value : std::span(Outbox(), count)) value = std::nextafter(value, INFINITY);
+    return real_->Swap(count);
+  }
+
+ private:
+  const std::unique_ptr<Exchange> real_;
+};
+
+TEST(TwoRanksTest, TheyAgreeToTheBitThoughOneComputesOtherLogits) {
+  const auto run = [](bool nudges) {
+    const std::string id = RandomId();
+    const auto generate = [&](int rank) {
+      std::unique_ptr<Exchange> exchange = Unwrap(OpenSharedMemoryExchange({id, rank, 2}));
+      if (nudges && rank == 1) exchange = std::make_unique<NudgingExchange>(std::move(exchange));
+      return Model({.device = "cpu", .head = true, .rank = rank, .exchange = std::move(exchange)})
+          .Generate(Request(), 100, 3);
+    };
+    std::future<Trace> second = std::async(std::launch::async, generate, 1);
+    Trace first = generate(0);
+    EXPECT_EQ(first, second.get());
+    return first;
+  };
+  EXPECT_NE(run(true).logprobs, run(false).logprobs);
 }
 
 }  // namespace

@@ -3,150 +3,297 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
+#include "absl/log/log.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/synchronization/notification.h"
 #include "base/host.h"
 #include "base/status.h"
 #include "kernels/cpu/host_collective.h"
 
 namespace shardwell {
+namespace {
 
-Worker::Worker(WorkerOptions options, Rank::Send send)
-    : options_(std::move(options)), send_(std::move(send)) {}
+// A coordinator has two steps in flight, and a few other messages.
+constexpr int kMaxQueued = 1024;
+constexpr int64_t kMaxStepTimeoutMs = int64_t{7} * 24 * 3600 * 1000;
 
-rank::WorkerMessage Worker::Registration() const {
+void Report(const Rank::Send& send, rank::Failure::Kind kind, const absl::Status& status,
+            uint64_t epoch = 0) {
+  rank::WorkerMessage message;
+  message.mutable_failure()->set_kind(kind);
+  message.mutable_failure()->set_epoch(epoch);
+  message.mutable_failure()->set_message(status.message());
+  send(std::move(message));
+}
+
+absl::Status NotLoaded() {
+  return Invalid("the coordinator began an epoch that this worker is not fit for");
+}
+
+}  // namespace
+
+Worker::Worker(WorkerOptions options)
+    : options_(std::move(options)),
+      standby_(options_.device, std::bind_front(&Worker::Relay, this)) {}
+
+void Worker::Connect(Rank::Send send) {
   rank::WorkerMessage message;
   rank::Register& registration = *message.mutable_registration();
   registration.set_protocol(rank::PROTOCOL_VERSION);
-  registration.set_host(HostName());
+  registration.set_host(absl::CHexEscape(HostName()));
   registration.set_pid(getpid());
+  registration.set_build(BuildId());
   if (!options_.no_shared_memory) registration.set_memory_domain(SharedMemoryDomain());
-  return message;
+  send(std::move(message));
+  const absl::MutexLock lock(relay_mutex_);
+  send_ = std::move(send);
 }
 
-void Worker::Handle(rank::CoordinatorMessage message) {
-  if (message.has_assign()) {
-    executor_.Post([this, assign = message.assign()] { ReportFailure(0, Load(assign)); });
-  } else if (!loaded_) {
-    return;
+// A rank outlives streams, so its messages take whichever there is.
+void Worker::Relay(rank::WorkerMessage message) {
+  const absl::MutexLock lock(relay_mutex_);
+  if (message.has_store_status()) store_status_ = message;
+  send_(std::move(message));
+}
+
+absl::Status Worker::Handle(rank::CoordinatorMessage message) {
+  if (queued_ > kMaxQueued) return absl::ResourceExhaustedError("it sends more than can be done");
+  if (message.has_welcome()) {
+    EndEpoch();
+    step_timeout_ms_ =
+        std::clamp<int64_t>(message.welcome().step_timeout_ms(), 1, kMaxStepTimeoutMs);
+    PostOrQuit(
+        [this, welcome = message.welcome(), send = send_] { return Prepare(welcome, send); });
+  } else if (message.has_seat()) {
+    EndEpoch();
+    PostOrQuit([this, seat = message.seat(), send = send_] { return Load(seat, send); });
   } else if (message.has_unique_id_request()) {
-    executor_.Post([this, epoch = message.unique_id_request().epoch()] {
-      ReportFailure(epoch, SendUniqueId(epoch));
-    });
+    PostInEpoch(message.unique_id_request().epoch(), std::bind_front(&Worker::SendUniqueId, this));
   } else if (message.has_join()) {
-    executor_.Post([this, join = message.join()] { ReportFailure(join.epoch(), Join(join)); });
+    PostInEpoch(message.join().epoch(), std::bind_front(&Worker::Join, this, message.join()));
   } else if (message.has_plan()) {
-    executor_.Post([this, plan = std::move(*message.mutable_plan())] {
-      ReportFailure(plan.epoch(), Step(plan));
-    });
+    const uint64_t number = message.plan().epoch();
+    PostInEpoch(number, std::bind_front(&Worker::Step, this, std::move(*message.mutable_plan())));
   } else if (message.has_restore()) {
-    rank_->Restore(std::move(*message.mutable_restore()));
+    Restore(std::move(*message.mutable_restore()), /*prefetch=*/false);
   } else if (message.has_prefetch()) {
-    rank_->Prefetch(std::move(*message.mutable_prefetch()));
+    Restore(std::move(*message.mutable_prefetch()), /*prefetch=*/true);
   } else if (message.has_abort()) {
-    Abort(message.abort().epoch());
+    EndEpoch();
+    Post([send = send_, number = message.abort().epoch()] {
+      rank::WorkerMessage answer;
+      answer.mutable_left()->set_epoch(number);
+      send(std::move(answer));
+    });
   }
-}
-
-absl::Status Worker::Load(const rank::Assign& assign) {
-  if (loaded_) return absl::FailedPreconditionError("this worker has a rank already");
-  place_ = {.rank = assign.rank(), .size = assign.size()};
-  ASSIGN_OR_RETURN(rank_, Rank::Load(assign, options_.device, send_));
-  rank::WorkerMessage message;
-  *message.mutable_loaded() = rank_->description();
-  if (!assign.address().empty() && rank_->accelerator() == nullptr) {
-    const std::string& own = options_.advertise_address;
-    ASSIGN_OR_RETURN(network_, PeerNetwork::Listen(own.empty() ? assign.address() : own));
-    message.mutable_loaded()->set_peer_address(network_->address());
-  }
-  loaded_ = true;
-  send_(std::move(message));
   return absl::OkStatus();
 }
 
-absl::Status Worker::SendUniqueId(uint64_t epoch) {
-  if (rank_->accelerator() == nullptr) return Invalid("a CPU rank has no unique id");
-  rank::WorkerMessage message;
-  message.mutable_unique_id()->set_epoch(epoch);
-  ASSIGN_OR_RETURN(*message.mutable_unique_id()->mutable_id(), rank_->accelerator()->NewUniqueId());
-  send_(std::move(message));
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::unique_ptr<Collective>> Worker::Connect(const rank::Join& join) {
-  if (rank_->description().needs_unique_id()) {
-    return rank_->accelerator()->Join({join.unique_id(), place_.rank, place_.size});
-  }
-  place_.group_id = join.group_id();
-  std::unique_ptr<Exchange> exchange;
-  if (!join.peer_addresses().empty()) {
-    if (network_ == nullptr || join.peer_addresses_size() != place_.size) {
-      return Invalid("the ranks share no memory; start them with `coordinator` and `worker`");
-    }
-    exchange =
-        network_->Connect(place_, {join.peer_addresses().begin(), join.peer_addresses().end()});
-  } else if (place_.size > 1) {
-    ASSIGN_OR_RETURN(exchange, OpenSharedMemoryExchange(place_));
-  }
-  return MakeHostCollective(std::move(exchange));
-}
-
-absl::Status Worker::Join(const rank::Join& join) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<Collective> collective, Connect(join));
-  {
-    const absl::MutexLock lock(mutex_);
-    if (join.epoch() <= ended_epoch_) return absl::OkStatus();
-    collective_ = collective;
-  }
-  RETURN_IF_ERROR(rank_->WarmUp(*collective));
-  rank::WorkerMessage message;
-  message.mutable_joined()->set_epoch(join.epoch());
-  send_(std::move(message));
-  return absl::OkStatus();
-}
-
-absl::Status Worker::Step(const rank::StepPlan& plan) {
-  std::shared_ptr<Collective> collective;
-  {
-    const absl::MutexLock lock(mutex_);
-    collective = collective_;
-  }
-  rank::WorkerMessage message;
-  ASSIGN_OR_RETURN(*message.mutable_result(), rank_->Run(plan, collective.get()));
-  if (place_.rank != 0) message.mutable_result()->clear_rows();
-  send_(std::move(message));
-  return absl::OkStatus();
-}
-
-void Worker::Abort(uint64_t epoch) {
-  rank_->DropRestores();
-  const absl::MutexLock lock(mutex_);
-  ended_epoch_ = std::max(ended_epoch_, epoch);
-  if (collective_ == nullptr) return;
-  collective_->Abort();
-  // It must end on the executor, after its graphs and before the next Join.
-  executor_.Post([this, ended = std::exchange(collective_, nullptr)]() mutable {
-    rank_->Leave();
-    ended.reset();
+void Worker::Post(absl::AnyInvocable<void()> task) {
+  ++queued_;
+  executor_.Post([this, task = std::move(task)]() mutable {
+    task();
+    --queued_;
   });
 }
 
-void Worker::ReportFailure(uint64_t epoch, const absl::Status& status) {
-  if (status.ok() || absl::IsAborted(status)) return;
-  // The plans already queued must not run on what the failed one left.
-  if (epoch > 0) Abort(epoch);
-  rank::WorkerMessage message;
-  message.mutable_failure()->set_epoch(epoch);
-  message.mutable_failure()->set_message(status.message());
-  send_(std::move(message));
+// If the task fails, the coordinator sends this worker away.
+void Worker::PostOrQuit(absl::AnyInvocable<absl::Status()> task) {
+  Post([this, task = std::move(task), send = send_]() mutable {
+    if (!broken_.ok()) return Report(send, rank::Failure::BROKEN, broken_);
+    has_slice_ = false;
+    const absl::Status status = task();
+    has_slice_ = standby_.rank() != nullptr;
+    if (!status.ok()) Report(send, rank::Failure::UNFIT, status);
+  });
 }
 
-bool Worker::Finish(absl::Time deadline) {
-  if (!loaded_) return true;
-  Abort(std::numeric_limits<uint64_t>::max());
-  executor_.Drain(deadline);
-  return rank_->FlushSaves(deadline);
+// The first message of an epoch begins it.
+void Worker::PostInEpoch(uint64_t number, absl::AnyInvocable<absl::Status(Epoch&)> task) {
+  if (epoch_ == nullptr || epoch_->number != number) {
+    EndEpoch();
+    epoch_ = std::make_shared<Epoch>(number, send_);
+  }
+  Post([this, epoch = epoch_, task = std::move(task)]() mutable {
+    FailEpoch(*epoch, task(*epoch));
+  });
+}
+
+void Worker::Restore(rank::Restore restore, bool prefetch) {
+  if (epoch_ == nullptr) return;
+  Rank* rank = nullptr;
+  {
+    const absl::MutexLock lock(mutex_);
+    rank = epoch_->rank;
+  }
+  // It is unloaded only after this thread has ended the epoch.
+  FailEpoch(*epoch_, rank != nullptr ? rank->Restore(std::move(restore), prefetch) : NotLoaded());
+}
+
+// The plans that are queued must not run on what a failed one left.
+void Worker::FailEpoch(Epoch& epoch, const absl::Status& why) {
+  if (why.ok()) return;
+  const absl::MutexLock lock(mutex_);
+  if (std::exchange(epoch.ended, true)) return;
+  if (epoch.collective != nullptr) epoch.collective->Abort();
+  const bool waited = absl::IsDeadlineExceeded(why) || absl::IsUnavailable(why);
+  Report(epoch.send, waited ? rank::Failure::WAITED : rank::Failure::OWN, why, epoch.number);
+}
+
+void Worker::EndEpoch() {
+  if (epoch_ == nullptr) return;
+  const absl::MutexLock lock(mutex_);
+  epoch_->ended = true;
+  if (epoch_->collective != nullptr) epoch_->collective->Abort();
+  ++leaving_;
+  Post([this, epoch = std::exchange(epoch_, nullptr)] { Leave(*epoch); });
+}
+
+bool Worker::Disconnect() {
+  EndEpoch();
+  const auto has_left = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return leaving_ == 0; };
+  const absl::MutexLock lock(mutex_);
+  return mutex_.AwaitWithTimeout(absl::Condition(&has_left),
+                                 2 * absl::Milliseconds(step_timeout_ms_.load()));
+}
+
+bool Worker::FlushSaves(absl::Time deadline) {
+  // A download or a load is not waited for.
+  if (!has_slice_) return true;
+  const auto flushed = std::make_shared<absl::Notification>();
+  Post([this, flushed, deadline] {
+    if (standby_.rank() == nullptr || standby_.rank()->FlushSaves(deadline)) flushed->Notify();
+  });
+  return flushed->WaitForNotificationWithDeadline(deadline);
+}
+
+absl::Status Worker::Prepare(const rank::Welcome& welcome, const Rank::Send& send) {
+  rank::WorkerMessage message;
+  ASSIGN_OR_RETURN(*message.mutable_prepared(), standby_.Prepare(welcome.assign()));
+  std::string host =
+      options_.advertise_address.empty() ? welcome.address() : options_.advertise_address;
+  if (welcome.address().empty() || message.prepared().accelerated()) host.clear();
+  if (!host.empty()) RETURN_IF_ERROR(options_.trust.CheckListener(host, welcome.allow_insecure()));
+  if (host != peer_host_) network_.reset();
+  if (!host.empty() && network_ == nullptr) {
+    ASSIGN_OR_RETURN(network_, PeerNetwork::Listen(host, options_.trust));
+  }
+  peer_host_ = host;
+  send(std::move(message));
+  standby_.Fingerprint([this, send](const absl::StatusOr<std::string>& weights) {
+    if (weights.ok()) {
+      rank::WorkerMessage answer;
+      answer.mutable_fingerprint()->set_weights(*weights);
+      send(std::move(answer));
+    } else if (has_slice_) {
+      LOG(WARNING) << "the weights have no fingerprint: " << weights.status().message();
+    } else {
+      Report(send, rank::Failure::UNFIT, weights.status());
+    }
+  });
+  return absl::OkStatus();
+}
+
+absl::Status Worker::Load(const rank::Seat& seat, const Rank::Send& send) {
+  RETURN_IF_ERROR(standby_.Load(seat.rank()));
+  rank::WorkerMessage message;
+  rank::Loaded& loaded = *message.mutable_loaded() = standby_.rank()->description();
+  loaded.set_ticket(seat.ticket());
+  if (network_ != nullptr) loaded.set_peer_address(network_->address());
+  const absl::MutexLock lock(relay_mutex_);
+  if (store_status_) send(*store_status_);
+  send(std::move(message));
+  return absl::OkStatus();
+}
+
+absl::Status Worker::SendUniqueId(const Epoch& epoch) {
+  Rank* rank = standby_.rank();
+  if (rank == nullptr || !rank->description().needs_unique_id()) return NotLoaded();
+  rank::WorkerMessage message;
+  message.mutable_unique_id()->set_epoch(epoch.number);
+  ASSIGN_OR_RETURN(*message.mutable_unique_id()->mutable_id(),
+                   rank->backend().accelerator()->NewUniqueId());
+  epoch.send(std::move(message));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Collective>> Worker::OpenCollective(const rank::Join& join,
+                                                                   Rank& rank) {
+  // The coordinator's deadline comes first, since only it can tell who is to blame.
+  const absl::Duration timeout = 2 * absl::Milliseconds(step_timeout_ms_.load());
+  const int size = standby_.size();
+  if (rank.description().needs_unique_id()) {
+    return rank.backend().accelerator()->Join({join.unique_id(), rank.index(), size, timeout});
+  }
+  if (size == 1) return MakeHostCollective(nullptr);
+  if (!std::ranges::all_of(join.group_id(), absl::ascii_isxdigit)) return NotLoaded();
+  const ExchangeOptions place{join.group_id(), rank.index(), size,
+                              absl::ToChronoMilliseconds(timeout)};
+  if (join.peer_addresses().empty()) {
+    ASSIGN_OR_RETURN(std::unique_ptr<Exchange> exchange, OpenSharedMemoryExchange(place));
+    return MakeHostCollective(std::move(exchange));
+  }
+  if (network_ == nullptr || join.peer_addresses_size() != size) {
+    return Invalid("the ranks share no memory; start them with `coordinator` and `worker`");
+  }
+  return MakeHostCollective(
+      network_->Connect(place, {join.peer_addresses().begin(), join.peer_addresses().end()}));
+}
+
+absl::Status Worker::Join(const rank::Join& join, Epoch& epoch) {
+  Rank* rank = standby_.rank();
+  {
+    const absl::MutexLock lock(mutex_);
+    if (rank == nullptr || epoch.ended || epoch.collective != nullptr) return NotLoaded();
+  }
+  ASSIGN_OR_RETURN(const std::shared_ptr<Collective> collective, OpenCollective(join, *rank));
+  {
+    const absl::MutexLock lock(mutex_);
+    epoch.collective = collective;
+    if (epoch.ended) return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(rank->WarmUp(*collective));
+  const absl::MutexLock lock(mutex_);
+  epoch.rank = rank;
+  rank::WorkerMessage message;
+  message.mutable_joined()->set_epoch(epoch.number);
+  epoch.send(std::move(message));
+  return absl::OkStatus();
+}
+
+absl::Status Worker::Step(const rank::StepPlan& plan, Epoch& epoch) {
+  Rank* rank = nullptr;
+  Collective* collective = nullptr;
+  {
+    const absl::MutexLock lock(mutex_);
+    rank = epoch.rank;
+    if (!epoch.ended) collective = epoch.collective.get();
+  }
+  if (rank == nullptr) return NotLoaded();
+  rank::WorkerMessage message;
+  ASSIGN_OR_RETURN(*message.mutable_result(), rank->Run(plan, collective));
+  if (rank->index() != 0) message.mutable_result()->clear_rows();
+  epoch.send(std::move(message));
+  return absl::OkStatus();
+}
+
+// The collective must end on this thread, after its graphs and before the next one begins.
+void Worker::Leave(Epoch& epoch) {
+  Rank* rank = standby_.rank();
+  if (rank != nullptr) rank->Leave();
+  std::shared_ptr<Collective> collective;
+  {
+    const absl::MutexLock lock(mutex_);
+    collective = std::move(epoch.collective);
+  }
+  collective.reset();
+  if (rank != nullptr) broken_.Update(Annotate(rank->backend().Await(), "its device is broken"));
+  if (!broken_.ok()) Report(epoch.send, rank::Failure::BROKEN, broken_);
+  const absl::MutexLock lock(mutex_);
+  --leaving_;
 }
 
 }  // namespace shardwell

@@ -1,18 +1,23 @@
+// A worker's side of the rank protocol, apart from its transport and heartbeats. Preparing,
+// loading, joining and steps run in order on one thread; restores and aborts take effect as they
+// arrive.
 #ifndef SHARDWELL_WORKER_WORKER_H_
 #define SHARDWELL_WORKER_WORKER_H_
 
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "base/task_queue.h"
+#include "base/trust.h"
 #include "kernels/collective.h"
 #include "proto/rank.pb.h"
 #include "worker/peer_network.h"
-#include "worker/rank.h"
+#include "worker/standby.h"
 
 namespace shardwell {
 
@@ -20,42 +25,74 @@ struct WorkerOptions {
   DeviceOptions device;
   bool no_shared_memory = false;
   std::string advertise_address;  // Empty for the one that the coordinator sees.
+  Trust trust;
 };
 
-// A worker's side of the rank protocol, apart from its transport. Loading, joining and steps run in
-// order on one thread; restores and aborts take effect as they arrive.
+// One thread calls it.
 class Worker {
  public:
-  // `send` must not block.
-  Worker(WorkerOptions options, Rank::Send send);
+  explicit Worker(WorkerOptions options);
+  ~Worker() { EndEpoch(); }
 
-  rank::WorkerMessage Registration() const;
+  // Registers on a new stream. `send` must not block, and may be called long after the stream has
+  // ended.
+  void Connect(Rank::Send send);
+  // All but Dismiss. An error means that the stream must be dropped.
+  absl::Status Handle(rank::CoordinatorMessage message);
+  // Leaves the epoch, and keeps the weights. Returns false if a step is stuck.
+  bool Disconnect();
 
-  // One thread calls these two. Shutdown is the transport's to handle.
-  void Handle(rank::CoordinatorMessage message);
-  // Leaves the collective, and finishes the saves. Returns false if some are left at `deadline`.
-  bool Finish(absl::Time deadline);
+  // Follows Disconnect. Returns false if some are left at `deadline`.
+  bool FlushSaves(absl::Time deadline);
 
  private:
-  absl::Status Load(const rank::Assign& assign);
-  absl::Status SendUniqueId(uint64_t epoch);
-  absl::StatusOr<std::unique_ptr<Collective>> Connect(const rank::Join& join);
-  absl::Status Join(const rank::Join& join);
-  absl::Status Step(const rank::StepPlan& plan);
-  void Abort(uint64_t epoch);
-  void ReportFailure(uint64_t epoch, const absl::Status& status);
+  // This worker's part in one epoch.
+  struct Epoch {
+    uint64_t number = 0;
+    Rank::Send send;
+    // The rest is under the worker's mutex.
+    bool ended = false;
+    std::shared_ptr<Collective> collective;
+    Rank* rank = nullptr;  // Set once it has joined.
+  };
+  using EpochPtr = std::shared_ptr<Epoch>;
+
+  void Post(absl::AnyInvocable<void()> task);
+  void PostOrQuit(absl::AnyInvocable<absl::Status()> task);
+  void PostInEpoch(uint64_t number, absl::AnyInvocable<absl::Status(Epoch&)> task);
+  void Restore(rank::Restore restore, bool prefetch);
+  void FailEpoch(Epoch& epoch, const absl::Status& why);
+  void EndEpoch();
+  void Relay(rank::WorkerMessage message);
+
+  // On the executor.
+  absl::Status Prepare(const rank::Welcome& welcome, const Rank::Send& send);
+  absl::Status Load(const rank::Seat& seat, const Rank::Send& send);
+  absl::Status SendUniqueId(const Epoch& epoch);
+  absl::StatusOr<std::unique_ptr<Collective>> OpenCollective(const rank::Join& join, Rank& rank);
+  absl::Status Join(const rank::Join& join, Epoch& epoch);
+  absl::Status Step(const rank::StepPlan& plan, Epoch& epoch);
+  void Leave(Epoch& epoch);
 
   const WorkerOptions options_;
-  const Rank::Send send_;
-  // Written by Load, before loaded_.
-  ExchangeOptions place_;
-  std::unique_ptr<PeerNetwork> network_;
-  std::unique_ptr<Rank> rank_;
-  std::atomic<bool> loaded_ = false;
+  EpochPtr epoch_;  // Null between epochs.
+  std::atomic<int> queued_ = 0;
+  std::atomic<int64_t> step_timeout_ms_ = 0;
+  std::atomic<bool> has_slice_ = false;
 
   absl::Mutex mutex_;
-  uint64_t ended_epoch_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::shared_ptr<Collective> collective_ ABSL_GUARDED_BY(mutex_);  // Null between epochs.
+  int leaving_ ABSL_GUARDED_BY(mutex_) = 0;  // Epochs that have ended, and are yet to be left.
+
+  absl::Mutex relay_mutex_ ABSL_ACQUIRED_AFTER(mutex_);
+  Rank::Send send_;  // Written under relay_mutex_, by the one thread that reads it without.
+  std::optional<rank::WorkerMessage> store_status_ ABSL_GUARDED_BY(relay_mutex_);
+
+  // The executor's.
+  std::string peer_host_;
+  std::unique_ptr<PeerNetwork> network_;
+  Standby standby_;
+  absl::Status broken_;
+
   TaskQueue executor_;
 };
 

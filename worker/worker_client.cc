@@ -1,7 +1,9 @@
 #include "worker/worker_client.h"
 
+#include <algorithm>
 #include <atomic>
-#include <chrono>
+#include <optional>
+#include <thread>
 #include <utility>
 
 #include "absl/log/log.h"
@@ -11,39 +13,189 @@
 #include "proto/rank.grpc.pb.h"
 
 namespace shardwell {
+namespace {
+
+constexpr absl::Duration kRetryWait = absl::Milliseconds(250);
+constexpr absl::Duration kMostTimeToFlush = absl::Seconds(30);
+// Time is counted in ticks of the watching thread, so a freeze of this process does not count.
+constexpr int64_t kTickMs = 100;
+constexpr int kHeartbeatsPerTimeout = 5;
+
+// What Stop and the end of a stream have in common: each cuts a wait short.
+struct Signals {
+  absl::Mutex mutex;
+  bool stopping ABSL_GUARDED_BY(mutex) = false;
+  bool stream_ended ABSL_GUARDED_BY(mutex) = false;
+};
+
+// One stream. Whoever has it may send, even after it has ended.
+class Connection {
+ public:
+  Connection(const std::string& address, const Trust& trust)
+      : stub_(rank::Cluster::NewStub(OpenChannel(address, trust))) {
+    trust.Sign(context_);
+  }
+
+  void Open() {
+    stream_ = stub_->Attach(&context_);
+    const absl::MutexLock lock(mutex_);
+    writer_ = std::make_unique<TaskQueue>();
+  }
+
+  void Send(rank::WorkerMessage message) {
+    const absl::MutexLock lock(mutex_);
+    if (writer_ == nullptr) return;
+    writer_->Post([this, message = std::move(message)] { stream_->Write(message); });
+  }
+
+  bool Read(rank::CoordinatorMessage& message) {
+    if (!stream_->Read(&message)) return false;
+    silent_ticks_ = 0;
+    if (message.has_welcome()) {
+      timeout_ticks_ = std::clamp<int64_t>(message.welcome().heartbeat_timeout_ms() / kTickMs,
+                                           kHeartbeatsPerTimeout, 1 << 24);
+      welcomed_ = true;
+    }
+    return true;
+  }
+
+  // Sends heartbeats, gives up on a silent coordinator, and passes on a request to stop.
+  void Watch(Signals& signals) {
+    bool leaving = false;
+    const auto has_news = [&]() ABSL_SHARED_LOCKS_REQUIRED(signals.mutex) {
+      return signals.stream_ended || signals.stopping != leaving;
+    };
+    const absl::MutexLock lock(signals.mutex);
+    for (int64_t tick = 1;; ++tick) {
+      signals.mutex.AwaitWithTimeout(absl::Condition(&has_news), absl::Milliseconds(kTickMs));
+      if (signals.stream_ended) return;
+      rank::WorkerMessage message;
+      if (signals.stopping && !std::exchange(leaving, true)) {
+        message.mutable_leaving();
+        welcomed_ ? Send(message) : Cancel();
+      } else if (++silent_ticks_ > 2 * timeout_ticks_ && !dismissed) {
+        Cancel();
+      } else if (welcomed_ && tick % (timeout_ticks_ / kHeartbeatsPerTimeout) == 0) {
+        message.mutable_heartbeat();
+        Send(message);
+      }
+    }
+  }
+
+  void Cancel() { context_.TryCancel(); }
+  bool welcomed() const { return welcomed_; }
+
+  // Follows a Read that failed, or Cancel.
+  absl::Status Close() {
+    std::unique_ptr<TaskQueue> writer;
+    {
+      const absl::MutexLock lock(mutex_);
+      writer = std::move(writer_);
+    }
+    writer.reset();
+    absl::Status status = FromGrpc(stream_->Finish());
+    if (silent_ticks_ > 2 * timeout_ticks_) return absl::UnavailableError("it is silent");
+    return status;
+  }
+
+  std::atomic<bool> dismissed = false;
+
+ private:
+  const std::unique_ptr<rank::Cluster::Stub> stub_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::ClientReaderWriter<rank::WorkerMessage, rank::CoordinatorMessage>> stream_;
+  std::atomic<bool> welcomed_ = false;
+  std::atomic<int64_t> silent_ticks_ = 0;
+  std::atomic<int64_t> timeout_ticks_ = 5000 / kTickMs;
+  absl::Mutex mutex_;
+  std::unique_ptr<TaskQueue> writer_ ABSL_GUARDED_BY(mutex_);  // Null unless it is open.
+};
+
+absl::Status Stuck() { return absl::AbortedError("a step is stuck; this worker must start again"); }
+
+}  // namespace
 
 struct WorkerClient::State {
   State(std::string coordinator, WorkerOptions options)
-      : address(std::move(coordinator)),
-        worker(std::move(options),
-               [this](rank::WorkerMessage message) { Send(std::move(message)); }) {}
+      : address(std::move(coordinator)), trust(options.trust), worker(std::move(options)) {}
 
-  void Send(rank::WorkerMessage message) {
-    writer.Post([this, message = std::move(message)] {
-      if (!closed) stream->Write(message);
-    });
+  // These return why the worker must end, if it must.
+  std::optional<absl::Status> Attach() {
+    const auto connection = std::make_shared<Connection>(address, trust);
+    SetStreamEnded(false);
+    const std::jthread watcher([&] { connection->Watch(signals); });
+    connection->Open();
+    worker.Connect(std::bind_front(&Connection::Send, connection));
+    std::optional<absl::Status> end = Serve(*connection);
+    const absl::Status why = connection->Close();
+    SetStreamEnded(true);
+    if (end || connection->dismissed) return end;
+    if (absl::IsUnauthenticated(why)) return Annotate(why, "the coordinator at " + address);
+    if (absl::IsUnimplemented(why)) {
+      return Invalid(address, " takes no workers; give the coordinator's --cluster-port");
+    }
+    Complain(connection->welcomed(), why);
+    return worker.Disconnect() ? std::nullopt : std::optional(Stuck());
   }
 
-  absl::Status Serve() {
-    Send(worker.Registration());
-    for (rank::CoordinatorMessage message; stream->Read(&message);) {
-      if (message.has_shutdown()) {
-        const std::string& error = message.shutdown().error();
-        return error.empty() ? absl::OkStatus() : absl::FailedPreconditionError(error);
+  std::optional<absl::Status> Serve(Connection& connection) {
+    for (rank::CoordinatorMessage message; connection.Read(message);) {
+      if (message.has_dismiss()) {
+        connection.dismissed = true;
+        std::optional<absl::Status> end = Obey(message.dismiss());
+        // The coordinator takes the end of the stream to mean that the saves are done.
+        connection.Cancel();
+        return end;
       }
-      worker.Handle(std::exchange(message, {}));
+      LOG_IF(INFO, message.has_welcome() && !std::exchange(complaint, "").empty())
+          << "joined the coordinator at " << address;
+      if (const absl::Status status = worker.Handle(std::exchange(message, {})); !status.ok()) {
+        LOG(WARNING) << "dropping the coordinator: " << status.message();
+        connection.Cancel();
+        break;
+      }
     }
-    if (stopped) return absl::OkStatus();
-    return absl::UnavailableError(absl::StrCat("lost the coordinator at ", address,
-                                               " (it must be the address of its --cluster-port)"));
+    return std::nullopt;
+  }
+
+  std::optional<absl::Status> Obey(const rank::Dismiss& dismiss) {
+    if (dismiss.then() == rank::Dismiss::RESTART) return absl::AbortedError(dismiss.error());
+    if (!worker.Disconnect()) return Stuck();
+    Flush();
+    if (!dismiss.error().empty()) return absl::FailedPreconditionError(dismiss.error());
+    if (dismiss.then() != rank::Dismiss::WAIT) return absl::OkStatus();
+    LOG(INFO) << "the coordinator has stopped; keeping the weights for the next one";
+    return std::nullopt;
+  }
+
+  void Flush() {
+    LOG_IF(WARNING, !worker.FlushSaves(absl::Now() + kMostTimeToFlush))
+        << "the cache store is too slow; some blocks were not saved";
+  }
+
+  // Once for each cause.
+  void Complain(bool was_attached, const absl::Status& why) {
+    const std::string line = was_attached ? absl::StrCat("lost the coordinator at ", address,
+                                                         ", or was fenced off; keeping the weights")
+                                          : absl::StrCat("waiting for the coordinator at ", address,
+                                                         " (", why.message(), ")");
+    LOG_IF(INFO, std::exchange(complaint, line) != line) << line;
+  }
+
+  void SetStreamEnded(bool ended) {
+    const absl::MutexLock lock(signals.mutex);
+    signals.stream_ended = ended;
+  }
+
+  bool StopsWithin(absl::Duration wait) {
+    const absl::MutexLock lock(signals.mutex);
+    return signals.mutex.AwaitWithTimeout(absl::Condition(&signals.stopping), wait);
   }
 
   const std::string address;
-  std::atomic<bool> stopped = false;
-  grpc::ClientContext context;
-  std::unique_ptr<grpc::ClientReaderWriter<rank::WorkerMessage, rank::CoordinatorMessage>> stream;
-  bool closed = false;  // The writer's.
-  TaskQueue writer;
+  const Trust trust;
+  Signals signals;
+  std::string complaint;
   Worker worker;
 };
 
@@ -53,30 +205,16 @@ WorkerClient::WorkerClient(std::string coordinator, WorkerOptions options)
 WorkerClient::~WorkerClient() = default;
 
 absl::Status WorkerClient::Run() {
-  State& state = *state_;
-  const auto channel = OpenChannel(state.address);
-  if (!channel->WaitForConnected(std::chrono::system_clock::now() + std::chrono::seconds(2))) {
-    LOG(INFO) << "waiting for the coordinator at " << state.address;
-  }
-  state.context.set_wait_for_ready(true);
-  state.stream = rank::Cluster::NewStub(channel)->Attach(&state.context);
-  const absl::Status status = state.Serve();
-  if (!state.worker.Finish(absl::Now() + absl::Seconds(30))) {
-    LOG(WARNING) << "the cache store is too slow; some blocks were not saved";
-  }
-  // The coordinator takes the end of the stream to mean that the saves are done.
-  state.context.TryCancel();
-  state.writer.Post([&state] {
-    state.closed = true;
-    state.stream->Finish();
-  });
-  state.writer.Drain();
-  return status;
+  do {
+    if (const std::optional<absl::Status> end = state_->Attach()) return *end;
+  } while (!state_->StopsWithin(kRetryWait));
+  state_->Flush();
+  return absl::OkStatus();
 }
 
 void WorkerClient::Stop() {
-  state_->stopped = true;
-  state_->context.TryCancel();
+  const absl::MutexLock lock(state_->signals.mutex);
+  state_->signals.stopping = true;
 }
 
 }  // namespace shardwell

@@ -9,18 +9,19 @@
 
 namespace shardwell {
 
-// A Worker on a gRPC stream to its coordinator.
+// A Worker on a gRPC stream to its coordinator, and on another whenever that one ends.
 class WorkerClient {
  public:
   WorkerClient(std::string coordinator, WorkerOptions options);
   // Waits for a load or a store that is still busy, so a process that must end does not call it.
   ~WorkerClient();
 
-  // Waits for the coordinator to appear, and serves until it says to stop, it is lost, or Stop is
-  // called. In each case the queued saves are flushed first, for up to 30 seconds.
+  // Serves until it is dismissed, or is told to stop while it has no coordinator. The queued saves
+  // are then flushed, for up to 30 seconds. ABORTED means that this process is stuck or its device
+  // broken, and that a new one would do.
   absl::Status Run();
 
-  // Any thread may call it.
+  // Asks the coordinator to hand its rank over. Any thread may call it.
   void Stop();
 
  private:

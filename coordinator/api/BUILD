@@ -9,6 +9,7 @@ cc_library(
         "served_model.h",
     ],
     deps = [
+        "//base:limits",
         "//checkpoint:generation_config",
         "//proto:api",
         "//text:tokenizer",
@@ -27,8 +28,14 @@ cc_library(
         "request.h",
         "response_builder.h",
     ],
+    visibility = [
+        "//cli:__pkg__",
+        "//coordinator:__pkg__",
+        "//tests:__pkg__",
+    ],
     deps = [
         ":served_model",
+        "//base:task_queue",
         "//coordinator/cluster:engine",
         "//text:stop_matcher",
     ],

@@ -175,10 +175,8 @@ class GrpcServer::Service final : public v1::Inference::CallbackService {
   Unary* GetStatus(Context* context, const v1::GetStatusRequest* /*request*/,
                    v1::ServerStatus* response) override {
     Unary* reactor = context->DefaultReactor();
-    service_.GetStatus([reactor, response](v1::ServerStatus status) {
-      *response = std::move(status);
-      reactor->Finish(grpc::Status::OK);
-    });
+    *response = service_.GetStatus();
+    reactor->Finish(grpc::Status::OK);
     return reactor;
   }
 

@@ -73,7 +73,6 @@ absl::Status InferenceService::Offload(size_t bytes, absl::AnyInvocable<void()> 
 
 void InferenceService::Drain() {
   readers_.Drain();
-  engine_.Drain();
   writers_.Drain();
 }
 
@@ -102,11 +101,10 @@ absl::StatusOr<InferenceService::Canceller> InferenceService::Generate(
   return [sequences] { sequences.CancelAll(); };
 }
 
-void InferenceService::GetStatus(std::function<void(v1::ServerStatus)> done) {
-  engine_.GetStatus([this, done = std::move(done)](v1::ServerStatus status) {
-    status.set_model(model_.info.name());
-    done(std::move(status));
-  });
+v1::ServerStatus InferenceService::GetStatus() const {
+  v1::ServerStatus status = engine_.Describe();
+  status.set_model(model_.info.name());
+  return status;
 }
 
 }  // namespace shardwell

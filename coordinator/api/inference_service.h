@@ -19,8 +19,8 @@ namespace shardwell {
 // Thread-safe.
 class InferenceService {
  public:
-  // Called in order, never on the engine's thread; it must not block. The last call has an error or
-  // the usage.
+  // Called in order, never under the engine's lock; it must not block. The last call has an error
+  // or the usage.
   using Reply = std::function<void(absl::StatusOr<v1::GenerateResponse>)>;
   // Stops the work. Replies may still come for a moment; harmless after the last one.
   using Canceller = std::function<void()>;
@@ -39,7 +39,7 @@ class InferenceService {
   // Once the engine has stopped: waits until every request has had its last reply.
   void Drain();
 
-  void GetStatus(std::function<void(v1::ServerStatus)> done);
+  v1::ServerStatus GetStatus() const;
   bool ready() const { return engine_.ready(); }
   const ServedModel& model() const { return model_; }
 

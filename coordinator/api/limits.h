@@ -2,11 +2,12 @@
 #ifndef SHARDWELL_COORDINATOR_API_LIMITS_H_
 #define SHARDWELL_COORDINATOR_API_LIMITS_H_
 
+#include "base/limits.h"
+
 namespace shardwell {
 
 inline constexpr int kMaxRequestBytes = 16 << 20;
 inline constexpr int kMaxChoices = 128;
-inline constexpr int kMaxLogprobs = 20;
 // Over all positions and choices. A 128k context with 20 at each position has 2.8 million.
 inline constexpr int kMaxLogprobEntries = 4'000'000;
 inline constexpr int kMaxStops = 64;

@@ -6,28 +6,60 @@ package(default_visibility = [
 ])
 
 cc_library(
+    name = "timeouts",
+    hdrs = ["timeouts.h"],
+    deps = ["@prebuilt//:absl"],
+)
+
+cc_library(
     name = "group",
     srcs = [
+        "epoch.cc",
         "group.cc",
-        "group_status.cc",
+        "member.cc",
     ],
-    hdrs = ["group.h"],
+    hdrs = [
+        "epoch.h",
+        "group.h",
+        "member.h",
+        "options.h",
+    ],
     deps = [
+        ":timeouts",
         "//base:host",
+        "//base:limits",
         "//coordinator/scheduler",
         "//proto:api",
         "//proto:rank",
+        "//text:utf8",
     ],
+)
+
+cc_library(
+    name = "cluster",
+    srcs = [
+        "cluster.cc",
+        "describe.cc",
+        "dispatcher.cc",
+        "placement.cc",
+        "placement.h",
+        "roster.cc",
+        "routing.cc",
+        "routing.h",
+    ],
+    hdrs = [
+        "cluster.h",
+        "dispatcher.h",
+        "roster.h",
+    ],
+    deps = [":group"],
 )
 
 cc_library(
     name = "engine",
     srcs = ["engine.cc"],
     hdrs = ["engine.h"],
-    deps = [
-        ":group",
-        "//base:task_queue",
-    ],
+    deps = [":cluster"],
 )
 
 cc_library(
@@ -37,6 +69,7 @@ cc_library(
     deps = [
         ":engine",
         "//base:rpc",
+        "//base:task_queue",
         "//proto:rank_grpc",
     ],
 )

@@ -4,10 +4,12 @@
 #include <chrono>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
+#include "absl/log/log.h"
 #include "absl/strings/str_replace.h"
-#include "absl/synchronization/mutex.h"
 #include "base/rpc.h"
 #include "base/status.h"
+#include "base/task_queue.h"
 #include "proto/rank.grpc.pb.h"
 
 namespace shardwell {
@@ -21,50 +23,41 @@ std::string AddressOf(std::string_view peer) {
   return absl::StrReplaceAll(peer.substr(peer.find(':') + 1), {{"%5B", ""}, {"%5D", ""}});
 }
 
-// Writes on a thread of its own, so that a slow worker never holds up the engine. The engine may
-// keep it for a moment after the stream has ended.
-class Outbox {
- public:
-  explicit Outbox(Stream* stream) : stream_(stream) {}
-
-  void Send(const rank::CoordinatorMessage& message) {
-    const absl::MutexLock lock(mutex_);
-    if (writer_ != nullptr) writer_->Post([this, message] { stream_->Write(message); });
-  }
-
-  void Close() {
-    std::unique_ptr<TaskQueue> closing;
-    const absl::MutexLock lock(mutex_);
-    closing = std::move(writer_);
-  }
-
- private:
-  Stream* const stream_;
-  absl::Mutex mutex_;
-  std::unique_ptr<TaskQueue> writer_ ABSL_GUARDED_BY(mutex_) = std::make_unique<TaskQueue>();
-};
+// The result of a step with a million tokens, each with 20 logprobs.
+constexpr int kMaxResultBytes = 256 << 20;
 
 }  // namespace
 
 class ClusterServer::Service final : public rank::Cluster::Service {
  public:
-  explicit Service(Engine& engine) : engine_(engine) {}
+  Service(Engine& engine, Trust trust) : engine_(engine), trust_(std::move(trust)) {}
 
   grpc::Status Attach(grpc::ServerContext* context, Stream* stream) override {
+    if (const absl::Status status = trust_.Check(*context); !status.ok()) {
+      LOG_EVERY_N_SEC(WARNING, 10)
+          << "turned away " << AddressOf(context->peer()) << ": " << status.message();
+      return ToGrpc(status);
+    }
+    const absl::Cleanup leave = [this] { --streams_; };
+    if (++streams_ > Roster::kMaxWorkers) {
+      return ToGrpc(absl::ResourceExhaustedError(
+          absl::StrCat("the coordinator has ", Roster::kMaxWorkers, " workers already")));
+    }
     rank::WorkerMessage message;
     if (!stream->Read(&message) || !message.has_registration()) {
       return ToGrpc(Invalid("a worker must register first"));
     }
-    const std::string id = absl::StrCat("worker-", ++attached_);
-    const auto outbox = std::make_shared<Outbox>(stream);
-    engine_.Attach({.id = id,
-                    .address = AddressOf(context->peer()),
-                    .registration = message.registration(),
-                    .send = std::bind_front(&Outbox::Send, outbox)});
+    // A slow worker must never hold up the engine, which drops the link by the end of Detach.
+    TaskQueue writer;
+    const auto send = [&](SharedMessage shared) {
+      writer.Post([stream, shared = std::move(shared)] { stream->Write(*shared); });
+    };
+    const WorkerId id = engine_.Attach({.address = AddressOf(context->peer()),
+                                        .send = send,
+                                        .close = [context] { context->TryCancel(); }},
+                                       message.registration());
     while (stream->Read(&message)) engine_.Deliver(id, std::exchange(message, {}));
     engine_.Detach(id);
-    context->TryCancel();
-    outbox->Close();
     return grpc::Status::OK;
   }
 
@@ -72,20 +65,23 @@ class ClusterServer::Service final : public rank::Cluster::Service {
 
  private:
   Engine& engine_;
-  std::atomic<int> attached_ = 0;
+  const Trust trust_;
+  std::atomic<size_t> streams_ = 0;
 };
 
-ClusterServer::ClusterServer(Engine& engine) : service_(std::make_unique<Service>(engine)) {}
+ClusterServer::ClusterServer(Engine& engine, const Trust& trust)
+    : service_(std::make_unique<Service>(engine, trust)) {}
 
 ClusterServer::~ClusterServer() {
   if (auto& server = service_->server.server) server->Shutdown(std::chrono::system_clock::now());
 }
 
 absl::StatusOr<std::unique_ptr<ClusterServer>> ClusterServer::Start(const std::string& host,
-                                                                    int port, Engine& engine) {
-  std::unique_ptr<ClusterServer> self(new ClusterServer(engine));
+                                                                    int port, const Trust& trust,
+                                                                    Engine& engine) {
+  std::unique_ptr<ClusterServer> self(new ClusterServer(engine, trust));
   ASSIGN_OR_RETURN(self->service_->server,
-                   StartRpcServer(host, port, *self->service_, kMaxInternalMessageBytes));
+                   StartRpcServer(host, port, *self->service_, kMaxResultBytes, trust));
   return self;
 }
 

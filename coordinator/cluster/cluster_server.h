@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "base/trust.h"
 #include "coordinator/cluster/engine.h"
 
 namespace shardwell {
@@ -13,7 +14,7 @@ namespace shardwell {
 class ClusterServer {
  public:
   static absl::StatusOr<std::unique_ptr<ClusterServer>> Start(const std::string& host, int port,
-                                                              Engine& engine);
+                                                              const Trust& trust, Engine& engine);
   // Breaks the streams that are left.
   ~ClusterServer();
 
@@ -21,7 +22,7 @@ class ClusterServer {
 
  private:
   class Service;
-  explicit ClusterServer(Engine& engine);
+  ClusterServer(Engine& engine, const Trust& trust);
 
   std::unique_ptr<Service> service_;
 };

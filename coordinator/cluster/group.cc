@@ -1,211 +1,259 @@
 #include "coordinator/cluster/group.h"
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 #include "base/host.h"
+#include "base/limits.h"
 #include "base/status.h"
 
 namespace shardwell {
+namespace {
 
-v1::WorkerStatus Member::Describe(const char* state) const {
-  v1::WorkerStatus status;
-  status.set_worker_id(id);
-  status.set_host(registration.host());
-  status.set_pid(registration.pid());
-  status.set_state(state);
-  return status;
+// After a step has passed its deadline. Aborting NCCL may take 20 seconds.
+constexpr absl::Duration kMostTimeToLeave = absl::Seconds(30);
+constexpr absl::Duration kJoinRetryWait = absl::Seconds(1);
+constexpr int kScapegoatSuspicion = 2;
+
+// The coordinator allocates by these.
+bool IsWithinLimits(const rank::Loaded& loaded) {
+  const auto within = [](int value, int low, int high) { return value >= low && value <= high; };
+  return within(loaded.pages(), 1, kMaxPoolPages) &&
+         within(loaded.max_sequences(), 1, kMaxBatchSequences) &&
+         within(loaded.max_batched_tokens(), 1, kMaxBatchTokens) &&
+         within(loaded.window(), 0, kMaxContextTokens + 1) &&
+         within(loaded.window_pages(), loaded.window() > 0 ? 1 : 0, loaded.pages());
 }
 
-Group::Group(GroupOptions options, Events events)
-    : options_(std::move(options)),
+}  // namespace
+
+Group::Group(int index, const ClusterOptions& options, const Clock& clock, Events events)
+    : index_(index),
+      options_(options),
+      clock_(clock),
       events_(std::move(events)),
-      seats_(options_.assignment.size()) {}
+      seats_(options.assignment.size()) {}
 
-template <typename Predicate>
-bool Group::AllRanks(Predicate predicate) const {
-  return std::ranges::all_of(seats_, [&](const auto& seat) { return seat && predicate(*seat); });
-}
-
-std::optional<int> Group::Seat(const Member& member) {
-  const auto vacant = std::ranges::find_if(seats_, [](const auto& seat) { return !seat; });
-  if (vacant == seats_.end()) return std::nullopt;
-  *vacant = Seated{.member = member};
+void Group::Add(Member& member, int rank) {
+  Seat& seat = seats_[rank];
+  (seat.holder == nullptr ? seat.holder : seat.successor) = &member;
+  member.group = this;
+  member.held_rank = member.rank = rank;
   rank::CoordinatorMessage message;
-  rank::Assign& assign = *message.mutable_assign() = options_.assignment;
-  assign.set_rank(static_cast<int>(vacant - seats_.begin()));
-  if (seats_.size() > 1 && !options_.single_host) assign.set_address(member.address);
-  member.send(message);
-  return assign.rank();
+  message.mutable_seat()->set_rank(rank);
+  message.mutable_seat()->set_ticket(++member.ticket);
+  member.Send(std::move(message));
 }
 
-bool Group::Vacate(int rank, const absl::Status& why) {
-  const bool ends_epoch = in_epoch_;
-  seats_[rank].reset();
-  EndEpoch(why);
-  return ends_epoch;
-}
-
-absl::Status Group::OnMessage(int rank, rank::WorkerMessage message) {
-  Seated& seat = seats_[rank].value();
-  const auto is_current = [this](const auto& part) { return in_epoch_ && part.epoch() == epoch_; };
-  if (message.has_loaded()) return OnLoaded(seat, message.loaded());
-  if (message.has_store_status()) {
-    seat.store = message.store_status();
-  } else if (message.has_unique_id() && rank == 0 && !scheduler_ &&
-             is_current(message.unique_id())) {
-    SendJoin(message.unique_id().id());
-  } else if (message.has_joined() && is_current(message.joined())) {
-    OnJoined(seat);
-  } else if (message.has_result() && scheduler_ && is_current(message.result())) {
-    seat.results.push_back(std::move(*message.mutable_result()));
-    CommitConfirmed();
-  } else if (message.has_restored() && scheduler_ && is_current(message.restored())) {
-    OnRestored(seat, message.restored());
-  } else if (message.has_failure() &&
-             (message.failure().epoch() == 0 || is_current(message.failure()))) {
-    absl::Status why = absl::UnavailableError(message.failure().message());
-    // A worker that cannot load or join would only fail again.
-    if (scheduler_ == nullptr) return why;
-    EndEpoch(Annotate(why, absl::StrCat("rank ", rank)));
-    BeginEpochIfWhole();
+void Group::Remove(Member& member, const absl::Status& fault) {
+  Seat& seat = seats_[member.rank];
+  if (seat.holder == &member) {
+    if (vacancies() == 0) incomplete_since_ = clock_.now;
+    EndEpoch(fault, options_.timeouts.step);
+    if (!fault.ok()) history_.set_last_failure(fault.message());
+    unexplained_ = absl::OkStatus();
+    not_before_ = absl::InfinitePast();
+    seat.holder = seat.successor;
   }
-  return absl::OkStatus();
+  seat.successor = nullptr;
+  Release(member);
 }
 
-absl::Status Group::OnLoaded(Seated& seat, const rank::Loaded& loaded) {
-  if (seat.loaded ||
-      std::min({loaded.pages(), loaded.max_sequences(), loaded.max_batched_tokens()}) < 1) {
+void Group::RemoveAll() {
+  for (const Seat& seat : seats_) {
+    while (seat.holder != nullptr) Remove(*seat.holder);
+  }
+}
+
+void Group::Release(Member& member) {
+  member.group = nullptr;
+  member.loaded.reset();
+  member.idle_since = clock_.now;
+}
+
+int Group::vacancies() const {
+  return static_cast<int>(std::ranges::count(seats_, nullptr, &Seat::holder));
+}
+
+const Member* Group::AnyHolder() const {
+  const auto seat = std::ranges::find_if(seats_, [](const Seat& s) { return s.holder != nullptr; });
+  return seat == seats_.end() ? nullptr : seat->holder;
+}
+
+const Member* Group::Scapegoat() const {
+  const Member* worst = nullptr;
+  for (const Seat& seat : seats_) {
+    const int least = worst != nullptr ? worst->suspicion : kScapegoatSuspicion;
+    if (seat.holder != nullptr && seat.holder->suspicion >= least) worst = seat.holder;
+  }
+  return worst;
+}
+
+bool Group::accepts() const {
+  return epoch_ != nullptr && std::ranges::none_of(seats_, [](const Seat& seat) {
+           return seat.holder->serves_until && seat.successor == nullptr;
+         });
+}
+
+absl::StatusOr<bool> Group::OnMessage(Member& member, rank::WorkerMessage message) {
+  if (message.has_loaded()) RETURN_IF_ERROR(OnLoaded(member, message.loaded()));
+  // All else is from an earlier epoch, or an earlier seat, unless it is part of this one.
+  if (seats_[member.rank].holder != &member || (epoch_ == nullptr && !joining_since_)) return false;
+  const auto is_current = [this](const auto& part) { return part.epoch() == number_; };
+  if (message.has_result() && epoch_ != nullptr && is_current(message.result())) {
+    RETURN_IF_ERROR(epoch_->OnResult(member.rank, std::move(*message.mutable_result())));
+    CommitConfirmed();
+    return epoch_ != nullptr;
+  }
+  if (message.has_restored() && epoch_ != nullptr && is_current(message.restored())) {
+    RETURN_IF_ERROR(epoch_->OnRestored(member.rank, message.restored()));
+    return true;
+  }
+  if (message.has_failure() && is_current(message.failure())) {
+    OnFailure(member, message.failure());
+  } else if (message.has_joined() && joining_since_ && is_current(message.joined())) {
+    OnJoined(member.rank);
+  } else if (message.has_unique_id() && awaits_unique_id_ && is_current(message.unique_id())) {
+    SendJoin(message.unique_id().id());
+  }
+  return false;
+}
+
+absl::Status Group::OnLoaded(Member& member, const rank::Loaded& loaded) {
+  if (loaded.ticket() != member.ticket) return absl::OkStatus();
+  if (member.loaded || !IsWithinLimits(loaded)) {
     return Invalid("it does not follow the rank protocol");
   }
-  for (const auto& other : seats_) {
-    if (other && other->loaded && other->loaded->numerics_id() != loaded.numerics_id()) {
-      return Invalid("its device is ", loaded.device(), ", but the other ranks' is ",
-                     other->loaded->device(), "; the ranks of a group must compute alike");
+  for (const Seat& seat : seats_) {
+    if (seat.holder != nullptr && seat.holder->loaded &&
+        seat.holder->loaded->numerics_id() != loaded.numerics_id()) {
+      return Invalid("its numerics id is not that of ", seat.holder->Name(),
+                     "; the ranks of a group must compute alike");
     }
   }
-  seat.loaded = loaded;
-  BeginEpochIfWhole();
+  member.loaded = loaded;
+  member.loaded->set_numerics_id(Printable(loaded.numerics_id()));
   return absl::OkStatus();
 }
 
-void Group::BeginEpochIfWhole() {
-  if (!AllRanks([](const Seated& seat) { return seat.loaded.has_value(); })) return;
-  in_epoch_ = true;
-  ++epoch_;
-  if (!seats_[0]->loaded->needs_unique_id()) return SendJoin("");
-  rank::CoordinatorMessage message;
-  message.mutable_unique_id_request()->set_epoch(epoch_);
-  seats_[0]->member.send(message);
-}
-
-void Group::SendJoin(const std::string& unique_id) {
-  rank::CoordinatorMessage message;
-  rank::Join& join = *message.mutable_join();
-  join.set_epoch(epoch_);
-  join.set_unique_id(unique_id);
-  join.set_group_id(RandomId());
-  const std::string& domain = seats_[0]->member.registration.memory_domain();
-  const bool share_memory = AllRanks([&](const Seated& seat) {
-    return !domain.empty() && seat.member.registration.memory_domain() == domain;
-  });
-  if (!share_memory && seats_.size() > 1 && unique_id.empty()) {
-    for (const auto& seat : seats_) join.add_peer_addresses(seat->loaded->peer_address());
-  }
-  Broadcast(message);
-}
-
-void Group::OnJoined(Seated& seat) {
-  seat.joined = true;
-  if (scheduler_ || !AllRanks([](const Seated& other) { return other.joined; })) return;
-  int pages = std::numeric_limits<int>::max();
-  int window_pages = pages;
-  for (const auto& other : seats_) {
-    pages = std::min(pages, other->loaded->pages());
-    window_pages = std::min(window_pages, other->loaded->window_pages());
-  }
-  const rank::Assign& assign = options_.assignment;
-  // The ranks compute alike, so they chose the same limits.
-  const rank::Loaded& first = *seats_[0]->loaded;
-  scheduler_ =
-      std::make_unique<Scheduler>(SchedulerOptions{.epoch = epoch_,
-                                                   .pages = pages,
-                                                   .max_model_len = assign.max_model_len(),
-                                                   .max_sequences = first.max_sequences(),
-                                                   .max_batched_tokens = first.max_batched_tokens(),
-                                                   .max_drafts = assign.speculation().max_drafts(),
-                                                   .use_store = first.saves_blocks(),
-                                                   .window = first.window(),
-                                                   .window_pages = window_pages});
-  events_.ready();
-}
-
-void Group::OnRestored(Seated& seat, const rank::Restored& restored) {
-  const uint64_t id = restored.id();
-  seat.restored[id] = restored;
-  if (!AllRanks([id](const Seated& other) { return other.restored.contains(id); })) return;
-  rank::Restored least = restored;
-  for (auto& other : seats_) {
-    const rank::Restored own = std::move(other->restored.extract(id).mapped());
-    least.set_blocks(std::min(least.blocks(), own.blocks()));
-    least.set_exact_blocks(std::min(least.exact_blocks(), own.exact_blocks()));
-    least.set_host_blocks(std::min(least.host_blocks(), own.host_blocks()));
-  }
-  scheduler_->CommitRestore(least);
-  Pump();
+void Group::OnFailure(Member& member, const rank::Failure& failure) {
+  if (failure.kind() == rank::Failure::OWN) ++member.suspicion;
+  EndUnexplained(absl::UnavailableError(absl::StrCat("rank ", member.rank, ", ", member.Name(),
+                                                     ": ", Printable(failure.message()))),
+                 options_.timeouts.step);
 }
 
 void Group::CommitConfirmed() {
-  if (!AllRanks([](const Seated& seat) { return !seat.results.empty(); })) return;
-  auto outputs = scheduler_->Commit(std::move(seats_[0]->results.front()));
-  for (auto& seat : seats_) seat->results.pop_front();
-  if (!outputs.ok()) {
-    EndEpoch(outputs.status());
-    BeginEpochIfWhole();
-    return;
-  }
-  // The ranks get their next step before any time goes to text.
-  Pump();
+  if (!epoch_->confirmed()) return;
+  absl::StatusOr<std::vector<SequenceOutput>> outputs = epoch_->Commit();
+  if (!outputs.ok()) return EndUnexplained(outputs.status(), options_.timeouts.step);
+  if (outputs->empty()) return;
+  for (const Seat& seat : seats_) seat.holder->suspicion = 0;
   events_.outputs(*std::move(outputs));
 }
 
-void Group::Pump() {
-  for (bool more = scheduler_ != nullptr; more;) {
-    Scheduler::Work work = scheduler_->Schedule();
-    rank::CoordinatorMessage message;
-    for (rank::Restore& restore : work.restores) {
-      *message.mutable_restore() = std::move(restore);
-      Broadcast(message);
-    }
-    more = work.step.has_value();
-    if (more) {
-      *message.mutable_plan() = *std::move(work.step);
-      Broadcast(message);
-    }
-    for (rank::Restore& prefetch : work.prefetches) {
-      *message.mutable_prefetch() = std::move(prefetch);
-      Broadcast(message);
-    }
+void Group::Advance() {
+  const absl::Duration limit = options_.timeouts.step;
+  if (epoch_ != nullptr ? epoch_->StepAge() > limit
+                        : joining_since_ && clock_.now - *joining_since_ > limit) {
+    EndUnexplained(absl::DeadlineExceededError(absl::StrCat(
+                       epoch_ != nullptr ? "a step" : "joining the ranks", " took over ",
+                       absl::FormatDuration(limit), " (--step-timeout)")),
+                   std::min(limit, kMostTimeToLeave));
+  }
+  HandOver();
+  if (vacancies() > 0) return;
+  spans_hosts_ = std::ranges::any_of(
+      seats_, [this](const Seat& seat) { return seat.holder->host() != seats_[0].holder->host(); });
+  const auto is_free = [](const Seat& s) { return s.holder->loaded && !s.holder->must_leave_by; };
+  if (epoch_ != nullptr || joining_since_ || !std::ranges::all_of(seats_, is_free)) return;
+  if (!unexplained_.ok()) {
+    for (const Seat& seat : seats_) ++seat.holder->suspicion;
+    events_.unexplained(*this, std::exchange(unexplained_, absl::OkStatus()));
+  }
+  if (clock_.now >= not_before_) BeginEpoch();
+}
+
+// All at once, so that it costs one epoch.
+void Group::HandOver() {
+  const auto loads = [](const Seat& s) { return s.successor != nullptr && !s.successor->loaded; };
+  if (std::ranges::any_of(seats_, loads)) return;
+  for (const Seat& seat : seats_) {
+    if (seat.successor != nullptr) Remove(*seat.holder);
   }
 }
 
-void Group::EndEpoch(const absl::Status& why) {
-  if (!std::exchange(in_epoch_, false)) return;
-  scheduler_.reset();
-  for (auto& seat : seats_) {
-    if (seat) *seat = {.member = seat->member, .loaded = seat->loaded, .store = seat->store};
-  }
+void Group::BeginEpoch() {
+  ++number_;
+  joining_since_ = clock_.now;
+  awaits_unique_id_ = seats_[0].holder->loaded->needs_unique_id();
+  if (!awaits_unique_id_) return SendJoin("");
   rank::CoordinatorMessage message;
-  message.mutable_abort()->set_epoch(epoch_);
-  Broadcast(message);
-  events_.epoch_ended(why);
+  message.mutable_unique_id_request()->set_epoch(number_);
+  seats_[0].holder->Send(std::move(message));
 }
 
-void Group::Broadcast(const rank::CoordinatorMessage& message) const {
-  for (const auto& seat : seats_) {
-    if (seat) seat->member.send(message);
+void Group::SendJoin(const std::string& unique_id) {
+  awaits_unique_id_ = false;
+  rank::CoordinatorMessage message;
+  rank::Join& join = *message.mutable_join();
+  join.set_epoch(number_);
+  join.set_unique_id(unique_id);
+  join.set_group_id(RandomId());
+  const std::string& domain = seats_[0].holder->registration.memory_domain();
+  const bool share_memory = std::ranges::all_of(seats_, [&](const Seat& seat) {
+    return !domain.empty() && seat.holder->registration.memory_domain() == domain;
+  });
+  if (!share_memory && seats_.size() > 1 && unique_id.empty()) {
+    for (const Seat& seat : seats_) join.add_peer_addresses(seat.holder->loaded->peer_address());
   }
+  for (const Seat& seat : seats_) seat.holder->Send(message);
+}
+
+void Group::OnJoined(int rank) {
+  seats_[rank].joined = true;
+  if (awaits_unique_id_ || !std::ranges::all_of(seats_, &Seat::joined)) return;
+  joining_since_.reset();
+  std::vector<const Member*> ranks(seats_.size());
+  std::ranges::transform(seats_, ranks.begin(), &Seat::holder);
+  epoch_ = std::make_unique<Epoch>(number_, std::move(ranks), options_.assignment, clock_);
+  has_served_ = true;
+  if (const auto failed_at = std::exchange(failed_at_, std::nullopt)) {
+    history_.set_recoveries(history_.recoveries() + 1);
+    history_.set_last_recovery_seconds(absl::ToDoubleSeconds(clock_.now - *failed_at));
+  }
+  events_.ready(*this);
+}
+
+// The rank that is to blame, if any, will be found by its silence, or by not leaving.
+void Group::EndUnexplained(const absl::Status& fault, absl::Duration time_to_leave) {
+  if (epoch_ == nullptr) not_before_ = clock_.now + kJoinRetryWait;
+  history_.set_last_failure(fault.message());
+  unexplained_ = fault;
+  EndEpoch(fault, time_to_leave);
+}
+
+void Group::EndEpoch(const absl::Status& fault, absl::Duration time_to_leave) {
+  if (epoch_ == nullptr && !joining_since_) return;
+  if (!fault.ok() && has_served_ && !failed_at_) failed_at_ = clock_.now;
+  rank::CoordinatorMessage message;
+  message.mutable_abort()->set_epoch(number_);
+  for (Seat& seat : seats_) {
+    seat.joined = false;
+    seat.holder->must_leave_by = clock_.now + time_to_leave;
+    seat.holder->Send(message);
+  }
+  events_.ending(*this, fault);
+  past_counters_ = counters();
+  epoch_.reset();
+  joining_since_.reset();
+  awaits_unique_id_ = false;
+}
+
+SchedulerCounters Group::counters() const {
+  SchedulerCounters counters = past_counters_;
+  if (epoch_ != nullptr) counters += epoch_->scheduler().counters();
+  return counters;
 }
 
 }  // namespace shardwell

@@ -1,96 +1,113 @@
-// One tensor-parallel group: who holds each rank, the epoch, and that epoch's scheduler.
+// One tensor-parallel group: who holds each rank, and its epochs.
 //
-//   forming --(all ranks loaded)--> joining --(all ran a step)--> ready
-//      ^------------(a rank is lost or fails: the epoch ends)-------'
+//   waiting --(all ranks have loaded, and left the last epoch)--> joining --(all ran a step)-->
+//   ready
+//      ^-----------(a rank is lost, fails or hands over, or a deadline passes)-------------------'
 //
-// Single-threaded, with no clock and no transport.
+// A rank may have a successor, which loads while the holder serves, and then takes over.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_GROUP_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_GROUP_H_
 
 #include <cstdint>
-#include <deque>
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "coordinator/scheduler/scheduler.h"
-#include "proto/rank.pb.h"
-#include "proto/shardwell.pb.h"
+#include "coordinator/cluster/epoch.h"
+#include "coordinator/cluster/member.h"
+#include "coordinator/cluster/options.h"
 
 namespace shardwell {
 
-// A connected worker.
-struct Member {
-  std::string id;
-  std::string address;  // Its IP address, as seen from here.
-  rank::Register registration;
-  std::function<void(const rank::CoordinatorMessage&)> send;  // Never blocks.
-
-  v1::WorkerStatus Describe(const char* state) const;
-};
-
-struct GroupOptions {
-  rank::Assign assignment;  // All but `rank` and `address`.
-  bool single_host = false;
-};
-
 class Group {
  public:
+  // None of them may change a group's seats.
   struct Events {
-    std::function<void()> ready;
-    // Every sequence is gone with the epoch.
-    std::function<void(const absl::Status&)> epoch_ended;
+    std::function<void(Group&)> ready;
+    // Its sequences go with the epoch unless they are withdrawn now. `fault` is OK for a handover.
+    std::function<void(Group&, const absl::Status& fault)> ending;
+    // An epoch failed, yet every rank is alive and left it when told to.
+    std::function<void(Group&, const absl::Status& fault)> unexplained;
     std::function<void(std::vector<SequenceOutput>)> outputs;
   };
 
-  Group(GroupOptions options, Events events);
-
-  // Gives the member the lowest vacant rank, if there is one.
-  std::optional<int> Seat(const Member& member);
-  // The rank's worker is gone, or is being sent away. Returns whether that ended an epoch.
-  bool Vacate(int rank, const absl::Status& why);
-
-  // An error means that the rank's worker is of no use, and must be sent away.
-  absl::Status OnMessage(int rank, rank::WorkerMessage message);
-
-  // Null unless the group is ready. Call Pump after changing it.
-  Scheduler* scheduler() { return scheduler_.get(); }
-  // Sends the ranks whatever the scheduler has for them.
-  void Pump();
-
-  void Describe(v1::ServerStatus& status) const;
-
- private:
-  struct Seated {
-    Member member;
-    std::optional<rank::Loaded> loaded;
+  struct Seat {
+    Member* holder = nullptr;
+    Member* successor = nullptr;
     bool joined = false;
-    std::deque<rank::StepResult> results;         // That other ranks have yet to confirm.
-    std::map<uint64_t, rank::Restored> restored;  // Likewise, by restore.
-    v1::StoreStatus store;
   };
 
-  absl::Status OnLoaded(Seated& seat, const rank::Loaded& loaded);
-  void OnJoined(Seated& seat);
-  void OnRestored(Seated& seat, const rank::Restored& restored);
-  void CommitConfirmed();
-  void BeginEpochIfWhole();
-  void SendJoin(const std::string& unique_id);
-  void EndEpoch(const absl::Status& why);
-  void Broadcast(const rank::CoordinatorMessage& message) const;
-  template <typename Predicate>
-  bool AllRanks(Predicate predicate) const;
+  // The references must outlive the group.
+  Group(int index, const ClusterOptions& options, const Clock& clock, Events events);
 
-  const GroupOptions options_;
+  // Makes a spare the rank's holder, or else its successor.
+  void Add(Member& member, int rank);
+  // `fault` is OK unless the worker is lost or at fault.
+  void Remove(Member& member, const absl::Status& fault = absl::OkStatus());
+  void RemoveAll();
+
+  // Whether the message was about a step or a restore, and the group is still ready. An error means
+  // that the worker must be sent away.
+  absl::StatusOr<bool> OnMessage(Member& member, rank::WorkerMessage message);
+  // Does what the time and the workers' states allow.
+  void Advance();
+
+  int index() const { return index_; }
+  const std::vector<Seat>& seats() const { return seats_; }
+  int vacancies() const;
+  // The lowest rank's; null if there is none.
+  const Member* AnyHolder() const;
+  // Since when it has had a vacancy.
+  absl::Time incomplete_since() const { return incomplete_since_; }
+  // As of when it last had none.
+  bool spans_hosts() const { return spans_hosts_; }
+  // The rank to replace, if epochs keep failing unexplained.
+  const Member* Scapegoat() const;
+
+  // Null unless it is ready.
+  Epoch* epoch() const { return epoch_.get(); }
+  // It is ready, and no rank is about to leave without a successor.
+  bool accepts() const;
+  // It has all its ranks, and is not ready yet.
+  bool starting() const { return epoch_ == nullptr && vacancies() == 0; }
+
+  SchedulerCounters counters() const;
+  v1::GroupStatus Describe() const;
+
+ private:
+  void Release(Member& member);
+  absl::Status OnLoaded(Member& member, const rank::Loaded& loaded);
+  void OnFailure(Member& member, const rank::Failure& failure);
+  void CommitConfirmed();
+  void HandOver();
+  void BeginEpoch();
+  void SendJoin(const std::string& unique_id);
+  void OnJoined(int rank);
+  void EndUnexplained(const absl::Status& fault, absl::Duration time_to_leave);
+  void EndEpoch(const absl::Status& fault, absl::Duration time_to_leave);
+
+  const int index_;
+  const ClusterOptions& options_;
+  const Clock& clock_;
   const Events events_;
-  std::vector<std::optional<Seated>> seats_;
-  uint64_t epoch_ = 0;
-  bool in_epoch_ = false;
-  std::unique_ptr<Scheduler> scheduler_;
+  std::vector<Seat> seats_;
+  absl::Time incomplete_since_;
+  bool spans_hosts_ = false;
+
+  uint64_t number_ = 0;  // Of the last epoch that began.
+  std::optional<absl::Time> joining_since_;
+  bool awaits_unique_id_ = false;
+  std::unique_ptr<Epoch> epoch_;
+  absl::Status unexplained_;  // Why the last one ended, until a rank turns out to be the cause.
+  absl::Time not_before_ = absl::InfinitePast();
+
+  SchedulerCounters past_counters_;
+  bool has_served_ = false;
+  std::optional<absl::Time> failed_at_;
+  v1::GroupStatus history_;  // The fields on failures and recoveries.
 };
 
 }  // namespace shardwell

@@ -62,16 +62,26 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "fake_ranks",
+    testonly = True,
+    srcs = ["fake_ranks.cc"],
+    hdrs = ["fake_ranks.h"],
+    deps = [
+        ":sequence",
+        "@prebuilt//:absl",
+    ],
+)
+
 cc_test(
     name = "scheduler_test",
     srcs = [
-        "fake_ranks.cc",
-        "fake_ranks.h",
         "page_group_test.cc",
         "scheduler_test.cc",
         "simulation_test.cc",
     ],
     deps = [
+        ":fake_ranks",
         ":scheduler",
         "//base:testing",
     ],

@@ -151,7 +151,11 @@ void Scheduler::OfferReusedBlocks(Sequence& sequence) {
 void Scheduler::CountHit(Sequence& sequence, int computed) {
   const int cached = std::min(computed, sequence.spec.prompt_length);
   sequence.cached_tokens = cached;
-  if (sequence.spec.fork_of) return;
+  if (sequence.spec.resumed) {
+    counters_.resumed_tokens += sequence.length();
+    counters_.recomputed_tokens += sequence.length() - computed;
+  }
+  if (sequence.spec.resumed || sequence.spec.fork_of) return;
   const int restored = std::min(sequence.restored_tokens, cached);
   const int from_host = std::min(sequence.host_tokens, restored);
   counters_.prompt_tokens += sequence.spec.prompt_length;

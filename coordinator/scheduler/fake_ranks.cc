@@ -88,7 +88,7 @@ rank::RowResult FakeRanks::Run(const rank::Row& row) {
   if (end < state.tokens_size()) return result;
 
   result.set_drafted(std::min(row.max_drafts(), state.max_length() - end - 1));
-  const int right = static_cast<int>(random_() % (result.drafted() + 1));
+  const int right = static_cast<int>(Mix(end, state.tokens(end - 1)) % (result.drafted() + 1));
   for (int i = 0; i <= result.drafted(); ++i) {
     const TokenId token = Sample(slot, end + i);
     if (i <= right) {
@@ -112,7 +112,7 @@ rank::StepResult FakeRanks::Execute(const rank::StepPlan& plan) {
   for (const rank::Row& row : plan.rows()) *result.add_rows() = Run(row);
   for (const rank::Block& block : plan.saves()) {
     if (block.window() && drop_period_ > 0 && random_() % drop_period_ == 0) continue;
-    std::vector<Page>& stored = store_[{block.key(), block.window()}];
+    std::vector<Page>& stored = (*store_)[{block.key(), block.window()}];
     stored.clear();
     for (uint32_t page : block.pages()) stored.push_back(pools_[block.window() ? 1 : 0].at(page));
     for (Page& page : stored) {
@@ -129,8 +129,8 @@ rank::Restored FakeRanks::Restore(const rank::Restore& restore, int limit) {
   restored.set_id(restore.id());
   for (int b = 0; b < restore.blocks_size(); ++b) {
     const rank::Block& block = restore.blocks(b);
-    const auto stored = store_.find({block.key(), block.window()});
-    const bool loads = restored.blocks() == b && b < limit && stored != store_.end();
+    const auto stored = store_->find({block.key(), block.window()});
+    const bool loads = restored.blocks() == b && b < limit && stored != store_->end();
     const bool foreign = !loads || stored->second[0][0].foreign ||
                          (foreign_period_ > 0 && random_() % foreign_period_ == 0);
     for (int p = 0; p < block.pages_size(); ++p) {

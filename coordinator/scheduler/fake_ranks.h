@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <random>
 #include <string>
 #include <vector>
@@ -23,13 +24,22 @@ std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window = 0);
 
 class FakeRanks {
  public:
-  FakeRanks(int pages, uint64_t seed, int window = 0)
+  struct Cell {
+    uint64_t kv = 0;
+    bool foreign = false;
+  };
+  using Page = std::array<Cell, kPageTokens>;
+  using Store = std::map<std::pair<std::string, bool>, std::vector<Page>>;
+
+  FakeRanks(int pages, uint64_t seed, int window = 0,
+            std::shared_ptr<Store> store = std::make_shared<Store>())
       : window_(window),
         pools_{std::vector<Page>(pages), std::vector<Page>(pages)},
+        store_(std::move(store)),
         random_(seed) {}
 
-  // Drafts are right or wrong at random. A token's logprob is 1 if it follows from foreign KV, and
-  // such KV must be saved as inexact.
+  // Drafts are right or wrong at random, but alike on all ranks. A token's logprob is 1 if it
+  // follows from foreign KV, and such KV must be saved as inexact.
   rank::StepResult Execute(const rank::StepPlan& plan);
 
   // Loads the stored blocks among the first `limit`, up to the first that is missing. Writes
@@ -45,11 +55,6 @@ class FakeRanks {
   int saves() const { return saves_; }
 
  private:
-  struct Cell {
-    uint64_t kv = 0;
-    bool foreign = false;
-  };
-  using Page = std::array<Cell, kPageTokens>;
   struct Slot {
     rank::SlotInit state;
     std::vector<uint32_t> pages[2];  // By whether they are window pages, like pools_.
@@ -66,7 +71,7 @@ class FakeRanks {
   const int window_;
   std::vector<Page> pools_[2];
   std::map<int, Slot> slots_;
-  std::map<std::pair<std::string, bool>, std::vector<Page>> store_;
+  const std::shared_ptr<Store> store_;
   std::mt19937_64 random_;
   int saves_ = 0;
   int drop_period_ = 0;

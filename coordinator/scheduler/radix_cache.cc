@@ -5,34 +5,43 @@
 namespace shardwell {
 
 RadixCache::Edge RadixCache::EdgeTo(std::string_view salt, std::span<const TokenId> tokens,
-                                    const PageTable& pages, size_t index) {
-  Edge edge;
-  if (index == 0) {
-    edge.salt = salt;
-  } else {
-    edge.parent = pages[index - 1].group();
-  }
+                                    std::optional<PageGroup> parent, size_t index) {
+  Edge edge{.parent = parent};
+  if (!parent) edge.salt = salt;
   std::ranges::copy(tokens.subspan(index * kPageTokens, kPageTokens), edge.tokens.begin());
   return edge;
 }
 
+void RadixCache::Walk(std::string_view salt, std::span<const TokenId> tokens,
+                      absl::FunctionRef<void(PageGroup)> visit) const {
+  std::optional<PageGroup> node;
+  for (size_t index = 0; index < tokens.size() / kPageTokens; ++index) {
+    const auto it = edges_.find(EdgeTo(salt, tokens, node, index));
+    if (it == edges_.end()) return;
+    visit(node.emplace(it->second));
+  }
+}
+
 PageTable RadixCache::Match(std::string_view salt, std::span<const TokenId> tokens) {
   PageTable pages;
-  while (pages.size() < tokens.size() / kPageTokens) {
-    const auto it = edges_.find(EdgeTo(salt, tokens, pages, pages.size()));
-    if (it == edges_.end()) break;
-    pages.push_back(allocator_.Share(it->second));
-  }
+  Walk(salt, tokens, [&](PageGroup node) { pages.push_back(allocator_.Share(node)); });
+  return pages;
+}
+
+size_t RadixCache::MatchLength(std::string_view salt, std::span<const TokenId> tokens) const {
+  size_t pages = 0;
+  Walk(salt, tokens, [&](PageGroup /*node*/) { ++pages; });
   return pages;
 }
 
 std::optional<PageLease> RadixCache::Publish(std::string_view salt, std::span<const TokenId> tokens,
                                              const PageTable& pages, size_t index) {
   const PageGroup group = pages[index].group();
-  const auto [it, inserted] = edges_.try_emplace(EdgeTo(salt, tokens, pages, index), group);
+  const auto parent = index > 0 ? std::optional(pages[index - 1].group()) : std::nullopt;
+  const auto [it, inserted] = edges_.try_emplace(EdgeTo(salt, tokens, parent, index), group);
   if (!inserted) return allocator_.Share(it->second);
   nodes_.emplace(group, Node{it->first});
-  if (index > 0) ++nodes_.at(pages[index - 1].group()).children;
+  if (parent) ++nodes_.at(*parent).children;
   allocator_.Keep(group);
   return std::nullopt;
 }

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "base/types.h"
 #include "coordinator/scheduler/page_group.h"
 #include "coordinator/scheduler/window_cache.h"
@@ -25,6 +26,8 @@ class RadixCache {
 
   // The pages of the longest cached prefix of `tokens`.
   PageTable Match(std::string_view salt, std::span<const TokenId> tokens);
+  // How many those are. This does not count as a use of them.
+  size_t MatchLength(std::string_view salt, std::span<const TokenId> tokens) const;
 
   // Publishes pages[index], which every rank has filled; those before it are published already.
   // If another group holds the same prefix, publishes nothing and returns a lease on that one.
@@ -54,8 +57,10 @@ class RadixCache {
     int children = 0;
   };
 
-  static Edge EdgeTo(std::string_view salt, std::span<const TokenId> tokens, const PageTable& pages,
-                     size_t index);
+  static Edge EdgeTo(std::string_view salt, std::span<const TokenId> tokens,
+                     std::optional<PageGroup> parent, size_t index);
+  void Walk(std::string_view salt, std::span<const TokenId> tokens,
+            absl::FunctionRef<void(PageGroup)> visit) const;
   bool EvictLeaf();
 
   PageAllocator& allocator_;

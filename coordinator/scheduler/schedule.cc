@@ -12,6 +12,7 @@ Scheduler::Work Scheduler::Schedule() {
   Step step;
   int budget = options_.max_batched_tokens;
   if (PlanRunning(step, budget)) Admit(step, budget, work);
+  full_ = budget > 0 && !waiting_.empty();
   if (options_.use_store) Prefetch(work);
   if (!step.rows.empty() || store_.has_saves()) work.step = Launch(std::move(step));
   return work;

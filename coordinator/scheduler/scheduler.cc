@@ -9,12 +9,23 @@
 
 namespace shardwell {
 
+SchedulerCounters& SchedulerCounters::operator+=(const SchedulerCounters& other) {
+  using C = SchedulerCounters;
+  for (const auto field :
+       {&C::prompt_tokens, &C::generated_tokens, &C::radix_hit_tokens, &C::host_hit_tokens,
+        &C::store_hit_tokens, &C::drafted_tokens, &C::accepted_tokens, &C::preemptions,
+        &C::resumed_tokens, &C::recomputed_tokens}) {
+    this->*field += other.*field;
+  }
+  return *this;
+}
+
 Scheduler::Scheduler(const SchedulerOptions& options)
     : options_(options), allocator_(options.pages) {
   for (int slot = options.max_sequences - 1; slot >= 0; --slot) free_slots_.push_back(slot);
 }
 
-absl::Status Scheduler::Add(SequenceSpec spec) {
+absl::StatusOr<int> Scheduler::MaxLength(const SequenceSpec& spec) const {
   // The last token needs no page.
   const bool has_window = options_.window_pages >= windows_.Span();
   const int64_t pool_tokens =
@@ -28,8 +39,14 @@ absl::Status Scheduler::Add(SequenceSpec spec) {
                    max_length - spec.prompt_length, ") do not fit the KV pool, which holds ",
                    pool_tokens, " tokens; shorten them, or raise --kv-cache-memory-bytes");
   }
+  return max_length;
+}
+
+absl::Status Scheduler::Add(SequenceSpec spec) {
+  ASSIGN_OR_RETURN(const int max_length, MaxLength(spec));
   const auto leader = spec.fork_of ? sequences_.find(*spec.fork_of) : sequences_.end();
-  const bool waits = leader != sequences_.end() && leader->second.length() <= length;
+  const bool waits =
+      leader != sequences_.end() && leader->second.length() == leader->second.spec.prompt_length;
   if (waits) leader->second.forks.push_back(spec.id);
   Sequence& sequence = sequences_[spec.id];
   sequence.spec = std::move(spec);
@@ -48,6 +65,14 @@ void Scheduler::Cancel(SequenceId id) {
   sequences_.erase(it);
 }
 
+SequenceSpec Scheduler::Withdraw(SequenceId id) {
+  const Sequence& sequence = sequences_.at(id);
+  SequenceSpec spec = sequence.spec;
+  spec.resumed |= sequence.cached_tokens.has_value();
+  Cancel(id);
+  return spec;
+}
+
 absl::Status Scheduler::CheckResult(const rank::StepResult& result) const {
   if (in_flight_.empty() || result.step() != in_flight_.front().number ||
       result.rows_size() != in_flight_.front().rows.size()) {
@@ -58,7 +83,7 @@ absl::Status Scheduler::CheckResult(const rank::StepResult& result) const {
     const rank::RowResult& row = result.rows(i);
     const bool may_be_empty = !planned.samples || row.failed() || !sequences_.contains(planned.id);
     if (row.tokens_size() > (planned.samples ? planned.drafts + 1 : 0) ||
-        (row.tokens().empty() && !may_be_empty)) {
+        (row.tokens().empty() && !may_be_empty) || row.prompt_logprobs_size() > planned.tokens) {
       return absl::InternalError(absl::StrCat("row ", i, " of step ", result.step(), " has ",
                                               row.tokens_size(), " tokens"));
     }
@@ -202,6 +227,23 @@ void Scheduler::Evict(Sequence& sequence) {
 // Ends a lease once the steps now in flight have ended.
 void Scheduler::Retire(PageLease lease) {
   if (!in_flight_.empty()) in_flight_.back().pinned.push_back(std::move(lease));
+}
+
+int Scheduler::CachedTokens(const SequenceSpec& spec) const {
+  return static_cast<int>(cache_.MatchLength(spec.salt, spec.tokens)) * kPageTokens;
+}
+
+std::vector<SequenceId> Scheduler::InFlight() const {
+  std::vector<SequenceId> ids;
+  for (const auto& [order, sequence] : running_) {
+    if (sequence->home->reserved > 0) ids.push_back(sequence->spec.id);
+  }
+  return ids;
+}
+
+std::optional<SequenceId> Scheduler::LastKeptOut() const {
+  if (!full_ || waiting_.empty()) return std::nullopt;
+  return waiting_.rbegin()->second->spec.id;
 }
 
 bool Scheduler::idle() const {

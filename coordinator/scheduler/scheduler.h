@@ -52,6 +52,10 @@ struct SchedulerCounters {
   int64_t drafted_tokens = 0;
   int64_t accepted_tokens = 0;
   int64_t preemptions = 0;
+  int64_t resumed_tokens = 0;
+  int64_t recomputed_tokens = 0;  // Of those.
+
+  SchedulerCounters& operator+=(const SchedulerCounters& other);
 };
 
 class Scheduler {
@@ -67,11 +71,16 @@ class Scheduler {
 
   explicit Scheduler(const SchedulerOptions& options);
 
-  // Refuses a sequence that could never fit the pool.
+  // The length at which the sequence would end here, or an error if it could never fit the pool.
+  absl::StatusOr<int> MaxLength(const SequenceSpec& spec) const;
+  // Fails only as MaxLength does.
   absl::Status Add(SequenceSpec spec);
 
   // Ends a sequence, in any state, with no further output. An unknown id is ignored.
   void Cancel(SequenceId id);
+
+  // Cancels an open sequence, and returns all that it takes to go on with it anywhere.
+  SequenceSpec Withdraw(SequenceId id);
 
   // Call after every event, and again for as long as it gives a step.
   Work Schedule();
@@ -86,7 +95,16 @@ class Scheduler {
   // Checks every page's reference count against its holders. Linear in the pool.
   absl::Status Audit() const;
 
+  // How many of the sequence's first tokens the pool has.
+  int CachedTokens(const SequenceSpec& spec) const;
+  // The open sequences that have a row in a step in flight.
+  std::vector<SequenceId> InFlight() const;
+  // The last in line, if there is no slot or no page for the first.
+  std::optional<SequenceId> LastKeptOut() const;
+
   bool idle() const;
+  const SchedulerOptions& options() const { return options_; }
+  int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(sequences_.size() - running_.size()); }
   PageCounts pages() const { return allocator_.counts(); }
@@ -205,6 +223,7 @@ class Scheduler {
   std::vector<int> free_slots_;
   std::deque<Step> in_flight_;
   uint64_t last_step_ = 0;
+  bool full_ = false;  // When it last planned, it had budget to spare and could admit no one.
   SchedulerCounters counters_;
 };
 

@@ -12,7 +12,7 @@
 
 namespace shardwell {
 
-// Unique, and rising with the time of arrival.
+// Rising with the time of arrival. A scheduler is never given one twice.
 enum class SequenceId : uint64_t {};
 
 // One choice of one request.
@@ -27,6 +27,7 @@ struct SequenceSpec {
   int priority = 0;
   // An earlier sequence with the same prompt. This one waits for it, and shares its pages.
   std::optional<SequenceId> fork_of;
+  bool resumed = false;  // It has run before, under another scheduler or another id.
 };
 
 enum class Finish : uint8_t { kNone, kStop, kLength, kFailed };

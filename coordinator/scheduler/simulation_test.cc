@@ -1,14 +1,10 @@
 // The real scheduler and cache under random load, with steps and restores that run and are
 // confirmed at random times. SIMULATION_SEEDS=FIRST:END chooses the seeds; one replays exactly.
 #include <algorithm>
-#include <cstdio>
-#include <cstdlib>
 #include <deque>
 #include <map>
 #include <random>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
 #include "base/testing.h"
 #include "coordinator/scheduler/fake_ranks.h"
 #include "coordinator/scheduler/scheduler.h"
@@ -173,12 +169,7 @@ class Simulation {
 };
 
 TEST(SimulationTest, TokensAreExactAndNoPageLeaks) {
-  const char* chosen = std::getenv("SIMULATION_SEEDS");
-  const std::pair<std::string, std::string> seeds =
-      absl::StrSplit(chosen != nullptr ? chosen : "0:200", ':');
-  uint64_t first = 0;
-  uint64_t end = 0;
-  ASSERT_TRUE(absl::SimpleAtoi(seeds.first, &first) && absl::SimpleAtoi(seeds.second, &end));
+  const auto [first, end] = SimulationSeeds(200);
   SchedulerCounters seen_by_window[2];
   int inexact_outputs = 0;
   for (uint64_t seed = first; seed < end; ++seed) {

@@ -76,6 +76,7 @@ cc_library(
         ":simd",
         ":thread_pool",
         "//base:file",
+        "//base:host",
         "//base:status",
         "//kernels:backend",
     ],

@@ -13,11 +13,11 @@
 #include <cerrno>
 #include <climits>
 #include <cstdint>
-#include <fstream>
 #include <utility>
 #include <vector>
 
 #include "base/file.h"
+#include "base/host.h"
 #include "base/status.h"
 #include "kernels/cpu/spin.h"
 
@@ -113,11 +113,9 @@ absl::StatusOr<std::unique_ptr<Exchange>> OpenSharedMemoryExchange(const Exchang
 }
 
 std::string SharedMemoryDomain() {
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   struct stat info{};
   stat("/dev/shm", &info);
-  return absl::StrCat(boot, "-", info.st_dev, "-", info.st_ino, "-", geteuid());
+  return absl::StrCat(BootId(), "-", info.st_dev, "-", info.st_ino, "-", geteuid());
 }
 
 }  // namespace shardwell

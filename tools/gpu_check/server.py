@@ -35,6 +35,7 @@ class Server(contextlib.ExitStack):
             "port": 0,
             "grpc_port": 0,
             "cluster_port": 0,
+            "shutdown_timeout": 0,
         }
         own |= {} if host.real else {"max_num_batched_tokens": 160}
         own |= {"tensor_parallel_size": workers} if workers else {"device": host.device}
@@ -67,8 +68,7 @@ class Server(contextlib.ExitStack):
         return process
 
     def _stop(self, process: "subprocess.Popen[bytes]") -> None:
-        """The coordinator is asked first, and ends its workers once they have saved."""
-        self._coordinator.terminate()
+        process.terminate()
         try:
             process.wait(6)
         except subprocess.TimeoutExpired:

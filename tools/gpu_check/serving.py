@@ -2,13 +2,12 @@
 
 import json
 import statistics
-import urllib.error
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from gpu_check import models
 from gpu_check.host import Host
-from gpu_check.report import Failure, Stage, require
+from gpu_check.report import Stage, require
 from gpu_check.server import Server
 
 Outcome = tuple[list[int], list[float]]
@@ -127,24 +126,19 @@ class Checks:
     def lost_rank(self) -> None:
         check = "TP=2: a rank killed while decoding"
         with self.stage.attempt(check), self.serve(2, deterministic=True) as server:
-            before = self.generate(server, 2)[0]
+            fields = {"max_tokens": 400 if self.host.real else 60, "n": 2, "seed": 1}
+            before = server.complete([1], **fields)["choices"]
+            generated = server.client("status")["generated_tokens"]
             with ThreadPoolExecutor(1) as pool:
-                long = pool.submit(server.complete, [1], max_tokens=2000, n=2)
-                while (
-                    not long.done()
-                    and server.client("status")["generated_tokens"] < self.new_tokens + 40
-                ):
+                hurt = pool.submit(server.complete, [1], **fields)
+                while not hurt.done() and server.client("status")["generated_tokens"] == generated:
                     pass
                 server.workers[1].kill()
-                if not isinstance(long.exception(), urllib.error.HTTPError):
-                    raise Failure(
-                        f"the open request ended in {long.exception()!r}, not in an error reply"
-                    )
-            server.add_worker(1)
-            server.wait_for("ready: ", count=2)
-            require(self.generate(server, 2)[0] == before, "the tokens changed")
+                server.add_worker(1)
+                require(hurt.result()["choices"] == before, "the tokens changed")
+            require(server.client("status")["resumed_tokens"] > 0, "the request ended too soon")
             server.require_graphs()
-            self.stage.record(check, "the survivor rejoined with a new rank, same tokens")
+            self.stage.record(check, "the request went on with a new rank, same tokens")
 
 
 def one_rank(stage: Stage, host: Host) -> None:

@@ -1,3 +1,6 @@
+#include <unistd.h>
+
+#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <set>
@@ -16,6 +19,13 @@ struct EmulatedRecording final : Recording {
   std::vector<Work> work;
   std::vector<std::shared_ptr<void>> tokens;
 };
+
+// A test gives a process's GPU a fault by making $SHARDWELL_EMULATOR_FAULTS/KIND-PID.
+bool HasFault(std::string_view kind) {
+  const char* folder = std::getenv("SHARDWELL_EMULATOR_FAULTS");
+  return folder != nullptr &&
+         access(absl::StrCat(folder, "/", kind, "-", getpid()).c_str(), F_OK) == 0;
+}
 
 class EmulatedStream;
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): without memory, a test may just end.
@@ -101,6 +111,8 @@ class EmulatedStream final : public Stream {
   absl::StatusOr<bool> Idle() override {
     if (recording_ != nullptr) return absl::InternalError("a stream was awaited during a capture");
     const absl::MutexLock lock(Lock());
+    if (HasFault("hang")) return false;
+    if (HasFault("fail")) fault_.Update(absl::InternalError("an illegal memory access"));
     Run();
     RETURN_IF_ERROR(fault_);
     return queued_.empty();

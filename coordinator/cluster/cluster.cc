@@ -1,0 +1,296 @@
+#include "coordinator/cluster/cluster.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/status.h"
+#include "coordinator/cluster/placement.h"
+
+namespace shardwell {
+namespace {
+
+constexpr int kHeartbeatsPerTimeout = 5;
+// The workers of an earlier coordinator all come back within this of each other. Those that hold a
+// slice should get their ranks, and not whichever is first.
+constexpr absl::Duration kTimeToReturn = absl::Milliseconds(500);
+// For the last saves to reach the ranks, and for a worker to write them, which it gives 30 seconds.
+constexpr absl::Duration kMostTimeToSendSaves = absl::Seconds(5);
+constexpr absl::Duration kMostTimeToGo = absl::Seconds(35);
+
+absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
+
+}  // namespace
+
+Cluster::Cluster(ClusterOptions options, const Clock& clock, Events events)
+    : options_(std::move(options)), clock_(clock), events_(std::move(events)) {}
+
+std::vector<Group> Cluster::MakeGroups() {
+  const auto name = [](const Group& group) { return absl::StrCat("group ", group.index()); };
+  const Group::Events events{
+      .ready =
+          [this, name](Group& group) {
+            roster_.KeepWeights();
+            if (phase_ == Phase::kStarting) return;
+            events_.news(
+                absl::StrCat(name(group), " is ready, in epoch ", group.Describe().epoch()));
+          },
+      .ending = [this](Group& group,
+                       const absl::Status& fault) { dispatcher_.OnEnding(group, fault); },
+      .unexplained =
+          [this, name](Group& group, const absl::Status& fault) {
+            events_.fault(Annotate(fault, name(group)), /*lasting=*/true);
+          },
+      .outputs = [this](auto outputs) { dispatcher_.OnOutputs(std::move(outputs)); }};
+  std::vector<Group> groups;
+  groups.reserve(options_.groups);
+  for (int i = 0; i < options_.groups; ++i) groups.emplace_back(i, options_, clock_, events);
+  return groups;
+}
+
+void Cluster::Submit(std::vector<SequenceSpec> sequences, Listener listener) {
+  if (const absl::Status status = CheckAdmission(sequences.size()); !status.ok()) {
+    return listener(status);
+  }
+  dispatcher_.Submit(std::move(sequences), std::move(listener));
+  dispatcher_.Place();
+}
+
+absl::Status Cluster::CheckAdmission(size_t sequences) const {
+  if (phase_ == Phase::kStarting) {
+    return absl::UnavailableError(
+        "the model is not ready: its ranks are loading or missing (see `shardwell status`)");
+  }
+  if (phase_ != Phase::kOpen) return ShuttingDown();
+  if (dispatcher_.open_sequences() + sequences > kMaxOpenSequences) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the server has ", dispatcher_.open_sequences(), " sequences open; try again later"));
+  }
+  return NoGroup();
+}
+
+// OK until requests have waited long enough.
+absl::Status Cluster::NoGroup() const {
+  if (std::ranges::any_of(groups_, &Group::accepts) ||
+      clock_.now - last_accepting_ < options_.timeouts.recovery) {
+    return absl::OkStatus();
+  }
+  return absl::UnavailableError(absl::StrCat("no group of ranks has been ready for ",
+                                             absl::FormatDuration(options_.timeouts.recovery),
+                                             " (--recovery-timeout); see `shardwell status`"));
+}
+
+void Cluster::Cancel(SequenceId id) {
+  dispatcher_.Cancel(id);
+  dispatcher_.Place();
+}
+
+WorkerId Cluster::Attach(Link link, rank::Register registration) {
+  if (attached_ == 0 && !options_.own_spares) first_seating_ = clock_.now + kTimeToReturn;
+  const WorkerId id{++attached_};
+  if (phase_ == Phase::kClosing) {
+    link.close();
+    return id;
+  }
+  Member& member = roster_.Add(id, std::move(link), std::move(registration));
+  member.heard = clock_.now;
+  if (member.registration.protocol() != rank::PROTOCOL_VERSION) {
+    Dismiss(member, Invalid("the coordinator is another release of shardwell; run the same one"),
+            rank::Dismiss::EXIT);
+    return id;
+  }
+  rank::CoordinatorMessage message;
+  rank::Welcome& welcome = *message.mutable_welcome();
+  *welcome.mutable_assign() = options_.assignment;
+  if (options_.assignment.size() > 1 && !options_.own_spares)
+    welcome.set_address(member.link.address);
+  welcome.set_heartbeat_timeout_ms(absl::ToInt64Milliseconds(options_.timeouts.heartbeat));
+  welcome.set_step_timeout_ms(absl::ToInt64Milliseconds(options_.timeouts.step));
+  welcome.set_allow_insecure(options_.allow_insecure);
+  member.Send(std::move(message));
+  return id;
+}
+
+void Cluster::Deliver(WorkerId id, rank::WorkerMessage message) {
+  Member* member = roster_.Find(id);
+  if (member == nullptr) return;
+  member->heard = clock_.now;
+  if (member->dismissed_at || message.has_heartbeat()) return;
+  const absl::StatusOr<bool> routine = Handle(*member, std::move(message));
+  if (!routine.ok()) Dismiss(*member, routine.status(), rank::Dismiss::EXIT);
+  routine.value_or(false) ? dispatcher_.Place() : Settle();
+}
+
+// Returns whether the message left every worker and group in the state that it was in.
+absl::StatusOr<bool> Cluster::Handle(Member& member, rank::WorkerMessage message) {
+  const rank::Failure& failure = message.failure();
+  if (message.has_store_status()) {
+    member.store = message.store_status();
+    return true;
+  }
+  if (failure.kind() == rank::Failure::UNFIT) return Invalid(Printable(failure.message()));
+  if (failure.kind() == rank::Failure::BROKEN) {
+    Dismiss(member, absl::InternalError(Printable(failure.message())), rank::Dismiss::RESTART);
+  } else if (message.has_prepared() && !member.prepared) {
+    rank::Prepared& prepared = member.prepared.emplace(message.prepared());
+    prepared.set_device(Printable(prepared.device()));
+    if (prepared.has_held_rank()) member.held_rank = prepared.held_rank();
+  } else if (message.has_fingerprint()) {
+    member.weights = message.fingerprint().weights();
+  } else if (message.has_left()) {
+    member.must_leave_by.reset();
+  } else if (message.has_leaving() && !member.serves_until) {
+    member.serves_until = clock_.now + options_.timeouts.shutdown;
+    events_.news(member.Name() + " is leaving");
+  } else if (member.group != nullptr) {
+    return member.group->OnMessage(member, std::move(message));
+  }
+  return false;
+}
+
+void Cluster::Detach(WorkerId id) {
+  if (Member* member = roster_.Find(id)) {
+    Fence(*member, absl::UnavailableError("it is gone"));
+    Settle();
+  }
+}
+
+void Cluster::Unseat(Member& member, const absl::Status& why, bool lasting) {
+  Group* group = member.group;
+  const absl::Status named =
+      Annotate(why, group == nullptr ? member.Name()
+                                     : absl::StrCat("group ", group->index(), ", rank ",
+                                                    member.rank, ", ", member.Name()));
+  if (!why.ok()) events_.fault(named, lasting);
+  if (group != nullptr) group->Remove(member, named);
+}
+
+void Cluster::Dismiss(Member& member, const absl::Status& why, rank::Dismiss::Then then) {
+  if (member.dismissed_at) return;
+  Unseat(member, why, /*lasting=*/then == rank::Dismiss::EXIT);
+  member.dismissed_at = clock_.now;
+  rank::CoordinatorMessage message;
+  message.mutable_dismiss()->set_error(why.message());
+  message.mutable_dismiss()->set_then(then);
+  member.Send(std::move(message));
+}
+
+// If it lives, it finds its stream closed, and attaches again as a spare.
+void Cluster::Fence(Member& member, const absl::Status& why) {
+  if (!member.dismissed_at) Unseat(member, why, /*lasting=*/false);
+  member.link.close();
+  roster_.Remove(member.id);
+}
+
+void Cluster::Tick() {
+  const bool beats = clock_.now >= next_heartbeat_;
+  if (beats) next_heartbeat_ = clock_.now + options_.timeouts.heartbeat / kHeartbeatsPerTimeout;
+  for (auto it = roster_.begin(); it != roster_.end();) {
+    Member& member = (it++)->second;
+    if (beats) {
+      rank::CoordinatorMessage message;
+      message.mutable_heartbeat();
+      member.Send(std::move(message));
+    }
+    CheckDeadlines(member);
+  }
+  dispatcher_.Review();
+  Settle();
+}
+
+void Cluster::CheckDeadlines(Member& member) {
+  if (clock_.now - member.heard > options_.timeouts.heartbeat ||
+      (member.dismissed_at && clock_.now - *member.dismissed_at > kMostTimeToGo)) {
+    Fence(member, absl::UnavailableError(absl::StrCat(
+                      "it has been silent for ", absl::FormatDuration(options_.timeouts.heartbeat),
+                      " (--heartbeat-timeout), and is fenced off")));
+  } else if (member.must_leave_by && clock_.now > *member.must_leave_by) {
+    Dismiss(member, absl::UnavailableError("it is stuck: it did not leave an epoch that had ended"),
+            rank::Dismiss::RESTART);
+  }
+}
+
+void Cluster::Settle() {
+  if (phase_ == Phase::kClosing) return;
+  VerifyWeights();
+  for (Group& group : groups_) group.Advance();
+  if (clock_.now >= first_seating_) PlaceWorkers(roster_, groups_, options_, clock_.now);
+  for (auto& [id, member] : roster_) {
+    if (member.serves_until) ReleaseIfDrained(member);
+  }
+  UpdateReadiness();
+  if (dispatcher_.unplaced() > 0) {
+    if (const absl::Status status = NoGroup(); !status.ok()) dispatcher_.FailUnplaced(status);
+  }
+  dispatcher_.Place();
+  if (phase_ == Phase::kDraining) AdvanceStop();
+}
+
+void Cluster::VerifyWeights() {
+  for (auto& [id, member] : roster_) {
+    if (member.dismissed_at) continue;
+    if (!member.verified) member.idle_since = clock_.now;
+    if (const absl::Status status = roster_.Verify(member); !status.ok()) {
+      Dismiss(member, status, rank::Dismiss::EXIT);
+    }
+  }
+}
+
+// A rank serves on while its successor loads, or while it has streams and no other group could
+// take them.
+void Cluster::ReleaseIfDrained(Member& member) {
+  const Group* group = member.group;
+  if (group != nullptr && group->epoch() != nullptr && clock_.now < *member.serves_until &&
+      group->seats()[member.rank].holder == &member &&
+      (group->accepts() ||
+       (!group->epoch()->scheduler().idle() && std::ranges::none_of(groups_, &Group::accepts)))) {
+    return;
+  }
+  Dismiss(member, absl::OkStatus(), rank::Dismiss::EXIT);
+}
+
+bool Cluster::CanOpen() const {
+  if (!options_.own_spares) return std::ranges::any_of(groups_, &Group::accepts);
+  const auto is_spare = [](const auto& entry) { return entry.second.IsSpare(); };
+  return std::ranges::all_of(groups_, &Group::accepts) &&
+         std::ranges::count_if(roster_, is_spare) >= *options_.own_spares;
+}
+
+void Cluster::UpdateReadiness() {
+  const bool opens = phase_ == Phase::kStarting && CanOpen();
+  if (opens) phase_ = Phase::kOpen;
+  const bool accepts = std::ranges::any_of(groups_, &Group::accepts);
+  if (accepts) last_accepting_ = clock_.now;
+  if (ready_ != (accepts && phase_ == Phase::kOpen)) events_.ready(ready_ = !ready_);
+  if (opens) events_.opened(Describe());
+}
+
+void Cluster::Stop() {
+  if (phase_ >= Phase::kDraining) return;
+  phase_ = Phase::kDraining;
+  drain_until_ = clock_.now + options_.timeouts.shutdown;
+  if (const size_t open = dispatcher_.open_sequences(); open > 0) {
+    events_.news(absl::StrCat("finishing ", open, " open sequences, for up to ",
+                              absl::FormatDuration(options_.timeouts.shutdown),
+                              " (--shutdown-timeout)"));
+  }
+  Settle();
+}
+
+void Cluster::AdvanceStop() {
+  if (clock_.now >= drain_until_) dispatcher_.FailAll(ShuttingDown());
+  dispatcher_.Place();
+  const auto is_busy = [](const Group& g) {
+    return g.epoch() != nullptr && !g.epoch()->scheduler().idle();
+  };
+  if (dispatcher_.open_sequences() > 0 ||
+      (std::ranges::any_of(groups_, is_busy) && clock_.now < drain_until_ + kMostTimeToSendSaves)) {
+    return;
+  }
+  phase_ = Phase::kClosing;
+  for (auto& [id, member] : roster_) {
+    Dismiss(member, absl::OkStatus(),
+            options_.own_spares ? rank::Dismiss::EXIT : rank::Dismiss::WAIT);
+  }
+}
+
+}  // namespace shardwell

@@ -1,0 +1,133 @@
+#include "coordinator/cluster/epoch.h"
+
+#include <algorithm>
+#include <limits>
+#include <memory>
+#include <utility>
+
+#include "base/status.h"
+
+namespace shardwell {
+namespace {
+
+SchedulerOptions OptionsFor(uint64_t epoch, const std::vector<const Member*>& ranks,
+                            const rank::Assign& assign) {
+  const auto least = [&](int (rank::Loaded::*field)() const) {
+    int value = std::numeric_limits<int>::max();
+    for (const Member* rank : ranks) value = std::min(value, (*rank->loaded.*field)());
+    return value;
+  };
+  return {.epoch = epoch,
+          .pages = least(&rank::Loaded::pages),
+          .max_model_len = assign.max_model_len(),
+          .max_sequences = least(&rank::Loaded::max_sequences),
+          .max_batched_tokens = least(&rank::Loaded::max_batched_tokens),
+          .max_drafts = assign.speculation().max_drafts(),
+          .use_store = std::ranges::all_of(
+              ranks, [](const Member* rank) { return rank->loaded->saves_blocks(); }),
+          .window = ranks[0]->loaded->window(),
+          .window_pages = least(&rank::Loaded::window_pages)};
+}
+
+bool TokensAreKnown(const rank::RowResult& row, int vocab) {
+  const auto known = [vocab](TokenId id) { return id >= 0 && id < vocab; };
+  const auto all_known = [&](const rank::Logprobs& logprobs) {
+    return std::ranges::all_of(logprobs.top_tokens(), known);
+  };
+  return std::ranges::all_of(row.tokens(), known) &&
+         std::ranges::all_of(row.logprobs(), all_known) &&
+         std::ranges::all_of(row.prompt_logprobs(), all_known);
+}
+
+}  // namespace
+
+Epoch::Epoch(uint64_t number, std::vector<const Member*> ranks, const rank::Assign& assign,
+             const Clock& clock)
+    : ranks_(std::move(ranks)),
+      vocab_(assign.sampled_vocab()),
+      clock_(clock),
+      scheduler_(OptionsFor(number, ranks_, assign)),
+      results_(ranks_.size()) {}
+
+void Epoch::Pump() {
+  if (scheduler_.steps_in_flight() == 0) step_since_ = clock_.now;
+  for (bool more = true; more;) {
+    Scheduler::Work work = scheduler_.Schedule();
+    for (rank::Restore& restore : work.restores) {
+      restores_[restore.id()].answered.resize(ranks_.size());
+      rank::CoordinatorMessage message;
+      *message.mutable_restore() = std::move(restore);
+      Broadcast(std::move(message));
+    }
+    more = work.step.has_value();
+    if (more) {
+      rank::CoordinatorMessage message;
+      *message.mutable_plan() = *std::move(work.step);
+      Broadcast(std::move(message));
+    }
+    for (rank::Restore& prefetch : work.prefetches) {
+      rank::CoordinatorMessage message;
+      *message.mutable_prefetch() = std::move(prefetch);
+      Broadcast(std::move(message));
+    }
+  }
+}
+
+absl::Status Epoch::OnResult(int rank, rank::StepResult result) {
+  std::deque<rank::StepResult>& own = results_[rank];
+  if (own.size() == scheduler_.steps_in_flight() || result.step() != committed_ + own.size() + 1) {
+    return Invalid("it answered step ", result.step(), " out of turn");
+  }
+  for (const rank::RowResult& row : result.rows()) {
+    if (!TokensAreKnown(row, vocab_)) return Invalid("it sent a token that the model lacks");
+  }
+  if (own.empty()) ++confirmations_;
+  own.push_back(std::move(result));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<SequenceOutput>> Epoch::Commit() {
+  const uint64_t digest = results_[0].front().digest();
+  rank::StepResult result = std::move(results_[0].front());
+  for (size_t rank = 0; rank < results_.size(); ++rank) {
+    if (rank > 0 && results_[rank].front().digest() != digest) {
+      return absl::DataLossError(absl::StrCat("ranks 0 and ", rank, " sampled different tokens"));
+    }
+    results_[rank].pop_front();
+    if (results_[rank].empty()) --confirmations_;
+  }
+  ASSIGN_OR_RETURN(std::vector<SequenceOutput> outputs, scheduler_.Commit(std::move(result)));
+  ++committed_;
+  step_since_ = clock_.now;
+  Pump();
+  return outputs;
+}
+
+absl::Status Epoch::OnRestored(int rank, const rank::Restored& restored) {
+  const auto it = restores_.find(restored.id());
+  if (it == restores_.end() || it->second.answered[rank]) {
+    return Invalid("it answered restore ", restored.id(), " unasked");
+  }
+  auto& [answered, least] = it->second;
+  if (std::ranges::count(answered, true) == 0) least = restored;
+  answered[rank] = true;
+  least.set_blocks(std::min(least.blocks(), restored.blocks()));
+  least.set_exact_blocks(std::min(least.exact_blocks(), restored.exact_blocks()));
+  least.set_host_blocks(std::min(least.host_blocks(), restored.host_blocks()));
+  if (std::ranges::count(answered, false) > 0) return absl::OkStatus();
+  scheduler_.CommitRestore(least);
+  restores_.erase(it);
+  Pump();
+  return absl::OkStatus();
+}
+
+absl::Duration Epoch::StepAge() const {
+  return scheduler_.steps_in_flight() > 0 ? clock_.now - step_since_ : absl::ZeroDuration();
+}
+
+void Epoch::Broadcast(rank::CoordinatorMessage message) const {
+  const SharedMessage shared = std::make_shared<rank::CoordinatorMessage>(std::move(message));
+  for (const Member* rank : ranks_) rank->link.send(shared);
+}
+
+}  // namespace shardwell

@@ -1,0 +1,62 @@
+// A group while it serves: its scheduler, and what each rank has confirmed. Nothing is committed
+// until every rank has, so an epoch can end at any moment and lose no token.
+#ifndef SHARDWELL_COORDINATOR_CLUSTER_EPOCH_H_
+#define SHARDWELL_COORDINATOR_CLUSTER_EPOCH_H_
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "coordinator/cluster/member.h"
+#include "coordinator/cluster/options.h"
+#include "coordinator/scheduler/scheduler.h"
+
+namespace shardwell {
+
+class Epoch {
+ public:
+  // `ranks` have loaded. The references must outlive the epoch.
+  Epoch(uint64_t number, std::vector<const Member*> ranks, const rank::Assign& assign,
+        const Clock& clock);
+
+  // Call Pump after changing it.
+  Scheduler& scheduler() { return scheduler_; }
+  const Scheduler& scheduler() const { return scheduler_; }
+  // Sends the ranks whatever the scheduler has for them.
+  void Pump();
+
+  // An error from these two means that the rank does not follow the protocol.
+  absl::Status OnResult(int rank, rank::StepResult result);
+  absl::Status OnRestored(int rank, const rank::Restored& restored);
+
+  bool confirmed() const { return confirmations_ == ranks_.size(); }
+  // Commits the step that every rank has confirmed. An error ends the epoch.
+  absl::StatusOr<std::vector<SequenceOutput>> Commit();
+
+  // How long the oldest step in flight has been the oldest.
+  absl::Duration StepAge() const;
+
+ private:
+  struct Restoring {
+    std::vector<bool> answered;
+    rank::Restored least;
+  };
+
+  void Broadcast(rank::CoordinatorMessage message) const;
+
+  const std::vector<const Member*> ranks_;
+  const int vocab_;
+  const Clock& clock_;
+  Scheduler scheduler_;
+  std::vector<std::deque<rank::StepResult>> results_;  // By rank.
+  size_t confirmations_ = 0;                           // The ranks that have any.
+  uint64_t committed_ = 0;
+  absl::Time step_since_;
+  std::map<uint64_t, Restoring> restores_;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_COORDINATOR_CLUSTER_EPOCH_H_

@@ -1,0 +1,31 @@
+// What the parts of a cluster share.
+#ifndef SHARDWELL_COORDINATOR_CLUSTER_OPTIONS_H_
+#define SHARDWELL_COORDINATOR_CLUSTER_OPTIONS_H_
+
+#include <optional>
+
+#include "absl/time/time.h"
+#include "coordinator/cluster/timeouts.h"
+#include "proto/rank.pb.h"
+
+namespace shardwell {
+
+struct ClusterOptions {
+  rank::Assign assignment;
+  int groups = 1;
+  Timeouts timeouts;
+  // Set if the workers are the coordinator's own. They are then all on its host, they end with it,
+  // and it first opens only when all groups and this many spares are ready.
+  std::optional<int> own_spares;
+  bool remote_spares = false;  // GPUs that shared a host may be joined by one from another.
+  bool allow_insecure = false;
+};
+
+// Whoever drives the cluster sets it, before each call.
+struct Clock {
+  absl::Time now;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_COORDINATOR_CLUSTER_OPTIONS_H_

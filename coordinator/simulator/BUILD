@@ -1,0 +1,40 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+
+package(default_testonly = True)
+
+cc_library(
+    name = "simulator",
+    srcs = [
+        "conversations.cc",
+        "fake_worker.cc",
+        "simulator.cc",
+    ],
+    hdrs = [
+        "conversations.h",
+        "fake_worker.h",
+        "simulator.h",
+    ],
+    deps = [
+        "//base:mutate",
+        "//coordinator/cluster",
+        "//coordinator/scheduler:fake_ranks",
+    ],
+)
+
+cc_test(
+    name = "cluster_test",
+    srcs = [
+        "faults_test.cc",
+        "scenarios_test.cc",
+    ],
+    deps = [
+        ":simulator",
+        "//base:testing",
+    ],
+)
+
+cc_binary(
+    name = "cluster_bench",
+    srcs = ["cluster_bench.cc"],
+    deps = [":simulator"],
+)

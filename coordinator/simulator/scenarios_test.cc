@@ -1,0 +1,300 @@
+// One rule of the cluster at a time.
+#include <algorithm>
+#include <utility>
+
+#include "base/testing.h"
+#include "coordinator/simulator/conversations.h"
+#include "coordinator/simulator/simulator.h"
+
+namespace shardwell {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::UnorderedElementsAre;
+
+class ClusterTest : public testing::Test {
+ protected:
+  // A worker on each host that is named, one at a time.
+  void Begin(const Simulator::Options& options, std::string_view hosts, const char* device = "cpu",
+             absl::Duration gap = absl::Milliseconds(10)) {
+    sim_.emplace(options, 0);
+    for (const char host : hosts) {
+      sim_->Start({.name = {host}, .device = device});
+      sim_->RunFor(gap);
+    }
+    sim_->RunFor(absl::Seconds(3));
+  }
+
+  SimulatedStream& Ask(int prompt = 200, int output = 100, uint64_t seed = 0, int priority = 0) {
+    SequenceSpec spec{.prompt_length = prompt, .max_length = prompt + output, .priority = priority};
+    while (spec.tokens.size() < prompt) spec.tokens.push_back(sim_->world().Below(kFakeVocab));
+    spec.sampling.set_seed(seed);
+    return *sim_->Submit(spec)[0];
+  }
+
+  SimulatedStream& AskAndHearAToken(int output = 100) {
+    SimulatedStream& stream = Ask(200, output);
+    EXPECT_TRUE(sim_->RunUntil([&] { return !stream.tokens.empty(); }));
+    return stream;
+  }
+
+  void ExpectWhole(const SimulatedStream& stream) {
+    ASSERT_TRUE(sim_->RunUntil([&] { return stream.end.has_value(); }));
+    EXPECT_OK(*stream.end);
+    EXPECT_EQ(stream.tokens, ExpectedOutput(stream.spec));
+  }
+
+  // The hosts of each ready group's ranks.
+  std::vector<std::string> Hosts() {
+    std::vector<std::string> groups;
+    for (const v1::ServerStatus status = Status(); const v1::GroupStatus& group : status.groups()) {
+      if (group.state() != "ready") continue;
+      groups.emplace_back();
+      for (const v1::WorkerStatus& rank : group.ranks()) groups.back() += rank.host();
+    }
+    return groups;
+  }
+
+  v1::ServerStatus Status() { return sim_->cluster().Describe(); }
+  SimulatedProcess& Rank(int rank, int group = 0) { return *sim_->Holder(group, rank); }
+  absl::Time Now() { return sim_->world().clock.now; }
+
+  std::optional<Simulator> sim_;
+};
+
+TEST_F(ClusterTest, GroupsEndUpOnOneHostInAnyOrderOfArrival) {
+  for (const absl::Duration gap : {absl::Milliseconds(10), absl::Seconds(4)}) {
+    std::string order = "aabb";
+    do {
+      Begin({.groups = 2}, order, "gpu", gap);
+      EXPECT_THAT(Hosts(), UnorderedElementsAre("aa", "bb")) << order;
+    } while (std::ranges::next_permutation(order).found);
+  }
+}
+
+TEST_F(ClusterTest, AGroupSpansAsFewHostsAsItMust) {
+  Begin({.size = 4}, "abbccd");
+  ASSERT_EQ(Hosts().size(), 1);
+  EXPECT_THAT(Hosts()[0], testing::WhenSorted(ElementsAre('b', 'b', 'c', 'c')));
+  EXPECT_EQ(Status().spares_size(), 2);
+}
+
+TEST_F(ClusterTest, DevicesAndBuildsNeverMix) {
+  Begin({.groups = 3}, "a");
+  sim_->Start({.device = "gpu"});
+  sim_->Start({.build = "2"});
+  sim_->RunFor(absl::Seconds(10));
+  EXPECT_EQ(Status().spares_size(), 3);
+  sim_->Start({.build = "2"});
+  sim_->RunFor(absl::Seconds(2));
+  EXPECT_THAT(Hosts(), ElementsAre("aa"));
+  EXPECT_EQ(Status().groups(0).ranks(0).build() + Status().groups(0).ranks(1).build(), "22");
+}
+
+TEST_F(ClusterTest, OtherWeightsAreRefusedEvenWhenEveryWorkerHasGone) {
+  Begin({.size = 1}, "a");
+  sim_->Kill(Rank(0));
+  const SimulatedProcess& stranger = sim_->Start({.name = "b", .weights = "wrong"});
+  sim_->RunFor(absl::Seconds(2));
+  EXPECT_EQ(stranger.worker.loads(), 0);
+  EXPECT_THAT(sim_->faults().back(), HasSubstr("worker-2 (pid 1 on b): its weights"));
+}
+
+TEST_F(ClusterTest, ASpareTakesTheRankAndTheStoreHasTheKv) {
+  Begin({}, "aaa");
+  const SimulatedStream& stream = AskAndHearAToken();
+  const SimulatedProcess& survivor = Rank(0);
+  sim_->RunFor(absl::Milliseconds(200));
+  sim_->Kill(Rank(1));
+  ExpectWhole(stream);
+  EXPECT_EQ(&Rank(0), &survivor);
+  EXPECT_EQ(survivor.worker.loads(), 1);
+  EXPECT_EQ(Status().recoveries(), 1);
+  EXPECT_EQ(Status().resumed_tokens() - Status().recomputed_tokens(), kBlockTokens);
+  EXPECT_EQ(Status().prompt_tokens(), 200);
+}
+
+TEST_F(ClusterTest, GpusTakeASpareFromAnotherHostOnlyUnderTheFlag) {
+  for (const bool allowed : {false, true}) {
+    Begin({.remote_spares = allowed}, "aab", "gpu");
+    sim_->Kill(Rank(1));
+    sim_->RunFor(absl::Seconds(20));
+    EXPECT_EQ(Hosts(), std::vector<std::string>(allowed ? 1 : 0, "ab"));
+    sim_->Start({.device = "gpu"});
+    sim_->RunFor(absl::Seconds(2));
+    EXPECT_THAT(Hosts(), ElementsAre("aa"));
+  }
+}
+
+TEST_F(ClusterTest, AStuckRankIsToldFromThoseThatWaitOnIt) {
+  for (int rank = 0; rank < 3; ++rank) {
+    Begin({.size = 3}, "aaaa");
+    SimulatedProcess& guilty = Rank(rank);
+    const SimulatedStream& stream = AskAndHearAToken();
+    guilty.worker.stuck = true;
+    ExpectWhole(stream);
+    for (const SimulatedProcess& process : sim_->processes())
+      EXPECT_EQ(process.alive, &process != &guilty);
+  }
+}
+
+TEST_F(ClusterTest, ARankThatCannotReachTheOthersIsFoundByTrial) {
+  for (int rank = 0; rank < 3; ++rank) {
+    Begin({.size = 3}, "abcd");
+    const SimulatedStream& stream = AskAndHearAToken();
+    SimulatedProcess& guilty = Rank(rank);
+    guilty.worker.isolated = true;
+    ExpectWhole(stream);
+    EXPECT_EQ(Status().spares(0).pid(), guilty.worker.pid());
+  }
+}
+
+TEST_F(ClusterTest, AWorkerThatWakesIsASpareThatStillHasItsSlice) {
+  Begin({}, "aaa");
+  const SimulatedStream& stream = AskAndHearAToken(400);
+  SimulatedProcess& sleeper = Rank(1);
+  sleeper.frozen = true;
+  sim_->RunFor(absl::Seconds(2));
+  sleeper.frozen = false;
+  sim_->RunFor(absl::Seconds(1));
+  EXPECT_EQ(Status().spares(0).pid(), sleeper.worker.pid());
+  sim_->Kill(Rank(1));
+  ExpectWhole(stream);
+  EXPECT_EQ(sleeper.worker.loads(), 1);
+}
+
+TEST_F(ClusterTest, WithNoSpareStreamsMoveAndSurvivorsJoinForces) {
+  Begin({.groups = 2}, "aabb");
+  const SimulatedStream& first = AskAndHearAToken();
+  const SimulatedStream& second = AskAndHearAToken(400);
+  sim_->Kill(Rank(1, 0));
+  ExpectWhole(first);
+  sim_->Kill(Rank(0, 1));
+  ExpectWhole(second);
+  EXPECT_EQ(Hosts().size(), 1);
+  for (const SimulatedProcess& process : sim_->processes()) EXPECT_EQ(process.worker.loads(), 1);
+}
+
+TEST_F(ClusterTest, RequestsWaitForTheRecoveryTimeoutAndNoLonger) {
+  Begin({}, "aa");
+  const SimulatedStream& stream = AskAndHearAToken();
+  sim_->Kill(Rank(0));
+  sim_->RunFor(Timeouts().recovery - absl::Seconds(1));
+  const SimulatedStream& late = Ask();
+  EXPECT_FALSE(stream.end || late.end);
+  sim_->RunFor(absl::Seconds(2));
+  for (const SimulatedStream* failed : {&stream, &late, &std::as_const(Ask())}) {
+    EXPECT_THAT(failed->end.value_or(absl::OkStatus()), FailsWith("--recovery-timeout"));
+  }
+}
+
+TEST_F(ClusterTest, AStreamKeepsItsDeviceIfItCanAndSaysSoIfItCannot) {
+  for (const bool has_spare : {true, false}) {
+    Begin({.size = 1, .groups = 2}, "a");
+    const SimulatedStream& stream = AskAndHearAToken(400);
+    sim_->Start({.device = "gpu"});
+    sim_->RunFor(absl::Seconds(1));
+    if (has_spare) sim_->Start();
+    sim_->RunFor(absl::Milliseconds(200));
+    sim_->Kill(Rank(0));
+    ExpectWhole(stream);
+    EXPECT_EQ(stream.inexact_tokens, has_spare ? 0 : 200);
+  }
+}
+
+TEST_F(ClusterTest, ARequestThatKillsRanksFailsAloneAndSparesAGroup) {
+  Begin({.groups = 3}, "aaaaaaaaaa");
+  std::vector<const SimulatedStream*> others(9);
+  for (auto& other : others) other = &AskAndHearAToken(300);
+  const SimulatedStream& poison = Ask(100, 10, kPoisonSeed);
+  for (const SimulatedStream* other : others) ExpectWhole(*other);
+  EXPECT_THAT(poison.end.value_or(absl::OkStatus()), FailsWith("3 times running"));
+  EXPECT_EQ(std::ranges::count(sim_->processes(), false, &SimulatedProcess::alive), 3);
+  const v1::ServerStatus status = Status();
+  EXPECT_GE(std::ranges::count(status.groups(), 1, &v1::GroupStatus::epoch), 1);
+}
+
+TEST_F(ClusterTest, ALeavingRankServesWhileItsSuccessorLoads) {
+  Begin({}, "aaa");
+  sim_->world().load_time = absl::Seconds(5);
+  const SimulatedStream& stream = AskAndHearAToken(2000);
+  SimulatedProcess& leaver = Rank(0);
+  Simulator::Terminate(leaver);
+  while (leaver.alive) {
+    sim_->Step();
+    ASSERT_LT(Now() - stream.last_token, absl::Milliseconds(500));
+  }
+  EXPECT_FALSE(stream.end);
+  ExpectWhole(stream);
+  EXPECT_TRUE(sim_->faults().empty());
+}
+
+TEST_F(ClusterTest, WithNoSuccessorALeavingRankFinishesItsStreamsFirst) {
+  Begin({}, "aa");
+  const SimulatedStream& stream = AskAndHearAToken();
+  SimulatedProcess& leaver = Rank(0);
+  Simulator::Terminate(leaver);
+  sim_->RunFor(absl::Milliseconds(100));
+  const SimulatedStream& late = Ask();
+  ExpectWhole(stream);
+  sim_->RunFor(absl::Milliseconds(500));
+  EXPECT_FALSE(leaver.alive);
+  sim_->Start();
+  ExpectWhole(late);
+}
+
+TEST_F(ClusterTest, AStoppingCoordinatorFinishesWhatItCanAndWorkersKeepTheirWeights) {
+  Begin({.timeouts = {.shutdown = absl::Seconds(5)}}, "aaaa");
+  const SimulatedStream& brief = AskAndHearAToken();
+  const SimulatedStream& endless = AskAndHearAToken(2000);
+  sim_->cluster().Stop();
+  EXPECT_FALSE(Status().ready());
+  EXPECT_THAT(*Ask().end, FailsWith("shutting down"));
+  ASSERT_TRUE(sim_->RunUntil([&] { return sim_->cluster().stopped(); }));
+  ExpectWhole(brief);
+  EXPECT_THAT(*endless.end, FailsWith("shutting down"));
+
+  sim_->RestartCoordinator();
+  sim_->RunFor(absl::Seconds(2));
+  ExpectWhole(Ask());
+  int loads = 0;
+  for (const SimulatedProcess& process : sim_->processes()) loads += process.worker.loads();
+  EXPECT_EQ(loads, 2);
+}
+
+TEST_F(ClusterTest, PrioritiesComeFirstAndStarveNoOne) {
+  Begin({.size = 1, .max_sequences = 2}, "a");
+  std::vector<const SimulatedStream*> urgent(6);
+  for (auto& stream : urgent) stream = &Ask(10, 20, 0, -1);
+  const SimulatedStream& humble = Ask(10, 20);
+  const absl::Time asked = Now();
+  ASSERT_TRUE(sim_->RunUntil([&] {
+    for (auto& stream : urgent) stream = stream->end ? &Ask(10, 20, 0, -1) : stream;
+    return !humble.tokens.empty();
+  }));
+  EXPECT_GT(Now() - asked, absl::Seconds(30));
+  EXPECT_LT(Now() - asked, absl::Seconds(33));
+  ExpectWhole(humble);
+}
+
+TEST_F(ClusterTest, RequestsThatWaitMoveToAGroupWithRoom) {
+  Begin({.size = 1, .groups = 2, .max_sequences = 2}, "a");
+  for (int i = 0; i < 6; ++i) Ask(10, 500);
+  sim_->Start();
+  sim_->RunFor(absl::Seconds(1));
+  EXPECT_EQ(Status().groups(1).running(), 2);
+  for (const SimulatedStream& stream : sim_->streams()) ExpectWhole(stream);
+}
+
+TEST(RoutingTest, ConversationsHitAndTheLoadIsEven) {
+  for (const Conversations traffic : {Conversations{8, 0}, {8, 1024}, {64, 0}, {64, 1024}}) {
+    const RoutingOutcome outcome = Converse(traffic, 1);
+    EXPECT_GT(outcome.of_best_hit_rate, 0.9) << traffic.at_once << ", " << traffic.system_tokens;
+    EXPECT_LT(outcome.imbalance, traffic.at_once > 8 ? 1.25 : 2)
+        << traffic.at_once << ", " << traffic.system_tokens;
+  }
+}
+
+}  // namespace
+}  // namespace shardwell

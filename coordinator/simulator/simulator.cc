@@ -1,0 +1,201 @@
+#include "coordinator/simulator/simulator.h"
+
+#include <algorithm>
+
+#include "absl/log/check.h"
+#include "base/mutate.h"
+
+namespace shardwell {
+namespace {
+
+constexpr absl::Duration kStep = absl::Milliseconds(10);
+constexpr int kStepsPerTick = 10;
+
+}  // namespace
+
+Simulator::Simulator(const Options& options, uint64_t seed)
+    : options_(options), world_{.random = std::mt19937_64(seed), .null_model = options.null_model} {
+  world_.limits.set_pages(options.pages);
+  world_.limits.set_max_sequences(options.max_sequences);
+  world_.limits.set_max_batched_tokens(options.max_batched_tokens);
+  world_.limits.set_saves_blocks(options.use_store);
+  world_.limits.set_window(options.window);
+  world_.limits.set_window_pages(options.window > 0 ? options.pages : 0);
+  RestartCoordinator();
+}
+
+void Simulator::RestartCoordinator() {
+  CHECK(streams_ended());
+  for (SimulatedProcess& process : processes_) process.id.reset();
+  ClusterOptions options{.groups = options_.groups,
+                         .timeouts = options_.timeouts,
+                         .remote_spares = options_.remote_spares};
+  options.assignment.set_size(options_.size);
+  options.assignment.set_max_model_len(1 << 16);
+  options.assignment.set_sampled_vocab(kFakeVocab);
+  options.assignment.mutable_speculation()->set_max_drafts(options_.max_drafts);
+  const auto ignore = [](const auto& /*news*/) {};
+  cluster_.emplace(
+      options, world_.clock,
+      Cluster::Events{ignore, ignore, ignore, [this](const absl::Status& why, bool /*lasting*/) {
+                        faults_.emplace_back(why.message());
+                      }});
+}
+
+SimulatedProcess& Simulator::Start(FakeHost host) {
+  return processes_.emplace_back(
+      FakeWorker(world_, std::move(host), static_cast<int>(processes_.size())));
+}
+
+void Simulator::Kill(SimulatedProcess& process) {
+  process.alive = false;
+  if (!process.cut_off) Disconnect(process);
+}
+
+void Simulator::Terminate(SimulatedProcess& process) {
+  process.worker.outbox.emplace_back().mutable_leaving();
+}
+
+SimulatedProcess* Simulator::Holder(int group, int rank) {
+  const Member* holder = cluster_->groups()[group].seats()[rank].holder;
+  for (SimulatedProcess& process : processes_) {
+    if (holder != nullptr && process.id == holder->id) return &process;
+  }
+  return nullptr;
+}
+
+absl::Time Simulator::Later() {
+  return world_.clock.now + absl::Milliseconds(world_.Below(options_.most_delay_ms + 1));
+}
+
+void Simulator::Connect(SimulatedProcess& process) {
+  process.closed = false;
+  process.down.clear();
+  process.up.clear();
+  process.id = cluster_->Attach({.send =
+                                     [this, &process](SharedMessage message) {
+                                       process.down.emplace_back(Later(), std::move(message));
+                                     },
+                                 .close = [&process] { process.closed = true; }},
+                                process.worker.Connect());
+}
+
+void Simulator::Disconnect(SimulatedProcess& process) {
+  if (process.id) cluster_->Detach(*std::exchange(process.id, std::nullopt));
+}
+
+void Simulator::Work(SimulatedProcess& process) {
+  const absl::Time now = world_.clock.now;
+  if (!process.cut_off && (process.closed || !process.id)) {
+    if (process.worker.hanging()) return Kill(process);
+    Disconnect(process);
+    Connect(process);
+  }
+  for (auto& down = process.down; !process.cut_off && !down.empty() && down.front().first <= now;
+       down.pop_front()) {
+    const rank::CoordinatorMessage& message = *down.front().second;
+    if (message.has_dismiss()) {
+      process.dismissal = message.dismiss().error();
+      return message.dismiss().then() == rank::Dismiss::WAIT ? Disconnect(process) : Kill(process);
+    }
+    process.worker.Handle(down.front().second);
+  }
+  process.worker.Run();
+  if (process.worker.poisoned) return Kill(process);
+  if (now >= process.next_heartbeat) {
+    process.next_heartbeat = now + options_.timeouts.heartbeat / 5;
+    process.worker.outbox.emplace_back().mutable_heartbeat();
+  }
+  for (rank::WorkerMessage& message : std::exchange(process.worker.outbox, {})) {
+    if (process.lies && world_.Below(8) == 0) process.up.emplace_back(Later(), message);
+    if (process.lies && world_.Below(8) == 0) Mutate(message, world_.random);
+    process.up.emplace_back(Later(), std::move(message));
+  }
+}
+
+// What was sent before a freeze, or before the coordinator closed the stream, may still arrive.
+bool Simulator::Deliver(SimulatedProcess& process) {
+  bool any = false;
+  for (auto& up = process.up; process.id && !up.empty() && up.front().first <= world_.clock.now;
+       up.pop_front()) {
+    any |= !up.front().second.has_heartbeat();
+    Timed([&] { cluster_->Deliver(*process.id, std::move(up.front().second)); });
+  }
+  return any;
+}
+
+bool Simulator::Step() {
+  world_.clock.now += kStep;
+  bool heard = false;
+  for (SimulatedProcess& process : processes_) {
+    if (process.alive && !process.frozen) Work(process);
+    if (process.alive && !process.cut_off) heard |= Deliver(process);
+  }
+  if (++steps_ % kStepsPerTick == 0) Timed([this] { cluster_->Tick(); });
+  return heard;
+}
+
+void Simulator::Timed(absl::FunctionRef<void()> call) {
+  const auto start = std::chrono::steady_clock::now();
+  call();
+  busy_ += std::chrono::steady_clock::now() - start;
+}
+
+void Simulator::RunFor(absl::Duration time) {
+  for (const absl::Time end = world_.clock.now + time; world_.clock.now < end;) Step();
+}
+
+bool Simulator::RunUntil(absl::FunctionRef<bool()> done) {
+  for (const absl::Time end = world_.clock.now + absl::Minutes(10); !done(); Step()) {
+    if (world_.clock.now > end) return false;
+  }
+  return true;
+}
+
+std::vector<SimulatedStream*> Simulator::Submit(SequenceSpec spec, int choices) {
+  std::vector<SequenceSpec> specs;
+  std::vector<SimulatedStream*> streams;
+  for (int choice = 0; choice < choices; ++choice) {
+    spec.id = SequenceId{streams_.size()};
+    spec.sampling.set_choice(choice);
+    specs.push_back(spec);
+    streams.push_back(
+        &streams_.emplace_back(SimulatedStream{.spec = spec, .last_token = world_.clock.now}));
+    spec.fork_of = specs[0].id;
+    spec.sampling.clear_prompt_logprobs();
+  }
+  open_streams_ += choices;
+  cluster_->Submit(std::move(specs), [this, streams](const absl::StatusOr<SequenceOutput>& output) {
+    if (output.ok()) return Receive(*output);
+    for (SimulatedStream* stream : streams) End(*stream, output.status());
+  });
+  return streams;
+}
+
+void Simulator::Receive(const SequenceOutput& output) {
+  SimulatedStream& stream = streams_[static_cast<size_t>(output.id)];
+  CHECK(!stream.end) << "output after the end";
+  if (const auto leader = stream.spec.fork_of) {
+    const SimulatedStream& first = streams_[static_cast<size_t>(*leader)];
+    CHECK(first.end || !first.tokens.empty()) << "a fork came before its leader";
+  }
+  if (stream.tokens.empty()) stream.cached_tokens = output.cached_tokens;
+  stream.tokens.insert(stream.tokens.end(), output.tokens.begin(), output.tokens.end());
+  stream.prompt_logprobs += static_cast<int>(output.prompt_logprobs.size());
+  stream.inexact_tokens = output.inexact_tokens;
+  stream.last_token = world_.clock.now;
+  if (output.finish != Finish::kNone) End(stream, absl::OkStatus());
+}
+
+void Simulator::End(SimulatedStream& stream, const absl::Status& status) {
+  if (stream.end) return;
+  stream.end = status;
+  --open_streams_;
+}
+
+void Simulator::Cancel(SimulatedStream& stream) {
+  End(stream, absl::CancelledError());
+  cluster_->Cancel(stream.spec.id);
+}
+
+}  // namespace shardwell

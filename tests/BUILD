@@ -1,0 +1,26 @@
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+
+cc_test(
+    name = "in_process_test",
+    srcs = [
+        "failover_test.cc",
+        "faulty_coordinator_test.cc",
+        "in_process.cc",
+        "in_process.h",
+    ],
+    deps = [
+        "//base:mutate",
+        "//base:testing",
+        "//coordinator/api:inference_service",
+        "//coordinator/cluster:engine",
+        "//worker",
+    ],
+)
+
+cc_library(
+    name = "visible_locks",
+    srcs = ["visible_locks.cc"],
+    visibility = ["//visibility:public"],
+    deps = ["@prebuilt//:absl"],
+    alwayslink = True,
+)

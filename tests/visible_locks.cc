@@ -1,0 +1,87 @@
+// Abseil's locks, in a form that ThreadSanitizer can see. The prebuilt library was compiled without
+// it, so every access under one of its locks would be reported. These definitions take the place of
+// the library's in each test of --config=tsan. They poll, which is slow but plainly right.
+#include <atomic>
+#include <cstdint>
+#include <thread>
+
+#include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
+
+namespace absl {
+ABSL_NAMESPACE_BEGIN
+namespace {
+
+using synchronization_internal::KernelTimeout;
+
+constexpr intptr_t kHeld = 8;  // The bit that the library's AssertHeld looks for.
+
+// Returns false, at once, if the time is up.
+bool Nap(KernelTimeout timeout) {
+  if (timeout.has_timeout() && timeout.MakeAbsNanos() <= GetCurrentTimeNanos()) return false;
+  SleepFor(Microseconds(500));
+  return true;
+}
+
+bool AwaitFlag(const std::atomic<bool>& flag, KernelTimeout timeout) {
+  while (!flag.load(std::memory_order_acquire)) {
+    if (!Nap(timeout)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(clang-diagnostic-thread-safety-analysis): these are the locks themselves.
+bool Mutex::try_lock() { return mu_.exchange(kHeld, std::memory_order_acquire) == 0; }
+
+void Mutex::lock() {
+  while (!try_lock()) std::this_thread::yield();
+}
+
+void Mutex::unlock() { mu_.store(0, std::memory_order_release); }
+void Mutex::lock_shared() { lock(); }
+void Mutex::unlock_shared() { unlock(); }
+
+bool Mutex::AwaitCommon(const Condition& cond, KernelTimeout t) {
+  for (bool in_time = true; in_time && !cond.Eval(); lock()) {
+    unlock();
+    in_time = Nap(t);
+  }
+  return cond.Eval();
+}
+
+bool Mutex::LockWhenCommon(const Condition& cond, KernelTimeout t, bool /*write*/) {
+  lock();
+  return AwaitCommon(cond, t);
+}
+
+// A signal orders nothing by itself.
+bool CondVar::WaitCommon(Mutex* mutex, KernelTimeout t) {
+  const intptr_t seen = cv_.load(std::memory_order_relaxed);
+  mutex->unlock();
+  bool in_time = true;
+  while (in_time && cv_.load(std::memory_order_relaxed) == seen) in_time = Nap(t);
+  mutex->lock();
+  return !in_time;
+}
+// NOLINTEND(clang-diagnostic-thread-safety-analysis)
+
+void CondVar::Signal() { SignalAll(); }
+void CondVar::SignalAll() { cv_.fetch_add(1, std::memory_order_relaxed); }
+
+Notification::~Notification() = default;
+void Notification::Notify() { notified_yet_.store(true, std::memory_order_release); }
+void Notification::WaitForNotification() const { AwaitFlag(notified_yet_, KernelTimeout::Never()); }
+
+bool Notification::WaitForNotificationWithTimeout(Duration timeout) const {
+  return AwaitFlag(notified_yet_, KernelTimeout(timeout));
+}
+
+bool Notification::WaitForNotificationWithDeadline(Time deadline) const {
+  return AwaitFlag(notified_yet_, KernelTimeout(deadline));
+}
+
+ABSL_NAMESPACE_END
+}  // namespace absl

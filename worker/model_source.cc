@@ -1,0 +1,52 @@
+#include "worker/model_source.h"
+
+#include "base/file.h"
+#include "base/status.h"
+#include "checkpoint/model_files.h"
+#include "checkpoint/mtp_config.h"
+
+namespace shardwell {
+namespace {
+
+absl::StatusOr<std::unique_ptr<WeightSource>> OpenWeights(const rank::Assign& assign,
+                                                          const ModelConfig& config,
+                                                          const std::string& model,
+                                                          const std::string& revision) {
+  if (assign.dummy_weights()) return MakeDummyWeights(/*seed=*/0, config.dtype);
+  ASSIGN_OR_RETURN(const ModelFiles files,
+                   ModelFiles::Open({model, revision, assign.download_directory()}));
+  ASSIGN_OR_RETURN(const auto paths, files.FetchWeights());
+  return OpenCheckpoint(paths, UserCacheDirectory() + "/shardwell/fingerprints");
+}
+
+}  // namespace
+
+absl::StatusOr<ModelConfig> ConfigOf(const rank::Assign& assign) {
+  ASSIGN_OR_RETURN(ModelConfig config, ParseModelConfig(assign.config_json()));
+  if (assign.speculation().has_head())
+    RETURN_IF_ERROR(AddMtpHead(assign.speculation().head().config_json(), config));
+  return config;
+}
+
+absl::StatusOr<ModelSource> ModelSource::Open(const rank::Assign& assign) {
+  ModelSource source;
+  ASSIGN_OR_RETURN(source.config, ConfigOf(assign));
+  ASSIGN_OR_RETURN(source.weights,
+                   OpenWeights(assign, source.config, assign.model(), assign.revision()));
+  if (const rank::MtpHead& head = assign.speculation().head(); !head.model().empty()) {
+    ASSIGN_OR_RETURN(source.head,
+                     OpenWeights(assign, source.config, head.model(), head.revision()));
+  }
+  return source;
+}
+
+std::string ModelSource::Stamp() const { return weights->Stamp() + (head ? head->Stamp() : ""); }
+
+absl::StatusOr<std::string> ModelSource::Fingerprint(const std::atomic<bool>& cancelled) const {
+  ASSIGN_OR_RETURN(const Digest own, weights->Fingerprint(cancelled));
+  if (head == nullptr) return ToHex(own);
+  ASSIGN_OR_RETURN(const Digest heads, head->Fingerprint(cancelled));
+  return ToHex(Sha256().Field("model", ToHex(own)).Field("head", ToHex(heads)).Finish());
+}
+
+}  // namespace shardwell

@@ -1,0 +1,117 @@
+#include "worker/protocol_checks.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "base/limits.h"
+#include "base/status.h"
+#include "base/types.h"
+#include "cache_store/block_key.h"
+
+namespace shardwell {
+namespace {
+
+// NaN is within nothing.
+bool Within(double value, double low, double high) { return value >= low && value <= high; }
+
+absl::Status Require(bool valid, std::string_view what) {
+  return valid ? absl::OkStatus()
+               : Invalid("the coordinator sent ", what, " that is out of bounds");
+}
+
+}  // namespace
+
+absl::Status CheckAssign(const rank::Assign& assign, const ModelConfig& config) {
+  RETURN_IF_ERROR(Require(assign.size() >= 1 && assign.host_ranks() >= 1, "a number of ranks"));
+  RETURN_IF_ERROR(CheckTensorParallelSize(config, assign.size()));
+  RETURN_IF_ERROR(Require(Within(assign.sampled_vocab(), 1, config.vocab_size) &&
+                              Within(assign.max_model_len(), 2, config.max_positions) &&
+                              Within(assign.max_sequences(), 0, kMaxBatchSequences) &&
+                              Within(assign.max_batched_tokens(), 0, kMaxBatchTokens) &&
+                              Within(assign.gpu_memory_utilization(), 0, 1),
+                          "a limit"));
+  const rank::Speculation& drafts = assign.speculation();
+  return Require(Within(drafts.max_drafts(), 0, kMaxDrafts) &&
+                     Within(drafts.max_match(), 0, drafts.has_head() ? 0 : kMaxDraftMatch) &&
+                     Within(drafts.min_match(), drafts.max_match() > 0 ? 1 : 0, drafts.max_match()),
+                 "a setting for speculation");
+}
+
+PlanChecker::PlanChecker(const rank::Assign& assign, const rank::Loaded& loaded)
+    : loaded_(loaded),
+      length_(assign.max_model_len()),
+      vocab_(assign.sampled_vocab()),
+      max_drafts_(assign.speculation().max_drafts()) {}
+
+bool PlanChecker::ArePages(const google::protobuf::RepeatedField<uint32_t>& pages,
+                           bool window) const {
+  const uint32_t end = window ? loaded_.window_pages() : loaded_.pages();
+  return std::ranges::all_of(pages, [end](uint32_t page) { return page < end; });
+}
+
+bool PlanChecker::AreTokens(const google::protobuf::RepeatedField<int32_t>& tokens) const {
+  return std::ranges::all_of(tokens, [this](TokenId id) { return id >= 0 && id < vocab_; });
+}
+
+bool PlanChecker::IsValid(const rank::Sampling& s) const {
+  return std::isfinite(s.temperature() + s.repetition_penalty() + s.presence_penalty() +
+                       s.frequency_penalty()) &&
+         s.top_k() >= 0 && Within(s.top_p(), 0, 1) && Within(s.min_p(), 0, 1) &&
+         s.bias_tokens_size() == s.bias_values_size() && AreTokens(s.bias_tokens()) &&
+         AreTokens(s.stop_tokens()) && Within(s.logprobs(), 0, kMaxLogprobs) &&
+         Within(s.prompt_logprobs(), 0, kMaxLogprobs);
+}
+
+// Scoring a prompt that fills the context samples one token past it.
+bool PlanChecker::IsValid(const rank::SlotInit& init) const {
+  const int length = init.tokens_size();
+  return Within(init.prompt_length(), 1, length) && Within(init.computed(), 0, length - 1) &&
+         Within(init.max_length(), length + 1, length_ + 1.0) && AreTokens(init.tokens()) &&
+         IsValid(init.sampling());
+}
+
+bool PlanChecker::IsValid(const rank::Row& row) const {
+  const int table = CeilDiv(length_, kPageTokens);
+  return Within(row.slot(), 0, loaded_.max_sequences() - 1) && row.tokens() >= 1 &&
+         Within(row.max_drafts(), 0, max_drafts_) && (!row.has_init() || IsValid(row.init())) &&
+         Within(row.first_page(), 0, table - row.pages_size()) && ArePages(row.pages(), false) &&
+         Within(row.first_window_page(), 0, table - row.window_pages_size()) &&
+         ArePages(row.window_pages(), true);
+}
+
+// Keys become paths in the store.
+bool PlanChecker::IsValid(const rank::Block& block, int least_pages) const {
+  return IsKey(block.key()) && (block.parent_key().empty() || IsKey(block.parent_key())) &&
+         block.tokens_size() == kBlockTokens && Within(block.start(), 0, length_) &&
+         Within(block.pages_size(), least_pages, kPagesPerBlock) &&
+         (!block.window() || loaded_.window() > 0) && ArePages(block.pages(), block.window());
+}
+
+absl::Status PlanChecker::Check(const rank::StepPlan& plan) const {
+  for (const rank::PageCopy& copy : plan.copies()) {
+    const uint32_t end = copy.window() ? loaded_.window_pages() : loaded_.pages();
+    RETURN_IF_ERROR(
+        Require(copy.from() < end && copy.to() < end && copy.from() != copy.to(), "a copy"));
+  }
+  std::vector<bool> taken(loaded_.max_sequences());
+  int64_t tokens = 0;
+  for (const rank::Row& row : plan.rows()) {
+    RETURN_IF_ERROR(Require(IsValid(row) && !taken[row.slot()], "a row"));
+    taken[row.slot()] = true;
+    tokens += int64_t{row.tokens()} + row.max_drafts();
+  }
+  for (const rank::Block& block : plan.saves()) {
+    RETURN_IF_ERROR(Require(IsValid(block, kPagesPerBlock), "a block to save"));
+  }
+  return Require(tokens <= loaded_.max_batched_tokens(), "a number of tokens");
+}
+
+absl::Status PlanChecker::Check(const rank::Restore& restore, bool prefetch) const {
+  const auto is_valid = [&](const rank::Block& block) { return IsValid(block, prefetch ? 0 : 1); };
+  return Require(!restore.blocks().empty() && std::ranges::all_of(restore.blocks(), is_valid),
+                 "a block to restore");
+}
+
+}  // namespace shardwell

@@ -1,0 +1,84 @@
+#include "worker/standby.h"
+
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "base/status.h"
+
+namespace shardwell {
+
+Standby::Standby(DeviceOptions device, Rank::Send send)
+    : device_(std::move(device)), send_(std::move(send)) {}
+
+absl::StatusOr<rank::Prepared> Standby::Prepare(const rank::Assign& assign) {
+  StopHashing();
+  // Before a download, so that whatever is wrong with the flags or the device is said at once.
+  if (!source_ || assign.SerializeAsString() != assign_.SerializeAsString()) {
+    Unload();
+    source_.reset();
+    ASSIGN_OR_RETURN(const ModelConfig config, ConfigOf(assign));
+    RETURN_IF_ERROR(CheckAssign(assign, config));
+    ASSIGN_OR_RETURN(backend_, Rank::OpenBackend(assign, config, device_));
+    assign_ = assign;
+  }
+  ASSIGN_OR_RETURN(ModelSource found, ModelSource::Open(assign));
+  if (const std::string stamp = found.Stamp(); !source_ || stamp != stamp_) {
+    if (rank_ != nullptr) Unload();
+    source_ = std::move(found);
+    stamp_ = stamp;
+  }
+  if (rank_ == nullptr) RETURN_IF_ERROR(OpenBackend());
+  Backend& backend = rank_ != nullptr ? rank_->backend() : *backend_;
+  rank::Prepared prepared;
+  prepared.set_device(backend.Numerics());
+  prepared.set_accelerated(backend.accelerator() != nullptr);
+  prepared.set_files(stamp_);
+  if (rank_ != nullptr) prepared.set_held_rank(rank_->index());
+  return prepared;
+}
+
+void Standby::Fingerprint(std::function<void(absl::StatusOr<std::string>)> done) {
+  hasher_ = std::jthread([this, done = std::move(done)] {
+    absl::StatusOr<std::string> fingerprint = source_->Fingerprint(cancelled_);
+    if (!cancelled_) done(std::move(fingerprint));
+  });
+}
+
+void Standby::StopHashing() {
+  cancelled_ = true;
+  hasher_ = {};
+  cancelled_ = false;
+}
+
+absl::Status Standby::Load(int index) {
+  if (!source_ || index < 0 || index >= size()) {
+    return Invalid("the coordinator gave this worker a rank that does not exist");
+  }
+  if (rank_ != nullptr && rank_->index() == index) return absl::OkStatus();
+  if (rank_ != nullptr) Unload();
+  RETURN_IF_ERROR(OpenBackend());
+  ASSIGN_OR_RETURN(std::unique_ptr<Rank> loaded,
+                   Rank::Load(assign_, index, *source_, std::move(backend_), send_));
+  // The coordinator has checked these weights by what they were then.
+  if (source_->Stamp() != stamp_) {
+    return absl::FailedPreconditionError(
+        "the checkpoint's files have changed since they were opened");
+  }
+  rank_ = std::move(loaded);
+  return absl::OkStatus();
+}
+
+absl::Status Standby::OpenBackend() {
+  if (backend_ != nullptr) return absl::OkStatus();
+  ASSIGN_OR_RETURN(backend_, Rank::OpenBackend(assign_, source_->config, device_));
+  return absl::OkStatus();
+}
+
+// A backend is tuned to its slice, and goes with it.
+void Standby::Unload() {
+  if (rank_ != nullptr) rank_->FlushSaves(absl::Now() + absl::Seconds(1));
+  rank_.reset();
+  backend_.reset();
+}
+
+}  // namespace shardwell
