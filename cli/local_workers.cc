@@ -22,6 +22,7 @@ constexpr absl::Duration kLongLife = absl::Minutes(1);
 // From one start to the next. It doubles, up to 32 seconds, for a worker that exits with errors.
 constexpr absl::Duration kLeastPeriod = absl::Seconds(1);
 constexpr int kMostDoublings = 5;
+constexpr int kLastingRefusals = 3;
 
 }  // namespace
 
@@ -74,7 +75,7 @@ void LocalWorkers::Start(Slot& slot) {
 void LocalWorkers::Watch(Slot& slot) const {
   if (absl::Now() - slot.started > kLongLife) {
     slot.failures = 0;
-    slot.refused = false;
+    slot.refusals = 0;
   }
   int status = 0;
   while (waitpid(slot.pid, &status, WNOHANG | WUNTRACED | WCONTINUED) == slot.pid) {
@@ -86,7 +87,8 @@ void LocalWorkers::Watch(Slot& slot) const {
 
 void LocalWorkers::OnEnd(Slot& slot, int status) const {
   const pid_t pid = std::exchange(slot.pid, 0);
-  slot.refused = WIFEXITED(status) && WEXITSTATUS(status) == kExitError;
+  const bool refused = WIFEXITED(status) && WEXITSTATUS(status) == kExitError;
+  slot.refusals = refused ? slot.refusals + 1 : 0;
   if (status == 0) {
     if (letting_go_) slot.due = absl::InfiniteFuture();
     return;
@@ -98,7 +100,7 @@ void LocalWorkers::OnEnd(Slot& slot, int status) const {
       absl::StrCat("the worker with pid ", pid, " ended: ",
                    WIFSIGNALED(status) ? strsignal(WTERMSIG(status))
                                        : absl::StrCat("exit code ", WEXITSTATUS(status)));
-  LOG_IF(WARNING, !terminated_ && !slot.refused) << slot.last_end << "; starting another";
+  LOG_IF(WARNING, !terminated_ && !refused) << slot.last_end << "; starting another";
 }
 
 void LocalWorkers::Terminate() {
@@ -119,7 +121,10 @@ absl::Status LocalWorkers::CheckFailures(int times) const {
       absl::StrCat(worst.last_end, ", after ", times - 1, " others in its place"));
 }
 
-bool LocalWorkers::all_refused() const { return std::ranges::all_of(slots_, &Slot::refused); }
+bool LocalWorkers::all_refused() const {
+  return std::ranges::all_of(
+      slots_, [](const Slot& slot) { return slot.pid == 0 && slot.refusals >= kLastingRefusals; });
+}
 
 void DieWithParent(pid_t parent) {
   prctl(PR_SET_NAME, "shardwell");  // It was started as /proc/self/exe.

@@ -37,7 +37,7 @@ class LocalWorkers {
 
   // An error if one of them has failed this many times, with no long life in between.
   absl::Status CheckFailures(int times) const;
-  // Whether the last end of each was an error that starting again does not mend.
+  // Whether none is running, and each has been turned away several times.
   bool all_refused() const;
 
  private:
@@ -48,7 +48,7 @@ class LocalWorkers {
     absl::Time due = absl::InfinitePast();
     std::optional<absl::Time> frozen_at;
     int failures = 0;
-    bool refused = false;
+    int refusals = 0;  // In a row.
     std::string last_end;
   };
 

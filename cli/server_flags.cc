@@ -41,6 +41,8 @@ void AddClusterFlags(Flags& flags, CoordinatorOptions& o) {
                    "A worker that is silent for this long is replaced");
   flags.AddTimeout("--step-timeout", &o.timeouts.step, second,
                    "The longest that a step, or joining the ranks, may take");
+  flags.AddTimeout("--load-timeout", &o.timeouts.load, second,
+                   "The longest that a rank may take to load, not counting the download");
   flags.AddTimeout("--recovery-timeout", &o.timeouts.recovery, absl::ZeroDuration(),
                    "How long requests wait while no group is ready");
   flags.AddTimeout("--shutdown-timeout", &o.timeouts.shutdown, absl::ZeroDuration(),

@@ -70,7 +70,8 @@ absl::Status AssignFromFlags(const CoordinatorOptions& options, rank::Assign& as
                    options.workers(), " workers; the limit is ", Roster::kMaxWorkers);
   }
   assign.set_size(options.tensor_parallel_size);
-  assign.set_host_ranks(options.tensor_parallel_size * options.data_parallel_size);
+  assign.set_host_ranks(options.tensor_parallel_size *
+                        (options.local_workers ? options.data_parallel_size : 1));
   assign.set_download_directory(Absolute(options.download_dir));
   assign.set_kv_cache_bytes(static_cast<int64_t>(options.kv_cache_memory_bytes));
   assign.set_max_sequences(options.max_num_seqs);

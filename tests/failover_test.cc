@@ -76,7 +76,7 @@ TEST(FailoverTest, StreamsBreakAndRanksLeaveUnderLoad) {
     InProcessWorker& victim =
         *std::next(workers.begin(), static_cast<int>(random() % workers.size()));
     fault % 4 == 3 ? victim.Leave() : victim.BreakStream();
-    // Three faults with no token in between would be taken for a request's own.
+    // Faults with no tokens in between would be taken for a request's own.
     for (std::atomic<int>& round : rounds)
       WaitUntil([&round, before = round.load()] { return round > before; });
   }

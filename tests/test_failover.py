@@ -154,8 +154,8 @@ def test_a_request_that_keeps_killing_ranks_is_failed_alone(launch, endless):
         if group.pool.held_pages >= 50000 // 16 and group.epoch == kills + 1:
             os.kill(group.ranks[0].pid, signal.SIGKILL)
             kills += 1
-    assert (kills, poison.code()) == (3, grpc.StatusCode.INTERNAL)
-    assert "3 times running" in poison.details()
+    assert (kills, poison.code()) == (4, grpc.StatusCode.INTERNAL)
+    assert "4 times running" in poison.details()
     stream.check()
 
 

@@ -16,6 +16,9 @@ absl::Status GraphCache::Run(const GpuKvBinding& binding, Pass pass) {
   if (graph == nullptr && !is_new && !failed_) {
     auto captured = accelerator_->Capture([&] { return pass(batch); });
     if (absl::IsAborted(captured.status())) return captured.status();
+    // A peer may have died just now. Only the second time running is it put down to the capture.
+    const bool lost_peer = absl::IsUnavailable(captured.status());
+    if (!std::exchange(lost_peer_, lost_peer) && lost_peer) return captured.status();
     failed_ = !captured.ok();
     LOG_IF(WARNING, failed_) << "running without CUDA graphs, as under --enforce-eager: "
                              << captured.status().message();

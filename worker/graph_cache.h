@@ -24,7 +24,7 @@ class GraphCache {
   explicit GraphCache(Accelerator* accelerator) : accelerator_(accelerator) {}
 
   // `pass` must queue the same work whenever it is given the same view. After a capture has
-  // failed, other than by an abort, no other is tried.
+  // failed, other than by an abort or a lost peer, no other is tried.
   absl::Status Run(const GpuKvBinding& binding, Pass pass);
 
   void Clear() { graphs_.clear(); }
@@ -36,6 +36,7 @@ class GraphCache {
   // By binding, bucket and BatchView::single_tokens. Null until the second pass.
   std::map<std::tuple<const GpuKvBinding*, int, bool>, std::unique_ptr<Graph>> graphs_;
   bool failed_ = false;
+  bool lost_peer_ = false;
   int64_t replays_ = 0;
 };
 

@@ -61,5 +61,14 @@ TEST_F(GraphCacheTest, APassThatCannotBeCapturedRunsEagerlyFromThenOn) {
   EXPECT_EQ(graphs_.replays(), 0);
 }
 
+TEST_F(GraphCacheTest, APeerThatIsLostDuringACaptureDoesNotEndGraphs) {
+  Run(set_.causal, {1});
+  const auto lose_peer = [](const BatchView& /*batch*/) { return absl::UnavailableError("gone"); };
+  EXPECT_THAT(graphs_.Run(set_.causal, lose_peer), FailsWith("gone"));
+  graphs_.Clear();
+  for (TokenId token : {4, 5}) EXPECT_THAT(Run(set_.causal, {token}), ElementsAre(token));
+  EXPECT_EQ(graphs_.replays(), 1);
+}
+
 }  // namespace
 }  // namespace shardwell

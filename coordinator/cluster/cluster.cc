@@ -206,6 +206,13 @@ void Cluster::CheckDeadlines(Member& member) {
   } else if (member.must_leave_by && clock_.now > *member.must_leave_by) {
     Dismiss(member, absl::UnavailableError("it is stuck: it did not leave an epoch that had ended"),
             rank::Dismiss::RESTART);
+  } else if (member.group != nullptr && !member.loaded &&
+             clock_.now - member.seated_at > options_.timeouts.load) {
+    Dismiss(member,
+            absl::UnavailableError(absl::StrCat("it has been loading for ",
+                                                absl::FormatDuration(options_.timeouts.load),
+                                                " (--load-timeout)")),
+            rank::Dismiss::RESTART);
   }
 }
 

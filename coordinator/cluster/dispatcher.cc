@@ -12,6 +12,11 @@ namespace shardwell {
 namespace {
 
 constexpr int kSuspectStrikes = 2;
+constexpr int kFatalStrikes = 4;
+// Resuming is a prefill, which alone would not show that decoding the request is harmless.
+constexpr int kClearingSteps = 3;
+// For a supervisor to start the rank of a suspect's group again.
+constexpr absl::Duration kWaitForRestart = absl::Seconds(10);
 constexpr absl::Duration kStarvedAfter = absl::Seconds(30);
 constexpr absl::Duration kRaisePeriod = absl::Seconds(1);
 
@@ -102,10 +107,13 @@ void Dispatcher::OnOutputs(std::vector<SequenceOutput> outputs) {
     const bool ends = output.finish != Finish::kNone;
     Request& request = *by_sequence_.at(id);
     request.begun = true;
-    request.strikes = 0;
     request.last_token = clock_.now;
     loads_[request.group->index()].backlog -= std::exchange(request.backlog, 0);
-    if (trial_ && trial_->suspect == &request) trial_.reset();
+    if (request.strikes > 0 && id == *request.open.begin() &&
+        ++request.good_steps == kClearingSteps) {
+      request.strikes = 0;
+      if (trial_ && trial_->suspect == &request) trial_.reset();
+    }
     output.inexact_tokens = std::max(output.inexact_tokens, request.inexact_tokens);
     request.listener(std::move(output));
     if (ends) Close(request, id);
@@ -120,12 +128,15 @@ void Dispatcher::OnEnding(Group& group, const absl::Status& fault) {
     struck.insert(by_sequence_.at(Outer(id)));
   for (auto& requests = loads_[group.index()].requests; !requests.empty();) {
     Request& request = *requests.begin()->second;
-    if (!fault.ok() && struck.contains(&request) && ++request.strikes > kSuspectStrikes) {
-      Fail(request,
-           absl::InternalError(absl::StrCat(
-               "the ranks failed ", request.strikes,
-               " times running while computing this request, the last time with no other: ",
-               fault.message())));
+    if (!fault.ok() && struck.contains(&request)) {
+      ++request.strikes;
+      request.good_steps = 0;
+    }
+    if (request.strikes == kFatalStrikes) {
+      Fail(request, absl::InternalError(absl::StrCat(
+                        "the ranks failed ", request.strikes,
+                        " times running while computing this request, the last two with no other: ",
+                        fault.message())));
     } else {
       Requeue(request);
     }
@@ -185,7 +196,9 @@ absl::Status Dispatcher::Fits(const Request& request, const Group& group) {
 absl::StatusOr<Group*> Dispatcher::Route(const Request& request) const {
   const bool patient = clock_.now - request.unplaced_at < timeouts_.recovery;
   const auto is_expected = [&](const Group& g) { return g.accepts() || (patient && g.starting()); };
-  const bool keeps_group = request.strikes >= kSuspectStrikes && is_expected(*request.last_group);
+  const bool keeps_group =
+      request.strikes >= kSuspectStrikes &&
+      (is_expected(*request.last_group) || clock_.now - request.unplaced_at < kWaitForRestart);
   const bool keeps_device = request.begun && std::ranges::any_of(groups_, [&](const Group& group) {
                               return is_expected(group) && DeviceOf(group) == request.device;
                             });
@@ -209,7 +222,8 @@ absl::StatusOr<Group*> Dispatcher::Route(const Request& request) const {
                        .last_turn = loads_[group.index()].last_turn});
   }
   if (!candidates.empty()) return candidates[ChooseRoute(options)];
-  RETURN_IF_ERROR(misfit);
+  // The group that it did fit may be back.
+  if (request.last_group == nullptr || !patient) RETURN_IF_ERROR(misfit);
   return nullptr;
 }
 

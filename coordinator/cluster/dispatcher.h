@@ -1,9 +1,10 @@
 // The open requests, and which group has each. A request outlives epochs: when one ends, its
 // sequences are withdrawn with the tokens that they have, and placed again like new ones.
 //
-// A request that is in flight when an epoch fails gets a strike, and a token clears its strikes.
-// With two it is a suspect. Suspects are tried one at a time, each alone in a group, so the third
-// strike falls on the guilty request only, and fails it.
+// A request that is in flight when an epoch fails gets a strike, and three steps that give it
+// tokens clear its strikes. With two it is a suspect. Suspects are tried one at a time, each alone
+// in the group where it was, so further strikes fall on the guilty request only. The fourth fails
+// it.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_DISPATCHER_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_DISPATCHER_H_
 
@@ -60,6 +61,7 @@ class Dispatcher {
     int priority = 0;
     bool raised = false;
     int strikes = 0;
+    int good_steps = 0;     // Since its last strike.
     absl::Time last_token;  // Or its arrival.
 
     Group* group = nullptr;

@@ -108,13 +108,13 @@ absl::Status Epoch::OnRestored(int rank, const rank::Restored& restored) {
   if (it == restores_.end() || it->second.answered[rank]) {
     return Invalid("it answered restore ", restored.id(), " unasked");
   }
-  auto& [answered, least] = it->second;
-  if (std::ranges::count(answered, true) == 0) least = restored;
+  auto& [answered, answers, least] = it->second;
+  if (answers == 0) least = restored;
   answered[rank] = true;
   least.set_blocks(std::min(least.blocks(), restored.blocks()));
   least.set_exact_blocks(std::min(least.exact_blocks(), restored.exact_blocks()));
   least.set_host_blocks(std::min(least.host_blocks(), restored.host_blocks()));
-  if (std::ranges::count(answered, false) > 0) return absl::OkStatus();
+  if (++answers < ranks_.size()) return absl::OkStatus();
   scheduler_.CommitRestore(least);
   restores_.erase(it);
   Pump();

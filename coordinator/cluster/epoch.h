@@ -41,6 +41,7 @@ class Epoch {
  private:
   struct Restoring {
     std::vector<bool> answered;
+    size_t answers = 0;
     rank::Restored least;
   };
 

@@ -10,9 +10,10 @@
 namespace shardwell {
 namespace {
 
-// After a step has passed its deadline. Aborting NCCL may take 20 seconds.
+// After a fault. A rank stops at its next wait for the others, and aborting NCCL may take 20
+// seconds.
 constexpr absl::Duration kMostTimeToLeave = absl::Seconds(30);
-constexpr absl::Duration kJoinRetryWait = absl::Seconds(1);
+constexpr absl::Duration kRetryWait = absl::Seconds(1);
 constexpr int kScapegoatSuspicion = 2;
 
 // The coordinator allocates by these.
@@ -39,6 +40,7 @@ void Group::Add(Member& member, int rank) {
   (seat.holder == nullptr ? seat.holder : seat.successor) = &member;
   member.group = this;
   member.held_rank = member.rank = rank;
+  member.seated_at = clock_.now;
   rank::CoordinatorMessage message;
   message.mutable_seat()->set_rank(rank);
   message.mutable_seat()->set_ticket(++member.ticket);
@@ -49,7 +51,7 @@ void Group::Remove(Member& member, const absl::Status& fault) {
   Seat& seat = seats_[member.rank];
   if (seat.holder == &member) {
     if (vacancies() == 0) incomplete_since_ = clock_.now;
-    EndEpoch(fault, options_.timeouts.step);
+    EndEpoch(fault);
     if (!fault.ok()) history_.set_last_failure(fault.message());
     unexplained_ = absl::OkStatus();
     not_before_ = absl::InfinitePast();
@@ -138,15 +140,16 @@ absl::Status Group::OnLoaded(Member& member, const rank::Loaded& loaded) {
 
 void Group::OnFailure(Member& member, const rank::Failure& failure) {
   if (failure.kind() == rank::Failure::OWN) ++member.suspicion;
-  EndUnexplained(absl::UnavailableError(absl::StrCat("rank ", member.rank, ", ", member.Name(),
-                                                     ": ", Printable(failure.message()))),
-                 options_.timeouts.step);
+  EndUnexplained(absl::UnavailableError(
+      absl::StrCat("rank ", member.rank, ", ", member.Name(), ": ", Printable(failure.message()))));
 }
 
 void Group::CommitConfirmed() {
   if (!epoch_->confirmed()) return;
+  history_.set_steps(history_.steps() + 1);
+  history_.set_step_seconds(history_.step_seconds() + absl::ToDoubleSeconds(epoch_->StepAge()));
   absl::StatusOr<std::vector<SequenceOutput>> outputs = epoch_->Commit();
-  if (!outputs.ok()) return EndUnexplained(outputs.status(), options_.timeouts.step);
+  if (!outputs.ok()) return EndUnexplained(outputs.status());
   if (outputs->empty()) return;
   for (const Seat& seat : seats_) seat.holder->suspicion = 0;
   events_.outputs(*std::move(outputs));
@@ -156,10 +159,9 @@ void Group::Advance() {
   const absl::Duration limit = options_.timeouts.step;
   if (epoch_ != nullptr ? epoch_->StepAge() > limit
                         : joining_since_ && clock_.now - *joining_since_ > limit) {
-    EndUnexplained(absl::DeadlineExceededError(absl::StrCat(
-                       epoch_ != nullptr ? "a step" : "joining the ranks", " took over ",
-                       absl::FormatDuration(limit), " (--step-timeout)")),
-                   std::min(limit, kMostTimeToLeave));
+    EndUnexplained(absl::DeadlineExceededError(
+        absl::StrCat(epoch_ != nullptr ? "a step" : "joining the ranks", " took over ",
+                     absl::FormatDuration(limit), " (--step-timeout)")));
   }
   HandOver();
   if (vacancies() > 0) return;
@@ -170,7 +172,11 @@ void Group::Advance() {
   if (!unexplained_.ok()) {
     for (const Seat& seat : seats_) ++seat.holder->suspicion;
     events_.unexplained(*this, std::exchange(unexplained_, absl::OkStatus()));
+    if (Scapegoat() != nullptr) not_before_ = clock_.now + kRetryWait;
   }
+  // With the scapegoat, it would only fail again, and strike requests that are not to blame.
+  const Member* scapegoat = Scapegoat();
+  if (scapegoat != nullptr && seats_[scapegoat->rank].successor != nullptr) return;
   if (clock_.now >= not_before_) BeginEpoch();
 }
 
@@ -226,16 +232,19 @@ void Group::OnJoined(int rank) {
 }
 
 // The rank that is to blame, if any, will be found by its silence, or by not leaving.
-void Group::EndUnexplained(const absl::Status& fault, absl::Duration time_to_leave) {
-  if (epoch_ == nullptr) not_before_ = clock_.now + kJoinRetryWait;
+void Group::EndUnexplained(const absl::Status& fault) {
+  if (epoch_ == nullptr) not_before_ = clock_.now + kRetryWait;
   history_.set_last_failure(fault.message());
   unexplained_ = fault;
-  EndEpoch(fault, time_to_leave);
+  EndEpoch(fault);
 }
 
-void Group::EndEpoch(const absl::Status& fault, absl::Duration time_to_leave) {
+void Group::EndEpoch(const absl::Status& fault) {
   if (epoch_ == nullptr && !joining_since_) return;
   if (!fault.ok() && has_served_ && !failed_at_) failed_at_ = clock_.now;
+  // A handover may find a lone rank early in a long step, with nothing to wait for.
+  const absl::Duration step = options_.timeouts.step;
+  const absl::Duration time_to_leave = fault.ok() ? step : std::min(step, kMostTimeToLeave);
   rank::CoordinatorMessage message;
   message.mutable_abort()->set_epoch(number_);
   for (Seat& seat : seats_) {

@@ -86,8 +86,8 @@ class Group {
   void BeginEpoch();
   void SendJoin(const std::string& unique_id);
   void OnJoined(int rank);
-  void EndUnexplained(const absl::Status& fault, absl::Duration time_to_leave);
-  void EndEpoch(const absl::Status& fault, absl::Duration time_to_leave);
+  void EndUnexplained(const absl::Status& fault);
+  void EndEpoch(const absl::Status& fault);
 
   const int index_;
   const ClusterOptions& options_;
@@ -107,7 +107,7 @@ class Group {
   SchedulerCounters past_counters_;
   bool has_served_ = false;
   std::optional<absl::Time> failed_at_;
-  v1::GroupStatus history_;  // The fields on failures and recoveries.
+  v1::GroupStatus history_;  // The fields on steps, failures and recoveries.
 };
 
 }  // namespace shardwell

@@ -45,6 +45,7 @@ struct Member {
   Group* group = nullptr;
   int rank = 0;
   uint64_t ticket = 0;
+  absl::Time seated_at;
   std::optional<rank::Loaded> loaded;
   std::optional<absl::Time> must_leave_by;  // It has yet to answer an Abort.
   int suspicion = 0;  // Grows with each epoch that fails for no known rank's fault.

@@ -26,6 +26,7 @@ void FakeWorker::EndEpoch() {
   std::erase_if(tasks_, [](const auto& task) { return task->has_plan() || task->has_join(); });
   restores_.clear();
   collective_.clear();
+  slow_poison_slot_.reset();
 }
 
 void FakeWorker::Handle(SharedMessage message) {
@@ -85,7 +86,7 @@ bool FakeWorker::TryLoad(const rank::Seat& seat) {
   if (rank_ != seat.rank()) {
     rank_.reset();
     if (!loaded_at_) loaded_at_ = world_.clock.now + world_.load_time;
-    if (world_.clock.now < *loaded_at_) return false;
+    if (world_.clock.now < *loaded_at_ || stuck) return false;
     loaded_at_.reset();
     rank_ = seat.rank();
     ++loads_;
@@ -112,10 +113,18 @@ bool FakeWorker::Meet(uint64_t step) {
 
 bool FakeWorker::TryStep(const rank::StepPlan& plan) {
   hanging_ = stuck;
-  poisoned = rank_ == size_ - 1 && std::ranges::any_of(plan.rows(), [](const rank::Row& row) {
-               return row.init().sampling().seed() == kPoisonSeed;
+  poisoned = rank_ == size_ - 1 && std::ranges::any_of(plan.rows(), [this](const rank::Row& row) {
+               return row.has_init() ? row.init().sampling().seed() == kPoisonSeed
+                                     : row.slot() == slow_poison_slot_;
              });
+  if (sick && !hanging_) {
+    outbox.emplace_back().mutable_failure()->set_epoch(plan.epoch());
+    return true;
+  }
   if (hanging_ || poisoned || !Meet(plan.step())) return false;
+  for (const rank::Row& row : plan.rows()) {
+    if (row.init().sampling().seed() == kSlowPoisonSeed) slow_poison_slot_ = row.slot();
+  }
   rank::StepResult& result = *outbox.emplace_back().mutable_result();
   if (model_ || rank_ == 0) result = model_ ? model_->Execute(plan) : RunNullModel(plan);
   result.set_epoch(plan.epoch());

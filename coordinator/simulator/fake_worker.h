@@ -19,8 +19,10 @@
 
 namespace shardwell {
 
-// A sequence with this seed kills the last rank of any group that computes it.
+// A sequence with this seed kills the last rank of any group that computes it: the first in its
+// first step there, and the second in its second.
 inline constexpr uint64_t kPoisonSeed = 666;
+inline constexpr uint64_t kSlowPoisonSeed = 667;
 
 // What all workers share.
 struct FakeWorld {
@@ -62,8 +64,9 @@ class FakeWorker {
   bool hanging() const { return hanging_; }
 
   std::deque<rank::WorkerMessage> outbox;
-  bool stuck = false;     // Its next step never ends.
+  bool stuck = false;     // Its next step or load never ends.
   bool isolated = false;  // It cannot reach the other ranks.
+  bool sick = false;      // It joins well, and fails every step.
   bool poisoned = false;  // Set when it has met the poison.
 
  private:
@@ -94,6 +97,7 @@ class FakeWorker {
   std::optional<absl::Time> fingerprinted_at_;
   std::string collective_;
   bool hanging_ = false;
+  std::optional<int> slow_poison_slot_;
   std::multimap<absl::Time, rank::Restore> restores_;
 };
 

@@ -51,19 +51,19 @@ class Scenario {
   int Below(int bound) { return static_cast<int>(random_() % bound); }
 
   Simulator::Options RandomOptions() {
-    return {
-        .size = 1 + Below(3),
-        .groups = 1 + Below(3),
-        .timeouts = {absl::Seconds(1), absl::Seconds(3), absl::Hours(1), absl::Seconds(Below(4))},
-        .remote_spares = Below(2) == 0,
-        .pages = 26 + Below(80),
-        .max_sequences = 1 + Below(8),
-        .max_batched_tokens = 24 + Below(280),
-        .max_drafts = Below(2) * Below(5),
-        .window = Below(3) == 0 ? 40 : 0,
-        .use_store = Below(4) > 0,
-        .null_model = lies_,
-        .most_delay_ms = Below(2) == 0 ? 10 : 60};
+    return {.size = 1 + Below(3),
+            .groups = 1 + Below(3),
+            .timeouts = {absl::Seconds(1), absl::Seconds(3), absl::Seconds(2), absl::Hours(1),
+                         absl::Seconds(Below(4))},
+            .remote_spares = Below(2) == 0,
+            .pages = 26 + Below(80),
+            .max_sequences = 1 + Below(8),
+            .max_batched_tokens = 24 + Below(280),
+            .max_drafts = Below(2) * Below(5),
+            .window = Below(3) == 0 ? 40 : 0,
+            .use_store = Below(4) > 0,
+            .null_model = lies_,
+            .most_delay_ms = Below(2) == 0 ? 10 : 60};
   }
 
   // The first group's worth are alike, so there is always one that can form.
@@ -181,8 +181,8 @@ class Scenario {
         EXPECT_EQ(stream.prompt_logprobs,
                   stream.spec.sampling.has_prompt_logprobs() ? stream.spec.prompt_length - 1 : 0);
       } else if (!absl::IsCancelled(*stream.end)) {
-        // Three faults running, the last when it was alone, look just like poison.
-        EXPECT_THAT(*stream.end, FailsWith("3 times running"));
+        // Four faults running, the last two when it was alone, look just like poison.
+        EXPECT_THAT(*stream.end, FailsWith("4 times running"));
         EXPECT_LT(stream.last_token, last_fault_ + absl::Seconds(15));
         ++totals.innocent_failures;
       }

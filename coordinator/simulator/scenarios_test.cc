@@ -204,15 +204,56 @@ TEST_F(ClusterTest, AStreamKeepsItsDeviceIfItCanAndSaysSoIfItCannot) {
 }
 
 TEST_F(ClusterTest, ARequestThatKillsRanksFailsAloneAndSparesAGroup) {
-  Begin({.groups = 3}, "aaaaaaaaaa");
-  std::vector<const SimulatedStream*> others(9);
-  for (auto& other : others) other = &AskAndHearAToken(300);
-  const SimulatedStream& poison = Ask(100, 10, kPoisonSeed);
-  for (const SimulatedStream* other : others) ExpectWhole(*other);
-  EXPECT_THAT(poison.end.value_or(absl::OkStatus()), FailsWith("3 times running"));
-  EXPECT_EQ(std::ranges::count(sim_->processes(), false, &SimulatedProcess::alive), 3);
-  const v1::ServerStatus status = Status();
-  EXPECT_GE(std::ranges::count(status.groups(), 1, &v1::GroupStatus::epoch), 1);
+  for (const uint64_t seed : {kPoisonSeed, kSlowPoisonSeed}) {
+    Begin({.groups = 3, .most_delay_ms = 0}, "aaaaaa");
+    std::vector<const SimulatedStream*> others(9);
+    for (auto& other : others) other = &AskAndHearAToken(300);
+    const SimulatedStream& poison = Ask(100, 100, seed);
+    int restarts = 0;
+    ASSERT_TRUE(sim_->RunUntil([&] {
+      sim_->RunFor(absl::Seconds(1));
+      for (; restarts < std::ranges::count(sim_->processes(), false, &SimulatedProcess::alive);
+           ++restarts)
+        sim_->Start();
+      return sim_->streams_ended();
+    }));
+    for (const SimulatedStream* other : others) ExpectWhole(*other);
+    EXPECT_THAT(*poison.end, FailsWith("4 times running"));
+    EXPECT_EQ(restarts, 4);
+    const v1::ServerStatus status = Status();
+    EXPECT_GE(std::ranges::count(status.groups(), 1, &v1::GroupStatus::epoch), 1);
+  }
+}
+
+TEST_F(ClusterTest, ARankThatFailsEveryStepIsReplacedAndNoRequestIsBlamed) {
+  Begin({}, "aaa");
+  sim_->world().load_time = absl::Seconds(20);
+  for (int i = 0; i < 4; ++i) AskAndHearAToken();
+  Rank(0).worker.sick = true;
+  for (const SimulatedStream& stream : sim_->streams()) ExpectWhole(stream);
+}
+
+TEST_F(ClusterTest, ALoadThatHangsIsGivenUp) {
+  Begin({.size = 1, .timeouts = {.load = absl::Seconds(30)}}, "aaa");
+  const SimulatedStream& stream = AskAndHearAToken();
+  sim_->Kill(Rank(0));
+  Rank(0).worker.stuck = true;
+  ExpectWhole(stream);
+  EXPECT_THAT(sim_->faults().back(), HasSubstr("--load-timeout"));
+}
+
+TEST_F(ClusterTest, AStreamThatFitsNoOtherGroupWaitsForItsOwn) {
+  Begin({.size = 1, .groups = 2}, "a");
+  const SimulatedStream& stream = AskAndHearAToken();
+  sim_->world().limits.set_pages(10);
+  sim_->Start();
+  sim_->RunFor(absl::Seconds(1));
+  sim_->Kill(Rank(0));
+  sim_->RunFor(absl::Seconds(5));
+  EXPECT_THAT(*Ask().end, FailsWith("do not fit the KV pool"));
+  sim_->world().limits.set_pages(200);
+  sim_->Start();
+  ExpectWhole(stream);
 }
 
 TEST_F(ClusterTest, ALeavingRankServesWhileItsSuccessorLoads) {
