@@ -112,6 +112,18 @@ cc_library(
 )
 
 cc_library(
+    name = "local_socket",
+    srcs = ["local_socket.cc"],
+    hdrs = ["local_socket.h"],
+    deps = [
+        ":file",
+        ":host",
+        ":task_queue",
+        "@prebuilt//:protobuf",
+    ],
+)
+
+cc_library(
     name = "mutate",
     testonly = True,
     srcs = ["mutate.cc"],

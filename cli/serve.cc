@@ -77,8 +77,8 @@ absl::Status Serve(const CoordinatorOptions& options, const DeviceOptions& devic
     LOG(INFO) << "stopping";
     ending->Set(absl::OkStatus());
   });
-  std::vector<std::string> flags = WorkerFlags(coordinator->cluster_address(), options.trust);
-  flags.emplace_back("--quiet");
+  const std::vector<std::string> flags = {"--coordinator", coordinator->cluster_address(),
+                                          "--quiet"};
   const int ranks = options.workers() - options.spares;
   LocalWorkers workers(flags, choice,
                        device.threads > 0 ? device.threads : std::max(1, UsableCores() / ranks));

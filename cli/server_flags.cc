@@ -73,8 +73,8 @@ void AddTrustFlags(Flags& flags, TrustOptions& options) {
             "Listen beyond loopback with neither a token nor TLS");
 }
 
-std::vector<std::string> WorkerFlags(const std::string& coordinator, const TrustOptions& options) {
-  std::vector<std::string> words = {"--coordinator", coordinator};
+std::vector<std::string> TrustFlags(const TrustOptions& options) {
+  std::vector<std::string> words;
   for (const auto& [name, path, help] : kTrustFiles) {
     if (!(options.*path).empty()) words.insert(words.end(), {name, options.*path});
   }

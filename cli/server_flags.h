@@ -13,8 +13,8 @@ namespace shardwell {
 
 void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& options);
 void AddTrustFlags(Flags& flags, TrustOptions& options);
-// Those that give a child process the same coordinator and trust.
-std::vector<std::string> WorkerFlags(const std::string& coordinator, const TrustOptions& options);
+// Those that give a child process the same trust.
+std::vector<std::string> TrustFlags(const TrustOptions& options);
 void AddDeviceFlags(Flags& flags, DeviceOptions& options);
 
 }  // namespace shardwell

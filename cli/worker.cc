@@ -27,7 +27,8 @@ struct Options {
 };
 
 absl::Status Supervise(const Options& options, const DeviceChoice& choice) {
-  std::vector<std::string> flags = WorkerFlags(options.coordinator, options.trust);
+  std::vector<std::string> flags = TrustFlags(options.trust);
+  flags.insert(flags.end(), {"--coordinator", options.coordinator});
   if (options.worker.no_shared_memory) flags.emplace_back("--no-shared-memory");
   if (const std::string& address = options.worker.advertise_address; !address.empty()) {
     flags.insert(flags.end(), {"--advertise-address", address});

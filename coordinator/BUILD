@@ -26,6 +26,7 @@ cc_library(
         "//coordinator/api:http_routes",
         "//coordinator/cluster",
         "//coordinator/cluster:cluster_server",
+        "//coordinator/cluster:local_server",
         "//coordinator/cluster:timeouts",
     ],
 )

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <optional>
 #include <utility>
 
 #include "absl/log/log.h"
@@ -13,6 +14,7 @@
 #include "coordinator/api/inference_service.h"
 #include "coordinator/cluster/cluster_server.h"
 #include "coordinator/cluster/engine.h"
+#include "coordinator/cluster/local_server.h"
 #include "coordinator/deployment.h"
 
 namespace shardwell {
@@ -74,6 +76,9 @@ struct Coordinator::Parts {
                                     "--cluster-port"));
     cluster_address = JoinHostPort(host, cluster->port());
     LOG(INFO) << "listening: " << addresses << ", workers " << cluster_address;
+    if (!options.local_workers) return absl::OkStatus();
+    ASSIGN_OR_RETURN(LocalListener listener, LocalListener::Open());
+    cluster_address = local.emplace(std::move(listener), engine).address();
     return absl::OkStatus();
   }
 
@@ -109,6 +114,7 @@ struct Coordinator::Parts {
   InferenceService service{deployment.model, engine};
   std::unique_ptr<GrpcServer> grpc;
   std::unique_ptr<ClusterServer> cluster;
+  std::optional<LocalServer> local;
 };
 
 Coordinator::Coordinator(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}

@@ -28,7 +28,7 @@ class Coordinator {
   // Whether it has ever been ready.
   bool opened() const;
 
-  // HOST:PORT, for workers.
+  // For `worker --coordinator`: HOST:PORT, or a local socket for its own workers.
   const std::string& cluster_address() const;
 
  private:

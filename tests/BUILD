@@ -7,12 +7,14 @@ cc_test(
         "faulty_coordinator_test.cc",
         "in_process.cc",
         "in_process.h",
+        "local_transport_test.cc",
     ],
     deps = [
         "//base:mutate",
         "//base:testing",
         "//coordinator/api:inference_service",
         "//coordinator/cluster:engine",
+        "//coordinator/cluster:local_server",
         "//worker",
     ],
 )

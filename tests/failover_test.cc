@@ -5,7 +5,6 @@
 #include <random>
 #include <thread>
 
-#include "absl/time/clock.h"
 #include "base/testing.h"
 #include "coordinator/api/inference_service.h"
 #include "tests/in_process.h"
@@ -39,13 +38,6 @@ std::string Generate(InferenceService& service, int number, const std::string& s
     bytes += choice.SerializeAsString();
   }
   return bytes;
-}
-
-void WaitUntil(const std::function<bool()>& done) {
-  for (const absl::Time deadline = absl::Now() + absl::Minutes(4); !done();
-       absl::SleepFor(absl::Milliseconds(2))) {
-    CHECK_LT(absl::Now(), deadline);
-  }
 }
 
 TEST(FailoverTest, StreamsBreakAndRanksLeaveUnderLoad) {

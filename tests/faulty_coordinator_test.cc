@@ -3,7 +3,6 @@
 #include <random>
 
 #include "absl/synchronization/notification.h"
-#include "absl/time/clock.h"
 #include "base/mutate.h"
 #include "base/testing.h"
 #include "tests/in_process.h"
@@ -22,8 +21,7 @@ Script Record(const std::string& store) {
       if (!message.has_heartbeat() && !message.has_dismiss()) script.push_back(message);
     });
     for (uint64_t id = 0; id < 4; id += 2) {
-      while (engine.Describe().groups(0).epoch() <= id / 2 || !engine.ready())
-        absl::SleepFor(absl::Milliseconds(2));
+      WaitUntil([&] { return engine.Describe().groups(0).epoch() > id / 2 && engine.ready(); });
       SequenceSpec spec{.id = SequenceId{id},
                         .tokens = std::vector<TokenId>(133, 5),
                         .prompt_length = 133,

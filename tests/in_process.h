@@ -17,6 +17,8 @@ inline constexpr int kTinyVocab = 97;
 // A tiny model with made-up weights, a window and an MTP head, a host tier and a store.
 ClusterOptions TinyCluster(int size, int groups, const std::string& store);
 Cluster::Events IgnoredEvents();
+// Ends the test if that takes minutes.
+void WaitUntil(const std::function<bool()>& done);
 
 // Any thread may call it.
 class InProcessWorker {

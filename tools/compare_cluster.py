@@ -1,6 +1,7 @@
 """Measures failover, a step's round trip, routing, and the cost of the coordinator's decisions."""
 
 import argparse
+import contextlib
 import json
 import os
 import random
@@ -8,6 +9,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -93,33 +95,39 @@ def failover(args: argparse.Namespace, folder: Path) -> None:
             print(f"  the rest of the pause is {spread(ratios)} of that", flush=True)
 
 
-def null_server(args: argparse.Namespace, folder: Path, *flags: object) -> Server:
+@contextlib.contextmanager
+def null_server(
+    args: argparse.Namespace, folder: Path, command: str, *flags: object
+) -> Iterator[Server]:
+    """A `coordinator` gets two workers."""
     (folder / "config.json").write_text(json.dumps(NULL_MODEL))
-    words = ["serve", folder, "--load-format", "dummy", "--cache-store", "none", "--threads", 1]
-    server = Server(args.binary, *words, *flags)
-    server.wait_for_log("ready: ")
-    return server
+    words = [command, folder, "--load-format", "dummy", "--cache-store", "none", *flags]
+    with Server(args.binary, *words) as server, contextlib.ExitStack() as stack:
+        if command == "coordinator":
+            worker = ["worker", "--coordinator", server.cluster_address, "--processes", "2"]
+            process = subprocess.Popen([args.binary, *worker], stderr=subprocess.DEVNULL)
+            stack.callback(stack.enter_context(process).terminate)
+        server.wait_for_log("ready: ")
+        yield server
+
+
+def step_microseconds(server: Server, requests: int, length: int) -> float:
+    """From handing a plan to the streams, or the step before, until the last rank's result."""
+    before = server.status()["groups"][0]
+    for _ in range(requests):
+        complete(server.url, [1], length)
+    after = server.status()["groups"][0]
+    seconds, steps = (float(after[key] - before[key]) for key in ("step_seconds", "steps"))
+    return 1e6 * seconds / steps
 
 
 def step(args: argparse.Namespace, folder: Path) -> None:
-    """From handing a plan to the streams until the last rank's result is in."""
-
-    def totals() -> tuple[float, int]:
-        group = server.status()["groups"][0]
-        return group["step_seconds"], group["steps"]
-
-    def microseconds(requests: int, length: int) -> float:
-        seconds, steps = totals()
-        for _ in range(requests):
-            complete(server.url, [1], length)
-        seconds_after, steps_after = totals()
-        return 1e6 * (seconds_after - seconds) / (steps_after - steps)
-
-    with null_server(args, folder, "--tensor-parallel-size", 2) as server:
-        alone = [microseconds(500, 1) for _ in range(args.rounds)]
-        print(f"A step's round trip at TP=2, with no other in flight: {spread(alone, 0)} us")
-        paired = [microseconds(10, 500) for _ in range(args.rounds)]
-        print(f"From step to step, with two in flight: {spread(paired, 0)} us", flush=True)
+    for command in ("serve", "coordinator"):
+        with null_server(args, folder, command, "--tensor-parallel-size", 2) as server:
+            alone = [step_microseconds(server, 500, 1) for _ in range(args.rounds)]
+            paired = [step_microseconds(server, 10, 500) for _ in range(args.rounds)]
+        print(f"{command}: a step's round trip at TP=2 takes {spread(alone, 0)} us")
+        print(f"  with two in flight, one ends every {spread(paired, 0)} us", flush=True)
 
 
 def routing(args: argparse.Namespace, folder: Path) -> None:
@@ -139,7 +147,7 @@ def routing(args: argparse.Namespace, folder: Path) -> None:
 
     # At 128 bytes a token, a pool holds half of the conversations at their full length.
     with null_server(
-        args, folder, "--data-parallel-size", 4, "--kv-cache-memory-bytes", "4MB"
+        args, folder, "serve", "--data-parallel-size", 4, "--kv-cache-memory-bytes", "4MB"
     ) as server:
         with ThreadPoolExecutor(32) as pool:
             best = sum(pool.map(converse, range(32))) - len(system)

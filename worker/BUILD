@@ -204,6 +204,8 @@ cc_library(
 cc_library(
     name = "worker",
     srcs = [
+        "transport.cc",
+        "transport.h",
         "worker.cc",
         "worker_client.cc",
     ],
@@ -214,6 +216,7 @@ cc_library(
     deps = [
         ":peer_network",
         ":rank",
+        "//base:local_socket",
         "//base:rpc",
     ],
 )

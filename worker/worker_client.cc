@@ -8,9 +8,8 @@
 
 #include "absl/log/log.h"
 #include "absl/time/clock.h"
-#include "base/rpc.h"
 #include "base/status.h"
-#include "proto/rank.grpc.pb.h"
+#include "worker/transport.h"
 
 namespace shardwell {
 namespace {
@@ -28,28 +27,16 @@ struct Signals {
   bool stream_ended ABSL_GUARDED_BY(mutex) = false;
 };
 
-// One stream. Whoever has it may send, even after it has ended.
+// A transport, and the watch on it. Whoever has it may send, even after it has ended.
 class Connection {
  public:
-  Connection(const std::string& address, const Trust& trust)
-      : stub_(rank::Cluster::NewStub(OpenChannel(address, trust))) {
-    trust.Sign(context_);
-  }
+  explicit Connection(std::unique_ptr<Transport> transport) : transport_(std::move(transport)) {}
 
-  void Open() {
-    stream_ = stub_->Attach(&context_);
-    const absl::MutexLock lock(mutex_);
-    writer_ = std::make_unique<TaskQueue>();
-  }
-
-  void Send(rank::WorkerMessage message) {
-    const absl::MutexLock lock(mutex_);
-    if (writer_ == nullptr) return;
-    writer_->Post([this, message = std::move(message)] { stream_->Write(message); });
-  }
+  void Open() { transport_->Open(); }
+  void Send(rank::WorkerMessage message) { transport_->Send(std::move(message)); }
 
   bool Read(rank::CoordinatorMessage& message) {
-    if (!stream_->Read(&message)) return false;
+    if (!transport_->Read(message)) return false;
     silent_ticks_ = 0;
     if (message.has_welcome()) {
       timeout_ticks_ = std::clamp<int64_t>(message.welcome().heartbeat_timeout_ms() / kTickMs,
@@ -82,18 +69,12 @@ class Connection {
     }
   }
 
-  void Cancel() { context_.TryCancel(); }
+  void Cancel() { transport_->Cancel(); }
   bool welcomed() const { return welcomed_; }
 
   // Follows a Read that failed, or Cancel.
   absl::Status Close() {
-    std::unique_ptr<TaskQueue> writer;
-    {
-      const absl::MutexLock lock(mutex_);
-      writer = std::move(writer_);
-    }
-    writer.reset();
-    absl::Status status = FromGrpc(stream_->Finish());
+    absl::Status status = transport_->Finish();
     if (silent_ticks_ > 2 * timeout_ticks_) return absl::UnavailableError("it is silent");
     return status;
   }
@@ -101,14 +82,10 @@ class Connection {
   std::atomic<bool> dismissed = false;
 
  private:
-  const std::unique_ptr<rank::Cluster::Stub> stub_;
-  grpc::ClientContext context_;
-  std::unique_ptr<grpc::ClientReaderWriter<rank::WorkerMessage, rank::CoordinatorMessage>> stream_;
+  const std::unique_ptr<Transport> transport_;
   std::atomic<bool> welcomed_ = false;
   std::atomic<int64_t> silent_ticks_ = 0;
   std::atomic<int64_t> timeout_ticks_ = 5000 / kTickMs;
-  absl::Mutex mutex_;
-  std::unique_ptr<TaskQueue> writer_ ABSL_GUARDED_BY(mutex_);  // Null unless it is open.
 };
 
 absl::Status Stuck() { return absl::AbortedError("a step is stuck; this worker must start again"); }
@@ -121,7 +98,7 @@ struct WorkerClient::State {
 
   // These return why the worker must end, if it must.
   std::optional<absl::Status> Attach() {
-    const auto connection = std::make_shared<Connection>(address, trust);
+    const auto connection = std::make_shared<Connection>(MakeTransport(address, trust));
     SetStreamEnded(false);
     const std::jthread watcher([&] { connection->Watch(signals); });
     connection->Open();

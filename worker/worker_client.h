@@ -9,7 +9,7 @@
 
 namespace shardwell {
 
-// A Worker on a gRPC stream to its coordinator, and on another whenever that one ends.
+// A Worker on a stream to its coordinator, and on another whenever that one ends.
 class WorkerClient {
  public:
   WorkerClient(std::string coordinator, WorkerOptions options);

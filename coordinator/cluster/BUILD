@@ -63,6 +63,16 @@ cc_library(
 )
 
 cc_library(
+    name = "local_server",
+    srcs = ["local_server.cc"],
+    hdrs = ["local_server.h"],
+    deps = [
+        ":engine",
+        "//base:local_socket",
+    ],
+)
+
+cc_library(
     name = "cluster_server",
     srcs = ["cluster_server.cc"],
     hdrs = ["cluster_server.h"],

@@ -23,9 +23,6 @@ std::string AddressOf(std::string_view peer) {
   return absl::StrReplaceAll(peer.substr(peer.find(':') + 1), {{"%5B", ""}, {"%5D", ""}});
 }
 
-// The result of a step with a million tokens, each with 20 logprobs.
-constexpr int kMaxResultBytes = 256 << 20;
-
 }  // namespace
 
 class ClusterServer::Service final : public rank::Cluster::Service {
@@ -81,7 +78,7 @@ absl::StatusOr<std::unique_ptr<ClusterServer>> ClusterServer::Start(const std::s
                                                                     Engine& engine) {
   std::unique_ptr<ClusterServer> self(new ClusterServer(engine, trust));
   ASSIGN_OR_RETURN(self->service_->server,
-                   StartRpcServer(host, port, *self->service_, kMaxResultBytes, trust));
+                   StartRpcServer(host, port, *self->service_, kMaxWorkerMessageBytes, trust));
   return self;
 }
 

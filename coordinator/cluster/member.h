@@ -19,6 +19,9 @@ class Group;
 // before.
 enum class WorkerId : uint64_t {};
 
+// The result of a step with a million tokens, each with 20 logprobs.
+inline constexpr int kMaxWorkerMessageBytes = 256 << 20;
+
 // Shared, so that a plan is built once for all ranks.
 using SharedMessage = std::shared_ptr<const rank::CoordinatorMessage>;
 
