@@ -20,8 +20,8 @@ cc_test(
 )
 
 cc_library(
-    name = "visible_locks",
-    srcs = ["visible_locks.cc"],
+    name = "tsan_support",
+    srcs = ["tsan_support.cc"],
     visibility = ["//visibility:public"],
     deps = ["@prebuilt//:absl"],
     alwayslink = True,

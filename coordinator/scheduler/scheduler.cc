@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <iterator>
 
-#include "absl/base/optimization.h"
-#include "absl/base/prefetch.h"
 #include "base/status.h"
 
 namespace shardwell {
@@ -95,19 +93,6 @@ absl::Status Scheduler::CheckResult(const rank::StepResult& result) const {
 
 absl::StatusOr<std::vector<SequenceOutput>> Scheduler::Commit(rank::StepResult result) {
   RETURN_IF_ERROR(CheckResult(result));
-  // Thousands of sequences outgrow the cache. Fetching ahead lets their misses overlap.
-  constexpr int kAhead = 8;
-  std::vector<Sequence*> open;
-  open.reserve(result.rows_size() + kAhead);
-  for (const PlannedRow& planned : in_flight_.front().rows) {
-    const auto it = sequences_.find(planned.id);
-    open.push_back(it == sequences_.end() ? nullptr : &it->second);
-    for (size_t at = 0; open.back() != nullptr && at < sizeof(Sequence);
-         at += ABSL_CACHELINE_SIZE) {
-      absl::PrefetchToLocalCache(reinterpret_cast<const char*>(open.back()) + at);
-    }
-  }
-  open.resize(open.size() + kAhead);
   const Step step = std::move(in_flight_.front());
   in_flight_.pop_front();
 
@@ -115,10 +100,9 @@ absl::StatusOr<std::vector<SequenceOutput>> Scheduler::Commit(rank::StepResult r
   outputs.reserve(step.rows.size());
   for (int i = 0; i < result.rows_size(); ++i) {
     const PlannedRow& planned = step.rows[i];
-    if (open[i + kAhead] != nullptr)
-      absl::PrefetchToLocalCache(&open[i + kAhead]->spec.tokens.back());
-    if (open[i] == nullptr) continue;
-    Sequence& sequence = *open[i];
+    const auto it = sequences_.find(planned.id);
+    if (it == sequences_.end()) continue;
+    Sequence& sequence = it->second;
     Residence& home = *sequence.home;
     rank::RowResult& row = *result.mutable_rows(i);
     home.reserved -= planned.tokens + planned.drafts;

@@ -1,6 +1,7 @@
-// Abseil's locks, in a form that ThreadSanitizer can see. The prebuilt library was compiled without
-// it, so every access under one of its locks would be reported. These definitions take the place of
-// the library's in each test of --config=tsan. They poll, which is slow but plainly right.
+// Linked into each test of --config=tsan, since the prebuilt libraries were compiled without it.
+//
+// It cannot see Abseil's locks, and would report every access under one. So the definitions here
+// take the place of the library's. They poll, which is slow but plainly right.
 #include <atomic>
 #include <cstdint>
 #include <thread>
@@ -8,6 +9,14 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
+
+// These libraries build tables on first use, and publish them by atomics that it cannot see.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" const char* __tsan_default_suppressions() {
+  return "called_from_lib:libabsl_strerror.so\n"
+         "called_from_lib:libcrypto.so\n"
+         "called_from_lib:libprotobuf.so\n";
+}
 
 namespace absl {
 ABSL_NAMESPACE_BEGIN
