@@ -98,9 +98,9 @@ std::string BuildId() {
       const size_t align = std::max<size_t>(segment.p_align, 4);
       const auto padded = [align](size_t size) { return (size + align - 1) / align * align; };
       for (size_t at = 0; segment.p_type == PT_NOTE && at < segment.p_memsz;) {
+        const ElfW(Addr) address = program->dlpi_addr + segment.p_vaddr + at;
         // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers.
-        const auto* start =
-            reinterpret_cast<const char*>(program->dlpi_addr + segment.p_vaddr + at);
+        const auto* start = reinterpret_cast<const char*>(address);
         const auto* note = reinterpret_cast<const ElfW(Nhdr)*>(start);
         const size_t head = padded(sizeof(*note) + note->n_namesz);
         if (note->n_type == NT_GNU_BUILD_ID) {

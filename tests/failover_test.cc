@@ -2,9 +2,9 @@
 #include <atomic>
 #include <future>
 #include <list>
-#include <random>
 #include <thread>
 
+#include "base/mix.h"
 #include "base/testing.h"
 #include "coordinator/api/inference_service.h"
 #include "tests/in_process.h"
@@ -63,10 +63,9 @@ TEST(FailoverTest, StreamsBreakAndRanksLeaveUnderLoad) {
       }
     });
   }
-  std::mt19937 random(0);
   for (int fault = 0; fault < 12 || service.GetStatus().recoveries() < 4; ++fault) {
     InProcessWorker& victim =
-        *std::next(workers.begin(), static_cast<int>(random() % workers.size()));
+        *std::next(workers.begin(), static_cast<int>(Mix(0, fault) % workers.size()));
     fault % 4 == 3 ? victim.Leave() : victim.BreakStream();
     // Faults with no tokens in between would be taken for a request's own.
     for (std::atomic<int>& round : rounds)

@@ -150,7 +150,11 @@ def test_the_emulator_gives_other_bits_in_a_batch_when_not_deterministic(launch,
 def test_a_supervisor_runs_a_rank_on_each_gpu_and_replaces_the_guilty_one(launch, llama, tmp_path):
     """A GPU that hangs still sends heartbeats, and one that has failed still answers."""
     server = launch.coordinator(
-        llama, tensor_parallel_size=2, deterministic=True, step_timeout=8, **SMALL
+        llama,
+        tensor_parallel_size=2,
+        deterministic=True,
+        step_timeout=40 if "SHARDWELL_SANITIZED" in os.environ else 10,
+        **SMALL,
     )
     gpus = {"SHARDWELL_EMULATOR_GPUS": "2", "SHARDWELL_EMULATOR_FAULTS": str(tmp_path)}
     launch.worker(server, env=EMULATED | gpus)

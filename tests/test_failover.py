@@ -261,7 +261,7 @@ def test_generate_goes_on_at_another_coordinator_that_shares_the_store(
     ]
     command = [BINARY, *words, "--server", ",".join(server.address for server in servers)]
     with subprocess.Popen([*command, "--seed", "5"], stdout=subprocess.PIPE, text=True) as client:
-        wait_for(lambda: servers[0].status().groups[0].ranks[0].store.saved >= 2)
+        wait_for(lambda: servers[0].status().groups[0].ranks[0].store.saved >= 8)
         servers[0].stop(signal.SIGKILL)
         printed = client.stdout.read()
     assert client.returncode == 0
@@ -280,7 +280,7 @@ def test_generate_waits_for_its_coordinator_to_come_back_with_the_seed_it_was_gi
     with subprocess.Popen(
         [BINARY, *words, "--json", "--server", first.address], stdout=subprocess.PIPE
     ) as client:
-        wait_for(lambda: first.status().generated_tokens > 300)
+        wait_for(lambda: first.status().generated_tokens > 1000)
         first.stop(signal.SIGKILL)
         second = launch.serve(endless, grpc_port=first.address.rsplit(":", 1)[1], **ROOMY)
         answer = json.load(client.stdout)

@@ -53,6 +53,7 @@ class Soak(contextlib.ExitStack):
         if args.hosts:
             os.environ["SHARDWELL_CLUSTER_TOKEN"] = secrets.token_hex(16)
             words += ["--host", hosts.GATEWAY, "--step-timeout", args.step_timeout]
+            words += ["--max-num-batched-tokens", 128]  # Far within that, on a slow machine too.
             self.server = self.enter_context(Server(args.binary, "coordinator", *words))
             worker = ["worker", "--coordinator", self.server.cluster_address, "--processes", "1"]
             for number in range(3):

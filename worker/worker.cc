@@ -129,8 +129,10 @@ void Worker::Restore(rank::Restore restore, bool prefetch) {
     const absl::MutexLock lock(mutex_);
     rank = epoch_->rank;
   }
+  if (rank == nullptr) return FailEpoch(*epoch_, NotLoaded());
   // It is unloaded only after this thread has ended the epoch.
-  FailEpoch(*epoch_, rank != nullptr ? rank->Restore(std::move(restore), prefetch) : NotLoaded());
+  const absl::Status status = rank->Restore(std::move(restore), prefetch);
+  FailEpoch(*epoch_, status);
 }
 
 // The plans that are queued must not run on what a failed one left.
