@@ -289,3 +289,12 @@ def test_generate_waits_for_its_coordinator_to_come_back_with_the_seed_it_was_gi
         "hello", max_tokens=9000, ignore_eos=True, temperature=1, seed=answer["seed"]
     )
     assert answer["choices"][0]["token_ids"] == list(plain.choices[0].token_ids)
+
+
+def test_serve_replaces_a_rank_that_stays_frozen(launch, llama):
+    server = launch.serve(llama, heartbeat_timeout=1)
+    expected = joined([server.generate([1], max_tokens=9, **SAMPLED)])
+    (frozen,) = server.pids()
+    os.kill(frozen, signal.SIGSTOP)
+    assert joined([server.generate([1], max_tokens=9, **SAMPLED)]) == expected
+    assert not is_alive(frozen)

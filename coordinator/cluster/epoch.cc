@@ -41,12 +41,12 @@ bool TokensAreKnown(const rank::RowResult& row, int vocab) {
 
 }  // namespace
 
-Epoch::Epoch(uint64_t number, std::vector<const Member*> ranks, const rank::Assign& assign,
+Epoch::Epoch(uint64_t number, std::vector<const Member*> ranks, const ClusterOptions& options,
              const Clock& clock)
     : ranks_(std::move(ranks)),
-      vocab_(assign.sampled_vocab()),
+      options_(options),
       clock_(clock),
-      scheduler_(OptionsFor(number, ranks_, assign)),
+      scheduler_(OptionsFor(number, ranks_, options.assignment)),
       results_(ranks_.size()) {}
 
 void Epoch::Pump() {
@@ -54,7 +54,7 @@ void Epoch::Pump() {
   for (bool more = true; more;) {
     Scheduler::Work work = scheduler_.Schedule();
     for (rank::Restore& restore : work.restores) {
-      restores_[restore.id()].answered.resize(ranks_.size());
+      ExpectAnswers(restore);
       rank::CoordinatorMessage message;
       *message.mutable_restore() = std::move(restore);
       Broadcast(std::move(message));
@@ -73,13 +73,30 @@ void Epoch::Pump() {
   }
 }
 
+// A rank waits for the store at most as long as computing the blocks would take, those of earlier
+// restores included.
+void Epoch::ExpectAnswers(const rank::Restore& restore) {
+  restoring_blocks_ += restore.blocks_size();
+  const int64_t steps =
+      1 + restoring_blocks_ * kBlockTokens / scheduler_.options().max_batched_tokens;
+  const absl::Duration wait = absl::Milliseconds(options_.assignment.cache().restore_wait_ms());
+  restores_[restore.id()] = {.answered = std::vector<bool>(ranks_.size()),
+                             .blocks = restore.blocks_size(),
+                             .deadline = clock_.now + wait + steps * options_.timeouts.step};
+}
+
+bool Epoch::RestoreIsOverdue() const {
+  return !restores_.empty() && clock_.now > restores_.begin()->second.deadline;
+}
+
 absl::Status Epoch::OnResult(int rank, rank::StepResult result) {
   std::deque<rank::StepResult>& own = results_[rank];
   if (own.size() == scheduler_.steps_in_flight() || result.step() != committed_ + own.size() + 1) {
     return Invalid("it answered step ", result.step(), " out of turn");
   }
   for (const rank::RowResult& row : result.rows()) {
-    if (!TokensAreKnown(row, vocab_)) return Invalid("it sent a token that the model lacks");
+    if (!TokensAreKnown(row, options_.assignment.sampled_vocab()))
+      return Invalid("it sent a token that the model lacks");
   }
   if (own.empty()) ++confirmations_;
   own.push_back(std::move(result));
@@ -108,7 +125,7 @@ absl::Status Epoch::OnRestored(int rank, const rank::Restored& restored) {
   if (it == restores_.end() || it->second.answered[rank]) {
     return Invalid("it answered restore ", restored.id(), " unasked");
   }
-  auto& [answered, answers, least] = it->second;
+  auto& [answered, answers, least, blocks, deadline] = it->second;
   if (answers == 0) least = restored;
   answered[rank] = true;
   least.set_blocks(std::min(least.blocks(), restored.blocks()));
@@ -116,6 +133,7 @@ absl::Status Epoch::OnRestored(int rank, const rank::Restored& restored) {
   least.set_host_blocks(std::min(least.host_blocks(), restored.host_blocks()));
   if (++answers < ranks_.size()) return absl::OkStatus();
   scheduler_.CommitRestore(least);
+  restoring_blocks_ -= blocks;
   restores_.erase(it);
   Pump();
   return absl::OkStatus();

@@ -18,7 +18,7 @@ namespace shardwell {
 class Epoch {
  public:
   // `ranks` have loaded. The references must outlive the epoch.
-  Epoch(uint64_t number, std::vector<const Member*> ranks, const rank::Assign& assign,
+  Epoch(uint64_t number, std::vector<const Member*> ranks, const ClusterOptions& options,
         const Clock& clock);
 
   // Call Pump after changing it.
@@ -37,18 +37,23 @@ class Epoch {
 
   // How long the oldest step in flight has been the oldest.
   absl::Duration StepAge() const;
+  // Whether a rank has left a restore unanswered for longer than any store could make it.
+  bool RestoreIsOverdue() const;
 
  private:
   struct Restoring {
     std::vector<bool> answered;
     size_t answers = 0;
     rank::Restored least;
+    int blocks = 0;
+    absl::Time deadline;
   };
 
+  void ExpectAnswers(const rank::Restore& restore);
   void Broadcast(rank::CoordinatorMessage message) const;
 
   const std::vector<const Member*> ranks_;
-  const int vocab_;
+  const ClusterOptions& options_;
   const Clock& clock_;
   Scheduler scheduler_;
   std::vector<std::deque<rank::StepResult>> results_;  // By rank.
@@ -56,6 +61,7 @@ class Epoch {
   uint64_t committed_ = 0;
   absl::Time step_since_;
   std::map<uint64_t, Restoring> restores_;
+  int64_t restoring_blocks_ = 0;
 };
 
 }  // namespace shardwell

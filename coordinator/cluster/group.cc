@@ -163,6 +163,9 @@ void Group::Advance() {
         absl::StrCat(epoch_ != nullptr ? "a step" : "joining the ranks", " took over ",
                      absl::FormatDuration(limit), " (--step-timeout)")));
   }
+  if (epoch_ != nullptr && epoch_->RestoreIsOverdue()) {
+    EndUnexplained(absl::DeadlineExceededError("a rank has not answered a restore"));
+  }
   HandOver();
   if (vacancies() > 0) return;
   spans_hosts_ = std::ranges::any_of(
@@ -222,7 +225,7 @@ void Group::OnJoined(int rank) {
   joining_since_.reset();
   std::vector<const Member*> ranks(seats_.size());
   std::ranges::transform(seats_, ranks.begin(), &Seat::holder);
-  epoch_ = std::make_unique<Epoch>(number_, std::move(ranks), options_.assignment, clock_);
+  epoch_ = std::make_unique<Epoch>(number_, std::move(ranks), options_, clock_);
   has_served_ = true;
   if (const auto failed_at = std::exchange(failed_at_, std::nullopt)) {
     history_.set_recoveries(history_.recoveries() + 1);

@@ -242,7 +242,7 @@ TEST(FaultsTest, ASeedReplaysExactly) {
 }
 
 TEST(FaultsTest, NothingThatAWorkerSendsCrashesTheCoordinatorOrLeaksAPage) {
-  RunSeeds(SimulationSeeds(200), /*lies=*/true);
+  RunSeeds(SimulationSeeds(300), /*lies=*/true);
 }
 
 }  // namespace
