@@ -211,15 +211,15 @@ def test_workers_outlive_their_coordinator_and_keep_their_weights(launch, tmp_pa
     model = tiny.build("llama", tmp_path)
     options = {"tensor_parallel_size": 2, "cache_host_size": "1MB"}
     first = launch.coordinator(model, **options)
-    for _ in range(3):
+    for _ in range(2):
         launch.worker(first)
-    first.wait_until_ready(spares=1)
+    first.wait_until_ready()
     expected = joined([first.generate(tiny.prompt(300), max_tokens=5, **SAMPLED)])
     pids = first.pids()
     first.stop(how)
     port = first.cluster_address.rsplit(":", 1)[1]
     second = launch.coordinator(model, cluster_port=port, **options)
-    second.wait_until_ready(spares=1)
+    second.wait_until_ready()
     assert second.pids() == pids
     # The host tier goes with the weights.
     assert joined([second.generate(tiny.prompt(300), max_tokens=5, **SAMPLED)]) == expected
@@ -227,6 +227,7 @@ def test_workers_outlive_their_coordinator_and_keep_their_weights(launch, tmp_pa
 
     second.stop(how)
     third = launch.coordinator(model, cluster_port=port, **options | {"tensor_parallel_size": 3})
+    launch.worker(third)
     third.wait_until_ready()
     assert third.generate(tiny.prompt(300), max_tokens=1).usage.cached_tokens == 0
 
@@ -241,7 +242,7 @@ def test_a_coordinator_that_wakes_from_a_freeze_gets_its_workers_back(launch, en
         worker.wait_for_log("lost the coordinator")
     server.process.send_signal(signal.SIGCONT)
     stream.check()
-    assert server.status().recoveries == 1
+    assert set(server.pids()) == {worker.process.pid for worker in workers}
 
 
 @pytest.mark.parametrize("form", [[], ["--json"]])

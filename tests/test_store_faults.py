@@ -152,8 +152,9 @@ def test_writers_that_are_killed_leave_only_whole_shards(launch, llama, tmp_path
         while len(files(tmp_path)) < wanted and not all(call.done() for call in calls):
             pass
         os.kill(victim, signal.SIGKILL)
+        assert all(call.result().usage.completion_tokens == 1 for call in calls)
+        assert server.stop() == 0
         assert cache("verify", tmp_path)["good"] > 0
-        server.stop(signal.SIGKILL)
     plain, warm = (
         launch.serve(llama, cache_store=store, tensor_parallel_size=2)
         for store in ("none", tmp_path)
