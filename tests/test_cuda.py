@@ -164,7 +164,7 @@ def test_a_supervisor_runs_a_rank_on_each_gpu_and_replaces_the_guilty_one(launch
     for rank, fault, says in [
         (0, "kill", "is gone"),
         (1, "fail", "device is broken"),
-        (0, "hang", "is stuck"),
+        (0, "hang", "(is stuck|could not be aborted)"),  # By whichever side gives up first.
         (1, "kill", "is gone"),
     ]:
         pids = server.pids()
