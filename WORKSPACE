@@ -2,6 +2,7 @@ workspace(name = "shardwell")
 
 load("//third_party/toolchain:cuda.bzl", "cuda_toolkit")
 load("//third_party/toolchain:prebuilt.bzl", "prebuilt_libraries")
+load("//third_party/toolchain:source_package.bzl", "source_package")
 
 local_repository(
     name = "rules_cc",
@@ -11,3 +12,10 @@ local_repository(
 prebuilt_libraries(name = "prebuilt")
 
 cuda_toolkit(name = "cuda")
+
+source_package(
+    name = "xgrammar",
+    build_file = "//third_party:xgrammar.BUILD",
+    requirement = "xgrammar==0.2.9",
+    sha256 = "87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90",
+)

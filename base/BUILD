@@ -72,6 +72,24 @@ cc_library(
 )
 
 cc_library(
+    name = "garble",
+    testonly = True,
+    hdrs = ["garble.h"],
+)
+
+cc_library(
+    name = "version",
+    hdrs = ["version.h"],
+)
+
+cc_library(
+    name = "log",
+    srcs = ["log.cc"],
+    hdrs = ["log.h"],
+    deps = [":json"],
+)
+
+cc_library(
     name = "task_queue",
     srcs = ["task_queue.cc"],
     hdrs = ["task_queue.h"],
@@ -96,10 +114,12 @@ cc_library(
     name = "rpc",
     srcs = [
         "rpc.cc",
+        "tls.cc",
         "trust.cc",
     ],
     hdrs = [
         "rpc.h",
+        "tls.h",
         "trust.h",
     ],
     deps = [

@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "base/file.h"
 #include "base/status.h"
 
@@ -29,6 +30,29 @@ bool TooDeep(std::string_view text) {
     }
   }
   return false;
+}
+
+// Calls `visit` with what stands between the commas and colons of an object or a list.
+template <typename Visit>
+void ForEachPart(std::string_view text, char opening, Visit visit) {
+  const size_t first = text.find_first_of("{[\"");
+  if (first == std::string_view::npos || text[first] != opening) return;
+  size_t start = first + 1;
+  int depth = 0;
+  bool in_string = false;
+  for (size_t i = start; i < text.size() && depth >= 0; ++i) {
+    const char c = text[i];
+    if (c == '"') in_string = !in_string;
+    if (c == '\\') ++i;
+    if (in_string) continue;
+    if (c == '[' || c == '{') ++depth;
+    if (c == ']' || c == '}') --depth;
+    if (depth < 0 || (depth == 0 && (c == ',' || c == ':'))) {
+      const std::string_view part = absl::StripAsciiWhitespace(text.substr(start, i - start));
+      if (!part.empty()) visit(part);
+      start = i + 1;
+    }
+  }
 }
 
 template <typename T>
@@ -78,6 +102,27 @@ const Json* Find(const Json& object, std::string_view key) {
   if (!object.is_object()) return nullptr;
   const auto it = object.find(key);
   return it == object.end() || it->is_null() ? nullptr : &*it;
+}
+
+std::string_view RawMember(std::string_view text, std::string_view key) {
+  std::string_view found;
+  std::string_view name;
+  ForEachPart(text, '{', [&](std::string_view part) {
+    if (name.empty()) {
+      name = part;
+      return;
+    }
+    const bool escaped = name.find('\\') != std::string_view::npos;
+    if (escaped ? Json::parse(name) == key : name.substr(1, name.size() - 2) == key) found = part;
+    name = {};
+  });
+  return found == "null" ? std::string_view() : found;
+}
+
+std::vector<std::string_view> RawElements(std::string_view text) {
+  std::vector<std::string_view> elements;
+  ForEachPart(text, '[', [&](std::string_view part) { elements.push_back(part); });
+  return elements;
 }
 
 template <typename T>

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "nlohmann/json.hpp"
@@ -26,6 +27,11 @@ std::string DumpJson(const Json& value, int indent = -1);
 
 // The member `key` of `object`; nullptr if it is absent or null, or if `object` is no object.
 const Json* Find(const Json& object, std::string_view key);
+
+// The text of a member, or of each element, of JSON that ParseJson has accepted. Unlike a Json, it
+// keeps the order of keys. Empty if the member is absent or null, or if `text` is of another kind.
+std::string_view RawMember(std::string_view text, std::string_view key);
+std::vector<std::string_view> RawElements(std::string_view text);
 
 // Reads member `key` into `*out`, which is left alone if the member is absent or null. A value of
 // another type, or out of T's range, is an error that names the key. T is one of bool, int,

@@ -17,7 +17,8 @@ constexpr const char* kPingTimeoutArgs[] = {GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
 
 }  // namespace
 
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address, const Trust& trust) {
+std::shared_ptr<grpc::Channel> OpenChannel(
+    const std::string& address, const std::shared_ptr<grpc::ChannelCredentials>& credentials) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxInternalMessageBytes);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingEveryMs);
@@ -27,14 +28,15 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address, const Tru
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  return grpc::CreateCustomChannel(address, trust.channel(), arguments);
+  return grpc::CreateCustomChannel(address, credentials, arguments);
 }
 
-absl::StatusOr<RpcServer> StartRpcServer(const std::string& host, int port, grpc::Service& service,
-                                         int max_receive_bytes, const Trust& trust) {
+absl::StatusOr<RpcServer> StartRpcServer(
+    const std::string& host, int port, grpc::Service& service, int max_receive_bytes,
+    const std::shared_ptr<grpc::ServerCredentials>& credentials) {
   RpcServer started;
   grpc::ServerBuilder builder;
-  builder.AddListeningPort(JoinHostPort(host, port), trust.server(), &started.port);
+  builder.AddListeningPort(JoinHostPort(host, port), credentials, &started.port);
   builder.RegisterService(&service);
   builder.SetMaxReceiveMessageSize(max_receive_bytes);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);

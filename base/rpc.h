@@ -19,7 +19,8 @@ inline constexpr int kMaxInternalMessageBytes = 1 << 30;
 
 // Notices a dead or frozen peer within 30 seconds, retries a connection every second, and ignores
 // HTTP proxies. It shares no connection with another, which may be dead and not yet know it.
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address, const Trust& trust = {});
+std::shared_ptr<grpc::Channel> OpenChannel(
+    const std::string& address, const std::shared_ptr<grpc::ChannelCredentials>& credentials);
 
 struct RpcServer {
   std::unique_ptr<grpc::Server> server;
@@ -27,8 +28,9 @@ struct RpcServer {
 };
 
 // Port 0 takes any free port. A port that is in use is an error, never shared.
-absl::StatusOr<RpcServer> StartRpcServer(const std::string& host, int port, grpc::Service& service,
-                                         int max_receive_bytes, const Trust& trust = {});
+absl::StatusOr<RpcServer> StartRpcServer(
+    const std::string& host, int port, grpc::Service& service, int max_receive_bytes,
+    const std::shared_ptr<grpc::ServerCredentials>& credentials);
 
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);

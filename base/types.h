@@ -30,6 +30,9 @@ constexpr T CeilDiv(T value, T divisor) {
   return (value + divisor - 1) / divisor;
 }
 
+// A token mask has a bit for each token, lowest first, and is padded to whole 32-bit words.
+constexpr int MaskBytes(int vocab) { return CeilDiv(vocab, 32) * 4; }
+
 template <typename T>
 constexpr T RoundUp(T value, T multiple) {
   return CeilDiv(value, multiple) * multiple;

@@ -162,5 +162,8 @@ cc_library(
     name = "shard_fuzzer",
     testonly = True,
     srcs = ["shard_fuzzer.cc"],
-    deps = [":test_blocks"],
+    deps = [
+        ":test_blocks",
+        "//base:garble",
+    ],
 )

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "absl/log/check.h"
+#include "base/garble.h"
 #include "cache_store/test_blocks.h"
 
 namespace shardwell {
@@ -45,13 +46,11 @@ void Fuzz(std::string bytes) {
 }  // namespace
 }  // namespace shardwell
 
-extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
-
 // A good shard is the seed.
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,
                                           unsigned seed) {
-  if (seed % 16 != 0) return LLVMFuzzerMutate(data, size, max_size);
-  return shardwell::Good().file.copy(reinterpret_cast<char*>(data), max_size);
+  const std::string_view good = shardwell::Good().file;
+  return shardwell::MutateOrRestart({&good, 1}, data, size, max_size, seed);
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

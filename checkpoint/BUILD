@@ -104,7 +104,26 @@ cc_test(
         ":generation_config",
         ":model_config",
         ":safetensors",
+        ":safetensors_properties",
         ":weights",
+        "//base:garble",
         "//base:testing",
+    ],
+)
+
+cc_library(
+    name = "safetensors_properties",
+    testonly = True,
+    hdrs = ["safetensors_properties.h"],
+    deps = [":safetensors"],
+)
+
+cc_library(
+    name = "safetensors_fuzzer",
+    testonly = True,
+    srcs = ["safetensors_fuzzer.cc"],
+    deps = [
+        ":safetensors_properties",
+        "//base:garble",
     ],
 )

@@ -6,10 +6,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/file.h"
+#include "base/garble.h"
 #include "base/testing.h"
 #include "checkpoint/generation_config.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/safetensors_properties.h"
 #include "checkpoint/weights.h"
 
 namespace shardwell {
@@ -159,6 +161,15 @@ TEST(WeightsTest, DummyWeightsDoNotDependOnTheSlice) {
   ASSERT_OK(weights->Read({"m", 3, 4}, {1, 3}, {2, 3}, DType::kF32, part.data()));
   EXPECT_THAT(part, ElementsAre(whole[6], whole[10]));
   EXPECT_NE(whole[6], whole[10]);
+}
+
+TEST(SafetensorsTest, NearMissesOfAHeaderAreRefusedOrSound) {
+  constexpr int kTries = 20000;
+  int passed = 0;
+  for (int seed = 0; seed < kTries; ++seed)
+    passed += CheckHeader(Garbled(SampleHeaders(), seed)) ? 1 : 0;
+  EXPECT_GT(passed, kTries / 4);
+  EXPECT_LT(passed, kTries / 2);
 }
 
 }  // namespace

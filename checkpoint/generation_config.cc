@@ -19,18 +19,20 @@ absl::Status AddIds(const Json& json, std::string_view key, std::vector<TokenId>
   return absl::OkStatus();
 }
 
+}  // namespace
+
 absl::Status ReadGeneration(std::string_view text, GenerationConfig& config) {
   ASSIGN_OR_RETURN(const Json json, ParseJson(text));
+  if (!json.is_object()) return Invalid("it must be a JSON object");
   RETURN_IF_ERROR(AddIds(json, "eos_token_id", config.eos_token_ids));
   RETURN_IF_ERROR(AddIds(json, "suppress_tokens", config.suppressed_ids));
   RETURN_IF_ERROR(ReadField(json, "temperature", &config.temperature));
   RETURN_IF_ERROR(ReadField(json, "top_k", &config.top_k));
   RETURN_IF_ERROR(ReadField(json, "top_p", &config.top_p));
   RETURN_IF_ERROR(ReadField(json, "min_p", &config.min_p));
+  RETURN_IF_ERROR(ReadField(json, "max_new_tokens", &config.max_new_tokens));
   return ReadField(json, "repetition_penalty", &config.repetition_penalty);
 }
-
-}  // namespace
 
 absl::StatusOr<GenerationConfig> ParseGenerationConfig(std::string_view model_json,
                                                        std::string_view generation_json) {

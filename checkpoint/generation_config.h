@@ -18,12 +18,16 @@ struct GenerationConfig {
   float top_p = 1;
   float min_p = 0;
   float repetition_penalty = 1;
+  int max_new_tokens = 0;  // 0 for no limit.
 };
 
 // Takes the texts of config.json and generation_config.json ("{}" if there is none). Every
 // end-of-sequence id that either names is kept.
 absl::StatusOr<GenerationConfig> ParseGenerationConfig(std::string_view model_json,
                                                        std::string_view generation_json);
+
+// Lays the fields of such a text over `config`.
+absl::Status ReadGeneration(std::string_view text, GenerationConfig& config);
 
 }  // namespace shardwell
 

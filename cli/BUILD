@@ -20,6 +20,7 @@ cc_binary(
     srcs = [
         "bench.cc",
         "cache.cc",
+        "chat.cc",
         "client.cc",
         "client.h",
         "coordinator.cc",
@@ -36,6 +37,8 @@ cc_binary(
         "status.cc",
         "stop_signal.cc",
         "stop_signal.h",
+        "vllm_flags.cc",
+        "vllm_flags.h",
         "worker.cc",
     ],
     # Ranks of different builds never share a group.
@@ -45,6 +48,7 @@ cc_binary(
         ":command",
         "//base:json",
         "//base:limits",
+        "//base:log",
         "//base:rpc",
         "//cache_store:location",
         "//cache_store:open_store",
@@ -56,5 +60,6 @@ cc_binary(
         "//worker",
         "//worker:device",
         "//worker:self_check",
+        "@prebuilt//:edit",
     ],
 )

@@ -70,6 +70,7 @@ v1::GenerateRequest RandomRequest(const Options& o, int vocab, uint64_t key) {
 
 absl::Status Time(Client& client, const v1::GenerateRequest& request, Measurements& out) {
   grpc::ClientContext context;
+  client.Sign(context);
   const Clock::time_point start = Clock::now();
   const auto stream = client.stub().GenerateStream(&context, request);
   Clock::time_point first;
@@ -143,10 +144,8 @@ void Print(const Options& o, const Measurements& all, double seconds) {
 }
 
 absl::Status Bench(Options& o) {
-  grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
-  v1::ModelInfo model;
-  RETURN_IF_ERROR(o.client.Explain(o.client.stub().GetModelInfo(&context, {}, &model)));
+  RETURN_IF_ERROR(o.client.Open());
+  ASSIGN_OR_RETURN(const v1::ModelInfo model, o.client.GetModelInfo());
   const int prompts = o.prompts > 0 ? o.prompts : 4 * o.concurrency;
   o.concurrency = std::min(o.concurrency, prompts);
   const uint64_t seed = o.seed ? *o.seed : std::random_device()();

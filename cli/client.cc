@@ -1,9 +1,14 @@
 #include "cli/client.h"
 
-#include <algorithm>
+#include <grpcpp/security/credentials.h>
 
+#include <algorithm>
+#include <chrono>
+
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_split.h"
+#include "base/file.h"
 #include "base/json.h"
 #include "base/rpc.h"
 #include "base/status.h"
@@ -63,15 +68,45 @@ Json ToJson(const Message& message) {
 }  // namespace
 
 void Client::AddFlags(Flags& flags) {
-  flags.Add(
-      "--server", &server_,
-      "HOST:PORT of the server's --grpc-port. `generate` takes several, with commas between them");
+  flags.Add("--server", &server_,
+            "HOST:PORT of the server's --grpc-port. `generate` and `chat` take several, with "
+            "commas between them");
+  flags.Add("--api-key", &api_key_, "By default $SHARDWELL_API_KEY");
+  flags.Add("--tls", &tls_, "The server speaks TLS, as each of the next three flags implies");
+  flags.Add("--ssl-ca-certs", &tls_files_.ca, "The authority to trust, in place of the system's");
+  flags.Add("--ssl-certfile", &tls_files_.cert,
+            "This client's certificate, if the server wants one");
+  flags.Add("--ssl-keyfile", &tls_files_.key, "Its private key");
+}
+
+absl::Status Client::Open() {
+  if (api_key_.empty()) api_key_ = Environment("SHARDWELL_API_KEY");
+  absl::StripAsciiWhitespace(&api_key_);
+  if (!std::ranges::all_of(api_key_, absl::ascii_isprint))
+    return Invalid("an API key must be printable ASCII");
+  tls_ |= !tls_files_.empty();
+  return CheckTlsFiles(tls_files_, {"--ssl-certfile", "--ssl-keyfile", "--ssl-ca-certs"});
+}
+
+void Client::Sign(grpc::ClientContext& context) const {
+  if (!api_key_.empty()) context.AddMetadata("authorization", "Bearer " + api_key_);
+}
+
+absl::StatusOr<v1::ModelInfo> Client::GetModelInfo() {
+  grpc::ClientContext context;
+  Sign(context);
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
+  v1::ModelInfo info;
+  RETURN_IF_ERROR(Explain(stub().GetModelInfo(&context, {}, &info)));
+  return info;
 }
 
 v1::Inference::Stub& Client::stub() {
   if (stub_ == nullptr) {
     const std::vector<std::string> addresses = absl::StrSplit(server_, ',');
-    channel_ = OpenChannel(addresses[turn_ % addresses.size()]);
+    channel_ = OpenChannel(
+        addresses[turn_ % addresses.size()],
+        tls_ ? TlsChannel(tls_files_, /*check_name=*/true) : grpc::InsecureChannelCredentials());
     stub_ = v1::Inference::NewStub(channel_);
   }
   return *stub_;
@@ -92,9 +127,12 @@ bool Client::IsOutage(const grpc::Status& status) {
 absl::Status Client::Explain(const grpc::Status& status) const {
   if (status.ok() || channel_->GetState(false) != GRPC_CHANNEL_TRANSIENT_FAILURE)
     return FromGrpc(status);
-  return absl::UnavailableError(
-      absl::StrCat("no gRPC server answers at ", server_,
-                   "; start `shardwell serve`, or give its --grpc-port in --server"));
+  if (tls_)
+    return absl::UnavailableError(
+        absl::StrCat("no TLS connection to ", server_, ": ", status.error_message()));
+  return absl::UnavailableError(absl::StrCat(
+      "no gRPC server answers at ", server_,
+      "; start `shardwell serve`, or give its --grpc-port in --server, with --tls if it has that"));
 }
 
 std::string ToJsonLine(const Message& message) { return DumpJson(ToJson(message)) + "\n"; }

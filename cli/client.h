@@ -5,7 +5,8 @@
 #include <memory>
 #include <string>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "base/tls.h"
 #include "cli/command.h"
 #include "proto/shardwell.grpc.pb.h"
 
@@ -14,6 +15,12 @@ namespace shardwell {
 class Client {
  public:
   void AddFlags(Flags& flags);
+
+  // Call once the flags are parsed.
+  absl::Status Open();
+  // Call for each call.
+  void Sign(grpc::ClientContext& context) const;
+  absl::StatusOr<v1::ModelInfo> GetModelInfo();
 
   // For the first of the servers, until Next is called.
   v1::Inference::Stub& stub();
@@ -27,6 +34,9 @@ class Client {
 
  private:
   std::string server_ = "127.0.0.1:50051";
+  std::string api_key_;
+  bool tls_ = false;
+  TlsFiles tls_files_;
   int turn_ = 0;
   std::shared_ptr<grpc::Channel> channel_;
   std::unique_ptr<v1::Inference::Stub> stub_;

@@ -1,10 +1,12 @@
 #include "cli/command.h"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <iostream>
 #include <map>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/units.h"
 
@@ -56,6 +58,19 @@ void Flags::Add(const std::string& name, std::optional<float>* value, const std:
   app_.add_option(name, *value, help)->group(section_);
 }
 
+void Flags::AddInert(const std::string& name, const std::vector<std::string>& values,
+                     std::function<void()> seen) {
+  if (values.empty()) return void(app_.add_flag_callback(name, std::move(seen))->group(""));
+  const auto check = [name, values, seen = std::move(seen)](const std::string& value) {
+    if (values[0] != "*" && std::ranges::count(values, value) == 0) {
+      throw CLI::ValidationError(name, absl::StrCat(value, " is not supported; only ",
+                                                    absl::StrJoin(values, " or "), " is"));
+    }
+    seen();
+  };
+  app_.add_option_function<std::string>(name, check)->group("");
+}
+
 void Flags::AddBytes(const std::string& name, uint64_t* value, const std::string& help) {
   AddSize(app_, name, value, help)->group(section_);
 }
@@ -91,7 +106,7 @@ void Flags::AddTimeout(const std::string& name, absl::Duration* value, absl::Dur
       ->group(section_);
 }
 
-int RunCommandLine(std::span<const Command> commands, int argc, char** argv) {
+int RunCommandLine(std::span<const Command> commands, std::vector<std::string> arguments) {
   CLI::App app("Serves a language model across tensor-parallel ranks.", "shardwell");
   app.require_subcommand(0, 1);
   app.footer("`shardwell COMMAND --help` describes a command.");
@@ -108,7 +123,13 @@ int RunCommandLine(std::span<const Command> commands, int argc, char** argv) {
     if (command.define != nullptr) runs[subcommand] = command.define(flags);
   }
   try {
-    app.parse(argc, argv);
+    std::ranges::reverse(arguments);
+    app.parse(arguments);
+  } catch (const CLI::ExtrasError&) {
+    const std::vector<std::string> extras = app.remaining(/*recurse=*/true);
+    std::cerr << "shardwell: not supported: " << absl::StrJoin(extras, " ")
+              << "\nRun with --help for what is.\n";
+    return kExitUsage;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitUsage;
   }

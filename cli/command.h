@@ -35,6 +35,10 @@ class Flags {
   void Add(const std::string& name, std::optional<int64_t>* value, const std::string& help);
   void Add(const std::string& name, std::optional<int>* value, const std::string& help);
   void Add(const std::string& name, std::optional<float>* value, const std::string& help);
+  // A flag that --help leaves out, and that has no effect but to call `seen`. It takes
+  // a value only if `values` has any, of which "*" stands for all.
+  void AddInert(const std::string& name, const std::vector<std::string>& values,
+                std::function<void()> seen);
   // As base/units.h reads them.
   void AddBytes(const std::string& name, uint64_t* value, const std::string& help);
   void AddBytes(const std::string& name, std::optional<uint64_t>* value, const std::string& help);
@@ -61,12 +65,13 @@ inline constexpr int kExitUsage = 2;
 inline constexpr int kExitRestart = 3;  // For ABORTED: the same command may well succeed.
 
 // Returns the exit code.
-int RunCommandLine(std::span<const Command> commands, int argc, char** argv);
+int RunCommandLine(std::span<const Command> commands, std::vector<std::string> arguments);
 
 extern const Command kServe;
 extern const Command kCoordinator;
 extern const Command kWorker;
 extern const Command kGenerate;
+extern const Command kChat;
 extern const Command kStatus;
 extern const Command kCache;
 extern const Command kCacheLs;

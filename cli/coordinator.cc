@@ -25,8 +25,12 @@ absl::Status Coordinate(const CoordinatorOptions& options) {
 
 std::function<absl::Status()> Define(Flags& flags) {
   const auto options = std::make_shared<CoordinatorOptions>();
-  AddCoordinatorFlags(flags, *options);
-  return [options] { return Coordinate(*options); };
+  const auto log = std::make_shared<LogOptions>();
+  AddCoordinatorFlags(flags, *options, *log);
+  return [options, log] {
+    RETURN_IF_ERROR(OpenLog(*log));
+    return Coordinate(*options);
+  };
 }
 
 }  // namespace

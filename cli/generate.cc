@@ -54,6 +54,7 @@ absl::StatusOr<v1::GenerateRequest> RequestFrom(const Options& o) {
 
 absl::Status Generate(Options& options) {
   ASSIGN_OR_RETURN(const v1::GenerateRequest request, RequestFrom(options));
+  RETURN_IF_ERROR(options.client.Open());
   v1::GenerateResponse whole;
   const absl::Status status = StreamAndResume(options.client, request, options.resume_timeout,
                                               [&](const v1::GenerateResponse& response) {

@@ -89,9 +89,13 @@ std::function<absl::Status()> Define(Flags& flags) {
   const auto options =
       std::make_shared<CoordinatorOptions>(CoordinatorOptions{.local_workers = true});
   const auto device = std::make_shared<DeviceOptions>();
-  AddCoordinatorFlags(flags, *options);
+  const auto log = std::make_shared<LogOptions>();
+  AddCoordinatorFlags(flags, *options, *log);
   AddDeviceFlags(flags, *device);
-  return [options, device] { return Serve(*options, *device); };
+  return [options, device, log] {
+    RETURN_IF_ERROR(OpenLog(*log));
+    return Serve(*options, *device);
+  };
 }
 
 }  // namespace

@@ -1,6 +1,10 @@
 #include "cli/server_flags.h"
 
+#include "absl/log/log.h"
 #include "base/limits.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "cli/vllm_flags.h"
 
 namespace shardwell {
 namespace {
@@ -49,6 +53,54 @@ void AddClusterFlags(Flags& flags, CoordinatorOptions& o) {
                    "How long this process, or a worker, serves on after SIGTERM");
 }
 
+void AddModelFlags(Flags& flags, CoordinatorOptions& o) {
+  flags.Add("MODEL", &o.model, "A Hugging Face hub name, or a folder with config.json");
+
+  flags.Section("Model");
+  flags.Add("--tensor-parallel-size", &o.tensor_parallel_size, 1, 1024,
+            "Ranks to split the model over; any number up to its attention heads");
+  flags.Add("--revision", &o.revision, "The hub's branch, tag or commit");
+  flags.Add("--download-dir", &o.download_dir,
+            "Where to download to, instead of the Hugging Face cache");
+  flags.Add("--load-format", &o.load_format,
+            "auto, or dummy for random weights that need only config.json");
+  flags.Add("--dtype", &o.dtype,
+            "The weights in memory: auto (as stored), bfloat16, float16 or float32");
+  flags.Add("--served-model-name", &o.served_model_names, "Its names in the API; MODEL by default");
+  flags.Add("--max-model-len", &o.max_model_len, 2, kMaxContextTokens,
+            "Tokens of prompt and output together; the model's own limit by default");
+}
+
+void AddAnswerFlags(Flags& flags, CoordinatorOptions& o) {
+  flags.Section("Answers");
+  flags.Add(
+      "--generation-config", &o.generation_config,
+      "Where sampling defaults come from: auto for generation_config.json, or vllm for nowhere");
+  flags.Add("--override-generation-config", &o.override_generation_config,
+            "JSON that is laid over them");
+  flags.Add("--chat-template", &o.chat_template, "A Jinja file, in place of the model's own");
+  flags.Add("--default-chat-template-kwargs", &o.default_chat_template_kwargs,
+            R"(JSON: variables for the template, such as {"enable_thinking": false})");
+  flags.Add("--tool-call-parser", &o.tool_call_parser,
+            "auto goes by the template; or none, hermes, llama3_json, mistral, glm45, glm47, "
+            "gemma4 or qwen3_coder");
+  flags.Add("--reasoning-parser", &o.reasoning_parser,
+            "auto goes by the template; or none, deepseek_r1, qwen3, glm45, mistral or gemma4");
+}
+
+void AddAccessFlags(Flags& flags, AccessOptions& o) {
+  flags.Section("Access for clients, over HTTP and gRPC");
+  flags.Add("--api-key", &o.api_keys,
+            "Clients must send one of these as a bearer token; by default $SHARDWELL_API_KEY or "
+            "$VLLM_API_KEY, which other users of the host cannot see");
+  flags.Add("--ssl-certfile", &o.ssl.cert, "Speak only TLS, with this certificate chain");
+  flags.Add("--ssl-keyfile", &o.ssl.key, "Its private key, unless that is in the same file");
+  flags.Add("--ssl-ca-certs", &o.ssl.ca, "Clients must have a certificate from this authority");
+  flags.Add("--ssl-cert-reqs", &o.ssl_cert_reqs, 0, 2, "With 0 or 1, they need none after all");
+  flags.Add("--allowed-origins", &o.allowed_origins,
+            R"(JSON: the web pages that may call the server, or ["*"])");
+}
+
 struct FileFlag {
   const char* name;
   std::string TrustOptions::* path;
@@ -66,6 +118,19 @@ constexpr char kAllowInsecure[] = "--allow-insecure-cluster";
 
 }  // namespace
 
+void AddLogFlags(Flags& flags, LogOptions& options) {
+  flags.Section("Log");
+  flags.Add("--log-format", &options.format, "text, or json for an object on each line");
+}
+
+absl::Status OpenLog(const LogOptions& options) {
+  if (options.format != "text" && options.format != "json")
+    return Invalid("--log-format ", options.format, " is unknown; use text or json");
+  if (options.format == "json") UseJsonLog();
+  for (const std::string& notice : options.notices) LOG(INFO) << notice;
+  return absl::OkStatus();
+}
+
 void AddTrustFlags(Flags& flags, TrustOptions& options) {
   flags.Section("Trust between the coordinator and its workers");
   for (const auto& [name, path, help] : kTrustFiles) flags.Add(name, &(options.*path), help);
@@ -82,24 +147,10 @@ std::vector<std::string> TrustFlags(const TrustOptions& options) {
   return words;
 }
 
-void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& o) {
+void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& o, LogOptions& log) {
   constexpr int kMaxPort = 65535;
-  flags.Add("MODEL", &o.model, "A Hugging Face hub name, or a folder with config.json");
-
-  flags.Section("Model");
-  flags.Add("--tensor-parallel-size", &o.tensor_parallel_size, 1, 1024,
-            "Ranks to split the model over; any number up to its attention heads");
-  flags.Add("--revision", &o.revision, "The hub's branch, tag or commit");
-  flags.Add("--download-dir", &o.download_dir,
-            "Where to download to, instead of the Hugging Face cache");
-  flags.Add("--load-format", &o.load_format,
-            "auto, or dummy for random weights that need only config.json");
-  flags.Add("--dtype", &o.dtype,
-            "The weights in memory: auto (as stored), bfloat16, float16 or float32");
-  flags.Add("--served-model-name", &o.served_model_name, "The name in the API; MODEL by default");
-  flags.Add("--max-model-len", &o.max_model_len, 2, kMaxContextTokens,
-            "Tokens of prompt and output together; the model's own limit by default");
-
+  AddModelFlags(flags, o);
+  AddAnswerFlags(flags, o);
   AddClusterFlags(flags, o);
 
   flags.Section("Batching");
@@ -133,7 +184,11 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& o) {
   flags.Add("--port", &o.port, 0, kMaxPort, "For HTTP clients");
   flags.Add("--grpc-port", &o.grpc_port, 0, kMaxPort, "For gRPC clients");
   flags.Add("--cluster-port", &o.cluster_port, 0, kMaxPort, "For workers");
+  AddAccessFlags(flags, o.access);
   AddTrustFlags(flags, o.trust);
+  AddLogFlags(flags, log);
+  flags.Add("--disable-log-requests", &o.disable_log_requests, "Log no line for each request");
+  AddInertVllmFlags(flags, log.notices);
 }
 
 void AddDeviceFlags(Flags& flags, DeviceOptions& options) {

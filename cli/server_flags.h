@@ -11,7 +11,16 @@
 
 namespace shardwell {
 
-void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& options);
+struct LogOptions {
+  std::string format = "text";
+  std::vector<std::string> notices;
+};
+
+void AddLogFlags(Flags& flags, LogOptions& options);
+// Call first, once the flags are parsed.
+absl::Status OpenLog(const LogOptions& options);
+
+void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& options, LogOptions& log);
 void AddTrustFlags(Flags& flags, TrustOptions& options);
 // Those that give a child process the same trust.
 std::vector<std::string> TrustFlags(const TrustOptions& options);

@@ -91,7 +91,9 @@ void Print(const v1::ServerStatus& status, bool with_store) {
 }
 
 absl::Status ShowStatus(Options& options) {
+  RETURN_IF_ERROR(options.client.Open());
   grpc::ClientContext context;
+  options.client.Sign(context);
   context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
   v1::ServerStatus status;
   RETURN_IF_ERROR(options.client.Explain(options.client.stub().GetStatus(&context, {}, &status)));

@@ -21,6 +21,7 @@ struct Options {
   std::string coordinator = "127.0.0.1:50052";
   WorkerOptions worker;
   TrustOptions trust;
+  LogOptions log;
   int processes = 0;
   int parent_pid = 0;
   bool quiet = false;
@@ -49,6 +50,7 @@ absl::Status Supervise(const Options& options, const DeviceChoice& choice) {
 
 absl::Status Work(Options options) {
   if (options.parent_pid != 0) DieWithParent(options.parent_pid);
+  RETURN_IF_ERROR(OpenLog(options.log));
   ASSIGN_OR_RETURN(options.worker.trust, Trust::Load(options.trust));
   std::string& device = options.worker.device.device;
   const bool one_gpu = device.starts_with("cuda:") && options.processes == 0;
@@ -82,6 +84,7 @@ std::function<absl::Status()> Define(Flags& flags) {
       "--processes", &options->processes, 1, 1024,
       "Run this many workers, and start again any that ends. By default there is one for each "
       "GPU; on a CPU or cuda:N, this process is the worker");
+  AddLogFlags(flags, options->log);
   flags.Section("");
   flags.Add("--parent-pid", &options->parent_pid, 1, 1 << 30, "Set by a supervisor");
   flags.Add("--quiet", &options->quiet, "Set by `serve`");

@@ -46,8 +46,10 @@ std::string ClusterHost(const CoordinatorOptions& options) {
 }  // namespace
 
 struct Coordinator::Parts {
-  Parts(const CoordinatorOptions& options, Deployment planned, OnCannotStart cannot_start)
+  Parts(const CoordinatorOptions& options, Deployment planned, Access allowed,
+        OnCannotStart cannot_start)
       : deployment(std::move(planned)),
+        access(std::move(allowed)),
         engine(ClusterOptionsOf(options, deployment.assignment),
                {.ready = [this](bool ready) { grpc->SetServing(ready); },
                 .opened = std::bind_front(&Parts::OnOpened, this),
@@ -57,7 +59,8 @@ struct Coordinator::Parts {
                                                                    bool lasting) {
                       if (lasting && !opened && cannot_start) return cannot_start(why);
                       LOG(WARNING) << why.message();
-                    }}) {}
+                    }}),
+        service(deployment.model, engine, !options.disable_log_requests) {}
 
   ~Parts() {
     if (http != nullptr) http->Stop();
@@ -65,11 +68,14 @@ struct Coordinator::Parts {
 
   // The cluster port opens last: until a worker attaches, the engine has no event.
   absl::Status Listen(const CoordinatorOptions& options, const Trust& trust) {
+    ASSIGN_OR_RETURN(http, Named(HttpServer::Start(options.host, options.port, access.tls(),
+                                                   HttpRoutes(access, service)),
+                                 "--port"));
     ASSIGN_OR_RETURN(
-        http, Named(HttpServer::Start(options.host, options.port, HttpRoutes(service)), "--port"));
-    ASSIGN_OR_RETURN(
-        grpc, Named(GrpcServer::Start(options.host, options.grpc_port, service), "--grpc-port"));
-    addresses = absl::StrCat("http://", JoinHostPort(options.host, http->port()), ", gRPC ",
+        grpc,
+        Named(GrpcServer::Start(options.host, options.grpc_port, access, service), "--grpc-port"));
+    addresses = absl::StrCat(access.tls().empty() ? "http://" : "https://",
+                             JoinHostPort(options.host, http->port()), ", gRPC ",
                              JoinHostPort(options.host, grpc->port()));
     const std::string host = ClusterHost(options);
     ASSIGN_OR_RETURN(cluster, Named(ClusterServer::Start(host, options.cluster_port, trust, engine),
@@ -105,13 +111,14 @@ struct Coordinator::Parts {
   }
 
   const Deployment deployment;
+  const Access access;
   std::atomic<bool> opened = false;
   std::string addresses;
   std::string cluster_address;
   // Destroyed last, since the engine and the service hold its replies.
   std::unique_ptr<HttpServer> http;
   Engine engine;
-  InferenceService service{deployment.model, engine};
+  InferenceService service;
   std::unique_ptr<GrpcServer> grpc;
   std::unique_ptr<ClusterServer> cluster;
   std::optional<LocalServer> local;
@@ -132,12 +139,14 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const Coordinato
                                                                 OnCannotStart cannot_start) {
   ASSIGN_OR_RETURN(const Trust trust, Trust::Load(options.trust));
   RETURN_IF_ERROR(Annotate(trust.CheckListener(ClusterHost(options)), "--host"));
+  ASSIGN_OR_RETURN(Access access, Access::Load(options.access));
   ASSIGN_OR_RETURN(Deployment deployment, PlanDeployment(options));
   AnnounceStore(deployment.assignment.cache());
-  LOG_IF(WARNING, !IsLoopback(options.host))
+  LOG_IF(WARNING, !IsLoopback(options.host) && !access.authenticates())
       << "--host " << options.host
-      << ": the clients' ports have no authentication and no encryption";
-  auto parts = std::make_unique<Parts>(options, std::move(deployment), std::move(cannot_start));
+      << ": the clients' ports have no authentication; see --api-key and --ssl-certfile";
+  auto parts = std::make_unique<Parts>(options, std::move(deployment), std::move(access),
+                                       std::move(cannot_start));
   RETURN_IF_ERROR(parts->Listen(options, trust));
   return std::unique_ptr<Coordinator>(new Coordinator(std::move(parts)));
 }

@@ -8,10 +8,12 @@
 
 #include "base/file.h"
 #include "base/status.h"
+#include "base/version.h"
 #include "cache_store/location.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/model_files.h"
 #include "coordinator/cluster/roster.h"
+#include "coordinator/model_text.h"
 #include "coordinator/speculation_config.h"
 
 namespace shardwell {
@@ -110,37 +112,6 @@ absl::Status AssignFromConfig(const CoordinatorOptions& options, const ModelConf
   return absl::OkStatus();
 }
 
-absl::Status ReadText(const ModelFiles& files, const rank::Assign& assign,
-                      const ModelConfig& config, ServedModel& model) {
-  ASSIGN_OR_RETURN(const auto generation,
-                   files.ReadIfPresent("generation_config.json", kMaxConfigBytes));
-  ASSIGN_OR_RETURN(model.defaults,
-                   ParseGenerationConfig(assign.config_json(), generation.value_or("{}")));
-  ASSIGN_OR_RETURN(const auto tokenizer, files.ReadIfPresent("tokenizer.json", kMaxTokenizerBytes));
-  int vocab = config.vocab_size;
-  if (tokenizer) {
-    ASSIGN_OR_RETURN(model.tokenizer, Tokenizer::FromJson(*tokenizer));
-    vocab = std::min(vocab, model.tokenizer->size());
-    if (vocab == 0) return Invalid("tokenizer.json has no tokens");
-    for (TokenId id = 0; id < vocab; ++id) {
-      if (!model.tokenizer->Has(id)) model.unused_ids.push_back(id);
-    }
-  } else if (!assign.dummy_weights()) {
-    return Invalid(files.pinned().model,
-                   " has no tokenizer.json, the only kind of tokenizer that "
-                   "is supported; transformers' save_pretrained writes one");
-  }
-  model.info.set_vocab_size(vocab);
-  model.unsampled_ids.insert(model.unused_ids.begin(), model.unused_ids.end());
-  for (TokenId id : model.defaults.suppressed_ids) {
-    if (id >= 0 && id < vocab) model.unsampled_ids.insert(id);
-  }
-  for (TokenId id : model.defaults.eos_token_ids) {
-    if (id >= 0 && id < vocab) model.info.add_eos_token_ids(id);
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
@@ -153,13 +124,17 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(assign.config_json()));
   RETURN_IF_ERROR(AssignFromConfig(options, config, assign));
   RETURN_IF_ERROR(Annotate(LocateHead(config, assign), "--speculative-config"));
-  RETURN_IF_ERROR(ReadText(files, assign, config, deployment.model));
+  RETURN_IF_ERROR(LoadText(files, options, assign, config, deployment.model));
 
   v1::ModelInfo& info = deployment.model.info;
   assign.set_model(files.pinned().model);
   assign.set_revision(files.pinned().revision);
   assign.set_sampled_vocab(info.vocab_size());
-  info.set_name(options.served_model_name.empty() ? options.model : options.served_model_name);
+  std::vector<std::string>& names = deployment.model.names = options.served_model_names;
+  std::erase(names, "");
+  if (names.empty()) names.push_back(options.model);
+  info.set_name(names[0]);
+  info.set_version(kVersion);
   info.set_model_type(config.model_type);
   if (files.from_hub()) info.set_revision(assign.revision());
   info.set_max_model_len(assign.max_model_len());

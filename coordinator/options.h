@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "base/trust.h"
+#include "coordinator/api/access.h"
 #include "coordinator/cluster/timeouts.h"
 
 namespace shardwell {
@@ -16,7 +18,13 @@ struct CoordinatorOptions {
   std::string model;
   std::string revision = "main";
   std::string download_dir;
-  std::string served_model_name;
+  std::vector<std::string> served_model_names;
+  std::string generation_config = "auto";
+  std::string override_generation_config = "{}";
+  std::string chat_template;
+  std::string default_chat_template_kwargs;
+  std::string tool_call_parser = "auto";
+  std::string reasoning_parser = "auto";
   std::string load_format = "auto";
   std::string dtype = "auto";
   std::string kv_cache_dtype = "auto";
@@ -49,6 +57,8 @@ struct CoordinatorOptions {
   int grpc_port = 50051;
   int cluster_port = 50052;
   TrustOptions trust;
+  AccessOptions access;
+  bool disable_log_requests = false;
   // The workers are this command's own, so the cluster port stays on loopback.
   bool local_workers = false;
 

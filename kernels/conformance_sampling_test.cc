@@ -71,6 +71,41 @@ TEST_P(Conformance, FiltersCutALargeVocabularyWhereTheReferenceDoes) {
                                  &TokenValue::token));
 }
 
+TEST_P(Conformance, MasksRuleOutTokensAndLeaveLogprobsAlone) {
+  constexpr int kRows = 48;
+  constexpr int kVocab = 5003;
+  // One token in `period`: the last mask allows only the last token.
+  constexpr int kPeriods[] = {2, 7, 997, kVocab};
+  std::vector<std::string> masks(5, std::string(MaskBytes(kVocab), 0));
+  for (int m = 0; m < 4; ++m) {
+    for (TokenId t = kPeriods[m] - 1; t < kVocab; t += kPeriods[m]) masks[m][t / 8] |= 1 << t % 8;
+  }
+  std::vector<SampleRow> rows(kRows);
+  for (int i = 0; i < kRows; ++i) {
+    rows[i] = {.vocab = kVocab,
+               .allowed = masks[i % 4],
+               .temperature = std::array{0.0F, 1.0F, 30.0F}[i / 4 % 3],
+               .top_k = std::array{0, 9}[i / 12 % 2],
+               .top_p = std::array{1.0F, 0.7F}[i / 24],
+               .noise_key = NoiseKey(4, 0, i),
+               .logprobs = 1};
+  }
+  const Dense logits = Dense::Random(kRows, kVocab + 5, 1, 2);
+  const auto expected = SampleAll(*reference_, logits, rows);
+  const auto actual = SampleAll(*backend_, logits, rows);
+  for (SampleRow& row : rows) row.allowed = {};
+  rows.back().allowed = masks[4];
+  const auto unmasked = SampleAll(*backend_, logits, rows);
+  EXPECT_FALSE(unmasked.back().token.has_value());
+  for (int i = 0; i + 1 < kRows; ++i) {
+    ASSERT_TRUE(actual[i].token.has_value());
+    EXPECT_EQ((*actual[i].token + 1) % kPeriods[i % 4], 0) << "row " << i;
+    EXPECT_EQ(actual[i].token, expected[i].token) << "row " << i;
+    EXPECT_NEAR(actual[i].logprob, expected[i].logprob, 1e-5);
+    EXPECT_EQ(actual[i].top[0].token, unmasked[i].top[0].token);
+  }
+}
+
 TEST_P(Conformance, TiesPaddingAndBadRows) {
   const TokenId everything[] = {0, 1, 2, 3};
   Dense logits(6, 5);

@@ -16,7 +16,12 @@ void AdjustLogits(const SampleRow& row, float* logits) {
       logit -= row.presence_penalty + row.frequency_penalty * static_cast<float>(in_output);
     }
   }
-  for (TokenId token : row.banned) logits[token] = -std::numeric_limits<float>::infinity();
+  constexpr float kNever = -std::numeric_limits<float>::infinity();
+  for (TokenId token : row.banned) logits[token] = kNever;
+  if (row.allowed.empty()) return;
+  for (TokenId token = 0; token < row.vocab; ++token) {
+    if ((row.allowed[token / 8] >> token % 8 & 1) == 0) logits[token] = kNever;
+  }
 }
 
 }  // namespace shardwell

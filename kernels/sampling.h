@@ -38,6 +38,7 @@ struct SampleRow {
   float presence_penalty = 0;
   float frequency_penalty = 0;
   std::span<const TokenId> banned;
+  std::span<const char> allowed;  // A mask of MaskBytes(vocab); empty for all.
   float temperature = 0;
   int top_k = 0;  // 0 for all. Tokens tied with the last one stay.
   float top_p = 1;
@@ -67,7 +68,7 @@ constexpr double Noise(uint64_t key, TokenId token) {
   return (static_cast<double>(static_cast<int64_t>(Mix(key, token) >> 12)) + 0.5) * 0x1p-52;
 }
 
-// Applies the row's bias, penalties and bans to logits in host memory.
+// Applies the row's bias, penalties, bans and mask to logits in host memory.
 void AdjustLogits(const SampleRow& row, float* logits);
 
 }  // namespace shardwell

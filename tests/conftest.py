@@ -69,3 +69,9 @@ def tiny_server(llama):
 def real_server():
     with Launcher() as launcher:
         yield launcher.serve(REAL_MODEL, tensor_parallel_size=2)
+
+
+@pytest.fixture
+def client(real_server):
+    with real_server.openai() as client:
+        yield client

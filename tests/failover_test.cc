@@ -27,7 +27,7 @@ std::string Generate(InferenceService& service, int number, const std::string& s
   request.set_cache_salt(salt);
   const auto answer = std::make_shared<std::promise<absl::StatusOr<v1::GenerateResponse>>>();
   const auto cancel = Unwrap(service.Generate(
-      request, false, [answer](auto reply) { answer->set_value(std::move(reply)); }));
+      request, {.reply = [answer](auto reply) { answer->set_value(std::move(reply)); }}));
   if (abandon) {
     cancel();
     return "";
@@ -45,7 +45,7 @@ TEST(FailoverTest, StreamsBreakAndRanksLeaveUnderLoad) {
   ServedModel model;
   model.info.set_vocab_size(kTinyVocab);
   model.info.set_max_model_len(400);
-  InferenceService service(model, engine);
+  InferenceService service(model, engine, /*log_requests=*/false);
   std::list<InProcessWorker> workers;
   for (int i = 0; i < 5; ++i) workers.emplace_back(engine);
   WaitUntil([&] { return engine.ready(); });

@@ -18,7 +18,8 @@ Script Record(const std::string& store) {
   Engine engine(TinyCluster(1, 1, store), IgnoredEvents());
   {
     InProcessWorker worker(engine, [&](const rank::CoordinatorMessage& message) {
-      if (!message.has_heartbeat() && !message.has_dismiss()) script.push_back(message);
+      if (!message.has_heartbeat() && !message.has_dismiss() && !message.has_masks())
+        script.push_back(message);
     });
     for (uint64_t id = 0; id < 4; id += 2) {
       WaitUntil([&] { return engine.Describe().groups(0).epoch() > id / 2 && engine.ready(); });
@@ -33,6 +34,7 @@ Script Record(const std::string& store) {
       SequenceSpec fork = spec;
       fork.id = SequenceId{id + 1};
       fork.fork_of = spec.id;
+      fork.sampling.set_constrained(true);
       absl::Notification ended;
       int open = 2;
       engine.Submit({spec, fork}, [&](absl::StatusOr<SequenceOutput> output) {
@@ -46,10 +48,22 @@ Script Record(const std::string& store) {
   return script;
 }
 
+rank::CoordinatorMessage MasksFor(const rank::MaskRequest& request, std::mt19937_64* random) {
+  rank::CoordinatorMessage message;
+  rank::Masks& masks = *message.mutable_masks();
+  masks.set_step(request.step());
+  masks.add_masks(std::string(MaskBytes(kTinyVocab), 0x55));
+  for (const auto& row : request.rows())
+    masks.mutable_uses()->Resize(masks.uses_size() + row.drafts_size() + 1, 0);
+  if (random != nullptr && (*random)() % 64 == 0) Mutate(masks, *random);
+  masks.set_epoch(request.epoch());
+  return message;
+}
+
 class Player {
  public:
-  // The results, or none if the worker reported a failure.
-  std::optional<std::string> Play(const Script& script) {
+  // The results, or none if the worker reported a failure. With `random`, some masks are faulty.
+  std::optional<std::string> Play(const Script& script, std::mt19937_64* random = nullptr) {
     std::optional<std::string> results = "";
     worker_.Connect([this](rank::WorkerMessage message) {
       const absl::MutexLock lock(mutex_);
@@ -62,7 +76,11 @@ class Player {
       const rank::CoordinatorMessage& message = script[i];
       EXPECT_OK(worker_.Handle(message));
       if (message.has_prefetch()) continue;
-      const rank::WorkerMessage answer = NextAnswer();
+      rank::WorkerMessage answer = NextAnswer();
+      if (answer.has_mask_request()) {
+        EXPECT_OK(worker_.Handle(MasksFor(answer.mask_request(), random)));
+        answer = NextAnswer();
+      }
       *results += answer.result().SerializeAsString();
       if (answer.has_failure()) results.reset();
     }
@@ -113,7 +131,7 @@ TEST(FaultyCoordinatorTest, NothingThatItSendsCrashesAWorker) {
     Mutate(message, random);
     if (message.kind_case() == rank::CoordinatorMessage::KIND_NOT_SET) continue;
     if (message.has_welcome()) Confine(*message.mutable_welcome(), store);
-    refused += player.Play(changed) ? 0 : 1;
+    refused += player.Play(changed, &random) ? 0 : 1;
   }
   EXPECT_GE(refused, (end - first) / 10);
   EXPECT_NE(player.Play(script).value_or(""), "");

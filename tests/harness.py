@@ -6,6 +6,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -14,8 +15,10 @@ import urllib.request
 from pathlib import Path
 
 import grpc
+import openai
 import shardwell_pb2 as pb
 import shardwell_pb2_grpc
+from prometheus_client.parser import text_string_to_metric_families
 
 BINARY = os.environ["SHARDWELL_BINARY"]
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -103,10 +106,10 @@ class Process:
 class Server(Process):
     """`serve` or `coordinator`. There is no store unless one is given."""
 
-    def __init__(self, model, command="serve", env=None, **options):
+    def __init__(self, model, command="serve", env=None, words=(), **options):
         defaults = {"cache_store": "none", "cache_restore_wait_ms": PATIENCE * 1000}
-        super().__init__(command, model, *FREE_PORTS, *flags(**defaults | options), env=env)
-        listening = self.wait_for_log(r"listening: (\S+), gRPC (\S+), workers (\S+)\n")
+        super().__init__(command, model, *words, *FREE_PORTS, *flags(**defaults | options), env=env)
+        listening = self.wait_for_log(r"listening: (\S+), gRPC (\S+), workers ([^\s\"]+)[\"\n]")
         self.url, self.address, self.cluster_address = listening.groups()
         self.channel = grpc.insecure_channel(
             self.address, [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
@@ -154,6 +157,22 @@ class Server(Process):
 
         wait_for(idle)
 
+    def metrics(self):
+        """By name and the values of any labels but the model's, as Prometheus's client reads them."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(self.url + "/metrics", timeout=PATIENCE) as response:
+            families = text_string_to_metric_families(response.read().decode())
+        return {
+            (s.name, *(v for k, v in s.labels.items() if k != "model_name")): s.value
+            for family in families
+            for s in family.samples
+        }
+
+    def openai(self, api_key="none", **http):
+        client = openai.DefaultHttpxClient(trust_env=False, **http)
+        url = self.url + "/v1"
+        return openai.OpenAI(base_url=url, api_key=api_key, max_retries=0, http_client=client)
+
     def http(self, path, body=None):
         """The status, and the JSON of the answer."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
@@ -198,6 +217,19 @@ def joined(messages):
         text += choice.text
         logprobs += [entry.SerializeToString() for entry in choice.logprobs]
     return dict(choices)
+
+
+def connect(server):
+    host, port = server.url.removeprefix("http://").split(":")
+    return socket.create_connection((host, int(port)), PATIENCE)
+
+
+def post(server, body):
+    connection, data = connect(server), json.dumps(body).encode()
+    connection.sendall(
+        b"POST /v1/completions HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(data) + data
+    )
+    return connection
 
 
 def grpcurl(server, *words, body=None):

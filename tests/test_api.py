@@ -1,28 +1,21 @@
 """The gRPC and HTTP front ends, through real clients."""
 
 import json
-import socket
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import grpc
 import numpy as np
-import openai
 import pytest
 import shardwell_pb2 as pb
 import texts
 import tiny
-from harness import PATIENCE, REAL_MODEL, grpcurl, request, wait_for
+from harness import REAL_MODEL, grpcurl, post, request, wait_for
 
 FRANCE = "The capital of France is"
 ENDLESS = {"max_tokens": 8000, "ignore_eos": True}
-
-
-@pytest.fixture
-def client(real_server):
-    http = openai.DefaultHttpxClient(trust_env=False)
-    with openai.OpenAI(
-        base_url=real_server.url + "/v1", api_key="none", max_retries=0, http_client=http
-    ) as client:
-        yield client
 
 
 def test_grpcurl_works_unaided(real_server):
@@ -125,19 +118,6 @@ def test_a_bad_field_is_refused_by_name(tiny_server, fields):
     assert f"`{next(iter(fields))}`" in error.details()
 
 
-def connect(server):
-    host, port = server.url.removeprefix("http://").split(":")
-    return socket.create_connection((host, int(port)), PATIENCE)
-
-
-def post(server, body):
-    connection, data = connect(server), json.dumps(body).encode()
-    connection.sendall(
-        b"POST /v1/completions HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(data) + data
-    )
-    return connection
-
-
 @pytest.mark.parametrize("prompt", [FRANCE, texts.LICENCE * 3], ids=["decoding", "in prefill"])
 @pytest.mark.parametrize("way", ["unary", "stream", "deadline", "http", "http stream"])
 def test_work_stops_when_the_client_goes(real_server, way, prompt):
@@ -228,6 +208,48 @@ def test_probes_and_tokenize(tiny_server):
     assert tiny_server.http("/health")[0] == tiny_server.http("/ready?verbose")[0] == 200
     answer = {"count": 2, "max_model_len": 2048, "tokens": [0, 32]}
     assert tiny_server.http("/tokenize", {"prompt": "!A"}) == (200, answer)
+    assert tiny_server.http("/detokenize", {"tokens": [0, 32]}) == (200, {"prompt": "!A"})
+    assert tiny_server.stub.Detokenize(pb.DetokenizeRequest(token_ids=[0, 32])).text == "!A"
+    info = tiny_server.stub.GetModelInfo(pb.GetModelInfoRequest())
+    assert tiny_server.http("/version") == (200, {"version": info.version})
+
+
+def test_each_prompt_of_a_batch_gets_what_it_would_alone(tiny_server):
+    prompts = ["abc", [5, 6, 7, 8], "z" * 40]
+    fields = {"n": 2, "seed": 3, "echo": True, "logprobs": 1, "return_token_ids": True}
+    alone = [tiny_server.http("/v1/completions", fields | {"prompt": p})[1] for p in prompts]
+    batch = tiny_server.http("/v1/completions", fields | {"prompt": prompts})[1]
+    expected = [choice for answer in alone for choice in answer["choices"]]
+    assert batch["choices"] == [choice | {"index": i} for i, choice in enumerate(expected)]
+    assert batch["choices"][2]["prompt_token_ids"] == prompts[1]
+    assert batch["usage"]["total_tokens"] == sum(a["usage"]["total_tokens"] for a in alone)
+
+
+def test_vllms_extra_fields(tiny_server):
+    def complete(**fields):
+        body = {"prompt": "abcdef", "temperature": 0, "return_token_ids": True} | fields
+        return tiny_server.http("/v1/completions", body)[1]["choices"][0]
+
+    plain = complete(ignore_eos=True)
+    assert complete(truncate_prompt_tokens=2)["prompt_token_ids"] == plain["prompt_token_ids"][-2:]
+    assert complete(max_completion_tokens=3)["token_ids"] == plain["token_ids"][:3]
+    first = plain["token_ids"][0]
+    assert complete(stop_token_ids=[first])["stop_reason"] == first
+    stop = plain["text"][1:3]
+    assert complete(stop=stop, include_stop_str_in_output=True)["text"].endswith(stop)
+    named = complete(logprobs=0, return_tokens_as_token_ids=True)
+    assert named["logprobs"]["tokens"][0] == f"token_id:{first}"
+
+
+def test_the_python_example_in_the_manual(real_server, tmp_path):
+    root = Path(__file__).parent.parent
+    manual = (root / "docs/api.md").read_text()
+    generate = re.search(r"^python -m grpc_tools.*", manual, re.MULTILINE)[0]
+    code = re.search(r"```python\n(import grpc.*?)```", manual, re.DOTALL)[1]
+    (tmp_path / "proto").symlink_to(root / "proto")
+    subprocess.run([sys.executable, *generate.split()[1:]], cwd=tmp_path, check=True)
+    command = [sys.executable, "-c", code.replace("127.0.0.1:50051", real_server.address)]
+    assert "Paris" in subprocess.check_output(command, cwd=tmp_path, text=True)
 
 
 @pytest.mark.parametrize(
@@ -241,7 +263,11 @@ def test_probes_and_tokenize(tiny_server):
         ("/v1/completions", {}, 400, "`prompt` is missing"),
         ("/v1/completions", {"prompt": ""}, 400, "empty"),
         ("/v1/completions", {"prompt": [1, "a"]}, 400, "`prompt` must be an integer"),
-        ("/v1/completions", {"prompt": ["a", "b"]}, 400, "several prompts"),
+        ("/v1/completions", {"prompt": ["a"] * 9, "n": 128}, 400, "1152 choices"),
+        ("/v1/completions", {"prompt": ["a", 5]}, 400, "`prompt` must be a string"),
+        ("/v1/completions", {"prompt": "a", "request_id": "a\nb"}, 400, "`request_id`"),
+        ("/v1/chat/completions", {"messages": [{"role": "user"}]}, 400, "--chat-template"),
+        ("/detokenize", {"tokens": [131]}, 400, "not in the vocabulary"),
         ("/v1/completions", {"prompt": "a", "n": "2"}, 400, "`n` must be an integer"),
         ("/v1/completions", {"prompt": "a", "stream": True, "top_p": 7}, 400, "`top_p`"),
         ("/v1/completions", {"prompt": "a", "suffix": "b"}, 400, "`suffix` is not supported"),

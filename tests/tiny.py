@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
-from tokenizers import Tokenizer, decoders, models
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 DATA = Path(__file__).parent / "data"
 VOCAB = 131
@@ -70,6 +70,25 @@ def build(name, folder):
         (folder / file).write_bytes(data)
     write_tokenizer(folder)
     return folder
+
+
+def build_over_bytes(folder, words=(), special=(), template=None):
+    """For dummy weights: a token for each byte, and then "<eos>", `words` and `special`."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({token: id for id, token in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<eos>"])
+    tokenizer.add_tokens(list(words))
+    tokenizer.add_special_tokens(list(special))
+    folder.mkdir(exist_ok=True)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    config = record("llama")["json_files"]["config.json"]
+    config |= {"vocab_size": tokenizer.get_vocab_size(), "eos_token_id": 256}
+    (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 16384}))
+    if template:
+        (folder / "chat_template.jinja").write_text(template)
+    return tokenizer
 
 
 def build_head(model, folder, draft_tokens=None, seed=""):

@@ -3,6 +3,7 @@ load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 package(default_visibility = [
     "//cli:__pkg__",
     "//coordinator:__subpackages__",
+    "//text:__subpackages__",
 ])
 
 cc_library(
@@ -53,13 +54,109 @@ cc_library(
     hdrs = ["stop_matcher.h"],
 )
 
+cc_library(
+    name = "chat_template",
+    srcs = ["chat_template.cc"],
+    hdrs = ["chat_template.h"],
+    deps = ["//text/jinja"],
+)
+
+cc_library(
+    name = "answer_parser",
+    srcs = [
+        "answer_format.cc",
+        "answer_parser.cc",
+        "call_reader.cc",
+        "tagged_call.cc",
+    ],
+    hdrs = [
+        "answer_format.h",
+        "answer_parser.h",
+        "call_reader.h",
+        "tagged_call.h",
+    ],
+    deps = [
+        ":utf8",
+        "//base:json",
+    ],
+)
+
+cc_library(
+    name = "grammar",
+    srcs = [
+        "answer_grammar.cc",
+        "grammar.cc",
+        "schema.cc",
+    ],
+    hdrs = [
+        "answer_grammar.h",
+        "grammar.h",
+        "schema.h",
+    ],
+    deps = [
+        ":answer_parser",
+        ":utf8",
+        "//base:types",
+        "@xgrammar",
+    ],
+    # xgrammar calls into it.
+    alwayslink = True,
+)
+
 cc_test(
     name = "text_test",
-    srcs = ["text_test.cc"],
+    srcs = [
+        "answer_parser_test.cc",
+        "text_test.cc",
+    ],
     deps = [
+        ":properties",
         ":stop_matcher",
         ":tokenizer",
         ":utf8",
+        "//base:garble",
         "//base:testing",
+    ],
+)
+
+cc_library(
+    name = "properties",
+    testonly = True,
+    srcs = ["properties.cc"],
+    hdrs = ["properties.h"],
+    deps = [
+        ":answer_parser",
+        ":tokenizer",
+        "//text/jinja",
+    ],
+)
+
+cc_library(
+    name = "template_fuzzer",
+    testonly = True,
+    srcs = ["template_fuzzer.cc"],
+    deps = [
+        ":properties",
+        "//base:garble",
+    ],
+)
+
+cc_library(
+    name = "tokenizer_fuzzer",
+    testonly = True,
+    srcs = ["tokenizer_fuzzer.cc"],
+    deps = [
+        ":properties",
+        "//base:garble",
+    ],
+)
+
+cc_library(
+    name = "answer_fuzzer",
+    testonly = True,
+    srcs = ["answer_fuzzer.cc"],
+    deps = [
+        ":properties",
+        "//base:garble",
     ],
 )

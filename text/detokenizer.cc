@@ -13,9 +13,9 @@ Detokenizer::Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> co
       at_start_(std::ranges::all_of(
           context, [&](TokenId id) { return skip_special_tokens && tokenizer.IsSpecial(id); })) {}
 
-std::string Detokenizer::Add(TokenId token) {
+std::string Detokenizer::Add(TokenId token, bool keep) {
   std::string_view bytes = tokenizer_->BytesOf(token);
-  if (bytes.empty() || (skip_special_tokens_ && tokenizer_->IsSpecial(token))) return "";
+  if (bytes.empty() || (skip_special_tokens_ && !keep && tokenizer_->IsSpecial(token))) return "";
   if (std::exchange(at_start_, false) && tokenizer_->strips_first_space() && bytes[0] == ' ') {
     bytes.remove_prefix(1);
   }

@@ -17,7 +17,8 @@ class Detokenizer {
   Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> context,
               bool skip_special_tokens);
 
-  std::string Add(TokenId token);
+  // A special token is written even if they are skipped, when `keep`.
+  std::string Add(TokenId token, bool keep = false);
   std::string Finish() { return stream_.Finish(); }
 
  private:

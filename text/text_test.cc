@@ -3,7 +3,10 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/garble.h"
 #include "base/testing.h"
+#include "text/jinja/template.h"
+#include "text/properties.h"
 #include "text/stop_matcher.h"
 #include "text/tokenizer.h"
 #include "text/utf8.h"
@@ -83,6 +86,42 @@ TEST(TokenizerTest, RefusesBrokenFilesAndText) {
               FailsWith("merge \"a a\""));
   EXPECT_THAT(Unwrap(TokenizerWith(R"("version": "1.0")")).Encode("\xFF", true),
               FailsWith("not valid UTF-8"));
+}
+
+// Some must pass and some not, or the samples are too far from the parser's edges.
+void TryNearMisses(std::span<const std::string_view> samples, bool (*check)(std::string_view)) {
+  constexpr int kTries = 20000;
+  for (const std::string_view sample : samples) EXPECT_TRUE(check(sample)) << sample;
+  int passed = 0;
+  for (int seed = 0; seed < kTries; ++seed) passed += check(Garbled(samples, seed)) ? 1 : 0;
+  EXPECT_GT(passed, kTries / 4);
+  EXPECT_LT(passed, kTries * 9 / 10);
+}
+
+TEST(PropertyTest, Templates) { TryNearMisses(SampleTemplates(), CheckTemplate); }
+TEST(PropertyTest, Answers) { TryNearMisses(SampleAnswers(), CheckAnswer); }
+TEST(PropertyTest, Tokenizers) {
+  TryNearMisses(SampleTokenizerFiles(), [](std::string_view input) {
+    CheckRoundTrip(input);
+    return CheckTokenizerFile(input);
+  });
+}
+
+TEST(TemplateTest, NoNestingOverflowsTheStack) {
+  const auto repeated = [](const std::string& part) {
+    std::string text;
+    for (int i = 0; i < 50000; ++i) text += part;
+    return text;
+  };
+  for (const char* part : {"(", "[", "-", "not ", "x if x else ", "x|f("}) {
+    EXPECT_THAT(jinja::Template::Parse("{{" + repeated(part) + "x}}"), FailsWith("deeper than"));
+  }
+  for (const char* part : {".a", "[0]", "()", "|f", " if x"}) {
+    EXPECT_THAT(jinja::Template::Parse("{{x" + repeated(part) + "}}"), FailsWith("deeper than"));
+  }
+  EXPECT_THAT(jinja::Template::Parse(repeated("{%if x%}")), FailsWith("deeper than"));
+  EXPECT_EQ(Unwrap(Unwrap(jinja::Template::Parse("{{0" + repeated("+1") + "}}")).Render({})),
+            "50000");
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 """Runs clang-tidy on every C++ file, with the compiler's own headers. Called by tools/lint.
 
-Usage: tidy.py BUILD_PREFIX CUDA_REPOSITORY
+Usage: tidy.py BUILD_PREFIX EXTERNAL_REPOSITORIES
 
 Kernels are read as the emulator compiles them, so only nvcc sees ptx_native.h.
 
@@ -20,7 +20,7 @@ from pathlib import Path
 PASSED = Path(".build/tidy")
 
 
-def compiler_flags(prefix: str, cuda: str) -> list[str]:
+def compiler_flags(prefix: str, external: str) -> list[str]:
     triple = f"{platform.machine()}-conda-linux-gnu"
     search = subprocess.run(
         [f"{prefix}/bin/{triple}-g++", "-E", "-v", "-xc++", os.devnull],
@@ -40,7 +40,8 @@ def compiler_flags(prefix: str, cuda: str) -> list[str]:
         "-isystembazel-bin",
         "-isystembazel-bin/proto",
         f"-isystem{prefix}/include",
-        *(f"-isystem{cuda}/{folder}" for folder in ("nccl", "include", "include/cccl")),
+        *(f"-isystem{external}/cuda/{folder}" for folder in ("nccl", "include", "include/cccl")),
+        *(f"-isystem{external}/xgrammar/{up}include" for up in ("", "3rdparty/dlpack/")),
         # Each vector kernel is read once, not once for each instruction set.
         "-DHWY_COMPILE_ONLY_STATIC",
         # Clang's own check of the lock annotations.

@@ -57,6 +57,7 @@ cc_library(
     srcs = [
         "draft_policy.cc",
         "graph_cache.cc",
+        "mask_mailbox.cc",
         "mtp_drafter.cc",
         "mtp_drafter.h",
         "slot.cc",
@@ -65,6 +66,7 @@ cc_library(
     hdrs = [
         "draft_policy.h",
         "graph_cache.h",
+        "mask_mailbox.h",
         "slot.h",
         "step_runner.h",
     ],

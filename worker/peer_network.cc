@@ -38,7 +38,7 @@ class NetworkExchange final : public Exchange {
     for (int rank = 0; rank < options_.size; ++rank) {
       Peer& peer = peers_[rank];
       peer.address = addresses[rank];
-      if (rank != options_.rank) peer.channel = OpenChannel(peer.address, trust);
+      if (rank != options_.rank) peer.channel = OpenChannel(peer.address, trust.channel());
       trust.Sign(peer.context);
       peer.received.resize(kMaxFloats);
       messages_[rank] = peer.received.data();
@@ -173,7 +173,8 @@ absl::StatusOr<std::unique_ptr<PeerNetwork>> PeerNetwork::Listen(const std::stri
   constexpr int kMaxChunkBytes = Exchange::kMaxFloats * sizeof(float) + 1024;
   std::unique_ptr<PeerNetwork> network(new PeerNetwork(trust));
   Service& service = *network->service_;
-  ASSIGN_OR_RETURN(service.server, StartRpcServer(host, 0, service, kMaxChunkBytes, trust));
+  ASSIGN_OR_RETURN(service.server,
+                   StartRpcServer(host, 0, service, kMaxChunkBytes, trust.server()));
   network->address_ = JoinHostPort(host, service.server.port);
   return network;
 }

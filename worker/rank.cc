@@ -232,22 +232,23 @@ absl::Status Rank::WarmUp(Collective& collective) {
   init.set_prompt_length(warm_up_tokens_);
   init.set_max_length(warm_up_tokens_ + 1);
   init.mutable_sampling()->set_repetition_penalty(1);
-  return TimeStep(plan, collective).status();
+  return TimeStep(plan, collective, nullptr).status();
 }
 
-absl::StatusOr<rank::StepResult> Rank::Run(const rank::StepPlan& plan, Collective* collective) {
+absl::StatusOr<rank::StepResult> Rank::Run(const rank::StepPlan& plan, Collective* collective,
+                                           MaskMailbox& masks) {
   RETURN_IF_ERROR(checker_->Check(plan));
   for (int i = 0; tiers_ != nullptr && i < plan.saves_size(); ++i) tiers_->Save(plan.saves(i));
   absl::StatusOr<rank::StepResult> result = absl::AbortedError("the epoch has ended");
-  if (collective != nullptr) result = TimeStep(plan, *collective);
+  if (collective != nullptr) result = TimeStep(plan, *collective, &masks);
   if (!plan.saves().empty() && tiers_ != nullptr) tiers_->AwaitExports();
   return result;
 }
 
-absl::StatusOr<rank::StepResult> Rank::TimeStep(const rank::StepPlan& plan,
-                                                Collective& collective) {
+absl::StatusOr<rank::StepResult> Rank::TimeStep(const rank::StepPlan& plan, Collective& collective,
+                                                MaskMailbox* masks) {
   const absl::Time start = absl::Now();
-  absl::StatusOr<rank::StepResult> result = runner_->Run(plan, collective);
+  absl::StatusOr<rank::StepResult> result = runner_->Run(plan, collective, masks);
   int tokens = 0;
   for (const rank::Row& row : plan.rows()) tokens += row.tokens();
   if (tokens < warm_up_tokens_ || !result.ok()) return result;

@@ -44,7 +44,8 @@ class Rank {
   absl::Status WarmUp(Collective& collective);
   // With a null `collective` it only saves: saves name confirmed pages, so they are good even if
   // the epoch has ended.
-  absl::StatusOr<rank::StepResult> Run(const rank::StepPlan& plan, Collective* collective);
+  absl::StatusOr<rank::StepResult> Run(const rank::StepPlan& plan, Collective* collective,
+                                       MaskMailbox& masks);
   // Forgets the epoch: its restores, its sequences, and the graphs that hold its collective.
   void Leave();
 
@@ -60,7 +61,8 @@ class Rank {
                          const BatchLimits& limits);
   absl::Status CreatePool(const rank::Assign& assign, const BatchLimits& limits);
   absl::Status CreateTiers(const rank::Assign& assign, const ModelSource& source, Send send);
-  absl::StatusOr<rank::StepResult> TimeStep(const rank::StepPlan& plan, Collective& collective);
+  absl::StatusOr<rank::StepResult> TimeStep(const rank::StepPlan& plan, Collective& collective,
+                                            MaskMailbox* masks);
 
   int index_ = 0;
   rank::Loaded description_;

@@ -24,6 +24,7 @@ class Slot {
   int length() const { return static_cast<int>(tokens_.size()); }
   int room() const { return max_length_ - length(); }
   bool reports_logprobs() const { return sampling_.has_logprobs(); }
+  bool constrained() const { return sampling_.constrained(); }
 
   void Append(TokenId token);
 

@@ -53,8 +53,8 @@ void StepRunner::Reset() {
   graphs_.Clear();
 }
 
-absl::StatusOr<rank::StepResult> StepRunner::Run(const rank::StepPlan& plan,
-                                                 Collective& collective) {
+absl::StatusOr<rank::StepResult> StepRunner::Run(const rank::StepPlan& plan, Collective& collective,
+                                                 MaskMailbox* mailbox) {
   rank::StepResult result;
   result.set_epoch(plan.epoch());
   result.set_step(plan.step());
@@ -65,7 +65,7 @@ absl::StatusOr<rank::StepResult> StepRunner::Run(const rank::StepPlan& plan,
     }
   }
   ASSIGN_OR_RETURN(std::vector<Item> items, Prepare(plan, result));
-  if (!items.empty()) RETURN_IF_ERROR(Compute(items, collective));
+  if (!items.empty()) RETURN_IF_ERROR(Compute(plan, items, collective, mailbox));
   // The result says that every page of the plan has been written.
   RETURN_IF_ERROR(backend_.Await());
   for (const rank::RowResult& row : result.rows()) {
@@ -92,6 +92,7 @@ absl::StatusOr<std::vector<StepRunner::Item>> StepRunner::Prepare(const rank::St
 
     Item item{.slot = &slot,
               .result = result.add_rows(),
+              .plan_index = result.rows_size() - 1,
               .slot_index = row.slot(),
               .known = std::min(row.tokens(), slot.length() - slot.computed)};
     // The step before this one may have ended the sequence, unknown to the plan.
@@ -110,10 +111,26 @@ absl::StatusOr<std::vector<StepRunner::Item>> StepRunner::Prepare(const rank::St
   return items;
 }
 
-absl::Status StepRunner::Compute(std::span<Item> items, Collective& collective) {
+absl::Status StepRunner::Compute(const rank::StepPlan& plan, std::span<Item> items,
+                                 Collective& collective, MaskMailbox* mailbox) {
   RETURN_IF_ERROR(Draft(items, collective));
+  // The coordinator makes the masks while the forward pass runs.
+  rank::MaskRequest wanted;
+  wanted.set_epoch(plan.epoch());
+  wanted.set_step(plan.step());
+  for (const Item& item : items) {
+    if (!item.masked()) continue;
+    rank::MaskRequest::Row& row = *wanted.add_rows();
+    row.set_index(item.plan_index);
+    row.mutable_drafts()->Assign(item.drafts.begin(), item.drafts.end());
+  }
+  if (!wanted.rows().empty()) mailbox->Ask(wanted);
   RETURN_IF_ERROR(Forward(items, collective));
-  RETURN_IF_ERROR(SampleItems(items, collective));
+  rank::Masks masks;
+  if (!wanted.rows().empty()) {
+    ASSIGN_OR_RETURN(masks, mailbox->Await(wanted, options_.sampled_vocab));
+  }
+  RETURN_IF_ERROR(SampleItems(items, masks, collective));
   Accept(items);
   if (decoder_.has_head()) KeepStates(items);
   if (std::ranges::any_of(items, [](const Item& item) { return !item.drafts.empty(); })) {
@@ -192,12 +209,14 @@ void StepRunner::KeepStates(std::span<const Item> items) {
   decoder_.CopyStates(from, to);
 }
 
-absl::Status StepRunner::SampleItems(std::span<Item> items, Collective& collective) {
+absl::Status StepRunner::SampleItems(std::span<Item> items, const rank::Masks& masks,
+                                     Collective& collective) {
   // Parallel lists, with an entry for each token of the batch whose logits are wanted.
   std::vector<int32_t> tokens;
   std::vector<SampleRow> rows;
   std::vector<std::vector<Sample>*> destinations;
   std::deque<std::vector<TokenCount>> counts;
+  auto next_mask = masks.uses().begin();
   for (Item& item : items) {
     const Slot& slot = *item.slot;
     const int first = item.first_known();
@@ -210,6 +229,7 @@ absl::Status StepRunner::SampleItems(std::span<Item> items, Collective& collecti
       tokens.push_back(first + item.known - 1 + i);
       rows.push_back(slot.NextRow(std::span(item.drafts).first(i), options_.sampled_vocab,
                                   counts.emplace_back()));
+      if (item.masked()) rows.back().allowed = masks.masks(static_cast<int>(*next_mask++));
       destinations.push_back(&item.next);
     }
   }

@@ -14,6 +14,7 @@
 #include "worker/draft_policy.h"
 #include "worker/graph_cache.h"
 #include "worker/kv_binding.h"
+#include "worker/mask_mailbox.h"
 #include "worker/slot.h"
 #include "worker/speculation.h"
 
@@ -36,7 +37,9 @@ class StepRunner {
   static absl::StatusOr<std::unique_ptr<StepRunner>> Create(Options options, Backend& backend,
                                                             Decoder& decoder, const KvPools& pools);
 
-  absl::StatusOr<rank::StepResult> Run(const rank::StepPlan& plan, Collective& collective);
+  // `mailbox` may be null if no sequence is constrained.
+  absl::StatusOr<rank::StepResult> Run(const rank::StepPlan& plan, Collective& collective,
+                                       MaskMailbox* mailbox = nullptr);
 
   // Forgets every sequence and every graph, for a new epoch.
   void Reset();
@@ -49,6 +52,7 @@ class StepRunner {
   struct Item {
     Slot* slot;
     rank::RowResult* result;
+    int plan_index = 0;
     int slot_index = 0;
     int first_row = 0;  // In the batch.
     // Its tokens there. The last cached one is repeated if the head needs its state.
@@ -62,15 +66,17 @@ class StepRunner {
     std::vector<Sample> next;  // After the last known token, and after each draft.
 
     int first_known() const { return first_row + repeated; }
+    bool masked() const { return samples && slot->constrained(); }
   };
 
   StepRunner(Options options, Backend& backend, Decoder& decoder, const KvPools& pools);
 
   absl::StatusOr<std::vector<Item>> Prepare(const rank::StepPlan& plan, rank::StepResult& result);
-  absl::Status Compute(std::span<Item> items, Collective& collective);
+  absl::Status Compute(const rank::StepPlan& plan, std::span<Item> items, Collective& collective,
+                       MaskMailbox* mailbox);
   absl::Status Draft(std::span<Item> items, Collective& collective);
   absl::Status Forward(std::span<Item> items, Collective& collective);
-  absl::Status SampleItems(std::span<Item> items, Collective& collective);
+  absl::Status SampleItems(std::span<Item> items, const rank::Masks& masks, Collective& collective);
   static void Accept(std::span<Item> items);
   void KeepStates(std::span<const Item> items);
 

@@ -14,7 +14,7 @@ namespace {
 class GrpcTransport final : public Transport {
  public:
   GrpcTransport(const std::string& address, const Trust& trust)
-      : stub_(rank::Cluster::NewStub(OpenChannel(address, trust))) {
+      : stub_(rank::Cluster::NewStub(OpenChannel(address, trust.channel()))) {
     trust.Sign(context_);
   }
 

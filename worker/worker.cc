@@ -77,6 +77,10 @@ absl::Status Worker::Handle(rank::CoordinatorMessage message) {
   } else if (message.has_plan()) {
     const uint64_t number = message.plan().epoch();
     PostInEpoch(number, std::bind_front(&Worker::Step, this, std::move(*message.mutable_plan())));
+  } else if (message.has_masks()) {
+    if (epoch_ != nullptr && epoch_->number == message.masks().epoch()) {
+      epoch_->masks->Deliver(std::move(*message.mutable_masks()));
+    }
   } else if (message.has_restore()) {
     Restore(std::move(*message.mutable_restore()), /*prefetch=*/false);
   } else if (message.has_prefetch()) {
@@ -113,13 +117,21 @@ void Worker::PostOrQuit(absl::AnyInvocable<absl::Status()> task) {
 
 // The first message of an epoch begins it.
 void Worker::PostInEpoch(uint64_t number, absl::AnyInvocable<absl::Status(Epoch&)> task) {
-  if (epoch_ == nullptr || epoch_->number != number) {
-    EndEpoch();
-    epoch_ = std::make_shared<Epoch>(number, send_);
-  }
+  if (epoch_ == nullptr || epoch_->number != number) BeginEpoch(number);
   Post([this, epoch = epoch_, task = std::move(task)]() mutable {
     FailEpoch(*epoch, task(*epoch));
   });
+}
+
+void Worker::BeginEpoch(uint64_t number) {
+  EndEpoch();
+  const auto ask = [this, send = send_](rank::MaskRequest request) {
+    if (standby_.rank()->index() != 0) return;
+    rank::WorkerMessage message;
+    *message.mutable_mask_request() = std::move(request);
+    send(std::move(message));
+  };
+  epoch_ = std::make_shared<Epoch>(number, send_, std::make_unique<MaskMailbox>(ask, patience()));
 }
 
 void Worker::Restore(rank::Restore restore, bool prefetch) {
@@ -141,6 +153,7 @@ void Worker::FailEpoch(Epoch& epoch, const absl::Status& why) {
   const absl::MutexLock lock(mutex_);
   if (std::exchange(epoch.ended, true)) return;
   if (epoch.collective != nullptr) epoch.collective->Abort();
+  epoch.masks->Close();
   const bool waited = absl::IsDeadlineExceeded(why) || absl::IsUnavailable(why);
   Report(epoch.send, waited ? rank::Failure::WAITED : rank::Failure::OWN, why, epoch.number);
 }
@@ -150,6 +163,7 @@ void Worker::EndEpoch() {
   const absl::MutexLock lock(mutex_);
   epoch_->ended = true;
   if (epoch_->collective != nullptr) epoch_->collective->Abort();
+  epoch_->masks->Close();
   ++leaving_;
   Post([this, epoch = std::exchange(epoch_, nullptr)] { Leave(*epoch); });
 }
@@ -158,8 +172,7 @@ bool Worker::Disconnect() {
   EndEpoch();
   const auto has_left = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return leaving_ == 0; };
   const absl::MutexLock lock(mutex_);
-  return mutex_.AwaitWithTimeout(absl::Condition(&has_left),
-                                 2 * absl::Milliseconds(step_timeout_ms_.load()));
+  return mutex_.AwaitWithTimeout(absl::Condition(&has_left), patience());
 }
 
 bool Worker::FlushSaves(absl::Time deadline) {
@@ -224,8 +237,7 @@ absl::Status Worker::SendUniqueId(const Epoch& epoch) {
 
 absl::StatusOr<std::unique_ptr<Collective>> Worker::OpenCollective(const rank::Join& join,
                                                                    Rank& rank) {
-  // The coordinator's deadline comes first, since only it can tell who is to blame.
-  const absl::Duration timeout = 2 * absl::Milliseconds(step_timeout_ms_.load());
+  const absl::Duration timeout = patience();
   const int size = standby_.size();
   if (rank.description().needs_unique_id()) {
     return rank.backend().accelerator()->Join({join.unique_id(), rank.index(), size, timeout});
@@ -276,7 +288,7 @@ absl::Status Worker::Step(const rank::StepPlan& plan, Epoch& epoch) {
   }
   if (rank == nullptr) return NotLoaded();
   rank::WorkerMessage message;
-  ASSIGN_OR_RETURN(*message.mutable_result(), rank->Run(plan, collective));
+  ASSIGN_OR_RETURN(*message.mutable_result(), rank->Run(plan, collective, *epoch.masks));
   if (rank->index() != 0) message.mutable_result()->clear_rows();
   epoch.send(std::move(message));
   return absl::OkStatus();

@@ -1,6 +1,6 @@
 // A worker's side of the rank protocol, apart from its transport and heartbeats. Preparing,
-// loading, joining and steps run in order on one thread; restores and aborts take effect as they
-// arrive.
+// loading, joining and steps run in order on one thread; restores, masks and aborts take effect as
+// they arrive.
 #ifndef SHARDWELL_WORKER_WORKER_H_
 #define SHARDWELL_WORKER_WORKER_H_
 
@@ -50,6 +50,7 @@ class Worker {
   struct Epoch {
     uint64_t number = 0;
     Rank::Send send;
+    std::unique_ptr<MaskMailbox> masks;
     // The rest is under the worker's mutex.
     bool ended = false;
     std::shared_ptr<Collective> collective;
@@ -57,9 +58,13 @@ class Worker {
   };
   using EpochPtr = std::shared_ptr<Epoch>;
 
+  // The coordinator's deadline comes first, since only it can tell who is to blame.
+  absl::Duration patience() const { return 2 * absl::Milliseconds(step_timeout_ms_.load()); }
+
   void Post(absl::AnyInvocable<void()> task);
   void PostOrQuit(absl::AnyInvocable<absl::Status()> task);
   void PostInEpoch(uint64_t number, absl::AnyInvocable<absl::Status(Epoch&)> task);
+  void BeginEpoch(uint64_t number);
   void Restore(rank::Restore restore, bool prefetch);
   void FailEpoch(Epoch& epoch, const absl::Status& why);
   void EndEpoch();

@@ -12,6 +12,8 @@ cc_library(
         "//base:limits",
         "//checkpoint:generation_config",
         "//proto:api",
+        "//text:answer_parser",
+        "//text:chat_template",
         "//text:tokenizer",
     ],
 )
@@ -19,12 +21,19 @@ cc_library(
 cc_library(
     name = "inference_service",
     srcs = [
+        "chat.cc",
+        "chat.h",
+        "checks.h",
+        "generation.cc",
         "inference_service.cc",
+        "metrics.cc",
         "request.cc",
         "response_builder.cc",
     ],
     hdrs = [
+        "generation.h",
         "inference_service.h",
+        "metrics.h",
         "request.h",
         "response_builder.h",
     ],
@@ -35,9 +44,22 @@ cc_library(
     ],
     deps = [
         ":served_model",
+        "//base:log",
         "//base:task_queue",
         "//coordinator/cluster:engine",
+        "//text:grammar",
         "//text:stop_matcher",
+        "@prebuilt//:prometheus",
+    ],
+)
+
+cc_library(
+    name = "access",
+    srcs = ["access.cc"],
+    hdrs = ["access.h"],
+    deps = [
+        "//base:json",
+        "//base:rpc",
     ],
 )
 
@@ -46,6 +68,7 @@ cc_library(
     srcs = ["grpc_server.cc"],
     hdrs = ["grpc_server.h"],
     deps = [
+        ":access",
         ":inference_service",
         "//base:rpc",
         "//proto:api_grpc",
@@ -61,20 +84,27 @@ cc_library(
     deps = [
         ":served_model",
         "//base:host",
+        "//base:rpc",
         "@prebuilt//:boost",
+        "@prebuilt//:ssl",
     ],
 )
 
 cc_library(
     name = "http_routes",
     srcs = [
-        "completion_request.cc",
+        "chat_writer.cc",
         "completion_writer.cc",
-        "completions.h",
         "http_routes.cc",
+        "openai_chat.cc",
+        "openai_request.cc",
+        "openai_request.h",
+        "openai_writer.cc",
+        "openai_writer.h",
     ],
     hdrs = ["http_routes.h"],
     deps = [
+        ":access",
         ":http_server",
         ":inference_service",
         "//base:json",

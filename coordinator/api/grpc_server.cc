@@ -2,6 +2,7 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/security/server_credentials.h>
 
 #include <chrono>
 #include <deque>
@@ -25,20 +26,24 @@ using StreamReactor = grpc::ServerWriteReactor<v1::GenerateResponse>;
 // What a unary and a streaming generation share. gRPC keeps the object until OnDone, and the
 // request path for as long as it may reply.
 template <typename Reactor>
-class Call : public Reactor, public std::enable_shared_from_this<Call<Reactor>> {
+class Rpc : public Reactor, public std::enable_shared_from_this<Rpc<Reactor>> {
  public:
-  Reactor* Begin(InferenceService& service, const v1::GenerateRequest& request) {
+  Reactor* Begin(const absl::Status& admitted, InferenceService& service,
+                 const v1::GenerateRequest& request) {
     self_ = this->shared_from_this();
+    const Call call{.stream = std::is_same_v<Reactor, StreamReactor>,
+                    .reply = std::bind_front(&Rpc::OnReply, self_)};
     // The request is copied, since gRPC frees it when a cancelled call ends.
     const absl::Status queued =
-        service.Offload(request.ByteSizeLong(), [self = self_, &service, request] {
-          auto canceller = service.Generate(request, std::is_same_v<Reactor, StreamReactor>,
-                                            std::bind_front(&Call::OnReply, self));
-          if (!canceller.ok()) return self->OnReply(canceller.status());
-          const absl::MutexLock lock(self->mutex_);
-          self->canceller_ = *std::move(canceller);
-          if (self->failed_) self->canceller_();
-        });
+        !admitted.ok()
+            ? admitted
+            : service.Offload(request.ByteSizeLong(), [self = self_, &service, request, call] {
+                auto canceller = service.Generate(request, call);
+                if (!canceller.ok()) return self->OnReply(canceller.status());
+                const absl::MutexLock lock(self->mutex_);
+                self->canceller_ = *std::move(canceller);
+                if (self->failed_) self->canceller_();
+              });
     if (!queued.ok()) OnReply(queued);
     return this;
   }
@@ -69,13 +74,13 @@ class Call : public Reactor, public std::enable_shared_from_this<Call<Reactor>> 
     OnError(status);
   }
 
-  std::shared_ptr<Call> self_;
+  std::shared_ptr<Rpc> self_;
   InferenceService::Canceller canceller_ ABSL_GUARDED_BY(mutex_);
   bool ended_ ABSL_GUARDED_BY(mutex_) = false;
   bool failed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
-class UnaryCall final : public Call<grpc::ServerUnaryReactor> {
+class UnaryCall final : public Rpc<grpc::ServerUnaryReactor> {
  public:
   explicit UnaryCall(v1::GenerateResponse* response) : response_(response) {}
 
@@ -90,7 +95,7 @@ class UnaryCall final : public Call<grpc::ServerUnaryReactor> {
   v1::GenerateResponse* const response_;
 };
 
-class StreamCall final : public Call<StreamReactor> {
+class StreamCall final : public Rpc<StreamReactor> {
  private:
   absl::Status OnMessage(v1::GenerateResponse message) override {
     if (unsent_bytes_ > kMaxUnsentBytes) {
@@ -139,54 +144,85 @@ class GrpcServer::Service final : public v1::Inference::CallbackService {
   using Context = grpc::CallbackServerContext;
   using Unary = grpc::ServerUnaryReactor;
 
-  explicit Service(InferenceService& service) : service_(service) {}
+  Service(const Access& access, InferenceService& service) : access_(access), service_(service) {}
 
-  Unary* Generate(Context* /*context*/, const v1::GenerateRequest* request,
+  Unary* Generate(Context* context, const v1::GenerateRequest* request,
                   v1::GenerateResponse* response) override {
-    return std::make_shared<UnaryCall>(response)->Begin(service_, *request);
+    return std::make_shared<UnaryCall>(response)->Begin(Admit(*context), service_, *request);
   }
 
-  StreamReactor* GenerateStream(Context* /*context*/, const v1::GenerateRequest* request) override {
-    return std::make_shared<StreamCall>()->Begin(service_, *request);
+  StreamReactor* GenerateStream(Context* context, const v1::GenerateRequest* request) override {
+    return std::make_shared<StreamCall>()->Begin(Admit(*context), service_, *request);
   }
 
   Unary* Tokenize(Context* context, const v1::TokenizeRequest* request,
                   v1::TokenizeResponse* response) override {
-    Unary* reactor = context->DefaultReactor();
-    const absl::Status queued =
-        service_.Offload(request->text().size(), [this, reactor, request, response] {
-          const auto ids =
-              shardwell::Tokenize(service_.model(), request->text(), AddsSpecialTokens(*request));
-          if (ids.ok()) response->mutable_token_ids()->Assign(ids->begin(), ids->end());
-          reactor->Finish(ToGrpc(ids.status()));
-        });
-    if (!queued.ok()) reactor->Finish(ToGrpc(queued));
-    return reactor;
+    return Convert(*context, shardwell::Tokenize, *request, *response);
+  }
+
+  Unary* Detokenize(Context* context, const v1::DetokenizeRequest* request,
+                    v1::DetokenizeResponse* response) override {
+    return Convert(*context, shardwell::Detokenize, *request, *response);
   }
 
   Unary* GetModelInfo(Context* context, const v1::GetModelInfoRequest* /*request*/,
                       v1::ModelInfo* response) override {
-    *response = service_.model().info;
-    Unary* reactor = context->DefaultReactor();
-    reactor->Finish(grpc::Status::OK);
-    return reactor;
+    return AnswerNow(*context, [&] { *response = service_.model().info; });
   }
 
   Unary* GetStatus(Context* context, const v1::GetStatusRequest* /*request*/,
                    v1::ServerStatus* response) override {
-    Unary* reactor = context->DefaultReactor();
-    *response = service_.GetStatus();
-    reactor->Finish(grpc::Status::OK);
-    return reactor;
+    return AnswerNow(*context, [&] { *response = service_.GetStatus(); });
+  }
+
+  Unary* GetMetrics(Context* context, const v1::GetMetricsRequest* /*request*/,
+                    v1::Metrics* response) override {
+    return AnswerNow(*context, [&] { response->set_text(service_.GetMetrics()); });
   }
 
   RpcServer server;
 
  private:
+  absl::Status Admit(const Context& context) const {
+    const auto given = context.client_metadata().find("authorization");
+    return access_.Check(given == context.client_metadata().end()
+                             ? ""
+                             : std::string_view(given->second.data(), given->second.size()));
+  }
+
+  Unary* AnswerNow(Context& context, const std::function<void()>& fill) const {
+    Unary* reactor = context.DefaultReactor();
+    const absl::Status admitted = Admit(context);
+    if (admitted.ok()) fill();
+    reactor->Finish(ToGrpc(admitted));
+    return reactor;
+  }
+
+  // gRPC keeps both messages until the call is finished.
+  template <typename Request, typename Response>
+  Unary* Convert(Context& context,
+                 absl::StatusOr<Response> (*convert)(const Request&, const ServedModel&),
+                 const Request& request, Response& response) {
+    Unary* reactor = context.DefaultReactor();
+    absl::Status status = Admit(context);
+    if (status.ok()) {
+      status =
+          service_.Offload(request.ByteSizeLong(), [this, reactor, convert, &request, &response] {
+            absl::StatusOr<Response> result = convert(request, service_.model());
+            if (result.ok()) response = std::move(*result);
+            reactor->Finish(ToGrpc(result.status()));
+          });
+    }
+    if (!status.ok()) reactor->Finish(ToGrpc(status));
+    return reactor;
+  }
+
+  const Access& access_;
   InferenceService& service_;
 };
 
-GrpcServer::GrpcServer(InferenceService& service) : service_(std::make_unique<Service>(service)) {}
+GrpcServer::GrpcServer(const Access& access, InferenceService& service)
+    : service_(std::make_unique<Service>(access, service)) {}
 
 GrpcServer::~GrpcServer() {
   if (auto& server = service_->server.server) {
@@ -195,13 +231,16 @@ GrpcServer::~GrpcServer() {
 }
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string& host, int port,
+                                                              const Access& access,
                                                               InferenceService& service) {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
-  std::unique_ptr<GrpcServer> self(new GrpcServer(service));
+  std::unique_ptr<GrpcServer> self(new GrpcServer(access, service));
   ASSIGN_OR_RETURN(self->service_->server,
-                   StartRpcServer(host, port, *self->service_, kMaxRequestBytes));
+                   StartRpcServer(host, port, *self->service_, kMaxRequestBytes,
+                                  access.tls().empty() ? grpc::InsecureServerCredentials()
+                                                       : TlsServer(access.tls())));
   self->SetServing(false);
   return self;
 }

@@ -5,14 +5,17 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "coordinator/api/access.h"
 #include "coordinator/api/inference_service.h"
 
 namespace shardwell {
 
-// Serves shardwell.v1, with standard health and reflection. An open stream holds no thread.
+// Serves shardwell.v1, with standard health and reflection, which need no API key. An open stream
+// holds no thread.
 class GrpcServer {
  public:
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const std::string& host, int port,
+                                                           const Access& access,
                                                            InferenceService& service);
   // Gives open calls a second to end.
   ~GrpcServer();
@@ -23,7 +26,7 @@ class GrpcServer {
 
  private:
   class Service;
-  explicit GrpcServer(InferenceService& service);
+  GrpcServer(const Access& access, InferenceService& service);
 
   std::unique_ptr<Service> service_;
 };

@@ -1,13 +1,14 @@
 #ifndef SHARDWELL_COORDINATOR_API_HTTP_ROUTES_H_
 #define SHARDWELL_COORDINATOR_API_HTTP_ROUTES_H_
 
+#include "coordinator/api/access.h"
 #include "coordinator/api/http_server.h"
 #include "coordinator/api/inference_service.h"
 
 namespace shardwell {
 
-// /health, /ready, /tokenize, /v1/models and /v1/completions, with OpenAI's error shape.
-HttpServer::Handlers HttpRoutes(InferenceService& service);
+// OpenAI's and vLLM's routes, with OpenAI's error shape. The references must outlive the server.
+HttpServer::Handlers HttpRoutes(const Access& access, InferenceService& service);
 
 }  // namespace shardwell
 

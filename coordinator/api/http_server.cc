@@ -1,23 +1,24 @@
 #include "coordinator/api/http_server.h"
 
 #include <fcntl.h>
-#include <sys/socket.h>
 
+#include <array>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
+#include <boost/asio/ssl.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/write.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/parser.hpp>
-#include <boost/beast/http/read.hpp>
 #include <boost/beast/http/string_body.hpp>
-#include <cerrno>
 #include <chrono>
 #include <optional>
 #include <thread>
 #include <utility>
 
+#include "absl/log/log.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "base/host.h"
 #include "base/status.h"
@@ -35,18 +36,22 @@ using Tcp = asio::ip::tcp;
 constexpr std::chrono::seconds kClientTimeout(120);
 constexpr uint32_t kMaxHeaderBytes = 64 << 10;
 
-// Everything here runs on the server's thread.
+// Everything here runs on the server's thread. It reads on while a request is served, to see the
+// client go; pipelined requests wait in the input.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Tcp::socket socket, const HttpServer::Handlers& handlers)
-      : socket_(std::move(socket)), timer_(socket_.get_executor()), handlers_(handlers) {}
+  Connection(Tcp::socket socket, asio::ssl::context* tls, const HttpServer::Handlers& handlers)
+      : socket_(std::move(socket)), timer_(socket_.get_executor()), handlers_(handlers) {
+    if (tls != nullptr) tls_.emplace(socket_, *tls);
+  }
 
-  void ReadRequest() {
-    parser_.emplace();
-    parser_->header_limit(kMaxHeaderBytes);
-    parser_->body_limit(kMaxRequestBytes);
+  void Start() {
+    if (!tls_) return AwaitRequest();
     StartTimer();
-    http::async_read_header(socket_, buffer_, *parser_, Then(&Connection::OnHeader));
+    tls_->async_handshake(asio::ssl::stream_base::server,
+                          [self = shared_from_this()](ErrorCode error) {
+                            error ? self->Close() : self->AwaitRequest();
+                          });
   }
 
   // Runs `action` on the server's thread.
@@ -55,23 +60,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
                [self = shared_from_this(), action = std::move(action)] { action(*self); });
   }
 
-  void Respond(int status, const std::string& json) {
-    Write(absl::StrCat(Head(status, "application/json"), "Content-Length: ", json.size(),
-                       "\r\n\r\n", head_only_ ? "" : json),
+  void Respond(int status, const std::string& headers, const std::string& body) {
+    Write(absl::StrCat(Head(status), headers, "Content-Length: ", body.size(), "\r\n\r\n",
+                       head_only_ ? "" : body),
           /*last=*/true);
   }
 
-  void Stream(const std::string& events, bool last) {
+  void Stream(const std::string& headers, const std::string& events, bool last) {
     std::string bytes;
     if (!std::exchange(streaming_, true)) {
       keep_alive_ &= chunked_;
-      bytes = absl::StrCat(Head(200, "text/event-stream"), "Cache-Control: no-cache\r\n",
+      bytes = absl::StrCat(Head(200), headers,
+                           "Content-Type: text/event-stream\r\nCache-Control: no-cache\r\n",
                            chunked_ ? "Transfer-Encoding: chunked\r\n" : "", "\r\n");
     }
     if (!chunked_) return Write(bytes + events, last);
-    absl::StrAppend(&bytes, absl::Hex(events.size()), "\r\n", events, "\r\n",
-                    last ? "0\r\n\r\n" : "");
-    Write(bytes, last);
+    if (!events.empty()) absl::StrAppend(&bytes, absl::Hex(events.size()), "\r\n", events, "\r\n");
+    Write(last ? bytes + "0\r\n\r\n" : bytes, last);
   }
 
   void OnDisconnect(uint64_t request, std::function<void()> action) {
@@ -80,12 +85,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
  private:
-  using Step = void (Connection::*)(ErrorCode);
+  using Step = void (Connection::*)(ErrorCode, size_t);
 
   std::function<void(ErrorCode, size_t)> Then(Step step) {
-    return [self = shared_from_this(), step](ErrorCode error, size_t /*bytes*/) {
-      ((*self).*step)(error);
-    };
+    return std::bind_front(step, shared_from_this());
   }
 
   void StartTimer() {
@@ -95,49 +98,60 @@ class Connection : public std::enable_shared_from_this<Connection> {
     });
   }
 
-  void OnHeader(ErrorCode error) {
-    if (error) return OnRequest(error);
-    if (absl::EqualsIgnoreCase(parser_->get()[http::field::expect], "100-continue")) {
-      constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
-      return asio::async_write(socket_, asio::buffer(kContinue), Then(&Connection::ReadBody));
+  void AwaitRequest() {
+    parser_.emplace();
+    parser_->header_limit(kMaxHeaderBytes);
+    parser_->body_limit(kMaxRequestBytes);
+    StartTimer();
+    Parse();
+    Read();
+  }
+
+  void Read() {
+    if (input_.size() >= kMaxRequestBytes || std::exchange(reading_, true)) return;
+    const auto room = asio::buffer(piece_);
+    tls_ ? tls_->async_read_some(room, Then(&Connection::OnRead))
+         : socket_.async_read_some(room, Then(&Connection::OnRead));
+  }
+
+  void OnRead(ErrorCode error, size_t bytes) {
+    reading_ = false;
+    if (error) return answered_ ? void() : Close();
+    if (!lingering_)
+      input_.commit(asio::buffer_copy(input_.prepare(bytes), asio::buffer(piece_, bytes)));
+    Parse();
+    Read();
+  }
+
+  void Parse() {
+    while (parser_ && input_.size() > 0) {
+      const bool had_header = parser_->is_header_done();
+      ErrorCode error;
+      input_.consume(parser_->put(input_.data(), error));
+      if (error == http::error::need_more) return;
+      if (error == http::error::body_limit) {
+        return Refuse(413, absl::StrCat("the body is larger than ", kMaxRequestBytes, " bytes"));
+      }
+      if (error) return Refuse(400, "not an HTTP/1.1 request: " + error.message());
+      if (parser_->is_done()) return Dispatch();
+      if (!had_header && parser_->is_header_done() &&
+          absl::EqualsIgnoreCase(parser_->get()[http::field::expect], "100-continue")) {
+        Write("HTTP/1.1 100 Continue\r\n\r\n", /*last=*/false);
+      }
     }
-    ReadBody(error);
   }
 
-  void ReadBody(ErrorCode error) {
-    if (error) return Close();
-    http::async_read(socket_, buffer_, *parser_, Then(&Connection::OnRequest));
-  }
-
-  void OnRequest(ErrorCode error);
+  void Dispatch();
 
   void Refuse(int status, const std::string& message) {
+    parser_.reset();
     keep_alive_ = head_only_ = false;
-    Respond(status, handlers_.error_body(status, message));
+    Respond(status, "Content-Type: application/json\r\n", handlers_.error_body(status, message));
   }
 
-  // Reads on while a request is served, to see the stream end. Pipelined requests are kept.
-  void WatchForDisconnect() {
-    socket_.async_wait(Tcp::socket::wait_read,
-                       [self = shared_from_this(), request = request_](ErrorCode error) {
-                         if (!error && request == self->request_) self->ReadAhead();
-                       });
-  }
-
-  void ReadAhead() {
-    const auto room = buffer_.prepare(kMaxHeaderBytes);
-    const ssize_t got = recv(socket_.native_handle(), room.data(), room.size(), MSG_DONTWAIT);
-    if (got == 0 || (got < 0 && errno != EAGAIN)) {
-      if (!answered_) Close();
-      return;
-    }
-    if (got > 0) buffer_.commit(got);
-    if (buffer_.size() < kMaxRequestBytes) WatchForDisconnect();
-  }
-
-  std::string Head(int status, std::string_view type) const {
+  std::string Head(int status) const {
     const std::string_view reason = http::obsolete_reason(http::int_to_status(status));
-    return absl::StrCat("HTTP/1.1 ", status, " ", reason, "\r\nContent-Type: ", type,
+    return absl::StrCat("HTTP/1.1 ", status, " ", reason,
                         "\r\nConnection: ", keep_alive_ ? "keep-alive" : "close", "\r\n");
   }
 
@@ -146,35 +160,34 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (unsent_.size() > kMaxUnsentBytes) return Close();
     unsent_ += bytes;
     answered_ = last;
-    if (sending_.empty()) OnWritten({});
+    if (sending_.empty()) OnWritten({}, 0);
   }
 
-  void OnWritten(ErrorCode error) {
+  void OnWritten(ErrorCode error, size_t /*bytes*/) {
     if (error) return Close();
-    timer_.cancel();
+    if (!parser_) timer_.cancel();
     sending_ = std::exchange(unsent_, {});
     if (!sending_.empty()) {
       StartTimer();
-      asio::async_write(socket_, asio::buffer(sending_), Then(&Connection::OnWritten));
+      const auto bytes = asio::buffer(sending_);
+      tls_ ? asio::async_write(*tls_, bytes, Then(&Connection::OnWritten))
+           : asio::async_write(socket_, bytes, Then(&Connection::OnWritten));
     } else if (answered_) {
       ++request_;
       on_disconnect_ = nullptr;
       answered_ = streaming_ = false;
-      keep_alive_ ? ReadRequest() : Linger();
+      keep_alive_ ? AwaitRequest() : Linger();
     }
   }
 
   // Closing with unread input would reset the connection, and the client could lose the answer.
   void Linger() {
-    ErrorCode error;
-    error = socket_.shutdown(Tcp::socket::shutdown_send, error);
+    ErrorCode ignored;
+    ignored = socket_.shutdown(Tcp::socket::shutdown_send, ignored);
+    lingering_ = true;
+    input_.clear();
     StartTimer();
-    Discard(error);
-  }
-
-  void Discard(ErrorCode error) {
-    if (error) return Close();
-    socket_.async_read_some(buffer_.prepare(kMaxHeaderBytes), Then(&Connection::Discard));
+    Read();
   }
 
   void Close() {
@@ -185,11 +198,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   Tcp::socket socket_;
+  std::optional<asio::ssl::stream<Tcp::socket&>> tls_;
   asio::steady_timer timer_;
   const HttpServer::Handlers& handlers_;
-  boost::beast::flat_buffer buffer_;
-  std::optional<http::request_parser<http::string_body>> parser_;
-  uint64_t request_ = 0;  // How many have been answered.
+  std::array<char, 16 << 10> piece_;  // The largest TLS record.
+  boost::beast::flat_buffer input_;
+  std::optional<http::request_parser<http::string_body>> parser_;  // While a request is awaited.
+  uint64_t request_ = 0;                                           // How many have been answered.
+  bool reading_ = false;
+  bool lingering_ = false;
   bool keep_alive_ = false;
   bool chunked_ = false;
   bool head_only_ = false;
@@ -205,12 +222,18 @@ class Reply final : public HttpReply {
   Reply(std::shared_ptr<Connection> connection, uint64_t request)
       : connection_(std::move(connection)), request_(request) {}
 
-  void Send(int status, std::string json) override {
-    connection_->Post([status, json = std::move(json)](Connection& c) { c.Respond(status, json); });
+  void AddHeader(std::string_view name, std::string_view value) override {
+    absl::StrAppend(&headers_, name, ": ", value, "\r\n");
+  }
+  void Send(int status, std::string_view type, std::string body) override {
+    AddHeader("Content-Type", type);
+    connection_->Post([status, headers = headers_, body = std::move(body)](Connection& c) {
+      c.Respond(status, headers, body);
+    });
   }
   void SendEvents(std::string events, bool last) override {
-    connection_->Post(
-        [events = std::move(events), last](Connection& c) { c.Stream(events, last); });
+    connection_->Post([headers = std::exchange(headers_, {}), events = std::move(events),
+                       last](Connection& c) { c.Stream(headers, events, last); });
   }
   void OnDisconnect(std::function<void()> action) override {
     connection_->Post([request = request_, action = std::move(action)](Connection& c) {
@@ -221,26 +244,45 @@ class Reply final : public HttpReply {
  private:
   const std::shared_ptr<Connection> connection_;
   const uint64_t request_;
+  std::string headers_;
 };
 
-void Connection::OnRequest(ErrorCode error) {
-  timer_.cancel();
-  if (error == http::error::body_limit) {
-    return Refuse(413, absl::StrCat("the body is larger than ", kMaxRequestBytes, " bytes"));
-  }
-  if (error && error != http::error::end_of_stream && socket_.is_open()) {
-    return Refuse(400, "not an HTTP/1.1 request: " + error.message());
-  }
-  if (error) return Close();
+void Connection::Dispatch() {
+  if (sending_.empty()) timer_.cancel();
   http::request<http::string_body> request = parser_->release();
+  parser_.reset();
   keep_alive_ = request.keep_alive();
   chunked_ = request.version() >= 11;
   head_only_ = request.method() == http::verb::head;
   const std::string_view target = request.target();
-  WatchForDisconnect();
-  handlers_.request({head_only_ ? "GET" : std::string(request.method_string()),
-                     std::string(target.substr(0, target.find('?'))), std::move(request.body())},
-                    std::make_shared<Reply>(shared_from_this(), request_));
+  HttpCall call{head_only_ ? "GET" : std::string(request.method_string()),
+                std::string(target.substr(0, target.find('?'))), std::move(request.body())};
+  for (const auto& field : request) {
+    call.headers.emplace(absl::AsciiStrToLower(std::string_view(field.name_string())),
+                         field.value());
+  }
+  handlers_.request(std::move(call), std::make_shared<Reply>(shared_from_this(), request_));
+}
+
+// Owned by OpenSSL's own count, so a connection may outlive it.
+absl::StatusOr<asio::ssl::context> LoadTls(const TlsFiles& files) {
+  try {
+    asio::ssl::context context(asio::ssl::context::tls_server);
+    SSL_CTX_set_min_proto_version(context.native_handle(), TLS1_2_VERSION);
+    // Without one, OpenSSL fails the handshake of a client that resumes a verified session.
+    constexpr unsigned char kSessionContext[] = "shardwell";
+    SSL_CTX_set_session_id_context(context.native_handle(), kSessionContext,
+                                   sizeof(kSessionContext));
+    context.use_certificate_chain_file(files.cert);
+    context.use_private_key_file(files.key, asio::ssl::context::pem);
+    if (!files.ca.empty()) {
+      context.load_verify_file(files.ca);
+      context.set_verify_mode(asio::ssl::verify_peer | asio::ssl::verify_fail_if_no_peer_cert);
+    }
+    return context;
+  } catch (const boost::system::system_error& error) {
+    return Invalid("cannot use ", files.cert, " and its key: ", error.code().message());
+  }
 }
 
 }  // namespace
@@ -256,7 +298,9 @@ class HttpServer::Listener {
     thread_.join();
   }
 
-  absl::Status Listen(const std::string& host, int port) {
+  absl::Status Listen(const std::string& host, int port, const TlsFiles& tls) {
+    tls_files_ = tls;
+    RETURN_IF_ERROR(RefreshTls());
     try {
       const auto found = Tcp::resolver(io_).resolve(host, absl::StrCat(port));
       acceptor_ = Tcp::acceptor(io_, found.begin()->endpoint());
@@ -275,6 +319,15 @@ class HttpServer::Listener {
   int port() const { return port_; }
 
  private:
+  // So that a renewed certificate needs no restart.
+  absl::Status RefreshTls() {
+    const auto now = std::chrono::steady_clock::now();
+    if (tls_files_.empty() || now < tls_due_) return absl::OkStatus();
+    tls_due_ = now + std::chrono::seconds(kTlsRereadSeconds);
+    ASSIGN_OR_RETURN(tls_, LoadTls(tls_files_));
+    return absl::OkStatus();
+  }
+
   void Accept() {
     acceptor_.async_accept([this](ErrorCode error, Tcp::socket socket) {
       if (error) {
@@ -284,12 +337,16 @@ class HttpServer::Listener {
       }
       fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);
       error = socket.set_option(Tcp::no_delay(true), error);
-      std::make_shared<Connection>(std::move(socket), handlers_)->ReadRequest();
+      if (const absl::Status read = RefreshTls(); !read.ok()) LOG(WARNING) << read.message();
+      std::make_shared<Connection>(std::move(socket), tls_ ? &*tls_ : nullptr, handlers_)->Start();
       Accept();
     });
   }
 
   const Handlers handlers_;
+  TlsFiles tls_files_;
+  std::optional<asio::ssl::context> tls_;
+  std::chrono::steady_clock::time_point tls_due_;
   asio::io_context io_{1};
   Tcp::acceptor acceptor_{io_};
   asio::steady_timer pause_{io_};
@@ -303,9 +360,10 @@ HttpServer::HttpServer(Handlers handlers)
 HttpServer::~HttpServer() = default;
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& host, int port,
+                                                              const TlsFiles& tls,
                                                               Handlers handlers) {
   std::unique_ptr<HttpServer> self(new HttpServer(std::move(handlers)));
-  RETURN_IF_ERROR(self->listener_->Listen(host, port));
+  RETURN_IF_ERROR(self->listener_->Listen(host, port, tls));
   return self;
 }
 

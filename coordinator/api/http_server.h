@@ -3,10 +3,13 @@
 #define SHARDWELL_COORDINATOR_API_HTTP_SERVER_H_
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
+#include "base/tls.h"
 
 namespace shardwell {
 
@@ -14,6 +17,13 @@ struct HttpCall {
   std::string method;
   std::string path;  // Without the query.
   std::string body;
+  std::map<std::string, std::string> headers;  // By lower-case name.
+
+  // Empty if there is none.
+  std::string Header(const std::string& name) const {
+    const auto it = headers.find(name);
+    return it == headers.end() ? "" : it->second;
+  }
 };
 
 // The answer to one request: Send once, or SendEvents until `last`. Any thread may call it, and no
@@ -22,7 +32,9 @@ class HttpReply {
  public:
   virtual ~HttpReply() = default;
 
-  virtual void Send(int status, std::string json) = 0;
+  // Before the others, and not beside them. Neither argument may hold a line break.
+  virtual void AddHeader(std::string_view name, std::string_view value) = 0;
+  virtual void Send(int status, std::string_view type, std::string body) = 0;
   // Server-sent events, already framed.
   virtual void SendEvents(std::string events, bool last) = 0;
   // Runs `action` if the client goes, or has gone, before the answer is complete.
@@ -38,8 +50,9 @@ class HttpServer {
     std::function<std::string(int status, std::string message)> error_body;
   };
 
+  // With `tls` it speaks only HTTPS, and wants a client's certificate if there is an authority.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& host, int port,
-                                                           Handlers handlers);
+                                                           const TlsFiles& tls, Handlers handlers);
   // Every HttpReply must be gone by then.
   ~HttpServer();
 

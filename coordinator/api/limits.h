@@ -8,6 +8,14 @@ namespace shardwell {
 
 inline constexpr int kMaxRequestBytes = 16 << 20;
 inline constexpr int kMaxChoices = 128;
+// Over all the prompts of a batch.
+inline constexpr int kMaxBatchChoices = 1024;
+// Messages, their parts and their tool calls, together.
+inline constexpr int kMaxChatEntries = 65536;
+inline constexpr int kMaxTools = 1024;
+// Of a chat's tools, documents, template variables and the arguments of its calls, together.
+inline constexpr int kMaxChatJsonBytes = 8 << 20;
+inline constexpr int kMaxRequestIdBytes = 256;
 // Over all positions and choices. A 128k context with 20 at each position has 2.8 million.
 inline constexpr int kMaxLogprobEntries = 4'000'000;
 inline constexpr int kMaxStops = 64;
@@ -18,6 +26,8 @@ inline constexpr int kMaxSaltBytes = 1024;
 // Requests that are waiting to be parsed and tokenized.
 inline constexpr int kMaxUnpreparedRequests = 4096;
 inline constexpr int kMaxUnpreparedBytes = 512 << 20;
+// Requests that are waiting for their grammars to be compiled.
+inline constexpr int kMaxUncompiledRequests = 2048;
 // A stream whose client is this far behind is ended.
 inline constexpr int kMaxUnsentBytes = 64 << 20;
 

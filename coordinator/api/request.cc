@@ -4,44 +4,16 @@
 #include <limits>
 
 #include "absl/random/random.h"
-#include "base/status.h"
+#include "absl/strings/ascii.h"
+#include "base/host.h"
+#include "coordinator/api/chat.h"
+#include "coordinator/api/checks.h"
 #include "coordinator/api/limits.h"
+#include "text/detokenizer.h"
 #include "text/utf8.h"
 
 namespace shardwell {
 namespace {
-
-// Written so that NaN fails.
-template <typename T>
-absl::Status CheckRange(std::string_view field, T value, std::type_identity_t<T> low,
-                        std::type_identity_t<T> high) {
-  if (value >= low && value <= high) return absl::OkStatus();
-  return Invalid("`", field, "` must be ", low, " to ", high, ", not ", value);
-}
-
-absl::Status CheckSize(std::string_view field, size_t size, size_t limit, std::string_view unit) {
-  if (size <= limit) return absl::OkStatus();
-  return Invalid("`", field, "` has ", size, " ", unit, "; the limit is ", limit);
-}
-
-absl::Status CheckId(std::string_view field, int64_t id, const ServedModel& model) {
-  if (id >= 0 && id < model.info.vocab_size() &&
-      !std::ranges::binary_search(model.unused_ids, id)) {
-    return absl::OkStatus();
-  }
-  return Invalid("`", field, "` has token id ", id, ", which is not in the vocabulary (0 to ",
-                 model.info.vocab_size() - 1, ")");
-}
-
-template <typename Ids>
-absl::Status AppendIds(std::string_view field, const Ids& ids, const ServedModel& model,
-                       std::vector<TokenId>& out) {
-  for (const int64_t id : ids) {
-    RETURN_IF_ERROR(CheckId(field, id, model));
-    out.push_back(static_cast<TokenId>(id));
-  }
-  return absl::OkStatus();
-}
 
 absl::Status ReadFilters(const v1::GenerateRequest& request, const GenerationConfig& defaults,
                          rank::Sampling& out) {
@@ -97,21 +69,32 @@ absl::Status ReadSampling(const v1::GenerateRequest& request, const ServedModel&
   RETURN_IF_ERROR(CheckRange("prompt_logprobs", request.prompt_logprobs(), 0, kMaxLogprobs));
   if (request.has_logprobs()) out.set_logprobs(request.logprobs());
   if (request.has_prompt_logprobs()) out.set_prompt_logprobs(request.prompt_logprobs());
-  // A seed of our own survives a client whose JSON numbers are doubles.
-  thread_local absl::BitGen random;
-  out.set_seed(request.has_seed() ? request.seed()
-                                  : absl::Uniform<int64_t>(random, 0, int64_t{1} << 53));
   return absl::OkStatus();
 }
 
-absl::Status ReadPrompt(const v1::GenerateRequest& request, const ServedModel& model,
-                        SequenceSpec& out) {
-  if (!request.prompt_token_ids().empty()) {
-    if (!request.prompt().empty()) return Invalid("give `prompt` or `prompt_token_ids`, not both");
-    RETURN_IF_ERROR(AppendIds("prompt_token_ids", request.prompt_token_ids(), model, out.tokens));
+absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text, bool add_special_tokens,
+                                            const ServedModel& model) {
+  if (!model.tokenizer) return Invalid("the model has no tokenizer.json; send token ids");
+  return model.tokenizer->Encode(text, add_special_tokens);
+}
+
+absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view text,
+                        const google::protobuf::RepeatedField<int64_t>& ids,
+                        const ServedModel& model, SequenceSpec& out) {
+  if (!ids.empty()) {
+    if (!text.empty()) return Invalid("give `prompt` or `prompt_token_ids`, not both");
+    RETURN_IF_ERROR(AppendIds("prompt_token_ids", ids, model, out.tokens));
   } else {
-    ASSIGN_OR_RETURN(const auto ids, Tokenize(model, request.prompt(), AddsSpecialTokens(request)));
-    RETURN_IF_ERROR(AppendIds("prompt", ids, model, out.tokens));
+    ASSIGN_OR_RETURN(const auto encoded, Encode(text, AddsSpecialTokens(request), model));
+    RETURN_IF_ERROR(AppendIds("prompt", encoded, model, out.tokens));
+  }
+  if (request.has_truncate_prompt_tokens()) {
+    int64_t kept = request.truncate_prompt_tokens();
+    if (kept == 0 || kept < -1) return Invalid("`truncate_prompt_tokens` must be positive, or -1");
+    if (kept == -1)
+      kept = std::max<int64_t>(1, int64_t{model.info.max_model_len()} -
+                                      (request.has_max_tokens() ? request.max_tokens() : 1));
+    out.tokens.erase(out.tokens.begin(), out.tokens.end() - std::min(kept, std::ssize(out.tokens)));
   }
   if (out.tokens.empty()) return Invalid("the prompt is empty; it needs at least one token");
   out.prompt_length = static_cast<int>(out.tokens.size());
@@ -119,10 +102,8 @@ absl::Status ReadPrompt(const v1::GenerateRequest& request, const ServedModel& m
 }
 
 absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& model,
-                         PreparedRequest& out) {
-  SequenceSpec& sequence = out.sequence;
+                         SequenceSpec& sequence) {
   const int context = model.info.max_model_len();
-  out.prompt_only = request.has_max_tokens() && request.max_tokens() == 0;
   // Scoring a prompt generates a token too, but that one needs no room.
   const int room = context - sequence.prompt_length;
   if (request.max_tokens() < 0) return Invalid("`max_tokens` must not be negative");
@@ -131,14 +112,18 @@ absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& 
                    request.has_max_tokens() ? request.max_tokens() : 1,
                    ") exceed the model's context of ", context, " tokens; shorten them");
   }
-  const int max_tokens = request.has_max_tokens() ? request.max_tokens() : room;
-  if (request.has_max_tokens())
+  const int usual = request.has_chat() && model.defaults.max_new_tokens > 0
+                        ? std::min(model.defaults.max_new_tokens, room)
+                        : room;
+  const int max_tokens = request.has_max_tokens() ? request.max_tokens() : usual;
+  if (request.has_max_tokens() || usual < room)
     sequence.max_length = sequence.prompt_length + std::max(max_tokens, 1);
   RETURN_IF_ERROR(CheckRange("min_tokens", request.min_tokens(), 0, max_tokens));
   sequence.sampling.set_min_tokens(request.min_tokens());
   if (request.resume_output_ids().empty()) return absl::OkStatus();
 
-  if (out.choices != 1) return Invalid("`resume_output_ids` needs `n` to be 1");
+  if (request.n() > 1 || !request.prompts().empty())
+    return Invalid("`resume_output_ids` needs `n` to be 1, and one prompt");
   if (!request.has_seed() && sequence.sampling.temperature() > 0) {
     return Invalid("`resume_output_ids` needs the `seed` of the first try");
   }
@@ -150,14 +135,15 @@ absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& 
 }
 
 absl::Status CheckLogprobEntries(const PreparedRequest& request, const ServedModel& model) {
-  const SequenceSpec& sequence = request.sequence;
-  const rank::Sampling& sampling = sequence.sampling;
-  const int64_t prompt = sequence.prompt_length;
-  const int64_t output = sequence.max_length.value_or(model.info.max_model_len()) - prompt;
-  const int64_t entries =
-      request.choices *
-      ((sampling.has_prompt_logprobs() ? prompt * (sampling.prompt_logprobs() + 1) : 0) +
-       (sampling.has_logprobs() ? output * (sampling.logprobs() + 1) : 0));
+  int64_t entries = 0;
+  for (const SequenceSpec& sequence : request.prompts) {
+    const rank::Sampling& sampling = sequence.sampling;
+    const int64_t prompt = sequence.prompt_length;
+    const int64_t output = sequence.max_length.value_or(model.info.max_model_len()) - prompt;
+    entries += request.choices *
+               ((sampling.has_prompt_logprobs() ? prompt * (sampling.prompt_logprobs() + 1) : 0) +
+                (sampling.has_logprobs() ? output * (sampling.logprobs() + 1) : 0));
+  }
   if (entries <= kMaxLogprobEntries) return absl::OkStatus();
   return Invalid("`logprobs` could give ", entries, " entries, and the limit is ",
                  kMaxLogprobEntries, "; lower it, `n` or `max_tokens`");
@@ -176,27 +162,129 @@ absl::Status ReadStops(const v1::GenerateRequest& request, const ServedModel& mo
   return absl::OkStatus();
 }
 
+absl::StatusOr<OutputFormat> OutputFormatOf(const v1::OutputFormat& given) {
+  OutputFormat format{.choices = {given.choices().begin(), given.choices().end()}};
+  if (given.json_object()) format.json_schema = R"({"type":"object"})";
+  if (given.has_json_schema()) format.json_schema = given.json_schema();
+  if (given.has_regex()) format.regex = given.regex();
+  const bool kinds[] = {given.json_object(), given.has_json_schema(), given.has_regex(),
+                        !given.choices().empty()};
+  if (std::ranges::count(kinds, true) > 1) return Invalid("give only one kind of output format");
+  return format;
+}
+
+absl::Status ReadAnswerRules(const v1::GenerateRequest& request, AnswerRules rules,
+                             const ServedModel& model, PreparedRequest& out) {
+  ASSIGN_OR_RETURN(const OutputFormat format, OutputFormatOf(request.output_format()));
+  rules.has_output_format = !format.empty();
+  if (NeedsGrammar(format, rules)) {
+    if (!model.tokenizer || model.info.eos_token_ids().empty()) {
+      return Invalid(
+          "structured output needs a model that has a tokenizer and an end-of-sequence token");
+    }
+    if (request.ignore_eos() || request.min_tokens() > 0) {
+      return Invalid(request.ignore_eos() ? "`ignore_eos`" : "`min_tokens`",
+                     " cannot go with structured output, which ends where its format does");
+    }
+    ASSIGN_OR_RETURN(out.grammar, DescribeAnswer(format, rules));
+  }
+  if (rules.format.tools != nullptr || rules.format.reasoning != nullptr)
+    out.rules = std::make_shared<const AnswerRules>(std::move(rules));
+  return absl::OkStatus();
+}
+
+absl::Status ReadPrompts(const v1::GenerateRequest& request, const ServedModel& model,
+                         PreparedRequest& out) {
+  const bool is_plain = !request.prompt().empty() || !request.prompt_token_ids().empty();
+  if (is_plain ? out.batch || request.has_chat() : out.batch && request.has_chat()) {
+    return Invalid("give only one of `prompt`, `prompts` and `chat`");
+  }
+  RETURN_IF_ERROR(CheckSize("prompt", size_t{1} * request.prompts_size() * out.choices,
+                            kMaxBatchChoices, "choices in all"));
+  std::string rendered;
+  AnswerRules rules;
+  if (request.has_chat()) {
+    ASSIGN_OR_RETURN(rendered, RenderChat(request.chat(), model));
+    ASSIGN_OR_RETURN(rules, RulesOf(request.chat(), rendered, model));
+  }
+  RETURN_IF_ERROR(ReadAnswerRules(request, std::move(rules), model, out));
+
+  SequenceSpec common{.salt = request.cache_salt(), .priority = request.priority()};
+  RETURN_IF_ERROR(ReadSampling(request, model, common.sampling));
+  common.sampling.set_constrained(out.grammar.has_value());
+  out.prompts.assign(std::max(request.prompts_size(), 1), common);
+  for (int i = 0; i < out.prompts.size(); ++i) {
+    SequenceSpec& sequence = out.prompts[i];
+    const std::string& single = request.has_chat() ? rendered : request.prompt();
+    RETURN_IF_ERROR(out.batch
+                        ? ReadPrompt(request, request.prompts(i).text(),
+                                     request.prompts(i).token_ids(), model, sequence)
+                        : ReadPrompt(request, single, request.prompt_token_ids(), model, sequence));
+    RETURN_IF_ERROR(ReadLengths(request, model, sequence));
+    // A seed of our own survives a client whose JSON numbers are doubles.
+    thread_local absl::BitGen random;
+    sequence.sampling.set_seed(
+        request.has_seed() ? request.seed() : absl::Uniform<int64_t>(random, 0, int64_t{1} << 53));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+bool IsRequestId(std::string_view id) {
+  return id.size() <= kMaxRequestIdBytes && std::ranges::all_of(id, absl::ascii_isprint);
+}
 
 absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& request,
                                                const ServedModel& model) {
-  PreparedRequest out{.sequence = {.salt = request.cache_salt(), .priority = request.priority()},
-                      .choices = request.has_n() ? request.n() : 1,
-                      .skip_special_tokens = SkipsSpecialTokens(request)};
+  if (!IsRequestId(request.request_id())) {
+    return Invalid("`request_id` must be at most ", kMaxRequestIdBytes,
+                   " printable ASCII characters");
+  }
+  PreparedRequest out{
+      .id = request.request_id().empty() ? RandomId() : request.request_id(),
+      .batch = !request.prompts().empty(),
+      .choices = request.has_n() ? request.n() : 1,
+      .stop_tokens = {request.stop_token_ids().begin(), request.stop_token_ids().end()},
+      .includes_stop = request.include_stop_str_in_output(),
+      .skip_special_tokens = SkipsSpecialTokens(request),
+      .prompt_only = request.has_max_tokens() && request.max_tokens() == 0,
+      .returns_prompt = request.return_prompt_token_ids() || request.has_prompt_logprobs(),
+      .names_tool = !request.chat().tool_name().empty()};
   RETURN_IF_ERROR(CheckRange("n", out.choices, 1, kMaxChoices));
   RETURN_IF_ERROR(CheckSize("cache_salt", request.cache_salt().size(), kMaxSaltBytes, "bytes"));
-  RETURN_IF_ERROR(ReadSampling(request, model, out.sequence.sampling));
   RETURN_IF_ERROR(ReadStops(request, model, out));
-  RETURN_IF_ERROR(ReadPrompt(request, model, out.sequence));
-  RETURN_IF_ERROR(ReadLengths(request, model, out));
+  RETURN_IF_ERROR(ReadPrompts(request, model, out));
   RETURN_IF_ERROR(CheckLogprobEntries(out, model));
   return out;
 }
 
-absl::StatusOr<std::vector<TokenId>> Tokenize(const ServedModel& model, std::string_view text,
-                                              bool add_special_tokens) {
-  if (!model.tokenizer) return Invalid("the model has no tokenizer.json; send token ids");
-  return model.tokenizer->Encode(text, add_special_tokens);
+absl::StatusOr<v1::TokenizeResponse> Tokenize(const v1::TokenizeRequest& request,
+                                              const ServedModel& model) {
+  v1::TokenizeResponse response;
+  if (request.has_chat()) {
+    if (!request.text().empty()) return Invalid("give `text` or `chat`, not both");
+    ASSIGN_OR_RETURN(*response.mutable_text(), RenderChat(request.chat(), model));
+  }
+  ASSIGN_OR_RETURN(const auto ids, Encode(request.has_chat() ? response.text() : request.text(),
+                                          AddsSpecialTokens(request), model));
+  response.mutable_token_ids()->Assign(ids.begin(), ids.end());
+  return response;
+}
+
+absl::StatusOr<v1::DetokenizeResponse> Detokenize(const v1::DetokenizeRequest& request,
+                                                  const ServedModel& model) {
+  if (!model.tokenizer) return Invalid("the model has no tokenizer.json");
+  Detokenizer detokenizer(*model.tokenizer, {}, /*skip_special_tokens=*/false);
+  v1::DetokenizeResponse response;
+  std::string& text = *response.mutable_text();
+  for (const int64_t id : request.token_ids()) {
+    RETURN_IF_ERROR(CheckId("tokens", id, model));
+    text += detokenizer.Add(static_cast<TokenId>(id));
+    RETURN_IF_ERROR(CheckSize("tokens", text.size(), kMaxUnsentBytes, "bytes of text or more"));
+  }
+  text += detokenizer.Finish();
+  return response;
 }
 
 }  // namespace shardwell

@@ -1,50 +1,95 @@
 #include "coordinator/api/response_builder.h"
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 #include <utility>
 
-#include "base/host.h"
+#include "base/mix.h"
 #include "text/utf8.h"
 
 namespace shardwell {
 
-ResponseBuilder::ResponseBuilder(const ServedModel& model, const PreparedRequest& request)
-    : model_(model),
-      min_tokens_(request.sequence.sampling.min_tokens()),
-      prompt_only_(request.prompt_only),
-      opening_(v1::GenerateResponse()),
-      open_choices_(request.choices) {
-  const SequenceSpec& sequence = request.sequence;
-  const auto prompt = std::span(sequence.tokens).first(sequence.prompt_length);
-  const auto resumed = std::span(sequence.tokens).subspan(sequence.prompt_length);
-  opening_->set_request_id(RandomId());
-  opening_->set_seed(static_cast<int64_t>(sequence.sampling.seed()));
-  if (sequence.sampling.has_prompt_logprobs()) {
-    opening_->mutable_prompt_token_ids()->Assign(prompt.begin(), prompt.end());
-  }
-  usage_.set_prompt_tokens(sequence.prompt_length);
+namespace {
 
-  Choice choice{.matcher = StopMatcher(request.stops)};
-  if (model.tokenizer)
-    choice.detokenizer.emplace(*model.tokenizer, prompt, request.skip_special_tokens);
-  // The client has this text already, but part of a character or of a stop may be pending.
-  for (size_t i = 0; i < resumed.size() && !choice.ended; ++i)
-    AddToken(choice, resumed[i], Finish::kNone);
-  if (choice.ended) open_choices_ = 0;
-  choices_.assign(request.choices, choice);
+// Like the tokens, it follows from the request and its seed. Mistral's templates take only nine
+// letters or digits.
+std::string CallId(const SequenceSpec& prompt, int choice, int call, const ToolFormat& format) {
+  constexpr std::string_view kDigits =
+      "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+  uint64_t bits =
+      std::accumulate(prompt.tokens.begin(), prompt.tokens.begin() + prompt.prompt_length,
+                      Mix(Mix(prompt.sampling.seed(), choice), call), Mix);
+  std::string id = format.name == "mistral" ? "" : "call_";
+  for (int i = 0; i < 9; ++i, bits /= kDigits.size()) id += kDigits[bits % kDigits.size()];
+  return id;
 }
 
-std::string ResponseBuilder::AddToken(Choice& choice, TokenId token, Finish finish) const {
+void MergeCall(const v1::ToolCall& piece, v1::Choice& choice) {
+  if (choice.tool_calls().empty() || choice.tool_calls().rbegin()->index() != piece.index()) {
+    *choice.add_tool_calls() = piece;
+  } else {
+    choice.mutable_tool_calls()->rbegin()->mutable_arguments()->append(piece.arguments());
+  }
+}
+
+}  // namespace
+
+ResponseBuilder::ResponseBuilder(const ServedModel& model, const PreparedRequest& request)
+    : model_(model),
+      request_(request),
+      prompts_(request.prompts.size()),
+      open_choices_(static_cast<int>(request.prompts.size()) * request.choices) {
+  for (const SequenceSpec& sequence : request.prompts) {
+    Choice choice{.matcher = StopMatcher(request.stops)};
+    if (model.tokenizer) {
+      choice.detokenizer.emplace(*model.tokenizer,
+                                 std::span(sequence.tokens).first(sequence.prompt_length),
+                                 request.skip_special_tokens);
+    }
+    if (request.rules != nullptr) choice.parser.emplace(request.rules);
+    // The client has this text already, but part of a character, a stop or a call may be pending.
+    v1::Choice sent;
+    for (size_t i = sequence.prompt_length; i < sequence.tokens.size() && !choice.ended; ++i) {
+      AddToken(choice, sequence.tokens[i], Finish::kNone, sent);
+    }
+    if (choice.ended) open_choices_ = 0;
+    choices_.insert(choices_.end(), request.choices, choice);
+  }
+}
+
+void ResponseBuilder::AddToken(Choice& choice, TokenId token, Finish finish, v1::Choice& out) {
   ++choice.tokens;
+  usage_.set_completion_tokens(usage_.completion_tokens() + 1);
   std::string text;
   if (choice.detokenizer) {
-    if (finish != Finish::kStop) text = choice.detokenizer->Add(token);
+    const bool keep = (choice.parser || request_.grammar) && model_.IsMarker(token);
+    if (finish != Finish::kStop || request_.includes_stop)
+      text = choice.detokenizer->Add(token, keep && finish != Finish::kStop);
     if (finish != Finish::kNone) text += choice.detokenizer->Finish();
   }
-  text = choice.matcher.Add(text, /*armed=*/choice.tokens > min_tokens_);
+  text =
+      choice.matcher.Add(text, /*armed=*/choice.tokens > request_.prompts[0].sampling.min_tokens());
   choice.ended = finish != Finish::kNone || !choice.matcher.matched().empty();
-  return choice.ended ? text + choice.matcher.Finish() : text;
+  if (choice.ended) text += choice.matcher.Finish();
+  if (request_.includes_stop) text += choice.matcher.matched();
+  choice.parser ? AddParts(choice.parser->Add(text, choice.ended), out)
+                : void(*out.mutable_text() += text);
+}
+
+void ResponseBuilder::AddParts(const AnswerParser::Parts& parts, v1::Choice& out) const {
+  *out.mutable_text() += parts.content;
+  *out.mutable_reasoning() += parts.reasoning;
+  for (const AnswerParser::CallPiece& piece : parts.calls) {
+    v1::ToolCall call;
+    call.set_index(piece.index);
+    call.set_name(piece.name);
+    call.set_arguments(piece.arguments);
+    if (!piece.name.empty())
+      call.set_id(
+          CallId(request_.prompts[0], out.index(), piece.index, *request_.rules->format.tools));
+    MergeCall(call, out);
+  }
 }
 
 void ResponseBuilder::Describe(TokenId token, const rank::Logprobs& logprobs,
@@ -62,38 +107,66 @@ void ResponseBuilder::Describe(TokenId token, const rank::Logprobs& logprobs,
   }
 }
 
+// With the output of its choice 0, which the others wait for.
+void ResponseBuilder::BeginPrompt(int index, const SequenceOutput& output,
+                                  v1::GenerateResponse& response) {
+  const SequenceSpec& sequence = request_.prompts[index];
+  if (usage_.prompt_tokens() == 0) response.set_request_id(request_.id);
+  usage_.set_prompt_tokens(usage_.prompt_tokens() + sequence.prompt_length);
+  usage_.set_cached_tokens(usage_.cached_tokens() + output.cached_tokens);
+  const auto fill = [&](auto& out) {
+    out.set_seed(static_cast<int64_t>(sequence.sampling.seed()));
+    if (!request_.returns_prompt) return;
+    out.mutable_prompt_token_ids()->Assign(sequence.tokens.begin(),
+                                           sequence.tokens.begin() + sequence.prompt_length);
+    for (int i = 0; i < output.prompt_logprobs.size() && i + 1 < sequence.prompt_length; ++i) {
+      Describe(sequence.tokens[i + 1], output.prompt_logprobs[i], *out.add_prompt_logprobs());
+    }
+  };
+  if (!request_.batch) return fill(response);
+  v1::PromptResult& result = *response.add_prompts();
+  result.set_index(index);
+  fill(result);
+}
+
+void ResponseBuilder::EndChoice(const Choice& choice, Finish finish, v1::Choice& out) const {
+  out.set_matched_stop(choice.matcher.matched());
+  if (finish == Finish::kStop &&
+      std::ranges::count(request_.stop_tokens, *out.token_ids().rbegin()) > 0) {
+    out.set_matched_stop_token(*out.token_ids().rbegin());
+  }
+  const bool stopped = finish == Finish::kStop || !out.matched_stop().empty();
+  const bool called = choice.parser && choice.parser->calls() > 0 && !request_.names_tool;
+  out.set_finish_reason(!stopped ? v1::FINISH_REASON_LENGTH
+                        : called ? v1::FINISH_REASON_TOOL_CALLS
+                                 : v1::FINISH_REASON_STOP);
+}
+
 std::optional<v1::GenerateResponse> ResponseBuilder::Add(int index, const SequenceOutput& output) {
   Choice& choice = choices_[index];
   if (choice.ended) return std::nullopt;
-  // Choice 0 is first: the others wait for its prompt.
-  if (opening_) usage_.set_cached_tokens(output.cached_tokens);
-  usage_.set_inexact_tokens(std::max(usage_.inexact_tokens(), output.inexact_tokens));
-  v1::GenerateResponse response =
-      std::exchange(opening_, std::nullopt).value_or(v1::GenerateResponse());
-  for (int i = 0; i < output.prompt_logprobs.size() && i + 1 < response.prompt_token_ids_size();
-       ++i) {
-    Describe(response.prompt_token_ids(i + 1), output.prompt_logprobs[i],
-             *response.add_prompt_logprobs());
+  v1::GenerateResponse response;
+  Prompt& prompt = prompts_[index / request_.choices];
+  if (!std::exchange(prompt.begun, true)) BeginPrompt(index / request_.choices, output, response);
+  if (const int more = output.inexact_tokens - prompt.inexact_tokens; more > 0) {
+    prompt.inexact_tokens += more;
+    usage_.set_inexact_tokens(usage_.inexact_tokens() + more);
   }
 
   v1::Choice& out = *response.add_choices();
   out.set_index(index);
   out.set_first_token_index(choice.tokens);
-  choice.ended = prompt_only_;
+  choice.ended = request_.prompt_only;
   Finish finish = Finish::kNone;
   for (size_t i = 0; i < output.tokens.size() && !choice.ended; ++i) {
     const TokenId token = output.tokens[i];
     if (i + 1 == output.tokens.size()) finish = output.finish;
-    out.mutable_text()->append(AddToken(choice, token, finish));
+    AddToken(choice, token, finish, out);
     out.add_token_ids(token);
     if (i < output.logprobs.size()) Describe(token, output.logprobs[i], *out.add_logprobs());
   }
   if (!choice.ended) return response;
-
-  out.set_matched_stop(choice.matcher.matched());
-  const bool stopped = finish == Finish::kStop || !out.matched_stop().empty();
-  out.set_finish_reason(stopped ? v1::FINISH_REASON_STOP : v1::FINISH_REASON_LENGTH);
-  usage_.set_completion_tokens(usage_.completion_tokens() + choice.tokens);
+  EndChoice(choice, finish, out);
   if (--open_choices_ == 0) *response.mutable_usage() = usage_;
   return response;
 }
@@ -102,17 +175,25 @@ void MergeResponse(const v1::GenerateResponse& later, v1::GenerateResponse& whol
   if (!later.request_id().empty()) {
     whole = later;
     whole.clear_choices();
+    whole.clear_prompts();
+    whole.clear_usage_so_far();
   }
   if (later.has_usage()) *whole.mutable_usage() = later.usage();
-  for (const v1::Choice& part : later.choices()) {
+  for (const v1::PromptResult& prompt : later.prompts()) {
+    while (whole.prompts_size() <= prompt.index()) whole.add_prompts();
+    *whole.mutable_prompts(prompt.index()) = prompt;
+  }
+  for (v1::Choice part : later.choices()) {
     while (whole.choices_size() <= part.index()) whole.add_choices();
     v1::Choice& choice = *whole.mutable_choices(part.index());
-    std::string text = std::move(*choice.mutable_text()) + part.text();
-    const int first =
-        choice.token_ids().empty() ? part.first_token_index() : choice.first_token_index();
+    *choice.mutable_text() += part.text();
+    *choice.mutable_reasoning() += part.reasoning();
+    for (const v1::ToolCall& piece : part.tool_calls()) MergeCall(piece, choice);
+    part.clear_text();
+    part.clear_reasoning();
+    part.clear_tool_calls();
+    if (!choice.token_ids().empty()) part.clear_first_token_index();
     choice.MergeFrom(part);
-    choice.set_text(std::move(text));
-    choice.set_first_token_index(first);
   }
 }
 

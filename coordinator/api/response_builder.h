@@ -9,14 +9,17 @@
 #include "coordinator/api/served_model.h"
 #include "coordinator/scheduler/sequence.h"
 #include "proto/shardwell.pb.h"
+#include "text/answer_parser.h"
 #include "text/detokenizer.h"
 #include "text/stop_matcher.h"
 
 namespace shardwell {
 
-// Turns one request's tokens into the messages of its stream: text, stop strings, logprobs, usage.
+// Turns one request's tokens into the messages of its stream: text, stop strings, reasoning, tool
+// calls, logprobs and usage.
 class ResponseBuilder {
  public:
+  // The references must outlive it.
   ResponseBuilder(const ServedModel& model, const PreparedRequest& request);
 
   // Whether the resumed tokens already hold a stop string.
@@ -26,22 +29,33 @@ class ResponseBuilder {
   // The message that ends the last choice has the usage.
   std::optional<v1::GenerateResponse> Add(int index, const SequenceOutput& output);
 
+  // So far.
+  const v1::Usage& usage() const { return usage_; }
+
  private:
   struct Choice {
     std::optional<Detokenizer> detokenizer;
     StopMatcher matcher;
+    std::optional<AnswerParser> parser;
     int tokens = 0;
     bool ended = false;
   };
 
-  // The text that can be sent now. `finish` is set if this token ends the sequence.
-  std::string AddToken(Choice& choice, TokenId token, Finish finish) const;
+  struct Prompt {
+    bool begun = false;
+    int inexact_tokens = 0;
+  };
+
+  // Adds what can be sent now to `out`. `finish` is set if this token ends the sequence.
+  void AddToken(Choice& choice, TokenId token, Finish finish, v1::Choice& out);
+  void AddParts(const AnswerParser::Parts& parts, v1::Choice& out) const;
+  void BeginPrompt(int index, const SequenceOutput& output, v1::GenerateResponse& response);
+  void EndChoice(const Choice& choice, Finish finish, v1::Choice& out) const;
   void Describe(TokenId token, const rank::Logprobs& logprobs, v1::PositionLogprobs& out) const;
 
   const ServedModel& model_;
-  const int min_tokens_;
-  const bool prompt_only_;
-  std::optional<v1::GenerateResponse> opening_;  // The fields of the first message.
+  const PreparedRequest& request_;
+  std::vector<Prompt> prompts_;
   std::vector<Choice> choices_;
   int open_choices_;
   v1::Usage usage_;

@@ -3,10 +3,14 @@
 
 #include <optional>
 #include <set>
+#include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "checkpoint/generation_config.h"
 #include "proto/shardwell.pb.h"
+#include "text/answer_format.h"
+#include "text/chat_template.h"
 #include "text/tokenizer.h"
 
 namespace shardwell {
@@ -18,6 +22,14 @@ struct ServedModel {
   std::optional<Tokenizer> tokenizer;  // Dummy weights may come without one.
   std::vector<TokenId> unused_ids;     // Below vocab_size, but with no token.
   std::set<TokenId> unsampled_ids;     // Those, and any that generation_config.json suppresses.
+  std::vector<std::string> names;      // All that requests may call it; the first is in `info`.
+  absl::StatusOr<ChatTemplate> chat;   // Or why it cannot chat.
+  AnswerFormat answers;
+
+  // Whether it is a special token that the text keeps, for the parser or for a grammar.
+  bool IsMarker(TokenId id) const {
+    return tokenizer->IsSpecial(id) && answers.IsMarker(tokenizer->BytesOf(id));
+  }
 };
 
 }  // namespace shardwell

@@ -16,11 +16,13 @@ cc_library(
     srcs = [
         "epoch.cc",
         "group.cc",
+        "mask_maker.cc",
         "member.cc",
     ],
     hdrs = [
         "epoch.h",
         "group.h",
+        "mask_maker.h",
         "member.h",
         "options.h",
     ],
@@ -59,7 +61,10 @@ cc_library(
     name = "engine",
     srcs = ["engine.cc"],
     hdrs = ["engine.h"],
-    deps = [":cluster"],
+    deps = [
+        ":cluster",
+        "//base:task_queue",
+    ],
 )
 
 cc_library(

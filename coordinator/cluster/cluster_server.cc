@@ -77,8 +77,8 @@ absl::StatusOr<std::unique_ptr<ClusterServer>> ClusterServer::Start(const std::s
                                                                     int port, const Trust& trust,
                                                                     Engine& engine) {
   std::unique_ptr<ClusterServer> self(new ClusterServer(engine, trust));
-  ASSIGN_OR_RETURN(self->service_->server,
-                   StartRpcServer(host, port, *self->service_, kMaxWorkerMessageBytes, trust));
+  ASSIGN_OR_RETURN(self->service_->server, StartRpcServer(host, port, *self->service_,
+                                                          kMaxWorkerMessageBytes, trust.server()));
   return self;
 }
 

@@ -12,12 +12,24 @@ constexpr absl::Duration kTickPeriod = absl::Milliseconds(100);
 }  // namespace
 
 Engine::Engine(ClusterOptions options, Cluster::Events events)
-    : cluster_(std::move(options), clock_, Watched(std::move(events))), ticker_([this] {
+    : cluster_(WithThreads(std::move(options)), clock_, Watched(std::move(events))),
+      ticker_([this] {
         while (!closing_.WaitForNotificationWithTimeout(kTickPeriod)) {
           const absl::MutexLock lock(mutex_);
           Now().Tick();
         }
       }) {}
+
+ClusterOptions Engine::WithThreads(ClusterOptions options) {
+  options.run_aside = [this](std::function<void()> work, std::function<void()> then) {
+    aside_.Post([this, work = std::move(work), then = std::move(then)] {
+      work();
+      const absl::MutexLock lock(mutex_);
+      then();
+    });
+  };
+  return options;
+}
 
 Cluster::Events Engine::Watched(Cluster::Events events) {
   events.ready = [this, tell = std::move(events.ready)](bool ready) { tell(ready_ = ready); };

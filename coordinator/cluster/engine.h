@@ -11,7 +11,9 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
+#include "base/task_queue.h"
 #include "coordinator/cluster/cluster.h"
+#include "coordinator/cluster/mask_maker.h"
 
 namespace shardwell {
 
@@ -39,6 +41,7 @@ class Engine {
   void Stop();
 
  private:
+  ClusterOptions WithThreads(ClusterOptions options);
   Cluster::Events Watched(Cluster::Events events);
   // The cluster, with its clock brought up to date.
   Cluster& Now() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -49,6 +52,7 @@ class Engine {
   Clock clock_ ABSL_GUARDED_BY(mutex_);
   absl::Time last_call_ ABSL_GUARDED_BY(mutex_);
   Cluster cluster_ ABSL_GUARDED_BY(mutex_);
+  TaskQueue aside_{kMaskJobs};
   absl::Notification closing_;
   std::jthread ticker_;
 };

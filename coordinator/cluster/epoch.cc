@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "coordinator/cluster/mask_maker.h"
 
 namespace shardwell {
 namespace {
@@ -100,6 +101,33 @@ absl::Status Epoch::OnResult(int rank, rank::StepResult result) {
   }
   if (own.empty()) ++confirmations_;
   own.push_back(std::move(result));
+  return absl::OkStatus();
+}
+
+absl::Status Epoch::OnMaskRequest(int rank, rank::MaskRequest request) {
+  const size_t answered = results_[0].size();
+  if (rank != 0 || request.rows().empty() || answered == scheduler_.steps_in_flight() ||
+      request.step() != committed_ + answered + 1 || request.step() == masked_) {
+    return Invalid("it asked for the masks of step ", request.step(), " out of turn");
+  }
+  masked_ = request.step();
+  mask_request_ = std::move(request);
+  return AnswerMaskRequest();
+}
+
+absl::Status Epoch::AnswerMaskRequest() {
+  if (!mask_request_ || masked_ != committed_ + 1) return absl::OkStatus();
+  const rank::MaskRequest request = *std::exchange(mask_request_, std::nullopt);
+  ASSIGN_OR_RETURN(std::vector<MaskQuery> queries, scheduler_.QueryMasks(request));
+  MakeMasks(
+      std::move(queries), options_,
+      [weak = std::weak_ptr(self_), epoch = request.epoch(), step = masked_](rank::Masks masks) {
+        masks.set_epoch(epoch);
+        masks.set_step(step);
+        rank::CoordinatorMessage message;
+        *message.mutable_masks() = std::move(masks);
+        if (const auto self = weak.lock()) (*self)->Broadcast(std::move(message));
+      });
   return absl::OkStatus();
 }
 

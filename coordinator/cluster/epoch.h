@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -27,13 +29,17 @@ class Epoch {
   // Sends the ranks whatever the scheduler has for them.
   void Pump();
 
-  // An error from these two means that the rank does not follow the protocol.
+  // An error from these three means that the rank does not follow the protocol.
   absl::Status OnResult(int rank, rank::StepResult result);
+  absl::Status OnMaskRequest(int rank, rank::MaskRequest request);
   absl::Status OnRestored(int rank, const rank::Restored& restored);
 
   bool confirmed() const { return confirmations_ == ranks_.size(); }
   // Commits the step that every rank has confirmed. An error ends the epoch.
   absl::StatusOr<std::vector<SequenceOutput>> Commit();
+
+  // Call after Commit, once its outputs are delivered. An error ends the epoch.
+  absl::Status AnswerMaskRequest();
 
   // How long the oldest step in flight has been the oldest.
   absl::Duration StepAge() const;
@@ -60,6 +66,10 @@ class Epoch {
   size_t confirmations_ = 0;                           // The ranks that have any.
   uint64_t committed_ = 0;
   absl::Time step_since_;
+  uint64_t masked_ = 0;                            // The last step that asked for masks.
+  std::optional<rank::MaskRequest> mask_request_;  // Held until the step before it is committed.
+  const std::shared_ptr<Epoch*> self_ =
+      std::make_shared<Epoch*>(this);  // For work that may outlive it.
   std::map<uint64_t, Restoring> restores_;
   int64_t restoring_blocks_ = 0;
 };

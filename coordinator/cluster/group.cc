@@ -105,7 +105,15 @@ absl::StatusOr<bool> Group::OnMessage(Member& member, rank::WorkerMessage messag
   if (message.has_result() && epoch_ != nullptr && is_current(message.result())) {
     RETURN_IF_ERROR(epoch_->OnResult(member.rank, std::move(*message.mutable_result())));
     CommitConfirmed();
+    if (const absl::Status asked = epoch_ ? epoch_->AnswerMaskRequest() : absl::OkStatus();
+        !asked.ok()) {
+      EndUnexplained(asked);
+    }
     return epoch_ != nullptr;
+  }
+  if (message.has_mask_request() && epoch_ != nullptr && is_current(message.mask_request())) {
+    RETURN_IF_ERROR(epoch_->OnMaskRequest(member.rank, std::move(*message.mutable_mask_request())));
+    return true;
   }
   if (message.has_restored() && epoch_ != nullptr && is_current(message.restored())) {
     RETURN_IF_ERROR(epoch_->OnRestored(member.rank, message.restored()));

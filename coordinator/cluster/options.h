@@ -2,6 +2,7 @@
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_OPTIONS_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_OPTIONS_H_
 
+#include <functional>
 #include <optional>
 
 #include "absl/time/time.h"
@@ -19,6 +20,12 @@ struct ClusterOptions {
   std::optional<int> own_spares;
   bool remote_spares = false;  // GPUs that shared a host may be joined by one from another.
   bool allow_insecure = false;
+  // Runs `work` while the cluster goes on, and afterwards `then` as a call into the cluster.
+  std::function<void(std::function<void()> work, std::function<void()> then)> run_aside =
+      [](const std::function<void()>& work, const std::function<void()>& then) {
+        work();
+        then();
+      };
 };
 
 // Whoever drives the cluster sets it, before each call.

@@ -123,6 +123,28 @@ absl::StatusOr<std::vector<SequenceOutput>> Scheduler::Commit(rank::StepResult r
   return outputs;
 }
 
+absl::StatusOr<std::vector<MaskQuery>> Scheduler::QueryMasks(const rank::MaskRequest& request) {
+  const std::vector<PlannedRow>& planned = in_flight_.front().rows;
+  std::vector<MaskQuery> queries;
+  int last = -1;
+  for (const rank::MaskRequest::Row& row : request.rows()) {
+    if (row.index() <= std::exchange(last, row.index()) || last >= planned.size() ||
+        row.drafts_size() > planned[last].drafts) {
+      return absl::InternalError("the request for token masks fits no plan");
+    }
+    MaskQuery& query = queries.emplace_back();
+    query.drafts.assign(row.drafts().begin(), row.drafts().end());
+    const auto it = sequences_.find(planned[last].id);
+    if (it == sequences_.end()) continue;
+    Sequence& sequence = it->second;
+    const SequenceSpec& spec = sequence.spec;
+    query.source = spec.masks;
+    query.first = std::exchange(sequence.queried_tokens, sequence.length() - spec.prompt_length);
+    query.output.assign(spec.tokens.begin() + spec.prompt_length + query.first, spec.tokens.end());
+  }
+  return queries;
+}
+
 // Takes the row's tokens, up to the first that ends the sequence.
 SequenceOutput Scheduler::Accept(Sequence& sequence, rank::RowResult& result) {
   SequenceOutput output{

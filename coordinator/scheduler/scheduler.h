@@ -89,6 +89,10 @@ class Scheduler {
   // that step is an error, and changes nothing.
   absl::StatusOr<std::vector<SequenceOutput>> Commit(rank::StepResult result);
 
+  // For the oldest step in flight. Each query must be run. A request that does not fit that step is
+  // an error.
+  absl::StatusOr<std::vector<MaskQuery>> QueryMasks(const rank::MaskRequest& request);
+
   // Applies a restore once every rank has answered, with the least that any of them said.
   void CommitRestore(const rank::Restored& restored);
 
@@ -151,6 +155,7 @@ class Scheduler {
     int restored_tokens = 0;
     int host_tokens = 0;  // Of those.
     int inexact_tokens = 0;
+    int queried_tokens = 0;            // Of its output: those that its MaskSource has been given.
     std::optional<int> cached_tokens;  // Of its first admission.
     std::vector<rank::Logprobs> prompt_logprobs;
 

@@ -3,7 +3,9 @@
 #define SHARDWELL_COORDINATOR_SCHEDULER_SEQUENCE_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -15,6 +17,11 @@ namespace shardwell {
 // Rising with the time of arrival. A scheduler is never given one twice.
 enum class SequenceId : uint64_t {};
 
+// Takes a sequence's output from token `first` on, having been given the earlier ones, and gives
+// the token masks for what follows that and each draft. Any thread may call it.
+using MaskSource = std::function<std::vector<std::string>(
+    int first, std::span<const TokenId> output, std::span<const TokenId> drafts)>;
+
 // One choice of one request.
 struct SequenceSpec {
   SequenceId id{};
@@ -23,11 +30,20 @@ struct SequenceSpec {
   // The sequence ends when it has this many tokens; more than it has now. None: as many as fit.
   std::optional<int> max_length;
   rank::Sampling sampling;
+  MaskSource masks;  // Set if sampling.constrained.
   std::string salt;
   int priority = 0;
   // An earlier sequence with the same prompt. This one waits for it, and shares its pages.
   std::optional<SequenceId> fork_of;
   bool resumed = false;  // It has run before, under another scheduler or another id.
+};
+
+// A call of a MaskSource, which is null if the sequence has ended.
+struct MaskQuery {
+  MaskSource source;
+  int first = 0;
+  std::vector<TokenId> output;
+  std::vector<TokenId> drafts;
 };
 
 enum class Finish : uint8_t { kNone, kStop, kLength, kFailed };

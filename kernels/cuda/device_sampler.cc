@@ -32,6 +32,13 @@ void DeviceSampler::AddRow(const SampleRow& row) {
   out.penalties = added();
   for (TokenId token : row.banned) edits.push_back({token});
   out.bans = added();
+  out.mask = -1;
+  if (!row.allowed.empty()) {
+    std::vector<uint8_t>& masks = masks_.host;
+    const auto [place, is_new] = mask_places_.try_emplace(row.allowed.data(), masks.size());
+    if (is_new) masks.insert(masks.end(), row.allowed.begin(), row.allowed.end());
+    out.mask = place->second;
+  }
   results_.host.resize(results_.host.size() + 1 + std::max(out.logprobs, 0));
 }
 
@@ -49,14 +56,19 @@ absl::Status DeviceSampler::Run(View logits, std::span<const SampleRow> rows,
                                 std::span<Sample> out) {
   rows_.host.clear();
   edits_.host.clear();
+  masks_.host.clear();
+  mask_places_.clear();
   results_.host.clear();
   for (const SampleRow& row : rows) AddRow(row);
   RETURN_IF_ERROR(Reserve(rows_));
   RETURN_IF_ERROR(Reserve(edits_));
+  RETURN_IF_ERROR(Reserve(masks_));
   RETURN_IF_ERROR(Reserve(results_));
   queue_.Upload(rows_.host.data(), rows_.device(), std::span(rows_.host).size_bytes());
   queue_.Upload(edits_.host.data(), edits_.device(), std::span(edits_.host).size_bytes());
-  queue_.Launch(kernel_, logits.rows, {logits, rows_.device(), edits_.device(), results_.device()});
+  queue_.Upload(masks_.host.data(), masks_.device(), masks_.host.size());
+  queue_.Launch(kernel_, logits.rows,
+                {logits, rows_.device(), edits_.device(), masks_.device(), results_.device()});
   RETURN_IF_ERROR(queue_.Download(results_.device(), results_.host.data(),
                                   std::span(results_.host).size_bytes()));
 

@@ -1,6 +1,7 @@
 #ifndef SHARDWELL_KERNELS_CUDA_DEVICE_SAMPLER_H_
 #define SHARDWELL_KERNELS_CUDA_DEVICE_SAMPLER_H_
 
+#include <map>
 #include <span>
 #include <vector>
 
@@ -37,6 +38,8 @@ class DeviceSampler {
   Kernel<SampleParams> kernel_;
   Mirrored<DeviceSampleRow> rows_;
   Mirrored<LogitEdit> edits_;
+  Mirrored<uint8_t> masks_;
+  std::map<const char*, int> mask_places_;  // Rows often share a mask.
   Mirrored<TokenValue> results_;
 };
 

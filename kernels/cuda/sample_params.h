@@ -23,6 +23,7 @@ struct DeviceSampleRow {
   Range biases;     // Added.
   Range penalties;  // Subtracted, after the repetition penalty.
   Range bans;
+  int mask;  // Its first byte among the masks; -1 for none.
   float repetition_penalty;
   float inverse_temperature;  // 0 for greedy.
   int top_k;                  // 0 for all, and otherwise less than `vocab`.
@@ -39,6 +40,7 @@ struct SampleParams {
   View logits;
   const DeviceSampleRow* rows;
   LogitEdit* edits;
+  const uint8_t* masks;
   TokenValue* results;
 };
 

@@ -70,7 +70,9 @@ class Sampler {
     if (highest < INFINITY && token < 0) {
       const bool edited = row_.biases.begin < row_.bans.end;
       if (edited) Edit();
-      token = Draw(edited ? OwnBestBelow(~Ranked{0}) : own);
+      mask_ = row_.mask;
+      token = Draw(edited || mask_ >= 0 ? OwnBestBelow(~Ranked{0}) : own);
+      mask_ = -1;
       if (edited && row_.logprobs >= 0) UndoEdits();
     }
     if (ThreadIndex() == 0) results[0] = {token, 0};
@@ -86,9 +88,11 @@ class Sampler {
     for (int i = ThreadIndex(); 4 * i < count; i += kThreads) {
       const Chunk chunk = next;
       next = load(i + kThreads);
+      const int allowed = mask_ < 0 ? 0xF : p_.masks[mask_ + i / 2] >> i % 2 * 4;
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        if (4 * i + j < count) visit(4 * i + j, FloatOf(chunk.words[j]));
+        if (4 * i + j < count)
+          visit(4 * i + j, (allowed >> j & 1) != 0 ? FloatOf(chunk.words[j]) : -INFINITY);
       }
     }
   }
@@ -222,6 +226,7 @@ class Sampler {
   Shared& shared_;
   const DeviceSampleRow& row_;
   float* const logits_;
+  int mask_ = -1;  // Applied as logits are read, so that they stay as they are for logprobs.
 };
 
 }  // namespace

@@ -1,0 +1,78 @@
+#include "coordinator/api/access.h"
+
+#include <openssl/crypto.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "base/json.h"
+#include "base/status.h"
+
+namespace shardwell {
+
+absl::StatusOr<Access> Access::Load(const AccessOptions& options) {
+  Access access;
+  RETURN_IF_ERROR(access.LoadKeys(options.api_keys));
+  RETURN_IF_ERROR(access.LoadTls(options));
+  const absl::StatusOr<Json> origins = ParseJson(options.allowed_origins);
+  if (!origins.ok() || !origins->is_array() || !std::ranges::all_of(*origins, &Json::is_string)) {
+    return Invalid(
+        R"(--allowed-origins must be a JSON list, like ["https://example.com"] or ["*"])");
+  }
+  access.origins_ = origins->get<std::vector<std::string>>();
+  return access;
+}
+
+// An empty key is most likely a secret that was not set, and must not open the server.
+absl::Status Access::LoadKeys(std::vector<std::string> keys) {
+  const char* source = "--api-key";
+  for (const char* variable : {"SHARDWELL_API_KEY", "VLLM_API_KEY"}) {
+    if (const char* key = std::getenv(variable); keys.empty() && key != nullptr) {
+      keys.emplace_back(key);
+      source = variable;
+    }
+  }
+  for (std::string& key : keys) {
+    absl::StripAsciiWhitespace(&key);
+    if (key.empty() || !std::ranges::all_of(key, absl::ascii_isprint)) {
+      return Invalid(source, ": a key must be printable ASCII, and not empty");
+    }
+    key_digests_.push_back(Sha256().Update(key).Finish());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Access::LoadTls(const AccessOptions& options) {
+  tls_ = options.ssl;
+  if (tls_.key.empty()) tls_.key = tls_.cert;
+  RETURN_IF_ERROR(CheckTlsFiles(tls_, {"--ssl-certfile", "--ssl-keyfile", "--ssl-ca-certs"}));
+  if (tls_.cert.empty() && !tls_.ca.empty()) return Invalid("--ssl-ca-certs needs --ssl-certfile");
+  if (options.ssl_cert_reqs == 2 && tls_.ca.empty())
+    return Invalid("--ssl-cert-reqs 2 needs --ssl-ca-certs");
+  if (options.ssl_cert_reqs == 0 || options.ssl_cert_reqs == 1) tls_.ca.clear();
+  return absl::OkStatus();
+}
+
+absl::Status Access::Check(std::string_view authorization) const {
+  constexpr std::string_view kScheme = "Bearer ";
+  if (key_digests_.empty()) return absl::OkStatus();
+  if (absl::StartsWithIgnoreCase(authorization, kScheme)) {
+    const Digest given =
+        Sha256().Update(absl::StripAsciiWhitespace(authorization.substr(kScheme.size()))).Finish();
+    for (const Digest& digest : key_digests_) {
+      if (CRYPTO_memcmp(given.data(), digest.data(), digest.size()) == 0) return absl::OkStatus();
+    }
+  }
+  return absl::UnauthenticatedError(
+      "the API key is missing or wrong; send `authorization: Bearer KEY`");
+}
+
+bool Access::Allows(std::string_view origin) const {
+  return std::ranges::any_of(origins_, [origin](const std::string& allowed) {
+    return allowed == "*" || allowed == origin;
+  });
+}
+
+}  // namespace shardwell

@@ -1,0 +1,141 @@
+#include "coordinator/api/chat.h"
+
+#include "absl/strings/ascii.h"
+#include "base/json.h"
+#include "coordinator/api/checks.h"
+#include "coordinator/api/limits.h"
+#include "text/tagged_call.h"
+
+namespace shardwell {
+namespace {
+
+absl::Status CheckSizes(const v1::Chat& chat) {
+  size_t entries = chat.messages_size();
+  size_t json =
+      chat.tools_json().size() + chat.documents_json().size() + chat.template_kwargs_json().size();
+  for (const v1::ChatMessage& message : chat.messages()) {
+    entries += message.content_parts_size() + message.tool_calls_size();
+    for (const v1::ToolCall& call : message.tool_calls()) json += call.arguments().size();
+  }
+  RETURN_IF_ERROR(CheckSize("messages", entries, kMaxChatEntries, "messages, parts and calls"));
+  return CheckSize("tools", json, kMaxChatJsonBytes, "bytes, with the chat's other JSON");
+}
+
+absl::StatusOr<ChatMessage> MessageOf(const v1::ChatMessage& given) {
+  if (given.role().empty()) return Invalid("`messages` has one without a `role`");
+  if (given.has_content() && !given.content_parts().empty())
+    return Invalid("give a message `content` or `content_parts`, not both");
+  ChatMessage message{.role = given.role(),
+                      .parts = {given.content_parts().begin(), given.content_parts().end()}};
+  if (given.has_content()) message.content = given.content();
+  if (given.has_name()) message.name = given.name();
+  if (given.has_reasoning()) message.reasoning = given.reasoning();
+  if (given.has_tool_call_id()) message.call_id = given.tool_call_id();
+  for (const v1::ToolCall& call : given.tool_calls())
+    message.calls.push_back({call.id(), call.name(), call.arguments()});
+  return message;
+}
+
+absl::StatusOr<Tool> ToolOf(std::string_view text) {
+  ASSIGN_OR_RETURN(const Json json, ParseJson(text));
+  std::string type = "function";
+  RETURN_IF_ERROR(ReadField(json, "type", &type));
+  const Json* function = Find(json, "function");
+  if (type != "function" || function == nullptr)
+    return Invalid(R"(each must be {"type": "function", "function": {...}})");
+  Tool tool{.parameters = std::string(RawMember(RawMember(text, "function"), "parameters"))};
+  RETURN_IF_ERROR(RequireField(*function, "name", &tool.name));
+  RETURN_IF_ERROR(ReadField(*function, "strict", &tool.strict));
+  if (!IsToolName(tool.name))
+    return Invalid("a `name` must be 1 to 256 letters, digits and any of _-.:/");
+  if (!tool.parameters.empty() && tool.parameters[0] != '{')
+    return Invalid("`parameters` must be a JSON schema");
+  return tool;
+}
+
+absl::StatusOr<std::vector<Tool>> ToolsOf(const v1::Chat& chat) {
+  const std::vector<std::string_view> texts = RawElements(chat.tools_json());
+  RETURN_IF_ERROR(CheckSize("tools", texts.size(), kMaxTools, "tools"));
+  std::vector<Tool> tools;
+  for (const std::string_view text : texts) {
+    absl::StatusOr<Tool> tool = ToolOf(text);
+    RETURN_IF_ERROR(Annotate(tool.status(), "`tools`"));
+    if (chat.tool_name().empty() || chat.tool_name() == tool->name)
+      tools.push_back(*std::move(tool));
+  }
+  return tools;
+}
+
+// Only the template's own words count, and a message that the answer continues.
+void PlaceReasoning(const v1::Chat& chat, std::string_view prompt, AnswerRules& rules) {
+  const ReasoningFormat* format = rules.format.reasoning;
+  if (format == nullptr) return;
+  prompt = absl::StripTrailingAsciiWhitespace(prompt);
+  rules.starts_in_reasoning = prompt.ends_with(format->begin);
+  if (chat.continue_final_message()) {
+    const std::string& last = chat.messages().rbegin()->content();
+    const size_t begin = last.rfind(format->begin);
+    rules.starts_in_reasoning |=
+        begin != std::string::npos && last.find(format->end, begin) == std::string::npos;
+  }
+  if (!rules.starts_in_reasoning &&
+      (chat.continue_final_message() || prompt.ends_with(format->end)))
+    rules.format.reasoning = nullptr;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> RenderChat(const v1::Chat& chat, const ServedModel& model) {
+  if (!model.chat.ok())
+    return Invalid(model.chat.status().message(), "; start the server with --chat-template");
+  if (chat.messages().empty()) return Invalid("`messages` is empty");
+  RETURN_IF_ERROR(CheckSizes(chat));
+  Conversation conversation{.tools = chat.tools_json(),
+                            .documents = chat.documents_json(),
+                            .variables = chat.template_kwargs_json(),
+                            .add_generation_prompt = chat.has_add_generation_prompt()
+                                                         ? chat.add_generation_prompt()
+                                                         : !chat.continue_final_message(),
+                            .continue_final_message = chat.continue_final_message()};
+  if (conversation.add_generation_prompt && conversation.continue_final_message) {
+    return Invalid("`continue_final_message` and `add_generation_prompt` cannot both be true");
+  }
+  for (const v1::ChatMessage& message : chat.messages()) {
+    ASSIGN_OR_RETURN(conversation.messages.emplace_back(), MessageOf(message));
+  }
+  return model.chat->Render(std::move(conversation));
+}
+
+absl::StatusOr<AnswerRules> RulesOf(const v1::Chat& chat, std::string_view prompt,
+                                    const ServedModel& model) {
+  const bool named = !chat.tool_name().empty();
+  AnswerRules rules{
+      .format = model.answers,
+      .must_call = named || chat.tool_choice() == v1::TOOL_CHOICE_REQUIRED,
+      .parallel_calls = !named && (!chat.has_parallel_tool_calls() || chat.parallel_tool_calls())};
+  PlaceReasoning(chat, prompt, rules);
+  ASSIGN_OR_RETURN(rules.tools, ToolsOf(chat));
+  if (!v1::ToolChoice_IsValid(chat.tool_choice()) ||
+      (named && chat.tool_choice() == v1::TOOL_CHOICE_NONE)) {
+    return Invalid("`tool_choice` is unknown, or is none though a tool is named");
+  }
+  if (rules.must_call && rules.tools.empty()) {
+    return Invalid(named ? "`tool_choice` names a tool that `tools` lacks"
+                         : "`tool_choice` requires a call, and there are no `tools`");
+  }
+  if (chat.tool_choice() == v1::TOOL_CHOICE_NONE) rules.tools.clear();
+  if (rules.tools.empty()) {
+    rules.format.tools = nullptr;
+  } else if (rules.format.tools == nullptr) {
+    if (!rules.must_call) {
+      return Invalid(
+          "`tool_choice` auto needs the model's format for calls, and its chat template shows "
+          "none; require or name a "
+          "tool, or start the server with --tool-call-parser");
+    }
+    rules.format.tools = &PlainToolFormat();
+  }
+  return rules;
+}
+
+}  // namespace shardwell

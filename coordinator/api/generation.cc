@@ -1,0 +1,142 @@
+#include "coordinator/api/generation.h"
+
+#include <span>
+#include <utility>
+
+#include "base/log.h"
+#include "base/status.h"
+#include "text/grammar.h"
+
+namespace shardwell {
+
+Generation::Generation(const Context& context, PreparedRequest request, Call call)
+    : context_(context),
+      request_(std::move(request)),
+      strand_(std::make_shared<Strand>(context.threads)),
+      call_(std::move(call)),
+      choices_(request_.prompts.size() * request_.choices),
+      first_id_(context.engine.NewSequenceIds(static_cast<int>(choices_.size()))) {}
+
+void Generation::Start(absl::StatusOr<std::shared_ptr<Constraint>> constraint) {
+  strand_->Post([this, self = shared_from_this(), constraint = std::move(constraint)] {
+    if (!call_.reply) return;
+    absl::Status status = constraint.status();
+    if (status.ok() && *constraint != nullptr) status = Constrain(**constraint);
+    if (builder_.ended_before_it_began())
+      status = Invalid("`resume_output_ids` holds a stop string; there is nothing to resume");
+    if (!status.ok()) return Fail(status);
+    for (int prompt = 0; prompt < request_.prompts.size(); ++prompt) Submit(prompt);
+  });
+}
+
+void Generation::Cancel() {
+  cancelled_ = true;
+  strand_->Post([self = shared_from_this()] {
+    self->Fail(absl::CancelledError("the request was cancelled"));
+  });
+}
+
+absl::Status Generation::Constrain(const Constraint& constraint) {
+  for (Choice& choice : choices_) choice.constraint = constraint.Sibling();
+  const SequenceSpec& first = request_.prompts[0];
+  if (first.tokens.size() == first.prompt_length) return absl::OkStatus();
+  choices_[0].constraint->Masks(0, std::span(first.tokens).subspan(first.prompt_length), {});
+  return Annotate(choices_[0].constraint->status(), "`resume_output_ids`");
+}
+
+// Each prompt is routed on its own.
+void Generation::Submit(int prompt) {
+  std::vector<SequenceSpec> specs(request_.choices, request_.prompts[prompt]);
+  for (int i = 0; i < request_.choices; ++i) {
+    const int index = prompt * request_.choices + i;
+    specs[i].id = SequenceId{first_id_ + index};
+    specs[i].sampling.set_choice(i);
+    if (const auto& constraint = choices_[index].constraint)
+      specs[i].masks = std::bind_front(&Constraint::Masks, constraint);
+    if (i == 0) continue;
+    specs[i].fork_of = specs[0].id;
+    specs[i].sampling.clear_prompt_logprobs();
+  }
+  context_.engine.Submit(
+      std::move(specs), [self = shared_from_this()](absl::StatusOr<SequenceOutput> output) {
+        self->strand_->Post(
+            [self, output = std::move(output)]() mutable { self->OnOutput(std::move(output)); });
+      });
+}
+
+void Generation::OnOutput(absl::StatusOr<SequenceOutput> output) {
+  if (!call_.reply) return;
+  if (!output.ok()) return Fail(output.status());
+  const auto index = static_cast<int>(static_cast<uint64_t>(output->id) - first_id_);
+  if (output->finish == Finish::kFailed) {
+    const auto& constraint = choices_[index].constraint;
+    if (constraint != nullptr && !constraint->status().ok()) return Fail(constraint->status());
+    return Fail(
+        absl::InternalError("no token could be sampled: the model's logits are not finite, or "
+                            "every token is ruled out"));
+  }
+  std::optional<v1::GenerateResponse> response = builder_.Add(index, *output);
+  if (!response) return;
+  if (!response->choices(0).matched_stop().empty()) context_.engine.Cancel(output->id);
+  Measure(response->choices(0));
+  call_.stream ? void(*response->mutable_usage_so_far() = builder_.usage())
+               : MergeResponse(*response, whole_);
+  if (response->has_usage()) {
+    End(std::move(call_.stream ? *response : whole_));
+  } else if (call_.stream) {
+    call_.reply(*std::move(response));
+  }
+}
+
+void Generation::Measure(const v1::Choice& part) {
+  const absl::Time now = absl::Now();
+  Metrics& metrics = context_.metrics;
+  Choice& choice = choices_[part.index()];
+  choice.first_output ? metrics.OnMoreTokens(now - choice.last_output)
+                      : metrics.OnFirstToken(now - call_.arrival);
+  choice.first_output = choice.first_output.value_or(now);
+  first_output_ = first_output_.value_or(now);
+  choice.last_output = now;
+  choice.tokens += part.token_ids_size();
+  choice.ended = part.finish_reason() != v1::FINISH_REASON_UNSPECIFIED;
+  if (!choice.ended) return;
+  metrics.OnEnd({.reason = part.finish_reason() == v1::FINISH_REASON_LENGTH ? "length" : "stop",
+                 .prompt_tokens = request_.prompts[part.index() / request_.choices].prompt_length,
+                 .generated_tokens = choice.tokens,
+                 .to_first_token = *choice.first_output - call_.arrival,
+                 .in_all = now - call_.arrival});
+}
+
+void Generation::Fail(const absl::Status& why) {
+  if (!call_.reply) return;
+  const bool refused =
+      !first_output_ && (absl::IsResourceExhausted(why) || absl::IsInvalidArgument(why));
+  if (refused) context_.metrics.OnRefusal(absl::IsResourceExhausted(why));
+  for (size_t i = 0; i < choices_.size(); ++i) {
+    if (choices_[i].ended) continue;
+    context_.engine.Cancel(SequenceId{first_id_ + i});
+    if (!refused) context_.metrics.OnEnd({.reason = absl::IsCancelled(why) ? "abort" : "error"});
+  }
+  End(why);
+}
+
+// An error's message may quote the request, so only its code is logged.
+void Generation::End(absl::StatusOr<v1::GenerateResponse> last) {
+  if (context_.logs) {
+    const auto since_arrival = [this](absl::Time time) {
+      return absl::ToInt64Milliseconds(time - call_.arrival);
+    };
+    const v1::Usage& usage = builder_.usage();
+    std::vector<LogField> fields = {{"request_id", request_.id},
+                                    {"status", absl::StatusCodeToString(last.status().code())},
+                                    {"prompt_tokens", usage.prompt_tokens()},
+                                    {"cached_tokens", usage.cached_tokens()},
+                                    {"completion_tokens", usage.completion_tokens()},
+                                    {"total_ms", since_arrival(absl::Now())}};
+    if (first_output_) fields.push_back({"first_token_ms", since_arrival(*first_output_)});
+    LogEvent("request", fields);
+  }
+  std::exchange(call_.reply, nullptr)(std::move(last));
+}
+
+}  // namespace shardwell

@@ -1,0 +1,247 @@
+#include "coordinator/api/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/histogram.h>
+#include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
+
+#include <map>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+
+namespace shardwell {
+namespace {
+
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+using prometheus::MetricType;
+
+const std::vector<double> kSeconds = {0.001, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08,
+                                      0.1,   0.15,   0.25,  0.5,  0.75, 1,    2.5,  5,
+                                      7.5,   10,     20,    40,   80,   160,  640,  2560};
+const std::vector<double> kTokens = {1,   2,   5,   10,  20,  50,  100, 200, 500, 1e3,
+                                     2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5, 5e5, 1e6};
+
+class Exposition {
+ public:
+  explicit Exposition(std::string model) : model_(std::move(model)) {}
+
+  // What is added from now on has one name, or else vLLM's as well.
+  void AsVllm(bool too) { as_vllm_ = too; }
+
+  // A name that ends in _total is a counter's.
+  template <typename Number>
+  void Add(std::string_view name, const char* help, Number value, Labels labels = {}) {
+    prometheus::ClientMetric metric{.label = std::move(labels)};
+    metric.counter.value = metric.gauge.value = static_cast<double>(value);
+    Add(name, help, name.ends_with("_total") ? MetricType::Counter : MetricType::Gauge,
+        std::move(metric));
+  }
+
+  void AddHistogram(std::string_view name, const char* help,
+                    const prometheus::Histogram& histogram) {
+    Add(name, help, MetricType::Histogram, histogram.Collect());
+  }
+
+  std::string Text() const {
+    std::vector<prometheus::MetricFamily> all;
+    all.reserve(families_.size());
+    for (const auto& [name, family] : families_) all.push_back(family);
+    return prometheus::TextSerializer().Serialize(all);
+  }
+
+ private:
+  void Add(std::string_view name, const char* help, MetricType type,
+           prometheus::ClientMetric metric) {
+    metric.label.push_back({"model_name", model_});
+    for (const char* prefix : {"shardwell_", "vllm:"}) {
+      const std::string whole = absl::StrCat(prefix, name);
+      families_.try_emplace(whole, prometheus::MetricFamily{whole, help, type})
+          .first->second.metric.push_back(metric);
+      if (!as_vllm_) break;
+    }
+  }
+
+  const std::string model_;
+  bool as_vllm_ = false;
+  std::map<std::string, prometheus::MetricFamily> families_;
+};
+
+Labels With(Labels labels, const char* name, std::string value) {
+  labels.push_back({name, std::move(value)});
+  return labels;
+}
+
+void AddLoad(const v1::ServerStatus& status, Exposition& out) {
+  int running = 0;
+  int waiting = status.unplaced();
+  int64_t held = 0;
+  int64_t pages = 0;
+  for (const v1::GroupStatus& group : status.groups()) {
+    running += group.running();
+    waiting += group.waiting();
+    held += group.pool().held_pages();
+    pages += group.pool().total_pages();
+  }
+  out.Add("num_requests_running", "Sequences in a batch.", running);
+  out.Add("num_requests_waiting", "Sequences that wait for a place in a batch.", waiting);
+  out.Add("kv_cache_usage_perc", "The share of KV pages that sequences hold, from 0 to 1.",
+          pages > 0 ? static_cast<double>(held) / static_cast<double>(pages) : 0);
+  out.Add("prompt_tokens_total", "Prompt tokens, cached or not.", status.prompt_tokens());
+  out.Add("generation_tokens_total", "Generated tokens.", status.generated_tokens());
+  out.Add("prefix_cache_queries_total", "Prompt tokens that were looked for in the pool.",
+          status.prompt_tokens());
+  out.Add("prefix_cache_hits_total", "Prompt tokens that the pool had.", status.radix_hit_tokens());
+  out.Add("num_preemptions_total", "Sequences that gave up their pages.", status.preemptions());
+  out.Add("spec_decode_num_draft_tokens_total", "Drafted tokens.", status.drafted_tokens());
+  out.Add("spec_decode_num_accepted_tokens_total", "Drafts that were accepted.",
+          status.accepted_tokens());
+}
+
+void AddStore(const v1::StoreStatus& store, const Labels& rank, Exposition& out) {
+  out.Add("store_saved_shards_total", "Shards written.", store.saved(), rank);
+  out.Add("store_dropped_shards_total", "Shards not written: the store was full, slow or failing.",
+          store.dropped(), rank);
+  out.Add("store_corrupt_shards_total", "Shards that failed verification.", store.corrupt(), rank);
+  out.Add("store_collected_shards_total", "Shards deleted to keep the store within its limits.",
+          store.collected(), rank);
+  out.Add("store_restored_blocks_total", "Blocks loaded into the pool.", store.restored(), rank);
+  out.Add("store_missed_blocks_total", "Blocks asked for, and not loaded.", store.missed(), rank);
+  out.Add("store_inexact_blocks_total", "Restored blocks of another numerics id.",
+          store.inexact_hits(), rank);
+  out.Add("store_prefetched_blocks_total", "Blocks read ahead into the host tier.",
+          store.prefetched(), rank);
+  out.Add("store_read_bytes_total", "Of verified shards.", store.read_bytes(), rank);
+  out.Add("store_written_bytes_total", "Of saved shards.", store.written_bytes(), rank);
+  out.Add("store_restores_total", "Times that a request asked for blocks.", store.restores(), rank);
+  out.Add("store_restore_seconds_total", "Time spent restoring.", store.restore_seconds(), rank);
+  out.Add("store_longest_restore_seconds", "The longest restore.", store.longest_restore_seconds(),
+          rank);
+  out.Add("store_save_seconds_total", "Time spent saving.", store.save_seconds(), rank);
+  out.Add("host_tier_hit_blocks_total", "Restored blocks that the host tier had.",
+          store.host_hits(), rank);
+  out.Add("host_tier_capacity_bytes", "What the host tier may hold.", store.host_bytes(), rank);
+  const v1::MissCauses& misses = store.misses();
+  for (const auto& [cause, count] : {std::pair{"absent", misses.absent()},
+                                     {"corrupt", misses.corrupt()},
+                                     {"newer", misses.newer()},
+                                     {"late", misses.late()},
+                                     {"failed", misses.failed()}}) {
+    out.Add("store_misses_total", "Restores that ended early.", count, With(rank, "cause", cause));
+  }
+}
+
+void AddPool(const v1::PoolStatus& pool, const Labels& labels, Exposition& out) {
+  for (const auto& [state, count] : {std::pair{"free", pool.free_pages()},
+                                     {"cached", pool.cached_pages()},
+                                     {"held", pool.held_pages()}}) {
+    out.Add("kv_pages", "KV pages, by their state.", count, With(labels, "state", state));
+  }
+}
+
+void AddGroup(const v1::GroupStatus& group, const Labels& labels, Exposition& out) {
+  out.Add("group_ready", "Whether the group serves.", group.state() == "ready", labels);
+  out.Add("group_ranks", "The ranks that it has.", group.ranks_size(), labels);
+  out.Add("group_epochs_total", "Times that its ranks began to join.", group.epoch(), labels);
+  out.Add("recoveries_total", "Times that it became ready again after a failure.",
+          group.recoveries(), labels);
+  out.Add("last_recovery_seconds", "From the failure until it was ready.",
+          group.last_recovery_seconds(), labels);
+  out.Add("steps_total", "Steps that every rank has confirmed.", group.steps(), labels);
+  out.Add("step_seconds_total", "Time for which a step was in flight.", group.step_seconds(),
+          labels);
+  AddPool(group.pool(), With(labels, "pool", "full"), out);
+  if (group.has_window_pool()) AddPool(group.window_pool(), With(labels, "pool", "window"), out);
+  for (const v1::WorkerStatus& worker : group.ranks()) {
+    if (worker.has_store())
+      AddStore(worker.store(), With(labels, "rank", absl::StrCat(worker.rank())), out);
+  }
+}
+
+void AddCluster(const v1::ServerStatus& status, Exposition& out) {
+  out.Add("ready", "Whether the server takes requests.", status.ready());
+  out.Add("draining", "Whether it is finishing its streams, to stop.", status.draining());
+  out.Add("spares", "Workers that have no rank.", status.spares_size());
+  out.Add("resumed_tokens_total", "Tokens of sequences that were taken up again after a move.",
+          status.resumed_tokens());
+  out.Add("recomputed_tokens_total", "Resumed tokens that no cache had.",
+          status.recomputed_tokens());
+  for (const auto& [tier, count] : {std::pair{"pool", status.radix_hit_tokens()},
+                                    {"host", status.host_hit_tokens()},
+                                    {"store", status.store_hit_tokens()}}) {
+    out.Add("cache_hit_tokens_total", "Prompt tokens that a tier had.", count, {{"tier", tier}});
+  }
+  for (int i = 0; i < status.groups_size(); ++i)
+    AddGroup(status.groups(i), {{"group", absl::StrCat(i)}}, out);
+}
+
+}  // namespace
+
+struct Metrics::Series {
+  Series() {
+    for (const char* reason : {"stop", "length", "abort", "error"}) ends[reason];
+  }
+
+  prometheus::Histogram first_token{kSeconds};
+  prometheus::Histogram inter_token{kSeconds};
+  prometheus::Histogram per_token{kSeconds};
+  prometheus::Histogram whole{kSeconds};
+  prometheus::Histogram prompt_tokens{kTokens};
+  prometheus::Histogram generated_tokens{kTokens};
+  std::map<std::string_view, prometheus::Counter> ends;
+  prometheus::Counter invalid;
+  prometheus::Counter overload;
+};
+
+Metrics::Metrics() : series_(std::make_unique<Series>()) {}
+Metrics::~Metrics() = default;
+
+void Metrics::OnFirstToken(absl::Duration wait) {
+  series_->first_token.Observe(absl::ToDoubleSeconds(wait));
+}
+void Metrics::OnMoreTokens(absl::Duration wait) {
+  series_->inter_token.Observe(absl::ToDoubleSeconds(wait));
+}
+void Metrics::OnRefusal(bool overload) {
+  (overload ? series_->overload : series_->invalid).Increment();
+}
+
+void Metrics::OnEnd(const Ended& choice) {
+  series_->ends.at(choice.reason).Increment();
+  if (choice.reason == "abort" || choice.reason == "error") return;
+  series_->whole.Observe(absl::ToDoubleSeconds(choice.in_all));
+  series_->prompt_tokens.Observe(choice.prompt_tokens);
+  series_->generated_tokens.Observe(choice.generated_tokens);
+  if (choice.generated_tokens < 2) return;
+  series_->per_token.Observe(absl::ToDoubleSeconds(choice.in_all - choice.to_first_token) /
+                             (choice.generated_tokens - 1));
+}
+
+std::string Metrics::Expose(const v1::ServerStatus& status) const {
+  const Series& series = *series_;
+  Exposition out(status.model());
+  AddCluster(status, out);
+  for (const auto& [cause, counter] :
+       {std::pair{"invalid", &series.invalid}, {"overload", &series.overload}}) {
+    out.Add("requests_refused_total", "Requests that the request path turned away.",
+            counter->Value(), {{"cause", cause}});
+  }
+  out.AsVllm(true);
+  AddLoad(status, out);
+  for (const auto& [reason, counter] : series.ends) {
+    out.Add("request_success_total", "Sequences that have ended.", counter.Value(),
+            {{"finished_reason", std::string(reason)}});
+  }
+  out.AddHistogram("time_to_first_token_seconds", "From a request's arrival.", series.first_token);
+  out.AddHistogram("inter_token_latency_seconds", "Between the steps that give a sequence tokens.",
+                   series.inter_token);
+  out.AddHistogram("request_time_per_output_token_seconds",
+                   "A sequence's mean, after its first token.", series.per_token);
+  out.AddHistogram("e2e_request_latency_seconds", "From a request's arrival to a sequence's end.",
+                   series.whole);
+  out.AddHistogram("request_prompt_tokens", "Of each sequence.", series.prompt_tokens);
+  out.AddHistogram("request_generation_tokens", "Of each sequence.", series.generated_tokens);
+  return out.Text();
+}
+
+}  // namespace shardwell

@@ -1,0 +1,27 @@
+// Checks schemas and patterns from a request, and rewrites them where xgrammar would otherwise
+// allow what they forbid.
+#ifndef SHARDWELL_TEXT_SCHEMA_H_
+#define SHARDWELL_TEXT_SCHEMA_H_
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace shardwell {
+
+// Of all the schemas, patterns or choices that one answer is held to.
+inline constexpr size_t kMaxSchemaBytes = 256 << 10;
+inline constexpr int kMaxSubschemas = 5000;
+// A pattern's characters, with each repetition written out.
+inline constexpr int kMaxPatternSize = 10'000;
+
+// If `strict`, a keyword that masks cannot enforce is an error; otherwise it is passed over.
+absl::StatusOr<std::string> PrepareSchema(std::string_view schema, bool strict);
+
+absl::Status CheckPattern(std::string_view pattern);
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_TEXT_SCHEMA_H_
