@@ -143,13 +143,13 @@ def test_tokens_are_the_same_in_a_batch_and_under_speculation(launch, over_bytes
     alone = joined(launch.serve(folder, load_format="dummy").stream("a", **SAMPLED))
     check("".join(alone[0][1]), LONG)
     drafts = '{"method": "ngram", "adaptive": false}'
-    small = {"kv_cache_memory_bytes": "2MB", "max_num_batched_tokens": 24}
+    small = {"kv_cache_memory_bytes": "1MB", "max_num_batched_tokens": 24}
     server = launch.serve(
         folder, load_format="dummy", tensor_parallel_size=1, speculative_config=drafts, **small
     )
     others = [server.start("b" * 50, temperature=1, **held_to(schema)) for schema in SCHEMAS]
     others += [server.start("c", max_tokens=300, ignore_eos=True)]
-    streams = [server.stream("a", **SAMPLED) for _ in range(4)]
+    streams = [server.stream("a", cache_salt=f"{i}", **SAMPLED) for i in range(4)]
     assert [joined(stream) for stream in streams] == [alone] * 4
     for other, schema in zip(others, SCHEMAS, strict=False):
         check(other.result().choices[0].text, schema)

@@ -114,7 +114,8 @@ TEST(TemplateTest, NoNestingOverflowsTheStack) {
     return text;
   };
   for (const char* part : {"(", "[", "-", "not ", "x if x else ", "x|f("}) {
-    EXPECT_THAT(jinja::Template::Parse("{{" + repeated(part) + "x}}"), FailsWith("deeper than"));
+    EXPECT_THAT(jinja::Template::Parse("{{" + repeated(part) + "x" + repeated(")") + "}}"),
+                FailsWith("deeper than"));
   }
   for (const char* part : {".a", "[0]", "()", "|f", " if x"}) {
     EXPECT_THAT(jinja::Template::Parse("{{x" + repeated(part) + "}}"), FailsWith("deeper than"));

@@ -65,7 +65,7 @@ void Generation::Submit(int prompt) {
 }
 
 void Generation::OnOutput(absl::StatusOr<SequenceOutput> output) {
-  if (!call_.reply) return;
+  if (!call_.reply || cancelled_) return;
   if (!output.ok()) return Fail(output.status());
   const auto index = static_cast<int>(static_cast<uint64_t>(output->id) - first_id_);
   if (output->finish == Finish::kFailed) {
