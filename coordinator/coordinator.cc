@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "absl/log/log.h"
@@ -128,7 +129,8 @@ Coordinator::Coordinator(std::unique_ptr<Parts> parts) : parts_(std::move(parts)
 
 Coordinator::~Coordinator() {
   Stop();
-  parts_->service.Drain();
+  // The process is about to end, and need not wait.
+  if (!parts_->service.Drain()) std::ignore = parts_.release();
 }
 
 void Coordinator::Stop() { parts_->engine.Stop(); }

@@ -158,7 +158,7 @@ class Server(Process):
         wait_for(idle)
 
     def metrics(self):
-        """By name and the values of any labels but the model's, as Prometheus's client reads them."""
+        """By name and the values of any labels but the model's."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(self.url + "/metrics", timeout=PATIENCE) as response:
             families = text_string_to_metric_families(response.read().decode())

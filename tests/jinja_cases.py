@@ -41,11 +41,13 @@ true + true, 1 ~ 2, "ab" * 2, 2 * [1], "a" * -1, xs + ws, -xs[0]|abs, -0.0, +3
 0 or "" or "x", 1 and [] and 2, not missing, (1 if false), 1 if 0 else 2 if 0 else 3
 missing|default("x"), nothing|default("x"), ""|d("x", true), missing|length, missing|string
 xs|sort, ws|sort, ws|sort(case_sensitive=true), xs|sort(reverse=true), people|sort(attribute="name")
-xs|unique|list, ws|unique|list, xs|min, ws|max, xs|sum, people|sum("age"), xs|reverse|list, s|reverse
+xs|unique|list, ws|unique|list, xs|min, ws|max, xs|sum, people|sum("age"), s|reverse
+xs|reverse|list
 xs|first, xs|last, []|first, xs|join, xs|join(", "), people|join("+", attribute="name"), xs|count
 people|map(attribute="name")|list, people|map(attribute="pet", default=0)|list, ws|map("lower")|join
 people|selectattr("pet")|list, people|rejectattr("age", ">", 9)|list, [0, 1]|select|list
-people|selectattr("pet", "defined")|selectattr("pet.kind", "in", ["cat"])|list, xs|reject("odd")|list
+people|selectattr("pet", "defined")|selectattr("pet.kind", "in", ["cat"])|list
+xs|reject("odd")|list
 (1 if []|select else 0), nothing|selectattr("a")|list, ws|map("replace", "a", "b")|list
 "12"|int, "1.9"|int, "x"|int(7), -1.9|int, nothing|int, "1.5"|float, 2|float, "x"|float
 2.5|round, 3.14159|round(2), 2.1|round(0, "ceil"), range(3)|list, range(5, 0, -2)|list

@@ -50,6 +50,7 @@ SCHEMAS = [
         "maxProperties": 2,
     },
     {"enum": ["red", 'gr"een', 7, None, [1], {"a": 2}, "日本"]},
+    {"type": ["string", "integer"], "enum": ["a", 1, 1.5, None]},
     {"const": {"fixed": [1, "two"]}},
     {"type": "array", "items": SMALL, "minItems": 2, "maxItems": 4},
     {"type": "array", "prefixItems": [SHORT, {"type": "boolean"}], "items": False},
@@ -127,6 +128,13 @@ def test_a_random_model_cannot_leave_any_schema(launch, over_bytes):
             )
             for choice in answer.choices:
                 check(choice.text, schema)
+
+
+def test_a_pattern_for_the_start_leaves_the_rest_free(launch, over_bytes):
+    server = launch.serve(over_bytes[0], load_format="dummy")
+    schema = {"type": "string", "pattern": "^https://"}
+    text = server.generate("a", temperature=1, seed=1, **held_to(schema)).choices[0].text
+    assert re.match("https://.", json.loads(text))
 
 
 LONG = {
@@ -211,6 +219,11 @@ def chain(length):
         ({"type": "text"}, "text"),
         ({"type": "object", "required": [1]}, "wrong value"),
         ({"type": "array", "uniqueItems": True}, "`uniqueItems` cannot be enforced"),
+        ({"type": [0] * 20000, "anyOf": [{}] * 1000}, "`type` must name"),
+        (
+            {"required": [*map(str, range(999))], "additionalProperties": {"x": [0] * 20000}},
+            "too much",
+        ),
         ({"not": SHORT}, "`not` cannot be enforced"),
         ({"enum": [1, 9], "maximum": 5}, "`maximum` cannot be enforced beside `enum`"),
         ({"allOf": [SMALL, {"minimum": 3}]}, "allOf"),

@@ -185,6 +185,17 @@ def test_reasoning_that_the_prompt_opens_precedes_a_structured_answer(launch, tm
     assert thought == message(include_reasoning=False) == message(reasoning_effort="none") == answer
 
 
+def test_parameters_may_be_a_union(launch, tmp_path):
+    family = Family(launch, tmp_path, "mistral")
+    tool = {"type": "function", "function": {"name": "f", "parameters": {"anyOf": [PARAMETERS]}}}
+    answer = family.client.chat.completions.create(
+        **family.ask | {"tools": [tool]}, tool_choice=tool
+    )
+    jsonschema.validate(
+        json.loads(answer.choices[0].message.tool_calls[0].function.arguments), PARAMETERS
+    )
+
+
 class Weather(pydantic.BaseModel):
     city: str = pydantic.Field(max_length=12)
     unit: Literal["celsius", "fahrenheit"]

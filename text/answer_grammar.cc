@@ -1,6 +1,7 @@
 #include "text/answer_grammar.h"
 
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/str_join.h"
 #include "base/json.h"
@@ -93,8 +94,10 @@ class Describer {
     std::vector<std::string> tags;
     for (const Tool& tool : rules_.tools) {
       std::string_view parameters = tool.parameters;
-      if (RawMember(parameters, "type").empty() && RawMember(parameters, "properties").empty() &&
-          RawMember(parameters, "$ref").empty()) {
+      const auto has = [&](const char* word) { return !RawMember(parameters, word).empty(); };
+      if (std::ranges::none_of(
+              std::array{"type", "properties", "required", "$ref", "anyOf", "oneOf", "allOf"},
+              has)) {
         parameters = R"({"type":"object","properties":{}})";
       }
       const absl::StatusOr<std::string> arguments =

@@ -3,6 +3,7 @@
 #include <xgrammar/xgrammar.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <ctime>
 #include <mutex>
@@ -49,7 +50,10 @@ xgrammar::Grammar ParseTag(const std::string& tag) {
 }  // namespace
 
 struct Constraint::State {
-  explicit State(const xgrammar::CompiledGrammar& compiled) : grammar(compiled) {}
+  using Allowance = std::shared_ptr<std::atomic<int64_t>>;
+
+  State(const xgrammar::CompiledGrammar& compiled, Allowance allowance)
+      : grammar(compiled), nanoseconds_left(std::move(allowance)) {}
 
   bool Accept(TokenId token) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     if (token < 0 || token >= vocab || std::ranges::count(matcher->GetStopTokenIds(), token) > 0)
@@ -82,10 +86,10 @@ struct Constraint::State {
 
   const xgrammar::CompiledGrammar grammar;
   const int vocab = grammar.GetTokenizerInfo().GetVocabSize();
+  const Allowance nanoseconds_left;  // Shared with its siblings.
   absl::Mutex mutex;
   std::optional<xgrammar::GrammarMatcher> matcher ABSL_GUARDED_BY(mutex);
   int taken ABSL_GUARDED_BY(mutex) = 0;
-  absl::Duration spent ABSL_GUARDED_BY(mutex);
   absl::Status status ABSL_GUARDED_BY(mutex);
 };
 
@@ -93,7 +97,8 @@ Constraint::Constraint(std::unique_ptr<State> state) : state_(std::move(state)) 
 Constraint::~Constraint() = default;
 
 std::shared_ptr<Constraint> Constraint::Sibling() const {
-  return std::make_shared<Constraint>(std::make_unique<State>(state_->grammar));
+  return std::make_shared<Constraint>(
+      std::make_unique<State>(state_->grammar, state_->nanoseconds_left));
 }
 
 std::vector<std::string> Constraint::Masks(int first, std::span<const TokenId> output,
@@ -104,13 +109,17 @@ std::vector<std::string> Constraint::Masks(int first, std::span<const TokenId> o
   // Calls for a step that was given up may come late, and their masks are not used.
   const int known = state.taken - first;
   if (!state.status.ok() || known < 0 || known > std::ssize(output)) return nothing;
+  if (*state.nanoseconds_left < 0) {
+    state.status =
+        Invalid("the schema or pattern is too costly to enforce; make it less ambiguous");
+    return nothing;
+  }
   const absl::Duration start = ThreadTime();
   try {
     std::vector<std::string> masks = state.Advance(output.subspan(known), drafts);
-    state.spent += ThreadTime() - start;
-    if (state.spent < kMaskTime + state.taken * kMaskTimePerToken) return masks;
-    state.status =
-        Invalid("the schema or pattern is too costly to enforce; make it less ambiguous");
+    *state.nanoseconds_left += absl::ToInt64Nanoseconds(
+        (std::ssize(output) - known) * kMaskTimePerToken - (ThreadTime() - start));
+    return masks;
   } catch (const std::exception& error) {
     state.status = Invalid("the schema or pattern cannot be followed: ", Brief(error.what()));
   }
@@ -146,8 +155,11 @@ absl::StatusOr<std::shared_ptr<Constraint>> GrammarCompiler::Compile(const Gramm
                                          vocabulary.stop_tokens);
       state_->compiler.emplace(info, /*max_threads=*/1, /*cache_enabled=*/true, kCacheBytes);
     });
-    return std::make_shared<Constraint>(std::make_unique<Constraint::State>(
-        state_->compiler->CompileGrammar(ParseTag(source.tag))));
+    const xgrammar::CompiledGrammar compiled =
+        state_->compiler->CompileGrammar(ParseTag(source.tag));
+    const auto allowance =
+        std::make_shared<std::atomic<int64_t>>(absl::ToInt64Nanoseconds(kMaskTime));
+    return std::make_shared<Constraint>(std::make_unique<Constraint::State>(compiled, allowance));
   } catch (const std::exception& error) {
     return Invalid("the schema or pattern cannot be used: ", Brief(error.what()));
   }

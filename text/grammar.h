@@ -17,7 +17,7 @@ namespace shardwell {
 // Where one output stands in a grammar. Its masks depend on the output alone. Thread-safe.
 class Constraint {
  public:
-  // Another, at the start of the same grammar.
+  // Another, at the start of the same grammar. They share one allowance of time.
   std::shared_ptr<Constraint> Sibling() const;
 
   // Takes the output from token `first` on; it passes over those that it has had. Gives the mask

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <set>
 #include <span>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "base/json.h"
 #include "base/status.h"
 
@@ -42,6 +44,9 @@ constexpr const char* kOneBelow[] = {"items", "additionalProperties", "propertyN
                                      "unevaluatedItems", "unevaluatedProperties"};
 constexpr const char* kSeveralBelow[] = {
     "properties", "patternProperties", "prefixItems", "anyOf", "oneOf", "allOf"};
+
+// Of a string. A negated class would let in surrogates, each of which decodes as three characters.
+constexpr char kCharacter[] = "[ !#-\\[\\]-\ud7ff\ue000-\U0010ffff]";
 
 const char* AnyOf(const Schema& schema, Words words) {
   const auto it =
@@ -86,14 +91,18 @@ absl::Status CheckEnforceable(const Schema& schema) {
 absl::Status RewriteString(Schema& schema) {
   if (AnyOf(schema, kOfStrings) == nullptr) return absl::OkStatus();
   schema.erase("format");
-  if (schema.contains("pattern")) return CheckPattern(schema["pattern"].get<std::string>());
+  if (schema.contains("pattern")) {
+    auto& pattern = schema["pattern"].get_ref<std::string&>();
+    // xgrammar matches the whole string, and such a pattern is meant for its start.
+    if (pattern.starts_with('^') && !absl::StrContains(pattern, '$'))
+      absl::StrAppend(&pattern, kCharacter, "*$");
+    return CheckPattern(pattern);
+  }
   const int64_t least = schema.value("minLength", int64_t{0});
   const int64_t most = schema.value("maxLength", int64_t{-1});
   if (least < 0 || least > kMaxPatternSize || (schema.contains("maxLength") && most < least)) {
     return Invalid("`minLength` must be 0 to ", kMaxPatternSize, ", and at most `maxLength`");
   }
-  // A negated class would let in surrogates, each of which decodes as three characters.
-  constexpr char kCharacter[] = "[ !#-\\[\\]-\ud7ff\ue000-\U0010ffff]";
   const std::string limit = most < 0 ? "" : absl::StrCat(std::min<int64_t>(most, kMaxPatternSize));
   schema["pattern"] = absl::StrCat("^", kCharacter, "{", least, ",", limit, "}$");
   schema.erase("minLength");
@@ -101,18 +110,31 @@ absl::Status RewriteString(Schema& schema) {
   return absl::OkStatus();
 }
 
-// xgrammar writes only what a schema lists, so one that lists nothing would always be empty.
-void OpenUp(Schema& schema) {
-  if (HasType(schema, "array") && !schema.contains("items") && !schema.contains("prefixItems"))
-    schema["items"] = Schema::object();
-  if (!HasType(schema, "object")) return;
-  if (!schema.contains("properties") && !schema.contains("patternProperties"))
-    schema.emplace("additionalProperties", true);
-  for (const Schema& name : schema.value("required", Schema::array())) {
-    const Schema other = schema.value("additionalProperties", Schema(true));
-    schema["properties"].emplace(name.get<std::string>(),
-                                 other == true ? Schema::object() : Schema(other));
+absl::Status CheckType(const Schema& schema) {
+  constexpr const char* kNames[] = {"object",  "array",   "string", "number",
+                                    "integer", "boolean", "null"};
+  if (!schema.contains("type")) return absl::OkStatus();
+  const Schema& types = schema["type"];
+  const auto is_name = [&](const Schema& type) {
+    return std::find(std::begin(kNames), std::end(kNames), type) != std::end(kNames);
+  };
+  if (!types.is_object() && types.size() <= std::size(kNames) &&
+      std::all_of(types.begin(), types.end(), is_name))
+    return absl::OkStatus();
+  return Invalid("`type` must name types of JSON, and ", types.dump(-1, ' ', true).substr(0, 64),
+                 " does not");
+}
+
+// xgrammar heeds `enum` alone.
+void KeepValuesOfType(Schema& schema) {
+  if (!schema.contains("enum") || !schema["enum"].is_array() || !schema.contains("type")) return;
+  Schema kept = Schema::array();
+  for (const Schema& value : schema["enum"]) {
+    const bool whole = value.is_number() && std::trunc(value.get<double>()) == value.get<double>();
+    if (HasType(schema, value.type_name()) || (whole && HasType(schema, "integer")))
+      kept.push_back(value);
   }
+  schema["enum"] = std::move(kept);
 }
 
 class Rewriter {
@@ -136,6 +158,7 @@ class Rewriter {
     if (++visited_ > kMaxSubschemas)
       return Invalid("it has more than ", kMaxSubschemas, " subschemas");
     if (!schema.is_object()) return absl::OkStatus();
+    RETURN_IF_ERROR(CheckType(schema));
     if (strict_) RETURN_IF_ERROR(CheckEnforceable(schema));
     RETURN_IF_ERROR(Rewrite(schema));
     for (const char* word : kOneBelow) {
@@ -166,14 +189,38 @@ class Rewriter {
       schema.erase("oneOf");
       schema["anyOf"] = std::move(branches);
     }
+    KeepValuesOfType(schema);
     if (AnyOf(schema, kAlone) != nullptr) return absl::OkStatus();
     for (const auto& [type, words] : kTypes) {
       if (AnyOf(schema, words) != nullptr) schema.emplace("type", type);
     }
     const Schema patterned = schema.value("patternProperties", Schema::object());
     for (const auto& [pattern, below] : patterned.items()) RETURN_IF_ERROR(CheckPattern(pattern));
-    OpenUp(schema);
+    RETURN_IF_ERROR(OpenUp(schema));
     return RewriteString(schema);
+  }
+
+  // xgrammar writes only what a schema lists, so one that lists nothing would always be empty.
+  absl::Status OpenUp(Schema& schema) {
+    if (HasType(schema, "array") && !schema.contains("items") && !schema.contains("prefixItems"))
+      schema["items"] = Schema::object();
+    if (!HasType(schema, "object")) return absl::OkStatus();
+    if (!schema.contains("properties") && !schema.contains("patternProperties"))
+      schema.emplace("additionalProperties", true);
+    Schema other = schema.value("additionalProperties", Schema(true));
+    if (other == true) other = Schema::object();
+    const size_t bytes = other.dump().size();
+    const Schema required = schema.value("required", Schema::array());
+    if (required.size() > kMaxSubschemas)
+      return Invalid("`required` has more than ", kMaxSubschemas, " names");
+    for (const Schema& name : required) {
+      Schema& properties = schema["properties"];
+      if (properties.contains(name.get<std::string>())) continue;
+      if ((copied_ += bytes) > kMaxSchemaBytes)
+        return Invalid("`required` names too much that `properties` lacks");
+      properties[name.get<std::string>()] = other;
+    }
+    return absl::OkStatus();
   }
 
   // xgrammar knows fewer cases in which `oneOf` is just `anyOf`.
@@ -224,6 +271,7 @@ class Rewriter {
   std::set<std::string> references_ = {"#"};
   std::vector<std::string> pending_ = {"#"};
   int visited_ = 0;
+  size_t copied_ = 0;
   int64_t comparisons_ = 1'000'000;  // What is left.
 };
 

@@ -2,6 +2,7 @@
 #define SHARDWELL_TEXT_STOP_MATCHER_H_
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -32,12 +33,12 @@ class StopMatcher {
   struct Stop {
     std::string text;
     std::vector<size_t> fallback;  // By length matched: the next shorter prefix that also matches.
-    size_t length = 0;             // Of the prefix that the stream ends with.
 
     size_t Advance(size_t from, char byte) const;
   };
 
-  std::vector<Stop> stops_;
+  std::shared_ptr<const std::vector<Stop>> stops_;  // Its copies share them.
+  std::vector<size_t> lengths_;  // Of each stop's prefix that the stream ends with.
   std::string held_;
   std::string matched_;
 };

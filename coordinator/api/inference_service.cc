@@ -48,10 +48,16 @@ absl::Status InferenceService::Offload(size_t bytes, absl::AnyInvocable<void()> 
   return absl::OkStatus();
 }
 
-void InferenceService::Drain() {
+InferenceService::~InferenceService() {
+  while (!Drain()) {
+  }
+}
+
+bool InferenceService::Drain() {
   readers_.Drain();
-  compilers_.Drain();
+  const bool compiled = compilers_.Drain(absl::Now() + absl::Seconds(2));
   writers_.Drain();
+  return compiled;
 }
 
 absl::StatusOr<InferenceService::Canceller> InferenceService::Generate(

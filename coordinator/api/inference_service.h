@@ -26,7 +26,7 @@ class InferenceService {
   using Canceller = std::function<void()>;
 
   InferenceService(const ServedModel& model, Engine& engine, bool log_requests);
-  ~InferenceService() { Drain(); }
+  ~InferenceService();
 
   // Runs `task` on a thread that may spend time on a request's text, unlike those that do I/O or
   // schedule. RESOURCE_EXHAUSTED if too many, or too many `bytes` of them, are waiting.
@@ -35,8 +35,10 @@ class InferenceService {
   // Call from an offloaded task. After an error here there is no reply.
   absl::StatusOr<Canceller> Generate(const v1::GenerateRequest& request, Call call);
 
-  // Once the engine has stopped: waits until every request has had its last reply.
-  void Drain();
+  // Once the engine has stopped: waits until every request has had its last reply. Returns false if
+  // a grammar is still being compiled, which nothing can interrupt, and which destruction would
+  // wait for.
+  bool Drain();
 
   v1::ServerStatus GetStatus() const;
   std::string GetMetrics() const { return metrics_.Expose(GetStatus()); }

@@ -211,6 +211,8 @@ absl::StatusOr<OpenAiRequest> ParseChatRequest(const Body& body) {
   if (request.echo) return Invalid("`echo` is not supported in a chat");
   RETURN_IF_ERROR(ReadChat(body, *request.generate.mutable_chat()));
   RETURN_IF_ERROR(ReadField(body.json, "include_reasoning", &request.include_reasoning));
+  // As in vLLM. Chat front ends send it for a random seed.
+  if (request.generate.seed() == -1) request.generate.clear_seed();
   bool logprobs = false;
   int top = 0;
   RETURN_IF_ERROR(ReadField(body.json, "logprobs", &logprobs));

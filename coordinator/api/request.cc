@@ -112,9 +112,13 @@ absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& 
                    request.has_max_tokens() ? request.max_tokens() : 1,
                    ") exceed the model's context of ", context, " tokens; shorten them");
   }
-  const int usual = request.has_chat() && model.defaults.max_new_tokens > 0
-                        ? std::min(model.defaults.max_new_tokens, room)
-                        : room;
+  int usual = request.has_chat() && model.defaults.max_new_tokens > 0
+                  ? std::min(model.defaults.max_new_tokens, room)
+                  : room;
+  if (request.has_chat() && request.has_logprobs()) {
+    usual =
+        std::min(usual, kMaxLogprobEntries / (request.logprobs() + 1) / std::max(request.n(), 1));
+  }
   const int max_tokens = request.has_max_tokens() ? request.max_tokens() : usual;
   if (request.has_max_tokens() || usual < room)
     sequence.max_length = sequence.prompt_length + std::max(max_tokens, 1);

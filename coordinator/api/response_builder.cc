@@ -40,8 +40,9 @@ ResponseBuilder::ResponseBuilder(const ServedModel& model, const PreparedRequest
       request_(request),
       prompts_(request.prompts.size()),
       open_choices_(static_cast<int>(request.prompts.size()) * request.choices) {
+  const StopMatcher matcher(request.stops);
   for (const SequenceSpec& sequence : request.prompts) {
-    Choice choice{.matcher = StopMatcher(request.stops)};
+    Choice choice{.matcher = matcher};
     if (model.tokenizer) {
       choice.detokenizer.emplace(*model.tokenizer,
                                  std::span(sequence.tokens).first(sequence.prompt_length),
