@@ -7,6 +7,7 @@
 #define SHARDWELL_KERNELS_BACKEND_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
@@ -53,6 +54,9 @@ struct MatrixSource {
   // Writes some whole rows. A backend asks for a few at a time, so loading needs little memory,
   // and may ask on several threads.
   std::function<absl::Status(Range rows, void* out)> read;
+  // If given, it stands in for `read`, and the matrix is held in 8 bits: a weight is its value,
+  // which is -127 to 127, times its row's scale.
+  std::function<absl::Status(Range rows, int8_t* values, float* scales)> read_int8;
 };
 
 // One layer's attention on one rank. A row of `qkv` holds the query heads, then the key heads,
