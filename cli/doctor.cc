@@ -79,10 +79,24 @@ absl::Status Doctor(const std::string& device) {
   return report.Verdict();
 }
 
+absl::Status PrintLimits(int threads) {
+  ASSIGN_OR_RETURN(const std::string limits, DescribeCpuLimits(threads));
+  absl::PrintF("%s\n", limits);
+  return absl::OkStatus();
+}
+
 std::function<absl::Status()> Define(Flags& flags) {
-  const auto device = std::make_shared<std::string>("auto");
-  flags.Add("--device", device.get(), "auto, cpu to leave the GPUs alone, or cuda to require one");
-  return [device] { return Doctor(*device); };
+  struct Options {
+    std::string device = "auto";
+    bool limits = false;
+    int threads = UsableCores();
+  };
+  const auto o = std::make_shared<Options>();
+  flags.Add("--device", &o->device, "auto, cpu to leave the GPUs alone, or cuda to require one");
+  flags.Add("--limits", &o->limits,
+            "Only measure the CPU's memory bandwidth and float32 peak, and print them as JSON");
+  flags.Add("--threads", &o->threads, 1, 1024, "For --limits");
+  return [o] { return o->limits ? PrintLimits(o->threads) : Doctor(o->device); };
 }
 
 }  // namespace

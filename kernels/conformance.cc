@@ -1,5 +1,7 @@
 #include "kernels/conformance.h"
 
+#include <bit>
+
 #include "hwy/targets.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
@@ -11,7 +13,7 @@ namespace {
 
 std::vector<Subject> CpuSubjects() {
 #if HWY_ARCH_X86
-  return {{"AVX3", HWY_AVX3}, {"AVX2", HWY_AVX2}, {"SSE2", HWY_SSE2}};
+  return {{"VNNI", HWY_AVX3_DL | HWY_AVX3}, {"AVX3", HWY_AVX3}, {"AVX2", HWY_AVX2}, {"SSE2", HWY_SSE2}};
 #else
   return {{"NEON", HWY_NEON_WITHOUT_AES}};
 #endif
@@ -41,13 +43,15 @@ void Conformance::SetUp() {
     twin_ = Unwrap(OpenCudaBackend(runtime, options));
     return;
   }
-  if ((hwy::SupportedTargets() & subject.instruction_set) == 0) {
+  if ((hwy::SupportedTargets() & subject.instruction_set) != subject.instruction_set) {
     GTEST_SKIP() << "this CPU lacks " << subject.name;
   }
   hwy::SetSupportedTargetsForTest(subject.instruction_set);
   backend_ = MakeCpuBackend(3);
   twin_ = MakeCpuBackend(1);
-  ASSERT_THAT(backend_->Numerics(), testing::EndsWith(hwy::TargetName(subject.instruction_set)));
+  // The oldest set, which has the highest bit, names the numerics.
+  const auto oldest = static_cast<int64_t>(std::bit_floor<uint64_t>(subject.instruction_set));
+  ASSERT_THAT(backend_->Numerics(), testing::EndsWith(hwy::TargetName(oldest)));
 }
 
 void Conformance::TearDown() { hwy::SetSupportedTargetsForTest(0); }

@@ -167,6 +167,7 @@ cc_library(
         ":device",
         ":step_runner",
         "//kernels/cpu:collective",
+        "//kernels/cpu:limits",
     ],
 )
 

@@ -8,6 +8,7 @@
 #include "base/mix.h"
 #include "base/status.h"
 #include "kernels/cpu/host_collective.h"
+#include "kernels/cpu/limits.h"
 #include "kernels/cuda/library.h"
 #include "worker/device.h"
 #include "worker/step_runner.h"
@@ -139,6 +140,12 @@ absl::StatusOr<std::string> CheckNccl(int gpus) {
     for (const SummingRank& rank : ranks) RETURN_IF_ERROR(rank.status);
   }
   return absl::StrCat("a group of ", gpus, " joined and summed");
+}
+
+absl::StatusOr<std::string> DescribeCpuLimits(int threads) {
+  ASSIGN_OR_RETURN(const cpu::Limits limits, cpu::MeasureLimits(threads));
+  return absl::StrFormat(R"({"read_bytes_per_second": %.0f, "flops": %.0f})",
+                         limits.read_bytes_per_second, limits.flops);
 }
 
 }  // namespace shardwell

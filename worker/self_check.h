@@ -23,6 +23,9 @@ absl::StatusOr<std::string> CheckKernels(const std::string& device);
 // Sums over an NCCL group of the first `gpus` GPUs, in both ways that a server may.
 absl::StatusOr<std::string> CheckNccl(int gpus);
 
+// One line of JSON, with what `threads` threads can read from memory and compute in a second.
+absl::StatusOr<std::string> DescribeCpuLimits(int threads);
+
 }  // namespace shardwell
 
 #endif  // SHARDWELL_WORKER_SELF_CHECK_H_

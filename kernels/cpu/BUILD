@@ -5,6 +5,9 @@ package(default_visibility = ["//kernels:users"])
 # Each vector kernel is compiled for these instruction sets, and one is chosen at run time.
 _TARGETS = ["HWY_DISABLED_TARGETS='~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128)'"]
 
+# Integer sums are exact, so VNNI changes no bits.
+_INTEGER_TARGETS = [_TARGETS[0].replace("HWY_AVX3|", "HWY_AVX3_DL|HWY_AVX3|")]
+
 cc_library(
     name = "thread_pool",
     srcs = ["thread_pool.cc"],
@@ -33,13 +36,36 @@ cc_library(
         "row_ops.h",
     ],
     local_defines = _TARGETS,
-    textual_hdrs = ["simd-inl.h"],
+    textual_hdrs = [
+        "matmul-inl.h",
+        "simd-inl.h",
+    ],
     visibility = ["//visibility:private"],
     deps = [
         ":thread_pool",
         "//base:status",
         "//kernels:backend",
         "@prebuilt//:highway",
+    ],
+)
+
+cc_library(
+    name = "int8_matmul",
+    srcs = ["int8_matmul.cc"],
+    hdrs = ["int8_matmul.h"],
+    local_defines = _INTEGER_TARGETS,
+    visibility = ["//visibility:private"],
+    deps = [":simd"],
+)
+
+cc_library(
+    name = "limits",
+    srcs = ["limits.cc"],
+    hdrs = ["limits.h"],
+    local_defines = _TARGETS,
+    deps = [
+        ":simd",
+        "//kernels:host_backend",
     ],
 )
 
@@ -54,6 +80,7 @@ cc_library(
     ],
     hdrs = ["cpu_backend.h"],
     deps = [
+        ":int8_matmul",
         ":simd",
         ":thread_pool",
         "//base:status",

@@ -7,6 +7,7 @@
 
 #include "base/status.h"
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/int8_matmul.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/packed_matrix.h"
 #include "kernels/cpu/paged_kv.h"
@@ -35,6 +36,7 @@ class CpuBackend final : public HostBackend {
     matrix->outputs = source.outputs;
     matrix->inputs = source.inputs;
     matrix->width = PanelWidth();
+    matrix->int8 = source.read_int8 != nullptr;
     matrix->dtype = source.dtype;
     ASSIGN_OR_RETURN(matrix->data, AllocateWeights(matrix->bytes()));
     RETURN_IF_ERROR(matrix->Fill(source));
@@ -80,7 +82,9 @@ class CpuBackend final : public HostBackend {
   }
 
   void MatMul(View in, const Matrix& weights, View out) override {
-    cpu::MatMul(in, static_cast<const PackedMatrix&>(weights), out, threads_);
+    const auto& matrix = static_cast<const PackedMatrix&>(weights);
+    matrix.int8 ? Int8MatMul(in, matrix, out, threads_, rounded_)
+                : cpu::MatMul(in, matrix, out, threads_);
   }
 
   void Gate(Activation activation, View gate_up, View out) override {
@@ -155,6 +159,7 @@ class CpuBackend final : public HostBackend {
 
   ThreadPool threads_;
   Attention attention_;
+  RoundedRows rounded_;
   std::vector<Sampler> samplers_;  // By thread.
   Buffer slab_;                    // Points at the part that is left.
   size_t slab_left_ = 0;

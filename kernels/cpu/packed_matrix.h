@@ -9,27 +9,33 @@
 
 namespace shardwell::cpu {
 
-// Weights at their own precision, in panels: [panel][input][output within the panel]. A panel is
-// two vectors of outputs wide, so a product reads it front to back and each lane sums one output.
+// Weights in panels: [panel][step][output within the panel][input within the step]. A panel is two
+// vectors of outputs wide, so a product reads it front to back and each lane sums one output. A
+// step is one input, or two if the weights have 8 bits.
 struct PackedMatrix final : Matrix {
   int outputs = 0;
   int inputs = 0;
   int width = 0;  // Outputs per panel. The last panel is padded with zeros.
-  DType dtype = DType::kF32;
+  bool int8 = false;
+  DType dtype = DType::kF32;  // Unless `int8`.
   Buffer data;
   std::vector<float> bias;  // Padded likewise; zeros if there is none.
+  std::vector<float> scales;  // By output, and padded, if `int8`.
 
   int panels() const { return CeilDiv(outputs, width); }
-  size_t PanelElements() const { return size_t{1} * inputs * width; }
-  size_t bytes() const { return panels() * PanelElements() * SizeOf(dtype); }
+  int step_inputs() const { return int8 ? 2 : 1; }
+  int steps() const { return CeilDiv(inputs, step_inputs()); }
+  size_t PanelElements() const { return size_t{1} * steps() * step_inputs() * width; }
+  size_t bytes() const { return panels() * PanelElements() * (int8 ? 1 : SizeOf(dtype)); }
 
-  // Where a panel's output `index` lies among its `width`. bfloat16 interleaves the two vectors,
+  // Where a panel's output `index` lies in a step. bfloat16 interleaves the two vectors,
   // so that one load, a shift and a mask widen both.
   int SlotOf(int index) const {
+    if (int8) return 2 * index;
     return dtype == DType::kBF16 ? index % (width / 2) * 2 + index / (width / 2) : index;
   }
 
-  // Fills `data`, which has bytes() zeros, and `bias`.
+  // Fills `data`, which has bytes() zeros, `bias` and `scales`.
   absl::Status Fill(const MatrixSource& source);
 
   void ReadRow(int output, float* out) const;
