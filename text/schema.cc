@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <limits>
 #include <set>
 #include <span>
 #include <vector>
@@ -87,7 +88,6 @@ absl::Status CheckEnforceable(const Schema& schema) {
   return Invalid("`", word, "` cannot be enforced beside `", alone, "`; move it inside");
 }
 
-// xgrammar's own bounded strings may hold control characters, which JSON forbids.
 absl::Status RewriteString(Schema& schema) {
   if (AnyOf(schema, kOfStrings) == nullptr) return absl::OkStatus();
   schema.erase("format");
@@ -99,14 +99,10 @@ absl::Status RewriteString(Schema& schema) {
     return CheckPattern(pattern);
   }
   const int64_t least = schema.value("minLength", int64_t{0});
-  const int64_t most = schema.value("maxLength", int64_t{-1});
-  if (least < 0 || least > kMaxPatternSize || (schema.contains("maxLength") && most < least)) {
+  if (least < 0 || least > kMaxPatternSize || schema.value("maxLength", least) < least)
     return Invalid("`minLength` must be 0 to ", kMaxPatternSize, ", and at most `maxLength`");
-  }
-  const std::string limit = most < 0 ? "" : absl::StrCat(std::min<int64_t>(most, kMaxPatternSize));
-  schema["pattern"] = absl::StrCat("^", kCharacter, "{", least, ",", limit, "}$");
-  schema.erase("minLength");
-  schema.erase("maxLength");
+  if (schema.value("maxLength", least) > std::numeric_limits<int32_t>::max())
+    schema.erase("maxLength");
   return absl::OkStatus();
 }
 
