@@ -113,7 +113,9 @@ def test_the_real_model_under_the_other_formats(client, real_server):
 def test_the_real_model_under_hundreds_of_different_lengths(real_server):
     """With a mask for each position of each string, this would compile for minutes."""
     schema = record(**{f"p{i}": {"type": "string", "maxLength": 1 + i} for i in range(300)})
-    text = real_server.generate("a", temperature=0, max_tokens=70, **held_to(schema)).choices[0].text
+    text = (
+        real_server.generate("a", temperature=0, max_tokens=70, **held_to(schema)).choices[0].text
+    )
     assert re.match(r'{\s*"p0"\s*:\s*"[^"]?"', text)
 
 

@@ -66,7 +66,9 @@ class Describer {
 
   absl::StatusOr<std::string> Schema(std::string_view text, std::string_view style, bool strict) {
     RETURN_IF_ERROR(Count(text.size()));
-    ASSIGN_OR_RETURN(const std::string schema, PrepareSchema(text, strict));
+    ASSIGN_OR_RETURN(
+        const std::string schema,
+        PrepareSchema(text, {.strict = strict, .lengths_as_patterns = style == "gemma"}));
     std::string format = Format("json_schema", Member("json_schema", schema), Text("style", style),
                                 Member("max_whitespace_cnt", absl::StrCat(kMaxJsonSpaces)));
     if (strict) source_.strict_parts.push_back(Whole(format));

@@ -88,7 +88,7 @@ absl::Status CheckEnforceable(const Schema& schema) {
   return Invalid("`", word, "` cannot be enforced beside `", alone, "`; move it inside");
 }
 
-absl::Status RewriteString(Schema& schema) {
+absl::Status RewriteString(Schema& schema, bool as_pattern) {
   if (AnyOf(schema, kOfStrings) == nullptr) return absl::OkStatus();
   schema.erase("format");
   if (schema.contains("pattern")) {
@@ -103,6 +103,12 @@ absl::Status RewriteString(Schema& schema) {
     return Invalid("`minLength` must be 0 to ", kMaxPatternSize, ", and at most `maxLength`");
   if (schema.value("maxLength", least) > std::numeric_limits<int32_t>::max())
     schema.erase("maxLength");
+  if (!as_pattern) return absl::OkStatus();
+  const int most = std::min(schema.value("maxLength", -1), kMaxPatternSize);
+  const std::string limit = most < 0 ? "" : absl::StrCat(most);
+  schema["pattern"] = absl::StrCat("^", kCharacter, "{", least, ",", limit, "}$");
+  schema.erase("minLength");
+  schema.erase("maxLength");
   return absl::OkStatus();
 }
 
@@ -135,7 +141,7 @@ void KeepValuesOfType(Schema& schema) {
 
 class Rewriter {
  public:
-  Rewriter(std::string_view text, bool strict) : root_(Schema::parse(text)), strict_(strict) {}
+  Rewriter(std::string_view text, SchemaUse use) : root_(Schema::parse(text)), use_(use) {}
 
   absl::StatusOr<std::string> Run() {
     while (!pending_.empty()) {
@@ -155,7 +161,7 @@ class Rewriter {
       return Invalid("it has more than ", kMaxSubschemas, " subschemas");
     if (!schema.is_object()) return absl::OkStatus();
     RETURN_IF_ERROR(CheckType(schema));
-    if (strict_) RETURN_IF_ERROR(CheckEnforceable(schema));
+    if (use_.strict) RETURN_IF_ERROR(CheckEnforceable(schema));
     RETURN_IF_ERROR(Rewrite(schema));
     for (const char* word : kOneBelow) {
       if (schema.contains(word)) RETURN_IF_ERROR(Visit(schema[word]));
@@ -193,7 +199,7 @@ class Rewriter {
     const Schema patterned = schema.value("patternProperties", Schema::object());
     for (const auto& [pattern, below] : patterned.items()) RETURN_IF_ERROR(CheckPattern(pattern));
     RETURN_IF_ERROR(OpenUp(schema));
-    return RewriteString(schema);
+    return RewriteString(schema, use_.lengths_as_patterns);
   }
 
   // xgrammar writes only what a schema lists, so one that lists nothing would always be empty.
@@ -263,7 +269,7 @@ class Rewriter {
   }
 
   Schema root_;
-  const bool strict_;
+  const SchemaUse use_;
   std::set<std::string> references_ = {"#"};
   std::vector<std::string> pending_ = {"#"};
   int visited_ = 0;
@@ -273,13 +279,13 @@ class Rewriter {
 
 }  // namespace
 
-absl::StatusOr<std::string> PrepareSchema(std::string_view schema, bool strict) {
+absl::StatusOr<std::string> PrepareSchema(std::string_view schema, SchemaUse use) {
   if (schema.size() > kMaxSchemaBytes)
     return Invalid("it is larger than ", kMaxSchemaBytes, " bytes");
   ASSIGN_OR_RETURN(const Json parsed, ParseJson(schema));
   if (!parsed.is_object()) return Invalid("a schema must be a JSON object");
   try {
-    return Rewriter(schema, strict).Run();
+    return Rewriter(schema, use).Run();
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
     return Invalid("a keyword has a wrong value: ", message.substr(message.find("] ") + 2));

@@ -17,8 +17,13 @@ inline constexpr int kMaxSubschemas = 5000;
 // A pattern's characters, with each repetition written out.
 inline constexpr int kMaxPatternSize = 10'000;
 
-// If `strict`, a keyword that masks cannot enforce is an error; otherwise it is passed over.
-absl::StatusOr<std::string> PrepareSchema(std::string_view schema, bool strict);
+struct SchemaUse {
+  bool strict = true;  // A keyword that masks cannot enforce is an error, and not passed over.
+  // xgrammar drops a string's lengths in Gemma's style. A pattern is kept, but compiles slowly.
+  bool lengths_as_patterns = false;
+};
+
+absl::StatusOr<std::string> PrepareSchema(std::string_view schema, SchemaUse use);
 
 absl::Status CheckPattern(std::string_view pattern);
 
