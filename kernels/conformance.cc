@@ -13,7 +13,8 @@ namespace {
 
 std::vector<Subject> CpuSubjects() {
 #if HWY_ARCH_X86
-  return {{"VNNI", HWY_AVX3_DL | HWY_AVX3}, {"AVX3", HWY_AVX3}, {"AVX2", HWY_AVX2}, {"SSE2", HWY_SSE2}};
+  return {
+      {"VNNI", HWY_AVX3_DL | HWY_AVX3}, {"AVX3", HWY_AVX3}, {"AVX2", HWY_AVX2}, {"SSE2", HWY_SSE2}};
 #else
   return {{"NEON", HWY_NEON_WITHOUT_AES}};
 #endif

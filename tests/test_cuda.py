@@ -1,5 +1,6 @@
 """Real servers on the CUDA backend, with its kernels, cuBLASLt and NCCL emulated."""
 
+import json
 import os
 import re
 import signal
@@ -268,3 +269,9 @@ def test_doctor():
     required = run("doctor", "--device", "cuda")
     assert required.returncode == 1
     assert re.search("FAIL +cuda +(there is no NVIDIA driver|no GPU is visible)", required.stdout)
+
+
+def test_doctor_measures_the_limits_of_the_cpu():
+    limits = json.loads(run("doctor", "--limits", "--threads", "1").stdout)
+    assert set(limits) == {"read_bytes_per_second", "flops"}
+    assert all(0 < value < 1e13 for value in limits.values())

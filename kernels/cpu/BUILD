@@ -53,6 +53,8 @@ cc_library(
     name = "int8_matmul",
     srcs = ["int8_matmul.cc"],
     hdrs = ["int8_matmul.h"],
+    # With this pass, GCC keeps two copies of each integer sum, and runs out of registers.
+    copts = ["-fno-tree-pre"],
     local_defines = _INTEGER_TARGETS,
     visibility = ["//visibility:private"],
     deps = [":simd"],

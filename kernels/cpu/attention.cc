@@ -61,6 +61,14 @@ void Attention::Plan(const AttentionLayer& layer, const BatchView& batch, View q
   }
 }
 
+void Attention::Attend(size_t index, int split, float* partials, float* scratch) const {
+  const Item& item = items_[index];
+  const bool last = split + 1 == item.splits.end;
+  const Item& next = items_[std::min(index + (last ? 1 : 0), items_.size() - 1)];
+  AttendSplit({&item.kv, QueriesOf(item), split},
+              {&next.kv, QueriesOf(next), last ? next.splits.begin : split + 1}, partials, scratch);
+}
+
 void Attention::RunWholeItems(const PagedKv& pool) {
   threads_.Run(static_cast<int>(items_.size()), [&](int task, int thread) {
     const Item& item = items_[task];
@@ -68,9 +76,9 @@ void Attention::RunWholeItems(const PagedKv& pool) {
     auto& [running, later, keys] = scratch_[thread];
     Grow(running, queries.size() * PartialFloats(pool));
     Grow(later, running.size());
-    AttendSplit(item.kv, queries, item.splits.begin, running.data(), keys.data());
+    Attend(task, item.splits.begin, running.data(), keys.data());
     for (int split = item.splits.begin + 1; split < item.splits.end; ++split) {
-      AttendSplit(item.kv, queries, split, later.data(), keys.data());
+      Attend(task, split, later.data(), keys.data());
       MergePartials(pool, item.queries.size(), later.data(), running.data());
     }
     FinishPartials(pool, queries, running.data());
@@ -95,8 +103,8 @@ void Attention::RunSplitsApart(const PagedKv& pool) {
   threads_.Run(static_cast<int>(split_tasks_.size()), [&](int task, int thread) {
     const auto [index, split] = split_tasks_[task];
     const Item& item = items_[index];
-    AttendSplit(item.kv, QueriesOf(item), split,
-                &partials_[offset(item, split - item.splits.begin)], scratch_[thread].keys.data());
+    Attend(index, split, &partials_[offset(item, split - item.splits.begin)],
+           scratch_[thread].keys.data());
   });
   threads_.Run(static_cast<int>(items_.size()), [&](int task, int /*thread*/) {
     const Item& item = items_[task];

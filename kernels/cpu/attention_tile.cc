@@ -14,6 +14,7 @@ namespace shardwell::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kTileRows = 6;
+constexpr size_t kLineBytes = 64;
 constexpr int kSplitPages = kSplitTokens / kPageTokens;
 
 // As many vectors as the registers hold beside `rows` rows of sums.
@@ -24,6 +25,7 @@ template <typename T>
 struct Split {
   const T* keys[kSplitPages];
   const T* values[kSplitPages];
+  const T* next_keys[kSplitPages];
   int dim;
   int padded_dim;
 };
@@ -87,7 +89,7 @@ HWY_NOINLINE void ScoreTile(const Split<T>& split, const Query* queries, Range s
     }
     for (size_t d = 0; d < end; ++d) {
       HWY_UNROLL(8)
-      for (const T* tile : ahead) hwy::Prefetch(tile + d * kPageTokens);
+      for (const T* tile : ahead) FetchFar(tile + d * kPageTokens);
       AddProducts(rows, d, columns, d * kPageTokens, sums);
     }
     HWY_UNROLL(8)
@@ -119,8 +121,13 @@ HWY_NOINLINE void WeighTile(const Split<T>& split, const Scores* weights, Range 
       const T* columns[kColumns];
       HWY_UNROLL(8)
       for (int c = 0; c < kColumns; ++c) columns[c] = split.values[at / kPageTokens] + dim(c);
+      const T* ahead = split.next_keys[at / kPageTokens] + first;
       const size_t end = std::min<size_t>(span.end, (at / kPageTokens + 1) * kPageTokens);
       for (size_t offset = at % kPageTokens * row_stride; at < end; ++at, offset += row_stride) {
+        // With few rows, memory sets the pace, and must not rest between the splits.
+        HWY_UNROLL(8)
+        for (size_t i = 0; kRows <= 4 && i < kColumns * kLanes; i += kLineBytes / sizeof(T))
+          FetchFar(ahead + offset + i);
         AddProducts(rows, at, columns, offset, sums);
       }
     }
@@ -213,17 +220,21 @@ void DeriveKeys(const AttentionLayer& layer, const Split<T>& split, const T* val
 }
 
 template <typename T>
-void AttendSplitAs(const KvHead& kv, std::span<const Query> queries, int index, float* partials,
-                   float* scratch) {
+void AttendSplitAs(const SplitWork& work, const SplitWork& next, float* partials, float* scratch) {
+  const KvHead& kv = *work.kv;
+  const std::span<const Query> queries = work.queries;
   const PagedKv& pool = *kv.pool;
   const int layer = kv.layer->index;
-  const int origin = index * kSplitTokens;
+  const int origin = work.split * kSplitTokens;
   const int end = queries.back().visible.end;
   const int pages = std::min(kSplitPages, CeilDiv(end - origin, kPageTokens));
   Split<T> split{.dim = pool.shape().head_dim, .padded_dim = pool.padded_dim()};
+  const int last_ahead = (next.queries.back().visible.end - 1) / kPageTokens;
   // A page behind the window may be another sequence's by now.
   for (int p = std::max(0, queries.front().visible.begin - origin) / kPageTokens; p < pages; ++p) {
-    const uint32_t page = kv.pages[index * kSplitPages + p];
+    const int ahead = std::min(next.split * kSplitPages + p, last_ahead);
+    split.next_keys[p] = pool.Tile<T>(next.kv->pages[ahead], layer, next.kv->head, 0);
+    const uint32_t page = kv.pages[work.split * kSplitPages + p];
     split.keys[p] = split.values[p] = pool.Tile<T>(page, layer, kv.head, 0);
     if (pool.HasKeys(layer)) {
       split.values[p] = pool.Tile<T>(page, layer, kv.head, 1);
@@ -245,10 +256,9 @@ void AttendSplitAs(const KvHead& kv, std::span<const Query> queries, int index, 
 
 }  // namespace
 
-void AttendAnySplit(const KvHead& kv, std::span<const Query> queries, int split, float* partials,
-                    float* scratch) {
-  WithType(kv.pool->shape().dtype, [&]<typename T>(T* /*type*/) HWY_ATTR {
-    AttendSplitAs<T>(kv, queries, split, partials, scratch);
+void AttendAnySplit(const SplitWork& work, const SplitWork& next, float* partials, float* scratch) {
+  WithType(work.kv->pool->shape().dtype, [&]<typename T>(T* /*type*/) HWY_ATTR {
+    AttendSplitAs<T>(work, next, partials, scratch);
   });
 }
 
@@ -292,9 +302,8 @@ HWY_EXPORT(AttendAnySplit);
 HWY_EXPORT(Merge);
 HWY_EXPORT(Finish);
 
-void AttendSplit(const KvHead& kv, std::span<const Query> queries, int split, float* partials,
-                 float* scratch) {
-  HWY_DYNAMIC_DISPATCH(AttendAnySplit)(kv, queries, split, partials, scratch);
+void AttendSplit(const SplitWork& work, const SplitWork& next, float* partials, float* scratch) {
+  HWY_DYNAMIC_DISPATCH(AttendAnySplit)(work, next, partials, scratch);
 }
 
 void MergePartials(const PagedKv& pool, int queries, const float* later, float* running) {

@@ -28,14 +28,20 @@ struct KvHead {
   int head;
 };
 
+// One split of a head, for queries that come in order of position.
+struct SplitWork {
+  const KvHead* kv;
+  std::span<const Query> queries;
+  int split;
+};
+
 // A partial is a row of floats: the weighted sum of values, then the highest score and the sum of
 // weights. The sum is 0 if the query saw nothing.
 inline int PartialFloats(const PagedKv& pool) { return pool.padded_dim() + 16; }
 
-// Writes a partial per query; they come in order of position. `scratch` holds kSplitTokens *
-// padded_dim floats.
-void AttendSplit(const KvHead& kv, std::span<const Query> queries, int split, float* partials,
-                 float* scratch);
+// Writes a partial per query, and meanwhile fetches the keys of what will likely come `next`.
+// `scratch` holds kSplitTokens * padded_dim floats.
+void AttendSplit(const SplitWork& work, const SplitWork& next, float* partials, float* scratch);
 
 // Merges each query's partial of a later split into its running one.
 void MergePartials(const PagedKv& pool, int queries, const float* later, float* running);

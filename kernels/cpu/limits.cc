@@ -76,9 +76,8 @@ absl::StatusOr<Limits> MeasureLimits(int threads) {
     const double reading = seconds([&](int task) {
       own(task)[1] = HWY_DYNAMIC_DISPATCH(ReadAll)(own(task), share, 1 << pass % 4);
     });
-    const double computing = seconds([&](int task) {
-      operations[task] = HWY_DYNAMIC_DISPATCH(MultiplyAdds)(*own(task) = 1);
-    });
+    const double computing = seconds(
+        [&](int task) { operations[task] = HWY_DYNAMIC_DISPATCH(MultiplyAdds)(*own(task) = 1); });
     const auto bytes = static_cast<double>(share * threads * sizeof(float));
     limits = {std::max(limits.read_bytes_per_second, bytes / reading),
               std::max(limits.flops, operations[0] * threads / computing)};

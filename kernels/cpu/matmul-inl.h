@@ -84,7 +84,7 @@ HWY_NOINLINE void MultiplyRun(const Tile<Kernel>& tile) {
   for (const auto* end = in + tile.steps; in < end; ++in, weights += kStepWeights<Kernel>) {
     HWY_UNROLL(16)
     for (size_t p = 0; p < kPanels; ++p) {
-      hwy::Prefetch(fetch + p * panel_stride * sizeof(*weights));
+      FetchFar(fetch + p * panel_stride * sizeof(*weights));
       const auto [low, high] = Kernel::Load(weights + p * panel_stride);
       // Where the registers are full, the compiler must not keep the inputs for the next panel: it
       // would put a sum on the stack to do so.

@@ -19,7 +19,7 @@ struct PackedMatrix final : Matrix {
   bool int8 = false;
   DType dtype = DType::kF32;  // Unless `int8`.
   Buffer data;
-  std::vector<float> bias;  // Padded likewise; zeros if there is none.
+  std::vector<float> bias;    // Padded likewise; zeros if there is none.
   std::vector<float> scales;  // By output, and padded, if `int8`.
 
   int panels() const { return CeilDiv(outputs, width); }

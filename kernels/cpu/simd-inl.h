@@ -27,6 +27,9 @@ inline constexpr int kLanes = hn::MaxLanes(kFloats);
 inline constexpr int kRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM ? 32 : 16;
 inline constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
+// From memory into the L2 cache, which can wait for more lines at once than the L1 can.
+HWY_INLINE void FetchFar(const void* line) { __builtin_prefetch(line, /*rw=*/0, /*locality=*/2); }
+
 // Calls `body` with a null pointer to the element type.
 template <typename Body>
 HWY_INLINE void WithType(DType dtype, const Body& body) {
