@@ -195,14 +195,16 @@ size_t ShardKind::PayloadBytes() const {
 }
 
 std::string NamespaceId(const NamespaceInputs& inputs) {
-  return ToHex(Sha256()
-                   .Field("weights", ToHex(inputs.weights))
-                   .Field("config", ToHex(inputs.config))
-                   .Field("weight_dtype", inputs.weight_dtype)
-                   .Field("kv_dtype", DTypeName(inputs.kv_dtype))
-                   .Field("block_tokens", absl::StrCat(kBlockTokens))
-                   .Field("model_revision", absl::StrCat(inputs.model_revision))
-                   .Finish());
+  Sha256 hash;
+  hash.Field("weights", ToHex(inputs.weights))
+      .Field("config", ToHex(inputs.config))
+      .Field("weight_dtype", inputs.weight_dtype)
+      .Field("kv_dtype", DTypeName(inputs.kv_dtype))
+      .Field("block_tokens", absl::StrCat(kBlockTokens))
+      .Field("model_revision", absl::StrCat(inputs.model_revision));
+  // Released stores have no such field.
+  if (!inputs.quantization.empty()) hash.Field("quantization", inputs.quantization);
+  return ToHex(hash.Finish());
 }
 
 ShardAddress AddressOf(const ShardKind& kind, const BlockIdentity& block) {

@@ -44,6 +44,7 @@ struct NamespaceInputs {
   std::string weight_dtype;  // Empty if each tensor keeps its own.
   DType kv_dtype = DType::kF16;
   int model_revision = 0;
+  std::string quantization;  // Empty for none.
 };
 
 std::string NamespaceId(const NamespaceInputs& inputs);

@@ -20,7 +20,8 @@ absl::Status RefuseUnknownComponents(const Json& json) {
     if (quantization == nullptr) continue;
     const Json* method = Find(*quantization, "quant_method");
     return Invalid("quantisation ", DumpJson(method != nullptr ? *method : Json(key)),
-                   " is not supported; use a bfloat16, float16 or float32 checkpoint");
+                   " is not supported; use a bfloat16, float16 or float32 checkpoint, and for 8 "
+                   "bits --quantization int8");
   }
   if (Find(json, "dual_chunk_attention_config") != nullptr) {
     return Invalid(

@@ -66,6 +66,8 @@ void AddModelFlags(Flags& flags, CoordinatorOptions& o) {
             "auto, or dummy for random weights that need only config.json");
   flags.Add("--dtype", &o.dtype,
             "The weights in memory: auto (as stored), bfloat16, float16 or float32");
+  flags.Add("--quantization", &o.quantization,
+            "none, or int8 to round the matrices to 8 bits as they are loaded");
   flags.Add("--served-model-name", &o.served_model_names, "Its names in the API; MODEL by default");
   flags.Add("--max-model-len", &o.max_model_len, 2, kMaxContextTokens,
             "Tokens of prompt and output together; the model's own limit by default");

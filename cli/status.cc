@@ -72,7 +72,8 @@ void PrintGroup(int index, const v1::GroupStatus& group, bool with_store) {
 
 void Print(const v1::ServerStatus& status, bool with_store) {
   const char* state = status.ready() ? "ready" : "not ready";
-  absl::PrintF("%s: %s\n", status.model(), status.draining() ? "stopping" : state);
+  absl::PrintF("%s%s: %s\n", status.model(), status.quantization() == "int8" ? " (int8)" : "",
+               status.draining() ? "stopping" : state);
   if (status.unplaced() > 0)
     absl::PrintF("requests that wait for a group: %d\n", status.unplaced());
   for (int i = 0; i < status.groups_size(); ++i) {

@@ -57,6 +57,7 @@ constexpr std::pair<std::string_view, std::string_view> kOtherNames[] = {
     {"-tp", "--tensor-parallel-size"},
     {"-dp", "--data-parallel-size"},
     {"-pp", "--pipeline-parallel-size"},
+    {"-q", "--quantization"},
     {"--no-enable-log-requests", "--disable-log-requests"}};
 
 // 32k is 32,000, and 32K is 32,768.

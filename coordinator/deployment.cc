@@ -67,6 +67,13 @@ absl::Status AssignFromFlags(const CoordinatorOptions& options, rank::Assign& as
     return Invalid("--load-format ", options.load_format, " is not supported; use auto or dummy");
   }
   assign.set_dummy_weights(options.load_format == "dummy");
+  // vLLM spells it None.
+  if (options.quantization != "int8" && options.quantization != "none" &&
+      options.quantization != "None") {
+    return Invalid("--quantization ", options.quantization,
+                   " is not supported; use int8, with a bfloat16, float16 or float32 checkpoint");
+  }
+  assign.set_int8_weights(options.quantization == "int8");
   if (options.workers() > Roster::kMaxWorkers) {
     return Invalid("--tensor-parallel-size, --data-parallel-size and --spares make ",
                    options.workers(), " workers; the limit is ", Roster::kMaxWorkers);
@@ -142,6 +149,7 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   info.set_num_attention_heads(config.num_heads);
   info.set_num_kv_heads(config.attention[config.layers[0].layer_class].kv_heads);
   info.set_kv_cache_dtype(assign.kv_cache_dtype());
+  info.set_quantization(assign.int8_weights() ? "int8" : "none");
   info.set_tensor_parallel_size(assign.size());
   return deployment;
 }

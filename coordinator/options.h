@@ -27,6 +27,7 @@ struct CoordinatorOptions {
   std::string reasoning_parser = "auto";
   std::string load_format = "auto";
   std::string dtype = "auto";
+  std::string quantization = "none";
   std::string kv_cache_dtype = "auto";
   uint64_t kv_cache_memory_bytes = 0;
   int tensor_parallel_size = 1;

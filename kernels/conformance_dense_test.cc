@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -61,6 +62,101 @@ TEST_P(Conformance, EmbedGivesZerosOutsideItsSliceAndTheTablesRowsWithin) {
     EXPECT_TRUE(Near(actual, run(*reference_), 0));
     EXPECT_EQ(actual.Row(0)[0], 0);
     EXPECT_NEAR(actual.Row(1)[5], table.values[5], 0.02);
+  }
+}
+
+// Among ordinary rows: one with an outlier, zeros, one that makes the largest sums, and a tiny one.
+Dense AwkwardRows(int rows, int inputs, DType dtype) {
+  Dense in = Dense::Random(rows, inputs, 3, 1, dtype);
+  in.Row(1)[inputs / 2] = -2048;
+  std::fill_n(in.Row(3), inputs, 0);
+  std::fill_n(in.Row(4), inputs, 1);
+  std::transform(in.Row(6), in.Row(7), in.Row(6), [](float x) { return x > 0 ? 0x1p-10F : 0; });
+  return in;
+}
+
+// A backend may round a row of inputs in proportion to its largest.
+testing::AssertionResult NearForInt8(Dense actual, Dense expected, Dense in, DType out_type) {
+  for (int row = 0; row < in.rows; ++row) {
+    const auto [low, high] = std::minmax_element(in.Row(row), in.Row(row) + in.cols);
+    const float largest = std::max({-*low, *high, 0x1p-10F});
+    for (Dense* results : {&actual, &expected}) {
+      for (float& result : std::span(results->Row(row), results->cols)) result /= largest;
+    }
+  }
+  return Near(actual, expected, 2e-4F, RoundingOf(out_type) + 1e-5F);
+}
+
+TEST_P(Conformance, MatMulOfInt8MatchesAndARowKeepsItsBitsInAnyBatch) {
+  constexpr int kRows = 71;
+  for (const auto& [outputs, inputs] : {std::pair(1, 1), {131, 37}, {35, 4201}, {70, 1100}}) {
+    const DType out_type = outputs == 70 ? DType::kF32 : activations();
+    const auto bias = Dense::Random(outputs == 70 ? 0 : 1, outputs, 2, 1, activations()).values;
+    MatrixSource source = RandomInt8Source(outputs, inputs, 1, activations());
+    source.bias = bias;
+    const Dense in = AwkwardRows(kRows, inputs, activations());
+    const Dense expected = Multiply(*reference_, in, *Unwrap(reference_->LoadMatrix(source)),
+                                    outputs, DType::kF32, kRows);
+    const Dense whole =
+        Multiply(*twin_, in, *Unwrap(twin_->LoadMatrix(source)), outputs, out_type, kRows);
+    const auto matrix = Unwrap(backend_->LoadMatrix(source));
+    for (int batch : {1, 2, 3, 4, 5, 6, 8, 9, 13, 16, 17, 64, kRows}) {
+      SCOPED_TRACE(testing::Message() << outputs << " outputs, in batches of " << batch);
+      const Dense parts = Multiply(*backend_, in, *matrix, outputs, out_type, batch);
+      EXPECT_TRUE(NearForInt8(parts, expected, in, out_type));
+      EXPECT_TRUE(!GetParam().deterministic || Near(parts, whole, 0));
+    }
+  }
+}
+
+TEST_P(Conformance, MatMulOfInt8TakesManyRows) {
+  const MatrixSource source = RandomInt8Source(150, 70, 1, activations());
+  const Dense in = AwkwardRows(1100, source.inputs, activations());
+  const auto run = [&](Backend& backend) {
+    return Multiply(backend, in, *Unwrap(backend.LoadMatrix(source)), source.outputs, DType::kF32,
+                    in.rows);
+  };
+  EXPECT_TRUE(NearForInt8(run(*backend_), run(*reference_), in, DType::kF32));
+}
+
+TEST_P(Conformance, MatMulOfInt8KeepsWhatIsNotFiniteToItsRow) {
+  const MatrixSource source = RandomInt8Source(21, 600, 1, activations());
+  const auto matrix = Unwrap(backend_->LoadMatrix(source));
+  const Dense sound = Dense::Random(20, source.inputs, 3, 1, activations());
+  for (const float poison : {NAN, INFINITY}) {
+    Dense in = sound;
+    in.Row(2)[555] = poison;
+    for (int batch : {4, in.rows}) {
+      Dense expected = Multiply(*backend_, sound, *matrix, source.outputs, activations(), batch);
+      Dense actual = Multiply(*backend_, in, *matrix, source.outputs, activations(), batch);
+      EXPECT_TRUE(std::none_of(actual.Row(2), actual.Row(3), [](float x) {
+        return std::isfinite(x);
+      })) << poison;
+      std::copy(expected.Row(2), expected.Row(3), actual.Row(2));
+      EXPECT_TRUE(Near(actual, expected, 0));
+    }
+  }
+}
+
+TEST_P(Conformance, EmbedOfInt8GivesValuesTimesTheirScale) {
+  // Several of a loader's pieces.
+  const MatrixSource table = RandomInt8Source(1100, 2101, 1, activations());
+  const Range held{10, 1110};
+  const std::vector<TokenId> ids = {9, 10, 12, 700, 1109, 1110};
+  Dense expected(static_cast<int>(ids.size()), table.inputs);
+  for (int t = 1; t < expected.rows - 1; ++t) {
+    std::vector<int8_t> values(table.inputs);
+    float scale = 0;
+    const int row = ids[t] - held.begin;
+    ASSERT_OK(table.read_int8({row, row + 1}, values.data(), &scale));
+    std::ranges::transform(values, expected.Row(t), [scale](float value) { return value * scale; });
+  }
+  for (Backend* backend : {backend_.get(), reference_.get()}) {
+    const auto tokens = ArrayOn(*backend, ids);
+    const OwnedView out = Dense::Random(expected.rows, table.inputs, 2).On(*backend);
+    backend->Embed(*Unwrap(backend->LoadMatrix(table)), held,
+                   {.tokens = expected.rows, .token_ids = tokens.get()}, out.view);
+    EXPECT_TRUE(Near(Dense::From(*backend, out.view), expected, 0));
   }
 }
 

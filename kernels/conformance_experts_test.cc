@@ -67,15 +67,9 @@ constexpr Routing kRouting{6, 2};
 constexpr int kTokens = 190;
 
 // Tokens through their experts, `batch` at a time, added to themselves if `adds`.
-Dense Mix(Backend& backend, const Dense& in, int outputs, DType dtype, int batch, bool adds) {
-  std::vector<Dense> weights;
-  std::vector<MatrixSource> sources(kRouting.experts);
-  weights.reserve(sources.size());
-  for (MatrixSource& source : sources) {
-    weights.push_back(Dense::Random(outputs, in.cols, 10 + static_cast<int>(weights.size()),
-                                    1 / std::sqrt(static_cast<float>(in.cols))));
-    source = SourceOf(weights.back(), dtype);
-  }
+Dense Mix(Backend& backend, const Dense& in, std::span<const MatrixSource> sources, int batch,
+          bool adds) {
+  const int outputs = sources[0].outputs;
   const auto experts = Unwrap(backend.LoadExperts(sources));
   // One expert gets nearly every token, and one gets none.
   Dense scores = Dense::Random(kTokens, kRouting.experts, 2);
@@ -104,15 +98,37 @@ Dense Mix(Backend& backend, const Dense& in, int outputs, DType dtype, int batch
 }
 
 TEST_P(Conformance, ExpertsMatchAndARowKeepsItsBitsInAnyBatch) {
-  const DType dtype = StoredTypes().back();
   for (const auto& [outputs, inputs] : {std::pair(131, 37), {40, 450}}) {
+    std::vector<Dense> weights;
+    std::vector<MatrixSource> sources(kRouting.experts);
+    weights.reserve(sources.size());
+    for (MatrixSource& source : sources) {
+      weights.push_back(Dense::Random(outputs, inputs, 10 + static_cast<int>(weights.size()),
+                                      1 / std::sqrt(static_cast<float>(inputs))));
+      source = SourceOf(weights.back(), StoredTypes().back());
+    }
     const bool adds = outputs == 40;
     const Dense in = Dense::Random(kTokens, inputs, 1, 1, activations());
-    const Dense whole = Mix(*twin_, in, outputs, dtype, kTokens, adds);
-    EXPECT_TRUE(Near(whole, Mix(*reference_, in, outputs, dtype, kTokens, adds),
+    const Dense whole = Mix(*twin_, in, sources, kTokens, adds);
+    EXPECT_TRUE(Near(whole, Mix(*reference_, in, sources, kTokens, adds),
                      2e-5F + 4 * RoundingOf(activations()), RoundingOf(activations())));
     for (int batch : {3, 40})
-      EXPECT_TRUE(Near(Mix(*backend_, in, outputs, dtype, batch, adds), whole, 0)) << batch;
+      EXPECT_TRUE(Near(Mix(*backend_, in, sources, batch, adds), whole, 0)) << batch;
+  }
+}
+
+TEST_P(Conformance, ExpertsOfInt8MatchAndARowKeepsItsBitsInAnyBatch) {
+  for (const auto& [outputs, inputs] : {std::pair(131, 37), {40, 601}}) {
+    std::vector<MatrixSource> sources(kRouting.experts);
+    for (int e = 0; e < kRouting.experts; ++e) {
+      sources[e] = RandomInt8Source(outputs, inputs, 10 + e, activations());
+    }
+    const Dense in = Dense::Random(kTokens, inputs, 1, 1, activations());
+    const Dense whole = Mix(*twin_, in, sources, kTokens, /*adds=*/false);
+    EXPECT_TRUE(Near(whole, Mix(*reference_, in, sources, kTokens, /*adds=*/false),
+                     4e-4F + 4 * RoundingOf(activations()), RoundingOf(activations())));
+    for (int batch : {3, 40})
+      EXPECT_TRUE(Near(Mix(*backend_, in, sources, batch, /*adds=*/false), whole, 0)) << batch;
   }
 }
 

@@ -1,5 +1,6 @@
 #include "kernels/testing.h"
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 
@@ -63,6 +64,20 @@ MatrixSource SourceOf(const Dense& weights, DType dtype, std::span<const float> 
     return absl::OkStatus();
   };
   return {weights.rows, weights.cols, dtype, bias, read};
+}
+
+MatrixSource RandomInt8Source(int outputs, int inputs, int seed, DType dtype) {
+  const auto read = [inputs, seed](Range rows, int8_t* values, float* scales) {
+    for (int row = rows.begin; row < rows.end; ++row) {
+      std::mt19937 random(seed << 20 | row);
+      const float size = std::uniform_real_distribution<float>(0.25, 1)(random);
+      *scales++ = row == 2 ? 0 : size / 73 / std::sqrt(static_cast<float>(inputs));
+      std::uniform_int_distribution<int> value(row == 1 ? 127 : -127, 127);
+      values = std::generate_n(values, inputs, [&] { return row == 2 ? 0 : value(random); });
+    }
+    return absl::OkStatus();
+  };
+  return {.outputs = outputs, .inputs = inputs, .dtype = dtype, .read_int8 = read};
 }
 
 std::unique_ptr<Matrix> LoadDense(Backend& backend, const Dense& weights, DType dtype,

@@ -63,6 +63,7 @@ def test_the_proofs_pass_on_the_emulator(bundle, tmp_path):
         "conformance",
         "compute-sanitizer racecheck",
         "TP=1: same tokens",
+        "int8, TP=1: same tokens",
         "TP=2: store round trip",
         "TP=2: a rank killed while decoding",
         "TP=3: same tokens",
@@ -89,6 +90,7 @@ def test_the_benchmarks_run_on_the_cpu_and_share_one_table(bundle, tmp_path):
         "TP=2",
         "Qwen3-30B-A3B",
         "8B, adaptive MTP",
+        "8B, int8",
     }
     assert "compiled transformers, 1 streams" in having("skip", rows)
     assert "ready, from safetensors" in printed

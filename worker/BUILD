@@ -14,6 +14,15 @@ cc_library(
 )
 
 cc_library(
+    name = "quantize",
+    srcs = ["quantize.cc"],
+    hdrs = ["quantize.h"],
+    # At -O2, GCC leaves loops of unknown length scalar.
+    copts = ["-O3"],
+    deps = ["//base:types"],
+)
+
+cc_library(
     name = "decoder",
     srcs = [
         "decoder.cc",
@@ -28,6 +37,7 @@ cc_library(
         "tensor_loader.h",
     ],
     deps = [
+        ":quantize",
         ":sharding",
         "//base:status",
         "//checkpoint:weights",
@@ -220,6 +230,15 @@ cc_library(
         ":rank",
         "//base:local_socket",
         "//base:rpc",
+    ],
+)
+
+cc_test(
+    name = "quantize_test",
+    srcs = ["quantize_test.cc"],
+    deps = [
+        ":quantize",
+        "//base:testing",
     ],
 )
 

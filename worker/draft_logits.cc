@@ -29,7 +29,8 @@ absl::StatusOr<std::unique_ptr<Decoder>> Load(const std::string& folder, Backend
   ASSIGN_OR_RETURN(const auto paths, files.FetchWeights());
   ASSIGN_OR_RETURN(const auto source, OpenCheckpoint(paths, ""));
   const Sharding sharding(config, 0, 1);
-  ASSIGN_OR_RETURN(ModelWeights weights, LoadWeights(config, sharding, {*source}, dtype, backend));
+  ASSIGN_OR_RETURN(ModelWeights weights,
+                   LoadWeights(config, sharding, {*source}, {dtype}, backend));
   return Decoder::Create(config, sharding, std::move(weights), dtype, kLimits, backend);
 }
 

@@ -133,8 +133,9 @@ class Table {
       ASSIGN_OR_RETURN(layer.dense,
                        LoadMlp(prefix + "shared_experts.", config_.shared_expert_size));
     }
+    // A router is small, and its rounding would change which experts run.
     ASSIGN_OR_RETURN(layer.router,
-                     loader_.LoadMatrix({Replicated(prefix + "gate", count, hidden_)}));
+                     loader_.LoadUnquantized(Replicated(prefix + "gate", count, hidden_)));
     if (config_.routing.sigmoid) {
       const std::string name = prefix + "gate.e_score_correction_bias";
       ASSIGN_OR_RETURN(const auto bias, loader_.ReadVector(name, count));
@@ -180,9 +181,9 @@ bool IsSkipped(const ModelConfig& config, std::string_view name) {
 }  // namespace
 
 absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, const Sharding& sharding,
-                                         const WeightSources& sources, std::optional<DType> dtype,
+                                         const WeightSources& sources, WeightFormat format,
                                          Backend& backend) {
-  TensorLoader loader(sources.model, dtype, backend);
+  TensorLoader loader(sources.model, format, backend);
   Table table(config, sharding, loader);
   ModelWeights weights;
   for (size_t i = 0; i < config.layers.size(); ++i) {
@@ -198,7 +199,7 @@ absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, const Shardi
                    " more), which a ", config.model_type, " model with this config.json lacks");
   }
   if (config.mtp_layer) {
-    TensorLoader own(sources.mtp != nullptr ? *sources.mtp : sources.model, dtype, backend);
+    TensorLoader own(sources.mtp != nullptr ? *sources.mtp : sources.model, format, backend);
     auto mtp = Table(config, sharding, own).LoadMtp(LayerPrefix("model.", config.layers.size()));
     RETURN_IF_ERROR(Annotate(mtp.status(), "the MTP head"));
     // A rank needs at least one of the tokens.

@@ -63,10 +63,9 @@ struct WeightSources {
   const WeightSource* mtp = nullptr;  // Null if the head, where one is used, is the model's own.
 };
 
-// Reads only the rank's slices. Matrices keep their precision unless `dtype` is given. A tensor
-// that is missing, misshapen or of no known use is an error.
+// Keeps only the rank's slices. A tensor that is missing, misshapen or of no known use is an error.
 absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, const Sharding& sharding,
-                                         const WeightSources& sources, std::optional<DType> dtype,
+                                         const WeightSources& sources, WeightFormat format,
                                          Backend& backend);
 
 }  // namespace shardwell

@@ -61,7 +61,8 @@ RankShards::Options ShardOptions(const rank::Assign& assign, int index, const ra
       .identity = {.config = DigestOf(config),
                    .weight_dtype = assign.dtype(),
                    .kv_dtype = dtype,
-                   .model_revision = kModelRevision},
+                   .model_revision = kModelRevision,
+                   .quantization = assign.int8_weights() ? "int8" : ""},
       .rank = sharding.rank,
       .reuse = cache.reuse_any() ? ShardStore::Reuse::kAny : ShardStore::Reuse::kExact,
       .limits = {cache.max_bytes(), cache.max_age_ms() > 0 ? absl::Milliseconds(cache.max_age_ms())
@@ -172,14 +173,15 @@ absl::Status Rank::CreateTiers(const rank::Assign& assign, const ModelSource& so
 absl::Status Rank::LoadModel(const rank::Assign& assign, const ModelSource& source,
                              const BatchLimits& limits) {
   // An accelerator multiplies like by like.
-  const std::optional<DType> dtype =
-      accelerated() ? backend_->traits().activations : ParseDType(assign.dtype());
+  const WeightFormat format{
+      .dtype = accelerated() ? backend_->traits().activations : ParseDType(assign.dtype()),
+      .int8 = assign.int8_weights()};
   const ModelConfig& config = source.config;
   const Sharding sharding(config, index_, assign.size());
   ASSIGN_OR_RETURN(
       ModelWeights weights,
       IfOutOfMemory(
-          LoadWeights(config, sharding, {*source.weights, source.head.get()}, dtype, *backend_),
+          LoadWeights(config, sharding, {*source.weights, source.head.get()}, format, *backend_),
           "the weights", "raise --tensor-parallel-size, or stop what else uses that memory"));
   description_.set_weight_bytes(weights.bytes);
   ASSIGN_OR_RETURN(decoder_, IfOutOfMemory(Decoder::Create(config, sharding, std::move(weights),

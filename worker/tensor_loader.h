@@ -44,15 +44,20 @@ inline Slice Replicated(std::string module, int outputs, int inputs) {
   return ColumnParallel(std::move(module), outputs, inputs, {0, outputs});
 }
 
+struct WeightFormat {
+  std::optional<DType> dtype;  // Unless it is given, matrices keep their precision.
+  bool int8 = false;           // Rounded from the stored weights, whatever `dtype` is.
+};
+
 // Brings slices of a source to a backend, and knows which tensors have not been asked for.
 class TensorLoader {
  public:
-  // Matrices keep their precision unless `dtype` is given.
-  TensorLoader(const WeightSource& source, std::optional<DType> dtype, Backend& backend);
+  TensorLoader(const WeightSource& source, WeightFormat format, Backend& backend);
 
   // Stacks the slices' rows.
   absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const std::vector<Slice>& slices,
                                                      bool has_bias = false);
+  absl::StatusOr<std::unique_ptr<Matrix>> LoadUnquantized(const Slice& slice);
   absl::StatusOr<std::unique_ptr<Matrix>> LoadExperts(
       const std::vector<std::vector<Slice>>& experts);
   absl::StatusOr<std::vector<float>> ReadVector(const std::string& name, int size);
@@ -63,10 +68,10 @@ class TensorLoader {
 
  private:
   // It reads through `slices`, for as long as they last.
-  absl::StatusOr<MatrixSource> Describe(const std::vector<Slice>& slices);
+  absl::StatusOr<MatrixSource> Describe(const std::vector<Slice>& slices, bool int8);
 
   const WeightSource& source_;
-  const std::optional<DType> dtype_;
+  const WeightFormat format_;
   Backend& backend_;
   std::set<std::string> unused_;
   int64_t bytes_ = 0;

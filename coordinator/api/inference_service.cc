@@ -91,6 +91,7 @@ absl::StatusOr<InferenceService::Canceller> InferenceService::Generate(
 v1::ServerStatus InferenceService::GetStatus() const {
   v1::ServerStatus status = engine_.Describe();
   status.set_model(model_.info.name());
+  status.set_quantization(model_.info.quantization());
   return status;
 }
 

@@ -17,6 +17,7 @@ cc_library(
     hdrs = [
         "attention_params.h",
         "expert_params.h",
+        "int8_params.h",
         "params.h",
         "probe_params.h",
         "sample_params.h",
@@ -41,6 +42,8 @@ cc_library(
         "experts.h",
         "guarded_communicator.cc",
         "guarded_communicator.h",
+        "int8_matmul.cc",
+        "int8_matmul.h",
         "invariant_gemms.cc",
         "invariant_gemms.h",
         "library.cc",

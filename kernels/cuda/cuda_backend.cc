@@ -9,6 +9,7 @@
 #include "kernels/cuda/device_sampler.h"
 #include "kernels/cuda/experts.h"
 #include "kernels/cuda/guarded_communicator.h"
+#include "kernels/cuda/int8_matmul.h"
 #include "kernels/cuda/matmul.h"
 #include "kernels/cuda/nccl_collective.h"
 #include "kernels/cuda/page_pool.h"
@@ -46,6 +47,7 @@ class CudaBackend final : public Backend, public Accelerator {
     ASSIGN_OR_RETURN(memory_at_start_, device_->Memory());
     const std::string type = VariantOf(options_.dtype);
     RETURN_IF_ERROR(embed_.Find(*device_, type));
+    RETURN_IF_ERROR(embed_int8_.Find(*device_, "/int8"));
     RETURN_IF_ERROR(angles_.Find(*device_));
     RETURN_IF_ERROR(norm_.Find(*device_, type));
     RETURN_IF_ERROR(gate_.Find(*device_, type));
@@ -55,6 +57,7 @@ class CudaBackend final : public Backend, public Accelerator {
     RETURN_IF_ERROR(experts_.Init(options_.dtype));
     RETURN_IF_ERROR(sampler_.Init());
     RETURN_IF_ERROR(matmul_.Init(options_.dtype));
+    RETURN_IF_ERROR(int8_matmul_.Init(options_.dtype));
     ASSIGN_OR_RETURN(workspace_, device_->Allocate(kGemmWorkspaceBytes));
     ASSIGN_OR_RETURN(loader_, MatrixLoader::Create(*device_, options_.load_threads));
     return absl::OkStatus();
@@ -105,9 +108,9 @@ class CudaBackend final : public Backend, public Accelerator {
 
   void Embed(const Matrix& table, Range held, const BatchView& batch, View out) override {
     const auto& matrix = static_cast<const DeviceMatrix&>(table);
-    queue_->Launch(
-        embed_, batch.tokens,
-        {matrix.weights.get(), static_cast<size_t>(matrix.inputs), held, batch.token_ids, out});
+    queue_->Launch(matrix.is_int8() ? embed_int8_ : embed_, batch.tokens,
+                   {matrix.weights.get(), matrix.row_scales(), static_cast<size_t>(matrix.inputs),
+                    held, batch.token_ids, out});
   }
 
   void RopeAngles(const BatchView& batch, const float* frequencies, float amplitude,
@@ -121,6 +124,7 @@ class CudaBackend final : public Backend, public Accelerator {
 
   void MatMul(View in, const Matrix& weights, View out) override {
     const auto& matrix = static_cast<const DeviceMatrix&>(weights);
+    if (matrix.is_int8()) return int8_matmul_.Multiply(in, matrix, out);
     CHECK(in.stride == matrix.inputs && out.stride >= matrix.outputs);
     CHECK(matrix.bias == nullptr || out.dtype == in.dtype);
     const GemmProblem problem{in.rows,  matrix.outputs, matrix.inputs,         out.stride,
@@ -140,7 +144,9 @@ class CudaBackend final : public Backend, public Accelerator {
   }
 
   void MatMulExperts(View in, const Matrix& experts, const Routes& routes, View out) override {
-    experts_.Multiply(in, static_cast<const DeviceMatrix&>(experts), routes, out);
+    const auto& stack = static_cast<const DeviceMatrix&>(experts);
+    if (stack.is_int8()) return int8_matmul_.MultiplyExperts(in, stack, routes, out);
+    experts_.Multiply(in, stack, routes, out);
   }
 
   void SumExperts(View rows, const Routes& routes, bool adds, View out) override {
@@ -216,6 +222,7 @@ class CudaBackend final : public Backend, public Accelerator {
   const std::unique_ptr<Queue> queue_;
   MemoryInfo memory_at_start_;
   Kernel<EmbedParams> embed_;
+  Kernel<EmbedParams> embed_int8_;
   Kernel<AnglesParams> angles_;
   Kernel<NormParams> norm_;
   Kernel<GateParams> gate_;
@@ -225,6 +232,7 @@ class CudaBackend final : public Backend, public Accelerator {
   Buffer workspace_;
   std::unique_ptr<MatrixLoader> loader_;
   Matmul matmul_{*queue_, options_.deterministic};
+  Int8Matmul int8_matmul_{*queue_, options_.deterministic};
   Experts experts_{*queue_};
   DeviceSampler sampler_{*queue_};
   CollectiveTools tools_;

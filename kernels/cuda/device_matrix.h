@@ -13,10 +13,14 @@ namespace shardwell::cuda {
 // Row after row. Both sizes are padded with zeros, so that an uneven split over the ranks still
 // gets cuBLASLt's aligned kernels.
 struct DeviceMatrix final : Matrix {
+  bool is_int8() const { return scales != nullptr; }
+  float* row_scales() const { return static_cast<float*>(scales.get()); }
+
   int outputs = 0;
   int inputs = 0;
   Buffer weights;
-  Buffer bias;  // Null for none.
+  Buffer scales;  // A float for each row of 8-bit weights, and otherwise null.
+  Buffer bias;    // Null for none.
 };
 
 // Reads on several threads, each through its own pinned buffer: one thread reads the page cache
@@ -35,6 +39,10 @@ class MatrixLoader {
   };
 
   explicit MatrixLoader(Device& device) : device_(device) {}
+
+  // Writes `rows` of the source to the matrix, from row `to` of the whole stack on.
+  static absl::Status LoadRows(const MatrixSource& source, Range rows, Lane& lane,
+                               DeviceMatrix& matrix, size_t to);
 
   Device& device_;
   std::vector<Lane> lanes_;

@@ -47,6 +47,7 @@ struct CopyRowsParams {
 struct EmbedParams {
   static constexpr char kName[] = "embed";
   const void* table;
+  const float* scales;  // By row, for the variant "/int8".
   size_t table_stride;
   Range held;
   const TokenId* tokens;

@@ -19,6 +19,22 @@ struct PlainMatrix final : Matrix {
   std::vector<float> bias;
 };
 
+absl::Status ReadWeights(const MatrixSource& source, std::span<float> weights) {
+  if (source.read_int8) {
+    std::vector<int8_t> values(weights.size());
+    std::vector<float> scales(source.outputs);
+    RETURN_IF_ERROR(source.read_int8({0, source.outputs}, values.data(), scales.data()));
+    for (size_t i = 0; i < weights.size(); ++i) {
+      weights[i] = static_cast<float>(values[i]) * scales[i / source.inputs];
+    }
+    return absl::OkStatus();
+  }
+  std::vector<std::byte> raw(weights.size() * SizeOf(source.dtype));
+  RETURN_IF_ERROR(source.read({0, source.outputs}, raw.data()));
+  Convert(raw.data(), source.dtype, weights.data(), DType::kF32, weights.size());
+  return absl::OkStatus();
+}
+
 // Each page is in the canonical order.
 class PlainPool final : public KvPool {
  public:
@@ -146,9 +162,7 @@ class ReferenceBackend final : public HostBackend {
   absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) override {
     auto matrix = std::make_unique<PlainMatrix>();
     matrix->weights.resize(size_t{1} * source.outputs * source.inputs);
-    std::vector<std::byte> raw(matrix->weights.size() * SizeOf(source.dtype));
-    RETURN_IF_ERROR(source.read({0, source.outputs}, raw.data()));
-    Convert(raw.data(), source.dtype, matrix->weights.data(), DType::kF32, matrix->weights.size());
+    RETURN_IF_ERROR(ReadWeights(source, matrix->weights));
     matrix->bias.assign(source.bias.begin(), source.bias.end());
     matrix->bias.resize(source.outputs);
     return matrix;

@@ -30,6 +30,7 @@ class Checks:
         # The second repeats itself, so that there are drafts.
         self.requests = [(self.prompt, 0.0), (self.prompt[:7] * 4, 0.0), (self.prompt[:45], 0.8)]
         self.expected: dict[str, Any] = {}
+        self.options: dict[str, object] = {}  # For every server.
         with stage.attempt(f"{self.name}a checkpoint from transformers"):
             (self.folder / "prompt.json").write_text(json.dumps(self.prompt))
             self.expected = host.oracle("checkpoint", self.folder, seconds=120)
@@ -37,7 +38,9 @@ class Checks:
     def serve(self, ranks: int, **options: object) -> Server:
         weights = "auto" if self.expected else "dummy"
         own = {"load_format": weights, "max_model_len": 2048, "kv_cache_memory_bytes": "1GiB"}
-        return Server(self.host, self.folder, ranks if ranks > 1 else 0, **own | options)
+        return Server(
+            self.host, self.folder, ranks if ranks > 1 else 0, **own | self.options | options
+        )
 
     def generate(self, server: Server, index: int, salt: str = "") -> tuple[Outcome, int]:
         """The outcome of a request, and its cached tokens."""
@@ -144,6 +147,8 @@ class Checks:
 def one_rank(stage: Stage, host: Host) -> None:
     checks = Checks(stage, host)
     checks.logits(1)
+    checks.same_tokens(1)
+    checks.name, checks.options = "int8, ", {"quantization": "int8"}
     checks.same_tokens(1)
 
 

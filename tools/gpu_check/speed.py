@@ -129,17 +129,19 @@ def families(stage: Stage, host: Host) -> None:
     """A dummy head is never right, so these are the costs of its drafts."""
     tiny = models.families(models.TINY)
     with_head = config_of(host) | {"num_nextn_predict_layers": 1}
+
+    def drafting(**fields: object) -> dict[str, object]:
+        return {"speculative_config": json.dumps({"method": "mtp"} | fields)}
+
     cases: list[tuple[str, dict[str, Any], dict[str, object]]] = [
         ("Gemma 4, 12B", models.GEMMA_12B if host.real else tiny["Gemma 4"], {}),
         ("Qwen3-30B-A3B", models.QWEN_30B if host.real else tiny["Qwen3-MoE"], {}),
-        ("8B, 2 MTP drafts", with_head, {"num_speculative_tokens": 2, "adaptive": False}),
-        ("8B, adaptive MTP", with_head, {"adaptive": True}),
+        ("8B, 2 MTP drafts", with_head, drafting(num_speculative_tokens=2, adaptive=False)),
+        ("8B, adaptive MTP", with_head, drafting(adaptive=True)),
+        ("8B, int8", config_of(host), {"quantization": "int8"}),
     ]
-    for name, config, drafting in cases:
+    for name, config, options in cases:
         folder = models.write_folder(host.scratch / "model", config)
-        options = (
-            {"speculative_config": json.dumps({"method": "mtp"} | drafting)} if drafting else {}
-        )
         with stage.attempt(name), Server(host, folder, 0, load_format="dummy", **options) as server:
             times = "; ".join(f"{n}: {decode(host, server, n)[0]:.2f}" for n in (1, 32))
             stage.record(

@@ -10,6 +10,7 @@ filegroup(
     srcs = [
         "copies.cc",
         "expert_gemm.cc",
+        "int8_gemm.cc",
         "probes.cc",
         "rotate.cc",
         "routing.cc",

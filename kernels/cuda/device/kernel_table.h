@@ -21,6 +21,7 @@ using KernelTable = std::map<std::string, KernelEntry, std::less<>>;
 void AddAttentionKernels(KernelTable& table);
 void AddCopyKernels(KernelTable& table);
 void AddExpertGemmKernels(KernelTable& table);
+void AddInt8GemmKernels(KernelTable& table);
 void AddProbeKernels(KernelTable& table);
 void AddRotateKernels(KernelTable& table);
 void AddRoutingKernels(KernelTable& table);
@@ -30,9 +31,9 @@ void AddSmallGemmKernels(KernelTable& table);
 
 inline KernelTable AllKernels() {
   KernelTable table;
-  for (const auto add :
-       {AddAttentionKernels, AddCopyKernels, AddExpertGemmKernels, AddProbeKernels,
-        AddRotateKernels, AddRoutingKernels, AddRowKernels, AddSampleKernel, AddSmallGemmKernels}) {
+  for (const auto add : {AddAttentionKernels, AddCopyKernels, AddExpertGemmKernels,
+                         AddInt8GemmKernels, AddProbeKernels, AddRotateKernels, AddRoutingKernels,
+                         AddRowKernels, AddSampleKernel, AddSmallGemmKernels}) {
     add(table);
   }
   return table;

@@ -18,6 +18,25 @@ struct Embed : PlainKernel<EmbedParams> {
   }
 };
 
+struct EmbedInt8 : PlainKernel<EmbedParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    const TokenId token = p.tokens[BlockIndex()];
+    const bool held = token >= p.held.begin && token < p.held.end;
+    const int index = held ? token - p.held.begin : 0;
+    const int8_t* row = static_cast<const int8_t*>(p.table) + index * p.table_stride;
+    const float scale = p.scales[index];
+    float* out = RowOf<float>(p.out, BlockIndex());
+    for (int at = ThreadIndex() * kOctet; at < p.out.cols; at += kThreads * kOctet) {
+      Octet octet;  // The table's padding makes it whole.
+#pragma unroll
+      for (int i = 0; i < kOctet; ++i) {
+        octet.at[i] = held ? static_cast<float>(row[at + i]) * scale : 0;
+      }
+      StoreOctet(out + at, p.out.cols - at, octet);
+    }
+  }
+};
+
 struct Angles : PlainKernel<AnglesParams> {
   static DEVICE void Run(const Params& p, Shared& /*shared*/) {
     constexpr double kTurnsPerRadian = 0.15915494309189535;
@@ -163,6 +182,7 @@ struct SumParts : PlainKernel<SumParams> {
 
 void AddRowKernels(KernelTable& table) {
   AddHalves<Embed>(table);
+  Add<EmbedInt8>(table, "/int8");
   Add<Angles>(table);
   AddHalves<AddAndNorm>(table);
   AddHalves<Gate>(table);
