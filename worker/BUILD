@@ -177,6 +177,7 @@ cc_library(
         ":device",
         ":step_runner",
         "//kernels/cpu:collective",
+        "//kernels/cpu:limits",
     ],
 )
 
