@@ -9,20 +9,32 @@ cc_library(
         "-O0",
         "-U_FORTIFY_SOURCE",
     ],
+    visibility = ["//cli:__subpackages__"],
     deps = [
         "//base:units",
         "@prebuilt//:cli11",
     ],
 )
 
+cc_library(
+    name = "client",
+    srcs = ["client.cc"],
+    hdrs = ["client.h"],
+    visibility = ["//cli:__subpackages__"],
+    deps = [
+        ":command",
+        "//base:file",
+        "//base:json",
+        "//base:rpc",
+        "//proto:api_grpc",
+    ],
+)
+
 cc_binary(
     name = "shardwell",
     srcs = [
-        "bench.cc",
         "cache.cc",
         "chat.cc",
-        "client.cc",
-        "client.h",
         "coordinator.cc",
         "doctor.cc",
         "generate.cc",
@@ -45,6 +57,7 @@ cc_binary(
     linkopts = ["-Wl,--build-id"],
     visibility = ["//visibility:public"],
     deps = [
+        ":client",
         ":command",
         "//base:json",
         "//base:limits",
@@ -53,6 +66,7 @@ cc_binary(
         "//cache_store:location",
         "//cache_store:open_store",
         "//cache_store:upkeep",
+        "//cli/bench",
         "//coordinator",
         "//coordinator/api:inference_service",
         "//proto:api_grpc",

@@ -21,6 +21,10 @@ class Client {
   // Call for each call.
   void Sign(grpc::ClientContext& context) const;
   absl::StatusOr<v1::ModelInfo> GetModelInfo();
+  // As Open left them, for a command that speaks HTTP too.
+  const std::string& api_key() const { return api_key_; }
+  bool tls() const { return tls_; }
+  const TlsFiles& tls_files() const { return tls_files_; }
 
   // For the first of the servers, until Next is called.
   v1::Inference::Stub& stub();

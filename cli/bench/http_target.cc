@@ -1,0 +1,152 @@
+#include "cli/bench/http_target.h"
+
+#include <memory>
+#include <utility>
+
+#include "absl/strings/strip.h"
+#include "base/curl.h"
+#include "base/json.h"
+#include "base/status.h"
+#include "cli/bench/answer_reader.h"
+
+namespace shardwell::bench {
+namespace {
+
+using Long = long;  // NOLINT(google-runtime-int): libcurl's type.
+
+constexpr int kOk = 200;
+constexpr int kTooManyRequests = 429;
+constexpr absl::Duration kModelsTimeout = absl::Seconds(30);
+
+// What all connections share.
+struct Server {
+  HttpOptions options;
+  std::string url;
+  std::vector<std::string> headers;
+  Json extra_body = Json::object();
+};
+
+void Prepare(CURL* handle, const std::string& url, const TlsFiles& tls, absl::Duration timeout) {
+  PrepareCurl(handle, url, /*stall_seconds=*/0);  // A long queue is no stall.
+  curl_easy_setopt(handle, CURLOPT_TIMEOUT_MS, Long{absl::ToInt64Milliseconds(timeout)});
+  curl_easy_setopt(handle, CURLOPT_PROXY, "");  // It would be timed too.
+  if (!tls.ca.empty()) curl_easy_setopt(handle, CURLOPT_CAINFO, tls.ca.c_str());
+  if (!tls.cert.empty()) curl_easy_setopt(handle, CURLOPT_SSLCERT, tls.cert.c_str());
+  if (!tls.key.empty()) curl_easy_setopt(handle, CURLOPT_SSLKEY, tls.key.c_str());
+}
+
+absl::Status Refusal(int code, std::string_view body) {
+  return {
+      code == kTooManyRequests ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kUnknown,
+      absl::StrCat("HTTP ", code, ": ", ErrorMessage(body))};
+}
+
+absl::StatusOr<std::string> FirstModel(const Server& server, const std::string& url) {
+  const Curl curl(curl_easy_init());
+  Prepare(curl.get(), url, server.options.tls, kModelsTimeout);
+  ASSIGN_OR_RETURN(const std::string body, FetchBody(curl.get(), server.headers, kMaxEventBytes));
+  if (const int code = StatusCode(curl.get()); code != kOk) return Refusal(code, body);
+  ASSIGN_OR_RETURN(const Json listing, ParseJson(body));
+  const Json* models = Find(listing, "data");
+  if (models == nullptr || !models->is_array() || models->empty())
+    return absl::NotFoundError("it lists no model");
+  std::string name;
+  RETURN_IF_ERROR(RequireField(models->front(), "id", &name));
+  return name;
+}
+
+std::string BodyOf(const Server& server, const Request& request) {
+  Json body = {{"model", server.options.model},
+               {"temperature", request.temperature},
+               {"ignore_eos", true},
+               {"stream", true},
+               {"stream_options", {{"include_usage", true}}}};
+  const bool chat = !request.messages.empty();
+  body[chat ? "max_completion_tokens" : "max_tokens"] = request.output_tokens;
+  if (!chat) body["prompt"] = request.token_ids;
+  for (const Message& message : request.messages)
+    body["messages"].push_back({{"role", message.role}, {"content", message.content}});
+  body.merge_patch(server.extra_body);
+  return DumpJson(body);
+}
+
+struct Transfer {
+  CURL* handle;
+  AnswerReader reader;
+  std::string refusal;  // The body, unless the code is 200.
+  absl::Status status;
+};
+
+size_t OnBody(char* data, size_t /*one*/, size_t size, void* context) {
+  auto& transfer = *static_cast<Transfer*>(context);
+  if (StatusCode(transfer.handle) != kOk) {
+    transfer.refusal.append(data, size);
+    return transfer.refusal.size() <= kMaxEventBytes ? size : CURL_WRITEFUNC_ERROR;
+  }
+  transfer.status = transfer.reader.Add({data, size}, Clock::now());
+  return transfer.status.ok() ? size : CURL_WRITEFUNC_ERROR;
+}
+
+absl::StatusOr<Reply> Send(const Server& server, CURL* handle, const Request& request) {
+  const std::string body = BodyOf(server, request);
+  Prepare(handle, server.url, server.options.tls, server.options.timeout);
+  curl_slist* headers = nullptr;
+  for (const std::string& header : server.headers)
+    headers = curl_slist_append(headers, header.c_str());
+  curl_easy_setopt(handle, CURLOPT_HTTPHEADER, headers);
+  curl_easy_setopt(handle, CURLOPT_POSTFIELDS, body.c_str());
+  curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, OnBody);
+  Transfer transfer{.handle = handle, .reader = AnswerReader(request, Clock::now())};
+  curl_easy_setopt(handle, CURLOPT_WRITEDATA, &transfer);
+  const CURLcode result = curl_easy_perform(handle);
+  curl_easy_setopt(handle, CURLOPT_HTTPHEADER, nullptr);
+  curl_slist_free_all(headers);
+
+  RETURN_IF_ERROR(transfer.status);
+  if (const int code = StatusCode(handle); code > kOk) return Refusal(code, transfer.refusal);
+  if (result == CURLE_OPERATION_TIMEDOUT)
+    return absl::DeadlineExceededError("it could not connect in time, or --request-timeout passed");
+  if (result != CURLE_OK) return absl::UnavailableError(curl_easy_strerror(result));
+  return std::move(transfer.reader).Finish();
+}
+
+Connection Connect(const std::shared_ptr<const Server>& server) {
+  const std::shared_ptr<CURL> curl(curl_easy_init(), CurlCleanup());
+  return [server, curl](const Request& request) -> absl::StatusOr<Reply> {
+    absl::StatusOr<Reply> reply = Send(*server, curl.get(), request);
+    if (!reply.ok()) return Annotate(reply.status(), server->url);
+    return reply;
+  };
+}
+
+}  // namespace
+
+absl::StatusOr<Target> OpenHttpTarget(const HttpOptions& options) {
+  std::string_view base = absl::StripSuffix(options.base_url, "/");
+  if (!base.starts_with("http://") && !base.starts_with("https://"))
+    return Invalid("--base-url ", options.base_url, " must begin with http:// or https://");
+  // OpenAI's clients take a base URL with the version in it.
+  if (options.endpoint.starts_with("/v1/")) base = absl::StripSuffix(base, "/v1");
+  const auto server = std::make_shared<Server>(
+      Server{.options = options,
+             .url = absl::StrCat(base, options.endpoint),
+             // libcurl would otherwise wait for leave to send a large body.
+             .headers = {"Content-Type: application/json", "Expect:"}});
+  if (!options.api_key.empty())
+    server->headers.push_back("Authorization: Bearer " + options.api_key);
+  if (!options.extra_body.empty()) {
+    server->extra_body = ParseJson(options.extra_body).value_or(Json());
+    if (!server->extra_body.is_object()) return Invalid("--extra-body must be a JSON object");
+  }
+  if (options.model.empty()) {
+    const std::string url = absl::StrCat(
+        absl::StripSuffix(absl::StripSuffix(server->url, "/completions"), "/chat"), "/models");
+    const absl::StatusOr<std::string> model = FirstModel(*server, url);
+    if (!model.ok())
+      return Annotate(model.status(), "no --model was given, and " + url + " failed");
+    server->options.model = *model;
+  }
+  return Target{.model = server->options.model, .connect = [server] { return Connect(server); }};
+}
+
+}  // namespace shardwell::bench
