@@ -1,149 +1,120 @@
 """Measures shardwell beside llama.cpp's server, on the same weights, threads and requests.
 
-Every server is started once, and then they take turns, so that a machine whose speed drifts treats
-them alike. The peer runs with each GGUF file, with flash attention on and off, and its best median
-is the one that counts.
+The servers take turns, so that a machine whose speed drifts treats them alike. For each row, one
+round finds the peer's best setting. Without --llama-server, shardwell runs alone. docs/bench.md
+describes the rows.
 """
 
 import argparse
-import contextlib
 import json
 import os
-import random
-import socket
-import statistics
-import subprocess
+import re
+import shutil
+import signal
 import sys
-import tempfile
-import time
-import urllib.request
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+from comparison import chart, rows, tables
+from comparison.measure import Measurer, Result
+from comparison.servers import Servers
+from live_server import built_binary
+
+MAX_ROUNDS = 100
+MAX_IDLE_SECONDS = 3600
 
 
-@dataclass(frozen=True)
-class Workload:
-    name: str
-    streams: int
-    prompt_tokens: int
-    output_tokens: int
-
-    @property
-    def counted_tokens(self) -> int:
-        return self.streams * (self.output_tokens if self.output_tokens > 1 else self.prompt_tokens)
-
-
-WORKLOADS = [
-    Workload("Decode, one stream", 1, 4, 128),
-    Workload("Decode, 16 streams", 16, 4, 128),
-    Workload("Prefill, 512 tokens", 1, 512, 1),
-]
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
-
-
-@contextlib.contextmanager
-def server(command: list[str], ready_path: str) -> Iterator[str]:
-    """Runs `command --port PORT`, and yields its URL once it is ready."""
-    port = free_port()
-    url = f"http://127.0.0.1:{port}"
-    with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen([*command, "--port", str(port)], stdout=log, stderr=log)
-        try:
-            while process.poll() is None:
-                try:
-                    DIRECT.open(url + ready_path).close()
-                    break
-                except OSError:
-                    time.sleep(0.2)
-            else:
-                log.seek(0)
-                sys.exit(f"{log.read()}\n{command[0]} did not start")
-            yield url
-        finally:
-            process.terminate()
-            process.wait()
-
-
-def complete(url: str, prompt: list[int], tokens: int) -> None:
-    body = {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
-    request = urllib.request.Request(
-        url + "/v1/completions", json.dumps(body).encode(), {"Content-Type": "application/json"}
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tools/compare", description=__doc__, epilog="Rows: " + " ".join(rows.KEYS)
     )
-    with DIRECT.open(request) as response:
-        usage = json.load(response)["usage"]
-    if (usage["prompt_tokens"], usage["completion_tokens"]) != (len(prompt), tokens):
-        sys.exit(f"{url} did other work than it was asked for: {usage}")
+    add = parser.add_argument
+    add("--llama-server", metavar="PATH", help="one built for this host")
+    add("--gguf", nargs="+", default=[], metavar="FILE", help="the model's 16-bit weights")
+    add("--gguf-q8", nargs=1, default=[], metavar="FILE", help="its Q8_0 weights, for the int8 row")
+    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    add("--binary", metavar="PATH", help="shardwell; by default this checkout's is built")
+    add("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add("--rounds", type=int, default=3)
+    add("--only", metavar="REGEX", help="the rows whose names have a match")
+    add("--tp2", action="store_true", help="also time two ranks, with half of the threads each")
+    add("--idle-seconds", type=float, default=20)
+    add("--json", type=Path, metavar="FILE", help="write every figure here")
+    add("--chart", type=Path, metavar="FILE", help="draw an SVG, from the decode rows")
+    return parser
 
 
-def measure(url: str, workload: Workload, seed: int) -> float:
-    """Tokens a second, from the first request sent to the last answer. No prompt is seen twice."""
-    rng = random.Random(f"{workload.name} {seed}")
-    prompts = [
-        rng.sample(range(300, 20000), workload.prompt_tokens) for _ in range(workload.streams)
-    ]
-    with ThreadPoolExecutor(workload.streams) as pool:
-        start = time.perf_counter()
-        list(pool.map(lambda prompt: complete(url, prompt, workload.output_tokens), prompts))
-        return workload.counted_tokens / (time.perf_counter() - start)
+def fault_of(args: argparse.Namespace) -> str:
+    if not 1 <= args.rounds <= MAX_ROUNDS:
+        return f"--rounds must be from 1 to {MAX_ROUNDS}"
+    if not 0 < args.idle_seconds <= MAX_IDLE_SECONDS:
+        return f"--idle-seconds must be above 0, and at most {MAX_IDLE_SECONDS}"
+    if args.threads < 1 or (args.tp2 and args.threads % 2):
+        return "--threads must be at least 1, and even for --tp2"
+    if bool(args.llama_server) != bool(args.gguf or args.gguf_q8):
+        return "--llama-server and --gguf or --gguf-q8 need each other"
+    for program in (args.llama_server, args.binary):
+        if program and not shutil.which(program):
+            return f"{program} is not a program"
+    for gguf in args.gguf + args.gguf_q8:
+        if not Path(gguf).is_file():
+            return f"{gguf} is not a file"
+    for output in (args.json, args.chart):
+        if output and (output.is_dir() or not os.access(output.parent, os.W_OK)):
+            return f"{output} cannot be written"
+    try:
+        if not any(re.search(args.only or "", key) for key in rows.KEYS):
+            return f"--only {args.only} matches none of: {' '.join(rows.KEYS)}"
+    except re.error as error:
+        return f"--only {args.only}: {error}"
+    return ""
 
 
-def start_servers(args: argparse.Namespace, stack: contextlib.ExitStack) -> dict[str, str]:
-    urls = {}
-    for ranks in (1, 2) if args.threads % 2 == 0 else (1,):
-        store = stack.enter_context(tempfile.TemporaryDirectory())
-        command = [str(ROOT / "shardwell"), "serve", args.model, "--cache-store", store]
-        command += ["--tensor-parallel-size", str(ranks), "--threads", str(args.threads // ranks)]
-        command += ["--grpc-port", "0", "--cluster-port", "0"]
-        urls[f"shardwell, TP={ranks}"] = stack.enter_context(server(command, "/ready"))
-    for gguf in args.gguf:
-        for flash in ("on", "off"):
-            command = [args.llama_server, "--model", gguf, "--threads", str(args.threads)]
-            command += ["--flash-attn", flash, "--parallel", "16", "--ctx-size", "16384"]
-            name = f"llama.cpp, {Path(gguf).stem}, flash attention {flash}"
-            urls[name] = stack.enter_context(server(command, "/health"))
-    return urls
+def chosen_keys(args: argparse.Namespace) -> set[str]:
+    keys = {key for key in rows.KEYS if re.search(args.only or "", key)}
+    if args.only is None:
+        keys -= {row.key for row in rows.PEER_ROWS if row.target is None}
+    return keys.union(rows.CHART_KEYS if args.chart else ())
 
 
-def report(workload: Workload, rates: dict[str, list[float]]) -> None:
-    medians = {name: statistics.median(values) for name, values in rates.items()}
-    best_peer = max(rate for name, rate in medians.items() if name.startswith("llama.cpp"))
-    print(f"\n{workload.name}: tokens a second, median (lowest to highest), ratio to the best peer")
-    for name, values in rates.items():
-        spread = f"({min(values):.1f} to {max(values):.1f})"
-        print(f"  {name:52} {medians[name]:7.1f} {spread:20} {medians[name] / best_peer:.2f}")
-    if "shardwell, TP=2" in medians:
-        print(f"  TP=2 keeps {medians['shardwell, TP=2'] / medians['shardwell, TP=1']:.0%} of TP=1")
+def measure(args: argparse.Namespace, servers: Servers) -> Iterator[Result]:
+    keys = chosen_keys(args)
+    measurer = Measurer(args, servers)
+    yield from (measurer.peer_row(row) for row in rows.PEER_ROWS if row.key in keys)
+    yield from (measurer.scale_row(row) for row in rows.SCALE_ROWS if row.key in keys)
+    if rows.IDLE_KEY in keys:
+        yield measurer.idle_row()
+    if billion_rows := [row for row in rows.BILLION_ROWS if row.key in keys]:
+        bench = servers.billion()
+        yield from (measurer.billion_row(row, bench) for row in billion_rows)
+
+
+def report(args: argparse.Namespace, results: list[Result]) -> None:
+    print(tables.markdown(results))
+    if args.json:
+        settings = {"model": args.model, "threads": args.threads, "rounds": args.rounds}
+        args.json.write_text(json.dumps(settings | {"rows": results}, indent=1) + "\n")
+    points = [row for row in results if row["key"] in rows.CHART_KEYS]
+    if args.chart and len(points) == len(rows.CHART_KEYS):
+        args.chart.write_text(chart.svg(points))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/compare", description=__doc__)
-    parser.add_argument("--llama-server", required=True, help="one built for this host")
-    parser.add_argument("--gguf", required=True, nargs="+", help="the model's 16-bit weights")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser = make_parser()
     args = parser.parse_args()
-    with contextlib.ExitStack() as stack:
-        urls = start_servers(args, stack)
-        for url in urls.values():
-            complete(url, list(range(100, 164)), 16)
-        for workload in WORKLOADS:
-            rates: dict[str, list[float]] = {name: [] for name in urls}
-            for seed in range(args.rounds):
-                print(f"{workload.name}: round {seed + 1} of {args.rounds}", file=sys.stderr)
-                for name, url in urls.items():
-                    rates[name].append(measure(url, workload, seed))
-            report(workload, rates)
+    if fault := fault_of(args):
+        parser.error(fault)
+    args.binary = args.binary or built_binary()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))  # So that the servers stop too.
+    results: list[Result] = []
+    try:
+        with Servers(args) as servers:
+            for result in measure(args, servers):
+                results.append(result)
+    finally:
+        # A failure does not lose the rows before it.
+        if results:
+            report(args, results)
 
 
 if __name__ == "__main__":

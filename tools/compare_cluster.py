@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from compare import ROOT, complete
 from compare_store import spread
 from live_server import Server, Stream, built_binary, wait_for
+from serving import ROOT, complete
 
 STREAMS = 16
 # The least that is still a model of two ranks: its step is nearly all messages and waking threads.

@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from compare import DIRECT, ROOT, free_port, server
+from serving import DIRECT, ROOT, free_port, server
 
 # distill_mtp.py trains on the kinds of task in the first list, and on no topic in either.
 TASKS = [

@@ -16,10 +16,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from compare import DIRECT, ROOT, Workload, complete, free_port, measure, server
+from serving import DIRECT, ROOT, complete, free_port, server
 
 PROMPT_TOKENS = 4096
-SERVING = Workload("Serving", streams=2, prompt_tokens=256, output_tokens=16)
+TURN_STREAMS, TURN_PROMPT, TURN_OUTPUT = 2, 256, 16
 WARM_TURNS = 8  # They fill the pool, whose memory has never been touched.
 
 
@@ -31,6 +31,16 @@ def serve(args: argparse.Namespace, store: str, *flags: str) -> Iterator[tuple[s
     with server([*command, "--grpc-port", str(port), "--cluster-port", "0"], "/ready") as url:
         complete(url, [1, 2, 3], 2)
         yield url, port
+
+
+def serving_rate(url: str, seed: int) -> float:
+    """Output tokens a second, for one turn of new prompts."""
+    rng = random.Random(f"Serving {seed}")
+    prompts = [rng.sample(range(300, 20000), TURN_PROMPT) for _ in range(TURN_STREAMS)]
+    with ThreadPoolExecutor(TURN_STREAMS) as pool:
+        start = time.perf_counter()
+        list(pool.map(lambda prompt: complete(url, prompt, TURN_OUTPUT), prompts))
+        return TURN_STREAMS * TURN_OUTPUT / (time.perf_counter() - start)
 
 
 def counters(port: int) -> Any:  # noqa: ANN401
@@ -97,13 +107,13 @@ def restart(args: argparse.Namespace, store: str) -> None:
 def saving(args: argparse.Namespace, store: str) -> None:
     """The servers take many short turns, in each of which all its blocks must be written."""
     ratios = []
-    blocks = SERVING.streams * SERVING.prompt_tokens // 128
+    blocks = TURN_STREAMS * TURN_PROMPT // 128
     pool = "--kv-cache-memory-bytes", args.pool
     with serve(args, "none", *pool) as (plain, _), serve(args, store, *pool) as (saver, port):
         for seed in range(WARM_TURNS + 10 * args.rounds):
             rates = {}
             for url in (plain, saver)[:: 1 if seed % 2 else -1]:
-                rates[url] = measure(url, SERVING, seed)
+                rates[url] = serving_rate(url, seed)
                 if int(counters(port)["saved"]) != blocks * (seed + (saver in rates)):
                     sys.exit("saves outlasted their requests, so not all their cost was counted")
             ratios.append(rates[saver] / rates[plain])

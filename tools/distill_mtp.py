@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 import torch
 import transformers
-from compare import DIRECT, ROOT, server
 from safetensors.torch import load_file, save_file
+from serving import DIRECT, ROOT, server
 from torch.nn import functional
 
 TASKS = (

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Optional, TypeVar
 
-from compare import DIRECT, ROOT
+from serving import DIRECT, ROOT
 
 T = TypeVar("T")
 # Only a hang takes this long.

@@ -1,0 +1,107 @@
+"""Starts each server when it is first needed. Those that are not being timed sit idle."""
+
+import argparse
+import contextlib
+import json
+import os
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from serving import server_process
+
+from comparison.loads import Bench, Load
+from comparison.work import LLAMA_1B, config_of
+
+# Too short to leave a prompt of any row in a cache.
+WARM_UP = Load(1, 33, 8)
+
+
+@dataclass(frozen=True)
+class PeerSetting:
+    gguf: str
+    flash_attention: bool
+    unified_kv: bool = False
+
+    def __str__(self) -> str:
+        flash = "on" if self.flash_attention else "off"
+        return f"{Path(self.gguf).stem}, flash attention {flash}" + ", unified KV" * self.unified_kv
+
+
+class Servers(contextlib.ExitStack):
+    def __init__(self, args: argparse.Namespace) -> None:
+        super().__init__()
+        self._args = args
+        self._ours: dict[tuple[str, ...], Bench] = {}
+        self._pids: dict[Bench, int] = {}
+        # Only the peers of one number and size of slots are kept.
+        self._peers: dict[PeerSetting, Bench] = {}
+        self._peer_slots = (0, 0)
+        self._peer_stack = self.enter_context(contextlib.ExitStack())
+
+    def ours(self, ranks: int = 1, int8: bool = False) -> Bench:
+        return self._serve(self._args.model, ranks, *["--quantization", "int8"] * int8)
+
+    def billion(self) -> Bench:
+        folder = self.enter_context(tempfile.TemporaryDirectory())
+        Path(folder, "config.json").write_text(json.dumps(LLAMA_1B))
+        return self._serve(folder, 1, "--load-format", "dummy")
+
+    def _serve(self, model: str, ranks: int, *more: str) -> Bench:
+        key = (model, "--tensor-parallel-size", str(ranks), *more)
+        if key not in self._ours:
+            store = self.enter_context(tempfile.TemporaryDirectory())
+            command = [self._args.binary, "serve", *key, "--device", "cpu", "--cache-store", store]
+            command += ["--threads", str(self._args.threads // ranks)]
+            command += ["--grpc-port", "0", "--cluster-port", "0"]
+            url, pid = self.enter_context(server_process(command, "/ready"))
+            name = "shardwell" if ranks == 1 else f"shardwell, TP={ranks}"
+            self._ours[key] = self._warm(name, url, model)
+            self._pids[self._ours[key]] = pid
+        return self._ours[key]
+
+    def peer(self, setting: PeerSetting, load: Load) -> Bench:
+        """With a slot for each stream, and no larger than it needs."""
+        if self._peer_slots != (load.streams, load.context):
+            self._peer_slots = (load.streams, load.context)
+            self._peer_stack.close()
+            self._peers.clear()
+        if setting not in self._peers:
+            command = [self._args.llama_server, "--model", setting.gguf]
+            command += ["--threads", str(self._args.threads), "--parallel", str(load.streams)]
+            command += ["--ctx-size", str(load.streams * load.context)]
+            command += ["--flash-attn", "on" if setting.flash_attention else "off"]
+            command += ["--kv-unified"] * setting.unified_kv
+            # Each stream's prompt then stays in its slot, and is not copied out at every request.
+            command += ["--no-cache-idle-slots"]
+            url, _ = self._peer_stack.enter_context(server_process(command, "/health"))
+            self._peers[setting] = self._warm(f"llama.cpp, {setting}", url, self._args.model)
+        return self._peers[setting]
+
+    def _warm(self, name: str, url: str, model: str) -> Bench:
+        bench = Bench(self._args.binary, name, url, config_of(model)["vocab_size"])
+        bench.measure(WARM_UP, 0)
+        return bench
+
+    def idle_share(self, seconds: float) -> float:
+        """Of a core, for all of our server's processes."""
+        pid = self._pids[self.ours()]
+        time.sleep(seconds / 10)  # For the last request's saves.
+        start, used = time.monotonic(), cpu_seconds(pid)
+        time.sleep(seconds)
+        return (cpu_seconds(pid) - used) / (time.monotonic() - start)
+
+
+def cpu_seconds(root: int) -> float:
+    """Of a process and its descendants, living or not."""
+    stats = {}
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            stats[int(path.parent.name)] = path.read_bytes().rsplit(b") ", 1)[1].split()
+    family = [root]
+    for pid in family:
+        family += [child for child, fields in stats.items() if int(fields[1]) == pid]
+    return sum(int(ticks) for pid in family for ticks in stats[pid][11:15]) / os.sysconf(
+        "SC_CLK_TCK"
+    )
