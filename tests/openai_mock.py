@@ -80,6 +80,8 @@ def stand_in():
     seen = [[]]
 
     def script(body):
+        if "filename" in body:  # A slot is saved or restored.
+            return
         text = "".join(message["content"] for message in body.get("messages", []))
         prompt = body.get("prompt") or list(text.replace(" ", "").encode())
         cached = max(len(os.path.commonprefix([prompt, other])) for other in seen[-20:])

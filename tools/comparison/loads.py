@@ -3,9 +3,12 @@
 import json
 import subprocess
 import sys
+import urllib.request
 import zlib
 from dataclasses import dataclass, replace
 from typing import Any
+
+from serving import DIRECT
 
 Report = dict[str, Any]  # What `shardwell bench --json` prints.
 
@@ -56,6 +59,7 @@ class Bench:
     name: str
     url: str
     vocab_size: int
+    has_slots: bool  # As llama.cpp does. They share nothing.
 
     def run(self, load: Load, round_: int, *more: str) -> Report:
         # A cached prompt is the first round's of a prefill of its length, and so computed once.
@@ -74,9 +78,20 @@ class Bench:
         if load.cached:
             self.run(replace(load, output=1), 0)
         if load.system:
-            # llama.cpp's slots share nothing, but it copies a prompt to the slot of each choice.
-            choices = json.dumps({"n": load.streams})
-            self.run(Load(1, 1, 1, system=load.system), 0, "--extra-body", choices)
+            first_slot = ["--extra-body", '{"id_slot": 0}'] * self.has_slots
+            self.run(Load(1, 1, 1, system=load.system), 0, *first_slot)
+            if self.has_slots:
+                self._copy_first_slot(load.streams)
+
+    def _copy_first_slot(self, slots: int) -> None:
+        """Much sooner done than computing the prompt in each."""
+        for slot in range(slots):
+            url = f"{self.url}/slots/{slot}?action={'restore' if slot else 'save'}"
+            headers = {"Content-Type": "application/json"}
+            try:
+                DIRECT.open(urllib.request.Request(url, b'{"filename": "first"}', headers)).close()
+            except OSError as error:
+                sys.exit(f"{self.name} could not copy the system prompt: {url}: {error}")
 
     def measure(self, load: Load, round_: int) -> Report:
         report = self.run(load, round_)

@@ -75,12 +75,16 @@ class Servers(contextlib.ExitStack):
             command += ["--kv-unified"] * setting.unified_kv
             # Each stream's prompt then stays in its slot, and is not copied out at every request.
             command += ["--no-cache-idle-slots"]
+            saves = self._peer_stack.enter_context(tempfile.TemporaryDirectory())
+            command += ["--slot-save-path", saves]
             url, _ = self._peer_stack.enter_context(server_process(command, "/health"))
-            self._peers[setting] = self._warm(f"llama.cpp, {setting}", url, self._args.model)
+            self._peers[setting] = self._warm(
+                f"llama.cpp, {setting}", url, self._args.model, has_slots=True
+            )
         return self._peers[setting]
 
-    def _warm(self, name: str, url: str, model: str) -> Bench:
-        bench = Bench(self._args.binary, name, url, config_of(model)["vocab_size"])
+    def _warm(self, name: str, url: str, model: str, has_slots: bool = False) -> Bench:
+        bench = Bench(self._args.binary, name, url, config_of(model)["vocab_size"], has_slots)
         bench.measure(WARM_UP, 0)
         return bench
 
