@@ -47,12 +47,16 @@ std::string DeviceChoice::ForRank(int rank) const {
 }
 
 absl::StatusOr<DeviceChoice> ChooseDevice(const std::string& flag, const DeviceNeeds& needs) {
-  if (flag == "cpu" || flag == "reference") return DeviceChoice{flag, {}, needs.workers, flag};
+  if (flag == "cpu-bf16" && !CpuHasFastBf16())
+    return Invalid("--device cpu-bf16 needs an AMD CPU with AVX512-BF16; use --device cpu");
+  if (flag == "cpu" || flag == "cpu-bf16" || flag == "reference")
+    return DeviceChoice{flag, {}, needs.workers, flag};
   std::string_view number = flag;
   int first = 0;
   if (flag != "auto" && flag != "cuda" &&
       !(absl::ConsumePrefix(&number, "cuda:") && absl::SimpleAtoi(number, &first) && first >= 0)) {
-    return Invalid("--device ", flag, " is unknown; use auto, cpu, cuda, cuda:N or reference");
+    return Invalid("--device ", flag,
+                   " is unknown; use auto, cpu, cpu-bf16, cuda, cuda:N or reference");
   }
   absl::StatusOr<std::vector<cuda::GpuInfo>> gpus = UsableGpus(first);
   if (gpus.ok() && needs.float32) gpus = Invalid(kNoFloat32, "; use a 16-bit type for a GPU");
@@ -70,6 +74,7 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const DeviceOptions& options
   const int threads = options.threads > 0 ? options.threads : UsableCores();
   if (choice.kind == "reference") return MakeReferenceBackend();
   if (choice.kind == "cpu") return MakeCpuBackend(threads);
+  if (choice.kind == "cpu-bf16") return MakeCpuBackend(threads, CpuProducts::kBf16);
   if (compute.weights == DType::kF32 || compute.kv == DType::kF32) {
     return Invalid(kNoFloat32, "; use a 16-bit type, or --device cpu");
   }

@@ -33,6 +33,7 @@ cc_library(
         "matmul.h",
         "packed_matrix.h",
         "paged_kv.h",
+        "paired_matmul.h",
         "row_ops.h",
     ],
     local_defines = _TARGETS,
@@ -52,10 +53,17 @@ cc_library(
 cc_library(
     name = "int8_matmul",
     srcs = ["int8_matmul.cc"],
-    hdrs = ["int8_matmul.h"],
     # With this pass, GCC keeps two copies of each integer sum, and runs out of registers.
     copts = ["-fno-tree-pre"],
     local_defines = _INTEGER_TARGETS,
+    visibility = ["//visibility:private"],
+    deps = [":simd"],
+)
+
+cc_library(
+    name = "bf16_matmul",
+    srcs = ["bf16_matmul.cc"],
+    local_defines = [_TARGETS[0].replace("HWY_AVX3|HWY_AVX2", "HWY_AVX3_ZEN4")],
     visibility = ["//visibility:private"],
     deps = [":simd"],
 )
@@ -82,6 +90,7 @@ cc_library(
     ],
     hdrs = ["cpu_backend.h"],
     deps = [
+        ":bf16_matmul",
         ":int8_matmul",
         ":simd",
         ":thread_pool",

@@ -7,10 +7,10 @@
 
 #include "base/status.h"
 #include "kernels/cpu/attention.h"
-#include "kernels/cpu/int8_matmul.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/packed_matrix.h"
 #include "kernels/cpu/paged_kv.h"
+#include "kernels/cpu/paired_matmul.h"
 #include "kernels/cpu/row_ops.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/thread_pool.h"
@@ -25,10 +25,14 @@ constexpr int kKernelRevision = 1;
 
 class CpuBackend final : public HostBackend {
  public:
-  explicit CpuBackend(int threads) : threads_(threads), attention_(threads_), samplers_(threads) {}
+  CpuBackend(int threads, CpuProducts products)
+      : bf16_(products == CpuProducts::kBf16),
+        threads_(threads),
+        attention_(threads_),
+        samplers_(threads) {}
 
   std::string Numerics() const override {
-    return absl::StrCat("cpu-", kKernelRevision, "-", InstructionSet());
+    return absl::StrCat("cpu-", kKernelRevision, "-", InstructionSet(), bf16_ ? "-bf16" : "");
   }
 
   absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) override {
@@ -36,7 +40,8 @@ class CpuBackend final : public HostBackend {
     matrix->outputs = source.outputs;
     matrix->inputs = source.inputs;
     matrix->width = PanelWidth();
-    matrix->int8 = source.read_int8 != nullptr;
+    if (bf16_ && source.dtype == DType::kBF16) matrix->packing = Packing::kBf16Pairs;
+    if (source.read_int8 != nullptr) matrix->packing = Packing::kInt8Pairs;
     matrix->dtype = source.dtype;
     ASSIGN_OR_RETURN(matrix->data, AllocateWeights(matrix->bytes()));
     RETURN_IF_ERROR(matrix->Fill(source));
@@ -83,8 +88,14 @@ class CpuBackend final : public HostBackend {
 
   void MatMul(View in, const Matrix& weights, View out) override {
     const auto& matrix = static_cast<const PackedMatrix&>(weights);
-    matrix.int8 ? Int8MatMul(in, matrix, out, threads_, rounded_)
-                : cpu::MatMul(in, matrix, out, threads_);
+    switch (matrix.packing) {
+      case Packing::kSingles:
+        return cpu::MatMul(in, matrix, out, threads_);
+      case Packing::kBf16Pairs:
+        return Bf16MatMul(in, matrix, out, threads_, rounded_);
+      case Packing::kInt8Pairs:
+        return Int8MatMul(in, matrix, out, threads_, rounded_);
+    }
   }
 
   void Gate(Activation activation, View gate_up, View out) override {
@@ -157,6 +168,7 @@ class CpuBackend final : public HostBackend {
     return std::exchange(slab_, Buffer(slab_, static_cast<char*>(slab_.get()) + bytes));
   }
 
+  const bool bf16_;
   ThreadPool threads_;
   Attention attention_;
   RoundedRows rounded_;
@@ -168,8 +180,10 @@ class CpuBackend final : public HostBackend {
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<Backend> MakeCpuBackend(int threads) {
-  return std::make_unique<cpu::CpuBackend>(threads);
+bool CpuHasFastBf16() { return cpu::HasFastBf16(); }
+
+std::unique_ptr<Backend> MakeCpuBackend(int threads, CpuProducts products) {
+  return std::make_unique<cpu::CpuBackend>(threads, products);
 }
 
 }  // namespace shardwell

@@ -1,7 +1,7 @@
-#include "kernels/cpu/int8_matmul.h"
-
 #include <algorithm>
 #include <limits>
+
+#include "kernels/cpu/paired_matmul.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -28,16 +28,11 @@ struct Int8Kernel {
   static constexpr int kStepInputs = 2;
   static constexpr int kRunSteps = kRunInputs / kStepInputs;
 
-  struct Step {
-    hn::Vec<Shorts> low;
-    hn::Vec<Shorts> high;
-  };
-
   static HWY_INLINE Sum Start(const Tile<Int8Kernel>& /*tile*/, int /*row*/, size_t /*column*/) {
     return hn::Zero(Ints());
   }
 
-  static HWY_INLINE Step Load(const int8_t* from) {
+  static HWY_INLINE Step<hn::Vec<Shorts>> Load(const int8_t* from) {
     const hn::Rebind<int8_t, Shorts> bytes;
     return {hn::PromoteTo(Shorts(), hn::Load(bytes, from)),
             hn::PromoteTo(Shorts(), hn::Load(bytes, from + kWidth))};
@@ -84,24 +79,18 @@ float RoundRun(const float* in, int size, int16_t* out) {
 
 void MultiplyInt8(View in, const PackedMatrix& matrix, View out, ThreadPool& pool,
                   RoundedRows& scratch) {
-  constexpr int kTaskInputs = 8192;
-  // An odd number of cache lines, so that a tile's rows do not compete for a set.
-  const size_t stride = RoundUp(matrix.steps(), 16) | 16;
   const size_t runs = CeilDiv(in.cols, kRunInputs);
-  scratch.pairs.resize(std::max(scratch.pairs.size(), in.rows * stride));
   scratch.scales.resize(std::max(scratch.scales.size(), in.rows * runs));
-  const int task_rows = CeilDiv(kTaskInputs, in.cols);
-  pool.Run(CeilDiv(in.rows, task_rows), [&](int task, int /*thread*/) HWY_ATTR {
-    for (int row = task * task_rows; row < std::min(in.rows, (task + 1) * task_rows); ++row) {
-      auto* rounded = reinterpret_cast<int16_t*>(&scratch.pairs[row * stride]);
-      for (int at = 0; at < in.cols; at += kRunInputs) {
-        scratch.scales[row * runs + at / kRunInputs] =
-            RoundRun(in.Row(row) + at, std::min(kRunInputs, in.cols - at), rounded + at);
-      }
+  auto rows = RoundRows(in, pool, scratch.pairs, [&](int row, int32_t* pairs) HWY_ATTR {
+    for (int at = 0; at < in.cols; at += kRunInputs) {
+      scratch.scales[row * runs + at / kRunInputs] =
+          RoundRun(in.Row(row) + at, std::min(kRunInputs, in.cols - at),
+                   reinterpret_cast<int16_t*>(pairs) + at);
     }
   });
-  MultiplyWith<Int8Kernel>({scratch.pairs.data(), stride, scratch.scales.data(), runs}, matrix, out,
-                           pool);
+  rows.scales = scratch.scales.data();
+  rows.scale_stride = runs;
+  MultiplyWith<Int8Kernel>(rows, matrix, out, pool);
 }
 
 }  // namespace shardwell::cpu::HWY_NAMESPACE

@@ -14,6 +14,8 @@
 #endif
 
 #include <algorithm>
+#include <cstdint>
+#include <vector>
 
 #include "kernels/cpu/packed_matrix.h"
 #include "kernels/cpu/simd-inl.h"
@@ -42,6 +44,42 @@ struct Rows {
 
   Rows From(size_t row) const {
     return {data + row * stride, stride, scales + row * scale_stride, scale_stride};
+  }
+};
+
+// Calls `round(row, its pairs)` for each row of `in`. It may write whole vectors.
+template <typename Round>
+Rows<int32_t> RoundRows(View in, ThreadPool& pool, std::vector<int32_t>& pairs,
+                        const Round& round) {
+  constexpr int kTaskInputs = 8192;
+  // An odd number of cache lines, so that a tile's rows do not compete for a set.
+  const size_t stride = RoundUp(CeilDiv(in.cols, 2), 16) | 16;
+  pairs.resize(std::max(pairs.size(), in.rows * stride));
+  const int task_rows = CeilDiv(kTaskInputs, in.cols);
+  pool.Run(CeilDiv(in.rows, task_rows), [&](int task, int /*thread*/) HWY_ATTR {
+    for (int row = task * task_rows; row < std::min(in.rows, (task + 1) * task_rows); ++row)
+      round(row, &pairs[row * stride]);
+  });
+  return {pairs.data(), stride};
+}
+
+// A panel's weights for one step.
+template <typename Vector>
+struct Step {
+  Vector low;
+  Vector high;
+};
+
+// For a Kernel whose sums are the outputs themselves.
+struct FloatSums {
+  using Sum = Vec;
+  static constexpr int kRunSteps = 0;
+
+  static HWY_INLINE Vec Start(const auto& tile, int row, size_t column) {
+    return hn::LoadU(kFloats, tile.start + row * tile.start_stride + column);
+  }
+  static HWY_INLINE Vec Finish(const auto& /*tile*/, int /*row*/, size_t /*column*/, Vec sum) {
+    return sum;
   }
 };
 

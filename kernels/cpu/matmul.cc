@@ -14,23 +14,12 @@ namespace shardwell::cpu::HWY_NAMESPACE {
 namespace {
 
 template <typename T>
-struct FloatKernel {
+struct FloatKernel : FloatSums {
   using Input = float;
   using Weight = T;
-  using Sum = Vec;
   static constexpr int kStepInputs = 1;
-  static constexpr int kRunSteps = 0;
 
-  struct Step {
-    Vec low;
-    Vec high;
-  };
-
-  static HWY_INLINE Vec Start(const Tile<FloatKernel>& tile, int row, size_t column) {
-    return hn::LoadU(kFloats, tile.start + row * tile.start_stride + column);
-  }
-
-  static HWY_INLINE Step Load(const T* from) {
+  static HWY_INLINE Step<Vec> Load(const T* from) {
     if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
       const hn::RebindToUnsigned<Floats> words;
       const auto pairs = hn::Load(words, reinterpret_cast<const uint32_t*>(from));
@@ -43,11 +32,6 @@ struct FloatKernel {
 
   static HWY_INLINE Vec MulAdd(float input, Vec weights, Vec sum) {
     return hn::MulAdd(hn::Set(kFloats, input), weights, sum);
-  }
-
-  static HWY_INLINE Vec Finish(const Tile<FloatKernel>& /*tile*/, int /*row*/, size_t /*column*/,
-                               Vec sum) {
-    return sum;
   }
 };
 

@@ -9,9 +9,8 @@ namespace shardwell::cpu {
 namespace {
 
 // How far an output's weight for input `k` lies from its first.
-template <typename Bits>
 size_t Offset(const PackedMatrix& matrix, size_t k) {
-  return sizeof(Bits) == 1 ? k / 2 * 2 * matrix.width + k % 2 : k * matrix.width;
+  return matrix.packing == Packing::kSingles ? k * matrix.width : k / 2 * 2 * matrix.width + k % 2;
 }
 
 template <typename Bits>
@@ -33,7 +32,7 @@ absl::Status FillAs(const MatrixSource& source, PackedMatrix& matrix) {
     for (size_t row = 0; row < range.size(); ++row) {
       Bits* to = FirstWeight<Bits>(matrix, first + static_cast<int>(row));
       const Bits* from = &rows[row * matrix.inputs];
-      for (size_t k = 0; k < matrix.inputs; ++k) to[Offset<Bits>(matrix, k)] = from[k];
+      for (size_t k = 0; k < matrix.inputs; ++k) to[Offset(matrix, k)] = from[k];
     }
   }
   return absl::OkStatus();
@@ -46,7 +45,7 @@ void ReadRowAs(const PackedMatrix& matrix, int output, float* out) {
   const Bits* from = FirstWeight<Bits>(matrix, output);
   for (size_t first = 0; first < matrix.inputs; first += kRun) {
     const size_t count = std::min(kRun, matrix.inputs - first);
-    for (size_t k = 0; k < count; ++k) run[k] = from[(first + k) * matrix.width];
+    for (size_t k = 0; k < count; ++k) run[k] = from[Offset(matrix, first + k)];
     Convert(run, matrix.dtype, out + first, DType::kF32, count);
   }
 }
@@ -56,7 +55,7 @@ void ReadRowAs(const PackedMatrix& matrix, int output, float* out) {
 absl::Status PackedMatrix::Fill(const MatrixSource& source) {
   bias.assign(source.bias.begin(), source.bias.end());
   bias.resize(RoundUp(outputs, width));
-  if (int8) {
+  if (int8()) {
     scales.resize(bias.size());
     return FillAs<int8_t>(source, *this);
   }
@@ -64,10 +63,10 @@ absl::Status PackedMatrix::Fill(const MatrixSource& source) {
 }
 
 void PackedMatrix::ReadRow(int output, float* out) const {
-  if (int8) {
+  if (int8()) {
     const int8_t* from = FirstWeight<int8_t>(*this, output);
     for (size_t k = 0; k < inputs; ++k)
-      out[k] = static_cast<float>(from[Offset<int8_t>(*this, k)]) * scales[output];
+      out[k] = static_cast<float>(from[Offset(*this, k)]) * scales[output];
     return;
   }
   dtype == DType::kF32 ? ReadRowAs<uint32_t>(*this, output, out)
