@@ -195,9 +195,10 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& o, LogOptions& log) {
 
 void AddDeviceFlags(Flags& flags, DeviceOptions& options) {
   flags.Section("Device");
-  flags.Add("--device", &options.device,
-            "auto, cpu, cuda, cuda:N to start at that GPU, or reference (the slow oracle for the "
-            "kernels)");
+  flags.Add(
+      "--device", &options.device,
+      "auto, cpu, cpu-bf16 (faster on AMD's Zen 4 and later, and less exact), cuda, cuda:N to "
+      "start at that GPU, or reference (the slow oracle for the kernels)");
   flags.Add("--threads", &options.threads, 1, 1024,
             "For each rank; by default all physical cores, divided among the ranks that one "
             "command starts");

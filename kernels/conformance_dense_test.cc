@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "kernels/conformance.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/reference/reference_backend.h"
 
 namespace shardwell {
 namespace {
@@ -43,6 +45,28 @@ TEST_P(Conformance, MatMulMatchesAndARowKeepsItsBitsInAnyBatch) {
         EXPECT_TRUE(!GetParam().deterministic || Near(parts, whole, 0));
       }
     }
+  }
+}
+
+TEST(CpuBf16, RoundsItsInputsToNearestAndARowKeepsItsBitsInAnyBatch) {
+  if (!CpuHasFastBf16()) GTEST_SKIP() << "this is no AMD CPU with AVX512-BF16";
+  constexpr int kRows = 103;
+  const auto reference = MakeReferenceBackend();
+  const auto one = MakeCpuBackend(1, CpuProducts::kBf16);
+  const auto three = MakeCpuBackend(3, CpuProducts::kBf16);
+  for (const auto& [outputs, inputs] : {std::pair(1, 1), {131, 37}, {64, 4201}}) {
+    const Dense weights =
+        Dense::Random(outputs, inputs, 1, 1 / std::sqrt(static_cast<float>(inputs)));
+    const auto bias = Dense::Random(1, outputs, 2).values;
+    const auto run = [&](Backend& backend, DType rounding, int batch) {
+      return Multiply(backend, Dense::Random(kRows, inputs, 3, 1, rounding),
+                      *LoadDense(backend, weights, DType::kBF16, bias), outputs, DType::kF32,
+                      batch);
+    };
+    const Dense whole = run(*one, DType::kF32, kRows);
+    EXPECT_TRUE(Near(whole, run(*reference, DType::kBF16, kRows), 2e-5F));
+    for (int batch : {1, 2, 5, 12, 13, 96})
+      EXPECT_TRUE(Near(run(*three, DType::kF32, batch), whole, 0));
   }
 }
 

@@ -38,6 +38,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--rounds", type=int, default=3)
     add("--only", metavar="REGEX", help="the rows whose names have a match")
     add("--tp2", action="store_true", help="also time two ranks, with half of the threads each")
+    add("--bf16", action="store_true", help="also time --device cpu-bf16")
     add("--idle-seconds", type=float, default=20)
     add("--json", type=Path, metavar="FILE", help="write every figure here")
     add("--chart", type=Path, metavar="FILE", help="draw an SVG, from the decode rows")

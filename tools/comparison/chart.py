@@ -12,6 +12,7 @@ GREY = "#7d8590"
 # By the name of a side in the results: its label, colour and dashes.
 SERIES = {
     "ours": ("shardwell", "#2f81f7", "none"),
+    "bf16": ("shardwell, cpu-bf16", "#a371f7", "10 3 2 3"),
     "tp2": ("shardwell, TP=2", "#2da44e", "2 4"),
     "peer": ("llama.cpp at its best", "#d4690f", "7 4"),
 }

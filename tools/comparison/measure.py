@@ -70,6 +70,8 @@ class Measurer:
         ours = {"ours": self._servers.ours(int8=row.int8)}
         if self._args.tp2:
             ours["tp2"] = self._servers.ours(ranks=2, int8=row.int8)
+        if self._args.bf16 and not row.int8:
+            ours["bf16"] = self._servers.ours(device="cpu-bf16")
         config = config_of(self._args.model)
         has_share = row.has_share and config["model_type"] in DENSE_FAMILIES
         reports: dict[Bench, list[Report]] = {bench: [] for bench in ours.values()}

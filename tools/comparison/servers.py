@@ -40,23 +40,23 @@ class Servers(contextlib.ExitStack):
         self._peer_slots = (0, 0)
         self._peer_stack = self.enter_context(contextlib.ExitStack())
 
-    def ours(self, ranks: int = 1, int8: bool = False) -> Bench:
-        return self._serve(self._args.model, ranks, *["--quantization", "int8"] * int8)
+    def ours(self, ranks: int = 1, int8: bool = False, device: str = "cpu") -> Bench:
+        return self._serve(self._args.model, ranks, device, *["--quantization", "int8"] * int8)
 
     def billion(self) -> Bench:
         folder = self.enter_context(tempfile.TemporaryDirectory())
         Path(folder, "config.json").write_text(json.dumps(LLAMA_1B))
-        return self._serve(folder, 1, "--load-format", "dummy")
+        return self._serve(folder, 1, "cpu", "--load-format", "dummy")
 
-    def _serve(self, model: str, ranks: int, *more: str) -> Bench:
-        key = (model, "--tensor-parallel-size", str(ranks), *more)
+    def _serve(self, model: str, ranks: int, device: str, *more: str) -> Bench:
+        key = (model, "--tensor-parallel-size", str(ranks), "--device", device, *more)
         if key not in self._ours:
             store = self.enter_context(tempfile.TemporaryDirectory())
-            command = [self._args.binary, "serve", *key, "--device", "cpu", "--cache-store", store]
+            command = [self._args.binary, "serve", *key, "--cache-store", store]
             command += ["--threads", str(self._args.threads // ranks)]
             command += ["--grpc-port", "0", "--cluster-port", "0"]
             url, pid = self.enter_context(server_process(command, "/ready"))
-            name = "shardwell" if ranks == 1 else f"shardwell, TP={ranks}"
+            name = f"shardwell, {device}" + f", TP={ranks}" * (ranks > 1)
             self._ours[key] = self._warm(name, url, model)
             self._pids[self._ours[key]] = pid
         return self._ours[key]

@@ -37,9 +37,11 @@ def peer_cells(row: Result) -> dict[str, str]:
     return {
         "Tokens a second": row["title"],
         "shardwell": rate(ours),
+        "With cpu-bf16": rate(row.get("bf16")),
         "llama.cpp": rate(peer),
         "Ratio": rounds(ours.get("ratio"), ".2f"),
         "Target": verdict(ours.get("ratio"), row["target"], ".2f"),
+        "Ratio with cpu-bf16": rounds(row.get("bf16", {}).get("ratio"), ".2f"),
         "shardwell, TP=2": rate(tp2),
         "Its ratio": rounds(tp2.get("ratio"), ".2f"),
         "llama.cpp's best setting": peer.get("setting", ""),
