@@ -61,7 +61,8 @@ class Measurer:
         for gguf in self._args.gguf_q8 if row.int8 else self._args.gguf:
             for flash_attention in (True, False):
                 attempt(PeerSetting(gguf, flash_attention))
-        if reports and load.streams > 1:
+        # With one buffer, each chat would also pass over every other copy of the system prompt.
+        if reports and load.streams > 1 and not load.system:
             attempt(replace(max(reports, key=lambda s: load.rate(reports[s])), unified_kv=True))
         return reports
 
