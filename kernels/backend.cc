@@ -7,7 +7,12 @@
 namespace shardwell {
 
 absl::StatusOr<OwnedView> AllocateView(Backend& backend, int rows, int cols, DType dtype) {
-  const size_t stride = RoundUp(cols, backend.traits().row_alignment);
+  size_t stride = RoundUp(cols, backend.traits().row_alignment);
+  // In a CPU's L1 cache, a dozen rows at such a stride would compete for one or two sets.
+  constexpr size_t kAliasingBytes = 2048;
+  constexpr size_t kLineBytes = 64;
+  if (backend.accelerator() == nullptr && stride * SizeOf(dtype) % kAliasingBytes == 0)
+    stride += kLineBytes / SizeOf(dtype);
   ASSIGN_OR_RETURN(Buffer memory, backend.Allocate(rows * stride * SizeOf(dtype)));
   return OwnedView{{memory.get(), rows, cols, stride, dtype}, std::move(memory)};
 }

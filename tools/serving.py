@@ -13,6 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+PATIENCE_SECONDS = 1800  # For a start, which may download a model, or for an answer.
 
 
 def free_port() -> int:
@@ -29,9 +30,10 @@ def server_process(command: list[str], ready_path: str) -> Iterator[tuple[str, i
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen([*command, "--port", str(port)], stdout=log, stderr=log)
         try:
-            while process.poll() is None:
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while process.poll() is None and time.monotonic() < deadline:
                 try:
-                    DIRECT.open(url + ready_path).close()
+                    DIRECT.open(url + ready_path, timeout=10).close()
                     break
                 except OSError:
                     time.sleep(0.2)
@@ -41,6 +43,9 @@ def server_process(command: list[str], ready_path: str) -> Iterator[tuple[str, i
             yield url, process.pid
         finally:
             process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(60)
+            process.kill()
             process.wait()
 
 
@@ -55,7 +60,7 @@ def complete(url: str, prompt: list[int], tokens: int) -> None:
     request = urllib.request.Request(
         url + "/v1/completions", json.dumps(body).encode(), {"Content-Type": "application/json"}
     )
-    with DIRECT.open(request) as response:
+    with DIRECT.open(request, timeout=PATIENCE_SECONDS) as response:
         usage = json.load(response)["usage"]
     if (usage["prompt_tokens"], usage["completion_tokens"]) != (len(prompt), tokens):
         sys.exit(f"{url} did other work than it was asked for: {usage}")

@@ -65,7 +65,8 @@ absl::StatusOr<DeviceChoice> ChooseDevice(const std::string& flag, const DeviceN
   // Most hosts without a driver have no use for advice on one.
   const std::string_view why =
       absl::IsNotFound(gpus.status()) ? "there is no NVIDIA driver" : gpus.status().message();
-  return DeviceChoice{"cpu", {}, needs.workers, absl::StrCat("cpu, since ", why)};
+  const char* hint = CpuHasFastBf16() ? " (--device cpu-bf16 is faster here, and less exact)" : "";
+  return DeviceChoice{"cpu", {}, needs.workers, absl::StrCat("cpu, since ", why, hint)};
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const DeviceOptions& options,

@@ -8,7 +8,7 @@ import zlib
 from dataclasses import dataclass, replace
 from typing import Any
 
-from serving import DIRECT
+from serving import DIRECT, PATIENCE_SECONDS
 
 Report = dict[str, Any]  # What `shardwell bench --json` prints.
 
@@ -68,6 +68,7 @@ class Bench:
         words += ["--base-url", self.url, "--vocab-size", self.vocab_size, "--seed", seed]
         words += ["--max-concurrency", load.streams, "--num-prompts", load.streams * load.repeats]
         words += ["--random-input-len", load.input, "--random-output-len", load.output]
+        words += ["--request-timeout", f"{PATIENCE_SECONDS}s"]
         if load.system:
             words += ["--endpoint", "/v1/chat/completions", "--num-turns", load.turns]
             words += ["--random-prefix-len", load.system, "--prefix-seed", 0]
@@ -89,7 +90,8 @@ class Bench:
             url = f"{self.url}/slots/{slot}?action={'restore' if slot else 'save'}"
             headers = {"Content-Type": "application/json"}
             try:
-                DIRECT.open(urllib.request.Request(url, b'{"filename": "first"}', headers)).close()
+                request = urllib.request.Request(url, b'{"filename": "first"}', headers)
+                DIRECT.open(request, timeout=PATIENCE_SECONDS).close()
             except OSError as error:
                 sys.exit(f"{self.name} could not copy the system prompt: {url}: {error}")
 

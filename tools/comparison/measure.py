@@ -15,7 +15,7 @@ Result = dict[str, Any]
 # The peer's second setting stays in the race if it has this share of the best one's rate.
 CLOSE = 0.95
 # Replies differ between servers, and so do the prompts that quote them.
-INPUT_TOLERANCE = 0.05
+INPUT_TOLERANCE = 0.15
 
 
 def finalists(rates: dict[PeerSetting, float]) -> list[PeerSetting]:
@@ -40,6 +40,7 @@ class Measurer:
         self._servers = servers
 
     def _measure(self, key: str, bench: Bench, load: Load, round_: int) -> Report:
+        self._servers.settle()
         report = bench.measure(load, round_)
         when = f"round {round_ + 1} of {self._args.rounds}" if round_ >= 0 else "screening"
         print(f"{key}, {when}: {load.rate(report):.1f} for {bench.name}", file=sys.stderr)
@@ -154,9 +155,16 @@ def share(
 
 
 def check_same_inputs(row: PeerRow, *sides: Result) -> None:
-    ours, peer = (sum(report["input_tokens"] for report in side["reports"]) for side in sides)
+    def totals(key: str) -> list[int]:
+        return [sum(report[key] for report in side["reports"]) for side in sides]
+
+    inputs, cached = totals("input_tokens"), totals("cached_tokens")
+    ours, peer = (n - row.load.system * m for n, m in zip(inputs, totals("completed")))
     if abs(ours - peer) > INPUT_TOLERANCE * peer:
         sys.exit(
-            f"{row.key}: shardwell had {ours} input tokens and llama.cpp {peer}; "
-            "the GGUF files must have the model's tokenizer and chat template"
+            f"{row.key}: past any system prompt, shardwell had {ours} input tokens and llama.cpp "
+            f"{peer}; the GGUF files must have the model's tokenizer and chat template"
         )
+    ours, peer = (n - hits for n, hits in zip(inputs, cached))
+    if peer > (1 + INPUT_TOLERANCE) * ours:
+        sys.exit(f"{row.key}: llama.cpp computed {peer} input tokens, and shardwell only {ours}")

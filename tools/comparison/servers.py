@@ -88,10 +88,19 @@ class Servers(contextlib.ExitStack):
         bench.measure(WARM_UP, 0)
         return bench
 
+    def settle(self) -> None:
+        """Waits for our saves, which would take their time from the next server's turn."""
+        used = None
+        for _ in range(100):
+            before, used = used, [cpu_seconds(pid) for pid in self._pids.values()]
+            if used == before:
+                return
+            time.sleep(0.05)
+
     def idle_share(self, seconds: float) -> float:
         """Of a core, for all of our server's processes."""
         pid = self._pids[self.ours()]
-        time.sleep(seconds / 10)  # For the last request's saves.
+        self.settle()
         start, used = time.monotonic(), cpu_seconds(pid)
         time.sleep(seconds)
         return (cpu_seconds(pid) - used) / (time.monotonic() - start)

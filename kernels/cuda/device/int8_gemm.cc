@@ -161,7 +161,8 @@ class TiledInt8Gemm {
   static constexpr int kBands = kTall ? 8 : 2;
   using Sums = float[kGroups][kBands][4];
 
-  // One run of inputs. A warp's lanes read neighbouring chunks of weights, which need no swizzle.
+  // One run of inputs. A warp's lanes read neighbouring chunks of weights. Where they read half a
+  // chunk at a time, two lanes meet in each bank.
   struct Stage {
     Chunk rows[kRows * Layout::kChunks];
     Chunk weights[kOutputs * kRunChunks];
