@@ -127,8 +127,8 @@ int RunCommandLine(std::span<const Command> commands, std::vector<std::string> a
     app.parse(arguments);
   } catch (const CLI::ExtrasError&) {
     const std::vector<std::string> extras = app.remaining(/*recurse=*/true);
-    std::cerr << "shardwell: not supported: " << absl::StrJoin(extras, " ")
-              << "\nRun with --help for what is.\n";
+    std::cerr << "shardwell: not expected: " << absl::StrJoin(extras, " ")
+              << "\nIt is not supported; run with --help for what is.\n";
     return kExitUsage;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitUsage;

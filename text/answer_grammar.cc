@@ -59,7 +59,8 @@ class Describer {
 
  private:
   absl::Status Count(size_t bytes) {
-    if ((bytes_ += bytes) <= kMaxSchemaBytes) return absl::OkStatus();
+    bytes_ += bytes;
+    if (bytes_ <= kMaxSchemaBytes) return absl::OkStatus();
     return Invalid("the schemas, patterns and choices are larger than ", kMaxSchemaBytes,
                    " bytes in all");
   }
@@ -119,7 +120,7 @@ class Describer {
     if (format == nullptr) return output;
     ASSIGN_OR_RETURN(const std::vector<std::string> tags, Calls());
     const std::string once = Member("stop_after_first", rules_.parallel_calls ? "false" : "true");
-    const std::string calls =
+    std::string calls =
         Format("tags_with_separator", List("tags", tags), Text("separator", format->separator),
                Member("at_least_one", "true"), once);
     if (rules_.must_call) return calls;

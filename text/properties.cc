@@ -37,15 +37,18 @@ constexpr std::string_view kTokenizerFiles[] = {
 "decoder":{"type":"Sequence","decoders":[{"type":"Replace","pattern":{"String":"▁"},"content":" "},{"type":"ByteFallback"},{"type":"Fuse"}]}})"};
 
 constexpr std::string_view kAnswers[] = {
-    "<think>é </think>\nSo: <tool_call>\n{\"name\": \"f\", \"arguments\": {\"s\": "
-    "\"\\\"}é\"}}\n</tool_call> done",
+    R"(<think>é </think>
+So: <tool_call>
+{"name": "f", "arguments": {"s": "\"}é"}}
+</tool_call> done)",
     R"( {"parameters": {"n": [1]}, "name": "f"}; {"name": "f", "arguments": "{}"})",
     R"([THINK]a[/THINK][TOOL_CALLS] [{"name": "f", "arguments": {}, "id": "1"}][TOOL_CALLS]f[CALL_ID]1[ARGS]{"n": 1})",
-    "<tool_call>f\n<arg_key>s</arg_key>\n<arg_value>1</arg_value><arg_key>n</"
-    "arg_key><arg_value>[2]</arg_value></tool_call>",
+    R"(<tool_call>f
+<arg_key>s</arg_key>
+<arg_value>1</arg_value><arg_key>n</arg_key><arg_value>[2]</arg_value></tool_call>)",
     "<tool_call>\n<function=f>\n<parameter=n>\nTrue\n</parameter>\n</function>\n</tool_call>",
-    "<|channel>thought\né<channel|><|tool_call>call:f{n:[1,{<|\"|>k<|\"|>:null}],s:<|\"|>a,}<|\"|>}"
-    "<tool_call|>"};
+    R"(<|channel>thought
+é<channel|><|tool_call>call:f{n:[1,{<|"|>k<|"|>:null}],s:<|"|>a,}<|"|>}<tool_call|>)"};
 
 struct Answer {
   void Add(const AnswerParser::Parts& parts) {

@@ -218,7 +218,8 @@ class Rewriter {
     for (const Schema& name : required) {
       Schema& properties = schema["properties"];
       if (properties.contains(name.get<std::string>())) continue;
-      if ((copied_ += bytes) > kMaxSchemaBytes)
+      copied_ += bytes;
+      if (copied_ > kMaxSchemaBytes)
         return Invalid("`required` names too much that `properties` lacks");
       properties[name.get<std::string>()] = other;
     }
@@ -239,7 +240,7 @@ class Rewriter {
   bool AreDisjoint(const Schema& a, const Schema& b, int depth) {
     if (depth > 8 || --comparisons_ < 0 || !a.is_object() || !b.is_object()) return false;
     if (a.contains("$ref") || b.contains("$ref"))
-      return AreDisjoint(Resolved(a), Resolved(b), depth + 1);
+      return AreDisjoint(*Resolved(&a), *Resolved(&b), depth + 1);
     for (const auto part : {ValuesOf, TypesOf}) {
       const Schema own = part(a);
       const Schema other = part(b);
@@ -261,10 +262,9 @@ class Rewriter {
     });
   }
 
-  const Schema& Resolved(const Schema& schema) const {
-    if (!schema.contains("$ref")) return schema;
-    const auto reference = schema["$ref"].get<std::string>();
-    return reference.starts_with('#') ? root_.at(Schema::json_pointer(reference.substr(1)))
+  const Schema* Resolved(const Schema* schema) const {
+    const std::string reference = schema->value("$ref", "");
+    return reference.starts_with('#') ? &root_.at(Schema::json_pointer(reference.substr(1)))
                                       : schema;
   }
 
@@ -319,7 +319,9 @@ absl::Status CheckPattern(std::string_view pattern) {
     } else {
       const bool is_class = pattern[i] == '[';
       for (; i < pattern.size() && (pattern[i] == '\\' || (is_class && pattern[i] != ']')); ++i) {
-        if (pattern[i] == '\\' && (++i, !is_class)) break;
+        if (pattern[i] != '\\') continue;
+        ++i;
+        if (!is_class) break;
       }
       open.back() += last = 1;
     }

@@ -6,6 +6,7 @@
 #include <prometheus/text_serializer.h>
 
 #include <map>
+#include <span>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -16,11 +17,13 @@ namespace {
 using Labels = std::vector<prometheus::ClientMetric::Label>;
 using prometheus::MetricType;
 
-const std::vector<double> kSeconds = {0.001, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08,
-                                      0.1,   0.15,   0.25,  0.5,  0.75, 1,    2.5,  5,
-                                      7.5,   10,     20,    40,   80,   160,  640,  2560};
-const std::vector<double> kTokens = {1,   2,   5,   10,  20,  50,  100, 200, 500, 1e3,
-                                     2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5, 5e5, 1e6};
+constexpr double kSeconds[] = {0.001, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08,
+                               0.1,   0.15,   0.25,  0.5,  0.75, 1,    2.5,  5,
+                               7.5,   10,     20,    40,   80,   160,  640,  2560};
+constexpr double kTokens[] = {1,   2,   5,   10,  20,  50,  100, 200, 500, 1e3,
+                              2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5, 5e5, 1e6};
+
+std::vector<double> Bounds(std::span<const double> all) { return {all.begin(), all.end()}; }
 
 class Exposition {
  public:
@@ -182,12 +185,12 @@ struct Metrics::Series {
     for (const char* reason : {"stop", "length", "abort", "error"}) ends[reason];
   }
 
-  prometheus::Histogram first_token{kSeconds};
-  prometheus::Histogram inter_token{kSeconds};
-  prometheus::Histogram per_token{kSeconds};
-  prometheus::Histogram whole{kSeconds};
-  prometheus::Histogram prompt_tokens{kTokens};
-  prometheus::Histogram generated_tokens{kTokens};
+  prometheus::Histogram first_token{Bounds(kSeconds)};
+  prometheus::Histogram inter_token{Bounds(kSeconds)};
+  prometheus::Histogram per_token{Bounds(kSeconds)};
+  prometheus::Histogram whole{Bounds(kSeconds)};
+  prometheus::Histogram prompt_tokens{Bounds(kTokens)};
+  prometheus::Histogram generated_tokens{Bounds(kTokens)};
   std::map<std::string_view, prometheus::Counter> ends;
   prometheus::Counter invalid;
   prometheus::Counter overload;

@@ -40,7 +40,7 @@ class Attention {
 
   void Plan(const AttentionLayer& layer, const BatchView& batch, View qkv, const PagedKv& pool,
             View out);
-  void Attend(size_t item, int split, float* partials, float* scratch) const;
+  void Attend(size_t index, int split, float* partials, float* scratch) const;
   void RunWholeItems(const PagedKv& pool);
   void RunSplitsApart(const PagedKv& pool);
   std::span<const Query> QueriesOf(const Item& item) const {

@@ -18,8 +18,9 @@ Budget::Budget() { spent.emplace(); }
 Budget::~Budget() { spent.reset(); }
 
 void Spend(size_t steps) {
-  if (spent && (spent->steps += steps) > kMaxSteps)
-    Fail("it takes more than ", kMaxSteps, " steps");
+  if (!spent) return;
+  spent->steps += steps;
+  if (spent->steps > kMaxSteps) Fail("it takes more than ", kMaxSteps, " steps");
 }
 
 void SpendOnText(size_t bytes) {
