@@ -109,6 +109,9 @@ def test_serve_leaves_nothing_behind(launch, how):
     assert server.stop(how) == (-how if how == signal.SIGKILL else 0)
     wait_for(lambda: not any(map(is_alive, pids)))
     assert set(Path("/dev/shm").glob("shardwell-*")) <= shared_before
+    # gRPC holds back the status until every message before it has been read.
+    with pytest.raises(grpc.RpcError):
+        list(stream)
     assert stream.code() == grpc.StatusCode.UNAVAILABLE
 
 
