@@ -1,11 +1,13 @@
 #include "cli/local_workers.h"
 
+#include <fcntl.h>
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstring>
 
@@ -52,9 +54,17 @@ void LocalWorkers::Poll() {
   }
 }
 
-void LocalWorkers::Start(Slot& slot) {
-  std::vector<char*> argv(slot.words.size() + 1);
-  for (size_t i = 0; i < slot.words.size(); ++i) argv[i] = slot.words[i].data();
+int LocalWorkers::Spawn(Slot& slot) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return errno;
+  slot.reports = UniqueFd(ends[0]);
+  // No other child can inherit this end, since only this thread starts any.
+  const UniqueFd inherited(ends[1]);
+  fcntl(inherited.get(), F_SETFD, 0);
+  std::vector<std::string> words = slot.words;
+  words.insert(words.end(), {"--ready-fd", absl::StrCat(inherited.get())});
+  std::vector<char*> argv(words.size() + 1);
+  for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
   // In a session of its own, Ctrl-C reaches only this process, which stops the workers in order.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
@@ -62,6 +72,11 @@ void LocalWorkers::Start(Slot& slot) {
   const int error =
       posix_spawn(&slot.pid, "/proc/self/exe", nullptr, &attributes, argv.data(), environ);
   posix_spawnattr_destroy(&attributes);
+  return error;
+}
+
+void LocalWorkers::Start(Slot& slot) {
+  const int error = Spawn(slot);
   slot.started = absl::Now();
   slot.due = slot.started + kLeastPeriod;
   slot.frozen_at.reset();
@@ -77,6 +92,7 @@ void LocalWorkers::Watch(Slot& slot) const {
     slot.failures = 0;
     slot.refusals = 0;
   }
+  for (char report = 0; read(slot.reports.get(), &report, 1) == 1;) slot.ready = report != 0;
   int status = 0;
   while (waitpid(slot.pid, &status, WNOHANG | WUNTRACED | WCONTINUED) == slot.pid) {
     if (WIFEXITED(status) || WIFSIGNALED(status)) return OnEnd(slot, status);
@@ -87,6 +103,7 @@ void LocalWorkers::Watch(Slot& slot) const {
 
 void LocalWorkers::OnEnd(Slot& slot, int status) const {
   const pid_t pid = std::exchange(slot.pid, 0);
+  slot.ready = false;
   const bool refused = WIFEXITED(status) && WEXITSTATUS(status) == kExitError;
   slot.refusals = refused ? slot.refusals + 1 : 0;
   if (status == 0) {
@@ -114,6 +131,11 @@ bool LocalWorkers::running() const {
   return std::ranges::any_of(slots_, [](const Slot& slot) { return slot.pid != 0; });
 }
 
+int LocalWorkers::ready() const {
+  const auto is_ready = [](const Slot& slot) { return slot.ready && !slot.frozen_at; };
+  return static_cast<int>(std::ranges::count_if(slots_, is_ready));
+}
+
 absl::Status LocalWorkers::CheckFailures(int times) const {
   const Slot& worst = *std::ranges::max_element(slots_, {}, &Slot::failures);
   if (worst.failures < times) return absl::OkStatus();
@@ -130,6 +152,11 @@ void DieWithParent(pid_t parent) {
   prctl(PR_SET_NAME, "shardwell");  // It was started as /proc/self/exe.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) raise(SIGKILL);
+}
+
+void ReportReady(int fd, bool ready) {
+  const char report = ready ? 1 : 0;
+  PLOG_IF(WARNING, write(fd, &report, 1) != 1) << "cannot report to the supervisor";
 }
 
 }  // namespace shardwell

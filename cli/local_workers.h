@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "base/file.h"
 #include "worker/device.h"
 
 namespace shardwell {
@@ -34,6 +35,8 @@ class LocalWorkers {
   // Asks each to hand its rank over, and starts none again.
   void Terminate();
   bool running() const;
+  // How many have last told ReportReady that they are.
+  int ready() const;
 
   // An error if one of them has failed this many times, with no long life in between.
   absl::Status CheckFailures(int times) const;
@@ -43,7 +46,9 @@ class LocalWorkers {
  private:
   struct Slot {
     std::vector<std::string> words;
-    pid_t pid = 0;  // 0 while it does not run.
+    pid_t pid = 0;     // 0 while it does not run.
+    UniqueFd reports;  // A pipe, with a byte for each call of ReportReady.
+    bool ready = false;
     absl::Time started;
     absl::Time due = absl::InfinitePast();
     std::optional<absl::Time> frozen_at;
@@ -52,6 +57,8 @@ class LocalWorkers {
     std::string last_end;
   };
 
+  // Returns an errno, or 0.
+  static int Spawn(Slot& slot);
   static void Start(Slot& slot);
   void Watch(Slot& slot) const;
   void OnEnd(Slot& slot, int status) const;
@@ -63,6 +70,8 @@ class LocalWorkers {
 
 // For the worker's own process: dies with `parent`, even if that has gone already.
 void DieWithParent(pid_t parent);
+// Also for that process, with its --ready-fd. It never blocks.
+void ReportReady(int fd, bool ready);
 
 }  // namespace shardwell
 

@@ -12,6 +12,7 @@
 #include "cli/local_workers.h"
 #include "cli/server_flags.h"
 #include "cli/stop_signal.h"
+#include "cli/supervisor_probes.h"
 #include "worker/worker_client.h"
 
 namespace shardwell {
@@ -23,7 +24,10 @@ struct Options {
   TrustOptions trust;
   LogOptions log;
   int processes = 0;
+  std::string health_host = "127.0.0.1";
+  int health_port = -1;
   int parent_pid = 0;
+  int ready_fd = -1;
   bool quiet = false;
 };
 
@@ -34,6 +38,11 @@ absl::Status Supervise(const Options& options, const DeviceChoice& choice) {
   if (const std::string& address = options.worker.advertise_address; !address.empty()) {
     flags.insert(flags.end(), {"--advertise-address", address});
   }
+  SupervisorProbes probes;
+  if (options.health_port >= 0) {
+    RETURN_IF_ERROR(
+        Annotate(probes.Listen(options.health_host, options.health_port), "--health-port"));
+  }
   const int threads = options.worker.device.threads;
   LocalWorkers workers(flags, choice,
                        threads > 0 ? threads : std::max(1, UsableCores() / choice.workers));
@@ -41,10 +50,13 @@ absl::Status Supervise(const Options& options, const DeviceChoice& choice) {
   OnStopSignal([stop] { stop->Notify(); });
   do {
     workers.Poll();
+    probes.Report(workers.ready(), choice.workers);
     if (workers.all_refused()) return Invalid("no worker process can serve, for the reasons above");
   } while (!stop->WaitForNotificationWithTimeout(LocalWorkers::kPollPeriod));
-  for (workers.Terminate(); workers.running(); workers.Poll())
+  for (workers.Terminate(); workers.running(); workers.Poll()) {
+    probes.Report(0, choice.workers);
     absl::SleepFor(LocalWorkers::kPollPeriod);
+  }
   return absl::OkStatus();
 }
 
@@ -54,13 +66,18 @@ absl::Status Work(Options options) {
   ASSIGN_OR_RETURN(options.worker.trust, Trust::Load(options.trust));
   std::string& device = options.worker.device.device;
   const bool one_gpu = device.starts_with("cuda:") && options.processes == 0;
-  ASSIGN_OR_RETURN(const DeviceChoice choice,
+  ASSIGN_OR_RETURN(DeviceChoice choice,
                    ChooseDevice(device, {.workers = one_gpu ? 1 : options.processes}));
   LOG_IF(INFO, options.parent_pid == 0) << "device: " << choice.description;
-  if (!one_gpu && choice.workers > 0) return Supervise(options, choice);
+  if (options.health_port >= 0 || (!one_gpu && choice.workers > 0)) {
+    choice.workers = std::max(choice.workers, 1);
+    return Supervise(options, choice);
+  }
   device = choice.ForRank(0);
+  Readiness::OnChange on_ready;
+  if (options.ready_fd >= 0) on_ready = std::bind_front(ReportReady, options.ready_fd);
   // Never destroyed: that would wait for a download, or for a store that hangs.
-  static auto* const client = new WorkerClient(options.coordinator, options.worker);
+  static auto* const client = new WorkerClient(options.coordinator, options.worker, on_ready);
   OnStopSignal([] { client->Stop(); });
   absl::Status status = client->Run();
   // The coordinator has logged the reason for a dismissal, to the same terminal.
@@ -84,9 +101,15 @@ std::function<absl::Status()> Define(Flags& flags) {
       "--processes", &options->processes, 1, 1024,
       "Run this many workers, and start again any that ends. By default there is one for each "
       "GPU; on a CPU or cuda:N, this process is the worker");
+  flags.Section("Probes");
+  flags.Add("--health-port", &options->health_port, 0, 65535,
+            "Run a supervisor in any case, and let it answer /health and /ready on this port; 0 "
+            "takes a free one");
+  flags.Add("--health-host", &options->health_host, "The address to answer them on");
   AddLogFlags(flags, options->log);
   flags.Section("");
   flags.Add("--parent-pid", &options->parent_pid, 1, 1 << 30, "Set by a supervisor");
+  flags.Add("--ready-fd", &options->ready_fd, 0, 1 << 30, "Set by a supervisor");
   flags.Add("--quiet", &options->quiet, "Set by `serve`");
   return [options] { return Work(*options); };
 }

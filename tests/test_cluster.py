@@ -13,6 +13,7 @@ import pytest
 import texts
 import tiny
 from harness import BINARY, PATIENCE, REAL_MODEL, grpcurl, is_alive, outcome, refusal, run, wait_for
+from s3 import send
 
 FIELDS = {"max_tokens": 20, "ignore_eos": True, "logprobs": 1}
 
@@ -236,3 +237,17 @@ def test_the_launcher_works_from_anywhere_and_builds_only_once(tmp_path):
     )
     assert "serve" in result.stdout
     assert result.stderr == ""
+
+
+def test_a_lone_worker_with_probes_has_a_supervisor(launch, llama):
+    server = launch.coordinator(llama)
+    worker = launch.worker(server, health_port=0)
+    port = int(worker.wait_for_log(r"probes: http://127.0.0.1:(\d+)")[1])
+    wait_for(lambda: send(port, "GET", "/ready")[::2] == (200, b"1 of 1 workers are ready\n"))
+    assert server.wait_until_ready().groups[0].ranks[0].pid != worker.process.pid
+    assert send(port, "GET", "/metrics")[0] == 404
+    taken = run("worker", "--health-port", port)
+    assert taken.returncode == 1 and "--health-port" in taken.stderr
+    server.stop()
+    wait_for(lambda: send(port, "GET", "/ready")[0] == 503)
+    assert send(port, "GET", "/health")[0] == 200

@@ -215,6 +215,25 @@ cc_library(
 )
 
 cc_library(
+    name = "readiness",
+    srcs = ["readiness.cc"],
+    hdrs = ["readiness.h"],
+    deps = [
+        "//proto:rank",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_test(
+    name = "readiness_test",
+    srcs = ["readiness_test.cc"],
+    deps = [
+        ":readiness",
+        "@prebuilt//:gtest_main",
+    ],
+)
+
+cc_library(
     name = "worker",
     srcs = [
         "transport.cc",
@@ -229,6 +248,7 @@ cc_library(
     deps = [
         ":peer_network",
         ":rank",
+        ":readiness",
         "//base:local_socket",
         "//base:rpc",
     ],

@@ -30,14 +30,20 @@ struct Signals {
 // A transport, and the watch on it. Whoever has it may send, even after it has ended.
 class Connection {
  public:
-  explicit Connection(std::unique_ptr<Transport> transport) : transport_(std::move(transport)) {}
+  Connection(std::unique_ptr<Transport> transport, Readiness::OnChange on_ready)
+      : transport_(std::move(transport)), readiness_(std::move(on_ready)) {}
 
   void Open() { transport_->Open(); }
-  void Send(rank::WorkerMessage message) { transport_->Send(std::move(message)); }
+
+  void Send(rank::WorkerMessage message) {
+    readiness_.OnSent(message);
+    transport_->Send(std::move(message));
+  }
 
   bool Read(rank::CoordinatorMessage& message) {
     if (!transport_->Read(message)) return false;
     silent_ticks_ = 0;
+    readiness_.OnReceived(message);
     if (message.has_welcome()) {
       timeout_ticks_ = std::clamp<int64_t>(message.welcome().heartbeat_timeout_ms() / kTickMs,
                                            kHeartbeatsPerTimeout, 1 << 24);
@@ -74,6 +80,7 @@ class Connection {
 
   // Follows a Read that failed, or Cancel.
   absl::Status Close() {
+    readiness_.OnEnd();
     absl::Status status = transport_->Finish();
     if (silent_ticks_ > 2 * timeout_ticks_) return absl::UnavailableError("it is silent");
     return status;
@@ -83,6 +90,7 @@ class Connection {
 
  private:
   const std::unique_ptr<Transport> transport_;
+  Readiness readiness_;
   std::atomic<bool> welcomed_ = false;
   std::atomic<int64_t> silent_ticks_ = 0;
   std::atomic<int64_t> timeout_ticks_ = 5000 / kTickMs;
@@ -93,12 +101,15 @@ absl::Status Stuck() { return absl::AbortedError("a step is stuck; this worker m
 }  // namespace
 
 struct WorkerClient::State {
-  State(std::string coordinator, WorkerOptions options)
-      : address(std::move(coordinator)), trust(options.trust), worker(std::move(options)) {}
+  State(std::string coordinator, WorkerOptions options, Readiness::OnChange on_ready)
+      : address(std::move(coordinator)),
+        trust(options.trust),
+        on_ready(std::move(on_ready)),
+        worker(std::move(options)) {}
 
   // These return why the worker must end, if it must.
   std::optional<absl::Status> Attach() {
-    const auto connection = std::make_shared<Connection>(MakeTransport(address, trust));
+    const auto connection = std::make_shared<Connection>(MakeTransport(address, trust), on_ready);
     SetStreamEnded(false);
     const std::jthread watcher([&] { connection->Watch(signals); });
     connection->Open();
@@ -171,13 +182,16 @@ struct WorkerClient::State {
 
   const std::string address;
   const Trust trust;
+  const Readiness::OnChange on_ready;
   Signals signals;
   std::string complaint;
   Worker worker;
 };
 
-WorkerClient::WorkerClient(std::string coordinator, WorkerOptions options)
-    : state_(std::make_unique<State>(std::move(coordinator), std::move(options))) {}
+WorkerClient::WorkerClient(std::string coordinator, WorkerOptions options,
+                           Readiness::OnChange on_ready)
+    : state_(std::make_unique<State>(std::move(coordinator), std::move(options),
+                                     std::move(on_ready))) {}
 
 WorkerClient::~WorkerClient() = default;
 

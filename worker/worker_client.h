@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "worker/readiness.h"
 #include "worker/worker.h"
 
 namespace shardwell {
@@ -12,7 +13,7 @@ namespace shardwell {
 // A Worker on a stream to its coordinator, and on another whenever that one ends.
 class WorkerClient {
  public:
-  WorkerClient(std::string coordinator, WorkerOptions options);
+  WorkerClient(std::string coordinator, WorkerOptions options, Readiness::OnChange on_ready);
   // Waits for a load or a store that is still busy, so a process that must end does not call it.
   ~WorkerClient();
 

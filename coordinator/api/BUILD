@@ -81,6 +81,10 @@ cc_library(
     name = "http_server",
     srcs = ["http_server.cc"],
     hdrs = ["http_server.h"],
+    visibility = [
+        "//cli:__pkg__",
+        "//coordinator:__pkg__",
+    ],
     deps = [
         ":served_model",
         "//base:host",

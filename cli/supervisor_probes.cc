@@ -1,0 +1,50 @@
+#include "cli/supervisor_probes.h"
+
+#include <utility>
+
+#include "absl/log/log.h"
+#include "absl/strings/str_cat.h"
+#include "base/host.h"
+#include "base/status.h"
+
+namespace shardwell {
+namespace {
+
+constexpr std::chrono::seconds kMostSilence{30};
+constexpr char kText[] = "text/plain";
+
+}  // namespace
+
+absl::Status SupervisorProbes::Listen(const std::string& host, int port) {
+  HttpServer::Handlers handlers{
+      .request = [this](const HttpCall& call,
+                        const std::shared_ptr<HttpReply>& reply) { Answer(call, *reply); },
+      .error_body =
+          [](int status, const std::string& /*message*/) {
+            return absl::StrCat(R"({"error":{"code":)", status, "}}");
+          }};
+  ASSIGN_OR_RETURN(server_, HttpServer::Start(host, port, {}, std::move(handlers)));
+  LOG(INFO) << "probes: http://" << JoinHostPort(host, server_->port());
+  return absl::OkStatus();
+}
+
+void SupervisorProbes::Report(int ready_workers, int workers) {
+  workers_ = workers;
+  ready_workers_ = ready_workers;
+  reported_ = Clock::now();
+}
+
+void SupervisorProbes::Answer(const HttpCall& call, HttpReply& reply) const {
+  if (call.method != "GET" || (call.path != "/health" && call.path != "/ready")) {
+    return reply.Send(404, kText, "a worker has only GET /health and GET /ready\n");
+  }
+  if (Clock::now() - reported_.load() > kMostSilence) {
+    return reply.Send(503, kText, "the supervisor is stuck\n");
+  }
+  const int ready = ready_workers_;
+  const int workers = workers_;
+  reply.Send(call.path == "/health" || ready == workers ? 200 : 503, kText,
+             absl::StrCat(ready, " of ", workers, " workers are ready\n"));
+}
+
+}  // namespace shardwell

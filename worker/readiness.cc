@@ -1,0 +1,35 @@
+#include "worker/readiness.h"
+
+namespace shardwell {
+
+void Readiness::OnSent(const rank::WorkerMessage& message) {
+  if (!message.has_fingerprint() && !message.has_loaded()) return;
+  const absl::MutexLock lock(mutex_);
+  if (message.has_loaded()) {
+    loaded_ticket_ = message.loaded().ticket();
+  } else {
+    hashed_ = true;
+  }
+  Update();
+}
+
+void Readiness::OnReceived(const rank::CoordinatorMessage& message) {
+  if (message.has_dismiss()) return OnEnd();
+  if (!message.has_seat()) return;
+  const absl::MutexLock lock(mutex_);
+  seat_ticket_ = message.seat().ticket();
+  Update();
+}
+
+void Readiness::OnEnd() {
+  const absl::MutexLock lock(mutex_);
+  ended_ = true;
+  Update();
+}
+
+void Readiness::Update() {
+  const bool ready = !ended_ && (seat_ticket_ ? loaded_ticket_ == seat_ticket_ : hashed_);
+  if (std::exchange(ready_, ready) != ready && on_change_) on_change_(ready);
+}
+
+}  // namespace shardwell
