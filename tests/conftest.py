@@ -6,7 +6,11 @@ from pathlib import Path
 
 import pytest
 import tiny
+from control_plane import Client, control_plane
+from deployed import build_model
 from harness import BINARY, REAL_MODEL, Process, Server, flags
+from kubelet import Node
+from test_hub import Hub
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -75,3 +79,30 @@ def real_server():
 def client(real_server):
     with real_server.openai() as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def kubeconfig(tmp_path_factory):
+    with control_plane(tmp_path_factory.mktemp("control-plane")) as config:
+        yield config
+
+
+@pytest.fixture
+def kube(kubeconfig, tmp_path):
+    return Client(kubeconfig, tmp_path / "client")
+
+
+@pytest.fixture
+def any_hub(tmp_path):
+    """It gives one tiny model under any name."""
+    with contextlib.closing(Hub(tmp_path)) as hub:
+        hub.folder = build_model(tmp_path / "model")
+        yield hub
+
+
+@pytest.fixture
+def node(kube, any_hub, tmp_path):
+    # What Services of these names put in a pod, unless its links are turned off.
+    links = {f"SHARDWELL{name}_PORT": "tcp://10.96.0.9:8000" for name in ("", "_CLUSTER")}
+    with Node(kube, tmp_path / "node", {"HF_ENDPOINT": any_hub.url} | links) as node:
+        yield node

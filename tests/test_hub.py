@@ -49,6 +49,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
     do_GET = do_HEAD
 
     def send_weights(self, hub, data):
+        if hub.gate:
+            hub.gate.wait()
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.honours_ranges else 0
         data = data[:-1] + bytes([data[-1] ^ 1]) if hub.corrupts else data
         headers = {"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"} if start else {}
@@ -73,6 +75,7 @@ class Hub:
     corrupts = False
     is_a_proxy = False
     breaks_at = None
+    gate = None  # An event that weights wait for.
 
     def __init__(self, root):
         self.folder = tiny.build("llama", root / "published")

@@ -1,0 +1,46 @@
+{{- /* What values.schema.json cannot say. This renders nothing. */ -}}
+{{- if not .Values.model }}
+{{- fail "model is not set; give a hub name, or start from a file in deploy/values/" }}
+{{- end }}
+
+{{- $size := int .Values.tensorParallelSize }}
+{{- $ranks := mul $size .Values.dataParallelSize }}
+{{- $perPod := include "shardwell.ranksPerPod" . | int }}
+{{- if and (mod $size $perPod) (mod $perPod $size) }}
+{{- fail (printf "workers.ranksPerPod %d must divide tensorParallelSize %d, or be a multiple of it" $perPod $size) }}
+{{- end }}
+{{- if mod $ranks $perPod }}
+{{- fail (printf "workers.ranksPerPod %d must divide the %d ranks of all groups" $perPod $ranks) }}
+{{- end }}
+
+{{- with .Values.workers.rankPorts }}
+{{- if or (not .first) (lt (sub .last .first) 1000) }}
+{{- fail "workers.rankPorts needs first and last, at least 1000 apart: every connection of the pod takes one" }}
+{{- end }}
+{{- end }}
+
+{{- if ne (eq .Values.store.type "s3") (not (empty .Values.store.s3.url)) }}
+{{- fail "store.type s3 and store.s3.url go together" }}
+{{- end }}
+{{- range $key := list "store" "modelCache" }}
+{{- $volume := get $.Values $key }}
+{{- if and (or $volume.existingClaim $volume.storageClass) (ne $volume.type "volume") }}
+{{- fail (printf "%s has a claim or a class, which only %s.type volume uses" $key $key) }}
+{{- end }}
+{{- end }}
+
+{{- $fixed := "the Services, which have fixed ports" }}
+{{- $owned := dict
+  "--model" "model" "--device" "device" "--spares" "workers.sparesPerPod or workers.sparePods"
+  "--tensor-parallel-size" "tensorParallelSize" "-tp" "tensorParallelSize"
+  "--data-parallel-size" "dataParallelSize" "-dp" "dataParallelSize"
+  "--shutdown-timeout" "shutdownSeconds" "--download-dir" "modelCache"
+  "--cache-store" "store.type" "--cache-store-size" "store.gibibytes"
+  "--api-key" "secrets.keys" "--ssl-certfile" "secrets.clientTls"
+  "--host" $fixed "--port" $fixed "--grpc-port" $fixed "--cluster-port" $fixed }}
+{{- range $word := .Values.args }}
+{{- $flag := splitList "=" $word | first }}
+{{- with get $owned (replace "_" "-" $flag) }}
+{{- fail (printf "args has %s, which the chart sets; use %s" $flag .) }}
+{{- end }}
+{{- end }}

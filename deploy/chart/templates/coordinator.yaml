@@ -1,0 +1,88 @@
+{{- $self := list . "coordinator" -}}
+{{- $scheme := empty .Values.secrets.clientTls | ternary "HTTP" "HTTPS" -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "shardwell.metadata" $self | nindent 2 }}
+spec:
+  replicas: 1
+  {{- /* A second one could not become ready while the first has the workers. */}}
+  strategy: {type: Recreate}
+  progressDeadlineSeconds: 7200
+  selector:
+    matchLabels:
+      {{- include "shardwell.labels" $self | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "shardwell.labels" $self | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      {{- include "shardwell.podSpec" (list . .Values.coordinator) | nindent 6 }}
+      containers:
+        - name: coordinator
+          {{- include "shardwell.container" . | nindent 10 }}
+          args:
+            - coordinator
+            - {{ include "shardwell.word" .Values.model }}
+            - --host=0.0.0.0
+            - --tensor-parallel-size={{ int .Values.tensorParallelSize }}
+            - --data-parallel-size={{ int .Values.dataParallelSize }}
+            - --shutdown-timeout={{ int .Values.shutdownSeconds }}s
+            {{- $store := get (dict "none" "none" "s3" .Values.store.s3.url) .Values.store.type }}
+            - {{ include "shardwell.word" (print "--cache-store=" ($store | default "/store/blocks")) }}
+            - --cache-store-size={{ int .Values.store.gibibytes }}GiB
+            {{- if .Values.secrets.clientTls }}
+            - --ssl-certfile=/secrets/client/tls.crt
+            - --ssl-keyfile=/secrets/client/tls.key
+            {{- end }}
+            {{- include "shardwell.args" . | nindent 12 }}
+            {{- range .Values.args }}
+            - {{ include "shardwell.word" . }}
+            {{- end }}
+          env:
+            {{- if .Values.secrets.requireApiKey }}
+            - name: SHARDWELL_API_KEY
+              valueFrom:
+                secretKeyRef: {name: {{ quote .Values.secrets.keys }}, key: api-key}
+            {{- end }}
+            {{- include "shardwell.env" . | nindent 12 }}
+          ports:
+            - {name: http, containerPort: 8000}
+            - {name: grpc, containerPort: 50051}
+            - {name: cluster, containerPort: 50052}
+          {{- /* It listens once it has the model's config and tokenizer, and waits for no worker. */}}
+          startupProbe:
+            httpGet: {path: /health, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 2
+            failureThreshold: 300
+          livenessProbe:
+            httpGet: {path: /health, port: http, scheme: {{ $scheme }}}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          {{- /* Requests can wait out a short recovery, which is better than being refused. */}}
+          readinessProbe:
+            httpGet: {path: /ready, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 12
+          {{- /* Nodes go on sending it connections for a moment after it is told to stop. */}}
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
+          resources:
+            {{- toYaml .Values.coordinator.resources | nindent 12 }}
+          volumeMounts:
+            {{- include "shardwell.volumeMounts" . | nindent 12 }}
+            {{- if .Values.secrets.clientTls }}
+            - {name: client-tls, mountPath: /secrets/client, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- include "shardwell.volumes" . | nindent 8 }}
+        {{- with .Values.secrets.clientTls }}
+        - name: client-tls
+          secret: {secretName: {{ quote . }}}
+        {{- end }}

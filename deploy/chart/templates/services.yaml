@@ -1,0 +1,27 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "shardwell.metadata" (list . "api") | nindent 2 }}
+  {{- with .Values.service.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  type: {{ .Values.service.type }}
+  selector:
+    {{- include "shardwell.labels" (list . "coordinator") | nindent 4 }}
+  ports:
+    - {name: http, port: 8000, targetPort: http}
+    - {name: grpc, port: 50051, targetPort: grpc}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "shardwell.metadata" (list . "cluster") | nindent 2 }}
+spec:
+  {{- /* The coordinator is ready only after workers have come to it through this. */}}
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "shardwell.labels" (list . "coordinator") | nindent 4 }}
+  ports:
+    - {name: cluster, port: 50052, targetPort: cluster}

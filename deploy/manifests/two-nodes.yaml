@@ -1,0 +1,393 @@
+# Written by tools/render-manifests, from deploy/chart.
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: shardwell-coordinator
+  namespace: "shardwell"
+  labels:
+    app.kubernetes.io/name: shardwell
+    app.kubernetes.io/instance: "shardwell"
+    app.kubernetes.io/component: coordinator
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: shardwell
+      app.kubernetes.io/instance: "shardwell"
+      app.kubernetes.io/component: coordinator
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8000}, {port: 50051}]
+    - ports: [{port: 50052}]
+      from:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: shardwell
+              app.kubernetes.io/instance: "shardwell"
+              app.kubernetes.io/component: worker
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: shardwell-worker
+  namespace: "shardwell"
+  labels:
+    app.kubernetes.io/name: shardwell
+    app.kubernetes.io/instance: "shardwell"
+    app.kubernetes.io/component: worker
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: shardwell
+      app.kubernetes.io/instance: "shardwell"
+      app.kubernetes.io/component: worker
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: shardwell
+              app.kubernetes.io/instance: "shardwell"
+              app.kubernetes.io/component: worker
+      ports: [{port: 50000, endPort: 59999}]
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: shardwell-worker
+  namespace: "shardwell"
+  labels:
+    app.kubernetes.io/name: shardwell
+    app.kubernetes.io/instance: "shardwell"
+    app.kubernetes.io/component: worker
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: shardwell
+      app.kubernetes.io/instance: "shardwell"
+      app.kubernetes.io/component: worker
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: shardwell
+  namespace: "shardwell"
+  labels:
+    app.kubernetes.io/name: shardwell
+    app.kubernetes.io/instance: "shardwell"
+    app.kubernetes.io/component: account
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: shardwell-models
+  namespace: "shardwell"
+  labels:
+    app.kubernetes.io/name: shardwell
+    app.kubernetes.io/instance: "shardwell"
+    app.kubernetes.io/component: models
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  accessModes: [ReadWriteMany]
+  resources:
+    requests: {storage: 1Ti}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: shardwell-store
+  namespace: "shardwell"
+  labels:
+    app.kubernetes.io/name: shardwell
+    app.kubernetes.io/instance: "shardwell"
+    app.kubernetes.io/component: store
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  accessModes: [ReadWriteMany]
+  resources:
+    requests: {storage: 1125Gi}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: shardwell
+  namespace: "shardwell"
+  labels:
+    app.kubernetes.io/name: shardwell
+    app.kubernetes.io/instance: "shardwell"
+    app.kubernetes.io/component: api
+spec:
+  type: ClusterIP
+  selector:
+    app.kubernetes.io/name: shardwell
+    app.kubernetes.io/instance: "shardwell"
+    app.kubernetes.io/component: coordinator
+  ports:
+    - {name: http, port: 8000, targetPort: http}
+    - {name: grpc, port: 50051, targetPort: grpc}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: shardwell-cluster
+  namespace: "shardwell"
+  labels:
+    app.kubernetes.io/name: shardwell
+    app.kubernetes.io/instance: "shardwell"
+    app.kubernetes.io/component: cluster
+spec:
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: shardwell
+    app.kubernetes.io/instance: "shardwell"
+    app.kubernetes.io/component: coordinator
+  ports:
+    - {name: cluster, port: 50052, targetPort: cluster}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: shardwell-coordinator
+  namespace: "shardwell"
+  labels:
+    app.kubernetes.io/name: shardwell
+    app.kubernetes.io/instance: "shardwell"
+    app.kubernetes.io/component: coordinator
+spec:
+  replicas: 1
+  strategy: {type: Recreate}
+  progressDeadlineSeconds: 7200
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: shardwell
+      app.kubernetes.io/instance: "shardwell"
+      app.kubernetes.io/component: coordinator
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: shardwell
+        app.kubernetes.io/instance: "shardwell"
+        app.kubernetes.io/component: coordinator
+    spec:
+      serviceAccountName: shardwell
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 180
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: coordinator
+          image: "shardwell:0.1.0-cuda"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          command: [shardwell]
+          args:
+            - coordinator
+            - "zai-org/GLM-4.5"
+            - --host=0.0.0.0
+            - --tensor-parallel-size=16
+            - --data-parallel-size=1
+            - --shutdown-timeout=120s
+            - "--cache-store=/store/blocks"
+            - --cache-store-size=1000GiB
+            - --log-format=json
+            - --cluster-tls-cert=/secrets/cluster/tls.crt
+            - --cluster-tls-key=/secrets/cluster/tls.key
+            - --cluster-tls-ca=/secrets/cluster/ca.crt
+            - "--load-timeout"
+            - "1h"
+            - "--recovery-timeout"
+            - "15m"
+          env:
+            - name: SHARDWELL_API_KEY
+              valueFrom:
+                secretKeyRef: {name: "shardwell", key: api-key}
+            - {name: HOME, value: /tmp}
+            - {name: HF_HOME, value: /models/huggingface}
+            - {name: XDG_CACHE_HOME, value: /models/cache}
+            - name: HF_TOKEN
+              valueFrom:
+                secretKeyRef: {name: "shardwell", key: hf-token, optional: true}
+            - name: SHARDWELL_CLUSTER_TOKEN
+              valueFrom:
+                secretKeyRef: {name: "shardwell", key: cluster-token}
+          ports:
+            - {name: http, containerPort: 8000}
+            - {name: grpc, containerPort: 50051}
+            - {name: cluster, containerPort: 50052}
+          startupProbe:
+            httpGet: {path: /health, port: http, scheme: HTTP}
+            periodSeconds: 2
+            failureThreshold: 300
+          livenessProbe:
+            httpGet: {path: /health, port: http, scheme: HTTP}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /ready, port: http, scheme: HTTP}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 12
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
+          resources:
+            requests:
+              cpu: "2"
+              memory: 2Gi
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            - {name: models, mountPath: /models}
+            - {name: cluster-tls, mountPath: /secrets/cluster, readOnly: true}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+        - name: models
+          persistentVolumeClaim:
+            claimName: "shardwell-models"
+        - name: cluster-tls
+          secret: {secretName: "shardwell-cluster-tls"}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: shardwell-worker
+  namespace: "shardwell"
+  labels:
+    app.kubernetes.io/name: shardwell
+    app.kubernetes.io/instance: "shardwell"
+    app.kubernetes.io/component: worker
+spec:
+  replicas: 2
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 0
+      maxUnavailable: 1
+  minReadySeconds: 30
+  progressDeadlineSeconds: 7200
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: shardwell
+      app.kubernetes.io/instance: "shardwell"
+      app.kubernetes.io/component: worker
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: shardwell
+        app.kubernetes.io/instance: "shardwell"
+        app.kubernetes.io/component: worker
+    spec:
+      serviceAccountName: shardwell
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 180
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+        sysctls:
+          - {name: net.ipv4.ip_local_port_range, value: "50000 59999"}
+      tolerations:
+      - effect: NoSchedule
+        key: nvidia.com/gpu
+        operator: Exists
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: shardwell
+              app.kubernetes.io/instance: "shardwell"
+              app.kubernetes.io/component: worker
+      containers:
+        - name: worker
+          image: "shardwell:0.1.0-cuda"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          command: [shardwell]
+          args:
+            - worker
+            - --coordinator=shardwell-cluster:50052
+            - --device=cuda
+            - --processes=8
+            - --advertise-address=$(POD_IP)
+            - --health-host=0.0.0.0
+            - --health-port=8001
+            - --log-format=json
+            - --cluster-tls-cert=/secrets/cluster/tls.crt
+            - --cluster-tls-key=/secrets/cluster/tls.key
+            - --cluster-tls-ca=/secrets/cluster/ca.crt
+          env:
+            - name: POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            - {name: NCCL_SOCKET_IFNAME, value: "eth0"}
+            - {name: HOME, value: /tmp}
+            - {name: HF_HOME, value: /models/huggingface}
+            - {name: XDG_CACHE_HOME, value: /models/cache}
+            - name: HF_TOKEN
+              valueFrom:
+                secretKeyRef: {name: "shardwell", key: hf-token, optional: true}
+            - name: SHARDWELL_CLUSTER_TOKEN
+              valueFrom:
+                secretKeyRef: {name: "shardwell", key: cluster-token}
+          ports:
+            - {name: probes, containerPort: 8001}
+          startupProbe:
+            httpGet: {path: /health, port: probes}
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /health, port: probes}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /ready, port: probes}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 1
+          resources:
+            limits:
+              nvidia.com/gpu: 8
+            requests:
+              cpu: "16"
+              memory: 128Gi
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            - {name: models, mountPath: /models}
+            - {name: cluster-tls, mountPath: /secrets/cluster, readOnly: true}
+            - {name: shm, mountPath: /dev/shm}
+            - {name: store, mountPath: /store}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+        - name: models
+          persistentVolumeClaim:
+            claimName: "shardwell-models"
+        - name: cluster-tls
+          secret: {secretName: "shardwell-cluster-tls"}
+        - name: shm
+          emptyDir: {medium: Memory, sizeLimit: 8Gi}
+        - name: store
+          persistentVolumeClaim:
+            claimName: "shardwell-store"

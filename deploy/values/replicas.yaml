@@ -1,0 +1,18 @@
+# Two groups, each in a pod of 4 GPUs, and a spare pod. They are spread over nodes, and share a bucket.
+model: Qwen/Qwen3-32B
+tensorParallelSize: 4
+dataParallelSize: 2
+# So that a stream that moves to another pod goes on with the very same tokens.
+args: ["--deterministic"]
+secrets:
+  clusterTls: shardwell-cluster-tls
+workers:
+  sparePods: 1
+  resources:
+    requests: {cpu: "8", memory: 64Gi}
+store:
+  type: s3
+  gibibytes: 2000
+  s3:
+    url: s3://your-bucket/shardwell
+    secret: shardwell-s3
