@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <vector>
 
+#include "absl/log/log.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "base/file.h"
@@ -33,9 +34,11 @@ class Progress {
     const absl::Duration interval = terminal_ ? absl::Milliseconds(100) : absl::Seconds(5);
     if (total < kMegabyte || (done < total && absl::Now() - shown_ < interval)) return;
     shown_ = absl::Now();
-    absl::FPrintF(stderr, "%sdownloading %s: %d of %d MB (%d%%)%s", terminal_ ? "\r" : "",
-                  download_.label, done / kMegabyte, total / kMegabyte, done * 100 / total,
-                  terminal_ ? "" : "\n");
+    const std::string line =
+        absl::StrFormat("downloading %s: %d of %d MB (%d%%)", download_.label, done / kMegabyte,
+                        total / kMegabyte, done * 100 / total);
+    if (terminal_) absl::FPrintF(stderr, "\r%s", line);
+    LOG_IF(INFO, !terminal_) << line;
   }
 
  private:

@@ -155,8 +155,8 @@ def test_a_broken_download_resumes(launch, hub, honours_ranges):
 def test_a_large_download_shows_progress(launch, hub):
     weights = hub.folder / "model.safetensors"
     weights.write_bytes(bytes(3_000_000))
-    server = launch.coordinator(NAME, command="serve", env=hub.env)
-    server.wait_for_log(r"downloading model.safetensors: 3 of 3 MB \(100%\)")
+    server = launch.coordinator(NAME, command="serve", env=hub.env, log_format="json")
+    server.wait_for_log(r'"message":"downloading model.safetensors: 3 of 3 MB \(100%\)"')
     assert server.process.wait() == 1
 
 
