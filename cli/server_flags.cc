@@ -41,6 +41,8 @@ void AddClusterFlags(Flags& flags, CoordinatorOptions& o) {
             "that its groups do not need");
   flags.Add("--allow-remote-spares", &o.allow_remote_spares,
             "Let a GPU on another host take a rank of a group that had one host, and so NVLink");
+  flags.Add("--single-host-groups", &o.single_host_groups,
+            "Wait until one host has the workers for a group, and form none across hosts");
   flags.AddTimeout("--heartbeat-timeout", &o.timeouts.heartbeat, second,
                    "A worker that is silent for this long is replaced");
   flags.AddTimeout("--step-timeout", &o.timeouts.step, second,

@@ -37,6 +37,7 @@ ClusterOptions ClusterOptionsOf(const CoordinatorOptions& options, const rank::A
           .timeouts = options.timeouts,
           .own_spares = options.local_workers ? std::optional(options.spares) : std::nullopt,
           .remote_spares = options.allow_remote_spares,
+          .single_host_groups = options.single_host_groups,
           .allow_insecure = options.trust.allow_insecure};
 }
 

@@ -34,6 +34,7 @@ struct CoordinatorOptions {
   int data_parallel_size = 1;
   int spares = 0;
   bool allow_remote_spares = false;
+  bool single_host_groups = false;
   Timeouts timeouts;
   int max_model_len = 0;
   int max_num_seqs = 0;  // 0 leaves each of these two to the device.

@@ -18,7 +18,8 @@ struct ClusterOptions {
   // Set if the workers are the coordinator's own. They are then all on its host, they end with it,
   // and it first opens only when all groups and this many spares are ready.
   std::optional<int> own_spares;
-  bool remote_spares = false;  // GPUs that shared a host may be joined by one from another.
+  bool remote_spares = false;       // GPUs that shared a host may be joined by one from another.
+  bool single_host_groups = false;  // None is formed from the spares of several hosts.
   bool allow_insecure = false;
   // Runs `work` while the cluster goes on, and afterwards `then` as a call into the cluster.
   std::function<void(std::function<void()> work, std::function<void()> then)> run_aside =

@@ -21,14 +21,14 @@ bool HasRankOn(const Group& group, const std::string& host) {
   });
 }
 
-// Each keeps the slice that it holds, if it can.
-void Seat(Members chosen, Group& group) {
+// In the empty places of that kind. Each keeps the slice that it holds, if it can.
+void Seat(Members chosen, Group& group, Member* Group::Seat::* place = &Group::Seat::holder) {
   for (const bool only_held : {true, false}) {
     for (int rank = 0; rank < group.seats().size(); ++rank) {
       const auto it = std::ranges::find_if(chosen, [&](const Member* member) {
         return member->group == nullptr && (!only_held || member->held_rank == rank);
       });
-      if (it != chosen.end() && group.seats()[rank].holder == nullptr) group.Add(**it, rank);
+      if (it != chosen.end() && group.seats()[rank].*place == nullptr) group.Add(**it, rank);
     }
   }
 }
@@ -71,7 +71,7 @@ class Placement {
 
   void Run() {
     for (const auto rule : {&Placement::Fill, &Placement::Relieve, &Placement::FormOnOneHost,
-                            &Placement::Gather, &Placement::FormAcrossHosts}) {
+                            &Placement::Move, &Placement::Gather, &Placement::FormAcrossHosts}) {
       for (size_t i = 0; i < groups_.size() && !spares_.empty(); ++i) {
         (this->*rule)(*groups_[i]);
         std::erase_if(spares_, [](const Member* member) { return !member->IsSpare(); });
@@ -137,6 +137,19 @@ class Placement {
     if (group.AnyHolder() == nullptr) Seat(ChooseGroup(spares_, size_, false), group);
   }
 
+  // A rank that is leaving, and has no spare near it, takes its whole group to another host.
+  void Move(Group& group) {
+    const auto is_leaving = [](const Group::Seat& s) { return s.holder->serves_until.has_value(); };
+    if (group.vacancies() > 0 || std::ranges::any_of(group.seats(), &Group::Seat::successor) ||
+        std::ranges::none_of(group.seats(), is_leaving)) {
+      return;
+    }
+    // Of its own kind, since a holder may be gone before the other successors have loaded.
+    Members alike = spares_;
+    std::erase_if(alike, [&](const Member* m) { return m->Kind() != group.AnyHolder()->Kind(); });
+    Seat(ChooseGroup(alike, size_, false), group, &Group::Seat::successor);
+  }
+
   void Gather(Group& group) {
     const std::vector<Group::Seat>& seats = group.seats();
     const auto is_settled = [](const Group::Seat& seat) {
@@ -160,7 +173,7 @@ class Placement {
   }
 
   void FormAcrossHosts(Group& group) {
-    if (group.AnyHolder() != nullptr) return;
+    if (group.AnyHolder() != nullptr || options_.single_host_groups) return;
     Members patient = spares_;
     std::erase_if(patient,
                   [&](const Member* m) { return now_ - m->idle_since < kWaitBeforeSpanning; });
@@ -181,7 +194,7 @@ class Placement {
       }
     }
     Members chosen = ChooseGroup(pool, size_, false);
-    if (chosen.empty() && MayLeaveHost(group, *group.AnyHolder())) {
+    if (chosen.empty() && !options_.single_host_groups && MayLeaveHost(group, *group.AnyHolder())) {
       chosen = ChooseGroup(pool, size_, true);
     }
     if (chosen.empty()) return;

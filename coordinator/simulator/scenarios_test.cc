@@ -73,6 +73,36 @@ TEST_F(ClusterTest, GroupsEndUpOnOneHostInAnyOrderOfArrival) {
   }
 }
 
+TEST_F(ClusterTest, WorkersThatComeSlowlyAreMixedUnlessGroupsMustHaveOneHost) {
+  for (const bool single : {false, true}) {
+    Begin({.size = 4, .groups = 3, .single_host_groups = single}, "aabcabbcabcc", "gpu",
+          absl::Seconds(2));
+    EXPECT_EQ(testing::Value(Hosts(), UnorderedElementsAre("aaaa", "bbbb", "cccc")), single);
+  }
+}
+
+TEST_F(ClusterTest, GpusOfALeavingHostServeOnUntilAnotherHostHasLoadedTheirGroup) {
+  for (const bool busy : {false, true}) {
+    Begin({}, "aabcc", "gpu");
+    const SimulatedStream* stream = busy ? &AskAndHearAToken(400) : nullptr;
+    SimulatedProcess& first = Rank(0);
+    Simulator::Terminate(first);
+    Simulator::Terminate(Rank(1));
+    ASSERT_TRUE(sim_->RunUntil([&] { return sim_->Holder(0, 0) != &first; }));
+    for (const int rank : {0, 1}) {
+      ASSERT_NE(sim_->Holder(0, rank), nullptr);
+      EXPECT_EQ(Rank(rank).worker.loads(), 1);
+    }
+    if (stream != nullptr) {
+      EXPECT_FALSE(stream->end);
+      ExpectWhole(*stream);
+    }
+    sim_->RunFor(absl::Seconds(1));
+    EXPECT_THAT(Hosts(), ElementsAre("cc"));
+    EXPECT_EQ(Status().recoveries(), 0);
+  }
+}
+
 TEST_F(ClusterTest, AGroupSpansAsFewHostsAsItMust) {
   Begin({.size = 4}, "abbccd");
   ASSERT_EQ(Hosts().size(), 1);

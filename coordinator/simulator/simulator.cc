@@ -29,7 +29,8 @@ void Simulator::RestartCoordinator() {
   for (SimulatedProcess& process : processes_) process.id.reset();
   ClusterOptions options{.groups = options_.groups,
                          .timeouts = options_.timeouts,
-                         .remote_spares = options_.remote_spares};
+                         .remote_spares = options_.remote_spares,
+                         .single_host_groups = options_.single_host_groups};
   options.assignment.set_size(options_.size);
   options.assignment.set_max_model_len(1 << 16);
   options.assignment.set_sampled_vocab(kFakeVocab);

@@ -54,6 +54,7 @@ class Simulator {
     int groups = 1;
     Timeouts timeouts{.heartbeat = absl::Seconds(1), .step = absl::Seconds(3)};
     bool remote_spares = false;
+    bool single_host_groups = false;
     int pages = 200;
     int max_sequences = 16;
     int max_batched_tokens = 256;
