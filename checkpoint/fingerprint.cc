@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <chrono>
 #include <ctime>
+#include <filesystem>
 #include <thread>
 #include <vector>
 
@@ -22,6 +23,11 @@ constexpr uint64_t kReadBytes = uint64_t{256} << 10;
 constexpr uint64_t kSlowestBytesPerSecond = 50'000'000;
 constexpr size_t kMaxThreads = 8;
 constexpr size_t kHexDigits = 2 * sizeof(Digest);
+
+bool IsDigest(const std::string& text) {
+  return text.size() == kHexDigits &&
+         text.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
 
 absl::Status HashChunk(const InputFile& file, uint64_t index, Digest& digest) {
   std::vector<char> buffer(kReadBytes);
@@ -62,6 +68,14 @@ bool IsSettled(const InputFile& file) {
   return fstat(file.fd(), &info) == 0 && info.st_ctim.tv_sec + kTickSeconds < std::time(nullptr);
 }
 
+// Each host gives a shared volume a device number of its own. A file in the hub's cache has a
+// better guard against a like inode on another device: its name, which is its SHA-256.
+std::string MemoName(const InputFile& file, const std::string& stamp) {
+  std::error_code error;
+  const std::string name = std::filesystem::canonical(file.path(), error).filename();
+  return IsDigest(name) ? name + stamp.substr(stamp.find('-')) : stamp;
+}
+
 }  // namespace
 
 std::string FileStamp(const InputFile& file) {
@@ -75,12 +89,11 @@ std::string FileStamp(const InputFile& file) {
 absl::StatusOr<std::string> FingerprintFile(const InputFile& file, const std::string& stamp,
                                             const std::string& memo_directory,
                                             const std::atomic<bool>& cancelled) {
-  const std::string memo_path = absl::StrCat(memo_directory, "/", stamp);
+  const std::string memo_path = absl::StrCat(memo_directory, "/", MemoName(file, stamp));
   std::string digest;
   const auto recall = [&] {
     digest = ReadFile(memo_path, kHexDigits).value_or("");
-    return digest.size() == kHexDigits &&
-           digest.find_first_not_of("0123456789abcdef") == std::string::npos;
+    return IsDigest(digest);
   };
   // Ranks start together: one hashes, and the others wait for its memo, but not for ever, since it
   // may be frozen.

@@ -4,11 +4,12 @@ import hashlib
 import http.server
 import os
 import threading
+import time
 from pathlib import Path
 
 import pytest
 import tiny
-from harness import refusal
+from harness import refusal, wait_for
 from huggingface_hub import hf_hub_download
 
 NAME = "owner/model"
@@ -150,6 +151,17 @@ def test_a_broken_download_resumes(launch, hub, honours_ranges):
     hub.breaks_at = None
     launch.serve(NAME, env=hub.env)
     assert hub.downloads()[-1]["Range"] == "bytes=50000-"
+
+
+def test_hosts_that_share_the_cache_share_a_fingerprint(launch, hub, tmp_path):
+    """Its memo goes by the blob's name, since each host has its own number for the device."""
+    env = hub.env | {"XDG_CACHE_HOME": str(tmp_path)}
+    launch.serve(NAME, env=env)
+    blob = next(hub.home.rglob("model.safetensors")).resolve()
+    wait_for(lambda: time.time() > blob.stat().st_ctime + 4)  # A new file is not remembered.
+    launch.serve(NAME, env=env)
+    pattern = f"shardwell/fingerprints/{blob.name}-{blob.stat().st_ino}-*"
+    wait_for(lambda: list(tmp_path.glob(pattern)))
 
 
 def test_a_large_download_shows_progress(launch, hub):
