@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "cli/command.h"
+#include "cli/stop_signal.h"
 #include "cli/vllm_flags.h"
 
 namespace {
@@ -20,6 +21,7 @@ void RaiseDescriptorLimit() {
 }  // namespace
 
 int main(int argc, char** argv) {
+  shardwell::ExitOnStopSignalAsInit();
   shardwell::StartLog();
   RaiseDescriptorLimit();
   const shardwell::Command commands[] = {

@@ -1,6 +1,7 @@
 #include "cli/stop_signal.h"
 
 #include <semaphore.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <thread>
@@ -12,6 +13,13 @@ namespace {
 sem_t signalled;  // Posting is one of the few things that a handler may do.
 
 }  // namespace
+
+void ExitOnStopSignalAsInit() {
+  constexpr int kSignalledExit = 128;
+  if (getpid() != 1) return;
+  for (const int number : {SIGTERM, SIGINT})
+    std::signal(number, [](int received) { _exit(kSignalledExit + received); });
+}
 
 void OnStopSignal(std::function<void()> action) {
   sem_init(&signalled, 0, 0);

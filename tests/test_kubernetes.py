@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import signal
+import socket
 import threading
 
 import manual
@@ -108,6 +109,18 @@ def test_an_evicted_pod_serves_on_until_its_stream_ends(node, component):
     api = start(node)
     check_against_a_plain_run(api, messages)
     assert component == "worker" or pids == [rank.pid for rank in api.status().groups[0].ranks]
+
+
+def test_a_pod_that_is_still_starting_heeds_sigterm(node):
+    with socket.create_server(("127.0.0.1", 0)) as silent_hub:
+        silent_hub.settimeout(PATIENCE)
+        node.env["HF_ENDPOINT"] = f"http://127.0.0.1:{silent_hub.getsockname()[1]}"
+        install(node, "cpu-trial")
+        node.sync()
+        with silent_hub.accept()[0]:
+            (coordinator,) = node.running("coordinator")
+            coordinator.signal(signal.SIGTERM)
+            assert coordinator.wait() == 128 + signal.SIGTERM
 
 
 def test_one_node(node):
