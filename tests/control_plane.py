@@ -62,6 +62,7 @@ class Client:
             "HOME": str(folder),
             "KUBECONFIG": str(folder / "kubeconfig"),
             "REGISTRY": "registry.example",
+            "RWX_CLASS": "shared",
         }
 
     def attempt(self, script, stdin=""):

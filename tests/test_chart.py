@@ -20,6 +20,7 @@ EVERYTHING = {
     "workers": {
         "maxSurge": 1,
         "runtimeClassName": "nvidia",
+        "podAnnotations": {"networks": "rdma"},
         "resources": {"limits": {"rdma/ib": 1}},
         "affinity": {"podAntiAffinity": {}},
     },
@@ -137,10 +138,11 @@ def test_only_workers_may_reach_the_cluster_port_and_nccl():
 def test_every_setting_at_once_under_the_longest_name(kube):
     text = render(kube, "x" * 53, **EVERYTHING).stdout
     kube.run(APPLY, text)
+    assert text.count("networks: rdma") == 1
     coordinator, worker = (d["spec"]["template"]["spec"] for d in of_kind(text, "Deployment"))
     words = [expand(word, {"HOME": "/tmp"}) for word in coordinator["containers"][0]["args"]]
     assert words[-4:] == EVERYTHING["args"]
-    assert "--cache-store-size=2000000GiB" in words
+    assert "--cache-store-size=1638400000MiB" in words  # Room for two groups' eighths.
     assert worker["containers"][0]["resources"]["limits"] == {"rdma/ib": 1, "nvidia.com/gpu": 8}
     assert (worker["runtimeClassName"], worker["priorityClassName"]) == ("nvidia", "high")
     assert [c["spec"]["storageClassName"] for c in of_kind(text, "PersistentVolumeClaim")] == [
@@ -148,9 +150,18 @@ def test_every_setting_at_once_under_the_longest_name(kube):
     ]
 
 
-def test_an_upgrade_adds_a_group_and_leaves_the_running_workers(kube):
+def test_the_manuals_command_for_gpus(kube):
     kube.enter_new_namespace()
-    kube.install("replicas")
+    kube.follow("RWX_CLASS")
+    assert [claim["spec"]["storageClassName"] for claim in kube.get("pvc")["items"]] == [
+        "shared"
+    ] * 2
+
+
+@pytest.mark.parametrize("store", ["pod", "volume"])
+def test_an_upgrade_adds_a_group_and_leaves_the_running_workers(kube, store):
+    kube.enter_new_namespace()
+    kube.install("replicas", store={"type": store, "s3": {"url": "", "secret": ""}})
 
     def workers(count):
         pods = kube.get("pods -l app.kubernetes.io/component=worker")["items"]
@@ -159,6 +170,7 @@ def test_an_upgrade_adds_a_group_and_leaves_the_running_workers(kube):
     before = wait_for(lambda: workers(3))
     kube.run("helm upgrade shardwell deploy/chart --reuse-values --set dataParallelSize=3")
     assert before < wait_for(lambda: workers(4))
+    assert len(kube.get("replicasets -l app.kubernetes.io/component=worker")["items"]) == 1
 
 
 @pytest.mark.parametrize(
@@ -166,6 +178,9 @@ def test_an_upgrade_adds_a_group_and_leaves_the_running_workers(kube):
     [
         ({"model": ""}, "model is not set"),
         ({"tensorParalelSize": 2}, "tensorParalelSize"),
+        ({"shutdownSeconds": None}, "shutdownSeconds"),
+        ({"args": ["--ssl-ca-certs=ca.pem"]}, "probes have no client certificate"),
+        ({"env": [{"name": "NCCL_SOCKET_IFNAME", "value": "ib0"}]}, "use workers.ncclInterface"),
         ({"device": "gpu"}, "/device"),
         ({"args": ["--max-model-len", 4096]}, "/args/1"),
         ({"args": ["--tensor_parallel_size=2"]}, "use tensorParallelSize"),

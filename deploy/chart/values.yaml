@@ -12,11 +12,13 @@ dataParallelSize: 1
 args: []
 # How long a pod that is told to stop serves on. Its grace period is a minute longer.
 shutdownSeconds: 120
+# Where the pods listen: "::" in an IPv6 cluster.
+listenAddress: 0.0.0.0
 
 image:
   # Where you pushed the image of deploy/Dockerfile.
   repository: shardwell
-  # The chart's appVersion with -cuda or -cpu, if empty.
+  # The chart's appVersion with -cuda or -cpu, if empty. Give each build a tag of its own.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
@@ -36,7 +38,10 @@ coordinator:
   resources:
     requests: {cpu: "2", memory: 2Gi}
   nodeSelector: {}
-  tolerations: []
+  # Without these, it would be replaced only five minutes after its node has failed.
+  tolerations:
+    - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
+    - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
   affinity: {}
 
 workers:
@@ -59,6 +64,7 @@ workers:
   # {first: 50000, last: 59999} holds ranks to these TCP ports, and the network policy opens only them.
   rankPorts: {}
   runtimeClassName: ""
+  podAnnotations: {}
   nodeSelector: {}
   tolerations: []
   affinity: {}
@@ -76,7 +82,7 @@ modelCache:
 store:
   # volume (ReadWriteMany) or s3, which all pods share; pod, which is lost with its pod; or none.
   type: pod
-  # Blocks are deleted beyond this many GiB. A volume gets room for each group's overshoot besides.
+  # The room for it. The least recently used blocks are deleted before that is full.
   gibibytes: 10
   existingClaim: ""
   storageClass: ""

@@ -61,7 +61,6 @@ metadata:
     app.kubernetes.io/component: worker
 spec:
   maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
       app.kubernetes.io/name: shardwell
@@ -151,6 +150,15 @@ spec:
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
+      tolerations:
+      - effect: NoExecute
+        key: node.kubernetes.io/not-ready
+        operator: Exists
+        tolerationSeconds: 20
+      - effect: NoExecute
+        key: node.kubernetes.io/unreachable
+        operator: Exists
+        tolerationSeconds: 20
       containers:
         - name: coordinator
           image: "shardwell:0.1.0-cpu"
@@ -164,14 +172,16 @@ spec:
           args:
             - coordinator
             - "HuggingFaceTB/SmolLM2-135M-Instruct"
-            - --host=0.0.0.0
+            - "--host=0.0.0.0"
             - --tensor-parallel-size=2
             - --data-parallel-size=1
+            - --single-host-groups
             - --shutdown-timeout=30s
             - "--cache-store=/store/blocks"
-            - --cache-store-size=2GiB
+            - --cache-store-size=1820MiB
             - --log-format=json
           env:
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
             - name: SHARDWELL_API_KEY
               valueFrom:
                 secretKeyRef: {name: "shardwell", key: api-key}
@@ -282,7 +292,7 @@ spec:
             - --device=cpu
             - --processes=3
             - --advertise-address=$(POD_IP)
-            - --health-host=0.0.0.0
+            - "--health-host=0.0.0.0"
             - --health-port=8001
             - --log-format=json
           env:
@@ -318,7 +328,7 @@ spec:
               cpu: "3"
               memory: 2Gi
             requests:
-              cpu: "1"
+              cpu: 750m
               memory: 2Gi
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
@@ -332,4 +342,4 @@ spec:
         - name: shm
           emptyDir: {medium: Memory, sizeLimit: 64Mi}
         - name: store
-          emptyDir: {sizeLimit: 3Gi}
+          emptyDir: {sizeLimit: 2Gi}

@@ -32,6 +32,8 @@ spec:
       expr: absent(up{namespace="shardwell",job="shardwell"} == 1)
       for: 5m
       labels:
+        job: shardwell
+        namespace: shardwell
         severity: critical
     - alert: ShardwellNotReady
       annotations:
@@ -104,6 +106,16 @@ spec:
           store. Its log says why.
       expr: rate(shardwell_store_misses_total{namespace="shardwell",job="shardwell",cause="failed"}[10m])
         > 0
+      for: 15m
+      labels:
+        severity: warning
+    - alert: ShardwellStoreUnwritable
+      annotations:
+        summary: Rank {{ $labels.rank }} of group {{ $labels.group }} saves nothing.
+          Its log says why.
+      expr: rate(shardwell_store_dropped_shards_total{namespace="shardwell",job="shardwell"}[10m])
+        > 0 and rate(shardwell_store_saved_shards_total{namespace="shardwell",job="shardwell"}[10m])
+        == 0
       for: 15m
       labels:
         severity: warning

@@ -61,7 +61,6 @@ metadata:
     app.kubernetes.io/component: worker
 spec:
   maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
       app.kubernetes.io/name: shardwell
@@ -108,7 +107,7 @@ metadata:
 spec:
   accessModes: [ReadWriteMany]
   resources:
-    requests: {storage: 625Gi}
+    requests: {storage: 500Gi}
 ---
 apiVersion: v1
 kind: Service
@@ -183,6 +182,15 @@ spec:
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
+      tolerations:
+      - effect: NoExecute
+        key: node.kubernetes.io/not-ready
+        operator: Exists
+        tolerationSeconds: 20
+      - effect: NoExecute
+        key: node.kubernetes.io/unreachable
+        operator: Exists
+        tolerationSeconds: 20
       containers:
         - name: coordinator
           image: "shardwell:0.1.0-cuda"
@@ -196,14 +204,16 @@ spec:
           args:
             - coordinator
             - "Qwen/Qwen3-32B"
-            - --host=0.0.0.0
+            - "--host=0.0.0.0"
             - --tensor-parallel-size=4
             - --data-parallel-size=2
+            - --single-host-groups
             - --shutdown-timeout=120s
             - "--cache-store=/store/blocks"
-            - --cache-store-size=500GiB
+            - --cache-store-size=409600MiB
             - --log-format=json
           env:
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
             - name: SHARDWELL_API_KEY
               valueFrom:
                 secretKeyRef: {name: "shardwell", key: api-key}
@@ -319,7 +329,7 @@ spec:
             - --device=cuda
             - --processes=8
             - --advertise-address=$(POD_IP)
-            - --health-host=0.0.0.0
+            - "--health-host=0.0.0.0"
             - --health-port=8001
             - --log-format=json
           env:

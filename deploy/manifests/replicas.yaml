@@ -61,7 +61,6 @@ metadata:
     app.kubernetes.io/component: worker
 spec:
   maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
       app.kubernetes.io/name: shardwell
@@ -151,6 +150,15 @@ spec:
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
+      tolerations:
+      - effect: NoExecute
+        key: node.kubernetes.io/not-ready
+        operator: Exists
+        tolerationSeconds: 20
+      - effect: NoExecute
+        key: node.kubernetes.io/unreachable
+        operator: Exists
+        tolerationSeconds: 20
       containers:
         - name: coordinator
           image: "shardwell:0.1.0-cuda"
@@ -164,18 +172,20 @@ spec:
           args:
             - coordinator
             - "Qwen/Qwen3-32B"
-            - --host=0.0.0.0
+            - "--host=0.0.0.0"
             - --tensor-parallel-size=4
             - --data-parallel-size=2
+            - --single-host-groups
             - --shutdown-timeout=120s
             - "--cache-store=s3://your-bucket/shardwell"
-            - --cache-store-size=2000GiB
+            - --cache-store-size=2048000MiB
             - --log-format=json
             - --cluster-tls-cert=/secrets/cluster/tls.crt
             - --cluster-tls-key=/secrets/cluster/tls.key
             - --cluster-tls-ca=/secrets/cluster/ca.crt
             - "--deterministic"
           env:
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
             - name: SHARDWELL_API_KEY
               valueFrom:
                 secretKeyRef: {name: "shardwell", key: api-key}
@@ -219,7 +229,7 @@ spec:
       volumes:
         - {name: tmp, emptyDir: {}}
         - name: models
-          emptyDir: {sizeLimit: 200Gi}
+          emptyDir: {sizeLimit: 80Gi}
         - name: cluster-tls
           secret: {secretName: "shardwell-cluster-tls"}
 ---
@@ -293,7 +303,7 @@ spec:
             - --device=cuda
             - --processes=4
             - --advertise-address=$(POD_IP)
-            - --health-host=0.0.0.0
+            - "--health-host=0.0.0.0"
             - --health-port=8001
             - --log-format=json
             - --cluster-tls-cert=/secrets/cluster/tls.crt
@@ -335,6 +345,7 @@ spec:
               nvidia.com/gpu: 4
             requests:
               cpu: "8"
+              ephemeral-storage: 80Gi
               memory: 64Gi
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
@@ -344,7 +355,7 @@ spec:
       volumes:
         - {name: tmp, emptyDir: {}}
         - name: models
-          emptyDir: {sizeLimit: 200Gi}
+          emptyDir: {sizeLimit: 80Gi}
         - name: cluster-tls
           secret: {secretName: "shardwell-cluster-tls"}
         - name: shm

@@ -62,7 +62,6 @@ metadata:
     app.kubernetes.io/component: worker
 spec:
   maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
       app.kubernetes.io/name: shardwell
@@ -109,7 +108,7 @@ metadata:
 spec:
   accessModes: [ReadWriteMany]
   resources:
-    requests: {storage: 1125Gi}
+    requests: {storage: 1000Gi}
 ---
 apiVersion: v1
 kind: Service
@@ -184,6 +183,15 @@ spec:
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
+      tolerations:
+      - effect: NoExecute
+        key: node.kubernetes.io/not-ready
+        operator: Exists
+        tolerationSeconds: 20
+      - effect: NoExecute
+        key: node.kubernetes.io/unreachable
+        operator: Exists
+        tolerationSeconds: 20
       containers:
         - name: coordinator
           image: "shardwell:0.1.0-cuda"
@@ -197,12 +205,12 @@ spec:
           args:
             - coordinator
             - "zai-org/GLM-4.5"
-            - --host=0.0.0.0
+            - "--host=0.0.0.0"
             - --tensor-parallel-size=16
             - --data-parallel-size=1
             - --shutdown-timeout=120s
             - "--cache-store=/store/blocks"
-            - --cache-store-size=1000GiB
+            - --cache-store-size=910222MiB
             - --log-format=json
             - --cluster-tls-cert=/secrets/cluster/tls.crt
             - --cluster-tls-key=/secrets/cluster/tls.key
@@ -210,8 +218,9 @@ spec:
             - "--load-timeout"
             - "1h"
             - "--recovery-timeout"
-            - "15m"
+            - "30m"
           env:
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
             - name: SHARDWELL_API_KEY
               valueFrom:
                 secretKeyRef: {name: "shardwell", key: api-key}
@@ -332,7 +341,7 @@ spec:
             - --device=cuda
             - --processes=8
             - --advertise-address=$(POD_IP)
-            - --health-host=0.0.0.0
+            - "--health-host=0.0.0.0"
             - --health-port=8001
             - --log-format=json
             - --cluster-tls-cert=/secrets/cluster/tls.crt

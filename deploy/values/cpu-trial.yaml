@@ -10,7 +10,7 @@ workers:
   sparesPerPod: 1
   sharedMemory: 64Mi
   resources:
-    requests: {cpu: "1", memory: 2Gi}
+    requests: {cpu: 750m, memory: 2Gi}
     limits: {cpu: "3", memory: 2Gi}
 modelCache:
   size: 2Gi

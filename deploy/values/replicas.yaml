@@ -9,7 +9,9 @@ secrets:
 workers:
   sparePods: 1
   resources:
-    requests: {cpu: "8", memory: 64Gi}
+    requests: {cpu: "8", memory: 64Gi, ephemeral-storage: 80Gi}
+modelCache:
+  size: 80Gi
 store:
   type: s3
   gibibytes: 2000

@@ -1,7 +1,7 @@
 # One group of 16 ranks, for a model that does not fit the 8 GPUs of one node.
 model: zai-org/GLM-4.5
 tensorParallelSize: 16
-args: ["--load-timeout", "1h", "--recovery-timeout", "15m"]
+args: ["--load-timeout", "1h", "--recovery-timeout", "30m"]
 secrets:
   clusterTls: shardwell-cluster-tls
 workers:

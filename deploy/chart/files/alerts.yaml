@@ -5,7 +5,7 @@ groups:
       - alert: ShardwellDown
         expr: absent(up{job="shardwell"} == 1)
         for: 5m
-        labels: {severity: critical}
+        labels: {severity: critical, job: shardwell}
         annotations:
           summary: The coordinator cannot be scraped.
       - alert: ShardwellNotReady
@@ -66,3 +66,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Rank {{ $labels.rank }} of group {{ $labels.group }} cannot read the store. Its log says why.
+      - alert: ShardwellStoreUnwritable
+        expr: >-
+          rate(shardwell_store_dropped_shards_total{job="shardwell"}[10m]) > 0
+          and rate(shardwell_store_saved_shards_total{job="shardwell"}[10m]) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Rank {{ $labels.rank }} of group {{ $labels.group }} saves nothing. Its log says why.

@@ -7,7 +7,9 @@
 {{ add (div $ranks (include "shardwell.ranksPerPod" .)) .Values.workers.sparePods }}
 {{- end }}
 
-{{/* In GiB. Each group may be an eighth of the cap ahead of collection. */}}
-{{- define "shardwell.storeRoom" -}}
-{{ div (add (mul .Values.store.gibibytes (add 8 .Values.dataParallelSize)) 7) 8 }}Gi
+{{/* It leaves a volume room for each group that writes there to be an eighth ahead of collection. */}}
+{{- define "shardwell.storeCap" -}}
+{{- $inPod := div (include "shardwell.ranksPerPod" .) .Values.tensorParallelSize | max 1 -}}
+{{- $groups := get (dict "volume" .Values.dataParallelSize "pod" $inPod) .Values.store.type | default 0 -}}
+{{ div (mul .Values.store.gibibytes 1024 8) (add 8 $groups) }}MiB
 {{- end }}

@@ -37,10 +37,21 @@
   "--shutdown-timeout" "shutdownSeconds" "--download-dir" "modelCache"
   "--cache-store" "store.type" "--cache-store-size" "store.gibibytes"
   "--api-key" "secrets.keys" "--ssl-certfile" "secrets.clientTls"
-  "--host" $fixed "--port" $fixed "--grpc-port" $fixed "--cluster-port" $fixed }}
+  "--host" "listenAddress" "--ssl-ca-certs" "a gateway, since probes have no client certificate"
+  "--port" $fixed "--grpc-port" $fixed "--cluster-port" $fixed }}
 {{- range $word := .Values.args }}
 {{- $flag := splitList "=" $word | first }}
 {{- with get $owned (replace "_" "-" $flag) }}
-{{- fail (printf "args has %s, which the chart sets; use %s" $flag .) }}
+{{- fail (printf "args has %s, which is the chart's concern; use %s" $flag .) }}
+{{- end }}
+{{- end }}
+
+{{- $variables := dict
+  "HOME" "no other" "HF_HOME" "modelCache" "XDG_CACHE_HOME" "modelCache" "POD_IP" "another name"
+  "HF_TOKEN" "secrets.keys" "SHARDWELL_API_KEY" "secrets.keys" "SHARDWELL_CLUSTER_TOKEN" "secrets.keys"
+  "NCCL_SOCKET_IFNAME" "workers.ncclInterface" "NVIDIA_VISIBLE_DEVICES" "workers.ranksPerPod" }}
+{{- range $entry := .Values.env }}
+{{- with get $variables $entry.name }}
+{{- fail (printf "env has %s, which is the chart's concern; use %s" $entry.name .) }}
 {{- end }}
 {{- end }}

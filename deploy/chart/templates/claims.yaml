@@ -1,4 +1,4 @@
-{{- $sizes := dict "models" .Values.modelCache.size "store" (include "shardwell.storeRoom" .) }}
+{{- $sizes := dict "models" .Values.modelCache.size "store" (printf "%dGi" (int .Values.store.gibibytes)) }}
 {{- range $component, $volume := dict "models" .Values.modelCache "store" .Values.store }}
 {{- if and (eq $volume.type "volume") (not $volume.existingClaim) }}
 ---

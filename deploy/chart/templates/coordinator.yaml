@@ -28,13 +28,16 @@ spec:
           args:
             - coordinator
             - {{ include "shardwell.word" .Values.model }}
-            - --host=0.0.0.0
+            - {{ print "--host=" .Values.listenAddress | quote }}
             - --tensor-parallel-size={{ int .Values.tensorParallelSize }}
             - --data-parallel-size={{ int .Values.dataParallelSize }}
+            {{- if ge (include "shardwell.ranksPerPod" . | int) (int .Values.tensorParallelSize) }}
+            - --single-host-groups
+            {{- end }}
             - --shutdown-timeout={{ int .Values.shutdownSeconds }}s
             {{- $store := get (dict "none" "none" "s3" .Values.store.s3.url) .Values.store.type }}
             - {{ include "shardwell.word" (print "--cache-store=" ($store | default "/store/blocks")) }}
-            - --cache-store-size={{ int .Values.store.gibibytes }}GiB
+            - --cache-store-size={{ include "shardwell.storeCap" . }}
             {{- if .Values.secrets.clientTls }}
             - --ssl-certfile=/secrets/client/tls.crt
             - --ssl-keyfile=/secrets/client/tls.key
@@ -44,6 +47,8 @@ spec:
             - {{ include "shardwell.word" . }}
             {{- end }}
           env:
+            {{- /* The CUDA image asks NVIDIA's runtime for every GPU of the node. */}}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
             {{- if .Values.secrets.requireApiKey }}
             - name: SHARDWELL_API_KEY
               valueFrom:

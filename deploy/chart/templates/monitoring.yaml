@@ -28,7 +28,9 @@ metadata:
   {{- toYaml $metadata | nindent 2 }}
 spec:
   {{- $ours := printf "namespace=%q,job=%q" .Release.Namespace $name }}
-  {{- .Files.Get "files/alerts.yaml" | replace "job=\"shardwell\"" $ours | fromYaml | toYaml | nindent 2 }}
+  {{- $labels := printf "namespace: %q, job: %q" .Release.Namespace $name }}
+  {{- $rules := .Files.Get "files/alerts.yaml" | replace "job=\"shardwell\"" $ours }}
+  {{- $rules | replace "job: shardwell" $labels | fromYaml | toYaml | nindent 2 }}
 ---
 apiVersion: v1
 kind: ConfigMap

@@ -31,7 +31,7 @@ spec:
     metadata:
       labels:
         {{- include "shardwell.labels" $self | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- with merge $own.podAnnotations .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -53,7 +53,7 @@ spec:
             - --device={{ .Values.device }}
             - --processes={{ $processes }}
             - --advertise-address=$(POD_IP)
-            - --health-host=0.0.0.0
+            - {{ print "--health-host=" .Values.listenAddress | quote }}
             - --health-port=8001
             {{- include "shardwell.args" . | nindent 12 }}
           env:
@@ -98,7 +98,7 @@ spec:
           emptyDir: {medium: Memory, sizeLimit: {{ $own.sharedMemory }}}
         {{- if eq .Values.store.type "pod" }}
         - name: store
-          emptyDir: {sizeLimit: {{ include "shardwell.storeRoom" . }}}
+          emptyDir: {sizeLimit: {{ int .Values.store.gibibytes }}Gi}
         {{- else if eq .Values.store.type "volume" }}
         - name: store
           persistentVolumeClaim:
@@ -110,8 +110,8 @@ kind: PodDisruptionBudget
 metadata:
   {{- include "shardwell.metadata" $self | nindent 2 }}
 spec:
+  {{- /* Pods that are not ready stay protected: all are so while the coordinator is away. */}}
   maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
       {{- include "shardwell.labels" $self | nindent 6 }}
