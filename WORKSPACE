@@ -1,5 +1,6 @@
 workspace(name = "shardwell")
 
+load("//third_party/toolchain:commit.bzl", "commit_source")
 load("//third_party/toolchain:cuda.bzl", "cuda_toolkit")
 load("//third_party/toolchain:prebuilt.bzl", "prebuilt_libraries")
 load("//third_party/toolchain:source_package.bzl", "source_package")
@@ -12,6 +13,8 @@ local_repository(
 prebuilt_libraries(name = "prebuilt")
 
 cuda_toolkit(name = "cuda")
+
+commit_source(name = "commit")
 
 source_package(
     name = "xgrammar",

@@ -82,6 +82,14 @@ cc_library(
     hdrs = ["version.h"],
 )
 
+# Whatever depends on this is linked and tested again after every commit.
+cc_library(
+    name = "commit",
+    srcs = ["@commit//:commit.cc"],
+    hdrs = ["commit.h"],
+    visibility = ["//cli:__pkg__"],
+)
+
 cc_library(
     name = "log",
     srcs = ["log.cc"],

@@ -11,7 +11,9 @@ cc_library(
     ],
     visibility = ["//cli:__subpackages__"],
     deps = [
+        "//base:commit",
         "//base:units",
+        "//base:version",
         "@prebuilt//:cli11",
     ],
 )

@@ -8,7 +8,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "base/commit.h"
 #include "base/units.h"
+#include "base/version.h"
 
 namespace shardwell {
 namespace {
@@ -109,6 +111,9 @@ void Flags::AddTimeout(const std::string& name, absl::Duration* value, absl::Dur
 int RunCommandLine(std::span<const Command> commands, std::vector<std::string> arguments) {
   CLI::App app("Serves a language model across tensor-parallel ranks.", "shardwell");
   app.require_subcommand(0, 1);
+  app.set_version_flag("--version",
+                       absl::StrCat("shardwell ", kVersion, " (commit ", Commit(), ")"),
+                       "Print the version and the commit, and exit");
   app.footer("`shardwell COMMAND --help` describes a command.");
   app.get_formatter()->column_width(36);
   app.get_formatter()->enable_footer_formatting(false);
