@@ -51,11 +51,19 @@ cc_library(
 )
 
 cc_library(
+    name = "authorities",
+    srcs = ["authorities.cc"],
+    hdrs = ["authorities.h"],
+    deps = [":file"],
+)
+
+cc_library(
     name = "curl",
     srcs = ["curl.cc"],
     hdrs = ["curl.h"],
     deps = [
-        ":file",
+        ":authorities",
+        ":status",
         "@prebuilt//:curl",
     ],
 )

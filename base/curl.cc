@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/file.h"
+#include "base/authorities.h"
 #include "base/status.h"
 
 namespace shardwell {
@@ -11,18 +11,6 @@ namespace {
 using Long = long;  // NOLINT(google-runtime-int): libcurl's type.
 
 constexpr Long kConnectSeconds = 10;
-
-// libcurl's own default lies in the toolchain, and lacks the host's private authorities.
-std::string CertificateBundle() {
-  for (const char* name : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
-    if (std::string path = Environment(name); !path.empty()) return path;
-  }
-  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
-                           "/etc/ssl/ca-bundle.pem"}) {
-    if (Exists(path)) return path;
-  }
-  return "";
-}
 
 struct Body {
   CURL* handle;
@@ -52,9 +40,23 @@ void PrepareCurl(CURL* handle, const std::string& url, int stall_seconds) {
   curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, Long{stall_seconds});
-  if (const std::string bundle = CertificateBundle(); !bundle.empty()) {
-    curl_easy_setopt(handle, CURLOPT_CAINFO, bundle.c_str());
+  if (const std::string authorities = AuthoritiesFile(); !authorities.empty()) {
+    curl_easy_setopt(handle, CURLOPT_CAINFO, authorities.c_str());
+    curl_easy_setopt(handle, CURLOPT_PROXY_CAINFO, authorities.c_str());
   }
+}
+
+std::string ExplainCurlError(CURLcode code) {
+  const char* cause = curl_easy_strerror(code);
+  if (code == CURLE_PEER_FAILED_VERIFICATION) {
+    return absl::StrCat(cause,
+                        "; if a private authority signed it, add that to the system's, or name "
+                        "its PEM file in SSL_CERT_FILE");
+  }
+  if (code == CURLE_SSL_CACERT_BADFILE) {
+    return absl::StrCat(cause, "; install ca-certificates, or name a PEM file in SSL_CERT_FILE");
+  }
+  return cause;
 }
 
 int StatusCode(CURL* handle) {
@@ -83,7 +85,7 @@ absl::StatusOr<std::string> FetchBody(CURL* handle, const std::vector<std::strin
   if (code == CURLE_WRITE_ERROR) {
     return absl::OutOfRangeError(absl::StrCat("the answer has over ", max_bytes, " bytes"));
   }
-  if (code != CURLE_OK) return absl::UnavailableError(curl_easy_strerror(code));
+  if (code != CURLE_OK) return absl::UnavailableError(ExplainCurlError(code));
   return std::move(body.bytes);
 }
 

@@ -24,6 +24,9 @@ using Curl = std::unique_ptr<CURL, CurlCleanup>;
 // moved for `stall_seconds`.
 void PrepareCurl(CURL* handle, const std::string& url, int stall_seconds);
 
+// The cause, and for trouble with certificates the remedy.
+std::string ExplainCurlError(CURLcode code);
+
 int StatusCode(CURL* handle);
 
 // Of the last response; empty if absent.

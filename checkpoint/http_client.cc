@@ -28,7 +28,7 @@ absl::Status Perform(CURL* handle, const HttpRequest& request) {
   if (code == CURLE_OK) return absl::OkStatus();
   const std::string cause = code == CURLE_HTTP_RETURNED_ERROR
                                 ? absl::StrCat("HTTP ", StatusCode(handle))
-                                : curl_easy_strerror(code);
+                                : ExplainCurlError(code);
   return absl::UnavailableError(absl::StrCat(request.url, ": ", cause));
 }
 

@@ -25,6 +25,7 @@ cc_library(
     visibility = ["//cli:__subpackages__"],
     deps = [
         ":command",
+        "//base:authorities",
         "//base:file",
         "//base:json",
         "//base:rpc",

@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_split.h"
+#include "base/authorities.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/rpc.h"
@@ -85,7 +86,14 @@ absl::Status Client::Open() {
   if (!std::ranges::all_of(api_key_, absl::ascii_isprint))
     return Invalid("an API key must be printable ASCII");
   tls_ |= !tls_files_.empty();
-  return CheckTlsFiles(tls_files_, {"--ssl-certfile", "--ssl-keyfile", "--ssl-ca-certs"});
+  RETURN_IF_ERROR(CheckTlsFiles(tls_files_, {"--ssl-certfile", "--ssl-keyfile", "--ssl-ca-certs"}));
+  // gRPC reads a variable of its own, but not SSL_CERT_FILE.
+  if (tls_ && tls_files_.ca.empty() && Environment("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH").empty()) {
+    tls_files_.ca = AuthoritiesFile();
+    if (!tls_files_.ca.empty())
+      return Annotate(InputFile::Open(tls_files_.ca).status(), "the authorities to trust");
+  }
+  return absl::OkStatus();
 }
 
 void Client::Sign(grpc::ClientContext& context) const {

@@ -18,12 +18,18 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// For `chat`. The terminal library's own default lies in the toolchain, which a host may not have.
+void UseSystemTerminals() {
+  setenv("TERMINFO_DIRS", "/etc/terminfo:/lib/terminfo:/usr/share/terminfo", /*replace=*/0);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   shardwell::ExitOnStopSignalAsInit();
   shardwell::StartLog();
   RaiseDescriptorLimit();
+  UseSystemTerminals();
   const shardwell::Command commands[] = {
       shardwell::kServe,       shardwell::kCoordinator, shardwell::kWorker, shardwell::kGenerate,
       shardwell::kChat,        shardwell::kStatus,      shardwell::kCache,  shardwell::kCacheLs,
