@@ -9,12 +9,18 @@
 #include "absl/strings/str_cat.h"
 
 namespace shardwell::cuda {
+namespace {
+
+constexpr char kFileName[] = "libshardwell_cuda.so";
+constexpr char kWhereToGetIt[] =
+    "`tools/build --cuda` builds the CUDA library, and a release has it in lib/";
+
+}  // namespace
 
 absl::StatusOr<Runtime*> LoadRuntime(const std::string& path) {
   std::error_code error;
   if (!std::filesystem::exists(path, error)) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("there is no ", path, "; `tools/build --cuda` builds the CUDA library"));
+    return absl::FailedPreconditionError(absl::StrCat("there is no ", path, "; ", kWhereToGetIt));
   }
   void* library = dlopen(std::filesystem::absolute(path, error).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
@@ -26,8 +32,8 @@ absl::StatusOr<Runtime*> LoadRuntime(const std::string& path) {
       reinterpret_cast<decltype(&ShardwellCudaRuntime)>(dlsym(library, "ShardwellCudaRuntime"));
   Runtime* runtime = entry != nullptr ? entry(kRuntimeRevision) : nullptr;
   if (runtime == nullptr) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        path, " is not the CUDA library of this release; `tools/build --cuda` builds it"));
+    return absl::FailedPreconditionError(
+        absl::StrCat(path, " is not the CUDA library of this release; ", kWhereToGetIt));
   }
   return runtime;
 }
@@ -42,8 +48,12 @@ absl::StatusOr<Runtime*> LoadDefaultRuntime() {
         "container must be given its GPUs");
   }
   std::error_code error;
-  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", error);
-  return LoadRuntime(program.parent_path() / "libshardwell_cuda.so");
+  const auto folder = std::filesystem::read_symlink("/proc/self/exe", error).parent_path();
+  const auto beside = folder / kFileName;
+  const auto released = folder.parent_path() / "lib" / kFileName;
+  const bool is_release =
+      !std::filesystem::exists(beside, error) && std::filesystem::exists(released, error);
+  return LoadRuntime(is_release ? released : beside);
 }
 
 }  // namespace shardwell::cuda

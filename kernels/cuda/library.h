@@ -12,8 +12,8 @@ namespace shardwell::cuda {
 // The library stays loaded.
 absl::StatusOr<Runtime*> LoadRuntime(const std::string& path);
 
-// $SHARDWELL_CUDA_LIBRARY, or else libshardwell_cuda.so beside this program. On a host without a
-// driver it fails quickly, with NOT_FOUND.
+// $SHARDWELL_CUDA_LIBRARY, or else libshardwell_cuda.so beside this program or in ../lib. On a
+// host without a driver it fails quickly, with NOT_FOUND.
 absl::StatusOr<Runtime*> LoadDefaultRuntime();
 
 }  // namespace shardwell::cuda

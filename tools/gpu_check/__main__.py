@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpu_check import kernels, pack, serving, speed
+from gpu_check import kernels, serving, speed
 from gpu_check.host import Host
 from gpu_check.report import Stage, print_table
 
@@ -62,6 +62,8 @@ def main() -> int:
     options = parse()
     home = Path(__file__).resolve().parents[1]
     if options.command == "pack":
+        from gpu_check import pack  # It needs the checkout.
+
         return pack.pack(home.parent, options.file)
     if not (home / "bin/shardwell").exists():
         sys.exit("gpu-check: `run` works in an unpacked bundle; `tools/gpu-check pack` makes one")
