@@ -106,9 +106,10 @@ class Process:
 class Server(Process):
     """`serve` or `coordinator`. There is no store unless one is given."""
 
-    def __init__(self, model, command="serve", env=None, words=(), **options):
+    def __init__(self, model, command="serve", env=None, words=(), binary=BINARY, **options):
         defaults = {"cache_store": "none", "cache_restore_wait_ms": PATIENCE * 1000}
-        super().__init__(command, model, *words, *FREE_PORTS, *flags(**defaults | options), env=env)
+        words = [*words, *FREE_PORTS, *flags(**defaults | options)]
+        super().__init__(command, model, *words, env=env, binary=binary)
         listening = self.wait_for_log(r"listening: (\S+), gRPC (\S+), workers ([^\s\"]+)[\"\n]")
         self.url, self.address, self.cluster_address = listening.groups()
         self.channel = grpc.insecure_channel(

@@ -44,7 +44,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
             "X-Linked-Etag": f'"{hashlib.sha256(data).hexdigest()}"',
             "X-Linked-Size": len(data),
         }
-        location = f"http://localhost:{hub.cdn.server_port}/cdn/{file}"
+        location = f"{hub.cdn_url}/cdn/{file}"
         return self.answer(302, linked | {"X-Repo-Commit": COMMIT, "Location": location})
 
     do_GET = do_HEAD
@@ -89,6 +89,7 @@ class Hub:
             server.hub = self
             threading.Thread(target=server.serve_forever, args=[0.01]).start()
         self.url = f"http://127.0.0.1:{self.front.server_port}"
+        self.cdn_url = f"http://localhost:{self.cdn.server_port}"
         unset = {name: "" for name in os.environ if name.startswith(("HF_", "HUGGINGFACE_"))}
         self.env = unset | {
             "HF_ENDPOINT": self.url,

@@ -1,0 +1,33 @@
+"""Reads as much of a Dockerfile as the tests need."""
+
+import re
+import shlex
+
+
+def stages(path):
+    """By name, each stage's instructions as (verb, the rest), from its FROM on."""
+    text = re.sub(r"^\s*#.*\n", "", path.read_text(), flags=re.MULTILINE).replace("\\\n", "")
+    found = {}
+    for verb, rest in (line.split(maxsplit=1) for line in text.splitlines() if line.strip()):
+        if verb == "FROM":
+            stage = found[rest.split(" AS ")[1]] = []
+        stage.append((verb, rest))
+    return found
+
+
+def every(stage, wanted):
+    return [rest for verb, rest in stage if verb == wanted]
+
+
+def only(stage, wanted):
+    (rest,) = every(stage, wanted)
+    return rest
+
+
+def environment(stage):
+    """As if the base image set only PATH."""
+    env = {"PATH": "/usr/bin:/bin"}
+    for setting in (word for rest in every(stage, "ENV") for word in shlex.split(rest)):
+        name, value = setting.split("=", 1)
+        env[name] = re.sub(r"\$(\w+)", lambda match: env[match[1]], value)
+    return env

@@ -1,0 +1,101 @@
+"""A read-only root file system that holds only what a test puts there, as a container's does.
+
+Run as a script, this enters one in a user namespace and becomes the program, with the same pid.
+"""
+
+import ctypes
+import dataclasses
+import json
+import os
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+
+MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC = 1, 32, 4096, 16384
+# A user namespace may not clear these. statvfs and mount give them the same numbers.
+LOCKED = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
+FORBIDDEN = 77
+DEVICES = ["/dev/null", "/dev/urandom", "/proc"]
+
+
+@dataclasses.dataclass
+class Root:
+    """The keys of `files`, `volumes` and `links` are paths inside. Only volumes can be written."""
+
+    scratch: Path
+    program: str
+    files: dict
+    volumes: dict = dataclasses.field(default_factory=dict)
+    links: dict = dataclasses.field(default_factory=dict)
+    env: dict = dataclasses.field(default_factory=dict)
+    cwd: str = "/"
+    uid: int = 54321
+    gid: int = 54321
+
+    def launcher(self):
+        """A program out here that is `program` in there, with `env` as its whole environment."""
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        (folder / "root").mkdir()
+        settings = dataclasses.asdict(self) | {"scratch": folder / "root"}
+        (folder / "settings").write_text(json.dumps(settings, default=str))
+        words = shlex.join([sys.executable, "-I", "-S", __file__, str(folder / "settings")])
+        (folder / "launch").write_text(f'#!/bin/sh\nexec {words} "$@"\n')
+        (folder / "launch").chmod(0o755)
+        return folder / "launch"
+
+
+def mount(source, target, flags, kind=""):
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.mount(*map(os.fsencode, (source, target, kind)), ctypes.c_ulong(flags), None) != 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(target))
+
+
+def make_read_only(path):
+    mount("", path, MS_REMOUNT | MS_BIND | MS_RDONLY | os.statvfs(path).f_flag & LOCKED)
+
+
+def enter_namespaces(root):
+    uid, gid = os.getuid(), os.getgid()
+    try:
+        os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWNS)
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{root.uid} {uid} 1")
+        Path("/proc/self/gid_map").write_text(f"{root.gid} {gid} 1")
+        mount("root", root.scratch, 0, "tmpfs")
+    except OSError as error:
+        print(error, file=sys.stderr)
+        sys.exit(FORBIDDEN)
+
+
+def populate(root):
+    def place(inside):
+        path = Path(root.scratch + inside)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    for inside, outside in ({path: path for path in DEVICES} | root.files | root.volumes).items():
+        path = place(inside)
+        path.mkdir() if Path(outside).is_dir() else path.touch()
+        mount(outside, path, MS_BIND | MS_REC)
+        if inside in root.files:
+            make_read_only(path)
+    for inside, target in root.links.items():
+        place(inside).symlink_to(target)
+    place("/dev/shm").mkdir()
+    mount("shm", place("/dev/shm"), 0, "tmpfs")
+    make_read_only(root.scratch)
+
+
+def main():
+    root = Root(**json.loads(Path(sys.argv[1]).read_text()))
+    enter_namespaces(root)
+    populate(root)
+    os.chroot(root.scratch)
+    os.chdir(root.cwd)
+    # A user other than root loses the namespace's capabilities here.
+    os.execvpe(root.program, [root.program, *sys.argv[2:]], root.env)
+
+
+if __name__ == "__main__":
+    main()
