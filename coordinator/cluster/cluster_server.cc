@@ -40,22 +40,17 @@ class ClusterServer::Service final : public rank::Cluster::Service {
       return ToGrpc(absl::ResourceExhaustedError(
           absl::StrCat("the coordinator has ", Roster::kMaxWorkers, " workers already")));
     }
-    rank::WorkerMessage message;
-    if (!stream->Read(&message) || !message.has_registration()) {
-      return ToGrpc(Invalid("a worker must register first"));
-    }
-    // A slow worker must never hold up the engine, which drops the link by the end of Detach.
+    // A slow worker must never hold up the engine, which drops the link by the end of Serve.
     TaskQueue writer;
     const auto send = [&](SharedMessage shared) {
       writer.Post([stream, shared = std::move(shared)] { stream->Write(*shared); });
     };
-    const WorkerId id = engine_.Attach({.address = AddressOf(context->peer()),
-                                        .send = send,
-                                        .close = [context] { context->TryCancel(); }},
-                                       message.registration());
-    while (stream->Read(&message)) engine_.Deliver(id, std::exchange(message, {}));
-    engine_.Detach(id);
-    return grpc::Status::OK;
+    const bool registered =
+        engine_.Serve({.address = AddressOf(context->peer()),
+                       .send = send,
+                       .close = [context] { context->TryCancel(); }},
+                      [stream](rank::WorkerMessage& message) { return stream->Read(&message); });
+    return registered ? grpc::Status::OK : ToGrpc(Invalid("a worker must register first"));
   }
 
   RpcServer server;

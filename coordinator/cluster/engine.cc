@@ -70,6 +70,15 @@ void Engine::Detach(WorkerId id) {
   Now().Detach(id);
 }
 
+bool Engine::Serve(Link link, absl::FunctionRef<bool(rank::WorkerMessage&)> read) {
+  rank::WorkerMessage message;
+  if (!read(message) || !message.has_registration()) return false;
+  const WorkerId id = Attach(std::move(link), message.registration());
+  while (read(message)) Deliver(id, std::exchange(message, {}));
+  Detach(id);
+  return true;
+}
+
 v1::ServerStatus Engine::Describe() {
   const absl::MutexLock lock(mutex_);
   return cluster_.Describe();

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "base/task_queue.h"
@@ -36,6 +37,10 @@ class Engine {
   void Deliver(WorkerId id, rank::WorkerMessage message);
   void Detach(WorkerId id);
   v1::ServerStatus Describe();
+
+  // Carries one worker's stream, from its registration until `read` fails. Returns false if its
+  // first message is no registration. Nothing uses `link` afterwards.
+  bool Serve(Link link, absl::FunctionRef<bool(rank::WorkerMessage&)> read);
 
   // Returns once the workers have gone, which takes at most the shutdown timeout and 40 seconds.
   void Stop();

@@ -9,15 +9,10 @@ namespace shardwell {
 namespace {
 
 void Serve(LocalSocket& socket, Engine& engine) {
-  rank::WorkerMessage message;
-  if (!socket.Read(message, kMaxWorkerMessageBytes) || !message.has_registration()) return;
-  const WorkerId id =
-      engine.Attach({.send = [&](const SharedMessage& shared) { socket.Send(*shared); },
-                     .close = [&] { socket.Close(); }},
-                    message.registration());
-  while (socket.Read(message, kMaxWorkerMessageBytes))
-    engine.Deliver(id, std::exchange(message, {}));
-  engine.Detach(id);
+  engine.Serve(
+      {.send = [&](const SharedMessage& shared) { socket.Send(*shared); },
+       .close = [&] { socket.Close(); }},
+      [&](rank::WorkerMessage& message) { return socket.Read(message, kMaxWorkerMessageBytes); });
 }
 
 struct Stream {
