@@ -86,7 +86,7 @@ void Dispatcher::Close(Request& request, SequenceId id) {
   by_sequence_.erase(id);
   request.open.erase(id);
   if (!request.open.empty()) return;
-  if (trial_ && trial_->suspect == &request) trial_.reset();
+  EndTrialOf(request);
   Detach(request);
   requests_.erase(SequenceId{request.id});
 }
@@ -112,7 +112,7 @@ void Dispatcher::OnOutputs(std::vector<SequenceOutput> outputs) {
     if (request.strikes > 0 && id == *request.open.begin() &&
         ++request.good_steps == kClearingSteps) {
       request.strikes = 0;
-      if (trial_ && trial_->suspect == &request) trial_.reset();
+      EndTrialOf(request);
     }
     output.inexact_tokens = std::max(output.inexact_tokens, request.inexact_tokens);
     request.listener(std::move(output));
@@ -121,7 +121,7 @@ void Dispatcher::OnOutputs(std::vector<SequenceOutput> outputs) {
 }
 
 void Dispatcher::OnEnding(Group& group, const absl::Status& fault) {
-  if (trial_ && trial_->group == &group) trial_.reset();
+  if (HoldsTrial(group)) trial_.reset();
   if (group.epoch() == nullptr) return;
   std::set<Request*> struck;
   for (const SequenceId id : SchedulerOf(group).InFlight())
@@ -206,7 +206,7 @@ absl::StatusOr<Group*> Dispatcher::Route(const Request& request) const {
   std::vector<RouteOption> options;
   absl::Status misfit;
   for (Group& group : groups_) {
-    if (!group.accepts() || (trial_ && trial_->group == &group)) continue;
+    if (!IsOpen(group)) continue;
     if (keeps_group ? &group != request.last_group
                     : keeps_device && DeviceOf(group) != request.device)
       continue;
@@ -229,9 +229,7 @@ absl::StatusOr<Group*> Dispatcher::Route(const Request& request) const {
 
 void Dispatcher::Place() {
   AdvanceTrial();
-  const auto is_open = [this](const Group& group) {
-    return group.accepts() && !(trial_ && trial_->group == &group);
-  };
+  const auto is_open = [this](const Group& group) { return IsOpen(group); };
   if (!unplaced_.empty() && std::ranges::any_of(groups_, is_open)) {
     for (const SequenceId id : std::vector(unplaced_.begin(), unplaced_.end())) {
       Request& request = requests_.at(id);
@@ -247,6 +245,10 @@ void Dispatcher::Place() {
       group.epoch()->Pump();
     }
   }
+}
+
+void Dispatcher::EndTrialOf(const Request& request) {
+  if (trial_ && trial_->suspect == &request) trial_.reset();
 }
 
 void Dispatcher::AdvanceTrial() {
@@ -267,7 +269,7 @@ void Dispatcher::AdvanceTrial() {
 
 void Dispatcher::Review() {
   for (Group& group : groups_) {
-    if (group.epoch() == nullptr || (trial_ && trial_->group == &group)) continue;
+    if (group.epoch() == nullptr || HoldsTrial(group)) continue;
     Rebalance(group);
     RaiseStarved(group);
   }
@@ -276,7 +278,7 @@ void Dispatcher::Review() {
 // A route is chosen on arrival, and by now another group may have nothing to do.
 void Dispatcher::Rebalance(Group& full) {
   for (Group& other : groups_) {
-    if (!other.accepts() || (trial_ && trial_->group == &other)) continue;
+    if (!IsOpen(other)) continue;
     const Scheduler& there = SchedulerOf(other);
     if (there.waiting() > 0 || DeviceOf(other) != DeviceOf(full)) continue;
     while (const std::optional<SequenceId> last = SchedulerOf(full).LastKeptOut()) {

@@ -88,6 +88,8 @@ class Dispatcher {
     Group* group;
   };
 
+  bool HoldsTrial(const Group& group) const { return trial_ && trial_->group == &group; }
+  bool IsOpen(const Group& group) const { return group.accepts() && !HoldsTrial(group); }
   static absl::Status Fits(const Request& request, const Group& group);
   absl::StatusOr<Group*> Route(const Request& request) const;
   void Assign(Request& request, Group& group);
@@ -96,6 +98,7 @@ class Dispatcher {
   void Fail(Request& request, const absl::Status& why);
   void Close(Request& request, SequenceId id);
   void Detach(Request& request);
+  void EndTrialOf(const Request& request);
   void AdvanceTrial();
   void Rebalance(Group& full);
   void RaiseStarved(Group& group);
