@@ -28,6 +28,12 @@ cc_library(
 )
 
 cc_library(
+    name = "rank_timing",
+    hdrs = ["rank_timing.h"],
+    deps = ["@prebuilt//:absl"],
+)
+
+cc_library(
     name = "sha256",
     srcs = [
         "sha256.cc",

@@ -250,6 +250,7 @@ cc_library(
         ":rank",
         ":readiness",
         "//base:local_socket",
+        "//base:rank_timing",
         "//base:rpc",
     ],
 )

@@ -12,6 +12,7 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
+#include "base/rank_timing.h"
 #include "base/task_queue.h"
 #include "base/trust.h"
 #include "kernels/collective.h"
@@ -58,8 +59,9 @@ class Worker {
   };
   using EpochPtr = std::shared_ptr<Epoch>;
 
-  // The coordinator's deadline comes first, since only it can tell who is to blame.
-  absl::Duration patience() const { return 2 * absl::Milliseconds(step_timeout_ms_.load()); }
+  absl::Duration patience() const {
+    return kWorkerPatience * absl::Milliseconds(step_timeout_ms_.load());
+  }
 
   void Post(absl::AnyInvocable<void()> task);
   void PostOrQuit(absl::AnyInvocable<absl::Status()> task);

@@ -8,6 +8,7 @@
 
 #include "absl/log/log.h"
 #include "absl/time/clock.h"
+#include "base/rank_timing.h"
 #include "base/status.h"
 #include "worker/transport.h"
 
@@ -15,10 +16,8 @@ namespace shardwell {
 namespace {
 
 constexpr absl::Duration kRetryWait = absl::Milliseconds(250);
-constexpr absl::Duration kMostTimeToFlush = absl::Seconds(30);
 // Time is counted in ticks of the watching thread, so a freeze of this process does not count.
 constexpr int64_t kTickMs = 100;
-constexpr int kHeartbeatsPerTimeout = 5;
 
 // What Stop and the end of a stream have in common: each cuts a wait short.
 struct Signals {
@@ -66,7 +65,7 @@ class Connection {
       if (signals.stopping && !std::exchange(leaving, true)) {
         message.mutable_leaving();
         welcomed_ ? Send(message) : Cancel();
-      } else if (++silent_ticks_ > 2 * timeout_ticks_ && !dismissed) {
+      } else if (++silent_ticks_ > kWorkerPatience * timeout_ticks_ && !dismissed) {
         Cancel();
       } else if (welcomed_ && tick % (timeout_ticks_ / kHeartbeatsPerTimeout) == 0) {
         message.mutable_heartbeat();
@@ -82,7 +81,8 @@ class Connection {
   absl::Status Close() {
     readiness_.OnEnd();
     absl::Status status = transport_->Finish();
-    if (silent_ticks_ > 2 * timeout_ticks_) return absl::UnavailableError("it is silent");
+    if (silent_ticks_ > kWorkerPatience * timeout_ticks_)
+      return absl::UnavailableError("it is silent");
     return status;
   }
 

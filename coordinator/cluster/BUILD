@@ -54,7 +54,10 @@ cc_library(
         "dispatcher.h",
         "roster.h",
     ],
-    deps = [":group"],
+    deps = [
+        ":group",
+        "//base:rank_timing",
+    ],
 )
 
 cc_library(

@@ -3,19 +3,19 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/rank_timing.h"
 #include "base/status.h"
 #include "coordinator/cluster/placement.h"
 
 namespace shardwell {
 namespace {
 
-constexpr int kHeartbeatsPerTimeout = 5;
 // The workers of an earlier coordinator all come back within this of each other. Those that hold a
 // slice should get their ranks, and not whichever is first.
 constexpr absl::Duration kTimeToReturn = absl::Milliseconds(500);
-// For the last saves to reach the ranks, and for a worker to write them, which it gives 30 seconds.
+// For the last saves to reach the ranks, and for a worker to write them and go.
 constexpr absl::Duration kMostTimeToSendSaves = absl::Seconds(5);
-constexpr absl::Duration kMostTimeToGo = absl::Seconds(35);
+constexpr absl::Duration kMostTimeToGo = absl::Seconds(absl::ToInt64Seconds(kMostTimeToFlush) + 5);
 
 absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
 
