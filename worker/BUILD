@@ -234,6 +234,17 @@ cc_test(
 )
 
 cc_library(
+    name = "rendezvous",
+    srcs = ["rendezvous.cc"],
+    hdrs = ["rendezvous.h"],
+    deps = [
+        ":peer_network",
+        ":rank",
+        "//kernels/cpu:collective",
+    ],
+)
+
+cc_library(
     name = "worker",
     srcs = [
         "transport.cc",
@@ -246,9 +257,9 @@ cc_library(
         "worker_client.h",
     ],
     deps = [
-        ":peer_network",
         ":rank",
         ":readiness",
+        ":rendezvous",
         "//base:local_socket",
         "//base:rank_timing",
         "//base:rpc",

@@ -39,6 +39,10 @@ absl::Status CheckAssign(const rank::Assign& assign, const ModelConfig& config) 
                  "a setting for speculation");
 }
 
+absl::Status UnfitForEpoch() {
+  return Invalid("the coordinator began an epoch that this worker is not fit for");
+}
+
 PlanChecker::PlanChecker(const rank::Assign& assign, const rank::Loaded& loaded)
     : loaded_(loaded),
       length_(assign.max_model_len()),

@@ -11,6 +11,9 @@ namespace shardwell {
 
 absl::Status CheckAssign(const rank::Assign& assign, const ModelConfig& config);
 
+// For a message of an epoch that this worker cannot take part in.
+absl::Status UnfitForEpoch();
+
 // For a rank that was given `assign`, and answered `loaded`.
 class PlanChecker {
  public:

@@ -6,12 +6,11 @@
 #include <utility>
 
 #include "absl/log/log.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/synchronization/notification.h"
 #include "base/host.h"
 #include "base/status.h"
-#include "kernels/cpu/host_collective.h"
+#include "worker/protocol_checks.h"
 
 namespace shardwell {
 namespace {
@@ -29,14 +28,11 @@ void Report(const Rank::Send& send, rank::Failure::Kind kind, const absl::Status
   send(std::move(message));
 }
 
-absl::Status NotLoaded() {
-  return Invalid("the coordinator began an epoch that this worker is not fit for");
-}
-
 }  // namespace
 
 Worker::Worker(WorkerOptions options)
     : options_(std::move(options)),
+      rendezvous_(options_.advertise_address, options_.trust),
       standby_(options_.device, std::bind_front(&Worker::Relay, this)) {}
 
 void Worker::Connect(Rank::Send send) {
@@ -141,7 +137,7 @@ void Worker::Restore(rank::Restore restore, bool prefetch) {
     const absl::MutexLock lock(mutex_);
     rank = epoch_->rank;
   }
-  if (rank == nullptr) return FailEpoch(*epoch_, NotLoaded());
+  if (rank == nullptr) return FailEpoch(*epoch_, UnfitForEpoch());
   // It is unloaded only after this thread has ended the epoch.
   const absl::Status status = rank->Restore(std::move(restore), prefetch);
   FailEpoch(*epoch_, status);
@@ -188,15 +184,7 @@ bool Worker::FlushSaves(absl::Time deadline) {
 absl::Status Worker::Prepare(const rank::Welcome& welcome, const Rank::Send& send) {
   rank::WorkerMessage message;
   ASSIGN_OR_RETURN(*message.mutable_prepared(), standby_.Prepare(welcome.assign()));
-  std::string host =
-      options_.advertise_address.empty() ? welcome.address() : options_.advertise_address;
-  if (welcome.address().empty() || message.prepared().accelerated()) host.clear();
-  if (!host.empty()) RETURN_IF_ERROR(options_.trust.CheckListener(host, welcome.allow_insecure()));
-  if (host != peer_host_) network_.reset();
-  if (!host.empty() && network_ == nullptr) {
-    ASSIGN_OR_RETURN(network_, PeerNetwork::Listen(host, options_.trust));
-  }
-  peer_host_ = host;
+  RETURN_IF_ERROR(rendezvous_.Prepare(welcome, message.prepared().accelerated()));
   send(std::move(message));
   standby_.Fingerprint([this, send](const absl::StatusOr<std::string>& weights) {
     if (weights.ok()) {
@@ -217,7 +205,7 @@ absl::Status Worker::Load(const rank::Seat& seat, const Rank::Send& send) {
   rank::WorkerMessage message;
   rank::Loaded& loaded = *message.mutable_loaded() = standby_.rank()->description();
   loaded.set_ticket(seat.ticket());
-  if (network_ != nullptr) loaded.set_peer_address(network_->address());
+  loaded.set_peer_address(rendezvous_.address());
   const absl::MutexLock lock(relay_mutex_);
   if (store_status_) send(*store_status_);
   send(std::move(message));
@@ -226,7 +214,7 @@ absl::Status Worker::Load(const rank::Seat& seat, const Rank::Send& send) {
 
 absl::Status Worker::SendUniqueId(const Epoch& epoch) {
   Rank* rank = standby_.rank();
-  if (rank == nullptr || !rank->description().needs_unique_id()) return NotLoaded();
+  if (rank == nullptr || !rank->description().needs_unique_id()) return UnfitForEpoch();
   rank::WorkerMessage message;
   message.mutable_unique_id()->set_epoch(epoch.number);
   ASSIGN_OR_RETURN(*message.mutable_unique_id()->mutable_id(),
@@ -235,35 +223,14 @@ absl::Status Worker::SendUniqueId(const Epoch& epoch) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Collective>> Worker::OpenCollective(const rank::Join& join,
-                                                                   Rank& rank) {
-  const absl::Duration timeout = patience();
-  const int size = standby_.size();
-  if (rank.description().needs_unique_id()) {
-    return rank.backend().accelerator()->Join({join.unique_id(), rank.index(), size, timeout});
-  }
-  if (size == 1) return MakeHostCollective(nullptr);
-  if (!std::ranges::all_of(join.group_id(), absl::ascii_isxdigit)) return NotLoaded();
-  const ExchangeOptions place{join.group_id(), rank.index(), size,
-                              absl::ToChronoMilliseconds(timeout)};
-  if (join.peer_addresses().empty()) {
-    ASSIGN_OR_RETURN(std::unique_ptr<Exchange> exchange, OpenSharedMemoryExchange(place));
-    return MakeHostCollective(std::move(exchange));
-  }
-  if (network_ == nullptr || join.peer_addresses_size() != size) {
-    return Invalid("the ranks share no memory; start them with `coordinator` and `worker`");
-  }
-  return MakeHostCollective(
-      network_->Connect(place, {join.peer_addresses().begin(), join.peer_addresses().end()}));
-}
-
 absl::Status Worker::Join(const rank::Join& join, Epoch& epoch) {
   Rank* rank = standby_.rank();
   {
     const absl::MutexLock lock(mutex_);
-    if (rank == nullptr || epoch.ended || epoch.collective != nullptr) return NotLoaded();
+    if (rank == nullptr || epoch.ended || epoch.collective != nullptr) return UnfitForEpoch();
   }
-  ASSIGN_OR_RETURN(const std::shared_ptr<Collective> collective, OpenCollective(join, *rank));
+  ASSIGN_OR_RETURN(const std::shared_ptr<Collective> collective,
+                   rendezvous_.Join(join, *rank, standby_.size(), patience()));
   {
     const absl::MutexLock lock(mutex_);
     epoch.collective = collective;
@@ -286,7 +253,7 @@ absl::Status Worker::Step(const rank::StepPlan& plan, Epoch& epoch) {
     rank = epoch.rank;
     if (!epoch.ended) collective = epoch.collective.get();
   }
-  if (rank == nullptr) return NotLoaded();
+  if (rank == nullptr) return UnfitForEpoch();
   rank::WorkerMessage message;
   ASSIGN_OR_RETURN(*message.mutable_result(), rank->Run(plan, collective, *epoch.masks));
   if (rank->index() != 0) message.mutable_result()->clear_rows();

@@ -17,7 +17,7 @@
 #include "base/trust.h"
 #include "kernels/collective.h"
 #include "proto/rank.pb.h"
-#include "worker/peer_network.h"
+#include "worker/rendezvous.h"
 #include "worker/standby.h"
 
 namespace shardwell {
@@ -76,7 +76,6 @@ class Worker {
   absl::Status Prepare(const rank::Welcome& welcome, const Rank::Send& send);
   absl::Status Load(const rank::Seat& seat, const Rank::Send& send);
   absl::Status SendUniqueId(const Epoch& epoch);
-  absl::StatusOr<std::unique_ptr<Collective>> OpenCollective(const rank::Join& join, Rank& rank);
   absl::Status Join(const rank::Join& join, Epoch& epoch);
   absl::Status Step(const rank::StepPlan& plan, Epoch& epoch);
   void Leave(Epoch& epoch);
@@ -95,8 +94,7 @@ class Worker {
   std::optional<rank::WorkerMessage> store_status_ ABSL_GUARDED_BY(relay_mutex_);
 
   // The executor's.
-  std::string peer_host_;
-  std::unique_ptr<PeerNetwork> network_;
+  Rendezvous rendezvous_;
   Standby standby_;
   absl::Status broken_;
 
