@@ -1,5 +1,7 @@
 #include "worker/model_source.h"
 
+#include <utility>
+
 #include "base/file.h"
 #include "base/status.h"
 #include "checkpoint/model_files.h"
@@ -28,9 +30,8 @@ absl::StatusOr<ModelConfig> ConfigOf(const rank::Assign& assign) {
   return config;
 }
 
-absl::StatusOr<ModelSource> ModelSource::Open(const rank::Assign& assign) {
-  ModelSource source;
-  ASSIGN_OR_RETURN(source.config, ConfigOf(assign));
+absl::StatusOr<ModelSource> ModelSource::Open(const rank::Assign& assign, ModelConfig config) {
+  ModelSource source{.config = std::move(config)};
   ASSIGN_OR_RETURN(source.weights,
                    OpenWeights(assign, source.config, assign.model(), assign.revision()));
   if (const rank::MtpHead& head = assign.speculation().head(); !head.model().empty()) {

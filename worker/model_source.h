@@ -14,8 +14,8 @@
 namespace shardwell {
 
 struct ModelSource {
-  // Downloads the weights if need be.
-  static absl::StatusOr<ModelSource> Open(const rank::Assign& assign);
+  // `config` is ConfigOf(assign). Downloads the weights if need be.
+  static absl::StatusOr<ModelSource> Open(const rank::Assign& assign, ModelConfig config);
 
   // As WeightSource's, for both.
   std::string Stamp() const;

@@ -12,7 +12,6 @@
 namespace shardwell {
 namespace {
 
-constexpr int64_t kMaxPages = kMaxPoolPages;
 // These are taken only after the pool has been made. The first is for page tables, the buffers
 // that move pages, and the kernels that cuBLASLt has yet to load.
 constexpr int64_t kOtherBytes = int64_t{256} << 20;
@@ -73,15 +72,15 @@ absl::StatusOr<int64_t> DevicePoolBytes(const PoolBudget& budget, Backend& backe
       "--max-num-batched-tokens"));
 }
 
-}  // namespace
-
+// Divides `bytes`, which hold at least a page of each kind.
+//
 // Short sequences need as many window pages as others, and long ones far fewer. Window pages are
 // mostly the larger by far, so a few full pages for each cost the short ones little. The longest
 // sequence then gets what it needs, up to half the bytes, if that leaves it a window to work in.
 PoolSizes DividePool(const PoolBudget& budget, int64_t bytes) {
   constexpr int64_t kMostPerWindowPage = 4;
   int64_t pages = bytes / budget.both_pages();
-  if (budget.window == 0) return {static_cast<int>(std::min(pages, kMaxPages))};
+  if (budget.window == 0) return {static_cast<int>(std::min<int64_t>(pages, kMaxPoolPages))};
   const int64_t working = CeilDiv(budget.window + kBlockTokens + budget.limits.tokens, kPageTokens);
   if (pages > working) {
     const int64_t ratio =
@@ -91,10 +90,12 @@ PoolSizes DividePool(const PoolBudget& budget, int64_t bytes) {
     const int64_t longest = CeilDiv(budget.limits.length, kPageTokens);
     pages = std::min(most, std::max(wanted, std::min(longest, bytes / 2 / budget.page_bytes)));
   }
-  pages = std::min(pages, kMaxPages);
+  pages = std::min<int64_t>(pages, kMaxPoolPages);
   const int64_t window_pages = (bytes - pages * budget.page_bytes) / budget.window_page_bytes;
   return {static_cast<int>(pages), static_cast<int>(std::min(window_pages, pages))};
 }
+
+}  // namespace
 
 absl::StatusOr<PoolSizes> PoolPages(const PoolBudget& budget, Backend& backend, Decoder& decoder) {
   ASSIGN_OR_RETURN(const int64_t bytes, backend.accelerator() != nullptr

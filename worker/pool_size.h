@@ -29,9 +29,6 @@ struct PoolSizes {
   int window_pages = 0;
 };
 
-// Divides `bytes`, which hold at least a page of each kind.
-PoolSizes DividePool(const PoolBudget& budget, int64_t bytes);
-
 // How many pages a rank's pools get. On an accelerator it first runs the largest step, so that the
 // libraries have taken their memory.
 absl::StatusOr<PoolSizes> PoolPages(const PoolBudget& budget, Backend& backend, Decoder& decoder);

@@ -12,16 +12,19 @@ Standby::Standby(DeviceOptions device, Rank::Send send)
 
 absl::StatusOr<rank::Prepared> Standby::Prepare(const rank::Assign& assign) {
   StopHashing();
-  // Before a download, so that whatever is wrong with the flags or the device is said at once.
-  if (!source_ || assign.SerializeAsString() != assign_.SerializeAsString()) {
+  ModelConfig config;
+  if (source_ && assign.SerializeAsString() == assign_.SerializeAsString()) {
+    config = source_->config;
+  } else {
+    // Before a download, so that whatever is wrong with the flags or the device is said at once.
     Unload();
     source_.reset();
-    ASSIGN_OR_RETURN(const ModelConfig config, ConfigOf(assign));
+    ASSIGN_OR_RETURN(config, ConfigOf(assign));
     RETURN_IF_ERROR(CheckAssign(assign, config));
     ASSIGN_OR_RETURN(backend_, Rank::OpenBackend(assign, config, device_));
     assign_ = assign;
   }
-  ASSIGN_OR_RETURN(ModelSource found, ModelSource::Open(assign));
+  ASSIGN_OR_RETURN(ModelSource found, ModelSource::Open(assign, std::move(config)));
   if (const std::string stamp = found.Stamp(); !source_ || stamp != stamp_) {
     if (rank_ != nullptr) Unload();
     source_ = std::move(found);
