@@ -86,6 +86,8 @@ cc_library(
     srcs = [
         "answer_grammar.cc",
         "grammar.cc",
+        "pattern_size.cc",
+        "pattern_size.h",
         "schema.cc",
     ],
     hdrs = [

@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "base/json.h"
 #include "base/status.h"
+#include "text/pattern_size.h"
 #include "text/schema.h"
 
 namespace shardwell {

@@ -1,5 +1,5 @@
-// Checks schemas and patterns from a request, and rewrites them where xgrammar would otherwise
-// allow what they forbid.
+// Checks a schema from a request, and rewrites it where xgrammar would otherwise allow what it
+// forbids.
 #ifndef SHARDWELL_TEXT_SCHEMA_H_
 #define SHARDWELL_TEXT_SCHEMA_H_
 
@@ -14,8 +14,6 @@ namespace shardwell {
 // Of all the schemas, patterns or choices that one answer is held to.
 inline constexpr size_t kMaxSchemaBytes = 256 << 10;
 inline constexpr int kMaxSubschemas = 5000;
-// A pattern's characters, with each repetition written out.
-inline constexpr int kMaxPatternSize = 10'000;
 
 struct SchemaUse {
   bool strict = true;  // A keyword that masks cannot enforce is an error, and not passed over.
@@ -24,8 +22,6 @@ struct SchemaUse {
 };
 
 absl::StatusOr<std::string> PrepareSchema(std::string_view schema, SchemaUse use);
-
-absl::Status CheckPattern(std::string_view pattern);
 
 }  // namespace shardwell
 
