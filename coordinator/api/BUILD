@@ -3,13 +3,15 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 package(default_visibility = ["//coordinator:__pkg__"])
 
 cc_library(
+    name = "limits",
+    hdrs = ["limits.h"],
+    deps = ["//base:limits"],
+)
+
+cc_library(
     name = "served_model",
-    hdrs = [
-        "limits.h",
-        "served_model.h",
-    ],
+    hdrs = ["served_model.h"],
     deps = [
-        "//base:limits",
         "//checkpoint:generation_config",
         "//proto:api",
         "//text:answer_parser",
@@ -43,6 +45,7 @@ cc_library(
         "//tests:__pkg__",
     ],
     deps = [
+        ":limits",
         ":served_model",
         "//base:log",
         "//base:task_queue",
@@ -79,14 +82,18 @@ cc_library(
 
 cc_library(
     name = "http_server",
-    srcs = ["http_server.cc"],
+    srcs = [
+        "http_connection.cc",
+        "http_connection.h",
+        "http_server.cc",
+    ],
     hdrs = ["http_server.h"],
     visibility = [
         "//cli:__pkg__",
         "//coordinator:__pkg__",
     ],
     deps = [
-        ":served_model",
+        ":limits",
         "//base:host",
         "//base:rpc",
         "@prebuilt//:boost",
