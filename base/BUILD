@@ -1,6 +1,25 @@
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
-package(default_visibility = ["//visibility:public"])
+package(default_visibility = [":users"])
+
+package_group(
+    name = "users",
+    packages = [
+        "-//proto/...",
+        "//...",
+    ],
+)
+
+# Those that may have gRPC and its messages.
+package_group(
+    name = "networked",
+    packages = [
+        "//cli/...",
+        "//coordinator/...",
+        "//tests/...",
+        "//worker/...",
+    ],
+)
 
 cc_library(
     name = "status",
@@ -144,6 +163,7 @@ cc_library(
         "tls.h",
         "trust.h",
     ],
+    visibility = [":networked"],
     deps = [
         ":file",
         ":host",
@@ -157,6 +177,7 @@ cc_library(
     name = "local_socket",
     srcs = ["local_socket.cc"],
     hdrs = ["local_socket.h"],
+    visibility = [":networked"],
     deps = [
         ":file",
         ":host",
@@ -170,6 +191,7 @@ cc_library(
     testonly = True,
     srcs = ["mutate.cc"],
     hdrs = ["mutate.h"],
+    visibility = [":networked"],
     deps = ["@prebuilt//:protobuf"],
 )
 

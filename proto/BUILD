@@ -1,7 +1,6 @@
 load("//third_party/toolchain:proto.bzl", "cc_proto")
 
 package(default_visibility = [
-    "//cache_store:__pkg__",
     "//cli:__pkg__",
     "//coordinator:__subpackages__",
     "//tests:__subpackages__",
@@ -36,6 +35,7 @@ cc_proto(
 cc_proto(
     name = "manifest",
     src = "manifest.proto",
+    visibility = ["//cache_store:__pkg__"],
 )
 
 cc_proto(
