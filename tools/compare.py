@@ -18,7 +18,7 @@ from pathlib import Path
 from comparison import chart, rows, tables
 from comparison.measure import Measurer, Result
 from comparison.servers import Servers
-from live_server import built_binary
+from serving import DEFAULT_MODEL, built_binary
 
 MAX_ROUNDS = 100
 MAX_IDLE_SECONDS = 3600
@@ -32,7 +32,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--llama-server", metavar="PATH", help="one built for this host")
     add("--gguf", nargs="+", default=[], metavar="FILE", help="the model's 16-bit weights")
     add("--gguf-q8", nargs=1, default=[], metavar="FILE", help="its Q8_0 weights, for the int8 row")
-    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    add("--model", default=DEFAULT_MODEL)
     add("--binary", metavar="PATH", help="shardwell; by default this checkout's is built")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--rounds", type=int, default=3)

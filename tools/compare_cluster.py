@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from compare_store import spread
-from live_server import Server, Stream, built_binary, wait_for
-from serving import ROOT, complete
+from benchmark import bazel_run, spread
+from live_server import Server, Stream, wait_for
+from serving import DEFAULT_MODEL, built_binary, complete
 
 STREAMS = 16
 # The least that is still a model of two ranks: its step is nearly all messages and waking threads.
@@ -161,16 +161,13 @@ def routing(args: argparse.Namespace, folder: Path) -> None:
 
 
 def simulated(*_: object) -> None:
-    words = ["run", "--noshow_progress", "--ui_event_filters=-info"]
-    subprocess.run(
-        [ROOT / "tools/bazel", *words, "//coordinator/simulator:cluster_bench"], check=True
-    )
+    bazel_run("//coordinator/simulator:cluster_bench")
 
 
 def main() -> None:
     parts = {part.__name__: part for part in (failover, step, routing, simulated)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", choices=parts)
     args = parser.parse_args()

@@ -10,15 +10,13 @@ import contextlib
 import importlib.util
 import json
 import statistics
-import subprocess
 import sys
 import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from serving import DIRECT, ROOT, free_port, server
+from serving import DEFAULT_MODEL, Ours, completion, serve
 
 # distill_mtp.py trains on the kinds of task in the first list, and on no topic in either.
 TASKS = [
@@ -94,9 +92,7 @@ def complete(url: str, prompt: str, workload: Workload, seed: int) -> list[int]:
         "ignore_eos": True,
         "return_token_ids": True,
     }
-    request = urllib.request.Request(url + "/v1/completions", json.dumps(body).encode())
-    with DIRECT.open(request) as response:
-        return list(json.load(response)["choices"][0]["token_ids"])
+    return list(completion(url, body)["choices"][0]["token_ids"])
 
 
 def run(url: str, prompts: list[str], workload: Workload) -> tuple[float, list[list[int]]]:
@@ -131,22 +127,19 @@ def measure(urls: dict[str, str], workload: Workload, rounds: int) -> None:
     print(line, flush=True)
 
 
-def serve(model: str, drafting: object, port: int = 0) -> "contextlib.AbstractContextManager[str]":
-    command = [str(ROOT / "shardwell"), "serve", model, "--cache-store", "none", "--deterministic"]
-    command += ["--grpc-port", str(port), "--cluster-port", "0"]
-    return server(
-        command + (["--speculative-config", json.dumps(drafting)] if drafting else []), "/ready"
-    )
+def drafting_server(model: str, drafting: object) -> "contextlib.AbstractContextManager[Ours]":
+    flags = ["--speculative-config", json.dumps(drafting)] if drafting else []
+    return serve(model, "--cache-store", "none", "--deterministic", *flags)
 
 
 def compare_acceptance(model: str, head: Path, workload: Workload) -> None:
     """Of greedy first drafts, with one in every step."""
-    port = free_port()
     drafting = {"method": "mtp", "model": str(head), "num_speculative_tokens": 1, "adaptive": False}
-    with serve(model, drafting, port) as url:
-        texts = [(prompt, complete(url, prompt, workload, 0)) for (prompt,) in workload.batches]
-        words = [str(ROOT / "shardwell"), "status", "--json", "--server", f"127.0.0.1:{port}"]
-        status = json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout)
+    with drafting_server(model, drafting) as server:
+        texts = [
+            (prompt, complete(server.url, prompt, workload, 0)) for (prompt,) in workload.batches
+        ]
+        status = server.status()
     rate, drafts = status["acceptance_rate"], status["drafted_tokens"]
     print(f"{workload.name}: {rate:.1%} of {drafts} drafts are accepted")
     if importlib.util.find_spec("torch") is None:
@@ -160,7 +153,7 @@ def compare_acceptance(model: str, head: Path, workload: Workload) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("head", type=Path, help="a folder from distill_mtp.py")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     methods = {
@@ -170,7 +163,8 @@ def main() -> None:
     }
     with contextlib.ExitStack() as stack:
         urls = {
-            name: stack.enter_context(serve(args.model, config)) for name, config in methods.items()
+            name: stack.enter_context(drafting_server(args.model, config)).url
+            for name, config in methods.items()
         }
         for workload in WORKLOADS:
             # A round of one batch is short, and so noisy.

@@ -3,12 +3,10 @@
 import argparse
 import contextlib
 import hashlib
-import json
 import math
 import os
 import random
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,7 +14,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from serving import DIRECT, ROOT, complete, free_port, server
+from benchmark import bazel_run, spread
+from serving import DEFAULT_MODEL, Ours, complete, completion, serve
 
 PROMPT_TOKENS = 4096
 TURN_STREAMS, TURN_PROMPT, TURN_OUTPUT = 2, 256, 16
@@ -24,13 +23,11 @@ WARM_TURNS = 8  # They fill the pool, whose memory has never been touched.
 
 
 @contextlib.contextmanager
-def serve(args: argparse.Namespace, store: str, *flags: str) -> Iterator[tuple[str, int]]:
-    """Yields its URL and its gRPC port, once it has answered a short request."""
-    port = free_port()
-    command = [str(ROOT / "shardwell"), "serve", args.model, "--cache-store", store, *flags]
-    with server([*command, "--grpc-port", str(port), "--cluster-port", "0"], "/ready") as url:
-        complete(url, [1, 2, 3], 2)
-        yield url, port
+def warm_server(args: argparse.Namespace, store: str, *flags: str) -> Iterator[Ours]:
+    """One that has answered a short request."""
+    with serve(args.model, "--cache-store", store, *flags) as server:
+        complete(server.url, [1, 2, 3], 2)
+        yield server
 
 
 def serving_rate(url: str, seed: int) -> float:
@@ -43,15 +40,8 @@ def serving_rate(url: str, seed: int) -> float:
         return TURN_STREAMS * TURN_OUTPUT / (time.perf_counter() - start)
 
 
-def counters(port: int) -> Any:  # noqa: ANN401
-    words = [str(ROOT / "shardwell"), "status", "--json", "--server", f"127.0.0.1:{port}"]
-    status = json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout)
-    return status["groups"][0]["ranks"][0]["store"]
-
-
-def spread(values: list[float], digits: int = 2) -> str:
-    low, middle, high = (f"{pick(values):.{digits}f}" for pick in (min, statistics.median, max))
-    return f"{middle} ({low} to {high})"
+def counters(server: Ours) -> dict[str, Any]:
+    return dict(server.status()["groups"][0]["ranks"][0]["store"])
 
 
 def hash_rate() -> float:
@@ -69,18 +59,17 @@ def first_token(url: str, salt: str = "") -> tuple[float, int, list[int]]:
     body = {"prompt": prompt, "max_tokens": 1, "temperature": 0, "return_token_ids": True}
     body["cache_salt"] = salt
     start = time.perf_counter()
-    with DIRECT.open(url + "/v1/completions", json.dumps(body).encode()) as response:
-        answer = json.load(response)
+    answer = completion(url, body)
     cached = answer["usage"]["prompt_tokens_details"]["cached_tokens"]
     return time.perf_counter() - start, cached, answer["choices"][0]["token_ids"]
 
 
-def restore(url: str, port: int, salt: str, token: list[int]) -> tuple[float, float, float]:
+def restore(server: Ours, salt: str, token: list[int]) -> tuple[float, float, float]:
     """Seconds to the first token, the restore's GB/s, and that as a share of the hashing rate."""
-    before, limit = counters(port), hash_rate()
-    seconds, *result = first_token(url, salt)
+    before, limit = counters(server), hash_rate()
+    seconds, *result = first_token(server.url, salt)
     limit = (limit + hash_rate()) / 2
-    after = counters(port)
+    after = counters(server)
     read, taken = (float(after[k]) - float(before[k]) for k in ("read_bytes", "restore_seconds"))
     if result != [PROMPT_TOKENS - 1, token] or read == 0:
         sys.exit(f"got {result} and read {read} bytes, and not a whole hit and {token}")
@@ -89,14 +78,14 @@ def restore(url: str, port: int, salt: str, token: list[int]) -> tuple[float, fl
 
 def restart(args: argparse.Namespace, store: str) -> None:
     """The pool holds one prompt, so after the first, two prompts take turns in the same pages."""
-    with serve(args, store) as (url, port):
-        colds = [first_token(url, salt) for salt in "ab"]
+    with warm_server(args, store) as server:
+        colds = [first_token(server.url, salt) for salt in "ab"]
     cold, _, token = min(colds)
     fresh, used = [], []
     for _ in range(args.rounds):
-        with serve(args, store, "--kv-cache-memory-bytes", args.pool) as (url, port):
-            fresh.append(restore(url, port, "a", token))
-            used += [restore(url, port, salt, token) for salt in "ba"]
+        with warm_server(args, store, "--kv-cache-memory-bytes", args.pool) as server:
+            fresh.append(restore(server, "a", token))
+            used += [restore(server, salt, token) for salt in "ba"]
     print(f"First token: {cold:.2f} s cold")
     for name, runs in [("After a restart", fresh), ("Into used pages", used)]:
         times, rates, shares = map(list, zip(*runs))
@@ -109,15 +98,15 @@ def saving(args: argparse.Namespace, store: str) -> None:
     ratios = []
     blocks = TURN_STREAMS * TURN_PROMPT // 128
     pool = "--kv-cache-memory-bytes", args.pool
-    with serve(args, "none", *pool) as (plain, _), serve(args, store, *pool) as (saver, port):
+    with warm_server(args, "none", *pool) as plain, warm_server(args, store, *pool) as saver:
         for seed in range(WARM_TURNS + 10 * args.rounds):
             rates = {}
-            for url in (plain, saver)[:: 1 if seed % 2 else -1]:
-                rates[url] = serving_rate(url, seed)
-                if int(counters(port)["saved"]) != blocks * (seed + (saver in rates)):
+            for server in (plain, saver)[:: 1 if seed % 2 else -1]:
+                rates[server] = serving_rate(server.url, seed)
+                if int(counters(saver)["saved"]) != blocks * (seed + (saver in rates)):
                     sys.exit("saves outlasted their requests, so not all their cost was counted")
             ratios.append(rates[saver] / rates[plain])
-        seen = counters(port)
+        seen = counters(saver)
     logs = [math.log(ratio) for ratio in ratios[WARM_TURNS:]]
     mean, error = math.exp(statistics.mean(logs)), statistics.stdev(logs) / math.sqrt(len(logs))
     print(f"Throughput while saving every block: {mean:.3f} of none, standard error {error:.3f}")
@@ -125,14 +114,13 @@ def saving(args: argparse.Namespace, store: str) -> None:
 
 
 def lookup(_: argparse.Namespace, store: str) -> None:
-    words = ["run", "--noshow_progress", "--ui_event_filters=-info", "//cache_store:lookup_bench"]
-    subprocess.run([ROOT / "tools/bazel", *words, "--", store], check=True)
+    bazel_run("//cache_store:lookup_bench", store)
 
 
 def main() -> None:
     parts = {part.__name__: part for part in (restart, saving, lookup)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--pool", default="96MB", help="a little over the KV of 4,096 tokens")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", choices=parts)

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from serving import DIRECT, ROOT, server
+from serving import completion, serve
 from torch.nn import functional
 
 TASKS = (
@@ -123,17 +123,17 @@ def generate(options: argparse.Namespace) -> list[tuple[list[int], list[int]]]:
     """Prompts and replies. A server makes them several times faster than transformers does."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     prompts = enumerate(itertools.cycle(random.sample(options.prompts, len(options.prompts))))
-    command = [str(ROOT / "shardwell"), "serve", options.model, "--cache-store", "none"]
-    command += ["--grpc-port", "0", "--cluster-port", "0"]
 
     def answer(seed: int, prompt: list[int]) -> tuple[list[int], list[int]]:
         body = {"prompt": prompt, "max_tokens": options.max_reply, "return_token_ids": True}
         body |= {"temperature": 0.5, "top_k": 20, "seed": seed}
-        with DIRECT.open(url + "/v1/completions", json.dumps(body).encode()) as response:
-            return prompt, json.load(response)["choices"][0]["token_ids"]
+        return prompt, completion(server.url, body)["choices"][0]["token_ids"]
 
     texts: list[tuple[list[int], list[int]]] = []
-    with server(command, "/ready") as url, ThreadPoolExecutor(STREAMS) as pool:
+    with (
+        serve(options.model, "--cache-store", "none") as server,
+        ThreadPoolExecutor(STREAMS) as pool,
+    ):
         while (count := sum(len(reply) for _, reply in texts)) < options.tokens:
             print(f"generated {count} of {options.tokens} tokens", flush=True)
             wanted = min(4 * STREAMS, (options.tokens - count) // options.max_reply + 1)

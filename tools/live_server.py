@@ -9,15 +9,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Optional, TypeVar
 
-from serving import DIRECT, ROOT
+from serving import DIRECT, LISTENING, status_of
 
 T = TypeVar("T")
 # Only a hang takes this long.
 PATIENCE = 300
-
-
-def built_binary() -> str:
-    return subprocess.check_output([ROOT / "tools/build"], text=True).strip()
 
 
 def wait_for(what: str, condition: Callable[[], Optional[T]], period: float = 0.005) -> T:
@@ -41,7 +37,7 @@ class Server(contextlib.AbstractContextManager["Server"]):
         )
         self._reader = threading.Thread(target=self._follow)
         self._reader.start()
-        listening = self.wait_for_log(r"listening: (\S+), gRPC (\S+), workers (\S+)")[1]
+        listening = self.wait_for_log(LISTENING)[1]
         self.url, self._address, self.cluster_address = listening.groups()
 
     def __exit__(self, kind: object, *_: object) -> None:
@@ -71,8 +67,7 @@ class Server(contextlib.AbstractContextManager["Server"]):
         return wait_for(f"`{pattern}` in the log", find)
 
     def status(self) -> dict[str, Any]:
-        words = [self._binary, "status", "--json", "--server", self._address]
-        return dict(json.loads(subprocess.check_output(words)))
+        return status_of(self._binary, self._address)
 
     def wait_until_whole(self, spares: int) -> dict[str, Any]:
         """Every group is ready, and so are this many spares."""

@@ -18,7 +18,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import hosts
-from live_server import Server, Stream, built_binary, wait_for
+from live_server import Server, Stream, wait_for
+from serving import DEFAULT_MODEL, built_binary
 
 STREAMS = 16
 OUTPUT_TOKENS = 24
@@ -130,7 +131,7 @@ def plan(args: argparse.Namespace) -> Iterator[tuple[str, str, int]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--hosts", action="store_true", help="a network namespace for each worker")

@@ -3,12 +3,11 @@
 import json
 import subprocess
 import sys
-import urllib.request
 import zlib
 from dataclasses import dataclass, replace
 from typing import Any
 
-from serving import DIRECT, PATIENCE_SECONDS
+from serving import PATIENCE_SECONDS, post
 
 Report = dict[str, Any]  # What `shardwell bench --json` prints.
 
@@ -88,10 +87,8 @@ class Bench:
         """Much sooner done than computing the prompt in each."""
         for slot in range(slots):
             url = f"{self.url}/slots/{slot}?action={'restore' if slot else 'save'}"
-            headers = {"Content-Type": "application/json"}
             try:
-                request = urllib.request.Request(url, b'{"filename": "first"}', headers)
-                DIRECT.open(request, timeout=PATIENCE_SECONDS).close()
+                post(url, {"filename": "first"})
             except OSError as error:
                 sys.exit(f"{self.name} could not copy the system prompt: {url}: {error}")
 

@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from serving import server_process
+from serving import serve, server_process
 
 from comparison.loads import Bench, Load
 from comparison.work import LLAMA_1B, config_of
@@ -52,13 +52,11 @@ class Servers(contextlib.ExitStack):
         key = (model, "--tensor-parallel-size", str(ranks), "--device", device, *more)
         if key not in self._ours:
             store = self.enter_context(tempfile.TemporaryDirectory())
-            command = [self._args.binary, "serve", *key, "--cache-store", store]
-            command += ["--threads", str(self._args.threads // ranks)]
-            command += ["--grpc-port", "0", "--cluster-port", "0"]
-            url, pid = self.enter_context(server_process(command, "/ready"))
+            words = [*key, "--cache-store", store, "--threads", str(self._args.threads // ranks)]
+            server = self.enter_context(serve(*words, binary=self._args.binary))
             name = f"shardwell, {device}" + f", TP={ranks}" * (ranks > 1)
-            self._ours[key] = self._warm(name, url, model)
-            self._pids[self._ours[key]] = pid
+            self._ours[key] = self._warm(name, server.url, model)
+            self._pids[self._ours[key]] = server.pid
         return self._ours[key]
 
     def peer(self, setting: PeerSetting, load: Load) -> Bench:
@@ -77,7 +75,7 @@ class Servers(contextlib.ExitStack):
             command += ["--no-cache-idle-slots"]
             saves = self._peer_stack.enter_context(tempfile.TemporaryDirectory())
             command += ["--slot-save-path", saves]
-            url, _ = self._peer_stack.enter_context(server_process(command, "/health"))
+            url = self._peer_stack.enter_context(server_process(command, "/health")).url
             self._peers[setting] = self._warm(
                 f"llama.cpp, {setting}", url, self._args.model, has_slots=True
             )
