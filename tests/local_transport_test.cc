@@ -35,8 +35,8 @@ TEST(WorkerClientTest, OneThatIsStoppedHandsOverAndTheRestGoWithTheCoordinator) 
   std::list<WorkerClient> clients;
   std::vector<std::future<absl::Status>> ends;
   const auto start = [&] {
-    WorkerClient& client =
-        clients.emplace_back(server.address(), WorkerOptions{.device = {"cpu", 1}});
+    WorkerClient& client = clients.emplace_back(
+        server.address(), WorkerOptions{.device = {"cpu", 1}}, [](bool /*ready*/) {});
     ends.push_back(std::async(std::launch::async, [&client] { return client.Run(); }));
   };
   start();
