@@ -5,7 +5,6 @@ Usage: package.py FILE
 
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -38,7 +37,7 @@ def main() -> None:
     file = Path(sys.argv[1])
     try:
         package(file)
-    except (BundleError, OSError, subprocess.CalledProcessError) as error:
+    except (BundleError, OSError) as error:
         sys.exit(f"shardwell: cannot make {file}: {error}")
     print(f"{file}: {file.stat().st_size / 1e6:.1f} MB")
 

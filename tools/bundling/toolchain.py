@@ -13,7 +13,10 @@ class BundleError(Exception):
 
 def output(*words: object) -> str:
     command = [str(word) for word in words]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+    ran = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if ran.returncode != 0:
+        raise BundleError(f"{Path(command[0]).name} failed, as it says above")
+    return ran.stdout.strip()
 
 
 def bazel(*words: str) -> str:
