@@ -65,6 +65,16 @@ absl::Status WriteNote(const std::string& path, std::string_view text) {
   return WriteFileAtomically(path, {&text, 1}, 0644);
 }
 
+// Ranks do this at once, so a link that leads to a file is never removed: one may be opening it.
+absl::Status LinkToBlob(const std::string& path, const std::string& etag) {
+  RETURN_IF_ERROR(MakeParent(path));
+  const std::string target = "../../blobs/" + etag;
+  const auto link = [&] { return symlink(target.c_str(), path.c_str()) == 0; };
+  if (link() || Exists(path)) return absl::OkStatus();
+  unlink(path.c_str());  // A link to another blob, which was deleted.
+  return link() || errno == EEXIST ? absl::OkStatus() : absl::ErrnoToStatus(errno, path);
+}
+
 // On a redirect to the CDN, the file's own header is the linked one.
 std::string FileHeader(const HttpHead& head, const std::string& linked, const std::string& plain) {
   const std::string value = head.Header(linked);
@@ -128,13 +138,7 @@ absl::StatusOr<std::string> HubSnapshot::Fetch(const std::string& file) const {
       absl::StrReplaceAll(FileHeader(head, "x-linked-etag", "etag"), {{"W/", ""}, {"\"", ""}});
   if (!IsPlainWord(etag)) return Invalid(options_.endpoint, " gave no usable ETag for ", file);
   RETURN_IF_ERROR(FetchBlob(file, head, etag));
-
-  RETURN_IF_ERROR(MakeParent(path));
-  const std::string target = "../../blobs/" + etag;
-  if (!Exists(path)) unlink(path.c_str());  // A link whose blob was deleted.
-  if (symlink(target.c_str(), path.c_str()) != 0 && errno != EEXIST) {
-    return absl::ErrnoToStatus(errno, path);
-  }
+  RETURN_IF_ERROR(LinkToBlob(path, etag));
   return path;
 }
 
