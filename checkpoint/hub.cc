@@ -56,7 +56,10 @@ bool IsPlainWord(std::string_view word) {
 }
 
 absl::Status MakeParent(const std::string& path) {
-  return MakeDirectories(path.substr(0, path.rfind('/')));
+  const absl::Status made = MakeDirectories(path.substr(0, path.rfind('/')));
+  if (made.ok()) return made;
+  return {made.code(),
+          absl::StrCat(made.message(), "; name a writable folder in HF_HOME or --download-dir")};
 }
 
 // Others who share the cache must be able to read its notes.

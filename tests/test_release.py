@@ -275,6 +275,14 @@ def test_it_downloads_through_the_systems_authorities(launch, root, hub, identit
     downloads_and_serves(launch, root, hub)
 
 
+def test_a_user_with_no_home_downloads_into_the_working_directory(launch, root, hub, identity):
+    root.files[AUTHORITIES["debian"]] = identity[0]
+    del root.env["HOME"]
+    assert "name a writable folder in HF_HOME" in run(root, "serve", NAME, *FREE_PORTS).stderr
+    root.cwd = "/home"
+    downloads_and_serves(launch, root, hub)
+
+
 def test_ssl_cert_file_replaces_them(launch, root, hub, identity, stranger):
     root.files |= {AUTHORITIES["debian"]: stranger, "/own.pem": identity[0]}
     root.env["SSL_CERT_FILE"] = "/own.pem"
