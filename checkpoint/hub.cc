@@ -56,7 +56,7 @@ bool IsPlainWord(std::string_view word) {
 }
 
 absl::Status MakeParent(const std::string& path) {
-  const absl::Status made = MakeDirectories(path.substr(0, path.rfind('/')));
+  absl::Status made = MakeDirectories(path.substr(0, path.rfind('/')));
   if (made.ok()) return made;
   return {made.code(),
           absl::StrCat(made.message(), "; name a writable folder in HF_HOME or --download-dir")};
