@@ -1,31 +1,21 @@
 """A real etcd, kube-apiserver and kube-controller-manager on loopback, and their clients."""
 
 import contextlib
-import functools
 import json
 import os
 import secrets
-import socket
 import subprocess
 
 import manual
 import yaml
-from harness import PATIENCE, wait_for
-from manual import ROOT
+from harness import PATIENCE, ROOT, free_port, toolchain_prefix, wait_for
 
 PAGE = "docs/kubernetes.md"
 VARIANTS = sorted(path.stem for path in (ROOT / "deploy/values").iterdir())
 
 
-@functools.cache
 def programs():
-    script = "source tools/toolchain.sh && ensure_env deploy"
-    return subprocess.check_output(["bash", "-c", script], cwd=ROOT, text=True).strip() + "/bin"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    return toolchain_prefix("deploy") / "bin"
 
 
 @contextlib.contextmanager

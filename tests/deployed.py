@@ -5,8 +5,7 @@ import shardwell_pb2 as pb
 import shardwell_pb2_grpc
 import tiny
 import yaml
-from harness import PATIENCE, request, wait_for
-from manual import ROOT
+from harness import PATIENCE, ROOT, request, wait_for
 from safetensors.numpy import save_file
 
 # The emulator would take minutes over a GPU's largest step.

@@ -1,6 +1,7 @@
 """Real shardwell processes on loopback, and clients for them."""
 
 import collections
+import functools
 import itertools
 import json
 import os
@@ -20,6 +21,7 @@ import shardwell_pb2 as pb
 import shardwell_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
+ROOT = Path(__file__).parent.parent
 BINARY = os.environ["SHARDWELL_BINARY"]
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Only a hang takes this long.
@@ -40,6 +42,18 @@ def wait_for(condition):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.01)
     return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@functools.cache
+def toolchain_prefix(name):
+    """Of an environment in tools/env/, which is installed if need be."""
+    words = ["bash", "-c", 'source tools/toolchain.sh && ensure_env "$0"', name]
+    return Path(subprocess.check_output(words, cwd=ROOT, text=True).strip())
 
 
 def is_alive(pid):

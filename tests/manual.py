@@ -1,9 +1,8 @@
 """The manual's commands, to be run as they are written."""
 
 import re
-from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
+from harness import ROOT
 
 
 def block(page, containing, language="sh"):

@@ -4,11 +4,10 @@ import contextlib
 import http.client
 import http.server
 import os
-import socket
 import subprocess
 import threading
 
-from harness import PATIENCE, wait_for
+from harness import PATIENCE, free_port, wait_for
 
 BUCKET = "blocks"
 KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "a/secret+key"}
@@ -25,8 +24,7 @@ def send(port, method, path, body=None, headers=None):
 @contextlib.contextmanager
 def minio(folder):
     """Yields its port."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     settings = {
         "PATH": os.environ["PATH"],
         "HOME": str(folder),

@@ -1,18 +1,17 @@
 """The gRPC and HTTP front ends, through real clients."""
 
 import json
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import grpc
+import manual
 import numpy as np
 import pytest
 import shardwell_pb2 as pb
 import texts
 import tiny
-from harness import REAL_MODEL, grpcurl, post, request, wait_for
+from harness import REAL_MODEL, ROOT, grpcurl, post, request, wait_for
 
 FRANCE = "The capital of France is"
 ENDLESS = {"max_tokens": 8000, "ignore_eos": True}
@@ -242,11 +241,9 @@ def test_vllms_extra_fields(tiny_server):
 
 
 def test_the_python_example_in_the_manual(real_server, tmp_path):
-    root = Path(__file__).parent.parent
-    manual = (root / "docs/api.md").read_text()
-    generate = re.search(r"^python -m grpc_tools.*", manual, re.MULTILINE)[0]
-    code = re.search(r"```python\n(import grpc.*?)```", manual, re.DOTALL)[1]
-    (tmp_path / "proto").symlink_to(root / "proto")
+    generate = manual.block("docs/api.md", "python -m grpc_tools")
+    code = manual.block("docs/api.md", "import grpc", "python")
+    (tmp_path / "proto").symlink_to(ROOT / "proto")
     subprocess.run([sys.executable, *generate.split()[1:]], cwd=tmp_path, check=True)
     command = [sys.executable, "-c", code.replace("127.0.0.1:50051", real_server.address)]
     assert "Paris" in subprocess.check_output(command, cwd=tmp_path, text=True)

@@ -7,9 +7,8 @@ import subprocess
 import pytest
 import yaml
 from control_plane import VARIANTS
-from harness import run, wait_for
+from harness import ROOT, run, wait_for
 from kubelet import expand, selects
-from manual import ROOT
 
 APPLY = "kubectl apply --validate=strict --warnings-as-errors --dry-run=server -f -"
 EVERYTHING = {

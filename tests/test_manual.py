@@ -8,8 +8,7 @@ import subprocess
 
 import manual
 import pytest
-from harness import PATIENCE, Process, run
-from manual import ROOT
+from harness import PATIENCE, ROOT, Process, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

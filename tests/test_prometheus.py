@@ -7,9 +7,9 @@ import signal
 import urllib.parse
 
 import s3
-from control_plane import daemon, free_port
+from control_plane import daemon
 from deployed import install
-from harness import wait_for
+from harness import free_port, wait_for
 from kubelet import selects
 
 SELECTOR = re.compile(r"[\w:]+\{[^}]*\}")

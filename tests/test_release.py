@@ -16,13 +16,12 @@ import dockerfile
 import pytest
 import s3
 import tunnels
-from harness import BINARY, FREE_PORTS, PATIENCE, outcome
+from harness import BINARY, FREE_PORTS, PATIENCE, ROOT, outcome, toolchain_prefix
 from minimal_root import FORBIDDEN, Root
 from test_access import certificate
 from test_hub import NAME, Hub
 
-REPOSITORY = Path(__file__).parents[1]
-PACKAGE = REPOSITORY / "tools/package"
+PACKAGE = ROOT / "tools/package"
 INSIDE = "/some where/shardwell"
 # By system, the file of its authorities.
 AUTHORITIES = {
@@ -48,8 +47,7 @@ def run(root, *words, **options):
 
 @pytest.fixture(scope="module")
 def toolchain():
-    script = 'source "$0" && ensure_env build'
-    return Path(output("bash", "-c", script, REPOSITORY / "tools/toolchain.sh"))
+    return toolchain_prefix("build")
 
 
 @pytest.fixture(scope="module")
@@ -141,18 +139,18 @@ def test_anyone_can_read_it_and_compile_its_protos(archive, release, tmp_path):
     with tarfile.open(archive) as opened:
         members = {(m.uid, m.gid, m.mode, m.isdir() or "/bin/" in m.name) for m in opened}
     assert members - {(0, 0, 0o755, False)} == {(0, 0, 0o755, True), (0, 0, 0o644, False)}
-    protos = sorted(path.name for path in REPOSITORY.glob("proto/*.proto"))
+    protos = sorted(path.name for path in ROOT.glob("proto/*.proto"))
     protoc = ["python", "-m", "grpc_tools.protoc", "-I.", f"--python_out={tmp_path}"]
     output(*protoc, *protos, cwd=release / "proto")
 
 
 def test_each_library_has_its_licence(release, toolchain):
-    assert (release / "LICENSE").read_text() == (REPOSITORY / "LICENSE").read_text()
+    assert (release / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
     texts = {
         folder.name: b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
         for folder in (release / "licenses").glob("*/")
     }
-    listed = re.findall(r"^(\w[\w-]*)=", (REPOSITORY / "tools/env/build.txt").read_text(), re.M)
+    listed = re.findall(r"^(\w[\w-]*)=", (ROOT / "tools/env/build.txt").read_text(), re.M)
     tools = {"bazel", "gxx_linux-ARCH", "sysroot_linux-ARCH", "pkg-config", "python", "unearth"}
     only_for_tests = {"cutlass", "gmock", "gtest", "libboost"}
     wanted = set(listed) - tools - only_for_tests
@@ -177,7 +175,7 @@ def test_it_holds_no_path_of_this_machine(release, toolchain):
     for file in (path for path in release.rglob("*") if path.is_file()):
         data = file.read_bytes()
         assert bytes(toolchain.parent) not in data, file
-        assert bytes(REPOSITORY) + b"/" not in data, file
+        assert bytes(ROOT) + b"/" not in data, file
 
 
 def test_it_needs_only_what_the_manual_says(release, toolchain):
@@ -187,10 +185,10 @@ def test_it_needs_only_what_the_manual_says(release, toolchain):
     folders = {f for found in re.findall(r"R(?:UN)?PATH.*\[(.*)\]", said) for f in found.split(":")}
     assert {posixpath.normpath(f.replace("$ORIGIN", "/lib")) for f in folders} == {"/lib"}
 
-    manual = (REPOSITORY / "docs/install.md").read_text()
+    manual = (ROOT / "docs/install.md").read_text()
     floor = int(re.search(r"glibc 2\.(\d+) or later", manual)[1])
     assert max(map(int, re.findall(r"Name: GLIBC_2\.(\d+)", said))) <= floor
-    assert f"sysroot_linux-ARCH=2.{floor}\n" in (REPOSITORY / "tools/env/build.txt").read_text()
+    assert f"sysroot_linux-ARCH=2.{floor}\n" in (ROOT / "tools/env/build.txt").read_text()
     needed = set(re.findall(r"NEEDED.*\[(.*)\]", said)) - {file.name for file in files}
     beyond_glibc = {n for n in needed if not re.match(r"ld-|lib(c|dl|m|pthread|resolv|rt)\.", n)}
     assert beyond_glibc | {"libcuda.so.1"} == set(re.findall(r"^\| `(lib\w\S+)` ", manual, re.M))
@@ -199,10 +197,10 @@ def test_it_needs_only_what_the_manual_says(release, toolchain):
 def test_the_version_names_the_commit(release, tiny_server):
     git = ["git", "--git-dir=.git", "--work-tree=."]
     commit = os.environ.get("SHARDWELL_COMMIT")
-    if not commit and (REPOSITORY / ".git").exists():
-        changed = output(*git, "diff", "--name-only", "HEAD", cwd=REPOSITORY)
-        commit = output(*git, "rev-parse", "HEAD", cwd=REPOSITORY) + ("-dirty" if changed else "")
-    commit = commit or output(REPOSITORY / "tools/commit")
+    if not commit and (ROOT / ".git").exists():
+        changed = output(*git, "diff", "--name-only", "HEAD", cwd=ROOT)
+        commit = output(*git, "rev-parse", "HEAD", cwd=ROOT) + ("-dirty" if changed else "")
+    commit = commit or output(ROOT / "tools/commit")
     version = tiny_server.http("/version")[1]["version"]
     assert (
         output(release / "bin/shardwell", "--version") == f"shardwell {version} (commit {commit})"
@@ -342,7 +340,7 @@ def test_s3_has_the_same_authorities(root, identity, stranger, tmp_path):
 
 @pytest.fixture(scope="module")
 def stages():
-    return dockerfile.stages(REPOSITORY / "deploy/Dockerfile")
+    return dockerfile.stages(ROOT / "deploy/Dockerfile")
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness import ROOT
 
-REPOSITORY = Path(__file__).parents[1]
 SOURCES = ["base", "cache_store", "checkpoint", "cli", "coordinator", "kernels", "proto", "text"]
 SOURCES += ["third_party", "worker", ".bazelrc", "WORKSPACE", "BUILD", "README.md"]
 
@@ -33,9 +33,9 @@ def commit(tree):
 @pytest.fixture
 def tree(tmp_path):
     tree = tmp_path / "a tree"
-    shutil.copytree(REPOSITORY / "tools/env", tree / "tools/env")
+    shutil.copytree(ROOT / "tools/env", tree / "tools/env")
     for name in (".gitattributes", "tools/build", "tools/commit", "tools/toolchain.sh"):
-        shutil.copy(REPOSITORY / name, tree / name)
+        shutil.copy(ROOT / name, tree / name)
     for name in SOURCES:
         (tree / name).touch()
     output("git", "init", "--quiet", tree)
