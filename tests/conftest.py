@@ -2,13 +2,16 @@
 
 import contextlib
 import os
+import warnings
 from pathlib import Path
 
+import published
 import pytest
+import stand_in
 import tiny
 from control_plane import Client, control_plane
 from deployed import build_model
-from harness import BINARY, REAL_MODEL, Process, Server, flags
+from harness import BINARY, CHAT_NAME, Process, Server, flags
 from kubelet import Node
 from test_hub import Hub
 
@@ -70,14 +73,23 @@ def tiny_server(llama):
 
 
 @pytest.fixture(scope="session")
-def real_server():
+def chat_model(tmp_path_factory):
+    """SmolLM2's name, or failing that a stand-in's folder."""
+    if not published.refusal():
+        return published.SMOLLM2
+    warnings.warn(f"{published.refusal()}, so an untrained model stands in", stacklevel=1)
+    return stand_in.build(tmp_path_factory.mktemp("stand-in"))
+
+
+@pytest.fixture(scope="session")
+def chat_server(chat_model):
     with Launcher() as launcher:
-        yield launcher.serve(REAL_MODEL, tensor_parallel_size=2)
+        yield launcher.serve(chat_model, tensor_parallel_size=2, served_model_name=CHAT_NAME)
 
 
 @pytest.fixture
-def client(real_server):
-    with real_server.openai() as client:
+def client(chat_server):
+    with chat_server.openai() as client:
         yield client
 
 

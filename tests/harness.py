@@ -23,7 +23,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parent.parent
 BINARY = os.environ["SHARDWELL_BINARY"]
-REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# What `chat_server` calls its model.
+CHAT_NAME = "tests/chat"
 # Only a hang takes this long.
 PATIENCE = 240
 FREE_PORTS = ["--port", "0", "--grpc-port", "0", "--cluster-port", "0"]

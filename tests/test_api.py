@@ -11,21 +11,23 @@ import pytest
 import shardwell_pb2 as pb
 import texts
 import tiny
-from harness import REAL_MODEL, ROOT, grpcurl, post, request, wait_for
+from harness import CHAT_NAME, ROOT, grpcurl, post, request, wait_for
+from published import real_model
 
 FRANCE = "The capital of France is"
+LONG = " ".join(texts.LICENCE.split() * 3)
 ENDLESS = {"max_tokens": 8000, "ignore_eos": True}
 
 
-def test_grpcurl_works_unaided(real_server):
-    assert "shardwell.v1.Inference" in grpcurl(real_server, "list")
-    assert json.loads(grpcurl(real_server, "grpc.health.v1.Health/Check")) == {"status": "SERVING"}
+def test_grpcurl_works_unaided(chat_server):
+    assert "shardwell.v1.Inference" in grpcurl(chat_server, "list")
+    assert json.loads(grpcurl(chat_server, "grpc.health.v1.Health/Check")) == {"status": "SERVING"}
     body = {"prompt": FRANCE, "max_tokens": 1, "temperature": 0}
-    answer = json.loads(grpcurl(real_server, "shardwell.v1.Inference/GenerateStream", body=body))
+    answer = json.loads(grpcurl(chat_server, "shardwell.v1.Inference/GenerateStream", body=body))
     assert answer["choices"][0]["text"] == " Paris"
-    info = json.loads(grpcurl(real_server, "shardwell.v1.Inference/GetModelInfo"))
+    info = json.loads(grpcurl(chat_server, "shardwell.v1.Inference/GetModelInfo"))
     assert (info["name"], info["max_model_len"], info["tensor_parallel_size"]) == (
-        REAL_MODEL,
+        CHAT_NAME,
         8192,
         2,
     )
@@ -117,29 +119,29 @@ def test_a_bad_field_is_refused_by_name(tiny_server, fields):
     assert f"`{next(iter(fields))}`" in error.details()
 
 
-@pytest.mark.parametrize("prompt", [FRANCE, texts.LICENCE * 3], ids=["decoding", "in prefill"])
+@pytest.mark.parametrize("prompt", [FRANCE, LONG], ids=["decoding", "in prefill"])
 @pytest.mark.parametrize("way", ["unary", "stream", "deadline", "http", "http stream"])
-def test_work_stops_when_the_client_goes(real_server, way, prompt):
-    before = real_server.status().generated_tokens
+def test_work_stops_when_the_client_goes(chat_server, way, prompt):
+    before = chat_server.status().generated_tokens
     fields = {"max_tokens": 1000, "ignore_eos": True, "n": 2, "cache_salt": way}
     if way == "deadline":
-        call = real_server.stub.Generate.future(request(prompt, **fields), timeout=0.3)
+        call = chat_server.stub.Generate.future(request(prompt, **fields), timeout=0.3)
         assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
     else:
         if way.startswith("http"):
-            leave = post(real_server, fields | {"prompt": prompt, "stream": "stream" in way}).close
+            leave = post(chat_server, fields | {"prompt": prompt, "stream": "stream" in way}).close
         else:
-            leave = (real_server.start if way == "unary" else real_server.stream)(
+            leave = (chat_server.start if way == "unary" else chat_server.stream)(
                 prompt, **fields
             ).cancel
-        wait_for(lambda: real_server.status().groups[0].running)
+        wait_for(lambda: chat_server.status().groups[0].running)
         leave()
-    real_server.wait_until_idle()
-    assert real_server.status().generated_tokens - before < 2000
+    chat_server.wait_until_idle()
+    assert chat_server.status().generated_tokens - before < 2000
 
 
-def test_priority_orders_the_queue(launch):
-    server = launch.serve(REAL_MODEL, max_num_seqs=1)
+def test_priority_orders_the_queue(launch, chat_model):
+    server = launch.serve(chat_model, max_num_seqs=1)
     blocker = server.stream(FRANCE, **ENDLESS)
     next(blocker)
     ordinary = server.start(FRANCE, **ENDLESS)
@@ -152,9 +154,9 @@ def test_priority_orders_the_queue(launch):
 
 
 def test_the_openai_client_completes_and_streams(client):
-    assert [model.id for model in client.models.list()] == [REAL_MODEL]
+    assert [model.id for model in client.models.list()] == [CHAT_NAME]
     fields = {
-        "model": REAL_MODEL,
+        "model": CHAT_NAME,
         "prompt": texts.LICENCE[:900],
         "temperature": 0.8,
         "seed": 1,
@@ -179,10 +181,11 @@ def test_the_openai_client_completes_and_streams(client):
 
 @pytest.mark.parametrize("max_tokens", [0, 2])
 def test_echo_with_logprobs_scores_the_prompt(client, max_tokens):
+    real_model()
     expected = json.loads((tiny.DATA / "smollm2.json").read_text())["code"]
     for prompt in (texts.CODE, expected["ids"], [expected["ids"]]):
         choice = client.completions.create(
-            model=REAL_MODEL,
+            model=CHAT_NAME,
             prompt=prompt,
             echo=True,
             logprobs=2,
@@ -240,12 +243,12 @@ def test_vllms_extra_fields(tiny_server):
     assert named["logprobs"]["tokens"][0] == f"token_id:{first}"
 
 
-def test_the_python_example_in_the_manual(real_server, tmp_path):
+def test_the_python_example_in_the_manual(chat_server, tmp_path):
     generate = manual.block("docs/api.md", "python -m grpc_tools")
     code = manual.block("docs/api.md", "import grpc", "python")
     (tmp_path / "proto").symlink_to(ROOT / "proto")
     subprocess.run([sys.executable, *generate.split()[1:]], cwd=tmp_path, check=True)
-    command = [sys.executable, "-c", code.replace("127.0.0.1:50051", real_server.address)]
+    command = [sys.executable, "-c", code.replace("127.0.0.1:50051", chat_server.address)]
     assert "Paris" in subprocess.check_output(command, cwd=tmp_path, text=True)
 
 

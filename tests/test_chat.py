@@ -1,4 +1,4 @@
-"""Chats with the real model, through each client."""
+"""Chats, through each client."""
 
 import json
 import os
@@ -9,26 +9,26 @@ import subprocess
 import openai
 import pytest
 import shardwell_pb2 as pb
-from harness import BINARY, PATIENCE, REAL_MODEL, grpcurl, run
+from harness import BINARY, CHAT_NAME, PATIENCE, grpcurl, run
 
 QUESTION = "What is the capital of France?"
-ASK = {"model": REAL_MODEL, "messages": [{"role": "user", "content": QUESTION}]}
+ASK = {"model": CHAT_NAME, "messages": [{"role": "user", "content": QUESTION}]}
 TOOL = {"type": "function", "function": {"name": "f"}}
 
 
-def test_every_client_gets_the_same_answer(client, real_server):
+def test_every_client_gets_the_same_answer(client, chat_server):
     answer = client.chat.completions.create(**ASK, temperature=0, max_completion_tokens=40)
     choice = answer.choices[0]
     assert "Paris" in choice.message.content
     assert (choice.message.role, choice.finish_reason) == ("assistant", "stop")
     assert answer.id == "chatcmpl-" + answer._request_id
     body = {"chat": {"messages": ASK["messages"]}, "temperature": 0}
-    by_grpcurl = json.loads(grpcurl(real_server, "shardwell.v1.Inference/Generate", body=body))
+    by_grpcurl = json.loads(grpcurl(chat_server, "shardwell.v1.Inference/Generate", body=body))
     assert by_grpcurl["choices"][0]["text"] == choice.message.content
     assert by_grpcurl["usage"]["cached_tokens"] > 0
-    by_cli = run("chat", "--server", real_server.address, "--temperature", 0, "-q", QUESTION)
+    by_cli = run("chat", "--server", chat_server.address, "--temperature", 0, "-q", QUESTION)
     assert by_cli.stdout == choice.message.content + "\n"
-    assert client.models.retrieve(REAL_MODEL).id == REAL_MODEL
+    assert client.models.retrieve(CHAT_NAME).id == CHAT_NAME
 
 
 def test_a_stream_joins_into_the_whole_answer(client):
@@ -85,22 +85,22 @@ def test_a_bad_chat_is_refused_by_name(client, fields, param, words):
     assert raised.value.param == param
 
 
-def test_defaults_come_from_the_generation_config(launch):
-    server = launch.serve(REAL_MODEL, override_generation_config='{"max_new_tokens":3,"top_k":1}')
+def test_defaults_come_from_the_generation_config(launch, chat_model):
+    server = launch.serve(chat_model, override_generation_config='{"max_new_tokens":3,"top_k":1}')
     request = pb.GenerateRequest(chat={"messages": ASK["messages"]}, n=8)
     assert {choice.text for choice in server.stub.Generate(request).choices} == {"The capital of"}
 
 
-def test_the_chat_command_keeps_the_conversation(client, real_server):
+def test_the_chat_command_keeps_the_conversation(client, chat_server):
     lines = (
         "/system Be brief.\nforgotten\n/clear\nMy name\\\nis Zoë.\nWho am I?\n/retry\n/quit\nno\n"
     )
-    words = ["--server", real_server.address, "--temperature", 0, "--max-tokens", 8]
+    words = ["--server", chat_server.address, "--temperature", 0, "--max-tokens", 8]
     result = run("chat", *words, stdin=lines)
     messages, answers = [{"role": "system", "content": "Be brief."}], []
     for question in ("My name\nis Zoë.", "Who am I?"):
         messages.append({"role": "user", "content": question})
-        fields = {"model": REAL_MODEL, "messages": messages, "temperature": 0, "max_tokens": 8}
+        fields = {"model": CHAT_NAME, "messages": messages, "temperature": 0, "max_tokens": 8}
         answers.append(client.chat.completions.create(**fields).choices[0].message.content)
         messages.append({"role": "assistant", "content": answers[-1]})
     assert result.stdout.endswith(f"\n{answers[0]}\n{answers[1]}\n{answers[1]}\n")

@@ -7,7 +7,8 @@ import jinja_cases
 import pytest
 import shardwell_pb2 as pb
 import tiny
-from harness import PATIENCE, REAL_MODEL, refusal
+from harness import PATIENCE, refusal
+from published import real_model
 from tokenizers import processors
 from transformers import PreTrainedTokenizerFast
 
@@ -72,17 +73,17 @@ def checkpoint(folder, template):
     return oracle
 
 
-def test_the_real_models_prompts(real_server):
-    oracle = PreTrainedTokenizerFast.from_pretrained(REAL_MODEL)
+def test_the_real_models_prompts(chat_server):
+    oracle = PreTrainedTokenizerFast.from_pretrained(real_model())
     for messages in (HELLO, PLAIN, PLAIN[1:3]):
         for fields in ({}, {"tools": TOOLS}, {"continue_final_message": True}):
-            assert tokenized(real_server, messages, **fields) == rendered(
+            assert tokenized(chat_server, messages, **fields) == rendered(
                 oracle, messages, **fields
             )
     # transformers fails on each of these.
     said = [{"role": "developer", "content": None}, *PARTS]
     meant = [{"role": "system", "content": ""}, {"role": "user", "content": "One \ntwo"}]
-    assert tokenized(real_server, said) == rendered(oracle, meant)
+    assert tokenized(chat_server, said) == rendered(oracle, meant)
 
 
 @pytest.mark.parametrize("name", ["tagged", "alternating", "macros"])

@@ -12,7 +12,7 @@ import grpc
 import pytest
 import texts
 import tiny
-from harness import BINARY, PATIENCE, REAL_MODEL, grpcurl, is_alive, outcome, refusal, run, wait_for
+from harness import BINARY, PATIENCE, grpcurl, is_alive, outcome, refusal, run, wait_for
 from s3 import send
 
 FIELDS = {"max_tokens": 20, "ignore_eos": True, "logprobs": 1}
@@ -101,9 +101,9 @@ def test_serve_runs_several_groups_and_a_prefix_returns_to_its_own(launch, llama
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
-def test_serve_leaves_nothing_behind(launch, how):
+def test_serve_leaves_nothing_behind(launch, chat_model, how):
     shared_before = set(Path("/dev/shm").glob("shardwell-*"))
-    server = launch.serve(REAL_MODEL, tensor_parallel_size=2, shutdown_timeout=0)
+    server = launch.serve(chat_model, tensor_parallel_size=2, shutdown_timeout=0)
     pids = server.pids()
     stream = server.stream("Once", ignore_eos=True)
     next(stream)
@@ -131,8 +131,8 @@ def test_serve_gives_up_on_workers_that_die_before_it_is_ever_ready(launch, tmp_
 
 @pytest.mark.skipif("SHARDWELL_SANITIZED" in os.environ, reason="a sanitizer has memory of its own")
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_a_rank_holds_little_beyond_its_slice_and_its_pages(launch, tmp_path, ranks):
-    server = launch.serve(REAL_MODEL, tensor_parallel_size=ranks, cache_store=tmp_path)
+def test_a_rank_holds_little_beyond_its_slice_and_its_pages(launch, chat_model, tmp_path, ranks):
+    server = launch.serve(chat_model, tensor_parallel_size=ranks, cache_store=tmp_path)
     server.generate(texts.LICENCE[:4000], max_tokens=4, n=16, temperature=1, prompt_logprobs=1)
     server.wait_until_idle()
     group = server.status().groups[0]
@@ -146,8 +146,8 @@ def test_a_rank_holds_little_beyond_its_slice_and_its_pages(launch, tmp_path, ra
         assert peak <= 1.2 * rank.weight_bytes + pool + 100e6
 
 
-def test_generate_and_status_commands(real_server):
-    server = ["--server", real_server.address]
+def test_generate_and_status_commands(chat_server):
+    server = ["--server", chat_server.address]
     result = run("generate", "The capital of France is", "--stop", ".", "--stop", "!", *server)
     assert (result.stdout, result.stderr) == (
         " Paris\n",

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 import tiny
-from harness import REAL_MODEL, outcome, refusal
+from harness import outcome, refusal
+from published import real_model
 from stores import PROMPT, once
 from test_models import REAL, real_scores
 
@@ -20,7 +21,7 @@ def test_another_cpu_refuses_it(tmp_path):
 
 @needs_it
 def test_real_model_matches_transformers(launch):
-    agreement, error, positions = real_scores(launch.serve(REAL_MODEL, device="cpu-bf16"), REAL)
+    agreement, error, positions = real_scores(launch.serve(real_model(), device="cpu-bf16"), REAL)
     print(f"{positions} positions: top token {agreement:.2%}, mean error {error:.4f}")
     assert agreement >= 0.98
     assert error < 0.02

@@ -10,7 +10,8 @@ import grpc
 import numpy as np
 import pytest
 import tiny
-from harness import BINARY, REAL_MODEL, Reading, is_alive, joined, mtp, outcome, refusal, run
+from harness import BINARY, Reading, is_alive, joined, mtp, outcome, refusal, run
+from published import real_model
 from test_models import change_tensors, real_scores
 
 EMULATED = {"SHARDWELL_CUDA_LIBRARY": os.environ["SHARDWELL_EMULATOR_LIBRARY"]}
@@ -52,7 +53,7 @@ def test_tiny_checkpoint_matches_transformers(launch, tmp_path, name, ranks, dty
 
 def test_real_model_matches_transformers(launch):
     server = serve(
-        launch, REAL_MODEL, tensor_parallel_size=2, deterministic=True, max_num_batched_tokens=64
+        launch, real_model(), tensor_parallel_size=2, deterministic=True, max_num_batched_tokens=64
     )
     agreement, error, positions = real_scores(server, ["code"])
     print(f"{positions} positions: top token {agreement:.2%}, mean error {error:.4f}")

@@ -18,8 +18,8 @@ SAMPLED = {"ignore_eos": True, "temperature": 1, "seed": 7, "logprobs": 1, "freq
 ROOMY = {"max_num_seqs": 4, "kv_cache_memory_bytes": "200MB"}
 
 
-def soak(*words):
-    command = [sys.executable, TOOLS / "soak.py", "--binary", BINARY, *words]
+def soak(model, *words):
+    command = [sys.executable, TOOLS / "soak.py", "--binary", BINARY, "--model", model, *words]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if "cannot make network namespaces" in result.stderr:
         pytest.skip(result.stderr.strip())
@@ -27,12 +27,12 @@ def soak(*words):
     assert "each had the undisturbed run's tokens" in result.stdout
 
 
-def test_real_model_under_kills_and_freezes_in_every_phase():
-    soak("--rounds", "8")
+def test_chat_model_under_kills_and_freezes_in_every_phase(chat_model):
+    soak(chat_model, "--rounds", os.environ.get("SOAK_ROUNDS", "8"))
 
 
-def test_real_model_across_hosts_under_partitions():
-    soak("--rounds", "4", "--hosts")
+def test_chat_model_across_hosts_under_partitions(chat_model):
+    soak(chat_model, "--rounds", "4", "--hosts")
 
 
 class Endless:

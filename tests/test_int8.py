@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import shardwell_pb2 as pb
 import tiny
-from harness import REAL_MODEL, mtp, outcome, refusal, run
+from harness import mtp, outcome, refusal, run
+from published import real_model
 from safetensors.numpy import load_file
 from stores import PROMPT, once
 from test_cuda import EMULATED, NGRAM, SMALL, TOLERANCES, alone, together
@@ -147,7 +148,7 @@ def test_real_model_perplexity_is_within_a_hundredth(launch):
     texts = [" ".join(topics[name].split())[:3000] for name in names]
 
     def perplexity(**options):
-        server = launch.serve(REAL_MODEL, **options)
+        server = launch.serve(real_model(), **options)
         scores = np.concatenate([logprobs(server, text) for text in texts])
         assert server.stop() == 0
         assert len(scores) > 3000

@@ -7,13 +7,14 @@ import socket
 import subprocess
 
 import manual
+import published
 import pytest
 from harness import PATIENCE, ROOT, Process, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_quick_start_as_it_is_written(launch, monkeypatch):
+def test_the_quick_start_as_it_is_written(launch, monkeypatch, chat_model, any_hub):
     for port in (8000, 50051, 50052):
         try:
             socket.create_server(("127.0.0.1", port)).close()
@@ -23,7 +24,9 @@ def test_the_quick_start_as_it_is_written(launch, monkeypatch):
     monkeypatch.setenv("no_proxy", "localhost")
     lines = manual.block("README.md", "./shardwell serve").splitlines()
     serve, *clients = (line for line in lines if line and not line.startswith("#"))
-    server = Process("-c", f"exec {serve}", binary="bash")
+    any_hub.folder = chat_model
+    env = any_hub.env if published.refusal() else {}
+    server = Process("-c", f"exec {serve}", env=env, binary="bash")
     launch.callback(server.close)
     server.wait_for_log("ready: ")
     typed = {"input": "What is the capital of France?\n", "text": True, "timeout": PATIENCE}

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tiny
-from harness import REAL_MODEL, refusal
+from harness import refusal
 from huggingface_hub import hf_hub_download
+from published import real_model
 from safetensors.numpy import load_file, save_file
 
 VARIANTS = sorted(path.stem for path in (tiny.DATA / "tiny").iterdir())
@@ -70,7 +71,7 @@ def test_dtype_rounds_the_matrices(launch, tmp_path, dtype, name):
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_real_model_matches_transformers(launch, ranks):
     agreement, error, positions = real_scores(
-        launch.serve(REAL_MODEL, tensor_parallel_size=ranks), REAL
+        launch.serve(real_model(), tensor_parallel_size=ranks), REAL
     )
     print(f"{positions} positions: top token {agreement:.2%}, mean error {error:.4f}")
     assert positions >= 2000
@@ -106,19 +107,22 @@ def introduce_fault(folder, fault):
 
 
 @pytest.mark.parametrize("fault", ["rope_pairing", "kv_head_map"])
-def test_the_checks_catch_a_fault(launch, tmp_path, real_server, fault):
+def test_the_tiny_checks_catch_a_fault(launch, tmp_path, fault):
     folder = tiny.build("llama", tmp_path / "tiny")
     introduce_fault(folder, fault)
     assert tiny_error(launch, "llama", folder) > 1000 * TINY_TOLERANCE
 
+
+@pytest.mark.parametrize("fault", ["rope_pairing", "kv_head_map"])
+def test_the_real_models_checks_catch_a_fault(launch, tmp_path, chat_server, fault):
     for file in ["config.json", "tokenizer.json", "model.safetensors"]:
-        shutil.copyfile(hf_hub_download(REAL_MODEL, file), tmp_path / file)
+        shutil.copyfile(hf_hub_download(real_model(), file), tmp_path / file)
     introduce_fault(tmp_path, fault)
     agreement, error, _ = real_scores(launch.serve(tmp_path), ["code"])
     (tmp_path / "model.safetensors").unlink()
     assert agreement < 0.98
     assert error > 0.02
-    assert real_scores(real_server, ["code"])[1] < 0.02
+    assert real_scores(chat_server, ["code"])[1] < 0.02
 
 
 def change_tensors(folder, change):

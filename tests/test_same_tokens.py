@@ -4,7 +4,7 @@ import pytest
 import texts
 import tiny
 from conftest import Launcher
-from harness import REAL_MODEL, outcome
+from harness import outcome
 
 NGRAM = '{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_min":1,"adaptive":false}'
 STYLES = [
@@ -51,12 +51,12 @@ class Workload:
 
 
 @pytest.fixture(
-    scope="module", params=["llama-tp1", "llama-tp3", "gemma4-tp2", "glm4_moe-tp2", "real-tp2"]
+    scope="module", params=["llama-tp1", "llama-tp3", "gemma4-tp2", "glm4_moe-tp2", "chat-tp2"]
 )
 def workload(request, tmp_path_factory):
-    if request.param == "real-tp2":
+    if request.param == "chat-tp2":
         prompts = [texts.CODE, "One, two, one, two, one,", texts.CODE[:150], "Dear Sir,"]
-        return Workload(REAL_MODEL, 2, prompts, 40)
+        return Workload(request.getfixturevalue("chat_model"), 2, prompts, 40)
     lengths = [1, 15, 16, 17, 32, 128, 250, 256, 300, 520]
     prompts = [tiny.prompt(length, seed=i % 4) for i, length in enumerate(lengths)]
     name, ranks = request.param.split("-tp")
@@ -113,13 +113,13 @@ def test_while_speculating(launch, workload):
     assert 0 < status.accepted_tokens < status.drafted_tokens
 
 
-def test_a_stream_resumes_from_its_seed_and_tokens(real_server):
+def test_a_stream_resumes_from_its_seed_and_tokens(chat_server):
     fields = {"temperature": 1.0, "max_tokens": 24, "presence_penalty": 1.0, "ignore_eos": True}
     fields |= {"stop": ["e e e"], "logprobs": 0}
-    messages = list(real_server.stream("今天早上", **fields))
+    messages = list(chat_server.stream("今天早上", **fields))
     for cut in (1, 2, 7, len(messages) - 1):
         received = [id for message in messages[:cut] for id in message.choices[0].token_ids]
-        rest = real_server.stream(
+        rest = chat_server.stream(
             "今天早上", seed=messages[0].seed, resume_output_ids=received, **fields
         )
         assert [outcome(m) for m in rest] == [outcome(m) for m in messages[cut:]]

@@ -13,7 +13,7 @@ import pydantic
 import pytest
 import shardwell_pb2 as pb
 import tiny
-from harness import REAL_MODEL, Reading, joined, mtp, wait_for
+from harness import CHAT_NAME, Reading, joined, mtp, wait_for
 
 SHORT = {"type": "string", "maxLength": 10}
 SMALL = {"type": "integer", "minimum": -5, "maximum": 120}
@@ -66,7 +66,7 @@ SCHEMAS = [
     record(x={"$ref": "#/$defs/n"}, y={"allOf": [{"$ref": "#/$defs/n"}]}) | {"$defs": {"n": SMALL}},
     Home.model_json_schema(),
 ]
-ASK = {"model": REAL_MODEL, "messages": [{"role": "user", "content": "Describe a pet, in JSON."}]}
+ASK = {"model": CHAT_NAME, "messages": [{"role": "user", "content": "Describe a pet, in JSON."}]}
 
 
 def held_to(schema):
@@ -77,7 +77,7 @@ def check(text, schema):
     jsonschema.validate(json.loads(text), schema, format_checker=jsonschema.FormatChecker([]))
 
 
-def test_real_model_200_seeded_generations_all_validate(client):
+def test_chat_model_200_seeded_generations_all_validate(client):
     def generate(seed):
         schema = SCHEMAS[seed % len(SCHEMAS)]
         form = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
@@ -90,14 +90,14 @@ def test_real_model_200_seeded_generations_all_validate(client):
         assert len(set(pool.map(generate, range(200)))) > 100
 
 
-def test_the_real_model_under_the_other_formats(client, real_server):
+def test_the_chat_model_under_the_other_formats(client, chat_server):
     def generate(**fields):
         answer = client.chat.completions.create(**ASK, temperature=0, extra_body=fields)
         return answer.choices[0].message.content
 
     # Nothing bounds an object, so the model is urged to close it.
     closing = {
-        "logit_bias": {real_server.stub.Tokenize(pb.TokenizeRequest(text="}")).token_ids[0]: 20},
+        "logit_bias": {chat_server.stub.Tokenize(pb.TokenizeRequest(text="}")).token_ids[0]: 20},
         "max_tokens": 200,
     }
     assert isinstance(
@@ -110,11 +110,11 @@ def test_the_real_model_under_the_other_formats(client, real_server):
     assert parsed.kind == "cat"
 
 
-def test_the_real_model_under_hundreds_of_different_lengths(real_server):
+def test_the_chat_model_under_hundreds_of_different_lengths(chat_server):
     """With a mask for each position of each string, this would compile for minutes."""
     schema = record(**{f"p{i}": {"type": "string", "maxLength": 1 + i} for i in range(300)})
     text = (
-        real_server.generate("a", temperature=0, max_tokens=70, **held_to(schema)).choices[0].text
+        chat_server.generate("a", temperature=0, max_tokens=70, **held_to(schema)).choices[0].text
     )
     assert re.match(r'{\s*"p0"\s*:\s*"[^"]?"', text)
 

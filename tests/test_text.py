@@ -2,11 +2,10 @@
 
 import shutil
 
+import published
 import pytest
 import shardwell_pb2 as pb
 import tiny
-from harness import REAL_MODEL
-from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 LONG = {"max_tokens": 60, "ignore_eos": True}
@@ -42,13 +41,15 @@ def test_broken_characters_give_valid_text_in_every_chunk(launch, llama, tmp_pat
 
 
 @pytest.mark.parametrize("speculating", [False, True])
-def test_a_stop_string_cuts_the_text_and_is_never_streamed(launch, real_server, speculating):
+def test_a_stop_string_cuts_the_text_and_is_never_streamed(
+    launch, chat_model, chat_server, speculating
+):
     server = (
-        launch.serve(REAL_MODEL, speculative_config='{"method":"ngram"}')
+        launch.serve(chat_model, speculative_config='{"method":"ngram"}')
         if speculating
-        else real_server
+        else chat_server
     )
-    oracle = Tokenizer.from_file(hf_hub_download(REAL_MODEL, "tokenizer.json"))
+    oracle = published.tokenizer(published.GPT2 if published.refusal() else chat_model)
     prompt = "red green blue yellow " * 4 + "red"
     ids = list(server.generate(prompt, max_tokens=12).choices[0].token_ids)
     whole = oracle.decode(ids)

@@ -5,13 +5,13 @@ import random
 import shutil
 import unicodedata
 
+import published
 import pytest
 import shardwell_pb2 as pb
 import texts
 import tiny
 from conftest import Launcher
-from harness import PATIENCE, REAL_MODEL
-from huggingface_hub import hf_hub_download
+from harness import PATIENCE
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
 from tokenizers import pre_tokenizers as pre
 from tokenizers.trainers import BpeTrainer
@@ -67,13 +67,9 @@ def byte_fallback(normalizer, pre_tokenizer):
     return train(normalizer, pre_tokenizer, decoders.Sequence(steps), BOS, **options)
 
 
-def published(name):
-    return Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
-
-
 PIPELINES = {
-    "smollm2": lambda: published(REAL_MODEL),
-    "gpt2": lambda: published("openai-community/gpt2"),
+    "smollm2": lambda: published.tokenizer(published.real_model()),
+    "gpt2": lambda: published.tokenizer(published.GPT2),
     "like_llama3": lambda: byte_level(
         None,
         pre.Split(Regex(WORDS), "isolated"),

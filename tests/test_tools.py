@@ -9,7 +9,7 @@ import pydantic
 import pytest
 import shardwell_pb2 as pb
 import tiny
-from harness import REAL_MODEL
+from harness import CHAT_NAME
 
 PARAMETERS = {
     "type": "object",
@@ -201,9 +201,9 @@ class Weather(pydantic.BaseModel):
     unit: Literal["celsius", "fahrenheit"]
 
 
-def test_the_real_model_calls_a_tool_and_reads_its_answer(client):
+def test_the_chat_model_calls_a_tool_and_reads_its_answer(client):
     messages = [{"role": "user", "content": "What is the weather in Paris?"}]
-    fields = {"model": REAL_MODEL, "tools": [openai.pydantic_function_tool(Weather)], "seed": 1}
+    fields = {"model": CHAT_NAME, "tools": [openai.pydantic_function_tool(Weather)], "seed": 1}
     with client.chat.completions.stream(
         messages=messages, tool_choice="required", parallel_tool_calls=False, **fields
     ) as stream:

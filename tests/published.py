@@ -1,0 +1,39 @@
+"""What the tests take from the model hub."""
+
+import contextlib
+import functools
+
+import pytest
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+from huggingface_hub.errors import HfHubHTTPError
+from tokenizers import Tokenizer
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+
+
+@functools.cache
+def refusal():
+    """Why a mirror of the hub withholds SmolLM2, if it does.
+
+    The hub's own client asks, so a fault in shardwell's downloads still fails the tests. So does an
+    outage, unless the model is in the cache.
+    """
+    with contextlib.suppress(Exception):
+        try:
+            get_hf_file_metadata(hf_hub_url(SMOLLM2, "config.json"))
+        except HfHubHTTPError as error:
+            if (status := error.response.status_code) in (403, 404):
+                return f"the hub answers HTTP {status} for {SMOLLM2}"
+    return None
+
+
+def real_model():
+    """Its name, for a test that no other checkpoint can pass."""
+    if refusal():
+        pytest.skip(refusal())
+    return SMOLLM2
+
+
+def tokenizer(name):
+    return Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))

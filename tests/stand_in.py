@@ -1,0 +1,61 @@
+"""An untrained chat model, for where the hub withholds SmolLM2.
+
+It has SmolLM2's widths and GPT-2's real tokenizer. Its layers are random, but its output head
+makes each token of a phrase follow the one before, so it gives the few answers that tests expect.
+"""
+
+import itertools
+import json
+
+import numpy as np
+import published
+import tiny
+from safetensors.numpy import save_file
+
+HIDDEN, KV, MLP, LAYERS = 576, 192, 1536, 12
+PHRASES = ["\nThe capital of France is Paris.<|end|>", " red green blue yellow red", ", two one,"]
+TEMPLATE = (
+    "<|turn|>system\nYou are a stand-in for a trained assistant.<|end|>"
+    "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+)
+
+
+def build(folder):
+    tokenizer = published.tokenizer(published.GPT2)
+    tokenizer.add_special_tokens(["<|turn|>", "<|end|>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    vocab = tokenizer.get_vocab_size()
+    config = {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
+        "hidden_size": HIDDEN,
+        "intermediate_size": MLP,
+        "num_hidden_layers": LAYERS,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+        "max_position_embeddings": 8192,
+        "vocab_size": vocab,
+        "eos_token_id": tokenizer.token_to_id("<|end|>"),
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+
+    layer = {"input_layernorm": HIDDEN, "post_attention_layernorm": HIDDEN}
+    layer |= {f"self_attn.{name}_proj": (HIDDEN, HIDDEN) for name in "qo"}
+    layer |= {f"self_attn.{name}_proj": (KV, HIDDEN) for name in "kv"}
+    layer |= {f"mlp.{name}_proj": (MLP, HIDDEN) for name in ("gate", "up")}
+    layer["mlp.down_proj"] = (HIDDEN, MLP)
+    shapes = {f"model.layers.{i}.{name}": s for i in range(LAYERS) for name, s in layer.items()}
+    shapes |= {"model.embed_tokens": (vocab, HIDDEN), "lm_head": (vocab, HIDDEN)}
+    tensors = {f"{name}.weight": tiny.weight(f"{name}.weight", s) for name, s in shapes.items()}
+    tensors["model.norm.weight"] = np.ones(HIDDEN)
+    embedding, head = tensors["model.embed_tokens.weight"], tensors["lm_head.weight"]
+    for phrase in PHRASES:
+        for token, following in itertools.pairwise(tokenizer.encode(phrase).ids):
+            head[following] = 25 * embedding[token]
+    # Enough that a token's embedding is still most of the last layer's output.
+    embedding *= 100
+    halves = {name: tensor.astype(np.float16) for name, tensor in tensors.items()}
+    save_file(halves, folder / "model.safetensors")
+    return folder
