@@ -17,12 +17,7 @@ SMALL += ["--heartbeat-timeout=1m", f"--cache-restore-wait-ms={PATIENCE * 1000}"
 def build_model(folder):
     """One layer, with heads for 16 ranks, and a chat template."""
     vocab = tiny.build_over_bytes(folder, template="{{ messages[0].content }}").get_vocab_size()
-    shapes = {"model.embed_tokens": (vocab, 64), "lm_head": (vocab, 64), "model.norm": 64}
-    layer = {"input_layernorm": 64, "post_attention_layernorm": 64, "self_attn.o_proj": (64, 128)}
-    layer |= {f"self_attn.{name}_proj": (128, 64) for name in "qkv"}
-    layer |= {f"mlp.{name}_proj": (64, 64) for name in ("gate", "up", "down")}
-    shapes |= {f"model.layers.0.{name}": shape for name, shape in layer.items()}
-    tensors = {f"{name}.weight": tiny.weight(f"{name}.weight", s) for name, s in shapes.items()}
+    tensors = tiny.llama_weights(vocab, layers=1, hidden=64, mlp=64, queries=128, keys=128)
     save_file(tensors, folder / "model.safetensors")
     sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
     heads = {"num_attention_heads": 16, "num_key_value_heads": 16}

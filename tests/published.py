@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from pathlib import Path
 
 import pytest
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
@@ -35,5 +36,8 @@ def real_model():
     return SMOLLM2
 
 
-def tokenizer(name):
-    return Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
+def tokenizer(model):
+    """Of a hub name or a folder."""
+    file = "tokenizer.json"
+    path = model / file if isinstance(model, Path) else hf_hub_download(model, file)
+    return Tokenizer.from_file(str(path))

@@ -41,14 +41,7 @@ def build(folder):
     }
     (folder / "config.json").write_text(json.dumps(config))
 
-    layer = {"input_layernorm": HIDDEN, "post_attention_layernorm": HIDDEN}
-    layer |= {f"self_attn.{name}_proj": (HIDDEN, HIDDEN) for name in "qo"}
-    layer |= {f"self_attn.{name}_proj": (KV, HIDDEN) for name in "kv"}
-    layer |= {f"mlp.{name}_proj": (MLP, HIDDEN) for name in ("gate", "up")}
-    layer["mlp.down_proj"] = (HIDDEN, MLP)
-    shapes = {f"model.layers.{i}.{name}": s for i in range(LAYERS) for name, s in layer.items()}
-    shapes |= {"model.embed_tokens": (vocab, HIDDEN), "lm_head": (vocab, HIDDEN)}
-    tensors = {f"{name}.weight": tiny.weight(f"{name}.weight", s) for name, s in shapes.items()}
+    tensors = tiny.llama_weights(vocab, LAYERS, HIDDEN, MLP, queries=HIDDEN, keys=KV)
     tensors["model.norm.weight"] = np.ones(HIDDEN)
     embedding, head = tensors["model.embed_tokens.weight"], tensors["lm_head.weight"]
     for phrase in PHRASES:

@@ -12,7 +12,7 @@ import grpc
 import pytest
 import texts
 import tiny
-from harness import BINARY, PATIENCE, grpcurl, is_alive, outcome, refusal, run, wait_for
+from harness import BINARY, PATIENCE, ROOT, grpcurl, is_alive, outcome, refusal, run, wait_for
 from s3 import send
 
 FIELDS = {"max_tokens": 20, "ignore_eos": True, "logprobs": 1}
@@ -231,7 +231,7 @@ def test_a_port_in_use_is_never_shared(llama, tiny_server):
 
 
 def test_the_launcher_works_from_anywhere_and_builds_only_once(tmp_path):
-    (tmp_path / "link").symlink_to(Path(__file__).parent.parent / "shardwell")
+    (tmp_path / "link").symlink_to(ROOT / "shardwell")
     result = subprocess.run(
         ["./link", "--help"], cwd=tmp_path, capture_output=True, text=True, check=True
     )

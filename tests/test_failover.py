@@ -6,14 +6,13 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import grpc
 import pytest
 import tiny
-from harness import BINARY, PATIENCE, Reading, grpcurl, is_alive, joined, mtp, run, wait_for
+from harness import BINARY, PATIENCE, ROOT, Reading, grpcurl, is_alive, joined, mtp, run, wait_for
 
-TOOLS = Path(__file__).parent.parent / "tools"
+TOOLS = ROOT / "tools"
 SAMPLED = {"ignore_eos": True, "temperature": 1, "seed": 7, "logprobs": 1, "frequency_penalty": 0.1}
 ROOMY = {"max_num_seqs": 4, "kv_cache_memory_bytes": "200MB"}
 

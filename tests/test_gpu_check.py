@@ -5,11 +5,11 @@ import os
 import shutil
 import subprocess
 import tarfile
-from pathlib import Path
 
 import pytest
+from harness import ROOT
 
-TOOL = Path(__file__).parents[1] / "tools/gpu-check"
+TOOL = ROOT / "tools/gpu-check"
 
 
 @pytest.fixture(scope="module")

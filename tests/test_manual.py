@@ -14,7 +14,7 @@ from harness import PATIENCE, ROOT, Process, run
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_quick_start_as_it_is_written(launch, monkeypatch, chat_model, any_hub):
+def test_the_quick_start_as_it_is_written(launch, monkeypatch, request):
     for port in (8000, 50051, 50052):
         try:
             socket.create_server(("127.0.0.1", port)).close()
@@ -24,8 +24,10 @@ def test_the_quick_start_as_it_is_written(launch, monkeypatch, chat_model, any_h
     monkeypatch.setenv("no_proxy", "localhost")
     lines = manual.block("README.md", "./shardwell serve").splitlines()
     serve, *clients = (line for line in lines if line and not line.startswith("#"))
-    any_hub.folder = chat_model
-    env = any_hub.env if published.refusal() else {}
+    env = {}
+    if published.refusal():
+        hub = request.getfixturevalue("any_hub")
+        hub.folder, env = request.getfixturevalue("chat_model"), hub.env
     server = Process("-c", f"exec {serve}", env=env, binary="bash")
     launch.callback(server.close)
     server.wait_for_log("ready: ")

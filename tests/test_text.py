@@ -49,7 +49,7 @@ def test_a_stop_string_cuts_the_text_and_is_never_streamed(
         if speculating
         else chat_server
     )
-    oracle = published.tokenizer(published.GPT2 if published.refusal() else chat_model)
+    oracle = published.tokenizer(chat_model)
     prompt = "red green blue yellow " * 4 + "red"
     ids = list(server.generate(prompt, max_tokens=12).choices[0].token_ids)
     whole = oracle.decode(ids)

@@ -33,6 +33,19 @@ def weight(name, shape):
     return values.astype(np.float32)
 
 
+def llama_weights(vocab, layers, hidden, mlp, queries, keys):
+    """Every tensor of an untied Llama. `queries` and `keys` are the widths of all their heads."""
+    layer = {"input_layernorm": hidden, "post_attention_layernorm": hidden}
+    layer |= {"self_attn.q_proj": (queries, hidden), "self_attn.o_proj": (hidden, queries)}
+    layer |= {f"self_attn.{name}_proj": (keys, hidden) for name in "kv"}
+    layer |= {f"mlp.{name}_proj": (mlp, hidden) for name in ("gate", "up")}
+    layer["mlp.down_proj"] = (hidden, mlp)
+    shapes = {f"model.layers.{i}.{name}": s for i in range(layers) for name, s in layer.items()}
+    shapes |= {"model.embed_tokens": (vocab, hidden), "lm_head": (vocab, hidden)}
+    shapes["model.norm"] = hidden
+    return {f"{name}.weight": weight(f"{name}.weight", s) for name, s in shapes.items()}
+
+
 def prompt(length, seed=0):
     return np.random.RandomState(seed).randint(0, VOCAB, length).tolist()
 
