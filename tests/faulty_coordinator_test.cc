@@ -68,7 +68,7 @@ class Player {
     worker_.Connect([this](rank::WorkerMessage message) {
       const absl::MutexLock lock(mutex_);
       if (!message.has_registration() && !message.has_store_status() &&
-          !message.has_fingerprint()) {
+          !message.has_fingerprint() && !message.has_exported()) {
         answers_.push_back(std::move(message));
       }
     });

@@ -99,8 +99,14 @@ absl::Status CacheTiers::OpenLane(Lane& lane, int parallelism, Backend& backend)
   return absl::OkStatus();
 }
 
-void CacheTiers::Save(const rank::Block& block) {
-  exporter_.Post([this, block] { Export(block); });
+void CacheTiers::Save(const rank::StepPlan& plan) {
+  rank::WorkerMessage done;
+  done.mutable_exported()->set_epoch(plan.epoch());
+  done.mutable_exported()->set_step(plan.step());
+  exporter_.Post([this, saves = plan.saves(), done = std::move(done)] {
+    for (const rank::Block& block : saves) Export(block);
+    options_.send(done);
+  });
 }
 
 void CacheTiers::Export(const rank::Block& block) {

@@ -38,9 +38,9 @@ class CacheTiers {
   static absl::StatusOr<std::unique_ptr<CacheTiers>> Create(Options options, Backend& backend,
                                                             const KvPools& pools);
 
-  // The block's pages must stay as they are until AwaitExports has returned. So a slow store pins
-  // no page.
-  void Save(const rank::Block& block);
+  // Copies the plan's saves out of the pools in the background, and then sends Exported. Their
+  // pages must stay as they are until then. Writing comes afterwards, so a slow store pins no page.
+  void Save(const rank::StepPlan& plan);
   void AwaitExports() { exporter_.Drain(); }
   BlockRestorer& restorer() { return *restorer_; }
   // Returns false if saves are left at `deadline`.

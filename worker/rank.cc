@@ -240,11 +240,9 @@ absl::Status Rank::WarmUp(Collective& collective) {
 absl::StatusOr<rank::StepResult> Rank::Run(const rank::StepPlan& plan, Collective* collective,
                                            MaskMailbox& masks) {
   RETURN_IF_ERROR(checker_->Check(plan));
-  for (int i = 0; tiers_ != nullptr && i < plan.saves_size(); ++i) tiers_->Save(plan.saves(i));
-  absl::StatusOr<rank::StepResult> result = absl::AbortedError("the epoch has ended");
-  if (collective != nullptr) result = TimeStep(plan, *collective, &masks);
-  if (!plan.saves().empty() && tiers_ != nullptr) tiers_->AwaitExports();
-  return result;
+  if (!plan.saves().empty() && tiers_ != nullptr) tiers_->Save(plan);
+  if (collective == nullptr) return absl::AbortedError("the epoch has ended");
+  return TimeStep(plan, *collective, &masks);
 }
 
 absl::StatusOr<rank::StepResult> Rank::TimeStep(const rank::StepPlan& plan, Collective& collective,
@@ -262,7 +260,11 @@ absl::StatusOr<rank::StepResult> Rank::TimeStep(const rank::StepPlan& plan, Coll
 }
 
 void Rank::Leave() {
-  if (tiers_ != nullptr) tiers_->restorer().DropAll();
+  if (tiers_ != nullptr) {
+    tiers_->restorer().DropAll();
+    // The next epoch takes every page for free, and would overwrite one that is being saved.
+    tiers_->AwaitExports();
+  }
   runner_->Reset();
 }
 

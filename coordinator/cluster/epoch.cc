@@ -48,10 +48,12 @@ Epoch::Epoch(uint64_t number, std::vector<const Member*> ranks, const ClusterOpt
       options_(options),
       clock_(clock),
       scheduler_(OptionsFor(number, ranks_, options.assignment)),
-      results_(ranks_.size()) {}
+      results_(ranks_.size()),
+      exported_(ranks_.size()) {}
 
 void Epoch::Pump() {
   if (scheduler_.steps_in_flight() == 0) step_since_ = clock_.now;
+  if (exporting_.empty()) export_since_ = clock_.now;
   for (bool more = true; more;) {
     Scheduler::Work work = scheduler_.Schedule();
     for (rank::Restore& restore : work.restores) {
@@ -62,6 +64,7 @@ void Epoch::Pump() {
     }
     more = work.step.has_value();
     if (more) {
+      if (!work.step->saves().empty()) exporting_.push_back(work.step->step());
       rank::CoordinatorMessage message;
       *message.mutable_plan() = *std::move(work.step);
       Broadcast(std::move(message));
@@ -143,9 +146,25 @@ absl::StatusOr<std::vector<SequenceOutput>> Epoch::Commit() {
   }
   ASSIGN_OR_RETURN(std::vector<SequenceOutput> outputs, scheduler_.Commit(std::move(result)));
   ++committed_;
+  // A rank begins an export only when it takes up the plan, which is after the step before.
+  if (!exporting_.empty() && exporting_.front() > committed_) export_since_ = clock_.now;
   step_since_ = clock_.now;
   Pump();
   return outputs;
+}
+
+absl::Status Epoch::OnExported(int rank, const rank::Exported& exported) {
+  if (exported_[rank] == exporting_.size() || exporting_[exported_[rank]] != exported.step()) {
+    return Invalid("it reported the saves of step ", exported.step(), " out of turn");
+  }
+  ++exported_[rank];
+  if (std::ranges::min(exported_) == 0) return absl::OkStatus();
+  for (size_t& count : exported_) --count;
+  exporting_.pop_front();
+  export_since_ = clock_.now;
+  scheduler_.CommitExport();
+  Pump();
+  return absl::OkStatus();
 }
 
 absl::Status Epoch::OnRestored(int rank, const rank::Restored& restored) {
@@ -169,6 +188,10 @@ absl::Status Epoch::OnRestored(int rank, const rank::Restored& restored) {
 
 absl::Duration Epoch::StepAge() const {
   return scheduler_.steps_in_flight() > 0 ? clock_.now - step_since_ : absl::ZeroDuration();
+}
+
+absl::Duration Epoch::ExportAge() const {
+  return exporting_.empty() ? absl::ZeroDuration() : clock_.now - export_since_;
 }
 
 void Epoch::Broadcast(rank::CoordinatorMessage message) const {

@@ -29,9 +29,10 @@ class Epoch {
   // Sends the ranks whatever the scheduler has for them.
   void Pump();
 
-  // An error from these three means that the rank does not follow the protocol.
+  // An error from these four means that the rank does not follow the protocol.
   absl::Status OnResult(int rank, rank::StepResult result);
   absl::Status OnMaskRequest(int rank, rank::MaskRequest request);
+  absl::Status OnExported(int rank, const rank::Exported& exported);
   absl::Status OnRestored(int rank, const rank::Restored& restored);
 
   bool confirmed() const { return confirmations_ == ranks_.size(); }
@@ -43,6 +44,8 @@ class Epoch {
 
   // How long the oldest step in flight has been the oldest.
   absl::Duration StepAge() const;
+  // The same for the oldest plan whose saves some rank has yet to copy out of its pool.
+  absl::Duration ExportAge() const;
   // Whether a rank has left a restore unanswered for longer than any store could make it.
   bool RestoreIsOverdue() const;
 
@@ -70,6 +73,9 @@ class Epoch {
   std::optional<rank::MaskRequest> mask_request_;  // Held until the step before it is committed.
   const std::shared_ptr<Epoch*> self_ =
       std::make_shared<Epoch*>(this);  // For work that may outlive it.
+  std::deque<uint64_t> exporting_;     // The steps whose saves some rank has yet to copy out.
+  std::vector<size_t> exported_;       // By rank: how many of those it has copied out.
+  absl::Time export_since_;
   std::map<uint64_t, Restoring> restores_;
   int64_t restoring_blocks_ = 0;
 };

@@ -115,6 +115,10 @@ absl::StatusOr<bool> Group::OnMessage(Member& member, rank::WorkerMessage messag
     RETURN_IF_ERROR(epoch_->OnMaskRequest(member.rank, std::move(*message.mutable_mask_request())));
     return true;
   }
+  if (message.has_exported() && epoch_ != nullptr && is_current(message.exported())) {
+    RETURN_IF_ERROR(epoch_->OnExported(member.rank, message.exported()));
+    return true;
+  }
   if (message.has_restored() && epoch_ != nullptr && is_current(message.restored())) {
     RETURN_IF_ERROR(epoch_->OnRestored(member.rank, message.restored()));
     return true;
@@ -170,6 +174,11 @@ void Group::Advance() {
     EndUnexplained(absl::DeadlineExceededError(
         absl::StrCat(epoch_ != nullptr ? "a step" : "joining the ranks", " took over ",
                      absl::FormatDuration(limit), " (--step-timeout)")));
+  }
+  if (epoch_ != nullptr && epoch_->ExportAge() > limit) {
+    EndUnexplained(absl::DeadlineExceededError(
+        absl::StrCat("copying saved pages out of the pool took over ", absl::FormatDuration(limit),
+                     " (--step-timeout)")));
   }
   if (epoch_ != nullptr && epoch_->RestoreIsOverdue()) {
     EndUnexplained(absl::DeadlineExceededError("a rank has not answered a restore"));

@@ -49,8 +49,8 @@ class Group {
   void Remove(Member& member, const absl::Status& fault = absl::OkStatus());
   void RemoveAll();
 
-  // Whether the message was about a step or a restore, and the group is still ready. An error means
-  // that the worker must be sent away.
+  // Whether the message was about a step, an export or a restore, and the group is still ready. An
+  // error means that the worker must be sent away.
   absl::StatusOr<bool> OnMessage(Member& member, rank::WorkerMessage message);
   // Does what the time and the workers' states allow.
   void Advance();

@@ -110,6 +110,10 @@ rank::StepResult FakeRanks::Execute(const rank::StepPlan& plan) {
     pool.at(copy.to()) = pool.at(copy.from());
   }
   for (const rank::Row& row : plan.rows()) *result.add_rows() = Run(row);
+  return result;
+}
+
+void FakeRanks::Export(const rank::StepPlan& plan) {
   for (const rank::Block& block : plan.saves()) {
     if (block.window() && drop_period_ > 0 && random_() % drop_period_ == 0) continue;
     std::vector<Page>& stored = (*store_)[{block.key(), block.window()}];
@@ -121,7 +125,6 @@ rank::StepResult FakeRanks::Execute(const rank::StepPlan& plan) {
     }
     saves_ += block.reused() ? 0 : 1;
   }
-  return result;
 }
 
 rank::Restored FakeRanks::Restore(const rank::Restore& restore, int limit) {

@@ -42,6 +42,9 @@ class FakeRanks {
   // follows from foreign KV, and such KV must be saved as inexact.
   rank::StepResult Execute(const rank::StepPlan& plan);
 
+  // Stores what the pages of the plan's saves hold now, which may be many steps later.
+  void Export(const rank::StepPlan& plan);
+
   // Loads the stored blocks among the first `limit`, up to the first that is missing. Writes
   // rubbish to the other pages, as a rank that got further than its neighbours does.
   rank::Restored Restore(const rank::Restore& restore, int limit);

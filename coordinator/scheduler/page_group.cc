@@ -1,5 +1,7 @@
 #include "coordinator/scheduler/page_group.h"
 
+#include <algorithm>
+
 #include "absl/log/check.h"
 
 namespace shardwell {
@@ -16,9 +18,17 @@ void PageLease::set_inexact(bool inexact) const {
   allocator_->pages_[group_.index()].inexact = inexact;
 }
 
+// Pages are handed out from the end of the pool, so a kernel that mishandles large addresses fails
+// on the first request, and not hours later. Within a run they rise, which suits a CPU's
+// prefetcher.
 PageAllocator::PageAllocator(int pages) : pages_(pages) {
+  constexpr int kRunPages = 1024;
   free_.reserve(pages);
-  for (int index = pages - 1; index >= 0; --index) free_.emplace_back(index);
+  for (int first = 0; first < pages; first += kRunPages) {
+    for (int index = std::min(first + kRunPages, pages) - 1; index >= first; --index) {
+      free_.emplace_back(index);
+    }
+  }
 }
 
 std::optional<PageLease> PageAllocator::AcquireFree() {

@@ -28,6 +28,18 @@ TEST(PageGroupTest, LeasesOwnTheReferenceCount) {
   EXPECT_EQ(allocator.counts().free, 1);
 }
 
+TEST(PageGroupTest, TheEndOfThePoolIsUsedFirstAndEveryPageOnce) {
+  PageAllocator allocator(5000);
+  std::vector<PageLease> leases;
+  absl::flat_hash_set<PageGroup> groups;
+  while (std::optional<PageLease> lease = allocator.AcquireFree()) {
+    groups.insert(lease->group());
+    leases.push_back(*std::move(lease));
+  }
+  EXPECT_EQ(groups.size(), 5000);
+  EXPECT_GE(leases.front().group(), PageGroup(4000));
+}
+
 class RadixCacheTest : public testing::Test {
  protected:
   static std::vector<TokenId> Tokens(TokenId first, size_t pages) {

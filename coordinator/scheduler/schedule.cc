@@ -64,9 +64,9 @@ bool Scheduler::PlanRunning(Step& step, int& budget) {
     while (!Reserve(sequence, *row)) {
       enough = false;
       if (std::next(it) == running_.end()) return false;
-      if (!in_flight_.empty() || store_.has_saves()) {
-        // Let the steps in flight end first: they may free pages, and a victim has no row in
-        // flight.
+      if (!in_flight_.empty() || store_.saves_pin_pages()) {
+        // Let the steps and exports in flight end first: they may free pages, and a victim has no
+        // row in flight.
         step.rows.clear();
         return false;
       }
@@ -119,7 +119,7 @@ rank::StepPlan Scheduler::Launch(Step step) {
     home.reserved += planned.tokens + planned.drafts;
     home.sampling_rows += planned.samples ? 1 : 0;
   }
-  store_.TakeSaves(plan, step.pinned);
+  store_.TakeSaves(plan);
   in_flight_.push_back(std::move(step));
   return plan;
 }

@@ -269,7 +269,8 @@ std::optional<SequenceId> Scheduler::LastKeptOut() const {
 }
 
 bool Scheduler::idle() const {
-  return sequences_.empty() && in_flight_.empty() && store_.restores() == 0 && !store_.has_saves();
+  return sequences_.empty() && in_flight_.empty() && store_.restores() == 0 &&
+         !store_.saves_pin_pages();
 }
 
 std::optional<PageCounts> Scheduler::window_pages() const {

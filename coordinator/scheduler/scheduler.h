@@ -5,7 +5,7 @@
 // - A sequence has tokens known and tokens computed. Each step spends a budget closing the gap.
 // - Up to two steps are in flight. A plan reserves pages for the most that its rows could write.
 // - A page is published only when the step that filled it is committed, and is reused only when
-//   every step and restore that names it has ended.
+//   every step, export and restore that names it has ended.
 // - Window layers have a pool of their own, where a sequence holds only what it still reads.
 // - A page computed by a sequence that has held an inexact page is marked inexact too.
 // - Sequences run in order of (priority, arrival), and the last is preempted first. Each fits the
@@ -95,6 +95,9 @@ class Scheduler {
 
   // Applies a restore once every rank has answered, with the least that any of them said.
   void CommitRestore(const rank::Restored& restored);
+
+  // Call for each plan that has saves, in order, once every rank has copied them out of its pool.
+  void CommitExport() { store_.EndExport(); }
 
   // Checks every page's reference count against its holders. Linear in the pool.
   absl::Status Audit() const;

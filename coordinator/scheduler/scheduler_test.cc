@@ -63,7 +63,12 @@ struct Harness {
                                    output.tokens.end());
         cached[static_cast<uint64_t>(output.id)] = output.cached_tokens;
       }
+      if (!plans.front().saves().empty()) exports.push_back(plans.front());
       plans.pop_front();
+    }
+    for (; !exports.empty() && !holds_exports; exports.pop_front()) {
+      ranks.Export(exports.front());
+      scheduler.CommitExport();
     }
     if (!restores.empty() && turn - restores.front().first >= store_delay) {
       const rank::Restore& restore = restores.front().second;
@@ -86,12 +91,14 @@ struct Harness {
   FakeRanks ranks;
   const int window;
   int store_delay = 0;
+  bool holds_exports = false;
   int turn = 0;
   int copies = 0;
   int computed = 0;
   int asked = 0;  // Blocks, like the next.
   int prefetched = 0;
   std::deque<rank::StepPlan> plans;
+  std::deque<rank::StepPlan> exports;
   std::deque<std::pair<int, rank::Restore>> restores;
   std::map<SequenceId, std::vector<TokenId>> expected;
   std::map<SequenceId, std::vector<TokenId>> received;
@@ -117,6 +124,26 @@ TEST(SchedulerTest, EqualPromptsInOneStepEndUpSharingPages) {
   EXPECT_EQ(h.cached[2], 0);
   EXPECT_EQ(h.scheduler.pages().cached, 139 / 16);
   EXPECT_EQ(h.ranks.saves(), 1);
+}
+
+TEST(SchedulerTest, StepsGoOnWhileAnExportIsHeldUpAndItsPagesAreNotReused) {
+  Harness h({.pages = 20, .use_store = true});
+  h.holds_exports = true;
+  h.Add(Spec(1, 130, 20));
+  // Between them, these use every page that is not pinned several times.
+  for (int id = 2; id < 8; ++id) h.Add(Spec(id, 100, 20, id));
+  for (int turn = 0; turn < 500; ++turn) h.Turn();
+  EXPECT_EQ(h.received, h.expected);
+  EXPECT_EQ(h.scheduler.pages().held, kPagesPerBlock);
+  EXPECT_FALSE(h.scheduler.idle());
+
+  // This one needs the pinned pages too, and so pushes the block out of the pool.
+  h.Add(Spec(8, 310, 5, 8));
+  h.holds_exports = false;
+  h.Finish();
+  h.Add(Spec(9, 130, 20));
+  h.Finish();
+  EXPECT_EQ(h.scheduler.counters().store_hit_tokens, kBlockTokens);
 }
 
 TEST(SchedulerTest, ASequenceHoldsOnlyTheWindowPagesThatItStillReads) {

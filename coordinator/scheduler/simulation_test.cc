@@ -1,4 +1,4 @@
-// The real scheduler and cache under random load, with steps and restores that run and are
+// The real scheduler and cache under random load, with steps, exports and restores that run and are
 // confirmed at random times. SIMULATION_SEEDS=FIRST:END chooses the seeds; one replays exactly.
 #include <algorithm>
 #include <deque>
@@ -118,7 +118,13 @@ class Simulation {
 
     if (!plans_.empty() && Below(3) > 0) {
       results_.push_back(ranks_.Execute(plans_.front()));
+      if (!plans_.front().saves().empty()) exports_.push_back(plans_.front());
       plans_.pop_front();
+    }
+    if (!exports_.empty() && Below(export_delay_) == 0) {
+      ranks_.Export(exports_.front());
+      exports_.pop_front();
+      scheduler_.CommitExport();
     }
     if (!results_.empty() && Below(3) > 0) {
       for (const SequenceOutput& output : Unwrap(scheduler_.Commit(results_.front())))
@@ -157,11 +163,13 @@ class Simulation {
   std::mt19937_64 random_;
   const SchedulerOptions options_;
   const int foreign_period_ = Below(2) * 4;
+  const int export_delay_ = 1 + Below(2) * Below(40);  // The mean, in events.
   Scheduler scheduler_;
   FakeRanks ranks_;
   std::vector<std::vector<TokenId>> documents_;
   std::map<SequenceId, Open> open_;
   std::deque<rank::StepPlan> plans_;
+  std::deque<rank::StepPlan> exports_;
   std::deque<rank::StepResult> results_;
   std::vector<rank::Restore> restores_;
   uint64_t next_id_ = 0;

@@ -45,11 +45,11 @@ void StoreTraffic::QueueSave(rank::Block block, std::span<const PageLease> pages
   for (const PageLease& lease : pages) save_pages_.push_back(lease.Share());
 }
 
-void StoreTraffic::TakeSaves(rank::StepPlan& plan, PageTable& pinned) {
+void StoreTraffic::TakeSaves(rank::StepPlan& plan) {
+  if (saves_.empty()) return;
   for (rank::Block& block : saves_) *plan.add_saves() = std::move(block);
-  for (PageLease& lease : save_pages_) pinned.push_back(std::move(lease));
   saves_.clear();
-  save_pages_.clear();
+  exports_.push_back(std::exchange(save_pages_, {}));
 }
 
 rank::Restore StoreTraffic::BeginRestore(const SequenceSpec& sequence, PageTable pages, size_t hit,
@@ -125,6 +125,7 @@ std::optional<StoreTraffic::Ended> StoreTraffic::EndRestore(const rank::Restored
 
 void StoreTraffic::ForEachTable(absl::FunctionRef<void(const PageTable&)> visit) const {
   visit(save_pages_);
+  for (const PageTable& pages : exports_) visit(pages);
   for (const auto& [id, restore] : restores_) {
     visit(restore.pages);
     if (restore.window) visit(restore.window->pages);

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <optional>
 #include <span>
@@ -48,8 +49,12 @@ class StoreTraffic {
   // Queues a block for the next plan. Its pages are filled, and are never written again.
   void QueueSave(rank::Block block, std::span<const PageLease> pages, bool window);
   bool has_saves() const { return !saves_.empty(); }
-  // Moves the queued saves to `plan`, and their leases to `pinned`.
-  void TakeSaves(rank::StepPlan& plan, PageTable& pinned);
+  // Moves the queued saves to `plan`. Their pages stay pinned until the matching EndExport.
+  void TakeSaves(rank::StepPlan& plan);
+  // Releases the pages of the oldest plan whose saves were still being copied out.
+  void EndExport() { exports_.pop_front(); }
+  // Whether any save, queued or sent, still pins pages.
+  bool saves_pin_pages() const { return !saves_.empty() || !exports_.empty(); }
 
   // Asks for the whole blocks of `sequence` beyond its first `hit` pages. `pages` covers them all.
   rank::Restore BeginRestore(const SequenceSpec& sequence, PageTable pages, size_t hit,
@@ -83,6 +88,7 @@ class StoreTraffic {
   WindowCache& windows_;
   std::vector<rank::Block> saves_;
   PageTable save_pages_;
+  std::deque<PageTable> exports_;  // The pages of each plan's saves, oldest first.
   std::map<uint64_t, Restore> restores_;
   BlockClaims<uint64_t> claims_[2];
   uint64_t next_restore_ = 1;

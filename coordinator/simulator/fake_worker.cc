@@ -24,6 +24,7 @@ rank::Register FakeWorker::Connect() {
 
 void FakeWorker::EndEpoch() {
   std::erase_if(tasks_, [](const auto& task) { return task->has_plan() || task->has_join(); });
+  exports_.clear();
   restores_.clear();
   collective_.clear();
   slow_poison_slot_.reset();
@@ -43,6 +44,7 @@ void FakeWorker::Run() {
   const absl::Time now = world_.clock.now;
   while (!hanging_ && !poisoned && !tasks_.empty() && TryFinish(*tasks_.front()))
     tasks_.pop_front();
+  FinishExports();
   if (fingerprinted_at_ && now >= *fingerprinted_at_) {
     fingerprinted_at_.reset();
     outbox.emplace_back().mutable_fingerprint()->set_weights(host_.weights);
@@ -54,6 +56,17 @@ void FakeWorker::Run() {
     if (model_) restored = model_->Restore(restore, world_.store_fails ? world_.Below(3) : 1000);
     restored.set_id(restore.id());
     restored.set_epoch(restore.epoch());
+  }
+}
+
+// An export may end with its step, or several steps later.
+void FakeWorker::FinishExports() {
+  for (; !exports_.empty() && !holds_exports && world_.Below(4) > 0; exports_.pop_front()) {
+    const rank::StepPlan& plan = exports_.front();
+    if (model_) model_->Export(plan);
+    rank::Exported& exported = *outbox.emplace_back().mutable_exported();
+    exported.set_epoch(plan.epoch());
+    exported.set_step(plan.step());
   }
 }
 
@@ -125,6 +138,7 @@ bool FakeWorker::TryStep(const rank::StepPlan& plan) {
   for (const rank::Row& row : plan.rows()) {
     if (row.init().sampling().seed() == kSlowPoisonSeed) slow_poison_slot_ = row.slot();
   }
+  if (!plan.saves().empty()) exports_.push_back(plan);
   rank::StepResult& result = *outbox.emplace_back().mutable_result();
   if (model_ || rank_ == 0) result = model_ ? model_->Execute(plan) : RunNullModel(plan);
   result.set_epoch(plan.epoch());

@@ -64,10 +64,11 @@ class FakeWorker {
   bool hanging() const { return hanging_; }
 
   std::deque<rank::WorkerMessage> outbox;
-  bool stuck = false;     // Its next step or load never ends.
-  bool isolated = false;  // It cannot reach the other ranks.
-  bool sick = false;      // It joins well, and fails every step.
-  bool poisoned = false;  // Set when it has met the poison.
+  bool stuck = false;          // Its next step or load never ends.
+  bool isolated = false;       // It cannot reach the other ranks.
+  bool sick = false;           // It joins well, and fails every step.
+  bool holds_exports = false;  // It steps on, but copies no saved page out of its pool.
+  bool poisoned = false;       // Set when it has met the poison.
 
  private:
   struct Slot {
@@ -77,6 +78,7 @@ class FakeWorker {
   };
 
   void EndEpoch();
+  void FinishExports();
   bool TryFinish(const rank::CoordinatorMessage& task);
   bool TryLoad(const rank::Seat& seat);
   bool Meet(uint64_t step);
@@ -98,6 +100,7 @@ class FakeWorker {
   std::string collective_;
   bool hanging_ = false;
   std::optional<int> slow_poison_slot_;
+  std::deque<rank::StepPlan> exports_;
   std::multimap<absl::Time, rank::Restore> restores_;
 };
 

@@ -63,6 +63,24 @@ class ClusterTest : public testing::Test {
   std::optional<Simulator> sim_;
 };
 
+TEST_F(ClusterTest, SavedPagesStayPinnedUntilTheLastRankHasExportedThemOrTheDeadlinePasses) {
+  Begin({}, "aa");
+  Rank(1).worker.holds_exports = true;
+  ExpectWhole(Ask(200, 10));
+  sim_->RunFor(absl::Milliseconds(500));
+  EXPECT_EQ(Status().groups(0).pool().held_pages(), kPagesPerBlock);
+  Rank(1).worker.holds_exports = false;
+  sim_->RunFor(absl::Milliseconds(500));
+  EXPECT_EQ(Status().groups(0).pool().held_pages(), 0);
+  EXPECT_EQ(Status().groups(0).epoch(), 1);
+
+  Rank(0).worker.holds_exports = true;
+  ExpectWhole(Ask(200, 10));
+  sim_->RunFor(absl::Seconds(5));
+  EXPECT_EQ(Status().groups(0).epoch(), 2);
+  EXPECT_THAT(Status().groups(0).last_failure(), HasSubstr("copying saved pages"));
+}
+
 TEST_F(ClusterTest, GroupsEndUpOnOneHostInAnyOrderOfArrival) {
   for (const absl::Duration gap : {absl::Milliseconds(10), absl::Seconds(4)}) {
     std::string order = "aabb";
