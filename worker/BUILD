@@ -57,9 +57,24 @@ cc_library(
 
 cc_library(
     name = "speculation",
-    srcs = ["speculation.cc"],
-    hdrs = ["speculation.h"],
-    deps = ["//base:types"],
+    srcs = [
+        "ngram_drafter.cc",
+        "speculation.cc",
+    ],
+    hdrs = [
+        "ngram_drafter.h",
+        "speculation.h",
+    ],
+    deps = [
+        "//base:types",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_binary(
+    name = "ngram_bench",
+    srcs = ["ngram_bench.cc"],
+    deps = [":speculation"],
 )
 
 cc_library(

@@ -1,8 +1,11 @@
+#include <algorithm>
 #include <vector>
 
+#include "base/mix.h"
 #include "base/testing.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "worker/kv_binding.h"
+#include "worker/ngram_drafter.h"
 #include "worker/sharding.h"
 #include "worker/speculation.h"
 
@@ -29,11 +32,34 @@ TEST(SpeculativeVerificationTest, AcceptsWhileDraftsEqualSamplesAndPadsWithMinus
 }
 
 TEST(NgramDrafterTest, ContinuesTheLongestAndThenTheLatestMatch) {
-  const Drafter draft = NgramDrafter(2, 3);
+  const auto draft = [](const Tokens& text, int limit) { return NgramDrafter(2, 3)(text, limit); };
   EXPECT_THAT(draft(Tokens{1, 2, 3, 10, 11, 2, 3, 20, 1, 2, 3}, 2), ElementsAre(10, 11));
   EXPECT_THAT(draft(Tokens{2, 3, 10, 2, 3, 20, 2, 3}, 1), ElementsAre(20));
   EXPECT_THAT(draft(Tokens{1, 2, 1, 2}, 5), ElementsAre(1, 2, 1, 2, 1));
   EXPECT_THAT(draft(Tokens{3, 1, 2, 3}, 2), IsEmpty());
+}
+
+// The token after the latest place of the longest match, by a search of the whole text.
+Tokens DraftBySearch(const Tokens& text, int min_match, int max_match) {
+  for (int length = std::min<int>(max_match, std::ssize(text)); length >= min_match; --length) {
+    const auto found =
+        std::ranges::find_end(std::span(text).first(text.size() - 1), std::span(text).last(length));
+    if (!found.empty()) return {*found.end()};
+  }
+  return {};
+}
+
+TEST(NgramDrafterTest, ItsIndexFindsWhatASearchFindsAsTheTextGrows) {
+  for (int seed = 0; seed < 60; ++seed) {
+    const int min_match = 1 + seed % 3;
+    const int max_match = min_match + seed % 7;
+    NgramDrafter drafter(min_match, max_match);
+    for (Tokens text; text.size() < 300;) {
+      text.push_back(static_cast<TokenId>(Mix(seed, text.size()) % (2 + seed % 5)));
+      if (Mix(seed + 1, text.size()) % 3 == 0) continue;  // Several tokens come at once.
+      ASSERT_EQ(drafter(text, 1), DraftBySearch(text, min_match, max_match)) << "seed " << seed;
+    }
+  }
 }
 
 class GpuKvCacheSetTest : public testing::Test {

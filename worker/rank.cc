@@ -7,6 +7,7 @@
 #include "absl/time/clock.h"
 #include "base/host.h"
 #include "base/status.h"
+#include "worker/ngram_drafter.h"
 #include "worker/pool_size.h"
 
 namespace shardwell {
@@ -82,7 +83,7 @@ StepRunner::Options RunnerOptions(const rank::Assign& assign, const BatchLimits&
   return {.limits = limits,
           .sampled_vocab = assign.sampled_vocab(),
           .drafter = speculation.max_match() > 0
-                         ? NgramDrafter(speculation.min_match(), speculation.max_match())
+                         ? Drafter(NgramDrafter(speculation.min_match(), speculation.max_match()))
                          : nullptr,
           .graphs = !assign.enforce_eager(),
           .adaptive = speculation.adaptive()};

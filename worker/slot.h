@@ -10,6 +10,7 @@
 #include "kernels/sampling.h"
 #include "proto/step.pb.h"
 #include "worker/draft_policy.h"
+#include "worker/speculation.h"
 
 namespace shardwell {
 
@@ -43,6 +44,7 @@ class Slot {
   std::vector<uint32_t> pages;
   std::vector<uint32_t> window_pages;  // Those behind the window are no longer its own.
   bool has_state = false;  // The decoder keeps that of the last computed token, for its head.
+  Drafter drafter;         // Its own copy of the runner's, with an index of its tokens.
   Acceptance acceptance;
 
  private:

@@ -29,12 +29,9 @@ struct SpeculativeVerification {
 
 SpeculativeVerification VerifyDrafts(std::span<const DraftedBlock> blocks);
 
-// Guesses up to `limit` tokens that follow `tokens`. It must give every rank the same guess.
+// Guesses up to `limit` tokens that follow `tokens`. It must give every rank the same guess. Each
+// sequence has a copy of its own, and only ever adds to `tokens`, so a drafter may keep state.
 using Drafter = std::function<std::vector<TokenId>(std::span<const TokenId> tokens, int limit)>;
-
-// Finds the latest earlier place where the longest ending of the text, of `min_match` to
-// `max_match` tokens, also stands, and guesses what followed it there.
-Drafter NgramDrafter(int min_match, int max_match);
 
 }  // namespace shardwell
 

@@ -83,6 +83,7 @@ absl::StatusOr<std::vector<StepRunner::Item>> StepRunner::Prepare(const rank::St
     if (row.has_init()) {
       slot = Slot(row.init());
       slot.id = ++last_slot_id_;
+      slot.drafter = options_.drafter;
     }
     slot.pages.resize(row.first_page());
     slot.pages.insert(slot.pages.end(), row.pages().begin(), row.pages().end());
@@ -146,7 +147,7 @@ absl::Status StepRunner::Draft(std::span<Item> items, Collective& collective) {
   std::vector<int> lengths;
   for (Item& item : items) {
     if (options_.drafter && item.max_drafts > 0)
-      item.drafts = options_.drafter(item.slot->tokens(), item.max_drafts);
+      item.drafts = item.slot->drafter(item.slot->tokens(), item.max_drafts);
     lengths.push_back(options_.drafter ? static_cast<int>(item.drafts.size()) : item.max_drafts);
     offers.push_back({item.slot->computed, item.known, lengths.back(), &item.slot->acceptance});
   }
