@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <map>
+#include <memory>
 #include <optional>
 #include <utility>
 
@@ -12,6 +14,11 @@
 
 namespace shardwell {
 namespace {
+
+// A run of this size stays in a core's cache while it is cut.
+constexpr size_t kRunBytes = size_t{256} << 10;
+// Copying this much from the page cache takes about as long as one more system call.
+constexpr size_t kMaxGapBytes = size_t{8} << 10;
 
 class CheckpointWeights final : public WeightSource {
  public:
@@ -64,17 +71,25 @@ class CheckpointWeights final : public WeightSource {
     ASSIGN_OR_RETURN(const DType stored_dtype, Describe(tensor));
     const Stored& stored = tensors_.at(tensor.name);
     const InputFile& file = files_[stored.file].file;
-    const size_t element = SizeOf(stored_dtype);
-    // Whole rows lie together, and are read at once.
-    const int runs = cols.size() == tensor.cols ? 1 : rows.size();
-    const size_t run = size_t{1} * cols.size() * rows.size() / std::max(runs, 1);
-    std::vector<char> staging(stored_dtype == dtype ? 0 : run * element);
-    for (int i = 0; i < runs; ++i) {
-      const size_t first = size_t{1} * (rows.begin + i) * tensor.cols + cols.begin;
-      char* target = static_cast<char*>(out) + i * run * SizeOf(dtype);
-      RETURN_IF_ERROR(file.ReadAt(stored.offset + first * element,
-                                  staging.empty() ? target : staging.data(), run * element));
-      if (!staging.empty()) Convert(staging.data(), stored_dtype, target, dtype, run);
+    const size_t pitch = tensor.cols * SizeOf(stored_dtype);
+    const size_t row_bytes = cols.size() * SizeOf(stored_dtype);
+    const uint64_t start = stored.offset + rows.begin * pitch + cols.begin * SizeOf(stored_dtype);
+    if (row_bytes == pitch && stored_dtype == dtype) {
+      return file.ReadAt(start, out, rows.size() * pitch);
+    }
+    // Several rows are read at once, with the columns between them, and are cut in memory.
+    const size_t total_rows = rows.size();
+    const size_t run_rows =
+        pitch - row_bytes > kMaxGapBytes ? 1 : std::min(CeilDiv(kRunBytes, pitch), total_rows);
+    const auto staging = std::make_unique_for_overwrite<char[]>(run_rows * pitch);
+    for (size_t first = 0; first < total_rows; first += run_rows) {
+      const size_t count = std::min(run_rows, total_rows - first);
+      RETURN_IF_ERROR(
+          file.ReadAt(start + first * pitch, staging.get(), (count - 1) * pitch + row_bytes));
+      for (size_t row = 0; row < count; ++row) {
+        char* target = static_cast<char*>(out) + (first + row) * cols.size() * SizeOf(dtype);
+        Convert(&staging[row * pitch], stored_dtype, target, dtype, cols.size());
+      }
     }
     return absl::OkStatus();
   }

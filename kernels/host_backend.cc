@@ -47,12 +47,15 @@ absl::StatusOr<Buffer> AllocateHugeHost(size_t bytes) {
   return Buffer(mapping, aligned);
 }
 
+absl::StatusOr<std::unique_ptr<Matrix>> HostBackend::LoadMatrix(const MatrixSource& source) {
+  ASSIGN_OR_RETURN(Matrices matrices, LoadMatrices({&source, 1}));
+  return std::move(matrices[0]);
+}
+
 absl::StatusOr<std::unique_ptr<Matrix>> HostBackend::LoadExperts(
     std::span<const MatrixSource> sources) {
   auto experts = std::make_unique<ExpertMatrices>();
-  for (const MatrixSource& source : sources) {
-    ASSIGN_OR_RETURN(experts->matrices.emplace_back(), LoadMatrix(source));
-  }
+  ASSIGN_OR_RETURN(experts->matrices, LoadMatrices(sources));
   return experts;
 }
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <memory>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
@@ -35,10 +37,18 @@ class HostBackend : public Backend {
     return absl::OkStatus();
   }
 
+  absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) final;
   absl::StatusOr<std::unique_ptr<Matrix>> LoadExperts(std::span<const MatrixSource> sources) final;
   void Route(const Routing& routing, const float* bias, View logits, const Routes& routes) final;
   void MatMulExperts(View in, const Matrix& experts, const Routes& routes, View out) final;
   void SpreadLogits(View in, const int32_t* columns, View out) final;
+
+ protected:
+  using Matrices = std::vector<std::unique_ptr<Matrix>>;
+
+  // The sources are all of one shape. A backend gets them together so that it can share them out
+  // among its threads.
+  virtual absl::StatusOr<Matrices> LoadMatrices(std::span<const MatrixSource> sources) = 0;
 };
 
 }  // namespace shardwell

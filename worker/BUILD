@@ -206,6 +206,16 @@ cc_binary(
 )
 
 cc_binary(
+    name = "load_bench",
+    srcs = ["load_bench.cc"],
+    deps = [
+        ":decoder",
+        ":device",
+        "//base:file",
+    ],
+)
+
+cc_binary(
     name = "draft_logits",
     testonly = True,
     srcs = ["draft_logits.cc"],

@@ -35,17 +35,21 @@ class CpuBackend final : public HostBackend {
     return absl::StrCat("cpu-", kKernelRevision, "-", InstructionSet(), bf16_ ? "-bf16" : "");
   }
 
-  absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) override {
-    auto matrix = std::make_unique<PackedMatrix>();
-    matrix->outputs = source.outputs;
-    matrix->inputs = source.inputs;
-    matrix->width = PanelWidth();
-    if (bf16_ && source.dtype == DType::kBF16) matrix->packing = Packing::kBf16Pairs;
-    if (source.read_int8 != nullptr) matrix->packing = Packing::kInt8Pairs;
-    matrix->dtype = source.dtype;
-    ASSIGN_OR_RETURN(matrix->data, AllocateWeights(matrix->bytes()));
-    RETURN_IF_ERROR(matrix->Fill(source));
-    return matrix;
+  absl::StatusOr<Matrices> LoadMatrices(std::span<const MatrixSource> sources) override {
+    Matrices matrices;
+    for (const MatrixSource& source : sources) {
+      ASSIGN_OR_RETURN(matrices.emplace_back(), AllocateMatrix(source));
+    }
+    const int panels = CeilDiv(sources[0].outputs, PanelWidth());
+    std::vector<std::vector<std::byte>> staging(threads_.threads());
+    std::vector<absl::Status> statuses(threads_.threads());
+    threads_.Run(static_cast<int>(sources.size()) * panels, [&](int task, int thread) {
+      if (!statuses[thread].ok()) return;
+      auto& matrix = static_cast<PackedMatrix&>(*matrices[task / panels]);
+      statuses[thread] = matrix.FillPanel(sources[task / panels], task % panels, staging[thread]);
+    });
+    for (const absl::Status& status : statuses) RETURN_IF_ERROR(status);
+    return matrices;
   }
 
   size_t PageBytes(const KvShape& shape) const override { return PagedKv::PageBytes(shape); }
@@ -153,6 +157,22 @@ class CpuBackend final : public HostBackend {
     threads_.Run(CeilDiv(view.rows, task_rows), [&](int task, int /*thread*/) {
       for (int t = task * task_rows; t < std::min(view.rows, (task + 1) * task_rows); ++t) body(t);
     });
+  }
+
+  // All of the matrix but its weights and their scales.
+  absl::StatusOr<std::unique_ptr<PackedMatrix>> AllocateMatrix(const MatrixSource& source) {
+    auto matrix = std::make_unique<PackedMatrix>();
+    matrix->outputs = source.outputs;
+    matrix->inputs = source.inputs;
+    matrix->width = PanelWidth();
+    if (bf16_ && source.dtype == DType::kBF16) matrix->packing = Packing::kBf16Pairs;
+    if (source.read_int8 != nullptr) matrix->packing = Packing::kInt8Pairs;
+    matrix->dtype = source.dtype;
+    matrix->bias.assign(source.bias.begin(), source.bias.end());
+    matrix->bias.resize(RoundUp(matrix->outputs, matrix->width));
+    if (matrix->int8()) matrix->scales.resize(matrix->bias.size());
+    ASSIGN_OR_RETURN(matrix->data, AllocateWeights(matrix->bytes()));
+    return matrix;
   }
 
   // Matrices follow each other in large slabs, so that small ones share huge pages, and so that

@@ -1,12 +1,18 @@
 #include "kernels/cpu/packed_matrix.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <cstring>
 
 #include "base/status.h"
+#include "hwy/highway.h"
 
 namespace shardwell::cpu {
 namespace {
+
+// Every CPU has vectors of this size, and they pack weights as fast as memory takes them.
+constexpr size_t kVectorBytes = 16;
 
 // How far an output's weight for input `k` lies from its first.
 size_t Offset(const PackedMatrix& matrix, size_t k) {
@@ -19,23 +25,58 @@ Bits* FirstWeight(const PackedMatrix& matrix, int output) {
          matrix.SlotOf(output % matrix.width);
 }
 
-template <typename Bits>
-absl::Status FillAs(const MatrixSource& source, PackedMatrix& matrix) {
-  std::vector<Bits> rows(matrix.PanelElements());
-  for (int first = 0; first < matrix.outputs; first += matrix.width) {
-    const Range range{first, std::min(first + matrix.width, matrix.outputs)};
-    if constexpr (sizeof(Bits) == 1) {
-      RETURN_IF_ERROR(source.read_int8(range, rows.data(), &matrix.scales[first]));
-    } else {
-      RETURN_IF_ERROR(source.read(range, rows.data()));
-    }
-    for (size_t row = 0; row < range.size(); ++row) {
-      Bits* to = FirstWeight<Bits>(matrix, first + static_cast<int>(row));
-      const Bits* from = &rows[row * matrix.inputs];
-      for (size_t k = 0; k < matrix.inputs; ++k) to[Offset(matrix, k)] = from[k];
+// Transposes a square of 16 bytes by as many rows as that has steps. Row i starts `offset` bytes
+// into rows[i], and step j goes to out + j * width.
+template <typename Step>
+void TransposeSquare(const std::byte* const* rows, size_t offset, Step* out, size_t width) {
+  namespace hn = hwy::HWY_NAMESPACE;
+  constexpr size_t kSide = kVectorBytes / sizeof(Step);
+  const hn::Full128<Step> steps;
+  const hn::Full128<uint8_t> bytes;
+  std::array<hn::Vec<decltype(steps)>, kSide> square;
+#pragma GCC unroll 8
+  for (size_t i = 0; i < kSide; ++i) {
+    const auto* from = reinterpret_cast<const uint8_t*>(rows[i] + offset);
+    square[i] = hn::BitCast(steps, hn::LoadU(bytes, from));
+  }
+#pragma GCC unroll 3
+  for (size_t round = 1; round < kSide; round *= 2) {
+    const auto before = square;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kSide / 2; ++i) {
+      square[2 * i] = hn::InterleaveLower(steps, before[i], before[i + kSide / 2]);
+      square[2 * i + 1] = hn::InterleaveUpper(steps, before[i], before[i + kSide / 2]);
     }
   }
-  return absl::OkStatus();
+#pragma GCC unroll 8
+  for (size_t i = 0; i < kSide; ++i) hn::StoreU(square[i], steps, out + i * width);
+}
+
+// Writes a panel from its rows, which are in the order of their slots. `Step` has the size of one
+// output's weights in one step.
+template <typename Step>
+void Transpose(std::span<const std::byte* const> rows, size_t row_bytes, void* panel) {
+  // A row's cache line is used up at once, since the rows may all compete for one set of the cache.
+  constexpr size_t kLineBytes = 64;
+  const size_t width = rows.size();
+  const auto step_at = [&](size_t offset, size_t slot) {
+    return static_cast<Step*>(panel) + offset / sizeof(Step) * width + slot;
+  };
+  const size_t whole_lines = row_bytes / kLineBytes * kLineBytes;
+  for (size_t line = 0; line < whole_lines; line += kLineBytes) {
+    for (size_t slot = 0; slot < width; slot += kVectorBytes / sizeof(Step)) {
+      for (size_t offset = line; offset < line + kLineBytes; offset += kVectorBytes) {
+        TransposeSquare(&rows[slot], offset, step_at(offset, slot), width);
+      }
+    }
+  }
+  for (size_t offset = whole_lines; offset < row_bytes; offset += sizeof(Step)) {
+    for (size_t slot = 0; slot < width; ++slot) {
+      // An odd number of inputs leaves half of the last pair zero.
+      std::memcpy(step_at(offset, slot), rows[slot] + offset,
+                  std::min(sizeof(Step), row_bytes - offset));
+    }
+  }
 }
 
 template <typename Bits>
@@ -52,14 +93,26 @@ void ReadRowAs(const PackedMatrix& matrix, int output, float* out) {
 
 }  // namespace
 
-absl::Status PackedMatrix::Fill(const MatrixSource& source) {
-  bias.assign(source.bias.begin(), source.bias.end());
-  bias.resize(RoundUp(outputs, width));
-  if (int8()) {
-    scales.resize(bias.size());
-    return FillAs<int8_t>(source, *this);
+absl::Status PackedMatrix::FillPanel(const MatrixSource& source, int panel,
+                                     std::vector<std::byte>& staging) {
+  const size_t weight_bytes = int8() ? 1 : SizeOf(dtype);
+  const size_t row_bytes = inputs * weight_bytes;
+  const Range range{panel * width, std::min((panel + 1) * width, outputs)};
+  staging.resize(width * row_bytes);
+  std::ranges::fill(std::span(staging).subspan(range.size() * row_bytes), std::byte{0});
+  RETURN_IF_ERROR(int8() ? source.read_int8(range, reinterpret_cast<int8_t*>(staging.data()),
+                                            &scales[range.begin])
+                         : source.read(range, staging.data()));
+  std::vector<const std::byte*> rows(width);
+  for (int row = 0; row < width; ++row)
+    rows[SlotOf(row) / step_inputs()] = &staging[row * row_bytes];
+  void* out = static_cast<std::byte*>(data.get()) + panel * PanelElements() * weight_bytes;
+  if (step_inputs() * weight_bytes == sizeof(uint32_t)) {
+    Transpose<uint32_t>(rows, row_bytes, out);
+  } else {
+    Transpose<uint16_t>(rows, row_bytes, out);
   }
-  return dtype == DType::kF32 ? FillAs<uint32_t>(source, *this) : FillAs<uint16_t>(source, *this);
+  return absl::OkStatus();
 }
 
 void PackedMatrix::ReadRow(int output, float* out) const {

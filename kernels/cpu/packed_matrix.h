@@ -39,8 +39,9 @@ struct PackedMatrix final : Matrix {
     return dtype == DType::kBF16 ? index % (width / 2) * 2 + index / (width / 2) : index;
   }
 
-  // Fills `data`, which has bytes() zeros, `bias` and `scales`.
-  absl::Status Fill(const MatrixSource& source);
+  // Fills one panel of `data`, which has bytes() zeros, and its part of `scales`. Several threads
+  // may fill other panels at once, each with its own `staging`.
+  absl::Status FillPanel(const MatrixSource& source, int panel, std::vector<std::byte>& staging);
 
   void ReadRow(int output, float* out) const;
 };

@@ -159,13 +159,17 @@ class ReferenceBackend final : public HostBackend {
  public:
   std::string Numerics() const override { return "reference-1"; }
 
-  absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) override {
-    auto matrix = std::make_unique<PlainMatrix>();
-    matrix->weights.resize(size_t{1} * source.outputs * source.inputs);
-    RETURN_IF_ERROR(ReadWeights(source, matrix->weights));
-    matrix->bias.assign(source.bias.begin(), source.bias.end());
-    matrix->bias.resize(source.outputs);
-    return matrix;
+  absl::StatusOr<Matrices> LoadMatrices(std::span<const MatrixSource> sources) override {
+    Matrices matrices;
+    for (const MatrixSource& source : sources) {
+      auto matrix = std::make_unique<PlainMatrix>();
+      matrix->weights.resize(size_t{1} * source.outputs * source.inputs);
+      RETURN_IF_ERROR(ReadWeights(source, matrix->weights));
+      matrix->bias.assign(source.bias.begin(), source.bias.end());
+      matrix->bias.resize(source.outputs);
+      matrices.push_back(std::move(matrix));
+    }
+    return matrices;
   }
 
   size_t PageBytes(const KvShape& shape) const override { return shape.Bytes(kPageTokens); }
