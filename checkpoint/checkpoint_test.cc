@@ -1,5 +1,6 @@
 #include <atomic>
 #include <cstdint>
+#include <fstream>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -145,6 +146,42 @@ TEST(WeightsTest, ReadsARectangleAndChecksShapes) {
   EXPECT_THAT(out, ElementsAre(5, 6, 9, 10));
   EXPECT_THAT(weights->Describe({"m", 4, 3}), FailsWith("has shape [3, 4]"));
   EXPECT_THAT(weights->Describe({"n", 3, 4}), FailsWith("no tensor n"));
+}
+
+// The system calls with which this thread has read files.
+int64_t ReadCalls() {
+  std::ifstream counters("/proc/thread-self/io");
+  std::string name;
+  int64_t value = -1;
+  while (counters >> name >> value && name != "syscr:") {
+  }
+  return value;
+}
+
+TEST(WeightsTest, ReadsSomeColumnsOfManyRowsInFewCalls) {
+  constexpr int kRows = 1000;
+  constexpr int kCols = 300;
+  std::vector<float> values(size_t{kRows} * kCols);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i % 251);
+  const std::string path =
+      WriteRaw(R"({"m":{"dtype":"F32","shape":[1000,300],"data_offsets":[0,1200000]}})",
+               {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+  const auto weights = Unwrap(OpenCheckpoint({path}, MakeTempDirectory()));
+  const int64_t calls_before = ReadCalls();
+  for (const DType dtype : {DType::kF32, DType::kBF16}) {
+    // The last columns of the last row are the end of the file.
+    std::vector<float> expected;
+    for (size_t row = 7; row < kRows; ++row) {
+      expected.insert(expected.end(), &values[row * kCols + 170], &values[row * kCols + 299] + 1);
+    }
+    std::vector<std::byte> stored(expected.size() * SizeOf(dtype));
+    ASSERT_OK(weights->Read({"m", kRows, kCols}, {7, kRows}, {170, kCols}, dtype, stored.data()));
+    std::vector<float> actual(expected.size());
+    Convert(stored.data(), dtype, actual.data(), DType::kF32, actual.size());
+    EXPECT_EQ(actual, expected);
+  }
+  if (calls_before < 0) GTEST_SKIP() << "this kernel does not count a thread's reads";
+  EXPECT_LT(ReadCalls() - calls_before, 20);
 }
 
 TEST(WeightsTest, FingerprintFollowsTheBytes) {

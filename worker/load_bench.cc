@@ -33,11 +33,17 @@ constexpr size_t kBufferBytes = size_t{256} << 10;
 
 // Bytes from the first that a rank needs of a tensor to the last.
 struct Extent {
-  uint64_t begin = UINT64_MAX;
+  uint64_t begin = 0;
   uint64_t end = 0;
 };
 
-// Reads nothing, and notes which tensors a rank asks for and how far its slices of them reach.
+struct TensorSlice {
+  TensorSpec tensor;
+  Range rows;
+  Range cols;
+};
+
+// Reads nothing, and notes which tensors a rank asks for and its slices of them.
 class Survey final : public WeightSource {
  public:
   std::vector<std::string> StoredNames() const override { return {}; }
@@ -53,15 +59,12 @@ class Survey final : public WeightSource {
   absl::Status Read(const TensorSpec& tensor, Range rows, Range cols, DType /*dtype*/,
                     void* /*out*/) const override {
     const absl::MutexLock lock(mutex_);
-    auto& [spec, extent] = tensors[tensor.name];
-    spec = tensor;
-    const uint64_t pitch = kWeightBytes * tensor.cols;
-    extent = {std::min(extent.begin, rows.begin * pitch + kWeightBytes * cols.begin),
-              std::max(extent.end, (rows.end - 1) * pitch + kWeightBytes * cols.end)};
+    Range& all_rows = slices.try_emplace(tensor.name, tensor, rows, cols).first->second.rows;
+    all_rows = {std::min(all_rows.begin, rows.begin), std::max(all_rows.end, rows.end)};
     return absl::OkStatus();
   }
 
-  mutable std::map<std::string, std::pair<TensorSpec, Extent>> tensors;
+  mutable std::map<std::string, TensorSlice> slices;
 
  private:
   mutable absl::Mutex mutex_;
@@ -72,13 +75,15 @@ std::vector<Extent> WriteCheckpoint(const std::string& path, const Survey& surve
   std::vector<std::string> entries;
   std::vector<Extent> extents;
   uint64_t size = 0;
-  for (const auto& [name, tensor] : survey.tensors) {
-    const auto& [spec, extent] = tensor;
-    const uint64_t end = size + kWeightBytes * spec.rows * spec.cols;
+  for (const auto& [name, slice] : survey.slices) {
+    const auto& [spec, rows, cols] = slice;
+    const uint64_t pitch = kWeightBytes * spec.cols;
+    const uint64_t end = size + pitch * spec.rows;
     entries.push_back(
         absl::StrFormat(R"("%s":{"dtype":"BF16","shape":[%s%d],"data_offsets":[%d,%d]})", name,
                         spec.is_vector ? "" : absl::StrCat(spec.rows, ","), spec.cols, size, end));
-    extents.push_back({size + extent.begin, size + extent.end});
+    extents.push_back({size + pitch * rows.begin + kWeightBytes * cols.begin,
+                       size + pitch * (rows.end - 1) + kWeightBytes * cols.end});
     size = end;
   }
   const std::string header = absl::StrCat("{", absl::StrJoin(entries, ","), "}");
@@ -106,6 +111,27 @@ double SecondsToRead(const std::string& path, const std::vector<Extent>& extents
   return absl::ToDoubleSeconds(absl::Now() - start);
 }
 
+// The same through the loader's reader, which also cuts the slices out. For a GPU, that is all that
+// the host has to do.
+double SecondsToCut(const WeightSource& source, const Survey& survey) {
+  std::vector<char> buffer(kBufferBytes);
+  const absl::Time start = absl::Now();
+  for (const auto& [name, slice] : survey.slices) {
+    const auto& [tensor, rows, cols] = slice;
+    const auto step = static_cast<int>(kBufferBytes / kWeightBytes / cols.size());
+    for (int row = rows.begin; row < rows.end; row += step) {
+      const Range some{row, std::min(row + step, rows.end)};
+      CHECK_OK(source.Read(tensor, some, cols, DType::kBF16, buffer.data()));
+    }
+  }
+  return absl::ToDoubleSeconds(absl::Now() - start);
+}
+
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
 double SecondsToLoad(const ModelConfig& config, const WeightSource& source,
                      const DeviceOptions& device) {
   const std::unique_ptr<Backend> backend = OpenDevice(device, {}).value();
@@ -117,25 +143,25 @@ double SecondsToLoad(const ModelConfig& config, const WeightSource& source,
 }
 
 void Run(const std::string& path, const DeviceOptions& device) {
-  constexpr int kRounds = 7;
+  constexpr int kRounds = 15;
   const ModelConfig config = ParseModelConfig(kConfig).value();
   const Survey survey;
   SecondsToLoad(config, survey, device);
   const std::vector<Extent> extents = WriteCheckpoint(path, survey);
   const std::unique_ptr<WeightSource> source = OpenCheckpoint({path}, "").value();
   std::vector<double> reads;
+  std::vector<double> cuts;
   std::vector<double> loads;
   for (int round = 0; round < kRounds; ++round) {
     reads.push_back(SecondsToRead(path, extents));
+    cuts.push_back(SecondsToCut(*source, survey));
     loads.push_back(SecondsToLoad(config, *source, device));
   }
   std::remove(path.c_str());
-  std::ranges::sort(reads);
-  std::ranges::sort(loads);
-  const double read = reads[kRounds / 2];
-  const double load = loads[kRounds / 2];
-  absl::PrintF("reading %.0f ms, loading %.0f ms: %.2f times as long\n", 1000 * read, 1000 * load,
-               load / read);
+  const double read = Median(reads);
+  absl::PrintF(
+      "reading takes %.0f ms; cutting the slices %.2f times that, and loading %.2f times\n",
+      1000 * read, Median(cuts) / read, Median(loads) / read);
 }
 
 }  // namespace

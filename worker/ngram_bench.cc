@@ -34,33 +34,44 @@ struct Times {
   double draft = 0;   // To index one new token, and draft after it.
 };
 
+// Stands in for a forward pass on a CPU, which leaves nothing else in the caches.
+void EvictCaches() {
+  static std::vector<char> weights(size_t{128} << 20);
+  for (size_t at = 0; at < weights.size(); at += 64) *static_cast<volatile char*>(&weights[at]) = 1;
+}
+
 // The sequences take turns, as they do in a batch.
-Times Measure(int context, std::mt19937& random) {
+Times Measure(int context, bool evicts, std::mt19937& random) {
   std::vector<std::vector<TokenId>> texts(kSequences);
   for (std::vector<TokenId>& text : texts) text = MakeText(context + kSteps, random);
   std::vector<NgramDrafter> drafters(kSequences, NgramDrafter(2, 5));
-  const auto draft_all = [&](int length) {
+  const auto nanoseconds_each = [&](int length) {
+    if (evicts) EvictCaches();
+    const absl::Time start = absl::Now();
     for (int i = 0; i < kSequences; ++i) drafters[i](std::span(texts[i]).first(length), kDrafts);
+    return absl::ToDoubleNanoseconds(absl::Now() - start) / kSequences;
   };
-  const absl::Time start = absl::Now();
-  draft_all(context);
-  const absl::Time indexed = absl::Now();
-  for (int step = 1; step <= kSteps; ++step) draft_all(context + step);
-  return {absl::ToDoubleNanoseconds(indexed - start) / kSequences / context,
-          absl::ToDoubleNanoseconds(absl::Now() - indexed) / kSequences / kSteps};
+  Times times{.prompt = nanoseconds_each(context) / context};
+  for (int step = 1; step <= kSteps; ++step)
+    times.draft += nanoseconds_each(context + step) / kSteps;
+  return times;
 }
 
 }  // namespace
 }  // namespace shardwell
 
 int main() {
-  constexpr int kRounds = 9;
+  constexpr int kRounds = 5;
   std::mt19937 random(std::random_device{}());
-  for (const int context : {1024, 32768}) {
-    std::vector<shardwell::Times> rounds(kRounds);
-    for (shardwell::Times& round : rounds) round = shardwell::Measure(context, random);
-    std::ranges::sort(rounds, {}, &shardwell::Times::draft);
-    absl::PrintF("context %5d: %.0f ns for each new token, and %.0f ns for each of the prompt's\n",
-                 context, rounds[kRounds / 2].draft, rounds[kRounds / 2].prompt);
+  for (const bool evicts : {true, false}) {
+    for (const int context : {1024, 32768}) {
+      std::vector<shardwell::Times> rounds(kRounds);
+      for (shardwell::Times& round : rounds) round = shardwell::Measure(context, evicts, random);
+      std::ranges::sort(rounds, {}, &shardwell::Times::draft);
+      const shardwell::Times& median = rounds[kRounds / 2];
+      absl::PrintF("%s, context %5d: %.0f ns for each new token, %.0f for each of the prompt's\n",
+                   evicts ? "between passes" : "back to back", context, median.draft,
+                   median.prompt);
+    }
   }
 }

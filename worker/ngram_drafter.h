@@ -20,14 +20,19 @@ class NgramDrafter {
   std::vector<TokenId> operator()(std::span<const TokenId> tokens, int limit);
 
  private:
+  struct Ngram {
+    int last_end = 0;
+    bool repeated = false;
+  };
+
   // Adds the n-grams that end `text`. Returns where the longest of them last ended before, or 0.
   int IndexEnding(std::span<const TokenId> text);
 
   int min_match_;
   int max_match_;
-  // Where each n-gram last ended, by its hash. One that is longer than `min_match_` is added only
-  // once its shorter ending has been seen twice, so most text takes one entry for each token.
-  absl::flat_hash_map<uint64_t, int> last_ends_;
+  // By hash. One that is longer than `min_match_` is added only once its shorter ending has been
+  // repeated, so most text takes one entry for each token.
+  absl::flat_hash_map<uint64_t, Ngram> ngrams_;
   int indexed_tokens_ = 0;
   int match_end_ = 0;  // What IndexEnding returned for the last of those tokens.
 };

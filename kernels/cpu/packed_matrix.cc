@@ -6,10 +6,13 @@
 #include <cstring>
 
 #include "base/status.h"
+#include "hwy/cache_control.h"
 #include "hwy/highway.h"
 
 namespace shardwell::cpu {
 namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
 
 // Every CPU has vectors of this size, and they pack weights as fast as memory takes them.
 constexpr size_t kVectorBytes = 16;
@@ -29,7 +32,6 @@ Bits* FirstWeight(const PackedMatrix& matrix, int output) {
 // into rows[i], and step j goes to out + j * width.
 template <typename Step>
 void TransposeSquare(const std::byte* const* rows, size_t offset, Step* out, size_t width) {
-  namespace hn = hwy::HWY_NAMESPACE;
   constexpr size_t kSide = kVectorBytes / sizeof(Step);
   const hn::Full128<Step> steps;
   const hn::Full128<uint8_t> bytes;
@@ -55,25 +57,35 @@ void TransposeSquare(const std::byte* const* rows, size_t offset, Step* out, siz
 // Writes a panel from its rows, which are in the order of their slots. `Step` has the size of one
 // output's weights in one step.
 template <typename Step>
-void Transpose(std::span<const std::byte* const> rows, size_t row_bytes, void* panel) {
+void Transpose(std::span<const std::byte* const> rows, size_t row_bytes, Step* panel) {
   // A row's cache line is used up at once, since the rows may all compete for one set of the cache.
   constexpr size_t kLineBytes = 64;
+  constexpr size_t kVectorSteps = kVectorBytes / sizeof(Step);
+  const hn::Full128<Step> steps;
   const size_t width = rows.size();
-  const auto step_at = [&](size_t offset, size_t slot) {
-    return static_cast<Step*>(panel) + offset / sizeof(Step) * width + slot;
+  const auto index_of = [width](size_t offset, size_t slot) {
+    return offset / sizeof(Step) * width + slot;
   };
+  std::vector<Step> block(index_of(kLineBytes, 0));
   const size_t whole_lines = row_bytes / kLineBytes * kLineBytes;
   for (size_t line = 0; line < whole_lines; line += kLineBytes) {
-    for (size_t slot = 0; slot < width; slot += kVectorBytes / sizeof(Step)) {
-      for (size_t offset = line; offset < line + kLineBytes; offset += kVectorBytes) {
-        TransposeSquare(&rows[slot], offset, step_at(offset, slot), width);
+    for (size_t slot = 0; slot < width; slot += kVectorSteps) {
+      for (size_t offset = 0; offset < kLineBytes; offset += kVectorBytes) {
+        TransposeSquare(&rows[slot], line + offset, &block[index_of(offset, slot)], width);
       }
     }
+    // Whole lines that bypass the cache need not be read from memory first.
+    Step* out = panel + index_of(line, 0);
+    const Step* from = block.data();
+    for (size_t i = 0, end = block.size(); i < end; i += kVectorSteps) {
+      hn::Stream(hn::LoadU(steps, from + i), steps, out + i);
+    }
   }
+  hwy::FlushStream();
   for (size_t offset = whole_lines; offset < row_bytes; offset += sizeof(Step)) {
     for (size_t slot = 0; slot < width; ++slot) {
       // An odd number of inputs leaves half of the last pair zero.
-      std::memcpy(step_at(offset, slot), rows[slot] + offset,
+      std::memcpy(panel + index_of(offset, slot), rows[slot] + offset,
                   std::min(sizeof(Step), row_bytes - offset));
     }
   }
@@ -108,9 +120,9 @@ absl::Status PackedMatrix::FillPanel(const MatrixSource& source, int panel,
     rows[SlotOf(row) / step_inputs()] = &staging[row * row_bytes];
   void* out = static_cast<std::byte*>(data.get()) + panel * PanelElements() * weight_bytes;
   if (step_inputs() * weight_bytes == sizeof(uint32_t)) {
-    Transpose<uint32_t>(rows, row_bytes, out);
+    Transpose(rows, row_bytes, static_cast<uint32_t*>(out));
   } else {
-    Transpose<uint16_t>(rows, row_bytes, out);
+    Transpose(rows, row_bytes, static_cast<uint16_t*>(out));
   }
   return absl::OkStatus();
 }
