@@ -26,10 +26,11 @@ COPY --from=archive /shardwell.tar.gz ./
 RUN tar --extract --file shardwell.tar.gz
 
 FROM nvidia/cuda:13.0.2-base-ubuntu24.04 AS cuda
-# The container runtime brings the driver. Without the verbs libraries, NCCL falls back on TCP.
+# The container runtime brings the driver. Without the verbs libraries, NCCL falls back on TCP. NCCL
+# is the release that tools/env/cuda.txt pins, and a test holds the two together.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates libcublas-13-0 \
-        libnccl2=2.28.3-1+cuda13.0 libibverbs1 ibverbs-providers \
+        libnccl2=2.29.3-1+cuda13.1 libibverbs1 ibverbs-providers \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 shardwell \
     && useradd --uid 10001 --gid 10001 --create-home --home-dir /var/lib/shardwell shardwell \

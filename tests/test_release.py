@@ -194,6 +194,12 @@ def test_it_needs_only_what_the_manual_says(release, toolchain):
     assert beyond_glibc | {"libcuda.so.1"} == set(re.findall(r"^\| `(lib\w\S+)` ", manual, re.M))
 
 
+def test_the_image_has_the_nccl_that_the_build_pins():
+    pinned = re.search(r"^nccl=(\d+\.\d+\.\d+)$", (ROOT / "tools/env/cuda.txt").read_text(), re.M)
+    installed = re.findall(r"libnccl2=([\d.]+)-", (ROOT / "deploy/Dockerfile").read_text())
+    assert installed == [pinned[1]]
+
+
 def test_the_version_names_the_commit(release, tiny_server):
     git = ["git", "--git-dir=.git", "--work-tree=."]
     commit = os.environ.get("SHARDWELL_COMMIT")
