@@ -1,5 +1,6 @@
 #include "base/dtype.h"
 
+#include <array>
 #include <cstring>
 
 #include "hwy/base.h"
@@ -8,6 +9,23 @@ namespace shardwell {
 namespace {
 
 constexpr DType kAll[] = {DType::kF32, DType::kF16, DType::kBF16};
+
+// Without F16C, which not every x86 CPU has, the compiler's own conversion is a slow library call.
+void WidenF16(const void* from, void* to, size_t count) {
+  static const auto* const kValues = [] {
+    auto* values = new std::array<float, size_t{1} << 16>();
+    for (size_t bits = 0; bits < values->size(); ++bits) {
+      const auto half = hwy::BitCastScalar<hwy::float16_t>(static_cast<uint16_t>(bits));
+      (*values)[bits] = hwy::ConvertScalarTo<float>(half);
+    }
+    return values;
+  }();
+  for (size_t i = 0; i < count; ++i) {
+    uint16_t bits = 0;
+    std::memcpy(&bits, static_cast<const char*>(from) + i * sizeof(bits), sizeof(bits));
+    std::memcpy(static_cast<char*>(to) + i * sizeof(float), &(*kValues)[bits], sizeof(float));
+  }
+}
 
 template <typename From, typename To>
 void ConvertAs(const void* from, void* to, size_t count) {
@@ -67,6 +85,7 @@ void Convert(const void* from, DType from_type, void* to, DType to_type, size_t 
     case DType::kF32:
       return ConvertFrom<float>(from, to, to_type, count);
     case DType::kF16:
+      if (to_type == DType::kF32) return WidenF16(from, to, count);
       return ConvertFrom<hwy::float16_t>(from, to, to_type, count);
     case DType::kBF16:
       return ConvertFrom<hwy::bfloat16_t>(from, to, to_type, count);

@@ -15,9 +15,16 @@ namespace {
 template <typename T>
 using HostType = std::conditional_t<std::is_same_v<T, Bf16>, hwy::bfloat16_t, hwy::float16_t>;
 
+// The compiler's own conversion of a float16 is a slow library call.
 template <typename T>
 float Widened(uint32_t bits) {
-  return hwy::ConvertScalarTo<float>(hwy::BitCastScalar<HostType<T>>(static_cast<uint16_t>(bits)));
+  if constexpr (std::is_same_v<T, Bf16>) return FloatOf(bits << 16);
+  const uint32_t sign = (bits & 0x8000) << 16;
+  const uint32_t magnitude = (bits & 0x7FFF) << 13;
+  // Multiplying moves the exponent's bias from 15 to 127, for subnormal numbers too.
+  const bool is_finite = (bits & F16::kExponent) != F16::kExponent;
+  return FloatOf(sign |
+                 (is_finite ? BitsOf(FloatOf(magnitude) * 0x1p112F) : magnitude | 0x7F800000));
 }
 
 template <typename T>
@@ -79,6 +86,8 @@ void MultiplyInWarp(void* const* lanes) {
   }
   for (int m = 0; m < 16; ++m) {
     for (int k = 0; k < 16; ++k) {
+// Unrolled, this loop would not be vectorised.
+#pragma GCC unroll 1
       for (int n = 0; n < 8; ++n) d[m][n] += a[m][k] * b[k][n];
     }
   }

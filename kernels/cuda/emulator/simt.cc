@@ -57,6 +57,7 @@ struct Machine {
   Thread threads[kMaxThreads];
   void* operands[kMaxThreads];
   context::fcontext_t scheduler;
+  std::span<const int> to_resume;  // The threads that run next, one after another.
   Grid grid;
   absl::Status fault;
 };
@@ -68,13 +69,31 @@ void Fault(std::string_view what) {
   machine.fault.Update(absl::InternalError(absl::StrCat("block ", position.block, ": ", what)));
 }
 
+// Every switch passes the place where the context that it leaves is to be kept.
+void KeepContext(context::transfer_t from) {
+  *static_cast<context::fcontext_t*>(from.data) = from.fctx;
+}
+
+// Leaves `own` for the next thread to resume, or for the scheduler after the last. Going straight
+// from thread to thread halves the switches, which take most of the emulator's time.
+void SwitchToNext(context::fcontext_t& own) {
+  context::fcontext_t next = machine.scheduler;
+  if (!machine.to_resume.empty()) {
+    position.thread = machine.to_resume.front();
+    machine.to_resume = machine.to_resume.subspan(1);
+    next = machine.threads[position.thread].fiber;
+  }
+  KeepContext(context::jump_fcontext(next, static_cast<void*>(&own)));
+}
+
 void GiveWay(Stop stop) {
-  machine.threads[position.thread].stop = stop;
-  machine.scheduler = context::jump_fcontext(machine.scheduler, nullptr).fctx;
+  Thread& thread = machine.threads[position.thread];
+  thread.stop = stop;
+  SwitchToNext(thread.fiber);
 }
 
 void RunKernels(context::transfer_t from) {
-  machine.scheduler = from.fctx;
+  KeepContext(from);
   while (true) {
     machine.grid.program->run(machine.grid.params, machine.shared);
     if (!machine.threads[position.thread].copies.empty()) Fault("a copy was never awaited");
@@ -83,15 +102,26 @@ void RunKernels(context::transfer_t from) {
   }
 }
 
-void Resume(int index) {
-  Thread& thread = machine.threads[index];
-  if (thread.fiber == nullptr) {
+void StartFibers(int count) {
+  for (Thread& thread : std::span(machine.threads, count)) {
+    if (thread.fiber != nullptr) continue;
     thread.stack.resize(kStackBytes);
     thread.fiber =
         context::make_fcontext(thread.stack.data() + kStackBytes, kStackBytes, RunKernels);
   }
-  position.thread = index;
-  thread.fiber = context::jump_fcontext(thread.fiber, nullptr).fctx;
+}
+
+// Runs each lane of a warp that is `ready` until it next gives way.
+template <typename Ready>
+void ResumeLanes(int first, std::span<const int> lane_order, Ready ready) {
+  std::array<int, kLanes> threads{};
+  size_t count = 0;
+  for (const int lane : lane_order) {
+    if (ready(machine.threads[first + lane])) threads[count++] = first + lane;
+  }
+  if (count == 0) return;
+  machine.to_resume = std::span(threads).first(count);
+  SwitchToNext(machine.scheduler);
 }
 
 bool StoppedAlike(std::span<const Thread> threads) {
@@ -102,16 +132,14 @@ bool StoppedAlike(std::span<const Thread> threads) {
 void RunWarp(int warp, bool starting, std::span<const int> lane_order) {
   const int first = warp * kLanes;
   const std::span<const Thread> lanes(&machine.threads[first], kLanes);
-  for (int lane : lane_order) {
-    if (starting || lanes[lane].stop.barrier_line != 0) Resume(first + lane);
-  }
+  ResumeLanes(first, lane_order, [starting](const Thread& thread) {
+    return starting || thread.stop.barrier_line != 0;
+  });
   const auto waits = [](const Thread& thread) { return thread.stop.instruction != nullptr; };
   while (std::ranges::any_of(lanes, waits)) {
     StoppedAlike(lanes) ? lanes[0].stop.instruction(&machine.operands[first])
                         : Fault("a warp's lanes are not at the same instruction");
-    for (int lane : lane_order) {
-      if (waits(lanes[lane])) Resume(first + lane);
-    }
+    ResumeLanes(first, lane_order, waits);
   }
 }
 
@@ -142,13 +170,14 @@ absl::Status Run(const Grid& grid, uint64_t seed) {
       grid.shared_bytes > kMaxSharedBytes) {
     return absl::InternalError("not every GPU could make this launch");
   }
+  StartFibers(grid.threads);
   machine.grid = grid;
   machine.fault = absl::OkStatus();
   position.blocks = grid.blocks;
   std::minstd_rand random(seed);
   for (int block : Shuffled(grid.blocks, random)) {
     position.block = block;
-    if (machine.fault.ok()) RunBlock(random);
+    if (machine.fault.ok() && block != grid.skipped_block) RunBlock(random);
   }
   return machine.fault;
 }

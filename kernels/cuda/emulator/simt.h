@@ -31,6 +31,7 @@ struct Grid {
   int blocks = 0;
   int threads = 0;
   int shared_bytes = 0;
+  int skipped_block = -1;  // A planted defect leaves this one out.
 };
 
 // Returns the first fault.
