@@ -42,8 +42,20 @@ cc_library(
 )
 
 cc_library(
+    name = "gpu_features",
+    srcs = ["gpu_features.cc"],
+    hdrs = ["gpu_features.h"],
+    deps = [":status"],
+)
+
+cc_library(
     name = "limits",
     hdrs = ["limits.h"],
+)
+
+cc_library(
+    name = "nccl_advice",
+    hdrs = ["nccl_advice.h"],
 )
 
 cc_library(

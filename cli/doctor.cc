@@ -4,10 +4,12 @@
 #include <memory>
 
 #include "absl/strings/str_format.h"
+#include "base/gpu_features.h"
 #include "base/host.h"
 #include "base/status.h"
 #include "cli/command.h"
-#include "worker/self_check.h"
+#include "cli/nccl_trial.h"
+#include "worker/diagnostics/doctor_checks.h"
 
 namespace shardwell {
 namespace {
@@ -43,7 +45,7 @@ absl::StatusOr<std::string> CheckSharedMemory(bool several_gpus) {
 }
 
 // Returns how many there are.
-int CheckGpus(bool required, Report& report) {
+int CheckGpus(bool required, absl::Duration nccl_timeout, Report& report) {
   absl::StatusOr<GpuSurvey> survey = SurveyGpus();
   if (survey.ok() && survey->gpus.empty()) {
     survey = absl::NotFoundError("no GPU is visible; see nvidia-smi and CUDA_VISIBLE_DEVICES");
@@ -58,15 +60,17 @@ int CheckGpus(bool required, Report& report) {
   }
   const auto gpus = static_cast<int>(survey->gpus.size());
   report.Add("cuda", survey->libraries);
+  report.Add("features", GpuFeatures::All().ToString());
+  // This comes before this process opens the GPUs, which may allow only one process each.
+  report.Add("nccl", CheckNccl(gpus, nccl_timeout));
   for (int i = 0; i < gpus; ++i) {
     report.Add(absl::StrCat("gpu ", i), survey->gpus[i]);
     report.Add("  kernels", CheckKernels(absl::StrCat("cuda:", i)));
   }
-  report.Add("nccl", CheckNccl(gpus));
   return gpus;
 }
 
-absl::Status Doctor(const std::string& device) {
+absl::Status Doctor(const std::string& device, absl::Duration nccl_timeout) {
   if (device != "auto" && device != "cpu" && device != "cuda") {
     return Invalid("--device ", device, " is unknown; use auto, cpu or cuda");
   }
@@ -74,7 +78,7 @@ absl::Status Doctor(const std::string& device) {
   report.Add("cpu",
              absl::StrCat(UsableCores(), " usable cores, ", UsableMemoryBytes() >> 20, " MiB"));
   report.Add("  kernels", CheckKernels("cpu"));
-  const int gpus = device == "cpu" ? 0 : CheckGpus(device == "cuda", report);
+  const int gpus = device == "cpu" ? 0 : CheckGpus(device == "cuda", nccl_timeout, report);
   report.Add("/dev/shm", CheckSharedMemory(gpus > 1));
   return report.Verdict();
 }
@@ -90,13 +94,24 @@ std::function<absl::Status()> Define(Flags& flags) {
     std::string device = "auto";
     bool limits = false;
     int threads = UsableCores();
+    absl::Duration nccl_timeout = absl::Minutes(1);
+    NcclRankOptions nccl_rank;
   };
   const auto o = std::make_shared<Options>();
   flags.Add("--device", &o->device, "auto, cpu to leave the GPUs alone, or cuda to require one");
   flags.Add("--limits", &o->limits,
             "Only measure the CPU's memory bandwidth and float32 peak, and print them as JSON");
   flags.Add("--threads", &o->threads, 1, 1024, "For --limits");
-  return [o] { return o->limits ? PrintLimits(o->threads) : Doctor(o->device); };
+  flags.AddTimeout("--nccl-timeout", &o->nccl_timeout, absl::Seconds(1),
+                   "How long the GPUs may take to join and answer each other");
+  AddNcclRankFlags(flags, o->nccl_rank);
+  return [o] {
+    if (o->nccl_rank.size > 0) {
+      RunAsNcclRank(o->nccl_rank, o->nccl_timeout);
+      return absl::OkStatus();
+    }
+    return o->limits ? PrintLimits(o->threads) : Doctor(o->device, o->nccl_timeout);
+  };
 }
 
 }  // namespace

@@ -1,8 +1,6 @@
 #include "cli/local_workers.h"
 
 #include <fcntl.h>
-#include <spawn.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -14,7 +12,9 @@
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "base/status.h"
 #include "cli/command.h"
+#include "cli/spawn.h"
 
 namespace shardwell {
 namespace {
@@ -38,6 +38,7 @@ LocalWorkers::LocalWorkers(const std::vector<std::string>& flags, const DeviceCh
              "--threads",    absl::StrCat(threads),
              "--parent-pid", absl::StrCat(getpid())};
     words.insert(words.end(), flags.begin(), flags.end());
+    words.emplace_back("--ready-fd");
   }
 }
 
@@ -54,36 +55,24 @@ void LocalWorkers::Poll() {
   }
 }
 
-int LocalWorkers::Spawn(Slot& slot) {
+absl::Status LocalWorkers::Spawn(Slot& slot) {
   std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return errno;
+  if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) {
+    return absl::ErrnoToStatus(errno, "cannot start a worker");
+  }
   slot.reports = UniqueFd(ends[0]);
-  // No other child can inherit this end, since only this thread starts any.
-  const UniqueFd inherited(ends[1]);
-  fcntl(inherited.get(), F_SETFD, 0);
-  std::vector<std::string> words = slot.words;
-  words.insert(words.end(), {"--ready-fd", absl::StrCat(inherited.get())});
-  std::vector<char*> argv(words.size() + 1);
-  for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
-  // In a session of its own, Ctrl-C reaches only this process, which stops the workers in order.
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-  const int error =
-      posix_spawn(&slot.pid, "/proc/self/exe", nullptr, &attributes, argv.data(), environ);
-  posix_spawnattr_destroy(&attributes);
-  return error;
+  ASSIGN_OR_RETURN(slot.pid, SpawnSelf(slot.words, UniqueFd(ends[1])));
+  return absl::OkStatus();
 }
 
 void LocalWorkers::Start(Slot& slot) {
-  const int error = Spawn(slot);
+  const absl::Status status = Spawn(slot);
   slot.started = absl::Now();
   slot.due = slot.started + kLeastPeriod;
   slot.frozen_at.reset();
-  if (error == 0) return;
-  slot.pid = 0;
+  if (status.ok()) return;
   ++slot.failures;
-  slot.last_end = absl::StrCat("cannot start a worker: ", strerror(error));
+  slot.last_end = status.message();
   LOG(WARNING) << slot.last_end;
 }
 
@@ -146,12 +135,6 @@ absl::Status LocalWorkers::CheckFailures(int times) const {
 bool LocalWorkers::all_refused() const {
   return std::ranges::all_of(
       slots_, [](const Slot& slot) { return slot.pid == 0 && slot.refusals >= kLastingRefusals; });
-}
-
-void DieWithParent(pid_t parent) {
-  prctl(PR_SET_NAME, "shardwell");  // It was started as /proc/self/exe.
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) raise(SIGKILL);
 }
 
 void ReportReady(int fd, bool ready) {

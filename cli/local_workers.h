@@ -57,8 +57,7 @@ class LocalWorkers {
     std::string last_end;
   };
 
-  // Returns an errno, or 0.
-  static int Spawn(Slot& slot);
+  static absl::Status Spawn(Slot& slot);
   static void Start(Slot& slot);
   void Watch(Slot& slot) const;
   void OnEnd(Slot& slot, int status) const;
@@ -68,9 +67,7 @@ class LocalWorkers {
   bool terminated_ = false;
 };
 
-// For the worker's own process: dies with `parent`, even if that has gone already.
-void DieWithParent(pid_t parent);
-// Also for that process, with its --ready-fd. It never blocks.
+// For the worker's own process, with its --ready-fd. It never blocks.
 void ReportReady(int fd, bool ready);
 
 }  // namespace shardwell

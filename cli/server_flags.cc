@@ -1,6 +1,8 @@
 #include "cli/server_flags.h"
 
 #include "absl/log/log.h"
+#include "absl/strings/str_join.h"
+#include "base/gpu_features.h"
 #include "base/limits.h"
 #include "base/log.h"
 #include "base/status.h"
@@ -182,6 +184,9 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& o, LogOptions& log) {
   flags.Add("--deterministic", &o.deterministic,
             "Give a request the same tokens in any batch, as a CPU always does");
   flags.Add("--enforce-eager", &o.enforce_eager, "Use no CUDA graphs, and overlap no launches");
+  flags.Add("--disable-gpu-features", &o.disable_gpu_features,
+            absl::StrCat("Fast paths to do without, between commas: ",
+                         absl::StrJoin(kGpuFeatureNames, ", "), ", or all"));
 
   flags.Section("Network (port 0 takes any free port)");
   flags.Add("--host", &o.host, "The address to listen on");

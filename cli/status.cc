@@ -63,6 +63,11 @@ void PrintGroup(int index, const v1::GroupStatus& group, bool with_store) {
   for (const v1::WorkerStatus& worker : group.ranks()) PrintWorker(worker, with_store);
   if (group.has_pool()) PrintPool("pool", group.pool());
   if (group.has_window_pool()) PrintPool("window", group.window_pool());
+  for (const v1::DisabledGpuFeature& feature : group.disabled_gpu_features()) {
+    absl::PrintF("  GPU feature %s is off: %s\n", feature.name(),
+                 feature.cause() == "flag" ? "a flag says so"
+                                           : "it failed its self-check on " + feature.reason());
+  }
   if (group.recoveries() > 0) {
     absl::PrintF("  recoveries: %d, the last in %.2f s\n", group.recoveries(),
                  group.last_recovery_seconds());

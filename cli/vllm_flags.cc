@@ -100,7 +100,8 @@ std::vector<std::string> RespellVllmLine(const std::vector<std::string>& argumen
     const size_t equals = arguments[i].find('=');
     const std::string flag = OwnName(arguments[i].substr(0, equals));
     const bool is_count = flag == "--max-model-len" || flag == "--max-num-batched-tokens";
-    const bool is_list = flag == "--served-model-name" || flag == "--api-key";
+    const bool is_list =
+        flag == "--served-model-name" || flag == "--api-key" || flag == "--disable-gpu-features";
     std::optional<std::string> value;
     if (equals != std::string::npos) value = arguments[i].substr(equals + 1);
     if (!value && (is_count || is_list || flag == "--model") && is_value(i + 1))

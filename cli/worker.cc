@@ -11,6 +11,7 @@
 #include "cli/command.h"
 #include "cli/local_workers.h"
 #include "cli/server_flags.h"
+#include "cli/spawn.h"
 #include "cli/stop_signal.h"
 #include "cli/supervisor_probes.h"
 #include "worker/worker_client.h"

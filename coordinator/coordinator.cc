@@ -31,10 +31,11 @@ void AnnounceStore(const rank::Cache& cache) {
       << ". It holds prompt tokens, generated tokens and their KV; --cache-store none turns it off";
 }
 
-ClusterOptions ClusterOptionsOf(const CoordinatorOptions& options, const rank::Assign& assignment) {
-  return {.assignment = assignment,
+ClusterOptions ClusterOptionsOf(const CoordinatorOptions& options, const Deployment& deployment) {
+  return {.assignment = deployment.assignment,
           .groups = options.data_parallel_size,
           .timeouts = options.timeouts,
+          .disabled_gpu_features = deployment.disabled_gpu_features,
           .own_spares = options.local_workers ? std::optional(options.spares) : std::nullopt,
           .remote_spares = options.allow_remote_spares,
           .single_host_groups = options.single_host_groups,
@@ -52,7 +53,7 @@ struct Coordinator::Parts {
         OnCannotStart cannot_start)
       : deployment(std::move(planned)),
         access(std::move(allowed)),
-        engine(ClusterOptionsOf(options, deployment.assignment),
+        engine(ClusterOptionsOf(options, deployment),
                {.ready = [this](bool ready) { grpc->SetServing(ready); },
                 .opened = std::bind_front(&Parts::OnOpened, this),
                 .news = [](const std::string& line) { LOG(INFO) << line; },

@@ -6,6 +6,7 @@
 #include <string>
 #include <system_error>
 
+#include "absl/strings/str_join.h"
 #include "base/file.h"
 #include "base/status.h"
 #include "base/version.h"
@@ -60,6 +61,13 @@ absl::StatusOr<rank::Cache> CacheFromFlags(const CoordinatorOptions& options) {
   return cache;
 }
 
+absl::StatusOr<GpuFeatures> DisabledGpuFeatures(const CoordinatorOptions& options) {
+  const auto listed = GpuFeatures::Parse(absl::StrJoin(options.disable_gpu_features, ","));
+  RETURN_IF_ERROR(Annotate(listed.status(), "--disable-gpu-features"));
+  if (!options.enforce_eager) return *listed;
+  return listed->With({GpuFeature::kGraphs, GpuFeature::kOverlappedLaunches});
+}
+
 // What can be checked without the model.
 absl::Status AssignFromFlags(const CoordinatorOptions& options, rank::Assign& assign) {
   if (options.load_format != "auto" && options.load_format != "safetensors" &&
@@ -91,7 +99,6 @@ absl::Status AssignFromFlags(const CoordinatorOptions& options, rank::Assign& as
   }
   assign.set_gpu_memory_utilization(utilization);
   assign.set_deterministic(options.deterministic);
-  assign.set_enforce_eager(options.enforce_eager);
   const absl::StatusOr<rank::Speculation> speculation =
       ParseSpeculation(options.speculative_config);
   RETURN_IF_ERROR(Annotate(speculation.status(), "--speculative-config"));
@@ -125,6 +132,7 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   Deployment deployment;
   rank::Assign& assign = deployment.assignment;
   RETURN_IF_ERROR(AssignFromFlags(options, assign));
+  ASSIGN_OR_RETURN(deployment.disabled_gpu_features, DisabledGpuFeatures(options));
   ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Open({options.model, options.revision,
                                                              assign.download_directory()}));
   ASSIGN_OR_RETURN(*assign.mutable_config_json(), files.Read("config.json", kMaxConfigBytes));

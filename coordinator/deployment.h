@@ -2,6 +2,7 @@
 #define SHARDWELL_COORDINATOR_DEPLOYMENT_H_
 
 #include "absl/status/statusor.h"
+#include "base/gpu_features.h"
 #include "coordinator/api/served_model.h"
 #include "coordinator/options.h"
 #include "proto/rank.pb.h"
@@ -11,6 +12,7 @@ namespace shardwell {
 // The options, settled against the model.
 struct Deployment {
   ServedModel model;
+  GpuFeatures disabled_gpu_features;
   rank::Assign assignment;
 };
 

@@ -44,6 +44,7 @@ struct CoordinatorOptions {
   std::optional<float> gpu_memory_utilization;
   bool deterministic = false;
   bool enforce_eager = false;
+  std::vector<std::string> disable_gpu_features;  // Each may be a list itself.
 
   std::string cache_store;
   uint64_t cache_store_size = uint64_t{10} << 30;

@@ -39,6 +39,7 @@ cc_library(
     deps = [
         ":sampling",
         ":views",
+        "//base:gpu_features",
         "//base:status",
         "//base:types",
     ],
@@ -60,12 +61,20 @@ cc_library(
 )
 
 cc_library(
+    name = "host_matrix",
+    srcs = ["host_matrix.cc"],
+    hdrs = ["host_matrix.h"],
+    deps = [":backend"],
+)
+
+cc_library(
     name = "testing",
     testonly = True,
     srcs = ["testing.cc"],
     hdrs = ["testing.h"],
     deps = [
         ":backend",
+        ":host_matrix",
         "//base:testing",
     ],
 )
@@ -85,6 +94,7 @@ cc_test(
     env = EMULATOR_ENV,
     deps = [
         ":testing",
+        "//base:file",
         "//kernels/cpu",
         "//kernels/cuda",
         "//kernels/reference",

@@ -35,6 +35,8 @@ struct BackendTraits {
   // What a step may hold, unless the user says otherwise.
   int default_batch_tokens = 512;
   int default_batch_sequences = 128;
+  // A pass of more tokens runs without a graph.
+  int max_graph_tokens = 512;
   // The rows at which a product's arithmetic takes as long as reading its weights. This is that of
   // two AVX2 cores, which is on the low side: too low a figure only makes drafts shorter.
   float balanced_rows = 3.8F;

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/file.h"
 #include "hwy/targets.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
@@ -23,7 +24,8 @@ std::vector<Subject> CpuSubjects() {
 std::vector<Subject> CudaSubjects() {
   return {{"Bf16Deterministic", 0, DType::kBF16},
           {"F16Deterministic", 0, DType::kF16},
-          {"Bf16", 0, DType::kBF16, /*deterministic=*/false}};
+          {"Bf16", 0, DType::kBF16, /*deterministic=*/false},
+          {"Bf16PlainPaths", 0, DType::kBF16, /*deterministic=*/true, /*features=*/{}}};
 }
 
 std::string SubjectName(const testing::TestParamInfo<Subject>& info) { return info.param.name; }
@@ -37,10 +39,15 @@ void Conformance::SetUp() {
   reference_ = MakeReferenceBackend();
   if (subject.instruction_set == 0) {
     cuda::Runtime& runtime = *Unwrap(cuda::LoadDefaultRuntime());
-    CudaOptions options{
-        .dtype = subject.cuda_dtype, .deterministic = subject.deterministic, .load_threads = 3};
+    // With this, gpu-check finds the feature that a failure comes from.
+    const GpuFeatures disabled =
+        Unwrap(GpuFeatures::Parse(Environment("SHARDWELL_TEST_DISABLED_GPU_FEATURES")));
+    CudaOptions options{.dtype = subject.cuda_dtype,
+                        .deterministic = subject.deterministic,
+                        .features = subject.features.Without(disabled),
+                        .load_threads = 3};
     backend_ = Unwrap(OpenCudaBackend(runtime, options));
-    options.eager = true;
+    options.features = options.features.Without({GpuFeature::kOverlappedLaunches});
     twin_ = Unwrap(OpenCudaBackend(runtime, options));
     return;
   }

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "base/gpu_features.h"
 #include "kernels/testing.h"
 
 namespace shardwell {
@@ -18,6 +19,7 @@ struct Subject {
   int64_t instruction_set = 0;  // Highway's target for the CPU backend; 0 for CUDA.
   DType cuda_dtype = DType::kBF16;
   bool deterministic = true;
+  GpuFeatures features = GpuFeatures::All();
 };
 
 void PrintTo(const Subject& subject, std::ostream* out);

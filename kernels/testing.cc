@@ -18,25 +18,11 @@ Dense Dense::Random(int rows, int cols, int seed, float deviation, DType dtype) 
 }
 
 Dense Dense::From(Backend& backend, View view) {
-  const size_t pitch = view.stride * SizeOf(view.dtype);
-  std::vector<std::byte> bytes((view.rows - 1) * pitch + view.cols * SizeOf(view.dtype));
-  EXPECT_OK(backend.Download(view.data, bytes.data(), bytes.size()));
-  Dense dense(view.rows, view.cols);
-  for (int row = 0; row < view.rows; ++row) {
-    Convert(&bytes[row * pitch], view.dtype, dense.Row(row), DType::kF32, view.cols);
-  }
-  return dense;
+  return Dense(Unwrap(DownloadMatrix(backend, view)));
 }
 
 OwnedView Dense::On(Backend& backend, DType dtype) const {
-  OwnedView owned = Unwrap(AllocateView(backend, rows, cols, dtype));
-  const size_t pitch = owned.view.stride * SizeOf(dtype);
-  std::vector<std::byte> bytes(rows * pitch);
-  for (size_t row = 0; row < rows; ++row) {
-    Convert(&values[row * cols], DType::kF32, &bytes[row * pitch], dtype, cols);
-  }
-  backend.Upload(bytes.data(), owned.view.data, bytes.size());
-  return owned;
+  return Unwrap(UploadMatrix(backend, *this, dtype));
 }
 
 float RoundingOf(DType dtype) {

@@ -4,27 +4,25 @@
 
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/testing.h"
 #include "kernels/backend.h"
+#include "kernels/host_matrix.h"
 
 namespace shardwell {
 
-// A matrix in host memory.
-struct Dense {
-  Dense(int rows, int cols) : rows(rows), cols(cols), values(size_t{1} * rows * cols) {}
+// A HostMatrix whose transfers must succeed.
+struct Dense : HostMatrix {
+  using HostMatrix::HostMatrix;
+  explicit Dense(HostMatrix matrix) : HostMatrix(std::move(matrix)) {}
 
   // Each value is exact in `dtype`.
   static Dense Random(int rows, int cols, int seed, float deviation = 1, DType dtype = DType::kF32);
   static Dense From(Backend& backend, View view);
 
   OwnedView On(Backend& backend, DType dtype = DType::kF32) const;
-  float* Row(int row) { return &values[size_t{1} * row * cols]; }
-
-  int rows;
-  int cols;
-  std::vector<float> values;
 };
 
 // The largest error, as a share of a value, of rounding it to `dtype`; 0 for float32.

@@ -48,6 +48,7 @@ def test_tiny_checkpoint_matches_transformers(launch, tmp_path, name, ranks, dty
     actual = [position.chosen.logprob for position in server.score(tiny.prompt(len(expected) + 1))]
     error = np.abs(np.array(actual) - expected).mean()
     print(f"mean error {error:.1e}")
+    assert not server.status().groups[0].disabled_gpu_features
     assert error < TOLERANCES[dtype]
 
 
@@ -57,17 +58,24 @@ def test_real_model_matches_transformers(launch):
     )
     agreement, error, positions = real_scores(server, ["code"])
     print(f"{positions} positions: top token {agreement:.2%}, mean error {error:.4f}")
+    assert not server.status().groups[0].disabled_gpu_features
     assert agreement >= 0.96
     assert error < 0.04
 
 
-def test_two_ranks_generate_the_tokens_that_the_reference_backend_finds_likeliest(launch, llama):
+def likeliest_gap(server, reference):
+    """How far the server's greedy tokens fall below the reference's likeliest, at most."""
     prompt = tiny.prompt(20)
-    server = serve(launch, llama, tensor_parallel_size=2)
     tokens = list(server.generate(prompt, max_tokens=30, ignore_eos=True).choices[0].token_ids)
-    scores = launch.serve(llama, device="reference").score(prompt + tokens, top=1)[-30:]
-    assert max(s.top[0].logprob - s.chosen.logprob for s in scores) < 0.02
+    scores = reference.score(prompt + tokens, top=1)[-30:]
+    return max(s.top[0].logprob - s.chosen.logprob for s in scores)
+
+
+def test_two_ranks_generate_the_tokens_that_the_reference_backend_finds_likeliest(launch, llama):
+    server = serve(launch, llama, tensor_parallel_size=2)
+    assert likeliest_gap(server, launch.serve(llama, device="reference")) < 0.02
     assert "warning" not in server.log
+    assert re.search(r"captured [1-9]\d* graphs(.*\n)+.*ready: ", server.log)
 
 
 REQUESTS = [
@@ -181,6 +189,83 @@ def test_a_supervisor_runs_a_rank_on_each_gpu_and_replaces_the_guilty_one(launch
         assert re.search(rf"rank {rank}, worker-\d+ \(pid {pids[rank]} .*{says}", server.log)
         assert not is_alive(pids[rank])
         assert (server.pids()[1 - rank], device_of(server.pids()[rank])) == (pids[1 - rank], device)
+
+
+def test_steps_go_on_while_an_export_is_held_up_and_its_pages_are_not_reused(
+    launch, llama, tmp_path
+):
+    env = EMULATED | {"SHARDWELL_EMULATOR_FAULTS": str(tmp_path)}
+    options = {"device": "cuda", "deterministic": True, "tensor_parallel_size": 2} | SMALL
+    options["cache_store"] = tmp_path / "store"
+    page_bytes = launch.serve(llama, env=env, **options).status().groups[0].ranks[0].page_bytes
+    server = launch.serve(llama, env=env, kv_cache_memory_bytes=14 * page_bytes, **options)
+    hold = tmp_path / f"hold-pages-{server.pids()[1]}"
+    hold.touch()
+    expected = outcome(server.generate(tiny.prompt(140), **FIELDS))
+    # Between them, these go through the rest of the pool several times.
+    for seed in range(1, 5):
+        server.generate(tiny.prompt(60, seed), max_tokens=2)
+    group = server.status().groups[0]
+    assert (group.pool.held_pages, group.ranks[1].store.saved, group.epoch) == (8, 0, 1)
+    hold.unlink()
+    server.wait_until_idle()
+    assert server.stop() == 0
+
+    restored = launch.serve(llama, env=env, **options)
+    assert outcome(restored.generate(tiny.prompt(140), **FIELDS)) == expected
+    assert restored.status().store_hit_tokens == 128
+
+
+def nccl_settings(log):
+    """Those of each process, which the emulator lists as NCCL does."""
+    settings = {}
+    for pid, name, value in re.findall(r"\[(\d+)\] NCCL INFO NCCL_(\w+)=(\S*)", log):
+        settings.setdefault(pid, {})[name] = value
+    return list(settings.values())
+
+
+NCCL_INFO = EMULATED | {"NCCL_DEBUG": "INFO"}
+ANYWHERE = {"DEBUG": "INFO", "COMM_BLOCKING": "0", "GRAPH_REGISTER": "0"}
+ON_LOOPBACK = ANYWHERE | {"SOCKET_IFNAME": "lo", "IB_DISABLE": "1", "RAS_ENABLE": "0"}
+
+
+def test_nccl_stays_on_loopback_and_never_blocks_but_takes_the_users_other_settings(launch, llama):
+    env = NCCL_INFO | {"NCCL_COMM_BLOCKING": "1", "NCCL_RAS_ENABLE": "1"}
+    server = launch.serve(llama, env=env, tensor_parallel_size=2, **SMALL)
+    assert nccl_settings(server.log) == [ON_LOOPBACK | {"RAS_ENABLE": "1"}] * 2
+
+
+def test_a_worker_whose_nccl_is_on_loopback_starts_again_to_reach_other_hosts(launch, llama):
+    options = {"tensor_parallel_size": 2} | SMALL
+    first = launch.coordinator(llama, **options)
+    supervisor = launch.worker(first, env=NCCL_INFO | {"SHARDWELL_EMULATOR_GPUS": "2"})
+    first.wait_until_ready()
+    assert nccl_settings(supervisor.log) == [ON_LOOPBACK] * 2
+    assert first.stop() == 0
+
+    port = first.cluster_address.split(":")[1]
+    second = launch.coordinator(llama, allow_remote_spares=True, cluster_port=port, **options)
+    second.wait_until_ready()
+    assert nccl_settings(supervisor.log)[2:] == [ANYWHERE] * 2
+    assert "must start again to reach ranks on another" in second.log
+
+
+def test_broken_peer_access_is_named_by_the_server_and_found_by_doctor(llama):
+    env = EMULATED | {"SHARDWELL_EMULATOR_DEFECT": "peer-access:wrong"}
+    env["SHARDWELL_EMULATOR_GPUS"] = "2"
+    timeout = 60 if "SHARDWELL_SANITIZED" in os.environ else 6
+    said = refusal(llama, env=env, tensor_parallel_size=2, step_timeout=timeout, **SMALL)
+    assert re.search("joining the ranks took over .*NCCL_P2P_DISABLE=1", said)
+    found = run("doctor", "--nccl-timeout", timeout, env=env).stdout
+    assert re.search("FAIL +nccl +peer access .* works only with NCCL_P2P_DISABLE=1", found)
+    found = run("doctor", env=env | {"NCCL_P2P_DISABLE": "1"}).stdout
+    assert re.search("ok +nccl +a group of 2", found)
+
+
+def test_doctor_names_a_collective_that_is_wrong():
+    env = {"SHARDWELL_EMULATOR_DEFECT": "all-reduce:wrong:2", "SHARDWELL_EMULATOR_GPUS": "3"}
+    found = run("doctor", env=EMULATED | env).stdout
+    assert re.search("FAIL +nccl +it fails with and without .*GPU 2: nccl-all-reduce", found)
 
 
 def device_of(pid):

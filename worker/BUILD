@@ -4,6 +4,7 @@ load("//kernels/cuda/emulator:emulator.bzl", "EMULATOR", "EMULATOR_ENV")
 package(default_visibility = [
     "//cli:__pkg__",
     "//tests:__pkg__",
+    "//worker:__subpackages__",
 ])
 
 cc_library(
@@ -169,6 +170,7 @@ cc_library(
         "//cache_store:block_key",
         "//checkpoint:model_files",
         "//kernels/cpu:collective",
+        "//worker/diagnostics:self_check",
     ],
 )
 
@@ -181,18 +183,6 @@ cc_library(
         "//kernels/cpu",
         "//kernels/cuda",
         "//kernels/reference",
-    ],
-)
-
-cc_library(
-    name = "self_check",
-    srcs = ["self_check.cc"],
-    hdrs = ["self_check.h"],
-    deps = [
-        ":device",
-        ":step_runner",
-        "//kernels/cpu:collective",
-        "//kernels/cpu:limits",
     ],
 )
 
@@ -266,6 +256,7 @@ cc_library(
         ":peer_network",
         ":rank",
         "//kernels/cpu:collective",
+        "//kernels/cuda",
     ],
 )
 

@@ -52,9 +52,13 @@ class Decoder {
   absl::StatusOr<View> Logits(const int32_t* tokens, int count, Collective& collective);
   absl::StatusOr<View> DraftLogits(int count, Collective& collective);
 
+  // The final states of the first `tokens` tokens of the last pass.
+  View PassStates(int tokens) const;
   void CopyStates(std::span<const StateRow> from, std::span<const StateRow> to);
 
   const ModelConfig& config() const { return config_; }
+  const Sharding& sharding() const { return sharding_; }
+  const ModelWeights& weights() const { return weights_; }
   bool has_head() const { return weights_.mtp.has_value(); }
   const ByClass<KvShape>& kv_shapes() const { return layers_.kv_shapes(); }
   // The most that one call of Logits takes.
@@ -65,7 +69,6 @@ class Decoder {
 
   absl::Status Allocate(const BatchLimits& limits);
   absl::Status AllocateHead(const BatchLimits& limits);
-  View PassStates(int tokens) const;
   // Uploads one of the two lists.
   void SetRows(int list, std::span<const StateRow> rows);
   int32_t* Rows(int list) const;

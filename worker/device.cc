@@ -89,7 +89,6 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const DeviceOptions& options
   return OpenCudaBackend(*runtime, {.ordinal = *choice.first_gpu,
                                     .dtype = compute.kv,
                                     .deterministic = compute.deterministic,
-                                    .eager = compute.eager,
                                     .load_threads = threads});
 }
 

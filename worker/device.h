@@ -41,7 +41,6 @@ struct ComputeOptions {
   DType weights = DType::kBF16;
   DType kv = DType::kBF16;
   bool deterministic = false;
-  bool eager = false;
 };
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const DeviceOptions& options,

@@ -1,31 +1,45 @@
 #include "worker/graph_cache.h"
 
 #include <utility>
+#include <vector>
 
-#include "absl/log/log.h"
+#include "base/status.h"
 
 namespace shardwell {
 
-absl::Status GraphCache::Run(const GpuKvBinding& binding, Pass pass) {
-  BatchView batch = binding.view();
-  if (accelerator_ == nullptr || binding.bucket() == 0) return pass(batch);
-  // Also after a failure: the other ranks' collectives are this size.
-  batch.tokens = binding.bucket();
-  const auto [it, is_new] = graphs_.try_emplace({&binding, batch.tokens, batch.single_tokens});
-  std::unique_ptr<Graph>& graph = it->second;
-  if (graph == nullptr && !is_new && !failed_) {
-    auto captured = accelerator_->Capture([&] { return pass(batch); });
-    if (absl::IsAborted(captured.status())) return captured.status();
-    // A peer may have died just now. Only the second time running is it put down to the capture.
-    const bool lost_peer = absl::IsUnavailable(captured.status());
-    if (!std::exchange(lost_peer_, lost_peer) && lost_peer) return captured.status();
-    failed_ = !captured.ok();
-    LOG_IF(WARNING, failed_) << "running without CUDA graphs, as under --enforce-eager: "
-                             << captured.status().message();
-    if (!failed_) graph = *std::move(captured);
+absl::Status GraphCache::Capture(GpuKvBinding& binding, int tokens, Pass pass, View result) {
+  // Up to here there are buckets with and without padding, and replaying them takes little time.
+  constexpr int kLargestComparedBucket = 4;
+  for (const int bucket : binding.BucketsUpTo(tokens)) {
+    if (bucket < binding.bucket()) continue;
+    binding.PadTo(bucket);
+    BatchView batch = binding.view();
+    batch.tokens = bucket;
+    RETURN_IF_ERROR(pass(batch));
+    RETURN_IF_ERROR(backend_.Await());
+    ASSIGN_OR_RETURN(auto graph, backend_.accelerator()->Capture([&] { return pass(batch); }));
+    if (bucket <= kLargestComparedBucket) RETURN_IF_ERROR(CompareReplay(*graph, result));
+    graphs_[{&binding, bucket, batch.single_tokens}] = std::move(graph);
   }
-  if (graph == nullptr) return pass(batch);
-  graph->Replay();
+  return absl::OkStatus();
+}
+
+absl::Status GraphCache::CompareReplay(Graph& graph, View result) {
+  const size_t bytes = result.rows * result.stride * SizeOf(result.dtype);
+  std::vector<std::byte> eager(bytes);
+  std::vector<std::byte> replayed(bytes);
+  RETURN_IF_ERROR(backend_.Download(result.data, eager.data(), bytes));
+  backend_.Upload(replayed.data(), result.data, bytes);
+  graph.Replay();
+  RETURN_IF_ERROR(backend_.Download(result.data, replayed.data(), bytes));
+  if (replayed == eager) return absl::OkStatus();
+  return absl::DataLossError("a step's graph gives other results than its eager pass");
+}
+
+absl::Status GraphCache::Run(const GpuKvBinding& binding, Pass pass) {
+  const auto it = graphs_.find({&binding, binding.bucket(), binding.view().single_tokens});
+  if (it == graphs_.end()) return pass(binding.view());
+  it->second->Replay();
   ++replays_;
   return absl::OkStatus();
 }

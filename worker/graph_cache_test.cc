@@ -18,14 +18,27 @@ class GraphCacheTest : public testing::Test {
     }
   }
 
-  std::vector<float> Run(GpuKvBinding& binding, const std::vector<TokenId>& tokens) {
+  static void Bind(GpuKvBinding& binding, const std::vector<TokenId>& tokens) {
     const uint32_t page = 0;
     binding.Bind({{{{&page, 1}, 0, tokens}}});
-    EXPECT_OK(graphs_.Run(binding, [&](const BatchView& batch) {
-      ++passes_;
-      backend_->Embed(*table_, {0, 100}, batch, out_.view);
-      return allocates_ ? backend_->Allocate(1).status() : absl::OkStatus();
-    }));
+  }
+
+  absl::Status Pass(const BatchView& batch) {
+    ++passes_;
+    backend_->Embed(*table_, {0, 100}, batch, out_.view);
+    return allocates_ ? backend_->Allocate(1).status() : absl::OkStatus();
+  }
+
+  // For batches of two tokens and more.
+  absl::Status Capture(GpuKvBinding& binding, int tokens) {
+    Bind(binding, {1, 2});
+    const auto pass = [&](const BatchView& batch) { return Pass(batch); };
+    return graphs_.Capture(binding, tokens, pass, out_.view.Rows({0, 2}));
+  }
+
+  std::vector<float> Run(GpuKvBinding& binding, const std::vector<TokenId>& tokens) {
+    Bind(binding, tokens);
+    EXPECT_OK(graphs_.Run(binding, [&](const BatchView& batch) { return Pass(batch); }));
     return Dense::From(*backend_, out_.view.Rows({0, static_cast<int>(tokens.size())})).values;
   }
 
@@ -33,7 +46,7 @@ class GraphCacheTest : public testing::Test {
   std::unique_ptr<Matrix> table_;
   const OwnedView out_ = Dense(8, 1).On(*backend_);
   GpuKvCacheSet set_;
-  GraphCache graphs_{backend_->accelerator()};
+  GraphCache graphs_{*backend_};
   int passes_ = 0;
   bool allocates_ = false;
 };
@@ -41,33 +54,41 @@ class GraphCacheTest : public testing::Test {
 using ::testing::ElementsAre;
 
 TEST_F(GraphCacheTest, AGraphReadsItsOwnBindingAndOutlivesAReset) {
+  ASSERT_OK(Capture(set_.causal, 4));
+  passes_ = 0;
   EXPECT_THAT(Run(set_.causal, {1, 2, 3}), ElementsAre(1, 2, 3));
-  EXPECT_THAT(Run(set_.causal, {4, 5, 6}), ElementsAre(4, 5, 6));
+  EXPECT_THAT(Run(set_.causal, {4, 5}), ElementsAre(4, 5));
   set_.ResetDecodeAfterMtp();
   EXPECT_THAT(Run(set_.causal, {7, 8, 9, 10}), ElementsAre(7, 8, 9, 10));
-  EXPECT_EQ(passes_, 2);
+  EXPECT_EQ(passes_, 0);
   EXPECT_THAT(Run(set_.decode_mtp, {11, 12, 13}), ElementsAre(11, 12, 13));
-  EXPECT_EQ(graphs_.replays(), 2);
+  EXPECT_EQ(graphs_.replays(), 3);
 }
 
-TEST_F(GraphCacheTest, APassThatCannotBeCapturedRunsEagerlyFromThenOn) {
+TEST_F(GraphCacheTest, NothingIsCapturedUnderTraffic) {
+  ASSERT_OK(Capture(set_.causal, 3));
+  EXPECT_EQ(graphs_.size(), 2);
+  for (TokenId token : {1, 2, 3}) {
+    EXPECT_THAT(Run(set_.causal, {token, 0, 0, 0, 9}), ElementsAre(token, 0, 0, 0, 9));
+  }
+  EXPECT_EQ(graphs_.size(), 2);
+  EXPECT_EQ(graphs_.replays(), 0);
+}
+
+TEST_F(GraphCacheTest, AGraphThatDiffersFromItsEagerPassIsAnError) {
+  Bind(set_.causal, {1});
+  const auto only_once = [&](const BatchView& batch) {
+    return passes_ == 0 ? Pass(batch) : absl::OkStatus();
+  };
+  EXPECT_THAT(graphs_.Capture(set_.causal, 1, only_once, out_.view.Rows({0, 1})),
+              FailsWith("other results than its eager pass"));
+}
+
+TEST_F(GraphCacheTest, APassThatCannotBeCapturedIsAnErrorAndStillRunsEagerly) {
   allocates_ = true;
-  for (TokenId token : {1, 2, 3}) EXPECT_THAT(Run(set_.causal, {token}), ElementsAre(token));
-  EXPECT_EQ(passes_, 4);
+  EXPECT_THAT(Capture(set_.causal, 4), FailsWith("during a capture"));
+  EXPECT_THAT(Run(set_.causal, {1, 2}), ElementsAre(1, 2));
   EXPECT_EQ(graphs_.replays(), 0);
-  allocates_ = false;
-  graphs_.Clear();
-  for (TokenId token : {4, 5}) EXPECT_THAT(Run(set_.causal, {token}), ElementsAre(token));
-  EXPECT_EQ(graphs_.replays(), 0);
-}
-
-TEST_F(GraphCacheTest, APeerThatIsLostDuringACaptureDoesNotEndGraphs) {
-  Run(set_.causal, {1});
-  const auto lose_peer = [](const BatchView& /*batch*/) { return absl::UnavailableError("gone"); };
-  EXPECT_THAT(graphs_.Run(set_.causal, lose_peer), FailsWith("gone"));
-  graphs_.Clear();
-  for (TokenId token : {4, 5}) EXPECT_THAT(Run(set_.causal, {token}), ElementsAre(token));
-  EXPECT_EQ(graphs_.replays(), 1);
 }
 
 }  // namespace

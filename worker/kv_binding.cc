@@ -10,13 +10,10 @@
 namespace shardwell {
 namespace {
 
-// With more, the device takes far longer over a pass than the host takes to launch it.
-constexpr int kMaxGraphTokens = 512;
-
-int BucketFor(int tokens, int limit) {
-  if (tokens > kMaxGraphTokens) return 0;
+int BucketFor(int tokens, int largest) {
+  if (tokens > largest) return 0;
   const auto power = static_cast<int>(std::bit_ceil<unsigned>(tokens));
-  return std::min(tokens <= 8 ? power : RoundUp(tokens, std::max(8, power / 16)), limit);
+  return std::min(tokens <= 8 ? power : RoundUp(tokens, std::max(8, power / 16)), largest);
 }
 
 }  // namespace
@@ -24,6 +21,7 @@ int BucketFor(int tokens, int limit) {
 absl::Status GpuKvBinding::Allocate(Backend& backend, const BatchLimits& limits, bool has_window) {
   backend_ = &backend;
   limits_ = limits;
+  largest_bucket_ = std::min(limits.tokens, backend.traits().max_graph_tokens);
   const size_t tokens = limits.tokens;
   const size_t stride = CeilDiv(limits.length, kPageTokens);
   ASSIGN_OR_RETURN(lengths_,
@@ -128,6 +126,25 @@ const BatchView& GpuKvBinding::view() const {
   return view_;
 }
 
-int GpuKvBinding::bucket() const { return BucketFor(view().tokens, limits_.tokens); }
+int GpuKvBinding::bucket() const { return BucketFor(view().tokens, largest_bucket_); }
+
+std::vector<int> GpuKvBinding::BucketsUpTo(int tokens) const {
+  std::vector<int> buckets;
+  for (int next = 1; next <= std::min(tokens, largest_bucket_); next = buckets.back() + 1) {
+    buckets.push_back(BucketFor(next, largest_bucket_));
+  }
+  return buckets;
+}
+
+void GpuKvBinding::PadTo(int bucket) {
+  CHECK(bucket >= view().tokens && bucket <= largest_bucket_);
+  for (const auto& [array, value] : {std::pair(view_.token_ids, 0),
+                                     {view_.positions, 0},
+                                     {view_.token_sequences, kNoSequence}}) {
+    const std::vector<int32_t> padding(bucket - view_.tokens, value);
+    backend_->Upload(padding.data(), const_cast<int32_t*>(array) + view_.tokens,
+                     std::span(padding).size_bytes());
+  }
+}
 
 }  // namespace shardwell

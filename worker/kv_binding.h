@@ -49,6 +49,10 @@ class GpuKvBinding {
   // The tokens that a graph for this batch is captured with; 0 if it has too many to need one. The
   // arrays by token are padded that far, with tokens of kNoSequence.
   int bucket() const;
+  // Every bucket that a batch of up to `tokens` tokens may get, smallest first.
+  std::vector<int> BucketsUpTo(int tokens) const;
+  // Pads the bound batch further, so that it can run as a batch of this larger bucket.
+  void PadTo(int bucket);
 
   // Page-table entries uploaded so far.
   size_t uploaded_pages() const { return pages_.entries + window_pages_.entries; }
@@ -67,6 +71,7 @@ class GpuKvBinding {
 
   Backend* backend_ = nullptr;
   BatchLimits limits_;
+  int largest_bucket_ = 0;
   Buffer lengths_;  // Token ids, positions, sequences by token, their count, and sequence starts.
   Tables pages_;
   Tables window_pages_;

@@ -17,6 +17,34 @@ BatchView BatchFor(LayerClass layer_class, BatchView batch) {
 
 }  // namespace
 
+AttentionLayer DescribeAttention(const ModelConfig& config, LayerClass layer_class,
+                                 std::span<const Range> groups) {
+  const AttentionConfig& attention = config.attention[layer_class];
+  return {.query_heads = groups.back().end,
+          .groups = groups,
+          .scale = config.scales_scores ? 1 / std::sqrt(static_cast<float>(attention.head_dim)) : 1,
+          .window = attention.window,
+          .norms_values = config.norms_values,
+          .norm_epsilon = config.norm_epsilon,
+          .rotation = {static_cast<int>(attention.rope.inverse_frequencies.size()),
+                       attention.rope.distance},
+          // A head's row stands at the position of its token, and none has the first.
+          .first_key = layer_class == LayerClass::kDraft ? 1 : 0};
+}
+
+absl::StatusOr<OwnedView> AnglesOfPositions(Backend& backend, const Rope& rope, int count) {
+  std::vector<int32_t> all(count);
+  std::iota(all.begin(), all.end(), 0);
+  const auto pairs = static_cast<int>(rope.inverse_frequencies.size());
+  ASSIGN_OR_RETURN(const auto positions, UploadArray<int32_t>(backend, all));
+  ASSIGN_OR_RETURN(const Vector frequencies, UploadArray<float>(backend, rope.inverse_frequencies));
+  ASSIGN_OR_RETURN(OwnedView angles, AllocateView(backend, count, 2 * pairs, DType::kF32));
+  backend.RopeAngles({.tokens = count, .positions = positions.get()}, frequencies.get(),
+                     rope.amplitude, angles.view);
+  RETURN_IF_ERROR(backend.Await());
+  return angles;
+}
+
 absl::StatusOr<View> Layers::NewView(int rows, int cols, DType dtype) {
   ASSIGN_OR_RETURN(OwnedView owned, AllocateView(backend_, rows, cols, dtype));
   buffers_.push_back(std::move(owned.memory));
@@ -47,16 +75,7 @@ absl::Status Layers::AllocateMixer(LayerClass layer_class, DType kv_dtype,
   const DType narrow = backend_.traits().activations;
   Mixer& mixer = mixers_[layer_class];
   mixer.groups = share.groups;
-  mixer.layer = {
-      .query_heads = queries,
-      .groups = mixer.groups,
-      .scale = config_.scales_scores ? 1 / std::sqrt(static_cast<float>(shape.head_dim)) : 1,
-      .window = attention.window,
-      .norms_values = config_.norms_values,
-      .norm_epsilon = config_.norm_epsilon,
-      .rotation = {pairs, attention.rope.distance},
-      // A head's row stands at the position of its token, and none has the first.
-      .first_key = layer_class == LayerClass::kDraft ? 1 : 0};
+  mixer.layer = DescribeAttention(config_, layer_class, mixer.groups);
   ASSIGN_OR_RETURN(mixer.frequencies,
                    UploadArray<float>(backend_, attention.rope.inverse_frequencies));
   ASSIGN_OR_RETURN(mixer.angles, NewView(limits.tokens, 2 * pairs, DType::kF32));
@@ -64,26 +83,16 @@ absl::Status Layers::AllocateMixer(LayerClass layer_class, DType kv_dtype,
   ASSIGN_OR_RETURN(mixer.attended, NewView(limits.tokens, queries * shape.head_dim, narrow));
   if (attention.layout() == CacheLayout::kK) {
     // The step that sizes the pool is as long as a step may be.
-    ASSIGN_OR_RETURN(
-        mixer.layer.key_angles,
-        AnglesOfPositions(mixer, attention.rope, std::max(limits.length, limits.tokens)));
+    ASSIGN_OR_RETURN(OwnedView angles, AnglesOfPositions(backend_, attention.rope,
+                                                         std::max(limits.length, limits.tokens)));
+    mixer.layer.key_angles = angles.view;
+    buffers_.push_back(std::move(angles.memory));
   }
   if (backend_.accelerator() != nullptr) {
     ASSIGN_OR_RETURN(mixer.plan, backend_.accelerator()->PlanAttention(mixer.layer, shape, limits));
     mixer.layer.plan = mixer.plan.get();
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<View> Layers::AnglesOfPositions(const Mixer& mixer, const Rope& rope, int count) {
-  std::vector<int32_t> all(count);
-  std::iota(all.begin(), all.end(), 0);
-  ASSIGN_OR_RETURN(const auto positions, UploadArray<int32_t>(backend_, all));
-  ASSIGN_OR_RETURN(const View angles, NewView(count, mixer.angles.cols, DType::kF32));
-  backend_.RopeAngles({.tokens = count, .positions = positions.get()}, mixer.frequencies.get(),
-                      rope.amplitude, angles);
-  RETURN_IF_ERROR(backend_.Await());
-  return angles;
 }
 
 absl::StatusOr<Layers::MlpScratch> Layers::NewMlpScratch(int rows, int units) {

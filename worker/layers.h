@@ -23,6 +23,14 @@ struct Pass {
   Collective& collective;
 };
 
+// What the layers of a class have in common on one rank. It points into `groups`, and has no norm
+// weights, key angles or plan.
+AttentionLayer DescribeAttention(const ModelConfig& config, LayerClass layer_class,
+                                 std::span<const Range> groups);
+
+// What RopeAngles gives for the positions from 0 up to `count`.
+absl::StatusOr<OwnedView> AnglesOfPositions(Backend& backend, const Rope& rope, int count);
+
 // The steps of a transformer on one rank, over one residual stream. What a step adds to the
 // residual waits for the next norm, which adds it in the same operation.
 class Layers {
@@ -69,7 +77,6 @@ class Layers {
   absl::StatusOr<View> NewView(int rows, int cols, DType dtype);
   absl::StatusOr<MlpScratch> NewMlpScratch(int rows, int units);
   absl::Status AllocateMixer(LayerClass layer_class, DType kv_dtype, const BatchLimits& limits);
-  absl::StatusOr<View> AnglesOfPositions(const Mixer& mixer, const Rope& rope, int count);
   absl::Status AllocateMlps(int tokens);
   AttentionLayer AttentionOf(const LayerWeights& layer) const;
   void RunMlp(const MlpWeights& mlp, int tokens);

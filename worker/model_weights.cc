@@ -180,10 +180,16 @@ bool IsSkipped(const ModelConfig& config, std::string_view name) {
 
 }  // namespace
 
+bool ModelWeights::MakesLogits(const Matrix* matrix) const {
+  const auto routes = [matrix](const LayerWeights& layer) { return layer.router.get() == matrix; };
+  if (mtp && (mtp->head.get() == matrix || routes(mtp->layer))) return true;
+  return head.get() == matrix || std::ranges::any_of(layers, routes);
+}
+
 absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, const Sharding& sharding,
                                          const WeightSources& sources, WeightFormat format,
-                                         Backend& backend) {
-  TensorLoader loader(sources.model, format, backend);
+                                         Backend& backend, const MatrixObserver& observer) {
+  TensorLoader loader(sources.model, format, backend, observer);
   Table table(config, sharding, loader);
   ModelWeights weights;
   for (size_t i = 0; i < config.layers.size(); ++i) {
@@ -199,7 +205,8 @@ absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, const Shardi
                    " more), which a ", config.model_type, " model with this config.json lacks");
   }
   if (config.mtp_layer) {
-    TensorLoader own(sources.mtp != nullptr ? *sources.mtp : sources.model, format, backend);
+    TensorLoader own(sources.mtp != nullptr ? *sources.mtp : sources.model, format, backend,
+                     observer);
     auto mtp = Table(config, sharding, own).LoadMtp(LayerPrefix("model.", config.layers.size()));
     RETURN_IF_ERROR(Annotate(mtp.status(), "the MTP head"));
     // A rank needs at least one of the tokens.

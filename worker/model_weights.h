@@ -56,6 +56,9 @@ struct ModelWeights {
   std::shared_ptr<Matrix> embedding;  // The head itself, where they are tied.
   std::optional<MtpWeights> mtp;
   int64_t bytes = 0;
+
+  // Whether it is an output head or a router, whose products are float32.
+  bool MakesLogits(const Matrix* matrix) const;
 };
 
 struct WeightSources {
@@ -66,7 +69,8 @@ struct WeightSources {
 // Keeps only the rank's slices. A tensor that is missing, misshapen or of no known use is an error.
 absl::StatusOr<ModelWeights> LoadWeights(const ModelConfig& config, const Sharding& sharding,
                                          const WeightSources& sources, WeightFormat format,
-                                         Backend& backend);
+                                         Backend& backend,
+                                         const MatrixObserver& observer = nullptr);
 
 }  // namespace shardwell
 

@@ -48,8 +48,13 @@ absl::StatusOr<DeviceMemory> Profile(BatchLimits limits, Backend& backend, Decod
   decoder.Plan(binding.runs());
   RETURN_IF_ERROR(decoder.Forward({binding.view(), pools, *alone}));
   RETURN_IF_ERROR(decoder.Logits(nullptr, decoder.logit_rows(), *alone).status());
-  if (decoder.has_head())
+  if (decoder.has_head()) {
+    // A head has no row at position 0.
+    binding.Bind({{{pages, 1, std::span(tokens).subspan(1), pages}}});
+    decoder.PlanDraft(binding.runs(), {});
+    RETURN_IF_ERROR(decoder.Draft({binding.view(), pools, *alone}));
     RETURN_IF_ERROR(decoder.DraftLogits(decoder.logit_rows(), *alone).status());
+  }
   RETURN_IF_ERROR(backend.Await());
   return backend.accelerator()->Memory();
 }

@@ -30,7 +30,7 @@ struct PoolSizes {
 };
 
 // How many pages a rank's pools get. On an accelerator it first runs the largest step, so that the
-// libraries have taken their memory.
+// libraries have taken their memory, and every product has had its bit test.
 absl::StatusOr<PoolSizes> PoolPages(const PoolBudget& budget, Backend& backend, Decoder& decoder);
 
 }  // namespace shardwell

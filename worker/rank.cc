@@ -13,15 +13,6 @@
 namespace shardwell {
 namespace {
 
-std::string NumericsId(const Backend& backend, int tp_size) {
-  constexpr size_t kDigits = 16;
-  const Digest digest = Sha256()
-                            .Field("backend", backend.Numerics())
-                            .Field("tp_size", absl::StrCat(tp_size))
-                            .Finish();
-  return ToHex(digest).substr(0, kDigits);
-}
-
 // Fills in what the flags left to the worker.
 rank::Cache ChooseCache(const rank::Assign& assign, const rank::Loaded& loaded, bool accelerated) {
   constexpr uint64_t kHostBytes = uint64_t{4} << 30;
@@ -85,7 +76,7 @@ StepRunner::Options RunnerOptions(const rank::Assign& assign, const BatchLimits&
           .drafter = speculation.max_match() > 0
                          ? Drafter(NgramDrafter(speculation.min_match(), speculation.max_match()))
                          : nullptr,
-          .graphs = !assign.enforce_eager(),
+          .max_drafts = speculation.max_drafts(),
           .adaptive = speculation.adaptive()};
 }
 
@@ -98,18 +89,24 @@ ComputeOptions ComputeOf(const rank::Assign& assign, const ModelConfig& config) 
   const DType stored = config.dtype == DType::kF32 ? KvDType(assign) : config.dtype;
   return {.weights = ParseDType(assign.dtype()).value_or(stored),
           .kv = KvDType(assign),
-          .deterministic = assign.deterministic(),
-          .eager = assign.enforce_eager()};
+          .deterministic = assign.deterministic()};
+}
+
+absl::Status IfOutOfMemory(const absl::Status& status, std::string_view what,
+                           std::string_view remedy) {
+  if (!absl::IsResourceExhausted(status)) return status;
+  return absl::ResourceExhaustedError(absl::StrCat(what, ": ", status.message(), "; ", remedy));
 }
 
 template <typename T>
 absl::StatusOr<T> IfOutOfMemory(absl::StatusOr<T> result, std::string_view what,
                                 std::string_view remedy) {
-  if (!absl::IsResourceExhausted(result.status())) return result;
-  return absl::ResourceExhaustedError(
-      absl::StrCat(what, ": ", result.status().message(), "; ", remedy));
+  if (result.ok()) return result;
+  return IfOutOfMemory(result.status(), what, remedy);
 }
 
+constexpr std::string_view kMoreMemory =
+    "raise --tensor-parallel-size, or stop what else uses that memory";
 constexpr std::string_view kSmallerSteps =
     "lower --max-num-batched-tokens, --max-num-seqs or --max-model-len";
 
@@ -122,16 +119,21 @@ absl::StatusOr<std::unique_ptr<Backend>> Rank::OpenBackend(const rank::Assign& a
                        "stop what else uses that memory");
 }
 
+Rank::Rank(const rank::Assign& assign, int index, const ModelSource& source,
+           std::unique_ptr<Backend> backend, Send send)
+    : assign_(assign),
+      index_(index),
+      source_(source),
+      send_(std::move(send)),
+      backend_(std::move(backend)) {}
+
 absl::StatusOr<std::unique_ptr<Rank>> Rank::Load(const rank::Assign& assign, int index,
-                                                 const ModelSource& source,
+                                                 const ModelSource& source, GpuFeatures features,
                                                  std::unique_ptr<Backend> opened, Send send) {
-  std::unique_ptr<Rank> self(new Rank());
-  self->index_ = index;
-  self->backend_ = std::move(opened);
+  std::unique_ptr<Rank> self(new Rank(assign, index, source, std::move(opened), std::move(send)));
   Backend& backend = *self->backend_;
   BatchLimits limits = LimitsOf(assign, backend.traits());
   rank::Loaded& description = self->description_;
-  description.set_numerics_id(NumericsId(backend, assign.size()));
   description.set_max_sequences(limits.sequences);
   description.set_max_batched_tokens(limits.tokens);
   description.set_needs_unique_id(backend.accelerator() != nullptr && assign.size() > 1);
@@ -139,19 +141,55 @@ absl::StatusOr<std::unique_ptr<Rank>> Rank::Load(const rank::Assign& assign, int
   // For the token that a sequence repeats after a hit, to recover its state.
   if (source.config.mtp_layer) limits.tokens += std::min(limits.sequences, limits.tokens);
 
-  RETURN_IF_ERROR(self->LoadModel(assign, source, limits));
-  RETURN_IF_ERROR(self->CreatePool(assign, limits));
+  RETURN_IF_ERROR(self->LoadModel(limits, features));
+  if (self->accelerated()) {
+    RETURN_IF_ERROR(IfOutOfMemory(self->CheckGpu(), "the self-check", kMoreMemory));
+  }
+  RETURN_IF_ERROR(self->CreatePool(limits));
+  if (self->accelerated()) self->self_check_->ApplyBitTest();
   ASSIGN_OR_RETURN(self->runner_,
                    IfOutOfMemory(StepRunner::Create(RunnerOptions(assign, limits), backend,
                                                     *self->decoder_, self->pools_),
                                  "the page tables", kSmallerSteps));
-  RETURN_IF_ERROR(self->CreateTiers(assign, source, std::move(send)));
+  description.set_numerics_id(self->NumericsId());
+  RETURN_IF_ERROR(self->CreateTiers());
   self->checker_.emplace(assign, description);
   return self;
 }
 
-absl::Status Rank::CreateTiers(const rank::Assign& assign, const ModelSource& source, Send send) {
-  const rank::Cache cache = ChooseCache(assign, description_, accelerated());
+bool Rank::uses(GpuFeature feature) const {
+  return accelerated() && self_check_->trials().usable().Has(feature);
+}
+
+// Of the GPU's features, only cuBLASLt changes the bits under --deterministic. Without that flag,
+// the bits vary anyway.
+std::string Rank::NumericsId() const {
+  constexpr size_t kDigits = 16;
+  Sha256 hash;
+  hash.Field("backend", backend_->Numerics()).Field("tp_size", absl::StrCat(assign_.size()));
+  if (accelerated() && assign_.deterministic() && !uses(GpuFeature::kCublasLt)) {
+    hash.Field("gemm", "tiled");
+  }
+  return ToHex(hash.Finish()).substr(0, kDigits);
+}
+
+bool Rank::CanUse(GpuFeatures features) const {
+  return !accelerated() || self_check_->trials().Covers(features);
+}
+
+absl::Status Rank::Use(GpuFeatures features) {
+  if (!accelerated()) return absl::OkStatus();
+  self_check_->trials().Allow(features);
+  const std::string numerics_id = NumericsId();
+  if (numerics_id == description_.numerics_id()) return absl::OkStatus();
+  // The tiers hold blocks of the old id, and file new ones under it.
+  tiers_.reset();
+  description_.set_numerics_id(numerics_id);
+  return CreateTiers();
+}
+
+absl::Status Rank::CreateTiers() {
+  const rank::Cache cache = ChooseCache(assign_, description_, accelerated());
   if (cache.store().empty() && cache.host_bytes() == 0) return absl::OkStatus();
   if (cache.host_bytes() > UsableMemoryBytes()) {
     return Invalid("--cache-host-size must be at most this host's memory (", UsableMemoryBytes(),
@@ -162,36 +200,48 @@ absl::Status Rank::CreateTiers(const rank::Assign& assign, const ModelSource& so
       tiers_,
       CacheTiers::Create(
           {.settings = cache,
-           .shards = ShardOptions(assign, index_, cache, *decoder_, description_.numerics_id()),
+           .shards = ShardOptions(assign_, index_, cache, *decoder_, description_.numerics_id()),
            .window = decoder_->config().attention[LayerClass::kWindow].window,
-           .send = std::move(send),
-           .weights = source.weights.get(),
-           .head = source.head.get()},
+           .send = send_,
+           .weights = source_.weights.get(),
+           .head = source_.head.get()},
           *backend_, pools_));
   return absl::OkStatus();
 }
 
-absl::Status Rank::LoadModel(const rank::Assign& assign, const ModelSource& source,
-                             const BatchLimits& limits) {
+absl::Status Rank::LoadModel(const BatchLimits& limits, GpuFeatures features) {
   // An accelerator multiplies like by like.
   const WeightFormat format{
-      .dtype = accelerated() ? backend_->traits().activations : ParseDType(assign.dtype()),
-      .int8 = assign.int8_weights()};
-  const ModelConfig& config = source.config;
-  const Sharding sharding(config, index_, assign.size());
+      .dtype = accelerated() ? backend_->traits().activations : ParseDType(assign_.dtype()),
+      .int8 = assign_.int8_weights()};
+  MatrixObserver observer;
+  if (accelerated()) {
+    self_check_ = std::make_unique<SelfCheck>(
+        *backend_, SelfCheck::Options{features, assign_.deterministic(), format, limits, send_});
+    observer = self_check_->observer();
+  }
+  const ModelConfig& config = source_.config;
+  const Sharding sharding(config, index_, assign_.size());
   ASSIGN_OR_RETURN(
       ModelWeights weights,
-      IfOutOfMemory(
-          LoadWeights(config, sharding, {*source.weights, source.head.get()}, format, *backend_),
-          "the weights", "raise --tensor-parallel-size, or stop what else uses that memory"));
+      IfOutOfMemory(LoadWeights(config, sharding, {*source_.weights, source_.head.get()}, format,
+                                *backend_, observer),
+                    "the weights", kMoreMemory));
   description_.set_weight_bytes(weights.bytes);
   ASSIGN_OR_RETURN(decoder_, IfOutOfMemory(Decoder::Create(config, sharding, std::move(weights),
-                                                           KvDType(assign), limits, *backend_),
+                                                           KvDType(assign_), limits, *backend_),
                                            "a step's buffers", kSmallerSteps));
   return absl::OkStatus();
 }
 
-absl::Status Rank::CreatePool(const rank::Assign& assign, const BatchLimits& limits) {
+absl::Status Rank::CheckGpu() {
+  RETURN_IF_ERROR(self_check_->CheckRank(*decoder_));
+  ASSIGN_OR_RETURN(const GemmChoices choices, self_check_->TimeGemms());
+  description_.mutable_gemm_choices()->insert(choices.begin(), choices.end());
+  return absl::OkStatus();
+}
+
+absl::Status Rank::CreatePool(const BatchLimits& limits) {
   const ByClass<KvShape>& shapes = decoder_->kv_shapes();
   const auto page_bytes = [&](LayerClass c) {
     return shapes[c].layouts.empty() ? 0 : static_cast<int64_t>(backend_->PageBytes(shapes[c]));
@@ -204,11 +254,11 @@ absl::Status Rank::CreatePool(const rank::Assign& assign, const BatchLimits& lim
       // The token that is repeated for the head looks one further back.
       .window = window > 0 && decoder_->has_head() ? window + 1 : window,
       .weight_bytes = description_.weight_bytes(),
-      .ranks = assign.size(),
-      .host_ranks = assign.host_ranks(),
-      .given_bytes = assign.kv_cache_bytes(),
-      .gpu_utilization = assign.gpu_memory_utilization(),
-      .graphs = !assign.enforce_eager()};
+      .ranks = assign_.size(),
+      .host_ranks = assign_.host_ranks(),
+      .given_bytes = assign_.kv_cache_bytes(),
+      .gpu_utilization = assign_.gpu_memory_utilization(),
+      .graphs = uses(GpuFeature::kGraphs)};
   ASSIGN_OR_RETURN(const PoolSizes sizes, IfOutOfMemory(PoolPages(budget, *backend_, *decoder_),
                                                         "the largest step", kSmallerSteps));
   description_.set_pages(sizes.pages);
@@ -223,8 +273,11 @@ absl::Status Rank::CreatePool(const rank::Assign& assign, const BatchLimits& lim
   return absl::OkStatus();
 }
 
-absl::Status Rank::WarmUp(Collective& collective) {
-  if (description_.needs_unique_id()) RETURN_IF_ERROR(decoder_->Rehearse(collective));
+absl::Status Rank::WarmUp(Collective& collective, const GemmChoices& gemms) {
+  if (accelerated()) {
+    RETURN_IF_ERROR(backend_->accelerator()->UseGemms(gemms));
+    RETURN_IF_ERROR(self_check_->CheckGroup(collective, *decoder_, *runner_));
+  }
   rank::StepPlan plan;
   rank::Row& row = *plan.add_rows();
   row.set_tokens(warm_up_tokens_);
@@ -254,7 +307,7 @@ absl::StatusOr<rank::StepResult> Rank::TimeStep(const rank::StepPlan& plan, Coll
   for (const rank::Row& row : plan.rows()) tokens += row.tokens();
   if (tokens < warm_up_tokens_ || !result.ok()) return result;
   const double seconds = absl::ToDoubleSeconds(absl::Now() - start) / tokens;
-  // A GPU's small steps, and those that capture, say little of what a prompt would cost it.
+  // A GPU's small steps say little of what a prompt would cost it.
   if (!accelerated() || seconds_per_token_ == 0 || seconds < seconds_per_token_)
     seconds_per_token_ = seconds;
   return result;

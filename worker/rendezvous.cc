@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "base/status.h"
 #include "kernels/cpu/host_collective.h"
+#include "kernels/cuda/nccl_settings.h"
 #include "worker/protocol_checks.h"
 
 namespace shardwell {
@@ -19,6 +20,16 @@ absl::Status Rendezvous::Prepare(const rank::Welcome& welcome, bool accelerated)
   }
   host_ = host;
   return absl::OkStatus();
+}
+
+absl::Status Rendezvous::PrepareNccl(bool one_host) {
+  if (!nccl_on_one_host_) {
+    nccl_on_one_host_ = one_host;
+    if (one_host) cuda::ConfineNcclToThisHost();
+  }
+  if (one_host || !*nccl_on_one_host_) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "its NCCL is set up for one host, and it must start again to reach ranks on another");
 }
 
 absl::StatusOr<std::unique_ptr<Collective>> Rendezvous::Join(const rank::Join& join, Rank& rank,

@@ -4,6 +4,7 @@
 #define SHARDWELL_WORKER_RENDEZVOUS_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -27,6 +28,10 @@ class Rendezvous {
   // Empty unless it listens.
   std::string address() const { return network_ != nullptr ? network_->address() : ""; }
 
+  // Before each use of NCCL. It fails if this process has kept NCCL on loopback, which cannot be
+  // undone, and now has to reach another host.
+  absl::Status PrepareNccl(bool one_host);
+
   // The collective must end before the next Prepare.
   absl::StatusOr<std::unique_ptr<Collective>> Join(const rank::Join& join, Rank& rank, int size,
                                                    absl::Duration timeout);
@@ -35,6 +40,7 @@ class Rendezvous {
   const std::string advertise_address_;
   const Trust trust_;
   std::string host_;
+  std::optional<bool> nccl_on_one_host_;  // None until NCCL is first used.
   std::unique_ptr<PeerNetwork> network_;
 };
 

@@ -53,15 +53,20 @@ void Standby::StopHashing() {
   cancelled_ = false;
 }
 
-absl::Status Standby::Load(int index) {
+absl::Status Standby::Load(const rank::Seat& seat) {
+  const int index = seat.rank();
   if (!source_ || index < 0 || index >= size()) {
     return Invalid("the coordinator gave this worker a rank that does not exist");
   }
-  if (rank_ != nullptr && rank_->index() == index) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const GpuFeatures disabled, GpuFeatures::Parse(seat.disabled_gpu_features()));
+  const GpuFeatures features = GpuFeatures::All().Without(disabled);
+  if (rank_ != nullptr && rank_->index() == index && rank_->CanUse(features)) {
+    return rank_->Use(features);
+  }
   if (rank_ != nullptr) Unload();
   RETURN_IF_ERROR(OpenBackend());
   ASSIGN_OR_RETURN(std::unique_ptr<Rank> loaded,
-                   Rank::Load(assign_, index, *source_, std::move(backend_), send_));
+                   Rank::Load(assign_, index, *source_, features, std::move(backend_), send_));
   // The coordinator has checked these weights by what they were then.
   if (source_->Stamp() != stamp_) {
     return absl::FailedPreconditionError(

@@ -26,8 +26,8 @@ class Standby {
   // Follows Prepare, and works in the background. `done` is not called after the next Prepare.
   void Fingerprint(std::function<void(absl::StatusOr<std::string>)> done);
 
-  // At once, if it has that slice.
-  absl::Status Load(int index);
+  // At once, if it has that slice, and has checked the GPU features that the seat allows.
+  absl::Status Load(const rank::Seat& seat);
   Rank* rank() const { return rank_.get(); }  // Null if it has none.
   int size() const { return assign_.size(); }
 

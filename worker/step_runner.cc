@@ -28,7 +28,7 @@ StepRunner::StepRunner(Options options, Backend& backend, Decoder& decoder, cons
       decoder_(decoder),
       pools_(pools),
       policy_(decoder.config(), backend.traits().balanced_rows),
-      graphs_(options_.graphs ? backend.accelerator() : nullptr),
+      graphs_(backend),
       slots_(options_.limits.sequences) {}
 
 absl::StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(Options options, Backend& backend,
@@ -51,6 +51,48 @@ void StepRunner::Reset() {
   std::ranges::fill(slots_, Slot());
   bindings_.Reset();
   graphs_.Clear();
+}
+
+absl::Status StepRunner::CaptureGraphs(Collective& collective) {
+  // Each graph lengthens every failover. Steps that hold a prompt are few, and beyond this size the
+  // GPU takes longer over them than the host takes to launch them.
+  constexpr int kMaxMixedTokens = 64;
+  const int sequences = options_.limits.sequences;
+  RETURN_IF_ERROR(CaptureBinding(bindings_.causal, /*single_tokens=*/true, sequences, collective));
+  if (options_.limits.tokens == 1) return absl::OkStatus();
+  RETURN_IF_ERROR(
+      CaptureBinding(bindings_.causal, /*single_tokens=*/false, kMaxMixedTokens, collective));
+  if (options_.drafter || decoder_.has_head()) {
+    RETURN_IF_ERROR(CaptureBinding(bindings_.decode_mtp, /*single_tokens=*/false,
+                                   sequences * (1 + options_.max_drafts), collective));
+  }
+  if (!decoder_.has_head()) return absl::OkStatus();
+  return CaptureBinding(bindings_.mtp, /*single_tokens=*/true,
+                        std::min(sequences, decoder_.logit_rows()), collective);
+}
+
+// The batch is the smallest of its kind, and its tokens count as stored, so it only reads a page.
+absl::Status StepRunner::CaptureBinding(GpuKvBinding& binding, bool single_tokens, int tokens,
+                                        Collective& collective) {
+  const std::vector<uint32_t> pages(1);
+  const std::vector<TokenId> ids(single_tokens ? 1 : 2);
+  const int count = static_cast<int>(ids.size());
+  const bool drafts = &binding == &bindings_.mtp;
+  // A head has no row at position 0.
+  binding.Bind({{{pages, drafts ? 1 : 0, ids, pages, count}}});
+  const std::vector<Decoder::StateRow> states(decoder_.has_head() ? count : 0, Decoder::kNoState);
+  if (drafts) {
+    decoder_.PlanDraft(binding.runs(), states);
+  } else {
+    decoder_.Plan(binding.runs(), states);
+  }
+  const auto run = [&](const BatchView& batch) {
+    const Pass pass{batch, pools_, collective};
+    return drafts ? decoder_.Draft(pass) : decoder_.Forward(pass);
+  };
+  RETURN_IF_ERROR(graphs_.Capture(binding, tokens, run, decoder_.PassStates(count)));
+  binding.Unbind();
+  return absl::OkStatus();
 }
 
 absl::StatusOr<rank::StepResult> StepRunner::Run(const rank::StepPlan& plan, Collective& collective,

@@ -29,13 +29,16 @@ class StepRunner {
     BatchLimits limits;
     int sampled_vocab = 0;
     Drafter drafter;        // Null to draft with the decoder's head, if it has one.
-    bool graphs = true;     // Where the backend has them.
+    int max_drafts = 0;     // For one sequence. It only says which graphs are worth capturing.
     bool adaptive = false;  // Otherwise a row has as many drafts as its plan allows.
   };
 
   // The references must outlive the runner.
   static absl::StatusOr<std::unique_ptr<StepRunner>> Create(Options options, Backend& backend,
                                                             Decoder& decoder, const KvPools& pools);
+
+  // On an accelerator, before an epoch's first step. It writes no page.
+  absl::Status CaptureGraphs(Collective& collective);
 
   // `mailbox` may be null if no sequence is constrained.
   absl::StatusOr<rank::StepResult> Run(const rank::StepPlan& plan, Collective& collective,
@@ -71,6 +74,9 @@ class StepRunner {
 
   StepRunner(Options options, Backend& backend, Decoder& decoder, const KvPools& pools);
 
+  // The graphs of one binding, for batches of up to `tokens` tokens.
+  absl::Status CaptureBinding(GpuKvBinding& binding, bool single_tokens, int tokens,
+                              Collective& collective);
   absl::StatusOr<std::vector<Item>> Prepare(const rank::StepPlan& plan, rank::StepResult& result);
   absl::Status Compute(const rank::StepPlan& plan, std::span<Item> items, Collective& collective,
                        MaskMailbox* mailbox);

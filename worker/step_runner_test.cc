@@ -80,8 +80,11 @@ class Model {
         DType::kBF16, limits, *backend_));
     pools_ = Unwrap(CreateKvPools(*backend_, decoder_->kv_shapes(), 2 * kPages, 0));
     runner_ =
-        Unwrap(StepRunner::Create({limits, kVocab, std::move(options.drafter), options.graphs},
+        Unwrap(StepRunner::Create({limits, kVocab, std::move(options.drafter), /*max_drafts=*/5},
                                   *backend_, *decoder_, pools_));
+    if (options.graphs && backend_->accelerator() != nullptr) {
+      CHECK_OK(runner_->CaptureGraphs(*collective_));
+    }
   }
 
   // With `company`, another sequence is in the same batches, three tokens at a time.
@@ -220,11 +223,11 @@ INSTANTIATE_TEST_SUITE_P(Devices, StepRunnerTest, testing::Values("cpu", "cuda")
 TEST(GraphsTest, ReplaysGiveTheTokensOfEagerPassesAsPagesAndLengthsChange) {
   Model eager({.device = "cuda", .graphs = false});
   Model graphed({.device = "cuda"});
-  // The steps have 21 or 19 tokens, padded to 24, and then 4. Each bucket's first runs eagerly.
+  // The steps have 21 or 19 tokens, padded to 24, and then 4.
   EXPECT_TRUE(graphed.Generate(Request(), 18, 0, /*company=*/true) ==
               eager.Generate(Request(), kPrompt));
   EXPECT_EQ(eager.replays(), 0);
-  EXPECT_EQ(graphed.replays(), graphed.steps - 2);
+  EXPECT_EQ(graphed.replays(), graphed.steps);
 }
 
 // Raises all that its rank sends by one unit in the last place.

@@ -47,8 +47,9 @@ absl::Status ReadInt8(const WeightSource& source, const Slice& slice, Range rows
 
 }  // namespace
 
-TensorLoader::TensorLoader(const WeightSource& source, WeightFormat format, Backend& backend)
-    : source_(source), format_(format), backend_(backend) {
+TensorLoader::TensorLoader(const WeightSource& source, WeightFormat format, Backend& backend,
+                           MatrixObserver observer)
+    : source_(source), format_(format), backend_(backend), observer_(std::move(observer)) {
   for (std::string& name : source.StoredNames()) unused_.insert(std::move(name));
 }
 
@@ -83,6 +84,14 @@ absl::StatusOr<MatrixSource> TensorLoader::Describe(const std::vector<Slice>& sl
   return matrix;
 }
 
+absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::Load(std::span<const MatrixSource> sources,
+                                                           bool experts) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Matrix> matrix,
+                   experts ? backend_.LoadExperts(sources) : backend_.LoadMatrix(sources[0]));
+  if (observer_) RETURN_IF_ERROR(observer_({sources, experts, matrix.get()}));
+  return matrix;
+}
+
 absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::LoadMatrix(const std::vector<Slice>& slices,
                                                                  bool has_bias) {
   ASSIGN_OR_RETURN(MatrixSource matrix, Describe(slices, format_.int8));
@@ -95,13 +104,13 @@ absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::LoadMatrix(const std::vect
     bias.insert(bias.end(), whole.begin() + slice.rows.begin, whole.begin() + slice.rows.end);
   }
   matrix.bias = bias;
-  return backend_.LoadMatrix(matrix);
+  return Load({&matrix, 1}, /*experts=*/false);
 }
 
 absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::LoadUnquantized(const Slice& slice) {
   const std::vector<Slice> slices = {slice};
   ASSIGN_OR_RETURN(const MatrixSource matrix, Describe(slices, /*int8=*/false));
-  return backend_.LoadMatrix(matrix);
+  return Load({&matrix, 1}, /*experts=*/false);
 }
 
 absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::LoadExperts(
@@ -110,7 +119,7 @@ absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::LoadExperts(
   for (const std::vector<Slice>& slices : experts) {
     ASSIGN_OR_RETURN(matrices.emplace_back(), Describe(slices, format_.int8));
   }
-  return backend_.LoadExperts(matrices);
+  return Load(matrices, /*experts=*/true);
 }
 
 absl::StatusOr<std::vector<float>> TensorLoader::ReadVector(const std::string& name, int size) {

@@ -2,6 +2,7 @@
 #define SHARDWELL_WORKER_TENSOR_LOADER_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -49,10 +50,20 @@ struct WeightFormat {
   bool int8 = false;           // Rounded from the stored weights, whatever `dtype` is.
 };
 
+// A matrix that a backend has just loaded. Its sources can be read only during the observer's call.
+struct LoadedMatrix {
+  std::span<const MatrixSource> sources;  // One for each expert, or else one.
+  bool experts = false;
+  const Matrix* matrix = nullptr;
+};
+using MatrixObserver = std::function<absl::Status(const LoadedMatrix&)>;
+
 // Brings slices of a source to a backend, and knows which tensors have not been asked for.
 class TensorLoader {
  public:
-  TensorLoader(const WeightSource& source, WeightFormat format, Backend& backend);
+  // `observer` may be null.
+  TensorLoader(const WeightSource& source, WeightFormat format, Backend& backend,
+               MatrixObserver observer);
 
   // Stacks the slices' rows.
   absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const std::vector<Slice>& slices,
@@ -69,10 +80,12 @@ class TensorLoader {
  private:
   // It reads through `slices`, for as long as they last.
   absl::StatusOr<MatrixSource> Describe(const std::vector<Slice>& slices, bool int8);
+  absl::StatusOr<std::unique_ptr<Matrix>> Load(std::span<const MatrixSource> sources, bool experts);
 
   const WeightSource& source_;
   const WeightFormat format_;
   Backend& backend_;
+  const MatrixObserver observer_;
   std::set<std::string> unused_;
   int64_t bytes_ = 0;
 };

@@ -67,7 +67,8 @@ absl::Status Worker::Handle(rank::CoordinatorMessage message) {
     EndEpoch();
     PostOrQuit([this, seat = message.seat(), send = send_] { return Load(seat, send); });
   } else if (message.has_unique_id_request()) {
-    PostInEpoch(message.unique_id_request().epoch(), std::bind_front(&Worker::SendUniqueId, this));
+    const rank::UniqueIdRequest& request = message.unique_id_request();
+    PostInEpoch(request.epoch(), std::bind_front(&Worker::SendUniqueId, this, request.one_host()));
   } else if (message.has_join()) {
     PostInEpoch(message.join().epoch(), std::bind_front(&Worker::Join, this, message.join()));
   } else if (message.has_plan()) {
@@ -100,14 +101,16 @@ void Worker::Post(absl::AnyInvocable<void()> task) {
   });
 }
 
-// If the task fails, the coordinator sends this worker away.
+// If the task fails, the coordinator sends this worker away, or after ABORTED has it start again.
 void Worker::PostOrQuit(absl::AnyInvocable<absl::Status()> task) {
   Post([this, task = std::move(task), send = send_]() mutable {
     if (!broken_.ok()) return Report(send, rank::Failure::BROKEN, broken_);
     has_slice_ = false;
     const absl::Status status = task();
     has_slice_ = standby_.rank() != nullptr;
-    if (!status.ok()) Report(send, rank::Failure::UNFIT, status);
+    if (absl::IsAborted(status)) broken_ = status;
+    if (!status.ok())
+      Report(send, broken_.ok() ? rank::Failure::UNFIT : rank::Failure::BROKEN, status);
   });
 }
 
@@ -201,7 +204,7 @@ absl::Status Worker::Prepare(const rank::Welcome& welcome, const Rank::Send& sen
 }
 
 absl::Status Worker::Load(const rank::Seat& seat, const Rank::Send& send) {
-  RETURN_IF_ERROR(standby_.Load(seat.rank()));
+  RETURN_IF_ERROR(standby_.Load(seat));
   rank::WorkerMessage message;
   rank::Loaded& loaded = *message.mutable_loaded() = standby_.rank()->description();
   loaded.set_ticket(seat.ticket());
@@ -212,9 +215,16 @@ absl::Status Worker::Load(const rank::Seat& seat, const Rank::Send& send) {
   return absl::OkStatus();
 }
 
-absl::Status Worker::SendUniqueId(const Epoch& epoch) {
+// After a failure, leaving the epoch has this worker start again.
+absl::Status Worker::PrepareNccl(bool one_host) {
+  broken_.Update(rendezvous_.PrepareNccl(one_host));
+  return broken_;
+}
+
+absl::Status Worker::SendUniqueId(bool one_host, const Epoch& epoch) {
   Rank* rank = standby_.rank();
   if (rank == nullptr || !rank->description().needs_unique_id()) return UnfitForEpoch();
+  RETURN_IF_ERROR(PrepareNccl(one_host));
   rank::WorkerMessage message;
   message.mutable_unique_id()->set_epoch(epoch.number);
   ASSIGN_OR_RETURN(*message.mutable_unique_id()->mutable_id(),
@@ -229,6 +239,7 @@ absl::Status Worker::Join(const rank::Join& join, Epoch& epoch) {
     const absl::MutexLock lock(mutex_);
     if (rank == nullptr || epoch.ended || epoch.collective != nullptr) return UnfitForEpoch();
   }
+  if (rank->description().needs_unique_id()) RETURN_IF_ERROR(PrepareNccl(join.one_host()));
   ASSIGN_OR_RETURN(const std::shared_ptr<Collective> collective,
                    rendezvous_.Join(join, *rank, standby_.size(), patience()));
   {
@@ -236,7 +247,8 @@ absl::Status Worker::Join(const rank::Join& join, Epoch& epoch) {
     epoch.collective = collective;
     if (epoch.ended) return absl::OkStatus();
   }
-  RETURN_IF_ERROR(rank->WarmUp(*collective));
+  RETURN_IF_ERROR(
+      rank->WarmUp(*collective, {join.gemm_choices().begin(), join.gemm_choices().end()}));
   const absl::MutexLock lock(mutex_);
   epoch.rank = rank;
   rank::WorkerMessage message;

@@ -75,7 +75,8 @@ class Worker {
   // On the executor.
   absl::Status Prepare(const rank::Welcome& welcome, const Rank::Send& send);
   absl::Status Load(const rank::Seat& seat, const Rank::Send& send);
-  absl::Status SendUniqueId(const Epoch& epoch);
+  absl::Status PrepareNccl(bool one_host);
+  absl::Status SendUniqueId(bool one_host, const Epoch& epoch);
   absl::Status Join(const rank::Join& join, Epoch& epoch);
   absl::Status Step(const rank::StepPlan& plan, Epoch& epoch);
   void Leave(Epoch& epoch);

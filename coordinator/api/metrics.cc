@@ -153,6 +153,10 @@ void AddGroup(const v1::GroupStatus& group, const Labels& labels, Exposition& ou
   out.Add("steps_total", "Steps that every rank has confirmed.", group.steps(), labels);
   out.Add("step_seconds_total", "Time for which a step was in flight.", group.step_seconds(),
           labels);
+  for (const v1::DisabledGpuFeature& feature : group.disabled_gpu_features()) {
+    out.Add("gpu_feature_disabled", "1 for each fast path of the GPU that the group does without.",
+            1, With(With(labels, "feature", feature.name()), "cause", feature.cause()));
+  }
   AddPool(group.pool(), With(labels, "pool", "full"), out);
   if (group.has_window_pool()) AddPool(group.window_pool(), With(labels, "pool", "window"), out);
   for (const v1::WorkerStatus& worker : group.ranks()) {

@@ -15,12 +15,15 @@ cc_library(
     name = "group",
     srcs = [
         "epoch.cc",
+        "feature_switches.cc",
         "group.cc",
+        "group_features.cc",
         "mask_maker.cc",
         "member.cc",
     ],
     hdrs = [
         "epoch.h",
+        "feature_switches.h",
         "group.h",
         "mask_maker.h",
         "member.h",
@@ -28,8 +31,10 @@ cc_library(
     ],
     deps = [
         ":timeouts",
+        "//base:gpu_features",
         "//base:host",
         "//base:limits",
+        "//base:nccl_advice",
         "//coordinator/scheduler",
         "//proto:api",
         "//proto:rank",

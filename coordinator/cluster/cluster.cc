@@ -40,6 +40,10 @@ std::vector<Group> Cluster::MakeGroups() {
           [this, name](Group& group, const absl::Status& fault) {
             events_.fault(Annotate(fault, name(group)), /*lasting=*/true);
           },
+      .switched_off =
+          [this, name](Group& group, const absl::Status& warning) {
+            events_.fault(Annotate(warning, name(group)), /*lasting=*/false);
+          },
       .outputs = [this](auto outputs) { dispatcher_.OnOutputs(std::move(outputs)); }};
   std::vector<Group> groups;
   groups.reserve(options_.groups);
@@ -192,6 +196,12 @@ void Cluster::Tick() {
       member.Send(std::move(message));
     }
     CheckDeadlines(member);
+  }
+  for (Group& group : groups_) {
+    if (Member* hung = group.SwitchOffHungFeature()) {
+      Dismiss(*hung, absl::UnavailableError("it is stuck in its self-check"),
+              rank::Dismiss::RESTART);
+    }
   }
   dispatcher_.Review();
   Settle();

@@ -62,6 +62,9 @@ v1::GroupStatus Group::Describe() const {
     group.set_state("ready");
     DescribeScheduler(epoch_->scheduler(), group);
   }
+  if (const Member* holder = AnyHolder(); holder != nullptr && holder->prepared->accelerated()) {
+    switches_.Describe(group);
+  }
   const SchedulerCounters own = counters();
   group.set_prompt_tokens(own.prompt_tokens);
   group.set_radix_hit_rate(Share(own.radix_hit_tokens, own.prompt_tokens));

@@ -164,8 +164,11 @@ void Dispatcher::Assign(Request& request, Group& group) {
   Detach(request);
   Scheduler& scheduler = SchedulerOf(group);
   const SequenceSpec& first = request.specs[0];
-  if (request.begun && request.device != DeviceOf(group))
+  const std::string& numerics_id = group.AnyHolder()->loaded->numerics_id();
+  if (request.begun && request.numerics_id != numerics_id) {
     request.inexact_tokens = first.prompt_length;
+  }
+  request.numerics_id = numerics_id;
   request.device = DeviceOf(group);
   request.group = &group;
   request.backlog = static_cast<int>(first.tokens.size()) - scheduler.CachedTokens(first);

@@ -70,7 +70,8 @@ class Dispatcher {
     uint16_t placement = 0;
     int backlog = 0;     // What its group must compute for its next token, until that comes.
     bool begun = false;  // It has had a token.
-    std::string device;  // Of its last group.
+    std::string device;  // Of its last group, like the next.
+    std::string numerics_id;
     int inexact_tokens = 0;
   };
 

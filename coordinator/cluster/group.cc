@@ -5,6 +5,7 @@
 
 #include "base/host.h"
 #include "base/limits.h"
+#include "base/nccl_advice.h"
 #include "base/status.h"
 
 namespace shardwell {
@@ -40,10 +41,25 @@ void Group::Add(Member& member, int rank) {
   (seat.holder == nullptr ? seat.holder : seat.successor) = &member;
   member.group = this;
   member.held_rank = member.rank = rank;
+  SendSeat(member);
+}
+
+std::vector<Member*> Group::Members() const {
+  std::vector<Member*> members;
+  for (const Seat& seat : seats_) {
+    if (seat.holder != nullptr) members.push_back(seat.holder);
+    if (seat.successor != nullptr) members.push_back(seat.successor);
+  }
+  return members;
+}
+
+void Group::SendSeat(Member& member) {
+  member.loaded.reset();
   member.seated_at = clock_.now;
   rank::CoordinatorMessage message;
-  message.mutable_seat()->set_rank(rank);
+  message.mutable_seat()->set_rank(member.rank);
   message.mutable_seat()->set_ticket(++member.ticket);
+  message.mutable_seat()->set_disabled_gpu_features(switches_.disabled().ToString());
   member.Send(std::move(message));
 }
 
@@ -58,6 +74,7 @@ void Group::Remove(Member& member, const absl::Status& fault) {
     seat.holder = seat.successor;
   }
   seat.successor = nullptr;
+  if (member.check && !fault.ok()) Suspect(member.check->feature, member, "it was lost meanwhile");
   Release(member);
 }
 
@@ -70,6 +87,7 @@ void Group::RemoveAll() {
 void Group::Release(Member& member) {
   member.group = nullptr;
   member.loaded.reset();
+  member.check.reset();
   member.idle_since = clock_.now;
 }
 
@@ -99,6 +117,7 @@ bool Group::accepts() const {
 
 absl::StatusOr<bool> Group::OnMessage(Member& member, rank::WorkerMessage message) {
   if (message.has_loaded()) RETURN_IF_ERROR(OnLoaded(member, message.loaded()));
+  if (message.has_feature_check()) RETURN_IF_ERROR(OnFeatureCheck(member, message.feature_check()));
   // All else is from an earlier epoch, or an earlier seat, unless it is part of this one.
   if (seats_[member.rank].holder != &member || (epoch_ == nullptr && !joining_since_)) return false;
   const auto is_current = [this](const auto& part) { return part.epoch() == number_; };
@@ -167,22 +186,31 @@ void Group::CommitConfirmed() {
   events_.outputs(*std::move(outputs));
 }
 
-void Group::Advance() {
+void Group::CheckDeadlines() {
   const absl::Duration limit = options_.timeouts.step;
-  if (epoch_ != nullptr ? epoch_->StepAge() > limit
-                        : joining_since_ && clock_.now - *joining_since_ > limit) {
-    EndUnexplained(absl::DeadlineExceededError(
-        absl::StrCat(epoch_ != nullptr ? "a step" : "joining the ranks", " took over ",
-                     absl::FormatDuration(limit), " (--step-timeout)")));
+  const auto overdue = [limit](std::string_view what, std::string_view advice = "") {
+    return absl::DeadlineExceededError(
+        absl::StrCat(what, " took over ", absl::FormatDuration(limit), " (--step-timeout)",
+                     advice.empty() ? "" : "; ", advice));
+  };
+  // A rank that is checking a GPU feature has a deadline of its own, which blames that feature.
+  const auto is_checking = [](const Seat& seat) { return seat.holder->check.has_value(); };
+  if (joining_since_ && clock_.now - *joining_since_ > limit &&
+      std::ranges::none_of(seats_, is_checking)) {
+    const bool uses_nccl = seats_[0].holder->loaded->needs_unique_id();
+    EndUnexplained(overdue("joining the ranks", uses_nccl ? kNcclAdvice : ""));
   }
+  if (epoch_ != nullptr && epoch_->StepAge() > limit) EndUnexplained(overdue("a step"));
   if (epoch_ != nullptr && epoch_->ExportAge() > limit) {
-    EndUnexplained(absl::DeadlineExceededError(
-        absl::StrCat("copying saved pages out of the pool took over ", absl::FormatDuration(limit),
-                     " (--step-timeout)")));
+    EndUnexplained(overdue("copying saved pages out of the pool"));
   }
   if (epoch_ != nullptr && epoch_->RestoreIsOverdue()) {
     EndUnexplained(absl::DeadlineExceededError("a rank has not answered a restore"));
   }
+}
+
+void Group::Advance() {
+  CheckDeadlines();
   HandOver();
   if (vacancies() > 0) return;
   spans_hosts_ = std::ranges::any_of(
@@ -209,6 +237,17 @@ void Group::HandOver() {
   }
 }
 
+bool Group::SharesMemory() const {
+  const std::string& domain = seats_[0].holder->registration.memory_domain();
+  return !domain.empty() && std::ranges::all_of(seats_, [&](const Seat& seat) {
+    return seat.holder->registration.memory_domain() == domain;
+  });
+}
+
+bool Group::StaysOnOneHost() const {
+  return !spans_hosts_ && SharesMemory() && (options_.own_spares || !options_.remote_spares);
+}
+
 void Group::BeginEpoch() {
   ++number_;
   joining_since_ = clock_.now;
@@ -216,6 +255,7 @@ void Group::BeginEpoch() {
   if (!awaits_unique_id_) return SendJoin("");
   rank::CoordinatorMessage message;
   message.mutable_unique_id_request()->set_epoch(number_);
+  message.mutable_unique_id_request()->set_one_host(StaysOnOneHost());
   seats_[0].holder->Send(std::move(message));
 }
 
@@ -226,11 +266,13 @@ void Group::SendJoin(const std::string& unique_id) {
   join.set_epoch(number_);
   join.set_unique_id(unique_id);
   join.set_group_id(RandomId());
-  const std::string& domain = seats_[0].holder->registration.memory_domain();
-  const bool share_memory = std::ranges::all_of(seats_, [&](const Seat& seat) {
-    return !domain.empty() && seat.holder->registration.memory_domain() == domain;
-  });
-  if (!share_memory && seats_.size() > 1 && unique_id.empty()) {
+  join.set_one_host(StaysOnOneHost());
+  for (const Seat& seat : seats_) {
+    // Inserting leaves a lower rank's choice in place.
+    const auto& choices = seat.holder->loaded->gemm_choices();
+    join.mutable_gemm_choices()->insert(choices.begin(), choices.end());
+  }
+  if (!SharesMemory() && seats_.size() > 1 && unique_id.empty()) {
     for (const Seat& seat : seats_) join.add_peer_addresses(seat.holder->loaded->peer_address());
   }
   for (const Seat& seat : seats_) seat.holder->Send(message);
@@ -244,6 +286,7 @@ void Group::OnJoined(int rank) {
   std::ranges::transform(seats_, ranks.begin(), &Seat::holder);
   epoch_ = std::make_unique<Epoch>(number_, std::move(ranks), options_, clock_);
   has_served_ = true;
+  switches_.ClearSuspicions();
   if (const auto failed_at = std::exchange(failed_at_, std::nullopt)) {
     history_.set_recoveries(history_.recoveries() + 1);
     history_.set_last_recovery_seconds(absl::ToDoubleSeconds(clock_.now - *failed_at));

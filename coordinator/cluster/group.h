@@ -17,6 +17,7 @@
 
 #include "absl/status/status.h"
 #include "coordinator/cluster/epoch.h"
+#include "coordinator/cluster/feature_switches.h"
 #include "coordinator/cluster/member.h"
 #include "coordinator/cluster/options.h"
 
@@ -31,6 +32,8 @@ class Group {
     std::function<void(Group&, const absl::Status& fault)> ending;
     // An epoch failed, yet every rank is alive and left it when told to.
     std::function<void(Group&, const absl::Status& fault)> unexplained;
+    // A GPU feature has failed its self-check, and the group goes on without it.
+    std::function<void(Group&, const absl::Status& warning)> switched_off;
     std::function<void(std::vector<SequenceOutput>)> outputs;
   };
 
@@ -54,6 +57,9 @@ class Group {
   absl::StatusOr<bool> OnMessage(Member& member, rank::WorkerMessage message);
   // Does what the time and the workers' states allow.
   void Advance();
+  // If a rank has been checking one GPU feature for a whole step timeout, switches that feature off
+  // and returns the rank, which must be restarted. Otherwise returns null.
+  Member* SwitchOffHungFeature();
 
   int index() const { return index_; }
   const std::vector<Seat>& seats() const { return seats_; }
@@ -78,16 +84,29 @@ class Group {
   v1::GroupStatus Describe() const;
 
  private:
+  // The holders and their successors.
+  std::vector<Member*> Members() const;
+  void SendSeat(Member& member);
   void Release(Member& member);
   absl::Status OnLoaded(Member& member, const rank::Loaded& loaded);
   void OnFailure(Member& member, const rank::Failure& failure);
   void CommitConfirmed();
   void HandOver();
+  bool SharesMemory() const;
+  bool StaysOnOneHost() const;
+  void CheckDeadlines();
   void BeginEpoch();
   void SendJoin(const std::string& unique_id);
   void OnJoined(int rank);
   void EndUnexplained(const absl::Status& fault);
   void EndEpoch(const absl::Status& fault);
+
+  // In group_features.cc.
+  absl::Status OnFeatureCheck(Member& member, const rank::FeatureCheck& check);
+  void SwitchOff(GpuFeature feature, const Member& witness, std::string_view why);
+  // Switches the feature off the second time, and has the ranks try again the first.
+  void Suspect(GpuFeature feature, const Member& witness, std::string_view why);
+  void SeatAllAgain();
 
   const int index_;
   const ClusterOptions& options_;
@@ -96,6 +115,7 @@ class Group {
   std::vector<Seat> seats_;
   absl::Time incomplete_since_;
   bool spans_hosts_ = false;
+  FeatureSwitches switches_{options_.disabled_gpu_features};
 
   uint64_t number_ = 0;  // Of the last epoch that began.
   std::optional<absl::Time> joining_since_;

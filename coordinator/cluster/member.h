@@ -9,6 +9,7 @@
 #include <string>
 
 #include "absl/time/time.h"
+#include "base/gpu_features.h"
 #include "proto/rank.pb.h"
 
 namespace shardwell {
@@ -32,6 +33,12 @@ struct Link {
   std::function<void()> close;
 };
 
+// The part of its self-check that a GPU rank is in.
+struct RunningCheck {
+  GpuFeature feature;
+  absl::Time since;
+};
+
 struct Member {
   WorkerId id{};
   Link link;
@@ -51,6 +58,7 @@ struct Member {
   absl::Time seated_at;
   std::optional<rank::Loaded> loaded;
   std::optional<absl::Time> must_leave_by;  // It has yet to answer an Abort.
+  std::optional<RunningCheck> check;
   int suspicion = 0;  // Grows with each epoch that fails for no known rank's fault.
 
   std::optional<absl::Time> serves_until;  // It has asked to stop.

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "absl/time/time.h"
+#include "base/gpu_features.h"
 #include "coordinator/cluster/timeouts.h"
 #include "proto/rank.pb.h"
 
@@ -15,6 +16,7 @@ struct ClusterOptions {
   rank::Assign assignment;
   int groups = 1;
   Timeouts timeouts;
+  GpuFeatures disabled_gpu_features;
   // Set if the workers are the coordinator's own. They are then all on its host, they end with it,
   // and it first opens only when all groups and this many spares are ready.
   std::optional<int> own_spares;

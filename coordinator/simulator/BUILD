@@ -25,6 +25,7 @@ cc_test(
     name = "cluster_test",
     srcs = [
         "faults_test.cc",
+        "gpu_groups_test.cc",
         "scenarios_test.cc",
     ],
     deps = [

@@ -86,6 +86,7 @@ bool FakeWorker::TryFinish(const rank::CoordinatorMessage& task) {
     id.set_epoch(task.unique_id_request().epoch());
     id.set_id("id");
   } else if (task.has_join()) {
+    last_join_ = task.join();
     collective_ = task.join().group_id();
     if (!Meet(0)) return false;
     outbox.emplace_back().mutable_joined()->set_epoch(task.join().epoch());
@@ -109,8 +110,11 @@ bool FakeWorker::TryLoad(const rank::Seat& seat) {
       model_.emplace(world_.limits.pages(), world_.random(), world_.limits.window(), store);
   }
   rank::Loaded& loaded = *outbox.emplace_back().mutable_loaded() = world_.limits;
+  last_seat_ = seat;
   loaded.set_ticket(seat.ticket());
-  loaded.set_numerics_id(host_.device);
+  loaded.mutable_gemm_choices()->insert(host_.gemm_choices.begin(), host_.gemm_choices.end());
+  loaded.set_numerics_id(host_.device +
+                         (seat.disabled_gpu_features().starts_with("cublaslt") ? "-tiled" : ""));
   loaded.set_needs_unique_id(host_.device != "cpu" && size_ > 1);
   return true;
 }

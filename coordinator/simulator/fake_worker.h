@@ -45,6 +45,7 @@ struct FakeHost {
   std::string device = "cpu";  // Any other is a GPU.
   std::string build = "1";
   std::string weights = "right";
+  std::map<std::string, std::string> gemm_choices;
 };
 
 class FakeWorker {
@@ -62,6 +63,8 @@ class FakeWorker {
   int pid() const { return pid_; }
   int loads() const { return loads_; }
   bool hanging() const { return hanging_; }
+  const rank::Seat& last_seat() const { return last_seat_; }
+  const rank::Join& last_join() const { return last_join_; }
 
   std::deque<rank::WorkerMessage> outbox;
   bool stuck = false;          // Its next step or load never ends.
@@ -91,6 +94,8 @@ class FakeWorker {
   int size_ = 0;
   std::optional<int> rank_;
   int loads_ = 0;
+  rank::Seat last_seat_;
+  rank::Join last_join_;
   std::optional<FakeRanks> model_;
   std::map<int, Slot> slots_;
 

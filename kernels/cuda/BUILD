@@ -51,6 +51,7 @@ cc_library(
         "matmul.h",
         "nccl_collective.cc",
         "nccl_collective.h",
+        "nccl_settings.cc",
         "page_pool.cc",
         "page_pool.h",
         "paged_attention.cc",
@@ -61,12 +62,14 @@ cc_library(
         "attention_planner.h",
         "cuda_backend.h",
         "library.h",
+        "nccl_settings.h",
         "queue.h",
     ],
     visibility = ["//kernels:users"],
     deps = [
         ":params",
         ":runtime",
+        "//base:nccl_advice",
         "//kernels:backend",
     ],
 )

@@ -28,7 +28,7 @@ int AttentionPlanner::MaxItems(const BatchLimits& limits, bool wide) const {
   return static_cast<int>(rows / strip) + limits.sequences + kMaxAddedItems;
 }
 
-void AttentionPlanner::Plan(std::span<const Range> runs) {
+void AttentionPlanner::Plan(std::span<const Range> runs, bool splits) {
   for (auto& items : items_) items.clear();
   merges_.clear();
   partial_rows_ = added_items_ = 0;
@@ -36,7 +36,31 @@ void AttentionPlanner::Plan(std::span<const Range> runs) {
   for (int sequence = 0; sequence < runs.size(); token += runs[sequence++].size()) {
     AddStrips(sequence, token, runs[sequence]);
   }
-  for (const bool wide : {false, true}) SplitLongItems(wide);
+  for (const bool wide : {false, true}) {
+    Sort(items_[wide ? 1 : 0]);
+    if (splits) SplitLongItems(wide);
+  }
+}
+
+// The short runs alone outnumber the blocks, so blocks share out work with or without splits.
+std::vector<Range> AttentionPlanner::TestRuns() const {
+  constexpr int kLongContext = 2 * kSplitKeys + 70;
+  constexpr int kVariations = 29;
+  const int wide_tokens = std::max(kMaxNarrowRows / options_.group + 1, 2);
+  const int narrow_runs = options_.blocks[0] / options_.heads + 1;
+  const int wide_runs = options_.blocks[1] / options_.heads + 1;
+  std::vector<Range> runs;
+  const auto add = [&](int count, int context, int tokens) {
+    for (int i = 0; i < count; ++i) {
+      const int past = context + i % kVariations;
+      runs.push_back({past, past + tokens});
+    }
+  };
+  add(1, kLongContext, wide_tokens);
+  add(CeilDiv(narrow_runs, 2), kLongContext, 1);
+  add(narrow_runs, 1, 1);
+  add(wide_runs, 1, wide_tokens);
+  return runs;
 }
 
 int AttentionPlanner::TilesOf(const AttentionItem& item) const {
@@ -80,7 +104,6 @@ void AttentionPlanner::SplitLongItems(bool wide) {
   const int64_t longest =
       LongestWhole(CeilDiv<int64_t>(total * options_.heads, options_.blocks[wide ? 1 : 0]), wide);
 
-  Sort(items);
   const size_t whole = items.size();
   for (size_t i = 0; i < whole && TilesOf(items[i]) > longest; ++i) {
     const int begin = items[i].keys.begin;

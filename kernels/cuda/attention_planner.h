@@ -30,8 +30,12 @@ class AttentionPlanner {
 
   int MaxItems(const BatchLimits& limits, bool wide) const;
 
-  // `runs` has each sequence's positions. A single token always goes to the narrow kernel.
-  void Plan(std::span<const Range> runs);
+  // `runs` has each sequence's positions. A single token always goes to the narrow kernel. Without
+  // `splits`, every context is left whole.
+  void Plan(std::span<const Range> runs, bool splits = true);
+
+  // As Accelerator::AttentionTestRuns. The first run is a long one for the wide kernel.
+  std::vector<Range> TestRuns() const;
 
   // Longest first, and those that read the same keys together, while they are in the L2 cache.
   std::span<const AttentionItem> items(bool wide) const { return items_[wide ? 1 : 0]; }

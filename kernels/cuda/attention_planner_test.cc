@@ -122,5 +122,32 @@ TEST(AttentionPlannerTest, LongDecodesFillTheGpuAndLargeBatchesAreNotSplit) {
   EXPECT_LE(planner.items(true).front().keys.size(), 131072 / 6);
 }
 
+TEST(AttentionPlannerTest, TheSelfChecksBatchOutnumbersTheBlocksAndIsSplit) {
+  for (const auto& [heads, group, dim] :
+       {std::tuple(8, 4, 128), {1, 8, 128}, {32, 1, 128}, {3, 3, 64}, {1, 16, 512}, {1, 71, 64}}) {
+    for (const bool deterministic : {false, true}) {
+      SCOPED_TRACE(testing::Message()
+                   << heads << " heads of " << dim << ", in groups of " << group);
+      AttentionPlanner::Options options = kH100;
+      std::tie(options.heads, options.group, options.padded_dim) = std::tie(heads, group, dim);
+      options.deterministic = deterministic;
+      AttentionPlanner planner(options);
+      for (const bool splits : {false, true}) {
+        planner.Plan(planner.TestRuns(), splits);
+        for (const bool wide : {false, true}) {
+          const auto items = planner.items(wide);
+          const auto parts =
+              std::ranges::count_if(items, [](const auto& item) { return item.partial >= 0; });
+          EXPECT_GT(items.size() * heads, options.blocks[wide ? 1 : 0]);
+          EXPECT_EQ(parts > 0, splits);
+          if (splits && !wide) {
+            EXPECT_GT(parts * heads, options.blocks[0]);
+          }
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace shardwell::cuda

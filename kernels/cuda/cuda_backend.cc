@@ -1,5 +1,6 @@
 #include "kernels/cuda/cuda_backend.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/log/check.h"
@@ -36,14 +37,16 @@ class RecordedGraph final : public Graph {
 
 class CudaBackend final : public Backend, public Accelerator {
  public:
-  CudaBackend(const CudaOptions& options, std::string numerics, std::unique_ptr<Device> device,
-              std::unique_ptr<Queue> queue)
+  CudaBackend(const CudaOptions& options, const GpuInfo& gpu, std::string numerics,
+              std::unique_ptr<Device> device, std::unique_ptr<Queue> queue)
       : options_(options),
+        multiprocessors_(gpu.multiprocessors),
         numerics_(std::move(numerics)),
         device_(std::move(device)),
         queue_(std::move(queue)) {}
 
   absl::Status Init() {
+    UseFeatures(options_.features);
     ASSIGN_OR_RETURN(memory_at_start_, device_->Memory());
     const std::string type = VariantOf(options_.dtype);
     RETURN_IF_ERROR(embed_.Find(*device_, type));
@@ -65,13 +68,16 @@ class CudaBackend final : public Backend, public Accelerator {
 
   std::string Numerics() const override { return numerics_; }
 
-  // Every row of logits reads the whole head, so they are made many at a time.
+  // Every row of logits reads the whole head, so they are made many at a time. With more than four
+  // tokens for each multiprocessor, a pass takes far longer to run than to launch, and a graph
+  // would gain nothing.
   BackendTraits traits() const override {
     return {.activations = options_.dtype,
             .row_alignment = kRowAlignment,
             .logit_rows = 256,
             .default_batch_tokens = 8192,
             .default_batch_sequences = 256,
+            .max_graph_tokens = std::min(4 * multiprocessors_, 512),
             .balanced_rows = 128};
   }
 
@@ -193,6 +199,20 @@ class CudaBackend final : public Backend, public Accelerator {
     return DeviceMemory{now.total, now.free, memory_at_start_.free - now.free};
   }
 
+  void UseFeatures(GpuFeatures features) override {
+    queue_->set_features(features);
+    matmul_.ForgetMethods();
+  }
+
+  absl::Status CublasBitTest() const override { return matmul_.bit_test(); }
+  absl::StatusOr<GemmChoices> TimeGemms() override { return matmul_.Time(workspace_.get()); }
+  absl::Status UseGemms(const GemmChoices& choices) override { return matmul_.Use(choices); }
+
+  absl::StatusOr<std::vector<Range>> AttentionTestRuns(const AttentionLayer& layer,
+                                                       const KvShape& shape) override {
+    return PagedAttention::TestRuns(*queue_, layer, shape);
+  }
+
   absl::StatusOr<std::unique_ptr<AttentionPlan>> PlanAttention(const AttentionLayer& layer,
                                                                const KvShape& shape,
                                                                const BatchLimits& limits) override {
@@ -217,6 +237,7 @@ class CudaBackend final : public Backend, public Accelerator {
 
  private:
   const CudaOptions options_;
+  const int multiprocessors_;
   const std::string numerics_;
   const std::unique_ptr<Device> device_;
   const std::unique_ptr<Queue> queue_;
@@ -261,8 +282,8 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenCudaBackend(cuda::Runtime& runtime,
                    "-", gpu.multiprocessors, "sm-rt", versions.runtime, "-cublas", versions.cublas,
                    "-", DTypeName(options.dtype), options.deterministic ? "-deterministic" : "");
   ASSIGN_OR_RETURN(auto device, runtime.Open(options.ordinal));
-  ASSIGN_OR_RETURN(auto queue, cuda::Queue::Create(*device, options.eager));
-  auto backend = std::make_unique<cuda::CudaBackend>(options, std::move(numerics),
+  ASSIGN_OR_RETURN(auto queue, cuda::Queue::Create(*device));
+  auto backend = std::make_unique<cuda::CudaBackend>(options, gpu, std::move(numerics),
                                                      std::move(device), std::move(queue));
   RETURN_IF_ERROR(backend->Init());
   return backend;

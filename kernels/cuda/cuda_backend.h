@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "base/gpu_features.h"
 #include "kernels/backend.h"
 #include "kernels/cuda/runtime.h"
 
@@ -13,7 +14,7 @@ struct CudaOptions {
   int ordinal = 0;
   DType dtype = DType::kBF16;  // Of weights, activations and KV alike: bfloat16 or float16.
   bool deterministic = false;
-  bool eager = false;  // It overlaps no launches, and captures nothing of its own accord.
+  GpuFeatures features = GpuFeatures::All();  // Until Accelerator::UseFeatures is called.
   int load_threads = 1;
 };
 

@@ -1,6 +1,8 @@
-// The arguments of the kernels for experts.
+// The arguments of the kernels for experts, and of the products that go in tiles.
 #ifndef SHARDWELL_KERNELS_CUDA_EXPERT_PARAMS_H_
 #define SHARDWELL_KERNELS_CUDA_EXPERT_PARAMS_H_
+
+#include <algorithm>
 
 #include "base/mlp.h"
 #include "kernels/cuda/params.h"
@@ -36,12 +38,45 @@ struct SortRoutesParams {
   Routes routes;
 };
 
-// A block for each ExpertTileOutputs outputs of each tile.
-struct ExpertGemmParams {
-  static constexpr char kName[] = "expert_gemm";
+// Which tile each block of a product takes. There is a block for each ExpertTileOutputs outputs of
+// each tile of rows.
+struct TileGrid {
+  const ExpertTile* tiles;  // Null for one matrix, whose rows are cut at every ExpertTileRows.
+  // This many tiles take each run of weights in neighbouring blocks, and so find it in the L2
+  // cache. The grid holds a multiple of it.
+  int band;
+};
+
+struct TiledLaunch {
+  bool tall;
+  int blocks;
+  TileGrid grid;
+};
+
+// For `rows` rows by one matrix.
+constexpr TiledLaunch TileMatrix(int rows, int outputs) {
+  // Eight tall tiles of 4,096 inputs are 8 MiB, which an L2 cache holds beside the weights.
+  constexpr int kMaxBand = 8;
+  // With fewer rows, half of a tall tile's warps would have none.
+  const bool tall = rows > ExpertTileRows(/*tall=*/true) / 2;
+  const int tiles = CeilDiv(rows, ExpertTileRows(tall));
+  const int band = std::clamp(tiles, 1, kMaxBand);
+  return {tall, RoundUp(tiles, band) * CeilDiv(outputs, ExpertTileOutputs(tall)), {nullptr, band}};
+}
+
+constexpr TiledLaunch TileExperts(const Routes& routes, int outputs) {
+  const bool tall = UsesTallTiles(routes);
+  return {
+      tall, MaxExpertTiles(routes) * CeilDiv(outputs, ExpertTileOutputs(tall)), {routes.tiles, 1}};
+}
+
+// out = in * transpose(weights) + bias.
+struct TiledGemmParams {
+  static constexpr char kName[] = "tiled_gemm";
   const void* weights;  // [expert][output][input]
+  const void* bias;     // Of the weights' type; null for none, and for experts.
   int outputs;          // Padded, like in.stride.
-  const ExpertTile* tiles;
+  TileGrid grid;
   View in;
   View out;
 };

@@ -21,10 +21,9 @@ void Experts::Route(const Routing& routing, const float* bias, View logits, cons
 
 void Experts::Multiply(View in, const DeviceMatrix& stack, const Routes& routes, View out) {
   CHECK(in.stride == stack.inputs && out.stride >= stack.outputs);
-  const bool tall = UsesTallTiles(routes);
-  queue_.Launch(tall ? tall_gemm_ : short_gemm_,
-                MaxExpertTiles(routes) * CeilDiv(stack.outputs, ExpertTileOutputs(tall)),
-                {stack.weights.get(), stack.outputs, routes.tiles, in, out});
+  const auto [tall, blocks, grid] = TileExperts(routes, stack.outputs);
+  queue_.Launch(tall ? tall_gemm_ : short_gemm_, blocks,
+                {stack.weights.get(), nullptr, stack.outputs, grid, in, out});
 }
 
 void Experts::Sum(View rows, const Routes& routes, bool adds, View out) {

@@ -23,8 +23,8 @@ class Experts {
   Queue& queue_;
   Kernel<ChooseExpertsParams> choose_;
   Kernel<SortRoutesParams> sort_;
-  Kernel<ExpertGemmParams> short_gemm_;
-  Kernel<ExpertGemmParams> tall_gemm_;
+  Kernel<TiledGemmParams> short_gemm_;
+  Kernel<TiledGemmParams> tall_gemm_;
   Kernel<SumExpertsParams> sum_;
 };
 

@@ -5,6 +5,7 @@
 
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
+#include "base/nccl_advice.h"
 
 namespace shardwell::cuda {
 namespace {
@@ -17,11 +18,7 @@ constexpr absl::Duration kMaxRecordingWait = absl::Seconds(2);
 }  // namespace
 
 absl::Status NcclFailure(std::string_view what) {
-  return absl::UnavailableError(
-      absl::StrCat(what,
-                   "; check that every rank is running, has a GPU of its own and can reach the "
-                   "others, and that /dev/shm has 1 GiB. "
-                   "`shardwell doctor` tests NCCL, and NCCL_DEBUG=WARN makes it say more"));
+  return absl::UnavailableError(absl::StrCat(what, "; ", kNcclAdvice));
 }
 
 struct GuardedCommunicator::State : Watch {

@@ -1,16 +1,9 @@
 #include "kernels/cuda/int8_matmul.h"
 
-#include <algorithm>
-
 #include "absl/log/check.h"
 
 namespace shardwell::cuda {
 namespace {
-
-// Up to here, half of a tall tile's warps would have no rows.
-constexpr int kMaxShortRows = ExpertTileRows(/*tall=*/true) / 2;
-// Eight tall tiles of 4,096 inputs are 8 MiB, which an L2 cache holds beside the weights.
-constexpr int kMaxBand = 8;
 
 Int8Product ProductOf(View in, const DeviceMatrix& matrix, View out) {
   CHECK(in.stride == matrix.inputs && out.stride >= matrix.outputs);
@@ -29,24 +22,18 @@ absl::Status Int8Matmul::Init(DType dtype) {
 
 void Int8Matmul::Multiply(View in, const DeviceMatrix& matrix, View out) {
   const Int8Product product = ProductOf(in, matrix, out);
-  if (!deterministic_ && in.rows <= kSmallGemmRows) {
+  if (!deterministic_ && queue_.uses(GpuFeature::kSmallBatchGemm) && in.rows <= kSmallGemmRows) {
     queue_.Launch(small_[in.rows <= 8 ? 0 : 1], matrix.outputs / kSmallGemmOutputs, {product});
     return;
   }
-  const bool tall = in.rows > kMaxShortRows;
-  const int tiles = CeilDiv(in.rows, ExpertTileRows(tall));
-  const int band = std::clamp(tiles, 1, kMaxBand);
-  queue_.Launch(tall ? tall_ : short_,
-                RoundUp(tiles, band) * CeilDiv(matrix.outputs, ExpertTileOutputs(tall)),
-                {product, nullptr, band});
+  const auto [tall, blocks, grid] = TileMatrix(in.rows, matrix.outputs);
+  queue_.Launch(tall ? tall_ : short_, blocks, {product, grid});
 }
 
 void Int8Matmul::MultiplyExperts(View in, const DeviceMatrix& stack, const Routes& routes,
                                  View out) {
-  const bool tall = UsesTallTiles(routes);
-  queue_.Launch(tall ? tall_ : short_,
-                MaxExpertTiles(routes) * CeilDiv(stack.outputs, ExpertTileOutputs(tall)),
-                {ProductOf(in, stack, out), routes.tiles, 1});
+  const auto [tall, blocks, grid] = TileExperts(routes, stack.outputs);
+  queue_.Launch(tall ? tall_ : short_, blocks, {ProductOf(in, stack, out), grid});
 }
 
 }  // namespace shardwell::cuda

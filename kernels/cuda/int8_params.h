@@ -22,14 +22,10 @@ struct SmallInt8GemmParams {
   Int8Product product;
 };
 
-// A block for each ExpertTileOutputs outputs of each tile of rows.
 struct TiledInt8GemmParams {
   static constexpr char kName[] = "tiled_int8_gemm";
   Int8Product product;
-  const ExpertTile* tiles;  // Null for one matrix, whose rows are cut at every ExpertTileRows.
-  // This many tiles take each run of weights in neighbouring blocks, and so find it in the L2
-  // cache. The grid holds a multiple of it.
-  int band;
+  TileGrid grid;
 };
 
 }  // namespace shardwell::cuda

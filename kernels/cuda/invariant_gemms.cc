@@ -9,12 +9,6 @@ namespace {
 // The pinned algorithm is the best for this many rows, whatever the server's limits are.
 constexpr int kPinnedRows = 512;
 
-absl::Status NoInvariantAlgorithm(const GemmProblem& problem) {
-  return absl::FailedPreconditionError(
-      absl::StrCat("cuBLASLt has no batch-invariant way to multiply ", problem.Describe(),
-                   "; use another release of cuBLAS, or leave out --deterministic"));
-}
-
 // Made-up operands of one shape, with equal rows of inputs.
 class Trial {
  public:
@@ -45,22 +39,34 @@ class Trial {
   }
 
   // The best that matches at both ends of the range of rows that ends at `rows`.
-  absl::StatusOr<GemmAlgorithm> Best(int rows, const GemmAlgorithm& pinned) {
+  absl::StatusOr<std::optional<GemmAlgorithm>> Best(int rows, const GemmAlgorithm& pinned) {
     const GemmProblem problem = largest_.WithRows(rows);
     ASSIGN_OR_RETURN(auto candidates, queue_.device().SuggestGemms(problem, /*unsplit=*/true));
     candidates.push_back(pinned);
     for (const GemmAlgorithm& candidate : candidates) {
       int differs = 0;
       queue_.Upload(&differs, differs_.get(), sizeof(differs));
+      queue_
+          .stream();  // An upload that still waited when the trial ends would land in freed memory.
       if (!Compare(problem, candidate) || !Compare(problem.WithRows(rows / 2 + 1), candidate))
         continue;
       RETURN_IF_ERROR(queue_.Download(differs_.get(), &differs, sizeof(differs)));
-      if (differs == 0) return candidate;
+      if (differs == 0 && RunsWholeRange(rows, candidate, pinned)) return candidate;
     }
-    return NoInvariantAlgorithm(problem);
+    return std::nullopt;
   }
 
  private:
+  // Whether one of the two can run each number of rows, so that no request finds itself without.
+  bool RunsWholeRange(int rows, const GemmAlgorithm& candidate, const GemmAlgorithm& pinned) {
+    Device& device = queue_.device();
+    for (int count = rows / 2 + 1; count <= rows; ++count) {
+      const GemmProblem problem = largest_.WithRows(count);
+      if (!device.Supports(problem, candidate) && !device.Supports(problem, pinned)) return false;
+    }
+    return true;
+  }
+
   // Returns false if the algorithm cannot run the problem.
   bool Compare(const GemmProblem& problem, const GemmAlgorithm& algorithm) {
     if (!queue_.device().Supports(problem, algorithm) ||
@@ -88,14 +94,14 @@ class Trial {
 
 }  // namespace
 
-absl::StatusOr<GemmAlgorithm> InvariantGemms::For(const GemmProblem& problem,
-                                                  const GemmOperands& operands) {
+absl::StatusOr<std::optional<GemmAlgorithm>> InvariantGemms::For(const GemmProblem& problem,
+                                                                 const GemmOperands& operands) {
   Device& device = queue_.device();
   const GemmProblem shape = problem.WithRows(kPinnedRows);
   std::vector<GemmAlgorithm>& algorithms = algorithms_[shape];
   if (algorithms.empty()) {
     ASSIGN_OR_RETURN(algorithms, device.SuggestGemms(shape, /*unsplit=*/true));
-    if (algorithms.empty()) return NoInvariantAlgorithm(shape);
+    if (algorithms.empty()) return std::nullopt;
     algorithms.resize(1);
   }
   const GemmAlgorithm pinned = algorithms[0];
@@ -106,14 +112,12 @@ absl::StatusOr<GemmAlgorithm> InvariantGemms::For(const GemmProblem& problem,
     Trial trial(queue_, problem.WithRows(static_cast<int>(rows)), operands);
     RETURN_IF_ERROR(trial.Prepare(pinned));
     while (index >= algorithms.size()) {
-      ASSIGN_OR_RETURN(const GemmAlgorithm best, trial.Best(1 << (algorithms.size() - 1), pinned));
-      algorithms.push_back(best);
+      ASSIGN_OR_RETURN(const auto best, trial.Best(1 << (algorithms.size() - 1), pinned));
+      if (!best) return std::nullopt;
+      algorithms.push_back(*best);
     }
   }
-  for (const GemmAlgorithm& algorithm : {algorithms[index], pinned}) {
-    if (device.Supports(problem, algorithm)) return algorithm;
-  }
-  return NoInvariantAlgorithm(problem);
+  return device.Supports(problem, algorithms[index]) ? algorithms[index] : pinned;
 }
 
 }  // namespace shardwell::cuda

@@ -8,6 +8,7 @@
 #define SHARDWELL_KERNELS_CUDA_INVARIANT_GEMMS_H_
 
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -23,7 +24,9 @@ class InvariantGemms {
   explicit InvariantGemms(Queue& queue) : queue_(queue) {}
 
   // More rows than a shape has had before make it test algorithms, which waits and borrows memory.
-  absl::StatusOr<GemmAlgorithm> For(const GemmProblem& problem, const GemmOperands& operands);
+  // Returns none if no algorithm passes.
+  absl::StatusOr<std::optional<GemmAlgorithm>> For(const GemmProblem& problem,
+                                                   const GemmOperands& operands);
 
  private:
   Queue& queue_;

@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/cuda/nccl_settings.h"
 
 namespace shardwell::cuda {
 namespace {
@@ -35,6 +36,7 @@ absl::StatusOr<Runtime*> LoadRuntime(const std::string& path) {
     return absl::FailedPreconditionError(
         absl::StrCat(path, " is not the CUDA library of this release; ", kWhereToGetIt));
   }
+  SetUpNccl();
   return runtime;
 }
 

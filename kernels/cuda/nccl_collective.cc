@@ -26,18 +26,22 @@ class NcclCollective final : public Collective {
   absl::Status AllReduce(View values) override {
     const size_t total = values.rows * values.stride;
     const size_t element = SizeOf(values.dtype);
-    if (!deterministic_) {
+    if (!deterministic_ && queue_.uses(GpuFeature::kNcclAllReduce)) {
       return nccl_.Run({CollectiveKind::kAllReduce, values.data, values.data, total, values.dtype});
     }
+    const size_t most_per_rank = CollectiveTools::kScratchBytes / element / size_ / kOctet * kOctet;
     for (size_t at = 0; at < total;) {
       std::byte* rest = static_cast<std::byte*>(values.data) + at * element;
-      const size_t part =
-          std::min(total - at, CollectiveTools::kScratchBytes / element) / size_ / kOctet * kOctet;
-      if (part == 0 || (total - at) * element * size_ <= kMaxGatheredBytes) {
-        return SumGathered(rest, total - at, values.dtype);
+      const size_t left = total - at;
+      const size_t part = std::min(left / size_ / kOctet * kOctet, most_per_rank);
+      if (queue_.uses(GpuFeature::kNcclAllToAll) && part > 0 &&
+          left * element * size_ > kMaxGatheredBytes) {
+        RETURN_IF_ERROR(SumScattered(rest, part, values.dtype));
+        at += part * size_;
+      } else {
+        RETURN_IF_ERROR(SumGathered(rest, std::min(left, most_per_rank), values.dtype));
+        at += std::min(left, most_per_rank);
       }
-      RETURN_IF_ERROR(SumScattered(rest, part, values.dtype));
-      at += part * size_;
     }
     return absl::OkStatus();
   }

@@ -22,7 +22,8 @@ struct CollectiveTools {
 };
 
 // NCCL's own all-reduce gives every rank the same bits, but they vary with the size of the message.
-// So when `deterministic`, NCCL only moves data, and a kernel sums it in rank order.
+// So when `deterministic`, or without that feature, NCCL only moves data, and a kernel sums it in
+// rank order. The plain path for that is an all-gather.
 absl::StatusOr<std::unique_ptr<Collective>> JoinNccl(Queue& queue, const CollectiveTools& tools,
                                                      const GroupPlace& place, bool deterministic);
 

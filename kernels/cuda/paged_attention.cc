@@ -27,11 +27,7 @@ absl::StatusOr<T*> PagedAttention::Allocate(size_t count) {
   return static_cast<T*>(buffers_.back().get());
 }
 
-absl::StatusOr<std::unique_ptr<PagedAttention>> PagedAttention::Create(Queue& queue,
-                                                                       const AttentionLayer& layer,
-                                                                       const KvShape& shape,
-                                                                       const BatchLimits& limits,
-                                                                       bool deterministic) {
+absl::Status PagedAttention::FindKernels(const AttentionLayer& layer, const KvShape& shape) {
   if (shape.head_dim > kMaxHeadDim) {
     return Invalid("the model's heads have ", shape.head_dim,
                    " dimensions, and CUDA takes at most ", kMaxHeadDim, "; use --device cpu");
@@ -43,24 +39,40 @@ absl::StatusOr<std::unique_ptr<PagedAttention>> PagedAttention::Create(Queue& qu
     return Invalid("RoPE turns ", 2 * distance, " of a head's ", shape.head_dim,
                    " dimensions, and CUDA needs a multiple of 16; use --device cpu");
   }
-  std::unique_ptr<PagedAttention> self(new PagedAttention(queue));
-  AttentionPlanner::Options& options = self->options_;
   const int dim = PaddedHeadDim(shape.head_dim);
-  options = {.heads = shape.heads,
-             .group = std::ranges::max(layer.groups, {}, &Range::size).size(),
-             .padded_dim = dim,
-             .window = layer.window > 0 ? layer.window : kUnbounded,
-             .first_key = layer.first_key,
-             .deterministic = deterministic};
-  const size_t partial_floats = PartialFloats(options, limits);
-  options.partial_rows = static_cast<int>(partial_floats / dim);
+  options_ = {.heads = shape.heads,
+              .group = std::ranges::max(layer.groups, {}, &Range::size).size(),
+              .padded_dim = dim,
+              .window = layer.window > 0 ? layer.window : kUnbounded,
+              .first_key = layer.first_key};
   const std::string type = VariantOf(shape.dtype);
-  RETURN_IF_ERROR(self->merge_.Find(queue.device(), type));
   for (const int wide : {0, 1}) {
-    RETURN_IF_ERROR(self->attend_[wide].Find(
-        queue.device(), absl::StrCat(type, wide != 0 ? "/wide/" : "/narrow/", dim)));
-    options.blocks[wide] = self->attend_[wide].info.resident_blocks;
+    RETURN_IF_ERROR(attend_[wide].Find(queue_.device(),
+                                       absl::StrCat(type, wide != 0 ? "/wide/" : "/narrow/", dim)));
+    options_.blocks[wide] = attend_[wide].info.resident_blocks;
   }
+  return merge_.Find(queue_.device(), type);
+}
+
+absl::StatusOr<std::vector<Range>> PagedAttention::TestRuns(Queue& queue,
+                                                            const AttentionLayer& layer,
+                                                            const KvShape& shape) {
+  PagedAttention self(queue);
+  RETURN_IF_ERROR(self.FindKernels(layer, shape));
+  return AttentionPlanner(self.options_).TestRuns();
+}
+
+absl::StatusOr<std::unique_ptr<PagedAttention>> PagedAttention::Create(Queue& queue,
+                                                                       const AttentionLayer& layer,
+                                                                       const KvShape& shape,
+                                                                       const BatchLimits& limits,
+                                                                       bool deterministic) {
+  std::unique_ptr<PagedAttention> self(new PagedAttention(queue));
+  RETURN_IF_ERROR(self->FindKernels(layer, shape));
+  AttentionPlanner::Options& options = self->options_;
+  options.deterministic = deterministic;
+  const size_t partial_floats = PartialFloats(options, limits);
+  options.partial_rows = static_cast<int>(partial_floats / options.padded_dim);
   self->planner_ = std::make_unique<AttentionPlanner>(options);
 
   for (const int wide : {0, 1}) {
@@ -81,7 +93,7 @@ absl::StatusOr<std::unique_ptr<PagedAttention>> PagedAttention::Create(Queue& qu
 }
 
 void PagedAttention::Update(std::span<const Range> runs) {
-  planner_->Plan(runs);
+  planner_->Plan(runs, queue_.uses(GpuFeature::kSplitAttention));
   PlanHeader header{.merges = static_cast<int>(planner_->merges().size())};
   for (const int wide : {0, 1}) {
     const std::span<const AttentionItem> items = planner_->items(wide != 0);

@@ -22,6 +22,10 @@ class PagedAttention final : public AttentionPlan {
                                                                 const BatchLimits& limits,
                                                                 bool deterministic);
 
+  // As Accelerator::AttentionTestRuns.
+  static absl::StatusOr<std::vector<Range>> TestRuns(Queue& queue, const AttentionLayer& layer,
+                                                     const KvShape& shape);
+
   void Update(std::span<const Range> runs) override;
 
   void Run(const AttentionLayer& layer, const BatchView& batch, const LayerPages& pages, View qkv,
@@ -30,6 +34,8 @@ class PagedAttention final : public AttentionPlan {
  private:
   explicit PagedAttention(Queue& queue) : queue_(queue) {}
 
+  // Also fills in the options that follow from the layer and the kernels.
+  absl::Status FindKernels(const AttentionLayer& layer, const KvShape& shape);
   template <typename T>
   absl::StatusOr<T*> Allocate(size_t count);
 

@@ -44,7 +44,8 @@ class PtxTest : public testing::TestWithParam<DType> {
 
   ProbeOutputs Run(Runtime& runtime) const {
     const auto device = Unwrap(runtime.Open(0));
-    const auto queue = Unwrap(Queue::Create(*device, /*eager=*/false));
+    const auto queue = Unwrap(Queue::Create(*device));
+    queue->set_features(GpuFeatures::All());
     Kernel<ProbeParams> probe;
     EXPECT_OK(probe.Find(*device, VariantOf(GetParam())));
     const Buffer in = Unwrap(device->Allocate(sizeof(ProbeInputs)));

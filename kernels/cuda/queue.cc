@@ -47,8 +47,8 @@ bool Watch::AwaitFailure(absl::Duration timeout) const {
   return mutex_.AwaitWithTimeout(absl::Condition(&failed), timeout);
 }
 
-absl::StatusOr<std::unique_ptr<Queue>> Queue::Create(Device& device, bool eager) {
-  std::unique_ptr<Queue> queue(new Queue(device, eager));
+absl::StatusOr<std::unique_ptr<Queue>> Queue::Create(Device& device) {
+  std::unique_ptr<Queue> queue(new Queue(device));
   ASSIGN_OR_RETURN(queue->stream_, device.CreateStream(/*urgent=*/false));
   RETURN_IF_ERROR(queue->upload_.Find(device));
   RETURN_IF_ERROR(queue->copy_rows_.Find(device));

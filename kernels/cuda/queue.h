@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "base/gpu_features.h"
 #include "base/status.h"
 #include "kernels/cuda/params.h"
 #include "kernels/cuda/runtime.h"
@@ -70,11 +71,12 @@ class Watch {
 // error for Await, and never waits inside the driver, where a lost peer would hold it for ever.
 class Queue {
  public:
-  // Unless `eager`, a kernel starts while the one before it ends.
-  static absl::StatusOr<std::unique_ptr<Queue>> Create(Device& device, bool eager);
+  static absl::StatusOr<std::unique_ptr<Queue>> Create(Device& device);
 
   Device& device() { return device_; }
-  bool eager() const { return eager_; }
+  // The fast paths that work on this queue may take. There are none at first.
+  void set_features(GpuFeatures features) { features_ = features; }
+  bool uses(GpuFeature feature) const { return features_.Has(feature); }
   // To queue work on. Earlier uploads come first.
   Stream& stream();
 
@@ -84,7 +86,8 @@ class Queue {
 
   template <typename Params>
   void Launch(const Kernel<Params>& kernel, int blocks, const Params& params) {
-    if (blocks > 0 && status_.ok()) Note(stream().Launch(kernel.info, blocks, &params, !eager_));
+    if (blocks == 0 || !status_.ok()) return;
+    Note(stream().Launch(kernel.info, blocks, &params, uses(GpuFeature::kOverlappedLaunches)));
   }
 
   void CopyRows(const CopyRowsParams& params) {
@@ -103,13 +106,13 @@ class Queue {
   void set_watch(std::shared_ptr<Watch> watch) { watch_ = std::move(watch); }
 
  private:
-  Queue(Device& device, bool eager) : device_(device), eager_(eager) {}
+  explicit Queue(Device& device) : device_(device) {}
 
   // Room for `bytes` in the pinned memory, until the next Await.
   absl::StatusOr<std::byte*> Stage(size_t bytes);
 
   Device& device_;
-  const bool eager_;
+  GpuFeatures features_;
   std::unique_ptr<Stream> stream_;
   Kernel<UploadParams> upload_;
   Kernel<CopyRowsParams> copy_rows_;

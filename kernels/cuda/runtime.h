@@ -21,7 +21,7 @@
 namespace shardwell::cuda {
 
 // Raise with any change to this file or to a kernel's arguments.
-inline constexpr int kRuntimeRevision = 3;
+inline constexpr int kRuntimeRevision = 4;
 
 struct KernelInfo {
   const void* function = nullptr;

@@ -9,7 +9,6 @@ filegroup(
     name = "other_kernels",
     srcs = [
         "copies.cc",
-        "expert_gemm.cc",
         "int8_gemm.cc",
         "probes.cc",
         "rotate.cc",
@@ -17,6 +16,7 @@ filegroup(
         "rows.cc",
         "sample.cc",
         "small_gemm.cc",
+        "tiled_gemm.cc",
     ],
 )
 
@@ -30,6 +30,7 @@ cc_library(
         "ptx_native.h",
         "softmax_rows.h",
         "swizzled.h",
+        "tiles.h",
     ],
     deps = ["//kernels/cuda:params"],
 )

@@ -5,6 +5,7 @@
 // not the order that Mma names them in; but the weights and the rows are permuted alike.
 #include "kernels/cuda/device/kernel.h"
 #include "kernels/cuda/device/swizzled.h"
+#include "kernels/cuda/device/tiles.h"
 #include "kernels/cuda/int8_params.h"
 
 namespace shardwell::cuda {
@@ -178,15 +179,9 @@ class TiledInt8Gemm {
 
   static DEVICE void Run(const Params& params, Shared& shared) {
     const Int8Product& p = params.product;
-    const int across = CeilDiv(p.outputs, kOutputs);
-    const int band = params.band;
-    const int index = BlockIndex() / band / across * band + BlockIndex() % band;
-    const ExpertTile tile =
-        params.tiles != nullptr
-            ? params.tiles[index]
-            : ExpertTile{0, index * kRows, Min(kRows, p.in.rows - index * kRows)};
+    const auto [tile, first_output] =
+        TileOfBlock(params.grid, p.in.rows, kRows, p.outputs, kOutputs);
     if (tile.rows <= 0) return;
-    const int first_output = BlockIndex() / band % across * kOutputs;
     const int chunks = static_cast<int>(p.in.stride / sizeof(Chunk));
     const int steps = chunks / kRunChunks;
     const auto* rows = reinterpret_cast<const Chunk*>(RowOf<T>(p.in, tile.first_row));

@@ -20,7 +20,7 @@ using KernelTable = std::map<std::string, KernelEntry, std::less<>>;
 
 void AddAttentionKernels(KernelTable& table);
 void AddCopyKernels(KernelTable& table);
-void AddExpertGemmKernels(KernelTable& table);
+void AddTiledGemmKernels(KernelTable& table);
 void AddInt8GemmKernels(KernelTable& table);
 void AddProbeKernels(KernelTable& table);
 void AddRotateKernels(KernelTable& table);
@@ -31,7 +31,7 @@ void AddSmallGemmKernels(KernelTable& table);
 
 inline KernelTable AllKernels() {
   KernelTable table;
-  for (const auto add : {AddAttentionKernels, AddCopyKernels, AddExpertGemmKernels,
+  for (const auto add : {AddAttentionKernels, AddCopyKernels, AddTiledGemmKernels,
                          AddInt8GemmKernels, AddProbeKernels, AddRotateKernels, AddRoutingKernels,
                          AddRowKernels, AddSampleKernel, AddSmallGemmKernels}) {
     add(table);

@@ -38,6 +38,8 @@ cc_library(
     name = "all_but_attention",
     srcs = [
         "communicator.cc",
+        "defect.cc",
+        "defect.h",
         "device.cc",
         "emulator.h",
         "gemm.cc",

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <span>
@@ -13,6 +15,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/host.h"
+#include "base/status.h"
+#include "kernels/cuda/emulator/defect.h"
 #include "kernels/cuda/emulator/emulator.h"
 
 namespace shardwell::cuda::emulator {
@@ -106,7 +110,17 @@ class EmulatedCommunicator final : public Communicator {
 
   absl::Status Start(const CollectiveCall& call, Stream& stream) override {
     if (!group_->Joined()) return absl::InternalError("a collective was started before joining");
-    Enqueue(stream, [group = group_, call] { return group->Advance(call); }, recorded_);
+    constexpr std::string_view kPlaces[] = {"all-reduce", "all-gather", "all-to-all"};
+    ASSIGN_OR_RETURN(const bool wrong, MeetDefect(kPlaces[static_cast<int>(call.kind)]));
+    ASSIGN_OR_RETURN(const bool no_peer_access, MeetDefect("peer-access"));
+    const bool hangs = no_peer_access && Setting("NCCL_P2P_DISABLE", 0) == 0;
+    const auto work = [group = group_, call, wrong, hangs]() -> absl::StatusOr<bool> {
+      if (hangs) return group->aborted.load();
+      ASSIGN_OR_RETURN(const bool done, group->Advance(call));
+      if (done && wrong) std::memset(call.to, 0, call.count / 2 * SizeOf(call.dtype));
+      return done;
+    };
+    Enqueue(stream, work, recorded_);
     return absl::OkStatus();
   }
 
@@ -120,14 +134,27 @@ class EmulatedCommunicator final : public Communicator {
   const std::shared_ptr<void> recorded_ = std::make_shared<int>();
 };
 
+void ListVariablesOnce() {
+  static std::atomic<bool> listed = false;
+  const char* level = std::getenv("NCCL_DEBUG");
+  if (listed.exchange(true) || level == nullptr || std::string_view(level) != "INFO") return;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (std::string_view(*variable).starts_with("NCCL_")) {
+      std::fprintf(stderr, "[%d] NCCL INFO %s\n", getpid(), *variable);
+    }
+  }
+}
+
 }  // namespace
 
 std::string NewUniqueId() {
+  ListVariablesOnce();
   return std::filesystem::temp_directory_path() / absl::StrCat("shardwell-emulated-", RandomId());
 }
 
 absl::StatusOr<std::unique_ptr<Communicator>> Connect(const std::string& unique_id, int rank,
                                                       int size) {
+  ListVariablesOnce();
   const size_t bytes = size * sizeof(Mailbox);
   const int file = open(unique_id.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
   if (file < 0) return absl::ErrnoToStatus(errno, unique_id);
@@ -137,8 +164,12 @@ absl::StatusOr<std::unique_ptr<Communicator>> Connect(const std::string& unique_
   const int error = errno;
   close(file);
   if (boxes == MAP_FAILED) return absl::ErrnoToStatus(error, unique_id);
-  return std::make_unique<EmulatedCommunicator>(
-      std::make_shared<Group>(unique_id, std::span(static_cast<Mailbox*>(boxes), size), rank));
+  auto group =
+      std::make_shared<Group>(unique_id, std::span(static_cast<Mailbox*>(boxes), size), rank);
+  while (Setting("NCCL_COMM_BLOCKING", 0) == 1 && !group->Joined()) {
+    absl::SleepFor(absl::Milliseconds(1));
+  }
+  return std::make_unique<EmulatedCommunicator>(std::move(group));
 }
 
 }  // namespace shardwell::cuda::emulator

@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/device/kernel_table.h"
+#include "kernels/cuda/emulator/defect.h"
 #include "kernels/cuda/emulator/emulator.h"
 
 namespace shardwell::cuda::emulator {
@@ -44,8 +45,8 @@ class EmulatedDevice final : public Device {
     return AllocateMemory(bytes, /*pinned=*/true, nullptr);
   }
 
-  absl::StatusOr<std::unique_ptr<Stream>> CreateStream(bool /*urgent*/) override {
-    return emulator::CreateStream();
+  absl::StatusOr<std::unique_ptr<Stream>> CreateStream(bool urgent) override {
+    return emulator::CreateStream(urgent);
   }
 
   absl::StatusOr<KernelInfo> FindKernel(std::string_view name) override {
@@ -87,7 +88,8 @@ class EmulatedRuntime final : public Runtime {
                                 {"emulated GPU", 80, kMultiprocessors, MemoryBytes()});
   }
 
-  absl::StatusOr<std::unique_ptr<Device>> Open(int /*ordinal*/) override {
+  absl::StatusOr<std::unique_ptr<Device>> Open(int ordinal) override {
+    NoteOpenedGpu(ordinal);
     return std::make_unique<EmulatedDevice>();
   }
 };

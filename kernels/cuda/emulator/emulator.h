@@ -31,7 +31,8 @@ bool IsPageableHostMemory(const void* address) ABSL_EXCLUSIVE_LOCKS_REQUIRED(Loc
 // Returns false to be called again, once its peers have got further.
 using Work = std::function<absl::StatusOr<bool>()>;
 
-std::unique_ptr<Stream> CreateStream();
+// Only the streams that move pages are `urgent`.
+std::unique_ptr<Stream> CreateStream(bool urgent);
 // A recording of the work keeps `token`.
 void Enqueue(Stream& stream, Work work, std::shared_ptr<void> token = nullptr);
 void RunAllStreams() ABSL_EXCLUSIVE_LOCKS_REQUIRED(Lock());
@@ -44,7 +45,8 @@ absl::Status RunGemm(const GemmProblem& problem, const GemmAlgorithm& algorithm,
                      const GemmOperands& operands);
 
 // Between threads or processes of one host. Like NCCL's, its all-reduce rounds after each term, in
-// an order that varies with the count, and a lost peer raises no error.
+// an order that varies with the count, and a lost peer raises no error. Also like NCCL, it waits
+// for its peers under NCCL_COMM_BLOCKING=1, and lists its variables under NCCL_DEBUG=INFO.
 std::string NewUniqueId();
 absl::StatusOr<std::unique_ptr<Communicator>> Connect(const std::string& unique_id, int rank,
                                                       int size);

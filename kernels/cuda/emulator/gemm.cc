@@ -1,6 +1,8 @@
 #include <array>
 #include <numeric>
 
+#include "base/status.h"
+#include "kernels/cuda/emulator/defect.h"
 #include "kernels/cuda/emulator/emulator.h"
 
 namespace shardwell::cuda::emulator {
@@ -14,6 +16,8 @@ enum Order : uint8_t {
 };
 
 constexpr int kFewRows = 8;
+// The defect gemm-order affects from here to twice as many rows, which only a large step has.
+constexpr int kManyRows = 128;
 constexpr int kStep = 16;
 
 float Dot(const float* a, const float* b, int size, bool backward) {
@@ -61,7 +65,10 @@ absl::Status RunGemm(const GemmProblem& problem, const GemmAlgorithm& algorithm,
   const std::vector<float> bias = problem.has_bias
                                       ? Widened(operands.bias, 0, outputs, problem.out_dtype)
                                       : std::vector<float>(outputs);
-  const int first_part = algorithm[0] == kSplit ? problem.inputs / 2 : problem.inputs;
+  ASSIGN_OR_RETURN(const bool order_varies, MeetDefect("gemm-order"));
+  const bool splits = algorithm[0] == kSplit ||
+                      (order_varies && problem.rows > kManyRows && problem.rows <= 2 * kManyRows);
+  const int first_part = splits ? problem.inputs / 2 : problem.inputs;
   std::vector<float> out(problem.rows * outputs);
   for (size_t output = 0; output < outputs; ++output) {
     const std::vector<float> weights =

@@ -1,5 +1,4 @@
 // The runtime and its devices.
-#include <cstdlib>
 #include <utility>
 
 #include "base/status.h"
@@ -129,9 +128,6 @@ class NativeDevice final : public Device {
 
 class NativeRuntime final : public Runtime {
  public:
-  // Registering a graph's buffers makes a capture wait for the peers, and requires all to capture.
-  NativeRuntime() { setenv("NCCL_GRAPH_REGISTER", "0", /*overwrite=*/0); }
-
   Versions versions() const override {
     Versions versions{
         .runtime = CUDART_VERSION, .cublas = Cublas::Version(), .nccl = NcclVersion()};

@@ -83,6 +83,8 @@ class NativeStream final : public Stream {
         FromCuda(cudaStreamEndCapture(handle_, &recording->graph), "cudaStreamEndCapture"));
     RETURN_IF_ERROR(FromCuda(cudaGraphInstantiate(&recording->executable, recording->graph, 0),
                              "cudaGraphInstantiate"));
+    // Otherwise its first replay would do this, in a request's step.
+    RETURN_IF_ERROR(FromCuda(cudaGraphUpload(recording->executable, handle_), "cudaGraphUpload"));
     return recording;
   }
 

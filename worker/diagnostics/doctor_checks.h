@@ -1,6 +1,6 @@
 // The checks behind `shardwell doctor`. Each says in words what it found.
-#ifndef SHARDWELL_WORKER_SELF_CHECK_H_
-#define SHARDWELL_WORKER_SELF_CHECK_H_
+#ifndef SHARDWELL_WORKER_DIAGNOSTICS_DOCTOR_CHECKS_H_
+#define SHARDWELL_WORKER_DIAGNOSTICS_DOCTOR_CHECKS_H_
 
 #include <string>
 #include <vector>
@@ -20,12 +20,9 @@ absl::StatusOr<GpuSurvey> SurveyGpus();
 // and compares their logprobs.
 absl::StatusOr<std::string> CheckKernels(const std::string& device);
 
-// Sums over an NCCL group of the first `gpus` GPUs, in both ways that a server may.
-absl::StatusOr<std::string> CheckNccl(int gpus);
-
 // One line of JSON, with what `threads` threads can read from memory and compute in a second.
 absl::StatusOr<std::string> DescribeCpuLimits(int threads);
 
 }  // namespace shardwell
 
-#endif  // SHARDWELL_WORKER_SELF_CHECK_H_
+#endif  // SHARDWELL_WORKER_DIAGNOSTICS_DOCTOR_CHECKS_H_

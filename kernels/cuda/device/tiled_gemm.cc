@@ -1,14 +1,15 @@
-// All experts' products in one launch. An output is one chain of Mma along the inputs, whatever
-// the tile, so its bits do not depend on the batch.
+// A matrix product in tiles: all experts' products in one launch, or the plain path for one matrix.
+// An output is one chain of Mma along the inputs, whatever the tile, so its bits do not depend on
+// the batch.
 #include "kernels/cuda/device/kernel.h"
 #include "kernels/cuda/device/swizzled.h"
-#include "kernels/cuda/expert_params.h"
+#include "kernels/cuda/device/tiles.h"
 
 namespace shardwell::cuda {
 namespace {
 
 template <typename T, bool kTall>
-class ExpertGemm {
+class TiledGemm {
   using Layout = Swizzled<kRowAlignment>;
   static constexpr int kChunks = Layout::kChunks;
   static constexpr int kRows = ExpertTileRows(kTall);
@@ -25,7 +26,7 @@ class ExpertGemm {
   };
 
  public:
-  using Params = ExpertGemmParams;
+  using Params = TiledGemmParams;
   static constexpr int kThreads = kTall ? 256 : 128;
   static constexpr int kBlocks = 2;
   struct Shared {
@@ -33,10 +34,8 @@ class ExpertGemm {
   };
 
   static DEVICE void Run(const Params& p, Shared& shared) {
-    const int across = CeilDiv(p.outputs, kOutputs);
-    const ExpertTile tile = p.tiles[BlockIndex() / across];
-    if (tile.rows == 0) return;
-    const int first_output = BlockIndex() % across * kOutputs;
+    const auto [tile, first_output] = TileOfBlock(p.grid, p.in.rows, kRows, p.outputs, kOutputs);
+    if (tile.rows <= 0) return;
     const int chunks = static_cast<int>(p.in.stride / kOctet);
     const int steps = chunks / kChunks;
     const auto* rows = reinterpret_cast<const Chunk*>(RowOf<T>(p.in, tile.first_row));
@@ -52,6 +51,9 @@ class ExpertGemm {
     };
     for (int step = 0; step < kStages - 1; ++step) load(step);
     Sums sums = {};
+    if (p.bias != nullptr && first_output + FirstColumn() < p.outputs) {
+      StartFromBias(static_cast<const T*>(p.bias) + first_output, sums);
+    }
     for (int step = 0; step < steps; ++step) {
       AwaitCopyGroups<kStages - 2>();
       SyncBlock();
@@ -64,6 +66,15 @@ class ExpertGemm {
  private:
   static DEVICE int FirstRow() { return Warp() / 4 * 16 * kBands; }
   static DEVICE int FirstColumn() { return Warp() % 4 * 8 * kGroups; }
+
+  static DEVICE void StartFromBias(const T* bias, Sums& sums) {
+#pragma unroll
+    for (int i = 0; i < 2 * kGroups; ++i) {
+      const float value = Widen(bias[FirstColumn() + i / 2 * 8 + Lane() % 4 * 2 + i % 2]);
+#pragma unroll
+      for (int r = 0; r < 2 * kBands; ++r) sums[r / 2][i / 2][r % 2 * 2 + i % 2] = value;
+    }
+  }
 
   // Rows from `real` on become zeros.
   template <int kCount>
@@ -109,10 +120,15 @@ class ExpertGemm {
     for (int r = 0; r < 2 * kBands; ++r) {
       const int row = FirstRow() + r * 8 + Lane() / 4;
       if (row >= tile.rows) continue;
-      auto* words = reinterpret_cast<uint32_t*>(RowOf<T>(p.out, tile.first_row + row) + column);
 #pragma unroll
       for (int n = 0; n < kGroups; ++n) {
-        words[4 * n] = Pack<T>(sums[r / 2][n][r % 2 * 2], sums[r / 2][n][r % 2 * 2 + 1]);
+        const Pair pair{sums[r / 2][n][r % 2 * 2], sums[r / 2][n][r % 2 * 2 + 1]};
+        if (p.out.dtype == DType::kF32) {
+          reinterpret_cast<Pair*>(RowOf<float>(p.out, tile.first_row + row) + column)[4 * n] = pair;
+        } else {
+          reinterpret_cast<uint32_t*>(RowOf<T>(p.out, tile.first_row + row) + column)[4 * n] =
+              Pack<T>(pair.low, pair.high);
+        }
       }
     }
   }
@@ -120,11 +136,11 @@ class ExpertGemm {
 
 }  // namespace
 
-void AddExpertGemmKernels(KernelTable& table) {
-  Add<ExpertGemm<Bf16, false>>(table, "/bfloat16/short");
-  Add<ExpertGemm<Bf16, true>>(table, "/bfloat16/tall");
-  Add<ExpertGemm<F16, false>>(table, "/float16/short");
-  Add<ExpertGemm<F16, true>>(table, "/float16/tall");
+void AddTiledGemmKernels(KernelTable& table) {
+  Add<TiledGemm<Bf16, false>>(table, "/bfloat16/short");
+  Add<TiledGemm<Bf16, true>>(table, "/bfloat16/tall");
+  Add<TiledGemm<F16, false>>(table, "/float16/short");
+  Add<TiledGemm<F16, true>>(table, "/float16/tall");
 }
 
 }  // namespace shardwell::cuda

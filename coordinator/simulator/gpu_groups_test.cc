@@ -1,0 +1,141 @@
+// What the coordinator decides for all the GPUs of a group: their fast paths, their choices of GEMM
+// and NCCL's reach.
+#include <string>
+#include <vector>
+
+#include "base/testing.h"
+#include "coordinator/simulator/simulator.h"
+
+namespace shardwell {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+using testing::Pair;
+using testing::UnorderedElementsAre;
+
+class GpuGroupTest : public testing::Test {
+ protected:
+  void Begin(const Simulator::Options& options, std::vector<FakeHost> hosts = {{}, {}}) {
+    sim_.emplace(options, 0);
+    for (FakeHost& host : hosts) Start(std::move(host));
+    AwaitReady();
+  }
+
+  void Start(FakeHost host = {}) {
+    host.device = "gpu";
+    sim_->Start(std::move(host));
+  }
+
+  void AwaitReady() {
+    sim_->RunFor(absl::Milliseconds(500));
+    ASSERT_TRUE(sim_->RunUntil([&] { return sim_->cluster().Describe().ready(); }));
+  }
+
+  const SimulatedStream& AskAndHearAToken() {
+    const SimulatedStream& stream =
+        *sim_->Submit({.tokens = {1, 2, 3}, .prompt_length = 3, .max_length = 200})[0];
+    EXPECT_TRUE(sim_->RunUntil([&] { return !stream.tokens.empty(); }));
+    return stream;
+  }
+
+  FakeWorker& Rank(int rank) { return sim_->Holder(0, rank)->worker; }
+
+  void Report(int rank, rank::FeatureCheck::State state, const char* feature = "graphs") {
+    rank::FeatureCheck& check = *Rank(rank).outbox.emplace_back().mutable_feature_check();
+    check.set_feature(feature);
+    check.set_state(state);
+    sim_->RunFor(absl::Milliseconds(100));
+  }
+
+  std::vector<std::string> Disabled() {
+    std::vector<std::string> names;
+    const v1::ServerStatus status = sim_->cluster().Describe();
+    for (const auto& entry : status.groups(0).disabled_gpu_features())
+      names.push_back(entry.name());
+    return names;
+  }
+
+  std::optional<Simulator> sim_;
+};
+
+TEST_F(GpuGroupTest, OneRanksFaultSwitchesAFeatureOffOnAllAndCostsNoTokenAndNoLoad) {
+  Begin({});
+  const SimulatedStream& stream = AskAndHearAToken();
+  Report(1, rank::FeatureCheck::FAILED);
+  ASSERT_TRUE(sim_->RunUntil([&] { return stream.end.has_value(); }));
+  EXPECT_EQ(stream.tokens, ExpectedOutput(stream.spec));
+  EXPECT_EQ(stream.inexact_tokens, 0);
+  EXPECT_THAT(Disabled(), ElementsAre("graphs"));
+  for (const int rank : {0, 1}) {
+    EXPECT_EQ(Rank(rank).last_seat().disabled_gpu_features(), "graphs");
+    EXPECT_EQ(Rank(rank).loads(), 1);
+  }
+}
+
+TEST_F(GpuGroupTest, AStreamSaysSoIfASwitchHasChangedTheBitsUnderIt) {
+  Begin({});
+  const SimulatedStream& stream = AskAndHearAToken();
+  Report(0, rank::FeatureCheck::FAILED, "cublaslt");
+  ASSERT_TRUE(sim_->RunUntil([&] { return stream.end.has_value(); }));
+  EXPECT_EQ(stream.inexact_tokens, 3);
+}
+
+TEST_F(GpuGroupTest, ARankThatDiesInACheckIsHeldAgainstTheFeatureOnlyTwiceRunning) {
+  const auto die_in_check = [&] {
+    Report(0, rank::FeatureCheck::STARTED);
+    Report(1, rank::FeatureCheck::STARTED);
+    sim_->Kill(*sim_->Holder(0, 1));
+    // The survivor sees the same failure.
+    Report(0, rank::FeatureCheck::SUSPECT);
+    Start();
+  };
+  Begin({});
+  for (int round = 0; round < 2; ++round) {
+    die_in_check();
+    AwaitReady();
+    EXPECT_THAT(Disabled(), IsEmpty());
+  }
+  sim_->world().load_time = absl::Seconds(2);
+  die_in_check();
+  ASSERT_TRUE(sim_->RunUntil([&] { return sim_->Holder(0, 1) != nullptr; }));
+  die_in_check();
+  AwaitReady();
+  EXPECT_THAT(Disabled(), ElementsAre("graphs"));
+}
+
+TEST_F(GpuGroupTest, AHangIsHeldAgainstTheCheckThatBeganFirst) {
+  Begin({});
+  const SimulatedProcess& hung = *sim_->Holder(0, 1);
+  Report(1, rank::FeatureCheck::STARTED, "nccl-all-reduce");
+  Report(0, rank::FeatureCheck::STARTED, "graphs");
+  ASSERT_TRUE(sim_->RunUntil([&] { return !hung.alive; }));
+  sim_->RunFor(absl::Seconds(1));
+  Report(0, rank::FeatureCheck::ENDED, "graphs");
+  Start();
+  AwaitReady();
+  EXPECT_THAT(Disabled(), ElementsAre("nccl-all-reduce"));
+}
+
+TEST_F(GpuGroupTest, EveryRankGetsTheLowestRanksChoiceOfEachGemm) {
+  Begin({}, {{.gemm_choices = {{"router", "x"}, {"wide", "y"}}},
+             {.gemm_choices = {{"router", "z"}, {"narrow", "w"}}}});
+  const std::string& lowest = Rank(0).host().gemm_choices.at("router");
+  for (const int rank : {0, 1}) {
+    EXPECT_THAT(
+        Rank(rank).last_join().gemm_choices(),
+        UnorderedElementsAre(Pair("router", lowest), Pair("wide", "y"), Pair("narrow", "w")));
+  }
+}
+
+TEST_F(GpuGroupTest, NcclStaysOnLoopbackOnlyIfNoRankIsOrMayBeOnAnotherHost) {
+  Begin({});
+  EXPECT_TRUE(Rank(1).last_join().one_host());
+  Begin({.remote_spares = true});
+  EXPECT_FALSE(Rank(1).last_join().one_host());
+  Begin({}, {{.name = "a"}, {.name = "b"}});
+  EXPECT_FALSE(Rank(1).last_join().one_host());
+}
+
+}  // namespace
+}  // namespace shardwell

@@ -1,0 +1,70 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = [
+    "//cli:__pkg__",
+    "//worker:__pkg__",
+])
+
+cc_library(
+    name = "checks",
+    srcs = [
+        "attention_check.cc",
+        "collective_check.cc",
+        "compare.cc",
+        "launch_check.cc",
+        "model_check.cc",
+        "product_check.cc",
+        "row_check.cc",
+    ],
+    hdrs = [
+        "attention_check.h",
+        "collective_check.h",
+        "compare.h",
+        "launch_check.h",
+        "model_check.h",
+        "product_check.h",
+        "row_check.h",
+    ],
+    deps = [
+        "//kernels:host_matrix",
+        "//kernels/cpu:collective",
+        "//worker:step_runner",
+    ],
+)
+
+cc_library(
+    name = "self_check",
+    srcs = [
+        "feature_trials.cc",
+        "self_check.cc",
+    ],
+    hdrs = [
+        "feature_trials.h",
+        "self_check.h",
+    ],
+    deps = [
+        ":checks",
+        "//kernels/reference",
+        "//proto:rank",
+    ],
+)
+
+cc_library(
+    name = "doctor_checks",
+    srcs = [
+        "doctor_checks.cc",
+        "nccl_trial_rank.cc",
+    ],
+    hdrs = [
+        "doctor_checks.h",
+        "nccl_trial_rank.h",
+    ],
+    deps = [
+        ":checks",
+        "//base:local_socket",
+        "//kernels/cpu:limits",
+        "//kernels/cuda",
+        "//proto:rank",
+        "//worker:device",
+    ],
+)

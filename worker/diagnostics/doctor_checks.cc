@@ -1,0 +1,54 @@
+#include "worker/diagnostics/doctor_checks.h"
+
+#include "absl/strings/str_format.h"
+#include "base/status.h"
+#include "kernels/cpu/limits.h"
+#include "kernels/cuda/library.h"
+#include "worker/device.h"
+#include "worker/diagnostics/model_check.h"
+
+namespace shardwell {
+namespace {
+
+constexpr std::string_view kConfig = R"({
+    "model_type": "qwen3", "vocab_size": 200, "hidden_size": 192, "intermediate_size": 320,
+    "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 128, "num_hidden_layers": 2})";
+
+std::string Release(int version, int major, int minor) {
+  return absl::StrCat(version / major, ".", version % major / minor);
+}
+
+}  // namespace
+
+absl::StatusOr<GpuSurvey> SurveyGpus() {
+  ASSIGN_OR_RETURN(cuda::Runtime* const runtime, cuda::LoadDefaultRuntime());
+  ASSIGN_OR_RETURN(const auto gpus, runtime->ListGpus());
+  const cuda::Versions v = runtime->versions();
+  GpuSurvey survey{absl::StrCat(
+      "driver for CUDA ", Release(v.driver, 1000, 10), ", runtime ", Release(v.runtime, 1000, 10),
+      ", cuBLAS ", Release(v.cublas, 10000, 100), ", NCCL ", Release(v.nccl, 10000, 100))};
+  for (const cuda::GpuInfo& gpu : gpus) {
+    survey.gpus.push_back(absl::StrCat(gpu.name, ", sm_", gpu.capability, ", ", gpu.multiprocessors,
+                                       " SMs, ", gpu.memory_bytes >> 20, " MiB"));
+  }
+  return survey;
+}
+
+absl::StatusOr<std::string> CheckKernels(const std::string& device) {
+  ASSIGN_OR_RETURN(const auto backend, OpenDevice({device}, {}));
+  ASSIGN_OR_RETURN(const auto reference, OpenDevice({"reference"}, {}));
+  ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(kConfig));
+  const absl::StatusOr<float> error =
+      CompareModelWithReference({config, {DType::kBF16}, /*graphs=*/true}, *backend, *reference);
+  RETURN_IF_ERROR(Annotate(error.status(), backend->Numerics()));
+  return absl::StrFormat("%s is within %.2g of the reference's logprobs", backend->Numerics(),
+                         *error);
+}
+
+absl::StatusOr<std::string> DescribeCpuLimits(int threads) {
+  ASSIGN_OR_RETURN(const cpu::Limits limits, cpu::MeasureLimits(threads));
+  return absl::StrFormat(R"({"read_bytes_per_second": %.0f, "flops": %.0f})",
+                         limits.read_bytes_per_second, limits.flops);
+}
+
+}  // namespace shardwell

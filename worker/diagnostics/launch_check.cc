@@ -1,0 +1,79 @@
+#include "worker/diagnostics/launch_check.h"
+
+#include <algorithm>
+
+#include "base/mix.h"
+#include "base/status.h"
+#include "kernels/cpu/host_collective.h"
+#include "worker/diagnostics/compare.h"
+
+namespace shardwell {
+namespace {
+
+// More than the small-batch product takes, and more than a page.
+constexpr int kPrefillTokens = 18;
+
+}  // namespace
+
+LaunchCheck::LaunchCheck(Backend& gpu, Decoder& decoder, const BatchLimits& limits)
+    : gpu_(gpu),
+      decoder_(decoder),
+      prefill_tokens_(std::min({kPrefillTokens, limits.tokens, limits.length - 1})) {}
+
+absl::Status LaunchCheck::RunPlain() {
+  const auto pages = static_cast<int>(pages_.size());
+  ASSIGN_OR_RETURN(pools_, CreateKvPools(gpu_, decoder_.kv_shapes(), pages, pages));
+  RETURN_IF_ERROR(
+      binding_.Allocate(gpu_, {1, prefill_tokens_, pages * kPageTokens}, /*has_window=*/true));
+  ASSIGN_OR_RETURN(plain_, RunPasses(/*from_graphs=*/false));
+  return absl::OkStatus();
+}
+
+absl::Status LaunchCheck::CompareWithPlain(bool from_graphs) {
+  ASSIGN_OR_RETURN(const std::vector<HostMatrix> actual, RunPasses(from_graphs));
+  for (size_t i = 0; i < actual.size(); ++i) {
+    RETURN_IF_ERROR(Annotate(RequireSameBits(actual[i], plain_[i]), "a pass's final states"));
+  }
+  return absl::OkStatus();
+}
+
+// The tokens are among those whose embeddings this rank holds.
+void LaunchCheck::Bind(Range run, uint64_t seed) {
+  const Range held = decoder_.sharding().Share(decoder_.config().vocab_size);
+  std::vector<TokenId> tokens(run.size());
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    tokens[i] = held.begin + static_cast<int>(Mix(seed, i) % held.size());
+  }
+  binding_.Bind({{{pages_, run.begin, tokens, pages_}}});
+  decoder_.Plan(binding_.runs());
+}
+
+// Each pass has other tokens than the one before, so a kernel that starts too early reads values
+// that are wrong. Each graph serves two passes, so one that froze its inputs is wrong too.
+absl::StatusOr<std::vector<HostMatrix>> LaunchCheck::RunPasses(bool from_graphs) {
+  const int end = prefill_tokens_;
+  const std::vector<Range> prefills = {{0, end}, {0, end}};
+  const std::vector<Range> decodes = {{end, end + 1}, {end / 2, end / 2 + 1}};
+  const std::unique_ptr<Collective> alone = MakeHostCollective(nullptr);
+  const auto pass = [&] { return decoder_.Forward({binding_.view(), pools_, *alone}); };
+  std::vector<HostMatrix> states;
+  for (const std::vector<Range>* runs : {&prefills, &decodes}) {
+    std::unique_ptr<Graph> graph;
+    for (const Range run : *runs) {
+      Bind(run, states.size());
+      if (from_graphs && graph == nullptr) {
+        ASSIGN_OR_RETURN(graph, gpu_.accelerator()->Capture(pass));
+      }
+      if (from_graphs) {
+        graph->Replay();
+      } else {
+        RETURN_IF_ERROR(pass());
+      }
+      ASSIGN_OR_RETURN(HostMatrix result, DownloadMatrix(gpu_, decoder_.PassStates(run.size())));
+      states.push_back(std::move(result));
+    }
+  }
+  return states;
+}
+
+}  // namespace shardwell

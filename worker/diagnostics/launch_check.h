@@ -1,0 +1,40 @@
+#ifndef SHARDWELL_WORKER_DIAGNOSTICS_LAUNCH_CHECK_H_
+#define SHARDWELL_WORKER_DIAGNOSTICS_LAUNCH_CHECK_H_
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/host_matrix.h"
+#include "worker/decoder.h"
+#include "worker/kv_binding.h"
+
+namespace shardwell {
+
+// Runs a few short passes through all of the rank's own layers, with no collectives. Overlapped
+// launches and graphs change only how kernels are started, so they must not change one bit.
+class LaunchCheck {
+ public:
+  // The references must outlive the check. `limits` are the decoder's.
+  LaunchCheck(Backend& gpu, Decoder& decoder, const BatchLimits& limits);
+
+  // Call without overlapped launches. It keeps the results for CompareWithPlain.
+  absl::Status RunPlain();
+  absl::Status CompareWithPlain(bool from_graphs);
+
+ private:
+  absl::StatusOr<std::vector<HostMatrix>> RunPasses(bool from_graphs);
+  void Bind(Range run, uint64_t seed);
+
+  Backend& gpu_;
+  Decoder& decoder_;
+  const int prefill_tokens_;
+  const std::vector<uint32_t> pages_ = {1, 0};
+  KvPools pools_;
+  GpuKvBinding binding_;
+  std::vector<HostMatrix> plain_;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_WORKER_DIAGNOSTICS_LAUNCH_CHECK_H_

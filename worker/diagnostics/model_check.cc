@@ -1,0 +1,120 @@
+#include "worker/diagnostics/model_check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "base/mix.h"
+#include "base/status.h"
+#include "kernels/cpu/host_collective.h"
+#include "worker/step_runner.h"
+
+namespace shardwell {
+namespace {
+
+// With two query heads for each KV head, this prefill takes the wide attention kernel.
+constexpr int kPrefilled = 35;
+constexpr int kLength = 38;
+// On the emulator, bfloat16 activations cost each family's miniature under 0.05.
+constexpr float kTolerance = 0.2F;
+
+rank::StepPlan FirstPlan(int vocab) {
+  rank::StepPlan plan;
+  rank::Row& row = *plan.add_rows();
+  row.set_tokens(kPrefilled);
+  for (int page = CeilDiv(kLength, kPageTokens); page > 0; --page) row.add_pages(page - 1);
+  *row.mutable_window_pages() = row.pages();
+  rank::SlotInit& init = *row.mutable_init();
+  for (int i = 0; i < kLength; ++i) init.add_tokens(static_cast<int>(Mix(0, i) % vocab));
+  init.set_prompt_length(kLength);
+  init.set_max_length(kLength + 1);
+  init.mutable_sampling()->set_repetition_penalty(1);
+  init.mutable_sampling()->set_prompt_logprobs(0);
+  return plan;
+}
+
+// The logprob of each token of a fixed prompt. The last few come a step each.
+absl::StatusOr<std::vector<float>> Score(const ModelCheck& check, Backend& backend) {
+  const BatchLimits limits{1, kPrefilled, kLength + 1};
+  const ModelConfig& config = check.config;
+  const DType dtype = check.format.dtype.value();
+  const int pages = CeilDiv(kLength, kPageTokens);
+  const Sharding sharding(config, 0, 1);
+  ASSIGN_OR_RETURN(
+      ModelWeights weights,
+      LoadWeights(config, sharding, {*MakeDummyWeights(0, dtype)}, check.format, backend));
+  ASSIGN_OR_RETURN(const auto decoder,
+                   Decoder::Create(config, sharding, std::move(weights), dtype, limits, backend));
+  ASSIGN_OR_RETURN(const KvPools pools, CreateKvPools(backend, decoder->kv_shapes(), pages, pages));
+  ASSIGN_OR_RETURN(const auto runner,
+                   StepRunner::Create({limits, config.vocab_size}, backend, *decoder, pools));
+  const std::unique_ptr<Collective> alone = MakeHostCollective(nullptr);
+  if (check.graphs && backend.accelerator() != nullptr) {
+    RETURN_IF_ERROR(runner->CaptureGraphs(*alone));
+  }
+  std::vector<float> logprobs;
+  for (rank::StepPlan plan = FirstPlan(config.vocab_size); logprobs.size() < kLength - 1;) {
+    ASSIGN_OR_RETURN(const rank::StepResult result, runner->Run(plan, *alone));
+    if (result.rows(0).failed()) return absl::DataLossError("the logits are not finite");
+    for (const auto& position : result.rows(0).prompt_logprobs())
+      logprobs.push_back(position.chosen());
+    plan.mutable_rows(0)->clear_init();
+    plan.mutable_rows(0)->set_tokens(1);
+  }
+  return logprobs;
+}
+
+}  // namespace
+
+ModelConfig MiniatureOf(const ModelConfig& config) {
+  ModelConfig small = config;
+  small.vocab_size = 120;
+  small.hidden_size = 128;
+  small.intermediate_size = 90;
+  small.num_heads = 2;
+  // Unscaled scores over made-up weights are too sharp to tell a fault from rounding.
+  small.scales_scores = true;
+  small.mtp_layer.reset();
+  small.draft_tokens.clear();
+  if (config.routing.experts > 0) {
+    // Every token takes every expert, so that rounding cannot change the choice.
+    small.routing.experts = small.routing.per_token = 2;
+    small.routing.groups = small.routing.top_groups = 1;
+    small.expert_size = 40;
+    small.shared_expert_size = std::min(config.shared_expert_size, 40);
+  }
+  for (AttentionConfig& attention : small.attention.values) {
+    attention.kv_heads = 1;
+    attention.layers.clear();
+  }
+  small.layers.clear();
+  std::set<std::pair<LayerClass, bool>> kinds;
+  for (LayerConfig layer : config.layers) {
+    if (!kinds.emplace(layer.layer_class, layer.routed).second) continue;
+    std::vector<int>& of_its_class = small.attention[layer.layer_class].layers;
+    layer.index = static_cast<int>(of_its_class.size());
+    of_its_class.push_back(static_cast<int>(small.layers.size()));
+    small.layers.push_back(layer);
+  }
+  return small;
+}
+
+absl::StatusOr<float> CompareModelWithReference(const ModelCheck& check, Backend& device,
+                                                Backend& reference) {
+  ASSIGN_OR_RETURN(const std::vector<float> actual, Score(check, device));
+  ASSIGN_OR_RETURN(const std::vector<float> expected, Score(check, reference));
+  float largest = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const float error = std::abs(actual[i] - expected[i]);
+    if (!(error <= kTolerance)) {
+      return absl::DataLossError(absl::StrFormat(
+          "the logprob of token %d is %.3f, and should be %.3f", i + 1, actual[i], expected[i]));
+    }
+    largest = std::max(largest, error);
+  }
+  return largest;
+}
+
+}  // namespace shardwell

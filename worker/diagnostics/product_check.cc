@@ -1,0 +1,160 @@
+#include "worker/diagnostics/product_check.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "worker/diagnostics/compare.h"
+
+namespace shardwell {
+namespace {
+
+// Between them, these batches reach each algorithm that is timed, both forms of the small-batch
+// kernel, and both sizes of tile.
+constexpr int kBatches[] = {1, 2, 3, 6, ProductCheck::kSmallBatch, ProductCheck::kLargestBatch};
+// A vocabulary's logits take the host long to compare, so they get no larger batch than this.
+constexpr int kManyOutputs = 16384;
+constexpr int kLargestVocabularyBatch = 17;
+constexpr int kSampledOutputs = 24;
+constexpr int kExperts = 2;
+// Several roundings to bfloat16. A fault is off by about the size of a value.
+constexpr float kTolerance = 0.02F;
+
+// A source of some of another's rows. It reads through both arguments.
+MatrixSource SampleOf(const MatrixSource& whole, const std::vector<int>& rows) {
+  MatrixSource sample{static_cast<int>(rows.size()), whole.inputs, whole.dtype};
+  const auto row_at = [&rows](int index) { return Range{rows[index], rows[index] + 1}; };
+  if (whole.read_int8) {
+    sample.read_int8 = [&whole, row_at](Range wanted, int8_t* values, float* scales) {
+      for (int i = wanted.begin; i < wanted.end; ++i, values += whole.inputs) {
+        RETURN_IF_ERROR(whole.read_int8(row_at(i), values, scales++));
+      }
+      return absl::OkStatus();
+    };
+    return sample;
+  }
+  sample.read = [&whole, row_at](Range wanted, void* out) {
+    auto* next = static_cast<std::byte*>(out);
+    for (int i = wanted.begin; i < wanted.end; ++i, next += whole.inputs * SizeOf(whole.dtype)) {
+      RETURN_IF_ERROR(whole.read(row_at(i), next));
+    }
+    return absl::OkStatus();
+  };
+  return sample;
+}
+
+// Row r goes to expert r % `experts`, as it would in a layer.
+absl::Status MultiplyByExperts(Backend& backend, View in, const Matrix& matrix, int experts,
+                               View out) {
+  const Routing routing{.experts = experts, .per_token = 1, .normalize = true};
+  HostMatrix choices(in.rows, experts);
+  for (int row = 0; row < in.rows; ++row) choices.Row(row)[row % experts] = 1;
+  ASSIGN_OR_RETURN(const OwnedView logits, UploadMatrix(backend, choices, DType::kF32));
+  ASSIGN_OR_RETURN(const OwnedRoutes routes, AllocateRoutes(backend, routing, in.rows));
+  ASSIGN_OR_RETURN(const OwnedView sorted, AllocateView(backend, in.rows, in.cols, in.dtype));
+  ASSIGN_OR_RETURN(const OwnedView products, AllocateView(backend, in.rows, out.cols, out.dtype));
+  backend.Route(routing, nullptr, logits.view, routes.routes);
+  backend.CopyRows(in, {.count = in.rows, .from = routes.routes.row_tokens}, sorted.view);
+  backend.MatMulExperts(sorted.view, matrix, routes.routes, products.view);
+  backend.SumExperts(products.view, routes.routes, /*adds=*/false, out);
+  return backend.Await();
+}
+
+struct Shape {
+  int rows;
+  int outputs;
+  int inputs;
+  int experts;
+  DType out_dtype;
+};
+
+// A smaller batch has the first rows of a larger one.
+absl::StatusOr<HostMatrix> Multiply(Backend& backend, const Matrix& matrix, const Shape& shape) {
+  ASSIGN_OR_RETURN(const OwnedView in,
+                   UploadMatrix(backend, RandomMatrix(shape.rows, shape.inputs, /*seed=*/1),
+                                backend.traits().activations));
+  ASSIGN_OR_RETURN(const OwnedView out,
+                   AllocateView(backend, shape.rows, shape.outputs, shape.out_dtype));
+  if (shape.experts > 0) {
+    RETURN_IF_ERROR(MultiplyByExperts(backend, in.view, matrix, shape.experts, out.view));
+  } else {
+    backend.MatMul(in.view, matrix, out.view);
+  }
+  return DownloadMatrix(backend, out.view);
+}
+
+}  // namespace
+
+absl::Status ProductCheck::Sample(const LoadedMatrix& loaded) {
+  const MatrixSource& whole = loaded.sources[0];
+  const std::string name = absl::StrCat(
+      "the product with ", loaded.experts ? "experts of " : "", whole.outputs, " x ", whole.inputs,
+      whole.read_int8 ? " 8-bit" : "", " weights", whole.bias.empty() ? "" : " and a bias");
+  if (std::ranges::count(products_, name, &Product::name) > 0) return absl::OkStatus();
+  const auto used = loaded.sources.first(std::min<size_t>(loaded.sources.size(), kExperts));
+  Product& product = products_.emplace_back(name, loaded.matrix, whole.outputs, whole.inputs,
+                                            loaded.experts ? static_cast<int>(used.size()) : 0);
+  std::vector<float> bias;
+  for (int i = 0; i < kSampledOutputs; ++i) {
+    const auto output = static_cast<int>(int64_t{i} * (whole.outputs - 1) / (kSampledOutputs - 1));
+    product.sampled_outputs.push_back(output);
+    if (!whole.bias.empty()) bias.push_back(whole.bias[output]);
+  }
+  std::vector<MatrixSource> samples;
+  for (const MatrixSource& source : used) {
+    samples.push_back(SampleOf(source, product.sampled_outputs));
+  }
+  samples[0].bias = bias;
+  ASSIGN_OR_RETURN(product.sample, loaded.experts ? reference_.LoadExperts(samples)
+                                                  : reference_.LoadMatrix(samples[0]));
+  return absl::OkStatus();
+}
+
+absl::Status ProductCheck::ComparePlainWithReference(const ModelWeights& weights) {
+  for (Product& product : products_) {
+    product.out_dtype =
+        weights.MakesLogits(product.matrix) ? DType::kF32 : gpu_.traits().activations;
+    RETURN_IF_ERROR(Annotate(ComparePlainWithReference(product), product.name));
+  }
+  // The smaller batches, against the largest.
+  return CompareWithPlain(kSmallBatch);
+}
+
+absl::Status ProductCheck::ComparePlainWithReference(Product& product) {
+  const bool is_vocabulary = product.out_dtype == DType::kF32 && product.outputs > kManyOutputs;
+  const int rows = is_vocabulary ? kLargestVocabularyBatch : kLargestBatch;
+  ASSIGN_OR_RETURN(HostMatrix plain, Multiply(gpu_, *product.matrix,
+                                              {rows, product.outputs, product.inputs,
+                                               product.experts, product.out_dtype}));
+  ASSIGN_OR_RETURN(const HostMatrix expected,
+                   Multiply(reference_, *product.sample,
+                            {rows, kSampledOutputs, product.inputs, product.experts, DType::kF32}));
+  HostMatrix sampled(rows, kSampledOutputs);
+  for (int row = 0; row < rows; ++row) {
+    std::ranges::transform(product.sampled_outputs, sampled.Row(row),
+                           [&](int output) { return plain.Row(row)[output]; });
+  }
+  product.plain = std::move(plain);
+  return RequireNear(sampled, expected, kTolerance);
+}
+
+absl::Status ProductCheck::CompareWithPlain(int most_rows) const {
+  for (const Product& product : products_) {
+    RETURN_IF_ERROR(Annotate(CompareWithPlain(product, most_rows), product.name));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ProductCheck::CompareWithPlain(const Product& product, int most_rows) const {
+  const HostMatrix& plain = product.plain.value();
+  for (const int batch : kBatches) {
+    if (batch > most_rows) break;
+    const int rows = std::min(batch, plain.rows);
+    ASSIGN_OR_RETURN(const HostMatrix actual, Multiply(gpu_, *product.matrix,
+                                                       {rows, product.outputs, product.inputs,
+                                                        product.experts, product.out_dtype}));
+    RETURN_IF_ERROR(RequireNear(actual, plain, kTolerance));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace shardwell

@@ -1,0 +1,153 @@
+#include "worker/diagnostics/self_check.h"
+
+#include <utility>
+#include <vector>
+
+#include "absl/log/log.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "base/status.h"
+#include "kernels/reference/reference_backend.h"
+#include "worker/diagnostics/attention_check.h"
+#include "worker/diagnostics/launch_check.h"
+#include "worker/diagnostics/model_check.h"
+#include "worker/diagnostics/row_check.h"
+
+namespace shardwell {
+namespace {
+
+// For the outcome of a plain path, which nothing can stand in for. An error that the GPU is not to
+// blame for, such as a lost peer or a lack of memory, stays as it is.
+absl::Status RequirePlain(const absl::Status& status) {
+  if (!absl::IsDataLoss(status) && !absl::IsInternal(status)) return status;
+  return absl::DataLossError(absl::StrCat(
+      "the GPU fails its self-check on a plain path, so it will not serve: ", status.message(),
+      ". Please report this line, with the model's name and the output of `shardwell doctor` and "
+      "`nvidia-smi`. Until then, use other GPUs or --device cpu"));
+}
+
+std::string SecondsSince(absl::Time start) {
+  return absl::StrFormat("%.2f s", absl::ToDoubleSeconds(absl::Now() - start));
+}
+
+}  // namespace
+
+SelfCheck::SelfCheck(Backend& gpu, Options options)
+    : gpu_(gpu),
+      options_(std::move(options)),
+      reference_(MakeReferenceBackend()),
+      trials_(gpu, options_.allowed, options_.send),
+      products_(std::make_unique<ProductCheck>(gpu, *reference_)) {}
+
+MatrixObserver SelfCheck::observer() {
+  return std::bind_front(&ProductCheck::Sample, products_.get());
+}
+
+absl::Status SelfCheck::CheckRank(Decoder& decoder) {
+  const absl::Time start = absl::Now();
+  RETURN_IF_ERROR(RequirePlain(CheckKernels(decoder)));
+  RETURN_IF_ERROR(RequirePlain(CheckLaunches(decoder)));
+  trials_.Use(GpuFeatures::All());
+  const ModelConfig& config = decoder.config();
+  if (decoder.sharding().size > 1) {
+    ASSIGN_OR_RETURN(collectives_, CollectiveCheck::Create(gpu_, decoder.sharding(),
+                                                           config.hidden_size, config.vocab_size));
+  }
+  LOG(INFO) << "rank " << decoder.sharding().rank << " checked its GPU in " << SecondsSince(start);
+  return absl::OkStatus();
+}
+
+absl::Status SelfCheck::CheckKernels(const Decoder& decoder) {
+  RETURN_IF_ERROR(CheckRowKernels(gpu_, *reference_, decoder));
+  RETURN_IF_ERROR(products_->ComparePlainWithReference(decoder.weights()));
+  std::vector<AttentionCheck> attentions;
+  // An MTP head attends as one of these does.
+  for (const LayerClass layer_class : {LayerClass::kFull, LayerClass::kWindow}) {
+    if (!decoder.config().Has(layer_class)) continue;
+    AttentionCheck& check = attentions.emplace_back(gpu_, decoder, layer_class);
+    RETURN_IF_ERROR(Annotate(check.ComparePlainWithReference(*reference_), "attention"));
+  }
+  const ModelCheck miniature{MiniatureOf(decoder.config()), options_.format};
+  RETURN_IF_ERROR(Annotate(CompareModelWithReference(miniature, gpu_, *reference_).status(),
+                           "a miniature of the model"));
+
+  RETURN_IF_ERROR(
+      trials_.TryAlone(GpuFeature::kCublasLt, {}, [&] { return products_->CompareWithPlain(); }));
+  if (!options_.deterministic) {
+    RETURN_IF_ERROR(trials_.TryAlone(GpuFeature::kSmallBatchGemm, {}, [&] {
+      return products_->CompareWithPlain(ProductCheck::kSmallBatch);
+    }));
+  }
+  return trials_.TryAlone(GpuFeature::kSplitAttention, {}, [&] {
+    for (const AttentionCheck& check : attentions) RETURN_IF_ERROR(check.CompareWithPlain());
+    return absl::OkStatus();
+  });
+}
+
+absl::Status SelfCheck::CheckLaunches(Decoder& decoder) {
+  const GpuFeatures launches = {GpuFeature::kOverlappedLaunches, GpuFeature::kGraphs};
+  if (trials_.usable().Within(launches).empty()) return absl::OkStatus();
+  const GpuFeatures kernels = GpuFeatures::All().Without(launches);
+  LaunchCheck check(gpu_, decoder, options_.limits);
+  trials_.Use(kernels);
+  RETURN_IF_ERROR(check.RunPlain());
+  RETURN_IF_ERROR(trials_.TryAlone(GpuFeature::kOverlappedLaunches, kernels,
+                                   [&] { return check.CompareWithPlain(/*from_graphs=*/false); }));
+  return trials_.TryAlone(GpuFeature::kGraphs, GpuFeatures::All(),
+                          [&] { return check.CompareWithPlain(/*from_graphs=*/true); });
+}
+
+// Timing may choose algorithms that CheckRank has not seen, so those are compared too.
+absl::StatusOr<GemmChoices> SelfCheck::TimeGemms() {
+  const absl::Time start = absl::Now();
+  GemmChoices choices;
+  RETURN_IF_ERROR(trials_.TryAlone(GpuFeature::kCublasLt, GpuFeatures::All(), [&] {
+    ASSIGN_OR_RETURN(choices, gpu_.accelerator()->TimeGemms());
+    RETURN_IF_ERROR(gpu_.accelerator()->UseGemms(choices));
+    if (choices.empty()) return absl::OkStatus();
+    trials_.Use({GpuFeature::kCublasLt});
+    return products_->CompareWithPlain(ProductCheck::kSmallBatch);
+  }));
+  LOG_IF(INFO, !choices.empty()) << "timing the products took " << SecondsSince(start);
+  products_.reset();
+  trials_.Use(GpuFeatures::All());
+  return choices;
+}
+
+void SelfCheck::ApplyBitTest() {
+  const absl::Status status = gpu_.accelerator()->CublasBitTest();
+  if (!status.ok()) trials_.Fail(GpuFeature::kCublasLt, status);
+}
+
+absl::Status SelfCheck::CheckGroup(Collective& collective, Decoder& decoder, StepRunner& runner) {
+  const absl::Time start = absl::Now();
+  if (collectives_) RETURN_IF_ERROR(CheckCollectives(collective, decoder));
+  RETURN_IF_ERROR(trials_.TryInGroup(GpuFeature::kGraphs, [&] {
+    if (collectives_) RETURN_IF_ERROR(collectives_->CheckSums(collective, /*from_graphs=*/true));
+    absl::Status status = runner.CaptureGraphs(collective);
+    // A group whose graphs do not fit its memory can serve without them.
+    return absl::IsResourceExhausted(status) ? absl::InternalError(status.message()) : status;
+  }));
+  LOG_IF(INFO, decoder.sharding().rank == 0)
+      << "the group joined, and captured " << runner.graphs().size() << " graphs, in "
+      << SecondsSince(start);
+  return absl::OkStatus();
+}
+
+absl::Status SelfCheck::CheckCollectives(Collective& collective, Decoder& decoder) {
+  const CollectiveCheck& check = collectives_.value();
+  trials_.Use({});
+  RETURN_IF_ERROR(RequirePlain(check.CheckGather(collective)));
+  RETURN_IF_ERROR(RequirePlain(check.CheckSums(collective)));
+  // A group sums in only one of the two fast ways.
+  const bool nccl_sums =
+      !options_.deterministic && trials_.usable().Has(GpuFeature::kNcclAllReduce);
+  const GpuFeature feature = nccl_sums ? GpuFeature::kNcclAllReduce : GpuFeature::kNcclAllToAll;
+  if (!trials_.usable().Has(feature)) return decoder.Rehearse(collective);
+  return trials_.TryInGroup(feature, [&] {
+    RETURN_IF_ERROR(check.CheckSums(collective));
+    return decoder.Rehearse(collective);
+  });
+}
+
+}  // namespace shardwell
