@@ -66,6 +66,7 @@ def test_the_proofs_pass_on_the_emulator(bundle, tmp_path):
         "int8, TP=1: same tokens",
         "TP=2: store round trip",
         "TP=2: a rank killed while decoding",
+        "TP=3: logprobs",
         "TP=3: same tokens",
         "Gemma 4, TP=1: store round trip",
         "Qwen3-MoE, TP=1: same tokens",
@@ -75,6 +76,40 @@ def test_the_proofs_pass_on_the_emulator(bundle, tmp_path):
     # A container's default /dev/shm is too small for several GPUs, emulated or not.
     assert having("FAIL", rows) <= {"doctor: /dev/shm"}
     assert code == len(having("FAIL", rows))
+
+
+FIRST = [
+    "kernels",
+    "logprobs",
+    "a long prompt beside many streams",
+    "TP=2: logprobs",
+    "TP=2: a rank killed while decoding",
+    "8B: one stream",
+]
+
+
+def test_the_first_stage_passes_in_order_with_the_nccl_settings_that_users_get(bundle, tmp_path):
+    _, rows, _ = check(bundle, tmp_path, "emulator", "first", env={"NCCL_DEBUG": "INFO"})
+    assert [name for name in rows if name in FIRST] == FIRST
+    assert having("ok", rows) >= {*FIRST, "doctor: nccl", "8B: self-check"}
+    assert having("FAIL", rows) <= {"doctor: /dev/shm"}
+    assert "NCCL INFO NCCL_SOCKET_IFNAME=lo" in (tmp_path / "first.log").read_text()
+
+
+def test_the_first_stage_names_a_feature_that_the_self_check_missed_and_goes_on(bundle, tmp_path):
+    defect = {"SHARDWELL_EMULATOR_DEFECT": "replay:late"}
+    code, rows, _ = check(bundle, tmp_path, "emulator", "first", env=defect)
+    assert code == 1
+    causes = [result for name, (_, result) in rows.items() if name.endswith("the cause")]
+    assert causes == ["graphs is at fault: it passes with that feature off"]
+    assert "8B: one stream, without graphs" in having("ok", rows)
+
+
+def test_a_timing_fails_if_the_self_check_has_switched_a_feature_off(bundle, tmp_path):
+    defect = {"SHARDWELL_EMULATOR_DEFECT": "capture:error"}
+    _, rows, _ = check(bundle, tmp_path, "emulator", "scaling", env=defect)
+    assert having("FAIL", rows) == {"TP=1", "TP=2"}
+    assert "the self-check switched off graphs" in rows["TP=2"][1]
 
 
 def test_the_benchmarks_run_on_the_cpu_and_share_one_table(bundle, tmp_path):

@@ -2,7 +2,7 @@
 
   tools/gpu-check pack bundle.tar.gz     in a checkout
   tar xf bundle.tar.gz                   on the host, and then:
-  gpu-check/gpu-check run [STAGE...]
+  gpu-check/gpu-check run [STAGE...]     `first` proves the most in one call
 
 The host needs a driver, CUDA 13's cuBLAS and NCCL (Python wheels will do) and, for some checks,
 PyTorch and transformers. Each stage takes under eight minutes and goes on past a failure. Results
@@ -14,11 +14,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpu_check import kernels, serving, speed
+from gpu_check import first, kernels, serving, speed
 from gpu_check.host import Host
 from gpu_check.report import Stage, print_table
 
 STAGES = {
+    "first": first.first,
     "kernels": kernels.conformance,
     "sanitizers": kernels.sanitizers,
     "serving": serving.one_rank,

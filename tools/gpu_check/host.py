@@ -40,11 +40,8 @@ class Host:
             else emulator,
             "SHARDWELL_EMULATOR_LIBRARY": emulator,
             "XDG_CACHE_HOME": str(scratch / "cache"),
+            # This only makes NCCL log. Its settings are left as a user would have them.
             "NCCL_DEBUG": os.environ.get("NCCL_DEBUG", "WARN"),
-            # Every rank is on this host.
-            "NCCL_SOCKET_IFNAME": "lo",
-            "NCCL_IB_DISABLE": "1",
-            "NCCL_RAS_ENABLE": "0",
         }
 
     def run(
@@ -92,6 +89,12 @@ class Host:
     @property
     def gpus(self) -> list[str]:
         return re.findall(r"^ok +gpu \d+ +(.*)$", self.doctor, re.MULTILINE)
+
+    @property
+    def features(self) -> list[str]:
+        """The names of the GPU's fast paths; none if there is no GPU."""
+        found = re.search(r"^ok +features +(.*)$", self.doctor, re.MULTILINE)
+        return found[1].split(",") if found else []
 
     def oracle(self, *words: object, seconds: float = float("inf")) -> Any:  # noqa: ANN401
         """A command of oracle.py, in a process that does not see the bundle's libraries."""

@@ -12,25 +12,37 @@ REHEARSED = "RowOperations*"
 SANITIZER_OPTIONS = ["--error-exitcode=1", "--report-api-errors=no", "--kernel-name=kns=shardwell"]
 
 
+def gtest(host: Host, words: list[object], seconds: float, disabled_features: str = "") -> str:
+    env = host.env | {"SHARDWELL_TEST_DISABLED_GPU_FEATURES": disabled_features}
+    out = host.run(words, seconds, env)
+    passed = re.search(r"^\[  PASSED  \] (\d+) test", out, re.MULTILINE)
+    skipped = re.search(r"^\[  SKIPPED \] (\d+) test", out, re.MULTILINE)
+    require(passed and passed[1] != "0", "no test ran")
+    also = f", {skipped[1]} skipped (the log says why)" if skipped else ""
+    return f"{passed and passed[1]} passed{also}"
+
+
 def run_tests(stage: Stage, host: Host, check: str, words: list[object], seconds: float) -> None:
-    with stage.attempt(check):
-        out = host.run(words, seconds)
-        passed = re.search(r"^\[  PASSED  \] (\d+) test", out, re.MULTILINE)
-        skipped = re.search(r"^\[  SKIPPED \] (\d+) test", out, re.MULTILINE)
-        require(passed and passed[1] != "0", "no test ran")
-        also = f", {skipped[1]} skipped (the log says why)" if skipped else ""
-        stage.record(check, f"{passed and passed[1]} passed{also}")
+    stage.run(check, lambda: gtest(host, words, seconds))
 
 
-def conformance(stage: Stage, host: Host) -> None:
+def doctor(stage: Stage, host: Host) -> None:
     with stage.attempt("doctor"):
         for line in host.doctor.splitlines():
             if found := re.match(r"(ok|FAIL) +(gpu \d+|\S+) +(.*)", line):
                 stage.record(f"doctor: {found[2]}", found[3], status=found[1])
         require("/dev/shm" in host.doctor, "it did not finish")
+
+
+def ptx_wrappers(stage: Stage, host: Host) -> None:
+    run_tests(stage, host, "PTX wrappers", [host.bin / "cuda_test", "--gtest_filter=*PtxTest*"], 30)
+
+
+def conformance(stage: Stage, host: Host) -> None:
+    doctor(stage, host)
     if host.device == "cuda":
         tests = host.bin / "cuda_test"
-        run_tests(stage, host, "PTX wrappers", [tests, "--gtest_filter=*PtxTest*"], 30)
+        ptx_wrappers(stage, host)
         run_tests(stage, host, "timed products", [tests, "--gtest_filter=MatmulTest.*"], 60)
         run_tests(stage, host, "collectives", [tests, "--gtest_filter=CollectiveTest.*"], 90)
     suite = f"{host.device.title()}/*.{'*' if host.real else REHEARSED}"

@@ -54,7 +54,7 @@ def add_head(file: Path, layers: int, hidden: int) -> None:
 
 
 def checkpoint(folder: str) -> object:
-    """Saves random weights beside a config.json, and scores the folder's prompt.json."""
+    """Saves random weights beside a config.json, and scores the folder's sequences.json."""
     config = json.loads(Path(folder, "config.json").read_text())
     model = make_model(config)
     for name, weight in model.state_dict().items():
@@ -66,21 +66,29 @@ def checkpoint(folder: str) -> object:
         if name.endswith("q_norm.weight") and "global_head_dim" in config:
             weight *= 2 / len(weight) ** 0.5
     model.save_pretrained(folder)
-    ids = torch.tensor(json.loads(Path(folder, "prompt.json").read_text()), device=DEVICE)
-    scores = []
-    for dtype in (torch.float32, torch.bfloat16):
-        model = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype, experts_implementation="eager"
-        ).to(DEVICE)
-        logprobs = model(ids[None]).logits[0, :-1].float().log_softmax(-1)
-        scores.append(logprobs.gather(1, ids[1:, None])[:, 0])
+    scores = score(folder)
     if "num_nextn_predict_layers" in config:
         add_head(
             Path(folder, "model.safetensors"), config["num_hidden_layers"], config["hidden_size"]
         )
+    return scores
+
+
+def score(folder: str) -> object:
+    """The logprobs of each sequence in sequences.json, and what bfloat16 costs transformers."""
+    sequences = json.loads(Path(folder, "sequences.json").read_text())
+    scores: dict[torch.dtype, list[torch.Tensor]] = {}
+    for dtype in (torch.float32, torch.bfloat16):
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            folder, dtype=dtype, experts_implementation="eager"
+        ).to(DEVICE)
+        for ids in (torch.tensor(sequence, device=DEVICE) for sequence in sequences):
+            logprobs = model(ids[None]).logits[0, :-1].float().log_softmax(-1)
+            scores.setdefault(dtype, []).append(logprobs.gather(1, ids[1:, None])[:, 0])
+    exact, rounded = (torch.cat(rows) for rows in scores.values())
     return {
-        "logprobs": scores[0].tolist(),
-        "bfloat16_error": (scores[0] - scores[1]).abs().mean().item(),
+        "logprobs": [row.tolist() for row in scores[torch.float32]],
+        "bfloat16_error": (exact - rounded).abs().mean().item(),
     }
 
 
@@ -150,6 +158,7 @@ def decode(config: str, streams: str) -> object:
 if __name__ == "__main__":
     commands: dict[str, Callable[..., object]] = {
         "checkpoint": checkpoint,
+        "score": score,
         "limits": limits,
         "attention": attention,
         "decode": decode,

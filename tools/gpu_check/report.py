@@ -4,7 +4,7 @@ import contextlib
 import json
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 STAGE_SECONDS = 450
@@ -51,6 +51,10 @@ class Stage:
         self._file.write_text(json.dumps(self._rows, indent=1))
         print(f"{status:5} {check}: {result}", flush=True)
 
+    def run(self, check: str, measure: Callable[[], str]) -> None:
+        with self.attempt(check):
+            self.record(check, measure())
+
     @contextlib.contextmanager
     def attempt(self, check: str) -> Iterator[None]:
         """Records a skip or any error of the block under this name, and goes on after it."""
@@ -59,10 +63,11 @@ class Stage:
         except Skip as why:
             self.record(check, str(why), status="skip")
         except Exception as error:
-            self.note(traceback.format_exc())
-            self.record(
-                check, str(error) if isinstance(error, Failure) else repr(error), status="FAIL"
-            )
+            self.record_failure(check, error)
+
+    def record_failure(self, check: str, error: Exception) -> None:
+        self.note("".join(traceback.format_exception(type(error), error, error.__traceback__)))
+        self.record(check, str(error) if isinstance(error, Failure) else repr(error), status="FAIL")
 
 
 def print_table(out: Path, stages: list[str]) -> None:

@@ -7,17 +7,29 @@ import subprocess
 import time
 import urllib.request
 from pathlib import Path
-from typing import Any
+from typing import Any, Union
 
 from gpu_check.host import Host
 from gpu_check.report import Failure, require
 
 
 def flags(options: dict[str, object]) -> list[str]:
+    """A value of None leaves its flag at the default."""
     words = []
     for name, value in options.items():
-        words += ["--" + name.replace("_", "-")] + ([] if value is True else [str(value)])
+        if value is not None:
+            words += ["--" + name.replace("_", "-")] + ([] if value is True else [str(value)])
     return words
+
+
+class SwitchedOff(Failure):
+    """A server's self-check has found GPU features at fault."""
+
+    def __init__(self, reasons: dict[str, str]) -> None:
+        super().__init__(
+            "; ".join(f"the self-check switched off {name}: {why}" for name, why in reasons.items())
+        )
+        self.features = list(reasons)
 
 
 class Server(contextlib.ExitStack):
@@ -100,11 +112,15 @@ class Server(contextlib.ExitStack):
             require(time.monotonic() < deadline, f"the server is stuck after: {last_line}")
             time.sleep(0.02)
 
-    def require_graphs(self) -> None:
-        if fell_back := re.search("running without CUDA graphs.*", self._read_log()):
-            raise Failure(fell_back[0])
+    def require_features(self) -> None:
+        """Otherwise a check would pass, or a time be taken, on a slower path than it seems."""
+        disabled = self.client("status")["groups"][0]["disabled_gpu_features"]
+        if reasons := {f["name"]: f["reason"] for f in disabled if f["cause"] == "self_check"}:
+            raise SwitchedOff(reasons)
 
-    def complete(self, prompt: list[int], **fields: object) -> dict[str, Any]:
+    def complete(
+        self, prompt: Union[list[int], list[list[int]]], **fields: object
+    ) -> dict[str, Any]:
         body = {"prompt": prompt, "ignore_eos": True, "return_token_ids": True} | fields
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         seconds = min(150, self._host.stage.seconds_left())
@@ -112,6 +128,13 @@ class Server(contextlib.ExitStack):
             self._url + "/v1/completions", json.dumps(body).encode(), seconds
         ) as reply:
             return dict(json.load(reply))
+
+    def score(self, tokens: list[int]) -> list[float]:
+        """The logprob of each token but the first."""
+        reply = self.complete(tokens, max_tokens=0, echo=True, logprobs=0)
+        logprobs = reply["choices"][0]["logprobs"]["token_logprobs"][1:]
+        require(len(logprobs) == len(tokens) - 1, "logprobs are missing")
+        return list(logprobs)
 
     def client(self, command: str, **options: object) -> dict[str, Any]:
         words = flags({"server": self._address, "json": True} | options)

@@ -1,11 +1,11 @@
 """Whole servers on a small random checkpoint: its logits, promise 1, the store and a lost rank."""
 
 import json
-import statistics
+import uuid
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from gpu_check import models
+from gpu_check.checkpoint import Checkpoint, Scored
 from gpu_check.host import Host
 from gpu_check.report import Stage, require
 from gpu_check.server import Server
@@ -14,30 +14,30 @@ Outcome = tuple[list[int], list[float]]
 
 
 class Checks:
+    """A method that returns text raises if its check fails. The others record their own."""
+
     def __init__(self, stage: Stage, host: Host, family: str = "") -> None:
         self.stage = stage
         self.host = host
-        self.config = models.CHECKED if host.real else models.TINY
-        self.config = models.families(self.config)[family] if family else self.config
         self.name = f"{family}, " if family else ""
-        self.folder = models.write_folder(host.scratch / f"model {family}", self.config)
+        # On a GPU, past the edges of several splits.
+        self.checkpoint = Checkpoint(stage, host, family, 1500 if host.real else 140)
+        self.folder = self.checkpoint.folder
+        self.prompt = self.checkpoint.prompt
         self.drafting: dict[str, object] = (
             {"method": "mtp"} if family else {"method": "ngram", "prompt_lookup_min": 1}
         )
-        # On a GPU, past the edges of several splits.
-        self.prompt = models.prompt(self.config, 1500 if host.real else 140, 0)
         self.new_tokens = 48 if host.real else 6
         # The second repeats itself, so that there are drafts.
         self.requests = [(self.prompt, 0.0), (self.prompt[:7] * 4, 0.0), (self.prompt[:45], 0.8)]
-        self.expected: dict[str, Any] = {}
         self.options: dict[str, object] = {}  # For every server.
-        with stage.attempt(f"{self.name}a checkpoint from transformers"):
-            (self.folder / "prompt.json").write_text(json.dumps(self.prompt))
-            self.expected = host.oracle("checkpoint", self.folder, seconds=120)
 
     def serve(self, ranks: int, **options: object) -> Server:
-        weights = "auto" if self.expected else "dummy"
-        own = {"load_format": weights, "max_model_len": 2048, "kv_cache_memory_bytes": "1GiB"}
+        own = {
+            "load_format": self.checkpoint.load_format,
+            "max_model_len": 2048,
+            "kv_cache_memory_bytes": "1GiB",
+        }
         return Server(
             self.host, self.folder, ranks if ranks > 1 else 0, **own | self.options | options
         )
@@ -58,28 +58,55 @@ class Checks:
         require(len(outcome[0]) == len(outcome[1]) == self.new_tokens, "the output is short")
         return outcome, reply["usage"]["prompt_tokens_details"]["cached_tokens"]
 
+    def compare_logits(self, ranks: int) -> str:
+        with self.serve(ranks) as server:
+            self.generate(server, 0)
+            logprobs = server.score(self.prompt)
+            server.require_features()
+        return self.checkpoint.verify([Scored(self.prompt, logprobs)])
+
     def logits(self, ranks: int) -> None:
-        """As close to transformers in float32 as its own bfloat16 is, give or take."""
-        check = f"{self.name}TP={ranks}: logprobs against transformers"
-        with self.stage.attempt(check), self.serve(ranks) as server:
-            tokens = self.generate(server, 0)[0][0]
-            server.require_graphs()
-            if not self.expected:
-                self.stage.record(
-                    check, f"made {len(tokens)} tokens, with no oracle to compare", status="skip"
-                )
-                return
-            reply = server.complete(self.prompt, max_tokens=0, echo=True, logprobs=0)
-            actual = reply["choices"][0]["logprobs"]["token_logprobs"][1:]
-            require(len(actual) == len(self.expected["logprobs"]), "logprobs are missing")
-            error = statistics.fmean(abs(a - b) for a, b in zip(actual, self.expected["logprobs"]))
-            limit = 1.5 * self.expected["bfloat16_error"]
-            self.stage.record(
-                check,
-                f"mean error {error:.4f}",
-                f"under {limit:.4f}",
-                "ok" if error < limit else "FAIL",
-            )
+        self.stage.run(f"{self.name}TP={ranks}: logprobs", lambda: self.compare_logits(ranks))
+
+    def compare_under_load(self) -> str:
+        """A long prompt beside many streams, with the pool and the store that users get.
+
+        Pages are handed out from the end of the pool, so these requests use its largest addresses.
+        """
+        length, streams, new = (8192, 64, 32) if self.host.real else (300, 12, 6)
+        config = self.checkpoint.config
+        long = models.prompt(config, length, 1)
+        others = [models.prompt(config, 9 + i * length // 350, 2 + i) for i in range(streams)]
+        defaults = dict.fromkeys(["cache_store", "kv_cache_memory_bytes", "max_model_len"])
+        # An earlier try may have left its blocks in the store.
+        fields = {"max_tokens": new, "logprobs": 0, "cache_salt": uuid.uuid4().hex}
+
+        def ask(server: Server, prompts: list[list[int]], echo: bool) -> tuple[list[Scored], int]:
+            """Prompts of one request arrive together, which a fast GPU needs to batch them."""
+            reply = server.complete(prompts, temperature=0, echo=echo, **fields)
+            results = []
+            for prompt, choice in zip(prompts, reply["choices"]):
+                logprobs = choice["logprobs"]["token_logprobs"][1 if echo else 0 :]
+                require(len(logprobs) == new + (len(prompt) - 1) * echo, "logprobs are missing")
+                results.append(Scored(prompt + choice["token_ids"][-new:], logprobs))
+            require(len(results) == len(prompts), "choices are missing")
+            return results, reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+        with self.serve(1, **defaults) as server:
+            results = ask(server, [long], echo=True)[0]
+            steps_before = int(server.client("status")["groups"][0]["steps"])
+            # This time the long prompt is a hit, and decodes beside the others.
+            results += ask(server, [long, *others], echo=False)[0]
+            group = server.client("status")["groups"][0]
+            server.require_features()
+        steps = int(group["steps"]) - steps_before
+        require(steps < 3 * new, f"{streams} streams took {steps} steps, so they were not batched")
+        with self.serve(1, cache_restore_wait_ms=60000, **defaults) as server:
+            restored, cached = ask(server, [long], echo=False)
+        require(cached >= (length - 1) // 128 * 128, f"the store gave only {cached} tokens back")
+        pool_bytes = int(group["pool"]["total_pages"]) * int(group["ranks"][0]["page_bytes"])
+        found = self.checkpoint.verify(results + restored)
+        return f"{length} tokens, {streams} streams, pool of {pool_bytes / 2**30:.0f} GiB: {found}"
 
     def same_tokens(self, ranks: int) -> None:
         store = {
@@ -111,7 +138,7 @@ class Checks:
                     not differing,
                     f"{differing} of {streams} differ in a batch, with graphs and drafts",
                 )
-                server.require_graphs()
+                server.require_features()
                 drafted = server.client("status")["drafted_tokens"]
                 require(int(drafted) > 0, "nothing was drafted")
                 self.stage.record(
@@ -126,9 +153,8 @@ class Checks:
                     require(outcome == plain[0], "restored blocks changed the tokens")
                     self.stage.record(check, f"{cached} tokens restored, same tokens")
 
-    def lost_rank(self) -> None:
-        check = "TP=2: a rank killed while decoding"
-        with self.stage.attempt(check), self.serve(2, deterministic=True) as server:
+    def kill_a_rank(self) -> str:
+        with self.serve(2, deterministic=True) as server:
             fields = {"max_tokens": 400 if self.host.real else 60, "n": 2, "seed": 1}
             before = server.complete([1], **fields)["choices"]
             generated = server.client("status")["generated_tokens"]
@@ -140,13 +166,14 @@ class Checks:
                 server.add_worker(1)
                 require(hurt.result()["choices"] == before, "the tokens changed")
             require(server.client("status")["resumed_tokens"] > 0, "the request ended too soon")
-            server.require_graphs()
-            self.stage.record(check, "the request went on with a new rank, same tokens")
+            server.require_features()
+        return "the request went on with a new rank, same tokens"
 
 
 def one_rank(stage: Stage, host: Host) -> None:
     checks = Checks(stage, host)
     checks.logits(1)
+    stage.run("a long prompt beside many streams", checks.compare_under_load)
     checks.same_tokens(1)
     checks.name, checks.options = "int8, ", {"quantization": "int8"}
     checks.same_tokens(1)
@@ -157,7 +184,8 @@ def several_ranks(stage: Stage, host: Host) -> None:
     checks = Checks(stage, host)
     checks.logits(2)
     checks.same_tokens(2)
-    checks.lost_rank()
+    stage.run("TP=2: a rank killed while decoding", checks.kill_a_rank)
+    checks.logits(3)
     checks.same_tokens(3)
 
 

@@ -14,6 +14,7 @@ from gpu_check.report import Skip, Stage
 from gpu_check.server import Server
 
 STREAMS = (1, 8, 256)
+ONE_STREAM_TARGET = "6.44 ms; 5.75 ms"
 # Of keys and values, for one token in one layer; and of a query's products with one key and value.
 KV_BYTES = 2 * 8 * 128 * 2
 ATTENTION_FLOPS = 4 * 32 * 128
@@ -32,6 +33,11 @@ def config_of(host: Host) -> dict[str, Any]:
 
 def folder_of(host: Host) -> Path:
     return models.write_folder(host.scratch / "model", config_of(host))
+
+
+def serve(host: Host, folder: Path, **options: object) -> Server:
+    """With dummy weights, and with the default store, as users run it."""
+    return Server(host, folder, 0, load_format="dummy", cache_store=None, **options)
 
 
 def bench(host: Host, server: Server, load: Load) -> dict[str, Any]:
@@ -94,12 +100,12 @@ def attention(stage: Stage, host: Host) -> None:
 
 def streams(stage: Stage, host: Host) -> None:
     free: dict[str, float] = {}
-    with stage.attempt("serving"), Server(host, folder_of(host), load_format="dummy") as server:
+    with stage.attempt("serving"), serve(host, folder_of(host)) as server:
         stage.record("device", server.client("status")["groups"][0]["ranks"][0]["device"])
         for count in STREAMS:
             check = f"decode, {count} streams"
             free[check], rate = decode(host, server, count)
-            target = "6.44 ms; 5.75 ms" if count == 1 else ""
+            target = ONE_STREAM_TARGET if count == 1 else ""
             stage.record(check, f"{free[check]:.2f} ms a token, {rate:.0f} tokens/s", target)
         free["prefill"] = prefill(host, server)
         stage.record("prefill, 8192 tokens", f"{free['prefill']:.1f} ms")
@@ -114,15 +120,16 @@ def streams(stage: Stage, host: Host) -> None:
             f"{report['output_tokens_per_second']:.0f} tokens/s",
             "450; 475",
         )
-        server.require_graphs()
+        server.require_features()
     with (
         stage.attempt("--deterministic"),
-        Server(host, folder_of(host), load_format="dummy", deterministic=True) as server,
+        serve(host, folder_of(host), deterministic=True) as server,
     ):
         exact = {f"decode, {count} streams": decode(host, server, count)[0] for count in STREAMS}
         for check, time in (exact | {"prefill": prefill(host, server)}).items():
             cost = f", {time / free[check] - 1:+.0%}" if check in free else ""
             stage.record(f"--deterministic {check}", f"{time:.2f} ms{cost}", "under +25%")
+        server.require_features()
 
 
 def families(stage: Stage, host: Host) -> None:
@@ -142,12 +149,12 @@ def families(stage: Stage, host: Host) -> None:
     ]
     for name, config, options in cases:
         folder = models.write_folder(host.scratch / "model", config)
-        with stage.attempt(name), Server(host, folder, 0, load_format="dummy", **options) as server:
+        with stage.attempt(name), serve(host, folder, **options) as server:
             times = "; ".join(f"{n}: {decode(host, server, n)[0]:.2f}" for n in (1, 32))
             stage.record(
                 name, f"ms a token by streams, {times}; prefill {prefill(host, server):.0f} ms"
             )
-            server.require_graphs()
+            server.require_features()
 
 
 def transformers_decode(stage: Stage, host: Host) -> None:
@@ -166,15 +173,14 @@ def scaling(stage: Stage, host: Host) -> None:
         for ranks in (n for n in (1, 2, 4, 8) if n <= most):
             with (
                 stage.attempt(f"TP={ranks}"),
-                Server(
-                    host, folder_of(host), load_format="dummy", tensor_parallel_size=ranks
-                ) as server,
+                serve(host, folder_of(host), tensor_parallel_size=ranks) as server,
             ):
                 times = "; ".join(f"{n}: {decode(host, server, n)[0]:.2f}" for n in STREAMS)
                 stage.record(
                     f"TP={ranks}",
                     f"ms a token by streams, {times}; prefill {prefill(host, server):.0f} ms",
                 )
+                server.require_features()
 
 
 def startup(stage: Stage, host: Host) -> None:
@@ -188,3 +194,4 @@ def startup(stage: Stage, host: Host) -> None:
             stage.record(
                 check, f"{server.seconds_to_ready:.1f} s for {size / 1e9:.1f} GB", "33 s; 10 s"
             )
+            server.require_features()
