@@ -76,11 +76,16 @@ def test_a_faulty_fast_path_is_switched_off_on_all_ranks(
     assert outcome(server.generate(**ask)) == outcome(told.generate(**ask))
 
 
-def test_a_fast_path_that_hangs_is_switched_off(launch, llama, reference):
+@pytest.mark.parametrize(
+    ("defect", "feature"),
+    [("early:hang:1", "overlapped-launches"), ("all-reduce:hang:1", "nccl-all-reduce")],
+    ids=["while a rank loads", "while the ranks join"],
+)
+def test_a_fast_path_that_hangs_is_switched_off(launch, llama, reference, defect, feature):
     timeout = 60 if "SHARDWELL_SANITIZED" in os.environ else 8
-    server = launch.serve(llama, env=planted("early:hang:1"), step_timeout=timeout, **TWO_RANKS)
+    server = launch.serve(llama, env=planted(defect), step_timeout=timeout, **TWO_RANKS)
     (entry,) = server.status().groups[0].disabled_gpu_features
-    assert entry.name == "overlapped-launches"
+    assert entry.name == feature
     assert re.match(r"rank \d, .*: it hung for", entry.reason)
     assert likeliest_gap(server, reference) < 0.02
 
