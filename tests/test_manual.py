@@ -71,7 +71,8 @@ def test_troubleshooting_quotes_real_messages():
         path
         for folder in ROOT.iterdir()
         if (folder / "BUILD").exists() and not folder.is_symlink()
-        for path in folder.rglob("*.cc")
+        for pattern in ("*.cc", "*.h")
+        for path in folder.rglob(pattern)
     )
     text = re.sub(r'"\s+"', "", "".join(path.read_text() for path in sources))
     page = (ROOT / "docs/troubleshooting.md").read_text().split("## On Kubernetes")[0]
