@@ -10,17 +10,6 @@ package_group(
     ],
 )
 
-# Those that may have gRPC and its messages.
-package_group(
-    name = "networked",
-    packages = [
-        "//cli/...",
-        "//coordinator/...",
-        "//tests/...",
-        "//worker/...",
-    ],
-)
-
 cc_library(
     name = "status",
     hdrs = ["status.h"],
@@ -31,11 +20,8 @@ cc_library(
     name = "types",
     srcs = ["dtype.cc"],
     hdrs = [
-        "cache_layout.h",
         "dtype.h",
-        "layer_class.h",
         "mix.h",
-        "mlp.h",
         "types.h",
     ],
     deps = ["@prebuilt//:highway"],
@@ -88,24 +74,6 @@ cc_library(
 )
 
 cc_library(
-    name = "authorities",
-    srcs = ["authorities.cc"],
-    hdrs = ["authorities.h"],
-    deps = [":file"],
-)
-
-cc_library(
-    name = "curl",
-    srcs = ["curl.cc"],
-    hdrs = ["curl.h"],
-    deps = [
-        ":authorities",
-        ":status",
-        "@prebuilt//:curl",
-    ],
-)
-
-cc_library(
     name = "json",
     srcs = ["json.cc"],
     hdrs = ["json.h"],
@@ -114,12 +82,6 @@ cc_library(
         ":status",
         "@prebuilt//:json",
     ],
-)
-
-cc_library(
-    name = "garble",
-    testonly = True,
-    hdrs = ["garble.h"],
 )
 
 cc_library(
@@ -139,7 +101,11 @@ cc_library(
     name = "log",
     srcs = ["log.cc"],
     hdrs = ["log.h"],
-    deps = [":json"],
+    deps = [
+        ":file",
+        ":json",
+        "@prebuilt//:absl",
+    ],
 )
 
 cc_library(
@@ -163,60 +129,6 @@ cc_library(
     deps = ["@prebuilt//:absl"],
 )
 
-cc_library(
-    name = "rpc",
-    srcs = [
-        "rpc.cc",
-        "tls.cc",
-        "trust.cc",
-    ],
-    hdrs = [
-        "rpc.h",
-        "tls.h",
-        "trust.h",
-    ],
-    visibility = [":networked"],
-    deps = [
-        ":file",
-        ":host",
-        ":sha256",
-        ":status",
-        "@prebuilt//:grpc",
-    ],
-)
-
-cc_library(
-    name = "local_socket",
-    srcs = ["local_socket.cc"],
-    hdrs = ["local_socket.h"],
-    visibility = [":networked"],
-    deps = [
-        ":file",
-        ":host",
-        ":task_queue",
-        "@prebuilt//:protobuf",
-    ],
-)
-
-cc_library(
-    name = "mutate",
-    testonly = True,
-    srcs = ["mutate.cc"],
-    hdrs = ["mutate.h"],
-    visibility = [":networked"],
-    deps = ["@prebuilt//:protobuf"],
-)
-
-cc_library(
-    name = "testing",
-    testonly = True,
-    hdrs = ["testing.h"],
-    deps = [
-        "@prebuilt//:absl",
-        "@prebuilt//:gtest_main",
-    ],
-)
-
 cc_test(
     name = "base_test",
     srcs = ["base_test.cc"],
@@ -224,8 +136,9 @@ cc_test(
         ":file",
         ":json",
         ":sha256",
-        ":testing",
         ":types",
         ":units",
+        "//base/testing",
+        "//model:layer_types",
     ],
 )

@@ -2,15 +2,15 @@
 #include <cstdint>
 #include <string>
 
-#include "base/cache_layout.h"
 #include "base/dtype.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/mix.h"
 #include "base/sha256.h"
 #include "base/sha256_each.h"
-#include "base/testing.h"
+#include "base/testing/testing.h"
 #include "base/units.h"
+#include "model/cache_layout.h"
 
 namespace shardwell {
 namespace {

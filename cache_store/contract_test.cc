@@ -9,11 +9,11 @@
 #include "base/file.h"
 #include "base/status.h"
 #include "base/task_queue.h"
-#include "base/testing.h"
-#include "cache_store/open_store.h"
+#include "base/testing/testing.h"
+#include "cache_store/format/test_blocks.h"
+#include "cache_store/objects/open_store.h"
 #include "cache_store/shard_store.h"
-#include "cache_store/test_blocks.h"
-#include "cache_store/verifier.h"
+#include "cache_store/upkeep/verifier.h"
 
 namespace shardwell {
 namespace {

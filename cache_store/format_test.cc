@@ -6,12 +6,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "base/file.h"
-#include "base/testing.h"
-#include "cache_store/block_key.h"
-#include "cache_store/eviction_order.h"
-#include "cache_store/location.h"
-#include "cache_store/manifest.h"
-#include "cache_store/test_blocks.h"
+#include "base/testing/testing.h"
+#include "cache_store/format/block_key.h"
+#include "cache_store/format/manifest.h"
+#include "cache_store/format/test_blocks.h"
+#include "cache_store/objects/location.h"
+#include "cache_store/upkeep/eviction_order.h"
 
 namespace shardwell {
 namespace {

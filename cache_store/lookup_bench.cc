@@ -6,9 +6,9 @@
 
 #include "absl/log/check.h"
 #include "absl/time/clock.h"
-#include "cache_store/open_store.h"
+#include "cache_store/format/test_blocks.h"
+#include "cache_store/objects/open_store.h"
 #include "cache_store/shard_store.h"
-#include "cache_store/test_blocks.h"
 
 namespace shardwell {
 namespace {

@@ -9,7 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "cache_store/collector.h"
+#include "cache_store/upkeep/collector.h"
 
 namespace shardwell {
 

@@ -14,9 +14,9 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "cache_store/object_store.h"
+#include "cache_store/format/shard.h"
+#include "cache_store/objects/object_store.h"
 #include "cache_store/quota.h"
-#include "cache_store/shard.h"
 
 namespace shardwell {
 

@@ -7,13 +7,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/file.h"
-#include "base/garble.h"
-#include "base/testing.h"
-#include "checkpoint/generation_config.h"
-#include "checkpoint/model_config.h"
+#include "base/testing/garble.h"
+#include "base/testing/testing.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/safetensors_properties.h"
 #include "checkpoint/weights.h"
+#include "model/generation_config.h"
+#include "model/model_config.h"
 
 namespace shardwell {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "checkpoint/hub.h"
+#include "checkpoint/hub/hub.h"
 
 namespace shardwell {
 

@@ -1,5 +1,5 @@
 // A libFuzzer target for tools/fuzz.
-#include "base/garble.h"
+#include "base/testing/garble.h"
 #include "checkpoint/safetensors_properties.h"
 
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,

@@ -10,12 +10,12 @@
 #include "base/json.h"
 #include "base/status.h"
 #include "base/units.h"
-#include "cache_store/collector.h"
-#include "cache_store/inventory.h"
-#include "cache_store/location.h"
-#include "cache_store/open_store.h"
-#include "cache_store/shard_path.h"
-#include "cache_store/verifier.h"
+#include "cache_store/format/shard_path.h"
+#include "cache_store/objects/location.h"
+#include "cache_store/objects/open_store.h"
+#include "cache_store/upkeep/collector.h"
+#include "cache_store/upkeep/inventory.h"
+#include "cache_store/upkeep/verifier.h"
 #include "cli/command.h"
 
 namespace shardwell {

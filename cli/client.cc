@@ -8,10 +8,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_split.h"
-#include "base/authorities.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "base/rpc.h"
+#include "base/net/ca_bundle.h"
+#include "base/net/rpc.h"
 #include "base/status.h"
 
 namespace shardwell {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "base/tls.h"
+#include "base/net/tls.h"
 #include "cli/command.h"
 #include "proto/shardwell.grpc.pb.h"
 

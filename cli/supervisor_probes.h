@@ -8,7 +8,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "coordinator/api/http_server.h"
+#include "base/net/http_server.h"
 
 namespace shardwell {
 

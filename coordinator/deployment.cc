@@ -10,12 +10,12 @@
 #include "base/file.h"
 #include "base/status.h"
 #include "base/version.h"
-#include "cache_store/location.h"
-#include "checkpoint/model_config.h"
+#include "cache_store/objects/location.h"
 #include "checkpoint/model_files.h"
 #include "coordinator/cluster/roster.h"
 #include "coordinator/model_text.h"
 #include "coordinator/speculation_config.h"
+#include "model/model_config.h"
 
 namespace shardwell {
 namespace {

@@ -2,10 +2,10 @@
 #define SHARDWELL_COORDINATOR_MODEL_TEXT_H_
 
 #include "absl/status/status.h"
-#include "checkpoint/model_config.h"
 #include "checkpoint/model_files.h"
 #include "coordinator/api/served_model.h"
 #include "coordinator/options.h"
+#include "model/model_config.h"
 #include "proto/rank.pb.h"
 
 namespace shardwell {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "base/trust.h"
+#include "base/net/trust.h"
 #include "coordinator/api/access.h"
 #include "coordinator/cluster/timeouts.h"
 

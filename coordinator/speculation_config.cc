@@ -7,7 +7,7 @@
 #include "base/limits.h"
 #include "base/status.h"
 #include "checkpoint/model_files.h"
-#include "checkpoint/mtp_config.h"
+#include "model/mtp_config.h"
 
 namespace shardwell {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "checkpoint/model_config.h"
+#include "model/model_config.h"
 #include "proto/rank.pb.h"
 
 namespace shardwell {

@@ -27,7 +27,7 @@ RUN tar --extract --file shardwell.tar.gz
 
 FROM nvidia/cuda:13.0.2-base-ubuntu24.04 AS cuda
 # The container runtime brings the driver. Without the verbs libraries, NCCL falls back on TCP. NCCL
-# is the release that tools/env/cuda.txt pins, and a test holds the two together.
+# is the release that tools/setup/env/cuda.txt pins, and a test holds the two together.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates libcublas-13-0 \
         libnccl2=2.29.3-1+cuda13.1 libibverbs1 ibverbs-providers \

@@ -1,5 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
-load("//kernels/cuda/emulator:emulator.bzl", "EMULATOR", "EMULATOR_ENV")
+load("@rules_cc//cc:defs.bzl", "cc_library")
 
 package(default_visibility = [":users"])
 
@@ -42,6 +41,7 @@ cc_library(
         "//base:gpu_features",
         "//base:status",
         "//base:types",
+        "//model:layer_types",
     ],
 )
 
@@ -56,7 +56,9 @@ cc_library(
     visibility = [":__subpackages__"],
     deps = [
         ":backend",
+        ":views",
         "//base:status",
+        "//model:layer_types",
     ],
 )
 
@@ -64,7 +66,10 @@ cc_library(
     name = "host_matrix",
     srcs = ["host_matrix.cc"],
     hdrs = ["host_matrix.h"],
-    deps = [":backend"],
+    deps = [
+        ":backend",
+        "//base:status",
+    ],
 )
 
 cc_library(
@@ -75,29 +80,6 @@ cc_library(
     deps = [
         ":backend",
         ":host_matrix",
-        "//base:testing",
-    ],
-)
-
-cc_test(
-    name = "conformance_test",
-    timeout = "long",
-    srcs = [
-        "conformance.cc",
-        "conformance.h",
-        "conformance_attention_test.cc",
-        "conformance_dense_test.cc",
-        "conformance_experts_test.cc",
-        "conformance_sampling_test.cc",
-    ],
-    data = [EMULATOR],
-    env = EMULATOR_ENV,
-    deps = [
-        ":testing",
-        "//base:file",
-        "//kernels/cpu",
-        "//kernels/cuda",
-        "//kernels/reference",
-        "@prebuilt//:highway",
+        "//base/testing",
     ],
 )

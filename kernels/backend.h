@@ -15,12 +15,12 @@
 
 #include "absl/status/statusor.h"
 #include "base/dtype.h"
-#include "base/mlp.h"
 #include "base/types.h"
 #include "kernels/buffer.h"
 #include "kernels/kv_pool.h"
 #include "kernels/sampling.h"
 #include "kernels/views.h"
+#include "model/mlp.h"
 
 namespace shardwell {
 

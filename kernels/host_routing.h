@@ -1,8 +1,8 @@
 #ifndef SHARDWELL_KERNELS_HOST_ROUTING_H_
 #define SHARDWELL_KERNELS_HOST_ROUTING_H_
 
-#include "base/mlp.h"
 #include "kernels/views.h"
+#include "model/mlp.h"
 
 namespace shardwell {
 

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "base/cache_layout.h"
 #include "base/dtype.h"
-#include "base/layer_class.h"
 #include "base/types.h"
+#include "model/cache_layout.h"
+#include "model/layer_class.h"
 
 namespace shardwell {
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/testing.h"
+#include "base/testing/testing.h"
 #include "kernels/backend.h"
 #include "kernels/host_matrix.h"
 

@@ -1,7 +1,7 @@
 load("//third_party/toolchain:proto.bzl", "cc_proto")
 
 package(default_visibility = [
-    "//cli:__pkg__",
+    "//cli:__subpackages__",
     "//coordinator:__subpackages__",
     "//tests:__subpackages__",
     "//worker:__subpackages__",
@@ -35,7 +35,7 @@ cc_proto(
 cc_proto(
     name = "manifest",
     src = "manifest.proto",
-    visibility = ["//cache_store:__pkg__"],
+    visibility = ["//cache_store/format:__pkg__"],
 )
 
 cc_proto(

@@ -52,8 +52,8 @@ def free_port():
 
 @functools.cache
 def toolchain_prefix(name):
-    """Of an environment in tools/env/, which is installed if need be."""
-    words = ["bash", "-c", 'source tools/toolchain.sh && ensure_env "$0"', name]
+    """Of an environment in tools/setup/env/, which is installed if need be."""
+    words = ["bash", "-c", 'source tools/setup/toolchain.sh && ensure_env "$0"', name]
     return Path(subprocess.check_output(words, cwd=ROOT, text=True).strip())
 
 

@@ -146,7 +146,7 @@ def test_without_a_gpu_each_check_fails_and_the_next_still_runs(bundle, tmp_path
 
 def test_a_fault_in_a_kernel_fails_it(bundle, tmp_path):
     faulty = shutil.copytree(bundle, tmp_path / "faulty")
-    mutant = "kernels/cuda/emulator/libnext_page.so"
+    mutant = "kernels/cuda/runtime/emulator/libnext_page.so"
     subprocess.run([TOOL.with_name("bazel"), "build", mutant], check=True, capture_output=True)
     shutil.copyfile(
         TOOL.parents[1] / "bazel-bin" / mutant, faulty / "bin/libshardwell_cuda_emulated.so"

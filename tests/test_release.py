@@ -150,7 +150,7 @@ def test_each_library_has_its_licence(release, toolchain):
         folder.name: b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
         for folder in (release / "licenses").glob("*/")
     }
-    listed = re.findall(r"^(\w[\w-]*)=", (ROOT / "tools/env/build.txt").read_text(), re.M)
+    listed = re.findall(r"^(\w[\w-]*)=", (ROOT / "tools/setup/env/build.txt").read_text(), re.M)
     tools = {"bazel", "gxx_linux-ARCH", "sysroot_linux-ARCH", "pkg-config", "python", "unearth"}
     only_for_tests = {"cutlass", "gmock", "gtest", "libboost"}
     wanted = set(listed) - tools - only_for_tests
@@ -188,14 +188,16 @@ def test_it_needs_only_what_the_manual_says(release, toolchain):
     manual = (ROOT / "docs/install.md").read_text()
     floor = int(re.search(r"glibc 2\.(\d+) or later", manual)[1])
     assert max(map(int, re.findall(r"Name: GLIBC_2\.(\d+)", said))) <= floor
-    assert f"sysroot_linux-ARCH=2.{floor}\n" in (ROOT / "tools/env/build.txt").read_text()
+    assert f"sysroot_linux-ARCH=2.{floor}\n" in (ROOT / "tools/setup/env/build.txt").read_text()
     needed = set(re.findall(r"NEEDED.*\[(.*)\]", said)) - {file.name for file in files}
     beyond_glibc = {n for n in needed if not re.match(r"ld-|lib(c|dl|m|pthread|resolv|rt)\.", n)}
     assert beyond_glibc | {"libcuda.so.1"} == set(re.findall(r"^\| `(lib\w\S+)` ", manual, re.M))
 
 
 def test_the_image_has_the_nccl_that_the_build_pins():
-    pinned = re.search(r"^nccl=(\d+\.\d+\.\d+)$", (ROOT / "tools/env/cuda.txt").read_text(), re.M)
+    pinned = re.search(
+        r"^nccl=(\d+\.\d+\.\d+)$", (ROOT / "tools/setup/env/cuda.txt").read_text(), re.M
+    )
     installed = re.findall(r"libnccl2=([\d.]+)-", (ROOT / "deploy/Dockerfile").read_text())
     assert installed == [pinned[1]]
 

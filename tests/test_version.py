@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from harness import ROOT
 
-SOURCES = ["base", "cache_store", "checkpoint", "cli", "coordinator", "kernels", "proto", "text"]
-SOURCES += ["third_party", "worker", ".bazelrc", "WORKSPACE", "BUILD", "README.md"]
+SOURCES = ["base", "cache_store", "checkpoint", "cli", "coordinator", "kernels", "model", "proto"]
+SOURCES += ["text", "third_party", "worker", ".bazelrc", "WORKSPACE", "BUILD", "README.md"]
 
 
 @pytest.fixture(autouse=True)
@@ -33,8 +33,8 @@ def commit(tree):
 @pytest.fixture
 def tree(tmp_path):
     tree = tmp_path / "a tree"
-    shutil.copytree(ROOT / "tools/env", tree / "tools/env")
-    for name in (".gitattributes", "tools/build", "tools/commit", "tools/toolchain.sh"):
+    shutil.copytree(ROOT / "tools/setup/env", tree / "tools/setup/env")
+    for name in (".gitattributes", "tools/build", "tools/commit", "tools/setup/toolchain.sh"):
         shutil.copy(ROOT / name, tree / name)
     for name in SOURCES:
         (tree / name).touch()
@@ -75,7 +75,7 @@ def test_a_new_commit_is_built_though_no_source_changed(tree):
     script = (
         "mkdir -p bazel-bin/cli; echo $SHARDWELL_COMMIT | tee -a builds >bazel-bin/cli/shardwell"
     )
-    library = "bazel-bin/kernels/cuda/native"  # Asked for on a host that has a GPU.
+    library = "bazel-bin/kernels/cuda/runtime/native"  # Asked for on a host that has a GPU.
     bazel.write_text(
         f"#!/bin/sh\n{script}\nmkdir -p {library}; touch {library}/libshardwell_cuda.so\n"
     )

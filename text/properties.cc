@@ -5,11 +5,11 @@
 
 #include "absl/log/check.h"
 #include "base/json.h"
-#include "text/answer_parser.h"
-#include "text/detokenizer.h"
-#include "text/jinja/from_json.h"
-#include "text/jinja/template.h"
-#include "text/tokenizer.h"
+#include "text/answer/answer_parser.h"
+#include "text/chat/jinja/from_json.h"
+#include "text/chat/jinja/template.h"
+#include "text/tokenizer/detokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 #include "text/utf8.h"
 
 namespace shardwell {

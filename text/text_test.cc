@@ -3,12 +3,12 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "base/garble.h"
-#include "base/testing.h"
-#include "text/jinja/template.h"
+#include "base/testing/garble.h"
+#include "base/testing/testing.h"
+#include "text/answer/stop_matcher.h"
+#include "text/chat/jinja/template.h"
 #include "text/properties.h"
-#include "text/stop_matcher.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 #include "text/utf8.h"
 
 namespace shardwell {

@@ -14,7 +14,7 @@ from bundling.licenses import write_licenses
 from bundling.programs import install_programs
 from bundling.toolchain import REPOSITORY, BundleError, Toolchain
 
-PROGRAMS = {"cli/shardwell": "bin", "kernels/cuda/native/libshardwell_cuda.so": "lib"}
+PROGRAMS = {"cli/shardwell": "bin", "kernels/cuda/runtime/native/libshardwell_cuda.so": "lib"}
 
 
 def package(file: Path) -> None:

@@ -1,146 +1,36 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
-load("//kernels/cuda/emulator:emulator.bzl", "EMULATOR", "EMULATOR_ENV")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
-    "//cli:__pkg__",
-    "//tests:__pkg__",
+    "//cli:__subpackages__",
+    "//tests:__subpackages__",
     "//worker:__subpackages__",
 ])
 
 cc_library(
-    name = "sharding",
-    srcs = ["sharding.cc"],
-    hdrs = ["sharding.h"],
-    deps = ["//checkpoint:model_config"],
-)
-
-cc_library(
-    name = "quantize",
-    srcs = ["quantize.cc"],
-    hdrs = ["quantize.h"],
-    # At -O2, GCC leaves loops of unknown length scalar.
-    copts = ["-O3"],
-    deps = ["//base:types"],
-)
-
-cc_library(
-    name = "decoder",
-    srcs = [
-        "decoder.cc",
-        "layers.cc",
-        "model_weights.cc",
-        "tensor_loader.cc",
-    ],
-    hdrs = [
-        "decoder.h",
-        "layers.h",
-        "model_weights.h",
-        "tensor_loader.h",
-    ],
+    name = "device",
+    srcs = ["device.cc"],
+    hdrs = ["device.h"],
     deps = [
-        ":quantize",
-        ":sharding",
+        "//base:host",
         "//base:status",
-        "//checkpoint:weights",
-        "//kernels:backend",
-    ],
-)
-
-cc_library(
-    name = "kv_binding",
-    srcs = ["kv_binding.cc"],
-    hdrs = ["kv_binding.h"],
-    deps = [
-        "//base:status",
-        "//kernels:backend",
-    ],
-)
-
-cc_library(
-    name = "speculation",
-    srcs = [
-        "ngram_drafter.cc",
-        "speculation.cc",
-    ],
-    hdrs = [
-        "ngram_drafter.h",
-        "speculation.h",
-    ],
-    deps = [
         "//base:types",
-        "@prebuilt//:absl",
-    ],
-)
-
-cc_binary(
-    name = "ngram_bench",
-    srcs = ["ngram_bench.cc"],
-    deps = [":speculation"],
-)
-
-cc_library(
-    name = "step_runner",
-    srcs = [
-        "draft_policy.cc",
-        "graph_cache.cc",
-        "mask_mailbox.cc",
-        "mtp_drafter.cc",
-        "mtp_drafter.h",
-        "slot.cc",
-        "step_runner.cc",
-    ],
-    hdrs = [
-        "draft_policy.h",
-        "graph_cache.h",
-        "mask_mailbox.h",
-        "slot.h",
-        "step_runner.h",
-    ],
-    deps = [
-        ":decoder",
-        ":kv_binding",
-        ":speculation",
-        "//proto:step",
+        "//kernels/cpu",
+        "//kernels/cuda",
+        "//kernels/cuda/runtime:library",
+        "//kernels/reference",
     ],
 )
 
 cc_library(
-    name = "block_transfer",
-    srcs = [
-        "block_restorer.cc",
-        "block_saver.cc",
-        "host_tier.cc",
-    ],
-    hdrs = [
-        "block_restorer.h",
-        "block_saver.h",
-        "host_tier.h",
-    ],
+    name = "protocol_checks",
+    srcs = ["protocol_checks.cc"],
+    hdrs = ["protocol_checks.h"],
     deps = [
+        "//base:limits",
         "//base:status",
-        "//proto:step",
-    ],
-)
-
-cc_library(
-    name = "cache_tiers",
-    srcs = [
-        "cache_tiers.cc",
-        "rank_shards.cc",
-        "store_counters.cc",
-    ],
-    hdrs = [
-        "cache_tiers.h",
-        "rank_shards.h",
-        "store_counters.h",
-    ],
-    deps = [
-        ":block_transfer",
-        "//base:task_queue",
-        "//cache_store:open_store",
-        "//cache_store:shard_store",
-        "//checkpoint:weights",
-        "//kernels:backend",
+        "//base:types",
+        "//cache_store/format:block_key",
+        "//model:model_config",
         "//proto:rank",
     ],
 )
@@ -151,81 +41,33 @@ cc_library(
         "model_source.cc",
         "pool_size.cc",
         "pool_size.h",
-        "protocol_checks.cc",
         "rank.cc",
         "standby.cc",
     ],
     hdrs = [
         "model_source.h",
-        "protocol_checks.h",
         "rank.h",
         "standby.h",
     ],
     deps = [
-        ":cache_tiers",
         ":device",
-        ":step_runner",
+        ":protocol_checks",
+        "//base:file",
         "//base:host",
         "//base:limits",
-        "//cache_store:block_key",
+        "//base:status",
         "//checkpoint:model_files",
+        "//checkpoint:weights",
+        "//kernels:backend",
         "//kernels/cpu:collective",
+        "//model:model_config",
+        "//proto:rank",
         "//worker/diagnostics:self_check",
-    ],
-)
-
-cc_library(
-    name = "device",
-    srcs = ["device.cc"],
-    hdrs = ["device.h"],
-    deps = [
-        "//base:host",
-        "//kernels/cpu",
-        "//kernels/cuda",
-        "//kernels/reference",
-    ],
-)
-
-cc_binary(
-    name = "attention_bench",
-    srcs = ["attention_bench.cc"],
-    deps = [
-        ":device",
-        ":kv_binding",
-    ],
-)
-
-cc_binary(
-    name = "load_bench",
-    srcs = ["load_bench.cc"],
-    deps = [
-        ":decoder",
-        ":device",
-        "//base:file",
-    ],
-)
-
-cc_binary(
-    name = "draft_logits",
-    testonly = True,
-    srcs = ["draft_logits.cc"],
-    deps = [
-        ":decoder",
-        ":device",
-        ":kv_binding",
-        "//checkpoint:model_files",
-        "//kernels/cpu:collective",
-    ],
-)
-
-cc_library(
-    name = "peer_network",
-    srcs = ["peer_network.cc"],
-    hdrs = ["peer_network.h"],
-    deps = [
-        "//base:rpc",
-        "//kernels/cpu:collective",
-        "//proto:rank_grpc",
+        "//worker/model:decoder",
+        "//worker/speculation",
+        "//worker/step:kv_binding",
+        "//worker/step:step_runner",
+        "//worker/tiers:cache_tiers",
     ],
 )
 
@@ -236,27 +78,6 @@ cc_library(
     deps = [
         "//proto:rank",
         "@prebuilt//:absl",
-    ],
-)
-
-cc_test(
-    name = "readiness_test",
-    srcs = ["readiness_test.cc"],
-    deps = [
-        ":readiness",
-        "@prebuilt//:gtest_main",
-    ],
-)
-
-cc_library(
-    name = "rendezvous",
-    srcs = ["rendezvous.cc"],
-    hdrs = ["rendezvous.h"],
-    deps = [
-        ":peer_network",
-        ":rank",
-        "//kernels/cpu:collective",
-        "//kernels/cuda",
     ],
 )
 
@@ -273,42 +94,35 @@ cc_library(
         "worker_client.h",
     ],
     deps = [
+        ":protocol_checks",
         ":rank",
         ":readiness",
-        ":rendezvous",
-        "//base:local_socket",
+        "//base:host",
         "//base:rank_timing",
-        "//base:rpc",
-    ],
-)
-
-cc_test(
-    name = "quantize_test",
-    srcs = ["quantize_test.cc"],
-    deps = [
-        ":quantize",
-        "//base:testing",
+        "//base:status",
+        "//base:task_queue",
+        "//base/net:local_socket",
+        "//base/net:rpc",
+        "//kernels:backend",
+        "//proto:rank",
+        "//proto:rank_grpc",
+        "//worker/collective:rendezvous",
     ],
 )
 
 cc_test(
     name = "worker_test",
     srcs = [
-        "block_transfer_test.cc",
         "contracts_test.cc",
-        "draft_policy_test.cc",
-        "graph_cache_test.cc",
-        "step_runner_test.cc",
+        "readiness_test.cc",
     ],
-    data = [EMULATOR],
-    env = EMULATOR_ENV,
     deps = [
-        ":block_transfer",
-        ":device",
-        ":step_runner",
-        "//base:testing",
-        "//kernels:testing",
+        ":readiness",
+        "//base:types",
+        "//base/testing",
         "//kernels/cpu",
-        "//kernels/cpu:collective",
+        "//worker/model:sharding",
+        "//worker/speculation",
+        "//worker/step:kv_binding",
     ],
 )

@@ -2,12 +2,12 @@
 #include <vector>
 
 #include "base/mix.h"
-#include "base/testing.h"
+#include "base/testing/testing.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "worker/kv_binding.h"
-#include "worker/ngram_drafter.h"
-#include "worker/sharding.h"
-#include "worker/speculation.h"
+#include "worker/model/sharding.h"
+#include "worker/speculation/ngram_drafter.h"
+#include "worker/speculation/speculation.h"
+#include "worker/step/kv_binding.h"
 
 namespace shardwell {
 namespace {

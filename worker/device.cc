@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
-#include "kernels/cuda/library.h"
+#include "kernels/cuda/runtime/library.h"
 #include "kernels/reference/reference_backend.h"
 
 namespace shardwell {

@@ -7,8 +7,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "checkpoint/model_config.h"
 #include "checkpoint/weights.h"
+#include "model/model_config.h"
 #include "proto/rank.pb.h"
 
 namespace shardwell {

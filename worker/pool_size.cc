@@ -7,7 +7,7 @@
 #include "base/limits.h"
 #include "base/status.h"
 #include "kernels/cpu/host_collective.h"
-#include "worker/kv_binding.h"
+#include "worker/step/kv_binding.h"
 
 namespace shardwell {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
-#include "worker/decoder.h"
+#include "worker/model/decoder.h"
 
 namespace shardwell {
 

@@ -8,7 +8,7 @@
 #include "base/limits.h"
 #include "base/status.h"
 #include "base/types.h"
-#include "cache_store/block_key.h"
+#include "cache_store/format/block_key.h"
 
 namespace shardwell {
 namespace {

@@ -4,7 +4,7 @@
 #define SHARDWELL_WORKER_PROTOCOL_CHECKS_H_
 
 #include "absl/status/status.h"
-#include "checkpoint/model_config.h"
+#include "model/model_config.h"
 #include "proto/rank.pb.h"
 
 namespace shardwell {

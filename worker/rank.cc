@@ -7,8 +7,8 @@
 #include "absl/time/clock.h"
 #include "base/host.h"
 #include "base/status.h"
-#include "worker/ngram_drafter.h"
 #include "worker/pool_size.h"
+#include "worker/speculation/ngram_drafter.h"
 
 namespace shardwell {
 namespace {

@@ -11,13 +11,13 @@
 #include "kernels/backend.h"
 #include "kernels/collective.h"
 #include "proto/rank.pb.h"
-#include "worker/cache_tiers.h"
-#include "worker/decoder.h"
 #include "worker/device.h"
 #include "worker/diagnostics/self_check.h"
+#include "worker/model/decoder.h"
 #include "worker/model_source.h"
 #include "worker/protocol_checks.h"
-#include "worker/step_runner.h"
+#include "worker/step/step_runner.h"
+#include "worker/tiers/cache_tiers.h"
 
 namespace shardwell {
 

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "absl/synchronization/mutex.h"
-#include "base/local_socket.h"
-#include "base/rpc.h"
+#include "base/net/local_socket.h"
+#include "base/net/rpc.h"
 #include "base/task_queue.h"
 #include "proto/rank.grpc.pb.h"
 

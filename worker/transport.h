@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "base/trust.h"
+#include "base/net/trust.h"
 #include "proto/rank.pb.h"
 
 namespace shardwell {

@@ -12,12 +12,12 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
+#include "base/net/trust.h"
 #include "base/rank_timing.h"
 #include "base/task_queue.h"
-#include "base/trust.h"
 #include "kernels/collective.h"
 #include "proto/rank.pb.h"
-#include "worker/rendezvous.h"
+#include "worker/collective/rendezvous.h"
 #include "worker/standby.h"
 
 namespace shardwell {

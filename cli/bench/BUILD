@@ -3,7 +3,7 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 cc_library(
     name = "target",
     hdrs = ["target.h"],
-    deps = ["//base:status"],
+    deps = ["@prebuilt//:absl"],
 )
 
 cc_library(
@@ -12,6 +12,7 @@ cc_library(
     hdrs = ["grpc_target.h"],
     deps = [
         ":target",
+        "//base:status",
         "//cli:client",
     ],
 )
@@ -26,9 +27,10 @@ cc_library(
     hdrs = ["http_target.h"],
     deps = [
         ":target",
-        "//base:curl",
         "//base:json",
-        "//base:rpc",
+        "//base:status",
+        "//base/net:curl",
+        "//base/net:rpc",
     ],
 )
 
@@ -48,6 +50,7 @@ cc_library(
         ":target",
         "//base:json",
         "//base:types",
+        "@prebuilt//:absl",
     ],
 )
 
@@ -61,6 +64,7 @@ cc_library(
         ":load",
         "//base:file",
         "//base:limits",
+        "//base:status",
         "//cli:client",
         "//cli:command",
     ],

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/strings/strip.h"
-#include "base/curl.h"
 #include "base/json.h"
+#include "base/net/curl.h"
 #include "base/status.h"
 #include "cli/bench/answer_reader.h"
 

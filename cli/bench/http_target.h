@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "base/tls.h"
+#include "base/net/tls.h"
 #include "cli/bench/target.h"
 
 namespace shardwell::bench {

@@ -1,22 +1,30 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
-package(default_visibility = ["//coordinator:__pkg__"])
+package(default_visibility = [
+    "//cli:__subpackages__",
+    "//coordinator:__subpackages__",
+    "//tests:__subpackages__",
+])
 
 cc_library(
     name = "limits",
     hdrs = ["limits.h"],
-    deps = ["//base:limits"],
+    deps = [
+        "//base:limits",
+        "//base/net:limits",
+    ],
 )
 
 cc_library(
     name = "served_model",
     hdrs = ["served_model.h"],
     deps = [
-        "//checkpoint:generation_config",
+        "//model:generation_config",
         "//proto:api",
-        "//text:answer_parser",
-        "//text:chat_template",
-        "//text:tokenizer",
+        "//text/answer:answer_parser",
+        "//text/chat:chat_template",
+        "//text/tokenizer",
+        "@prebuilt//:absl",
     ],
 )
 
@@ -39,19 +47,23 @@ cc_library(
         "request.h",
         "response_builder.h",
     ],
-    visibility = [
-        "//cli:__pkg__",
-        "//coordinator:__pkg__",
-        "//tests:__pkg__",
-    ],
     deps = [
         ":limits",
         ":served_model",
+        "//base:host",
+        "//base:json",
         "//base:log",
+        "//base:status",
         "//base:task_queue",
+        "//base:types",
         "//coordinator/cluster:engine",
-        "//text:grammar",
-        "//text:stop_matcher",
+        "//coordinator/scheduler:sequence",
+        "//proto:api",
+        "//text:utf8",
+        "//text/answer:answer_parser",
+        "//text/answer:stop_matcher",
+        "//text/grammar",
+        "//text/tokenizer",
         "@prebuilt//:prometheus",
     ],
 )
@@ -62,62 +74,8 @@ cc_library(
     hdrs = ["access.h"],
     deps = [
         "//base:json",
-        "//base:rpc",
-    ],
-)
-
-cc_library(
-    name = "grpc_server",
-    srcs = ["grpc_server.cc"],
-    hdrs = ["grpc_server.h"],
-    deps = [
-        ":access",
-        ":inference_service",
-        "//base:rpc",
-        "//proto:api_grpc",
-        "//proto:health",
-        "@prebuilt//:grpc_reflection",
-    ],
-)
-
-cc_library(
-    name = "http_server",
-    srcs = [
-        "http_connection.cc",
-        "http_connection.h",
-        "http_server.cc",
-    ],
-    hdrs = ["http_server.h"],
-    visibility = [
-        "//cli:__pkg__",
-        "//coordinator:__pkg__",
-    ],
-    deps = [
-        ":limits",
-        "//base:host",
-        "//base:rpc",
-        "@prebuilt//:boost",
-        "@prebuilt//:ssl",
-    ],
-)
-
-cc_library(
-    name = "http_routes",
-    srcs = [
-        "chat_writer.cc",
-        "completion_writer.cc",
-        "http_routes.cc",
-        "openai_chat.cc",
-        "openai_request.cc",
-        "openai_request.h",
-        "openai_writer.cc",
-        "openai_writer.h",
-    ],
-    hdrs = ["http_routes.h"],
-    deps = [
-        ":access",
-        ":http_server",
-        ":inference_service",
-        "//base:json",
+        "//base:sha256",
+        "//base:status",
+        "//base/net:rpc",
     ],
 )

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/net/tls.h"
 #include "base/sha256.h"
-#include "base/tls.h"
 
 namespace shardwell {
 

@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "coordinator/api/checks.h"
 #include "coordinator/api/limits.h"
-#include "text/tagged_call.h"
+#include "text/answer/tagged_call.h"
 
 namespace shardwell {
 namespace {

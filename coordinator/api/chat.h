@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "coordinator/api/served_model.h"
 #include "proto/shardwell.pb.h"
-#include "text/answer_format.h"
+#include "text/answer/answer_format.h"
 
 namespace shardwell {
 

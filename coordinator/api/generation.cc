@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "base/status.h"
-#include "text/grammar.h"
+#include "text/grammar/grammar.h"
 
 namespace shardwell {
 

@@ -15,7 +15,7 @@
 #include "coordinator/api/served_model.h"
 #include "coordinator/cluster/engine.h"
 #include "proto/shardwell.pb.h"
-#include "text/grammar.h"
+#include "text/grammar/grammar.h"
 
 namespace shardwell {
 

@@ -3,10 +3,10 @@
 #define SHARDWELL_COORDINATOR_API_LIMITS_H_
 
 #include "base/limits.h"
+#include "base/net/limits.h"
 
 namespace shardwell {
 
-inline constexpr int kMaxRequestBytes = 16 << 20;
 inline constexpr int kMaxChoices = 128;
 // Over all the prompts of a batch.
 inline constexpr int kMaxBatchChoices = 1024;
@@ -28,8 +28,6 @@ inline constexpr int kMaxUnpreparedRequests = 4096;
 inline constexpr int kMaxUnpreparedBytes = 512 << 20;
 // Requests that are waiting for their grammars to be compiled.
 inline constexpr int kMaxUncompiledRequests = 2048;
-// A stream whose client is this far behind is ended.
-inline constexpr int kMaxUnsentBytes = 64 << 20;
 
 }  // namespace shardwell
 

@@ -9,7 +9,7 @@
 #include "coordinator/api/chat.h"
 #include "coordinator/api/checks.h"
 #include "coordinator/api/limits.h"
-#include "text/detokenizer.h"
+#include "text/tokenizer/detokenizer.h"
 #include "text/utf8.h"
 
 namespace shardwell {

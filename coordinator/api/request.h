@@ -12,7 +12,7 @@
 #include "coordinator/api/served_model.h"
 #include "coordinator/scheduler/sequence.h"
 #include "proto/shardwell.pb.h"
-#include "text/answer_grammar.h"
+#include "text/grammar/answer_grammar.h"
 
 namespace shardwell {
 

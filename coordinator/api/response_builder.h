@@ -9,9 +9,9 @@
 #include "coordinator/api/served_model.h"
 #include "coordinator/scheduler/sequence.h"
 #include "proto/shardwell.pb.h"
-#include "text/answer_parser.h"
-#include "text/detokenizer.h"
-#include "text/stop_matcher.h"
+#include "text/answer/answer_parser.h"
+#include "text/answer/stop_matcher.h"
+#include "text/tokenizer/detokenizer.h"
 
 namespace shardwell {
 

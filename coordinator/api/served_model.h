@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "checkpoint/generation_config.h"
+#include "model/generation_config.h"
 #include "proto/shardwell.pb.h"
-#include "text/answer_format.h"
-#include "text/chat_template.h"
-#include "text/tokenizer.h"
+#include "text/answer/answer_format.h"
+#include "text/chat/chat_template.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace shardwell {
 

@@ -35,9 +35,12 @@ cc_library(
         "//base:host",
         "//base:limits",
         "//base:nccl_advice",
+        "//base:status",
         "//coordinator/scheduler",
+        "//coordinator/scheduler:sequence",
         "//proto:api",
         "//proto:rank",
+        "//proto:step",
         "//text:utf8",
     ],
 )
@@ -62,6 +65,8 @@ cc_library(
     deps = [
         ":group",
         "//base:rank_timing",
+        "//base:status",
+        "//coordinator/scheduler:sequence",
     ],
 )
 
@@ -71,7 +76,9 @@ cc_library(
     hdrs = ["engine.h"],
     deps = [
         ":cluster",
+        ":group",
         "//base:task_queue",
+        "@prebuilt//:absl",
     ],
 )
 
@@ -81,7 +88,7 @@ cc_library(
     hdrs = ["local_server.h"],
     deps = [
         ":engine",
-        "//base:local_socket",
+        "//base/net:local_socket",
     ],
 )
 
@@ -91,8 +98,9 @@ cc_library(
     hdrs = ["cluster_server.h"],
     deps = [
         ":engine",
-        "//base:rpc",
+        "//base:status",
         "//base:task_queue",
+        "//base/net:rpc",
         "//proto:rank_grpc",
     ],
 )

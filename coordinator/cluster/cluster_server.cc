@@ -7,7 +7,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/log/log.h"
 #include "absl/strings/str_replace.h"
-#include "base/rpc.h"
+#include "base/net/rpc.h"
 #include "base/status.h"
 #include "base/task_queue.h"
 #include "proto/rank.grpc.pb.h"

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "base/trust.h"
+#include "base/net/trust.h"
 #include "coordinator/cluster/engine.h"
 
 namespace shardwell {

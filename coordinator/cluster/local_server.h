@@ -5,7 +5,7 @@
 #include <string>
 #include <thread>
 
-#include "base/local_socket.h"
+#include "base/net/local_socket.h"
 #include "coordinator/cluster/engine.h"
 
 namespace shardwell {

@@ -28,6 +28,7 @@ cc_library(
     deps = [
         ":page_group",
         "//base:types",
+        "@prebuilt//:absl",
     ],
 )
 
@@ -55,10 +56,12 @@ cc_library(
         "store_traffic.h",
     ],
     deps = [
+        ":page_group",
         ":radix_cache",
         ":sequence",
         "//base:status",
-        "//cache_store:block_key",
+        "//cache_store/format:block_key",
+        "//proto:step",
     ],
 )
 
@@ -69,6 +72,8 @@ cc_library(
     hdrs = ["fake_ranks.h"],
     deps = [
         ":sequence",
+        "//base:types",
+        "//proto:step",
         "@prebuilt//:absl",
     ],
 )
@@ -82,7 +87,11 @@ cc_test(
     ],
     deps = [
         ":fake_ranks",
+        ":page_group",
+        ":radix_cache",
         ":scheduler",
-        "//base:testing",
+        "//base:types",
+        "//base/testing",
+        "@prebuilt//:absl",
     ],
 )

@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "absl/container/flat_hash_set.h"
-#include "base/testing.h"
+#include "base/testing/testing.h"
 #include "coordinator/scheduler/radix_cache.h"
 
 namespace shardwell {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/mix.h"
-#include "base/testing.h"
+#include "base/testing/testing.h"
 #include "coordinator/scheduler/fake_ranks.h"
 
 namespace shardwell {

@@ -5,7 +5,7 @@
 #include <map>
 #include <random>
 
-#include "base/testing.h"
+#include "base/testing/testing.h"
 #include "coordinator/scheduler/fake_ranks.h"
 #include "coordinator/scheduler/scheduler.h"
 

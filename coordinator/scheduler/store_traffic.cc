@@ -4,7 +4,7 @@
 #include <iterator>
 #include <utility>
 
-#include "cache_store/block_key.h"
+#include "cache_store/format/block_key.h"
 
 namespace shardwell {
 

@@ -15,9 +15,13 @@ cc_library(
         "simulator.h",
     ],
     deps = [
-        "//base:mutate",
+        "//base:types",
+        "//base/testing:mutate",
         "//coordinator/cluster",
+        "//coordinator/cluster:group",
         "//coordinator/scheduler:fake_ranks",
+        "//proto:rank",
+        "@prebuilt//:absl",
     ],
 )
 
@@ -30,12 +34,16 @@ cc_test(
     ],
     deps = [
         ":simulator",
-        "//base:testing",
+        "//base:types",
+        "//base/testing",
     ],
 )
 
 cc_binary(
     name = "cluster_bench",
     srcs = ["cluster_bench.cc"],
-    deps = [":simulator"],
+    deps = [
+        ":simulator",
+        "@prebuilt//:absl",
+    ],
 )

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/mix.h"
-#include "base/testing.h"
+#include "base/testing/testing.h"
 #include "coordinator/simulator/simulator.h"
 
 namespace shardwell {

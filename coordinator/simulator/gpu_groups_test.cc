@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "base/testing.h"
+#include "base/testing/testing.h"
 #include "coordinator/simulator/simulator.h"
 
 namespace shardwell {

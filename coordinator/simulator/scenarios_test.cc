@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/testing.h"
+#include "base/testing/testing.h"
 #include "coordinator/simulator/conversations.h"
 #include "coordinator/simulator/simulator.h"
 

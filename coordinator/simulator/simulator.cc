@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/log/check.h"
-#include "base/mutate.h"
+#include "base/testing/mutate.h"
 
 namespace shardwell {
 namespace {

@@ -16,7 +16,10 @@ cc_library(
         "thread_pool.h",
     ],
     visibility = ["//visibility:private"],
-    deps = ["@prebuilt//:highway"],
+    deps = [
+        "@prebuilt//:absl",
+        "@prebuilt//:highway",
+    ],
 )
 
 cc_library(
@@ -45,7 +48,9 @@ cc_library(
     deps = [
         ":thread_pool",
         "//base:status",
+        "//base:types",
         "//kernels:backend",
+        "//kernels:views",
         "@prebuilt//:highway",
     ],
 )
@@ -57,7 +62,10 @@ cc_library(
     copts = ["-fno-tree-pre"],
     local_defines = _INTEGER_TARGETS,
     visibility = ["//visibility:private"],
-    deps = [":simd"],
+    deps = [
+        ":simd",
+        "@prebuilt//:highway",
+    ],
 )
 
 cc_library(
@@ -65,7 +73,11 @@ cc_library(
     srcs = ["bf16_matmul.cc"],
     local_defines = [_TARGETS[0].replace("HWY_AVX3|HWY_AVX2", "HWY_AVX3_ZEN4")],
     visibility = ["//visibility:private"],
-    deps = [":simd"],
+    deps = [
+        ":simd",
+        "@prebuilt//:absl",
+        "@prebuilt//:highway",
+    ],
 )
 
 cc_library(
@@ -75,7 +87,10 @@ cc_library(
     local_defines = _TARGETS,
     deps = [
         ":simd",
+        ":thread_pool",
+        "//base:status",
         "//kernels:host_backend",
+        "@prebuilt//:highway",
     ],
 )
 
@@ -97,6 +112,7 @@ cc_library(
         "//base:status",
         "//kernels:backend",
         "//kernels:host_backend",
+        "//kernels:sampling",
     ],
 )
 
@@ -126,6 +142,8 @@ cc_test(
     deps = [
         ":collective",
         ":thread_pool",
-        "//base:testing",
+        "//base:file",
+        "//base/testing",
+        "@prebuilt//:absl",
     ],
 )

@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/file.h"
-#include "base/testing.h"
+#include "base/testing/testing.h"
 #include "kernels/cpu/host_collective.h"
 #include "kernels/cpu/shared_memory_exchange.h"
 #include "kernels/cpu/thread_pool.h"

@@ -1,107 +1,66 @@
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
-load("//kernels/cuda/emulator:emulator.bzl", "EMULATOR", "EMULATOR_ENV")
+load("//kernels/cuda/runtime/emulator:emulator.bzl", "EMULATOR", "EMULATOR_ENV")
 
-package(default_visibility = [":__subpackages__"])
-
-cc_library(
-    name = "runtime",
-    hdrs = ["runtime.h"],
-    deps = [
-        "//base:status",
-        "//kernels:views",
-    ],
-)
-
-cc_library(
-    name = "params",
-    hdrs = [
-        "attention_params.h",
-        "expert_params.h",
-        "int8_params.h",
-        "params.h",
-        "probe_params.h",
-        "sample_params.h",
-    ],
-    deps = [
-        "//kernels:sampling",
-        "//kernels:views",
-    ],
-)
+package(default_visibility = ["//kernels/cuda:__subpackages__"])
 
 # The backend's host code. It needs no CUDA to build.
 cc_library(
     name = "cuda",
-    srcs = [
-        "attention_planner.cc",
-        "cuda_backend.cc",
-        "device_matrix.cc",
-        "device_matrix.h",
-        "device_sampler.cc",
-        "device_sampler.h",
-        "experts.cc",
-        "experts.h",
-        "guarded_communicator.cc",
-        "guarded_communicator.h",
-        "int8_matmul.cc",
-        "int8_matmul.h",
-        "invariant_gemms.cc",
-        "invariant_gemms.h",
-        "library.cc",
-        "matmul.cc",
-        "matmul.h",
-        "nccl_collective.cc",
-        "nccl_collective.h",
-        "nccl_settings.cc",
-        "page_pool.cc",
-        "page_pool.h",
-        "paged_attention.cc",
-        "paged_attention.h",
-        "queue.cc",
-    ],
-    hdrs = [
-        "attention_planner.h",
-        "cuda_backend.h",
-        "library.h",
-        "nccl_settings.h",
-        "queue.h",
-    ],
+    srcs = ["cuda_backend.cc"],
+    hdrs = ["cuda_backend.h"],
     visibility = ["//kernels:users"],
     deps = [
-        ":params",
-        ":runtime",
-        "//base:nccl_advice",
+        "//base:gpu_features",
         "//kernels:backend",
+        "//kernels/cuda/attention",
+        "//kernels/cuda/collective",
+        "//kernels/cuda/experts",
+        "//kernels/cuda/gemm",
+        "//kernels/cuda/pages",
+        "//kernels/cuda/runtime",
+        "//kernels/cuda/sampling",
+        "@prebuilt//:absl",
+    ],
+)
+
+# runtime/native/ compiles the kernels with nvcc, and runtime/emulator/ as plain C++. The attention
+# kernels stand apart, since the emulator also builds them with planted faults.
+filegroup(
+    name = "other_kernels",
+    srcs = [
+        "//kernels/cuda/attention:kernels",
+        "//kernels/cuda/experts:kernels",
+        "//kernels/cuda/gemm:kernels",
+        "//kernels/cuda/pages:kernels",
+        "//kernels/cuda/rows:kernels",
+        "//kernels/cuda/runtime:kernels",
+        "//kernels/cuda/sampling:kernels",
     ],
 )
 
 cc_library(
-    name = "cute_layouts",
-    testonly = True,
-    srcs = ["cute_layouts.cc"],
-    hdrs = ["cute_layouts.h"],
-    copts = [
-        "-O0",
-        "-U_FORTIFY_SOURCE",
-    ],
+    name = "kernel_headers",
     deps = [
-        "@cuda//:headers",
-        "@prebuilt//:cute",
+        "//base:types",
+        "//kernels/cuda/attention:kernel_headers",
+        "//kernels/cuda/experts:params",
+        "//kernels/cuda/gemm:kernel_headers",
+        "//kernels/cuda/gemm:params",
+        "//kernels/cuda/runtime:kernel_headers",
+        "//kernels/cuda/runtime:params",
+        "//kernels/cuda/sampling:params",
     ],
 )
 
+# One program holds the tests of every folder, so that tools/gpu-check can carry it to a GPU.
 cc_test(
     name = "cuda_test",
-    srcs = [
-        "attention_planner_test.cc",
-        "collective_test.cc",
-        "matmul_test.cc",
-        "ptx_test.cc",
-    ],
     data = [EMULATOR],
     env = EMULATOR_ENV,
     deps = [
-        ":cuda",
-        ":cute_layouts",
-        "//kernels:testing",
+        "//kernels/cuda/attention:attention_planner_test",
+        "//kernels/cuda/collective:collective_test",
+        "//kernels/cuda/gemm:matmul_test",
+        "//kernels/cuda/runtime:ptx_test",
     ],
 )

@@ -6,7 +6,7 @@
 #include "absl/status/statusor.h"
 #include "base/gpu_features.h"
 #include "kernels/backend.h"
-#include "kernels/cuda/runtime.h"
+#include "kernels/cuda/runtime/runtime.h"
 
 namespace shardwell {
 

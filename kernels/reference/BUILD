@@ -13,5 +13,6 @@ cc_library(
         "//base:status",
         "//kernels:backend",
         "//kernels:host_backend",
+        "//kernels:sampling",
     ],
 )

@@ -49,7 +49,7 @@ def needed_libraries(toolchain: Toolchain, programs: Iterable[Path]) -> list[Pat
             if "/" in name or not library.exists():
                 raise BundleError(
                     f"{file.name} needs {name}, which is not the toolchain's; "
-                    "add its package to tools/env/build.txt"
+                    "add its package to tools/setup/env/build.txt"
                 )
             found.add(library)
             waiting.append(library)

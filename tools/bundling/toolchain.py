@@ -1,4 +1,4 @@
-"""The environments of tools/toolchain.sh, and Bazel."""
+"""The environments of tools/setup/toolchain.sh, and Bazel."""
 
 import dataclasses
 import subprocess
@@ -25,7 +25,7 @@ def bazel(*words: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Toolchain:
-    """The prefixes of tools/env/build.txt and package.txt."""
+    """The prefixes of tools/setup/env/build.txt and package.txt."""
 
     build: Path
     package: Path
@@ -33,7 +33,7 @@ class Toolchain:
     @classmethod
     def install(cls) -> "Toolchain":
         script = 'source "$1" && ensure_cuda && ensure_env build && ensure_env package'
-        prefixes = output("bash", "-c", script, "-", REPOSITORY / "tools/toolchain.sh")
+        prefixes = output("bash", "-c", script, "-", REPOSITORY / "tools/setup/toolchain.sh")
         return cls(*map(Path, prefixes.splitlines()))
 
     def strip(self, *words: object) -> None:

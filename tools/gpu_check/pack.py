@@ -12,11 +12,11 @@ from bundling.toolchain import BundleError, Toolchain
 MAX_BYTES = 50_000_000
 TARGETS = [
     "cli/shardwell",
-    "kernels/conformance_test",
+    "kernels/conformance/conformance_test",
     "kernels/cuda/cuda_test",
-    "kernels/cuda/emulator/libshardwell_cuda_emulated.so",
-    "kernels/cuda/native/libshardwell_cuda.so",
-    "worker/attention_bench",
+    "kernels/cuda/runtime/emulator/libshardwell_cuda_emulated.so",
+    "kernels/cuda/runtime/native/libshardwell_cuda.so",
+    "worker/step/attention_bench",
 ]
 
 

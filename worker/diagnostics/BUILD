@@ -2,7 +2,7 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 
 package(default_visibility = [
     "//cli:__pkg__",
-    "//worker:__pkg__",
+    "//worker:__subpackages__",
 ])
 
 cc_library(
@@ -26,9 +26,16 @@ cc_library(
         "row_check.h",
     ],
     deps = [
+        "//base:status",
+        "//base:types",
+        "//kernels:backend",
         "//kernels:host_matrix",
         "//kernels/cpu:collective",
-        "//worker:step_runner",
+        "//model:model_config",
+        "//worker/model:decoder",
+        "//worker/model:sharding",
+        "//worker/step:kv_binding",
+        "//worker/step:step_runner",
     ],
 )
 
@@ -44,8 +51,12 @@ cc_library(
     ],
     deps = [
         ":checks",
+        "//base:gpu_features",
+        "//base:status",
+        "//kernels:backend",
         "//kernels/reference",
         "//proto:rank",
+        "//worker/step:step_runner",
     ],
 )
 
@@ -61,9 +72,12 @@ cc_library(
     ],
     deps = [
         ":checks",
-        "//base:local_socket",
+        "//base:status",
+        "//base/net:local_socket",
+        "//kernels:backend",
         "//kernels/cpu:limits",
-        "//kernels/cuda",
+        "//kernels/cuda/collective:nccl_settings",
+        "//kernels/cuda/runtime:library",
         "//proto:rank",
         "//worker:device",
     ],

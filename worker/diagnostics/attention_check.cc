@@ -5,7 +5,7 @@
 
 #include "base/status.h"
 #include "worker/diagnostics/compare.h"
-#include "worker/kv_binding.h"
+#include "worker/step/kv_binding.h"
 
 namespace shardwell {
 namespace {

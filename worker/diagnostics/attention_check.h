@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/host_matrix.h"
-#include "worker/decoder.h"
+#include "worker/model/decoder.h"
 
 namespace shardwell {
 

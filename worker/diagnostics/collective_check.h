@@ -6,7 +6,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
 #include "kernels/collective.h"
-#include "worker/sharding.h"
+#include "worker/model/sharding.h"
 
 namespace shardwell {
 

@@ -3,7 +3,7 @@
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "kernels/cpu/limits.h"
-#include "kernels/cuda/library.h"
+#include "kernels/cuda/runtime/library.h"
 #include "worker/device.h"
 #include "worker/diagnostics/model_check.h"
 

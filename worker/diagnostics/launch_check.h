@@ -6,8 +6,8 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/host_matrix.h"
-#include "worker/decoder.h"
-#include "worker/kv_binding.h"
+#include "worker/model/decoder.h"
+#include "worker/step/kv_binding.h"
 
 namespace shardwell {
 

@@ -9,7 +9,7 @@
 #include "base/mix.h"
 #include "base/status.h"
 #include "kernels/cpu/host_collective.h"
-#include "worker/step_runner.h"
+#include "worker/step/step_runner.h"
 
 namespace shardwell {
 namespace {

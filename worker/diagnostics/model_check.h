@@ -3,9 +3,9 @@
 #define SHARDWELL_WORKER_DIAGNOSTICS_MODEL_CHECK_H_
 
 #include "absl/status/statusor.h"
-#include "checkpoint/model_config.h"
 #include "kernels/backend.h"
-#include "worker/tensor_loader.h"
+#include "model/model_config.h"
+#include "worker/model/tensor_loader.h"
 
 namespace shardwell {
 

@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 #include "kernels/accelerator.h"
-#include "kernels/cuda/nccl_settings.h"
+#include "kernels/cuda/collective/nccl_settings.h"
 #include "proto/rank.pb.h"
 #include "worker/device.h"
 #include "worker/diagnostics/collective_check.h"

@@ -2,7 +2,7 @@
 #define SHARDWELL_WORKER_DIAGNOSTICS_NCCL_TRIAL_RANK_H_
 
 #include "absl/time/time.h"
-#include "base/local_socket.h"
+#include "base/net/local_socket.h"
 
 namespace shardwell {
 

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/host_matrix.h"
-#include "worker/model_weights.h"
+#include "worker/model/model_weights.h"
 
 namespace shardwell {
 

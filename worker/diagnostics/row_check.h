@@ -2,7 +2,7 @@
 #define SHARDWELL_WORKER_DIAGNOSTICS_ROW_CHECK_H_
 
 #include "absl/status/status.h"
-#include "worker/decoder.h"
+#include "worker/model/decoder.h"
 
 namespace shardwell {
 

@@ -12,7 +12,7 @@
 #include "worker/diagnostics/collective_check.h"
 #include "worker/diagnostics/feature_trials.h"
 #include "worker/diagnostics/product_check.h"
-#include "worker/step_runner.h"
+#include "worker/step/step_runner.h"
 
 namespace shardwell {
 

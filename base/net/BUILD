@@ -1,0 +1,85 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = [
+    "//cli:__subpackages__",
+    "//coordinator:__subpackages__",
+    "//tests:__subpackages__",
+    "//worker:__subpackages__",
+])
+
+cc_library(
+    name = "ca_bundle",
+    srcs = ["ca_bundle.cc"],
+    hdrs = ["ca_bundle.h"],
+    visibility = ["//base:users"],
+    deps = ["//base:file"],
+)
+
+cc_library(
+    name = "curl",
+    srcs = ["curl.cc"],
+    hdrs = ["curl.h"],
+    visibility = ["//base:users"],
+    deps = [
+        ":ca_bundle",
+        "//base:status",
+        "@prebuilt//:curl",
+    ],
+)
+
+cc_library(
+    name = "limits",
+    hdrs = ["limits.h"],
+)
+
+cc_library(
+    name = "rpc",
+    srcs = [
+        "rpc.cc",
+        "tls.cc",
+        "trust.cc",
+    ],
+    hdrs = [
+        "rpc.h",
+        "tls.h",
+        "trust.h",
+    ],
+    deps = [
+        "//base:file",
+        "//base:host",
+        "//base:sha256",
+        "//base:status",
+        "@prebuilt//:grpc",
+    ],
+)
+
+cc_library(
+    name = "local_socket",
+    srcs = ["local_socket.cc"],
+    hdrs = ["local_socket.h"],
+    deps = [
+        "//base:file",
+        "//base:host",
+        "//base:task_queue",
+        "@prebuilt//:absl",
+        "@prebuilt//:protobuf",
+    ],
+)
+
+cc_library(
+    name = "http_server",
+    srcs = [
+        "http_connection.cc",
+        "http_connection.h",
+        "http_server.cc",
+    ],
+    hdrs = ["http_server.h"],
+    deps = [
+        ":limits",
+        ":rpc",
+        "//base:host",
+        "//base:status",
+        "@prebuilt//:boost",
+        "@prebuilt//:ssl",
+    ],
+)

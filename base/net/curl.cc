@@ -1,0 +1,99 @@
+#include "base/net/curl.h"
+
+#include <algorithm>
+
+#include "base/net/ca_bundle.h"
+#include "base/status.h"
+
+namespace shardwell {
+namespace {
+
+using Long = long;  // NOLINT(google-runtime-int): libcurl's type.
+
+constexpr Long kConnectSeconds = 10;
+
+struct Body {
+  CURL* handle;
+  size_t max_bytes;
+  std::string bytes;
+};
+
+size_t OnBody(char* data, size_t /*one*/, size_t size, void* context) {
+  auto& body = *static_cast<Body*>(context);
+  if (size > body.max_bytes - body.bytes.size()) return CURL_WRITEFUNC_ERROR;
+  if (curl_off_t length = 0; body.bytes.empty()) {
+    curl_easy_getinfo(body.handle, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+    if (length > 0) body.bytes.reserve(std::min<size_t>(length, body.max_bytes));
+  }
+  body.bytes.append(data, size);
+  return size;
+}
+
+}  // namespace
+
+void PrepareCurl(CURL* handle, const std::string& url, int stall_seconds) {
+  curl_easy_reset(handle);
+  curl_easy_setopt(handle, CURLOPT_URL, url.c_str());
+  curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
+  curl_easy_setopt(handle, CURLOPT_USERAGENT, "shardwell");
+  curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
+  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, Long{stall_seconds});
+  if (const std::string authorities = AuthoritiesFile(); !authorities.empty()) {
+    curl_easy_setopt(handle, CURLOPT_CAINFO, authorities.c_str());
+    curl_easy_setopt(handle, CURLOPT_PROXY_CAINFO, authorities.c_str());
+  }
+}
+
+std::string ExplainCurlError(CURLcode code) {
+  const char* cause = curl_easy_strerror(code);
+  if (code == CURLE_PEER_FAILED_VERIFICATION) {
+    return absl::StrCat(cause,
+                        "; if a private authority signed it, add that to the system's, or name "
+                        "its PEM file in SSL_CERT_FILE");
+  }
+  if (code == CURLE_SSL_CACERT_BADFILE) {
+    return absl::StrCat(cause, "; install ca-certificates, or name a PEM file in SSL_CERT_FILE");
+  }
+  return cause;
+}
+
+int StatusCode(CURL* handle) {
+  Long code = 0;
+  curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &code);
+  return static_cast<int>(code);
+}
+
+std::string ResponseHeader(CURL* handle, const char* name) {
+  curl_header* header = nullptr;
+  return curl_easy_header(handle, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK ? header->value
+                                                                                   : "";
+}
+
+absl::StatusOr<std::string> FetchBody(CURL* handle, const std::vector<std::string>& headers,
+                                      size_t max_bytes) {
+  curl_slist* list = nullptr;
+  for (const std::string& header : headers) list = curl_slist_append(list, header.c_str());
+  Body body{handle, max_bytes};
+  curl_easy_setopt(handle, CURLOPT_HTTPHEADER, list);
+  curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, OnBody);
+  curl_easy_setopt(handle, CURLOPT_WRITEDATA, &body);
+  const CURLcode code = curl_easy_perform(handle);
+  curl_easy_setopt(handle, CURLOPT_HTTPHEADER, nullptr);
+  curl_slist_free_all(list);
+  if (code == CURLE_WRITE_ERROR) {
+    return absl::OutOfRangeError(absl::StrCat("the answer has over ", max_bytes, " bytes"));
+  }
+  if (code != CURLE_OK) return absl::UnavailableError(ExplainCurlError(code));
+  return std::move(body.bytes);
+}
+
+std::string UrlEscape(std::string_view segment) {
+  if (segment.empty()) return "";  // libcurl takes a length of 0 to mean a C string.
+  const std::unique_ptr<char, decltype(&curl_free)> escaped(
+      curl_easy_escape(nullptr, segment.data(), static_cast<int>(segment.size())), curl_free);
+  return escaped.get();
+}
+
+}  // namespace shardwell

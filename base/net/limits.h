@@ -1,0 +1,13 @@
+// Limits on one client's traffic, over HTTP and gRPC alike. docs/api.md lists the same.
+#ifndef SHARDWELL_BASE_NET_LIMITS_H_
+#define SHARDWELL_BASE_NET_LIMITS_H_
+
+namespace shardwell {
+
+inline constexpr int kMaxRequestBytes = 16 << 20;
+// A stream whose client is this far behind is ended.
+inline constexpr int kMaxUnsentBytes = 64 << 20;
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_BASE_NET_LIMITS_H_

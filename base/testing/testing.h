@@ -1,0 +1,61 @@
+// Helpers for unit tests.
+#ifndef SHARDWELL_BASE_TESTING_TESTING_H_
+#define SHARDWELL_BASE_TESTING_TESTING_H_
+
+#include <cstdlib>
+#include <string>
+#include <utility>
+
+#include "absl/log/check.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+
+namespace shardwell {
+
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
+template <typename T>
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
+  return result.status();
+}
+
+#define EXPECT_OK(expr) EXPECT_EQ(::shardwell::StatusOf(expr), absl::OkStatus())
+#define ASSERT_OK(expr) ASSERT_EQ(::shardwell::StatusOf(expr), absl::OkStatus())
+
+// Matches an error whose message holds `text`.
+MATCHER_P(FailsWith, text, std::string("fails with a message that holds: ") + text) {
+  const absl::Status status = StatusOf(arg);
+  *result_listener << "status: " << status;
+  return !status.ok() && status.message().find(text) != std::string::npos;
+}
+
+// The value of a result that the test needs in order to go on.
+template <typename T>
+T Unwrap(absl::StatusOr<T> result) {
+  CHECK_OK(result.status());
+  return *std::move(result);
+}
+
+// From SIMULATION_SEEDS=FIRST:END, or else the first `count`.
+inline std::pair<uint64_t, uint64_t> SimulationSeeds(uint64_t count) {
+  std::pair<uint64_t, uint64_t> seeds{0, count};
+  if (const char* chosen = std::getenv("SIMULATION_SEEDS")) {
+    const std::pair<std::string, std::string> words = absl::StrSplit(chosen, ':');
+    CHECK(absl::SimpleAtoi(words.first, &seeds.first) &&
+          absl::SimpleAtoi(words.second, &seeds.second));
+  }
+  return seeds;
+}
+
+// A new empty directory, which Bazel removes after the test.
+inline std::string MakeTempDirectory() {
+  std::string path = ::testing::TempDir() + "/XXXXXX";
+  CHECK(mkdtemp(path.data()) != nullptr);
+  return path;
+}
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_BASE_TESTING_TESTING_H_

@@ -1,0 +1,78 @@
+#include "cache_store/format/shard_path.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "base/file.h"
+#include "cache_store/format/block_key.h"
+
+namespace shardwell {
+namespace {
+
+constexpr size_t kStemDigits = 16;
+constexpr std::string_view kExtension = ".safetensors";
+
+bool IsStem(std::string_view text) {
+  return text.size() == kStemDigits &&
+         text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+bool ReadNumber(std::string_view text, std::string_view label, int* out) {
+  return absl::SimpleAtoi(absl::StripPrefix(text, label), out);
+}
+
+}  // namespace
+
+std::string KeyStem(std::string_view key) {
+  return std::string(key.empty() ? "root" : key.substr(0, kStemDigits));
+}
+
+std::string ShardAddress::Folder() const {
+  return absl::StrCat(namespace_id, "/", key.substr(0, 2), "/", parent_stem, "/", key);
+}
+
+std::string ShardAddress::Path() const {
+  return absl::StrCat(Folder(), "/", NameOf(layer_class), "-tp", writer.tp_size, "-rank",
+                      writer.tp_rank, "-h", writer.kv_heads.begin, "-", writer.kv_heads.end, "-",
+                      numerics_id, kExtension);
+}
+
+std::optional<ShardAddress> ShardAddress::Parse(std::string_view path) {
+  const std::vector<std::string_view> parts = absl::StrSplit(path, '/');
+  if (parts.size() != 5) return std::nullopt;
+  const std::vector<std::string_view> words =
+      absl::StrSplit(absl::StripSuffix(parts[4], kExtension), '-');
+  if (words.size() != 6) return std::nullopt;
+  ShardAddress address{.namespace_id = std::string(parts[0]),
+                       .key = std::string(parts[3]),
+                       .parent_stem = std::string(parts[2]),
+                       .numerics_id = std::string(words[5])};
+  for (const LayerClass c : kLayerClasses) {
+    if (NameOf(c) == words[0]) address.layer_class = c;
+  }
+  CacheRankIdentity& writer = address.writer;
+  const bool valid = IsKey(address.namespace_id) && IsKey(address.key) &&
+                     (IsStem(address.parent_stem) || address.parent_stem == KeyStem("")) &&
+                     (IsStem(address.numerics_id) || address.numerics_id == kInexactNumerics) &&
+                     ReadNumber(words[1], "tp", &writer.tp_size) &&
+                     ReadNumber(words[2], "rank", &writer.tp_rank) &&
+                     ReadNumber(words[3], "h", &writer.kv_heads.begin) &&
+                     ReadNumber(words[4], "", &writer.kv_heads.end) &&
+                     writer.tp_rank < writer.tp_size && writer.kv_heads.size() > 0;
+  return valid && address.Path() == path ? std::optional(address) : std::nullopt;
+}
+
+bool IsTemporaryShard(std::string_view path) {
+  const size_t mark = path.rfind(kTemporaryMark);
+  if (mark == std::string_view::npos) return false;
+  const std::string_view random = path.substr(mark + kTemporaryMark.size());
+  return random.size() == 6 && std::ranges::all_of(random, absl::ascii_isalnum) &&
+         ShardAddress::Parse(path.substr(0, mark));
+}
+
+}  // namespace shardwell

@@ -1,0 +1,28 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = [
+    "//checkpoint:__pkg__",
+    "//cli:__subpackages__",
+    "//coordinator:__subpackages__",
+    "//worker:__subpackages__",
+])
+
+cc_library(
+    name = "hub",
+    srcs = [
+        "download.cc",
+        "download.h",
+        "http_client.cc",
+        "hub.cc",
+    ],
+    hdrs = [
+        "http_client.h",
+        "hub.h",
+    ],
+    deps = [
+        "//base:file",
+        "//base:sha256",
+        "//base:status",
+        "//base/net:curl",
+    ],
+)

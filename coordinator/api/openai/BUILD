@@ -1,0 +1,30 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//coordinator:__pkg__"])
+
+cc_library(
+    name = "http_routes",
+    srcs = [
+        "chat_request.cc",
+        "chat_writer.cc",
+        "completion_writer.cc",
+        "http_routes.cc",
+        "openai_request.cc",
+        "openai_request.h",
+        "openai_writer.cc",
+        "openai_writer.h",
+    ],
+    hdrs = ["http_routes.h"],
+    deps = [
+        "//base:host",
+        "//base:json",
+        "//base:status",
+        "//base/net:http_server",
+        "//coordinator/api:access",
+        "//coordinator/api:inference_service",
+        "//coordinator/api:served_model",
+        "//proto:api",
+        "//text:utf8",
+        "//text/tokenizer",
+    ],
+)

@@ -1,0 +1,119 @@
+// ReadChat.
+#include "base/status.h"
+#include "coordinator/api/openai/openai_request.h"
+
+namespace shardwell {
+namespace {
+
+absl::Status ReadContent(const Json& content, v1::ChatMessage& out) {
+  if (content.is_string()) return ReadValue(content, "content", out.mutable_content());
+  if (!content.is_array()) return Invalid("`content` must be a string, a list of parts or null");
+  if (content.empty()) out.set_content("");
+  for (const Json& part : content) {
+    if (part.is_string()) {
+      out.add_content_parts(part.get<std::string>());
+      continue;
+    }
+    std::string type = "text";
+    RETURN_IF_ERROR(ReadField(part, "type", &type));
+    if (type != "text" && type != "input_text" && type != "output_text" && type != "refusal" &&
+        type != "thinking") {
+      return Invalid("`content` has a part of type `", type.substr(0, 64),
+                     "`, and only text is supported");
+    }
+    const std::string key = type.ends_with("text") ? "text" : type;
+    RETURN_IF_ERROR(RequireField(
+        part, key, type == "thinking" ? out.mutable_reasoning() : out.add_content_parts()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadCall(const Json& call, v1::ToolCall& out) {
+  const Json* function = Find(call, "function");
+  if (function == nullptr) return Invalid("each of `tool_calls` must have a `function`");
+  RETURN_IF_ERROR(ReadField(call, "id", out.mutable_id()));
+  RETURN_IF_ERROR(RequireField(*function, "name", out.mutable_name()));
+  return ReadField(*function, "arguments", out.mutable_arguments());
+}
+
+absl::Status ReadMessage(const Json& message, v1::ChatMessage& out) {
+  RETURN_IF_ERROR(RequireField(message, "role", out.mutable_role()));
+  if (const Json* content = Find(message, "content")) RETURN_IF_ERROR(ReadContent(*content, out));
+  using Message = v1::ChatMessage;
+  for (const auto& [key, field] : {std::pair{"name", &Message::mutable_name},
+                                   {"tool_call_id", &Message::mutable_tool_call_id},
+                                   {"reasoning_content", &Message::mutable_reasoning},
+                                   {"reasoning", &Message::mutable_reasoning}}) {
+    if (const Json* value = Find(message, key))
+      RETURN_IF_ERROR(ReadValue(*value, key, (out.*field)()));
+  }
+  if (Find(message, "function_call") != nullptr)
+    return Invalid("`function_call` is not supported; use `tool_calls`");
+  const Json* calls = Find(message, "tool_calls");
+  if (calls == nullptr) return absl::OkStatus();
+  if (!calls->is_array()) return Invalid("`tool_calls` must be a list");
+  for (const Json& call : *calls) RETURN_IF_ERROR(ReadCall(call, *out.add_tool_calls()));
+  return absl::OkStatus();
+}
+
+absl::Status ReadToolChoice(const Json& body, v1::Chat& out) {
+  const Json* choice = Find(body, "tool_choice");
+  if (choice == nullptr || *choice == "auto") return absl::OkStatus();
+  if (*choice == "none" || *choice == "required") {
+    out.set_tool_choice(*choice == "none" ? v1::TOOL_CHOICE_NONE : v1::TOOL_CHOICE_REQUIRED);
+    return absl::OkStatus();
+  }
+  const Json* function = Find(*choice, "function");
+  if (function != nullptr) RETURN_IF_ERROR(ReadField(*function, "name", out.mutable_tool_name()));
+  if (!out.tool_name().empty()) return absl::OkStatus();
+  return Invalid(
+      R"(`tool_choice` must be "auto", "none", "required" or {"type": "function", "function": {"name": ...}})");
+}
+
+// Templates know of effort by either of two names. Of a repeated key, the last counts.
+absl::Status ReadVariables(const Body& body, v1::Chat& out) {
+  const Json* given = Find(body.json, "chat_template_kwargs");
+  if (given != nullptr && !given->is_object())
+    return Invalid("`chat_template_kwargs` must be an object");
+  const std::string_view text =
+      given == nullptr || given->empty() ? "" : RawMember(body.text, "chat_template_kwargs");
+  std::string effort;
+  RETURN_IF_ERROR(ReadField(body.json, "reasoning_effort", &effort));
+  out.set_template_kwargs_json(
+      effort.empty() ? std::string(text)
+                     : absl::StrCat(R"({"reasoning_effort":)", DumpJson(effort),
+                                    R"(,"enable_thinking":)", DumpJson(effort != "none"),
+                                    text.empty() ? "}" : absl::StrCat(",", text.substr(1))));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status ReadChat(const Body& body, v1::Chat& out) {
+  const Json* messages = Find(body.json, "messages");
+  if (messages == nullptr || !messages->is_array())
+    return Invalid("`messages` must be a list of messages");
+  if (Find(body.json, "chat_template") != nullptr)
+    return Invalid(
+        "`chat_template` is not supported in a request; start the server with --chat-template");
+  for (const Json& message : *messages) {
+    if (const absl::Status read = ReadMessage(message, *out.add_messages()); !read.ok()) {
+      return Annotate(read, absl::StrCat("`messages[", out.messages_size() - 1, "]`"));
+    }
+  }
+  if (Find(body.json, "tools") != nullptr) out.set_tools_json(RawMember(body.text, "tools"));
+  if (Find(body.json, "documents") != nullptr)
+    out.set_documents_json(RawMember(body.text, "documents"));
+  using Chat = v1::Chat;
+  for (const auto& [key, set] : {std::pair{"parallel_tool_calls", &Chat::set_parallel_tool_calls},
+                                 {"add_generation_prompt", &Chat::set_add_generation_prompt},
+                                 {"continue_final_message", &Chat::set_continue_final_message}}) {
+    bool value = false;
+    RETURN_IF_ERROR(ReadField(body.json, key, &value));
+    if (Find(body.json, key) != nullptr) (out.*set)(value);
+  }
+  RETURN_IF_ERROR(ReadToolChoice(body.json, out));
+  return ReadVariables(body, out);
+}
+
+}  // namespace shardwell

@@ -1,0 +1,245 @@
+#include "coordinator/api/openai/http_routes.h"
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_replace.h"
+#include "base/host.h"
+#include "base/json.h"
+#include "base/status.h"
+#include "coordinator/api/openai/openai_request.h"
+#include "coordinator/api/openai/openai_writer.h"
+#include "coordinator/api/request.h"
+
+namespace shardwell {
+namespace {
+
+constexpr std::string_view kJsonType = "application/json";
+constexpr std::string_view kModelsPath = "/v1/models";
+
+// One request, and the way back.
+struct Exchange {
+  InferenceService& service;
+  HttpCall call;
+  std::shared_ptr<HttpReply> reply;
+  std::string id;
+  absl::Time arrival = absl::Now();
+
+  absl::Status Send(const Json& body) const {
+    reply->Send(200, kJsonType, DumpJson(body));
+    return absl::OkStatus();
+  }
+};
+
+// A message that is about a field begins with its name.
+std::string ErrorBody(int status, const std::string& message) {
+  const char* type = status == 401  ? "authentication_error"
+                     : status < 500 ? "invalid_request_error"
+                                    : "server_error";
+  const Json param =
+      message.starts_with('`') ? Json(message.substr(1, message.find('`', 1) - 1)) : Json();
+  return DumpJson(
+      {{"error", {{"message", message}, {"type", type}, {"param", param}, {"code", status}}}});
+}
+
+int HttpStatusOf(const absl::Status& status) {
+  using Code = absl::StatusCode;
+  for (const auto& [code, number] : {std::pair{Code::kInvalidArgument, 400},
+                                     {Code::kUnauthenticated, 401},
+                                     {Code::kNotFound, 404},
+                                     {Code::kUnimplemented, 405},
+                                     {Code::kResourceExhausted, 429},
+                                     {Code::kUnavailable, 503}}) {
+    if (code == status.code()) return number;
+  }
+  return 500;
+}
+
+std::string ErrorBodyOf(const absl::Status& status) {
+  return ErrorBody(HttpStatusOf(status), std::string(status.message()));
+}
+
+void SendIfError(const absl::Status& status, HttpReply& reply) {
+  if (status.ok()) return;
+  if (absl::IsUnauthenticated(status)) reply.AddHeader("WWW-Authenticate", "Bearer");
+  if (absl::IsResourceExhausted(status)) reply.AddHeader("Retry-After", "1");
+  reply.Send(HttpStatusOf(status), kJsonType, ErrorBodyOf(status));
+}
+
+absl::Status CheckModel(std::string_view name, const ServedModel& model) {
+  if (name.empty() || std::ranges::count(model.names, name) > 0) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat("the model `", name.substr(0, 200),
+                                          "` does not exist; this server has `", model.info.name(),
+                                          "`"));
+}
+
+absl::StatusOr<Body> ParseBody(const Exchange& exchange) {
+  ASSIGN_OR_RETURN(Json json, ParseJson(exchange.call.body));
+  if (!json.is_object()) return Invalid("the body must be a JSON object");
+  std::string name;
+  RETURN_IF_ERROR(ReadField(json, "model", &name));
+  RETURN_IF_ERROR(CheckModel(name, exchange.service.model()));
+  return Body{std::move(json), exchange.call.body};
+}
+
+absl::Status Health(const Exchange& exchange) { return exchange.Send({{"status", "ok"}}); }
+
+absl::Status Ready(const Exchange& exchange) {
+  return exchange.service.ready() ? Health(exchange)
+                                  : absl::UnavailableError("the model is not ready");
+}
+
+absl::Status Version(const Exchange& exchange) {
+  return exchange.Send({{"version", exchange.service.model().info.version()}});
+}
+
+absl::Status Scrape(const Exchange& exchange) {
+  exchange.reply->Send(200, "text/plain; version=0.0.4; charset=utf-8",
+                       exchange.service.GetMetrics());
+  return absl::OkStatus();
+}
+
+// The list, or with a name after the path that one.
+absl::Status Models(const Exchange& exchange) {
+  const ServedModel& model = exchange.service.model();
+  const auto card = [&](const std::string& name) -> Json {
+    return {{"id", name},
+            {"object", "model"},
+            {"created", 0},
+            {"owned_by", "shardwell"},
+            {"max_model_len", model.info.max_model_len()}};
+  };
+  if (const std::string& path = exchange.call.path; path.size() > kModelsPath.size() + 1) {
+    const std::string name =
+        absl::StrReplaceAll(path.substr(kModelsPath.size() + 1), {{"%2F", "/"}, {"%2f", "/"}});
+    RETURN_IF_ERROR(CheckModel(name, model));
+    return exchange.Send(card(name));
+  }
+  Json cards = Json::array();
+  for (const std::string& name : model.names) cards.push_back(card(name));
+  return exchange.Send({{"object", "list"}, {"data", cards}});
+}
+
+absl::Status TokenizeText(const Exchange& exchange) {
+  const ServedModel& model = exchange.service.model();
+  ASSIGN_OR_RETURN(const Body body, ParseBody(exchange));
+  ASSIGN_OR_RETURN(const v1::TokenizeRequest request, ParseTokenizeRequest(body));
+  bool with_names = false;
+  RETURN_IF_ERROR(ReadField(body.json, "return_token_strs", &with_names));
+  ASSIGN_OR_RETURN(const v1::TokenizeResponse response, Tokenize(request, model));
+  Json out = {{"count", response.token_ids_size()},
+              {"max_model_len", model.info.max_model_len()},
+              {"tokens", response.token_ids()}};
+  if (with_names) {
+    Json& names = out["token_strs"] = Json::array();
+    for (const TokenId id : response.token_ids())
+      names.push_back(TokenName(id, model.tokenizer->BytesOf(id)));
+  }
+  return exchange.Send(out);
+}
+
+absl::Status DetokenizeIds(const Exchange& exchange) {
+  ASSIGN_OR_RETURN(const Body body, ParseBody(exchange));
+  ASSIGN_OR_RETURN(const v1::DetokenizeRequest request, ParseDetokenizeRequest(body));
+  ASSIGN_OR_RETURN(const v1::DetokenizeResponse response,
+                   Detokenize(request, exchange.service.model()));
+  return exchange.Send({{"prompt", response.text()}});
+}
+
+template <auto kParse, auto kNewWriter>
+absl::Status Generate(const Exchange& exchange) {
+  ASSIGN_OR_RETURN(const Body body, ParseBody(exchange));
+  ASSIGN_OR_RETURN(OpenAiRequest request, kParse(body));
+  if (request.generate.request_id().empty()) request.generate.set_request_id(exchange.id);
+  const std::shared_ptr<OpenAiWriter> writer = kNewWriter(exchange.service.model(), request);
+  // An error before the first event can still be an HTTP status.
+  auto on_response = [writer, reply = exchange.reply, stream = request.stream,
+                      begun = false](const absl::StatusOr<v1::GenerateResponse>& response) mutable {
+    if (!response.ok() && begun) {
+      reply->SendEvents(absl::StrCat("data: ", ErrorBodyOf(response.status()), "\n\n"),
+                        /*last=*/true);
+    } else if (!response.ok()) {
+      SendIfError(response.status(), *reply);
+    } else if (stream) {
+      begun = true;
+      reply->SendEvents(writer->Write(*response), response->has_usage());
+    } else {
+      reply->Send(200, kJsonType, writer->Write(*response));
+    }
+  };
+  ASSIGN_OR_RETURN(auto cancel,
+                   exchange.service.Generate(request.generate, {request.stream, exchange.arrival,
+                                                                std::move(on_response)}));
+  exchange.reply->OnDisconnect(std::move(cancel));
+  return absl::OkStatus();
+}
+
+struct Route {
+  std::string_view method;
+  std::string_view path;
+  // On an error it has sent nothing.
+  absl::Status (*handle)(const Exchange&);
+  bool needs_key = true;
+};
+
+constexpr Route kRoutes[] = {
+    {"GET", "/health", Health, false},
+    {"GET", "/ready", Ready, false},
+    {"GET", "/version", Version, false},
+    {"GET", "/metrics", Scrape, false},
+    {"GET", kModelsPath, Models},
+    {"POST", "/tokenize", TokenizeText},
+    {"POST", "/detokenize", DetokenizeIds},
+    {"POST", "/v1/completions", Generate<ParseCompletionRequest, NewCompletionWriter>},
+    {"POST", "/v1/chat/completions", Generate<ParseChatRequest, NewChatWriter>}};
+
+// Returns whether the request was a browser's question, which is now answered.
+bool AllowOrigin(const Access& access, const HttpCall& call, HttpReply& reply) {
+  const std::string origin = call.Header("origin");
+  if (origin.empty() || !access.Allows(origin)) return false;
+  reply.AddHeader("Access-Control-Allow-Origin", origin);
+  reply.AddHeader("Vary", "Origin");
+  if (call.method != "OPTIONS") return false;
+  reply.AddHeader("Access-Control-Allow-Methods", "GET, POST");
+  reply.AddHeader("Access-Control-Allow-Headers", call.Header("access-control-request-headers"));
+  reply.Send(200, kJsonType, "{}");
+  return true;
+}
+
+absl::Status Dispatch(const Access& access, Exchange exchange) {
+  const HttpCall& call = exchange.call;
+  exchange.id = call.Header("x-request-id");
+  if (exchange.id.empty() || !IsRequestId(exchange.id)) exchange.id = RandomId();
+  exchange.reply->AddHeader("X-Request-Id", exchange.id);
+  if (AllowOrigin(access, call, *exchange.reply)) return absl::OkStatus();
+
+  const bool names_model = call.path.starts_with(absl::StrCat(kModelsPath, "/"));
+  const auto* route =
+      std::ranges::find(kRoutes, names_model ? kModelsPath : call.path, &Route::path);
+  if (route == std::end(kRoutes))
+    return absl::NotFoundError(absl::StrCat("there is no route ", call.path));
+  if (route->method != call.method)
+    return absl::UnimplementedError(absl::StrCat(call.path, " takes ", route->method));
+  if (route->needs_key) RETURN_IF_ERROR(access.Check(call.Header("authorization")));
+  // Probes are answered at once, however long the queue for request bodies is.
+  if (call.method == "GET") return route->handle(exchange);
+  InferenceService& service = exchange.service;
+  const size_t bytes = call.body.size();
+  return service.Offload(bytes, [route, exchange = std::move(exchange)] {
+    SendIfError(route->handle(exchange), *exchange.reply);
+  });
+}
+
+}  // namespace
+
+HttpServer::Handlers HttpRoutes(const Access& access, InferenceService& service) {
+  return {.request =
+              [&access, &service](HttpCall call, const std::shared_ptr<HttpReply>& reply) {
+                SendIfError(Dispatch(access, {service, std::move(call), reply}), *reply);
+              },
+          .error_body = ErrorBody};
+}
+
+}  // namespace shardwell

@@ -1,0 +1,244 @@
+#include "coordinator/api/openai/openai_request.h"
+
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "base/status.h"
+
+namespace shardwell {
+namespace {
+
+using Request = v1::GenerateRequest;
+
+// vLLM's and OpenAI's. Each is allowed at a value that asks for nothing.
+absl::Status RefuseUnsupported(const Json& body) {
+  for (const char* key :
+       {"allowed_token_ids", "audio", "bad_words", "function_call", "functions", "guided_grammar",
+        "guided_whitespace_pattern", "kv_transfer_params", "logits_processors", "modalities",
+        "prompt_embeds", "repetition_detection", "structural_tag", "suffix",
+        "thinking_token_budget", "use_beam_search", "verbosity", "vllm_xargs"}) {
+    const Json* value = Find(body, key);
+    if (value != nullptr && !value->empty() && *value != false && *value != Json("") &&
+        *value != Json::array({"text"})) {
+      return Invalid("`", key, "` is not supported");
+    }
+  }
+  if (Find(body, "web_search_options") != nullptr)
+    return Invalid("`web_search_options` is not supported");
+  if (Find(body, "prompt_logprobs") != nullptr) {
+    return Invalid(
+        "`prompt_logprobs` is not supported here; use a completion's `echo` with `logprobs`");
+  }
+  const Json* best_of = Find(body, "best_of");
+  if (best_of != nullptr && *best_of != 1 && *best_of != body.value("n", Json(1))) {
+    return Invalid("`best_of` is not supported; use `n`");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadIds(const Json& list, std::string_view key,
+                     google::protobuf::RepeatedField<int64_t>& out) {
+  if (!list.is_array()) return Invalid("`", key, "` must be a list of token ids");
+  for (const Json& id : list) RETURN_IF_ERROR(ReadValue(id, key, out.Add()));
+  return absl::OkStatus();
+}
+
+absl::Status ReadPrompt(const Json& body, Request& out) {
+  const Json* prompt = Find(body, "prompt");
+  if (prompt == nullptr) return Invalid("`prompt` is missing");
+  if (!prompt->is_array()) return ReadValue(*prompt, "prompt", out.mutable_prompt());
+  if (prompt->empty() || prompt->front().is_number())
+    return ReadIds(*prompt, "prompt", *out.mutable_prompt_token_ids());
+  for (const Json& one : *prompt) {
+    v1::Prompt& added = *out.add_prompts();
+    RETURN_IF_ERROR(one.is_array() ? ReadIds(one, "prompt", *added.mutable_token_ids())
+                                   : ReadValue(one, "prompt", added.mutable_text()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadResponseFormat(const Body& body, v1::OutputFormat& out) {
+  const Json* format = Find(body.json, "response_format");
+  if (format == nullptr || format->empty()) return absl::OkStatus();
+  std::string type;
+  RETURN_IF_ERROR(Annotate(RequireField(*format, "type", &type), "`response_format`"));
+  out.set_json_object(type == "json_object");
+  if (type == "text" || type == "json_object") return absl::OkStatus();
+  if (type != "json_schema")
+    return Invalid("`response_format` must have the type text, json_object or json_schema");
+  out.set_json_schema(
+      RawMember(RawMember(RawMember(body.text, "response_format"), "json_schema"), "schema"));
+  return out.json_schema().empty()
+             ? Invalid("`response_format` has no `json_schema` with a `schema`")
+             : absl::OkStatus();
+}
+
+// vLLM has had them as members of `structured_outputs`, and with the prefix "guided_".
+absl::Status ReadGuidance(const Body& holder, const std::string& prefix, v1::OutputFormat& out) {
+  if (const Json* schema = Find(holder.json, prefix + "json")) {
+    if (out.has_json_schema()) return Invalid("give only one kind of output format");
+    out.set_json_schema(schema->is_string() ? schema->get<std::string>()
+                                            : std::string(RawMember(holder.text, prefix + "json")));
+  }
+  if (const Json* regex = Find(holder.json, prefix + "regex"))
+    RETURN_IF_ERROR(ReadValue(*regex, prefix + "regex", out.mutable_regex()));
+  if (const Json* choices = Find(holder.json, prefix + "choice")) {
+    if (!choices->is_array() || choices->empty())
+      return Invalid("`", prefix, "choice` must be a list of strings, and not empty");
+    for (const Json& choice : *choices)
+      RETURN_IF_ERROR(ReadValue(choice, prefix + "choice", out.add_choices()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadOutputFormat(const Body& body, v1::OutputFormat& out) {
+  RETURN_IF_ERROR(ReadResponseFormat(body, out));
+  RETURN_IF_ERROR(ReadGuidance(body, "guided_", out));
+  const Json* structured = Find(body.json, "structured_outputs");
+  if (structured == nullptr) return absl::OkStatus();
+  if (!structured->is_object()) return Invalid("`structured_outputs` must be an object");
+  for (const auto& [key, value] : structured->items()) {
+    if (value.is_null() || value == false || key == "json" || key == "regex" || key == "choice")
+      continue;
+    if (key != "json_object" || value != true)
+      return Invalid("`structured_outputs` has `", key.substr(0, 64), "`, which is not supported");
+    out.set_json_object(true);
+  }
+  return ReadGuidance({*structured, RawMember(body.text, "structured_outputs")}, "", out);
+}
+
+absl::Status ReadLists(const Json& body, Request& out) {
+  if (const Json* stop = Find(body, "stop")) {
+    for (const Json& one : stop->is_array() ? *stop : Json::array({*stop})) {
+      RETURN_IF_ERROR(ReadValue(one, "stop", out.add_stop()));
+    }
+  }
+  if (const Json* ids = Find(body, "stop_token_ids")) {
+    RETURN_IF_ERROR(ReadIds(*ids, "stop_token_ids", *out.mutable_stop_token_ids()));
+  }
+  const Json* biases = Find(body, "logit_bias");
+  if (biases == nullptr) return absl::OkStatus();
+  if (!biases->is_object()) return Invalid("`logit_bias` must map token ids to numbers");
+  for (const auto& [key, bias] : biases->items()) {
+    int64_t id = 0;
+    if (!absl::SimpleAtoi(key, &id)) return Invalid("the keys of `logit_bias` must be token ids");
+    RETURN_IF_ERROR(ReadValue(bias, "logit_bias", &(*out.mutable_logit_bias())[id]));
+  }
+  return absl::OkStatus();
+}
+
+template <typename T>
+using Field = std::pair<const char*, void (Request::*)(T)>;
+
+template <typename T>
+absl::Status ReadScalars(const Json& body, std::initializer_list<Field<T>> fields, Request& out) {
+  for (const auto& [key, set] : fields) {
+    if (Find(body, key) == nullptr) continue;
+    T value{};
+    RETURN_IF_ERROR(ReadField(body, key, &value));
+    (out.*set)(value);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadSampling(const Json& body, Request& out) {
+  RETURN_IF_ERROR(
+      ReadScalars<int>(body,
+                       {{"max_tokens", &Request::set_max_tokens},
+                        {"max_completion_tokens", &Request::set_max_tokens},
+                        {"truncate_prompt_tokens", &Request::set_truncate_prompt_tokens},
+                        {"min_tokens", &Request::set_min_tokens},
+                        {"n", &Request::set_n},
+                        {"top_k", &Request::set_top_k},
+                        {"priority", &Request::set_priority}},
+                       out));
+  RETURN_IF_ERROR(ReadScalars<float>(body,
+                                     {{"temperature", &Request::set_temperature},
+                                      {"top_p", &Request::set_top_p},
+                                      {"min_p", &Request::set_min_p},
+                                      {"repetition_penalty", &Request::set_repetition_penalty},
+                                      {"presence_penalty", &Request::set_presence_penalty},
+                                      {"frequency_penalty", &Request::set_frequency_penalty}},
+                                     out));
+  RETURN_IF_ERROR(
+      ReadScalars<bool>(body,
+                        {{"ignore_eos", &Request::set_ignore_eos},
+                         {"include_stop_str_in_output", &Request::set_include_stop_str_in_output},
+                         {"add_special_tokens", &Request::set_add_special_tokens},
+                         {"skip_special_tokens", &Request::set_skip_special_tokens}},
+                        out));
+  RETURN_IF_ERROR(ReadScalars<int64_t>(body, {{"seed", &Request::set_seed}}, out));
+  return ReadField(body, "cache_salt", out.mutable_cache_salt());
+}
+
+absl::StatusOr<OpenAiRequest> ReadCommonFields(const Body& body) {
+  const Json& json = body.json;
+  OpenAiRequest request;
+  RETURN_IF_ERROR(RefuseUnsupported(json));
+  RETURN_IF_ERROR(ReadLists(json, request.generate));
+  RETURN_IF_ERROR(ReadSampling(json, request.generate));
+  RETURN_IF_ERROR(ReadOutputFormat(body, *request.generate.mutable_output_format()));
+  RETURN_IF_ERROR(ReadField(json, "request_id", request.generate.mutable_request_id()));
+  RETURN_IF_ERROR(ReadField(json, "stream", &request.stream));
+  RETURN_IF_ERROR(ReadField(json, "echo", &request.echo));
+  RETURN_IF_ERROR(ReadField(json, "return_token_ids", &request.return_token_ids));
+  RETURN_IF_ERROR(ReadField(json, "return_tokens_as_token_ids", &request.names_tokens_by_id));
+  if (const Json* options = Find(json, "stream_options")) {
+    RETURN_IF_ERROR(ReadField(*options, "include_usage", &request.stream_usage));
+    RETURN_IF_ERROR(ReadField(*options, "continuous_usage_stats", &request.continuous_usage));
+  }
+  request.generate.set_return_prompt_token_ids(request.return_token_ids);
+  return request;
+}
+
+}  // namespace
+
+absl::StatusOr<OpenAiRequest> ParseCompletionRequest(const Body& body) {
+  ASSIGN_OR_RETURN(OpenAiRequest request, ReadCommonFields(body));
+  Request& generate = request.generate;
+  RETURN_IF_ERROR(ReadPrompt(body.json, generate));
+  RETURN_IF_ERROR(ReadScalars<int>(body.json, {{"logprobs", &Request::set_logprobs}}, generate));
+  // OpenAI's default. An explicit null means no limit.
+  if (!generate.has_max_tokens() && !body.json.contains("max_tokens")) generate.set_max_tokens(16);
+  if (request.echo && generate.has_logprobs()) generate.set_prompt_logprobs(generate.logprobs());
+  if (request.echo && generate.has_truncate_prompt_tokens())
+    return Invalid("`echo` cannot go with `truncate_prompt_tokens`");
+  return request;
+}
+
+absl::StatusOr<OpenAiRequest> ParseChatRequest(const Body& body) {
+  ASSIGN_OR_RETURN(OpenAiRequest request, ReadCommonFields(body));
+  if (request.echo) return Invalid("`echo` is not supported in a chat");
+  RETURN_IF_ERROR(ReadChat(body, *request.generate.mutable_chat()));
+  RETURN_IF_ERROR(ReadField(body.json, "include_reasoning", &request.include_reasoning));
+  // As in vLLM. Chat front ends send it for a random seed.
+  if (request.generate.seed() == -1) request.generate.clear_seed();
+  bool logprobs = false;
+  int top = 0;
+  RETURN_IF_ERROR(ReadField(body.json, "logprobs", &logprobs));
+  RETURN_IF_ERROR(ReadField(body.json, "top_logprobs", &top));
+  if (top != 0 && !logprobs) return Invalid("`top_logprobs` needs `logprobs` to be true");
+  if (logprobs) request.generate.set_logprobs(top);
+  return request;
+}
+
+absl::StatusOr<v1::TokenizeRequest> ParseTokenizeRequest(const Body& body) {
+  v1::TokenizeRequest request;
+  RETURN_IF_ERROR(Find(body.json, "messages") != nullptr
+                      ? ReadChat(body, *request.mutable_chat())
+                      : RequireField(body.json, "prompt", request.mutable_text()));
+  bool adds = !request.has_chat();
+  RETURN_IF_ERROR(ReadField(body.json, "add_special_tokens", &adds));
+  request.set_add_special_tokens(adds);
+  return request;
+}
+
+absl::StatusOr<v1::DetokenizeRequest> ParseDetokenizeRequest(const Body& body) {
+  v1::DetokenizeRequest request;
+  const Json* tokens = Find(body.json, "tokens");
+  if (tokens == nullptr) return Invalid("`tokens` is missing");
+  RETURN_IF_ERROR(ReadIds(*tokens, "tokens", *request.mutable_token_ids()));
+  return request;
+}
+
+}  // namespace shardwell

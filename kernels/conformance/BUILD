@@ -1,0 +1,31 @@
+load("@rules_cc//cc:defs.bzl", "cc_test")
+load("//kernels/cuda/runtime/emulator:emulator.bzl", "EMULATOR", "EMULATOR_ENV")
+
+package(default_visibility = ["//kernels:users"])
+
+cc_test(
+    name = "conformance_test",
+    timeout = "long",
+    srcs = [
+        "attention_test.cc",
+        "conformance.cc",
+        "conformance.h",
+        "dense_test.cc",
+        "experts_test.cc",
+        "sampling_test.cc",
+    ],
+    data = [EMULATOR],
+    env = EMULATOR_ENV,
+    deps = [
+        "//base:file",
+        "//base:gpu_features",
+        "//kernels:backend",
+        "//kernels:testing",
+        "//kernels/cpu",
+        "//kernels/cuda",
+        "//kernels/cuda/runtime:library",
+        "//kernels/reference",
+        "@prebuilt//:gtest_main",
+        "@prebuilt//:highway",
+    ],
+)

@@ -1,0 +1,322 @@
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <numeric>
+#include <random>
+#include <set>
+
+#include "kernels/accelerator.h"
+#include "kernels/conformance/conformance.h"
+
+namespace shardwell {
+namespace {
+
+constexpr Range kRagged[] = {{0, 1}, {1, 8}, {8, 11}};
+constexpr Range kSmall[] = {{0, 1}, {1, 4}};
+constexpr Range kOneLarge[] = {{0, 71}};
+
+struct Case {
+  int length = 0;
+  int head_dim = 0;
+  DType dtype = DType::kF32;  // Of the KV, where the backend leaves a choice.
+  CacheLayout layout = CacheLayout::kKV;
+  int window = 0;
+  std::span<const Range> groups = kRagged;
+  int sequences = 1;
+  Rotation rotation{head_dim / 2, head_dim / 2};
+  bool norms_values = layout == CacheLayout::kK;
+  int first_key = 0;
+  DType inputs = DType::kF32;
+
+  // The layer under test is the second.
+  KvShape shape() const {
+    return {static_cast<int>(groups.size()), head_dim, dtype, {CacheLayout::kKV, layout}};
+  }
+  int query_heads() const { return groups.back().end; }
+  size_t table() const { return CeilDiv(length, kPageTokens) + 1; }
+
+  Case For(const Backend& backend) const {
+    Case c = *this;
+    c.inputs = backend.traits().activations;
+    if (c.inputs != DType::kF32) c.dtype = c.inputs;
+    return c;
+  }
+};
+
+struct Part {
+  int sequence;
+  Range positions;
+};
+
+// Sequences on scattered pages of a pool that is full of NaN. Each has its own inputs and outputs.
+class Sequences {
+ public:
+  Sequences(Backend& backend, const Case& c)
+      : inputs(
+            Dense::Random(c.sequences * c.length,
+                          (c.query_heads() + c.shape().heads * TensorCount(c.layout)) * c.head_dim,
+                          1, 1, c.inputs)),
+        outputs(inputs.rows, c.query_heads() * c.head_dim),
+        pages(c.sequences * c.table() + 8),
+        pool(Unwrap(backend.CreateKvPool(c.shape(), static_cast<int>(pages.size())))),
+        backend_(backend),
+        case_(c),
+        norms_(ArrayOn(backend, Dense::Random(2, c.head_dim, 2).values)),
+        frequencies_(ArrayOn(backend, Dense::Random(1, c.head_dim, 4).values)),
+        key_angles_(Unwrap(AllocateView(backend, c.length, 2 * c.rotation.pairs, DType::kF32))),
+        layer_{.index = 1,
+               .query_heads = c.query_heads(),
+               .groups = c.groups,
+               .scale = 1.5F / std::sqrt(static_cast<float>(c.head_dim)),
+               .window = c.window,
+               .query_norm = norms_.get(),
+               .key_norm = norms_.get() + c.head_dim,
+               .norms_values = c.norms_values,
+               .norm_epsilon = 1e-3F,
+               .rotation = c.rotation,
+               .key_angles = key_angles_.view,
+               .first_key = c.first_key} {
+    std::vector<int32_t> all(c.length);
+    std::iota(all.begin(), all.end(), 0);
+    backend.RopeAngles({.tokens = c.length, .positions = ArrayOn(backend, all).get()},
+                       frequencies_.get(), 1.1F, key_angles_.view);
+    std::iota(pages.begin(), pages.end(), 0);
+    // NOLINTNEXTLINE(bugprone-random-generator-seed): every run gets the same pages.
+    std::ranges::shuffle(pages, std::mt19937(3));
+    const std::vector<std::byte> nan(c.shape().Bytes(pages.size() * kPageTokens), std::byte{0xFF});
+    EXPECT_OK(pool->Import(pages, 0, nan.data()));
+    if (Accelerator* accelerator = backend.accelerator()) {
+      plan_ = Unwrap(
+          accelerator->PlanAttention(layer_, c.shape(), {c.sequences, inputs.rows, c.length}));
+      layer_.plan = plan_.get();
+    }
+  }
+
+  // Each sequence on its own, in steps that end at `cuts`.
+  const Dense& RunCutAt(const std::set<int>& cuts) {
+    for (int sequence = 0; sequence < case_.sequences; ++sequence) {
+      for (int first = case_.first_key; first < case_.length;) {
+        const auto cut = cuts.upper_bound(first);
+        const int end = cut != cuts.end() ? std::min(*cut, case_.length) : case_.length;
+        Step({{sequence, {std::exchange(first, end), end}}});
+      }
+    }
+    return outputs;
+  }
+
+  // Positions before `stored` write nothing.
+  const Dense& Step(const std::vector<Part>& runs, int stored = 0) {
+    std::vector<int32_t> positions;
+    std::vector<int32_t> sequences;
+    std::vector<int32_t> starts = {0};
+    std::vector<uint32_t> tables;
+    std::vector<Range> ranges;
+    std::vector<int> rows;
+    for (const auto& [sequence, range] : runs) {
+      for (int position = range.begin; position < range.end; ++position) {
+        positions.push_back(position);
+        sequences.push_back(position < stored ? kNoSequence : static_cast<int>(ranges.size()));
+        rows.push_back(sequence * case_.length + position);
+      }
+      starts.push_back(static_cast<int>(rows.size()));
+      ranges.push_back(range);
+      std::copy_n(&pages[sequence * case_.table()], case_.table(), std::back_inserter(tables));
+    }
+    const std::array arrays{ArrayOn(backend_, positions), ArrayOn(backend_, sequences),
+                            ArrayOn(backend_, starts)};
+    const auto table = ArrayOn(backend_, tables);
+    if (plan_ != nullptr) plan_->Update(ranges);
+    Attend({static_cast<int>(runs.size()), starts.back(), nullptr, arrays[0].get(), arrays[1].get(),
+            arrays[2].get(), table.get(), nullptr, case_.table(), rows.size() == runs.size()},
+           rows);
+    return outputs;
+  }
+
+  Dense inputs;
+  Dense outputs;
+  std::vector<uint32_t> pages;  // Each sequence's table, and then spare ones.
+  const std::unique_ptr<KvPool> pool;
+
+ private:
+  void Attend(const BatchView& batch, std::span<const int> rows) {
+    Dense in(batch.tokens, inputs.cols);
+    for (int i = 0; i < batch.tokens; ++i) std::copy_n(inputs.Row(rows[i]), in.cols, in.Row(i));
+    const OwnedView qkv = in.On(backend_, backend_.traits().activations);
+    const OwnedView out =
+        Unwrap(AllocateView(backend_, batch.tokens, outputs.cols, qkv.view.dtype));
+    const OwnedView angles =
+        Unwrap(AllocateView(backend_, batch.tokens, 2 * case_.rotation.pairs, DType::kF32));
+    backend_.RopeAngles(batch, frequencies_.get(), 1.1F, angles.view);
+    backend_.RotateAndStore(layer_, batch, angles.view, qkv.view, *pool);
+    // Twice, as two layers that share a plan would; only the second result counts.
+    if (batch.single_tokens) {
+      backend_.Attend(layer_, batch, qkv.view, *pool,
+                      Dense(batch.tokens, outputs.cols).On(backend_, qkv.view.dtype).view);
+    }
+    backend_.Attend(layer_, batch, qkv.view, *pool, out.view);
+    Dense result = Dense::From(backend_, out.view);
+    for (int i = 0; i < batch.tokens; ++i)
+      std::copy_n(result.Row(i), result.cols, outputs.Row(rows[i]));
+  }
+
+  Backend& backend_;
+  const Case case_;
+  const std::shared_ptr<const float> norms_;
+  const std::shared_ptr<const float> frequencies_;
+  const OwnedView key_angles_;
+  AttentionLayer layer_;
+  std::unique_ptr<AttentionPlan> plan_;
+};
+
+std::set<int> Every(int step, Range range) {
+  std::set<int> cuts;
+  for (int cut = range.begin; cut < range.end; cut += step) cuts.insert(cut);
+  return cuts;
+}
+
+// Single tokens on each side of the edges of pages, tiles and splits, and at the end.
+std::set<int> AroundEdges(int length) {
+  std::set<int> cuts;
+  for (int edge : {1, 16, 32, 64, 256, 512, 1024, length})
+    cuts.merge(Every(1, {edge - 2, edge + 2}));
+  return cuts;
+}
+
+// A key that falls the other way when it is rounded to 16 bits moves a score. Where activations
+// have 16 bits, so do the queries and the weights.
+float Tolerance(const Case& c) {
+  if (c.inputs != DType::kF32) return 24 * RoundingOf(c.inputs);
+  return c.dtype == DType::kF32 ? 1e-4F : 2e-2F;
+}
+
+void Check(const Subject& subject, Backend& reference, Backend& backend, Backend& twin,
+           std::initializer_list<Case> cases) {
+  for (const Case& given : cases) {
+    const Case c = given.For(backend);
+    SCOPED_TRACE(testing::Message() << "length " << c.length << ", head " << c.head_dim);
+    const Dense expected = Sequences(reference, c).RunCutAt({});
+    const Dense whole = Sequences(twin, c).RunCutAt({});
+    EXPECT_TRUE(Near(whole, expected, Tolerance(c)));
+    std::set<int> verified = Every(97, {0, c.length});
+    verified.merge(Every(5, {c.length - 30, c.length}));
+    std::vector<std::set<int>> ways = {AroundEdges(c.length), verified};
+    for (int step : {1, 2, 16}) {
+      if (backend.accelerator() == nullptr) ways.push_back(Every(step, {0, c.length}));
+    }
+    for (const std::set<int>& cuts : ways) {
+      const Dense chunked = Sequences(backend, c).RunCutAt(cuts);
+      EXPECT_TRUE(subject.deterministic ? Near(chunked, whole, 0)
+                                        : Near(chunked, expected, Tolerance(c)))
+          << cuts.size() << " cuts";
+    }
+  }
+}
+
+TEST_P(Conformance, AttentionMatchesAndARowKeepsItsBitsInAnyChunk) {
+  Check(GetParam(), *reference_, *backend_, *twin_,
+        {{15, 8},
+         {16, 24, DType::kF16},
+         {150, 20, DType::kF32, CacheLayout::kKV, 3},
+         {200, 64, DType::kF16, CacheLayout::kK},
+         {9, 16, DType::kF32, CacheLayout::kKV, 0, kOneLarge}});
+}
+
+TEST_P(Conformance, AttentionTakesEveryHeadSize) {
+  Check(GetParam(), *reference_, *backend_, *twin_,
+        {{17, 80, DType::kBF16},
+         {40, 128, DType::kF32, CacheLayout::kKV, 1},
+         {140, 128, DType::kBF16, CacheLayout::kKV, 0, kSmall},
+         {90, 256, DType::kF16, CacheLayout::kKV, 50, kSmall},
+         {60, 512, DType::kBF16, CacheLayout::kK, 0, kSmall}});
+}
+
+TEST_P(Conformance, AttentionTurnsPartOfAHeadAndSkipsTheFirstKey) {
+  constexpr DType kF32 = DType::kF32;
+  Check(GetParam(), *reference_, *backend_, *twin_,
+        {{40, 128, kF32, CacheLayout::kKV, 0, kSmall, 1, {32, 32}},
+         {40, 20, kF32, CacheLayout::kKV, 0, kSmall, 1, {5, 5}, /*norms_values=*/true},
+         {70, 512, DType::kBF16, CacheLayout::kK, 0, kSmall, 1, {64, 256}},
+         {40, 24, kF32, CacheLayout::kK, 0, kSmall, 1, {3, 12}},
+         {70, 32, kF32, CacheLayout::kKV, 0, kSmall, 1, {16, 16}, false, /*first_key=*/1}});
+}
+
+TEST_P(Conformance, ARepeatedTokenAttendsAndWritesNothing) {
+  const Case c = Case{20, 16}.For(*backend_);
+  Sequences sequences(*backend_, c);
+  const Dense first = sequences.RunCutAt({});
+  sequences.inputs.Row(15)[sequences.inputs.cols - 1] = NAN;
+  EXPECT_TRUE(Near(sequences.Step({{0, {15, 20}}}, 16), first,
+                   GetParam().deterministic ? 0 : Tolerance(c)));
+}
+
+TEST_P(Conformance, AttentionSplitsLongContexts) {
+  Check(GetParam(), *reference_, *backend_, *twin_,
+        {{1100, 16, DType::kBF16, CacheLayout::kKV, 0, kSmall},
+         {640, 16, DType::kF32, CacheLayout::kK, 270, kSmall},
+         {530, 128, DType::kF16, CacheLayout::kKV, 40, std::span(kSmall).first(1)}});
+}
+
+TEST_P(Conformance, AMixedBatchGivesEachRowTheBitsThatItHasAlone) {
+  const Case c = Case{560, 32, DType::kF16, CacheLayout::kKV, 0, kSmall, 4}.For(*backend_);
+  const Dense alone = Sequences(*twin_, c).RunCutAt({});
+  Sequences mixed(*backend_, c);
+  mixed.Step({{0, {0, 557}}, {1, {0, 20}}, {2, {0, 530}}});
+  mixed.Step({{3, {0, 1}}, {2, {530, 531}}, {0, {557, 558}}, {1, {20, 21}}});
+  mixed.Step({{0, {558, 559}}, {1, {21, 555}}, {2, {531, 536}}, {3, {1, 560}}});
+  mixed.Step({{2, {536, 560}}, {1, {555, 560}}, {0, {559, 560}}});
+  EXPECT_TRUE(Near(mixed.outputs, alone, GetParam().deterministic ? 0 : Tolerance(c)));
+}
+
+TEST_P(Conformance, ANaNReachesOnlyTheRowsThatSeeIt) {
+  for (const Case& given : {Case{30, 16}, Case{30, 16, DType::kF32, CacheLayout::kK, 4}}) {
+    const Case c = given.For(*backend_);
+    const Dense clean = Sequences(*backend_, c).RunCutAt({});
+    Sequences poisoned(*backend_, c);
+    poisoned.inputs.Row(19)[poisoned.inputs.cols - 1] = NAN;  // In the last head's value.
+    Dense out = poisoned.RunCutAt({});
+    for (int row = 19; row < (c.window > 0 ? 19 + c.window : c.length); ++row) {
+      EXPECT_TRUE(std::isnan(out.Row(row)[out.cols - 1])) << row;
+      std::copy_n(&clean.values[size_t{1} * row * out.cols], out.cols, out.Row(row));
+    }
+    EXPECT_TRUE(Near(out, clean, 0));
+  }
+}
+
+TEST_P(Conformance, PagesMoveBetweenBackendsInTheCanonicalOrder) {
+  for (const Case& given : {Case{49, 24}, Case{49, 12, DType::kF32, CacheLayout::kK}}) {
+    const Case c = given.For(*backend_);
+    Sequences writer(*reference_, c);
+    writer.Step({{0, {0, 48}}});
+    std::vector<std::byte> exported(c.shape().Bytes(48));
+    ASSERT_OK(writer.pool->Export(std::span(writer.pages).first(3), exported.data()));
+
+    // The first page is computed, and the other two imported, one of them by way of a copy.
+    Sequences reader(*backend_, c);
+    reader.Step({{0, {0, 16}}});
+    ASSERT_OK(reader.pool->Import({{reader.pages[1], reader.pages.back()}}, 1, exported.data()));
+    reader.pool->CopyPage(reader.pages.back(), reader.pages[2]);
+    const Dense actual = reader.Step({{0, {48, 49}}});
+    Dense expected = writer.Step({{0, {48, 49}}});
+    std::fill(expected.Row(16), expected.Row(48), 0.0F);
+    EXPECT_TRUE(Near(actual, expected, Tolerance(c)));
+
+    // More pages than a block has.
+    std::vector<std::byte> all(c.shape().Bytes(writer.pages.size() * kPageTokens));
+    std::vector<std::byte> again(all.size());
+    std::ranges::rotate(writer.pages, writer.pages.begin() + 6);
+    ASSERT_OK(writer.pool->Export(writer.pages, all.data()));
+    ASSERT_OK(reader.pool->Import(reader.pages, 0, all.data()));
+    ASSERT_OK(reader.pool->Export(reader.pages, again.data()));
+    EXPECT_TRUE(again == all);
+  }
+}
+
+TEST_P(Conformance, AKeyOnlyLayerTakesHalfThePool) {
+  for (const Backend* backend : {backend_.get(), reference_.get()}) {
+    EXPECT_EQ(2 * backend->PageBytes({3, 64, DType::kF16, {CacheLayout::kK}}),
+              backend->PageBytes({3, 64, DType::kF16, {CacheLayout::kKV}}));
+  }
+}
+
+}  // namespace
+}  // namespace shardwell

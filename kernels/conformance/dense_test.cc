@@ -1,0 +1,271 @@
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "kernels/conformance/conformance.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/reference/reference_backend.h"
+
+namespace shardwell {
+namespace {
+
+Dense Multiply(Backend& backend, const Dense& in, const Matrix& matrix, int outputs, DType out_type,
+               int batch) {
+  const OwnedView rows_in = in.On(backend, backend.traits().activations);
+  const OwnedView out = Dense(in.rows, outputs).On(backend, out_type);
+  for (int first = 0; first < in.rows; first += batch) {
+    const Range rows{first, std::min(first + batch, in.rows)};
+    backend.MatMul(rows_in.view.Rows(rows), matrix, out.view.Rows(rows));
+  }
+  return Dense::From(backend, out.view);
+}
+
+TEST_P(Conformance, MatMulMatchesAndARowKeepsItsBitsInAnyBatch) {
+  constexpr int kRows = 103;
+  for (DType dtype : StoredTypes()) {
+    for (const auto& [outputs, inputs] : {std::pair(1, 1), {131, 37}, {64, 4201}, {70, 1100}}) {
+      // The last is like the head: no bias, and float32 results.
+      const DType out_type = outputs == 70 ? DType::kF32 : activations();
+      const Dense weights =
+          Dense::Random(outputs, inputs, 1, 1 / std::sqrt(static_cast<float>(inputs)));
+      const auto bias = Dense::Random(outputs == 70 ? 0 : 1, outputs, 2, 1, activations()).values;
+      const Dense in = Dense::Random(kRows, inputs, 3, 1, activations());
+      const auto run = [&](Backend& backend, const Matrix& matrix, int batch) {
+        return Multiply(backend, in, matrix, outputs,
+                        &backend == reference_.get() ? DType::kF32 : out_type, batch);
+      };
+      const Dense expected = run(*reference_, *LoadDense(*reference_, weights, dtype, bias), kRows);
+      const Dense whole = run(*twin_, *LoadDense(*twin_, weights, dtype, bias), kRows);
+      const auto matrix = LoadDense(*backend_, weights, dtype, bias);
+      for (int batch : {1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 16, 96, kRows}) {
+        SCOPED_TRACE(testing::Message() << outputs << " outputs, in batches of " << batch);
+        const Dense parts = run(*backend_, *matrix, batch);
+        EXPECT_TRUE(Near(parts, expected, activations() == DType::kF32 ? 2e-5F : 2e-4F,
+                         RoundingOf(out_type)));
+        EXPECT_TRUE(!GetParam().deterministic || Near(parts, whole, 0));
+      }
+    }
+  }
+}
+
+TEST(CpuBf16, RoundsItsInputsToNearestAndARowKeepsItsBitsInAnyBatch) {
+  if (!CpuHasFastBf16()) GTEST_SKIP() << "this is no AMD CPU with AVX512-BF16";
+  constexpr int kRows = 103;
+  const auto reference = MakeReferenceBackend();
+  const auto one = MakeCpuBackend(1, CpuProducts::kBf16);
+  const auto three = MakeCpuBackend(3, CpuProducts::kBf16);
+  for (const auto& [outputs, inputs] : {std::pair(1, 1), {131, 37}, {64, 4201}}) {
+    const Dense weights =
+        Dense::Random(outputs, inputs, 1, 1 / std::sqrt(static_cast<float>(inputs)));
+    const auto bias = Dense::Random(1, outputs, 2).values;
+    const auto run = [&](Backend& backend, DType rounding, int batch) {
+      return Multiply(backend, Dense::Random(kRows, inputs, 3, 1, rounding),
+                      *LoadDense(backend, weights, DType::kBF16, bias), outputs, DType::kF32,
+                      batch);
+    };
+    const Dense whole = run(*one, DType::kF32, kRows);
+    EXPECT_TRUE(Near(whole, run(*reference, DType::kBF16, kRows), 2e-5F));
+    for (int batch : {1, 2, 5, 12, 13, 96})
+      EXPECT_TRUE(Near(run(*three, DType::kF32, batch), whole, 0));
+  }
+}
+
+TEST_P(Conformance, EmbedGivesZerosOutsideItsSliceAndTheTablesRowsWithin) {
+  // Several of a loader's pieces.
+  const Dense table = Dense::Random(1100, 2101, 1);
+  const std::vector<TokenId> ids = {9, 10, 700, 1109, 1110};
+  for (DType dtype : StoredTypes()) {
+    const auto run = [&](Backend& backend) {
+      const auto tokens = ArrayOn(backend, ids);
+      const OwnedView out = Dense::Random(5, table.cols, 2).On(backend);
+      backend.Embed(*LoadDense(backend, table, dtype), {10, 1110},
+                    {.tokens = 5, .token_ids = tokens.get()}, out.view);
+      return Dense::From(backend, out.view);
+    };
+    Dense actual = run(*backend_);
+    EXPECT_TRUE(Near(actual, run(*reference_), 0));
+    EXPECT_EQ(actual.Row(0)[0], 0);
+    EXPECT_NEAR(actual.Row(1)[5], table.values[5], 0.02);
+  }
+}
+
+// Among ordinary rows: one with an outlier, zeros, one that makes the largest sums, and a tiny one.
+Dense AwkwardRows(int rows, int inputs, DType dtype) {
+  Dense in = Dense::Random(rows, inputs, 3, 1, dtype);
+  in.Row(1)[inputs / 2] = -2048;
+  std::fill_n(in.Row(3), inputs, 0);
+  std::fill_n(in.Row(4), inputs, 1);
+  std::transform(in.Row(6), in.Row(7), in.Row(6), [](float x) { return x > 0 ? 0x1p-10F : 0; });
+  return in;
+}
+
+// A backend may round a row of inputs in proportion to its largest.
+testing::AssertionResult NearForInt8(Dense actual, Dense expected, Dense in, DType out_type) {
+  for (int row = 0; row < in.rows; ++row) {
+    const auto [low, high] = std::minmax_element(in.Row(row), in.Row(row) + in.cols);
+    const float largest = std::max({-*low, *high, 0x1p-10F});
+    for (Dense* results : {&actual, &expected}) {
+      for (float& result : std::span(results->Row(row), results->cols)) result /= largest;
+    }
+  }
+  return Near(actual, expected, 2e-4F, RoundingOf(out_type) + 1e-5F);
+}
+
+TEST_P(Conformance, MatMulOfInt8MatchesAndARowKeepsItsBitsInAnyBatch) {
+  constexpr int kRows = 71;
+  for (const auto& [outputs, inputs] : {std::pair(1, 1), {131, 37}, {35, 4201}, {70, 1100}}) {
+    const DType out_type = outputs == 70 ? DType::kF32 : activations();
+    const auto bias = Dense::Random(outputs == 70 ? 0 : 1, outputs, 2, 1, activations()).values;
+    MatrixSource source = RandomInt8Source(outputs, inputs, 1, activations());
+    source.bias = bias;
+    const Dense in = AwkwardRows(kRows, inputs, activations());
+    const Dense expected = Multiply(*reference_, in, *Unwrap(reference_->LoadMatrix(source)),
+                                    outputs, DType::kF32, kRows);
+    const Dense whole =
+        Multiply(*twin_, in, *Unwrap(twin_->LoadMatrix(source)), outputs, out_type, kRows);
+    const auto matrix = Unwrap(backend_->LoadMatrix(source));
+    for (int batch : {1, 2, 3, 4, 5, 6, 8, 9, 13, 16, 17, 64, kRows}) {
+      SCOPED_TRACE(testing::Message() << outputs << " outputs, in batches of " << batch);
+      const Dense parts = Multiply(*backend_, in, *matrix, outputs, out_type, batch);
+      EXPECT_TRUE(NearForInt8(parts, expected, in, out_type));
+      EXPECT_TRUE(!GetParam().deterministic || Near(parts, whole, 0));
+    }
+  }
+}
+
+TEST_P(Conformance, MatMulOfInt8TakesManyRows) {
+  const MatrixSource source = RandomInt8Source(150, 70, 1, activations());
+  const Dense in = AwkwardRows(1100, source.inputs, activations());
+  const auto run = [&](Backend& backend) {
+    return Multiply(backend, in, *Unwrap(backend.LoadMatrix(source)), source.outputs, DType::kF32,
+                    in.rows);
+  };
+  EXPECT_TRUE(NearForInt8(run(*backend_), run(*reference_), in, DType::kF32));
+}
+
+TEST_P(Conformance, MatMulOfInt8KeepsWhatIsNotFiniteToItsRow) {
+  const MatrixSource source = RandomInt8Source(21, 600, 1, activations());
+  const auto matrix = Unwrap(backend_->LoadMatrix(source));
+  const Dense sound = Dense::Random(20, source.inputs, 3, 1, activations());
+  for (const float poison : {NAN, INFINITY}) {
+    Dense in = sound;
+    in.Row(2)[555] = poison;
+    for (int batch : {4, in.rows}) {
+      Dense expected = Multiply(*backend_, sound, *matrix, source.outputs, activations(), batch);
+      Dense actual = Multiply(*backend_, in, *matrix, source.outputs, activations(), batch);
+      EXPECT_TRUE(std::none_of(actual.Row(2), actual.Row(3), [](float x) {
+        return std::isfinite(x);
+      })) << poison;
+      std::copy(expected.Row(2), expected.Row(3), actual.Row(2));
+      EXPECT_TRUE(Near(actual, expected, 0));
+    }
+  }
+}
+
+TEST_P(Conformance, EmbedOfInt8GivesValuesTimesTheirScale) {
+  // Several of a loader's pieces.
+  const MatrixSource table = RandomInt8Source(1100, 2101, 1, activations());
+  const Range held{10, 1110};
+  const std::vector<TokenId> ids = {9, 10, 12, 700, 1109, 1110};
+  Dense expected(static_cast<int>(ids.size()), table.inputs);
+  for (int t = 1; t < expected.rows - 1; ++t) {
+    std::vector<int8_t> values(table.inputs);
+    float scale = 0;
+    const int row = ids[t] - held.begin;
+    ASSERT_OK(table.read_int8({row, row + 1}, values.data(), &scale));
+    std::ranges::transform(values, expected.Row(t), [scale](float value) { return value * scale; });
+  }
+  for (Backend* backend : {backend_.get(), reference_.get()}) {
+    const auto tokens = ArrayOn(*backend, ids);
+    const OwnedView out = Dense::Random(expected.rows, table.inputs, 2).On(*backend);
+    backend->Embed(*Unwrap(backend->LoadMatrix(table)), held,
+                   {.tokens = expected.rows, .token_ids = tokens.get()}, out.view);
+    EXPECT_TRUE(Near(Dense::From(*backend, out.view), expected, 0));
+  }
+}
+
+TEST_P(Conformance, RowOperationsMatch) {
+  constexpr int kRows = 12;
+  for (int cols : {3, 16, 577, 5120}) {
+    const auto run = [&](Backend& backend) {
+      const DType narrow = backend.traits().activations;
+      Dense gates = Dense::Random(kRows, 2 * cols, 3, 3, activations());
+      gates.values[0] = -200;
+      const OwnedView gate_up = gates.On(backend, narrow);
+      const OwnedView delta = Dense::Random(kRows, cols, 1, 1, activations()).On(backend, narrow);
+      const OwnedView residual = Dense::Random(kRows, cols, 2).On(backend);
+      const auto weight = ArrayOn(backend, Dense::Random(1, cols, 4).values);
+      const auto picks = ArrayOn(backend, std::vector{7, 0, 7});
+      const auto places = ArrayOn(backend, std::vector{2, 0, 1});
+      const OwnedView out = Dense(6 * kRows + 3, cols).On(backend, narrow);
+      const auto part = [&](int i) {
+        return out.view.Rows({i * kRows, std::min((i + 1) * kRows, out.view.rows)});
+      };
+      const OwnedView other = Dense::Random(kRows, cols, 5).On(backend);
+      const float* w = weight.get();
+      backend.AddAndNorm({}, residual.view, {.weight = w, .epsilon = 1e-2F, .scale = 2}, part(0));
+      backend.AddAndNorm(delta.view, residual.view, {w, 1e-2F}, part(1));
+      backend.AddAndNorm(delta.view, other.view,
+                         {.weight = w, .epsilon = 1, .delta_weight = w, .scale = 0.7F}, part(2));
+      backend.AddAndNorm(delta.view, other.view, {.weight = w, .epsilon = 1, .replaces = true},
+                         part(3));
+      backend.Gate(Activation::kSilu, gate_up.view, part(4));
+      backend.Gate(Activation::kGeluTanh, gate_up.view, part(5));
+      backend.CopyRows(delta.view, {3, picks.get(), places.get()}, part(6));
+      return std::pair(Dense::From(backend, out.view), Dense::From(backend, residual.view));
+    };
+    const auto [out, residual] = run(*backend_);
+    const auto [expected_out, expected_residual] = run(*reference_);
+    EXPECT_TRUE(Near(out, expected_out, 3e-5F, RoundingOf(activations()))) << cols;
+    EXPECT_TRUE(Near(residual, expected_residual, 0));
+  }
+}
+
+TEST_P(Conformance, LogitsAreCappedAndSpread) {
+  const auto run = [](Backend& backend) {
+    const OwnedView few = Dense::Random(3, 21, 1, 20).On(backend);
+    const OwnedView all = Dense(3, 50).On(backend);
+    std::vector<int32_t> columns(all.view.cols, -1);
+    for (int i = 0; i < few.view.cols; ++i) columns[9 + 2 * i] = i;
+    const auto on_device = ArrayOn(backend, columns);
+    backend.CapLogits(30, few.view);
+    backend.SpreadLogits(few.view, on_device.get(), all.view);
+    return Dense::From(backend, all.view);
+  };
+  Dense actual = run(*backend_);
+  EXPECT_TRUE(Near(actual, run(*reference_), 1e-5F));
+  EXPECT_EQ(actual.Row(2)[48], kAbsentLogit);
+  EXPECT_NEAR(actual.Row(2)[49], 30 * std::tanh(Dense::Random(3, 21, 1, 20).values.back() / 30),
+              1e-5);
+}
+
+TEST_P(Conformance, AnglesMatchAtFarPositions) {
+  const auto run = [](Backend& backend) {
+    const auto positions = ArrayOn(backend, std::vector{0, 1, 4097, 131071, 9'999'999});
+    const auto frequencies = ArrayOn(backend, Dense::Random(1, 300, 1, 0.3F).values);
+    const OwnedView out = Dense(5, 600).On(backend);
+    backend.RopeAngles({.tokens = 5, .positions = positions.get()}, frequencies.get(), 1.1F,
+                       out.view);
+    return Dense::From(backend, out.view);
+  };
+  EXPECT_TRUE(Near(run(*backend_), run(*reference_), 1e-6F));
+}
+
+TEST_P(Conformance, UploadsTakeEffectInOrderAtAnySizeAndOffset) {
+  std::vector<uint8_t> expected((size_t{17} << 20) + 3);
+  const Buffer memory = Unwrap(backend_->Allocate(expected.size()));
+  uint8_t fill = 0;
+  for (const Range range :
+       {Range{0, static_cast<int>(expected.size())}, {1, 9000}, {4, 47}, {32, 4200}, {40, 41}}) {
+    std::vector<uint8_t> bytes(range.size());
+    for (size_t i = 0; i < bytes.size(); i += 1 + i / 64) bytes[i] = ++fill;
+    backend_->Upload(bytes.data(), static_cast<uint8_t*>(memory.get()) + range.begin, bytes.size());
+    std::ranges::copy(bytes, expected.begin() + range.begin);
+  }
+  std::vector<uint8_t> actual(expected.size());
+  ASSERT_OK(backend_->Download(memory.get(), actual.data(), actual.size()));
+  EXPECT_TRUE(actual == expected);
+}
+
+}  // namespace
+}  // namespace shardwell

@@ -1,0 +1,134 @@
+#include "kernels/cuda/attention/paged_attention.h"
+
+#include <algorithm>
+#include <numbers>
+
+#include "kernels/cuda/pages/page_pool.h"
+
+namespace shardwell::cuda {
+namespace {
+
+constexpr int kMaxHeadDim = 512;
+
+// The floats of partial results. A free choice of parts needs a few for each block. Fixed splits
+// need more: those of a few wide strips over the longest context, which would otherwise leave most
+// of the GPU idle.
+size_t PartialFloats(const AttentionPlanner::Options& options, const BatchLimits& limits) {
+  const size_t part = size_t{1} * StripRows(options.padded_dim, true) * options.padded_dim;
+  const size_t fixed = size_t{4} * options.heads * CeilDiv(limits.length, kSplitKeys) * part;
+  return std::clamp(options.deterministic ? fixed : 0, size_t{32} << 20, size_t{128} << 20);
+}
+
+}  // namespace
+
+template <typename T>
+absl::StatusOr<T*> PagedAttention::Allocate(size_t count) {
+  ASSIGN_OR_RETURN(buffers_.emplace_back(), queue_.device().Allocate(count * sizeof(T)));
+  return static_cast<T*>(buffers_.back().get());
+}
+
+absl::Status PagedAttention::FindKernels(const AttentionLayer& layer, const KvShape& shape) {
+  if (shape.head_dim > kMaxHeadDim) {
+    return Invalid("the model's heads have ", shape.head_dim,
+                   " dimensions, and CUDA takes at most ", kMaxHeadDim, "; use --device cpu");
+  }
+  // The kernel that rotates gives each thread eight pairs, all of which turn or are past those.
+  if (const int distance = layer.rotation.distance;
+      RoundUp(distance, kOctet) + shape.head_dim / 2 - distance >
+      PaddedHeadDim(shape.head_dim) / 2) {
+    return Invalid("RoPE turns ", 2 * distance, " of a head's ", shape.head_dim,
+                   " dimensions, and CUDA needs a multiple of 16; use --device cpu");
+  }
+  const int dim = PaddedHeadDim(shape.head_dim);
+  options_ = {.heads = shape.heads,
+              .group = std::ranges::max(layer.groups, {}, &Range::size).size(),
+              .padded_dim = dim,
+              .window = layer.window > 0 ? layer.window : kUnbounded,
+              .first_key = layer.first_key};
+  const std::string type = VariantOf(shape.dtype);
+  for (const int wide : {0, 1}) {
+    RETURN_IF_ERROR(attend_[wide].Find(queue_.device(),
+                                       absl::StrCat(type, wide != 0 ? "/wide/" : "/narrow/", dim)));
+    options_.blocks[wide] = attend_[wide].info.resident_blocks;
+  }
+  return merge_.Find(queue_.device(), type);
+}
+
+absl::StatusOr<std::vector<Range>> PagedAttention::TestRuns(Queue& queue,
+                                                            const AttentionLayer& layer,
+                                                            const KvShape& shape) {
+  PagedAttention self(queue);
+  RETURN_IF_ERROR(self.FindKernels(layer, shape));
+  return AttentionPlanner(self.options_).TestRuns();
+}
+
+absl::StatusOr<std::unique_ptr<PagedAttention>> PagedAttention::Create(Queue& queue,
+                                                                       const AttentionLayer& layer,
+                                                                       const KvShape& shape,
+                                                                       const BatchLimits& limits,
+                                                                       bool deterministic) {
+  std::unique_ptr<PagedAttention> self(new PagedAttention(queue));
+  RETURN_IF_ERROR(self->FindKernels(layer, shape));
+  AttentionPlanner::Options& options = self->options_;
+  options.deterministic = deterministic;
+  const size_t partial_floats = PartialFloats(options, limits);
+  options.partial_rows = static_cast<int>(partial_floats / options.padded_dim);
+  self->planner_ = std::make_unique<AttentionPlanner>(options);
+
+  for (const int wide : {0, 1}) {
+    ASSIGN_OR_RETURN(self->items_[wide],
+                     self->Allocate<AttentionItem>(self->planner_->MaxItems(limits, wide != 0)));
+  }
+  ASSIGN_OR_RETURN(self->header_, self->Allocate<PlanHeader>(1));
+  ASSIGN_OR_RETURN(self->merges_, self->Allocate<MergeItem>(AttentionPlanner::kMaxMerges));
+  ASSIGN_OR_RETURN(self->partials_.values, self->Allocate<float>(partial_floats));
+  ASSIGN_OR_RETURN(self->partials_.stats, self->Allocate<RowStats>(options.partial_rows));
+  if (deterministic) {
+    ASSIGN_OR_RETURN(self->carry_, self->Allocate<float>(size_t{kCarryFloats} *
+                                                         std::ranges::max(options.blocks)));
+  }
+  ASSIGN_OR_RETURN(self->groups_, self->Allocate<Range>(layer.groups.size()));
+  queue.Upload(layer.groups.data(), self->groups_, layer.groups.size_bytes());
+  return self;
+}
+
+void PagedAttention::Update(std::span<const Range> runs) {
+  planner_->Plan(runs, queue_.uses(GpuFeature::kSplitAttention));
+  PlanHeader header{.merges = static_cast<int>(planner_->merges().size())};
+  for (const int wide : {0, 1}) {
+    const std::span<const AttentionItem> items = planner_->items(wide != 0);
+    header.items[wide] = static_cast<int>(items.size());
+    queue_.Upload(items.data(), items_[wide], items.size_bytes());
+  }
+  queue_.Upload(planner_->merges().data(), merges_, planner_->merges().size_bytes());
+  queue_.Upload(&header, header_, sizeof(header));
+}
+
+void PagedAttention::Run(const AttentionLayer& layer, const BatchView& batch,
+                         const LayerPages& pages, View qkv, View out) const {
+  for (int wide = 0; wide < (batch.single_tokens ? 1 : 2); ++wide) {
+    queue_.Launch(attend_[wide], options_.blocks[wide],
+                  {.header = header_,
+                   .items = items_[wide],
+                   .groups = groups_,
+                   .group = options_.group,
+                   .page_tables = batch.page_tables,
+                   .table_stride = batch.table_stride,
+                   .pages = pages,
+                   .queries = qkv,
+                   .out = out,
+                   .scale = layer.scale * std::numbers::log2e_v<float>,
+                   .window = options_.window,
+                   .first_key = options_.first_key,
+                   .rotation = pages.keys == pages.values ? layer.rotation : Rotation(),
+                   .key_norm = layer.key_norm,
+                   .key_angles = layer.key_angles,
+                   .split_keys = options_.deterministic ? kSplitKeys : kUnbounded,
+                   .partials = partials_,
+                   .carry = carry_});
+  }
+  queue_.Launch(merge_, merge_.info.resident_blocks,
+                {header_, merges_, groups_, pages, partials_, out});
+}
+
+}  // namespace shardwell::cuda

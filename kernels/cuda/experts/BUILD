@@ -1,0 +1,29 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//kernels/cuda:__subpackages__"])
+
+filegroup(
+    name = "kernels",
+    srcs = ["routing_kernels.cc"],
+)
+
+cc_library(
+    name = "params",
+    hdrs = ["expert_params.h"],
+    deps = [
+        "//kernels/cuda/runtime:params",
+        "//model:layer_types",
+    ],
+)
+
+cc_library(
+    name = "experts",
+    srcs = ["experts.cc"],
+    hdrs = ["experts.h"],
+    deps = [
+        ":params",
+        "//kernels/cuda/gemm",
+        "//kernels/cuda/runtime:queue",
+        "@prebuilt//:absl",
+    ],
+)

@@ -1,0 +1,33 @@
+#include "kernels/cuda/experts/experts.h"
+
+#include "absl/log/check.h"
+
+namespace shardwell::cuda {
+
+absl::Status Experts::Init(DType dtype) {
+  Device& device = queue_.device();
+  RETURN_IF_ERROR(choose_.Find(device));
+  RETURN_IF_ERROR(sort_.Find(device));
+  RETURN_IF_ERROR(short_gemm_.Find(device, VariantOf(dtype) + "/short"));
+  RETURN_IF_ERROR(tall_gemm_.Find(device, VariantOf(dtype) + "/tall"));
+  return sum_.Find(device, VariantOf(dtype));
+}
+
+void Experts::Route(const Routing& routing, const float* bias, View logits, const Routes& routes) {
+  constexpr int64_t kWarpThreads = 32;
+  queue_.Launch(choose_, BlocksFor(routes.tokens * kWarpThreads), {routing, bias, logits, routes});
+  queue_.Launch(sort_, 1, {routes});
+}
+
+void Experts::Multiply(View in, const DeviceMatrix& stack, const Routes& routes, View out) {
+  CHECK(in.stride == stack.inputs && out.stride >= stack.outputs);
+  const auto [tall, blocks, grid] = TileExperts(routes, stack.outputs);
+  queue_.Launch(tall ? tall_gemm_ : short_gemm_, blocks,
+                {stack.weights.get(), nullptr, stack.outputs, grid, in, out});
+}
+
+void Experts::Sum(View rows, const Routes& routes, bool adds, View out) {
+  queue_.Launch(sum_, BlocksForOctets(out), {rows, routes, adds, out});
+}
+
+}  // namespace shardwell::cuda

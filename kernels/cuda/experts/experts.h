@@ -1,0 +1,33 @@
+#ifndef SHARDWELL_KERNELS_CUDA_EXPERTS_EXPERTS_H_
+#define SHARDWELL_KERNELS_CUDA_EXPERTS_EXPERTS_H_
+
+#include "kernels/cuda/experts/expert_params.h"
+#include "kernels/cuda/gemm/device_matrix.h"
+#include "kernels/cuda/runtime/queue.h"
+
+namespace shardwell::cuda {
+
+// Backend's operations for experts. The launches depend only on the number of tokens, so a graph
+// of them holds for any choice of experts.
+class Experts {
+ public:
+  explicit Experts(Queue& queue) : queue_(queue) {}
+
+  absl::Status Init(DType dtype);
+
+  void Route(const Routing& routing, const float* bias, View logits, const Routes& routes);
+  void Multiply(View in, const DeviceMatrix& stack, const Routes& routes, View out);
+  void Sum(View rows, const Routes& routes, bool adds, View out);
+
+ private:
+  Queue& queue_;
+  Kernel<ChooseExpertsParams> choose_;
+  Kernel<SortRoutesParams> sort_;
+  Kernel<TiledGemmParams> short_gemm_;
+  Kernel<TiledGemmParams> tall_gemm_;
+  Kernel<SumExpertsParams> sum_;
+};
+
+}  // namespace shardwell::cuda
+
+#endif  // SHARDWELL_KERNELS_CUDA_EXPERTS_EXPERTS_H_

@@ -1,0 +1,123 @@
+#include "kernels/cuda/gemm/invariant_gemms.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace shardwell::cuda {
+namespace {
+
+// The pinned algorithm is the best for this many rows, whatever the server's limits are.
+constexpr int kPinnedRows = 512;
+
+// Made-up operands of one shape, with equal rows of inputs.
+class Trial {
+ public:
+  Trial(Queue& queue, const GemmProblem& largest, const GemmOperands& real)
+      : queue_(queue), largest_(largest), operands_(real) {}
+
+  // Takes the pinned algorithm's result as the one to match.
+  absl::Status Prepare(const GemmAlgorithm& pinned) {
+    Device& device = queue_.device();
+    Kernel<FillProbeParams> fill;
+    RETURN_IF_ERROR(fill.Find(device, VariantOf(largest_.dtype)));
+    RETURN_IF_ERROR(compare_.Find(device));
+    const size_t inputs = largest_.inputs;
+    const int rows = std::max(largest_.rows, kPinnedRows);
+    ASSIGN_OR_RETURN(weights_, device.Allocate(largest_.outputs * inputs * SizeOf(largest_.dtype)));
+    ASSIGN_OR_RETURN(in_, device.Allocate(rows * inputs * SizeOf(largest_.dtype)));
+    ASSIGN_OR_RETURN(out_, device.Allocate(rows * row_bytes_));
+    ASSIGN_OR_RETURN(expected_, device.Allocate(row_bytes_));
+    ASSIGN_OR_RETURN(differs_, device.Allocate(sizeof(int)));
+    queue_.Launch(fill, largest_.outputs,
+                  {{weights_.get(), largest_.outputs, largest_.inputs, inputs}, true});
+    queue_.Launch(fill, rows, {{in_.get(), rows, largest_.inputs, inputs}, false});
+    operands_.weights = weights_.get();
+    operands_.in = in_.get();
+    operands_.out = out_.get();
+    RETURN_IF_ERROR(queue_.stream().Gemm(largest_.WithRows(kPinnedRows), pinned, operands_));
+    return queue_.stream().Copy({expected_.get(), row_bytes_, out_.get(), row_bytes_, row_bytes_});
+  }
+
+  // The best that matches at both ends of the range of rows that ends at `rows`.
+  absl::StatusOr<std::optional<GemmAlgorithm>> Best(int rows, const GemmAlgorithm& pinned) {
+    const GemmProblem problem = largest_.WithRows(rows);
+    ASSIGN_OR_RETURN(auto candidates, queue_.device().SuggestGemms(problem, /*unsplit=*/true));
+    candidates.push_back(pinned);
+    for (const GemmAlgorithm& candidate : candidates) {
+      int differs = 0;
+      queue_.Upload(&differs, differs_.get(), sizeof(differs));
+      queue_
+          .stream();  // An upload that still waited when the trial ends would land in freed memory.
+      if (!Compare(problem, candidate) || !Compare(problem.WithRows(rows / 2 + 1), candidate))
+        continue;
+      RETURN_IF_ERROR(queue_.Download(differs_.get(), &differs, sizeof(differs)));
+      if (differs == 0 && RunsWholeRange(rows, candidate, pinned)) return candidate;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  // Whether one of the two can run each number of rows, so that no request finds itself without.
+  bool RunsWholeRange(int rows, const GemmAlgorithm& candidate, const GemmAlgorithm& pinned) {
+    Device& device = queue_.device();
+    for (int count = rows / 2 + 1; count <= rows; ++count) {
+      const GemmProblem problem = largest_.WithRows(count);
+      if (!device.Supports(problem, candidate) && !device.Supports(problem, pinned)) return false;
+    }
+    return true;
+  }
+
+  // Returns false if the algorithm cannot run the problem.
+  bool Compare(const GemmProblem& problem, const GemmAlgorithm& algorithm) {
+    if (!queue_.device().Supports(problem, algorithm) ||
+        !queue_.stream().Gemm(problem, algorithm, operands_).ok()) {
+      return false;
+    }
+    queue_.Launch(
+        compare_, problem.rows,
+        {static_cast<const uint32_t*>(out_.get()), static_cast<const uint32_t*>(expected_.get()),
+         static_cast<int>(row_bytes_ / sizeof(uint32_t)), static_cast<int*>(differs_.get())});
+    return true;
+  }
+
+  Queue& queue_;
+  const GemmProblem largest_;
+  const size_t row_bytes_ = largest_.out_stride * SizeOf(largest_.out_dtype);
+  GemmOperands operands_;
+  Kernel<CompareRowsParams> compare_;
+  Buffer weights_;
+  Buffer in_;
+  Buffer out_;
+  Buffer expected_;
+  Buffer differs_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::optional<GemmAlgorithm>> InvariantGemms::For(const GemmProblem& problem,
+                                                                 const GemmOperands& operands) {
+  Device& device = queue_.device();
+  const GemmProblem shape = problem.WithRows(kPinnedRows);
+  std::vector<GemmAlgorithm>& algorithms = algorithms_[shape];
+  if (algorithms.empty()) {
+    ASSIGN_OR_RETURN(algorithms, device.SuggestGemms(shape, /*unsplit=*/true));
+    if (algorithms.empty()) return std::nullopt;
+    algorithms.resize(1);
+  }
+  const GemmAlgorithm pinned = algorithms[0];
+  const unsigned rows = std::bit_ceil<unsigned>(problem.rows);
+  const size_t index = std::bit_width(rows);
+  if (index >= algorithms.size()) {
+    RETURN_IF_ERROR(queue_.Await());
+    Trial trial(queue_, problem.WithRows(static_cast<int>(rows)), operands);
+    RETURN_IF_ERROR(trial.Prepare(pinned));
+    while (index >= algorithms.size()) {
+      ASSIGN_OR_RETURN(const auto best, trial.Best(1 << (algorithms.size() - 1), pinned));
+      if (!best) return std::nullopt;
+      algorithms.push_back(*best);
+    }
+  }
+  return device.Supports(problem, algorithms[index]) ? algorithms[index] : pinned;
+}
+
+}  // namespace shardwell::cuda

@@ -1,0 +1,111 @@
+// A product of up to 16 rows, which memory bandwidth alone should bound. The weights go straight
+// from memory to the tensor cores, and their first loads start while the kernel before still runs.
+//
+// A block takes 16 outputs, and its warps take turns at the inputs, 64 at a time. A lane loads
+// eight neighbouring inputs at once, which is not the order that Mma names them in; but the weights
+// and the rows are permuted alike.
+#include "kernels/cuda/runtime/kernel.h"
+
+namespace shardwell::cuda {
+namespace {
+
+// kTiles tiles of eight rows.
+template <typename T, int kTiles>
+struct SmallGemm {
+  using Params = SmallGemmParams;
+  using AwaitsInRun = void;
+  static constexpr int kBlocks = 2;
+  static constexpr int kWarps = 8;
+  static constexpr int kThreads = kWarps * kLanes;
+  static constexpr int kTurnChunks = kRowAlignment / kOctet;
+  // The chunks of a row that a lane has in flight. More would leave room for one block only.
+  static constexpr int kLoads = 8 / kTiles;
+  struct Shared {
+    float sums[kWarps][8 * kTiles][kSmallGemmOutputs];
+  };
+
+  // Loads kLoads chunks from each of rows g, g + 8... of `matrix`, and zeros past its edges.
+  template <bool kStreamed, int kCount>
+  static DEVICE void Load(const Chunk* matrix, int rows, int chunks, int first,
+                          Chunk (&out)[kCount][kLoads]) {
+#pragma unroll
+    for (int load = 0; load < kLoads; ++load) {
+      const int chunk = first + load / 2 * kWarps * kTurnChunks + load % 2 * 4 + Lane() % 4;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        const int row = 8 * i + Lane() / 4;
+        out[i][load] = {};
+        if (row >= rows || chunk >= chunks) continue;
+        const Chunk* from = matrix + (row * chunks + chunk);
+        out[i][load] = kStreamed ? LoadOnce(from) : *from;
+      }
+    }
+  }
+
+  static DEVICE void Multiply(const Chunk (&w)[2][kLoads], const Chunk (&x)[kTiles][kLoads],
+                              float (&sums)[kTiles][4]) {
+#pragma unroll
+    for (int i = 0; i < 2 * kLoads; ++i) {
+      const int load = i / 2;
+      const int word = i % 2 * 2;
+      const uint32_t a[] = {w[0][load].words[word], w[1][load].words[word],
+                            w[0][load].words[word + 1], w[1][load].words[word + 1]};
+#pragma unroll
+      for (int tile = 0; tile < kTiles; ++tile) {
+        Mma<T>(sums[tile], a, x[tile][load].words[word], x[tile][load].words[word + 1]);
+      }
+    }
+  }
+
+  static DEVICE void Run(const Params& p, Shared& shared) {
+    const int chunks = p.in.stride / kOctet;
+    const Chunk* weights =
+        static_cast<const Chunk*>(p.weights) + int64_t{BlockIndex()} * kSmallGemmOutputs * chunks;
+    int first = Warp() * kTurnChunks;
+    Chunk w[2][kLoads];
+    Load<true>(weights, kSmallGemmOutputs, chunks, first, w);
+    AwaitPreviousKernel();
+    float sums[kTiles][4] = {};
+    while (true) {
+      Chunk x[kTiles][kLoads];
+      Load<false>(static_cast<const Chunk*>(p.in.data), p.in.rows, chunks, first, x);
+      Multiply(w, x, sums);
+      first += kLoads / 2 * kWarps * kTurnChunks;
+      if (first >= chunks) break;
+      Load<true>(weights, kSmallGemmOutputs, chunks, first, w);
+    }
+#pragma unroll
+    for (int i = 0; i < 4 * kTiles; ++i) {
+      const int row = i / 4 * 8 + Lane() % 4 * 2 + i % 2;
+      shared.sums[Warp()][row][i / 2 % 2 * 8 + Lane() / 4] = sums[i / 4][i % 4];
+    }
+    SyncBlock();
+    Write(p, shared);
+  }
+
+  static DEVICE void Write(const Params& p, const Shared& shared) {
+    const int row = ThreadIndex() / kSmallGemmOutputs;
+    const int column = ThreadIndex() % kSmallGemmOutputs;
+    const int output = BlockIndex() * kSmallGemmOutputs + column;
+    if (row >= p.in.rows) return;
+    float sum = p.bias != nullptr ? Widen(static_cast<const T*>(p.bias)[output]) : 0;
+#pragma unroll
+    for (const auto& part : shared.sums) sum += part[row][column];
+    if (p.out.dtype == DType::kF32) {
+      RowOf<float>(p.out, row)[output] = sum;
+    } else {
+      RowOf<T>(p.out, row)[output] = Narrow<T>(sum);
+    }
+  }
+};
+
+}  // namespace
+
+void AddSmallGemmKernels(KernelTable& table) {
+  Add<SmallGemm<Bf16, 1>>(table, "/bfloat16/8");
+  Add<SmallGemm<Bf16, 2>>(table, "/bfloat16/16");
+  Add<SmallGemm<F16, 1>>(table, "/float16/8");
+  Add<SmallGemm<F16, 2>>(table, "/float16/16");
+}
+
+}  // namespace shardwell::cuda

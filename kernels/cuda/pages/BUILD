@@ -1,0 +1,19 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//kernels/cuda:__subpackages__"])
+
+filegroup(
+    name = "kernels",
+    srcs = ["copy_kernels.cc"],
+)
+
+cc_library(
+    name = "pages",
+    srcs = ["page_pool.cc"],
+    hdrs = ["page_pool.h"],
+    deps = [
+        "//kernels:backend",
+        "//kernels/cuda/runtime:queue",
+        "@prebuilt//:absl",
+    ],
+)

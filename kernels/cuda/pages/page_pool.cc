@@ -1,0 +1,103 @@
+#include "kernels/cuda/pages/page_pool.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace shardwell::cuda {
+namespace {
+
+std::span<const uint32_t> BlockAt(std::span<const uint32_t> pages, size_t first) {
+  return pages.subspan(first, std::min<size_t>(kPagesPerBlock, pages.size() - first));
+}
+
+}  // namespace
+
+int PaddedHeadDim(int head_dim) {
+  return std::max(64, static_cast<int>(std::bit_ceil<unsigned>(head_dim)));
+}
+
+size_t PagePool::PageBytes(const KvShape& shape) {
+  return shape.Bytes(kPageTokens) / shape.head_dim * PaddedHeadDim(shape.head_dim);
+}
+
+PagePool::PagePool(Queue& queue, const KvShape& shape, int pages)
+    : queue_(queue),
+      shape_(shape),
+      page_elements_(size_t{kPageTokens} * shape.heads * PaddedHeadDim(shape.head_dim)),
+      tensor_elements_(pages * page_elements_),
+      first_tensors_{0} {
+  for (CacheLayout layout : shape.layouts)
+    first_tensors_.push_back(tensors() + TensorCount(layout));
+}
+
+absl::StatusOr<std::unique_ptr<PagePool>> PagePool::Create(Queue& queue, const KvShape& shape,
+                                                           int pages) {
+  Device& device = queue.device();
+  std::unique_ptr<PagePool> pool(new PagePool(queue, shape, pages));
+  RETURN_IF_ERROR(pool->move_.Find(device));
+
+  for (Lane* lane : {&pool->exports_, &pool->imports_}) {
+    ASSIGN_OR_RETURN(lane->packed, device.Allocate(shape.Bytes(kBlockTokens)));
+    ASSIGN_OR_RETURN(lane->stream, device.CreateStream(/*urgent=*/true));
+  }
+  ASSIGN_OR_RETURN(pool->memory_, device.Allocate(PageBytes(shape) * pages));
+  return pool;
+}
+
+LayerPages PagePool::Layer(int index) const {
+  auto* memory = static_cast<uint16_t*>(memory_.get());
+  return {.keys = memory + first_tensors_[index] * tensor_elements_,
+          .values = memory + (first_tensors_[index + 1] - 1) * tensor_elements_,
+          .heads = shape_.heads,
+          .head_dim = shape_.head_dim,
+          .padded_dim = PaddedHeadDim(shape_.head_dim)};
+}
+
+void PagePool::CopyPage(uint32_t from, uint32_t to) {
+  auto* memory = static_cast<uint32_t*>(memory_.get());
+  const size_t words = page_elements_ / 2;
+  queue_.CopyRows({.from = memory + from * words,
+                   .from_stride = tensor_elements_ / 2,
+                   .to = memory + to * words,
+                   .to_stride = tensor_elements_ / 2,
+                   .moves = {static_cast<int>(tensors())},
+                   .words = static_cast<int>(words)});
+}
+
+absl::Status PagePool::Move(Lane& lane, std::span<const uint32_t> pages, bool to_pool) const {
+  MovePagesParams params{.pool = Layer(0),
+                         .tensor_stride = tensor_elements_,
+                         .packed = static_cast<uint16_t*>(lane.packed.get()),
+                         .count = static_cast<int>(pages.size()),
+                         .to_pool = to_pool};
+  std::ranges::copy(pages, params.pages);
+  return lane.stream->Launch(move_.info, static_cast<int>(tensors() * pages.size()), &params,
+                             /*early=*/false);
+}
+
+absl::Status PagePool::Export(std::span<const uint32_t> pages, std::byte* out) const {
+  const absl::MutexLock lock(exports_.mutex);
+  const size_t page_bytes = shape_.TensorBytes(kPageTokens);
+  for (size_t first = 0; first < pages.size(); first += kPagesPerBlock) {
+    const size_t bytes = BlockAt(pages, first).size() * page_bytes;
+    RETURN_IF_ERROR(Move(exports_, BlockAt(pages, first), /*to_pool=*/false));
+    RETURN_IF_ERROR(exports_.stream->Copy({out + first * page_bytes, pages.size() * page_bytes,
+                                           exports_.packed.get(), bytes, bytes, tensors()}));
+  }
+  return AwaitTransfers(*exports_.stream);
+}
+
+absl::Status PagePool::Import(std::span<const uint32_t> pages, int skipped, const std::byte* in) {
+  const absl::MutexLock lock(imports_.mutex);
+  const size_t page_bytes = shape_.TensorBytes(kPageTokens);
+  for (size_t first = 0; first < pages.size(); first += kPagesPerBlock) {
+    const size_t bytes = BlockAt(pages, first).size() * page_bytes;
+    RETURN_IF_ERROR(
+        imports_.stream->Copy({imports_.packed.get(), bytes, in + (skipped + first) * page_bytes,
+                               (skipped + pages.size()) * page_bytes, bytes, tensors()}));
+    RETURN_IF_ERROR(Move(imports_, BlockAt(pages, first), /*to_pool=*/true));
+  }
+  return AwaitTransfers(*imports_.stream);
+}
+
+}  // namespace shardwell::cuda

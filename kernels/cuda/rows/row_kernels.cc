@@ -1,0 +1,195 @@
+// The kernels that work along rows.
+#include "kernels/cuda/runtime/kernel.h"
+
+namespace shardwell::cuda {
+namespace {
+
+template <typename T>
+struct Embed : PlainKernel<EmbedParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    const TokenId token = p.tokens[BlockIndex()];
+    const bool held = token >= p.held.begin && token < p.held.end;
+    const T* row =
+        static_cast<const T*>(p.table) + (held ? token - p.held.begin : 0) * p.table_stride;
+    float* out = RowOf<float>(p.out, BlockIndex());
+    for (int at = ThreadIndex() * kOctet; at < p.out.cols; at += kThreads * kOctet) {
+      StoreOctet(out + at, p.out.cols - at, LoadOctet(row + at, held ? p.out.cols - at : 0));
+    }
+  }
+};
+
+struct EmbedInt8 : PlainKernel<EmbedParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    const TokenId token = p.tokens[BlockIndex()];
+    const bool held = token >= p.held.begin && token < p.held.end;
+    const int index = held ? token - p.held.begin : 0;
+    const int8_t* row = static_cast<const int8_t*>(p.table) + index * p.table_stride;
+    const float scale = p.scales[index];
+    float* out = RowOf<float>(p.out, BlockIndex());
+    for (int at = ThreadIndex() * kOctet; at < p.out.cols; at += kThreads * kOctet) {
+      Octet octet;  // The table's padding makes it whole.
+#pragma unroll
+      for (int i = 0; i < kOctet; ++i) {
+        octet.at[i] = held ? static_cast<float>(row[at + i]) * scale : 0;
+      }
+      StoreOctet(out + at, p.out.cols - at, octet);
+    }
+  }
+};
+
+struct Angles : PlainKernel<AnglesParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    constexpr double kTurnsPerRadian = 0.15915494309189535;
+    const int half = p.out.cols / 2;
+    float* out = RowOf<float>(p.out, BlockIndex());
+    for (int i = ThreadIndex(); i < half; i += kThreads) {
+      // The angle is a float, as in transformers. Its whole turns are taken off in double.
+      const float angle = static_cast<float>(p.positions[BlockIndex()]) * p.frequencies[i];
+      const double turns = angle * kTurnsPerRadian;
+      const Pair turned = CosSinPi(static_cast<float>(2 * (turns - rint(turns))));
+      out[i] = turned.low * p.amplitude;
+      out[half + i] = turned.high * p.amplitude;
+    }
+  }
+};
+
+template <typename T>
+struct AddAndNorm {
+  using Params = NormParams;
+  static constexpr int kThreads = 512;
+  struct Shared {
+    float sums[kThreads / kLanes];
+  };
+
+  // From each thread's sum of squares.
+  static DEVICE float ScaleOf(const Params& p, float squares, Shared& shared) {
+    squares = ReduceBlock(squares, shared.sums, Sum());
+    return 1 / sqrtf(squares / static_cast<float>(p.out.cols) + p.step.epsilon);
+  }
+
+  static DEVICE float DeltaScale(const Params& p, Shared& shared) {
+    float squares = 0;
+    for (int at = ThreadIndex() * kOctet; at < p.out.cols; at += kThreads * kOctet) {
+      const Octet delta = LoadOctet(RowOf<T>(p.delta, BlockIndex()) + at, p.out.cols - at);
+#pragma unroll
+      for (const float value : delta.at) squares = fmaf(value, value, squares);
+    }
+    return ScaleOf(p, squares, shared);
+  }
+
+  static DEVICE void Run(const Params& p, Shared& shared) {
+    const NormStep& step = p.step;
+    const int cols = p.out.cols;
+    const int first = ThreadIndex() * kOctet;
+    float* residual = RowOf<float>(p.residual, BlockIndex());
+    // A row of up to 4,096 stays in registers, and its weights are fetched beside it.
+    Octet values{};
+    Octet weights = LoadOctet(step.weight + first, cols - first);
+    const float delta_scale = step.delta_weight != nullptr ? DeltaScale(p, shared) : 1;
+    float squares = 0;
+    for (int at = first; at < cols; at += kThreads * kOctet) {
+      Octet sum = LoadOctet(residual + at, step.replaces ? 0 : cols - at);
+      Octet delta = LoadOctet(RowOf<T>(p.delta, BlockIndex()) + at, p.delta.cols - at);
+      if (step.delta_weight != nullptr) {
+        const Octet own = LoadOctet(step.delta_weight + at, cols - at);
+#pragma unroll
+        for (int i = 0; i < kOctet; ++i) delta.at[i] = delta.at[i] * delta_scale * own.at[i];
+      }
+#pragma unroll
+      for (int i = 0; i < kOctet; ++i) {
+        sum.at[i] = (sum.at[i] + delta.at[i]) * step.scale;
+        squares = fmaf(sum.at[i], sum.at[i], squares);
+      }
+      StoreOctet(residual + at, cols - at, sum);
+      if (at == first) values = sum;
+    }
+    const float scale = ScaleOf(p, squares, shared);
+    for (int at = first; at < cols; at += kThreads * kOctet) {
+      if (at != first) {
+        values = LoadOctet(residual + at, cols - at);
+        weights = LoadOctet(step.weight + at, cols - at);
+      }
+#pragma unroll
+      for (int i = 0; i < kOctet; ++i) values.at[i] = values.at[i] * scale * weights.at[i];
+      StoreOctet(RowOf<T>(p.out, BlockIndex()) + at, cols - at, values);
+    }
+  }
+};
+
+template <typename T>
+struct Gate : PlainKernel<GateParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    const int cols = p.out.cols;
+    const auto [row, at] = OctetOfThread(p.out);
+    if (row >= p.out.rows) return;
+    Octet gate = LoadOctet(RowOf<T>(p.gate_up, row) + at, cols - at);
+    const Octet up = LoadOctet(RowOf<T>(p.gate_up, row) + cols + at, cols - at);
+#pragma unroll
+    for (int i = 0; i < kOctet; ++i) {
+      const float x = gate.at[i];
+      const float z =
+          p.activation == Activation::kSilu ? x : x * fmaf(x * x, kGeluCubic, kGeluLinear);
+      gate.at[i] = x * Sigmoid(z) * up.at[i];
+    }
+    StoreOctet(RowOf<T>(p.out, row) + at, cols - at, gate);
+  }
+};
+
+struct CapLogits : PlainKernel<CapParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    const auto [row, at] = OctetOfThread(p.logits);
+    if (row >= p.logits.rows) return;
+    float* own = RowOf<float>(p.logits, row) + at;
+    Octet logits = LoadOctet(own, p.logits.cols - at);
+#pragma unroll
+    for (float& logit : logits.at) logit = p.cap * tanhf(logit / p.cap);
+    StoreOctet(own, p.logits.cols - at, logits);
+  }
+};
+
+struct SpreadLogits : PlainKernel<SpreadParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    const auto [row, at] = OctetOfThread(p.out);
+    if (row >= p.out.rows) return;
+    Octet logits;
+#pragma unroll
+    for (int i = 0; i < kOctet; ++i) {
+      const int column = at + i < p.out.cols ? p.columns[at + i] : -1;
+      logits.at[i] = column >= 0 ? RowOf<float>(p.in, row)[column] : kAbsentLogit;
+    }
+    StoreOctet(RowOf<float>(p.out, row) + at, p.out.cols - at, logits);
+  }
+};
+
+template <typename T>
+struct SumParts : PlainKernel<SumParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    const auto at = static_cast<int>(GridThread()) * kOctet;
+    if (at >= p.count) return;
+    const T* part = static_cast<const T*>(p.from) + at;
+    Octet sum = LoadOctet(part, p.count - at);
+    for (int rank = 1; rank < p.parts; ++rank) {
+      part += p.count;
+      const Octet term = LoadOctet(part, p.count - at);
+#pragma unroll
+      for (int i = 0; i < kOctet; ++i) sum.at[i] += term.at[i];
+    }
+    StoreOctet(static_cast<T*>(p.out) + at, p.count - at, sum);
+  }
+};
+
+}  // namespace
+
+void AddRowKernels(KernelTable& table) {
+  AddHalves<Embed>(table);
+  Add<EmbedInt8>(table, "/int8");
+  Add<Angles>(table);
+  AddHalves<AddAndNorm>(table);
+  AddHalves<Gate>(table);
+  Add<CapLogits>(table);
+  Add<SpreadLogits>(table);
+  AddHalves<SumParts>(table);
+  Add<SumParts<float>>(table, "/float32");
+}
+
+}  // namespace shardwell::cuda

@@ -1,0 +1,175 @@
+// The ranks share a sparse file. In each round every rank posts its message there, reads all the
+// others', and says that it has.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <span>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "base/host.h"
+#include "base/status.h"
+#include "kernels/cuda/runtime/emulator/defect.h"
+#include "kernels/cuda/runtime/emulator/emulator.h"
+
+namespace shardwell::cuda::emulator {
+namespace {
+
+struct Mailbox {
+  std::atomic<int64_t> posted;  // 1 once the rank has joined, and then one more each round.
+  std::atomic<int64_t> read;
+  std::byte message[size_t{128} << 20];
+};
+
+class Group {
+ public:
+  Group(std::string path, std::span<Mailbox> boxes, int rank)
+      : path_(std::move(path)), boxes_(boxes), rank_(rank) {
+    boxes_[rank].read = 1;
+    boxes_[rank].posted = 1;
+  }
+
+  ~Group() {
+    unlink(path_.c_str());
+    munmap(boxes_.data(), boxes_.size_bytes());
+  }
+
+  bool Joined() {
+    if (joined_ || !AllReached(&Mailbox::posted, 1)) return joined_;
+    unlink(path_.c_str());
+    return joined_ = true;
+  }
+
+  absl::StatusOr<bool> Advance(const CollectiveCall& call) {
+    if (aborted) return true;
+    Mailbox& own = boxes_[rank_];
+    const size_t part = call.count * SizeOf(call.dtype);
+    const bool scatters = call.kind == CollectiveKind::kAllToAll;
+    if (own.posted == own.read) {
+      const size_t bytes = scatters ? part * boxes_.size() : part;
+      if (bytes > sizeof(own.message)) return absl::InternalError("the message is too large");
+      if (!AllReached(&Mailbox::read, own.read)) return false;
+      std::memcpy(own.message, call.from, bytes);
+      ++own.posted;
+    }
+    if (!AllReached(&Mailbox::posted, own.posted)) return false;
+    if (call.kind == CollectiveKind::kAllReduce) {
+      Reduce(call);
+    } else {
+      for (size_t rank = 0; rank < boxes_.size(); ++rank) {
+        std::memcpy(static_cast<std::byte*>(call.to) + rank * part,
+                    boxes_[rank].message + (scatters ? rank_ * part : 0), part);
+      }
+    }
+    ++own.read;
+    return true;
+  }
+
+  std::atomic<bool> aborted = false;
+
+ private:
+  bool AllReached(std::atomic<int64_t> Mailbox::* counter, int64_t round) const {
+    return std::ranges::all_of(boxes_, [&](const Mailbox& box) { return box.*counter >= round; });
+  }
+
+  // As in a ring, each share of the message starts at another rank.
+  void Reduce(const CollectiveCall& call) const {
+    const size_t element = SizeOf(call.dtype);
+    for (size_t i = 0; i < call.count; ++i) {
+      std::byte* out = static_cast<std::byte*>(call.to) + i * element;
+      float sum = 0;
+      for (size_t step = 0; step < boxes_.size(); ++step) {
+        const Mailbox& box = boxes_[(i * boxes_.size() / call.count + step) % boxes_.size()];
+        float term = 0;
+        Convert(box.message + i * element, call.dtype, &term, DType::kF32, 1);
+        sum += term;
+        Convert(&sum, DType::kF32, out, call.dtype, 1);
+        Convert(out, call.dtype, &sum, DType::kF32, 1);
+      }
+    }
+  }
+
+  const std::string path_;
+  const std::span<Mailbox> boxes_;
+  const size_t rank_;
+  bool joined_ = false;
+};
+
+class EmulatedCommunicator final : public Communicator {
+ public:
+  explicit EmulatedCommunicator(std::shared_ptr<Group> group) : group_(std::move(group)) {}
+
+  absl::StatusOr<bool> Settled() override { return group_->Joined(); }
+
+  absl::Status Start(const CollectiveCall& call, Stream& stream) override {
+    if (!group_->Joined()) return absl::InternalError("a collective was started before joining");
+    constexpr std::string_view kPlaces[] = {"all-reduce", "all-gather", "all-to-all"};
+    ASSIGN_OR_RETURN(const bool wrong, MeetDefect(kPlaces[static_cast<int>(call.kind)]));
+    ASSIGN_OR_RETURN(const bool no_peer_access, MeetDefect("peer-access"));
+    const bool hangs = no_peer_access && Setting("NCCL_P2P_DISABLE", 0) == 0;
+    const auto work = [group = group_, call, wrong, hangs]() -> absl::StatusOr<bool> {
+      if (hangs) return group->aborted.load();
+      ASSIGN_OR_RETURN(const bool done, group->Advance(call));
+      if (done && wrong) std::memset(call.to, 0, call.count / 2 * SizeOf(call.dtype));
+      return done;
+    };
+    Enqueue(stream, work, recorded_);
+    return absl::OkStatus();
+  }
+
+  void Abort() override {
+    group_->aborted = true;
+    while (recorded_.use_count() > 1) absl::SleepFor(absl::Milliseconds(1));
+  }
+
+ private:
+  const std::shared_ptr<Group> group_;
+  const std::shared_ptr<void> recorded_ = std::make_shared<int>();
+};
+
+void ListVariablesOnce() {
+  static std::atomic<bool> listed = false;
+  const char* level = std::getenv("NCCL_DEBUG");
+  if (listed.exchange(true) || level == nullptr || std::string_view(level) != "INFO") return;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (std::string_view(*variable).starts_with("NCCL_")) {
+      std::fprintf(stderr, "[%d] NCCL INFO %s\n", getpid(), *variable);
+    }
+  }
+}
+
+}  // namespace
+
+std::string NewUniqueId() {
+  ListVariablesOnce();
+  return std::filesystem::temp_directory_path() / absl::StrCat("shardwell-emulated-", RandomId());
+}
+
+absl::StatusOr<std::unique_ptr<Communicator>> Connect(const std::string& unique_id, int rank,
+                                                      int size) {
+  ListVariablesOnce();
+  const size_t bytes = size * sizeof(Mailbox);
+  const int file = open(unique_id.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  if (file < 0) return absl::ErrnoToStatus(errno, unique_id);
+  void* boxes = ftruncate(file, static_cast<off_t>(bytes)) == 0
+                    ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
+                    : MAP_FAILED;
+  const int error = errno;
+  close(file);
+  if (boxes == MAP_FAILED) return absl::ErrnoToStatus(error, unique_id);
+  auto group =
+      std::make_shared<Group>(unique_id, std::span(static_cast<Mailbox*>(boxes), size), rank);
+  while (Setting("NCCL_COMM_BLOCKING", 0) == 1 && !group->Joined()) {
+    absl::SleepFor(absl::Milliseconds(1));
+  }
+  return std::make_unique<EmulatedCommunicator>(std::move(group));
+}
+
+}  // namespace shardwell::cuda::emulator

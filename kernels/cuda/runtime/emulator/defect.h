@@ -1,0 +1,34 @@
+// A defect that a test plants in the emulated GPUs, with
+// SHARDWELL_EMULATOR_DEFECT=PLACE:EFFECT[:GPU]. Without the GPU's number, all of them have it.
+//
+// PLACE is a kernel's name, or else early (a launch that overlaps the one before), gemm, capture,
+// replay, all-reduce, all-gather or all-to-all. Two more take only the effect `wrong`: with
+// gemm-order, a product's order of summation changes with its rows, and with peer-access,
+// collectives hang unless NCCL_P2P_DISABLE=1.
+//
+// EFFECT is one of these:
+//   wrong   the result is wrong
+//   late    the same, but only from the place's 20th use on, which is after the self-check
+//   error   the call fails
+//   crash   the process is killed
+//   hang    the GPU stops for good
+#ifndef SHARDWELL_KERNELS_CUDA_RUNTIME_EMULATOR_DEFECT_H_
+#define SHARDWELL_KERNELS_CUDA_RUNTIME_EMULATOR_DEFECT_H_
+
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace shardwell::cuda::emulator {
+
+// A defect names a GPU by the ordinal that its process opened last.
+void NoteOpenedGpu(int ordinal);
+
+// Call once for each use of a place. Returns whether its result is to be wrong.
+absl::StatusOr<bool> MeetDefect(std::string_view place);
+
+bool DefectHasHungGpu();
+
+}  // namespace shardwell::cuda::emulator
+
+#endif  // SHARDWELL_KERNELS_CUDA_RUNTIME_EMULATOR_DEFECT_H_

@@ -1,0 +1,92 @@
+#include <array>
+#include <numeric>
+
+#include "base/status.h"
+#include "kernels/cuda/runtime/emulator/defect.h"
+#include "kernels/cuda/runtime/emulator/emulator.h"
+
+namespace shardwell::cuda::emulator {
+namespace {
+
+enum Order : uint8_t {
+  kForward,
+  kForwardForFewRows,  // Another algorithm with the same bits.
+  kBackward,           // Unsplit, with other bits.
+  kSplit,
+};
+
+constexpr int kFewRows = 8;
+// The defect gemm-order affects from here to twice as many rows, which only a large step has.
+constexpr int kManyRows = 128;
+constexpr int kStep = 16;
+
+float Dot(const float* a, const float* b, int size, bool backward) {
+  std::array<float, kStep> sums{};
+  for (int step = 0; step < size; step += kStep) {
+    const int at = backward ? size - kStep - step : step;
+    for (int i = 0; i < kStep; ++i) sums[i] += a[at + i] * b[at + i];
+  }
+  return backward ? std::accumulate(sums.rbegin(), sums.rend() - 1, 0.0F) + sums[0]
+                  : std::accumulate(sums.begin(), sums.end(), 0.0F);
+}
+
+std::vector<float> Widened(const void* data, size_t first, size_t count, DType dtype) {
+  std::vector<float> values(count);
+  Convert(static_cast<const std::byte*>(data) + first * SizeOf(dtype), dtype, values.data(),
+          DType::kF32, count);
+  return values;
+}
+
+}  // namespace
+
+std::vector<GemmAlgorithm> SuggestGemms(const GemmProblem& problem, bool unsplit) {
+  if (problem.rows > kFewRows) return {{kForward}};
+  if (unsplit) return {{kBackward}, {kForwardForFewRows}};
+  return {{kSplit}, {kBackward}, {kForwardForFewRows}};
+}
+
+bool Supports(const GemmProblem& problem, const GemmAlgorithm& algorithm) {
+  return algorithm[0] == kForward || problem.rows <= kFewRows;
+}
+
+absl::Status RunGemm(const GemmProblem& problem, const GemmAlgorithm& algorithm,
+                     const GemmOperands& operands) {
+  Lock().AssertHeld();
+  for (const void* operand :
+       {operands.weights, operands.bias, operands.in, static_cast<const void*>(operands.out)}) {
+    if (reinterpret_cast<uintptr_t>(operand) % kGemmAlignment != 0 ||
+        IsPageableHostMemory(operand)) {
+      return absl::InternalError("a product's operand is misaligned, or in host memory");
+    }
+  }
+  const size_t inputs = problem.inputs;
+  const size_t outputs = problem.outputs;
+  const std::vector<float> in = Widened(operands.in, 0, problem.rows * inputs, problem.dtype);
+  const std::vector<float> bias = problem.has_bias
+                                      ? Widened(operands.bias, 0, outputs, problem.out_dtype)
+                                      : std::vector<float>(outputs);
+  ASSIGN_OR_RETURN(const bool order_varies, MeetDefect("gemm-order"));
+  const bool splits = algorithm[0] == kSplit ||
+                      (order_varies && problem.rows > kManyRows && problem.rows <= 2 * kManyRows);
+  const int first_part = splits ? problem.inputs / 2 : problem.inputs;
+  std::vector<float> out(problem.rows * outputs);
+  for (size_t output = 0; output < outputs; ++output) {
+    const std::vector<float> weights =
+        Widened(operands.weights, output * inputs, inputs, problem.dtype);
+    for (size_t row = 0; row < problem.rows; ++row) {
+      const float* x = &in[row * inputs];
+      out[row * outputs + output] =
+          Dot(x, weights.data(), first_part, algorithm[0] == kBackward) +
+          Dot(x + first_part, weights.data() + first_part, problem.inputs - first_part, false) +
+          bias[output];
+    }
+  }
+  for (size_t row = 0; row < problem.rows; ++row) {
+    auto* to = static_cast<std::byte*>(operands.out) +
+               row * problem.out_stride * SizeOf(problem.out_dtype);
+    Convert(&out[row * outputs], DType::kF32, to, problem.out_dtype, outputs);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace shardwell::cuda::emulator

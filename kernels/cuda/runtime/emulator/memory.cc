@@ -1,0 +1,67 @@
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <map>
+#include <utility>
+
+#include "absl/log/check.h"
+#include "base/types.h"
+#include "kernels/cuda/runtime/emulator/emulator.h"
+
+namespace shardwell::cuda::emulator {
+namespace {
+
+constexpr size_t kAlignment = 256;  // As cudaMalloc gives.
+
+struct Region {
+  size_t bytes;
+  bool pinned;
+};
+
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): without memory, a test may just end.
+auto& regions = *new std::map<std::byte*, Region, std::less<>>();
+
+size_t PageSize() { return sysconf(_SC_PAGESIZE); }
+
+}  // namespace
+
+Buffer AllocateMemory(size_t bytes, bool pinned, const std::function<void()>& on_free) {
+  const size_t mapped = RoundUp(bytes, PageSize());
+  auto* start = static_cast<std::byte*>(mmap(nullptr, mapped + PageSize(), PROT_NONE,
+                                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  PCHECK(start != MAP_FAILED);
+  if (pinned) PCHECK(mprotect(start, mapped, PROT_READ | PROT_WRITE) == 0);
+  const absl::MutexLock lock(Lock());
+  regions[start] = {mapped, pinned};
+  return {start + mapped - RoundUp(bytes, kAlignment), [=](void* /*data*/) {
+            CHECK(!ThisThreadCaptures()) << "memory was freed during a capture";
+            const absl::MutexLock held(Lock());
+            RunAllStreams();
+            regions.erase(start);
+            munmap(start, mapped + PageSize());
+            if (on_free) on_free();
+          }};
+}
+
+void SetDeviceMemoryReadable(bool readable) {
+  for (const auto& [start, region] : regions) {
+    if (region.pinned) continue;
+    PCHECK(mprotect(start, region.bytes, readable ? PROT_READ | PROT_WRITE : PROT_NONE) == 0);
+  }
+}
+
+bool IsPageableHostMemory(const void* address) {
+  const auto* at = static_cast<const std::byte*>(address);
+  if (auto next = regions.upper_bound(at); next != regions.begin()) {
+    const auto& [start, region] = *--next;
+    if (at <= start + region.bytes) return false;
+  }
+  // A pair of small integers may name a sanitizer's shadow memory, or its reserve.
+  if (reinterpret_cast<uintptr_t>(at) < uintptr_t{1} << 45) return false;
+  unsigned char resident = 0;
+  const std::byte* page = at - reinterpret_cast<uintptr_t>(at) % PageSize();
+  return mincore(const_cast<std::byte*>(page), 1, &resident) == 0 && (resident & 1) != 0;
+}
+
+}  // namespace shardwell::cuda::emulator

@@ -1,0 +1,103 @@
+// Only calls that NCCL has had since 2.14, so that any build for CUDA 13 will do.
+#include <nccl.h>
+
+#include <cstring>
+
+#include "base/status.h"
+#include "kernels/cuda/runtime/native/native.h"
+
+namespace shardwell::cuda {
+namespace {
+
+absl::Status FromNccl(ncclResult_t result, std::string_view call) {
+  if (result == ncclSuccess || result == ncclInProgress) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat("NCCL: ", call, ": ", ncclGetErrorString(result), " ",
+                                             ncclGetLastError(nullptr)));
+}
+
+ncclDataType_t TypeOf(DType dtype) {
+  if (dtype == DType::kF32) return ncclFloat32;
+  return dtype == DType::kF16 ? ncclFloat16 : ncclBfloat16;
+}
+
+class NcclCommunicator final : public Communicator {
+ public:
+  NcclCommunicator(int ordinal, int size) : ordinal_(ordinal), size_(size) {}
+
+  absl::Status Init(const ncclUniqueId& id, int rank) {
+    RETURN_IF_ERROR(UseGpu(ordinal_));
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    return FromNccl(ncclCommInitRankConfig(&comm_, size_, id, rank, &config), "joining");
+  }
+
+  absl::StatusOr<bool> Settled() override {
+    ncclResult_t state = ncclSuccess;
+    RETURN_IF_ERROR(UseGpu(ordinal_));
+    RETURN_IF_ERROR(FromNccl(ncclCommGetAsyncError(comm_, &state), "ncclCommGetAsyncError"));
+    RETURN_IF_ERROR(FromNccl(state, "the communicator"));
+    return state == ncclSuccess;
+  }
+
+  absl::Status Start(const CollectiveCall& call, Stream& stream) override {
+    RETURN_IF_ERROR(UseGpu(ordinal_));
+    const ncclDataType_t type = TypeOf(call.dtype);
+    cudaStream_t handle = HandleOf(stream);
+    if (call.kind == CollectiveKind::kAllReduce) {
+      return FromNccl(ncclAllReduce(call.from, call.to, call.count, type, ncclSum, comm_, handle),
+                      "ncclAllReduce");
+    }
+    if (call.kind == CollectiveKind::kAllGather) {
+      return FromNccl(ncclAllGather(call.from, call.to, call.count, type, comm_, handle),
+                      "ncclAllGather");
+    }
+    absl::Status status = FromNccl(ncclGroupStart(), "ncclGroupStart");
+    for (int peer = 0; peer < size_ && status.ok(); ++peer) {
+      const size_t offset = peer * call.count * SizeOf(call.dtype);
+      status.Update(FromNccl(ncclSend(static_cast<const char*>(call.from) + offset, call.count,
+                                      type, peer, comm_, handle),
+                             "ncclSend"));
+      status.Update(FromNccl(
+          ncclRecv(static_cast<char*>(call.to) + offset, call.count, type, peer, comm_, handle),
+          "ncclRecv"));
+    }
+    status.Update(FromNccl(ncclGroupEnd(), "ncclGroupEnd"));
+    return status;
+  }
+
+  void Abort() override {
+    UseGpu(ordinal_).IgnoreError();
+    ncclCommAbort(comm_);
+  }
+
+ private:
+  const int ordinal_;
+  const int size_;
+  ncclComm_t comm_ = nullptr;
+};
+
+}  // namespace
+
+int NcclVersion() {
+  int version = 0;
+  ncclGetVersion(&version);
+  return version;
+}
+
+absl::StatusOr<std::string> NewNcclUniqueId() {
+  ncclUniqueId id{};
+  RETURN_IF_ERROR(FromNccl(ncclGetUniqueId(&id), "ncclGetUniqueId"));
+  return std::string(id.internal, sizeof(id.internal));
+}
+
+absl::StatusOr<std::unique_ptr<Communicator>> ConnectNccl(int ordinal, const std::string& unique_id,
+                                                          int rank, int size) {
+  ncclUniqueId id{};
+  if (unique_id.size() != sizeof(id.internal)) return Invalid("that is not an NCCL unique id");
+  std::memcpy(id.internal, unique_id.data(), sizeof(id.internal));
+  auto communicator = std::make_unique<NcclCommunicator>(ordinal, size);
+  RETURN_IF_ERROR(communicator->Init(id, rank));
+  return communicator;
+}
+
+}  // namespace shardwell::cuda

@@ -1,0 +1,123 @@
+// Streams and graphs.
+#include "base/status.h"
+#include "kernels/cuda/runtime/native/native.h"
+
+namespace shardwell::cuda {
+namespace {
+
+struct NativeRecording final : Recording {
+  ~NativeRecording() override {
+    if (!UseGpu(ordinal).ok()) return;
+    if (executable != nullptr) FromCuda(cudaGraphExecDestroy(executable), "").IgnoreError();
+    if (graph != nullptr) FromCuda(cudaGraphDestroy(graph), "").IgnoreError();
+  }
+
+  int ordinal = 0;
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+};
+
+class NativeStream final : public Stream {
+ public:
+  NativeStream(int ordinal, const Cublas& cublas, bool early_launch, cudaStream_t handle)
+      : ordinal_(ordinal), cublas_(cublas), early_launch_(early_launch), handle_(handle) {}
+
+  ~NativeStream() override {
+    if (UseGpu(ordinal_).ok()) FromCuda(cudaStreamDestroy(handle_), "").IgnoreError();
+  }
+
+  cudaStream_t handle() const { return handle_; }
+
+  absl::Status Copy(const Rectangle& r) override {
+    RETURN_IF_ERROR(UseGpu(ordinal_));
+    if (r.rows == 1 || (r.to_pitch == r.bytes && r.from_pitch == r.bytes)) {
+      return FromCuda(cudaMemcpyAsync(r.to, r.from, r.bytes * r.rows, cudaMemcpyDefault, handle_),
+                      "cudaMemcpyAsync");
+    }
+    return FromCuda(cudaMemcpy2DAsync(r.to, r.to_pitch, r.from, r.from_pitch, r.bytes, r.rows,
+                                      cudaMemcpyDefault, handle_),
+                    "cudaMemcpy2DAsync");
+  }
+
+  absl::Status Launch(const KernelInfo& kernel, int blocks, const void* params,
+                      bool early) override {
+    RETURN_IF_ERROR(UseGpu(ordinal_));
+    cudaLaunchAttribute overlap{};
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{.gridDim = dim3(blocks),
+                                    .blockDim = dim3(kernel.threads),
+                                    .dynamicSmemBytes = static_cast<size_t>(kernel.shared_bytes),
+                                    .stream = handle_,
+                                    .attrs = &overlap,
+                                    .numAttrs = early && early_launch_ ? 1U : 0U};
+    void* arguments[] = {const_cast<void*>(params)};
+    return FromCuda(cudaLaunchKernelExC(&config, kernel.function, arguments), "a launch");
+  }
+
+  absl::Status Gemm(const GemmProblem& problem, const GemmAlgorithm& algorithm,
+                    const GemmOperands& operands) override {
+    RETURN_IF_ERROR(UseGpu(ordinal_));
+    return cublas_.Run(problem, algorithm, operands, handle_);
+  }
+
+  absl::StatusOr<bool> Idle() override {
+    RETURN_IF_ERROR(UseGpu(ordinal_));
+    const cudaError_t state = cudaStreamQuery(handle_);
+    if (state == cudaErrorNotReady) return false;
+    RETURN_IF_ERROR(FromCuda(state, "a kernel or a copy"));
+    return true;
+  }
+
+  // Thread-local, so that other threads go on moving pages.
+  absl::Status BeginCapture() override {
+    RETURN_IF_ERROR(UseGpu(ordinal_));
+    return FromCuda(cudaStreamBeginCapture(handle_, cudaStreamCaptureModeThreadLocal),
+                    "cudaStreamBeginCapture");
+  }
+
+  absl::StatusOr<std::unique_ptr<Recording>> EndCapture() override {
+    auto recording = std::make_unique<NativeRecording>();
+    recording->ordinal = ordinal_;
+    RETURN_IF_ERROR(
+        FromCuda(cudaStreamEndCapture(handle_, &recording->graph), "cudaStreamEndCapture"));
+    RETURN_IF_ERROR(FromCuda(cudaGraphInstantiate(&recording->executable, recording->graph, 0),
+                             "cudaGraphInstantiate"));
+    // Otherwise its first replay would do this, in a request's step.
+    RETURN_IF_ERROR(FromCuda(cudaGraphUpload(recording->executable, handle_), "cudaGraphUpload"));
+    return recording;
+  }
+
+  absl::Status Replay(const Recording& recording) override {
+    RETURN_IF_ERROR(UseGpu(ordinal_));
+    return FromCuda(
+        cudaGraphLaunch(static_cast<const NativeRecording&>(recording).executable, handle_),
+        "cudaGraphLaunch");
+  }
+
+ private:
+  const int ordinal_;
+  const Cublas& cublas_;
+  const bool early_launch_;
+  cudaStream_t handle_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Stream>> CreateNativeStream(int ordinal, const Cublas& cublas,
+                                                           bool early_launch, bool urgent) {
+  int lowest = 0;
+  int highest = 0;
+  cudaStream_t handle = nullptr;
+  RETURN_IF_ERROR(UseGpu(ordinal));
+  RETURN_IF_ERROR(FromCuda(cudaDeviceGetStreamPriorityRange(&lowest, &highest),
+                           "cudaDeviceGetStreamPriorityRange"));
+  RETURN_IF_ERROR(FromCuda(
+      cudaStreamCreateWithPriority(&handle, cudaStreamNonBlocking, urgent ? highest : lowest),
+      "cudaStreamCreateWithPriority"));
+  return std::make_unique<NativeStream>(ordinal, cublas, early_launch, handle);
+}
+
+cudaStream_t HandleOf(Stream& stream) { return static_cast<NativeStream&>(stream).handle(); }
+
+}  // namespace shardwell::cuda

@@ -1,0 +1,23 @@
+load("@rules_cc//cc:defs.bzl", "cc_test")
+
+cc_test(
+    name = "in_process_test",
+    srcs = [
+        "failover_test.cc",
+        "faulty_coordinator_test.cc",
+        "in_process.cc",
+        "in_process.h",
+        "local_transport_test.cc",
+    ],
+    deps = [
+        "//base:task_queue",
+        "//base:types",
+        "//base/testing",
+        "//base/testing:mutate",
+        "//coordinator/api:inference_service",
+        "//coordinator/cluster:engine",
+        "//coordinator/cluster:local_server",
+        "//worker",
+        "@prebuilt//:absl",
+    ],
+)

@@ -1,0 +1,130 @@
+#include "text/answer/answer_format.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "base/status.h"
+
+namespace shardwell {
+namespace {
+
+using Syntax = ToolFormat::Syntax;
+
+constexpr ToolFormat kHermes{"hermes",
+                             Syntax::kJson,
+                             "<tool_call>",
+                             "</tool_call>",
+                             "<tool_call>\n{\"name\": \"",
+                             R"(", "arguments": )",
+                             "}\n</tool_call>",
+                             "\n"};
+constexpr ToolFormat kLlama{"llama3_json",   Syntax::kJson,          "",  "",
+                            R"({"name": ")", R"(", "parameters": )", "}", "; "};
+constexpr ToolFormat kMistralList{"mistral",
+                                  Syntax::kNamedJson,
+                                  "[TOOL_CALLS]",
+                                  "",
+                                  R"([TOOL_CALLS][{"name": ")",
+                                  R"(", "arguments": )",
+                                  "}]",
+                                  ""};
+constexpr ToolFormat kMistral{
+    "mistral", Syntax::kNamedJson, "[TOOL_CALLS]", "", "[TOOL_CALLS]", "[ARGS]", "", ""};
+constexpr ToolFormat kGlm45{"glm45",       Syntax::kGlm, "<tool_call>",  "</tool_call>",
+                            "<tool_call>", "\n",         "</tool_call>", "\n"};
+constexpr ToolFormat kGlm47{"glm47",       Syntax::kGlm, "<tool_call>",  "</tool_call>",
+                            "<tool_call>", "",           "</tool_call>", ""};
+constexpr ToolFormat kQwenXml{"qwen3_coder",
+                              Syntax::kQwenXml,
+                              "<tool_call>",
+                              "</tool_call>",
+                              "<tool_call>\n<function=",
+                              ">\n",
+                              "\n</function>\n</tool_call>",
+                              "\n"};
+constexpr ToolFormat kGemma{"gemma4",
+                            Syntax::kGemma,
+                            "<|tool_call>",
+                            "<tool_call|>",
+                            "<|tool_call>call:",
+                            "",
+                            "<tool_call|>",
+                            ""};
+
+constexpr ReasoningFormat kThink{"deepseek_r1", "<think>", "</think>"};
+constexpr ReasoningFormat kMistralThink{"mistral", "[THINK]", "[/THINK]"};
+constexpr ReasoningFormat kGemmaThought{"gemma4", "<|channel>thought", "<channel|>"};
+
+template <typename Format>
+using Table = std::initializer_list<std::pair<std::string_view, const Format*>>;
+
+// By `name`, or for "auto" by the first of `signs` that the template has.
+template <typename Format>
+absl::StatusOr<const Format*> Choose(std::string_view flag, std::string_view name,
+                                     Table<Format> names, std::string_view source,
+                                     Table<Format> signs) {
+  for (const auto& [sign, format] : signs) {
+    if (name == "auto" && absl::StrContains(source, sign)) return format;
+  }
+  if (name == "auto" || name == "none") return nullptr;
+  std::string known = "auto, none";
+  for (const auto& [own, format] : names) {
+    if (own == name) return format;
+    absl::StrAppend(&known, ", ", own);
+  }
+  return Invalid(flag, " ", name, " is not supported; use one of ", known);
+}
+
+}  // namespace
+
+bool AnswerFormat::IsMarker(std::string_view token) const {
+  constexpr std::string_view kWithinCalls[] = {
+      "[ARGS]", "[CALL_ID]", "<|\"|>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"};
+  if (token.size() < 3) return false;
+  if (reasoning != nullptr && (reasoning->begin.starts_with(token) || token == reasoning->end))
+    return true;
+  return tools != nullptr && (token == tools->begin || token == tools->end ||
+                              std::ranges::count(kWithinCalls, token) > 0);
+}
+
+const ToolFormat& PlainToolFormat() { return kLlama; }
+
+absl::StatusOr<AnswerFormat> ChooseAnswerFormat(std::string_view tool_parser,
+                                                std::string_view reasoning_parser,
+                                                std::string_view chat_template) {
+  const ToolFormat* mistral =
+      absl::StrContains(chat_template, "[ARGS]") ? &kMistral : &kMistralList;
+  AnswerFormat format;
+  ASSIGN_OR_RETURN(format.tools, Choose<ToolFormat>("--tool-call-parser", tool_parser,
+                                                    {{"hermes", &kHermes},
+                                                     {"llama3_json", &kLlama},
+                                                     {"llama4_json", &kLlama},
+                                                     {"mistral", mistral},
+                                                     {"glm45", &kGlm45},
+                                                     {"glm47", &kGlm47},
+                                                     {"gemma4", &kGemma},
+                                                     {"qwen3_coder", &kQwenXml},
+                                                     {"qwen3_xml", &kQwenXml}},
+                                                    chat_template,
+                                                    {{"<|tool_call>", &kGemma},
+                                                     {"{function-name}<arg_key>", &kGlm47},
+                                                     {"<arg_key>", &kGlm45},
+                                                     {"<parameter=", &kQwenXml},
+                                                     {"<tool_call>", &kHermes},
+                                                     {"[TOOL_CALLS]", mistral},
+                                                     {"ipython", &kLlama}}));
+  ASSIGN_OR_RETURN(format.reasoning, Choose<ReasoningFormat>("--reasoning-parser", reasoning_parser,
+                                                             {{"deepseek_r1", &kThink},
+                                                              {"qwen3", &kThink},
+                                                              {"glm45", &kThink},
+                                                              {"mistral", &kMistralThink},
+                                                              {"gemma4", &kGemmaThought}},
+                                                             chat_template,
+                                                             {{"</think>", &kThink},
+                                                              {"<think>", &kThink},
+                                                              {"[THINK]", &kMistralThink},
+                                                              {"<channel|>", &kGemmaThought}}));
+  return format;
+}
+
+}  // namespace shardwell

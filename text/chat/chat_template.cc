@@ -1,0 +1,184 @@
+#include "text/chat/chat_template.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "base/json.h"
+#include "base/status.h"
+#include "text/chat/jinja/from_json.h"
+#include "text/chat/jinja/strings.h"
+
+namespace shardwell {
+namespace {
+
+using jinja::List;
+using jinja::Pairs;
+using jinja::Value;
+
+// Marks where a continued message ends, as in transformers.
+constexpr std::string_view kContinueMark = "CONTINUE_FINAL_MESSAGE_TAG ";
+
+Value ValueOf(const ChatMessage::Call& call) {
+  const Value arguments =
+      call.arguments.empty() ? Pairs() : jinja::FromJson(call.arguments).value_or(call.arguments);
+  return Pairs{{"id", call.id},
+               {"type", "function"},
+               {"function", Pairs{{"name", call.name}, {"arguments", arguments}}}};
+}
+
+Value ValueOf(const ChatMessage& message) {
+  List parts;
+  for (const std::string& part : message.parts)
+    parts.emplace_back(Pairs{{"type", "text"}, {"text", part}});
+  const Value content = !parts.empty()    ? Value(parts)
+                        : message.content ? Value(*message.content)
+                                          : nullptr;
+  Pairs pairs = {{"role", message.role}, {"content", content}};
+  if (message.name) pairs.emplace_back("name", *message.name);
+  if (message.call_id) pairs.emplace_back("tool_call_id", *message.call_id);
+  if (message.reasoning) {
+    for (const char* key : {"reasoning", "reasoning_content"})
+      pairs.emplace_back(key, *message.reasoning);
+  }
+  List calls;
+  for (const ChatMessage::Call& call : message.calls) calls.push_back(ValueOf(call));
+  if (!calls.empty()) pairs.emplace_back("tool_calls", std::move(calls));
+  return pairs;
+}
+
+absl::Status AddVariables(std::string_view json, Pairs& variables) {
+  if (json.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Value given, jinja::FromJson(json));
+  if (given.pairs() == nullptr) return Invalid("it must be a JSON object");
+  for (const char* name :
+       {"messages", "tools", "documents", "add_generation_prompt", "continue_final_message"}) {
+    if (given.FindText(name) != nullptr)
+      return Invalid("`", name, "` is a field of the request, and cannot be set here");
+  }
+  variables.insert(variables.end(), given.pairs()->begin(), given.pairs()->end());
+  return absl::OkStatus();
+}
+
+absl::Status AddList(const char* name, std::string_view json, Pairs& variables) {
+  const absl::StatusOr<Value> list = jinja::FromJson(json.empty() ? "[]" : json);
+  RETURN_IF_ERROR(Annotate(list.status(), absl::StrCat("`", name, "`")));
+  if (list->list() == nullptr) return Invalid("`", name, "` must be a list");
+  variables.emplace_back(name, list->truth() ? *list : nullptr);
+  return absl::OkStatus();
+}
+
+// Takes the templates that `files` lacks, and the special tokens.
+absl::Status ReadConfig(ChatTemplate::Files& files, Pairs& variables) {
+  ASSIGN_OR_RETURN(const Json config,
+                   ParseJson(files.tokenizer_config.empty() ? "{}" : files.tokenizer_config));
+  for (const auto& [key, value] : config.items()) {
+    const Json* token = value.is_object() ? Find(value, "content") : &value;
+    if (key.ends_with("_token") && token != nullptr && token->is_string())
+      variables.emplace_back(key, token->get<std::string>());
+  }
+  const Json* templates = Find(config, "chat_template");
+  if (templates == nullptr || !files.main.empty()) return absl::OkStatus();
+  if (!templates->is_array()) return ReadValue(*templates, "chat_template", &files.main);
+  for (const Json& entry : *templates) {
+    std::string name;
+    RETURN_IF_ERROR(RequireField(entry, "name", &name));
+    if (name != "default" && name != "tool_use") continue;
+    RETURN_IF_ERROR(
+        RequireField(entry, "template", name == "default" ? &files.main : &files.tool_use));
+  }
+  return absl::OkStatus();
+}
+
+// A conversation that templates accept, in which a message of `role` has parts.
+Conversation ProbeOf(const std::string& role) {
+  const ChatMessage user{"user", "u"};
+  const ChatMessage probe{.role = role, .parts = {"first-part", "second-part"}};
+  if (role == "user") return {{probe}};
+  if (role == "assistant") return {{user, probe, user}};
+  if (role != "tool") return {{probe, user}};
+  Conversation conversation{
+      {user, {.role = "assistant", .content = "", .calls = {{"123456789", "f", "{}"}}}, probe}};
+  conversation.messages.back().call_id = "123456789";
+  return conversation;
+}
+
+absl::Status MarkEnd(ChatMessage& last) {
+  if (last.parts.empty() && !last.content)
+    return Invalid("`continue_final_message` needs a last message that has content");
+  (last.parts.empty() ? *last.content : last.parts.back()) += kContinueMark;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> CutAtMark(std::string_view text) {
+  const size_t at = text.rfind(kContinueMark.substr(0, kContinueMark.size() - 1));
+  if (at == std::string_view::npos)
+    return Invalid("the chat template leaves out the message that is to be continued");
+  const bool was_trimmed = !text.substr(at).starts_with(kContinueMark);
+  return std::string(was_trimmed ? jinja::StripRight(text.substr(0, at)) : text.substr(0, at));
+}
+
+}  // namespace
+
+absl::StatusOr<ChatTemplate> ChatTemplate::Load(Files files) {
+  ChatTemplate loaded;
+  RETURN_IF_ERROR(Annotate(ReadConfig(files, loaded.variables_), "tokenizer_config.json"));
+  RETURN_IF_ERROR(Annotate(AddVariables(files.default_variables, loaded.variables_),
+                           "--default-chat-template-kwargs"));
+  if (files.main.empty()) return absl::NotFoundError("the model has no chat template");
+  RETURN_IF_ERROR(loaded.AddVariant(std::move(files.main)));
+  if (!files.tool_use.empty()) RETURN_IF_ERROR(loaded.AddVariant(std::move(files.tool_use)));
+  return loaded;
+}
+
+absl::Status ChatTemplate::AddVariant(std::string source) {
+  absl::StatusOr<jinja::Template> parsed = jinja::Template::Parse(source);
+  RETURN_IF_ERROR(Annotate(parsed.status(), "the chat template"));
+  Variant& variant = variants_.emplace_back(std::move(source), *std::move(parsed));
+  Pairs variables = variables_;
+  variables.insert(variables.end(), {{"tools", nullptr}, {"documents", nullptr}});
+  for (const char* role : {"system", "developer", "user", "assistant", "tool"}) {
+    const std::string text = Apply(variant, ProbeOf(role), variables).value_or("");
+    const auto has = [&text](const char* part) { return absl::StrContains(text, part); };
+    if (has("first-part") && has("second-part") && !has("'second-part'") && !has("\"second-part\""))
+      variant.roles_with_parts.insert(role);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> ChatTemplate::Apply(const Variant& variant,
+                                                const Conversation& conversation, Pairs variables) {
+  List messages;
+  for (const ChatMessage& message : conversation.messages) messages.push_back(ValueOf(message));
+  variables.emplace_back("messages", std::move(messages));
+  variables.emplace_back("add_generation_prompt", conversation.add_generation_prompt);
+  return variant.parsed.Render(variables);
+}
+
+absl::StatusOr<std::string> ChatTemplate::Render(Conversation conversation) const {
+  Pairs variables = variables_;
+  RETURN_IF_ERROR(
+      Annotate(AddVariables(conversation.variables, variables), "`chat_template_kwargs`"));
+  RETURN_IF_ERROR(AddList("documents", conversation.documents, variables));
+  RETURN_IF_ERROR(AddList("tools", conversation.tools, variables));
+  const Variant& variant = variables.back().second.none() ? variants_.front() : variants_.back();
+  const bool knows_developer = absl::StrContains(variant.source, "developer");
+  std::vector<ChatMessage*> without_content;
+  for (ChatMessage& message : conversation.messages) {
+    if (message.role == "developer" && !knows_developer) message.role = "system";
+    if (!message.parts.empty() && !variant.roles_with_parts.contains(message.role)) {
+      message.content = absl::StrJoin(std::exchange(message.parts, {}), "\n");
+    }
+    if (message.parts.empty() && !message.content) without_content.push_back(&message);
+  }
+  if (conversation.continue_final_message) RETURN_IF_ERROR(MarkEnd(conversation.messages.back()));
+  absl::StatusOr<std::string> text = Apply(variant, conversation, variables);
+  if (!text.ok() && !without_content.empty()) {
+    for (ChatMessage* message : without_content) message->content = "";
+    text = Apply(variant, conversation, variables);
+  }
+  RETURN_IF_ERROR(Annotate(text.status(), "the chat template refuses these messages"));
+  return conversation.continue_final_message ? CutAtMark(*text) : text;
+}
+
+}  // namespace shardwell

@@ -1,0 +1,243 @@
+#include "text/chat/jinja/operators.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "text/chat/jinja/print.h"
+#include "text/chat/jinja/strings.h"
+#include "text/utf8.h"
+
+namespace shardwell::jinja {
+namespace {
+
+// Far from the ends of an Int, so that nothing here overflows unnoticed.
+Int Bounded(Int number, bool overflowed = false) {
+  constexpr Int kMost = Int{1} << 120;
+  if (overflowed || number > kMost || number < -kMost) Fail("an integer is too large");
+  return number;
+}
+
+Int Product(Int a, Int b) {
+  Int product = 0;
+  const bool overflowed = __builtin_mul_overflow(a, b, &product);
+  return Bounded(product, overflowed);
+}
+
+Value OnIntegers(Int a, std::string_view operation, Int b) {
+  if (operation == "+") return a + b;
+  if (operation == "-") return a - b;
+  if (operation == "*") return Product(a, b);
+  if (operation == "**") {
+    Int power = 1;
+    for (; b > 0; --b, Spend()) power = Product(power, a);
+    return power;
+  }
+  const Int quotient = a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+  return operation == "//" ? quotient : a - quotient * b;
+}
+
+Value OnNumbers(const Value& left, std::string_view operation, const Value& right) {
+  const double a = left.AsFloat();
+  const double b = right.AsFloat();
+  if (b == 0 && (operation[0] == '/' || operation == "%")) Fail("division by zero");
+  if (left.is_integral() && right.is_integral() && operation != "/" &&
+      (operation != "**" || b >= 0)) {
+    return OnIntegers(Bounded(left.AsInt()), operation, Bounded(right.AsInt()));
+  }
+  if (operation == "+") return a + b;
+  if (operation == "-") return a - b;
+  if (operation == "*") return a * b;
+  if (operation == "/") return a / b;
+  if (operation == "**") return std::pow(a, b);
+  double rest = std::fmod(a, b);
+  if (rest != 0 && (rest < 0) != (b < 0)) rest += b;
+  return operation == "%" ? rest : std::round((a - rest) / b);
+}
+
+Value Repeat(const Value& value, Int times) {
+  const size_t count = static_cast<size_t>(std::clamp<Int>(times, 0, kMaxTextBytes + 1));
+  if (const std::string* text = value.text()) {
+    std::string out;
+    for (size_t i = 0; i < count; ++i) Append(*text, out);
+    return out;
+  }
+  const Charge room(count * value.list()->size() * sizeof(Value));
+  Spend(count);
+  List out;
+  for (size_t i = 0; i < count; ++i)
+    out.insert(out.end(), value.list()->begin(), value.list()->end());
+  return {std::move(out), value.list_kind()};
+}
+
+Value Concatenate(const Value& left, const Value& right) {
+  if (left.text() != nullptr) {
+    if (right.text() == nullptr) right.Refuse("add to a string");
+    if (left.safe() == right.safe())
+      return {absl::StrCat(*left.text(), *right.text()), left.safe()};
+    const auto escaped = [](const Value& v) {
+      return v.safe() ? *v.text() : EscapeHtml(*v.text());
+    };
+    return {escaped(left) + escaped(right), /*safe=*/true};
+  }
+  if (right.list() == nullptr) right.Refuse("add to a list");
+  List out = *left.list();
+  out.insert(out.end(), right.list()->begin(), right.list()->end());
+  return {std::move(out), left.list_kind()};
+}
+
+bool Contains(const Value& whole, const Value& part) {
+  if (whole.text() != nullptr) return Search(*whole.text(), part.AsText()) != std::string::npos;
+  if (whole.pairs() != nullptr) return whole.Find(part) != nullptr;
+  const Value items = whole.Items();
+  return std::ranges::find(*items.list(), part) != items.list()->end();
+}
+
+Value LoopAttribute(const Loop& loop, std::string_view name) {
+  const Int index = loop.index;
+  const Int length = loop.items->size();
+  if (name == "index0" || name == "index") return index + (name == "index" ? 1 : 0);
+  if (name == "revindex" || name == "revindex0")
+    return length - index - (name == "revindex" ? 0 : 1);
+  if (name == "first") return index == 0;
+  if (name == "last") return index + 1 == length;
+  if (name == "length") return length;
+  if (name == "previtem" && index > 0) return (*loop.items)[loop.index - 1];
+  if (name == "nextitem" && index + 1 < length) return (*loop.items)[loop.index + 1];
+  if (name != "cycle") return {};
+  return Value::Of([at = loop.index](const Arguments& a) {
+    return a.Get(at % std::max<size_t>(a.positional.size(), 1));
+  });
+}
+
+Value DictMethod(const Value& dict, std::string_view name) {
+  if (name == "items") return Value::Of([dict](const Arguments&) { return PairsOf(dict); }, dict);
+  if (name == "keys") return Value::Of([dict](const Arguments&) { return dict.Items(); }, dict);
+  if (name == "copy") return Value::Of([dict](const Arguments&) { return dict; }, dict);
+  if (name == "values") {
+    return Value::Of(
+        [dict](const Arguments&) {
+          List values;
+          for (const auto& [key, value] : *dict.pairs()) values.push_back(value);
+          return values;
+        },
+        dict);
+  }
+  if (name != "get") return {};
+  return Value::Of(
+      [dict](const Arguments& arguments) {
+        const Value* found = dict.Find(arguments.Get(0));
+        return found != nullptr ? *found : arguments.Get(1, "default", nullptr);
+      },
+      dict);
+}
+
+// All but a dict's keys.
+Value OwnAttribute(const Value& object, std::string_view name) {
+  if (object.undefined()) object.Refuse("look into");
+  if (object.pairs() != nullptr) return DictMethod(object, name);
+  if (object.loop() != nullptr) return LoopAttribute(*object.loop(), name);
+  if (const Namespace* space = object.space()) {
+    SpendOnText(name.size());
+    const auto it = space->find(name);
+    return it == space->end() ? Value() : it->second;
+  }
+  const StringMethod method = object.text() != nullptr ? FindStringMethod(name) : nullptr;
+  if (method == nullptr) return {};
+  return Value::Of(
+      [object, method](const Arguments& arguments) { return method(*object.text(), arguments); });
+}
+
+// The characters of `text` from `first` up to `end`.
+std::string Characters(std::string_view text, size_t first, size_t end) {
+  size_t begin = text.size();
+  size_t at = 0;
+  for (size_t i = 0; i < end && at < text.size(); ++i, at += CharacterBytes(text[at])) {
+    if (i == first) begin = at;
+  }
+  Spend(at / 16);
+  return begin < at ? std::string(text.substr(begin, at - begin)) : "";
+}
+
+}  // namespace
+
+Value Operate(const Value& left, std::string_view operation, const Value& right) {
+  const auto is_sequence = [](const Value& value) {
+    return value.text() != nullptr || value.list() != nullptr;
+  };
+  if (operation == "~") return absl::StrCat(Str(left), Str(right));
+  if (operation == "+" && is_sequence(left)) return Concatenate(left, right);
+  if (operation == "*" && is_sequence(left)) return Repeat(left, right.AsInt());
+  if (operation == "*" && is_sequence(right)) return Repeat(right, left.AsInt());
+  if (operation == "%" && left.text() != nullptr) {
+    const bool is_tuple = right.list() != nullptr && right.list_kind() == ListKind::kTuple;
+    return Interpolate(*left.text(), is_tuple ? *right.list() : List{right});
+  }
+  return OnNumbers(left, operation, right);
+}
+
+bool Holds(const Value& left, std::string_view comparison, const Value& right) {
+  if (comparison == "==" || comparison == "!=") return (left == right) == (comparison == "==");
+  if (comparison.ends_with("in")) return Contains(right, left) == (comparison == "in");
+  const std::partial_ordering order = left.Compare(right);
+  return (comparison[0] == '<' ? order < 0 : order > 0) ||
+         (comparison.ends_with('=') && order == 0);
+}
+
+Value Attribute(const Value& object, std::string_view name) {
+  Value own = OwnAttribute(object, name);
+  if (!own.undefined()) return own;
+  const Value* found = object.FindText(name);
+  return found != nullptr ? *found : Value(Undefined{name});
+}
+
+Value Item(const Value& object, const Value& key) {
+  if (const Value* found = object.Find(key)) return *found;
+  if (key.text() != nullptr || object.undefined()) return OwnAttribute(object, Str(key));
+  if (!key.is_integral() || (object.list() == nullptr && object.text() == nullptr)) return {};
+  const Int length = Length(object);
+  if (key.AsInt() < -length || key.AsInt() >= length) return {};
+  const auto index = static_cast<size_t>(key.AsInt() < 0 ? key.AsInt() + length : key.AsInt());
+  return object.list() != nullptr ? (*object.list())[index]
+                                  : Characters(*object.text(), index, index + 1);
+}
+
+Value Slice(const Value& object, const Value& start, const Value& stop, const Value& step) {
+  if (object.list() == nullptr && object.text() == nullptr) object.Refuse("slice");
+  const Int length = Length(object);
+  const Int stride = step.none() ? 1 : Bounded(step.AsInt());
+  if (stride == 0) Fail("a slice's step cannot be 0");
+  const Int low = stride > 0 ? 0 : -1;
+  const auto place = [&](const Value& bound, bool at_low) {
+    if (bound.none()) return at_low ? low : length + low;
+    return std::clamp(bound.AsInt() < 0 ? bound.AsInt() + length : bound.AsInt(), low,
+                      length + low);
+  };
+  const Int first = place(start, stride > 0);
+  const Int end = place(stop, stride < 0);
+  if (object.text() != nullptr && stride == 1) {
+    return Characters(*object.text(), static_cast<size_t>(first), static_cast<size_t>(end));
+  }
+  const Value items = object.Items();
+  List out;
+  for (Int i = first; stride > 0 ? i < end : i > end; i += stride)
+    out.push_back((*items.list())[static_cast<size_t>(i)]);
+  if (object.text() != nullptr) return FindStringMethod("join")("", {{std::move(out)}});
+  return {std::move(out), object.list_kind()};
+}
+
+size_t Length(const Value& value) {
+  if (value.pairs() != nullptr) return value.pairs()->size();
+  if (value.text() == nullptr) return value.Items().list()->size();
+  SpendOnText(value.text()->size());
+  return CountCharacters(*value.text());
+}
+
+List PairsOf(const Value& dict) {
+  if (dict.pairs() == nullptr) dict.Refuse("list the pairs of");
+  List out;
+  for (const auto& [key, value] : *dict.pairs())
+    out.emplace_back(List{key, value}, ListKind::kTuple);
+  return out;
+}
+
+}  // namespace shardwell::jinja

@@ -1,0 +1,336 @@
+#include "text/chat/jinja/renderer.h"
+
+#include <algorithm>
+#include <deque>
+#include <memory>
+#include <span>
+
+#include "absl/time/clock.h"
+#include "text/chat/jinja/filters.h"
+#include "text/chat/jinja/operators.h"
+#include "text/chat/jinja/print.h"
+#include "text/utf8.h"
+
+namespace shardwell::jinja {
+namespace {
+
+using Kind = Node::Kind;
+
+// Of the nodes that are being evaluated, through all macros.
+constexpr int kMaxOpenNodes = 8 * kMaxDepth;
+
+// A macro holds its scope weakly, since the scope holds the macro.
+struct Scope {
+  std::shared_ptr<Scope> parent;
+  absl::flat_hash_map<std::string_view, Value> names;
+};
+using ScopePtr = std::shared_ptr<Scope>;
+
+ScopePtr Inside(ScopePtr parent) { return std::make_shared<Scope>(std::move(parent)); }
+
+Value RangeOf(const Arguments& a) {
+  const bool has_start = a.positional.size() > 1;
+  const auto bound = [](const Value& value) {
+    return std::clamp<Int>(value.AsInt(), INT64_MIN, INT64_MAX);
+  };
+  const Int stop = bound(a.Get(has_start ? 1 : 0));
+  const Int step = bound(a.Get(2, {}, Int{1}));
+  if (step == 0) Fail("a range's step cannot be 0");
+  constexpr size_t kMaxRange = 100'000;  // As in Jinja's sandbox.
+  List numbers;
+  for (Int i = has_start ? bound(a.Get(0)) : 0; step > 0 ? i < stop : i > stop; i += step) {
+    if (numbers.size() == kMaxRange) Fail("a range is longer than ", kMaxRange);
+    numbers.emplace_back(i);
+  }
+  return numbers;
+}
+
+Value DictOf(const Arguments& a) {
+  Pairs pairs;
+  const Value base = a.Get(0);
+  const Value items = base.pairs() != nullptr ? PairsOf(base) : base.Items();
+  for (const Value& pair : *items.list())
+    pairs.emplace_back(Item(pair, Int{0}), Item(pair, Int{1}));
+  for (const auto& [name, value] : a.named) pairs.emplace_back(std::string(name), value);
+  return pairs;
+}
+
+Value OnNumber(std::string_view sign, const Value& number) {
+  return Operate(number.is_float() ? Value(-0.0) : Value(Int{0}), sign, number);
+}
+
+Value Now(const Arguments& a) {
+  const std::string format = a.Get(0, "format").AsText();
+  if (format.size() > 256) Fail("the format of `strftime_now` is longer than 256 bytes");
+  Spend(256);
+  return ToValidUtf8(absl::FormatTime(format, absl::Now(), absl::LocalTimeZone()));
+}
+
+class Renderer {
+ public:
+  explicit Renderer(const Value& variables) : variables_(variables) {
+    root_->parent = Inside(nullptr);
+    root_->parent->names = {
+        {"range", Value::Of(RangeOf)},
+        {"dict", Value::Of(DictOf)},
+        {"strftime_now", Value::Of(Now)},
+        {"namespace", Value::Of([this](const Arguments& a) { return NewNamespace(a); })},
+        {"raise_exception",
+         Value::Of([](const Arguments& a) -> Value { Fail(Str(a.Get(0, "message"))); })}};
+    for (const auto& [name, value] : *variables_.pairs())
+      root_->parent->names[name.AsText()] = value;
+  }
+
+  std::string Run(const Node& body) { return Capture(body, root_).AsText(); }
+
+ private:
+  enum class Flow : uint8_t { kOn, kBreak, kContinue };
+
+  // What a namespace holds is counted until the end, as it is kept until then.
+  void Store(Namespace& space, const std::string& name, Value value) {
+    SpendOnText(name.size());
+    if (space.insert_or_assign(name, std::move(value)).second)
+      charges_.emplace_back(4 * sizeof(Value) + name.size());
+  }
+
+  Value NewNamespace(const Arguments& arguments) {
+    charges_.emplace_back(2 * sizeof(Namespace));
+    Namespace& space = spaces_.emplace_back();
+    const Value dict = DictOf(arguments);
+    for (const auto& [name, value] : *dict.pairs()) Store(space, name.AsText(), value);
+    return &space;
+  }
+
+  // Output that waits for a nested capture counts as memory.
+  Value Capture(const Node& body, const ScopePtr& scope) {
+    const Charge waiting(out_.size());
+    std::string outer = std::exchange(out_, {});
+    Execute(body, scope);
+    return std::exchange(out_, std::move(outer));
+  }
+
+  Flow Execute(const Node& node, const ScopePtr& scope) {
+    try {
+      Spend();
+      const Level level(open_nodes_, kMaxOpenNodes);
+      return ExecuteStatement(node, scope);
+    } catch (Error& error) {
+      if (error.line == 0) error.line = node.line;
+      throw;
+    }
+  }
+
+  Flow ExecuteStatement(const Node& node, const ScopePtr& scope) {
+    switch (node.kind) {
+      case Kind::kBody:
+        for (const Node& statement : node.children) {
+          if (const Flow flow = Execute(statement, scope); flow != Flow::kOn) return flow;
+        }
+        return Flow::kOn;
+      case Kind::kScope:
+        return Execute(node[0], Inside(scope));
+      case Kind::kOutput: {
+        const std::string text = Str(Evaluate(node[0], scope));
+        Append(text, out_);
+        return Flow::kOn;
+      }
+      case Kind::kIf:
+        for (size_t i = 0; i < node.children.size(); i += 2) {
+          if (Evaluate(node[i], scope).truth()) return Execute(node[i + 1], scope);
+        }
+        return Flow::kOn;
+      case Kind::kFor:
+        return For(node, scope);
+      case Kind::kSet:
+        Assign(node[0], Evaluate(node[1], scope), scope);
+        return Flow::kOn;
+      case Kind::kMacro:
+        scope->names[node.name] =
+            Value::Of([this, &node, home = std::weak_ptr(scope)](const Arguments& arguments) {
+              return CallMacro(node, arguments, Inside(home.expired() ? root_ : home.lock()));
+            });
+        return Flow::kOn;
+      default:
+        return node.kind == Kind::kBreak ? Flow::kBreak : Flow::kContinue;
+    }
+  }
+
+  void Assign(const Node& target, Value value, const ScopePtr& scope) {
+    Spend();
+    if (target.kind == Kind::kName) {
+      scope->names[target.name] = std::move(value);
+    } else if (target.kind == Kind::kAttribute) {
+      const Value object = Evaluate(target[0], scope);
+      if (object.space() == nullptr) object.Refuse("set an attribute of");
+      Store(*object.space(), target.name, std::move(value));
+    } else {
+      const Value items = value.Items();
+      if (items.list()->size() != target.children.size()) {
+        Fail("cannot unpack ", items.list()->size(), " values into ", target.children.size());
+      }
+      for (size_t i = 0; i < target.children.size(); ++i)
+        Assign(target[i], (*items.list())[i], scope);
+    }
+  }
+
+  // What one pass sets, the next does not see.
+  Flow For(const Node& node, const ScopePtr& scope) {
+    const auto pass_for = [&](const Value& item) {
+      ScopePtr pass = Inside(scope);
+      Assign(node[0], item, pass);
+      return pass;
+    };
+    Value items = Evaluate(node[1], scope).Items();
+    if (node[2].present()) {
+      List kept;
+      for (const Value& item : *items.list()) {
+        if (Evaluate(node[2], pass_for(item)).truth()) kept.push_back(item);
+      }
+      items = std::move(kept);
+    }
+    if (items.list()->empty()) return Execute(node[4], Inside(scope));
+    for (size_t i = 0; i < items.list()->size(); ++i) {
+      const ScopePtr pass = pass_for((*items.list())[i]);
+      pass->names["loop"] = Value::LoopOver(items, i);
+      if (Execute(node[3], pass) == Flow::kBreak) break;
+    }
+    return Flow::kOn;
+  }
+
+  Value CallMacro(const Node& macro, const Arguments& arguments, const ScopePtr& scope) {
+    const Level level(open_macros_, kMaxDepth);
+    const auto parameters = std::span(macro.children).subspan(1);
+    if (arguments.positional.size() > parameters.size())
+      Fail("`", macro.name, "` is given too many arguments");
+    Spend(parameters.size() * (1 + arguments.named.size()));
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      const Node& parameter = parameters[i];
+      const bool given =
+          i < arguments.positional.size() ||
+          std::ranges::any_of(
+              arguments.named, [&](const auto& pair) { return pair.first == parameter.name; });
+      Value value = given ? arguments.Get(i, parameter.name) : Evaluate(parameter[0], scope);
+      scope->names[parameter.name] = std::move(value);
+    }
+    return Capture(macro[0], scope);
+  }
+
+  Value Evaluate(const Node& node, const ScopePtr& scope) {
+    Spend(1 + node.name.size() / kBytesPerStep);
+    const Level level(open_nodes_, kMaxOpenNodes);
+    switch (node.kind) {
+      case Kind::kNothing:
+      case Kind::kLiteral:
+        return node.literal;
+      case Kind::kName:
+        for (const Scope* at = scope.get(); at != nullptr; at = at->parent.get()) {
+          if (const auto it = at->names.find(node.name); it != at->names.end()) return it->second;
+        }
+        return Undefined{node.name};
+      case Kind::kAttribute:
+        return Attribute(Evaluate(node[0], scope), node.name);
+      case Kind::kNot:
+        return !Evaluate(node[0], scope).truth();
+      case Kind::kSign:
+        return OnNumber(node.name, Evaluate(node[0], scope));
+      case Kind::kConditional:
+        return Evaluate(node[Evaluate(node[0], scope).truth() ? 1 : 2], scope);
+      case Kind::kCapture:
+        return Capture(node[0], Inside(scope));
+      case Kind::kAnd:
+      case Kind::kOr:
+      case Kind::kOperations:
+      case Kind::kComparisons:
+        return EvaluateChain(node, scope);
+      case Kind::kCall:
+      case Kind::kFilter:
+      case Kind::kTest:
+        return EvaluateCall(node, scope);
+      default:
+        return EvaluateParts(node, scope);
+    }
+  }
+
+  Value EvaluateChain(const Node& node, const ScopePtr& scope) {
+    Value left = Evaluate(node[0], scope);
+    for (const Node& operand : std::span(node.children).subspan(1)) {
+      if (node.kind == Kind::kOperations) {
+        left = Operate(left, operand.name, Evaluate(operand[0], scope));
+      } else if (node.kind == Kind::kComparisons) {
+        Value right = Evaluate(operand[0], scope);
+        if (!Holds(left, operand.name, right)) return false;
+        left = std::move(right);
+      } else if (left.truth() != (node.kind == Kind::kOr)) {
+        left = Evaluate(operand, scope);
+      }
+    }
+    return node.kind == Kind::kComparisons ? Value(true) : left;
+  }
+
+  Value EvaluateCall(const Node& node, const ScopePtr& scope) {
+    const Value subject = Evaluate(node[0], scope);
+    Arguments arguments;
+    List spread;  // Holds the names that they give.
+    for (const Node& argument : std::span(node.children).subspan(1)) {
+      if (argument.kind == Kind::kKeyword) {
+        arguments.named.emplace_back(argument.name, Evaluate(argument[0], scope));
+      } else if (argument.kind == Kind::kSpread) {
+        Spread(spread.emplace_back(Evaluate(argument[0], scope)), arguments);
+      } else {
+        arguments.positional.push_back(Evaluate(argument, scope));
+      }
+    }
+    if (node.kind == Kind::kFilter) return ApplyFilter(node.name, subject, arguments);
+    if (node.kind == Kind::kTest) return ApplyTest(node.name, subject, arguments);
+    if (subject.function() == nullptr) subject.Refuse("call");
+    return (*subject.function())(arguments);
+  }
+
+  static void Spread(const Value& values, Arguments& arguments) {
+    constexpr size_t kMaxArguments = 256;
+    if (arguments.positional.size() + arguments.named.size() + Length(values) > kMaxArguments) {
+      Fail("a call has more than ", kMaxArguments, " arguments");
+    }
+    if (values.pairs() != nullptr) {
+      for (const auto& [name, value] : *values.pairs())
+        arguments.named.emplace_back(name.AsText(), value);
+    } else {
+      const Value items = values.Items();
+      std::ranges::copy(*items.list(), std::back_inserter(arguments.positional));
+    }
+  }
+
+  Value EvaluateParts(const Node& node, const ScopePtr& scope) {
+    List parts;
+    parts.reserve(node.children.size());
+    for (const Node& child : node.children) parts.push_back(Evaluate(child, scope));
+    if (node.kind == Kind::kItem) {
+      const Value item = Item(parts[0], parts[1]);
+      const std::string* key = node[1].literal.text();
+      return item.undefined() && key != nullptr ? Undefined{*key} : item;
+    }
+    if (node.kind == Kind::kSlice) return Slice(parts[0], parts[1], parts[2], parts[3]);
+    if (node.kind != Kind::kDict)
+      return {std::move(parts), node.kind == Kind::kTuple ? ListKind::kTuple : ListKind::kList};
+    Pairs pairs;
+    for (size_t i = 0; i < parts.size(); i += 2) pairs.emplace_back(parts[i], parts[i + 1]);
+    return pairs;
+  }
+
+  const Budget budget_;
+  const Value& variables_;
+  std::deque<Namespace> spaces_;
+  std::deque<Charge> charges_;
+  const ScopePtr root_ = Inside(nullptr);
+  std::string out_;
+  int open_nodes_ = 0;
+  int open_macros_ = 0;
+};
+
+}  // namespace
+
+std::string Render(const Node& body, const Value& variables) {
+  return Renderer(variables).Run(body);
+}
+
+}  // namespace shardwell::jinja

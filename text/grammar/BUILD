@@ -1,0 +1,33 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = [
+    "//cli:__subpackages__",
+    "//coordinator:__subpackages__",
+    "//text:__subpackages__",
+])
+
+cc_library(
+    name = "grammar",
+    srcs = [
+        "answer_grammar.cc",
+        "grammar.cc",
+        "pattern_size.cc",
+        "pattern_size.h",
+        "schema.cc",
+        "schema.h",
+    ],
+    hdrs = [
+        "answer_grammar.h",
+        "grammar.h",
+    ],
+    deps = [
+        "//base:json",
+        "//base:status",
+        "//base:types",
+        "//text:utf8",
+        "//text/answer:answer_parser",
+        "@xgrammar",
+    ],
+    # xgrammar calls into it.
+    alwayslink = True,
+)

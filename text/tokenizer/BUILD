@@ -1,0 +1,53 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = [
+    "//cli:__subpackages__",
+    "//coordinator:__subpackages__",
+    "//text:__subpackages__",
+])
+
+cc_library(
+    name = "tokenizer",
+    srcs = [
+        "added_tokens.cc",
+        "added_tokens.h",
+        "bpe.cc",
+        "bpe.h",
+        "byte_level.cc",
+        "byte_level.h",
+        "components.h",
+        "detokenizer.cc",
+        "normalizer.cc",
+        "normalizer.h",
+        "pattern.cc",
+        "pattern.h",
+        "pre_tokenizer.cc",
+        "pre_tokenizer.h",
+        "token_decoder.cc",
+        "token_decoder.h",
+        "tokenizer.cc",
+    ],
+    hdrs = [
+        "detokenizer.h",
+        "tokenizer.h",
+    ],
+    deps = [
+        "//base:json",
+        "//base:status",
+        "//base:types",
+        "//text:utf8",
+        "@prebuilt//:json",
+        "@prebuilt//:pcre2",
+        "@prebuilt//:utf8proc",
+    ],
+)
+
+cc_library(
+    name = "tokenizer_fuzzer",
+    testonly = True,
+    srcs = ["tokenizer_fuzzer.cc"],
+    deps = [
+        "//base/testing:garble",
+        "//text:properties",
+    ],
+)

@@ -1,0 +1,90 @@
+#include "text/tokenizer/added_tokens.h"
+
+#include <utf8proc.h>
+
+#include "text/utf8.h"
+
+namespace shardwell {
+namespace {
+
+utf8proc_category_t CategoryOf(char32_t c) {
+  return utf8proc_category(static_cast<utf8proc_int32_t>(c));
+}
+
+bool IsSpace(char32_t c) {
+  const utf8proc_category_t category = CategoryOf(c);
+  return (c >= '\t' && c <= '\r') || c == 0x85 ||
+         (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+}
+
+// Letters, marks, digits, connectors such as _, and the two joiners.
+bool IsWordCharacter(char32_t c) {
+  const utf8proc_category_t category = CategoryOf(c);
+  return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
+         category == UTF8PROC_CATEGORY_PC || c == 0x200C || c == 0x200D;
+}
+
+std::string_view TrimEnd(std::string_view text) {
+  while (!text.empty() && IsSpace(LastCodePoint(text))) {
+    while (IsContinuationByte(text.back())) text.remove_suffix(1);
+    text.remove_suffix(1);
+  }
+  return text;
+}
+
+std::string_view TrimStart(std::string_view text) {
+  while (!text.empty() && IsSpace(FirstCodePoint(text)))
+    text.remove_prefix(CharacterBytes(text[0]));
+  return text;
+}
+
+}  // namespace
+
+void AddedTokens::Add(AddedToken token) {
+  size_t node = 0;
+  for (char byte : token.content) {
+    node = children_.try_emplace({node, byte}, children_.size() + 1).first->second;
+  }
+  ends_[node] = std::move(token);
+}
+
+const AddedToken* AddedTokens::LongestAtStartOf(std::string_view text) const {
+  const AddedToken* longest = nullptr;
+  size_t node = 0;
+  for (char byte : text) {
+    const auto child = children_.find(std::pair(node, byte));
+    if (child == children_.end()) break;
+    node = child->second;
+    if (const auto end = ends_.find(node); end != ends_.end()) longest = &end->second;
+  }
+  return longest;
+}
+
+std::vector<AddedTokens::Piece> AddedTokens::Split(std::string_view text) const {
+  std::vector<Piece> pieces;
+  size_t plain = 0;  // Where the text that is in no piece yet begins.
+  for (size_t at = 0; at < text.size();) {
+    const AddedToken* token = LongestAtStartOf(text.substr(at));
+    if (token == nullptr) {
+      ++at;
+      continue;
+    }
+    const size_t begin = std::exchange(at, at + token->content.size());
+    const std::string_view after = text.substr(at);
+    if (token->single_word &&
+        ((begin > 0 && IsWordCharacter(LastCodePoint(text.substr(0, begin)))) ||
+         (!after.empty() && IsWordCharacter(FirstCodePoint(after))))) {
+      continue;
+    }
+    std::string_view before = text.substr(plain, begin - plain);
+    if (token->lstrip) before = TrimEnd(before);
+    if (!before.empty()) pieces.push_back({before, std::nullopt});
+    pieces.push_back({{}, token->id});
+    if (token->rstrip) at = text.size() - TrimStart(after).size();
+    plain = at;
+  }
+  if (plain < text.size()) pieces.push_back({text.substr(plain), std::nullopt});
+  return pieces;
+}
+
+}  // namespace shardwell

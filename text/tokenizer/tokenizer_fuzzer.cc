@@ -1,0 +1,15 @@
+// A libFuzzer target for tools/fuzz.
+#include "base/testing/garble.h"
+#include "text/properties.h"
+
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,
+                                          unsigned seed) {
+  return shardwell::MutateOrRestart(shardwell::SampleTokenizerFiles(), data, size, max_size, seed);
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  const std::string_view input(reinterpret_cast<const char*>(data), size);
+  shardwell::CheckTokenizerFile(input);
+  shardwell::CheckRoundTrip(input);
+  return 0;
+}

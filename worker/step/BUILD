@@ -1,0 +1,91 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+load("//kernels/cuda/runtime/emulator:emulator.bzl", "EMULATOR", "EMULATOR_ENV")
+
+package(default_visibility = [
+    "//cli:__subpackages__",
+    "//tests:__subpackages__",
+    "//worker:__subpackages__",
+])
+
+cc_library(
+    name = "kv_binding",
+    srcs = [
+        "graph_cache.cc",
+        "kv_binding.cc",
+    ],
+    hdrs = [
+        "graph_cache.h",
+        "kv_binding.h",
+    ],
+    deps = [
+        "//base:status",
+        "//kernels:backend",
+    ],
+)
+
+cc_library(
+    name = "slot",
+    srcs = ["slot.cc"],
+    hdrs = ["slot.h"],
+    deps = [
+        "//kernels:sampling",
+        "//proto:step",
+        "//worker/speculation",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_library(
+    name = "step_runner",
+    srcs = [
+        "mask_mailbox.cc",
+        "step_runner.cc",
+    ],
+    hdrs = [
+        "mask_mailbox.h",
+        "step_runner.h",
+    ],
+    deps = [
+        ":kv_binding",
+        ":slot",
+        "//base:status",
+        "//base:types",
+        "//kernels:backend",
+        "//proto:step",
+        "//worker/model:decoder",
+        "//worker/speculation",
+        "//worker/speculation:mtp_drafter",
+    ],
+)
+
+cc_test(
+    name = "step_test",
+    srcs = [
+        "graph_cache_test.cc",
+        "step_runner_test.cc",
+    ],
+    data = [EMULATOR],
+    env = EMULATOR_ENV,
+    deps = [
+        ":kv_binding",
+        ":step_runner",
+        "//base:host",
+        "//base:types",
+        "//base/testing",
+        "//kernels:testing",
+        "//kernels/cpu:collective",
+        "//model:model_config",
+        "//worker:device",
+    ],
+)
+
+cc_binary(
+    name = "attention_bench",
+    srcs = ["attention_bench.cc"],
+    deps = [
+        ":kv_binding",
+        "//base:status",
+        "//kernels:backend",
+        "//worker:device",
+    ],
+)

@@ -1,0 +1,150 @@
+#include "worker/step/kv_binding.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "absl/log/check.h"
+#include "base/status.h"
+
+namespace shardwell {
+namespace {
+
+int BucketFor(int tokens, int largest) {
+  if (tokens > largest) return 0;
+  const auto power = static_cast<int>(std::bit_ceil<unsigned>(tokens));
+  return std::min(tokens <= 8 ? power : RoundUp(tokens, std::max(8, power / 16)), largest);
+}
+
+}  // namespace
+
+absl::Status GpuKvBinding::Allocate(Backend& backend, const BatchLimits& limits, bool has_window) {
+  backend_ = &backend;
+  limits_ = limits;
+  largest_bucket_ = std::min(limits.tokens, backend.traits().max_graph_tokens);
+  const size_t tokens = limits.tokens;
+  const size_t stride = CeilDiv(limits.length, kPageTokens);
+  ASSIGN_OR_RETURN(lengths_,
+                   backend.Allocate(sizeof(int32_t) * (3 * tokens + limits.sequences + 2)));
+  for (Tables* tables : {&pages_, &window_pages_}) {
+    if (tables == &window_pages_ && !has_window) continue;
+    ASSIGN_OR_RETURN(tables->memory,
+                     backend.Allocate(sizeof(uint32_t) * stride * limits.sequences));
+    tables->rows.resize(limits.sequences);
+  }
+  const auto* lengths = static_cast<const int32_t*>(lengths_.get());
+  view_ = {.token_ids = lengths,
+           .positions = lengths + tokens,
+           .token_sequences = lengths + 2 * tokens,
+           .sequence_starts = lengths + 3 * tokens + 1,
+           .page_tables = static_cast<const uint32_t*>(pages_.memory.get()),
+           .window_tables = static_cast<const uint32_t*>(window_pages_.memory.get()),
+           .table_stride = stride,
+           .real_tokens = lengths + 3 * tokens};
+  return absl::OkStatus();
+}
+
+void GpuKvBinding::Bind(std::span<const BoundSequence> sequences) {
+  CHECK_LE(sequences.size(), limits_.sequences);
+  if (Continues(sequences)) {
+    for (Range& run : runs_) run = {run.end, run.end + 1};
+  } else {
+    BindRuns(sequences);
+  }
+  std::vector<int32_t> tokens;
+  std::vector<int32_t> positions;
+  for (size_t row = 0; row < sequences.size(); ++row) {
+    const BoundSequence& sequence = sequences[row];
+    UpdatePages(pages_, row, sequence.pages);
+    if (window_pages_.memory != nullptr) UpdatePages(window_pages_, row, sequence.window_pages);
+    tokens.insert(tokens.end(), sequence.tokens.begin(), sequence.tokens.end());
+    for (int at = runs_[row].begin; at < runs_[row].end; ++at) positions.push_back(at);
+  }
+  UploadByToken(std::move(tokens), 0, view_.token_ids);
+  UploadByToken(std::move(positions), 0, view_.positions);
+}
+
+bool GpuKvBinding::Continues(std::span<const BoundSequence> sequences) const {
+  const auto continues = [](const BoundSequence& sequence, uint64_t id) {
+    return id != 0 && sequence.id == id && sequence.tokens.size() == 1;
+  };
+  return bound_ && view_.single_tokens && std::ranges::equal(sequences, ids_, continues);
+}
+
+void GpuKvBinding::BindRuns(std::span<const BoundSequence> sequences) {
+  std::vector<int32_t> rows;
+  std::vector<int32_t> starts = {0};
+  runs_.clear();
+  ids_.clear();
+  for (const BoundSequence& sequence : sequences) {
+    const auto count = static_cast<int>(sequence.tokens.size());
+    rows.insert(rows.end(), sequence.stored, kNoSequence);
+    rows.insert(rows.end(), count - sequence.stored, static_cast<int32_t>(runs_.size()));
+    starts.push_back(starts.back() + count);
+    runs_.push_back({sequence.past_length, sequence.past_length + count});
+    ids_.push_back(sequence.id);
+  }
+  CHECK_LE(starts.back(), limits_.tokens);
+  view_.sequences = static_cast<int>(sequences.size());
+  view_.tokens = starts.back();
+  view_.single_tokens = view_.tokens == view_.sequences;
+  bound_ = true;
+  UploadByToken(std::move(rows), kNoSequence, view_.token_sequences);
+  starts.insert(starts.begin(), view_.tokens);
+  backend_->Upload(starts.data(), const_cast<int32_t*>(view_.real_tokens),
+                   std::span(starts).size_bytes());
+}
+
+void GpuKvBinding::UploadByToken(std::vector<int32_t> values, int32_t padding, const int32_t* to) {
+  values.resize(std::max(view_.tokens, bucket()), padding);
+  backend_->Upload(values.data(), const_cast<int32_t*>(to), std::span(values).size_bytes());
+}
+
+void GpuKvBinding::Forget() {
+  Unbind();
+  for (Tables* tables : {&pages_, &window_pages_}) {
+    for (std::vector<uint32_t>& pages : tables->rows) pages.clear();
+  }
+}
+
+void GpuKvBinding::UpdatePages(Tables& tables, size_t row, std::span<const uint32_t> pages) {
+  CHECK_LE(pages.size(), view_.table_stride);
+  std::vector<uint32_t>& uploaded = tables.rows[row];
+  const size_t same = std::ranges::mismatch(pages, uploaded).in1 - pages.begin();
+  const std::span<const uint32_t> delta = pages.subspan(same);
+  if (delta.empty()) return;
+  backend_->Upload(delta.data(),
+                   static_cast<uint32_t*>(tables.memory.get()) + row * view_.table_stride + same,
+                   delta.size_bytes());
+  uploaded.resize(same);
+  uploaded.insert(uploaded.end(), delta.begin(), delta.end());
+  tables.entries += delta.size();
+}
+
+const BatchView& GpuKvBinding::view() const {
+  CHECK(bound_) << "the binding is unbound";
+  return view_;
+}
+
+int GpuKvBinding::bucket() const { return BucketFor(view().tokens, largest_bucket_); }
+
+std::vector<int> GpuKvBinding::BucketsUpTo(int tokens) const {
+  std::vector<int> buckets;
+  for (int next = 1; next <= std::min(tokens, largest_bucket_); next = buckets.back() + 1) {
+    buckets.push_back(BucketFor(next, largest_bucket_));
+  }
+  return buckets;
+}
+
+void GpuKvBinding::PadTo(int bucket) {
+  CHECK(bucket >= view().tokens && bucket <= largest_bucket_);
+  for (const auto& [array, value] : {std::pair(view_.token_ids, 0),
+                                     {view_.positions, 0},
+                                     {view_.token_sequences, kNoSequence}}) {
+    const std::vector<int32_t> padding(bucket - view_.tokens, value);
+    backend_->Upload(padding.data(), const_cast<int32_t*>(array) + view_.tokens,
+                     std::span(padding).size_bytes());
+  }
+}
+
+}  // namespace shardwell

@@ -1,0 +1,267 @@
+// A row has the same bits as prefill, decode or verify, on the real decoder: with the CPU's
+// kernels, and with CUDA's on the emulator.
+#include "worker/step/step_runner.h"
+
+#include <cmath>
+#include <future>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "base/host.h"
+#include "base/mix.h"
+#include "base/testing/testing.h"
+#include "kernels/cpu/host_collective.h"
+#include "kernels/cpu/shared_memory_exchange.h"
+#include "model/mtp_config.h"
+#include "worker/device.h"
+
+namespace shardwell {
+namespace {
+
+constexpr int kVocab = 97;
+constexpr int kPrompt = 250;
+constexpr int kLength = 290;  // Past the edge of an attention split.
+constexpr int kPages = 19;
+constexpr int kLogprobs = 2;
+
+constexpr std::string_view kConfig = R"({
+    "model_type": "qwen3", "vocab_size": 97, "hidden_size": 40, "intermediate_size": 51,
+    "num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 16, "num_hidden_layers": 2,
+    "num_nextn_predict_layers": 1})";
+
+// Tokens, and the likeliest logprobs at each, as bytes.
+struct Trace {
+  std::vector<TokenId> tokens;
+  std::vector<std::string> logprobs;
+
+  friend bool operator==(const Trace&, const Trace&) = default;
+};
+
+rank::SlotInit Request(std::span<const TokenId> tokens = {}) {
+  rank::SlotInit init;
+  for (int i = 0; i < kPrompt && tokens.empty(); ++i)
+    init.add_tokens(static_cast<int>(Mix(1, i) % kVocab));
+  init.mutable_tokens()->Add(tokens.begin(), tokens.end());
+  init.set_prompt_length(init.tokens_size());
+  init.set_max_length(std::max(kLength, init.tokens_size() + 1));
+  rank::Sampling& sampling = *init.mutable_sampling();
+  sampling.set_temperature(0.9F);
+  sampling.set_top_p(0.95F);
+  sampling.set_min_p(0.02F);
+  sampling.set_repetition_penalty(1.3F);
+  sampling.set_frequency_penalty(0.4F);
+  sampling.set_logprobs(kLogprobs);
+  return init;
+}
+
+class Model {
+ public:
+  struct Options {
+    std::string device;
+    int threads = 1;
+    Drafter drafter;
+    bool graphs = true;
+    bool head = false;
+    int rank = 0;
+    std::unique_ptr<Exchange> exchange;  // With one, there are two ranks.
+  };
+
+  explicit Model(Options options)
+      : backend_(Unwrap(OpenDevice({options.device, options.threads}, {.deterministic = true}))) {
+    const BatchLimits limits{2, 512, 300};
+    ModelConfig config = Unwrap(ParseModelConfig(kConfig));
+    if (options.head) CHECK_OK(AddMtpHead(kConfig, config));
+    const Sharding sharding(config, options.rank, options.exchange ? 2 : 1);
+    collective_ = MakeHostCollective(std::move(options.exchange));
+    const auto source = MakeDummyWeights(1, DType::kBF16);
+    decoder_ = Unwrap(Decoder::Create(
+        config, sharding, Unwrap(LoadWeights(config, sharding, {*source}, {}, *backend_)),
+        DType::kBF16, limits, *backend_));
+    pools_ = Unwrap(CreateKvPools(*backend_, decoder_->kv_shapes(), 2 * kPages, 0));
+    runner_ =
+        Unwrap(StepRunner::Create({limits, kVocab, std::move(options.drafter), /*max_drafts=*/5},
+                                  *backend_, *decoder_, pools_));
+    if (options.graphs && backend_->accelerator() != nullptr) {
+      CHECK_OK(runner_->CaptureGraphs(*collective_));
+    }
+  }
+
+  // With `company`, another sequence is in the same batches, three tokens at a time.
+  Trace Generate(const rank::SlotInit& init, int chunk, int drafts = 0, bool company = false) {
+    Trace trace;
+    for (bool first = true; init.tokens_size() + trace.tokens.size() < init.max_length();
+         first = false) {
+      rank::StepPlan plan;
+      if (company) AddRow(plan, 1, first ? &init : nullptr, 3, 0);
+      AddRow(plan, 0, first ? &init : nullptr, chunk, drafts);
+      const rank::RowResult row = *Unwrap(runner_->Run(plan, *collective_)).rows().rbegin();
+      trace.tokens.insert(trace.tokens.end(), row.tokens().begin(), row.tokens().end());
+      for (const auto& logprobs :
+           init.sampling().has_prompt_logprobs() ? row.prompt_logprobs() : row.logprobs()) {
+        trace.logprobs.push_back(logprobs.SerializeAsString());
+      }
+      ++steps;
+      drafted += row.drafted();
+    }
+    return trace;
+  }
+
+  const GpuKvCacheSet& bindings() const { return runner_->bindings(); }
+  int64_t replays() const { return runner_->graphs().replays(); }
+  int steps = 0;
+  int drafted = 0;
+
+ private:
+  static void AddRow(rank::StepPlan& plan, int slot, const rank::SlotInit* init, int tokens,
+                     int drafts) {
+    rank::Row& row = *plan.add_rows();
+    row.set_slot(slot);
+    row.set_tokens(tokens);
+    row.set_max_drafts(drafts);
+    if (init != nullptr) *row.mutable_init() = *init;
+    for (int p = 0; p < kPages; ++p) row.add_pages(2 * p + slot);
+  }
+
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Decoder> decoder_;
+  KvPools pools_;
+  std::unique_ptr<StepRunner> runner_;
+  std::unique_ptr<Collective> collective_;
+};
+
+class StepRunnerTest : public testing::TestWithParam<std::string> {
+ protected:
+  const Trace plain_ = Model({GetParam(), 1}).Generate(Request(), kPrompt);
+};
+
+TEST_P(StepRunnerTest, ChunksThreadsAndCompanyChangeNothing) {
+  ASSERT_EQ(plain_.logprobs.size(), kLength - kPrompt);
+  for (int chunk : {1, 7, 16, 100}) {
+    EXPECT_TRUE(Model({GetParam(), 3}).Generate(Request(), chunk, 0, /*company=*/true) == plain_)
+        << chunk;
+  }
+}
+
+TEST_P(StepRunnerTest, PrefillGivesTheBitsThatDecodeGave) {
+  rank::SlotInit whole = Request();
+  whole.mutable_tokens()->Add(plain_.tokens.begin(), plain_.tokens.end());
+  whole = Request(whole.tokens());
+  whole.mutable_sampling()->set_prompt_logprobs(kLogprobs);
+  const Trace scored = Model({GetParam(), 2}).Generate(whole, kLength);
+  EXPECT_TRUE(std::ranges::equal(std::span(scored.logprobs).subspan(kPrompt - 1), plain_.logprobs));
+}
+
+// Knows what follows the prompt. A draft is wrong where `wrong` says so of its place in the output.
+Drafter Knowing(const Trace& trace, const std::function<bool(size_t)>& wrong) {
+  return [&trace, wrong](std::span<const TokenId> tokens, int limit) {
+    std::vector<TokenId> drafts(limit);
+    for (size_t i = 0, at = tokens.size() - kPrompt; i < drafts.size(); ++i, ++at) {
+      drafts[i] = (trace.tokens.at(at) + (wrong(at) ? 1 : 0)) % kVocab;
+    }
+    return drafts;
+  };
+}
+
+TEST_P(StepRunnerTest, VerifyGivesTheBitsThatDecodeGaveWithAnyDrafterAtAnyLength) {
+  for (const float temperature : {0.0F, 0.9F}) {
+    rank::SlotInit request = Request();
+    request.mutable_sampling()->set_temperature(temperature);
+    Model plain_model({GetParam(), 1});
+    const Trace plain = plain_model.Generate(request, kPrompt);
+    Model perfect({GetParam(), 2, Knowing(plain, [](size_t /*at*/) { return false; })});
+    Model wrong({GetParam(), 2, Knowing(plain, [](size_t /*at*/) { return true; })});
+    Model random({GetParam(), 2, Knowing(plain, [](size_t at) { return Mix(5, at) % 3 == 0; })});
+    Model head({.device = GetParam(), .head = true});
+    // After the first round the prompt is in the pages, as after a hit.
+    for (int drafts = 1; drafts <= 5; ++drafts, request.set_computed(kPrompt - 1)) {
+      SCOPED_TRACE(testing::Message() << drafts << " drafts at temperature " << temperature);
+      for (Model* model : {&perfect, &wrong, &random, &head}) {
+        model->steps = model->drafted = 0;
+        EXPECT_TRUE(model->Generate(request, kPrompt, drafts) == plain);
+        EXPECT_GT(model->drafted, 0);
+      }
+      EXPECT_EQ(perfect.steps, CeilDiv(kLength - kPrompt, drafts + 1));
+      EXPECT_EQ(wrong.steps, kLength - kPrompt);
+    }
+    EXPECT_GT(head.bindings().mtp.uploaded_pages(), 0);
+    EXPECT_GT(head.bindings().decode_mtp.uploaded_pages(), 0);
+  }
+}
+
+TEST_P(StepRunnerTest, RejectionsOnEachSideOfAPageEdgeChangeNothingInAMixedBatch) {
+  for (const int edge : {255, 256, 257}) {
+    Model model({GetParam(), 2, Knowing(plain_, [edge](size_t at) {
+                   return (kPrompt + at) % kPageTokens == edge % kPageTokens;
+                 })});
+    EXPECT_TRUE(model.Generate(Request(), kPrompt, 4, /*company=*/true) == plain_) << edge;
+  }
+}
+
+// Without ResetDecodeAfterMtp, `causal` would go on from the length that it had before the block.
+TEST_P(StepRunnerTest, PlainDecodeAfterADraftedBlockStartsWhereTheBlockEnded) {
+  const Drafter perfect = Knowing(plain_, [](size_t /*at*/) { return false; });
+  int calls = 0;
+  const Drafter now_and_then = [&](std::span<const TokenId> tokens, int limit) {
+    return perfect(tokens, ++calls % 3 == 0 ? limit : 0);
+  };
+  Model model({GetParam(), 2, now_and_then});
+  EXPECT_TRUE(model.Generate(Request(), kPrompt, 3) == plain_);
+  EXPECT_GT(model.drafted, 10);
+}
+
+TEST_P(StepRunnerTest, ASlotIsRebuiltFromItsTokens) {
+  rank::SlotInit resumed = Request();
+  resumed.mutable_tokens()->Add(plain_.tokens.begin(), plain_.tokens.begin() + 7);
+  EXPECT_TRUE(std::ranges::equal(Model({GetParam(), 1}).Generate(resumed, 64).tokens,
+                                 std::span(plain_.tokens).subspan(7)));
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, StepRunnerTest, testing::Values("cpu", "cuda"),
+                         [](const auto& device) { return device.param; });
+
+TEST(GraphsTest, ReplaysGiveTheTokensOfEagerPassesAsPagesAndLengthsChange) {
+  Model eager({.device = "cuda", .graphs = false});
+  Model graphed({.device = "cuda"});
+  // The steps have 21 or 19 tokens, padded to 24, and then 4.
+  EXPECT_TRUE(graphed.Generate(Request(), 18, 0, /*company=*/true) ==
+              eager.Generate(Request(), kPrompt));
+  EXPECT_EQ(eager.replays(), 0);
+  EXPECT_EQ(graphed.replays(), graphed.steps);
+}
+
+// Raises all that its rank sends by one unit in the last place.
+class NudgingExchange final : public Exchange {
+ public:
+  explicit NudgingExchange(std::unique_ptr<Exchange> real) : real_(std::move(real)) {}
+
+  float* Outbox() override { return real_->Outbox(); }
+  void Abort() override { real_->Abort(); }
+  absl::StatusOr<std::span<const float* const>> Swap(int count) override {
+    for (float& value : std::span(Outbox(), count)) value = std::nextafter(value, INFINITY);
+    return real_->Swap(count);
+  }
+
+ private:
+  const std::unique_ptr<Exchange> real_;
+};
+
+TEST(TwoRanksTest, TheyAgreeToTheBitThoughOneComputesOtherLogits) {
+  const auto run = [](bool nudges) {
+    const std::string id = RandomId();
+    const auto generate = [&](int rank) {
+      std::unique_ptr<Exchange> exchange = Unwrap(OpenSharedMemoryExchange({id, rank, 2}));
+      if (nudges && rank == 1) exchange = std::make_unique<NudgingExchange>(std::move(exchange));
+      return Model({.device = "cpu", .head = true, .rank = rank, .exchange = std::move(exchange)})
+          .Generate(Request(), 100, 3);
+    };
+    std::future<Trace> second = std::async(std::launch::async, generate, 1);
+    Trace first = generate(0);
+    EXPECT_EQ(first, second.get());
+    return first;
+  };
+  EXPECT_NE(run(true).logprobs, run(false).logprobs);
+}
+
+}  // namespace
+}  // namespace shardwell

@@ -1,0 +1,177 @@
+#include "worker/tiers/block_restorer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "base/status.h"
+
+namespace shardwell {
+namespace {
+
+constexpr size_t kMaxPrefetches = 64;
+
+const std::string& LastKey(const rank::Restore& restore) {
+  return restore.blocks().rbegin()->key();
+}
+
+}  // namespace
+
+BlockRestorer::BlockRestorer(Options options) : options_(std::move(options)) {
+  for (int i = 0; i <= options_.readers; ++i) threads_.emplace_back([this] { Serve(); });
+  threads_.emplace_back([this] { WatchDeadlines(); });
+}
+
+BlockRestorer::~BlockRestorer() {
+  DropAll();
+  const absl::MutexLock lock(mutex_);
+  closing_ = true;
+  has_task_.SignalAll();
+  has_deadline_.Signal();
+}
+
+void BlockRestorer::Start(rank::Restore restore, absl::Duration compute_time_per_block) {
+  const auto job = std::make_shared<Job>(std::move(restore), false, compute_time_per_block);
+  job->started = absl::Now();
+  job->deadline = job->started + options_.wait;
+  job->blocks.resize(job->end = job->restore.blocks_size());
+  const absl::MutexLock lock(mutex_);
+  restores_.push_back(job);
+  if (job->end == 0) return End(job);
+  prefetches_.remove_if(
+      [&](const auto& other) { return LastKey(other->restore) == LastKey(job->restore); });
+  has_task_.Signal();
+  has_deadline_.Signal();
+}
+
+void BlockRestorer::Prefetch(rank::Restore blocks) {
+  if (blocks.blocks().empty()) return;
+  const auto job = std::make_shared<Job>(std::move(blocks), true);
+  job->blocks.resize(job->end = job->restore.blocks_size());
+  const absl::MutexLock lock(mutex_);
+  if (prefetches_.size() == kMaxPrefetches) prefetches_.pop_front();
+  prefetches_.push_back(job);
+  has_task_.Signal();
+}
+
+void BlockRestorer::DropAll() {
+  const auto quiet = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return importing_ == 0; };
+  const absl::MutexLock lock(mutex_);
+  for (const auto& job : restores_) job->ended = true;
+  restores_.clear();
+  prefetches_.clear();
+  mutex_.Await(absl::Condition(&quiet));
+}
+
+std::optional<BlockRestorer::Task> BlockRestorer::TakeTask() {
+  // Most prompts are not in the store, so a job reads further ahead only as it finds blocks.
+  const auto has_next = [](const Job& job) {
+    return !job.ended && job.next < std::min(job.end, 3 * job.loaded + 2);
+  };
+  for (const auto& job : restores_) {
+    if (!has_next(*job)) continue;
+    HostTier::Found found = options_.find(job->restore.blocks(job->next));
+    if (found.block != nullptr || reading_ < options_.readers) {
+      return Task{job, job->next++, std::move(found)};
+    }
+  }
+  // One at a time, so that those of one prefix read it once.
+  if (!prefetches_.empty() && has_next(*prefetches_.front()) &&
+      reading_ < std::max(options_.readers / 2, 1)) {
+    return Task{prefetches_.front(), prefetches_.front()->next++};
+  }
+  return std::nullopt;
+}
+
+absl::Status BlockRestorer::Run(Task& task) {
+  const auto unlocked = [this](int& count, const auto& call) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    ++count;
+    has_task_.Signal();
+    mutex_.unlock();
+    auto result = call();
+    mutex_.lock();
+    --count;
+    return result;
+  };
+  Job& job = *task.job;
+  const rank::Block& block = job.restore.blocks(task.index);
+  if (job.prefetch) return unlocked(reading_, [&] { return options_.prefetch(block); });
+  HostBlockPtr bytes = std::move(task.found.block);
+  const bool from_host = bytes != nullptr && !task.found.prefetched;
+  if (bytes == nullptr) {
+    ASSIGN_OR_RETURN(bytes, unlocked(reading_, [&] { return options_.read(block); }));
+  }
+  if (job.ended || task.index >= job.end) return absl::CancelledError();
+  ++job.importing;
+  absl::Status status = unlocked(importing_, [&] { return options_.import(block, *bytes); });
+  --job.importing;
+  if (status.ok()) job.blocks[task.index] = {bytes->exact, from_host};
+  return status;
+}
+
+void BlockRestorer::Record(const Task& task, const absl::Status& status) {
+  Job& job = *task.job;
+  if (!status.ok() && task.index < job.end && !job.ended) {
+    job.end = task.index;
+    job.cause = status;
+  }
+  if (job.prefetch && status.ok()) job.blocks[task.index].emplace();
+  for (; job.loaded < job.end && job.blocks[job.loaded]; ++job.loaded) {
+    // Later restores wait for its readers, as they would have waited for its computation. A block
+    // of the host tier takes no reader, and says nothing of the store.
+    const auto own = std::ranges::find(restores_, task.job);
+    const bool from_host = job.blocks[job.loaded].value_or(Loaded()).from_host;
+    for (auto it = own; it != restores_.end() && (it == own || !from_host); ++it) {
+      (*it)->deadline += job.credit;
+    }
+  }
+  if (job.ended || job.loaded == job.end) End(task.job);
+}
+
+void BlockRestorer::End(const std::shared_ptr<Job>& job) {
+  job->ended = true;
+  job->deadline = absl::InfiniteFuture();
+  prefetches_.remove(job);
+  if (job->importing > 0 || restores_.remove(job) == 0) return;
+  Answer answer{.missed = job->restore.blocks_size() - job->loaded,
+                .cause = job->loaded == job->end ? job->cause : absl::DeadlineExceededError(""),
+                .taken = absl::Now() - job->started};
+  rank::Restored& restored = answer.restored;
+  restored.set_epoch(job->restore.epoch());
+  restored.set_id(job->restore.id());
+  restored.set_blocks(job->loaded);
+  for (int i = 0; i < job->loaded; ++i) {
+    const Loaded loaded = job->blocks[i].value_or(Loaded());
+    if (loaded.exact && restored.exact_blocks() == i) restored.set_exact_blocks(i + 1);
+    if (loaded.from_host) restored.set_host_blocks(restored.host_blocks() + 1);
+  }
+  options_.answer(answer);
+}
+
+void BlockRestorer::Serve() {
+  const absl::MutexLock lock(mutex_);
+  while (!closing_) {
+    if (std::optional<Task> task = TakeTask()) {
+      Record(*task, Run(*task));
+    } else {
+      has_task_.Wait(&mutex_);
+    }
+  }
+}
+
+void BlockRestorer::WatchDeadlines() {
+  const absl::MutexLock lock(mutex_);
+  while (!closing_) {
+    const auto first =
+        std::ranges::min_element(restores_, {}, [](const auto& job) { return job->deadline; });
+    if (first == restores_.end()) {
+      has_deadline_.Wait(&mutex_);
+    } else if ((*first)->deadline > absl::Now()) {
+      has_deadline_.WaitWithDeadline(&mutex_, (*first)->deadline);
+    } else {
+      End(std::shared_ptr(*first));  // A copy, since it is unlisted.
+    }
+  }
+}
+
+}  // namespace shardwell

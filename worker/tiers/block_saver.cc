@@ -1,0 +1,129 @@
+#include "worker/tiers/block_saver.h"
+
+#include <iterator>
+#include <utility>
+
+#include "absl/time/clock.h"
+
+namespace shardwell {
+namespace {
+
+// More blocks than a pool holds.
+constexpr size_t kMaxKnown = size_t{1} << 17;
+constexpr size_t kMaxToRefresh = 4096;
+
+}  // namespace
+
+BlockSaver::BlockSaver(Options options) : options_(std::move(options)) {
+  for (int i = 0; i < options_.writers; ++i) threads_.emplace_back([this] { WriteQueued(); });
+}
+
+BlockSaver::~BlockSaver() {
+  const absl::MutexLock lock(mutex_);
+  closing_ = true;
+  changed_.SignalAll();
+}
+
+BlockSaver::Order BlockSaver::OrderOf(const rank::Block& block) {
+  if (block.reused()) return {0, block.start(), block.key()};
+  return {block.passed() ? 2 : 1, block.start(), block.key()};
+}
+
+BlockSaver::Known& BlockSaver::KnownOf(const rank::Block& block) {
+  if (known_.size() == kMaxKnown) known_.clear();
+  return known_[block.key()];
+}
+
+bool BlockSaver::WantsAgain(const rank::Block& block) {
+  for (const int rank : {1, 2}) {
+    if (auto node = queue_.extract({rank, block.start(), block.key()})) {
+      node.key() = OrderOf(block);
+      queue_.insert(std::move(node));
+    }
+  }
+  Known& known = KnownOf(block);
+  const absl::Time now = absl::Now();
+  if (now < known.next_try || queue_.contains(OrderOf(block))) return false;
+  known.next_try = now + options_.recheck;
+  if (!known.missing && to_refresh_.size() < kMaxToRefresh) {
+    to_refresh_.push_back(block);
+    changed_.Signal();
+  }
+  return known.missing;
+}
+
+bool BlockSaver::Wants(const rank::Block& block) {
+  const absl::MutexLock lock(mutex_);
+  if (block.reused() && !WantsAgain(block)) return false;
+  if (queue_.size() + writing_ < options_.capacity) return true;
+  if (queue_.empty() || queue_.rbegin()->first < OrderOf(block)) {
+    Drop(block);
+    return false;
+  }
+  Drop(queue_.rbegin()->second.block);
+  queue_.erase(std::prev(queue_.end()));
+  return true;
+}
+
+void BlockSaver::Add(const rank::Block& block, HostBlockPtr bytes) {
+  const absl::MutexLock lock(mutex_);
+  if (bytes == nullptr) return Drop(block);
+  KnownOf(block) = {false, absl::Now() + options_.recheck};
+  queue_[OrderOf(block)] = {block, std::move(bytes)};
+  changed_.Signal();
+}
+
+void BlockSaver::NoteStored(const rank::Block& block) {
+  const absl::MutexLock lock(mutex_);
+  KnownOf(block) = {false, absl::Now() + options_.recheck};
+}
+
+// A block that has never been hit gets its second chance at once.
+void BlockSaver::Drop(const rank::Block& block) {
+  KnownOf(block) = {true, block.reused() ? absl::Now() + options_.recheck : absl::InfinitePast()};
+  options_.dropped(block);
+}
+
+void BlockSaver::RefreshNext() {
+  const rank::Block block = std::move(to_refresh_.front());
+  to_refresh_.pop_front();
+  mutex_.unlock();
+  const bool stored = options_.refresh(block);
+  mutex_.lock();
+  if (!stored) KnownOf(block) = {.missing = true};
+}
+
+bool BlockSaver::Flush(absl::Time deadline) {
+  const auto idle = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return queue_.empty() && writing_ == 0;
+  };
+  const absl::MutexLock lock(mutex_);
+  flushing_ = true;
+  changed_.SignalAll();
+  if (!mutex_.AwaitWithDeadline(absl::Condition(&idle), deadline)) return false;
+  flushing_ = false;
+  return true;
+}
+
+void BlockSaver::WriteQueued() {
+  const absl::MutexLock lock(mutex_);
+  while (!closing_) {
+    if (!to_refresh_.empty() && !flushing_) RefreshNext();
+    if (queue_.empty() || (!flushing_ && absl::Now() < next_write_)) {
+      if (closing_ || (!to_refresh_.empty() && !flushing_)) continue;
+      changed_.WaitWithDeadline(&mutex_, queue_.empty() ? absl::InfiniteFuture() : next_write_);
+      continue;
+    }
+    Queued next = std::move(queue_.extract(queue_.begin()).mapped());
+    next_write_ = absl::Now() + options_.interval;
+    ++writing_;
+    mutex_.unlock();
+    const bool saved = options_.write(next.block, *next.bytes);
+    next.bytes = nullptr;
+    mutex_.lock();
+    --writing_;
+    if (!saved) Drop(next.block);
+  }
+}
+
+}  // namespace shardwell
