@@ -15,6 +15,7 @@ cc_library(
         "cache_layout.h",
         "layer_class.h",
         "mlp.h",
+        "retention.h",
     ],
     visibility = ["//base:users"],
 )
