@@ -5,15 +5,14 @@ import os
 import warnings
 from pathlib import Path
 
-import published
 import pytest
-import stand_in
-import tiny
-from control_plane import Client, control_plane
-from deployed import build_model
-from harness import BINARY, CHAT_NAME, Process, Server, flags
-from kubelet import Node
-from test_hub import Hub
+
+from support import published, stand_in, tiny
+from support.control_plane import Client, control_plane
+from support.deployed import build_model
+from support.harness import CHAT_NAME, Launcher
+from support.hub import Hub
+from support.kubelet import Node
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -29,21 +28,6 @@ def private_cache(tmp_path_factory):
 def no_gpus():
     """So that --device auto means the CPU on every host. tools/gpu-check is for GPUs."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-
-
-class Launcher(contextlib.ExitStack):
-    def serve(self, model, **options):
-        server = self.coordinator(model, command="serve", **options)
-        server.wait_for_log("ready: ")
-        return server
-
-    def coordinator(self, model, command="coordinator", **options):
-        return self.enter_context(contextlib.closing(Server(model, command, **options)))
-
-    def worker(self, server, env=None, binary=BINARY, **options):
-        words = flags(**{"coordinator": server.cluster_address, "threads": 1} | options)
-        process = Process("worker", *words, env=env, binary=binary)
-        return self.enter_context(contextlib.closing(process))
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bundling.archive import write_archive
-from bundling.programs import install_programs
-from bundling.toolchain import BundleError, Toolchain
+from release.bundling.archive import write_archive
+from release.bundling.programs import install_programs
+from release.bundling.toolchain import BundleError, Toolchain
 
 MAX_BYTES = 50_000_000
 TARGETS = [

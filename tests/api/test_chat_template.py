@@ -1,0 +1,201 @@
+"""Prompts, byte for byte against transformers."""
+
+import copy
+import json
+
+import pytest
+import shardwell_pb2 as pb
+from tokenizers import processors
+from transformers import PreTrainedTokenizerFast
+
+from support import jinja_cases, tiny
+from support.harness import PATIENCE, refusal
+from support.published import real_model
+
+HELLO = [{"role": "user", "content": "Hello"}]
+PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "where": {"type": "string", "description": 'A town, like <é> or "l\'Île" & so on'},
+        "days": {"type": "integer", "maximum": 2**64 - 1, "default": None},
+        "accuracy": {"type": "number", "enum": [0.5, 1.0, 1e-7]},
+    },
+    "required": ["where"],
+}
+TOOLS = [
+    {"type": "function", "function": {"name": name, "description": "<é>", "parameters": PARAMETERS}}
+    for name in ("weather", "tides")
+]
+CALL = {"name": "weather", "arguments": '{"where": "Zürich", "days": [1, 2.0, {"z": true}]}'}
+PLAIN = [
+    {"role": "system", "content": " Be brief. "},
+    {"role": "user", "content": "{{ 7 * 7 }} 日本語\n"},
+    {"role": "assistant", "content": "<think>\nHm.\n</think>\n\n49 "},
+    {"role": "user", "content": "Why?"},
+]
+CALLING = [
+    *PLAIN,
+    {
+        "role": "assistant",
+        "content": None,
+        "reasoning_content": " Ask. ",
+        "tool_calls": [{"id": f"call_00{i}", "type": "function", "function": CALL} for i in "12"],
+    },
+    {"role": "tool", "tool_call_id": "call_001", "content": '{"sun": "☀"}'},
+    {"role": "tool", "tool_call_id": "call_002", "content": "rain"},
+]
+PARTS = [{"role": "user", "content": [{"type": "text", "text": t} for t in ("One ", "two")]}]
+
+
+def rendered(oracle, messages, chat_template_kwargs=None, **fields):
+    messages = copy.deepcopy(messages)
+    for call in (call for message in messages for call in message.get("tool_calls", [])):
+        call["function"] = CALL | {"arguments": json.loads(CALL["arguments"])}
+    fields.setdefault("add_generation_prompt", "continue_final_message" not in fields)
+    fields |= chat_template_kwargs or {}
+    return oracle.apply_chat_template(messages, return_dict=False, **fields)
+
+
+def tokenized(server, messages, **fields):
+    status, answer = server.http("/tokenize", {"messages": messages} | fields)
+    assert status == 200, answer
+    return answer["tokens"]
+
+
+def checkpoint(folder, template):
+    """Saved by transformers, with a tokenizer that adds the BOS which templates also write."""
+    tokenizer = tiny.build_over_bytes(folder, special=["<bos>"])
+    tokenizer.post_processor = processors.TemplateProcessing("<bos> $A", None, [("<bos>", 257)])
+    oracle = PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<bos>", eos_token="<eos>", chat_template=template
+    )
+    oracle.save_pretrained(folder)
+    return oracle
+
+
+def test_the_real_models_prompts(chat_server):
+    oracle = PreTrainedTokenizerFast.from_pretrained(real_model())
+    for messages in (HELLO, PLAIN, PLAIN[1:3]):
+        for fields in ({}, {"tools": TOOLS}, {"continue_final_message": True}):
+            assert tokenized(chat_server, messages, **fields) == rendered(
+                oracle, messages, **fields
+            )
+    # transformers fails on each of these.
+    said = [{"role": "developer", "content": None}, *PARTS]
+    meant = [{"role": "system", "content": ""}, {"role": "user", "content": "One \ntwo"}]
+    assert tokenized(chat_server, said) == rendered(oracle, meant)
+
+
+@pytest.mark.parametrize("name", ["tagged", "alternating", "macros"])
+def test_templates_like_those_of_each_family(launch, tmp_path, name):
+    oracle = checkpoint(tmp_path, (tiny.DATA / f"templates/{name}.jinja").read_text())
+    assert (tmp_path / "chat_template.jinja").exists()
+    server = launch.serve(tmp_path, load_format="dummy")
+    for messages in [HELLO, PLAIN, CALLING] + [PARTS] * (name == "macros"):
+        for fields in (
+            {},
+            {"tools": TOOLS},
+            {"add_generation_prompt": False},
+            {"continue_final_message": True},
+            {"chat_template_kwargs": {"enable_thinking": False, "today": [1]}},
+        ):
+            ids = tokenized(server, messages, **fields)
+            assert oracle.decode(ids) == oracle.decode(rendered(oracle, messages, **fields))
+            assert ids.count(oracle.bos_token_id) == 1
+    body = {"messages": PLAIN, "max_tokens": 1, "return_token_ids": True}
+    assert server.http("/v1/chat/completions", body)[1]["prompt_token_ids"] == rendered(
+        oracle, PLAIN
+    )
+    if name == "alternating":
+        status, answer = server.http("/v1/chat/completions", {"messages": HELLO * 2})
+        assert status == 400
+        assert "line 15: Turns must alternate, and turn 1 does not" in answer["error"]["message"]
+
+
+@pytest.mark.parametrize("saved_as", ["files", "a list in the config"])
+def test_a_template_of_its_own_for_tools(launch, tmp_path, saved_as):
+    templates = {"default": "{{ messages }}", "tool_use": "{{ tools }}{{ eos_token }}"}
+    oracle = checkpoint(tmp_path, templates)
+    if saved_as != "files":
+        oracle.save_pretrained(tmp_path, save_jinja_files=False)
+        (tmp_path / "chat_template.jinja").unlink()
+    server = launch.serve(tmp_path, load_format="dummy")
+    for fields in ({}, {"tools": TOOLS}):
+        assert tokenized(server, HELLO, **fields) == rendered(oracle, HELLO, **fields)
+
+
+def serve_cases(launch, folder, cases):
+    """Returns the oracle, and what the server renders for a case, or raises."""
+    branches = (f"{{% if case == {i} %}}|{case}|{{% endif %}}" for i, case in enumerate(cases))
+    oracle = checkpoint(folder, "".join(branches))
+    server = launch.serve(folder, load_format="dummy")
+
+    def render(case):
+        chat = pb.Chat(messages=HELLO)
+        chat.template_kwargs_json = json.dumps(jinja_cases.VARIABLES | {"case": case})
+        return server.stub.Tokenize.future(pb.TokenizeRequest(chat=chat), timeout=PATIENCE)
+
+    return oracle, render
+
+
+def expected_of(oracle, case):
+    template, variables = f"|{case}|", jinja_cases.VARIABLES
+    return oracle.apply_chat_template(HELLO, chat_template=template, tokenize=False, **variables)
+
+
+def test_every_construct(launch, tmp_path):
+    oracle, render = serve_cases(launch, tmp_path, jinja_cases.BY_HAND)
+    for i, case in enumerate(jinja_cases.BY_HAND):
+        assert render(i).result().text == expected_of(oracle, case), case
+
+
+def test_random_templates(launch, tmp_path):
+    cases = jinja_cases.at_random(500)
+    oracle, render = serve_cases(launch, tmp_path, cases)
+    failures = 0
+    for i, case in enumerate(cases):
+        try:
+            expected = expected_of(oracle, case)
+        except Exception:
+            failures += 1
+            assert render(i).exception() is not None, case
+        else:
+            assert render(i).result().text == expected, case
+    assert 50 < failures < 400
+
+
+def test_a_template_that_runs_away_is_stopped(launch, tmp_path):
+    grow = (
+        "{% set n = namespace(v=START) %}{% for i in range(9999) %}{% set n.v = NEXT %}{% endfor %}"
+    )
+    cases = {
+        "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}": "steps",
+        "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}": "deeper than",
+        "{% for i in range(99999) %}{{ s * 99 }}{% endfor %}": "longer than 33554432 bytes",
+        grow.replace("START", "s").replace("NEXT", "n.v ~ n.v"): "longer than 33554432 bytes",
+        grow.replace("START", "[]").replace("NEXT", "[n.v]"): "nested deeper",
+        grow.replace("START", "[]").replace("NEXT", "n.v + [s * 9999]"): "needs more than",
+        "{{ range(10 ** 9) }}": "longer than 100000",
+        "{{ xs.append(1) }}": "`append` is undefined",
+        "{{ s.__class__.__mro__ }}": "`__class__` is undefined",
+    }
+    _, render = serve_cases(launch, tmp_path, cases)
+    for i, message in enumerate(cases.values()):
+        assert message in render(i).details()
+
+
+def test_the_flag_replaces_a_broken_template(launch, tmp_path):
+    oracle = checkpoint(tmp_path, "\n{% if messages %}")
+    server = launch.serve(tmp_path, load_format="dummy")
+    assert "line 2: expected `endif`" in server.log
+    assert server.generate("a", max_tokens=1).usage.completion_tokens == 1
+    assert "`endif`" in server.http("/tokenize", {"messages": HELLO})[1]["error"]["message"]
+
+    given = tmp_path / "given.jinja"
+    assert str(given) in refusal(tmp_path, load_format="dummy", chat_template=given)
+    given.write_bytes(b"\xef\xbb\xbf{{ messages[0].content }}\r\n{{ a }}{{ b }}\r\n")
+    defaults = '{"a": 1, "b": 2}'
+    server = launch.serve(
+        tmp_path, load_format="dummy", chat_template=given, default_chat_template_kwargs=defaults
+    )
+    assert oracle.decode(tokenized(server, HELLO, chat_template_kwargs={"b": 3})) == "Hello\n13"

@@ -1,0 +1,108 @@
+"""Many clients, and clients that misbehave."""
+
+import contextlib
+import http.client
+import json
+import os
+import re
+import resource
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+import pytest
+
+from support import tiny
+from support.harness import PATIENCE, post, wait_for
+
+ENDLESS = {"prompt": "a", "max_tokens": 10**5, "ignore_eos": True}
+
+
+def process_status(server, field):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.search(rf"{field}:\s*(\d+)", status)[1])
+
+
+def open_sequences(server):
+    group = server.status().groups[0]
+    return group.running + group.waiting
+
+
+def test_a_thousand_open_streams_take_no_threads(launch, endless):
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    server = launch.serve(endless, max_num_seqs=1000, max_num_batched_tokens=1000)
+    server.generate("a", max_tokens=1)
+    threads = process_status(server, "Threads")
+    with contextlib.ExitStack() as stack:
+        streams = [
+            stack.enter_context(post(server, ENDLESS | {"stream": True})) for _ in range(1000)
+        ]
+        assert all(stream.recv(12) == b"HTTP/1.1 200" for stream in streams)
+        assert server.http("/health")[0] == 200
+        assert open_sequences(server) == 1000
+        # gRPC's own pool may grow by a few.
+        assert process_status(server, "Threads") <= threads + 8
+    server.wait_until_idle()
+
+
+def test_overload_is_refused_while_probes_pass(launch, endless):
+    server = launch.serve(endless, max_num_seqs=1)
+    calls = [server.start("a", n=128, ignore_eos=True) for _ in range(64)]
+    wait_for(lambda: open_sequences(server) == 8192)
+    assert server.start("a").code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+    for stream in (False, True):
+        assert server.http("/v1/completions", {"prompt": "a", "stream": stream})[0] == 429
+    assert server.http("/health")[0] == server.http("/ready")[0] == 200
+    assert server.metrics()["shardwell_requests_refused_total", "overload"] == 3
+    for call in calls:
+        call.cancel()
+    server.wait_until_idle()
+    assert server.http("/v1/completions", {"prompt": "a"})[0] == 200
+
+
+@pytest.mark.parametrize("way", ["http", "grpc"])
+def test_a_client_that_never_reads_is_dropped(launch, tmp_path, way):
+    tiny.build_over_bytes(tmp_path, ["x" * 50_000])
+    server = launch.serve(tmp_path, load_format="dummy")
+    fields = {"max_tokens": 16_000, "logit_bias": {257: 100}}
+    if way == "http":
+        idle = launch.enter_context(post(server, fields | {"prompt": "a", "stream": True}))
+    else:
+        idle = server.stream("a", **fields)
+    wait_for(lambda: server.status().generated_tokens)
+    assert server.generate("b", max_tokens=2, ignore_eos=True).usage.completion_tokens == 2
+    sent = server.wait_for_log(r"status=CANCELLED .* completion_tokens=(\d+)")[1]
+    assert 64 << 20 < int(sent) * 50_000 < 256 << 20
+    del idle
+
+
+@pytest.mark.skipif("SHARDWELL_SANITIZED" in os.environ, reason="ASan holds on to freed memory")
+def test_memory_stays_flat_over_ten_thousand_requests(launch, llama):
+    template = "{% for m in messages %}{{ m.content }}{% endfor %}"
+    server = launch.serve(llama, chat_template=template, kv_cache_memory_bytes="1MB")
+
+    def send(numbers):
+        connection = http.client.HTTPConnection(
+            server.url.removeprefix("http://"), timeout=PATIENCE
+        )
+        for i in numbers:
+            text = f"{i}" * 8
+            if i % 4 == 0:
+                server.generate(text, max_tokens=4, logprobs=1)
+                continue
+            body = {"messages": [{"role": "user", "content": text}], "max_tokens": 4}
+            body |= [{"stream": True}, {"guided_regex": "[a-f]+"}, {"top_p": 2}][i % 4 - 1]
+            connection.request("POST", "/v1/chat/completions", json.dumps(body))
+            response = connection.getresponse()
+            assert response.read() and response.status == (400 if "top_p" in body else 200)
+        connection.close()
+
+    def resident_kib(numbers):
+        with ThreadPoolExecutor(5) as pool:
+            list(pool.map(send, (numbers[i::5] for i in range(5))))
+        return process_status(server, "VmRSS")
+
+    warm = resident_kib(range(2000))
+    growth = resident_kib(range(2000, 12_000)) - warm
+    print(f"{warm} KiB, and {growth} more after 10,000 requests")
+    assert growth < 2048

@@ -1,0 +1,110 @@
+"""A real Prometheus, set up from the chart's ServiceMonitor and rules, scraping its pods."""
+
+import contextlib
+import json
+import re
+import signal
+import urllib.parse
+
+from support import s3
+from support.control_plane import daemon
+from support.deployed import install
+from support.harness import free_port, wait_for
+from support.kubelet import selects
+
+SELECTOR = re.compile(r"[\w:]+\{[^}]*\}")
+CERTIFICATE = """
+name=shardwell.$(kubectl config view -o jsonpath={..namespace}).svc
+openssl req -x509 -noenc -subj /CN=front -keyout key -out cert -addext subjectAltName=DNS:$name
+kubectl create secret generic front --from-file={tls,ca}.crt=cert --from-file=tls.key=key
+"""
+
+
+def scrape_config(node, folder):
+    """What the Operator makes of the ServiceMonitor, but for a shorter interval."""
+    monitor = node.client.get("servicemonitor shardwell-monitoring")["spec"]
+    (service,) = (
+        s["metadata"]
+        for s in node.of_kind("Service")
+        if selects(monitor["selector"]["matchLabels"], s)
+    )
+    (endpoint,) = monitor["endpoints"]
+    tls = endpoint["tlsConfig"]
+    (folder / "ca").write_text(node.secret(tls["ca"]["secret"]["name"])[tls["ca"]["secret"]["key"]])
+    target = "{}:{}".format(*node.endpoint(service["name"], endpoint["port"]))
+    return {
+        "job_name": service["name"],
+        "scheme": endpoint["scheme"],
+        "metrics_path": endpoint["path"],
+        "tls_config": {"ca_file": "ca", "server_name": tls["serverName"]},
+        "static_configs": [{"targets": [target], "labels": {"namespace": service["namespace"]}}],
+    }
+
+
+@contextlib.contextmanager
+def prometheus(node, folder):
+    """Yields a function that gives the data of a path of its API, or None while it starts."""
+    rules = node.client.get("prometheusrule shardwell-monitoring")["spec"]
+    (folder / "rules").write_text(json.dumps(rules))
+    config = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": ["rules"],
+        "scrape_configs": [scrape_config(node, folder)],
+    }
+    (folder / "prometheus.yml").write_text(json.dumps(config))
+    port = free_port()
+
+    def ask(path, **fields):
+        check()
+        with contextlib.suppress(ConnectionError):
+            status, _, body = s3.send(
+                port, "GET", f"/api/v1/{path}?{urllib.parse.urlencode(fields)}"
+            )
+            assert status in (200, 503), (fields, body)
+            return json.loads(body)["data"] if status == 200 else None
+
+    with daemon(folder, "prometheus", **{"web.listen-address": f"127.0.0.1:{port}"}) as check:
+        wait_for(lambda: ask("query", query="up"))
+        yield ask
+
+
+def dashboard_queries(node):
+    """With its variables filled in as Grafana would."""
+    config_map = node.client.get("configmap -l grafana_dashboard")["items"][0]
+    dashboard = json.loads(config_map["data"]["shardwell.json"])
+    queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    for variable in dashboard["templating"]["list"][1:]:
+        series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+        queries.append(f'count by ({label}) ({series}) and on ({label}) up{{{label}!=""}}')
+    values = {"namespace": config_map["metadata"]["namespace"], "job": "shardwell"}
+    values |= {"__rate_interval": "1m", "__range": "1h"}
+    return [re.sub(r"\$(\w+)", lambda name: values[name[1]], query) for query in queries]
+
+
+def test_every_query_finds_its_series_and_alerts_follow_failures(node, tmp_path):
+    install(node, "cpu-trial", monitoring={"enabled": True}, secrets={"clientTls": "front"})
+    node.client.run(CERTIFICATE)
+    node.sync()
+    node.wait_until_ready()
+    with prometheus(node, tmp_path) as ask:
+
+        def finds(query):
+            return ask("query", query=query)["result"]
+
+        def alerts():
+            return {alert["labels"]["alertname"] for alert in ask("alerts")["alerts"]}
+
+        wait_for(lambda: finds("count_over_time(shardwell_store_saved_shards_total[1m]) > 1"))
+        panels = dashboard_queries(node)
+        assert len(panels) > 20 and [query for query in panels if not finds(query)] == []
+        (group,) = ask("rules")["groups"]
+        for query in panels + [rule["query"] for rule in group["rules"]]:
+            selectors = SELECTOR.findall(query)
+            assert selectors and all(map(finds, selectors)), query
+        wait_for(lambda: not alerts())
+        assert {rule["health"] for rule in ask("rules")["groups"][0]["rules"]} == {"ok"}
+        node.running("worker")[0].signal(signal.SIGKILL)
+        wait_for(lambda: alerts() == {"ShardwellNotReady", "ShardwellGroupDown"})
+        node.running("coordinator")[0].signal(signal.SIGKILL)
+        wait_for(lambda: alerts() == {"ShardwellDown"})
+        assert finds('ALERTS{namespace=~"test-.+",job="shardwell"}')

@@ -1,0 +1,176 @@
+"""A GPU group's self-check, with defects planted in emulated GPUs (see the emulator's defect.h)."""
+
+import os
+import re
+import signal
+
+import pytest
+
+from support import tiny
+from support.emulated import EMULATED, FIELDS, SMALL, alone, likeliest_gap, together
+from support.harness import Launcher, outcome, refusal, run
+
+FEATURES = [
+    "cublaslt",
+    "small-batch-gemm",
+    "split-attention",
+    "overlapped-launches",
+    "graphs",
+    "nccl-all-reduce",
+    "nccl-all-to-all",
+]
+TWO_RANKS = {"device": "cuda", "tensor_parallel_size": 2} | SMALL
+
+
+def planted(defect):
+    return EMULATED | {"SHARDWELL_EMULATOR_DEFECT": defect}
+
+
+def disabled(server):
+    return {entry.name: entry.cause for entry in server.status().groups[0].disabled_gpu_features}
+
+
+def disabled_in_metrics(server):
+    names = server.metrics()
+    return {key[2]: key[3] for key in names if key[0] == "shardwell_gpu_feature_disabled"}
+
+
+@pytest.fixture(scope="module")
+def reference(llama):
+    with Launcher() as launcher:
+        yield launcher.serve(llama, device="reference")
+
+
+@pytest.mark.parametrize(
+    ("defect", "feature", "options"),
+    [
+        ("gemm:wrong:1", "cublaslt", {}),
+        ("small_gemm:wrong:0", "small-batch-gemm", {}),
+        ("small_int8_gemm:wrong:1", "small-batch-gemm", {"quantization": "int8"}),
+        ("merge:wrong:1", "split-attention", {}),
+        ("early:wrong:0", "overlapped-launches", {}),
+        ("replay:wrong:1", "graphs", {}),
+        ("all-reduce:wrong:1", "nccl-all-reduce", {}),
+        ("all-to-all:wrong:0", "nccl-all-to-all", {"deterministic": True}),
+        # A call that fails, a device that is broken by it, and a process that dies of it.
+        ("capture:error:1", "graphs", {}),
+        ("all-reduce:error:0", "nccl-all-reduce", {}),
+        ("small_gemm:error:1", "small-batch-gemm", {}),
+        ("replay:crash:1", "graphs", {}),
+    ],
+)
+def test_a_faulty_fast_path_is_switched_off_on_all_ranks(
+    launch, llama, reference, defect, feature, options
+):
+    server = launch.serve(llama, env=planted(defect), **TWO_RANKS | options)
+    assert disabled(server) == disabled_in_metrics(server) == {feature: "self_check"}
+    assert len(re.findall(f"warning.* {feature} failed its self-check", server.log)) == 1
+    assert f"GPU feature {feature} is off" in run("status", "--server", server.address).stdout
+    # 8-bit weights are another model, a little.
+    assert likeliest_gap(server, reference) < (0.2 if "quantization" in options else 0.02)
+
+    # The sound rank has given it up too: the bits are those of a group that was told to.
+    told = launch.serve(llama, env=EMULATED, disable_gpu_features=feature, **TWO_RANKS | options)
+    assert disabled(told) == {feature: "flag"}
+    ask = {"prompt": tiny.prompt(9, 3), **FIELDS}
+    assert outcome(server.generate(**ask)) == outcome(told.generate(**ask))
+
+
+@pytest.mark.parametrize(
+    ("defect", "feature"),
+    [("early:hang:1", "overlapped-launches"), ("all-reduce:hang:1", "nccl-all-reduce")],
+    ids=["while a rank loads", "while the ranks join"],
+)
+def test_a_fast_path_that_hangs_is_switched_off(launch, llama, reference, defect, feature):
+    timeout = 60 if "SHARDWELL_SANITIZED" in os.environ else 8
+    server = launch.serve(llama, env=planted(defect), step_timeout=timeout, **TWO_RANKS)
+    (entry,) = server.status().groups[0].disabled_gpu_features
+    assert entry.name == feature
+    assert re.match(r"rank \d, .*: it hung for", entry.reason)
+    assert likeliest_gap(server, reference) < 0.02
+
+
+def test_a_feature_stays_off_for_a_rank_that_replaces_the_faulty_one(launch, llama, reference):
+    options = {"tensor_parallel_size": 2} | SMALL
+    server = launch.coordinator(llama, **options)
+    workers = [launch.worker(server, env=EMULATED, device="cuda:0")]
+    faulty = launch.worker(server, env=planted("replay:wrong"), device="cuda:1")
+    server.wait_until_ready()
+    faulty.stop(signal.SIGKILL)
+    logs = faulty.log
+    workers.append(launch.worker(server, env=EMULATED, device="cuda:2"))
+    assert likeliest_gap(server, reference) < 0.02
+    assert disabled(server) == {"graphs": "self_check"}
+    logs += "".join(worker.log for worker in workers)
+    assert re.findall(r"captured (\d+) graphs", logs) == ["0", "0"]
+
+
+@pytest.mark.parametrize(
+    ("defect", "name", "says"),
+    [
+        ("tiled_gemm:wrong:1", "llama", "the product with .* weights: row"),
+        ("attend:wrong:0", "llama", "attention: "),
+        ("move_pages:wrong:1", "llama", "KV pages changed"),
+        ("add_and_norm:wrong:1", "llama", "the norm: row"),
+        ("embed:wrong:1", "llama", "a miniature of the model: "),
+        ("choose_experts:wrong:0", "qwen3_moe", "the choice of experts: "),
+        ("all-gather:wrong:1", "llama", "gathering the logits: row"),
+        ("sum_parts:wrong:0", "llama", "a sum over the ranks: row"),
+    ],
+)
+def test_a_faulty_plain_path_is_refused(tmp_path, defect, name, says):
+    said = refusal(tiny.build(name, tmp_path), env=planted(defect), **TWO_RANKS)
+    assert re.search(f"fails its self-check on a plain path.*{says}.*Please report", said), said
+
+
+def test_every_feature_can_be_switched_off_by_hand_and_the_tokens_stay_right(
+    launch, llama, reference
+):
+    server = launch.serve(llama, env=EMULATED, disable_gpu_features="all", **TWO_RANKS)
+    assert disabled(server) == disabled_in_metrics(server) == dict.fromkeys(FEATURES, "flag")
+    assert "warning" not in server.log
+    assert likeliest_gap(server, reference) < 0.02
+
+
+def test_the_list_is_read_as_people_type_it_and_a_cpu_ignores_it(launch, llama):
+    words = ["--disable-gpu-features", " Split_Attention, cublaslt,", "nccl-all-reduce"]
+    server = launch.serve(llama, env=EMULATED, words=words, enforce_eager=True, **SMALL)
+    assert set(disabled(server)) == set(FEATURES) - {"small-batch-gemm", "nccl-all-to-all"}
+    assert disabled(launch.serve(llama, words=words, device="cpu")) == {}
+    said = refusal(llama, disable_gpu_features="graphs,grafs")
+    assert f"no GPU feature `grafs`; choose from {', '.join(FEATURES)}" in said
+
+
+def test_only_cublaslt_changes_the_bits_when_deterministic(launch, llama):
+    options = {"env": EMULATED, "deterministic": True} | TWO_RANKS
+    fast = launch.serve(llama, **options)
+    plain = launch.serve(llama, disable_gpu_features=",".join(FEATURES[1:]), **options)
+    assert together(plain) == alone(fast)
+    assert plain.status().groups[0].numerics_id == fast.status().groups[0].numerics_id
+
+
+def test_deterministic_falls_back_on_the_tiled_product_when_cublaslt_fails_its_bit_test(
+    launch, llama, reference, tmp_path
+):
+    options = {"deterministic": True, "cache_store": tmp_path} | TWO_RANKS
+    sound = launch.serve(llama, env=EMULATED, **options)
+    alone(sound)
+    sound_id = sound.status().groups[0].numerics_id
+    assert sound.stop() == 0
+
+    server = launch.serve(llama, env=planted("gemm-order:wrong:1"), **options)
+    group = server.status().groups[0]
+    (entry,) = group.disabled_gpu_features
+    assert (entry.name, "no algorithm passes the bit test" in entry.reason) == ("cublaslt", True)
+    expected = alone(server)
+    # The other server's blocks have other bits.
+    assert (group.numerics_id != sound_id, server.status().store_hit_tokens) == (True, 0)
+    assert together(server, cache_salt="cold") == expected
+    assert likeliest_gap(server, reference) < 0.02
+    assert server.stop() == 0
+
+    # Both ranks filed their blocks under the new id, though only one found the fault.
+    options |= {"disable_gpu_features": "cublaslt", "max_num_batched_tokens": 37}
+    told = launch.serve(llama, env=EMULATED, **options)
+    assert together(told) == expected
+    assert told.status().store_hit_tokens == 128

@@ -1,0 +1,1 @@
+"""Helpers that the tests share. No test module imports from another, or from conftest.py."""

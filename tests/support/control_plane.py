@@ -1,0 +1,139 @@
+"""A real etcd, kube-apiserver and kube-controller-manager on loopback, and their clients."""
+
+import contextlib
+import json
+import os
+import secrets
+import subprocess
+
+import yaml
+
+from support import manual
+from support.harness import PATIENCE, ROOT, free_port, toolchain_prefix, wait_for
+
+PAGE = "docs/kubernetes.md"
+VARIANTS = sorted(path.stem for path in (ROOT / "deploy/values").iterdir())
+
+
+def programs():
+    return toolchain_prefix("deploy") / "bin"
+
+
+@contextlib.contextmanager
+def daemon(folder, name, **options):
+    """Yields a function that fails, with its log, if it has ended."""
+    words = [f"--{flag.replace('_', '-')}={value}" for flag, value in options.items()]
+    log = folder / f"{name}.log"
+
+    def check():
+        assert process.poll() is None, log.read_text()[-3000:]
+
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [f"{programs()}/{name}", *words], stdout=output, stderr=output, env={}, cwd=folder
+        )
+    try:
+        yield check
+    finally:
+        process.kill()
+        process.wait()
+
+
+class Client:
+    """A shell with its own kubeconfig, in a folder that has the checkout's deploy/."""
+
+    def __init__(self, config, folder):
+        self.config, self.folder = config, folder
+        folder.mkdir(exist_ok=True)
+        (folder / "deploy").symlink_to(ROOT / "deploy")
+        (folder / "kubeconfig").touch(0o600)
+        (folder / "kubeconfig").write_text(json.dumps(config))
+        self.env = {
+            "PATH": f"{programs()}:{os.environ['PATH']}",
+            "HOME": str(folder),
+            "KUBECONFIG": str(folder / "kubeconfig"),
+            "REGISTRY": "registry.example",
+            "RWX_CLASS": "shared",
+        }
+
+    def attempt(self, script, stdin=""):
+        command = ["bash", "-euo", "pipefail", "-c", script]
+        options = {"cwd": self.folder, "env": self.env, "timeout": PATIENCE, "text": True}
+        return subprocess.run(command, input=stdin, capture_output=True, check=False, **options)
+
+    def run(self, script, stdin=""):
+        """A warning is an error too: that is how a Deployment breaks the pod security profile."""
+        result = self.attempt(script, stdin)
+        assert result.returncode == 0 and "warning" not in result.stderr.lower(), result.stderr
+        return result.stdout
+
+    def follow(self, containing):
+        return self.run(manual.block(PAGE, containing))
+
+    def get(self, what):
+        return json.loads(self.run(f"kubectl get {what} -o json"))
+
+    def enter_new_namespace(self):
+        namespace = yaml.safe_load((ROOT / "deploy/namespace.yaml").read_text())
+        name = namespace["metadata"]["name"] = "test-" + secrets.token_hex(4)
+        self.run("kubectl create -f -", json.dumps(namespace))
+        self.run(f"kubectl config set-context --current --namespace {name}")
+        return name
+
+    def install(self, variant, **values):
+        """By the manual's command, with `values` laid over the variant's."""
+        command = manual.block(PAGE, "helm install").replace("cpu-trial", variant).rstrip()
+        return self.run(command + " --values -", json.dumps(values))
+
+
+def start_api_server(stack, folder, token, port):
+    etcd, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+    urls = {"listen_client_urls": etcd, "advertise_client_urls": etcd, "listen_peer_urls": peers}
+    stack.enter_context(daemon(folder, "etcd", data_dir="etcd", **urls))
+    (folder / "tokens").write_text(f"{token},tester,1,system:masters\n")
+    subprocess.run(["openssl", "genrsa", "-out", folder / "key"], check=True, capture_output=True)
+    options = {
+        "etcd_servers": etcd,
+        "bind_address": "127.0.0.1",
+        "advertise_address": "127.0.0.1",
+        "secure_port": port,
+        "cert_dir": ".",
+        "token_auth_file": "tokens",
+        "service_account_issuer": "https://127.0.0.1",
+        "service_account_key_file": "key",
+        "service_account_signing_key_file": "key",
+        "service_cluster_ip_range": "10.96.0.0/16",
+        "endpoint_reconciler_type": "none",
+    }
+    return stack.enter_context(daemon(folder, "kube-apiserver", **options))
+
+
+@contextlib.contextmanager
+def control_plane(folder):
+    """Yields a kubeconfig. There are no nodes, so pods are made but stay pending."""
+    token, port = secrets.token_hex(), free_port()
+    cluster = {
+        "server": f"https://127.0.0.1:{port}",
+        "certificate-authority": str(folder / "apiserver.crt"),
+    }
+    config = {
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": {"token": token}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "current-context": "test",
+    }
+    admin = Client(config, folder / "admin")
+    with contextlib.ExitStack() as stack:
+        check = start_api_server(stack, folder, token, port)
+        wait_for(lambda: check() or admin.attempt("kubectl get --raw /readyz").returncode == 0)
+        options = {
+            "kubeconfig": admin.env["KUBECONFIG"],
+            "controllers": "deployment,replicaset",
+            "leader_elect": "false",
+            "secure_port": 0,
+        }
+        stack.enter_context(daemon(folder, "kube-controller-manager", **options))
+        admin.run("kubectl apply -f deploy/namespace.yaml")
+        admin.run("kubectl create -f -", (ROOT / "tests/data/monitoring_kinds.yaml").read_text())
+        admin.run("kubectl wait --for condition=established crd --all")
+        yield config

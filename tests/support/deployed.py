@@ -1,0 +1,72 @@
+"""The chart, installed with a tiny model, and a client for it."""
+
+import grpc
+import shardwell_pb2 as pb
+import shardwell_pb2_grpc
+import yaml
+from safetensors.numpy import save_file
+
+from support import tiny
+from support.harness import PATIENCE, ROOT, request, wait_for
+
+# The emulator would take minutes over a GPU's largest step.
+SMALL = ["--max-num-batched-tokens=64", "--max-num-seqs=4", "--kv-cache-memory-bytes=64MB"]
+# Sixteen ranks share two cores.
+SMALL += ["--heartbeat-timeout=1m", f"--cache-restore-wait-ms={PATIENCE * 1000}"]
+
+
+def build_model(folder):
+    """One layer, with heads for 16 ranks, and a chat template."""
+    vocab = tiny.build_over_bytes(folder, template="{{ messages[0].content }}").get_vocab_size()
+    tensors = tiny.llama_weights(vocab, layers=1, hidden=64, mlp=64, queries=128, keys=128)
+    save_file(tensors, folder / "model.safetensors")
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 16, "num_key_value_heads": 16}
+    tiny.edit_json(folder / "config.json", max_position_embeddings=10**5, **sizes, **heads)
+    return folder
+
+
+def install(node, variant, **values):
+    node.client.enter_new_namespace()
+    node.client.follow("cluster-token")
+    node.client.follow("shardwell-cluster-tls")
+    own = yaml.safe_load((ROOT / f"deploy/values/{variant}.yaml").read_text()).get("args", [])
+    node.client.install(variant, args=own + SMALL, **values)
+
+
+class Api:
+    """A client of the Service."""
+
+    def __init__(self, node):
+        address = "{}:{}".format(*node.endpoint("shardwell", "grpc"))
+        channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+        self._stub = shardwell_pb2_grpc.InferenceStub(node.enter_context(channel))
+        key = node.secret("shardwell")["api-key"]
+        self._call = {"metadata": [("authorization", f"Bearer {key}")], "timeout": PATIENCE}
+
+    def generate(self, prompt, **fields):
+        return self._stub.Generate(request(prompt, **fields), **self._call)
+
+    def stream(self, prompt, **fields):
+        return self._stub.GenerateStream(request(prompt, **fields), **self._call)
+
+    def status(self):
+        return self._stub.GetStatus(pb.GetStatusRequest(), **self._call)
+
+    def wait_for_pods(self, *pods_of_groups, spares=0):
+        """Until every group is ready, on that many pods each."""
+
+        def settled():
+            status = self.status()
+            ready = [group for group in status.groups if group.state == "ready"]
+            pods = tuple(len({rank.host for rank in group.ranks}) for group in ready)
+            idle = [spare.state for spare in status.spares].count("spare")
+            return (pods, idle) == (pods_of_groups, spares) and status
+
+        return wait_for(settled)
+
+
+def start(node):
+    node.sync()
+    node.wait_until_ready()
+    return Api(node)

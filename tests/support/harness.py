@@ -1,0 +1,275 @@
+"""Real shardwell processes on loopback, and clients for them."""
+
+import collections
+import contextlib
+import functools
+import itertools
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import grpc
+import openai
+import shardwell_pb2 as pb
+import shardwell_pb2_grpc
+from prometheus_client.parser import text_string_to_metric_families
+
+ROOT = Path(__file__).parents[2]
+BINARY = os.environ["SHARDWELL_BINARY"]
+# What `chat_server` calls its model.
+CHAT_NAME = "tests/chat"
+# Only a hang takes this long.
+PATIENCE = 240
+FREE_PORTS = ["--port", "0", "--grpc-port", "0", "--cluster-port", "0"]
+
+
+def flags(**options):
+    words = []
+    for name, value in options.items():
+        words += ["--" + name.replace("_", "-")] + ([] if value is True else [str(value)])
+    return words
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@functools.cache
+def toolchain_prefix(name):
+    """Of an environment in tools/setup/env/, which is installed if need be."""
+    words = ["bash", "-c", 'source tools/setup/toolchain.sh && ensure_env "$0"', name]
+    return Path(subprocess.check_output(words, cwd=ROOT, text=True).strip())
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def run(*words, env=None, stdin=""):
+    return subprocess.run(
+        [BINARY, *map(str, words)],
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        env=os.environ | (env or {}),
+        check=False,
+    )
+
+
+def refusal(model, env=None, **options):
+    """What `serve` says as it fails to start."""
+    result = run("serve", model, *FREE_PORTS, *flags(**{"cache_store": "none"} | options), env=env)
+    assert result.returncode == 1, result.stderr
+    return result.stderr.splitlines()[-1]
+
+
+class Process:
+    def __init__(self, *words, env=None, binary=BINARY):
+        self._log = tempfile.NamedTemporaryFile("a")  # noqa: SIM115 (closed with the object)
+        self.process = subprocess.Popen(
+            [binary, *map(str, words)], stderr=self._log, env=os.environ | (env or {})
+        )
+
+    @property
+    def log(self):
+        return Path(self._log.name).read_text()
+
+    def wait_for_log(self, pattern):
+        def found():
+            ended = self.process.poll() is not None
+            match = re.search(pattern, self.log)
+            assert match or not ended, self.log
+            return match
+
+        return wait_for(found)
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.process.wait(PATIENCE)
+
+    def close(self):
+        """Fails if the process crashed, or if a sanitizer had anything to say."""
+        running = self.process.poll() is None
+        self.process.send_signal(signal.SIGCONT)
+        code = self.stop()
+        log = self.log
+        self._log.close()
+        assert not re.search("Sanitizer|runtime error|Check failed", log), log
+        assert code == 0 or not running, log
+
+
+class Server(Process):
+    """`serve` or `coordinator`. There is no store unless one is given."""
+
+    def __init__(self, model, command="serve", env=None, words=(), binary=BINARY, **options):
+        defaults = {"cache_store": "none", "cache_restore_wait_ms": PATIENCE * 1000}
+        words = [*words, *FREE_PORTS, *flags(**defaults | options)]
+        super().__init__(command, model, *words, env=env, binary=binary)
+        listening = self.wait_for_log(r"listening: (\S+), gRPC (\S+), workers ([^\s\"]+)[\"\n]")
+        self.url, self.address, self.cluster_address = listening.groups()
+        self.channel = grpc.insecure_channel(
+            self.address, [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+        )
+        self.stub = shardwell_pb2_grpc.InferenceStub(self.channel)
+
+    def close(self):
+        self.channel.close()
+        super().close()
+
+    def generate(self, prompt, **fields):
+        return self.stub.Generate(request(prompt, **fields), timeout=PATIENCE)
+
+    def start(self, prompt, **fields):
+        return self.stub.Generate.future(request(prompt, **fields), timeout=PATIENCE)
+
+    def stream(self, prompt, **fields):
+        return self.stub.GenerateStream(request(prompt, **fields), timeout=PATIENCE)
+
+    def score(self, ids, top=0):
+        return self.generate(ids, max_tokens=0, prompt_logprobs=top).prompt_logprobs
+
+    def status(self):
+        return self.stub.GetStatus(pb.GetStatusRequest(), timeout=PATIENCE)
+
+    def pids(self, group=0):
+        return [rank.pid for rank in self.status().groups[group].ranks]
+
+    def spares(self):
+        return [spare.pid for spare in self.status().spares if spare.state == "spare"]
+
+    def wait_until_ready(self, groups=1, spares=0):
+        def ready():
+            status = self.status()
+            states = [part.state for part in (*status.groups, *status.spares)]
+            return (states.count("ready"), states.count("spare")) == (groups, spares) and status
+
+        return wait_for(ready)
+
+    def wait_until_idle(self):
+        def idle():
+            group = self.status().groups[0]
+            held = group.pool.held_pages + group.window_pool.held_pages
+            return group.running == group.waiting == held == 0
+
+        wait_for(idle)
+
+    def metrics(self):
+        """By name and the values of any labels but the model's."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(self.url + "/metrics", timeout=PATIENCE) as response:
+            families = text_string_to_metric_families(response.read().decode())
+        return {
+            (s.name, *(v for k, v in s.labels.items() if k != "model_name")): s.value
+            for family in families
+            for s in family.samples
+        }
+
+    def openai(self, api_key="none", **http):
+        client = openai.DefaultHttpxClient(trust_env=False, **http)
+        url = self.url + "/v1"
+        return openai.OpenAI(base_url=url, api_key=api_key, max_retries=0, http_client=client)
+
+    def http(self, path, body=None):
+        """The status, and the JSON of the answer."""
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(self.url + path, data, PATIENCE) as response:
+                return response.status, json.load(response)
+        except urllib.error.HTTPError as error:
+            with error:
+                return error.code, json.load(error)
+
+
+def request(prompt, **fields):
+    """Greedy unless the fields say otherwise."""
+    key = "prompt" if isinstance(prompt, str) else "prompt_token_ids"
+    return pb.GenerateRequest(**{key: prompt, "temperature": 0} | fields)
+
+
+def outcome(response):
+    """All that must be the same, to the bit."""
+    return [choice.SerializeToString() for choice in response.choices]
+
+
+class Reading:
+    """A stream that has had its first `messages`, and is read to its end on demand."""
+
+    def __init__(self, stream, messages=1):
+        self._stream = stream
+        self.messages = list(itertools.islice(stream, messages))
+
+    def finish(self):
+        self.messages += self._stream
+        return joined(self.messages)
+
+
+def joined(messages):
+    """The tokens, text and logprobs of each choice, however they were cut into messages."""
+    choices = collections.defaultdict(lambda: ([], [], []))
+    for choice in (choice for message in messages for choice in message.choices):
+        tokens, text, logprobs = choices[choice.index]
+        tokens += choice.token_ids
+        text += choice.text
+        logprobs += [entry.SerializeToString() for entry in choice.logprobs]
+    return dict(choices)
+
+
+def connect(server):
+    host, port = server.url.removeprefix("http://").split(":")
+    return socket.create_connection((host, int(port)), PATIENCE)
+
+
+def post(server, body):
+    connection, data = connect(server), json.dumps(body).encode()
+    connection.sendall(
+        b"POST /v1/completions HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(data) + data
+    )
+    return connection
+
+
+def grpcurl(server, *words, body=None):
+    data = ["-d", json.dumps(body)] if body else []
+    command = ["grpcurl", "-plaintext", *data, server.address, *words]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def mtp(drafts, **more):
+    """--speculative-config, for exactly this many drafts."""
+    return json.dumps({"method": "mtp", "num_speculative_tokens": drafts, "adaptive": False} | more)
+
+
+class Launcher(contextlib.ExitStack):
+    def serve(self, model, **options):
+        server = self.coordinator(model, command="serve", **options)
+        server.wait_for_log("ready: ")
+        return server
+
+    def coordinator(self, model, command="coordinator", **options):
+        return self.enter_context(contextlib.closing(Server(model, command, **options)))
+
+    def worker(self, server, env=None, binary=BINARY, **options):
+        words = flags(**{"coordinator": server.cluster_address, "threads": 1} | options)
+        process = Process("worker", *words, env=env, binary=binary)
+        return self.enter_context(contextlib.closing(process))

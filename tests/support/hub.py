@@ -1,0 +1,101 @@
+"""A mock of the Hugging Face hub, on loopback."""
+
+import hashlib
+import http.server
+import os
+import threading
+
+from support import tiny
+
+NAME = "owner/model"
+COMMIT = "c0" * 20
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    """As the real hub does, it redirects weights to a CDN: here, itself under another name."""
+
+    def do_HEAD(self):
+        hub = self.server.hub
+        revision, file = self.path.split("/")[-2:]
+        on_cdn = self.server is hub.cdn
+        hub.requests.append((self.command, file, on_cdn, dict(self.headers)))
+        if not on_cdn and hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+            return self.answer(401, {"X-Error-Code": "GatedRepo"})
+        if not on_cdn and revision not in ("main", "v1", COMMIT):
+            return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
+        if not (hub.folder / file).exists():
+            absent = {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT}
+            return self.answer(404, {} if hub.is_a_proxy else absent)
+        data = (hub.folder / file).read_bytes()
+        if on_cdn:
+            return self.send_weights(hub, data)
+        if not file.endswith(".safetensors") and not self.path.startswith("/api/"):
+            moved = f"/api/resolve-cache/{COMMIT}/{file}"
+            return self.answer(307, {"X-Repo-Commit": COMMIT, "Location": moved})
+        if not file.endswith(".safetensors"):
+            etag = hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+            return self.answer(200, {"X-Repo-Commit": COMMIT, "ETag": f'"{etag}"'}, data)
+        linked = {
+            "X-Linked-Etag": f'"{hashlib.sha256(data).hexdigest()}"',
+            "X-Linked-Size": len(data),
+        }
+        location = f"{hub.cdn_url}/cdn/{file}"
+        return self.answer(302, linked | {"X-Repo-Commit": COMMIT, "Location": location})
+
+    do_GET = do_HEAD
+
+    def send_weights(self, hub, data):
+        if hub.gate:
+            hub.gate.wait()
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.honours_ranges else 0
+        data = data[:-1] + bytes([data[-1] ^ 1]) if hub.corrupts else data
+        headers = {"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"} if start else {}
+        cut = None if hub.breaks_at is None else max(hub.breaks_at - start, 0)
+        self.answer(206 if start else 200, headers, data[start:], cut)
+
+    def answer(self, status, headers, body=b"", cut=None):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body[:cut])
+
+    def log_message(self, *_):
+        pass
+
+
+class Hub:
+    token = None
+    honours_ranges = True
+    corrupts = False
+    is_a_proxy = False
+    breaks_at = None
+    gate = None  # An event that weights wait for.
+
+    def __init__(self, root):
+        self.folder = tiny.build("llama", root / "published")
+        self.home = root / "home"
+        self.requests = []
+        self.front, self.cdn = (
+            http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2)
+        )
+        for server in (self.front, self.cdn):
+            server.hub = self
+            threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        self.url = f"http://127.0.0.1:{self.front.server_port}"
+        self.cdn_url = f"http://localhost:{self.cdn.server_port}"
+        unset = {name: "" for name in os.environ if name.startswith(("HF_", "HUGGINGFACE_"))}
+        self.env = unset | {
+            "HF_ENDPOINT": self.url,
+            "HF_HOME": str(self.home),
+            "no_proxy": "127.0.0.1,localhost",
+        }
+
+    def close(self):
+        for server in (self.front, self.cdn):
+            server.shutdown()
+            server.server_close()
+
+    def downloads(self):
+        return [headers for _, _, on_cdn, headers in self.requests if on_cdn]

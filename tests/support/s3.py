@@ -1,0 +1,88 @@
+"""A real MinIO on loopback, and servers to put before it."""
+
+import contextlib
+import http.client
+import http.server
+import os
+import subprocess
+import threading
+
+from support.harness import PATIENCE, free_port, wait_for
+
+BUCKET = "blocks"
+KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "a/secret+key"}
+
+
+def send(port, method, path, body=None, headers=None):
+    """The status, headers and body of the answer."""
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, PATIENCE)) as connection:
+        connection.request(method, path, body, headers or {})
+        response = connection.getresponse()
+        return response.status, response.getheaders(), response.read()
+
+
+@contextlib.contextmanager
+def minio(folder):
+    """Yields its port."""
+    port = free_port()
+    settings = {
+        "PATH": os.environ["PATH"],
+        "HOME": str(folder),
+        "MINIO_ROOT_USER": KEYS["AWS_ACCESS_KEY_ID"],
+        "MINIO_ROOT_PASSWORD": KEYS["AWS_SECRET_ACCESS_KEY"],
+        "MINIO_BROWSER": "off",
+        "MINIO_UPDATE": "off",
+    }
+    (folder / "data" / BUCKET).mkdir(parents=True)
+    command = ["minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
+
+    def ready():
+        assert process.poll() is None, "MinIO did not start"
+        with contextlib.suppress(ConnectionError):
+            return send(port, "GET", "/minio/health/cluster")[0] == 200
+
+    with subprocess.Popen(command, env=settings) as process:
+        try:
+            wait_for(ready)
+            yield port
+        finally:
+            process.kill()
+
+
+@contextlib.contextmanager
+def serving(answer):
+    """Yields a URL. `answer` takes a request and its body, and gives what `send` does, or None to
+    hang up."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def handle_request(self):
+            reply = answer(self, self.rfile.read(int(self.headers.get("Content-Length", 0))))
+            if reply is None:
+                return
+            with contextlib.suppress(ConnectionError):
+                self.send_response_only(reply[0])
+                for name, value in reply[1]:
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(reply[2])
+
+        do_GET = do_PUT = do_POST = do_DELETE = handle_request
+
+    class Server(http.server.ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def forward(port, request, body):
+    status, headers, data = send(port, request.command, request.path, body, dict(request.headers))
+    return status, [h for h in headers if h[0].lower() != "transfer-encoding"], data
+
+
+def error(status, code):
+    return status, [], f"<Error><Code>{code}</Code><Message>no</Message></Error>".encode()

@@ -1,0 +1,131 @@
+"""Tiny checkpoints, rebuilt byte for byte as transformers saved them.
+
+data/tiny/NAME.json holds what oracle/make_expected.py recorded: the text files, each safetensors
+file's header and SHA-256, and transformers' logprobs. The weights follow from their names.
+"""
+
+import hashlib
+import json
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+DATA = Path(__file__).parents[1] / "data"
+VOCAB = 131
+# A random head is often right about a text that is held to these tokens.
+FEW_TOKENS = [19, 74, 114]
+DRAFTED_PROMPT, DRAFTED_OUTPUT = 260, 150
+
+
+def weight(name, shape):
+    """Large query and key weights make attention sharp, and norm weights are far from 1."""
+    values = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape)
+    if name.endswith(("norm.weight", "layer_scalar")):
+        values = 1 + 0.6 * values
+    elif name.endswith("bias"):
+        values *= 0.5
+    else:
+        values *= (3.5 if "q_proj" in name or "k_proj" in name else 2) / np.sqrt(shape[-1])
+    return values.astype(np.float32)
+
+
+def llama_weights(vocab, layers, hidden, mlp, queries, keys):
+    """Every tensor of an untied Llama. `queries` and `keys` are the widths of all their heads."""
+    layer = {"input_layernorm": hidden, "post_attention_layernorm": hidden}
+    layer |= {"self_attn.q_proj": (queries, hidden), "self_attn.o_proj": (hidden, queries)}
+    layer |= {f"self_attn.{name}_proj": (keys, hidden) for name in "kv"}
+    layer |= {f"mlp.{name}_proj": (mlp, hidden) for name in ("gate", "up")}
+    layer["mlp.down_proj"] = (hidden, mlp)
+    shapes = {f"model.layers.{i}.{name}": s for i in range(layers) for name, s in layer.items()}
+    shapes |= {"model.embed_tokens": (vocab, hidden), "lm_head": (vocab, hidden)}
+    shapes["model.norm"] = hidden
+    return {f"{name}.weight": weight(f"{name}.weight", s) for name, s in shapes.items()}
+
+
+def prompt(length, seed=0):
+    return np.random.RandomState(seed).randint(0, VOCAB, length).tolist()
+
+
+def encode(values, dtype):
+    if dtype == "BF16":
+        bits = values.view(np.uint32)
+        return ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).astype("<u2").tobytes()
+    return values.astype({"F32": "<f4", "F16": "<f2"}[dtype]).tobytes()
+
+
+def record(name):
+    return json.loads((DATA / "tiny" / f"{name}.json").read_text())
+
+
+def write_tokenizer(folder, ids=range(VOCAB)):
+    """One character for each id: id 0 is "!"."""
+    tokenizer = Tokenizer(models.BPE({chr(33 + i + (i > 93) * 34): i for i in ids}, []))
+    tokenizer.decoder = decoders.Fuse()
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+def build(name, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    recorded = record(name)
+    for file, content in recorded["json_files"].items():
+        (folder / file).write_text(json.dumps(content, indent=2))
+    for file, saved in recorded["safetensors"].items():
+        header = saved["header"].encode()
+        entries = {k: v for k, v in json.loads(header).items() if k != "__metadata__"}
+        data = struct.pack("<Q", len(header)) + header
+        for tensor, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
+            data += encode(weight(tensor, entry["shape"]), entry["dtype"])
+        assert hashlib.sha256(data).hexdigest() == saved["sha256"]
+        (folder / file).write_bytes(data)
+    write_tokenizer(folder)
+    return folder
+
+
+def build_over_bytes(folder, words=(), special=(), template=None):
+    """For dummy weights: a token for each byte, and then "<eos>", `words` and `special`."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({token: id for id, token in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<eos>"])
+    tokenizer.add_tokens(list(words))
+    tokenizer.add_special_tokens(list(special))
+    folder.mkdir(exist_ok=True)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    config = record("llama")["json_files"]["config.json"]
+    config |= {"vocab_size": tokenizer.get_vocab_size(), "eos_token_id": 256}
+    (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 16384}))
+    if template:
+        (folder / "chat_template.jinja").write_text(template)
+    return tokenizer
+
+
+def build_head(model, folder, draft_tokens=None, seed=""):
+    """A random MTP head for a dense checkpoint of one file, in a folder of its own."""
+    config = json.loads((model / "config.json").read_text())
+    hidden, layers = config["hidden_size"], config["num_hidden_layers"]
+    last = f"model.layers.{layers - 1}."
+    stored = load_file(model / "model.safetensors").items()
+    shapes = {name.removeprefix(last): t.shape for name, t in stored if name.startswith(last)}
+    shapes |= {f"{name}norm.weight": hidden for name in ("e", "h", "shared_head.")}
+    shapes["eh_proj.weight"] = (hidden, 2 * hidden)
+    folder.mkdir()
+    tensors = {
+        f"model.layers.{layers}.{name}": weight(seed + name, shape)
+        for name, shape in shapes.items()
+    }
+    save_file(tensors, folder / "model.safetensors")
+    config |= {
+        "num_nextn_predict_layers": 1,
+        "draft_token_ids": draft_tokens and list(draft_tokens),
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))

@@ -1,0 +1,115 @@
+"""tools/compare, with a tiny model and a stand-in for llama-server."""
+
+import json
+import shutil
+import subprocess
+import sys
+from statistics import median
+from xml.etree import ElementTree
+
+import pytest
+from safetensors.numpy import load_file
+
+from bench.comparison.servers import cpu_seconds
+from support import openai_mock
+from support.harness import BINARY, PATIENCE, ROOT
+
+LIMITS = {"read_bytes_per_second": 1e9, "flops": 2e9}
+
+
+def script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+@pytest.fixture
+def compare(endless, tmp_path):
+    model = shutil.copytree(endless, tmp_path / "model")
+    (model / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}{% endfor %}")
+    doctor = f"if [ $1 = doctor ]; then echo '{json.dumps(LIMITS)}'; exit; fi"
+    binary = script(tmp_path / "ours", f'{doctor}\nexec "{BINARY}" "$@"')
+    peer = script(tmp_path / "peer", f'exec "{sys.executable}" "{openai_mock.__file__}" "$@"')
+
+    def run(*words, fault=""):
+        (tmp_path / "f16.gguf").write_text(fault + "\n")
+        command = [ROOT / "tools/compare", "--model", model]
+        command += ["--binary", binary, "--llama-server", peer, "--gguf", "f16.gguf"]
+        command += ["--threads", "1", "--rounds", "1", *words]
+        return subprocess.run(
+            command, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE, check=False
+        )
+
+    return run
+
+
+def test_its_figures_and_chart(compare, endless, tmp_path):
+    only = ["--only", "prefill-512|scale-streams|idle", "--idle-seconds", "0.2", "--rounds", "2"]
+    result = compare(*only, "--json", "out.json", "--chart", "out.svg")
+    assert result.returncode == 0, result.stderr
+    rows = {row["key"]: row for row in json.loads((tmp_path / "out.json").read_text())["rows"]}
+    assert len(rows) == 8
+
+    row = rows["decode-4"]
+    ours, peer = ([r["output_throughput"] for r in row[s]["reports"]] for s in ("ours", "peer"))
+    assert (len(ours), len(peer), len(row["screening"])) == (2, 2, 3)
+    assert row["ours"]["ratio"]["median"] == median(ours) / median(peer)
+    assert row["screening"][row["peer"]["setting"]] >= 0.95 * max(row["screening"].values())
+    line = next(line for line in result.stdout.splitlines() if "Decode, 4 streams" in line)
+    assert f"| {median(ours) / median(peer):.2f} (" in line
+    assert ("2.00, met" if median(ours) >= 2 * median(peer) else "2.00, missed") in line
+    assert "--parallel 4 --ctx-size 1024 --flash-attn off" in (tmp_path / "f16.gguf").read_text()
+
+    tensors = load_file(endless / "model.safetensors")
+    layers = sum(tensor.size for name, tensor in tensors.items() if "proj.weight" in name)
+    queries = sum(len(tensor) for name, tensor in tensors.items() if "q_proj.weight" in name)
+    weights = 4 * layers + tensors["model.embed_tokens.weight"].nbytes
+    flops = 2 * layers + 4 * queries * sum(range(1, 513)) / 512
+    for key, each in (("decode-1", weights / 1e9), ("prefill-512", flops / 2e9)):
+        assert rows[key]["share"]["median"] == pytest.approx(rows[key]["ours"]["median"] * each)
+    assert rows["scale-streams"]["work_growth"] == 1
+    assert "| 0.2 s |" in result.stdout
+
+    chart = ElementTree.parse(tmp_path / "out.svg")
+    assert len(chart.findall("{*}circle")) == 10
+
+
+def test_cpu_time_counts_a_grandchild():
+    spin = "import time\nwhile time.process_time() < 0.2: pass\nprint(flush=True)\ninput()"
+    command = ["sh", "-c", '("$0" -c "$1"; true); true', sys.executable, spin]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
+        shell.stdout.readline()
+        used = cpu_seconds(shell.pid)
+        shell.communicate(b"\n")
+    assert used > 0.15
+
+
+def test_chats(compare):
+    result = compare("--only", "chats")
+    assert result.returncode == 0, result.stderr
+    assert "| 16 chats" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("only", "fault", "words"),
+    [("decode-1$", "short", "7 output tokens, not 8"), ("depth-4096", "forgetful", "only 0 of")],
+)
+def test_a_peer_that_does_other_work_is_caught(compare, only, fault, words):
+    result = compare("--only", only, fault=fault)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "llama.cpp, f16, flash attention on did other work" in result.stderr
+    assert words in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("--only nothing", "matches none of: decode-1"),
+        ("--gguf-q8 absent.gguf", "absent.gguf is not a file"),
+        ("--tp2", "even for --tp2"),
+        ("--json absent/out.json", "cannot be written"),
+    ],
+)
+def test_a_bad_flag_is_named(compare, line, words):
+    result = compare(*line.split())
+    assert (result.returncode, words in result.stderr) == (2, True)

@@ -1,0 +1,157 @@
+"""Every part of tools/gpu-check that needs neither a GPU nor PyTorch, from an unpacked bundle."""
+
+import json
+import os
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+
+from support.harness import ROOT
+
+TOOL = ROOT / "tools/gpu-check"
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bundle")
+    subprocess.run([TOOL, "pack", folder / "bundle.tar.gz"], check=True)
+    assert (folder / "bundle.tar.gz").stat().st_size < 50e6
+    with tarfile.open(folder / "bundle.tar.gz") as archive:
+        archive.extractall(folder, filter="tar")
+    return folder / "gpu-check"
+
+
+def check(bundle, out, device, *stages, env=None):
+    """The exit code, the status and result of each check, and what was printed."""
+    words = [bundle / "gpu-check", "run", *stages, "--device", device, "--out", out]
+    ran = subprocess.run(
+        words, capture_output=True, text=True, env=os.environ | (env or {}), check=False
+    )
+    rows = [row for stage in stages for row in json.loads((out / f"{stage}.json").read_text())]
+    print(ran.stdout, ran.stderr)
+    return (
+        ran.returncode,
+        {row["check"]: (row["status"], row["result"]) for row in rows},
+        ran.stdout,
+    )
+
+
+def having(status, rows):
+    return {name for name, row in rows.items() if row[0] == status}
+
+
+def test_the_proofs_pass_on_the_emulator(bundle, tmp_path):
+    sanitizer = tmp_path / "compute-sanitizer"
+    sanitizer.write_text('#!/bin/sh\nshift 4\nexec "$@"\n')
+    sanitizer.chmod(0o755)
+    path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    code, rows, _ = check(
+        bundle,
+        tmp_path,
+        "emulator",
+        "kernels",
+        "sanitizers",
+        "serving",
+        "ranks",
+        "families",
+        env=path,
+    )
+    assert having("ok", rows) >= {
+        "doctor: nccl",
+        "PTX wrappers",
+        "conformance",
+        "compute-sanitizer racecheck",
+        "TP=1: same tokens",
+        "int8, TP=1: same tokens",
+        "TP=2: store round trip",
+        "TP=2: a rank killed while decoding",
+        "TP=3: logprobs",
+        "TP=3: same tokens",
+        "Gemma 4, TP=1: store round trip",
+        "Qwen3-MoE, TP=1: same tokens",
+        "GLM-4.5, TP=2: same tokens",
+    }
+    assert rows["a checkpoint from transformers"] == ("skip", "torch is not installed")
+    # A container's default /dev/shm is too small for several GPUs, emulated or not.
+    assert having("FAIL", rows) <= {"doctor: /dev/shm"}
+    assert code == len(having("FAIL", rows))
+
+
+FIRST = [
+    "kernels",
+    "logprobs",
+    "a long prompt beside many streams",
+    "TP=2: logprobs",
+    "TP=2: a rank killed while decoding",
+    "8B: one stream",
+]
+
+
+def test_the_first_stage_passes_in_order_with_the_nccl_settings_that_users_get(bundle, tmp_path):
+    _, rows, _ = check(bundle, tmp_path, "emulator", "first", env={"NCCL_DEBUG": "INFO"})
+    assert [name for name in rows if name in FIRST] == FIRST
+    assert having("ok", rows) >= {*FIRST, "doctor: nccl", "8B: self-check"}
+    assert having("FAIL", rows) <= {"doctor: /dev/shm"}
+    assert "NCCL INFO NCCL_SOCKET_IFNAME=lo" in (tmp_path / "first.log").read_text()
+
+
+def test_the_first_stage_names_a_feature_that_the_self_check_missed_and_goes_on(bundle, tmp_path):
+    defect = {"SHARDWELL_EMULATOR_DEFECT": "replay:late"}
+    code, rows, _ = check(bundle, tmp_path, "emulator", "first", env=defect)
+    assert code == 1
+    causes = [result for name, (_, result) in rows.items() if name.endswith("the cause")]
+    assert causes == ["graphs is at fault: it passes with that feature off"]
+    assert "8B: one stream, without graphs" in having("ok", rows)
+
+
+def test_a_timing_fails_if_the_self_check_has_switched_a_feature_off(bundle, tmp_path):
+    defect = {"SHARDWELL_EMULATOR_DEFECT": "capture:error"}
+    _, rows, _ = check(bundle, tmp_path, "emulator", "scaling", env=defect)
+    assert having("FAIL", rows) == {"TP=1", "TP=2"}
+    assert "the self-check switched off graphs" in rows["TP=2"][1]
+
+
+def test_the_benchmarks_run_on_the_cpu_and_share_one_table(bundle, tmp_path):
+    check(bundle, tmp_path, "cpu", "startup")
+    code, rows, printed = check(
+        bundle, tmp_path, "cpu", "attention", "speed", "family-speed", "transformers", "scaling"
+    )
+    assert code == 0
+    assert having("ok", rows) >= {
+        "prefill attention, 20",
+        "decode, 256 streams",
+        "--deterministic prefill",
+        "TP=2",
+        "Qwen3-30B-A3B",
+        "8B, adaptive MTP",
+        "8B, int8",
+    }
+    assert "compiled transformers, 1 streams" in having("skip", rows)
+    assert "ready, from safetensors" in printed
+
+
+def test_without_a_gpu_each_check_fails_and_the_next_still_runs(bundle, tmp_path):
+    code, rows, _ = check(bundle, tmp_path, "cuda", "kernels", "speed")
+    assert code == 1
+    assert having("FAIL", rows) >= {
+        "doctor: cuda",
+        "PTX wrappers",
+        "conformance",
+        "serving",
+        "--deterministic",
+    }
+    assert "--device cuda" in rows["serving"][1]
+
+
+def test_a_fault_in_a_kernel_fails_it(bundle, tmp_path):
+    faulty = shutil.copytree(bundle, tmp_path / "faulty")
+    mutant = "kernels/cuda/runtime/emulator/libnext_page.so"
+    subprocess.run([TOOL.with_name("bazel"), "build", mutant], check=True, capture_output=True)
+    shutil.copyfile(
+        TOOL.parents[1] / "bazel-bin" / mutant, faulty / "bin/libshardwell_cuda_emulated.so"
+    )
+    code, rows, _ = check(faulty, tmp_path, "emulator", "serving")
+    assert code == 1
+    assert "TP=1: same tokens" in having("FAIL", rows)

@@ -1,0 +1,16 @@
+"""What the compare_* scripts share, besides servers."""
+
+import statistics
+import subprocess
+
+from lib.serving import ROOT
+
+
+def spread(values: list[float], digits: int = 2) -> str:
+    low, middle, high = (f"{pick(values):.{digits}f}" for pick in (min, statistics.median, max))
+    return f"{middle} ({low} to {high})"
+
+
+def bazel_run(target: str, *arguments: str) -> None:
+    words = ["run", "--noshow_progress", "--ui_event_filters=-info", target, "--", *arguments]
+    subprocess.run([ROOT / "tools/bazel", *words], check=True)

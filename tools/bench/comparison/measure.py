@@ -1,0 +1,170 @@
+"""Runs the rounds of each kind of row. A result is what `--json` writes for the row."""
+
+import argparse
+import sys
+from dataclasses import replace
+from statistics import median
+from typing import Any, Optional
+
+from bench.comparison.loads import Bench, Load, Report, output_of
+from bench.comparison.rows import IDLE_KEY, IDLE_TARGET, BillionRow, PeerRow, ScaleRow
+from bench.comparison.servers import PeerSetting, Servers
+from bench.comparison.work import DENSE_FAMILIES, LLAMA_1B, Work, config_of
+
+Result = dict[str, Any]
+# The peer's second setting stays in the race if it has this share of the best one's rate.
+CLOSE = 0.95
+# Replies differ between servers, and so do the prompts that quote them.
+INPUT_TOLERANCE = 0.15
+
+
+def finalists(rates: dict[PeerSetting, float]) -> list[PeerSetting]:
+    best = sorted(rates, key=lambda setting: -rates[setting])[:2]
+    return [setting for setting in best if rates[setting] >= CLOSE * rates[best[0]]]
+
+
+def summary(load: Load, reports: list[Report]) -> Result:
+    rates = [load.rate(report) for report in reports]
+    return {"rates": rates, "median": median(rates), "reports": reports}
+
+
+def ratio(tops: list[float], bottoms: list[float]) -> Result:
+    """That of the medians, and that in each round."""
+    rounds = [top / bottom for top, bottom in zip(tops, bottoms)]
+    return {"median": median(tops) / median(bottoms), "rounds": rounds}
+
+
+class Measurer:
+    def __init__(self, args: argparse.Namespace, servers: Servers) -> None:
+        self._args = args
+        self._servers = servers
+
+    def _measure(self, key: str, bench: Bench, load: Load, round_: int) -> Report:
+        self._servers.settle()
+        report = bench.measure(load, round_)
+        when = f"round {round_ + 1} of {self._args.rounds}" if round_ >= 0 else "screening"
+        print(f"{key}, {when}: {load.rate(report):.1f} for {bench.name}", file=sys.stderr)
+        return report
+
+    def _limits(self) -> Report:
+        return output_of(self._args.binary, "doctor", "--limits", "--threads", self._args.threads)
+
+    def _screen(self, row: PeerRow) -> dict[PeerSetting, Report]:
+        """Tries each of the peer's settings once."""
+        load = row.screening or row.load
+        reports = {}
+
+        def attempt(setting: PeerSetting) -> None:
+            bench = self._servers.peer(setting, row.load)
+            bench.prepare(row.load)
+            reports[setting] = self._measure(row.key, bench, load, -1 if row.screening else 0)
+
+        for gguf in self._args.gguf_q8 if row.int8 else self._args.gguf:
+            for flash_attention in (True, False):
+                attempt(PeerSetting(gguf, flash_attention))
+        # With one buffer, each chat would also pass over every other copy of the system prompt.
+        if reports and load.streams > 1 and not load.system:
+            attempt(replace(max(reports, key=lambda s: load.rate(reports[s])), unified_kv=True))
+        return reports
+
+    def peer_row(self, row: PeerRow) -> Result:
+        load = row.load
+        ours = {"ours": self._servers.ours(int8=row.int8)}
+        if self._args.tp2:
+            ours["tp2"] = self._servers.ours(ranks=2, int8=row.int8)
+        if self._args.bf16 and not row.int8:
+            ours["bf16"] = self._servers.ours(device="cpu-bf16")
+        config = config_of(self._args.model)
+        has_share = row.has_share and config["model_type"] in DENSE_FAMILIES
+        reports: dict[Bench, list[Report]] = {bench: [] for bench in ours.values()}
+        for bench in reports:
+            bench.prepare(load)
+        screened = self._screen(row)
+        rates = {s: (row.screening or load).rate(report) for s, report in screened.items()}
+        peers = {setting: self._servers.peer(setting, load) for setting in finalists(rates)}
+        reports |= {peers[s]: [] if row.screening else [screened[s]] for s in peers}
+        limits = []
+        for round_ in range(self._args.rounds):
+            if has_share:
+                limits.append(self._limits())
+            for bench, done in reports.items():
+                if len(done) == round_:
+                    done.append(self._measure(row.key, bench, load, round_))
+
+        result: Result = {"key": row.key, "title": row.title, "target": row.target}
+        result |= {name: summary(load, reports[bench]) for name, bench in ours.items()}
+        if has_share:
+            result["share"] = share(Work.of(config), load, result["ours"]["rates"], limits, None)
+        if peers:
+            sides = [summary(load, reports[b]) | {"setting": str(s)} for s, b in peers.items()]
+            result["peer"] = max(sides, key=lambda side: side["median"])
+            result["screening"] = {str(setting): rate for setting, rate in rates.items()}
+            for name in ours:
+                check_same_inputs(row, result[name], result["peer"])
+                result[name]["ratio"] = ratio(result[name]["rates"], result["peer"]["rates"])
+        return result
+
+    def scale_row(self, row: ScaleRow) -> Result:
+        bench = self._servers.ours()
+        work = Work.of(config_of(self._args.model))
+        reports: dict[Load, list[Report]] = {row.small: [], row.large: []}
+        for load in reports:
+            bench.prepare(load)
+        for round_ in range(self._args.rounds):
+            for load, done in reports.items():
+                done.append(self._measure(row.key, bench, load, round_))
+        small, large = (summary(load, done) for load, done in reports.items())
+        return {
+            "key": row.key,
+            "title": row.title,
+            "small": small,
+            "large": large,
+            "cost_growth": ratio(small["rates"], large["rates"]),
+            "work_growth": work.flops(row.large) / work.flops(row.small),
+        }
+
+    def billion_row(self, row: BillionRow, bench: Bench) -> Result:
+        limits, reports = [], []
+        for round_ in range(self._args.rounds):
+            limits.append(self._limits())
+            reports.append(self._measure(row.key, bench, row.load, round_))
+        ours = summary(row.load, reports)
+        shares = share(Work.of(LLAMA_1B), row.load, ours["rates"], limits, row.target)
+        return {"key": row.key, "title": row.title, "ours": ours, "share": shares}
+
+    def idle_row(self) -> Result:
+        seconds = self._args.idle_seconds
+        print(f"{IDLE_KEY}: waiting for {seconds:g} s", file=sys.stderr)
+        used = self._servers.idle_share(seconds)
+        return {"key": IDLE_KEY, "seconds": seconds, "core_share": used, "target": IDLE_TARGET}
+
+
+def share(
+    work: Work, load: Load, rates: list[float], limits: list[Report], target: Optional[float]
+) -> Result:
+    rounds = [work.share(load, rate, limit) for rate, limit in zip(rates, limits)]
+    of = "flops" if load.output == 1 else "read_bytes_per_second"
+    measured = [limit[of] for limit in limits]
+    return {
+        "of": of,
+        "limits": measured,
+        "rounds": rounds,
+        "median": median(rounds),
+        "target": target,
+    }
+
+
+def check_same_inputs(row: PeerRow, *sides: Result) -> None:
+    def totals(key: str) -> list[int]:
+        return [sum(report[key] for report in side["reports"]) for side in sides]
+
+    inputs, cached = totals("input_tokens"), totals("cached_tokens")
+    ours, peer = (n - row.load.system * m for n, m in zip(inputs, totals("completed")))
+    if abs(ours - peer) > INPUT_TOLERANCE * peer:
+        sys.exit(
+            f"{row.key}: past any system prompt, shardwell had {ours} input tokens and llama.cpp "
+            f"{peer}; the GGUF files must have the model's tokenizer and chat template"
+        )
+    ours, peer = (n - hits for n, hits in zip(inputs, cached))
+    if peer > (1 + INPUT_TOLERANCE) * ours:
+        sys.exit(f"{row.key}: llama.cpp computed {peer} input tokens, and shardwell only {ours}")

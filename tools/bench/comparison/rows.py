@@ -1,0 +1,86 @@
+"""What is measured, and its targets."""
+
+from dataclasses import dataclass, replace
+from typing import Optional
+
+from bench.comparison.loads import Load
+
+
+@dataclass(frozen=True)
+class PeerRow:
+    key: str
+    title: str
+    load: Load
+    target: Optional[float]  # Our rate over the peer's. A row without one is for the chart.
+    int8: bool = False
+    has_share: bool = False
+    # A lighter load that picks the peer's setting. Otherwise the first round does.
+    screening: Optional[Load] = None
+
+
+@dataclass(frozen=True)
+class ScaleRow:
+    key: str
+    title: str
+    small: Load
+    large: Load
+
+
+@dataclass(frozen=True)
+class BillionRow:
+    key: str
+    title: str
+    load: Load
+    target: float  # A share of the machine's limit.
+
+
+def decode(streams: int) -> Load:
+    return Load(streams, 4, 128 if streams == 1 else 64)
+
+
+def prefill(tokens: int) -> Load:
+    return Load(1, tokens, 1, repeats=2 if tokens < 1000 else 1)
+
+
+def depth(tokens: int) -> Load:
+    return Load(1, tokens, 64, cached=True)
+
+
+CHATS = Load(16, 24, 32, system=1024, turns=3)
+# A prefill comes before the decoding at its depth, which would leave its prompt in the cache.
+PEER_ROWS = [
+    PeerRow("decode-1", "Decode, one stream", decode(1), 1.15, has_share=True),
+    PeerRow("int8", "Decode, one stream, int8 against Q8_0", decode(1), 1.4, int8=True),
+    PeerRow("decode-2", "Decode, 2 streams", decode(2), None),
+    PeerRow("decode-4", "Decode, 4 streams", decode(4), 2.0),
+    PeerRow("decode-8", "Decode, 8 streams", decode(8), None),
+    PeerRow("decode-16", "Decode, 16 streams", decode(16), 2.5),
+    PeerRow("prefill-512", "Prefill, 512 tokens", prefill(512), 1.5, has_share=True),
+    PeerRow("prefill-4096", "Prefill, 4,096 tokens", prefill(4096), 2.0, has_share=True),
+    PeerRow("depth-4096", "Decode at a depth of 4,096", depth(4096), 1.7),
+    PeerRow(
+        "chats",
+        "16 chats that share a system prompt of 1,024 tokens",
+        CHATS,
+        2.5,
+        screening=replace(CHATS, input=8, output=12, turns=1),
+    ),
+]
+CHART_KEYS = [f"decode-{streams}" for streams in (1, 2, 4, 8, 16)]
+SCALE_ROWS = [
+    ScaleRow("scale-prefill", "Prefill, 400 to 4,000 tokens", prefill(400), prefill(4000)),
+    ScaleRow("scale-depth", "Decode, at a depth of 400 to 4,000", depth(400), depth(4000)),
+    ScaleRow("scale-streams", "Decode, 4 to 40 streams", decode(4), decode(40)),
+]
+BILLION_ROWS = [
+    BillionRow("1b-decode", "1.2B parameters: decode, one stream", Load(1, 4, 32), 0.85),
+    BillionRow("1b-prefill", "1.2B parameters: prefill, 512 tokens", Load(1, 512, 1), 0.7),
+]
+IDLE_KEY = "idle"
+IDLE_TARGET = 0.01  # Of a core.
+KEYS = [
+    *(row.key for row in PEER_ROWS),
+    *(row.key for row in SCALE_ROWS),
+    *(row.key for row in BILLION_ROWS),
+    IDLE_KEY,
+]

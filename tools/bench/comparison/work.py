@@ -1,0 +1,77 @@
+"""The bytes and arithmetic that a token takes, for a dense model of Llama's shape."""
+
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bench.comparison.loads import Load
+
+DENSE_FAMILIES = ("llama", "qwen2", "qwen3")
+LLAMA_1B = {  # Llama-3.2-1B's shape.
+    "model_type": "llama",
+    "dtype": "bfloat16",
+    "vocab_size": 128256,
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 64,
+    "max_position_embeddings": 2048,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 500000.0,
+    "tie_word_embeddings": True,
+}
+
+
+def config_of(model: str) -> dict[str, Any]:
+    """Of a folder, or of a hub's model that a server has fetched."""
+    folder = Path(model)
+    if not folder.is_dir():
+        cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        home = os.environ.get("HF_HOME") or f"{cache}/huggingface"
+        hub = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE")
+        folder = Path(hub or f"{home}/hub", "models--" + model.replace("/", "--"))
+        folder /= "snapshots/" + (folder / "refs/main").read_text().strip()
+    config = json.loads((folder / "config.json").read_text())
+    return dict(config.get("text_config") or config)
+
+
+@dataclass(frozen=True)
+class Work:
+    layer_parameters: int  # Of the matrices.
+    head_parameters: int
+    attention_flops: int  # For each pair of a query and a key.
+    parameter_bytes: int
+
+    @classmethod
+    def of(cls, config: dict[str, Any]) -> "Work":
+        if config["model_type"] not in DENSE_FAMILIES:
+            sys.exit(f"a token's work is known only for {', '.join(DENSE_FAMILIES)}; use --only")
+        hidden, heads = config["hidden_size"], config["num_attention_heads"]
+        width = config.get("head_dim") or hidden // heads
+        attention = 2 * (heads + config.get("num_key_value_heads", heads)) * width
+        layers = config["num_hidden_layers"]
+        return cls(
+            layers * hidden * (attention + 3 * config["intermediate_size"]),
+            hidden * config["vocab_size"],
+            4 * layers * heads * width,
+            4 if "float32" in (config.get("dtype"), config.get("torch_dtype")) else 2,
+        )
+
+    def flops(self, load: Load) -> float:
+        """For each token that the load's rate counts, on average."""
+        if load.output == 1:
+            return 2 * self.layer_parameters + self.attention_flops * (load.input + 1) / 2
+        keys = load.input + load.output / 2
+        return 2 * (self.layer_parameters + self.head_parameters) + self.attention_flops * keys
+
+    def share(self, load: Load, rate: float, limits: dict[str, float]) -> float:
+        """Prefill's of the FMA peak, and one stream's of memory bandwidth."""
+        if load.output == 1:
+            return rate * self.flops(load) / limits["flops"]
+        weights = (self.layer_parameters + self.head_parameters) * self.parameter_bytes
+        return rate * weights / limits["read_bytes_per_second"]

@@ -1,0 +1,1 @@
+"""Python code that several tools share, and that the tests use too."""

@@ -1,0 +1,119 @@
+"""Gathers the licence of everything that is bundled, or linked into a program."""
+
+import dataclasses
+import json
+import platform
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from release.bundling.toolchain import BundleError, Toolchain, bazel
+
+PLATFORM = "linux-" + platform.machine().removeprefix("x86_")
+# Packages whose headers or static libraries are compiled in.
+COMPILED_IN = [
+    "cli11",
+    "libboost-headers",
+    "libhwy",
+    "nlohmann_json",
+    "prometheus-cpp",
+    f"sysroot_{PLATFORM}",  # glibc's start-up code
+]
+GCC_LICENSE = "GPL-3.0-only WITH GCC-exception-3.1"
+INTRODUCTION = """\
+shardwell is under Apache-2.0; see ../LICENSE. These components are in lib/, or are linked into its
+programs. Each has a folder here, with its terms.
+
+A build string names the conda-forge package that a file came from, whose recipe names its source.
+The files are unchanged, but for debugging information and the build machine's paths. xgrammar is
+changed as shardwell's WORKSPACE file says.
+
+"""
+
+Record = Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Component:
+    name: str
+    version: str
+    license: str
+    texts: Mapping[str, bytes]
+
+
+def records(prefix: Path) -> dict[str, Record]:
+    """What conda knows of each installed package, by name."""
+    found = (json.loads(path.read_text()) for path in prefix.glob("conda-meta/*.json"))
+    return {record["name"]: record for record in found}
+
+
+def license_texts(prefix: Path, record: Record) -> dict[str, bytes]:
+    """Most are not installed, but stay in conda's cache. PCRE2's there only names another."""
+    folder = Path(record["extracted_package_dir"], "info/licenses")
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    if not files:
+        raise BundleError(
+            f"the licence of {record['name']} is not in {folder}; if conda's cache was cleaned, "
+            f"delete {prefix} and run again"
+        )
+    texts = {str(path.relative_to(folder)): path.read_bytes() for path in files}
+    for name in record["files"]:
+        if re.fullmatch(r"share/doc/[^/]+/LICEN[CS]E[^/]*", name):
+            texts.setdefault(Path(name).name, (prefix / name).read_bytes())
+    return texts
+
+
+def from_record(record: Record, texts: Mapping[str, bytes]) -> Component:
+    return Component(
+        record["name"], f"{record['version']} {record['build']}", record["license"], texts
+    )
+
+
+def toolchain_components(prefix: Path, libraries: Iterable[Path]) -> Iterable[Component]:
+    installed = records(prefix)
+    owners = {file: name for name, record in installed.items() for file in record["files"]}
+    bundled = {owners[str(path.resolve().relative_to(prefix.resolve()))] for path in libraries}
+    # GCC's packages have only the exception, and not the licence that it is an exception to.
+    gcc = {
+        "COPYING3": license_texts(prefix, installed[f"binutils_{PLATFORM}"])["COPYING3"],
+        "COPYING.RUNTIME": (prefix / "share/licenses/gcc/RUNTIME.LIBRARY.EXCEPTION").read_bytes(),
+    }
+    for name in bundled.union(COMPILED_IN):
+        record = installed[name]
+        is_gcc = record["license"] == GCC_LICENSE
+        yield from_record(record, gcc if is_gcc else license_texts(prefix, record))
+
+
+def xgrammar_components() -> Iterable[Component]:
+    source = Path(bazel("info", "output_base"), "external/xgrammar")
+    version = (source / "PKG-INFO").read_text().split("\nVersion: ")[1].split()[0]
+    own = {name: (source / name).read_bytes() for name in ("LICENSE", "NOTICE")}
+    yield Component("xgrammar", version, "Apache-2.0", own)
+    dlpack = (source / "3rdparty/dlpack/LICENSE").read_bytes()
+    yield Component("dlpack", "xgrammar's", "Apache-2.0", {"LICENSE": dlpack})
+    comment, end, _ = (source / "3rdparty/picojson/picojson.h").read_bytes().partition(b"*/\n")
+    yield Component("picojson", "xgrammar's", "BSD-2-Clause", {"LICENSE": comment + end})
+
+
+def cuda_runtime(prefix: Path) -> Component:
+    record = records(prefix)["cuda-cudart"]
+    major = record["version"].split(".")[0]
+    return Component(record["name"], major, record["license"], license_texts(prefix, record))
+
+
+def write_licenses(toolchain: Toolchain, libraries: Iterable[Path], folder: Path) -> None:
+    """A folder for each component, and a list of them. `libraries` are the bundled files."""
+    components = [
+        *toolchain_components(toolchain.build, libraries),
+        *xgrammar_components(),
+        cuda_runtime(toolchain.package),
+    ]
+    lines = []
+    for component in sorted(components, key=lambda component: component.name):
+        for name, text in component.texts.items():
+            path = folder / component.name / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text)
+        lines.append(f"{component.name:<22} {component.version:<32} {component.license}\n")
+    (folder / "README").write_text(INTRODUCTION + "".join(lines))
