@@ -8,8 +8,6 @@
 namespace shardwell {
 namespace {
 
-constexpr DType kAll[] = {DType::kF32, DType::kF16, DType::kBF16};
-
 // Without F16C, which not every x86 CPU has, the compiler's own conversion is a slow library call.
 void WidenF16(const void* from, void* to, size_t count) {
   static const auto* const kValues = [] {
@@ -51,25 +49,15 @@ void ConvertFrom(const void* from, void* to, DType to_type, size_t count) {
 
 }  // namespace
 
-std::string_view DTypeName(DType dtype) {
-  constexpr std::string_view kNames[] = {"float32", "float16", "bfloat16"};
-  return kNames[static_cast<int>(dtype)];
-}
-
-std::string_view SafetensorsName(DType dtype) {
-  constexpr std::string_view kNames[] = {"F32", "F16", "BF16"};
-  return kNames[static_cast<int>(dtype)];
-}
-
 std::optional<DType> ParseDType(std::string_view name) {
-  for (DType dtype : kAll) {
+  for (DType dtype : kAllDTypes) {
     if (name == DTypeName(dtype)) return dtype;
   }
   return std::nullopt;
 }
 
 std::optional<DType> ParseSafetensorsDType(std::string_view name) {
-  for (DType dtype : kAll) {
+  for (DType dtype : kAllDTypes) {
     if (name == SafetensorsName(dtype)) return dtype;
   }
   return std::nullopt;

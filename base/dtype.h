@@ -11,18 +11,38 @@ namespace shardwell {
 
 enum class DType : uint8_t { kF32, kF16, kBF16 };
 
-// KV that is kept as float16 saturates here, so that it stays finite.
-inline constexpr float kLargestF16 = 65504;
+inline constexpr DType kAllDTypes[] = {DType::kF32, DType::kF16, DType::kBF16};
 
-constexpr size_t SizeOf(DType dtype) { return dtype == DType::kF32 ? 4 : 2; }
+// One row of the table of element types.
+struct DTypeInfo {
+  size_t bytes;
+  const char* name;              // The name in config.json and on the command line.
+  const char* safetensors_name;  // The name in a safetensors header.
+};
 
-// "float32", "float16" or "bfloat16", as in config.json and on the command line.
-std::string_view DTypeName(DType dtype);
+// The table is a switch without a default, so a type that has no row does not compile.
+constexpr DTypeInfo InfoOf(DType dtype) {
+  switch (dtype) {
+    case DType::kF32:
+      return {4, "float32", "F32"};
+    case DType::kF16:
+      return {2, "float16", "F16"};
+    case DType::kBF16:
+      return {2, "bfloat16", "BF16"};
+  }
+  __builtin_unreachable();
+}
+
+constexpr size_t SizeOf(DType dtype) { return InfoOf(dtype).bytes; }
+constexpr std::string_view DTypeName(DType dtype) { return InfoOf(dtype).name; }
+constexpr std::string_view SafetensorsName(DType dtype) { return InfoOf(dtype).safetensors_name; }
+
+// These two return the type that has the name, if any has.
 std::optional<DType> ParseDType(std::string_view name);
-
-// "F32", "F16" or "BF16", as in a safetensors header.
-std::string_view SafetensorsName(DType dtype);
 std::optional<DType> ParseSafetensorsDType(std::string_view name);
+
+// KV that is kept as float16 saturates at this value, so that it stays finite.
+inline constexpr float kLargestF16 = 65504;
 
 // Converts `count` elements, rounding to nearest even. Neither side need be aligned.
 void Convert(const void* from, DType from_type, void* to, DType to_type, size_t count);
