@@ -6,10 +6,11 @@ import re
 import signal
 import urllib.parse
 
+from lib.server import free_port
 from support import s3
 from support.control_plane import daemon
 from support.deployed import install
-from support.harness import free_port, wait_for
+from support.harness import wait_for
 from support.kubelet import selects
 
 SELECTOR = re.compile(r"[\w:]+\{[^}]*\}")

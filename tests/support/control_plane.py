@@ -8,8 +8,9 @@ import subprocess
 
 import yaml
 
+from lib.server import free_port
 from support import manual
-from support.harness import PATIENCE, ROOT, free_port, toolchain_prefix, wait_for
+from support.harness import PATIENCE, ROOT, toolchain_prefix, wait_for
 
 PAGE = "docs/kubernetes.md"
 VARIANTS = sorted(path.stem for path in (ROOT / "deploy/values").iterdir())

@@ -10,8 +10,6 @@ import re
 import signal
 import socket
 import subprocess
-import tempfile
-import time
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -22,33 +20,20 @@ import shardwell_pb2 as pb
 import shardwell_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
-ROOT = Path(__file__).parents[2]
+import lib.server
+from lib.client import DIRECT
+from lib.server import FREE_PORTS, ROOT, flags
+
 BINARY = os.environ["SHARDWELL_BINARY"]
 # What `chat_server` calls its model.
 CHAT_NAME = "tests/chat"
 # Only a hang takes this long.
 PATIENCE = 240
-FREE_PORTS = ["--port", "0", "--grpc-port", "0", "--cluster-port", "0"]
-
-
-def flags(**options):
-    words = []
-    for name, value in options.items():
-        words += ["--" + name.replace("_", "-")] + ([] if value is True else [str(value)])
-    return words
 
 
 def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.01)
-    return value
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Polls `condition`, and returns its first true value."""
+    return lib.server.wait_for(condition, PATIENCE, period=0.01)
 
 
 @functools.cache
@@ -84,50 +69,43 @@ def refusal(model, env=None, **options):
     return result.stderr.splitlines()[-1]
 
 
-class Process:
+class Process(lib.server.Process):
+    """A run of the binary that fails its test if it crashes. `env` adds to the environment."""
+
+    stop_timeout = PATIENCE
+
     def __init__(self, *words, env=None, binary=BINARY):
-        self._log = tempfile.NamedTemporaryFile("a")  # noqa: SIM115 (closed with the object)
-        self.process = subprocess.Popen(
-            [binary, *map(str, words)], stderr=self._log, env=os.environ | (env or {})
-        )
-
-    @property
-    def log(self):
-        return Path(self._log.name).read_text()
-
-    def wait_for_log(self, pattern):
-        def found():
-            ended = self.process.poll() is not None
-            match = re.search(pattern, self.log)
-            assert match or not ended, self.log
-            return match
-
-        return wait_for(found)
-
-    def stop(self, how=signal.SIGTERM):
-        self.process.send_signal(how)
-        return self.process.wait(PATIENCE)
+        super().__init__([binary, *words], os.environ | (env or {}), PATIENCE)
 
     def close(self):
-        """Fails if the process crashed, or if a sanitizer had anything to say."""
-        running = self.process.poll() is None
-        self.process.send_signal(signal.SIGCONT)
-        code = self.stop()
-        log = self.log
-        self._log.close()
-        assert not re.search("Sanitizer|runtime error|Check failed", log), log
-        assert code == 0 or not running, log
+        try:
+            stop_and_check(self)
+        finally:
+            super().close()
 
 
-class Server(Process):
-    """`serve` or `coordinator`. There is no store unless one is given."""
+def stop_and_check(child):
+    """Stops a process. Fails if it crashed, or if a sanitizer had anything to say."""
+    running = child.process.poll() is None
+    child.process.send_signal(signal.SIGCONT)
+    code = child.stop()
+    log = child.log
+    assert not re.search("Sanitizer|runtime error|Check failed", log), log
+    assert code == 0 or not running, log
+
+
+class Server(lib.server.Server):
+    """`serve` or `coordinator`, with gRPC and HTTP clients. `options` are its flags.
+
+    It has no store unless one is given, and waits for any restore, so that hits are certain.
+    """
+
+    stop_timeout = PATIENCE
 
     def __init__(self, model, command="serve", env=None, words=(), binary=BINARY, **options):
         defaults = {"cache_store": "none", "cache_restore_wait_ms": PATIENCE * 1000}
-        words = [*words, *FREE_PORTS, *flags(**defaults | options)]
-        super().__init__(command, model, *words, env=env, binary=binary)
-        listening = self.wait_for_log(r"listening: (\S+), gRPC (\S+), workers ([^\s\"]+)[\"\n]")
-        self.url, self.address, self.cluster_address = listening.groups()
+        words = [model, *words, *flags(**defaults | options)]
+        super().__init__(binary, command, *words, env=os.environ | (env or {}), timeout=PATIENCE)
         self.channel = grpc.insecure_channel(
             self.address, [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
         )
@@ -135,7 +113,10 @@ class Server(Process):
 
     def close(self):
         self.channel.close()
-        super().close()
+        try:
+            stop_and_check(self)
+        finally:
+            super().close()
 
     def generate(self, prompt, **fields):
         return self.stub.Generate(request(prompt, **fields), timeout=PATIENCE)
@@ -176,8 +157,7 @@ class Server(Process):
 
     def metrics(self):
         """By name and the values of any labels but the model's."""
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(self.url + "/metrics", timeout=PATIENCE) as response:
+        with DIRECT.open(self.url + "/metrics", timeout=PATIENCE) as response:
             families = text_string_to_metric_families(response.read().decode())
         return {
             (s.name, *(v for k, v in s.labels.items() if k != "model_name")): s.value
@@ -193,9 +173,8 @@ class Server(Process):
     def http(self, path, body=None):
         """The status, and the JSON of the answer."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with opener.open(self.url + path, data, PATIENCE) as response:
+            with DIRECT.open(self.url + path, data, PATIENCE) as response:
                 return response.status, json.load(response)
         except urllib.error.HTTPError as error:
             with error:
@@ -267,9 +246,9 @@ class Launcher(contextlib.ExitStack):
         return server
 
     def coordinator(self, model, command="coordinator", **options):
-        return self.enter_context(contextlib.closing(Server(model, command, **options)))
+        return self.enter_context(Server(model, command, **options))
 
     def worker(self, server, env=None, binary=BINARY, **options):
         words = flags(**{"coordinator": server.cluster_address, "threads": 1} | options)
         process = Process("worker", *words, env=env, binary=binary)
-        return self.enter_context(contextlib.closing(process))
+        return self.enter_context(process)

@@ -7,7 +7,8 @@ import os
 import subprocess
 import threading
 
-from support.harness import PATIENCE, free_port, wait_for
+from lib.server import free_port
+from support.harness import PATIENCE, wait_for
 
 BUCKET = "blocks"
 KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "a/secret+key"}

@@ -3,7 +3,7 @@
 import statistics
 import subprocess
 
-from lib.serving import ROOT
+from lib.server import ROOT
 
 
 def spread(values: list[float], digits: int = 2) -> str:

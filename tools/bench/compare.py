@@ -18,7 +18,7 @@ from pathlib import Path
 from bench.comparison import chart, rows, tables
 from bench.comparison.measure import Measurer, Result
 from bench.comparison.servers import Servers
-from lib.serving import DEFAULT_MODEL, built_binary
+from lib.server import DEFAULT_MODEL, built_binary
 
 MAX_ROUNDS = 100
 MAX_IDLE_SECONDS = 3600

@@ -6,7 +6,6 @@ import json
 import os
 import random
 import signal
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
@@ -14,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bench.benchmark import bazel_run, spread
-from lib.live_server import Server, Stream, wait_for
-from lib.serving import DEFAULT_MODEL, built_binary, complete
+from lib.client import Stream, generate_exactly
+from lib.server import DEFAULT_MODEL, CheckedServer, Process, Server, built_binary, wait_for
 
 STREAMS = 16
 # The least that is still a model of two ranks: its step is nearly all messages and waking threads.
@@ -50,14 +49,16 @@ def interrupt(
     server: Server, rng: random.Random, how: signal.Signals
 ) -> tuple[float, float, float]:
     """Seconds to the new epoch's first step, until every stream has gone on, and to prefill."""
-    before = server.wait_until_whole(spares=1)
+    before = server.wait_for_all_groups(spares=1)
     victim = rng.choice(before["groups"][0]["ranks"])["pid"]
     prompts = [tokens(rng, rng.randrange(130, 220)) for _ in range(STREAMS)]
     streams = [Stream(server.url, prompt, max_tokens=32) for prompt in prompts]
-    wait_for("tokens", lambda: all(len(stream.tokens) >= 8 for stream in streams))
+    wait_for(lambda: all(len(stream.tokens) >= 8 for stream in streams))
+    log_start = len(server.log)
     hurt = time.monotonic()
     os.kill(victim, how)
-    ready = server.wait_for_log("group 0 is ready", after=hurt)[0]
+    server.wait_until(lambda: "group 0 is ready" in server.log[log_start:], period=0.001)
+    ready = time.monotonic()
     if how == signal.SIGSTOP:
         os.kill(victim, signal.SIGCONT)
     for stream in streams:
@@ -65,7 +66,7 @@ def interrupt(
     pause = max(min(at for at in stream.times if at > ready) for stream in streams) - hurt
     lengths = [len(p) + sum(at < ready for at in s.times) for p, s in zip(prompts, streams)]
     unsaved = [(length - 1) % 128 + 1 for length in lengths]
-    after = server.wait_until_whole(spares=1)
+    after = server.wait_for_all_groups(spares=1)
     recomputed = after["recomputed_tokens"] - before["recomputed_tokens"]
     if recomputed != sum(unsaved):
         print(f"  {recomputed} tokens were recomputed, and {sum(unsaved)} were past the last block")
@@ -74,7 +75,6 @@ def interrupt(
 
 def failover(args: argparse.Namespace, folder: Path) -> None:
     words = [
-        "serve",
         args.model,
         "--tensor-parallel-size",
         2,
@@ -84,7 +84,7 @@ def failover(args: argparse.Namespace, folder: Path) -> None:
         folder,
     ]
     rng = random.Random(0)
-    with Server(args.binary, *words) as server:
+    with CheckedServer(args.binary, "serve", *words) as server:
         for how in (signal.SIGKILL, signal.SIGSTOP):
             runs = [interrupt(server, rng, how) for _ in range(args.rounds)]
             steps, pauses, prefills = map(list, zip(*runs))
@@ -101,22 +101,21 @@ def null_server(
 ) -> Iterator[Server]:
     """A `coordinator` gets two workers."""
     (folder / "config.json").write_text(json.dumps(NULL_MODEL))
-    words = [command, folder, "--load-format", "dummy", "--cache-store", "none", *flags]
-    with Server(args.binary, *words) as server, contextlib.ExitStack() as stack:
+    words = [folder, "--load-format", "dummy", "--cache-store", "none", *flags]
+    with CheckedServer(args.binary, command, *words) as server, contextlib.ExitStack() as stack:
         if command == "coordinator":
             worker = ["worker", "--coordinator", server.cluster_address, "--processes", "2"]
-            process = subprocess.Popen([args.binary, *worker], stderr=subprocess.DEVNULL)
-            stack.callback(stack.enter_context(process).terminate)
+            stack.enter_context(Process([args.binary, *worker]))
         server.wait_for_log("ready: ")
         yield server
 
 
 def step_microseconds(server: Server, requests: int, length: int) -> float:
     """From handing a plan to the streams, or the step before, until the last rank's result."""
-    before = server.status()["groups"][0]
+    before = server.status_json()["groups"][0]
     for _ in range(requests):
-        complete(server.url, [1], length)
-    after = server.status()["groups"][0]
+        generate_exactly(server.url, [1], length)
+    after = server.status_json()["groups"][0]
     seconds, steps = (float(after[key] - before[key]) for key in ("step_seconds", "steps"))
     return 1e6 * seconds / steps
 
@@ -151,7 +150,7 @@ def routing(args: argparse.Namespace, folder: Path) -> None:
     ) as server:
         with ThreadPoolExecutor(32) as pool:
             best = sum(pool.map(converse, range(32))) - len(system)
-        status = server.status()
+        status = server.status_json()
     shares = [
         f"{group['prompt_tokens'] / status['prompt_tokens']:.0%}" for group in status["groups"]
     ]

@@ -16,7 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from lib.serving import DEFAULT_MODEL, Ours, completion, serve
+from lib.client import completion
+from lib.server import DEFAULT_MODEL, Server, serve
 
 # distill_mtp.py trains on the kinds of task in the first list, and on no topic in either.
 TASKS = [
@@ -127,7 +128,7 @@ def measure(urls: dict[str, str], workload: Workload, rounds: int) -> None:
     print(line, flush=True)
 
 
-def drafting_server(model: str, drafting: object) -> "contextlib.AbstractContextManager[Ours]":
+def drafting_server(model: str, drafting: object) -> Server:
     flags = ["--speculative-config", json.dumps(drafting)] if drafting else []
     return serve(model, "--cache-store", "none", "--deterministic", *flags)
 
@@ -139,7 +140,7 @@ def compare_acceptance(model: str, head: Path, workload: Workload) -> None:
         texts = [
             (prompt, complete(server.url, prompt, workload, 0)) for (prompt,) in workload.batches
         ]
-        status = server.status()
+        status = server.status_json()
     rate, drafts = status["acceptance_rate"], status["drafted_tokens"]
     print(f"{workload.name}: {rate:.1%} of {drafts} drafts are accepted")
     if importlib.util.find_spec("torch") is None:

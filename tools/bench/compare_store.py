@@ -15,7 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from bench.benchmark import bazel_run, spread
-from lib.serving import DEFAULT_MODEL, Ours, complete, completion, serve
+from lib.client import completion, generate_exactly
+from lib.server import DEFAULT_MODEL, Server, serve
 
 PROMPT_TOKENS = 4096
 TURN_STREAMS, TURN_PROMPT, TURN_OUTPUT = 2, 256, 16
@@ -23,10 +24,10 @@ WARM_TURNS = 8  # They fill the pool, whose memory has never been touched.
 
 
 @contextlib.contextmanager
-def warm_server(args: argparse.Namespace, store: str, *flags: str) -> Iterator[Ours]:
+def warm_server(args: argparse.Namespace, store: str, *flags: str) -> Iterator[Server]:
     """One that has answered a short request."""
     with serve(args.model, "--cache-store", store, *flags) as server:
-        complete(server.url, [1, 2, 3], 2)
+        generate_exactly(server.url, [1, 2, 3], 2)
         yield server
 
 
@@ -36,12 +37,12 @@ def serving_rate(url: str, seed: int) -> float:
     prompts = [rng.sample(range(300, 20000), TURN_PROMPT) for _ in range(TURN_STREAMS)]
     with ThreadPoolExecutor(TURN_STREAMS) as pool:
         start = time.perf_counter()
-        list(pool.map(lambda prompt: complete(url, prompt, TURN_OUTPUT), prompts))
+        list(pool.map(lambda prompt: generate_exactly(url, prompt, TURN_OUTPUT), prompts))
         return TURN_STREAMS * TURN_OUTPUT / (time.perf_counter() - start)
 
 
-def counters(server: Ours) -> dict[str, Any]:
-    return dict(server.status()["groups"][0]["ranks"][0]["store"])
+def counters(server: Server) -> dict[str, Any]:
+    return dict(server.status_json()["groups"][0]["ranks"][0]["store"])
 
 
 def hash_rate() -> float:
@@ -64,7 +65,7 @@ def first_token(url: str, salt: str = "") -> tuple[float, int, list[int]]:
     return time.perf_counter() - start, cached, answer["choices"][0]["token_ids"]
 
 
-def restore(server: Ours, salt: str, token: list[int]) -> tuple[float, float, float]:
+def restore(server: Server, salt: str, token: list[int]) -> tuple[float, float, float]:
     """Seconds to the first token, the restore's GB/s, and that as a share of the hashing rate."""
     before, limit = counters(server), hash_rate()
     seconds, *result = first_token(server.url, salt)

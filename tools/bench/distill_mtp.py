@@ -21,7 +21,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
-from lib.serving import completion, serve
+from lib.client import completion
+from lib.server import serve
 
 TASKS = (
     "Explain {} to a beginner.|Write a short story about {}.|List five facts about {}.|"

@@ -18,8 +18,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from bench import hosts
-from lib.live_server import Server, Stream, wait_for
-from lib.serving import DEFAULT_MODEL, built_binary
+from lib.client import Stream
+from lib.server import DEFAULT_MODEL, CheckedServer, Server, built_binary, wait_for
 
 STREAMS = 16
 OUTPUT_TOKENS = 24
@@ -55,21 +55,23 @@ class Soak(contextlib.ExitStack):
             os.environ["SHARDWELL_CLUSTER_TOKEN"] = secrets.token_hex(16)
             words += ["--host", hosts.GATEWAY, "--step-timeout", args.step_timeout]
             words += ["--max-num-batched-tokens", 128]  # Far within that, on a slow machine too.
-            self.server = self.enter_context(Server(args.binary, "coordinator", *words))
+            self.server = self.enter_context(CheckedServer(args.binary, "coordinator", *words))
             worker = ["worker", "--coordinator", self.server.cluster_address, "--processes", "1"]
             for number in range(3):
                 host = self.enter_context(hosts.Host(number))
                 host.start(args.binary, *worker, "--threads", "1")
                 self._hosts[host.name] = host
         else:
-            self.server = self.enter_context(Server(args.binary, "serve", *words, "--spares", 1))
-        self.server.wait_until_whole(spares=1)
+            self.server = self.enter_context(
+                CheckedServer(args.binary, "serve", *words, "--spares", 1)
+            )
+        self.server.wait_for_all_groups(spares=1)
         self._expected = [stream.result() for stream in ask(self.server, "undisturbed")]
 
     @contextlib.contextmanager
     def _hurt(self, fault: str, worker: dict[str, Any]) -> Iterator[None]:
         """On leaving, waits until the coordinator has acted, and then ends the fault."""
-        began = time.monotonic()
+        log_start = len(self.server.log)
         sign = rf"\(pid {worker['pid']} on .*(gone|fenced off)"
         with contextlib.ExitStack() as undo:
             if fault == "kill":
@@ -85,17 +87,17 @@ class Soak(contextlib.ExitStack):
                 undo.enter_context(host.cut_off_from(others))
                 sign = "group 0 is ready"
             yield
-            self.server.wait_for_log(sign, after=began)
+            self.server.wait_for_log(sign, log_start)
 
     def _reach(self, phase: str, streams: list[Stream]) -> None:
         if phase == "prefill":
             time.sleep(self._rng.uniform(0.02, 0.2))
         elif phase != "idle":
             wanted = self._rng.randrange(1, OUTPUT_TOKENS // 2)
-            wait_for("tokens", lambda: all(len(s.tokens) >= wanted for s in streams))
+            wait_for(lambda: all(len(s.tokens) >= wanted for s in streams))
 
     def round(self, number: int, fault: str, phase: str, rank: int) -> str:
-        before = self.server.wait_until_whole(spares=1)
+        before = self.server.wait_for_all_groups(spares=1)
         ranks = before["groups"][0]["ranks"]
         streams = [] if phase == "idle" else ask(self.server, str(number))
         self._reach(phase, streams)
@@ -111,7 +113,7 @@ class Soak(contextlib.ExitStack):
         if differing:
             raise RuntimeError(f"{differing} streams differ from the undisturbed run's")
 
-        after = self.server.wait_until_whole(spares=1)
+        after = self.server.wait_for_all_groups(spares=1)
         alive = {worker["pid"] for worker in after["groups"][0]["ranks"] + after["spares"]}
         if ranks[1 - rank]["pid"] not in alive or (fault != "kill") != (victim["pid"] in alive):
             raise RuntimeError(f"the wrong processes are left: {after}")
@@ -148,7 +150,7 @@ def main() -> None:
     if args.hosts:
         if hosts.INSIDE not in os.environ:
             # The hub cannot be reached from inside, so the model is fetched now.
-            with Server(args.binary, "serve", args.model, "--cache-store", "none") as server:
+            with CheckedServer(args.binary, "serve", args.model, "--cache-store", "none") as server:
                 server.wait_for_log("ready: ")
         os.environ["HF_HUB_OFFLINE"] = "1"
         hosts.enter_private_network()

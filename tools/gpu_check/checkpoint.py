@@ -5,9 +5,9 @@ import statistics
 from typing import Any, NamedTuple
 
 from gpu_check import models
+from gpu_check.bundled_server import BundledServer
 from gpu_check.host import Host
 from gpu_check.report import Stage, require
-from gpu_check.server import Server
 
 # Against the CPU, whose activations are float32. bfloat16 costs these models about 0.01.
 CPU_LIMIT = 0.05
@@ -47,7 +47,7 @@ class Checkpoint:
             scores = self._prompt_scores if known else self._ask_transformers("score", sequences)
             # As close to transformers in float32 as its own bfloat16 is, give or take.
             return scores["logprobs"], 1.5 * scores["bfloat16_error"]
-        with Server(self._host, self.folder, device="cpu", load_format="dummy") as cpu:
+        with BundledServer(self._host, self.folder, device="cpu", load_format="dummy") as cpu:
             return [cpu.score(sequence) for sequence in sequences], CPU_LIMIT
 
     def verify(self, results: list[Scored]) -> str:

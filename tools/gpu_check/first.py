@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from gpu_check import kernels, speed
+from gpu_check.bundled_server import SwitchedOff
 from gpu_check.host import Host
 from gpu_check.report import Failure, Stage
-from gpu_check.server import SwitchedOff
 from gpu_check.serving import Checks
 
 # Given the features to switch off, between commas, it returns its result or raises.
@@ -100,9 +100,9 @@ def first(stage: Stage, host: Host) -> None:
         with speed.serve(host, speed.folder_of(host), disable_gpu_features=off or None) as server:
             server.require_features()
             if host.device == "cuda":
-                checked = server.wait_for(r"checked its GPU in (\S+ s)")[1]
+                checked = server.wait_for_log(r"checked its GPU in (\S+ s)")[1]
                 stage.record("8B: self-check", checked, "under 2 s")
-                stage.record("8B: graphs", server.wait_for(r"captured \d+ graphs, in \S+ s")[0])
+                stage.record("8B: graphs", server.wait_for_log(r"captured \d+ graphs, in \S+ s")[0])
             return f"{speed.decode(host, server, 1)[0]:.2f} ms a token"
 
     runner.run("8B: one stream", time_8b, target=speed.ONE_STREAM_TARGET)

@@ -10,6 +10,7 @@ from release.bundling.programs import install_programs
 from release.bundling.toolchain import BundleError, Toolchain
 
 MAX_BYTES = 50_000_000
+HARNESS_FILES = ["__init__.py", "client.py", "server.py"]
 TARGETS = [
     "cli/shardwell",
     "kernels/conformance/conformance_test",
@@ -35,6 +36,9 @@ def pack(repository: Path, file: Path) -> int:
             root / "gpu_check",
             ignore=shutil.ignore_patterns("__pycache__"),
         )
+        # The package `lib` shares its folder with the programs' shared libraries.
+        for name in HARNESS_FILES:
+            shutil.copy(repository / "tools/lib" / name, root / "lib")
         write_archive(root, file)
     size = file.stat().st_size
     print(f"{file}: {size / 1e6:.1f} MB")

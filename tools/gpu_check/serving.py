@@ -5,10 +5,10 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 from gpu_check import models
+from gpu_check.bundled_server import BundledServer
 from gpu_check.checkpoint import Checkpoint, Scored
 from gpu_check.host import Host
 from gpu_check.report import Stage, require
-from gpu_check.server import Server
 
 Outcome = tuple[list[int], list[float]]
 
@@ -32,17 +32,17 @@ class Checks:
         self.requests = [(self.prompt, 0.0), (self.prompt[:7] * 4, 0.0), (self.prompt[:45], 0.8)]
         self.options: dict[str, object] = {}  # For every server.
 
-    def serve(self, ranks: int, **options: object) -> Server:
+    def serve(self, ranks: int, **options: object) -> BundledServer:
         own = {
             "load_format": self.checkpoint.load_format,
             "max_model_len": 2048,
             "kv_cache_memory_bytes": "1GiB",
         }
-        return Server(
+        return BundledServer(
             self.host, self.folder, ranks if ranks > 1 else 0, **own | self.options | options
         )
 
-    def generate(self, server: Server, index: int, salt: str = "") -> tuple[Outcome, int]:
+    def generate(self, server: BundledServer, index: int, salt: str = "") -> tuple[Outcome, int]:
         """The outcome of a request, and its cached tokens."""
         prompt, temperature = self.requests[index % len(self.requests)]
         fields = {
@@ -81,7 +81,9 @@ class Checks:
         # An earlier try may have left its blocks in the store.
         fields = {"max_tokens": new, "logprobs": 0, "cache_salt": uuid.uuid4().hex}
 
-        def ask(server: Server, prompts: list[list[int]], echo: bool) -> tuple[list[Scored], int]:
+        def ask(
+            server: BundledServer, prompts: list[list[int]], echo: bool
+        ) -> tuple[list[Scored], int]:
             """Prompts of one request arrive together, which a fast GPU needs to batch them."""
             reply = server.complete(prompts, temperature=0, echo=echo, **fields)
             results = []
@@ -94,10 +96,10 @@ class Checks:
 
         with self.serve(1, **defaults) as server:
             results = ask(server, [long], echo=True)[0]
-            steps_before = int(server.client("status")["groups"][0]["steps"])
+            steps_before = int(server.run_client("status")["groups"][0]["steps"])
             # This time the long prompt is a hit, and decodes beside the others.
             results += ask(server, [long, *others], echo=False)[0]
-            group = server.client("status")["groups"][0]
+            group = server.run_client("status")["groups"][0]
             server.require_features()
         steps = int(group["steps"]) - steps_before
         require(steps < 3 * new, f"{streams} streams took {steps} steps, so they were not batched")
@@ -139,7 +141,7 @@ class Checks:
                     f"{differing} of {streams} differ in a batch, with graphs and drafts",
                 )
                 server.require_features()
-                drafted = server.client("status")["drafted_tokens"]
+                drafted = server.run_client("status")["drafted_tokens"]
                 require(int(drafted) > 0, "nothing was drafted")
                 self.stage.record(
                     check, f"{streams} streams at once, chunked, with {drafted} drafts"
@@ -157,15 +159,17 @@ class Checks:
         with self.serve(2, deterministic=True) as server:
             fields = {"max_tokens": 400 if self.host.real else 60, "n": 2, "seed": 1}
             before = server.complete([1], **fields)["choices"]
-            generated = server.client("status")["generated_tokens"]
+            generated = server.run_client("status")["generated_tokens"]
             with ThreadPoolExecutor(1) as pool:
                 hurt = pool.submit(server.complete, [1], **fields)
-                while not hurt.done() and server.client("status")["generated_tokens"] == generated:
+                while (
+                    not hurt.done() and server.run_client("status")["generated_tokens"] == generated
+                ):
                     pass
-                server.workers[1].kill()
+                server.workers[1].process.kill()
                 server.add_worker(1)
                 require(hurt.result()["choices"] == before, "the tokens changed")
-            require(server.client("status")["resumed_tokens"] > 0, "the request ended too soon")
+            require(server.run_client("status")["resumed_tokens"] > 0, "the request ended too soon")
             server.require_features()
         return "the request went on with a new rank, same tokens"
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpu_check import models
+from gpu_check.bundled_server import BundledServer
 from gpu_check.host import Host
 from gpu_check.report import Skip, Stage
-from gpu_check.server import Server
 
 STREAMS = (1, 8, 256)
 ONE_STREAM_TARGET = "6.44 ms; 5.75 ms"
@@ -35,29 +35,33 @@ def folder_of(host: Host) -> Path:
     return models.write_folder(host.scratch / "model", config_of(host))
 
 
-def serve(host: Host, folder: Path, **options: object) -> Server:
+def serve(host: Host, folder: Path, **options: object) -> BundledServer:
     """With dummy weights, and with the default store, as users run it."""
-    return Server(host, folder, 0, load_format="dummy", cache_store=None, **options)
+    return BundledServer(host, folder, 0, load_format="dummy", cache_store=None, **options)
 
 
-def bench(host: Host, server: Server, load: Load) -> dict[str, Any]:
+def bench(host: Host, server: BundledServer, load: Load) -> dict[str, Any]:
     if not host.real:
         load = Load(
             min(load.streams, 3), min(load.input, 20), min(load.output, 4), min(load.requests, 3)
         )
     shape = {"max_concurrency": load.streams, "random_input_len": load.input}
     # The first round meets each batch size for the first time.
-    server.client("bench", **shape, random_output_len=min(load.output, 8), num_prompts=load.streams)
-    return server.client("bench", **shape, random_output_len=load.output, num_prompts=load.requests)
+    server.run_client(
+        "bench", **shape, random_output_len=min(load.output, 8), num_prompts=load.streams
+    )
+    return server.run_client(
+        "bench", **shape, random_output_len=load.output, num_prompts=load.requests
+    )
 
 
-def decode(host: Host, server: Server, streams: int) -> tuple[float, float]:
+def decode(host: Host, server: BundledServer, streams: int) -> tuple[float, float]:
     """Milliseconds a token, and tokens a second."""
     report = bench(host, server, Load(streams, 128, 256, max(4, streams)))
     return report["tpot_ms"]["median"], report["output_tokens_per_second"]
 
 
-def prefill(host: Host, server: Server) -> float:
+def prefill(host: Host, server: BundledServer) -> float:
     return float(bench(host, server, Load(1, 8192, 1, 8))["ttft_ms"]["median"])
 
 
@@ -101,7 +105,7 @@ def attention(stage: Stage, host: Host) -> None:
 def streams(stage: Stage, host: Host) -> None:
     free: dict[str, float] = {}
     with stage.attempt("serving"), serve(host, folder_of(host)) as server:
-        stage.record("device", server.client("status")["groups"][0]["ranks"][0]["device"])
+        stage.record("device", server.run_client("status")["groups"][0]["ranks"][0]["device"])
         for count in STREAMS:
             check = f"decode, {count} streams"
             free[check], rate = decode(host, server, count)
@@ -190,7 +194,7 @@ def startup(stage: Stage, host: Host) -> None:
             raise Skip(f"it needs 17 GB in {host.scratch.parent}; TMPDIR names another folder")
         folder = folder_of(host)
         size = models.write_weights(folder, config_of(host))
-        with Server(host, folder, cache_store=host.scratch / "store") as server:
+        with BundledServer(host, folder, cache_store=host.scratch / "store") as server:
             stage.record(
                 check, f"{server.seconds_to_ready:.1f} s for {size / 1e9:.1f} GB", "33 s; 10 s"
             )

@@ -7,7 +7,7 @@ import zlib
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lib.serving import PATIENCE_SECONDS, post
+from lib.client import ANSWER_TIMEOUT, post
 
 Report = dict[str, Any]  # What `shardwell bench --json` prints.
 
@@ -67,7 +67,7 @@ class Bench:
         words += ["--base-url", self.url, "--vocab-size", self.vocab_size, "--seed", seed]
         words += ["--max-concurrency", load.streams, "--num-prompts", load.streams * load.repeats]
         words += ["--random-input-len", load.input, "--random-output-len", load.output]
-        words += ["--request-timeout", f"{PATIENCE_SECONDS}s"]
+        words += ["--request-timeout", f"{ANSWER_TIMEOUT:.0f}s"]
         if load.system:
             words += ["--endpoint", "/v1/chat/completions", "--num-turns", load.turns]
             words += ["--random-prefix-len", load.system, "--prefix-seed", 0]

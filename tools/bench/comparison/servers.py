@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench.comparison.loads import Bench, Load
 from bench.comparison.work import LLAMA_1B, config_of
-from lib.serving import serve, server_process
+from lib.server import OtherServer, serve
 
 # Too short to leave a prompt of any row in a cache.
 WARM_UP = Load(1, 33, 8)
@@ -55,7 +55,7 @@ class Servers(contextlib.ExitStack):
             server = self.enter_context(serve(*words, binary=self._args.binary))
             name = f"shardwell, {device}" + f", TP={ranks}" * (ranks > 1)
             self._ours[key] = self._warm(name, server.url, model)
-            self._pids[self._ours[key]] = server.pid
+            self._pids[self._ours[key]] = server.process.pid
         return self._ours[key]
 
     def peer(self, setting: PeerSetting, load: Load) -> Bench:
@@ -74,7 +74,7 @@ class Servers(contextlib.ExitStack):
             command += ["--no-cache-idle-slots"]
             saves = self._peer_stack.enter_context(tempfile.TemporaryDirectory())
             command += ["--slot-save-path", saves]
-            url = self._peer_stack.enter_context(server_process(command, "/health")).url
+            url = self._peer_stack.enter_context(OtherServer(command, "/health")).url
             self._peers[setting] = self._warm(
                 f"llama.cpp, {setting}", url, self._args.model, has_slots=True
             )
