@@ -1,4 +1,4 @@
-# The release archive on a base image. From the repository's root, with BuildKit:
+# Puts the release archive on a base image. Build from the repository's root, with BuildKit:
 #
 #   docker build --file deploy/Dockerfile --target cpu --tag shardwell:cpu .
 #   docker build --file deploy/Dockerfile --target cuda --tag shardwell:cuda .
@@ -11,7 +11,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY . .
-# For a tree without .git.
+# Set this to the commit's hash when the tree has no .git folder.
 ARG SHARDWELL_COMMIT
 # The toolchain and Bazel's output are kept from one build to the next.
 RUN --mount=type=cache,target=/root/.cache,sharing=locked tools/package /shardwell.tar.gz
@@ -26,8 +26,8 @@ COPY --from=archive /shardwell.tar.gz ./
 RUN tar --extract --file shardwell.tar.gz
 
 FROM nvidia/cuda:13.0.2-base-ubuntu24.04 AS cuda
-# The container runtime brings the driver. Without the verbs libraries, NCCL falls back on TCP. NCCL
-# is the release that tools/setup/env/cuda.txt pins, and a test holds the two together.
+# The container runtime provides the driver. Without the verbs libraries, NCCL falls back on TCP. A
+# test checks that this NCCL release is the one that tools/setup/env/cuda.txt pins.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates libcublas-13-0 \
         libnccl2=2.29.3-1+cuda13.1 libibverbs1 ibverbs-providers \
@@ -36,7 +36,7 @@ RUN apt-get update \
     && useradd --uid 10001 --gid 10001 --create-home --home-dir /var/lib/shardwell shardwell \
     && chmod 755 /var/lib/shardwell
 COPY --from=unpacked /stage/shardwell /opt/shardwell
-# Fails if the backend lacks a library.
+# This fails the build if a library that the CUDA backend needs is missing.
 RUN ldd /opt/shardwell/lib/libshardwell_cuda.so | awk '/not found/ { print; exit 1 }'
 ENV PATH=/opt/shardwell/bin:$PATH HOME=/var/lib/shardwell
 USER 10001:10001

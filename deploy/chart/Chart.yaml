@@ -4,5 +4,5 @@ description: Serves a language model across tensor-parallel ranks, with streams 
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# For the preStop hook that sleeps without a shell.
+# The coordinator's preStop hook uses the sleep action, which needs Kubernetes 1.30.
 kubeVersion: ">=1.30.0-0"

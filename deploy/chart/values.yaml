@@ -1,67 +1,70 @@
-# docs/kubernetes.md explains these, and deploy/values/ has four whole examples.
+# The chart's settings. docs/kubernetes.md explains them, docs/glossary.md defines terms such as
+# rank and group, and deploy/values/ has four complete examples.
 
-# A hub name, or a folder under /models on modelCache.existingClaim. Required.
+# The model is required. It is a Hugging Face name, or a folder under /models on the volume that
+# modelCache.existingClaim names.
 model: ""
-# cuda, cpu or cpu-bf16.
+# The device is cuda, cpu or cpu-bf16.
 device: cuda
-# The ranks of one group.
+# The number of ranks in a group, which holds one copy of the model.
 tensorParallelSize: 1
-# The groups. Each serves the whole model.
+# The number of groups.
 dataParallelSize: 1
-# More flags of `shardwell coordinator`, as strings: ["--max-model-len", "32768"].
+# Extra flags for `shardwell coordinator`, as strings, such as ["--max-model-len", "32768"].
 args: []
-# How long a pod that is told to stop serves on. Its grace period is a minute longer.
+# How long a pod keeps serving after it is told to stop. Its grace period is a minute longer.
 shutdownSeconds: 120
-# Where the pods listen: "::" in an IPv6 cluster.
+# The address on which the pods listen. Use "::" in an IPv6 cluster.
 listenAddress: 0.0.0.0
 
 image:
-  # Where you pushed the image of deploy/Dockerfile.
+  # The repository to which you pushed the image that deploy/Dockerfile builds.
   repository: shardwell
-  # The chart's appVersion with -cuda or -cpu, if empty. Give each build a tag of its own.
+  # If empty, the tag is the chart's appVersion plus -cuda or -cpu. Give each build a new tag.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# The names of Secrets that you make. The chart holds none.
+# The names of Secrets that you create. The chart contains no secret itself.
 secrets:
-  # With cluster-token and api-key, and hf-token for a gated model.
+  # This Secret has the keys cluster-token and api-key, and hf-token for a gated model.
   keys: shardwell
-  # Turn this off only if a gateway checks clients.
+  # Turn this off only if a gateway in front of the server authenticates clients.
   requireApiKey: true
-  # With tls.crt, tls.key and ca.crt: mutual TLS between the coordinator and its workers.
+  # A Secret with tls.crt, tls.key and ca.crt turns on mutual TLS between coordinator and workers.
   clusterTls: ""
-  # With tls.crt and tls.key: TLS for clients. Monitoring also needs ca.crt in it.
+  # A Secret with tls.crt and tls.key turns on TLS for clients. Monitoring also needs ca.crt in it.
   clientTls: ""
 
 coordinator:
   resources:
     requests: {cpu: "2", memory: 2Gi}
   nodeSelector: {}
-  # Without these, it would be replaced only five minutes after its node has failed.
+  # Without these, the coordinator would be replaced only five minutes after its node has failed.
   tolerations:
     - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
     - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
   affinity: {}
 
 workers:
-  # tensorParallelSize if 0. A multiple of it puts several groups in a pod, and a divisor spreads a
-  # group over several pods.
+  # The number of ranks in each pod; 0 means tensorParallelSize. A multiple of tensorParallelSize
+  # puts several groups in a pod, and a divisor of it spreads a group over several pods.
   ranksPerPod: 0
-  # Further processes in each pod, each with a GPU, that take over from a rank whose GPU has failed.
+  # The number of spare workers in each pod. Each has a GPU, and takes over a rank whose GPU fails.
   sparesPerPod: 0
-  # Further pods, that take over from a lost one.
+  # The number of spare pods, which take over from a lost pod.
   sparePods: 0
-  # Pods that an update may add before it removes any. That needs free GPUs.
+  # The number of pods that an update may add before it removes any. They need free GPUs.
   maxSurge: 0
-  # On cuda, each process adds one of these to the pod's limits.
+  # With device: cuda, the pod requests one unit of this resource for each of its workers.
   gpuResource: nvidia.com/gpu
   resources: {}
   # The size of /dev/shm, which counts as the pod's memory as it fills.
   sharedMemory: 8Gi
-  # The pod's interface on which NCCL finds other ranks.
+  # The pod's network interface through which NCCL reaches the other ranks.
   ncclInterface: eth0
-  # {first: 50000, last: 59999} holds ranks to these TCP ports, and the network policy opens only them.
+  # A range such as {first: 50000, last: 59999} limits the ranks to those TCP ports, and the network
+  # policy then opens only those.
   rankPorts: {}
   runtimeClassName: ""
   podAnnotations: {}
@@ -69,27 +72,29 @@ workers:
   tolerations: []
   affinity: {}
 
-# Downloaded models, and their fingerprints.
+# Where downloaded models, and the hashes of their weights, are kept.
 modelCache:
-  # pod: each pod downloads to its node's disk. volume: all share one claim.
+  # With "pod", each pod downloads to its node's disk. With "volume", all pods share one claim.
   type: pod
   size: 200Gi
-  # For a volume: a claim of your own, or else the class of the one that the chart makes.
+  # For a volume, name a claim of your own, or else the class of the claim that the chart creates.
   existingClaim: ""
   storageClass: ""
 
-# The prompt cache's store.
+# Where the prompt cache is stored.
 store:
-  # volume (ReadWriteMany) or s3, which all pods share; pod, which is lost with its pod; or none.
+  # All pods share a "volume" (ReadWriteMany) or an "s3" bucket. A "pod" store is lost with its pod,
+  # and "none" turns the store off.
   type: pod
-  # The room for it. The least recently used blocks are deleted before that is full.
+  # The space for the store. The least recently used blocks are deleted before it is full.
   gibibytes: 10
   existingClaim: ""
   storageClass: ""
   s3:
-    # s3://BUCKET/PREFIX
+    # The location, as s3://BUCKET/PREFIX.
     url: ""
-    # A Secret of AWS_* variables. For a role, leave it empty and annotate the service account.
+    # The name of a Secret that has AWS_* variables. To use a role instead, leave this empty and
+    # annotate the service account.
     secret: ""
 
 service:
@@ -101,20 +106,22 @@ serviceAccount:
 
 networkPolicy:
   enabled: true
-  # The peers that may reach ports 8000 and 50051, Prometheus among them. Anyone, if empty.
+  # The peers that may reach ports 8000 and 50051, which must include Prometheus. If the list is
+  # empty, anyone may.
   clients: []
 
-# A ServiceMonitor and alert rules, which need the Prometheus Operator, and a dashboard for Grafana.
+# This adds a ServiceMonitor and alert rules, which need the Prometheus Operator, and a Grafana
+# dashboard.
 monitoring:
   enabled: false
-  # Those by which your Prometheus selects monitors and rules.
+  # The labels by which your Prometheus selects ServiceMonitors and rules.
   labels: {}
 
-# For every pod, as in a pod's own spec.
+# These settings apply to every pod, and have the same form as in a pod's own spec.
 env: []
 volumes: []
 volumeMounts: []
 podAnnotations: {}
 priorityClassName: ""
-# The user and group. Null leaves them to a cluster that assigns its own.
+# The user and group id of every pod. Set it to null if your cluster assigns its own ids.
 userId: 10001

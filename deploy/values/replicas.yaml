@@ -1,8 +1,9 @@
-# Two groups, each in a pod of 4 GPUs, and a spare pod. They are spread over nodes, and share a bucket.
+# Two groups, each in a pod of 4 GPUs, and a spare pod. The pods are spread over nodes, and share an
+# S3 bucket.
 model: Qwen/Qwen3-32B
 tensorParallelSize: 4
 dataParallelSize: 2
-# So that a stream that moves to another pod goes on with the very same tokens.
+# With this flag, a stream that moves to another pod continues with exactly the same tokens.
 args: ["--deterministic"]
 secrets:
   clusterTls: shardwell-cluster-tls

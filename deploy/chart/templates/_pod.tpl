@@ -1,6 +1,6 @@
-{{/* What the two kinds of pod have in common. */}}
+{{/* The parts that the coordinator's pod and the workers' pods have in common. */}}
 
-{{/* Takes the root and the pod's own values. */}}
+{{/* Takes a list of the root context and the pod's own values. */}}
 {{- define "shardwell.podSpec" -}}
 {{- $values := (first .).Values -}}
 {{- $own := last . -}}
@@ -15,7 +15,7 @@ securityContext:
   runAsGroup: {{ int . }}
   fsGroup: {{ int . }}
   {{- end }}
-  {{- /* Changing every file's owner at each start would have the weights hashed again. */}}
+  {{- /* Changing every file's owner at each start would change its ctime, so the weights would be hashed again. */}}
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
   {{- with $own.rankPorts }}
@@ -56,7 +56,7 @@ command: [shardwell]
 {{- end }}
 {{- end }}
 
-{{/* A user's text as an argument, safe from YAML and from the kubelet's $(NAME). */}}
+{{/* Quotes a user's text as a container argument, so that neither YAML nor the kubelet's $(NAME) expansion changes it. */}}
 {{- define "shardwell.word" -}}
 {{ replace "$" "$$" . | toJson }}
 {{- end }}

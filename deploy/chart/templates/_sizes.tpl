@@ -7,7 +7,7 @@
 {{ add (div $ranks (include "shardwell.ranksPerPod" .)) .Values.workers.sparePods }}
 {{- end }}
 
-{{/* It leaves a volume room for each group that writes there to be an eighth ahead of collection. */}}
+{{/* The value of --cache-store-size. Each group that writes to a volume may exceed that limit by an eighth, so the limit leaves that much of the volume free. */}}
 {{- define "shardwell.storeCap" -}}
 {{- $inPod := div (include "shardwell.ranksPerPod" .) .Values.tensorParallelSize | max 1 -}}
 {{- $groups := get (dict "volume" .Values.dataParallelSize "pod" $inPod) .Values.store.type | default 0 -}}

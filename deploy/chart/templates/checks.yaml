@@ -1,4 +1,4 @@
-{{- /* What values.schema.json cannot say. This renders nothing. */ -}}
+{{- /* Makes the checks of values that values.schema.json cannot express. This file renders nothing. */ -}}
 {{- if not .Values.model }}
 {{- fail "model is not set; give a hub name, or start from a file in deploy/values/" }}
 {{- end }}

@@ -6,7 +6,7 @@ metadata:
   {{- include "shardwell.metadata" $self | nindent 2 }}
 spec:
   replicas: 1
-  {{- /* A second one could not become ready while the first has the workers. */}}
+  {{- /* A new coordinator could not become ready while the workers are attached to the old one. */}}
   strategy: {type: Recreate}
   progressDeadlineSeconds: 7200
   selector:
@@ -47,7 +47,7 @@ spec:
             - {{ include "shardwell.word" . }}
             {{- end }}
           env:
-            {{- /* The CUDA image asks NVIDIA's runtime for every GPU of the node. */}}
+            {{- /* Without this, the CUDA image would ask NVIDIA's runtime for every GPU of the node. */}}
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}
             {{- if .Values.secrets.requireApiKey }}
             - name: SHARDWELL_API_KEY
@@ -59,7 +59,7 @@ spec:
             - {name: http, containerPort: 8000}
             - {name: grpc, containerPort: 50051}
             - {name: cluster, containerPort: 50052}
-          {{- /* It listens once it has the model's config and tokenizer, and waits for no worker. */}}
+          {{- /* The coordinator listens once it has the model's config and tokenizer, without waiting for workers. */}}
           startupProbe:
             httpGet: {path: /health, port: http, scheme: {{ $scheme }}}
             periodSeconds: 2
@@ -68,13 +68,13 @@ spec:
             httpGet: {path: /health, port: http, scheme: {{ $scheme }}}
             timeoutSeconds: 5
             failureThreshold: 6
-          {{- /* Requests can wait out a short recovery, which is better than being refused. */}}
+          {{- /* This probe tolerates a short recovery, since it is better for requests to wait than to be refused. */}}
           readinessProbe:
             httpGet: {path: /ready, port: http, scheme: {{ $scheme }}}
             periodSeconds: 5
             timeoutSeconds: 5
             failureThreshold: 12
-          {{- /* Nodes go on sending it connections for a moment after it is told to stop. */}}
+          {{- /* The hook delays SIGTERM, because nodes keep sending connections for a moment after the pod is told to stop. */}}
           lifecycle:
             preStop:
               sleep: {seconds: 5}

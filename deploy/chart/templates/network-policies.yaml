@@ -30,7 +30,7 @@ spec:
     matchLabels:
       {{- $workers | nindent 6 }}
   policyTypes: [Ingress]
-  {{- /* This is all that guards NCCL, which has no authentication. */}}
+  {{- /* This policy is the only protection for NCCL, which has no authentication. */}}
   ingress:
     - from:
         - podSelector:

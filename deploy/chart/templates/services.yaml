@@ -19,7 +19,7 @@ kind: Service
 metadata:
   {{- include "shardwell.metadata" (list . "cluster") | nindent 2 }}
 spec:
-  {{- /* The coordinator is ready only after workers have come to it through this. */}}
+  {{- /* Workers must reach the coordinator before it is ready, since it becomes ready only once they have attached. */}}
   publishNotReadyAddresses: true
   selector:
     {{- include "shardwell.labels" (list . "coordinator") | nindent 4 }}

@@ -14,14 +14,14 @@ kind: Deployment
 metadata:
   {{- include "shardwell.metadata" $self | nindent 2 }}
 spec:
-  {{- /* Spare pods are among these: the coordinator chooses which have ranks. */}}
+  {{- /* This count includes the spare pods. The coordinator chooses which pods get ranks. */}}
   replicas: {{ include "shardwell.workerPods" . }}
   strategy:
     type: RollingUpdate
     rollingUpdate:
       maxSurge: {{ int $own.maxSurge }}
       maxUnavailable: {{ empty $own.maxSurge | ternary 1 0 }}
-  {{- /* A new pod is briefly ready as a spare before it loads, and its ranks join after that. */}}
+  {{- /* A new pod is briefly ready as a spare before it loads and its ranks join, so an update must not move on at once. */}}
   minReadySeconds: 30
   progressDeadlineSeconds: 7200
   selector:
@@ -70,7 +70,7 @@ spec:
           {{- end }}
           ports:
             - {name: probes, containerPort: 8001}
-          {{- /* The supervisor answers, however long its workers download or load. */}}
+          {{- /* The supervisor answers this probe, however long its workers take to download or load. */}}
           startupProbe:
             httpGet: {path: /health, port: probes}
             periodSeconds: 2
@@ -110,7 +110,7 @@ kind: PodDisruptionBudget
 metadata:
   {{- include "shardwell.metadata" $self | nindent 2 }}
 spec:
-  {{- /* Pods that are not ready stay protected: all are so while the coordinator is away. */}}
+  {{- /* Unready pods stay protected from eviction, because every pod is unready while the coordinator is away. */}}
   maxUnavailable: 1
   selector:
     matchLabels:
