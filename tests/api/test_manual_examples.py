@@ -1,0 +1,154 @@
+"""Runs the manual's worked examples as they are written, and recomputes its sizing example."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+import shardwell_pb2 as pb
+
+from support import manual, published
+from support.harness import CHAT_NAME, PATIENCE, ROOT
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+PAGE_TOKENS, BLOCK_TOKENS = 16, 128
+SIZING = (ROOT / "docs/sizing.md").read_text()
+
+
+def run_example(server, interpreter, code):
+    """Returns what an example prints, when it is pointed at `server` instead of the quick start."""
+    code = code.replace("localhost:8000", server.url.removeprefix("http://"))
+    code = code.replace(published.SMOLLM2, CHAT_NAME)
+    env = os.environ | {"no_proxy": "127.0.0.1"}
+    return subprocess.check_output([interpreter, "-c", code], env=env, text=True, timeout=PATIENCE)
+
+
+def shown_output(page, code):
+    """Returns the block of output that directly follows `code` on the page."""
+    rest = (ROOT / page).read_text().split(code)[1]
+    return re.match(r"```\n\n```text\n(.*?)```", rest, re.S)[1]
+
+
+@pytest.mark.parametrize(
+    ("page", "containing"),
+    [
+        ("docs/api.md", "stream=True"),
+        ("docs/chat.md", "capital of France"),
+        ("docs/chat.md", "get_weather"),
+        ("docs/chat.md", "response_format"),
+    ],
+    ids=["streaming", "chat", "tool_call", "structured_output"],
+)
+def test_a_python_example_prints_what_the_page_shows(chat_server, page, containing):
+    first_lines = manual.block("docs/chat.md", "OpenAI(", "python") if "chat" in page else ""
+    code = manual.block(page, containing, "python")
+    printed = run_example(chat_server, sys.executable, first_lines + code)
+    # The untrained stand-in for SmolLM2 runs the examples, but gives other answers.
+    assert printed == shown_output(page, code) or published.refusal()
+
+
+def test_the_streamed_events_are_those_that_the_page_shows(chat_server):
+    command = manual.block("docs/api.md", "curl -N")
+    printed = run_example(chat_server, "bash", command)
+    assert printed.endswith("data: [DONE]\n\n")
+    shown = re.escape(shown_output("docs/api.md", command)).replace(re.escape("..."), ".*")
+    assert re.match(shown, printed) or published.refusal()
+
+
+def test_the_first_completion(chat_server):
+    command = manual.block("docs/api.md", "curl localhost:8000/v1/completions")
+    assert json.loads(run_example(chat_server, "bash", command))["usage"]["prompt_tokens"] > 0
+
+
+def test_the_error_is_the_one_that_the_page_shows(tiny_server):
+    shown = json.loads(manual.block("docs/api.md", '"error"', "json"))
+    assert tiny_server.http("/v1/completions", {"prompt": [1], "top_p": 3}) == (400, shown)
+
+
+def test_the_reader_of_shards_accepts_the_version_1_store():
+    code = manual.block("docs/store-format.md", "safe_open", "python")
+    paths = list((ROOT / "tests/data/store_v1").rglob("*.safetensors"))
+    assert paths
+    for path in paths:
+        exec(code, {"path": path})
+
+
+def head_size(config):
+    return config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+
+
+def kv_bytes_per_token(config):
+    """Returns the bytes of one token's keys and values, at 2 bytes for each number."""
+    width = config["num_key_value_heads"] * head_size(config)
+    return 2 * config["num_hidden_layers"] * width * 2
+
+
+def parameters(config):
+    """Counts those of a layer's attention, a layer's MLP, the vocabulary and the whole model."""
+    hidden = config["hidden_size"]
+    heads = config["num_attention_heads"] + config["num_key_value_heads"]
+    attention = 2 * hidden * heads * head_size(config)
+    mlp = 3 * hidden * config["intermediate_size"]
+    vocabulary = 2 * config["vocab_size"] * hidden
+    return attention, mlp, vocabulary, config["num_hidden_layers"] * (attention + mlp) + vocabulary
+
+
+def sizing_config():
+    fields = re.findall(r"^\| `(\w+)` \| ([\d,]+) \|$", SIZING, re.M)
+    return {name: int(value.replace(",", "")) for name, value in fields}
+
+
+def test_the_sizing_formula_gives_a_real_servers_page_size(chat_server):
+    info = chat_server.stub.GetModelInfo(pb.GetModelInfoRequest(), timeout=PATIENCE)
+    # Each of the two ranks holds two of the model's three KV heads.
+    share = {"num_hidden_layers": info.num_layers, "num_key_value_heads": 2, "head_dim": 64}
+    (group,) = chat_server.status().groups
+    assert group.pool.page_tokens == PAGE_TOKENS
+    for rank in group.ranks:
+        # The CPU backend pads pages of some sizes by 4 KiB.
+        assert rank.page_bytes - PAGE_TOKENS * kv_bytes_per_token(share) in (0, 4 * KIB)
+
+
+def test_the_results_of_the_sizing_example():
+    config = sizing_config()
+    counts = parameters(config)
+    token = kv_bytes_per_token(config)
+    ranks, host_tier, blocks_in_transit = 4, 64 * GIB, 18
+    block = BLOCK_TOKENS * token
+    shard = block // ranks
+    conversation = 8192 * token
+    expected = [
+        *(f"{count:,}" for count in counts),
+        f"{2 * counts[-1] / GIB:.1f} GiB",
+        f"{token / KIB:g} KiB",
+        f"{token / ranks / KIB:g} KiB",
+        f"{PAGE_TOKENS * token / ranks / MIB:g} MiB",
+        f"{shard / MIB:g} MiB",
+        f"{block / MIB:g} MiB",
+        f"{BLOCK_TOKENS * (4 * GIB // shard):,}",
+        f"{BLOCK_TOKENS * (host_tier // shard):,}",
+        f"{ranks * (host_tier + blocks_in_transit * shard) / GIB:.1f} GiB",
+        f"{BLOCK_TOKENS * (10 * GIB // block):,}",
+        f"{conversation / GIB:g} GiB",
+        f"{1000 * conversation * 8 / 7 / GIB:,.0f} GiB",
+        f"{1000 * token / MIB:g} MiB",
+    ]
+    assert re.findall(r"^\|[^|\n]+\|[^|\n]+\| (\d[^|\n]*) \|$", SIZING, re.M) == expected
+
+
+@pytest.mark.parametrize("ranks", [2, 4, 8])
+def test_the_pools_of_the_sizing_example(ranks):
+    config = sizing_config()
+    allowed, working, reserved = 0.9 * 79 * GIB, 2 * GIB, 256 * MIB + 512 * MIB + GIB
+    weights = 2 * parameters(config)[-1] / ranks
+    pool = allowed - weights - working - reserved
+    token = kv_bytes_per_token(config) // ranks
+    tokens = int(pool // (PAGE_TOKENS * token)) * PAGE_TOKENS
+    assert (
+        f"| {ranks} | {allowed / GIB:.1f} GiB | {weights / GIB:.1f} GiB | {working / GIB:g} GiB "
+        f"| {reserved / GIB:g} GiB | {pool / GIB:.1f} GiB | {token // KIB} KiB "
+        f"| {round(tokens, -3):,} |"
+    ) in SIZING
+    assert ranks != 4 or f"Four ranks hold {tokens // 8192} requests of 8,192 tokens" in SIZING
