@@ -7,12 +7,21 @@ from pathlib import Path
 
 import pytest
 
-from support import published, stand_in, tiny
+from support import published, scheduling, stand_in, tiny
 from support.control_plane import Client, control_plane
 from support.deployed import build_model
 from support.harness import CHAT_NAME, Launcher
 from support.hub import Hub
 from support.kubelet import Node
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        config.pluginmanager.register(scheduling.WorkerPlugin(config.workerinput))
+
+
+def pytest_xdist_auto_num_workers():
+    return scheduling.worker_count()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -36,7 +36,7 @@ def figures(transport, server, *words, **options):
 
 
 @pytest.fixture
-def chat_server(launch, llama, tmp_path):
+def tiny_chat_server(launch, llama, tmp_path):
     """Each letter is a token, spaces are none, and a reply's text gives its tokens again."""
     template = tmp_path / "template.jinja"
     template.write_text("{% for m in messages %}{{ m.content }}{% endfor %}")
@@ -100,10 +100,10 @@ def test_a_shared_prefix_is_cached_by_the_warm_up_and_nothing_else_is(launch, ll
 
 
 @transports
-def test_a_chats_next_turn_finds_its_history_in_the_cache(chat_server, transport):
+def test_a_chats_next_turn_finds_its_history_in_the_cache(tiny_chat_server, transport):
     load = {"random_prefix_len": 8, "random_input_len": 4, "random_output_len": 64, "seed": 1}
-    report = figures(transport, chat_server, num_turns=2, num_prompts=1, **load)
-    status = chat_server.status()
+    report = figures(transport, tiny_chat_server, num_turns=2, num_prompts=1, **load)
+    status = tiny_chat_server.status()
     assert (report["completed"], report["output_tokens"]) == (2, 128)
     assert report["input_tokens"] == status.prompt_tokens
     # The first prompt has 12 words, of 3 to 6 letters. The rest of the hit is the reply.

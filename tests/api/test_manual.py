@@ -14,6 +14,7 @@ from support.harness import PATIENCE, ROOT, Process, run
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+@pytest.mark.xdist_group("checkout")
 def test_the_quick_start_as_it_is_written(launch, monkeypatch, request):
     for port in (8000, 50051, 50052):
         try:

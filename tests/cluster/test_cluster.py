@@ -119,7 +119,8 @@ def test_serve_leaves_nothing_behind(launch, chat_model, how):
     next(stream)
     assert server.stop(how) == (-how if how == signal.SIGKILL else 0)
     wait_for(lambda: not any(map(is_alive, pids)))
-    assert set(Path("/dev/shm").glob("shardwell-*")) <= shared_before
+    # The server of a test that runs in parallel has such a file for a moment, as its ranks join.
+    assert wait_for(lambda: set(Path("/dev/shm").glob("shardwell-*")) <= shared_before)
     # gRPC holds back the status until every message before it has been read.
     with pytest.raises(grpc.RpcError):
         list(stream)
@@ -240,6 +241,7 @@ def test_a_port_in_use_is_never_shared(llama, tiny_server):
         assert f"--{name.replace('_', '-')}: cannot listen" in message
 
 
+@pytest.mark.xdist_group("checkout")
 def test_the_launcher_works_from_anywhere_and_builds_only_once(tmp_path):
     (tmp_path / "link").symlink_to(ROOT / "shardwell")
     result = subprocess.run(
