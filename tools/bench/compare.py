@@ -45,7 +45,8 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def fault_of(args: argparse.Namespace) -> str:
+def argument_error(args: argparse.Namespace) -> str:
+    """Returns what is wrong with the arguments, or "" if nothing is."""
     if not 1 <= args.rounds <= MAX_ROUNDS:
         return f"--rounds must be from 1 to {MAX_ROUNDS}"
     if not 0 < args.idle_seconds <= MAX_IDLE_SECONDS:
@@ -72,6 +73,7 @@ def fault_of(args: argparse.Namespace) -> str:
 
 
 def chosen_keys(args: argparse.Namespace) -> set[str]:
+    """Returns the keys of the rows to measure. By default, rows with no target are left out."""
     keys = {key for key in rows.KEYS if re.search(args.only or "", key)}
     if args.only is None:
         keys -= {row.key for row in rows.PEER_ROWS if row.target is None}
@@ -79,6 +81,7 @@ def chosen_keys(args: argparse.Namespace) -> set[str]:
 
 
 def measure(args: argparse.Namespace, servers: Servers) -> Iterator[Result]:
+    """Measures the chosen rows, and yields each result as soon as it is known."""
     keys = chosen_keys(args)
     measurer = Measurer(args, servers)
     yield from (measurer.peer_row(row) for row in rows.PEER_ROWS if row.key in keys)
@@ -91,6 +94,7 @@ def measure(args: argparse.Namespace, servers: Servers) -> Iterator[Result]:
 
 
 def report(args: argparse.Namespace, results: list[Result]) -> None:
+    """Prints the tables, and writes the JSON and the chart if they were asked for."""
     print(tables.markdown(results))
     if args.json:
         settings = {"model": args.model, "threads": args.threads, "rounds": args.rounds}
@@ -103,10 +107,11 @@ def report(args: argparse.Namespace, results: list[Result]) -> None:
 def main() -> None:
     parser = make_parser()
     args = parser.parse_args()
-    if fault := fault_of(args):
-        parser.error(fault)
+    if problem := argument_error(args):
+        parser.error(problem)
     args.binary = args.binary or built_binary()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))  # So that the servers stop too.
+    # SIGTERM becomes an exception, so that the servers are stopped too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))
     results: list[Result] = []
     try:
         with Servers(args) as servers:

@@ -17,7 +17,7 @@ from lib.client import Stream, generate_exactly
 from lib.server import DEFAULT_MODEL, CheckedServer, Process, Server, built_binary, wait_for
 
 STREAMS = 16
-# The least that is still a model of two ranks: its step is nearly all messages and waking threads.
+# The smallest model that two ranks can share. Its step is nearly all messages and waking threads.
 NULL_MODEL = {
     "model_type": "llama",
     "vocab_size": 128,
@@ -30,16 +30,17 @@ NULL_MODEL = {
 
 
 def tokens(rng: random.Random, count: int) -> list[int]:
+    """Returns random token ids that every model has."""
     return rng.choices(range(20, 120), k=count)
 
 
 def prefill(server: Server, rng: random.Random, lengths: list[int], unsaved: list[int]) -> float:
-    """Seconds to compute the last `unsaved` tokens of prompts whose other tokens are cached."""
-    heads = [tokens(rng, length - tail) for length, tail in zip(lengths, unsaved)]
-    for stream in [Stream(server.url, head, max_tokens=1) for head in heads if head]:
+    """Returns the seconds to compute the last `unsaved` tokens of prompts whose rest is cached."""
+    prefixes = [tokens(rng, length - tail) for length, tail in zip(lengths, unsaved)]
+    for stream in [Stream(server.url, prefix, max_tokens=1) for prefix in prefixes if prefix]:
         stream.result()
     start = time.monotonic()
-    prompts = [head + tokens(rng, tail) for head, tail in zip(heads, unsaved)]
+    prompts = [prefix + tokens(rng, tail) for prefix, tail in zip(prefixes, unsaved)]
     for stream in [Stream(server.url, prompt, max_tokens=1) for prompt in prompts]:
         stream.result()
     return time.monotonic() - start
@@ -48,14 +49,18 @@ def prefill(server: Server, rng: random.Random, lengths: list[int], unsaved: lis
 def interrupt(
     server: Server, rng: random.Random, how: signal.Signals
 ) -> tuple[float, float, float]:
-    """Seconds to the new epoch's first step, until every stream has gone on, and to prefill."""
+    """Sends the signal `how` to a random rank while streams are open.
+
+    Returns the seconds until the new epoch's first step, the seconds until every stream has gone
+    on, and the seconds that an undisturbed server takes to prefill as many tokens as were lost.
+    """
     before = server.wait_for_all_groups(spares=1)
     victim = rng.choice(before["groups"][0]["ranks"])["pid"]
     prompts = [tokens(rng, rng.randrange(130, 220)) for _ in range(STREAMS)]
     streams = [Stream(server.url, prompt, max_tokens=32) for prompt in prompts]
     wait_for(lambda: all(len(stream.tokens) >= 8 for stream in streams))
     log_start = len(server.log)
-    hurt = time.monotonic()
+    fault_time = time.monotonic()
     os.kill(victim, how)
     server.wait_until(lambda: "group 0 is ready" in server.log[log_start:], period=0.001)
     ready = time.monotonic()
@@ -63,17 +68,19 @@ def interrupt(
         os.kill(victim, signal.SIGCONT)
     for stream in streams:
         stream.result()
-    pause = max(min(at for at in stream.times if at > ready) for stream in streams) - hurt
+    pause = max(min(at for at in stream.times if at > ready) for stream in streams) - fault_time
+    # What follows a stream's last whole block of 128 tokens is not in the store.
     lengths = [len(p) + sum(at < ready for at in s.times) for p, s in zip(prompts, streams)]
     unsaved = [(length - 1) % 128 + 1 for length in lengths]
     after = server.wait_for_all_groups(spares=1)
     recomputed = after["recomputed_tokens"] - before["recomputed_tokens"]
     if recomputed != sum(unsaved):
         print(f"  {recomputed} tokens were recomputed, and {sum(unsaved)} were past the last block")
-    return ready - hurt, pause, prefill(server, rng, lengths, unsaved)
+    return ready - fault_time, pause, prefill(server, rng, lengths, unsaved)
 
 
 def failover(args: argparse.Namespace, folder: Path) -> None:
+    """Prints how long streams pause when a rank is killed or frozen, and there is a spare."""
     words = [
         args.model,
         "--tensor-parallel-size",
@@ -99,7 +106,7 @@ def failover(args: argparse.Namespace, folder: Path) -> None:
 def null_server(
     args: argparse.Namespace, folder: Path, command: str, *flags: object
 ) -> Iterator[Server]:
-    """A `coordinator` gets two workers."""
+    """Yields a ready server of NULL_MODEL. If `command` is `coordinator`, it gets two workers."""
     (folder / "config.json").write_text(json.dumps(NULL_MODEL))
     words = [folder, "--load-format", "dummy", "--cache-store", "none", *flags]
     with CheckedServer(args.binary, command, *words) as server, contextlib.ExitStack() as stack:
@@ -111,7 +118,11 @@ def null_server(
 
 
 def step_microseconds(server: Server, requests: int, length: int) -> float:
-    """From handing a plan to the streams, or the step before, until the last rank's result."""
+    """Returns the mean time of a step, over `requests` requests of `length` output tokens.
+
+    A step is timed from when its plan is sent, or the step before it ends, until the last rank's
+    result arrives.
+    """
     before = server.status_json()["groups"][0]
     for _ in range(requests):
         generate_exactly(server.url, [1], length)
@@ -121,6 +132,7 @@ def step_microseconds(server: Server, requests: int, length: int) -> float:
 
 
 def step(args: argparse.Namespace, folder: Path) -> None:
+    """Prints the overhead of a step, under `serve` and with workers that were started apart."""
     for command in ("serve", "coordinator"):
         with null_server(args, folder, command, "--tensor-parallel-size", 2) as server:
             alone = [step_microseconds(server, 500, 1) for _ in range(args.rounds)]
@@ -130,11 +142,14 @@ def step(args: argparse.Namespace, folder: Path) -> None:
 
 
 def routing(args: argparse.Namespace, folder: Path) -> None:
-    """32 users at once, each with 3 conversations of 8 turns. All begin with one system prompt."""
+    """Prints the prefix hit rate of four groups, as a share of what one unlimited pool would get.
+
+    32 users talk at once. Each has 3 conversations of 8 turns, and all share one system prompt.
+    """
     system = tokens(random.Random(0), 256)
 
     def converse(user: int) -> int:
-        """Returns the tokens that one pool with no limit would have had."""
+        """Runs one user's turns. Returns the tokens that one unlimited pool would have hit."""
         rng, best = random.Random(user + 1), 0
         for turn in range(24):
             if turn % 8 == 0:
@@ -160,6 +175,7 @@ def routing(args: argparse.Namespace, folder: Path) -> None:
 
 
 def simulated(*_: object) -> None:
+    """Runs the benchmark of the coordinator's decisions on a simulated cluster."""
     bazel_run("//coordinator/simulator:cluster_bench")
 
 

@@ -1,8 +1,8 @@
 """Measures each way of drafting beside plain decoding, on a chat model with ChatML's template.
 
 The servers take turns at each request, so that a machine whose speed drifts treats them alike, and
-must give the same tokens. Under a Python that has PyTorch and transformers, it also sets the head's
-acceptance beside PyTorch's.
+must give the same tokens. Under a Python that has PyTorch and transformers, it also compares the
+MTP module's acceptance rate with PyTorch's.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from typing import NamedTuple
 from lib.client import completion
 from lib.server import DEFAULT_MODEL, Server, serve
 
-# distill_mtp.py trains on the kinds of task in the first list, and on no topic in either.
+# tools/distill-mtp trains on the kinds of task in the first list, and on no topic in either.
 TASKS = [
     "Explain sailing to a beginner.",
     "Write a short story about a lighthouse.",
@@ -55,6 +55,7 @@ SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 
 
 def chat(question: str, reply: str = "") -> str:
+    """Returns a prompt in ChatML, whose answer begins with `reply`."""
     turns = [("system", SYSTEM), ("user", question)]
     return (
         "".join(f"<|im_start|>{who}\n{text}<|im_end|>\n" for who, text in turns)
@@ -63,6 +64,8 @@ def chat(question: str, reply: str = "") -> str:
 
 
 class Workload(NamedTuple):
+    """Batches of prompts, with the number of tokens to generate for each prompt."""
+
     name: str
     batches: list[list[str]]  # The prompts of one batch are sent at once.
     tokens: int
@@ -85,6 +88,7 @@ WORKLOADS = [
 
 
 def complete(url: str, prompt: str, workload: Workload, seed: int) -> list[int]:
+    """Returns the tokens that the server generates for one prompt."""
     body = {
         "prompt": prompt,
         "max_tokens": workload.tokens,
@@ -97,7 +101,10 @@ def complete(url: str, prompt: str, workload: Workload, seed: int) -> list[int]:
 
 
 def run(url: str, prompts: list[str], workload: Workload) -> tuple[float, list[list[int]]]:
-    """Seconds and outputs. The prompts are in the pool first, so that this times decoding."""
+    """Returns the seconds that one batch takes, and its outputs.
+
+    The prompts are put in the KV pool first, so that only decoding is timed.
+    """
     with ThreadPoolExecutor(len(prompts)) as pool:
         list(pool.map(lambda p: complete(url, p, workload._replace(tokens=1), 0), prompts))
         start = time.perf_counter()
@@ -108,6 +115,7 @@ def run(url: str, prompts: list[str], workload: Workload) -> tuple[float, list[l
 
 
 def measure(urls: dict[str, str], workload: Workload, rounds: int) -> None:
+    """Prints the speed of the first server in `urls`, and each other's as a multiple of it."""
     seconds = {name: [0.0] * rounds for name in urls}
     for round in range(rounds):
         for prompts in workload.batches:
@@ -129,13 +137,19 @@ def measure(urls: dict[str, str], workload: Workload, rounds: int) -> None:
 
 
 def drafting_server(model: str, drafting: object) -> Server:
+    """Starts a server with `drafting` as its --speculative-config, or with none."""
     flags = ["--speculative-config", json.dumps(drafting)] if drafting else []
     return serve(model, "--cache-store", "none", "--deterministic", *flags)
 
 
-def compare_acceptance(model: str, head: Path, workload: Workload) -> None:
-    """Of greedy first drafts, with one in every step."""
-    drafting = {"method": "mtp", "model": str(head), "num_speculative_tokens": 1, "adaptive": False}
+def compare_acceptance(model: str, mtp_folder: Path, workload: Workload) -> None:
+    """Prints the share of greedy drafts that are accepted, with one draft in every step."""
+    drafting = {
+        "method": "mtp",
+        "model": str(mtp_folder),
+        "num_speculative_tokens": 1,
+        "adaptive": False,
+    }
     with drafting_server(model, drafting) as server:
         texts = [
             (prompt, complete(server.url, prompt, workload, 0)) for (prompt,) in workload.batches
@@ -148,19 +162,19 @@ def compare_acceptance(model: str, head: Path, workload: Workload) -> None:
         return
     from bench import distill_mtp
 
-    print(f"PyTorch's, on the same text: {distill_mtp.acceptance(model, head, texts):.1%}")
+    print(f"PyTorch's, on the same text: {distill_mtp.acceptance(model, mtp_folder, texts):.1%}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("head", type=Path, help="a folder from distill_mtp.py")
+    parser.add_argument("mtp_folder", type=Path, help="a folder from tools/distill-mtp")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     methods = {
         "plain": None,
         "ngram": {"method": "ngram"},
-        "mtp": {"method": "mtp", "model": str(args.head)},
+        "mtp": {"method": "mtp", "model": str(args.mtp_folder)},
     }
     with contextlib.ExitStack() as stack:
         urls = {
@@ -171,4 +185,4 @@ def main() -> None:
             # A round of one batch is short, and so noisy.
             measure(urls, workload, args.rounds * (5 if len(workload.batches) == 1 else 1))
     for workload in WORKLOADS[:2]:
-        compare_acceptance(args.model, args.head, workload)
+        compare_acceptance(args.model, args.mtp_folder, workload)

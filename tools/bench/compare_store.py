@@ -20,19 +20,20 @@ from lib.server import DEFAULT_MODEL, Server, serve
 
 PROMPT_TOKENS = 4096
 TURN_STREAMS, TURN_PROMPT, TURN_OUTPUT = 2, 256, 16
-WARM_TURNS = 8  # They fill the pool, whose memory has never been touched.
+# These turns are not timed. They fill the pool, whose memory has never been touched.
+WARM_TURNS = 8
 
 
 @contextlib.contextmanager
 def warm_server(args: argparse.Namespace, store: str, *flags: str) -> Iterator[Server]:
-    """One that has answered a short request."""
+    """Yields a server that has answered one short request."""
     with serve(args.model, "--cache-store", store, *flags) as server:
         generate_exactly(server.url, [1, 2, 3], 2)
         yield server
 
 
 def serving_rate(url: str, seed: int) -> float:
-    """Output tokens a second, for one turn of new prompts."""
+    """Returns the output tokens a second of one turn of new prompts."""
     rng = random.Random(f"Serving {seed}")
     prompts = [rng.sample(range(300, 20000), TURN_PROMPT) for _ in range(TURN_STREAMS)]
     with ThreadPoolExecutor(TURN_STREAMS) as pool:
@@ -41,12 +42,13 @@ def serving_rate(url: str, seed: int) -> float:
         return TURN_STREAMS * TURN_OUTPUT / (time.perf_counter() - start)
 
 
-def counters(server: Server) -> dict[str, Any]:
+def store_counters(server: Server) -> dict[str, Any]:
+    """Returns the store's counters, from the first rank."""
     return dict(server.status_json()["groups"][0]["ranks"][0]["store"])
 
 
 def hash_rate() -> float:
-    """Bytes a second on every core at once, from each core's own cache."""
+    """Returns SHA-256's bytes a second on all cores at once, with the data in the CPU's cache."""
     cores, chunk, chunks = len(os.sched_getaffinity(0)), os.urandom(256 << 10), 400
     with ThreadPoolExecutor(cores) as pool:
         start = time.perf_counter()
@@ -55,7 +57,7 @@ def hash_rate() -> float:
 
 
 def first_token(url: str, salt: str = "") -> tuple[float, int, list[int]]:
-    """Seconds, cached tokens and the token."""
+    """Sends the long prompt. Returns the seconds taken, the cached tokens, and the output."""
     prompt = random.Random(0).sample(range(300, 20000), PROMPT_TOKENS)
     body = {"prompt": prompt, "max_tokens": 1, "temperature": 0, "return_token_ids": True}
     body["cache_salt"] = salt
@@ -66,11 +68,14 @@ def first_token(url: str, salt: str = "") -> tuple[float, int, list[int]]:
 
 
 def restore(server: Server, salt: str, token: list[int]) -> tuple[float, float, float]:
-    """Seconds to the first token, the restore's GB/s, and that as a share of the hashing rate."""
-    before, limit = counters(server), hash_rate()
+    """Sends the long prompt, which must be a whole hit in the store and must give `token`.
+
+    Returns the seconds to the first token, the restore's GB/s, and that as a share of hash_rate().
+    """
+    before, limit = store_counters(server), hash_rate()
     seconds, *result = first_token(server.url, salt)
     limit = (limit + hash_rate()) / 2
-    after = counters(server)
+    after = store_counters(server)
     read, taken = (float(after[k]) - float(before[k]) for k in ("read_bytes", "restore_seconds"))
     if result != [PROMPT_TOKENS - 1, token] or read == 0:
         sys.exit(f"got {result} and read {read} bytes, and not a whole hit and {token}")
@@ -78,7 +83,10 @@ def restore(server: Server, salt: str, token: list[int]) -> tuple[float, float, 
 
 
 def restart(args: argparse.Namespace, store: str) -> None:
-    """The pool holds one prompt, so after the first, two prompts take turns in the same pages."""
+    """Prints how much sooner a stored prompt gives its first token than a cold one.
+
+    The pool holds one prompt, so after the first restore, two prompts take turns in the same pages.
+    """
     with warm_server(args, store) as server:
         colds = [first_token(server.url, salt) for salt in "ab"]
     cold, _, token = min(colds)
@@ -95,7 +103,11 @@ def restart(args: argparse.Namespace, store: str) -> None:
 
 
 def saving(args: argparse.Namespace, store: str) -> None:
-    """The servers take many short turns, in each of which all its blocks must be written."""
+    """Prints what saving every block costs in throughput.
+
+    A server with a store and one without take many short turns. All of a turn's blocks must be
+    written within that turn.
+    """
     ratios = []
     blocks = TURN_STREAMS * TURN_PROMPT // 128
     pool = "--kv-cache-memory-bytes", args.pool
@@ -104,10 +116,10 @@ def saving(args: argparse.Namespace, store: str) -> None:
             rates = {}
             for server in (plain, saver)[:: 1 if seed % 2 else -1]:
                 rates[server] = serving_rate(server.url, seed)
-                if int(counters(saver)["saved"]) != blocks * (seed + (saver in rates)):
+                if int(store_counters(saver)["saved"]) != blocks * (seed + (saver in rates)):
                     sys.exit("saves outlasted their requests, so not all their cost was counted")
             ratios.append(rates[saver] / rates[plain])
-        seen = counters(saver)
+        seen = store_counters(saver)
     logs = [math.log(ratio) for ratio in ratios[WARM_TURNS:]]
     mean, error = math.exp(statistics.mean(logs)), statistics.stdev(logs) / math.sqrt(len(logs))
     print(f"Throughput while saving every block: {mean:.3f} of none, standard error {error:.3f}")
@@ -115,6 +127,7 @@ def saving(args: argparse.Namespace, store: str) -> None:
 
 
 def lookup(_: argparse.Namespace, store: str) -> None:
+    """Runs the benchmark of lookups in a store of many blocks."""
     bazel_run("//cache_store:lookup_bench", store)
 
 

@@ -1,9 +1,9 @@
-"""Distils an MTP head from a dense model's own chat output. It needs PyTorch and transformers.
+"""Distils an MTP module from a dense model's own chat output. It needs PyTorch and transformers.
 
-  tools/distill-mtp HuggingFaceTB/SmolLM2-135M-Instruct head
-  shardwell serve MODEL --speculative-config '{"method": "mtp", "model": "head"}'
+  tools/distill-mtp HuggingFaceTB/SmolLM2-135M-Instruct mtp
+  shardwell serve MODEL --speculative-config '{"method": "mtp", "model": "mtp"}'
 
-The head learns the model's next state, and its distribution over its commonest tokens.
+The module learns the model's next hidden state, and its distribution over its most common tokens.
 """
 
 import argparse
@@ -66,22 +66,28 @@ TOPICS = (
     "matrices|Africa|car maintenance|memory|folk songs|pollution|schools|shell scripts|castles"
 )
 STREAMS = 48
-BATCH = 10  # Replies in a step of training.
-RATE = 0.02
-DECAY = 0.1
+BATCH = 10  # The number of replies in a step of training.
+LEARNING_RATE = 0.02
+WEIGHT_DECAY = 0.1
 DROPOUT = 0.05
-# A whole state says more than a distribution does, which counts when there is little text.
+# The weight of the hidden states' distance in the loss. A whole state says more than a distribution
+# does, which counts when there is little text.
 STATE_WEIGHT = 25
 
 
 class Example(NamedTuple):
+    """A prompt and its reply, with what the model computes for them."""
+
     ids: torch.Tensor
     prompt_length: int
-    states: torch.Tensor  # The model's, after its final norm.
+    states: torch.Tensor  # The model's hidden states, after its final norm.
 
 
-class Head(torch.nn.Module):  # type: ignore[misc]
-    """A new layer like the model's last, run by a copy of the model that has no other."""
+class MtpModule(torch.nn.Module):  # type: ignore[misc]
+    """The module to train: one new layer, of the same kind as the model's last.
+
+    It is run by a copy of the model's decoder that has no other layer.
+    """
 
     def __init__(self, model: transformers.PreTrainedModel) -> None:
         super().__init__()
@@ -106,7 +112,7 @@ class Head(torch.nn.Module):  # type: ignore[misc]
         return self.body(inputs_embeds=joined[None], use_cache=False).last_hidden_state[0]
 
     def tensors(self, layer: int) -> dict[str, torch.Tensor]:
-        """By the names that GLM-4.5 gives them."""
+        """Returns the module's tensors, named as GLM-4.5 would name those of layer `layer`."""
         named = {}
         for name, tensor in self.state_dict().items():
             own = name.removeprefix("body.layers.0.").replace("body.norm", "shared_head.norm")
@@ -115,6 +121,7 @@ class Head(torch.nn.Module):  # type: ignore[misc]
 
 
 def encode(tokenizer: transformers.PreTrainedTokenizerBase, prompt: str) -> list[int]:
+    """Returns the tokens of a chat of one message, or of the bare text if there is no template."""
     if not tokenizer.chat_template:
         return list(tokenizer.encode(prompt))
     chat = [{"role": "user", "content": prompt}]
@@ -122,7 +129,10 @@ def encode(tokenizer: transformers.PreTrainedTokenizerBase, prompt: str) -> list
 
 
 def generate(options: argparse.Namespace) -> list[tuple[list[int], list[int]]]:
-    """Prompts and replies. A server makes them several times faster than transformers does."""
+    """Returns prompts and the model's replies, as tokens.
+
+    A shardwell server generates them several times faster than transformers does.
+    """
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     prompts = enumerate(itertools.cycle(random.sample(options.prompts, len(options.prompts))))
 
@@ -145,24 +155,31 @@ def generate(options: argparse.Namespace) -> list[tuple[list[int], list[int]]]:
 
 
 def fast_arithmetic(device: torch.device) -> torch.autocast:
-    """bfloat16, where the hardware has it. Emulated, it is slower than fp32."""
+    """Returns a context that computes in bfloat16 if the hardware can, since emulation is slow."""
     has_it = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
     return torch.autocast(device.type, torch.bfloat16, has_it)
 
 
 def example_of(model: transformers.PreTrainedModel, prompt: list[int], reply: list[int]) -> Example:
+    """Runs the model over a prompt and its reply, and keeps the hidden states."""
     ids = torch.tensor(prompt + reply, device=model.device)
     return Example(ids, len(prompt), model.get_decoder()(ids[None], use_cache=False)[0][0])
 
 
-def commonest(examples: list[Example], vocab: int, count: int) -> torch.Tensor:
-    """Ties go to low ids, which a BPE tokenizer gives to its commonest pieces."""
+def most_common_tokens(examples: list[Example], vocab: int, count: int) -> torch.Tensor:
+    """Returns the `count` most common token ids, in ascending order.
+
+    Ties go to low ids, which a BPE tokenizer gives to its most common pieces.
+    """
     counts = torch.cat([example.ids for example in examples]).bincount(minlength=vocab)
     return counts.argsort(descending=True, stable=True)[:count].sort().values
 
 
 def orthogonal(matrix: torch.Tensor) -> torch.Tensor:
-    """About the nearest matrix whose singular values are all 1, by Muon's Newton-Schulz steps."""
+    """Approximates the nearest matrix whose singular values are all 1, as Muon does.
+
+    The method and its coefficients are those of Muon's Newton-Schulz iteration.
+    """
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonal(matrix.T).T
     matrix = matrix / (matrix.norm() + 1e-12)
@@ -173,20 +190,28 @@ def orthogonal(matrix: torch.Tensor) -> torch.Tensor:
 
 
 def loss_of(guess: torch.Tensor, truth: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
+    """Returns the loss of the predicted hidden states `guess`, against the model's `truth`.
+
+    It is the cross-entropy of their distributions under the rows `output` of lm_head, plus the
+    weighted distance between the states.
+    """
     wanted = (truth @ output.T).softmax(-1)
     spread = functional.smooth_l1_loss(guess, truth) / truth.std()
     return functional.cross_entropy(guess @ output.T, wanted) + STATE_WEIGHT * spread
 
 
 def train(
-    model: transformers.PreTrainedModel, examples: list[Example], kept: torch.Tensor, epochs: int
-) -> Head:
-    """Muon for the matrices, and Adam for the rest."""
-    head: Head = Head(model).to(model.device)
-    output = model.get_output_embeddings().weight[kept].float()
-    matrices = [weight for weight in head.parameters() if weight.dim() == 2]
+    model: transformers.PreTrainedModel,
+    examples: list[Example],
+    draft_ids: torch.Tensor,
+    epochs: int,
+) -> MtpModule:
+    """Trains a module that drafts `draft_ids`, by Muon for matrices and Adam for the rest."""
+    module: MtpModule = MtpModule(model).to(model.device)
+    output = model.get_output_embeddings().weight[draft_ids].float()
+    matrices = [weight for weight in module.parameters() if weight.dim() == 2]
     momenta = [torch.zeros_like(weight) for weight in matrices]
-    vectors = torch.optim.Adam([weight for weight in head.parameters() if weight.dim() < 2], 3e-3)
+    vectors = torch.optim.Adam([weight for weight in module.parameters() if weight.dim() < 2], 3e-3)
     for epoch in range(epochs):
         order = random.sample(examples, len(examples))
         total = 0.0
@@ -195,37 +220,40 @@ def train(
                 inputs = model.get_input_embeddings()(ids[1:]).float(), states[:-1].float()
                 skipped = max(prompt_length - 2, 0)
                 with fast_arithmetic(model.device):
-                    guess = head(*(functional.dropout(x, DROPOUT) for x in inputs))
+                    guess = module(*(functional.dropout(x, DROPOUT) for x in inputs))
                     loss = loss_of(guess[skipped:], states[skipped + 1 :].float(), output)
                 loss.backward()
                 total += loss.item()
-            rate = RATE * (1 - (epoch + first / len(order)) / epochs)
+            rate = LEARNING_RATE * (1 - (epoch + first / len(order)) / epochs)
             for weight, momentum in zip(matrices, momenta):
                 momentum.lerp_(weight.grad, 0.1)
                 with fast_arithmetic(model.device):
                     step = orthogonal(weight.grad.lerp(momentum, 0.9))
-                weight.data.mul_(1 - DECAY * rate).sub_(step, alpha=rate)
+                weight.data.mul_(1 - WEIGHT_DECAY * rate).sub_(step, alpha=rate)
             vectors.step()
-            head.zero_grad()
+            module.zero_grad()
         print(f"epoch {epoch + 1}: loss {total / len(order):.3f}", flush=True)
-    return head
+    return module
 
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def acceptance(name: str, folder: Path, texts: list[tuple[str, list[int]]]) -> float:
-    """Of one greedy draft in each step, over prompts and the tokens that followed them."""
+    """Returns the share of greedy drafts that would be accepted, with one draft in each step.
+
+    `name` is the model, `folder` its module, and `texts` are prompts with the tokens that followed.
+    """
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    head, saved = Head(model), load_file(folder / "model.safetensors")
-    for key, tensor in head.tensors(model.config.get_text_config().num_hidden_layers).items():
+    module, saved = MtpModule(model), load_file(folder / "model.safetensors")
+    for key, tensor in module.tensors(model.config.get_text_config().num_hidden_layers).items():
         tensor.copy_(saved[key])
-    kept = torch.tensor(json.loads((folder / "config.json").read_text())["draft_token_ids"])
+    draft_ids = torch.tensor(json.loads((folder / "config.json").read_text())["draft_token_ids"])
     accepted = []
     for prompt, output in texts:
         ids = torch.tensor(tokenizer.encode(prompt) + output)
         states = model.get_decoder()(ids[None, :-1]).last_hidden_state[0]
-        guesses = head(model.get_input_embeddings()(ids[1:]), states)
-        drafts = kept[(guesses @ model.get_output_embeddings().weight[kept].T).argmax(-1)]
+        guesses = module(model.get_input_embeddings()(ids[1:]), states)
+        drafts = draft_ids[(guesses @ model.get_output_embeddings().weight[draft_ids].T).argmax(-1)]
         length = len(ids) - len(output) + 1
         while length < len(ids) - 1:
             accepted.append(int(drafts[length - 2] == ids[length]))
@@ -234,17 +262,19 @@ def acceptance(name: str, folder: Path, texts: list[tuple[str, list[int]]]) -> f
 
 
 def positive(text: str) -> int:
+    """Parses an argument that must be a positive integer."""
     if int(text) < 1:
         raise argparse.ArgumentTypeError("it must be at least 1")
     return int(text)
 
 
 def parse() -> argparse.Namespace:
+    """Parses the arguments. In the result, `prompts` is the list of prompts."""
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("model", help="a hub name or a folder")
-    parser.add_argument("out", type=Path, help="a new or empty folder for the head")
+    parser.add_argument("out", type=Path, help="a new or empty folder for the module")
     parser.add_argument("--prompts", type=Path, help="UTF-8, one on each line; else general ones")
     parser.add_argument("--tokens", type=positive, default=300_000, help="of output to learn from")
     parser.add_argument("--max-reply", type=positive, default=160, help="tokens in one reply")
@@ -279,12 +309,12 @@ def main() -> None:
     print(f"computing the model's states for {len(texts)} replies", flush=True)
     with fast_arithmetic(model.device):
         examples = [example_of(model, *text) for text in texts]
-    kept = commonest(examples, config.vocab_size, options.draft_vocab)
-    tensors = train(model, examples, kept, options.epochs).tensors(config.num_hidden_layers)
+    draft_ids = most_common_tokens(examples, config.vocab_size, options.draft_vocab)
+    tensors = train(model, examples, draft_ids, options.epochs).tensors(config.num_hidden_layers)
 
     save_file(
         {k: v.bfloat16().cpu() for k, v in tensors.items()}, options.out / "model.safetensors"
     )
-    settings = {"num_nextn_predict_layers": 1, "draft_token_ids": kept.tolist()}
+    settings = {"num_nextn_predict_layers": 1, "draft_token_ids": draft_ids.tolist()}
     (options.out / "config.json").write_text(json.dumps(config.to_dict() | settings))
     print(f"wrote {options.out}")

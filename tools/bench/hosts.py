@@ -12,13 +12,14 @@ from collections.abc import Iterator
 from typing import Optional
 
 GATEWAY = "10.77.0.1"
+# This variable holds the pid of a process that has entered its private network.
 INSIDE = "SHARDWELL_IN_NAMESPACE"
 UNSHARE = ["unshare", "--map-root-user", "--net"]
 IP = shutil.which("ip", path=os.environ["PATH"] + ":/usr/sbin:/sbin") or "ip"
 
 
-def why_not() -> Optional[str]:
-    """What keeps this machine from making hosts, if anything does."""
+def namespace_problem() -> Optional[str]:
+    """Returns what keeps this machine from making hosts, or None if nothing does."""
     script = f"{IP} link add type bridge && {IP} link add type veth && mount -t tmpfs none /dev/shm"
     try:
         probe = subprocess.run(
@@ -30,13 +31,17 @@ def why_not() -> Optional[str]:
 
 
 def ip(words: str, prefix: tuple[str, ...] = ()) -> None:
+    """Runs `ip WORDS`, through the command `prefix` if there is one."""
     subprocess.run([*prefix, IP, *words.split()], check=True)
 
 
 def enter_private_network() -> None:
-    """Starts this program again, with only loopback and a bridge at GATEWAY."""
+    """Starts this program again in a network that has only loopback, and a bridge at GATEWAY.
+
+    The program must call this again when it has restarted, and that call returns.
+    """
     if os.environ.get(INSIDE) != str(os.getpid()):
-        if problem := why_not():
+        if problem := namespace_problem():
             sys.exit(f"this machine cannot make network namespaces: {problem}")
         os.environ[INSIDE] = str(os.getpid())
         os.execvp(UNSHARE[0], [*UNSHARE, sys.executable, *sys.argv])
@@ -47,7 +52,7 @@ def enter_private_network() -> None:
 
 
 class Host(contextlib.ExitStack):
-    """It has a name, an address and a /dev/shm of its own, and shares the files."""
+    """A host with its own name, address and /dev/shm. It shares the machine's other files."""
 
     def __init__(self, number: int) -> None:
         super().__init__()
@@ -66,13 +71,13 @@ class Host(contextlib.ExitStack):
         ip(f"address add {self.address}/24 dev eth0", self._enter)
 
     def start(self, *words: str) -> None:
-        """The program runs until the host is closed."""
+        """Starts a program on this host. It runs until the host is closed."""
         process = self.enter_context(subprocess.Popen([*self._enter, *words]))
         self.callback(process.terminate)
 
     @contextlib.contextmanager
     def cut_off(self) -> Iterator[None]:
-        """Its packets vanish, in both directions."""
+        """Drops all of this host's packets, in both directions, while the context lasts."""
         ip(f"link set {self.name} nomaster")
         try:
             yield
@@ -81,7 +86,10 @@ class Host(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def cut_off_from(self, others: list["Host"]) -> Iterator[None]:
-        """It still reaches the gateway."""
+        """Drops this host's packets to `others` while the context lasts.
+
+        It still reaches GATEWAY.
+        """
         with contextlib.ExitStack() as routes:
             for other in others:
                 ip(f"route add blackhole {other.address}", self._enter)

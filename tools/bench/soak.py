@@ -1,4 +1,4 @@
-"""Hurts a rank in every round, and checks that 16 seeded streams end as they do undisturbed.
+"""Injects a fault in every round, and checks that 16 seeded streams end as they do undisturbed.
 
 The group has two ranks and a spare. Rounds go through every fault, phase and rank, in an order that
 the seed decides. It needs only the standard library.
@@ -23,14 +23,16 @@ from lib.server import DEFAULT_MODEL, CheckedServer, Server, built_binary, wait_
 
 STREAMS = 16
 OUTPUT_TOKENS = 24
+# When the fault comes. For "loading", a rank is killed, and the fault hits the spare that replaces
+# it.
 PHASES = ["decode", "prefill", "loading", "idle"]
 LOCAL_FAULTS = ["kill", "freeze"]
-# A partition cuts a host off from all; a split only from the other ranks.
+# A partition cuts a host off from everything. A split cuts it off only from the other workers.
 NETWORK_FAULTS = ["partition", "split"]
 
 
-def ask(server: Server, salt: str) -> list[Stream]:
-    """Always the same requests. Some fill a block of the store, with their prompt or output."""
+def start_streams(server: Server, salt: str) -> list[Stream]:
+    """Starts the same requests every time. Some fill a block of the store, by prompt or output."""
     rng = random.Random(0)
     lengths = [140, 120, 115] + [rng.randrange(2, 40) for _ in range(STREAMS - 3)]
     fields = {"max_tokens": OUTPUT_TOKENS, "temperature": 0.9, "frequency_penalty": 0.3}
@@ -41,6 +43,8 @@ def ask(server: Server, salt: str) -> list[Stream]:
 
 
 class Soak(contextlib.ExitStack):
+    """A cluster under test, with the outputs that it gives when nothing disturbs it."""
+
     def __init__(self, args: argparse.Namespace) -> None:
         super().__init__()
         self._args = args
@@ -48,13 +52,15 @@ class Soak(contextlib.ExitStack):
         self._hosts: dict[str, hosts.Host] = {}
 
     def start(self) -> None:
+        """Starts the cluster, and records the undisturbed outputs."""
         args = self._args
         words = [args.model, "--tensor-parallel-size", 2, "--heartbeat-timeout", args.heartbeat]
         words += ["--cache-store", self.enter_context(tempfile.TemporaryDirectory())]
         if args.hosts:
             os.environ["SHARDWELL_CLUSTER_TOKEN"] = secrets.token_hex(16)
             words += ["--host", hosts.GATEWAY, "--step-timeout", args.step_timeout]
-            words += ["--max-num-batched-tokens", 128]  # Far within that, on a slow machine too.
+            # A step of this size ends well within --step-timeout, on a slow machine too.
+            words += ["--max-num-batched-tokens", 128]
             self.server = self.enter_context(CheckedServer(args.binary, "coordinator", *words))
             worker = ["worker", "--coordinator", self.server.cluster_address, "--processes", "1"]
             for number in range(3):
@@ -66,13 +72,13 @@ class Soak(contextlib.ExitStack):
                 CheckedServer(args.binary, "serve", *words, "--spares", 1)
             )
         self.server.wait_for_all_groups(spares=1)
-        self._expected = [stream.result() for stream in ask(self.server, "undisturbed")]
+        self._expected = [stream.result() for stream in start_streams(self.server, "undisturbed")]
 
     @contextlib.contextmanager
-    def _hurt(self, fault: str, worker: dict[str, Any]) -> Iterator[None]:
-        """On leaving, waits until the coordinator has acted, and then ends the fault."""
+    def _inject(self, fault: str, worker: dict[str, Any]) -> Iterator[None]:
+        """Injects a fault. On leaving, waits until the coordinator has acted, and then ends it."""
         log_start = len(self.server.log)
-        sign = rf"\(pid {worker['pid']} on .*(gone|fenced off)"
+        reaction = rf"\(pid {worker['pid']} on .*(gone|fenced off)"
         with contextlib.ExitStack() as undo:
             if fault == "kill":
                 os.kill(worker["pid"], signal.SIGKILL)
@@ -85,11 +91,12 @@ class Soak(contextlib.ExitStack):
                 host = self._hosts[worker["host"]]
                 others = [other for other in self._hosts.values() if other is not host]
                 undo.enter_context(host.cut_off_from(others))
-                sign = "group 0 is ready"
+                reaction = "group 0 is ready"
             yield
-            self.server.wait_for_log(sign, log_start)
+            self.server.wait_for_log(reaction, log_start)
 
-    def _reach(self, phase: str, streams: list[Stream]) -> None:
+    def _wait_for_phase(self, phase: str, streams: list[Stream]) -> None:
+        """Returns at a random moment of `phase`."""
         if phase == "prefill":
             time.sleep(self._rng.uniform(0.02, 0.2))
         elif phase != "idle":
@@ -97,18 +104,19 @@ class Soak(contextlib.ExitStack):
             wait_for(lambda: all(len(s.tokens) >= wanted for s in streams))
 
     def round(self, number: int, fault: str, phase: str, rank: int) -> str:
+        """Runs one round, and returns a summary. Raises if the cluster or a stream goes wrong."""
         before = self.server.wait_for_all_groups(spares=1)
         ranks = before["groups"][0]["ranks"]
-        streams = [] if phase == "idle" else ask(self.server, str(number))
-        self._reach(phase, streams)
+        streams = [] if phase == "idle" else start_streams(self.server, str(number))
+        self._wait_for_phase(phase, streams)
         interrupted = sum(len(stream.tokens) < OUTPUT_TOKENS for stream in streams)
         with contextlib.ExitStack() as faults:
             if phase == "loading":
-                with self._hurt("kill", ranks[rank]):
+                with self._inject("kill", ranks[rank]):
                     pass
             victim = before["spares"][0] if phase == "loading" else ranks[rank]
-            faults.enter_context(self._hurt(fault, victim))
-            streams = streams or ask(self.server, str(number))
+            faults.enter_context(self._inject(fault, victim))
+            streams = streams or start_streams(self.server, str(number))
         differing = sum(s.result() != wanted for s, wanted in zip(streams, self._expected))
         if differing:
             raise RuntimeError(f"{differing} streams differ from the undisturbed run's")
@@ -123,7 +131,11 @@ class Soak(contextlib.ExitStack):
 
 
 def plan(args: argparse.Namespace) -> Iterator[tuple[str, str, int]]:
-    """Any run of as many rounds as there are faults, or phases, has each of them."""
+    """Yields each round's fault, phase and rank.
+
+    The phases come in turn. So do the faults, shifted by one after each cycle of phases, so that
+    every fault meets every phase.
+    """
     rng = random.Random(args.seed)
     faults = args.fault or (NETWORK_FAULTS if args.hosts else []) + LOCAL_FAULTS
     for number in itertools.count():

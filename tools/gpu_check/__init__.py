@@ -1,1 +1,1 @@
-"""The code of tools/gpu-check. All but oracle.py needs only the standard library."""
+"""The code of tools/gpu-check. All but oracle.py needs only the standard library and lib/."""

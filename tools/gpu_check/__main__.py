@@ -63,7 +63,7 @@ def main() -> int:
     options = parse()
     home = Path(__file__).resolve().parents[1]
     if options.command == "pack":
-        from gpu_check import pack  # It needs the checkout.
+        from gpu_check import pack  # This module imports what only a checkout has.
 
         return pack.pack(home.parent, options.file)
     if not (home / "bin/shardwell").exists():

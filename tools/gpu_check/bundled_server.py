@@ -43,7 +43,7 @@ class BundledServer(Server):
         self._host = host
         self._shares_gpu = host.device == "cuda" and workers > 0 and workers > len(host.gpus)
         defaults: dict[str, object] = {"cache_store": "none", "shutdown_timeout": 0}
-        defaults |= {} if host.real else {"max_num_batched_tokens": 160}
+        defaults |= {} if host.on_real_gpu else {"max_num_batched_tokens": 160}
         defaults |= {"tensor_parallel_size": workers} if workers else {"device": host.device}
         words = ["coordinator" if workers else "serve", str(model), *flags(**defaults | options)]
         log = host.scratch / "server.log"

@@ -9,24 +9,32 @@ from gpu_check.bundled_server import BundledServer
 from gpu_check.host import Host
 from gpu_check.report import Stage, require
 
-# Against the CPU, whose activations are float32. bfloat16 costs these models about 0.01.
+# The limit on the mean logprob error against the CPU, whose activations are float32. bfloat16 costs
+# these models about 0.01.
 CPU_LIMIT = 0.05
-# A fault in one stream, or in one stretch of a prompt, must not drown in the mean of all.
-STRETCH = 32
-STRETCH_FACTOR = 4
+# A fault in one stream, or in one part of a prompt, must not be lost in the mean of all. So the
+# mean error of each span of 2 * SPAN tokens must also be within SPAN_FACTOR times the limit.
+SPAN = 32
+SPAN_FACTOR = 4
 
 
 class Scored(NamedTuple):
+    """A sequence, with the logprobs that a server gave for it."""
+
     tokens: list[int]
-    logprobs: list[float]  # Of its last tokens.
+    # The logprobs of the last tokens: of all but the first, or of the generated ones.
+    logprobs: list[float]
 
 
 class Checkpoint:
-    """transformers makes and scores it. Without that, it has dummy weights, and the CPU scores."""
+    """A checkpoint that transformers makes and scores.
+
+    On a host without transformers it has dummy weights, and shardwell's CPU backend scores it.
+    """
 
     def __init__(self, stage: Stage, host: Host, family: str, prompt_length: int) -> None:
         self._host = host
-        config = models.CHECKED if host.real else models.TINY
+        config = models.CHECKED if host.on_real_gpu else models.TINY
         self.config = models.families(config)[family] if family else config
         self.folder = models.write_folder(host.scratch / f"model {family}", self.config)
         self.prompt = models.prompt(self.config, prompt_length, 0)
@@ -41,30 +49,34 @@ class Checkpoint:
         return dict(self._host.oracle(command, self.folder, seconds=120))
 
     def _expected(self, sequences: list[list[int]]) -> tuple[list[list[float]], float]:
-        """Each sequence's logprobs, and the limit on the mean error."""
+        """Returns each sequence's expected logprobs, and the limit on the mean error."""
         if self._prompt_scores:
             known = sequences == [self.prompt]
             scores = self._prompt_scores if known else self._ask_transformers("score", sequences)
-            # As close to transformers in float32 as its own bfloat16 is, give or take.
+            # The server must be about as close to transformers in float32 as transformers in
+            # bfloat16 is.
             return scores["logprobs"], 1.5 * scores["bfloat16_error"]
         with BundledServer(self._host, self.folder, device="cpu", load_format="dummy") as cpu:
             return [cpu.score(sequence) for sequence in sequences], CPU_LIMIT
 
     def verify(self, results: list[Scored]) -> str:
-        """Call with no server running, since transformers needs the GPU's memory."""
+        """Returns a description of the logprobs' error, or raises Failure if it is too large.
+
+        Call this with no server running, since transformers needs the GPU's memory.
+        """
         expected, limit = self._expected([result.tokens for result in results])
         errors = [
             [abs(a - b) for a, b in zip(reversed(result.logprobs), reversed(wanted))]
             for result, wanted in zip(results, expected)
         ]
         mean = statistics.fmean(error for row in errors for error in row)
-        # The stretches overlap, so that the last is not too short to average.
+        # The spans overlap, so that the last is not too short to average.
         worst = max(
-            statistics.fmean(row[at : at + 2 * STRETCH])
+            statistics.fmean(row[at : at + 2 * SPAN])
             for row in errors
-            for at in range(0, max(len(row) - STRETCH, 1), STRETCH)
+            for at in range(0, max(len(row) - SPAN, 1), SPAN)
         )
         found = f"mean error {mean:.4f} (limit {limit:.4f}), worst stretch {worst:.4f}"
         found += f", against {self.oracle}"
-        require(mean < limit and worst < STRETCH_FACTOR * limit, found)
+        require(mean < limit and worst < SPAN_FACTOR * limit, found)
         return found

@@ -8,11 +8,11 @@ from gpu_check.host import Host
 from gpu_check.report import Failure, Stage
 from gpu_check.serving import Checks
 
-# Given the features to switch off, between commas, it returns its result or raises.
+# A check takes the features to switch off, separated by commas. It returns its result, or raises.
 Check = Callable[[str], str]
-# These are tried first, since the emulator says least about them.
+# These features are suspected first, since the emulator says least about them.
 LEAST_EMULATED = ("overlapped-launches", "graphs")
-# A hang then leaves time to look for its cause.
+# This is short, so that after a hang there is time to look for its cause.
 STEP_TIMEOUT_SECONDS = 20
 
 
@@ -25,6 +25,7 @@ class Runner:
         self.disabled: list[str] = []
 
     def run(self, name: str, check: Check, ranks: int = 1, target: str = "") -> None:
+        """Runs a check and records its result. After a failure, also records the cause."""
         without = f", without {' and '.join(self.disabled)}" if self.disabled else ""
         try:
             self._stage.record(name + without, check(",".join(self.disabled)), target)
@@ -35,9 +36,10 @@ class Runner:
         except Exception as error:
             self._stage.record_failure(name + without, error)
             with self._stage.attempt(f"{name}: the cause"):
-                self._blame(check, ranks)
+                self._find_cause(check, ranks)
 
     def _passes(self, check: Check, features: list[str]) -> bool:
+        """Returns whether the check passes with these further features switched off."""
         self._stage.seconds_left()
         self._stage.note(f"again, without {features}")
         try:
@@ -49,8 +51,8 @@ class Runner:
             return False
         return True
 
-    def _blame(self, check: Check, ranks: int) -> None:
-        """Raises what it finds."""
+    def _find_cause(self, check: Check, ranks: int) -> None:
+        """Repeats a failed check with features off, and raises a Failure with the finding."""
         if self._passes(check, []):
             raise Failure("it passed when it was repeated as it was, so it fails only at times")
         suspects = [
@@ -68,11 +70,12 @@ class Runner:
 
 
 def first(stage: Stage, host: Host) -> None:
+    """Runs the stage `first`: kernels, one rank, two ranks, and then one timing."""
     runner = Runner(stage, host)
     kernels.doctor(stage, host)
     if host.device == "cuda":
         kernels.ptx_wrappers(stage, host)
-    tests = "*" if host.real else kernels.REHEARSED
+    tests = "*" if host.on_real_gpu else kernels.REHEARSED
     suite = f"Cuda/*.{tests}/Bf16" if host.device == "cuda" else f"Cpu/*.{tests}"
     words: list[object] = [host.bin / "conformance_test", f"--gtest_filter={suite}"]
     runner.run("kernels", lambda off: kernels.gtest(host, [*words, "--gtest_fail_fast"], 90, off))
@@ -80,20 +83,23 @@ def first(stage: Stage, host: Host) -> None:
     checks = Checks(stage, host)
 
     def served(check: Callable[[], str]) -> Check:
+        """Returns a Check that runs `check` on servers that have the given features off."""
+
         def run(off: str) -> str:
             checks.options = {"disable_gpu_features": off or None}
-            if host.real:
+            if host.on_real_gpu:
                 checks.options |= {"step_timeout": STEP_TIMEOUT_SECONDS, "recovery_timeout": 30}
             return check()
 
         return run
 
-    runner.run("logprobs", served(lambda: checks.compare_logits(1)))
+    runner.run("logprobs", served(lambda: checks.compare_logprobs(1)))
     runner.run("a long prompt beside many streams", served(checks.compare_under_load))
     disabled_on_one_rank = list(runner.disabled)
-    runner.run("TP=2: logprobs", served(lambda: checks.compare_logits(2)), ranks=2)
+    runner.run("TP=2: logprobs", served(lambda: checks.compare_logprobs(2)), ranks=2)
     runner.run("TP=2: a rank killed while decoding", served(checks.kill_a_rank), ranks=2)
-    # What failed only with two ranks, or only under --deterministic, must not slow the timing.
+    # A feature that failed only with two ranks, or only under --deterministic, must not slow the
+    # timing.
     runner.disabled = disabled_on_one_rank
 
     def time_8b(off: str) -> str:

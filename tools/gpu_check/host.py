@@ -1,4 +1,4 @@
-"""The bundle's programs, on this host."""
+"""Runs the bundle's programs on this host."""
 
 import functools
 import importlib.util
@@ -16,7 +16,10 @@ from gpu_check.report import Failure, Skip, Stage, require
 
 
 def cuda_library_folders() -> list[Path]:
-    """Wheels first: theirs are the releases that the host's PyTorch is known to work with."""
+    """Returns the folders that may hold cuBLAS and NCCL.
+
+    Python wheels come first, since the host's PyTorch is known to work with their releases.
+    """
     wheels = importlib.util.find_spec("nvidia")
     roots = (wheels and wheels.submodule_search_locations) or []
     folders = [Path(root, name, "lib") for root in roots for name in ("cu13", "cublas", "nccl")]
@@ -24,19 +27,21 @@ def cuda_library_folders() -> list[Path]:
 
 
 class Host:
+    """The unpacked bundle in `home`, the device to check, and a stage's scratch folder."""
+
     def __init__(self, home: Path, device: str, scratch: Path, stage: Stage) -> None:
         self.bin = home / "bin"
         self.scratch = scratch
         self.stage = stage
-        # Whether this is the real thing, at full size.
-        self.real = device == "cuda"
+        # Whether this is a real GPU, with models of full size. If not, the run is a rehearsal.
+        self.on_real_gpu = device == "cuda"
         self.device = "cpu" if device == "cpu" else "cuda"
         emulator = str(self.bin / "libshardwell_cuda_emulated.so")
         folders = [home / "lib", *cuda_library_folders(), os.environ.get("LD_LIBRARY_PATH")]
         self.env = os.environ | {
             "LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder),
             "SHARDWELL_CUDA_LIBRARY": str(self.bin / "libshardwell_cuda.so")
-            if self.real
+            if self.on_real_gpu
             else emulator,
             "SHARDWELL_EMULATOR_LIBRARY": emulator,
             "XDG_CACHE_HOME": str(scratch / "cache"),
@@ -51,7 +56,11 @@ class Host:
         env: Optional[Mapping[str, str]] = None,
         may_fail: bool = False,
     ) -> str:
-        """Its standard output. Both of its outputs go to the stage's log."""
+        """Runs a command within `seconds` and the stage's time, and returns its standard output.
+
+        Both of its outputs go to the stage's log. It raises Failure if the command runs out of
+        time, or if it fails and `may_fail` is not set.
+        """
         command = [str(word) for word in words]
         limit = min(seconds, self.stage.seconds_left())
         self.stage.note("$ " + " ".join(command))
@@ -68,7 +77,8 @@ class Host:
             try:
                 out, errors = process.communicate(timeout=limit)
             except BaseException as error:
-                os.killpg(process.pid, signal.SIGKILL)  # With the children that it started.
+                # This also kills the children that it started.
+                os.killpg(process.pid, signal.SIGKILL)
                 self.stage.note("".join(process.communicate()))
                 if isinstance(error, subprocess.TimeoutExpired):
                     raise Failure(f"not done after {limit:.0f} s") from None
@@ -82,12 +92,14 @@ class Host:
 
     @functools.cached_property
     def doctor(self) -> str:
+        """What `shardwell doctor` prints."""
         return self.run(
             [self.bin / "shardwell", "doctor", "--device", self.device], 150, may_fail=True
         )
 
     @property
     def gpus(self) -> list[str]:
+        """The description of each working GPU."""
         return re.findall(r"^ok +gpu \d+ +(.*)$", self.doctor, re.MULTILINE)
 
     @property
@@ -97,11 +109,14 @@ class Host:
         return found[1].split(",") if found else []
 
     def oracle(self, *words: object, seconds: float = float("inf")) -> Any:  # noqa: ANN401
-        """A command of oracle.py, in a process that does not see the bundle's libraries."""
+        """Runs a command of oracle.py and returns its JSON, or raises Skip if PyTorch is missing.
+
+        Its process does not see the bundle's libraries.
+        """
         for package in ("torch", "transformers"):
             if importlib.util.find_spec(package) is None:
                 raise Skip(f"{package} is not installed")
-        device = "cuda" if self.real else "cpu"
+        device = "cuda" if self.on_real_gpu else "cpu"
         command = [sys.executable, "-m", "gpu_check.oracle", device, *words]
         return json.loads(
             self.run(command, seconds, os.environ | {"HF_HUB_OFFLINE": "1"}).splitlines()[-1]

@@ -1,4 +1,4 @@
-"""The kernels on their own."""
+"""The stages that check the kernels on their own, with no server."""
 
 import re
 import shutil
@@ -6,13 +6,14 @@ import shutil
 from gpu_check.host import Host
 from gpu_check.report import Stage, require
 
-# A rehearsal runs one of each, since tools/test runs them all.
+# A rehearsal without a GPU runs only these conformance tests, since tools/test runs them all.
 REHEARSED = "RowOperations*"
-# Our kernels only. cuBLASLt asks the driver for things that may fail, and goes on.
+# These check our kernels only. cuBLASLt asks the driver for things that may fail, and goes on.
 SANITIZER_OPTIONS = ["--error-exitcode=1", "--report-api-errors=no", "--kernel-name=kns=shardwell"]
 
 
 def gtest(host: Host, words: list[object], seconds: float, disabled_features: str = "") -> str:
+    """Runs a GoogleTest program, and returns how many tests passed. Raises if any fails."""
     env = host.env | {"SHARDWELL_TEST_DISABLED_GPU_FEATURES": disabled_features}
     out = host.run(words, seconds, env)
     passed = re.search(r"^\[  PASSED  \] (\d+) test", out, re.MULTILINE)
@@ -23,10 +24,12 @@ def gtest(host: Host, words: list[object], seconds: float, disabled_features: st
 
 
 def run_tests(stage: Stage, host: Host, check: str, words: list[object], seconds: float) -> None:
+    """Runs a GoogleTest program, and records its result under the name `check`."""
     stage.run(check, lambda: gtest(host, words, seconds))
 
 
 def doctor(stage: Stage, host: Host) -> None:
+    """Records each finding of `shardwell doctor`."""
     with stage.attempt("doctor"):
         for line in host.doctor.splitlines():
             if found := re.match(r"(ok|FAIL) +(gpu \d+|\S+) +(.*)", line):
@@ -39,19 +42,21 @@ def ptx_wrappers(stage: Stage, host: Host) -> None:
 
 
 def conformance(stage: Stage, host: Host) -> None:
+    """Runs the stage `kernels`, which compares each kernel with the reference backend."""
     doctor(stage, host)
     if host.device == "cuda":
         tests = host.bin / "cuda_test"
         ptx_wrappers(stage, host)
         run_tests(stage, host, "timed products", [tests, "--gtest_filter=MatmulTest.*"], 60)
         run_tests(stage, host, "collectives", [tests, "--gtest_filter=CollectiveTest.*"], 90)
-    suite = f"{host.device.title()}/*.{'*' if host.real else REHEARSED}"
+    suite = f"{host.device.title()}/*.{'*' if host.on_real_gpu else REHEARSED}"
     run_tests(
         stage, host, "conformance", [host.bin / "conformance_test", f"--gtest_filter={suite}"], 240
     )
 
 
 def sanitizers(stage: Stage, host: Host) -> None:
+    """Runs the stage `sanitizers`: the conformance tests under compute-sanitizer's tools."""
     sanitizer = shutil.which("compute-sanitizer") or shutil.which(
         "/usr/local/cuda/bin/compute-sanitizer"
     )
@@ -67,7 +72,7 @@ def sanitizers(stage: Stage, host: Host) -> None:
         ("racecheck", sharing, 220),
     ):
         suite = "--gtest_filter=" + ":".join(
-            f"Cuda/*.{test}" for test in (tests if host.real else [REHEARSED])
+            f"Cuda/*.{test}" for test in (tests if host.on_real_gpu else [REHEARSED])
         )
         check = f"compute-sanitizer {tool}"
         if sanitizer is None or host.device != "cuda":

@@ -1,4 +1,4 @@
-"""The shapes that are checked and timed."""
+"""The model shapes that are checked and timed, and the files that make them checkpoints."""
 
 import json
 import random
@@ -17,6 +17,7 @@ LLAMA = {
 def shape(
     vocab: int, hidden: int, mlp: int, layers: int, heads: int, kv_heads: int, dim: int
 ) -> dict[str, Any]:
+    """Returns the config of a Llama of these sizes."""
     return LLAMA | {
         "vocab_size": vocab,
         "hidden_size": hidden,
@@ -40,15 +41,17 @@ GEMMA = {
     "final_logit_softcapping": 30.0,
 }
 GEMMA_12B = shape(262144, 3840, 15360, 48, 16, 8, 256) | GEMMA | {"sliding_window": 1024}
-# With Qwen3-MoE's default experts: 8 of 128, of 768 units.
+# Qwen3-MoE's defaults give it 128 experts with an intermediate size of 768, and 8 for each token.
 QWEN_30B = shape(151936, 2048, 6144, 48, 32, 4, 128) | {"model_type": "qwen3_moe"}
-# Odd sizes, and heads that two or three ranks split unevenly.
+# The shape whose logprobs are checked. Its sizes are odd, and two or three ranks split its heads
+# unevenly.
 CHECKED = shape(32003, 1280, 2817, 4, 10, 2, 128)
+# The shape for rehearsals without a GPU.
 TINY = shape(203, 80, 101, 2, 5, 1, 16)
 
 
 def families(small: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """Each other family at about this size, with an MTP head."""
+    """Returns a config of each other family, about as large as `small` and with an MTP module."""
     dim, mlp = small["head_dim"], small["intermediate_size"]
     common = small | {"num_nextn_predict_layers": 1}
     experts = common | {"moe_intermediate_size": mlp // 8 * 2, "num_experts_per_tok": 4}
@@ -78,7 +81,7 @@ def families(small: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def write_folder(folder: Path, config: dict[str, Any]) -> Path:
-    """All of a model but its weights. Token i is spelt "<i>"."""
+    """Writes all of a model but its weights, and returns `folder`. Token i is spelt `<i>`."""
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     vocab = {f"<{i}>": i for i in range(config["vocab_size"])}
@@ -91,6 +94,7 @@ def write_folder(folder: Path, config: dict[str, Any]) -> Path:
 
 
 def tensor_shapes(config: dict[str, Any]) -> dict[str, list[int]]:
+    """Returns the shape of each tensor of a Llama, by its name without ".weight"."""
     hidden, mlp, vocab = (config[f"{name}_size"] for name in ("hidden", "intermediate", "vocab"))
     queries = config["num_attention_heads"] * config["head_dim"]
     kv = config["num_key_value_heads"] * config["head_dim"]
@@ -116,7 +120,7 @@ def tensor_shapes(config: dict[str, Any]) -> dict[str, list[int]]:
 
 
 def write_weights(folder: Path, config: dict[str, Any]) -> int:
-    """One block of small bfloat16 values, repeated. Returns the bytes."""
+    """Writes a Llama's weights as one run of small bfloat16 values, repeated. Returns the bytes."""
     header = {}
     end = 0
     for name, size in tensor_shapes(config).items():
@@ -133,4 +137,5 @@ def write_weights(folder: Path, config: dict[str, Any]) -> int:
 
 
 def prompt(config: dict[str, Any], length: int, seed: int) -> list[int]:
+    """Returns random token ids."""
     return random.Random(seed).choices(range(config["vocab_size"]), k=length)

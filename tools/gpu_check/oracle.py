@@ -1,4 +1,8 @@
-"""All that needs PyTorch: `python -m gpu_check.oracle DEVICE COMMAND ARGS...` prints JSON last."""
+"""Holds all that needs PyTorch.
+
+`python -m gpu_check.oracle DEVICE COMMAND ARGS...` prints the command's result as a last line of
+JSON.
+"""
 
 import json
 import statistics
@@ -18,7 +22,7 @@ ON_GPU = DEVICE == "cuda"
 
 
 def seconds(work: Callable[[], object], calls: int) -> float:
-    """Of one call: the median of five rounds, after one that warms up."""
+    """Returns the time of one call of `work`: the median of five rounds, after a warm-up round."""
     rounds = []
     for _ in range(6):
         start = time.perf_counter()
@@ -35,7 +39,10 @@ def random(*shape: int) -> torch.Tensor:
 
 
 def make_model(config: dict[str, Any]) -> transformers.PreTrainedModel:
-    """Weights this large make attention sharp, so that a wrong position or head shows."""
+    """Returns a random model whose large weights make attention sharp.
+
+    A wrong position or attention head then shows in the logprobs.
+    """
     settings = transformers.AutoConfig.for_model(
         **config, initializer_range=1.3 / config["hidden_size"] ** 0.5
     )
@@ -43,14 +50,14 @@ def make_model(config: dict[str, Any]) -> transformers.PreTrainedModel:
         return transformers.AutoModelForCausalLM.from_config(settings, dtype=torch.bfloat16).eval()
 
 
-def add_head(file: Path, layers: int, hidden: int) -> None:
-    """An MTP head, whose layer is a copy of the model's last."""
+def add_mtp_module(file: Path, layers: int, hidden: int) -> None:
+    """Adds an MTP module to a safetensors file. Its layer is a copy of the model's last."""
     tensors = load_file(file)
     last, own = (f"model.layers.{index}." for index in (layers - 1, layers))
-    head = {k.removeprefix(last): v.clone() for k, v in tensors.items() if k.startswith(last)}
-    head |= {f"{name}norm.weight": torch.ones(hidden) for name in ("e", "h", "shared_head.")}
-    head["eh_proj.weight"] = torch.randn(hidden, 2 * hidden) / hidden**0.5
-    save_file(tensors | {own + k: v for k, v in head.items()}, file, {"format": "pt"})
+    module = {k.removeprefix(last): v.clone() for k, v in tensors.items() if k.startswith(last)}
+    module |= {f"{name}norm.weight": torch.ones(hidden) for name in ("e", "h", "shared_head.")}
+    module["eh_proj.weight"] = torch.randn(hidden, 2 * hidden) / hidden**0.5
+    save_file(tensors | {own + k: v for k, v in module.items()}, file, {"format": "pt"})
 
 
 def checkpoint(folder: str) -> object:
@@ -68,14 +75,14 @@ def checkpoint(folder: str) -> object:
     model.save_pretrained(folder)
     scores = score(folder)
     if "num_nextn_predict_layers" in config:
-        add_head(
+        add_mtp_module(
             Path(folder, "model.safetensors"), config["num_hidden_layers"], config["hidden_size"]
         )
     return scores
 
 
 def score(folder: str) -> object:
-    """The logprobs of each sequence in sequences.json, and what bfloat16 costs transformers."""
+    """Returns the logprobs of each sequence in sequences.json, and their error in bfloat16."""
     sequences = json.loads(Path(folder, "sequences.json").read_text())
     scores: dict[torch.dtype, list[torch.Tensor]] = {}
     for dtype in (torch.float32, torch.bfloat16):
@@ -93,6 +100,7 @@ def score(folder: str) -> object:
 
 
 def limits() -> object:
+    """Measures the device's copy bandwidth in bytes a second, and its matrix rate in FLOP/s."""
     size = 8192 if ON_GPU else 256
     source, target = random(16 * size, size), random(16 * size, size)
     a, b = random(size, size), random(size, size)
@@ -103,7 +111,10 @@ def limits() -> object:
 
 
 def attention(sequences: str, context: str, new: str) -> object:
-    """Eight layers in turn, as attention_bench has. A graph hides Python's cost for each call."""
+    """Returns PyTorch's fastest attention backend, and its microseconds for one layer.
+
+    Eight layers run in turn, as in attention_bench. A CUDA graph hides Python's cost for each call.
+    """
     layers = [
         (random(int(sequences), 8, int(context), 128), random(int(sequences), 8, int(context), 128))
         for _ in range(8)
@@ -135,7 +146,7 @@ def attention(sequences: str, context: str, new: str) -> object:
 
 
 def decode(config: str, streams: str) -> object:
-    """Milliseconds a step: greedy, after 128 tokens, with a static cache and CUDA graphs."""
+    """Returns the milliseconds of a greedy step after 128 tokens, under CUDA graphs."""
     model = make_model(json.loads(config))
     cache = transformers.StaticCache(config=model.config, max_cache_len=384)
     prompts = torch.randint(model.config.vocab_size, (int(streams), 128), device=DEVICE)

@@ -22,6 +22,7 @@ TARGETS = [
 
 
 def pack(repository: Path, file: Path) -> int:
+    """Writes the bundle to `file`, and returns the exit code."""
     if not file.parent.is_dir() or file.is_dir():
         sys.exit(f"gpu-check: cannot write {file}; give a file in a folder that exists")
     with tempfile.TemporaryDirectory() as folder:

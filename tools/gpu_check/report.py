@@ -11,7 +11,7 @@ STAGE_SECONDS = 450
 
 
 class Skip(Exception):
-    """A check cannot run here, and why."""
+    """A check cannot run here. The message says why."""
 
 
 class Failure(Exception):
@@ -19,12 +19,16 @@ class Failure(Exception):
 
 
 def require(condition: object, message: str) -> None:
+    """Raises Failure unless `condition` holds."""
     if not condition:
         raise Failure(message)
 
 
 class Stage:
-    """Its results are on disk after each check, so a run that is cut short keeps them."""
+    """A run of checks with one deadline, one log and one file of results.
+
+    The results are written after each check, so a run that is cut short keeps them.
+    """
 
     def __init__(self, name: str, out: Path) -> None:
         self.failed = False
@@ -37,21 +41,25 @@ class Stage:
         print(f"== {name}", flush=True)
 
     def seconds_left(self) -> float:
+        """Returns the time until the stage's deadline. Raises Failure if that has passed."""
         left = self._deadline - time.monotonic()
         require(left > 0, "the stage is out of time")
         return left
 
     def note(self, text: str) -> None:
+        """Adds text to the stage's log."""
         with self.log.open("a") as log:
             log.write(text + "\n")
 
     def record(self, check: str, result: str, target: str = "", status: str = "ok") -> None:
+        """Saves and prints a check's result. `status` is "ok", "skip" or "FAIL"."""
         self.failed |= status == "FAIL"
         self._rows.append({"status": status, "check": check, "result": result, "target": target})
         self._file.write_text(json.dumps(self._rows, indent=1))
         print(f"{status:5} {check}: {result}", flush=True)
 
     def run(self, check: str, measure: Callable[[], str]) -> None:
+        """Records what `measure` returns, or its error, under the name `check`."""
         with self.attempt(check):
             self.record(check, measure())
 
@@ -71,6 +79,7 @@ class Stage:
 
 
 def print_table(out: Path, stages: list[str]) -> None:
+    """Prints the results of those stages that have any in the folder `out`."""
     lines = [["stage", "status", "check", "result", "target"]]
     for stage in stages:
         file = out / f"{stage}.json"

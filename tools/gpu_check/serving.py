@@ -1,4 +1,7 @@
-"""Whole servers on a small random checkpoint: its logits, promise 1, the store and a lost rank."""
+"""The stages that check whole servers on a small random checkpoint.
+
+They cover its logprobs, the same tokens under any batching, the store, and the loss of a rank.
+"""
 
 import json
 import uuid
@@ -10,29 +13,35 @@ from gpu_check.checkpoint import Checkpoint, Scored
 from gpu_check.host import Host
 from gpu_check.report import Stage, require
 
+# A request's output tokens and their logprobs.
 Outcome = tuple[list[int], list[float]]
 
 
 class Checks:
-    """A method that returns text raises if its check fails. The others record their own."""
+    """The checks of one checkpoint.
+
+    A method that returns text raises if its check fails. The others record their own results.
+    """
 
     def __init__(self, stage: Stage, host: Host, family: str = "") -> None:
         self.stage = stage
         self.host = host
         self.name = f"{family}, " if family else ""
-        # On a GPU, past the edges of several splits.
-        self.checkpoint = Checkpoint(stage, host, family, 1500 if host.real else 140)
+        # On a GPU, the prompt is long enough for attention to cut it into several splits.
+        self.checkpoint = Checkpoint(stage, host, family, 1500 if host.on_real_gpu else 140)
         self.folder = self.checkpoint.folder
         self.prompt = self.checkpoint.prompt
         self.drafting: dict[str, object] = (
             {"method": "mtp"} if family else {"method": "ngram", "prompt_lookup_min": 1}
         )
-        self.new_tokens = 48 if host.real else 6
-        # The second repeats itself, so that there are drafts.
+        self.new_tokens = 48 if host.on_real_gpu else 6
+        # Each is a prompt and a temperature. The second prompt repeats itself, so that there are
+        # n-gram drafts.
         self.requests = [(self.prompt, 0.0), (self.prompt[:7] * 4, 0.0), (self.prompt[:45], 0.8)]
-        self.options: dict[str, object] = {}  # For every server.
+        self.options: dict[str, object] = {}  # Flags that every server gets.
 
     def serve(self, ranks: int, **options: object) -> BundledServer:
+        """Starts a server of the checkpoint. Several ranks are workers of a coordinator."""
         own = {
             "load_format": self.checkpoint.load_format,
             "max_model_len": 2048,
@@ -43,7 +52,7 @@ class Checks:
         )
 
     def generate(self, server: BundledServer, index: int, salt: str = "") -> tuple[Outcome, int]:
-        """The outcome of a request, and its cached tokens."""
+        """Sends the request `index`, and returns its outcome and its number of cached tokens."""
         prompt, temperature = self.requests[index % len(self.requests)]
         fields = {
             "temperature": temperature,
@@ -58,22 +67,24 @@ class Checks:
         require(len(outcome[0]) == len(outcome[1]) == self.new_tokens, "the output is short")
         return outcome, reply["usage"]["prompt_tokens_details"]["cached_tokens"]
 
-    def compare_logits(self, ranks: int) -> str:
+    def compare_logprobs(self, ranks: int) -> str:
+        """Compares the prompt's logprobs with the oracle's."""
         with self.serve(ranks) as server:
             self.generate(server, 0)
             logprobs = server.score(self.prompt)
             server.require_features()
         return self.checkpoint.verify([Scored(self.prompt, logprobs)])
 
-    def logits(self, ranks: int) -> None:
-        self.stage.run(f"{self.name}TP={ranks}: logprobs", lambda: self.compare_logits(ranks))
+    def record_logprobs(self, ranks: int) -> None:
+        """Records the result of compare_logprobs."""
+        self.stage.run(f"{self.name}TP={ranks}: logprobs", lambda: self.compare_logprobs(ranks))
 
     def compare_under_load(self) -> str:
-        """A long prompt beside many streams, with the pool and the store that users get.
+        """Checks a long prompt beside many streams, with the default pool and store.
 
         Pages are handed out from the end of the pool, so these requests use its largest addresses.
         """
-        length, streams, new = (8192, 64, 32) if self.host.real else (300, 12, 6)
+        length, streams, new = (8192, 64, 32) if self.host.on_real_gpu else (300, 12, 6)
         config = self.checkpoint.config
         long = models.prompt(config, length, 1)
         others = [models.prompt(config, 9 + i * length // 350, 2 + i) for i in range(streams)]
@@ -84,7 +95,7 @@ class Checks:
         def ask(
             server: BundledServer, prompts: list[list[int]], echo: bool
         ) -> tuple[list[Scored], int]:
-            """Prompts of one request arrive together, which a fast GPU needs to batch them."""
+            """Sends the prompts as one request, so that even a fast GPU gets them in one batch."""
             reply = server.complete(prompts, temperature=0, echo=echo, **fields)
             results = []
             for prompt, choice in zip(prompts, reply["choices"]):
@@ -111,6 +122,7 @@ class Checks:
         return f"{length} tokens, {streams} streams, pool of {pool_bytes / 2**30:.0f} GiB: {found}"
 
     def same_tokens(self, ranks: int) -> None:
+        """Checks that batches, chunks, graphs, drafts and cache hits change no token or logprob."""
         store = {
             "cache_store": self.folder / f"store-{ranks}",
             "cache_restore_wait_ms": 60000,
@@ -130,7 +142,7 @@ class Checks:
                 speculative_config=drafts,
                 **store,
             ) as server:
-                streams = count * (8 if self.host.real else 1)
+                streams = count * (8 if self.host.on_real_gpu else 1)
                 with ThreadPoolExecutor(streams) as pool:
                     together = list(
                         pool.map(lambda i: self.generate(server, i, f"{i}")[0], range(streams))
@@ -156,27 +168,30 @@ class Checks:
                     self.stage.record(check, f"{cached} tokens restored, same tokens")
 
     def kill_a_rank(self) -> str:
+        """Checks that a request gives the same tokens when one of its two ranks is replaced."""
         with self.serve(2, deterministic=True) as server:
-            fields = {"max_tokens": 400 if self.host.real else 60, "n": 2, "seed": 1}
+            fields = {"max_tokens": 400 if self.host.on_real_gpu else 60, "n": 2, "seed": 1}
             before = server.complete([1], **fields)["choices"]
             generated = server.run_client("status")["generated_tokens"]
             with ThreadPoolExecutor(1) as pool:
-                hurt = pool.submit(server.complete, [1], **fields)
+                interrupted = pool.submit(server.complete, [1], **fields)
                 while (
-                    not hurt.done() and server.run_client("status")["generated_tokens"] == generated
+                    not interrupted.done()
+                    and server.run_client("status")["generated_tokens"] == generated
                 ):
                     pass
                 server.workers[1].process.kill()
                 server.add_worker(1)
-                require(hurt.result()["choices"] == before, "the tokens changed")
+                require(interrupted.result()["choices"] == before, "the tokens changed")
             require(server.run_client("status")["resumed_tokens"] > 0, "the request ended too soon")
             server.require_features()
         return "the request went on with a new rank, same tokens"
 
 
 def one_rank(stage: Stage, host: Host) -> None:
+    """Runs the stage `serving`."""
     checks = Checks(stage, host)
-    checks.logits(1)
+    checks.record_logprobs(1)
     stage.run("a long prompt beside many streams", checks.compare_under_load)
     checks.same_tokens(1)
     checks.name, checks.options = "int8, ", {"quantization": "int8"}
@@ -184,18 +199,18 @@ def one_rank(stage: Stage, host: Host) -> None:
 
 
 def several_ranks(stage: Stage, host: Host) -> None:
-    """Only three ranks can show a sum in the wrong order."""
+    """Runs the stage `ranks`. It takes three ranks to show a sum in the wrong order."""
     checks = Checks(stage, host)
-    checks.logits(2)
+    checks.record_logprobs(2)
     checks.same_tokens(2)
     stage.run("TP=2: a rank killed while decoding", checks.kill_a_rank)
-    checks.logits(3)
+    checks.record_logprobs(3)
     checks.same_tokens(3)
 
 
 def families(stage: Stage, host: Host) -> None:
-    """K-only and window layers, experts, and MTP heads."""
+    """Runs the stage `families`: K-only and sliding-window layers, experts, and MTP modules."""
     for family, ranks in (("Gemma 4", 1), ("Qwen3-MoE", 1), ("GLM-4.5", 2)):
         checks = Checks(stage, host, family)
-        checks.logits(ranks)
+        checks.record_logprobs(ranks)
         checks.same_tokens(ranks)

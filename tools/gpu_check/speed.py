@@ -1,6 +1,6 @@
-"""Llama-3.1-8B's shape in bfloat16, beside what the GPU and PyTorch can do.
+"""The stages that time Llama-3.1-8B's shape in bfloat16, beside what the GPU and PyTorch can do.
 
-Targets are for an H100: the figure that vLLM publishes, and then the goal.
+Targets are for an H100. Each gives the figure that vLLM publishes, and then the goal.
 """
 
 import json
@@ -15,12 +15,15 @@ from gpu_check.report import Skip, Stage
 
 STREAMS = (1, 8, 256)
 ONE_STREAM_TARGET = "6.44 ms; 5.75 ms"
-# Of keys and values, for one token in one layer; and of a query's products with one key and value.
+# The bytes of keys and values for one token in one layer, and the FLOPs of one layer's attention
+# for one pair of a query token and a key token.
 KV_BYTES = 2 * 8 * 128 * 2
 ATTENTION_FLOPS = 4 * 32 * 128
 
 
 class Load(NamedTuple):
+    """The concurrent streams, the tokens of each request, and the number of requests."""
+
     streams: int
     input: int
     output: int
@@ -28,7 +31,7 @@ class Load(NamedTuple):
 
 
 def config_of(host: Host) -> dict[str, Any]:
-    return models.LLAMA_8B if host.real else models.TINY
+    return models.LLAMA_8B if host.on_real_gpu else models.TINY
 
 
 def folder_of(host: Host) -> Path:
@@ -36,12 +39,13 @@ def folder_of(host: Host) -> Path:
 
 
 def serve(host: Host, folder: Path, **options: object) -> BundledServer:
-    """With dummy weights, and with the default store, as users run it."""
+    """Starts a server with dummy weights, and with the default store, as users run it."""
     return BundledServer(host, folder, 0, load_format="dummy", cache_store=None, **options)
 
 
 def bench(host: Host, server: BundledServer, load: Load) -> dict[str, Any]:
-    if not host.real:
+    """Returns the report of `shardwell bench`. A rehearsal runs a tiny load instead."""
+    if not host.on_real_gpu:
         load = Load(
             min(load.streams, 3), min(load.input, 20), min(load.output, 4), min(load.requests, 3)
         )
@@ -56,16 +60,18 @@ def bench(host: Host, server: BundledServer, load: Load) -> dict[str, Any]:
 
 
 def decode(host: Host, server: BundledServer, streams: int) -> tuple[float, float]:
-    """Milliseconds a token, and tokens a second."""
+    """Returns the milliseconds for each token of a stream, and all streams' tokens a second."""
     report = bench(host, server, Load(streams, 128, 256, max(4, streams)))
     return report["tpot_ms"]["median"], report["output_tokens_per_second"]
 
 
 def prefill(host: Host, server: BundledServer) -> float:
+    """Returns the milliseconds to the first token of a prompt of 8,192 tokens."""
     return float(bench(host, server, Load(1, 8192, 1, 8))["ttft_ms"]["median"])
 
 
 def attention(stage: Stage, host: Host) -> None:
+    """Runs the stage `attention`, which times the attention kernels beside PyTorch's."""
     limits = {}
     with stage.attempt("the GPU's limits"):
         limits = host.oracle("limits", seconds=90)
@@ -79,7 +85,7 @@ def attention(stage: Stage, host: Host) -> None:
         (1, 2048, 2048),
         (1, 20480, 20480),
     ]
-    for sequences, context, new in shapes if host.real else [(2, 20, 1), (1, 20, 20)]:
+    for sequences, context, new in shapes if host.on_real_gpu else [(2, 20, 1), (1, 20, 20)]:
         check = (
             f"decode attention, {sequences} x {context}"
             if new == 1
@@ -103,16 +109,19 @@ def attention(stage: Stage, host: Host) -> None:
 
 
 def streams(stage: Stage, host: Host) -> None:
-    free: dict[str, float] = {}
+    """Runs the stage `speed`, which times decode and prefill, with and without --deterministic."""
+    default_times: dict[str, float] = {}
     with stage.attempt("serving"), serve(host, folder_of(host)) as server:
         stage.record("device", server.run_client("status")["groups"][0]["ranks"][0]["device"])
         for count in STREAMS:
             check = f"decode, {count} streams"
-            free[check], rate = decode(host, server, count)
+            default_times[check], rate = decode(host, server, count)
             target = ONE_STREAM_TARGET if count == 1 else ""
-            stage.record(check, f"{free[check]:.2f} ms a token, {rate:.0f} tokens/s", target)
-        free["prefill"] = prefill(host, server)
-        stage.record("prefill, 8192 tokens", f"{free['prefill']:.1f} ms")
+            stage.record(
+                check, f"{default_times[check]:.2f} ms a token, {rate:.0f} tokens/s", target
+            )
+        default_times["prefill"] = prefill(host, server)
+        stage.record("prefill, 8192 tokens", f"{default_times['prefill']:.1f} ms")
         report = bench(host, server, Load(8, 20000, 2000, 32))
         stage.record(
             "8 streams, 20k in, 2k out: first token",
@@ -131,24 +140,27 @@ def streams(stage: Stage, host: Host) -> None:
     ):
         exact = {f"decode, {count} streams": decode(host, server, count)[0] for count in STREAMS}
         for check, time in (exact | {"prefill": prefill(host, server)}).items():
-            cost = f", {time / free[check] - 1:+.0%}" if check in free else ""
+            cost = f", {time / default_times[check] - 1:+.0%}" if check in default_times else ""
             stage.record(f"--deterministic {check}", f"{time:.2f} ms{cost}", "under +25%")
         server.require_features()
 
 
 def families(stage: Stage, host: Host) -> None:
-    """A dummy head is never right, so these are the costs of its drafts."""
+    """Runs the stage `family-speed`.
+
+    A dummy MTP module's drafts are never accepted, so its timings show only what drafting costs.
+    """
     tiny = models.families(models.TINY)
-    with_head = config_of(host) | {"num_nextn_predict_layers": 1}
+    with_mtp = config_of(host) | {"num_nextn_predict_layers": 1}
 
     def drafting(**fields: object) -> dict[str, object]:
         return {"speculative_config": json.dumps({"method": "mtp"} | fields)}
 
     cases: list[tuple[str, dict[str, Any], dict[str, object]]] = [
-        ("Gemma 4, 12B", models.GEMMA_12B if host.real else tiny["Gemma 4"], {}),
-        ("Qwen3-30B-A3B", models.QWEN_30B if host.real else tiny["Qwen3-MoE"], {}),
-        ("8B, 2 MTP drafts", with_head, drafting(num_speculative_tokens=2, adaptive=False)),
-        ("8B, adaptive MTP", with_head, drafting(adaptive=True)),
+        ("Gemma 4, 12B", models.GEMMA_12B if host.on_real_gpu else tiny["Gemma 4"], {}),
+        ("Qwen3-30B-A3B", models.QWEN_30B if host.on_real_gpu else tiny["Qwen3-MoE"], {}),
+        ("8B, 2 MTP drafts", with_mtp, drafting(num_speculative_tokens=2, adaptive=False)),
+        ("8B, adaptive MTP", with_mtp, drafting(adaptive=True)),
         ("8B, int8", config_of(host), {"quantization": "int8"}),
     ]
     for name, config, options in cases:
@@ -162,7 +174,8 @@ def families(stage: Stage, host: Host) -> None:
 
 
 def transformers_decode(stage: Stage, host: Host) -> None:
-    for count in STREAMS if host.real else STREAMS[:1]:
+    """Runs the stage `transformers`, which times decoding by compiled transformers."""
+    for count in STREAMS if host.on_real_gpu else STREAMS[:1]:
         check = f"compiled transformers, {count} streams"
         with stage.attempt(check):
             time = host.oracle("decode", json.dumps(config_of(host)), count, seconds=220)
@@ -170,8 +183,9 @@ def transformers_decode(stage: Stage, host: Host) -> None:
 
 
 def scaling(stage: Stage, host: Host) -> None:
+    """Runs the stage `scaling`, which times each tensor-parallel size that the GPUs allow."""
     with stage.attempt("tensor parallelism"):
-        most = len(host.gpus) if host.real else 2
+        most = len(host.gpus) if host.on_real_gpu else 2
         if most < 2:
             raise Skip("it needs several GPUs")
         for ranks in (n for n in (1, 2, 4, 8) if n <= most):
@@ -188,9 +202,10 @@ def scaling(stage: Stage, host: Host) -> None:
 
 
 def startup(stage: Stage, host: Host) -> None:
+    """Runs the stage `startup`, which times a start from real safetensors files."""
     check = "ready, from safetensors in the page cache"
     with stage.attempt(check):
-        if host.real and shutil.disk_usage(host.scratch).free < 17e9:
+        if host.on_real_gpu and shutil.disk_usage(host.scratch).default_times < 17e9:
             raise Skip(f"it needs 17 GB in {host.scratch.parent}; TMPDIR names another folder")
         folder = folder_of(host)
         size = models.write_weights(folder, config_of(host))

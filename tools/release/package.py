@@ -11,10 +11,12 @@ from release.bundling.licenses import write_licenses
 from release.bundling.programs import install_programs
 from release.bundling.toolchain import REPOSITORY, BundleError, Toolchain
 
+# Each Bazel target, and the folder of the release that it goes in.
 PROGRAMS = {"cli/shardwell": "bin", "kernels/cuda/runtime/native/libshardwell_cuda.so": "lib"}
 
 
 def package(file: Path) -> None:
+    """Builds the release in a temporary folder, and writes it to `file`."""
     toolchain = Toolchain.install()
     with tempfile.TemporaryDirectory(prefix="shardwell-package-") as scratch:
         root = Path(scratch, "shardwell")
@@ -28,7 +30,7 @@ def package(file: Path) -> None:
 
 
 def main() -> None:
-    # As exceptions, these remove the temporary files.
+    # These signals become exceptions, so that the temporary files are removed.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     file = Path(sys.argv[1])

@@ -26,6 +26,7 @@ def pip_command(scratch: Path) -> list[str]:
 
 
 async def install(prefix: str) -> None:
+    """Installs micromamba with py-rattler, which must be importable."""
     rattler = importlib.import_module("rattler")
     records = await rattler.solve(
         ["conda-forge"], ["micromamba=2"], virtual_packages=rattler.VirtualPackage.detect()

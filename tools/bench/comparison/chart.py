@@ -1,4 +1,4 @@
-"""Latency against throughput, as an SVG whose colours read on light and dark pages alike."""
+"""Draws latency against throughput, as an SVG whose colours suit light and dark pages alike."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from bench.comparison.measure import Result
 WIDTH, HEIGHT = 640, 400
 LEFT, RIGHT, TOP, BOTTOM = 56, 620, 56, 350
 GREY = "#7d8590"
-# By the name of a side in the results: its label, colour and dashes.
+# The label, colour and dashes of each series, by the key of its server in a result.
 SERIES = {
     "ours": ("shardwell", "#2f81f7", "none"),
     "bf16": ("shardwell, cpu-bf16", "#a371f7", "10 3 2 3"),
@@ -20,7 +20,7 @@ SERIES = {
 
 @dataclass(frozen=True)
 class Axis:
-    """From 0 to a round number."""
+    """An axis from 0 to `steps` times `step`, drawn from the coordinate `start` to `end`."""
 
     step: float
     steps: int
@@ -29,14 +29,17 @@ class Axis:
 
     @classmethod
     def covering(cls, most: float, start: int, end: int) -> "Axis":
+        """Returns an axis with about six round steps, which reaches past `most`."""
         power = 10.0 ** math.floor(math.log10(most / 6))
         step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor * 6 >= most)
         return cls(step, math.floor(most / step) + 1, start, end)
 
     def place(self, value: float) -> float:
+        """Returns the coordinate of a value."""
         return round(self.start + (self.end - self.start) * value / (self.step * self.steps), 1)
 
     def ticks(self) -> list[tuple[str, float]]:
+        """Returns the label and coordinate of each tick."""
         return [(f"{i * self.step:,g}", self.place(i * self.step)) for i in range(self.steps + 1)]
 
 
@@ -50,6 +53,7 @@ def line(points: list[tuple[float, float]], colour: str, style: str) -> str:
 
 
 def frame(x: Axis, y: Axis) -> list[str]:
+    """Returns the SVG elements of the axes' titles, grid lines and labels."""
     parts = [
         text(8, TOP - 14, "Milliseconds for each token of a stream", "start"),
         text((LEFT + RIGHT) / 2, HEIGHT - 10, "Output tokens a second, by the number of streams"),
@@ -64,11 +68,13 @@ def frame(x: Axis, y: Axis) -> list[str]:
 
 
 def point(side: Result) -> tuple[float, ...]:
+    """Returns one server's median throughput, time for each token, and number of streams."""
     keys = ("output_throughput", "median_tpot_ms", "max_concurrency")
     return tuple(median(report[key] for report in side["reports"]) for key in keys)
 
 
 def svg(rows: list[Result]) -> str:
+    """Returns the chart, with a point for each server in each row."""
     series = {name: [point(row[name]) for row in rows] for name in SERIES if name in rows[0]}
     every = [p for points in series.values() for p in points]
     x = Axis.covering(max(p[0] for p in every), LEFT, RIGHT)

@@ -14,12 +14,16 @@ Report = dict[str, Any]  # What `shardwell bench --json` prints.
 
 @dataclass(frozen=True)
 class Load:
+    """Concurrent streams of requests that have `input` and `output` tokens each."""
+
     streams: int
     input: int
     output: int
-    repeats: int = 1  # Prompts for each stream.
+    repeats: int = 1  # The number of prompts that each stream sends.
     cached: bool = False  # Every round has the same prompt, which is computed beforehand.
-    system: int = 0  # If not 0, these are chats, with a system prompt that is computed beforehand.
+    # If not 0, the requests are chats whose system prompt has this many words and is computed
+    # beforehand.
+    system: int = 0
     turns: int = 1
 
     @property
@@ -28,12 +32,16 @@ class Load:
 
     @property
     def context(self) -> int:
-        """Room for one stream, and for a chat's template."""
+        """The context length that one stream needs, with room for a chat's template."""
         tokens = self.system + self.turns * (self.input + self.output + 64)
         return -(-tokens // 256) * 256
 
     def rate(self, report: Report) -> float:
-        """Tokens a second. One stream's decoding leaves out its prompt."""
+        """Returns the load's tokens a second.
+
+        Those are prompt tokens for a prefill. For one stream's decoding, the prompt's time is left
+        out.
+        """
         if self.output == 1:
             return float(self.input * 1000 / report["mean_ttft_ms"])
         if self.streams == 1:
@@ -42,7 +50,7 @@ class Load:
 
 
 def output_of(*words: object) -> Report:
-    """The JSON that a command prints."""
+    """Runs a command, and returns the JSON that it prints. Exits if it fails."""
     command = list(map(str, words))
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
@@ -52,16 +60,18 @@ def output_of(*words: object) -> Report:
 
 @dataclass(frozen=True)
 class Bench:
-    """For one server."""
+    """Runs loads against one server, with `shardwell bench`."""
 
     binary: str
     name: str
     url: str
     vocab_size: int
-    has_slots: bool  # As llama.cpp does. They share nothing.
+    has_slots: bool  # Whether the server keeps a separate cache for each stream, as llama.cpp does.
 
     def run(self, load: Load, round_: int, *more: str) -> Report:
-        # A cached prompt is the first round's of a prefill of its length, and so computed once.
+        """Runs a load with the prompts of this round. `more` are further flags."""
+        # A cached load takes the prompt of round 0 of the prefill load of its length, so that
+        # prompt is computed only once.
         seed = zlib.crc32(f"{load.streams} {load.input} {0 if load.cached else round_}".encode())
         words: list[object] = [self.binary, "bench", "--json", "--disable-tqdm", *more]
         words += ["--base-url", self.url, "--vocab-size", self.vocab_size, "--seed", seed]
@@ -74,7 +84,7 @@ class Bench:
         return output_of(*words)
 
     def prepare(self, load: Load) -> None:
-        """Computes what the load takes to be cached."""
+        """Has the server compute the prompts that the load expects to be cached."""
         if load.cached:
             self.run(replace(load, output=1), 0)
         if load.system:
@@ -84,7 +94,7 @@ class Bench:
                 self._copy_first_slot(load.streams)
 
     def _copy_first_slot(self, slots: int) -> None:
-        """Much sooner done than computing the prompt in each."""
+        """Copies llama.cpp's slot 0 to the others, which is much faster than a prefill in each."""
         for slot in range(slots):
             url = f"{self.url}/slots/{slot}?action={'restore' if slot else 'save'}"
             try:
@@ -93,13 +103,15 @@ class Bench:
                 sys.exit(f"{self.name} could not copy the system prompt: {url}: {error}")
 
     def measure(self, load: Load, round_: int) -> Report:
+        """Runs a load, and exits if the server did other work than the load asks for."""
         report = self.run(load, round_)
-        if fault := fault_of(load, report):
-            sys.exit(f"{self.name} did other work than it was asked for: {fault}")
+        if difference := mismatch(load, report):
+            sys.exit(f"{self.name} did other work than it was asked for: {difference}")
         return report
 
 
-def fault_of(load: Load, report: Report) -> str:
+def mismatch(load: Load, report: Report) -> str:
+    """Returns how the reported token counts differ from the load's, or "" if they do not."""
     inputs, cached, outputs = (report[f"{kind}_tokens"] for kind in ("input", "cached", "output"))
     asked = load.requests * (load.system + load.input)
     if report["requests_without_usage"]:

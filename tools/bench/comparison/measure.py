@@ -12,34 +12,41 @@ from bench.comparison.servers import PeerSetting, Servers
 from bench.comparison.work import DENSE_FAMILIES, LLAMA_1B, Work, config_of
 
 Result = dict[str, Any]
-# The peer's second setting stays in the race if it has this share of the best one's rate.
-CLOSE = 0.95
-# Replies differ between servers, and so do the prompts that quote them.
+# The peer's second-best setting is timed in every round too, if it has this share of the best's
+# rate.
+FINALIST_SHARE = 0.95
+# The share by which two servers' input tokens may differ. Replies differ between servers, and so do
+# the prompts that quote them.
 INPUT_TOLERANCE = 0.15
 
 
 def finalists(rates: dict[PeerSetting, float]) -> list[PeerSetting]:
+    """Returns the peer's best setting, and its second best if that is close."""
     best = sorted(rates, key=lambda setting: -rates[setting])[:2]
-    return [setting for setting in best if rates[setting] >= CLOSE * rates[best[0]]]
+    return [setting for setting in best if rates[setting] >= FINALIST_SHARE * rates[best[0]]]
 
 
 def summary(load: Load, reports: list[Report]) -> Result:
+    """Returns one server's rate in each round, their median, and the reports behind them."""
     rates = [load.rate(report) for report in reports]
     return {"rates": rates, "median": median(rates), "reports": reports}
 
 
 def ratio(tops: list[float], bottoms: list[float]) -> Result:
-    """That of the medians, and that in each round."""
+    """Returns the ratio of the medians, and the ratio in each round."""
     rounds = [top / bottom for top, bottom in zip(tops, bottoms)]
     return {"median": median(tops) / median(bottoms), "rounds": rounds}
 
 
 class Measurer:
+    """Measures rows. "The peer" is llama.cpp's server."""
+
     def __init__(self, args: argparse.Namespace, servers: Servers) -> None:
         self._args = args
         self._servers = servers
 
     def _measure(self, key: str, bench: Bench, load: Load, round_: int) -> Report:
+        """Times one load once our servers are quiet. Round -1 is the screening."""
         self._servers.settle()
         report = bench.measure(load, round_)
         when = f"round {round_ + 1} of {self._args.rounds}" if round_ >= 0 else "screening"
@@ -47,10 +54,11 @@ class Measurer:
         return report
 
     def _limits(self) -> Report:
+        """Measures the machine's memory bandwidth and FMA peak."""
         return output_of(self._args.binary, "doctor", "--limits", "--threads", self._args.threads)
 
     def _screen(self, row: PeerRow) -> dict[PeerSetting, Report]:
-        """Tries each of the peer's settings once."""
+        """Tries each of the peer's settings once, to find its best."""
         load = row.screening or row.load
         reports = {}
 
@@ -68,6 +76,7 @@ class Measurer:
         return reports
 
     def peer_row(self, row: PeerRow) -> Result:
+        """Times our servers and the peer's best settings, which take turns in each round."""
         load = row.load
         ours = {"ours": self._servers.ours(int8=row.int8)}
         if self._args.tp2:
@@ -105,6 +114,7 @@ class Measurer:
         return result
 
     def scale_row(self, row: ScaleRow) -> Result:
+        """Times a small and a large load, and compares the growth of time and of arithmetic."""
         bench = self._servers.ours()
         work = Work.of(config_of(self._args.model))
         reports: dict[Load, list[Report]] = {row.small: [], row.large: []}
@@ -124,6 +134,7 @@ class Measurer:
         }
 
     def billion_row(self, row: BillionRow, bench: Bench) -> Result:
+        """Times the model of 1.2B parameters against the machine's limits."""
         limits, reports = [], []
         for round_ in range(self._args.rounds):
             limits.append(self._limits())
@@ -133,6 +144,7 @@ class Measurer:
         return {"key": row.key, "title": row.title, "ours": ours, "share": shares}
 
     def idle_row(self) -> Result:
+        """Measures the CPU time that an idle server uses."""
         seconds = self._args.idle_seconds
         print(f"{IDLE_KEY}: waiting for {seconds:g} s", file=sys.stderr)
         used = self._servers.idle_share(seconds)
@@ -142,6 +154,7 @@ class Measurer:
 def share(
     work: Work, load: Load, rates: list[float], limits: list[Report], target: Optional[float]
 ) -> Result:
+    """Returns the share of the machine's limit that was reached, in each round and as a median."""
     rounds = [work.share(load, rate, limit) for rate, limit in zip(rates, limits)]
     of = "flops" if load.output == 1 else "read_bytes_per_second"
     measured = [limit[of] for limit in limits]
@@ -155,6 +168,8 @@ def share(
 
 
 def check_same_inputs(row: PeerRow, *sides: Result) -> None:
+    """Exits unless shardwell and the peer, in that order, had about the same input to compute."""
+
     def totals(key: str) -> list[int]:
         return [sum(report[key] for report in side["reports"]) for side in sides]
 

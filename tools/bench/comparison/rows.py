@@ -1,4 +1,4 @@
-"""What is measured, and its targets."""
+"""The rows that tools/compare measures, and their targets."""
 
 from dataclasses import dataclass, replace
 from typing import Optional
@@ -8,10 +8,16 @@ from bench.comparison.loads import Load
 
 @dataclass(frozen=True)
 class PeerRow:
+    """A load that is timed on shardwell and on llama.cpp.
+
+    With `has_share`, shardwell's rate is also given as a share of the machine's limit.
+    """
+
     key: str
     title: str
     load: Load
-    target: Optional[float]  # Our rate over the peer's. A row without one is for the chart.
+    # The goal for our rate divided by the peer's. A row without one is only for the chart.
+    target: Optional[float]
     int8: bool = False
     has_share: bool = False
     # A lighter load that picks the peer's setting. Otherwise the first round does.
@@ -20,6 +26,8 @@ class PeerRow:
 
 @dataclass(frozen=True)
 class ScaleRow:
+    """Two sizes of one load. Time should grow no faster between them than arithmetic does."""
+
     key: str
     title: str
     small: Load
@@ -28,10 +36,12 @@ class ScaleRow:
 
 @dataclass(frozen=True)
 class BillionRow:
+    """A load on dummy weights of Llama-3.2-1B's shape."""
+
     key: str
     title: str
     load: Load
-    target: float  # A share of the machine's limit.
+    target: float  # The goal, as a share of the machine's memory bandwidth or FMA peak.
 
 
 def decode(streams: int) -> Load:
@@ -43,6 +53,7 @@ def prefill(tokens: int) -> Load:
 
 
 def depth(tokens: int) -> Load:
+    """Returns one stream's decoding after a cached prompt of this length."""
     return Load(1, tokens, 64, cached=True)
 
 
@@ -77,7 +88,7 @@ BILLION_ROWS = [
     BillionRow("1b-prefill", "1.2B parameters: prefill, 512 tokens", Load(1, 512, 1), 0.7),
 ]
 IDLE_KEY = "idle"
-IDLE_TARGET = 0.01  # Of a core.
+IDLE_TARGET = 0.01  # The share of a core that an idle server must stay under.
 KEYS = [
     *(row.key for row in PEER_ROWS),
     *(row.key for row in SCALE_ROWS),

@@ -13,12 +13,14 @@ from bench.comparison.loads import Bench, Load
 from bench.comparison.work import LLAMA_1B, config_of
 from lib.server import OtherServer, serve
 
-# Too short to leave a prompt of any row in a cache.
+# Each new server gets this load, which is too short to leave any row's prompt in a cache.
 WARM_UP = Load(1, 33, 8)
 
 
 @dataclass(frozen=True)
 class PeerSetting:
+    """One way to run llama.cpp's server."""
+
     gguf: str
     flash_attention: bool
     unified_kv: bool = False
@@ -29,6 +31,8 @@ class PeerSetting:
 
 
 class Servers(contextlib.ExitStack):
+    """Owns the servers of a comparison, and stops them all when it is closed."""
+
     def __init__(self, args: argparse.Namespace) -> None:
         super().__init__()
         self._args = args
@@ -40,9 +44,11 @@ class Servers(contextlib.ExitStack):
         self._peer_stack = self.enter_context(contextlib.ExitStack())
 
     def ours(self, ranks: int = 1, int8: bool = False, device: str = "cpu") -> Bench:
+        """Returns a shardwell server of the model, with these settings."""
         return self._serve(self._args.model, ranks, device, *["--quantization", "int8"] * int8)
 
     def billion(self) -> Bench:
+        """Returns a shardwell server of dummy weights in Llama-3.2-1B's shape."""
         folder = self.enter_context(tempfile.TemporaryDirectory())
         Path(folder, "config.json").write_text(json.dumps(LLAMA_1B))
         return self._serve(folder, 1, "cpu", "--load-format", "dummy")
@@ -59,7 +65,7 @@ class Servers(contextlib.ExitStack):
         return self._ours[key]
 
     def peer(self, setting: PeerSetting, load: Load) -> Bench:
-        """With a slot for each stream, and no larger than it needs."""
+        """Returns a llama.cpp server that has a slot for each stream, no larger than it needs."""
         if self._peer_slots != (load.streams, load.context):
             self._peer_slots = (load.streams, load.context)
             self._peer_stack.close()
@@ -86,7 +92,7 @@ class Servers(contextlib.ExitStack):
         return bench
 
     def settle(self) -> None:
-        """Waits for our saves, which would take their time from the next server's turn."""
+        """Waits until our servers use no CPU, since their saves would slow the next turn."""
         used = None
         for _ in range(100):
             before, used = used, [cpu_seconds(pid) for pid in self._pids.values()]
@@ -95,7 +101,7 @@ class Servers(contextlib.ExitStack):
             time.sleep(0.05)
 
     def idle_share(self, seconds: float) -> float:
-        """Of a core, for all of our server's processes."""
+        """Returns the share of a core that our server's processes use over `seconds` of idling."""
         pid = self._pids[self.ours()]
         self.settle()
         start, used = time.monotonic(), cpu_seconds(pid)
@@ -104,14 +110,15 @@ class Servers(contextlib.ExitStack):
 
 
 def cpu_seconds(root: int) -> float:
-    """Of a process and its descendants, living or not."""
+    """Returns the CPU time of a process and its descendants, both living and reaped."""
     stats = {}
     for path in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             stats[int(path.parent.name)] = path.read_bytes().rsplit(b") ", 1)[1].split()
+    # After the name, field 1 is the parent's pid, and fields 11 to 14 are the user and system ticks
+    # of the process and of its reaped children.
     family = [root]
     for pid in family:
         family += [child for child, fields in stats.items() if int(fields[1]) == pid]
-    return sum(int(ticks) for pid in family for ticks in stats[pid][11:15]) / os.sysconf(
-        "SC_CLK_TCK"
-    )
+    ticks = sum(int(field) for pid in family for field in stats[pid][11:15])
+    return ticks / os.sysconf("SC_CLK_TCK")

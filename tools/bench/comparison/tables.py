@@ -1,4 +1,4 @@
-"""The results, as Markdown."""
+"""Formats the results as Markdown tables. Each *_cells function gives a row, by column title."""
 
 from collections.abc import Callable
 from statistics import median
@@ -17,16 +17,19 @@ def spread(middle: float, values: list[float], form: str) -> str:
 
 
 def rate(side: Optional[Result]) -> str:
+    """Formats one server's tokens a second, or nothing if it did not run."""
     if not side:
         return ""
     return spread(side["median"], side["rates"], ".1f" if side["median"] < 100 else ",.0f")
 
 
 def rounds(figure: Optional[Result], form: str) -> str:
+    """Formats a figure's median and its range over the rounds, or nothing if there is none."""
     return spread(figure["median"], figure["rounds"], form) if figure else ""
 
 
 def verdict(figure: Optional[Result], target: Optional[float], form: str) -> str:
+    """Formats a target, and whether the figure met it."""
     if not figure or target is None:
         return ""
     return f"{target:{form}}, {'met' if figure['median'] >= target else 'missed'}"
@@ -79,7 +82,7 @@ def idle_cells(row: Result) -> dict[str, str]:
 
 
 def table(rows: list[dict[str, str]]) -> str:
-    """Without its empty columns."""
+    """Formats rows as a table, and leaves out its empty columns."""
     columns = [name for name in rows[0] if any(row[name] for row in rows)]
     lines = [columns, *([row[name] for name in columns] for row in rows)]
     text = ["| " + " | ".join(cells) + " |" for cells in lines]
@@ -87,6 +90,7 @@ def table(rows: list[dict[str, str]]) -> str:
 
 
 def markdown(results: list[Result]) -> str:
+    """Returns a table for each kind of row that was measured."""
     kinds: list[tuple[Callable[[Result], dict[str, str]], list[Result]]] = [
         (peer_cells, [row for row in results if "ours" in row and "target" in row]),
         (share_cells, [row for row in results if "share" in row]),

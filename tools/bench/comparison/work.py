@@ -1,4 +1,4 @@
-"""The bytes and arithmetic that a token takes, for a dense model of Llama's shape."""
+"""Counts the bytes and arithmetic that a token takes, in a dense model of Llama's shape."""
 
 import json
 import os
@@ -28,7 +28,7 @@ LLAMA_1B = {  # Llama-3.2-1B's shape.
 
 
 def config_of(model: str) -> dict[str, Any]:
-    """Of a folder, or of a hub's model that a server has fetched."""
+    """Returns the config of a model's folder, or of a hub model that a server has fetched."""
     folder = Path(model)
     if not folder.is_dir():
         cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
@@ -42,9 +42,11 @@ def config_of(model: str) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Work:
-    layer_parameters: int  # Of the matrices.
-    head_parameters: int
-    attention_flops: int  # For each pair of a query and a key.
+    """The sizes of a model that decide what a token costs."""
+
+    layer_parameters: int  # The weights in the matrices of all layers.
+    lm_head_parameters: int
+    attention_flops: int  # For each pair of a query token and a key token, over all layers.
     parameter_bytes: int
 
     @classmethod
@@ -63,15 +65,15 @@ class Work:
         )
 
     def flops(self, load: Load) -> float:
-        """For each token that the load's rate counts, on average."""
+        """Returns the mean FLOPs for each token that the load's rate counts."""
         if load.output == 1:
             return 2 * self.layer_parameters + self.attention_flops * (load.input + 1) / 2
         keys = load.input + load.output / 2
-        return 2 * (self.layer_parameters + self.head_parameters) + self.attention_flops * keys
+        return 2 * (self.layer_parameters + self.lm_head_parameters) + self.attention_flops * keys
 
     def share(self, load: Load, rate: float, limits: dict[str, float]) -> float:
-        """Prefill's of the FMA peak, and one stream's of memory bandwidth."""
+        """Returns `rate` as a share of the FMA peak (prefill) or of memory bandwidth (decode)."""
         if load.output == 1:
             return rate * self.flops(load) / limits["flops"]
-        weights = (self.layer_parameters + self.head_parameters) * self.parameter_bytes
+        weights = (self.layer_parameters + self.lm_head_parameters) * self.parameter_bytes
         return rate * weights / limits["read_bytes_per_second"]

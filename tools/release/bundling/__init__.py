@@ -1,1 +1,1 @@
-"""What a release and the bundle of tools/gpu-check share: programs that run anywhere."""
+"""Packs programs so that they run on any host. A release and the gpu-check bundle share it."""

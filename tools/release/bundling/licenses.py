@@ -36,6 +36,8 @@ Record = Mapping[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Component:
+    """A bundled package. `texts` has the contents of its licence files, by name."""
+
     name: str
     version: str
     license: str
@@ -43,13 +45,17 @@ class Component:
 
 
 def records(prefix: Path) -> dict[str, Record]:
-    """What conda knows of each installed package, by name."""
+    """Returns conda's record of each package in an environment, by name."""
     found = (json.loads(path.read_text()) for path in prefix.glob("conda-meta/*.json"))
     return {record["name"]: record for record in found}
 
 
 def license_texts(prefix: Path, record: Record) -> dict[str, bytes]:
-    """Most are not installed, but stay in conda's cache. PCRE2's there only names another."""
+    """Returns a package's licence files, by name.
+
+    Most are not installed, but stay in conda's package cache. Installed ones are added, since
+    PCRE2's file in the cache only refers to another.
+    """
     folder = Path(record["extracted_package_dir"], "info/licenses")
     files = [path for path in folder.rglob("*") if path.is_file()]
     if not files:
@@ -71,6 +77,7 @@ def from_record(record: Record, texts: Mapping[str, bytes]) -> Component:
 
 
 def toolchain_components(prefix: Path, libraries: Iterable[Path]) -> Iterable[Component]:
+    """Yields the conda packages that own `libraries`, and those that are compiled in."""
     installed = records(prefix)
     owners = {file: name for name, record in installed.items() for file in record["files"]}
     bundled = {owners[str(path.resolve().relative_to(prefix.resolve()))] for path in libraries}
@@ -86,6 +93,7 @@ def toolchain_components(prefix: Path, libraries: Iterable[Path]) -> Iterable[Co
 
 
 def xgrammar_components() -> Iterable[Component]:
+    """Yields xgrammar and the libraries that its source includes."""
     source = Path(bazel("info", "output_base"), "external/xgrammar")
     version = (source / "PKG-INFO").read_text().split("\nVersion: ")[1].split()[0]
     own = {name: (source / name).read_bytes() for name in ("LICENSE", "NOTICE")}
@@ -97,13 +105,17 @@ def xgrammar_components() -> Iterable[Component]:
 
 
 def cuda_runtime(prefix: Path) -> Component:
+    """Returns the CUDA runtime, which is linked into the CUDA library."""
     record = records(prefix)["cuda-cudart"]
     major = record["version"].split(".")[0]
     return Component(record["name"], major, record["license"], license_texts(prefix, record))
 
 
 def write_licenses(toolchain: Toolchain, libraries: Iterable[Path], folder: Path) -> None:
-    """A folder for each component, and a list of them. `libraries` are the bundled files."""
+    """Writes a folder for each component, and a README that lists them.
+
+    `libraries` are the toolchain's files that were bundled.
+    """
     components = [
         *toolchain_components(toolchain.build, libraries),
         *xgrammar_components(),

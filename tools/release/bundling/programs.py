@@ -7,8 +7,10 @@ from pathlib import Path
 
 from release.bundling.toolchain import REPOSITORY, BundleError, Toolchain, bazel
 
-# glibc, cuBLAS and NCCL.
-HOSTS_OWN = re.compile(r"ld-linux-.*|lib(c|dl|m|pthread|resolv|rt|util|cublasLt|nccl)\.so\.\d+")
+# The host provides these libraries, so they are not bundled: glibc, cuBLAS and NCCL.
+HOST_LIBRARIES = re.compile(
+    r"ld-linux-.*|lib(c|dl|m|pthread|resolv|rt|util|cublasLt|nccl)\.so\.\d+"
+)
 NOWHERE = b"/nonexistent"
 
 
@@ -29,22 +31,25 @@ def install_programs(toolchain: Toolchain, targets: Mapping[str, str], root: Pat
         toolchain.patchelf("--force-rpath", "--set-rpath", "$ORIGIN/../lib", program)
     libraries = needed_libraries(toolchain, programs)
     copies = [Path(shutil.copyfile(path, root / "lib" / path.name)) for path in libraries]
-    # The compiler's own are the only ones that come with debugging information.
+    # Only the compiler's own libraries come with debugging information.
     toolchain.strip("--strip-debug", *root.glob("lib/libstdc++*"), *root.glob("lib/libgcc_s*"))
     for file in [*programs, *copies]:
-        forget_prefix(file, toolchain.build)
+        erase_prefix(file, toolchain.build)
     return libraries
 
 
 def needed_libraries(toolchain: Toolchain, programs: Iterable[Path]) -> list[Path]:
-    """From the files' own lists, since ldd would also heed this host's settings."""
+    """Returns the toolchain's libraries that `programs` load, directly or not.
+
+    It reads the files' own lists, since ldd would also heed this host's settings.
+    """
     found: set[Path] = set()
     waiting = list(programs)
     while waiting:
         file = waiting.pop()
         for name in toolchain.patchelf("--print-needed", file).splitlines():
             library = toolchain.build / "lib" / name
-            if library in found or HOSTS_OWN.fullmatch(name):
+            if library in found or HOST_LIBRARIES.fullmatch(name):
                 continue
             if "/" in name or not library.exists():
                 raise BundleError(
@@ -56,7 +61,7 @@ def needed_libraries(toolchain: Toolchain, programs: Iterable[Path]) -> list[Pat
     return sorted(found)
 
 
-def forget_prefix(file: Path, prefix: Path) -> None:
+def erase_prefix(file: Path, prefix: Path) -> None:
     """Points the paths that conda wrote into a library at a folder that no host has.
 
     OpenSSL and Kerberos would otherwise take settings and plug-ins from whoever owns that path on

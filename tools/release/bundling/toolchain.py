@@ -1,4 +1,4 @@
-"""The environments of tools/setup/toolchain.sh, and Bazel."""
+"""Runs Bazel, and the programs in the environments of tools/setup/toolchain.sh."""
 
 import dataclasses
 import subprocess
@@ -8,10 +8,11 @@ REPOSITORY = Path(__file__).resolve().parents[3]
 
 
 class BundleError(Exception):
-    """Its message names the cause and the remedy."""
+    """Packing has failed. The message names the cause and the remedy."""
 
 
 def output(*words: object) -> str:
+    """Runs a command and returns its standard output. Its errors go to the terminal."""
     command = [str(word) for word in words]
     ran = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if ran.returncode != 0:
@@ -32,6 +33,7 @@ class Toolchain:
 
     @classmethod
     def install(cls) -> "Toolchain":
+        """Installs the environments and a CUDA toolkit, unless they are there."""
         script = 'source "$1" && ensure_cuda && ensure_env build && ensure_env package'
         prefixes = output("bash", "-c", script, "-", REPOSITORY / "tools/setup/toolchain.sh")
         return cls(*map(Path, prefixes.splitlines()))
