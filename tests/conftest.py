@@ -1,4 +1,7 @@
-"""Run through tools/test, which builds the binary and generates the Python client."""
+"""The fixtures that tests share.
+
+Run the tests through tools/test, which builds the binary and generates the Python gRPC client.
+"""
 
 import contextlib
 import os
@@ -26,7 +29,7 @@ def pytest_xdist_auto_num_workers():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Nothing but the model's download goes to the user's own cache directory."""
+    """Gives servers a temporary cache directory. Only models and toolchains use the user's own."""
     cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     os.environ.setdefault("HF_HOME", f"{cache}/huggingface")
     os.environ.setdefault("SHARDWELL_TOOLCHAIN_DIR", f"{cache}/shardwell/toolchain")
@@ -35,12 +38,13 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def no_gpus():
-    """So that --device auto means the CPU on every host. tools/gpu-check is for GPUs."""
+    """Hides any GPU, so that --device auto means the CPU. tools/gpu-check is for GPUs."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture
 def launch():
+    """Starts servers and workers, and stops and checks them when the test ends."""
     with Launcher() as launcher:
         yield launcher
 
@@ -52,22 +56,23 @@ def llama(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def endless(tmp_path_factory):
-    """The same, with a context that no test gets to the end of."""
-    folder = tiny.build("llama", tmp_path_factory.mktemp("endless"))
+def long_llama(tmp_path_factory):
+    """The same tiny checkpoint, with a context so long that a stream outlasts any test."""
+    folder = tiny.build("llama", tmp_path_factory.mktemp("long-llama"))
     tiny.edit_json(folder / "config.json", max_position_embeddings=10**6)
     return folder
 
 
 @pytest.fixture(scope="session")
 def tiny_server(llama):
+    """A server of `llama` on two ranks. Tests share it, so none may stop or disturb it."""
     with Launcher() as launcher:
         yield launcher.serve(llama, tensor_parallel_size=2, kv_cache_dtype="float32")
 
 
 @pytest.fixture(scope="session")
 def chat_model(tmp_path_factory):
-    """SmolLM2's name, or failing that a stand-in's folder."""
+    """SmolLM2's name on the hub, or the folder of a stand-in if the hub withholds it."""
     if not published.refusal():
         return published.SMOLLM2
     warnings.warn(f"{published.refusal()}, so an untrained model stands in", stacklevel=1)
@@ -76,30 +81,34 @@ def chat_model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def chat_server(chat_model):
+    """A server of `chat_model` on two ranks. Tests share it, so none may stop or disturb it."""
     with Launcher() as launcher:
         yield launcher.serve(chat_model, tensor_parallel_size=2, served_model_name=CHAT_NAME)
 
 
 @pytest.fixture
 def client(chat_server):
+    """A client of `chat_server`, from the `openai` package."""
     with chat_server.openai() as client:
         yield client
 
 
 @pytest.fixture(scope="session")
 def kubeconfig(tmp_path_factory):
+    """The kubeconfig of a real Kubernetes control plane, which tests share."""
     with control_plane(tmp_path_factory.mktemp("control-plane")) as config:
         yield config
 
 
 @pytest.fixture
 def kube(kubeconfig, tmp_path):
+    """A shell with kubectl and Helm, for that control plane."""
     return Client(kubeconfig, tmp_path / "client")
 
 
 @pytest.fixture
 def any_hub(tmp_path):
-    """It gives one tiny model under any name."""
+    """A mock hub that serves one tiny model under any name."""
     with contextlib.closing(Hub(tmp_path)) as hub:
         hub.folder = build_model(tmp_path / "model")
         yield hub
@@ -107,7 +116,9 @@ def any_hub(tmp_path):
 
 @pytest.fixture
 def node(kube, any_hub, tmp_path):
-    # What Services of these names put in a pod, unless its links are turned off.
+    """A stand-in for a Kubernetes node. Its pods download their model from `any_hub`."""
+    # Kubernetes sets these variables in a pod for Services of these names, unless the pod turns
+    # service links off.
     links = {f"SHARDWELL{name}_PORT": "tcp://10.96.0.9:8000" for name in ("", "_CLUSTER")}
     with Node(kube, tmp_path / "node", {"HF_ENDPOINT": any_hub.url} | links) as node:
         yield node

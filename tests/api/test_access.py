@@ -57,7 +57,8 @@ def test_tls(launch, llama, tmp_path, mutual):
     server = launch.serve(llama, **options)
     assert server.url.startswith("https://")
 
-    def lets_in(authority, identity):
+    def accepts(authority, identity):
+        """Returns whether a client that trusts `authority` and shows `identity` is served."""
         context = ssl.create_default_context(cafile=authority)
         words = ["--server", server.address, "--ssl-ca-certs", authority]
         if identity:
@@ -74,9 +75,9 @@ def test_tls(launch, llama, tmp_path, mutual):
         assert over_http == (run("generate", "a", *words).returncode == 0)
         return over_http
 
-    assert lets_in(cert, own)
-    assert not lets_in(other[0], own)
-    assert lets_in(cert, None) == lets_in(cert, other) == (not mutual)
+    assert accepts(cert, own)
+    assert not accepts(other[0], own)
+    assert accepts(cert, None) == accepts(cert, other) == (not mutual)
     assert server.start("a").code() == grpc.StatusCode.UNAVAILABLE
     assert "is not the key of --ssl-certfile" in refusal(
         llama, ssl_certfile=cert, ssl_keyfile=own[1]

@@ -18,7 +18,7 @@ LONG = " ".join(texts.LICENCE.split() * 3)
 ENDLESS = {"max_tokens": 8000, "ignore_eos": True}
 
 
-def test_grpcurl_works_unaided(chat_server):
+def test_grpcurl_works_by_reflection(chat_server):
     assert "shardwell.v1.Inference" in grpcurl(chat_server, "list")
     assert json.loads(grpcurl(chat_server, "grpc.health.v1.Health/Check")) == {"status": "SERVING"}
     body = {"prompt": FRANCE, "max_tokens": 1, "temperature": 0}
@@ -120,7 +120,7 @@ def test_a_bad_field_is_refused_by_name(tiny_server, fields):
 
 @pytest.mark.parametrize("prompt", [FRANCE, LONG], ids=["decoding", "in prefill"])
 @pytest.mark.parametrize("way", ["unary", "stream", "deadline", "http", "http stream"])
-def test_work_stops_when_the_client_goes(chat_server, way, prompt):
+def test_work_stops_when_the_client_disconnects(chat_server, way, prompt):
     before = chat_server.status().generated_tokens
     fields = {"max_tokens": 1000, "ignore_eos": True, "n": 2, "cache_salt": way}
     if way == "deadline":

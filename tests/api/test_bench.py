@@ -19,31 +19,36 @@ transports = pytest.mark.parametrize("transport", ["grpc", "http"])
 
 
 def bench(server, *words, **options):
+    """Runs `shardwell bench` over gRPC."""
     return run("bench", "--server", server.address, *words, *flags(**options))
 
 
-def over(transport, server, *words, **options):
-    """The tiny model's vocabulary is smaller than HTTP's default."""
+def bench_over(transport, server, *words, **options):
+    """Runs `shardwell bench` over "grpc" or "http".
+
+    Over HTTP it must be told the tiny model's vocabulary size, which is below the default.
+    """
     if transport == "grpc":
         return bench(server, *words, **options)
     return run("bench", "--base-url", server.url, "--vocab-size", 131, *words, *flags(**options))
 
 
-def figures(transport, server, *words, **options):
-    result = over(transport, server, "--json", *words, **options)
+def bench_report(transport, server, *words, **options):
+    """Returns the JSON report of a run that must succeed."""
+    result = bench_over(transport, server, "--json", *words, **options)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
 
 @pytest.fixture
 def tiny_chat_server(launch, llama, tmp_path):
-    """Each letter is a token, spaces are none, and a reply's text gives its tokens again."""
+    """A server for which a letter is a token, a space is none, and replies tokenize back."""
     template = tmp_path / "template.jinja"
     template.write_text("{% for m in messages %}{{ m.content }}{% endfor %}")
     return launch.serve(llama, chat_template=template)
 
 
-def test_its_counts_are_the_servers(launch, llama):
+def test_bench_counts_the_tokens_that_the_server_counts(launch, llama):
     server = launch.serve(llama)
     load = {"max_concurrency": 3, "num_prompts": 7, "random_input_len": 40, "random_output_len": 9}
     report = json.loads(bench(server, "--json", seed=5, **load).stdout)
@@ -64,7 +69,7 @@ def test_one_token_has_no_time_per_token(tiny_server):
     assert report["tpot_ms"] is None
 
 
-def test_a_refused_request_ends_it_with_the_servers_words(tiny_server):
+def test_a_refused_request_ends_the_run_with_the_servers_error(tiny_server):
     result = bench(tiny_server, max_concurrency=2, random_input_len=5000)
     assert (result.returncode, result.stdout) == (1, "")
     assert "2048" in result.stderr
@@ -76,7 +81,7 @@ def test_both_transports_send_the_same_prompts(launch, llama, tmp_path):
     saved = tmp_path / "result.json"
     saved.write_text("x" * 10_000)
     line = ["--backend", "vllm", "--dataset-name", "random", "--ignore-eos", "--save-result"]
-    report = figures("http", server, *line, seed=5, result_filename=saved, **load)
+    report = bench_report("http", server, *line, seed=5, result_filename=saved, **load)
     status = server.status()
     assert report == json.loads(saved.read_text())
     assert (report["completed"], report["failed"], report["model_id"]) == (7, 0, status.model)
@@ -85,24 +90,24 @@ def test_both_transports_send_the_same_prompts(launch, llama, tmp_path):
     rates = [report[f"{kind}_throughput"] for kind in ("request", "output", "total_token")]
     assert rates == [count / report["duration"] for count in (7, 63, 343)]
     assert report["cached_tokens"] == 0
-    assert figures("grpc", server, seed=5, **load)["cached_tokens"] == 224
+    assert bench_report("grpc", server, seed=5, **load)["cached_tokens"] == 224
 
 
 @transports
 def test_a_shared_prefix_is_cached_by_the_warm_up_and_nothing_else_is(launch, llama, transport):
     server = launch.serve(llama)
     load = {"random_prefix_len": 64, "random_input_len": 40, "random_output_len": 2}
-    report = figures(transport, server, num_warmups=2, num_prompts=3, prefix_seed=1, **load)
+    report = bench_report(transport, server, num_warmups=2, num_prompts=3, prefix_seed=1, **load)
     assert (report["input_tokens"], report["cached_tokens"]) == (3 * 104, 3 * 64)
     assert server.status().prompt_tokens == 5 * 104
-    assert figures(transport, server, prefix_seed=1, **load)["cached_tokens"] == 4 * 64
-    assert figures(transport, server, **load)["cached_tokens"] == 3 * 64
+    assert bench_report(transport, server, prefix_seed=1, **load)["cached_tokens"] == 4 * 64
+    assert bench_report(transport, server, **load)["cached_tokens"] == 3 * 64
 
 
 @transports
 def test_a_chats_next_turn_finds_its_history_in_the_cache(tiny_chat_server, transport):
     load = {"random_prefix_len": 8, "random_input_len": 4, "random_output_len": 64, "seed": 1}
-    report = figures(transport, tiny_chat_server, num_turns=2, num_prompts=1, **load)
+    report = bench_report(transport, tiny_chat_server, num_turns=2, num_prompts=1, **load)
     status = tiny_chat_server.status()
     assert (report["completed"], report["output_tokens"]) == (2, 128)
     assert report["input_tokens"] == status.prompt_tokens
@@ -112,40 +117,45 @@ def test_a_chats_next_turn_finds_its_history_in_the_cache(tiny_chat_server, tran
 
 @transports
 def test_arrivals_at_a_rate(tiny_server, transport):
-    report = figures(transport, tiny_server, request_rate=50, num_prompts=20, random_output_len=2)
+    report = bench_report(
+        transport, tiny_server, request_rate=50, num_prompts=20, random_output_len=2
+    )
     assert (report["completed"], report["request_rate"]) == (20, 50)
-    assert report["duration"] >= 20 / 50  # However fast the machine: the last arrives then.
+    # The last request arrives at this time, however fast the machine is.
+    assert report["duration"] >= 20 / 50
 
 
 @transports
-def test_a_key_and_tls(launch, llama, tmp_path, transport):
+def test_bench_uses_an_api_key_and_mutual_tls(launch, llama, tmp_path, transport):
     (cert, key), own = certificate(tmp_path, "server"), certificate(tmp_path, "own")
     server = launch.serve(
         llama, api_key="k", ssl_certfile=cert, ssl_keyfile=key, ssl_ca_certs=own[0]
     )
     tls = {"ssl_ca_certs": cert, "ssl_certfile": own[0], "ssl_keyfile": own[1]}
-    assert figures(transport, server, api_key="k", random_output_len=2, **tls)["completed"] == 4
-    result = over(transport, server, **tls)
+    assert (
+        bench_report(transport, server, api_key="k", random_output_len=2, **tls)["completed"] == 4
+    )
+    result = bench_over(transport, server, **tls)
     assert (result.returncode, "API key" in result.stderr) == (1, True)
 
 
-def test_what_a_server_refuses_over_http(tiny_server):
+def test_http_errors_are_reported(tiny_server):
     for options, words in [
         ({"random_input_len": 5000}, "HTTP 400: "),
         ({"model": "other"}, "HTTP 404: "),
         ({"num_warmups": 1, "model": "other"}, "warm-up: 1 of 1 requests failed"),
         ({"num_prompts": 10**6, "model": "other"}, "8 of 8 requests failed"),
     ]:
-        result = over("http", tiny_server, **options)
+        result = bench_over("http", tiny_server, **options)
         assert (result.returncode, result.stdout) == (1, "")
         assert words in result.stderr
 
 
-def test_a_server_that_is_gone(launch, llama):
+def test_an_unreachable_server_is_named(launch, llama):
     server = launch.serve(llama)
     server.stop()
-    assert f"{server.url}/v1/models failed" in over("http", server).stderr
-    assert f"{server.url}/v1/completions: Could not" in over("http", server, model="m").stderr
+    assert f"{server.url}/v1/models failed" in bench_over("http", server).stderr
+    assert f"{server.url}/v1/completions: Could not" in bench_over("http", server, model="m").stderr
 
 
 def test_chats_share_a_system_prompt_and_quote_the_servers_replies():
@@ -186,8 +196,8 @@ def test_the_latencies_follow_from_one_another():
         yield usage(7, 5, cached=4).strip()
 
     with serving(script) as mock:
-        one = figures("http", mock, num_prompts=1, endpoint="/v1/chat/completions")
-        two = figures("http", mock, num_prompts=2, metric_percentiles="0,25,99.9,100")
+        one = bench_report("http", mock, num_prompts=1, endpoint="/v1/chat/completions")
+        two = bench_report("http", mock, num_prompts=2, metric_percentiles="0,25,99.9,100")
     assert (one["input_tokens"], one["cached_tokens"], one["output_tokens"]) == (7, 4, 5)
     decoding = one["mean_e2el_ms"] - one["mean_ttft_ms"]
     assert one["mean_tpot_ms"] * 4 == pytest.approx(decoding)
@@ -203,7 +213,7 @@ def test_the_latencies_follow_from_one_another():
 
 def test_a_closing_event_is_no_token_and_a_server_may_give_no_usage():
     with serving(lambda _: [choice(text="a")] * 3 + [choice(finish_reason="length")]) as mock:
-        result = over("http", mock, "--json", num_prompts=2, random_input_len=5)
+        result = bench_over("http", mock, "--json", num_prompts=2, random_input_len=5)
     report = json.loads(result.stdout)
     assert (report["input_tokens"], report["output_tokens"]) == (10, 6)
     assert "2 answers had no usage" in result.stderr
@@ -218,7 +228,7 @@ def test_a_closing_event_is_no_token_and_a_server_may_give_no_usage():
         ({"request_rate": 1000, "burstiness": 0.5, "max_concurrency": 2}, 2),
     ],
 )
-def test_only_the_cap_holds_an_arrival_back(options, at_once):
+def test_only_max_concurrency_delays_an_arrival(options, at_once):
     barrier = threading.Barrier(at_once, timeout=PATIENCE)
 
     def script(_):
@@ -227,7 +237,7 @@ def test_only_the_cap_holds_an_arrival_back(options, at_once):
         return ANSWER
 
     with serving(script) as mock:
-        report = figures("http", mock, num_prompts=6, **options)
+        report = bench_report("http", mock, num_prompts=6, **options)
     assert (report["completed"], report["max_concurrent_requests"]) == (6, at_once)
 
 
@@ -235,7 +245,7 @@ def test_overload_is_counted_and_the_run_goes_on():
     busy = (429, [json.dumps({"error": {"message": "too busy"}})])
     answers = iter([busy] * 10 + [ANSWER] * 4)
     with serving(lambda _: next(answers)) as mock:
-        result = over("http", mock, "--json", num_prompts=14)
+        result = bench_over("http", mock, "--json", num_prompts=14)
     report = json.loads(result.stdout)
     assert (report["completed"], report["failed"], report["output_tokens"]) == (4, 10, 8)
     assert result.returncode == 1
@@ -260,15 +270,17 @@ def test_overload_is_counted_and_the_run_goes_on():
 )
 def test_a_bad_answer_is_a_failure(answer, words):
     with serving(lambda _: answer) as mock:
-        result = over("http", mock, num_prompts=1)
+        result = bench_over("http", mock, num_prompts=1)
     assert (result.returncode, result.stdout) == (1, "")
     assert words in result.stderr
 
 
-def test_a_request_that_never_ends_times_out(launch, endless):
-    server = launch.serve(endless)
+def test_a_request_that_never_ends_times_out(launch, long_llama):
+    server = launch.serve(long_llama)
     for transport in ("grpc", "http"):
-        result = over(transport, server, num_prompts=1, random_output_len=10**5, request_timeout=1)
+        result = bench_over(
+            transport, server, num_prompts=1, random_output_len=10**5, request_timeout=1
+        )
         assert (result.returncode, "--request-timeout passed" in result.stderr) == (1, True)
 
 

@@ -1,4 +1,4 @@
-"""Chats, through each client."""
+"""Chat completions through the `openai` package, grpcurl and `shardwell chat`."""
 
 import json
 import os
@@ -107,11 +107,11 @@ def test_the_chat_command_keeps_the_conversation(client, chat_server):
     assert result.stdout.endswith(f"\n{answers[0]}\n{answers[1]}\n{answers[1]}\n")
 
 
-def test_on_a_terminal_an_interrupt_ends_only_the_answer(launch, endless):
+def test_on_a_terminal_an_interrupt_ends_only_the_answer(launch, long_llama):
     template = "{{ messages[-1].content }}"
     # No token ends the answer.
     server = launch.serve(
-        endless, chat_template=template, override_generation_config='{"suppress_tokens":[1,2]}'
+        long_llama, chat_template=template, override_generation_config='{"suppress_tokens":[1,2]}'
     )
     terminal, device = pty.openpty()
     command = [BINARY, "chat", "--server", server.address]

@@ -1,4 +1,4 @@
-"""Prompts, byte for byte against transformers."""
+"""Chat templates give the same prompts as in transformers, byte for byte."""
 
 import copy
 import json
@@ -47,7 +47,8 @@ CALLING = [
 PARTS = [{"role": "user", "content": [{"type": "text", "text": t} for t in ("One ", "two")]}]
 
 
-def rendered(oracle, messages, chat_template_kwargs=None, **fields):
+def oracle_tokens(oracle, messages, chat_template_kwargs=None, **fields):
+    """Returns transformers' tokens for a chat. It takes a call's arguments as an object."""
     messages = copy.deepcopy(messages)
     for call in (call for message in messages for call in message.get("tool_calls", [])):
         call["function"] = CALL | {"arguments": json.loads(CALL["arguments"])}
@@ -56,15 +57,19 @@ def rendered(oracle, messages, chat_template_kwargs=None, **fields):
     return oracle.apply_chat_template(messages, return_dict=False, **fields)
 
 
-def tokenized(server, messages, **fields):
+def server_tokens(server, messages, **fields):
+    """Returns the server's tokens for a chat."""
     status, answer = server.http("/tokenize", {"messages": messages} | fields)
     assert status == 200, answer
     return answer["tokens"]
 
 
 def checkpoint(folder, template):
-    """Saved by transformers, with a tokenizer that adds the BOS which templates also write."""
-    tokenizer = tiny.build_over_bytes(folder, special=["<bos>"])
+    """Writes a model with this template, and returns transformers' tokenizer for it.
+
+    The tokenizer adds a BOS token, which templates also write.
+    """
+    tokenizer = tiny.build_byte_model(folder, special=["<bos>"])
     tokenizer.post_processor = processors.TemplateProcessing("<bos> $A", None, [("<bos>", 257)])
     oracle = PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, bos_token="<bos>", eos_token="<eos>", chat_template=template
@@ -77,13 +82,13 @@ def test_the_real_models_prompts(chat_server):
     oracle = PreTrainedTokenizerFast.from_pretrained(real_model())
     for messages in (HELLO, PLAIN, PLAIN[1:3]):
         for fields in ({}, {"tools": TOOLS}, {"continue_final_message": True}):
-            assert tokenized(chat_server, messages, **fields) == rendered(
+            assert server_tokens(chat_server, messages, **fields) == oracle_tokens(
                 oracle, messages, **fields
             )
-    # transformers fails on each of these.
+    # transformers fails on the developer role, on null content and on content parts.
     said = [{"role": "developer", "content": None}, *PARTS]
     meant = [{"role": "system", "content": ""}, {"role": "user", "content": "One \ntwo"}]
-    assert tokenized(chat_server, said) == rendered(oracle, meant)
+    assert server_tokens(chat_server, said) == oracle_tokens(oracle, meant)
 
 
 @pytest.mark.parametrize("name", ["tagged", "alternating", "macros"])
@@ -99,11 +104,11 @@ def test_templates_like_those_of_each_family(launch, tmp_path, name):
             {"continue_final_message": True},
             {"chat_template_kwargs": {"enable_thinking": False, "today": [1]}},
         ):
-            ids = tokenized(server, messages, **fields)
-            assert oracle.decode(ids) == oracle.decode(rendered(oracle, messages, **fields))
+            ids = server_tokens(server, messages, **fields)
+            assert oracle.decode(ids) == oracle.decode(oracle_tokens(oracle, messages, **fields))
             assert ids.count(oracle.bos_token_id) == 1
     body = {"messages": PLAIN, "max_tokens": 1, "return_token_ids": True}
-    assert server.http("/v1/chat/completions", body)[1]["prompt_token_ids"] == rendered(
+    assert server.http("/v1/chat/completions", body)[1]["prompt_token_ids"] == oracle_tokens(
         oracle, PLAIN
     )
     if name == "alternating":
@@ -121,11 +126,15 @@ def test_a_template_of_its_own_for_tools(launch, tmp_path, saved_as):
         (tmp_path / "chat_template.jinja").unlink()
     server = launch.serve(tmp_path, load_format="dummy")
     for fields in ({}, {"tools": TOOLS}):
-        assert tokenized(server, HELLO, **fields) == rendered(oracle, HELLO, **fields)
+        assert server_tokens(server, HELLO, **fields) == oracle_tokens(oracle, HELLO, **fields)
 
 
 def serve_cases(launch, folder, cases):
-    """Returns the oracle, and what the server renders for a case, or raises."""
+    """Serves a template that holds every case.
+
+    Returns transformers' tokenizer, and a function from a case's index to a future of the server's
+    rendering.
+    """
     branches = (f"{{% if case == {i} %}}|{case}|{{% endif %}}" for i, case in enumerate(cases))
     oracle = checkpoint(folder, "".join(branches))
     server = launch.serve(folder, load_format="dummy")
@@ -139,6 +148,7 @@ def serve_cases(launch, folder, cases):
 
 
 def expected_of(oracle, case):
+    """Returns transformers' rendering of a case, or raises as it does."""
     template, variables = f"|{case}|", jinja_cases.VARIABLES
     return oracle.apply_chat_template(HELLO, chat_template=template, tokenize=False, **variables)
 
@@ -198,4 +208,4 @@ def test_the_flag_replaces_a_broken_template(launch, tmp_path):
     server = launch.serve(
         tmp_path, load_format="dummy", chat_template=given, default_chat_template_kwargs=defaults
     )
-    assert oracle.decode(tokenized(server, HELLO, chat_template_kwargs={"b": 3})) == "Hello\n13"
+    assert oracle.decode(server_tokens(server, HELLO, chat_template_kwargs={"b": 3})) == "Hello\n13"

@@ -19,18 +19,20 @@ ENDLESS = {"prompt": "a", "max_tokens": 10**5, "ignore_eos": True}
 
 
 def process_status(server, field):
+    """Returns a number from the coordinator's /proc/PID/status."""
     status = Path(f"/proc/{server.process.pid}/status").read_text()
     return int(re.search(rf"{field}:\s*(\d+)", status)[1])
 
 
 def open_sequences(server):
+    """Returns the number of sequences that are running or waiting."""
     group = server.status().groups[0]
     return group.running + group.waiting
 
 
-def test_a_thousand_open_streams_take_no_threads(launch, endless):
+def test_a_thousand_open_streams_take_no_threads(launch, long_llama):
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
-    server = launch.serve(endless, max_num_seqs=1000, max_num_batched_tokens=1000)
+    server = launch.serve(long_llama, max_num_seqs=1000, max_num_batched_tokens=1000)
     server.generate("a", max_tokens=1)
     threads = process_status(server, "Threads")
     with contextlib.ExitStack() as stack:
@@ -45,8 +47,8 @@ def test_a_thousand_open_streams_take_no_threads(launch, endless):
     server.wait_until_idle()
 
 
-def test_overload_is_refused_while_probes_pass(launch, endless):
-    server = launch.serve(endless, max_num_seqs=1)
+def test_overload_is_refused_while_probes_pass(launch, long_llama):
+    server = launch.serve(long_llama, max_num_seqs=1)
     calls = [server.start("a", n=128, ignore_eos=True) for _ in range(64)]
     wait_for(lambda: open_sequences(server) == 8192)
     assert server.start("a").code() == grpc.StatusCode.RESOURCE_EXHAUSTED
@@ -62,7 +64,7 @@ def test_overload_is_refused_while_probes_pass(launch, endless):
 
 @pytest.mark.parametrize("way", ["http", "grpc"])
 def test_a_client_that_never_reads_is_dropped(launch, tmp_path, way):
-    tiny.build_over_bytes(tmp_path, ["x" * 50_000])
+    tiny.build_byte_model(tmp_path, ["x" * 50_000])
     server = launch.serve(tmp_path, load_format="dummy")
     fields = {"max_tokens": 16_000, "logit_bias": {257: 100}}
     if way == "http":

@@ -46,6 +46,7 @@ def test_ci_runs_the_readmes_test_command():
 
 
 def prose(page):
+    """Returns a page without its blocks of code."""
     return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
 
 

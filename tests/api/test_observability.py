@@ -12,11 +12,11 @@ from support.harness import wait_for
 SECRET = "my-secret-words"
 
 
-def test_metrics_count_what_was_served(launch, endless, tmp_path):
+def test_metrics_count_what_was_served(launch, long_llama, tmp_path):
     name = 'a "quoted"\\ name'
     drafts = '{"method": "ngram", "adaptive": false}'
     server = launch.serve(
-        endless,
+        long_llama,
         served_model_name=name,
         max_num_seqs=1,
         cache_store=tmp_path,

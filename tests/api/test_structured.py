@@ -14,13 +14,14 @@ import pytest
 import shardwell_pb2 as pb
 
 from support import tiny
-from support.harness import CHAT_NAME, Reading, joined, mtp, wait_for
+from support.harness import CHAT_NAME, PartlyReadStream, join_stream, mtp_config, wait_for
 
 SHORT = {"type": "string", "maxLength": 10}
 SMALL = {"type": "integer", "minimum": -5, "maximum": 120}
 
 
-def record(**properties):
+def object_schema(**properties):
+    """Returns the schema of an object that must have these properties."""
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
@@ -38,12 +39,12 @@ class Home(pydantic.BaseModel):
     pet: Annotated[Cat | Dog, pydantic.Field(discriminator="kind")]
 
 
-# Each allows only finitely many texts.
+# Each of these schemas allows only finitely many texts, so that any generation ends.
 SCHEMAS = [
-    record(name=SHORT, age=SMALL),
-    record(**{'é "quoted"\n': {"type": "boolean"}, "": {"type": "null"}}),
-    record(inner=record(deeper=record(leaf=SMALL))),
-    record(a=SMALL, b=SHORT) | {"required": ["b"], "additionalProperties": False},
+    object_schema(name=SHORT, age=SMALL),
+    object_schema(**{'é "quoted"\n': {"type": "boolean"}, "": {"type": "null"}}),
+    object_schema(inner=object_schema(deeper=object_schema(leaf=SMALL))),
+    object_schema(a=SMALL, b=SHORT) | {"required": ["b"], "additionalProperties": False},
     {
         "properties": {"a": SMALL},
         "required": ["a", "b"],
@@ -55,7 +56,7 @@ SCHEMAS = [
     {"const": {"fixed": [1, "two"]}},
     {"type": "array", "items": SMALL, "minItems": 2, "maxItems": 4},
     {"type": "array", "prefixItems": [SHORT, {"type": "boolean"}], "items": False},
-    {"type": "array", "items": record(id=SMALL), "minItems": 1, "maxItems": 2},
+    {"type": "array", "items": object_schema(id=SMALL), "minItems": 1, "maxItems": 2},
     {"type": "string", "minLength": 3, "maxLength": 8},
     {"type": "string", "pattern": r"^[A-Z]{2}-\d{3}$"},
     {"type": "string", "format": "date"},
@@ -63,18 +64,21 @@ SCHEMAS = [
     {"type": "number", "exclusiveMinimum": 0, "maximum": 1},
     {"type": "integer", "minimum": 0, "maximum": 100, "multipleOf": 5},
     {"type": "integer", "anyOf": [{"minimum": 1, "maximum": 3}, {"minimum": 70, "maximum": 90}]},
-    {"oneOf": [SHORT, SMALL, record(k={"const": 1}), record(k={"enum": [2, 3]})]},
-    record(x={"$ref": "#/$defs/n"}, y={"allOf": [{"$ref": "#/$defs/n"}]}) | {"$defs": {"n": SMALL}},
+    {"oneOf": [SHORT, SMALL, object_schema(k={"const": 1}), object_schema(k={"enum": [2, 3]})]},
+    object_schema(x={"$ref": "#/$defs/n"}, y={"allOf": [{"$ref": "#/$defs/n"}]})
+    | {"$defs": {"n": SMALL}},
     Home.model_json_schema(),
 ]
 ASK = {"model": CHAT_NAME, "messages": [{"role": "user", "content": "Describe a pet, in JSON."}]}
 
 
-def held_to(schema):
+def constrained_by(schema):
+    """Returns the request's field that constrains its output to `schema`."""
     return {"output_format": {"json_schema": json.dumps(schema)}}
 
 
-def check(text, schema):
+def validate(text, schema):
+    """Raises unless `text` is JSON that fits `schema`."""
     jsonschema.validate(json.loads(text), schema, format_checker=jsonschema.FormatChecker([]))
 
 
@@ -84,7 +88,7 @@ def test_chat_model_200_seeded_generations_all_validate(client):
         form = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
         choice = client.chat.completions.create(**ASK, seed=seed, response_format=form).choices[0]
         assert choice.finish_reason == "stop"
-        check(choice.message.content, schema)
+        validate(choice.message.content, schema)
         return choice.message.content
 
     with ThreadPoolExecutor(32) as pool:
@@ -106,96 +110,98 @@ def test_the_chat_model_under_the_other_formats(client, chat_server):
     )
     assert re.fullmatch(r"\d{2}:(am|pm)", generate(structured_outputs={"regex": r"\d{2}:(am|pm)"}))
     assert generate(guided_choice=["a cat", "a dog"]) in ("a cat", "a dog")
-    assert list(json.loads(generate(guided_json=record(z=SMALL, a=SMALL)))) == ["z", "a"]
+    assert list(json.loads(generate(guided_json=object_schema(z=SMALL, a=SMALL)))) == ["z", "a"]
     parsed = client.chat.completions.parse(**ASK, response_format=Cat).choices[0].message.parsed
     assert parsed.kind == "cat"
 
 
 def test_the_chat_model_under_hundreds_of_different_lengths(chat_server):
     """With a mask for each position of each string, this would compile for minutes."""
-    schema = record(**{f"p{i}": {"type": "string", "maxLength": 1 + i} for i in range(300)})
+    schema = object_schema(**{f"p{i}": {"type": "string", "maxLength": 1 + i} for i in range(300)})
     text = (
-        chat_server.generate("a", temperature=0, max_tokens=70, **held_to(schema)).choices[0].text
+        chat_server.generate("a", temperature=0, max_tokens=70, **constrained_by(schema))
+        .choices[0]
+        .text
     )
     assert re.match(r'{\s*"p0"\s*:\s*"[^"]?"', text)
 
 
 @pytest.fixture(scope="module")
-def over_bytes(tmp_path_factory):
-    """A random model has no taste: it tries every byte that the masks allow."""
+def byte_model(tmp_path_factory):
+    """The folder and tokenizer of a random model, which tries every byte that the masks allow."""
     folder = tmp_path_factory.mktemp("bytes")
-    return folder, tiny.build_over_bytes(folder, ['", "', "  ", '":', "true"], ["<special>"])
+    return folder, tiny.build_byte_model(folder, ['", "', "  ", '":', "true"], ["<special>"])
 
 
-def test_a_random_model_cannot_leave_any_schema(launch, over_bytes):
-    folder, tokenizer = over_bytes
+def test_a_random_model_cannot_leave_any_schema(launch, byte_model):
+    folder, tokenizer = byte_model
     server = launch.serve(folder, load_format="dummy")
     spaces = {tokenizer.encode(space).ids[0]: 100 for space in (" ", "\n", "  ")}
     for schema in SCHEMAS:
         for bias in ({}, spaces):
             answer = server.generate(
-                "a", n=32, seed=1, temperature=1, logit_bias=bias, **held_to(schema)
+                "a", n=32, seed=1, temperature=1, logit_bias=bias, **constrained_by(schema)
             )
             for choice in answer.choices:
-                check(choice.text, schema)
+                validate(choice.text, schema)
 
 
-def test_a_pattern_for_the_start_leaves_the_rest_free(launch, over_bytes):
-    server = launch.serve(over_bytes[0], load_format="dummy")
+def test_a_pattern_for_the_start_leaves_the_rest_free(launch, byte_model):
+    server = launch.serve(byte_model[0], load_format="dummy")
     schema = {"type": "string", "pattern": "^https://"}
-    text = server.generate("a", temperature=1, seed=1, **held_to(schema)).choices[0].text
+    text = server.generate("a", temperature=1, seed=1, **constrained_by(schema)).choices[0].text
     assert re.match("https://.", json.loads(text))
 
 
 LONG = {
     "type": "array",
-    "items": record(on={"type": "boolean"}, n=SMALL),
+    "items": object_schema(on={"type": "boolean"}, n=SMALL),
     "minItems": 40,
     "maxItems": 40,
 }
-SAMPLED = {"temperature": 1, "seed": 3, "logprobs": 1, "n": 2} | held_to(LONG)
+SAMPLED = {"temperature": 1, "seed": 3, "logprobs": 1, "n": 2} | constrained_by(LONG)
 
 
-def test_tokens_are_the_same_in_a_batch_and_under_speculation(launch, over_bytes):
-    folder, _ = over_bytes
-    alone = joined(launch.serve(folder, load_format="dummy").stream("a", **SAMPLED))
-    check("".join(alone[0][1]), LONG)
+def test_tokens_are_the_same_in_a_batch_and_under_speculation(launch, byte_model):
+    folder, _ = byte_model
+    alone = join_stream(launch.serve(folder, load_format="dummy").stream("a", **SAMPLED))
+    validate("".join(alone[0][1]), LONG)
     drafts = '{"method": "ngram", "adaptive": false}'
     small = {"kv_cache_memory_bytes": "1MB", "max_num_batched_tokens": 24}
     server = launch.serve(
         folder, load_format="dummy", tensor_parallel_size=1, speculative_config=drafts, **small
     )
-    others = [server.start("b" * 50, temperature=1, **held_to(schema)) for schema in SCHEMAS]
+    others = [server.start("b" * 50, temperature=1, **constrained_by(schema)) for schema in SCHEMAS]
     others += [server.start("c", max_tokens=300, ignore_eos=True)]
     streams = [server.stream("a", cache_salt=f"{i}", **SAMPLED) for i in range(4)]
-    assert [joined(stream) for stream in streams] == [alone] * 4
+    assert [join_stream(stream) for stream in streams] == [alone] * 4
     for other, schema in zip(others, SCHEMAS, strict=False):
-        check(other.result().choices[0].text, schema)
+        validate(other.result().choices[0].text, schema)
     status = server.status()
     assert 0 < status.accepted_tokens < status.drafted_tokens
     assert status.preemptions > 0
 
 
-def test_tokens_are_the_same_with_a_drafting_head(launch, llama, tmp_path):
-    head = tiny.build_head(llama, tmp_path / "head", tiny.FEW_TOKENS)
+def test_tokens_are_the_same_with_mtp_drafts(launch, llama, tmp_path):
+    mtp_module = tiny.build_mtp_module(llama, tmp_path / "head", tiny.FEW_TOKENS)
     letters = "".join(chr(33 + token + (token > 93) * 34) for token in tiny.FEW_TOKENS)
     pattern = f"([{letters}]{{3}}a){{30}}"
     fields = {"temperature": 1, "seed": 1, "output_format": {"regex": pattern}}
     plain = launch.serve(llama).generate("abc", **fields).choices[0].text
     assert re.fullmatch(pattern, plain)
-    server = launch.serve(llama, speculative_config=mtp(3, model=str(head)))
+    server = launch.serve(llama, speculative_config=mtp_config(3, model=str(mtp_module)))
     assert server.generate("abc", **fields).choices[0].text == plain
     assert server.status().accepted_tokens > 0
 
 
 @pytest.mark.parametrize("rank", [0, 1])
-def test_a_structured_stream_outlives_a_rank(launch, over_bytes, rank):
-    server = launch.serve(over_bytes[0], load_format="dummy", tensor_parallel_size=2, spares=1)
-    expected = joined(server.stream("a", **SAMPLED))
+def test_a_structured_stream_outlives_a_rank(launch, byte_model, rank):
+    server = launch.serve(byte_model[0], load_format="dummy", tensor_parallel_size=2, spares=1)
+    expected = join_stream(server.stream("a", **SAMPLED))
     victim = server.pids()[rank]
 
     def resumed():
-        reading = Reading(server.stream("a", **SAMPLED), 3)
+        reading = PartlyReadStream(server.stream("a", **SAMPLED), 3)
         os.kill(server.pids()[rank], signal.SIGKILL)
         assert reading.finish() == expected
         return server.wait_until_ready(spares=1).resumed_tokens
@@ -204,8 +210,8 @@ def test_a_structured_stream_outlives_a_rank(launch, over_bytes, rank):
     assert victim not in server.pids()
 
 
-def test_a_client_resumes_within_the_format(launch, over_bytes):
-    server = launch.serve(over_bytes[0], load_format="dummy")
+def test_a_client_resumes_within_the_format(launch, byte_model):
+    server = launch.serve(byte_model[0], load_format="dummy")
     fields = SAMPLED | {"n": 1}
     ids = server.generate("a", **fields).choices[0].token_ids
     assert (
@@ -217,8 +223,9 @@ def test_a_client_resumes_within_the_format(launch, over_bytes):
     )
 
 
-def chain(length):
-    links = {f"{i}": record(a={"$ref": f"#/$defs/{i + 1}"}) for i in range(length)}
+def reference_chain(length):
+    """Returns a schema of `length` definitions, each of which refers to the next."""
+    links = {f"{i}": object_schema(a={"$ref": f"#/$defs/{i + 1}"}) for i in range(length)}
     return {"$ref": "#/$defs/0", "$defs": links | {f"{length}": SMALL}}
 
 
@@ -246,12 +253,12 @@ def chain(length):
         ({"$ref": "other.json"}, "must point into the schema"),
         ({"$ref": "#/$defs/none"}, "which the schema lacks"),
         ({"$ref": "#"}, "Circular"),
-        (chain(2600), "5000 subschemas"),
+        (reference_chain(2600), "5000 subschemas"),
         ({"description": "a" * 300_000}, "larger than 262144"),
     ],
     ids=lambda value: str(value)[:30],
 )
 def test_what_cannot_be_enforced_is_refused(tiny_server, schema, words):
-    call = tiny_server.start("a", **held_to(schema))
+    call = tiny_server.start("a", **constrained_by(schema))
     assert call.code() == grpc.StatusCode.INVALID_ARGUMENT
     assert words in call.details()

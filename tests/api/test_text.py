@@ -11,7 +11,8 @@ from support import published, tiny
 LONG = {"max_tokens": 60, "ignore_eos": True}
 
 
-def joined(messages):
+def text_of(messages):
+    """Returns all the text of a stream's messages."""
     return "".join(choice.text for message in messages for choice in message.choices)
 
 
@@ -28,7 +29,7 @@ def test_broken_characters_give_valid_text_in_every_chunk(launch, llama, tmp_pat
 
     messages = list(server.stream([1], **fields))
     choices = [message.choices[0] for message in messages]
-    text = joined(messages)
+    text = text_of(messages)
     assert text == oracle.decode([id for choice in choices for id in choice.token_ids])
     assert text == b"".join(c.logprobs[0].chosen.token_bytes for c in choices).decode(
         errors="replace"
@@ -55,16 +56,16 @@ def test_a_stop_string_cuts_the_text_and_is_never_streamed(
     whole = oracle.decode(ids)
     for stop in ["een blue yel", " green", "w r"]:
         messages = list(server.stream(prompt, max_tokens=12, stop=[stop, "green tea"]))
-        assert joined(messages) == whole[: whole.index(stop)]
+        assert text_of(messages) == whole[: whole.index(stop)]
         unstreamed = server.generate(prompt, max_tokens=12, stop=[stop])
         choice = unstreamed.choices[0]
-        assert (choice.text, choice.matched_stop) == (joined(messages), stop)
+        assert (choice.text, choice.matched_stop) == (text_of(messages), stop)
         assert choice.finish_reason == pb.FINISH_REASON_STOP
         needed = next(n for n in range(13) if stop in oracle.decode(ids[:n]))
         assert choice.token_ids == ids[:needed]
         assert unstreamed.usage.completion_tokens == messages[-1].usage.completion_tokens == needed
     # What was held back as a possible stop is sent at the end.
-    assert joined(server.stream(prompt, max_tokens=12, stop=[whole[-4:] + "!"])) == whole
+    assert text_of(server.stream(prompt, max_tokens=12, stop=[whole[-4:] + "!"])) == whole
 
 
 def test_every_listed_eos_stops_unless_ignored(launch, tmp_path):

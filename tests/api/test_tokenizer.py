@@ -14,7 +14,8 @@ from tokenizers.trainers import BpeTrainer
 from support import published, texts, tiny
 from support.harness import PATIENCE, Launcher
 
-# Case-blind contractions, letters with one leading mark, short numbers, and runs of line ends.
+# A pattern like Llama 3's. It splits off contractions in either case, letters with one leading
+# mark, short numbers, and runs of line ends.
 WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -25,6 +26,7 @@ BOTH_ENDS = processors.TemplateProcessing("<s> $A </s>", special_tokens=[("<s>",
 
 
 def train(normalizer, pre_tokenizer, decoder, post_processor=None, **model):
+    """Trains a small BPE tokenizer with this pipeline. `model` are fields of its BPE model."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizer
     tokenizer.decoder, tokenizer.post_processor = decoder, post_processor
@@ -50,11 +52,13 @@ def train(normalizer, pre_tokenizer, decoder, post_processor=None, **model):
 
 
 def byte_level(normalizer, *splits, post_processor=None, **model):
+    """Trains a tokenizer over bytes, as GPT-2's is, that first applies these splits."""
     steps = pre.Sequence([*splits, pre.ByteLevel(add_prefix_space=False, use_regex=False)])
     return train(normalizer, steps, decoders.ByteLevel(), post_processor, **model)
 
 
 def byte_fallback(normalizer, pre_tokenizer):
+    """Trains a tokenizer like SentencePiece's, with a token for each byte that it lacks."""
     steps = [
         decoders.Replace("▁", " "),
         decoders.ByteFallback(),
@@ -104,8 +108,8 @@ PIPELINES = {
 
 
 @pytest.fixture(scope="module", params=PIPELINES)
-def pair(request, llama, tmp_path_factory):
-    """The oracle, and a server with its tokenizer."""
+def oracle_and_server(request, llama, tmp_path_factory):
+    """A tokenizer from `tokenizers`, and a server that has read the same file."""
     folder = tmp_path_factory.mktemp(request.param)
     PIPELINES[request.param]().save(str(folder / "tokenizer.json"))
     oracle = Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -121,6 +125,7 @@ def tokenize(server, text, special=True):
 
 
 def shuffled_texts(count):
+    """Yields texts that are random fragments of the others."""
     rng = random.Random(0)
     source = texts.PROSE + texts.CODE + "".join(texts.ODD) * 3
     for _ in range(count):
@@ -128,8 +133,8 @@ def shuffled_texts(count):
         yield "".join(source[start : start + rng.randint(1, 14)] for start in starts)
 
 
-def test_ids_equal_the_oracles(pair):
-    oracle, server = pair
+def test_ids_equal_the_oracles(oracle_and_server):
+    oracle, server = oracle_and_server
     for i, text in enumerate([*texts.ALL, *texts.ALL, *shuffled_texts(500)]):
         special = i % 2 == 0
         assert (
@@ -137,8 +142,8 @@ def test_ids_equal_the_oracles(pair):
         ), text
 
 
-def test_ids_equal_the_oracles_across_unicode(pair):
-    oracle, server = pair
+def test_ids_equal_the_oracles_across_unicode(oracle_and_server):
+    oracle, server = oracle_and_server
     # Libraries differ on characters newer than their tables, so these are Unicode 3.2's.
     known = [
         chr(c)
@@ -150,8 +155,8 @@ def test_ids_equal_the_oracles_across_unicode(pair):
         assert tokenize(server, text) == oracle.encode(text).ids
 
 
-def test_decoded_text_equals_the_oracles(pair):
-    oracle, server = pair
+def test_decoded_text_equals_the_oracles(oracle_and_server):
+    oracle, server = oracle_and_server
     for text in [texts.PROSE, texts.CODE, *texts.ODD[1:]]:
         ids = oracle.encode(text, add_special_tokens=False).ids
         _, answer = server.http("/v1/completions", {"prompt": ids, "echo": True, "max_tokens": 0})
@@ -159,8 +164,8 @@ def test_decoded_text_equals_the_oracles(pair):
 
 
 @pytest.mark.parametrize("unit", ["a", " ", ".", "\u0323\u0301"])
-def test_a_megabyte_of_one_thing(pair, unit):
-    # Quadratic work here would outlast any patience.
-    oracle, server = pair
+def test_a_megabyte_of_one_repeated_character(oracle_and_server, unit):
+    # An algorithm that is quadratic in the length of a word would time out here.
+    oracle, server = oracle_and_server
     text = unit * (2**20 // len(unit.encode()))
     assert tokenize(server, text) == oracle.encode(text).ids

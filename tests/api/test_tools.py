@@ -28,7 +28,8 @@ TOOLS = [
 ]
 ARGUMENTS = {"zip": "8001", "days": 2}
 QUOTE = '<|"|>'
-# For each: what its template holds, its reasoning, a call in pieces, and its special tokens.
+# For each format: the markers by which its template is recognised, its reasoning and a call as
+# pieces of one token each, and which pieces are special tokens.
 FAMILIES = {
     "hermes": (
         "<tool_call> </think>",
@@ -87,28 +88,33 @@ FAMILIES = {
 }
 
 
-class Family:
-    """A random model that can be made to say its script."""
+class ScriptedModel:
+    """A server of a random model that can be made to write a call in one family's format.
+
+    `ids` are the tokens of its reasoning, its call and EOS. `script` has the request's fields that
+    make it generate them.
+    """
 
     def __init__(self, launch, folder, name, **options):
-        signs, self.thought, call, special = FAMILIES[name]
-        script = self.thought + call
+        markers, self.reasoning, call, special = FAMILIES[name]
+        script = self.reasoning + call
         words = [piece for piece in script if piece not in special]
-        template = f"{{# {signs} #}}{{{{ messages | length }}}}"
-        tokenizer = tiny.build_over_bytes(folder, words, special, template)
+        template = f"{{# {markers} #}}{{{{ messages | length }}}}"
+        tokenizer = tiny.build_byte_model(folder, words, special, template)
         self.ids = [tokenizer.token_to_id(piece) for piece in [*script, "<eos>"]]
         self.server = launch.serve(folder, load_format="dummy", **options)
         self.byte = lambda character: tokenizer.encode(character).ids[0]
         self.client = launch.enter_context(self.server.openai())
         self.ask = {"model": "", "messages": [{"role": "user", "content": ""}], "tools": TOOLS}
-        # Each piece is the likeliest until it has been said.
+        # Each piece is the likeliest token until it has been generated, and the penalty then rules
+        # it out.
         bias = {id: 100 - 10 * i for i, id in enumerate(self.ids)}
         self.script = {"logit_bias": bias, "repetition_penalty": 100, "temperature": 0}
 
 
 @pytest.fixture(params=FAMILIES)
 def family(request, launch, tmp_path):
-    family = Family(launch, tmp_path, request.param)
+    family = ScriptedModel(launch, tmp_path, request.param)
     info = family.server.stub.GetModelInfo(pb.GetModelInfoRequest())
     assert info.tool_call_parser == request.param.split(",")[0]
     return family
@@ -121,7 +127,7 @@ def test_a_call_is_split_from_the_text(family):
     (call,) = choice.message.tool_calls
     assert (call.function.name, json.loads(call.function.arguments)) == ("weather", ARGUMENTS)
     assert (choice.message.content, choice.finish_reason) == (None, "tool_calls")
-    assert choice.message.model_extra.get("reasoning") == ("Hm." if family.thought else None)
+    assert choice.message.model_extra.get("reasoning") == ("Hm." if family.reasoning else None)
 
     deltas = [chunk.choices[0].delta for chunk in completions.create(**fields, stream=True)]
     first, *more = [piece for delta in deltas for piece in delta.tool_calls or []]
@@ -148,13 +154,13 @@ def test_a_resumed_stream_goes_on_within_the_call(family):
 @pytest.mark.parametrize("how", ["required", "named", "strict"])
 def test_forced_arguments_fit_the_schema(launch, tmp_path, name, how):
     # A random model would reason for ever.
-    family = Family(launch, tmp_path, name, reasoning_parser="none")
+    family = ScriptedModel(launch, tmp_path, name, reasoning_parser="none")
     fields = {"n": 24, "seed": 5, "max_tokens": 400, "parallel_tool_calls": False}
     bias = {family.ids[-1]: 3}
     if how == "strict":
         fields["tools"] = [TOOLS[0] | {"function": TOOLS[0]["function"] | {"strict": True}}]
-        # It is pushed to open a call.
-        bias[family.byte("{") if name == "llama3_json" else family.ids[len(family.thought)]] = 6
+        # The bias pushes the model to open a call.
+        bias[family.byte("{") if name == "llama3_json" else family.ids[len(family.reasoning)]] = 6
     else:
         fields["tool_choice"] = "required" if how == "required" else TOOLS[0]
     answer = family.client.chat.completions.create(**family.ask | fields, logit_bias=bias)
@@ -173,7 +179,7 @@ def test_forced_arguments_fit_the_schema(launch, tmp_path, name, how):
 
 def test_reasoning_that_the_prompt_opens_precedes_a_structured_answer(launch, tmp_path):
     template = "{{ messages | length }}<think>{{ '</think>' if enable_thinking is false }}\n"
-    tiny.build_over_bytes(tmp_path, ["</think>"], template=template)
+    tiny.build_byte_model(tmp_path, ["</think>"], template=template)
     server = launch.serve(tmp_path, load_format="dummy")
     body = {"messages": [{"role": "user"}], "seed": 1, "structured_outputs": {"choice": ["<yes>"]}}
 
@@ -181,13 +187,15 @@ def test_reasoning_that_the_prompt_opens_precedes_a_structured_answer(launch, tm
         return server.http("/v1/chat/completions", body | fields)[1]["choices"][0]["message"]
 
     answer = {"role": "assistant", "content": "<yes>"}
-    thought = message()
-    assert thought.pop("reasoning") == thought.pop("reasoning_content") != ""
-    assert thought == message(include_reasoning=False) == message(reasoning_effort="none") == answer
+    reasoning = message()
+    assert reasoning.pop("reasoning") == reasoning.pop("reasoning_content") != ""
+    assert (
+        reasoning == message(include_reasoning=False) == message(reasoning_effort="none") == answer
+    )
 
 
 def test_parameters_may_be_a_union(launch, tmp_path):
-    family = Family(launch, tmp_path, "mistral")
+    family = ScriptedModel(launch, tmp_path, "mistral")
     tool = {"type": "function", "function": {"name": "f", "parameters": {"anyOf": [PARAMETERS]}}}
     answer = family.client.chat.completions.create(
         **family.ask | {"tools": [tool]}, tool_choice=tool

@@ -5,8 +5,15 @@ import pytest
 
 from support import tiny
 from support.emulated import EMULATED, SMALL
-from support.harness import mtp, outcome
-from support.stores import FIELDS, PROMPT, cache, counters, first_logprobs, once
+from support.harness import mtp_config, outcome
+from support.stores import (
+    FIELDS,
+    PROMPT,
+    cache_command,
+    first_logprobs,
+    generate_once,
+    store_counters,
+)
 
 SIZES = (1, 2, 3, 4)
 FP32 = {"kv_cache_dtype": "float32"}
@@ -16,10 +23,12 @@ FP32 = {"kv_cache_dtype": "float32"}
 def test_every_pair_of_sizes_hits_every_whole_block(launch, tmp_path, name):
     """Each size has a prompt of its own, so one store holds every pair."""
     model, store = tiny.build(name, tmp_path / "model"), tmp_path / "store"
-    options = FP32 | ({"speculative_config": mtp(2)} if name == "glm4_moe" else {})
+    options = FP32 | ({"speculative_config": mtp_config(2)} if name == "glm4_moe" else {})
     prompts = {size: tiny.prompt(3 * 128 + 5, size) for size in SIZES}
     cold = {
-        size: once(launch, model, store, prompts[size], tensor_parallel_size=size, **options)
+        size: generate_once(
+            launch, model, store, prompts[size], tensor_parallel_size=size, **options
+        )
         for size in SIZES
     }
     for reader in SIZES:
@@ -34,20 +43,20 @@ def test_every_pair_of_sizes_hits_every_whole_block(launch, tmp_path, name):
             np.testing.assert_allclose(
                 first_logprobs(warm), first_logprobs(cold[writer]), atol=1e-4
             )
-        assert counters(server, reader - 1).misses.ListFields() == []
+        assert store_counters(server, reader - 1).misses.ListFields() == []
         assert server.stop() == 0
 
 
-def test_a_heads_blocks_cross_sizes_too(launch, tmp_path):
+def test_an_mtp_modules_blocks_cross_sizes_too(launch, tmp_path):
     def read_bytes(**options):
         server = launch.serve(model, cache_store=tmp_path, cache_reuse="any", **options)
         assert server.generate(PROMPT, max_tokens=1).usage.inexact_tokens == 1024
-        return counters(server).read_bytes
+        return store_counters(server).read_bytes
 
     model = tiny.build("glm4_moe", tmp_path / "model")
-    once(launch, model, tmp_path, speculative_config=mtp(1))
-    stored = {row["class"]: row["bytes"] for row in cache("ls", tmp_path)["layouts"]}
-    assert read_bytes(speculative_config=mtp(1)) == stored["full"] + stored["draft"]
+    generate_once(launch, model, tmp_path, speculative_config=mtp_config(1))
+    stored = {row["class"]: row["bytes"] for row in cache_command("ls", tmp_path)["layouts"]}
+    assert read_bytes(speculative_config=mtp_config(1)) == stored["full"] + stored["draft"]
 
 
 GPU = {"device": "cuda", "env": EMULATED} | SMALL
@@ -65,14 +74,14 @@ GPU = {"device": "cuda", "env": EMULATED} | SMALL
 )
 def test_blocks_cross_backends(launch, tmp_path, writer, reader, cached):
     model = tiny.build("llama_f16", tmp_path / "model")
-    cold = once(launch, model, tmp_path, PROMPT[:133], **writer)
-    warm = once(launch, model, tmp_path, PROMPT[:133], **reader)
+    cold = generate_once(launch, model, tmp_path, PROMPT[:133], **writer)
+    warm = generate_once(launch, model, tmp_path, PROMPT[:133], **reader)
     assert (warm.usage.cached_tokens, warm.usage.inexact_tokens) == (cached, cached)
     np.testing.assert_allclose(first_logprobs(warm), first_logprobs(cold), atol=0.05)
 
 
 def test_what_follows_a_foreign_block_is_inexact_in_every_tier(launch, llama, tmp_path):
-    once(launch, llama, tmp_path, PROMPT[:260], tensor_parallel_size=3, **FP32)
+    generate_once(launch, llama, tmp_path, PROMPT[:260], tensor_parallel_size=3, **FP32)
     probe = launch.serve(llama, tensor_parallel_size=2, **FP32)
     pool = 70 * max(rank.page_bytes for rank in probe.status().groups[0].ranks)
     options = {"cache_reuse": "any", "cache_host_size": "8MB", "kv_cache_memory_bytes": pool}
@@ -90,11 +99,13 @@ def test_what_follows_a_foreign_block_is_inexact_in_every_tier(launch, llama, tm
     assert server.stop() == 0
     assert len(list(tmp_path.rglob("*-inexact.safetensors"))) == 2 * 6
 
-    later = once(launch, llama, tmp_path, cache_reuse="any", **FP32)
+    later = generate_once(launch, llama, tmp_path, cache_reuse="any", **FP32)
     assert (later.usage.cached_tokens, later.usage.inexact_tokens) == (1024, 1024)
     expected = outcome(probe.generate(PROMPT, **FIELDS))
     for cached in (0, 1024):
-        exact = once(launch, llama, tmp_path, **FP32)
+        exact = generate_once(launch, llama, tmp_path, **FP32)
         assert (exact.usage.cached_tokens, exact.usage.inexact_tokens) == (cached, 0)
         assert outcome(exact) == expected
-    assert once(launch, llama, tmp_path, cache_reuse="any", **FP32).usage.inexact_tokens == 0
+    assert (
+        generate_once(launch, llama, tmp_path, cache_reuse="any", **FP32).usage.inexact_tokens == 0
+    )

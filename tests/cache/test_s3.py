@@ -1,4 +1,4 @@
-"""The store on a real MinIO, and through a proxy that makes trouble."""
+"""The store on a real MinIO, also through a proxy that injects faults."""
 
 import datetime
 import itertools
@@ -14,20 +14,21 @@ import pytest
 
 from support import s3, tiny
 from support.harness import PATIENCE, outcome, refusal, run, wait_for
-from support.stores import FIELDS, PROMPT, cache, counters, once
+from support.stores import FIELDS, PROMPT, cache_command, generate_once, store_counters
 
 SHORT = PROMPT[:261]
 
 
 @pytest.fixture(scope="module")
 def port(tmp_path_factory):
+    """The port of a MinIO that this module's tests share."""
     with s3.minio(tmp_path_factory.mktemp("minio")) as port:
         yield port
 
 
 @pytest.fixture(autouse=True)
 def endpoint(monkeypatch, port, tmp_path):
-    """No setting of the user's own is in force."""
+    """Points the AWS settings at MinIO, and keeps the user's own out of force."""
     for name in list(os.environ):
         if name.startswith("AWS_"):
             monkeypatch.delenv(name)
@@ -38,16 +39,21 @@ def endpoint(monkeypatch, port, tmp_path):
 
 @pytest.fixture
 def store(tmp_path):
+    """The URL of a prefix in the bucket that only this test uses."""
     return f"s3://{s3.BUCKET}/tests/{tmp_path.name}"
 
 
 @pytest.fixture
 def proxy(launch, port):
-    """Gives the settings for a proxy whose `trouble` sees each request, and a way to pass it on."""
+    """A function that starts a proxy to MinIO, and returns the environment that uses it.
 
-    def start(trouble):
+    Its argument `intercept` answers each request. It gets the request, and a function that forwards
+    it.
+    """
+
+    def start(intercept):
         def answer(request, body):
-            return trouble(request, lambda: s3.forward(port, request, body))
+            return intercept(request, lambda: s3.forward(port, request, body))
 
         return s3.KEYS | {"AWS_ENDPOINT_URL_S3": launch.enter_context(s3.serving(answer))}
 
@@ -58,27 +64,31 @@ def test_the_contract_suite_passes(store):
     settings = os.environ | s3.KEYS | {"CONTRACT_STORE": store}
     command = [os.environ["SHARDWELL_STORE_TEST"], "--gtest_filter=ContractTest.*"]
     subprocess.run(command, env=settings, check=True)
-    assert cache("ls", store, env=s3.KEYS)["other_files"] > 1100
+    assert cache_command("ls", store, env=s3.KEYS)["other_files"] > 1100
 
 
 def test_servers_and_commands_use_a_bucket(launch, llama, store):
-    cold = once(launch, llama, store, env=s3.KEYS)
-    warm = once(launch, llama, store, env=s3.KEYS)
+    cold = generate_once(launch, llama, store, env=s3.KEYS)
+    warm = generate_once(launch, llama, store, env=s3.KEYS)
     assert (warm.usage.cached_tokens, outcome(warm)) == (1024, outcome(cold))
-    other = once(launch, llama, store, env=s3.KEYS, tensor_parallel_size=3, cache_reuse="any")
+    other = generate_once(
+        launch, llama, store, env=s3.KEYS, tensor_parallel_size=3, cache_reuse="any"
+    )
     assert other.usage.inexact_tokens == 1024
-    found = cache("verify", store, env=s3.KEYS)
+    found = cache_command("verify", store, env=s3.KEYS)
     assert found["good"] == 16
-    cache("gc", store, "--cache-store-size", found["good_bytes"] * 7 // 16, env=s3.KEYS)
-    assert once(launch, llama, store, env=s3.KEYS).usage.cached_tokens == 384
+    cache_command("gc", store, "--cache-store-size", found["good_bytes"] * 7 // 16, env=s3.KEYS)
+    assert generate_once(launch, llama, store, env=s3.KEYS).usage.cached_tokens == 384
 
 
 def cut_short(forward):
+    """Returns MinIO's answer without its last bytes, or hangs up if it has no body."""
     status, headers, body = forward()
     return (status, headers, body[:-9]) if body else None
 
 
 def flipped(forward):
+    """Returns MinIO's answer with one bit of its body flipped."""
     status, headers, body = forward()
     return status, headers, bytes(b ^ (i == len(body) // 2) for i, b in enumerate(body))
 
@@ -92,25 +102,28 @@ def test_the_nth_request_fails_for_every_n(launch, llama, store, proxy, fault):
     """A prompt is saved, pushed out of the pool and restored, with no retries."""
     state = {"count": itertools.count(), "failing": -1}
 
-    def trouble(request, forward):
+    def intercept(request, forward):
         return fault(forward) if next(state["count"]) == state["failing"] else forward()
 
     plain = launch.serve(llama, tensor_parallel_size=2)
     expected = outcome(plain.generate(SHORT, **FIELDS))
     pool = 17 * max(rank.page_bytes for rank in plain.status().groups[0].ranks)
-    env = proxy(trouble) | {"AWS_MAX_ATTEMPTS": "1"}
+    env = proxy(intercept) | {"AWS_MAX_ATTEMPTS": "1"}
     server = launch.serve(
         llama, cache_store=store, env=env, tensor_parallel_size=2, kv_cache_memory_bytes=pool
     )
     hits = []
     for n in itertools.count():
         state.update(count=itertools.count(), failing=n)
-        done = [counters(server, rank).saved + counters(server, rank).dropped for rank in (0, 1)]
+        done = [
+            store_counters(server, rank).saved + store_counters(server, rank).dropped
+            for rank in (0, 1)
+        ]
         assert outcome(server.generate(SHORT, cache_salt=str(n), **FIELDS)) == expected
         for rank in (0, 1):
             wait_for(
                 lambda rank=rank, least=done[rank] + 2: (
-                    (seen := counters(server, rank)).saved + seen.dropped >= least
+                    (seen := store_counters(server, rank)).saved + seen.dropped >= least
                 )
             )
         calls = [server.start(tiny.prompt(120, 3 * n + i), max_tokens=1) for i in range(3)]
@@ -122,29 +135,29 @@ def test_the_nth_request_fails_for_every_n(launch, llama, store, proxy, fault):
             break
     assert len(hits) > 12
     assert min(hits) < hits[-1] == 256
-    assert cache("verify", store, env=s3.KEYS)["bad"] == []
+    assert cache_command("verify", store, env=s3.KEYS)["bad"] == []
 
 
 def test_throttling_and_broken_connections_are_retried(launch, llama, store, proxy):
     attempts = {}
 
-    def trouble(request, forward):
+    def intercept(request, forward):
         attempt = next(attempts.setdefault((request.command, request.path), itertools.count())) % 3
         return forward() if attempt == 2 else [s3.error(503, "SlowDown"), None][attempt]
 
-    options = {"env": proxy(trouble), "tensor_parallel_size": 1}
-    assert once(launch, llama, store, SHORT, **options).usage.cached_tokens == 0
-    assert once(launch, llama, store, SHORT, **options).usage.cached_tokens == 256
+    options = {"env": proxy(intercept), "tensor_parallel_size": 1}
+    assert generate_once(launch, llama, store, SHORT, **options).usage.cached_tokens == 0
+    assert generate_once(launch, llama, store, SHORT, **options).usage.cached_tokens == 256
 
 
-def test_ranks_agree_when_ones_store_is_slow_at_random(launch, llama, store, proxy):
-    def trouble(request, forward):
+def test_ranks_agree_when_one_ranks_store_is_slow_at_random(launch, llama, store, proxy):
+    def intercept(request, forward):
         time.sleep(random.random() / 20 if "-rank1-" in request.path else 0)
         return forward()
 
     prompts = [tiny.prompt(1029, seed) for seed in range(6)]
     outcomes = []
-    for options in ({"env": s3.KEYS}, {"env": proxy(trouble), "cache_restore_wait_ms": 100}):
+    for options in ({"env": s3.KEYS}, {"env": proxy(intercept), "cache_restore_wait_ms": 100}):
         server = launch.serve(llama, cache_store=store, tensor_parallel_size=2, **options)
         calls = [server.start(prompt, **FIELDS) for prompt in prompts]
         outcomes.append([outcome(call.result()) for call in calls])
@@ -154,15 +167,15 @@ def test_ranks_agree_when_ones_store_is_slow_at_random(launch, llama, store, pro
 
 @pytest.mark.parametrize("refused", [(403, "AccessDenied"), (507, "XMinioStorageFull")])
 def test_a_read_only_or_full_bucket_still_hits(launch, llama, store, proxy, refused):
-    cold = once(launch, llama, store, SHORT, env=s3.KEYS, tensor_parallel_size=1)
+    cold = generate_once(launch, llama, store, SHORT, env=s3.KEYS, tensor_parallel_size=1)
     env = proxy(
         lambda request, forward: forward() if request.command == "GET" else s3.error(*refused)
     )
     server = launch.serve(llama, cache_store=store, env=env)
     assert outcome(server.generate(SHORT, **FIELDS)) == outcome(cold)
     server.generate(PROMPT, **FIELDS)
-    wait_for(lambda: counters(server).dropped == 6)
-    assert counters(server).restored == 2
+    wait_for(lambda: store_counters(server).dropped == 6)
+    assert store_counters(server).restored == 2
     assert server.log.count(refused[1]) == 1
 
 
@@ -178,10 +191,10 @@ def test_a_hanging_store_stops_no_request(launch, llama, store, proxy):
                 plain.generate(prompt, **FIELDS)
             )
         server.wait_until_idle()
-        assert (counters(server).misses.late, counters(server).saved) == (12, 0)
+        assert (store_counters(server).misses.late, store_counters(server).saved) == (12, 0)
     finally:
         wakes.set()
-    wait_for(lambda: counters(server).saved + counters(server).dropped == 36)
+    wait_for(lambda: store_counters(server).saved + store_counters(server).dropped == 36)
 
 
 def test_keys_come_from_a_profile(store, tmp_path, monkeypatch):
@@ -192,7 +205,9 @@ def test_keys_come_from_a_profile(store, tmp_path, monkeypatch):
     (tmp_path / ".aws/config").write_text(f"# mine\n[profile work]\nendpoint_url = {url}\n")
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     # Should the file go unread, the request still goes nowhere else.
-    assert cache("ls", store, env={"AWS_PROFILE": "work", "https_proxy": url})["shards"] == 0
+    assert (
+        cache_command("ls", store, env={"AWS_PROFILE": "work", "https_proxy": url})["shards"] == 0
+    )
 
 
 @pytest.mark.parametrize("source", ["web identity", "container"])
@@ -218,7 +233,7 @@ def test_a_pods_role_gives_keys_that_are_renewed(launch, llama, store, tmp_path,
         }
     server = launch.serve(llama, cache_store=store, env=env)
     server.generate(SHORT, max_tokens=1)
-    wait_for(lambda: counters(server).saved == 2)
+    wait_for(lambda: store_counters(server).saved == 2)
     token.write_text("second")
     wait_for(lambda: server.generate(SHORT, cache_salt=str(time.time())) and "second" in tokens)
     assert tokens[0] == "first+token"

@@ -12,15 +12,23 @@ from safetensors.numpy import load_file
 
 from support import tiny
 from support.harness import flags, outcome, wait_for
-from support.stores import PROMPT, cache, files, first_logprobs, manifest_of, once, shard
+from support.stores import (
+    PROMPT,
+    cache_command,
+    files,
+    first_logprobs,
+    generate_once,
+    manifest_of,
+    shard,
+)
 
 
 def test_a_restart_hits_every_whole_block(launch, llama, tmp_path):
-    cold = once(launch, llama, tmp_path)
+    cold = generate_once(launch, llama, tmp_path)
     for prompt, cached in [(PROMPT, 1024), (PROMPT[:256], 255), (PROMPT[:300] + [0] * 300, 256)]:
-        assert once(launch, llama, tmp_path, prompt).usage.cached_tokens == cached
+        assert generate_once(launch, llama, tmp_path, prompt).usage.cached_tokens == cached
     assert cold.usage.cached_tokens == 0
-    assert outcome(once(launch, llama, tmp_path)) == outcome(cold)
+    assert outcome(generate_once(launch, llama, tmp_path)) == outcome(cold)
 
 
 def test_start_up_says_where_the_store_is_and_what_it_holds(launch, llama, tmp_path):
@@ -47,17 +55,20 @@ def test_sigterm_flushes_the_queued_saves(launch, llama, tmp_path):
     shutil.rmtree(tmp_path / "store")
 
 
-def field(tag, value):
+def key_field(tag, value):
+    """Returns one field of the bytes that a block's key hashes, as the manual describes it."""
     return b"".join(struct.pack("<Q", len(part)) + part for part in (tag.encode(), value))
 
 
 def test_stock_tools_read_a_shard_as_the_docs_describe_it(launch, llama, tmp_path):
-    once(launch, llama, tmp_path, salt="tenant")
+    generate_once(launch, llama, tmp_path, salt="tenant")
     parent = ""
     for block in range(8):
         tokens = np.array(PROMPT[128 * block :][:128], "<i4").tobytes()
         fields = (
-            field("parent", parent.encode()) + field("salt", b"tenant") + field("tokens", tokens)
+            key_field("parent", parent.encode())
+            + key_field("salt", b"tenant")
+            + key_field("tokens", tokens)
         )
         key = hashlib.sha256(fields).hexdigest()
         for rank in (0, 1):
@@ -81,7 +92,7 @@ def test_stock_tools_read_a_shard_as_the_docs_describe_it(launch, llama, tmp_pat
 
 
 def test_stored_values_are_the_models_in_the_canonical_order(launch, llama, tmp_path):
-    once(launch, llama, tmp_path, kv_cache_dtype="float32")
+    generate_once(launch, llama, tmp_path, kv_cache_dtype="float32")
     weights = load_file(llama / "model.safetensors")
     x = weights["model.embed_tokens.weight"][PROMPT[128:256]]
     x = (
@@ -95,13 +106,13 @@ def test_stored_values_are_the_models_in_the_canonical_order(launch, llama, tmp_
     )
 
 
-def test_the_lowest_rank_writes_a_replicated_head(launch, llama, tmp_path):
-    cold = once(launch, llama, tmp_path, PROMPT[:130], tensor_parallel_size=5)
+def test_the_lowest_rank_writes_a_replicated_kv_head(launch, llama, tmp_path):
+    cold = generate_once(launch, llama, tmp_path, PROMPT[:130], tensor_parallel_size=5)
     names = sorted(path.name.rsplit("-", 1)[0] for path in tmp_path.rglob("*.safetensors"))
     assert names == [
         f"full-tp5-{x}" for x in ["rank0-h0-1", "rank1-h0-2", "rank2-h1-2", "rank3-h2-3"]
     ]
-    warm = once(launch, llama, tmp_path, PROMPT[:130], tensor_parallel_size=5)
+    warm = generate_once(launch, llama, tmp_path, PROMPT[:130], tensor_parallel_size=5)
     assert (warm.usage.cached_tokens, outcome(warm)) == (128, outcome(cold))
 
 
@@ -131,11 +142,11 @@ def change_rope_theta(folder):
 )
 def test_anything_that_changes_the_bits_is_a_miss(launch, tmp_path, change, options):
     model = tiny.build("llama", tmp_path / "model")
-    once(launch, model, tmp_path / "store")
-    assert once(launch, model, tmp_path / "store").usage.cached_tokens == 1024
+    generate_once(launch, model, tmp_path / "store")
+    assert generate_once(launch, model, tmp_path / "store").usage.cached_tokens == 1024
     if change:
         change(model)
-    assert once(launch, model, tmp_path / "store", **options).usage.cached_tokens == 0
+    assert generate_once(launch, model, tmp_path / "store", **options).usage.cached_tokens == 0
 
 
 def test_a_remembered_fingerprint_does_not_outlive_a_write(launch, tmp_path):
@@ -144,26 +155,26 @@ def test_a_remembered_fingerprint_does_not_outlive_a_write(launch, tmp_path):
     # A file is remembered only once it has been still for a moment.
     wait_for(
         lambda: (
-            once(launch, model, tmp_path / "store", env=env)
+            generate_once(launch, model, tmp_path / "store", env=env)
             and list(tmp_path.glob("shardwell/fingerprints/*-*"))
         )
     )
     change_one_weight(model)
-    assert once(launch, model, tmp_path / "store", env=env).usage.cached_tokens == 0
+    assert generate_once(launch, model, tmp_path / "store", env=env).usage.cached_tokens == 0
 
 
 @pytest.mark.parametrize(("name", "ranks"), [("llama", 2), ("gemma4", 1)])
 def test_a_store_of_format_version_1_opens(launch, tmp_path, name, ranks):
     """data/store_v1 is what these servers wrote, under that format. It must never be remade."""
     store = shutil.copytree(tiny.DATA / "store_v1", tmp_path / "store")
-    assert cache("verify", store)["good"] == 6
+    assert cache_command("verify", store)["good"] == 6
     model = tiny.build(name, tmp_path / "model")
     prompt = PROMPT[: 128 * ranks + 5]
     # Other hosts and releases have other numerics ids.
     options = {"tensor_parallel_size": ranks, "cache_reuse": "any", "cache_store_max_age": 0}
-    warm = once(launch, model, store, prompt, "tenant", **options)
+    warm = generate_once(launch, model, store, prompt, "tenant", **options)
     assert warm.usage.cached_tokens == 128 * ranks
-    cold = once(launch, model, "none", prompt, **options)
+    cold = generate_once(launch, model, "none", prompt, **options)
     np.testing.assert_allclose(first_logprobs(warm), first_logprobs(cold), atol=0.01)
 
 
@@ -171,6 +182,6 @@ def test_a_store_of_format_version_1_opens(launch, tmp_path, name, ranks):
     ("options", "modes"), [({}, {0o600, 0o700}), ({"cache_store_shared": True}, {0o660, 0o2770})]
 )
 def test_files_are_private_unless_shared(launch, llama, tmp_path, options, modes):
-    once(launch, llama, tmp_path / "store", salt="a secret", **options)
+    generate_once(launch, llama, tmp_path / "store", salt="a secret", **options)
     assert {path.stat().st_mode & 0o7777 for path in tmp_path.rglob("*")} == modes
     assert not any(b"a secret" in path.read_bytes() for path in files(tmp_path))

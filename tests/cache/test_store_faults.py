@@ -15,7 +15,15 @@ from safetensors.numpy import load_file, save_file
 
 from support import tiny
 from support.harness import Launcher, outcome, wait_for
-from support.stores import FIELDS, PROMPT, cache, counters, files, once, shard
+from support.stores import (
+    FIELDS,
+    PROMPT,
+    cache_command,
+    files,
+    generate_once,
+    shard,
+    store_counters,
+)
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +31,7 @@ def saved(llama, tmp_path_factory):
     """A store that no test may change, and the response that filled it."""
     store = tmp_path_factory.mktemp("saved")
     with Launcher() as launcher:
-        return store, once(launcher, llama, store)
+        return store, generate_once(launcher, llama, store)
 
 
 def flip_a_value(path):
@@ -35,6 +43,7 @@ def flip_a_value(path):
 
 
 def edit_header(path, change):
+    """Rewrites a shard's safetensors header, after `change` has edited it."""
     data = path.read_bytes()
     (length,) = struct.unpack("<Q", data[:8])
     header = json.loads(data[8 : 8 + length])
@@ -44,7 +53,7 @@ def edit_header(path, change):
 
 
 def edit_manifest(path, change):
-    """With a checksum to match."""
+    """Rewrites a shard's manifest, after `change` has edited it, with a checksum to match."""
     tokens = load_file(path)["token_ids"].tobytes()
 
     def rewrite(header):
@@ -64,7 +73,7 @@ def exchange_keys_and_values(header):
     )
 
 
-def become_a_pipe(path):
+def replace_by_a_pipe(path):
     path.unlink()
     os.mkfifo(path)
 
@@ -85,13 +94,13 @@ DAMAGE = {
 }
 
 
-def resume(launch, llama, store, cold):
-    """The counters of rank 1, whose third block must be the first miss."""
+def check_two_blocks_hit(launch, llama, store, cold):
+    """Checks that the hit ends at the third block, which rank 1 lacks. Returns its counters."""
     server = launch.serve(llama, cache_store=store, tensor_parallel_size=2)
     response = server.generate(PROMPT, **FIELDS)
     assert (response.usage.cached_tokens, outcome(response)) == (256, outcome(cold))
-    assert counters(server, 0).corrupt == 0
-    seen = counters(server, 1)
+    assert store_counters(server, 0).corrupt == 0
+    seen = store_counters(server, 1)
     assert server.stop() == 0
     return seen
 
@@ -104,19 +113,21 @@ def test_one_bad_shard_is_named_ends_the_hit_and_is_replaced(
     path = shard(store, rank=1, block=2)
     good = path.read_bytes()
     DAMAGE[damage](path)
-    assert [store / bad["path"] for bad in cache("verify", store, code=1)["bad"]] == [path]
-    seen = resume(launch, llama, store, saved[1])
+    assert [store / bad["path"] for bad in cache_command("verify", store, code=1)["bad"]] == [path]
+    seen = check_two_blocks_hit(launch, llama, store, saved[1])
     assert (seen.corrupt, seen.misses.corrupt) == (1, 1)
     assert path.read_bytes() == good
 
 
-@pytest.mark.parametrize("lose", [lambda path: path.unlink(), become_a_pipe], ids=["gone", "pipe"])
+@pytest.mark.parametrize(
+    "lose", [lambda path: path.unlink(), replace_by_a_pipe], ids=["gone", "pipe"]
+)
 def test_one_lost_shard_ends_the_hit_on_every_rank(launch, llama, saved, tmp_path, lose):
     store = shutil.copytree(saved[0], tmp_path / "store")
     lose(shard(store, rank=1, block=2))
-    misses = resume(launch, llama, store, saved[1]).misses
-    assert (misses.absent, misses.corrupt) == ((0, 1) if lose is become_a_pipe else (1, 0))
-    assert once(launch, llama, store).usage.cached_tokens == 1024
+    misses = check_two_blocks_hit(launch, llama, store, saved[1]).misses
+    assert (misses.absent, misses.corrupt) == ((0, 1) if lose is replace_by_a_pipe else (1, 0))
+    assert generate_once(launch, llama, store).usage.cached_tokens == 1024
 
 
 def test_a_newer_shard_is_a_miss_and_is_left_alone(launch, llama, saved, tmp_path):
@@ -124,10 +135,10 @@ def test_a_newer_shard_is_a_miss_and_is_left_alone(launch, llama, saved, tmp_pat
     path = shard(store, rank=1, block=2)
     edit_manifest(path, lambda manifest: manifest.update(format_version=2, blocks="other"))
     newer = path.read_bytes()
-    seen = resume(launch, llama, store, saved[1])
+    seen = check_two_blocks_hit(launch, llama, store, saved[1])
     assert (seen.corrupt, seen.misses.newer) == (0, 1)
-    assert cache("verify", store, "--remove")["newer"] == 1
-    assert cache("gc", store, "--cache-store-size", 0)["left_alone"] == 1
+    assert cache_command("verify", store, "--remove")["newer"] == 1
+    assert cache_command("gc", store, "--cache-store-size", 0)["left_alone"] == 1
     assert (files(store), path.read_bytes()) == ([path], newer)
 
 
@@ -138,7 +149,7 @@ def test_a_shard_that_another_tool_wrote_again_is_a_hit(launch, llama, saved, tm
     with safe_open(path, "numpy") as file:
         metadata = file.metadata()
     save_file(load_file(path), path, metadata)
-    assert once(launch, llama, store).usage.cached_tokens == 1024
+    assert generate_once(launch, llama, store).usage.cached_tokens == 1024
 
 
 def test_writers_that_are_killed_leave_only_whole_shards(launch, llama, tmp_path):
@@ -154,7 +165,7 @@ def test_writers_that_are_killed_leave_only_whole_shards(launch, llama, tmp_path
         os.kill(victim, signal.SIGKILL)
         assert all(call.result().usage.completion_tokens == 1 for call in calls)
         assert server.stop() == 0
-        assert cache("verify", tmp_path)["good"] > 0
+        assert cache_command("verify", tmp_path)["good"] > 0
     plain, warm = (
         launch.serve(llama, cache_store=store, tensor_parallel_size=2)
         for store in ("none", tmp_path)
@@ -169,11 +180,15 @@ def test_eight_servers_publish_the_same_blocks_while_others_read(launch, llama, 
     for seed in range(4):
         calls = [server.start(tiny.prompt(1029, seed), **FIELDS) for server in servers]
         while not all(call.done() for call in calls):
-            assert cache("verify", tmp_path)["bad"] == []
+            assert cache_command("verify", tmp_path)["bad"] == []
         assert all(outcome(call.result()) == outcome(calls[0].result()) for call in calls)
     for server in servers:
-        assert (counters(server).corrupt, counters(server).dropped, server.stop()) == (0, 0, 0)
-    assert cache("verify", tmp_path)["good"] == len(files(tmp_path)) == 32
+        assert (store_counters(server).corrupt, store_counters(server).dropped, server.stop()) == (
+            0,
+            0,
+            0,
+        )
+    assert cache_command("verify", tmp_path)["good"] == len(files(tmp_path)) == 32
 
 
 def test_ten_times_the_cap_is_written_and_the_latest_stays(launch, llama, tmp_path):
@@ -183,15 +198,19 @@ def test_ten_times_the_cap_is_written_and_the_latest_stays(launch, llama, tmp_pa
     options = {"load_format": "dummy", "kv_cache_dtype": "float32", "cache_store_size": "10MB"}
     server = launch.serve(tmp_path, cache_store=store, tensor_parallel_size=2, **options)
     seed = 0
-    while 2 * counters(server).written_bytes < 100e6:
+    while 2 * store_counters(server).written_bytes < 100e6:
         seed += 1
         server.generate(tiny.prompt(389, seed), max_tokens=1)
-        wait_for(lambda n=3 * seed: counters(server, 0).saved == counters(server, 1).saved == n)
+        wait_for(
+            lambda n=3 * seed: (
+                store_counters(server, 0).saved == store_counters(server, 1).saved == n
+            )
+        )
         assert sum(path.stat().st_size for path in files(store)) <= 10e6
     assert server.stop() == 0
-    assert cache("ls", store)["bytes"] > 6e6
+    assert cache_command("ls", store)["bytes"] > 6e6
     for text, cached in [(seed, 384), (1, 0)]:
-        response = once(launch, tmp_path, store, tiny.prompt(389, text), **options)
+        response = generate_once(launch, tmp_path, store, tiny.prompt(389, text), **options)
         assert response.usage.cached_tokens == cached
 
 
@@ -199,7 +218,7 @@ def test_a_store_that_cannot_be_written_fails_no_request(launch, llama, tmp_path
     (tmp_path / "file").touch()
     server = launch.serve(llama, cache_store=tmp_path / "file/store")
     assert server.generate(PROMPT, **FIELDS).usage.completion_tokens == 10
-    wait_for(lambda: counters(server).dropped == 8)
+    wait_for(lambda: store_counters(server).dropped == 8)
     assert "ot a directory" in server.log
 
 
@@ -209,8 +228,8 @@ def test_a_write_that_runs_out_of_room_leaves_nothing_and_is_made_again(launch, 
     limits = resource.prlimit(pid, resource.RLIMIT_FSIZE)
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (9000, limits[1]))
     server.generate(PROMPT, **FIELDS)
-    wait_for(lambda: counters(server).dropped == 8)
+    wait_for(lambda: store_counters(server).dropped == 8)
     assert not list(tmp_path.glob("*/*/*/*"))
     resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
     server.generate(PROMPT, **FIELDS)
-    wait_for(lambda: counters(server).saved == 8)
+    wait_for(lambda: store_counters(server).saved == 8)

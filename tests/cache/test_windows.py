@@ -1,4 +1,4 @@
-"""Gemma 4's two classes of layer: the K-only ones, and those that slide."""
+"""Gemma 4's two cache classes: full-attention layers that keep only K, and sliding windows."""
 
 import json
 import shutil
@@ -9,9 +9,10 @@ from safetensors.numpy import load_file
 
 from support import tiny
 from support.harness import outcome, refusal
-from support.stores import FIELDS, PROMPT, manifest_of, once
+from support.stores import FIELDS, PROMPT, generate_once, manifest_of
 
-KEPT = json.loads((tiny.DATA / "gemma4_cache.json").read_text())
+# What transformers keeps in its cache for a prompt of 128 tokens.
+TRANSFORMERS_CACHE = json.loads((tiny.DATA / "gemma4_cache.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +21,7 @@ def gemma(tmp_path_factory):
 
 
 def shards(store, kind):
-    """By block."""
+    """Returns the shards of one cache class, in the order of their blocks."""
     return sorted(
         store.rglob(f"{kind}-*"), key=lambda path: manifest_of(path)["blocks"][0]["start"]
     )
@@ -29,7 +30,10 @@ def shards(store, kind):
 def test_key_only_layers_take_half_the_bytes_that_transformers_keeps(launch, gemma, tmp_path):
     server = launch.serve(gemma, kv_cache_dtype="float32", cache_store=tmp_path)
     server.generate(tiny.prompt(128), max_tokens=1)
-    assert 2 * 8 * server.status().groups[0].ranks[0].page_bytes == KEPT["full_layer_bytes"]
+    assert (
+        2 * 8 * server.status().groups[0].ranks[0].page_bytes
+        == TRANSFORMERS_CACHE["full_layer_bytes"]
+    )
     assert server.stop() == 0
 
     (full,), (window,) = shards(tmp_path, "full"), shards(tmp_path, "window")
@@ -37,9 +41,11 @@ def test_key_only_layers_take_half_the_bytes_that_transformers_keeps(launch, gem
     assert sorted(arrays) == ["layers.1.key", "layers.3.key", "token_ids"]
     assert (
         2 * (arrays["layers.1.key"].nbytes + arrays["layers.3.key"].nbytes)
-        == KEPT["full_layer_bytes"]
+        == TRANSFORMERS_CACHE["full_layer_bytes"]
     )
-    np.testing.assert_allclose(arrays["layers.3.key"][-1], KEPT["last_values"], atol=1e-4)
+    np.testing.assert_allclose(
+        arrays["layers.3.key"][-1], TRANSFORMERS_CACHE["last_values"], atol=1e-4
+    )
     described = [
         [(b["global_layer"], b["representation"]) for b in manifest_of(p)["blocks"]]
         for p in (full, window)
@@ -49,7 +55,7 @@ def test_key_only_layers_take_half_the_bytes_that_transformers_keeps(launch, gem
 
 def test_a_checkpoint_with_its_own_values_is_never_key_only(tmp_path, launch):
     model = tiny.build("gemma4_own_values", tmp_path / "model")
-    once(launch, model, tmp_path, tensor_parallel_size=1)
+    generate_once(launch, model, tmp_path, tensor_parallel_size=1)
     assert {b["representation"] for b in manifest_of(shards(tmp_path, "full")[0])["blocks"]} == {
         "key_value"
     }
@@ -88,11 +94,11 @@ def test_a_store_hit_needs_only_the_last_window(launch, gemma, tmp_path):
         for path in shards(store, "window"):
             if "-rank1-" in path.name and manifest_of(path)["blocks"][0]["start"] // 128 in blocks:
                 path.unlink()
-        response = once(launch, gemma, store)
+        response = generate_once(launch, gemma, store)
         assert outcome(response) == outcome(cold)
         return response.usage.cached_tokens
 
-    cold = once(launch, gemma, tmp_path / "whole")
+    cold = generate_once(launch, gemma, tmp_path / "whole")
     assert len(shards(tmp_path / "whole", "window")) == 16
     assert cached_without(range(7)) == 1024
     assert cached_without([7]) == 896
@@ -123,6 +129,9 @@ def test_the_last_window_is_saved_when_a_prompts_window_blocks_overflow_the_queu
         "tensor_parallel_size": 1,
     }
     prompt = tiny.prompt(10 * 128 + 5)
-    once(launch, tmp_path, tmp_path / "store", prompt, **options)
-    assert once(launch, tmp_path, tmp_path / "store", prompt, **options).usage.cached_tokens == 1280
+    generate_once(launch, tmp_path, tmp_path / "store", prompt, **options)
+    assert (
+        generate_once(launch, tmp_path, tmp_path / "store", prompt, **options).usage.cached_tokens
+        == 1280
+    )
     shutil.rmtree(tmp_path / "store")

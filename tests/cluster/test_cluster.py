@@ -29,7 +29,7 @@ FIELDS = {"max_tokens": 20, "ignore_eos": True, "logprobs": 1}
 
 
 @pytest.mark.parametrize("transport", [{}, {"no_shared_memory": True}], ids=["memory", "network"])
-def test_workers_come_to_a_coordinator(launch, llama, transport):
+def test_workers_attach_to_a_coordinator_and_form_a_group(launch, llama, transport):
     server = launch.coordinator(llama, tensor_parallel_size=3)
     workers = [launch.worker(server), launch.worker(server, **transport)]
     server.wait_until_ready(groups=0, spares=2)
@@ -47,7 +47,7 @@ def test_workers_come_to_a_coordinator(launch, llama, transport):
 
 
 def another_build(server, folder):
-    """The binary, with other bytes for its build id."""
+    """Returns a copy of the binary that has another build id."""
     build = bytes.fromhex(server.status().groups[0].ranks[0].build)
     path = folder / "shardwell"
     path.write_bytes(Path(BINARY).read_bytes().replace(build, build[::-1], 1))

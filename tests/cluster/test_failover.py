@@ -1,4 +1,4 @@
-"""Streams outlive ranks, and coordinators."""
+"""Streams outlive ranks and coordinators."""
 
 import itertools
 import json
@@ -15,20 +15,22 @@ from support.harness import (
     BINARY,
     PATIENCE,
     ROOT,
-    Reading,
+    PartlyReadStream,
     grpcurl,
     is_alive,
-    joined,
-    mtp,
+    join_stream,
+    mtp_config,
     run,
     wait_for,
 )
 
 SAMPLED = {"ignore_eos": True, "temperature": 1, "seed": 7, "logprobs": 1, "frequency_penalty": 0.1}
-ROOMY = {"max_num_seqs": 4, "kv_cache_memory_bytes": "200MB"}
+# Flags for a few sequences, and for a pool that no stream of a test fills.
+LONG_STREAMS = {"max_num_seqs": 4, "kv_cache_memory_bytes": "200MB"}
 
 
 def soak(model, *words):
+    """Runs tools/soak, which must pass. Skips the test if it needs namespaces and has none."""
     command = [sys.executable, ROOT / "tools/soak", "--binary", BINARY, "--model", model, *words]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if "cannot make network namespaces" in result.stderr:
@@ -45,22 +47,22 @@ def test_chat_model_across_hosts_under_partitions(chat_model):
     soak(chat_model, "--rounds", "4", "--hosts")
 
 
-class Endless:
-    """A stream that is still open whenever a fault comes, and what a plain run of it gives."""
+class OpenStream:
+    """A stream that does not end by itself, and so is still open whenever a fault comes."""
 
     def __init__(self, server, prompt=(1, 2, 3), **fields):
         self._server, self._prompt, self._fields = server, list(prompt), SAMPLED | fields
         self._call = server.stream(self._prompt, **self._fields)
-        self.messages = Reading(self._call, 5).messages
+        self.messages = PartlyReadStream(self._call, 5).messages
 
     def check(self):
-        """Waits for a new epoch to give it tokens, reads past those, and compares."""
+        """Waits for the stream to resume, reads past that point, and compares with a plain run."""
         wait_for(lambda: self._server.status().resumed_tokens > 0)
         self.messages += itertools.islice(self._call, self._server.status().generated_tokens + 20)
         self._call.cancel()
-        (seen,) = joined(self.messages).values()
+        (seen,) = join_stream(self.messages).values()
         plain = self._server.generate(self._prompt, max_tokens=len(seen[0]), **self._fields)
-        assert seen == joined([plain])[0]
+        assert seen == join_stream([plain])[0]
 
 
 def test_a_kill_after_token_7_of_20_with_half_a_stop_string_pending(launch, tmp_path):
@@ -71,11 +73,11 @@ def test_a_kill_after_token_7_of_20_with_half_a_stop_string_pending(launch, tmp_
     text = server.generate([1], **fields).choices[0].text
     # Each token is one character, so from token 5 on all the text is held back, to the last token.
     fields["stop"] = [text[4:19] + "\n"]
-    expected = joined(server.stream([1], **fields))
+    expected = join_stream(server.stream([1], **fields))
     for _ in range(20):
         server.wait_until_ready(spares=1)
         victim, resumed = server.pids()[1], server.status().resumed_tokens
-        stream = Reading(server.stream([1], **fields), messages=7)
+        stream = PartlyReadStream(server.stream([1], **fields), messages=7)
         os.kill(victim, signal.SIGKILL)
         assert stream.finish() == expected
         wait_for(lambda victim=victim: victim not in server.pids())
@@ -87,7 +89,7 @@ def test_a_kill_after_token_7_of_20_with_half_a_stop_string_pending(launch, tmp_
 @pytest.mark.parametrize("name", ["gemma4", "glm4_moe"])
 def test_choices_windows_and_drafts_resume_from_the_store(launch, tmp_path, name):
     model = tiny.build(name, tmp_path / "model")
-    drafts = {"speculative_config": mtp(3)} if name == "glm4_moe" else {}
+    drafts = {"speculative_config": mtp_config(3)} if name == "glm4_moe" else {}
     server = launch.serve(
         model,
         tensor_parallel_size=2,
@@ -97,8 +99,8 @@ def test_choices_windows_and_drafts_resume_from_the_store(launch, tmp_path, name
         **drafts,
     )
     fields = SAMPLED | {"max_tokens": 200, "n": 3}
-    expected = joined(server.stream(tiny.prompt(260), **fields))
-    stream = Reading(server.stream(tiny.prompt(260), **fields), messages=9)
+    expected = join_stream(server.stream(tiny.prompt(260), **fields))
+    stream = PartlyReadStream(server.stream(tiny.prompt(260), **fields), messages=9)
     os.kill(server.pids()[0], signal.SIGKILL)
     assert stream.finish() == expected
     status = server.status()
@@ -106,11 +108,11 @@ def test_choices_windows_and_drafts_resume_from_the_store(launch, tmp_path, name
 
 
 @pytest.mark.parametrize("transport", [{}, {"no_shared_memory": True}], ids=["memory", "network"])
-def test_with_no_spare_streams_wait_for_the_next_worker(launch, endless, transport):
-    server = launch.coordinator(endless, tensor_parallel_size=2, **ROOMY)
+def test_with_no_spare_streams_wait_for_the_next_worker(launch, long_llama, transport):
+    server = launch.coordinator(long_llama, tensor_parallel_size=2, **LONG_STREAMS)
     survivor, victim = (launch.worker(server, **transport) for _ in range(2))
     server.wait_until_ready()
-    stream = Endless(server)
+    stream = OpenStream(server)
     victim.stop(signal.SIGKILL)
     wait_for(lambda: server.status().unplaced == 1)
     assert (server.http("/ready")[0], server.status().groups[0].state) == (503, "recovering")
@@ -123,29 +125,29 @@ def test_with_no_spare_streams_wait_for_the_next_worker(launch, endless, transpo
     assert f"(pid {victim.process.pid} on" in printed.split("last failure:")[1]
 
 
-def test_they_wait_only_for_the_recovery_timeout(launch, endless):
-    server = launch.coordinator(endless, recovery_timeout=1, **ROOMY)
+def test_streams_wait_only_for_the_recovery_timeout(launch, long_llama):
+    server = launch.coordinator(long_llama, recovery_timeout=1, **LONG_STREAMS)
     worker = launch.worker(server)
     server.wait_until_ready()
-    stream = Reading(server.stream([1], ignore_eos=True))
+    stream = PartlyReadStream(server.stream([1], ignore_eos=True))
     worker.stop(signal.SIGKILL)
     with pytest.raises(grpc.RpcError, match=r"(?s)UNAVAILABLE.*--recovery-timeout"):
         stream.finish()
 
 
-def test_with_no_spare_streams_move_to_another_group(launch, endless):
-    server = launch.coordinator(endless, data_parallel_size=2, **ROOMY)
+def test_with_no_spare_streams_move_to_another_group(launch, long_llama):
+    server = launch.coordinator(long_llama, data_parallel_size=2, **LONG_STREAMS)
     workers = {worker.process.pid: worker for worker in [launch.worker(server) for _ in range(2)]}
     server.wait_until_ready(groups=2)
-    stream = Endless(server)
+    stream = OpenStream(server)
     (busy,) = (group for group in server.status().groups if group.running)
     workers[busy.ranks[0].pid].stop(signal.SIGKILL)
     stream.check()
 
 
-def test_serve_starts_a_dead_rank_again(launch, endless):
-    server = launch.serve(endless, tensor_parallel_size=2, **ROOMY)
-    stream = Endless(server)
+def test_serve_starts_a_dead_rank_again(launch, long_llama):
+    server = launch.serve(long_llama, tensor_parallel_size=2, **LONG_STREAMS)
+    stream = OpenStream(server)
     survivor, victim = server.pids()
     os.kill(victim, signal.SIGKILL)
     stream.check()
@@ -153,10 +155,10 @@ def test_serve_starts_a_dead_rank_again(launch, endless):
     assert f"the worker with pid {victim} ended: Killed; starting another" in server.log
 
 
-def test_a_request_that_keeps_killing_ranks_is_failed_alone(launch, endless):
-    """The test is the fault: it kills a rank whenever the long prompt is being computed."""
-    server = launch.serve(endless, spares=1, max_num_batched_tokens=8, **ROOMY)
-    stream = Endless(server)
+def test_a_request_that_keeps_killing_ranks_is_failed_alone(launch, long_llama):
+    """The test itself kills the rank whenever the long prompt is being computed."""
+    server = launch.serve(long_llama, spares=1, max_num_batched_tokens=8, **LONG_STREAMS)
+    stream = OpenStream(server)
     poison = server.start(tiny.prompt(50000), max_tokens=1)
     kills = 0
     while not poison.done():
@@ -170,15 +172,18 @@ def test_a_request_that_keeps_killing_ranks_is_failed_alone(launch, endless):
 
 
 @pytest.mark.parametrize("spare", [True, False])
-def test_sigterm_to_a_worker_drops_no_stream(launch, endless, spare):
+def test_sigterm_to_a_worker_drops_no_stream(launch, long_llama, spare):
     server = launch.coordinator(
-        endless, tensor_parallel_size=2, shutdown_timeout=PATIENCE if spare else 1, **ROOMY
+        long_llama,
+        tensor_parallel_size=2,
+        shutdown_timeout=PATIENCE if spare else 1,
+        **LONG_STREAMS,
     )
     workers = {
         worker.process.pid: worker for worker in [launch.worker(server) for _ in range(2 + spare)]
     }
     server.wait_until_ready(spares=spare)
-    stream = Endless(server)
+    stream = OpenStream(server)
     assert workers[server.pids()[0]].stop() == 0
     if not spare:
         launch.worker(server)
@@ -187,11 +192,13 @@ def test_sigterm_to_a_worker_drops_no_stream(launch, endless, spare):
     assert "warning: group" not in server.log
 
 
-def test_sigterm_to_a_supervisor_moves_the_streams_of_its_whole_group(launch, endless):
-    server = launch.coordinator(endless, tensor_parallel_size=2, data_parallel_size=2, **ROOMY)
+def test_sigterm_to_a_supervisor_moves_the_streams_of_its_whole_group(launch, long_llama):
+    server = launch.coordinator(
+        long_llama, tensor_parallel_size=2, data_parallel_size=2, **LONG_STREAMS
+    )
     first = launch.worker(server, processes=2)
     server.wait_until_ready()
-    stream, pids = Endless(server), server.pids()
+    stream, pids = OpenStream(server), server.pids()
     launch.worker(server, processes=2)
     server.wait_until_ready(groups=2)
     assert first.stop() == 0
@@ -199,10 +206,10 @@ def test_sigterm_to_a_supervisor_moves_the_streams_of_its_whole_group(launch, en
     stream.check()
 
 
-def test_sigterm_to_the_coordinator_finishes_streams_and_saves_them(launch, endless, tmp_path):
+def test_sigterm_to_the_coordinator_finishes_streams_and_saves_them(launch, long_llama, tmp_path):
     options = {"cache_store": tmp_path, "cache_store_write_rate": 1, "shutdown_timeout": PATIENCE}
-    server = launch.serve(endless, heartbeat_timeout=PATIENCE, **options, **ROOMY)
-    stream = Reading(server.stream([1], max_tokens=3000, **SAMPLED))
+    server = launch.serve(long_llama, heartbeat_timeout=PATIENCE, **options, **LONG_STREAMS)
+    stream = PartlyReadStream(server.stream([1], max_tokens=3000, **SAMPLED))
     (worker,) = server.pids()
     os.kill(worker, signal.SIGSTOP)
     server.process.terminate()
@@ -224,7 +231,7 @@ def test_workers_outlive_their_coordinator_and_keep_their_weights(launch, tmp_pa
     for _ in range(2):
         launch.worker(first)
     first.wait_until_ready()
-    expected = joined([first.generate(tiny.prompt(300), max_tokens=5, **SAMPLED)])
+    expected = join_stream([first.generate(tiny.prompt(300), max_tokens=5, **SAMPLED)])
     pids = first.pids()
     first.stop(how)
     port = first.cluster_address.rsplit(":", 1)[1]
@@ -232,7 +239,7 @@ def test_workers_outlive_their_coordinator_and_keep_their_weights(launch, tmp_pa
     second.wait_until_ready()
     assert second.pids() == pids
     # The host tier goes with the weights.
-    assert joined([second.generate(tiny.prompt(300), max_tokens=5, **SAMPLED)]) == expected
+    assert join_stream([second.generate(tiny.prompt(300), max_tokens=5, **SAMPLED)]) == expected
     assert second.status().host_hit_tokens == 256
 
     second.stop(how)
@@ -242,11 +249,13 @@ def test_workers_outlive_their_coordinator_and_keep_their_weights(launch, tmp_pa
     assert third.generate(tiny.prompt(300), max_tokens=1).usage.cached_tokens == 0
 
 
-def test_a_coordinator_that_wakes_from_a_freeze_gets_its_workers_back(launch, endless):
-    server = launch.coordinator(endless, tensor_parallel_size=2, heartbeat_timeout=1, **ROOMY)
+def test_a_coordinator_that_wakes_from_a_freeze_gets_its_workers_back(launch, long_llama):
+    server = launch.coordinator(
+        long_llama, tensor_parallel_size=2, heartbeat_timeout=1, **LONG_STREAMS
+    )
     workers = [launch.worker(server) for _ in range(2)]
     server.wait_until_ready()
-    stream = Endless(server)
+    stream = OpenStream(server)
     server.process.send_signal(signal.SIGSTOP)
     for worker in workers:
         worker.wait_for_log("lost the coordinator")
@@ -257,9 +266,9 @@ def test_a_coordinator_that_wakes_from_a_freeze_gets_its_workers_back(launch, en
 
 @pytest.mark.parametrize("form", [[], ["--json"]])
 def test_generate_goes_on_at_another_coordinator_that_shares_the_store(
-    launch, endless, tmp_path, form
+    launch, long_llama, tmp_path, form
 ):
-    servers = [launch.serve(endless, cache_store=tmp_path, **ROOMY) for _ in range(2)]
+    servers = [launch.serve(long_llama, cache_store=tmp_path, **LONG_STREAMS) for _ in range(2)]
     words = [
         "generate",
         "hello",
@@ -284,16 +293,16 @@ def test_generate_goes_on_at_another_coordinator_that_shares_the_store(
 
 
 def test_generate_waits_for_its_coordinator_to_come_back_with_the_seed_it_was_given(
-    launch, endless
+    launch, long_llama
 ):
-    first = launch.serve(endless, **ROOMY)
+    first = launch.serve(long_llama, **LONG_STREAMS)
     words = ["generate", "hello", "--max-tokens", "9000", "--ignore-eos", "--temperature", "1"]
     with subprocess.Popen(
         [BINARY, *words, "--json", "--server", first.address], stdout=subprocess.PIPE
     ) as client:
         wait_for(lambda: first.status().generated_tokens > 1000)
         first.stop(signal.SIGKILL)
-        second = launch.serve(endless, grpc_port=first.address.rsplit(":", 1)[1], **ROOMY)
+        second = launch.serve(long_llama, grpc_port=first.address.rsplit(":", 1)[1], **LONG_STREAMS)
         answer = json.load(client.stdout)
     assert 0 < second.status().generated_tokens < 9000
     plain = second.generate(
@@ -304,8 +313,8 @@ def test_generate_waits_for_its_coordinator_to_come_back_with_the_seed_it_was_gi
 
 def test_serve_replaces_a_rank_that_stays_frozen(launch, llama):
     server = launch.serve(llama, heartbeat_timeout=1)
-    expected = joined([server.generate([1], max_tokens=9, **SAMPLED)])
+    expected = join_stream([server.generate([1], max_tokens=9, **SAMPLED)])
     (frozen,) = server.pids()
     os.kill(frozen, signal.SIGSTOP)
-    assert joined([server.generate([1], max_tokens=9, **SAMPLED)]) == expected
+    assert join_stream([server.generate([1], max_tokens=9, **SAMPLED)]) == expected
     assert not is_alive(frozen)

@@ -16,7 +16,10 @@ FIELDS = {"max_tokens": 8, "ignore_eos": True}
 
 
 def make_certificate(folder, name, authority=None):
-    """The flags for it. No certificate names a host."""
+    """Makes a certificate that names no host, and returns the --cluster-tls-* flags for it.
+
+    `authority` is such a result, and signs it. Without one it is self-signed.
+    """
     key, cert = folder / f"{name}.key", folder / f"{name}.pem"
     words = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
     words += ["-noenc", "-subj", f"/CN={name}", "-keyout", key, "-out", cert]
@@ -44,6 +47,7 @@ def token(tmp_path):
 
 
 def network_group(launch, llama, **trust):
+    """Starts a coordinator, and two workers that talk to each other over the network."""
     server = launch.coordinator(llama, tensor_parallel_size=2, **trust)
     workers = [launch.worker(server, no_shared_memory=True, **trust) for _ in range(2)]
     server.wait_until_ready()
@@ -51,7 +55,7 @@ def network_group(launch, llama, **trust):
 
 
 def peer_address(worker):
-    """The one port on which it listens."""
+    """Returns the one address on which a worker listens, from its sockets in /proc."""
     pid = worker.process.pid
     sockets = {path.readlink().name for path in Path(f"/proc/{pid}/fd").iterdir()}
     rows = [
@@ -60,6 +64,7 @@ def peer_address(worker):
         if (path := Path(f"/proc/{pid}/net/{table}")).exists()
         for line in path.read_text().splitlines()[1:]
     ]
+    # Field 1 is the local address, field 3 the state, where 0A is LISTEN, and field 9 the inode.
     (port,) = (
         row[1].split(":")[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets
     )
@@ -67,7 +72,7 @@ def peer_address(worker):
 
 
 def push(address, chunks, credentials=None):
-    """The code with which a rank answers."""
+    """Sends chunks to a rank's peer port, and returns the status code of its answer."""
     options = [("grpc.enable_http_proxy", 0), ("grpc.ssl_target_name_override", "member")]
     channel = (
         grpc.secure_channel(address, credentials, options)
@@ -92,6 +97,7 @@ def test_a_token_guards_the_cluster_port_and_the_ranks(launch, llama, token):
 
 
 def credentials(trusts, shows=None):
+    """Returns gRPC credentials that trust one certificate's CA, and present the other."""
     pair = [shows[f"cluster_tls_{part}"].read_bytes() for part in ("key", "cert")] if shows else []
     return grpc.ssl_channel_credentials(trusts["cluster_tls_ca"].read_bytes(), *pair)
 
@@ -153,7 +159,7 @@ def test_bad_credentials_are_named(tls, token, tmp_path):
         assert message in result.stderr
 
 
-def test_rubbish_on_either_port_changes_no_token(launch, llama):
+def test_malformed_messages_on_either_port_change_no_token(launch, llama):
     server, workers = network_group(launch, llama)
     expected = outcome(server.generate(tiny.prompt(40), **FIELDS))
     chunks = [rank_pb2.PeerChunk(group_id="x", rank=-5, data=b"y" * 7)] * 4

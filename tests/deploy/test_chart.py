@@ -1,4 +1,4 @@
-"""The Helm chart and its manifests, before a real API server."""
+"""The Helm chart and its manifests, checked by a real API server."""
 
 import json
 import re
@@ -12,6 +12,7 @@ from support.harness import ROOT, run, wait_for
 from support.kubelet import expand, selects
 
 APPLY = "kubectl apply --validate=strict --warnings-as-errors --dry-run=server -f -"
+# Values that set every option of the chart.
 EVERYTHING = {
     "args": ["--served-model-name", "a: b # $(HOME) $$ 'é'\n", "--max-model-len", "1000000"],
     "image": {"tag": "1.10", "pullSecrets": ["123"]},
@@ -44,6 +45,7 @@ def manifests(name):
 
 
 def render(kube, release="shardwell", **values):
+    """Runs `helm template` with `values` over the one-node variant's. Returns the process."""
     command = (
         f"helm template {release} deploy/chart -n shardwell -f deploy/values/one-node.yaml -f -"
     )
@@ -51,6 +53,7 @@ def render(kube, release="shardwell", **values):
 
 
 def of_kind(text, kind):
+    """Returns the objects of one kind in a YAML stream."""
     return [item for item in yaml.safe_load_all(text) if item and item["kind"] == kind]
 
 
@@ -142,7 +145,8 @@ def test_every_setting_at_once_under_the_longest_name(kube):
     coordinator, worker = (d["spec"]["template"]["spec"] for d in of_kind(text, "Deployment"))
     words = [expand(word, {"HOME": "/tmp"}) for word in coordinator["containers"][0]["args"]]
     assert words[-4:] == EVERYTHING["args"]
-    assert "--cache-store-size=1638400000MiB" in words  # Room for two groups' eighths.
+    # The cap leaves room for each of the two groups to overshoot it by an eighth.
+    assert "--cache-store-size=1638400000MiB" in words
     assert worker["containers"][0]["resources"]["limits"] == {"rdma/ib": 1, "nvidia.com/gpu": 8}
     assert (worker["runtimeClassName"], worker["priorityClassName"]) == ("nvidia", "high")
     assert [c["spec"]["storageClassName"] for c in of_kind(text, "PersistentVolumeClaim")] == [
@@ -152,7 +156,7 @@ def test_every_setting_at_once_under_the_longest_name(kube):
 
 def test_the_manuals_command_for_gpus(kube):
     kube.enter_new_namespace()
-    kube.follow("RWX_CLASS")
+    kube.run_manual_block("RWX_CLASS")
     assert [claim["spec"]["storageClassName"] for claim in kube.get("pvc")["items"]] == [
         "shared"
     ] * 2

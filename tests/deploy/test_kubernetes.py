@@ -12,23 +12,29 @@ import pytest
 from support import manual, s3, tiny
 from support.control_plane import PAGE
 from support.deployed import Api, install, start
-from support.harness import PATIENCE, Reading, joined, wait_for
+from support.harness import PATIENCE, PartlyReadStream, join_stream, wait_for
 
 SAMPLED = {"ignore_eos": True, "temperature": 1, "seed": 7, "logprobs": 1}
 
 
 def check_against_a_plain_run(api, messages):
-    """Not the text: a stream that is cut within a character has held that back."""
-    tokens, _, logprobs = joined(messages)[0]
+    """Checks a stream's tokens and logprobs against an undisturbed request's.
+
+    The text is not compared, since a stream that is cut within a character has held that back.
+    """
+    tokens, _, logprobs = join_stream(messages)[0]
     plain = api.generate([1, 2, 3], max_tokens=len(tokens), **SAMPLED)
-    assert (tokens, logprobs) == joined([plain])[0][::2]
+    assert (tokens, logprobs) == join_stream([plain])[0][::2]
 
 
 @contextlib.contextmanager
-def undisturbed_stream(api):
-    """Yields the group that has it. It must be taken up again, with a plain run's tokens."""
+def stream_that_must_resume(api):
+    """Opens a stream, and yields the status of its group for the test to inject a fault.
+
+    On leaving, the stream must resume and give a plain run's tokens.
+    """
     call = api.stream([1, 2, 3], **SAMPLED)
-    messages = Reading(call, 3).messages
+    messages = PartlyReadStream(call, 3).messages
     before = api.status()
     yield next(group for group in before.groups if group.running)
     wait_for(lambda: api.status().resumed_tokens > before.resumed_tokens)
@@ -43,6 +49,7 @@ def pod_of(node, worker):
 
 
 def chat_as_the_manual_does(node):
+    """Runs the manual's curl command, with the right key and a wrong one. Returns the model."""
     address = "{}:{}".format(*node.endpoint("shardwell", "http"))
     command = manual.block(PAGE, "curl").replace("localhost:8000", address)
     answer = json.loads(node.client.run(command))
@@ -54,7 +61,7 @@ def chat_as_the_manual_does(node):
 
 def test_the_trial_from_plain_manifests_with_a_slow_download(node, any_hub, launch):
     for step in ("deploy/namespace.yaml", "cluster-token", "deploy/manifests"):
-        node.client.follow(step)
+        node.client.run_manual_block(step)
     node.callback(node.client.run, "kubectl delete -f deploy/manifests/cpu-trial.yaml")
     any_hub.gate = threading.Event()
     node.callback(any_hub.gate.set)
@@ -68,14 +75,14 @@ def test_the_trial_from_plain_manifests_with_a_slow_download(node, any_hub, laun
     assert chat_as_the_manual_does(node) == "HuggingFaceTB/SmolLM2-135M-Instruct"
     plain = launch.serve(any_hub.folder, tensor_parallel_size=2)
     answers = [s.generate("Hello", max_tokens=20, **SAMPLED) for s in (Api(node), plain)]
-    assert joined(answers[:1]) == joined(answers[1:])
+    assert join_stream(answers[:1]) == join_stream(answers[1:])
     assert all(json.loads(line)["message"] for pod in pods for line in pod.log.splitlines())
 
 
 def test_a_dead_rank_is_replaced_inside_a_living_pod(node):
     install(node, "cpu-trial", workers={"sparesPerPod": 0})
     api = start(node)
-    with undisturbed_stream(api) as group:
+    with stream_that_must_resume(api) as group:
         survivor, victim = group.ranks
         pod = pod_of(node, victim)
         pod.kill_inside(victim.pid)
@@ -92,7 +99,7 @@ def test_an_evicted_pod_serves_on_until_its_stream_ends(node, component):
     api = start(node)
     pids = [rank.pid for rank in api.status().groups[0].ranks]
     call = api.stream([1, 2, 3], **SAMPLED)
-    messages = Reading(call).messages
+    messages = PartlyReadStream(call).messages
     (pod,) = node.running(component)
     pod.signal(signal.SIGTERM)
     wait_for(lambda: not pod.passes("readiness") and not api.status().ready)
@@ -110,7 +117,7 @@ def test_an_evicted_pod_serves_on_until_its_stream_ends(node, component):
     assert component == "worker" or pids == [rank.pid for rank in api.status().groups[0].ranks]
 
 
-def test_a_pod_that_is_still_starting_heeds_sigterm(node):
+def test_a_pod_that_is_still_starting_exits_on_sigterm(node):
     with socket.create_server(("127.0.0.1", 0)) as silent_hub:
         silent_hub.settimeout(PATIENCE)
         node.env["HF_ENDPOINT"] = f"http://127.0.0.1:{silent_hub.getsockname()[1]}"
@@ -136,7 +143,7 @@ def test_replicas_move_a_lost_pods_streams_and_share_a_bucket(node, tmp_path):
     install(node, "replicas", store={"s3": {"url": f"s3://{s3.BUCKET}/prefix"}})
     settings = s3.KEYS | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
     (node.client.folder / "aws.env").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
-    node.client.follow("aws.env")
+    node.client.run_manual_block("aws.env")
     api = start(node)
     api.wait_for_pods(1, 1, spares=4)
     api.generate(tiny.prompt(130), max_tokens=1)
@@ -146,7 +153,7 @@ def test_replicas_move_a_lost_pods_streams_and_share_a_bucket(node, tmp_path):
     assert pod_of(node, first).wait() == 0
     api.wait_for_pods(1, 1)
     assert api.generate(tiny.prompt(130), max_tokens=1).usage.cached_tokens == 128
-    with undisturbed_stream(api) as group:
+    with stream_that_must_resume(api) as group:
         pod_of(node, group.ranks[0]).signal(signal.SIGKILL)
     api.wait_for_pods(1)
     node.replace(pod_of(node, group.ranks[0]))
@@ -166,7 +173,7 @@ def test_cpu_ranks_in_two_pods_speak_mutual_tls(node):
     install(node, "cpu-trial", secrets=secrets, workers={"ranksPerPod": 1, "sparesPerPod": 0})
     api = start(node)
     api.wait_for_pods(2)
-    with undisturbed_stream(api) as group:
+    with stream_that_must_resume(api) as group:
         pod = pod_of(node, group.ranks[0])
         pod.signal(signal.SIGKILL)
         node.replace(pod)

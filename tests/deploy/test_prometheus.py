@@ -22,7 +22,7 @@ kubectl create secret generic front --from-file={tls,ca}.crt=cert --from-file=tl
 
 
 def scrape_config(node, folder):
-    """What the Operator makes of the ServiceMonitor, but for a shorter interval."""
+    """Returns the scrape config that the Prometheus Operator would make of the ServiceMonitor."""
     monitor = node.client.get("servicemonitor shardwell-monitoring")["spec"]
     (service,) = (
         s["metadata"]
@@ -44,7 +44,10 @@ def scrape_config(node, folder):
 
 @contextlib.contextmanager
 def prometheus(node, folder):
-    """Yields a function that gives the data of a path of its API, or None while it starts."""
+    """Runs Prometheus with the chart's rules, and with intervals of one second.
+
+    Yields a function that returns the data at a path of its API, or None while it starts.
+    """
     rules = node.client.get("prometheusrule shardwell-monitoring")["spec"]
     (folder / "rules").write_text(json.dumps(rules))
     config = {
@@ -70,7 +73,7 @@ def prometheus(node, folder):
 
 
 def dashboard_queries(node):
-    """With its variables filled in as Grafana would."""
+    """Returns the dashboard's queries, with their variables filled in as Grafana would."""
     config_map = node.client.get("configmap -l grafana_dashboard")["items"][0]
     dashboard = json.loads(config_map["data"]["shardwell.json"])
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]

@@ -21,9 +21,10 @@ from support.hub import NAME, Hub
 from support.minimal_root import FORBIDDEN, Root
 
 PACKAGE = ROOT / "tools/package"
+# Where the release is in the root file system. The space is there to catch a lack of quoting.
 INSIDE = "/some where/shardwell"
-# By system, the file of its authorities.
-AUTHORITIES = {
+# Where each distribution keeps its CA bundle.
+CA_BUNDLES = {
     "debian": "/etc/ssl/certs/ca-certificates.crt",
     "rhel": "/etc/pki/tls/certs/ca-bundle.crt",
     "fedora": "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
@@ -38,6 +39,7 @@ def output(*words, **options):
 
 
 def run(root, *words, **options):
+    """Runs the program of a Root inside it, and returns the CompletedProcess."""
     command = [root.launcher(), *map(str, words)]
     return subprocess.run(
         command, capture_output=True, text=True, timeout=PATIENCE, check=False, **options
@@ -51,7 +53,7 @@ def toolchain():
 
 @pytest.fixture(scope="module")
 def archive(tmp_path_factory):
-    """Made from another folder, over an older file, and under a umask that shuts others out."""
+    """The archive, made from another folder, over an older file, and under a private umask."""
     folder = tmp_path_factory.mktemp("the archive")
     (folder / "shardwell.tar.gz").write_text("older")
     subprocess.run([PACKAGE, "shardwell.tar.gz"], cwd=folder, umask=0o077, check=True)
@@ -61,6 +63,7 @@ def archive(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def release(archive, tmp_path_factory):
+    """The unpacked archive."""
     folder = tmp_path_factory.mktemp("unpacked")
     output("tar", "-C", folder, "-xf", archive)
     assert os.listdir(folder) == ["shardwell"]
@@ -69,7 +72,7 @@ def release(archive, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def glibc(toolchain):
-    """The files of the one that the compiler targets, which is the oldest that is promised."""
+    """The files of the glibc that the compiler targets, which is the oldest that is supported."""
     (folder,) = toolchain.glob("*-linux-gnu/sysroot/lib64")
     names = r"ld-linux.*|lib(c|dl|m|pthread|resolv|rt|nss_files)\.so\.\d"
     files = {f"/lib64/{p.name}": p for p in folder.iterdir() if re.fullmatch(names, p.name)}
@@ -79,7 +82,7 @@ def glibc(toolchain):
 
 @pytest.fixture
 def root(release, glibc, tmp_path):
-    """No HOME, no /etc and no /tmp. The program is reached through a link."""
+    """A root with the release and glibc, and no HOME, /etc or /tmp. A link leads to the program."""
     links = {"/bin/shardwell": f"{INSIDE}/bin/shardwell"}
     root = Root(tmp_path, "/bin/shardwell", glibc | {INSIDE: release}, links=links)
     if (tried := run(root, "--help")).returncode == FORBIDDEN:
@@ -89,17 +92,19 @@ def root(release, glibc, tmp_path):
 
 @pytest.fixture(scope="module")
 def identity(tmp_path_factory):
+    """The certificate and key of the tests' TLS servers."""
     return certificate(tmp_path_factory.mktemp("identity"), "server")
 
 
 @pytest.fixture(scope="module")
-def stranger(tmp_path_factory):
+def unrelated_ca(tmp_path_factory):
+    """A certificate that has signed nothing that the servers present."""
     return certificate(tmp_path_factory.mktemp("stranger"), "stranger")[0]
 
 
 @pytest.fixture
 def hub(root, identity, tmp_path):
-    """Over HTTPS, at `port`, and `root` is set to download from it."""
+    """A mock hub behind TLS at `hub.port`. `root` is set to download from it."""
     with contextlib.closing(Hub(tmp_path)) as hub, contextlib.ExitStack() as fronts:
         hub.port, hub.cdn_port = (
             fronts.enter_context(tunnels.tls_front(server.server_port, identity))
@@ -113,6 +118,7 @@ def hub(root, identity, tmp_path):
 
 
 def downloads_and_serves(launch, root, hub):
+    """Checks that a server in `root` downloads the hub's model and generates from it."""
     server = launch.serve(NAME, binary=root.launcher())
     assert server.generate("a", **ASK).usage.completion_tokens == 8
     (weights,) = hub.home.rglob("model.safetensors")
@@ -134,7 +140,7 @@ def test_bad_arguments_are_refused_before_anything_is_installed(words, tmp_path)
     assert os.listdir(tmp_path) == ["folder.tar.gz"]
 
 
-def test_anyone_can_read_it_and_compile_its_protos(archive, release, tmp_path):
+def test_anyone_can_read_the_archive_and_compile_its_protos(archive, release, tmp_path):
     with tarfile.open(archive) as opened:
         members = {(m.uid, m.gid, m.mode, m.isdir() or "/bin/" in m.name) for m in opened}
     assert members - {(0, 0, 0o755, False)} == {(0, 0, 0o755, True), (0, 0, 0o644, False)}
@@ -170,14 +176,14 @@ def test_each_library_has_its_licence(release, toolchain):
     assert all(re.search(f"^{name} ", index, re.MULTILINE) for name in texts)
 
 
-def test_it_holds_no_path_of_this_machine(release, toolchain):
+def test_the_release_holds_no_path_of_this_machine(release, toolchain):
     for file in (path for path in release.rglob("*") if path.is_file()):
         data = file.read_bytes()
         assert bytes(toolchain.parent) not in data, file
         assert bytes(ROOT) + b"/" not in data, file
 
 
-def test_it_needs_only_what_the_manual_says(release, toolchain):
+def test_the_release_needs_only_what_the_manual_says(release, toolchain):
     (readelf,) = toolchain.glob("bin/*-linux-gnu-readelf")
     files = [*release.glob("bin/*"), *release.glob("lib/*")]
     said = output(readelf, "--dynamic", "--version-info", "--wide", *files)
@@ -274,29 +280,29 @@ def test_the_cuda_backend_is_found_and_names_what_the_host_lacks(root, glibc):
     assert "cudaGetDeviceCount" in finding()
 
 
-@pytest.mark.parametrize("system", AUTHORITIES)
-def test_it_downloads_through_the_systems_authorities(launch, root, hub, identity, system):
-    root.files[AUTHORITIES[system]] = identity[0]
+@pytest.mark.parametrize("system", CA_BUNDLES)
+def test_downloads_use_the_systems_ca_bundle(launch, root, hub, identity, system):
+    root.files[CA_BUNDLES[system]] = identity[0]
     downloads_and_serves(launch, root, hub)
 
 
 def test_a_user_with_no_home_downloads_into_the_working_directory(launch, root, hub, identity):
-    root.files[AUTHORITIES["debian"]] = identity[0]
+    root.files[CA_BUNDLES["debian"]] = identity[0]
     del root.env["HOME"]
     assert "name a writable folder in HF_HOME" in run(root, "serve", NAME, *FREE_PORTS).stderr
     root.cwd = "/home"
     downloads_and_serves(launch, root, hub)
 
 
-def test_ssl_cert_file_replaces_them(launch, root, hub, identity, stranger):
-    root.files |= {AUTHORITIES["debian"]: stranger, "/own.pem": identity[0]}
+def test_ssl_cert_file_replaces_the_systems_ca_bundle(launch, root, hub, identity, unrelated_ca):
+    root.files |= {CA_BUNDLES["debian"]: unrelated_ca, "/own.pem": identity[0]}
     root.env["SSL_CERT_FILE"] = "/own.pem"
     downloads_and_serves(launch, root, hub)
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
-def test_it_downloads_through_a_proxy(launch, root, hub, identity, scheme):
-    root.files[AUTHORITIES["debian"]] = identity[0]
+def test_downloads_go_through_a_proxy(launch, root, hub, identity, scheme):
+    root.files[CA_BUNDLES["debian"]] = identity[0]
     # Only the proxy knows where these lead.
     root.env["HF_ENDPOINT"], hub.cdn_url = "https://127.0.0.1:1", "https://127.0.0.1:2"
     routes = {"127.0.0.1:1": hub.port, "127.0.0.1:2": hub.cdn_port}
@@ -305,54 +311,57 @@ def test_it_downloads_through_a_proxy(launch, root, hub, identity, scheme):
         downloads_and_serves(launch, root, hub)
 
 
-def test_an_untrusted_hub_is_refused(root, hub, identity, stranger):
+def test_an_untrusted_hub_is_refused(root, hub, identity, unrelated_ca):
     def refusal():
         ran = run(root, "serve", NAME, *FREE_PORTS)
         assert (ran.returncode, hub.requests) == (1, [])
         return ran.stderr
 
     assert "install ca-certificates" in refusal()
-    root.files[AUTHORITIES["debian"]] = stranger
+    root.files[CA_BUNDLES["debian"]] = unrelated_ca
     assert "if a private authority signed it" in refusal()
-    root.files |= {AUTHORITIES["debian"]: identity[0], "/own.pem": stranger}
+    root.files |= {CA_BUNDLES["debian"]: identity[0], "/own.pem": unrelated_ca}
     root.env["SSL_CERT_FILE"] = "/own.pem"
     assert "if a private authority signed it" in refusal()
 
 
-def trusts_as_the_hub_does(root, authority, stranger, *words):
+def check_ca_lookup(root, authority, unrelated_ca, *words):
+    """Checks that a command finds its CA bundle wherever downloads from the hub do."""
+
     def works(files, **env):
         changed = dataclasses.replace(root, files=root.files | files, env=root.env | env)
         return run(changed, *words).returncode == 0
 
-    for path in AUTHORITIES.values():
+    for path in CA_BUNDLES.values():
         assert works({path: authority}), path
-    system = AUTHORITIES["debian"]
-    assert not works({system: stranger})
-    assert works({system: stranger, "/own.pem": authority}, SSL_CERT_FILE="/own.pem")
+    system = CA_BUNDLES["debian"]
+    assert not works({system: unrelated_ca})
+    assert works({system: unrelated_ca, "/own.pem": authority}, SSL_CERT_FILE="/own.pem")
     assert not works({system: authority}, SSL_CERT_FILE="/absent.pem")
 
 
-def test_the_grpc_client_has_the_same_authorities(launch, root, llama, identity, stranger):
+def test_the_grpc_client_finds_the_same_ca_bundles(launch, root, llama, identity, unrelated_ca):
     server = launch.serve(llama, ssl_certfile=identity[0], ssl_keyfile=identity[1])
     words = ["status", "--tls", "--server", server.address]
-    trusts_as_the_hub_does(root, identity[0], stranger, *words)
+    check_ca_lookup(root, identity[0], unrelated_ca, *words)
 
 
-def test_s3_has_the_same_authorities(root, identity, stranger, tmp_path):
+def test_s3_finds_the_same_ca_bundles(root, identity, unrelated_ca, tmp_path):
     with s3.minio(tmp_path / "minio") as plain, tunnels.tls_front(plain, identity) as port:
         root.env |= s3.KEYS | {"AWS_ENDPOINT_URL": f"https://127.0.0.1:{port}"}
         root.env["AWS_MAX_ATTEMPTS"] = "1"
-        trusts_as_the_hub_does(root, identity[0], stranger, "cache", "ls", f"s3://{s3.BUCKET}/a")
+        check_ca_lookup(root, identity[0], unrelated_ca, "cache", "ls", f"s3://{s3.BUCKET}/a")
 
 
 @pytest.fixture(scope="module")
 def stages():
+    """The stages of deploy/Dockerfile."""
     return dockerfile.stages(ROOT / "deploy/Dockerfile")
 
 
 @pytest.fixture(scope="module")
 def unpacked_stage(stages, archive, tmp_path_factory):
-    """Its file system, by following the archive through the stages before it."""
+    """The files of the stage `unpacked`, made by following the archive through the Dockerfile."""
     made = dockerfile.every(stages["build"], "RUN")[-1].split("tools/package ")[1]
     assert dockerfile.only(stages["archive"], "COPY") == f"--from=build {made} /"
     assert dockerfile.only(stages["unpacked"], "COPY") == f"--from=archive {made} ./"
@@ -368,7 +377,7 @@ def unpacked_stage(stages, archive, tmp_path_factory):
 def test_an_image_serves_as_its_stage_describes(
     launch, root, hub, glibc, identity, stages, unpacked_stage, target
 ):
-    """With glibc and an authority in place of the base image, and only its volume writable."""
+    """glibc and a CA bundle stand in for the base image, and only the volume is writable."""
     stage = stages[target]
     origin, source, destination = dockerfile.only(stage, "COPY").split()
     assert (origin, destination) == ("--from=unpacked", "/opt/shardwell")
@@ -382,7 +391,7 @@ def test_an_image_serves_as_its_stage_describes(
     image = Root(
         root.scratch,
         "shardwell",
-        glibc | {destination: unpacked_stage / source[1:], AUTHORITIES["debian"]: identity[0]},
+        glibc | {destination: unpacked_stage / source[1:], CA_BUNDLES["debian"]: identity[0]},
         volumes={volume: hub.home},
         env=dockerfile.environment(stage) | {"HF_ENDPOINT": root.env["HF_ENDPOINT"]},
         cwd=dockerfile.only(stage, "WORKDIR"),

@@ -1,39 +1,41 @@
-"""--device cpu-bf16: its error against transformers, and the promises."""
+"""--device cpu-bf16: its error against transformers, its same tokens, and its own stored blocks."""
 
 from pathlib import Path
 
 import pytest
 
 from support import tiny
-from support.accuracy import REAL, real_scores
+from support.accuracy import REAL, score_real_model
 from support.harness import outcome, refusal
 from support.published import real_model
-from support.stores import PROMPT, once
+from support.stores import PROMPT, generate_once
 
 CPU = Path("/proc/cpuinfo").read_text()
-FAST = "AuthenticAMD" in CPU and "avx512_bf16" in CPU
-needs_it = pytest.mark.skipif(not FAST, reason="this is no AMD CPU with AVX512-BF16")
+SUPPORTED = "AuthenticAMD" in CPU and "avx512_bf16" in CPU
+needs_bf16 = pytest.mark.skipif(not SUPPORTED, reason="this is no AMD CPU with AVX512-BF16")
 
 
-@pytest.mark.skipif(FAST, reason="this CPU can run it")
-def test_another_cpu_refuses_it(tmp_path):
+@pytest.mark.skipif(SUPPORTED, reason="this CPU can run it")
+def test_an_unsupported_cpu_is_refused(tmp_path):
     assert "needs an AMD CPU" in refusal(tiny.build("llama", tmp_path), device="cpu-bf16")
 
 
-@needs_it
+@needs_bf16
 def test_real_model_matches_transformers(launch):
-    agreement, error, positions = real_scores(launch.serve(real_model(), device="cpu-bf16"), REAL)
+    agreement, error, positions = score_real_model(
+        launch.serve(real_model(), device="cpu-bf16"), REAL
+    )
     print(f"{positions} positions: top token {agreement:.2%}, mean error {error:.4f}")
     assert agreement >= 0.98
     assert error < 0.02
 
 
-@needs_it
-def test_it_keeps_its_bits_and_takes_no_others(launch, tmp_path):
+@needs_bf16
+def test_same_tokens_and_no_hit_on_the_plain_cpus_blocks(launch, tmp_path):
     model = tiny.build("llama_sharded_bf16", tmp_path / "model")
 
     def serve(**options):
-        return once(launch, model, tmp_path / "store", PROMPT[:300], **options)
+        return generate_once(launch, model, tmp_path / "store", PROMPT[:300], **options)
 
     plain, cold = serve(), serve(device="cpu-bf16")
     warm = serve(device="cpu-bf16")

@@ -11,22 +11,32 @@ import numpy as np
 import pytest
 
 from support import tiny
-from support.accuracy import change_tensors, real_scores
+from support.accuracy import change_tensors, score_real_model
 from support.emulated import (
     EMULATED,
     FIELDS,
     NGRAM,
     SMALL,
     TOLERANCES,
-    alone,
-    likeliest_gap,
-    together,
+    greedy_logprob_gap,
+    run_alone,
+    run_together,
 )
-from support.harness import BINARY, Reading, is_alive, joined, mtp, outcome, refusal, run
+from support.harness import (
+    BINARY,
+    PartlyReadStream,
+    is_alive,
+    join_stream,
+    mtp_config,
+    outcome,
+    refusal,
+    run,
+)
 from support.published import real_model
 
 
 def serve(launch, model, **options):
+    """Starts a server on emulated GPUs."""
     return launch.serve(model, env=EMULATED, **{"device": "cuda"} | SMALL | options)
 
 
@@ -61,7 +71,7 @@ def test_real_model_matches_transformers(launch):
     server = serve(
         launch, real_model(), tensor_parallel_size=2, deterministic=True, max_num_batched_tokens=64
     )
-    agreement, error, positions = real_scores(server, ["code"])
+    agreement, error, positions = score_real_model(server, ["code"])
     print(f"{positions} positions: top token {agreement:.2%}, mean error {error:.4f}")
     assert not server.status().groups[0].disabled_gpu_features
     assert agreement >= 0.96
@@ -70,7 +80,7 @@ def test_real_model_matches_transformers(launch):
 
 def test_two_ranks_generate_the_tokens_that_the_reference_backend_finds_likeliest(launch, llama):
     server = serve(launch, llama, tensor_parallel_size=2)
-    assert likeliest_gap(server, launch.serve(llama, device="reference")) < 0.02
+    assert greedy_logprob_gap(server, launch.serve(llama, device="reference")) < 0.02
     assert "warning" not in server.log
     assert re.search(r"captured [1-9]\d* graphs(.*\n)+.*ready: ", server.log)
 
@@ -79,13 +89,13 @@ def test_two_ranks_generate_the_tokens_that_the_reference_backend_finds_likelies
 def test_same_tokens_when_deterministic(launch, llama, tmp_path, ranks):
     options = {"tensor_parallel_size": ranks, "deterministic": True, "cache_store": tmp_path}
     first = serve(launch, llama, enforce_eager=True, **options)
-    expected = alone(first)
+    expected = run_alone(first)
     assert first.stop() == 0
 
     second = serve(launch, llama, max_num_batched_tokens=37, speculative_config=NGRAM, **options)
-    assert together(second, cache_salt="cold") == expected
+    assert run_together(second, cache_salt="cold") == expected
     assert second.status().store_hit_tokens == 0
-    assert together(second) == expected
+    assert run_together(second) == expected
     status = second.status()
     assert status.store_hit_tokens == 128
     assert status.drafted_tokens > 0
@@ -93,23 +103,27 @@ def test_same_tokens_when_deterministic(launch, llama, tmp_path, ranks):
 
 
 @pytest.mark.parametrize(("name", "ranks"), [("glm4_moe", 2), ("gemma4", 1)])
-def test_same_tokens_with_a_head(launch, tmp_path, name, ranks):
+def test_same_tokens_with_mtp_drafts(launch, tmp_path, name, ranks):
     model = tiny.build(name, tmp_path / "model")
     options = {"tensor_parallel_size": ranks, "deterministic": True, "cache_store": tmp_path}
     first = serve(launch, model, enforce_eager=True, **options)
-    expected = alone(first)
+    expected = run_alone(first)
     assert first.stop() == 0
 
-    head = (
+    mtp_fields = (
         {}
         if name == "glm4_moe"
-        else {"model": str(tiny.build_head(model, tmp_path / "head", range(0, 131, 2)))}
+        else {"model": str(tiny.build_mtp_module(model, tmp_path / "head", range(0, 131, 2)))}
     )
     second = serve(
-        launch, model, max_num_batched_tokens=37, speculative_config=mtp(3, **head), **options
+        launch,
+        model,
+        max_num_batched_tokens=37,
+        speculative_config=mtp_config(3, **mtp_fields),
+        **options,
     )
-    assert together(second, cache_salt="cold") == expected
-    assert together(second) == expected
+    assert run_together(second, cache_salt="cold") == expected
+    assert run_together(second) == expected
     status = second.status()
     assert status.store_hit_tokens == 128
     assert status.drafted_tokens > 0
@@ -129,16 +143,16 @@ def test_a_broken_token_leaves_nothing_behind_in_the_experts(launch, tmp_path):
 
 
 def test_the_emulator_gives_other_bits_in_a_batch_when_not_deterministic(launch, llama):
-    """Otherwise the test above could not fail."""
-    expected = alone(serve(launch, llama, tensor_parallel_size=3))
+    """Otherwise the tests of the same tokens under --deterministic could not fail."""
+    expected = run_alone(serve(launch, llama, tensor_parallel_size=3))
     assert (
-        together(serve(launch, llama, tensor_parallel_size=3, max_num_batched_tokens=37))
+        run_together(serve(launch, llama, tensor_parallel_size=3, max_num_batched_tokens=37))
         != expected
     )
 
 
-def test_a_supervisor_runs_a_rank_on_each_gpu_and_replaces_the_guilty_one(launch, llama, tmp_path):
-    """A GPU that hangs still sends heartbeats, and one that has failed still answers."""
+def test_a_supervisor_runs_a_rank_on_each_gpu_and_replaces_the_faulty_one(launch, llama, tmp_path):
+    """A rank whose GPU hangs still sends heartbeats, and one whose GPU has failed still answers."""
     server = launch.coordinator(
         llama,
         tensor_parallel_size=2,
@@ -150,22 +164,23 @@ def test_a_supervisor_runs_a_rank_on_each_gpu_and_replaces_the_guilty_one(launch
     launch.worker(server, env=EMULATED | gpus)
     server.wait_until_ready()
     fields = {"max_tokens": 40, "ignore_eos": True, "temperature": 1, "seed": 3, "logprobs": 1}
-    expected = joined(server.stream([1], **fields))
+    expected = join_stream(server.stream([1], **fields))
     for rank, fault, says in [
         (0, "kill", "is gone"),
         (1, "fail", "device is broken"),
-        (0, "hang", "(is stuck|could not be aborted)"),  # By whichever side gives up first.
+        # The message is that of whichever side gives up first.
+        (0, "hang", "(is stuck|could not be aborted)"),
         (1, "kill", "is gone"),
     ]:
         pids = server.pids()
         device = device_of(pids[rank])
-        stream = Reading(server.stream([1], **fields), messages=4)
+        stream = PartlyReadStream(server.stream([1], **fields), messages=4)
         if fault == "kill":
             os.kill(pids[rank], signal.SIGKILL)
         else:
             (tmp_path / f"{fault}-{pids[rank]}").touch()
-        # The first may have ended before the fault.
-        assert stream.finish() == joined(server.stream([1], **fields)) == expected
+        # The first stream may have ended before the fault, so a second one is sent.
+        assert stream.finish() == join_stream(server.stream([1], **fields)) == expected
         assert re.search(rf"rank {rank}, worker-\d+ \(pid {pids[rank]} .*{says}", server.log)
         assert not is_alive(pids[rank])
         assert (server.pids()[1 - rank], device_of(server.pids()[rank])) == (pids[1 - rank], device)
@@ -182,7 +197,7 @@ def test_steps_go_on_while_an_export_is_held_up_and_its_pages_are_not_reused(
     hold = tmp_path / f"hold-pages-{server.pids()[1]}"
     hold.touch()
     expected = outcome(server.generate(tiny.prompt(140), **FIELDS))
-    # Between them, these go through the rest of the pool several times.
+    # Together, these requests go through the rest of the pool several times.
     for seed in range(1, 5):
         server.generate(tiny.prompt(60, seed), max_tokens=2)
     group = server.status().groups[0]
@@ -197,7 +212,7 @@ def test_steps_go_on_while_an_export_is_held_up_and_its_pages_are_not_reused(
 
 
 def nccl_settings(log):
-    """Those of each process, which the emulator lists as NCCL does."""
+    """Returns each process's NCCL variables, which the emulator logs as NCCL does."""
     settings = {}
     for pid, name, value in re.findall(r"\[(\d+)\] NCCL INFO NCCL_(\w+)=(\S*)", log):
         settings.setdefault(pid, {})[name] = value
@@ -249,6 +264,7 @@ def test_doctor_names_a_collective_that_is_wrong():
 
 
 def device_of(pid):
+    """Returns the --device of a worker process."""
     return re.search("--device\0(cuda:.)", Path(f"/proc/{pid}/cmdline").read_text())[1]
 
 
@@ -276,6 +292,7 @@ def test_auto_says_what_it_chose_and_why(launch, llama, env, options, says):
 
 
 def memory(mebibytes):
+    """Returns the environment that gives each emulated GPU this much memory."""
     return {"SHARDWELL_EMULATOR_MEMORY": str(int(mebibytes * 2**20))}
 
 

@@ -60,11 +60,12 @@ def test_a_broken_download_resumes(launch, hub, honours_ranges):
 
 
 def test_hosts_that_share_the_cache_share_a_fingerprint(launch, hub, tmp_path):
-    """Its memo goes by the blob's name, since each host has its own number for the device."""
+    """The fingerprint is remembered by the blob's name, since device numbers differ by host."""
     env = hub.env | {"XDG_CACHE_HOME": str(tmp_path)}
     launch.serve(NAME, env=env)
     blob = next(hub.home.rglob("model.safetensors")).resolve()
-    wait_for(lambda: time.time() > blob.stat().st_ctime + 4)  # A new file is not remembered.
+    # The fingerprint of a file that has just changed is not remembered.
+    wait_for(lambda: time.time() > blob.stat().st_ctime + 4)
     launch.serve(NAME, env=env)
     pattern = f"shardwell/fingerprints/{blob.name}-{blob.stat().st_ino}-*"
     wait_for(lambda: list(tmp_path.glob(pattern)))

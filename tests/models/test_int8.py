@@ -1,4 +1,4 @@
-"""--quantization int8: its rounding against NumPy's, its cost in perplexity, and the promises."""
+"""--quantization int8: its rounding against NumPy's, its perplexity, same tokens and the store."""
 
 from pydoc_data.topics import topics
 
@@ -10,10 +10,10 @@ from safetensors.numpy import load_file
 
 from support import tiny
 from support.accuracy import TINY_TOLERANCE, change_tensors
-from support.emulated import EMULATED, NGRAM, SMALL, TOLERANCES, alone, together
-from support.harness import mtp, outcome, refusal, run
+from support.emulated import EMULATED, NGRAM, SMALL, TOLERANCES, run_alone, run_together
+from support.harness import mtp_config, outcome, refusal, run
 from support.published import real_model
-from support.stores import PROMPT, once
+from support.stores import PROMPT, generate_once
 
 INT8 = {"quantization": "int8"}
 FP32 = {"kv_cache_dtype": "float32"}
@@ -23,10 +23,12 @@ CPU_TOLERANCE = 3e-3
 
 
 def is_quantized(name, tensor):
+    """Returns whether int8 applies to a tensor. It does to every matrix but an MoE router."""
     return tensor.ndim == 2 and not name.endswith("mlp.gate.weight")
 
 
 def round_matrices(tensors):
+    """Rounds the matrices as int8 does, with one scale for each row, but keeps them as floats."""
     for name, tensor in tensors.items():
         if is_quantized(name, tensor):
             scales = np.abs(tensor).max(axis=1, keepdims=True) / np.float32(127)
@@ -38,7 +40,7 @@ def logprobs(server, ids):
 
 
 @pytest.mark.parametrize("name", ["llama_biases_tied", "gemma4", "glm4_moe"])
-def test_it_serves_what_numpy_rounds_at_any_size_on_any_backend(launch, tmp_path, name):
+def test_int8_matches_numpys_rounding_at_any_size_on_any_backend(launch, tmp_path, name):
     def scores(folder, **options):
         server = launch.serve(folder, **options)
         result = logprobs(server, tiny.prompt(70))
@@ -65,23 +67,23 @@ def test_it_serves_what_numpy_rounds_at_any_size_on_any_backend(launch, tmp_path
     ("name", "ranks", "drafts", "device"),
     [
         ("llama", 3, NGRAM, {}),
-        ("glm4_moe", 2, mtp(3), {}),
-        ("glm4_moe", 1, mtp(3), GPU | {"deterministic": True}),
+        ("glm4_moe", 2, mtp_config(3), {}),
+        ("glm4_moe", 1, mtp_config(3), GPU | {"deterministic": True}),
     ],
-    ids=["llama", "experts and a head", "cuda"],
+    ids=["llama", "experts and MTP", "cuda"],
 )
 def test_same_tokens(launch, tmp_path, name, ranks, drafts, device):
     model = tiny.build(name, tmp_path / "model")
     options = INT8 | device | {"tensor_parallel_size": ranks, "cache_store": tmp_path / "store"}
     first = launch.serve(model, enforce_eager=True, threads=1, **options)
-    expected = alone(first)
+    expected = run_alone(first)
     assert first.stop() == 0
 
     options |= {"max_num_batched_tokens": 37, "speculative_config": drafts, "threads": 2}
     second = launch.serve(model, **options)
-    assert together(second, cache_salt="cold") == expected
+    assert run_together(second, cache_salt="cold") == expected
     assert second.status().store_hit_tokens == 0
-    assert together(second) == expected
+    assert run_together(second) == expected
     status = second.status()
     assert status.store_hit_tokens == 128
     assert status.drafted_tokens > 0
@@ -90,8 +92,10 @@ def test_same_tokens(launch, tmp_path, name, ranks, drafts, device):
 
 def test_cuda_decodes_the_tokens_that_the_reference_backend_finds_likeliest(launch, tmp_path):
     model, prompt = tiny.build("llama", tmp_path / "model"), tiny.prompt(12)
-    head = tiny.build_head(model, tmp_path / "head", range(0, tiny.VOCAB, 2))
-    server = launch.serve(model, speculative_config=mtp(1, model=str(head)), **INT8, **GPU)
+    mtp_module = tiny.build_mtp_module(model, tmp_path / "head", range(0, tiny.VOCAB, 2))
+    server = launch.serve(
+        model, speculative_config=mtp_config(1, model=str(mtp_module)), **INT8, **GPU
+    )
     tokens = list(server.generate(prompt, max_tokens=12, ignore_eos=True).choices[0].token_ids)
     scores = launch.serve(model, device="reference", **INT8).score(prompt + tokens, top=1)[-12:]
     assert max(s.top[0].logprob - s.chosen.logprob for s in scores) < 0.02
@@ -100,7 +104,9 @@ def test_cuda_decodes_the_tokens_that_the_reference_backend_finds_likeliest(laun
 
 def test_no_block_is_shared_with_a_server_that_does_not_quantize(launch, llama, tmp_path):
     def cached(salt, **options):
-        response = once(launch, llama, tmp_path, PROMPT[:133], salt, cache_reuse="any", **options)
+        response = generate_once(
+            launch, llama, tmp_path, PROMPT[:133], salt, cache_reuse="any", **options
+        )
         return response.usage.cached_tokens
 
     assert [cached("a"), cached("a", **INT8)] == [0, 0]
@@ -108,11 +114,13 @@ def test_no_block_is_shared_with_a_server_that_does_not_quantize(launch, llama, 
     assert cached("a", tensor_parallel_size=1, **INT8) == 128
 
 
-def test_status_names_it_and_counts_a_byte_a_weight_and_a_scale_a_row(launch, tmp_path):
+def test_status_names_int8_and_counts_a_byte_a_weight_and_a_scale_a_row(launch, tmp_path):
     model = tiny.build("llama", tmp_path / "model")
-    head = tiny.build_head(model, tmp_path / "head")
-    server = launch.serve(model, words=["-q", "int8"], speculative_config=mtp(1, model=str(head)))
-    tensors = load_file(model / "model.safetensors") | load_file(head / "model.safetensors")
+    mtp_module = tiny.build_mtp_module(model, tmp_path / "head")
+    server = launch.serve(
+        model, words=["-q", "int8"], speculative_config=mtp_config(1, model=str(mtp_module))
+    )
+    tensors = load_file(model / "model.safetensors") | load_file(mtp_module / "model.safetensors")
     expected = sum(
         t.size + 4 * len(t) if is_quantized(name, t) else 4 * t.size for name, t in tensors.items()
     )
@@ -144,7 +152,7 @@ def test_other_methods_are_refused_by_name(llama):
 
 
 def test_real_model_perplexity_is_within_a_hundredth(launch):
-    """On the prose of Python's language reference."""
+    """The text is the prose of Python's language reference."""
     names = ("assignment", "attribute-access", "comparisons", "debugger", "execmodel", "import")
     texts = [" ".join(topics[name].split())[:3000] for name in names]
 

@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file, save_file
 
 from support import tiny
-from support.accuracy import REAL, TINY_TOLERANCE, change_tensors, real_scores
+from support.accuracy import REAL, TINY_TOLERANCE, change_tensors, score_real_model
 from support.harness import refusal
 from support.published import real_model
 
@@ -19,6 +19,7 @@ VARIANTS = sorted(path.stem for path in (tiny.DATA / "tiny").iterdir())
 
 
 def tiny_error(launch, name, folder, **options):
+    """Serves `folder`, and returns its largest logprob error against the record of `name`."""
     expected = tiny.record(name)["logprobs"]
     server = launch.serve(folder, kv_cache_dtype="float32", **options)
     actual = [position.chosen.logprob for position in server.score(tiny.prompt(len(expected) + 1))]
@@ -58,7 +59,7 @@ def test_dtype_rounds_the_matrices(launch, tmp_path, dtype, name):
 
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_real_model_matches_transformers(launch, ranks):
-    agreement, error, positions = real_scores(
+    agreement, error, positions = score_real_model(
         launch.serve(real_model(), tensor_parallel_size=ranks), REAL
     )
     print(f"{positions} positions: top token {agreement:.2%}, mean error {error:.4f}")
@@ -81,7 +82,7 @@ def introduce_fault(folder, fault):
         values = np.frombuffer(data, bits, np.prod(entry["shape"]), offset).reshape(entry["shape"])
         dim = config["hidden_size"] // heads
         if fault == "rope_pairing" and ("q_proj" in name or "k_proj" in name):
-            # Dimension 2i turns with 2i + 1.
+            # RoPE rotates dimension 2i together with 2i + 1.
             order = np.arange(len(values)).reshape(-1, dim // 2, 2).transpose(0, 2, 1).ravel()
             values[:] = values[order]
         elif fault == "kv_head_map":
@@ -106,11 +107,11 @@ def test_the_real_models_checks_catch_a_fault(launch, tmp_path, chat_server, fau
     for file in ["config.json", "tokenizer.json", "model.safetensors"]:
         shutil.copyfile(hf_hub_download(real_model(), file), tmp_path / file)
     introduce_fault(tmp_path, fault)
-    agreement, error, _ = real_scores(launch.serve(tmp_path), ["code"])
+    agreement, error, _ = score_real_model(launch.serve(tmp_path), ["code"])
     (tmp_path / "model.safetensors").unlink()
     assert agreement < 0.98
     assert error > 0.02
-    assert real_scores(chat_server, ["code"])[1] < 0.02
+    assert score_real_model(chat_server, ["code"])[1] < 0.02
 
 
 def test_stored_rope_frequencies_are_skipped(launch, tmp_path):

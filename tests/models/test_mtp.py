@@ -1,4 +1,4 @@
-"""Drafting with an MTP head, against transformers' MtpModel and against plain decoding."""
+"""Drafting with an MTP module, against transformers' MtpModel and against plain decoding."""
 
 import json
 import os
@@ -9,11 +9,12 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from support import tiny
-from support.harness import PATIENCE, mtp, outcome, refusal
+from support.harness import PATIENCE, mtp_config, outcome, refusal
 
 EXPECTED = json.loads((tiny.DATA / "mtp.json").read_text())
 PROMPT = tiny.prompt(tiny.DRAFTED_PROMPT)
-HELD = {
+# These fields hold the output to a few tokens, so that drafts are often accepted.
+BIASED = {
     "max_tokens": tiny.DRAFTED_OUTPUT,
     "logit_bias": dict.fromkeys(tiny.FEW_TOKENS, 50),
     "logprobs": 2,
@@ -25,10 +26,10 @@ def glm(tmp_path_factory):
     return tiny.build("glm4_moe", tmp_path_factory.mktemp("glm"))
 
 
-def drafting(server, prompt=PROMPT, **fields):
-    """The response, and its drafted and accepted tokens."""
+def generate_and_count(server, prompt=PROMPT, **fields):
+    """Returns a request's response, and its numbers of drafted and accepted tokens."""
     before = server.status()
-    response = server.generate(prompt, **HELD | fields)
+    response = server.generate(prompt, **BIASED | fields)
     after = server.status()
     return response, (
         after.drafted_tokens - before.drafted_tokens,
@@ -52,17 +53,19 @@ def test_the_first_drafts_logits_match_transformers(glm, device, tolerance):
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 4])
-def test_drafts_fare_as_in_transformers_cold_and_after_any_hit(launch, glm, tmp_path, ranks):
+def test_drafts_are_accepted_as_in_transformers_cold_and_after_any_hit(
+    launch, glm, tmp_path, ranks
+):
     options = {
         "tensor_parallel_size": ranks,
         "kv_cache_dtype": "float32",
-        "speculative_config": mtp(3),
+        "speculative_config": mtp_config(3),
         "cache_store": tmp_path,
         "max_num_batched_tokens": 100,
     }
 
     def check(server, cached):
-        response, counts = drafting(server)
+        response, counts = generate_and_count(server)
         assert response.usage.cached_tokens == cached
         assert list(response.choices[0].token_ids) == EXPECTED["output"]
         assert counts == (EXPECTED["drafted"], EXPECTED["accepted"])
@@ -75,17 +78,17 @@ def test_drafts_fare_as_in_transformers_cold_and_after_any_hit(launch, glm, tmp_
     check(launch.serve(glm, **options), 256)
 
 
-def test_the_heads_shards_do_not_depend_on_hits_chunks_or_drafts(launch, glm, tmp_path):
-    """A row after a hit, or after a rejection, gets the model's true state."""
-    plain = launch.serve(glm, speculative_config=mtp(1), cache_store=tmp_path / "a")
+def test_the_draft_shards_do_not_depend_on_hits_chunks_or_drafts(launch, glm, tmp_path):
+    """The MTP module gets the model's true hidden state after a hit, and after a rejected draft."""
+    plain = launch.serve(glm, speculative_config=mtp_config(1), cache_store=tmp_path / "a")
     plain.generate(PROMPT + EXPECTED["output"], max_tokens=1)
-    pieced = launch.serve(
-        glm, speculative_config=mtp(4), cache_store=tmp_path / "b", max_num_batched_tokens=23
+    chunked = launch.serve(
+        glm, speculative_config=mtp_config(4), cache_store=tmp_path / "b", max_num_batched_tokens=23
     )
     for length in (32, 70, 128):
-        pieced.generate(PROMPT[:length], max_tokens=9, n=2)
-    assert list(drafting(pieced)[0].choices[0].token_ids) == EXPECTED["output"]
-    assert plain.stop() == pieced.stop() == 0
+        chunked.generate(PROMPT[:length], max_tokens=9, n=2)
+    assert list(generate_and_count(chunked)[0].choices[0].token_ids) == EXPECTED["output"]
+    assert plain.stop() == chunked.stop() == 0
     shards = [
         {p.parent.name: p.read_bytes() for p in (tmp_path / d).rglob("draft-*")} for d in "ab"
     ]
@@ -107,7 +110,7 @@ def test_same_tokens_in_a_batch_at_any_length(launch, glm, drafts):
         },
     ]
     requests = [
-        (tiny.prompt(length), HELD | style | {"max_tokens": 60})
+        (tiny.prompt(length), BIASED | style | {"max_tokens": 60})
         for length in (1, 15, 32, 150)
         for style in styles
     ]
@@ -115,7 +118,10 @@ def test_same_tokens_in_a_batch_at_any_length(launch, glm, drafts):
     expected = [outcome(plain.generate(prompt, **fields)) for prompt, fields in requests]
     pool = 16 * 2 * plain.status().groups[0].ranks[0].page_bytes
     server = launch.serve(
-        glm, tensor_parallel_size=2, speculative_config=mtp(drafts), kv_cache_memory_bytes=pool
+        glm,
+        tensor_parallel_size=2,
+        speculative_config=mtp_config(drafts),
+        kv_cache_memory_bytes=pool,
     )
     calls = [server.start(prompt, **fields) for prompt, fields in requests]
     assert [outcome(call.result()) for call in calls] == expected
@@ -124,11 +130,11 @@ def test_same_tokens_in_a_batch_at_any_length(launch, glm, drafts):
 
 
 def test_drafts_stop_at_the_end_of_the_context(launch, glm):
-    fields = {key: HELD[key] for key in ("logit_bias", "logprobs")}
+    fields = {key: BIASED[key] for key in ("logit_bias", "logprobs")}
     for limit in (47, 48, 49):
         servers = [
             launch.serve(glm, max_model_len=limit, **more)
-            for more in ({}, {"speculative_config": mtp(5)})
+            for more in ({}, {"speculative_config": mtp_config(5)})
         ]
         plain, drafted = (server.generate(PROMPT[:30], **fields) for server in servers)
         assert plain.usage.completion_tokens == limit - 30
@@ -136,35 +142,36 @@ def test_drafts_stop_at_the_end_of_the_context(launch, glm):
 
 
 def test_a_stop_among_accepted_drafts_cuts_the_output_and_the_cache(launch, glm):
-    # The biases decide every token, for the head too. The stop is the third of a block of five.
+    # The biases decide every token, and every draft too. The stop token is the third of five tokens
+    # that one step accepts.
     fields = {
         "logit_bias": {5: 60, 44: 100},
         "stop_token_ids": [44],
         "min_tokens": 3,
         "max_tokens": 6,
     }
-    server = launch.serve(glm, speculative_config=mtp(6))
+    server = launch.serve(glm, speculative_config=mtp_config(6))
     response = server.generate(PROMPT[:11], **fields)
     assert list(response.choices[0].token_ids) == [5, 5, 5, 44]
     assert response.usage.completion_tokens == 4
     assert outcome(response) == outcome(launch.serve(glm).generate(PROMPT[:11], **fields))
     assert server.status().accepted_tokens >= 3
     server.wait_until_idle()
-    # The block's later tokens would have filled the first page.
+    # That step's later tokens would have filled the first page.
     assert server.status().groups[0].pool.cached_pages == 0
 
 
 @pytest.mark.parametrize("name", ["llama", "mistral_window", "qwen2_window_layers", "gemma4"])
-def test_a_head_from_its_own_folder_drafts_for_any_dense_family(launch, tmp_path, name):
+def test_an_mtp_module_from_its_own_folder_drafts_for_any_dense_family(launch, tmp_path, name):
     model = tiny.build(name, tmp_path / "model")
-    expected = outcome(launch.serve(model, tensor_parallel_size=3).generate(PROMPT, **HELD))
+    expected = outcome(launch.serve(model, tensor_parallel_size=3).generate(PROMPT, **BIASED))
     counts = []
     for tokens in (None, [0, *tiny.FEW_TOKENS, 130], [1, 2, 3]):
-        head = tiny.build_head(model, tmp_path / f"head-{len(counts)}", tokens)
+        mtp_module = tiny.build_mtp_module(model, tmp_path / f"head-{len(counts)}", tokens)
         server = launch.serve(
-            model, tensor_parallel_size=3, speculative_config=mtp(2, model=str(head))
+            model, tensor_parallel_size=3, speculative_config=mtp_config(2, model=str(mtp_module))
         )
-        (cold, count), (warm, again) = drafting(server), drafting(server)
+        (cold, count), (warm, again) = generate_and_count(server), generate_and_count(server)
         assert outcome(cold) == outcome(warm) == expected
         assert (warm.usage.cached_tokens, again) == (256, count)
         counts.append(count)
@@ -172,17 +179,17 @@ def test_a_head_from_its_own_folder_drafts_for_any_dense_family(launch, tmp_path
     assert counts[0][1] > 0 == counts[2][1]
 
 
-def test_missing_draft_shards_cost_no_hit_and_another_heads_are_not_used(launch, llama, tmp_path):
+def test_missing_draft_shards_cost_no_hit_and_another_modules_are_not_used(launch, llama, tmp_path):
     store = tmp_path / "store"
     expected = None
     for seed in (None, "a", "b"):
-        head = seed and {
-            "speculative_config": mtp(
-                2, model=str(tiny.build_head(llama, tmp_path / seed, seed=seed))
+        mtp_module = seed and {
+            "speculative_config": mtp_config(
+                2, model=str(tiny.build_mtp_module(llama, tmp_path / seed, seed=seed))
             )
         }
-        server = launch.serve(llama, cache_store=store, **head or {})
-        response = server.generate(PROMPT, **HELD)
+        server = launch.serve(llama, cache_store=store, **mtp_module or {})
+        response = server.generate(PROMPT, **BIASED)
         server.generate(PROMPT, cache_salt=f"own {seed}", max_tokens=1)
         assert response.usage.cached_tokens == (256 if seed else 0)
         assert outcome(response) == (expected := expected or outcome(response))
@@ -199,7 +206,7 @@ def test_a_block_that_starts_with_blank_draft_pages_is_not_saved(launch, glm, tm
     plain = launch.serve(glm, cache_store=tmp_path)
     plain.generate(PROMPT, max_tokens=1)
     assert plain.stop() == 0
-    server = launch.serve(glm, cache_store=tmp_path, speculative_config=mtp(1))
+    server = launch.serve(glm, cache_store=tmp_path, speculative_config=mtp_config(1))
     assert server.generate(PROMPT, max_tokens=1).usage.cached_tokens == 256
     assert (
         server.generate(PROMPT[:150] + tiny.prompt(240, 1), max_tokens=1).usage.cached_tokens == 144
@@ -208,17 +215,18 @@ def test_a_block_that_starts_with_blank_draft_pages_is_not_saved(launch, glm, tm
     assert [len(list(tmp_path.rglob(f"{kind}-*"))) for kind in ("full", "draft")] == [4, 1]
 
 
-def test_a_useless_head_is_left_nearly_idle(launch, tmp_path, llama):
-    head = tiny.build_head(llama, tmp_path / "head", [1, 2, 3])
+def test_a_useless_mtp_module_is_left_nearly_idle(launch, tmp_path, llama):
+    mtp_module = tiny.build_mtp_module(llama, tmp_path / "head", [1, 2, 3])
     server = launch.serve(
-        llama, speculative_config=json.dumps({"method": "mtp", "model": str(head)})
+        llama, speculative_config=json.dumps({"method": "mtp", "model": str(mtp_module)})
     )
-    drafted, accepted = drafting(server, PROMPT[:5])[1]
+    drafted, accepted = generate_and_count(server, PROMPT[:5])[1]
     assert accepted == 0
     assert drafted < 20
 
 
-def without(folder, suffix):
+def remove_tensor(folder, suffix):
+    """Removes the tensors whose names end in `suffix` from a checkpoint."""
     tensors = load_file(folder / "model.safetensors")
     save_file(
         {k: v for k, v in tensors.items() if not k.endswith(suffix)}, folder / "model.safetensors"
@@ -229,29 +237,34 @@ def without(folder, suffix):
     ("damage", "says"),
     [
         (
-            lambda head: without(head, "eh_proj.weight"),
+            lambda mtp_module: remove_tensor(mtp_module, "eh_proj.weight"),
             "the MTP head: the checkpoint has no tensor model.layers.2.eh_proj",
         ),
         (
-            lambda head: tiny.edit_json(head / "config.json", hidden_size=144),
+            lambda mtp_module: tiny.edit_json(mtp_module / "config.json", hidden_size=144),
             "made for a model whose `hidden_size` is 144, not 72",
         ),
         (
-            lambda head: tiny.edit_json(head / "config.json", draft_token_ids=[131]),
+            lambda mtp_module: tiny.edit_json(mtp_module / "config.json", draft_token_ids=[131]),
             "`draft_token_ids` must be a list of ids from 0 to 130",
         ),
         (
-            lambda head: tiny.edit_json(head / "config.json", draft_token_ids=[2**64 - 1]),
+            lambda mtp_module: tiny.edit_json(
+                mtp_module / "config.json", draft_token_ids=[2**64 - 1]
+            ),
             "`draft_token_ids` must be",
         ),
-        (lambda head: (head / "config.json").unlink(), "has no config.json"),
-        (lambda head: (head / "model.safetensors").unlink(), "has neither model.safetensors"),
+        (lambda mtp_module: (mtp_module / "config.json").unlink(), "has no config.json"),
+        (
+            lambda mtp_module: (mtp_module / "model.safetensors").unlink(),
+            "has neither model.safetensors",
+        ),
     ],
 )
-def test_a_head_that_does_not_fit_is_refused(llama, tmp_path, damage, says):
-    head = tiny.build_head(llama, tmp_path / "head")
-    damage(head)
-    assert says in refusal(llama, speculative_config=mtp(1, model=str(head)))
+def test_an_mtp_module_that_does_not_fit_is_refused(llama, tmp_path, damage, says):
+    mtp_module = tiny.build_mtp_module(llama, tmp_path / "head")
+    damage(mtp_module)
+    assert says in refusal(llama, speculative_config=mtp_config(1, model=str(mtp_module)))
 
 
 @pytest.mark.parametrize(
@@ -264,4 +277,4 @@ def test_a_head_that_does_not_fit_is_refused(llama, tmp_path, damage, says):
     ],
 )
 def test_bad_settings_are_refused(llama, more, says):
-    assert says in refusal(llama, speculative_config=mtp(1, **more))
+    assert says in refusal(llama, speculative_config=mtp_config(1, **more))

@@ -6,6 +6,7 @@ from support import texts, tiny
 from support.harness import Launcher, outcome
 
 NGRAM = '{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_min":1,"adaptive":false}'
+# The requests of a workload take these sampling settings in turn.
 STYLES = [
     {},
     {"temperature": 1.0, "seed": 1},
@@ -21,6 +22,8 @@ STYLES = [
 
 
 class Workload:
+    """Requests to one model, with the outcome that each has when it runs alone and cold."""
+
     def __init__(self, model, ranks, prompts, max_tokens):
         self.model, self.ranks, self.prompts = model, ranks, prompts
         common = {"max_tokens": max_tokens, "ignore_eos": True, "logprobs": 3}
@@ -41,7 +44,7 @@ class Workload:
         return launch.serve(self.model, tensor_parallel_size=self.ranks, **options)
 
     def check(self, server):
-        """Sends every request at once. Returns their cached tokens."""
+        """Sends every request at once, and checks their outcomes. Returns their cached tokens."""
         calls = [server.start(p, **f) for p, f in zip(self.prompts, self.fields, strict=True)]
         responses = [call.result() for call in calls]
         assert [outcome(response) for response in responses] == self.expected

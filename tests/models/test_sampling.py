@@ -1,3 +1,5 @@
+"""Sampling: its distributions against transformers', penalties, seeds and forbidden tokens."""
+
 import collections
 import json
 
@@ -14,10 +16,12 @@ CASES = json.loads((tiny.DATA / "sampling.json").read_text())
 
 
 def p_value(counts, probabilities):
+    """Returns the chi-squared p-value of the token counts under these probabilities."""
     expected = np.array(probabilities) / sum(probabilities) * counts.sum()
     if counts[expected == 0].any():
         return 0.0
-    # The test needs five or more in a cell, so rare tokens share one.
+    # The chi-squared test needs an expected count of five or more in a cell, so rare tokens share
+    # one.
     rare = expected < 5
     observed, expected = (np.append(x[~rare], x[rare].sum()) for x in (counts, expected))
     return chisquare(observed[expected > 0], expected[expected > 0]).pvalue

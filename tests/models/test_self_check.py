@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from support import tiny
-from support.emulated import EMULATED, FIELDS, SMALL, alone, likeliest_gap, together
+from support.emulated import EMULATED, FIELDS, SMALL, greedy_logprob_gap, run_alone, run_together
 from support.harness import Launcher, outcome, refusal, run
 
 FEATURES = [
@@ -23,20 +23,24 @@ TWO_RANKS = {"device": "cuda", "tensor_parallel_size": 2} | SMALL
 
 
 def planted(defect):
+    """Returns the environment that plants a defect in the emulated GPUs."""
     return EMULATED | {"SHARDWELL_EMULATOR_DEFECT": defect}
 
 
 def disabled(server):
+    """Returns the cause for each GPU feature that is off, from the status."""
     return {entry.name: entry.cause for entry in server.status().groups[0].disabled_gpu_features}
 
 
 def disabled_in_metrics(server):
+    """Returns the cause for each GPU feature that is off, from the metrics."""
     names = server.metrics()
     return {key[2]: key[3] for key in names if key[0] == "shardwell_gpu_feature_disabled"}
 
 
 @pytest.fixture(scope="module")
 def reference(llama):
+    """A server of the same model on the reference backend."""
     with Launcher() as launcher:
         yield launcher.serve(llama, device="reference")
 
@@ -66,10 +70,11 @@ def test_a_faulty_fast_path_is_switched_off_on_all_ranks(
     assert disabled(server) == disabled_in_metrics(server) == {feature: "self_check"}
     assert len(re.findall(f"warning.* {feature} failed its self-check", server.log)) == 1
     assert f"GPU feature {feature} is off" in run("status", "--server", server.address).stdout
-    # 8-bit weights are another model, a little.
-    assert likeliest_gap(server, reference) < (0.2 if "quantization" in options else 0.02)
+    # 8-bit weights make a slightly different model from the reference's.
+    assert greedy_logprob_gap(server, reference) < (0.2 if "quantization" in options else 0.02)
 
-    # The sound rank has given it up too: the bits are those of a group that was told to.
+    # The rank without the defect has switched the feature off too: the bits are those of a group
+    # that was told to by a flag.
     told = launch.serve(llama, env=EMULATED, disable_gpu_features=feature, **TWO_RANKS | options)
     assert disabled(told) == {feature: "flag"}
     ask = {"prompt": tiny.prompt(9, 3), **FIELDS}
@@ -87,7 +92,7 @@ def test_a_fast_path_that_hangs_is_switched_off(launch, llama, reference, defect
     (entry,) = server.status().groups[0].disabled_gpu_features
     assert entry.name == feature
     assert re.match(r"rank \d, .*: it hung for", entry.reason)
-    assert likeliest_gap(server, reference) < 0.02
+    assert greedy_logprob_gap(server, reference) < 0.02
 
 
 def test_a_feature_stays_off_for_a_rank_that_replaces_the_faulty_one(launch, llama, reference):
@@ -99,7 +104,7 @@ def test_a_feature_stays_off_for_a_rank_that_replaces_the_faulty_one(launch, lla
     faulty.stop(signal.SIGKILL)
     logs = faulty.log
     workers.append(launch.worker(server, env=EMULATED, device="cuda:2"))
-    assert likeliest_gap(server, reference) < 0.02
+    assert greedy_logprob_gap(server, reference) < 0.02
     assert disabled(server) == {"graphs": "self_check"}
     logs += "".join(worker.log for worker in workers)
     assert re.findall(r"captured (\d+) graphs", logs) == ["0", "0"]
@@ -129,7 +134,7 @@ def test_every_feature_can_be_switched_off_by_hand_and_the_tokens_stay_right(
     server = launch.serve(llama, env=EMULATED, disable_gpu_features="all", **TWO_RANKS)
     assert disabled(server) == disabled_in_metrics(server) == dict.fromkeys(FEATURES, "flag")
     assert "warning" not in server.log
-    assert likeliest_gap(server, reference) < 0.02
+    assert greedy_logprob_gap(server, reference) < 0.02
 
 
 def test_the_list_is_read_as_people_type_it_and_a_cpu_ignores_it(launch, llama):
@@ -145,7 +150,7 @@ def test_only_cublaslt_changes_the_bits_when_deterministic(launch, llama):
     options = {"env": EMULATED, "deterministic": True} | TWO_RANKS
     fast = launch.serve(llama, **options)
     plain = launch.serve(llama, disable_gpu_features=",".join(FEATURES[1:]), **options)
-    assert together(plain) == alone(fast)
+    assert run_together(plain) == run_alone(fast)
     assert plain.status().groups[0].numerics_id == fast.status().groups[0].numerics_id
 
 
@@ -154,7 +159,7 @@ def test_deterministic_falls_back_on_the_tiled_product_when_cublaslt_fails_its_b
 ):
     options = {"deterministic": True, "cache_store": tmp_path} | TWO_RANKS
     sound = launch.serve(llama, env=EMULATED, **options)
-    alone(sound)
+    run_alone(sound)
     sound_id = sound.status().groups[0].numerics_id
     assert sound.stop() == 0
 
@@ -162,15 +167,15 @@ def test_deterministic_falls_back_on_the_tiled_product_when_cublaslt_fails_its_b
     group = server.status().groups[0]
     (entry,) = group.disabled_gpu_features
     assert (entry.name, "no algorithm passes the bit test" in entry.reason) == ("cublaslt", True)
-    expected = alone(server)
+    expected = run_alone(server)
     # The other server's blocks have other bits.
     assert (group.numerics_id != sound_id, server.status().store_hit_tokens) == (True, 0)
-    assert together(server, cache_salt="cold") == expected
-    assert likeliest_gap(server, reference) < 0.02
+    assert run_together(server, cache_salt="cold") == expected
+    assert greedy_logprob_gap(server, reference) < 0.02
     assert server.stop() == 0
 
     # Both ranks filed their blocks under the new id, though only one found the fault.
     options |= {"disable_gpu_features": "cublaslt", "max_num_batched_tokens": 37}
     told = launch.serve(llama, env=EMULATED, **options)
-    assert together(told) == expected
+    assert run_together(told) == expected
     assert told.status().store_hit_tokens == 128

@@ -7,12 +7,18 @@ from safetensors.numpy import load_file, save_file
 
 from support import tiny
 
+# The largest logprob error that a tiny checkpoint may have in float32.
 TINY_TOLERANCE = 1e-4
+# What transformers gives for SmolLM2, by the name of the text.
 REAL = json.loads((tiny.DATA / "smollm2.json").read_text())
 
 
-def real_scores(server, names):
-    """The share of positions with transformers' top token, and the mean logprob error."""
+def score_real_model(server, names):
+    """Scores the named texts on a server of SmolLM2.
+
+    Returns the share of positions that have transformers' top token, the mean logprob error, and
+    the number of positions.
+    """
     agree, errors = [], []
     for name in names:
         scores = server.score(REAL[name]["ids"], top=1)
@@ -24,6 +30,7 @@ def real_scores(server, names):
 
 
 def change_tensors(folder, change):
+    """Rewrites a checkpoint, after `change` has edited the dictionary of its tensors."""
     tensors = load_file(folder / "model.safetensors")
     change(tensors)
     save_file(tensors, folder / "model.safetensors")

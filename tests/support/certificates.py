@@ -4,7 +4,7 @@ import subprocess
 
 
 def certificate(folder, name):
-    """Its own authority, for 127.0.0.1."""
+    """Makes a self-signed certificate for 127.0.0.1. Returns its path and its key's."""
     key, cert = folder / f"{name}.key", folder / f"{name}.pem"
     words = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
     words += ["-noenc", "-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]

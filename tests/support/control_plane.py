@@ -13,16 +13,18 @@ from support import manual
 from support.harness import PATIENCE, ROOT, toolchain_prefix, wait_for
 
 PAGE = "docs/kubernetes.md"
+# The names of the chart's example deployments.
 VARIANTS = sorted(path.stem for path in (ROOT / "deploy/values").iterdir())
 
 
 def programs():
+    """Returns the folder that has Helm, kubectl, the control plane's programs and Prometheus."""
     return toolchain_prefix("deploy") / "bin"
 
 
 @contextlib.contextmanager
 def daemon(folder, name, **options):
-    """Yields a function that fails, with its log, if it has ended."""
+    """Runs one of programs(). Yields a function that fails, with its log, if it has ended."""
     words = [f"--{flag.replace('_', '-')}={value}" for flag, value in options.items()]
     log = folder / f"{name}.log"
 
@@ -58,23 +60,31 @@ class Client:
         }
 
     def attempt(self, script, stdin=""):
+        """Runs a bash script, and returns the CompletedProcess."""
         command = ["bash", "-euo", "pipefail", "-c", script]
         options = {"cwd": self.folder, "env": self.env, "timeout": PATIENCE, "text": True}
         return subprocess.run(command, input=stdin, capture_output=True, check=False, **options)
 
     def run(self, script, stdin=""):
-        """A warning is an error too: that is how a Deployment breaks the pod security profile."""
+        """Runs a script that must succeed, and returns its output.
+
+        A warning fails it too, since a Deployment that breaks the pod security profile gets only
+        that.
+        """
         result = self.attempt(script, stdin)
         assert result.returncode == 0 and "warning" not in result.stderr.lower(), result.stderr
         return result.stdout
 
-    def follow(self, containing):
+    def run_manual_block(self, containing):
+        """Runs the block of commands in docs/kubernetes.md that contains these words."""
         return self.run(manual.block(PAGE, containing))
 
     def get(self, what):
+        """Returns what `kubectl get` finds, as JSON."""
         return json.loads(self.run(f"kubectl get {what} -o json"))
 
     def enter_new_namespace(self):
+        """Creates a namespace like deploy/namespace.yaml, switches to it, and returns its name."""
         namespace = yaml.safe_load((ROOT / "deploy/namespace.yaml").read_text())
         name = namespace["metadata"]["name"] = "test-" + secrets.token_hex(4)
         self.run("kubectl create -f -", json.dumps(namespace))
@@ -82,12 +92,13 @@ class Client:
         return name
 
     def install(self, variant, **values):
-        """By the manual's command, with `values` laid over the variant's."""
+        """Installs the chart by the manual's command, with `values` laid over the variant's."""
         command = manual.block(PAGE, "helm install").replace("cpu-trial", variant).rstrip()
         return self.run(command + " --values -", json.dumps(values))
 
 
 def start_api_server(stack, folder, token, port):
+    """Starts etcd and kube-apiserver on `stack`. Returns the latter's check from `daemon`."""
     etcd, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
     urls = {"listen_client_urls": etcd, "advertise_client_urls": etcd, "listen_peer_urls": peers}
     stack.enter_context(daemon(folder, "etcd", data_dir="etcd", **urls))

@@ -1,4 +1,4 @@
-"""The chart, installed with a tiny model, and a client for it."""
+"""Installs the chart with a tiny model, and talks to what it deploys."""
 
 import grpc
 import shardwell_pb2 as pb
@@ -11,13 +11,13 @@ from support.harness import PATIENCE, ROOT, request, wait_for
 
 # The emulator would take minutes over a GPU's largest step.
 SMALL = ["--max-num-batched-tokens=64", "--max-num-seqs=4", "--kv-cache-memory-bytes=64MB"]
-# Sixteen ranks share two cores.
+# Sixteen ranks may share one core.
 SMALL += ["--heartbeat-timeout=1m", f"--cache-restore-wait-ms={PATIENCE * 1000}"]
 
 
 def build_model(folder):
-    """One layer, with heads for 16 ranks, and a chat template."""
-    vocab = tiny.build_over_bytes(folder, template="{{ messages[0].content }}").get_vocab_size()
+    """Writes a model of one layer, with attention heads for 16 ranks and a chat template."""
+    vocab = tiny.build_byte_model(folder, template="{{ messages[0].content }}").get_vocab_size()
     tensors = tiny.llama_weights(vocab, layers=1, hidden=64, mlp=64, queries=128, keys=128)
     save_file(tensors, folder / "model.safetensors")
     sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
@@ -27,15 +27,16 @@ def build_model(folder):
 
 
 def install(node, variant, **values):
+    """Creates a namespace with the manual's secrets, and installs a variant of the chart in it."""
     node.client.enter_new_namespace()
-    node.client.follow("cluster-token")
-    node.client.follow("shardwell-cluster-tls")
+    node.client.run_manual_block("cluster-token")
+    node.client.run_manual_block("shardwell-cluster-tls")
     own = yaml.safe_load((ROOT / f"deploy/values/{variant}.yaml").read_text()).get("args", [])
     node.client.install(variant, args=own + SMALL, **values)
 
 
 class Api:
-    """A client of the Service."""
+    """A gRPC client of the chart's Service."""
 
     def __init__(self, node):
         address = "{}:{}".format(*node.endpoint("shardwell", "grpc"))
@@ -54,7 +55,7 @@ class Api:
         return self._stub.GetStatus(pb.GetStatusRequest(), **self._call)
 
     def wait_for_pods(self, *pods_of_groups, spares=0):
-        """Until every group is ready, on that many pods each."""
+        """Waits until each group is ready on its given number of pods. Returns the status."""
 
         def settled():
             status = self.status()
@@ -67,6 +68,7 @@ class Api:
 
 
 def start(node):
+    """Starts any new pods, waits until all are ready, and returns a client."""
     node.sync()
     node.wait_until_ready()
     return Api(node)

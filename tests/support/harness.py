@@ -1,4 +1,4 @@
-"""Real shardwell processes on loopback, and clients for them."""
+"""The tests' layer over tools/lib/server.py: gRPC and OpenAI clients, and checks for crashes."""
 
 import collections
 import contextlib
@@ -27,7 +27,7 @@ from lib.server import FREE_PORTS, ROOT, flags
 BINARY = os.environ["SHARDWELL_BINARY"]
 # What `chat_server` calls its model.
 CHAT_NAME = "tests/chat"
-# Only a hang takes this long.
+# The seconds that any wait may take. Only a hang takes this long.
 PATIENCE = 240
 
 
@@ -38,12 +38,13 @@ def wait_for(condition):
 
 @functools.cache
 def toolchain_prefix(name):
-    """Of an environment in tools/setup/env/, which is installed if need be."""
+    """Returns the folder of an environment in tools/setup/env/, after installing it if need be."""
     words = ["bash", "-c", 'source tools/setup/toolchain.sh && ensure_env "$0"', name]
     return Path(subprocess.check_output(words, cwd=ROOT, text=True).strip())
 
 
 def is_alive(pid):
+    """Returns whether a process exists, and is not a zombie."""
     try:
         return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0] != "Z"
     except (FileNotFoundError, ProcessLookupError):
@@ -51,6 +52,7 @@ def is_alive(pid):
 
 
 def run(*words, env=None, stdin=""):
+    """Runs the binary to its end, and returns the CompletedProcess. `env` adds variables."""
     return subprocess.run(
         [BINARY, *map(str, words)],
         input=stdin,
@@ -63,7 +65,7 @@ def run(*words, env=None, stdin=""):
 
 
 def refusal(model, env=None, **options):
-    """What `serve` says as it fails to start."""
+    """Runs `serve`, which must fail to start, and returns the last line of its errors."""
     result = run("serve", model, *FREE_PORTS, *flags(**{"cache_store": "none"} | options), env=env)
     assert result.returncode == 1, result.stderr
     return result.stderr.splitlines()[-1]
@@ -119,27 +121,35 @@ class Server(lib.server.Server):
             super().close()
 
     def generate(self, prompt, **fields):
+        """Calls Generate and returns its response. See `request` for the arguments."""
         return self.stub.Generate(request(prompt, **fields), timeout=PATIENCE)
 
     def start(self, prompt, **fields):
+        """Calls Generate without waiting, and returns the call's future."""
         return self.stub.Generate.future(request(prompt, **fields), timeout=PATIENCE)
 
     def stream(self, prompt, **fields):
+        """Calls GenerateStream, and returns the iterator of its messages."""
         return self.stub.GenerateStream(request(prompt, **fields), timeout=PATIENCE)
 
     def score(self, ids, top=0):
+        """Returns the logprobs of a prompt's tokens after the first, each with `top` rivals."""
         return self.generate(ids, max_tokens=0, prompt_logprobs=top).prompt_logprobs
 
     def status(self):
         return self.stub.GetStatus(pb.GetStatusRequest(), timeout=PATIENCE)
 
     def pids(self, group=0):
+        """Returns the process ids of a group's workers, by rank."""
         return [rank.pid for rank in self.status().groups[group].ranks]
 
     def spares(self):
+        """Returns the process ids of the spares that are ready."""
         return [spare.pid for spare in self.status().spares if spare.state == "spare"]
 
     def wait_until_ready(self, groups=1, spares=0):
+        """Waits until exactly this many groups and spares are ready. Returns the status."""
+
         def ready():
             status = self.status()
             states = [part.state for part in (*status.groups, *status.spares)]
@@ -148,6 +158,8 @@ class Server(lib.server.Server):
         return wait_for(ready)
 
     def wait_until_idle(self):
+        """Waits until group 0 has no request, and no page of its pools is held."""
+
         def idle():
             group = self.status().groups[0]
             held = group.pool.held_pages + group.window_pool.held_pages
@@ -156,7 +168,7 @@ class Server(lib.server.Server):
         wait_for(idle)
 
     def metrics(self):
-        """By name and the values of any labels but the model's."""
+        """Returns each sample of /metrics, keyed by its name and its labels but `model_name`."""
         with DIRECT.open(self.url + "/metrics", timeout=PATIENCE) as response:
             families = text_string_to_metric_families(response.read().decode())
         return {
@@ -166,12 +178,13 @@ class Server(lib.server.Server):
         }
 
     def openai(self, api_key="none", **http):
+        """Returns a client from the `openai` package. `http` are options for httpx."""
         client = openai.DefaultHttpxClient(trust_env=False, **http)
         url = self.url + "/v1"
         return openai.OpenAI(base_url=url, api_key=api_key, max_retries=0, http_client=client)
 
     def http(self, path, body=None):
-        """The status, and the JSON of the answer."""
+        """Sends a GET, or a POST if there is a body. Returns the status and the answer's JSON."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         try:
             with DIRECT.open(self.url + path, data, PATIENCE) as response:
@@ -182,30 +195,31 @@ class Server(lib.server.Server):
 
 
 def request(prompt, **fields):
-    """Greedy unless the fields say otherwise."""
+    """Returns a GenerateRequest for a text or token ids. It is greedy unless `fields` say not."""
     key = "prompt" if isinstance(prompt, str) else "prompt_token_ids"
     return pb.GenerateRequest(**{key: prompt, "temperature": 0} | fields)
 
 
 def outcome(response):
-    """All that must be the same, to the bit."""
+    """Returns a response's choices as bytes: all that must be equal between two runs."""
     return [choice.SerializeToString() for choice in response.choices]
 
 
-class Reading:
-    """A stream that has had its first `messages`, and is read to its end on demand."""
+class PartlyReadStream:
+    """A stream whose first `messages` have been read."""
 
     def __init__(self, stream, messages=1):
         self._stream = stream
         self.messages = list(itertools.islice(stream, messages))
 
     def finish(self):
+        """Reads the rest, and returns join_stream of all the messages."""
         self.messages += self._stream
-        return joined(self.messages)
+        return join_stream(self.messages)
 
 
-def joined(messages):
-    """The tokens, text and logprobs of each choice, however they were cut into messages."""
+def join_stream(messages):
+    """Returns each choice's tokens, text and logprobs, however they were cut into messages."""
     choices = collections.defaultdict(lambda: ([], [], []))
     for choice in (choice for message in messages for choice in message.choices):
         tokens, text, logprobs = choices[choice.index]
@@ -216,11 +230,13 @@ def joined(messages):
 
 
 def connect(server):
+    """Returns a socket that is connected to the server's HTTP port."""
     host, port = server.url.removeprefix("http://").split(":")
     return socket.create_connection((host, int(port)), PATIENCE)
 
 
 def post(server, body):
+    """Sends a request to /v1/completions, and returns the socket without reading the answer."""
     connection, data = connect(server), json.dumps(body).encode()
     connection.sendall(
         b"POST /v1/completions HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(data) + data
@@ -229,26 +245,32 @@ def post(server, body):
 
 
 def grpcurl(server, *words, body=None):
+    """Runs grpcurl against the server, and returns what it prints."""
     data = ["-d", json.dumps(body)] if body else []
     command = ["grpcurl", "-plaintext", *data, server.address, *words]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-def mtp(drafts, **more):
-    """--speculative-config, for exactly this many drafts."""
+def mtp_config(drafts, **more):
+    """Returns a --speculative-config for exactly this many MTP drafts in every step."""
     return json.dumps({"method": "mtp", "num_speculative_tokens": drafts, "adaptive": False} | more)
 
 
 class Launcher(contextlib.ExitStack):
+    """Starts processes, and stops and checks them all when it is closed. `options` are flags."""
+
     def serve(self, model, **options):
+        """Starts `serve`, and returns it once it is ready."""
         server = self.coordinator(model, command="serve", **options)
         server.wait_for_log("ready: ")
         return server
 
     def coordinator(self, model, command="coordinator", **options):
+        """Starts `coordinator` or another command, and returns it once it listens."""
         return self.enter_context(Server(model, command, **options))
 
     def worker(self, server, env=None, binary=BINARY, **options):
+        """Starts a worker that attaches to `server`, and does not wait for it."""
         words = flags(**{"coordinator": server.cluster_address, "threads": 1} | options)
         process = Process("worker", *words, env=env, binary=binary)
         return self.enter_context(process)

@@ -12,7 +12,10 @@ COMMIT = "c0" * 20
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
-    """As the real hub does, it redirects weights to a CDN: here, itself under another name."""
+    """Answers as the real hub does, which redirects weights to a CDN.
+
+    Here the CDN is a second server, which is reached under another host name.
+    """
 
     def do_HEAD(self):
         hub = self.server.hub
@@ -45,6 +48,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
     do_GET = do_HEAD
 
     def send_weights(self, hub, data):
+        """Sends a file of weights from the CDN, with whatever faults `hub` is set to have."""
         if hub.gate:
             hub.gate.wait()
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.honours_ranges else 0
@@ -54,6 +58,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.answer(206 if start else 200, headers, data[start:], cut)
 
     def answer(self, status, headers, body=b"", cut=None):
+        """Sends an answer. With `cut`, only that many bytes of the body follow its headers."""
         self.send_response(status)
         for name, value in (headers | {"Content-Length": len(body)}).items():
             self.send_header(name, str(value))
@@ -66,12 +71,18 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 class Hub:
-    token = None
+    """Serves the files in `folder` under any model's name. Tests set its attributes for faults.
+
+    `env` points a server at it, and `requests` has (method, file, whether to the CDN, headers) for
+    each request.
+    """
+
+    token = None  # If this is set, requests to the hub must bear it.
     honours_ranges = True
-    corrupts = False
-    is_a_proxy = False
-    breaks_at = None
-    gate = None  # An event that weights wait for.
+    corrupts = False  # Whether a bit of the weights is flipped.
+    is_a_proxy = False  # Whether a 404 lacks the hub's own headers.
+    breaks_at = None  # The offset at which downloads of weights break off.
+    gate = None  # If this is an event, downloads of weights wait for it.
 
     def __init__(self, root):
         self.folder = tiny.build("llama", root / "published")
@@ -98,4 +109,5 @@ class Hub:
             server.server_close()
 
     def downloads(self):
+        """Returns the headers of each request to the CDN."""
         return [headers for _, _, on_cdn, headers in self.requests if on_cdn]

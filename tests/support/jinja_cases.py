@@ -1,4 +1,4 @@
-"""Pieces of templates: each construct by hand, and random ones."""
+"""Pieces of chat templates to compare with Jinja: each construct by hand, and random ones."""
 
 import random
 
@@ -86,7 +86,7 @@ BY_HAND = ["{{ " + line + " }}" for line in EXPRESSIONS.strip().splitlines()] + 
 
 
 def spaced(rng):
-    """Tags of every kind amid white space of every kind."""
+    """Returns random tags, with every kind of white-space control, amid random white space."""
 
     def space():
         return "".join(rng.choices([" ", "\n", "\t", "x", "\u00a0", "\r\n"], k=rng.randint(0, 4)))
@@ -100,7 +100,7 @@ def spaced(rng):
 
 
 def expression(rng, depth):
-    """Many fail in Jinja, and must fail here too."""
+    """Returns a random expression. Many are errors in Jinja, and must be in shardwell too."""
     if depth == 0:
         return rng.choice(
             ["xs", "ws", "s", "nothing", "missing", "d.z", "d.a[0]", "d.a[2]", "xs[0]"]
@@ -113,6 +113,7 @@ def expression(rng, depth):
 
 
 def at_random(count):
+    """Returns `count` random expressions and `count` cases of white space, the same every time."""
     rng = random.Random(0)
     expressions = ["{{ " + expression(rng, 4) + " }}" for _ in range(count)]
     return expressions + [spaced(rng) for _ in range(count)]

@@ -26,15 +26,18 @@ HOST_FOLDERS = ["/usr", "/lib", "/lib64", "/sys", "/etc/ld.so.cache"]
 
 
 def selects(labels, item):
+    """Returns whether a Kubernetes object has all of these labels."""
     return labels.items() <= item["metadata"]["labels"].items()
 
 
 def expand(word, env):
-    """As the kubelet does."""
+    """Replaces $(NAME) by the variable's value and $$ by $, as the kubelet does."""
     return re.sub(r"\$\$|\$\((\w+)\)", lambda m: env.get(m[1], m[0]) if m[1] else "$", word)
 
 
 class Pod:
+    """A pod of one container, run in a sandbox. `item` is its Kubernetes object."""
+
     def __init__(self, node, item, ip):
         self.item, self.ip, self.name = item, ip, item["metadata"]["name"]
         self.spec = item["spec"]
@@ -73,6 +76,7 @@ class Pod:
         return env
 
     def _sandbox(self):
+        """Returns bubblewrap's arguments for the pod's user, mounts and namespaces."""
         security = self.spec["securityContext"]
         words = ["--unshare-user", "--unshare-pid", "--unshare-uts", "--unshare-ipc", "--as-pid-1"]
         words += ["--die-with-parent", "--hostname", self.name, "--proc", "/proc", "--dev", "/dev"]
@@ -88,6 +92,7 @@ class Pod:
         return words
 
     def volume(self, name):
+        """Returns the folder on this machine that holds one of the pod's volumes."""
         (volume,) = (volume for volume in self.spec["volumes"] if volume["name"] == name)
         if claim := volume.get("persistentVolumeClaim"):
             return self._node.claim(claim["claimName"])
@@ -106,6 +111,7 @@ class Pod:
         return next(p["containerPort"] for p in self.container["ports"] if p["name"] == name)
 
     def passes(self, probe):
+        """Returns whether the "startup", "readiness" or "liveness" probe passes."""
         assert self.process.poll() is None, self.log
         get = self.container[probe + "Probe"]["httpGet"]
         place = {"host": self.ip, "port": self.port(get["port"]), "timeout": PATIENCE}
@@ -119,7 +125,7 @@ class Pod:
         return False
 
     def kill_inside(self, pid):
-        """Kills the child of its first process that has this id in the pod."""
+        """Kills the child of the pod's first process that has this pid inside the pod."""
         for status in Path("/proc").glob("[0-9]*/status"):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                 if re.search(
@@ -137,7 +143,10 @@ class Pod:
 
 
 class Node(contextlib.ExitStack):
-    """`env` is what every container finds, beneath its own variables."""
+    """Runs the pods of the client's namespace, and kills them when it is closed.
+
+    Every container gets `env`, unless its own variables override it.
+    """
 
     def __init__(self, client, folder, env):
         super().__init__()
@@ -162,6 +171,7 @@ class Node(contextlib.ExitStack):
         self._items = []
 
     def of_kind(self, kind):
+        """Returns the namespace's objects of one kind, as of the last sync."""
         return [item for item in self._items if item["kind"] == kind]
 
     def _named(self, kind, name):
@@ -169,11 +179,13 @@ class Node(contextlib.ExitStack):
         return item
 
     def secret(self, name):
+        """Returns a Secret's decoded values."""
         return {
             k: base64.b64decode(v).decode() for k, v in self._named("Secret", name)["data"].items()
         }
 
     def claim(self, name):
+        """Returns the folder that stands in for a PersistentVolumeClaim."""
         assert self._named("PersistentVolumeClaim", name)["spec"]["accessModes"] == [
             "ReadWriteMany"
         ]
@@ -197,7 +209,7 @@ class Node(contextlib.ExitStack):
         self.pods += new
         hosts = ["127.0.0.1 localhost\n"]
         for service in self.of_kind("Service"):
-            # The others have no endpoint until their pod is ready.
+            # Any other Service has no endpoint until its pod is ready.
             if service["spec"].get("publishNotReadyAddresses"):
                 name = service["metadata"]["name"]
                 hosts += [
@@ -217,7 +229,7 @@ class Node(contextlib.ExitStack):
         assert not re.search("Sanitizer|runtime error|Check failed", pod.log)
 
     def endpoint(self, service, port_name):
-        """The address and port behind a Service's port."""
+        """Returns the address and port behind a Service's port."""
         spec = self._named("Service", service)["spec"]
         pod = [pod for pod in self.pods if selects(spec["selector"], pod.item)][-1]
         (port,) = (port for port in spec["ports"] if port["name"] == port_name)
@@ -225,11 +237,12 @@ class Node(contextlib.ExitStack):
         return pod.ip, port["port"]
 
     def running(self, component):
+        """Returns the live pods of the component "coordinator" or "worker"."""
         pods = (pod for pod in self.pods if selects({COMPONENT: component}, pod.item))
         return [pod for pod in pods if pod.process.poll() is None]
 
     def replace(self, pod):
-        """Once it has ended, deletes it and starts its successor."""
+        """Waits for a pod to end and deletes it. Starts its successor, and returns that."""
         pod.wait()
         self.client.run(f"kubectl delete pod {pod.name}")
         (successor,) = self.sync()

@@ -13,15 +13,20 @@ import tempfile
 from pathlib import Path
 
 MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC = 1, 32, 4096, 16384
-# A user namespace may not clear these. statvfs and mount give them the same numbers.
+# A user namespace may not clear these mount flags. statvfs and mount give them the same numbers.
 LOCKED = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
+# The exit code when the kernel does not allow the namespaces.
 FORBIDDEN = 77
 DEVICES = ["/dev/null", "/dev/urandom", "/proc"]
 
 
 @dataclasses.dataclass
 class Root:
-    """The keys of `files`, `volumes` and `links` are paths inside. Only volumes can be written."""
+    """Describes a root file system, and a program to run in it.
+
+    `files` and `volumes` map paths inside to paths outside, and `links` map paths inside to the
+    targets of symbolic links. Only volumes can be written.
+    """
 
     scratch: Path
     program: str
@@ -34,7 +39,7 @@ class Root:
     gid: int = 54321
 
     def launcher(self):
-        """A program out here that is `program` in there, with `env` as its whole environment."""
+        """Writes and returns a script that runs `program` inside, with only `env` set."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         (folder / "root").mkdir()
         settings = dataclasses.asdict(self) | {"scratch": folder / "root"}
@@ -56,6 +61,7 @@ def make_read_only(path):
 
 
 def enter_namespaces(root):
+    """Becomes the root's user in new namespaces, and mounts an empty file system to fill."""
     uid, gid = os.getuid(), os.getgid()
     try:
         os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWNS)
@@ -69,6 +75,8 @@ def enter_namespaces(root):
 
 
 def populate(root):
+    """Mounts the files and volumes, makes the links, and makes the rest read-only."""
+
     def place(inside):
         path = Path(root.scratch + inside)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -76,7 +84,10 @@ def populate(root):
 
     for inside, outside in ({path: path for path in DEVICES} | root.files | root.volumes).items():
         path = place(inside)
-        path.mkdir() if Path(outside).is_dir() else path.touch()
+        if Path(outside).is_dir():
+            path.mkdir()
+        else:
+            path.touch()
         mount(outside, path, MS_BIND | MS_REC)
         if inside in root.files:
             make_read_only(path)

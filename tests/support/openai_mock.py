@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 def event(body):
+    """Returns a server-sent event that holds `body` as JSON."""
     return f"data: {json.dumps(body)}\n\n"
 
 
@@ -46,7 +47,11 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Mock(ThreadingHTTPServer):
-    """`script` gives the pieces of the answer to a request's body, or a code and those."""
+    """Records each POST in `requests`, and answers it by `script`.
+
+    `script` takes the request's body. It returns the pieces of the answer, or an HTTP status and
+    those pieces.
+    """
 
     request_queue_size = 128
 
@@ -59,6 +64,7 @@ class Mock(ThreadingHTTPServer):
 
 @contextlib.contextmanager
 def serving(script):
+    """Yields a Mock that is running."""
     with Mock(script) as mock:
         threading.Thread(target=mock.serve_forever, args=[0.01]).start()
         try:
@@ -67,8 +73,12 @@ def serving(script):
             mock.shutdown()
 
 
-def stand_in():
-    """Its GGUF file names its fault, and gets a line for each start. A letter is a token."""
+def imitate_llama_server():
+    """Serves as llama-server would, counting each letter as a token.
+
+    The first line of the --model file names a fault: "short" generates too few tokens, and
+    "forgetful" caches none. The arguments are appended to that file.
+    """
     parser = argparse.ArgumentParser()
     parser.add_argument("--model")
     parser.add_argument("--port", type=int)
@@ -96,4 +106,4 @@ def stand_in():
 
 
 if __name__ == "__main__":
-    stand_in()
+    imitate_llama_server()

@@ -15,7 +15,7 @@ GPT2 = "openai-community/gpt2"
 
 @functools.cache
 def refusal():
-    """Why a mirror of the hub withholds SmolLM2, if it does.
+    """Returns why a mirror of the hub withholds SmolLM2, or None if it does not.
 
     The hub's own client asks, so a fault in shardwell's downloads still fails the tests. So does an
     outage, unless the model is in the cache.
@@ -30,14 +30,14 @@ def refusal():
 
 
 def real_model():
-    """Its name, for a test that no other checkpoint can pass."""
+    """Returns SmolLM2's name, or skips the test if the hub withholds it."""
     if refusal():
         pytest.skip(refusal())
     return SMOLLM2
 
 
 def tokenizer(model):
-    """Of a hub name or a folder."""
+    """Returns the tokenizer of a model on the hub, or of a folder if `model` is a Path."""
     file = "tokenizer.json"
     path = model / file if isinstance(model, Path) else hf_hub_download(model, file)
     return Tokenizer.from_file(str(path))

@@ -1,4 +1,4 @@
-"""A real MinIO on loopback, and servers to put before it."""
+"""A real MinIO on loopback, and scripted HTTP servers to put in front of it."""
 
 import contextlib
 import http.client
@@ -15,7 +15,7 @@ KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "a/secret+key"}
 
 
 def send(port, method, path, body=None, headers=None):
-    """The status, headers and body of the answer."""
+    """Sends an HTTP request to a loopback port. Returns the answer's status, headers and body."""
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, PATIENCE)) as connection:
         connection.request(method, path, body, headers or {})
         response = connection.getresponse()
@@ -24,7 +24,7 @@ def send(port, method, path, body=None, headers=None):
 
 @contextlib.contextmanager
 def minio(folder):
-    """Yields its port."""
+    """Runs MinIO with the bucket BUCKET, and yields its port."""
     port = free_port()
     settings = {
         "PATH": os.environ["PATH"],
@@ -52,8 +52,11 @@ def minio(folder):
 
 @contextlib.contextmanager
 def serving(answer):
-    """Yields a URL. `answer` takes a request and its body, and gives what `send` does, or None to
-    hang up."""
+    """Runs an HTTP server, and yields its URL.
+
+    `answer` takes a request and its body. It returns a status, headers and a body, or None to hang
+    up.
+    """
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def handle_request(self):
@@ -81,9 +84,11 @@ def serving(answer):
 
 
 def forward(port, request, body):
+    """Passes a request on to a loopback port, and returns the answer."""
     status, headers, data = send(port, request.command, request.path, body, dict(request.headers))
     return status, [h for h in headers if h[0].lower() != "transfer-encoding"], data
 
 
 def error(status, code):
+    """Returns an answer that is an S3 error."""
     return status, [], f"<Error><Code>{code}</Code><Message>no</Message></Error>".encode()

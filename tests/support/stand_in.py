@@ -1,7 +1,7 @@
 """An untrained chat model, for where the hub withholds SmolLM2.
 
-It has SmolLM2's widths and GPT-2's real tokenizer. Its layers are random, but its output head
-makes each token of a phrase follow the one before, so it gives the few answers that tests expect.
+It has SmolLM2's widths and GPT-2's real tokenizer. Its layers are random, but its lm_head makes
+each token of a phrase follow the one before, so it gives the few answers that tests expect.
 """
 
 import itertools
@@ -43,11 +43,11 @@ def build(folder):
 
     tensors = tiny.llama_weights(vocab, LAYERS, HIDDEN, MLP, queries=HIDDEN, keys=KV)
     tensors["model.norm.weight"] = np.ones(HIDDEN)
-    embedding, head = tensors["model.embed_tokens.weight"], tensors["lm_head.weight"]
+    embedding, lm_head = tensors["model.embed_tokens.weight"], tensors["lm_head.weight"]
     for phrase in PHRASES:
         for token, following in itertools.pairwise(tokenizer.encode(phrase).ids):
-            head[following] = 25 * embedding[token]
-    # Enough that a token's embedding is still most of the last layer's output.
+            lm_head[following] = 25 * embedding[token]
+    # This is large enough that a token's embedding is still most of the last layer's output.
     embedding *= 100
     halves = {name: tensor.astype(np.float16) for name, tensor in tensors.items()}
     save_file(halves, folder / "model.safetensors")

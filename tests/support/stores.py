@@ -8,12 +8,16 @@ from safetensors import safe_open
 from support import tiny
 from support.harness import run
 
+# A prompt of eight whole blocks and five more tokens.
 PROMPT = tiny.prompt(8 * 128 + 5)
 FIELDS = {"max_tokens": 10, "logprobs": 2, "ignore_eos": True}
 
 
-def once(launch, model, store, prompt=PROMPT, salt="", **options):
-    """The response of a fresh server, which is then stopped."""
+def generate_once(launch, model, store, prompt=PROMPT, salt="", **options):
+    """Starts a server on `store`, sends one request, stops it, and returns the response.
+
+    The server has two ranks unless `options` say otherwise. Stopping it flushes its saves.
+    """
     server = launch.serve(model, cache_store=store, **{"tensor_parallel_size": 2} | options)
     response = server.generate(prompt, cache_salt=salt, **FIELDS)
     assert server.stop() == 0
@@ -21,11 +25,13 @@ def once(launch, model, store, prompt=PROMPT, salt="", **options):
 
 
 def manifest_of(path):
+    """Returns the manifest in a shard's metadata."""
     with safe_open(path, "numpy") as file:
         return json.loads(file.metadata()["manifest"])
 
 
 def shard(store, rank, block):
+    """Returns the path of one rank's shard of the block with this index."""
     (path,) = (
         path
         for path in store.rglob(f"*-rank{rank}-*")
@@ -35,19 +41,22 @@ def shard(store, rank, block):
 
 
 def files(store):
+    """Returns every file in a store, sorted."""
     return sorted(path for path in store.rglob("*") if path.is_file())
 
 
-def counters(server, rank=0):
+def store_counters(server, rank=0):
+    """Returns one rank's counters of the store."""
     return server.status().groups[0].ranks[rank].store
 
 
-def cache(*words, code=0, env=None):
-    """What a `cache` command reports."""
+def cache_command(*words, code=0, env=None):
+    """Runs `shardwell cache`, which must exit with `code`, and returns its JSON report."""
     result = run("cache", *words, "--json", env=env)
     assert result.returncode == code, result.stderr
     return json.loads(result.stdout)
 
 
 def first_logprobs(response):
+    """Returns the top logprobs of a response's first token."""
     return np.array([top.logprob for top in response.choices[0].logprobs[0].top])

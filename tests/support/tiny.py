@@ -16,13 +16,16 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 DATA = Path(__file__).parents[1] / "data"
 VOCAB = 131
-# A random head is often right about a text that is held to these tokens.
+# When the output is held to these tokens, even a random MTP module often drafts the right one.
 FEW_TOKENS = [19, 74, 114]
 DRAFTED_PROMPT, DRAFTED_OUTPUT = 260, 150
 
 
 def weight(name, shape):
-    """Large query and key weights make attention sharp, and norm weights are far from 1."""
+    """Returns the random values of the tensor with this name.
+
+    Large query and key weights make attention sharp, and norm weights are far from 1.
+    """
     values = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape)
     if name.endswith(("norm.weight", "layer_scalar")):
         values = 1 + 0.6 * values
@@ -34,7 +37,10 @@ def weight(name, shape):
 
 
 def llama_weights(vocab, layers, hidden, mlp, queries, keys):
-    """Every tensor of an untied Llama. `queries` and `keys` are the widths of all their heads."""
+    """Returns every tensor of an untied Llama.
+
+    `queries` and `keys` are the summed widths of its query heads and of its KV heads.
+    """
     layer = {"input_layernorm": hidden, "post_attention_layernorm": hidden}
     layer |= {"self_attn.q_proj": (queries, hidden), "self_attn.o_proj": (hidden, queries)}
     layer |= {f"self_attn.{name}_proj": (keys, hidden) for name in "kv"}
@@ -47,10 +53,12 @@ def llama_weights(vocab, layers, hidden, mlp, queries, keys):
 
 
 def prompt(length, seed=0):
+    """Returns random token ids. With one seed, a shorter prompt is a prefix of a longer one."""
     return np.random.RandomState(seed).randint(0, VOCAB, length).tolist()
 
 
 def encode(values, dtype):
+    """Returns float32 values as the bytes of a safetensors type, rounded to nearest even."""
     if dtype == "BF16":
         bits = values.view(np.uint32)
         return ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).astype("<u2").tobytes()
@@ -58,17 +66,19 @@ def encode(values, dtype):
 
 
 def record(name):
+    """Returns what was recorded of a checkpoint in data/tiny/."""
     return json.loads((DATA / "tiny" / f"{name}.json").read_text())
 
 
 def write_tokenizer(folder, ids=range(VOCAB)):
-    """One character for each id: id 0 is "!"."""
+    """Writes a tokenizer with one printable character for each id. Id 0 is "!", and so on."""
     tokenizer = Tokenizer(models.BPE({chr(33 + i + (i > 93) * 34): i for i in ids}, []))
     tokenizer.decoder = decoders.Fuse()
     tokenizer.save(str(folder / "tokenizer.json"))
 
 
 def build(name, folder):
+    """Writes the checkpoint `name` into `folder`, and returns the folder."""
     folder.mkdir(parents=True, exist_ok=True)
     recorded = record(name)
     for file, content in recorded["json_files"].items():
@@ -85,8 +95,11 @@ def build(name, folder):
     return folder
 
 
-def build_over_bytes(folder, words=(), special=(), template=None):
-    """For dummy weights: a token for each byte, and then "<eos>", `words` and `special`."""
+def build_byte_model(folder, words=(), special=(), template=None):
+    """Writes a Llama's config and tokenizer, for dummy weights. Returns the tokenizer.
+
+    It has a token for each byte, and then `<eos>`, `words` and `special`.
+    """
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({token: id for id, token in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -104,8 +117,11 @@ def build_over_bytes(folder, words=(), special=(), template=None):
     return tokenizer
 
 
-def build_head(model, folder, draft_tokens=None, seed=""):
-    """A random MTP head for a dense checkpoint of one file, in a folder of its own."""
+def build_mtp_module(model, folder, draft_tokens=None, seed=""):
+    """Writes a random MTP module for a dense checkpoint of one file, and returns `folder`.
+
+    With `draft_tokens`, the module drafts only those.
+    """
     config = json.loads((model / "config.json").read_text())
     hidden, layers = config["hidden_size"], config["num_hidden_layers"]
     last = f"model.layers.{layers - 1}."
@@ -128,4 +144,5 @@ def build_head(model, folder, draft_tokens=None, seed=""):
 
 
 def edit_json(path, **changes):
+    """Sets keys of the JSON object in a file."""
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))

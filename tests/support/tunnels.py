@@ -9,6 +9,7 @@ import threading
 
 
 def relay(first, second):
+    """Copies data between two sockets, in both directions, until one closes."""
     with selectors.DefaultSelector() as selector:
         selector.register(first, selectors.EVENT_READ, second)
         selector.register(second, selectors.EVENT_READ, first)
@@ -22,7 +23,10 @@ def relay(first, second):
 
 @contextlib.contextmanager
 def listening(handle, identity=None):
-    """Yields a port. With `identity`, a certificate and its key, that speaks TLS."""
+    """Yields a port on which `handle` gets each connection.
+
+    With `identity`, which is a certificate and its key, the port speaks TLS.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     if identity:
         context.load_cert_chain(*identity)
@@ -44,6 +48,8 @@ def listening(handle, identity=None):
 
 
 def tls_front(port, identity):
+    """Returns a context that yields a TLS port in front of the plain `port`."""
+
     def handle(client):
         with socket.create_connection(("127.0.0.1", port)) as upstream:
             relay(client, upstream)
@@ -52,13 +58,16 @@ def tls_front(port, identity):
 
 
 def proxy(routes, identity=None):
-    """`routes` has a loopback port for each HOST:PORT that may be asked for."""
+    """Returns a context that yields the port of a CONNECT proxy.
+
+    `routes` maps each HOST:PORT that may be asked for to a loopback port.
+    """
 
     def handle(client):
-        head = b""
-        while not head.endswith(b"\r\n\r\n") and (byte := client.recv(1)):
-            head += byte
-        verb, target = head.decode().split()[:2]
+        header = b""
+        while not header.endswith(b"\r\n\r\n") and (byte := client.recv(1)):
+            header += byte
+        verb, target = header.decode().split()[:2]
         if verb != "CONNECT" or target not in routes:
             return client.sendall(b"HTTP/1.1 403 Forbidden\r\n\r\n")
         with socket.create_connection(("127.0.0.1", routes[target])) as upstream:

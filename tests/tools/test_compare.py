@@ -18,14 +18,16 @@ LIMITS = {"read_bytes_per_second": 1e9, "flops": 2e9}
 
 
 def script(path, text):
+    """Writes an executable shell script, and returns its path."""
     path.write_text(f"#!/bin/sh\n{text}\n")
     path.chmod(0o755)
     return path
 
 
 @pytest.fixture
-def compare(endless, tmp_path):
-    model = shutil.copytree(endless, tmp_path / "model")
+def compare(long_llama, tmp_path):
+    """A function that runs tools/compare. Its `fault` is one for the stand-in to have."""
+    model = shutil.copytree(long_llama, tmp_path / "model")
     (model / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}{% endfor %}")
     doctor = f"if [ $1 = doctor ]; then echo '{json.dumps(LIMITS)}'; exit; fi"
     binary = script(tmp_path / "ours", f'{doctor}\nexec "{BINARY}" "$@"')
@@ -43,7 +45,7 @@ def compare(endless, tmp_path):
     return run
 
 
-def test_its_figures_and_chart(compare, endless, tmp_path):
+def test_the_figures_and_the_chart(compare, long_llama, tmp_path):
     only = ["--only", "prefill-512|scale-streams|idle", "--idle-seconds", "0.2", "--rounds", "2"]
     result = compare(*only, "--json", "out.json", "--chart", "out.svg")
     assert result.returncode == 0, result.stderr
@@ -60,7 +62,7 @@ def test_its_figures_and_chart(compare, endless, tmp_path):
     assert ("2.00, met" if median(ours) >= 2 * median(peer) else "2.00, missed") in line
     assert "--parallel 4 --ctx-size 1024 --flash-attn off" in (tmp_path / "f16.gguf").read_text()
 
-    tensors = load_file(endless / "model.safetensors")
+    tensors = load_file(long_llama / "model.safetensors")
     layers = sum(tensor.size for name, tensor in tensors.items() if "proj.weight" in name)
     queries = sum(len(tensor) for name, tensor in tensors.items() if "q_proj.weight" in name)
     weights = 4 * layers + tensors["model.embed_tokens.weight"].nbytes

@@ -15,19 +15,23 @@ TOOL = ROOT / "tools/gpu-check"
 
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
+    """The folder of an unpacked bundle."""
     folder = tmp_path_factory.mktemp("bundle")
-    subprocess.run([TOOL, "pack", folder / "bundle.tar.gz"], check=True)
+    subprocess.run([TOOL, "pack", folder / "bundle.tar.gz"], run_stages=True)
     assert (folder / "bundle.tar.gz").stat().st_size < 50e6
     with tarfile.open(folder / "bundle.tar.gz") as archive:
         archive.extractall(folder, filter="tar")
     return folder / "gpu-check"
 
 
-def check(bundle, out, device, *stages, env=None):
-    """The exit code, the status and result of each check, and what was printed."""
+def run_stages(bundle, out, device, *stages, env=None):
+    """Runs stages of the bundle.
+
+    Returns the exit code, each check's status and result by its name, and what was printed.
+    """
     words = [bundle / "gpu-check", "run", *stages, "--device", device, "--out", out]
     ran = subprocess.run(
-        words, capture_output=True, text=True, env=os.environ | (env or {}), check=False
+        words, capture_output=True, text=True, env=os.environ | (env or {}), run_stages=False
     )
     rows = [row for stage in stages for row in json.loads((out / f"{stage}.json").read_text())]
     print(ran.stdout, ran.stderr)
@@ -38,7 +42,8 @@ def check(bundle, out, device, *stages, env=None):
     )
 
 
-def having(status, rows):
+def checks_with(status, rows):
+    """Returns the names of the checks that have this status."""
     return {name for name, row in rows.items() if row[0] == status}
 
 
@@ -47,7 +52,7 @@ def test_the_proofs_pass_on_the_emulator(bundle, tmp_path):
     sanitizer.write_text('#!/bin/sh\nshift 4\nexec "$@"\n')
     sanitizer.chmod(0o755)
     path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    code, rows, _ = check(
+    code, rows, _ = run_stages(
         bundle,
         tmp_path,
         "emulator",
@@ -58,7 +63,7 @@ def test_the_proofs_pass_on_the_emulator(bundle, tmp_path):
         "families",
         env=path,
     )
-    assert having("ok", rows) >= {
+    assert checks_with("ok", rows) >= {
         "doctor: nccl",
         "PTX wrappers",
         "conformance",
@@ -75,8 +80,8 @@ def test_the_proofs_pass_on_the_emulator(bundle, tmp_path):
     }
     assert rows["a checkpoint from transformers"] == ("skip", "torch is not installed")
     # A container's default /dev/shm is too small for several GPUs, emulated or not.
-    assert having("FAIL", rows) <= {"doctor: /dev/shm"}
-    assert code == len(having("FAIL", rows))
+    assert checks_with("FAIL", rows) <= {"doctor: /dev/shm"}
+    assert code == len(checks_with("FAIL", rows))
 
 
 FIRST = [
@@ -90,36 +95,36 @@ FIRST = [
 
 
 def test_the_first_stage_passes_in_order_with_the_nccl_settings_that_users_get(bundle, tmp_path):
-    _, rows, _ = check(bundle, tmp_path, "emulator", "first", env={"NCCL_DEBUG": "INFO"})
+    _, rows, _ = run_stages(bundle, tmp_path, "emulator", "first", env={"NCCL_DEBUG": "INFO"})
     assert [name for name in rows if name in FIRST] == FIRST
-    assert having("ok", rows) >= {*FIRST, "doctor: nccl", "8B: self-check"}
-    assert having("FAIL", rows) <= {"doctor: /dev/shm"}
+    assert checks_with("ok", rows) >= {*FIRST, "doctor: nccl", "8B: self-check"}
+    assert checks_with("FAIL", rows) <= {"doctor: /dev/shm"}
     assert "NCCL INFO NCCL_SOCKET_IFNAME=lo" in (tmp_path / "first.log").read_text()
 
 
 def test_the_first_stage_names_a_feature_that_the_self_check_missed_and_goes_on(bundle, tmp_path):
     defect = {"SHARDWELL_EMULATOR_DEFECT": "replay:late"}
-    code, rows, _ = check(bundle, tmp_path, "emulator", "first", env=defect)
+    code, rows, _ = run_stages(bundle, tmp_path, "emulator", "first", env=defect)
     assert code == 1
     causes = [result for name, (_, result) in rows.items() if name.endswith("the cause")]
     assert causes == ["graphs is at fault: it passes with that feature off"]
-    assert "8B: one stream, without graphs" in having("ok", rows)
+    assert "8B: one stream, without graphs" in checks_with("ok", rows)
 
 
 def test_a_timing_fails_if_the_self_check_has_switched_a_feature_off(bundle, tmp_path):
     defect = {"SHARDWELL_EMULATOR_DEFECT": "capture:error"}
-    _, rows, _ = check(bundle, tmp_path, "emulator", "scaling", env=defect)
-    assert having("FAIL", rows) == {"TP=1", "TP=2"}
+    _, rows, _ = run_stages(bundle, tmp_path, "emulator", "scaling", env=defect)
+    assert checks_with("FAIL", rows) == {"TP=1", "TP=2"}
     assert "the self-check switched off graphs" in rows["TP=2"][1]
 
 
 def test_the_benchmarks_run_on_the_cpu_and_share_one_table(bundle, tmp_path):
-    check(bundle, tmp_path, "cpu", "startup")
-    code, rows, printed = check(
+    run_stages(bundle, tmp_path, "cpu", "startup")
+    code, rows, printed = run_stages(
         bundle, tmp_path, "cpu", "attention", "speed", "family-speed", "transformers", "scaling"
     )
     assert code == 0
-    assert having("ok", rows) >= {
+    assert checks_with("ok", rows) >= {
         "prefill attention, 20",
         "decode, 256 streams",
         "--deterministic prefill",
@@ -128,14 +133,14 @@ def test_the_benchmarks_run_on_the_cpu_and_share_one_table(bundle, tmp_path):
         "8B, adaptive MTP",
         "8B, int8",
     }
-    assert "compiled transformers, 1 streams" in having("skip", rows)
+    assert "compiled transformers, 1 streams" in checks_with("skip", rows)
     assert "ready, from safetensors" in printed
 
 
 def test_without_a_gpu_each_check_fails_and_the_next_still_runs(bundle, tmp_path):
-    code, rows, _ = check(bundle, tmp_path, "cuda", "kernels", "speed")
+    code, rows, _ = run_stages(bundle, tmp_path, "cuda", "kernels", "speed")
     assert code == 1
-    assert having("FAIL", rows) >= {
+    assert checks_with("FAIL", rows) >= {
         "doctor: cuda",
         "PTX wrappers",
         "conformance",
@@ -145,13 +150,13 @@ def test_without_a_gpu_each_check_fails_and_the_next_still_runs(bundle, tmp_path
     assert "--device cuda" in rows["serving"][1]
 
 
-def test_a_fault_in_a_kernel_fails_it(bundle, tmp_path):
+def test_a_fault_in_a_kernel_fails_the_serving_stage(bundle, tmp_path):
     faulty = shutil.copytree(bundle, tmp_path / "faulty")
     mutant = "kernels/cuda/runtime/emulator/libnext_page.so"
-    subprocess.run([TOOL.with_name("bazel"), "build", mutant], check=True, capture_output=True)
+    subprocess.run([TOOL.with_name("bazel"), "build", mutant], run_stages=True, capture_output=True)
     shutil.copyfile(
         TOOL.parents[1] / "bazel-bin" / mutant, faulty / "bin/libshardwell_cuda_emulated.so"
     )
-    code, rows, _ = check(faulty, tmp_path, "emulator", "serving")
+    code, rows, _ = run_stages(faulty, tmp_path, "emulator", "serving")
     assert code == 1
-    assert "TP=1: same tokens" in having("FAIL", rows)
+    assert "TP=1: same tokens" in checks_with("FAIL", rows)
