@@ -19,8 +19,17 @@ from support.kubelet import Node
 
 
 def pytest_configure(config):
+    # Only a worker of pytest-xdist has this attribute. One that replaces another has a higher id.
+    if worker := getattr(config, "workerinput", None):
+        count = worker["workercount"]
+        scheduling.confine_worker(int(worker["workerid"].removeprefix("gw")) % count, count)
+
+
+# This must run before pytest-xdist's own hook, which reads the groups.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
     if hasattr(config, "workerinput"):
-        config.pluginmanager.register(scheduling.WorkerPlugin(config.workerinput))
+        scheduling.group_and_order(items)
 
 
 def pytest_xdist_auto_num_workers():

@@ -7,7 +7,9 @@ other by spinning and yielding, so a busy neighbour on their core would cost the
 each wait. A server sizes its threads by its affinity, and no test can make another miss a deadline.
 """
 
+import contextlib
 import os
+from pathlib import Path
 
 import pytest
 
@@ -37,16 +39,28 @@ LONGEST_GROUPS = [
 MAX_WORKERS = 8
 
 
+def usable_cores():
+    """Returns the number of cores in this process's affinity, capped by its cgroup's CPU quota."""
+    cores = len(os.sched_getaffinity(0))
+    # The file is missing without cgroup v2, and its quota is "max" if there is no limit.
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, max(1, quota // period))
+    return cores
+
+
 def worker_count():
     """Returns the number of workers for `-n auto`. Each gets two cores if there are enough."""
-    cores = len(os.sched_getaffinity(0))
+    cores = usable_cores()
     return cores if cores < 4 else min(cores // 2, MAX_WORKERS)
 
 
-def cores_of_worker(index, workers, cores):
-    """Returns one worker's share of `cores`. With more workers than cores, some share a core."""
+def confine_worker(index, workers):
+    """Confines this thread, and all that it starts, to one worker's share of the cores."""
+    cores = sorted(os.sched_getaffinity(0))
     first, end = (len(cores) * i // workers for i in (index, index + 1))
-    return sorted(cores)[first : max(end, first + 1)]
+    # With more workers than cores, some share one.
+    os.sched_setaffinity(0, cores[first : max(end, first + 1)])
 
 
 def group_of(item):
@@ -59,22 +73,9 @@ def group_of(item):
     return item.path.stem
 
 
-class WorkerPlugin:
-    """Groups, orders and confines the tests in one of pytest-xdist's workers."""
-
-    def __init__(self, worker_input):
-        index = int(worker_input["workerid"].removeprefix("gw")) % worker_input["workercount"]
-        self._all_cores = os.sched_getaffinity(0)
-        self._own_cores = cores_of_worker(index, worker_input["workercount"], self._all_cores)
-
-    # pytest-xdist's own hook reads the markers, so this one must come before it.
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(self, items):
-        for item in items:
-            item.add_marker(pytest.mark.xdist_group(group_of(item)))
-        places = {group: place for place, group in enumerate(LONGEST_GROUPS)}
-        items.sort(key=lambda item: places.get(group_of(item), len(places)))
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self):
-        os.sched_setaffinity(0, self._own_cores)
+def group_and_order(items):
+    """Marks each test with its group for pytest-xdist, and puts the longest groups first."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+    places = {group: place for place, group in enumerate(LONGEST_GROUPS)}
+    items.sort(key=lambda item: places.get(group_of(item), len(places)))
