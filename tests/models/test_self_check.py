@@ -1,5 +1,6 @@
 """A GPU group's self-check, with defects planted in emulated GPUs (see the emulator's defect.h)."""
 
+import functools
 import os
 import re
 import signal
@@ -20,6 +21,10 @@ FEATURES = [
     "nccl-all-to-all",
 ]
 TWO_RANKS = {"device": "cuda", "tensor_parallel_size": 2} | SMALL
+# These flags suit tests whose prompts are short. They make the step that a rank runs at its start
+# cheaper, and do not change the self-check.
+SHORT_PROMPTS = TWO_RANKS | {"max_num_batched_tokens": 64}
+SHORT_REQUEST = {"prompt": tiny.prompt(9, 3), **FIELDS}
 
 
 def planted(defect):
@@ -45,6 +50,21 @@ def reference(llama):
         yield launcher.serve(llama, device="reference")
 
 
+@pytest.fixture(scope="module")
+def outcome_without(llama):
+    """A function that gives SHORT_REQUEST's outcome when a flag has switched one feature off."""
+
+    @functools.cache
+    def serve_and_generate(feature, **options):
+        with Launcher() as launcher:
+            options = SHORT_PROMPTS | options
+            told = launcher.serve(llama, env=EMULATED, disable_gpu_features=feature, **options)
+            assert disabled(told) == {feature: "flag"}
+            return outcome(told.generate(**SHORT_REQUEST))
+
+    return serve_and_generate
+
+
 @pytest.mark.parametrize(
     ("defect", "feature", "options"),
     [
@@ -64,9 +84,9 @@ def reference(llama):
     ],
 )
 def test_a_faulty_fast_path_is_switched_off_on_all_ranks(
-    launch, llama, reference, defect, feature, options
+    launch, llama, reference, outcome_without, defect, feature, options
 ):
-    server = launch.serve(llama, env=planted(defect), **TWO_RANKS | options)
+    server = launch.serve(llama, env=planted(defect), **SHORT_PROMPTS | options)
     assert disabled(server) == disabled_in_metrics(server) == {feature: "self_check"}
     assert len(re.findall(f"warning.* {feature} failed its self-check", server.log)) == 1
     assert f"GPU feature {feature} is off" in run("status", "--server", server.address).stdout
@@ -75,10 +95,7 @@ def test_a_faulty_fast_path_is_switched_off_on_all_ranks(
 
     # The rank without the defect has switched the feature off too: the bits are those of a group
     # that was told to by a flag.
-    told = launch.serve(llama, env=EMULATED, disable_gpu_features=feature, **TWO_RANKS | options)
-    assert disabled(told) == {feature: "flag"}
-    ask = {"prompt": tiny.prompt(9, 3), **FIELDS}
-    assert outcome(server.generate(**ask)) == outcome(told.generate(**ask))
+    assert outcome(server.generate(**SHORT_REQUEST)) == outcome_without(feature, **options)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +105,7 @@ def test_a_faulty_fast_path_is_switched_off_on_all_ranks(
 )
 def test_a_fast_path_that_hangs_is_switched_off(launch, llama, reference, defect, feature):
     timeout = 60 if "SHARDWELL_SANITIZED" in os.environ else 8
-    server = launch.serve(llama, env=planted(defect), step_timeout=timeout, **TWO_RANKS)
+    server = launch.serve(llama, env=planted(defect), step_timeout=timeout, **SHORT_PROMPTS)
     (entry,) = server.status().groups[0].disabled_gpu_features
     assert entry.name == feature
     assert re.match(r"rank \d, .*: it hung for", entry.reason)

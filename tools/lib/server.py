@@ -172,13 +172,15 @@ class Server(Process):
         self,
         binary: object,
         command: str,
+        model: object,
         *arguments: object,
         env: Optional[Mapping[str, str]] = None,
         timeout: float = DEFAULT_TIMEOUT,
         shared_log: Optional[IO[str]] = None,
     ) -> None:
         self.binary = str(binary)
-        super().__init__([binary, command, *FREE_PORTS, *arguments], env, timeout, shared_log)
+        words = [binary, command, model, *FREE_PORTS, *arguments]
+        super().__init__(words, env, timeout, shared_log)
         try:
             self.url, self.address, self.cluster_address = self.wait_for_log(LISTENING).groups()
         except BaseException:
@@ -218,9 +220,9 @@ class CheckedServer(Server):
             raise RuntimeError(f"the server exited with {code}")
 
 
-def serve(*arguments: object, binary: object = ROOT / "shardwell") -> Server:
+def serve(model: object, *arguments: object, binary: object = ROOT / "shardwell") -> Server:
     """Starts `shardwell serve` for a benchmark, and returns it once it is ready."""
-    server = CheckedServer(binary, "serve", *arguments, timeout=BENCHMARK_TIMEOUT)
+    server = CheckedServer(binary, "serve", model, *arguments, timeout=BENCHMARK_TIMEOUT)
     try:
         server.wait_for_log("ready: ")
     except BaseException:
