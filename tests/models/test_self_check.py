@@ -21,9 +21,6 @@ FEATURES = [
     "nccl-all-to-all",
 ]
 TWO_RANKS = {"device": "cuda", "tensor_parallel_size": 2} | SMALL
-# These flags suit tests whose prompts are short. They make the step that a rank runs at its start
-# cheaper, and do not change the self-check.
-SHORT_PROMPTS = TWO_RANKS | {"max_num_batched_tokens": 64}
 SHORT_REQUEST = {"prompt": tiny.prompt(9, 3), **FIELDS}
 
 
@@ -57,7 +54,7 @@ def outcome_without(llama):
     @functools.cache
     def serve_and_generate(feature, **options):
         with Launcher() as launcher:
-            options = SHORT_PROMPTS | options
+            options = TWO_RANKS | options
             told = launcher.serve(llama, env=EMULATED, disable_gpu_features=feature, **options)
             assert disabled(told) == {feature: "flag"}
             return outcome(told.generate(**SHORT_REQUEST))
@@ -86,7 +83,7 @@ def outcome_without(llama):
 def test_a_faulty_fast_path_is_switched_off_on_all_ranks(
     launch, llama, reference, outcome_without, defect, feature, options
 ):
-    server = launch.serve(llama, env=planted(defect), **SHORT_PROMPTS | options)
+    server = launch.serve(llama, env=planted(defect), **TWO_RANKS | options)
     assert disabled(server) == disabled_in_metrics(server) == {feature: "self_check"}
     assert len(re.findall(f"warning.* {feature} failed its self-check", server.log)) == 1
     assert f"GPU feature {feature} is off" in run("status", "--server", server.address).stdout
@@ -105,7 +102,7 @@ def test_a_faulty_fast_path_is_switched_off_on_all_ranks(
 )
 def test_a_fast_path_that_hangs_is_switched_off(launch, llama, reference, defect, feature):
     timeout = 60 if "SHARDWELL_SANITIZED" in os.environ else 8
-    server = launch.serve(llama, env=planted(defect), step_timeout=timeout, **SHORT_PROMPTS)
+    server = launch.serve(llama, env=planted(defect), step_timeout=timeout, **TWO_RANKS)
     (entry,) = server.status().groups[0].disabled_gpu_features
     assert entry.name == feature
     assert re.match(r"rank \d, .*: it hung for", entry.reason)

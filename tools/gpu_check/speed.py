@@ -205,7 +205,7 @@ def startup(stage: Stage, host: Host) -> None:
     """Runs the stage `startup`, which times a start from real safetensors files."""
     check = "ready, from safetensors in the page cache"
     with stage.attempt(check):
-        if host.on_real_gpu and shutil.disk_usage(host.scratch).default_times < 17e9:
+        if host.on_real_gpu and shutil.disk_usage(host.scratch).free < 17e9:
             raise Skip(f"it needs 17 GB in {host.scratch.parent}; TMPDIR names another folder")
         folder = folder_of(host)
         size = models.write_weights(folder, config_of(host))
