@@ -183,7 +183,7 @@ def test_tokens_are_the_same_in_a_batch_and_under_speculation(launch, byte_model
 
 
 def test_tokens_are_the_same_with_mtp_drafts(launch, llama, tmp_path):
-    mtp_module = tiny.build_mtp_module(llama, tmp_path / "head", tiny.FEW_TOKENS)
+    mtp_module = tiny.build_mtp_module(llama, tmp_path / "mtp", tiny.FEW_TOKENS)
     letters = "".join(chr(33 + token + (token > 93) * 34) for token in tiny.FEW_TOKENS)
     pattern = f"([{letters}]{{3}}a){{30}}"
     fields = {"temperature": 1, "seed": 1, "output_format": {"regex": pattern}}

@@ -113,7 +113,7 @@ def test_same_tokens_with_mtp_drafts(launch, tmp_path, name, ranks):
     mtp_fields = (
         {}
         if name == "glm4_moe"
-        else {"model": str(tiny.build_mtp_module(model, tmp_path / "head", range(0, 131, 2)))}
+        else {"model": str(tiny.build_mtp_module(model, tmp_path / "mtp", range(0, 131, 2)))}
     )
     second = serve(
         launch,

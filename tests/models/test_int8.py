@@ -92,7 +92,7 @@ def test_same_tokens(launch, tmp_path, name, ranks, drafts, device):
 
 def test_cuda_decodes_the_tokens_that_the_reference_backend_finds_likeliest(launch, tmp_path):
     model, prompt = tiny.build("llama", tmp_path / "model"), tiny.prompt(12)
-    mtp_module = tiny.build_mtp_module(model, tmp_path / "head", range(0, tiny.VOCAB, 2))
+    mtp_module = tiny.build_mtp_module(model, tmp_path / "mtp", range(0, tiny.VOCAB, 2))
     server = launch.serve(
         model, speculative_config=mtp_config(1, model=str(mtp_module)), **INT8, **GPU
     )
@@ -116,7 +116,7 @@ def test_no_block_is_shared_with_a_server_that_does_not_quantize(launch, llama, 
 
 def test_status_names_int8_and_counts_a_byte_a_weight_and_a_scale_a_row(launch, tmp_path):
     model = tiny.build("llama", tmp_path / "model")
-    mtp_module = tiny.build_mtp_module(model, tmp_path / "head")
+    mtp_module = tiny.build_mtp_module(model, tmp_path / "mtp")
     server = launch.serve(
         model, words=["-q", "int8"], speculative_config=mtp_config(1, model=str(mtp_module))
     )

@@ -167,7 +167,7 @@ def test_an_mtp_module_from_its_own_folder_drafts_for_any_dense_family(launch, t
     expected = outcome(launch.serve(model, tensor_parallel_size=3).generate(PROMPT, **BIASED))
     counts = []
     for tokens in (None, [0, *tiny.FEW_TOKENS, 130], [1, 2, 3]):
-        mtp_module = tiny.build_mtp_module(model, tmp_path / f"head-{len(counts)}", tokens)
+        mtp_module = tiny.build_mtp_module(model, tmp_path / f"mtp-{len(counts)}", tokens)
         server = launch.serve(
             model, tensor_parallel_size=3, speculative_config=mtp_config(2, model=str(mtp_module))
         )
@@ -216,7 +216,7 @@ def test_a_block_that_starts_with_blank_draft_pages_is_not_saved(launch, glm, tm
 
 
 def test_a_useless_mtp_module_is_left_nearly_idle(launch, tmp_path, llama):
-    mtp_module = tiny.build_mtp_module(llama, tmp_path / "head", [1, 2, 3])
+    mtp_module = tiny.build_mtp_module(llama, tmp_path / "mtp", [1, 2, 3])
     server = launch.serve(
         llama, speculative_config=json.dumps({"method": "mtp", "model": str(mtp_module)})
     )
@@ -262,7 +262,7 @@ def remove_tensor(folder, suffix):
     ],
 )
 def test_an_mtp_module_that_does_not_fit_is_refused(llama, tmp_path, damage, says):
-    mtp_module = tiny.build_mtp_module(llama, tmp_path / "head")
+    mtp_module = tiny.build_mtp_module(llama, tmp_path / "mtp")
     damage(mtp_module)
     assert says in refusal(llama, speculative_config=mtp_config(1, model=str(mtp_module)))
 

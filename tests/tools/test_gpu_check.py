@@ -17,7 +17,7 @@ TOOL = ROOT / "tools/gpu-check"
 def bundle(tmp_path_factory):
     """The folder of an unpacked bundle."""
     folder = tmp_path_factory.mktemp("bundle")
-    subprocess.run([TOOL, "pack", folder / "bundle.tar.gz"], run_stages=True)
+    subprocess.run([TOOL, "pack", folder / "bundle.tar.gz"], check=True)
     assert (folder / "bundle.tar.gz").stat().st_size < 50e6
     with tarfile.open(folder / "bundle.tar.gz") as archive:
         archive.extractall(folder, filter="tar")
@@ -31,7 +31,7 @@ def run_stages(bundle, out, device, *stages, env=None):
     """
     words = [bundle / "gpu-check", "run", *stages, "--device", device, "--out", out]
     ran = subprocess.run(
-        words, capture_output=True, text=True, env=os.environ | (env or {}), run_stages=False
+        words, capture_output=True, text=True, env=os.environ | (env or {}), check=False
     )
     rows = [row for stage in stages for row in json.loads((out / f"{stage}.json").read_text())]
     print(ran.stdout, ran.stderr)
@@ -153,7 +153,7 @@ def test_without_a_gpu_each_check_fails_and_the_next_still_runs(bundle, tmp_path
 def test_a_fault_in_a_kernel_fails_the_serving_stage(bundle, tmp_path):
     faulty = shutil.copytree(bundle, tmp_path / "faulty")
     mutant = "kernels/cuda/runtime/emulator/libnext_page.so"
-    subprocess.run([TOOL.with_name("bazel"), "build", mutant], run_stages=True, capture_output=True)
+    subprocess.run([TOOL.with_name("bazel"), "build", mutant], check=True, capture_output=True)
     shutil.copyfile(
         TOOL.parents[1] / "bazel-bin" / mutant, faulty / "bin/libshardwell_cuda_emulated.so"
     )
