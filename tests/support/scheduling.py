@@ -25,14 +25,19 @@ GROUP_OF_FIXTURE = {
 # These groups start first and in this order, so that no long one is left to run alone at the end.
 LONGEST_GROUPS = [
     "checkout",
-    "kubernetes",
     "test_cuda",
     "test_self_check",
     "test_failover",
+    "kubernetes",
+    "test_tokenizer",
+    "test_models",
+    "test_int8",
     "chat_server",
     "test_same_tokens",
-    "test_models",
-    "test_tokenizer",
+    "test_s3",
+    "test_structured",
+    "test_load",
+    "test_reuse",
 ]
 
 # More workers than this would only wait for the longest group.
