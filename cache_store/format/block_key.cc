@@ -4,14 +4,14 @@
 
 namespace shardwell {
 
-std::string BlockKey(std::string_view parent_key, std::string_view salt,
+std::string BlockKey(std::string_view parent_key, const PrefixScope& scope,
                      std::span<const TokenId> tokens) {
-  return ToHex(
-      Sha256()
-          .Field("parent", parent_key)
-          .Field("salt", salt)
-          .Field("tokens", {reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()})
-          .Finish());
+  Sha256 hash;
+  hash.Field("parent", parent_key).Field("salt", scope.salt);
+  // The keys of the base model, which version 1 of the store's format fixes, have no such field.
+  if (!scope.adapter.empty()) hash.Field("adapter", scope.adapter);
+  hash.Field("tokens", {reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()});
+  return ToHex(hash.Finish());
 }
 
 bool IsKey(std::string_view text) {

@@ -1,3 +1,4 @@
+// The keys under which the store files blocks. A key identifies the prefix that ends with a block.
 #ifndef SHARDWELL_CACHE_STORE_FORMAT_BLOCK_KEY_H_
 #define SHARDWELL_CACHE_STORE_FORMAT_BLOCK_KEY_H_
 
@@ -9,12 +10,28 @@
 
 namespace shardwell {
 
-// Names a block by all the tokens up to its end, and the tenant's salt: 64 hex digits.
-// `parent_key` is the key of the block before it, or empty for the first.
-std::string BlockKey(std::string_view parent_key, std::string_view salt,
+// What two sequences must have in common, besides their tokens, to share a cached prefix.
+struct PrefixScope {
+  // The request's `cache_salt`, which keeps tenants apart.
+  std::string salt;
+  // Identifies the content of the adapter that the KV is computed with. It is empty for the base
+  // model.
+  std::string adapter;
+};
+
+// Returns the key of the block that holds `tokens`: 64 hex digits, which depend on the scope and on
+// all tokens up to the block's end. `parent_key` is the key of the block before it, or empty for a
+// sequence's first block.
+std::string BlockKey(std::string_view parent_key, const PrefixScope& scope,
                      std::span<const TokenId> tokens);
 
-// Whether `text` has the form of a key, or of a namespace.
+// Returns the key of a block of the base model.
+inline std::string BlockKey(std::string_view parent_key, std::string_view salt,
+                            std::span<const TokenId> tokens) {
+  return BlockKey(parent_key, PrefixScope{.salt = std::string(salt)}, tokens);
+}
+
+// Returns whether `text` has the form of a block key. A store namespace has the same form.
 bool IsKey(std::string_view text);
 
 }  // namespace shardwell
