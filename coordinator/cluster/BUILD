@@ -28,6 +28,7 @@ cc_library(
         "mask_maker.h",
         "member.h",
         "options.h",
+        "rank_pools.h",
     ],
     deps = [
         ":timeouts",
@@ -37,6 +38,7 @@ cc_library(
         "//base:nccl_advice",
         "//base:status",
         "//coordinator/scheduler",
+        "//coordinator/scheduler:pool_options",
         "//coordinator/scheduler:sequence",
         "//proto:api",
         "//proto:rank",
@@ -59,6 +61,7 @@ cc_library(
     ],
     hdrs = [
         "cluster.h",
+        "describe.h",
         "dispatcher.h",
         "roster.h",
     ],
@@ -67,6 +70,7 @@ cc_library(
         "//base:rank_timing",
         "//base:status",
         "//coordinator/scheduler:sequence",
+        "//proto:api",
     ],
 )
 

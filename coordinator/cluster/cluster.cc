@@ -5,17 +5,19 @@
 
 #include "base/rank_timing.h"
 #include "base/status.h"
+#include "coordinator/cluster/describe.h"
 #include "coordinator/cluster/placement.h"
 
 namespace shardwell {
 namespace {
 
-// The workers of an earlier coordinator all come back within this of each other. Those that hold a
-// slice should get their ranks, and not whichever is first.
-constexpr absl::Duration kTimeToReturn = absl::Milliseconds(500);
-// For the last saves to reach the ranks, and for a worker to write them and go.
-constexpr absl::Duration kMostTimeToSendSaves = absl::Seconds(5);
-constexpr absl::Duration kMostTimeToGo = absl::Seconds(absl::ToInt64Seconds(kMostTimeToFlush) + 5);
+// The workers of an earlier coordinator all attach within this time of each other. Seating waits
+// for it, so that each rank goes to a worker that holds its slice, and not to whichever is first.
+constexpr absl::Duration kTimeToReattach = absl::Milliseconds(500);
+// The time beyond the shutdown timeout that the last saves get to reach the ranks.
+constexpr absl::Duration kMaxTimeToSendSaves = absl::Seconds(5);
+// The time that a dismissed worker gets to write its saves and close its stream.
+constexpr absl::Duration kMaxTimeToExit = absl::Seconds(absl::ToInt64Seconds(kMostTimeToFlush) + 5);
 
 absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
 
@@ -40,7 +42,7 @@ std::vector<Group> Cluster::MakeGroups() {
           [this, name](Group& group, const absl::Status& fault) {
             events_.fault(Annotate(fault, name(group)), /*lasting=*/true);
           },
-      .switched_off =
+      .warning =
           [this, name](Group& group, const absl::Status& warning) {
             events_.fault(Annotate(warning, name(group)), /*lasting=*/false);
           },
@@ -56,7 +58,7 @@ void Cluster::Submit(std::vector<SequenceSpec> sequences, Listener listener) {
     return listener(status);
   }
   dispatcher_.Submit(std::move(sequences), std::move(listener));
-  dispatcher_.Place();
+  dispatcher_.PlaceRequests();
 }
 
 absl::Status Cluster::CheckAdmission(size_t sequences) const {
@@ -69,12 +71,12 @@ absl::Status Cluster::CheckAdmission(size_t sequences) const {
     return absl::ResourceExhaustedError(absl::StrCat(
         "the server has ", dispatcher_.open_sequences(), " sequences open; try again later"));
   }
-  return NoGroup();
+  return CheckRecoveryTimeout();
 }
 
-// OK until requests have waited long enough.
-absl::Status Cluster::NoGroup() const {
-  if (std::ranges::any_of(groups_, &Group::accepts) ||
+// Returns an error once no group has accepted requests for the whole recovery timeout.
+absl::Status Cluster::CheckRecoveryTimeout() const {
+  if (std::ranges::any_of(groups_, &Group::accepts_requests) ||
       clock_.now - last_accepting_ < options_.timeouts.recovery) {
     return absl::OkStatus();
   }
@@ -85,18 +87,18 @@ absl::Status Cluster::NoGroup() const {
 
 void Cluster::Cancel(SequenceId id) {
   dispatcher_.Cancel(id);
-  dispatcher_.Place();
+  dispatcher_.PlaceRequests();
 }
 
 WorkerId Cluster::Attach(Link link, rank::Register registration) {
-  if (attached_ == 0 && !options_.own_spares) first_seating_ = clock_.now + kTimeToReturn;
-  const WorkerId id{++attached_};
+  if (last_worker_id_ == 0 && !options_.own_spares) first_seating_ = clock_.now + kTimeToReattach;
+  const WorkerId id{++last_worker_id_};
   if (phase_ == Phase::kClosing) {
     link.close();
     return id;
   }
   Member& member = roster_.Add(id, std::move(link), std::move(registration));
-  member.heard = clock_.now;
+  member.last_heard = clock_.now;
   if (member.registration.protocol() != rank::PROTOCOL_VERSION) {
     Dismiss(member, Invalid("the coordinator is another release of shardwell; run the same one"),
             rank::Dismiss::EXIT);
@@ -105,8 +107,9 @@ WorkerId Cluster::Attach(Link link, rank::Register registration) {
   rank::CoordinatorMessage message;
   rank::Welcome& welcome = *message.mutable_welcome();
   *welcome.mutable_assign() = options_.assignment;
-  if (options_.assignment.size() > 1 && !options_.own_spares)
+  if (options_.assignment.size() > 1 && !options_.own_spares) {
     welcome.set_address(member.link.address);
+  }
   welcome.set_heartbeat_timeout_ms(absl::ToInt64Milliseconds(options_.timeouts.heartbeat));
   welcome.set_step_timeout_ms(absl::ToInt64Milliseconds(options_.timeouts.step));
   welcome.set_allow_insecure(options_.allow_insecure);
@@ -117,15 +120,20 @@ WorkerId Cluster::Attach(Link link, rank::Register registration) {
 void Cluster::Deliver(WorkerId id, rank::WorkerMessage message) {
   Member* member = roster_.Find(id);
   if (member == nullptr) return;
-  member->heard = clock_.now;
+  member->last_heard = clock_.now;
   if (member->dismissed_at || message.has_heartbeat()) return;
-  const absl::StatusOr<bool> routine = Handle(*member, std::move(message));
+  const absl::StatusOr<bool> routine = HandleMessage(*member, std::move(message));
   if (!routine.ok()) Dismiss(*member, routine.status(), rank::Dismiss::EXIT);
-  routine.value_or(false) ? dispatcher_.Place() : Settle();
+  if (routine.value_or(false)) {
+    dispatcher_.PlaceRequests();
+  } else {
+    Reconcile();
+  }
 }
 
-// Returns whether the message left every worker and group in the state that it was in.
-absl::StatusOr<bool> Cluster::Handle(Member& member, rank::WorkerMessage message) {
+// Returns true if the message was routine: it left every worker and group in the state that it was
+// in. An error means that the worker must be dismissed.
+absl::StatusOr<bool> Cluster::HandleMessage(Member& member, rank::WorkerMessage message) {
   const rank::Failure& failure = message.failure();
   if (message.has_store_status()) {
     member.store = message.store_status();
@@ -139,9 +147,9 @@ absl::StatusOr<bool> Cluster::Handle(Member& member, rank::WorkerMessage message
     prepared.set_device(Printable(prepared.device()));
     if (prepared.has_held_rank()) member.held_rank = prepared.held_rank();
   } else if (message.has_fingerprint()) {
-    member.weights = message.fingerprint().weights();
+    member.fingerprint = message.fingerprint().weights();
   } else if (message.has_left()) {
-    member.must_leave_by.reset();
+    member.abort_deadline.reset();
   } else if (message.has_leaving() && !member.serves_until) {
     member.serves_until = clock_.now + options_.timeouts.shutdown;
     events_.news(member.Name() + " is leaving");
@@ -154,10 +162,11 @@ absl::StatusOr<bool> Cluster::Handle(Member& member, rank::WorkerMessage message
 void Cluster::Detach(WorkerId id) {
   if (Member* member = roster_.Find(id)) {
     Fence(*member, absl::UnavailableError("it is gone"));
-    Settle();
+    Reconcile();
   }
 }
 
+// Takes away the member's seat, if it has one, and reports `why` as a fault unless it is OK.
 void Cluster::Unseat(Member& member, const absl::Status& why, bool lasting) {
   Group* group = member.group;
   const absl::Status named =
@@ -168,6 +177,7 @@ void Cluster::Unseat(Member& member, const absl::Status& why, bool lasting) {
   if (group != nullptr) group->Remove(member, named);
 }
 
+// Tells a worker to go, and what to do `then`. It stays in the roster until its stream ends.
 void Cluster::Dismiss(Member& member, const absl::Status& why, rank::Dismiss::Then then) {
   if (member.dismissed_at) return;
   Unseat(member, why, /*lasting=*/then == rank::Dismiss::EXIT);
@@ -178,7 +188,8 @@ void Cluster::Dismiss(Member& member, const absl::Status& why, rank::Dismiss::Th
   member.Send(std::move(message));
 }
 
-// If it lives, it finds its stream closed, and attaches again as a spare.
+// Closes a worker's stream and destroys `member`. If the worker is alive, it attaches again as a
+// spare.
 void Cluster::Fence(Member& member, const absl::Status& why) {
   if (!member.dismissed_at) Unseat(member, why, /*lasting=*/false);
   member.link.close();
@@ -186,11 +197,14 @@ void Cluster::Fence(Member& member, const absl::Status& why) {
 }
 
 void Cluster::Tick() {
-  const bool beats = clock_.now >= next_heartbeat_;
-  if (beats) next_heartbeat_ = clock_.now + options_.timeouts.heartbeat / kHeartbeatsPerTimeout;
+  const bool sends_heartbeats = clock_.now >= next_heartbeat_;
+  if (sends_heartbeats) {
+    next_heartbeat_ = clock_.now + options_.timeouts.heartbeat / kHeartbeatsPerTimeout;
+  }
   for (auto it = roster_.begin(); it != roster_.end();) {
-    Member& member = (it++)->second;
-    if (beats) {
+    Member& member = it->second;
+    ++it;  // CheckDeadlines may remove the member.
+    if (sends_heartbeats) {
       rank::CoordinatorMessage message;
       message.mutable_heartbeat();
       member.Send(std::move(message));
@@ -203,17 +217,17 @@ void Cluster::Tick() {
               rank::Dismiss::RESTART);
     }
   }
-  dispatcher_.Review();
-  Settle();
+  dispatcher_.ReviewQueues();
+  Reconcile();
 }
 
 void Cluster::CheckDeadlines(Member& member) {
-  if (clock_.now - member.heard > options_.timeouts.heartbeat ||
-      (member.dismissed_at && clock_.now - *member.dismissed_at > kMostTimeToGo)) {
+  if (clock_.now - member.last_heard > options_.timeouts.heartbeat ||
+      (member.dismissed_at && clock_.now - *member.dismissed_at > kMaxTimeToExit)) {
     Fence(member, absl::UnavailableError(absl::StrCat(
                       "it has been silent for ", absl::FormatDuration(options_.timeouts.heartbeat),
                       " (--heartbeat-timeout), and is fenced off")));
-  } else if (member.must_leave_by && clock_.now > *member.must_leave_by) {
+  } else if (member.abort_deadline && clock_.now > *member.abort_deadline) {
     Dismiss(member, absl::UnavailableError("it is stuck: it did not leave an epoch that had ended"),
             rank::Dismiss::RESTART);
   } else if (member.group != nullptr && !member.loaded &&
@@ -226,19 +240,24 @@ void Cluster::CheckDeadlines(Member& member) {
   }
 }
 
-void Cluster::Settle() {
+// Does all that the present state calls for: verifies workers, advances groups, seats spares, lets
+// leaving workers go, and places requests. It runs after every event that is not routine.
+void Cluster::Reconcile() {
   if (phase_ == Phase::kClosing) return;
   VerifyWeights();
   for (Group& group : groups_) group.Advance();
   if (clock_.now >= first_seating_) PlaceWorkers(roster_, groups_, options_, clock_.now);
   for (auto& [id, member] : roster_) {
-    if (member.serves_until) ReleaseIfDrained(member);
+    if (member.serves_until && !MustKeepServing(member)) {
+      Dismiss(member, absl::OkStatus(), rank::Dismiss::EXIT);
+    }
   }
   UpdateReadiness();
-  if (dispatcher_.unplaced() > 0) {
-    if (const absl::Status status = NoGroup(); !status.ok()) dispatcher_.FailUnplaced(status);
+  if (dispatcher_.unplaced_requests() > 0) {
+    if (const absl::Status status = CheckRecoveryTimeout(); !status.ok())
+      dispatcher_.FailUnplaced(status);
   }
-  dispatcher_.Place();
+  dispatcher_.PlaceRequests();
   if (phase_ == Phase::kDraining) AdvanceStop();
 }
 
@@ -252,33 +271,39 @@ void Cluster::VerifyWeights() {
   }
 }
 
-// A rank serves on while its successor loads, or while it has streams and no other group could
-// take them.
-void Cluster::ReleaseIfDrained(Member& member) {
+// Returns whether a worker that has asked to stop is still needed. Until its time is up, a rank
+// serves on while its successor loads, or while it has streams that no other group could take.
+bool Cluster::MustKeepServing(const Member& member) const {
   const Group* group = member.group;
-  if (group != nullptr && group->epoch() != nullptr && clock_.now < *member.serves_until &&
-      group->seats()[member.rank].holder == &member &&
-      (group->accepts() ||
-       (!group->epoch()->scheduler().idle() && std::ranges::none_of(groups_, &Group::accepts)))) {
-    return;
+  if (group == nullptr || group->epoch() == nullptr || clock_.now >= *member.serves_until ||
+      group->seats()[member.rank].holder != &member) {
+    return false;
   }
-  Dismiss(member, absl::OkStatus(), rank::Dismiss::EXIT);
+  // A group with a leaving rank accepts requests only if that rank has a successor.
+  if (group->accepts_requests()) return true;
+  return !group->epoch()->scheduler().idle() &&
+         std::ranges::none_of(groups_, &Group::accepts_requests);
 }
 
+// Returns whether the cluster may take its first request.
 bool Cluster::CanOpen() const {
-  if (!options_.own_spares) return std::ranges::any_of(groups_, &Group::accepts);
+  if (!options_.own_spares) return std::ranges::any_of(groups_, &Group::accepts_requests);
   const auto is_spare = [](const auto& entry) { return entry.second.IsSpare(); };
-  return std::ranges::all_of(groups_, &Group::accepts) &&
+  return std::ranges::all_of(groups_, &Group::accepts_requests) &&
          std::ranges::count_if(roster_, is_spare) >= *options_.own_spares;
 }
 
 void Cluster::UpdateReadiness() {
   const bool opens = phase_ == Phase::kStarting && CanOpen();
   if (opens) phase_ = Phase::kOpen;
-  const bool accepts = std::ranges::any_of(groups_, &Group::accepts);
+  const bool accepts = std::ranges::any_of(groups_, &Group::accepts_requests);
   if (accepts) last_accepting_ = clock_.now;
-  if (ready_ != (accepts && phase_ == Phase::kOpen)) events_.ready(ready_ = !ready_);
-  if (opens) events_.opened(Describe());
+  const bool ready = accepts && phase_ == Phase::kOpen;
+  if (ready != ready_) {
+    ready_ = ready;
+    events_.ready(ready);
+  }
+  if (opens) events_.opened(DescribeCluster(*this));
 }
 
 void Cluster::Stop() {
@@ -290,17 +315,19 @@ void Cluster::Stop() {
                               absl::FormatDuration(options_.timeouts.shutdown),
                               " (--shutdown-timeout)"));
   }
-  Settle();
+  Reconcile();
 }
 
+// While draining, fails the requests that have outlasted the shutdown timeout. Once none is open
+// and the ranks have exported their last saves, it dismisses the workers.
 void Cluster::AdvanceStop() {
   if (clock_.now >= drain_until_) dispatcher_.FailAll(ShuttingDown());
-  dispatcher_.Place();
+  dispatcher_.PlaceRequests();
   const auto is_busy = [](const Group& g) {
     return g.epoch() != nullptr && !g.epoch()->scheduler().idle();
   };
   if (dispatcher_.open_sequences() > 0 ||
-      (std::ranges::any_of(groups_, is_busy) && clock_.now < drain_until_ + kMostTimeToSendSaves)) {
+      (std::ranges::any_of(groups_, is_busy) && clock_.now < drain_until_ + kMaxTimeToSendSaves)) {
     return;
   }
   phase_ = Phase::kClosing;

@@ -1,8 +1,10 @@
 // All of the coordinator's decisions: which workers there are, which groups they form, and where
-// each request runs. A single-threaded state machine with no clock or transport of its own, so the
-// simulator runs it as it is.
+// each request runs.
 //
 //   starting --(a group is ready)--> open --(Stop)--> draining --(no request is left)--> closing
+//
+// A worker goes in one of two ways. It is *dismissed* with a message that tells it what to do next,
+// or it is *fenced off*: its stream is closed, and whatever it still sends is ignored.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_CLUSTER_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_CLUSTER_H_
 
@@ -22,56 +24,70 @@
 
 namespace shardwell {
 
+// A state machine with no clock or transport of its own, so that the simulator runs it unchanged.
+// It is not thread-safe; the Engine puts it under a lock.
 class Cluster {
  public:
-  // More are refused with RESOURCE_EXHAUSTED.
+  // A request that would take the open sequences beyond this is refused with RESOURCE_EXHAUSTED.
   static constexpr size_t kMaxOpenSequences = 8192;
 
-  // None may call back.
+  // The cluster's calls to its owner. None of them may call into the cluster.
   struct Events {
-    std::function<void(bool)> ready;  // When that changes.
+    // Whether the cluster takes requests has changed to the given value.
+    std::function<void(bool)> ready;
+    // The cluster takes requests for the first time.
     std::function<void(const v1::ServerStatus&)> opened;
+    // Something has happened that deserves a line in the log, and is no fault.
     std::function<void(const std::string&)> news;
-    // `lasting` if a worker that is started again would only meet it again.
+    // A worker or a group has failed. `lasting` is set if restarting the worker would not help.
     std::function<void(const absl::Status&, bool lasting)> fault;
   };
 
-  // `clock` must outlive it.
+  // `clock` must outlive the cluster.
   Cluster(ClusterOptions options, const Clock& clock, Events events);
 
+  // Takes the sequences of one request. `listener` gets their outputs, or an error, which may come
+  // before this returns.
   void Submit(std::vector<SequenceSpec> sequences, Listener listener);
+  // Ends one sequence with no further output. An unknown id is ignored.
   void Cancel(SequenceId id);
 
-  // Messages from a worker that has been fenced off are ignored, and so is its Detach.
+  // These report that a worker's stream has begun, has carried a message, and has ended. Deliver
+  // and Detach ignore a worker that has been fenced off.
   WorkerId Attach(Link link, rank::Register registration);
   void Deliver(WorkerId id, rank::WorkerMessage message);
   void Detach(WorkerId id);
 
-  // Sends heartbeats and enforces deadlines. Call about ten times a second.
+  // Sends heartbeats and enforces deadlines. Call it about ten times a second.
   void Tick();
 
-  // Takes no more requests, lets the open ones finish in the shutdown timeout, and then has the
-  // workers finish their saves and go.
+  // Refuses new requests, lets the open ones finish within the shutdown timeout, and then dismisses
+  // the workers, which first finish their saves.
   void Stop();
+  // Returns whether Stop has been called and every worker has gone.
   bool stopped() const { return phase_ == Phase::kClosing && roster_.empty(); }
 
-  v1::ServerStatus Describe() const;
+  // These are the state from which DescribeCluster (describe.h) makes the server's status.
+  bool ready() const { return ready_; }
+  bool draining() const { return phase_ >= Phase::kDraining; }
+  size_t unplaced_requests() const { return dispatcher_.unplaced_requests(); }
   const std::vector<Group>& groups() const { return groups_; }
+  const Roster& roster() const { return roster_; }
 
  private:
   enum class Phase : uint8_t { kStarting, kOpen, kDraining, kClosing };
 
   std::vector<Group> MakeGroups();
   absl::Status CheckAdmission(size_t sequences) const;
-  absl::Status NoGroup() const;
-  absl::StatusOr<bool> Handle(Member& member, rank::WorkerMessage message);
+  absl::Status CheckRecoveryTimeout() const;
+  absl::StatusOr<bool> HandleMessage(Member& member, rank::WorkerMessage message);
   void VerifyWeights();
   void Unseat(Member& member, const absl::Status& why, bool lasting);
   void Dismiss(Member& member, const absl::Status& why, rank::Dismiss::Then then);
   void Fence(Member& member, const absl::Status& why);
   void CheckDeadlines(Member& member);
-  void Settle();
-  void ReleaseIfDrained(Member& member);
+  void Reconcile();
+  bool MustKeepServing(const Member& member) const;
   bool CanOpen() const;
   void UpdateReadiness();
   void AdvanceStop();
@@ -85,10 +101,13 @@ class Cluster {
 
   Phase phase_ = Phase::kStarting;
   bool ready_ = false;
-  uint64_t attached_ = 0;
+  uint64_t last_worker_id_ = 0;
+  // No worker gets a seat before this time.
   absl::Time first_seating_ = absl::InfinitePast();
-  absl::Time last_accepting_;  // When a group was last seen to take requests.
+  // When some group was last seen to accept requests.
+  absl::Time last_accepting_;
   absl::Time next_heartbeat_ = absl::InfinitePast();
+  // After Stop, the requests that are still open at this time fail.
   absl::Time drain_until_;
 };
 

@@ -17,7 +17,8 @@ namespace {
 
 using Stream = grpc::ServerReaderWriter<rank::CoordinatorMessage, rank::WorkerMessage>;
 
-// From "ipv4:10.0.0.1:4242" or "ipv6:%5B::1%5D:4242".
+// Returns the IP address in a gRPC peer name, such as "ipv4:10.0.0.1:4242" or
+// "ipv6:%5B::1%5D:4242".
 std::string AddressOf(std::string_view peer) {
   peer = peer.substr(0, peer.rfind(':'));
   return absl::StrReplaceAll(peer.substr(peer.find(':') + 1), {{"%5B", ""}, {"%5D", ""}});
@@ -40,7 +41,8 @@ class ClusterServer::Service final : public rank::Cluster::Service {
       return ToGrpc(absl::ResourceExhaustedError(
           absl::StrCat("the coordinator has ", Roster::kMaxWorkers, " workers already")));
     }
-    // A slow worker must never hold up the engine, which drops the link by the end of Serve.
+    // Writes have a thread of their own, since a slow worker must never hold up the engine. The
+    // engine has dropped the link by the time that Serve returns.
     TaskQueue writer;
     const auto send = [&](SharedMessage shared) {
       writer.Post([stream, shared = std::move(shared)] { stream->Write(*shared); });

@@ -1,3 +1,4 @@
+// The gRPC server on the cluster port, to which workers attach.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_CLUSTER_SERVER_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_CLUSTER_SERVER_H_
 
@@ -13,11 +14,13 @@ namespace shardwell {
 // Carries the rank protocol between workers' gRPC streams and the engine.
 class ClusterServer {
  public:
+  // Starts listening. `trust` decides which workers may attach. `engine` must outlive the server.
   static absl::StatusOr<std::unique_ptr<ClusterServer>> Start(const std::string& host, int port,
                                                               const Trust& trust, Engine& engine);
-  // Breaks the streams that are left.
+  // Closes the streams that are still open.
   ~ClusterServer();
 
+  // Returns the port that it listens on, which the system chose if Start was given 0.
   int port() const;
 
  private:

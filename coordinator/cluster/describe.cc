@@ -1,4 +1,5 @@
-// Group::Describe and Cluster::Describe.
+#include "coordinator/cluster/describe.h"
+
 #include <algorithm>
 
 #include "coordinator/cluster/cluster.h"
@@ -6,7 +7,8 @@
 namespace shardwell {
 namespace {
 
-double Share(int64_t part, int64_t whole) {
+// Returns `part / whole`, or 0 if both are 0.
+double Ratio(int64_t part, int64_t whole) {
   return static_cast<double>(part) / static_cast<double>(std::max<int64_t>(whole, 1));
 }
 
@@ -19,11 +21,19 @@ void DescribePool(const PageCounts& pages, v1::PoolStatus& pool) {
 }
 
 void DescribeScheduler(const Scheduler& scheduler, v1::GroupStatus& group) {
-  DescribePool(scheduler.pages(), *group.mutable_pool());
-  if (const auto pages = scheduler.window_pages())
-    DescribePool(*pages, *group.mutable_window_pool());
-  group.set_running(scheduler.running());
-  group.set_waiting(scheduler.waiting());
+  for (int pool = 0; pool < scheduler.cache().num_pools(); ++pool) {
+    const PageCounts pages = scheduler.cache().allocator(pool).counts();
+    switch (scheduler.options().pools[pool].retention) {
+      case Retention::kWholePrefix:
+        DescribePool(pages, *group.mutable_pool());
+        break;
+      case Retention::kLastWindow:
+        DescribePool(pages, *group.mutable_window_pool());
+        break;
+    }
+  }
+  group.set_running(scheduler.num_running());
+  group.set_waiting(scheduler.num_waiting());
 }
 
 void DescribeCounters(const SchedulerCounters& counters, v1::ServerStatus& status) {
@@ -32,22 +42,23 @@ void DescribeCounters(const SchedulerCounters& counters, v1::ServerStatus& statu
   status.set_radix_hit_tokens(counters.radix_hit_tokens);
   status.set_host_hit_tokens(counters.host_hit_tokens);
   status.set_store_hit_tokens(counters.store_hit_tokens);
-  status.set_radix_hit_rate(Share(counters.radix_hit_tokens, counters.prompt_tokens));
-  status.set_host_hit_rate(Share(counters.host_hit_tokens, counters.prompt_tokens));
-  status.set_store_hit_rate(Share(counters.store_hit_tokens, counters.prompt_tokens));
+  status.set_radix_hit_rate(Ratio(counters.radix_hit_tokens, counters.prompt_tokens));
+  status.set_host_hit_rate(Ratio(counters.host_hit_tokens, counters.prompt_tokens));
+  status.set_store_hit_rate(Ratio(counters.store_hit_tokens, counters.prompt_tokens));
   status.set_drafted_tokens(counters.drafted_tokens);
   status.set_accepted_tokens(counters.accepted_tokens);
-  status.set_acceptance_rate(Share(counters.accepted_tokens, counters.drafted_tokens));
+  status.set_acceptance_rate(Ratio(counters.accepted_tokens, counters.drafted_tokens));
   status.set_preemptions(counters.preemptions);
   status.set_resumed_tokens(counters.resumed_tokens);
   status.set_recomputed_tokens(counters.recomputed_tokens);
 }
 
+// Returns the state of a seat's holder. `joining` says whether its group is joining an epoch.
 const char* StateOf(const Group::Seat& seat, bool joining) {
   const Member& member = *seat.holder;
   if (member.serves_until) return "leaving";
   if (!member.loaded) return "loading";
-  if (member.must_leave_by) return "aborting";
+  if (member.abort_deadline) return "aborting";
   if (seat.joined) return "ready";
   return joining ? "joining" : "loaded";
 }
@@ -57,7 +68,7 @@ const char* StateOf(const Group::Seat& seat, bool joining) {
 v1::GroupStatus Group::Describe() const {
   v1::GroupStatus group = history_;
   group.set_state(has_served_ && AnyHolder() != nullptr ? "recovering" : "forming");
-  group.set_epoch(static_cast<int64_t>(number_));
+  group.set_epoch(static_cast<int64_t>(epoch_number_));
   if (epoch_ != nullptr) {
     group.set_state("ready");
     DescribeScheduler(epoch_->scheduler(), group);
@@ -65,9 +76,9 @@ v1::GroupStatus Group::Describe() const {
   if (const Member* holder = AnyHolder(); holder != nullptr && holder->prepared->accelerated()) {
     switches_.Describe(group);
   }
-  const SchedulerCounters own = counters();
-  group.set_prompt_tokens(own.prompt_tokens);
-  group.set_radix_hit_rate(Share(own.radix_hit_tokens, own.prompt_tokens));
+  const SchedulerCounters totals = counters();
+  group.set_prompt_tokens(totals.prompt_tokens);
+  group.set_radix_hit_rate(Ratio(totals.radix_hit_tokens, totals.prompt_tokens));
   for (const Seat& seat : seats_) {
     if (seat.holder == nullptr) continue;
     v1::WorkerStatus& worker = *group.add_ranks();
@@ -78,19 +89,20 @@ v1::GroupStatus Group::Describe() const {
   return group;
 }
 
-v1::ServerStatus Cluster::Describe() const {
+v1::ServerStatus DescribeCluster(const Cluster& cluster) {
   v1::ServerStatus status;
-  status.set_ready(ready_);
-  status.set_draining(phase_ >= Phase::kDraining);
-  status.set_unplaced(static_cast<int>(dispatcher_.unplaced()));
+  status.set_ready(cluster.ready());
+  status.set_draining(cluster.draining());
+  status.set_unplaced(static_cast<int>(cluster.unplaced_requests()));
   SchedulerCounters counters;
-  for (const Group& group : groups_) {
+  for (const Group& group : cluster.groups()) {
     counters += group.counters();
     const v1::GroupStatus& described = *status.add_groups() = group.Describe();
     status.set_recoveries(status.recoveries() + described.recoveries());
   }
   DescribeCounters(counters, status);
-  for (const auto& [id, member] : roster_) {
+  // Successors are listed among the spares until they take over.
+  for (const auto& [id, member] : cluster.roster()) {
     if (member.group == nullptr && !member.dismissed_at) {
       *status.add_spares() = member.Describe(member.verified ? "spare" : "preparing");
     } else if (member.group != nullptr && member.group->seats()[member.rank].successor == &member) {

@@ -11,26 +11,32 @@
 namespace shardwell {
 namespace {
 
+// A request with this many strikes is isolated, and with this many it fails.
 constexpr int kSuspectStrikes = 2;
 constexpr int kFatalStrikes = 4;
-// Resuming is a prefill, which alone would not show that decoding the request is harmless.
+// This many steps that give a request tokens clear its strikes. One would not do: resuming is a
+// prefill, which does not show that decoding the request is harmless.
 constexpr int kClearingSteps = 3;
-// For a supervisor to start the rank of a suspect's group again.
+// A suspect waits this long for a supervisor to restart the lost rank of its group.
 constexpr absl::Duration kWaitForRestart = absl::Seconds(10);
+// A request is starved if it has had no token for this long, behind requests of a better priority.
 constexpr absl::Duration kStarvedAfter = absl::Seconds(30);
-constexpr absl::Duration kRaisePeriod = absl::Seconds(1);
+constexpr absl::Duration kStarvationCheckPeriod = absl::Seconds(1);
 
-// A scheduler may still have steps and restores that name a withdrawn sequence, so each placement
-// has ids of its own, in the same order.
+// A scheduler may still have steps and restores that name a withdrawn sequence. So each time that a
+// request is placed, its sequences get new ids, which keep their order: the original id, followed
+// by this many bits that count the placements.
 constexpr int kPlacementBits = 16;
-SequenceId Inner(SequenceId id, uint16_t placement) {
+SequenceId PlacedId(SequenceId id, uint16_t placement) {
   return SequenceId{static_cast<uint64_t>(id) << kPlacementBits | placement};
 }
-SequenceId Outer(SequenceId id) { return SequenceId{static_cast<uint64_t>(id) >> kPlacementBits}; }
+SequenceId OriginalId(SequenceId id) {
+  return SequenceId{static_cast<uint64_t>(id) >> kPlacementBits};
+}
 
 Scheduler& SchedulerOf(const Group& group) { return group.epoch()->scheduler(); }
-int SequencesOf(const Group& group) {
-  return SchedulerOf(group).running() + SchedulerOf(group).waiting();
+int OpenSequencesOf(const Group& group) {
+  return SchedulerOf(group).num_running() + SchedulerOf(group).num_waiting();
 }
 const std::string& DeviceOf(const Group& group) { return group.AnyHolder()->prepared->device(); }
 
@@ -59,11 +65,11 @@ void Dispatcher::Cancel(SequenceId id) {
   if (it == by_sequence_.end()) return;
   Request& request = *it->second;
   if (request.group != nullptr) {
-    SchedulerOf(*request.group).Cancel(Inner(id, request.placement));
+    SchedulerOf(*request.group).Cancel(PlacedId(id, request.placement));
     loads_[request.group->index()].changed = true;
   }
   std::erase_if(request.specs, [id](const SequenceSpec& spec) { return spec.id == id; });
-  Close(request, id);
+  CloseSequence(request, id);
 }
 
 void Dispatcher::Fail(Request& request, const absl::Status& why) {
@@ -81,54 +87,64 @@ void Dispatcher::FailAll(const absl::Status& why) {
   while (!requests_.empty()) Fail(requests_.begin()->second, why);
 }
 
-// The request goes with its last sequence.
-void Dispatcher::Close(Request& request, SequenceId id) {
+// Forgets a sequence that has ended. If it was the request's last, this destroys `request`.
+void Dispatcher::CloseSequence(Request& request, SequenceId id) {
   by_sequence_.erase(id);
   request.open.erase(id);
   if (!request.open.empty()) return;
-  EndTrialOf(request);
+  EndIsolationOf(request);
   Detach(request);
-  requests_.erase(SequenceId{request.id});
+  const SequenceId request_id = request.id;
+  requests_.erase(request_id);
 }
 
+// Removes a request from whichever of the three places it is in. It leaves the scheduler alone.
 void Dispatcher::Detach(Request& request) {
   unplaced_.erase(request.id);
   suspects_.erase(request.id);
   if (request.group == nullptr) return;
-  Load& load = loads_[request.group->index()];
+  GroupLoad& load = loads_[request.group->index()];
   load.requests.erase(request.id);
-  load.backlog -= std::exchange(request.backlog, 0);
-  request.last_group = std::exchange(request.group, nullptr);
+  load.backlog -= request.backlog;
+  request.backlog = 0;
+  request.last_group = request.group;
+  request.group = nullptr;
 }
 
 void Dispatcher::OnOutputs(std::vector<SequenceOutput> outputs) {
   for (SequenceOutput& output : outputs) {
-    const SequenceId id = output.id = Outer(output.id);
+    const SequenceId id = OriginalId(output.id);
+    output.id = id;
     const bool ends = output.finish != Finish::kNone;
     Request& request = *by_sequence_.at(id);
-    request.begun = true;
+    request.has_output = true;
     request.last_token = clock_.now;
     loads_[request.group->index()].backlog -= std::exchange(request.backlog, 0);
-    if (request.strikes > 0 && id == *request.open.begin() &&
-        ++request.good_steps == kClearingSteps) {
-      request.strikes = 0;
-      EndTrialOf(request);
+    // Only the first open sequence counts, so that a step counts once for all of a request's
+    // choices.
+    if (request.strikes > 0 && id == *request.open.begin()) {
+      ++request.good_steps;
+      if (request.good_steps == kClearingSteps) {
+        request.strikes = 0;
+        EndIsolationOf(request);
+      }
     }
     output.inexact_tokens = std::max(output.inexact_tokens, request.inexact_tokens);
     request.listener(std::move(output));
-    if (ends) Close(request, id);
+    if (ends) CloseSequence(request, id);
   }
 }
 
 void Dispatcher::OnEnding(Group& group, const absl::Status& fault) {
-  if (HoldsTrial(group)) trial_.reset();
+  if (IsIsolating(group)) isolation_.reset();
   if (group.epoch() == nullptr) return;
-  std::set<Request*> struck;
-  for (const SequenceId id : SchedulerOf(group).InFlight())
-    struck.insert(by_sequence_.at(Outer(id)));
+  std::set<Request*> in_flight;
+  for (const SequenceId id : SchedulerOf(group).SequencesInFlight()) {
+    in_flight.insert(by_sequence_.at(OriginalId(id)));
+  }
   for (auto& requests = loads_[group.index()].requests; !requests.empty();) {
     Request& request = *requests.begin()->second;
-    if (!fault.ok() && struck.contains(&request)) {
+    if (!fault.ok() && in_flight.contains(&request)) {
       ++request.strikes;
       request.good_steps = 0;
     }
@@ -143,97 +159,104 @@ void Dispatcher::OnEnding(Group& group, const absl::Status& fault) {
   }
 }
 
+// Takes a request's sequences out of its group's scheduler. The caller must assign or queue it.
 void Dispatcher::Withdraw(Request& request) {
   for (const SequenceId id : request.open) {
     SequenceSpec& spec = request.specs.emplace_back(
-        SchedulerOf(*request.group).Withdraw(Inner(id, request.placement)));
+        SchedulerOf(*request.group).Withdraw(PlacedId(id, request.placement)));
     spec.id = id;
-    if (spec.fork_of) spec.fork_of = Outer(*spec.fork_of);
+    if (spec.fork_of) spec.fork_of = OriginalId(*spec.fork_of);
   }
   loads_[request.group->index()].changed = true;
   Detach(request);
 }
 
+// Withdraws a request, and has it wait for a group: in isolation, if it is a suspect.
 void Dispatcher::Requeue(Request& request) {
   Withdraw(request);
   request.unplaced_at = clock_.now;
-  (request.strikes >= kSuspectStrikes ? suspects_ : unplaced_).insert(request.id);
+  std::set<SequenceId>& queue = request.strikes >= kSuspectStrikes ? suspects_ : unplaced_;
+  queue.insert(request.id);
 }
 
+// Gives a request that has no group to one that is ready, and that it fits.
 void Dispatcher::Assign(Request& request, Group& group) {
   Detach(request);
   Scheduler& scheduler = SchedulerOf(group);
   const SequenceSpec& first = request.specs[0];
   const std::string& numerics_id = group.AnyHolder()->loaded->numerics_id();
-  if (request.begun && request.numerics_id != numerics_id) {
+  if (request.has_output && request.numerics_id != numerics_id) {
     request.inexact_tokens = first.prompt_length;
   }
   request.numerics_id = numerics_id;
   request.device = DeviceOf(group);
   request.group = &group;
-  request.backlog = static_cast<int>(first.tokens.size()) - scheduler.CachedTokens(first);
+  request.backlog = static_cast<int>(first.tokens.size()) - scheduler.cache().CachedTokens(first);
   ++request.placement;
   for (SequenceSpec& spec : std::exchange(request.specs, {})) {
-    spec.id = Inner(spec.id, request.placement);
-    if (spec.fork_of) spec.fork_of = Inner(*spec.fork_of, request.placement);
-    if (request.raised) spec.priority = std::numeric_limits<int>::min();
+    spec.id = PlacedId(spec.id, request.placement);
+    if (spec.fork_of) spec.fork_of = PlacedId(*spec.fork_of, request.placement);
+    if (request.promoted) spec.priority = std::numeric_limits<int>::min();
     CHECK_OK(scheduler.Add(std::move(spec)));
   }
-  Load& load = loads_[group.index()];
+  GroupLoad& load = loads_[group.index()];
   load.requests[request.id] = &request;
   load.backlog += request.backlog;
-  load.last_turn = ++turns_;
+  load.last_assignment = ++assignments_;
   load.changed = true;
 }
 
-absl::Status Dispatcher::Fits(const Request& request, const Group& group) {
+// Returns an error if one of the request's sequences could never fit the group's pools.
+absl::Status Dispatcher::CheckFits(const Request& request, const Group& group) {
   for (const SequenceSpec& spec : request.specs) {
     RETURN_IF_ERROR(SchedulerOf(group).MaxLength(spec).status());
   }
   return absl::OkStatus();
 }
 
-// Null if the request must wait. It waits a while for the device that it began on, since another
-// would give other tokens; and a suspect for its own group, so that it does not bring down one
-// more.
+// Returns the group for an unplaced request, or null if it must wait, or an error if it fits none.
+// A request with output waits a while for the kind of device that it began on, since another would
+// give other tokens. A suspect waits a while for its own group, so as not to bring down one more.
 absl::StatusOr<Group*> Dispatcher::Route(const Request& request) const {
-  const bool patient = clock_.now - request.unplaced_at < timeouts_.recovery;
-  const auto is_expected = [&](const Group& g) { return g.accepts() || (patient && g.starting()); };
+  const bool may_wait = clock_.now - request.unplaced_at < timeouts_.recovery;
+  const auto is_expected = [&](const Group& g) {
+    return g.accepts_requests() || (may_wait && g.starting());
+  };
   const bool keeps_group =
       request.strikes >= kSuspectStrikes &&
       (is_expected(*request.last_group) || clock_.now - request.unplaced_at < kWaitForRestart);
-  const bool keeps_device = request.begun && std::ranges::any_of(groups_, [&](const Group& group) {
-                              return is_expected(group) && DeviceOf(group) == request.device;
-                            });
+  const bool keeps_device =
+      request.has_output && std::ranges::any_of(groups_, [&](const Group& group) {
+        return is_expected(group) && DeviceOf(group) == request.device;
+      });
   std::vector<Group*> candidates;
   std::vector<RouteOption> options;
   absl::Status misfit;
   for (Group& group : groups_) {
-    if (!IsOpen(group)) continue;
-    if (keeps_group ? &group != request.last_group
-                    : keeps_device && DeviceOf(group) != request.device)
-      continue;
-    if (const absl::Status fits = Fits(request, group); !fits.ok()) {
+    if (!IsAvailable(group)) continue;
+    if (keeps_group && &group != request.last_group) continue;
+    if (!keeps_group && keeps_device && DeviceOf(group) != request.device) continue;
+    if (const absl::Status fits = CheckFits(request, group); !fits.ok()) {
       misfit = fits;
       continue;
     }
     candidates.push_back(&group);
-    options.push_back({.cached_tokens = SchedulerOf(group).CachedTokens(request.specs[0]),
-                       .sequences = SequencesOf(group),
+    options.push_back({.cached_tokens = SchedulerOf(group).cache().CachedTokens(request.specs[0]),
+                       .sequences = OpenSequencesOf(group),
                        .capacity = SchedulerOf(group).options().max_sequences,
                        .backlog = loads_[group.index()].backlog,
-                       .last_turn = loads_[group.index()].last_turn});
+                       .last_assignment = loads_[group.index()].last_assignment});
   }
   if (!candidates.empty()) return candidates[ChooseRoute(options)];
-  // The group that it did fit may be back.
-  if (request.last_group == nullptr || !patient) RETURN_IF_ERROR(misfit);
+  // A request that has fitted a group before waits for a while, since that group may come back.
+  if (request.last_group == nullptr || !may_wait) RETURN_IF_ERROR(misfit);
   return nullptr;
 }
 
-void Dispatcher::Place() {
-  AdvanceTrial();
-  const auto is_open = [this](const Group& group) { return IsOpen(group); };
-  if (!unplaced_.empty() && std::ranges::any_of(groups_, is_open)) {
+void Dispatcher::PlaceRequests() {
+  AdvanceIsolation();
+  const auto is_available = [this](const Group& group) { return IsAvailable(group); };
+  if (!unplaced_.empty() && std::ranges::any_of(groups_, is_available)) {
     for (const SequenceId id : std::vector(unplaced_.begin(), unplaced_.end())) {
       Request& request = requests_.at(id);
       if (const absl::StatusOr<Group*> group = Route(request); !group.ok()) {
@@ -244,72 +267,80 @@ void Dispatcher::Place() {
     }
   }
   for (const Group& group : groups_) {
-    if (std::exchange(loads_[group.index()].changed, false) && group.epoch() != nullptr) {
-      group.epoch()->Pump();
-    }
+    GroupLoad& load = loads_[group.index()];
+    if (!load.changed) continue;
+    load.changed = false;
+    if (group.epoch() != nullptr) group.epoch()->SendWork();
   }
 }
 
-void Dispatcher::EndTrialOf(const Request& request) {
-  if (trial_ && trial_->suspect == &request) trial_.reset();
+void Dispatcher::EndIsolationOf(const Request& request) {
+  if (isolation_ && isolation_->suspect == &request) isolation_.reset();
 }
 
-void Dispatcher::AdvanceTrial() {
-  if (!trial_ && !suspects_.empty()) {
+// If no suspect is isolated, picks the earliest and clears a group for it. The suspect starts once
+// that group is idle.
+void Dispatcher::AdvanceIsolation() {
+  if (!isolation_ && !suspects_.empty()) {
     Request& suspect = requests_.at(*suspects_.begin());
     const absl::StatusOr<Group*> group = Route(suspect);
     if (!group.ok()) return Fail(suspect, group.status());
     if (*group == nullptr) return;
-    trial_ = {&suspect, *group};
+    isolation_ = {&suspect, *group};
     for (auto& others = loads_[(*group)->index()].requests; !others.empty();) {
       Requeue(*others.begin()->second);
     }
   }
-  if (trial_ && trial_->suspect->group == nullptr && SchedulerOf(*trial_->group).idle()) {
-    Assign(*trial_->suspect, *trial_->group);
+  if (isolation_ && isolation_->suspect->group == nullptr &&
+      SchedulerOf(*isolation_->group).idle()) {
+    Assign(*isolation_->suspect, *isolation_->group);
   }
 }
 
-void Dispatcher::Review() {
+void Dispatcher::ReviewQueues() {
   for (Group& group : groups_) {
-    if (group.epoch() == nullptr || HoldsTrial(group)) continue;
+    if (group.epoch() == nullptr || IsIsolating(group)) continue;
     Rebalance(group);
-    RaiseStarved(group);
+    PromoteStarved(group);
   }
 }
 
-// A route is chosen on arrival, and by now another group may have nothing to do.
+// Moves the requests at the back of a blocked queue to groups of the same device that have no queue
+// and fewer sequences. A route is chosen on arrival, and another group may have emptied since.
 void Dispatcher::Rebalance(Group& full) {
   for (Group& other : groups_) {
-    if (!IsOpen(other)) continue;
-    const Scheduler& there = SchedulerOf(other);
-    if (there.waiting() > 0 || DeviceOf(other) != DeviceOf(full)) continue;
-    while (const std::optional<SequenceId> last = SchedulerOf(full).LastKeptOut()) {
-      Request& request = *by_sequence_.at(Outer(*last));
-      const int after = SequencesOf(other) + static_cast<int>(request.open.size());
-      if (after >= SequencesOf(full) || after > there.options().max_sequences) break;
+    if (!IsAvailable(other)) continue;
+    const Scheduler& other_scheduler = SchedulerOf(other);
+    if (other_scheduler.num_waiting() > 0 || DeviceOf(other) != DeviceOf(full)) continue;
+    while (const std::optional<SequenceId> last = SchedulerOf(full).LastBlockedWaiter()) {
+      Request& request = *by_sequence_.at(OriginalId(*last));
+      const int after = OpenSequencesOf(other) + static_cast<int>(request.open.size());
+      if (after >= OpenSequencesOf(full) || after > other_scheduler.options().max_sequences) break;
       Withdraw(request);
-      const bool fits = Fits(request, other).ok();
+      const bool fits = CheckFits(request, other).ok();
       Assign(request, fits ? other : full);
       if (!fits) break;
     }
   }
 }
 
-// One at a time, so that priorities still decide the rest of the batch.
-void Dispatcher::RaiseStarved(Group& group) {
-  Load& load = loads_[group.index()];
-  if (clock_.now < load.next_raise) return;
-  load.next_raise = clock_.now + kRaisePeriod;
-  int foremost = std::numeric_limits<int>::max();
+// Gives the best priority to the group's earliest starved request. A group has at most one promoted
+// request at a time, so that priorities still decide the rest of the batch.
+void Dispatcher::PromoteStarved(Group& group) {
+  GroupLoad& load = loads_[group.index()];
+  if (clock_.now < load.next_starvation_check) return;
+  load.next_starvation_check = clock_.now + kStarvationCheckPeriod;
+  int best_priority = std::numeric_limits<int>::max();
   for (const auto& [id, request] : load.requests) {
-    if (request->raised) return;
-    foremost = std::min(foremost, request->priority);
+    if (request->promoted) return;
+    best_priority = std::min(best_priority, request->priority);
   }
   for (const auto& [id, request] : load.requests) {
-    if (request->priority == foremost || clock_.now - request->last_token < kStarvedAfter) continue;
+    if (request->priority == best_priority || clock_.now - request->last_token < kStarvedAfter) {
+      continue;
+    }
     Request& starved = *request;
-    starved.raised = true;
+    starved.promoted = true;
     Withdraw(starved);
     return Assign(starved, group);
   }

@@ -1,10 +1,11 @@
 // The open requests, and which group has each. A request outlives epochs: when one ends, its
 // sequences are withdrawn with the tokens that they have, and placed again like new ones.
 //
-// A request that is in flight when an epoch fails gets a strike, and three steps that give it
-// tokens clear its strikes. With two it is a suspect. Suspects are tried one at a time, each alone
-// in the group where it was, so further strikes fall on the guilty request only. The fourth fails
-// it.
+// The dispatcher also finds a request that makes ranks fail. A request that is in flight when an
+// epoch fails gets a *strike*, and three steps that give it tokens clear its strikes. With two
+// strikes it is a *suspect*. Suspects are *isolated* one at a time: each runs alone in the group
+// where it was, so that further strikes fall only on the request that causes them. The fourth
+// strike fails the request.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_DISPATCHER_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_DISPATCHER_H_
 
@@ -25,96 +26,120 @@
 
 namespace shardwell {
 
-// Gets each output of a request's sequences. An error ends them all. It must not call back.
+// Gets each output of a request's sequences, or an error that ends them all. It must not call into
+// the cluster.
 using Listener = std::function<void(absl::StatusOr<SequenceOutput>)>;
 
+// A part of the Cluster's state machine. It is not thread-safe.
 class Dispatcher {
  public:
-  // The arguments must outlive it.
+  // The arguments must outlive the dispatcher.
   Dispatcher(std::span<Group> groups, const Timeouts& timeouts, const Clock& clock);
 
-  // One request's sequences, which stay together. Their ids are below 2^48.
+  // Takes one request's sequences, which always run in the same group. Their ids are below 2^48.
   void Submit(std::vector<SequenceSpec> sequences, Listener listener);
+  // Ends one sequence with no further output. An unknown id is ignored.
   void Cancel(SequenceId id);
+  // These end, with the error `why`, the requests that no group has, and all requests.
   void FailUnplaced(const absl::Status& why);
   void FailAll(const absl::Status& why);
 
-  // As Group::Events.
+  // These handle Group::Events::outputs and Group::Events::ending.
   void OnOutputs(std::vector<SequenceOutput> outputs);
   void OnEnding(Group& group, const absl::Status& fault);
 
-  // Gives the requests that wait to the groups that can take them. Call after every event.
-  void Place();
-  // Moves requests from full groups to those with room, and raises those that are starved. Call
-  // several times a second, before Place.
-  void Review();
+  // Gives the unplaced requests to groups that can take them, and has each group whose sequences
+  // have changed send its work. Call it after every event.
+  void PlaceRequests();
+  // Moves requests from full groups to those with room, and promotes those that are starved. Call
+  // it several times a second, before PlaceRequests.
+  void ReviewQueues();
 
   size_t open_sequences() const { return by_sequence_.size(); }
-  size_t unplaced() const { return unplaced_.size() + suspects_.size(); }
+  size_t unplaced_requests() const { return unplaced_.size() + suspects_.size(); }
 
  private:
   struct Request {
+    // A request goes by the id of its first sequence.
     SequenceId id{};
     Listener listener;
+    // The sequences that have not ended.
     std::set<SequenceId> open;
-    std::vector<SequenceSpec> specs;  // Of the open ones, while it has no group.
+    // Their specs are kept here while the request is unplaced, and otherwise by its scheduler.
+    std::vector<SequenceSpec> specs;
     int priority = 0;
-    bool raised = false;
+    // Whether it was starved, and so has been given the best priority.
+    bool promoted = false;
     int strikes = 0;
-    int good_steps = 0;     // Since its last strike.
-    absl::Time last_token;  // Or its arrival.
+    // The number of steps that have given it tokens since its last strike.
+    int good_steps = 0;
+    // When it last got a token, or else when it arrived.
+    absl::Time last_token;
 
+    // The group that has it, which is null while it is unplaced, and the one that had it before.
     Group* group = nullptr;
     Group* last_group = nullptr;
+    // When it arrived, or last lost its group.
     absl::Time unplaced_at;
+    // The number of times that it has been given to a group.
     uint16_t placement = 0;
-    int backlog = 0;     // What its group must compute for its next token, until that comes.
-    bool begun = false;  // It has had a token.
-    std::string device;  // Of its last group, like the next.
+    // The tokens that its group must compute before its next output. It is 0 once that has come.
+    int backlog = 0;
+    bool has_output = false;
+    // The device and the numerics id of the last group that it was given to.
+    std::string device;
     std::string numerics_id;
+    // This is its prompt's length once it has moved between numerics ids in mid-answer, or else 0.
     int inexact_tokens = 0;
   };
 
-  struct Load {
+  // The requests that one group has.
+  struct GroupLoad {
     std::map<SequenceId, Request*> requests;
+    // The sum of their backlogs.
     int64_t backlog = 0;
-    uint64_t last_turn = 0;
-    absl::Time next_raise = absl::InfinitePast();
-    bool changed = false;  // It must be pumped.
+    // The value of assignments_ when the group was last given a request.
+    uint64_t last_assignment = 0;
+    absl::Time next_starvation_check = absl::InfinitePast();
+    // Whether its scheduler has changed since it last sent its work.
+    bool changed = false;
   };
 
-  // The suspect that is, or is about to be, alone in a group.
-  struct Trial {
+  // The suspect that is alone in a group, or will be once that group is idle.
+  struct Isolation {
     Request* suspect;
     Group* group;
   };
 
-  bool HoldsTrial(const Group& group) const { return trial_ && trial_->group == &group; }
-  bool IsOpen(const Group& group) const { return group.accepts() && !HoldsTrial(group); }
-  static absl::Status Fits(const Request& request, const Group& group);
+  bool IsIsolating(const Group& group) const { return isolation_ && isolation_->group == &group; }
+  bool IsAvailable(const Group& group) const {
+    return group.accepts_requests() && !IsIsolating(group);
+  }
+  static absl::Status CheckFits(const Request& request, const Group& group);
   absl::StatusOr<Group*> Route(const Request& request) const;
   void Assign(Request& request, Group& group);
   void Withdraw(Request& request);
   void Requeue(Request& request);
   void Fail(Request& request, const absl::Status& why);
-  void Close(Request& request, SequenceId id);
+  void CloseSequence(Request& request, SequenceId id);
   void Detach(Request& request);
-  void EndTrialOf(const Request& request);
-  void AdvanceTrial();
+  void EndIsolationOf(const Request& request);
+  void AdvanceIsolation();
   void Rebalance(Group& full);
-  void RaiseStarved(Group& group);
+  void PromoteStarved(Group& group);
 
   const std::span<Group> groups_;
   const Timeouts& timeouts_;
   const Clock& clock_;
   std::map<SequenceId, Request> requests_;
   absl::flat_hash_map<SequenceId, Request*> by_sequence_;
-  // Each request is in one of these three.
-  std::vector<Load> loads_;  // By group.
+  // Each request is in one of these three. The loads are indexed by group.
+  std::vector<GroupLoad> loads_;
   std::set<SequenceId> unplaced_;
   std::set<SequenceId> suspects_;
-  std::optional<Trial> trial_;
-  uint64_t turns_ = 0;
+  std::optional<Isolation> isolation_;
+  // The number of times that any request has been given to a group.
+  uint64_t assignments_ = 0;
 };
 
 }  // namespace shardwell

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
+#include "coordinator/cluster/describe.h"
 
 namespace shardwell {
 namespace {
@@ -12,17 +13,19 @@ constexpr absl::Duration kTickPeriod = absl::Milliseconds(100);
 }  // namespace
 
 Engine::Engine(ClusterOptions options, Cluster::Events events)
-    : cluster_(WithThreads(std::move(options)), clock_, Watched(std::move(events))),
+    : cluster_(WithBackgroundThreads(std::move(options)), clock_,
+               TrackingReadiness(std::move(events))),
       ticker_([this] {
         while (!closing_.WaitForNotificationWithTimeout(kTickPeriod)) {
           const absl::MutexLock lock(mutex_);
-          Now().Tick();
+          ClusterAtPresentTime().Tick();
         }
       }) {}
 
-ClusterOptions Engine::WithThreads(ClusterOptions options) {
-  options.run_aside = [this](std::function<void()> work, std::function<void()> then) {
-    aside_.Post([this, work = std::move(work), then = std::move(then)] {
+// Returns `options` with background work sent to the engine's threads.
+ClusterOptions Engine::WithBackgroundThreads(ClusterOptions options) {
+  options.run_in_background = [this](std::function<void()> work, std::function<void()> then) {
+    background_.Post([this, work = std::move(work), then = std::move(then)] {
       work();
       const absl::MutexLock lock(mutex_);
       then();
@@ -31,43 +34,47 @@ ClusterOptions Engine::WithThreads(ClusterOptions options) {
   return options;
 }
 
-Cluster::Events Engine::Watched(Cluster::Events events) {
-  events.ready = [this, tell = std::move(events.ready)](bool ready) { tell(ready_ = ready); };
+// Returns `events` with a `ready` that also updates ready_.
+Cluster::Events Engine::TrackingReadiness(Cluster::Events events) {
+  events.ready = [this, notify = std::move(events.ready)](bool ready) {
+    ready_ = ready;
+    notify(ready);
+  };
   return events;
 }
 
 // Time in which this process did not run, or by which the system's clock jumped, does not count:
-// a coordinator that wakes from a freeze must not take its workers for the silent ones.
-Cluster& Engine::Now() {
+// a coordinator that wakes from a freeze must not conclude that its workers have fallen silent.
+Cluster& Engine::ClusterAtPresentTime() {
   const absl::Time now = absl::Now();
-  clock_.now +=
-      std::clamp(now - std::exchange(last_call_, now), absl::ZeroDuration(), 2 * kTickPeriod);
+  clock_.now += std::clamp(now - last_call_, absl::ZeroDuration(), 2 * kTickPeriod);
+  last_call_ = now;
   return cluster_;
 }
 
 void Engine::Submit(std::vector<SequenceSpec> sequences, Listener listener) {
   const absl::MutexLock lock(mutex_);
-  Now().Submit(std::move(sequences), std::move(listener));
+  ClusterAtPresentTime().Submit(std::move(sequences), std::move(listener));
 }
 
 void Engine::Cancel(SequenceId id) {
   const absl::MutexLock lock(mutex_);
-  Now().Cancel(id);
+  ClusterAtPresentTime().Cancel(id);
 }
 
 WorkerId Engine::Attach(Link link, rank::Register registration) {
   const absl::MutexLock lock(mutex_);
-  return Now().Attach(std::move(link), std::move(registration));
+  return ClusterAtPresentTime().Attach(std::move(link), std::move(registration));
 }
 
 void Engine::Deliver(WorkerId id, rank::WorkerMessage message) {
   const absl::MutexLock lock(mutex_);
-  Now().Deliver(id, std::move(message));
+  ClusterAtPresentTime().Deliver(id, std::move(message));
 }
 
 void Engine::Detach(WorkerId id) {
   const absl::MutexLock lock(mutex_);
-  Now().Detach(id);
+  ClusterAtPresentTime().Detach(id);
 }
 
 bool Engine::Serve(Link link, absl::FunctionRef<bool(rank::WorkerMessage&)> read) {
@@ -81,13 +88,13 @@ bool Engine::Serve(Link link, absl::FunctionRef<bool(rank::WorkerMessage&)> read
 
 v1::ServerStatus Engine::Describe() {
   const absl::MutexLock lock(mutex_);
-  return cluster_.Describe();
+  return DescribeCluster(cluster_);
 }
 
 void Engine::Stop() {
   const auto stopped = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return cluster_.stopped(); };
   const absl::MutexLock lock(mutex_);
-  Now().Stop();
+  ClusterAtPresentTime().Stop();
   mutex_.Await(absl::Condition(&stopped));
 }
 

@@ -1,4 +1,4 @@
-// A Cluster, for many threads and on the real clock.
+// The thread-safe face of a Cluster, which drives it on the real clock.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_ENGINE_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_ENGINE_H_
 
@@ -26,30 +26,34 @@ class Engine {
   Engine(ClusterOptions options, Cluster::Events events);
   ~Engine() { closing_.Notify(); }
 
-  // The first of `count` new consecutive ids.
+  // Reserves `count` consecutive sequence ids, and returns the first.
   uint64_t NewSequenceIds(int count) { return next_sequence_.fetch_add(count); }
+  // Returns whether the cluster takes requests. It does not take the lock.
   bool ready() const { return ready_; }
 
-  // As Cluster's.
+  // These call the Cluster's functions of the same names.
   void Submit(std::vector<SequenceSpec> sequences, Listener listener);
   void Cancel(SequenceId id);
   WorkerId Attach(Link link, rank::Register registration);
   void Deliver(WorkerId id, rank::WorkerMessage message);
   void Detach(WorkerId id);
+
+  // Returns the result of DescribeCluster.
   v1::ServerStatus Describe();
 
-  // Carries one worker's stream, from its registration until `read` fails. Returns false if its
-  // first message is no registration. Nothing uses `link` afterwards.
+  // Serves one worker's stream on the calling thread, from its registration until `read` fails.
+  // Returns false if its first message is not a registration. Nothing uses `link` afterwards.
   bool Serve(Link link, absl::FunctionRef<bool(rank::WorkerMessage&)> read);
 
-  // Returns once the workers have gone, which takes at most the shutdown timeout and 40 seconds.
+  // Stops the cluster, and returns once the workers have gone. That takes at most the shutdown
+  // timeout plus 40 seconds.
   void Stop();
 
  private:
-  ClusterOptions WithThreads(ClusterOptions options);
-  Cluster::Events Watched(Cluster::Events events);
-  // The cluster, with its clock brought up to date.
-  Cluster& Now() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  ClusterOptions WithBackgroundThreads(ClusterOptions options);
+  Cluster::Events TrackingReadiness(Cluster::Events events);
+  // Brings the cluster's clock up to date, and returns the cluster.
+  Cluster& ClusterAtPresentTime() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   std::atomic<uint64_t> next_sequence_ = 0;
   std::atomic<bool> ready_ = false;
@@ -57,7 +61,7 @@ class Engine {
   Clock clock_ ABSL_GUARDED_BY(mutex_);
   absl::Time last_call_ ABSL_GUARDED_BY(mutex_);
   Cluster cluster_ ABSL_GUARDED_BY(mutex_);
-  TaskQueue aside_{kMaskJobs};
+  TaskQueue background_{kMaskJobs};
   absl::Notification closing_;
   std::jthread ticker_;
 };

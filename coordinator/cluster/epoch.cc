@@ -7,10 +7,26 @@
 
 #include "base/status.h"
 #include "coordinator/cluster/mask_maker.h"
+#include "coordinator/cluster/rank_pools.h"
 
 namespace shardwell {
 namespace {
 
+// Returns rank 0's pools, each with the fewest pages that any rank has for it.
+std::vector<PoolOptions> CommonPools(const std::vector<const Member*>& ranks) {
+  std::vector<PoolOptions> common;
+  for (const RankPool& pool : PoolsOf(*ranks[0]->loaded)) common.push_back(pool.options);
+  for (const Member* rank : ranks) {
+    const std::vector<RankPool> pools = PoolsOf(*rank->loaded);
+    for (size_t pool = 0; pool < common.size(); ++pool) {
+      const int pages = pool < pools.size() ? pools[pool].options.pages : 0;
+      common[pool].pages = std::min(common[pool].pages, pages);
+    }
+  }
+  return common;
+}
+
+// Returns options that stay within the limits of every rank.
 SchedulerOptions OptionsFor(uint64_t epoch, const std::vector<const Member*>& ranks,
                             const rank::Assign& assign) {
   const auto least = [&](int (rank::Loaded::*field)() const) {
@@ -19,25 +35,23 @@ SchedulerOptions OptionsFor(uint64_t epoch, const std::vector<const Member*>& ra
     return value;
   };
   return {.epoch = epoch,
-          .pages = least(&rank::Loaded::pages),
+          .pools = CommonPools(ranks),
           .max_model_len = assign.max_model_len(),
           .max_sequences = least(&rank::Loaded::max_sequences),
           .max_batched_tokens = least(&rank::Loaded::max_batched_tokens),
           .max_drafts = assign.speculation().max_drafts(),
           .use_store = std::ranges::all_of(
-              ranks, [](const Member* rank) { return rank->loaded->saves_blocks(); }),
-          .window = ranks[0]->loaded->window(),
-          .window_pages = least(&rank::Loaded::window_pages)};
+              ranks, [](const Member* rank) { return rank->loaded->saves_blocks(); })};
 }
 
-bool TokensAreKnown(const rank::RowResult& row, int vocab) {
-  const auto known = [vocab](TokenId id) { return id >= 0 && id < vocab; };
-  const auto all_known = [&](const rank::Logprobs& logprobs) {
-    return std::ranges::all_of(logprobs.top_tokens(), known);
+bool TokensAreInVocab(const rank::RowResult& row, int vocab) {
+  const auto in_vocab = [vocab](TokenId id) { return id >= 0 && id < vocab; };
+  const auto all_in_vocab = [&](const rank::Logprobs& logprobs) {
+    return std::ranges::all_of(logprobs.top_tokens(), in_vocab);
   };
-  return std::ranges::all_of(row.tokens(), known) &&
-         std::ranges::all_of(row.logprobs(), all_known) &&
-         std::ranges::all_of(row.prompt_logprobs(), all_known);
+  return std::ranges::all_of(row.tokens(), in_vocab) &&
+         std::ranges::all_of(row.logprobs(), all_in_vocab) &&
+         std::ranges::all_of(row.prompt_logprobs(), all_in_vocab);
 }
 
 }  // namespace
@@ -49,11 +63,11 @@ Epoch::Epoch(uint64_t number, std::vector<const Member*> ranks, const ClusterOpt
       clock_(clock),
       scheduler_(OptionsFor(number, ranks_, options.assignment)),
       results_(ranks_.size()),
-      exported_(ranks_.size()) {}
+      exported_counts_(ranks_.size()) {}
 
-void Epoch::Pump() {
+void Epoch::SendWork() {
   if (scheduler_.steps_in_flight() == 0) step_since_ = clock_.now;
-  if (exporting_.empty()) export_since_ = clock_.now;
+  if (exporting_steps_.empty()) export_since_ = clock_.now;
   for (bool more = true; more;) {
     Scheduler::Work work = scheduler_.Schedule();
     for (rank::Restore& restore : work.restores) {
@@ -64,7 +78,7 @@ void Epoch::Pump() {
     }
     more = work.step.has_value();
     if (more) {
-      if (!work.step->saves().empty()) exporting_.push_back(work.step->step());
+      if (!work.step->saves().empty()) exporting_steps_.push_back(work.step->step());
       rank::CoordinatorMessage message;
       *message.mutable_plan() = *std::move(work.step);
       Broadcast(std::move(message));
@@ -75,10 +89,11 @@ void Epoch::Pump() {
       Broadcast(std::move(message));
     }
   }
+  if (scheduler_.idle() && audit_status_.ok()) audit_status_ = scheduler_.Audit();
 }
 
-// A rank waits for the store at most as long as computing the blocks would take, those of earlier
-// restores included.
+// Sets the deadline of a restore that is being sent. A rank waits for the store at most as long as
+// it would take to compute the blocks, including those of earlier restores.
 void Epoch::ExpectAnswers(const rank::Restore& restore) {
   restoring_blocks_ += restore.blocks_size();
   const int64_t steps =
@@ -94,43 +109,48 @@ bool Epoch::RestoreIsOverdue() const {
 }
 
 absl::Status Epoch::OnResult(int rank, rank::StepResult result) {
-  std::deque<rank::StepResult>& own = results_[rank];
-  if (own.size() == scheduler_.steps_in_flight() || result.step() != committed_ + own.size() + 1) {
+  std::deque<rank::StepResult>& pending = results_[rank];
+  if (pending.size() == scheduler_.steps_in_flight() ||
+      result.step() != last_committed_step_ + pending.size() + 1) {
     return Invalid("it answered step ", result.step(), " out of turn");
   }
   for (const rank::RowResult& row : result.rows()) {
-    if (!TokensAreKnown(row, options_.assignment.sampled_vocab()))
+    if (!TokensAreInVocab(row, options_.assignment.sampled_vocab())) {
       return Invalid("it sent a token that the model lacks");
+    }
   }
-  if (own.empty()) ++confirmations_;
-  own.push_back(std::move(result));
+  if (pending.empty()) ++ranks_with_results_;
+  pending.push_back(std::move(result));
   return absl::OkStatus();
 }
 
 absl::Status Epoch::OnMaskRequest(int rank, rank::MaskRequest request) {
+  // Only rank 0 may ask, and only once, for the first step in flight that it has not answered.
   const size_t answered = results_[0].size();
   if (rank != 0 || request.rows().empty() || answered == scheduler_.steps_in_flight() ||
-      request.step() != committed_ + answered + 1 || request.step() == masked_) {
+      request.step() != last_committed_step_ + answered + 1 ||
+      request.step() == last_masked_step_) {
     return Invalid("it asked for the masks of step ", request.step(), " out of turn");
   }
-  masked_ = request.step();
+  last_masked_step_ = request.step();
   mask_request_ = std::move(request);
   return AnswerMaskRequest();
 }
 
 absl::Status Epoch::AnswerMaskRequest() {
-  if (!mask_request_ || masked_ != committed_ + 1) return absl::OkStatus();
-  const rank::MaskRequest request = *std::exchange(mask_request_, std::nullopt);
+  if (!mask_request_ || last_masked_step_ != last_committed_step_ + 1) return absl::OkStatus();
+  const rank::MaskRequest request = *std::move(mask_request_);
+  mask_request_.reset();
   ASSIGN_OR_RETURN(std::vector<MaskQuery> queries, scheduler_.QueryMasks(request));
-  MakeMasks(
-      std::move(queries), options_,
-      [weak = std::weak_ptr(self_), epoch = request.epoch(), step = masked_](rank::Masks masks) {
-        masks.set_epoch(epoch);
-        masks.set_step(step);
-        rank::CoordinatorMessage message;
-        *message.mutable_masks() = std::move(masks);
-        if (const auto self = weak.lock()) (*self)->Broadcast(std::move(message));
-      });
+  MakeMasks(std::move(queries), options_,
+            [weak = std::weak_ptr(self_), epoch = request.epoch(),
+             step = last_masked_step_](rank::Masks masks) {
+              masks.set_epoch(epoch);
+              masks.set_step(step);
+              rank::CoordinatorMessage message;
+              *message.mutable_masks() = std::move(masks);
+              if (const auto self = weak.lock()) (*self)->Broadcast(std::move(message));
+            });
   return absl::OkStatus();
 }
 
@@ -142,28 +162,31 @@ absl::StatusOr<std::vector<SequenceOutput>> Epoch::Commit() {
       return absl::DataLossError(absl::StrCat("ranks 0 and ", rank, " sampled different tokens"));
     }
     results_[rank].pop_front();
-    if (results_[rank].empty()) --confirmations_;
+    if (results_[rank].empty()) --ranks_with_results_;
   }
   ASSIGN_OR_RETURN(std::vector<SequenceOutput> outputs, scheduler_.Commit(std::move(result)));
-  ++committed_;
-  // A rank begins an export only when it takes up the plan, which is after the step before.
-  if (!exporting_.empty() && exporting_.front() > committed_) export_since_ = clock_.now;
+  ++last_committed_step_;
+  // A rank begins an export only when it starts the plan, so the time before that does not count.
+  if (!exporting_steps_.empty() && exporting_steps_.front() > last_committed_step_) {
+    export_since_ = clock_.now;
+  }
   step_since_ = clock_.now;
-  Pump();
+  SendWork();
   return outputs;
 }
 
 absl::Status Epoch::OnExported(int rank, const rank::Exported& exported) {
-  if (exported_[rank] == exporting_.size() || exporting_[exported_[rank]] != exported.step()) {
+  if (exported_counts_[rank] == exporting_steps_.size() ||
+      exporting_steps_[exported_counts_[rank]] != exported.step()) {
     return Invalid("it reported the saves of step ", exported.step(), " out of turn");
   }
-  ++exported_[rank];
-  if (std::ranges::min(exported_) == 0) return absl::OkStatus();
-  for (size_t& count : exported_) --count;
-  exporting_.pop_front();
+  ++exported_counts_[rank];
+  if (std::ranges::min(exported_counts_) == 0) return absl::OkStatus();
+  for (size_t& count : exported_counts_) --count;
+  exporting_steps_.pop_front();
   export_since_ = clock_.now;
   scheduler_.CommitExport();
-  Pump();
+  SendWork();
   return absl::OkStatus();
 }
 
@@ -172,17 +195,19 @@ absl::Status Epoch::OnRestored(int rank, const rank::Restored& restored) {
   if (it == restores_.end() || it->second.answered[rank]) {
     return Invalid("it answered restore ", restored.id(), " unasked");
   }
-  auto& [answered, answers, least, blocks, deadline] = it->second;
-  if (answers == 0) least = restored;
-  answered[rank] = true;
-  least.set_blocks(std::min(least.blocks(), restored.blocks()));
-  least.set_exact_blocks(std::min(least.exact_blocks(), restored.exact_blocks()));
-  least.set_host_blocks(std::min(least.host_blocks(), restored.host_blocks()));
-  if (++answers < ranks_.size()) return absl::OkStatus();
-  scheduler_.CommitRestore(least);
-  restoring_blocks_ -= blocks;
+  RestoreAnswers& answers = it->second;
+  rank::Restored& minimum = answers.minimum;
+  if (answers.count == 0) minimum = restored;
+  answers.answered[rank] = true;
+  ++answers.count;
+  minimum.set_blocks(std::min(minimum.blocks(), restored.blocks()));
+  minimum.set_exact_blocks(std::min(minimum.exact_blocks(), restored.exact_blocks()));
+  minimum.set_host_blocks(std::min(minimum.host_blocks(), restored.host_blocks()));
+  if (answers.count < ranks_.size()) return absl::OkStatus();
+  scheduler_.CommitRestore(minimum);
+  restoring_blocks_ -= answers.blocks;
   restores_.erase(it);
-  Pump();
+  SendWork();
   return absl::OkStatus();
 }
 
@@ -191,7 +216,7 @@ absl::Duration Epoch::StepAge() const {
 }
 
 absl::Duration Epoch::ExportAge() const {
-  return exporting_.empty() ? absl::ZeroDuration() : clock_.now - export_since_;
+  return exporting_steps_.empty() ? absl::ZeroDuration() : clock_.now - export_since_;
 }
 
 void Epoch::Broadcast(rank::CoordinatorMessage message) const {

@@ -1,8 +1,8 @@
-// A group while it serves: its scheduler, and what each rank has confirmed. Nothing is committed
-// until every rank has, so an epoch can end at any moment and lose no token.
+// One epoch of a group, from when all ranks have joined until it ends.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_EPOCH_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_EPOCH_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -10,50 +10,65 @@
 #include <optional>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "coordinator/cluster/member.h"
 #include "coordinator/cluster/options.h"
 #include "coordinator/scheduler/scheduler.h"
 
 namespace shardwell {
 
+// Owns a group's Scheduler, sends its work to the ranks, and collects their answers. Nothing is
+// committed until every rank has confirmed it, so an epoch can end at any moment and lose no token.
+// The class is not thread-safe.
 class Epoch {
  public:
-  // `ranks` have loaded. The references must outlive the epoch.
+  // All `ranks` have loaded. They, `options` and `clock` must outlive the epoch.
   Epoch(uint64_t number, std::vector<const Member*> ranks, const ClusterOptions& options,
         const Clock& clock);
 
-  // Call Pump after changing it.
+  // Call SendWork after changing the scheduler.
   Scheduler& scheduler() { return scheduler_; }
   const Scheduler& scheduler() const { return scheduler_; }
-  // Sends the ranks whatever the scheduler has for them.
-  void Pump();
 
-  // An error from these four means that the rank does not follow the protocol.
+  // Sends the ranks all the work that the scheduler has for them. If the scheduler is idle, this
+  // audits its pages.
+  void SendWork();
+
+  // These take a rank's messages. An error means that the rank does not follow the protocol.
   absl::Status OnResult(int rank, rank::StepResult result);
   absl::Status OnMaskRequest(int rank, rank::MaskRequest request);
   absl::Status OnExported(int rank, const rank::Exported& exported);
   absl::Status OnRestored(int rank, const rank::Restored& restored);
 
-  bool confirmed() const { return confirmations_ == ranks_.size(); }
-  // Commits the step that every rank has confirmed. An error ends the epoch.
+  // Returns whether every rank has sent its result for the oldest step in flight.
+  bool oldest_step_confirmed() const { return ranks_with_results_ == ranks_.size(); }
+  // Commits that step, and sends the next work. After an error, the epoch must be ended.
   absl::StatusOr<std::vector<SequenceOutput>> Commit();
 
-  // Call after Commit, once its outputs are delivered. An error ends the epoch.
+  // Begins to make the masks that rank 0 has asked for, if all earlier steps are committed. Call it
+  // after Commit, once the outputs are delivered. After an error, the epoch must be ended.
   absl::Status AnswerMaskRequest();
 
-  // How long the oldest step in flight has been the oldest.
+  // Returns for how long the oldest step in flight has been the oldest, or zero if there is none.
   absl::Duration StepAge() const;
-  // The same for the oldest plan whose saves some rank has yet to copy out of its pool.
+  // Returns for how long the ranks have been exporting the saves of one plan, or zero.
   absl::Duration ExportAge() const;
-  // Whether a rank has left a restore unanswered for longer than any store could make it.
+  // Returns whether a rank has left a restore unanswered for longer than a slow store explains.
   bool RestoreIsOverdue() const;
+  // Returns the error of the first page audit that failed. After that, the epoch must be ended.
+  const absl::Status& audit_status() const { return audit_status_; }
 
  private:
-  struct Restoring {
+  // The answers so far to one restore.
+  struct RestoreAnswers {
+    // Whether each rank has answered, and how many have.
     std::vector<bool> answered;
-    size_t answers = 0;
-    rank::Restored least;
+    size_t count = 0;
+    // Each field is the minimum over the answers.
+    rank::Restored minimum;
+    // The number of blocks that the restore asks for.
     int blocks = 0;
     absl::Time deadline;
   };
@@ -65,18 +80,29 @@ class Epoch {
   const ClusterOptions& options_;
   const Clock& clock_;
   Scheduler scheduler_;
-  std::vector<std::deque<rank::StepResult>> results_;  // By rank.
-  size_t confirmations_ = 0;                           // The ranks that have any.
-  uint64_t committed_ = 0;
+  absl::Status audit_status_;
+
+  // For each rank, the results that it has sent and that are not yet committed, oldest first.
+  std::vector<std::deque<rank::StepResult>> results_;
+  size_t ranks_with_results_ = 0;
+  uint64_t last_committed_step_ = 0;
   absl::Time step_since_;
-  uint64_t masked_ = 0;                            // The last step that asked for masks.
-  std::optional<rank::MaskRequest> mask_request_;  // Held until the step before it is committed.
-  const std::shared_ptr<Epoch*> self_ =
-      std::make_shared<Epoch*>(this);  // For work that may outlive it.
-  std::deque<uint64_t> exporting_;     // The steps whose saves some rank has yet to copy out.
-  std::vector<size_t> exported_;       // By rank: how many of those it has copied out.
+
+  // The last step for which rank 0 asked for masks.
+  uint64_t last_masked_step_ = 0;
+  // A request is held here until the step before its own is committed.
+  std::optional<rank::MaskRequest> mask_request_;
+  // Background work, which may outlive the epoch, holds a weak pointer to this.
+  const std::shared_ptr<Epoch*> self_ = std::make_shared<Epoch*>(this);
+
+  // The steps whose saves some rank has yet to export, oldest first.
+  std::deque<uint64_t> exporting_steps_;
+  // For each rank, the number of those steps whose saves it has exported.
+  std::vector<size_t> exported_counts_;
   absl::Time export_since_;
-  std::map<uint64_t, Restoring> restores_;
+
+  // The restores that some rank has yet to answer, by id, and the sum of their blocks.
+  std::map<uint64_t, RestoreAnswers> restores_;
   int64_t restoring_blocks_ = 0;
 };
 

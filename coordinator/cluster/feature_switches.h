@@ -1,3 +1,4 @@
+// The record of which GPU features, the optional fast paths, one group has switched off.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_FEATURE_SWITCHES_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_FEATURE_SWITCHES_H_
 
@@ -9,14 +10,14 @@
 
 namespace shardwell {
 
-// Which of the GPU's fast paths one group does without, and why. None is ever switched on again.
+// Holds the disabled features and the reason for each. A feature is never switched on again.
 class FeatureSwitches {
  public:
   explicit FeatureSwitches(GpuFeatures disabled_by_flag) : disabled_(disabled_by_flag) {}
 
   GpuFeatures disabled() const { return disabled_; }
 
-  // Returns false if the feature was off already.
+  // Switches off a feature that failed its self-check. Returns false if it was off already.
   bool SwitchOff(GpuFeature feature, std::string reason);
 
   // Notes a failure during the feature's check that may have had another cause, such as a rank that
@@ -24,11 +25,13 @@ class FeatureSwitches {
   bool SuspectAgain(GpuFeature feature);
   void ClearSuspicions() { suspected_ = {}; }
 
+  // Adds the disabled features to a group's status.
   void Describe(v1::GroupStatus& group) const;
 
  private:
   GpuFeatures disabled_;
-  std::map<GpuFeature, std::string> reasons_;  // For those that the self-check switched off.
+  // Only the features that the self-check switched off have a reason here.
+  std::map<GpuFeature, std::string> reasons_;
   GpuFeatures suspected_;
 };
 

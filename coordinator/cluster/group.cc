@@ -7,24 +7,31 @@
 #include "base/limits.h"
 #include "base/nccl_advice.h"
 #include "base/status.h"
+#include "coordinator/cluster/rank_pools.h"
 
 namespace shardwell {
 namespace {
 
-// After a fault. A rank stops at its next wait for the others, and aborting NCCL may take 20
-// seconds.
-constexpr absl::Duration kMostTimeToLeave = absl::Seconds(30);
+// The time that a rank gets to leave an epoch that has failed. It stops at its next wait for the
+// other ranks, and aborting NCCL may take 20 seconds.
+constexpr absl::Duration kMaxTimeToLeave = absl::Seconds(30);
+// The pause before the next epoch, if the last failed while joining or a rank is under suspicion.
 constexpr absl::Duration kRetryWait = absl::Seconds(1);
-constexpr int kScapegoatSuspicion = 2;
+// The Member::suspicion from which a rank is replaced, if there is a less suspected spare.
+constexpr int kSuspicionToReplace = 2;
 
-// The coordinator allocates by these.
+// Returns whether the sizes that a rank reports are sane. The coordinator allocates memory by them.
 bool IsWithinLimits(const rank::Loaded& loaded) {
   const auto within = [](int value, int low, int high) { return value >= low && value <= high; };
-  return within(loaded.pages(), 1, kMaxPoolPages) &&
+  const std::vector<RankPool> pools = PoolsOf(loaded);
+  const int prefix_pages = pools[kPrefixPool].options.pages;
+  const auto is_sane = [&](const RankPool& pool) {
+    return within(pool.options.pages, 1, prefix_pages) &&
+           within(pool.options.window, 0, kMaxContextTokens + 1);
+  };
+  return prefix_pages <= kMaxPoolPages && std::ranges::all_of(pools, is_sane) &&
          within(loaded.max_sequences(), 1, kMaxBatchSequences) &&
-         within(loaded.max_batched_tokens(), 1, kMaxBatchTokens) &&
-         within(loaded.window(), 0, kMaxContextTokens + 1) &&
-         within(loaded.window_pages(), loaded.window() > 0 ? 1 : 0, loaded.pages());
+         within(loaded.max_batched_tokens(), 1, kMaxBatchTokens);
 }
 
 }  // namespace
@@ -38,9 +45,14 @@ Group::Group(int index, const ClusterOptions& options, const Clock& clock, Event
 
 void Group::Add(Member& member, int rank) {
   Seat& seat = seats_[rank];
-  (seat.holder == nullptr ? seat.holder : seat.successor) = &member;
+  if (seat.holder == nullptr) {
+    seat.holder = &member;
+  } else {
+    seat.successor = &member;
+  }
   member.group = this;
-  member.held_rank = member.rank = rank;
+  member.rank = rank;
+  member.held_rank = rank;
   SendSeat(member);
 }
 
@@ -53,6 +65,7 @@ std::vector<Member*> Group::Members() const {
   return members;
 }
 
+// Tells a member to load its rank. It counts as not loaded until it answers with the new ticket.
 void Group::SendSeat(Member& member) {
   member.loaded.reset();
   member.seated_at = clock_.now;
@@ -69,13 +82,15 @@ void Group::Remove(Member& member, const absl::Status& fault) {
     if (vacancies() == 0) incomplete_since_ = clock_.now;
     EndEpoch(fault);
     if (!fault.ok()) history_.set_last_failure(fault.message());
-    unexplained_ = absl::OkStatus();
-    not_before_ = absl::InfinitePast();
+    // Losing this rank explains the last failure, so the next epoch need not wait.
+    unexplained_fault_ = absl::OkStatus();
+    next_attempt_at_ = absl::InfinitePast();
     seat.holder = seat.successor;
   }
   seat.successor = nullptr;
-  if (member.check && !fault.ok()) Suspect(member.check->feature, member, "it was lost meanwhile");
-  Release(member);
+  if (member.check && !fault.ok())
+    SuspectFeature(member.check->feature, member, "it was lost meanwhile");
+  MakeSpare(member);
 }
 
 void Group::RemoveAll() {
@@ -84,7 +99,7 @@ void Group::RemoveAll() {
   }
 }
 
-void Group::Release(Member& member) {
+void Group::MakeSpare(Member& member) {
   member.group = nullptr;
   member.loaded.reset();
   member.check.reset();
@@ -100,16 +115,16 @@ const Member* Group::AnyHolder() const {
   return seat == seats_.end() ? nullptr : seat->holder;
 }
 
-const Member* Group::Scapegoat() const {
+const Member* Group::MostSuspectedHolder() const {
   const Member* worst = nullptr;
   for (const Seat& seat : seats_) {
-    const int least = worst != nullptr ? worst->suspicion : kScapegoatSuspicion;
+    const int least = worst != nullptr ? worst->suspicion : kSuspicionToReplace;
     if (seat.holder != nullptr && seat.holder->suspicion >= least) worst = seat.holder;
   }
   return worst;
 }
 
-bool Group::accepts() const {
+bool Group::accepts_requests() const {
   return epoch_ != nullptr && std::ranges::none_of(seats_, [](const Seat& seat) {
            return seat.holder->serves_until && seat.successor == nullptr;
          });
@@ -118,15 +133,15 @@ bool Group::accepts() const {
 absl::StatusOr<bool> Group::OnMessage(Member& member, rank::WorkerMessage message) {
   if (message.has_loaded()) RETURN_IF_ERROR(OnLoaded(member, message.loaded()));
   if (message.has_feature_check()) RETURN_IF_ERROR(OnFeatureCheck(member, message.feature_check()));
-  // All else is from an earlier epoch, or an earlier seat, unless it is part of this one.
+  // Any other message is ignored unless it comes from a holder, and names the present epoch.
   if (seats_[member.rank].holder != &member || (epoch_ == nullptr && !joining_since_)) return false;
-  const auto is_current = [this](const auto& part) { return part.epoch() == number_; };
+  const auto is_current = [this](const auto& part) { return part.epoch() == epoch_number_; };
   if (message.has_result() && epoch_ != nullptr && is_current(message.result())) {
     RETURN_IF_ERROR(epoch_->OnResult(member.rank, std::move(*message.mutable_result())));
-    CommitConfirmed();
-    if (const absl::Status asked = epoch_ ? epoch_->AnswerMaskRequest() : absl::OkStatus();
-        !asked.ok()) {
-      EndUnexplained(asked);
+    CommitConfirmedStep();
+    if (epoch_ == nullptr) return false;
+    if (const absl::Status status = epoch_->AnswerMaskRequest(); !status.ok()) {
+      EndUnexplained(status);
     }
     return epoch_ != nullptr;
   }
@@ -175,8 +190,8 @@ void Group::OnFailure(Member& member, const rank::Failure& failure) {
       absl::StrCat("rank ", member.rank, ", ", member.Name(), ": ", Printable(failure.message()))));
 }
 
-void Group::CommitConfirmed() {
-  if (!epoch_->confirmed()) return;
+void Group::CommitConfirmedStep() {
+  if (!epoch_->oldest_step_confirmed()) return;
   history_.set_steps(history_.steps() + 1);
   history_.set_step_seconds(history_.step_seconds() + absl::ToDoubleSeconds(epoch_->StepAge()));
   absl::StatusOr<std::vector<SequenceOutput>> outputs = epoch_->Commit();
@@ -209,27 +224,43 @@ void Group::CheckDeadlines() {
   }
 }
 
+// A failed audit is the coordinator's own bug. Ending the epoch replaces the scheduler and its
+// pages, and the streams go on. It ends like a handover, so that no rank or request is blamed.
+void Group::CheckAudit() {
+  if (epoch_ == nullptr || epoch_->audit_status().ok()) return;
+  const absl::Status warning = absl::InternalError(
+      absl::StrCat("the KV pages failed their audit (", epoch_->audit_status().message(),
+                   "), so the group starts again with empty pools. Please report this line"));
+  history_.set_last_failure(warning.message());
+  events_.warning(*this, warning);
+  EndEpoch(absl::OkStatus());
+}
+
 void Group::Advance() {
   CheckDeadlines();
-  HandOver();
+  CheckAudit();
+  HandOverToSuccessors();
   if (vacancies() > 0) return;
   spans_hosts_ = std::ranges::any_of(
       seats_, [this](const Seat& seat) { return seat.holder->host() != seats_[0].holder->host(); });
-  const auto is_free = [](const Seat& s) { return s.holder->loaded && !s.holder->must_leave_by; };
-  if (epoch_ != nullptr || joining_since_ || !std::ranges::all_of(seats_, is_free)) return;
-  if (!unexplained_.ok()) {
+  const auto can_join = [](const Seat& s) { return s.holder->loaded && !s.holder->abort_deadline; };
+  if (epoch_ != nullptr || joining_since_ || !std::ranges::all_of(seats_, can_join)) return;
+  if (!unexplained_fault_.ok()) {
+    // Every rank has left the failed epoch alive, so any of them may have been the cause.
     for (const Seat& seat : seats_) ++seat.holder->suspicion;
-    events_.unexplained(*this, std::exchange(unexplained_, absl::OkStatus()));
-    if (Scapegoat() != nullptr) not_before_ = clock_.now + kRetryWait;
+    events_.unexplained(*this, unexplained_fault_);
+    unexplained_fault_ = absl::OkStatus();
+    if (MostSuspectedHolder() != nullptr) next_attempt_at_ = clock_.now + kRetryWait;
   }
-  // With the scapegoat, it would only fail again, and strike requests that are not to blame.
-  const Member* scapegoat = Scapegoat();
-  if (scapegoat != nullptr && seats_[scapegoat->rank].successor != nullptr) return;
-  if (clock_.now >= not_before_) BeginEpoch();
+  // The group waits for a suspected rank's successor. An epoch with the suspect would only fail
+  // again, and give strikes to requests that are not to blame.
+  const Member* suspect = MostSuspectedHolder();
+  if (suspect != nullptr && seats_[suspect->rank].successor != nullptr) return;
+  if (clock_.now >= next_attempt_at_) BeginEpoch();
 }
 
-// All at once, so that it costs one epoch.
-void Group::HandOver() {
+// Once every successor has loaded, replaces all their holders together, which costs only one epoch.
+void Group::HandOverToSuccessors() {
   const auto loads = [](const Seat& s) { return s.successor != nullptr && !s.successor->loaded; };
   if (std::ranges::any_of(seats_, loads)) return;
   for (const Seat& seat : seats_) {
@@ -237,6 +268,7 @@ void Group::HandOver() {
   }
 }
 
+// Returns whether all holders can map the same shared memory.
 bool Group::SharesMemory() const {
   const std::string& domain = seats_[0].holder->registration.memory_domain();
   return !domain.empty() && std::ranges::all_of(seats_, [&](const Seat& seat) {
@@ -244,17 +276,19 @@ bool Group::SharesMemory() const {
   });
 }
 
+// Returns whether the holders share a host, and so will any that replace them.
 bool Group::StaysOnOneHost() const {
   return !spans_hosts_ && SharesMemory() && (options_.own_spares || !options_.remote_spares);
 }
 
+// Has the ranks join a new collective. For NCCL, rank 0 must first make a unique id.
 void Group::BeginEpoch() {
-  ++number_;
+  ++epoch_number_;
   joining_since_ = clock_.now;
   awaits_unique_id_ = seats_[0].holder->loaded->needs_unique_id();
   if (!awaits_unique_id_) return SendJoin("");
   rank::CoordinatorMessage message;
-  message.mutable_unique_id_request()->set_epoch(number_);
+  message.mutable_unique_id_request()->set_epoch(epoch_number_);
   message.mutable_unique_id_request()->set_one_host(StaysOnOneHost());
   seats_[0].holder->Send(std::move(message));
 }
@@ -263,7 +297,7 @@ void Group::SendJoin(const std::string& unique_id) {
   awaits_unique_id_ = false;
   rank::CoordinatorMessage message;
   rank::Join& join = *message.mutable_join();
-  join.set_epoch(number_);
+  join.set_epoch(epoch_number_);
   join.set_unique_id(unique_id);
   join.set_group_id(RandomId());
   join.set_one_host(StaysOnOneHost());
@@ -278,41 +312,46 @@ void Group::SendJoin(const std::string& unique_id) {
   for (const Seat& seat : seats_) seat.holder->Send(message);
 }
 
+// Notes that a rank has joined. When all have, the group is ready.
 void Group::OnJoined(int rank) {
   seats_[rank].joined = true;
   if (awaits_unique_id_ || !std::ranges::all_of(seats_, &Seat::joined)) return;
   joining_since_.reset();
   std::vector<const Member*> ranks(seats_.size());
   std::ranges::transform(seats_, ranks.begin(), &Seat::holder);
-  epoch_ = std::make_unique<Epoch>(number_, std::move(ranks), options_, clock_);
+  epoch_ = std::make_unique<Epoch>(epoch_number_, std::move(ranks), options_, clock_);
   has_served_ = true;
   switches_.ClearSuspicions();
-  if (const auto failed_at = std::exchange(failed_at_, std::nullopt)) {
+  if (failed_at_) {
     history_.set_recoveries(history_.recoveries() + 1);
-    history_.set_last_recovery_seconds(absl::ToDoubleSeconds(clock_.now - *failed_at));
+    history_.set_last_recovery_seconds(absl::ToDoubleSeconds(clock_.now - *failed_at_));
+    failed_at_.reset();
   }
   events_.ready(*this);
 }
 
-// The rank that is to blame, if any, will be found by its silence, or by not leaving.
+// Ends the epoch for a fault that no rank is known to have caused. If one did, it may yet show
+// itself by falling silent, or by not leaving the epoch.
 void Group::EndUnexplained(const absl::Status& fault) {
-  if (epoch_ == nullptr) not_before_ = clock_.now + kRetryWait;
+  if (epoch_ == nullptr) next_attempt_at_ = clock_.now + kRetryWait;
   history_.set_last_failure(fault.message());
-  unexplained_ = fault;
+  unexplained_fault_ = fault;
   EndEpoch(fault);
 }
 
+// Tells every rank to leave the epoch, and destroys its scheduler. It does nothing between epochs.
 void Group::EndEpoch(const absl::Status& fault) {
   if (epoch_ == nullptr && !joining_since_) return;
   if (!fault.ok() && has_served_ && !failed_at_) failed_at_ = clock_.now;
-  // A handover may find a lone rank early in a long step, with nothing to wait for.
+  // Without a fault, a rank gets a whole step timeout to leave: a group's only rank may be early in
+  // a long step, with no wait for other ranks at which it could stop.
   const absl::Duration step = options_.timeouts.step;
-  const absl::Duration time_to_leave = fault.ok() ? step : std::min(step, kMostTimeToLeave);
+  const absl::Duration time_to_leave = fault.ok() ? step : std::min(step, kMaxTimeToLeave);
   rank::CoordinatorMessage message;
-  message.mutable_abort()->set_epoch(number_);
+  message.mutable_abort()->set_epoch(epoch_number_);
   for (Seat& seat : seats_) {
     seat.joined = false;
-    seat.holder->must_leave_by = clock_.now + time_to_leave;
+    seat.holder->abort_deadline = clock_.now + time_to_leave;
     seat.holder->Send(message);
   }
   events_.ending(*this, fault);

@@ -1,10 +1,12 @@
-// One tensor-parallel group: who holds each rank, and its epochs.
+// One tensor-parallel group: which worker holds each rank, and when its epochs begin and end.
 //
-//   waiting --(all ranks have loaded, and left the last epoch)--> joining --(all ran a step)-->
-//   ready
-//      ^-----------(a rank is lost, fails or hands over, or a deadline passes)-------------------'
+//   waiting -> joining   when all ranks have loaded, and have left the last epoch
+//   joining -> ready     when all ranks have joined the collective and run a step on it
+//   either  -> waiting   when a rank is lost, fails or hands over, or a deadline passes
 //
-// A rank may have a successor, which loads while the holder serves, and then takes over.
+// A *seat* is the place of one rank. Besides its holder it may have a *successor*, which loads
+// while the holder serves, and then takes over. A failure is *unexplained* if every rank is still
+// alive afterwards, so that none is known to be its cause.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_GROUP_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_GROUP_H_
 
@@ -13,9 +15,11 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "coordinator/cluster/epoch.h"
 #include "coordinator/cluster/feature_switches.h"
 #include "coordinator/cluster/member.h"
@@ -23,39 +27,47 @@
 
 namespace shardwell {
 
+// A part of the Cluster's state machine. It does not own its members, and is not thread-safe.
 class Group {
  public:
-  // None of them may change a group's seats.
+  // The group's calls to its owner. None of them may change a group's seats.
   struct Events {
+    // The group has become ready.
     std::function<void(Group&)> ready;
-    // Its sequences go with the epoch unless they are withdrawn now. `fault` is OK for a handover.
+    // An epoch is ending. Its sequences are lost unless this call withdraws them. `fault` is OK if
+    // neither a rank nor a request can be the cause, as in a handover.
     std::function<void(Group&, const absl::Status& fault)> ending;
     // An epoch failed, yet every rank is alive and left it when told to.
     std::function<void(Group&, const absl::Status& fault)> unexplained;
-    // A GPU feature has failed its self-check, and the group goes on without it.
-    std::function<void(Group&, const absl::Status& warning)> switched_off;
+    // The group has met a fault that it recovers from by itself: a GPU feature failed its
+    // self-check, or the pages failed their audit.
+    std::function<void(Group&, const absl::Status& warning)> warning;
+    // A step has been committed, and gave these outputs.
     std::function<void(std::vector<SequenceOutput>)> outputs;
   };
 
   struct Seat {
     Member* holder = nullptr;
     Member* successor = nullptr;
+    // Whether the holder has joined the present epoch.
     bool joined = false;
   };
 
-  // The references must outlive the group.
+  // `options` and `clock` must outlive the group.
   Group(int index, const ClusterOptions& options, const Clock& clock, Events events);
 
-  // Makes a spare the rank's holder, or else its successor.
+  // Makes a spare the holder of `rank`, or its successor if it has a holder, and tells it to load.
   void Add(Member& member, int rank);
+  // Takes a member's seat away. If it is a holder, the epoch ends and its successor takes over.
   // `fault` is OK unless the worker is lost or at fault.
   void Remove(Member& member, const absl::Status& fault = absl::OkStatus());
   void RemoveAll();
 
-  // Whether the message was about a step, an export or a restore, and the group is still ready. An
-  // error means that the worker must be sent away.
+  // Handles a message from a member. Returns true if it was routine: it was about a step, an export
+  // or a restore, and the group is still ready. An error means that the worker must be dismissed.
   absl::StatusOr<bool> OnMessage(Member& member, rank::WorkerMessage message);
-  // Does what the time and the workers' states allow.
+  // Ends an epoch that has missed a deadline or failed its audit, hands seats over to successors
+  // that have loaded, and begins an epoch if it can.
   void Advance();
   // If a rank has been checking one GPU feature for a whole step timeout, switches that feature off
   // and returns the rank, which must be restarted. Otherwise returns null.
@@ -63,50 +75,53 @@ class Group {
 
   int index() const { return index_; }
   const std::vector<Seat>& seats() const { return seats_; }
+  // Returns the number of seats that have no holder.
   int vacancies() const;
-  // The lowest rank's; null if there is none.
+  // Returns the holder of the lowest rank that has one, or null if no rank has.
   const Member* AnyHolder() const;
-  // Since when it has had a vacancy.
+  // Returns when the group last went from having no vacancy to having one.
   absl::Time incomplete_since() const { return incomplete_since_; }
-  // As of when it last had none.
+  // Returns whether the holders were on several hosts when the group last had no vacancy.
   bool spans_hosts() const { return spans_hosts_; }
-  // The rank to replace, if epochs keep failing unexplained.
-  const Member* Scapegoat() const;
+  // Returns the holder to replace if unexplained failures keep recurring, and otherwise null.
+  const Member* MostSuspectedHolder() const;
 
-  // Null unless it is ready.
+  // Returns the present epoch, or null unless the group is ready.
   Epoch* epoch() const { return epoch_.get(); }
-  // It is ready, and no rank is about to leave without a successor.
-  bool accepts() const;
-  // It has all its ranks, and is not ready yet.
+  // Returns whether the group is ready, and no rank is about to leave without a successor.
+  bool accepts_requests() const;
+  // Returns whether the group has all its ranks, and is not ready yet.
   bool starting() const { return epoch_ == nullptr && vacancies() == 0; }
 
+  // Returns the sum of the scheduler's counters over all epochs.
   SchedulerCounters counters() const;
+  // Returns the group's entry in the server's status. It is defined in describe.cc.
   v1::GroupStatus Describe() const;
 
  private:
-  // The holders and their successors.
+  // Returns the holders and their successors.
   std::vector<Member*> Members() const;
   void SendSeat(Member& member);
-  void Release(Member& member);
+  void MakeSpare(Member& member);
   absl::Status OnLoaded(Member& member, const rank::Loaded& loaded);
   void OnFailure(Member& member, const rank::Failure& failure);
-  void CommitConfirmed();
-  void HandOver();
+  void CommitConfirmedStep();
+  void HandOverToSuccessors();
   bool SharesMemory() const;
   bool StaysOnOneHost() const;
   void CheckDeadlines();
+  void CheckAudit();
   void BeginEpoch();
   void SendJoin(const std::string& unique_id);
   void OnJoined(int rank);
   void EndUnexplained(const absl::Status& fault);
   void EndEpoch(const absl::Status& fault);
 
-  // In group_features.cc.
+  // These are defined in group_features.cc.
   absl::Status OnFeatureCheck(Member& member, const rank::FeatureCheck& check);
-  void SwitchOff(GpuFeature feature, const Member& witness, std::string_view why);
-  // Switches the feature off the second time, and has the ranks try again the first.
-  void Suspect(GpuFeature feature, const Member& witness, std::string_view why);
-  void SeatAllAgain();
+  void SwitchOffFeature(GpuFeature feature, const Member& reporter, std::string_view why);
+  void SuspectFeature(GpuFeature feature, const Member& reporter, std::string_view why);
+  void ResendSeats();
 
   const int index_;
   const ClusterOptions& options_;
@@ -117,17 +132,25 @@ class Group {
   bool spans_hosts_ = false;
   FeatureSwitches switches_{options_.disabled_gpu_features};
 
-  uint64_t number_ = 0;  // Of the last epoch that began.
+  // The number of the last epoch that began.
+  uint64_t epoch_number_ = 0;
+  // This is set while the ranks are joining.
   std::optional<absl::Time> joining_since_;
+  // Whether rank 0 has been asked for NCCL's unique id, and has yet to send it.
   bool awaits_unique_id_ = false;
   std::unique_ptr<Epoch> epoch_;
-  absl::Status unexplained_;  // Why the last one ended, until a rank turns out to be the cause.
-  absl::Time not_before_ = absl::InfinitePast();
+  // Why the last epoch failed. It is cleared if a rank turns out to be the cause, or once reported.
+  absl::Status unexplained_fault_;
+  // No epoch begins before this time.
+  absl::Time next_attempt_at_ = absl::InfinitePast();
 
+  // The sum of the counters of the epochs that have ended.
   SchedulerCounters past_counters_;
   bool has_served_ = false;
+  // When the failure happened from which the group has yet to recover.
   std::optional<absl::Time> failed_at_;
-  v1::GroupStatus history_;  // The fields on steps, failures and recoveries.
+  // The fields of the group's status that count steps, failures and recoveries.
+  v1::GroupStatus history_;
 };
 
 }  // namespace shardwell

@@ -1,4 +1,4 @@
-// How a Group hears of its ranks' self-checks, and switches a GPU feature off for all of them.
+// How a Group follows its ranks' self-checks, and switches a GPU feature off for all of them.
 #include <utility>
 
 #include "base/status.h"
@@ -13,36 +13,39 @@ absl::Status Group::OnFeatureCheck(Member& member, const rank::FeatureCheck& che
   if (check.state() == rank::FeatureCheck::STARTED) {
     member.check = {feature, clock_.now};
   } else if (check.state() == rank::FeatureCheck::FAILED) {
-    SwitchOff(feature, member, Printable(check.reason()));
+    SwitchOffFeature(feature, member, Printable(check.reason()));
   } else if (check.state() == rank::FeatureCheck::SUSPECT && was_checking) {
-    Suspect(feature, member, Printable(check.reason()));
+    SuspectFeature(feature, member, Printable(check.reason()));
   }
   return absl::OkStatus();
 }
 
-void Group::SwitchOff(GpuFeature feature, const Member& witness, std::string_view why) {
-  std::string reason = absl::StrCat("rank ", witness.rank, ", ", witness.Name(), ": ", why);
+// Switches a feature off for the whole group, unless it is off already.
+void Group::SwitchOffFeature(GpuFeature feature, const Member& reporter, std::string_view why) {
+  std::string reason = absl::StrCat("rank ", reporter.rank, ", ", reporter.Name(), ": ", why);
   const absl::Status warning = absl::InternalError(absl::StrCat(
       "the GPU feature ", NameOf(feature), " failed its self-check, and is switched off (", reason,
       "); answers stay right, but may be slower. Please report this line"));
   if (!switches_.SwitchOff(feature, std::move(reason))) return;
-  events_.switched_off(*this, warning);
-  SeatAllAgain();
+  events_.warning(*this, warning);
+  ResendSeats();
 }
 
-void Group::Suspect(GpuFeature feature, const Member& witness, std::string_view why) {
+// Handles a failure during a feature's check that may have had another cause. The first time, the
+// ranks try again. The second time, the feature is switched off.
+void Group::SuspectFeature(GpuFeature feature, const Member& reporter, std::string_view why) {
   // The other ranks will notice the same failure, and it counts only once.
   for (Member* member : Members()) member->check.reset();
   if (switches_.SuspectAgain(feature)) {
-    SwitchOff(feature, witness, absl::StrCat(why, ", for the second time"));
+    SwitchOffFeature(feature, reporter, absl::StrCat(why, ", for the second time"));
   } else if (epoch_ == nullptr) {
     // Joining begins anew. If the group is ready, only a successor was lost, and it serves on.
-    SeatAllAgain();
+    ResendSeats();
   }
 }
 
-// The rank that has been checking for longest is the one that the others may be waiting for.
 Member* Group::SwitchOffHungFeature() {
+  // The rank that has been checking for longest is the one that the others may be waiting for.
   Member* hung = nullptr;
   absl::Time earliest = clock_.now - options_.timeouts.step;
   for (Member* member : Members()) {
@@ -51,17 +54,20 @@ Member* Group::SwitchOffHungFeature() {
     earliest = member->check->since;
   }
   if (hung == nullptr) return nullptr;
-  const GpuFeature feature = std::exchange(hung->check, std::nullopt).value().feature;
+  const GpuFeature feature = hung->check->feature;
+  hung->check.reset();
+  // Checks of other features may only have waited for the hung rank, so their time starts again.
   for (Member* member : Members()) {
     if (member->check && member->check->feature != feature) member->check->since = clock_.now;
   }
-  SwitchOff(feature, *hung,
-            absl::StrCat("it hung for ", absl::FormatDuration(options_.timeouts.step)));
+  SwitchOffFeature(feature, *hung,
+                   absl::StrCat("it hung for ", absl::FormatDuration(options_.timeouts.step)));
   return hung;
 }
 
-// A rank keeps its weights, and answers at once.
-void Group::SeatAllAgain() {
+// Ends the epoch, and gives every member its seat again with the present list of disabled features.
+// A rank keeps its weights, so it answers at once.
+void Group::ResendSeats() {
   EndEpoch(absl::OkStatus());
   for (Member* member : Members()) SendSeat(*member);
 }

@@ -10,15 +10,18 @@
 
 namespace shardwell {
 
+// Listens on a Unix socket, and reads each worker's stream on a thread of its own.
 class LocalServer {
  public:
+  // `engine` must outlive the server.
   LocalServer(LocalListener listener, Engine& engine);
-  // Breaks the streams that are left.
+  // Closes the streams that are still open.
   ~LocalServer() { listener_.Close(); }
 
   const std::string& address() const { return listener_.address(); }
 
  private:
+  // Accepts workers until the listener is closed, and then closes their streams.
   void AcceptAll();
 
   const LocalListener listener_;

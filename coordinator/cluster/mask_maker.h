@@ -1,3 +1,4 @@
+// Makes the token masks of one step's constrained rows, in the background.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_MASK_MAKER_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_MASK_MAKER_H_
 
@@ -10,11 +11,11 @@
 
 namespace shardwell {
 
-// How many jobs one step's masks are divided among.
+// One step's masks are divided among at most this many jobs.
 inline constexpr int kMaskJobs = 4;
 
-// Answers `queries`, of which there must be some, by options.run_aside. `done` gets the masks and
-// their uses.
+// Runs `queries`, which must not be empty, through `options.run_in_background`. It then calls
+// `done`, as a call into the cluster, with a message whose `masks` and `uses` are filled in.
 void MakeMasks(std::vector<MaskQuery> queries, const ClusterOptions& options,
                std::function<void(rank::Masks)> done);
 

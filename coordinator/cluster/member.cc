@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "coordinator/cluster/rank_pools.h"
 #include "text/utf8.h"
 
 namespace shardwell {
@@ -33,8 +34,16 @@ v1::WorkerStatus Member::Describe(const char* state) const {
   if (!loaded) return status;
   if (loaded->saves_blocks()) *status.mutable_store() = store;
   status.set_weight_bytes(loaded->weight_bytes());
-  status.set_page_bytes(loaded->page_bytes());
-  status.set_window_page_bytes(loaded->window_page_bytes());
+  for (const RankPool& pool : PoolsOf(*loaded)) {
+    switch (pool.options.retention) {
+      case Retention::kWholePrefix:
+        status.set_page_bytes(pool.page_bytes);
+        break;
+      case Retention::kLastWindow:
+        status.set_window_page_bytes(pool.page_bytes);
+        break;
+    }
+  }
   return status;
 }
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/time/time.h"
 #include "base/gpu_features.h"
@@ -16,67 +17,86 @@ namespace shardwell {
 
 class Group;
 
-// Never reused: a worker that attaches again has a new one, which fences off all that it did
-// before.
+// An id is never reused. A worker that attaches again gets a new one, so nothing that it sent on
+// its old stream has any effect.
 enum class WorkerId : uint64_t {};
 
-// The result of a step with a million tokens, each with 20 logprobs.
+// The largest message that a worker may send. It holds the result of a step of a million tokens,
+// each with 20 logprobs.
 inline constexpr int kMaxWorkerMessageBytes = 256 << 20;
 
-// Shared, so that a plan is built once for all ranks.
+// Messages to workers are shared, so that a plan is built once for all ranks.
 using SharedMessage = std::shared_ptr<const rank::CoordinatorMessage>;
 
-// A worker's stream. Neither function blocks or calls back.
+// The coordinator's end of a worker's stream. Neither function blocks, or calls into the cluster.
 struct Link {
-  std::string address;  // The worker's IP address, as seen from here.
+  // The worker's IP address, as the coordinator sees it.
+  std::string address;
   std::function<void(SharedMessage)> send;
   std::function<void()> close;
 };
 
-// The part of its self-check that a GPU rank is in.
+// The feature that a GPU rank is testing in its self-check, and when it began.
 struct RunningCheck {
   GpuFeature feature;
   absl::Time since;
 };
 
+// The Roster owns the members. A member is a *spare* while it has the cluster's weights and no
+// seat.
 struct Member {
   WorkerId id{};
   Link link;
   rank::Register registration;
-  absl::Time heard;
+  // When its last message arrived.
+  absl::Time last_heard;
 
+  // This is set once the worker has its device open and the checkpoint on its host.
   std::optional<rank::Prepared> prepared;
-  std::string weights;    // Their fingerprint, once it is known.
-  bool verified = false;  // They are the cluster's.
+  // The fingerprint of its weights. It is empty until the worker has hashed them.
+  std::string fingerprint;
+  // Whether its weights are known to be the cluster's.
+  bool verified = false;
+  // The rank whose slice of the weights it has in memory, or was last told to load.
   std::optional<int> held_rank;
+  // When it last became a spare.
   absl::Time idle_since;
 
-  // Set by the group that it has a seat in.
+  // The group in which it has a seat, or null. That group sets the fields of this paragraph.
   Group* group = nullptr;
   int rank = 0;
+  // The number of the last Seat message that it was sent. Only a Loaded with this number counts.
   uint64_t ticket = 0;
   absl::Time seated_at;
+  // This is set once the worker has loaded the slice for its seat.
   std::optional<rank::Loaded> loaded;
-  std::optional<absl::Time> must_leave_by;  // It has yet to answer an Abort.
+  // While the worker has yet to answer an Abort with Left, this is when it counts as stuck.
+  std::optional<absl::Time> abort_deadline;
   std::optional<RunningCheck> check;
-  int suspicion = 0;  // Grows with each epoch that fails for no known rank's fault.
+  // This rises by one for each epoch of its that failed with no rank lost, and by one more if it
+  // reported the failure as its own. A step that generates a token resets it.
+  int suspicion = 0;
 
-  std::optional<absl::Time> serves_until;  // It has asked to stop.
+  // This is set once the worker has asked to stop. It may be kept serving until then.
+  std::optional<absl::Time> serves_until;
+  // This is set once the worker has been sent a Dismiss.
   std::optional<absl::Time> dismissed_at;
+  // Its latest report on its host tier and the store.
   v1::StoreStatus store;
 
   const std::string& host() const { return registration.host(); }
-  // Like "worker-3 (pid 41 on node-a)".
+  // Returns a name for logs, like "worker-3 (pid 41 on node-a)".
   std::string Name() const;
-  // Equal for prepared workers that may be in one group.
+  // Returns the device and the build of a prepared worker. A group's ranks are all of one kind.
   std::string Kind() const { return prepared->device() + " " + registration.build(); }
   bool IsSpare() const { return verified && group == nullptr && !serves_until && !dismissed_at; }
 
   void Send(rank::CoordinatorMessage message) const;
+  // Returns the worker's entry in the server's status, with `state` as its state.
   v1::WorkerStatus Describe(const char* state) const;
 };
 
-// What a peer wrote, made fit for one line of a log.
+// Makes text from a peer fit for one line of a log: short, valid UTF-8, with no control character.
 std::string Printable(std::string_view text);
 
 }  // namespace shardwell

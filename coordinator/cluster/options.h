@@ -1,4 +1,4 @@
-// What the parts of a cluster share.
+// The settings and the clock that all parts of a Cluster share.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_OPTIONS_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_OPTIONS_H_
 
@@ -13,25 +13,33 @@
 namespace shardwell {
 
 struct ClusterOptions {
+  // What every worker is told to load: the model, the tensor-parallel size and the cache settings.
   rank::Assign assignment;
+  // The number of groups, which is the data-parallel size.
   int groups = 1;
   Timeouts timeouts;
+  // The GPU features that a flag has switched off.
   GpuFeatures disabled_gpu_features;
-  // Set if the workers are the coordinator's own. They are then all on its host, they end with it,
-  // and it first opens only when all groups and this many spares are ready.
+  // This is set if the coordinator starts its own workers, as `serve` does. They are then all on
+  // its host, they exit with it, and it takes its first request only when all groups and this many
+  // spares are ready.
   std::optional<int> own_spares;
-  bool remote_spares = false;       // GPUs that shared a host may be joined by one from another.
-  bool single_host_groups = false;  // None is formed from the spares of several hosts.
+  // Whether a group of GPUs that share a host may take a spare from another host.
+  bool remote_spares = false;
+  // Whether it is forbidden to form a group from the spares of several hosts.
+  bool single_host_groups = false;
+  // Whether ranks may listen beyond loopback with neither a token nor TLS.
   bool allow_insecure = false;
-  // Runs `work` while the cluster goes on, and afterwards `then` as a call into the cluster.
-  std::function<void(std::function<void()> work, std::function<void()> then)> run_aside =
+  // Runs `work` while the cluster goes on, and afterwards runs `then` as a call into the cluster.
+  // The default runs both at once, and the Engine replaces it with a pool of threads.
+  std::function<void(std::function<void()> work, std::function<void()> then)> run_in_background =
       [](const std::function<void()>& work, const std::function<void()>& then) {
         work();
         then();
       };
 };
 
-// Whoever drives the cluster sets it, before each call.
+// The cluster's only source of time. Whoever drives the cluster sets it before each call.
 struct Clock {
   absl::Time now;
 };

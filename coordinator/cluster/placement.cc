@@ -9,8 +9,10 @@
 namespace shardwell {
 namespace {
 
+// Spares wait this long for a group on one host before they form a group across hosts.
 constexpr absl::Duration kWaitBeforeSpanning = absl::Seconds(1);
-// A supervisor restarts a rank well within this.
+// A group keeps a vacancy for this long before it is formed anew. A supervisor restarts a lost rank
+// well within this time.
 constexpr absl::Duration kWaitBeforeRegrouping = absl::Seconds(5);
 
 using Members = std::vector<Member*>;
@@ -21,8 +23,10 @@ bool HasRankOn(const Group& group, const std::string& host) {
   });
 }
 
-// In the empty places of that kind. Each keeps the slice that it holds, if it can.
-void Seat(Members chosen, Group& group, Member* Group::Seat::* place = &Group::Seat::holder) {
+// Adds `chosen` to the group's seats in which `place`, the holder or the successor, is empty. Each
+// member gets the rank whose slice it holds, if it can.
+void SeatMembers(Members chosen, Group& group,
+                 Member* Group::Seat::* place = &Group::Seat::holder) {
   for (const bool only_held : {true, false}) {
     for (int rank = 0; rank < group.seats().size(); ++rank) {
       const auto it = std::ranges::find_if(chosen, [&](const Member* member) {
@@ -33,21 +37,26 @@ void Seat(Members chosen, Group& group, Member* Group::Seat::* place = &Group::S
   }
 }
 
-// Of `candidates`, `size` that would have the least to load. Their order breaks ties.
-Members Take(Members candidates, size_t size) {
+// Returns the `size` candidates that are least suspected and, among equals, those that hold a slice
+// which no earlier candidate holds. The order of `candidates` breaks ties.
+Members TakeBest(Members candidates, size_t size) {
   std::map<int, int> copies;
-  std::map<const Member*, bool> loads;
-  for (const Member* m : candidates) loads[m] = !m->held_rank || copies[*m->held_rank]++ > 0;
+  std::map<const Member*, bool> must_load;
+  for (const Member* m : candidates) {
+    must_load[m] = !m->held_rank || copies[*m->held_rank] > 0;
+    if (m->held_rank) ++copies[*m->held_rank];
+  }
   std::ranges::stable_sort(candidates, {},
-                           [&](const Member* m) { return std::pair(m->suspicion, loads[m]); });
+                           [&](const Member* m) { return std::pair(m->suspicion, must_load[m]); });
   candidates.resize(size);
   return candidates;
 }
 
-// A whole group of one kind, on as few hosts as there can be; or else none.
-Members ChooseGroup(const Members& pool, size_t size, bool may_span) {
+// Returns `size` candidates of one kind, on as few hosts as possible, or none if there are too few.
+// Unless `may_span` is set, they must be on one host.
+Members ChooseGroup(const Members& candidates, size_t size, bool may_span) {
   std::map<std::string, std::map<std::string, Members>> by_kind;
-  for (Member* member : pool) by_kind[member->Kind()][member->host()].push_back(member);
+  for (Member* member : candidates) by_kind[member->Kind()][member->host()].push_back(member);
   for (const auto& [kind, by_host] : by_kind) {
     std::vector<Members> hosts;
     for (const auto& [host, members] : by_host) hosts.push_back(members);
@@ -56,11 +65,12 @@ Members ChooseGroup(const Members& pool, size_t size, bool may_span) {
     for (size_t i = 0; i < (may_span ? hosts.size() : 1) && chosen.size() < size; ++i) {
       chosen.insert(chosen.end(), hosts[i].begin(), hosts[i].end());
     }
-    if (chosen.size() >= size) return Take(std::move(chosen), size);
+    if (chosen.size() >= size) return TakeBest(std::move(chosen), size);
   }
   return {};
 }
 
+// One application of the rules in placement.h.
 class Placement {
  public:
   Placement(Roster& roster, std::span<Group> groups, const ClusterOptions& options, absl::Time now)
@@ -70,8 +80,9 @@ class Placement {
   }
 
   void Run() {
-    for (const auto rule : {&Placement::Fill, &Placement::Relieve, &Placement::FormOnOneHost,
-                            &Placement::Move, &Placement::Gather, &Placement::FormAcrossHosts}) {
+    for (const auto rule : {&Placement::FillVacancies, &Placement::AddSuccessors,
+                            &Placement::FormOnOneHost, &Placement::MoveToAnotherHost,
+                            &Placement::GatherOnOneHost, &Placement::FormAcrossHosts}) {
       for (size_t i = 0; i < groups_.size() && !spares_.empty(); ++i) {
         (this->*rule)(*groups_[i]);
         std::erase_if(spares_, [](const Member* member) { return !member->IsSpare(); });
@@ -91,11 +102,13 @@ class Placement {
     return spares;
   }
 
+  // Returns whether `group` may take ranks from other hosts. `member` shows the group's device.
   bool MayLeaveHost(const Group& group, const Member& member) const {
     return !member.prepared->accelerated() || options_.remote_spares || group.spans_hosts();
   }
 
-  // The best for one rank of a group that has others; null if there is none.
+  // Returns the best spare for one rank of a group that has a holder, or null if there is none. If
+  // `host` is given, the spare must be on it.
   Member* BestSpare(const Group& group, int rank, const std::string* host = nullptr) const {
     const auto order = [&](const Member* member) {
       return std::tuple(member->suspicion, !HasRankOn(group, member->host()),
@@ -104,28 +117,31 @@ class Placement {
     const std::string kind = group.AnyHolder()->Kind();
     Member* best = nullptr;
     for (Member* spare : spares_) {
-      const bool is_near = host != nullptr ? spare->host() == *host
-                                           : size_ == 1 || HasRankOn(group, spare->host()) ||
-                                                 MayLeaveHost(group, *spare);
-      if (!is_near || !spare->IsSpare() || spare->Kind() != kind) continue;
+      const bool is_allowed_host =
+          host != nullptr
+              ? spare->host() == *host
+              : size_ == 1 || HasRankOn(group, spare->host()) || MayLeaveHost(group, *spare);
+      if (!is_allowed_host || !spare->IsSpare() || spare->Kind() != kind) continue;
       if (best == nullptr || order(spare) < order(best)) best = spare;
     }
     return best;
   }
 
-  void Fill(Group& group) {
+  void FillVacancies(Group& group) {
     for (int rank = 0; rank < size_ && group.AnyHolder() != nullptr; ++rank) {
       if (group.seats()[rank].holder != nullptr) continue;
       if (Member* spare = BestSpare(group, rank)) group.Add(*spare, rank);
     }
   }
 
-  void Relieve(Group& group) {
-    const Member* scapegoat = group.Scapegoat();
+  // Gives a successor to each rank that is leaving, and to the most suspected rank if a spare is
+  // less suspected.
+  void AddSuccessors(Group& group) {
+    const Member* suspect = group.MostSuspectedHolder();
     for (int rank = 0; rank < size_; ++rank) {
       const auto& [holder, successor, joined] = group.seats()[rank];
       if (holder == nullptr || successor != nullptr) continue;
-      if (!holder->serves_until && holder != scapegoat) continue;
+      if (!holder->serves_until && holder != suspect) continue;
       Member* spare = BestSpare(group, rank);
       if (spare != nullptr && (holder->serves_until || spare->suspicion < holder->suspicion)) {
         group.Add(*spare, rank);
@@ -134,37 +150,43 @@ class Placement {
   }
 
   void FormOnOneHost(Group& group) {
-    if (group.AnyHolder() == nullptr) Seat(ChooseGroup(spares_, size_, false), group);
+    if (group.AnyHolder() == nullptr) {
+      SeatMembers(ChooseGroup(spares_, size_, /*may_span=*/false), group);
+    }
   }
 
-  // A rank that is leaving, and has no spare near it, takes its whole group to another host.
-  void Move(Group& group) {
+  // If a rank is leaving and has no successor, gives every rank a successor from one other host.
+  void MoveToAnotherHost(Group& group) {
     const auto is_leaving = [](const Group::Seat& s) { return s.holder->serves_until.has_value(); };
     if (group.vacancies() > 0 || std::ranges::any_of(group.seats(), &Group::Seat::successor) ||
         std::ranges::none_of(group.seats(), is_leaving)) {
       return;
     }
-    // Of its own kind, since a holder may be gone before the other successors have loaded.
+    // The successors must be of the group's kind, since a holder may be gone, and its successor may
+    // take over, before the others have loaded.
     Members alike = spares_;
     std::erase_if(alike, [&](const Member* m) { return m->Kind() != group.AnyHolder()->Kind(); });
-    Seat(ChooseGroup(alike, size_, false), group, &Group::Seat::successor);
+    SeatMembers(ChooseGroup(alike, size_, /*may_span=*/false), group, &Group::Seat::successor);
   }
 
-  void Gather(Group& group) {
+  // If one host of a group that spans hosts has spares for all its other ranks, makes them
+  // successors.
+  void GatherOnOneHost(Group& group) {
     const std::vector<Group::Seat>& seats = group.seats();
     const auto is_settled = [](const Group::Seat& seat) {
       return seat.holder != nullptr && seat.successor == nullptr && !seat.holder->serves_until;
     };
     if (!group.spans_hosts() || !std::ranges::all_of(seats, is_settled)) return;
-    for (const Group::Seat& home : seats) {
-      const std::string& host = home.holder->host();
+    for (const Group::Seat& anchor : seats) {
+      const std::string& host = anchor.holder->host();
       const auto is_away = [&](const Group::Seat& seat) { return seat.holder->host() != host; };
       const auto could_come = [&](const Member* spare) {
         return spare->host() == host && spare->suspicion == 0 &&
-               spare->Kind() == home.holder->Kind();
+               spare->Kind() == anchor.holder->Kind();
       };
-      if (std::ranges::count_if(spares_, could_come) < std::ranges::count_if(seats, is_away))
+      if (std::ranges::count_if(spares_, could_come) < std::ranges::count_if(seats, is_away)) {
         continue;
+      }
       for (int rank = 0; rank < size_; ++rank) {
         if (is_away(seats[rank])) group.Add(*BestSpare(group, rank, &host), rank);
       }
@@ -174,35 +196,40 @@ class Placement {
 
   void FormAcrossHosts(Group& group) {
     if (group.AnyHolder() != nullptr || options_.single_host_groups) return;
-    Members patient = spares_;
-    std::erase_if(patient,
+    Members have_waited = spares_;
+    std::erase_if(have_waited,
                   [&](const Member* m) { return now_ - m->idle_since < kWaitBeforeSpanning; });
-    if (!ChooseGroup(patient, size_, true).empty()) Seat(ChooseGroup(spares_, size_, true), group);
+    if (!ChooseGroup(have_waited, size_, /*may_span=*/true).empty()) {
+      SeatMembers(ChooseGroup(spares_, size_, /*may_span=*/true), group);
+    }
   }
 
+  // Returns whether a group has some ranks, and has lacked others for too long.
   bool IsStranded(const Group& group) const {
     return group.AnyHolder() != nullptr && group.vacancies() > 0 &&
            now_ - group.incomplete_since() >= kWaitBeforeRegrouping;
   }
 
+  // Forms a stranded group anew, if the spares and the ranks of all stranded groups are enough for
+  // it.
   void Regroup(Group& group) {
-    Members pool = ListSpares();
+    Members candidates = ListSpares();
     for (const Group* other : groups_) {
       if (!IsStranded(*other)) continue;
       for (const Group::Seat& seat : other->seats()) {
-        if (seat.holder != nullptr && !seat.holder->serves_until) pool.push_back(seat.holder);
+        if (seat.holder != nullptr && !seat.holder->serves_until) candidates.push_back(seat.holder);
       }
     }
-    Members chosen = ChooseGroup(pool, size_, false);
+    Members chosen = ChooseGroup(candidates, size_, /*may_span=*/false);
     if (chosen.empty() && !options_.single_host_groups && MayLeaveHost(group, *group.AnyHolder())) {
-      chosen = ChooseGroup(pool, size_, true);
+      chosen = ChooseGroup(candidates, size_, /*may_span=*/true);
     }
     if (chosen.empty()) return;
     group.RemoveAll();
     for (Member* member : chosen) {
       if (member->group != nullptr) member->group->Remove(*member);
     }
-    Seat(std::move(chosen), group);
+    SeatMembers(std::move(chosen), group);
   }
 
   Roster& roster_;

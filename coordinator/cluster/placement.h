@@ -1,13 +1,17 @@
-// Which spare gets which seat. In order:
+// Decides which spare gets which seat. These rules are applied in order:
 //
-// 1. Vacancies, first in the groups that have the fewest; then successors, for ranks that are
-//    leaving or that keep failing. Each takes a spare of the group's kind, from the group's host if
-//    it can. GPUs that share a host take no other, unless the options allow it.
-// 2. New groups that fit on one host.
-// 3. Successors that bring a whole group onto one of its hosts.
-// 4. New groups across hosts, once their workers have waited a second for better company.
-// 5. Groups that have had a vacancy for five seconds, made anew of spares and of each other's
-// ranks.
+// 1. Vacancies are filled, first in the groups that have the fewest. Then the ranks that are
+// leaving,
+//    or that keep failing, get successors. Each seat takes a spare of the group's kind, from one of
+//    the group's hosts if it can. GPUs that share a host take no spare from another host, unless
+//    the options allow it.
+// 2. New groups are formed that fit on one host.
+// 3. A group with a leaving rank and no successor is moved, whole, to a host that has enough
+// spares.
+// 4. A group that spans hosts gets successors that bring all of it onto one of those hosts.
+// 5. New groups are formed across hosts, once their workers have waited a second for more spares.
+// 6. A group that has had a vacancy for five seconds is formed anew, from spares and from the ranks
+//    of such groups.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_PLACEMENT_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_PLACEMENT_H_
 
@@ -19,6 +23,7 @@
 
 namespace shardwell {
 
+// Applies the rules once, by adding members of `roster` to `groups` and moving them between groups.
 void PlaceWorkers(Roster& roster, std::span<Group> groups, const ClusterOptions& options,
                   absl::Time now);
 

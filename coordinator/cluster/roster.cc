@@ -19,9 +19,10 @@ Member* Roster::Find(WorkerId id) {
   return it == members_.end() ? nullptr : &it->second;
 }
 
-// With no fingerprint, and no worker left to give one, there is nothing to compare with.
+// Returns whether reference_ still binds new workers. It does while a verified worker is left, and
+// for good once the weights have been served and their fingerprint is known.
 bool Roster::HasReference() const {
-  return reference_ && ((served_ && !reference_->weights.empty()) ||
+  return reference_ && ((served_ && !reference_->fingerprint.empty()) ||
                         std::ranges::any_of(members_, [](const auto& entry) {
                           return entry.second.verified && !entry.second.dismissed_at;
                         }));
@@ -30,14 +31,14 @@ bool Roster::HasReference() const {
 absl::Status Roster::Verify(Member& member) {
   if (!member.prepared) return absl::OkStatus();
   if (!member.verified && !HasReference()) reference_ = {member.Name(), member.prepared->files()};
-  std::string& weights = reference_->weights;
+  std::string& expected = reference_->fingerprint;
   const bool same_files = member.prepared->files() == reference_->files;
-  if (same_files && weights.empty()) weights = member.weights;
-  const bool comparable = !weights.empty() && !member.weights.empty();
-  if (comparable && member.weights != weights) {
+  if (same_files && expected.empty()) expected = member.fingerprint;
+  const bool comparable = !expected.empty() && !member.fingerprint.empty();
+  if (comparable && member.fingerprint != expected) {
     constexpr size_t kDigits = 12;
-    return Invalid("its weights (fingerprint ", Printable(member.weights.substr(0, kDigits)),
-                   ") are not the cluster's (", Printable(weights.substr(0, kDigits)),
+    return Invalid("its weights (fingerprint ", Printable(member.fingerprint.substr(0, kDigits)),
+                   ") are not the cluster's (", Printable(expected.substr(0, kDigits)),
                    ", first seen on ", reference_->worker,
                    "); give every host the same checkpoint");
   }

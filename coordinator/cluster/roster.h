@@ -1,7 +1,8 @@
-// The workers, and which of them have the cluster's weights.
+// The connected workers, and which of them have the cluster's weights.
 //
-// Those are the weights of the first worker to prepare. Another has them if it opened the very same
-// files, which is known at once, or else if its fingerprint is equal, which can take a while.
+// The cluster's weights are those of the first worker to prepare. Another worker has them if it
+// opened the very same files, which is known at once, or else if its fingerprint is equal, which
+// can take a while.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_ROSTER_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_ROSTER_H_
 
@@ -15,36 +16,44 @@
 
 namespace shardwell {
 
+// Owns the Members. A Member's address is stable until it is removed. The class is not thread-safe.
 class Roster {
  public:
+  // The servers turn away streams beyond this number.
   static constexpr size_t kMaxWorkers = 4096;
 
   Member& Add(WorkerId id, Link link, rank::Register registration);
+  // Returns the member with this id, or null.
   Member* Find(WorkerId id);
   void Remove(WorkerId id) { members_.erase(id); }
 
-  // Verifies the member if it can by now. An error means that its weights are others.
+  // Sets `member.verified` if enough is known to tell that it has the cluster's weights. An error
+  // means that it has other weights.
   absl::Status Verify(Member& member);
-  // The weights have been served, so they stay the cluster's even when no worker has them.
+  // Notes that the weights have been served. They then stay the cluster's even if no worker has
+  // them.
   void KeepWeights() { served_ = true; }
 
   bool empty() const { return members_.empty(); }
+  // Iteration gives pairs of an id and a Member, in order of arrival.
   auto begin() { return members_.begin(); }
   auto end() { return members_.end(); }
   auto begin() const { return members_.begin(); }
   auto end() const { return members_.end(); }
 
  private:
-  struct Reference {
+  struct ReferenceWeights {
+    // The name of the worker on which they were first seen, and its Prepared.files.
     std::string worker;
     std::string files;
-    std::string weights;
+    // This is empty until a worker with those files has hashed them.
+    std::string fingerprint;
   };
 
   bool HasReference() const;
 
   std::map<WorkerId, Member> members_;
-  std::optional<Reference> reference_;
+  std::optional<ReferenceWeights> reference_;
   bool served_ = false;
 };
 

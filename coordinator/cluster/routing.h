@@ -1,4 +1,4 @@
-// Which group should take a request: its cached prefix, weighed against the load.
+// Chooses the group for a request, by weighing each group's cached prefix against its load.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_ROUTING_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_ROUTING_H_
 
@@ -8,15 +8,20 @@
 
 namespace shardwell {
 
+// One group that could take the request.
 struct RouteOption {
-  int cached_tokens = 0;   // Of the request.
-  int sequences = 0;       // Open there.
-  int capacity = 0;        // How many can run at once.
-  int64_t backlog = 0;     // Prompt tokens that it has yet to compute.
-  uint64_t last_turn = 0;  // Higher if it was chosen more recently. It breaks ties.
+  // The number of the request's tokens that the group's radix cache has.
+  int cached_tokens = 0;
+  // The number of sequences that the group has open, and the most that it runs at once.
+  int sequences = 0;
+  int capacity = 0;
+  // The number of prompt tokens that the group has yet to compute.
+  int64_t backlog = 0;
+  // This is higher for a group that was chosen more recently. The lower value wins a tie.
+  uint64_t last_assignment = 0;
 };
 
-// The index of the best of one or more.
+// Returns the index of the best of `options`, which must not be empty.
 size_t ChooseRoute(std::span<const RouteOption> options);
 
 }  // namespace shardwell

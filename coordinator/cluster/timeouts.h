@@ -1,4 +1,4 @@
-// The --*-timeout flags.
+// The values of the --*-timeout flags.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_TIMEOUTS_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_TIMEOUTS_H_
 
@@ -9,13 +9,13 @@ namespace shardwell {
 struct Timeouts {
   // A worker that is silent for this long is fenced off.
   absl::Duration heartbeat = absl::Seconds(5);
-  // For a step, and for joining a collective.
+  // A step, an export or the joining of a collective that takes this long ends the epoch.
   absl::Duration step = absl::Minutes(2);
-  // For a rank to load its slice, once the checkpoint is on its host.
+  // A rank has this long to load its slice, once the checkpoint is on its host.
   absl::Duration load = absl::Minutes(30);
-  // How long requests wait while no group can take them.
+  // Requests wait this long while no group can take them, and then fail.
   absl::Duration recovery = absl::Minutes(2);
-  // How long a coordinator or a worker that is asked to stop goes on serving.
+  // A coordinator or a worker that is asked to stop goes on serving for at most this long.
   absl::Duration shutdown = absl::Seconds(30);
 };
 

@@ -8,7 +8,10 @@ package(default_visibility = [
 cc_library(
     name = "page_group",
     srcs = ["page_group.cc"],
-    hdrs = ["page_group.h"],
+    hdrs = [
+        "page_group.h",
+        "page_table.h",
+    ],
     deps = [
         "//base:types",
         "@prebuilt//:absl",
@@ -19,15 +22,14 @@ cc_library(
     name = "radix_cache",
     srcs = [
         "radix_cache.cc",
-        "window_cache.cc",
     ],
     hdrs = [
         "radix_cache.h",
-        "window_cache.h",
     ],
     deps = [
         ":page_group",
         "//base:types",
+        "//cache_store/format:block_key",
         "@prebuilt//:absl",
     ],
 )
@@ -37,6 +39,61 @@ cc_library(
     hdrs = ["sequence.h"],
     deps = [
         "//base:types",
+        "//cache_store/format:block_key",
+        "//proto:step",
+    ],
+)
+
+cc_library(
+    name = "pool_options",
+    hdrs = ["pool_options.h"],
+    deps = ["//model:layer_types"],
+)
+
+cc_library(
+    name = "retention_policies",
+    srcs = ["last_window_policy.cc"],
+    hdrs = [
+        "last_window_policy.h",
+        "retention_policy.h",
+        "whole_prefix_policy.h",
+    ],
+    deps = [
+        ":page_group",
+        ":radix_cache",
+        "//base:types",
+        "//cache_store/format:block_key",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_library(
+    name = "cache_manager",
+    srcs = [
+        "cache_manager.cc",
+        "cache_search.cc",
+        "cache_start.cc",
+        "plan_encoding.h",
+        "sequence_blocks.cc",
+        "store_traffic.cc",
+    ],
+    hdrs = [
+        "block_claims.h",
+        "cache_manager.h",
+        "sequence_blocks.h",
+        "sequence_cache.h",
+        "store_traffic.h",
+    ],
+    deps = [
+        ":page_group",
+        ":pool_options",
+        ":radix_cache",
+        ":retention_policies",
+        ":sequence",
+        "//base:status",
+        "//base:types",
+        "//cache_store/format:block_key",
+        "//model:layer_types",
         "//proto:step",
     ],
 )
@@ -44,23 +101,15 @@ cc_library(
 cc_library(
     name = "scheduler",
     srcs = [
-        "admit.cc",
         "schedule.cc",
         "scheduler.cc",
-        "search.cc",
-        "store_traffic.cc",
     ],
-    hdrs = [
-        "block_claims.h",
-        "scheduler.h",
-        "store_traffic.h",
-    ],
+    hdrs = ["scheduler.h"],
     deps = [
-        ":page_group",
-        ":radix_cache",
+        ":cache_manager",
+        ":pool_options",
         ":sequence",
         "//base:status",
-        "//cache_store/format:block_key",
         "//proto:step",
     ],
 )
@@ -73,6 +122,7 @@ cc_library(
     deps = [
         ":sequence",
         "//base:types",
+        "//model:layer_types",
         "//proto:step",
         "@prebuilt//:absl",
     ],
@@ -81,17 +131,22 @@ cc_library(
 cc_test(
     name = "scheduler_test",
     srcs = [
+        "cache_manager_test.cc",
         "page_group_test.cc",
+        "scheduler_harness.cc",
+        "scheduler_harness.h",
         "scheduler_test.cc",
         "simulation_test.cc",
     ],
     deps = [
+        ":cache_manager",
         ":fake_ranks",
         ":page_group",
         ":radix_cache",
         ":scheduler",
         "//base:types",
         "//base/testing",
+        "//cache_store/format:block_key",
         "@prebuilt//:absl",
     ],
 )

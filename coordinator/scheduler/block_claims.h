@@ -1,3 +1,5 @@
+// Lets a sequence wait for a block that is already on its way into a pool, so that the block is not
+// computed or restored twice.
 #ifndef SHARDWELL_COORDINATOR_SCHEDULER_BLOCK_CLAIMS_H_
 #define SHARDWELL_COORDINATOR_SCHEDULER_BLOCK_CLAIMS_H_
 
@@ -11,28 +13,31 @@
 
 namespace shardwell {
 
-// The blocks that are on their way into a pool, by key, and the sequences that wait for each
-// instead of getting it again. `Owner` is what brings a block: a restore, or a sequence.
+// Records, by block key, who is bringing each block and which sequences wait for it. `Owner`
+// identifies a restore, or a sequence that is computing the block.
 template <typename Owner>
 class BlockClaims {
  public:
-  // The first claim stands.
+  // Records that `owner` is bringing the block, unless the block has an owner already.
   void Claim(const std::string& key, Owner owner) { claims_.try_emplace(key, Entry{owner}); }
 
+  // Returns who is bringing the block, if anyone is.
   std::optional<Owner> OwnerOf(const std::string& key) const {
     const auto it = claims_.find(key);
     return it == claims_.end() ? std::nullopt : std::optional(it->second.owner);
   }
 
-  void Follow(const std::string& key, SequenceId follower) {
-    claims_.at(key).followers.push_back(follower);
+  // Makes a sequence wait for a block that has an owner.
+  void AddWaiter(const std::string& key, SequenceId waiter) {
+    claims_.at(key).waiters.push_back(waiter);
   }
 
-  // Ends `owner`'s claim, if it has one, and returns those that waited. Some may have been
-  // cancelled.
-  std::vector<SequenceId> Release(const std::string& key, Owner owner) {
-    if (OwnerOf(key) != owner) return {};
-    return std::move(claims_.extract(key).mapped().followers);
+  // Ends `owner`'s claim, if it has one, and appends the block's waiters to `woken`. Some of them
+  // may have been cancelled meanwhile.
+  void Release(const std::string& key, Owner owner, std::vector<SequenceId>& woken) {
+    if (OwnerOf(key) != owner) return;
+    const std::vector<SequenceId> waiters = std::move(claims_.extract(key).mapped().waiters);
+    woken.insert(woken.end(), waiters.begin(), waiters.end());
   }
 
   bool empty() const { return claims_.empty(); }
@@ -40,7 +45,7 @@ class BlockClaims {
  private:
   struct Entry {
     Owner owner;
-    std::vector<SequenceId> followers;
+    std::vector<SequenceId> waiters;
   };
 
   absl::flat_hash_map<std::string, Entry> claims_;

@@ -1,14 +1,33 @@
 #include "coordinator/scheduler/fake_ranks.h"
 
 #include <algorithm>
+#include <span>
 
 #include "absl/log/check.h"
 #include "base/mix.h"
+#include "model/retention.h"
 
 namespace shardwell {
 namespace {
 
-// `context` is the sum of the KV of every position so far.
+// The window pool holds the complement of the prefix pool's KV. Sampling gives it this weight, so
+// that the two do not cancel out in a sum.
+constexpr uint64_t kWindowWeight = 3;
+
+// Returns the pool that a PageCopy or a Block names.
+int PoolOf(const auto& message) { return message.window() ? kFakeWindowPool : kPrefixPool; }
+
+// Applies the row's changes to its slot's page tables, which are indexed by pool.
+void UpdatePageTables(const rank::Row& row, std::span<std::vector<uint32_t>> tables) {
+  const auto update = [&](int pool, int first_page, const auto& pages) {
+    tables[pool].resize(first_page);
+    tables[pool].insert(tables[pool].end(), pages.begin(), pages.end());
+  };
+  update(kPrefixPool, row.first_page(), row.pages());
+  update(kFakeWindowPool, row.first_window_page(), row.window_pages());
+}
+
+// `context` is the sum of all the KV that the token attends to.
 TokenId NextToken(uint64_t context, const rank::Sampling& sampling) {
   return static_cast<TokenId>(Mix(context, sampling.seed() + sampling.choice()) % kFakeVocab);
 }
@@ -25,8 +44,10 @@ std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window) {
   std::vector<TokenId> output;
   while (kv.size() < spec.max_length.value()) {
     uint64_t context = 0;
-    for (size_t i = 0; i < kv.size(); ++i)
-      context += kv[i] + (i + window >= kv.size() ? ~kv[i] * 3 : 0);
+    for (size_t i = 0; i < kv.size(); ++i) {
+      context += kv[i];
+      if (i + window >= kv.size()) context += ~kv[i] * kWindowWeight;
+    }
     output.push_back(NextToken(context, spec.sampling));
     if (std::ranges::find(stops, output.back()) != stops.end()) break;
     append(output.back());
@@ -34,52 +55,52 @@ std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window) {
   return output;
 }
 
-FakeRanks::Cell& FakeRanks::At(const Slot& slot, int position, bool window) {
-  return pools_[window ? 1 : 0].at(
-      slot.pages[window ? 1 : 0].at(position / kPageTokens))[position % kPageTokens];
+FakeRanks::Cell& FakeRanks::CellAt(const Slot& slot, int pool, int position) {
+  return pools_[pool].at(slot.tables[pool].at(position / kPageTokens))[position % kPageTokens];
 }
 
-// A window that is wrong at any position, and not only where a token is sampled, spoils the rest.
-void FakeRanks::Write(const Slot& slot, int position, TokenId token) {
-  uint64_t kv = Mix(position > 0 ? Kv(slot, position - 1, false) : 0, token);
+void FakeRanks::WriteKv(const Slot& slot, int position, TokenId token) {
+  uint64_t kv = Mix(position > 0 ? CellAt(slot, kPrefixPool, position - 1).kv : 0, token);
+  // This adds 0 if the oldest cell of the window is right. So a window that is wrong at any
+  // position, and not only where a token is sampled, spoils all that follows.
   if (const int oldest = std::max(0, position + 1 - window_); oldest < position) {
-    kv += ~Kv(slot, oldest, true) - Kv(slot, oldest, false);
+    kv += ~CellAt(slot, kFakeWindowPool, oldest).kv - CellAt(slot, kPrefixPool, oldest).kv;
   }
-  At(slot, position, false) = {kv, slot.foreign};
-  if (window_ > 0) At(slot, position, true) = {~kv, slot.foreign};
+  CellAt(slot, kPrefixPool, position) = {kv, slot.inexact};
+  if (window_ > 0) CellAt(slot, kFakeWindowPool, position) = {~kv, slot.inexact};
 }
 
-bool FakeRanks::ReadsForeign(const Slot& slot) {
+bool FakeRanks::ReadsInexactKv(const Slot& slot) {
   const int end = slot.state.computed();
   for (int i = 0; i < end; ++i) {
-    if (At(slot, i, false).foreign || (i + window_ > end && At(slot, i, true).foreign)) return true;
+    if (CellAt(slot, kPrefixPool, i).inexact) return true;
+    if (i + window_ > end && CellAt(slot, kFakeWindowPool, i).inexact) return true;
   }
   return false;
 }
 
+// Returns the token that follows the slot's first `length` tokens.
 TokenId FakeRanks::Sample(const Slot& slot, int length) {
   uint64_t context = 0;
-  for (int i = 0; i < length; ++i)
-    context += Kv(slot, i, false) + (i + window_ >= length ? Kv(slot, i, true) * 3 : 0);
+  for (int i = 0; i < length; ++i) {
+    context += CellAt(slot, kPrefixPool, i).kv;
+    if (i + window_ >= length) context += CellAt(slot, kFakeWindowPool, i).kv * kWindowWeight;
+  }
   return NextToken(context, slot.state.sampling());
 }
 
-rank::RowResult FakeRanks::Run(const rank::Row& row) {
+rank::RowResult FakeRanks::RunRow(const rank::Row& row) {
   Slot& slot = slots_[row.slot()];
   rank::SlotInit& state = slot.state;
   if (row.has_init()) state = row.init();
-  auto& [pages, window_pages] = slot.pages;
-  pages.resize(row.first_page());
-  pages.insert(pages.end(), row.pages().begin(), row.pages().end());
-  window_pages.resize(row.first_window_page());
-  window_pages.insert(window_pages.end(), row.window_pages().begin(), row.window_pages().end());
+  UpdatePageTables(row, slot.tables);
 
   rank::RowResult result;
   if (state.tokens_size() == state.max_length()) return result;
-  slot.foreign = ReadsForeign(slot);
+  slot.inexact = ReadsInexactKv(slot);
   const int end = std::min(state.computed() + row.tokens(), state.tokens_size());
   for (int position = state.computed(); position < end; ++position) {
-    Write(slot, position, state.tokens(position));
+    WriteKv(slot, position, state.tokens(position));
     if (state.sampling().has_prompt_logprobs() && position + 1 < state.prompt_length()) {
       result.add_prompt_logprobs()->set_chosen(static_cast<float>(position));
     }
@@ -88,14 +109,15 @@ rank::RowResult FakeRanks::Run(const rank::Row& row) {
   if (end < state.tokens_size()) return result;
 
   result.set_drafted(std::min(row.max_drafts(), state.max_length() - end - 1));
-  const int right = static_cast<int>(Mix(end, state.tokens(end - 1)) % (result.drafted() + 1));
+  const int accepted = static_cast<int>(Mix(end, state.tokens(end - 1)) % (result.drafted() + 1));
   for (int i = 0; i <= result.drafted(); ++i) {
     const TokenId token = Sample(slot, end + i);
-    if (i <= right) {
+    if (i <= accepted) {
       result.add_tokens(token);
-      result.add_logprobs()->set_chosen(slot.foreign ? 1 : 0);
+      result.add_logprobs()->set_chosen(slot.inexact ? 1 : 0);
     }
-    if (i < result.drafted()) Write(slot, end + i, i < right ? token : kFakeVocab);
+    // A rejected draft writes its KV too. It is a token that the model never samples.
+    if (i < result.drafted()) WriteKv(slot, end + i, i < accepted ? token : kFakeVocab);
   }
   state.mutable_tokens()->MergeFrom(result.tokens());
   state.set_computed(state.tokens_size() - 1);
@@ -106,43 +128,45 @@ rank::StepResult FakeRanks::Execute(const rank::StepPlan& plan) {
   rank::StepResult result;
   result.set_step(plan.step());
   for (const rank::PageCopy& copy : plan.copies()) {
-    std::vector<Page>& pool = pools_[copy.window() ? 1 : 0];
-    pool.at(copy.to()) = pool.at(copy.from());
+    std::vector<Page>& pages = pools_[PoolOf(copy)];
+    pages.at(copy.to()) = pages.at(copy.from());
   }
-  for (const rank::Row& row : plan.rows()) *result.add_rows() = Run(row);
+  for (const rank::Row& row : plan.rows()) *result.add_rows() = RunRow(row);
   return result;
 }
 
 void FakeRanks::Export(const rank::StepPlan& plan) {
   for (const rank::Block& block : plan.saves()) {
-    if (block.window() && drop_period_ > 0 && random_() % drop_period_ == 0) continue;
-    std::vector<Page>& stored = (*store_)[{block.key(), block.window()}];
+    const int pool = PoolOf(block);
+    if (pool == kFakeWindowPool && drop_period_ > 0 && random_() % drop_period_ == 0) continue;
+    std::vector<Page>& stored = (*store_)[{block.key(), pool}];
     stored.clear();
-    for (uint32_t page : block.pages()) stored.push_back(pools_[block.window() ? 1 : 0].at(page));
+    for (uint32_t page : block.pages()) stored.push_back(pools_[pool].at(page));
     for (Page& page : stored) {
-      CHECK(block.inexact() || std::ranges::none_of(page, &Cell::foreign));
-      page[0].foreign = block.inexact();
+      CHECK(block.inexact() || std::ranges::none_of(page, &Cell::inexact));
+      // Restore reads the block's mark from its first cell.
+      page[0].inexact = block.inexact();
     }
-    saves_ += block.reused() ? 0 : 1;
+    if (!block.reused()) ++saves_;
   }
 }
 
-rank::Restored FakeRanks::Restore(const rank::Restore& restore, int limit) {
+rank::Restored FakeRanks::Restore(const rank::Restore& restore, int max_blocks) {
   rank::Restored restored;
   restored.set_id(restore.id());
   for (int b = 0; b < restore.blocks_size(); ++b) {
     const rank::Block& block = restore.blocks(b);
-    const auto stored = store_->find({block.key(), block.window()});
-    const bool loads = restored.blocks() == b && b < limit && stored != store_->end();
-    const bool foreign = !loads || stored->second[0][0].foreign ||
-                         (foreign_period_ > 0 && random_() % foreign_period_ == 0);
+    const auto stored = store_->find({block.key(), PoolOf(block)});
+    const bool loads = restored.blocks() == b && b < max_blocks && stored != store_->end();
+    const bool inexact = !loads || stored->second[0][0].inexact ||
+                         (inexact_period_ > 0 && random_() % inexact_period_ == 0);
     for (int p = 0; p < block.pages_size(); ++p) {
-      Page& page = pools_[block.window() ? 1 : 0].at(block.pages(p));
+      Page& page = pools_[PoolOf(block)].at(block.pages(p));
       page = loads ? stored->second[kPagesPerBlock - block.pages_size() + p] : Page{{{random_()}}};
-      for (Cell& cell : page) cell.foreign = foreign;
+      for (Cell& cell : page) cell.inexact = inexact;
     }
     if (loads) restored.set_blocks(b + 1);
-    if (!foreign && restored.exact_blocks() == b) restored.set_exact_blocks(b + 1);
+    if (!inexact && restored.exact_blocks() == b) restored.set_exact_blocks(b + 1);
   }
   return restored;
 }

@@ -1,6 +1,6 @@
-// Ranks for tests of the scheduler. The KV of a position is a hash of all the tokens up to it, and
-// the next token is a hash of all the KV that the page tables lead to: a wrong, stale or
-// overwritten page changes the output.
+// A stand-in for a group's ranks, for tests of the scheduler. The KV of a position is a hash of all
+// the tokens up to it, and the next token is a hash of all the KV that the page tables lead to. So
+// a wrong, stale or overwritten page changes the output.
 #ifndef SHARDWELL_COORDINATOR_SCHEDULER_FAKE_RANKS_H_
 #define SHARDWELL_COORDINATOR_SCHEDULER_FAKE_RANKS_H_
 
@@ -10,8 +10,10 @@
 #include <memory>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "base/types.h"
 #include "coordinator/scheduler/sequence.h"
 #include "proto/step.pb.h"
 
@@ -19,18 +21,26 @@ namespace shardwell {
 
 inline constexpr int kFakeVocab = 50;
 
-// What a sequence must generate, worked out with no pages at all.
+// The pool of the fake model's sliding-window layers, which it has only if its window is not 0.
+inline constexpr int kFakeWindowPool = 1;
+
+// Returns the tokens that the fake model must generate for `spec`, computed with no pages at all.
 std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window = 0);
 
+// Executes plans, exports and restores on the fake model. The test decides when each happens.
 class FakeRanks {
  public:
+  // The KV of one token.
   struct Cell {
     uint64_t kv = 0;
-    bool foreign = false;
+    // Whether it stands for KV of another numerics id, or was computed from some that does.
+    bool inexact = false;
   };
   using Page = std::array<Cell, kPageTokens>;
-  using Store = std::map<std::pair<std::string, bool>, std::vector<Page>>;
+  // The pages of each stored block, by its key and its pool.
+  using Store = std::map<std::pair<std::string, int>, std::vector<Page>>;
 
+  // Each pool has `pages` pages.
   FakeRanks(int pages, uint64_t seed, int window = 0,
             std::shared_ptr<Store> store = std::make_shared<Store>())
       : window_(window),
@@ -38,47 +48,52 @@ class FakeRanks {
         store_(std::move(store)),
         random_(seed) {}
 
-  // Drafts are right or wrong at random, but alike on all ranks. A token's logprob is 1 if it
-  // follows from foreign KV, and such KV must be saved as inexact.
+  // Runs a plan's copies and rows. Drafts are right or wrong at random, but alike on all ranks. A
+  // token's logprob is 1 if it was sampled from inexact KV, and 0 otherwise.
   rank::StepResult Execute(const rank::StepPlan& plan);
 
-  // Stores what the pages of the plan's saves hold now, which may be many steps later.
+  // Stores what the pages of the plan's saves hold at this moment, which may be many steps after
+  // the plan. It crashes if a block with inexact KV is not marked as inexact.
   void Export(const rank::StepPlan& plan);
 
-  // Loads the stored blocks among the first `limit`, up to the first that is missing. Writes
-  // rubbish to the other pages, as a rank that got further than its neighbours does.
-  rank::Restored Restore(const rank::Restore& restore, int limit);
+  // Loads the restore's blocks in order, until one is missing or `max_blocks` are loaded. It writes
+  // garbage to the pages of the others, as a rank that got further than its peers would.
+  rank::Restored Restore(const rank::Restore& restore, int max_blocks);
 
-  // From now on, one restored block in `period` is foreign: another numerics id's.
-  void MixInForeignBlocks(int period) { foreign_period_ = period; }
+  // Makes one restored block in `period` inexact, at random. A period of 0 means none.
+  void MixInInexactBlocks(int period) { inexact_period_ = period; }
 
-  // From now on, one save of window pages in `period` is dropped.
+  // Drops one save of the window pool in `period`, at random. A period of 0 means none.
   void DropWindowSaves(int period) { drop_period_ = period; }
 
+  // Returns the number of blocks that were exported, other than those offered again after a hit.
   int saves() const { return saves_; }
 
  private:
+  static constexpr int kPools = 2;
+
   struct Slot {
     rank::SlotInit state;
-    std::vector<uint32_t> pages[2];  // By whether they are window pages, like pools_.
-    bool foreign = false;            // Its current row reads some.
+    // The page tables, indexed by pool.
+    std::array<std::vector<uint32_t>, kPools> tables;
+    // Whether the row that is being run reads inexact KV.
+    bool inexact = false;
   };
 
-  Cell& At(const Slot& slot, int position, bool window);
-  uint64_t Kv(const Slot& slot, int position, bool window) { return At(slot, position, window).kv; }
-  bool ReadsForeign(const Slot& slot);
-  void Write(const Slot& slot, int position, TokenId token);
+  Cell& CellAt(const Slot& slot, int pool, int position);
+  bool ReadsInexactKv(const Slot& slot);
+  void WriteKv(const Slot& slot, int position, TokenId token);
   TokenId Sample(const Slot& slot, int length);
-  rank::RowResult Run(const rank::Row& row);
+  rank::RowResult RunRow(const rank::Row& row);
 
   const int window_;
-  std::vector<Page> pools_[2];
+  std::array<std::vector<Page>, kPools> pools_;
   std::map<int, Slot> slots_;
   const std::shared_ptr<Store> store_;
   std::mt19937_64 random_;
   int saves_ = 0;
   int drop_period_ = 0;
-  int foreign_period_ = 0;
+  int inexact_period_ = 0;
 };
 
 }  // namespace shardwell

@@ -19,8 +19,8 @@ void PageLease::set_inexact(bool inexact) const {
 }
 
 // Pages are handed out from the end of the pool, so a kernel that mishandles large addresses fails
-// on the first request, and not hours later. Within a run they rise, which suits a CPU's
-// prefetcher.
+// on the first request, and not hours later. Within each run of kRunPages their numbers rise, which
+// suits a CPU's prefetcher.
 PageAllocator::PageAllocator(int pages) : pages_(pages) {
   constexpr int kRunPages = 1024;
   free_.reserve(pages);
@@ -44,7 +44,7 @@ PageLease PageAllocator::Share(PageGroup group) {
   Page& page = pages_[group.index()];
   if (page.leases++ == 0) {
     CHECK(page.kept);
-    cached_.erase(page.place);
+    cached_.erase(page.lru_entry);
     ++held_;
   }
   return {this, group};
@@ -55,7 +55,7 @@ void PageAllocator::Discard(PageGroup group) {
   CHECK(page.kept);
   page.kept = false;
   if (page.leases > 0) return;
-  cached_.erase(page.place);
+  cached_.erase(page.lru_entry);
   free_.push_back(group);
 }
 
@@ -64,7 +64,7 @@ void PageAllocator::Release(PageGroup group) {
   if (--page.leases > 0) return;
   --held_;
   if (page.kept) {
-    page.place = cached_.insert(cached_.end(), group);
+    page.lru_entry = cached_.insert(cached_.end(), group);
   } else {
     free_.push_back(group);
   }

@@ -1,6 +1,8 @@
-// Page numbers, and who holds them. The bytes are in the workers.
+// The page numbers of one pool, and their reference counts. The pages' bytes are in the workers.
 //
-// A group is free, held (it has leases), or cached (it has none, but the radix cache keeps it).
+// A page is in one of three states. It is *held* while it has leases. When the last lease ends it
+// becomes *cached* if it holds part of a published prefix, and *free* otherwise. Nothing here is
+// thread-safe.
 #ifndef SHARDWELL_COORDINATOR_SCHEDULER_PAGE_GROUP_H_
 #define SHARDWELL_COORDINATOR_SCHEDULER_PAGE_GROUP_H_
 
@@ -11,13 +13,11 @@
 #include <utility>
 #include <vector>
 
-#include "base/types.h"
-
 namespace shardwell {
 
-// One block of kPageTokens tokens in every layer of a class, on every rank: one number for all of
-// them, so it is acquired for all layers or for none. A group that sequences share is never
-// written.
+// A handle to one page (kPageTokens tokens of KV) in every layer of a cache class, on every rank.
+// One number stands for all of them, so the page is acquired for all layers or for none. A page
+// that sequences share is never written.
 class PageGroup {
  public:
   constexpr explicit PageGroup(uint32_t index) : index_(index) {}
@@ -36,7 +36,8 @@ class PageGroup {
 
 class PageAllocator;
 
-// One reference to a group. It must not outlive the allocator.
+// Owns one reference to a page, which cannot be reused while the lease lives. A lease must not
+// outlive its allocator.
 class PageLease {
  public:
   PageLease(PageLease&& other) noexcept
@@ -50,8 +51,12 @@ class PageLease {
 
   PageGroup group() const { return group_; }
   bool IsFrom(const PageAllocator& allocator) const { return allocator_ == &allocator; }
+
+  // Returns another lease on the same page.
   PageLease Share() const;
-  // Whether its contents came from other numerics, or were computed from some that did.
+
+  // A page is inexact if its KV was computed under another numerics id, or from KV that was. The
+  // flag belongs to the page, so all its leases see the same value.
   bool inexact() const;
   void set_inexact(bool inexact) const;
 
@@ -63,51 +68,40 @@ class PageLease {
   PageGroup group_;
 };
 
-// Leases that are given up last first, so that a cached prefix outlives what follows it.
-class PageTable : public std::vector<PageLease> {
- public:
-  PageTable() = default;
-  PageTable(PageTable&&) = default;
-  PageTable& operator=(PageTable&& other) noexcept {
-    swap(other);
-    return *this;
-  }
-  ~PageTable() {
-    while (!empty()) pop_back();
-  }
-};
-
-inline size_t PagesFor(int tokens) { return CeilDiv(tokens, kPageTokens); }
-
+// The number of a pool's pages that are in each state.
 struct PageCounts {
   int free = 0;
   int cached = 0;
   int held = 0;
 };
 
+// Hands out the pages of one pool. It never evicts: its user picks a cached page and calls Discard.
 class PageAllocator {
  public:
   explicit PageAllocator(int pages);
   PageAllocator(const PageAllocator&) = delete;
   PageAllocator& operator=(const PageAllocator&) = delete;
 
-  // The group freed last, so that a worker touches as little memory as it can.
+  // Returns a lease on a free page, if there is one. It takes the page that was freed last, so that
+  // a worker touches as little memory as it can.
   std::optional<PageLease> AcquireFree();
 
-  // Another lease on a group that is held or cached.
+  // Returns a new lease on a page that is held or cached.
   PageLease Share(PageGroup group);
 
-  // Makes a held group become cached, not free, when its leases end.
+  // Makes a held page become cached, and not free, when its last lease ends.
   void Keep(PageGroup group) { pages_[group.index()].kept = true; }
 
-  // Undoes Keep, which frees a cached group.
+  // Undoes Keep. If the page is cached, it becomes free at once.
   void Discard(PageGroup group);
 
-  // Longest unused first.
+  // Returns the cached pages, least recently used first.
   const std::list<PageGroup>& cached() const { return cached_; }
 
   PageCounts counts() const;
   int total() const { return static_cast<int>(pages_.size()); }
+  // Returns the number of pages that are free or cached.
+  int available() const { return total() - held_; }
   int leases(PageGroup group) const { return pages_[group.index()].leases; }
 
  private:
@@ -116,7 +110,8 @@ class PageAllocator {
     int leases = 0;
     bool kept = false;
     bool inexact = false;
-    std::list<PageGroup>::iterator place;  // In cached_, while it is there.
+    // The page's entry in cached_. It is valid only while the page is cached.
+    std::list<PageGroup>::iterator lru_entry;
   };
 
   void Release(PageGroup group);

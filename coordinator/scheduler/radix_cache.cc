@@ -2,43 +2,49 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
+
 namespace shardwell {
 
-RadixCache::Edge RadixCache::EdgeTo(std::string_view salt, std::span<const TokenId> tokens,
+RadixCache::Edge RadixCache::EdgeTo(const PrefixScope& scope, std::span<const TokenId> tokens,
                                     std::optional<PageGroup> parent, size_t index) {
   Edge edge{.parent = parent};
-  if (!parent) edge.salt = salt;
+  // The salt's length says where the adapter begins, so no two scopes give the same string.
+  if (!parent) edge.scope = absl::StrCat(scope.salt.size(), ":", scope.salt, scope.adapter);
   std::ranges::copy(tokens.subspan(index * kPageTokens, kPageTokens), edge.tokens.begin());
   return edge;
 }
 
-void RadixCache::Walk(std::string_view salt, std::span<const TokenId> tokens,
+void RadixCache::Walk(const PrefixScope& scope, std::span<const TokenId> tokens,
                       absl::FunctionRef<void(PageGroup)> visit) const {
   std::optional<PageGroup> node;
   for (size_t index = 0; index < tokens.size() / kPageTokens; ++index) {
-    const auto it = edges_.find(EdgeTo(salt, tokens, node, index));
+    const auto it = edges_.find(EdgeTo(scope, tokens, node, index));
     if (it == edges_.end()) return;
-    visit(node.emplace(it->second));
+    node = it->second;
+    visit(*node);
   }
 }
 
-PageTable RadixCache::Match(std::string_view salt, std::span<const TokenId> tokens) {
+PageTable RadixCache::Match(const PrefixScope& scope, std::span<const TokenId> tokens) {
   PageTable pages;
-  Walk(salt, tokens, [&](PageGroup node) { pages.push_back(allocator_.Share(node)); });
+  Walk(scope, tokens, [&](PageGroup node) { pages.Append(allocator_.Share(node)); });
   return pages;
 }
 
-size_t RadixCache::MatchLength(std::string_view salt, std::span<const TokenId> tokens) const {
+size_t RadixCache::CountMatchingPages(const PrefixScope& scope,
+                                      std::span<const TokenId> tokens) const {
   size_t pages = 0;
-  Walk(salt, tokens, [&](PageGroup /*node*/) { ++pages; });
+  Walk(scope, tokens, [&](PageGroup /*node*/) { ++pages; });
   return pages;
 }
 
-std::optional<PageLease> RadixCache::Publish(std::string_view salt, std::span<const TokenId> tokens,
+std::optional<PageLease> RadixCache::Publish(const PrefixScope& scope,
+                                             std::span<const TokenId> tokens,
                                              const PageTable& pages, size_t index) {
-  const PageGroup group = pages[index].group();
-  const auto parent = index > 0 ? std::optional(pages[index - 1].group()) : std::nullopt;
-  const auto [it, inserted] = edges_.try_emplace(EdgeTo(salt, tokens, parent, index), group);
+  const PageGroup group = pages.at(index).group();
+  const auto parent = index > 0 ? std::optional(pages.at(index - 1).group()) : std::nullopt;
+  const auto [it, inserted] = edges_.try_emplace(EdgeTo(scope, tokens, parent, index), group);
   if (!inserted) return allocator_.Share(it->second);
   nodes_.emplace(group, Node{it->first});
   if (parent) ++nodes_.at(*parent).children;
@@ -46,20 +52,19 @@ std::optional<PageLease> RadixCache::Publish(std::string_view salt, std::span<co
   return std::nullopt;
 }
 
-bool RadixCache::Grow(PageTable& pages, size_t size) {
-  if (size <= pages.size()) return true;
-  const size_t needed = size - pages.size();
-  const PageCounts counts = allocator_.counts();
-  if (needed > counts.free + counts.cached) return false;
+bool RadixCache::Grow(PageTable& pages, size_t end) {
+  if (end <= pages.end()) return true;
+  const size_t needed = end - pages.end();
+  if (needed > allocator_.available()) return false;
   while (allocator_.counts().free < needed) {
     if (!EvictLeaf()) return false;
   }
-  while (pages.size() < size) pages.push_back(allocator_.AcquireFree().value());
+  while (pages.end() < end) pages.Append(allocator_.AcquireFree().value());
   return true;
 }
 
-// Tables release their tails first, so the oldest cached group is nearly always a leaf.
 bool RadixCache::EvictLeaf() {
+  // Page tables release their last page first, so the oldest cached page is nearly always a leaf.
   for (const PageGroup group : allocator_.cached()) {
     const auto node = nodes_.find(group);
     if (node->second.children > 0) continue;
@@ -67,7 +72,7 @@ bool RadixCache::EvictLeaf() {
     if (edge.parent) --nodes_.at(*edge.parent).children;
     edges_.erase(edge);
     nodes_.erase(node);
-    windows_.Forget(group);
+    on_evict_(group);
     allocator_.Discard(group);
     return true;
   }

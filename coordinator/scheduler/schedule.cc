@@ -1,125 +1,214 @@
-// Scheduler::Schedule: which rows the next step has.
+// Scheduler::Schedule, which chooses the rows of the next step: first for the running sequences,
+// and then for as many waiting ones as there is room for.
 #include <algorithm>
-#include <span>
+#include <iterator>
+#include <utility>
 
+#include "absl/log/check.h"
 #include "coordinator/scheduler/scheduler.h"
 
 namespace shardwell {
+namespace {
+
+// The number of sequences at the front of the queue whose blocks are prefetched to the host tier.
+constexpr int kPrefetchDepth = 16;
+
+}  // namespace
 
 Scheduler::Work Scheduler::Schedule() {
   Work work;
   if (in_flight_.size() == kMaxStepsInFlight) return work;
   Step step;
   int budget = options_.max_batched_tokens;
-  if (PlanRunning(step, budget)) Admit(step, budget, work);
-  full_ = budget > 0 && !waiting_.empty();
-  if (options_.use_store) Prefetch(work);
-  if (!step.rows.empty() || store_.has_saves()) work.step = Launch(std::move(step));
+  if (PlanRunningSequences(step, budget)) AdmitWaitingSequences(step, budget, work);
+  queue_is_blocked_ = budget > 0 && !waiting_.empty();
+  PlanPrefetches(work);
+  if (!step.rows.empty() || cache_.has_queued_saves()) work.step = Launch(std::move(step));
   return work;
 }
 
-// `others` sequences come after this one, and each should get a token before drafts take any.
-std::optional<Scheduler::PlannedRow> Scheduler::NextRow(const Sequence& sequence, int budget,
-                                                        int others) const {
-  const Residence& home = *sequence.home;
-  // Each row in flight that samples adds at least one token, which is then the whole gap.
-  const int room = sequence.max_length - sequence.length() - home.sampling_rows;
-  if (room <= 0) return std::nullopt;
-  const int gap = home.sampling_rows > 0 ? 1 : sequence.length() - home.computed - home.reserved;
-  const int drafts = gap == 1 ? std::min({options_.max_drafts, room - 1, budget - 1 - others}) : 0;
-  return PlannedRow{.id = sequence.spec.id,
-                    .tokens = std::min(gap, budget),
-                    .drafts = std::max(drafts, 0),
-                    .samples = gap <= budget};
-}
-
-// Gets the pages for a row, which it shortens if window pages are few: more come free as it goes.
-bool Scheduler::Reserve(Sequence& sequence, PlannedRow& row) {
-  Residence& home = *sequence.home;
-  const int start = home.computed + home.reserved;
-  // A sequence's last token is never computed.
-  const auto pages_for = [&](int tokens) {
-    return PagesFor(std::min(start + tokens, sequence.max_length - 1));
-  };
-  if (pages_for(1) > windows_.Reach(home.window)) return false;
-  const auto room =
-      static_cast<int>(windows_.Reach(home.window, running_.size() - 1) * kPageTokens);
-  const int tokens = std::clamp(room - start, 1, row.tokens + row.drafts);
-  if (!cache_.Grow(home.pages, pages_for(tokens))) return false;
-  windows_.Grow(home.window, pages_for(tokens));
-  row.samples &= tokens >= row.tokens;
-  row.tokens = std::min(row.tokens, tokens);
-  row.drafts = tokens - row.tokens;
-  return true;
-}
-
-// Returns whether there were pages for all.
-bool Scheduler::PlanRunning(Step& step, int& budget) {
-  bool enough = true;
-  int others = running();
+// Gives each running sequence a row, in order, while the budget lasts. When pages run out, it
+// preempts the last sequences. Returns false if pages ran out, so that nobody should be admitted.
+bool Scheduler::PlanRunningSequences(Step& step, int& budget) {
+  bool had_enough_pages = true;
+  int later_rows = num_running();
   for (auto it = running_.begin(); it != running_.end() && budget > 0; ++it) {
     Sequence& sequence = *it->second;
-    std::optional<PlannedRow> row = NextRow(sequence, budget, --others);
+    --later_rows;
+    std::optional<PlannedRow> row = NextRow(sequence, budget, later_rows);
     if (!row) continue;
-    while (!Reserve(sequence, *row)) {
-      enough = false;
+    while (!ReservePages(sequence, *row)) {
+      had_enough_pages = false;
       if (std::next(it) == running_.end()) return false;
-      if (!in_flight_.empty() || store_.saves_pin_pages()) {
-        // Let the steps and exports in flight end first: they may free pages, and a victim has no
-        // row in flight.
+      if (!in_flight_.empty() || cache_.saves_pin_pages()) {
+        // The steps and exports in flight must end first: they may free pages, and a sequence
+        // cannot be preempted while it has a row in flight.
         step.rows.clear();
         return false;
       }
       Preempt(*running_.rbegin()->second);
-      --others;
+      --later_rows;
     }
     budget -= row->tokens + row->drafts;
     step.rows.push_back(*row);
   }
-  return enough;
+  return had_enough_pages;
 }
 
+// Returns the row that a running sequence would like within `budget`, or nothing if the steps in
+// flight will bring it to its maximum length. Its drafts leave one token of the budget for each of
+// the `later_rows` sequences that come after it.
+std::optional<Scheduler::PlannedRow> Scheduler::NextRow(const Sequence& sequence, int budget,
+                                                        int later_rows) const {
+  const RunningState& running = *sequence.running;
+  // Each sampling row in flight adds at least one token, and leaves only its last token uncomputed.
+  const int tokens_left = sequence.max_length - sequence.length() - running.sampling_rows_in_flight;
+  if (tokens_left <= 0) return std::nullopt;
+  const int uncomputed = running.sampling_rows_in_flight > 0
+                             ? 1
+                             : sequence.length() - running.computed - running.tokens_in_flight;
+  const int drafts = uncomputed == 1
+                         ? std::min({options_.max_drafts, tokens_left - 1, budget - 1 - later_rows})
+                         : 0;
+  return PlannedRow{.id = sequence.spec.id,
+                    .tokens = std::min(uncomputed, budget),
+                    .drafts = std::max(drafts, 0),
+                    .samples = uncomputed <= budget};
+}
+
+// Gets the pages for `row`, and shortens it, drafts first, to what the cache has granted. Returns
+// false if the row cannot run.
+bool Scheduler::ReservePages(Sequence& sequence, PlannedRow& row) {
+  const RunningState& running = *sequence.running;
+  const std::optional<int> granted =
+      cache_.Reserve(sequence.cache,
+                     {.start = running.computed + running.tokens_in_flight,
+                      .tokens = row.tokens + row.drafts,
+                      // A sequence's final token is never computed.
+                      .position_limit = sequence.max_length - 1},
+                     /*spare_pages=*/running_.size() - 1);
+  if (!granted) return false;
+  if (*granted < row.tokens) {
+    row.tokens = *granted;
+    row.samples = false;
+  }
+  row.drafts = *granted - row.tokens;
+  return true;
+}
+
+// Sends a running sequence back to the queue. What the cache loses meanwhile is computed again.
 void Scheduler::Preempt(Sequence& sequence) {
-  Evict(sequence);
+  StopRunning(sequence);
   sequence.prompt_logprobs.clear();
-  sequence.search = {};
   waiting_.emplace(sequence.order(), &sequence);
   ++counters_.preemptions;
 }
 
+// Takes sequences from the front of the queue until one does not fit. Each either starts with a row
+// in `step`, or leaves the queue to wait for more of its prefix. A restore takes up a slot's worth
+// of room, since its sequence will need one.
+void Scheduler::AdmitWaitingSequences(Step& step, int& budget, Work& work) {
+  using Action = CacheManager::RestoreDecision::Action;
+  while (!waiting_.empty() && budget > 0 &&
+         running_.size() + cache_.num_restores() < options_.max_sequences) {
+    Sequence& sequence = *waiting_.begin()->second;
+    PageTable hit = cache_.Match(sequence.cache);
+    auto [action, restore] =
+        cache_.NextRestore(sequence.cache, hit, /*spare_pages=*/running_.size());
+    if (action == Action::kOutOfPages) return;
+    if (restore) work.restores.push_back(*std::move(restore));
+    if (action == Action::kStart) {
+      if (!TryStart(sequence, std::move(hit))) return;
+      // The first row has no drafts, so the pages that the sequence started with are enough.
+      PlannedRow row = NextRow(sequence, budget, /*later_rows=*/0).value();
+      row.drafts = 0;
+      CHECK(ReservePages(sequence, row));
+      budget -= row.tokens;
+      step.rows.push_back(row);
+    }
+    waiting_.erase(waiting_.begin());
+  }
+}
+
+// Gives a waiting sequence its pages and a slot. Returns false if pages are too few.
+bool Scheduler::TryStart(Sequence& sequence, PageTable hit) {
+  // A page is left for each running sequence, or the newcomer would be preempted at once.
+  const std::optional<int> computed =
+      cache_.Start(sequence.cache, std::move(hit), LeaderWithComputedPrompt(sequence),
+                   /*spare_pages=*/running_.size());
+  if (!computed) return false;
+  sequence.running = RunningState{.slot = free_slots_.back(), .computed = *computed};
+  free_slots_.pop_back();
+  running_.emplace(sequence.order(), &sequence);
+  if (!sequence.cached_tokens) CountFirstHit(sequence, *computed);
+  return true;
+}
+
+// Returns the cache state of the sequence's leader, if the sequence is a fork and its leader is
+// running and has computed the prompt. Otherwise it returns null.
+const SequenceCache* Scheduler::LeaderWithComputedPrompt(const Sequence& sequence) const {
+  if (!sequence.spec.fork_of) return nullptr;
+  const auto it = sequences_.find(*sequence.spec.fork_of);
+  if (it == sequences_.end()) return nullptr;
+  const Sequence& leader = it->second;
+  if (!leader.running || leader.running->computed < sequence.spec.prompt_length) return nullptr;
+  return &leader.cache;
+}
+
+// Updates the counters for a sequence that starts here for the first time, with `computed` tokens.
+void Scheduler::CountFirstHit(Sequence& sequence, int computed) {
+  const int cached = std::min(computed, sequence.spec.prompt_length);
+  sequence.cached_tokens = cached;
+  if (sequence.spec.resumed) {
+    counters_.resumed_tokens += sequence.length();
+    counters_.recomputed_tokens += sequence.length() - computed;
+  }
+  if (sequence.spec.resumed || sequence.spec.fork_of) return;
+  const int restored = std::min(sequence.cache.restored_tokens(), cached);
+  const int from_host = std::min(sequence.cache.host_tokens(), restored);
+  counters_.prompt_tokens += sequence.spec.prompt_length;
+  counters_.radix_hit_tokens += cached - restored;
+  counters_.host_hit_tokens += from_host;
+  counters_.store_hit_tokens += restored - from_host;
+}
+
+// Prefetches take no pages and no slot, so they go on while the pools or the batch are full.
+void Scheduler::PlanPrefetches(Work& work) {
+  auto it = waiting_.begin();
+  for (int i = 0; i < kPrefetchDepth && it != waiting_.end(); ++i, ++it) {
+    if (std::optional<rank::Restore> prefetch = cache_.NextPrefetch(it->second->cache)) {
+      work.prefetches.push_back(*std::move(prefetch));
+    }
+  }
+}
+
+// Numbers `step`, records it as in flight, and returns its plan.
 rank::StepPlan Scheduler::Launch(Step step) {
+  step.number = ++last_step_number_;
   rank::StepPlan plan;
-  step.number = ++last_step_;
   plan.set_epoch(options_.epoch);
   plan.set_step(step.number);
-  plan.mutable_copies()->Add(step.copies.begin(), step.copies.end());
   for (const PlannedRow& planned : step.rows) {
     Sequence& sequence = sequences_.at(planned.id);
-    Residence& home = *sequence.home;
+    RunningState& running = *sequence.running;
     rank::Row& row = *plan.add_rows();
-    row.set_slot(home.slot);
+    row.set_slot(running.slot);
     row.set_tokens(planned.tokens);
     row.set_max_drafts(planned.drafts);
-    if (!std::exchange(home.announced, true)) {
+    if (!running.slot_initialized) {
+      running.slot_initialized = true;
       rank::SlotInit& init = *row.mutable_init();
       init.mutable_tokens()->Assign(sequence.spec.tokens.begin(), sequence.spec.tokens.end());
       init.set_prompt_length(sequence.spec.prompt_length);
-      init.set_computed(home.computed);
+      init.set_computed(running.computed);
       init.set_max_length(sequence.max_length);
       *init.mutable_sampling() = sequence.spec.sampling;
     }
-    row.set_first_page(static_cast<int>(home.pages_sent));
-    for (; home.pages_sent < home.pages.size(); ++home.pages_sent) {
-      row.add_pages(home.pages[home.pages_sent].group().index());
-    }
-    size_t& sent = home.window_sent = std::max(home.window_sent, home.window.first);
-    row.set_first_window_page(static_cast<int>(sent));
-    for (; sent < home.window.end(); ++sent)
-      row.add_window_pages(home.window.at(sent).group().index());
-    home.reserved += planned.tokens + planned.drafts;
-    home.sampling_rows += planned.samples ? 1 : 0;
+    CacheManager::WritePageTables(sequence.cache, row);
+    running.tokens_in_flight += planned.tokens + planned.drafts;
+    if (planned.samples) ++running.sampling_rows_in_flight;
   }
-  store_.TakeSaves(plan);
+  cache_.BeginStep(plan);
   in_flight_.push_back(std::move(step));
   return plan;
 }

@@ -1,10 +1,11 @@
-// How sequences enter and leave, and how results are applied. Planning is in schedule.cc,
-// search.cc and admit.cc.
+// How sequences enter and leave the Scheduler, and how it applies results. Planning is in
+// schedule.cc.
 #include "coordinator/scheduler/scheduler.h"
 
 #include <algorithm>
 #include <iterator>
 
+#include "absl/strings/str_cat.h"
 #include "base/status.h"
 
 namespace shardwell {
@@ -21,17 +22,14 @@ SchedulerCounters& SchedulerCounters::operator+=(const SchedulerCounters& other)
 }
 
 Scheduler::Scheduler(const SchedulerOptions& options)
-    : options_(options), allocator_(options.pages) {
+    : options_(options), cache_(options.pools, options.use_store, options.epoch) {
   for (int slot = options.max_sequences - 1; slot >= 0; --slot) free_slots_.push_back(slot);
 }
 
 absl::StatusOr<int> Scheduler::MaxLength(const SequenceSpec& spec) const {
-  // The last token needs no page.
-  const bool has_window = options_.window_pages >= windows_.Span();
-  const int64_t pool_tokens =
-      int64_t{kPageTokens} *
-      (has_window ? options_.pages : std::min(options_.pages, options_.window_pages));
+  const int64_t pool_tokens = cache_.MaxSequenceTokens();
   const int length = static_cast<int>(spec.tokens.size());
+  // A sequence's final token is never computed, so it needs no page.
   const int max_length = spec.max_length.value_or(
       static_cast<int>(std::clamp<int64_t>(pool_tokens + 1, length + 1, options_.max_model_len)));
   if (max_length - 1 > pool_tokens) {
@@ -43,15 +41,15 @@ absl::StatusOr<int> Scheduler::MaxLength(const SequenceSpec& spec) const {
 }
 
 absl::Status Scheduler::Add(SequenceSpec spec) {
+  if (!spec.salt.empty()) spec.scope.salt = spec.salt;
   ASSIGN_OR_RETURN(const int max_length, MaxLength(spec));
+  const SequenceId id = spec.id;
   const auto leader = spec.fork_of ? sequences_.find(*spec.fork_of) : sequences_.end();
-  const bool waits =
+  const bool waits_for_leader =
       leader != sequences_.end() && leader->second.length() == leader->second.spec.prompt_length;
-  if (waits) leader->second.forks.push_back(spec.id);
-  Sequence& sequence = sequences_[spec.id];
-  sequence.spec = std::move(spec);
-  sequence.max_length = max_length;
-  if (!waits) waiting_.emplace(sequence.order(), &sequence);
+  if (waits_for_leader) leader->second.forks.push_back(id);
+  sequences_.try_emplace(id, std::move(spec), max_length, options_.pools.size());
+  if (!waits_for_leader) Enqueue({id});
   return absl::OkStatus();
 }
 
@@ -59,8 +57,8 @@ void Scheduler::Cancel(SequenceId id) {
   const auto it = sequences_.find(id);
   if (it == sequences_.end()) return;
   Sequence& sequence = it->second;
-  Wake(std::exchange(sequence.forks, {}));
-  if (sequence.home) Evict(sequence);
+  Enqueue(sequence.forks);
+  if (sequence.running) StopRunning(sequence);
   waiting_.erase(sequence.order());
   sequences_.erase(it);
 }
@@ -73,6 +71,7 @@ SequenceSpec Scheduler::Withdraw(SequenceId id) {
   return spec;
 }
 
+// Checks that `result` is one that the plan of the oldest step in flight could have.
 absl::Status Scheduler::CheckResult(const rank::StepResult& result) const {
   if (in_flight_.empty() || result.step() != in_flight_.front().number ||
       result.rows_size() != in_flight_.front().rows.size()) {
@@ -81,9 +80,10 @@ absl::Status Scheduler::CheckResult(const rank::StepResult& result) const {
   for (int i = 0; i < result.rows_size(); ++i) {
     const PlannedRow& planned = in_flight_.front().rows[i];
     const rank::RowResult& row = result.rows(i);
+    const int max_tokens = planned.samples ? planned.drafts + 1 : 0;
     const bool may_be_empty = !planned.samples || row.failed() || !sequences_.contains(planned.id);
-    if (row.tokens_size() > (planned.samples ? planned.drafts + 1 : 0) ||
-        (row.tokens().empty() && !may_be_empty) || row.prompt_logprobs_size() > planned.tokens) {
+    if (row.tokens_size() > max_tokens || (row.tokens().empty() && !may_be_empty) ||
+        row.prompt_logprobs_size() > planned.tokens) {
       return absl::InternalError(absl::StrCat("row ", i, " of step ", result.step(), " has ",
                                               row.tokens_size(), " tokens"));
     }
@@ -95,17 +95,18 @@ absl::StatusOr<std::vector<SequenceOutput>> Scheduler::Commit(rank::StepResult r
   RETURN_IF_ERROR(CheckResult(result));
   const Step step = std::move(in_flight_.front());
   in_flight_.pop_front();
+  const PinnedPages released_on_return = cache_.EndStep();
 
   std::vector<SequenceOutput> outputs;
   outputs.reserve(step.rows.size());
   for (int i = 0; i < result.rows_size(); ++i) {
     const PlannedRow& planned = step.rows[i];
     const auto it = sequences_.find(planned.id);
-    if (it == sequences_.end()) continue;
+    if (it == sequences_.end()) continue;  // The sequence ended while the step was in flight.
     Sequence& sequence = it->second;
-    Residence& home = *sequence.home;
+    RunningState& running = *sequence.running;
     rank::RowResult& row = *result.mutable_rows(i);
-    home.reserved -= planned.tokens + planned.drafts;
+    running.tokens_in_flight -= planned.tokens + planned.drafts;
     std::ranges::move(*row.mutable_prompt_logprobs(), std::back_inserter(sequence.prompt_logprobs));
     if (row.failed()) {
       outputs.push_back({.id = planned.id, .finish = Finish::kFailed});
@@ -113,53 +114,36 @@ absl::StatusOr<std::vector<SequenceOutput>> Scheduler::Commit(rank::StepResult r
       continue;
     }
     if (planned.samples) {
-      --home.sampling_rows;
-      outputs.push_back(Accept(sequence, row));
+      --running.sampling_rows_in_flight;
+      outputs.push_back(AcceptTokens(sequence, row));
+      running.computed = sequence.length() - 1;
+    } else {
+      running.computed += planned.tokens;
     }
-    home.computed = planned.samples ? sequence.length() - 1 : home.computed + planned.tokens;
-    Publish(sequence);
+    Enqueue(cache_.Publish(sequence.cache, running.computed));
     if (planned.samples && outputs.back().finish != Finish::kNone) Cancel(planned.id);
   }
   return outputs;
 }
 
-absl::StatusOr<std::vector<MaskQuery>> Scheduler::QueryMasks(const rank::MaskRequest& request) {
-  const std::vector<PlannedRow>& planned = in_flight_.front().rows;
-  std::vector<MaskQuery> queries;
-  int last = -1;
-  for (const rank::MaskRequest::Row& row : request.rows()) {
-    if (row.index() <= std::exchange(last, row.index()) || last >= planned.size() ||
-        row.drafts_size() > planned[last].drafts) {
-      return absl::InternalError("the request for token masks fits no plan");
-    }
-    MaskQuery& query = queries.emplace_back();
-    query.drafts.assign(row.drafts().begin(), row.drafts().end());
-    const auto it = sequences_.find(planned[last].id);
-    if (it == sequences_.end()) continue;
-    Sequence& sequence = it->second;
-    const SequenceSpec& spec = sequence.spec;
-    query.source = spec.masks;
-    query.first = std::exchange(sequence.queried_tokens, sequence.length() - spec.prompt_length);
-    query.output.assign(spec.tokens.begin() + spec.prompt_length + query.first, spec.tokens.end());
-  }
-  return queries;
-}
-
-// Takes the row's tokens, up to the first that ends the sequence.
-SequenceOutput Scheduler::Accept(Sequence& sequence, rank::RowResult& result) {
+// Appends a row's tokens to the sequence, up to and including the first that ends it, and lets its
+// forks start.
+SequenceOutput Scheduler::AcceptTokens(Sequence& sequence, rank::RowResult& result) {
   SequenceOutput output{
       .id = sequence.spec.id,
       .prompt_logprobs = std::exchange(sequence.prompt_logprobs, {}),
       .cached_tokens = sequence.cached_tokens.value_or(0),
-      .inexact_tokens = std::min(sequence.inexact_tokens, sequence.spec.prompt_length)};
+      .inexact_tokens = std::min(sequence.cache.inexact_tokens(), sequence.spec.prompt_length)};
+  // The prompt's logprobs go out once, even if the sequence is preempted or resumed later.
   sequence.spec.sampling.clear_prompt_logprobs();
   const auto& stops = sequence.spec.sampling.stop_tokens();
   for (int i = 0; i < result.tokens_size() && output.finish == Finish::kNone; ++i) {
     const TokenId token = result.tokens(i);
     sequence.spec.tokens.push_back(token);
     output.tokens.push_back(token);
-    if (i < result.logprobs_size())
+    if (i < result.logprobs_size()) {
       output.logprobs.push_back(std::move(*result.mutable_logprobs(i)));
+    }
     if (std::ranges::find(stops, token) != stops.end()) {
       output.finish = Finish::kStop;
     } else if (sequence.length() == sequence.max_length) {
@@ -169,61 +153,48 @@ SequenceOutput Scheduler::Accept(Sequence& sequence, rank::RowResult& result) {
   counters_.generated_tokens += std::ssize(output.tokens);
   counters_.drafted_tokens += result.drafted();
   counters_.accepted_tokens += result.tokens_size() - 1;
-  Wake(std::exchange(sequence.forks, {}));
+  Enqueue(sequence.forks);
+  sequence.forks.clear();
   return output;
 }
 
-// Whoever publishes a block's last page saves the block. A page that someone else published first
-// is exchanged for theirs, so every sequence's pages are one path in the tree.
-void Scheduler::Publish(Sequence& sequence) {
-  Residence& home = *sequence.home;
-  for (size_t& p = home.published; p < home.computed / kPageTokens; ++p) {
-    const auto save_if_last = [&](const PageLease& page, bool window) {
-      if (!options_.use_store || (p + 1) % kPagesPerBlock != 0) return;
-      rank::Block block = sequence.keys.Describe(sequence.spec, p / kPagesPerBlock);
-      const size_t whole = sequence.spec.tokens.size() / kBlockTokens * kPagesPerBlock;
-      block.set_passed(window && p < windows_.FirstPageAfterHit(whole, sequence.length()));
-      store_.QueueSave(std::move(block), {&page + 1 - kPagesPerBlock, kPagesPerBlock}, window);
-    };
-    home.pages[p].set_inexact(home.inexact);
-    if (windows_.used()) home.window.at(p).set_inexact(home.inexact);
-    if (auto twin = cache_.Publish(sequence.spec.salt, sequence.spec.tokens, home.pages, p)) {
-      if (twin->inexact() && !std::exchange(home.inexact, true)) {
-        sequence.inexact_tokens = std::max(sequence.inexact_tokens, kPageTokens);
-      }
-      Retire(std::exchange(home.pages[p], *std::move(twin)));
-      home.pages_sent = std::min(home.pages_sent, p);
-    } else {
-      save_if_last(home.pages[p], false);
+absl::StatusOr<std::vector<MaskQuery>> Scheduler::QueryMasks(const rank::MaskRequest& request) {
+  const std::vector<PlannedRow>& planned = in_flight_.front().rows;
+  std::vector<MaskQuery> queries;
+  int previous_index = -1;
+  for (const rank::MaskRequest::Row& row : request.rows()) {
+    if (row.index() <= previous_index || row.index() >= planned.size() ||
+        row.drafts_size() > planned[row.index()].drafts) {
+      return absl::InternalError("the request for token masks fits no plan");
     }
-    if (windows_.used() && windows_.Publish(home.pages[p].group(), home.window.at(p).group())) {
-      save_if_last(home.window.at(p), true);
-    }
-    if (const size_t block = p / kPagesPerBlock;
-        (p + 1) % kPagesPerBlock == 0 && block < home.claimed_blocks) {
-      Wake(computing_.Release(sequence.keys.Key(sequence.spec, block), sequence.order()));
-    }
+    previous_index = row.index();
+    MaskQuery& query = queries.emplace_back();
+    query.drafts.assign(row.drafts().begin(), row.drafts().end());
+    const auto it = sequences_.find(planned[row.index()].id);
+    if (it == sequences_.end()) continue;
+    Sequence& sequence = it->second;
+    const SequenceSpec& spec = sequence.spec;
+    query.source = spec.masks;
+    query.first = sequence.mask_queried_tokens;
+    query.output.assign(spec.tokens.begin() + spec.prompt_length + query.first, spec.tokens.end());
+    sequence.mask_queried_tokens = sequence.length() - spec.prompt_length;
   }
-  // The steps in flight start at `computed`, so they read none of these.
-  windows_.Trim(home.window, home.computed);
+  return queries;
 }
 
 void Scheduler::CommitRestore(const rank::Restored& restored) {
-  const auto ended = store_.EndRestore(restored);
-  if (!ended) return;
-  Wake(ended->followers);
-  const auto it = sequences_.find(ended->sequence);
-  if (it == sequences_.end()) return;
-  Sequence& sequence = it->second;
-  if (ended->tokens > sequence.restored_tokens) {
-    sequence.restored_tokens = ended->tokens;
-    sequence.host_tokens = ended->host_tokens;
+  std::vector<SequenceId> woken;
+  const std::optional<RestoreOutcome> outcome = cache_.EndRestore(restored, woken);
+  if (!outcome) return;
+  if (const auto it = sequences_.find(outcome->sequence); it != sequences_.end()) {
+    it->second.cache.RecordRestore(*outcome);
+    woken.push_back(outcome->sequence);
   }
-  if (ended->missing_window_block) sequence.search.window_end = *ended->missing_window_block;
-  waiting_.emplace(sequence.order(), &sequence);
+  Enqueue(woken);
 }
 
-void Scheduler::Wake(const std::vector<SequenceId>& ids) {
+// Puts those of the sequences that are still open into the queue for admission.
+void Scheduler::Enqueue(const std::vector<SequenceId>& ids) {
   for (const SequenceId id : ids) {
     if (const auto it = sequences_.find(id); it != sequences_.end()) {
       waiting_.emplace(it->second.order(), &it->second);
@@ -231,88 +202,38 @@ void Scheduler::Wake(const std::vector<SequenceId>& ids) {
   }
 }
 
-// The slot can be used again at once, since workers take plans in order.
-void Scheduler::Evict(Sequence& sequence) {
-  for (size_t block = sequence.home->published / kPagesPerBlock;
-       block < sequence.home->claimed_blocks; ++block) {
-    Wake(computing_.Release(sequence.keys.Key(sequence.spec, block), sequence.order()));
-  }
-  free_slots_.push_back(sequence.home->slot);
-  if (!in_flight_.empty()) {
-    for (PageLease& lease : sequence.home->pages) Retire(std::move(lease));
-    for (PageLease& lease : sequence.home->window.pages) Retire(std::move(lease));
-  }
-  sequence.home.reset();
+// Takes back a running sequence's slot and pages. The slot can be used again at once, since workers
+// execute plans in order.
+void Scheduler::StopRunning(Sequence& sequence) {
+  Enqueue(cache_.Release(sequence.cache));
+  free_slots_.push_back(sequence.running->slot);
+  sequence.running.reset();
   running_.erase(sequence.order());
 }
 
-// Ends a lease once the steps now in flight have ended.
-void Scheduler::Retire(PageLease lease) {
-  if (!in_flight_.empty()) in_flight_.back().pinned.push_back(std::move(lease));
-}
-
-int Scheduler::CachedTokens(const SequenceSpec& spec) const {
-  return static_cast<int>(cache_.MatchLength(spec.salt, spec.tokens)) * kPageTokens;
-}
-
-std::vector<SequenceId> Scheduler::InFlight() const {
+std::vector<SequenceId> Scheduler::SequencesInFlight() const {
   std::vector<SequenceId> ids;
   for (const auto& [order, sequence] : running_) {
-    if (sequence->home->reserved > 0) ids.push_back(sequence->spec.id);
+    if (sequence->running->tokens_in_flight > 0) ids.push_back(sequence->spec.id);
   }
   return ids;
 }
 
-std::optional<SequenceId> Scheduler::LastKeptOut() const {
-  if (!full_ || waiting_.empty()) return std::nullopt;
+std::optional<SequenceId> Scheduler::LastBlockedWaiter() const {
+  if (!queue_is_blocked_ || waiting_.empty()) return std::nullopt;
   return waiting_.rbegin()->second->spec.id;
 }
 
 bool Scheduler::idle() const {
-  return sequences_.empty() && in_flight_.empty() && store_.restores() == 0 &&
-         !store_.saves_pin_pages();
-}
-
-std::optional<PageCounts> Scheduler::window_pages() const {
-  return windows_.used() ? std::optional(windows_.allocator().counts()) : std::nullopt;
+  return sequences_.empty() && in_flight_.empty() && cache_.num_restores() == 0 &&
+         !cache_.saves_pin_pages();
 }
 
 absl::Status Scheduler::Audit() const {
-  if (running_.empty() && !computing_.empty()) return absl::InternalError("a claim has no owner");
-  RETURN_IF_ERROR(AuditPool(allocator_, cache_.size()));
-  return Annotate(AuditPool(windows_.allocator(), windows_.size()), "the window pool");
-}
-
-absl::Status Scheduler::AuditPool(const PageAllocator& allocator, size_t published) const {
-  std::vector<int> leases(allocator.total());
-  const auto count = [&](const PageTable& table) {
-    for (const PageLease& lease : table) {
-      if (lease.IsFrom(allocator)) ++leases[lease.group().index()];
-    }
-  };
-  for (const auto& [order, sequence] : running_) {
-    count(sequence->home->pages);
-    count(sequence->home->window.pages);
-  }
-  for (const Step& step : in_flight_) count(step.pinned);
-  store_.ForEachTable(count);
-
-  int held = 0;
-  for (uint32_t index = 0; index < leases.size(); ++index) {
-    held += leases[index] > 0 ? 1 : 0;
-    if (const int counted = allocator.leases(PageGroup(index)); counted != leases[index]) {
-      return absl::InternalError(absl::StrCat("page ", index, " has ", counted, " leases but ",
-                                              leases[index], " holders"));
-    }
-  }
-  const PageCounts counts = allocator.counts();
-  if (counts.held != held || counts.free + counts.cached + held != allocator.total() ||
-      published < counts.cached || published > counts.cached + held) {
-    return absl::InternalError(absl::StrCat(counts.free, " free, ", counts.cached, " cached and ",
-                                            held, " held pages are not the pool of ",
-                                            allocator.total()));
-  }
-  return absl::OkStatus();
+  std::vector<const SequenceCache*> running;
+  running.reserve(running_.size());
+  for (const auto& [order, sequence] : running_) running.push_back(&sequence->cache);
+  return cache_.Audit(running);
 }
 
 }  // namespace shardwell

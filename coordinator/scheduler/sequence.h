@@ -1,4 +1,4 @@
-// What goes into the scheduler and what comes out.
+// The scheduler's input and output. A sequence is one choice of one prompt of a request.
 #ifndef SHARDWELL_COORDINATOR_SCHEDULER_SEQUENCE_H_
 #define SHARDWELL_COORDINATOR_SCHEDULER_SEQUENCE_H_
 
@@ -7,55 +7,83 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/types.h"
+#include "cache_store/format/block_key.h"
 #include "proto/step.pb.h"
 
 namespace shardwell {
 
-// Rising with the time of arrival. A scheduler is never given one twice.
+// Ids rise with the time of arrival. A scheduler is never given the same id twice.
 enum class SequenceId : uint64_t {};
 
-// Takes a sequence's output from token `first` on, having been given the earlier ones, and gives
-// the token masks for what follows that and each draft. Any thread may call it.
+// Makes the token masks of a constrained sequence. `output` is what the sequence has generated from
+// its output token `first` on; earlier calls have passed the tokens before that. It returns one
+// mask for the token after `output`, and one for the token after each draft. Any thread may call
+// it.
 using MaskSource = std::function<std::vector<std::string>(
     int first, std::span<const TokenId> output, std::span<const TokenId> drafts)>;
 
-// One choice of one request.
+// All that a scheduler needs to start a sequence, or to resume one that ran elsewhere.
 struct SequenceSpec {
   SequenceId id{};
-  std::vector<TokenId> tokens;  // The prompt, and any output that is being resumed.
+  // The prompt, followed by the tokens that have been generated so far.
+  std::vector<TokenId> tokens;
   int prompt_length = 0;
-  // The sequence ends when it has this many tokens; more than it has now. None: as many as fit.
+  // The sequence ends when it has this many tokens, which must be more than it has. If this is
+  // absent, the sequence may grow as long as the model and the pools allow.
   std::optional<int> max_length;
   rank::Sampling sampling;
-  MaskSource masks;  // Set if sampling.constrained.
+  // This is set if `sampling.constrained` is.
+  MaskSource masks;
+  // The sequence shares cached prefixes only with sequences of the same scope.
+  PrefixScope scope;
+  // If this is not empty, the scheduler takes it as `scope.salt`.
   std::string salt;
+  // Sequences with a lower value run first.
   int priority = 0;
-  // An earlier sequence with the same prompt. This one waits for it, and shares its pages.
+  // An earlier sequence with the same prompt, called the leader. This sequence waits until the
+  // leader has computed the prompt, and then shares its pages.
   std::optional<SequenceId> fork_of;
-  bool resumed = false;  // It has run before, under another scheduler or another id.
+  // Whether the sequence has run before, under another scheduler or another id.
+  bool resumed = false;
 };
 
-// A call of a MaskSource, which is null if the sequence has ended.
+// A sequence's place in the queue: its priority and then its arrival. The least runs first.
+using QueueOrder = std::pair<int, SequenceId>;
+inline QueueOrder QueueOrderOf(const SequenceSpec& spec) { return {spec.priority, spec.id}; }
+
+// One call of a MaskSource, with its arguments, to be made on another thread.
 struct MaskQuery {
+  // This is null if the sequence has ended.
   MaskSource source;
   int first = 0;
   std::vector<TokenId> output;
   std::vector<TokenId> drafts;
 };
 
-enum class Finish : uint8_t { kNone, kStop, kLength, kFailed };
+// Why a sequence has ended.
+enum class Finish : uint8_t {
+  kNone,    // It goes on.
+  kStop,    // It generated one of its stop tokens.
+  kLength,  // It reached its maximum length.
+  kFailed,  // Its logits allowed no sample.
+};
 
 // What one step added to a sequence.
 struct SequenceOutput {
   SequenceId id{};
   std::vector<TokenId> tokens;
   std::vector<rank::Logprobs> logprobs;
-  std::vector<rank::Logprobs> prompt_logprobs;  // All of them, with the first tokens.
+  // The logprobs of the whole prompt come with the sequence's first output.
+  std::vector<rank::Logprobs> prompt_logprobs;
+  // The number of prompt tokens that were a cache hit when the sequence first started.
   int cached_tokens = 0;
-  int inexact_tokens = 0;  // So far. If it is 0, the tokens are a cold run's.
+  // The number of prompt tokens so far whose KV comes from another numerics id. If it is 0, the
+  // output is exactly what a run with an empty cache would give.
+  int inexact_tokens = 0;
   Finish finish = Finish::kNone;
 };
 

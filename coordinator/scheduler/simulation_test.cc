@@ -1,5 +1,6 @@
-// The real scheduler and cache under random load, with steps, exports and restores that run and are
-// confirmed at random times. SIMULATION_SEEDS=FIRST:END chooses the seeds; one replays exactly.
+// Runs the real Scheduler and CacheManager under random load, with steps, exports and restores that
+// run and are confirmed at random times. SIMULATION_SEEDS=FIRST:END chooses the seeds, and a seed
+// always replays exactly.
 #include <algorithm>
 #include <deque>
 #include <map>
@@ -12,16 +13,17 @@
 namespace shardwell {
 namespace {
 
+// One run, with options and a load that follow from its seed.
 class Simulation {
  public:
   explicit Simulation(uint64_t seed)
       : random_(seed),
         options_(RandomOptions()),
         scheduler_(options_),
-        ranks_(options_.pages, seed, options_.window),
+        ranks_(options_.pools[kPrefixPool].pages, seed, window()),
         documents_(3, std::vector<TokenId>(300)) {
     ranks_.DropWindowSaves(Below(2) * 3);
-    ranks_.MixInForeignBlocks(foreign_period_);
+    ranks_.MixInInexactBlocks(inexact_period_);
     for (auto& document : documents_) {
       std::ranges::generate(document, [this] { return Below(kFakeVocab); });
     }
@@ -39,38 +41,47 @@ class Simulation {
       Advance();
     }
     EXPECT_TRUE(open_.empty());
-    EXPECT_EQ(scheduler_.pages().held, 0);
-    EXPECT_EQ(scheduler_.window_pages().value_or(PageCounts()).held, 0);
+    for (int pool = 0; pool < scheduler_.cache().num_pools(); ++pool) {
+      EXPECT_EQ(scheduler_.cache().allocator(pool).counts().held, 0);
+    }
   }
 
-  bool has_window() const { return options_.window > 0; }
+  // Returns the model's sliding window, or 0 if it has none.
+  int window() const { return options_.pools.back().window; }
   int inexact_outputs() const { return inexact_outputs_; }
   const SchedulerCounters& counters() const { return scheduler_.counters(); }
 
  private:
   SchedulerOptions RandomOptions() {
-    SchedulerOptions options{.pages = 22 + Below(80),
+    const int pages = 22 + Below(80);
+    SchedulerOptions options{.pools = {{.pages = pages}},
                              .max_model_len = 512,
                              .max_sequences = 1 + Below(8),
                              .max_batched_tokens = 1 + Below(Below(2) == 0 ? 24 : 300),
                              .max_drafts = Below(2) * Below(7),
-                             .use_store = Below(4) > 0,
-                             .window = Below(2) * std::array{1, 16, 17, 40, 130}[Below(5)]};
+                             .use_store = Below(4) > 0};
+    const int window = Below(2) * std::array{1, 16, 17, 40, 130}[Below(5)];
+    // Half of the window pools are barely large enough for one sequence.
     const int spare = Below(Below(2) == 0 ? 3 : 50);
-    options.window_pages =
-        std::min(options.pages, CeilDiv(options.window + 127, kPageTokens) + spare);
+    const int window_pages =
+        std::min(pages, CeilDiv(window + kBlockTokens - 1, kPageTokens) + spare);
+    if (window > 0) options.pools.push_back({Retention::kLastWindow, window, window_pages});
     return options;
   }
 
-  struct Open {
+  // What the client of an unfinished sequence has received, and still expects.
+  struct OpenSequence {
     std::vector<TokenId> expected;
     size_t received = 0;
     int prompt_logprobs = 0;
     int prompt_length = 0;
   };
 
+  // Returns a random number from 0 to `bound - 1`.
   int Below(int bound) { return static_cast<int>(random_() % bound); }
 
+  // Adds a request with one or three choices. Its prompt is the start of one of the documents,
+  // often ends near the edge of a page or a block, and may have one token changed.
   void Submit() {
     const std::vector<TokenId>& document = documents_[Below(3)];
     const int edge =
@@ -79,7 +90,7 @@ class Simulation {
     SequenceSpec spec{.tokens = {document.begin(), document.begin() + length},
                       .prompt_length = length,
                       .max_length = length + 1 + Below(52),
-                      .salt = Below(5) == 0 ? "tenant" : "",
+                      .scope = {.salt = Below(5) == 0 ? "tenant" : ""},
                       .priority = Below(8) == 0 ? -1 : 0};
     if (Below(3) == 0) spec.tokens[Below(length)] = Below(kFakeVocab);
     spec.sampling.set_seed(Below(3));
@@ -89,7 +100,7 @@ class Simulation {
     for (int choice = 0, count = Below(4) == 0 ? 3 : 1; choice < count; ++choice) {
       spec.id = SequenceId{next_id_++};
       spec.sampling.set_choice(choice);
-      open_[spec.id] = {.expected = ExpectedOutput(spec, options_.window),
+      open_[spec.id] = {.expected = ExpectedOutput(spec, window()),
                         .prompt_logprobs = spec.sampling.has_prompt_logprobs() ? length - 1 : 0,
                         .prompt_length = length};
       ASSERT_OK(scheduler_.Add(spec));
@@ -104,6 +115,8 @@ class Simulation {
     open_.erase(victim);
   }
 
+  // Schedules once, and then perhaps runs a step, ends an export, commits a step and ends a
+  // restore.
   void Advance() {
     Scheduler::Work work = scheduler_.Schedule();
     if (work.step) {
@@ -141,15 +154,17 @@ class Simulation {
 
   void Check(const SequenceOutput& output) {
     ASSERT_TRUE(open_.contains(output.id)) << "output after the end";
-    Open& open = open_[output.id];
+    OpenSequence& open = open_[output.id];
     EXPECT_LT(output.cached_tokens, open.prompt_length);
-    ASSERT_EQ(output.prompt_logprobs.size(), std::exchange(open.prompt_logprobs, 0));
+    ASSERT_EQ(output.prompt_logprobs.size(), open.prompt_logprobs);
+    open.prompt_logprobs = 0;
     for (size_t i = 0; i < output.prompt_logprobs.size(); ++i) {
       ASSERT_EQ(output.prompt_logprobs[i].chosen(), i);
     }
-    EXPECT_TRUE(output.inexact_tokens == 0 || foreign_period_ > 0);
+    EXPECT_TRUE(output.inexact_tokens == 0 || inexact_period_ > 0);
     for (const rank::Logprobs& logprobs : output.logprobs) {
-      ASSERT_TRUE(logprobs.chosen() == 0 || output.inexact_tokens > 0) << "inexact, and not said";
+      ASSERT_TRUE(logprobs.chosen() == 0 || output.inexact_tokens > 0)
+          << "an inexact token is not reported as such";
       inexact_outputs_ += static_cast<int>(logprobs.chosen());
     }
     for (TokenId token : output.tokens) {
@@ -162,12 +177,13 @@ class Simulation {
 
   std::mt19937_64 random_;
   const SchedulerOptions options_;
-  const int foreign_period_ = Below(2) * 4;
-  const int export_delay_ = 1 + Below(2) * Below(40);  // The mean, in events.
+  const int inexact_period_ = Below(2) * 4;
+  // The mean number of events that an export takes.
+  const int export_delay_ = 1 + Below(2) * Below(40);
   Scheduler scheduler_;
   FakeRanks ranks_;
   std::vector<std::vector<TokenId>> documents_;
-  std::map<SequenceId, Open> open_;
+  std::map<SequenceId, OpenSequence> open_;
   std::deque<rank::StepPlan> plans_;
   std::deque<rank::StepPlan> exports_;
   std::deque<rank::StepResult> results_;
@@ -184,7 +200,7 @@ TEST(SimulationTest, TokensAreExactAndNoPageLeaks) {
     Simulation simulation(seed);
     simulation.Run();
     ASSERT_FALSE(HasFailure()) << "replay with SIMULATION_SEEDS=" << seed << ":" << seed + 1;
-    SchedulerCounters& seen = seen_by_window[simulation.has_window() ? 1 : 0];
+    SchedulerCounters& seen = seen_by_window[simulation.window() > 0 ? 1 : 0];
     inexact_outputs += simulation.inexact_outputs();
     seen.preemptions += simulation.counters().preemptions;
     seen.radix_hit_tokens += simulation.counters().radix_hit_tokens;
@@ -192,7 +208,7 @@ TEST(SimulationTest, TokensAreExactAndNoPageLeaks) {
     seen.accepted_tokens += simulation.counters().accepted_tokens;
   }
   if (end - first < 100) return;
-  // The load reached the paths that it is there for.
+  // The load must have exercised inexact blocks, preemption, both kinds of hit and speculation.
   EXPECT_GT(inexact_outputs, 1000);
   for (const SchedulerCounters& seen : seen_by_window) {
     EXPECT_GT(seen.preemptions, 20);

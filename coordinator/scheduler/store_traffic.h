@@ -1,3 +1,5 @@
+// The saves and restores that are under way between the pools and the tiers below them (the host
+// tier and the store), and the pages that they pin.
 #ifndef SHARDWELL_COORDINATOR_SCHEDULER_STORE_TRAFFIC_H_
 #define SHARDWELL_COORDINATOR_SCHEDULER_STORE_TRAFFIC_H_
 
@@ -12,86 +14,80 @@
 
 #include "absl/functional/function_ref.h"
 #include "coordinator/scheduler/block_claims.h"
-#include "coordinator/scheduler/page_group.h"
-#include "coordinator/scheduler/radix_cache.h"
+#include "coordinator/scheduler/page_table.h"
 #include "coordinator/scheduler/sequence.h"
+#include "coordinator/scheduler/sequence_blocks.h"
 #include "proto/step.pb.h"
 
 namespace shardwell {
 
-// The keys of a sequence's blocks, each computed when it is first needed.
-class KeyChain {
- public:
-  const std::string& Key(const SequenceSpec& sequence, size_t index);
-  // Block `index`, without its pages.
-  rank::Block Describe(const SequenceSpec& sequence, size_t index);
-
- private:
-  std::vector<std::string> keys_;
+// A load of consecutive blocks into one pool. It has its own leases and its own copy of the tokens,
+// since the ranks go on with it even if the sequence that caused it is cancelled.
+struct PendingRestore {
+  SequenceId sequence{};
+  PrefixScope scope;
+  std::vector<TokenId> tokens;
+  // The pool that is filled. Its table is filled from entry `first_page` to its end.
+  int pool = 0;
+  size_t first_page = 0;
+  // The length, in pages, of the hit that the sequence would have without this restore.
+  size_t usable_pages = 0;
+  // The tables are indexed by pool. Only those of the prefix pool and of `pool` have pages.
+  std::vector<PageTable> tables;
 };
 
-// The saves and restores between the pool and the tiers below it, and the pages that they pin.
-//
-// A restore does not belong to a running sequence: it fills pages and publishes them, and the
-// sequence that caused it then finds them in the radix cache like any other hit.
+// Keeps the books of saves and restores; the CacheManager decides which to make. Copying a saved
+// block out of its pool is called an export. The class is not thread-safe.
 class StoreTraffic {
  public:
-  struct Ended {
-    SequenceId sequence;
-    std::vector<SequenceId> followers;
-    int tokens = 0;       // What it added to the prefix that the pool had.
-    int host_tokens = 0;  // Of those.
-    std::optional<size_t> missing_window_block;
-  };
+  // `epoch` is written into each restore's message.
+  StoreTraffic(uint64_t epoch, size_t pools) : epoch_(epoch), claims_(pools) {}
 
-  StoreTraffic(RadixCache& cache, WindowCache& windows) : cache_(cache), windows_(windows) {}
-
-  // Queues a block for the next plan. Its pages are filled, and are never written again.
-  void QueueSave(rank::Block block, std::span<const PageLease> pages, bool window);
-  bool has_saves() const { return !saves_.empty(); }
-  // Moves the queued saves to `plan`. Their pages stay pinned until the matching EndExport.
+  // Queues the save of a block for the next plan. `pages` are filled, and are never written again.
+  void QueueSave(rank::Block block, int pool, std::span<const PageLease> pages);
+  bool has_queued_saves() const { return !queued_saves_.empty(); }
+  // Moves the queued saves into `plan`. Their pages stay pinned until the matching EndExport.
   void TakeSaves(rank::StepPlan& plan);
-  // Releases the pages of the oldest plan whose saves were still being copied out.
+  // Releases the pages of the oldest plan whose saves were still being exported.
   void EndExport() { exports_.pop_front(); }
-  // Whether any save, queued or sent, still pins pages.
-  bool saves_pin_pages() const { return !saves_.empty() || !exports_.empty(); }
+  // Returns whether any save, queued or sent, still pins pages.
+  bool saves_pin_pages() const { return has_queued_saves() || !exports_.empty(); }
 
-  // Asks for the whole blocks of `sequence` beyond its first `hit` pages. `pages` covers them all.
-  rank::Restore BeginRestore(const SequenceSpec& sequence, PageTable pages, size_t hit,
-                             KeyChain& keys);
-  // Asks for the blocks of `window`, which would make the whole of `hit` usable, and not only its
-  // first `usable` pages.
-  rank::Restore BeginWindowRestore(const SequenceSpec& sequence, PageTable hit, size_t usable,
-                                   WindowTable window, KeyChain& keys);
-  // Publishes the blocks that every rank has. None if the restore is unknown.
-  std::optional<Ended> EndRestore(const rank::Restored& restored);
-  // The blocks that restores have asked for, in the pool of the window layers or in the other.
-  BlockClaims<uint64_t>& claims(bool window) { return claims_[window ? 1 : 0]; }
-  size_t restores() const { return restores_.size(); }
+  // Records `restore` and claims its blocks. Returns the message that asks the ranks for them.
+  rank::Restore BeginRestore(PendingRestore restore, SequenceBlocks& blocks);
+  // Returns and forgets the restore with this id, if there is one, and appends the sequences that
+  // waited for its blocks to `woken`.
+  std::optional<PendingRestore> EndRestore(uint64_t id, std::vector<SequenceId>& woken);
+  size_t num_restores() const { return restores_.size(); }
 
-  void ForEachTable(absl::FunctionRef<void(const PageTable&)> visit) const;
+  // Returns whether a restore is bringing the block with this key into `pool`.
+  bool IsRestoring(int pool, const std::string& key) const {
+    return claims_[pool].OwnerOf(key).has_value();
+  }
+  // Makes a sequence wait for such a block.
+  void AddWaiter(int pool, const std::string& key, SequenceId waiter) {
+    claims_[pool].AddWaiter(key, waiter);
+  }
+
+  // Visits every lease that a save or a restore holds.
+  void VisitLeases(absl::FunctionRef<void(std::span<const PageLease>)> visit) const;
 
  private:
-  struct Restore {
-    SequenceId sequence;
-    std::string salt;
-    std::vector<TokenId> tokens;
-    PageTable pages;
-    size_t hit;
-    std::optional<WindowTable> window;
-    std::vector<std::string> keys;
+  struct RestoreEntry {
+    PendingRestore restore;
+    std::vector<std::string> block_keys;
   };
 
-  void Begin(Restore restore, const rank::Restore& message);
-
-  RadixCache& cache_;
-  WindowCache& windows_;
-  std::vector<rank::Block> saves_;
-  PageTable save_pages_;
-  std::deque<PageTable> exports_;  // The pages of each plan's saves, oldest first.
-  std::map<uint64_t, Restore> restores_;
-  BlockClaims<uint64_t> claims_[2];
-  uint64_t next_restore_ = 1;
+  const uint64_t epoch_;
+  std::vector<rank::Block> queued_saves_;
+  PinnedPages queued_pages_;
+  // The pages of each plan whose saves are being exported, oldest first.
+  std::deque<PinnedPages> exports_;
+  // The restores under way, by id.
+  std::map<uint64_t, RestoreEntry> restores_;
+  // For each pool, the id of the restore that is bringing each block.
+  std::vector<BlockClaims<uint64_t>> claims_;
+  uint64_t next_restore_id_ = 1;
 };
 
 }  // namespace shardwell

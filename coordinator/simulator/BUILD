@@ -36,6 +36,7 @@ cc_test(
         ":simulator",
         "//base:types",
         "//base/testing",
+        "@prebuilt//:absl",
     ],
 )
 

@@ -1,4 +1,4 @@
-// What the coordinator's decisions cost, and how well it routes, on simulated ranks.
+// Measures what the coordinator's decisions cost, and how well it routes, on simulated ranks.
 #include <algorithm>
 #include <vector>
 
@@ -14,8 +14,8 @@ constexpr int kRanks = 64;
 constexpr int kPromptTokens = 256;
 constexpr int kOutputTokens = 256;
 
-// All of the coordinator's time from the first result to the last, for each generated token:
-// Schedule and Commit, and also checking results, queueing plans, ticks and calling the listeners.
+// Returns the coordinator's time for each generated token, from the first result to the last. It
+// includes Schedule and Commit, checking results, queueing plans, ticks and calling the listeners.
 double MicrosecondsPerToken(int size, int streams, uint64_t seed) {
   const int groups = kRanks / size;
   Simulator sim({.size = size,
@@ -24,7 +24,7 @@ double MicrosecondsPerToken(int size, int streams, uint64_t seed) {
                  .max_sequences = streams,
                  .max_batched_tokens = 8192,
                  .null_model = true,
-                 .most_delay_ms = 0},
+                 .max_delay_ms = 0},
                 seed);
   for (int i = 0; i < kRanks; ++i) sim.Start();
   sim.RunFor(absl::Seconds(2));
@@ -35,7 +35,7 @@ double MicrosecondsPerToken(int size, int streams, uint64_t seed) {
   }
   const auto before = sim.busy();
   CHECK(sim.RunUntil([&] { return sim.streams_ended(); }));
-  CHECK_EQ(sim.cluster().Describe().generated_tokens(), streams * kOutputTokens);
+  CHECK_EQ(sim.Status().generated_tokens(), streams * kOutputTokens);
   return std::chrono::duration<double, std::micro>(sim.busy() - before).count() / streams /
          kOutputTokens;
 }
@@ -47,8 +47,9 @@ int main() {
   for (const int size : {8, 64}) {
     for (const int streams : {410, 4096}) {
       std::vector<double> times(5);
-      for (size_t seed = 0; seed < times.size(); ++seed)
+      for (size_t seed = 0; seed < times.size(); ++seed) {
         times[seed] = shardwell::MicrosecondsPerToken(size, streams, seed);
+      }
       std::ranges::sort(times);
       absl::PrintF("64 ranks at TP=%d, %d streams: %.2f us a token (%.2f to %.2f)\n", size, streams,
                    times[2], times[0], times[4]);
@@ -56,7 +57,7 @@ int main() {
   }
   for (const int system_tokens : {0, 1024}) {
     for (const int at_once : {8, 64, 256}) {
-      const auto [share, imbalance] = shardwell::Converse({at_once, system_tokens}, 0);
+      const auto [share, imbalance] = shardwell::SimulateConversations({at_once, system_tokens}, 0);
       absl::PrintF(
           "%d conversations, a system prompt of %d: %.1f%% of the best hit rate; the busiest group "
           "has %.2f of the mean\n",

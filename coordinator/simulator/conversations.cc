@@ -1,8 +1,11 @@
 #include "coordinator/simulator/conversations.h"
 
 #include <algorithm>
+#include <functional>
+#include <vector>
 
 #include "absl/log/check.h"
+#include "coordinator/simulator/simulator.h"
 
 namespace shardwell {
 namespace {
@@ -36,24 +39,27 @@ class Traffic {
   RoutingOutcome Run() {
     for (int i = 0; i < kGroups; ++i) sim_.Start();
     sim_.RunFor(absl::Seconds(2));
-    Say(options_.system_tokens, system_);
+    AppendRandomTokens(options_.system_tokens, system_);
     CHECK(sim_.RunUntil([this] {
-      return std::ranges::count_if(users_, std::bind_front(&Traffic::Talks, this)) == 0;
+      return std::ranges::count_if(users_, std::bind_front(&Traffic::AdvanceUser, this)) == 0;
     }));
-    const v1::ServerStatus status = sim_.cluster().Describe();
-    int64_t most = 0;
-    for (const v1::GroupStatus& group : status.groups())
-      most = std::max(most, group.prompt_tokens());
-    return {static_cast<double>(status.radix_hit_tokens()) / static_cast<double>(best_),
-            static_cast<double>(most * kGroups) / static_cast<double>(status.prompt_tokens())};
+    const v1::ServerStatus status = sim_.Status();
+    int64_t busiest = 0;
+    for (const v1::GroupStatus& group : status.groups()) {
+      busiest = std::max(busiest, group.prompt_tokens());
+    }
+    return {static_cast<double>(status.radix_hit_tokens()) / static_cast<double>(best_hit_tokens_),
+            static_cast<double>(busiest * kGroups) / static_cast<double>(status.prompt_tokens())};
   }
 
  private:
-  void Say(int tokens, std::vector<TokenId>& text) {
+  void AppendRandomTokens(int tokens, std::vector<TokenId>& text) {
     while (tokens-- > 0) text.push_back(sim_.world().Below(kFakeVocab));
   }
 
-  bool Talks(User& user) {
+  // Collects the user's answer if it is complete, and sends the next turn when that is due. Returns
+  // false once the user has had all their turns.
+  bool AdvanceUser(User& user) {
     FakeWorld& world = sim_.world();
     if (user.stream != nullptr) {
       if (!user.stream->end) return true;
@@ -64,12 +70,14 @@ class Traffic {
     }
     if (user.turns == kTurns * kConversationsEach) return false;
     if (world.clock.now < user.next_turn) return true;
-    const bool opens = user.turns++ % kTurns == 0;
-    if (opens) user.history = system_;
+    const bool begins_conversation = user.turns++ % kTurns == 0;
+    if (begins_conversation) user.history = system_;
     // The last token of an answer is never computed.
-    const size_t known = opens ? system_.size() : user.history.size() - 1;
-    if (!sim_.streams().empty()) best_ += static_cast<int64_t>(known / kPageTokens * kPageTokens);
-    Say(20 + world.Below(160), user.history);
+    const size_t known = begins_conversation ? system_.size() : user.history.size() - 1;
+    if (!sim_.streams().empty()) {
+      best_hit_tokens_ += static_cast<int64_t>(known / kPageTokens * kPageTokens);
+    }
+    AppendRandomTokens(20 + world.Below(160), user.history);
     const auto length = static_cast<int>(user.history.size());
     user.stream = sim_.Submit({.tokens = user.history,
                                .prompt_length = length,
@@ -81,12 +89,13 @@ class Traffic {
   Simulator sim_;
   std::vector<User> users_;
   std::vector<TokenId> system_;
-  int64_t best_ = 0;
+  // The tokens that would have been hits in one pool without a limit.
+  int64_t best_hit_tokens_ = 0;
 };
 
 }  // namespace
 
-RoutingOutcome Converse(const Conversations& traffic, uint64_t seed) {
+RoutingOutcome SimulateConversations(const Conversations& traffic, uint64_t seed) {
   return Traffic(traffic, seed).Run();
 }
 

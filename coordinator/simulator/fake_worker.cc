@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/mix.h"
+#include "coordinator/cluster/rank_pools.h"
 
 namespace shardwell {
 
@@ -11,8 +12,8 @@ rank::Register FakeWorker::Connect() {
   EndEpoch();
   tasks_.clear();
   outbox.clear();
-  loaded_at_.reset();
-  fingerprinted_at_.reset();
+  load_ends_at_.reset();
+  fingerprint_due_at_.reset();
   rank::Register registration;
   registration.set_protocol(rank::PROTOCOL_VERSION);
   registration.set_host(host_.name);
@@ -42,18 +43,22 @@ void FakeWorker::Handle(SharedMessage message) {
 
 void FakeWorker::Run() {
   const absl::Time now = world_.clock.now;
-  while (!hanging_ && !poisoned && !tasks_.empty() && TryFinish(*tasks_.front()))
+  while (!hanging_ && !poisoned && !tasks_.empty() && TryFinish(*tasks_.front())) {
     tasks_.pop_front();
+  }
   FinishExports();
-  if (fingerprinted_at_ && now >= *fingerprinted_at_) {
-    fingerprinted_at_.reset();
+  if (fingerprint_due_at_ && now >= *fingerprint_due_at_) {
+    fingerprint_due_at_.reset();
     outbox.emplace_back().mutable_fingerprint()->set_weights(host_.weights);
   }
   for (; !restores_.empty() && restores_.begin()->first <= now;
        restores_.erase(restores_.begin())) {
     const rank::Restore& restore = restores_.begin()->second;
     rank::Restored& restored = *outbox.emplace_back().mutable_restored();
-    if (model_) restored = model_->Restore(restore, world_.store_fails ? world_.Below(3) : 1000);
+    if (model_) {
+      const int max_blocks = world_.store_fails ? world_.Below(3) : restore.blocks_size();
+      restored = model_->Restore(restore, max_blocks);
+    }
     restored.set_id(restore.id());
     restored.set_epoch(restore.epoch());
   }
@@ -80,7 +85,7 @@ bool FakeWorker::TryFinish(const rank::CoordinatorMessage& task) {
     prepared.set_accelerated(host_.device != "cpu");
     prepared.set_files(host_.name + host_.weights);
     if (rank_) prepared.set_held_rank(*rank_);
-    fingerprinted_at_ = world_.clock.now + absl::Milliseconds(world_.Below(200));
+    fingerprint_due_at_ = world_.clock.now + absl::Milliseconds(world_.Below(200));
   } else if (task.has_unique_id_request()) {
     rank::UniqueId& id = *outbox.emplace_back().mutable_unique_id();
     id.set_epoch(task.unique_id_request().epoch());
@@ -88,7 +93,7 @@ bool FakeWorker::TryFinish(const rank::CoordinatorMessage& task) {
   } else if (task.has_join()) {
     last_join_ = task.join();
     collective_ = task.join().group_id();
-    if (!Meet(0)) return false;
+    if (!ArriveAtBarrier(0)) return false;
     outbox.emplace_back().mutable_joined()->set_epoch(task.join().epoch());
   } else if (task.has_abort()) {
     outbox.emplace_back().mutable_left()->set_epoch(task.abort().epoch());
@@ -99,28 +104,32 @@ bool FakeWorker::TryFinish(const rank::CoordinatorMessage& task) {
 bool FakeWorker::TryLoad(const rank::Seat& seat) {
   if (rank_ != seat.rank()) {
     rank_.reset();
-    if (!loaded_at_) loaded_at_ = world_.clock.now + world_.load_time;
-    if (world_.clock.now < *loaded_at_ || stuck) return false;
-    loaded_at_.reset();
+    if (!load_ends_at_) load_ends_at_ = world_.clock.now + world_.load_time;
+    if (world_.clock.now < *load_ends_at_ || stuck) return false;
+    load_ends_at_.reset();
     rank_ = seat.rank();
     ++loads_;
     auto& store =
         world_.stores.try_emplace(*rank_, std::make_shared<FakeRanks::Store>()).first->second;
-    if (!world_.null_model)
-      model_.emplace(world_.limits.pages(), world_.random(), world_.limits.window(), store);
+    if (!world_.null_model) {
+      const std::vector<RankPool> pools = PoolsOf(world_.description);
+      model_.emplace(pools[kPrefixPool].options.pages, world_.random(), pools.back().options.window,
+                     store);
+    }
   }
-  rank::Loaded& loaded = *outbox.emplace_back().mutable_loaded() = world_.limits;
+  rank::Loaded& loaded = *outbox.emplace_back().mutable_loaded() = world_.description;
   last_seat_ = seat;
   loaded.set_ticket(seat.ticket());
   loaded.mutable_gemm_choices()->insert(host_.gemm_choices.begin(), host_.gemm_choices.end());
+  // As on a real GPU, doing without cuBLASLt changes the bits.
   loaded.set_numerics_id(host_.device +
                          (seat.disabled_gpu_features().starts_with("cublaslt") ? "-tiled" : ""));
   loaded.set_needs_unique_id(host_.device != "cpu" && size_ > 1);
   return true;
 }
 
-// Whether every rank has reached the step.
-bool FakeWorker::Meet(uint64_t step) {
+// Records that this rank has reached `step`, and returns whether every rank of its collective has.
+bool FakeWorker::ArriveAtBarrier(uint64_t step) {
   if (isolated && size_ > 1) return false;
   std::map<int, uint64_t>& reached = world_.arrivals[collective_];
   reached[*rank_] = step;
@@ -134,11 +143,11 @@ bool FakeWorker::TryStep(const rank::StepPlan& plan) {
                return row.has_init() ? row.init().sampling().seed() == kPoisonSeed
                                      : row.slot() == slow_poison_slot_;
              });
-  if (sick && !hanging_) {
+  if (fails_steps && !hanging_) {
     outbox.emplace_back().mutable_failure()->set_epoch(plan.epoch());
     return true;
   }
-  if (hanging_ || poisoned || !Meet(plan.step())) return false;
+  if (hanging_ || poisoned || !ArriveAtBarrier(plan.step())) return false;
   for (const rank::Row& row : plan.rows()) {
     if (row.init().sampling().seed() == kSlowPoisonSeed) slow_poison_slot_ = row.slot();
   }
@@ -158,9 +167,10 @@ bool FakeWorker::TryStep(const rank::StepPlan& plan) {
 rank::StepResult FakeWorker::RunNullModel(const rank::StepPlan& plan) {
   rank::StepResult result;
   for (const rank::Row& row : plan.rows()) {
-    Slot& slot = slots_[row.slot()];
-    if (row.has_init())
+    NullModelSlot& slot = slots_[row.slot()];
+    if (row.has_init()) {
       slot = {row.init().computed(), row.init().tokens_size(), row.init().max_length()};
+    }
     rank::RowResult& out = *result.add_rows();
     slot.computed = std::min(slot.computed + row.tokens(), slot.length);
     if (slot.computed < slot.length || slot.length == slot.max_length) continue;

@@ -19,62 +19,78 @@
 
 namespace shardwell {
 
-// A sequence with this seed kills the last rank of any group that computes it: the first in its
-// first step there, and the second in its second.
+// A sequence with one of these sampling seeds kills the last rank of any group that computes it.
+// kPoisonSeed does so in the sequence's first step there, and kSlowPoisonSeed in its second.
 inline constexpr uint64_t kPoisonSeed = 666;
 inline constexpr uint64_t kSlowPoisonSeed = 667;
 
-// What all workers share.
+// The state that all fake workers share.
 struct FakeWorld {
   Clock clock;
   std::mt19937_64 random;
-  rank::Loaded limits;  // What each answers.
-  // With no KV, and token 0 for everything, for tests that need speed or that tell lies.
+  // What each worker reports of its pools and limits when it has loaded.
+  rank::Loaded description;
+  // Whether the model has no KV and always samples token 0. That suits tests that need speed, or
+  // that corrupt messages.
   bool null_model = false;
   absl::Duration load_time = absl::Milliseconds(300);
-  bool store_fails = false;                                 // Restores are slow, and end early.
-  std::map<int, std::shared_ptr<FakeRanks::Store>> stores;  // By rank.
-  // By collective: the step that each rank has reached.
+  // While this is set, restores are slow and load at most two blocks.
+  bool store_fails = false;
+  // The stored shards, by rank.
+  std::map<int, std::shared_ptr<FakeRanks::Store>> stores;
+  // For each collective's name, the step that each of its ranks has reached.
   std::map<std::string, std::map<int, uint64_t>> arrivals;
 
+  // Returns a random number from 0 to `bound - 1`.
   int Below(int bound) { return static_cast<int>(random() % bound); }
 };
 
+// The machine on which a fake worker runs, and what is installed there.
 struct FakeHost {
   std::string name = "a";
-  std::string device = "cpu";  // Any other is a GPU.
+  std::string device = "cpu";  // Any other name stands for a GPU.
   std::string build = "1";
   std::string weights = "right";
   std::map<std::string, std::string> gemm_choices;
 };
 
+// The simulator passes it the coordinator's messages, calls Run, and takes its answers from
+// `outbox`.
 class FakeWorker {
  public:
   FakeWorker(FakeWorld& world, FakeHost host, int pid)
       : world_(world), host_(std::move(host)), pid_(pid) {}
 
-  // For a new stream. It leaves its epoch, and keeps its slice.
+  // Begins a new stream, and returns its first message. The worker leaves its epoch, and keeps its
+  // slice.
   rank::Register Connect();
+  // Takes a message from the coordinator. Run does the work that it asks for.
   void Handle(SharedMessage message);
-  // Does what is due by now.
+  // Does the work that is due at the world's present time.
   void Run();
 
   const FakeHost& host() const { return host_; }
   int pid() const { return pid_; }
+  // Returns how many times it has loaded a slice.
   int loads() const { return loads_; }
+  // Returns whether it is in a step that will never end.
   bool hanging() const { return hanging_; }
   const rank::Seat& last_seat() const { return last_seat_; }
   const rank::Join& last_join() const { return last_join_; }
 
   std::deque<rank::WorkerMessage> outbox;
-  bool stuck = false;          // Its next step or load never ends.
+
+  // Tests set these to inject faults.
+  bool stuck = false;          // Its next step never ends, and no load ends while this is set.
   bool isolated = false;       // It cannot reach the other ranks.
-  bool sick = false;           // It joins well, and fails every step.
+  bool fails_steps = false;    // It joins well, and fails every step.
   bool holds_exports = false;  // It steps on, but copies no saved page out of its pool.
-  bool poisoned = false;       // Set when it has met the poison.
+
+  // The worker sets this when it computes a poison sequence, and the simulator then kills it.
+  bool poisoned = false;
 
  private:
-  struct Slot {
+  struct NullModelSlot {
     int computed = 0;
     int length = 0;
     int max_length = 0;
@@ -82,9 +98,10 @@ class FakeWorker {
 
   void EndEpoch();
   void FinishExports();
+  // These three return false if the task must wait, and be tried again later.
   bool TryFinish(const rank::CoordinatorMessage& task);
   bool TryLoad(const rank::Seat& seat);
-  bool Meet(uint64_t step);
+  bool ArriveAtBarrier(uint64_t step);
   bool TryStep(const rank::StepPlan& plan);
   rank::StepResult RunNullModel(const rank::StepPlan& plan);
 
@@ -97,11 +114,11 @@ class FakeWorker {
   rank::Seat last_seat_;
   rank::Join last_join_;
   std::optional<FakeRanks> model_;
-  std::map<int, Slot> slots_;
+  std::map<int, NullModelSlot> slots_;
 
   std::deque<SharedMessage> tasks_;
-  std::optional<absl::Time> loaded_at_;
-  std::optional<absl::Time> fingerprinted_at_;
+  std::optional<absl::Time> load_ends_at_;
+  std::optional<absl::Time> fingerprint_due_at_;
   std::string collective_;
   bool hanging_ = false;
   std::optional<int> slow_poison_slot_;

@@ -1,5 +1,5 @@
-// Random clusters under random load and random faults. SIMULATION_SEEDS=FIRST:END chooses the
-// seeds; one replays exactly.
+// Runs random clusters under random load and random faults. SIMULATION_SEEDS=FIRST:END chooses the
+// seeds, and a seed always replays exactly.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -11,38 +11,45 @@
 namespace shardwell {
 namespace {
 
+// Sums over many scenarios.
 struct Totals {
   int64_t finished = 0;
+  // The streams that were failed as poison, though they were not.
   int64_t innocent_failures = 0;
   int64_t poisons = 0;
   int64_t refused_weights = 0;
   int64_t stuck_ranks = 0;
   v1::ServerStatus status;
-  uint64_t digest = 0;  // Of all that the clients saw, and when.
+  // A digest of when each stream got its last token.
+  uint64_t digest = 0;
 };
 
+// One run, with a cluster, a load and faults that follow from its seed.
 class Scenario {
  public:
-  Scenario(uint64_t seed, bool lies) : random_(seed), lies_(lies), sim_(options_, seed) {
-    for (auto& document : documents_)
+  Scenario(uint64_t seed, bool corrupts_messages)
+      : random_(seed), corrupts_messages_(corrupts_messages), sim_(options_, seed) {
+    for (auto& document : documents_) {
       std::ranges::generate(document, [this] { return Below(kFakeVocab); });
+    }
   }
 
   void Run(Totals& totals) {
     for (int i = options_.size * options_.groups + Below(3); i > 0; --i) {
-      Plan(Below(1500), [this, host = RandomHost(i)] { sim_.Start(host); });
+      ScheduleAction(Below(1500), [this, host = RandomHost(i)] { sim_.Start(host); });
     }
     for (int step = 0; step < 2500 && !testing::Test::HasFailure(); ++step) {
       if (step > 400 && Below(25) == 0) Submit();
-      if (step > 400 && Below(fault_period_) == 0) Hurt();
+      if (step > 400 && Below(fault_period_) == 0) InjectFault();
       Advance();
     }
-    // Faults stop, and what is still wrong is put right.
-    for (int step = 0; !(plans_.empty() && IsQuiet()) && !testing::Test::HasFailure(); ++step) {
-      ASSERT_LT(step, 60000) << "no progress: " << sim_.cluster().Describe().DebugString();
+    // No more faults are injected, so the cluster must recover and finish every request.
+    for (int step = 0; !(actions_.empty() && HasSettled()) && !testing::Test::HasFailure();
+         ++step) {
+      ASSERT_LT(step, 60000) << "no progress: " << sim_.Status().DebugString();
       Advance();
     }
-    if (!lies_) CheckStreams(totals);
+    if (!corrupts_messages_) CheckStreams(totals);
     sim_.cluster().Stop();
     EXPECT_TRUE(sim_.RunUntil([this] { return sim_.cluster().stopped(); }));
   }
@@ -62,21 +69,24 @@ class Scenario {
             .max_drafts = Below(2) * Below(5),
             .window = Below(3) == 0 ? 40 : 0,
             .use_store = Below(4) > 0,
-            .null_model = lies_,
-            .most_delay_ms = Below(2) == 0 ? 10 : 60};
+            .null_model = corrupts_messages_,
+            .max_delay_ms = Below(2) == 0 ? 10 : 60};
   }
 
-  // The first group's worth are alike, so there is always one that can form.
+  // The workers with an index up to the group size are all of one kind, so one group can always
+  // form.
   FakeHost RandomHost(int index) {
     FakeHost host{.name = std::string(1, static_cast<char>('a' + Below(hosts_))),
                   .device = device_};
-    if (mixed_ && index > options_.size && Below(2) == 0)
-      (Below(2) == 0 ? host.build : host.device) = "other";
+    if (mixed_ && index > options_.size && Below(2) == 0) {
+      std::string& differing = Below(2) == 0 ? host.build : host.device;
+      differing = "other";
+    }
     return host;
   }
 
-  void Plan(int milliseconds, std::function<void()> action) {
-    plans_.emplace(sim_.world().clock.now + absl::Milliseconds(milliseconds), std::move(action));
+  void ScheduleAction(int milliseconds, std::function<void()> action) {
+    actions_.emplace(sim_.world().clock.now + absl::Milliseconds(milliseconds), std::move(action));
   }
 
   void Submit() {
@@ -91,80 +101,88 @@ class Scenario {
     if (Below(3) == 0) spec.sampling.add_stop_tokens(Below(kFakeVocab));
     if (Below(8) == 0) spec.sampling.set_prompt_logprobs(0);
     SimulatedStream* stream = sim_.Submit(spec, Below(5) == 0 ? 3 : 1).back();
-    if (Below(10) == 0) Plan(Below(2000), [this, stream] { sim_.Cancel(*stream); });
+    if (Below(10) == 0) ScheduleAction(Below(2000), [this, stream] { sim_.Cancel(*stream); });
   }
 
-  void For(int most_milliseconds, bool& flag) {
+  void SetForAWhile(int max_milliseconds, bool& flag) {
     flag = true;
-    Plan(Below(most_milliseconds), [&flag] { flag = false; });
+    ScheduleAction(Below(max_milliseconds), [&flag] { flag = false; });
   }
 
-  void Hurt() {
+  void InjectFault() {
     SimulatedProcess& victim =
         *std::next(sim_.processes().begin(), Below(static_cast<int>(sim_.processes().size())));
-    if (lies_ && Below(2) == 0) return For(5000, victim.lies);
+    if (corrupts_messages_ && Below(2) == 0) return SetForAWhile(5000, victim.corrupts_messages);
     last_fault_ = sim_.world().clock.now;
     switch (Below(10)) {
       case 0:
       case 1:
         return sim_.Kill(victim);
       case 2:
-        return For(4000, victim.frozen);
+        return SetForAWhile(4000, victim.frozen);
       case 3:
-        return For(4000, victim.cut_off);
+        return SetForAWhile(4000, victim.partitioned);
       case 4:
-        return For(12000, victim.worker.isolated);
+        return SetForAWhile(12000, victim.worker.isolated);
       case 5:
-        return For(2000, victim.worker.stuck);
+        return SetForAWhile(2000, victim.worker.stuck);
       case 6:
         return Simulator::Terminate(victim);
       case 7:
-        return For(5000, sim_.world().store_fails);
+        return SetForAWhile(5000, sim_.world().store_fails);
       case 8:
-        for (auto& [rank, store] : sim_.world().stores)
+        for (auto& [rank, store] : sim_.world().stores) {
           std::erase_if(*store, [this](const auto&) { return Below(3) == 0; });
+        }
         return;
       default:
-        if (!lies_) sim_.Start({.name = "a", .device = device_, .weights = "wrong"});
+        if (!corrupts_messages_) sim_.Start({.name = "a", .device = device_, .weights = "wrong"});
     }
   }
 
+  // Runs the actions that are due, replaces dead workers as a supervisor would, lets time pass, and
+  // checks the cluster's invariants.
   void Advance() {
-    for (; !plans_.empty() && plans_.begin()->first <= sim_.world().clock.now;
-         plans_.erase(plans_.begin())) {
-      plans_.begin()->second();
+    for (; !actions_.empty() && actions_.begin()->first <= sim_.world().clock.now;
+         actions_.erase(actions_.begin())) {
+      actions_.begin()->second();
     }
     for (const SimulatedProcess& process : sim_.processes()) {
       if (process.alive || process.worker.host().weights == "wrong" ||
-          !replaced_.insert(&process).second)
+          !replaced_.insert(&process).second) {
         continue;
-      Plan(Below(Below(4) == 0 ? 9000 : 1000),
-           [this, host = process.worker.host()] { sim_.Start(host); });
+      }
+      ScheduleAction(Below(Below(4) == 0 ? 9000 : 1000),
+                     [this, host = process.worker.host()] { sim_.Start(host); });
     }
-    if (!sim_.Step()) return;
+    if (!sim_.AdvanceTime()) return;
     for (const Group& group : sim_.cluster().groups()) {
       ASSERT_OK(group.epoch() != nullptr ? group.epoch()->scheduler().Audit() : absl::OkStatus());
       for (const Group::Seat& seat : group.seats()) {
         if (seat.holder == nullptr) continue;
         ASSERT_EQ(seat.holder->Kind(), group.AnyHolder()->Kind());
-        ASSERT_TRUE(lies_ || !seat.holder->prepared->files().ends_with("wrong"));
+        ASSERT_TRUE(corrupts_messages_ || !seat.holder->prepared->files().ends_with("wrong"));
       }
     }
   }
 
-  // Every request has ended, no page is held, and every group that can be is ready.
-  bool IsQuiet() {
+  // Returns whether every request has ended, and every group that can be ready is. It expects that
+  // an idle group holds no page.
+  bool HasSettled() {
     int ready = 0;
     for (const Group& group : sim_.cluster().groups()) {
       if (group.epoch() == nullptr) continue;
       const Scheduler& scheduler = group.epoch()->scheduler();
       if (!scheduler.idle()) return false;
-      EXPECT_EQ(scheduler.pages().held + scheduler.window_pages().value_or(PageCounts()).held, 0);
+      for (int pool = 0; pool < scheduler.cache().num_pools(); ++pool) {
+        EXPECT_EQ(scheduler.cache().allocator(pool).counts().held, 0);
+      }
       ++ready;
     }
-    const bool all_can = !mixed_ && (device_ == "cpu" || options_.remote_spares || hosts_ == 1);
-    return (lies_ && sim_.world().clock.now > absl::FromUnixSeconds(60)) ||
-           (sim_.streams_ended() && ready >= (all_can ? options_.groups : 1));
+    const bool all_can_form =
+        !mixed_ && (device_ == "cpu" || options_.remote_spares || hosts_ == 1);
+    return (corrupts_messages_ && sim_.world().clock.now > absl::FromUnixSeconds(60)) ||
+           (sim_.streams_ended() && ready >= (all_can_form ? options_.groups : 1));
   }
 
   void CheckStreams(Totals& totals) {
@@ -181,7 +199,7 @@ class Scenario {
         EXPECT_EQ(stream.prompt_logprobs,
                   stream.spec.sampling.has_prompt_logprobs() ? stream.spec.prompt_length - 1 : 0);
       } else if (!absl::IsCancelled(*stream.end)) {
-        // Four faults running, the last two when it was alone, look just like poison.
+        // Four faults in a row, the last two while the request ran alone, look just like poison.
         EXPECT_THAT(*stream.end, FailsWith("4 times running"));
         EXPECT_LT(stream.last_token, last_fault_ + absl::Seconds(15));
         ++totals.innocent_failures;
@@ -193,7 +211,7 @@ class Scenario {
       EXPECT_TRUE(!process.dismissal.starts_with("its weights") ||
                   process.worker.host().weights == "wrong");
     }
-    const v1::ServerStatus status = sim_.cluster().Describe();
+    const v1::ServerStatus status = sim_.Status();
     totals.status.set_recoveries(totals.status.recoveries() + status.recoveries());
     totals.status.set_store_hit_tokens(totals.status.store_hit_tokens() +
                                        status.store_hit_tokens());
@@ -202,7 +220,7 @@ class Scenario {
   }
 
   std::mt19937_64 random_;
-  const bool lies_;
+  const bool corrupts_messages_;
   const Simulator::Options options_ = RandomOptions();
   const int hosts_ = 1 + Below(3);
   const std::string device_ = Below(3) == 0 ? "gpu" : "cpu";
@@ -210,28 +228,28 @@ class Scenario {
   const int fault_period_ = 80 + Below(400);
   std::array<std::array<TokenId, 300>, 3> documents_{};
   Simulator sim_;
-  std::multimap<absl::Time, std::function<void()>> plans_;
+  std::multimap<absl::Time, std::function<void()>> actions_;
   std::set<const SimulatedProcess*> replaced_;
   absl::Time last_fault_ = absl::InfinitePast();
 };
 
-Totals RunSeeds(std::pair<uint64_t, uint64_t> seeds, bool lies) {
+Totals RunSeeds(std::pair<uint64_t, uint64_t> seeds, bool corrupts_messages) {
   Totals totals;
   for (uint64_t seed = seeds.first; seed < seeds.second && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(absl::StrCat("replay with SIMULATION_SEEDS=", seed, ":", seed + 1));
-    Scenario(seed, lies).Run(totals);
+    Scenario(seed, corrupts_messages).Run(totals);
   }
   return totals;
 }
 
 TEST(FaultsTest, TokensAreExactNoPageLeaksAndAllGoesOnOnceFaultsStop) {
   const auto seeds = SimulationSeeds(200);
-  const Totals totals = RunSeeds(seeds, /*lies=*/false);
+  const Totals totals = RunSeeds(seeds, /*corrupts_messages=*/false);
   std::cout << totals.finished << " streams finished, and " << totals.innocent_failures
             << " were taken for poison, over " << totals.status.recoveries() << " recoveries\n";
   if (seeds.second - seeds.first < 100 || HasFailure()) return;
   EXPECT_LT(totals.innocent_failures * 500, totals.finished);
-  // The faults reached the paths that they are there for.
+  // The faults must have exercised each kind of blame, recovery, and resuming from the store.
   EXPECT_GT(std::min({totals.poisons, totals.refused_weights, totals.stuck_ranks}), 5);
   EXPECT_GT(totals.status.recoveries(), 200);
   EXPECT_GT(std::min(totals.status.store_hit_tokens(), totals.status.resumed_tokens()), 10000);
@@ -242,7 +260,7 @@ TEST(FaultsTest, ASeedReplaysExactly) {
 }
 
 TEST(FaultsTest, NothingThatAWorkerSendsCrashesTheCoordinatorOrLeaksAPage) {
-  RunSeeds(SimulationSeeds(300), /*lies=*/true);
+  RunSeeds(SimulationSeeds(300), /*corrupts_messages=*/true);
 }
 
 }  // namespace

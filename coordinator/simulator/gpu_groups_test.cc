@@ -1,5 +1,5 @@
-// What the coordinator decides for all the GPUs of a group: their fast paths, their choices of GEMM
-// and NCCL's reach.
+// Tests of what the coordinator decides for all the GPUs of a group: which fast paths they use,
+// which GEMM kernels, and whether NCCL stays on loopback.
 #include <string>
 #include <vector>
 
@@ -16,7 +16,7 @@ using testing::UnorderedElementsAre;
 
 class GpuGroupTest : public testing::Test {
  protected:
-  void Begin(const Simulator::Options& options, std::vector<FakeHost> hosts = {{}, {}}) {
+  void StartCluster(const Simulator::Options& options, std::vector<FakeHost> hosts = {{}, {}}) {
     sim_.emplace(options, 0);
     for (FakeHost& host : hosts) Start(std::move(host));
     AwaitReady();
@@ -29,10 +29,10 @@ class GpuGroupTest : public testing::Test {
 
   void AwaitReady() {
     sim_->RunFor(absl::Milliseconds(500));
-    ASSERT_TRUE(sim_->RunUntil([&] { return sim_->cluster().Describe().ready(); }));
+    ASSERT_TRUE(sim_->RunUntil([&] { return sim_->Status().ready(); }));
   }
 
-  const SimulatedStream& AskAndHearAToken() {
+  const SimulatedStream& SubmitAndAwaitToken() {
     const SimulatedStream& stream =
         *sim_->Submit({.tokens = {1, 2, 3}, .prompt_length = 3, .max_length = 200})[0];
     EXPECT_TRUE(sim_->RunUntil([&] { return !stream.tokens.empty(); }));
@@ -41,6 +41,7 @@ class GpuGroupTest : public testing::Test {
 
   FakeWorker& Rank(int rank) { return sim_->Holder(0, rank)->worker; }
 
+  // Has a rank send a FeatureCheck, and lets it arrive.
   void Report(int rank, rank::FeatureCheck::State state, const char* feature = "graphs") {
     rank::FeatureCheck& check = *Rank(rank).outbox.emplace_back().mutable_feature_check();
     check.set_feature(feature);
@@ -48,11 +49,13 @@ class GpuGroupTest : public testing::Test {
     sim_->RunFor(absl::Milliseconds(100));
   }
 
+  // Returns the names of the group's disabled features.
   std::vector<std::string> Disabled() {
     std::vector<std::string> names;
-    const v1::ServerStatus status = sim_->cluster().Describe();
-    for (const auto& entry : status.groups(0).disabled_gpu_features())
+    const v1::ServerStatus status = sim_->Status();
+    for (const auto& entry : status.groups(0).disabled_gpu_features()) {
       names.push_back(entry.name());
+    }
     return names;
   }
 
@@ -60,8 +63,8 @@ class GpuGroupTest : public testing::Test {
 };
 
 TEST_F(GpuGroupTest, OneRanksFaultSwitchesAFeatureOffOnAllAndCostsNoTokenAndNoLoad) {
-  Begin({});
-  const SimulatedStream& stream = AskAndHearAToken();
+  StartCluster({});
+  const SimulatedStream& stream = SubmitAndAwaitToken();
   Report(1, rank::FeatureCheck::FAILED);
   ASSERT_TRUE(sim_->RunUntil([&] { return stream.end.has_value(); }));
   EXPECT_EQ(stream.tokens, ExpectedOutput(stream.spec));
@@ -73,15 +76,15 @@ TEST_F(GpuGroupTest, OneRanksFaultSwitchesAFeatureOffOnAllAndCostsNoTokenAndNoLo
   }
 }
 
-TEST_F(GpuGroupTest, AStreamSaysSoIfASwitchHasChangedTheBitsUnderIt) {
-  Begin({});
-  const SimulatedStream& stream = AskAndHearAToken();
+TEST_F(GpuGroupTest, AStreamIsMarkedInexactIfASwitchChangesItsNumericsId) {
+  StartCluster({});
+  const SimulatedStream& stream = SubmitAndAwaitToken();
   Report(0, rank::FeatureCheck::FAILED, "cublaslt");
   ASSERT_TRUE(sim_->RunUntil([&] { return stream.end.has_value(); }));
   EXPECT_EQ(stream.inexact_tokens, 3);
 }
 
-TEST_F(GpuGroupTest, ARankThatDiesInACheckIsHeldAgainstTheFeatureOnlyTwiceRunning) {
+TEST_F(GpuGroupTest, AFeatureIsSwitchedOffOnlyIfRanksDieInItsCheckTwiceInARow) {
   const auto die_in_check = [&] {
     Report(0, rank::FeatureCheck::STARTED);
     Report(1, rank::FeatureCheck::STARTED);
@@ -90,7 +93,7 @@ TEST_F(GpuGroupTest, ARankThatDiesInACheckIsHeldAgainstTheFeatureOnlyTwiceRunnin
     Report(0, rank::FeatureCheck::SUSPECT);
     Start();
   };
-  Begin({});
+  StartCluster({});
   for (int round = 0; round < 2; ++round) {
     die_in_check();
     AwaitReady();
@@ -104,8 +107,8 @@ TEST_F(GpuGroupTest, ARankThatDiesInACheckIsHeldAgainstTheFeatureOnlyTwiceRunnin
   EXPECT_THAT(Disabled(), ElementsAre("graphs"));
 }
 
-TEST_F(GpuGroupTest, AHangIsHeldAgainstTheCheckThatBeganFirst) {
-  Begin({});
+TEST_F(GpuGroupTest, AHangIsBlamedOnTheCheckThatBeganFirst) {
+  StartCluster({});
   const SimulatedProcess& hung = *sim_->Holder(0, 1);
   Report(1, rank::FeatureCheck::STARTED, "nccl-all-reduce");
   Report(0, rank::FeatureCheck::STARTED, "graphs");
@@ -118,8 +121,8 @@ TEST_F(GpuGroupTest, AHangIsHeldAgainstTheCheckThatBeganFirst) {
 }
 
 TEST_F(GpuGroupTest, EveryRankGetsTheLowestRanksChoiceOfEachGemm) {
-  Begin({}, {{.gemm_choices = {{"router", "x"}, {"wide", "y"}}},
-             {.gemm_choices = {{"router", "z"}, {"narrow", "w"}}}});
+  StartCluster({}, {{.gemm_choices = {{"router", "x"}, {"wide", "y"}}},
+                    {.gemm_choices = {{"router", "z"}, {"narrow", "w"}}}});
   const std::string& lowest = Rank(0).host().gemm_choices.at("router");
   for (const int rank : {0, 1}) {
     EXPECT_THAT(
@@ -129,11 +132,11 @@ TEST_F(GpuGroupTest, EveryRankGetsTheLowestRanksChoiceOfEachGemm) {
 }
 
 TEST_F(GpuGroupTest, NcclStaysOnLoopbackOnlyIfNoRankIsOrMayBeOnAnotherHost) {
-  Begin({});
+  StartCluster({});
   EXPECT_TRUE(Rank(1).last_join().one_host());
-  Begin({.remote_spares = true});
+  StartCluster({.remote_spares = true});
   EXPECT_FALSE(Rank(1).last_join().one_host());
-  Begin({}, {{.name = "a"}, {.name = "b"}});
+  StartCluster({}, {{.name = "a"}, {.name = "b"}});
   EXPECT_FALSE(Rank(1).last_join().one_host());
 }
 

@@ -8,19 +8,26 @@
 namespace shardwell {
 namespace {
 
-constexpr absl::Duration kStep = absl::Milliseconds(10);
-constexpr int kStepsPerTick = 10;
+constexpr absl::Duration kTimeSlice = absl::Milliseconds(10);
+constexpr int kTimeSlicesPerTick = 10;
+
+// Returns the sizes that every worker reports when it has loaded.
+rank::Loaded DescribeRank(const Simulator::Options& options) {
+  rank::Loaded loaded;
+  loaded.set_max_sequences(options.max_sequences);
+  loaded.set_max_batched_tokens(options.max_batched_tokens);
+  loaded.set_saves_blocks(options.use_store);
+  loaded.set_pages(options.pages);
+  loaded.set_window(options.window);
+  loaded.set_window_pages(options.window > 0 ? options.pages : 0);
+  return loaded;
+}
 
 }  // namespace
 
 Simulator::Simulator(const Options& options, uint64_t seed)
     : options_(options), world_{.random = std::mt19937_64(seed), .null_model = options.null_model} {
-  world_.limits.set_pages(options.pages);
-  world_.limits.set_max_sequences(options.max_sequences);
-  world_.limits.set_max_batched_tokens(options.max_batched_tokens);
-  world_.limits.set_saves_blocks(options.use_store);
-  world_.limits.set_window(options.window);
-  world_.limits.set_window_pages(options.window > 0 ? options.pages : 0);
+  world_.description = DescribeRank(options);
   RestartCoordinator();
 }
 
@@ -43,6 +50,12 @@ void Simulator::RestartCoordinator() {
                       }});
 }
 
+void Simulator::SetPoolPages(int pages) {
+  Options options = options_;
+  options.pages = pages;
+  world_.description = DescribeRank(options);
+}
+
 SimulatedProcess& Simulator::Start(FakeHost host) {
   return processes_.emplace_back(
       FakeWorker(world_, std::move(host), static_cast<int>(processes_.size())));
@@ -50,7 +63,7 @@ SimulatedProcess& Simulator::Start(FakeHost host) {
 
 void Simulator::Kill(SimulatedProcess& process) {
   process.alive = false;
-  if (!process.cut_off) Disconnect(process);
+  if (!process.partitioned) Disconnect(process);
 }
 
 void Simulator::Terminate(SimulatedProcess& process) {
@@ -65,41 +78,49 @@ SimulatedProcess* Simulator::Holder(int group, int rank) {
   return nullptr;
 }
 
-absl::Time Simulator::Later() {
-  return world_.clock.now + absl::Milliseconds(world_.Below(options_.most_delay_ms + 1));
+absl::Time Simulator::RandomArrivalTime() {
+  return world_.clock.now + absl::Milliseconds(world_.Below(options_.max_delay_ms + 1));
 }
 
 void Simulator::Connect(SimulatedProcess& process) {
   process.closed = false;
-  process.down.clear();
-  process.up.clear();
+  process.to_worker.clear();
+  process.to_coordinator.clear();
   process.id = cluster_->Attach({.send =
                                      [this, &process](SharedMessage message) {
-                                       process.down.emplace_back(Later(), std::move(message));
+                                       process.to_worker.emplace_back(RandomArrivalTime(),
+                                                                      std::move(message));
                                      },
                                  .close = [&process] { process.closed = true; }},
                                 process.worker.Connect());
 }
 
 void Simulator::Disconnect(SimulatedProcess& process) {
-  if (process.id) cluster_->Detach(*std::exchange(process.id, std::nullopt));
+  if (!process.id) return;
+  const WorkerId id = *process.id;
+  process.id.reset();
+  cluster_->Detach(id);
 }
 
-void Simulator::Work(SimulatedProcess& process) {
+// Does what a worker's process would in one slice of time: it attaches if it has no stream, reads
+// the messages that have arrived, works, and sends its answers.
+void Simulator::RunWorker(SimulatedProcess& process) {
   const absl::Time now = world_.clock.now;
-  if (!process.cut_off && (process.closed || !process.id)) {
+  if (!process.partitioned && (process.closed || !process.id)) {
     if (process.worker.hanging()) return Kill(process);
     Disconnect(process);
     Connect(process);
   }
-  for (auto& down = process.down; !process.cut_off && !down.empty() && down.front().first <= now;
-       down.pop_front()) {
-    const rank::CoordinatorMessage& message = *down.front().second;
+  for (auto& to_worker = process.to_worker;
+       !process.partitioned && !to_worker.empty() && to_worker.front().first <= now;
+       to_worker.pop_front()) {
+    const rank::CoordinatorMessage& message = *to_worker.front().second;
     if (message.has_dismiss()) {
       process.dismissal = message.dismiss().error();
-      return message.dismiss().then() == rank::Dismiss::WAIT ? Disconnect(process) : Kill(process);
+      if (message.dismiss().then() == rank::Dismiss::WAIT) return Disconnect(process);
+      return Kill(process);
     }
-    process.worker.Handle(down.front().second);
+    process.worker.Handle(to_worker.front().second);
   }
   process.worker.Run();
   if (process.worker.poisoned) return Kill(process);
@@ -108,31 +129,36 @@ void Simulator::Work(SimulatedProcess& process) {
     process.worker.outbox.emplace_back().mutable_heartbeat();
   }
   for (rank::WorkerMessage& message : std::exchange(process.worker.outbox, {})) {
-    if (process.lies && world_.Below(8) == 0) process.up.emplace_back(Later(), message);
-    if (process.lies && world_.Below(8) == 0) Mutate(message, world_.random);
-    process.up.emplace_back(Later(), std::move(message));
+    if (process.corrupts_messages && world_.Below(8) == 0) {
+      process.to_coordinator.emplace_back(RandomArrivalTime(), message);
+    }
+    if (process.corrupts_messages && world_.Below(8) == 0) Mutate(message, world_.random);
+    process.to_coordinator.emplace_back(RandomArrivalTime(), std::move(message));
   }
 }
 
-// What was sent before a freeze, or before the coordinator closed the stream, may still arrive.
+// Gives the cluster the worker's messages that have arrived, and returns whether any was not a
+// heartbeat. What was sent before a freeze, or before the coordinator closed the stream, still
+// arrives.
 bool Simulator::Deliver(SimulatedProcess& process) {
   bool any = false;
-  for (auto& up = process.up; process.id && !up.empty() && up.front().first <= world_.clock.now;
-       up.pop_front()) {
-    any |= !up.front().second.has_heartbeat();
-    Timed([&] { cluster_->Deliver(*process.id, std::move(up.front().second)); });
+  for (auto& to_coordinator = process.to_coordinator;
+       process.id && !to_coordinator.empty() && to_coordinator.front().first <= world_.clock.now;
+       to_coordinator.pop_front()) {
+    any |= !to_coordinator.front().second.has_heartbeat();
+    Timed([&] { cluster_->Deliver(*process.id, std::move(to_coordinator.front().second)); });
   }
   return any;
 }
 
-bool Simulator::Step() {
-  world_.clock.now += kStep;
+bool Simulator::AdvanceTime() {
+  world_.clock.now += kTimeSlice;
   bool heard = false;
   for (SimulatedProcess& process : processes_) {
-    if (process.alive && !process.frozen) Work(process);
-    if (process.alive && !process.cut_off) heard |= Deliver(process);
+    if (process.alive && !process.frozen) RunWorker(process);
+    if (process.alive && !process.partitioned) heard |= Deliver(process);
   }
-  if (++steps_ % kStepsPerTick == 0) Timed([this] { cluster_->Tick(); });
+  if (++time_slices_ % kTimeSlicesPerTick == 0) Timed([this] { cluster_->Tick(); });
   return heard;
 }
 
@@ -143,11 +169,11 @@ void Simulator::Timed(absl::FunctionRef<void()> call) {
 }
 
 void Simulator::RunFor(absl::Duration time) {
-  for (const absl::Time end = world_.clock.now + time; world_.clock.now < end;) Step();
+  for (const absl::Time end = world_.clock.now + time; world_.clock.now < end;) AdvanceTime();
 }
 
 bool Simulator::RunUntil(absl::FunctionRef<bool()> done) {
-  for (const absl::Time end = world_.clock.now + absl::Minutes(10); !done(); Step()) {
+  for (const absl::Time end = world_.clock.now + absl::Minutes(10); !done(); AdvanceTime()) {
     if (world_.clock.now > end) return false;
   }
   return true;

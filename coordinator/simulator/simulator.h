@@ -1,5 +1,5 @@
-// The real Cluster, with fake workers, a fake network and a fake clock. All that happens follows
-// from the seed.
+// Runs the real Cluster with fake workers, a fake network and a fake clock. All that happens
+// follows from the seed.
 #ifndef SHARDWELL_COORDINATOR_SIMULATOR_SIMULATOR_H_
 #define SHARDWELL_COORDINATOR_SIMULATOR_SIMULATOR_H_
 
@@ -16,6 +16,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "coordinator/cluster/cluster.h"
+#include "coordinator/cluster/describe.h"
 #include "coordinator/simulator/fake_worker.h"
 
 namespace shardwell {
@@ -25,15 +26,20 @@ struct SimulatedProcess {
   FakeWorker worker;
   bool alive = true;
   bool frozen = false;
-  bool cut_off = false;   // Nothing passes between it and the coordinator, for now.
-  bool lies = false;      // Now and then it changes a message.
-  std::string dismissal;  // Why it was turned away.
+  // While this is set, nothing passes between the worker and the coordinator.
+  bool partitioned = false;
+  // While this is set, some of the worker's messages are repeated or changed at random.
+  bool corrupts_messages = false;
+  // The error with which the coordinator dismissed the worker, if it did.
+  std::string dismissal;
 
   std::optional<WorkerId> id;
-  bool closed = false;  // By the coordinator.
+  // Whether the coordinator has closed the stream.
+  bool closed = false;
   absl::Time next_heartbeat;
-  std::deque<std::pair<absl::Time, SharedMessage>> down;
-  std::deque<std::pair<absl::Time, rank::WorkerMessage>> up;
+  // The messages that are on their way, each with its time of arrival.
+  std::deque<std::pair<absl::Time, SharedMessage>> to_worker;
+  std::deque<std::pair<absl::Time, rank::WorkerMessage>> to_coordinator;
 };
 
 // What the client of one sequence has seen.
@@ -44,12 +50,15 @@ struct SimulatedStream {
   int cached_tokens = 0;
   int inexact_tokens = 0;
   absl::Time last_token;
+  // This is set once the stream has ended, and is OK if it finished.
   std::optional<absl::Status> end;
 };
 
+// A test starts workers, submits requests, injects faults, and lets simulated time pass.
 class Simulator {
  public:
   struct Options {
+    // The tensor-parallel size.
     int size = 2;
     int groups = 1;
     Timeouts timeouts{.heartbeat = absl::Seconds(1), .step = absl::Seconds(3)};
@@ -62,56 +71,62 @@ class Simulator {
     int window = 0;
     bool use_store = true;
     bool null_model = false;
-    int most_delay_ms = 20;  // Of a message.
+    int max_delay_ms = 20;  // A message takes up to this long to arrive.
   };
 
   Simulator(const Options& options, uint64_t seed);
 
+  // Sets the size of the pools of the workers that load from here on.
+  void SetPoolPages(int pages);
+  // Starts a worker, which attaches when time next advances.
   SimulatedProcess& Start(FakeHost host = {});
+  // Ends a worker's process at once, as SIGKILL does.
   void Kill(SimulatedProcess& process);
-  // As SIGTERM does.
+  // Has a worker ask to leave, as SIGTERM does.
   static void Terminate(SimulatedProcess& process);
-  // The workers find a new coordinator. The old one must have no open stream.
+  // Replaces the coordinator, which must have no open stream. The workers attach to the new one.
   void RestartCoordinator();
 
-  // The streams of a request's choices. Their ids are filled in.
+  // Submits a request, and returns the stream of each choice. It ignores `spec.id`.
   std::vector<SimulatedStream*> Submit(SequenceSpec spec, int choices = 1);
   void Cancel(SimulatedStream& stream);
 
-  // Ten milliseconds pass. Returns whether the coordinator heard anything.
-  bool Step();
+  // Lets ten milliseconds pass. Returns whether the coordinator got any message but a heartbeat.
+  bool AdvanceTime();
   void RunFor(absl::Duration time);
-  // Returns false if ten minutes pass first.
+  // Lets time pass until `done` returns true. Returns false if ten minutes pass first.
   bool RunUntil(absl::FunctionRef<bool()> done);
 
   bool streams_ended() const { return open_streams_ == 0; }
-  // Null for a vacancy.
+  // Returns the process that holds a rank, or null if the seat is vacant.
   SimulatedProcess* Holder(int group, int rank);
+  v1::ServerStatus Status() const { return DescribeCluster(*cluster_); }
   Cluster& cluster() { return *cluster_; }
   FakeWorld& world() { return world_; }
   std::list<SimulatedProcess>& processes() { return processes_; }
   std::deque<SimulatedStream>& streams() { return streams_; }
+  // Returns the messages of the faults that the cluster has reported.
   const std::vector<std::string>& faults() const { return faults_; }
-  // The real time that the coordinator has taken over workers' messages and over ticks.
+  // Returns the real time that the coordinator has spent on workers' messages and on ticks.
   std::chrono::nanoseconds busy() const { return busy_; }
 
  private:
   void Connect(SimulatedProcess& process);
   void Disconnect(SimulatedProcess& process);
-  void Work(SimulatedProcess& process);
+  void RunWorker(SimulatedProcess& process);
   bool Deliver(SimulatedProcess& process);
   void Receive(const SequenceOutput& output);
   void End(SimulatedStream& stream, const absl::Status& status);
   void Timed(absl::FunctionRef<void()> call);
-  absl::Time Later();
+  absl::Time RandomArrivalTime();
 
   const Options options_;
   FakeWorld world_;
   std::list<SimulatedProcess> processes_;
-  std::deque<SimulatedStream> streams_;  // By id.
+  std::deque<SimulatedStream> streams_;  // A sequence's id is its index here.
   int open_streams_ = 0;
   std::vector<std::string> faults_;
-  int64_t steps_ = 0;
+  int64_t time_slices_ = 0;
   std::chrono::nanoseconds busy_{};
   std::optional<Cluster> cluster_;
 };

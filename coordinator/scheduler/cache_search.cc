@@ -1,0 +1,190 @@
+// How the CacheManager finds a waiting sequence's prefix: in the pools, in a sequence that is
+// computing it, in a restore that is under way, or by a new restore.
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "coordinator/scheduler/cache_manager.h"
+
+namespace shardwell {
+namespace {
+
+using Action = CacheManager::RestoreDecision::Action;
+
+// The number of restores that one wait may make for a pool other than the prefix pool. Each asks
+// for the pages of a shorter hit than the one before.
+constexpr int kMaxAttachedRestores = 3;
+
+// Prompt logprobs need the logits of every position, so such a prompt is always computed whole.
+bool MayUseCache(const SequenceSpec& spec) { return !spec.sampling.has_prompt_logprobs(); }
+
+}  // namespace
+
+int CacheManager::CachedTokens(const SequenceSpec& spec) const {
+  return static_cast<int>(tree_.CountMatchingPages(spec.scope, spec.tokens)) * kPageTokens;
+}
+
+PageTable CacheManager::Match(const SequenceCache& sequence) {
+  const SequenceSpec& spec = sequence.spec_;
+  return MayUseCache(spec) ? tree_.Match(spec.scope, spec.tokens) : PageTable();
+}
+
+CacheManager::RestoreDecision CacheManager::NextRestore(SequenceCache& sequence, PageTable& hit,
+                                                        size_t spare_pages) {
+  if (!MayUseCache(sequence.spec_)) return {Action::kStart};
+  if (WaitForIncomingBlocks(sequence, hit.end())) return {Action::kWait};
+
+  // The prefix pool comes first, since the end of its hit says which pages the others need.
+  const size_t hit_blocks = hit.end() / kPagesPerBlock;
+  if (use_store_ && sequence.attempts_[kPrefixPool].count == 0 &&
+      hit_blocks < sequence.blocks_.size()) {
+    return RestorePrefix(sequence, hit, spare_pages);
+  }
+  for (int pool = kPrefixPool + 1; use_store_ && pool < num_pools(); ++pool) {
+    const SequenceCache::RestoreAttempts& attempts = sequence.attempts_[pool];
+    const size_t usable_pages = policies_[pool]->UsablePages(hit, sequence.length());
+    const size_t restorable_pages = std::min(hit_blocks, attempts.end_block) * kPagesPerBlock;
+    if (attempts.count < kMaxAttachedRestores && usable_pages < restorable_pages) {
+      hit.Truncate(restorable_pages);
+      return RestoreAttachedPages(sequence, pool, hit, usable_pages, spare_pages);
+    }
+  }
+  TruncateToUsable(hit, sequence.length());
+  return {Action::kStart};
+}
+
+// Cuts `hit` to its longest start for which every pool has the pages that the sequence needs. A cut
+// for one pool changes what the others need, so they are all asked again.
+void CacheManager::TruncateToUsable(PageTable& hit, int length) const {
+  size_t end_before = 0;
+  do {
+    end_before = hit.end();
+    for (const auto& policy : policies_) hit.Truncate(policy->UsablePages(hit, length));
+  } while (hit.end() < end_before);
+}
+
+// Makes the sequence wait, and returns true, if the blocks after its hit are already on their way.
+// It always waits for a restore, which ends in bounded time. It waits for another sequence only if
+// that saves a whole block of work, and only for one that is ahead of it in the queue, since the
+// first sequence of all must always advance.
+bool CacheManager::WaitForIncomingBlocks(SequenceCache& sequence, size_t hit_pages) {
+  SequenceBlocks& blocks = sequence.blocks_;
+  size_t block = hit_pages / kPagesPerBlock;
+  if (block == blocks.size()) return false;
+  if (store_.IsRestoring(kPrefixPool, blocks.Key(block))) {
+    store_.AddWaiter(kPrefixPool, blocks.Key(block), sequence.spec_.id);
+    return true;
+  }
+  const QueueOrder own = QueueOrderOf(sequence.spec_);
+  while (block < blocks.size() && computing_.OwnerOf(blocks.Key(block)).value_or(own) < own) {
+    ++block;
+  }
+  if (block * kPagesPerBlock < hit_pages + kPagesPerBlock) return false;
+  computing_.AddWaiter(blocks.Key(block - 1), sequence.spec_.id);
+  return true;
+}
+
+// Begins a restore, into the prefix pool, of all the sequence's whole blocks beyond `hit`.
+CacheManager::RestoreDecision CacheManager::RestorePrefix(SequenceCache& sequence, PageTable& hit,
+                                                          size_t spare_pages) {
+  RetentionPolicy& policy = *policies_[kPrefixPool];
+  const size_t hit_pages = hit.end();
+  // What is restored must still be cached when the sequence starts, so the restore waits until the
+  // sequence could start.
+  if (policy.EndForAdmission(hit, sequence.length()) > policy.ReachableEnd(hit, spare_pages) ||
+      !policy.Grow(hit, sequence.blocks_.size() * kPagesPerBlock)) {
+    return {Action::kOutOfPages};
+  }
+  PendingRestore restore{.pool = kPrefixPool, .first_page = hit_pages, .usable_pages = hit_pages};
+  restore.tables.resize(num_pools());
+  restore.tables[kPrefixPool] = std::move(hit);
+  return BeginRestore(sequence, std::move(restore));
+}
+
+// Begins or joins a restore of the pages that `pool` needs for all of `hit` to be usable, and not
+// only its first `usable_pages`. `hit` ends at the edge of a block.
+CacheManager::RestoreDecision CacheManager::RestoreAttachedPages(SequenceCache& sequence, int pool,
+                                                                 PageTable& hit,
+                                                                 size_t usable_pages,
+                                                                 size_t spare_pages) {
+  const std::string& last_key = sequence.blocks_.Key(hit.end() / kPagesPerBlock - 1);
+  if (store_.IsRestoring(pool, last_key)) {
+    store_.AddWaiter(pool, last_key, sequence.spec_.id);
+    return {Action::kWait};
+  }
+  RetentionPolicy& policy = *policies_[pool];
+  PageTable table(policy.FirstPageAfterHit(hit.end(), sequence.length()));
+  if (hit.end() > policy.ReachableEnd(table, spare_pages) || !policy.Grow(table, hit.end())) {
+    return {Action::kOutOfPages};
+  }
+  PendingRestore restore{.pool = pool, .first_page = table.first(), .usable_pages = usable_pages};
+  restore.tables.resize(num_pools());
+  restore.tables[kPrefixPool] = std::move(hit);
+  restore.tables[pool] = std::move(table);
+  return BeginRestore(sequence, std::move(restore));
+}
+
+// Adds the sequence's identity to `restore`, counts the attempt, and has the sequence wait for it.
+CacheManager::RestoreDecision CacheManager::BeginRestore(SequenceCache& sequence,
+                                                         PendingRestore restore) {
+  restore.sequence = sequence.spec_.id;
+  restore.scope = sequence.spec_.scope;
+  restore.tokens = sequence.spec_.tokens;
+  ++sequence.attempts_[restore.pool].count;
+  return {Action::kWait, store_.BeginRestore(std::move(restore), sequence.blocks_)};
+}
+
+std::optional<RestoreOutcome> CacheManager::EndRestore(const rank::Restored& restored,
+                                                       std::vector<SequenceId>& woken) {
+  std::optional<PendingRestore> restore = store_.EndRestore(restored.id(), woken);
+  if (!restore) return std::nullopt;
+  PageTable& table = restore->tables[restore->pool];
+  const size_t first = restore->first_page;
+  // Returns the entry at which the restore's first `blocks` end. A rank may send any number.
+  const auto end_of = [&](int64_t blocks) {
+    const size_t end = (first / kPagesPerBlock + std::max<int64_t>(blocks, 0)) * kPagesPerBlock;
+    return std::clamp(end, first, table.end());
+  };
+  const size_t loaded_end = end_of(restored.blocks());
+  const size_t exact_end = end_of(restored.exact_blocks());
+  const RetentionPolicy::Prefix prefix{restore->scope, restore->tokens,
+                                       restore->tables[kPrefixPool]};
+  for (size_t index = first; index < loaded_end; ++index) {
+    table.at(index).set_inexact(index >= exact_end);
+    auto published = policies_[restore->pool]->Publish(prefix, index, table.at(index).group());
+    if (published.replacement) table.Replace(index, *std::move(published.replacement));
+  }
+
+  RestoreOutcome outcome{.sequence = restore->sequence, .pool = restore->pool};
+  // Any start of a prefix is a hit, but a hit needs all of the pages that another pool asked for.
+  if (restore->pool != kPrefixPool && loaded_end < table.end()) {
+    outcome.missing_block = loaded_end / kPagesPerBlock;
+    return outcome;
+  }
+  outcome.restored_tokens = static_cast<int>((loaded_end - restore->usable_pages) * kPageTokens);
+  outcome.host_tokens =
+      restored.host_blocks() >= restored.blocks()
+          ? outcome.restored_tokens
+          : static_cast<int>((end_of(restored.host_blocks()) - first) * kPageTokens);
+  return outcome;
+}
+
+std::optional<rank::Restore> CacheManager::NextPrefetch(SequenceCache& sequence) {
+  if (!use_store_ || sequence.prefetch_considered_) return std::nullopt;
+  sequence.prefetch_considered_ = true;
+  if (sequence.attempts_[kPrefixPool].count > 0 || !MayUseCache(sequence.spec_)) {
+    return std::nullopt;
+  }
+  // Matching also counts as a use of the cached part, which the sequence will need soon.
+  const size_t hit_blocks = Match(sequence).end() / kPagesPerBlock;
+  rank::Restore prefetch;
+  for (size_t block = hit_blocks; block < sequence.blocks_.size(); ++block) {
+    const std::string& key = sequence.blocks_.Key(block);
+    if (computing_.OwnerOf(key) || store_.IsRestoring(kPrefixPool, key)) continue;
+    *prefetch.add_blocks() = sequence.blocks_.Describe(block);
+  }
+  if (prefetch.blocks().empty()) return std::nullopt;
+  return prefetch;
+}
+
+}  // namespace shardwell

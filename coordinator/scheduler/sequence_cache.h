@@ -1,0 +1,93 @@
+// The CacheManager's state for one sequence.
+#ifndef SHARDWELL_COORDINATOR_SCHEDULER_SEQUENCE_CACHE_H_
+#define SHARDWELL_COORDINATOR_SCHEDULER_SEQUENCE_CACHE_H_
+
+#include <cstddef>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "coordinator/scheduler/page_table.h"
+#include "coordinator/scheduler/sequence.h"
+#include "coordinator/scheduler/sequence_blocks.h"
+
+namespace shardwell {
+
+// What a restore did for the sequence that caused it.
+struct RestoreOutcome {
+  SequenceId sequence{};
+  int pool = 0;
+  // The number of tokens by which the sequence's hit grew.
+  int restored_tokens = 0;
+  // The number of restored tokens that came from the host tier.
+  int host_tokens = 0;
+  // For a pool other than the prefix pool, the index of a block that could not be loaded. The next
+  // attempt asks for the pages of a hit that ends before it.
+  std::optional<size_t> missing_block;
+};
+
+// The scheduler keeps one of these with each sequence, and passes it to the CacheManager, which
+// alone sees inside. It must not outlive the manager.
+class SequenceCache {
+ public:
+  // `spec` must outlive this object. Tokens may be appended to it, but not changed.
+  SequenceCache(const SequenceSpec& spec, size_t pools)
+      : spec_(spec), blocks_(spec), attempts_(pools) {}
+
+  // Takes note of how a restore that this sequence caused has ended.
+  void RecordRestore(const RestoreOutcome& outcome) {
+    if (outcome.restored_tokens > restored_tokens_) {
+      restored_tokens_ = outcome.restored_tokens;
+      host_tokens_ = outcome.host_tokens;
+    }
+    if (outcome.missing_block) attempts_[outcome.pool].end_block = *outcome.missing_block;
+  }
+
+  // Returns the most tokens that one restore added to the sequence's hit.
+  int restored_tokens() const { return restored_tokens_; }
+  // Returns the number of those restored tokens that came from the host tier.
+  int host_tokens() const { return host_tokens_; }
+  // Returns the number of tokens for which the sequence took inexact KV from the cache.
+  int inexact_tokens() const { return inexact_tokens_; }
+
+ private:
+  friend class CacheManager;
+
+  // What a waiting sequence has asked of the store for one pool.
+  struct RestoreAttempts {
+    int count = 0;
+    // Further restores must end at or before the start of this block.
+    size_t end_block = std::numeric_limits<size_t>::max();
+  };
+
+  // What a sequence has from CacheManager::Start until CacheManager::Release.
+  struct Allocation {
+    // The sequence's page tables, indexed by pool.
+    std::vector<PageTable> tables;
+    // For each pool, the ranks' copy of the table is up to date before this entry.
+    std::vector<size_t> sent_ends;
+    // The number of the sequence's first pages that are in the radix tree.
+    size_t published_pages = 0;
+    // The sequence has claimed the blocks before this one that it has yet to publish.
+    size_t claimed_blocks = 0;
+    // Whether it has held an inexact page. All pages that it publishes afterwards are inexact.
+    bool inexact = false;
+  };
+
+  int length() const { return static_cast<int>(spec_.tokens.size()); }
+
+  const SequenceSpec& spec_;
+  SequenceBlocks blocks_;
+  std::optional<Allocation> allocation_;
+  // These two describe the present wait, and are reset when the sequence is preempted.
+  std::vector<RestoreAttempts> attempts_;
+  bool prefetch_considered_ = false;
+  bool has_started_ = false;
+  int restored_tokens_ = 0;
+  int host_tokens_ = 0;
+  int inexact_tokens_ = 0;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_COORDINATOR_SCHEDULER_SEQUENCE_CACHE_H_
