@@ -74,12 +74,26 @@ cc_library(
 )
 
 cc_library(
+    name = "utf8",
+    srcs = ["utf8.cc"],
+    hdrs = ["utf8.h"],
+    deps = ["@prebuilt//:utf8proc"],
+)
+
+cc_library(
     name = "json",
-    srcs = ["json.cc"],
-    hdrs = ["json.h"],
+    srcs = [
+        "json.cc",
+        "json_parse.cc",
+    ],
+    hdrs = [
+        "json.h",
+        "json_fwd.h",
+    ],
     deps = [
         ":file",
         ":status",
+        ":utf8",
         "@prebuilt//:json",
     ],
 )

@@ -100,6 +100,84 @@ TEST(JsonTest, ChecksTypesAndRanges) {
   EXPECT_EQ(value, 8);
 }
 
+TEST(JsonTest, AllowsExactlyTheDepthLimit) {
+  const auto nested = [](int depth) { return std::string(depth, '[') + std::string(depth, ']'); };
+  EXPECT_OK(ParseJson(nested(kMaxJsonDepth)));
+  EXPECT_THAT(ParseJson(nested(kMaxJsonDepth + 1)), FailsWith("nested deeper"));
+}
+
+TEST(JsonTest, SaysWhereTheSyntaxIsWrong) {
+  EXPECT_THAT(ParseJson("{\n\"a\": }"), FailsWith("line 2, column 6"));
+  for (const char* bad : {"", "{", "{} {}", "[1,]", "-", "-Inf", "1.", "\"\xFF\"", "// c\n1"}) {
+    EXPECT_THAT(ParseJson(bad), FailsWith("not valid JSON")) << bad;
+  }
+  EXPECT_THAT(ParseJson(std::string_view()), FailsWith("line 1, column 1"));
+}
+
+TEST(JsonTest, KeepsOrderAndTheLastOfARepeatedKey) {
+  const Json object = Unwrap(ParseJson("\xEF\xBB\xBF{\"b\": 1, \"a\": 2, \"b\": 3}"));
+  EXPECT_EQ(DumpJsonAsParsed(object), R"({"b":3,"a":2})");
+  EXPECT_EQ(DumpJson(object), R"({"a":2,"b":3})");
+}
+
+TEST(JsonTest, ReadsWhatPythonWritesUnlessStrict) {
+  // The parser takes another path where much input is left.
+  for (const std::string& padding : {std::string(), std::string(64, ' ')}) {
+    const Json list =
+        Unwrap(ParseJson(R"([Infinity, -Infinity, NaN, 1e999, "a\ud83d", "\ude00"])" + padding));
+    EXPECT_EQ(DumpJsonAsParsed(list), "[Infinity,-Infinity,NaN,Infinity,\"a\uFFFD\",\"\uFFFD\"]");
+    EXPECT_EQ(DumpJson(list), "[null,null,null,null,\"a\uFFFD\",\"\uFFFD\"]");
+  }
+  for (const char* text : {"Infinity", "-Infinity", "NaN", "1e999", R"("\ud83d")"}) {
+    EXPECT_THAT(ParseJson(text, {.strict = true}), FailsWith("not valid JSON")) << text;
+  }
+}
+
+TEST(JsonTest, FieldsRefuseNumbersThatAreNotFinite) {
+  const Json object = Unwrap(ParseJson(R"({"a": NaN, "b": Infinity, "c": -Infinity})"));
+  for (const std::string key : {"a", "b", "c"}) {
+    float narrow = 0;
+    double wide = 0;
+    int64_t whole = 0;
+    EXPECT_THAT(ReadField(object, key, &narrow), FailsWith("`" + key + "` must be a finite"));
+    EXPECT_THAT(ReadField(object, key, &wide), FailsWith("`" + key + "` must be a finite"));
+    EXPECT_THAT(ReadField(object, key, &whole), FailsWith("`" + key + "` must be an integer"));
+  }
+}
+
+TEST(JsonTest, NumbersKeepTheirText) {
+  const std::string text =
+      "[0.0,-0.0,1.5,1500.0,0.0001,1e-05,100000000000000.0,1e+15,5e-324,1.7976931348623157e+308,"
+      "0.30000000000000004,-9223372036854775808,18446744073709551615]";
+  EXPECT_EQ(DumpJson(Unwrap(ParseJson(text))), text);
+  EXPECT_EQ(DumpJson(0.1F), "0.10000000149011612");
+  EXPECT_EQ(DumpJson(Unwrap(ParseJson("1e-999"))), "0.0");
+
+  const std::string long_integer = "-1180591620717411303425";
+  EXPECT_EQ(DumpJson(Unwrap(ParseJson(long_integer))), "-1.1805916207174113e+21");
+  EXPECT_EQ(DumpJsonAsParsed(Unwrap(ParseJson(long_integer, {.keep_long_integers = true}))),
+            long_integer);
+}
+
+TEST(JsonTest, ComparesNumbersByValue) {
+  const Json value = Unwrap(ParseJson(R"({"a": [1, null], "b": "c"})"));
+  EXPECT_TRUE(JsonEquals(value, Unwrap(ParseJson(R"({"b": "c", "a": [1.0, null]})"))));
+  EXPECT_FALSE(JsonEquals(value, Unwrap(ParseJson(R"({"b": "c", "a": [1.5, null]})"))));
+  EXPECT_FALSE(JsonEquals(1, true));
+}
+
+TEST(JsonTest, HandlesVeryManyKeys) {
+  constexpr int kKeys = 200000;
+  std::string text = "{";
+  for (int i = 0; i < kKeys; ++i) text += "\"" + std::to_string(i) + "\":0,";
+  text.back() = '}';
+  EXPECT_TRUE(DumpJsonAsParsed(Unwrap(ParseJson(text))) == text);
+}
+
+TEST(JsonTest, EscapesOnlyWhatItMust) {
+  EXPECT_EQ(QuoteJson("\"\\/\n\x1f\x7fé"), "\"\\\"\\\\/\\n\\u001f\x7fé\"");
+}
+
 TEST(JsonTest, WritesBrokenUtf8AsReplacement) { EXPECT_EQ(DumpJson("a\x80"), "\"a\uFFFD\""); }
 
 }  // namespace

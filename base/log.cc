@@ -25,7 +25,7 @@ std::string ValueText(const LogField& field) {
   const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_'; };
   if (!as_json && text != nullptr && !text->empty() && std::ranges::all_of(*text, is_plain))
     return *text;
-  return std::visit([](const auto& value) { return DumpJson(value); }, field.value);
+  return text != nullptr ? QuoteJson(*text) : absl::StrCat(std::get<int64_t>(field.value));
 }
 
 void Write(bool warning, std::string_view message, std::span<const LogField> fields) {
@@ -33,7 +33,7 @@ void Write(bool warning, std::string_view message, std::span<const LogField> fie
   if (as_json) {
     line = absl::StrCat(
         R"({"time":")", absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::Now(), absl::UTCTimeZone()),
-        R"(","level":")", warning ? "warning" : "info", R"(","message":)", DumpJson(message));
+        R"(","level":")", warning ? "warning" : "info", R"(","message":)", QuoteJson(message));
     for (const LogField& field : fields)
       absl::StrAppend(&line, ",\"", field.name, "\":", ValueText(field));
     line += '}';

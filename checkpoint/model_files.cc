@@ -24,13 +24,15 @@ bool IsAbsent(const absl::Status& status) {
 absl::StatusOr<std::set<std::string>> ShardNames(const std::string& index_path) {
   ASSIGN_OR_RETURN(const Json index, ReadJsonObject(index_path, kMaxIndexBytes));
   const Json* map = Find(index, "weight_map");
-  if (map == nullptr || map->empty()) return Invalid(index_path, " has no `weight_map`");
+  if (map == nullptr || !map->is_object() || IsEmpty(*map)) {
+    return Invalid(index_path, " has no `weight_map`");
+  }
   std::set<std::string> names;
-  for (const Json& value : *map) {
-    if (!value.is_string() || absl::StrContains(value.get<std::string>(), '/')) {
-      return Invalid(index_path, " names ", DumpJson(value), ", which is not a file beside it");
+  for (const auto& [tensor, file] : SortedMembers(*map)) {
+    if (!file->is_string() || absl::StrContains(file->get_string(), '/')) {
+      return Invalid(index_path, " names ", DumpJson(*file), ", which is not a file beside it");
     }
-    names.insert(value.get<std::string>());
+    names.emplace(file->get_string());
   }
   return names;
 }

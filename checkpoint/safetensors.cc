@@ -20,16 +20,16 @@ absl::StatusOr<TensorEntry> ParseEntry(const Json& json) {
   const Json* shape = Find(json, "shape");
   const Json* offsets = Find(json, "data_offsets");
   if (shape == nullptr || !shape->is_array()) return Invalid("`shape` must be a list");
-  if (offsets == nullptr || !offsets->is_array() || offsets->size() != 2) {
+  if (offsets == nullptr || !offsets->is_array() || offsets->get_array().size() != 2) {
     return Invalid("`data_offsets` must be a pair");
   }
-  RETURN_IF_ERROR(ReadValue((*offsets)[0], "data_offsets", &entry.begin));
-  RETURN_IF_ERROR(ReadValue((*offsets)[1], "data_offsets", &entry.end));
+  RETURN_IF_ERROR(ReadValue(offsets->at(0), "data_offsets", &entry.begin));
+  RETURN_IF_ERROR(ReadValue(offsets->at(1), "data_offsets", &entry.end));
   if (entry.end < entry.begin) return Invalid("`data_offsets` run backwards");
 
   const std::optional<DType> dtype = ParseSafetensorsDType(entry.dtype);
   uint64_t bytes = dtype ? SizeOf(*dtype) : 1;
-  for (const Json& value : *shape) {
+  for (const Json& value : shape->get_array()) {
     int64_t size = 0;
     RETURN_IF_ERROR(ReadValue(value, "shape", &size));
     if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) {
@@ -64,14 +64,15 @@ absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(std::string_view text) 
   if (!json.is_object()) return Invalid("the header is not a JSON object");
 
   SafetensorsHeader header{.data_offset = sizeof(uint64_t) + text.size()};
-  for (const auto& [name, value] : json.items()) {
+  for (const auto& [name, value] : SortedMembers(json)) {
     if (name == kMetadataKey) {
-      for (const auto& [key, item] : value.items()) {
-        RETURN_IF_ERROR(ReadValue(item, key, &header.metadata[key]));
+      if (!value->is_object() && !IsEmpty(*value)) return Invalid("`", name, "` must be an object");
+      for (const auto& [key, item] : SortedMembers(*value)) {
+        RETURN_IF_ERROR(ReadValue(*item, key, &header.metadata[std::string(key)]));
       }
       continue;
     }
-    absl::StatusOr<TensorEntry> entry = ParseEntry(value);
+    absl::StatusOr<TensorEntry> entry = ParseEntry(*value);
     if (!entry.ok()) return Annotate(entry.status(), absl::StrCat("tensor ", name));
     header.tensors.emplace(name, *std::move(entry));
   }
@@ -102,13 +103,16 @@ absl::StatusOr<SafetensorsHeader> ReadSafetensorsHeader(const InputFile& file) {
 }
 
 std::string SerializeSafetensorsHeader(const SafetensorsHeader& header) {
-  Json json = Json::object();
-  if (!header.metadata.empty()) json[kMetadataKey] = header.metadata;
+  JsonObject json;
+  if (!header.metadata.empty()) {
+    JsonObject& metadata = json[kMetadataKey].emplace_object();
+for (const auto& [key, value] : header.metadata) metadata[key] = value;
+  }
   for (const auto& [name, entry] : header.tensors) {
     json[name] = {
-        {"dtype", entry.dtype}, {"shape", entry.shape}, {"data_offsets", {entry.begin, entry.end}}};
+        {"dtype", entry.dtype}, {"shape", JsonArray(entry.shape.begin(), entry.shape.end())}, {"data_offsets", {entry.begin, entry.end}}};
   }
-  std::string text = DumpJson(json);
+  std::string text = DumpJson(std::move(json));
   text.resize(RoundUp(text.size(), sizeof(uint64_t)), ' ');
   const uint64_t length = text.size();
   return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;

@@ -52,7 +52,7 @@ struct Layout {
   absl::Time used = absl::InfinitePast();
 };
 
-Json DescribeLayouts(const Inventory& inventory) {
+JsonArray DescribeLayouts(const Inventory& inventory) {
   std::map<std::tuple<std::string, LayerClass, int, std::string>, Layout> layouts;
   for (const ObjectInfo& shard : inventory.shards) {
     const ShardAddress at = ShardAddress::Parse(shard.path).value();
@@ -62,7 +62,7 @@ Json DescribeLayouts(const Inventory& inventory) {
     layout.bytes += shard.size;
     layout.used = std::max(layout.used, shard.modified);
   }
-  Json rows = Json::array();
+  JsonArray rows;
   for (const auto& [kind, layout] : layouts) {
     const auto& [namespace_id, layer_class, tp_size, numerics_id] = kind;
     rows.push_back({{"namespace", namespace_id},
@@ -79,32 +79,32 @@ Json DescribeLayouts(const Inventory& inventory) {
 
 absl::Status List(ObjectStore& store, const Options& options) {
   ASSIGN_OR_RETURN(const Inventory inventory, TakeInventory(store, ProgressOnStderr()));
-  Json report = {{"shards", inventory.shards.size()},
+  JsonObject report = {{"shards", inventory.shards.size()},
                  {"bytes", inventory.shard_bytes},
                  {"temporary_files", inventory.temporaries.size()},
                  {"other_files", inventory.others},
                  {"layouts", DescribeLayouts(inventory)}};
-  if (options.each_shard) report["files"] = Json::array();
+  if (options.each_shard) report["files"] = JsonArray();
   for (size_t i = 0; options.each_shard && i < inventory.shards.size(); ++i) {
     const auto& [path, size, used] = inventory.shards[i];
     if (options.json) {
-      report["files"].push_back({{"path", path}, {"bytes", size}, {"last_used", Format(used)}});
+      report["files"].as_array().push_back({{"path", path}, {"bytes", size}, {"last_used", Format(used)}});
     } else {
       absl::PrintF("%s %10d %s\n", Format(used), size, path);
     }
   }
   if (options.json) {
-    absl::PrintF("%s\n", DumpJson(report));
+    absl::PrintF("%s\n", DumpJson(std::move(report)));
     return absl::OkStatus();
   }
   absl::PrintF("%-12s  %-6s %3s  %-16s %8s %8s %10s  %s\n", "namespace", "class", "tp", "numerics",
                "blocks", "shards", "size", "last used");
-  for (const Json& row : report["layouts"]) {
-    absl::PrintF("%.12s  %-6s %3d  %-16s %8d %8d %10s  %s\n", row["namespace"].get<std::string>(),
-                 row["class"].get<std::string>(), row["tp_size"].get<int>(),
-                 row["numerics_id"].get<std::string>(), row["blocks"].get<size_t>(),
-                 row["shards"].get<size_t>(), FormatBytes(row["bytes"].get<uint64_t>()),
-                 row["last_used"].get<std::string>());
+  for (const Json& row : report["layouts"].as_array()) {
+    absl::PrintF("%.12s  %-6s %3d  %-16s %8d %8d %10s  %s\n", row.at("namespace").as_string().c_str(),
+                 row.at("class").as_string().c_str(), row.at("tp_size").to_number<int>(),
+                 row.at("numerics_id").as_string().c_str(), row.at("blocks").to_number<size_t>(),
+                 row.at("shards").to_number<size_t>(), FormatBytes(row.at("bytes").to_number<uint64_t>()),
+                 row.at("last_used").as_string().c_str());
   }
   absl::PrintF("%d shards, %s; %d temporary and %d other files\n", inventory.shards.size(),
                FormatBytes(inventory.shard_bytes), inventory.temporaries.size(), inventory.others);
@@ -113,17 +113,17 @@ absl::Status List(ObjectStore& store, const Options& options) {
 
 absl::Status Verify(ObjectStore& store, const Options& options) {
   ASSIGN_OR_RETURN(const Verified found, VerifyStore(store, options.remove, ProgressOnStderr()));
-  Json report = {{"good", found.good}, {"good_bytes", found.good_bytes}, {"newer", found.newer}};
+  JsonObject report = {{"good", found.good}, {"good_bytes", found.good_bytes}, {"newer", found.newer}};
   for (const auto& [name, findings] :
        {std::pair("bad", &found.bad), std::pair("unreadable", &found.unreadable)}) {
-    report[name] = Json::array();
+    report[name] = JsonArray();
     for (const auto& [path, reason, removed] : *findings) {
-      report[name].push_back({{"path", path}, {"reason", reason}, {"removed", removed}});
+      report[name].as_array().push_back({{"path", path}, {"reason", reason}, {"removed", removed}});
       if (!options.json) absl::PrintF("%s %s: %s\n", removed ? "removed" : name, path, reason);
     }
   }
   if (options.json) {
-    absl::PrintF("%s\n", DumpJson(report));
+    absl::PrintF("%s\n", DumpJson(std::move(report)));
   } else {
     absl::PrintF("%d good (%s), %d bad, %d unreadable, %d of a newer format\n", found.good,
                  FormatBytes(found.good_bytes), found.bad.size(), found.unreadable.size(),

@@ -17,7 +17,7 @@
 #include "cli/command.h"
 #include "cli/resuming_stream.h"
 #include "coordinator/api/response_builder.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell {
 namespace {

@@ -42,23 +42,23 @@ Json ValueOf(const Message& message, const FieldDescriptor* field, int index) {
     case FieldDescriptor::CPPTYPE_BOOL:
       return r.GetBool(message, field);
     case FieldDescriptor::CPPTYPE_ENUM:
-      return r.GetEnum(message, field)->name();
+      return Json(r.GetEnum(message, field)->name());
     default:
       const std::string text = r.GetString(message, field);
-      return field->type() == FieldDescriptor::TYPE_BYTES ? absl::Base64Escape(text) : text;
+      return Json(field->type() == FieldDescriptor::TYPE_BYTES ? absl::Base64Escape(text) : text);
   }
 }
 
 Json ToJson(const Message& message) {
   const auto& reflection = *message.GetReflection();
-  Json object = Json::object();
+  JsonObject object;
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const FieldDescriptor* field = message.GetDescriptor()->field(i);
     Json& value = object[field->name()];
     if (field->is_repeated()) {
-      value = Json::array();
+      JsonArray& elements = value.emplace_array();
       for (int j = 0; j < reflection.FieldSize(message, field); ++j)
-        value.push_back(ValueOf(message, field, j));
+        elements.push_back(ValueOf(message, field, j));
     } else if (!field->has_presence() || reflection.HasField(message, field)) {
       value = ValueOf(message, field, -1);
     }

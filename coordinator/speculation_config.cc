@@ -42,7 +42,7 @@ absl::StatusOr<rank::Speculation> ParseSpeculation(const std::string& text) {
   ASSIGN_OR_RETURN(const Json json, ParseJson(text));
   std::string method;
   RETURN_IF_ERROR(RequireField(json, "method", &method));
-  std::set<std::string> keys = {"method", "num_speculative_tokens", "adaptive"};
+  std::set<std::string_view> keys = {"method", "num_speculative_tokens", "adaptive"};
   if (method == "ngram") {
     keys.insert({"prompt_lookup_min", "prompt_lookup_max"});
     RETURN_IF_ERROR(ReadLookup(json, speculation));
@@ -52,7 +52,7 @@ absl::StatusOr<rank::Speculation> ParseSpeculation(const std::string& text) {
   } else {
     return Invalid("method `", method, "` is not supported; use ngram or mtp");
   }
-  for (const auto& [key, value] : json.items()) {
+  for (const auto& [key, value] : SortedMembers(json)) {
     if (!keys.contains(key)) return Invalid("`", key, "` is not supported with method ", method);
   }
   int drafts = 4;

@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "model/families/family.h"
 #include "model/rope.h"
+#include "base/json.h"
 
 namespace shardwell {
 namespace {
@@ -20,7 +21,7 @@ absl::StatusOr<int> ReadWindow(const Json& json, const Family& family) {
   if (family.window == Window::kPerLayer || family.window == Window::kEveryLayerIfUsed) {
     RETURN_IF_ERROR(ReadField(json, "use_sliding_window", &sliding));
   }
-  if (!sliding || (json.contains("sliding_window") && json["sliding_window"].is_null())) return 0;
+  if (!sliding || (HasMember(json, "sliding_window") && Find(json, "sliding_window") == nullptr)) return 0;
   int window = family.default_window;
   RETURN_IF_ERROR(ReadSize(json, "sliding_window", kMaxPositions, &window));
   return window;
@@ -36,13 +37,13 @@ absl::StatusOr<std::vector<bool>> ReadSlidingLayers(const Json& json, const Fami
     RETURN_IF_ERROR(ReadField(json, "max_window_layers", &first_sliding));
   }
   const Json* types = Find(json, "layer_types");
-  if (types != nullptr && (!types->is_array() || types->size() != count)) {
+  if (types != nullptr && (!types->is_array() || types->get_array().size() != count)) {
     return Invalid("`layer_types` must list all ", count, " layers");
   }
   for (int i = 0; i < count; ++i) {
     slides[i] = family.window == Window::kFiveOfSix ? (i + 1) % 6 != 0 : i >= first_sliding;
     if (types == nullptr) continue;
-    const Json& type = (*types)[i];
+    const Json& type = types->at(i);
     slides[i] = type == "sliding_attention";
     if (!slides[i] && type != "full_attention") {
       return Invalid("layer type ", DumpJson(type), " is not supported");
@@ -68,8 +69,8 @@ absl::Status ReadHeads(const Json& json, int query_heads, AttentionConfig& atten
 // What each layer's own entry changes: as transformers saves it, or else as Gemma 4 is published.
 absl::StatusOr<std::vector<Json>> ReadOverrides(const Json& json, const std::vector<bool>& slides,
                                                 bool shared_kv) {
-  std::vector<Json> overrides(slides.size(), Json::object());
-  if (!json.contains("per_layer_config")) {
+  std::vector<Json> overrides(slides.size(), JsonObject());
+  if (!HasMember(json, "per_layer_config")) {
     int dim = kMaxHeadDim;
     RETURN_IF_ERROR(ReadSize(json, "global_head_dim", kMaxHeadDim, &dim));
     const Json* heads = shared_kv ? Find(json, "num_global_key_value_heads") : nullptr;
@@ -80,16 +81,25 @@ absl::StatusOr<std::vector<Json>> ReadOverrides(const Json& json, const std::vec
     }
     return overrides;
   }
-  for (const auto& [key, entry] : json["per_layer_config"].items()) {
-    size_t layer = 0;
-    if (!absl::SimpleAtoi(key, &layer) || layer >= slides.size() || !entry.is_object()) {
-      return Invalid("it must map numbers of layers to objects, and has ", DumpJson(key));
+  Json entries = json.at("per_layer_config");
+  if (!entries.is_object()) {
+    // A list has the entry for layer i at index i.
+    JsonObject numbered;
+    for (const Json& entry : AsList(entries)) {
+      numbered.emplace(entries.is_array() ? absl::StrCat(numbered.size()) : "", entry);
     }
-    for (const auto& [field, value] : entry.items()) {
+    entries = std::move(numbered);
+  }
+  for (const auto& [key, entry] : SortedMembers(entries)) {
+    size_t layer = 0;
+    if (!absl::SimpleAtoi(key, &layer) || layer >= slides.size() || !entry->is_object()) {
+      return Invalid("it must map numbers of layers to objects, and has ", QuoteJson(key));
+    }
+    for (const auto& [field, value] : SortedMembers(*entry)) {
       if (field != "head_dim" && field != "num_key_value_heads")
         return Invalid("`", field, "` is not supported");
     }
-    overrides[layer] = entry;
+    overrides[layer] = *entry;
   }
   return overrides;
 }
@@ -123,7 +133,7 @@ absl::Status ReadGemmaHeads(const Json& json, const std::vector<bool>& slides, i
 
 absl::Status ReadAttention(const Json& json, const Family& family, ModelConfig& config) {
   // An explicit null means the query heads' count, whatever the family's default is.
-  const bool kv_default = family.default_kv_heads != 0 && !json.contains("num_key_value_heads");
+  const bool kv_default = family.default_kv_heads != 0 && !HasMember(json, "num_key_value_heads");
   AttentionConfig common{.kv_heads = kv_default ? family.default_kv_heads : config.num_heads,
                          .head_dim = family.default_head_dim != 0
                                          ? family.default_head_dim

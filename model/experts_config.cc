@@ -3,6 +3,7 @@
 
 #include "base/status.h"
 #include "model/families/family.h"
+#include "base/json.h"
 
 namespace shardwell {
 namespace {
@@ -13,14 +14,14 @@ absl::Status ReadQwen(const Json& json, ModelConfig& config) {
   int step = 1;
   RETURN_IF_ERROR(ReadSize(json, "decoder_sparse_step", kMaxLayers, &step));
   const Json* dense = Find(json, "mlp_only_layers");
-  if (dense != nullptr &&
-      !(dense->is_array() && std::ranges::all_of(*dense, &Json::is_number_integer))) {
+  const auto is_integer = [](const Json& value) { return value.is_int64() || value.is_uint64(); };
+  if (dense != nullptr && !(dense->is_array() && std::ranges::all_of(AsList(*dense), is_integer))) {
     return Invalid("`mlp_only_layers` must be a list of numbers of layers");
   }
   for (int i = 0; i < config.layers.size(); ++i) {
     config.layers[i].routed =
         (i + 1) % step == 0 &&
-        (dense == nullptr || std::ranges::find(*dense, Json(i)) == dense->end());
+        (dense == nullptr || std::ranges::count(AsList(*dense), Json(i)) == 0);
   }
   return absl::OkStatus();
 }

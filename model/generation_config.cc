@@ -9,9 +9,7 @@ namespace shardwell {
 namespace {
 
 absl::Status AddIds(const Json& json, std::string_view key, std::vector<TokenId>& ids) {
-  const Json* field = Find(json, key);
-  if (field == nullptr) return absl::OkStatus();
-  for (const Json& value : field->is_array() ? *field : Json::array({*field})) {
+  for (const Json& value : AsList(MemberOrNull(json, key))) {
     TokenId id = 0;
     RETURN_IF_ERROR(ReadValue(value, key, &id));
     if (std::ranges::find(ids, id) == ids.end()) ids.push_back(id);

@@ -53,7 +53,7 @@ absl::Status ReadGemma(const Json& json, const Family& family, ModelConfig& conf
   int shared_layers = 0;
   bool experts = false;
   std::string bidirectional;
-  if (json.contains("hidden_size_per_layer_input")) layer_inputs = 0;
+  if (HasMember(json, "hidden_size_per_layer_input")) layer_inputs = 0;
   RETURN_IF_ERROR(ReadField(json, "hidden_size_per_layer_input", &layer_inputs));
   RETURN_IF_ERROR(ReadField(json, "num_kv_shared_layers", &shared_layers));
   RETURN_IF_ERROR(ReadField(json, "enable_moe_block", &experts));
@@ -111,7 +111,7 @@ absl::Status ReadStorage(const Json& json, ModelConfig& config) {
 absl::StatusOr<ModelConfig> Parse(std::string_view text) {
   ASSIGN_OR_RETURN(const Json outer, ParseJson(text));
   ASSIGN_OR_RETURN(const Family* family, FindFamily(outer));
-  ModelConfig config{.model_type = outer["model_type"]};
+  ModelConfig config{.model_type = std::string(outer.at("model_type").as_string())};
   config.text_only_part = config.model_type == family->outer_type;
   if (config.text_only_part) config.tensor_prefix += "language_model.";
   const Json* json = config.text_only_part ? Find(outer, "text_config") : &outer;

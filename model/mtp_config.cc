@@ -27,12 +27,12 @@ absl::StatusOr<std::vector<TokenId>> ReadDraftTokens(const Json& json, int vocab
   const Json* list = Find(json, "draft_token_ids");
   if (list == nullptr) return tokens;
   const auto is_id = [vocab](const Json& id) {
-    return id.is_number_unsigned() && id.get<uint64_t>() < vocab;
+    return id.is_int64() && id.get_int64() >= 0 && id.get_int64() < vocab;
   };
-  if (!list->is_array() || list->empty() || !std::ranges::all_of(*list, is_id)) {
+  if (!list->is_array() || IsEmpty(*list) || !std::ranges::all_of(AsList(*list), is_id)) {
     return Invalid("`draft_token_ids` must be a list of ids from 0 to ", vocab - 1);
   }
-  list->get_to(tokens);
+  for (const Json& id : AsList(*list)) tokens.push_back(id.to_number<TokenId>());
   std::ranges::sort(tokens);
   tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
   return tokens;

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "base/status.h"
+#include "base/json.h"
 
 namespace shardwell {
 namespace {
@@ -124,8 +125,8 @@ absl::Status KeepProportion(const RopeInputs& in, Rope& rope) {
 // `json` may have fields that older configs keep outside the parameters.
 absl::StatusOr<Rope> Build(const Json& json, const Json& parameters, const RopeRequest& request) {
   if (!parameters.is_object()) return Invalid("the RoPE parameters must be a JSON object");
-  for (const auto& [key, value] : parameters.items()) {
-    if (value.is_object())
+  for (const auto& [key, value] : SortedMembers(parameters)) {
+ if (value->is_object())
       return Invalid("RoPE parameters for `", key, "` alone are not supported");
   }
   RopeInputs in{parameters, request.max_positions, request.max_positions};
@@ -175,8 +176,8 @@ absl::StatusOr<Rope> Build(const Json& json, const Json& parameters, const RopeR
 
 absl::StatusOr<Rope> ReadRope(const Json& json, const RopeRequest& request) {
   const Json* parameters = Find(json, "rope_scaling");
-  if (parameters == nullptr || parameters->empty()) parameters = Find(json, "rope_parameters");
-  return Build(json, parameters != nullptr ? *parameters : Json::object(), request);
+  if (parameters == nullptr || IsEmpty(*parameters)) parameters = Find(json, "rope_parameters");
+  return Build(json, parameters != nullptr ? *parameters : Json(JsonObject()), request);
 }
 
 absl::StatusOr<Rope> ReadGemmaRope(const Json& json, bool sliding, const RopeRequest& request) {
@@ -184,7 +185,7 @@ absl::StatusOr<Rope> ReadGemmaRope(const Json& json, bool sliding, const RopeReq
   if (all == nullptr) {
     const Json full = {
         {"rope_type", "proportional"}, {"partial_rotary_factor", 0.25}, {"rope_theta", 1e6}};
-    return Build({}, sliding ? Json::object() : full, request);
+    return Build({}, sliding ? Json(JsonObject()) : full, request);
   }
   const char* type = sliding ? "sliding_attention" : "full_attention";
   const Json* parameters = Find(*all, type);

@@ -2,7 +2,7 @@
 #define SHARDWELL_MODEL_ROPE_H_
 
 #include "absl/status/statusor.h"
-#include "base/json.h"
+#include "base/json_fwd.h"
 #include "model/model_config.h"
 
 namespace shardwell {

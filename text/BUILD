@@ -8,9 +8,8 @@ package(default_visibility = [
 
 cc_library(
     name = "utf8",
-    srcs = ["utf8.cc"],
     hdrs = ["utf8.h"],
-    deps = ["@prebuilt//:utf8proc"],
+    deps = ["//base:utf8"],
 )
 
 cc_library(
@@ -19,12 +18,13 @@ cc_library(
     srcs = ["properties.cc"],
     hdrs = ["properties.h"],
     deps = [
-        ":utf8",
         "//base:json",
+        "//base:utf8",
         "//text/answer:answer_parser",
         "//text/chat/jinja",
         "//text/tokenizer",
         "@prebuilt//:absl",
+        "@prebuilt//:json",
     ],
 )
 
@@ -33,7 +33,7 @@ cc_test(
     srcs = ["text_test.cc"],
     deps = [
         ":properties",
-        ":utf8",
+        "//base:utf8",
         "//base/testing",
         "//base/testing:garble",
         "//text/answer:stop_matcher",

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <vector>
+#include <boost/json/parse.hpp>
 
 #include "absl/log/check.h"
 #include "base/json.h"
@@ -10,7 +11,7 @@
 #include "text/chat/jinja/template.h"
 #include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/tokenizer.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell {
 namespace {
@@ -69,6 +70,13 @@ struct Answer {
   std::vector<std::pair<std::string, std::string>> calls;
 };
 
+// Arguments may be one level deeper than ParseJson allows, so this asks Boost directly.
+bool IsStandardJson(std::string_view text) {
+  boost::system::error_code error;
+  boost::json::parse(text, error, {}, {.max_depth = kMaxJsonDepth + 1});
+  return !error;
+}
+
 bool CheckAnswerIn(const char* tools, const char* reasoning, std::string_view text) {
   const auto rules = std::make_shared<const AnswerRules>(
       AnswerRules{.format = *ChooseAnswerFormat(tools, reasoning, ""),
@@ -84,7 +92,7 @@ bool CheckAnswerIn(const char* tools, const char* reasoning, std::string_view te
   if (whole.calls.empty() && text.find(rules->format.reasoning->begin) == std::string_view::npos)
     CHECK_EQ(whole.content, text) << tools;
   for (const auto& [name, arguments] : whole.calls) {
-    CHECK(rules->format.tools->syntax <= ToolFormat::Syntax::kNamedJson || Json::accept(arguments))
+    CHECK(rules->format.tools->syntax <= ToolFormat::Syntax::kNamedJson || IsStandardJson(arguments))
         << arguments;
   }
   return !whole.calls.empty();
@@ -98,18 +106,19 @@ std::string Decode(const Tokenizer& tokenizer, const std::vector<TokenId>& ids) 
 }
 
 Tokenizer OverBytes() {
-  Json file = Json::parse(kTokenizerFiles[0]);
-  file["normalizer"] = nullptr;
-  file["added_tokens"] = {{{"id", 257}, {"content", "<s>"}}};
-  file["pre_tokenizer"]["pretokenizers"][2]["add_prefix_space"] = false;
-  Json& vocab = file["model"]["vocab"] = {{"ab", 256}};
+  Json file = ParseJson(kTokenizerFiles[0]).value();
+  file.at("normalizer") = nullptr;
+  file.at("added_tokens") = JsonArray{JsonObject{{"id", 257}, {"content", "<s>"}}};
+  file.set_at_pointer("/pre_tokenizer/pretokenizers/2/add_prefix_space", false);
+  JsonObject& vocab = file.at_pointer("/model/vocab").emplace_object();
+  vocab["ab"] = 256;
   for (char32_t byte = 0, moved = 256; byte < 256; ++byte) {
     std::string token;
     AppendUtf8(byte <= ' ' || (byte >= 0x7F && byte <= 0xA0) || byte == 0xAD ? moved++ : byte,
                token);
     vocab[token] = static_cast<int>(byte);
   }
-  return Tokenizer::FromJson(file.dump()).value();
+  return Tokenizer::FromJson(DumpJson(file)).value();
 }
 
 }  // namespace

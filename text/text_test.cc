@@ -9,7 +9,7 @@
 #include "text/chat/jinja/template.h"
 #include "text/properties.h"
 #include "text/tokenizer/tokenizer.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell {
 namespace {

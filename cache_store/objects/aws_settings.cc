@@ -186,7 +186,7 @@ absl::StatusOr<AwsCredentials> AwsSettings::FromContainer() const {
   const Json json = ParseJson(text).value_or(Json());
   const auto field = [&json](std::string_view key) {
     const Json* value = Find(json, key);
-    return value != nullptr && value->is_string() ? value->get<std::string>() : "";
+    return value != nullptr && value->is_string() ? std::string(value->get_string()) : "";
   };
   return Temporary({field("AccessKeyId"), field("SecretAccessKey"), field("Token")},
                    field("Expiration"));

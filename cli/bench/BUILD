@@ -63,6 +63,7 @@ cc_library(
         ":http_target",
         ":load",
         "//base:file",
+        "//base:json",
         "//base:limits",
         "//base:status",
         "//cli:client",

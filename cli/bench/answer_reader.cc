@@ -33,7 +33,7 @@ absl::StatusOr<bool> ReadChoice(const Json& choice, std::string& text) {
   for (const char* key : {"reasoning", "reasoning_content", "tool_calls"}) {
     const Json* other = Find(fields, key);
     if (other == nullptr) continue;
-    if (other->is_string() ? !other->get_ref<const std::string&>().empty() : !other->empty())
+    if (other->is_string() ? !other->get_string().empty() : !IsEmpty(*other))
       return true;
   }
   return !piece.empty() ||
@@ -47,7 +47,7 @@ std::string ErrorMessage(std::string_view body) {
   const Json* error = Find(parsed, "error");
   for (const Json* message : {Find(error != nullptr ? *error : parsed, "message"), error}) {
     if (message != nullptr && message->is_string())
-      return message->get<std::string>().substr(0, kMaxQuotedBytes);
+      return std::string(message->get_string().subview(0, kMaxQuotedBytes));
   }
   return std::string(absl::StripAsciiWhitespace(body.substr(0, kMaxQuotedBytes)));
 }
@@ -89,9 +89,9 @@ absl::Status AnswerReader::TakeEvent(std::string_view data, Clock::time_point no
   if (const Json* usage = Find(*event, "usage"))
     RETURN_IF_ERROR(Annotate(ReadUsage(*usage, reply_), "the stream's usage"));
   const Json* choices = Find(*event, "choices");
-  if (choices == nullptr || !choices->is_array() || choices->empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const bool has_token, ReadChoice(choices->front(), reply_.text));
-  const bool ends = Find(choices->front(), "finish_reason") != nullptr;
+  if (choices == nullptr || !choices->is_array() || IsEmpty(*choices)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool has_token, ReadChoice(choices->at(0), reply_.text));
+  const bool ends = Find(choices->at(0), "finish_reason") != nullptr;
   if (has_token || (ends && reply_.arrivals.empty())) reply_.arrivals.push_back(now);
   reply_.ended = now;
   finished_ |= ends;

@@ -18,6 +18,7 @@
 #include "cli/bench/http_target.h"
 #include "cli/bench/load.h"
 #include "cli/client.h"
+#include "base/json.h"
 
 namespace shardwell {
 namespace bench {
@@ -167,8 +168,8 @@ absl::Status Bench(Options& o) {
     std::cerr << "bench: " << measured.without_usage
               << " answers had no usage, so their tokens are estimates\n";
   }
-  Json figures = Figures(std::move(measured), percentiles);
-  figures.update(Json{{"model_id", target.model},
+  JsonObject figures = Figures(std::move(measured), percentiles);
+  figures.insert({{"model_id", target.model},
                       {"num_prompts", load.conversations},
                       {"num_turns", o.workload.turns},
                       {"max_concurrency", load.max_concurrency},

@@ -23,7 +23,7 @@ struct Server {
   HttpOptions options;
   std::string url;
   std::vector<std::string> headers;
-  Json extra_body = Json::object();
+  Json extra_body = JsonObject();
 };
 
 void Prepare(CURL* handle, const std::string& url, const TlsFiles& tls, absl::Duration timeout) {
@@ -48,26 +48,44 @@ absl::StatusOr<std::string> FirstModel(const Server& server, const std::string& 
   if (const int code = StatusCode(curl.get()); code != kOk) return Refusal(code, body);
   ASSIGN_OR_RETURN(const Json listing, ParseJson(body));
   const Json* models = Find(listing, "data");
-  if (models == nullptr || !models->is_array() || models->empty())
+  if (models == nullptr || !models->is_array() || IsEmpty(*models))
     return absl::NotFoundError("it lists no model");
   std::string name;
-  RETURN_IF_ERROR(RequireField(models->front(), "id", &name));
+  RETURN_IF_ERROR(RequireField(models->at(0), "id", &name));
   return name;
 }
 
+// Applies a JSON merge patch (RFC 7386): objects are merged, and null removes a member.
+void MergePatch(const JsonObject& patch, JsonObject& target) {
+  for (const auto& [key, value] : patch) {
+    if (value.is_null()) {
+      target.erase(key);
+    } else if (value.is_object()) {
+      Json& member = target[key];
+      MergePatch(value.get_object(), member.is_object() ? member.get_object() : member.emplace_object());
+    } else {
+      target[key] = value;
+    }
+  }
+}
+
 std::string BodyOf(const Server& server, const Request& request) {
-  Json body = {{"model", server.options.model},
+  JsonObject body = {{"model", server.options.model},
                {"temperature", request.temperature},
                {"ignore_eos", true},
                {"stream", true},
                {"stream_options", {{"include_usage", true}}}};
   const bool chat = !request.messages.empty();
   body[chat ? "max_completion_tokens" : "max_tokens"] = request.output_tokens;
-  if (!chat) body["prompt"] = request.token_ids;
-  for (const Message& message : request.messages)
-    body["messages"].push_back({{"role", message.role}, {"content", message.content}});
-  body.merge_patch(server.extra_body);
-  return DumpJson(body);
+  if (chat) {
+    JsonArray& messages = body["messages"].emplace_array();
+    for (const Message& message : request.messages)
+      messages.push_back({{"role", message.role}, {"content", message.content}});
+  } else {
+    body["prompt"] = JsonArray(request.token_ids.begin(), request.token_ids.end());
+  }
+  MergePatch(server.extra_body.get_object(), body);
+  return DumpJson(std::move(body));
 }
 
 struct Transfer {
@@ -135,7 +153,7 @@ absl::StatusOr<Target> OpenHttpTarget(const HttpOptions& options) {
   if (!options.api_key.empty())
     server->headers.push_back("Authorization: Bearer " + options.api_key);
   if (!options.extra_body.empty()) {
-    server->extra_body = ParseJson(options.extra_body).value_or(Json());
+    server->extra_body = ParseJson(options.extra_body, {.strict = true}).value_or(Json());
     if (!server->extra_body.is_object()) return Invalid("--extra-body must be a JSON object");
   }
   if (options.model.empty()) {

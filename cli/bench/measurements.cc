@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/types.h"
+#include "base/json.h"
 
 namespace shardwell::bench {
 namespace {
@@ -41,7 +42,7 @@ std::string PercentileName(double percent) { return absl::StrCat("p", percent); 
 
 // Under vLLM's names. Each is null if there are no values.
 void AddStatistics(std::string_view metric, Sorted values, std::span<const double> percentiles,
-                   Json& out) {
+                   JsonObject& out) {
   const auto add = [&](std::string_view statistic, const auto& compute, auto... arguments) {
     out[absl::StrCat(statistic, "_", metric, "_ms")] =
         values.empty() ? Json() : Json(compute(values, arguments...));
@@ -74,7 +75,7 @@ std::string LatencyTable(const Json& figures, std::span<const double> percentile
     absl::StrAppendFormat(&text, "\n%-28s", name);
     for (const std::string& column : columns) {
       absl::StrAppendFormat(&text, " %10.2f",
-                            figures[absl::StrCat(column, "_", metric, "_ms")].get<double>());
+                            figures.at(absl::StrCat(column, "_", metric, "_ms")).as_double());
     }
   }
   return text + "\n";
@@ -100,12 +101,12 @@ void Measurements::Add(const Reply& reply) {
     itl.push_back(Milliseconds(reply.arrivals[i] - reply.arrivals[i - 1]));
 }
 
-Json Figures(Measurements measured, std::span<const double> percentiles) {
+JsonObject Figures(Measurements measured, std::span<const double> percentiles) {
   Measurements& m = measured;
   for (auto* values : {&m.ttft, &m.tpot, &m.tpot_after_first_message, &m.itl, &m.e2el})
     std::ranges::sort(*values);
   const auto rate = [&](int64_t count) { return static_cast<double>(count) / m.seconds; };
-  Json out = {{"duration", m.seconds},
+  JsonObject out = {{"duration", m.seconds},
               {"completed", m.completed},
               {"failed", m.failed},
               {"max_concurrent_requests", m.peak_concurrency},
@@ -134,8 +135,8 @@ Json Figures(Measurements measured, std::span<const double> percentiles) {
 }
 
 std::string Table(const Json& figures, std::span<const double> percentiles) {
-  const auto count = [&](const char* key) { return figures[key].get<int64_t>(); };
-  const auto number = [&](const char* key) { return figures[key].get<double>(); };
+  const auto count = [&](const char* key) { return figures.at(key).as_int64(); };
+  const auto number = [&](const char* key) { return figures.at(key).as_double(); };
   std::string text = absl::StrFormat("%d requests, %d at a time, in %.2f s: %.2f a second\n",
                                      count("completed"), count("max_concurrent_requests"),
                                      number("duration"), number("request_throughput"));

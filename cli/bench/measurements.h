@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/json.h"
+#include "base/json_fwd.h"
 #include "cli/bench/target.h"
 
 namespace shardwell::bench {
@@ -35,7 +35,7 @@ struct Measurements {
 };
 
 // The figures under the names that docs/bench.md lists. `percentiles` are from 0 to 100.
-Json Figures(Measurements measured, std::span<const double> percentiles);
+JsonObject Figures(Measurements measured, std::span<const double> percentiles);
 
 // Of what Figures gave for the same percentiles.
 std::string Table(const Json& figures, std::span<const double> percentiles);

@@ -36,29 +36,32 @@ absl::StatusOr<ChatMessage> MessageOf(const v1::ChatMessage& given) {
   return message;
 }
 
-absl::StatusOr<Tool> ToolOf(std::string_view text) {
-  ASSIGN_OR_RETURN(const Json json, ParseJson(text));
+absl::StatusOr<Tool> ToolOf(const Json& json) {
   std::string type = "function";
   RETURN_IF_ERROR(ReadField(json, "type", &type));
   const Json* function = Find(json, "function");
   if (type != "function" || function == nullptr)
     return Invalid(R"(each must be {"type": "function", "function": {...}})");
-  Tool tool{.parameters = std::string(RawMember(RawMember(text, "function"), "parameters"))};
+  Tool tool;
   RETURN_IF_ERROR(RequireField(*function, "name", &tool.name));
   RETURN_IF_ERROR(ReadField(*function, "strict", &tool.strict));
   if (!IsToolName(tool.name))
     return Invalid("a `name` must be 1 to 256 letters, digits and any of _-.:/");
-  if (!tool.parameters.empty() && tool.parameters[0] != '{')
-    return Invalid("`parameters` must be a JSON schema");
+  if (const Json* parameters = Find(*function, "parameters")) {
+    if (!parameters->is_object()) return Invalid("`parameters` must be a JSON schema");
+    tool.parameters = DumpJsonAsParsed(*parameters);
+  }
   return tool;
 }
 
 absl::StatusOr<std::vector<Tool>> ToolsOf(const v1::Chat& chat) {
-  const std::vector<std::string_view> texts = RawElements(chat.tools_json());
-  RETURN_IF_ERROR(CheckSize("tools", texts.size(), kMaxTools, "tools"));
   std::vector<Tool> tools;
-  for (const std::string_view text : texts) {
-    absl::StatusOr<Tool> tool = ToolOf(text);
+  if (chat.tools_json().empty()) return tools;
+  const absl::StatusOr<Json> parsed = ParseJson(chat.tools_json());
+  RETURN_IF_ERROR(Annotate(parsed.status(), "`tools`"));
+  RETURN_IF_ERROR(CheckSize("tools", AsList(*parsed).size(), kMaxTools, "tools"));
+  for (const Json& entry : AsList(*parsed)) {
+    absl::StatusOr<Tool> tool = ToolOf(entry);
     RETURN_IF_ERROR(Annotate(tool.status(), "`tools`"));
     if (chat.tool_name().empty() || chat.tool_name() == tool->name)
       tools.push_back(*std::move(tool));

@@ -10,7 +10,7 @@
 #include "coordinator/api/checks.h"
 #include "coordinator/api/limits.h"
 #include "text/tokenizer/detokenizer.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/mix.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell {
 

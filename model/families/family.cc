@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "base/json.h"
 
 namespace shardwell {
 namespace {
@@ -86,7 +87,7 @@ absl::StatusOr<const Family*> FindFamily(const Json& json) {
   const Json* architectures = Find(json, "architectures");
   const auto is = [&](std::string_view type, std::string_view architecture) {
     return !type.empty() && type == model_type &&
-           (architectures == nullptr || *architectures == Json::array({architecture}));
+           (architectures == nullptr || *architectures == JsonArray{architecture});
   };
   for (const Family& f : kFamilies) {
     if (is(f.model_type, f.architecture) || is(f.outer_type, f.outer_architecture)) return &f;

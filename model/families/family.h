@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "base/json.h"
+#include "base/json_fwd.h"
 #include "model/model_config.h"
 
 namespace shardwell {

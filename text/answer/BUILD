@@ -23,7 +23,7 @@ cc_library(
     deps = [
         "//base:json",
         "//base:status",
-        "//text:utf8",
+        "//base:utf8",
     ],
 )
 

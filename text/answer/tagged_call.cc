@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "base/json.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell {
 namespace {
@@ -44,22 +44,26 @@ struct Expected {
   // `reads` bounds the work, since references may loop.
   void Collect(const Json& root, const Json& schema) {
     if (!schema.is_object() || --reads < 0) return;
-    for (const auto& [key, value] : schema.items()) {
-      exact |= key == "const" || key == "enum" || key == "pattern" || key == "format";
-      if (key == "maxLength" && value.is_number_unsigned()) max_length = value.get<size_t>();
-      if (key == "const") types.emplace(value.type_name());
-      if (key == "$ref" && value.is_string()) Follow(root, value.get<std::string>());
-      for (const Json& part : value.is_array() ? std::span(value.get_ref<const Json::array_t&>())
-                                               : std::span(&value, 1)) {
-        if (key == "enum") types.emplace(part.type_name());
-        if (key == "anyOf" || key == "oneOf" || key == "allOf") Collect(root, part);
-        if (key == "type" && part.is_string())
-          types.insert(part == "integer" ? "number" : part.get<std::string>());
-      }
+    if (const Json& reference = MemberOrNull(schema, "$ref"); reference.is_string())
+      Follow(root, reference.get_string());
+    for (const Json& part : AsList(MemberOrNull(schema, "allOf"))) Collect(root, part);
+    for (const Json& part : AsList(MemberOrNull(schema, "anyOf"))) Collect(root, part);
+    const Json& length = MemberOrNull(schema, "maxLength");
+    if (length.is_uint64() || (length.is_int64() && length.get_int64() >= 0))
+      max_length = length.to_number<size_t>();
+    for (const Json& part : AsList(MemberOrNull(schema, "oneOf"))) Collect(root, part);
+
+    for (const char* keyword : {"const", "enum", "pattern", "format"})
+      exact |= HasMember(schema, keyword);
+    if (HasMember(schema, "const")) types.emplace(JsonTypeName(schema.at("const")));
+    for (const Json& value : AsList(MemberOrNull(schema, "enum")))
+      types.emplace(JsonTypeName(value));
+    for (const Json& type : AsList(MemberOrNull(schema, "type"))) {
+      if (type.is_string()) types.emplace(type == "integer" ? "number" : type.get_string().subview());
     }
   }
 
-  void Follow(const Json& root, const std::string& reference) {
+  void Follow(const Json& root, std::string_view reference) {
     for (const char* shelf : {"$defs", "definitions"}) {
       const Json* shelved = Find(root, shelf);
       const Json* target =
@@ -93,13 +97,13 @@ class TypedArguments {
     std::string_view bare = absl::StripAsciiWhitespace(text);
     if (expected.exact || CountCharacters(text) > expected.max_length) text = bare;
     if (bare == "True" || bare == "False") bare = bare == "True" ? "true" : "false";
-    // The reader would pass over a byte order mark, and stop at a NUL.
-    const bool is_json = !bare.starts_with("\xEF") && bare.find('\0') == std::string_view::npos;
-    const Json value = is_json ? ParseJson(bare).value_or(Json("")) : Json("");
+    // The parser would pass over a byte order mark.
+    const bool is_json = !bare.starts_with("\xEF");
+    const Json value = is_json ? ParseJson(bare, {.strict = true}).value_or(Json("")) : Json("");
     const bool typed =
-        !value.is_string() && (!types.contains("string") || types.contains(value.type_name()));
-    absl::StrAppend(&members_, members_.empty() ? "" : ", ", DumpJson(key), ": ",
-                    typed ? bare : DumpJson(text));
+        !value.is_string() && (!types.contains("string") || types.contains(std::string(JsonTypeName(value))));
+    absl::StrAppend(&members_, members_.empty() ? "" : ", ", QuoteJson(key), ": ",
+                    typed ? bare : QuoteJson(text));
   }
 
   std::string json() const { return absl::StrCat("{", members_, "}"); }
@@ -148,7 +152,7 @@ bool ReadGemmaParts(Cursor& in, bool is_object, int depth, std::string& json) {
     if (is_object) {
       const auto key = in.Accept(kGemmaQuote) ? in.Through(kGemmaQuote) : in.Word(":");
       if (!key || !in.Accept(":")) return false;
-      absl::StrAppend(&json, DumpJson(*key), ": ");
+      absl::StrAppend(&json, QuoteJson(*key), ": ");
     }
     if (!ReadGemmaValue(in, depth + 1, json)) return false;
   }
@@ -162,12 +166,12 @@ bool ReadGemmaValue(Cursor& in, int depth, std::string& json) {
   if (in.Accept("[")) return ReadGemmaParts(in, /*is_object=*/false, depth, json);
   if (in.Accept(kGemmaQuote)) {
     const auto text = in.Through(kGemmaQuote);
-    json += DumpJson(text.value_or(""));
+    json += QuoteJson(text.value_or(""));
     return text.has_value();
   }
   const std::string_view word = in.Word(",}]");
-  const bool is_json = std::ranges::all_of(word, absl::ascii_isprint) && Json::accept(word);
-  json += is_json ? std::string(word) : DumpJson(word);
+  const bool is_json = std::ranges::all_of(word, absl::ascii_isprint) && ParseJson(word, {.strict = true}).ok();
+  json += is_json ? std::string(word) : QuoteJson(word);
   return !word.empty();
 }
 

@@ -72,15 +72,15 @@ absl::Status AddList(const char* name, std::string_view json, Pairs& variables) 
 absl::Status ReadConfig(ChatTemplate::Files& files, Pairs& variables) {
   ASSIGN_OR_RETURN(const Json config,
                    ParseJson(files.tokenizer_config.empty() ? "{}" : files.tokenizer_config));
-  for (const auto& [key, value] : config.items()) {
-    const Json* token = value.is_object() ? Find(value, "content") : &value;
+  for (const auto& [key, value] : SortedMembers(config)) {
+    const Json* token = value->is_object() ? Find(*value, "content") : value;
     if (key.ends_with("_token") && token != nullptr && token->is_string())
-      variables.emplace_back(key, token->get<std::string>());
+      variables.emplace_back(std::string(key), std::string(token->get_string()));
   }
   const Json* templates = Find(config, "chat_template");
   if (templates == nullptr || !files.main.empty()) return absl::OkStatus();
   if (!templates->is_array()) return ReadValue(*templates, "chat_template", &files.main);
-  for (const Json& entry : *templates) {
+  for (const Json& entry : templates->get_array()) {
     std::string name;
     RETURN_IF_ERROR(RequireField(entry, "name", &name));
     if (name != "default" && name != "tool_use") continue;

@@ -24,7 +24,7 @@ cc_library(
         "//base:json",
         "//base:status",
         "//base:types",
-        "//text:utf8",
+        "//base:utf8",
         "//text/answer:answer_parser",
         "@xgrammar",
     ],

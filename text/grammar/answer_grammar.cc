@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
-#include "absl/strings/str_join.h"
 #include "base/json.h"
 #include "base/status.h"
 #include "text/grammar/pattern_size.h"
@@ -12,32 +12,24 @@
 namespace shardwell {
 namespace {
 
-// Formats are built as text, which keeps the order of each schema's keys.
-template <typename... Members>
-std::string Format(std::string_view type, const Members&... members) {
-  return absl::StrCat(R"({"type":")", type, "\"", absl::StrCat(",", members)..., "}");
+// These build the formats of an xgrammar structural tag.
+Json Either(JsonArray parts) { return {{"type", "or"}, {"elements", std::move(parts)}}; }
+Json Sequence(JsonArray parts) { return {{"type", "sequence"}, {"elements", std::move(parts)}}; }
+Json Regex(std::string_view pattern) { return {{"type", "regex"}, {"pattern", pattern}}; }
+Json AnyText() { return {{"type", "any_text"}}; }
+Json Tag(std::string_view begin, Json content, std::string_view end) {
+  return {{"type", "tag"}, {"begin", begin}, {"content", std::move(content)}, {"end", end}};
 }
-std::string Member(std::string_view key, std::string_view json) {
-  return absl::StrCat("\"", key, "\":", json);
+std::string Whole(Json format) {
+  return DumpJsonAsParsed({{"type", "structural_tag"}, {"format", std::move(format)}});
 }
-std::string Text(std::string_view key, std::string_view text) {
-  return Member(key, DumpJson(text));
-}
-std::string List(std::string_view key, const std::vector<std::string>& parts) {
-  return Member(key, absl::StrCat("[", absl::StrJoin(parts, ","), "]"));
-}
-std::string Either(const std::vector<std::string>& parts) {
-  return Format("or", List("elements", parts));
-}
-std::string Sequence(const std::vector<std::string>& parts) {
-  return Format("sequence", List("elements", parts));
-}
-std::string Regex(std::string_view pattern) { return Format("regex", Text("pattern", pattern)); }
-std::string Tag(std::string_view begin, std::string_view content, std::string_view end) {
-  return Format("tag", Text("begin", begin), Member("content", content), Text("end", end));
-}
-std::string Whole(std::string_view format) {
-  return Format("structural_tag", Member("format", format));
+
+// Returns whether a tool's parameters say anything about the shape of its arguments.
+bool ConstrainsArguments(std::string_view parameters) {
+  const Json schema = ParseJson(parameters).value_or(Json());
+  return std::ranges::any_of(
+      std::array{"type", "properties", "required", "$ref", "anyOf", "oneOf", "allOf"},
+      [&schema](const char* keyword) { return Find(schema, keyword) != nullptr; });
 }
 
 std::string_view StyleOf(ToolFormat::Syntax syntax) {
@@ -53,7 +45,7 @@ class Describer {
       : output_(output), rules_(rules) {}
 
   absl::StatusOr<GrammarSource> Run() {
-    ASSIGN_OR_RETURN(const std::string answer, Answer());
+    ASSIGN_OR_RETURN(const Json answer, Answer());
     source_.tag = Whole(AfterReasoning(answer));
     return std::move(source_);
   }
@@ -66,45 +58,41 @@ class Describer {
                    " bytes in all");
   }
 
-  absl::StatusOr<std::string> Schema(std::string_view text, std::string_view style, bool strict) {
+  absl::StatusOr<Json> Schema(std::string_view text, std::string_view style, bool strict) {
     RETURN_IF_ERROR(Count(text.size()));
     ASSIGN_OR_RETURN(
-        const std::string schema,
+        Json schema,
         PrepareSchema(text, {.strict = strict, .lengths_as_patterns = style == "gemma"}));
-    std::string format = Format("json_schema", Member("json_schema", schema), Text("style", style),
-                                Member("max_whitespace_cnt", absl::StrCat(kMaxJsonSpaces)));
+    Json format = {{"type", "json_schema"}, {"json_schema", std::move(schema)}, {"style", style}, {"max_whitespace_cnt", kMaxJsonSpaces}};
     if (strict) source_.strict_parts.push_back(Whole(format));
     return format;
   }
 
-  absl::StatusOr<std::string> Output() {
+  absl::StatusOr<Json> Output() {
     if (output_.json_schema) return Schema(*output_.json_schema, "json", /*strict=*/true);
     if (output_.regex) {
       RETURN_IF_ERROR(CheckPattern(*output_.regex));
       source_.strict_parts.push_back(Whole(Regex(*output_.regex)));
       return Regex(*output_.regex);
     }
-    std::vector<std::string> choices;
+    JsonArray choices;
     for (const std::string& choice : output_.choices) {
       RETURN_IF_ERROR(Count(choice.size() + 1));
-      choices.push_back(Format("const_string", Text("value", choice)));
+      choices.push_back({{"type", "const_string"}, {"value", choice}});
     }
-    return Either(choices);
+    return Either(std::move(choices));
   }
 
   // A tag for each tool.
-  absl::StatusOr<std::vector<std::string>> Calls() {
+  absl::StatusOr<JsonArray> Calls() {
     const ToolFormat& format = *rules_.format.tools;
-    std::vector<std::string> tags;
+    JsonArray tags;
     for (const Tool& tool : rules_.tools) {
       std::string_view parameters = tool.parameters;
-      const auto has = [&](const char* word) { return !RawMember(parameters, word).empty(); };
-      if (std::ranges::none_of(
-              std::array{"type", "properties", "required", "$ref", "anyOf", "oneOf", "allOf"},
-              has)) {
+      if (!ConstrainsArguments(parameters)) {
         parameters = R"({"type":"object","properties":{}})";
       }
-      const absl::StatusOr<std::string> arguments =
+      const absl::StatusOr<Json> arguments =
           Schema(parameters, StyleOf(format.syntax), tool.strict);
       RETURN_IF_ERROR(
           Annotate(arguments.status(), absl::StrCat("the parameters of `", tool.name, "`")));
@@ -114,34 +102,32 @@ class Describer {
     return tags;
   }
 
-  absl::StatusOr<std::string> Answer() {
-    absl::StatusOr<std::string> output = rules_.must_call || output_.empty() ? "" : Output();
+  absl::StatusOr<Json> Answer() {
+    absl::StatusOr<Json> output = rules_.must_call || output_.empty() ? Json() : Output();
     RETURN_IF_ERROR(Annotate(output.status(), "the output format"));
     const ToolFormat* format = rules_.format.tools;
     if (format == nullptr) return output;
-    ASSIGN_OR_RETURN(const std::vector<std::string> tags, Calls());
-    const std::string once = Member("stop_after_first", rules_.parallel_calls ? "false" : "true");
-    std::string calls =
-        Format("tags_with_separator", List("tags", tags), Text("separator", format->separator),
-               Member("at_least_one", "true"), once);
+    ASSIGN_OR_RETURN(const JsonArray tags, Calls());
+    const bool once = !rules_.parallel_calls;
+    Json calls = {{"type", "tags_with_separator"}, {"tags", tags}, {"separator", format->separator},
+                  {"at_least_one", true}, {"stop_after_first", once}};
     if (rules_.must_call) return calls;
-    if (!output->empty()) return Either({*output, calls});
+    if (!output->is_null()) return Either({*output, calls});
     if (!format->begin.empty()) {
-      return Format("triggered_tags", List("triggers", {DumpJson(format->begin)}),
-                    List("tags", tags), once);
+      return Json{{"type", "triggered_tags"}, {"triggers", JsonArray{format->begin}},
+                  {"tags", tags}, {"stop_after_first", once}};
     }
-    return Either({calls, Sequence({Regex(R"([^{ \t\n\v\f\r])"), Format("any_text")})});
+    return Either({calls, Sequence({Regex(R"([^{ \t\n\v\f\r])"), AnyText()})});
   }
 
-  std::string AfterReasoning(const std::string& answer) const {
+  Json AfterReasoning(const Json& answer) const {
     const ReasoningFormat* format = rules_.format.reasoning;
     if (format == nullptr) return answer;
-    const std::string reasoning = Sequence(
-        {Tag(rules_.starts_in_reasoning ? "" : format->begin, Format("any_text"), format->end),
+    const Json reasoning = Sequence(
+        {Tag(rules_.starts_in_reasoning ? "" : format->begin, AnyText(), format->end),
          Regex(R"(\n{0,2})")});
-    return Sequence(
-        {rules_.starts_in_reasoning ? reasoning : Format("optional", Member("content", reasoning)),
-         answer});
+    if (rules_.starts_in_reasoning) return Sequence({reasoning, answer});
+    return Sequence({Json{{"type", "optional"}, {"content", reasoning}}, answer});
   }
 
   const OutputFormat& output_;

@@ -4,10 +4,10 @@
 #define SHARDWELL_TEXT_GRAMMAR_SCHEMA_H_
 
 #include <cstddef>
-#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "base/json_fwd.h"
 
 namespace shardwell {
 
@@ -21,7 +21,8 @@ struct SchemaUse {
   bool lengths_as_patterns = false;
 };
 
-absl::StatusOr<std::string> PrepareSchema(std::string_view schema, SchemaUse use);
+// Parses, checks and rewrites `schema`. Properties are generated in the order of the result's keys.
+absl::StatusOr<Json> PrepareSchema(std::string_view schema, SchemaUse use);
 
 }  // namespace shardwell
 

@@ -9,7 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "base/json.h"
 #include "base/status.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell {
 namespace {
@@ -21,7 +21,7 @@ absl::Status RefuseUnknownOptions(const Json& json) {
   if (type != "BPE") return Invalid("model `", type, "` is not supported; only BPE is");
   for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json* value = Find(json, key);
-    if (value != nullptr && *value != Json("") && *value != 0) {
+    if (value != nullptr && *value != "" && !JsonEquals(*value, 0)) {
       return Invalid("BPE with `", key, "` is not supported");
     }
   }
@@ -38,8 +38,9 @@ absl::StatusOr<Bpe> Bpe::FromJson(const Json& json) {
     return Invalid("the model needs `vocab` and `merges`");
   }
   Bpe bpe;
-  for (const auto& [token, id] : vocabulary->items()) {
-    RETURN_IF_ERROR(ReadValue(id, "vocab", &bpe.vocabulary_[token]));
+  bpe.vocabulary_.reserve(vocabulary->get_object().size());
+  for (const auto& [token, id] : vocabulary->get_object()) {
+    RETURN_IF_ERROR(ReadValue(id, "vocab", &bpe.vocabulary_[std::string_view(token)]));
   }
   RETURN_IF_ERROR(bpe.ReadMerges(*merges));
 
@@ -58,13 +59,13 @@ absl::StatusOr<Bpe> Bpe::FromJson(const Json& json) {
 
 absl::Status Bpe::ReadMerges(const Json& merges) {
   int rank = 0;
-  for (const Json& merge : merges) {
+  for (const Json& merge : AsList(merges)) {
     std::pair<std::string, std::string> pair;
     if (merge.is_string()) {
-      pair = absl::StrSplit(merge.get_ref<const std::string&>(), ' ');
-    } else if (merge.is_array() && merge.size() == 2) {
-      RETURN_IF_ERROR(ReadValue(merge[0], "merges", &pair.first));
-      RETURN_IF_ERROR(ReadValue(merge[1], "merges", &pair.second));
+      pair = absl::StrSplit(std::string_view(merge.get_string()), ' ');
+    } else if (merge.is_array() && merge.get_array().size() == 2) {
+      RETURN_IF_ERROR(ReadValue(merge.at(0), "merges", &pair.first));
+      RETURN_IF_ERROR(ReadValue(merge.at(1), "merges", &pair.second));
     }
     const auto left = IdOf(pair.first);
     const auto right = IdOf(pair.second);

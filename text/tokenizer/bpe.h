@@ -11,7 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "base/types.h"
-#include "nlohmann/json_fwd.hpp"
+#include "base/json_fwd.h"
 
 namespace shardwell {
 
@@ -20,7 +20,7 @@ class Bpe {
  public:
   using Vocabulary = absl::flat_hash_map<std::string, TokenId>;
 
-  static absl::StatusOr<Bpe> FromJson(const nlohmann::json& json);
+  static absl::StatusOr<Bpe> FromJson(const Json& json);
 
   // Appends the tokens of one word, in O(n log n) however long it is.
   void Encode(std::string_view word, std::vector<TokenId>& out) const;
@@ -34,7 +34,7 @@ class Bpe {
     TokenId result;
   };
 
-  absl::Status ReadMerges(const nlohmann::json& merges);
+  absl::Status ReadMerges(const Json& merges);
   std::vector<TokenId> InitialSymbols(std::string_view word) const;
   const Merge* FindMerge(TokenId left, TokenId right) const;
 

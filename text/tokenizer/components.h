@@ -25,7 +25,7 @@ inline absl::Status Flatten(const Json* stage, std::string_view list_key,
   if (type != "Sequence") {
     out.push_back({type, *stage});
   } else if (const Json* list = Find(*stage, list_key)) {
-    for (const Json& child : *list) RETURN_IF_ERROR(Flatten(&child, list_key, out));
+    for (const Json& child : AsList(*list)) RETURN_IF_ERROR(Flatten(&child, list_key, out));
   }
   return absl::OkStatus();
 }

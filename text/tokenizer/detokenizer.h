@@ -6,7 +6,7 @@
 
 #include "base/types.h"
 #include "text/tokenizer/tokenizer.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell {
 

@@ -7,7 +7,7 @@
 
 #include "text/tokenizer/components.h"
 #include "text/tokenizer/pattern.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell {
 namespace {

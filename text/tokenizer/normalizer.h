@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "nlohmann/json_fwd.hpp"
+#include "base/json_fwd.h"
 
 namespace shardwell {
 
@@ -17,7 +17,7 @@ class Normalizer {
   using Step = std::function<absl::Status(std::string&)>;
 
   // `json` is null where the file has none.
-  static absl::StatusOr<Normalizer> FromJson(const nlohmann::json* json);
+  static absl::StatusOr<Normalizer> FromJson(const Json* json);
 
   absl::Status Apply(std::string& text) const;
 

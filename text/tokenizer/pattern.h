@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "nlohmann/json_fwd.hpp"
+#include "base/json_fwd.h"
 
 struct pcre2_real_code_8;
 
@@ -25,7 +25,7 @@ class Pattern {
   static absl::StatusOr<Pattern> Regex(std::string_view expression);
   static absl::StatusOr<Pattern> Literal(std::string_view text);
   // From the `pattern` member of a component of tokenizer.json.
-  static absl::StatusOr<Pattern> FromComponent(const nlohmann::json& component);
+  static absl::StatusOr<Pattern> FromComponent(const Json& component);
 
   // The matches that are not empty, in order. `text` must be valid UTF-8.
   absl::StatusOr<std::vector<Match>> FindAll(std::string_view text) const;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "nlohmann/json_fwd.hpp"
+#include "base/json_fwd.h"
 
 namespace shardwell {
 
@@ -20,7 +20,7 @@ class PreTokenizer {
   using Step = std::function<absl::Status(std::string_view, bool, Words&)>;
 
   // `json` is null where the file has none.
-  static absl::StatusOr<PreTokenizer> FromJson(const nlohmann::json* json);
+  static absl::StatusOr<PreTokenizer> FromJson(const Json* json);
 
   // The words that BPE then merges within. `text` is not empty.
   absl::StatusOr<Words> Split(std::string_view text, bool starts_text) const;

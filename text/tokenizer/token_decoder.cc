@@ -36,8 +36,7 @@ absl::Status TokenDecoder::Add(const Component& component) {
   const Json* pattern = Find(json, "pattern");
   if (component.type == "Fuse") {
     fused_ = true;
-  } else if (component.type == "Strip" && fused_ && json.value("content", Json()) == " " &&
-             json.value("start", Json()) == 1 && json.value("stop", Json()) == 0) {
+  } else if (component.type == "Strip" && fused_ && MemberOrNull(json, "content") == " " && JsonEquals(MemberOrNull(json, "start"), 1) && JsonEquals(MemberOrNull(json, "stop"), 0)) {
     strips_first_space_ = true;
   } else if (fused_) {
     return Invalid("decoder ", DumpJson(json), " after Fuse is not supported");
@@ -50,7 +49,7 @@ absl::Status TokenDecoder::Add(const Component& component) {
     RETURN_IF_ERROR(options.Read(json));
     steps_.emplace_back(Replacing(options.mark, " "));
     strips_first_space_ = options.prepend_scheme != "never";
-  } else if (component.type == "Replace" && pattern != nullptr && pattern->contains("String")) {
+  } else if (component.type == "Replace" && pattern != nullptr && HasMember(*pattern, "String")) {
     std::string from;
     std::string to;
     RETURN_IF_ERROR(RequireField(*pattern, "String", &from));

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "nlohmann/json_fwd.hpp"
+#include "base/json_fwd.h"
 
 namespace shardwell {
 
@@ -17,7 +17,7 @@ struct Component;
 // and a Strip of one leading space.
 class TokenDecoder {
  public:
-  static absl::StatusOr<TokenDecoder> FromJson(const nlohmann::json* json);
+  static absl::StatusOr<TokenDecoder> FromJson(const Json* json);
 
   std::string BytesOf(std::string token) const;
   bool strips_first_space() const { return strips_first_space_; }

@@ -8,7 +8,7 @@
 #include "text/tokenizer/normalizer.h"
 #include "text/tokenizer/pre_tokenizer.h"
 #include "text/tokenizer/token_decoder.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell {
 
@@ -51,7 +51,7 @@ class Tokenizer::Builder {
       RETURN_IF_ERROR(Define(id, token, /*special=*/false));
     }
     if (const Json* added = Find(json, "added_tokens")) {
-      for (const Json& token : *added) RETURN_IF_ERROR(AddToken(token));
+      for (const Json& token : AsList(*added)) RETURN_IF_ERROR(AddToken(token));
     }
     std::vector<Component> processors;
     RETURN_IF_ERROR(Flatten(Find(json, "post_processor"), "processors", processors));
@@ -99,7 +99,7 @@ class Tokenizer::Builder {
     if (single == nullptr || specials == nullptr) return Invalid("the template is incomplete");
     std::vector<TokenId> prefix;
     std::vector<TokenId>* side = &prefix;
-    for (const Json& item : *single) {
+    for (const Json& item : AsList(*single)) {
       const Json* reference = Find(item, "SpecialToken");
       if (reference == nullptr) {
         if (side != &prefix) return Invalid("a template that repeats the text is not supported");
@@ -111,7 +111,7 @@ class Tokenizer::Builder {
       const Json* special = Find(*specials, name);
       const Json* ids = special != nullptr ? Find(*special, "ids") : nullptr;
       if (ids == nullptr) return Invalid("the template's token `", name, "` has no ids");
-      for (const Json& id : *ids) RETURN_IF_ERROR(ReadValue(id, "ids", &side->emplace_back()));
+      for (const Json& id : AsList(*ids)) RETURN_IF_ERROR(ReadValue(id, "ids", &side->emplace_back()));
     }
     encoder_.prefix.insert(encoder_.prefix.begin(), prefix.begin(), prefix.end());
     return absl::OkStatus();

@@ -19,12 +19,12 @@ cc_library(
         "//base:host",
         "//base:json",
         "//base:status",
+        "//base:utf8",
         "//base/net:http_server",
         "//coordinator/api:access",
         "//coordinator/api:inference_service",
         "//coordinator/api:served_model",
         "//proto:api",
-        "//text:utf8",
         "//text/tokenizer",
     ],
 )

@@ -8,10 +8,10 @@ namespace {
 absl::Status ReadContent(const Json& content, v1::ChatMessage& out) {
   if (content.is_string()) return ReadValue(content, "content", out.mutable_content());
   if (!content.is_array()) return Invalid("`content` must be a string, a list of parts or null");
-  if (content.empty()) out.set_content("");
-  for (const Json& part : content) {
+  if (IsEmpty(content)) out.set_content("");
+  for (const Json& part : content.get_array()) {
     if (part.is_string()) {
-      out.add_content_parts(part.get<std::string>());
+      out.add_content_parts(std::string(part.get_string()));
       continue;
     }
     std::string type = "text";
@@ -52,7 +52,7 @@ absl::Status ReadMessage(const Json& message, v1::ChatMessage& out) {
   const Json* calls = Find(message, "tool_calls");
   if (calls == nullptr) return absl::OkStatus();
   if (!calls->is_array()) return Invalid("`tool_calls` must be a list");
-  for (const Json& call : *calls) RETURN_IF_ERROR(ReadCall(call, *out.add_tool_calls()));
+  for (const Json& call : calls->get_array()) RETURN_IF_ERROR(ReadCall(call, *out.add_tool_calls()));
   return absl::OkStatus();
 }
 
@@ -70,21 +70,33 @@ absl::Status ReadToolChoice(const Json& body, v1::Chat& out) {
       R"(`tool_choice` must be "auto", "none", "required" or {"type": "function", "function": {"name": ...}})");
 }
 
-// Templates know of effort by either of two names. Of a repeated key, the last counts.
-absl::Status ReadVariables(const Body& body, v1::Chat& out) {
-  const Json* given = Find(body.json, "chat_template_kwargs");
-  if (given != nullptr && !given->is_object())
+// Templates know of effort by either of two names, and `chat_template_kwargs` overrides both.
+absl::Status ReadVariables(const Json& body, const Json* kwargs, v1::Chat& out) {
+  if (kwargs != nullptr && !kwargs->is_object())
     return Invalid("`chat_template_kwargs` must be an object");
-  const std::string_view text =
-      given == nullptr || given->empty() ? "" : RawMember(body.text, "chat_template_kwargs");
   std::string effort;
-  RETURN_IF_ERROR(ReadField(body.json, "reasoning_effort", &effort));
-  out.set_template_kwargs_json(
-      effort.empty() ? std::string(text)
-                     : absl::StrCat(R"({"reasoning_effort":)", DumpJson(effort),
-                                    R"(,"enable_thinking":)", DumpJson(effort != "none"),
-                                    text.empty() ? "}" : absl::StrCat(",", text.substr(1))));
+  RETURN_IF_ERROR(ReadField(body, "reasoning_effort", &effort));
+  JsonObject variables;
+  if (!effort.empty()) variables = {{"reasoning_effort", effort}, {"enable_thinking", effort != "none"}};
+  if (kwargs != nullptr) {
+    for (const auto& [name, value] : kwargs->get_object()) variables[name] = value;
+  }
+  if (!variables.empty()) out.set_template_kwargs_json(DumpJsonAsParsed(std::move(variables)));
   return absl::OkStatus();
+}
+
+// Copies the fields that reach the chat template as JSON. A template prints an integer of any length
+// digit by digit, so they come from a second parse of the body, which keeps long integers.
+absl::Status ReadTemplateJson(const Body& body, v1::Chat& out) {
+  Json exact;
+  if (Find(body.json, "tools") != nullptr || Find(body.json, "documents") != nullptr ||
+      Find(body.json, "chat_template_kwargs") != nullptr) {
+    ASSIGN_OR_RETURN(exact, ParseJson(body.text, {.keep_long_integers = true}));
+  }
+  if (const Json* tools = Find(exact, "tools")) out.set_tools_json(DumpJsonAsParsed(*tools));
+  if (const Json* documents = Find(exact, "documents"))
+    out.set_documents_json(DumpJsonAsParsed(*documents));
+  return ReadVariables(body.json, Find(exact, "chat_template_kwargs"), out);
 }
 
 }  // namespace
@@ -96,14 +108,11 @@ absl::Status ReadChat(const Body& body, v1::Chat& out) {
   if (Find(body.json, "chat_template") != nullptr)
     return Invalid(
         "`chat_template` is not supported in a request; start the server with --chat-template");
-  for (const Json& message : *messages) {
+  for (const Json& message : messages->get_array()) {
     if (const absl::Status read = ReadMessage(message, *out.add_messages()); !read.ok()) {
       return Annotate(read, absl::StrCat("`messages[", out.messages_size() - 1, "]`"));
     }
   }
-  if (Find(body.json, "tools") != nullptr) out.set_tools_json(RawMember(body.text, "tools"));
-  if (Find(body.json, "documents") != nullptr)
-    out.set_documents_json(RawMember(body.text, "documents"));
   using Chat = v1::Chat;
   for (const auto& [key, set] : {std::pair{"parallel_tool_calls", &Chat::set_parallel_tool_calls},
                                  {"add_generation_prompt", &Chat::set_add_generation_prompt},
@@ -113,7 +122,7 @@ absl::Status ReadChat(const Body& body, v1::Chat& out) {
     if (Find(body.json, key) != nullptr) (out.*set)(value);
   }
   RETURN_IF_ERROR(ReadToolChoice(body.json, out));
-  return ReadVariables(body, out);
+  return ReadTemplateJson(body, out);
 }
 
 }  // namespace shardwell

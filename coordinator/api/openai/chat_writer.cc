@@ -14,14 +14,14 @@ class ChatWriter final : public OpenAiWriter {
       : OpenAiWriter(model, std::move(request), "chatcmpl-", object) {}
 
  private:
-  void OnPrompts(const v1::GenerateResponse& response, Json& body) override {
+  void OnPrompts(const v1::GenerateResponse& response, JsonObject& body) override {
     if (!response.prompt_token_ids().empty())
-      body["prompt_token_ids"] = response.prompt_token_ids();
+      body["prompt_token_ids"] = ToJsonArray(response.prompt_token_ids());
   }
 
-  bool Fill(const v1::Choice& choice, Json& out) override {
+  bool Fill(const v1::Choice& choice, JsonObject& out) override {
     const bool stream = request().stream;
-    Json& message = out[stream ? "delta" : "message"] = Json::object();
+    JsonObject& message = out[stream ? "delta" : "message"].emplace_object();
     if (begun_.insert(choice.index()).second) message = {{"role", "assistant"}, {"content", ""}};
     if (!choice.text().empty()) {
       message["content"] = choice.text();
@@ -32,33 +32,36 @@ class ChatWriter final : public OpenAiWriter {
     if (!choice.reasoning().empty() && request().include_reasoning) {
       for (const char* key : {"reasoning", "reasoning_content"}) message[key] = choice.reasoning();
     }
-    for (const v1::ToolCall& call : choice.tool_calls())
-      message["tool_calls"].push_back(CallJson(call));
+    if (!choice.tool_calls().empty()) {
+      JsonArray& calls = message["tool_calls"].emplace_array();
+      for (const v1::ToolCall& call : choice.tool_calls()) calls.push_back(CallJson(call));
+    }
     if (!request().generate.has_logprobs()) return !message.empty();
-    Json& positions = out["logprobs"]["content"] = Json::array();
+    JsonArray& positions = out["logprobs"].emplace_object()["content"].emplace_array();
     for (const v1::PositionLogprobs& position : choice.logprobs()) {
-      Json& top = positions.emplace_back(EntryJson(position.chosen()))["top_logprobs"] =
-          Json::array();
+      JsonObject chosen = EntryJson(position.chosen());
+      JsonArray& top = chosen["top_logprobs"].emplace_array();
       for (const v1::Logprob& entry : position.top()) top.push_back(EntryJson(entry));
+      positions.push_back(std::move(chosen));
     }
     return true;
   }
 
-  Json CallJson(const v1::ToolCall& call) const {
-    Json out = {{"function", {{"arguments", call.arguments()}}}};
+  JsonObject CallJson(const v1::ToolCall& call) const {
+    JsonObject out = {{"function", {{"arguments", call.arguments()}}}};
     if (request().stream) out["index"] = call.index();
     if (call.id().empty()) return out;
     out["id"] = call.id();
     out["type"] = "function";
-    out["function"]["name"] = call.name();
+    out["function"].as_object()["name"] = call.name();
     return out;
   }
 
-  Json EntryJson(const v1::Logprob& entry) const {
+  JsonObject EntryJson(const v1::Logprob& entry) const {
     const std::string& bytes = entry.token_bytes();
     return {{"token", TokenName(entry.token_id(), bytes, request().names_tokens_by_id)},
             {"logprob", entry.logprob()},
-            {"bytes", std::vector<uint8_t>(bytes.begin(), bytes.end())}};
+            {"bytes", ToJsonArray(std::vector<uint8_t>(bytes.begin(), bytes.end()))}};
   }
 
   std::set<int> begun_;

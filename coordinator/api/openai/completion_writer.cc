@@ -6,13 +6,13 @@
 #include "coordinator/api/openai/openai_writer.h"
 #include "coordinator/api/request.h"
 #include "text/tokenizer/detokenizer.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell {
 namespace {
 
 Json NoLogprobs() {
-  const Json none = Json::array();
+  const JsonArray none;
   return {
       {"tokens", none}, {"token_logprobs", none}, {"top_logprobs", none}, {"text_offset", none}};
 }
@@ -30,7 +30,7 @@ class CompletionWriter final : public OpenAiWriter {
     Json token_ids;
   };
 
-  void OnPrompts(const v1::GenerateResponse& response, Json& /*body*/) override {
+  void OnPrompts(const v1::GenerateResponse& response, JsonObject& /*body*/) override {
     const v1::GenerateRequest& asked = request().generate;
     if (response.has_seed()) Open(asked.prompt(), asked.prompt_token_ids(), response, openings_[0]);
     for (const v1::PromptResult& result : response.prompts()) {
@@ -41,7 +41,7 @@ class CompletionWriter final : public OpenAiWriter {
 
   template <typename Ids, typename Result>
   void Open(const std::string& text, const Ids& ids, const Result& result, Opening& out) const {
-    out.token_ids = result.prompt_token_ids();
+    out.token_ids = ToJsonArray(result.prompt_token_ids());
     if (!request().echo) return;
     v1::DetokenizeRequest tokens;
     *tokens.mutable_token_ids() = ids;
@@ -74,16 +74,16 @@ class CompletionWriter final : public OpenAiWriter {
       return TokenName(entry.token_id(), entry.token_bytes(), request().names_tokens_by_id);
     };
     const v1::Logprob& chosen = position.chosen();
-    Json top = Json::object();
+    JsonObject top;
     for (const v1::Logprob& entry : position.top()) top.emplace(name_of(entry), entry.logprob());
     top.emplace(name_of(chosen), chosen.logprob());
-    out["tokens"].push_back(name_of(chosen));
-    out["token_logprobs"].push_back(scored ? Json(chosen.logprob()) : Json());
-    out["top_logprobs"].push_back(scored ? std::move(top) : Json());
-    out["text_offset"].push_back(offset);
+    out.at("tokens").as_array().emplace_back(name_of(chosen));
+    out.at("token_logprobs").as_array().emplace_back(scored ? Json(chosen.logprob()) : Json());
+    out.at("top_logprobs").as_array().emplace_back(scored ? Json(std::move(top)) : Json());
+    out.at("text_offset").as_array().emplace_back(offset);
   }
 
-  bool Fill(const v1::Choice& choice, Json& out) override {
+  bool Fill(const v1::Choice& choice, JsonObject& out) override {
     const v1::GenerateRequest& asked = request().generate;
     const Opening& opening = openings_[choice.index() / std::max(asked.n(), 1)];
     const auto [written, begins] = offsets_.try_emplace(choice.index());

@@ -117,7 +117,7 @@ absl::Status Models(const Exchange& exchange) {
     RETURN_IF_ERROR(CheckModel(name, model));
     return exchange.Send(card(name));
   }
-  Json cards = Json::array();
+  JsonArray cards;
   for (const std::string& name : model.names) cards.push_back(card(name));
   return exchange.Send({{"object", "list"}, {"data", cards}});
 }
@@ -129,15 +129,15 @@ absl::Status TokenizeText(const Exchange& exchange) {
   bool with_names = false;
   RETURN_IF_ERROR(ReadField(body.json, "return_token_strs", &with_names));
   ASSIGN_OR_RETURN(const v1::TokenizeResponse response, Tokenize(request, model));
-  Json out = {{"count", response.token_ids_size()},
+  JsonObject out = {{"count", response.token_ids_size()},
               {"max_model_len", model.info.max_model_len()},
-              {"tokens", response.token_ids()}};
+              {"tokens", ToJsonArray(response.token_ids())}};
   if (with_names) {
-    Json& names = out["token_strs"] = Json::array();
+    JsonArray& names = out["token_strs"].emplace_array();
     for (const TokenId id : response.token_ids())
-      names.push_back(TokenName(id, model.tokenizer->BytesOf(id)));
+      names.emplace_back(TokenName(id, model.tokenizer->BytesOf(id)));
   }
-  return exchange.Send(out);
+  return exchange.Send(std::move(out));
 }
 
 absl::Status DetokenizeIds(const Exchange& exchange) {

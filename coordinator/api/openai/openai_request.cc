@@ -18,8 +18,7 @@ absl::Status RefuseUnsupported(const Json& body) {
         "prompt_embeds", "repetition_detection", "structural_tag", "suffix",
         "thinking_token_budget", "use_beam_search", "verbosity", "vllm_xargs"}) {
     const Json* value = Find(body, key);
-    if (value != nullptr && !value->empty() && *value != false && *value != Json("") &&
-        *value != Json::array({"text"})) {
+    if (value != nullptr && !IsEmpty(*value) && *value != false && *value != "" && *value != JsonArray{"text"}) {
       return Invalid("`", key, "` is not supported");
     }
   }
@@ -30,7 +29,7 @@ absl::Status RefuseUnsupported(const Json& body) {
         "`prompt_logprobs` is not supported here; use a completion's `echo` with `logprobs`");
   }
   const Json* best_of = Find(body, "best_of");
-  if (best_of != nullptr && *best_of != 1 && *best_of != body.value("n", Json(1))) {
+  if (best_of != nullptr && !JsonEquals(*best_of, 1) && !JsonEquals(*best_of, MemberOrNull(body, "n"))) {
     return Invalid("`best_of` is not supported; use `n`");
   }
   return absl::OkStatus();
@@ -39,7 +38,7 @@ absl::Status RefuseUnsupported(const Json& body) {
 absl::Status ReadIds(const Json& list, std::string_view key,
                      google::protobuf::RepeatedField<int64_t>& out) {
   if (!list.is_array()) return Invalid("`", key, "` must be a list of token ids");
-  for (const Json& id : list) RETURN_IF_ERROR(ReadValue(id, key, out.Add()));
+  for (const Json& id : list.get_array()) RETURN_IF_ERROR(ReadValue(id, key, out.Add()));
   return absl::OkStatus();
 }
 
@@ -47,9 +46,9 @@ absl::Status ReadPrompt(const Json& body, Request& out) {
   const Json* prompt = Find(body, "prompt");
   if (prompt == nullptr) return Invalid("`prompt` is missing");
   if (!prompt->is_array()) return ReadValue(*prompt, "prompt", out.mutable_prompt());
-  if (prompt->empty() || prompt->front().is_number())
+  if (IsEmpty(*prompt) || prompt->at(0).is_number())
     return ReadIds(*prompt, "prompt", *out.mutable_prompt_token_ids());
-  for (const Json& one : *prompt) {
+  for (const Json& one : prompt->get_array()) {
     v1::Prompt& added = *out.add_prompts();
     RETURN_IF_ERROR(one.is_array() ? ReadIds(one, "prompt", *added.mutable_token_ids())
                                    : ReadValue(one, "prompt", added.mutable_text()));
@@ -57,61 +56,57 @@ absl::Status ReadPrompt(const Json& body, Request& out) {
   return absl::OkStatus();
 }
 
-absl::Status ReadResponseFormat(const Body& body, v1::OutputFormat& out) {
-  const Json* format = Find(body.json, "response_format");
-  if (format == nullptr || format->empty()) return absl::OkStatus();
+absl::Status ReadResponseFormat(const Json& body, v1::OutputFormat& out) {
+  const Json* format = Find(body, "response_format");
+  if (format == nullptr || IsEmpty(*format)) return absl::OkStatus();
   std::string type;
   RETURN_IF_ERROR(Annotate(RequireField(*format, "type", &type), "`response_format`"));
   out.set_json_object(type == "json_object");
   if (type == "text" || type == "json_object") return absl::OkStatus();
   if (type != "json_schema")
     return Invalid("`response_format` must have the type text, json_object or json_schema");
-  out.set_json_schema(
-      RawMember(RawMember(RawMember(body.text, "response_format"), "json_schema"), "schema"));
-  return out.json_schema().empty()
-             ? Invalid("`response_format` has no `json_schema` with a `schema`")
-             : absl::OkStatus();
+  const Json* schema = Find(MemberOrNull(*format, "json_schema"), "schema");
+  if (schema == nullptr) return Invalid("`response_format` has no `json_schema` with a `schema`");
+  out.set_json_schema(DumpJsonAsParsed(*schema));
+  return absl::OkStatus();
 }
 
 // vLLM has had them as members of `structured_outputs`, and with the prefix "guided_".
-absl::Status ReadGuidance(const Body& holder, const std::string& prefix, v1::OutputFormat& out) {
-  if (const Json* schema = Find(holder.json, prefix + "json")) {
+absl::Status ReadGuidance(const Json& holder, const std::string& prefix, v1::OutputFormat& out) {
+  if (const Json* schema = Find(holder, prefix + "json")) {
     if (out.has_json_schema()) return Invalid("give only one kind of output format");
-    out.set_json_schema(schema->is_string() ? schema->get<std::string>()
-                                            : std::string(RawMember(holder.text, prefix + "json")));
+    out.set_json_schema(schema->is_string() ? std::string(schema->get_string()) : DumpJsonAsParsed(*schema));
   }
-  if (const Json* regex = Find(holder.json, prefix + "regex"))
+  if (const Json* regex = Find(holder, prefix + "regex"))
     RETURN_IF_ERROR(ReadValue(*regex, prefix + "regex", out.mutable_regex()));
-  if (const Json* choices = Find(holder.json, prefix + "choice")) {
-    if (!choices->is_array() || choices->empty())
+  if (const Json* choices = Find(holder, prefix + "choice")) {
+    if (!choices->is_array() || IsEmpty(*choices))
       return Invalid("`", prefix, "choice` must be a list of strings, and not empty");
-    for (const Json& choice : *choices)
+    for (const Json& choice : choices->get_array())
       RETURN_IF_ERROR(ReadValue(choice, prefix + "choice", out.add_choices()));
   }
   return absl::OkStatus();
 }
 
-absl::Status ReadOutputFormat(const Body& body, v1::OutputFormat& out) {
+absl::Status ReadOutputFormat(const Json& body, v1::OutputFormat& out) {
   RETURN_IF_ERROR(ReadResponseFormat(body, out));
   RETURN_IF_ERROR(ReadGuidance(body, "guided_", out));
-  const Json* structured = Find(body.json, "structured_outputs");
+  const Json* structured = Find(body, "structured_outputs");
   if (structured == nullptr) return absl::OkStatus();
   if (!structured->is_object()) return Invalid("`structured_outputs` must be an object");
-  for (const auto& [key, value] : structured->items()) {
-    if (value.is_null() || value == false || key == "json" || key == "regex" || key == "choice")
+  for (const auto& [key, value] : SortedMembers(*structured)) {
+    if (value->is_null() || *value == false || key == "json" || key == "regex" || key == "choice")
       continue;
-    if (key != "json_object" || value != true)
+    if (key != "json_object" || *value != true)
       return Invalid("`structured_outputs` has `", key.substr(0, 64), "`, which is not supported");
     out.set_json_object(true);
   }
-  return ReadGuidance({*structured, RawMember(body.text, "structured_outputs")}, "", out);
+  return ReadGuidance(*structured, "", out);
 }
 
 absl::Status ReadLists(const Json& body, Request& out) {
-  if (const Json* stop = Find(body, "stop")) {
-    for (const Json& one : stop->is_array() ? *stop : Json::array({*stop})) {
-      RETURN_IF_ERROR(ReadValue(one, "stop", out.add_stop()));
-    }
+  for (const Json& one : AsList(MemberOrNull(body, "stop"))) {
+    RETURN_IF_ERROR(ReadValue(one, "stop", out.add_stop()));
   }
   if (const Json* ids = Find(body, "stop_token_ids")) {
     RETURN_IF_ERROR(ReadIds(*ids, "stop_token_ids", *out.mutable_stop_token_ids()));
@@ -119,10 +114,10 @@ absl::Status ReadLists(const Json& body, Request& out) {
   const Json* biases = Find(body, "logit_bias");
   if (biases == nullptr) return absl::OkStatus();
   if (!biases->is_object()) return Invalid("`logit_bias` must map token ids to numbers");
-  for (const auto& [key, bias] : biases->items()) {
+  for (const auto& [key, bias] : SortedMembers(*biases)) {
     int64_t id = 0;
     if (!absl::SimpleAtoi(key, &id)) return Invalid("the keys of `logit_bias` must be token ids");
-    RETURN_IF_ERROR(ReadValue(bias, "logit_bias", &(*out.mutable_logit_bias())[id]));
+    RETURN_IF_ERROR(ReadValue(*bias, "logit_bias", &(*out.mutable_logit_bias())[id]));
   }
   return absl::OkStatus();
 }
@@ -171,13 +166,12 @@ absl::Status ReadSampling(const Json& body, Request& out) {
   return ReadField(body, "cache_salt", out.mutable_cache_salt());
 }
 
-absl::StatusOr<OpenAiRequest> ReadCommonFields(const Body& body) {
-  const Json& json = body.json;
+absl::StatusOr<OpenAiRequest> ReadCommonFields(const Json& json) {
   OpenAiRequest request;
   RETURN_IF_ERROR(RefuseUnsupported(json));
   RETURN_IF_ERROR(ReadLists(json, request.generate));
   RETURN_IF_ERROR(ReadSampling(json, request.generate));
-  RETURN_IF_ERROR(ReadOutputFormat(body, *request.generate.mutable_output_format()));
+  RETURN_IF_ERROR(ReadOutputFormat(json, *request.generate.mutable_output_format()));
   RETURN_IF_ERROR(ReadField(json, "request_id", request.generate.mutable_request_id()));
   RETURN_IF_ERROR(ReadField(json, "stream", &request.stream));
   RETURN_IF_ERROR(ReadField(json, "echo", &request.echo));
@@ -194,12 +188,12 @@ absl::StatusOr<OpenAiRequest> ReadCommonFields(const Body& body) {
 }  // namespace
 
 absl::StatusOr<OpenAiRequest> ParseCompletionRequest(const Body& body) {
-  ASSIGN_OR_RETURN(OpenAiRequest request, ReadCommonFields(body));
+  ASSIGN_OR_RETURN(OpenAiRequest request, ReadCommonFields(body.json));
   Request& generate = request.generate;
   RETURN_IF_ERROR(ReadPrompt(body.json, generate));
   RETURN_IF_ERROR(ReadScalars<int>(body.json, {{"logprobs", &Request::set_logprobs}}, generate));
   // OpenAI's default. An explicit null means no limit.
-  if (!generate.has_max_tokens() && !body.json.contains("max_tokens")) generate.set_max_tokens(16);
+  if (!generate.has_max_tokens() && !HasMember(body.json, "max_tokens")) generate.set_max_tokens(16);
   if (request.echo && generate.has_logprobs()) generate.set_prompt_logprobs(generate.logprobs());
   if (request.echo && generate.has_truncate_prompt_tokens())
     return Invalid("`echo` cannot go with `truncate_prompt_tokens`");
@@ -207,7 +201,7 @@ absl::StatusOr<OpenAiRequest> ParseCompletionRequest(const Body& body) {
 }
 
 absl::StatusOr<OpenAiRequest> ParseChatRequest(const Body& body) {
-  ASSIGN_OR_RETURN(OpenAiRequest request, ReadCommonFields(body));
+  ASSIGN_OR_RETURN(OpenAiRequest request, ReadCommonFields(body.json));
   if (request.echo) return Invalid("`echo` is not supported in a chat");
   RETURN_IF_ERROR(ReadChat(body, *request.generate.mutable_chat()));
   RETURN_IF_ERROR(ReadField(body.json, "include_reasoning", &request.include_reasoning));

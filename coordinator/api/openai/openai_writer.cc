@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell {
 namespace {
@@ -18,7 +18,7 @@ Json UsageJson(const v1::Usage& usage) {
            {{"cached_tokens", usage.cached_tokens()}, {"inexact_tokens", usage.inexact_tokens()}}}};
 }
 
-void AddFinish(const v1::Choice& choice, Json& out) {
+void AddFinish(const v1::Choice& choice, JsonObject& out) {
   const v1::FinishReason reason = choice.finish_reason();
   out["finish_reason"] = reason == v1::FINISH_REASON_STOP     ? "stop"
                          : reason == v1::FINISH_REASON_LENGTH ? "length"
@@ -40,30 +40,30 @@ OpenAiWriter::OpenAiWriter(const ServedModel& model, OpenAiRequest request, cons
       envelope_{{"object", object},
                 {"created", std::time(nullptr)},
                 {"model", model.info.name()},
-                {"choices", Json::array()}} {}
+                {"choices", JsonArray()}} {}
 
 std::string OpenAiWriter::Write(const v1::GenerateResponse& response) {
   if (!response.request_id().empty()) envelope_["id"] = id_prefix_ + response.request_id();
   if (response.has_seed()) envelope_["seed"] = response.seed();
   if (request_.generate.prompts_size() == 1 && !response.prompts().empty())
     envelope_["seed"] = response.prompts(0).seed();
-  Json body = envelope_;
+  JsonObject body = envelope_;
   OnPrompts(response, body);
   for (const v1::Choice& choice : response.choices()) {
-    Json out = {{"index", choice.index()}, {"logprobs", nullptr}, {"finish_reason", nullptr}};
+    JsonObject out = {{"index", choice.index()}, {"logprobs", nullptr}, {"finish_reason", nullptr}};
     const bool ends = choice.finish_reason() != v1::FINISH_REASON_UNSPECIFIED;
     if (ends) AddFinish(choice, out);
-    if (request_.return_token_ids) out["token_ids"] = choice.token_ids();
+    if (request_.return_token_ids) out["token_ids"] = ToJsonArray(choice.token_ids());
     if (!Fill(choice, out) && !ends && !request_.return_token_ids) return "";
-    body["choices"].push_back(std::move(out));
+    body["choices"].as_array().push_back(std::move(out));
   }
   if (request_.stream && request_.continuous_usage)
     body["usage"] = UsageJson(response.usage_so_far());
-  if (!response.has_usage()) return Event(body);
+  if (!response.has_usage()) return Event(std::move(body));
   const bool usage_apart = request_.stream && request_.stream_usage;
   (usage_apart ? envelope_ : body)["usage"] = UsageJson(response.usage());
-  if (!request_.stream) return DumpJson(body);
-  return absl::StrCat(Event(body), usage_apart ? Event(envelope_) : "", "data: [DONE]\n\n");
+  if (!request_.stream) return DumpJson(std::move(body));
+  return absl::StrCat(Event(std::move(body)), usage_apart ? Event(envelope_) : "", "data: [DONE]\n\n");
 }
 
 std::string TokenName(TokenId id, std::string_view bytes, bool by_id) {

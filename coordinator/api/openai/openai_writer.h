@@ -26,9 +26,9 @@ class OpenAiWriter {
                const char* object);
 
   // Takes what `response` says of its prompts. `body` is for this message alone.
-  virtual void OnPrompts(const v1::GenerateResponse& response, Json& body) = 0;
+  virtual void OnPrompts(const v1::GenerateResponse& response, JsonObject& body) = 0;
   // Adds what is the route's own. Returns whether a stream has anything to say.
-  virtual bool Fill(const v1::Choice& choice, Json& out) = 0;
+  virtual bool Fill(const v1::Choice& choice, JsonObject& out) = 0;
 
   const ServedModel& model() const { return model_; }
   const OpenAiRequest& request() const { return request_; }
@@ -37,11 +37,17 @@ class OpenAiWriter {
   const ServedModel& model_;
   const OpenAiRequest request_;
   const char* const id_prefix_;
-  Json envelope_;
+  JsonObject envelope_;
 };
 
 std::unique_ptr<OpenAiWriter> NewCompletionWriter(const ServedModel& model, OpenAiRequest request);
 std::unique_ptr<OpenAiWriter> NewChatWriter(const ServedModel& model, OpenAiRequest request);
+
+// Returns a list of numbers, such as a repeated field of token ids, as a JSON array.
+template <typename Numbers>
+JsonArray ToJsonArray(const Numbers& numbers) {
+  return JsonArray(numbers.begin(), numbers.end());
+}
 
 // A token that is not whole characters is spelt as OpenAI spells it, so no two share a name.
 std::string TokenName(TokenId id, std::string_view bytes, bool by_id = false);

@@ -39,7 +39,7 @@ cc_library(
     deps = [
         "//base:json",
         "//base:status",
-        "//text:utf8",
+        "//base:utf8",
         "@prebuilt//:utf8proc",
     ],
 )

@@ -1,5 +1,7 @@
 #include "text/chat/jinja/from_json.h"
 
+#include <utility>
+
 #include "absl/numeric/int128.h"
 #include "absl/strings/numbers.h"
 #include "base/json.h"
@@ -8,62 +10,45 @@
 namespace shardwell::jinja {
 namespace {
 
-class Builder final : public Json::json_sax_t {
- public:
-  bool null() override { return Add(nullptr); }
-  bool boolean(bool flag) override { return Add(flag); }
-  bool number_integer(int64_t number) override { return Add(Int{number}); }
-  bool number_unsigned(uint64_t number) override { return Add(Int{number}); }
-  bool number_float(double number, const std::string& text) override {
-    absl::int128 whole;
-    return Add(absl::SimpleAtoi(text, &whole) ? Value(static_cast<Int>(whole)) : Value(number));
+constexpr size_t kStepsPerValue = 4;
+
+// An integer that does not fit 128 bits becomes a float.
+Value FromLongInteger(std::string_view digits) {
+  absl::int128 whole;
+  if (absl::SimpleAtoi(digits, &whole)) return static_cast<Int>(whole);
+  double rounded = 0;
+  return absl::SimpleAtod(digits, &rounded) ? Value(rounded) : Value();
+}
+
+Value Convert(const Json& json) {
+  Spend(kStepsPerValue);
+  if (const JsonArray* array = json.if_array()) {
+    List items;
+    for (const Json& element : *array) items.push_back(Convert(element));
+    return items;
   }
-  bool string(std::string& text) override { return Add(text); }
-  bool key(std::string& text) override { return Add(text); }
-  bool binary(Json::binary_t& /*bytes*/) override { return false; }
-  bool start_object(size_t /*size*/) override { return Open(); }
-  bool start_array(size_t /*size*/) override { return Open(); }
-  bool end_array() override { return Add(Close()); }
-  bool end_object() override {
-    List parts = Close();
+  if (const JsonObject* object = json.if_object()) {
     Pairs pairs;
-    for (size_t i = 0; i < parts.size(); i += 2)
-      pairs.emplace_back(std::move(parts[i]), std::move(parts[i + 1]));
-    return Add(std::move(pairs));
+    for (const auto& [key, value] : *object) {
+      Spend(kStepsPerValue);
+      pairs.emplace_back(std::string(key), Convert(value));
+    }
+    return pairs;
   }
-  bool parse_error(size_t /*at*/, const std::string& /*token*/,
-                   const Json::exception& /*error*/) override {
-    return false;
-  }
-
-  Value result() const { return open_[0][0]; }
-
- private:
-  bool Add(Value value) {
-    Spend(4);
-    open_.back().push_back(std::move(value));
-    return true;
-  }
-  bool Open() {
-    open_.emplace_back();
-    return open_.size() <= kMaxJsonDepth + 1;
-  }
-  List Close() {
-    List parts = std::move(open_.back());
-    open_.pop_back();
-    return parts;
-  }
-
-  std::vector<List> open_{1};
-};
+  if (const auto digits = LongIntegerDigits(json)) return FromLongInteger(*digits);
+  if (json.is_string()) return std::string(json.get_string());
+  if (json.is_int64()) return Int{json.get_int64()};
+  if (json.is_uint64()) return Int{json.get_uint64()};
+  if (json.is_double()) return json.get_double();
+  if (json.is_bool()) return json.get_bool();
+  return nullptr;
+}
 
 }  // namespace
 
 absl::StatusOr<Value> FromJson(std::string_view text) {
-  Builder builder;
-  if (Json::sax_parse(text, &builder)) return builder.result();
-  RETURN_IF_ERROR(ParseJson(text).status());
-  return Invalid("not valid JSON");
+  ASSIGN_OR_RETURN(const Json json, ParseJson(text, {.keep_long_integers = true}));
+  return Convert(json);
 }
 
 }  // namespace shardwell::jinja

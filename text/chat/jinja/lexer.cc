@@ -8,7 +8,7 @@
 #include "absl/strings/strip.h"
 #include "text/chat/jinja/budget.h"
 #include "text/chat/jinja/strings.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell::jinja {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "text/chat/jinja/print.h"
 #include "text/chat/jinja/strings.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell::jinja {
 namespace {

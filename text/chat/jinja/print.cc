@@ -9,7 +9,7 @@
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell::jinja {
 namespace {

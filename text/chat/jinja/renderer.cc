@@ -9,7 +9,7 @@
 #include "text/chat/jinja/filters.h"
 #include "text/chat/jinja/operators.h"
 #include "text/chat/jinja/print.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell::jinja {
 namespace {

@@ -8,7 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "text/chat/jinja/print.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell::jinja {
 namespace {

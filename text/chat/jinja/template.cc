@@ -3,7 +3,7 @@
 #include "base/status.h"
 #include "text/chat/jinja/renderer.h"
 #include "text/chat/jinja/syntax.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell::jinja {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace shardwell::jinja {
 namespace {
