@@ -11,6 +11,7 @@
 #include "base/testing/testing.h"
 #include "base/units.h"
 #include "model/cache_layout.h"
+#include "base/status.h"
 
 namespace shardwell {
 namespace {
@@ -81,6 +82,16 @@ TEST(FileTest, WritesReplacesAndBoundsReads) {
   EXPECT_THAT(MakeDirectories(folder + "/f/c"), FailsWith("is not a directory"));
 }
 
+TEST(StatusTest, TheFieldSurvivesAnnotation) {
+  const absl::Status inner = InvalidField("role", "is ", "missing");
+  EXPECT_EQ(FieldOf(Annotate(inner, "context")), "role");
+  const absl::Status outer = AnnotateField(inner, "messages[0]");
+  EXPECT_EQ(outer.message(), "`messages[0]`: `role` is missing");
+  EXPECT_EQ(FieldOf(outer), "messages[0]");
+  EXPECT_FALSE(FieldOf(Invalid("`role` is only quoted")));
+  EXPECT_OK(AnnotateField(absl::OkStatus(), "role"));
+}
+
 TEST(JsonTest, LimitsDepthOutsideStrings) {
   EXPECT_THAT(ParseJson(std::string(100000, '[')), FailsWith("nested deeper"));
   EXPECT_OK(ParseJson("\"\\\"" + std::string(100, '[') + "\""));
@@ -94,6 +105,7 @@ TEST(JsonTest, ChecksTypesAndRanges) {
   EXPECT_THAT(ReadField(object, "big", &value), FailsWith("`big` is out of range"));
   EXPECT_THAT(ReadField(object, "s", &value), FailsWith("`s` must be an integer"));
   EXPECT_THAT(RequireField(object, "n", &value), FailsWith("`n` is missing"));
+  EXPECT_EQ(FieldOf(ReadField(object, "s", &value)), "s");
   EXPECT_OK(ReadField(object, "n", &value));
   EXPECT_EQ(value, 7);
   EXPECT_OK(ReadField(object, "whole", &value));

@@ -100,24 +100,24 @@ absl::Status ReadInteger(const Json& value, std::string_view name, T* out) {
   const bool whole_float = value.is_double() && std::abs(value.get_double()) <= kLargestExact &&
                            std::trunc(value.get_double()) == value.get_double();
   if (!value.is_int64() && !value.is_uint64() && !whole_float) {
-    return Invalid("`", name, "` must be an integer");
+    return InvalidField(name, "must be an integer");
   }
   boost::system::error_code error;
   const T number = value.to_number<T>(error);
-  if (error) return Invalid("`", name, "` is out of range: ", DumpJson(value));
+  if (error) return InvalidField(name, "is out of range: ", DumpJson(value));
   *out = number;
   return absl::OkStatus();
 }
 
 template <typename T>
 absl::Status ReadFloat(const Json& value, std::string_view name, T* out) {
-  if (!value.is_number()) return Invalid("`", name, "` must be a number");
+  if (!value.is_number()) return InvalidField(name, "must be a number");
   const auto number = value.to_number<double>();
   if (!std::isfinite(number)) {
-    return Invalid("`", name, "` must be a finite number, not ", DumpJsonAsParsed(value));
+    return InvalidField(name, "must be a finite number, not ", DumpJsonAsParsed(value));
   }
   if (std::abs(number) > std::numeric_limits<T>::max()) {
-    return Invalid("`", name, "` is out of range: ", DumpJson(value));
+    return InvalidField(name, "is out of range: ", DumpJson(value));
   }
   *out = value.to_number<T>();
   return absl::OkStatus();
@@ -206,7 +206,7 @@ std::string_view JsonTypeName(const Json& value) {
 template <typename T>
 absl::Status ReadValue(const Json& value, std::string_view name, T* out) {
   if constexpr (std::is_same_v<T, bool>) {
-    if (!value.is_bool()) return Invalid("`", name, "` must be true or false");
+    if (!value.is_bool()) return InvalidField(name, "must be true or false");
     *out = value.get_bool();
     return absl::OkStatus();
   } else if constexpr (std::is_integral_v<T>) {
@@ -214,7 +214,7 @@ absl::Status ReadValue(const Json& value, std::string_view name, T* out) {
   } else if constexpr (std::is_floating_point_v<T>) {
     return ReadFloat(value, name, out);
   } else {
-    if (!value.is_string()) return Invalid("`", name, "` must be a string");
+    if (!value.is_string()) return InvalidField(name, "must be a string");
     *out = std::string_view(value.get_string());
     return absl::OkStatus();
   }
@@ -229,7 +229,7 @@ absl::Status ReadField(const Json& object, std::string_view key, T* out) {
 template <typename T>
 absl::Status RequireField(const Json& object, std::string_view key, T* out) {
   const Json* value = Find(object, key);
-  return value == nullptr ? Invalid("`", key, "` is missing") : ReadValue(*value, key, out);
+  return value == nullptr ? InvalidField(key, "is missing") : ReadValue(*value, key, out);
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): T is a type.

@@ -22,7 +22,7 @@ absl::Status CheckSizes(const v1::Chat& chat) {
 }
 
 absl::StatusOr<ChatMessage> MessageOf(const v1::ChatMessage& given) {
-  if (given.role().empty()) return Invalid("`messages` has one without a `role`");
+  if (given.role().empty()) return InvalidField("messages", "has one without a `role`");
   if (given.has_content() && !given.content_parts().empty())
     return Invalid("give a message `content` or `content_parts`, not both");
   ChatMessage message{.role = given.role(),
@@ -48,7 +48,7 @@ absl::StatusOr<Tool> ToolOf(const Json& json) {
   if (!IsToolName(tool.name))
     return Invalid("a `name` must be 1 to 256 letters, digits and any of _-.:/");
   if (const Json* parameters = Find(*function, "parameters")) {
-    if (!parameters->is_object()) return Invalid("`parameters` must be a JSON schema");
+    if (!parameters->is_object()) return InvalidField("parameters", "must be a JSON schema");
     tool.parameters = DumpJsonAsParsed(*parameters);
   }
   return tool;
@@ -58,11 +58,11 @@ absl::StatusOr<std::vector<Tool>> ToolsOf(const v1::Chat& chat) {
   std::vector<Tool> tools;
   if (chat.tools_json().empty()) return tools;
   const absl::StatusOr<Json> parsed = ParseJson(chat.tools_json());
-  RETURN_IF_ERROR(Annotate(parsed.status(), "`tools`"));
+  RETURN_IF_ERROR(AnnotateField(parsed.status(), "tools"));
   RETURN_IF_ERROR(CheckSize("tools", AsList(*parsed).size(), kMaxTools, "tools"));
   for (const Json& entry : AsList(*parsed)) {
     absl::StatusOr<Tool> tool = ToolOf(entry);
-    RETURN_IF_ERROR(Annotate(tool.status(), "`tools`"));
+    RETURN_IF_ERROR(AnnotateField(tool.status(), "tools"));
     if (chat.tool_name().empty() || chat.tool_name() == tool->name)
       tools.push_back(*std::move(tool));
   }
@@ -91,7 +91,7 @@ void PlaceReasoning(const v1::Chat& chat, std::string_view prompt, AnswerRules& 
 absl::StatusOr<std::string> RenderChat(const v1::Chat& chat, const ServedModel& model) {
   if (!model.chat.ok())
     return Invalid(model.chat.status().message(), "; start the server with --chat-template");
-  if (chat.messages().empty()) return Invalid("`messages` is empty");
+  if (chat.messages().empty()) return InvalidField("messages", "is empty");
   RETURN_IF_ERROR(CheckSizes(chat));
   Conversation conversation{.tools = chat.tools_json(),
                             .documents = chat.documents_json(),
@@ -101,7 +101,7 @@ absl::StatusOr<std::string> RenderChat(const v1::Chat& chat, const ServedModel& 
                                                          : !chat.continue_final_message(),
                             .continue_final_message = chat.continue_final_message()};
   if (conversation.add_generation_prompt && conversation.continue_final_message) {
-    return Invalid("`continue_final_message` and `add_generation_prompt` cannot both be true");
+    return InvalidField("continue_final_message", "and `add_generation_prompt` cannot both be true");
   }
   for (const v1::ChatMessage& message : chat.messages()) {
     ASSIGN_OR_RETURN(conversation.messages.emplace_back(), MessageOf(message));
@@ -120,19 +120,18 @@ absl::StatusOr<AnswerRules> RulesOf(const v1::Chat& chat, std::string_view promp
   ASSIGN_OR_RETURN(rules.tools, ToolsOf(chat));
   if (!v1::ToolChoice_IsValid(chat.tool_choice()) ||
       (named && chat.tool_choice() == v1::TOOL_CHOICE_NONE)) {
-    return Invalid("`tool_choice` is unknown, or is none though a tool is named");
+    return InvalidField("tool_choice", "is unknown, or is none though a tool is named");
   }
   if (rules.must_call && rules.tools.empty()) {
-    return Invalid(named ? "`tool_choice` names a tool that `tools` lacks"
-                         : "`tool_choice` requires a call, and there are no `tools`");
+    return InvalidField("tool_choice", named ? "names a tool that `tools` lacks"
+                         : "requires a call, and there are no `tools`");
   }
   if (chat.tool_choice() == v1::TOOL_CHOICE_NONE) rules.tools.clear();
   if (rules.tools.empty()) {
     rules.format.tools = nullptr;
   } else if (rules.format.tools == nullptr) {
     if (!rules.must_call) {
-      return Invalid(
-          "`tool_choice` auto needs the model's format for calls, and its chat template shows "
+      return InvalidField("tool_choice", "auto needs the model's format for calls, and its chat template shows "
           "none; require or name a "
           "tool, or start the server with --tool-call-parser");
     }

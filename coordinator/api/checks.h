@@ -17,13 +17,13 @@ template <typename T>
 absl::Status CheckRange(std::string_view field, T value, std::type_identity_t<T> low,
                         std::type_identity_t<T> high) {
   if (value >= low && value <= high) return absl::OkStatus();
-  return Invalid("`", field, "` must be ", low, " to ", high, ", not ", value);
+  return InvalidField(field, "must be ", low, " to ", high, ", not ", value);
 }
 
 inline absl::Status CheckSize(std::string_view field, size_t size, size_t limit,
                               std::string_view unit) {
   if (size <= limit) return absl::OkStatus();
-  return Invalid("`", field, "` has ", size, " ", unit, "; the limit is ", limit);
+  return InvalidField(field, "has ", size, " ", unit, "; the limit is ", limit);
 }
 
 inline absl::Status CheckId(std::string_view field, int64_t id, const ServedModel& model) {
@@ -31,7 +31,7 @@ inline absl::Status CheckId(std::string_view field, int64_t id, const ServedMode
       !std::ranges::binary_search(model.unused_ids, id)) {
     return absl::OkStatus();
   }
-  return Invalid("`", field, "` has token id ", id, ", which is not in the vocabulary (0 to ",
+  return InvalidField(field, "has token id ", id, ", which is not in the vocabulary (0 to ",
                  model.info.vocab_size() - 1, ")");
 }
 

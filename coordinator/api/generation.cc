@@ -23,7 +23,7 @@ void Generation::Start(absl::StatusOr<std::shared_ptr<Constraint>> constraint) {
     absl::Status status = constraint.status();
     if (status.ok() && *constraint != nullptr) status = Constrain(**constraint);
     if (builder_.ended_before_it_began())
-      status = Invalid("`resume_output_ids` holds a stop string; there is nothing to resume");
+      status = InvalidField("resume_output_ids", "holds a stop string; there is nothing to resume");
     if (!status.ok()) return Fail(status);
     for (int prompt = 0; prompt < request_.prompts.size(); ++prompt) Submit(prompt);
   });
@@ -41,7 +41,7 @@ absl::Status Generation::Constrain(const Constraint& constraint) {
   const SequenceSpec& first = request_.prompts[0];
   if (first.tokens.size() == first.prompt_length) return absl::OkStatus();
   choices_[0].constraint->Masks(0, std::span(first.tokens).subspan(first.prompt_length), {});
-  return Annotate(choices_[0].constraint->status(), "`resume_output_ids`");
+  return AnnotateField(choices_[0].constraint->status(), "resume_output_ids");
 }
 
 // Each prompt is routed on its own.

@@ -90,7 +90,7 @@ absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view tex
   }
   if (request.has_truncate_prompt_tokens()) {
     int64_t kept = request.truncate_prompt_tokens();
-    if (kept == 0 || kept < -1) return Invalid("`truncate_prompt_tokens` must be positive, or -1");
+    if (kept == 0 || kept < -1) return InvalidField("truncate_prompt_tokens", "must be positive, or -1");
     if (kept == -1)
       kept = std::max<int64_t>(1, int64_t{model.info.max_model_len()} -
                                       (request.has_max_tokens() ? request.max_tokens() : 1));
@@ -106,7 +106,7 @@ absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& 
   const int context = model.info.max_model_len();
   // Scoring a prompt generates a token too, but that one needs no room.
   const int room = context - sequence.prompt_length;
-  if (request.max_tokens() < 0) return Invalid("`max_tokens` must not be negative");
+  if (request.max_tokens() < 0) return InvalidField("max_tokens", "must not be negative");
   if ((request.has_max_tokens() ? request.max_tokens() : 1) > room) {
     return Invalid("the prompt (", sequence.prompt_length, " tokens) and `max_tokens` (",
                    request.has_max_tokens() ? request.max_tokens() : 1,
@@ -127,13 +127,13 @@ absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& 
   if (request.resume_output_ids().empty()) return absl::OkStatus();
 
   if (request.n() > 1 || !request.prompts().empty())
-    return Invalid("`resume_output_ids` needs `n` to be 1, and one prompt");
+    return InvalidField("resume_output_ids", "needs `n` to be 1, and one prompt");
   if (!request.has_seed() && sequence.sampling.temperature() > 0) {
-    return Invalid("`resume_output_ids` needs the `seed` of the first try");
+    return InvalidField("resume_output_ids", "needs the `seed` of the first try");
   }
   if (request.resume_output_ids_size() >= max_tokens ||
       std::ranges::count(sequence.sampling.stop_tokens(), sequence.tokens.back()) > 0) {
-    return Invalid("`resume_output_ids` is a finished output; there is nothing to resume");
+    return InvalidField("resume_output_ids", "is a finished output; there is nothing to resume");
   }
   return absl::OkStatus();
 }
@@ -149,7 +149,7 @@ absl::Status CheckLogprobEntries(const PreparedRequest& request, const ServedMod
                 (sampling.has_logprobs() ? output * (sampling.logprobs() + 1) : 0));
   }
   if (entries <= kMaxLogprobEntries) return absl::OkStatus();
-  return Invalid("`logprobs` could give ", entries, " entries, and the limit is ",
+  return InvalidField("logprobs", "could give ", entries, " entries, and the limit is ",
                  kMaxLogprobEntries, "; lower it, `n` or `max_tokens`");
 }
 
@@ -160,7 +160,7 @@ absl::Status ReadStops(const v1::GenerateRequest& request, const ServedModel& mo
     RETURN_IF_ERROR(CheckSize("stop", stop.size(), kMaxStopBytes, "bytes in one string"));
     if (stop.empty() || !IsValidUtf8(stop))
       return Invalid("each `stop` must be text, and not empty");
-    if (!model.tokenizer) return Invalid("`stop` needs a tokenizer, and the model has none");
+    if (!model.tokenizer) return InvalidField("stop", "needs a tokenizer, and the model has none");
     out.stops.push_back(stop);
   }
   return absl::OkStatus();
@@ -187,8 +187,7 @@ absl::Status ReadAnswerRules(const v1::GenerateRequest& request, AnswerRules rul
           "structured output needs a model that has a tokenizer and an end-of-sequence token");
     }
     if (request.ignore_eos() || request.min_tokens() > 0) {
-      return Invalid(request.ignore_eos() ? "`ignore_eos`" : "`min_tokens`",
-                     " cannot go with structured output, which ends where its format does");
+      return InvalidField(request.ignore_eos() ? "ignore_eos" : "min_tokens", "cannot go with structured output, which ends where its format does");
     }
     ASSIGN_OR_RETURN(out.grammar, DescribeAnswer(format, rules));
   }
@@ -242,7 +241,7 @@ bool IsRequestId(std::string_view id) {
 absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& request,
                                                const ServedModel& model) {
   if (!IsRequestId(request.request_id())) {
-    return Invalid("`request_id` must be at most ", kMaxRequestIdBytes,
+    return InvalidField("request_id", "must be at most ", kMaxRequestIdBytes,
                    " printable ASCII characters");
   }
   PreparedRequest out{

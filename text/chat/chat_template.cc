@@ -54,7 +54,7 @@ absl::Status AddVariables(std::string_view json, Pairs& variables) {
   for (const char* name :
        {"messages", "tools", "documents", "add_generation_prompt", "continue_final_message"}) {
     if (given.FindText(name) != nullptr)
-      return Invalid("`", name, "` is a field of the request, and cannot be set here");
+      return InvalidField(name, "is a field of the request, and cannot be set here");
   }
   variables.insert(variables.end(), given.pairs()->begin(), given.pairs()->end());
   return absl::OkStatus();
@@ -62,8 +62,8 @@ absl::Status AddVariables(std::string_view json, Pairs& variables) {
 
 absl::Status AddList(const char* name, std::string_view json, Pairs& variables) {
   const absl::StatusOr<Value> list = jinja::FromJson(json.empty() ? "[]" : json);
-  RETURN_IF_ERROR(Annotate(list.status(), absl::StrCat("`", name, "`")));
-  if (list->list() == nullptr) return Invalid("`", name, "` must be a list");
+  RETURN_IF_ERROR(AnnotateField(list.status(), name));
+  if (list->list() == nullptr) return InvalidField(name, "must be a list");
   variables.emplace_back(name, list->truth() ? *list : nullptr);
   return absl::OkStatus();
 }
@@ -105,7 +105,7 @@ Conversation ProbeOf(const std::string& role) {
 
 absl::Status MarkEnd(ChatMessage& last) {
   if (last.parts.empty() && !last.content)
-    return Invalid("`continue_final_message` needs a last message that has content");
+    return InvalidField("continue_final_message", "needs a last message that has content");
   (last.parts.empty() ? *last.content : last.parts.back()) += kContinueMark;
   return absl::OkStatus();
 }
@@ -158,7 +158,7 @@ absl::StatusOr<std::string> ChatTemplate::Apply(const Variant& variant,
 absl::StatusOr<std::string> ChatTemplate::Render(Conversation conversation) const {
   Pairs variables = variables_;
   RETURN_IF_ERROR(
-      Annotate(AddVariables(conversation.variables, variables), "`chat_template_kwargs`"));
+      AnnotateField(AddVariables(conversation.variables, variables), "chat_template_kwargs"));
   RETURN_IF_ERROR(AddList("documents", conversation.documents, variables));
   RETURN_IF_ERROR(AddList("tools", conversation.tools, variables));
   const Variant& variant = variables.back().second.none() ? variants_.front() : variants_.back();

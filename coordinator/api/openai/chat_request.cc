@@ -7,7 +7,7 @@ namespace {
 
 absl::Status ReadContent(const Json& content, v1::ChatMessage& out) {
   if (content.is_string()) return ReadValue(content, "content", out.mutable_content());
-  if (!content.is_array()) return Invalid("`content` must be a string, a list of parts or null");
+  if (!content.is_array()) return InvalidField("content", "must be a string, a list of parts or null");
   if (IsEmpty(content)) out.set_content("");
   for (const Json& part : content.get_array()) {
     if (part.is_string()) {
@@ -18,7 +18,7 @@ absl::Status ReadContent(const Json& content, v1::ChatMessage& out) {
     RETURN_IF_ERROR(ReadField(part, "type", &type));
     if (type != "text" && type != "input_text" && type != "output_text" && type != "refusal" &&
         type != "thinking") {
-      return Invalid("`content` has a part of type `", type.substr(0, 64),
+      return InvalidField("content", "has a part of type `", type.substr(0, 64),
                      "`, and only text is supported");
     }
     const std::string key = type.ends_with("text") ? "text" : type;
@@ -48,10 +48,10 @@ absl::Status ReadMessage(const Json& message, v1::ChatMessage& out) {
       RETURN_IF_ERROR(ReadValue(*value, key, (out.*field)()));
   }
   if (Find(message, "function_call") != nullptr)
-    return Invalid("`function_call` is not supported; use `tool_calls`");
+    return InvalidField("function_call", "is not supported; use `tool_calls`");
   const Json* calls = Find(message, "tool_calls");
   if (calls == nullptr) return absl::OkStatus();
-  if (!calls->is_array()) return Invalid("`tool_calls` must be a list");
+  if (!calls->is_array()) return InvalidField("tool_calls", "must be a list");
   for (const Json& call : calls->get_array()) RETURN_IF_ERROR(ReadCall(call, *out.add_tool_calls()));
   return absl::OkStatus();
 }
@@ -66,14 +66,13 @@ absl::Status ReadToolChoice(const Json& body, v1::Chat& out) {
   const Json* function = Find(*choice, "function");
   if (function != nullptr) RETURN_IF_ERROR(ReadField(*function, "name", out.mutable_tool_name()));
   if (!out.tool_name().empty()) return absl::OkStatus();
-  return Invalid(
-      R"(`tool_choice` must be "auto", "none", "required" or {"type": "function", "function": {"name": ...}})");
+  return InvalidField("tool_choice", R"(must be "auto", "none", "required" or {"type": "function", "function": {"name": ...}})");
 }
 
 // Templates know of effort by either of two names, and `chat_template_kwargs` overrides both.
 absl::Status ReadVariables(const Json& body, const Json* kwargs, v1::Chat& out) {
   if (kwargs != nullptr && !kwargs->is_object())
-    return Invalid("`chat_template_kwargs` must be an object");
+    return InvalidField("chat_template_kwargs", "must be an object");
   std::string effort;
   RETURN_IF_ERROR(ReadField(body, "reasoning_effort", &effort));
   JsonObject variables;
@@ -104,13 +103,12 @@ absl::Status ReadTemplateJson(const Body& body, v1::Chat& out) {
 absl::Status ReadChat(const Body& body, v1::Chat& out) {
   const Json* messages = Find(body.json, "messages");
   if (messages == nullptr || !messages->is_array())
-    return Invalid("`messages` must be a list of messages");
+    return InvalidField("messages", "must be a list of messages");
   if (Find(body.json, "chat_template") != nullptr)
-    return Invalid(
-        "`chat_template` is not supported in a request; start the server with --chat-template");
+    return InvalidField("chat_template", "is not supported in a request; start the server with --chat-template");
   for (const Json& message : messages->get_array()) {
     if (const absl::Status read = ReadMessage(message, *out.add_messages()); !read.ok()) {
-      return Annotate(read, absl::StrCat("`messages[", out.messages_size() - 1, "]`"));
+      return AnnotateField(read, absl::StrCat("messages[", out.messages_size() - 1, "]"));
     }
   }
   using Chat = v1::Chat;

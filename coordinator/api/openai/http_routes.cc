@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <optional>
 
 #include "absl/strings/str_replace.h"
 #include "base/host.h"
@@ -33,13 +34,12 @@ struct Exchange {
   }
 };
 
-// A message that is about a field begins with its name.
-std::string ErrorBody(int status, const std::string& message) {
+// Returns an error in OpenAI's shape. `field` is the field of the request at fault, if one is.
+std::string ErrorBody(int status, std::string_view message, const std::optional<std::string>& field) {
   const char* type = status == 401  ? "authentication_error"
                      : status < 500 ? "invalid_request_error"
                                     : "server_error";
-  const Json param =
-      message.starts_with('`') ? Json(message.substr(1, message.find('`', 1) - 1)) : Json();
+  const Json param = field ? Json(*field) : Json();
   return DumpJson(
       {{"error", {{"message", message}, {"type", type}, {"param", param}, {"code", status}}}});
 }
@@ -58,7 +58,7 @@ int HttpStatusOf(const absl::Status& status) {
 }
 
 std::string ErrorBodyOf(const absl::Status& status) {
-  return ErrorBody(HttpStatusOf(status), std::string(status.message()));
+  return ErrorBody(HttpStatusOf(status), status.message(), FieldOf(status));
 }
 
 void SendIfError(const absl::Status& status, HttpReply& reply) {
@@ -239,7 +239,7 @@ HttpServer::Handlers HttpRoutes(const Access& access, InferenceService& service)
               [&access, &service](HttpCall call, const std::shared_ptr<HttpReply>& reply) {
                 SendIfError(Dispatch(access, {service, std::move(call), reply}), *reply);
               },
-          .error_body = ErrorBody};
+          .error_body = [](int status, const std::string& message) { return ErrorBody(status, message, /*field=*/std::nullopt); }};
 }
 
 }  // namespace shardwell

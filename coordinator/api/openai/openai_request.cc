@@ -19,32 +19,31 @@ absl::Status RefuseUnsupported(const Json& body) {
         "thinking_token_budget", "use_beam_search", "verbosity", "vllm_xargs"}) {
     const Json* value = Find(body, key);
     if (value != nullptr && !IsEmpty(*value) && *value != false && *value != "" && *value != JsonArray{"text"}) {
-      return Invalid("`", key, "` is not supported");
+      return InvalidField(key, "is not supported");
     }
   }
   if (Find(body, "web_search_options") != nullptr)
-    return Invalid("`web_search_options` is not supported");
+    return InvalidField("web_search_options", "is not supported");
   if (Find(body, "prompt_logprobs") != nullptr) {
-    return Invalid(
-        "`prompt_logprobs` is not supported here; use a completion's `echo` with `logprobs`");
+    return InvalidField("prompt_logprobs", "is not supported here; use a completion's `echo` with `logprobs`");
   }
   const Json* best_of = Find(body, "best_of");
   if (best_of != nullptr && !JsonEquals(*best_of, 1) && !JsonEquals(*best_of, MemberOrNull(body, "n"))) {
-    return Invalid("`best_of` is not supported; use `n`");
+    return InvalidField("best_of", "is not supported; use `n`");
   }
   return absl::OkStatus();
 }
 
 absl::Status ReadIds(const Json& list, std::string_view key,
                      google::protobuf::RepeatedField<int64_t>& out) {
-  if (!list.is_array()) return Invalid("`", key, "` must be a list of token ids");
+  if (!list.is_array()) return InvalidField(key, "must be a list of token ids");
   for (const Json& id : list.get_array()) RETURN_IF_ERROR(ReadValue(id, key, out.Add()));
   return absl::OkStatus();
 }
 
 absl::Status ReadPrompt(const Json& body, Request& out) {
   const Json* prompt = Find(body, "prompt");
-  if (prompt == nullptr) return Invalid("`prompt` is missing");
+  if (prompt == nullptr) return InvalidField("prompt", "is missing");
   if (!prompt->is_array()) return ReadValue(*prompt, "prompt", out.mutable_prompt());
   if (IsEmpty(*prompt) || prompt->at(0).is_number())
     return ReadIds(*prompt, "prompt", *out.mutable_prompt_token_ids());
@@ -60,13 +59,13 @@ absl::Status ReadResponseFormat(const Json& body, v1::OutputFormat& out) {
   const Json* format = Find(body, "response_format");
   if (format == nullptr || IsEmpty(*format)) return absl::OkStatus();
   std::string type;
-  RETURN_IF_ERROR(Annotate(RequireField(*format, "type", &type), "`response_format`"));
+  RETURN_IF_ERROR(AnnotateField(RequireField(*format, "type", &type), "response_format"));
   out.set_json_object(type == "json_object");
   if (type == "text" || type == "json_object") return absl::OkStatus();
   if (type != "json_schema")
-    return Invalid("`response_format` must have the type text, json_object or json_schema");
+    return InvalidField("response_format", "must have the type text, json_object or json_schema");
   const Json* schema = Find(MemberOrNull(*format, "json_schema"), "schema");
-  if (schema == nullptr) return Invalid("`response_format` has no `json_schema` with a `schema`");
+  if (schema == nullptr) return InvalidField("response_format", "has no `json_schema` with a `schema`");
   out.set_json_schema(DumpJsonAsParsed(*schema));
   return absl::OkStatus();
 }
@@ -81,7 +80,7 @@ absl::Status ReadGuidance(const Json& holder, const std::string& prefix, v1::Out
     RETURN_IF_ERROR(ReadValue(*regex, prefix + "regex", out.mutable_regex()));
   if (const Json* choices = Find(holder, prefix + "choice")) {
     if (!choices->is_array() || IsEmpty(*choices))
-      return Invalid("`", prefix, "choice` must be a list of strings, and not empty");
+      return InvalidField(prefix + "choice", "must be a list of strings, and not empty");
     for (const Json& choice : choices->get_array())
       RETURN_IF_ERROR(ReadValue(choice, prefix + "choice", out.add_choices()));
   }
@@ -93,12 +92,12 @@ absl::Status ReadOutputFormat(const Json& body, v1::OutputFormat& out) {
   RETURN_IF_ERROR(ReadGuidance(body, "guided_", out));
   const Json* structured = Find(body, "structured_outputs");
   if (structured == nullptr) return absl::OkStatus();
-  if (!structured->is_object()) return Invalid("`structured_outputs` must be an object");
+  if (!structured->is_object()) return InvalidField("structured_outputs", "must be an object");
   for (const auto& [key, value] : SortedMembers(*structured)) {
     if (value->is_null() || *value == false || key == "json" || key == "regex" || key == "choice")
       continue;
     if (key != "json_object" || *value != true)
-      return Invalid("`structured_outputs` has `", key.substr(0, 64), "`, which is not supported");
+      return InvalidField("structured_outputs", "has `", key.substr(0, 64), "`, which is not supported");
     out.set_json_object(true);
   }
   return ReadGuidance(*structured, "", out);
@@ -113,7 +112,7 @@ absl::Status ReadLists(const Json& body, Request& out) {
   }
   const Json* biases = Find(body, "logit_bias");
   if (biases == nullptr) return absl::OkStatus();
-  if (!biases->is_object()) return Invalid("`logit_bias` must map token ids to numbers");
+  if (!biases->is_object()) return InvalidField("logit_bias", "must map token ids to numbers");
   for (const auto& [key, bias] : SortedMembers(*biases)) {
     int64_t id = 0;
     if (!absl::SimpleAtoi(key, &id)) return Invalid("the keys of `logit_bias` must be token ids");
@@ -196,13 +195,13 @@ absl::StatusOr<OpenAiRequest> ParseCompletionRequest(const Body& body) {
   if (!generate.has_max_tokens() && !HasMember(body.json, "max_tokens")) generate.set_max_tokens(16);
   if (request.echo && generate.has_logprobs()) generate.set_prompt_logprobs(generate.logprobs());
   if (request.echo && generate.has_truncate_prompt_tokens())
-    return Invalid("`echo` cannot go with `truncate_prompt_tokens`");
+    return InvalidField("echo", "cannot go with `truncate_prompt_tokens`");
   return request;
 }
 
 absl::StatusOr<OpenAiRequest> ParseChatRequest(const Body& body) {
   ASSIGN_OR_RETURN(OpenAiRequest request, ReadCommonFields(body.json));
-  if (request.echo) return Invalid("`echo` is not supported in a chat");
+  if (request.echo) return InvalidField("echo", "is not supported in a chat");
   RETURN_IF_ERROR(ReadChat(body, *request.generate.mutable_chat()));
   RETURN_IF_ERROR(ReadField(body.json, "include_reasoning", &request.include_reasoning));
   // As in vLLM. Chat front ends send it for a random seed.
@@ -211,7 +210,7 @@ absl::StatusOr<OpenAiRequest> ParseChatRequest(const Body& body) {
   int top = 0;
   RETURN_IF_ERROR(ReadField(body.json, "logprobs", &logprobs));
   RETURN_IF_ERROR(ReadField(body.json, "top_logprobs", &top));
-  if (top != 0 && !logprobs) return Invalid("`top_logprobs` needs `logprobs` to be true");
+  if (top != 0 && !logprobs) return InvalidField("top_logprobs", "needs `logprobs` to be true");
   if (logprobs) request.generate.set_logprobs(top);
   return request;
 }
@@ -230,7 +229,7 @@ absl::StatusOr<v1::TokenizeRequest> ParseTokenizeRequest(const Body& body) {
 absl::StatusOr<v1::DetokenizeRequest> ParseDetokenizeRequest(const Body& body) {
   v1::DetokenizeRequest request;
   const Json* tokens = Find(body.json, "tokens");
-  if (tokens == nullptr) return Invalid("`tokens` is missing");
+  if (tokens == nullptr) return InvalidField("tokens", "is missing");
   RETURN_IF_ERROR(ReadIds(*tokens, "tokens", *request.mutable_token_ids()));
   return request;
 }
