@@ -150,6 +150,7 @@ cc_test(
         ":file",
         ":json",
         ":sha256",
+        ":status",
         ":types",
         ":units",
         "//base/testing",

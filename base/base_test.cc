@@ -8,10 +8,10 @@
 #include "base/mix.h"
 #include "base/sha256.h"
 #include "base/sha256_each.h"
+#include "base/status.h"
 #include "base/testing/testing.h"
 #include "base/units.h"
 #include "model/cache_layout.h"
-#include "base/status.h"
 
 namespace shardwell {
 namespace {

@@ -52,45 +52,45 @@ class ValueBuilder {
   }
 
   bool on_int64(int64_t number, Text /*text*/, error_code& /*error*/) {
-stack_.push_int64(number);
-return true;
-}
+    stack_.push_int64(number);
+    return true;
+  }
   bool on_uint64(uint64_t number, Text /*text*/, error_code& /*error*/) {
-stack_.push_uint64(number);
-return true;
-}
+    stack_.push_uint64(number);
+    return true;
+  }
   bool on_bool(bool flag, error_code& /*error*/) {
-stack_.push_bool(flag);
-return true;
-}
+    stack_.push_bool(flag);
+    return true;
+  }
   bool on_null(error_code& /*error*/) {
-stack_.push_null();
-return true;
-}
+    stack_.push_null();
+    return true;
+  }
   bool on_key_part(Text part, size_t /*size*/, error_code& /*error*/) {
-stack_.push_chars(part);
-return true;
-}
+    stack_.push_chars(part);
+    return true;
+  }
   bool on_key(Text last, size_t /*size*/, error_code& /*error*/) {
-stack_.push_key(last);
-return true;
-}
+    stack_.push_key(last);
+    return true;
+  }
   bool on_string_part(Text part, size_t /*size*/, error_code& /*error*/) {
-stack_.push_chars(part);
-return true;
-}
+    stack_.push_chars(part);
+    return true;
+  }
   bool on_string(Text last, size_t /*size*/, error_code& /*error*/) {
-stack_.push_string(last);
-return true;
-}
+    stack_.push_string(last);
+    return true;
+  }
   bool on_object_end(size_t size, error_code& /*error*/) {
-stack_.push_object(size);
-return true;
-}
+    stack_.push_object(size);
+    return true;
+  }
   bool on_array_end(size_t size, error_code& /*error*/) {
-stack_.push_array(size);
-return true;
-}
+    stack_.push_array(size);
+    return true;
+  }
 
   // A number comes in parts only if the input does, and comments are not allowed.
   static bool on_number_part(Text /*text*/, error_code& /*error*/) { return true; }

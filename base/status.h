@@ -2,15 +2,15 @@
 #ifndef SHARDWELL_BASE_STATUS_H_
 #define SHARDWELL_BASE_STATUS_H_
 
-#include <string_view>
-#include <utility>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/cord.h"
+#include "absl/strings/str_cat.h"
 
 #define RETURN_IF_ERROR(expr)                                     \
   do {                                                            \
@@ -59,8 +59,8 @@ absl::Status InvalidField(std::string_view field, const Parts&... parts) {
   return status;
 }
 
-// Returns `status` as an error about `field`, with "`field`: " before its message. This replaces any
-// inner field that the error was about. OK stays OK.
+// Returns `status` as an error about `field`, with "`field`: " before its message. This replaces
+// any inner field that the error was about. OK stays OK.
 inline absl::Status AnnotateField(const absl::Status& status, std::string_view field) {
   if (status.ok()) return status;
   absl::Status annotated = Annotate(status, absl::StrCat("`", field, "`"));

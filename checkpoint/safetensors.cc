@@ -106,11 +106,12 @@ std::string SerializeSafetensorsHeader(const SafetensorsHeader& header) {
   JsonObject json;
   if (!header.metadata.empty()) {
     JsonObject& metadata = json[kMetadataKey].emplace_object();
-for (const auto& [key, value] : header.metadata) metadata[key] = value;
+    for (const auto& [key, value] : header.metadata) metadata[key] = value;
   }
   for (const auto& [name, entry] : header.tensors) {
-    json[name] = {
-        {"dtype", entry.dtype}, {"shape", JsonArray(entry.shape.begin(), entry.shape.end())}, {"data_offsets", {entry.begin, entry.end}}};
+    json[name] = {{"dtype", entry.dtype},
+                  {"shape", JsonArray(entry.shape.begin(), entry.shape.end())},
+                  {"data_offsets", {entry.begin, entry.end}}};
   }
   std::string text = DumpJson(std::move(json));
   text.resize(RoundUp(text.size(), sizeof(uint64_t)), ' ');

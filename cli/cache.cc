@@ -80,15 +80,16 @@ JsonArray DescribeLayouts(const Inventory& inventory) {
 absl::Status List(ObjectStore& store, const Options& options) {
   ASSIGN_OR_RETURN(const Inventory inventory, TakeInventory(store, ProgressOnStderr()));
   JsonObject report = {{"shards", inventory.shards.size()},
-                 {"bytes", inventory.shard_bytes},
-                 {"temporary_files", inventory.temporaries.size()},
-                 {"other_files", inventory.others},
-                 {"layouts", DescribeLayouts(inventory)}};
+                       {"bytes", inventory.shard_bytes},
+                       {"temporary_files", inventory.temporaries.size()},
+                       {"other_files", inventory.others},
+                       {"layouts", DescribeLayouts(inventory)}};
   if (options.each_shard) report["files"] = JsonArray();
   for (size_t i = 0; options.each_shard && i < inventory.shards.size(); ++i) {
     const auto& [path, size, used] = inventory.shards[i];
     if (options.json) {
-      report["files"].as_array().push_back({{"path", path}, {"bytes", size}, {"last_used", Format(used)}});
+      report["files"].as_array().push_back(
+          {{"path", path}, {"bytes", size}, {"last_used", Format(used)}});
     } else {
       absl::PrintF("%s %10d %s\n", Format(used), size, path);
     }
@@ -100,10 +101,11 @@ absl::Status List(ObjectStore& store, const Options& options) {
   absl::PrintF("%-12s  %-6s %3s  %-16s %8s %8s %10s  %s\n", "namespace", "class", "tp", "numerics",
                "blocks", "shards", "size", "last used");
   for (const Json& row : report["layouts"].as_array()) {
-    absl::PrintF("%.12s  %-6s %3d  %-16s %8d %8d %10s  %s\n", row.at("namespace").as_string().c_str(),
-                 row.at("class").as_string().c_str(), row.at("tp_size").to_number<int>(),
-                 row.at("numerics_id").as_string().c_str(), row.at("blocks").to_number<size_t>(),
-                 row.at("shards").to_number<size_t>(), FormatBytes(row.at("bytes").to_number<uint64_t>()),
+    absl::PrintF("%.12s  %-6s %3d  %-16s %8d %8d %10s  %s\n",
+                 row.at("namespace").as_string().c_str(), row.at("class").as_string().c_str(),
+                 row.at("tp_size").to_number<int>(), row.at("numerics_id").as_string().c_str(),
+                 row.at("blocks").to_number<size_t>(), row.at("shards").to_number<size_t>(),
+                 FormatBytes(row.at("bytes").to_number<uint64_t>()),
                  row.at("last_used").as_string().c_str());
   }
   absl::PrintF("%d shards, %s; %d temporary and %d other files\n", inventory.shards.size(),
@@ -113,7 +115,8 @@ absl::Status List(ObjectStore& store, const Options& options) {
 
 absl::Status Verify(ObjectStore& store, const Options& options) {
   ASSIGN_OR_RETURN(const Verified found, VerifyStore(store, options.remove, ProgressOnStderr()));
-  JsonObject report = {{"good", found.good}, {"good_bytes", found.good_bytes}, {"newer", found.newer}};
+  JsonObject report = {
+      {"good", found.good}, {"good_bytes", found.good_bytes}, {"newer", found.newer}};
   for (const auto& [name, findings] :
        {std::pair("bad", &found.bad), std::pair("unreadable", &found.unreadable)}) {
     report[name] = JsonArray();

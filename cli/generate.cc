@@ -3,11 +3,11 @@
 #include <memory>
 
 #include "base/status.h"
+#include "base/utf8.h"
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/resuming_stream.h"
 #include "coordinator/api/response_builder.h"
-#include "base/utf8.h"
 
 namespace shardwell {
 namespace {

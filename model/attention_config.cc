@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
+#include "base/json.h"
 #include "base/status.h"
 #include "model/families/family.h"
 #include "model/rope.h"
-#include "base/json.h"
 
 namespace shardwell {
 namespace {
@@ -21,7 +21,8 @@ absl::StatusOr<int> ReadWindow(const Json& json, const Family& family) {
   if (family.window == Window::kPerLayer || family.window == Window::kEveryLayerIfUsed) {
     RETURN_IF_ERROR(ReadField(json, "use_sliding_window", &sliding));
   }
-  if (!sliding || (HasMember(json, "sliding_window") && Find(json, "sliding_window") == nullptr)) return 0;
+  if (!sliding || (HasMember(json, "sliding_window") && Find(json, "sliding_window") == nullptr))
+    return 0;
   int window = family.default_window;
   RETURN_IF_ERROR(ReadSize(json, "sliding_window", kMaxPositions, &window));
   return window;

@@ -1,9 +1,9 @@
 // ReadExperts: which layers are routed, and how.
 #include <algorithm>
 
+#include "base/json.h"
 #include "base/status.h"
 #include "model/families/family.h"
-#include "base/json.h"
 
 namespace shardwell {
 namespace {

@@ -8,8 +8,8 @@
 #include <numbers>
 #include <string>
 
-#include "base/status.h"
 #include "base/json.h"
+#include "base/status.h"
 
 namespace shardwell {
 namespace {
@@ -126,7 +126,7 @@ absl::Status KeepProportion(const RopeInputs& in, Rope& rope) {
 absl::StatusOr<Rope> Build(const Json& json, const Json& parameters, const RopeRequest& request) {
   if (!parameters.is_object()) return Invalid("the RoPE parameters must be a JSON object");
   for (const auto& [key, value] : SortedMembers(parameters)) {
- if (value->is_object())
+    if (value->is_object())
       return Invalid("RoPE parameters for `", key, "` alone are not supported");
   }
   RopeInputs in{parameters, request.max_positions, request.max_positions};

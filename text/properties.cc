@@ -1,17 +1,17 @@
 #include "text/properties.h"
 
+#include <boost/json/parse.hpp>
 #include <string>
 #include <vector>
-#include <boost/json/parse.hpp>
 
 #include "absl/log/check.h"
 #include "base/json.h"
+#include "base/utf8.h"
 #include "text/answer/answer_parser.h"
 #include "text/chat/jinja/from_json.h"
 #include "text/chat/jinja/template.h"
 #include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/tokenizer.h"
-#include "base/utf8.h"
 
 namespace shardwell {
 namespace {
@@ -92,7 +92,8 @@ bool CheckAnswerIn(const char* tools, const char* reasoning, std::string_view te
   if (whole.calls.empty() && text.find(rules->format.reasoning->begin) == std::string_view::npos)
     CHECK_EQ(whole.content, text) << tools;
   for (const auto& [name, arguments] : whole.calls) {
-    CHECK(rules->format.tools->syntax <= ToolFormat::Syntax::kNamedJson || IsStandardJson(arguments))
+    CHECK(rules->format.tools->syntax <= ToolFormat::Syntax::kNamedJson ||
+          IsStandardJson(arguments))
         << arguments;
   }
   return !whole.calls.empty();

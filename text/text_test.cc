@@ -5,11 +5,11 @@
 #include "absl/strings/str_cat.h"
 #include "base/testing/garble.h"
 #include "base/testing/testing.h"
+#include "base/utf8.h"
 #include "text/answer/stop_matcher.h"
 #include "text/chat/jinja/template.h"
 #include "text/properties.h"
 #include "text/tokenizer/tokenizer.h"
-#include "base/utf8.h"
 
 namespace shardwell {
 namespace {

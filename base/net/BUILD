@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//cli:__subpackages__",
@@ -81,5 +81,22 @@ cc_library(
         "//base:status",
         "@prebuilt//:boost",
         "@prebuilt//:ssl",
+    ],
+)
+
+cc_library(
+    name = "url",
+    srcs = ["url.cc"],
+    hdrs = ["url.h"],
+    visibility = ["//base:users"],
+    deps = ["@prebuilt//:url"],
+)
+
+cc_test(
+    name = "url_test",
+    srcs = ["url_test.cc"],
+    deps = [
+        ":url",
+        "//base/testing",
     ],
 )

@@ -89,11 +89,4 @@ absl::StatusOr<std::string> FetchBody(CURL* handle, const std::vector<std::strin
   return std::move(body.bytes);
 }
 
-std::string UrlEscape(std::string_view segment) {
-  if (segment.empty()) return "";  // libcurl takes a length of 0 to mean a C string.
-  const std::unique_ptr<char, decltype(&curl_free)> escaped(
-      curl_easy_escape(nullptr, segment.data(), static_cast<int>(segment.size())), curl_free);
-  return escaped.get();
-}
-
 }  // namespace shardwell

@@ -8,7 +8,6 @@
 #include <cstddef>
 #include <memory>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -36,9 +35,6 @@ std::string ResponseHeader(CURL* handle, const char* name);
 // UNAVAILABLE, and a body over `max_bytes` is OUT_OF_RANGE.
 absl::StatusOr<std::string> FetchBody(CURL* handle, const std::vector<std::string>& headers,
                                       size_t max_bytes);
-
-// Percent-encodes one segment of a path, or one value of a query.
-std::string UrlEscape(std::string_view segment);
 
 }  // namespace shardwell
 

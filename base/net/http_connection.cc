@@ -5,7 +5,9 @@
 #include <boost/asio/ssl.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/write.hpp>
+#include <boost/beast/core/buffers_to_string.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/chunk_encode.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <chrono>
@@ -68,8 +70,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
                            chunked_ ? "Transfer-Encoding: chunked\r\n" : "", "\r\n");
     }
     if (!chunked_) return Write(bytes + events, last);
-    if (!events.empty()) absl::StrAppend(&bytes, absl::Hex(events.size()), "\r\n", events, "\r\n");
-    Write(last ? bytes + "0\r\n\r\n" : bytes, last);
+    // An empty chunk would end the stream.
+    if (!events.empty())
+      bytes += boost::beast::buffers_to_string(http::make_chunk(asio::buffer(events)));
+    if (last) bytes += boost::beast::buffers_to_string(http::make_chunk_last());
+    Write(bytes, last);
   }
 
   void OnDisconnect(uint64_t request, std::function<void()> action) {

@@ -47,6 +47,7 @@ cc_library(
         "//base:json",
         "//base:status",
         "//base/net:curl",
+        "//base/net:url",
         "//cache_store/format:block_key",
     ],
 )

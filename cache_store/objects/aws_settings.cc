@@ -12,6 +12,7 @@
 #include "absl/time/clock.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/net/url.h"
 #include "base/status.h"
 #include "cache_store/objects/aws_xml.h"
 

@@ -12,6 +12,7 @@
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "base/net/curl.h"
+#include "base/net/url.h"
 #include "base/status.h"
 #include "cache_store/objects/aws_settings.h"
 #include "cache_store/objects/aws_xml.h"

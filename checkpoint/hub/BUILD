@@ -24,5 +24,6 @@ cc_library(
         "//base:sha256",
         "//base:status",
         "//base/net:curl",
+        "//base/net:url",
     ],
 )

@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "base/net/curl.h"
+#include "base/net/url.h"
 #include "base/status.h"
 
 namespace shardwell {
@@ -30,10 +31,6 @@ absl::Status Perform(CURL* handle, const HttpRequest& request) {
                                 ? absl::StrCat("HTTP ", StatusCode(handle))
                                 : ExplainCurlError(code);
   return absl::UnavailableError(absl::StrCat(request.url, ": ", cause));
-}
-
-std::string_view OriginOf(std::string_view url) {
-  return url.substr(0, url.find('/', url.find("//") + 2));
 }
 
 struct Transfer {
@@ -73,7 +70,7 @@ absl::StatusOr<HttpHead> Head(HttpRequest request) {
     char* next = nullptr;
     curl_easy_getinfo(curl.get(), CURLINFO_REDIRECT_URL, &next);
     if (next == nullptr) return head;
-    if (OriginOf(next) != OriginOf(request.url)) {
+    if (!HaveSameOrigin(next, request.url)) {
       if (head.headers.contains("x-linked-etag")) return head;
       request.bearer_token.clear();
     }

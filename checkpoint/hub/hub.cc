@@ -20,7 +20,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/file.h"
-#include "base/net/curl.h"
+#include "base/net/url.h"
 #include "base/status.h"
 #include "checkpoint/hub/download.h"
 

@@ -33,8 +33,7 @@ absl::StatusOr<bool> ReadChoice(const Json& choice, std::string& text) {
   for (const char* key : {"reasoning", "reasoning_content", "tool_calls"}) {
     const Json* other = Find(fields, key);
     if (other == nullptr) continue;
-    if (other->is_string() ? !other->get_string().empty() : !IsEmpty(*other))
-      return true;
+    if (other->is_string() ? !other->get_string().empty() : !IsEmpty(*other)) return true;
   }
   return !piece.empty() ||
          (Find(fields, "role") == nullptr && Find(choice, "finish_reason") == nullptr);

@@ -12,13 +12,13 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "base/limits.h"
 #include "base/status.h"
 #include "cli/bench/grpc_target.h"
 #include "cli/bench/http_target.h"
 #include "cli/bench/load.h"
 #include "cli/client.h"
-#include "base/json.h"
 
 namespace shardwell {
 namespace bench {
@@ -170,12 +170,12 @@ absl::Status Bench(Options& o) {
   }
   JsonObject figures = Figures(std::move(measured), percentiles);
   figures.insert({{"model_id", target.model},
-                      {"num_prompts", load.conversations},
-                      {"num_turns", o.workload.turns},
-                      {"max_concurrency", load.max_concurrency},
-                      {"request_rate", load.rate ? Json(*load.rate) : Json("inf")},
-                      {"burstiness", load.burstiness},
-                      {"seed", static_cast<int64_t>(o.workload.seed)}});
+                  {"num_prompts", load.conversations},
+                  {"num_turns", o.workload.turns},
+                  {"max_concurrency", load.max_concurrency},
+                  {"request_rate", load.rate ? Json(*load.rate) : Json("inf")},
+                  {"burstiness", load.burstiness},
+                  {"seed", static_cast<int64_t>(o.workload.seed)}});
   RETURN_IF_ERROR(Report(o, figures, percentiles));
   return failures;
 }

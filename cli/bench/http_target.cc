@@ -62,7 +62,8 @@ void MergePatch(const JsonObject& patch, JsonObject& target) {
       target.erase(key);
     } else if (value.is_object()) {
       Json& member = target[key];
-      MergePatch(value.get_object(), member.is_object() ? member.get_object() : member.emplace_object());
+      MergePatch(value.get_object(),
+                 member.is_object() ? member.get_object() : member.emplace_object());
     } else {
       target[key] = value;
     }
@@ -71,10 +72,10 @@ void MergePatch(const JsonObject& patch, JsonObject& target) {
 
 std::string BodyOf(const Server& server, const Request& request) {
   JsonObject body = {{"model", server.options.model},
-               {"temperature", request.temperature},
-               {"ignore_eos", true},
-               {"stream", true},
-               {"stream_options", {{"include_usage", true}}}};
+                     {"temperature", request.temperature},
+                     {"ignore_eos", true},
+                     {"stream", true},
+                     {"stream_options", {{"include_usage", true}}}};
   const bool chat = !request.messages.empty();
   body[chat ? "max_completion_tokens" : "max_tokens"] = request.output_tokens;
   if (chat) {

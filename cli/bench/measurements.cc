@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "base/types.h"
 #include "base/json.h"
+#include "base/types.h"
 
 namespace shardwell::bench {
 namespace {
@@ -107,26 +107,26 @@ JsonObject Figures(Measurements measured, std::span<const double> percentiles) {
     std::ranges::sort(*values);
   const auto rate = [&](int64_t count) { return static_cast<double>(count) / m.seconds; };
   JsonObject out = {{"duration", m.seconds},
-              {"completed", m.completed},
-              {"failed", m.failed},
-              {"max_concurrent_requests", m.peak_concurrency},
-              {"total_input_tokens", m.input_tokens},
-              {"total_output_tokens", m.output_tokens},
-              {"request_throughput", rate(m.completed)},
-              {"output_throughput", rate(m.output_tokens)},
-              {"total_token_throughput", rate(m.input_tokens + m.output_tokens)},
-              // vLLM has none of these.
-              {"requests", m.completed},
-              {"requests_without_usage", m.without_usage},
-              {"seconds", m.seconds},
-              {"input_tokens", m.input_tokens},
-              {"cached_tokens", m.cached_tokens},
-              {"output_tokens", m.output_tokens},
-              {"input_tokens_per_second", rate(m.input_tokens)},
-              {"output_tokens_per_second", rate(m.output_tokens)},
-              {"ttft_ms", Spread(m.ttft)},
-              {"tpot_ms", Spread(m.tpot_after_first_message)},
-              {"itl_ms", Spread(m.itl)}};
+                    {"completed", m.completed},
+                    {"failed", m.failed},
+                    {"max_concurrent_requests", m.peak_concurrency},
+                    {"total_input_tokens", m.input_tokens},
+                    {"total_output_tokens", m.output_tokens},
+                    {"request_throughput", rate(m.completed)},
+                    {"output_throughput", rate(m.output_tokens)},
+                    {"total_token_throughput", rate(m.input_tokens + m.output_tokens)},
+                    // vLLM has none of these.
+                    {"requests", m.completed},
+                    {"requests_without_usage", m.without_usage},
+                    {"seconds", m.seconds},
+                    {"input_tokens", m.input_tokens},
+                    {"cached_tokens", m.cached_tokens},
+                    {"output_tokens", m.output_tokens},
+                    {"input_tokens_per_second", rate(m.input_tokens)},
+                    {"output_tokens_per_second", rate(m.output_tokens)},
+                    {"ttft_ms", Spread(m.ttft)},
+                    {"tpot_ms", Spread(m.tpot_after_first_message)},
+                    {"itl_ms", Spread(m.itl)}};
   AddStatistics("ttft", m.ttft, percentiles, out);
   AddStatistics("tpot", m.tpot, percentiles, out);
   AddStatistics("itl", m.itl, percentiles, out);

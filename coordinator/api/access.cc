@@ -17,7 +17,8 @@ absl::StatusOr<Access> Access::Load(const AccessOptions& options) {
   RETURN_IF_ERROR(access.LoadKeys(options.api_keys));
   RETURN_IF_ERROR(access.LoadTls(options));
   const absl::StatusOr<Json> origins = ParseJson(options.allowed_origins);
-  if (!origins.ok() || !origins->is_array() || !std::ranges::all_of(origins->get_array(), &Json::is_string)) {
+  if (!origins.ok() || !origins->is_array() ||
+      !std::ranges::all_of(origins->get_array(), &Json::is_string)) {
     return Invalid(
         R"(--allowed-origins must be a JSON list, like ["https://example.com"] or ["*"])");
   }

@@ -101,7 +101,8 @@ absl::StatusOr<std::string> RenderChat(const v1::Chat& chat, const ServedModel& 
                                                          : !chat.continue_final_message(),
                             .continue_final_message = chat.continue_final_message()};
   if (conversation.add_generation_prompt && conversation.continue_final_message) {
-    return InvalidField("continue_final_message", "and `add_generation_prompt` cannot both be true");
+    return InvalidField("continue_final_message",
+                        "and `add_generation_prompt` cannot both be true");
   }
   for (const v1::ChatMessage& message : chat.messages()) {
     ASSIGN_OR_RETURN(conversation.messages.emplace_back(), MessageOf(message));
@@ -124,16 +125,17 @@ absl::StatusOr<AnswerRules> RulesOf(const v1::Chat& chat, std::string_view promp
   }
   if (rules.must_call && rules.tools.empty()) {
     return InvalidField("tool_choice", named ? "names a tool that `tools` lacks"
-                         : "requires a call, and there are no `tools`");
+                                             : "requires a call, and there are no `tools`");
   }
   if (chat.tool_choice() == v1::TOOL_CHOICE_NONE) rules.tools.clear();
   if (rules.tools.empty()) {
     rules.format.tools = nullptr;
   } else if (rules.format.tools == nullptr) {
     if (!rules.must_call) {
-      return InvalidField("tool_choice", "auto needs the model's format for calls, and its chat template shows "
-          "none; require or name a "
-          "tool, or start the server with --tool-call-parser");
+      return InvalidField("tool_choice",
+                          "auto needs the model's format for calls, and its chat template shows "
+                          "none; require or name a "
+                          "tool, or start the server with --tool-call-parser");
     }
     rules.format.tools = &PlainToolFormat();
   }

@@ -32,7 +32,7 @@ inline absl::Status CheckId(std::string_view field, int64_t id, const ServedMode
     return absl::OkStatus();
   }
   return InvalidField(field, "has token id ", id, ", which is not in the vocabulary (0 to ",
-                 model.info.vocab_size() - 1, ")");
+                      model.info.vocab_size() - 1, ")");
 }
 
 template <typename Ids>

@@ -6,11 +6,11 @@
 #include "absl/random/random.h"
 #include "absl/strings/ascii.h"
 #include "base/host.h"
+#include "base/utf8.h"
 #include "coordinator/api/chat.h"
 #include "coordinator/api/checks.h"
 #include "coordinator/api/limits.h"
 #include "text/tokenizer/detokenizer.h"
-#include "base/utf8.h"
 
 namespace shardwell {
 namespace {
@@ -90,7 +90,8 @@ absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view tex
   }
   if (request.has_truncate_prompt_tokens()) {
     int64_t kept = request.truncate_prompt_tokens();
-    if (kept == 0 || kept < -1) return InvalidField("truncate_prompt_tokens", "must be positive, or -1");
+    if (kept == 0 || kept < -1)
+      return InvalidField("truncate_prompt_tokens", "must be positive, or -1");
     if (kept == -1)
       kept = std::max<int64_t>(1, int64_t{model.info.max_model_len()} -
                                       (request.has_max_tokens() ? request.max_tokens() : 1));
@@ -150,7 +151,7 @@ absl::Status CheckLogprobEntries(const PreparedRequest& request, const ServedMod
   }
   if (entries <= kMaxLogprobEntries) return absl::OkStatus();
   return InvalidField("logprobs", "could give ", entries, " entries, and the limit is ",
-                 kMaxLogprobEntries, "; lower it, `n` or `max_tokens`");
+                      kMaxLogprobEntries, "; lower it, `n` or `max_tokens`");
 }
 
 absl::Status ReadStops(const v1::GenerateRequest& request, const ServedModel& model,
@@ -187,7 +188,8 @@ absl::Status ReadAnswerRules(const v1::GenerateRequest& request, AnswerRules rul
           "structured output needs a model that has a tokenizer and an end-of-sequence token");
     }
     if (request.ignore_eos() || request.min_tokens() > 0) {
-      return InvalidField(request.ignore_eos() ? "ignore_eos" : "min_tokens", "cannot go with structured output, which ends where its format does");
+      return InvalidField(request.ignore_eos() ? "ignore_eos" : "min_tokens",
+                          "cannot go with structured output, which ends where its format does");
     }
     ASSIGN_OR_RETURN(out.grammar, DescribeAnswer(format, rules));
   }
@@ -242,7 +244,7 @@ absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& reques
                                                const ServedModel& model) {
   if (!IsRequestId(request.request_id())) {
     return InvalidField("request_id", "must be at most ", kMaxRequestIdBytes,
-                   " printable ASCII characters");
+                        " printable ASCII characters");
   }
   PreparedRequest out{
       .id = request.request_id().empty() ? RandomId() : request.request_id(),

@@ -3,8 +3,8 @@
 #include <string>
 
 #include "absl/strings/str_join.h"
-#include "base/status.h"
 #include "base/json.h"
+#include "base/status.h"
 
 namespace shardwell {
 namespace {

@@ -14,7 +14,8 @@ using Progress = CallReader::Progress;
 
 std::optional<std::string> StringIn(std::string_view json) {
   const absl::StatusOr<Json> value = ParseJson(json, {.strict = true});
-  return value.ok() && value->is_string() ? std::optional(std::string(value->get_string())) : std::nullopt;
+  return value.ok() && value->is_string() ? std::optional(std::string(value->get_string()))
+                                          : std::nullopt;
 }
 
 bool NamesArguments(const std::optional<std::string>& key) {

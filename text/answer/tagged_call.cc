@@ -59,7 +59,8 @@ struct Expected {
     for (const Json& value : AsList(MemberOrNull(schema, "enum")))
       types.emplace(JsonTypeName(value));
     for (const Json& type : AsList(MemberOrNull(schema, "type"))) {
-      if (type.is_string()) types.emplace(type == "integer" ? "number" : type.get_string().subview());
+      if (type.is_string())
+        types.emplace(type == "integer" ? "number" : type.get_string().subview());
     }
   }
 
@@ -100,8 +101,8 @@ class TypedArguments {
     // The parser would pass over a byte order mark.
     const bool is_json = !bare.starts_with("\xEF");
     const Json value = is_json ? ParseJson(bare, {.strict = true}).value_or(Json("")) : Json("");
-    const bool typed =
-        !value.is_string() && (!types.contains("string") || types.contains(std::string(JsonTypeName(value))));
+    const bool typed = !value.is_string() && (!types.contains("string") ||
+                                              types.contains(std::string(JsonTypeName(value))));
     absl::StrAppend(&members_, members_.empty() ? "" : ", ", QuoteJson(key), ": ",
                     typed ? bare : QuoteJson(text));
   }
@@ -170,7 +171,8 @@ bool ReadGemmaValue(Cursor& in, int depth, std::string& json) {
     return text.has_value();
   }
   const std::string_view word = in.Word(",}]");
-  const bool is_json = std::ranges::all_of(word, absl::ascii_isprint) && ParseJson(word, {.strict = true}).ok();
+  const bool is_json =
+      std::ranges::all_of(word, absl::ascii_isprint) && ParseJson(word, {.strict = true}).ok();
   json += is_json ? std::string(word) : QuoteJson(word);
   return !word.empty();
 }

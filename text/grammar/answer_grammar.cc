@@ -60,10 +60,12 @@ class Describer {
 
   absl::StatusOr<Json> Schema(std::string_view text, std::string_view style, bool strict) {
     RETURN_IF_ERROR(Count(text.size()));
-    ASSIGN_OR_RETURN(
-        Json schema,
-        PrepareSchema(text, {.strict = strict, .lengths_as_patterns = style == "gemma"}));
-    Json format = {{"type", "json_schema"}, {"json_schema", std::move(schema)}, {"style", style}, {"max_whitespace_cnt", kMaxJsonSpaces}};
+    ASSIGN_OR_RETURN(Json schema, PrepareSchema(text, {.strict = strict,
+                                                       .lengths_as_patterns = style == "gemma"}));
+    Json format = {{"type", "json_schema"},
+                   {"json_schema", std::move(schema)},
+                   {"style", style},
+                   {"max_whitespace_cnt", kMaxJsonSpaces}};
     if (strict) source_.strict_parts.push_back(Whole(format));
     return format;
   }
@@ -109,13 +111,18 @@ class Describer {
     if (format == nullptr) return output;
     ASSIGN_OR_RETURN(const JsonArray tags, Calls());
     const bool once = !rules_.parallel_calls;
-    Json calls = {{"type", "tags_with_separator"}, {"tags", tags}, {"separator", format->separator},
-                  {"at_least_one", true}, {"stop_after_first", once}};
+    Json calls = {{"type", "tags_with_separator"},
+                  {"tags", tags},
+                  {"separator", format->separator},
+                  {"at_least_one", true},
+                  {"stop_after_first", once}};
     if (rules_.must_call) return calls;
     if (!output->is_null()) return Either({*output, calls});
     if (!format->begin.empty()) {
-      return Json{{"type", "triggered_tags"}, {"triggers", JsonArray{format->begin}},
-                  {"tags", tags}, {"stop_after_first", once}};
+      return Json{{"type", "triggered_tags"},
+                  {"triggers", JsonArray{format->begin}},
+                  {"tags", tags},
+                  {"stop_after_first", once}};
     }
     return Either({calls, Sequence({Regex(R"([^{ \t\n\v\f\r])"), AnyText()})});
   }
@@ -123,9 +130,9 @@ class Describer {
   Json AfterReasoning(const Json& answer) const {
     const ReasoningFormat* format = rules_.format.reasoning;
     if (format == nullptr) return answer;
-    const Json reasoning = Sequence(
-        {Tag(rules_.starts_in_reasoning ? "" : format->begin, AnyText(), format->end),
-         Regex(R"(\n{0,2})")});
+    const Json reasoning =
+        Sequence({Tag(rules_.starts_in_reasoning ? "" : format->begin, AnyText(), format->end),
+                  Regex(R"(\n{0,2})")});
     if (rules_.starts_in_reasoning) return Sequence({reasoning, answer});
     return Sequence({Json{{"type", "optional"}, {"content", reasoning}}, answer});
   }

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <optional>
 #include <set>
 #include <span>
 #include <vector>
-#include <optional>
 
 #include "absl/strings/match.h"
 #include "base/json.h"
 #include "base/status.h"
-#include "text/grammar/pattern_size.h"
 #include "base/utf8.h"
+#include "text/grammar/pattern_size.h"
 
 namespace shardwell {
 namespace {
@@ -68,7 +68,8 @@ bool HasType(const JsonObject& schema, std::string_view type) {
 // Each is empty if the schema does not say.
 JsonArray ValuesOf(const JsonObject& schema) {
   const Json* only = schema.if_contains("const");
-  const std::span<const Json> values = only != nullptr ? std::span(only, 1) : ListAt(schema, "enum");
+  const std::span<const Json> values =
+      only != nullptr ? std::span(only, 1) : ListAt(schema, "enum");
   return JsonArray(values.begin(), values.end());  // NOLINT(*-braced-init-list)
 }
 
@@ -106,7 +107,8 @@ int64_t LengthAt(const JsonObject& schema, std::string_view keyword, int64_t fal
 
 absl::Status CheckEnforceable(const JsonObject& schema) {
   const Json* unique = schema.if_contains("uniqueItems");
-  const char* word = unique != nullptr && *unique == true ? "uniqueItems" : AnyOf(schema, kUnenforced);
+  const char* word =
+      unique != nullptr && *unique == true ? "uniqueItems" : AnyOf(schema, kUnenforced);
   if (word != nullptr) return Invalid("`", word, "` cannot be enforced; leave it out");
   const char* alone = AnyOf(schema, kAlone);
   if (alone == nullptr) return absl::OkStatus();
@@ -152,16 +154,17 @@ absl::Status CheckType(const JsonObject& schema) {
   };
   if (types.size() <= std::size(kNames) && std::ranges::all_of(types, is_name))
     return absl::OkStatus();
-  return Invalid("`type` must name types of JSON, and ", ToValidUtf8(DumpJsonAsParsed(schema.at("type")).substr(0, 64)),
-                 " does not");
+  return Invalid("`type` must name types of JSON, and ",
+                 ToValidUtf8(DumpJsonAsParsed(schema.at("type")).substr(0, 64)), " does not");
 }
 
 // xgrammar heeds `enum` alone.
 void KeepValuesOfType(JsonObject& schema) {
   if (!schema.contains("enum") || !schema["enum"].is_array() || !schema.contains("type")) return;
   JsonArray kept;
- for (const Json& value : ListAt(schema, "enum")) {
-    const bool whole = value.is_number() && std::trunc(value.to_number<double>()) == value.to_number<double>();
+  for (const Json& value : ListAt(schema, "enum")) {
+    const bool whole =
+        value.is_number() && std::trunc(value.to_number<double>()) == value.to_number<double>();
     if (HasType(schema, JsonTypeName(value)) || (whole && HasType(schema, "integer")))
       kept.push_back(value);
   }
@@ -196,8 +199,7 @@ class Rewriter {
       boost::system::error_code error;
       Json* target = root_.find_pointer(reference.substr(1), error);
       if (error == boost::json::condition::pointer_parse_error) return WrongValue(error);
-      if (target == nullptr)
-        return Invalid("`$ref` names ", reference, ", which the schema lacks");
+      if (target == nullptr) return Invalid("`$ref` names ", reference, ", which the schema lacks");
       RETURN_IF_ERROR(Visit(*target));
     }
     return std::move(root_);
@@ -245,8 +247,10 @@ class Rewriter {
     for (const auto& [type, words] : kTypes) {
       if (AnyOf(schema, words) != nullptr) schema.emplace("type", type);
     }
-    if (const Json* patterned = schema.if_contains("patternProperties"); patterned != nullptr && patterned->is_object()) {
-      for (const auto& member : patterned->get_object()) RETURN_IF_ERROR(CheckPattern(member.key()));
+    if (const Json* patterned = schema.if_contains("patternProperties");
+        patterned != nullptr && patterned->is_object()) {
+      for (const auto& member : patterned->get_object())
+        RETURN_IF_ERROR(CheckPattern(member.key()));
     }
     RETURN_IF_ERROR(OpenUp(schema));
     return RewriteString(schema, use_.lengths_as_patterns);
@@ -259,7 +263,8 @@ class Rewriter {
     if (!HasType(schema, "object")) return absl::OkStatus();
     if (!schema.contains("properties") && !schema.contains("patternProperties"))
       schema.emplace("additionalProperties", true);
-    Json other = schema.contains("additionalProperties") ? schema["additionalProperties"] : Json(true);
+    Json other =
+        schema.contains("additionalProperties") ? schema["additionalProperties"] : Json(true);
     if (other == true) other = JsonObject();
     const size_t bytes = DumpJsonAsParsed(other).size();
     // The names are copied, because adding `properties` moves the schema's other members.

@@ -10,8 +10,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "base/types.h"
 #include "base/json_fwd.h"
+#include "base/types.h"
 
 namespace shardwell {
 

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "base/types.h"
-#include "text/tokenizer/tokenizer.h"
 #include "base/utf8.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace shardwell {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 
+#include "base/utf8.h"
 #include "text/tokenizer/components.h"
 #include "text/tokenizer/pattern.h"
-#include "base/utf8.h"
 
 namespace shardwell {
 namespace {

@@ -36,7 +36,9 @@ absl::Status TokenDecoder::Add(const Component& component) {
   const Json* pattern = Find(json, "pattern");
   if (component.type == "Fuse") {
     fused_ = true;
-  } else if (component.type == "Strip" && fused_ && MemberOrNull(json, "content") == " " && JsonEquals(MemberOrNull(json, "start"), 1) && JsonEquals(MemberOrNull(json, "stop"), 0)) {
+  } else if (component.type == "Strip" && fused_ && MemberOrNull(json, "content") == " " &&
+             JsonEquals(MemberOrNull(json, "start"), 1) &&
+             JsonEquals(MemberOrNull(json, "stop"), 0)) {
     strips_first_space_ = true;
   } else if (fused_) {
     return Invalid("decoder ", DumpJson(json), " after Fuse is not supported");

@@ -2,13 +2,13 @@
 
 #include <utility>
 
+#include "base/utf8.h"
 #include "text/tokenizer/added_tokens.h"
 #include "text/tokenizer/bpe.h"
 #include "text/tokenizer/components.h"
 #include "text/tokenizer/normalizer.h"
 #include "text/tokenizer/pre_tokenizer.h"
 #include "text/tokenizer/token_decoder.h"
-#include "base/utf8.h"
 
 namespace shardwell {
 
@@ -111,7 +111,8 @@ class Tokenizer::Builder {
       const Json* special = Find(*specials, name);
       const Json* ids = special != nullptr ? Find(*special, "ids") : nullptr;
       if (ids == nullptr) return Invalid("the template's token `", name, "` has no ids");
-      for (const Json& id : AsList(*ids)) RETURN_IF_ERROR(ReadValue(id, "ids", &side->emplace_back()));
+      for (const Json& id : AsList(*ids))
+        RETURN_IF_ERROR(ReadValue(id, "ids", &side->emplace_back()));
     }
     encoder_.prefix.insert(encoder_.prefix.begin(), prefix.begin(), prefix.end());
     return absl::OkStatus();

@@ -21,6 +21,7 @@ cc_library(
         "//base:status",
         "//base:utf8",
         "//base/net:http_server",
+        "//base/net:url",
         "//coordinator/api:access",
         "//coordinator/api:inference_service",
         "//coordinator/api:served_model",

@@ -7,7 +7,8 @@ namespace {
 
 absl::Status ReadContent(const Json& content, v1::ChatMessage& out) {
   if (content.is_string()) return ReadValue(content, "content", out.mutable_content());
-  if (!content.is_array()) return InvalidField("content", "must be a string, a list of parts or null");
+  if (!content.is_array())
+    return InvalidField("content", "must be a string, a list of parts or null");
   if (IsEmpty(content)) out.set_content("");
   for (const Json& part : content.get_array()) {
     if (part.is_string()) {
@@ -19,7 +20,7 @@ absl::Status ReadContent(const Json& content, v1::ChatMessage& out) {
     if (type != "text" && type != "input_text" && type != "output_text" && type != "refusal" &&
         type != "thinking") {
       return InvalidField("content", "has a part of type `", type.substr(0, 64),
-                     "`, and only text is supported");
+                          "`, and only text is supported");
     }
     const std::string key = type.ends_with("text") ? "text" : type;
     RETURN_IF_ERROR(RequireField(
@@ -52,7 +53,8 @@ absl::Status ReadMessage(const Json& message, v1::ChatMessage& out) {
   const Json* calls = Find(message, "tool_calls");
   if (calls == nullptr) return absl::OkStatus();
   if (!calls->is_array()) return InvalidField("tool_calls", "must be a list");
-  for (const Json& call : calls->get_array()) RETURN_IF_ERROR(ReadCall(call, *out.add_tool_calls()));
+  for (const Json& call : calls->get_array())
+    RETURN_IF_ERROR(ReadCall(call, *out.add_tool_calls()));
   return absl::OkStatus();
 }
 
@@ -66,7 +68,9 @@ absl::Status ReadToolChoice(const Json& body, v1::Chat& out) {
   const Json* function = Find(*choice, "function");
   if (function != nullptr) RETURN_IF_ERROR(ReadField(*function, "name", out.mutable_tool_name()));
   if (!out.tool_name().empty()) return absl::OkStatus();
-  return InvalidField("tool_choice", R"(must be "auto", "none", "required" or {"type": "function", "function": {"name": ...}})");
+  return InvalidField(
+      "tool_choice",
+      R"(must be "auto", "none", "required" or {"type": "function", "function": {"name": ...}})");
 }
 
 // Templates know of effort by either of two names, and `chat_template_kwargs` overrides both.
@@ -76,7 +80,8 @@ absl::Status ReadVariables(const Json& body, const Json* kwargs, v1::Chat& out) 
   std::string effort;
   RETURN_IF_ERROR(ReadField(body, "reasoning_effort", &effort));
   JsonObject variables;
-  if (!effort.empty()) variables = {{"reasoning_effort", effort}, {"enable_thinking", effort != "none"}};
+  if (!effort.empty())
+    variables = {{"reasoning_effort", effort}, {"enable_thinking", effort != "none"}};
   if (kwargs != nullptr) {
     for (const auto& [name, value] : kwargs->get_object()) variables[name] = value;
   }
@@ -84,8 +89,8 @@ absl::Status ReadVariables(const Json& body, const Json* kwargs, v1::Chat& out) 
   return absl::OkStatus();
 }
 
-// Copies the fields that reach the chat template as JSON. A template prints an integer of any length
-// digit by digit, so they come from a second parse of the body, which keeps long integers.
+// Copies the fields that reach the chat template as JSON. A template prints an integer of any
+// length digit by digit, so they come from a second parse of the body, which keeps long integers.
 absl::Status ReadTemplateJson(const Body& body, v1::Chat& out) {
   Json exact;
   if (Find(body.json, "tools") != nullptr || Find(body.json, "documents") != nullptr ||
@@ -105,7 +110,8 @@ absl::Status ReadChat(const Body& body, v1::Chat& out) {
   if (messages == nullptr || !messages->is_array())
     return InvalidField("messages", "must be a list of messages");
   if (Find(body.json, "chat_template") != nullptr)
-    return InvalidField("chat_template", "is not supported in a request; start the server with --chat-template");
+    return InvalidField("chat_template",
+                        "is not supported in a request; start the server with --chat-template");
   for (const Json& message : messages->get_array()) {
     if (const absl::Status read = ReadMessage(message, *out.add_messages()); !read.ok()) {
       return AnnotateField(read, absl::StrCat("messages[", out.messages_size() - 1, "]"));

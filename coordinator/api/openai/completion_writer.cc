@@ -3,10 +3,10 @@
 #include <span>
 #include <utility>
 
+#include "base/utf8.h"
 #include "coordinator/api/openai/openai_writer.h"
 #include "coordinator/api/request.h"
 #include "text/tokenizer/detokenizer.h"
-#include "base/utf8.h"
 
 namespace shardwell {
 namespace {

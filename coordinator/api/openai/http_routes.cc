@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
-#include <optional>
 
-#include "absl/strings/str_replace.h"
 #include "base/host.h"
 #include "base/json.h"
+#include "base/net/url.h"
 #include "base/status.h"
 #include "coordinator/api/openai/openai_request.h"
 #include "coordinator/api/openai/openai_writer.h"
@@ -35,7 +35,8 @@ struct Exchange {
 };
 
 // Returns an error in OpenAI's shape. `field` is the field of the request at fault, if one is.
-std::string ErrorBody(int status, std::string_view message, const std::optional<std::string>& field) {
+std::string ErrorBody(int status, std::string_view message,
+                      const std::optional<std::string>& field) {
   const char* type = status == 401  ? "authentication_error"
                      : status < 500 ? "invalid_request_error"
                                     : "server_error";
@@ -112,8 +113,7 @@ absl::Status Models(const Exchange& exchange) {
             {"max_model_len", model.info.max_model_len()}};
   };
   if (const std::string& path = exchange.call.path; path.size() > kModelsPath.size() + 1) {
-    const std::string name =
-        absl::StrReplaceAll(path.substr(kModelsPath.size() + 1), {{"%2F", "/"}, {"%2f", "/"}});
+    const std::string name = UrlUnescape(path.substr(kModelsPath.size() + 1));
     RETURN_IF_ERROR(CheckModel(name, model));
     return exchange.Send(card(name));
   }
@@ -130,8 +130,8 @@ absl::Status TokenizeText(const Exchange& exchange) {
   RETURN_IF_ERROR(ReadField(body.json, "return_token_strs", &with_names));
   ASSIGN_OR_RETURN(const v1::TokenizeResponse response, Tokenize(request, model));
   JsonObject out = {{"count", response.token_ids_size()},
-              {"max_model_len", model.info.max_model_len()},
-              {"tokens", ToJsonArray(response.token_ids())}};
+                    {"max_model_len", model.info.max_model_len()},
+                    {"tokens", ToJsonArray(response.token_ids())}};
   if (with_names) {
     JsonArray& names = out["token_strs"].emplace_array();
     for (const TokenId id : response.token_ids())
@@ -239,7 +239,10 @@ HttpServer::Handlers HttpRoutes(const Access& access, InferenceService& service)
               [&access, &service](HttpCall call, const std::shared_ptr<HttpReply>& reply) {
                 SendIfError(Dispatch(access, {service, std::move(call), reply}), *reply);
               },
-          .error_body = [](int status, const std::string& message) { return ErrorBody(status, message, /*field=*/std::nullopt); }};
+          .error_body =
+              [](int status, const std::string& message) {
+                return ErrorBody(status, message, /*field=*/std::nullopt);
+              }};
 }
 
 }  // namespace shardwell

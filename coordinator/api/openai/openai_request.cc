@@ -18,17 +18,20 @@ absl::Status RefuseUnsupported(const Json& body) {
         "prompt_embeds", "repetition_detection", "structural_tag", "suffix",
         "thinking_token_budget", "use_beam_search", "verbosity", "vllm_xargs"}) {
     const Json* value = Find(body, key);
-    if (value != nullptr && !IsEmpty(*value) && *value != false && *value != "" && *value != JsonArray{"text"}) {
+    if (value != nullptr && !IsEmpty(*value) && *value != false && *value != "" &&
+        *value != JsonArray{"text"}) {
       return InvalidField(key, "is not supported");
     }
   }
   if (Find(body, "web_search_options") != nullptr)
     return InvalidField("web_search_options", "is not supported");
   if (Find(body, "prompt_logprobs") != nullptr) {
-    return InvalidField("prompt_logprobs", "is not supported here; use a completion's `echo` with `logprobs`");
+    return InvalidField("prompt_logprobs",
+                        "is not supported here; use a completion's `echo` with `logprobs`");
   }
   const Json* best_of = Find(body, "best_of");
-  if (best_of != nullptr && !JsonEquals(*best_of, 1) && !JsonEquals(*best_of, MemberOrNull(body, "n"))) {
+  if (best_of != nullptr && !JsonEquals(*best_of, 1) &&
+      !JsonEquals(*best_of, MemberOrNull(body, "n"))) {
     return InvalidField("best_of", "is not supported; use `n`");
   }
   return absl::OkStatus();
@@ -65,7 +68,8 @@ absl::Status ReadResponseFormat(const Json& body, v1::OutputFormat& out) {
   if (type != "json_schema")
     return InvalidField("response_format", "must have the type text, json_object or json_schema");
   const Json* schema = Find(MemberOrNull(*format, "json_schema"), "schema");
-  if (schema == nullptr) return InvalidField("response_format", "has no `json_schema` with a `schema`");
+  if (schema == nullptr)
+    return InvalidField("response_format", "has no `json_schema` with a `schema`");
   out.set_json_schema(DumpJsonAsParsed(*schema));
   return absl::OkStatus();
 }
@@ -74,7 +78,8 @@ absl::Status ReadResponseFormat(const Json& body, v1::OutputFormat& out) {
 absl::Status ReadGuidance(const Json& holder, const std::string& prefix, v1::OutputFormat& out) {
   if (const Json* schema = Find(holder, prefix + "json")) {
     if (out.has_json_schema()) return Invalid("give only one kind of output format");
-    out.set_json_schema(schema->is_string() ? std::string(schema->get_string()) : DumpJsonAsParsed(*schema));
+    out.set_json_schema(schema->is_string() ? std::string(schema->get_string())
+                                            : DumpJsonAsParsed(*schema));
   }
   if (const Json* regex = Find(holder, prefix + "regex"))
     RETURN_IF_ERROR(ReadValue(*regex, prefix + "regex", out.mutable_regex()));
@@ -97,7 +102,8 @@ absl::Status ReadOutputFormat(const Json& body, v1::OutputFormat& out) {
     if (value->is_null() || *value == false || key == "json" || key == "regex" || key == "choice")
       continue;
     if (key != "json_object" || *value != true)
-      return InvalidField("structured_outputs", "has `", key.substr(0, 64), "`, which is not supported");
+      return InvalidField("structured_outputs", "has `", key.substr(0, 64),
+                          "`, which is not supported");
     out.set_json_object(true);
   }
   return ReadGuidance(*structured, "", out);
@@ -192,7 +198,8 @@ absl::StatusOr<OpenAiRequest> ParseCompletionRequest(const Body& body) {
   RETURN_IF_ERROR(ReadPrompt(body.json, generate));
   RETURN_IF_ERROR(ReadScalars<int>(body.json, {{"logprobs", &Request::set_logprobs}}, generate));
   // OpenAI's default. An explicit null means no limit.
-  if (!generate.has_max_tokens() && !HasMember(body.json, "max_tokens")) generate.set_max_tokens(16);
+  if (!generate.has_max_tokens() && !HasMember(body.json, "max_tokens"))
+    generate.set_max_tokens(16);
   if (request.echo && generate.has_logprobs()) generate.set_prompt_logprobs(generate.logprobs());
   if (request.echo && generate.has_truncate_prompt_tokens())
     return InvalidField("echo", "cannot go with `truncate_prompt_tokens`");

@@ -63,7 +63,8 @@ std::string OpenAiWriter::Write(const v1::GenerateResponse& response) {
   const bool usage_apart = request_.stream && request_.stream_usage;
   (usage_apart ? envelope_ : body)["usage"] = UsageJson(response.usage());
   if (!request_.stream) return DumpJson(std::move(body));
-  return absl::StrCat(Event(std::move(body)), usage_apart ? Event(envelope_) : "", "data: [DONE]\n\n");
+  return absl::StrCat(Event(std::move(body)), usage_apart ? Event(envelope_) : "",
+                      "data: [DONE]\n\n");
 }
 
 std::string TokenName(TokenId id, std::string_view bytes, bool by_id) {

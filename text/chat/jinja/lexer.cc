@@ -6,9 +6,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "base/utf8.h"
 #include "text/chat/jinja/budget.h"
 #include "text/chat/jinja/strings.h"
-#include "base/utf8.h"
 
 namespace shardwell::jinja {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/utf8.h"
 #include "text/chat/jinja/print.h"
 #include "text/chat/jinja/strings.h"
-#include "base/utf8.h"
 
 namespace shardwell::jinja {
 namespace {

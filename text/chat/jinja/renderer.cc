@@ -6,10 +6,10 @@
 #include <span>
 
 #include "absl/time/clock.h"
+#include "base/utf8.h"
 #include "text/chat/jinja/filters.h"
 #include "text/chat/jinja/operators.h"
 #include "text/chat/jinja/print.h"
-#include "base/utf8.h"
 
 namespace shardwell::jinja {
 namespace {

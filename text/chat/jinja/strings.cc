@@ -7,8 +7,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
-#include "text/chat/jinja/print.h"
 #include "base/utf8.h"
+#include "text/chat/jinja/print.h"
 
 namespace shardwell::jinja {
 namespace {

@@ -1,9 +1,9 @@
 #include "text/chat/jinja/template.h"
 
 #include "base/status.h"
+#include "base/utf8.h"
 #include "text/chat/jinja/renderer.h"
 #include "text/chat/jinja/syntax.h"
-#include "base/utf8.h"
 
 namespace shardwell::jinja {
 namespace {

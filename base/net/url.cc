@@ -1,0 +1,41 @@
+#include "base/net/url.h"
+
+#include <boost/url/encode.hpp>
+#include <boost/url/grammar/parse.hpp>
+#include <boost/url/pct_string_view.hpp>
+#include <boost/url/rfc/unreserved_chars.hpp>
+#include <boost/url/rfc/uri_rule.hpp>
+#include <boost/url/url_view.hpp>
+#include <optional>
+
+namespace shardwell {
+namespace {
+
+namespace urls = boost::urls;
+
+// Servers redirect to paths and queries with characters that RFC 3986 forbids, such as quotes. So
+// this parses as far as it can, which is enough once it has passed the end of the authority.
+std::optional<std::string_view> OriginOf(std::string_view url) {
+  const char* position = url.data();
+  const char* end = url.data() + url.size();
+  const auto parsed = urls::grammar::parse(position, end, urls::uri_rule);
+  if (!parsed || !parsed->has_authority()) return std::nullopt;
+  if (position != end && parsed->encoded_resource().empty()) return std::nullopt;
+  return std::string_view(parsed->encoded_origin());
+}
+
+}  // namespace
+
+std::string UrlEscape(std::string_view text) { return urls::encode(text, urls::unreserved_chars); }
+
+std::string UrlUnescape(std::string_view text) {
+  const auto escaped = urls::make_pct_string_view(text);
+  return escaped ? escaped->decode() : std::string(text);
+}
+
+bool HaveSameOrigin(std::string_view a, std::string_view b) {
+  const std::optional<std::string_view> origin = OriginOf(a);
+  return origin && origin == OriginOf(b);
+}
+
+}  // namespace shardwell
