@@ -54,11 +54,9 @@ cc_library(
     name = "sha256",
     srcs = [
         "sha256.cc",
-        "sha256_each.cc",
     ],
     hdrs = [
         "sha256.h",
-        "sha256_each.h",
     ],
     deps = [
         "@prebuilt//:absl",

@@ -7,7 +7,6 @@
 #include "base/json.h"
 #include "base/mix.h"
 #include "base/sha256.h"
-#include "base/sha256_each.h"
 #include "base/status.h"
 #include "base/testing/testing.h"
 #include "base/units.h"
@@ -23,20 +22,6 @@ TEST(CacheLayoutTest, FollowsTheProjection) {
   EXPECT_EQ(LayoutFor(AttentionProjection::kFull), CacheLayout::kKV);
   EXPECT_EQ(LayoutFor(AttentionProjection::kSharedKV), CacheLayout::kK);
   EXPECT_EQ(TensorCount(CacheLayout::kKV), 2 * TensorCount(CacheLayout::kK));
-}
-
-TEST(Sha256EachTest, EqualsOpenSslOnEachPart) {
-  for (const size_t size : {0, 63, 64, 192, 70016}) {
-    for (const size_t count : {0, 1, 6, 7, 16, 17, 30, 33}) {
-      std::vector<std::byte> bytes(size * count);
-      for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<std::byte>(Mix(size, i));
-      std::vector<Digest> expected(count);
-      for (size_t i = 0; i < count; ++i) {
-        expected[i] = Sha256().Update(bytes.data() + i * size, size).Finish();
-      }
-      EXPECT_EQ(Sha256Each(bytes, count), expected) << count << " of " << size;
-    }
-  }
 }
 
 TEST(UnitsTest, SizesAndAges) {
