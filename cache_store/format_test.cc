@@ -148,15 +148,15 @@ TEST_F(ShardTest, AnyOtherShardIsRefused) {
 
 TEST(EvictionOrderTest, ABlockIsAsRecentAsAnyThatNeedsIt) {
   const std::vector<BlockIdentity> chain = TestChain(0, 3);
-  const auto file = [](LayerClass c, const BlockIdentity& block, int time) {
+  const auto file = [](ShardClass c, const BlockIdentity& block, int time) {
     ShardKind kind = TestKind();
-    kind.layer_class = c;
+    kind.shard_class = c;
     return ObjectInfo{AddressOf(kind, block).Path(), 1, absl::FromUnixSeconds(time)};
   };
   const std::vector<ObjectInfo> files = {
-      file(LayerClass::kWindow, chain[0], 1), file(LayerClass::kFull, TestChain(7)[0], 5),
-      file(LayerClass::kFull, chain[2], 9),   file(LayerClass::kFull, chain[1], 2),
-      file(LayerClass::kFull, chain[0], 1),   file(LayerClass::kFull, TestChain(8)[0], 10)};
+      file(ShardClass::kWindow, chain[0], 1), file(ShardClass::kFull, TestChain(7)[0], 5),
+      file(ShardClass::kFull, chain[2], 9),   file(ShardClass::kFull, chain[1], 2),
+      file(ShardClass::kFull, chain[0], 1),   file(ShardClass::kFull, TestChain(8)[0], 10)};
   std::vector<ptrdiff_t> order;
   for (const ShardSet& set : EvictionOrder(files)) order.push_back(set.shards[0] - files.data());
   EXPECT_THAT(order, testing::ElementsAre(0, 1, 2, 3, 4, 5));

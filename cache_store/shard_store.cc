@@ -105,7 +105,7 @@ absl::Status ShardStore::Assemble(const ShardKind& kind, const BlockIdentity& bl
                                   std::vector<ShardAddress> shards, std::span<std::byte> payload) {
   std::erase_if(shards, [&](const ShardAddress& shard) {
     const bool tried = shard.writer == kind.writer && shard.numerics_id == kind.numerics_id;
-    return tried || shard.layer_class != kind.layer_class ||
+    return tried || shard.shard_class != kind.shard_class ||
            shard.writer.kv_heads.end > kind.model_kv_heads;
   });
   absl::Status failure;
@@ -146,7 +146,8 @@ absl::StatusOr<bool> ShardStore::Save(const ShardKind& kind, const BlockIdentity
   // Other ranks' headers may be a little longer, since their numbers are.
   const uint64_t charge = payload.size() / kind.writer.kv_heads.size() * kind.group_kv_heads +
                           overhead * kind.writer.tp_size * 17 / 16;
-  const int depth = kind.layer_class == LayerClass::kWindow ? 1 : block.start / kBlockTokens + 1;
+  const int depth =
+      RetentionOf(kind.shard_class) == Retention::kLastWindow ? 1 : block.start / kBlockTokens + 1;
   RETURN_IF_ERROR(quota_.Spend(
       charge, depth, [&] { return objects_->Put(AddressOf(kind, block).Path(), parts); }));
   options_.report({.written_bytes = payload.size() + overhead});
@@ -158,7 +159,7 @@ absl::StatusOr<bool> ShardStore::Refresh(const ShardKind& kind, const BlockIdent
   bool found = false;
   RETURN_IF_ERROR(objects_->List(own.Folder(), [&](const ObjectInfo& file) {
     const std::optional<ShardAddress> address = ShardAddress::Parse(file.path);
-    if (!address || address->layer_class != kind.layer_class) return;
+    if (!address || address->shard_class != kind.shard_class) return;
     if (kind.numerics_id != kInexactNumerics && file.path != own.Path()) return;
     found = true;
     objects_->Touch(file.path);

@@ -1,6 +1,7 @@
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
+    ":__subpackages__",
     "//cli:__subpackages__",
     "//coordinator:__subpackages__",
     "//tests:__subpackages__",
@@ -61,8 +62,6 @@ cc_test(
         "//base:file",
         "//base/testing",
         "//base/testing:garble",
-        "//model:generation_config",
-        "//model:model_config",
         "@prebuilt//:absl",
     ],
 )

@@ -53,10 +53,10 @@ struct Layout {
 };
 
 JsonArray DescribeLayouts(const Inventory& inventory) {
-  std::map<std::tuple<std::string, LayerClass, int, std::string>, Layout> layouts;
+  std::map<std::tuple<std::string, ShardClass, int, std::string>, Layout> layouts;
   for (const ObjectInfo& shard : inventory.shards) {
     const ShardAddress at = ShardAddress::Parse(shard.path).value();
-    Layout& layout = layouts[{at.namespace_id, at.layer_class, at.writer.tp_size, at.numerics_id}];
+    Layout& layout = layouts[{at.namespace_id, at.shard_class, at.writer.tp_size, at.numerics_id}];
     layout.blocks.insert(at.key);
     ++layout.shards;
     layout.bytes += shard.size;
@@ -64,9 +64,9 @@ JsonArray DescribeLayouts(const Inventory& inventory) {
   }
   JsonArray rows;
   for (const auto& [kind, layout] : layouts) {
-    const auto& [namespace_id, layer_class, tp_size, numerics_id] = kind;
+    const auto& [namespace_id, shard_class, tp_size, numerics_id] = kind;
     rows.push_back({{"namespace", namespace_id},
-                    {"class", NameOf(layer_class)},
+                    {"class", NameOf(shard_class)},
                     {"tp_size", tp_size},
                     {"numerics_id", numerics_id},
                     {"blocks", layout.blocks.size()},

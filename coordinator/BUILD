@@ -40,6 +40,7 @@ cc_library(
         "//coordinator/cluster:local_server",
         "//coordinator/cluster:timeouts",
         "//model:model_config",
+        "//model:parse_config",
         "//proto:rank",
     ],
 )

@@ -15,7 +15,7 @@
 #include "coordinator/cluster/roster.h"
 #include "coordinator/model_text.h"
 #include "coordinator/speculation_config.h"
-#include "model/model_config.h"
+#include "model/parse_config.h"
 
 namespace shardwell {
 namespace {
@@ -155,7 +155,7 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   info.set_max_model_len(assign.max_model_len());
   info.set_num_layers(static_cast<int>(config.layers.size()));
   info.set_num_attention_heads(config.num_heads);
-  info.set_num_kv_heads(config.attention[config.layers[0].layer_class].kv_heads);
+  info.set_num_kv_heads(config.attention[config.layers[0].cache_class].kv_heads);
   info.set_kv_cache_dtype(assign.kv_cache_dtype());
   info.set_quantization(assign.int8_weights() ? "int8" : "none");
   info.set_tensor_parallel_size(assign.size());

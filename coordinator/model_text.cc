@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/status.h"
+#include "model/parse_config.h"
 
 namespace shardwell {
 namespace {

@@ -7,7 +7,7 @@
 #include "base/limits.h"
 #include "base/status.h"
 #include "checkpoint/model_files.h"
-#include "model/mtp_config.h"
+#include "model/parse_config.h"
 
 namespace shardwell {
 namespace {
@@ -77,7 +77,7 @@ absl::Status LocateHead(ModelConfig config, rank::Assign& assign) {
     head.set_model(files.pinned().model);
     head.set_revision(files.pinned().revision);
   }
-  return AddMtpHead(head.config_json(), config);
+  return AddMtpModule(head.config_json(), config);
 }
 
 }  // namespace shardwell

@@ -31,6 +31,7 @@ cc_library(
     srcs = ["backend.cc"],
     hdrs = [
         "accelerator.h",
+        "attention.h",
         "backend.h",
         "collective.h",
         "kv_pool.h",

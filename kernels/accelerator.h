@@ -13,22 +13,12 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/gpu_features.h"
+#include "kernels/attention.h"
 #include "kernels/collective.h"
 #include "kernels/kv_pool.h"
 #include "kernels/views.h"
 
 namespace shardwell {
-
-struct AttentionLayer;
-
-// How attention's work is divided over the device: made once a step, and read by every layer.
-class AttentionPlan {
- public:
-  virtual ~AttentionPlan() = default;
-
-  // Before a pass, and outside any capture. `runs` has each sequence's positions.
-  virtual void Update(std::span<const Range> runs) = 0;
-};
 
 // Operations recorded with their arguments. What those point at may change between replays.
 class Graph {
@@ -81,10 +71,6 @@ class Accelerator {
   // than the GPU has blocks, and has contexts that are long enough to be split.
   virtual absl::StatusOr<std::vector<Range>> AttentionTestRuns(const AttentionLayer& layer,
                                                                const KvShape& shape) = 0;
-
-  // For the layers that have this one's groups and window, in a pool of this shape.
-  virtual absl::StatusOr<std::unique_ptr<AttentionPlan>> PlanAttention(
-      const AttentionLayer& layer, const KvShape& shape, const BatchLimits& limits) = 0;
 
   // Records the operations and collectives of `pass` in place of running them. The same pass must
   // have run before. A failure leaves the backend as it was.

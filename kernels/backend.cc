@@ -11,21 +11,10 @@ absl::StatusOr<OwnedView> AllocateView(Backend& backend, int rows, int cols, DTy
   // In a CPU's L1 cache, a dozen rows at such a stride would compete for one or two sets.
   constexpr size_t kAliasingBytes = 2048;
   constexpr size_t kLineBytes = 64;
-  if (backend.accelerator() == nullptr && stride * SizeOf(dtype) % kAliasingBytes == 0)
+  if (backend.traits().pads_aliasing_strides && stride * SizeOf(dtype) % kAliasingBytes == 0)
     stride += kLineBytes / SizeOf(dtype);
   ASSIGN_OR_RETURN(Buffer memory, backend.Allocate(rows * stride * SizeOf(dtype)));
   return OwnedView{{memory.get(), rows, cols, stride, dtype}, std::move(memory)};
-}
-
-absl::StatusOr<KvPools> CreateKvPools(Backend& backend, const ByClass<KvShape>& shapes, int pages,
-                                      int window_pages) {
-  KvPools pools;
-  for (const LayerClass c : kLayerClasses) {
-    if (shapes[c].layouts.empty()) continue;
-    ASSIGN_OR_RETURN(
-        pools[c], backend.CreateKvPool(shapes[c], c == LayerClass::kWindow ? window_pages : pages));
-  }
-  return pools;
 }
 
 absl::StatusOr<OwnedRoutes> AllocateRoutes(Backend& backend, const Routing& routing, int tokens) {

@@ -16,16 +16,17 @@
 #include "absl/status/statusor.h"
 #include "base/dtype.h"
 #include "base/types.h"
+#include "kernels/attention.h"
 #include "kernels/buffer.h"
 #include "kernels/kv_pool.h"
 #include "kernels/sampling.h"
 #include "kernels/views.h"
+#include "model/encoding.h"
 #include "model/mlp.h"
 
 namespace shardwell {
 
 class Accelerator;
-class AttentionPlan;
 
 struct BackendTraits {
   // Of the views between operations. The residual, the angles and the logits are always float32.
@@ -40,6 +41,21 @@ struct BackendTraits {
   // The rows at which a product's arithmetic takes as long as reading its weights. This is that of
   // two AVX2 cores, which is on the low side: too low a figure only makes drafts shorter.
   float balanced_rows = 3.8F;
+
+  // Whether a token's results have the same bits in any batch.
+  bool batch_invariant = true;
+  // Whether weights and KV must have the type of the activations.
+  bool single_dtype = false;
+  // Whether views avoid strides at which their rows would compete for a few sets of a CPU's cache.
+  bool pads_aliasing_strides = true;
+  // Whether a small step takes about as long for each token as a large one does.
+  bool constant_time_per_token = true;
+
+  // Each of these says that the backend has a part of the Accelerator interface.
+  bool has_device_memory = false;  // Its memory is not the host's, and it can measure it.
+  bool has_graphs = false;         // It can capture a forward pass and replay it.
+  bool has_collectives = false;    // Its ranks exchange data without the host's help.
+  bool has_fast_paths = false;     // It has GpuFeatures, which a rank must check before it serves.
 };
 
 // Weights [outputs, inputs] and their bias, in a layout that is the backend's own.
@@ -51,33 +67,11 @@ class Matrix {
 struct MatrixSource {
   int outputs = 0;
   int inputs = 0;
-  DType dtype = DType::kF32;
+  Encoding encoding;
   std::span<const float> bias;  // Empty for none.
   // Writes some whole rows. A backend asks for a few at a time, so loading needs little memory,
   // and may ask on several threads.
-  std::function<absl::Status(Range rows, void* out)> read;
-  // If given, it stands in for `read`, and the matrix is held in 8 bits: a weight is its value,
-  // which is -127 to 127, times its row's scale.
-  std::function<absl::Status(Range rows, int8_t* values, float* scales)> read_int8;
-};
-
-// One layer's attention on one rank. A row of `qkv` holds the query heads, then the key heads,
-// then the value heads; under CacheLayout::kK, the query heads and then the values.
-// Such a layer's key is its stored value times `key_norm`, rotated.
-struct AttentionLayer {
-  int index = 0;
-  int query_heads = 0;
-  std::span<const Range> groups;  // For each KV head of the pool, the query heads that read it.
-  float scale = 1;
-  int window = 0;                     // Tokens a query sees, itself included; 0 for all.
-  const float* query_norm = nullptr;  // RMS norm weights over a head, applied before RoPE.
-  const float* key_norm = nullptr;
-  bool norms_values = false;  // With no weights.
-  float norm_epsilon = 0;
-  Rotation rotation;
-  View key_angles;    // For kK: what RopeAngles gives for each position, from 0 up.
-  int first_key = 0;  // Earlier positions are seen by no query, and have none.
-  const AttentionPlan* plan = nullptr;  // Updated for this batch. Only an accelerator needs one.
+  std::function<absl::Status(Range rows, WeightPlanes out)> read;
 };
 
 // One thread at a time calls a backend. It outlives all that it makes. Operations take effect in
@@ -90,8 +84,8 @@ class Backend {
   virtual std::string Numerics() const = 0;
 
   virtual BackendTraits traits() const = 0;
-  // Null for a backend that computes in host memory.
-  virtual Accelerator* accelerator() = 0;
+  // Only a backend whose traits promise a part of that interface may be asked for it.
+  virtual Accelerator& accelerator() = 0;
 
   // Waits for every operation so far.
   virtual absl::Status Await() = 0;
@@ -111,6 +105,9 @@ class Backend {
       std::span<const MatrixSource> sources) = 0;
   virtual size_t PageBytes(const KvShape& shape) const = 0;
   virtual absl::StatusOr<std::unique_ptr<KvPool>> CreateKvPool(const KvShape& shape, int pages) = 0;
+  // Makes the attention kernels for layers like `layer`, in pools of this shape.
+  virtual absl::StatusOr<std::unique_ptr<AttentionKernels>> CreateAttention(
+      const AttentionLayer& layer, const KvShape& shape, const BatchLimits& limits) = 0;
 
   // out[t] = the table's row for token t, or zeros if the token is outside `held`, the ids whose
   // rows the table has.
@@ -143,16 +140,6 @@ class Backend {
   // there if `adds`.
   virtual void SumExperts(View rows, const Routes& routes, bool adds, View out) = 0;
 
-  // Makes the queries ready for Attend, in place, and writes the normed and rotated keys and the
-  // values to their pages.
-  virtual void RotateAndStore(const AttentionLayer& layer, const BatchView& batch, View angles,
-                              View qkv, KvPool& pool) = 0;
-
-  // Causal attention, with every key and value read from the pages. What a page holds outside a
-  // query's view, NaN included, has no effect on it.
-  virtual void Attend(const AttentionLayer& layer, const BatchView& batch, View qkv,
-                      const KvPool& pool, View out) = 0;
-
   // The lists are in the backend's memory. No row is both read and written.
   virtual void CopyRows(View in, const RowMoves& moves, View out) = 0;
 
@@ -183,10 +170,6 @@ absl::StatusOr<std::shared_ptr<const T>> UploadArray(Backend& backend, std::span
   backend.Upload(values.data(), buffer->get(), values.size_bytes());
   return std::static_pointer_cast<const T>(*buffer);
 }
-
-// With no pool for a class that has no layers.
-absl::StatusOr<KvPools> CreateKvPools(Backend& backend, const ByClass<KvShape>& shapes, int pages,
-                                      int window_pages);
 
 struct OwnedRoutes {
   Routes routes;

@@ -7,6 +7,7 @@
 #include <new>
 #include <vector>
 
+#include "absl/log/log.h"
 #include "base/status.h"
 #include "kernels/host_routing.h"
 
@@ -46,6 +47,8 @@ absl::StatusOr<Buffer> AllocateHugeHost(size_t bytes) {
   madvise(aligned, bytes, MADV_HUGEPAGE);
   return Buffer(mapping, aligned);
 }
+
+Accelerator& HostBackend::accelerator() { LOG(FATAL) << Numerics() << " is not an accelerator"; }
 
 absl::StatusOr<std::unique_ptr<Matrix>> HostBackend::LoadMatrix(const MatrixSource& source) {
   ASSIGN_OR_RETURN(Matrices matrices, LoadMatrices({&source, 1}));

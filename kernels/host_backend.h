@@ -23,7 +23,7 @@ absl::StatusOr<Buffer> AllocateHugeHost(size_t bytes);
 class HostBackend : public Backend {
  public:
   BackendTraits traits() const final { return {}; }
-  Accelerator* accelerator() final { return nullptr; }
+  Accelerator& accelerator() final;
   absl::Status Await() final { return absl::OkStatus(); }
   absl::StatusOr<Buffer> Allocate(size_t bytes) final { return AllocateHost(bytes); }
   absl::StatusOr<Buffer> AllocateTransfer(size_t bytes) final { return AllocateHost(bytes); }

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <vector>
 
@@ -11,7 +10,6 @@
 #include "base/dtype.h"
 #include "base/types.h"
 #include "model/cache_layout.h"
-#include "model/layer_class.h"
 
 namespace shardwell {
 
@@ -51,8 +49,6 @@ class KvPool {
   virtual absl::Status Import(std::span<const uint32_t> pages, int skipped,
                               const std::byte* in) = 0;
 };
-
-using KvPools = ByClass<std::unique_ptr<KvPool>>;
 
 }  // namespace shardwell
 

@@ -44,26 +44,27 @@ testing::AssertionResult Near(const Dense& actual, const Dense& expected, float 
 }
 
 MatrixSource SourceOf(const Dense& weights, DType dtype, std::span<const float> bias) {
-  const auto read = [&weights, dtype](Range rows, void* out) {
+  const auto read = [&weights, dtype](Range rows, WeightPlanes out) {
     const size_t cols = weights.cols;
-    Convert(&weights.values[rows.begin * cols], DType::kF32, out, dtype, rows.size() * cols);
+    Convert(&weights.values[rows.begin * cols], DType::kF32, out.values, dtype, rows.size() * cols);
     return absl::OkStatus();
   };
-  return {weights.rows, weights.cols, dtype, bias, read};
+  return {weights.rows, weights.cols, Encoding::Float(dtype), bias, read};
 }
 
-MatrixSource RandomInt8Source(int outputs, int inputs, int seed, DType dtype) {
-  const auto read = [inputs, seed](Range rows, int8_t* values, float* scales) {
+MatrixSource RandomInt8Source(int outputs, int inputs, int seed) {
+  const auto read = [inputs, seed](Range rows, WeightPlanes out) {
+    auto* values = static_cast<int8_t*>(out.values);
     for (int row = rows.begin; row < rows.end; ++row) {
       std::mt19937 random(seed << 20 | row);
       const float size = std::uniform_real_distribution<float>(0.25, 1)(random);
-      *scales++ = row == 2 ? 0 : size / 73 / std::sqrt(static_cast<float>(inputs));
+      *out.scales++ = row == 2 ? 0 : size / 73 / std::sqrt(static_cast<float>(inputs));
       std::uniform_int_distribution<int> value(row == 1 ? 127 : -127, 127);
       values = std::generate_n(values, inputs, [&] { return row == 2 ? 0 : value(random); });
     }
     return absl::OkStatus();
   };
-  return {.outputs = outputs, .inputs = inputs, .dtype = dtype, .read_int8 = read};
+  return {.outputs = outputs, .inputs = inputs, .encoding = Encoding::Int8(), .read = read};
 }
 
 std::unique_ptr<Matrix> LoadDense(Backend& backend, const Dense& weights, DType dtype,

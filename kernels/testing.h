@@ -37,8 +37,8 @@ std::unique_ptr<Matrix> LoadDense(Backend& backend, const Dense& weights, DType 
                                   std::span<const float> bias = {});
 
 // Random 8-bit weights, which about keep an input's variance. Each row has another scale. Row 1 is
-// all 127, and row 2 all zeros with a scale of 0. `dtype` is that of the backend's activations.
-MatrixSource RandomInt8Source(int outputs, int inputs, int seed, DType dtype);
+// all 127, and row 2 all zeros with a scale of 0.
+MatrixSource RandomInt8Source(int outputs, int inputs, int seed);
 
 template <typename T>
 std::shared_ptr<const T> ArrayOn(Backend& backend, const std::vector<T>& values) {

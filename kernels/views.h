@@ -48,8 +48,6 @@ struct BatchView {
   const int32_t* token_sequences = nullptr;  // By token.
   const int32_t* sequence_starts = nullptr;  // Each sequence's first token, and then their total.
   const uint32_t* page_tables = nullptr;     // By sequence, then by position / kPageTokens.
-  const uint32_t* window_tables =
-      nullptr;  // The same for LayerClass::kWindow. No backend reads it.
   size_t table_stride = 0;
   bool single_tokens = false;            // No sequence has more than one.
   const int32_t* real_tokens = nullptr;  // How many do not merely fill a graph's bucket.

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     ":__subpackages__",
@@ -12,36 +12,71 @@ package(default_visibility = [
 cc_library(
     name = "layer_types",
     hdrs = [
+        "cache_class.h",
         "cache_layout.h",
-        "layer_class.h",
+        "encoding.h",
         "mlp.h",
         "retention.h",
     ],
     visibility = ["//base:users"],
+    deps = ["//base:types"],
 )
 
 cc_library(
     name = "model_config",
-    srcs = [
-        "attention_config.cc",
-        "experts_config.cc",
-        "families/family.cc",
-        "families/family.h",
-        "model_config.cc",
-        "mtp_config.cc",
-        "rope.cc",
-        "rope.h",
-    ],
+    srcs = ["model_config.cc"],
     hdrs = [
         "model_config.h",
-        "mtp_config.h",
+        "tensor_names.h",
     ],
     deps = [
         ":layer_types",
-        "//base:json",
-        "//base:sha256",
         "//base:status",
         "//base:types",
+    ],
+)
+
+cc_library(
+    name = "config_digest",
+    srcs = ["config_digest.cc"],
+    hdrs = ["config_digest.h"],
+    deps = [
+        ":model_config",
+        "//base:sha256",
+        "@prebuilt//:absl",
+        "@prebuilt//:boost",
+    ],
+)
+
+cc_library(
+    name = "field_readers",
+    srcs = [
+        "read_attention.cc",
+        "read_fields.cc",
+        "rope.cc",
+    ],
+    hdrs = [
+        "read_attention.h",
+        "read_fields.h",
+        "rope.h",
+    ],
+    visibility = ["//model/families:__pkg__"],
+    deps = [
+        ":model_config",
+        "//base:json",
+        "//base:status",
+    ],
+)
+
+cc_library(
+    name = "parse_config",
+    srcs = ["parse_config.cc"],
+    hdrs = ["parse_config.h"],
+    deps = [
+        ":model_config",
+        "//base:json",
+        "//base:status",
+        "//model/families",
     ],
 )
 
@@ -53,5 +88,17 @@ cc_library(
         "//base:json",
         "//base:status",
         "//base:types",
+    ],
+)
+
+cc_test(
+    name = "model_test",
+    srcs = ["model_test.cc"],
+    deps = [
+        ":config_digest",
+        ":generation_config",
+        ":parse_config",
+        "//base/testing",
+        "@prebuilt//:absl",
     ],
 )

@@ -1,97 +1,105 @@
-// config.json, mapped onto the one decoder that shardwell has. Families differ only in this data.
+// A model as plain data. Each file in model/families/ fills this in from a config.json, and no
+// other code knows one family from another.
 #ifndef SHARDWELL_MODEL_MODEL_CONFIG_H_
 #define SHARDWELL_MODEL_MODEL_CONFIG_H_
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "base/dtype.h"
-#include "base/sha256.h"
 #include "base/types.h"
+#include "model/cache_class.h"
 #include "model/cache_layout.h"
-#include "model/layer_class.h"
 #include "model/mlp.h"
+#include "model/tensor_names.h"
 
 namespace shardwell {
 
-// Rotary position embedding, with any scaling already applied. Dimension i of a head pairs with
-// i + distance, and turns by position * inverse_frequencies[i]. Those without a frequency stay.
+// Rotary position embedding, with any scaling already applied. Dimension i of a head is paired with
+// dimension i + distance, and the pair is rotated by position * inverse_frequencies[i]. Pairs
+// beyond the last frequency are not rotated.
 struct Rope {
   std::vector<float> inverse_frequencies;
   int distance = 0;
-  float amplitude = 1;    // Multiplies the cosines and sines (YaRN).
-  int max_positions = 0;  // That the scaling reaches, if it says.
+  float amplitude = 1;    // The cosines and sines are multiplied by this, as YaRN asks.
+  int max_positions = 0;  // The context that the scaling extends to, or 0 if it does not say.
 };
 
-// The attention of one class of layers.
+// The attention of the layers in one cache class.
 struct AttentionConfig {
   int kv_heads = 0;
   int head_dim = 0;
-  int window = 0;  // Tokens a query sees, itself included; 0 for all.
+  // A query sees this many tokens, its own included. Zero means that it sees the whole context.
+  int window = 0;
   AttentionProjection projection = AttentionProjection::kFull;
   Rope rope;
-  std::vector<int> layers;  // Their numbers in the model.
+  std::vector<int> layers;  // The layers' numbers in the model.
 
   CacheLayout layout() const { return LayoutFor(projection); }
 };
 
 struct LayerConfig {
-  LayerClass layer_class = LayerClass::kFull;
-  int index = 0;        // Within its class.
-  bool routed = false;  // Its MLP is a mixture of experts.
+  int cache_class = 0;       // An index into ModelConfig::attention, and into CacheClassesOf.
+  bool has_experts = false;  // Whether the feed-forward is a mixture of experts, or a dense MLP.
 };
 
+// The multi-token-prediction module, which drafts tokens for speculative decoding.
+struct MtpConfig {
+  LayerConfig layer;
+  std::vector<TokenId> draft_tokens;  // The only tokens that it may draft. Empty allows them all.
+};
+
+// A new field enters the config's digest by itself, whenever it differs from its default here. So a
+// default must mean what models did before the field existed. See model/config_digest.h.
 struct ModelConfig {
   std::string model_type;
-  std::string tensor_prefix = "model.";
-  bool text_only_part = false;  // The checkpoint also has vision or audio, which is left out.
+  TensorNames tensors;
+  DType dtype = DType::kBF16;  // As declared. Each tensor's own header decides how it is read.
+
   int vocab_size = 0;
   int hidden_size = 0;
-  int intermediate_size = 0;
-  int num_heads = 0;
   int max_positions = 0;
+  std::vector<LayerConfig> layers;
+  bool tied_embeddings = false;
+  float embedding_scale = 1;
+  float logit_cap = 0;  // Logits become cap * tanh(logit / cap). Zero means no cap.
+
   float norm_epsilon = 1e-6F;
+  float norm_weight_offset = 0;  // This is added to the stored weights of every RMS norm.
+  // Whether the outputs of the mixer and the feed-forward are normed before they join the residual.
+  bool norms_outputs = false;
+
+  // There is one entry for each cache class. The first is for the layers that see the whole
+  // context, or for all layers if all have a sliding window. The other sliding layers come next,
+  // and the MTP module's layer last.
+  std::vector<AttentionConfig> attention;
+  int num_heads = 0;
   bool qkv_bias = false;
   bool output_bias = false;
-  bool mlp_bias = false;
-  bool qk_norm = false;
-  bool norms_values = false;
-  bool scales_scores = true;   // By 1 / sqrt(head_dim).
-  bool norms_outputs = false;  // Of attention and of the MLP. Such a layer also has a scalar.
-  bool tied_embeddings = false;
+  bool qk_norm = false;       // Whether each query and key head gets an RMS norm.
+  bool norms_values = false;  // Whether each value head gets an RMS norm without weights.
+  bool scales_scores = true;  // Whether attention scores are divided by sqrt(head_dim).
+  float score_scale_dim = 0;  // If above zero, this takes the place of head_dim in that divisor.
+
   Activation activation = Activation::kSilu;
-  float embedding_scale = 1;
-  float logit_cap = 0;         // 0 for none.
-  DType dtype = DType::kBF16;  // As declared. Each tensor's own header decides how it is read.
-  std::vector<LayerConfig> layers;
-  ByClass<AttentionConfig> attention;
+  int intermediate_size = 0;
+  bool mlp_bias = false;
+  Routing routing;             // A dense model has no experts.
+  int expert_size = 0;         // The intermediate size of each routed expert.
+  int shared_expert_size = 0;  // The intermediate size of the expert that every token takes.
 
-  Routing routing;  // With no experts in a dense model.
-  int expert_size = 0;
-  int shared_expert_size = 0;
-
-  int mtp_layers = 0;  // That the checkpoint says it has, after its others.
-  // From AddMtpHead. With no draft tokens, the head may draft any.
-  std::optional<LayerConfig> mtp_layer;
-  std::vector<TokenId> draft_tokens;
-
-  bool Has(LayerClass layer_class) const { return !attention[layer_class].layers.empty(); }
+  // How many MTP layers the checkpoint says that it has after its other layers.
+  int mtp_layers = 0;
+  std::optional<MtpConfig> mtp;  // AddMtpModule sets this if the deployment drafts with one.
 };
 
-inline constexpr size_t kMaxConfigBytes = size_t{1} << 20;
+// Returns the cache class of each entry of `config.attention`.
+std::vector<CacheClass> CacheClassesOf(const ModelConfig& config);
 
-// Refuses, by name, any architecture, component or quantisation that it does not know.
-absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view json);
-
-// Any size is allowed that leaves each rank some of every split tensor.
+// Allows any number of ranks that leaves each of them a part of every tensor that is split.
 absl::Status CheckTensorParallelSize(const ModelConfig& config, int size);
-
-// Covers every field that decides what a model computes, and nothing of how the file spelt it, or
-// of a head.
-Digest DigestOf(const ModelConfig& config);
 
 }  // namespace shardwell
 

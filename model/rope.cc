@@ -16,38 +16,41 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
+// The settings that every type of scaling reads.
 struct RopeInputs {
   const Json& parameters;
   int max_positions = 0;
   int original_positions = 0;
-  float theta = 10000;
+  float theta = 0;
   double share = 1;
 };
 
-absl::StatusOr<float> Positive(const Json& json, std::string_view key) {
+absl::StatusOr<float> ReadPositive(const Json& json, std::string_view key) {
   float value = 0;
   RETURN_IF_ERROR(RequireField(json, key, &value));
   if (value <= 0) return Invalid("`", key, "` must be above 0");
   return value;
 }
 
-// Positions per radian, for pair `i`.
+// Returns how many positions it takes pair `i` of a head to rotate by one radian.
 float Period(float theta, int i, int head_dim) {
   const float exponent = static_cast<float>(2 * i) / static_cast<float>(head_dim);
   return static_cast<float>(std::pow(double{theta}, double{exponent}));
 }
 
 absl::Status ScaleLinear(const RopeInputs& in, Rope& rope) {
-  ASSIGN_OR_RETURN(const float factor, Positive(in.parameters, "factor"));
+  ASSIGN_OR_RETURN(const float factor, ReadPositive(in.parameters, "factor"));
   for (float& frequency : rope.inverse_frequencies) frequency /= factor;
   return absl::OkStatus();
 }
 
 // Slow pairs are stretched, fast ones kept, and those between are blended.
+// Llama 3's scaling slows the pairs that make few turns over the original context by `factor`,
+// leaves those that make many alone, and blends those between.
 absl::Status ScaleLlama3(const RopeInputs& in, Rope& rope) {
-  ASSIGN_OR_RETURN(const float factor, Positive(in.parameters, "factor"));
-  ASSIGN_OR_RETURN(const float low, Positive(in.parameters, "low_freq_factor"));
-  ASSIGN_OR_RETURN(const float high, Positive(in.parameters, "high_freq_factor"));
+  ASSIGN_OR_RETURN(const float factor, ReadPositive(in.parameters, "factor"));
+  ASSIGN_OR_RETURN(const float low, ReadPositive(in.parameters, "low_freq_factor"));
+  ASSIGN_OR_RETURN(const float high, ReadPositive(in.parameters, "high_freq_factor"));
   if (high < low) return Invalid("`high_freq_factor` must not be below `low_freq_factor`");
   for (float& frequency : rope.inverse_frequencies) {
     const float wavelength = static_cast<float>(kTurn) / frequency;
@@ -77,6 +80,7 @@ absl::StatusOr<float> YarnAmplitude(const Json& parameters, float factor) {
   return amplitude;
 }
 
+// YaRN leaves the fast pairs alone, slows the slow ones by `factor`, and blends those between.
 absl::Status ScaleYarn(const RopeInputs& in, Rope& rope) {
   const int dim = 2 * rope.distance;
   float factor = static_cast<float>(in.max_positions) / static_cast<float>(in.original_positions);
@@ -92,7 +96,7 @@ absl::Status ScaleYarn(const RopeInputs& in, Rope& rope) {
   }
   ASSIGN_OR_RETURN(rope.amplitude, YarnAmplitude(in.parameters, factor));
 
-  // The pair that makes `turns` turns over the original context.
+  // Returns the index of the pair that makes `turns` full turns over the original context.
   const auto pair_with = [&](double turns) {
     return dim * std::log(in.original_positions / (turns * kTurn)) /
            (2 * std::log(double{in.theta}));
@@ -116,13 +120,14 @@ absl::Status ScaleYarn(const RopeInputs& in, Rope& rope) {
   return absl::OkStatus();
 }
 
-// A share of the pairs turns, as fast as if all did.
+// Rotates only a share of the pairs, at the frequencies that they would have if all were rotated.
 absl::Status KeepProportion(const RopeInputs& in, Rope& rope) {
   rope.inverse_frequencies.resize(static_cast<size_t>(in.share * rope.distance));
   return Find(in.parameters, "factor") != nullptr ? ScaleLinear(in, rope) : absl::OkStatus();
 }
 
-// `json` may have fields that older configs keep outside the parameters.
+// Computes the RoPE that `parameters` describes. Older configs keep some of its fields in `json`,
+// which is the whole config.
 absl::StatusOr<Rope> Build(const Json& json, const Json& parameters, const RopeRequest& request) {
   if (!parameters.is_object()) return Invalid("the RoPE parameters must be a JSON object");
   for (const auto& [key, value] : SortedMembers(parameters)) {
@@ -130,6 +135,7 @@ absl::StatusOr<Rope> Build(const Json& json, const Json& parameters, const RopeR
       return Invalid("RoPE parameters for `", key, "` alone are not supported");
   }
   RopeInputs in{parameters, request.max_positions, request.max_positions};
+  in.theta = request.default_theta;
   in.share = request.default_share;
   for (const Json* source : {&json, &parameters}) {
     RETURN_IF_ERROR(ReadField(*source, "rope_theta", &in.theta));
@@ -180,17 +186,8 @@ absl::StatusOr<Rope> ReadRope(const Json& json, const RopeRequest& request) {
   return Build(json, parameters != nullptr ? *parameters : Json(JsonObject()), request);
 }
 
-absl::StatusOr<Rope> ReadGemmaRope(const Json& json, bool sliding, const RopeRequest& request) {
-  const Json* all = Find(json, "rope_parameters");
-  if (all == nullptr) {
-    const Json full = {
-        {"rope_type", "proportional"}, {"partial_rotary_factor", 0.25}, {"rope_theta", 1e6}};
-    return Build({}, sliding ? Json(JsonObject()) : full, request);
-  }
-  const char* type = sliding ? "sliding_attention" : "full_attention";
-  const Json* parameters = Find(*all, type);
-  if (parameters == nullptr) return Invalid("`rope_parameters` has none for `", type, "`");
-  return Build({}, *parameters, request);
+absl::StatusOr<Rope> ReadRopeParameters(const Json& parameters, const RopeRequest& request) {
+  return Build(/*json=*/nullptr, parameters, request);
 }
 
 }  // namespace shardwell

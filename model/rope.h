@@ -1,3 +1,4 @@
+// Computes the frequencies of rotary position embedding from config.json.
 #ifndef SHARDWELL_MODEL_ROPE_H_
 #define SHARDWELL_MODEL_ROPE_H_
 
@@ -10,14 +11,17 @@ namespace shardwell {
 struct RopeRequest {
   int head_dim = 0;
   int max_positions = 0;
-  float default_share = 1;  // Of a head that turns. If it is 1, a config may give no other.
+  // The share of a head's dimensions that is rotated, unless the config says otherwise. If this is
+  // 1, the family has no partial rotation, and a config that asks for one is refused.
+  float default_share = 1;
+  float default_theta = 10000;
 };
 
-// From any of the ways in which config.json may spell it.
+// Reads the RoPE of a whole config, in any of the ways that transformers has spelled it.
 absl::StatusOr<Rope> ReadRope(const Json& json, const RopeRequest& request);
 
-// Gemma has parameters for each type of layer.
-absl::StatusOr<Rope> ReadGemmaRope(const Json& json, bool sliding, const RopeRequest& request);
+// Reads one object of RoPE parameters, for a family that has one for each type of layer.
+absl::StatusOr<Rope> ReadRopeParameters(const Json& parameters, const RopeRequest& request);
 
 }  // namespace shardwell
 

@@ -60,11 +60,15 @@ cc_library(
         "//checkpoint:weights",
         "//kernels:backend",
         "//kernels/cpu:collective",
+        "//model:config_digest",
+        "//model:layer_types",
         "//model:model_config",
+        "//model:parse_config",
         "//proto:rank",
         "//worker/diagnostics:self_check",
         "//worker/model:decoder",
-        "//worker/speculation",
+        "//worker/speculation:mtp_drafter",
+        "//worker/speculation:ngram_drafter",
         "//worker/step:kv_binding",
         "//worker/step:step_runner",
         "//worker/tiers:cache_tiers",
@@ -111,18 +115,12 @@ cc_library(
 )
 
 cc_test(
-    name = "worker_test",
+    name = "readiness_test",
     srcs = [
-        "contracts_test.cc",
         "readiness_test.cc",
     ],
     deps = [
         ":readiness",
-        "//base:types",
-        "//base/testing",
-        "//kernels/cpu",
-        "//worker/model:sharding",
-        "//worker/speculation",
-        "//worker/step:kv_binding",
+        "@prebuilt//:gtest_main",
     ],
 )

@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/status.h"
 #include "checkpoint/model_files.h"
-#include "model/mtp_config.h"
+#include "model/parse_config.h"
 
 namespace shardwell {
 namespace {
@@ -26,7 +26,7 @@ absl::StatusOr<std::unique_ptr<WeightSource>> OpenWeights(const rank::Assign& as
 absl::StatusOr<ModelConfig> ConfigOf(const rank::Assign& assign) {
   ASSIGN_OR_RETURN(ModelConfig config, ParseModelConfig(assign.config_json()));
   if (assign.speculation().has_head())
-    RETURN_IF_ERROR(AddMtpHead(assign.speculation().head().config_json(), config));
+    RETURN_IF_ERROR(AddMtpModule(assign.speculation().head().config_json(), config));
   return config;
 }
 
@@ -35,19 +35,21 @@ absl::StatusOr<ModelSource> ModelSource::Open(const rank::Assign& assign, ModelC
   ASSIGN_OR_RETURN(source.weights,
                    OpenWeights(assign, source.config, assign.model(), assign.revision()));
   if (const rank::MtpHead& head = assign.speculation().head(); !head.model().empty()) {
-    ASSIGN_OR_RETURN(source.head,
+    ASSIGN_OR_RETURN(source.mtp_weights,
                      OpenWeights(assign, source.config, head.model(), head.revision()));
   }
   return source;
 }
 
-std::string ModelSource::Stamp() const { return weights->Stamp() + (head ? head->Stamp() : ""); }
+std::string ModelSource::Stamp() const {
+  return weights->Stamp() + (mtp_weights ? mtp_weights->Stamp() : "");
+}
 
 absl::StatusOr<std::string> ModelSource::Fingerprint(const std::atomic<bool>& cancelled) const {
   ASSIGN_OR_RETURN(const Digest own, weights->Fingerprint(cancelled));
-  if (head == nullptr) return ToHex(own);
-  ASSIGN_OR_RETURN(const Digest heads, head->Fingerprint(cancelled));
-  return ToHex(Sha256().Field("model", ToHex(own)).Field("head", ToHex(heads)).Finish());
+  if (mtp_weights == nullptr) return ToHex(own);
+  ASSIGN_OR_RETURN(const Digest mtp, mtp_weights->Fingerprint(cancelled));
+  return ToHex(Sha256().Field("model", ToHex(own)).Field("head", ToHex(mtp)).Finish());
 }
 
 }  // namespace shardwell

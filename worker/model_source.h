@@ -23,7 +23,7 @@ struct ModelSource {
 
   ModelConfig config;
   std::unique_ptr<WeightSource> weights;
-  std::unique_ptr<WeightSource> head;  // Null unless an MTP head has a folder of its own.
+  std::unique_ptr<WeightSource> mtp_weights;  // Null unless the MTP module has a folder of its own.
 };
 
 // The part of that which needs no file.

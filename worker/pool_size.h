@@ -1,37 +1,41 @@
+// Decides how many pages each of a rank's pools gets.
 #ifndef SHARDWELL_WORKER_POOL_SIZE_H_
 #define SHARDWELL_WORKER_POOL_SIZE_H_
 
 #include <cstdint>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
+#include "model/retention.h"
 #include "worker/model/decoder.h"
 
 namespace shardwell {
 
+// What one pool needs of memory.
+struct PoolNeeds {
+  Retention retention = Retention::kWholePrefix;
+  int window = 0;          // Under Retention::kLastWindow, how many tokens a row of a plan reads.
+  int64_t page_bytes = 0;  // The bytes of a page in all of the pool's cache classes together.
+};
+
+// Returns the needs of each pool that the decoder's cache classes use.
+std::vector<PoolNeeds> PoolNeedsOf(const Decoder& decoder, const Backend& backend);
+
 struct PoolBudget {
+  std::vector<PoolNeeds> pools;
   BatchLimits limits;
-  int64_t page_bytes = 0;  // With the head's.
-  int64_t window_page_bytes = 0;
-  int window = 0;
-  int64_t weight_bytes = 0;
-  int ranks = 0;
-  int host_ranks = 1;       // That may be sharing host memory, from all groups.
-  int64_t given_bytes = 0;  // 0 to work it out.
+  int ranks = 0;            // The size of the group.
+  int host_ranks = 1;       // How many ranks of all groups may be sharing the host's memory.
+  int64_t given_bytes = 0;  // The value of --kv-cache-memory-bytes, or 0 to work it out.
   float gpu_utilization = 0;
-  bool graphs = false;
-
-  int64_t both_pages() const { return page_bytes + window_page_bytes; }
+  bool graphs = false;  // Whether graphs will be captured, which takes memory too.
 };
 
-struct PoolSizes {
-  int pages = 0;
-  int window_pages = 0;
-};
-
-// How many pages a rank's pools get. On an accelerator it first runs the largest step, so that the
-// libraries have taken their memory, and every product has had its bit test.
-absl::StatusOr<PoolSizes> PoolPages(const PoolBudget& budget, Backend& backend, Decoder& decoder);
+// Returns the number of pages for each pool. On a GPU it first runs the largest step, so that the
+// libraries have taken their memory, and every product has had its test of batch invariance.
+absl::StatusOr<std::vector<int>> ChoosePoolSizes(const PoolBudget& budget, Backend& backend,
+                                                 Decoder& decoder);
 
 }  // namespace shardwell
 

@@ -49,10 +49,14 @@ PlanChecker::PlanChecker(const rank::Assign& assign, const rank::Loaded& loaded)
       vocab_(assign.sampled_vocab()),
       max_drafts_(assign.speculation().max_drafts()) {}
 
+bool PlanChecker::IsPage(uint32_t page, uint32_t pool) const {
+  return IsPool(pool) && page < loaded_.pools(static_cast<int>(pool)).pages();
+}
+
 bool PlanChecker::ArePages(const google::protobuf::RepeatedField<uint32_t>& pages,
-                           bool window) const {
-  const uint32_t end = window ? loaded_.window_pages() : loaded_.pages();
-  return std::ranges::all_of(pages, [end](uint32_t page) { return page < end; });
+                           uint32_t pool) const {
+  return IsPool(pool) &&
+         std::ranges::all_of(pages, [&](uint32_t page) { return IsPage(page, pool); });
 }
 
 bool PlanChecker::AreTokens(const google::protobuf::RepeatedField<int32_t>& tokens) const {
@@ -77,12 +81,14 @@ bool PlanChecker::IsValid(const rank::SlotInit& init) const {
 }
 
 bool PlanChecker::IsValid(const rank::Row& row) const {
-  const int table = CeilDiv(length_, kPageTokens);
+  const int table_size = CeilDiv(length_, kPageTokens);
+  for (int pool = 0; pool < row.page_tables_size(); ++pool) {
+    const rank::PageTableUpdate& update = row.page_tables(pool);
+    if (!Within(update.first_page(), 0, table_size - update.pages_size())) return false;
+    if (!ArePages(update.pages(), pool)) return false;
+  }
   return Within(row.slot(), 0, loaded_.max_sequences() - 1) && row.tokens() >= 1 &&
-         Within(row.max_drafts(), 0, max_drafts_) && (!row.has_init() || IsValid(row.init())) &&
-         Within(row.first_page(), 0, table - row.pages_size()) && ArePages(row.pages(), false) &&
-         Within(row.first_window_page(), 0, table - row.window_pages_size()) &&
-         ArePages(row.window_pages(), true);
+         Within(row.max_drafts(), 0, max_drafts_) && (!row.has_init() || IsValid(row.init()));
 }
 
 // Keys become paths in the store.
@@ -90,14 +96,13 @@ bool PlanChecker::IsValid(const rank::Block& block, int least_pages) const {
   return IsKey(block.key()) && (block.parent_key().empty() || IsKey(block.parent_key())) &&
          block.tokens_size() == kBlockTokens && Within(block.start(), 0, length_) &&
          Within(block.pages_size(), least_pages, kPagesPerBlock) &&
-         (!block.window() || loaded_.window() > 0) && ArePages(block.pages(), block.window());
+         ArePages(block.pages(), block.pool());
 }
 
 absl::Status PlanChecker::Check(const rank::StepPlan& plan) const {
   for (const rank::PageCopy& copy : plan.copies()) {
-    const uint32_t end = copy.window() ? loaded_.window_pages() : loaded_.pages();
-    RETURN_IF_ERROR(
-        Require(copy.from() < end && copy.to() < end && copy.from() != copy.to(), "a copy"));
+    const bool are_pages = IsPage(copy.from(), copy.pool()) && IsPage(copy.to(), copy.pool());
+    RETURN_IF_ERROR(Require(are_pages && copy.from() != copy.to(), "a copy"));
   }
   std::vector<bool> taken(loaded_.max_sequences());
   int64_t tokens = 0;

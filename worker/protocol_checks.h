@@ -23,7 +23,9 @@ class PlanChecker {
   absl::Status Check(const rank::Restore& restore, bool prefetch) const;
 
  private:
-  bool ArePages(const google::protobuf::RepeatedField<uint32_t>& pages, bool window) const;
+  bool IsPool(uint32_t pool) const { return pool < loaded_.pools_size(); }
+  bool IsPage(uint32_t page, uint32_t pool) const;
+  bool ArePages(const google::protobuf::RepeatedField<uint32_t>& pages, uint32_t pool) const;
   bool AreTokens(const google::protobuf::RepeatedField<int32_t>& tokens) const;
   bool IsValid(const rank::Sampling& sampling) const;
   bool IsValid(const rank::SlotInit& init) const;

@@ -7,49 +7,54 @@
 #include "absl/time/clock.h"
 #include "base/host.h"
 #include "base/status.h"
+#include "model/config_digest.h"
 #include "worker/pool_size.h"
+#include "worker/speculation/mtp_drafter.h"
 #include "worker/speculation/ngram_drafter.h"
 
 namespace shardwell {
 namespace {
 
 // Fills in what the flags left to the worker.
-rank::Cache ChooseCache(const rank::Assign& assign, const rank::Loaded& loaded, bool accelerated) {
+rank::Cache ChooseCache(const rank::Assign& assign, const rank::Loaded& loaded,
+                        const BackendTraits& traits) {
   constexpr uint64_t kHostBytes = uint64_t{4} << 30;
   rank::Cache cache = assign.cache();
-  if (!cache.has_reuse_any()) cache.set_reuse_any(accelerated && !assign.deterministic());
+  // Where the bits vary with the batch anyway, nothing is lost by taking another backend's blocks.
+  if (!cache.has_reuse_any()) cache.set_reuse_any(!traits.batch_invariant);
   // A CPU's pool is in host memory already.
-  if (!cache.has_host_bytes() && accelerated && !cache.store().empty()) {
-    const uint64_t pool =
-        loaded.pages() * loaded.page_bytes() + loaded.window_pages() * loaded.window_page_bytes();
+  if (!cache.has_host_bytes() && traits.has_device_memory && !cache.store().empty()) {
+    uint64_t pool_bytes = 0;
+    for (const rank::Pool& pool : loaded.pools()) pool_bytes += pool.pages() * pool.page_bytes();
     cache.set_host_bytes(
-        std::min({kHostBytes, UsableMemoryBytes() / 8 / assign.host_ranks(), 2 * pool}));
+        std::min({kHostBytes, UsableMemoryBytes() / 8 / assign.host_ranks(), 2 * pool_bytes}));
   }
   return cache;
 }
 
-RankShards::Options ShardOptions(const rank::Assign& assign, int index, const rank::Cache& cache,
+RankShards::Options ShardOptions(const rank::Assign& assign, const rank::Cache& cache,
                                  const Decoder& decoder, const std::string& numerics_id) {
   const ModelConfig& config = decoder.config();
-  const DType dtype = decoder.kv_shapes()[LayerClass::kFull].dtype;
-  const Sharding sharding(config, index, assign.size());
-  ByClass<ShardKind> kinds;
-  for (const LayerClass c : kLayerClasses) {
-    if (!config.Has(c)) continue;
-    const AttentionConfig& attention = config.attention[c];
-    const KvShare share = sharding.KvShareOf(attention.kv_heads);
-    kinds[c] = {.numerics_id = numerics_id,
-                .writer = {share.writer, sharding.size, share.heads},
-                .head_dim = attention.head_dim,
-                .dtype = dtype,
-                .layer_class = c,
-                .layout = attention.layout(),
-                .layers = attention.layers,
-                .model_kv_heads = attention.kv_heads,
-                .group_kv_heads = share.written_heads};
+  const DType dtype = decoder.cache_shares()[0].shape.dtype;
+  const Sharding& sharding = decoder.sharding();
+  std::vector<RankShards::StoredClass> classes;
+  for (const auto& [cache_class, shape] : decoder.cache_shares()) {
+    const int kv_heads = cache_class.arrays[0].heads;
+    const KvShare share = sharding.KvShareOf(kv_heads);
+    classes.push_back({.kind = {.numerics_id = numerics_id,
+                                .writer = {share.writer, sharding.size, share.heads},
+                                .head_dim = shape.head_dim,
+                                .dtype = shape.dtype,
+                                .shard_class = ParseShardClass(cache_class.name).value(),
+                                .layout = cache_class.layout(),
+                                .layers = cache_class.layers,
+                                .model_kv_heads = kv_heads,
+                                .group_kv_heads = share.written_heads},
+                       .needed_for_hit = cache_class.needed_for_hit});
   }
+  if (config.mtp) classes[config.mtp->layer.cache_class].belongs_to_mtp = true;
   return {
-      .kinds = std::move(kinds),
+      .classes = std::move(classes),
       .identity = {.config = DigestOf(config),
                    .weight_dtype = assign.dtype(),
                    .kv_dtype = dtype,
@@ -69,16 +74,34 @@ BatchLimits LimitsOf(const rank::Assign& assign, const BackendTraits& traits) {
           .length = assign.max_model_len()};
 }
 
-StepRunner::Options RunnerOptions(const rank::Assign& assign, const BatchLimits& limits) {
+// Returns the drafter that `assign` asks for, or null for none.
+absl::StatusOr<std::unique_ptr<Drafter>> MakeDrafter(const rank::Assign& assign,
+                                                     StepContext& context) {
+  if (context.decoder.mtp() != nullptr) return MtpDrafter::Create(context, assign.sampled_vocab());
   const rank::Speculation& speculation = assign.speculation();
-  return {.limits = limits,
-          .sampled_vocab = assign.sampled_vocab(),
-          .drafter = speculation.max_match() > 0
-                         ? Drafter(NgramDrafter(speculation.min_match(), speculation.max_match()))
-                         : nullptr,
-          .max_drafts = speculation.max_drafts(),
-          .adaptive = speculation.adaptive()};
+  if (speculation.max_match() == 0) return nullptr;
+  return std::make_unique<NgramDrafter>(context.limits.sequences, speculation.min_match(),
+                                        speculation.max_match());
 }
+
+// BRIDGE-BEGIN
+void ToPools(rank::Block& block) { block.set_pool(block.window() ? 1 : 0); }
+rank::StepPlan ToPools(rank::StepPlan plan, int pools) {
+  for (rank::PageCopy& copy : *plan.mutable_copies()) copy.set_pool(copy.window() ? 1 : 0);
+  for (rank::Block& block : *plan.mutable_saves()) ToPools(block);
+  for (rank::Row& row : *plan.mutable_rows()) {
+    row.clear_page_tables();
+    rank::PageTableUpdate& prefix = *row.add_page_tables();
+    prefix.set_first_page(row.first_page());
+    *prefix.mutable_pages() = row.pages();
+    if (pools == 1) continue;
+    rank::PageTableUpdate& window = *row.add_page_tables();
+    window.set_first_page(row.first_window_page());
+    *window.mutable_pages() = row.window_pages();
+  }
+  return plan;
+}
+// BRIDGE-END
 
 DType KvDType(const rank::Assign& assign) {
   return ParseDType(assign.kv_cache_dtype()).value_or(DType::kF16);
@@ -131,26 +154,22 @@ absl::StatusOr<std::unique_ptr<Rank>> Rank::Load(const rank::Assign& assign, int
                                                  const ModelSource& source, GpuFeatures features,
                                                  std::unique_ptr<Backend> opened, Send send) {
   std::unique_ptr<Rank> self(new Rank(assign, index, source, std::move(opened), std::move(send)));
-  Backend& backend = *self->backend_;
-  BatchLimits limits = LimitsOf(assign, backend.traits());
+  BatchLimits limits = LimitsOf(assign, self->traits_);
   rank::Loaded& description = self->description_;
   description.set_max_sequences(limits.sequences);
   description.set_max_batched_tokens(limits.tokens);
-  description.set_needs_unique_id(backend.accelerator() != nullptr && assign.size() > 1);
+  description.set_needs_unique_id(self->traits_.has_collectives && assign.size() > 1);
   self->warm_up_tokens_ = std::min({kPageTokens, limits.tokens, limits.length - 1});
   // For the token that a sequence repeats after a hit, to recover its state.
-  if (source.config.mtp_layer) limits.tokens += std::min(limits.sequences, limits.tokens);
+  if (source.config.mtp) limits.tokens += std::min(limits.sequences, limits.tokens);
 
   RETURN_IF_ERROR(self->LoadModel(limits, features));
-  if (self->accelerated()) {
+  if (self->traits_.has_fast_paths) {
     RETURN_IF_ERROR(IfOutOfMemory(self->CheckGpu(), "the self-check", kMoreMemory));
   }
-  RETURN_IF_ERROR(self->CreatePool(limits));
-  if (self->accelerated()) self->self_check_->ApplyBitTest();
-  ASSIGN_OR_RETURN(self->runner_,
-                   IfOutOfMemory(StepRunner::Create(RunnerOptions(assign, limits), backend,
-                                                    *self->decoder_, self->pools_),
-                                 "the page tables", kSmallerSteps));
+  RETURN_IF_ERROR(self->CreateCache(limits));
+  if (self->traits_.has_fast_paths) self->self_check_->ApplyBitTest();
+  RETURN_IF_ERROR(IfOutOfMemory(self->CreateRunner(limits), "the page tables", kSmallerSteps));
   description.set_numerics_id(self->NumericsId());
   RETURN_IF_ERROR(self->CreateTiers());
   self->checker_.emplace(assign, description);
@@ -158,7 +177,7 @@ absl::StatusOr<std::unique_ptr<Rank>> Rank::Load(const rank::Assign& assign, int
 }
 
 bool Rank::uses(GpuFeature feature) const {
-  return accelerated() && self_check_->trials().usable().Has(feature);
+  return traits_.has_fast_paths && self_check_->trials().usable().Has(feature);
 }
 
 // Of the GPU's features, only cuBLASLt changes the bits under --deterministic. Without that flag,
@@ -167,18 +186,18 @@ std::string Rank::NumericsId() const {
   constexpr size_t kDigits = 16;
   Sha256 hash;
   hash.Field("backend", backend_->Numerics()).Field("tp_size", absl::StrCat(assign_.size()));
-  if (accelerated() && assign_.deterministic() && !uses(GpuFeature::kCublasLt)) {
+  if (traits_.has_fast_paths && assign_.deterministic() && !uses(GpuFeature::kCublasLt)) {
     hash.Field("gemm", "tiled");
   }
   return ToHex(hash.Finish()).substr(0, kDigits);
 }
 
 bool Rank::CanUse(GpuFeatures features) const {
-  return !accelerated() || self_check_->trials().Covers(features);
+  return !traits_.has_fast_paths || self_check_->trials().Covers(features);
 }
 
 absl::Status Rank::Use(GpuFeatures features) {
-  if (!accelerated()) return absl::OkStatus();
+  if (!traits_.has_fast_paths) return absl::OkStatus();
   self_check_->trials().Allow(features);
   const std::string numerics_id = NumericsId();
   if (numerics_id == description_.numerics_id()) return absl::OkStatus();
@@ -189,49 +208,41 @@ absl::Status Rank::Use(GpuFeatures features) {
 }
 
 absl::Status Rank::CreateTiers() {
-  const rank::Cache cache = ChooseCache(assign_, description_, accelerated());
+  const rank::Cache cache = ChooseCache(assign_, description_, traits_);
   if (cache.store().empty() && cache.host_bytes() == 0) return absl::OkStatus();
   if (cache.host_bytes() > UsableMemoryBytes()) {
     return Invalid("--cache-host-size must be at most this host's memory (", UsableMemoryBytes(),
                    ")");
   }
   description_.set_saves_blocks(true);
-  ASSIGN_OR_RETURN(
-      tiers_,
-      CacheTiers::Create(
-          {.settings = cache,
-           .shards = ShardOptions(assign_, index_, cache, *decoder_, description_.numerics_id()),
-           .window = decoder_->config().attention[LayerClass::kWindow].window,
-           .send = send_,
-           .weights = source_.weights.get(),
-           .head = source_.head.get()},
-          *backend_, pools_));
+  ASSIGN_OR_RETURN(tiers_, CacheTiers::Create({.settings = cache,
+                                               .shards = ShardOptions(assign_, cache, *decoder_,
+                                                                      description_.numerics_id()),
+                                               .send = send_,
+                                               .weights = source_.weights.get(),
+                                               .mtp_weights = source_.mtp_weights.get()},
+                                              *backend_, cache_));
   return absl::OkStatus();
 }
 
 absl::Status Rank::LoadModel(const BatchLimits& limits, GpuFeatures features) {
-  // An accelerator multiplies like by like.
   const WeightFormat format{
-      .dtype = accelerated() ? backend_->traits().activations : ParseDType(assign_.dtype()),
+      .dtype = traits_.single_dtype ? traits_.activations : ParseDType(assign_.dtype()),
       .int8 = assign_.int8_weights()};
   MatrixObserver observer;
-  if (accelerated()) {
+  if (traits_.has_fast_paths) {
     self_check_ = std::make_unique<SelfCheck>(
         *backend_, SelfCheck::Options{features, assign_.deterministic(), format, limits, send_});
     observer = self_check_->observer();
   }
   const ModelConfig& config = source_.config;
-  const Sharding sharding(config, index_, assign_.size());
-  ASSIGN_OR_RETURN(
-      ModelWeights weights,
-      IfOutOfMemory(LoadWeights(config, sharding, {*source_.weights, source_.head.get()}, format,
-                                *backend_, observer),
+  decoder_ = std::make_unique<Decoder>(config, Sharding(config, index_, assign_.size()), *backend_);
+  RETURN_IF_ERROR(
+      IfOutOfMemory(decoder_->Load({*source_.weights, source_.mtp_weights.get()}, format, observer),
                     "the weights", kMoreMemory));
-  description_.set_weight_bytes(weights.bytes);
-  ASSIGN_OR_RETURN(decoder_, IfOutOfMemory(Decoder::Create(config, sharding, std::move(weights),
-                                                           KvDType(assign_), limits, *backend_),
-                                           "a step's buffers", kSmallerSteps));
-  return absl::OkStatus();
+  description_.set_weight_bytes(decoder_->weight_bytes());
+  return IfOutOfMemory(decoder_->Allocate(KvDType(assign_), limits), "a step's buffers",
+                       kSmallerSteps);
 }
 
 absl::Status Rank::CheckGpu() {
@@ -241,48 +252,59 @@ absl::Status Rank::CheckGpu() {
   return absl::OkStatus();
 }
 
-absl::Status Rank::CreatePool(const BatchLimits& limits) {
-  const ByClass<KvShape>& shapes = decoder_->kv_shapes();
-  const auto page_bytes = [&](LayerClass c) {
-    return shapes[c].layouts.empty() ? 0 : static_cast<int64_t>(backend_->PageBytes(shapes[c]));
-  };
-  const int window = decoder_->config().attention[LayerClass::kWindow].window;
-  const PoolBudget budget{
-      .limits = limits,
-      .page_bytes = page_bytes(LayerClass::kFull) + page_bytes(LayerClass::kDraft),
-      .window_page_bytes = page_bytes(LayerClass::kWindow),
-      // The token that is repeated for the head looks one further back.
-      .window = window > 0 && decoder_->has_head() ? window + 1 : window,
-      .weight_bytes = description_.weight_bytes(),
-      .ranks = assign_.size(),
-      .host_ranks = assign_.host_ranks(),
-      .given_bytes = assign_.kv_cache_bytes(),
-      .gpu_utilization = assign_.gpu_memory_utilization(),
-      .graphs = uses(GpuFeature::kGraphs)};
-  ASSIGN_OR_RETURN(const PoolSizes sizes, IfOutOfMemory(PoolPages(budget, *backend_, *decoder_),
-                                                        "the largest step", kSmallerSteps));
-  description_.set_pages(sizes.pages);
-  description_.set_page_bytes(budget.page_bytes);
-  description_.set_window(budget.window);
-  description_.set_window_pages(sizes.window_pages);
-  description_.set_window_page_bytes(budget.window_page_bytes);
+absl::Status Rank::CreateCache(const BatchLimits& limits) {
+  const PoolBudget budget{.pools = PoolNeedsOf(*decoder_, *backend_),
+                          .limits = limits,
+                          .ranks = assign_.size(),
+                          .host_ranks = assign_.host_ranks(),
+                          .given_bytes = assign_.kv_cache_bytes(),
+                          .gpu_utilization = assign_.gpu_memory_utilization(),
+                          .graphs = uses(GpuFeature::kGraphs)};
+  ASSIGN_OR_RETURN(const std::vector<int> pages,
+                   IfOutOfMemory(ChoosePoolSizes(budget, *backend_, *decoder_), "the largest step",
+                                 kSmallerSteps));
+  for (size_t i = 0; i < pages.size(); ++i) {
+    rank::Pool& pool = *description_.add_pools();
+    pool.set_retention(static_cast<rank::Pool::Retention>(budget.pools[i].retention));
+    pool.set_window(budget.pools[i].window);
+    pool.set_pages(pages[i]);
+    pool.set_page_bytes(budget.pools[i].page_bytes);
+  }
+  // BRIDGE-BEGIN
+  description_.set_pages(pages[0]);
+  description_.set_page_bytes(budget.pools[0].page_bytes);
+  if (pages.size() > 1) {
+    description_.set_window(budget.pools[1].window);
+    description_.set_window_pages(pages[1]);
+    description_.set_window_page_bytes(budget.pools[1].page_bytes);
+  }
+  // BRIDGE-END
   ASSIGN_OR_RETURN(
-      pools_,
-      IfOutOfMemory(CreateKvPools(*backend_, shapes, sizes.pages, sizes.window_pages),
-                    "the KV pool", "lower --kv-cache-memory-bytes or --gpu-memory-utilization"));
+      cache_,
+      IfOutOfMemory(KvCache::Create(*backend_, decoder_->cache_shares(), pages), "the KV pool",
+                    "lower --kv-cache-memory-bytes or --gpu-memory-utilization"));
+  return absl::OkStatus();
+}
+
+absl::Status Rank::CreateRunner(const BatchLimits& limits) {
+  context_ = std::make_unique<StepContext>(*backend_, *decoder_, cache_, limits);
+  StepRunner::Options options{.sampled_vocab = assign_.sampled_vocab(),
+                              .max_drafts = assign_.speculation().max_drafts(),
+                              .adaptive = assign_.speculation().adaptive()};
+  ASSIGN_OR_RETURN(options.drafter, MakeDrafter(assign_, *context_));
+  ASSIGN_OR_RETURN(runner_, StepRunner::Create(std::move(options), *context_));
   return absl::OkStatus();
 }
 
 absl::Status Rank::WarmUp(Collective& collective, const GemmChoices& gemms) {
-  if (accelerated()) {
-    RETURN_IF_ERROR(backend_->accelerator()->UseGemms(gemms));
+  if (traits_.has_fast_paths) {
+    RETURN_IF_ERROR(backend_->accelerator().UseGemms(gemms));
     RETURN_IF_ERROR(self_check_->CheckGroup(collective, *decoder_, *runner_));
   }
   rank::StepPlan plan;
   rank::Row& row = *plan.add_rows();
   row.set_tokens(warm_up_tokens_);
-  row.add_pages(0);
-  row.add_window_pages(0);
+  for (int pool = 0; pool < cache_.pool_count(); ++pool) row.add_page_tables()->add_pages(0);
   rank::SlotInit& init = *row.mutable_init();
   init.mutable_tokens()->Resize(warm_up_tokens_, 0);
   init.set_prompt_length(warm_up_tokens_);
@@ -291,8 +313,9 @@ absl::Status Rank::WarmUp(Collective& collective, const GemmChoices& gemms) {
   return TimeStep(plan, collective, nullptr).status();
 }
 
-absl::StatusOr<rank::StepResult> Rank::Run(const rank::StepPlan& plan, Collective* collective,
+absl::StatusOr<rank::StepResult> Rank::Run(const rank::StepPlan& wire, Collective* collective,
                                            MaskMailbox& masks) {
+  const rank::StepPlan plan = ToPools(wire, cache_.pool_count());
   RETURN_IF_ERROR(checker_->Check(plan));
   if (!plan.saves().empty() && tiers_ != nullptr) tiers_->Save(plan);
   if (collective == nullptr) return absl::AbortedError("the epoch has ended");
@@ -308,7 +331,7 @@ absl::StatusOr<rank::StepResult> Rank::TimeStep(const rank::StepPlan& plan, Coll
   if (tokens < warm_up_tokens_ || !result.ok()) return result;
   const double seconds = absl::ToDoubleSeconds(absl::Now() - start) / tokens;
   // A GPU's small steps say little of what a prompt would cost it.
-  if (!accelerated() || seconds_per_token_ == 0 || seconds < seconds_per_token_)
+  if (traits_.constant_time_per_token || seconds_per_token_ == 0 || seconds < seconds_per_token_)
     seconds_per_token_ = seconds;
   return result;
 }
@@ -324,6 +347,7 @@ void Rank::Leave() {
 
 absl::Status Rank::Restore(rank::Restore restore, bool prefetch) {
   if (tiers_ == nullptr) return Invalid("the coordinator asked a rank with no store for blocks");
+  for (rank::Block& block : *restore.mutable_blocks()) ToPools(block);
   RETURN_IF_ERROR(checker_->Check(restore, prefetch));
   if (prefetch) {
     tiers_->restorer().Prefetch(std::move(restore));

@@ -66,12 +66,12 @@ class Rank {
   Rank(const rank::Assign& assign, int index, const ModelSource& source,
        std::unique_ptr<Backend> backend, Send send);
 
-  bool accelerated() const { return backend_->accelerator() != nullptr; }
   bool uses(GpuFeature feature) const;
   std::string NumericsId() const;
   absl::Status LoadModel(const BatchLimits& limits, GpuFeatures features);
   absl::Status CheckGpu();
-  absl::Status CreatePool(const BatchLimits& limits);
+  absl::Status CreateCache(const BatchLimits& limits);
+  absl::Status CreateRunner(const BatchLimits& limits);
   absl::Status CreateTiers();
   absl::StatusOr<rank::StepResult> TimeStep(const rank::StepPlan& plan, Collective& collective,
                                             MaskMailbox* masks);
@@ -84,10 +84,12 @@ class Rank {
   std::optional<PlanChecker> checker_;
   int warm_up_tokens_ = 0;
   std::atomic<double> seconds_per_token_ = 0;  // What computing a prompt would take.
-  std::unique_ptr<Backend> backend_;
+  const std::unique_ptr<Backend> backend_;
+  const BackendTraits traits_ = backend_->traits();
   std::unique_ptr<Decoder> decoder_;
-  std::unique_ptr<SelfCheck> self_check_;  // Null unless the backend is an accelerator.
-  KvPools pools_;
+  std::unique_ptr<SelfCheck> self_check_;  // Null unless the backend has fast paths.
+  KvCache cache_;
+  std::unique_ptr<StepContext> context_;
   std::unique_ptr<StepRunner> runner_;
   std::unique_ptr<CacheTiers> tiers_;  // Null for none.
 };

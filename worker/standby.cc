@@ -34,7 +34,7 @@ absl::StatusOr<rank::Prepared> Standby::Prepare(const rank::Assign& assign) {
   Backend& backend = rank_ != nullptr ? rank_->backend() : *backend_;
   rank::Prepared prepared;
   prepared.set_device(backend.Numerics());
-  prepared.set_accelerated(backend.accelerator() != nullptr);
+  prepared.set_accelerated(backend.traits().has_device_memory);
   prepared.set_files(stamp_);
   if (rank_ != nullptr) prepared.set_held_rank(rank_->index());
   return prepared;

@@ -228,7 +228,7 @@ absl::Status Worker::SendUniqueId(bool one_host, const Epoch& epoch) {
   rank::WorkerMessage message;
   message.mutable_unique_id()->set_epoch(epoch.number);
   ASSIGN_OR_RETURN(*message.mutable_unique_id()->mutable_id(),
-                   rank->backend().accelerator()->NewUniqueId());
+                   rank->backend().accelerator().NewUniqueId());
   epoch.send(std::move(message));
   return absl::OkStatus();
 }

@@ -40,6 +40,7 @@ cc_library(
     ],
     hdrs = [
         "shard.h",
+        "shard_class.h",
         "shard_path.h",
     ],
     deps = [

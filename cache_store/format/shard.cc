@@ -175,7 +175,7 @@ absl::StatusOr<ShardKind> ClaimedKind(const ObjectInfo& file, const Manifest& ma
                  .writer = address->writer,
                  .head_dim = first.first_shape.empty() ? 0 : first.first_shape.back(),
                  .dtype = dtype.value_or(DType::kF16),
-                 .layer_class = address->layer_class,
+                 .shard_class = address->shard_class,
                  .layout = first.second_array.empty() ? CacheLayout::kK : CacheLayout::kKV};
   for (const PromptCacheBlock& entry : manifest.blocks) kind.layers.push_back(entry.global_layer);
   const uint64_t most = std::min(file.size, kMaxShardBytes);
@@ -211,7 +211,7 @@ std::string NamespaceId(const NamespaceInputs& inputs) {
 
 ShardAddress AddressOf(const ShardKind& kind, const BlockIdentity& block) {
   return {kind.namespace_id, block.key,   KeyStem(block.parent_key),
-          kind.layer_class,  kind.writer, kind.numerics_id};
+          kind.shard_class,  kind.writer, kind.numerics_id};
 }
 
 std::string ShardHeader(const ShardKind& kind, const BlockIdentity& block,

@@ -11,10 +11,10 @@
 #include "base/dtype.h"
 #include "base/sha256.h"
 #include "base/types.h"
+#include "cache_store/format/shard_class.h"
 #include "cache_store/format/shard_path.h"
 #include "cache_store/objects/object_store.h"
 #include "model/cache_layout.h"
-#include "model/layer_class.h"
 
 namespace shardwell {
 
@@ -25,7 +25,7 @@ struct ShardKind {
   CacheRankIdentity writer;  // The lowest rank that holds these heads.
   int head_dim = 0;
   DType dtype = DType::kF16;
-  LayerClass layer_class = LayerClass::kFull;
+  ShardClass shard_class = ShardClass::kFull;
   CacheLayout layout = CacheLayout::kKV;
   std::vector<int> layers;  // Their numbers in the model.
   int model_kv_heads = 0;

@@ -37,7 +37,7 @@ std::string ShardAddress::Folder() const {
 }
 
 std::string ShardAddress::Path() const {
-  return absl::StrCat(Folder(), "/", NameOf(layer_class), "-tp", writer.tp_size, "-rank",
+  return absl::StrCat(Folder(), "/", NameOf(shard_class), "-tp", writer.tp_size, "-rank",
                       writer.tp_rank, "-h", writer.kv_heads.begin, "-", writer.kv_heads.end, "-",
                       numerics_id, kExtension);
 }
@@ -52,9 +52,9 @@ std::optional<ShardAddress> ShardAddress::Parse(std::string_view path) {
                        .key = std::string(parts[3]),
                        .parent_stem = std::string(parts[2]),
                        .numerics_id = std::string(words[5])};
-  for (const LayerClass c : kLayerClasses) {
-    if (NameOf(c) == words[0]) address.layer_class = c;
-  }
+  const std::optional<ShardClass> shard_class = ParseShardClass(words[0]);
+  if (!shard_class) return std::nullopt;
+  address.shard_class = *shard_class;
   CacheRankIdentity& writer = address.writer;
   const bool valid = IsKey(address.namespace_id) && IsKey(address.key) &&
                      (IsStem(address.parent_stem) || address.parent_stem == KeyStem("")) &&

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "cache_store/format/manifest.h"
-#include "model/layer_class.h"
+#include "cache_store/format/shard_class.h"
 
 namespace shardwell {
 
@@ -22,7 +22,7 @@ struct ShardAddress {
   std::string namespace_id;
   std::string key;
   std::string parent_stem;
-  LayerClass layer_class = LayerClass::kFull;
+  ShardClass shard_class = ShardClass::kFull;
   CacheRankIdentity writer;
   std::string numerics_id;
 

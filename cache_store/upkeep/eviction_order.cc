@@ -18,7 +18,7 @@ struct Block {
   int height = 0;
   absl::Time own = absl::InfinitePast();
   absl::Time later = absl::InfinitePast();  // The last use of any block after it.
-  std::map<std::tuple<LayerClass, int, std::string>, ShardSet> sets;
+  std::map<std::tuple<ShardClass, int, std::string>, ShardSet> sets;
 };
 
 // By namespace and stem. It has the blocks that are only named as parents too.
@@ -52,7 +52,7 @@ std::vector<ShardSet> EvictionOrder(std::span<const ObjectInfo> shards) {
       block.parent = &tree[address.namespace_id + address.parent_stem];
       ++block.parent->children;
     }
-    ShardSet& set = block.sets[{address.layer_class, address.writer.tp_size, address.numerics_id}];
+    ShardSet& set = block.sets[{address.shard_class, address.writer.tp_size, address.numerics_id}];
     set.shards.push_back(&shard);
     set.used = std::max(set.used, shard.modified);
     block.own = std::max(block.own, shard.modified);
@@ -62,7 +62,7 @@ std::vector<ShardSet> EvictionOrder(std::span<const ObjectInfo> shards) {
   std::vector<ShardSet> order;
   for (auto& [name, block] : tree) {
     for (auto& [kind, set] : block.sets) {
-      if (std::get<LayerClass>(kind) != LayerClass::kWindow) {
+      if (RetentionOf(std::get<ShardClass>(kind)) == Retention::kWholePrefix) {
         set.used = std::max(set.used, block.later);
       }
       set.height = block.height;

@@ -22,3 +22,16 @@ cc_test(
         "//base/testing",
     ],
 )
+
+cc_library(
+    name = "read_rows",
+    srcs = ["read_rows.cc"],
+    hdrs = ["read_rows.h"],
+    deps = [
+        ":int8",
+        "//base:status",
+        "//base:types",
+        "//checkpoint:weights",
+        "//model:layer_types",
+    ],
+)

@@ -19,7 +19,6 @@ cc_test(
     deps = [
         "//base:file",
         "//base:gpu_features",
-        "//kernels:backend",
         "//kernels:testing",
         "//kernels/cpu",
         "//kernels/cuda",

@@ -5,7 +5,6 @@
 #include <random>
 #include <set>
 
-#include "kernels/accelerator.h"
 #include "kernels/conformance/conformance.h"
 
 namespace shardwell {
@@ -85,11 +84,8 @@ class Sequences {
     std::ranges::shuffle(pages, std::mt19937(3));
     const std::vector<std::byte> nan(c.shape().Bytes(pages.size() * kPageTokens), std::byte{0xFF});
     EXPECT_OK(pool->Import(pages, 0, nan.data()));
-    if (Accelerator* accelerator = backend.accelerator()) {
-      plan_ = Unwrap(
-          accelerator->PlanAttention(layer_, c.shape(), {c.sequences, inputs.rows, c.length}));
-      layer_.plan = plan_.get();
-    }
+    kernels_ =
+        Unwrap(backend.CreateAttention(layer_, c.shape(), {c.sequences, inputs.rows, c.length}));
   }
 
   // Each sequence on its own, in steps that end at `cuts`.
@@ -125,9 +121,9 @@ class Sequences {
     const std::array arrays{ArrayOn(backend_, positions), ArrayOn(backend_, sequences),
                             ArrayOn(backend_, starts)};
     const auto table = ArrayOn(backend_, tables);
-    if (plan_ != nullptr) plan_->Update(ranges);
+    kernels_->Plan(ranges);
     Attend({static_cast<int>(runs.size()), starts.back(), nullptr, arrays[0].get(), arrays[1].get(),
-            arrays[2].get(), table.get(), nullptr, case_.table(), rows.size() == runs.size()},
+            arrays[2].get(), table.get(), case_.table(), rows.size() == runs.size()},
            rows);
     return outputs;
   }
@@ -147,13 +143,13 @@ class Sequences {
     const OwnedView angles =
         Unwrap(AllocateView(backend_, batch.tokens, 2 * case_.rotation.pairs, DType::kF32));
     backend_.RopeAngles(batch, frequencies_.get(), 1.1F, angles.view);
-    backend_.RotateAndStore(layer_, batch, angles.view, qkv.view, *pool);
+    kernels_->RotateAndStore(layer_, batch, angles.view, qkv.view, *pool);
     // Twice, as two layers that share a plan would; only the second result counts.
     if (batch.single_tokens) {
-      backend_.Attend(layer_, batch, qkv.view, *pool,
-                      Dense(batch.tokens, outputs.cols).On(backend_, qkv.view.dtype).view);
+      kernels_->Attend(layer_, batch, qkv.view, *pool,
+                       Dense(batch.tokens, outputs.cols).On(backend_, qkv.view.dtype).view);
     }
-    backend_.Attend(layer_, batch, qkv.view, *pool, out.view);
+    kernels_->Attend(layer_, batch, qkv.view, *pool, out.view);
     Dense result = Dense::From(backend_, out.view);
     for (int i = 0; i < batch.tokens; ++i)
       std::copy_n(result.Row(i), result.cols, outputs.Row(rows[i]));
@@ -164,8 +160,8 @@ class Sequences {
   const std::shared_ptr<const float> norms_;
   const std::shared_ptr<const float> frequencies_;
   const OwnedView key_angles_;
-  AttentionLayer layer_;
-  std::unique_ptr<AttentionPlan> plan_;
+  const AttentionLayer layer_;
+  std::unique_ptr<AttentionKernels> kernels_;
 };
 
 std::set<int> Every(int step, Range range) {
@@ -200,8 +196,9 @@ void Check(const Subject& subject, Backend& reference, Backend& backend, Backend
     std::set<int> verified = Every(97, {0, c.length});
     verified.merge(Every(5, {c.length - 30, c.length}));
     std::vector<std::set<int>> ways = {AroundEdges(c.length), verified};
+    // So many small steps would take the emulator too long.
     for (int step : {1, 2, 16}) {
-      if (backend.accelerator() == nullptr) ways.push_back(Every(step, {0, c.length}));
+      if (!backend.traits().has_device_memory) ways.push_back(Every(step, {0, c.length}));
     }
     for (const std::set<int>& cuts : ways) {
       const Dense chunked = Sequences(backend, c).RunCutAt(cuts);

@@ -65,7 +65,7 @@ void Conformance::SetUp() {
 void Conformance::TearDown() { hwy::SetSupportedTargetsForTest(0); }
 
 std::vector<DType> Conformance::StoredTypes() const {
-  if (backend_->accelerator() != nullptr) return {activations()};
+  if (backend_->traits().single_dtype) return {activations()};
   return {DType::kF32, DType::kF16, DType::kBF16};
 }
 

@@ -116,7 +116,7 @@ TEST_P(Conformance, MatMulOfInt8MatchesAndARowKeepsItsBitsInAnyBatch) {
   for (const auto& [outputs, inputs] : {std::pair(1, 1), {131, 37}, {35, 4201}, {70, 1100}}) {
     const DType out_type = outputs == 70 ? DType::kF32 : activations();
     const auto bias = Dense::Random(outputs == 70 ? 0 : 1, outputs, 2, 1, activations()).values;
-    MatrixSource source = RandomInt8Source(outputs, inputs, 1, activations());
+    MatrixSource source = RandomInt8Source(outputs, inputs, 1);
     source.bias = bias;
     const Dense in = AwkwardRows(kRows, inputs, activations());
     const Dense expected = Multiply(*reference_, in, *Unwrap(reference_->LoadMatrix(source)),
@@ -134,7 +134,7 @@ TEST_P(Conformance, MatMulOfInt8MatchesAndARowKeepsItsBitsInAnyBatch) {
 }
 
 TEST_P(Conformance, MatMulOfInt8TakesManyRows) {
-  const MatrixSource source = RandomInt8Source(150, 70, 1, activations());
+  const MatrixSource source = RandomInt8Source(150, 70, 1);
   const Dense in = AwkwardRows(1100, source.inputs, activations());
   const auto run = [&](Backend& backend) {
     return Multiply(backend, in, *Unwrap(backend.LoadMatrix(source)), source.outputs, DType::kF32,
@@ -144,7 +144,7 @@ TEST_P(Conformance, MatMulOfInt8TakesManyRows) {
 }
 
 TEST_P(Conformance, MatMulOfInt8KeepsWhatIsNotFiniteToItsRow) {
-  const MatrixSource source = RandomInt8Source(21, 600, 1, activations());
+  const MatrixSource source = RandomInt8Source(21, 600, 1);
   const auto matrix = Unwrap(backend_->LoadMatrix(source));
   const Dense sound = Dense::Random(20, source.inputs, 3, 1, activations());
   for (const float poison : {NAN, INFINITY}) {
@@ -164,7 +164,7 @@ TEST_P(Conformance, MatMulOfInt8KeepsWhatIsNotFiniteToItsRow) {
 
 TEST_P(Conformance, EmbedOfInt8GivesValuesTimesTheirScale) {
   // Several of a loader's pieces.
-  const MatrixSource table = RandomInt8Source(1100, 2101, 1, activations());
+  const MatrixSource table = RandomInt8Source(1100, 2101, 1);
   const Range held{10, 1110};
   const std::vector<TokenId> ids = {9, 10, 12, 700, 1109, 1110};
   Dense expected(static_cast<int>(ids.size()), table.inputs);
@@ -172,7 +172,7 @@ TEST_P(Conformance, EmbedOfInt8GivesValuesTimesTheirScale) {
     std::vector<int8_t> values(table.inputs);
     float scale = 0;
     const int row = ids[t] - held.begin;
-    ASSERT_OK(table.read_int8({row, row + 1}, values.data(), &scale));
+    ASSERT_OK(table.read({row, row + 1}, {values.data(), &scale}));
     std::ranges::transform(values, expected.Row(t), [scale](float value) { return value * scale; });
   }
   for (Backend* backend : {backend_.get(), reference_.get()}) {

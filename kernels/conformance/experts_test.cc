@@ -121,7 +121,7 @@ TEST_P(Conformance, ExpertsOfInt8MatchAndARowKeepsItsBitsInAnyBatch) {
   for (const auto& [outputs, inputs] : {std::pair(131, 37), {40, 601}}) {
     std::vector<MatrixSource> sources(kRouting.experts);
     for (int e = 0; e < kRouting.experts; ++e) {
-      sources[e] = RandomInt8Source(outputs, inputs, 10 + e, activations());
+      sources[e] = RandomInt8Source(outputs, inputs, 10 + e);
     }
     const Dense in = Dense::Random(kTokens, inputs, 1, 1, activations());
     const Dense whole = Mix(*twin_, in, sources, kTokens, /*adds=*/false);

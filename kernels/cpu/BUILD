@@ -100,6 +100,7 @@ cc_library(
         "attention.cc",
         "attention.h",
         "cpu_backend.cc",
+        "for_each_row.h",
         "sampler.cc",
         "sampler.h",
     ],
@@ -113,6 +114,7 @@ cc_library(
         "//kernels:backend",
         "//kernels:host_backend",
         "//kernels:sampling",
+        "//kernels:views",
     ],
 )
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/for_each_row.h"
+#include "kernels/cpu/row_ops.h"
+
 namespace shardwell::cpu {
 namespace {
 
@@ -18,9 +21,20 @@ void Grow(std::vector<float>& buffer, size_t size) {
 
 }  // namespace
 
-void Attention::Run(const AttentionLayer& layer, const BatchView& batch, View qkv,
-                    const PagedKv& pool, View out) {
-  Plan(layer, batch, qkv, pool, out);
+void Attention::RotateAndStore(const AttentionLayer& layer, const BatchView& batch, View angles,
+                               View qkv, KvPool& pool) {
+  ForEachRow(threads_, qkv, [&](int t) {
+    const int sequence = batch.token_sequences[t];
+    RotateAndStoreRow(layer, static_cast<PagedKv&>(pool),
+                      sequence != kNoSequence ? batch.PagesOf(sequence) : nullptr,
+                      batch.positions[t], angles.Row(t), qkv.Row(t));
+  });
+}
+
+void Attention::Attend(const AttentionLayer& layer, const BatchView& batch, View qkv,
+                       const KvPool& kv_pool, View out) {
+  const auto& pool = static_cast<const PagedKv&>(kv_pool);
+  MakeItems(layer, batch, qkv, pool, out);
   for (Scratch& scratch : scratch_) {
     if (!pool.HasKeys(layer.index)) Grow(scratch.keys, size_t{kSplitTokens} * pool.padded_dim());
   }
@@ -32,8 +46,8 @@ void Attention::Run(const AttentionLayer& layer, const BatchView& batch, View qk
   apart ? RunSplitsApart(pool) : RunWholeItems(pool);
 }
 
-void Attention::Plan(const AttentionLayer& layer, const BatchView& batch, View qkv,
-                     const PagedKv& pool, View out) {
+void Attention::MakeItems(const AttentionLayer& layer, const BatchView& batch, View qkv,
+                          const PagedKv& pool, View out) {
   queries_.clear();
   items_.clear();
   for (int sequence = 0; sequence < batch.sequences; ++sequence) {
@@ -61,7 +75,7 @@ void Attention::Plan(const AttentionLayer& layer, const BatchView& batch, View q
   }
 }
 
-void Attention::Attend(size_t index, int split, float* partials, float* scratch) const {
+void Attention::AttendItem(size_t index, int split, float* partials, float* scratch) const {
   const Item& item = items_[index];
   const bool last = split + 1 == item.splits.end;
   const Item& next = items_[std::min(index + (last ? 1 : 0), items_.size() - 1)];
@@ -76,9 +90,9 @@ void Attention::RunWholeItems(const PagedKv& pool) {
     auto& [running, later, keys] = scratch_[thread];
     Grow(running, queries.size() * PartialFloats(pool));
     Grow(later, running.size());
-    Attend(task, item.splits.begin, running.data(), keys.data());
+    AttendItem(task, item.splits.begin, running.data(), keys.data());
     for (int split = item.splits.begin + 1; split < item.splits.end; ++split) {
-      Attend(task, split, later.data(), keys.data());
+      AttendItem(task, split, later.data(), keys.data());
       MergePartials(pool, item.queries.size(), later.data(), running.data());
     }
     FinishPartials(pool, queries, running.data());
@@ -103,8 +117,8 @@ void Attention::RunSplitsApart(const PagedKv& pool) {
   threads_.Run(static_cast<int>(split_tasks_.size()), [&](int task, int thread) {
     const auto [index, split] = split_tasks_[task];
     const Item& item = items_[index];
-    Attend(index, split, &partials_[offset(item, split - item.splits.begin)],
-           scratch_[thread].keys.data());
+    AttendItem(index, split, &partials_[offset(item, split - item.splits.begin)],
+               scratch_[thread].keys.data());
   });
   threads_.Run(static_cast<int>(items_.size()), [&](int task, int /*thread*/) {
     const Item& item = items_[task];

@@ -14,12 +14,16 @@ namespace shardwell::cpu {
 // Shares a batch's attention among threads. All the query heads of a KV head, for a run of tokens,
 // go to one thread, so keys and values are read from memory once for all of them. Keeps its working
 // memory from call to call.
-class Attention {
+class Attention final : public AttentionKernels {
  public:
   explicit Attention(ThreadPool& threads) : threads_(threads), scratch_(threads.threads()) {}
 
-  void Run(const AttentionLayer& layer, const BatchView& batch, View qkv, const PagedKv& pool,
-           View out);
+  // The work is divided anew for each layer, which costs a CPU little.
+  void Plan(std::span<const Range> /*runs*/) override {}
+  void RotateAndStore(const AttentionLayer& layer, const BatchView& batch, View angles, View qkv,
+                      KvPool& pool) override;
+  void Attend(const AttentionLayer& layer, const BatchView& batch, View qkv, const KvPool& kv_pool,
+              View out) override;
 
  private:
   struct Item {
@@ -38,9 +42,9 @@ class Attention {
     std::vector<float> keys;
   };
 
-  void Plan(const AttentionLayer& layer, const BatchView& batch, View qkv, const PagedKv& pool,
-            View out);
-  void Attend(size_t index, int split, float* partials, float* scratch) const;
+  void MakeItems(const AttentionLayer& layer, const BatchView& batch, View qkv, const PagedKv& pool,
+                 View out);
+  void AttendItem(size_t index, int split, float* partials, float* scratch) const;
   void RunWholeItems(const PagedKv& pool);
   void RunSplitsApart(const PagedKv& pool);
   std::span<const Query> QueriesOf(const Item& item) const {

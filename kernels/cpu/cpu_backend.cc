@@ -7,6 +7,7 @@
 
 #include "base/status.h"
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/for_each_row.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/packed_matrix.h"
 #include "kernels/cpu/paged_kv.h"
@@ -26,10 +27,7 @@ constexpr int kKernelRevision = 1;
 class CpuBackend final : public HostBackend {
  public:
   CpuBackend(int threads, CpuProducts products)
-      : bf16_(products == CpuProducts::kBf16),
-        threads_(threads),
-        attention_(threads_),
-        samplers_(threads) {}
+      : bf16_(products == CpuProducts::kBf16), threads_(threads), samplers_(threads) {}
 
   std::string Numerics() const override {
     return absl::StrCat("cpu-", kKernelRevision, "-", InstructionSet(), bf16_ ? "-bf16" : "");
@@ -59,8 +57,14 @@ class CpuBackend final : public HostBackend {
     return std::make_unique<PagedKv>(shape, std::move(memory));
   }
 
+  absl::StatusOr<std::unique_ptr<AttentionKernels>> CreateAttention(
+      const AttentionLayer& /*layer*/, const KvShape& /*shape*/,
+      const BatchLimits& /*limits*/) override {
+    return std::make_unique<Attention>(threads_);
+  }
+
   void Embed(const Matrix& table, Range held, const BatchView& batch, View out) override {
-    ForEachRow(out, [&](int t) {
+    ForEachRow(threads_, out, [&](int t) {
       const TokenId token = batch.token_ids[t];
       if (token >= held.begin && token < held.end) {
         static_cast<const PackedMatrix&>(table).ReadRow(token - held.begin, out.Row(t));
@@ -73,7 +77,7 @@ class CpuBackend final : public HostBackend {
   void RopeAngles(const BatchView& batch, const float* frequencies, float amplitude,
                   View out) override {
     const int half = out.cols / 2;
-    ForEachRow(out, [&](int t) {
+    ForEachRow(threads_, out, [&](int t) {
       for (int i = 0; i < half; ++i) {
         // Rounded from double, so that C libraries, which differ in the last place, agree.
         const double angle = static_cast<float>(batch.positions[t]) * frequencies[i];
@@ -84,7 +88,7 @@ class CpuBackend final : public HostBackend {
   }
 
   void AddAndNorm(View delta, View residual, const NormStep& step, View out) override {
-    ForEachRow(out, [&](int t) {
+    ForEachRow(threads_, out, [&](int t) {
       AddAndNormRow(delta.cols > 0 ? delta.Row(t) : nullptr, step, out.cols, residual.Row(t),
                     out.Row(t));
     });
@@ -103,11 +107,12 @@ class CpuBackend final : public HostBackend {
   }
 
   void Gate(Activation activation, View gate_up, View out) override {
-    ForEachRow(out, [&](int t) { GateRow(activation, gate_up.Row(t), out.cols, out.Row(t)); });
+    ForEachRow(threads_, out,
+               [&](int t) { GateRow(activation, gate_up.Row(t), out.cols, out.Row(t)); });
   }
 
   void SumExperts(View rows, const Routes& routes, bool adds, View out) override {
-    ForEachRow(out, [&](int t) {
+    ForEachRow(threads_, out, [&](int t) {
       if (!adds) std::fill_n(out.Row(t), out.cols, 0.0F);
       for (int i = t * routes.per_token; i < (t + 1) * routes.per_token; ++i) {
         AddScaledRow(rows.Row(routes.choice_rows[i]), routes.weights[i], out.cols, out.Row(t));
@@ -115,30 +120,15 @@ class CpuBackend final : public HostBackend {
     });
   }
 
-  void RotateAndStore(const AttentionLayer& layer, const BatchView& batch, View angles, View qkv,
-                      KvPool& pool) override {
-    ForEachRow(qkv, [&](int t) {
-      const int sequence = batch.token_sequences[t];
-      RotateAndStoreRow(layer, static_cast<PagedKv&>(pool),
-                        sequence != kNoSequence ? batch.PagesOf(sequence) : nullptr,
-                        batch.positions[t], angles.Row(t), qkv.Row(t));
-    });
-  }
-
-  void Attend(const AttentionLayer& layer, const BatchView& batch, View qkv, const KvPool& pool,
-              View out) override {
-    attention_.Run(layer, batch, qkv, static_cast<const PagedKv&>(pool), out);
-  }
-
   void CopyRows(View in, const RowMoves& moves, View out) override {
-    ForEachRow(out.Rows({0, moves.count}), [&](int i) {
+    ForEachRow(threads_, out.Rows({0, moves.count}), [&](int i) {
       std::copy_n(in.Row(moves.from != nullptr ? moves.from[i] : i), out.cols,
                   out.Row(moves.to != nullptr ? moves.to[i] : i));
     });
   }
 
   void CapLogits(float cap, View logits) override {
-    ForEachRow(logits, [&](int t) { CapRow(cap, logits.cols, logits.Row(t)); });
+    ForEachRow(threads_, logits, [&](int t) { CapRow(cap, logits.cols, logits.Row(t)); });
   }
 
   absl::Status SampleRows(View logits, std::span<const SampleRow> rows,
@@ -150,13 +140,10 @@ class CpuBackend final : public HostBackend {
   }
 
  private:
-  // Runs `body` on each row of `view`, in tasks large enough to repay handing them to a thread.
-  void ForEachRow(View view, absl::FunctionRef<void(int)> body) {
-    constexpr int kTaskFloats = 4096;
-    const int task_rows = CeilDiv(kTaskFloats, view.cols);
-    threads_.Run(CeilDiv(view.rows, task_rows), [&](int task, int /*thread*/) {
-      for (int t = task * task_rows; t < std::min(view.rows, (task + 1) * task_rows); ++t) body(t);
-    });
+  Packing PackingFor(const Encoding& encoding) const {
+    if (encoding == Encoding::Int8()) return Packing::kInt8Pairs;
+    if (bf16_ && encoding == Encoding::Float(DType::kBF16)) return Packing::kBf16Pairs;
+    return Packing::kSingles;
   }
 
   // All of the matrix but its weights and their scales.
@@ -165,9 +152,8 @@ class CpuBackend final : public HostBackend {
     matrix->outputs = source.outputs;
     matrix->inputs = source.inputs;
     matrix->width = PanelWidth();
-    if (bf16_ && source.dtype == DType::kBF16) matrix->packing = Packing::kBf16Pairs;
-    if (source.read_int8 != nullptr) matrix->packing = Packing::kInt8Pairs;
-    matrix->dtype = source.dtype;
+    matrix->packing = PackingFor(source.encoding);
+    matrix->dtype = source.encoding.float_dtype;
     matrix->bias.assign(source.bias.begin(), source.bias.end());
     matrix->bias.resize(RoundUp(matrix->outputs, matrix->width));
     if (matrix->int8()) matrix->scales.resize(matrix->bias.size());
@@ -190,7 +176,6 @@ class CpuBackend final : public HostBackend {
 
   const bool bf16_;
   ThreadPool threads_;
-  Attention attention_;
   RoundedRows rounded_;
   std::vector<Sampler> samplers_;  // By thread.
   Buffer slab_;                    // Points at the part that is left.

@@ -107,14 +107,12 @@ void ReadRowAs(const PackedMatrix& matrix, int output, float* out) {
 
 absl::Status PackedMatrix::FillPanel(const MatrixSource& source, int panel,
                                      std::vector<std::byte>& staging) {
-  const size_t weight_bytes = int8() ? 1 : SizeOf(dtype);
+  const size_t weight_bytes = source.encoding.value_bytes();
   const size_t row_bytes = inputs * weight_bytes;
   const Range range{panel * width, std::min((panel + 1) * width, outputs)};
   staging.resize(width * row_bytes);
   std::ranges::fill(std::span(staging).subspan(range.size() * row_bytes), std::byte{0});
-  RETURN_IF_ERROR(int8() ? source.read_int8(range, reinterpret_cast<int8_t*>(staging.data()),
-                                            &scales[range.begin])
-                         : source.read(range, staging.data()));
+  RETURN_IF_ERROR(source.read(range, {staging.data(), int8() ? &scales[range.begin] : nullptr}));
   std::vector<const std::byte*> rows(width);
   for (int row = 0; row < width; ++row)
     rows[SlotOf(row) / step_inputs()] = &staging[row * row_bytes];

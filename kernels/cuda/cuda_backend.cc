@@ -54,7 +54,6 @@ class CudaBackend final : public Backend, public Accelerator {
     RETURN_IF_ERROR(angles_.Find(*device_));
     RETURN_IF_ERROR(norm_.Find(*device_, type));
     RETURN_IF_ERROR(gate_.Find(*device_, type));
-    RETURN_IF_ERROR(rotate_.Find(*device_, type));
     RETURN_IF_ERROR(cap_.Find(*device_));
     RETURN_IF_ERROR(spread_.Find(*device_));
     RETURN_IF_ERROR(experts_.Init(options_.dtype));
@@ -62,7 +61,8 @@ class CudaBackend final : public Backend, public Accelerator {
     RETURN_IF_ERROR(matmul_.Init(options_.dtype));
     RETURN_IF_ERROR(int8_matmul_.Init(options_.dtype));
     ASSIGN_OR_RETURN(workspace_, device_->Allocate(kGemmWorkspaceBytes));
-    ASSIGN_OR_RETURN(loader_, MatrixLoader::Create(*device_, options_.load_threads));
+    ASSIGN_OR_RETURN(loader_,
+                     MatrixLoader::Create(*device_, options_.dtype, options_.load_threads));
     return absl::OkStatus();
   }
 
@@ -78,10 +78,18 @@ class CudaBackend final : public Backend, public Accelerator {
             .default_batch_tokens = 8192,
             .default_batch_sequences = 256,
             .max_graph_tokens = std::min(4 * multiprocessors_, 512),
-            .balanced_rows = 128};
+            .balanced_rows = 128,
+            .batch_invariant = options_.deterministic,
+            .single_dtype = true,
+            .pads_aliasing_strides = false,
+            .constant_time_per_token = false,
+            .has_device_memory = true,
+            .has_graphs = true,
+            .has_collectives = true,
+            .has_fast_paths = true};
   }
 
-  Accelerator* accelerator() override { return this; }
+  Accelerator& accelerator() override { return *this; }
   absl::Status Await() override { return queue_->Await(); }
   absl::StatusOr<Buffer> Allocate(size_t bytes) override { return device_->Allocate(bytes); }
   absl::StatusOr<Buffer> AllocateTransfer(size_t bytes) override {
@@ -95,13 +103,11 @@ class CudaBackend final : public Backend, public Accelerator {
   }
 
   absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) override {
-    CHECK(source.dtype == options_.dtype);
     return loader_->Load({&source, 1});
   }
 
   absl::StatusOr<std::unique_ptr<Matrix>> LoadExperts(
       std::span<const MatrixSource> sources) override {
-    CHECK(sources[0].dtype == options_.dtype);
     return loader_->Load(sources);
   }
 
@@ -110,6 +116,11 @@ class CudaBackend final : public Backend, public Accelerator {
   absl::StatusOr<std::unique_ptr<KvPool>> CreateKvPool(const KvShape& shape, int pages) override {
     CHECK(shape.dtype == options_.dtype);
     return PagePool::Create(*queue_, shape, pages);
+  }
+
+  absl::StatusOr<std::unique_ptr<AttentionKernels>> CreateAttention(
+      const AttentionLayer& layer, const KvShape& shape, const BatchLimits& limits) override {
+    return PagedAttention::Create(*queue_, layer, shape, limits, options_.deterministic);
   }
 
   void Embed(const Matrix& table, Range held, const BatchView& batch, View out) override {
@@ -159,21 +170,6 @@ class CudaBackend final : public Backend, public Accelerator {
     experts_.Sum(rows, routes, adds, out);
   }
 
-  void RotateAndStore(const AttentionLayer& layer, const BatchView& batch, View angles, View qkv,
-                      KvPool& pool) override {
-    const LayerPages pages = static_cast<const PagePool&>(pool).Layer(layer.index);
-    const int64_t heads = int64_t{batch.tokens} * (layer.query_heads + pages.heads);
-    queue_->Launch(rotate_, BlocksFor(heads * pages.padded_dim / (2 * kOctet)),
-                   {batch, angles, qkv, pages, layer.query_heads, layer.query_norm, layer.key_norm,
-                    layer.norms_values, layer.norm_epsilon, layer.rotation});
-  }
-
-  void Attend(const AttentionLayer& layer, const BatchView& batch, View qkv, const KvPool& pool,
-              View out) override {
-    static_cast<const PagedAttention*>(layer.plan)
-        ->Run(layer, batch, static_cast<const PagePool&>(pool).Layer(layer.index), qkv, out);
-  }
-
   void CopyRows(View in, const RowMoves& moves, View out) override {
     const int per_word = static_cast<int>(sizeof(uint32_t) / SizeOf(in.dtype));
     queue_->CopyRows({static_cast<const uint32_t*>(in.data), in.stride / per_word,
@@ -213,12 +209,6 @@ class CudaBackend final : public Backend, public Accelerator {
     return PagedAttention::TestRuns(*queue_, layer, shape);
   }
 
-  absl::StatusOr<std::unique_ptr<AttentionPlan>> PlanAttention(const AttentionLayer& layer,
-                                                               const KvShape& shape,
-                                                               const BatchLimits& limits) override {
-    return PagedAttention::Create(*queue_, layer, shape, limits, options_.deterministic);
-  }
-
   absl::StatusOr<std::unique_ptr<Graph>> Capture(absl::FunctionRef<absl::Status()> pass) override {
     ASSIGN_OR_RETURN(auto recording, queue_->Capture(pass));
     return std::make_unique<RecordedGraph>(*queue_, std::move(recording));
@@ -247,7 +237,6 @@ class CudaBackend final : public Backend, public Accelerator {
   Kernel<AnglesParams> angles_;
   Kernel<NormParams> norm_;
   Kernel<GateParams> gate_;
-  Kernel<RotateParams> rotate_;
   Kernel<CapParams> cap_;
   Kernel<SpreadParams> spread_;
   Buffer workspace_;

@@ -19,19 +19,22 @@ struct PlainMatrix final : Matrix {
   std::vector<float> bias;
 };
 
+// Reads the whole matrix, and widens its weights to float.
 absl::Status ReadWeights(const MatrixSource& source, std::span<float> weights) {
-  if (source.read_int8) {
-    std::vector<int8_t> values(weights.size());
-    std::vector<float> scales(source.outputs);
-    RETURN_IF_ERROR(source.read_int8({0, source.outputs}, values.data(), scales.data()));
-    for (size_t i = 0; i < weights.size(); ++i) {
-      weights[i] = static_cast<float>(values[i]) * scales[i / source.inputs];
-    }
-    return absl::OkStatus();
+  const Encoding& encoding = source.encoding;
+  std::vector<int8_t> values(weights.size() * encoding.value_bytes());
+  std::vector<float> scales(source.outputs * encoding.scales_per_row());
+  RETURN_IF_ERROR(source.read({0, source.outputs}, {values.data(), scales.data()}));
+  switch (encoding.values) {
+    case Encoding::Values::kFloat:
+      Convert(values.data(), encoding.float_dtype, weights.data(), DType::kF32, weights.size());
+      break;
+    case Encoding::Values::kInt8:
+      for (size_t i = 0; i < weights.size(); ++i) {
+        weights[i] = static_cast<float>(values[i]) * scales[i / source.inputs];
+      }
+      break;
   }
-  std::vector<std::byte> raw(weights.size() * SizeOf(source.dtype));
-  RETURN_IF_ERROR(source.read({0, source.outputs}, raw.data()));
-  Convert(raw.data(), source.dtype, weights.data(), DType::kF32, weights.size());
   return absl::OkStatus();
 }
 
@@ -155,6 +158,55 @@ void AttendHead(const AttentionLayer& layer, const PlainPool& pool, const uint32
   for (int d = 0; d < shape.head_dim; ++d) out[d] = static_cast<float>(sum[d] / total);
 }
 
+class ReferenceAttention final : public AttentionKernels {
+ public:
+  void Plan(std::span<const Range> /*runs*/) override {}
+
+  void RotateAndStore(const AttentionLayer& layer, const BatchView& batch, View angles, View qkv,
+                      KvPool& kv_pool) override {
+    const auto& pool = static_cast<const PlainPool&>(kv_pool);
+    const KvShape& shape = pool.shape();
+    const int tensors = TensorCount(shape.layouts[layer.index]);
+    for (int t = 0; t < batch.tokens; ++t) {
+      float* head = qkv.Row(t);
+      for (int h = 0; h < layer.query_heads; ++h, head += shape.head_dim) {
+        NormAndRotate(layer, layer.query_norm, angles.Row(t), shape.head_dim, head);
+      }
+      if (batch.token_sequences[t] == kNoSequence) continue;
+      for (int tensor = 0; tensor < tensors; ++tensor) {
+        for (int h = 0; h < shape.heads; ++h, head += shape.head_dim) {
+          if (tensor == 0 && tensors == 2) {
+            NormAndRotate(layer, layer.key_norm, angles.Row(t), shape.head_dim, head);
+          } else if (layer.norms_values) {
+            Norm(head, nullptr, layer.norm_epsilon, shape.head_dim, head);
+          }
+          for (int d = 0; shape.dtype == DType::kF16 && d < shape.head_dim; ++d) {
+            head[d] = std::clamp(head[d], -kLargestF16, kLargestF16);
+          }
+          const uint32_t* pages = batch.PagesOf(batch.token_sequences[t]);
+          Convert(head, DType::kF32, pool.Head(pages, batch.positions[t], layer.index, tensor, h),
+                  shape.dtype, shape.head_dim);
+        }
+      }
+    }
+  }
+
+  void Attend(const AttentionLayer& layer, const BatchView& batch, View qkv, const KvPool& kv_pool,
+              View out) override {
+    const auto& pool = static_cast<const PlainPool&>(kv_pool);
+    for (int t = 0, sequence = 0; t < batch.tokens; ++t) {
+      if (t == batch.sequence_starts[sequence + 1]) ++sequence;
+      for (int kv_head = 0; kv_head < pool.shape().heads; ++kv_head) {
+        for (int h = layer.groups[kv_head].begin; h < layer.groups[kv_head].end; ++h) {
+          const int column = h * pool.shape().head_dim;
+          AttendHead(layer, pool, batch.PagesOf(sequence), batch.positions[t], kv_head,
+                     qkv.Row(t) + column, out.Row(t) + column);
+        }
+      }
+    }
+  }
+};
+
 class ReferenceBackend final : public HostBackend {
  public:
   std::string Numerics() const override { return "reference-1"; }
@@ -177,6 +229,12 @@ class ReferenceBackend final : public HostBackend {
   absl::StatusOr<std::unique_ptr<KvPool>> CreateKvPool(const KvShape& shape, int pages) override {
     ASSIGN_OR_RETURN(Buffer memory, AllocateHost(PageBytes(shape) * pages));
     return std::make_unique<PlainPool>(shape, std::move(memory));
+  }
+
+  absl::StatusOr<std::unique_ptr<AttentionKernels>> CreateAttention(
+      const AttentionLayer& /*layer*/, const KvShape& /*shape*/,
+      const BatchLimits& /*limits*/) override {
+    return std::make_unique<ReferenceAttention>();
   }
 
   void Embed(const Matrix& table, Range held, const BatchView& batch, View out) override {
@@ -241,50 +299,6 @@ class ReferenceBackend final : public HostBackend {
           sum += double{routes.weights[i]} * rows.Row(routes.choice_rows[i])[c];
         }
         out.Row(t)[c] = static_cast<float>(sum);
-      }
-    }
-  }
-
-  void RotateAndStore(const AttentionLayer& layer, const BatchView& batch, View angles, View qkv,
-                      KvPool& kv_pool) override {
-    const auto& pool = static_cast<const PlainPool&>(kv_pool);
-    const KvShape& shape = pool.shape();
-    const int tensors = TensorCount(shape.layouts[layer.index]);
-    for (int t = 0; t < batch.tokens; ++t) {
-      float* head = qkv.Row(t);
-      for (int h = 0; h < layer.query_heads; ++h, head += shape.head_dim) {
-        NormAndRotate(layer, layer.query_norm, angles.Row(t), shape.head_dim, head);
-      }
-      if (batch.token_sequences[t] == kNoSequence) continue;
-      for (int tensor = 0; tensor < tensors; ++tensor) {
-        for (int h = 0; h < shape.heads; ++h, head += shape.head_dim) {
-          if (tensor == 0 && tensors == 2) {
-            NormAndRotate(layer, layer.key_norm, angles.Row(t), shape.head_dim, head);
-          } else if (layer.norms_values) {
-            Norm(head, nullptr, layer.norm_epsilon, shape.head_dim, head);
-          }
-          for (int d = 0; shape.dtype == DType::kF16 && d < shape.head_dim; ++d) {
-            head[d] = std::clamp(head[d], -kLargestF16, kLargestF16);
-          }
-          const uint32_t* pages = batch.PagesOf(batch.token_sequences[t]);
-          Convert(head, DType::kF32, pool.Head(pages, batch.positions[t], layer.index, tensor, h),
-                  shape.dtype, shape.head_dim);
-        }
-      }
-    }
-  }
-
-  void Attend(const AttentionLayer& layer, const BatchView& batch, View qkv, const KvPool& kv_pool,
-              View out) override {
-    const auto& pool = static_cast<const PlainPool&>(kv_pool);
-    for (int t = 0, sequence = 0; t < batch.tokens; ++t) {
-      if (t == batch.sequence_starts[sequence + 1]) ++sequence;
-      for (int kv_head = 0; kv_head < pool.shape().heads; ++kv_head) {
-        for (int h = layer.groups[kv_head].begin; h < layer.groups[kv_head].end; ++h) {
-          const int column = h * pool.shape().head_dim;
-          AttendHead(layer, pool, batch.PagesOf(sequence), batch.positions[t], kv_head,
-                     qkv.Row(t) + column, out.Row(t) + column);
-        }
       }
     }
   }

@@ -1,8 +1,9 @@
-// What transformers' class for a family does, and the defaults it gives to absent fields.
+// A family is a `model_type` of config.json. Each file in this folder registers one or a few
+// related families, and holds all that is particular to them: how their config is read, and what
+// their tensors are called.
 #ifndef SHARDWELL_MODEL_FAMILIES_FAMILY_H_
 #define SHARDWELL_MODEL_FAMILIES_FAMILY_H_
 
-#include <cstdint>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -11,46 +12,23 @@
 
 namespace shardwell {
 
-enum class Bias : uint8_t { kNever, kQkvOnly, kFromConfig, kQkvFromConfig };
-enum class Window : uint8_t { kNever, kEveryLayer, kEveryLayerIfUsed, kPerLayer, kFiveOfSix };
-enum class ExpertKind : uint8_t { kNone, kQwen, kGlm };
-
 struct Family {
   std::string_view model_type;
-  std::string_view architecture;
-  // Of a checkpoint that has this model under `text_config`, beside vision or audio.
-  std::string_view outer_type;
-  std::string_view outer_architecture;
-  Bias attention_bias = Bias::kNever;
-  bool reads_mlp_bias = false;
-  bool qk_norm = false;
-  bool reads_qk_norm = false;
-  bool gemma = false;
-  Window window = Window::kNever;
-  ExpertKind experts = ExpertKind::kNone;
-  float default_rotated_share = 1;  // A family whose default is 1 takes no other.
-  float default_epsilon = 1e-6F;
-  int default_window = 4096;
-  int default_kv_heads = 0;  // 0: as many as there are query heads.
-  int default_head_dim = 0;  // 0: hidden size / heads.
-  int default_max_positions = 0;
-  int default_layer_inputs = 0;
-  int default_mtp_layers = 0;
+  std::string_view architecture;  // The class in transformers that `architectures` must name.
+  // Fills in `config` from the language model's own part of config.json.
+  absl::Status (*read)(const Json& json, ModelConfig& config);
+  // Whether that part is under `text_config`, beside vision or audio, which are not served.
+  bool multimodal = false;
 };
 
-inline constexpr int kMaxLayers = 1024;
-inline constexpr int kMaxHeads = 1024;
-inline constexpr int kMaxWidth = 1 << 18;
-inline constexpr int kMaxPositions = 1 << 24;  // Positions are exact in a float up to here.
+// A family's file defines a constant of this type, which registers it before main starts.
+class FamilyRegistration {
+ public:
+  explicit FamilyRegistration(const Family& family) noexcept;
+};
 
+// Returns the family of a config.json. The error lists the architectures that are supported.
 absl::StatusOr<const Family*> FindFamily(const Json& json);
-
-// Reads a size in [1, max]. `*out` holds the default, or 0 if the field is required.
-absl::Status ReadSize(const Json& json, std::string_view key, int max, int* out);
-
-// Each reads its part of a config that has its sizes and its number of layers.
-absl::Status ReadAttention(const Json& json, const Family& family, ModelConfig& config);
-absl::Status ReadExperts(const Json& json, const Family& family, ModelConfig& config);
 
 }  // namespace shardwell
 

@@ -35,7 +35,7 @@ absl::Status Rendezvous::PrepareNccl(bool one_host) {
 absl::StatusOr<std::unique_ptr<Collective>> Rendezvous::Join(const rank::Join& join, Rank& rank,
                                                              int size, absl::Duration timeout) {
   if (rank.description().needs_unique_id()) {
-    return rank.backend().accelerator()->Join({join.unique_id(), rank.index(), size, timeout});
+    return rank.backend().accelerator().Join({join.unique_id(), rank.index(), size, timeout});
   }
   if (size == 1) return MakeHostCollective(nullptr);
   if (!std::ranges::all_of(join.group_id(), absl::ascii_isxdigit)) return UnfitForEpoch();

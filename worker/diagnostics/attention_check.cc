@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "base/status.h"
+#include "kernels/accelerator.h"
 #include "worker/diagnostics/compare.h"
+#include "worker/model/attention.h"
 #include "worker/step/kv_binding.h"
 
 namespace shardwell {
@@ -30,12 +32,12 @@ void AppendRow(const HostMatrix& from, int row, HostMatrix& to) {
 
 }  // namespace
 
-AttentionCheck::AttentionCheck(Backend& gpu, const Decoder& decoder, LayerClass layer_class)
+AttentionCheck::AttentionCheck(Backend& gpu, const Decoder& decoder, int cache_class)
     : gpu_(gpu),
       config_(decoder.config()),
-      layer_class_(layer_class),
-      groups_(decoder.sharding().KvShareOf(config_.attention[layer_class].kv_heads).groups),
-      shape_(decoder.kv_shapes()[layer_class]) {
+      cache_class_(cache_class),
+      groups_(decoder.sharding().KvShareOf(config_.attention[cache_class].kv_heads).groups),
+      shape_(decoder.cache_shares()[cache_class].shape) {
   shape_.layouts.resize(1);
 }
 
@@ -76,16 +78,16 @@ absl::StatusOr<HostMatrix> AttentionCheck::Attend(Backend& backend,
   std::vector<BoundSequence> bound;
   tables.reserve(sequences.size());
   for (const auto& [run, first_page] : sequences) {
-    bound.push_back({.pages = tables.emplace_back(PagesFrom(first_page, pages_)),
+    bound.push_back({.pages = {&tables.emplace_back(PagesFrom(first_page, pages_)), 1},
                      .past_length = run.begin,
                      .tokens = std::span(ids).first(run.size()),
                      .stored = run.size()});
   }
   GpuKvBinding binding;
-  RETURN_IF_ERROR(binding.Allocate(backend, limits));
+  RETURN_IF_ERROR(binding.Allocate(backend, limits, /*pools=*/1));
   binding.Bind(bound);
 
-  const Rope& rope = config_.attention[layer_class_].rope;
+  const Rope& rope = config_.attention[cache_class_].rope;
   const DType dtype = backend.traits().activations;
   const std::vector<float> ones(shape_.head_dim, 1);
   ASSIGN_OR_RETURN(const auto pool, FillPool(backend));
@@ -98,28 +100,24 @@ absl::StatusOr<HostMatrix> AttentionCheck::Attend(Backend& backend,
   const HostMatrix unwritten(queries.rows, groups_.back().end * shape_.head_dim, NAN);
   ASSIGN_OR_RETURN(const OwnedView out, UploadMatrix(backend, unwritten, dtype));
 
-  AttentionLayer layer = DescribeAttention(config_, layer_class_, groups_);
+  AttentionLayer layer = DescribeAttention(config_, cache_class_, groups_);
   // With these inputs, this scale makes attention neither flat nor all on one key.
   layer.scale = 3 / std::sqrt(static_cast<float>(shape_.head_dim));
   layer.key_angles = key_angles.view;
   if (config_.qk_norm) layer.query_norm = layer.key_norm = norm.get();
-  std::unique_ptr<AttentionPlan> plan;
-  if (Accelerator* accelerator = backend.accelerator()) {
-    ASSIGN_OR_RETURN(plan, accelerator->PlanAttention(layer, shape_, limits));
-    plan->Update(binding.runs());
-    layer.plan = plan.get();
-  }
+  ASSIGN_OR_RETURN(const auto kernels, backend.CreateAttention(layer, shape_, limits));
+  kernels->Plan(binding.runs());
   const BatchView& batch = binding.view();
   backend.CopyRows(key_angles.view, {.count = batch.tokens, .from = batch.positions}, angles.view);
-  backend.RotateAndStore(layer, batch, angles.view, qkv.view, *pool);
-  backend.Attend(layer, batch, qkv.view, *pool, out.view);
+  kernels->RotateAndStore(layer, batch, angles.view, qkv.view, *pool);
+  kernels->Attend(layer, batch, qkv.view, *pool, out.view);
   return DownloadMatrix(backend, out.view);
 }
 
 absl::Status AttentionCheck::ComparePlainWithReference(Backend& reference) {
   ASSIGN_OR_RETURN(const std::vector<Range> runs,
-                   gpu_.accelerator()->AttentionTestRuns(
-                       DescribeAttention(config_, layer_class_, groups_), shape_));
+                   gpu_.accelerator().AttentionTestRuns(
+                       DescribeAttention(config_, cache_class_, groups_), shape_));
   MakeInputs(runs);
   ASSIGN_OR_RETURN(plain_, Attend(gpu_, sequences_, queries_));
   if (!std::ranges::all_of(plain_.values, [](float value) { return std::isfinite(value); })) {

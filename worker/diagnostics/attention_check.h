@@ -17,7 +17,7 @@ namespace shardwell {
 class AttentionCheck {
  public:
   // The references must outlive the check.
-  AttentionCheck(Backend& gpu, const Decoder& decoder, LayerClass layer_class);
+  AttentionCheck(Backend& gpu, const Decoder& decoder, int cache_class);
 
   // Call with no feature on. It keeps the results for CompareWithPlain.
   absl::Status ComparePlainWithReference(Backend& reference);
@@ -37,7 +37,7 @@ class AttentionCheck {
 
   Backend& gpu_;
   const ModelConfig& config_;
-  const LayerClass layer_class_;
+  const int cache_class_;
   const std::vector<Range> groups_;
   KvShape shape_;  // With one layer.
   std::vector<Sequence> sequences_;

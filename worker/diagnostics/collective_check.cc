@@ -68,7 +68,7 @@ absl::Status CollectiveCheck::CheckSum(Collective& collective, View values, bool
   const auto sum = [&] { return collective.AllReduce(values); };
   std::unique_ptr<Graph> graph;
   if (from_graph) {
-    ASSIGN_OR_RETURN(graph, gpu_->accelerator()->Capture(sum));
+    ASSIGN_OR_RETURN(graph, gpu_->accelerator().Capture(sum));
     graph->Replay();
   } else {
     RETURN_IF_ERROR(sum());

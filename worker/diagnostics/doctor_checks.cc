@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "kernels/cpu/limits.h"
 #include "kernels/cuda/runtime/library.h"
+#include "model/parse_config.h"
 #include "worker/device.h"
 #include "worker/diagnostics/model_check.h"
 

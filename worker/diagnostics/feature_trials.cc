@@ -19,7 +19,7 @@ GpuFeatures FeatureTrials::usable() const {
 }
 
 void FeatureTrials::Use(GpuFeatures features) {
-  gpu_.accelerator()->UseFeatures(features.Within(usable()));
+  gpu_.accelerator().UseFeatures(features.Within(usable()));
 }
 
 absl::Status FeatureTrials::Run(GpuFeature feature, Check check) const {

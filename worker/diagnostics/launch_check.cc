@@ -4,6 +4,7 @@
 
 #include "base/mix.h"
 #include "base/status.h"
+#include "kernels/accelerator.h"
 #include "kernels/cpu/host_collective.h"
 #include "worker/diagnostics/compare.h"
 
@@ -21,10 +22,11 @@ LaunchCheck::LaunchCheck(Backend& gpu, Decoder& decoder, const BatchLimits& limi
       prefill_tokens_(std::min({kPrefillTokens, limits.tokens, limits.length - 1})) {}
 
 absl::Status LaunchCheck::RunPlain() {
-  const auto pages = static_cast<int>(pages_.size());
-  ASSIGN_OR_RETURN(pools_, CreateKvPools(gpu_, decoder_.kv_shapes(), pages, pages));
+  constexpr int kPages = 2;
+  ASSIGN_OR_RETURN(cache_, KvCache::Create(gpu_, decoder_.cache_shares(), kPages));
+  pages_.assign(cache_.pool_count(), {1, 0});
   RETURN_IF_ERROR(
-      binding_.Allocate(gpu_, {1, prefill_tokens_, pages * kPageTokens}, /*has_window=*/true));
+      binding_.Allocate(gpu_, {1, prefill_tokens_, kPages * kPageTokens}, cache_.pool_count()));
   ASSIGN_OR_RETURN(plain_, RunPasses(/*from_graphs=*/false));
   return absl::OkStatus();
 }
@@ -44,7 +46,7 @@ void LaunchCheck::Bind(Range run, uint64_t seed) {
   for (size_t i = 0; i < tokens.size(); ++i) {
     tokens[i] = held.begin + static_cast<int>(Mix(seed, i) % held.size());
   }
-  binding_.Bind({{{pages_, run.begin, tokens, pages_}}});
+  binding_.Bind({{{pages_, run.begin, tokens}}});
   decoder_.Plan(binding_.runs());
 }
 
@@ -55,21 +57,24 @@ absl::StatusOr<std::vector<HostMatrix>> LaunchCheck::RunPasses(bool from_graphs)
   const std::vector<Range> prefills = {{0, end}, {0, end}};
   const std::vector<Range> decodes = {{end, end + 1}, {end / 2, end / 2 + 1}};
   const std::unique_ptr<Collective> alone = MakeHostCollective(nullptr);
-  const auto pass = [&] { return decoder_.Forward({binding_.view(), pools_, *alone}); };
+  const auto pass = [&] {
+    return decoder_.Forward({gpu_, *alone, cache_, binding_.view(), binding_.page_tables()});
+  };
   std::vector<HostMatrix> states;
   for (const std::vector<Range>* runs : {&prefills, &decodes}) {
     std::unique_ptr<Graph> graph;
     for (const Range run : *runs) {
       Bind(run, states.size());
       if (from_graphs && graph == nullptr) {
-        ASSIGN_OR_RETURN(graph, gpu_.accelerator()->Capture(pass));
+        ASSIGN_OR_RETURN(graph, gpu_.accelerator().Capture(pass));
       }
       if (from_graphs) {
         graph->Replay();
       } else {
         RETURN_IF_ERROR(pass());
       }
-      ASSIGN_OR_RETURN(HostMatrix result, DownloadMatrix(gpu_, decoder_.PassStates(run.size())));
+      ASSIGN_OR_RETURN(HostMatrix result,
+                       DownloadMatrix(gpu_, decoder_.hidden_states().OfPass(run.size())));
       states.push_back(std::move(result));
     }
   }

@@ -29,8 +29,8 @@ class LaunchCheck {
   Backend& gpu_;
   Decoder& decoder_;
   const int prefill_tokens_;
-  const std::vector<uint32_t> pages_ = {1, 0};
-  KvPools pools_;
+  std::vector<std::vector<uint32_t>> pages_;  // The sequence's page table in each pool.
+  KvCache cache_;
   GpuKvBinding binding_;
   std::vector<HostMatrix> plain_;
 };

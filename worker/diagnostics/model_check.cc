@@ -20,12 +20,14 @@ constexpr int kLength = 38;
 // On the emulator, bfloat16 activations cost each family's miniature under 0.05.
 constexpr float kTolerance = 0.2F;
 
-rank::StepPlan FirstPlan(int vocab) {
+rank::StepPlan FirstPlan(int vocab, int pools) {
   rank::StepPlan plan;
   rank::Row& row = *plan.add_rows();
   row.set_tokens(kPrefilled);
-  for (int page = CeilDiv(kLength, kPageTokens); page > 0; --page) row.add_pages(page - 1);
-  *row.mutable_window_pages() = row.pages();
+  for (int pool = 0; pool < pools; ++pool) {
+    rank::PageTableUpdate& table = *row.add_page_tables();
+    for (int page = CeilDiv(kLength, kPageTokens); page > 0; --page) table.add_pages(page - 1);
+  }
   rank::SlotInit& init = *row.mutable_init();
   for (int i = 0; i < kLength; ++i) init.add_tokens(static_cast<int>(Mix(0, i) % vocab));
   init.set_prompt_length(kLength);
@@ -41,21 +43,19 @@ absl::StatusOr<std::vector<float>> Score(const ModelCheck& check, Backend& backe
   const ModelConfig& config = check.config;
   const DType dtype = check.format.dtype.value();
   const int pages = CeilDiv(kLength, kPageTokens);
-  const Sharding sharding(config, 0, 1);
-  ASSIGN_OR_RETURN(
-      ModelWeights weights,
-      LoadWeights(config, sharding, {*MakeDummyWeights(0, dtype)}, check.format, backend));
-  ASSIGN_OR_RETURN(const auto decoder,
-                   Decoder::Create(config, sharding, std::move(weights), dtype, limits, backend));
-  ASSIGN_OR_RETURN(const KvPools pools, CreateKvPools(backend, decoder->kv_shapes(), pages, pages));
-  ASSIGN_OR_RETURN(const auto runner,
-                   StepRunner::Create({limits, config.vocab_size}, backend, *decoder, pools));
+  Decoder decoder(config, Sharding(config, 0, 1), backend);
+  RETURN_IF_ERROR(decoder.Load({*MakeDummyWeights(0, dtype)}, check.format));
+  RETURN_IF_ERROR(decoder.Allocate(dtype, limits));
+  ASSIGN_OR_RETURN(KvCache cache, KvCache::Create(backend, decoder.cache_shares(), pages));
+  StepContext context{backend, decoder, cache, limits};
+  ASSIGN_OR_RETURN(const auto runner, StepRunner::Create({config.vocab_size}, context));
   const std::unique_ptr<Collective> alone = MakeHostCollective(nullptr);
-  if (check.graphs && backend.accelerator() != nullptr) {
-    RETURN_IF_ERROR(runner->CaptureGraphs(*alone));
+  if (check.graphs && backend.traits().has_graphs) {
+    RETURN_IF_ERROR(runner->CaptureGraphs(*alone).status());
   }
   std::vector<float> logprobs;
-  for (rank::StepPlan plan = FirstPlan(config.vocab_size); logprobs.size() < kLength - 1;) {
+  for (rank::StepPlan plan = FirstPlan(config.vocab_size, cache.pool_count());
+       logprobs.size() < kLength - 1;) {
     ASSIGN_OR_RETURN(const rank::StepResult result, runner->Run(plan, *alone));
     if (result.rows(0).failed()) return absl::DataLossError("the logits are not finite");
     for (const auto& position : result.rows(0).prompt_logprobs())
@@ -76,8 +76,9 @@ ModelConfig MiniatureOf(const ModelConfig& config) {
   small.num_heads = 2;
   // Unscaled scores over made-up weights are too sharp to tell a fault from rounding.
   small.scales_scores = true;
-  small.mtp_layer.reset();
-  small.draft_tokens.clear();
+  small.score_scale_dim = 0;
+  if (small.mtp) small.attention.pop_back();
+  small.mtp.reset();
   if (config.routing.experts > 0) {
     // Every token takes every expert, so that rounding cannot change the choice.
     small.routing.experts = small.routing.per_token = 2;
@@ -85,17 +86,15 @@ ModelConfig MiniatureOf(const ModelConfig& config) {
     small.expert_size = 40;
     small.shared_expert_size = std::min(config.shared_expert_size, 40);
   }
-  for (AttentionConfig& attention : small.attention.values) {
+  for (AttentionConfig& attention : small.attention) {
     attention.kv_heads = 1;
     attention.layers.clear();
   }
   small.layers.clear();
-  std::set<std::pair<LayerClass, bool>> kinds;
-  for (LayerConfig layer : config.layers) {
-    if (!kinds.emplace(layer.layer_class, layer.routed).second) continue;
-    std::vector<int>& of_its_class = small.attention[layer.layer_class].layers;
-    layer.index = static_cast<int>(of_its_class.size());
-    of_its_class.push_back(static_cast<int>(small.layers.size()));
+  std::set<std::pair<int, bool>> kinds;
+  for (const LayerConfig& layer : config.layers) {
+    if (!kinds.emplace(layer.cache_class, layer.has_experts).second) continue;
+    small.attention[layer.cache_class].layers.push_back(static_cast<int>(small.layers.size()));
     small.layers.push_back(layer);
   }
   return small;

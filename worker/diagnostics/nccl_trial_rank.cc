@@ -21,7 +21,7 @@ class TrialRank {
   absl::Status Run(const NcclTrialPlace& place, LocalSocket& parent) {
     cuda::ConfineNcclToThisHost();
     ASSIGN_OR_RETURN(gpu_, OpenDevice({absl::StrCat("cuda:", place.rank), 1}, {}));
-    Accelerator& accelerator = *gpu_->accelerator();
+    Accelerator& accelerator = gpu_->accelerator();
     const Sharding sharding({.num_heads = place.size}, place.rank, place.size);
     ASSIGN_OR_RETURN(check_, CollectiveCheck::Create(*gpu_, sharding, kHiddenSize, kVocabSize));
     rank::WorkerMessage opened;

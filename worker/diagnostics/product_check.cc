@@ -21,25 +21,17 @@ constexpr float kTolerance = 0.02F;
 
 // A source of some of another's rows. It reads through both arguments.
 MatrixSource SampleOf(const MatrixSource& whole, const std::vector<int>& rows) {
-  MatrixSource sample{static_cast<int>(rows.size()), whole.inputs, whole.dtype};
-  const auto row_at = [&rows](int index) { return Range{rows[index], rows[index] + 1}; };
-  if (whole.read_int8) {
-    sample.read_int8 = [&whole, row_at](Range wanted, int8_t* values, float* scales) {
-      for (int i = wanted.begin; i < wanted.end; ++i, values += whole.inputs) {
-        RETURN_IF_ERROR(whole.read_int8(row_at(i), values, scales++));
-      }
-      return absl::OkStatus();
-    };
-    return sample;
-  }
-  sample.read = [&whole, row_at](Range wanted, void* out) {
-    auto* next = static_cast<std::byte*>(out);
-    for (int i = wanted.begin; i < wanted.end; ++i, next += whole.inputs * SizeOf(whole.dtype)) {
-      RETURN_IF_ERROR(whole.read(row_at(i), next));
+  const auto read = [&whole, &rows](Range wanted, WeightPlanes out) {
+    for (int i = wanted.begin; i < wanted.end; ++i) {
+      RETURN_IF_ERROR(whole.read({rows[i], rows[i] + 1},
+                                 out.Skip(i - wanted.begin, whole.inputs, whole.encoding)));
     }
     return absl::OkStatus();
   };
-  return sample;
+  return {.outputs = static_cast<int>(rows.size()),
+          .inputs = whole.inputs,
+          .encoding = whole.encoding,
+          .read = read};
 }
 
 // Row r goes to expert r % `experts`, as it would in a layer.
@@ -86,13 +78,15 @@ absl::StatusOr<HostMatrix> Multiply(Backend& backend, const Matrix& matrix, cons
 
 absl::Status ProductCheck::Sample(const LoadedMatrix& loaded) {
   const MatrixSource& whole = loaded.sources[0];
-  const std::string name = absl::StrCat(
-      "the product with ", loaded.experts ? "experts of " : "", whole.outputs, " x ", whole.inputs,
-      whole.read_int8 ? " 8-bit" : "", " weights", whole.bias.empty() ? "" : " and a bias");
+  const std::string name =
+      absl::StrCat("the product with ", loaded.experts ? "experts of " : "", whole.outputs, " x ",
+                   whole.inputs, whole.encoding == Encoding::Int8() ? " 8-bit" : "", " weights",
+                   whole.bias.empty() ? "" : " and a bias");
   if (std::ranges::count(products_, name, &Product::name) > 0) return absl::OkStatus();
   const auto used = loaded.sources.first(std::min<size_t>(loaded.sources.size(), kExperts));
   Product& product = products_.emplace_back(name, loaded.matrix, whole.outputs, whole.inputs,
                                             loaded.experts ? static_cast<int>(used.size()) : 0);
+  product.out_dtype = loaded.makes_logits ? DType::kF32 : gpu_.traits().activations;
   std::vector<float> bias;
   for (int i = 0; i < kSampledOutputs; ++i) {
     const auto output = static_cast<int>(int64_t{i} * (whole.outputs - 1) / (kSampledOutputs - 1));
@@ -109,10 +103,8 @@ absl::Status ProductCheck::Sample(const LoadedMatrix& loaded) {
   return absl::OkStatus();
 }
 
-absl::Status ProductCheck::ComparePlainWithReference(const ModelWeights& weights) {
+absl::Status ProductCheck::ComparePlainWithReference() {
   for (Product& product : products_) {
-    product.out_dtype =
-        weights.MakesLogits(product.matrix) ? DType::kF32 : gpu_.traits().activations;
     RETURN_IF_ERROR(Annotate(ComparePlainWithReference(product), product.name));
   }
   // The smaller batches, against the largest.

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/host_matrix.h"
-#include "worker/model/model_weights.h"
+#include "worker/model/tensor_loader.h"
 
 namespace shardwell {
 
@@ -26,7 +26,7 @@ class ProductCheck {
   absl::Status Sample(const LoadedMatrix& loaded);
 
   // Call with no feature on. It keeps the results for CompareWithPlain.
-  absl::Status ComparePlainWithReference(const ModelWeights& weights);
+  absl::Status ComparePlainWithReference();
   // With batches of up to `most_rows` rows.
   absl::Status CompareWithPlain(int most_rows = kLargestBatch) const;
 

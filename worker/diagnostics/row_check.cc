@@ -29,12 +29,14 @@ absl::StatusOr<HostMatrix> Norm(Backend& backend, const Decoder& decoder) {
 }
 
 absl::StatusOr<HostMatrix> Gate(Backend& backend, const Decoder& decoder) {
-  const LayerWeights& layer = decoder.weights().layers[0];
-  const int units = layer.dense.units > 0 ? layer.dense.units : layer.experts.units;
+  const ModelConfig& config = decoder.config();
+  const int whole_size =
+      config.layers[0].has_experts ? config.expert_size : config.intermediate_size;
+  const int size = decoder.sharding().Share(whole_size).size();
   const DType dtype = backend.traits().activations;
-  ASSIGN_OR_RETURN(const OwnedView gate_up, RandomView(backend, 2 * units, dtype, 4));
-  ASSIGN_OR_RETURN(const OwnedView out, AllocateView(backend, kRows, units, dtype));
-  backend.Gate(decoder.config().activation, gate_up.view, out.view);
+  ASSIGN_OR_RETURN(const OwnedView gate_up, RandomView(backend, 2 * size, dtype, 4));
+  ASSIGN_OR_RETURN(const OwnedView out, AllocateView(backend, kRows, size, dtype));
+  backend.Gate(config.activation, gate_up.view, out.view);
   return DownloadMatrix(backend, out.view);
 }
 

@@ -59,15 +59,16 @@ absl::Status SelfCheck::CheckRank(Decoder& decoder) {
 
 absl::Status SelfCheck::CheckKernels(const Decoder& decoder) {
   RETURN_IF_ERROR(CheckRowKernels(gpu_, *reference_, decoder));
-  RETURN_IF_ERROR(products_->ComparePlainWithReference(decoder.weights()));
+  RETURN_IF_ERROR(products_->ComparePlainWithReference());
   std::vector<AttentionCheck> attentions;
-  // An MTP head attends as one of these does.
-  for (const LayerClass layer_class : {LayerClass::kFull, LayerClass::kWindow}) {
-    if (!decoder.config().Has(layer_class)) continue;
-    AttentionCheck& check = attentions.emplace_back(gpu_, decoder, layer_class);
+  const ModelConfig& config = decoder.config();
+  for (int cache_class = 0; cache_class < config.attention.size(); ++cache_class) {
+    // The MTP module attends as one of the model's own classes does.
+    if (config.mtp && config.mtp->layer.cache_class == cache_class) continue;
+    AttentionCheck& check = attentions.emplace_back(gpu_, decoder, cache_class);
     RETURN_IF_ERROR(Annotate(check.ComparePlainWithReference(*reference_), "attention"));
   }
-  const ModelCheck miniature{MiniatureOf(decoder.config()), options_.format};
+  const ModelCheck miniature{MiniatureOf(config), options_.format};
   RETURN_IF_ERROR(Annotate(CompareModelWithReference(miniature, gpu_, *reference_).status(),
                            "a miniature of the model"));
 
@@ -102,8 +103,8 @@ absl::StatusOr<GemmChoices> SelfCheck::TimeGemms() {
   const absl::Time start = absl::Now();
   GemmChoices choices;
   RETURN_IF_ERROR(trials_.TryAlone(GpuFeature::kCublasLt, GpuFeatures::All(), [&] {
-    ASSIGN_OR_RETURN(choices, gpu_.accelerator()->TimeGemms());
-    RETURN_IF_ERROR(gpu_.accelerator()->UseGemms(choices));
+    ASSIGN_OR_RETURN(choices, gpu_.accelerator().TimeGemms());
+    RETURN_IF_ERROR(gpu_.accelerator().UseGemms(choices));
     if (choices.empty()) return absl::OkStatus();
     trials_.Use({GpuFeature::kCublasLt});
     return products_->CompareWithPlain(ProductCheck::kSmallBatch);
@@ -115,22 +116,24 @@ absl::StatusOr<GemmChoices> SelfCheck::TimeGemms() {
 }
 
 void SelfCheck::ApplyBitTest() {
-  const absl::Status status = gpu_.accelerator()->CublasBitTest();
+  const absl::Status status = gpu_.accelerator().CublasBitTest();
   if (!status.ok()) trials_.Fail(GpuFeature::kCublasLt, status);
 }
 
 absl::Status SelfCheck::CheckGroup(Collective& collective, Decoder& decoder, StepRunner& runner) {
   const absl::Time start = absl::Now();
   if (collectives_) RETURN_IF_ERROR(CheckCollectives(collective, decoder));
+  size_t graphs = 0;
   RETURN_IF_ERROR(trials_.TryInGroup(GpuFeature::kGraphs, [&] {
     if (collectives_) RETURN_IF_ERROR(collectives_->CheckSums(collective, /*from_graphs=*/true));
-    absl::Status status = runner.CaptureGraphs(collective);
+    const absl::StatusOr<size_t> captured = runner.CaptureGraphs(collective);
+    graphs = captured.value_or(0);
+    const absl::Status& status = captured.status();
     // A group whose graphs do not fit its memory can serve without them.
     return absl::IsResourceExhausted(status) ? absl::InternalError(status.message()) : status;
   }));
   LOG_IF(INFO, decoder.sharding().rank == 0)
-      << "the group joined, and captured " << runner.graphs().size() << " graphs, in "
-      << SecondsSince(start);
+      << "the group joined, and captured " << graphs << " graphs, in " << SecondsSince(start);
   return absl::OkStatus();
 }
 
@@ -143,10 +146,10 @@ absl::Status SelfCheck::CheckCollectives(Collective& collective, Decoder& decode
   const bool nccl_sums =
       !options_.deterministic && trials_.usable().Has(GpuFeature::kNcclAllReduce);
   const GpuFeature feature = nccl_sums ? GpuFeature::kNcclAllReduce : GpuFeature::kNcclAllToAll;
-  if (!trials_.usable().Has(feature)) return decoder.Rehearse(collective);
+  if (!trials_.usable().Has(feature)) return decoder.WarmUpCollectives(collective);
   return trials_.TryInGroup(feature, [&] {
     RETURN_IF_ERROR(check.CheckSums(collective));
-    return decoder.Rehearse(collective);
+    return decoder.WarmUpCollectives(collective);
   });
 }
 

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//cli:__subpackages__",
@@ -17,26 +17,121 @@ cc_library(
 )
 
 cc_library(
+    name = "cost",
+    hdrs = ["cost.h"],
+)
+
+cc_library(
+    name = "kv_cache",
+    srcs = ["kv_cache.cc"],
+    hdrs = ["kv_cache.h"],
+    deps = [
+        "//base:status",
+        "//kernels:backend",
+        "//model:layer_types",
+    ],
+)
+
+cc_library(
+    name = "tensor_loader",
+    srcs = ["tensor_loader.cc"],
+    hdrs = ["tensor_loader.h"],
+    deps = [
+        "//base:status",
+        "//checkpoint:weights",
+        "//checkpoint/quantization:read_rows",
+        "//kernels:backend",
+    ],
+)
+
+cc_library(
+    name = "layer",
+    srcs = [
+        "layer.cc",
+        "residual.cc",
+    ],
+    hdrs = [
+        "layer.h",
+        "pass.h",
+        "residual.h",
+    ],
+    deps = [
+        ":cost",
+        ":kv_cache",
+        ":tensor_loader",
+        "//base:status",
+        "//kernels:backend",
+        "//model:model_config",
+    ],
+)
+
+cc_library(
+    name = "attention",
+    srcs = ["attention.cc"],
+    hdrs = ["attention.h"],
+    deps = [
+        ":layer",
+        ":sharding",
+        "//base:status",
+        "//kernels:backend",
+        "//model:model_config",
+    ],
+)
+
+cc_library(
+    name = "feed_forward",
+    srcs = [
+        "dense_mlp.cc",
+        "experts.cc",
+    ],
+    hdrs = [
+        "dense_mlp.h",
+        "experts.h",
+    ],
+    deps = [
+        ":layer",
+        ":sharding",
+        "//base:status",
+        "//kernels:backend",
+        "//model:model_config",
+    ],
+)
+
+cc_library(
     name = "decoder",
     srcs = [
         "decoder.cc",
-        "layers.cc",
-        "model_weights.cc",
-        "tensor_loader.cc",
+        "mtp_module.cc",
+        "sublayers.cc",
+        "vocabulary.cc",
     ],
     hdrs = [
         "decoder.h",
-        "layers.h",
-        "model_weights.h",
-        "tensor_loader.h",
+        "hidden_states.h",
+        "mtp_module.h",
+        "sublayers.h",
+        "vocabulary.h",
     ],
     deps = [
+        ":attention",
+        ":feed_forward",
+        ":kv_cache",
+        ":layer",
         ":sharding",
+        ":tensor_loader",
         "//base:status",
         "//checkpoint:weights",
-        "//checkpoint/quantization:int8",
         "//kernels:backend",
         "//model:model_config",
+    ],
+)
+
+cc_test(
+    name = "sharding_test",
+    srcs = ["sharding_test.cc"],
+    deps = [
+        ":sharding",
+        "//base/testing",
     ],
 )
 
@@ -46,6 +141,7 @@ cc_binary(
     deps = [
         ":decoder",
         "//base:file",
+        "//model:parse_config",
         "//worker:device",
         "@prebuilt//:absl",
     ],

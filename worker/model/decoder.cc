@@ -1,165 +1,150 @@
 #include "worker/model/decoder.h"
 
 #include <algorithm>
+#include <string>
+#include <string_view>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "base/status.h"
 
 namespace shardwell {
+namespace {
 
-Decoder::Decoder(ModelConfig config, Sharding sharding, ModelWeights weights, Backend& backend)
-    : config_(std::move(config)),
-      sharding_(sharding),
-      weights_(std::move(weights)),
-      backend_(backend) {}
-
-absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Create(ModelConfig config, Sharding sharding,
-                                                         ModelWeights weights, DType kv_dtype,
-                                                         const BatchLimits& limits,
-                                                         Backend& backend) {
-  std::unique_ptr<Decoder> self(
-      new Decoder(std::move(config), sharding, std::move(weights), backend));
-  RETURN_IF_ERROR(self->layers_.Allocate(kv_dtype, limits));
-  if (self->has_head()) RETURN_IF_ERROR(self->AllocateHead(limits));
-  RETURN_IF_ERROR(self->Allocate(limits));
-  return self;
+std::string LayerPrefix(std::string_view root_prefix, size_t layer) {
+  return absl::StrCat(root_prefix, "layers.", layer, ".");
 }
 
-absl::Status Decoder::Allocate(const BatchLimits& limits) {
-  const int hidden = config_.hidden_size;
-  const int share = sharding_.size > 1 ? CeilDiv(config_.vocab_size, sharding_.size) : 1;
-  const int rows = std::min(backend_.traits().logit_rows, limits.tokens);
-  const DType narrow = backend_.traits().activations;
-  ASSIGN_OR_RETURN(states_,
-                   AllocateView(backend_, first_pass_state_ + limits.tokens, hidden, narrow));
-  ASSIGN_OR_RETURN(picked_, AllocateView(backend_, rows, hidden, narrow));
-  ASSIGN_OR_RETURN(own_logits_, AllocateView(backend_, rows, share, DType::kF32));
-  ASSIGN_OR_RETURN(logits_, AllocateView(backend_, rows, config_.vocab_size, DType::kF32));
+// MTP layers are numbered on from the model's last layer, and are always under "model.".
+std::string MtpPrefix(const ModelConfig& config, int mtp_layer) {
+  return LayerPrefix("model.", config.layers.size() + mtp_layer);
+}
+
+// Returns the root that the checkpoint has. If it has none, the first names what is missing.
+const TensorNames::Root& FindRoot(const TensorNames& names, const TensorLoader& loader) {
+  for (const TensorNames::Root& root : names.roots) {
+    if (loader.Has(root.prefix + "norm.weight")) return root;
+  }
+  return names.roots[0];
+}
+
+// Whether a checkpoint may have this tensor although the decoder has no use for it.
+bool MayBeUnused(const ModelConfig& config, const TensorNames::Root& root, std::string_view name) {
+  // Old checkpoints store RoPE's frequencies, which follow from the config.
+  if (name.ends_with("rotary_emb.inv_freq")) return true;
+  // An MTP module is loaded apart or not at all, and has copies of the model's two tables.
+  for (int i = 0; i < config.mtp_layers; ++i) {
+    if (name.starts_with(MtpPrefix(config, i))) return true;
+  }
+  const auto is_in_name = [name](const std::string& word) { return absl::StrContains(name, word); };
+  return !name.starts_with(root.prefix) &&
+         std::ranges::any_of(config.tensors.other_modalities, is_in_name);
+}
+
+// A tensor that was not loaded may stand for a feature that we would silently leave out.
+absl::Status RefuseUnusedTensors(const ModelConfig& config, const TensorNames::Root& root,
+                                 const TensorLoader& loader) {
+  std::vector<std::string> unused = loader.UnusedNames();
+  std::erase_if(unused, [&](const std::string& name) { return MayBeUnused(config, root, name); });
+  if (unused.empty()) return absl::OkStatus();
+  return Invalid("the checkpoint has tensor ", unused[0], " (and ", unused.size() - 1,
+                 " more), which a ", config.model_type, " model with this config.json lacks");
+}
+
+}  // namespace
+
+Decoder::Decoder(ModelConfig config, Sharding sharding, Backend& backend)
+    : config_(std::move(config)), sharding_(sharding), backend_(backend) {
+  for (int c = 0; c < config_.attention.size(); ++c) {
+    if (std::ranges::count(config_.layers, c, &LayerConfig::cache_class) > 0) {
+      mixers_.push_back(&sublayers_.mixer(c));
+    }
+  }
+  if (config_.mtp) {
+    mtp_ = std::make_unique<MtpModule>(
+        MtpModule::Shared{config_, backend_, sublayers_, vocabulary_, residuals_, hidden_states_});
+  }
+}
+
+absl::Status Decoder::Load(const WeightSources& sources, WeightFormat format,
+                           const MatrixObserver& observer) {
+  const TensorLoader::Options options{format, config_.norm_weight_offset, observer};
+  TensorLoader loader(sources.model, options, backend_);
+  const TensorNames::Root& root = FindRoot(config_.tensors, loader);
+  for (size_t i = 0; i < config_.layers.size(); ++i) {
+    ASSIGN_OR_RETURN(layers_.emplace_back(),
+                     sublayers_.LoadLayer(LayerPrefix(root.prefix, i), config_.layers[i], loader));
+  }
+  ASSIGN_OR_RETURN(final_norm_, loader.LoadNorm(root.prefix + "norm", config_.hidden_size));
+  RETURN_IF_ERROR(vocabulary_.Load(root, loader));
+  RETURN_IF_ERROR(RefuseUnusedTensors(config_, root, loader));
+  if (mtp_ != nullptr) {
+    RETURN_IF_ERROR(
+        LoadMtpModule(sources.mtp != nullptr ? *sources.mtp : sources.model, options, loader));
+  }
+  weight_bytes_ += loader.bytes();
   return absl::OkStatus();
 }
 
-absl::Status Decoder::AllocateHead(const BatchLimits& limits) {
-  const BackendTraits traits = backend_.traits();
-  first_pass_state_ = 1 + limits.sequences;
-  ASSIGN_OR_RETURN(state_rows_, backend_.Allocate(2 * sizeof(StateRow) * limits.tokens));
-  ASSIGN_OR_RETURN(
-      joined_, AllocateView(backend_, limits.tokens, 2 * config_.hidden_size, traits.activations));
-  if (weights_.mtp->head == nullptr) return absl::OkStatus();
-  const auto count = static_cast<int>(config_.draft_tokens.size());
-  std::vector<int32_t> columns(config_.vocab_size, -1);
-  for (int i = 0; i < count; ++i) columns[config_.draft_tokens[i]] = i;
-  ASSIGN_OR_RETURN(draft_columns_, UploadArray<int32_t>(backend_, columns));
-  ASSIGN_OR_RETURN(draft_logits_, AllocateView(backend_, traits.logit_rows, count, DType::kF32));
-  return absl::OkStatus();
+absl::Status Decoder::LoadMtpModule(const WeightSource& source,
+                                    const TensorLoader::Options& options,
+                                    TensorLoader& model_loader) {
+  TensorLoader loader(source, options, backend_);
+  RETURN_IF_ERROR(Annotate(mtp_->Load(MtpPrefix(config_, 0), loader), "the MTP head"));
+  weight_bytes_ += loader.bytes();
+  // The draft tokens are shared among the ranks, and each rank needs at least one.
+  if (config_.mtp->draft_tokens.size() < sharding_.size) return absl::OkStatus();
+  return mtp_->LoadDraftProjection(model_loader);
 }
 
-absl::Status Decoder::Rehearse(Collective& collective) {
-  const std::vector<Range> shares = sharding_.SharesByRank(config_.vocab_size);
-  for (int rows = states_.view.rows - first_pass_state_; rows > 0; rows /= 4) {
-    const Range some{0, std::min(rows, logit_rows())};
-    const View own = own_logits_.view.Rows(some).Columns({0, shares[sharding_.rank].size()});
-    RETURN_IF_ERROR(collective.AllReduce(layers_.delta(rows)));
-    RETURN_IF_ERROR(collective.AllGather(own, logits_.view.Rows(some), shares));
+absl::Status Decoder::Allocate(DType kv_dtype, const BatchLimits& limits) {
+  max_tokens_ = limits.tokens;
+  for (const CacheClass& cache_class : CacheClassesOf(config_)) {
+    const CachedArray& array = cache_class.arrays[0];
+    const KvShape shape{.heads = sharding_.KvShareOf(array.heads).heads.size(),
+                        .head_dim = array.width,
+                        .dtype = kv_dtype,
+                        .layouts = std::vector(cache_class.layers.size(), cache_class.layout())};
+    cache_shares_.push_back({cache_class, shape});
+  }
+  RETURN_IF_ERROR(residuals_.Allocate(limits.tokens));
+  RETURN_IF_ERROR(sublayers_.Allocate(cache_shares_, limits));
+  if (mtp_ != nullptr) RETURN_IF_ERROR(mtp_->Allocate(limits));
+  RETURN_IF_ERROR(
+      hidden_states_.Allocate(backend_, config_.hidden_size, limits, /*for_mtp=*/mtp_ != nullptr));
+  return vocabulary_.Allocate(limits.tokens);
+}
+
+absl::Status Decoder::WarmUpCollectives(Collective& collective) {
+  for (int tokens = max_tokens_; tokens > 0; tokens /= 4) {
+    RETURN_IF_ERROR(collective.AllReduce(residuals_.For(tokens).delta()));
+    RETURN_IF_ERROR(vocabulary_.WarmUpGather(tokens, collective));
   }
   return backend_.Await();
 }
 
-View Decoder::PassStates(int tokens) const {
-  return states_.view.Rows({first_pass_state_, first_pass_state_ + tokens});
-}
-
-int32_t* Decoder::Rows(int list) const {
-  return static_cast<int32_t*>(state_rows_.get()) + ptrdiff_t{list} * joined_.view.rows;
-}
-
-void Decoder::SetRows(int list, std::span<const StateRow> rows) {
-  if (!rows.empty()) backend_.Upload(rows.data(), Rows(list), rows.size_bytes());
-}
-
-void Decoder::Plan(std::span<const Range> runs, std::span<const StateRow> states) {
-  layers_.Plan(LayerClass::kFull, runs);
-  layers_.Plan(LayerClass::kWindow, runs);
-  SetRows(0, states);
+void Decoder::Plan(std::span<const Range> runs) {
+  for (Mixer* mixer : mixers_) mixer->Plan(runs);
 }
 
 absl::Status Decoder::Forward(const Pass& pass) {
-  layers_.Turn(LayerClass::kFull, pass.batch);
-  layers_.Turn(LayerClass::kWindow, pass.batch);
-  RETURN_IF_ERROR(layers_.Embed(*weights_.embedding, pass));
-  for (const LayerWeights& layer : weights_.layers) {
-    layers_.Store(layer, pass);
-    RETURN_IF_ERROR(layers_.Finish(layer, pass));
-  }
-  layers_.Norm(weights_.final_norm, PassStates(pass.batch.tokens));
-  return has_head() ? StoreHead(pass) : absl::OkStatus();
-}
-
-// The head has one layer, so its KV needs neither its attention nor its MLP.
-absl::Status Decoder::StoreHead(const Pass& pass) {
-  const MtpWeights& mtp = *weights_.mtp;
-  const int tokens = pass.batch.tokens;
-  const int hidden = config_.hidden_size;
-  const View joined = joined_.view.Rows({0, tokens});
-  layers_.Turn(LayerClass::kDraft, pass.batch);
-  RETURN_IF_ERROR(layers_.Embed(*weights_.embedding, pass));
-  layers_.Norm(mtp.embedding_norm, joined.Columns({0, hidden}));
-  backend_.CopyRows(states_.view, {.count = tokens, .from = Rows(0)}, layers_.delta(tokens));
-  layers_.StartFromDelta();
-  layers_.Norm(mtp.state_norm, joined.Columns({hidden, 2 * hidden}));
-  backend_.MatMul(joined, *mtp.join, layers_.delta(tokens));
-  layers_.StartFromDelta();
-  layers_.Store(mtp.layer, pass);
-  return absl::OkStatus();
-}
-
-void Decoder::PlanDraft(std::span<const Range> runs, std::span<const StateRow> states) {
-  layers_.Plan(LayerClass::kDraft, runs);
-  SetRows(0, states);
-}
-
-absl::Status Decoder::Draft(const Pass& pass) {
-  RETURN_IF_ERROR(StoreHead(pass));
-  RETURN_IF_ERROR(layers_.Finish(weights_.mtp->layer, pass));
-  layers_.Norm(weights_.mtp->final_norm, PassStates(pass.batch.tokens));
-  return absl::OkStatus();
-}
-
-void Decoder::CopyStates(std::span<const StateRow> from, std::span<const StateRow> to) {
-  SetRows(0, from);
-  SetRows(1, to);
-  backend_.CopyRows(states_.view, {static_cast<int>(from.size()), Rows(0), Rows(1)}, states_.view);
-}
-
-absl::Status Decoder::Project(const int32_t* tokens, const Matrix& head, View out,
-                              Collective& collective) {
-  const View picked = picked_.view.Rows({0, out.rows});
-  backend_.CopyRows(PassStates(0), {.count = out.rows, .from = tokens}, picked);
-  if (sharding_.size == 1) {
-    backend_.MatMul(picked, head, out);
-  } else {
-    View own = own_logits_.view.Rows({0, out.rows}).Columns({0, sharding_.Share(out.cols).size()});
-    own.stride = RoundUp(CeilDiv(out.cols, sharding_.size), backend_.traits().row_alignment);
-    backend_.MatMul(picked, head, own);
-    RETURN_IF_ERROR(collective.AllGather(own, out, sharding_.SharesByRank(out.cols)));
-  }
-  if (config_.logit_cap > 0) backend_.CapLogits(config_.logit_cap, out);
+  for (Mixer* mixer : mixers_) mixer->BeginPass(pass);
+  Residual residual = residuals_.For(pass.batch.tokens);
+  RETURN_IF_ERROR(vocabulary_.Embed(pass, residual));
+  for (const Layer& layer : layers_) RETURN_IF_ERROR(RunLayer(layer, pass, residual));
+  residual.Norm(final_norm_.get(), hidden_states_.OfPass(pass.batch.tokens));
+  if (mtp_ != nullptr) RETURN_IF_ERROR(mtp_->WriteCache(pass));
   return absl::OkStatus();
 }
 
 absl::StatusOr<View> Decoder::Logits(const int32_t* tokens, int count, Collective& collective) {
-  const View logits = logits_.view.Rows({0, count});
-  RETURN_IF_ERROR(Project(tokens, *weights_.head, logits, collective));
-  return logits;
+  return vocabulary_.Logits(hidden_states_.OfPass(max_tokens_), tokens, count, collective);
 }
 
-// They are spread over the whole vocabulary, so that a draft gets its token's own noise.
-absl::StatusOr<View> Decoder::DraftLogits(int count, Collective& collective) {
-  if (weights_.mtp->head == nullptr) return Logits(nullptr, count, collective);
-  const View few = draft_logits_.view.Rows({0, count});
-  const View logits = logits_.view.Rows({0, count});
-  RETURN_IF_ERROR(Project(nullptr, *weights_.mtp->head, few, collective));
-  backend_.SpreadLogits(few, draft_columns_.get(), logits);
-  return logits;
+Cost Decoder::cost() const {
+  Cost cost{.weights = 1.0 * config_.hidden_size * config_.vocab_size};
+  for (const LayerConfig& layer : config_.layers) cost += sublayers_.CostOf(layer);
+  return cost;
 }
 
 }  // namespace shardwell

@@ -18,8 +18,9 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "base/file.h"
+#include "model/parse_config.h"
 #include "worker/device.h"
-#include "worker/model/model_weights.h"
+#include "worker/model/decoder.h"
 
 namespace shardwell {
 namespace {
@@ -136,8 +137,8 @@ double SecondsToLoad(const ModelConfig& config, const WeightSource& source,
                      const DeviceOptions& device) {
   const std::unique_ptr<Backend> backend = OpenDevice(device, {}).value();
   const absl::Time start = absl::Now();
-  const ModelWeights weights =
-      LoadWeights(config, Sharding(config, 1, 2), {source}, {}, *backend).value();
+  Decoder decoder(config, Sharding(config, 1, 2), *backend);
+  CHECK_OK(decoder.Load({source}, {}));
   CHECK_OK(backend->Await());
   return absl::ToDoubleSeconds(absl::Now() - start);
 }

@@ -2,137 +2,131 @@
 
 #include <algorithm>
 
-#include "absl/functional/function_ref.h"
 #include "base/status.h"
-#include "checkpoint/quantization/int8.h"
+#include "checkpoint/quantization/read_rows.h"
 
 namespace shardwell {
 namespace {
 
-// Visits each slice that has some of the `wanted` rows of their stack, with those rows of its
-// tensor and the number of wanted rows before them.
-absl::Status ForEachPart(const std::vector<Slice>& slices, Range wanted,
-                         absl::FunctionRef<absl::Status(const Slice&, Range, size_t)> visit) {
-  int first = 0;  // The slice's first row in the stack.
+// Reads the `wanted` rows of the matrix that the slices make when they are stacked.
+absl::Status ReadStackedRows(const WeightSource& source, const std::vector<Slice>& slices,
+                             const Encoding& encoding, Range wanted, WeightPlanes out) {
+  int slice_begin = 0;  // The slice's first row in the stack.
   for (const Slice& slice : slices) {
-    const Range part{std::max(wanted.begin, first),
-                     std::min(wanted.end, first + slice.rows.size())};
-    const int shift = slice.rows.begin - first;
-    first += slice.rows.size();
-    if (part.size() <= 0) continue;
-    RETURN_IF_ERROR(
-        visit(slice, {part.begin + shift, part.end + shift}, part.begin - wanted.begin));
-  }
-  return absl::OkStatus();
-}
-
-// A scale needs the whole row, whichever columns the slice has.
-absl::Status ReadInt8(const WeightSource& source, const Slice& slice, Range rows, int8_t* values,
-                      float* scales) {
-  constexpr int kPieceWeights = 1 << 14;  // They stay in a core's cache.
-  const TensorSpec tensor = slice.weight();
-  const size_t width = tensor.cols;
-  const int step = std::min(CeilDiv(kPieceWeights, tensor.cols), rows.size());
-  std::vector<float> whole(step * width);
-  for (int first = rows.begin; first < rows.end; first += step) {
-    const Range piece{first, std::min(first + step, rows.end)};
-    RETURN_IF_ERROR(source.Read(tensor, piece, {0, tensor.cols}, DType::kF32, whole.data()));
-    for (size_t row = 0; row < piece.size(); ++row) {
-      *scales++ = QuantizeRow({&whole[row * width], width}, slice.cols, values);
-      values += slice.cols.size();
+    const int slice_end = slice_begin + slice.rows.size();
+    const Range overlap{std::max(wanted.begin, slice_begin), std::min(wanted.end, slice_end)};
+    if (overlap.size() > 0) {
+      const int first = slice.rows.begin + overlap.begin - slice_begin;
+      RETURN_IF_ERROR(
+          ReadRows(source, slice.weight(), {first, first + overlap.size()}, slice.cols, encoding,
+                   out.Skip(overlap.begin - wanted.begin, slice.cols.size(), encoding)));
     }
+    slice_begin = slice_end;
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-TensorLoader::TensorLoader(const WeightSource& source, WeightFormat format, Backend& backend,
-                           MatrixObserver observer)
-    : source_(source), format_(format), backend_(backend), observer_(std::move(observer)) {
-  for (std::string& name : source.StoredNames()) unused_.insert(std::move(name));
+TensorLoader::TensorLoader(const WeightSource& source, Options options, Backend& backend)
+    : source_(source), options_(std::move(options)), backend_(backend) {
+  for (std::string& name : source.StoredNames()) used_.emplace(std::move(name), false);
 }
 
-absl::StatusOr<MatrixSource> TensorLoader::Describe(const std::vector<Slice>& slices, bool int8) {
+void TensorLoader::MarkUsed(const std::string& name) {
+  if (const auto it = used_.find(name); it != used_.end()) it->second = true;
+}
+
+std::vector<std::string> TensorLoader::UnusedNames() const {
+  std::vector<std::string> names;
+  for (const auto& [name, used] : used_) {
+    if (!used) names.push_back(name);
+  }
+  return names;
+}
+
+absl::StatusOr<MatrixSource> TensorLoader::MakeSource(const std::vector<Slice>& slices,
+                                                      bool quantizable) {
   MatrixSource matrix{.inputs = slices[0].cols.size()};
+  std::optional<DType> stored_dtype;
   for (const Slice& slice : slices) {
-    ASSIGN_OR_RETURN(const DType stored, source_.Describe(slice.weight()));
-    unused_.erase(slice.weight().name);
+    ASSIGN_OR_RETURN(const DType dtype, source_.Describe(slice.weight()));
+    MarkUsed(slice.weight().name);
     // Slices of different types meet in float32, which holds them all exactly.
-    const bool mixed = matrix.outputs > 0 && stored != matrix.dtype;
-    matrix.dtype = format_.dtype.value_or(mixed ? DType::kF32 : stored);
+    stored_dtype = stored_dtype.value_or(dtype) == dtype ? dtype : DType::kF32;
     matrix.outputs += slice.rows.size();
   }
-  const size_t inputs = matrix.inputs;
-  if (int8) {
-    matrix.read_int8 = [this, &slices, inputs](Range wanted, int8_t* values, float* scales) {
-      return ForEachPart(slices, wanted, [&](const Slice& slice, Range rows, size_t before) {
-        return ReadInt8(source_, slice, rows, values + before * inputs, scales + before);
-      });
-    };
-    bytes_ += static_cast<int64_t>(matrix.outputs * (inputs + sizeof(float)));
-    return matrix;
-  }
-  const size_t row_bytes = inputs * SizeOf(matrix.dtype);
-  matrix.read = [this, &slices, row_bytes, dtype = matrix.dtype](Range wanted, void* out) {
-    return ForEachPart(slices, wanted, [&](const Slice& slice, Range rows, size_t before) {
-      return source_.Read(slice.weight(), rows, slice.cols, dtype,
-                          static_cast<char*>(out) + before * row_bytes);
-    });
+  const WeightFormat& format = options_.format;
+  matrix.encoding = format.int8 && quantizable
+                        ? Encoding::Int8()
+                        : Encoding::Float(format.dtype.value_or(*stored_dtype));
+  matrix.read = [this, &slices, encoding = matrix.encoding](Range rows, WeightPlanes out) {
+    return ReadStackedRows(source_, slices, encoding, rows, out);
   };
-  bytes_ += static_cast<int64_t>(matrix.outputs * row_bytes);
+  bytes_ += static_cast<int64_t>(matrix.outputs * matrix.encoding.RowBytes(matrix.inputs));
   return matrix;
 }
 
-absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::Load(std::span<const MatrixSource> sources,
-                                                           bool experts) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Matrix> matrix,
-                   experts ? backend_.LoadExperts(sources) : backend_.LoadMatrix(sources[0]));
-  if (observer_) RETURN_IF_ERROR(observer_({sources, experts, matrix.get()}));
-  return matrix;
-}
-
-absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::LoadMatrix(const std::vector<Slice>& slices,
-                                                                 bool has_bias) {
-  ASSIGN_OR_RETURN(MatrixSource matrix, Describe(slices, format_.int8));
+absl::StatusOr<std::vector<float>> TensorLoader::ReadBias(const std::vector<Slice>& slices) {
   std::vector<float> bias;
-  for (size_t i = 0; has_bias && i < slices.size(); ++i) {
-    const Slice& slice = slices[i];
+  for (const Slice& slice : slices) {
     ASSIGN_OR_RETURN(std::vector<float> whole, ReadVector(slice.module + ".bias", slice.outputs));
-    // Where the ranks' outputs are summed, only the first adds the bias.
+    // Where the ranks' outputs are summed, only the first rank adds the bias.
     if (slice.cols.begin > 0) std::ranges::fill(whole, 0.0F);
     bias.insert(bias.end(), whole.begin() + slice.rows.begin, whole.begin() + slice.rows.end);
   }
-  matrix.bias = bias;
-  return Load({&matrix, 1}, /*experts=*/false);
+  return bias;
 }
 
-absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::LoadUnquantized(const Slice& slice) {
-  const std::vector<Slice> slices = {slice};
-  ASSIGN_OR_RETURN(const MatrixSource matrix, Describe(slices, /*int8=*/false));
-  return Load({&matrix, 1}, /*experts=*/false);
+absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::LoadMatrix(const std::vector<Slice>& slices,
+                                                                 const MatrixOptions& options) {
+  ASSIGN_OR_RETURN(MatrixSource source, MakeSource(slices, options.quantizable));
+  std::vector<float> bias;
+  if (options.has_bias) {
+    ASSIGN_OR_RETURN(bias, ReadBias(slices));
+  }
+  source.bias = bias;
+  ASSIGN_OR_RETURN(std::unique_ptr<Matrix> matrix, backend_.LoadMatrix(source));
+  if (options_.observer) {
+    RETURN_IF_ERROR(options_.observer(
+        {.sources = {&source, 1}, .makes_logits = options.makes_logits, .matrix = matrix.get()}));
+  }
+  return matrix;
 }
 
 absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::LoadExperts(
     const std::vector<std::vector<Slice>>& experts) {
-  std::vector<MatrixSource> matrices;
+  std::vector<MatrixSource> sources;
   for (const std::vector<Slice>& slices : experts) {
-    ASSIGN_OR_RETURN(matrices.emplace_back(), Describe(slices, format_.int8));
+    ASSIGN_OR_RETURN(sources.emplace_back(), MakeSource(slices, /*quantizable=*/true));
   }
-  return Load(matrices, /*experts=*/true);
+  ASSIGN_OR_RETURN(std::unique_ptr<Matrix> matrix, backend_.LoadExperts(sources));
+  if (options_.observer) {
+    RETURN_IF_ERROR(
+        options_.observer({.sources = sources, .experts = true, .matrix = matrix.get()}));
+  }
+  return matrix;
+}
+
+absl::StatusOr<Vector> TensorLoader::LoadNorm(const std::string& module, int size) {
+  ASSIGN_OR_RETURN(std::vector<float> weights, ReadVector(module + ".weight", size));
+  // Adding zero would change the sign of a weight of -0, and with it the bits of stored KV.
+  if (options_.norm_weight_offset != 0) {
+    for (float& weight : weights) weight += options_.norm_weight_offset;
+  }
+  return Upload(weights);
 }
 
 absl::StatusOr<std::vector<float>> TensorLoader::ReadVector(const std::string& name, int size) {
   std::vector<float> values(size);
   RETURN_IF_ERROR(source_.Read({name, 1, size, /*is_vector=*/true}, {0, 1}, {0, size}, DType::kF32,
                                values.data()));
-  unused_.erase(name);
+  MarkUsed(name);
   return values;
 }
 
-absl::StatusOr<Vector> TensorLoader::LoadVector(const std::string& name, int size) {
-  ASSIGN_OR_RETURN(const std::vector<float> values, ReadVector(name, size));
-  bytes_ += static_cast<int64_t>(std::span(values).size_bytes());
+absl::StatusOr<Vector> TensorLoader::Upload(std::span<const float> values) {
+  bytes_ += static_cast<int64_t>(values.size_bytes());
   return UploadArray<float>(backend_, values);
 }
 

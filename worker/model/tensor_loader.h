@@ -1,11 +1,12 @@
+// Reads a rank's slices of a checkpoint's tensors, and loads them onto a backend.
 #ifndef SHARDWELL_WORKER_MODEL_TENSOR_LOADER_H_
 #define SHARDWELL_WORKER_MODEL_TENSOR_LOADER_H_
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -17,10 +18,10 @@
 
 namespace shardwell {
 
-// Floats in a backend's memory; null where the model has none.
+// An array of floats in a backend's memory.
 using Vector = std::shared_ptr<const float>;
 
-// One line of the sharding table: a module's weight [outputs, inputs], and this rank's part of it.
+// This rank's part of a module's weight, whose whole shape is [outputs, inputs].
 struct Slice {
   std::string module;
   int outputs;
@@ -31,62 +32,84 @@ struct Slice {
   TensorSpec weight() const { return {module + ".weight", outputs, inputs}; }
 };
 
-// Each rank computes some of the outputs.
-inline Slice ColumnParallel(std::string module, int outputs, int inputs, Range rows) {
+// A column-parallel matrix, in Megatron's terms: each rank computes some of the outputs.
+inline Slice SplitOutputs(std::string module, int outputs, int inputs, Range rows) {
   return {std::move(module), outputs, inputs, rows, {0, inputs}};
 }
 
-// Each rank has some of the inputs, and the ranks' outputs are summed.
-inline Slice RowParallel(std::string module, int outputs, int inputs, Range cols) {
+// A row-parallel matrix: each rank has some of the inputs, and Pass::RowParallel sums the results.
+inline Slice SplitInputs(std::string module, int outputs, int inputs, Range cols) {
   return {std::move(module), outputs, inputs, {0, outputs}, cols};
 }
 
+// A matrix that every rank holds whole.
 inline Slice Replicated(std::string module, int outputs, int inputs) {
-  return ColumnParallel(std::move(module), outputs, inputs, {0, outputs});
+  return SplitOutputs(std::move(module), outputs, inputs, {0, outputs});
 }
 
+// How a deployment wants its matrices held in memory.
 struct WeightFormat {
-  std::optional<DType> dtype;  // Unless it is given, matrices keep their precision.
-  bool int8 = false;           // Rounded from the stored weights, whatever `dtype` is.
+  std::optional<DType> dtype;  // If this is not given, each matrix keeps its stored type.
+  bool int8 = false;  // Whether to round the stored weights to 8 bits, whatever `dtype` is.
 };
 
 // A matrix that a backend has just loaded. Its sources can be read only during the observer's call.
 struct LoadedMatrix {
-  std::span<const MatrixSource> sources;  // One for each expert, or else one.
+  std::span<const MatrixSource> sources;  // There is one for each expert, or else just one.
   bool experts = false;
+  bool makes_logits = false;  // As in TensorLoader::MatrixOptions.
   const Matrix* matrix = nullptr;
 };
 using MatrixObserver = std::function<absl::Status(const LoadedMatrix&)>;
 
-// Brings slices of a source to a backend, and knows which tensors have not been asked for.
+// Loads from one WeightSource, and remembers which of its tensors have been used.
 class TensorLoader {
  public:
-  // `observer` may be null.
-  TensorLoader(const WeightSource& source, WeightFormat format, Backend& backend,
-               MatrixObserver observer);
+  struct Options {
+    WeightFormat format;
+    float norm_weight_offset = 0;  // As in ModelConfig.
+    MatrixObserver observer;       // It may be null.
+  };
 
-  // Stacks the slices' rows.
+  struct MatrixOptions {
+    bool has_bias = false;
+    bool quantizable = true;    // If false, the matrix stays in floating point in any format.
+    bool makes_logits = false;  // Whether its products are float32, and not activations.
+  };
+
+  // `source` and `backend` must outlive the loader.
+  TensorLoader(const WeightSource& source, Options options, Backend& backend);
+
+  // Loads one matrix that has the rows of all the slices, in order.
   absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const std::vector<Slice>& slices,
-                                                     bool has_bias = false);
-  absl::StatusOr<std::unique_ptr<Matrix>> LoadUnquantized(const Slice& slice);
+                                                     const MatrixOptions& options);
+  // Loads such a matrix for each expert.
   absl::StatusOr<std::unique_ptr<Matrix>> LoadExperts(
       const std::vector<std::vector<Slice>>& experts);
-  absl::StatusOr<std::vector<float>> ReadVector(const std::string& name, int size);
-  absl::StatusOr<Vector> LoadVector(const std::string& name, int size);
+  // Loads the weights of the RMS norm `module`.
+  absl::StatusOr<Vector> LoadNorm(const std::string& module, int size);
 
-  std::set<std::string>& unused() { return unused_; }
+  // Reads a vector to host memory. Upload brings it to the backend.
+  absl::StatusOr<std::vector<float>> ReadVector(const std::string& name, int size);
+  absl::StatusOr<Vector> Upload(std::span<const float> values);
+
+  // Whether the source stores a tensor of this name.
+  bool Has(const std::string& name) const { return used_.contains(name); }
+  // Returns the stored tensors that nothing has asked for, in order.
+  std::vector<std::string> UnusedNames() const;
+  // The bytes that have been loaded onto the backend, without its padding.
   int64_t bytes() const { return bytes_; }
 
  private:
-  // It reads through `slices`, for as long as they last.
-  absl::StatusOr<MatrixSource> Describe(const std::vector<Slice>& slices, bool int8);
-  absl::StatusOr<std::unique_ptr<Matrix>> Load(std::span<const MatrixSource> sources, bool experts);
+  void MarkUsed(const std::string& name);
+  // Checks the slices' tensors, and returns a source that reads them for as long as `slices` lasts.
+  absl::StatusOr<MatrixSource> MakeSource(const std::vector<Slice>& slices, bool quantizable);
+  absl::StatusOr<std::vector<float>> ReadBias(const std::vector<Slice>& slices);
 
   const WeightSource& source_;
-  const WeightFormat format_;
+  const Options options_;
   Backend& backend_;
-  const MatrixObserver observer_;
-  std::set<std::string> unused_;
+  std::map<std::string, bool> used_;  // It has every stored tensor, by name.
   int64_t bytes_ = 0;
 };
 

@@ -7,20 +7,44 @@ package(default_visibility = [
 ])
 
 cc_library(
-    name = "speculation",
-    srcs = [
-        "draft_policy.cc",
-        "ngram_drafter.cc",
-        "speculation.cc",
+    name = "verification",
+    srcs = ["verification.cc"],
+    hdrs = ["verification.h"],
+    deps = ["//base:types"],
+)
+
+cc_library(
+    name = "draft_policy",
+    srcs = ["draft_policy.cc"],
+    hdrs = ["draft_policy.h"],
+    deps = [
+        "//model:layer_types",
+        "//worker/model:cost",
     ],
-    hdrs = [
-        "draft_policy.h",
-        "ngram_drafter.h",
-        "speculation.h",
-    ],
+)
+
+cc_library(
+    name = "drafter",
+    hdrs = ["drafter.h"],
     deps = [
         "//base:types",
-        "//model:model_config",
+        "//kernels:backend",
+        "//worker/model:cost",
+        "//worker/step:slot",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_library(
+    name = "ngram_drafter",
+    srcs = ["ngram_index.cc"],
+    hdrs = [
+        "ngram_drafter.h",
+        "ngram_index.h",
+    ],
+    deps = [
+        ":drafter",
+        "//base:types",
         "@prebuilt//:absl",
     ],
 )
@@ -30,20 +54,27 @@ cc_library(
     srcs = ["mtp_drafter.cc"],
     hdrs = ["mtp_drafter.h"],
     deps = [
+        ":drafter",
         "//base:status",
-        "//worker/model:decoder",
-        "//worker/step:kv_binding",
-        "//worker/step:slot",
+        "//worker/step:step_context",
     ],
 )
 
 cc_test(
-    name = "draft_policy_test",
-    srcs = ["draft_policy_test.cc"],
+    name = "speculation_test",
+    srcs = [
+        "draft_policy_test.cc",
+        "speculation_test.cc",
+    ],
     deps = [
-        ":speculation",
+        ":draft_policy",
+        ":ngram_drafter",
+        ":verification",
+        "//base:types",
         "//base/testing",
-        "//model:model_config",
+        "//kernels/reference",
+        "//model:parse_config",
+        "//worker/model:decoder",
     ],
 )
 
@@ -51,7 +82,7 @@ cc_binary(
     name = "ngram_bench",
     srcs = ["ngram_bench.cc"],
     deps = [
-        ":speculation",
+        ":ngram_drafter",
         "@prebuilt//:absl",
     ],
 )
@@ -64,7 +95,7 @@ cc_binary(
         "//base:status",
         "//checkpoint:model_files",
         "//kernels/cpu:collective",
-        "//model:model_config",
+        "//model:parse_config",
         "//worker:device",
         "//worker/model:decoder",
         "//worker/step:kv_binding",

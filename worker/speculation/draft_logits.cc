@@ -1,5 +1,5 @@
-// Prints an MTP head's logits for the first draft after each token but the first, a line for each.
-// The server never shows them, so tests/test_mtp.py runs this.
+// Prints an MTP module's logits for the first draft after each token but the first, a line for
+// each. The server never shows them, so tests/models/test_mtp.py runs this.
 //
 //   draft_logits DEVICE MODEL-FOLDER TOKEN...
 #include <iostream>
@@ -10,7 +10,7 @@
 #include "base/status.h"
 #include "checkpoint/model_files.h"
 #include "kernels/cpu/host_collective.h"
-#include "model/mtp_config.h"
+#include "model/parse_config.h"
 #include "worker/device.h"
 #include "worker/model/decoder.h"
 #include "worker/step/kv_binding.h"
@@ -25,33 +25,37 @@ absl::StatusOr<std::unique_ptr<Decoder>> Load(const std::string& folder, Backend
   ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Open({folder}));
   ASSIGN_OR_RETURN(const std::string json, files.Read("config.json", kMaxConfigBytes));
   ASSIGN_OR_RETURN(ModelConfig config, ParseModelConfig(json));
-  RETURN_IF_ERROR(AddMtpHead(json, config));
+  RETURN_IF_ERROR(AddMtpModule(json, config));
   ASSIGN_OR_RETURN(const auto paths, files.FetchWeights());
   ASSIGN_OR_RETURN(const auto source, OpenCheckpoint(paths, ""));
-  const Sharding sharding(config, 0, 1);
-  ASSIGN_OR_RETURN(ModelWeights weights,
-                   LoadWeights(config, sharding, {*source}, {dtype}, backend));
-  return Decoder::Create(config, sharding, std::move(weights), dtype, kLimits, backend);
+  auto decoder = std::make_unique<Decoder>(config, Sharding(config, 0, 1), backend);
+  RETURN_IF_ERROR(decoder->Load({*source}, {dtype}));
+  RETURN_IF_ERROR(decoder->Allocate(dtype, kLimits));
+  return decoder;
 }
 
 absl::Status Print(std::span<const TokenId> tokens, Backend& backend, Decoder& decoder) {
-  const uint32_t pages[] = {1, 0};
+  MtpModule& mtp = *decoder.mtp();
   const std::unique_ptr<Collective> alone = MakeHostCollective(nullptr);
-  ASSIGN_OR_RETURN(const KvPools pools, CreateKvPools(backend, decoder.kv_shapes(), 2, 2));
-  std::vector states = {Decoder::kNoState};
-  for (int i = 0; i + 1 < tokens.size(); ++i) states.push_back(decoder.PassState(i));
+  ASSIGN_OR_RETURN(const KvCache cache,
+                   KvCache::Create(backend, decoder.cache_shares(), /*pages=*/2));
+  const std::vector pages(cache.pool_count(), std::vector<uint32_t>{1, 0});
+  std::vector states = {HiddenStates::kZeros};
+  for (int i = 0; i + 1 < tokens.size(); ++i) states.push_back(decoder.hidden_states().PassRow(i));
   GpuKvBinding binding;
-  RETURN_IF_ERROR(binding.Allocate(backend, kLimits, /*has_window=*/true));
-  binding.Bind({{{pages, 0, tokens, pages}}});
-  decoder.Plan(binding.runs(), states);
-  RETURN_IF_ERROR(decoder.Forward({binding.view(), pools, *alone}));
+  RETURN_IF_ERROR(binding.Allocate(backend, kLimits, cache.pool_count()));
+  binding.Bind({{{pages, 0, tokens}}});
+  decoder.Plan(binding.runs());
+  mtp.SetInputStates(states);
+  RETURN_IF_ERROR(decoder.Forward({backend, *alone, cache, binding.view(), binding.page_tables()}));
 
-  // These rows write nothing, so they read the KV that the model's pass left for the head.
+  // These tokens write nothing, so they read the KV that the model's pass left for the module.
   const int count = static_cast<int>(tokens.size()) - 1;
-  binding.Bind({{{pages, 1, tokens.subspan(1), pages, /*stored=*/count}}});
-  decoder.PlanDraft(binding.runs(), std::span(states).subspan(1));
-  RETURN_IF_ERROR(decoder.Draft({binding.view(), pools, *alone}));
-  ASSIGN_OR_RETURN(const View logits, decoder.DraftLogits(count, *alone));
+  binding.Bind({{{pages, 1, tokens.subspan(1), /*stored=*/count}}});
+  mtp.Plan(binding.runs());
+  mtp.SetInputStates(std::span(states).subspan(1));
+  RETURN_IF_ERROR(mtp.Forward({backend, *alone, cache, binding.view(), binding.page_tables()}));
+  ASSIGN_OR_RETURN(const View logits, mtp.Logits(count, *alone));
   std::vector<float> row(logits.cols);
   for (int i = 0; i < count; ++i) {
     RETURN_IF_ERROR(backend.Download(logits.Row(i), row.data(), std::span(row).size_bytes()));

@@ -1,7 +1,9 @@
 #include "worker/speculation/draft_policy.h"
 
 #include "base/testing/testing.h"
-#include "model/mtp_config.h"
+#include "kernels/reference/reference_backend.h"
+#include "model/parse_config.h"
+#include "worker/model/decoder.h"
 
 namespace shardwell {
 namespace {
@@ -12,14 +14,18 @@ using ::testing::ElementsAre;
 constexpr double kCpu = 3.8;
 constexpr double kGpu = 128;
 
-ModelConfig Config(bool head) {
+// Returns the policy for a model of Llama-3-8B's shape, whose weights are never loaded.
+DraftPolicy PolicyFor(bool mtp, double balanced_rows) {
   constexpr std::string_view kJson =
       R"({"model_type": "llama", "vocab_size": 32000, "hidden_size": 4096,
       "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8, "num_hidden_layers": 32,
       "num_nextn_predict_layers": 1})";
   ModelConfig config = Unwrap(ParseModelConfig(kJson));
-  if (head) CHECK_OK(AddMtpHead(kJson, config));
-  return config;
+  if (mtp) CHECK_OK(AddMtpModule(kJson, config));
+  const std::unique_ptr<Backend> backend = MakeReferenceBackend();
+  const Decoder decoder(config, Sharding(config, 0, 1), *backend);
+  return DraftPolicy(
+      {decoder.cost(), mtp ? decoder.mtp()->cost() : Cost(), config.routing, balanced_rows});
 }
 
 Acceptance After(int accepted) {
@@ -33,7 +39,7 @@ std::vector<int> Lengths(const DraftPolicy& policy, int streams, const Acceptanc
 }
 
 TEST(DraftPolicyTest, LengthsFollowAcceptanceDownToZero) {
-  const DraftPolicy policy(Config(true), kCpu);
+  const DraftPolicy policy = PolicyFor(/*mtp=*/true, kCpu);
   EXPECT_THAT(Lengths(policy, 1, After(4)), ElementsAre(4));
   EXPECT_THAT(Lengths(policy, 1, After(1)), ElementsAre(1));
   EXPECT_THAT(Lengths(policy, 1, After(0)), ElementsAre(0));
@@ -43,14 +49,14 @@ TEST(DraftPolicyTest, LengthsFollowAcceptanceDownToZero) {
 }
 
 TEST(DraftPolicyTest, LengthsFollowLoadDownToZero) {
-  EXPECT_THAT(Lengths(DraftPolicy(Config(false), kCpu), 32, After(4)), Each(0));
-  EXPECT_THAT(Lengths(DraftPolicy(Config(false), kGpu), 32, After(4)), Each(4));
+  EXPECT_THAT(Lengths(PolicyFor(/*mtp=*/false, kCpu), 32, After(4)), Each(0));
+  EXPECT_THAT(Lengths(PolicyFor(/*mtp=*/false, kGpu), 32, After(4)), Each(4));
   const Acceptance good = After(4);
-  EXPECT_THAT(DraftPolicy(Config(false), kCpu).Choose({{{200, 1, 4, &good}, {0, 500}}}), Each(0));
+  EXPECT_THAT(PolicyFor(/*mtp=*/false, kCpu).Choose({{{200, 1, 4, &good}, {0, 500}}}), Each(0));
 }
 
-TEST(DraftPolicyTest, AHeadThatIsAlwaysWrongIsTriedNowAndThen) {
-  const DraftPolicy policy(Config(true), kCpu);
+TEST(DraftPolicyTest, AnMtpModuleThatIsAlwaysWrongIsTriedNowAndThen) {
+  const DraftPolicy policy = PolicyFor(/*mtp=*/true, kCpu);
   Acceptance acceptance = After(0);
   int drafted = 0;
   for (int step = 0; step < 1000; ++step) {

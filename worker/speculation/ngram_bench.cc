@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "worker/speculation/ngram_drafter.h"
+#include "worker/speculation/ngram_index.h"
 
 namespace shardwell {
 namespace {
@@ -44,11 +44,12 @@ void EvictCaches() {
 Times Measure(int context, bool evicts, std::mt19937& random) {
   std::vector<std::vector<TokenId>> texts(kSequences);
   for (std::vector<TokenId>& text : texts) text = MakeText(context + kSteps, random);
-  std::vector<NgramDrafter> drafters(kSequences, NgramDrafter(2, 5));
+  std::vector<NgramIndex> indexes(kSequences, NgramIndex(2, 5));
   const auto nanoseconds_each = [&](int length) {
     if (evicts) EvictCaches();
     const absl::Time start = absl::Now();
-    for (int i = 0; i < kSequences; ++i) drafters[i](std::span(texts[i]).first(length), kDrafts);
+    for (int i = 0; i < kSequences; ++i)
+      indexes[i].Continuation(std::span(texts[i]).first(length), kDrafts);
     return absl::ToDoubleNanoseconds(absl::Now() - start) / kSequences;
   };
   Times times{.prompt = nanoseconds_each(context) / context};

@@ -9,14 +9,8 @@ package(default_visibility = [
 
 cc_library(
     name = "kv_binding",
-    srcs = [
-        "graph_cache.cc",
-        "kv_binding.cc",
-    ],
-    hdrs = [
-        "graph_cache.h",
-        "kv_binding.h",
-    ],
+    srcs = ["kv_binding.cc"],
+    hdrs = ["kv_binding.h"],
     deps = [
         "//base:status",
         "//kernels:backend",
@@ -30,8 +24,26 @@ cc_library(
     deps = [
         "//kernels:sampling",
         "//proto:step",
-        "//worker/speculation",
+        "//worker/speculation:draft_policy",
         "@prebuilt//:absl",
+    ],
+)
+
+cc_library(
+    name = "step_context",
+    srcs = [
+        "graph_cache.cc",
+        "step_context.cc",
+    ],
+    hdrs = [
+        "graph_cache.h",
+        "step_context.h",
+    ],
+    deps = [
+        ":kv_binding",
+        "//base:status",
+        "//kernels:backend",
+        "//worker/model:decoder",
     ],
 )
 
@@ -46,15 +58,15 @@ cc_library(
         "step_runner.h",
     ],
     deps = [
-        ":kv_binding",
         ":slot",
+        ":step_context",
         "//base:status",
         "//base:types",
         "//kernels:backend",
         "//proto:step",
-        "//worker/model:decoder",
-        "//worker/speculation",
-        "//worker/speculation:mtp_drafter",
+        "//worker/speculation:draft_policy",
+        "//worker/speculation:drafter",
+        "//worker/speculation:verification",
     ],
 )
 
@@ -62,20 +74,24 @@ cc_test(
     name = "step_test",
     srcs = [
         "graph_cache_test.cc",
+        "kv_binding_test.cc",
         "step_runner_test.cc",
     ],
     data = [EMULATOR],
     env = EMULATOR_ENV,
     deps = [
         ":kv_binding",
+        ":step_context",
         ":step_runner",
         "//base:host",
         "//base:types",
         "//base/testing",
         "//kernels:testing",
+        "//kernels/cpu",
         "//kernels/cpu:collective",
-        "//model:model_config",
+        "//model:parse_config",
         "//worker:device",
+        "//worker/speculation:mtp_drafter",
     ],
 )
 
@@ -85,7 +101,6 @@ cc_binary(
     deps = [
         ":kv_binding",
         "//base:status",
-        "//kernels:backend",
         "//worker:device",
     ],
 )

@@ -13,7 +13,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
-#include "kernels/accelerator.h"
 #include "worker/device.h"
 #include "worker/step/kv_binding.h"
 
@@ -60,7 +59,7 @@ absl::Status Fill(Backend& backend, const KvShape& shape, std::span<uint32_t> pa
 
 absl::StatusOr<double> MedianMicroseconds(Backend& backend,
                                           absl::FunctionRef<void(int layer)> attend) {
-  const int calls = backend.accelerator() != nullptr ? 4 * kLayers : kLayers;
+  const int calls = backend.traits().has_device_memory ? 4 * kLayers : kLayers;
   std::vector<double> rounds;
   for (int round = 0; round <= 5; ++round) {
     const absl::Time start = absl::Now();
@@ -86,27 +85,25 @@ absl::StatusOr<double> Measure(Backend& backend, const Workload& work) {
 
   const std::vector<TokenId> tokens(work.new_tokens);
   std::vector<BoundSequence> sequences(work.sequences);
+  std::vector<std::vector<uint32_t>> tables(work.sequences);
   for (size_t i = 0; i < sequences.size(); ++i) {
-    sequences[i] = {std::span(pages).subspan(i * table, table), work.context - work.new_tokens,
-                    tokens};
+    const std::span<const uint32_t> own = std::span(pages).subspan(i * table, table);
+    tables[i].assign(own.begin(), own.end());
+    sequences[i] = {{&tables[i], 1}, work.context - work.new_tokens, tokens};
   }
   GpuKvBinding binding;
-  RETURN_IF_ERROR(binding.Allocate(backend, limits));
+  RETURN_IF_ERROR(binding.Allocate(backend, limits, /*pools=*/1));
   binding.Bind(sequences);
 
   constexpr int kGroup = kHeads / kKvHeads;
   std::vector<Range> groups(kKvHeads);
   for (int i = 0; i < kKvHeads; ++i) groups[i] = {i * kGroup, (i + 1) * kGroup};
   AttentionLayer layer{.query_heads = kHeads, .groups = groups, .scale = 0.088F};
-  std::unique_ptr<AttentionPlan> plan;
-  if (backend.accelerator() != nullptr) {
-    ASSIGN_OR_RETURN(plan, backend.accelerator()->PlanAttention(layer, shape, limits));
-    plan->Update(binding.runs());
-    layer.plan = plan.get();
-  }
+  ASSIGN_OR_RETURN(const auto kernels, backend.CreateAttention(layer, shape, limits));
+  kernels->Plan(binding.runs());
   return MedianMicroseconds(backend, [&](int index) {
     layer.index = index;
-    backend.Attend(layer, binding.view(), qkv.view, *pool, out.view);
+    kernels->Attend(layer, binding.view(), qkv.view, *pool, out.view);
   });
 }
 

@@ -7,7 +7,7 @@
 
 namespace shardwell {
 
-absl::Status GraphCache::Capture(GpuKvBinding& binding, int tokens, Pass pass, View result) {
+absl::Status GraphCache::Capture(GpuKvBinding& binding, int tokens, QueuePass pass, View result) {
   // Up to here there are buckets with and without padding, and replaying them takes little time.
   constexpr int kLargestComparedBucket = 4;
   for (const int bucket : binding.BucketsUpTo(tokens)) {
@@ -17,7 +17,7 @@ absl::Status GraphCache::Capture(GpuKvBinding& binding, int tokens, Pass pass, V
     batch.tokens = bucket;
     RETURN_IF_ERROR(pass(batch));
     RETURN_IF_ERROR(backend_.Await());
-    ASSIGN_OR_RETURN(auto graph, backend_.accelerator()->Capture([&] { return pass(batch); }));
+    ASSIGN_OR_RETURN(auto graph, backend_.accelerator().Capture([&] { return pass(batch); }));
     if (bucket <= kLargestComparedBucket) RETURN_IF_ERROR(CompareReplay(*graph, result));
     graphs_[{&binding, bucket, batch.single_tokens}] = std::move(graph);
   }
@@ -36,11 +36,10 @@ absl::Status GraphCache::CompareReplay(Graph& graph, View result) {
   return absl::DataLossError("a step's graph gives other results than its eager pass");
 }
 
-absl::Status GraphCache::Run(const GpuKvBinding& binding, Pass pass) {
+absl::Status GraphCache::Run(const GpuKvBinding& binding, QueuePass pass) {
   const auto it = graphs_.find({&binding, binding.bucket(), binding.view().single_tokens});
   if (it == graphs_.end()) return pass(binding.view());
   it->second->Replay();
-  ++replays_;
   return absl::OkStatus();
 }
 

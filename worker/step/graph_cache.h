@@ -1,7 +1,7 @@
+// The captured graphs of a rank's forward passes.
 #ifndef SHARDWELL_WORKER_STEP_GRAPH_CACHE_H_
 #define SHARDWELL_WORKER_STEP_GRAPH_CACHE_H_
 
-#include <cstdint>
 #include <map>
 #include <memory>
 #include <tuple>
@@ -13,37 +13,37 @@
 
 namespace shardwell {
 
-// Runs passes from graphs, one for each binding and bucket. All are captured before a group is
-// ready, so no request waits for a capture, and the ranks cannot come to differ in what they have
-// captured, which NCCL forbids. A pass that has no graph runs eagerly.
+// Holds a graph for each binding and bucket. All are captured before a group is ready. So no
+// request waits for a capture, and the ranks cannot come to differ in what they have captured,
+// which NCCL forbids. A pass that has no graph runs eagerly.
 class GraphCache {
  public:
-  using Pass = absl::FunctionRef<absl::Status(const BatchView&)>;
+  // Queues a forward pass. It must queue the same work whenever it is given the same view.
+  using QueuePass = absl::FunctionRef<absl::Status(const BatchView&)>;
 
   explicit GraphCache(Backend& backend) : backend_(backend) {}
 
-  // Captures `pass` for the buckets from the bound batch's up to that of `tokens` tokens, on an
-  // accelerator. It runs eagerly first in each, which loads what it needs. It must queue the same
-  // work whenever it is given the same view. The smallest graphs are also replayed, and it is
-  // DATA_LOSS if they leave other bits in `result`, whose rows lie together, than the eager pass
-  // did.
-  absl::Status Capture(GpuKvBinding& binding, int tokens, Pass pass, View result);
+  // Captures `pass` for each bucket from that of the bound batch up to that of `tokens` tokens. The
+  // pass first runs eagerly in each, which loads the kernels that it needs.
+  //
+  // The smallest graphs are also replayed. If one leaves other bits in `result` than the eager pass
+  // did, the error is DATA_LOSS. `result` must have whole rows of its buffer.
+  absl::Status Capture(GpuKvBinding& binding, int tokens, QueuePass pass, View result);
 
-  // `pass` is the one that was captured for this binding.
-  absl::Status Run(const GpuKvBinding& binding, Pass pass);
+  // Replays the graph of the bound batch, or else calls `pass`, which must be the one that was
+  // captured for this binding.
+  absl::Status Run(const GpuKvBinding& binding, QueuePass pass);
 
   void Clear() { graphs_.clear(); }
-
   size_t size() const { return graphs_.size(); }
-  int64_t replays() const { return replays_; }
 
  private:
+  // Clears `result`, replays the graph, and requires that it writes what was there.
   absl::Status CompareReplay(Graph& graph, View result);
 
   Backend& backend_;
-  // By binding, bucket and BatchView::single_tokens.
+  // The key is the binding, the bucket, and BatchView::single_tokens.
   std::map<std::tuple<const GpuKvBinding*, int, bool>, std::unique_ptr<Graph>> graphs_;
-  int64_t replays_ = 0;
 };
 
 }  // namespace shardwell

@@ -14,13 +14,14 @@ class GraphCacheTest : public testing::Test {
     for (int i = 0; i < table.rows; ++i) table.values[i] = static_cast<float>(i);
     table_ = LoadDense(*backend_, table, DType::kBF16);
     for (GpuKvBinding* binding : {&set_.causal, &set_.decode_mtp}) {
-      EXPECT_OK(binding->Allocate(*backend_, {.sequences = 1, .tokens = 8, .length = 16}));
+      EXPECT_OK(
+          binding->Allocate(*backend_, {.sequences = 1, .tokens = 8, .length = 16}, /*pools=*/1));
     }
   }
 
   static void Bind(GpuKvBinding& binding, const std::vector<TokenId>& tokens) {
-    const uint32_t page = 0;
-    binding.Bind({{{{&page, 1}, 0, tokens}}});
+    const std::vector<std::vector<uint32_t>> pages = {{0}};
+    binding.Bind({{{pages, 0, tokens}}});
   }
 
   absl::Status Pass(const BatchView& batch) {
@@ -38,7 +39,9 @@ class GraphCacheTest : public testing::Test {
 
   std::vector<float> Run(GpuKvBinding& binding, const std::vector<TokenId>& tokens) {
     Bind(binding, tokens);
+    const int eager_passes = passes_;
     EXPECT_OK(graphs_.Run(binding, [&](const BatchView& batch) { return Pass(batch); }));
+    if (passes_ == eager_passes) ++replays_;
     return Dense::From(*backend_, out_.view.Rows({0, static_cast<int>(tokens.size())})).values;
   }
 
@@ -48,6 +51,7 @@ class GraphCacheTest : public testing::Test {
   GpuKvCacheSet set_;
   GraphCache graphs_{*backend_};
   int passes_ = 0;
+  int replays_ = 0;
   bool allocates_ = false;
 };
 
@@ -62,7 +66,7 @@ TEST_F(GraphCacheTest, AGraphReadsItsOwnBindingAndOutlivesAReset) {
   EXPECT_THAT(Run(set_.causal, {7, 8, 9, 10}), ElementsAre(7, 8, 9, 10));
   EXPECT_EQ(passes_, 0);
   EXPECT_THAT(Run(set_.decode_mtp, {11, 12, 13}), ElementsAre(11, 12, 13));
-  EXPECT_EQ(graphs_.replays(), 3);
+  EXPECT_EQ(replays_, 3);
 }
 
 TEST_F(GraphCacheTest, NothingIsCapturedUnderTraffic) {
@@ -72,7 +76,7 @@ TEST_F(GraphCacheTest, NothingIsCapturedUnderTraffic) {
     EXPECT_THAT(Run(set_.causal, {token, 0, 0, 0, 9}), ElementsAre(token, 0, 0, 0, 9));
   }
   EXPECT_EQ(graphs_.size(), 2);
-  EXPECT_EQ(graphs_.replays(), 0);
+  EXPECT_EQ(replays_, 0);
 }
 
 TEST_F(GraphCacheTest, AGraphThatDiffersFromItsEagerPassIsAnError) {
@@ -88,7 +92,7 @@ TEST_F(GraphCacheTest, APassThatCannotBeCapturedIsAnErrorAndStillRunsEagerly) {
   allocates_ = true;
   EXPECT_THAT(Capture(set_.causal, 4), FailsWith("during a capture"));
   EXPECT_THAT(Run(set_.causal, {1, 2}), ElementsAre(1, 2));
-  EXPECT_EQ(graphs_.replays(), 0);
+  EXPECT_EQ(replays_, 0);
 }
 
 }  // namespace

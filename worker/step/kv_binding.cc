@@ -10,6 +10,8 @@
 namespace shardwell {
 namespace {
 
+// Buckets are the powers of two up to 8, then multiples of 8, and from 128 on eight for each
+// doubling.
 int BucketFor(int tokens, int largest) {
   if (tokens > largest) return 0;
   const auto power = static_cast<int>(std::bit_ceil<unsigned>(tokens));
@@ -18,45 +20,50 @@ int BucketFor(int tokens, int largest) {
 
 }  // namespace
 
-absl::Status GpuKvBinding::Allocate(Backend& backend, const BatchLimits& limits, bool has_window) {
+absl::Status GpuKvBinding::Allocate(Backend& backend, const BatchLimits& limits, int pools) {
   backend_ = &backend;
   limits_ = limits;
   largest_bucket_ = std::min(limits.tokens, backend.traits().max_graph_tokens);
   const size_t tokens = limits.tokens;
   const size_t stride = CeilDiv(limits.length, kPageTokens);
-  ASSIGN_OR_RETURN(lengths_,
+  // Three arrays by token, the number of real tokens, and the sequences' starts with their end.
+  ASSIGN_OR_RETURN(arrays_,
                    backend.Allocate(sizeof(int32_t) * (3 * tokens + limits.sequences + 2)));
-  for (Tables* tables : {&pages_, &window_pages_}) {
-    if (tables == &window_pages_ && !has_window) continue;
-    ASSIGN_OR_RETURN(tables->memory,
-                     backend.Allocate(sizeof(uint32_t) * stride * limits.sequences));
-    tables->rows.resize(limits.sequences);
+  tables_.resize(pools);
+  for (Tables& tables : tables_) {
+    ASSIGN_OR_RETURN(tables.memory, backend.Allocate(sizeof(uint32_t) * stride * limits.sequences));
+    tables.uploaded.resize(limits.sequences);
+    page_tables_.push_back(static_cast<const uint32_t*>(tables.memory.get()));
   }
-  const auto* lengths = static_cast<const int32_t*>(lengths_.get());
-  view_ = {.token_ids = lengths,
-           .positions = lengths + tokens,
-           .token_sequences = lengths + 2 * tokens,
-           .sequence_starts = lengths + 3 * tokens + 1,
-           .page_tables = static_cast<const uint32_t*>(pages_.memory.get()),
-           .window_tables = static_cast<const uint32_t*>(window_pages_.memory.get()),
+  const auto* arrays = static_cast<const int32_t*>(arrays_.get());
+  view_ = {.token_ids = arrays,
+           .positions = arrays + tokens,
+           .token_sequences = arrays + 2 * tokens,
+           .sequence_starts = arrays + 3 * tokens + 1,
+           .page_tables = page_tables_[0],
            .table_stride = stride,
-           .real_tokens = lengths + 3 * tokens};
+           .real_tokens = arrays + 3 * tokens};
   return absl::OkStatus();
 }
 
 void GpuKvBinding::Bind(std::span<const BoundSequence> sequences) {
   CHECK_LE(sequences.size(), limits_.sequences);
-  if (Continues(sequences)) {
-    for (Range& run : runs_) run = {run.end, run.end + 1};
+  if (IsSameDecodeBatch(sequences)) {
+    for (size_t row = 0; row < sequences.size(); ++row) {
+      Range& run = runs_[row];
+      CHECK_EQ(sequences[row].past_length, run.end) << "the binding's lengths are stale";
+      run = {run.end, run.end + 1};
+    }
   } else {
-    BindRuns(sequences);
+    BindLayout(sequences);
   }
   std::vector<int32_t> tokens;
   std::vector<int32_t> positions;
   for (size_t row = 0; row < sequences.size(); ++row) {
     const BoundSequence& sequence = sequences[row];
-    UpdatePages(pages_, row, sequence.pages);
-    if (window_pages_.memory != nullptr) UpdatePages(window_pages_, row, sequence.window_pages);
+    for (size_t pool = 0; pool < tables_.size(); ++pool) {
+      UpdatePages(tables_[pool], row, sequence.pages[pool]);
+    }
     tokens.insert(tokens.end(), sequence.tokens.begin(), sequence.tokens.end());
     for (int at = runs_[row].begin; at < runs_[row].end; ++at) positions.push_back(at);
   }
@@ -64,22 +71,23 @@ void GpuKvBinding::Bind(std::span<const BoundSequence> sequences) {
   UploadByToken(std::move(positions), 0, view_.positions);
 }
 
-bool GpuKvBinding::Continues(std::span<const BoundSequence> sequences) const {
-  const auto continues = [](const BoundSequence& sequence, uint64_t id) {
+bool GpuKvBinding::IsSameDecodeBatch(std::span<const BoundSequence> sequences) const {
+  const auto is_same = [](const BoundSequence& sequence, uint64_t id) {
     return id != 0 && sequence.id == id && sequence.tokens.size() == 1;
   };
-  return bound_ && view_.single_tokens && std::ranges::equal(sequences, ids_, continues);
+  return bound() && view_.single_tokens && std::ranges::equal(sequences, ids_, is_same);
 }
 
-void GpuKvBinding::BindRuns(std::span<const BoundSequence> sequences) {
-  std::vector<int32_t> rows;
+void GpuKvBinding::BindLayout(std::span<const BoundSequence> sequences) {
+  std::vector<int32_t> token_sequences;
   std::vector<int32_t> starts = {0};
   runs_.clear();
   ids_.clear();
   for (const BoundSequence& sequence : sequences) {
     const auto count = static_cast<int>(sequence.tokens.size());
-    rows.insert(rows.end(), sequence.stored, kNoSequence);
-    rows.insert(rows.end(), count - sequence.stored, static_cast<int32_t>(runs_.size()));
+    token_sequences.insert(token_sequences.end(), sequence.stored, kNoSequence);
+    token_sequences.insert(token_sequences.end(), count - sequence.stored,
+                           static_cast<int32_t>(runs_.size()));
     starts.push_back(starts.back() + count);
     runs_.push_back({sequence.past_length, sequence.past_length + count});
     ids_.push_back(sequence.id);
@@ -89,7 +97,8 @@ void GpuKvBinding::BindRuns(std::span<const BoundSequence> sequences) {
   view_.tokens = starts.back();
   view_.single_tokens = view_.tokens == view_.sequences;
   bound_ = true;
-  UploadByToken(std::move(rows), kNoSequence, view_.token_sequences);
+  UploadByToken(std::move(token_sequences), kNoSequence, view_.token_sequences);
+  // The number of real tokens lies just before the starts, so one upload brings both.
   starts.insert(starts.begin(), view_.tokens);
   backend_->Upload(starts.data(), const_cast<int32_t*>(view_.real_tokens),
                    std::span(starts).size_bytes());
@@ -102,14 +111,14 @@ void GpuKvBinding::UploadByToken(std::vector<int32_t> values, int32_t padding, c
 
 void GpuKvBinding::Forget() {
   Unbind();
-  for (Tables* tables : {&pages_, &window_pages_}) {
-    for (std::vector<uint32_t>& pages : tables->rows) pages.clear();
+  for (Tables& tables : tables_) {
+    for (std::vector<uint32_t>& pages : tables.uploaded) pages.clear();
   }
 }
 
 void GpuKvBinding::UpdatePages(Tables& tables, size_t row, std::span<const uint32_t> pages) {
   CHECK_LE(pages.size(), view_.table_stride);
-  std::vector<uint32_t>& uploaded = tables.rows[row];
+  std::vector<uint32_t>& uploaded = tables.uploaded[row];
   const size_t same = std::ranges::mismatch(pages, uploaded).in1 - pages.begin();
   const std::span<const uint32_t> delta = pages.subspan(same);
   if (delta.empty()) return;
@@ -118,11 +127,10 @@ void GpuKvBinding::UpdatePages(Tables& tables, size_t row, std::span<const uint3
                    delta.size_bytes());
   uploaded.resize(same);
   uploaded.insert(uploaded.end(), delta.begin(), delta.end());
-  tables.entries += delta.size();
 }
 
 const BatchView& GpuKvBinding::view() const {
-  CHECK(bound_) << "the binding is unbound";
+  CHECK(bound()) << "the binding is unbound";
   return view_;
 }
 

@@ -1,4 +1,5 @@
-// How a forward pass finds its KV. On the CPU, "device" memory is host memory.
+// How a forward pass finds its tokens and their KV. With a CPU backend, the device's memory is the
+// host's.
 #ifndef SHARDWELL_WORKER_STEP_KV_BINDING_H_
 #define SHARDWELL_WORKER_STEP_KV_BINDING_H_
 
@@ -12,87 +13,99 @@
 
 namespace shardwell {
 
+// One sequence of a batch.
 struct BoundSequence {
-  std::span<const uint32_t> pages;
+  std::span<const std::vector<uint32_t>> pages;  // Its page table in each pool.
   int past_length = 0;
-  std::span<const TokenId> tokens;  // To compute, from position past_length on.
-  std::span<const uint32_t> window_pages;
-  int stored = 0;   // The first tokens, whose KV is there already and is not written.
-  uint64_t id = 0;  // Unless 0, it names one sequence for as long as that is computed in order.
+  std::span<const TokenId> tokens;  // The tokens to compute, from position past_length on.
+  int stored = 0;  // So many of the first tokens have their KV already, and do not write it again.
+  // An id other than 0 promises that the sequence is computed in order, with no token left out or
+  // repeated, for as long as the binding stays bound.
+  uint64_t id = 0;
 };
 
-// The device-resident view that a pass, or a graph captured from it, reads: page tables, lengths,
-// and the bucket that they were sized for. Its addresses never change. It is updated by deltas, and
-// never by copying KV.
+// The description of a batch in the device's memory: its tokens, positions and page tables. A
+// forward pass reads it there, and so does a graph that was captured from the pass. Its addresses
+// never change, and binding the next batch uploads only what differs.
 class GpuKvBinding {
  public:
-  // Once, before the first Bind.
-  absl::Status Allocate(Backend& backend, const BatchLimits& limits, bool has_window = false);
+  // Call this once, before the first Bind. The binding has page tables for the first `pools` pools.
+  absl::Status Allocate(Backend& backend, const BatchLimits& limits, int pools);
 
-  // Uploads the lengths, and those entries of the page tables that differ from what is there.
-  // The batch is within the limits, and each sequence has a token. If the same sequences are still
-  // bound, with one token each then and now, their lengths are only advanced by one.
+  // Describes a batch that is within the limits, and in which each sequence has a token.
+  //
+  // In steady decoding, the same sequences are bound again with one token each, and the binding
+  // only advances their lengths by one. If a past_length then disagrees, the binding has gone stale
+  // and should have been unbound, which fails a CHECK.
   void Bind(std::span<const BoundSequence> sequences);
 
-  // Its lengths no longer hold. Frees nothing, and keeps the page tables for the next Bind.
+  // Says that the lengths no longer hold. It frees nothing, and keeps the page tables.
   void Unbind() { bound_ = false; }
 
-  // The same, and the next Bind uploads everything: after a failure, uploads may have been lost.
+  // Unbinds, and makes the next Bind upload everything. After a failure, uploads may have been
+  // lost.
   void Forget();
 
   bool bound() const { return bound_; }
 
-  // Only while bound, so that nothing reads stale lengths.
+  // Returns the batch, with the page tables of the first pool. The binding must be bound, so that
+  // nothing reads stale lengths.
   const BatchView& view() const;
-  // Each sequence's positions, in host memory.
+  // The batch's page tables in each pool, in the device's memory.
+  std::span<const uint32_t* const> page_tables() const { return page_tables_; }
+  // The positions that the batch computes for each sequence, in host memory.
   std::span<const Range> runs() const { return runs_; }
-  // The tokens that a graph for this batch is captured with; 0 if it has too many to need one. The
-  // arrays by token are padded that far, with tokens of kNoSequence.
+
+  // Graphs are captured for a few sizes of batch, called buckets. Returns the bucket of the bound
+  // batch, or 0 if it is too large to need a graph. The batch is padded to its bucket with tokens
+  // of kNoSequence.
   int bucket() const;
-  // Every bucket that a batch of up to `tokens` tokens may get, smallest first.
+  // Returns every bucket that a batch of up to `tokens` tokens may get, the smallest first.
   std::vector<int> BucketsUpTo(int tokens) const;
   // Pads the bound batch further, so that it can run as a batch of this larger bucket.
   void PadTo(int bucket);
 
-  // Page-table entries uploaded so far.
-  size_t uploaded_pages() const { return pages_.entries + window_pages_.entries; }
-
  private:
+  // The page tables of one pool.
   struct Tables {
     Buffer memory;
-    std::vector<std::vector<uint32_t>> rows;  // What it holds.
-    size_t entries = 0;
+    std::vector<std::vector<uint32_t>> uploaded;  // A host copy of what each row of `memory` holds.
   };
 
+  // Whether `sequences` are the bound ones again, with one token each both times.
+  bool IsSameDecodeBatch(std::span<const BoundSequence> sequences) const;
+  // Uploads where each sequence's tokens are in the batch.
+  void BindLayout(std::span<const BoundSequence> sequences);
+  // Uploads row `row` of the tables from the first entry that differs.
   void UpdatePages(Tables& tables, size_t row, std::span<const uint32_t> pages);
-  bool Continues(std::span<const BoundSequence> sequences) const;
-  void BindRuns(std::span<const BoundSequence> sequences);
+  // Uploads an array that has an entry for each token, padded to the bucket.
   void UploadByToken(std::vector<int32_t> values, int32_t padding, const int32_t* to);
 
   Backend* backend_ = nullptr;
   BatchLimits limits_;
   int largest_bucket_ = 0;
-  Buffer lengths_;  // Token ids, positions, sequences by token, their count, and sequence starts.
-  Tables pages_;
-  Tables window_pages_;
+  Buffer arrays_;               // It holds all the arrays of view_ but the page tables.
+  std::vector<Tables> tables_;  // By pool.
+  std::vector<const uint32_t*> page_tables_;  // The addresses of those.
   BatchView view_;
   std::vector<Range> runs_;
-  std::vector<uint64_t> ids_;
+  std::vector<uint64_t> ids_;  // The id of each bound sequence.
   bool bound_ = false;
 };
 
-// A worker's bindings, one for each compile cache. All start unbound.
+// A rank's bindings. Each kind of forward pass has its own binding, and its own graphs. All start
+// unbound.
 struct GpuKvCacheSet {
-  GpuKvBinding causal;      // Prefill, plain decode and mixed batches.
-  GpuKvBinding decode_mtp;  // The pass that verifies drafted blocks.
-  GpuKvBinding mtp;         // A drafting model's own pass.
+  GpuKvBinding causal;      // For prefill, plain decode, and batches that mix them.
+  GpuKvBinding decode_mtp;  // For decode batches that verify drafts.
+  GpuKvBinding mtp;         // For the MTP module's own passes.
 
   void Reset() {
     for (GpuKvBinding* binding : {&causal, &decode_mtp, &mtp}) binding->Forget();
   }
 
-  // Drops the decode bindings once a drafted block has advanced the past length by an amount that
-  // they do not know. Frees and recaptures nothing.
+  // Unbinds the model's two bindings after a step with drafts, which has advanced the sequences by
+  // amounts that the bindings do not know. Nothing is freed or captured again.
   void ResetDecodeAfterMtp() {
     causal.Unbind();
     decode_mtp.Unbind();

@@ -12,14 +12,14 @@ Slot::Slot(const rank::SlotInit& init)
   for (TokenId token : init.tokens()) Append(token);
 }
 
-bool Slot::Penalizes() const {
+bool Slot::HasPenalties() const {
   return sampling_.repetition_penalty() != 1 || sampling_.presence_penalty() != 0 ||
          sampling_.frequency_penalty() != 0;
 }
 
 void Slot::Append(TokenId token) {
   tokens_.push_back(token);
-  if (!Penalizes()) return;
+  if (!HasPenalties()) return;
   const auto [it, is_new] = count_index_.try_emplace(token, counts_.size());
   if (is_new) counts_.push_back({token, 0});
   if (length() > prompt_length_) ++counts_[it->second].in_output;
@@ -46,11 +46,12 @@ SampleRow Slot::NextRow(std::span<const TokenId> drafts, int vocab,
                 .noise_key = NoiseKey(sampling_.seed(), sampling_.choice(), position)};
   if (position - prompt_length_ < sampling_.min_tokens()) row.banned = sampling_.stop_tokens();
   if (sampling_.has_logprobs()) row.logprobs = sampling_.logprobs();
-  if (Penalizes() && !drafts.empty()) {
+  if (HasPenalties() && !drafts.empty()) {
     counts = counts_;
     for (TokenId draft : drafts) {
-      const auto it = std::ranges::find(counts, draft, &TokenCount::token);
-      ++(it != counts.end() ? *it : counts.emplace_back(draft, 0)).in_output;
+      auto it = std::ranges::find(counts, draft, &TokenCount::token);
+      if (it == counts.end()) it = counts.insert(it, {draft, 0});
+      ++it->in_output;
     }
     row.seen = counts;
   }

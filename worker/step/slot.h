@@ -1,3 +1,4 @@
+// A worker's copy of a running sequence.
 #ifndef SHARDWELL_WORKER_STEP_SLOT_H_
 #define SHARDWELL_WORKER_STEP_SLOT_H_
 
@@ -10,12 +11,11 @@
 #include "kernels/sampling.h"
 #include "proto/step.pb.h"
 #include "worker/speculation/draft_policy.h"
-#include "worker/speculation/speculation.h"
 
 namespace shardwell {
 
-// A worker's copy of one sequence. It advances on its own, so the next plan need not wait for this
-// step's tokens; all of it can be rebuilt from a SlotInit.
+// A slot advances by itself as steps sample tokens, so the coordinator can send the next plan
+// without waiting for this step's result. All of it can be rebuilt from a SlotInit.
 class Slot {
  public:
   Slot() = default;
@@ -23,38 +23,42 @@ class Slot {
 
   std::span<const TokenId> tokens() const { return tokens_; }
   int length() const { return static_cast<int>(tokens_.size()); }
+  // How many more tokens the sequence may get.
   int room() const { return max_length_ - length(); }
   bool reports_logprobs() const { return sampling_.has_logprobs(); }
+  // Whether its tokens are sampled under the masks of a grammar.
   bool constrained() const { return sampling_.constrained(); }
 
   void Append(TokenId token);
 
-  // Whether the logits at `position` are wanted to score the next token of the prompt, and how.
+  // Whether the request wants the logprob of the prompt token that follows `position`.
   bool ScoresPromptAt(int position) const {
     return sampling_.has_prompt_logprobs() && position + 1 < prompt_length_;
   }
+  // Returns what the sampler needs to give that logprob.
   SampleRow PromptRow(int position, int vocab) const;
 
-  // How to sample the token after `drafts`, were they accepted. The row may point into `counts`.
+  // Returns what the sampler needs for the next token, supposing that `drafts` have been accepted.
+  // The result points into the slot, and may point into `counts`, which is scratch space.
   SampleRow NextRow(std::span<const TokenId> drafts, int vocab,
                     std::vector<TokenCount>& counts) const;
 
-  uint64_t id = 0;  // New with each SlotInit.
-  int computed = 0;
-  std::vector<uint32_t> pages;
-  std::vector<uint32_t> window_pages;  // Those behind the window are no longer its own.
-  bool has_state = false;  // The decoder keeps that of the last computed token, for its head.
-  Drafter drafter;         // Its own copy of the runner's, with an index of its tokens.
+  int index = 0;     // The slot's number in plans.
+  uint64_t id = 0;   // Each SlotInit gets a new id.
+  int computed = 0;  // How many of the first tokens have their KV in the pages.
+  // The page table in each pool. Entries behind a sliding window name pages that the sequence has
+  // given up.
+  std::vector<std::vector<uint32_t>> pages;
   Acceptance acceptance;
 
  private:
-  bool Penalizes() const;
+  bool HasPenalties() const;
 
   std::vector<TokenId> tokens_;
   int prompt_length_ = 0;
   int max_length_ = 0;
   rank::Sampling sampling_;
-  // Kept only if it penalizes.
+  // Each distinct token of the sequence, and its index in that list. Only penalties need them.
   std::vector<TokenCount> counts_;
   absl::flat_hash_map<TokenId, size_t> count_index_;
 };

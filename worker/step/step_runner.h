@@ -1,99 +1,108 @@
+// Executes the coordinator's plans on one rank.
 #ifndef SHARDWELL_WORKER_STEP_STEP_RUNNER_H_
 #define SHARDWELL_WORKER_STEP_STEP_RUNNER_H_
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/backend.h"
 #include "kernels/collective.h"
 #include "proto/step.pb.h"
-#include "worker/model/decoder.h"
 #include "worker/speculation/draft_policy.h"
-#include "worker/speculation/speculation.h"
-#include "worker/step/graph_cache.h"
-#include "worker/step/kv_binding.h"
+#include "worker/speculation/drafter.h"
 #include "worker/step/mask_mailbox.h"
 #include "worker/step/slot.h"
+#include "worker/step/step_context.h"
 
 namespace shardwell {
 
-// Executes a plan's copies and rows. Nothing here depends on the rank, so all ranks make the same
-// collective calls and reach the same result.
+// A step copies pages, drafts, runs the model once, samples, and accepts tokens. Nothing here
+// depends on the rank's index, so all ranks make the same collective calls and reach the same
+// result. It is used on the backend's thread.
 class StepRunner {
  public:
   struct Options {
-    // With a head, a sequence's first row may take one token more than its plan says.
-    BatchLimits limits;
-    int sampled_vocab = 0;
-    Drafter drafter;        // Null to draft with the decoder's head, if it has one.
-    int max_drafts = 0;     // For one sequence. It only says which graphs are worth capturing.
-    bool adaptive = false;  // Otherwise a row has as many drafts as its plan allows.
+    int sampled_vocab = 0;             // Only the first so many token ids are ever sampled.
+    std::unique_ptr<Drafter> drafter;  // Null means no speculation.
+    // The most drafts that a plan gives one sequence. It only says which graphs are worth
+    // capturing.
+    int max_drafts = 0;
+    // Whether DraftPolicy chooses the number of drafts. Otherwise it is the most that a plan
+    // allows.
+    bool adaptive = false;
   };
 
-  // The references must outlive the runner.
-  static absl::StatusOr<std::unique_ptr<StepRunner>> Create(Options options, Backend& backend,
-                                                            Decoder& decoder, const KvPools& pools);
+  // `context` must outlive the runner. Its limits must leave room for the tokens that the drafter
+  // has the model repeat, beyond the tokens of a plan.
+  static absl::StatusOr<std::unique_ptr<StepRunner>> Create(Options options, StepContext& context);
 
-  // On an accelerator, before an epoch's first step. It writes no page.
-  absl::Status CaptureGraphs(Collective& collective);
+  // Captures all graphs, on a backend that has them, before an epoch's first step. It writes no
+  // page. Returns the number of graphs.
+  absl::StatusOr<size_t> CaptureGraphs(Collective& collective);
 
-  // `mailbox` may be null if no sequence is constrained.
+  // Runs one step, and returns when every page of the plan has been written. `mailbox` may be null
+  // if no sequence is constrained.
   absl::StatusOr<rank::StepResult> Run(const rank::StepPlan& plan, Collective& collective,
                                        MaskMailbox* mailbox = nullptr);
 
   // Forgets every sequence and every graph, for a new epoch.
   void Reset();
 
-  const GpuKvCacheSet& bindings() const { return bindings_; }
-  const GraphCache& graphs() const { return graphs_; }
-
  private:
-  // A row that has something to compute.
+  // A row of the plan that has something to compute. In the batch, its repeated tokens come first,
+  // then its known tokens, and then its drafts.
   struct Item {
     Slot* slot;
     rank::RowResult* result;
     int plan_index = 0;
-    int slot_index = 0;
-    int first_row = 0;  // In the batch.
-    // Its tokens there. The last cached one is repeated if the head needs its state.
-    int repeated = 0;
-    int known = 0;
+    int first_row = 0;  // The index of its first token in the batch.
+    int repeated = 0;   // Cached tokens that run again, as Drafter::TokensToRepeat asks.
+    int known = 0;      // Tokens of the sequence that this step computes.
     std::vector<TokenId> drafts;
     int max_drafts = 0;
-    std::optional<TokenId> unused_draft;  // A first draft that cost nothing, and was left out.
-    bool samples = false;
+    // A free first draft that the policy left out. Comparing it with the sample shows whether
+    // drafting would pay again.
+    std::optional<TokenId> unused_draft;
+    bool samples = false;  // Whether the step reaches the sequence's last token, and so samples.
     std::vector<Sample> prompt_scores;
-    std::vector<Sample> next;  // After the last known token, and after each draft.
+    std::vector<Sample> next;  // The samples after the last known token, and after each draft.
 
-    int first_known() const { return first_row + repeated; }
-    bool masked() const { return samples && slot->constrained(); }
+    int first_known_row() const { return first_row + repeated; }
+    bool needs_masks() const { return samples && slot->constrained(); }
   };
 
-  StepRunner(Options options, Backend& backend, Decoder& decoder, const KvPools& pools);
+  StepRunner(Options options, StepContext& context);
 
-  // The graphs of one binding, for batches of up to `tokens` tokens.
-  absl::Status CaptureBinding(GpuKvBinding& binding, bool single_tokens, int tokens,
-                              Collective& collective);
-  absl::StatusOr<std::vector<Item>> Prepare(const rank::StepPlan& plan, rank::StepResult& result);
+  // Captures the model's graphs on one binding, for batches of up to `max_tokens` tokens in which
+  // the longest run of a sequence is one token, or is longer.
+  absl::Status CaptureModel(GpuKvBinding& binding, bool single_tokens, int max_tokens,
+                            Collective& collective);
+  // Applies a row's SlotInit and page tables to its slot.
+  Slot& UpdateSlot(const rank::Row& row);
+  // Adds an empty RowResult for each row, and returns the rows that have work.
+  absl::StatusOr<std::vector<Item>> MakeItems(const rank::StepPlan& plan, rank::StepResult& result);
   absl::Status Compute(const rank::StepPlan& plan, std::span<Item> items, Collective& collective,
                        MaskMailbox* mailbox);
   absl::Status Draft(std::span<Item> items, Collective& collective);
+  // Asks the drafter for up to each item's max_drafts.
+  absl::Status CallDrafter(std::span<Item> items, Collective& collective) const;
+  // Lowers each item's max_drafts to what the policy chooses.
+  void ApplyDraftPolicy(std::span<Item> items) const;
   absl::Status Forward(std::span<Item> items, Collective& collective);
+  // Notes that the pages whose first token is among `positions` are computed anew.
+  void ClearMissingKvFlags(const Slot& slot, Range positions);
   absl::Status SampleItems(std::span<Item> items, const rank::Masks& masks, Collective& collective);
+  // Verifies the drafts, appends the accepted tokens to the slots, and fills in the results.
   static void Accept(std::span<Item> items);
-  void KeepStates(std::span<const Item> items);
 
   const Options options_;
-  Backend& backend_;
-  Decoder& decoder_;
-  const KvPools& pools_;
+  StepContext& context_;
+  Drafter* const drafter_;  // It is that of options_.
   const DraftPolicy policy_;
-  GpuKvCacheSet bindings_;
-  GraphCache graphs_;
-  Buffer logit_tokens_;
+  Buffer logit_tokens_;  // The indexes in the batch of the tokens whose logits are wanted.
   std::vector<Slot> slots_;
   uint64_t last_slot_id_ = 0;
 };

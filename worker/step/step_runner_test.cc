@@ -3,6 +3,7 @@
 #include "worker/step/step_runner.h"
 
 #include <cmath>
+#include <functional>
 #include <future>
 #include <numeric>
 #include <string>
@@ -13,8 +14,9 @@
 #include "base/testing/testing.h"
 #include "kernels/cpu/host_collective.h"
 #include "kernels/cpu/shared_memory_exchange.h"
-#include "model/mtp_config.h"
+#include "model/parse_config.h"
 #include "worker/device.h"
+#include "worker/speculation/mtp_drafter.h"
 
 namespace shardwell {
 namespace {
@@ -55,14 +57,51 @@ rank::SlotInit Request(std::span<const TokenId> tokens = {}) {
   return init;
 }
 
+// Returns up to `limit` drafts that follow `tokens`.
+using Guess = std::function<std::vector<TokenId>(std::span<const TokenId> tokens, int limit)>;
+
+class ScriptedDrafter final : public Drafter {
+ public:
+  explicit ScriptedDrafter(Guess guess) : guess_(std::move(guess)) {}
+
+  void StartSequence(const Slot& /*slot*/) override {}
+  absl::Status Draft(std::span<DraftRequest> requests, Collective& /*collective*/) override {
+    for (auto& [slot, length, drafts] : requests) drafts = guess_(slot->tokens(), length);
+    return absl::OkStatus();
+  }
+
+ private:
+  const Guess guess_;
+};
+
+// Counts the calls of AllReduce, which an eager forward pass makes and a graph's replay does not.
+class CountingCollective final : public Collective {
+ public:
+  explicit CountingCollective(std::unique_ptr<Collective> real) : real_(std::move(real)) {}
+
+  absl::Status AllReduce(View values) override {
+    ++sums;
+    return real_->AllReduce(values);
+  }
+  absl::Status AllGather(View own, View all, std::span<const Range> columns) override {
+    return real_->AllGather(own, all, columns);
+  }
+  void Abort() override { real_->Abort(); }
+
+  int sums = 0;
+
+ private:
+  const std::unique_ptr<Collective> real_;
+};
+
 class Model {
  public:
   struct Options {
     std::string device;
     int threads = 1;
-    Drafter drafter;
+    Guess guess;
     bool graphs = true;
-    bool head = false;
+    bool mtp = false;
     int rank = 0;
     std::unique_ptr<Exchange> exchange;  // With one, there are two ranks.
   };
@@ -71,19 +110,21 @@ class Model {
       : backend_(Unwrap(OpenDevice({options.device, options.threads}, {.deterministic = true}))) {
     const BatchLimits limits{2, 512, 300};
     ModelConfig config = Unwrap(ParseModelConfig(kConfig));
-    if (options.head) CHECK_OK(AddMtpHead(kConfig, config));
+    if (options.mtp) CHECK_OK(AddMtpModule(kConfig, config));
     const Sharding sharding(config, options.rank, options.exchange ? 2 : 1);
-    collective_ = MakeHostCollective(std::move(options.exchange));
-    const auto source = MakeDummyWeights(1, DType::kBF16);
-    decoder_ = Unwrap(Decoder::Create(
-        config, sharding, Unwrap(LoadWeights(config, sharding, {*source}, {}, *backend_)),
-        DType::kBF16, limits, *backend_));
-    pools_ = Unwrap(CreateKvPools(*backend_, decoder_->kv_shapes(), 2 * kPages, 0));
-    runner_ =
-        Unwrap(StepRunner::Create({limits, kVocab, std::move(options.drafter), /*max_drafts=*/5},
-                                  *backend_, *decoder_, pools_));
-    if (options.graphs && backend_->accelerator() != nullptr) {
-      CHECK_OK(runner_->CaptureGraphs(*collective_));
+    collective_ =
+        std::make_unique<CountingCollective>(MakeHostCollective(std::move(options.exchange)));
+    decoder_ = std::make_unique<Decoder>(config, sharding, *backend_);
+    CHECK_OK(decoder_->Load({*MakeDummyWeights(1, DType::kBF16)}, {}));
+    CHECK_OK(decoder_->Allocate(DType::kBF16, limits));
+    cache_ = Unwrap(KvCache::Create(*backend_, decoder_->cache_shares(), 2 * kPages));
+    context_ = std::make_unique<StepContext>(*backend_, *decoder_, cache_, limits);
+    std::unique_ptr<Drafter> drafter;
+    if (options.guess) drafter = std::make_unique<ScriptedDrafter>(options.guess);
+    if (options.mtp) drafter = Unwrap(MtpDrafter::Create(*context_, kVocab));
+    runner_ = Unwrap(StepRunner::Create({kVocab, std::move(drafter), /*max_drafts=*/5}, *context_));
+    if (options.graphs && backend_->traits().has_graphs) {
+      CHECK_OK(runner_->CaptureGraphs(*collective_).status());
     }
   }
 
@@ -95,6 +136,7 @@ class Model {
       rank::StepPlan plan;
       if (company) AddRow(plan, 1, first ? &init : nullptr, 3, 0);
       AddRow(plan, 0, first ? &init : nullptr, chunk, drafts);
+      const int sums = collective_->sums;
       const rank::RowResult row = *Unwrap(runner_->Run(plan, *collective_)).rows().rbegin();
       trace.tokens.insert(trace.tokens.end(), row.tokens().begin(), row.tokens().end());
       for (const auto& logprobs :
@@ -102,13 +144,21 @@ class Model {
         trace.logprobs.push_back(logprobs.SerializeAsString());
       }
       ++steps;
+      if (collective_->sums == sums) ++replays;
       drafted += row.drafted();
     }
     return trace;
   }
 
-  const GpuKvCacheSet& bindings() const { return runner_->bindings(); }
-  int64_t replays() const { return runner_->graphs().replays(); }
+  // Whether a binding has been given a sequence's pages, the second of which is never page 0.
+  bool HasUsed(const GpuKvBinding GpuKvCacheSet::* binding) const {
+    uint32_t pages[2] = {};
+    CHECK_OK(
+        backend_->Download((context_->bindings.*binding).page_tables()[0], pages, sizeof(pages)));
+    return pages[1] != 0;
+  }
+
+  int replays = 0;
   int steps = 0;
   int drafted = 0;
 
@@ -120,14 +170,16 @@ class Model {
     row.set_tokens(tokens);
     row.set_max_drafts(drafts);
     if (init != nullptr) *row.mutable_init() = *init;
-    for (int p = 0; p < kPages; ++p) row.add_pages(2 * p + slot);
+    rank::PageTableUpdate& table = *row.add_page_tables();
+    for (int p = 0; p < kPages; ++p) table.add_pages(2 * p + slot);
   }
 
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Decoder> decoder_;
-  KvPools pools_;
+  KvCache cache_;
+  std::unique_ptr<StepContext> context_;
   std::unique_ptr<StepRunner> runner_;
-  std::unique_ptr<Collective> collective_;
+  std::unique_ptr<CountingCollective> collective_;
 };
 
 class StepRunnerTest : public testing::TestWithParam<std::string> {
@@ -153,7 +205,7 @@ TEST_P(StepRunnerTest, PrefillGivesTheBitsThatDecodeGave) {
 }
 
 // Knows what follows the prompt. A draft is wrong where `wrong` says so of its place in the output.
-Drafter Knowing(const Trace& trace, const std::function<bool(size_t)>& wrong) {
+Guess Knowing(const Trace& trace, const std::function<bool(size_t)>& wrong) {
   return [&trace, wrong](std::span<const TokenId> tokens, int limit) {
     std::vector<TokenId> drafts(limit);
     for (size_t i = 0, at = tokens.size() - kPrompt; i < drafts.size(); ++i, ++at) {
@@ -172,11 +224,11 @@ TEST_P(StepRunnerTest, VerifyGivesTheBitsThatDecodeGaveWithAnyDrafterAtAnyLength
     Model perfect({GetParam(), 2, Knowing(plain, [](size_t /*at*/) { return false; })});
     Model wrong({GetParam(), 2, Knowing(plain, [](size_t /*at*/) { return true; })});
     Model random({GetParam(), 2, Knowing(plain, [](size_t at) { return Mix(5, at) % 3 == 0; })});
-    Model head({.device = GetParam(), .head = true});
+    Model mtp({.device = GetParam(), .mtp = true});
     // After the first round the prompt is in the pages, as after a hit.
     for (int drafts = 1; drafts <= 5; ++drafts, request.set_computed(kPrompt - 1)) {
       SCOPED_TRACE(testing::Message() << drafts << " drafts at temperature " << temperature);
-      for (Model* model : {&perfect, &wrong, &random, &head}) {
+      for (Model* model : {&perfect, &wrong, &random, &mtp}) {
         model->steps = model->drafted = 0;
         EXPECT_TRUE(model->Generate(request, kPrompt, drafts) == plain);
         EXPECT_GT(model->drafted, 0);
@@ -184,8 +236,8 @@ TEST_P(StepRunnerTest, VerifyGivesTheBitsThatDecodeGaveWithAnyDrafterAtAnyLength
       EXPECT_EQ(perfect.steps, CeilDiv(kLength - kPrompt, drafts + 1));
       EXPECT_EQ(wrong.steps, kLength - kPrompt);
     }
-    EXPECT_GT(head.bindings().mtp.uploaded_pages(), 0);
-    EXPECT_GT(head.bindings().decode_mtp.uploaded_pages(), 0);
+    EXPECT_TRUE(mtp.HasUsed(&GpuKvCacheSet::mtp));
+    EXPECT_TRUE(mtp.HasUsed(&GpuKvCacheSet::decode_mtp));
   }
 }
 
@@ -198,11 +250,11 @@ TEST_P(StepRunnerTest, RejectionsOnEachSideOfAPageEdgeChangeNothingInAMixedBatch
   }
 }
 
-// Without ResetDecodeAfterMtp, `causal` would go on from the length that it had before the block.
+// Without ResetDecodeAfterMtp, `causal` would find its lengths stale, and fail its CHECK.
 TEST_P(StepRunnerTest, PlainDecodeAfterADraftedBlockStartsWhereTheBlockEnded) {
-  const Drafter perfect = Knowing(plain_, [](size_t /*at*/) { return false; });
+  const Guess perfect = Knowing(plain_, [](size_t /*at*/) { return false; });
   int calls = 0;
-  const Drafter now_and_then = [&](std::span<const TokenId> tokens, int limit) {
+  const Guess now_and_then = [&](std::span<const TokenId> tokens, int limit) {
     return perfect(tokens, ++calls % 3 == 0 ? limit : 0);
   };
   Model model({GetParam(), 2, now_and_then});
@@ -226,8 +278,8 @@ TEST(GraphsTest, ReplaysGiveTheTokensOfEagerPassesAsPagesAndLengthsChange) {
   // The steps have 21 or 19 tokens, padded to 24, and then 4.
   EXPECT_TRUE(graphed.Generate(Request(), 18, 0, /*company=*/true) ==
               eager.Generate(Request(), kPrompt));
-  EXPECT_EQ(eager.replays(), 0);
-  EXPECT_EQ(graphed.replays(), graphed.steps);
+  EXPECT_EQ(eager.replays, 0);
+  EXPECT_EQ(graphed.replays, graphed.steps);
 }
 
 // Raises all that its rank sends by one unit in the last place.
@@ -252,7 +304,7 @@ TEST(TwoRanksTest, TheyAgreeToTheBitThoughOneComputesOtherLogits) {
     const auto generate = [&](int rank) {
       std::unique_ptr<Exchange> exchange = Unwrap(OpenSharedMemoryExchange({id, rank, 2}));
       if (nudges && rank == 1) exchange = std::make_unique<NudgingExchange>(std::move(exchange));
-      return Model({.device = "cpu", .head = true, .rank = rank, .exchange = std::move(exchange)})
+      return Model({.device = "cpu", .mtp = true, .rank = rank, .exchange = std::move(exchange)})
           .Generate(Request(), 100, 3);
     };
     std::future<Trace> second = std::async(std::launch::async, generate, 1);

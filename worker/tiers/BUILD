@@ -20,6 +20,7 @@ cc_library(
     ],
     deps = [
         "//base:status",
+        "//base:types",
         "//proto:step",
     ],
 )
@@ -46,6 +47,7 @@ cc_library(
         "//kernels:backend",
         "//proto:rank",
         "//proto:step",
+        "//worker/model:kv_cache",
     ],
 )
 

@@ -9,94 +9,101 @@
 namespace shardwell {
 namespace {
 
-// Saves may queue this much in each lane, or as much as its host tier holds.
-constexpr size_t kLeastQueueBytes = size_t{256} << 20;
-// Each reader holds a block, so large blocks have fewer readers.
+// Each pool may queue this much for the store, or as much as its host tier keeps if that is more.
+constexpr size_t kMinQueueBytes = size_t{256} << 20;
+// The readers of the store hold a block each, and together at most about this much.
 constexpr size_t kReadersBytes = size_t{512} << 20;
-
-// A hit on a window block needs no earlier one.
-std::string NeededBefore(const rank::Block& block) {
-  return block.window() ? "" : block.parent_key();
-}
 
 }  // namespace
 
-CacheTiers::CacheTiers(Options options, const KvPools& pools)
+CacheTiers::CacheTiers(Options options, KvCache& cache)
     : options_(std::move(options)),
-      pools_(pools),
-      counters_(options_.send, options_.settings.host_bytes()) {
-  for (const LayerClass c : kLayerClasses) {
-    if (pools[c] != nullptr) lanes_[c == LayerClass::kWindow ? 1 : 0].classes.push_back(c);
-  }
-}
+      cache_(cache),
+      counters_(options_.send, options_.settings.host_bytes()),
+      pools_(cache.pool_count()) {}
 
 absl::StatusOr<std::unique_ptr<CacheTiers>> CacheTiers::Create(Options options, Backend& backend,
-                                                               const KvPools& pools) {
-  std::unique_ptr<CacheTiers> self(new CacheTiers(std::move(options), pools));
+                                                               KvCache& cache) {
+  std::unique_ptr<CacheTiers> self(new CacheTiers(std::move(options), cache));
   const Options& own = self->options_;
   int parallelism = 1;
   if (!own.settings.store().empty()) {
     auto objects = OpenStore(own.settings.store(), own.settings.shared());
     RETURN_IF_ERROR(Annotate(objects.status(), "--cache-store"));
     size_t largest = 1;
-    for (const ShardKind& kind : own.shards.kinds.values) {
-      largest = std::max(largest, kind.PayloadBytes());
+    for (const RankShards::StoredClass& stored : own.shards.classes) {
+      largest = std::max(largest, stored.kind.PayloadBytes());
     }
     parallelism =
         static_cast<int>(std::clamp<size_t>(kReadersBytes / largest, 2, (*objects)->parallelism()));
-    self->shards_.emplace(own.shards, *std::move(objects), *own.weights, own.head, self->counters_);
+    self->shards_.emplace(own.shards, *std::move(objects), *own.weights, own.mtp_weights,
+                          self->counters_);
   }
-  for (Lane& lane : self->lanes_) {
-    if (!lane.classes.empty()) RETURN_IF_ERROR(self->OpenLane(lane, parallelism, backend));
+  for (int pool = 0; pool < cache.pool_count(); ++pool) {
+    RETURN_IF_ERROR(self->OpenPool(pool, parallelism, backend));
   }
   CacheTiers* tiers = self.get();
   self->restorer_ = std::make_unique<BlockRestorer>(BlockRestorer::Options{
       .readers = parallelism,
       .wait = absl::Milliseconds(own.settings.restore_wait_ms()),
-      .find = [tiers](const auto& block) { return tiers->LaneOf(block).host->Use(block.key()); },
+      .find = [tiers](const auto& block) { return tiers->TiersOf(block).host->Use(block.key()); },
       .read = [tiers](const auto& block) { return tiers->Read(block, /*prefetch=*/false); },
       .prefetch = std::bind_front(&CacheTiers::Prefetch, tiers),
-      .import = std::bind_front(&CacheTiers::Import, tiers),
+      .import = std::bind_front(&CacheTiers::CopyToPages, tiers),
       .answer = std::bind_front(&CacheTiers::Answer, tiers)});
   return self;
 }
 
-absl::Status CacheTiers::OpenLane(Lane& lane, int parallelism, Backend& backend) {
-  size_t bytes = 0;
-  size_t group_bytes = 0;
-  int written = 0;
-  for (const LayerClass c : lane.classes) {
-    const ShardKind& kind = options_.shards.kinds[c];
-    bytes += kind.PayloadBytes();
-    group_bytes += kind.PayloadBytes() / kind.writer.kv_heads.size() * kind.group_kv_heads;
-    written += shards_ && shards_->Writes(c) ? 1 : 0;
+size_t CacheTiers::PayloadBytes(int cache_class) const {
+  return options_.shards.classes[cache_class].kind.PayloadBytes();
+}
+
+// The pools get equal shares of the host tier's size and of the rate of writing.
+absl::Status CacheTiers::OpenPool(int pool, int parallelism, Backend& backend) {
+  PoolTiers& tiers = pools_[pool];
+  tiers.classes = cache_.ClassesOf(pool);
+  const CacheClass& first_class = cache_.shares()[tiers.classes[0]].cache_class;
+  tiers.retention = first_class.retention;
+  size_t block_bytes = 0;
+  size_t group_block_bytes = 0;  // What all ranks together write for a block.
+  int written_shards = 0;
+  for (const int c : tiers.classes) {
+    const ShardKind& kind = options_.shards.classes[c].kind;
+    block_bytes += kind.PayloadBytes();
+    group_block_bytes += kind.PayloadBytes() / kind.writer.kv_heads.size() * kind.group_kv_heads;
+    if (shards_ && shards_->Writes(c)) ++written_shards;
   }
-  const size_t lanes = lanes_[1].classes.empty() ? 1 : 2;
-  const size_t kept = options_.settings.host_bytes() / lanes / bytes;
-  // A hit needs the whole of a prompt's last window.
-  const size_t least = &lane == &lanes_[1] ? CeilDiv(options_.window, kBlockTokens) + 1 : 2;
-  const size_t queue = shards_ ? std::max({kept, kLeastQueueBytes / bytes, least}) : kept;
+  const size_t kept = options_.settings.host_bytes() / pools_.size() / block_bytes;
+  // A hit needs the whole of a prompt's last window, so the queue must hold that much.
+  const size_t min_queue =
+      tiers.retention == Retention::kLastWindow ? CeilDiv(first_class.window, kBlockTokens) + 1 : 2;
+  const size_t queue = shards_ ? std::max({kept, kMinQueueBytes / block_bytes, min_queue}) : kept;
   // Besides, each thread of the restorer may hold a block, and so may the exporter.
   const size_t slots = queue + parallelism + 2;
-  absl::StatusOr<Buffer> memory = backend.AllocateTransfer(slots * bytes);
+  absl::StatusOr<Buffer> memory = backend.AllocateTransfer(slots * block_bytes);
   RETURN_IF_ERROR(Annotate(memory.status(), "the host tier (see --cache-host-size)"));
-  lane.memory = *std::move(memory);
-  lane.host = std::make_unique<HostTier>(
-      HostTier::Options{static_cast<std::byte*>(lane.memory.get()), bytes, slots, kept});
-  lane.keeps = kept > 0;
-  if (written == 0) return absl::OkStatus();
+  tiers.memory = *std::move(memory);
+  tiers.host = std::make_unique<HostTier>(
+      HostTier::Options{static_cast<std::byte*>(tiers.memory.get()), block_bytes, slots, kept});
+  tiers.keeps_blocks = kept > 0;
+  if (written_shards == 0) return absl::OkStatus();
 
   const auto rate = static_cast<double>(options_.settings.write_rate());
-  lane.saver = std::make_unique<BlockSaver>(BlockSaver::Options{
+  const auto charged_bytes = static_cast<double>(group_block_bytes * pools_.size());
+  tiers.saver = std::make_unique<BlockSaver>(BlockSaver::Options{
       .capacity = queue,
-      // They take cores from the steps.
+      // There are fewer writers than readers, because writers take cores from the steps.
       .writers = std::max(parallelism / 2, 1),
-      .interval = absl::Seconds(rate > 0 ? static_cast<double>(group_bytes * lanes) / rate : 0),
-      .write = std::bind_front(&RankShards::Write, &shards_.value(), std::span(lane.classes)),
+      .interval = absl::Seconds(rate > 0 ? charged_bytes / rate : 0),
+      .write = std::bind_front(&RankShards::Write, &shards_.value(), std::span(tiers.classes)),
       .recheck = shards_.value().refresh_period(),
-      .refresh = std::bind_front(&RankShards::Refresh, &shards_.value(), std::span(lane.classes)),
-      .dropped = [this, written](const auto&) { counters_.OnDropped(written); }});
+      .refresh = std::bind_front(&RankShards::Refresh, &shards_.value(), std::span(tiers.classes)),
+      .dropped = [this, written_shards](const auto&) { counters_.OnDropped(written_shards); }});
   return absl::OkStatus();
+}
+
+std::string CacheTiers::RequiredParent(const rank::Block& block) {
+  return TiersOf(block).retention == Retention::kWholePrefix ? block.parent_key() : "";
 }
 
 void CacheTiers::Save(const rank::StepPlan& plan) {
@@ -110,47 +117,64 @@ void CacheTiers::Save(const rank::StepPlan& plan) {
 }
 
 void CacheTiers::Export(const rank::Block& block) {
-  Lane& lane = LaneOf(block);
-  const bool writes = lane.saver != nullptr && lane.saver->Wants(block);
-  // A window block that has been passed would push out those that a hit needs.
-  const bool keeps = lane.keeps && !block.passed() && !block.reused();
+  PoolTiers& tiers = TiersOf(block);
+  const bool writes = tiers.saver != nullptr && tiers.saver->Wants(block);
+  // A block that a window has passed would push out the blocks that a hit needs. A reused block has
+  // been offered to the host tier before.
+  const bool keeps = tiers.keeps_blocks && !block.passed() && !block.reused();
   if (!writes && !keeps) return;
-  std::shared_ptr<HostBlock> bytes = lane.host->Allocate();
-  size_t at = 0;
-  for (const LayerClass c : lane.classes) {
-    if (bytes != nullptr && !pools_[c]->Export(block.pages(), &bytes->bytes[at]).ok())
-      bytes.reset();
-    at += options_.shards.kinds[c].PayloadBytes();
-  }
-  if (bytes != nullptr) bytes->exact = !block.inexact();
-  if (bytes != nullptr && keeps) lane.host->Keep(block.key(), NeededBefore(block), bytes);
-  if (writes) lane.saver->Add(block, std::move(bytes));
+  std::shared_ptr<HostBlock> bytes = tiers.host->Allocate();
+  if (bytes != nullptr && !CopyFromPages(block, *bytes).ok()) bytes.reset();
+  if (bytes != nullptr && keeps) tiers.host->Keep(block.key(), RequiredParent(block), bytes);
+  if (writes) tiers.saver->Add(block, std::move(bytes));
 }
 
-absl::Status CacheTiers::Import(const rank::Block& block, const HostBlock& bytes) {
-  size_t at = 0;
-  for (const LayerClass c : LaneOf(block).classes) {
-    RETURN_IF_ERROR(
-        pools_[c]->Import(block.pages(), kPagesPerBlock - block.pages_size(), &bytes.bytes[at]));
-    at += options_.shards.kinds[c].PayloadBytes();
+absl::Status CacheTiers::CopyFromPages(const rank::Block& block, HostBlock& out) {
+  size_t offset = 0;
+  for (const int c : TiersOf(block).classes) {
+    RETURN_IF_ERROR(cache_.storage(c).Export(block.pages(), &out.bytes[offset]));
+    offset += PayloadBytes(c);
+  }
+  out.exact = !block.inexact();
+  for (int i = 0; i < block.pages_size(); ++i) {
+    out.draft_kv_missing[i] =
+        cache_.draft_kv_missing(static_cast<int>(block.pool()), block.pages(i));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CacheTiers::CopyToPages(const rank::Block& block, const HostBlock& bytes) {
+  // The pool already has the block's first pages, and the restore names only the others.
+  const int skipped = kPagesPerBlock - block.pages_size();
+  size_t offset = 0;
+  for (const int c : TiersOf(block).classes) {
+    RETURN_IF_ERROR(cache_.storage(c).Import(block.pages(), skipped, &bytes.bytes[offset]));
+    offset += PayloadBytes(c);
+  }
+  for (int i = 0; i < block.pages_size(); ++i) {
+    cache_.set_draft_kv_missing(static_cast<int>(block.pool()), block.pages(i),
+                                bytes.draft_kv_missing[skipped + i]);
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<HostBlockPtr> CacheTiers::Read(const rank::Block& block, bool prefetch) {
   if (!shards_) return absl::NotFoundError("there is no store");
-  Lane& lane = LaneOf(block);
-  std::shared_ptr<HostBlock> bytes = lane.host->Allocate();
+  PoolTiers& tiers = TiersOf(block);
+  std::shared_ptr<HostBlock> bytes = tiers.host->Allocate();
   if (bytes == nullptr) return absl::ResourceExhaustedError("the host tier has no free block");
-  RETURN_IF_ERROR(shards_->Read(lane.classes, block, *bytes));
-  if (lane.saver != nullptr) lane.saver->NoteStored(block);
-  prefetch ? lane.host->KeepUntilUsed(block.key(), NeededBefore(block), bytes)
-           : lane.host->Keep(block.key(), NeededBefore(block), bytes);
+  RETURN_IF_ERROR(shards_->Read(tiers.classes, block, *bytes));
+  if (tiers.saver != nullptr) tiers.saver->NoteStored(block);
+  if (prefetch) {
+    tiers.host->KeepUntilUsed(block.key(), RequiredParent(block), bytes);
+  } else {
+    tiers.host->Keep(block.key(), RequiredParent(block), bytes);
+  }
   return bytes;
 }
 
 absl::Status CacheTiers::Prefetch(const rank::Block& block) {
-  HostTier& host = *LaneOf(block).host;
+  HostTier& host = *TiersOf(block).host;
   if (host.Contains(block.key())) return absl::OkStatus();
   if (!host.HasRoomToPrefetch()) return absl::ResourceExhaustedError("");
   RETURN_IF_ERROR(Read(block, /*prefetch=*/true).status());
@@ -166,12 +190,16 @@ void CacheTiers::Answer(const BlockRestorer::Answer& answer) {
 }
 
 bool CacheTiers::Flush(absl::Time deadline) {
-  // Every lane is told before any is waited for.
-  const auto flush = [this](absl::Time until) {
-    return std::ranges::count_if(
-        lanes_, [&](Lane& lane) { return lane.saver != nullptr && !lane.saver->Flush(until); });
+  if (!exporter_.Drain(deadline)) return false;
+  const auto flush_all = [this](absl::Time until) {
+    bool flushed = true;
+    for (PoolTiers& tiers : pools_) {
+      if (tiers.saver != nullptr && !tiers.saver->Flush(until)) flushed = false;
+    }
+    return flushed;
   };
-  return exporter_.Drain(deadline) && (flush(absl::InfinitePast()) == 0 || flush(deadline) == 0);
+  // The first round does not wait. It only lifts every saver's limit on the rate.
+  return flush_all(absl::InfinitePast()) || flush_all(deadline);
 }
 
 }  // namespace shardwell

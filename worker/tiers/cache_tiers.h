@@ -1,17 +1,19 @@
+// The tiers of a rank's cache below its pools: the host tier and the shard store.
 #ifndef SHARDWELL_WORKER_TIERS_CACHE_TIERS_H_
 #define SHARDWELL_WORKER_TIERS_CACHE_TIERS_H_
 
-#include <array>
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/task_queue.h"
 #include "kernels/backend.h"
 #include "proto/rank.pb.h"
+#include "worker/model/kv_cache.h"
 #include "worker/tiers/block_restorer.h"
 #include "worker/tiers/block_saver.h"
 #include "worker/tiers/host_tier.h"
@@ -25,53 +27,64 @@ namespace shardwell {
 class CacheTiers {
  public:
   struct Options {
-    rank::Cache settings;  // With nothing left to choose.
+    rank::Cache settings;  // Its optional fields have all been filled in.
     RankShards::Options shards;
-    int window = 0;                                 // Of LayerClass::kWindow.
-    std::function<void(rank::WorkerMessage)> send;  // Must not block.
-    // These must outlive the tiers. `head` is as for RankShards.
+    std::function<void(rank::WorkerMessage)> send;  // It must not block.
+    // These are for RankShards, and must outlive the tiers.
     const WeightSource* weights = nullptr;
-    const WeightSource* head = nullptr;
+    const WeightSource* mtp_weights = nullptr;
   };
 
-  // Fails only if there is no memory, or a setting is wrong.
+  // Fails only if there is no memory, or a setting is wrong. `cache` must outlive the tiers.
   static absl::StatusOr<std::unique_ptr<CacheTiers>> Create(Options options, Backend& backend,
-                                                            const KvPools& pools);
+                                                            KvCache& cache);
 
   // Copies the plan's saves out of the pools in the background, and then sends Exported. Their
   // pages must stay as they are until then. Writing comes afterwards, so a slow store pins no page.
   void Save(const rank::StepPlan& plan);
+  // Waits until no page is being copied out.
   void AwaitExports() { exporter_.Drain(); }
   BlockRestorer& restorer() { return *restorer_; }
-  // Returns false if saves are left at `deadline`.
+  // Writes the queued saves at full speed. Returns false if some are left at `deadline`.
   bool Flush(absl::Time deadline);
 
  private:
-  // The classes that share page numbers, and so move together. Window blocks may be tens of times
-  // the size of the others, so each lane has memory of its own.
-  struct Lane {
-    std::vector<LayerClass> classes;
+  // The tiers of one pool. One pool's blocks may be tens of times the size of another's, so each
+  // has host memory of its own.
+  struct PoolTiers {
+    std::vector<int> classes;
+    Retention retention = Retention::kWholePrefix;
     Buffer memory;
     std::unique_ptr<HostTier> host;
-    bool keeps = false;
-    std::unique_ptr<BlockSaver> saver;  // Null unless this rank writes them to a store.
+    bool keeps_blocks = false;  // Whether `host` is a cache, or only a buffer for transfers.
+    std::unique_ptr<BlockSaver>
+        saver;  // Null unless this rank writes the pool's blocks to a store.
   };
 
-  CacheTiers(Options options, const KvPools& pools);
+  CacheTiers(Options options, KvCache& cache);
 
-  absl::Status OpenLane(Lane& lane, int parallelism, Backend& backend);
-  Lane& LaneOf(const rank::Block& block) { return lanes_[block.window() ? 1 : 0]; }
+  // `parallelism` is the number of blocks that may be read from the store at once.
+  absl::Status OpenPool(int pool, int parallelism, Backend& backend);
+  PoolTiers& TiersOf(const rank::Block& block) { return pools_[block.pool()]; }
+  size_t PayloadBytes(int cache_class) const;
+  // Returns the key of the block that a hit on this block also needs, or an empty string.
+  std::string RequiredParent(const rank::Block& block);
+
+  // Copies a block out of the pools, and gives it to the host tier and the saver if they want it.
   void Export(const rank::Block& block);
-  absl::Status Import(const rank::Block& block, const HostBlock& bytes);
+  absl::Status CopyFromPages(const rank::Block& block, HostBlock& out);
+
+  // The rest are the callbacks of BlockRestorer::Options.
+  absl::Status CopyToPages(const rank::Block& block, const HostBlock& bytes);
   absl::StatusOr<HostBlockPtr> Read(const rank::Block& block, bool prefetch);
   absl::Status Prefetch(const rank::Block& block);
   void Answer(const BlockRestorer::Answer& answer);
 
   const Options options_;
-  const KvPools& pools_;
+  KvCache& cache_;
   StoreCounters counters_;
-  std::optional<RankShards> shards_;
-  std::array<Lane, 2> lanes_;
+  std::optional<RankShards> shards_;  // There are none without a store.
+  std::vector<PoolTiers> pools_;
   std::unique_ptr<BlockRestorer> restorer_;
   TaskQueue exporter_;
 };

@@ -1,6 +1,7 @@
 #ifndef SHARDWELL_WORKER_TIERS_HOST_TIER_H_
 #define SHARDWELL_WORKER_TIERS_HOST_TIER_H_
 
+#include <bitset>
 #include <cstddef>
 #include <list>
 #include <memory>
@@ -12,6 +13,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "base/types.h"
 
 namespace shardwell {
 
@@ -19,6 +21,8 @@ namespace shardwell {
 struct HostBlock {
   std::span<std::byte> bytes;
   bool exact = true;
+  // KvCache::draft_kv_missing, for each page of the block.
+  std::bitset<kPagesPerBlock> draft_kv_missing;
 };
 
 // Holds its memory. It must not outlive the tier, and does not change once it is shared.

@@ -10,7 +10,7 @@
 namespace shardwell {
 namespace {
 
-// A few seconds of hashing.
+// Hashing so many bytes takes a few seconds, which is worth waiting for.
 constexpr uint64_t kMaxAwaitedWeightBytes = uint64_t{4} << 30;
 constexpr absl::Duration kMaxOpenWait = absl::Seconds(20);
 
@@ -23,17 +23,6 @@ ShardStore::Options Counted(ShardStore::Options limits, StoreCounters& counters)
   return limits;
 }
 
-// Whether a head's block has a token that was restored without its KV. Pages of such a block can
-// start another, through a prefix hit. The first token of all has none of its own.
-bool HasBlanks(const ShardKind& kind, const rank::Block& block,
-               std::span<const std::byte> payload) {
-  const size_t row = kind.ArrayBytes() / kBlockTokens;
-  for (size_t token = block.start() == 0 ? 1 : 0; token < kBlockTokens; ++token) {
-    if (std::ranges::count(payload.subspan(token * row, row), std::byte{0}) == row) return true;
-  }
-  return false;
-}
-
 BlockIdentity IdentityOf(const rank::Block& block) {
   return {block.key(),
           block.parent_key(),
@@ -44,17 +33,17 @@ BlockIdentity IdentityOf(const rank::Block& block) {
 }  // namespace
 
 RankShards::RankShards(Options options, std::unique_ptr<ObjectStore> objects,
-                       const WeightSource& weights, const WeightSource* head,
+                       const WeightSource& weights, const WeightSource* mtp_weights,
                        StoreCounters& counters)
     : options_(std::move(options)),
       counters_(counters),
       store_(std::move(objects), Counted(options_.limits, counters)),
-      keeper_([this, &weights, head] {
-        const absl::Status status = Open(weights, head);
+      background_thread_([this, &weights, mtp_weights] {
+        const absl::Status status = Open(weights, mtp_weights);
         LOG_IF(WARNING, !status.ok() && !closing_)
             << "the cache store is not used: " << status.message();
         opened_.Notify();
-        if (options_.rank == 0) KeepTidy();
+        if (options_.rank == 0) CollectPeriodically();
       }) {
   if (weights.StoredBytes() > kMaxAwaitedWeightBytes ||
       !opened_.WaitForNotificationWithTimeout(kMaxOpenWait)) {
@@ -67,26 +56,28 @@ RankShards::~RankShards() {
   closed_.Notify();
 }
 
-// A head from elsewhere has a namespace to itself, so the model's shards serve with any head or
-// none.
-absl::Status RankShards::Open(const WeightSource& weights, const WeightSource* head) {
+// An MTP module with a checkpoint of its own has a namespace of its own. So the model's shards can
+// be used with any such module, or with none.
+absl::Status RankShards::Open(const WeightSource& weights, const WeightSource* mtp_weights) {
   NamespaceInputs identity = options_.identity;
   ASSIGN_OR_RETURN(identity.weights, weights.Fingerprint(closing_));
-  kinds_ = options_.kinds;
-  for (ShardKind& kind : kinds_.values) kind.namespace_id = NamespaceId(identity);
-  if (head != nullptr) {
-    ASSIGN_OR_RETURN(const Digest own, head->Fingerprint(closing_));
-    identity.weights =
+  NamespaceInputs mtp_identity = identity;
+  if (mtp_weights != nullptr) {
+    ASSIGN_OR_RETURN(const Digest own, mtp_weights->Fingerprint(closing_));
+    mtp_identity.weights =
         Sha256().Field("model", ToHex(identity.weights)).Field("head", ToHex(own)).Finish();
-    kinds_[LayerClass::kDraft].namespace_id = NamespaceId(identity);
+  }
+  for (const StoredClass& stored : options_.classes) {
+    kinds_.push_back(stored.kind);
+    kinds_.back().namespace_id = NamespaceId(stored.belongs_to_mtp ? mtp_identity : identity);
   }
   open_ = true;
   return absl::OkStatus();
 }
 
-// For the age limit and abandoned files, when too little is written for saves to see to them. The
-// first round also shows at once if the store cannot be reached.
-void RankShards::KeepTidy() {
+// Saves collect the store as they go. This enforces the age limit and removes abandoned files when
+// little is saved. The first round also shows at once if the store cannot be reached.
+void RankShards::CollectPeriodically() {
   const absl::Duration period =
       std::clamp(options_.limits.max_age / 10, absl::Seconds(1), absl::Hours(1));
   do {
@@ -96,35 +87,37 @@ void RankShards::KeepTidy() {
   } while (!closed_.WaitForNotificationWithTimeout(period));
 }
 
-absl::Status RankShards::Read(std::span<const LayerClass> classes, const rank::Block& block,
+absl::Status RankShards::Read(std::span<const int> classes, const rank::Block& block,
                               HostBlock& out) {
   if (!open_) return NotOpen();
   std::span<std::byte> rest = out.bytes;
   ShardStore::Reuse reuse = options_.reuse;
-  for (const LayerClass c : classes) {
+  for (const int c : classes) {
     const std::span<std::byte> own = rest.first(kinds_[c].PayloadBytes());
     rest = rest.subspan(own.size());
     const absl::StatusOr<ShardStore::Reuse> loaded =
         store_.Load(kinds_[c], IdentityOf(block), reuse, own);
-    if (c != LayerClass::kDraft) {
-      // An exact block stays so: it takes no draft shard that is not.
+    if (options_.classes[c].needed_for_hit) {
+      // Once such a shard is exact, only exact ones are taken beside it.
       ASSIGN_OR_RETURN(reuse, loaded);
     } else if (!loaded.ok()) {
-      // The head then guesses less well. Its later KV does not depend on this.
+      // The MTP module reads these pages all the same, so they must hold finite values, and the
+      // same ones every time. Its drafts get worse, but its KV for later tokens is unaffected.
       std::ranges::fill(own, std::byte{0});
+      out.draft_kv_missing.set();
     }
   }
   out.exact = reuse == ShardStore::Reuse::kExact;
   return absl::OkStatus();
 }
 
-bool RankShards::Write(std::span<const LayerClass> classes, const rank::Block& block,
+bool RankShards::Write(std::span<const int> classes, const rank::Block& block,
                        const HostBlock& bytes) {
   std::span<const std::byte> rest = bytes.bytes;
-  for (const LayerClass c : classes) {
-    const std::span<const std::byte> own = rest.first(options_.kinds[c].PayloadBytes());
+  for (const int c : classes) {
+    const std::span<const std::byte> own = rest.first(options_.classes[c].kind.PayloadBytes());
     rest = rest.subspan(own.size());
-    if (const absl::Status status = WriteShard(c, block, bytes.exact, own); !status.ok()) {
+    if (const absl::Status status = WriteShard(c, block, bytes, own); !status.ok()) {
       LOG_IF_EVERY_N_SEC(WARNING, open_, kWarnEverySeconds)
           << "not saving a block: " << status.message();
       return false;
@@ -133,22 +126,25 @@ bool RankShards::Write(std::span<const LayerClass> classes, const rank::Block& b
   return true;
 }
 
-bool RankShards::Refresh(std::span<const LayerClass> classes, const rank::Block& block) {
-  return !open_ || std::ranges::all_of(classes, [&](LayerClass c) {
+bool RankShards::Refresh(std::span<const int> classes, const rank::Block& block) {
+  return !open_ || std::ranges::all_of(classes, [&](int c) {
     ShardKind kind = kinds_[c];
     if (block.inexact()) kind.numerics_id = kInexactNumerics;
     return !Writes(c) || store_.Refresh(kind, IdentityOf(block)).value_or(true) ||
-           c == LayerClass::kDraft;
+           !options_.classes[c].needed_for_hit;
   });
 }
 
-absl::Status RankShards::WriteShard(LayerClass c, const rank::Block& block, bool exact,
-                                    std::span<const std::byte> payload) {
-  if (!Writes(c)) return absl::OkStatus();
+absl::Status RankShards::WriteShard(int cache_class, const rank::Block& block,
+                                    const HostBlock& bytes, std::span<const std::byte> payload) {
+  if (!Writes(cache_class)) return absl::OkStatus();
   if (!open_) return NotOpen();
-  ShardKind kind = kinds_[c];
-  if (c == LayerClass::kDraft && HasBlanks(kind, block, payload)) return absl::OkStatus();
-  if (!exact) kind.numerics_id = kInexactNumerics;
+  // After a prefix hit, a block can start with pages that were restored without this class.
+  if (!options_.classes[cache_class].needed_for_hit && bytes.draft_kv_missing.any()) {
+    return absl::OkStatus();
+  }
+  ShardKind kind = kinds_[cache_class];
+  if (!bytes.exact) kind.numerics_id = kInexactNumerics;
   const absl::Time start = absl::Now();
   ASSIGN_OR_RETURN(const bool wrote, store_.Save(kind, IdentityOf(block), payload));
   if (wrote) counters_.OnSaved(absl::Now() - start);

@@ -1,3 +1,4 @@
+// One rank's view of the shard store.
 #ifndef SHARDWELL_WORKER_TIERS_RANK_SHARDS_H_
 #define SHARDWELL_WORKER_TIERS_RANK_SHARDS_H_
 
@@ -5,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <thread>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/notification.h"
@@ -16,50 +18,64 @@
 
 namespace shardwell {
 
-// The shards that one rank reads and writes. A host block has the payloads of `classes`, in order.
-// Thread-safe.
+// Reads and writes the shards that hold this rank's KV heads. A block has a shard for each cache
+// class of its pool. The methods take the indexes of those classes, whose payloads follow each
+// other in a HostBlock. Thread-safe.
 class RankShards {
  public:
+  struct StoredClass {
+    ShardKind kind;  // Its namespace is left empty, since that depends on the weights' fingerprint.
+    bool needed_for_hit = true;
+    bool belongs_to_mtp = false;  // Whether the MTP module's weights compute it.
+  };
+
   struct Options {
-    ByClass<ShardKind> kinds;  // With no layers for a class that is absent, and no namespace,
-    NamespaceInputs identity;  // which follows from this and the weights' fingerprint.
+    std::vector<StoredClass> classes;
+    NamespaceInputs identity;  // It lacks the weights' fingerprint.
     int rank = 0;
     ShardStore::Reuse reuse = ShardStore::Reuse::kExact;
     ShardStore::Options limits;
   };
 
-  // Fingerprints small weights at once. Large ones are hashed in the background, and until then
-  // every read and write fails. `head` is null unless an MTP head has weights of its own. The last
-  // three must outlive this.
+  // Waits for the fingerprint of small weights. Large ones are hashed in the background, and until
+  // that is done every read and write fails. `mtp_weights` is null unless the MTP module has a
+  // checkpoint of its own. The weights and the counters must outlive this.
   RankShards(Options options, std::unique_ptr<ObjectStore> objects, const WeightSource& weights,
-             const WeightSource* head, StoreCounters& counters);
+             const WeightSource* mtp_weights, StoreCounters& counters);
   ~RankShards();
 
-  // Whether this is the lowest rank with its heads.
-  bool Writes(LayerClass c) const { return options_.kinds[c].writer.tp_rank == options_.rank; }
+  // Whether this rank writes the class's shards. Of ranks that hold the same heads, the lowest
+  // does.
+  bool Writes(int cache_class) const {
+    return options_.classes[cache_class].kind.writer.tp_rank == options_.rank;
+  }
 
-  absl::Status Read(std::span<const LayerClass> classes, const rank::Block& block, HostBlock& out);
-  // Returns whether the store took them.
-  bool Write(std::span<const LayerClass> classes, const rank::Block& block, const HostBlock& bytes);
-  // Marks them as used. Returns false if the store is known to lack one that a hit needs.
-  bool Refresh(std::span<const LayerClass> classes, const rank::Block& block);
+  // Reads and verifies a block. A shard that a hit does not need may be missing, and `out` says so.
+  absl::Status Read(std::span<const int> classes, const rank::Block& block, HostBlock& out);
+  // Writes this rank's shards of a block. Returns false if the store did not take one.
+  bool Write(std::span<const int> classes, const rank::Block& block, const HostBlock& bytes);
+  // Marks this rank's shards of a block as used, so that they are collected later. Returns false if
+  // the store is known to lack one that a hit needs.
+  bool Refresh(std::span<const int> classes, const rank::Block& block);
   absl::Duration refresh_period() const { return store_.refresh_period(); }
 
  private:
-  absl::Status Open(const WeightSource& weights, const WeightSource* head);
-  void KeepTidy();
-  absl::Status WriteShard(LayerClass c, const rank::Block& block, bool exact,
+  // Fingerprints the weights, and sets kinds_ with the namespaces that follow from them.
+  absl::Status Open(const WeightSource& weights, const WeightSource* mtp_weights);
+  // Collects the store from time to time, until this object closes.
+  void CollectPeriodically();
+  absl::Status WriteShard(int cache_class, const rank::Block& block, const HostBlock& bytes,
                           std::span<const std::byte> payload);
 
   const Options options_;
   StoreCounters& counters_;
   ShardStore store_;
-  ByClass<ShardKind> kinds_;  // Set once, before open_.
+  std::vector<ShardKind> kinds_;  // By cache class. It is set once, before open_ is.
   std::atomic<bool> open_ = false;
   std::atomic<bool> closing_ = false;
   absl::Notification opened_;
   absl::Notification closed_;
-  std::jthread keeper_;
+  std::jthread background_thread_;
 };
 
 }  // namespace shardwell

@@ -51,6 +51,7 @@ absl::Status PagedAttention::FindKernels(const AttentionLayer& layer, const KvSh
                                        absl::StrCat(type, wide != 0 ? "/wide/" : "/narrow/", dim)));
     options_.blocks[wide] = attend_[wide].info.resident_blocks;
   }
+  RETURN_IF_ERROR(rotate_.Find(queue_.device(), type));
   return merge_.Find(queue_.device(), type);
 }
 
@@ -92,7 +93,7 @@ absl::StatusOr<std::unique_ptr<PagedAttention>> PagedAttention::Create(Queue& qu
   return self;
 }
 
-void PagedAttention::Update(std::span<const Range> runs) {
+void PagedAttention::Plan(std::span<const Range> runs) {
   planner_->Plan(runs, queue_.uses(GpuFeature::kSplitAttention));
   PlanHeader header{.merges = static_cast<int>(planner_->merges().size())};
   for (const int wide : {0, 1}) {
@@ -104,8 +105,18 @@ void PagedAttention::Update(std::span<const Range> runs) {
   queue_.Upload(&header, header_, sizeof(header));
 }
 
-void PagedAttention::Run(const AttentionLayer& layer, const BatchView& batch,
-                         const LayerPages& pages, View qkv, View out) const {
+void PagedAttention::RotateAndStore(const AttentionLayer& layer, const BatchView& batch,
+                                    View angles, View qkv, KvPool& pool) {
+  const LayerPages pages = static_cast<const PagePool&>(pool).Layer(layer.index);
+  const int64_t heads = int64_t{batch.tokens} * (layer.query_heads + pages.heads);
+  queue_.Launch(rotate_, BlocksFor(heads * pages.padded_dim / (2 * kOctet)),
+                {batch, angles, qkv, pages, layer.query_heads, layer.query_norm, layer.key_norm,
+                 layer.norms_values, layer.norm_epsilon, layer.rotation});
+}
+
+void PagedAttention::Attend(const AttentionLayer& layer, const BatchView& batch, View qkv,
+                            const KvPool& pool, View out) {
+  const LayerPages pages = static_cast<const PagePool&>(pool).Layer(layer.index);
   for (int wide = 0; wide < (batch.single_tokens ? 1 : 2); ++wide) {
     queue_.Launch(attend_[wide], options_.blocks[wide],
                   {.header = header_,

@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/accelerator.h"
-#include "kernels/backend.h"
+#include "kernels/attention.h"
 #include "kernels/cuda/attention/attention_planner.h"
 #include "kernels/cuda/runtime/queue.h"
 
@@ -14,7 +13,7 @@ namespace shardwell::cuda {
 
 // A plan on the device, and the launches that carry it out. Those are the same for any plan, with
 // a fixed number of blocks, so a graph of them stays right as contexts grow.
-class PagedAttention final : public AttentionPlan {
+class PagedAttention final : public AttentionKernels {
  public:
   static absl::StatusOr<std::unique_ptr<PagedAttention>> Create(Queue& queue,
                                                                 const AttentionLayer& layer,
@@ -26,10 +25,11 @@ class PagedAttention final : public AttentionPlan {
   static absl::StatusOr<std::vector<Range>> TestRuns(Queue& queue, const AttentionLayer& layer,
                                                      const KvShape& shape);
 
-  void Update(std::span<const Range> runs) override;
-
-  void Run(const AttentionLayer& layer, const BatchView& batch, const LayerPages& pages, View qkv,
-           View out) const;
+  void Plan(std::span<const Range> runs) override;
+  void RotateAndStore(const AttentionLayer& layer, const BatchView& batch, View angles, View qkv,
+                      KvPool& pool) override;
+  void Attend(const AttentionLayer& layer, const BatchView& batch, View qkv, const KvPool& pool,
+              View out) override;
 
  private:
   explicit PagedAttention(Queue& queue) : queue_(queue) {}
@@ -40,6 +40,7 @@ class PagedAttention final : public AttentionPlan {
   absl::StatusOr<T*> Allocate(size_t count);
 
   Queue& queue_;
+  Kernel<RotateParams> rotate_;
   // The arrays are by `wide`.
   Kernel<AttentionParams> attend_[2];
   Kernel<MergeParams> merge_;

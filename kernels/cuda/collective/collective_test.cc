@@ -31,14 +31,14 @@ class CollectiveTest : public testing::Test {
 
   // One epoch. No rank leaves before all are done.
   void OnEachRank(const std::function<void(int, Backend&, Collective&)>& body) {
-    const std::string id = Unwrap(backends_[0]->accelerator()->NewUniqueId());
+    const std::string id = Unwrap(backends_[0]->accelerator().NewUniqueId());
     const auto size = static_cast<int>(backends_.size());
     std::barrier all_here(size);
     std::vector<std::jthread> ranks(size);
     for (int rank = 0; rank < size; ++rank) {
       ranks[rank] = std::jthread([&, rank] {
         Backend& backend = *backends_[rank];
-        const auto collective = Unwrap(backend.accelerator()->Join({id, rank, size}));
+        const auto collective = Unwrap(backend.accelerator().Join({id, rank, size}));
         all_here.arrive_and_wait();  // The first Join allocates.
         body(rank, backend, *collective);
         all_here.arrive_and_wait();
@@ -85,7 +85,7 @@ TEST_F(CollectiveTest, ADeterministicSumIsInRankOrderAtAnySizeAndOnEitherPath) {
     const auto sums =
         OnEachGpu([&](int rank) { return alternating(rows, terms[rank], rank + 1); }, dtype);
     OnEachRank([&](int rank, Backend& backend, Collective& collective) {
-      backend.accelerator()->UseFeatures(features);
+      backend.accelerator().UseFeatures(features);
       ASSERT_OK(collective.AllReduce(sums[rank].view));
       EXPECT_TRUE(Near(Dense::From(backend, sums[rank].view), alternating(rows, 0, 6), 0))
           << rows << " rows";
@@ -134,7 +134,7 @@ TEST_F(CollectiveTest, AFrozenPeerInsideAGraphEndsInAnErrorAndTheRanksCanJoinAga
   OnEachRank([&](int rank, Backend& backend, Collective& collective) {
     sum_ranks(rank, backend, collective);
     const auto graph = Unwrap(
-        backend.accelerator()->Capture([&] { return collective.AllReduce(views[rank].view); }));
+        backend.accelerator().Capture([&] { return collective.AllReduce(views[rank].view); }));
     graph->Replay();
     ASSERT_OK(backend.Await());
     if (rank == 1) return;
@@ -151,8 +151,8 @@ TEST_F(CollectiveTest, APeerThatNeverComesEndsAtTheDeadlineWithARemedy) {
   ASSERT_TRUE(Open(1, /*deterministic=*/false));
   Backend& backend = *backends_[0];
   const OwnedView values = Dense(1, 64).On(backend);
-  const std::string id = Unwrap(backend.accelerator()->NewUniqueId());
-  EXPECT_THAT(Unwrap(backend.accelerator()->Join({id, 0, 2, absl::Milliseconds(100)}))
+  const std::string id = Unwrap(backend.accelerator().NewUniqueId());
+  EXPECT_THAT(Unwrap(backend.accelerator().Join({id, 0, 2, absl::Milliseconds(100)}))
                   ->AllReduce(values.view),
               testing::AllOf(FailsWith("did not answer within 100ms"),
                              FailsWith("shardwell doctor"), FailsWith("NCCL_P2P_DISABLE=1")));

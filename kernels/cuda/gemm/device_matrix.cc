@@ -4,6 +4,7 @@
 #include <atomic>
 #include <thread>
 
+#include "absl/log/check.h"
 #include "kernels/cuda/runtime/queue.h"
 
 namespace shardwell::cuda {
@@ -17,15 +18,11 @@ absl::Status CopyAndWait(Stream& stream, const Rectangle& rectangle) {
   return AwaitTransfers(stream);
 }
 
-size_t WeightSize(const MatrixSource& source) {
-  return source.read_int8 ? 1 : SizeOf(source.dtype);
-}
-size_t ScaleSize(const MatrixSource& source) { return source.read_int8 ? sizeof(float) : 0; }
-
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<MatrixLoader>> MatrixLoader::Create(Device& device, int threads) {
-  std::unique_ptr<MatrixLoader> loader(new MatrixLoader(device));
+absl::StatusOr<std::unique_ptr<MatrixLoader>> MatrixLoader::Create(Device& device, DType dtype,
+                                                                   int threads) {
+  std::unique_ptr<MatrixLoader> loader(new MatrixLoader(device, dtype));
   loader->lanes_.resize(std::clamp(threads, 1, kMaxLanes));
   for (Lane& lane : loader->lanes_) {
     ASSIGN_OR_RETURN(lane.pinned, device.AllocatePinned(kLaneBytes));
@@ -37,18 +34,16 @@ absl::StatusOr<std::unique_ptr<MatrixLoader>> MatrixLoader::Create(Device& devic
 absl::Status MatrixLoader::LoadRows(const MatrixSource& source, Range rows, Lane& lane,
                                     DeviceMatrix& matrix, size_t to) {
   const size_t count = rows.size();
-  const size_t scale_bytes = count * ScaleSize(source);
+  const size_t scale_bytes = count * source.encoding.scales_per_row() * sizeof(float);
   auto* scales = static_cast<float*>(lane.pinned.get());
   int8_t* values = static_cast<int8_t*>(lane.pinned.get()) + scale_bytes;
-  if (source.read_int8) {
-    RETURN_IF_ERROR(source.read_int8(rows, values, scales));
+  RETURN_IF_ERROR(source.read(rows, {values, scales}));
+  if (scale_bytes > 0) {
     RETURN_IF_ERROR(lane.stream->Copy(
         {matrix.row_scales() + to, scale_bytes, scales, scale_bytes, scale_bytes}));
-  } else {
-    RETURN_IF_ERROR(source.read(rows, values));
   }
-  const size_t row_bytes = source.inputs * WeightSize(source);
-  const size_t pitch = matrix.inputs * WeightSize(source);
+  const size_t row_bytes = source.inputs * source.encoding.value_bytes();
+  const size_t pitch = matrix.inputs * source.encoding.value_bytes();
   return CopyAndWait(*lane.stream, {static_cast<std::byte*>(matrix.weights.get()) + to * pitch,
                                     pitch, values, row_bytes, row_bytes, count});
 }
@@ -56,23 +51,26 @@ absl::Status MatrixLoader::LoadRows(const MatrixSource& source, Range rows, Lane
 absl::StatusOr<std::unique_ptr<DeviceMatrix>> MatrixLoader::Load(
     std::span<const MatrixSource> sources) {
   const MatrixSource& source = sources[0];
-  const size_t element = WeightSize(source);
-  const size_t row_bytes = source.inputs * element + ScaleSize(source);
+  const Encoding& encoding = source.encoding;
+  CHECK(encoding == Encoding::Float(dtype_) || encoding == Encoding::Int8());
+  const size_t element = encoding.value_bytes();
+  const size_t row_bytes = encoding.RowBytes(source.inputs);
   if (row_bytes > kLaneBytes) {
     return Invalid("a matrix has ", source.inputs, " inputs; CUDA takes at most ",
-                   (kLaneBytes - ScaleSize(source)) / element, " on a rank");
+                   (kLaneBytes - encoding.RowBytes(0)) / element, " on a rank");
   }
   auto matrix = std::make_unique<DeviceMatrix>();
+  matrix->encoding = encoding;
   matrix->outputs = RoundUp(source.outputs, kRowAlignment);
   matrix->inputs = RoundUp(source.inputs, kRowAlignment);
   const size_t all_rows = sources.size() * matrix->outputs;
   ASSIGN_OR_RETURN(matrix->weights, device_.Allocate(all_rows * matrix->inputs * element));
-  if (source.read_int8) {
+  if (encoding.scales_per_row() > 0) {
     ASSIGN_OR_RETURN(matrix->scales, device_.Allocate(all_rows * sizeof(float)));
   }
   if (!source.bias.empty()) {
-    std::vector<std::byte> bias(matrix->outputs * SizeOf(source.dtype));
-    Convert(source.bias.data(), DType::kF32, bias.data(), source.dtype, source.bias.size());
+    std::vector<std::byte> bias(matrix->outputs * SizeOf(dtype_));
+    Convert(source.bias.data(), DType::kF32, bias.data(), dtype_, source.bias.size());
     ASSIGN_OR_RETURN(matrix->bias, device_.Allocate(bias.size()));
     RETURN_IF_ERROR(CopyAndWait(*lanes_[0].stream, {matrix->bias.get(), bias.size(), bias.data(),
                                                     bias.size(), bias.size()}));

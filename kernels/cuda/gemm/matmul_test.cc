@@ -22,7 +22,7 @@ void CheckProducts(const CudaOptions& options, int outputs, std::initializer_lis
   // A shape can be timed once it has been used.
   backend->MatMul(rows_in.view.Rows({0, 1}), *matrix,
                   Dense(1, outputs).On(*backend, DType::kBF16).view);
-  ASSERT_OK(backend->accelerator()->UseGemms(Unwrap(backend->accelerator()->TimeGemms())));
+  ASSERT_OK(backend->accelerator().UseGemms(Unwrap(backend->accelerator().TimeGemms())));
   for (int rows : batches) {
     Dense expected(in.rows, outputs);
     const OwnedView out = expected.On(*backend, DType::kBF16);
@@ -54,12 +54,12 @@ TEST(MatmulTest, BackendsThatUseTheSameChoicesGiveTheSameBits) {
   const auto first = Open({.features = {GpuFeature::kCublasLt}});
   const auto second = Open({});
   multiply(*first);
-  const GemmChoices choices = Unwrap(first->accelerator()->TimeGemms());
-  ASSERT_OK(first->accelerator()->UseGemms(choices));
+  const GemmChoices choices = Unwrap(first->accelerator().TimeGemms());
+  ASSERT_OK(first->accelerator().UseGemms(choices));
   EXPECT_NE(multiply(*second), multiply(*first));
-  ASSERT_OK(second->accelerator()->UseGemms(choices));
+  ASSERT_OK(second->accelerator().UseGemms(choices));
   EXPECT_EQ(multiply(*second), multiply(*first));
-  EXPECT_THAT(second->accelerator()->UseGemms({{"any", "short"}}), FailsWith("another build"));
+  EXPECT_THAT(second->accelerator().UseGemms({{"any", "short"}}), FailsWith("another build"));
 }
 
 TEST(MatmulTest, ADeterministicProductOfMoreRowsThanAreTestedGoesInSlices) {

@@ -1,4 +1,4 @@
-#include "worker/speculation/speculation.h"
+#include "worker/speculation/verification.h"
 
 #include <algorithm>
 #include <cstddef>

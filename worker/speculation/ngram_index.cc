@@ -1,4 +1,4 @@
-#include "worker/speculation/ngram_drafter.h"
+#include "worker/speculation/ngram_index.h"
 
 #include <algorithm>
 #include <utility>
@@ -8,11 +8,12 @@
 
 namespace shardwell {
 
-std::vector<TokenId> NgramDrafter::operator()(std::span<const TokenId> tokens, int limit) {
+std::vector<TokenId> NgramIndex::Continuation(std::span<const TokenId> tokens, int limit) {
   const int size = static_cast<int>(tokens.size());
   if (indexed_tokens_ == 0) ngrams_.reserve(size);
-  while (indexed_tokens_ < size) match_end_ = IndexEnding(tokens.first(++indexed_tokens_));
-  // A match close to the end means a short cycle, which the guess goes on around.
+  while (indexed_tokens_ < size) match_end_ = IndexSuffixes(tokens.first(++indexed_tokens_));
+  // A match close to the end means that the text repeats a short cycle, and the guess repeats it
+  // too.
   std::vector<TokenId> drafts(match_end_ > 0 ? limit : 0);
   for (size_t i = 0; i < drafts.size(); ++i) {
     drafts[i] = tokens[match_end_ + i % (size - match_end_)];
@@ -21,7 +22,7 @@ std::vector<TokenId> NgramDrafter::operator()(std::span<const TokenId> tokens, i
 }
 
 // Two n-grams with one hash would only cost a wrong draft, and the same one on every rank.
-int NgramDrafter::IndexEnding(std::span<const TokenId> text) {
+int NgramIndex::IndexSuffixes(std::span<const TokenId> text) {
   const int end = static_cast<int>(text.size());
   const int longest = std::min(max_match_, end);
   // A long text's index is not in the cache, so all the entries that may be needed are fetched
@@ -38,7 +39,7 @@ int NgramDrafter::IndexEnding(std::span<const TokenId> text) {
     if (is_new) break;
     const Ngram earlier = std::exchange(entry->second, {end, /*repeated=*/true});
     match_end = earlier.last_end;
-    // The next longer n-gram at its first place has not been needed until now.
+    // At this n-gram's first occurrence, the next longer n-gram was left out. It is needed now.
     if (!earlier.repeated && length < max_match_ && match_end > length) {
       ngrams_.try_emplace(Mix(hash, text[match_end - length - 1]), Ngram{match_end});
     }

@@ -1,0 +1,46 @@
+// The cache classes that the store's format knows. A shard's path names its class, so the store can
+// be listed and collected without the model.
+#ifndef SHARDWELL_CACHE_STORE_FORMAT_SHARD_CLASS_H_
+#define SHARDWELL_CACHE_STORE_FORMAT_SHARD_CLASS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "model/retention.h"
+
+namespace shardwell {
+
+enum class ShardClass : uint8_t {
+  kFull,    // The layers that see the whole context, or all layers if all have a sliding window.
+  kWindow,  // The other layers with a sliding window.
+  kDraft,   // The MTP module's layer.
+};
+
+struct ShardClassInfo {
+  ShardClass shard_class;
+  std::string_view name;  // It is also the name of the model's CacheClass.
+  Retention retention;
+};
+
+// The rows are in the order of the enum.
+inline constexpr ShardClassInfo kShardClasses[] = {
+    {ShardClass::kFull, "full", Retention::kWholePrefix},
+    {ShardClass::kWindow, "window", Retention::kLastWindow},
+    {ShardClass::kDraft, "draft", Retention::kWholePrefix},
+};
+
+inline std::string_view NameOf(ShardClass c) { return kShardClasses[static_cast<int>(c)].name; }
+
+inline Retention RetentionOf(ShardClass c) { return kShardClasses[static_cast<int>(c)].retention; }
+
+inline std::optional<ShardClass> ParseShardClass(std::string_view name) {
+  for (const ShardClassInfo& info : kShardClasses) {
+    if (info.name == name) return info.shard_class;
+  }
+  return std::nullopt;
+}
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_CACHE_STORE_FORMAT_SHARD_CLASS_H_

@@ -1,0 +1,119 @@
+#include "model/parse_config.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "base/json.h"
+#include "base/status.h"
+#include "model/families/family.h"
+
+namespace shardwell {
+namespace {
+
+absl::Status RefuseUnknownComponents(const Json& json) {
+  for (const char* key : {"quantization_config", "quantization", "compression_config"}) {
+    const Json* quantization = Find(json, key);
+    if (quantization == nullptr) continue;
+    const Json* method = Find(*quantization, "quant_method");
+    return Invalid("quantisation ", method != nullptr ? DumpJson(*method) : QuoteJson(key),
+                   " is not supported; use a bfloat16, float16 or float32 checkpoint, and for 8 "
+                   "bits --quantization int8");
+  }
+  if (Find(json, "dual_chunk_attention_config") != nullptr) {
+    return Invalid(
+        "`dual_chunk_attention_config` is not supported; remove it to use plain attention");
+  }
+  return absl::OkStatus();
+}
+
+// Reads how the weights are stored, which a multimodal config may say outside its `text_config`.
+absl::Status ReadStorage(const Json& json, ModelConfig& config) {
+  RETURN_IF_ERROR(ReadField(json, "tie_word_embeddings", &config.tied_embeddings));
+  std::string dtype_name(DTypeName(config.dtype));
+  RETURN_IF_ERROR(ReadField(json, "torch_dtype", &dtype_name));
+  RETURN_IF_ERROR(ReadField(json, "dtype", &dtype_name));
+  const std::optional<DType> dtype = ParseDType(dtype_name);
+  if (!dtype) {
+    return Invalid("dtype `", dtype_name, "` is not supported; use bfloat16, float16 or float32");
+  }
+  config.dtype = *dtype;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ModelConfig> Parse(std::string_view text) {
+  ASSIGN_OR_RETURN(const Json json, ParseJson(text));
+  ASSIGN_OR_RETURN(const Family* family, FindFamily(json));
+  const Json* text_config = family->multimodal ? Find(json, "text_config") : &json;
+  if (text_config == nullptr || !text_config->is_object())
+    return Invalid("`text_config` is missing");
+  RETURN_IF_ERROR(RefuseUnknownComponents(json));
+  ModelConfig config{.model_type = std::string(family->model_type)};
+  RETURN_IF_ERROR(family->read(*text_config, config));
+  RETURN_IF_ERROR(ReadStorage(*text_config, config));
+  RETURN_IF_ERROR(ReadStorage(json, config));
+  return config;
+}
+
+absl::Status CheckMtpFitsModel(const ModelConfig& mtp, const ModelConfig& model) {
+  const std::tuple<const char*, size_t, size_t> sizes[] = {
+      {"vocab_size", mtp.vocab_size, model.vocab_size},
+      {"hidden_size", mtp.hidden_size, model.hidden_size},
+      {"num_hidden_layers", mtp.layers.size(), model.layers.size()}};
+  for (const auto& [name, own, wanted] : sizes) {
+    if (own != wanted) {
+      return Invalid("the head was made for a model whose `", name, "` is ", own, ", not ", wanted);
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Returns the distinct ids of `draft_token_ids` in rising order, or none if the field is absent.
+absl::StatusOr<std::vector<TokenId>> ReadDraftTokens(const Json& json, int vocab) {
+  std::vector<TokenId> tokens;
+  const Json* list = Find(json, "draft_token_ids");
+  if (list == nullptr) return tokens;
+  const auto is_id = [vocab](const Json& id) {
+    return id.is_int64() && id.get_int64() >= 0 && id.get_int64() < vocab;
+  };
+  if (!list->is_array() || IsEmpty(*list) || !std::ranges::all_of(AsList(*list), is_id)) {
+    return Invalid("`draft_token_ids` must be a list of ids from 0 to ", vocab - 1);
+  }
+  for (const Json& id : AsList(*list)) tokens.push_back(id.to_number<TokenId>());
+  std::ranges::sort(tokens);
+  tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
+  return tokens;
+}
+
+}  // namespace
+
+absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view json) {
+  absl::StatusOr<ModelConfig> config = Parse(json);
+  if (!config.ok()) return Annotate(config.status(), "config.json");
+  return config;
+}
+
+absl::Status AddMtpModule(std::string_view json, ModelConfig& config) {
+  ASSIGN_OR_RETURN(const ModelConfig own, ParseModelConfig(json));
+  if (own.mtp_layers == 0) {
+    return Invalid(
+        "config.json declares no MTP head (`num_nextn_predict_layers`); give a head's folder as "
+        "`model`, or use method ngram");
+  }
+  RETURN_IF_ERROR(CheckMtpFitsModel(own, config));
+  ASSIGN_OR_RETURN(const Json parsed, ParseJson(json));
+  MtpConfig mtp{.layer = {.cache_class = static_cast<int>(config.attention.size()),
+                          .has_experts = config.routing.experts > 0}};
+  ASSIGN_OR_RETURN(mtp.draft_tokens, ReadDraftTokens(parsed, config.vocab_size));
+  // The module's layer attends like the model's last layer, and is numbered after it.
+  AttentionConfig attention = config.attention[config.layers.back().cache_class];
+  attention.layers = {static_cast<int>(config.layers.size())};
+  config.attention.push_back(std::move(attention));
+  config.mtp = std::move(mtp);
+  return absl::OkStatus();
+}
+
+}  // namespace shardwell

@@ -1,0 +1,25 @@
+// Reads a checkpoint's config.json.
+#ifndef SHARDWELL_MODEL_PARSE_CONFIG_H_
+#define SHARDWELL_MODEL_PARSE_CONFIG_H_
+
+#include <cstddef>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "model/model_config.h"
+
+namespace shardwell {
+
+inline constexpr size_t kMaxConfigBytes = size_t{1} << 20;
+
+// Refuses, by name, any architecture, component or quantisation that it does not know.
+absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view json);
+
+// Adds an MTP module to `config`. `json` is the config.json beside the module's weights: the
+// model's own, or a copy of it in the module's folder. A module that was made for another shape is
+// an error.
+absl::Status AddMtpModule(std::string_view json, ModelConfig& config);
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_MODEL_PARSE_CONFIG_H_

@@ -1,0 +1,42 @@
+// What a checkpoint calls its tensors. The defaults are Llama's names, which most families share.
+// Unless a comment says otherwise, a name is that of a module, whose tensors end in `.weight` and
+// `.bias`.
+#ifndef SHARDWELL_MODEL_TENSOR_NAMES_H_
+#define SHARDWELL_MODEL_TENSOR_NAMES_H_
+
+#include <string>
+#include <vector>
+
+namespace shardwell {
+
+struct TensorNames {
+  // Where the language model is in the checkpoint.
+  struct Root {
+    std::string prefix = "model.";  // This comes before the embedding, the layers and the norm.
+    std::string lm_head = "lm_head";
+  };
+
+  // Some families have been saved in several ways. The first root that a checkpoint has is used.
+  std::vector<Root> roots = {Root()};
+  // A tensor outside the root whose name contains one of these words belongs to another modality,
+  // and is not loaded. The list is empty for a checkpoint that has only text.
+  std::vector<std::string> other_modalities;
+
+  // The rest are within a layer. An empty name means that the family has no such tensor.
+  std::string mixer_norm = "input_layernorm";
+  std::string mixer = "self_attn";
+  std::string mixer_output_norm;
+  std::string feed_forward_norm = "post_attention_layernorm";
+  std::string feed_forward = "mlp";
+  std::string feed_forward_output_norm;
+  std::string output_scale;  // A tensor of one number, which multiplies the layer's output.
+
+  // These are within the feed-forward of a layer that has experts.
+  std::string router = "gate";
+  std::string router_bias;  // A tensor that is added to the experts' scores for the choice alone.
+  std::string shared_expert = "shared_experts";
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_MODEL_TENSOR_NAMES_H_

@@ -1,0 +1,187 @@
+#include "worker/model/attention.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+
+namespace shardwell {
+namespace {
+
+class Attention final : public Mixer {
+ public:
+  Attention(const ModelConfig& config, int cache_class, const Sharding& sharding, Backend& backend)
+      : config_(config),
+        attention_(config.attention[cache_class]),
+        cache_class_(cache_class),
+        query_heads_(sharding.query_heads),
+        kv_share_(sharding.KvShareOf(attention_.kv_heads)),
+        backend_(backend),
+        common_(DescribeAttention(config, cache_class, kv_share_.groups)) {}
+
+  absl::StatusOr<int> LoadLayer(const std::string& prefix, TensorLoader& loader) override {
+    const int hidden = config_.hidden_size;
+    const int dim = attention_.head_dim;
+    const int query_size = config_.num_heads * dim;
+    const int kv_size = attention_.kv_heads * dim;
+    const Range queries{query_heads_.begin * dim, query_heads_.end * dim};
+    const Range kv{kv_share_.heads.begin * dim, kv_share_.heads.end * dim};
+
+    std::vector<Slice> qkv = {SplitOutputs(prefix + "q_proj", query_size, hidden, queries),
+                              SplitOutputs(prefix + "k_proj", kv_size, hidden, kv)};
+    if (attention_.projection == AttentionProjection::kFull) {
+      qkv.push_back(SplitOutputs(prefix + "v_proj", kv_size, hidden, kv));
+    } else if (loader.Has(prefix + "v_proj.weight")) {
+      return Invalid("config.json sets `attention_k_eq_v`, but the checkpoint has ", prefix,
+                     "v_proj.weight; only a model trained with one projection can share it");
+    }
+    Weights& weights = layers_.emplace_back();
+    ASSIGN_OR_RETURN(weights.qkv, loader.LoadMatrix(qkv, {.has_bias = config_.qkv_bias}));
+    if (config_.qk_norm) {
+      ASSIGN_OR_RETURN(weights.query_norm, loader.LoadNorm(prefix + "q_norm", dim));
+      ASSIGN_OR_RETURN(weights.key_norm, loader.LoadNorm(prefix + "k_norm", dim));
+    }
+    const Slice output = SplitInputs(prefix + "o_proj", hidden, query_size, queries);
+    ASSIGN_OR_RETURN(weights.output,
+                     loader.LoadMatrix({output}, {.has_bias = config_.output_bias}));
+    return static_cast<int>(layers_.size()) - 1;
+  }
+
+  absl::Status Allocate(const KvShape& shape, const BatchLimits& limits) override {
+    const Rope& rope = attention_.rope;
+    const int query_size = query_heads_.size() * shape.head_dim;
+    const int kv_size = TensorCount(attention_.layout()) * shape.heads * shape.head_dim;
+    const DType activation_dtype = backend_.traits().activations;
+    ASSIGN_OR_RETURN(frequencies_, UploadArray<float>(backend_, rope.inverse_frequencies));
+    ASSIGN_OR_RETURN(
+        angles_, AllocateView(backend_, limits.tokens, 2 * common_.rotation.pairs, DType::kF32));
+    ASSIGN_OR_RETURN(qkv_,
+                     AllocateView(backend_, limits.tokens, query_size + kv_size, activation_dtype));
+    ASSIGN_OR_RETURN(attended_,
+                     AllocateView(backend_, limits.tokens, query_size, activation_dtype));
+    if (attention_.layout() == CacheLayout::kK) {
+      // The step that measures memory has as many positions as a step has tokens, which may be more
+      // than a sequence has.
+      const int positions = std::max(limits.length, limits.tokens);
+      ASSIGN_OR_RETURN(key_angles_, AnglesOfPositions(backend_, rope, positions));
+      common_.key_angles = key_angles_.view;
+    }
+    ASSIGN_OR_RETURN(kernels_, backend_.CreateAttention(common_, shape, limits));
+    return absl::OkStatus();
+  }
+
+  void Plan(std::span<const Range> runs) override { kernels_->Plan(runs); }
+
+  // Computes the RoPE angles of the batch's positions.
+  void BeginPass(const Pass& pass) override {
+    backend_.RopeAngles(pass.batch, frequencies_.get(), attention_.rope.amplitude,
+                        angles_.view.Rows(pass.rows()));
+  }
+
+  absl::Status Run(const Pass& pass, int layer, View normed, View out) override {
+    WriteCache(pass, layer, normed);
+    const View attended = attended_.view.Rows(pass.rows());
+    kernels_->Attend(Describe(layer), pass.BatchFor(cache_class_), qkv_.view.Rows(pass.rows()),
+                     pass.cache.storage(cache_class_), attended);
+    return pass.RowParallel(attended, *layers_[layer].output, out);
+  }
+
+  // It also leaves the rotated queries in qkv_, where Run reads them.
+  void WriteCache(const Pass& pass, int layer, View normed) override {
+    const View qkv = qkv_.view.Rows(pass.rows());
+    backend_.MatMul(normed, *layers_[layer].qkv, qkv);
+    kernels_->RotateAndStore(Describe(layer), pass.BatchFor(cache_class_),
+                             angles_.view.Rows(pass.rows()), qkv, pass.cache.storage(cache_class_));
+  }
+
+  Cost cost() const override {
+    const double query_size = 1.0 * config_.num_heads * attention_.head_dim;
+    const double kv_size =
+        1.0 * TensorCount(attention_.layout()) * attention_.kv_heads * attention_.head_dim;
+    Cost cost{.weights = config_.hidden_size * (2 * query_size + kv_size)};
+    if (CacheClassesOf(config_)[cache_class_].retention == Retention::kWholePrefix) {
+      cost.context_reads = kv_size;
+      cost.context_products = 2 * query_size;
+    }
+    return cost;
+  }
+
+ private:
+  struct Weights {
+    std::unique_ptr<Matrix> qkv;
+    Vector query_norm;
+    Vector key_norm;
+    std::unique_ptr<Matrix> output;
+  };
+
+  AttentionLayer Describe(int layer) const {
+    AttentionLayer description = common_;
+    description.index = layer;
+    description.query_norm = layers_[layer].query_norm.get();
+    description.key_norm = layers_[layer].key_norm.get();
+    return description;
+  }
+
+  const ModelConfig& config_;
+  const AttentionConfig& attention_;
+  const int cache_class_;
+  const Range query_heads_;
+  const KvShare kv_share_;
+  Backend& backend_;
+  AttentionLayer common_;  // What Describe returns alike for every layer.
+  std::vector<Weights> layers_;
+  std::unique_ptr<AttentionKernels> kernels_;
+  Vector frequencies_;
+  OwnedView key_angles_;
+  OwnedView angles_;
+  OwnedView qkv_;
+  OwnedView attended_;
+};
+
+// Returns the factor of the attention scores.
+float ScoreScale(const ModelConfig& config, int head_dim) {
+  if (!config.scales_scores) return 1;
+  return 1 / std::sqrt(config.score_scale_dim > 0 ? config.score_scale_dim
+                                                  : static_cast<float>(head_dim));
+}
+
+}  // namespace
+
+std::unique_ptr<Mixer> MakeAttention(const ModelConfig& config, int cache_class,
+                                     const Sharding& sharding, Backend& backend) {
+  return std::make_unique<Attention>(config, cache_class, sharding, backend);
+}
+
+AttentionLayer DescribeAttention(const ModelConfig& config, int cache_class,
+                                 std::span<const Range> groups) {
+  const AttentionConfig& attention = config.attention[cache_class];
+  const bool is_mtp = config.mtp && config.mtp->layer.cache_class == cache_class;
+  return {.query_heads = groups.back().end,
+          .groups = groups,
+          .scale = ScoreScale(config, attention.head_dim),
+          .window = attention.window,
+          .norms_values = config.norms_values,
+          .norm_epsilon = config.norm_epsilon,
+          .rotation = {static_cast<int>(attention.rope.inverse_frequencies.size()),
+                       attention.rope.distance},
+          // No hidden state predicts a sequence's first token, so the MTP module has no KV for it.
+          .first_key = is_mtp ? 1 : 0};
+}
+
+absl::StatusOr<OwnedView> AnglesOfPositions(Backend& backend, const Rope& rope, int count) {
+  std::vector<int32_t> all(count);
+  std::iota(all.begin(), all.end(), 0);
+  const auto pairs = static_cast<int>(rope.inverse_frequencies.size());
+  ASSIGN_OR_RETURN(const auto positions, UploadArray<int32_t>(backend, all));
+  ASSIGN_OR_RETURN(const Vector frequencies, UploadArray<float>(backend, rope.inverse_frequencies));
+  ASSIGN_OR_RETURN(OwnedView angles, AllocateView(backend, count, 2 * pairs, DType::kF32));
+  backend.RopeAngles({.tokens = count, .positions = positions.get()}, frequencies.get(),
+                     rope.amplitude, angles.view);
+  RETURN_IF_ERROR(backend.Await());
+  return angles;
+}
+
+}  // namespace shardwell

@@ -1,0 +1,151 @@
+#include "worker/model/experts.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+#include "worker/model/dense_mlp.h"
+
+namespace shardwell {
+namespace {
+
+class Experts final : public FeedForward {
+ public:
+  Experts(const ModelConfig& config, const Sharding& sharding, Backend& backend)
+      : config_(config),
+        sharding_(sharding),
+        backend_(backend),
+        shared_expert_(config, config.shared_expert_size, sharding, backend) {}
+
+  absl::StatusOr<int> LoadLayer(const std::string& prefix, TensorLoader& loader) override {
+    if (has_shared_expert()) {
+      const std::string shared_prefix = prefix + config_.tensors.shared_expert + ".";
+      RETURN_IF_ERROR(shared_expert_.LoadLayer(shared_prefix, loader).status());
+    }
+    Weights& weights = layers_.emplace_back();
+    RETURN_IF_ERROR(LoadRouter(prefix, loader, weights));
+    std::vector<std::vector<Slice>> gate_ups;
+    std::vector<std::vector<Slice>> downs;
+    for (int e = 0; e < config_.routing.experts; ++e) {
+      MlpSlices expert = SliceMlp(absl::StrCat(prefix, "experts.", e, "."), config_.hidden_size,
+                                  config_.expert_size, sharding_);
+      gate_ups.push_back(std::move(expert.gate_up));
+      downs.push_back(std::move(expert.down));
+    }
+    ASSIGN_OR_RETURN(weights.gate_up, loader.LoadExperts(gate_ups));
+    ASSIGN_OR_RETURN(weights.down, loader.LoadExperts(downs));
+    return static_cast<int>(layers_.size()) - 1;
+  }
+
+  absl::Status Allocate(int max_tokens) override {
+    if (layers_.empty()) return absl::OkStatus();
+    RETURN_IF_ERROR(shared_expert_.Allocate(max_tokens));
+    ASSIGN_OR_RETURN(routes_, AllocateRoutes(backend_, config_.routing, max_tokens));
+    ASSIGN_OR_RETURN(router_logits_,
+                     AllocateView(backend_, max_tokens, config_.routing.experts, DType::kF32));
+    const int rows = routes_.routes.rows();
+    const int share = sharding_.Share(config_.expert_size).size();
+    const DType activation_dtype = backend_.traits().activations;
+    ASSIGN_OR_RETURN(expert_rows_,
+                     AllocateView(backend_, rows, config_.hidden_size, activation_dtype));
+    ASSIGN_OR_RETURN(gate_up_, AllocateView(backend_, rows, 2 * share, activation_dtype));
+    ASSIGN_OR_RETURN(activated_, AllocateView(backend_, rows, share, activation_dtype));
+    return absl::OkStatus();
+  }
+
+  // A rank adds up its terms of all of a token's experts first, so one sum over the ranks suffices.
+  absl::Status Run(const Pass& pass, int layer, View normed, View out) override {
+    if (has_shared_expert()) shared_expert_.RunWithoutSum(layer, normed, out);
+    const Weights& weights = layers_[layer];
+    const Routes routes = ChooseExperts(pass, weights, normed);
+    const Range choices{0, routes.rows()};
+    const View rows = expert_rows_.view.Rows(choices);
+    const View gate_up = gate_up_.view.Rows(choices);
+    const View activated = activated_.view.Rows(choices);
+
+    // Each choice gets a copy of its token's row. The copy includes the row's padding, where an
+    // earlier token that was not finite may have left NaN.
+    const Range with_padding{0, static_cast<int>(rows.stride)};
+    backend_.CopyRows(normed.Columns(with_padding),
+                      {.count = choices.end, .from = routes.row_tokens},
+                      rows.Columns(with_padding));
+    backend_.MatMulExperts(rows, *weights.gate_up, routes, gate_up);
+    backend_.Gate(config_.activation, gate_up, activated);
+    backend_.MatMulExperts(activated, *weights.down, routes, rows);
+    backend_.SumExperts(rows, routes, /*adds=*/has_shared_expert(), out);
+    return pass.collective.AllReduce(out);
+  }
+
+  Cost cost() const override {
+    const double routed =
+        3.0 * config_.hidden_size * config_.expert_size * config_.routing.per_token;
+    return {.weights = routed + shared_expert_.cost().weights, .expert_weights = routed};
+  }
+
+ private:
+  struct Weights {
+    std::unique_ptr<Matrix> router;
+    Vector router_bias;  // Null if the family has none.
+    std::unique_ptr<Matrix> gate_up;
+    std::unique_ptr<Matrix> down;
+  };
+
+  // Whether this rank has a share of an expert that every token takes.
+  bool has_shared_expert() const { return sharding_.Share(config_.shared_expert_size).size() > 0; }
+
+  absl::Status LoadRouter(const std::string& prefix, TensorLoader& loader, Weights& weights) const {
+    const TensorNames& names = config_.tensors;
+    const int experts = config_.routing.experts;
+    // A router is small, and quantising it would change which experts run.
+    ASSIGN_OR_RETURN(
+        weights.router,
+        loader.LoadMatrix({Replicated(prefix + names.router, experts, config_.hidden_size)},
+                          {.quantizable = false, .makes_logits = true}));
+    if (names.router_bias.empty()) return absl::OkStatus();
+    const std::string name = prefix + names.router_bias;
+    ASSIGN_OR_RETURN(const std::vector<float> bias, loader.ReadVector(name, experts));
+    // The sums of a few such values, by which groups of experts are ranked, must stay finite too.
+    constexpr float kLargestBias = 1e30F;
+    if (!std::ranges::all_of(bias, [](float x) { return std::abs(x) < kLargestBias; })) {
+      return Invalid("tensor ", name, " is not finite");
+    }
+    ASSIGN_OR_RETURN(weights.router_bias, loader.Upload(bias));
+    return absl::OkStatus();
+  }
+
+  // Runs the router, and returns the batch's choices.
+  Routes ChooseExperts(const Pass& pass, const Weights& weights, View normed) {
+    Routes routes = routes_.routes;
+    routes.tokens = pass.batch.tokens;
+    routes.real_tokens = pass.batch.real_tokens;
+    const View logits = router_logits_.view.Rows(pass.rows());
+    backend_.MatMul(normed, *weights.router, logits);
+    backend_.Route(config_.routing, weights.router_bias.get(), logits, routes);
+    return routes;
+  }
+
+  const ModelConfig& config_;
+  const Sharding& sharding_;
+  Backend& backend_;
+  DenseMlp shared_expert_;  // Its layers have the same indexes as layers_.
+  std::vector<Weights> layers_;
+  OwnedRoutes routes_;
+  OwnedView router_logits_;
+  // These three have a row for each choice of an expert by a token, sorted by expert. The first
+  // holds the experts' inputs, and then their outputs.
+  OwnedView expert_rows_;
+  OwnedView gate_up_;
+  OwnedView activated_;
+};
+
+}  // namespace
+
+std::unique_ptr<FeedForward> MakeExperts(const ModelConfig& config, const Sharding& sharding,
+                                         Backend& backend) {
+  return std::make_unique<Experts>(config, sharding, backend);
+}
+
+}  // namespace shardwell

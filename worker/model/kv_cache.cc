@@ -1,0 +1,46 @@
+#include "worker/model/kv_cache.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/status.h"
+
+namespace shardwell {
+
+absl::StatusOr<KvCache> KvCache::Create(Backend& backend, std::vector<Share> shares,
+                                        std::span<const int> pages) {
+  KvCache cache;
+  for (const Share& share : shares) {
+    ASSIGN_OR_RETURN(cache.storage_.emplace_back(),
+                     backend.CreateKvPool(share.shape, pages[share.cache_class.pool]));
+  }
+  for (const int count : pages) cache.draft_kv_missing_.emplace_back(count);
+  cache.shares_ = std::move(shares);
+  return cache;
+}
+
+absl::StatusOr<KvCache> KvCache::Create(Backend& backend, std::vector<Share> shares, int pages) {
+  const std::vector<int> pages_by_pool(PoolCount(shares), pages);
+  return Create(backend, std::move(shares), pages_by_pool);
+}
+
+std::vector<int> KvCache::ClassesOf(int pool) const {
+  std::vector<int> classes;
+  for (int c = 0; c < shares_.size(); ++c) {
+    if (shares_[c].cache_class.pool == pool) classes.push_back(c);
+  }
+  return classes;
+}
+
+void KvCache::CopyPage(int pool, uint32_t from, uint32_t to) {
+  for (const int c : ClassesOf(pool)) storage_[c]->CopyPage(from, to);
+  set_draft_kv_missing(pool, to, draft_kv_missing(pool, from));
+}
+
+int PoolCount(std::span<const KvCache::Share> shares) {
+  int count = 0;
+  for (const KvCache::Share& share : shares) count = std::max(count, share.cache_class.pool + 1);
+  return count;
+}
+
+}  // namespace shardwell

@@ -1,0 +1,63 @@
+// One rank's KV in the backend's memory, for all cache classes.
+#ifndef SHARDWELL_WORKER_MODEL_KV_CACHE_H_
+#define SHARDWELL_WORKER_MODEL_KV_CACHE_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/backend.h"
+#include "model/cache_class.h"
+
+namespace shardwell {
+
+// Holds a KvPool for each cache class. The coordinator decides what each page is for.
+class KvCache {
+ public:
+  // A cache class, and the shape of this rank's share of it.
+  struct Share {
+    CacheClass cache_class;
+    KvShape shape;
+  };
+
+  // `pages` has the number of pages in each pool.
+  static absl::StatusOr<KvCache> Create(Backend& backend, std::vector<Share> shares,
+                                        std::span<const int> pages);
+  // Gives every pool the same number of pages.
+  static absl::StatusOr<KvCache> Create(Backend& backend, std::vector<Share> shares, int pages);
+
+  // Both of these are indexed by cache class.
+  const std::vector<Share>& shares() const { return shares_; }
+  KvPool& storage(int cache_class) const { return *storage_[cache_class]; }
+
+  int pool_count() const { return static_cast<int>(draft_kv_missing_.size()); }
+  // Returns the indexes of the cache classes that go by the page numbers of `pool`.
+  std::vector<int> ClassesOf(int pool) const;
+
+  // Copies a page in every class of `pool`. It is one of the backend's operations.
+  void CopyPage(int pool, uint32_t from, uint32_t to);
+
+  // A page can be restored without the KV of a class that a hit does not need, which is the MTP
+  // module's. This flag then keeps that class's bytes from being saved as if they were real. It
+  // follows the page through copies and the host tier, until the page is computed anew. Any thread
+  // may read and set it.
+  bool draft_kv_missing(int pool, uint32_t page) const { return draft_kv_missing_[pool][page]; }
+  void set_draft_kv_missing(int pool, uint32_t page, bool missing) {
+    draft_kv_missing_[pool][page] = missing;
+  }
+
+ private:
+  std::vector<Share> shares_;
+  std::vector<std::unique_ptr<KvPool>> storage_;
+  std::vector<std::vector<std::atomic<bool>>> draft_kv_missing_;  // By pool, then by page.
+};
+
+// Returns the number of pools that these classes use.
+int PoolCount(std::span<const KvCache::Share> shares);
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_WORKER_MODEL_KV_CACHE_H_

@@ -1,0 +1,49 @@
+#include "worker/model/residual.h"
+
+#include "base/status.h"
+
+namespace shardwell {
+
+void Residual::StartFromStream(float scale) {
+  pending_ = {.scale = scale};
+  pending_delta_ = View();
+}
+
+void Residual::StartFromDelta() {
+  pending_ = {.replaces = true};
+  pending_delta_ = delta_;
+}
+
+void Residual::AddDelta(const float* norm_weight, float scale) {
+  pending_ = {.delta_weight = norm_weight, .scale = scale};
+  pending_delta_ = delta_;
+}
+
+void Residual::Norm(const float* weight, View out) {
+  pending_.weight = weight;
+  pending_.epsilon = epsilon_;
+  backend_.AddAndNorm(pending_delta_, stream_, pending_, out);
+  StartFromStream(/*scale=*/1);
+}
+
+View Residual::Norm(const float* weight) {
+  Norm(weight, normed_);
+  return normed_;
+}
+
+absl::Status ResidualBuffers::Allocate(int max_tokens) {
+  const int width = config_.hidden_size;
+  const DType activation_dtype = backend_.traits().activations;
+  ASSIGN_OR_RETURN(stream_, AllocateView(backend_, max_tokens, width, DType::kF32));
+  ASSIGN_OR_RETURN(normed_, AllocateView(backend_, max_tokens, width, activation_dtype));
+  ASSIGN_OR_RETURN(delta_, AllocateView(backend_, max_tokens, width, activation_dtype));
+  return absl::OkStatus();
+}
+
+Residual ResidualBuffers::For(int tokens) const {
+  const Range rows{0, tokens};
+  return {backend_, config_.norm_epsilon, stream_.view.Rows(rows), delta_.view.Rows(rows),
+          normed_.view.Rows(rows)};
+}
+
+}  // namespace shardwell

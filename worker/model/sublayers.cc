@@ -1,0 +1,63 @@
+#include "worker/model/sublayers.h"
+
+#include "base/status.h"
+#include "worker/model/attention.h"
+#include "worker/model/dense_mlp.h"
+#include "worker/model/experts.h"
+
+namespace shardwell {
+
+Sublayers::Sublayers(const ModelConfig& config, const Sharding& sharding, Backend& backend)
+    : config_(config),
+      dense_mlp_(std::make_unique<DenseMlp>(config, config.intermediate_size, sharding, backend)),
+      experts_(MakeExperts(config, sharding, backend)) {
+  for (int cache_class = 0; cache_class < config.attention.size(); ++cache_class) {
+    mixers_.push_back(MakeAttention(config, cache_class, sharding, backend));
+  }
+}
+
+FeedForward& Sublayers::FeedForwardOf(const LayerConfig& layer_config) const {
+  return layer_config.has_experts ? *experts_ : *dense_mlp_;
+}
+
+// Matrices are loaded in the order of their use, so that a backend can lay them out as one stream.
+absl::StatusOr<Layer> Sublayers::LoadLayer(const std::string& prefix,
+                                           const LayerConfig& layer_config, TensorLoader& loader) {
+  const TensorNames& names = config_.tensors;
+  const auto load_norm = [&](const std::string& name) {
+    return loader.LoadNorm(prefix + name, config_.hidden_size);
+  };
+  Layer layer{.mixer = &mixer(layer_config.cache_class),
+              .feed_forward = &FeedForwardOf(layer_config)};
+  ASSIGN_OR_RETURN(layer.mixer_norm, load_norm(names.mixer_norm));
+  ASSIGN_OR_RETURN(layer.mixer_index, layer.mixer->LoadLayer(prefix + names.mixer + ".", loader));
+  ASSIGN_OR_RETURN(layer.feed_forward_norm, load_norm(names.feed_forward_norm));
+  if (config_.norms_outputs) {
+    ASSIGN_OR_RETURN(layer.mixer_output_norm, load_norm(names.mixer_output_norm));
+    ASSIGN_OR_RETURN(layer.feed_forward_output_norm, load_norm(names.feed_forward_output_norm));
+  }
+  if (!names.output_scale.empty()) {
+    ASSIGN_OR_RETURN(const auto scale, loader.ReadVector(prefix + names.output_scale, 1));
+    layer.output_scale = scale[0];
+  }
+  ASSIGN_OR_RETURN(layer.feed_forward_index,
+                   layer.feed_forward->LoadLayer(prefix + names.feed_forward + ".", loader));
+  return layer;
+}
+
+absl::Status Sublayers::Allocate(std::span<const KvCache::Share> shares,
+                                 const BatchLimits& limits) {
+  for (size_t c = 0; c < mixers_.size(); ++c) {
+    RETURN_IF_ERROR(mixers_[c]->Allocate(shares[c].shape, limits));
+  }
+  RETURN_IF_ERROR(dense_mlp_->Allocate(limits.tokens));
+  return experts_->Allocate(limits.tokens);
+}
+
+Cost Sublayers::CostOf(const LayerConfig& layer_config) const {
+  Cost cost = mixer(layer_config.cache_class).cost();
+  cost += FeedForwardOf(layer_config).cost();
+  return cost;
+}
+
+}  // namespace shardwell

@@ -1,0 +1,93 @@
+#include "worker/model/vocabulary.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+
+namespace shardwell {
+
+// As in transformers, a tied model may store either table. If it stores both, both are used.
+absl::Status Vocabulary::Load(const TensorNames::Root& root, TensorLoader& loader) {
+  const auto table = [this](std::string module) {
+    return SplitOutputs(std::move(module), config_.vocab_size, config_.hidden_size,
+                        sharding_.Share(config_.vocab_size));
+  };
+  const Slice lm_head = table(root.lm_head);
+  const Slice embedding = table(root.prefix + "embed_tokens");
+  const bool has_lm_head = loader.Has(lm_head.weight().name);
+  const bool has_both = has_lm_head && loader.Has(embedding.weight().name);
+  const bool tied = config_.tied_embeddings && !has_both;
+  lm_head_slice_ = tied && !has_lm_head ? embedding : lm_head;
+  ASSIGN_OR_RETURN(lm_head_, loader.LoadMatrix({*lm_head_slice_}, {.makes_logits = true}));
+  embedding_ = lm_head_;
+  if (!tied) {
+    ASSIGN_OR_RETURN(embedding_, loader.LoadMatrix({embedding}, {}));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Matrix>> Vocabulary::LoadRowsOf(std::span<const TokenId> tokens,
+                                                               TensorLoader& loader) const {
+  const Range share = sharding_.Share(static_cast<int>(tokens.size()));
+  std::vector<Slice> slices;
+  for (const TokenId token : tokens.subspan(share.begin, share.size())) {
+    slices.push_back(*lm_head_slice_);
+    slices.back().rows = {token, token + 1};
+  }
+  return loader.LoadMatrix(slices, {.makes_logits = true});
+}
+
+absl::Status Vocabulary::Allocate(int max_tokens) {
+  const BackendTraits traits = backend_.traits();
+  const int rows = std::min(traits.logit_rows, max_tokens);
+  // A group of one writes its logits straight to logits_.
+  const int largest_share = sharding_.size > 1 ? CeilDiv(config_.vocab_size, sharding_.size) : 1;
+  ASSIGN_OR_RETURN(gathered_states_,
+                   AllocateView(backend_, rows, config_.hidden_size, traits.activations));
+  ASSIGN_OR_RETURN(own_logits_, AllocateView(backend_, rows, largest_share, DType::kF32));
+  ASSIGN_OR_RETURN(logits_, AllocateView(backend_, rows, config_.vocab_size, DType::kF32));
+  return absl::OkStatus();
+}
+
+// A rank gives zeros for the tokens that it does not hold, so the sum is each token's embedding.
+absl::Status Vocabulary::Embed(const Pass& pass, Residual& residual) const {
+  backend_.Embed(*embedding_, sharding_.Share(config_.vocab_size), pass.batch, residual.stream());
+  residual.StartFromStream(config_.embedding_scale);
+  return pass.collective.AllReduce(residual.stream());
+}
+
+absl::StatusOr<View> Vocabulary::Logits(View hidden_states, const int32_t* rows, int count,
+                                        Collective& collective) {
+  const View logits = logits_.view.Rows({0, count});
+  RETURN_IF_ERROR(Project(hidden_states, rows, *lm_head_, logits, collective));
+  return logits;
+}
+
+absl::Status Vocabulary::Project(View hidden_states, const int32_t* rows, const Matrix& projection,
+                                 View out, Collective& collective) {
+  const View gathered = gathered_states_.view.Rows({0, out.rows});
+  backend_.CopyRows(hidden_states, {.count = out.rows, .from = rows}, gathered);
+  if (sharding_.size == 1) {
+    backend_.MatMul(gathered, projection, out);
+  } else {
+    View own = own_logits_.view.Rows({0, out.rows}).Columns({0, sharding_.Share(out.cols).size()});
+    // AllGather needs one stride on all ranks, and sends whole rows, so the stride is kept small.
+    own.stride = RoundUp(CeilDiv(out.cols, sharding_.size), backend_.traits().row_alignment);
+    backend_.MatMul(gathered, projection, own);
+    RETURN_IF_ERROR(collective.AllGather(own, out, sharding_.SharesByRank(out.cols)));
+  }
+  if (config_.logit_cap > 0) backend_.CapLogits(config_.logit_cap, out);
+  return absl::OkStatus();
+}
+
+absl::Status Vocabulary::WarmUpGather(int count, Collective& collective) {
+  const std::vector<Range> shares = sharding_.SharesByRank(config_.vocab_size);
+  const Range rows{0, std::min(count, logits_.view.rows)};
+  const View own = own_logits_.view.Rows(rows).Columns({0, shares[sharding_.rank].size()});
+  return collective.AllGather(own, logits_.view.Rows(rows), shares);
+}
+
+}  // namespace shardwell
