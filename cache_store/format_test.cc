@@ -74,8 +74,9 @@ TEST(PromptCacheBlockTest, RefusesAnUnsafePath) {
 TEST(BlockKeyTest, DependsOnEachFieldApart) {
   const std::vector<TokenId> tokens = {1, 2};
   const absl::flat_hash_set<std::string> keys = {
-      BlockKey("c", "ab", tokens), BlockKey("bc", "a", tokens), BlockKey("ca", "b", tokens),
-      BlockKey("c", "ab", std::vector<TokenId>{2, 1})};
+      BlockKey("c", {.salt = "ab"}, tokens), BlockKey("bc", {.salt = "a"}, tokens),
+      BlockKey("ca", {.salt = "b"}, tokens),
+      BlockKey("c", {.salt = "ab"}, std::vector<TokenId>{2, 1})};
   EXPECT_EQ(keys.size(), 4);
 }
 
@@ -134,7 +135,7 @@ TEST_F(ShardTest, AnyFlippedMissingOrAddedByteIsNoticed) {
 
 TEST_F(ShardTest, AnyOtherShardIsRefused) {
   BlockIdentity salted = block_;
-  salted.key = BlockKey(salted.parent_key, "salt", salted.tokens);
+  salted.key = BlockKey(salted.parent_key, {.salt = "salt"}, salted.tokens);
   EXPECT_THAT(Judge(TestShard(kind_, salted)), BothFail());
   EXPECT_THAT(Judge(TestShard(kind_, TestChain(1, 2)[1])), BothFail());
   EXPECT_THAT(Judge(TestShard(TestKind({2, 4, {2, 3}}), block_)), BothFail());

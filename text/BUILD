@@ -7,12 +7,6 @@ package(default_visibility = [
 ])
 
 cc_library(
-    name = "utf8",
-    hdrs = ["utf8.h"],
-    deps = ["//base:utf8"],
-)
-
-cc_library(
     name = "properties",
     testonly = True,
     srcs = ["properties.cc"],

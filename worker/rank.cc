@@ -84,25 +84,6 @@ absl::StatusOr<std::unique_ptr<Drafter>> MakeDrafter(const rank::Assign& assign,
                                         speculation.max_match());
 }
 
-// BRIDGE-BEGIN
-void ToPools(rank::Block& block) { block.set_pool(block.window() ? 1 : 0); }
-rank::StepPlan ToPools(rank::StepPlan plan, int pools) {
-  for (rank::PageCopy& copy : *plan.mutable_copies()) copy.set_pool(copy.window() ? 1 : 0);
-  for (rank::Block& block : *plan.mutable_saves()) ToPools(block);
-  for (rank::Row& row : *plan.mutable_rows()) {
-    row.clear_page_tables();
-    rank::PageTableUpdate& prefix = *row.add_page_tables();
-    prefix.set_first_page(row.first_page());
-    *prefix.mutable_pages() = row.pages();
-    if (pools == 1) continue;
-    rank::PageTableUpdate& window = *row.add_page_tables();
-    window.set_first_page(row.first_window_page());
-    *window.mutable_pages() = row.window_pages();
-  }
-  return plan;
-}
-// BRIDGE-END
-
 DType KvDType(const rank::Assign& assign) {
   return ParseDType(assign.kv_cache_dtype()).value_or(DType::kF16);
 }
@@ -265,20 +246,13 @@ absl::Status Rank::CreateCache(const BatchLimits& limits) {
                                  kSmallerSteps));
   for (size_t i = 0; i < pages.size(); ++i) {
     rank::Pool& pool = *description_.add_pools();
-    pool.set_retention(static_cast<rank::Pool::Retention>(budget.pools[i].retention));
+    pool.set_retention(budget.pools[i].retention == Retention::kLastWindow
+                           ? rank::Pool::LAST_WINDOW
+                           : rank::Pool::WHOLE_PREFIX);
     pool.set_window(budget.pools[i].window);
     pool.set_pages(pages[i]);
     pool.set_page_bytes(budget.pools[i].page_bytes);
   }
-  // BRIDGE-BEGIN
-  description_.set_pages(pages[0]);
-  description_.set_page_bytes(budget.pools[0].page_bytes);
-  if (pages.size() > 1) {
-    description_.set_window(budget.pools[1].window);
-    description_.set_window_pages(pages[1]);
-    description_.set_window_page_bytes(budget.pools[1].page_bytes);
-  }
-  // BRIDGE-END
   ASSIGN_OR_RETURN(
       cache_,
       IfOutOfMemory(KvCache::Create(*backend_, decoder_->cache_shares(), pages), "the KV pool",
@@ -313,9 +287,8 @@ absl::Status Rank::WarmUp(Collective& collective, const GemmChoices& gemms) {
   return TimeStep(plan, collective, nullptr).status();
 }
 
-absl::StatusOr<rank::StepResult> Rank::Run(const rank::StepPlan& wire, Collective* collective,
+absl::StatusOr<rank::StepResult> Rank::Run(const rank::StepPlan& plan, Collective* collective,
                                            MaskMailbox& masks) {
-  const rank::StepPlan plan = ToPools(wire, cache_.pool_count());
   RETURN_IF_ERROR(checker_->Check(plan));
   if (!plan.saves().empty() && tiers_ != nullptr) tiers_->Save(plan);
   if (collective == nullptr) return absl::AbortedError("the epoch has ended");
@@ -347,7 +320,6 @@ void Rank::Leave() {
 
 absl::Status Rank::Restore(rank::Restore restore, bool prefetch) {
   if (tiers_ == nullptr) return Invalid("the coordinator asked a rank with no store for blocks");
-  for (rank::Block& block : *restore.mutable_blocks()) ToPools(block);
   RETURN_IF_ERROR(checker_->Check(restore, prefetch));
   if (prefetch) {
     tiers_->restorer().Prefetch(std::move(restore));

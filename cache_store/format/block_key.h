@@ -25,12 +25,6 @@ struct PrefixScope {
 std::string BlockKey(std::string_view parent_key, const PrefixScope& scope,
                      std::span<const TokenId> tokens);
 
-// Returns the key of a block of the base model.
-inline std::string BlockKey(std::string_view parent_key, std::string_view salt,
-                            std::span<const TokenId> tokens) {
-  return BlockKey(parent_key, PrefixScope{.salt = std::string(salt)}, tokens);
-}
-
 // Returns whether `text` has the form of a block key. A store namespace has the same form.
 bool IsKey(std::string_view text);
 

@@ -29,7 +29,7 @@ inline std::vector<BlockIdentity> TestChain(TokenId first, int blocks = 1) {
                         .start = i * kBlockTokens,
                         .tokens = std::vector<TokenId>(kBlockTokens)};
     std::iota(block.tokens.begin(), block.tokens.end(), first + block.start);
-    block.key = BlockKey(block.parent_key, "", block.tokens);
+    block.key = BlockKey(block.parent_key, {}, block.tokens);
     chain.push_back(std::move(block));
   }
   return chain;

@@ -214,7 +214,7 @@ absl::Status ReadPrompts(const v1::GenerateRequest& request, const ServedModel& 
   }
   RETURN_IF_ERROR(ReadAnswerRules(request, std::move(rules), model, out));
 
-  SequenceSpec common{.salt = request.cache_salt(), .priority = request.priority()};
+  SequenceSpec common{.scope = {.salt = request.cache_salt()}, .priority = request.priority()};
   RETURN_IF_ERROR(ReadSampling(request, model, common.sampling));
   common.sampling.set_constrained(out.grammar.has_value());
   out.prompts.assign(std::max(request.prompts_size(), 1), common);

@@ -37,13 +37,13 @@ cc_library(
         "//base:limits",
         "//base:nccl_advice",
         "//base:status",
+        "//base:utf8",
         "//coordinator/scheduler",
         "//coordinator/scheduler:pool_options",
         "//coordinator/scheduler:sequence",
         "//proto:api",
         "//proto:rank",
         "//proto:step",
-        "//text:utf8",
     ],
 )
 

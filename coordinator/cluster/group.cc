@@ -20,16 +20,22 @@ constexpr absl::Duration kRetryWait = absl::Seconds(1);
 // The Member::suspicion from which a rank is replaced, if there is a less suspected spare.
 constexpr int kSuspicionToReplace = 2;
 
+// No model needs more than two pools.
+constexpr size_t kMaxPools = 8;
+
 // Returns whether the sizes that a rank reports are sane. The coordinator allocates memory by them.
 bool IsWithinLimits(const rank::Loaded& loaded) {
   const auto within = [](int value, int low, int high) { return value >= low && value <= high; };
   const std::vector<RankPool> pools = PoolsOf(loaded);
-  const int prefix_pages = pools[kPrefixPool].options.pages;
-  const auto is_sane = [&](const RankPool& pool) {
-    return within(pool.options.pages, 1, prefix_pages) &&
-           within(pool.options.window, 0, kMaxContextTokens + 1);
+  if (pools.empty() || pools.size() > kMaxPools) return false;
+  const PoolOptions& prefix = pools[kPrefixPool].options;
+  const auto is_window_pool = [&](const RankPool& pool) {
+    return pool.options.retention == Retention::kLastWindow &&
+           within(pool.options.pages, 1, prefix.pages) &&
+           within(pool.options.window, 1, kMaxContextTokens + 1);
   };
-  return prefix_pages <= kMaxPoolPages && std::ranges::all_of(pools, is_sane) &&
+  return prefix.retention == Retention::kWholePrefix && within(prefix.pages, 1, kMaxPoolPages) &&
+         std::all_of(pools.begin() + 1, pools.end(), is_window_pool) &&
          within(loaded.max_sequences(), 1, kMaxBatchSequences) &&
          within(loaded.max_batched_tokens(), 1, kMaxBatchTokens);
 }

@@ -5,8 +5,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "base/utf8.h"
 #include "coordinator/cluster/rank_pools.h"
-#include "text/utf8.h"
 
 namespace shardwell {
 namespace {

@@ -19,10 +19,12 @@ struct RankPool {
 
 // Returns the rank's pools, indexed by pool. Their numbers are the rank's own, and unchecked.
 inline std::vector<RankPool> PoolsOf(const rank::Loaded& loaded) {
-  std::vector<RankPool> pools = {{{.pages = loaded.pages()}, loaded.page_bytes()}};
-  if (loaded.window() != 0) {
-    pools.push_back({{Retention::kLastWindow, loaded.window(), loaded.window_pages()},
-                     loaded.window_page_bytes()});
+  std::vector<RankPool> pools;
+  for (const rank::Pool& pool : loaded.pools()) {
+    const Retention retention = pool.retention() == rank::Pool::LAST_WINDOW
+                                    ? Retention::kLastWindow
+                                    : Retention::kWholePrefix;
+    pools.push_back({{retention, pool.window(), pool.pages()}, pool.page_bytes()});
   }
   return pools;
 }

@@ -93,7 +93,6 @@ cc_library(
         "//base:status",
         "//base:types",
         "//cache_store/format:block_key",
-        "//model:layer_types",
         "//proto:step",
     ],
 )

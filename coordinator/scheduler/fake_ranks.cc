@@ -14,17 +14,13 @@ namespace {
 // that the two do not cancel out in a sum.
 constexpr uint64_t kWindowWeight = 3;
 
-// Returns the pool that a PageCopy or a Block names.
-int PoolOf(const auto& message) { return message.window() ? kFakeWindowPool : kPrefixPool; }
-
 // Applies the row's changes to its slot's page tables, which are indexed by pool.
 void UpdatePageTables(const rank::Row& row, std::span<std::vector<uint32_t>> tables) {
-  const auto update = [&](int pool, int first_page, const auto& pages) {
-    tables[pool].resize(first_page);
-    tables[pool].insert(tables[pool].end(), pages.begin(), pages.end());
-  };
-  update(kPrefixPool, row.first_page(), row.pages());
-  update(kFakeWindowPool, row.first_window_page(), row.window_pages());
+  for (int pool = 0; pool < row.page_tables_size(); ++pool) {
+    const rank::PageTableUpdate& update = row.page_tables(pool);
+    tables[pool].resize(update.first_page());
+    tables[pool].insert(tables[pool].end(), update.pages().begin(), update.pages().end());
+  }
 }
 
 // `context` is the sum of all the KV that the token attends to.
@@ -128,7 +124,7 @@ rank::StepResult FakeRanks::Execute(const rank::StepPlan& plan) {
   rank::StepResult result;
   result.set_step(plan.step());
   for (const rank::PageCopy& copy : plan.copies()) {
-    std::vector<Page>& pages = pools_[PoolOf(copy)];
+    std::vector<Page>& pages = pools_[copy.pool()];
     pages.at(copy.to()) = pages.at(copy.from());
   }
   for (const rank::Row& row : plan.rows()) *result.add_rows() = RunRow(row);
@@ -137,7 +133,7 @@ rank::StepResult FakeRanks::Execute(const rank::StepPlan& plan) {
 
 void FakeRanks::Export(const rank::StepPlan& plan) {
   for (const rank::Block& block : plan.saves()) {
-    const int pool = PoolOf(block);
+    const auto pool = static_cast<int>(block.pool());
     if (pool == kFakeWindowPool && drop_period_ > 0 && random_() % drop_period_ == 0) continue;
     std::vector<Page>& stored = (*store_)[{block.key(), pool}];
     stored.clear();
@@ -156,12 +152,12 @@ rank::Restored FakeRanks::Restore(const rank::Restore& restore, int max_blocks) 
   restored.set_id(restore.id());
   for (int b = 0; b < restore.blocks_size(); ++b) {
     const rank::Block& block = restore.blocks(b);
-    const auto stored = store_->find({block.key(), PoolOf(block)});
+    const auto stored = store_->find({block.key(), static_cast<int>(block.pool())});
     const bool loads = restored.blocks() == b && b < max_blocks && stored != store_->end();
     const bool inexact = !loads || stored->second[0][0].inexact ||
                          (inexact_period_ > 0 && random_() % inexact_period_ == 0);
     for (int p = 0; p < block.pages_size(); ++p) {
-      Page& page = pools_[PoolOf(block)].at(block.pages(p));
+      Page& page = pools_[block.pool()].at(block.pages(p));
       page = loads ? stored->second[kPagesPerBlock - block.pages_size() + p] : Page{{{random_()}}};
       for (Cell& cell : page) cell.inexact = inexact;
     }

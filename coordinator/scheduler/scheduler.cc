@@ -41,7 +41,6 @@ absl::StatusOr<int> Scheduler::MaxLength(const SequenceSpec& spec) const {
 }
 
 absl::Status Scheduler::Add(SequenceSpec spec) {
-  if (!spec.salt.empty()) spec.scope.salt = spec.salt;
   ASSIGN_OR_RETURN(const int max_length, MaxLength(spec));
   const SequenceId id = spec.id;
   const auto leader = spec.fork_of ? sequences_.find(*spec.fork_of) : sequences_.end();

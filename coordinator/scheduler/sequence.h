@@ -40,8 +40,6 @@ struct SequenceSpec {
   MaskSource masks;
   // The sequence shares cached prefixes only with sequences of the same scope.
   PrefixScope scope;
-  // If this is not empty, the scheduler takes it as `scope.salt`.
-  std::string salt;
   // Sequences with a lower value run first.
   int priority = 0;
   // An earlier sequence with the same prompt, called the leader. This sequence waits until the

@@ -17,9 +17,13 @@ rank::Loaded DescribeRank(const Simulator::Options& options) {
   loaded.set_max_sequences(options.max_sequences);
   loaded.set_max_batched_tokens(options.max_batched_tokens);
   loaded.set_saves_blocks(options.use_store);
-  loaded.set_pages(options.pages);
-  loaded.set_window(options.window);
-  loaded.set_window_pages(options.window > 0 ? options.pages : 0);
+  loaded.add_pools()->set_pages(options.pages);
+  if (options.window > 0) {
+    rank::Pool& pool = *loaded.add_pools();
+    pool.set_retention(rank::Pool::LAST_WINDOW);
+    pool.set_window(options.window);
+    pool.set_pages(options.pages);
+  }
   return loaded;
 }
 

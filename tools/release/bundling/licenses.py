@@ -16,7 +16,6 @@ COMPILED_IN = [
     "cli11",
     "libboost-headers",
     "libhwy",
-    "nlohmann_json",
     "prometheus-cpp",
     f"sysroot_{PLATFORM}",  # glibc's start-up code
 ]
