@@ -1,3 +1,4 @@
+// Lists the backend configurations that the conformance suite runs on, and opens them.
 #include "kernels/conformance/conformance.h"
 
 #include <bit>
@@ -12,7 +13,7 @@
 namespace shardwell {
 namespace {
 
-std::vector<Subject> CpuSubjects() {
+std::vector<BackendConfig> CpuConfigs() {
 #if HWY_ARCH_X86
   return {
       {"VNNI", HWY_AVX3_DL | HWY_AVX3}, {"AVX3", HWY_AVX3}, {"AVX2", HWY_AVX2}, {"SSE2", HWY_SSE2}};
@@ -21,55 +22,58 @@ std::vector<Subject> CpuSubjects() {
 #endif
 }
 
-std::vector<Subject> CudaSubjects() {
+std::vector<BackendConfig> CudaConfigs() {
   return {{"Bf16Deterministic", 0, DType::kBF16},
           {"F16Deterministic", 0, DType::kF16},
           {"Bf16", 0, DType::kBF16, /*deterministic=*/false},
           {"Bf16PlainPaths", 0, DType::kBF16, /*deterministic=*/true, /*features=*/{}}};
 }
 
-std::string SubjectName(const testing::TestParamInfo<Subject>& info) { return info.param.name; }
+std::string ConfigName(const testing::TestParamInfo<BackendConfig>& info) {
+  return info.param.name;
+}
 
 }  // namespace
 
-void PrintTo(const Subject& subject, std::ostream* out) { *out << subject.name; }
+void PrintTo(const BackendConfig& config, std::ostream* out) { *out << config.name; }
 
 void Conformance::SetUp() {
-  const Subject& subject = GetParam();
+  const BackendConfig& config = GetParam();
   reference_ = MakeReferenceBackend();
-  if (subject.instruction_set == 0) {
+  if (config.instruction_set == 0) {
     cuda::Runtime& runtime = *Unwrap(cuda::LoadDefaultRuntime());
-    // With this, gpu-check finds the feature that a failure comes from.
+    // tools/gpu-check sets this variable to find out which fast path causes a failure.
     const GpuFeatures disabled =
         Unwrap(GpuFeatures::Parse(Environment("SHARDWELL_TEST_DISABLED_GPU_FEATURES")));
-    CudaOptions options{.dtype = subject.cuda_dtype,
-                        .deterministic = subject.deterministic,
-                        .features = subject.features.Without(disabled),
+    CudaOptions options{.dtype = config.cuda_dtype,
+                        .deterministic = config.deterministic,
+                        .features = config.features.Without(disabled),
                         .load_threads = 3};
     backend_ = Unwrap(OpenCudaBackend(runtime, options));
     options.features = options.features.Without({GpuFeature::kOverlappedLaunches});
-    twin_ = Unwrap(OpenCudaBackend(runtime, options));
+    second_backend_ = Unwrap(OpenCudaBackend(runtime, options));
     return;
   }
-  if ((hwy::SupportedTargets() & subject.instruction_set) != subject.instruction_set) {
-    GTEST_SKIP() << "this CPU lacks " << subject.name;
+  if ((hwy::SupportedTargets() & config.instruction_set) != config.instruction_set) {
+    GTEST_SKIP() << "this CPU lacks " << config.name;
   }
-  hwy::SetSupportedTargetsForTest(subject.instruction_set);
-  backend_ = MakeCpuBackend(3);
-  twin_ = MakeCpuBackend(1);
-  // The oldest set, which has the highest bit, names the numerics.
-  const auto oldest = static_cast<int64_t>(std::bit_floor<uint64_t>(subject.instruction_set));
+  hwy::SetSupportedTargetsForTest(config.instruction_set);
+  backend_ = MakeCpuBackend(/*threads=*/3);
+  second_backend_ = MakeCpuBackend(/*threads=*/1);
+  // The numerics string ends with the oldest of the instruction sets, to which Highway gives the
+  // highest bit.
+  const auto oldest = static_cast<int64_t>(std::bit_floor<uint64_t>(config.instruction_set));
   ASSERT_THAT(backend_->Numerics(), testing::EndsWith(hwy::TargetName(oldest)));
 }
 
 void Conformance::TearDown() { hwy::SetSupportedTargetsForTest(0); }
 
 std::vector<DType> Conformance::StoredTypes() const {
-  if (backend_->traits().single_dtype) return {activations()};
+  if (backend_->traits().single_dtype) return {activation_dtype()};
   return {DType::kF32, DType::kF16, DType::kBF16};
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::ValuesIn(CpuSubjects()), SubjectName);
-INSTANTIATE_TEST_SUITE_P(Cuda, Conformance, testing::ValuesIn(CudaSubjects()), SubjectName);
+INSTANTIATE_TEST_SUITE_P(Cpu, Conformance, testing::ValuesIn(CpuConfigs()), ConfigName);
+INSTANTIATE_TEST_SUITE_P(Cuda, Conformance, testing::ValuesIn(CudaConfigs()), ConfigName);
 
 }  // namespace shardwell

@@ -1,3 +1,5 @@
+// Conformance tests of the operations of a dense model other than attention and sampling: matrix
+// products, embeddings, row operations and uploads.
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -9,8 +11,9 @@
 namespace shardwell {
 namespace {
 
-Dense Multiply(Backend& backend, const Dense& in, const Matrix& matrix, int outputs, DType out_type,
-               int batch) {
+// Multiplies the rows of `in` by `matrix`, `batch` rows at a time, and returns the results.
+Dense RunMatMul(Backend& backend, const Dense& in, const Matrix& matrix, int outputs,
+                DType out_type, int batch) {
   const OwnedView rows_in = in.On(backend, backend.traits().activations);
   const OwnedView out = Dense(in.rows, outputs).On(backend, out_type);
   for (int first = 0; first < in.rows; first += batch) {
@@ -24,25 +27,27 @@ TEST_P(Conformance, MatMulMatchesAndARowKeepsItsBitsInAnyBatch) {
   constexpr int kRows = 103;
   for (DType dtype : StoredTypes()) {
     for (const auto& [outputs, inputs] : {std::pair(1, 1), {131, 37}, {64, 4201}, {70, 1100}}) {
-      // The last is like the head: no bias, and float32 results.
-      const DType out_type = outputs == 70 ? DType::kF32 : activations();
+      // The last shape is like lm_head: it has no bias, and its results are float32.
+      const DType out_type = outputs == 70 ? DType::kF32 : activation_dtype();
       const Dense weights =
           Dense::Random(outputs, inputs, 1, 1 / std::sqrt(static_cast<float>(inputs)));
-      const auto bias = Dense::Random(outputs == 70 ? 0 : 1, outputs, 2, 1, activations()).values;
-      const Dense in = Dense::Random(kRows, inputs, 3, 1, activations());
+      const auto bias =
+          Dense::Random(outputs == 70 ? 0 : 1, outputs, 2, 1, activation_dtype()).values;
+      const Dense in = Dense::Random(kRows, inputs, 3, 1, activation_dtype());
       const auto run = [&](Backend& backend, const Matrix& matrix, int batch) {
-        return Multiply(backend, in, matrix, outputs,
-                        &backend == reference_.get() ? DType::kF32 : out_type, batch);
+        return RunMatMul(backend, in, matrix, outputs,
+                         &backend == reference_.get() ? DType::kF32 : out_type, batch);
       };
       const Dense expected = run(*reference_, *LoadDense(*reference_, weights, dtype, bias), kRows);
-      const Dense whole = run(*twin_, *LoadDense(*twin_, weights, dtype, bias), kRows);
+      const Dense unbatched =
+          run(*second_backend_, *LoadDense(*second_backend_, weights, dtype, bias), kRows);
       const auto matrix = LoadDense(*backend_, weights, dtype, bias);
       for (int batch : {1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 16, 96, kRows}) {
         SCOPED_TRACE(testing::Message() << outputs << " outputs, in batches of " << batch);
-        const Dense parts = run(*backend_, *matrix, batch);
-        EXPECT_TRUE(Near(parts, expected, activations() == DType::kF32 ? 2e-5F : 2e-4F,
+        const Dense batched = run(*backend_, *matrix, batch);
+        EXPECT_TRUE(Near(batched, expected, activation_dtype() == DType::kF32 ? 2e-5F : 2e-4F,
                          RoundingOf(out_type)));
-        EXPECT_TRUE(!GetParam().deterministic || Near(parts, whole, 0));
+        EXPECT_TRUE(!GetParam().deterministic || Near(batched, unbatched, 0));
       }
     }
   }
@@ -52,26 +57,26 @@ TEST(CpuBf16, RoundsItsInputsToNearestAndARowKeepsItsBitsInAnyBatch) {
   if (!CpuHasFastBf16()) GTEST_SKIP() << "this is no AMD CPU with AVX512-BF16";
   constexpr int kRows = 103;
   const auto reference = MakeReferenceBackend();
-  const auto one = MakeCpuBackend(1, CpuProducts::kBf16);
-  const auto three = MakeCpuBackend(3, CpuProducts::kBf16);
+  const auto one_thread = MakeCpuBackend(1, CpuProducts::kBf16);
+  const auto three_threads = MakeCpuBackend(3, CpuProducts::kBf16);
   for (const auto& [outputs, inputs] : {std::pair(1, 1), {131, 37}, {64, 4201}}) {
     const Dense weights =
         Dense::Random(outputs, inputs, 1, 1 / std::sqrt(static_cast<float>(inputs)));
     const auto bias = Dense::Random(1, outputs, 2).values;
     const auto run = [&](Backend& backend, DType rounding, int batch) {
-      return Multiply(backend, Dense::Random(kRows, inputs, 3, 1, rounding),
-                      *LoadDense(backend, weights, DType::kBF16, bias), outputs, DType::kF32,
-                      batch);
+      return RunMatMul(backend, Dense::Random(kRows, inputs, 3, 1, rounding),
+                       *LoadDense(backend, weights, DType::kBF16, bias), outputs, DType::kF32,
+                       batch);
     };
-    const Dense whole = run(*one, DType::kF32, kRows);
-    EXPECT_TRUE(Near(whole, run(*reference, DType::kBF16, kRows), 2e-5F));
+    const Dense unbatched = run(*one_thread, DType::kF32, kRows);
+    EXPECT_TRUE(Near(unbatched, run(*reference, DType::kBF16, kRows), 2e-5F));
     for (int batch : {1, 2, 5, 12, 13, 96})
-      EXPECT_TRUE(Near(run(*three, DType::kF32, batch), whole, 0));
+      EXPECT_TRUE(Near(run(*three_threads, DType::kF32, batch), unbatched, 0));
   }
 }
 
 TEST_P(Conformance, EmbedGivesZerosOutsideItsSliceAndTheTablesRowsWithin) {
-  // Several of a loader's pieces.
+  // The table is so large that a backend loads it in several pieces.
   const Dense table = Dense::Random(1100, 2101, 1);
   const std::vector<TokenId> ids = {9, 10, 700, 1109, 1110};
   for (DType dtype : StoredTypes()) {
@@ -89,8 +94,9 @@ TEST_P(Conformance, EmbedGivesZerosOutsideItsSliceAndTheTablesRowsWithin) {
   }
 }
 
-// Among ordinary rows: one with an outlier, zeros, one that makes the largest sums, and a tiny one.
-Dense AwkwardRows(int rows, int inputs, DType dtype) {
+// Returns random rows, except that row 1 has an outlier, row 3 is zeros, row 4 is ones, which make
+// the largest integer sums, and row 6 is tiny.
+Dense RowsWithEdgeCases(int rows, int inputs, DType dtype) {
   Dense in = Dense::Random(rows, inputs, 3, 1, dtype);
   in.Row(1)[inputs / 2] = -2048;
   std::fill_n(in.Row(3), inputs, 0);
@@ -99,7 +105,8 @@ Dense AwkwardRows(int rows, int inputs, DType dtype) {
   return in;
 }
 
-// A backend may round a row of inputs in proportion to its largest.
+// Compares results after dividing each row by its largest input, because a backend may quantize a
+// row of inputs in proportion to that value.
 testing::AssertionResult NearForInt8(Dense actual, Dense expected, Dense in, DType out_type) {
   for (int row = 0; row < in.rows; ++row) {
     const auto [low, high] = std::minmax_element(in.Row(row), in.Row(row) + in.cols);
@@ -114,48 +121,51 @@ testing::AssertionResult NearForInt8(Dense actual, Dense expected, Dense in, DTy
 TEST_P(Conformance, MatMulOfInt8MatchesAndARowKeepsItsBitsInAnyBatch) {
   constexpr int kRows = 71;
   for (const auto& [outputs, inputs] : {std::pair(1, 1), {131, 37}, {35, 4201}, {70, 1100}}) {
-    const DType out_type = outputs == 70 ? DType::kF32 : activations();
-    const auto bias = Dense::Random(outputs == 70 ? 0 : 1, outputs, 2, 1, activations()).values;
+    const DType out_type = outputs == 70 ? DType::kF32 : activation_dtype();
+    const auto bias =
+        Dense::Random(outputs == 70 ? 0 : 1, outputs, 2, 1, activation_dtype()).values;
     MatrixSource source = RandomInt8Source(outputs, inputs, 1);
     source.bias = bias;
-    const Dense in = AwkwardRows(kRows, inputs, activations());
-    const Dense expected = Multiply(*reference_, in, *Unwrap(reference_->LoadMatrix(source)),
-                                    outputs, DType::kF32, kRows);
-    const Dense whole =
-        Multiply(*twin_, in, *Unwrap(twin_->LoadMatrix(source)), outputs, out_type, kRows);
+    const Dense in = RowsWithEdgeCases(kRows, inputs, activation_dtype());
+    const Dense expected = RunMatMul(*reference_, in, *Unwrap(reference_->LoadMatrix(source)),
+                                     outputs, DType::kF32, kRows);
+    const Dense unbatched =
+        RunMatMul(*second_backend_, in, *Unwrap(second_backend_->LoadMatrix(source)), outputs,
+                  out_type, kRows);
     const auto matrix = Unwrap(backend_->LoadMatrix(source));
     for (int batch : {1, 2, 3, 4, 5, 6, 8, 9, 13, 16, 17, 64, kRows}) {
       SCOPED_TRACE(testing::Message() << outputs << " outputs, in batches of " << batch);
-      const Dense parts = Multiply(*backend_, in, *matrix, outputs, out_type, batch);
-      EXPECT_TRUE(NearForInt8(parts, expected, in, out_type));
-      EXPECT_TRUE(!GetParam().deterministic || Near(parts, whole, 0));
+      const Dense batched = RunMatMul(*backend_, in, *matrix, outputs, out_type, batch);
+      EXPECT_TRUE(NearForInt8(batched, expected, in, out_type));
+      EXPECT_TRUE(!GetParam().deterministic || Near(batched, unbatched, 0));
     }
   }
 }
 
 TEST_P(Conformance, MatMulOfInt8TakesManyRows) {
   const MatrixSource source = RandomInt8Source(150, 70, 1);
-  const Dense in = AwkwardRows(1100, source.inputs, activations());
+  const Dense in = RowsWithEdgeCases(1100, source.inputs, activation_dtype());
   const auto run = [&](Backend& backend) {
-    return Multiply(backend, in, *Unwrap(backend.LoadMatrix(source)), source.outputs, DType::kF32,
-                    in.rows);
+    return RunMatMul(backend, in, *Unwrap(backend.LoadMatrix(source)), source.outputs, DType::kF32,
+                     in.rows);
   };
   EXPECT_TRUE(NearForInt8(run(*backend_), run(*reference_), in, DType::kF32));
 }
 
-TEST_P(Conformance, MatMulOfInt8KeepsWhatIsNotFiniteToItsRow) {
+TEST_P(Conformance, MatMulOfInt8ConfinesANonFiniteInputToItsRow) {
   const MatrixSource source = RandomInt8Source(21, 600, 1);
   const auto matrix = Unwrap(backend_->LoadMatrix(source));
-  const Dense sound = Dense::Random(20, source.inputs, 3, 1, activations());
-  for (const float poison : {NAN, INFINITY}) {
-    Dense in = sound;
-    in.Row(2)[555] = poison;
+  const Dense finite = Dense::Random(20, source.inputs, 3, 1, activation_dtype());
+  for (const float non_finite : {NAN, INFINITY}) {
+    Dense in = finite;
+    in.Row(2)[555] = non_finite;
     for (int batch : {4, in.rows}) {
-      Dense expected = Multiply(*backend_, sound, *matrix, source.outputs, activations(), batch);
-      Dense actual = Multiply(*backend_, in, *matrix, source.outputs, activations(), batch);
+      Dense expected =
+          RunMatMul(*backend_, finite, *matrix, source.outputs, activation_dtype(), batch);
+      Dense actual = RunMatMul(*backend_, in, *matrix, source.outputs, activation_dtype(), batch);
       EXPECT_TRUE(std::none_of(actual.Row(2), actual.Row(3), [](float x) {
         return std::isfinite(x);
-      })) << poison;
+      })) << non_finite;
       std::copy(expected.Row(2), expected.Row(3), actual.Row(2));
       EXPECT_TRUE(Near(actual, expected, 0));
     }
@@ -163,7 +173,7 @@ TEST_P(Conformance, MatMulOfInt8KeepsWhatIsNotFiniteToItsRow) {
 }
 
 TEST_P(Conformance, EmbedOfInt8GivesValuesTimesTheirScale) {
-  // Several of a loader's pieces.
+  // The table is so large that a backend loads it in several pieces.
   const MatrixSource table = RandomInt8Source(1100, 2101, 1);
   const Range held{10, 1110};
   const std::vector<TokenId> ids = {9, 10, 12, 700, 1109, 1110};
@@ -188,16 +198,18 @@ TEST_P(Conformance, RowOperationsMatch) {
   constexpr int kRows = 12;
   for (int cols : {3, 16, 577, 5120}) {
     const auto run = [&](Backend& backend) {
-      const DType narrow = backend.traits().activations;
-      Dense gates = Dense::Random(kRows, 2 * cols, 3, 3, activations());
+      const DType dtype = backend.traits().activations;
+      Dense gates = Dense::Random(kRows, 2 * cols, 3, 3, activation_dtype());
       gates.values[0] = -200;
-      const OwnedView gate_up = gates.On(backend, narrow);
-      const OwnedView delta = Dense::Random(kRows, cols, 1, 1, activations()).On(backend, narrow);
+      const OwnedView gate_up = gates.On(backend, dtype);
+      const OwnedView delta =
+          Dense::Random(kRows, cols, 1, 1, activation_dtype()).On(backend, dtype);
       const OwnedView residual = Dense::Random(kRows, cols, 2).On(backend);
       const auto weight = ArrayOn(backend, Dense::Random(1, cols, 4).values);
-      const auto picks = ArrayOn(backend, std::vector{7, 0, 7});
-      const auto places = ArrayOn(backend, std::vector{2, 0, 1});
-      const OwnedView out = Dense(6 * kRows + 3, cols).On(backend, narrow);
+      const auto from_rows = ArrayOn(backend, std::vector{7, 0, 7});
+      const auto to_rows = ArrayOn(backend, std::vector{2, 0, 1});
+      const OwnedView out = Dense(6 * kRows + 3, cols).On(backend, dtype);
+      // Each operation below writes its own slice of the rows of `out`.
       const auto part = [&](int i) {
         return out.view.Rows({i * kRows, std::min((i + 1) * kRows, out.view.rows)});
       };
@@ -211,26 +223,26 @@ TEST_P(Conformance, RowOperationsMatch) {
                          part(3));
       backend.Gate(Activation::kSilu, gate_up.view, part(4));
       backend.Gate(Activation::kGeluTanh, gate_up.view, part(5));
-      backend.CopyRows(delta.view, {3, picks.get(), places.get()}, part(6));
+      backend.CopyRows(delta.view, {3, from_rows.get(), to_rows.get()}, part(6));
       return std::pair(Dense::From(backend, out.view), Dense::From(backend, residual.view));
     };
     const auto [out, residual] = run(*backend_);
     const auto [expected_out, expected_residual] = run(*reference_);
-    EXPECT_TRUE(Near(out, expected_out, 3e-5F, RoundingOf(activations()))) << cols;
+    EXPECT_TRUE(Near(out, expected_out, 3e-5F, RoundingOf(activation_dtype()))) << cols;
     EXPECT_TRUE(Near(residual, expected_residual, 0));
   }
 }
 
 TEST_P(Conformance, LogitsAreCappedAndSpread) {
   const auto run = [](Backend& backend) {
-    const OwnedView few = Dense::Random(3, 21, 1, 20).On(backend);
-    const OwnedView all = Dense(3, 50).On(backend);
-    std::vector<int32_t> columns(all.view.cols, -1);
-    for (int i = 0; i < few.view.cols; ++i) columns[9 + 2 * i] = i;
+    const OwnedView reduced_logits = Dense::Random(3, 21, 1, 20).On(backend);
+    const OwnedView full_logits = Dense(3, 50).On(backend);
+    std::vector<int32_t> columns(full_logits.view.cols, -1);
+    for (int i = 0; i < reduced_logits.view.cols; ++i) columns[9 + 2 * i] = i;
     const auto on_device = ArrayOn(backend, columns);
-    backend.CapLogits(30, few.view);
-    backend.SpreadLogits(few.view, on_device.get(), all.view);
-    return Dense::From(backend, all.view);
+    backend.CapLogits(30, reduced_logits.view);
+    backend.SpreadLogits(reduced_logits.view, on_device.get(), full_logits.view);
+    return Dense::From(backend, full_logits.view);
   };
   Dense actual = run(*backend_);
   EXPECT_TRUE(Near(actual, run(*reference_), 1e-5F));

@@ -1,3 +1,5 @@
+// Conformance tests of a mixture of experts: routing, the experts' products, and their weighted
+// sum.
 #include <algorithm>
 #include <cmath>
 #include <set>
@@ -11,34 +13,43 @@ using ::testing::ElementsAre;
 using ::testing::FloatNear;
 
 template <typename T>
-std::vector<T> Fetch(Backend& backend, const T* from, int count) {
+std::vector<T> DownloadArray(Backend& backend, const T* from, int count) {
   std::vector<T> values(count);
   EXPECT_OK(backend.Download(from, values.data(), count * sizeof(T)));
   return values;
 }
 
-struct Chosen {
+// The experts that routing chose and their weights, token after token.
+struct ChosenExperts {
   std::vector<int32_t> experts;
   std::vector<float> weights;
 };
 
-Chosen Choose(Backend& backend, const Routing& routing, const std::vector<float>& bias,
-              const Dense& logits) {
+// Routes each row of `logits` on `backend`. `bias` may be empty.
+ChosenExperts RunRouting(Backend& backend, const Routing& routing, const std::vector<float>& bias,
+                         const Dense& logits) {
   const OwnedRoutes owned = Unwrap(AllocateRoutes(backend, routing, logits.rows));
-  const auto own_bias = bias.empty() ? nullptr : ArrayOn(backend, bias);
+  const auto device_bias = bias.empty() ? nullptr : ArrayOn(backend, bias);
   const OwnedView view = logits.On(backend);
   const Routes& routes = owned.routes;
-  backend.Route(routing, own_bias.get(), view.view, routes);
-  return {Fetch(backend, routes.choices, routes.rows()),
-          Fetch(backend, routes.weights, routes.rows())};
+  backend.Route(routing, device_bias.get(), view.view, routes);
+  return {DownloadArray(backend, routes.choices, routes.rows()),
+          DownloadArray(backend, routes.weights, routes.rows())};
 }
 
 TEST_P(Conformance, RoutingRanksByBiasedScoresWithinTheBestGroupsAndWeighsWithoutTheBias) {
   Dense logits(1, 6);
-  // Scores of 0.9, 0.1 | 0.5, 0.5 | 0.75, 0.1. The bias lifts the middle group over the first.
+  // The three groups have the scores (0.9, 0.1), (0.5, 0.5) and (0.75, 0.1). The bias lifts the
+  // middle group over the first.
   logits.values = {std::log(9.0F), -std::log(9.0F), 0, 0, std::log(3.0F), -std::log(9.0F)};
-  const Routing routing{6, 3, /*sigmoid=*/true, 3, 2, /*normalize=*/true, 3.5F};
-  const Chosen chosen = Choose(*backend_, routing, {0, 0, 0.1F, 0.1F, 0, 0.3F}, logits);
+  const Routing routing{.experts = 6,
+                        .per_token = 3,
+                        .sigmoid = true,
+                        .groups = 3,
+                        .top_groups = 2,
+                        .normalize = true,
+                        .scale = 3.5F};
+  const ChosenExperts chosen = RunRouting(*backend_, routing, {0, 0, 0.1F, 0.1F, 0, 0.3F}, logits);
   EXPECT_THAT(chosen.experts, ElementsAre(4, 2, 3));
   EXPECT_THAT(chosen.weights,
               ElementsAre(FloatNear(1.5, 1e-5), FloatNear(1, 1e-5), FloatNear(1, 1e-5)));
@@ -46,29 +57,31 @@ TEST_P(Conformance, RoutingRanksByBiasedScoresWithinTheBestGroupsAndWeighsWithou
 
 TEST_P(Conformance, RoutingMatchesAndSurvivesNaN) {
   for (const Routing& routing :
-       {Routing{5, 5}, Routing{128, 8, false, 1, 1, true}, Routing{160, 8, true, 1, 1, true, 2.5F},
-        Routing{kMaxExperts, kMaxExpertsPerToken, true, kMaxExpertGroups, 4}}) {
+       {Routing{5, 5}, Routing{.experts = 128, .per_token = 8, .normalize = true},
+        Routing{.experts = 160, .per_token = 8, .sigmoid = true, .normalize = true, .scale = 2.5F},
+        Routing{kMaxExperts, kMaxExpertsPerToken, /*sigmoid=*/true, kMaxExpertGroups, 4}}) {
     Dense logits = Dense::Random(11, routing.experts, 1);
     const auto bias = Dense::Random(routing.sigmoid ? 1 : 0, routing.experts, 2, 0.3F).values;
-    const Chosen expected = Choose(*reference_, routing, bias, logits);
-    const Chosen actual = Choose(*backend_, routing, bias, logits);
+    const ChosenExperts expected = RunRouting(*reference_, routing, bias, logits);
+    const ChosenExperts actual = RunRouting(*backend_, routing, bias, logits);
     EXPECT_EQ(actual.experts, expected.experts);
     EXPECT_THAT(actual.weights, testing::Pointwise(FloatNear(1e-5F), expected.weights));
 
     std::ranges::fill(logits.values, NAN);
-    const std::vector<int32_t> broken = Choose(*backend_, routing, bias, logits).experts;
+    const std::vector<int32_t> broken = RunRouting(*backend_, routing, bias, logits).experts;
     const std::set<int32_t> distinct(broken.begin(), broken.begin() + routing.per_token);
     EXPECT_EQ(distinct.size(), routing.per_token);
     EXPECT_LT(*distinct.rbegin(), routing.experts);
   }
 }
 
-constexpr Routing kRouting{6, 2};
+constexpr Routing kRouting{.experts = 6, .per_token = 2};
 constexpr int kTokens = 190;
 
-// Tokens through their experts, `batch` at a time, added to themselves if `adds`.
-Dense Mix(Backend& backend, const Dense& in, std::span<const MatrixSource> sources, int batch,
-          bool adds) {
+// Sends the rows of `in` through their experts, `batch` tokens at a time, and returns each token's
+// weighted sum. If `adds`, the sums are added to fixed random values.
+Dense RunExperts(Backend& backend, const Dense& in, std::span<const MatrixSource> sources,
+                 int batch, bool adds) {
   const int outputs = sources[0].outputs;
   const auto experts = Unwrap(backend.LoadExperts(sources));
   // One expert gets nearly every token, and one gets none.
@@ -77,22 +90,26 @@ Dense Mix(Backend& backend, const Dense& in, std::span<const MatrixSource> sourc
     scores.Row(t)[1] += 2.5F;
     scores.Row(t)[3] -= 20;
   }
-  const DType narrow = backend.traits().activations;
+  const DType activation_dtype = backend.traits().activations;
   const OwnedView logits = scores.On(backend);
-  const OwnedView tokens = in.On(backend, narrow);
-  const OwnedView out = Dense::Random(kTokens, outputs, 3, 1, DType::kBF16).On(backend, narrow);
+  const OwnedView tokens = in.On(backend, activation_dtype);
+  const OwnedView out =
+      Dense::Random(kTokens, outputs, 3, 1, DType::kBF16).On(backend, activation_dtype);
   OwnedRoutes owned = Unwrap(AllocateRoutes(backend, kRouting, kTokens));
   Routes& routes = owned.routes;
-  const OwnedView rows = Unwrap(AllocateView(backend, routes.rows(), in.cols, narrow));
-  const OwnedView products = Unwrap(AllocateView(backend, routes.rows(), outputs, narrow));
+  const OwnedView rows = Unwrap(AllocateView(backend, routes.rows(), in.cols, activation_dtype));
+  const OwnedView products =
+      Unwrap(AllocateView(backend, routes.rows(), outputs, activation_dtype));
   for (int first = 0; first < kTokens; first += batch) {
-    const Range some{first, std::min(first + batch, kTokens)};
-    routes.tokens = some.size();
-    const Range all{0, routes.rows()};
-    backend.Route(kRouting, nullptr, logits.view.Rows(some), routes);
-    backend.CopyRows(tokens.view.Rows(some), {all.end, routes.row_tokens}, rows.view);
-    backend.MatMulExperts(rows.view.Rows(all), *experts, routes, products.view.Rows(all));
-    backend.SumExperts(products.view, routes, adds, out.view.Rows(some));
+    const Range batch_tokens{first, std::min(first + batch, kTokens)};
+    routes.tokens = batch_tokens.size();
+    const Range batch_rows{0, routes.rows()};
+    backend.Route(kRouting, nullptr, logits.view.Rows(batch_tokens), routes);
+    backend.CopyRows(tokens.view.Rows(batch_tokens), {batch_rows.end, routes.row_tokens},
+                     rows.view);
+    backend.MatMulExperts(rows.view.Rows(batch_rows), *experts, routes,
+                          products.view.Rows(batch_rows));
+    backend.SumExperts(products.view, routes, adds, out.view.Rows(batch_tokens));
   }
   return Dense::From(backend, out.view);
 }
@@ -108,12 +125,12 @@ TEST_P(Conformance, ExpertsMatchAndARowKeepsItsBitsInAnyBatch) {
       source = SourceOf(weights.back(), StoredTypes().back());
     }
     const bool adds = outputs == 40;
-    const Dense in = Dense::Random(kTokens, inputs, 1, 1, activations());
-    const Dense whole = Mix(*twin_, in, sources, kTokens, adds);
-    EXPECT_TRUE(Near(whole, Mix(*reference_, in, sources, kTokens, adds),
-                     2e-5F + 4 * RoundingOf(activations()), RoundingOf(activations())));
+    const Dense in = Dense::Random(kTokens, inputs, 1, 1, activation_dtype());
+    const Dense unbatched = RunExperts(*second_backend_, in, sources, kTokens, adds);
+    EXPECT_TRUE(Near(unbatched, RunExperts(*reference_, in, sources, kTokens, adds),
+                     2e-5F + 4 * RoundingOf(activation_dtype()), RoundingOf(activation_dtype())));
     for (int batch : {3, 40})
-      EXPECT_TRUE(Near(Mix(*backend_, in, sources, batch, adds), whole, 0)) << batch;
+      EXPECT_TRUE(Near(RunExperts(*backend_, in, sources, batch, adds), unbatched, 0)) << batch;
   }
 }
 
@@ -123,12 +140,13 @@ TEST_P(Conformance, ExpertsOfInt8MatchAndARowKeepsItsBitsInAnyBatch) {
     for (int e = 0; e < kRouting.experts; ++e) {
       sources[e] = RandomInt8Source(outputs, inputs, 10 + e);
     }
-    const Dense in = Dense::Random(kTokens, inputs, 1, 1, activations());
-    const Dense whole = Mix(*twin_, in, sources, kTokens, /*adds=*/false);
-    EXPECT_TRUE(Near(whole, Mix(*reference_, in, sources, kTokens, /*adds=*/false),
-                     4e-4F + 4 * RoundingOf(activations()), RoundingOf(activations())));
+    const Dense in = Dense::Random(kTokens, inputs, 1, 1, activation_dtype());
+    const Dense unbatched = RunExperts(*second_backend_, in, sources, kTokens, /*adds=*/false);
+    EXPECT_TRUE(Near(unbatched, RunExperts(*reference_, in, sources, kTokens, /*adds=*/false),
+                     4e-4F + 4 * RoundingOf(activation_dtype()), RoundingOf(activation_dtype())));
     for (int batch : {3, 40})
-      EXPECT_TRUE(Near(Mix(*backend_, in, sources, batch, /*adds=*/false), whole, 0)) << batch;
+      EXPECT_TRUE(Near(RunExperts(*backend_, in, sources, batch, /*adds=*/false), unbatched, 0))
+          << batch;
   }
 }
 

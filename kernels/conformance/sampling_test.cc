@@ -1,4 +1,5 @@
-// The distributions themselves are checked against transformers in tests/test_sampling.py.
+// Conformance tests of sampling. The distributions themselves are checked against transformers in
+// tests/models/test_sampling.py.
 #include <set>
 
 #include "kernels/conformance/conformance.h"
@@ -51,7 +52,8 @@ TEST_P(Conformance, SamplesEqualTheReferencesUnderEveryFilter) {
   }
 }
 
-// So hot that every token within a filter is about as likely: a wrong edge shows. Many logits tie.
+// The temperature is so high that all tokens that pass a filter are about equally likely, so a cut
+// in the wrong place changes the samples. The logits are rounded to bfloat16, so that many tie.
 TEST_P(Conformance, FiltersCutALargeVocabularyWhereTheReferenceDoes) {
   constexpr int kRows = 60;
   std::vector<SampleRow> rows(kRows);
@@ -74,7 +76,8 @@ TEST_P(Conformance, FiltersCutALargeVocabularyWhereTheReferenceDoes) {
 TEST_P(Conformance, MasksRuleOutTokensAndLeaveLogprobsAlone) {
   constexpr int kRows = 48;
   constexpr int kVocab = 5003;
-  // One token in `period`: the last mask allows only the last token.
+  // Mask m allows one token in every kPeriods[m], so mask 3 allows only the last token. Mask 4
+  // allows none.
   constexpr int kPeriods[] = {2, 7, 997, kVocab};
   std::vector<std::string> masks(5, std::string(MaskBytes(kVocab), 0));
   for (int m = 0; m < 4; ++m) {

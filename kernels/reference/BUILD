@@ -3,7 +3,10 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 cc_library(
     name = "reference",
     srcs = [
+        "reference_attention.cc",
+        "reference_attention.h",
         "reference_backend.cc",
+        "reference_math.h",
         "reference_sampler.cc",
         "reference_sampler.h",
     ],
@@ -14,5 +17,6 @@ cc_library(
         "//kernels:backend",
         "//kernels:host_backend",
         "//kernels:sampling",
+        "//kernels:views",
     ],
 )

@@ -1,3 +1,4 @@
+// The reference backend: slow, simple CPU code against which the other backends are checked.
 #ifndef SHARDWELL_KERNELS_REFERENCE_REFERENCE_BACKEND_H_
 #define SHARDWELL_KERNELS_REFERENCE_REFERENCE_BACKEND_H_
 
@@ -7,7 +8,8 @@
 
 namespace shardwell {
 
-// Each operation as its plainest loop, summed in double on one thread: the oracle for the others.
+// Returns a backend that runs each operation as its plainest loop, on one thread, and sums in
+// double.
 std::unique_ptr<Backend> MakeReferenceBackend();
 
 }  // namespace shardwell

@@ -1,6 +1,8 @@
-// NCCL collectives, with a thread and a GPU for each rank. Allocating or freeing may wait for every
-// GPU of the process, and so for a collective that waits for the very thread that is held up. So
-// the tests allocate before their ranks start, and free after they have ended.
+// Tests of NCCL collectives, with a thread and a GPU for each rank.
+//
+// Allocating or freeing memory may wait for every GPU of the process. It would deadlock with a
+// collective that waits for the calling thread. So the tests allocate before their ranks start, and
+// free after they have ended.
 #include <barrier>
 #include <cstdlib>
 #include <functional>
@@ -17,8 +19,8 @@ namespace {
 
 class CollectiveTest : public testing::Test {
  protected:
-  // Returns false if there are too few GPUs.
-  bool Open(int size, bool deterministic) {
+  // Opens a backend for each of `size` ranks. Returns false if there are too few GPUs.
+  bool OpenBackends(int size, bool deterministic) {
     cuda::Runtime& runtime = *Unwrap(cuda::LoadDefaultRuntime());
     cuda::ConfineNcclToThisHost();
     if (Unwrap(runtime.ListGpus()).size() < size) return false;
@@ -29,25 +31,27 @@ class CollectiveTest : public testing::Test {
     return true;
   }
 
-  // One epoch. No rank leaves before all are done.
-  void OnEachRank(const std::function<void(int, Backend&, Collective&)>& body) {
+  // Joins the ranks in a new collective, and calls `body` on a thread for each. No rank leaves the
+  // collective before all are done.
+  void RunEpochOnEachRank(const std::function<void(int, Backend&, Collective&)>& body) {
     const std::string id = Unwrap(backends_[0]->accelerator().NewUniqueId());
     const auto size = static_cast<int>(backends_.size());
-    std::barrier all_here(size);
+    std::barrier barrier(size);
     std::vector<std::jthread> ranks(size);
     for (int rank = 0; rank < size; ++rank) {
       ranks[rank] = std::jthread([&, rank] {
         Backend& backend = *backends_[rank];
         const auto collective = Unwrap(backend.accelerator().Join({id, rank, size}));
-        all_here.arrive_and_wait();  // The first Join allocates.
+        barrier.arrive_and_wait();  // The first Join allocates.
         body(rank, backend, *collective);
-        all_here.arrive_and_wait();
+        barrier.arrive_and_wait();
       });
     }
   }
 
-  // By rank.
-  std::vector<OwnedView> OnEachGpu(const std::function<Dense(int rank)>& values, DType dtype) {
+  // Uploads `values(rank)` to each rank's GPU, and returns the views in rank order.
+  std::vector<OwnedView> UploadToEachGpu(const std::function<Dense(int rank)>& values,
+                                         DType dtype) {
     std::vector<OwnedView> views(backends_.size());
     for (int rank = 0; rank < views.size(); ++rank) {
       views[rank] = values(rank).On(*backends_[rank], dtype);
@@ -55,8 +59,9 @@ class CollectiveTest : public testing::Test {
     return views;
   }
 
-  // Each rank adds its number, counted from 1.
-  static void SumRanks(int rank, Backend& backend, Collective& collective, View sum, float total) {
+  // Fills `sum` with `rank + 1`, all-reduces it, and expects `total` in every element.
+  static void ExpectSumOfRanks(int rank, Backend& backend, Collective& collective, View sum,
+                               float total) {
     UploadMatrix(backend, Dense(sum.rows, sum.cols, static_cast<float>(rank + 1)), sum);
     ASSERT_OK(collective.AllReduce(sum));
     EXPECT_TRUE(Near(Dense::From(backend, sum), Dense(sum.rows, sum.cols, total), 0));
@@ -66,9 +71,10 @@ class CollectiveTest : public testing::Test {
 };
 
 TEST_F(CollectiveTest, ADeterministicSumIsInRankOrderAtAnySizeAndOnEitherPath) {
-  if (!Open(3, /*deterministic=*/true)) GTEST_SKIP() << "an order shows only with three GPUs";
-  // Only (2^24 + 1) - 2^24 is 0, in fp32; other orders keep the 1. The other columns tell places
-  // apart.
+  if (!OpenBackends(3, /*deterministic=*/true))
+    GTEST_SKIP() << "an order shows only with three GPUs";
+  // The even columns sum these terms. In fp32, (2^24 + 1) - 2^24 is 0, and the other orders keep
+  // the 1. The odd columns have values that vary by position, which show any misplaced data.
   const float terms[] = {0x1p24F, 1, -0x1p24F};
   const auto alternating = [](int rows, float term, int multiple) {
     Dense values(rows, 1024);
@@ -83,8 +89,8 @@ TEST_F(CollectiveTest, ADeterministicSumIsInRankOrderAtAnySizeAndOnEitherPath) {
                                               {200, DType::kF32, GpuFeatures::All()},
                                               {5500, DType::kF32, GpuFeatures()}}) {
     const auto sums =
-        OnEachGpu([&](int rank) { return alternating(rows, terms[rank], rank + 1); }, dtype);
-    OnEachRank([&](int rank, Backend& backend, Collective& collective) {
+        UploadToEachGpu([&](int rank) { return alternating(rows, terms[rank], rank + 1); }, dtype);
+    RunEpochOnEachRank([&](int rank, Backend& backend, Collective& collective) {
       backend.accelerator().UseFeatures(features);
       ASSERT_OK(collective.AllReduce(sums[rank].view));
       EXPECT_TRUE(Near(Dense::From(backend, sums[rank].view), alternating(rows, 0, 6), 0))
@@ -94,20 +100,20 @@ TEST_F(CollectiveTest, ADeterministicSumIsInRankOrderAtAnySizeAndOnEitherPath) {
 }
 
 TEST_F(CollectiveTest, NcclsOwnAllReduceSumsOverThreeRanks) {
-  if (!Open(3, /*deterministic=*/false)) GTEST_SKIP() << "it needs three GPUs";
-  const auto sums = OnEachGpu([](int /*rank*/) { return Dense(350, 1024); }, DType::kBF16);
-  OnEachRank([&](int rank, Backend& backend, Collective& collective) {
+  if (!OpenBackends(3, /*deterministic=*/false)) GTEST_SKIP() << "it needs three GPUs";
+  const auto sums = UploadToEachGpu([](int /*rank*/) { return Dense(350, 1024); }, DType::kBF16);
+  RunEpochOnEachRank([&](int rank, Backend& backend, Collective& collective) {
     for (const int rows : {1, 350}) {
-      SumRanks(rank, backend, collective, sums[rank].view.Rows({0, rows}), 6);
+      ExpectSumOfRanks(rank, backend, collective, sums[rank].view.Rows({0, rows}), 6);
     }
   });
 }
 
 TEST_F(CollectiveTest, GathersUnevenColumns) {
-  if (!Open(2, /*deterministic=*/false)) GTEST_SKIP() << "it needs two GPUs";
+  if (!OpenBackends(2, /*deterministic=*/false)) GTEST_SKIP() << "it needs two GPUs";
   const Range columns[] = {{0, 65}, {65, 129}};
   const Dense expected = Dense::Random(3, 129, 1);
-  const auto shares = OnEachGpu(
+  const auto shares = UploadToEachGpu(
       [&](int rank) {
         Dense share(3, 65);
         for (int row = 0; row < 3; ++row) {
@@ -117,21 +123,21 @@ TEST_F(CollectiveTest, GathersUnevenColumns) {
         return share;
       },
       DType::kF32);
-  const auto wholes = OnEachGpu([](int /*rank*/) { return Dense(3, 129); }, DType::kF32);
-  OnEachRank([&](int rank, Backend& backend, Collective& collective) {
+  const auto gathered = UploadToEachGpu([](int /*rank*/) { return Dense(3, 129); }, DType::kF32);
+  RunEpochOnEachRank([&](int rank, Backend& backend, Collective& collective) {
     const View own = shares[rank].view.Columns({0, columns[rank].size()});
-    ASSERT_OK(collective.AllGather(own, wholes[rank].view, columns));
-    EXPECT_TRUE(Near(Dense::From(backend, wholes[rank].view), expected, 0));
+    ASSERT_OK(collective.AllGather(own, gathered[rank].view, columns));
+    EXPECT_TRUE(Near(Dense::From(backend, gathered[rank].view), expected, 0));
   });
 }
 
 TEST_F(CollectiveTest, AFrozenPeerInsideAGraphEndsInAnErrorAndTheRanksCanJoinAgain) {
-  if (!Open(2, /*deterministic=*/false)) GTEST_SKIP() << "it needs two GPUs";
-  const auto views = OnEachGpu([](int /*rank*/) { return Dense(1, 64); }, DType::kBF16);
+  if (!OpenBackends(2, /*deterministic=*/false)) GTEST_SKIP() << "it needs two GPUs";
+  const auto views = UploadToEachGpu([](int /*rank*/) { return Dense(1, 64); }, DType::kBF16);
   const auto sum_ranks = [&](int rank, Backend& backend, Collective& collective) {
-    SumRanks(rank, backend, collective, views[rank].view, 3);
+    ExpectSumOfRanks(rank, backend, collective, views[rank].view, 3);
   };
-  OnEachRank([&](int rank, Backend& backend, Collective& collective) {
+  RunEpochOnEachRank([&](int rank, Backend& backend, Collective& collective) {
     sum_ranks(rank, backend, collective);
     const auto graph = Unwrap(
         backend.accelerator().Capture([&] { return collective.AllReduce(views[rank].view); }));
@@ -142,13 +148,13 @@ TEST_F(CollectiveTest, AFrozenPeerInsideAGraphEndsInAnErrorAndTheRanksCanJoinAga
     const std::jthread aborter([&] { collective.Abort(); });
     EXPECT_THAT(backend.Await(), FailsWith("aborted"));
   });
-  OnEachRank(sum_ranks);
+  RunEpochOnEachRank(sum_ranks);
 }
 
 TEST_F(CollectiveTest, APeerThatNeverComesEndsAtTheDeadlineWithARemedy) {
   // If NCCL heeded this, Join would never return.
   setenv("NCCL_COMM_BLOCKING", "1", /*overwrite=*/1);
-  ASSERT_TRUE(Open(1, /*deterministic=*/false));
+  ASSERT_TRUE(OpenBackends(1, /*deterministic=*/false));
   Backend& backend = *backends_[0];
   const OwnedView values = Dense(1, 64).On(backend);
   const std::string id = Unwrap(backend.accelerator().NewUniqueId());

@@ -1,3 +1,4 @@
+// The watchdog thread of a communicator, and the state that it shares with the backend's thread.
 #include "kernels/cuda/collective/guarded_communicator.h"
 
 #include <algorithm>
@@ -10,10 +11,14 @@
 namespace shardwell::cuda {
 namespace {
 
-constexpr absl::Duration kGuardPeriod = absl::Milliseconds(50);
+constexpr absl::Duration kWatchdogPeriod = absl::Milliseconds(50);
+// How long AwaitSettled polls before it starts to sleep between polls.
+constexpr absl::Duration kSettleSpin = absl::Milliseconds(2);
+// How long the destructor waits for NCCL's abort, and then again for the queue to become idle.
 constexpr absl::Duration kMaxAbortWait = absl::Seconds(10);
-// NCCL records a call on a thread of its own, and the capture must not end under that thread.
-constexpr absl::Duration kMaxRecordingWait = absl::Seconds(2);
+// How long a captured call still waits for NCCL after a failure. NCCL adds the call to the graph on
+// a thread of its own, and the capture must not end while that thread is at work.
+constexpr absl::Duration kMaxCaptureWait = absl::Seconds(2);
 
 }  // namespace
 
@@ -22,42 +27,45 @@ absl::Status NcclFailure(std::string_view what) {
 }
 
 struct GuardedCommunicator::State : Watch {
-  // Takes an error of NCCL's as the failure.
-  void Check(const absl::Status& status) {
+  // Records `status`, the result of an NCCL call, as the failure unless it is OK.
+  void FailOnNcclError(const absl::Status& status) {
     if (!status.ok()) Fail(NcclFailure(status.message()));
   }
 
-  // Waits for NCCL, but only for `grace` once there is a failure. Returns that failure.
-  absl::Status Settle(absl::Duration grace) {
+  // Waits until the communicator has settled, but for at most `grace` once there is a failure.
+  // Returns the failure, if any. The caller holds `nccl_mutex`.
+  absl::Status AwaitSettled(absl::Duration grace) {
     absl::Time limit = absl::InfiniteFuture();
-    Check(Poll(absl::Milliseconds(2), [&]() -> absl::StatusOr<bool> {
-      calls.AssertHeld();
+    FailOnNcclError(Poll(kSettleSpin, [&]() -> absl::StatusOr<bool> {
+      nccl_mutex.AssertHeld();
       if (!failure().ok()) limit = std::min(limit, absl::Now() + grace);
       return absl::Now() >= limit ? true : communicator->Settled();
     }));
     return failure();
   }
 
-  absl::Mutex calls;
-  std::unique_ptr<Communicator> communicator ABSL_GUARDED_BY(calls);
+  // Keeps two calls into the communicator from overlapping.
+  absl::Mutex nccl_mutex;
+  std::unique_ptr<Communicator> communicator ABSL_GUARDED_BY(nccl_mutex);
+  // The watchdog notifies this when NCCL's abort has returned.
   absl::Notification aborted;
 };
 
 GuardedCommunicator::GuardedCommunicator(Queue& queue, std::unique_ptr<Communicator> communicator,
                                          absl::Duration timeout)
     : queue_(queue), state_(std::make_shared<State>()) {
-  const absl::MutexLock lock(state_->calls);
+  const absl::MutexLock lock(state_->nccl_mutex);
   state_->communicator = std::move(communicator);
-  guard_ = std::thread([state = state_, timeout] { Guard(*state, timeout); });
+  watchdog_ = std::thread([state = state_, timeout] { RunWatchdog(*state, timeout); });
   queue_.set_watch(state_);
 }
 
-void GuardedCommunicator::Guard(State& state, absl::Duration timeout) {
-  while (!state.AwaitFailure(kGuardPeriod)) {
-    // Whoever holds the lock is asking NCCL already, or is stuck.
-    if (state.calls.try_lock()) {
-      state.Check(state.communicator->Settled().status());
-      state.calls.unlock();
+void GuardedCommunicator::RunWatchdog(State& state, absl::Duration timeout) {
+  while (!state.AwaitFailure(kWatchdogPeriod)) {
+    // A thread that holds the lock is either polling NCCL already or stuck, so do not wait for it.
+    if (state.nccl_mutex.try_lock()) {
+      state.FailOnNcclError(state.communicator->Settled().status());
+      state.nccl_mutex.unlock();
     }
     const int64_t since = state.busy_since;
     if (since != 0 && absl::Now() - absl::FromUnixNanos(since) > timeout) {
@@ -67,7 +75,7 @@ void GuardedCommunicator::Guard(State& state, absl::Duration timeout) {
   }
   std::unique_ptr<Communicator> communicator;
   {
-    const absl::MutexLock lock(state.calls);
+    const absl::MutexLock lock(state.nccl_mutex);
     communicator = std::move(state.communicator);
   }
   communicator->Abort();
@@ -76,7 +84,11 @@ void GuardedCommunicator::Guard(State& state, absl::Duration timeout) {
 
 GuardedCommunicator::~GuardedCommunicator() {
   Abort();
-  state_->aborted.WaitForNotificationWithTimeout(kMaxAbortWait) ? guard_.join() : guard_.detach();
+  if (state_->aborted.WaitForNotificationWithTimeout(kMaxAbortWait)) {
+    watchdog_.join();
+  } else {
+    watchdog_.detach();
+  }
   queue_.set_watch(nullptr);
   if (!queue_.Await(absl::Now() + kMaxAbortWait).ok()) {
     queue_.Note(absl::InternalError("NCCL could not be aborted; restart this worker"));
@@ -89,13 +101,14 @@ void GuardedCommunicator::Abort() {
 
 absl::Status GuardedCommunicator::Run(const CollectiveCall& call) {
   Stream& stream = queue_.stream();
-  // On a capture that has gone wrong, NCCL would fail the communicator too.
+  // Stop here if the queue has failed. On a capture that has gone wrong, NCCL would fail the
+  // communicator too.
   RETURN_IF_ERROR(queue_.status());
-  const absl::MutexLock lock(state_->calls);
+  const absl::MutexLock lock(state_->nccl_mutex);
   RETURN_IF_ERROR(state_->failure());
-  RETURN_IF_ERROR(state_->Settle(absl::ZeroDuration()));
-  state_->Check(state_->communicator->Start(call, stream));
-  return state_->Settle(queue_.capturing() ? kMaxRecordingWait : absl::ZeroDuration());
+  RETURN_IF_ERROR(state_->AwaitSettled(absl::ZeroDuration()));
+  state_->FailOnNcclError(state_->communicator->Start(call, stream));
+  return state_->AwaitSettled(queue_.capturing() ? kMaxCaptureWait : absl::ZeroDuration());
 }
 
 }  // namespace shardwell::cuda

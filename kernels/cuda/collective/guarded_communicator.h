@@ -1,3 +1,4 @@
+// Wraps an NCCL communicator so that a lost or frozen peer causes an error instead of a hang.
 #ifndef SHARDWELL_KERNELS_CUDA_COLLECTIVE_GUARDED_COMMUNICATOR_H_
 #define SHARDWELL_KERNELS_CUDA_COLLECTIVE_GUARDED_COMMUNICATOR_H_
 
@@ -10,35 +11,40 @@
 
 namespace shardwell::cuda {
 
-// With advice on what to check.
+// Returns an UNAVAILABLE error that says `what` happened, followed by advice on what to check.
 absl::Status NcclFailure(std::string_view what);
 
 // A communicator that cannot hang its rank. NCCL raises no error when a peer freezes, and the
 // backend's thread may by then be stuck in the driver, behind a kernel that waits for that peer. So
-// a thread of its own watches for errors, Abort and the deadline, and aborts the communicator,
-// which ends its kernels.
+// a watchdog thread looks out for an NCCL error, a call of Abort, or a timeout. It then aborts the
+// communicator, which ends its kernels.
 class GuardedCommunicator {
  public:
+  // `queue` must outlive this object. The communicator fails once work on the queue has gone
+  // unawaited for longer than `timeout`.
   GuardedCommunicator(Queue& queue, std::unique_ptr<Communicator> communicator,
                       absl::Duration timeout);
-  // Leaves the queue idle and fit for another communicator, or else failed for good. Recordings of
-  // this one must be gone. It gives up on an abort that waits for a frozen peer to hang up.
+  // Aborts the communicator. Afterwards the queue is either idle and fit for another communicator,
+  // or permanently failed. Every graph that captured a call of Run must be destroyed first. If
+  // NCCL's abort waits too long for a frozen peer to disconnect, the watchdog thread is abandoned.
   ~GuardedCommunicator();
 
-  // Returns once the call is queued.
+  // Queues `call` on the queue's stream, and returns without waiting for it to run.
   absl::Status Run(const CollectiveCall& call);
 
-  // Any thread may call it.
+  // Fails the communicator, which ends every wait on the queue. Any thread may call it.
   void Abort();
 
  private:
   struct State;
 
-  static void Guard(State& state, absl::Duration timeout);
+  // Polls until there is a failure, and then aborts the communicator.
+  static void RunWatchdog(State& state, absl::Duration timeout);
 
   Queue& queue_;
-  const std::shared_ptr<State> state_;  // The guard keeps it, if NCCL never lets that thread go.
-  std::thread guard_;
+  // The watchdog shares this, because it outlives this object if NCCL's abort never returns.
+  const std::shared_ptr<State> state_;
+  std::thread watchdog_;
 };
 
 }  // namespace shardwell::cuda

@@ -1,3 +1,4 @@
+// All-reduce and all-gather over NCCL, including the all-reduce that sums in rank order.
 #include "kernels/cuda/collective/nccl_collective.h"
 
 #include <algorithm>
@@ -8,8 +9,8 @@
 namespace shardwell::cuda {
 namespace {
 
-// Up to this many bytes from all ranks together, a second round of latency costs more than moving
-// every value to every rank.
+// A sum uses a single all-gather if all ranks together hold at most this many bytes. Up to that
+// size, the latency of a second collective costs more than sending every value to every rank.
 constexpr size_t kMaxGatheredBytes = size_t{2} << 20;
 
 class NcclCollective final : public Collective {
@@ -25,34 +26,41 @@ class NcclCollective final : public Collective {
 
   absl::Status AllReduce(View values) override {
     const size_t total = values.rows * values.stride;
-    const size_t element = SizeOf(values.dtype);
+    const size_t element_bytes = SizeOf(values.dtype);
     if (!deterministic_ && queue_.uses(GpuFeature::kNcclAllReduce)) {
       return nccl_.Run({CollectiveKind::kAllReduce, values.data, values.data, total, values.dtype});
     }
-    const size_t most_per_rank = CollectiveTools::kScratchBytes / element / size_ / kOctet * kOctet;
-    for (size_t at = 0; at < total;) {
-      std::byte* rest = static_cast<std::byte*>(values.data) + at * element;
-      const size_t left = total - at;
-      const size_t part = std::min(left / size_ / kOctet * kOctet, most_per_rank);
-      if (queue_.uses(GpuFeature::kNcclAllToAll) && part > 0 &&
-          left * element * size_ > kMaxGatheredBytes) {
-        RETURN_IF_ERROR(SumScattered(rest, part, values.dtype));
-        at += part * size_;
+    // The scratch memory holds one part from each rank. Parts are whole multiples of the kOctet
+    // elements that a thread of the sum kernel takes.
+    const size_t max_count_per_rank =
+        CollectiveTools::kScratchBytes / element_bytes / size_ / kOctet * kOctet;
+    for (size_t done = 0; done < total;) {
+      std::byte* next = static_cast<std::byte*>(values.data) + done * element_bytes;
+      const size_t remaining = total - done;
+      const size_t scatter_count =
+          std::min(remaining / size_ / kOctet * kOctet, max_count_per_rank);
+      if (queue_.uses(GpuFeature::kNcclAllToAll) && scatter_count > 0 &&
+          remaining * element_bytes * size_ > kMaxGatheredBytes) {
+        RETURN_IF_ERROR(AllReduceByAllToAll(next, scatter_count, values.dtype));
+        done += scatter_count * size_;
       } else {
-        RETURN_IF_ERROR(SumGathered(rest, std::min(left, most_per_rank), values.dtype));
-        at += std::min(left, most_per_rank);
+        RETURN_IF_ERROR(
+            AllReduceByAllGather(next, std::min(remaining, max_count_per_rank), values.dtype));
+        done += std::min(remaining, max_count_per_rank);
       }
     }
     return absl::OkStatus();
   }
 
   absl::Status AllGather(View own, View all, std::span<const Range> columns) override {
-    const auto height =
+    // NCCL puts each rank's rows after the previous rank's. So the rows are gathered into scratch
+    // memory, as many at a time as fit, and then copied to each rank's columns of `all`.
+    const auto max_rows =
         static_cast<int>(CollectiveTools::kScratchBytes / (size_ * own.stride * sizeof(float)));
-    if (height == 0) return Invalid("a row of ", all.cols, " logits is too long to gather");
+    if (max_rows == 0) return Invalid("a row of ", all.cols, " logits is too long to gather");
     auto* scratch = static_cast<uint32_t*>(tools_.scratch.get());
-    for (int row = 0; row < all.rows; row += height) {
-      const int rows = std::min(height, all.rows - row);
+    for (int row = 0; row < all.rows; row += max_rows) {
+      const int rows = std::min(max_rows, all.rows - row);
       const size_t count = rows * own.stride;
       RETURN_IF_ERROR(
           nccl_.Run({CollectiveKind::kAllGather, own.At(row, 0), scratch, count, DType::kF32}));
@@ -71,16 +79,17 @@ class NcclCollective final : public Collective {
   void Abort() override { nccl_.Abort(); }
 
  private:
-  // Every rank sums everything.
-  absl::Status SumGathered(std::byte* values, size_t count, DType dtype) {
+  // Sums `count` values in place. Every rank gathers all ranks' values and sums them itself.
+  absl::Status AllReduceByAllGather(std::byte* values, size_t count, DType dtype) {
     RETURN_IF_ERROR(
         nccl_.Run({CollectiveKind::kAllGather, values, tools_.scratch.get(), count, dtype}));
     SumScratch(values, count, dtype);
     return absl::OkStatus();
   }
 
-  // Each rank sums one part of `count` values, and shares the result.
-  absl::Status SumScattered(std::byte* values, size_t count, DType dtype) {
+  // Sums `size_` parts of `count` values each, in place. Rank r receives and sums part r, and then
+  // all ranks gather the sums.
+  absl::Status AllReduceByAllToAll(std::byte* values, size_t count, DType dtype) {
     std::byte* own = values + rank_ * count * SizeOf(dtype);
     RETURN_IF_ERROR(
         nccl_.Run({CollectiveKind::kAllToAll, values, tools_.scratch.get(), count, dtype}));
@@ -88,6 +97,7 @@ class NcclCollective final : public Collective {
     return nccl_.Run({CollectiveKind::kAllGather, own, values, count, dtype});
   }
 
+  // Adds up the `size_` arrays of `count` values in the scratch memory, in rank order, into `out`.
   void SumScratch(void* out, size_t count, DType dtype) {
     queue_.Launch(dtype == DType::kF32 ? tools_.sum_floats : tools_.sum_activations,
                   BlocksFor(CeilDiv<int64_t>(static_cast<int64_t>(count), kOctet)),
@@ -104,8 +114,8 @@ class NcclCollective final : public Collective {
 
 }  // namespace
 
-absl::Status CollectiveTools::Init(Device& device, DType activations) {
-  RETURN_IF_ERROR(sum_activations.Find(device, VariantOf(activations)));
+absl::Status CollectiveTools::Init(Device& device, DType activation_dtype) {
+  RETURN_IF_ERROR(sum_activations.Find(device, VariantOf(activation_dtype)));
   RETURN_IF_ERROR(sum_floats.Find(device, VariantOf(DType::kF32)));
   ASSIGN_OR_RETURN(scratch, device.Allocate(kScratchBytes));
   return absl::OkStatus();

@@ -1,3 +1,4 @@
+// The Collective of GPU ranks, built on NCCL.
 #ifndef SHARDWELL_KERNELS_CUDA_COLLECTIVE_NCCL_COLLECTIVE_H_
 #define SHARDWELL_KERNELS_CUDA_COLLECTIVE_NCCL_COLLECTIVE_H_
 
@@ -9,21 +10,27 @@
 
 namespace shardwell::cuda {
 
-// What a collective needs beside its communicator. It serves one epoch after another.
+// The scratch memory and the kernels that a collective needs besides its communicator. They are set
+// up once, and serve one epoch after another.
 struct CollectiveTools {
-  // Larger messages go in pieces.
+  // A message that needs more scratch memory than this is sent in pieces.
   static constexpr size_t kScratchBytes = size_t{64} << 20;
 
-  absl::Status Init(Device& device, DType activations);
+  // Loads the kernels and allocates the scratch memory.
+  absl::Status Init(Device& device, DType activation_dtype);
 
   Buffer scratch;
   Kernel<SumParams> sum_activations;
   Kernel<SumParams> sum_floats;
 };
 
-// NCCL's own all-reduce gives every rank the same bits, but they vary with the size of the message.
-// So when `deterministic`, or without that feature, NCCL only moves data, and a kernel sums it in
-// rank order. The plain path for that is an all-gather.
+// Starts to join the group that `place` describes, without waiting for the other ranks. `queue` and
+// `tools` must outlive the result.
+//
+// NCCL's own all-reduce gives every rank the same bits, but those vary with the size of the
+// message. So when `deterministic` is set, or GpuFeature::kNcclAllReduce is off, NCCL only moves
+// the data, and our kernel sums it in rank order. The plain path moves it by an all-gather, and the
+// fast path for large messages by an all-to-all.
 absl::StatusOr<std::unique_ptr<Collective>> JoinNccl(Queue& queue, const CollectiveTools& tools,
                                                      const GroupPlace& place, bool deterministic);
 

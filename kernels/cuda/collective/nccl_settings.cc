@@ -1,3 +1,4 @@
+// Changes the environment in a way that is safe while other threads read it.
 #include "kernels/cuda/collective/nccl_settings.h"
 
 #include <unistd.h>
@@ -14,24 +15,24 @@
 namespace shardwell::cuda {
 namespace {
 
-// setenv may free the list of variables while another thread's getenv walks it. This puts a new
-// list in its place, and frees none.
+// Works like setenv, which cannot be used because it may free the list of variables while another
+// thread's getenv walks it. This function points `environ` at a new list, and never frees one.
 void SetVariable(const char* name, std::string_view value, bool overwrite) {
-  struct Kept {
+  struct NeverFreed {
     absl::Mutex mutex;
     std::list<std::string> variables;
     std::list<std::vector<char*>> lists;
   };
-  static absl::NoDestructor<Kept> kept;
-  const absl::MutexLock lock(kept->mutex);
-  const char* present = std::getenv(name);
-  if (present != nullptr && (!overwrite || present == value)) return;
+  static absl::NoDestructor<NeverFreed> storage;
+  const absl::MutexLock lock(storage->mutex);
+  const char* old_value = std::getenv(name);
+  if (old_value != nullptr && (!overwrite || old_value == value)) return;
   const std::string prefix = absl::StrCat(name, "=");
-  std::vector<char*>& list = kept->lists.emplace_back();
+  std::vector<char*>& list = storage->lists.emplace_back();
   for (char** variable = environ; *variable != nullptr; ++variable) {
     if (!std::string_view(*variable).starts_with(prefix)) list.push_back(*variable);
   }
-  list.push_back(kept->variables.emplace_back(absl::StrCat(prefix, value)).data());
+  list.push_back(storage->variables.emplace_back(absl::StrCat(prefix, value)).data());
   list.push_back(nullptr);
   __atomic_store_n(&environ, list.data(), __ATOMIC_RELEASE);
 }

@@ -1,3 +1,4 @@
+// Evaluates CuTe's layouts on the host.
 #include "kernels/cuda/runtime/cute_layouts.h"
 
 #include <cute/atom/copy_traits_sm75.hpp>
@@ -8,7 +9,9 @@ namespace {
 
 using Mma = cute::MMA_Traits<cute::SM80_16x8x16_F32BF16BF16F32_TN>;
 
-// CuTe maps (lane, bit) to a bit of the matrices, for the source and the destination alike.
+// Returns the source element that `Copy` puts in this value of this lane. CuTe maps (lane, bit) to
+// a bit of the matrices, for the source and the destination alike, so this searches for the source
+// that maps to the same bit.
 template <typename Copy>
 int SourceOf(int lane, int value) {
   using Traits = cute::Copy_Traits<Copy>;

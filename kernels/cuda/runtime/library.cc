@@ -1,3 +1,4 @@
+// Finds and opens the CUDA library with dlopen.
 #include "kernels/cuda/runtime/library.h"
 
 #include <dlfcn.h>
@@ -51,11 +52,11 @@ absl::StatusOr<Runtime*> LoadDefaultRuntime() {
   }
   std::error_code error;
   const auto folder = std::filesystem::read_symlink("/proc/self/exe", error).parent_path();
-  const auto beside = folder / kFileName;
-  const auto released = folder.parent_path() / "lib" / kFileName;
-  const bool is_release =
-      !std::filesystem::exists(beside, error) && std::filesystem::exists(released, error);
-  return LoadRuntime(is_release ? released : beside);
+  const auto beside_program = folder / kFileName;
+  const auto in_release_lib = folder.parent_path() / "lib" / kFileName;
+  const bool is_release = !std::filesystem::exists(beside_program, error) &&
+                          std::filesystem::exists(in_release_lib, error);
+  return LoadRuntime(is_release ? in_release_lib : beside_program);
 }
 
 }  // namespace shardwell::cuda

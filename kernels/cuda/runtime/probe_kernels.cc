@@ -6,8 +6,10 @@
 namespace shardwell::cuda {
 namespace {
 
-// Column i pairs with its mirror image. Most pairs are large and cancel; one in 16 is small and
-// does not, so that a result has all its digits, and the others' rounding shows in the last ones.
+// Fills a matrix with values whose dot products reveal the order of summation. Column i pairs with
+// its mirror image, column `cols - 1 - i`. The products of most pairs are large and cancel. One
+// pair in 16 is small and does not cancel, so that a result has all its digits, and the rounding of
+// the large pairs shows in the last ones.
 template <typename T>
 struct FillProbe : PlainKernel<FillProbeParams> {
   static DEVICE void Run(const Params& p, Shared& /*shared*/) {
@@ -24,6 +26,7 @@ struct FillProbe : PlainKernel<FillProbeParams> {
   }
 };
 
+// Sets `*p.differs` if any row differs from `p.expected`. Each thread block compares one row.
 struct CompareRows : PlainKernel<CompareRowsParams> {
   static DEVICE void Run(const Params& p, Shared& /*shared*/) {
     const uint32_t* row = p.rows + int64_t{BlockIndex()} * p.words;
@@ -33,6 +36,7 @@ struct CompareRows : PlainKernel<CompareRowsParams> {
   }
 };
 
+// Calls each PTX wrapper and saves its result, for ptx_test.cc to check.
 template <typename T>
 struct Probe {
   using Params = ProbeParams;
@@ -46,13 +50,13 @@ struct Probe {
     const ProbeInputs& in = *p.in;
     ProbeOutputs& out = *p.out;
     const int lane = Lane();
-    CopyAsync(SharedAddress(&shared.rows[lane]), in.rows[lane], true);
+    CopyAsync(SharedAddress(&shared.rows[lane]), in.rows[lane], /*real=*/true);
     GroupCopies();
     CopyAsync(SharedAddress(&shared.even_rows[lane]), in.rows[lane], lane % 2 == 0);
     GroupCopies();
     AwaitCopyGroups<1>();
     SyncBlock();
-    out.streamed[lane] = LoadOnce(reinterpret_cast<const Chunk*>(in.rows[lane])).words[3];
+    out.loaded_once[lane] = LoadOnce(reinterpret_cast<const Chunk*>(in.rows[lane])).words[3];
     LoadMatrices(out.loaded[lane], SharedAddress(&shared.rows[in.order[lane]]));
     LoadMatricesTransposed(out.transposed[lane], SharedAddress(&shared.rows[in.order[lane]]));
     AwaitCopies();
@@ -66,11 +70,11 @@ struct Probe {
     out.unpacked[lane][1] = unpacked.high;
     out.shuffled[lane] = ShuffleXor(in.x[lane][0], 5);
     out.power[lane] = Exp2(LoadConstant(in.x[lane]));
-    const Pair turned = CosSinPi(in.x[lane][1]);
-    out.turned[lane][0] = turned.low;
-    out.turned[lane][1] = turned.high;
+    const Pair cos_sin = CosSinPi(in.x[lane][1]);
+    out.cos_sin[lane][0] = cos_sin.low;
+    out.cos_sin[lane][1] = cos_sin.high;
     out.leading_zeros[lane] = LeadingZeros(in.a[lane][0]);
-    AtomicAdd(&out.counted, lane);
+    AtomicAdd(&out.atomic_sum, lane);
   }
 };
 

@@ -1,4 +1,5 @@
-// A kernel that only calls each PTX wrapper, so that a GPU and the emulator can be compared.
+// The arguments of the probe kernel, which only calls each PTX wrapper, so that a GPU and the
+// emulator can be compared.
 #ifndef SHARDWELL_KERNELS_CUDA_RUNTIME_PROBE_PARAMS_H_
 #define SHARDWELL_KERNELS_CUDA_RUNTIME_PROBE_PARAMS_H_
 
@@ -6,32 +7,34 @@
 
 namespace shardwell::cuda {
 
-// The arrays of 32 are by lane.
+// Here and in ProbeOutputs, each array of 32 has an entry for each lane of the warp.
 struct ProbeInputs {
-  alignas(16) uint16_t rows[32][8];  // Copied to shared memory, where lane i names row order[i].
+  // The rows are copied to shared memory, where lane i gives row order[i] to LoadMatrices.
+  alignas(16) uint16_t rows[32][8];
   int order[32];
-  uint32_t a[32][4];
+  uint32_t a[32][4];  // The operands of Mma are a, b and c.
   uint32_t b[32][2];
   float c[32][4];
-  float x[32][2];
+  float x[32][2];  // These are the inputs of the scalar functions.
 };
 
+// Each comment shows the call whose result the field holds.
 struct ProbeOutputs {
-  uint32_t loaded[32][4];
-  uint32_t transposed[32][4];
-  uint32_t zero_filled[32];  // The first word of the lane's row, copied only in even lanes.
-  uint32_t streamed[32];     // The last word of the lane's row.
-  float product[32][4];
-  uint32_t packed[32];    // Of x.
-  float unpacked[32][2];  // Of a[0].
-  float shuffled[32];     // Of x[0], with mask 5.
-  float power[32];        // Of x[0].
-  float turned[32][2];    // The cosine and sine of x[1] half turns.
-  int leading_zeros[32];  // Of a[0].
-  int counted;            // Each lane adds its number.
+  uint32_t loaded[32][4];      // LoadMatrices
+  uint32_t transposed[32][4];  // LoadMatricesTransposed
+  uint32_t zero_filled[32];    // CopyAsync of the row's first word, with zeros in odd lanes
+  uint32_t loaded_once[32];    // LoadOnce of the row's last word
+  float product[32][4];        // Mma: a * b + c
+  uint32_t packed[32];         // Pack(x[0], x[1])
+  float unpacked[32][2];       // Unpack(a[0])
+  float shuffled[32];          // ShuffleXor(x[0], 5)
+  float power[32];             // Exp2(x[0])
+  float cos_sin[32][2];        // CosSinPi(x[1])
+  int leading_zeros[32];       // LeadingZeros(a[0])
+  int atomic_sum;              // AtomicAdd of each lane's index
 };
 
-// One block.
+// The kernel is launched as one thread block of one warp.
 struct ProbeParams {
   static constexpr char kName[] = "probe";
   const ProbeInputs* in;

@@ -1,4 +1,4 @@
-// The GPU's side of ptx.h. Only nvcc reads this file.
+// The wrappers of ptx.h as real GPU instructions. Only nvcc reads this file.
 #ifndef SHARDWELL_KERNELS_CUDA_RUNTIME_PTX_NATIVE_H_
 #define SHARDWELL_KERNELS_CUDA_RUNTIME_PTX_NATIVE_H_
 
@@ -10,8 +10,9 @@
 
 namespace shardwell::cuda {
 
-// Grids and blocks have one dimension. The index is read anew each time: otherwise the compiler
-// keeps all that follows from it in registers, of which attention has none to spare.
+// Returns threadIdx.x; grids and thread blocks have one dimension. The index is read anew each
+// time. Otherwise the compiler keeps all that it derives from it in registers, of which attention
+// has none to spare.
 DEVICE int ThreadIndex() {
   uint32_t index;
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
@@ -21,23 +22,24 @@ DEVICE int ThreadIndex() {
 DEVICE int BlockIndex() { return static_cast<int>(blockIdx.x); }
 DEVICE int BlockCount() { return static_cast<int>(gridDim.x); }
 
-// Every thread of the block calls it, at the same place.
+// A barrier for the thread block. Every thread must call it at the same place.
 DEVICE void SyncBlock() { __syncthreads(); }
 
-// The value of lane (this ^ mask). Like the matrix instructions, the whole warp calls it.
+// Returns the `value` of the lane whose index is this lane's XOR `mask`. The whole warp must call
+// it, as it must the matrix instructions.
 template <typename T>
 DEVICE T ShuffleXor(T value, int mask) {
   return __shfl_xor_sync(0xFFFFFFFF, value, mask);
 }
 
-// Returns the old value.
+// Adds `value` to `*to`, and returns the old value.
 template <typename T>
 DEVICE T AtomicAdd(T* to, T value) {
   return atomicAdd(to, value);
 }
 
-// Leaves the L1 cache to data that is read again. It is no `.nc` load, which ptxas would move past
-// AwaitPreviousKernel.
+// Loads 16 bytes without allocating in the L1 cache, which is left to data that is read again. It
+// is not a `.nc` load, because ptxas would move such a load past AwaitPreviousKernel.
 DEVICE Chunk LoadOnce(const Chunk* from) {
   Chunk c;
   asm volatile("ld.global.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
@@ -47,38 +49,44 @@ DEVICE Chunk LoadOnce(const Chunk* from) {
   return c;
 }
 
-// Of memory that no kernel of a pass writes, so the compiler may move it anywhere.
+// Loads through the read-only cache. The compiler may move the load anywhere, so no kernel of the
+// forward pass may write that memory.
 DEVICE float LoadConstant(const float* from) { return __ldg(from); }
 
+// Converts a pointer into shared memory to the 32-bit address that CopyAsync and LoadMatrices take.
 DEVICE uint32_t SharedAddress(const void* shared) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(shared));
 }
 
-// Starts to copy 16 bytes to shared memory or, unless `real`, to write zeros there. They have
-// landed for this thread after AwaitCopies, and for the others after the next barrier.
+// Starts to copy 16 bytes from global to shared memory. If `real` is false, it writes zeros
+// instead. The bytes are visible to this thread after AwaitCopies, and to the others after the
+// barrier that follows.
 DEVICE void CopyAsync(uint32_t to, const void* from, bool real) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to),
                "l"(__cvta_generic_to_global(from)), "r"(real ? 16 : 0)
                : "memory");
 }
+// Waits for all of this thread's asynchronous copies.
 DEVICE void AwaitCopies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-// The thread's copies since the last call become a group, which may be empty.
+// Commits this thread's copies since the last call as a group, which may be empty.
 DEVICE void GroupCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-// As AwaitCopies, for all groups but the last kLeft.
+// Waits for all of this thread's groups of copies but the last kLeft.
 template <int kLeft>
 DEVICE void AwaitCopyGroups() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kLeft) : "memory");
 }
 
-// Loads four 8x8 matrices of 16-bit values. Lane i names row i % 8 of matrix i / 8, and gets from
-// each matrix the two values at row i / 4, from column i % 4 * 2 on.
+// Loads four 8x8 matrices of 16-bit values from shared memory. In lane i, `row` is the address of
+// row i % 8 of matrix i / 8. Lane i gets, in r[m], the two values of matrix m that are in row i / 4
+// and start at column i % 4 * 2.
 DEVICE void LoadMatrices(uint32_t (&r)[4], uint32_t row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
                : "r"(row)
                : "memory");
 }
+// Works like LoadMatrices, but transposes each matrix before the lanes get their values.
 DEVICE void LoadMatricesTransposed(uint32_t (&r)[4], uint32_t row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
                : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
@@ -86,9 +94,10 @@ DEVICE void LoadMatricesTransposed(uint32_t (&r)[4], uint32_t row) {
                : "memory");
 }
 
-// d (16x8) += a (16x16) * b (16x8). With g = lane / 4 and c = lane % 4 * 2, a lane holds pairs:
-// of a at (g, c), (g + 8, c), (g, c + 8) and (g + 8, c + 8); of b's column g from rows c and c + 8;
-// of d at (g, c) and (g + 8, c).
+// Computes d (16x8) += a (16x16) * b (16x8) on the tensor cores. With g = lane / 4 and c = lane % 4
+// * 2, a lane holds pairs of adjacent values. Its pairs of a start at (g, c), (g + 8, c), (g, c +
+// 8) and (g + 8, c + 8). Those of b lie in column g, and start at rows c and c + 8. Those of d
+// start at (g, c) and (g + 8, c).
 template <typename T>
 DEVICE void Mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
 #define SHARDWELL_MMA(type)                                                 \
@@ -104,7 +113,7 @@ DEVICE void Mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
 #undef SHARDWELL_MMA
 }
 
-// Rounds to nearest even.
+// Rounds two floats to T, to nearest even, and packs them into one word.
 template <typename T>
 DEVICE uint32_t Pack(float low, float high) {
   uint32_t word;
@@ -116,6 +125,7 @@ DEVICE uint32_t Pack(float low, float high) {
   return word;
 }
 
+// Converts the two T values in `word` to float.
 template <typename T>
 DEVICE Pair Unpack(uint32_t word) {
   if constexpr (T::kDType == DType::kBF16) {
@@ -130,13 +140,13 @@ DEVICE Pair Unpack(uint32_t word) {
   }
 }
 
-// Within two units in the last place, and exact at 0 and at minus infinity.
+// Returns 2^x to within two units in the last place. It is exact at 0 and at minus infinity.
 DEVICE float Exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
-// The cosine and the sine of x half turns.
+// Returns cos(pi * x) in `low`, and sin(pi * x) in `high`.
 DEVICE Pair CosSinPi(float x) {
   Pair pair;
   sincospif(x, &pair.high, &pair.low);
@@ -147,9 +157,9 @@ DEVICE int LeadingZeros(uint64_t x) { return __clzll(static_cast<int64_t>(x)); }
 DEVICE uint32_t BitsOf(float x) { return __float_as_uint(x); }
 DEVICE float FloatOf(uint32_t bits) { return __uint_as_float(bits); }
 
-// From sm_90 on, a kernel may be launched while the one before it still runs. Every thread waits
-// here before it writes anything, or reads what another kernel writes. That also lets the next
-// start.
+// Waits for the previous kernel to finish, and then lets the next one start. From sm_90 on, a
+// kernel may be launched while the one before it still runs. So every thread must call this before
+// it writes anything, or reads what another kernel writes.
 DEVICE void AwaitPreviousKernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -157,14 +167,17 @@ DEVICE void AwaitPreviousKernel() {
 #endif
 }
 
-// A kernel may say how many of its blocks a multiprocessor should hold. Otherwise ptxas aims for
-// many, and saves registers by keeping few loads in flight.
+// The number of its thread blocks that a kernel wants a multiprocessor to hold, or 0 if it has no
+// kBlocks. Without that number ptxas aims for many, and saves registers by keeping few loads in
+// flight.
 template <typename Kernel>
 constexpr int kBlocksOf = 0;
 template <typename Kernel>
   requires(Kernel::kBlocks > 0)
 constexpr int kBlocksOf<Kernel> = Kernel::kBlocks;
 
+// The __global__ function of every kernel. It calls Kernel::Run with the thread block's shared
+// memory.
 template <typename Kernel>
 __global__ __launch_bounds__(Kernel::kThreads,
                              kBlocksOf<Kernel>) void Entry(const __grid_constant__
@@ -174,6 +187,7 @@ __global__ __launch_bounds__(Kernel::kThreads,
   Kernel::Run(params, *reinterpret_cast<typename Kernel::Shared*>(shared));
 }
 
+// Returns the address by which the CUDA runtime knows the kernel.
 template <typename Kernel>
 const void* EntryOf() {
   return reinterpret_cast<const void*>(&Entry<Kernel>);

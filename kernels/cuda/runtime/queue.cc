@@ -1,3 +1,4 @@
+// Staging of uploads and downloads, polling, and graph capture for Queue.
 #include "kernels/cuda/runtime/queue.h"
 
 #include <algorithm>
@@ -10,20 +11,33 @@
 namespace shardwell::cuda {
 namespace {
 
+// The pinned staging buffer has room for this many bytes, and then for a table of kMaxPieces.
 constexpr size_t kStagingBytes = size_t{16} << 20;
 constexpr size_t kMaxPieces = 16384;
-// A block copies this much with one load for each thread.
+// An upload is cut into pieces of this size, which a thread block copies with one 16-byte load for
+// each thread.
 constexpr size_t kPieceBytes = size_t{16} * kPlainThreads;
-// Each upload is compared with the pieces that wait, so few may.
-constexpr size_t kMaxWaitingPieces = 512;
+// Each upload is checked for overlap with every pending piece, so their number is limited.
+constexpr size_t kMaxPendingPieces = 512;
+// Staged bytes are aligned for the upload kernel's widest load.
+constexpr size_t kStagingAlignment = 16;
+
+constexpr absl::Duration kPollInterval = absl::Microseconds(50);
+// Await spins this long before it starts to sleep. A sleep would add noticeably to a decode step,
+// but is negligible in a step that is longer than this.
+constexpr absl::Duration kAwaitSpin = absl::Milliseconds(100);
 
 }  // namespace
 
 absl::Status Poll(absl::Duration spin, absl::FunctionRef<absl::StatusOr<bool>()> done) {
-  for (const absl::Time naps = absl::Now() + spin;;) {
+  for (const absl::Time spin_end = absl::Now() + spin;;) {
     ASSIGN_OR_RETURN(const bool is_done, done());
     if (is_done) return absl::OkStatus();
-    absl::Now() < naps ? std::this_thread::yield() : absl::SleepFor(absl::Microseconds(50));
+    if (absl::Now() < spin_end) {
+      std::this_thread::yield();
+    } else {
+      absl::SleepFor(kPollInterval);
+    }
   }
 }
 
@@ -65,7 +79,8 @@ Stream& Queue::stream() {
     UploadPiece* table = reinterpret_cast<UploadPiece*>(end_of_bytes) + staged_pieces_;
     std::ranges::copy(pieces_, table);
     const UploadParams params{table};
-    // Only an ordinary launch is sure to see all that the host has written before it.
+    // This launch must not be early: only an ordinary launch is sure to see all that the host has
+    // written before it.
     Note(stream_->Launch(upload_.info, static_cast<int>(pieces_.size()), &params, /*early=*/false));
     staged_pieces_ += pieces_.size();
     pieces_.clear();
@@ -77,46 +92,49 @@ absl::StatusOr<std::byte*> Queue::Stage(size_t bytes) {
   if (staged_bytes_ + bytes > kStagingBytes || staged_pieces_ + pieces_.size() == kMaxPieces) {
     RETURN_IF_ERROR(Await());
   }
-  return static_cast<std::byte*>(staging_.get()) +
-         std::exchange(staged_bytes_, RoundUp<size_t>(staged_bytes_ + bytes, 16));
+  std::byte* const start = static_cast<std::byte*>(staging_.get()) + staged_bytes_;
+  staged_bytes_ = RoundUp<size_t>(staged_bytes_ + bytes, kStagingAlignment);
+  return start;
 }
 
 void Queue::Upload(const void* host, void* device, size_t bytes) {
   auto* to = static_cast<std::byte*>(device);
-  // The pieces of one launch are copied in no order.
+  // The pieces of one launch are copied in no particular order. So if this upload overlaps a
+  // pending piece, the call of stream() below launches the pending pieces first.
   const auto overlaps = [&](const UploadPiece& piece) {
     return piece.to < to + bytes && to < piece.to + piece.bytes;
   };
-  if (pieces_.size() >= kMaxWaitingPieces || std::ranges::any_of(pieces_, overlaps)) stream();
-  for (size_t at = 0; at < bytes; at += kPieceBytes) {
-    const size_t size = std::min(kPieceBytes, bytes - at);
+  if (pieces_.size() >= kMaxPendingPieces || std::ranges::any_of(pieces_, overlaps)) stream();
+  for (size_t offset = 0; offset < bytes; offset += kPieceBytes) {
+    const size_t size = std::min(kPieceBytes, bytes - offset);
     const absl::StatusOr<std::byte*> staged = Stage(size);
     if (!staged.ok()) return;  // The next Await fails too.
-    std::memcpy(*staged, static_cast<const std::byte*>(host) + at, size);
-    pieces_.push_back({*staged, to + at, static_cast<int>(size)});
+    std::memcpy(*staged, static_cast<const std::byte*>(host) + offset, size);
+    pieces_.push_back({*staged, to + offset, static_cast<int>(size)});
   }
 }
 
-// A copy straight to pageable memory would wait inside the driver.
+// The bytes go through the staging buffer, because a copy straight to pageable memory would wait
+// inside the driver.
 absl::Status Queue::Download(const void* device, void* host, size_t bytes) {
-  for (size_t at = 0; at < bytes; at += kStagingBytes) {
-    const size_t size = std::min(kStagingBytes, bytes - at);
+  for (size_t offset = 0; offset < bytes; offset += kStagingBytes) {
+    const size_t size = std::min(kStagingBytes, bytes - offset);
     ASSIGN_OR_RETURN(std::byte* const staged, Stage(size));
-    Note(stream().Copy({staged, size, static_cast<const std::byte*>(device) + at, size, size}));
+    Note(stream().Copy({staged, size, static_cast<const std::byte*>(device) + offset, size, size}));
     RETURN_IF_ERROR(Await());
-    std::memcpy(static_cast<std::byte*>(host) + at, staged, size);
+    std::memcpy(static_cast<std::byte*>(host) + offset, staged, size);
   }
   return bytes > 0 ? absl::OkStatus() : Await();
 }
 
 absl::Status Queue::Await(absl::Time deadline) {
-  Stream& flushed = stream();
-  // A nap would show in a decode step, and is lost in a longer one.
-  RETURN_IF_ERROR(Poll(absl::Milliseconds(100), [&]() -> absl::StatusOr<bool> {
-    const absl::StatusOr<bool> idle = flushed.Idle();
+  Stream& flushed_stream = stream();
+  RETURN_IF_ERROR(Poll(kAwaitSpin, [&]() -> absl::StatusOr<bool> {
+    const absl::StatusOr<bool> idle = flushed_stream.Idle();
     Note(idle.status());
     RETURN_IF_ERROR(status_);
-    // Asked second: an aborted collective ends too, with wrong results.
+    // The watch is checked after the stream, because an aborted collective also leaves the stream
+    // idle, with wrong results.
     if (watch_ != nullptr) RETURN_IF_ERROR(watch_->failure());
     if (!*idle && absl::Now() > deadline) return absl::DeadlineExceededError("the GPU is stuck");
     return *idle;
@@ -127,18 +145,19 @@ absl::Status Queue::Await(absl::Time deadline) {
 }
 
 absl::StatusOr<std::unique_ptr<Recording>> Queue::Capture(absl::FunctionRef<absl::Status()> pass) {
-  Stream& flushed = stream();
+  Stream& flushed_stream = stream();
   RETURN_IF_ERROR(status_);
-  RETURN_IF_ERROR(flushed.BeginCapture());
+  RETURN_IF_ERROR(flushed_stream.BeginCapture());
   const size_t staged = staged_bytes_;
   capturing_ = true;
   absl::Status status = pass();
   capturing_ = false;
-  // Nothing has run, so no error here has broken anything.
-  status.Update(std::exchange(status_, absl::OkStatus()));
+  // Nothing has run, so an error during the capture has broken nothing, and the queue forgets it.
+  status.Update(status_);
+  status_ = absl::OkStatus();
   if (staged_bytes_ != staged) status.Update(absl::InternalError("a captured pass cannot upload"));
   pieces_.clear();
-  absl::StatusOr<std::unique_ptr<Recording>> recording = flushed.EndCapture();
+  absl::StatusOr<std::unique_ptr<Recording>> recording = flushed_stream.EndCapture();
   RETURN_IF_ERROR(status);
   return recording;
 }

@@ -1,3 +1,5 @@
+// The Queue on which the CUDA backend runs its work, and helpers for launching kernels and waiting
+// for them.
 #ifndef SHARDWELL_KERNELS_CUDA_RUNTIME_QUEUE_H_
 #define SHARDWELL_KERNELS_CUDA_RUNTIME_QUEUE_H_
 
@@ -20,11 +22,13 @@
 
 namespace shardwell::cuda {
 
+// A loaded kernel whose argument is a `Params`, so that the compiler checks each launch.
 template <typename Params>
 struct Kernel {
   KernelInfo info;
 
-  // Also loads it, so that no later launch has to.
+  // Looks up the kernel named `Params::kName` plus `variant`. This also loads it, so that no later
+  // launch has to.
   absl::Status Find(Device& device, std::string_view variant = "") {
     const std::string name = absl::StrCat(Params::kName, variant);
     ASSIGN_OR_RETURN(info, device.FindKernel(name));
@@ -33,33 +37,39 @@ struct Kernel {
   }
 };
 
+// Returns the suffix that names a kernel's variant for `dtype`, such as "/bfloat16".
 inline std::string VariantOf(DType dtype) { return absl::StrCat("/", DTypeName(dtype)); }
 
-// The blocks of a plain kernel that wants this many threads.
+// Returns the number of thread blocks, of kPlainThreads each, that hold this many threads.
 inline int BlocksFor(int64_t threads) {
   return static_cast<int>(CeilDiv<int64_t>(threads, kPlainThreads));
 }
 
+// Returns the number of thread blocks that give a thread to every kOctet elements of each row.
 inline int BlocksForOctets(const View& view) {
   return BlocksFor(int64_t{view.rows} * CeilDiv(view.cols, kOctet));
 }
 
-// Calls `done` until it is true or fails: in a spin at first, and then with naps.
+// Calls `done` until it returns true or an error. It spins for the first `spin`, and then sleeps
+// briefly between calls.
 absl::Status Poll(absl::Duration spin, absl::FunctionRef<absl::StatusOr<bool>()> done);
 
-// For a stream that only copies, and so waits for no peer.
+// Waits until `stream` is idle. It has no deadline, so use it only for a stream that just copies,
+// and so waits for no peer.
 absl::Status AwaitTransfers(Stream& stream);
 
-// What a queue shares with the thread that watches its collective. Thread-safe.
+// The state that a queue shares with the watchdog thread of its collective (see
+// GuardedCommunicator). It is thread-safe.
 class Watch {
  public:
-  // The first reason stays.
+  // Records a failure, unless one is recorded already.
   void Fail(absl::Status why);
   absl::Status failure() const;
-  // Returns whether it has failed.
+  // Waits at most `timeout` for a failure, and returns whether there is one.
   bool AwaitFailure(absl::Duration timeout) const;
 
-  // When the oldest work that has not been awaited was queued, in nanoseconds; 0 for none.
+  // The Unix time, in nanoseconds, at which the oldest work that has not been awaited was queued.
+  // It is zero if there is no such work.
   std::atomic<int64_t> busy_since = 0;
 
  private:
@@ -67,48 +77,62 @@ class Watch {
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
 };
 
-// The stream that a backend computes on. It gathers small uploads into one launch, keeps the first
-// error for Await, and never waits inside the driver, where a lost peer would hold it for ever.
+// The stream that a backend computes on. It gathers small uploads into one kernel launch, and keeps
+// the first error for Await to return. It waits by polling, and never inside the driver, where a
+// lost peer would block it for ever. One thread at a time may use a queue.
 class Queue {
  public:
+  // `device` must outlive the queue.
   static absl::StatusOr<std::unique_ptr<Queue>> Create(Device& device);
 
   Device& device() { return device_; }
-  // The fast paths that work on this queue may take. There are none at first.
+  // Sets the fast paths that work on this queue may take. A new queue has none.
   void set_features(GpuFeatures features) { features_ = features; }
   bool uses(GpuFeature feature) const { return features_.Has(feature); }
-  // To queue work on. Earlier uploads come first.
+  // Returns the stream, for the caller to queue work on. It first launches any pending uploads, so
+  // that they come before that work.
   Stream& stream();
 
-  // An error here is for good: it has most likely broken the GPU's context.
+  // Keeps `status` if it is the queue's first error. The error is permanent, because it has most
+  // likely broken the GPU's context.
   void Note(const absl::Status& status) { status_.Update(status); }
   const absl::Status& status() const { return status_; }
 
+  // Queues `kernel` with `blocks` thread blocks. It does nothing if the queue has failed.
   template <typename Params>
   void Launch(const Kernel<Params>& kernel, int blocks, const Params& params) {
     if (blocks == 0 || !status_.ok()) return;
     Note(stream().Launch(kernel.info, blocks, &params, uses(GpuFeature::kOverlappedLaunches)));
   }
 
+  // Queues a copy of rows within device memory.
   void CopyRows(const CopyRowsParams& params) {
     Launch(copy_rows_, BlocksFor(int64_t{params.moves.count} * params.words), params);
   }
 
+  // Queues a copy to the device. `host` may be reused as soon as the call returns.
   void Upload(const void* host, void* device, size_t bytes);
+  // Copies to the host after all queued work, and waits for the copy.
   absl::Status Download(const void* device, void* host, size_t bytes);
+  // Waits for all queued work. It fails if the queue or its watch has failed, or if `deadline`
+  // passes.
   absl::Status Await(absl::Time deadline = absl::InfiniteFuture());
 
+  // Records the work that `pass` queues as a CUDA graph, without running it. `pass` may not upload,
+  // allocate or wait. A failed capture leaves the queue usable.
   absl::StatusOr<std::unique_ptr<Recording>> Capture(absl::FunctionRef<absl::Status()> pass);
   bool capturing() const { return capturing_; }
+  // Queues a captured graph. It does nothing if the queue or its watch has failed.
   void Replay(const Recording& recording);
 
-  // While it is set, its failure ends every wait.
+  // Sets the watch whose failure ends every wait. Null removes it.
   void set_watch(std::shared_ptr<Watch> watch) { watch_ = std::move(watch); }
 
  private:
   explicit Queue(Device& device) : device_(device) {}
 
-  // Room for `bytes` in the pinned memory, until the next Await.
+  // Reserves `bytes` of the staging buffer until the next Await. If the buffer is full, it first
+  // waits for the queued work.
   absl::StatusOr<std::byte*> Stage(size_t bytes);
 
   Device& device_;
@@ -116,10 +140,12 @@ class Queue {
   std::unique_ptr<Stream> stream_;
   Kernel<UploadParams> upload_;
   Kernel<CopyRowsParams> copy_rows_;
-  Buffer staging_;  // Bytes, and then pieces.
+  // Pinned host memory, which holds the staged bytes and then the tables of UploadPieces that the
+  // upload kernel reads. The two counts say how much of each part is in use.
+  Buffer staging_;
   size_t staged_bytes_ = 0;
   size_t staged_pieces_ = 0;
-  std::vector<UploadPiece> pieces_;  // Not launched yet.
+  std::vector<UploadPiece> pieces_;  // These are staged, but not yet launched.
   bool capturing_ = false;
   absl::Status status_;
   std::shared_ptr<Watch> watch_;

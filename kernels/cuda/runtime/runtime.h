@@ -1,6 +1,7 @@
-// The seam between the CUDA backend and NVIDIA's libraries: thin calls into the runtime, cuBLASLt
-// and NCCL, and the kernels by name. native/ implements it for a GPU, and emulator/ for tests. Each
-// is a shared library, so the binary needs no CUDA of its own. All decisions are made above it.
+// The interface between the CUDA backend and NVIDIA's libraries: thin calls into the CUDA runtime,
+// cuBLASLt and NCCL, and a lookup of our kernels by name. native/ implements it for a GPU, and
+// emulator/ for tests. Each implementation is a shared library, so the program itself does not link
+// to CUDA. The implementations make no decisions; the backend makes them all.
 #ifndef SHARDWELL_KERNELS_CUDA_RUNTIME_RUNTIME_H_
 #define SHARDWELL_KERNELS_CUDA_RUNTIME_RUNTIME_H_
 
@@ -20,18 +21,21 @@
 
 namespace shardwell::cuda {
 
-// Raise with any change to this file or to a kernel's arguments.
+// The program loads only a library of its own revision. Raise it with any change to this interface
+// or to a kernel's arguments.
 inline constexpr int kRuntimeRevision = 4;
 
+// Describes a loaded kernel, and how to launch it.
 struct KernelInfo {
   const void* function = nullptr;
-  int threads = 0;
-  int shared_bytes = 0;
-  size_t params_bytes = 0;
-  int resident_blocks = 0;  // That the whole GPU holds at once.
+  int threads = 0;          // The number of threads in each thread block.
+  int shared_bytes = 0;     // The shared memory of each thread block.
+  size_t params_bytes = 0;  // The size of the kernel's one argument, its params struct.
+  int resident_blocks = 0;  // The number of thread blocks that the whole GPU holds at once.
 };
 
-// `rows` runs of `bytes` each, between any two kinds of memory.
+// Describes a copy of `rows` rows of `bytes` each, between any two kinds of memory. A pitch is the
+// distance in bytes from one row to the next.
 struct Rectangle {
   void* to = nullptr;
   size_t to_pitch = 0;
@@ -41,8 +45,12 @@ struct Rectangle {
   size_t rows = 1;
 };
 
-// out [rows, outputs] = in [rows, inputs] * transpose(weights [outputs, inputs]) + bias, summed in
-// fp32. All but `out` are dense, and their rows are aligned to kGemmAlignment.
+// Describes a matrix product, which is summed in fp32:
+//
+// out [rows, outputs] = in [rows, inputs] * transpose(weights [outputs, inputs]) + bias
+//
+// The rows of `in` and `weights` are contiguous, and those of `out` are `out_stride` elements
+// apart. All rows are aligned to kGemmAlignment bytes.
 struct GemmProblem {
   int rows = 0;
   int outputs = 0;
@@ -50,7 +58,7 @@ struct GemmProblem {
   size_t out_stride = 0;
   DType dtype = DType::kBF16;
   DType out_dtype = DType::kBF16;
-  bool has_bias = false;  // Of out_dtype.
+  bool has_bias = false;  // The bias has the type `out_dtype`.
 
   GemmProblem WithRows(int count) const {
     GemmProblem problem = *this;
@@ -67,8 +75,10 @@ struct GemmProblem {
 inline constexpr int kGemmAlignment = 128;
 inline constexpr size_t kGemmWorkspaceBytes = size_t{32} << 20;
 
+// The bytes of a cublasLtMatmulAlgo_t, which only the runtime library interprets.
 using GemmAlgorithm = std::array<uint64_t, 8>;
 
+// The device memory of a GemmProblem. `workspace` has kGemmWorkspaceBytes.
 struct GemmOperands {
   const void* weights = nullptr;
   const void* bias = nullptr;
@@ -77,30 +87,38 @@ struct GemmOperands {
   void* workspace = nullptr;
 };
 
+// A captured CUDA graph, which Stream::Replay launches.
 class Recording {
  public:
   virtual ~Recording() = default;
 };
 
-// Work runs in order, some time after it is queued. One thread at a time uses a stream.
+// A CUDA stream. Its work runs in order, some time after it is queued. One thread at a time may use
+// a stream.
 class Stream {
  public:
   virtual ~Stream() = default;
 
-  // Host memory stays in use until the stream is idle.
+  // Queues a copy. Any host memory that it names stays in use until the stream is idle.
   virtual absl::Status Copy(const Rectangle& rectangle) = 0;
-  // Copies `params`. With `early`, the kernel's start-up may overlap the one before it.
+  // Queues a kernel of `blocks` thread blocks. `params` is copied before the call returns. With
+  // `early`, the kernel may start while the one before it still runs, which CUDA calls a
+  // programmatic dependent launch.
   virtual absl::Status Launch(const KernelInfo& kernel, int blocks, const void* params,
                               bool early) = 0;
+  // Queues a cuBLASLt product. The device must support `algorithm` for `problem`.
   virtual absl::Status Gemm(const GemmProblem& problem, const GemmAlgorithm& algorithm,
                             const GemmOperands& operands) = 0;
 
-  // Never blocks.
+  // Returns whether all queued work has finished, or the error that some of it caused. Never
+  // blocks.
   virtual absl::StatusOr<bool> Idle() = 0;
 
-  // Between the two, work is recorded and not run, and this thread may not allocate, free or wait.
+  // Between BeginCapture and EndCapture, work is recorded in a graph instead of being run, and this
+  // thread may not allocate, free or wait.
   virtual absl::Status BeginCapture() = 0;
   virtual absl::StatusOr<std::unique_ptr<Recording>> EndCapture() = 0;
+  // Queues the work of a captured graph.
   virtual absl::Status Replay(const Recording& recording) = 0;
 };
 
@@ -110,11 +128,12 @@ enum class CollectiveKind : uint8_t {
   kAllToAll,  // Part r of `from` goes to rank r.
 };
 
+// The arguments of one collective operation. `from` and `to` are in device memory.
 struct CollectiveCall {
   CollectiveKind kind;
   const void* from;
   void* to;
-  size_t count;  // Of one rank's part.
+  size_t count;  // The number of elements in one rank's part.
   DType dtype;
 };
 
@@ -123,59 +142,72 @@ class Communicator {
  public:
   virtual ~Communicator() = default;
 
-  // Whether it has joined, and the last call has been queued. Until then nothing may be started,
-  // and nothing else queued on that call's stream.
+  // Returns whether the communicator has joined its group, and NCCL has put the last call on its
+  // stream. Until then no call may be started, and nothing else may be queued on that stream.
   virtual absl::StatusOr<bool> Settled() = 0;
+  // Asks NCCL to queue `call` on `stream`. Settled says when it has done so.
   virtual absl::Status Start(const CollectiveCall& call, Stream& stream) = 0;
 
-  // The last call, and a required one. Ends its kernels at once, with their results undefined, but
-  // returns only when every recording of them has been destroyed.
+  // Ends the communicator's kernels at once, and leaves their results undefined. It returns only
+  // when every graph that captured them has been destroyed. It must be called before the
+  // communicator is destroyed, and no other call may follow it.
   virtual void Abort() = 0;
 };
 
+// A GPU's memory, in bytes.
 struct MemoryInfo {
   int64_t total = 0;
   int64_t free = 0;
 };
 
+// Returns the error for a failed allocation of `wanted` bytes.
 inline absl::Status OutOfGpuMemory(size_t wanted, const MemoryInfo& memory) {
   return absl::ResourceExhaustedError(absl::StrCat("out of GPU memory: ", (wanted >> 20) + 1,
                                                    " MiB more are needed, and ", memory.free >> 20,
                                                    " of ", memory.total >> 20, " MiB are free"));
 }
 
-// One GPU. Thread-safe. It outlives its streams and communicators.
+// One GPU. It is thread-safe, and must outlive its streams and communicators.
 class Device {
  public:
   virtual ~Device() = default;
 
   virtual absl::StatusOr<MemoryInfo> Memory() = 0;
-  // Zeroed when it returns. Freeing either kind waits for all the GPU's work.
+  // Allocates device memory, which is zeroed by the time that the call returns. Freeing it waits
+  // for all of the GPU's work.
   virtual absl::StatusOr<Buffer> Allocate(size_t bytes) = 0;
-  // Host memory that kernels can read too.
+  // Allocates host memory that kernels can read too. Freeing it also waits for all of the GPU's
+  // work.
   virtual absl::StatusOr<Buffer> AllocatePinned(size_t bytes) = 0;
 
+  // Creates a stream, with the highest priority if it is `urgent` and otherwise with the lowest.
   virtual absl::StatusOr<std::unique_ptr<Stream>> CreateStream(bool urgent) = 0;
+  // Loads the kernel that has this name in kernel_table.h's table.
   virtual absl::StatusOr<KernelInfo> FindKernel(std::string_view name) = 0;
 
-  // Best first. With `unsplit`, only those that do not split the sum over blocks.
+  // Returns cuBLASLt's algorithms for `problem`, best first. With `unsplit`, it returns only those
+  // that do not split the sum over thread blocks (split-K).
   virtual absl::StatusOr<std::vector<GemmAlgorithm>> SuggestGemms(const GemmProblem& problem,
                                                                   bool unsplit) = 0;
+  // Returns whether `algorithm`, which may have been suggested for another problem, can run this
+  // one.
   virtual bool Supports(const GemmProblem& problem, const GemmAlgorithm& algorithm) = 0;
 
+  // Returns a new NCCL unique id. One rank makes it, and all ranks of the group pass it to Connect.
   virtual absl::StatusOr<std::string> NewUniqueId() = 0;
+  // Starts to join a group of `size` ranks. Communicator::Settled says when that is done.
   virtual absl::StatusOr<std::unique_ptr<Communicator>> Connect(const std::string& unique_id,
                                                                 int rank, int size) = 0;
 };
 
 struct GpuInfo {
   std::string name;
-  int capability = 0;  // 90 for sm_90.
+  int capability = 0;  // The compute capability, such as 90 for sm_90.
   int multiprocessors = 0;
   int64_t memory_bytes = 0;
 };
 
-// Each as its library reports it, such as 13000.
+// The versions of NVIDIA's software, each as its library reports it, such as 13000 for CUDA 13.0.
 struct Versions {
   int driver = 0;
   int runtime = 0;
@@ -183,20 +215,23 @@ struct Versions {
   int nccl = 0;
 };
 
-// Thread-safe.
+// The entry point of a runtime library, through which GPUs are listed and opened. It is
+// thread-safe.
 class Runtime {
  public:
   virtual ~Runtime() = default;
 
   virtual Versions versions() const = 0;
-  // Those that CUDA_VISIBLE_DEVICES leaves. Takes no memory on any.
+  // Lists the GPUs that CUDA_VISIBLE_DEVICES leaves visible, without taking memory on any of them.
   virtual absl::StatusOr<std::vector<GpuInfo>> ListGpus() = 0;
+  // Opens the GPU that has this index in the result of ListGpus.
   virtual absl::StatusOr<std::unique_ptr<Device>> Open(int ordinal) = 0;
 };
 
 }  // namespace shardwell::cuda
 
-// What such a library exports. Returns null if it was built for another revision.
+// The one function that a runtime library exports. Returns null if the library was built for
+// another `revision`. The library owns the result, which lives as long as the process.
 extern "C" __attribute__((visibility("default"))) shardwell::cuda::Runtime* ShardwellCudaRuntime(
     int revision);
 

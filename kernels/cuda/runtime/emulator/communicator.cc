@@ -1,5 +1,6 @@
-// The ranks share a sparse file. In each round every rank posts its message there, reads all the
-// others', and says that it has.
+// The emulator's stand-in for NCCL. The ranks map one sparse file, whose path is the unique id, and
+// which has a mailbox for each rank. Each collective is one round: every rank posts its message in
+// its own mailbox, reads all the mailboxes, and then counts the round as read.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -23,38 +24,45 @@ namespace shardwell::cuda::emulator {
 namespace {
 
 struct Mailbox {
-  std::atomic<int64_t> posted;  // 1 once the rank has joined, and then one more each round.
+  // The last round in which the rank posted, and the last in which it finished reading. Joining
+  // counts as round 1.
+  std::atomic<int64_t> posted;
   std::atomic<int64_t> read;
   std::byte message[size_t{128} << 20];
 };
 
-class Group {
+// One rank's mapping of the shared file. It owns the mapping.
+class MailboxGroup {
  public:
-  Group(std::string path, std::span<Mailbox> boxes, int rank)
-      : path_(std::move(path)), boxes_(boxes), rank_(rank) {
-    boxes_[rank].read = 1;
-    boxes_[rank].posted = 1;
+  MailboxGroup(std::string path, std::span<Mailbox> boxes, int rank)
+      : path_(std::move(path)), mailboxes_(boxes), rank_(rank) {
+    mailboxes_[rank].read = 1;
+    mailboxes_[rank].posted = 1;
   }
 
-  ~Group() {
+  ~MailboxGroup() {
     unlink(path_.c_str());
-    munmap(boxes_.data(), boxes_.size_bytes());
+    munmap(mailboxes_.data(), mailboxes_.size_bytes());
   }
 
+  // Returns whether all ranks have joined. Once they have, the file's name is removed.
   bool Joined() {
     if (joined_ || !AllReached(&Mailbox::posted, 1)) return joined_;
     unlink(path_.c_str());
-    return joined_ = true;
+    joined_ = true;
+    return true;
   }
 
+  // Takes `call` as far as it can go without waiting. Returns true once it is done or aborted.
   absl::StatusOr<bool> Advance(const CollectiveCall& call) {
     if (aborted) return true;
-    Mailbox& own = boxes_[rank_];
-    const size_t part = call.count * SizeOf(call.dtype);
+    Mailbox& own = mailboxes_[rank_];
+    const size_t part_bytes = call.count * SizeOf(call.dtype);
     const bool scatters = call.kind == CollectiveKind::kAllToAll;
     if (own.posted == own.read) {
-      const size_t bytes = scatters ? part * boxes_.size() : part;
+      const size_t bytes = scatters ? part_bytes * mailboxes_.size() : part_bytes;
       if (bytes > sizeof(own.message)) return absl::InternalError("the message is too large");
+      // The previous message must stay until every rank has read it.
       if (!AllReached(&Mailbox::read, own.read)) return false;
       std::memcpy(own.message, call.from, bytes);
       ++own.posted;
@@ -63,9 +71,9 @@ class Group {
     if (call.kind == CollectiveKind::kAllReduce) {
       Reduce(call);
     } else {
-      for (size_t rank = 0; rank < boxes_.size(); ++rank) {
-        std::memcpy(static_cast<std::byte*>(call.to) + rank * part,
-                    boxes_[rank].message + (scatters ? rank_ * part : 0), part);
+      for (size_t rank = 0; rank < mailboxes_.size(); ++rank) {
+        std::memcpy(static_cast<std::byte*>(call.to) + rank * part_bytes,
+                    mailboxes_[rank].message + (scatters ? rank_ * part_bytes : 0), part_bytes);
       }
     }
     ++own.read;
@@ -76,19 +84,22 @@ class Group {
 
  private:
   bool AllReached(std::atomic<int64_t> Mailbox::* counter, int64_t round) const {
-    return std::ranges::all_of(boxes_, [&](const Mailbox& box) { return box.*counter >= round; });
+    return std::ranges::all_of(mailboxes_,
+                               [&](const Mailbox& box) { return box.*counter >= round; });
   }
 
-  // As in a ring, each share of the message starts at another rank.
+  // Sums the ranks' messages, rounding after each term. As in a ring all-reduce, the sum of each
+  // slice of the message starts at a different rank.
   void Reduce(const CollectiveCall& call) const {
-    const size_t element = SizeOf(call.dtype);
+    const size_t element_bytes = SizeOf(call.dtype);
     for (size_t i = 0; i < call.count; ++i) {
-      std::byte* out = static_cast<std::byte*>(call.to) + i * element;
+      std::byte* out = static_cast<std::byte*>(call.to) + i * element_bytes;
       float sum = 0;
-      for (size_t step = 0; step < boxes_.size(); ++step) {
-        const Mailbox& box = boxes_[(i * boxes_.size() / call.count + step) % boxes_.size()];
+      for (size_t step = 0; step < mailboxes_.size(); ++step) {
+        const Mailbox& box =
+            mailboxes_[(i * mailboxes_.size() / call.count + step) % mailboxes_.size()];
         float term = 0;
-        Convert(box.message + i * element, call.dtype, &term, DType::kF32, 1);
+        Convert(box.message + i * element_bytes, call.dtype, &term, DType::kF32, 1);
         sum += term;
         Convert(&sum, DType::kF32, out, call.dtype, 1);
         Convert(out, call.dtype, &sum, DType::kF32, 1);
@@ -97,44 +108,47 @@ class Group {
   }
 
   const std::string path_;
-  const std::span<Mailbox> boxes_;
+  const std::span<Mailbox> mailboxes_;
   const size_t rank_;
   bool joined_ = false;
 };
 
 class EmulatedCommunicator final : public Communicator {
  public:
-  explicit EmulatedCommunicator(std::shared_ptr<Group> group) : group_(std::move(group)) {}
+  explicit EmulatedCommunicator(std::shared_ptr<MailboxGroup> group) : group_(std::move(group)) {}
 
   absl::StatusOr<bool> Settled() override { return group_->Joined(); }
 
   absl::Status Start(const CollectiveCall& call, Stream& stream) override {
     if (!group_->Joined()) return absl::InternalError("a collective was started before joining");
     constexpr std::string_view kPlaces[] = {"all-reduce", "all-gather", "all-to-all"};
-    ASSIGN_OR_RETURN(const bool wrong, MeetDefect(kPlaces[static_cast<int>(call.kind)]));
-    ASSIGN_OR_RETURN(const bool no_peer_access, MeetDefect("peer-access"));
-    const bool hangs = no_peer_access && Setting("NCCL_P2P_DISABLE", 0) == 0;
+    ASSIGN_OR_RETURN(const bool wrong, ApplyDefect(kPlaces[static_cast<int>(call.kind)]));
+    ASSIGN_OR_RETURN(const bool no_peer_access, ApplyDefect("peer-access"));
+    const bool hangs = no_peer_access && IntFromEnvironment("NCCL_P2P_DISABLE", 0) == 0;
     const auto work = [group = group_, call, wrong, hangs]() -> absl::StatusOr<bool> {
       if (hangs) return group->aborted.load();
       ASSIGN_OR_RETURN(const bool done, group->Advance(call));
       if (done && wrong) std::memset(call.to, 0, call.count / 2 * SizeOf(call.dtype));
       return done;
     };
-    Enqueue(stream, work, recorded_);
+    Enqueue(stream, work, held_by_graphs_);
     return absl::OkStatus();
   }
 
   void Abort() override {
     group_->aborted = true;
-    while (recorded_.use_count() > 1) absl::SleepFor(absl::Milliseconds(1));
+    while (held_by_graphs_.use_count() > 1) absl::SleepFor(absl::Milliseconds(1));
   }
 
  private:
-  const std::shared_ptr<Group> group_;
-  const std::shared_ptr<void> recorded_ = std::make_shared<int>();
+  const std::shared_ptr<MailboxGroup> group_;
+  // Each graph that captured a collective holds a copy, so that Abort can wait for the graphs to be
+  // destroyed, as NCCL's does.
+  const std::shared_ptr<void> held_by_graphs_ = std::make_shared<int>();
 };
 
-void ListVariablesOnce() {
+// Under NCCL_DEBUG=INFO, prints the NCCL variables once in a process, so that tests can see them.
+void LogNcclVariablesOnce() {
   static std::atomic<bool> listed = false;
   const char* level = std::getenv("NCCL_DEBUG");
   if (listed.exchange(true) || level == nullptr || std::string_view(level) != "INFO") return;
@@ -148,13 +162,13 @@ void ListVariablesOnce() {
 }  // namespace
 
 std::string NewUniqueId() {
-  ListVariablesOnce();
+  LogNcclVariablesOnce();
   return std::filesystem::temp_directory_path() / absl::StrCat("shardwell-emulated-", RandomId());
 }
 
 absl::StatusOr<std::unique_ptr<Communicator>> Connect(const std::string& unique_id, int rank,
                                                       int size) {
-  ListVariablesOnce();
+  LogNcclVariablesOnce();
   const size_t bytes = size * sizeof(Mailbox);
   const int file = open(unique_id.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
   if (file < 0) return absl::ErrnoToStatus(errno, unique_id);
@@ -164,9 +178,9 @@ absl::StatusOr<std::unique_ptr<Communicator>> Connect(const std::string& unique_
   const int error = errno;
   close(file);
   if (boxes == MAP_FAILED) return absl::ErrnoToStatus(error, unique_id);
-  auto group =
-      std::make_shared<Group>(unique_id, std::span(static_cast<Mailbox*>(boxes), size), rank);
-  while (Setting("NCCL_COMM_BLOCKING", 0) == 1 && !group->Joined()) {
+  auto group = std::make_shared<MailboxGroup>(unique_id,
+                                              std::span(static_cast<Mailbox*>(boxes), size), rank);
+  while (IntFromEnvironment("NCCL_COMM_BLOCKING", 0) == 1 && !group->Joined()) {
     absl::SleepFor(absl::Milliseconds(1));
   }
   return std::make_unique<EmulatedCommunicator>(std::move(group));

@@ -1,3 +1,4 @@
+// Parses SHARDWELL_EMULATOR_DEFECT and applies its effect.
 #include "kernels/cuda/runtime/emulator/defect.h"
 
 #include <atomic>
@@ -13,6 +14,7 @@
 namespace shardwell::cuda::emulator {
 namespace {
 
+// A `late` defect starts at this use of its place, which comes after the self-check.
 constexpr int kFirstLateUse = 20;
 
 std::atomic<int> opened_gpu = 0;
@@ -21,9 +23,9 @@ std::atomic<bool> hung = false;
 
 }  // namespace
 
-void NoteOpenedGpu(int ordinal) { opened_gpu = ordinal; }
+void RecordOpenedGpu(int ordinal) { opened_gpu = ordinal; }
 
-absl::StatusOr<bool> MeetDefect(std::string_view place) {
+absl::StatusOr<bool> ApplyDefect(std::string_view place) {
   const char* setting = std::getenv("SHARDWELL_EMULATOR_DEFECT");
   if (setting == nullptr) return false;
   const std::vector<std::string_view> fields = absl::StrSplit(setting, ':');

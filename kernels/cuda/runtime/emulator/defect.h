@@ -1,4 +1,4 @@
-// A defect that a test plants in the emulated GPUs, with
+// Lets a test plant a defect in the emulated GPUs, by setting
 // SHARDWELL_EMULATOR_DEFECT=PLACE:EFFECT[:GPU]. Without the GPU's number, all of them have it.
 //
 // PLACE is a kernel's name, or else early (a launch that overlaps the one before), gemm, capture,
@@ -21,12 +21,14 @@
 
 namespace shardwell::cuda::emulator {
 
-// A defect names a GPU by the ordinal that its process opened last.
-void NoteOpenedGpu(int ordinal);
+// Records which GPU this process uses. A defect's GPU is compared with the ordinal recorded last.
+void RecordOpenedGpu(int ordinal);
 
-// Call once for each use of a place. Returns whether its result is to be wrong.
-absl::StatusOr<bool> MeetDefect(std::string_view place);
+// Applies the planted defect, if it is at `place`. Returns whether the caller must produce a wrong
+// result. Call it once for each use of a place, because the effect `late` counts the calls.
+absl::StatusOr<bool> ApplyDefect(std::string_view place);
 
+// Returns whether a defect with the effect `hang` has been applied.
 bool DefectHasHungGpu();
 
 }  // namespace shardwell::cuda::emulator

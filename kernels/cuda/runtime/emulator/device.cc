@@ -1,5 +1,6 @@
-// The emulated runtime and its devices. SHARDWELL_EMULATOR_GPUS and SHARDWELL_EMULATOR_MEMORY say
-// how many there are and how many bytes each has; SHARDWELL_EMULATOR_SEED orders their threads.
+// The emulated runtime and its devices. SHARDWELL_EMULATOR_GPUS sets the number of GPUs, and
+// SHARDWELL_EMULATOR_MEMORY the bytes of each. SHARDWELL_EMULATOR_SEED seeds the order in which a
+// kernel's threads run.
 #include <atomic>
 #include <cstdlib>
 
@@ -12,33 +13,36 @@
 
 namespace shardwell::cuda::emulator {
 
-absl::Mutex& Lock() {
+absl::Mutex& GlobalMutex() {
   static auto* const mutex = new absl::Mutex();
   return *mutex;
 }
 
-int64_t Setting(const char* name, int64_t otherwise) {
-  if (const char* text = std::getenv(name)) CHECK(absl::SimpleAtoi(text, &otherwise)) << name;
-  return otherwise;
+int64_t IntFromEnvironment(const char* name, int64_t default_value) {
+  int64_t value = default_value;
+  if (const char* text = std::getenv(name)) CHECK(absl::SimpleAtoi(text, &value)) << name;
+  return value;
 }
 
 namespace {
 
-// Few, so that small tests make blocks take several items, yet enough to make the planner split.
+// The number is low enough that a thread block gets several work items even in a small test, and
+// high enough that the attention planner splits work.
 constexpr int kMultiprocessors = 10;
 
-int64_t MemoryBytes() { return Setting("SHARDWELL_EMULATOR_MEMORY", int64_t{4} << 30); }
+int64_t MemoryBytes() { return IntFromEnvironment("SHARDWELL_EMULATOR_MEMORY", int64_t{4} << 30); }
 
 class EmulatedDevice final : public Device {
  public:
-  absl::StatusOr<MemoryInfo> Memory() override { return MemoryInfo{MemoryBytes(), *free_}; }
+  absl::StatusOr<MemoryInfo> Memory() override { return MemoryInfo{MemoryBytes(), *free_bytes_}; }
 
   absl::StatusOr<Buffer> Allocate(size_t bytes) override {
-    if (ThisThreadCaptures()) return absl::InternalError("memory was allocated during a capture");
+    if (IsThisThreadCapturing())
+      return absl::InternalError("memory was allocated during a capture");
     const auto size = static_cast<int64_t>(bytes);
-    if (size > *free_) return OutOfGpuMemory(bytes, *Memory());
-    *free_ -= size;
-    return AllocateMemory(bytes, /*pinned=*/false, [free = free_, size] { *free += size; });
+    if (size > *free_bytes_) return OutOfGpuMemory(bytes, *Memory());
+    *free_bytes_ -= size;
+    return AllocateMemory(bytes, /*pinned=*/false, [free = free_bytes_, size] { *free += size; });
   }
 
   absl::StatusOr<Buffer> AllocatePinned(size_t bytes) override {
@@ -75,7 +79,8 @@ class EmulatedDevice final : public Device {
 
  private:
   const KernelTable kernels_ = AllKernels();
-  const std::shared_ptr<std::atomic<int64_t>> free_ =
+  // Buffers share this count, because one may be freed after the device is gone.
+  const std::shared_ptr<std::atomic<int64_t>> free_bytes_ =
       std::make_shared<std::atomic<int64_t>>(MemoryBytes());
 };
 
@@ -84,12 +89,13 @@ class EmulatedRuntime final : public Runtime {
   Versions versions() const override { return {}; }
 
   absl::StatusOr<std::vector<GpuInfo>> ListGpus() override {
-    return std::vector<GpuInfo>(Setting("SHARDWELL_EMULATOR_GPUS", 4),
-                                {"emulated GPU", 80, kMultiprocessors, MemoryBytes()});
+    return std::vector<GpuInfo>(
+        IntFromEnvironment("SHARDWELL_EMULATOR_GPUS", 4),
+        {"emulated GPU", /*capability=*/80, kMultiprocessors, MemoryBytes()});
   }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(int ordinal) override {
-    NoteOpenedGpu(ordinal);
+    RecordOpenedGpu(ordinal);
     return std::make_unique<EmulatedDevice>();
   }
 };

@@ -2,7 +2,7 @@
 
 load("@rules_cc//cc:defs.bzl", "cc_binary")
 
-# A test's `data` and `env`, to run CUDA on the emulator.
+# A test runs CUDA on the emulator by putting these in its `data` and its `env`.
 EMULATOR = "//kernels/cuda/runtime/emulator:libshardwell_cuda_emulated.so"
 EMULATOR_ENV = {
     "SHARDWELL_CUDA_LIBRARY": "$(rootpath %s)" % EMULATOR,
@@ -19,6 +19,7 @@ KERNEL_COPTS = [
 ]
 
 def emulated_library(name, attention = "//kernels/cuda/attention:attention_kernels.cc"):
+    """Builds the emulator as a shared library, with its attention kernels from `attention`."""
     cc_binary(
         name = name,
         srcs = [attention],
@@ -28,7 +29,10 @@ def emulated_library(name, attention = "//kernels/cuda/attention:attention_kerne
     )
 
 def mutant_library(name, old, new):
-    """Replaces the pattern `old`, which must be there. It keeps one head size, to compile faster."""
+    """Builds the emulator with the pattern `old` in the attention kernels replaced by `new`.
+
+    The build fails if `old` is not there. The library has only one head size, to compile faster.
+    """
     native.genrule(
         name = name + "_source",
         srcs = ["//kernels/cuda/attention:attention_kernels.cc"],

@@ -1,7 +1,8 @@
-// What the parts of the emulated runtime share. It exists for tests, and serves no one.
+// The declarations that the files of the emulated runtime share. The emulator is only for tests.
 //
-// Queued work runs only when the host asks whether its stream is idle, so host code that fails to
-// wait reads stale data. Device memory is unreadable at all other times.
+// Queued work runs only when the host asks whether its stream is idle, frees memory or destroys the
+// stream, so host code that fails to wait reads stale data. Device memory is unreadable at all
+// other times.
 #ifndef SHARDWELL_KERNELS_CUDA_RUNTIME_EMULATOR_EMULATOR_H_
 #define SHARDWELL_KERNELS_CUDA_RUNTIME_EMULATOR_EMULATOR_H_
 
@@ -16,37 +17,46 @@
 
 namespace shardwell::cuda::emulator {
 
-// Guards all emulated GPUs of the process, their streams and their memory.
-absl::Mutex& Lock();
+// Returns the mutex that guards all emulated GPUs of the process, their streams and their memory.
+absl::Mutex& GlobalMutex();
 
-// A whole number from the environment.
-int64_t Setting(const char* name, int64_t otherwise);
+// Returns the integer in the environment variable `name`, or `default_value` if that is not set.
+int64_t IntFromEnvironment(const char* name, int64_t default_value);
 
-// Each is followed by a page that cannot be touched. Freeing one first runs all queued work.
+// Allocates zeroed device memory, or pinned host memory, which is followed by a guard page that
+// faults when touched. Freeing it first runs all queued work, and then calls `on_free`, if given.
 Buffer AllocateMemory(size_t bytes, bool pinned, const std::function<void()>& on_free);
-void SetDeviceMemoryReadable(bool readable) ABSL_EXCLUSIVE_LOCKS_REQUIRED(Lock());
-// Whether a GPU would fault on an address that the host can read.
-bool IsPageableHostMemory(const void* address) ABSL_EXCLUSIVE_LOCKS_REQUIRED(Lock());
+// Allows or forbids all access to device memory. Pinned memory is always accessible.
+void SetDeviceMemoryReadable(bool readable) ABSL_EXCLUSIVE_LOCKS_REQUIRED(GlobalMutex());
+// Returns whether `address` is in ordinary host memory, on which a GPU would fault.
+bool IsPageableHostMemory(const void* address) ABSL_EXCLUSIVE_LOCKS_REQUIRED(GlobalMutex());
 
-// Returns false to be called again, once its peers have got further.
+// One queued operation. It returns true when it is done, and false if it waits for other ranks and
+// must be called again.
 using Work = std::function<absl::StatusOr<bool>()>;
 
-// Only the streams that move pages are `urgent`.
+// Creates a stream. Only the streams that move KV pages are `urgent`, so a test can stall just
+// those.
 std::unique_ptr<Stream> CreateStream(bool urgent);
-// A recording of the work keeps `token`.
-void Enqueue(Stream& stream, Work work, std::shared_ptr<void> token = nullptr);
-void RunAllStreams() ABSL_EXCLUSIVE_LOCKS_REQUIRED(Lock());
-bool ThisThreadCaptures();
+// Queues `work` on a stream from CreateStream. If the stream is capturing, the graph holds
+// `keep_alive` until it is destroyed.
+void Enqueue(Stream& stream, Work work, std::shared_ptr<void> keep_alive = nullptr);
+// Runs the queued work of every stream, as far as it can go.
+void RunAllStreams() ABSL_EXCLUSIVE_LOCKS_REQUIRED(GlobalMutex());
+// Returns whether this thread is between a BeginCapture and its EndCapture.
+bool IsThisThreadCapturing();
 
-// Like cuBLASLt, it prefers other orders of summation for few rows, not all of them splits.
+// These three functions stand in for cuBLASLt. Like it, SuggestGemms prefers other orders of
+// summation for a product of few rows, and not all of those orders are split sums.
 std::vector<GemmAlgorithm> SuggestGemms(const GemmProblem& problem, bool unsplit);
 bool Supports(const GemmProblem& problem, const GemmAlgorithm& algorithm);
 absl::Status RunGemm(const GemmProblem& problem, const GemmAlgorithm& algorithm,
                      const GemmOperands& operands);
 
-// Between threads or processes of one host. Like NCCL's, its all-reduce rounds after each term, in
-// an order that varies with the count, and a lost peer raises no error. Also like NCCL, it waits
-// for its peers under NCCL_COMM_BLOCKING=1, and lists its variables under NCCL_DEBUG=INFO.
+// These two functions stand in for NCCL, between threads or processes of one host. As in NCCL, the
+// all-reduce rounds after each term, in an order that varies with the count, and a lost peer raises
+// no error. Also as in NCCL, Connect waits for the peers under NCCL_COMM_BLOCKING=1, and the NCCL
+// variables are logged under NCCL_DEBUG=INFO.
 std::string NewUniqueId();
 absl::StatusOr<std::unique_ptr<Communicator>> Connect(const std::string& unique_id, int rank,
                                                       int size);

@@ -1,3 +1,5 @@
+// The emulator's stand-in for cuBLASLt. Its algorithms sum in different orders, so that tests can
+// check how the backend chooses among them.
 #include <array>
 #include <numeric>
 
@@ -8,29 +10,33 @@
 namespace shardwell::cuda::emulator {
 namespace {
 
-enum Order : uint8_t {
+// The algorithms. The first word of a GemmAlgorithm holds one of these.
+enum SumOrder : uint8_t {
   kForward,
-  kForwardForFewRows,  // Another algorithm with the same bits.
-  kBackward,           // Unsplit, with other bits.
-  kSplit,
+  kForwardForFewRows,  // This is another algorithm with the same bits as kForward.
+  kBackward,           // This does not split the sum, but still gives other bits.
+  kSplit,              // This sums each half of the inputs apart.
 };
 
+// Only kForward supports a product of more rows than this.
 constexpr int kFewRows = 8;
-// The defect gemm-order affects from here to twice as many rows, which only a large step has.
+// The defect gemm-order affects products of more rows than this, up to twice as many. Only a large
+// step has that many.
 constexpr int kManyRows = 128;
-constexpr int kStep = 16;
+constexpr int kAccumulators = 16;
 
+// Returns the dot product of `size` values, which is a multiple of kAccumulators.
 float Dot(const float* a, const float* b, int size, bool backward) {
-  std::array<float, kStep> sums{};
-  for (int step = 0; step < size; step += kStep) {
-    const int at = backward ? size - kStep - step : step;
-    for (int i = 0; i < kStep; ++i) sums[i] += a[at + i] * b[at + i];
+  std::array<float, kAccumulators> sums{};
+  for (int step = 0; step < size; step += kAccumulators) {
+    const int at = backward ? size - kAccumulators - step : step;
+    for (int i = 0; i < kAccumulators; ++i) sums[i] += a[at + i] * b[at + i];
   }
   return backward ? std::accumulate(sums.rbegin(), sums.rend() - 1, 0.0F) + sums[0]
                   : std::accumulate(sums.begin(), sums.end(), 0.0F);
 }
 
-std::vector<float> Widened(const void* data, size_t first, size_t count, DType dtype) {
+std::vector<float> ReadAsFloats(const void* data, size_t first, size_t count, DType dtype) {
   std::vector<float> values(count);
   Convert(static_cast<const std::byte*>(data) + first * SizeOf(dtype), dtype, values.data(),
           DType::kF32, count);
@@ -51,7 +57,7 @@ bool Supports(const GemmProblem& problem, const GemmAlgorithm& algorithm) {
 
 absl::Status RunGemm(const GemmProblem& problem, const GemmAlgorithm& algorithm,
                      const GemmOperands& operands) {
-  Lock().AssertHeld();
+  GlobalMutex().AssertHeld();
   for (const void* operand :
        {operands.weights, operands.bias, operands.in, static_cast<const void*>(operands.out)}) {
     if (reinterpret_cast<uintptr_t>(operand) % kGemmAlignment != 0 ||
@@ -61,24 +67,24 @@ absl::Status RunGemm(const GemmProblem& problem, const GemmAlgorithm& algorithm,
   }
   const size_t inputs = problem.inputs;
   const size_t outputs = problem.outputs;
-  const std::vector<float> in = Widened(operands.in, 0, problem.rows * inputs, problem.dtype);
+  const std::vector<float> in = ReadAsFloats(operands.in, 0, problem.rows * inputs, problem.dtype);
   const std::vector<float> bias = problem.has_bias
-                                      ? Widened(operands.bias, 0, outputs, problem.out_dtype)
+                                      ? ReadAsFloats(operands.bias, 0, outputs, problem.out_dtype)
                                       : std::vector<float>(outputs);
-  ASSIGN_OR_RETURN(const bool order_varies, MeetDefect("gemm-order"));
+  ASSIGN_OR_RETURN(const bool order_varies, ApplyDefect("gemm-order"));
   const bool splits = algorithm[0] == kSplit ||
                       (order_varies && problem.rows > kManyRows && problem.rows <= 2 * kManyRows);
   const int first_part = splits ? problem.inputs / 2 : problem.inputs;
   std::vector<float> out(problem.rows * outputs);
   for (size_t output = 0; output < outputs; ++output) {
     const std::vector<float> weights =
-        Widened(operands.weights, output * inputs, inputs, problem.dtype);
+        ReadAsFloats(operands.weights, output * inputs, inputs, problem.dtype);
     for (size_t row = 0; row < problem.rows; ++row) {
       const float* x = &in[row * inputs];
-      out[row * outputs + output] =
-          Dot(x, weights.data(), first_part, algorithm[0] == kBackward) +
-          Dot(x + first_part, weights.data() + first_part, problem.inputs - first_part, false) +
-          bias[output];
+      out[row * outputs + output] = Dot(x, weights.data(), first_part, algorithm[0] == kBackward) +
+                                    Dot(x + first_part, weights.data() + first_part,
+                                        problem.inputs - first_part, /*backward=*/false) +
+                                    bias[output];
     }
   }
   for (size_t row = 0; row < problem.rows; ++row) {

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# The conformance suite must find wrong results in each library, where attention has a fault
-# planted: a barrier is gone, or the page walk is off by one.
+# Checks that the conformance suite passes on the sound library, and finds wrong results in each
+# faulty one. Their attention kernels lack a barrier, or read the wrong entry of the page table.
 #
 #   mutants_test.sh CONFORMANCE_TEST SOUND_LIBRARY FAULTY_LIBRARY...
 set -euo pipefail

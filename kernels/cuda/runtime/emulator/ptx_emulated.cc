@@ -1,4 +1,5 @@
-// The layouts are those of the PTX manual's "Matrix Fragments for mma.m16n8k16" and "ldmatrix".
+// The emulated matrix instructions and conversions. The layouts are those of the PTX manual's
+// "Matrix Fragments for mma.m16n8k16" and "ldmatrix".
 #include "kernels/cuda/runtime/emulator/ptx_emulated.h"
 
 #include <cfloat>
@@ -15,9 +16,10 @@ namespace {
 template <typename T>
 using HostType = std::conditional_t<std::is_same_v<T, Bf16>, hwy::bfloat16_t, hwy::float16_t>;
 
-// The compiler's own conversion of a float16 is a slow library call.
+// Converts the low 16 of `bits`, a T, to float. It is written out because the compiler's own
+// conversion of a float16 is a slow library call.
 template <typename T>
-float Widened(uint32_t bits) {
+float HalfToFloat(uint32_t bits) {
   if constexpr (std::is_same_v<T, Bf16>) return FloatOf(bits << 16);
   const uint32_t sign = (bits & 0x8000) << 16;
   const uint32_t magnitude = (bits & 0x7FFF) << 13;
@@ -27,10 +29,12 @@ float Widened(uint32_t bits) {
                  (is_finite ? BitsOf(FloatOf(magnitude) * 0x1p112F) : magnitude | 0x7F800000));
 }
 
+// Returns the bits of the T that is nearest to `value`. Every NaN becomes 0x7FFF, as on a GPU.
 template <typename T>
-uint32_t Rounded(float value) {
+uint32_t FloatToHalf(float value) {
   if (std::isnan(value)) return 0x7FFF;
-  // Halfway from the largest float16 to the next power of two.
+  // 65520 is halfway from the largest float16 to the next power of two, so from there on a value
+  // rounds to infinity.
   if (std::is_same_v<T, F16> && std::abs(value) >= 65520) return value > 0 ? 0x7C00 : 0xFC00;
   return hwy::BitCastScalar<uint16_t>(hwy::ConvertScalarTo<HostType<T>>(value));
 }
@@ -40,6 +44,8 @@ struct LoadOperands {
   uint32_t row;
 };
 
+// Executes ldmatrix.x4 for a whole warp. `lanes` has each lane's LoadOperands. Here and below, g
+// and c are the row and column of a lane's first pair of values, as in ptx_native.h.
 template <bool kTransposed>
 void LoadInWarp(void* const* lanes) {
   uint16_t matrices[4][8][8];
@@ -65,6 +71,8 @@ struct MmaOperands {
   uint32_t b[2];
 };
 
+// Executes mma.m16n8k16 for a whole warp: it collects the matrices from the lanes' MmaOperands,
+// multiplies them, and hands each lane its part of the result.
 template <typename T>
 void MultiplyInWarp(void* const* lanes) {
   float a[16][16];
@@ -76,10 +84,10 @@ void MultiplyInWarp(void* const* lanes) {
     for (int half = 0; half < 2; ++half) {
       const int c = lane % 4 * 2 + half;
       for (int i = 0; i < 4; ++i) {
-        a[g + i % 2 * 8][c + i / 2 * 8] = Widened<T>(operands.a[i] >> (16 * half));
+        a[g + i % 2 * 8][c + i / 2 * 8] = HalfToFloat<T>(operands.a[i] >> (16 * half));
       }
       for (int i = 0; i < 2; ++i) {
-        b[c + i * 8][g] = Widened<T>(operands.b[i] >> (16 * half));
+        b[c + i * 8][g] = HalfToFloat<T>(operands.b[i] >> (16 * half));
         d[g + i * 8][c] = operands.d[2 * i + half];
       }
     }
@@ -117,12 +125,12 @@ void Mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
 
 template <typename T>
 uint32_t Pack(float low, float high) {
-  return Rounded<T>(low) | Rounded<T>(high) << 16;
+  return FloatToHalf<T>(low) | FloatToHalf<T>(high) << 16;
 }
 
 template <typename T>
 Pair Unpack(uint32_t word) {
-  return {Widened<T>(word), Widened<T>(word >> 16)};
+  return {HalfToFloat<T>(word), HalfToFloat<T>(word >> 16)};
 }
 
 template void Mma<Bf16>(float (&)[4], const uint32_t (&)[4], uint32_t, uint32_t);
@@ -132,6 +140,7 @@ template uint32_t Pack<F16>(float, float);
 template Pair Unpack<Bf16>(uint32_t);
 template Pair Unpack<F16>(uint32_t);
 
+// A subnormal result is flushed to zero, as by ex2.approx.ftz.
 float Exp2(float x) {
   const float power = std::exp2(x);
   return power < FLT_MIN ? 0 : power;

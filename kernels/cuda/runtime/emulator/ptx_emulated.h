@@ -1,4 +1,5 @@
-// The host's side of device/ptx.h. device/ptx_native.h says what each function does.
+// The wrappers of ../ptx.h as host functions, for the emulator. ../ptx_native.h says what each
+// does.
 #ifndef SHARDWELL_KERNELS_CUDA_RUNTIME_EMULATOR_PTX_EMULATED_H_
 #define SHARDWELL_KERNELS_CUDA_RUNTIME_EMULATOR_PTX_EMULATED_H_
 
@@ -16,6 +17,7 @@ namespace shardwell::cuda {
 inline int ThreadIndex() { return simt::position.thread; }
 inline int BlockIndex() { return simt::position.block; }
 inline int BlockCount() { return simt::position.blocks; }
+// The caller's line number identifies the barrier, so that threads at different ones are caught.
 inline void SyncBlock(int line = __builtin_LINE()) { simt::Barrier(line); }
 
 template <typename T>
@@ -43,7 +45,7 @@ T AtomicAdd(T* to, T value) {
 
 inline Chunk LoadOnce(const Chunk* from) { return *from; }
 inline float LoadConstant(const float* from) { return *from; }
-inline void AwaitPreviousKernel() {}  // Here, kernels never overlap.
+inline void AwaitPreviousKernel() {}  // Emulated kernels never overlap.
 
 inline uint32_t SharedAddress(const void* shared) { return simt::SharedAddressOf(shared); }
 inline void CopyAsync(uint32_t to, const void* from, bool real) {
@@ -76,6 +78,7 @@ inline int LeadingZeros(uint64_t x) { return std::countl_zero(x); }
 inline uint32_t BitsOf(float x) { return std::bit_cast<uint32_t>(x); }
 inline float FloatOf(uint32_t bits) { return std::bit_cast<float>(bits); }
 
+// Returns the kernel's simt::Program, which stands in for the address of a __global__ function.
 template <typename Kernel>
 const void* EntryOf() {
   using Params = Kernel::Params;

@@ -1,4 +1,5 @@
-// The faults that the emulator must expose, each beside the kernel that is right.
+// Checks that the emulator exposes each of some typical mistakes in a kernel, and passes the same
+// kernel without the mistake.
 #include <set>
 
 #include "base/testing/testing.h"
@@ -32,7 +33,7 @@ struct Swap {
   static void Run(const Params& p, Shared& shared) {
     const int thread = ThreadIndex();
     const int to = p.mistake == Mistake::kPastTheEnd ? thread + 1 : thread;
-    CopyAsync(SharedAddress(shared.chunks + to), &p.in[thread], true);
+    CopyAsync(SharedAddress(shared.chunks + to), &p.in[thread], /*real=*/true);
     if (p.mistake != Mistake::kNoWait) AwaitCopies();
     if (p.mistake == Mistake::kHalfShuffle && thread % 2 == 0) ShuffleXor(thread, 2);
     if (p.mistake != Mistake::kNoBarrier && (p.mistake != Mistake::kHalfBarrier || thread < kLanes))
@@ -43,7 +44,7 @@ struct Swap {
   }
 };
 
-// The number of wrong results in the first warp, and in the second.
+// Runs Swap, and returns the number of wrong results in the first warp and in the second.
 absl::StatusOr<std::pair<int, int>> RunSwap(Mistake mistake, uint64_t seed = 0) {
   Chunk in[kThreads];
   uint32_t out[kThreads];
@@ -54,8 +55,14 @@ absl::StatusOr<std::pair<int, int>> RunSwap(Mistake mistake, uint64_t seed = 0) 
       !status.ok())
     return status;
   std::pair<int, int> wrong;
-  for (int i = 0; i < kThreads; ++i)
-    (i < kLanes ? wrong.first : wrong.second) += out[i] != (i ^ kLanes) ? 1 : 0;
+  for (int i = 0; i < kThreads; ++i) {
+    if (out[i] == (i ^ kLanes)) continue;
+    if (i < kLanes) {
+      ++wrong.first;
+    } else {
+      ++wrong.second;
+    }
+  }
   return wrong;
 }
 

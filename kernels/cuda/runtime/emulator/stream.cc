@@ -1,3 +1,5 @@
+// Emulated streams and graphs. Both are lists of Work, which runs on the thread that polls a
+// stream.
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,18 +23,20 @@ namespace {
 
 struct EmulatedRecording final : Recording {
   std::vector<Work> work;
-  std::vector<std::shared_ptr<void>> tokens;
+  std::vector<std::shared_ptr<void>> kept_alive;
 };
 
-// A test gives a process's GPU a fault by making $SHARDWELL_EMULATOR_FAULTS/KIND-PID.
+// Returns whether a test has given this process's GPU a fault of this `kind`, by creating the file
+// $SHARDWELL_EMULATOR_FAULTS/KIND-PID. The kinds are `hang`, `fail`, and `hold-pages`, which stalls
+// the streams that move KV pages.
 bool HasFault(std::string_view kind) {
   const char* folder = std::getenv("SHARDWELL_EMULATOR_FAULTS");
   return folder != nullptr &&
          access(absl::StrCat(folder, "/", kind, "-", getpid()).c_str(), F_OK) == 0;
 }
 
-// Without its variant.
-std::string_view NameOf(const KernelInfo& kernel) {
+// Returns the kernel's name without its variant, such as "/bfloat16".
+std::string_view KernelNameOf(const KernelInfo& kernel) {
   static const auto* const kKernels = new KernelTable(AllKernels());
   const std::string_view name = std::ranges::find_if(*kKernels, [&](const auto& entry) {
                                   return entry.second.function == kernel.function;
@@ -41,34 +45,36 @@ std::string_view NameOf(const KernelInfo& kernel) {
 }
 
 class EmulatedStream;
+// All live streams. GlobalMutex guards the set.
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): without memory, a test may just end.
 auto& streams = *new std::set<EmulatedStream*>();
-thread_local bool captures = false;
+thread_local bool is_capturing = false;
 
 class EmulatedStream final : public Stream {
  public:
   explicit EmulatedStream(bool urgent) : urgent_(urgent) {
-    const absl::MutexLock lock(Lock());
+    const absl::MutexLock lock(GlobalMutex());
     streams.insert(this);
   }
 
   ~EmulatedStream() override {
-    const absl::MutexLock lock(Lock());
+    const absl::MutexLock lock(GlobalMutex());
     Run();
     streams.erase(this);
   }
 
-  void Enqueue(Work work, std::shared_ptr<void> token = nullptr) {
+  void Enqueue(Work work, std::shared_ptr<void> keep_alive = nullptr) {
     if (recording_ != nullptr) {
       recording_->work.push_back(std::move(work));
-      recording_->tokens.push_back(std::move(token));
+      recording_->kept_alive.push_back(std::move(keep_alive));
     } else {
-      const absl::MutexLock lock(Lock());
+      const absl::MutexLock lock(GlobalMutex());
       queued_.push_back(std::move(work));
     }
   }
 
-  void Run() ABSL_EXCLUSIVE_LOCKS_REQUIRED(Lock()) {
+  // Runs queued work in order, until some has to wait for other ranks or fails.
+  void Run() ABSL_EXCLUSIVE_LOCKS_REQUIRED(GlobalMutex()) {
     if (queued_.empty() || !fault_.ok() || (urgent_ && HasFault("hold-pages"))) return;
     SetDeviceMemoryReadable(true);
     while (!queued_.empty()) {
@@ -80,11 +86,12 @@ class EmulatedStream final : public Stream {
     SetDeviceMemoryReadable(false);
   }
 
-  absl::Status Copy(const Rectangle& r) override {
-    Enqueue([r] {
-      for (size_t row = 0; row < r.rows; ++row) {
-        std::memcpy(static_cast<std::byte*>(r.to) + row * r.to_pitch,
-                    static_cast<const std::byte*>(r.from) + row * r.from_pitch, r.bytes);
+  absl::Status Copy(const Rectangle& rectangle) override {
+    Enqueue([rectangle] {
+      for (size_t row = 0; row < rectangle.rows; ++row) {
+        std::memcpy(static_cast<std::byte*>(rectangle.to) + row * rectangle.to_pitch,
+                    static_cast<const std::byte*>(rectangle.from) + row * rectangle.from_pitch,
+                    rectangle.bytes);
       }
       return true;
     });
@@ -93,15 +100,17 @@ class EmulatedStream final : public Stream {
 
   absl::Status Launch(const KernelInfo& kernel, int blocks, const void* params,
                       bool early) override {
-    ASSIGN_OR_RETURN(const bool skips_block, MeetDefect(NameOf(kernel)));
-    ASSIGN_OR_RETURN(const bool overtakes, early ? MeetDefect("early") : false);
+    ASSIGN_OR_RETURN(const bool skips_block, ApplyDefect(KernelNameOf(kernel)));
+    ASSIGN_OR_RETURN(const bool overtakes, early ? ApplyDefect("early") : false);
     const int skipped_block = skips_block ? std::min(1, blocks - 1) : -1;
     const auto* program = static_cast<const simt::Program*>(kernel.function);
+    // The arguments are copied as pointer-sized words, so that each word can be checked for being
+    // an address in pageable host memory.
     std::vector<const void*> words(CeilDiv(kernel.params_bytes, sizeof(void*)));
     std::memcpy(static_cast<void*>(words.data()), params, kernel.params_bytes);
     program->clear_padding(static_cast<void*>(words.data()));
     Enqueue([this, program, kernel, blocks, skipped_block, words]() -> absl::StatusOr<bool> {
-      Lock().AssertHeld();
+      GlobalMutex().AssertHeld();
       for (const void* word : words) {
         if (IsPageableHostMemory(word))
           return absl::InternalError("a kernel was given host memory");
@@ -118,7 +127,7 @@ class EmulatedStream final : public Stream {
   absl::Status Gemm(const GemmProblem& problem, const GemmAlgorithm& algorithm,
                     const GemmOperands& operands) override {
     if (!Supports(problem, algorithm)) return absl::InternalError("the algorithm does not fit");
-    ASSIGN_OR_RETURN(const bool skips_row, MeetDefect("gemm"));
+    ASSIGN_OR_RETURN(const bool skips_row, ApplyDefect("gemm"));
     Enqueue([=]() -> absl::StatusOr<bool> {
       RETURN_IF_ERROR(
           RunGemm(problem.WithRows(problem.rows - (skips_row ? 1 : 0)), algorithm, operands));
@@ -129,7 +138,7 @@ class EmulatedStream final : public Stream {
 
   absl::StatusOr<bool> Idle() override {
     if (recording_ != nullptr) return absl::InternalError("a stream was awaited during a capture");
-    const absl::MutexLock lock(Lock());
+    const absl::MutexLock lock(GlobalMutex());
     if (HasFault("hang") || DefectHasHungGpu()) return false;
     if (HasFault("fail")) fault_.Update(absl::InternalError("an illegal memory access"));
     Run();
@@ -139,34 +148,34 @@ class EmulatedStream final : public Stream {
 
   absl::Status BeginCapture() override {
     recording_ = std::make_unique<EmulatedRecording>();
-    captures = true;
+    is_capturing = true;
     return absl::OkStatus();
   }
 
   absl::StatusOr<std::unique_ptr<Recording>> EndCapture() override {
-    captures = false;
+    is_capturing = false;
     std::unique_ptr<EmulatedRecording> recording = std::move(recording_);
-    ASSIGN_OR_RETURN(const bool loses_work, MeetDefect("capture"));
+    ASSIGN_OR_RETURN(const bool loses_work, ApplyDefect("capture"));
     if (loses_work) recording->work.pop_back();
     return recording;
   }
 
   absl::Status Replay(const Recording& recording) override {
     const std::span<const Work> all = static_cast<const EmulatedRecording&>(recording).work;
-    ASSIGN_OR_RETURN(const bool skips_last, MeetDefect("replay"));
+    ASSIGN_OR_RETURN(const bool skips_last, ApplyDefect("replay"));
     for (const Work& work : all.first(all.size() - (skips_last ? 1 : 0))) Enqueue(work);
     return absl::OkStatus();
   }
 
  private:
-  // As if the last kernel did not wait for the one before it.
+  // Swaps the last two queued operations, as if the last kernel did not wait for the one before it.
   void SwapLastTwo() {
-    const absl::MutexLock lock(Lock());
+    const absl::MutexLock lock(GlobalMutex());
     if (queued_.size() >= 2) std::swap(queued_.back(), queued_[queued_.size() - 2]);
   }
 
   const bool urgent_;
-  const uint64_t seed_ = Setting("SHARDWELL_EMULATOR_SEED", 0);
+  const uint64_t seed_ = IntFromEnvironment("SHARDWELL_EMULATOR_SEED", 0);
   uint64_t launches_ = 0;
   std::deque<Work> queued_;
   std::unique_ptr<EmulatedRecording> recording_;
@@ -179,14 +188,14 @@ std::unique_ptr<Stream> CreateStream(bool urgent) {
   return std::make_unique<EmulatedStream>(urgent);
 }
 
-void Enqueue(Stream& stream, Work work, std::shared_ptr<void> token) {
-  static_cast<EmulatedStream&>(stream).Enqueue(std::move(work), std::move(token));
+void Enqueue(Stream& stream, Work work, std::shared_ptr<void> keep_alive) {
+  static_cast<EmulatedStream&>(stream).Enqueue(std::move(work), std::move(keep_alive));
 }
 
 void RunAllStreams() {
   for (EmulatedStream* stream : streams) stream->Run();
 }
 
-bool ThisThreadCaptures() { return captures; }
+bool IsThisThreadCapturing() { return is_capturing; }
 
 }  // namespace shardwell::cuda::emulator

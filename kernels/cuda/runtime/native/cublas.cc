@@ -1,5 +1,5 @@
-// cuBLASLt stores matrices by column. Seen that way our weights are [inputs, outputs], and
-// out = transpose(weights) * in.
+// Matrix products through cuBLASLt. It stores matrices by column, and we store them by row. So to
+// cuBLASLt our weights are [inputs, outputs], and it computes out = transpose(weights) * in.
 #include <cublasLt.h>
 
 #include <bit>
@@ -17,33 +17,37 @@ absl::Status FromCublas(cublasStatus_t status, std::string_view call) {
           absl::StrCat("cuBLASLt: ", call, ": ", cublasLtGetStatusString(status))};
 }
 
-cudaDataType TypeOf(DType dtype) {
+cudaDataType CudaTypeOf(DType dtype) {
   if (dtype == DType::kF32) return CUDA_R_32F;
   return dtype == DType::kF16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
-// In place, so that a product allocates nothing.
+// cuBLASLt's descriptions of one product and its matrices. They are initialized in place, so that a
+// product allocates nothing.
 struct Descriptors {
-  absl::Status Init(const GemmProblem& p) {
+  absl::Status Init(const GemmProblem& problem) {
     RETURN_IF_ERROR(FromCublas(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
                                "cublasLtMatmulDescInit"));
-    RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T));
-    if (p.has_bias) RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS));
-    RETURN_IF_ERROR(Lay(weights, p.dtype, p.inputs, p.outputs, p.inputs));
-    RETURN_IF_ERROR(Lay(in, p.dtype, p.inputs, p.rows, p.inputs));
-    return Lay(out, p.out_dtype, p.outputs, p.rows, static_cast<int64_t>(p.out_stride));
+    RETURN_IF_ERROR(SetAttribute(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T));
+    if (problem.has_bias)
+      RETURN_IF_ERROR(SetAttribute(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS));
+    RETURN_IF_ERROR(
+        InitLayout(weights, problem.dtype, problem.inputs, problem.outputs, problem.inputs));
+    RETURN_IF_ERROR(InitLayout(in, problem.dtype, problem.inputs, problem.rows, problem.inputs));
+    return InitLayout(out, problem.out_dtype, problem.outputs, problem.rows,
+                      static_cast<int64_t>(problem.out_stride));
   }
 
   template <typename T>
-  absl::Status Set(cublasLtMatmulDescAttributes_t attribute, T value) {
+  absl::Status SetAttribute(cublasLtMatmulDescAttributes_t attribute, T value) {
     return FromCublas(cublasLtMatmulDescSetAttribute(&operation, attribute,
                                                      static_cast<const void*>(&value), sizeof(T)),
                       "cublasLtMatmulDescSetAttribute");
   }
 
-  static absl::Status Lay(cublasLtMatrixLayoutOpaque_t& layout, DType dtype, int rows, int cols,
-                          int64_t stride) {
-    return FromCublas(cublasLtMatrixLayoutInit(&layout, TypeOf(dtype), rows, cols, stride),
+  static absl::Status InitLayout(cublasLtMatrixLayoutOpaque_t& layout, DType dtype, int rows,
+                                 int cols, int64_t stride) {
+    return FromCublas(cublasLtMatrixLayoutInit(&layout, CudaTypeOf(dtype), rows, cols, stride),
                       "cublasLtMatrixLayoutInit");
   }
 
@@ -53,7 +57,9 @@ struct Descriptors {
   cublasLtMatrixLayoutOpaque_t out{};
 };
 
-absl::Status Prefer(cublasLtMatmulPreferenceOpaque_t& preference, bool unsplit) {
+// Sets the limits within which cuBLASLt's heuristic may choose: the workspace, the alignment of the
+// operands, and whether a sum may be split.
+absl::Status InitPreference(cublasLtMatmulPreferenceOpaque_t& preference, bool unsplit) {
   const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
     return FromCublas(
         cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)),
@@ -90,15 +96,15 @@ Cublas::~Cublas() {
 absl::StatusOr<std::vector<GemmAlgorithm>> Cublas::Suggest(const GemmProblem& problem,
                                                            bool unsplit) const {
   constexpr int kMaxSuggestions = 8;
-  Descriptors d;
-  RETURN_IF_ERROR(d.Init(problem));
+  Descriptors descriptors;
+  RETURN_IF_ERROR(descriptors.Init(problem));
   cublasLtMatmulPreferenceOpaque_t preference{};
-  RETURN_IF_ERROR(Prefer(preference, unsplit));
+  RETURN_IF_ERROR(InitPreference(preference, unsplit));
   cublasLtMatmulHeuristicResult_t found[kMaxSuggestions] = {};
   int count = 0;
-  const cublasStatus_t status =
-      cublasLtMatmulAlgoGetHeuristic(handle_, &d.operation, &d.weights, &d.in, &d.out, &d.out,
-                                     &preference, kMaxSuggestions, found, &count);
+  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+      handle_, &descriptors.operation, &descriptors.weights, &descriptors.in, &descriptors.out,
+      &descriptors.out, &preference, kMaxSuggestions, found, &count);
   std::vector<GemmAlgorithm> algorithms;
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return algorithms;
   RETURN_IF_ERROR(FromCublas(status, "cublasLtMatmulAlgoGetHeuristic"));
@@ -110,26 +116,29 @@ absl::StatusOr<std::vector<GemmAlgorithm>> Cublas::Suggest(const GemmProblem& pr
 }
 
 bool Cublas::Supports(const GemmProblem& problem, const GemmAlgorithm& algorithm) const {
-  Descriptors d;
+  Descriptors descriptors;
   const auto algo = std::bit_cast<cublasLtMatmulAlgo_t>(algorithm);
   cublasLtMatmulHeuristicResult_t result{};
-  return d.Init(problem).ok() &&
-         cublasLtMatmulAlgoCheck(handle_, &d.operation, &d.weights, &d.in, &d.out, &d.out, &algo,
+  return descriptors.Init(problem).ok() &&
+         cublasLtMatmulAlgoCheck(handle_, &descriptors.operation, &descriptors.weights,
+                                 &descriptors.in, &descriptors.out, &descriptors.out, &algo,
                                  &result) == CUBLAS_STATUS_SUCCESS &&
          result.workspaceSize <= kGemmWorkspaceBytes;
 }
 
 absl::Status Cublas::Run(const GemmProblem& problem, const GemmAlgorithm& algorithm,
                          const GemmOperands& operands, cudaStream_t stream) const {
-  Descriptors d;
-  RETURN_IF_ERROR(d.Init(problem));
-  if (problem.has_bias) RETURN_IF_ERROR(d.Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias));
+  Descriptors descriptors;
+  RETURN_IF_ERROR(descriptors.Init(problem));
+  if (problem.has_bias)
+    RETURN_IF_ERROR(descriptors.SetAttribute(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias));
   const auto algo = std::bit_cast<cublasLtMatmulAlgo_t>(algorithm);
   const float one = 1;
   const float zero = 0;
-  return FromCublas(cublasLtMatmul(handle_, &d.operation, &one, operands.weights, &d.weights,
-                                   operands.in, &d.in, &zero, operands.out, &d.out, operands.out,
-                                   &d.out, &algo, operands.workspace, kGemmWorkspaceBytes, stream),
+  return FromCublas(cublasLtMatmul(handle_, &descriptors.operation, &one, operands.weights,
+                                   &descriptors.weights, operands.in, &descriptors.in, &zero,
+                                   operands.out, &descriptors.out, operands.out, &descriptors.out,
+                                   &algo, operands.workspace, kGemmWorkspaceBytes, stream),
                     "cublasLtMatmul");
 }
 

@@ -1,4 +1,4 @@
-// The runtime and its devices.
+// Implements Runtime and Device with the CUDA runtime, and exports the library's entry point.
 #include <utility>
 
 #include "base/status.h"
@@ -9,13 +9,13 @@ namespace shardwell::cuda {
 
 absl::Status FromCuda(cudaError_t error, std::string_view call) {
   if (error == cudaSuccess) return absl::OkStatus();
-  cudaGetLastError();
+  cudaGetLastError();  // This clears the error, so that a later call does not report it.
   return {error == cudaErrorMemoryAllocation ? absl::StatusCode::kResourceExhausted
                                              : absl::StatusCode::kInternal,
           absl::StrCat("CUDA: ", call, ": ", cudaGetErrorString(error))};
 }
 
-absl::Status UseGpu(int ordinal) {
+absl::Status SetCurrentDevice(int ordinal) {
   thread_local int current = -1;
   if (current != ordinal) RETURN_IF_ERROR(FromCuda(cudaSetDevice(ordinal), "cudaSetDevice"));
   current = ordinal;
@@ -24,38 +24,41 @@ absl::Status UseGpu(int ordinal) {
 
 namespace {
 
+// Programmatic dependent launch needs compute capability 9.0 or later.
+constexpr int kFirstMajorWithEarlyLaunch = 9;
+
 class NativeDevice final : public Device {
  public:
   explicit NativeDevice(int ordinal) : ordinal_(ordinal) {}
 
   absl::Status Init() {
-    RETURN_IF_ERROR(UseGpu(ordinal_));
+    RETURN_IF_ERROR(SetCurrentDevice(ordinal_));
     RETURN_IF_ERROR(
         FromCuda(cudaGetDeviceProperties(&properties_, ordinal_), "cudaGetDeviceProperties"));
     ASSIGN_OR_RETURN(cublas_, Cublas::Create());
-    ASSIGN_OR_RETURN(zeroing_, CreateStream(/*urgent=*/false));
+    ASSIGN_OR_RETURN(memset_stream_, CreateStream(/*urgent=*/false));
     return absl::OkStatus();
   }
 
   absl::StatusOr<MemoryInfo> Memory() override {
     size_t free = 0;
     size_t total = 0;
-    RETURN_IF_ERROR(UseGpu(ordinal_));
+    RETURN_IF_ERROR(SetCurrentDevice(ordinal_));
     RETURN_IF_ERROR(FromCuda(cudaMemGetInfo(&free, &total), "cudaMemGetInfo"));
     return MemoryInfo{static_cast<int64_t>(total), static_cast<int64_t>(free)};
   }
 
   absl::StatusOr<Buffer> Allocate(size_t bytes) override {
     void* data = nullptr;
-    RETURN_IF_ERROR(UseGpu(ordinal_));
+    RETURN_IF_ERROR(SetCurrentDevice(ordinal_));
     if (absl::Status status = FromCuda(cudaMalloc(&data, bytes), "cudaMalloc"); !status.ok()) {
       if (!absl::IsResourceExhausted(status)) return status;
       return OutOfGpuMemory(bytes, Memory().value_or(MemoryInfo()));
     }
     Buffer buffer(data, [ordinal = ordinal_](void* owned) {
-      if (UseGpu(ordinal).ok()) FromCuda(cudaFree(owned), "cudaFree").IgnoreError();
+      if (SetCurrentDevice(ordinal).ok()) FromCuda(cudaFree(owned), "cudaFree").IgnoreError();
     });
-    cudaStream_t stream = HandleOf(*zeroing_);
+    cudaStream_t stream = HandleOf(*memset_stream_);
     RETURN_IF_ERROR(FromCuda(cudaMemsetAsync(data, 0, bytes, stream), "cudaMemsetAsync"));
     RETURN_IF_ERROR(FromCuda(cudaStreamSynchronize(stream), "cudaStreamSynchronize"));
     return buffer;
@@ -63,7 +66,7 @@ class NativeDevice final : public Device {
 
   absl::StatusOr<Buffer> AllocatePinned(size_t bytes) override {
     void* data = nullptr;
-    RETURN_IF_ERROR(UseGpu(ordinal_));
+    RETURN_IF_ERROR(SetCurrentDevice(ordinal_));
     if (const absl::Status status =
             FromCuda(cudaHostAlloc(&data, bytes, cudaHostAllocMapped), "cudaHostAlloc");
         !status.ok()) {
@@ -71,45 +74,48 @@ class NativeDevice final : public Device {
                                               status.message(), "); give the process more memory"));
     }
     return Buffer(data, [ordinal = ordinal_](void* owned) {
-      if (UseGpu(ordinal).ok()) FromCuda(cudaFreeHost(owned), "cudaFreeHost").IgnoreError();
+      if (SetCurrentDevice(ordinal).ok())
+        FromCuda(cudaFreeHost(owned), "cudaFreeHost").IgnoreError();
     });
   }
 
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream(bool urgent) override {
-    return CreateNativeStream(ordinal_, *cublas_, /*early_launch=*/properties_.major >= 9, urgent);
+    const bool supports_early_launch = properties_.major >= kFirstMajorWithEarlyLaunch;
+    return CreateNativeStream(ordinal_, *cublas_, supports_early_launch, urgent);
   }
 
   absl::StatusOr<KernelInfo> FindKernel(std::string_view name) override {
     const auto it = kernels_.find(name);
     if (it == kernels_.end()) return absl::InternalError(absl::StrCat("there is no kernel ", name));
     const KernelEntry& entry = it->second;
-    RETURN_IF_ERROR(UseGpu(ordinal_));
+    RETURN_IF_ERROR(SetCurrentDevice(ordinal_));
     RETURN_IF_ERROR(
         FromCuda(cudaFuncSetAttribute(entry.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                       entry.shared_bytes),
                  name));
-    int blocks = 0;
-    RETURN_IF_ERROR(FromCuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
-                                 &blocks, entry.function, entry.threads, entry.shared_bytes),
-                             name));
-    if (blocks == 0)
+    int blocks_per_multiprocessor = 0;
+    RETURN_IF_ERROR(
+        FromCuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+                     &blocks_per_multiprocessor, entry.function, entry.threads, entry.shared_bytes),
+                 name));
+    if (blocks_per_multiprocessor == 0)
       return absl::InternalError(absl::StrCat("kernel ", name, " does not fit this GPU"));
     return KernelInfo{entry.function, entry.threads, entry.shared_bytes, entry.params_bytes,
-                      blocks * properties_.multiProcessorCount};
+                      blocks_per_multiprocessor * properties_.multiProcessorCount};
   }
 
   absl::StatusOr<std::vector<GemmAlgorithm>> SuggestGemms(const GemmProblem& problem,
                                                           bool unsplit) override {
-    RETURN_IF_ERROR(UseGpu(ordinal_));
+    RETURN_IF_ERROR(SetCurrentDevice(ordinal_));
     return cublas_->Suggest(problem, unsplit);
   }
 
   bool Supports(const GemmProblem& problem, const GemmAlgorithm& algorithm) override {
-    return UseGpu(ordinal_).ok() && cublas_->Supports(problem, algorithm);
+    return SetCurrentDevice(ordinal_).ok() && cublas_->Supports(problem, algorithm);
   }
 
   absl::StatusOr<std::string> NewUniqueId() override {
-    RETURN_IF_ERROR(UseGpu(ordinal_));
+    RETURN_IF_ERROR(SetCurrentDevice(ordinal_));
     return NewNcclUniqueId();
   }
 
@@ -123,7 +129,7 @@ class NativeDevice final : public Device {
   const KernelTable kernels_ = AllKernels();
   cudaDeviceProp properties_{};
   std::unique_ptr<Cublas> cublas_;
-  std::unique_ptr<Stream> zeroing_;
+  std::unique_ptr<Stream> memset_stream_;  // Allocate zeroes new memory on this stream.
 };
 
 class NativeRuntime final : public Runtime {

@@ -1,4 +1,5 @@
-// What the parts of the native runtime share.
+// The declarations that the files of the native runtime share. The native runtime implements
+// runtime.h with NVIDIA's libraries.
 #ifndef SHARDWELL_KERNELS_CUDA_RUNTIME_NATIVE_NATIVE_H_
 #define SHARDWELL_KERNELS_CUDA_RUNTIME_NATIVE_NATIVE_H_
 
@@ -16,14 +17,17 @@ struct cublasLtContext;
 
 namespace shardwell::cuda {
 
-// Names `call` in an error, and clears the runtime's record of it.
+// Converts a result of the CUDA runtime to a status whose message names `call`. After an error, it
+// also clears the runtime's record of the last error.
 absl::Status FromCuda(cudaError_t error, std::string_view call);
 
-// The current device belongs to a thread, so every call that depends on it comes after this. Only
-// a change enters the driver.
-absl::Status UseGpu(int ordinal);
+// Makes this GPU the calling thread's current device. Every CUDA call that depends on the current
+// device must come after this. It enters the driver only when the thread's device changes.
+absl::Status SetCurrentDevice(int ordinal);
 
-// On the current device.
+// Owns a cuBLASLt handle for the device that was current when it was created. That device must be
+// current for every call. Suggest, Supports and Run implement Device::SuggestGemms,
+// Device::Supports and Stream::Gemm.
 class Cublas {
  public:
   static int Version();
@@ -42,11 +46,15 @@ class Cublas {
   cublasLtContext* handle_ = nullptr;
 };
 
+// Implements Device::CreateStream. `cublas` must outlive the stream. Without
+// `supports_early_launch`, the stream ignores the `early` argument of Launch.
 absl::StatusOr<std::unique_ptr<Stream>> CreateNativeStream(int ordinal, const Cublas& cublas,
-                                                           bool early_launch, bool urgent);
+                                                           bool supports_early_launch, bool urgent);
+// Returns the CUDA handle of a stream from CreateNativeStream.
 cudaStream_t HandleOf(Stream& stream);
 
 int NcclVersion();
+// These two functions implement Device::NewUniqueId and Device::Connect.
 absl::StatusOr<std::string> NewNcclUniqueId();
 absl::StatusOr<std::unique_ptr<Communicator>> ConnectNccl(int ordinal, const std::string& unique_id,
                                                           int rank, int size);

@@ -1,4 +1,5 @@
-// Only calls that NCCL has had since 2.14, so that any build for CUDA 13 will do.
+// Implements Communicator with NCCL. It uses only calls that NCCL has had since 2.14, so that any
+// build of NCCL for CUDA 13 will do.
 #include <nccl.h>
 
 #include <cstring>
@@ -9,13 +10,15 @@
 namespace shardwell::cuda {
 namespace {
 
+// Converts a result of NCCL to a status. ncclInProgress is what a non-blocking call returns when it
+// has started well, so it is OK.
 absl::Status FromNccl(ncclResult_t result, std::string_view call) {
   if (result == ncclSuccess || result == ncclInProgress) return absl::OkStatus();
   return absl::UnavailableError(absl::StrCat("NCCL: ", call, ": ", ncclGetErrorString(result), " ",
                                              ncclGetLastError(nullptr)));
 }
 
-ncclDataType_t TypeOf(DType dtype) {
+ncclDataType_t NcclTypeOf(DType dtype) {
   if (dtype == DType::kF32) return ncclFloat32;
   return dtype == DType::kF16 ? ncclFloat16 : ncclBfloat16;
 }
@@ -25,7 +28,7 @@ class NcclCommunicator final : public Communicator {
   NcclCommunicator(int ordinal, int size) : ordinal_(ordinal), size_(size) {}
 
   absl::Status Init(const ncclUniqueId& id, int rank) {
-    RETURN_IF_ERROR(UseGpu(ordinal_));
+    RETURN_IF_ERROR(SetCurrentDevice(ordinal_));
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     return FromNccl(ncclCommInitRankConfig(&comm_, size_, id, rank, &config), "joining");
@@ -33,15 +36,15 @@ class NcclCommunicator final : public Communicator {
 
   absl::StatusOr<bool> Settled() override {
     ncclResult_t state = ncclSuccess;
-    RETURN_IF_ERROR(UseGpu(ordinal_));
+    RETURN_IF_ERROR(SetCurrentDevice(ordinal_));
     RETURN_IF_ERROR(FromNccl(ncclCommGetAsyncError(comm_, &state), "ncclCommGetAsyncError"));
     RETURN_IF_ERROR(FromNccl(state, "the communicator"));
     return state == ncclSuccess;
   }
 
   absl::Status Start(const CollectiveCall& call, Stream& stream) override {
-    RETURN_IF_ERROR(UseGpu(ordinal_));
-    const ncclDataType_t type = TypeOf(call.dtype);
+    RETURN_IF_ERROR(SetCurrentDevice(ordinal_));
+    const ncclDataType_t type = NcclTypeOf(call.dtype);
     cudaStream_t handle = HandleOf(stream);
     if (call.kind == CollectiveKind::kAllReduce) {
       return FromNccl(ncclAllReduce(call.from, call.to, call.count, type, ncclSum, comm_, handle),
@@ -51,6 +54,8 @@ class NcclCommunicator final : public Communicator {
       return FromNccl(ncclAllGather(call.from, call.to, call.count, type, comm_, handle),
                       "ncclAllGather");
     }
+    // An all-to-all is a group of one send and one receive for each peer. The group is ended even
+    // after an error.
     absl::Status status = FromNccl(ncclGroupStart(), "ncclGroupStart");
     for (int peer = 0; peer < size_ && status.ok(); ++peer) {
       const size_t offset = peer * call.count * SizeOf(call.dtype);
@@ -66,7 +71,7 @@ class NcclCommunicator final : public Communicator {
   }
 
   void Abort() override {
-    UseGpu(ordinal_).IgnoreError();
+    SetCurrentDevice(ordinal_).IgnoreError();
     ncclCommAbort(comm_);
   }
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Reads ptxas's reports. Every kernel must keep all its values in registers, on each architecture.
+# Checks in ptxas's reports that no kernel has a stack frame or spills, on any architecture.
 set -euo pipefail
 awk '
   /Compiling entry function/ { kernel = $7; arch = $9; compiled[arch]++ }
