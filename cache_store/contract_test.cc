@@ -1,5 +1,5 @@
-// What every store must do. It runs in a directory, or under CONTRACT_STORE if that is set:
-// tests/test_s3.py runs it on MinIO.
+// Tests the behaviour that every kind of store must have. The tests run in a directory, or under
+// the location in CONTRACT_STORE if that is set. tests/cache/test_s3.py runs them on MinIO.
 #include <atomic>
 #include <map>
 #include <thread>
@@ -19,13 +19,15 @@ namespace shardwell {
 namespace {
 
 using Reuse = ShardStore::Reuse;
-constexpr uint64_t kRoomy = uint64_t{1} << 30;
+constexpr uint64_t kAmpleBytes = uint64_t{1} << 30;
 
-// Fails the call at which `countdown` reaches zero. If `late`, the call takes effect first.
+// Wraps a store, and fails the call that finds `countdown` at zero. If `fail_after_call` is true,
+// that call takes effect before it fails.
 class FailingStore final : public ObjectStore {
  public:
-  FailingStore(std::unique_ptr<ObjectStore> inner, std::atomic<int>& countdown, bool late)
-      : inner_(std::move(inner)), countdown_(countdown), late_(late) {}
+  FailingStore(std::unique_ptr<ObjectStore> inner, std::atomic<int>& countdown,
+               bool fail_after_call)
+      : inner_(std::move(inner)), countdown_(countdown), fail_after_call_(fail_after_call) {}
 
   absl::StatusOr<std::unique_ptr<StoredObject>> Get(const std::string& path,
                                                     uint64_t max_bytes) override {
@@ -47,13 +49,13 @@ class FailingStore final : public ObjectStore {
  private:
   absl::Status Call(absl::FunctionRef<absl::Status()> call) {
     if (countdown_-- != 0) return call();
-    if (late_) call().IgnoreError();
+    if (fail_after_call_) call().IgnoreError();
     return absl::UnavailableError("injected");
   }
 
   const std::unique_ptr<ObjectStore> inner_;
   std::atomic<int>& countdown_;
-  const bool late_;
+  const bool fail_after_call_;
 };
 
 class ContractTest : public testing::Test {
@@ -64,7 +66,7 @@ class ContractTest : public testing::Test {
     return absl::StrCat(base, "/", absl::ToUnixNanos(absl::Now()));
   }
 
-  ShardStore Open(uint64_t max_bytes = kRoomy) const {
+  ShardStore Open(uint64_t max_bytes = kAmpleBytes) const {
     return {Unwrap(OpenStore(location_)), {max_bytes}};
   }
 
@@ -77,7 +79,7 @@ class ContractTest : public testing::Test {
     return bytes;
   }
   std::string Get(const std::string& path) const {
-    return Contents(*Unwrap(objects_->Get(path, kRoomy)));
+    return Contents(*Unwrap(objects_->Get(path, kAmpleBytes)));
   }
   std::map<std::string, uint64_t> List(const std::string& folder = "") const {
     std::map<std::string, uint64_t> sizes;
@@ -87,6 +89,7 @@ class ContractTest : public testing::Test {
   uint64_t StoredBytes() const { return Unwrap(TakeInventory(*objects_)).shard_bytes; }
 
   std::string PathOf(const BlockIdentity& block) const { return AddressOf(kind_, block).Path(); }
+  // Returns a shard of format version 2, with a field that version 1 does not know.
   std::string NewerShard(const BlockIdentity& block) const {
     return absl::StrReplaceAll(
         TestShard(kind_, block),
@@ -97,7 +100,7 @@ class ContractTest : public testing::Test {
                                    const ShardKind& kind = TestKind()) {
     return store.Save(kind, block, TestPayload(kind, block));
   }
-  // Whatever else happens, a hit has the right bytes.
+  // Loads a block, and checks that a hit has the right bytes.
   static absl::StatusOr<Reuse> Load(ShardStore& store, const BlockIdentity& block,
                                     const ShardKind& kind = TestKind(),
                                     Reuse reuse = Reuse::kExact) {
@@ -181,19 +184,21 @@ TEST_F(ContractTest, HeadsComeFromWhicheverGoodShardsCoverThem) {
 }
 
 TEST_F(ContractTest, AnyOneFailedOperationCostsAtMostAMiss) {
+  // Each call fails in turn, first without and then with its effect, until a run has no failure.
   for (int n = 0;; ++n) {
     const std::string location = NewLocation();
     std::atomic<int> countdown = n / 2;
     ShardStore store(
         std::make_unique<FailingStore>(Unwrap(OpenStore(location)), countdown, n % 2 == 1),
         {4 * shard_bytes_});
-    for (TokenId text = 0; text < 2; ++text) {
-      for (const BlockIdentity& block : TestChain(text, 2)) {
+    for (TokenId first_token = 0; first_token < 2; ++first_token) {
+      for (const BlockIdentity& block : TestChain(first_token, 2)) {
         Save(store, block).IgnoreError();
         Load(store, block, TestKind({0, 2, {0, 2}}), Reuse::kAny).IgnoreError();
       }
     }
-    const Verified found = Unwrap(VerifyStore(*Unwrap(OpenStore(location)), false, nullptr));
+    const Verified found =
+        Unwrap(VerifyStore(*Unwrap(OpenStore(location)), /*remove=*/false, nullptr));
     EXPECT_THAT(found.bad, testing::IsEmpty());
     EXPECT_GT(found.good, 0);
     EXPECT_LE(found.good_bytes, 4 * shard_bytes_);
@@ -225,7 +230,7 @@ TEST_F(ContractTest, WritersReadersAndCollectorsShareOneKey) {
   EXPECT_GT(hits, 0);
 }
 
-TEST_F(ContractTest, CollectionTakesATailBeforeItsHeadAndNothingThatIsNotOurs) {
+TEST_F(ContractTest, CollectionDeletesLaterBlocksFirstAndOnlyShards) {
   ShardStore store = Open();
   const std::vector<BlockIdentity> chain = TestChain(0, 6);
   for (const BlockIdentity& block : chain) ASSERT_OK(Save(store, block));
@@ -244,8 +249,8 @@ TEST_F(ContractTest, CollectionTakesATailBeforeItsHeadAndNothingThatIsNotOurs) {
 
 TEST_F(ContractTest, AWriterStaysUnderTheCapAndRefusesAChainThatCannotFit) {
   ShardStore store = Open(10 * shard_bytes_);
-  for (TokenId text = 0; text < 30; ++text) {
-    ASSERT_OK(Save(store, TestChain(text)[0]));
+  for (TokenId first_token = 0; first_token < 30; ++first_token) {
+    ASSERT_OK(Save(store, TestChain(first_token)[0]));
     ASSERT_LE(StoredBytes(), 10 * shard_bytes_);
   }
   EXPECT_GE(StoredBytes(), 8 * shard_bytes_);
@@ -253,7 +258,7 @@ TEST_F(ContractTest, AWriterStaysUnderTheCapAndRefusesAChainThatCannotFit) {
   EXPECT_THAT(Save(store, TestChain(0, 11)[10]), FailsWith("--cache-store-size"));
 }
 
-TEST_F(ContractTest, VerificationNamesAndRemovesOnlyTheBad) {
+TEST_F(ContractTest, VerificationReportsAndRemovesOnlyBadShards) {
   const std::string renamed = PathOf(TestChain(1)[0]);
   Put(path_, TestShard(kind_, block_));
   Put(renamed, TestShard(kind_, block_));

@@ -1,4 +1,5 @@
-// That stock tools read a shard is checked in tests/test_store.py.
+// Tests manifests, block keys, paths, shard files and the eviction order. tests/cache/test_store.py
+// checks that standard safetensors tools can read a shard.
 #include <string>
 #include <vector>
 
@@ -71,7 +72,7 @@ TEST(PromptCacheBlockTest, RefusesAnUnsafePath) {
   }
 }
 
-TEST(BlockKeyTest, DependsOnEachFieldApart) {
+TEST(BlockKeyTest, DependsOnEachFieldSeparately) {
   const std::vector<TokenId> tokens = {1, 2};
   const absl::flat_hash_set<std::string> keys = {
       BlockKey("c", {.salt = "ab"}, tokens), BlockKey("bc", {.salt = "a"}, tokens),
@@ -106,8 +107,8 @@ TEST(LocationTest, TakesADirectoryOrABucket) {
 
 class ShardTest : public testing::Test {
  protected:
-  // What the reader says, and then the verifier.
-  std::pair<absl::Status, absl::Status> Judge(const std::string& bytes) const {
+  // Returns the results of ReadShard and of VerifyShard for a file that holds `bytes`.
+  std::pair<absl::Status, absl::Status> ReadAndVerify(const std::string& bytes) const {
     const auto file = ObjectInMemory({AddressOf(kind_, block_).Path(), bytes.size()}, bytes);
     std::vector<std::byte> payload(kind_.PayloadBytes());
     return {ReadShard(*file, kind_, block_, payload), VerifyShard(*file)};
@@ -123,28 +124,28 @@ class ShardTest : public testing::Test {
 };
 
 TEST_F(ShardTest, AnyFlippedMissingOrAddedByteIsNoticed) {
-  ASSERT_EQ(Judge(good_), std::pair(absl::OkStatus(), absl::OkStatus()));
+  ASSERT_EQ(ReadAndVerify(good_), std::pair(absl::OkStatus(), absl::OkStatus()));
   for (size_t i = 0; i < good_.size(); ++i) {
     std::string bad = good_;
     bad[i] ^= 1;
-    ASSERT_THAT(Judge(bad), BothFail()) << "byte " << i;
-    ASSERT_THAT(Judge(good_.substr(0, i)), BothFail()) << "length " << i;
+    ASSERT_THAT(ReadAndVerify(bad), BothFail()) << "byte " << i;
+    ASSERT_THAT(ReadAndVerify(good_.substr(0, i)), BothFail()) << "length " << i;
   }
-  EXPECT_THAT(Judge(good_ + "x"), BothFail());
+  EXPECT_THAT(ReadAndVerify(good_ + "x"), BothFail());
 }
 
 TEST_F(ShardTest, AnyOtherShardIsRefused) {
   BlockIdentity salted = block_;
   salted.key = BlockKey(salted.parent_key, {.salt = "salt"}, salted.tokens);
-  EXPECT_THAT(Judge(TestShard(kind_, salted)), BothFail());
-  EXPECT_THAT(Judge(TestShard(kind_, TestChain(1, 2)[1])), BothFail());
-  EXPECT_THAT(Judge(TestShard(TestKind({2, 4, {2, 3}}), block_)), BothFail());
+  EXPECT_THAT(ReadAndVerify(TestShard(kind_, salted)), BothFail());
+  EXPECT_THAT(ReadAndVerify(TestShard(kind_, TestChain(1, 2)[1])), BothFail());
+  EXPECT_THAT(ReadAndVerify(TestShard(TestKind({2, 4, {2, 3}}), block_)), BothFail());
   ShardKind other = kind_;
   other.namespace_id = NamespaceId({.model_revision = 9});
-  EXPECT_THAT(Judge(TestShard(other, block_)), BothFail());
+  EXPECT_THAT(ReadAndVerify(TestShard(other, block_)), BothFail());
   other = kind_;
   other.numerics_id = kInexactNumerics;
-  EXPECT_THAT(Judge(TestShard(other, block_)), BothFail());
+  EXPECT_THAT(ReadAndVerify(TestShard(other, block_)), BothFail());
 }
 
 TEST(EvictionOrderTest, ABlockIsAsRecentAsAnyThatNeedsIt) {

@@ -13,16 +13,17 @@
 namespace shardwell {
 namespace {
 
-// The median over random blocks of `texts`.
-double Microseconds(ShardStore& store, const ShardKind& kind, Range texts, bool hits) {
-  std::minstd_rand random(texts.end);
+// Returns the median time to load a block whose first token is drawn from `first_tokens`.
+double MedianLoadMicroseconds(ShardStore& store, const ShardKind& kind, Range first_tokens,
+                              bool expect_hit) {
+  std::minstd_rand random(first_tokens.end);
   std::vector<std::byte> payload(kind.PayloadBytes());
   std::vector<absl::Duration> times(2000);
   for (absl::Duration& time : times) {
     const BlockIdentity block =
-        TestChain(texts.begin + static_cast<int>(random() % texts.size()))[0];
+        TestChain(first_tokens.begin + static_cast<int>(random() % first_tokens.size()))[0];
     const absl::Time start = absl::Now();
-    CHECK_EQ(store.Load(kind, block, ShardStore::Reuse::kAny, payload).ok(), hits);
+    CHECK_EQ(store.Load(kind, block, ShardStore::Reuse::kAny, payload).ok(), expect_hit);
     time = absl::Now() - start;
   }
   std::ranges::sort(times);
@@ -39,8 +40,8 @@ void Run(const std::string& location) {
       CHECK_OK(store.Save(kind, block, TestPayload(kind, block)).status());
     }
     std::printf("{\"blocks\": %d, \"hit_us\": %.1f, \"miss_us\": %.1f}\n", size,
-                Microseconds(store, kind, {0, size}, true),
-                Microseconds(store, kind, {size, 100 * size}, false));
+                MedianLoadMicroseconds(store, kind, {0, size}, /*expect_hit=*/true),
+                MedianLoadMicroseconds(store, kind, {size, 100 * size}, /*expect_hit=*/false));
   }
 }
 

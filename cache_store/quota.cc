@@ -1,3 +1,4 @@
+// Decides when a writer must collect, and backs off from collections that do not help.
 #include "cache_store/quota.h"
 
 #include <algorithm>
@@ -6,43 +7,54 @@
 #include "base/status.h"
 
 namespace shardwell {
+namespace {
 
-absl::Status Quota::Spend(uint64_t charge, int depth, absl::FunctionRef<absl::Status()> write) {
-  const uint64_t room = std::max(charge, max_bytes_ / 8);
-  if (room + (depth - 1) * charge > max_bytes_) {
+// A collection frees one part in this many of the size limit.
+constexpr uint64_t kAllowanceDivisor = 8;
+// After a failed collection, the next one waits this many times as long as the failed one took.
+constexpr int kBackoffFactor = 4;
+constexpr absl::Duration kMaxBackoff = absl::Minutes(1);
+
+}  // namespace
+
+absl::Status Quota::Spend(uint64_t bytes, int blocks_needed,
+                          absl::FunctionRef<absl::Status()> write) {
+  const uint64_t allowance = std::max(bytes, max_bytes_ / kAllowanceDivisor);
+  if (allowance + (blocks_needed - 1) * bytes > max_bytes_) {
     return absl::ResourceExhaustedError(
         "--cache-store-size is too small for a prompt of this length");
   }
   {
-    // A listing would miss the writes under way.
-    const auto may_go = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
-      return charge <= room_ || writing_ == 0;
+    // A collection waits for the writes in flight, because its listing would miss them.
+    const auto can_proceed = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+      return bytes <= allowance_ || writes_in_flight_ == 0;
     };
-    const absl::MutexLock lock(mutex_, absl::Condition(&may_go));
-    if (charge > room_) RETURN_IF_ERROR(MakeRoom(room));
-    room_ -= charge;
-    ++writing_;
+    const absl::MutexLock lock(mutex_, absl::Condition(&can_proceed));
+    if (bytes > allowance_) RETURN_IF_ERROR(MakeRoom(allowance));
+    allowance_ -= bytes;
+    ++writes_in_flight_;
   }
   absl::Status status = write();
   const absl::MutexLock lock(mutex_);
-  --writing_;
+  --writes_in_flight_;
   return status;
 }
 
-absl::Status Quota::MakeRoom(uint64_t room) {
+absl::Status Quota::MakeRoom(uint64_t allowance) {
   const absl::Time start = absl::Now();
   if (start < retry_at_) return failure_;
-  const absl::StatusOr<Collected> collected = collect_(max_bytes_ - room);
-  if (collected.ok() && collected->remaining_bytes <= max_bytes_ - room) {
-    room_ = room;
+  const absl::StatusOr<Collected> collected = collect_(max_bytes_ - allowance);
+  if (collected.ok() && collected->remaining_bytes <= max_bytes_ - allowance) {
+    allowance_ = allowance;
     return absl::OkStatus();
   }
   failure_ = collected.ok() ? collected->trouble : collected.status();
+  // Update keeps an earlier error, so this applies only if the collection itself had none.
   failure_.Update(absl::ResourceExhaustedError(
       "the store has reached --cache-store-size with files that are newer or damaged; see "
       "`shardwell cache verify`"));
   const absl::Time end = absl::Now();
-  retry_at_ = end + std::min(4 * (end - start), absl::Minutes(1));
+  retry_at_ = end + std::min(kBackoffFactor * (end - start), kMaxBackoff);
   return failure_;
 }
 

@@ -1,3 +1,4 @@
+// Enforces --cache-store-size on the writes of one rank.
 #ifndef SHARDWELL_CACHE_STORE_QUOTA_H_
 #define SHARDWELL_CACHE_STORE_QUOTA_H_
 
@@ -13,30 +14,37 @@
 
 namespace shardwell {
 
-// Keeps one writer within a store's cap, with no word between writers. It collects until an eighth
-// of the cap is free, writes that much, and collects again. Each rank charges for its whole group's
-// shards, so a group stays under the cap; each further group may add an eighth. Thread-safe.
+// Keeps one writer within a store's size limit, without any communication between writers. It
+// collects until an eighth of the limit is free, lets that many bytes be written, and then collects
+// again. Each rank counts the shards of its whole group, so one group stays under the limit. Each
+// further group may exceed it by an eighth. Thread-safe.
 class Quota {
  public:
-  // `collect` brings the store down to the given bytes.
+  // Deletes shards until the store holds at most `max_bytes`.
   using Collector = std::function<absl::StatusOr<Collected>(uint64_t max_bytes)>;
 
   Quota(uint64_t max_bytes, Collector collect)
       : max_bytes_(max_bytes), collect_(std::move(collect)) {}
 
-  // Makes room for `charge` bytes, and calls `write`. Refuses if the `depth` blocks that a hit
-  // would need, this one included, cannot all stay: one of them would only be evicted for it.
-  absl::Status Spend(uint64_t charge, int depth, absl::FunctionRef<absl::Status()> write);
+  // Reserves `bytes`, collecting first if necessary, and then calls `write` and returns its status.
+  //
+  // `blocks_needed` is the number of blocks that a hit on this block needs, itself included. If
+  // they cannot all fit, this fails with RESOURCE_EXHAUSTED, because the write would only evict one
+  // of the others. It also fails if collection cannot free enough.
+  absl::Status Spend(uint64_t bytes, int blocks_needed, absl::FunctionRef<absl::Status()> write);
 
  private:
-  absl::Status MakeRoom(uint64_t room) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Collects until `allowance` bytes are free, and makes them the new allowance.
+  absl::Status MakeRoom(uint64_t allowance) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const uint64_t max_bytes_;
   const Collector collect_;
   absl::Mutex mutex_;
-  uint64_t room_ ABSL_GUARDED_BY(mutex_) = 0;
-  int writing_ ABSL_GUARDED_BY(mutex_) = 0;
-  // Why the last collection was of no use, and when another is worth its cost.
+  // The number of bytes that may be written before the next collection.
+  uint64_t allowance_ ABSL_GUARDED_BY(mutex_) = 0;
+  int writes_in_flight_ ABSL_GUARDED_BY(mutex_) = 0;
+  // The error of the last collection that did not free enough. It is returned, without another
+  // collection, until `retry_at_`.
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
   absl::Time retry_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
 };

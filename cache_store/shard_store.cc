@@ -1,3 +1,5 @@
+// Saves and loads shards, and assembles a rank's KV heads from shards that were written at another
+// tensor-parallel size.
 #include "cache_store/shard_store.h"
 
 #include <algorithm>
@@ -11,8 +13,10 @@
 namespace shardwell {
 namespace {
 
-constexpr absl::Duration kTouchEvery = absl::Minutes(1);
-constexpr absl::Duration kListingLife = absl::Seconds(5);
+constexpr absl::Duration kMaxRefreshPeriod = absl::Minutes(1);
+// A shard that is in use is refreshed at least this many times within the age limit.
+constexpr int kRefreshesPerMaxAge = 10;
+constexpr absl::Duration kListingLifetime = absl::Seconds(5);
 constexpr size_t kMaxListings = 4096;
 
 template <typename T>
@@ -20,20 +24,24 @@ std::string_view BytesOf(std::span<const T> values) {
   return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
 }
 
-// Copies `heads` in every array, from one kind's payload to another's.
+// Copies the KV heads `heads` of every token and array from one payload to another. Both kinds must
+// hold those heads, and must have the same layers, dtype and head size.
 void CopyHeads(Range heads, const ShardKind& from_kind, std::span<const std::byte> from,
                const ShardKind& to_kind, std::span<std::byte> to) {
-  const size_t head = to_kind.head_dim * SizeOf(to_kind.dtype);
-  const Range have = from_kind.writer.kv_heads;
-  const Range want = to_kind.writer.kv_heads;
-  for (size_t row = 0; row < to.size() / head / want.size(); ++row) {
-    std::memcpy(&to[(row * want.size() + heads.begin - want.begin) * head],
-                &from[(row * have.size() + heads.begin - have.begin) * head], heads.size() * head);
+  const size_t head_bytes = to_kind.head_dim * SizeOf(to_kind.dtype);
+  const Range from_heads = from_kind.writer.kv_heads;
+  const Range to_heads = to_kind.writer.kv_heads;
+  for (size_t row = 0; row < to.size() / head_bytes / to_heads.size(); ++row) {
+    std::memcpy(&to[(row * to_heads.size() + heads.begin - to_heads.begin) * head_bytes],
+                &from[(row * from_heads.size() + heads.begin - from_heads.begin) * head_bytes],
+                heads.size() * head_bytes);
   }
 }
 
-// Of those that hold the first of `heads`: the one that holds most of them, then the least else.
-auto BestFor(Range heads, std::vector<ShardAddress>& shards) {
+// Returns the shard to read the first of `heads` from, or shards.end() if none holds that head. It
+// prefers the shard that holds the most of `heads`, then the smallest, and then one that is not
+// inexact. It also erases the shards whose heads all come before `heads`.
+auto FindBestShard(Range heads, std::vector<ShardAddress>& shards) {
   std::erase_if(shards,
                 [&](const auto& shard) { return shard.writer.kv_heads.end <= heads.begin; });
   const auto best = std::ranges::min_element(shards, {}, [&](const ShardAddress& shard) {
@@ -51,11 +59,11 @@ ShardStore::ShardStore(std::unique_ptr<ObjectStore> objects, Options options)
       options_(std::move(options)),
       quota_(options_.max_bytes, std::bind_front(&ShardStore::CollectTo, this)) {}
 
-absl::Status ShardStore::Read(const ShardKind& kind, const BlockIdentity& block,
-                              std::span<std::byte> payload) {
+absl::Status ShardStore::ReadVerified(const ShardKind& kind, const BlockIdentity& block,
+                                      std::span<std::byte> payload) {
   const std::string path = AddressOf(kind, block).Path();
-  const size_t most = kMaxShardHeaderBytes + payload.size() + kBlockTokens * sizeof(TokenId);
-  ASSIGN_OR_RETURN(const auto file, objects_->Get(path, most));
+  const size_t max_bytes = kMaxShardHeaderBytes + payload.size() + kBlockTokens * sizeof(TokenId);
+  ASSIGN_OR_RETURN(const auto file, objects_->Get(path, max_bytes));
   RETURN_IF_ERROR(Annotate(ReadShard(*file, kind, block, payload), path));
   options_.report({.read_bytes = file->info().size});
   if (absl::Now() - file->info().modified > refresh_period()) {
@@ -64,9 +72,9 @@ absl::Status ShardStore::Read(const ShardKind& kind, const BlockIdentity& block,
   return absl::OkStatus();
 }
 
-absl::Status ShardStore::ReadCounted(const ShardKind& kind, const BlockIdentity& block,
-                                     std::span<std::byte> payload) {
-  absl::Status status = Read(kind, block, payload);
+absl::Status ShardStore::ReadAndReportDamage(const ShardKind& kind, const BlockIdentity& block,
+                                             std::span<std::byte> payload) {
+  absl::Status status = ReadVerified(kind, block, payload);
   if (absl::IsDataLoss(status)) options_.report({.corrupt = status});
   return status;
 }
@@ -74,13 +82,13 @@ absl::Status ShardStore::ReadCounted(const ShardKind& kind, const BlockIdentity&
 absl::StatusOr<ShardStore::Reuse> ShardStore::Load(const ShardKind& kind,
                                                    const BlockIdentity& block, Reuse reuse,
                                                    std::span<std::byte> payload) {
-  absl::Status own = ReadCounted(kind, block, payload);
+  absl::Status own = ReadAndReportDamage(kind, block, payload);
   if (own.ok()) return Reuse::kExact;
   if (reuse == Reuse::kExact) return own;
 
   const std::string folder = AddressOf(kind, block).Folder();
   ASSIGN_OR_RETURN(Listing listing, TakeListing(folder));
-  const absl::Status others = Assemble(kind, block, listing.shards, payload);
+  const absl::Status others = AssembleFromOtherShards(kind, block, listing.shards, payload);
   if (!others.ok()) return absl::IsNotFound(own) ? others : own;
   const absl::MutexLock lock(mutex_);
   if (listings_.size() == kMaxListings) listings_.clear();
@@ -91,42 +99,44 @@ absl::StatusOr<ShardStore::Reuse> ShardStore::Load(const ShardKind& kind,
 absl::StatusOr<ShardStore::Listing> ShardStore::TakeListing(const std::string& folder) {
   {
     const absl::MutexLock lock(mutex_);
-    auto kept = listings_.extract(folder);
-    if (!kept.empty() && absl::Now() < kept.mapped().expires) return std::move(kept.mapped());
+    auto cached = listings_.extract(folder);
+    if (!cached.empty() && absl::Now() < cached.mapped().expires) return std::move(cached.mapped());
   }
-  Listing listing{.expires = absl::Now() + kListingLife};
+  Listing listing{.expires = absl::Now() + kListingLifetime};
   RETURN_IF_ERROR(objects_->List(folder, [&](const ObjectInfo& file) {
     if (auto address = ShardAddress::Parse(file.path)) listing.shards.push_back(*address);
   }));
   return listing;
 }
 
-absl::Status ShardStore::Assemble(const ShardKind& kind, const BlockIdentity& block,
-                                  std::vector<ShardAddress> shards, std::span<std::byte> payload) {
+absl::Status ShardStore::AssembleFromOtherShards(const ShardKind& kind, const BlockIdentity& block,
+                                                 std::vector<ShardAddress> shards,
+                                                 std::span<std::byte> payload) {
   std::erase_if(shards, [&](const ShardAddress& shard) {
-    const bool tried = shard.writer == kind.writer && shard.numerics_id == kind.numerics_id;
-    return tried || shard.shard_class != kind.shard_class ||
+    const bool already_tried = shard.writer == kind.writer && shard.numerics_id == kind.numerics_id;
+    return already_tried || shard.shard_class != kind.shard_class ||
            shard.writer.kv_heads.end > kind.model_kv_heads;
   });
   absl::Status failure;
-  std::vector<std::byte> whole;
-  for (Range left = kind.writer.kv_heads; left.size() > 0;) {
-    const auto best = BestFor(left, shards);
+  std::vector<std::byte> source_payload;
+  for (Range missing = kind.writer.kv_heads; missing.size() > 0;) {
+    const auto best = FindBestShard(missing, shards);
     if (best == shards.end()) {
       return failure.ok() ? absl::NotFoundError("no shard has these heads") : failure;
     }
-    ShardKind theirs = kind;
-    theirs.writer = best->writer;
-    theirs.numerics_id = best->numerics_id;
+    ShardKind source = kind;
+    source.writer = best->writer;
+    source.numerics_id = best->numerics_id;
     shards.erase(best);
-    const bool same_heads = theirs.writer.kv_heads == left && left == kind.writer.kv_heads;
-    whole.resize(same_heads ? 0 : theirs.PayloadBytes());
-    const absl::Status status = ReadCounted(theirs, block, same_heads ? payload : whole);
+    const bool same_heads = source.writer.kv_heads == missing && missing == kind.writer.kv_heads;
+    source_payload.resize(same_heads ? 0 : source.PayloadBytes());
+    const absl::Status status =
+        ReadAndReportDamage(source, block, same_heads ? payload : source_payload);
     failure.Update(status);
     if (!status.ok()) continue;
-    const Range heads{left.begin, std::min(left.end, theirs.writer.kv_heads.end)};
-    if (!same_heads) CopyHeads(heads, theirs, whole, kind, payload);
-    left.begin = heads.end;
+    const Range heads{missing.begin, std::min(missing.end, source.writer.kv_heads.end)};
+    if (!same_heads) CopyHeads(heads, source, source_payload, kind, payload);
+    missing.begin = heads.end;
   }
   return absl::OkStatus();
 }
@@ -134,22 +144,25 @@ absl::Status ShardStore::Assemble(const ShardKind& kind, const BlockIdentity& bl
 absl::StatusOr<bool> ShardStore::Save(const ShardKind& kind, const BlockIdentity& block,
                                       std::span<const std::byte> payload) {
   {
-    // Left as it comes, so that it costs nothing when there is no file.
-    const auto room = std::make_unique_for_overwrite<std::byte[]>(payload.size());
-    absl::Status found = Read(kind, block, {room.get(), payload.size()});
+    // The buffer is not initialised, so it costs nothing when there is no file to read.
+    const auto scratch = std::make_unique_for_overwrite<std::byte[]>(payload.size());
+    absl::Status found = ReadVerified(kind, block, {scratch.get(), payload.size()});
     if (found.ok() || absl::IsUnimplemented(found)) return false;
     if (!absl::IsNotFound(found) && !absl::IsDataLoss(found)) return found;
   }
   const std::string header = ShardHeader(kind, block, payload);
   const std::string_view parts[] = {header, BytesOf(payload), BytesOf(std::span(block.tokens))};
   const size_t overhead = header.size() + parts[2].size();
-  // Other ranks' headers may be a little longer, since their numbers are.
-  const uint64_t charge = payload.size() / kind.writer.kv_heads.size() * kind.group_kv_heads +
-                          overhead * kind.writer.tp_size * 17 / 16;
-  const int depth =
+  // The quota counts the shards of the whole group. Other ranks' headers may hold longer numbers,
+  // so a sixteenth is added for them.
+  const uint64_t group_bytes = payload.size() / kind.writer.kv_heads.size() * kind.group_kv_heads +
+                               overhead * kind.writer.tp_size * 17 / 16;
+  // A hit needs all earlier blocks too, except in a class that keeps only the last window.
+  const int blocks_needed =
       RetentionOf(kind.shard_class) == Retention::kLastWindow ? 1 : block.start / kBlockTokens + 1;
-  RETURN_IF_ERROR(quota_.Spend(
-      charge, depth, [&] { return objects_->Put(AddressOf(kind, block).Path(), parts); }));
+  RETURN_IF_ERROR(quota_.Spend(group_bytes, blocks_needed, [&] {
+    return objects_->Put(AddressOf(kind, block).Path(), parts);
+  }));
   options_.report({.written_bytes = payload.size() + overhead});
   return true;
 }
@@ -168,7 +181,7 @@ absl::StatusOr<bool> ShardStore::Refresh(const ShardKind& kind, const BlockIdent
 }
 
 absl::Duration ShardStore::refresh_period() const {
-  return std::min(kTouchEvery, options_.max_age / 10);
+  return std::min(kMaxRefreshPeriod, options_.max_age / kRefreshesPerMaxAge);
 }
 
 absl::StatusOr<Collected> ShardStore::CollectTo(uint64_t max_bytes) {

@@ -1,3 +1,4 @@
+// The WeightSource that reads a checkpoint's safetensors files.
 #include <algorithm>
 #include <map>
 #include <memory>
@@ -15,9 +16,10 @@
 namespace shardwell {
 namespace {
 
-// A run of this size stays in a core's cache while it is cut.
-constexpr size_t kRunBytes = size_t{256} << 10;
-// Copying this much from the page cache takes about as long as one more system call.
+// A staging buffer of this size stays in a core's cache while columns are copied out of it.
+constexpr size_t kStagingBytes = size_t{256} << 10;
+// Rows are read one by one if more than this many unwanted bytes lie between them. Copying this
+// much from the page cache takes about as long as one more system call.
 constexpr size_t kMaxGapBytes = size_t{8} << 10;
 
 class CheckpointWeights final : public WeightSource {
@@ -25,13 +27,14 @@ class CheckpointWeights final : public WeightSource {
   explicit CheckpointWeights(std::string memo_directory)
       : memo_directory_(std::move(memo_directory)) {}
 
-  absl::Status Add(const std::string& path) {
+  // Opens a safetensors file and indexes its tensors.
+  absl::Status AddFile(const std::string& path) {
     ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
     std::string stamp = FileStamp(file);
     ASSIGN_OR_RETURN(SafetensorsHeader header, ReadSafetensorsHeader(file));
     for (auto& [name, entry] : header.tensors) {
       const uint64_t offset = header.data_offset + entry.begin;
-      if (!tensors_.emplace(name, Stored{files_.size(), offset, std::move(entry)}).second) {
+      if (!tensors_.emplace(name, StoredTensor{files_.size(), offset, std::move(entry)}).second) {
         return Invalid("tensor ", name, " is in more than one file of the checkpoint");
       }
     }
@@ -69,26 +72,29 @@ class CheckpointWeights final : public WeightSource {
   absl::Status Read(const TensorSpec& tensor, Range rows, Range cols, DType dtype,
                     void* out) const override {
     ASSIGN_OR_RETURN(const DType stored_dtype, Describe(tensor));
-    const Stored& stored = tensors_.at(tensor.name);
+    const StoredTensor& stored = tensors_.at(tensor.name);
     const InputFile& file = files_[stored.file].file;
-    const size_t pitch = tensor.cols * SizeOf(stored_dtype);
+    const size_t row_stride = tensor.cols * SizeOf(stored_dtype);
     const size_t row_bytes = cols.size() * SizeOf(stored_dtype);
-    const uint64_t start = stored.offset + rows.begin * pitch + cols.begin * SizeOf(stored_dtype);
-    if (row_bytes == pitch && stored_dtype == dtype) {
-      return file.ReadAt(start, out, rows.size() * pitch);
+    const uint64_t start =
+        stored.offset + rows.begin * row_stride + cols.begin * SizeOf(stored_dtype);
+    if (row_bytes == row_stride && stored_dtype == dtype) {
+      return file.ReadAt(start, out, rows.size() * row_stride);
     }
-    // Several rows are read at once, with the columns between them, and are cut in memory.
+    // Several rows are read at once, including the unwanted columns between them. The wanted
+    // columns are then converted out of the staging buffer.
     const size_t total_rows = rows.size();
-    const size_t run_rows =
-        pitch - row_bytes > kMaxGapBytes ? 1 : std::min(CeilDiv(kRunBytes, pitch), total_rows);
-    const auto staging = std::make_unique_for_overwrite<char[]>(run_rows * pitch);
-    for (size_t first = 0; first < total_rows; first += run_rows) {
-      const size_t count = std::min(run_rows, total_rows - first);
-      RETURN_IF_ERROR(
-          file.ReadAt(start + first * pitch, staging.get(), (count - 1) * pitch + row_bytes));
+    const size_t rows_per_read = row_stride - row_bytes > kMaxGapBytes
+                                     ? 1
+                                     : std::min(CeilDiv(kStagingBytes, row_stride), total_rows);
+    const auto staging = std::make_unique_for_overwrite<char[]>(rows_per_read * row_stride);
+    for (size_t first = 0; first < total_rows; first += rows_per_read) {
+      const size_t count = std::min(rows_per_read, total_rows - first);
+      RETURN_IF_ERROR(file.ReadAt(start + first * row_stride, staging.get(),
+                                  (count - 1) * row_stride + row_bytes));
       for (size_t row = 0; row < count; ++row) {
         char* target = static_cast<char*>(out) + (first + row) * cols.size() * SizeOf(dtype);
-        Convert(&staging[row * pitch], stored_dtype, target, dtype, cols.size());
+        Convert(&staging[row * row_stride], stored_dtype, target, dtype, cols.size());
       }
     }
     return absl::OkStatus();
@@ -96,14 +102,14 @@ class CheckpointWeights final : public WeightSource {
 
   uint64_t StoredBytes() const override {
     uint64_t total = 0;
-    for (const Opened& opened : files_) total += opened.file.size();
+    for (const OpenFile& opened : files_) total += opened.file.size();
     return total;
   }
 
   std::string Stamp() const override {
     Sha256 hash;
     hash.Field("boot", BootId());
-    for (const Opened& opened : files_) hash.Field("file", FileStamp(opened.file));
+    for (const OpenFile& opened : files_) hash.Field("file", FileStamp(opened.file));
     return ToHex(hash.Finish());
   }
 
@@ -118,19 +124,19 @@ class CheckpointWeights final : public WeightSource {
   }
 
  private:
-  struct Opened {
+  struct OpenFile {
     InputFile file;
-    std::string stamp;  // Taken before anything was read.
+    std::string stamp;  // The FileStamp from before anything was read.
   };
-  struct Stored {
-    size_t file;
-    uint64_t offset;
+  struct StoredTensor {
+    size_t file;      // An index into `files_`.
+    uint64_t offset;  // Where the tensor's bytes start in that file.
     TensorEntry entry;
   };
 
   const std::string memo_directory_;
-  std::vector<Opened> files_;
-  std::map<std::string, Stored> tensors_;
+  std::vector<OpenFile> files_;
+  std::map<std::string, StoredTensor> tensors_;
 };
 
 }  // namespace
@@ -138,7 +144,7 @@ class CheckpointWeights final : public WeightSource {
 absl::StatusOr<std::unique_ptr<WeightSource>> OpenCheckpoint(const std::vector<std::string>& paths,
                                                              std::string memo_directory) {
   auto weights = std::make_unique<CheckpointWeights>(std::move(memo_directory));
-  for (const std::string& path : paths) RETURN_IF_ERROR(weights->Add(path));
+  for (const std::string& path : paths) RETURN_IF_ERROR(weights->AddFile(path));
   return weights;
 }
 

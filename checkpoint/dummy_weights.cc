@@ -1,3 +1,4 @@
+// The WeightSource that generates random weights, for --load-format dummy.
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
@@ -20,10 +21,11 @@ class DummyWeights final : public WeightSource {
                     void* out) const override {
     uint64_t key = seed_;
     for (char c : tensor.name) key = Mix(key, static_cast<uint8_t>(c));
-    // A matrix keeps the variance of its input, so activations stay finite at any depth.
-    const bool multiplies =
+    // Values are uniform in centre +/- spread. Scale factors lie around 1, and a matrix preserves
+    // the variance of its input, so activations stay finite at any depth.
+    const bool is_scale_factor =
         tensor.name.ends_with("norm.weight") || tensor.name.ends_with("layer_scalar");
-    const float centre = multiplies ? 1 : 0;
+    const float centre = is_scale_factor ? 1 : 0;
     const float spread = tensor.is_vector ? 0.1F : std::sqrt(3 / static_cast<float>(tensor.cols));
     std::vector<float> values(cols.size());
     std::vector<char> rounded(values.size() * SizeOf(dtype_));
@@ -34,6 +36,7 @@ class DummyWeights final : public WeightSource {
         values[i] = centre + spread * static_cast<float>(bits) * 0x1p-31F;
       }
       char* target = static_cast<char*>(out) + (row - rows.begin) * values.size() * SizeOf(dtype);
+      // Rounding to `dtype_` first gives the values that a checkpoint of that dtype would hold.
       Convert(values.data(), DType::kF32, rounded.data(), dtype_, values.size());
       Convert(rounded.data(), dtype_, target, dtype, values.size());
     }

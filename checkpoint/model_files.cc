@@ -1,3 +1,4 @@
+// Resolves a model's location, and finds its safetensors files through their index.
 #include "checkpoint/model_files.h"
 
 #include <filesystem>
@@ -17,11 +18,13 @@ constexpr char kSingleFile[] = "model.safetensors";
 constexpr char kIndexFile[] = "model.safetensors.index.json";
 constexpr size_t kMaxIndexBytes = size_t{64} << 20;
 
+// Returns whether `status` says that the model lacks a file, or that an offline cache does.
 bool IsAbsent(const absl::Status& status) {
   return absl::IsNotFound(status) || absl::IsFailedPrecondition(status);
 }
 
-absl::StatusOr<std::set<std::string>> ShardNames(const std::string& index_path) {
+// Returns the names of the files that a safetensors index maps tensors to.
+absl::StatusOr<std::set<std::string>> ReadWeightFileNames(const std::string& index_path) {
   ASSIGN_OR_RETURN(const Json index, ReadJsonObject(index_path, kMaxIndexBytes));
   const Json* map = Find(index, "weight_map");
   if (map == nullptr || !map->is_object() || IsEmpty(*map)) {
@@ -86,7 +89,8 @@ absl::StatusOr<std::vector<std::string>> ModelFiles::FetchWeights() const {
   const absl::StatusOr<std::string> single = Fetch(kSingleFile);
   if (single.ok()) return std::vector{*single};
   if (absl::IsDataLoss(single.status())) return single.status();
-  // Even after a network error: a sharded model may be whole in the cache.
+  // The index is tried even after a network error, because a model that is split over several files
+  // may be complete in the cache.
   const absl::StatusOr<std::string> index = Fetch(kIndexFile);
   if (absl::IsNotFound(single.status()) && absl::IsNotFound(index.status())) {
     return absl::NotFoundError(absl::StrCat(
@@ -94,7 +98,7 @@ absl::StatusOr<std::vector<std::string>> ModelFiles::FetchWeights() const {
         "; only safetensors weights are supported (--load-format dummy runs without any)"));
   }
   if (!index.ok()) return absl::IsNotFound(single.status()) ? index.status() : single.status();
-  ASSIGN_OR_RETURN(const std::set<std::string> names, ShardNames(*index));
+  ASSIGN_OR_RETURN(const std::set<std::string> names, ReadWeightFileNames(*index));
   std::vector<std::string> paths;
   for (const std::string& name : names) {
     ASSIGN_OR_RETURN(paths.emplace_back(), Fetch(name));

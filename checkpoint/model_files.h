@@ -1,3 +1,4 @@
+// Finds a model's files, whether they are in a local folder or on a hub.
 #ifndef SHARDWELL_CHECKPOINT_MODEL_FILES_H_
 #define SHARDWELL_CHECKPOINT_MODEL_FILES_H_
 
@@ -10,35 +11,42 @@
 
 namespace shardwell {
 
+// Says where a model is, as the user gave it.
 struct ModelLocation {
-  std::string model;  // A folder, or else a hub name.
-  std::string revision = "main";
-  std::string download_directory;  // Empty for the Hugging Face cache.
+  std::string model;               // A folder, or a hub name if there is no such folder.
+  std::string revision = "main";   // A branch, tag or commit on the hub.
+  std::string download_directory;  // If this is empty, the Hugging Face cache is used.
 };
 
-// The files of a model, each fetched only when it is asked for.
+// The files of one model. A file on a hub is downloaded when it is first asked for. Thread-safe.
 class ModelFiles {
  public:
+  // Finds the folder, or resolves the hub's revision to a commit. It downloads no file.
   static absl::StatusOr<ModelFiles> Open(const ModelLocation& location);
 
-  // A location that gives another process these very files: an absolute path, or a commit.
+  // Returns a location that gives another process exactly these files: it has an absolute path, or
+  // a commit as its revision.
   const ModelLocation& pinned() const { return pinned_; }
   bool from_hub() const { return hub_.has_value(); }
 
+  // Returns the contents of `file`. Fails if it is missing or longer than `max_bytes`.
   absl::StatusOr<std::string> Read(const std::string& file, size_t max_bytes) const;
 
-  // As Read, but nullopt if the model has no such file, or an offline cache lacks it.
+  // Works like Read, but returns nullopt if the model has no such file, or an offline cache lacks
+  // it.
   absl::StatusOr<std::optional<std::string>> ReadIfPresent(const std::string& file,
                                                            size_t max_bytes) const;
 
-  // The local paths of the safetensors files, single or sharded, in the order of their names.
+  // Returns the local paths of all safetensors files, sorted by name, downloading them if
+  // necessary.
   absl::StatusOr<std::vector<std::string>> FetchWeights() const;
 
  private:
+  // Returns the local path of `file`, downloading it if necessary.
   absl::StatusOr<std::string> Fetch(const std::string& file) const;
 
   ModelLocation pinned_;
-  std::optional<HubSnapshot> hub_;
+  std::optional<HubSnapshot> hub_;  // This is absent for a local folder.
 };
 
 }  // namespace shardwell

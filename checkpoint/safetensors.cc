@@ -1,3 +1,4 @@
+// Headers come from untrusted files, so every type, size and offset is checked before it is used.
 #include "checkpoint/safetensors.h"
 
 #include <algorithm>
@@ -14,6 +15,7 @@ namespace {
 
 constexpr std::string_view kMetadataKey = "__metadata__";
 
+// Parses the JSON value that describes one tensor.
 absl::StatusOr<TensorEntry> ParseEntry(const Json& json) {
   TensorEntry entry;
   RETURN_IF_ERROR(RequireField(json, "dtype", &entry.dtype));
@@ -43,6 +45,7 @@ absl::StatusOr<TensorEntry> ParseEntry(const Json& json) {
   return entry;
 }
 
+// Does the work of ReadSafetensorsHeader, without naming the file in errors.
 absl::StatusOr<SafetensorsHeader> ReadHeader(const InputFile& file) {
   uint64_t length = 0;
   if (file.size() < sizeof(length)) return Invalid("too short to be a safetensors file");
@@ -113,7 +116,7 @@ std::string SerializeSafetensorsHeader(const SafetensorsHeader& header) {
                   {"shape", JsonArray(entry.shape.begin(), entry.shape.end())},
                   {"data_offsets", {entry.begin, entry.end}}};
   }
-  std::string text = DumpJson(std::move(json));
+  std::string text = DumpJson(Json(std::move(json)));
   text.resize(RoundUp(text.size(), sizeof(uint64_t)), ' ');
   const uint64_t length = text.size();
   return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;

@@ -1,4 +1,4 @@
-// A libFuzzer target for tools/fuzz.
+// A libFuzzer target for tools/fuzz, which gives mutated safetensors headers to CheckHeader.
 #include "base/testing/garble.h"
 #include "checkpoint/safetensors_properties.h"
 

@@ -1,4 +1,5 @@
-// What must hold of any header. The tests try random ones, and the fuzzer guided ones.
+// The properties that must hold for any safetensors header. The tests check them on randomly
+// mutated headers, and the fuzzer on coverage-guided ones.
 #ifndef SHARDWELL_CHECKPOINT_SAFETENSORS_PROPERTIES_H_
 #define SHARDWELL_CHECKPOINT_SAFETENSORS_PROPERTIES_H_
 
@@ -12,6 +13,7 @@
 
 namespace shardwell {
 
+// Returns valid headers for 12 bytes of data, from which mutations start.
 inline std::span<const std::string_view> SampleHeaders() {
   static constexpr std::string_view kSamples[] = {
       R"({"__metadata__":{"k":"v"},"a":{"dtype":"BF16","shape":[2,3],"data_offsets":[0,12]}})",
@@ -20,8 +22,8 @@ inline std::span<const std::string_view> SampleHeaders() {
   return kSamples;
 }
 
-// Returns whether it describes 12 bytes of data. If so, each byte has one owner, and the header
-// reads the same once written. A breach is a failed CHECK.
+// Returns whether `text` is accepted as the header of 12 bytes of data. If it is, this CHECKs that
+// each byte belongs to one tensor, and that the header is unchanged by writing and parsing it.
 inline bool CheckHeader(std::string_view text) {
   constexpr uint64_t kBytes = 12;
   const absl::StatusOr<SafetensorsHeader> header = ParseSafetensorsHeader(text);
@@ -36,9 +38,10 @@ inline bool CheckHeader(std::string_view text) {
       CHECK_EQ(bytes, tensor.end - tensor.begin);
   }
   CHECK_EQ(std::ranges::count(owners, 1), kBytes);
-  const auto again =
+  const auto reparsed =
       ParseSafetensorsHeader(SerializeSafetensorsHeader(*header).substr(sizeof(uint64_t)));
-  CHECK(again.ok() && again->tensors == header->tensors && again->metadata == header->metadata);
+  CHECK(reparsed.ok() && reparsed->tensors == header->tensors &&
+        reparsed->metadata == header->metadata);
   return true;
 }
 

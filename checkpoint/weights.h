@@ -1,4 +1,4 @@
-// Where a rank reads its slices of the weights from.
+// The sources from which a rank reads its slices of the weights: a checkpoint, or dummy weights.
 #ifndef SHARDWELL_CHECKPOINT_WEIGHTS_H_
 #define SHARDWELL_CHECKPOINT_WEIGHTS_H_
 
@@ -15,45 +15,50 @@
 
 namespace shardwell {
 
-// A tensor as the config expects it. A vector has one row.
+// The name and shape that the model's config implies for a tensor.
 struct TensorSpec {
   std::string name;
   int rows = 1;
   int cols = 0;
-  bool is_vector = false;
+  bool is_vector = false;  // If this is true, the stored shape is [cols], and `rows` is 1.
 };
 
-// Thread-safe.
+// Gives access to a model's tensors by name. Thread-safe.
 class WeightSource {
  public:
   virtual ~WeightSource() = default;
 
-  // The tensors that are stored. Empty for a source that makes up whatever is asked of it.
+  // Returns the names of all stored tensors. A source that generates its tensors has none.
   virtual std::vector<std::string> StoredNames() const = 0;
 
-  // The tensor's element type, or an error if it is missing or has another shape.
+  // Returns the tensor's stored dtype. Fails if the tensor is missing, has another shape, or has an
+  // unsupported dtype.
   virtual absl::StatusOr<DType> Describe(const TensorSpec& tensor) const = 0;
 
-  // Writes a rectangle of the tensor to `out`, row after row, as `dtype`.
+  // Writes the given rows and columns of the tensor to `out`, converted to `dtype`, in row-major
+  // order and without padding.
   virtual absl::Status Read(const TensorSpec& tensor, Range rows, Range cols, DType dtype,
                             void* out) const = 0;
 
-  // The bytes that Fingerprint may have to read.
+  // Returns the number of bytes that Fingerprint may have to read.
   virtual uint64_t StoredBytes() const = 0;
 
-  // Equal for sources that read the very same files, as they now are. Quick.
+  // Returns a string that is equal for two sources if they read the same files in the same state.
+  // Unlike Fingerprint, it reads no weights.
   virtual std::string Stamp() const = 0;
 
-  // Identifies every weight, whatever slice of them this process reads. May be slow; gives up with
-  // CANCELLED once `cancelled` is true.
+  // Returns a digest of all weights, whichever slice of them this process reads. It may be slow,
+  // and fails with CANCELLED once `cancelled` is true.
   virtual absl::StatusOr<Digest> Fingerprint(const std::atomic<bool>& cancelled) const = 0;
 };
 
-// The tensors of these safetensors files. Fingerprints are remembered in `memo_directory`.
+// Opens the safetensors files at `paths` and reads their headers. The files' fingerprints are
+// cached in `memo_directory`.
 absl::StatusOr<std::unique_ptr<WeightSource>> OpenCheckpoint(const std::vector<std::string>& paths,
                                                              std::string memo_directory);
 
-// Small random weights that depend only on the seed, the tensor's name and the element's index.
+// Returns a source of small random weights, rounded to `dtype`. Each depends only on the seed, the
+// tensor's name and shape, and the element's index.
 std::unique_ptr<WeightSource> MakeDummyWeights(uint64_t seed, DType dtype);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Parses generation_config.json, and the end-of-sequence ids in config.json.
 #include "model/generation_config.h"
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 namespace shardwell {
 namespace {
 
+// Appends the ids in the member `key`, which may be one id or a list, unless `ids` has them.
 absl::Status AddIds(const Json& json, std::string_view key, std::vector<TokenId>& ids) {
   for (const Json& value : AsList(MemberOrNull(json, key))) {
     TokenId id = 0;

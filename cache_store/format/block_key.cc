@@ -1,3 +1,4 @@
+// Computes block keys as docs/store-format.md defines them.
 #include "cache_store/format/block_key.h"
 
 #include "base/sha256.h"

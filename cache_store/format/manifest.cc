@@ -1,3 +1,4 @@
+// Converts manifests to and from JSON, by way of the messages in proto/manifest.proto.
 #include "cache_store/format/manifest.h"
 
 #include <algorithm>
@@ -13,7 +14,8 @@ namespace {
 
 namespace json = google::protobuf::json;
 
-std::string Print(const google::protobuf::Message& message) {
+// Writes fields under their names in the .proto file, including those that are zero or empty.
+std::string ToJsonText(const google::protobuf::Message& message) {
   std::string text;
   CHECK_OK(json::MessageToJsonString(
       message, &text,
@@ -21,6 +23,7 @@ std::string Print(const google::protobuf::Message& message) {
   return text;
 }
 
+// Returns whether `path` stays below the folder that it is relative to.
 bool IsSafeRelativePath(std::string_view path) {
   const std::vector<std::string_view> parts = absl::StrSplit(path, '/');
   return std::ranges::none_of(parts, [](std::string_view part) {
@@ -55,6 +58,7 @@ store::Block ToProto(const PromptCacheBlock& block) {
   return proto;
 }
 
+// Validates an entry and converts it.
 absl::StatusOr<PromptCacheBlock> FromProto(const store::Block& proto) {
   if (!store::Representation_IsValid(proto.representation())) {
     return Invalid("`representation` is unknown");
@@ -90,7 +94,7 @@ absl::StatusOr<PromptCacheBlock> FromProto(const store::Block& proto) {
 
 }  // namespace
 
-std::string PromptCacheBlock::ToJson() const { return Print(ToProto(*this)); }
+std::string PromptCacheBlock::ToJson() const { return ToJsonText(ToProto(*this)); }
 
 absl::StatusOr<PromptCacheBlock> PromptCacheBlock::FromJson(std::string_view json) {
   store::Block proto;
@@ -106,13 +110,14 @@ std::string Manifest::ToJson() const {
   proto.set_numerics_id(numerics_id);
   proto.set_parent_key(parent_key);
   for (const PromptCacheBlock& block : blocks) *proto.add_blocks() = ToProto(block);
-  return Print(proto);
+  return ToJsonText(proto);
 }
 
 absl::StatusOr<Manifest> Manifest::FromJson(std::string_view json) {
   store::Manifest proto;
   const absl::Status parsed = json::JsonStringToMessage(json, &proto);
-  // A newer manifest need have nothing in common with this one but its version.
+  // A newer manifest may share only the `format_version` field with this format. So if the parse
+  // failed, that field is read alone, to tell a newer manifest from a damaged one.
   store::Version version;
   version.set_format_version(proto.format_version());
   if (!parsed.ok()) {

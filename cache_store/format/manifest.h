@@ -1,4 +1,5 @@
-// A shard's manifest as values. proto/manifest.proto gives its JSON.
+// The manifest that describes a shard's contents, as plain C++ values. proto/manifest.proto defines
+// its JSON form, and docs/store-format.md explains the fields.
 #ifndef SHARDWELL_CACHE_STORE_FORMAT_MANIFEST_H_
 #define SHARDWELL_CACHE_STORE_FORMAT_MANIFEST_H_
 
@@ -15,10 +16,13 @@
 
 namespace shardwell {
 
+// The version of the format that this build writes, and the highest that it reads.
 inline constexpr int kStoreFormatVersion = 1;
 
+// Says whether a layer stores two arrays, or one from which both keys and values are derived.
 enum class CacheRepresentation : uint8_t { kKeyValue, kKeyOnly };
 
+// Identifies the rank that wrote a shard, and the KV heads that the shard holds.
 struct CacheRankIdentity {
   int tp_rank = 0;
   int tp_size = 1;
@@ -32,25 +36,31 @@ struct CacheRankIdentity {
   }
 };
 
-// One catalog entry: one layer's arrays, for the positions [start, end).
+// One entry of a manifest. It describes one layer's arrays for the token positions [start, end).
 struct PromptCacheBlock {
-  int global_layer = 0;
+  int global_layer = 0;  // The layer's index in the model.
   CacheRepresentation representation = CacheRepresentation::kKeyValue;
   int start = 0;
   int end = 0;
-  std::optional<CacheRankIdentity> rank;  // None means all heads.
-  std::string shard;                      // A safe path, relative to the store.
+  // The writer. It is absent if the writer was the only rank, and so had all KV heads.
+  std::optional<CacheRankIdentity> rank;
+  // The shard's own path, relative to the store. No part of it may be empty, "." or "..", or
+  // contain a backslash or a NUL.
+  std::string shard;
+  // The names of the arrays in the safetensors file. The three `second_` fields are empty if and
+  // only if the representation is kKeyOnly.
   std::string first_array;
-  std::string second_array;  // Empty for kKeyOnly, like the second shape and dtype.
+  std::string second_array;
   std::vector<int> first_shape;
   std::vector<int> second_shape;
   std::string first_dtype;
   std::string second_dtype;
-  uint32_t logical_bytes = 0;  // Of both arrays.
-  std::string payload_sha256;  // Of the first array's bytes, then the second's.
+  uint32_t logical_bytes = 0;  // The size of both arrays together.
+  std::string payload_sha256;  // The hex digest of the first array followed by the second.
 
+  // Returns the entry as it appears in a manifest.
   std::string ToJson() const;
-  // Refuses an entry that breaks a rule above.
+  // Parses an entry. Fails if it has no positions, or breaks a rule that is stated above.
   static absl::StatusOr<PromptCacheBlock> FromJson(std::string_view json);
 
   friend auto operator<=>(const PromptCacheBlock&, const PromptCacheBlock&) = default;
@@ -63,15 +73,16 @@ struct PromptCacheBlock {
   }
 };
 
+// Says which block a shard belongs to, and describes each of its layers.
 struct Manifest {
   std::string namespace_id;
   std::string block_key;
   std::string numerics_id;
-  std::string parent_key;
-  std::vector<PromptCacheBlock> blocks;
+  std::string parent_key;                // The previous block's key, or empty for a first block.
+  std::vector<PromptCacheBlock> blocks;  // There is one entry for each layer.
 
   std::string ToJson() const;
-  // UNIMPLEMENTED if the format is newer than kStoreFormatVersion.
+  // Parses a manifest. Fails with UNIMPLEMENTED if its format is newer than kStoreFormatVersion.
   static absl::StatusOr<Manifest> FromJson(std::string_view json);
 
   friend bool operator==(const Manifest&, const Manifest&) = default;

@@ -1,3 +1,5 @@
+// A shard is verified by computing the manifest that its payload should have, and comparing that
+// with the manifest in the file.
 #include "cache_store/format/shard.h"
 
 #include <algorithm>
@@ -16,6 +18,7 @@ constexpr char kManifestKey[] = "manifest";
 constexpr char kManifestHashKey[] = "manifest_sha256";
 constexpr size_t kTokenBytes = kBlockTokens * sizeof(TokenId);
 
+// Returns the name of a layer's keys if `tensor` is 0, and of its values if it is 1.
 std::string ArrayName(int layer, int tensor) {
   return absl::StrCat("layers.", layer, tensor == 0 ? ".key" : ".value");
 }
@@ -24,29 +27,30 @@ std::vector<int> ArrayShape(const ShardKind& kind) {
   return {kBlockTokens, kind.writer.kv_heads.size(), kind.head_dim};
 }
 
-// The arrays as this writer lays them out: the payload, then the tokens.
-SafetensorsHeader Layout(const ShardKind& kind) {
+// Returns a header without metadata that lists the arrays in the order in which this build writes
+// them: the payload, and then the tokens.
+SafetensorsHeader ArrayLayout(const ShardKind& kind) {
   const std::vector<int> shape = ArrayShape(kind);
   SafetensorsHeader header;
-  uint64_t at = 0;
+  uint64_t offset = 0;
   for (const int layer : kind.layers) {
     for (int tensor = 0; tensor < TensorCount(kind.layout); ++tensor) {
       header.tensors[ArrayName(layer, tensor)] = {std::string(SafetensorsName(kind.dtype)),
                                                   {shape.begin(), shape.end()},
-                                                  at,
-                                                  at + kind.ArrayBytes()};
-      at += kind.ArrayBytes();
+                                                  offset,
+                                                  offset + kind.ArrayBytes()};
+      offset += kind.ArrayBytes();
     }
   }
-  header.tensors[kTokensArray] = {"I32", {kBlockTokens}, at, at + kTokenBytes};
+  header.tensors[kTokensArray] = {"I32", {kBlockTokens}, offset, offset + kTokenBytes};
   return header;
 }
 
 size_t LayerBytes(const ShardKind& kind) { return TensorCount(kind.layout) * kind.ArrayBytes(); }
 
-// The one manifest that is right for this payload.
-Manifest Describe(const ShardKind& kind, const BlockIdentity& block,
-                  std::span<const std::byte> payload) {
+// Returns the only manifest that is valid for `payload`. This hashes the whole payload.
+Manifest ManifestFor(const ShardKind& kind, const BlockIdentity& block,
+                     std::span<const std::byte> payload) {
   Manifest manifest{kind.namespace_id, block.key, kind.numerics_id, block.parent_key};
   const std::string path = AddressOf(kind, block).Path();
   for (const int layer : kind.layers) {
@@ -76,22 +80,26 @@ Manifest Describe(const ShardKind& kind, const BlockIdentity& block,
   return manifest;
 }
 
+// Returns the value of the metadata `manifest_sha256`, which also covers the block's tokens.
 std::string ManifestHash(std::string_view manifest, const BlockIdentity& block) {
   return ToHex(Sha256().Update(manifest).Update(block.tokens.data(), kTokenBytes).Finish());
 }
 
-absl::Status Damaged(const absl::Status& status) {
+// Turns a parser's error into DATA_LOSS, unless it reports a newer format.
+absl::Status AsDataLoss(const absl::Status& status) {
   if (status.ok() || absl::IsUnimplemented(status)) return status;
-  // A parser's message may quote the file.
-  return absl::DataLossError(absl::CHexEscape(status.message().substr(0, 200)));
+  // A parser's message may quote the file, so it is shortened and escaped.
+  constexpr size_t kMaxMessageBytes = 200;
+  return absl::DataLossError(absl::CHexEscape(status.message().substr(0, kMaxMessageBytes)));
 }
 
-struct Described {
+struct ParsedHeader {
   SafetensorsHeader header;
   Manifest manifest;
 };
 
-absl::StatusOr<Described> ReadHeader(const StoredObject& file) {
+// Reads and parses the safetensors header and the manifest in it. It verifies no checksum.
+absl::StatusOr<ParsedHeader> ReadHeader(const StoredObject& file) {
   uint64_t length = 0;
   RETURN_IF_ERROR(file.ReadAt(0, &length, sizeof(length)));
   if (length > std::min(kMaxShardHeaderBytes, file.info().size) - sizeof(length)) {
@@ -100,40 +108,43 @@ absl::StatusOr<Described> ReadHeader(const StoredObject& file) {
   std::string text(length, '\0');
   RETURN_IF_ERROR(file.ReadAt(sizeof(length), text.data(), length));
   absl::StatusOr<SafetensorsHeader> header = ParseSafetensorsHeader(text);
-  RETURN_IF_ERROR(Damaged(header.status()));
+  RETURN_IF_ERROR(AsDataLoss(header.status()));
   absl::StatusOr<Manifest> manifest = Manifest::FromJson(header->metadata[kManifestKey]);
-  RETURN_IF_ERROR(Damaged(manifest.status()));
-  return Described{*std::move(header), *std::move(manifest)};
+  RETURN_IF_ERROR(AsDataLoss(manifest.status()));
+  return ParsedHeader{*std::move(header), *std::move(manifest)};
 }
 
-// `wanted` is as Layout gives it. The file may have its arrays in another order.
+// Reads the array `name` into `out`, if it has the dtype, shape and size of `wanted`. Its offset is
+// taken from `header`, because a file may have its arrays in any order.
 absl::Status ReadArray(const StoredObject& file, const SafetensorsHeader& header,
                        const std::string& name, const TensorEntry& wanted, void* out) {
-  const auto found = header.tensors.find(name);
-  if (found == header.tensors.end() || found->second.dtype != wanted.dtype ||
-      found->second.shape != wanted.shape ||
-      found->second.end - found->second.begin != wanted.end - wanted.begin) {
+  const auto it = header.tensors.find(name);
+  if (it == header.tensors.end() || it->second.dtype != wanted.dtype ||
+      it->second.shape != wanted.shape ||
+      it->second.end - it->second.begin != wanted.end - wanted.begin) {
     return absl::DataLossError(absl::StrCat("array ", name, " is missing or of another kind"));
   }
-  return file.ReadAt(header.data_offset + found->second.begin, out, wanted.end - wanted.begin);
+  return file.ReadAt(header.data_offset + it->second.begin, out, wanted.end - wanted.begin);
 }
 
+// Checks that the arrays fill the file exactly, and returns the tokens that it holds.
 absl::StatusOr<std::vector<TokenId>> ReadTokens(const StoredObject& file,
                                                 const SafetensorsHeader& header) {
-  RETURN_IF_ERROR(Damaged(CheckCoverage(header, file.info().size - header.data_offset)));
+  RETURN_IF_ERROR(AsDataLoss(CheckCoverage(header, file.info().size - header.data_offset)));
   std::vector<TokenId> tokens(kBlockTokens);
   RETURN_IF_ERROR(ReadArray(file, header, kTokensArray, {"I32", {kBlockTokens}, 0, kTokenBytes},
                             tokens.data()));
   return tokens;
 }
 
-absl::Status ReadPayload(const StoredObject& file, Described& found, const ShardKind& kind,
+// Reads the layers' arrays into `payload`, and verifies the manifest and all checksums.
+absl::Status ReadPayload(const StoredObject& file, ParsedHeader& parsed, const ShardKind& kind,
                          const BlockIdentity& block, std::span<std::byte> payload) {
-  auto& [header, manifest] = found;
+  auto& [header, manifest] = parsed;
   if (header.metadata[kManifestHashKey] != ManifestHash(header.metadata[kManifestKey], block)) {
     return absl::DataLossError("its manifest or its tokens are damaged");
   }
-  const SafetensorsHeader layout = Layout(kind);
+  const SafetensorsHeader layout = ArrayLayout(kind);
   if (header.tensors.size() != layout.tensors.size()) {
     return absl::DataLossError("it has other layers");
   }
@@ -141,16 +152,17 @@ absl::Status ReadPayload(const StoredObject& file, Described& found, const Shard
     if (name == kTokensArray) continue;
     RETURN_IF_ERROR(ReadArray(file, header, name, wanted, &payload[wanted.begin]));
   }
-  if (manifest != Describe(kind, block, payload)) {
+  if (manifest != ManifestFor(kind, block, payload)) {
     return absl::DataLossError("its arrays are damaged, or it is another shard");
   }
   return absl::OkStatus();
 }
 
-// Whether the file is, byte for byte, what this writer would make of the payload that it holds.
-// That takes far less time than to parse its header.
-bool ReadAsWritten(const StoredObject& file, const ShardKind& kind, const BlockIdentity& block,
-                   std::span<std::byte> payload) {
+// Reads the payload on the assumption that this build wrote the file, and returns whether the file
+// is, byte for byte, what this build would write for that payload. This is the usual case, and it
+// takes far less time than parsing the header.
+bool ReadIfByteIdentical(const StoredObject& file, const ShardKind& kind,
+                         const BlockIdentity& block, std::span<std::byte> payload) {
   const uint64_t size = file.info().size;
   const uint64_t data_bytes = payload.size() + kTokenBytes;
   if (size < data_bytes || size - data_bytes > kMaxShardHeaderBytes) return false;
@@ -162,7 +174,8 @@ bool ReadAsWritten(const StoredObject& file, const ShardKind& kind, const BlockI
          tokens == block.tokens && header == ShardHeader(kind, block, payload);
 }
 
-// What the path and the manifest say, provided that the file could hold it.
+// Returns the kind that the file's path and manifest claim. Fails if the file is too small for it,
+// so that a damaged manifest cannot cause a huge allocation.
 absl::StatusOr<ShardKind> ClaimedKind(const ObjectInfo& file, const Manifest& manifest) {
   const std::optional<ShardAddress> address = ShardAddress::Parse(file.path);
   if (!address || manifest.blocks.empty() || manifest.blocks[0].shard != file.path) {
@@ -178,9 +191,9 @@ absl::StatusOr<ShardKind> ClaimedKind(const ObjectInfo& file, const Manifest& ma
                  .shard_class = address->shard_class,
                  .layout = first.second_array.empty() ? CacheLayout::kK : CacheLayout::kKV};
   for (const PromptCacheBlock& entry : manifest.blocks) kind.layers.push_back(entry.global_layer);
-  const uint64_t most = std::min(file.size, kMaxShardBytes);
-  if (kind.head_dim < 1 || kind.writer.kv_heads.size() > most / kind.head_dim ||
-      kind.PayloadBytes() > most || first.start > first.end - kBlockTokens) {
+  const uint64_t max_bytes = std::min(file.size, kMaxShardBytes);
+  if (kind.head_dim < 1 || kind.writer.kv_heads.size() > max_bytes / kind.head_dim ||
+      kind.PayloadBytes() > max_bytes || first.start > first.end - kBlockTokens) {
     return absl::DataLossError("its manifest does not fit it");
   }
   return kind;
@@ -204,7 +217,7 @@ std::string NamespaceId(const NamespaceInputs& inputs) {
       .Field("kv_dtype", DTypeName(inputs.kv_dtype))
       .Field("block_tokens", absl::StrCat(kBlockTokens))
       .Field("model_revision", absl::StrCat(inputs.model_revision));
-  // Released stores have no such field.
+  // The namespaces of unquantised models, which released stores already use, have no such field.
   if (!inputs.quantization.empty()) hash.Field("quantization", inputs.quantization);
   return ToHex(hash.Finish());
 }
@@ -216,29 +229,29 @@ ShardAddress AddressOf(const ShardKind& kind, const BlockIdentity& block) {
 
 std::string ShardHeader(const ShardKind& kind, const BlockIdentity& block,
                         std::span<const std::byte> payload) {
-  SafetensorsHeader header = Layout(kind);
-  header.metadata[kManifestKey] = Describe(kind, block, payload).ToJson();
+  SafetensorsHeader header = ArrayLayout(kind);
+  header.metadata[kManifestKey] = ManifestFor(kind, block, payload).ToJson();
   header.metadata[kManifestHashKey] = ManifestHash(header.metadata[kManifestKey], block);
   return SerializeSafetensorsHeader(header);
 }
 
 absl::Status ReadShard(const StoredObject& file, const ShardKind& kind, const BlockIdentity& block,
                        std::span<std::byte> payload) {
-  if (ReadAsWritten(file, kind, block, payload)) return absl::OkStatus();
-  ASSIGN_OR_RETURN(Described found, ReadHeader(file));
-  ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, ReadTokens(file, found.header));
+  if (ReadIfByteIdentical(file, kind, block, payload)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(ParsedHeader parsed, ReadHeader(file));
+  ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, ReadTokens(file, parsed.header));
   if (tokens != block.tokens) return absl::DataLossError("it holds other tokens");
-  return ReadPayload(file, found, kind, block, payload);
+  return ReadPayload(file, parsed, kind, block, payload);
 }
 
 absl::Status VerifyShard(const StoredObject& file) {
-  ASSIGN_OR_RETURN(Described found, ReadHeader(file));
-  BlockIdentity block{found.manifest.block_key, found.manifest.parent_key};
-  ASSIGN_OR_RETURN(block.tokens, ReadTokens(file, found.header));
-  ASSIGN_OR_RETURN(const ShardKind kind, ClaimedKind(file.info(), found.manifest));
-  block.start = found.manifest.blocks[0].start;
+  ASSIGN_OR_RETURN(ParsedHeader parsed, ReadHeader(file));
+  BlockIdentity block{parsed.manifest.block_key, parsed.manifest.parent_key};
+  ASSIGN_OR_RETURN(block.tokens, ReadTokens(file, parsed.header));
+  ASSIGN_OR_RETURN(const ShardKind kind, ClaimedKind(file.info(), parsed.manifest));
+  block.start = parsed.manifest.blocks[0].start;
   std::vector<std::byte> payload(kind.PayloadBytes());
-  return ReadPayload(file, found, kind, block, payload);
+  return ReadPayload(file, parsed, kind, block, payload);
 }
 
 absl::Status RecogniseShard(const StoredObject& file) { return ReadHeader(file).status(); }

@@ -1,4 +1,5 @@
-// A shard: one rank's slice of one block, as one safetensors file. docs/store.md has the format.
+// Writes, reads and verifies shards. A shard is one rank's part of one block for one cache class,
+// stored as a safetensors file. docs/store-format.md has the format.
 #ifndef SHARDWELL_CACHE_STORE_FORMAT_SHARD_H_
 #define SHARDWELL_CACHE_STORE_FORMAT_SHARD_H_
 
@@ -18,59 +19,67 @@
 
 namespace shardwell {
 
-// What all the shards that one rank reads and writes for one class of layers have in common.
+// The properties that are common to all shards that one rank reads and writes for one cache class.
 struct ShardKind {
   std::string namespace_id;
   std::string numerics_id;
-  CacheRankIdentity writer;  // The lowest rank that holds these heads.
+  CacheRankIdentity writer;  // The lowest rank that holds these KV heads.
   int head_dim = 0;
   DType dtype = DType::kF16;
   ShardClass shard_class = ShardClass::kFull;
   CacheLayout layout = CacheLayout::kKV;
-  std::vector<int> layers;  // Their numbers in the model.
-  int model_kv_heads = 0;
-  int group_kv_heads = 0;  // That the whole group stores for a block.
+  std::vector<int> layers;  // The layers' indices in the model.
+  int model_kv_heads = 0;   // The number of KV heads in each of these layers, over all ranks.
+  // The number of KV heads in all of the group's shards for one block. It exceeds `model_kv_heads`
+  // if the ranks' ranges overlap.
+  int group_kv_heads = 0;
 
-  // Each array is [kBlockTokens, heads, head_dim].
+  // Returns the size of one layer's keys, or of its values. Their shape is [kBlockTokens, KV heads,
+  // head_dim].
   size_t ArrayBytes() const;
-  // The payload is every layer's arrays, in order.
+  // Returns the size of the payload, which is the arrays of all layers, in order.
   size_t PayloadBytes() const;
 };
 
-// All that decides what a token's KV means, apart from the tokens and the numerics.
+// Everything that determines a block's KV, apart from its key and the numerics id.
 struct NamespaceInputs {
-  Digest weights;
-  Digest config;             // Covers the layouts.
-  std::string weight_dtype;  // Empty if each tensor keeps its own.
+  Digest weights;            // The checkpoint's fingerprint.
+  Digest config;             // The config's digest, which covers the cache layouts.
+  std::string weight_dtype;  // This is empty if each tensor keeps its stored dtype.
   DType kv_dtype = DType::kF16;
-  int model_revision = 0;
-  std::string quantization;  // Empty for none.
+  int model_revision = 0;    // Raising this retires the blocks that a faulty release wrote.
+  std::string quantization;  // This is empty if the weights are not quantised.
 };
 
+// Returns the name of the namespace for `inputs`, as 64 hex digits.
 std::string NamespaceId(const NamespaceInputs& inputs);
 
+// Identifies one block within a namespace.
 struct BlockIdentity {
   std::string key;
-  std::string parent_key;
-  int start = 0;
-  std::vector<TokenId> tokens;  // kBlockTokens of them.
+  std::string parent_key;       // The previous block's key, or empty for a first block.
+  int start = 0;                // The position of the block's first token.
+  std::vector<TokenId> tokens;  // There are exactly kBlockTokens tokens.
 };
 
+// Returns where the store keeps the shard of `kind` for `block`.
 ShardAddress AddressOf(const ShardKind& kind, const BlockIdentity& block);
 
-// A header takes about 800 bytes for each layer.
+// The limit on a shard's header, which takes about 800 bytes for each layer.
 inline constexpr uint64_t kMaxShardHeaderBytes = uint64_t{1} << 20;
-// The largest models' blocks take tens of MiB.
+// The limit on a whole shard. The largest models' blocks take tens of MiB.
 inline constexpr uint64_t kMaxShardBytes = uint64_t{2} << 30;
 
-// The file is this header, then the payload, then the tokens.
+// Returns the safetensors header, with the manifest and its checksums. A shard's file consists of
+// this header, then `payload`, and then the block's tokens.
 std::string ShardHeader(const ShardKind& kind, const BlockIdentity& block,
                         std::span<const std::byte> payload);
 
-// The next three fail with DATA_LOSS for a bad shard, with UNIMPLEMENTED for one of a newer format,
-// and otherwise as the store did.
+// The three functions below fail with DATA_LOSS for a damaged or wrong shard, and with
+// UNIMPLEMENTED for a shard of a newer format. Any other error comes from reading `file`.
 
-// Reads the payload, and succeeds only if the file is intact and is exactly the shard asked for.
+// Reads the shard's KV into `payload`, which must have kind.PayloadBytes() bytes. Succeeds only if
+// the file is intact and is exactly the shard that `kind` and `block` describe.
 absl::Status ReadShard(const StoredObject& file, const ShardKind& kind, const BlockIdentity& block,
                        std::span<std::byte> payload);
 

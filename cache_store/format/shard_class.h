@@ -17,6 +17,7 @@ enum class ShardClass : uint8_t {
   kDraft,   // The MTP module's layer.
 };
 
+// The name and the retention of one class.
 struct ShardClassInfo {
   ShardClass shard_class;
   std::string_view name;  // It is also the name of the model's CacheClass.
@@ -34,6 +35,7 @@ inline std::string_view NameOf(ShardClass c) { return kShardClasses[static_cast<
 
 inline Retention RetentionOf(ShardClass c) { return kShardClasses[static_cast<int>(c)].retention; }
 
+// Returns the class that is called `name`, or nullopt if there is none.
 inline std::optional<ShardClass> ParseShardClass(std::string_view name) {
   for (const ShardClassInfo& info : kShardClasses) {
     if (info.name == name) return info.shard_class;

@@ -1,4 +1,5 @@
-// A libFuzzer target for tools/fuzz: no file crashes a reader, or is read as other bytes.
+// A libFuzzer target for tools/fuzz. It checks that no file crashes the shard reader, and that a
+// file which the reader accepts gives the original payload.
 #include <cstdint>
 #include <cstring>
 
@@ -16,41 +17,45 @@ struct Sample {
   std::string file = TestShard(kind, block);
 };
 
-const Sample& Good() {
+const Sample& ValidSample() {
   static const Sample kSample;
   return kSample;
 }
 
-void Read(const std::string& bytes) {
-  const Sample& good = Good();
-  const auto file = ObjectInMemory({AddressOf(good.kind, good.block).Path(), bytes.size()}, bytes);
-  std::vector<std::byte> payload(good.payload.size());
-  const absl::Status read = ReadShard(*file, good.kind, good.block, payload);
+// Gives `bytes` to ReadShard and VerifyShard, in place of the valid sample's file.
+void CheckReaders(const std::string& bytes) {
+  const Sample& valid = ValidSample();
+  const auto file =
+      ObjectInMemory({AddressOf(valid.kind, valid.block).Path(), bytes.size()}, bytes);
+  std::vector<std::byte> payload(valid.payload.size());
+  const absl::Status read = ReadShard(*file, valid.kind, valid.block, payload);
   const absl::Status verified = VerifyShard(*file);
-  CHECK(!read.ok() || (payload == good.payload && verified.ok()));
+  CHECK(!read.ok() || (payload == valid.payload && verified.ok()));
   for (const absl::Status& status : {read, verified}) {
     CHECK(status.ok() || absl::IsDataLoss(status) || absl::IsUnimplemented(status)) << status;
   }
 }
 
 void Fuzz(std::string bytes) {
-  Read(bytes);
-  // Again with the length to match, or no header that grew or shrank would be parsed.
-  const size_t rest = sizeof(uint64_t) + Good().payload.size() + kBlockTokens * sizeof(TokenId);
-  if (bytes.size() < rest) return;
-  const uint64_t length = bytes.size() - rest;
+  CheckReaders(bytes);
+  // Tries again with the length prefix corrected. Otherwise a header that a mutation made longer or
+  // shorter would never be parsed.
+  const size_t non_header_bytes =
+      sizeof(uint64_t) + ValidSample().payload.size() + kBlockTokens * sizeof(TokenId);
+  if (bytes.size() < non_header_bytes) return;
+  const uint64_t length = bytes.size() - non_header_bytes;
   std::memcpy(bytes.data(), &length, sizeof(length));
-  Read(bytes);
+  CheckReaders(bytes);
 }
 
 }  // namespace
 }  // namespace shardwell
 
-// A good shard is the seed.
+// Mutations start from a valid shard.
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,
                                           unsigned seed) {
-  const std::string_view good = shardwell::Good().file;
-  return shardwell::MutateOrRestart({&good, 1}, data, size, max_size, seed);
+  const std::string_view valid = shardwell::ValidSample().file;
+  return shardwell::MutateOrRestart({&valid, 1}, data, size, max_size, seed);
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

@@ -1,3 +1,4 @@
+// Formats and parses the paths of shards.
 #include "cache_store/format/shard_path.h"
 
 #include <algorithm>
@@ -15,14 +16,18 @@ namespace shardwell {
 namespace {
 
 constexpr size_t kStemDigits = 16;
+// The number of random characters that end the name of a temporary file.
+constexpr size_t kTemporarySuffixLength = 6;
 constexpr std::string_view kExtension = ".safetensors";
 
-bool IsStem(std::string_view text) {
+// Returns whether `text` is 16 hex digits, as a key stem and a numerics id are.
+bool IsShortDigest(std::string_view text) {
   return text.size() == kStemDigits &&
          text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-bool ReadNumber(std::string_view text, std::string_view label, int* out) {
+// Parses a word such as "rank3", for the label "rank".
+bool ParseLabelledNumber(std::string_view text, std::string_view label, int* out) {
   return absl::SimpleAtoi(absl::StripPrefix(text, label), out);
 }
 
@@ -43,6 +48,7 @@ std::string ShardAddress::Path() const {
 }
 
 std::optional<ShardAddress> ShardAddress::Parse(std::string_view path) {
+  // A path is NAMESPACE/KEY[0:2]/PARENT/KEY/CLASS-tpN-rankN-hN-N-NUMERICS.safetensors.
   const std::vector<std::string_view> parts = absl::StrSplit(path, '/');
   if (parts.size() != 5) return std::nullopt;
   const std::vector<std::string_view> words =
@@ -56,14 +62,16 @@ std::optional<ShardAddress> ShardAddress::Parse(std::string_view path) {
   if (!shard_class) return std::nullopt;
   address.shard_class = *shard_class;
   CacheRankIdentity& writer = address.writer;
-  const bool valid = IsKey(address.namespace_id) && IsKey(address.key) &&
-                     (IsStem(address.parent_stem) || address.parent_stem == KeyStem("")) &&
-                     (IsStem(address.numerics_id) || address.numerics_id == kInexactNumerics) &&
-                     ReadNumber(words[1], "tp", &writer.tp_size) &&
-                     ReadNumber(words[2], "rank", &writer.tp_rank) &&
-                     ReadNumber(words[3], "h", &writer.kv_heads.begin) &&
-                     ReadNumber(words[4], "", &writer.kv_heads.end) &&
-                     writer.tp_rank < writer.tp_size && writer.kv_heads.size() > 0;
+  const bool valid =
+      IsKey(address.namespace_id) && IsKey(address.key) &&
+      (IsShortDigest(address.parent_stem) || address.parent_stem == KeyStem("")) &&
+      (IsShortDigest(address.numerics_id) || address.numerics_id == kInexactNumerics) &&
+      ParseLabelledNumber(words[1], "tp", &writer.tp_size) &&
+      ParseLabelledNumber(words[2], "rank", &writer.tp_rank) &&
+      ParseLabelledNumber(words[3], "h", &writer.kv_heads.begin) &&
+      ParseLabelledNumber(words[4], "", &writer.kv_heads.end) && writer.tp_rank < writer.tp_size &&
+      writer.kv_heads.size() > 0;
+  // The comparison rejects other spellings, such as leading zeros, and a wrong second folder.
   return valid && address.Path() == path ? std::optional(address) : std::nullopt;
 }
 
@@ -71,7 +79,8 @@ bool IsTemporaryShard(std::string_view path) {
   const size_t mark = path.rfind(kTemporaryMark);
   if (mark == std::string_view::npos) return false;
   const std::string_view random = path.substr(mark + kTemporaryMark.size());
-  return random.size() == 6 && std::ranges::all_of(random, absl::ascii_isalnum) &&
+  return random.size() == kTemporarySuffixLength &&
+         std::ranges::all_of(random, absl::ascii_isalnum) &&
          ShardAddress::Parse(path.substr(0, mark));
 }
 

@@ -1,4 +1,4 @@
-// Blocks for the store's tests. Each byte of a payload follows from where it belongs in the model.
+// Makes blocks and shards for the store's tests, fuzzer and benchmark.
 #ifndef SHARDWELL_CACHE_STORE_FORMAT_TEST_BLOCKS_H_
 #define SHARDWELL_CACHE_STORE_FORMAT_TEST_BLOCKS_H_
 
@@ -11,6 +11,8 @@
 
 namespace shardwell {
 
+// Returns the kind of `writer`'s shards in a model with two layers and four KV heads. Each
+// tensor-parallel size has its own numerics id.
 inline ShardKind TestKind(CacheRankIdentity writer = {0, 1, {0, 4}}) {
   return {.namespace_id = NamespaceId({}),
           .numerics_id = std::string(16, static_cast<char>('0' + writer.tp_size)),
@@ -21,7 +23,7 @@ inline ShardKind TestKind(CacheRankIdentity writer = {0, 1, {0, 4}}) {
           .group_kv_heads = 4};
 }
 
-// The blocks of a prompt that counts up from `first`.
+// Returns the blocks of a prompt whose token ids count up from `first`.
 inline std::vector<BlockIdentity> TestChain(TokenId first, int blocks = 1) {
   std::vector<BlockIdentity> chain;
   for (int i = 0; i < blocks; ++i) {
@@ -35,18 +37,21 @@ inline std::vector<BlockIdentity> TestChain(TokenId first, int blocks = 1) {
   return chain;
 }
 
+// Returns a payload in which each byte depends on the block and on its place in the whole model, so
+// that a KV head has the same bytes whichever rank writes it.
 inline std::vector<std::byte> TestPayload(const ShardKind& kind, const BlockIdentity& block) {
-  const size_t head = kind.head_dim * SizeOf(kind.dtype);
+  const size_t head_bytes = kind.head_dim * SizeOf(kind.dtype);
   const Range heads = kind.writer.kv_heads;
   std::vector<std::byte> payload;
   for (size_t row = 0; payload.size() < kind.PayloadBytes(); ++row) {
-    for (size_t at = heads.begin * head; at < heads.end * head; ++at) {
+    for (size_t at = heads.begin * head_bytes; at < heads.end * head_bytes; ++at) {
       payload.push_back(static_cast<std::byte>(Mix(Mix(block.tokens[0], row), at)));
     }
   }
   return payload;
 }
 
+// Returns the whole file of a valid shard that holds TestPayload.
 inline std::string TestShard(const ShardKind& kind, const BlockIdentity& block) {
   const std::vector<std::byte> payload = TestPayload(kind, block);
   return ShardHeader(kind, block, payload)

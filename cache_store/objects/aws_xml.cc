@@ -1,3 +1,4 @@
+// Finds XML elements by searching for their opening and closing tags.
 #include "cache_store/objects/aws_xml.h"
 
 #include "absl/strings/str_cat.h"

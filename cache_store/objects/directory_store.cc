@@ -1,3 +1,5 @@
+// Implements ObjectStore with POSIX file operations. A file is written under a temporary name and
+// then renamed, and folders are removed when they become empty.
 #include "cache_store/objects/directory_store.h"
 
 #include <dirent.h>
@@ -17,9 +19,9 @@
 namespace shardwell {
 namespace {
 
-// Far more than a shard's path has.
+// A listing descends this many folders, which is far more than a shard's path has.
 constexpr int kMaxDepth = 16;
-// A collector may remove an empty folder just before a file is put in it.
+// Put retries, because a collector may remove an empty folder just before a file is put in it.
 constexpr int kPutAttempts = 8;
 
 std::string ParentOf(const std::string& path) {
@@ -32,13 +34,15 @@ ObjectInfo InfoOf(std::string path, const struct stat& info) {
           absl::TimeFromTimespec(info.st_mtim)};
 }
 
-// NFS says ESTALE of what another host has deleted.
+// Returns whether `error` means that the file does not exist. NFS gives ESTALE for a file that
+// another host has deleted.
 bool IsGone(int error) { return error == ENOENT || error == ESTALE; }
 
 struct CloseFolder {
   void operator()(DIR* folder) const { closedir(folder); }
 };
 
+// An open file, which stays readable if its path is replaced or deleted.
 class FileObject final : public StoredObject {
  public:
   FileObject(ObjectInfo info, InputFile file)
@@ -58,7 +62,7 @@ class DirectoryStore final : public ObjectStore {
 
   absl::StatusOr<std::unique_ptr<StoredObject>> Get(const std::string& path,
                                                     uint64_t /*max_bytes*/) override {
-    absl::StatusOr<InputFile> file = InputFile::Open(Full(path));
+    absl::StatusOr<InputFile> file = InputFile::Open(FullPath(path));
     if (absl::IsInvalidArgument(file.status())) return absl::DataLossError("it is not a file");
     RETURN_IF_ERROR(file.status());
     struct stat info{};
@@ -70,34 +74,36 @@ class DirectoryStore final : public ObjectStore {
     absl::Status status = absl::NotFoundError("");
     for (int i = 0; i < kPutAttempts && absl::IsNotFound(status); ++i) {
       status = MakeFolder(ParentOf(path));
-      if (status.ok()) status = WriteFileAtomically(Full(path), parts, shared_ ? 0660 : 0600);
+      if (status.ok()) status = WriteFileAtomically(FullPath(path), parts, shared_ ? 0660 : 0600);
     }
     if (!status.ok()) RemoveEmptyFolders(path);
     return status;
   }
 
   absl::Status Delete(const std::string& path) override {
-    if (unlink(Full(path).c_str()) != 0 && !IsGone(errno)) {
-      return absl::ErrnoToStatus(errno, Full(path));
+    if (unlink(FullPath(path).c_str()) != 0 && !IsGone(errno)) {
+      return absl::ErrnoToStatus(errno, FullPath(path));
     }
     RemoveEmptyFolders(path);
     return absl::OkStatus();
   }
 
   absl::Status List(const std::string& folder, absl::FunctionRef<void(ObjectInfo)> visit) override {
-    const std::unique_ptr<DIR, CloseFolder> open(opendir(Full(folder).c_str()));
-    if (open == nullptr) {
-      // Another user's private folders are that user's to look after.
+    const std::unique_ptr<DIR, CloseFolder> entries(opendir(FullPath(folder).c_str()));
+    if (entries == nullptr) {
+      // Another user's private folders are skipped. That user's servers collect them.
       const bool skipped = IsGone(errno) || (errno == EACCES && !folder.empty());
-      return skipped ? absl::OkStatus() : absl::ErrnoToStatus(errno, Full(folder));
+      return skipped ? absl::OkStatus() : absl::ErrnoToStatus(errno, FullPath(folder));
     }
-    while (const dirent* entry = readdir(open.get())) {
+    while (const dirent* entry = readdir(entries.get())) {
       const std::string_view name = entry->d_name;
+      // At the top level, only the folders of namespaces are listed.
       if (name == "." || name == ".." || (folder.empty() && !IsKey(name))) continue;
       std::string path = absl::StrCat(folder, folder.empty() ? "" : "/", name);
+      // An entry that readdir already reports as a folder needs no call to stat.
       struct stat info{.st_mode = S_IFDIR};
       if (entry->d_type != DT_DIR &&
-          fstatat(dirfd(open.get()), entry->d_name, &info, AT_SYMLINK_NOFOLLOW) != 0) {
+          fstatat(dirfd(entries.get()), entry->d_name, &info, AT_SYMLINK_NOFOLLOW) != 0) {
         continue;
       }
       if (S_ISREG(info.st_mode)) {
@@ -110,28 +116,30 @@ class DirectoryStore final : public ObjectStore {
   }
 
   void Touch(const std::string& path) override {
-    utimensat(AT_FDCWD, Full(path).c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
+    utimensat(AT_FDCWD, FullPath(path).c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
   }
 
-  // Reading is bound by hashing, and on a network's file system by waiting.
+  // Reads are limited by hashing, or by latency on a network file system. Both gain from threads.
   int parallelism() const override { return parallelism_; }
 
  private:
-  std::string Full(const std::string& path) const {
+  std::string FullPath(const std::string& path) const {
     return path.empty() ? root_ : absl::StrCat(root_, "/", path);
   }
 
+  // Removes the folders above `file` for as long as they are empty, but never the root.
   void RemoveEmptyFolders(const std::string& file) const {
     std::string folder = ParentOf(file);
-    while (!folder.empty() && rmdir(Full(folder).c_str()) == 0) folder = ParentOf(folder);
+    while (!folder.empty() && rmdir(FullPath(folder).c_str()) == 0) folder = ParentOf(folder);
   }
 
+  // Creates `folder` and any missing parents, with the store's permissions.
   absl::Status MakeFolder(const std::string& folder) const {
-    const std::string full = Full(folder);
+    const std::string full = FullPath(folder);
     if (Exists(full + "/")) return absl::OkStatus();
     if (!folder.empty()) RETURN_IF_ERROR(MakeFolder(ParentOf(folder)));
     RETURN_IF_ERROR(MakeDirectories(full, shared_ ? 0770 : 0700));
-    // Past the umask. What is made in it gets its group.
+    // This overrides the umask. The setgid bit gives new files the folder's group.
     if (shared_) chmod(full.c_str(), S_ISGID | 0770);
     return absl::OkStatus();
   }

@@ -1,3 +1,4 @@
+// The ObjectStore that keeps its files in a directory.
 #ifndef SHARDWELL_CACHE_STORE_OBJECTS_DIRECTORY_STORE_H_
 #define SHARDWELL_CACHE_STORE_OBJECTS_DIRECTORY_STORE_H_
 
@@ -8,9 +9,9 @@
 
 namespace shardwell {
 
-// A directory, which is made when it is first written to. It needs no lock, only an atomic rename,
-// so NFS will do. New files and folders are private to their owner; if `shared`, to their group.
-// Listing follows no symbolic link below the directory itself.
+// Returns a store in `directory`, which is created by the first write. The store needs atomic
+// renames but no locks, so it works on NFS. New files and folders are private to their owner, or to
+// their group if `shared` is true. A listing follows no symbolic link below `directory`.
 std::unique_ptr<ObjectStore> OpenDirectoryStore(std::string directory, bool shared = false);
 
 }  // namespace shardwell

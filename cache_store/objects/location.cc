@@ -1,3 +1,4 @@
+// Validates store locations.
 #include "cache_store/objects/location.h"
 
 #include <algorithm>
@@ -19,7 +20,7 @@ absl::StatusOr<std::optional<S3Location>> ParseStoreLocation(std::string_view lo
     return Invalid(location, " is not supported; give a directory, or s3://BUCKET/PREFIX");
   }
   if (rest.size() > kMaxBytes) return Invalid("an s3:// location may have ", kMaxBytes, " bytes");
-  // These need no escaping, so every server signs and lists them alike.
+  // These characters need no escaping, so every S3 server signs and lists them in the same way.
   const auto is_plain = [](char c) {
     return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
   };
@@ -28,7 +29,11 @@ absl::StatusOr<std::optional<S3Location>> ParseStoreLocation(std::string_view lo
     if (part.empty() || part == "." || part == ".." || !std::ranges::all_of(part, is_plain)) {
       return Invalid(location, " must be s3://BUCKET/PREFIX, in letters, digits and - _ . /");
     }
-    s3.bucket.empty() ? absl::StrAppend(&s3.bucket, part) : absl::StrAppend(&s3.prefix, part, "/");
+    if (s3.bucket.empty()) {
+      s3.bucket = part;
+    } else {
+      absl::StrAppend(&s3.prefix, part, "/");
+    }
   }
   return s3;
 }

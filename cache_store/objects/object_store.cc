@@ -1,3 +1,4 @@
+// The StoredObject whose bytes are in memory.
 #include "cache_store/objects/object_store.h"
 
 #include <cstring>

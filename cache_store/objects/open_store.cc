@@ -1,3 +1,4 @@
+// Chooses between the directory store and the S3 store.
 #include "cache_store/objects/open_store.h"
 
 #include "base/status.h"

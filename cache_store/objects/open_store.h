@@ -1,3 +1,4 @@
+// Opens the right kind of ObjectStore for a location that a user gave.
 #ifndef SHARDWELL_CACHE_STORE_OBJECTS_OPEN_STORE_H_
 #define SHARDWELL_CACHE_STORE_OBJECTS_OPEN_STORE_H_
 
@@ -9,7 +10,8 @@
 
 namespace shardwell {
 
-// The store at a directory or at s3://BUCKET/PREFIX. `shared` is as in directory_store.h.
+// Opens the store at `location`, which is a directory or s3://BUCKET/PREFIX. If `shared` is true, a
+// directory's new files are accessible to their group as well as to their owner.
 absl::StatusOr<std::unique_ptr<ObjectStore>> OpenStore(const std::string& location,
                                                        bool shared = false);
 

@@ -1,3 +1,4 @@
+// Implements ObjectStore with S3's REST API. libcurl signs the requests with Signature Version 4.
 #include "cache_store/objects/s3_store.h"
 
 #include <algorithm>
@@ -23,14 +24,16 @@ namespace {
 // A page of a listing has up to 1,000 keys of up to 1,024 bytes, which may all be escaped.
 constexpr size_t kMaxListingBytes = size_t{16} << 20;
 constexpr size_t kMaxErrorBytes = size_t{64} << 10;
-// One connection to S3 carries under 100 MB/s.
+// Requests run in parallel, because one connection to S3 carries under 100 MB/s.
 constexpr int kConnections = 16;
+// The size of libcurl's buffer in each direction. libcurl takes it as a long.
+constexpr auto kCurlBufferBytes = 512L << 10;
 
 struct Request {
   const char* method;
-  std::string target;  // The path and query after the bucket.
-  size_t max_bytes = 0;
-  std::string range;
+  std::string target;    // The path and query after the bucket.
+  size_t max_bytes = 0;  // The limit on the response's body.
+  std::string range;     // The bytes to fetch, as FIRST-LAST, or empty for all.
   std::span<const std::string_view> body;
 };
 
@@ -40,13 +43,14 @@ struct Reply {
   absl::Time modified;
 };
 
-// What is left to send.
+// The body of a PUT, and how many of its bytes libcurl has taken.
 struct Upload {
   std::span<const std::string_view> parts;
   size_t sent = 0;
 };
 
-size_t OnRead(char* out, size_t /*one*/, size_t room, void* context) {
+// libcurl's read callback. It copies the next bytes of an Upload to `out`.
+size_t OnRead(char* out, size_t /*item_size*/, size_t room, void* context) {
   auto& upload = *static_cast<Upload*>(context);
   size_t skip = upload.sent;
   for (const std::string_view part : upload.parts) {
@@ -60,13 +64,14 @@ size_t OnRead(char* out, size_t /*one*/, size_t room, void* context) {
   return 0;
 }
 
-// libcurl starts again by itself if a kept connection turns out to be closed.
-int OnSeek(void* context, curl_off_t offset, int /*from_start*/) {
+// libcurl's seek callback. libcurl rewinds an upload if a reused connection turns out to be closed.
+int OnSeek(void* context, curl_off_t offset, int /*origin*/) {
   static_cast<Upload*>(context)->sent = offset;
   return CURL_SEEKFUNC_OK;
 }
 
-// UNAVAILABLE is worth another attempt.
+// Converts an HTTP response to a status. UNAVAILABLE means that the request is worth retrying, and
+// DATA_LOSS that the requested range lies outside the object.
 absl::Status StatusOfReply(int code, std::string_view body) {
   if (code / 100 == 2) return absl::OkStatus();
   const std::string name = XmlText(body, "Code");
@@ -85,11 +90,12 @@ class S3Store final : public ObjectStore {
       : location_(std::move(location)), settings_(std::move(settings)) {
     const std::string& bucket = location_.bucket;
     if (!settings_->endpoint().empty()) {
-      base_ = absl::StrCat(settings_->endpoint(), "/", bucket);
-    } else if (absl::StrContains(bucket, '.')) {  // AWS's certificate covers one label.
-      base_ = absl::StrCat("https://", settings_->HostOf("s3"), "/", bucket);
+      bucket_url_ = absl::StrCat(settings_->endpoint(), "/", bucket);
+    } else if (absl::StrContains(bucket, '.')) {
+      // AWS's wildcard certificate covers one DNS label, so this name cannot be part of the host.
+      bucket_url_ = absl::StrCat("https://", settings_->HostOf("s3"), "/", bucket);
     } else {
-      base_ = absl::StrCat("https://", bucket, ".", settings_->HostOf("s3"));
+      bucket_url_ = absl::StrCat("https://", bucket, ".", settings_->HostOf("s3"));
     }
   }
 
@@ -97,7 +103,7 @@ class S3Store final : public ObjectStore {
                                                     uint64_t max_bytes) override {
     absl::StatusOr<Reply> reply =
         Send({"GET", TargetOf(path), max_bytes, absl::StrCat("0-", max_bytes - 1)});
-    // No range of an empty object can be had.
+    // S3 refuses every range of an empty object.
     if (absl::IsDataLoss(reply.status())) return ObjectInMemory({path, 0, absl::UnixEpoch()}, "");
     RETURN_IF_ERROR(reply.status());
     const std::string& range = reply->content_range;
@@ -121,11 +127,12 @@ class S3Store final : public ObjectStore {
     const std::string query = absl::StrCat(
         "list-type=2&prefix=", UrlEscape(location_.prefix + (folder.empty() ? "" : folder + "/")));
     for (std::string token;;) {
-      const std::string from = token.empty() ? "" : "continuation-token=" + UrlEscape(token) + "&";
+      const std::string continuation =
+          token.empty() ? "" : "continuation-token=" + UrlEscape(token) + "&";
       ASSIGN_OR_RETURN(const Reply page,
-                       Send({"GET", absl::StrCat("/?", from, query), kMaxListingBytes}));
+                       Send({"GET", absl::StrCat("/?", continuation, query), kMaxListingBytes}));
       if (!absl::StrContains(page.body, "</ListBucketResult>")) {
-        return absl::UnknownError(absl::StrCat(base_, " did not answer with a listing"));
+        return absl::UnknownError(absl::StrCat(bucket_url_, " did not answer with a listing"));
       }
       for (const std::string_view entry : XmlElements(page.body, "Contents")) {
         ObjectInfo info{std::string(absl::StripPrefix(XmlText(entry, "Key"), location_.prefix))};
@@ -136,12 +143,14 @@ class S3Store final : public ObjectStore {
         }
       }
       if (XmlText(page.body, "IsTruncated") != "true") return absl::OkStatus();
-      const std::string last = std::exchange(token, XmlText(page.body, "NextContinuationToken"));
-      if (token.empty() || token == last) return absl::UnknownError("the listing does not advance");
+      const std::string previous_token =
+          std::exchange(token, XmlText(page.body, "NextContinuationToken"));
+      if (token.empty() || token == previous_token)
+        return absl::UnknownError("the listing does not advance");
     }
   }
 
-  // It would take a copy of the object.
+  // Does nothing, because S3 can change an object's time only by copying the object.
   void Touch(const std::string& /*path*/) override {}
 
   int parallelism() const override { return kConnections; }
@@ -151,38 +160,42 @@ class S3Store final : public ObjectStore {
     return absl::StrCat("/", location_.prefix, path);
   }
 
+  // Sends `request`, and retries with randomised exponential backoff while it is UNAVAILABLE.
   absl::StatusOr<Reply> Send(const Request& request) {
     Curl curl = TakeHandle();
-    absl::StatusOr<Reply> reply = Attempt(curl.get(), request);
+    absl::StatusOr<Reply> reply = SendOnce(curl.get(), request);
     for (int n = 1; n < settings_->max_attempts() && absl::IsUnavailable(reply.status()); ++n) {
-      const absl::Duration most = std::min(absl::Milliseconds(50 << n), absl::Seconds(5));
-      absl::SleepFor(most * absl::Uniform(absl::BitGen(), 0.0, 1.0));
-      reply = Attempt(curl.get(), request);
+      const absl::Duration max_delay = std::min(absl::Milliseconds(50 << n), absl::Seconds(5));
+      absl::SleepFor(max_delay * absl::Uniform(absl::BitGen(), 0.0, 1.0));
+      reply = SendOnce(curl.get(), request);
     }
     const absl::MutexLock lock(mutex_);
-    idle_.push_back(std::move(curl));
-    if (!reply.ok()) return Annotate(reply.status(), absl::StrCat(request.method, " ", base_));
+    idle_handles_.push_back(std::move(curl));
+    if (!reply.ok())
+      return Annotate(reply.status(), absl::StrCat(request.method, " ", bucket_url_));
     return reply;
   }
 
+  // Returns an idle libcurl handle, or a new one if all are in use.
   Curl TakeHandle() {
     const absl::MutexLock lock(mutex_);
-    if (idle_.empty()) return Curl(curl_easy_init());
-    Curl curl = std::move(idle_.back());
-    idle_.pop_back();
+    if (idle_handles_.empty()) return Curl(curl_easy_init());
+    Curl curl = std::move(idle_handles_.back());
+    idle_handles_.pop_back();
     return curl;
   }
 
-  absl::StatusOr<Reply> Attempt(CURL* handle, const Request& request) {
+  // Signs `request` with the current credentials, sends it, and reads the response.
+  absl::StatusOr<Reply> SendOnce(CURL* handle, const Request& request) {
     ASSIGN_OR_RETURN(const AwsCredentials credentials, settings_->Credentials());
-    settings_->Prepare(handle, base_ + request.target);
+    settings_->Prepare(handle, bucket_url_ + request.target);
     curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, request.method);
     curl_easy_setopt(handle, CURLOPT_AWS_SIGV4,
                      absl::StrCat("aws:amz:", settings_->region(), ":s3").c_str());
     curl_easy_setopt(handle, CURLOPT_USERNAME, credentials.access_key.c_str());
     curl_easy_setopt(handle, CURLOPT_PASSWORD, credentials.secret_key.c_str());
     curl_easy_setopt(handle, CURLOPT_FILETIME, 1L);
-    curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, 512L << 10);
+    curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, kCurlBufferBytes);
     if (!request.range.empty()) curl_easy_setopt(handle, CURLOPT_RANGE, request.range.c_str());
     std::vector<std::string> headers;
     if (!credentials.session_token.empty()) {
@@ -194,7 +207,7 @@ class S3Store final : public ObjectStore {
       curl_off_t size = 0;
       for (const std::string_view part : request.body) size += std::ssize(part);
       curl_easy_setopt(handle, CURLOPT_UPLOAD, 1L);
-      curl_easy_setopt(handle, CURLOPT_UPLOAD_BUFFERSIZE, 512L << 10);
+      curl_easy_setopt(handle, CURLOPT_UPLOAD_BUFFERSIZE, kCurlBufferBytes);
       curl_easy_setopt(handle, CURLOPT_INFILESIZE_LARGE, size);
       curl_easy_setopt(handle, CURLOPT_READFUNCTION, OnRead);
       curl_easy_setopt(handle, CURLOPT_READDATA, &upload);
@@ -212,9 +225,10 @@ class S3Store final : public ObjectStore {
 
   const S3Location location_;
   const std::unique_ptr<AwsSettings> settings_;
-  std::string base_;
+  std::string bucket_url_;
   absl::Mutex mutex_;
-  std::vector<Curl> idle_ ABSL_GUARDED_BY(mutex_);  // Each keeps its connection.
+  // Each idle handle keeps its connection open for the next request.
+  std::vector<Curl> idle_handles_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

@@ -1,3 +1,4 @@
+// The ObjectStore that keeps its files in a bucket of S3, or of a compatible server.
 #ifndef SHARDWELL_CACHE_STORE_OBJECTS_S3_STORE_H_
 #define SHARDWELL_CACHE_STORE_OBJECTS_S3_STORE_H_
 
@@ -9,8 +10,8 @@
 
 namespace shardwell {
 
-// A bucket of S3, or of anything that speaks its protocol, by the settings of aws_settings.h. It
-// makes no request until it is used. Throttling and faults of the server or network are retried.
+// Returns a store at `location`, configured as aws_settings.h describes. It makes no request until
+// it is used. It retries after throttling, server errors and network errors.
 absl::StatusOr<std::unique_ptr<ObjectStore>> OpenS3Store(S3Location location);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Lists a store, and deletes its least recently used shards in parallel batches.
 #include "cache_store/upkeep/collector.h"
 
 #include <span>
@@ -13,20 +14,25 @@
 namespace shardwell {
 namespace {
 
-// Holds the header of a model of up to 150 layers.
+// This many bytes hold the header of a shard with up to 150 layers.
 constexpr uint64_t kUsualHeaderBytes = uint64_t{128} << 10;
-// A store that fails this often in a row is given up on.
-constexpr size_t kMaxFailures = 32;
+// A collection stops after this many store errors in a row.
+constexpr size_t kMaxConsecutiveFailures = 32;
+constexpr int kBatchShardsPerThread = 4;
 
-// OK if it is provably ours. ABORTED if it has been used since it was listed.
-absl::Status MayDelete(ObjectStore& store, const ObjectInfo& listed) {
+// Succeeds if the file is empty or has a shard's header. Fails with ABORTED if it has been used
+// since it was listed, and otherwise as Get or RecogniseShard does.
+absl::Status CheckDeletable(ObjectStore& store, const ObjectInfo& listed) {
   ASSIGN_OR_RETURN(auto file, store.Get(listed.path, kUsualHeaderBytes));
+  // The second of slack allows for S3, whose GET gives the time in whole seconds.
   if (file->info().modified > listed.modified + absl::Seconds(1)) return absl::AbortedError("");
   if (file->info().size == 0 || RecogniseShard(*file).ok()) return absl::OkStatus();
+  // The header may be longer than the part that was fetched.
   ASSIGN_OR_RETURN(file, store.Get(listed.path, kMaxShardHeaderBytes));
   return RecogniseShard(*file);
 }
 
+// The state of one call of Collect.
 class Collection {
  public:
   Collection(ObjectStore& store, const CollectOptions& options, const Inventory& inventory)
@@ -35,7 +41,8 @@ class Collection {
         result_{.remaining_shards = inventory.shards.size(),
                 .remaining_bytes = inventory.shard_bytes} {}
 
-  void Sweep(std::span<const ObjectInfo> temporaries) {
+  // Deletes the temporary files that are at least kAbandonedAfter old.
+  void RemoveAbandoned(std::span<const ObjectInfo> temporaries) {
     for (const ObjectInfo& file : temporaries) {
       if (now_ - file.modified < kAbandonedAfter) continue;
       const absl::Status status = Delete(file);
@@ -44,21 +51,24 @@ class Collection {
     }
   }
 
-  // In small waves, since a shard that has to stay means that another must go.
+  // Deletes shards from the front of `order` until the store is within its limits. It works in
+  // small batches, because for each shard that turns out to be kept, another must be deleted.
   void Evict(std::span<const ShardSet> order) {
     TaskQueue threads(store_.parallelism());
-    while (failures_ < kMaxFailures) {
-      std::vector<const ObjectInfo*> wave;
-      uint64_t bytes = result_.remaining_bytes;
-      for (; !order.empty() && wave.size() < 4 * store_.parallelism(); order = order.subspan(1)) {
-        if (bytes <= options_.max_bytes && now_ - order[0].used <= options_.max_age) break;
+    const int max_batch_size = kBatchShardsPerThread * store_.parallelism();
+    while (consecutive_failures_ < kMaxConsecutiveFailures) {
+      std::vector<const ObjectInfo*> batch;
+      uint64_t bytes_after_batch = result_.remaining_bytes;
+      for (; !order.empty() && batch.size() < max_batch_size; order = order.subspan(1)) {
+        if (bytes_after_batch <= options_.max_bytes && now_ - order[0].used <= options_.max_age)
+          break;
         for (const ObjectInfo* shard : order[0].shards) {
-          wave.push_back(shard);
-          bytes -= shard->size;
+          batch.push_back(shard);
+          bytes_after_batch -= shard->size;
         }
       }
-      if (wave.empty()) return;
-      for (const ObjectInfo* shard : wave) threads.Post([this, shard] { Remove(*shard); });
+      if (batch.empty()) return;
+      for (const ObjectInfo* shard : batch) threads.Post([this, shard] { Remove(*shard); });
       threads.Drain();
       if (options_.progress) options_.progress("removing", result_.removed_shards, 0);
     }
@@ -71,8 +81,9 @@ class Collection {
     return options_.dry_run ? absl::OkStatus() : store_.Delete(file.path);
   }
 
+  // Deletes one shard if that is safe, and counts the outcome. Several threads call it at once.
   void Remove(const ObjectInfo& shard) {
-    absl::Status status = MayDelete(store_, shard);
+    absl::Status status = CheckDeletable(store_, shard);
     if (status.ok()) status = Delete(shard);
     const absl::MutexLock lock(mutex_);
     if (status.ok() || absl::IsNotFound(status)) {
@@ -82,10 +93,10 @@ class Collection {
       ++result_.left_alone;
     } else if (!absl::IsAborted(status)) {
       result_.trouble.Update(status);
-      ++failures_;
+      ++consecutive_failures_;
     }
     if (!status.ok()) return;
-    failures_ = 0;
+    consecutive_failures_ = 0;
     ++result_.removed_shards;
     result_.removed_bytes += shard.size;
   }
@@ -93,9 +104,10 @@ class Collection {
   ObjectStore& store_;
   const CollectOptions& options_;
   const absl::Time now_ = absl::Now();
-  absl::Mutex mutex_;  // For the next two, during a wave.
+  // Guards the two members below while a batch is running.
+  absl::Mutex mutex_;
   Collected result_;
-  size_t failures_ = 0;
+  size_t consecutive_failures_ = 0;
 };
 
 }  // namespace
@@ -103,7 +115,7 @@ class Collection {
 absl::StatusOr<Collected> Collect(ObjectStore& store, const CollectOptions& options) {
   ASSIGN_OR_RETURN(const Inventory inventory, TakeInventory(store, options.progress));
   Collection collection(store, options, inventory);
-  collection.Sweep(inventory.temporaries);
+  collection.RemoveAbandoned(inventory.temporaries);
   collection.Evict(EvictionOrder(inventory.shards));
   return collection.result();
 }

@@ -1,5 +1,5 @@
-// Keeps a store within its limits. Any number may run at once, beside readers and writers: the
-// worst that comes of a race is a miss.
+// Collection, which deletes shards to keep a store within its limits of size and age. Any number of
+// collections may run at once, alongside readers and writers: a race causes at worst a cache miss.
 #ifndef SHARDWELL_CACHE_STORE_UPKEEP_COLLECTOR_H_
 #define SHARDWELL_CACHE_STORE_UPKEEP_COLLECTOR_H_
 
@@ -14,29 +14,32 @@
 
 namespace shardwell {
 
-// No write takes this long.
+// A temporary file of this age is considered abandoned, since no write takes so long.
 inline constexpr absl::Duration kAbandonedAfter = absl::Hours(1);
 
 struct CollectOptions {
-  uint64_t max_bytes = std::numeric_limits<uint64_t>::max();
-  absl::Duration max_age = absl::InfiniteDuration();
-  bool dry_run = false;
-  Progress progress;
+  uint64_t max_bytes = std::numeric_limits<uint64_t>::max();  // The limit on all shards together.
+  absl::Duration max_age = absl::InfiniteDuration();  // The limit on the time since a last use.
+  bool dry_run = false;  // If this is true, files are counted but not deleted.
+  Progress progress;     // This may be null.
 };
 
+// The outcome of a collection.
 struct Collected {
   size_t removed_shards = 0;
-  uint64_t removed_bytes = 0;  // Of those shards.
+  uint64_t removed_bytes = 0;  // The size of the removed shards, without temporary files.
   size_t removed_temporaries = 0;
-  size_t left_alone = 0;  // Due to go, but newer, or not provably shards.
+  // The number of files that were due for deletion but were kept, because they have a newer format
+  // or could not be shown to be shards.
+  size_t left_alone = 0;
   size_t remaining_shards = 0;
   uint64_t remaining_bytes = 0;
-  absl::Status trouble;  // The first file that could not be read or deleted.
+  absl::Status trouble;  // The first error in reading or deleting a file.
 };
 
-// Deletes abandoned temporary files, and shards in EvictionOrder until the rest are within both
-// limits. A shard goes only if its path and its header are both this format's, or if it has such a
-// path and is empty. Fails if the store cannot be listed.
+// Deletes abandoned temporary files, and then shards in EvictionOrder until the rest are within
+// both limits. A file is deleted as a shard only if it has a shard's path, and either has a header
+// of this format or is empty. Fails if the store cannot be listed.
 absl::StatusOr<Collected> Collect(ObjectStore& store, const CollectOptions& options);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Decides the order in which collection deletes shards.
 #ifndef SHARDWELL_CACHE_STORE_UPKEEP_EVICTION_ORDER_H_
 #define SHARDWELL_CACHE_STORE_UPKEEP_EVICTION_ORDER_H_
 
@@ -9,16 +10,19 @@
 
 namespace shardwell {
 
-// The shards that one group wrote for one class of one block. They are of no use apart.
+// The shards that one group wrote for one cache class of one block. They are evicted together,
+// because a hit needs all of them.
 struct ShardSet {
   std::vector<const ObjectInfo*> shards;
-  // Its own last use, or that of any block after it, since those need it. They do not need a
-  // window block.
+  // The last use of these shards. For a class that keeps the whole prefix, a use of any later block
+  // counts too, since a hit on that block needs this one.
   absl::Time used = absl::InfinitePast();
-  int height = 0;  // The blocks after it, on the longest chain.
+  int height = 0;  // The number of blocks on the longest chain that follows this block.
 };
 
-// Least recently used first, and so a chain's tail before its head. The paths are shards'.
+// Groups `shards` into sets, and returns the least recently used first. Among sets that were last
+// used at the same time, a chain's later blocks come before its earlier ones. Every path must be a
+// shard's, and the result points into `shards`.
 std::vector<ShardSet> EvictionOrder(std::span<const ObjectInfo> shards);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Sorts the files of a listing into shards, temporary files and others.
 #include "cache_store/upkeep/inventory.h"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Lists a store and classifies its files, as the first step of collection and verification.
 #ifndef SHARDWELL_CACHE_STORE_UPKEEP_INVENTORY_H_
 #define SHARDWELL_CACHE_STORE_UPKEEP_INVENTORY_H_
 
@@ -12,17 +13,18 @@
 
 namespace shardwell {
 
-// Told how far a long job is. `total` is 0 while it is unknown. Calls do not overlap.
+// Receives the progress of a long job. `total` is 0 while it is unknown. Calls do not overlap.
 using Progress = std::function<void(std::string_view stage, size_t done, size_t total)>;
 
-// What a store holds, going by the paths alone.
+// The files of a store, classified by their paths alone.
 struct Inventory {
-  std::vector<ObjectInfo> shards;  // In order of path.
+  std::vector<ObjectInfo> shards;  // These are sorted by path.
   uint64_t shard_bytes = 0;
-  std::vector<ObjectInfo> temporaries;
-  size_t others = 0;
+  std::vector<ObjectInfo> temporaries;  // Shards whose writes are unfinished or abandoned.
+  size_t others = 0;                    // The number of listed files that are neither.
 };
 
+// Lists the whole store, without reading any file. `progress` may be null.
 absl::StatusOr<Inventory> TakeInventory(ObjectStore& store, const Progress& progress = nullptr);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Runs VerifyShard on all of a store's shards in parallel.
 #include "cache_store/upkeep/verifier.h"
 
 #include <algorithm>
@@ -10,9 +11,10 @@
 namespace shardwell {
 namespace {
 
-absl::Status Check(ObjectStore& store, const ObjectInfo& shard) {
-  const uint64_t most = shard.size > kMaxShardBytes ? kMaxShardHeaderBytes : kMaxShardBytes;
-  ASSIGN_OR_RETURN(const auto file, store.Get(shard.path, most));
+absl::Status FetchAndVerify(ObjectStore& store, const ObjectInfo& shard) {
+  // A file above the size limit cannot be a valid shard, so only its header is fetched.
+  const uint64_t max_bytes = shard.size > kMaxShardBytes ? kMaxShardHeaderBytes : kMaxShardBytes;
+  ASSIGN_OR_RETURN(const auto file, store.Get(shard.path, max_bytes));
   return VerifyShard(*file);
 }
 
@@ -26,7 +28,7 @@ absl::StatusOr<Verified> VerifyStore(ObjectStore& store, bool remove, const Prog
   TaskQueue threads(store.parallelism());
   for (const ObjectInfo& shard : inventory.shards) {
     threads.Post([&] {
-      const absl::Status status = Check(store, shard);
+      const absl::Status status = FetchAndVerify(store, shard);
       Verified::Finding finding{shard.path, std::string(status.message())};
       if (remove && absl::IsDataLoss(status)) {
         const absl::Status deleted = store.Delete(shard.path);
@@ -39,8 +41,10 @@ absl::StatusOr<Verified> VerifyStore(ObjectStore& store, bool remove, const Prog
         verified.good_bytes += shard.size;
       } else if (absl::IsUnimplemented(status)) {
         ++verified.newer;
+      } else if (absl::IsDataLoss(status)) {
+        verified.bad.push_back(finding);
       } else if (!absl::IsNotFound(status)) {
-        (absl::IsDataLoss(status) ? verified.bad : verified.unreadable).push_back(finding);
+        verified.unreadable.push_back(finding);
       }
       if (progress) progress("verifying", ++done, inventory.shards.size());
     });

@@ -1,3 +1,4 @@
+// A download is hashed as it arrives, so the finished file need not be read again.
 #include "checkpoint/hub/download.h"
 
 #include <fcntl.h>
@@ -18,36 +19,37 @@
 namespace shardwell {
 namespace {
 
-constexpr int kMaxFruitlessTries = 4;
+constexpr int kMaxAttemptsWithoutProgress = 4;
 constexpr uint64_t kMegabyte = 1'000'000;
 
-// One line that redraws itself on a terminal; a line now and then in a log.
-class Progress {
+// Shows a download's progress. On a terminal it redraws one line, and otherwise it logs a line
+// every few seconds. It shows nothing for a file that is small or of unknown size.
+class ProgressLine {
  public:
-  explicit Progress(const Download& download) : download_(download) {}
-  ~Progress() {
-    if (terminal_ && shown_ != absl::InfinitePast()) std::fputc('\n', stderr);
+  explicit ProgressLine(const Download& download) : download_(download) {}
+  ~ProgressLine() {
+    if (is_terminal_ && last_shown_ != absl::InfinitePast()) std::fputc('\n', stderr);
   }
 
   void Show(uint64_t done) {
     const uint64_t total = download_.size.value_or(0);
-    const absl::Duration interval = terminal_ ? absl::Milliseconds(100) : absl::Seconds(5);
-    if (total < kMegabyte || (done < total && absl::Now() - shown_ < interval)) return;
-    shown_ = absl::Now();
+    const absl::Duration interval = is_terminal_ ? absl::Milliseconds(100) : absl::Seconds(5);
+    if (total < kMegabyte || (done < total && absl::Now() - last_shown_ < interval)) return;
+    last_shown_ = absl::Now();
     const std::string line =
         absl::StrFormat("downloading %s: %d of %d MB (%d%%)", download_.label, done / kMegabyte,
                         total / kMegabyte, done * 100 / total);
-    if (terminal_) absl::FPrintF(stderr, "\r%s", line);
-    LOG_IF(INFO, !terminal_) << line;
+    if (is_terminal_) absl::FPrintF(stderr, "\r%s", line);
+    LOG_IF(INFO, !is_terminal_) << line;
   }
 
  private:
   const Download& download_;
-  const bool terminal_ = isatty(STDERR_FILENO) != 0;
-  absl::Time shown_ = absl::InfinitePast();
+  const bool is_terminal_ = isatty(STDERR_FILENO) != 0;
+  absl::Time last_shown_ = absl::InfinitePast();
 };
 
-// Adds what an earlier try left at `path` to `hash`, and returns its size.
+// Adds the bytes that an earlier run left at `path` to `hash`, and returns their number.
 absl::StatusOr<uint64_t> HashExisting(const std::string& path, Sha256& hash) {
   ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
   std::vector<char> buffer(size_t{1} << 20);
@@ -69,7 +71,7 @@ absl::Status RunDownload(const Download& download) {
   Sha256 hash;
   ASSIGN_OR_RETURN(uint64_t done, HashExisting(partial, hash));
 
-  Progress progress(download);
+  ProgressLine progress(download);
   const auto append = [&](std::string_view bytes) {
     RETURN_IF_ERROR(WriteAll(fd.get(), bytes, partial));
     hash.Update(bytes);
@@ -77,15 +79,15 @@ absl::Status RunDownload(const Download& download) {
     if (!bytes.empty()) progress.Show(done);
     return absl::OkStatus();
   };
-  for (int fruitless = 0; !download.size || done < *download.size;) {
+  for (int attempts_without_progress = 0; !download.size || done < *download.size;) {
     const uint64_t before = done;
-    const absl::Status status = Get(download.request, done, append);
+    const absl::Status status = HttpGet(download.request, done, append);
     if (status.ok()) break;
-    fruitless = done > before ? 0 : fruitless + 1;
-    if (!absl::IsUnavailable(status) || fruitless == kMaxFruitlessTries) {
+    attempts_without_progress = done > before ? 0 : attempts_without_progress + 1;
+    if (!absl::IsUnavailable(status) || attempts_without_progress == kMaxAttemptsWithoutProgress) {
       return Annotate(status, "the download stopped; run again to resume it");
     }
-    absl::SleepFor(absl::Milliseconds(500) * fruitless);
+    absl::SleepFor(absl::Milliseconds(500) * attempts_without_progress);
   }
 
   if (done != download.size.value_or(done) ||

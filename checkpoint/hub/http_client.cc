@@ -1,3 +1,4 @@
+// HEAD follows redirects itself, so that it can stop at the CDN. GET leaves them to libcurl.
 #include "checkpoint/hub/http_client.h"
 
 #include <algorithm>
@@ -10,10 +11,12 @@
 namespace shardwell {
 namespace {
 
+// A transfer that stalls for this long fails.
 constexpr int kStallSeconds = 120;
 constexpr int kMaxRedirects = 10;
 
-Curl Prepare(const HttpRequest& request) {
+// Returns a libcurl handle that is set up with the request's URL and token.
+Curl NewHandle(const HttpRequest& request) {
   Curl curl(curl_easy_init());
   CURL* handle = curl.get();
   PrepareCurl(handle, request.url, kStallSeconds);
@@ -33,14 +36,16 @@ absl::Status Perform(CURL* handle, const HttpRequest& request) {
   return absl::UnavailableError(absl::StrCat(request.url, ": ", cause));
 }
 
+// The state of one GET, which OnBody updates.
 struct Transfer {
   CURL* handle;
   const std::function<absl::Status(std::string_view)>& sink;
-  uint64_t to_skip;
-  absl::Status status;
+  uint64_t to_skip;     // The number of bytes still to drop, if the server ignored the range.
+  absl::Status status;  // The result of the last call of `sink`.
 };
 
-size_t OnBody(char* data, size_t /*one*/, size_t size, void* context) {
+// libcurl's write callback. It passes the next bytes of the body to the Transfer's sink.
+size_t OnBody(char* data, size_t /*item_size*/, size_t size, void* context) {
   auto& transfer = *static_cast<Transfer*>(context);
   constexpr int kPartialContent = 206;
   if (StatusCode(transfer.handle) == kPartialContent) transfer.to_skip = 0;
@@ -52,26 +57,26 @@ size_t OnBody(char* data, size_t /*one*/, size_t size, void* context) {
 
 }  // namespace
 
-std::string HttpHead::Header(const std::string& name) const {
+std::string HttpHeadResponse::Header(const std::string& name) const {
   const auto it = headers.find(name);
   return it == headers.end() ? "" : it->second;
 }
 
-absl::StatusOr<HttpHead> Head(HttpRequest request) {
+absl::StatusOr<HttpHeadResponse> HttpHead(HttpRequest request) {
   for (int i = 0; i < kMaxRedirects; ++i) {
-    const Curl curl = Prepare(request);
+    const Curl curl = NewHandle(request);
     curl_easy_setopt(curl.get(), CURLOPT_NOBODY, 1L);
     RETURN_IF_ERROR(Perform(curl.get(), request));
-    HttpHead head{.status = StatusCode(curl.get())};
+    HttpHeadResponse response{.status = StatusCode(curl.get())};
     for (curl_header* header = nullptr;
          (header = curl_easy_nextheader(curl.get(), CURLH_HEADER, -1, header)) != nullptr;) {
-      head.headers[absl::AsciiStrToLower(header->name)] = header->value;
+      response.headers[absl::AsciiStrToLower(header->name)] = header->value;
     }
     char* next = nullptr;
     curl_easy_getinfo(curl.get(), CURLINFO_REDIRECT_URL, &next);
-    if (next == nullptr) return head;
+    if (next == nullptr) return response;
     if (!HaveSameOrigin(next, request.url)) {
-      if (head.headers.contains("x-linked-etag")) return head;
+      if (response.headers.contains("x-linked-etag")) return response;
       request.bearer_token.clear();
     }
     request.url = next;
@@ -79,9 +84,9 @@ absl::StatusOr<HttpHead> Head(HttpRequest request) {
   return absl::UnavailableError(absl::StrCat(request.url, ": too many redirects"));
 }
 
-absl::Status Get(const HttpRequest& request, uint64_t offset,
-                 const std::function<absl::Status(std::string_view)>& sink) {
-  const Curl curl = Prepare(request);
+absl::Status HttpGet(const HttpRequest& request, uint64_t offset,
+                     const std::function<absl::Status(std::string_view)>& sink) {
+  const Curl curl = NewHandle(request);
   Transfer transfer{.handle = curl.get(), .sink = sink, .to_skip = offset};
   if (offset > 0) curl_easy_setopt(curl.get(), CURLOPT_RANGE, absl::StrCat(offset, "-").c_str());
   curl_easy_setopt(curl.get(), CURLOPT_FOLLOWLOCATION, 1L);

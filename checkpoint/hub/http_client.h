@@ -1,4 +1,5 @@
-// The two requests that a hub download needs, on libcurl. Network trouble is UNAVAILABLE.
+// The HEAD and GET requests that a hub download needs, made with libcurl. Network errors are
+// UNAVAILABLE.
 #ifndef SHARDWELL_CHECKPOINT_HUB_HTTP_CLIENT_H_
 #define SHARDWELL_CHECKPOINT_HUB_HTTP_CLIENT_H_
 
@@ -12,25 +13,31 @@
 
 namespace shardwell {
 
+// A URL, and the token that authorises a request for it.
 struct HttpRequest {
   std::string url;
-  std::string bearer_token;  // Never follows a redirect to another host.
+  std::string
+      bearer_token;  // This may be empty. It is not sent on after a redirect to another host.
 };
 
-struct HttpHead {
+// The status code and headers of a response to HEAD.
+struct HttpHeadResponse {
   int status = 0;
-  std::map<std::string, std::string> headers;  // Names in lower case.
+  std::map<std::string, std::string> headers;  // The names are in lower case.
 
-  // Empty if absent.
+  // Returns the header with this lower-case name, or an empty string if there is none.
   std::string Header(const std::string& name) const;
 };
 
-// Follows redirects, except the one to a CDN, which is where the hub describes a file.
-absl::StatusOr<HttpHead> Head(HttpRequest request);
+// Sends a HEAD request, and returns the response whatever its status code. It follows redirects,
+// except the hub's redirect to its CDN, because the headers of that one describe the file.
+absl::StatusOr<HttpHeadResponse> HttpHead(HttpRequest request);
 
-// Passes the body from byte `offset` on to `sink`, even if the server ignores ranges.
-absl::Status Get(const HttpRequest& request, uint64_t offset,
-                 const std::function<absl::Status(std::string_view)>& sink);
+// Sends a GET request, and passes the body from byte `offset` onwards to `sink`, even if the server
+// ignores ranges. An HTTP error status is UNAVAILABLE. An error from `sink` ends the transfer and
+// is returned.
+absl::Status HttpGet(const HttpRequest& request, uint64_t offset,
+                     const std::function<absl::Status(std::string_view)>& sink);
 
 }  // namespace shardwell
 

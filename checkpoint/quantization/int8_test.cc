@@ -1,3 +1,4 @@
+// Tests the rounding and the scale of int8 quantisation.
 #include "checkpoint/quantization/int8.h"
 
 #include <cmath>

@@ -1,3 +1,4 @@
+// Chooses the reader for an encoding. Int8 weights are quantised from floats as they are read.
 #include "checkpoint/quantization/read_rows.h"
 
 #include <algorithm>
@@ -13,7 +14,8 @@ namespace {
 // A row's scale depends on all of its weights, so whole rows are read, whichever `cols` are wanted.
 absl::Status ReadAndRoundToInt8(const WeightSource& source, const TensorSpec& tensor, Range rows,
                                 Range cols, WeightPlanes out) {
-  constexpr int kPieceWeights = 1 << 14;  // So many floats stay in a core's cache.
+  // Rows are read in pieces of about this many floats, which stay in a core's cache.
+  constexpr int kPieceWeights = 1 << 14;
   const size_t width = tensor.cols;
   const int piece_rows = std::min(CeilDiv(kPieceWeights, tensor.cols), rows.size());
   std::vector<float> floats(piece_rows * width);

@@ -9,7 +9,7 @@
 
 namespace shardwell {
 
-// Reads a rectangle of `tensor` into `out`, converting or quantising it as `encoding` asks.
+// Reads the given rows and columns of `tensor` into `out`, converted or quantised to `encoding`.
 absl::Status ReadRows(const WeightSource& source, const TensorSpec& tensor, Range rows, Range cols,
                       const Encoding& encoding, WeightPlanes out);
 
