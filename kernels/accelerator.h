@@ -1,4 +1,5 @@
-// What a backend can do beyond Backend when it runs on a device of its own.
+// The extra interface of a backend that runs on a device of its own, such as a GPU: graphs,
+// collectives, fast paths and the tuning of matrix products.
 #ifndef SHARDWELL_KERNELS_ACCELERATOR_H_
 #define SHARDWELL_KERNELS_ACCELERATOR_H_
 
@@ -20,68 +21,85 @@
 
 namespace shardwell {
 
-// Operations recorded with their arguments. What those point at may change between replays.
+// A recorded series of operations, such as a CUDA graph. Their arguments are fixed at capture, but
+// the memory that the arguments point at may change between replays.
 class Graph {
  public:
   virtual ~Graph() = default;
 
+  // Queues the recorded operations on the backend that captured them.
   virtual void Replay() = 0;
 };
 
+// The state of a device's memory, in bytes.
 struct DeviceMemory {
   int64_t total = 0;
   int64_t free = 0;
-  int64_t used = 0;  // Since the backend was opened, its libraries' share included.
+  // How much the free memory has fallen since the backend was opened. This includes what the
+  // backend's libraries have taken.
+  int64_t used = 0;
 };
 
+// Says which collective a rank joins, and as which of its ranks.
 struct GroupPlace {
+  // The result of Accelerator::NewUniqueId on rank 0.
   std::string unique_id;
   int rank = 0;
+  // The number of ranks in the group.
   int size = 0;
-  absl::Duration timeout = absl::Minutes(2);  // For joining, and for each step.
+  // The longest that joining may take, and the longest that each step may wait for the other ranks.
+  absl::Duration timeout = absl::Minutes(2);
 };
 
-// The fastest way that timing found for each matrix product, by a name for its shape and rows. Only
-// a backend of the same Numerics can read either.
+// Maps the name of a matrix product (its shape and number of rows) to the fastest method that
+// timing found for it. Keys and values mean something only to a backend with the same
+// Backend::Numerics.
 using GemmChoices = std::map<std::string, std::string>;
 
-// Called on its backend's thread.
+// Backend::accelerator returns this. Call its methods only on the thread that calls the backend.
 class Accelerator {
  public:
   virtual ~Accelerator() = default;
 
+  // Measures the device's memory.
   virtual absl::StatusOr<DeviceMemory> Memory() = 0;
 
-  // Later operations take these fast paths and no others. Graphs keep what they captured.
+  // Makes later operations use these fast paths and no others. Graphs that were already captured
+  // keep the paths that they recorded.
   virtual void UseFeatures(GpuFeatures features) = 0;
 
-  // An error if a deterministic backend has met a product for which no cuBLASLt algorithm gives a
-  // row the same bits in any batch. That product was right, but its bits are not to be relied on
-  // until GpuFeature::kCublasLt is switched off.
+  // Returns an error if a deterministic backend has run a product for which no cuBLASLt algorithm
+  // gives a row the same bits in every batch. That product's result was correct, but is not batch
+  // invariant until GpuFeature::kCublasLt is switched off.
   virtual absl::Status CublasBitTest() const = 0;
 
-  // Times the ways to multiply a few rows by each shape of matrix that has been used so far. It
-  // waits, and borrows memory. The choices are empty on a deterministic backend.
+  // Times the methods of multiplying a few rows by each shape of matrix that has been used so far,
+  // and returns the fastest. It blocks, and uses extra device memory while it runs. A deterministic
+  // backend returns no choices.
   virtual absl::StatusOr<GemmChoices> TimeGemms() = 0;
-  // All ranks of a group must use the same, or a matrix that they all hold would round differently
-  // on each, and a router could send one token to different experts.
+  // Makes later products use `choices`. All ranks of a group must use the same ones. Otherwise a
+  // matrix that they all hold would round differently on each, and their routers could send one
+  // token to different experts.
   virtual absl::Status UseGemms(const GemmChoices& choices) = 0;
 
-  // Each sequence's positions, for a batch that gives every attention kernel more pieces of work
-  // than the GPU has blocks, and has contexts that are long enough to be split.
+  // Designs a batch for the self-check of attention, and returns each sequence's positions. The
+  // batch gives every attention kernel more work items than the GPU has thread blocks, and has
+  // contexts that are long enough to be split.
   virtual absl::StatusOr<std::vector<Range>> AttentionTestRuns(const AttentionLayer& layer,
                                                                const KvShape& shape) = 0;
 
-  // Records the operations and collectives of `pass` in place of running them. The same pass must
-  // have run before. A failure leaves the backend as it was.
+  // Records the operations and collectives that `pass` queues, instead of running them. The same
+  // pass must have run before. A failure leaves the backend as it was.
   virtual absl::StatusOr<std::unique_ptr<Graph>> Capture(
       absl::FunctionRef<absl::Status()> pass) = 0;
 
-  // Rank 0 makes one for each epoch, and all ranks join by it.
+  // Returns an id for a new collective. Rank 0 makes one for each epoch, and all ranks pass it to
+  // Join.
   virtual absl::StatusOr<std::string> NewUniqueId() = 0;
 
-  // Returns without waiting for the others. There is one collective at a time, and Backend::Await
-  // reports its failure. Destroy the graphs that captured it, and then it, on the backend's thread.
+  // Joins a group's collective, and returns without waiting for the other ranks. A backend has one
+  // collective at a time, and Backend::Await reports its failure. Destroy it on the backend's
+  // thread, after the graphs that captured it.
   virtual absl::StatusOr<std::unique_ptr<Collective>> Join(const GroupPlace& place) = 0;
 };
 

@@ -1,3 +1,4 @@
+// Allocates views and routes on any backend.
 #include "kernels/backend.h"
 
 #include <utility>
@@ -8,7 +9,8 @@ namespace shardwell {
 
 absl::StatusOr<OwnedView> AllocateView(Backend& backend, int rows, int cols, DType dtype) {
   size_t stride = RoundUp(cols, backend.traits().row_alignment);
-  // In a CPU's L1 cache, a dozen rows at such a stride would compete for one or two sets.
+  // If the stride were a multiple of this, a dozen rows would compete for one or two sets of a
+  // CPU's L1 cache. One more cache line in each row spreads them out.
   constexpr size_t kAliasingBytes = 2048;
   constexpr size_t kLineBytes = 64;
   if (backend.traits().pads_aliasing_strides && stride * SizeOf(dtype) % kAliasingBytes == 0)
@@ -20,10 +22,13 @@ absl::StatusOr<OwnedView> AllocateView(Backend& backend, int rows, int cols, DTy
 absl::StatusOr<OwnedRoutes> AllocateRoutes(Backend& backend, const Routing& routing, int tokens) {
   Routes routes{tokens, routing.per_token, routing.experts};
   const size_t rows = routes.rows();
+  // Each expert's rows fill some whole tiles and at most one partial tile.
   const size_t tiles = routes.experts + rows / kMinExpertTileRows;
+  // One buffer holds four arrays with a 32-bit entry for each row, then `starts`, then `tiles`.
+  constexpr size_t kRowArrays = 4;
+  const size_t words = kRowArrays * rows + routes.experts + 1;
   ASSIGN_OR_RETURN(Buffer memory,
-                   backend.Allocate(sizeof(int32_t) * (4 * rows + routes.experts + 1) +
-                                    sizeof(ExpertTile) * tiles));
+                   backend.Allocate(sizeof(int32_t) * words + sizeof(ExpertTile) * tiles));
   routes.weights = static_cast<float*>(memory.get());
   routes.choices = static_cast<int32_t*>(memory.get()) + rows;
   routes.choice_rows = routes.choices + rows;

@@ -1,8 +1,9 @@
-// A device, as the coarse operations that a decoder needs.
+// The interface between the model and a device: memory, weights, and the coarse operations that a
+// decoder needs.
 //
-// The invariant behind "same tokens": what an operation writes for a token depends on that token's
-// inputs alone, never on the other tokens of the call, their number, or the number of threads. An
-// accelerator keeps it only if it was opened as deterministic.
+// The "same tokens" promise rests on batch invariance: what an operation writes for a token depends
+// on that token's inputs alone, never on the other tokens of the call, their number, or the number
+// of threads. An accelerator is batch invariant only if it was opened as deterministic.
 #ifndef SHARDWELL_KERNELS_BACKEND_H_
 #define SHARDWELL_KERNELS_BACKEND_H_
 
@@ -28,18 +29,24 @@ namespace shardwell {
 
 class Accelerator;
 
+// The facts about a backend that its callers adapt to. The defaults describe a CPU.
 struct BackendTraits {
-  // Of the views between operations. The residual, the angles and the logits are always float32.
+  // The type of the views that pass between operations. The residual stream, the RoPE angles and
+  // the logits are always float32.
   DType activations = DType::kF32;
-  int row_alignment = 1;  // A view's stride is a multiple of this.
-  int logit_rows = 32;    // Logits are large, so they are made this many rows at a time.
-  // What a step may hold, unless the user says otherwise.
+  // A view's stride is a multiple of this many elements.
+  int row_alignment = 1;
+  // Logits are large, so they are computed for this many tokens at a time.
+  int logit_rows = 32;
+  // The most tokens and sequences in one step, unless the user sets other limits.
   int default_batch_tokens = 512;
   int default_batch_sequences = 128;
-  // A pass of more tokens runs without a graph.
+  // A forward pass of more tokens than this runs without a graph.
   int max_graph_tokens = 512;
-  // The rows at which a product's arithmetic takes as long as reading its weights. This is that of
-  // two AVX2 cores, which is on the low side: too low a figure only makes drafts shorter.
+  // The number of rows at which a matrix product's arithmetic takes as long as reading its weights:
+  // the ridge point of the roofline. The draft policy uses it to estimate a step's time. The
+  // default is that of two AVX2 cores, which is on the low side, since too low a figure only makes
+  // drafts shorter.
   float balanced_rows = 3.8F;
 
   // Whether a token's results have the same bits in any batch.
@@ -51,118 +58,147 @@ struct BackendTraits {
   // Whether a small step takes about as long for each token as a large one does.
   bool constant_time_per_token = true;
 
-  // Each of these says that the backend has a part of the Accelerator interface.
-  bool has_device_memory = false;  // Its memory is not the host's, and it can measure it.
-  bool has_graphs = false;         // It can capture a forward pass and replay it.
-  bool has_collectives = false;    // Its ranks exchange data without the host's help.
-  bool has_fast_paths = false;     // It has GpuFeatures, which a rank must check before it serves.
+  // Each flag below says that the backend implements a part of the Accelerator interface.
+  //
+  // The backend's memory is not the host's, and Accelerator::Memory measures it.
+  bool has_device_memory = false;
+  // The backend can capture a forward pass and replay it.
+  bool has_graphs = false;
+  // The backend's ranks exchange data without the host's help.
+  bool has_collectives = false;
+  // The backend has GpuFeatures, which a rank must check before it serves.
+  bool has_fast_paths = false;
 };
 
-// Weights [outputs, inputs] and their bias, in a layout that is the backend's own.
+// A handle to loaded weights of shape [outputs, inputs] and their bias. Only the backend that
+// loaded them knows their layout.
 class Matrix {
  public:
   virtual ~Matrix() = default;
 };
 
+// Describes a weight matrix that is to be loaded, and how to read it. It has a row of `inputs`
+// weights for each output.
 struct MatrixSource {
   int outputs = 0;
   int inputs = 0;
   Encoding encoding;
-  std::span<const float> bias;  // Empty for none.
-  // Writes some whole rows. A backend asks for a few at a time, so loading needs little memory,
-  // and may ask on several threads.
+  // One value for each output, or empty if the matrix has no bias.
+  std::span<const float> bias;
+  // Writes the given rows to `out`. A backend asks for a few rows at a time, so that loading needs
+  // little memory, and may call this on several threads at once.
   std::function<absl::Status(Range rows, WeightPlanes out)> read;
 };
 
-// One thread at a time calls a backend. It outlives all that it makes. Operations take effect in
-// order, but may do so after their calls return; Await reports their errors.
+// The kernels for one kind of device. Only one thread at a time may call a backend, and the backend
+// must outlive every object that it makes.
+//
+// Operations take effect in the order of their calls, but may do so after the calls return. Await
+// reports their errors. Views and raw pointers refer to the backend's memory unless a comment says
+// otherwise. In the formulas below, x[t] is the row of view x for token t.
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  // Names all that decides this backend's bits, such as "cpu-1-AVX2".
+  // Returns a name for everything that decides how this backend rounds, such as "cpu-1-AVX2". It is
+  // part of the numerics id.
   virtual std::string Numerics() const = 0;
 
   virtual BackendTraits traits() const = 0;
-  // Only a backend whose traits promise a part of that interface may be asked for it.
+  // Returns the Accelerator interface. Call it only if the traits say that the backend has a part
+  // of that interface.
   virtual Accelerator& accelerator() = 0;
 
-  // Waits for every operation so far.
+  // Waits until every queued operation has finished, and reports any error among them.
   virtual absl::Status Await() = 0;
 
-  // Zeroed.
+  // Allocates zeroed memory on the device.
   virtual absl::StatusOr<Buffer> Allocate(size_t bytes) = 0;
-  // The host memory that a KvPool exports to and imports from fastest.
+  // Allocates the kind of host memory that a KvPool exports to and imports from fastest, such as
+  // pinned memory.
   virtual absl::StatusOr<Buffer> AllocateTransfer(size_t bytes) = 0;
-  // `host` may be reused at once.
+  // Queues a copy to the device. The caller may reuse `host` as soon as this returns.
   virtual void Upload(const void* host, void* device, size_t bytes) = 0;
-  // Awaits.
+  // Waits as Await does, and copies from the device.
   virtual absl::Status Download(const void* device, void* host, size_t bytes) = 0;
 
+  // Reads a matrix from `source`, and packs it for this backend's kernels.
   virtual absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) = 0;
-  // One matrix for each expert, all of one shape and with no bias.
+  // Loads one matrix for each expert, for MatMulExperts. They all have the same shape and no bias.
   virtual absl::StatusOr<std::unique_ptr<Matrix>> LoadExperts(
       std::span<const MatrixSource> sources) = 0;
+  // Returns the device memory that one page of a pool takes, including any padding.
   virtual size_t PageBytes(const KvShape& shape) const = 0;
+  // Allocates a pool of `pages` pages.
   virtual absl::StatusOr<std::unique_ptr<KvPool>> CreateKvPool(const KvShape& shape, int pages) = 0;
   // Makes the attention kernels for layers like `layer`, in pools of this shape.
   virtual absl::StatusOr<std::unique_ptr<AttentionKernels>> CreateAttention(
       const AttentionLayer& layer, const KvShape& shape, const BatchLimits& limits) = 0;
 
-  // out[t] = the table's row for token t, or zeros if the token is outside `held`, the ids whose
-  // rows the table has.
+  // Looks up the embeddings of the batch's tokens. `table` has rows only for the token ids in
+  // `held`, which are this rank's share of the vocabulary. out[t] is the row for token t's id, or
+  // zeros if the table does not hold that id.
   virtual void Embed(const Matrix& table, Range held, const BatchView& batch, View out) = 0;
 
-  // out[t] = the cosines, then the sines, of position * frequencies[i], times `amplitude`.
+  // Computes the RoPE factors for each token's position. The first half of out[t] is amplitude *
+  // cos(position * frequencies[i]), and the second half has the sines likewise.
   virtual void RopeAngles(const BatchView& batch, const float* frequencies, float amplitude,
                           View out) = 0;
 
-  // residual = (residual + delta) * scale, where `delta` may be empty; then
-  // out = rms_norm(residual) * weight.
+  // Adds a sublayer's output to the residual stream and applies an RMS norm, as one operation.
+  // First residual = (residual + delta) * step.scale, and then out = rms_norm(residual) *
+  // step.weight. `delta` may be an empty view.
   virtual void AddAndNorm(View delta, View residual, const NormStep& step, View out) = 0;
 
-  // out = in * transpose(weights) + bias. On an accelerator, both are whole rows of views from
-  // AllocateView, and nothing but MatMul writes to the padding of a row.
+  // Computes out = in * transpose(weights) + bias. On an accelerator, `in` and `out` must be whole
+  // rows of views from AllocateView, and nothing but MatMul may write to the padding of a row.
   virtual void MatMul(View in, const Matrix& weights, View out) = 0;
 
-  // out = activation(first half of a row) * second half.
+  // Applies the activation of a gated MLP (SwiGLU or GeGLU): out = activation(gate) * up, where
+  // `gate` is the first half of a row of `gate_up` and `up` is the second.
   virtual void Gate(Activation activation, View gate_up, View out) = 0;
 
-  // Fills `routes` from the router's float32 logits. `bias` may be null. Logits that are not finite
-  // still choose distinct experts.
+  // Chooses each token's experts from the router's float32 logits, and fills `routes`. `bias` has a
+  // value for each expert, or is null. A token gets distinct experts even if its logits are not
+  // finite.
   virtual void Route(const Routing& routing, const float* bias, View logits,
                      const Routes& routes) = 0;
 
-  // As MatMul, but each row by its own expert's matrix.
+  // Works like MatMul, but multiplies each row by the matrix of its own expert. `in` and `out` have
+  // a row for each choice in `routes`, grouped by expert.
   virtual void MatMulExperts(View in, const Matrix& experts, const Routes& routes, View out) = 0;
 
-  // out[t] = the weighted sum of token t's rows, in the order of its choices; added to what is
-  // there if `adds`.
+  // Combines the experts' outputs: out[t] is the weighted sum of token t's rows in `rows`, taken in
+  // the order of its choices. If `adds` is true, the sum is added to what `out` already holds.
   virtual void SumExperts(View rows, const Routes& routes, bool adds, View out) = 0;
 
-  // The lists are in the backend's memory. No row is both read and written.
+  // Copies the rows that `moves` lists from `in` to `out`, as a gather, a scatter or both. No row
+  // may be both read and written.
   virtual void CopyRows(View in, const RowMoves& moves, View out) = 0;
 
-  // logits = cap * tanh(logits / cap).
+  // Applies soft-capping in place: logits = cap * tanh(logits / cap).
   virtual void CapLogits(float cap, View logits) = 0;
 
-  // out[r][c] = in[r][columns[c]], or kAbsentLogit where that is -1. `columns` is in the backend's
-  // memory.
+  // Expands logits over a part of the vocabulary to the whole of it: out[t][c] = in[t][columns[c]],
+  // or kAbsentLogit where columns[c] is -1.
   virtual void SpreadLogits(View in, const int32_t* columns, View out) = 0;
 
-  // Samples each row of `logits`, which it may overwrite. `rows` and `out` are in host memory.
-  // Awaits.
+  // Samples row i of `logits` with the parameters rows[i], into out[i]. It may overwrite the
+  // logits. `rows` and `out` are in host memory. It waits as Await does.
   virtual absl::Status SampleRows(View logits, std::span<const SampleRow> rows,
                                   std::span<Sample> out) = 0;
 };
 
+// A view together with the memory that it points at.
 struct OwnedView {
   View view;
   Buffer memory;
 };
 
+// Allocates a zeroed view, whose stride suits the backend.
 absl::StatusOr<OwnedView> AllocateView(Backend& backend, int rows, int cols, DType dtype);
 
+// Copies `values` to new memory of the backend, and returns an owning pointer to that memory.
 template <typename T>
 absl::StatusOr<std::shared_ptr<const T>> UploadArray(Backend& backend, std::span<const T> values) {
   const absl::StatusOr<Buffer> buffer = backend.Allocate(values.size_bytes());
@@ -171,11 +207,13 @@ absl::StatusOr<std::shared_ptr<const T>> UploadArray(Backend& backend, std::span
   return std::static_pointer_cast<const T>(*buffer);
 }
 
+// Routes together with the memory that their arrays point at.
 struct OwnedRoutes {
   Routes routes;
   Buffer memory;
 };
 
+// Allocates the arrays that Backend::Route fills, for at most `tokens` tokens.
 absl::StatusOr<OwnedRoutes> AllocateRoutes(Backend& backend, const Routing& routing, int tokens);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// The operations by which the tensor-parallel ranks of a group exchange data.
 #ifndef SHARDWELL_KERNELS_COLLECTIVE_H_
 #define SHARDWELL_KERNELS_COLLECTIVE_H_
 
@@ -9,22 +10,22 @@
 
 namespace shardwell {
 
-// The ranks of one group, for one epoch. Every rank makes the same calls in the same order, and
-// gets the same bits. Every wait has a deadline. After an error the object is of no further use.
-// On an accelerator the calls are queued like its other operations.
+// Connects the ranks of one group for one epoch. Every rank must make the same calls in the same
+// order, and every rank gets the same bits. Every wait has a deadline. After an error the object
+// cannot be used again. On an accelerator the calls are queued like the backend's other operations.
 class Collective {
  public:
   virtual ~Collective() = default;
 
-  // Sums `values`, whose rows lie together, over the ranks: in fp32 and in rank order, except on
-  // an accelerator that is not deterministic.
+  // Replaces `values` by their sum over the ranks. The view must be contiguous in memory. The sum
+  // is taken in float32 and in rank order, except on an accelerator that is not deterministic.
   virtual absl::Status AllReduce(View values) = 0;
 
-  // Puts each rank r's `own` in `columns[r]` of `all`. Both are float32, and `own` has the same
-  // stride on every rank.
+  // Copies the `own` of each rank r to the columns `columns[r]` of `all`, on every rank. Both views
+  // are float32, and `own` must have the same stride on every rank.
   virtual absl::Status AllGather(View own, View all, std::span<const Range> columns) = 0;
 
-  // Makes waits, now and later, fail with ABORTED. Any thread may call it.
+  // Makes current and later waits fail with ABORTED. Any thread may call it.
   virtual void Abort() = 0;
 };
 

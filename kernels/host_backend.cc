@@ -1,3 +1,4 @@
+// Host memory allocation, and the operations that the CPU and reference backends have in common.
 #include "kernels/host_backend.h"
 
 #include <sys/mman.h>
@@ -14,11 +15,13 @@
 namespace shardwell {
 namespace {
 
+// The result of LoadExperts: an ordinary matrix for each expert.
 struct ExpertMatrices final : Matrix {
   std::vector<std::unique_ptr<Matrix>> matrices;
 };
 
-absl::StatusOr<Buffer> Map(size_t bytes) {
+// Maps zeroed memory, without reserving swap space for it.
+absl::StatusOr<Buffer> MapAnonymous(size_t bytes) {
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (data == MAP_FAILED) {
@@ -33,7 +36,7 @@ absl::StatusOr<Buffer> Map(size_t bytes) {
 absl::StatusOr<Buffer> AllocateHost(size_t bytes) {
   constexpr size_t kSmallBytes = size_t{64} << 10;
   constexpr std::align_val_t kCacheLine{64};
-  if (bytes > kSmallBytes) return Map(bytes);
+  if (bytes > kSmallBytes) return MapAnonymous(bytes);
   void* data = operator new(bytes, kCacheLine);
   std::fill_n(static_cast<char*>(data), bytes, 0);
   return Buffer(data, [](void* small) { operator delete(small, kCacheLine); });
@@ -41,7 +44,8 @@ absl::StatusOr<Buffer> AllocateHost(size_t bytes) {
 
 absl::StatusOr<Buffer> AllocateHugeHost(size_t bytes) {
   constexpr size_t kHugePage = size_t{2} << 20;
-  ASSIGN_OR_RETURN(const Buffer mapping, Map(bytes + kHugePage));
+  // One extra huge page leaves room to align the start.
+  ASSIGN_OR_RETURN(const Buffer mapping, MapAnonymous(bytes + kHugePage));
   const auto address = reinterpret_cast<uintptr_t>(mapping.get());
   void* aligned = static_cast<char*>(mapping.get()) + (RoundUp(address, kHugePage) - address);
   madvise(aligned, bytes, MADV_HUGEPAGE);
@@ -77,7 +81,7 @@ void HostBackend::MatMulExperts(View in, const Matrix& experts, const Routes& ro
 
 void HostBackend::SpreadLogits(View in, const int32_t* columns, View out) {
   for (int r = 0; r < out.rows; ++r) {
-    // Without a branch, which the columns would make hard to predict.
+    // Indexing this array avoids a branch, which the columns would make hard to predict.
     const float* const sources[] = {in.Row(r), &kAbsentLogit};
     std::transform(columns, columns + out.cols, out.Row(r),
                    [&sources](int32_t c) { return sources[c < 0 ? 1 : 0][std::max(c, 0)]; });

@@ -1,4 +1,4 @@
-// What the backends that compute in host memory share.
+// The code that is shared by the backends that compute in host memory: the CPU and the reference.
 #ifndef SHARDWELL_KERNELS_HOST_BACKEND_H_
 #define SHARDWELL_KERNELS_HOST_BACKEND_H_
 
@@ -12,14 +12,15 @@
 
 namespace shardwell {
 
-// Zeroed, aligned to a cache line or better, and resident only once it is touched.
+// Allocates zeroed memory that is aligned to at least a cache line. A large allocation becomes
+// resident only as it is touched.
 absl::StatusOr<Buffer> AllocateHost(size_t bytes);
 
-// The same, on huge pages where the kernel grants them: streaming through 4 KiB pages spends much
-// of its time on TLB misses.
+// Works like AllocateHost, but asks the OS for huge pages, since streaming through 4 KiB pages
+// spends much of its time on TLB misses.
 absl::StatusOr<Buffer> AllocateHugeHost(size_t bytes);
 
-// Each operation is done when its call returns.
+// A backend whose memory is the host's. Each operation is complete when its call returns.
 class HostBackend : public Backend {
  public:
   BackendTraits traits() const final { return {}; }
@@ -46,8 +47,8 @@ class HostBackend : public Backend {
  protected:
   using Matrices = std::vector<std::unique_ptr<Matrix>>;
 
-  // The sources are all of one shape. A backend gets them together so that it can share them out
-  // among its threads.
+  // Loads one matrix from each source. The sources all have the same shape, and come in one call so
+  // that the backend can divide them among its threads.
   virtual absl::StatusOr<Matrices> LoadMatrices(std::span<const MatrixSource> sources) = 0;
 };
 

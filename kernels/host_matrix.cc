@@ -1,3 +1,4 @@
+// Copies matrices between host memory and a backend, converting their type.
 #include "kernels/host_matrix.h"
 
 #include "base/status.h"
@@ -5,10 +6,10 @@
 namespace shardwell {
 
 void UploadMatrix(Backend& backend, const HostMatrix& matrix, View view) {
-  const size_t pitch = view.stride * SizeOf(view.dtype);
-  std::vector<std::byte> bytes(matrix.rows * pitch);
+  const size_t stride_bytes = view.stride * SizeOf(view.dtype);
+  std::vector<std::byte> bytes(matrix.rows * stride_bytes);
   for (int row = 0; row < matrix.rows; ++row) {
-    Convert(matrix.Row(row), DType::kF32, &bytes[row * pitch], view.dtype, matrix.cols);
+    Convert(matrix.Row(row), DType::kF32, &bytes[row * stride_bytes], view.dtype, matrix.cols);
   }
   backend.Upload(bytes.data(), view.data, bytes.size());
 }
@@ -20,12 +21,12 @@ absl::StatusOr<OwnedView> UploadMatrix(Backend& backend, const HostMatrix& matri
 }
 
 absl::StatusOr<HostMatrix> DownloadMatrix(Backend& backend, View view) {
-  const size_t pitch = view.stride * SizeOf(view.dtype);
-  std::vector<std::byte> bytes((view.rows - 1) * pitch + view.cols * SizeOf(view.dtype));
+  const size_t stride_bytes = view.stride * SizeOf(view.dtype);
+  std::vector<std::byte> bytes((view.rows - 1) * stride_bytes + view.cols * SizeOf(view.dtype));
   RETURN_IF_ERROR(backend.Download(view.data, bytes.data(), bytes.size()));
   HostMatrix matrix(view.rows, view.cols);
   for (int row = 0; row < view.rows; ++row) {
-    Convert(&bytes[row * pitch], view.dtype, matrix.Row(row), DType::kF32, view.cols);
+    Convert(&bytes[row * stride_bytes], view.dtype, matrix.Row(row), DType::kF32, view.cols);
   }
   return matrix;
 }

@@ -10,6 +10,7 @@
 
 namespace shardwell {
 
+// A row-major float32 matrix that owns its values.
 struct HostMatrix {
   HostMatrix(int rows, int cols, float value = 0)
       : rows(rows), cols(cols), values(size_t{1} * rows * cols, value) {}
@@ -22,10 +23,13 @@ struct HostMatrix {
   std::vector<float> values;
 };
 
-// Rounds the values to the type of `view`, which has the matrix's shape and whole rows.
+// Copies `matrix` to `view`, rounding to the view's type. The view must have the matrix's shape,
+// and must consist of whole rows, since their padding is overwritten.
 void UploadMatrix(Backend& backend, const HostMatrix& matrix, View view);
+// Allocates a view of type `dtype`, and copies `matrix` to it.
 absl::StatusOr<OwnedView> UploadMatrix(Backend& backend, const HostMatrix& matrix, DType dtype);
 
+// Waits for the backend, and returns the values of `view` as float32.
 absl::StatusOr<HostMatrix> DownloadMatrix(Backend& backend, View view);
 
 }  // namespace shardwell

@@ -1,3 +1,5 @@
+// Chooses each token's experts, and groups the choices by expert. An expert's "priority" here is
+// its score plus its bias, which decides whether it is chosen.
 #include "kernels/host_routing.h"
 
 #include <algorithm>
@@ -13,10 +15,11 @@ namespace {
 
 constexpr float kRuledOut = -std::numeric_limits<float>::infinity();
 
-// Rounded from double, so that C libraries, which differ in the last place, agree.
+// Computes in double and then rounds, so that C libraries that differ in the last bit agree.
 float Exp(float x) { return static_cast<float>(std::exp(double{x})); }
 
-void Score(const Routing& routing, std::span<const float> logits, std::span<float> scores) {
+// Turns one token's router logits into its experts' scores.
+void ComputeScores(const Routing& routing, std::span<const float> logits, std::span<float> scores) {
   if (routing.sigmoid) {
     std::ranges::transform(logits, scores.begin(), [](float x) { return 1 / (1 + Exp(-x)); });
     return;
@@ -27,33 +30,39 @@ void Score(const Routing& routing, std::span<const float> logits, std::span<floa
   for (float& score : scores) score /= total;
 }
 
-int TakeBest(std::span<float> ranks) {
-  const auto best = std::ranges::max_element(ranks);
+// Returns the index of the first highest priority, and rules it out for later calls.
+int TakeBest(std::span<float> priorities) {
+  const auto best = std::ranges::max_element(priorities);
   *best = kRuledOut;
-  return static_cast<int>(best - ranks.begin());
+  return static_cast<int>(best - priorities.begin());
 }
 
-void RuleOutGroups(const Routing& routing, std::span<float> ranks) {
-  const size_t size = routing.experts / routing.groups;
+// Rules out every expert that is not in one of the best `top_groups` groups.
+void RuleOutGroups(const Routing& routing, std::span<float> priorities) {
+  const size_t group_size = routing.experts / routing.groups;
   std::vector<float> sums(routing.groups);
   for (size_t g = 0; g < sums.size(); ++g) {
     float best[2];
-    std::ranges::partial_sort_copy(ranks.subspan(g * size, size), best, std::greater());
+    std::ranges::partial_sort_copy(priorities.subspan(g * group_size, group_size), best,
+                                   std::greater());
     sums[g] = best[0] + best[1];
   }
+  // TakeBest marks the groups that it takes, so the unmarked ones are those to drop.
   for (int i = 0; i < routing.top_groups; ++i) TakeBest(sums);
   for (size_t g = 0; g < sums.size(); ++g) {
-    if (sums[g] != kRuledOut) std::ranges::fill(ranks.subspan(g * size, size), kRuledOut);
+    if (sums[g] != kRuledOut)
+      std::ranges::fill(priorities.subspan(g * group_size, group_size), kRuledOut);
   }
 }
 
+// Gives each choice its row by a counting sort, so that each expert's rows are consecutive.
 void SortByExpert(const Routes& routes) {
   std::fill_n(routes.starts, routes.experts + 1, 0);
   for (int i = 0; i < routes.rows(); ++i) ++routes.starts[routes.choices[i] + 1];
   std::partial_sum(routes.starts, routes.starts + routes.experts + 1, routes.starts);
-  std::vector<int32_t> next(routes.starts, routes.starts + routes.experts);
+  std::vector<int32_t> next_rows(routes.starts, routes.starts + routes.experts);
   for (int i = 0; i < routes.rows(); ++i) {
-    routes.choice_rows[i] = next[routes.choices[i]]++;
+    routes.choice_rows[i] = next_rows[routes.choices[i]]++;
     routes.row_tokens[routes.choice_rows[i]] = i / routes.per_token;
   }
 }
@@ -62,20 +71,21 @@ void SortByExpert(const Routes& routes) {
 
 void RouteOnHost(const Routing& routing, const float* bias, View logits, const Routes& routes) {
   std::vector<float> scores(routing.experts);
-  std::vector<float> ranks(routing.experts);
+  std::vector<float> priorities(routing.experts);
   for (int t = 0; t < routes.tokens; ++t) {
-    Score(routing, {logits.Row(t), scores.size()}, scores);
+    ComputeScores(routing, {logits.Row(t), scores.size()}, scores);
     for (int e = 0; e < routing.experts; ++e) {
-      ranks[e] = std::isnan(scores[e]) ? 0 : scores[e] + (bias != nullptr ? bias[e] : 0);
+      priorities[e] = std::isnan(scores[e]) ? 0 : scores[e] + (bias != nullptr ? bias[e] : 0);
     }
-    if (routing.top_groups < routing.groups) RuleOutGroups(routing, ranks);
-    const Range own{t * routing.per_token, (t + 1) * routing.per_token};
+    if (routing.top_groups < routing.groups) RuleOutGroups(routing, priorities);
+    const Range token_choices{t * routing.per_token, (t + 1) * routing.per_token};
+    // The sum starts just above zero, so that dividing by it is safe if every score is zero.
     float total = 1e-20F;
-    for (int i = own.begin; i < own.end; ++i) {
-      routes.choices[i] = TakeBest(ranks);
+    for (int i = token_choices.begin; i < token_choices.end; ++i) {
+      routes.choices[i] = TakeBest(priorities);
       total += scores[routes.choices[i]];
     }
-    for (int i = own.begin; i < own.end; ++i) {
+    for (int i = token_choices.begin; i < token_choices.end; ++i) {
       routes.weights[i] =
           scores[routes.choices[i]] / (routing.normalize ? total : 1) * routing.scale;
     }

@@ -1,3 +1,4 @@
+// Mixture-of-experts routing for the backends that compute in host memory.
 #ifndef SHARDWELL_KERNELS_HOST_ROUTING_H_
 #define SHARDWELL_KERNELS_HOST_ROUTING_H_
 
@@ -6,7 +7,7 @@
 
 namespace shardwell {
 
-// Backend::Route, in host memory.
+// Implements Backend::Route on the calling thread. It fills Routes::starts, and not Routes::tiles.
 void RouteOnHost(const Routing& routing, const float* bias, View logits, const Routes& routes);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Adjusts logits in host memory before a token is sampled.
 #include "kernels/sampling.h"
 
 #include <cstddef>
@@ -16,11 +17,12 @@ void AdjustLogits(const SampleRow& row, float* logits) {
       logit -= row.presence_penalty + row.frequency_penalty * static_cast<float>(in_output);
     }
   }
-  constexpr float kNever = -std::numeric_limits<float>::infinity();
-  for (TokenId token : row.banned) logits[token] = kNever;
+  constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
+  for (TokenId token : row.banned) logits[token] = kMinusInfinity;
   if (row.allowed.empty()) return;
   for (TokenId token = 0; token < row.vocab; ++token) {
-    if ((row.allowed[token / 8] >> token % 8 & 1) == 0) logits[token] = kNever;
+    const bool is_allowed = ((row.allowed[token / 8] >> (token % 8)) & 1) != 0;
+    if (!is_allowed) logits[token] = kMinusInfinity;
   }
 }
 

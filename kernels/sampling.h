@@ -1,5 +1,5 @@
-// What it means to sample a token. A sample depends only on the logits and on a SampleRow, which
-// can be rebuilt from a request and its tokens.
+// Defines how a token is sampled, for all backends. A sample depends only on the logits and on a
+// SampleRow, which can be rebuilt from a request and its tokens.
 #ifndef SHARDWELL_KERNELS_SAMPLING_H_
 #define SHARDWELL_KERNELS_SAMPLING_H_
 
@@ -13,57 +13,80 @@
 
 namespace shardwell {
 
+// A token that occurs in a sequence, as the penalties need it.
 struct TokenCount {
   TokenId token;
-  int in_output;  // 0 for a token of the prompt alone.
+  // How often the token occurs in the output. It is 0 if the token is only in the prompt.
+  int in_output;
 };
 
+// A token with its logit or its logprob.
 struct TokenValue {
   TokenId token;
   float value;
 };
 
-// The order of tokens by likelihood: higher values first, then lower ids.
+// Orders tokens from the most likely to the least. Among equal values the lower id comes first.
 constexpr bool Likelier(const TokenValue& a, const TokenValue& b) {
   return a.value != b.value ? a.value > b.value : a.token < b.token;
 }
 
-// The fields act in the order given, as transformers' logits processors do.
+// The sampling parameters for one row of logits. They are applied in the order of the fields, as
+// transformers' logits processors are. The spans point at host memory, which the caller owns.
 struct SampleRow {
-  int vocab = 0;  // Ids from here up are padding: never sampled, and never listed.
+  // The size of the vocabulary. Ids from here up are padding, and are never sampled or listed.
+  int vocab = 0;
+  // The request's `logit_bias`: bias_values[i] is added to the logit of bias_tokens[i].
   std::span<const TokenId> bias_tokens;
   std::span<const float> bias_values;
-  std::span<const TokenCount> seen;  // Each token once.
+  // The tokens that the three penalties apply to. Each is listed once.
+  std::span<const TokenCount> seen;
   float repetition_penalty = 1;
   float presence_penalty = 0;
   float frequency_penalty = 0;
+  // Tokens that must not be sampled.
   std::span<const TokenId> banned;
-  std::span<const char> allowed;  // A mask of MaskBytes(vocab); empty for all.
+  // The token mask, of MaskBytes(vocab) bytes with a bit for each token. If it is empty, every
+  // token is allowed.
+  std::span<const char> allowed;
   float temperature = 0;
-  int top_k = 0;  // 0 for all. Tokens tied with the last one stay.
+  // Only this many of the likeliest tokens are kept, and any that tie with the last of them. Zero
+  // keeps all tokens.
+  int top_k = 0;
   float top_p = 1;
   float min_p = 0;
+  // The result of NoiseKey, which decides the random draw.
   uint64_t noise_key = 0;
 
-  std::optional<TokenId> given;  // Scores this token instead of sampling one.
-  std::optional<int> logprobs;   // How many of the likeliest tokens to list.
+  // If this is set, the token is scored and returned, and nothing is sampled.
+  std::optional<TokenId> given;
+  // If this is set, logprobs are computed, and this many of the likeliest tokens are listed.
+  std::optional<int> logprobs;
 
-  // Below this, only exact ties could come out differently.
+  // Whether to take the likeliest token. Below this temperature, sampling could choose differently
+  // only among exact ties.
   bool greedy() const { return temperature < 1e-5F; }
 };
 
+// The result of sampling one row.
 struct Sample {
-  std::optional<TokenId> token;  // None if a logit was not finite, or every token was banned.
-  float logprob = 0;             // Of the raw logits, if logprobs were asked for.
+  // The token is absent if a logit was not finite, or if every token was ruled out.
+  std::optional<TokenId> token;
+  // The token's logprob, if SampleRow::logprobs was set. It comes from the raw logits, before any
+  // bias, penalty or temperature.
+  float logprob = 0;
+  // The likeliest tokens with their logprobs, in the order of Likelier.
   std::vector<TokenValue> top;
 };
 
-// `position` is that of the token being produced, counted from the start of the prompt.
+// Returns the key of the noise for one sample. `position` is that of the token being produced,
+// counted from the start of the prompt.
 constexpr uint64_t NoiseKey(uint64_t seed, int choice, int position) {
   return Mix(Mix(Mix(seed, 0), choice), position);
 }
 
-// Strictly inside (0, 1). The sample is the token with the highest logit - log(-log(noise)).
+// Returns a token's uniform noise, strictly between 0 and 1, from the top 52 bits of a hash.
+// Sampling uses the Gumbel-max trick: it takes the token with the highest logit - log(-log(noise)).
 constexpr double Noise(uint64_t key, TokenId token) {
   return (static_cast<double>(static_cast<int64_t>(Mix(key, token) >> 12)) + 0.5) * 0x1p-52;
 }

@@ -1,3 +1,4 @@
+// Implements the helpers that the tests of all backends share.
 #include "kernels/testing.h"
 
 #include <algorithm>
@@ -53,14 +54,19 @@ MatrixSource SourceOf(const Dense& weights, DType dtype, std::span<const float> 
 }
 
 MatrixSource RandomInt8Source(int outputs, int inputs, int seed) {
+  constexpr int kLargestRow = 1;
+  constexpr int kZeroRow = 2;
+  // The standard deviation of integers that are uniform from -127 to 127.
+  constexpr int kValueDeviation = 73;
   const auto read = [inputs, seed](Range rows, WeightPlanes out) {
     auto* values = static_cast<int8_t*>(out.values);
     for (int row = rows.begin; row < rows.end; ++row) {
       std::mt19937 random(seed << 20 | row);
       const float size = std::uniform_real_distribution<float>(0.25, 1)(random);
-      *out.scales++ = row == 2 ? 0 : size / 73 / std::sqrt(static_cast<float>(inputs));
-      std::uniform_int_distribution<int> value(row == 1 ? 127 : -127, 127);
-      values = std::generate_n(values, inputs, [&] { return row == 2 ? 0 : value(random); });
+      *out.scales++ =
+          row == kZeroRow ? 0 : size / kValueDeviation / std::sqrt(static_cast<float>(inputs));
+      std::uniform_int_distribution<int> value(row == kLargestRow ? 127 : -127, 127);
+      values = std::generate_n(values, inputs, [&] { return row == kZeroRow ? 0 : value(random); });
     }
     return absl::OkStatus();
   };

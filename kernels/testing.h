@@ -1,4 +1,4 @@
-// Moving test data to and from any backend.
+// Helpers for tests of any backend: random matrices, transfers and comparisons.
 #ifndef SHARDWELL_KERNELS_TESTING_H_
 #define SHARDWELL_KERNELS_TESTING_H_
 
@@ -13,33 +13,39 @@
 
 namespace shardwell {
 
-// A HostMatrix whose transfers must succeed.
+// A HostMatrix for tests, whose transfers to and from a backend must succeed.
 struct Dense : HostMatrix {
   using HostMatrix::HostMatrix;
   explicit Dense(HostMatrix matrix) : HostMatrix(std::move(matrix)) {}
 
-  // Each value is exact in `dtype`.
+  // Returns normally distributed values, rounded so that `dtype` holds each exactly.
   static Dense Random(int rows, int cols, int seed, float deviation = 1, DType dtype = DType::kF32);
+  // Downloads `view`.
   static Dense From(Backend& backend, View view);
 
+  // Uploads the matrix to a new view of type `dtype`.
   OwnedView On(Backend& backend, DType dtype = DType::kF32) const;
 };
 
-// The largest error, as a share of a value, of rounding it to `dtype`; 0 for float32.
+// Returns the largest relative error of rounding a float32 to `dtype`, which is 0 for float32.
 float RoundingOf(DType dtype);
 
+// Succeeds if every value is within absolute + relative * |expected| of the expected one.
 testing::AssertionResult Near(const Dense& actual, const Dense& expected, float absolute,
                               float relative = 0);
 
-// Weights whose rows are those of `weights`, which the source reads for as long as it is used.
+// Returns a source that reads `weights` as `dtype`. `weights` and `bias` must outlive it.
 MatrixSource SourceOf(const Dense& weights, DType dtype, std::span<const float> bias = {});
+// Loads `weights` into the backend as `dtype`.
 std::unique_ptr<Matrix> LoadDense(Backend& backend, const Dense& weights, DType dtype,
                                   std::span<const float> bias = {});
 
-// Random 8-bit weights, which about keep an input's variance. Each row has another scale. Row 1 is
-// all 127, and row 2 all zeros with a scale of 0.
+// Returns a source of random 8-bit weights, scaled so that an output has roughly an input's
+// variance. Each row has a different scale. Two rows are edge cases: row 1 is all 127, and row 2 is
+// all zeros with a scale of 0.
 MatrixSource RandomInt8Source(int outputs, int inputs, int seed);
 
+// Uploads `values`, and returns an owning pointer to the backend's copy.
 template <typename T>
 std::shared_ptr<const T> ArrayOn(Backend& backend, const std::vector<T>& values) {
   return Unwrap(UploadArray<T>(backend, values));

@@ -1,4 +1,5 @@
-// The kinds of MLP that a config can ask of a backend.
+// The activation functions and the mixture-of-experts routing that a model's config can ask of a
+// backend.
 #ifndef SHARDWELL_MODEL_MLP_H_
 #define SHARDWELL_MODEL_MLP_H_
 
@@ -6,26 +7,36 @@
 
 namespace shardwell {
 
+// The activation of a gated MLP: SiLU, or the tanh approximation of GELU.
 enum class Activation : uint8_t { kSilu, kGeluTanh };
 
-// kGeluTanh is x * sigmoid(kGeluLinear * x + kGeluCubic * x^3).
+// The kernels compute kGeluTanh as x * sigmoid(kGeluLinear * x + kGeluCubic * x^3), which equals
+// the usual formula. kGeluLinear is 2 * sqrt(2 / pi).
 inline constexpr float kGeluLinear = 1.5957691216057308F;
 inline constexpr float kGeluCubic = 0.044715F * kGeluLinear;
 
+// These are the largest values of a Routing that the kernels support.
 inline constexpr int kMaxExperts = 512;
 inline constexpr int kMaxExpertsPerToken = 32;
 inline constexpr int kMaxExpertGroups = 32;
 
-// How a token's experts follow from its router logits. Experts are ranked by score plus bias, ties
-// going to the lowest, and are weighed by score alone.
+// Says how a token's experts are chosen from its router logits. Each expert gets a score from the
+// logits. Experts are ranked by score plus the router's bias, with ties going to the lowest index,
+// and the chosen ones are weighted by score alone.
 struct Routing {
   int experts = 0;
+  // The number of experts that each token uses: `num_experts_per_tok`.
   int per_token = 0;
-  bool sigmoid = false;  // Scores are each logit's sigmoid, and otherwise their softmax.
-  // Only experts of the `top_groups` groups whose best two rank highest may be chosen.
+  // Whether a score is the sigmoid of its logit. Otherwise the scores are the logits' softmax.
+  bool sigmoid = false;
+  // Group-limited routing, as in DeepSeek-V3, divides the experts into `groups` equal sets. A set
+  // is ranked by the sum of its two best experts, and only the best `top_groups` sets are chosen
+  // from.
   int groups = 1;
   int top_groups = 1;
-  bool normalize = false;  // The chosen weights sum to `scale`, and are otherwise multiplied by it.
+  // Whether the chosen experts' weights are divided by their sum: `norm_topk_prob`.
+  bool normalize = false;
+  // The weights are multiplied by this last: `routed_scaling_factor`.
   float scale = 1;
 };
 
