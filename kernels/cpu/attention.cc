@@ -1,3 +1,4 @@
+// Cuts a batch's attention into work items, and runs them on the thread pool.
 #include "kernels/cpu/attention.h"
 
 #include <algorithm>
@@ -8,14 +9,15 @@
 namespace shardwell::cpu {
 namespace {
 
-// Enough queries to repay fetching a split, and few enough that their partials stay in cache.
+// A work item has about this many queries: enough to repay fetching a split's KV, and few enough
+// that their partials stay in the cache.
 constexpr int kItemQueries = 96;
-// With fewer items a thread than this, some threads would stand idle at the end.
+// With fewer items for each thread than this, some threads would be idle at the end.
 constexpr int kItemsPerThread = 4;
-// Splits that are computed apart keep all their partials: at most 32 MiB of them.
+// RunTaskPerSplit keeps all partials at once, so it is used only if they fit in 32 MiB.
 constexpr size_t kMaxPartialFloats = size_t{8} << 20;
 
-void Grow(std::vector<float>& buffer, size_t size) {
+void GrowTo(std::vector<float>& buffer, size_t size) {
   if (buffer.size() < size) buffer.resize(size);
 }
 
@@ -36,14 +38,21 @@ void Attention::Attend(const AttentionLayer& layer, const BatchView& batch, View
   const auto& pool = static_cast<const PagedKv&>(kv_pool);
   MakeItems(layer, batch, qkv, pool, out);
   for (Scratch& scratch : scratch_) {
-    if (!pool.HasKeys(layer.index)) Grow(scratch.keys, size_t{kSplitTokens} * pool.padded_dim());
+    if (!pool.HasKeys(layer.index))
+      GrowTo(scratch.derived_keys, size_t{kSplitTokens} * pool.padded_dim());
   }
-  const bool few = threads_.threads() > 1 && items_.size() < kItemsPerThread * threads_.threads();
+  const bool too_few_items =
+      threads_.threads() > 1 && items_.size() < kItemsPerThread * threads_.threads();
   size_t partials = 0;
-  for (const Item& item : items_) partials += size_t{1} * item.queries.size() * item.splits.size();
-  const bool apart =
-      few && partials > queries_.size() && partials * PartialFloats(pool) <= kMaxPartialFloats;
-  apart ? RunSplitsApart(pool) : RunWholeItems(pool);
+  for (const WorkItem& item : items_)
+    partials += size_t{1} * item.queries.size() * item.splits.size();
+  const bool has_long_contexts = partials > queries_.size();
+  const bool partials_fit = partials * PartialFloats(pool) <= kMaxPartialFloats;
+  if (too_few_items && has_long_contexts && partials_fit) {
+    RunTaskPerSplit(pool);
+  } else {
+    RunTaskPerItem(pool);
+  }
 }
 
 void Attention::MakeItems(const AttentionLayer& layer, const BatchView& batch, View qkv,
@@ -58,9 +67,9 @@ void Attention::MakeItems(const AttentionLayer& layer, const BatchView& batch, V
       for (int first = batch.sequence_starts[sequence]; first < end; first += item_tokens) {
         const int first_query = static_cast<int>(queries_.size());
         for (int t = first; t < std::min(first + item_tokens, end); ++t) {
-          const int seen = batch.positions[t] + 1;
-          const Range visible{std::max(layer.first_key, layer.window > 0 ? seen - layer.window : 0),
-                              seen};
+          const int context_end = batch.positions[t] + 1;
+          const int window_begin = layer.window > 0 ? context_end - layer.window : 0;
+          const Range visible{std::max(layer.first_key, window_begin), context_end};
           for (int h = group.begin; h < group.end; ++h) {
             const int column = h * pool.shape().head_dim;
             queries_.push_back({qkv.Row(t) + column, visible, out.Row(t) + column});
@@ -75,58 +84,61 @@ void Attention::MakeItems(const AttentionLayer& layer, const BatchView& batch, V
   }
 }
 
-void Attention::AttendItem(size_t index, int split, float* partials, float* scratch) const {
-  const Item& item = items_[index];
-  const bool last = split + 1 == item.splits.end;
-  const Item& next = items_[std::min(index + (last ? 1 : 0), items_.size() - 1)];
+void Attention::AttendItemSplit(size_t index, int split, float* partials, float* scratch) const {
+  const WorkItem& item = items_[index];
+  // The work that probably follows is this item's next split, or else the next item's first.
+  const bool is_last_split = split + 1 == item.splits.end;
+  const WorkItem& next = items_[std::min(index + (is_last_split ? 1 : 0), items_.size() - 1)];
   AttendSplit({&item.kv, QueriesOf(item), split},
-              {&next.kv, QueriesOf(next), last ? next.splits.begin : split + 1}, partials, scratch);
+              {&next.kv, QueriesOf(next), is_last_split ? next.splits.begin : split + 1}, partials,
+              scratch);
 }
 
-void Attention::RunWholeItems(const PagedKv& pool) {
+void Attention::RunTaskPerItem(const PagedKv& pool) {
   threads_.Run(static_cast<int>(items_.size()), [&](int task, int thread) {
-    const Item& item = items_[task];
+    const WorkItem& item = items_[task];
     const std::span<const Query> queries = QueriesOf(item);
-    auto& [running, later, keys] = scratch_[thread];
-    Grow(running, queries.size() * PartialFloats(pool));
-    Grow(later, running.size());
-    AttendItem(task, item.splits.begin, running.data(), keys.data());
+    auto& [merged, incoming, derived_keys] = scratch_[thread];
+    GrowTo(merged, queries.size() * PartialFloats(pool));
+    GrowTo(incoming, merged.size());
+    AttendItemSplit(task, item.splits.begin, merged.data(), derived_keys.data());
     for (int split = item.splits.begin + 1; split < item.splits.end; ++split) {
-      AttendItem(task, split, later.data(), keys.data());
-      MergePartials(pool, item.queries.size(), later.data(), running.data());
+      AttendItemSplit(task, split, incoming.data(), derived_keys.data());
+      MergePartials(pool, item.queries.size(), incoming.data(), merged.data());
     }
-    FinishPartials(pool, queries, running.data());
+    FinishPartials(pool, queries, merged.data());
   });
 }
 
-void Attention::RunSplitsApart(const PagedKv& pool) {
-  const auto offset = [&pool](const Item& item, size_t splits_before) {
+void Attention::RunTaskPerSplit(const PagedKv& pool) {
+  // Returns where the partials of one of an item's splits start in partials_.
+  const auto offset = [&pool](const WorkItem& item, size_t splits_before) {
     return item.first_partial + splits_before * item.queries.size() * PartialFloats(pool);
   };
   split_tasks_.clear();
   size_t floats = 0;
   for (int i = 0; i < items_.size(); ++i) {
-    Item& item = items_[i];
+    WorkItem& item = items_[i];
     item.first_partial = floats;
     floats = offset(item, item.splits.size());
     for (int split = item.splits.begin; split < item.splits.end; ++split) {
       split_tasks_.push_back({i, split});
     }
   }
-  Grow(partials_, floats);
+  GrowTo(partials_, floats);
   threads_.Run(static_cast<int>(split_tasks_.size()), [&](int task, int thread) {
     const auto [index, split] = split_tasks_[task];
-    const Item& item = items_[index];
-    AttendItem(index, split, &partials_[offset(item, split - item.splits.begin)],
-               scratch_[thread].keys.data());
+    const WorkItem& item = items_[index];
+    AttendItemSplit(index, split, &partials_[offset(item, split - item.splits.begin)],
+                    scratch_[thread].derived_keys.data());
   });
   threads_.Run(static_cast<int>(items_.size()), [&](int task, int /*thread*/) {
-    const Item& item = items_[task];
-    float* running = &partials_[item.first_partial];
+    const WorkItem& item = items_[task];
+    float* merged = &partials_[item.first_partial];
     for (int i = 1; i < item.splits.size(); ++i) {
-      MergePartials(pool, item.queries.size(), &partials_[offset(item, i)], running);
+      MergePartials(pool, item.queries.size(), &partials_[offset(item, i)], merged);
     }
-    FinishPartials(pool, QueriesOf(item), running);
+    FinishPartials(pool, QueriesOf(item), merged);
   });
 }
 

@@ -1,3 +1,5 @@
+// The CPU's AttentionKernels. This file divides the work among threads, and attention_tile.h has
+// the arithmetic.
 #ifndef SHARDWELL_KERNELS_CPU_ATTENTION_H_
 #define SHARDWELL_KERNELS_CPU_ATTENTION_H_
 
@@ -11,14 +13,15 @@
 
 namespace shardwell::cpu {
 
-// Shares a batch's attention among threads. All the query heads of a KV head, for a run of tokens,
-// go to one thread, so keys and values are read from memory once for all of them. Keeps its working
-// memory from call to call.
+// Divides a batch's attention among threads. All the query heads of one KV head, for a run of
+// tokens, go to one thread, so that the keys and values are read from memory once for all of them.
+// The object keeps its scratch memory from call to call.
 class Attention final : public AttentionKernels {
  public:
+  // `threads` must outlive this object.
   explicit Attention(ThreadPool& threads) : threads_(threads), scratch_(threads.threads()) {}
 
-  // The work is divided anew for each layer, which costs a CPU little.
+  // Does nothing: Attend divides the work again for each layer, which costs a CPU little.
   void Plan(std::span<const Range> /*runs*/) override {}
   void RotateAndStore(const AttentionLayer& layer, const BatchView& batch, View angles, View qkv,
                       KvPool& pool) override;
@@ -26,35 +29,50 @@ class Attention final : public AttentionKernels {
               View out) override;
 
  private:
-  struct Item {
+  // The queries of some consecutive tokens of one sequence that read one KV head.
+  struct WorkItem {
     KvHead kv;
-    Range queries;  // In queries_.
+    // The item's part of queries_.
+    Range queries;
+    // The splits of the context that any of the queries can see.
     Range splits;
-    size_t first_partial;  // In partials_, when splits are computed apart.
+    // Where the item's partials start in partials_. Only RunTaskPerSplit uses this.
+    size_t first_partial;
   };
+  // One split of one item.
   struct SplitTask {
     int item;
     int split;
   };
+  // One thread's scratch memory, aligned so that threads do not share a cache line.
   struct alignas(64) Scratch {
-    std::vector<float> running;
-    std::vector<float> later;
-    std::vector<float> keys;
+    // The merged partials of an item's splits so far.
+    std::vector<float> merged;
+    // The partials of the split that is merged next.
+    std::vector<float> incoming;
+    // The keys that are derived for one split of a CacheLayout::kK layer.
+    std::vector<float> derived_keys;
   };
 
+  // Fills queries_ and items_ for one layer.
   void MakeItems(const AttentionLayer& layer, const BatchView& batch, View qkv, const PagedKv& pool,
                  View out);
-  void AttendItem(size_t index, int split, float* partials, float* scratch) const;
-  void RunWholeItems(const PagedKv& pool);
-  void RunSplitsApart(const PagedKv& pool);
-  std::span<const Query> QueriesOf(const Item& item) const {
+  // Computes the partials of one split of items_[index].
+  void AttendItemSplit(size_t index, int split, float* partials, float* scratch) const;
+  // Runs a task for each item, which computes and merges the item's splits in order.
+  void RunTaskPerItem(const PagedKv& pool);
+  // Runs a task for each split of each item, and then merges each item's partials in order. The
+  // bits are the same as RunTaskPerItem's, but a few long contexts can keep more threads busy.
+  void RunTaskPerSplit(const PagedKv& pool);
+  std::span<const Query> QueriesOf(const WorkItem& item) const {
     return std::span(queries_).subspan(item.queries.begin, item.queries.size());
   }
 
   ThreadPool& threads_;
-  std::vector<Scratch> scratch_;  // By thread.
+  // Each thread has one entry.
+  std::vector<Scratch> scratch_;
   std::vector<Query> queries_;
-  std::vector<Item> items_;
+  std::vector<WorkItem> items_;
   std::vector<SplitTask> split_tasks_;
   std::vector<float> partials_;
 };

@@ -1,3 +1,5 @@
+// The vector code of attention, which Highway compiles once for each instruction set. A "tile" is
+// up to kTileRows queries, whose sums stay in registers. Each query is one row of the tile.
 #include "kernels/cpu/attention_tile.h"
 
 #include <algorithm>
@@ -14,30 +16,32 @@ namespace shardwell::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kTileRows = 6;
-constexpr size_t kLineBytes = 64;
+constexpr size_t kCacheLineBytes = 64;
 constexpr int kSplitPages = kSplitTokens / kPageTokens;
 
-// As many vectors as the registers hold beside `rows` rows of sums.
+// Returns how many vectors of sums each row of a tile can keep in registers.
 constexpr int ColumnsFor(int rows) { return rows <= 3 || kRegisters == 32 ? 4 : 2; }
 
-// One split of one head. Positions here count from the split's start.
+// Points at the pages of one split of one KV head. Positions count from the split's start.
 template <typename T>
 struct Split {
   const T* keys[kSplitPages];
   const T* values[kSplitPages];
+  // The key tiles of the work that follows, which are only prefetched.
   const T* next_keys[kSplitPages];
   int dim;
   int padded_dim;
 };
 
+// One query's scores over a split, which Softmax turns into weights in place.
 using Scores = float[kSplitTokens];
 
-// sums[r][c] += rows[r][at] * the vector at columns[c] + offset.
+// Adds rows[r][at] times the vector at columns[c] + offset to sums[r][c], for every r and c.
 template <typename T, int kRows, int kColumns>
 HWY_INLINE void AddProducts(const float* const (&rows)[kRows], size_t at,
                             const T* const (&columns)[kColumns], size_t offset,
                             Vec (&sums)[kRows][kColumns]) {
-  // The fewer of the two kinds of factor stay in registers.
+  // The loops are ordered so that the smaller set of factors stays in registers.
   if constexpr (kRows < kColumns) {
     HWY_UNROLL(8)
     for (int c = 0; c < kColumns; ++c) {
@@ -59,7 +63,8 @@ HWY_INLINE void AddProducts(const float* const (&rows)[kRows], size_t at,
   }
 }
 
-// Scores for the whole vectors that cover `span`.
+// Computes the dot product of each query with each key in `span`. It writes whole vectors, so it
+// also writes scores just outside `span`.
 template <typename T, int kRows>
 HWY_NOINLINE void ScoreTile(const Split<T>& split, const Query* queries, Range span,
                             Scores* scores) {
@@ -69,7 +74,7 @@ HWY_NOINLINE void ScoreTile(const Split<T>& split, const Query* queries, Range s
   const int last = (span.end - 1) / kLanes * kLanes;
   const size_t end = size_t{1} * split.dim;
   for (int first = span.begin / kLanes * kLanes; first <= last; first += kColumns * kLanes) {
-    // Columns past the end repeat the last one.
+    // A column past the end of the span repeats the last vector.
     const auto position = [&](int c) { return std::min(first + c * kLanes, last); };
     const T* columns[kColumns];
     Vec sums[kRows][kColumns];
@@ -79,7 +84,8 @@ HWY_NOINLINE void ScoreTile(const Split<T>& split, const Query* queries, Range s
       HWY_UNROLL(8)
       for (int r = 0; r < kRows; ++r) sums[r][c] = hn::Zero(kFloats);
     }
-    // Pages lie far apart, where the hardware cannot guess: fetch the next keys, and these values.
+    // Pages lie too far apart for the hardware's prefetcher. So the loop prefetches the keys of the
+    // next pages, and the values of these pages.
     constexpr int kPages = CeilDiv(kColumns * kLanes, kPageTokens);
     const T* ahead[2 * kPages];
     for (size_t p = 0; p < kPages; ++p) {
@@ -89,7 +95,7 @@ HWY_NOINLINE void ScoreTile(const Split<T>& split, const Query* queries, Range s
     }
     for (size_t d = 0; d < end; ++d) {
       HWY_UNROLL(8)
-      for (const T* tile : ahead) FetchFar(tile + d * kPageTokens);
+      for (const T* tile : ahead) PrefetchToL2(tile + d * kPageTokens);
       AddProducts(rows, d, columns, d * kPageTokens, sums);
     }
     HWY_UNROLL(8)
@@ -100,10 +106,11 @@ HWY_NOINLINE void ScoreTile(const Split<T>& split, const Query* queries, Range s
   }
 }
 
-// Adds weight * value to each row's partial, for each position of `span` in order.
+// Adds weight * value to each query's partial, for each position of `span` in order. `stride` is
+// the distance between the queries' partials.
 template <typename T, int kRows>
-HWY_NOINLINE void WeighTile(const Split<T>& split, const Scores* weights, Range span,
-                            float* partials, size_t stride) {
+HWY_NOINLINE void AddWeightedValues(const Split<T>& split, const Scores* weights, Range span,
+                                    float* partials, size_t stride) {
   constexpr int kColumns = ColumnsFor(kRows);
   const float* rows[kRows];
   for (int r = 0; r < kRows; ++r) rows[r] = weights[r];
@@ -124,10 +131,11 @@ HWY_NOINLINE void WeighTile(const Split<T>& split, const Scores* weights, Range 
       const T* ahead = split.next_keys[at / kPageTokens] + first;
       const size_t end = std::min<size_t>(span.end, (at / kPageTokens + 1) * kPageTokens);
       for (size_t offset = at % kPageTokens * row_stride; at < end; ++at, offset += row_stride) {
-        // With few rows, memory sets the pace, and must not rest between the splits.
+        // A tile of few rows is limited by memory bandwidth, so it prefetches the next split's
+        // keys.
         HWY_UNROLL(8)
-        for (size_t i = 0; kRows <= 4 && i < kColumns * kLanes; i += kLineBytes / sizeof(T))
-          FetchFar(ahead + offset + i);
+        for (size_t i = 0; kRows <= 4 && i < kColumns * kLanes; i += kCacheLineBytes / sizeof(T))
+          PrefetchToL2(ahead + offset + i);
         AddProducts(rows, at, columns, offset, sums);
       }
     }
@@ -140,8 +148,9 @@ HWY_NOINLINE void WeighTile(const Split<T>& split, const Scores* weights, Range 
   }
 }
 
-// Turns the scores in `visible` into weights, and writes their highest score and sum to `stats`.
-// A position keeps its lane whatever the span, and masked lanes add exact zeros.
+// Turns the scores in `visible` into unnormalized softmax weights. Writes the highest scaled score
+// to stats[0], and the sum of the weights to stats[1]. A position has the same lane whatever
+// `visible` is, and masked lanes add exact zeros, so the sum's bits depend only on the scores.
 void Softmax(Range visible, float scale, float* scores, float* stats) {
   const int begin = visible.begin / kLanes * kLanes;
   const int end = RoundUp(visible.end, kLanes);
@@ -152,45 +161,51 @@ void Softmax(Range visible, float scale, float* scores, float* stats) {
   stats[1] = Exponentiate(scores + begin, end - begin, highest, scale, scores + begin);
 }
 
+// Computes the partials of one tile of queries over the split that starts at position `origin`.
 template <typename T>
 void AttendTile(const Split<T>& split, int origin, std::span<const Query> queries, float scale,
                 float* partials, size_t stride) {
   const int rows = static_cast<int>(queries.size());
   std::fill_n(partials, rows * stride, 0.0F);
   Range visible[kTileRows];
-  Range any{kSplitTokens, 0};
-  Range all{0, kSplitTokens};
+  Range seen_by_any{kSplitTokens, 0};
+  Range seen_by_all{0, kSplitTokens};
   for (int r = 0; r < rows; ++r) {
     visible[r] = {std::clamp(queries[r].visible.begin - origin, 0, kSplitTokens),
                   std::clamp(queries[r].visible.end - origin, 0, kSplitTokens)};
-    any = {std::min(any.begin, visible[r].begin), std::max(any.end, visible[r].end)};
-    all = {std::max(all.begin, visible[r].begin), std::min(all.end, visible[r].end)};
+    seen_by_any = {std::min(seen_by_any.begin, visible[r].begin),
+                   std::max(seen_by_any.end, visible[r].end)};
+    seen_by_all = {std::max(seen_by_all.begin, visible[r].begin),
+                   std::min(seen_by_all.end, visible[r].end)};
   }
-  if (any.size() <= 0) return;
-  all.end = std::max(all.begin, all.end);
+  if (seen_by_any.size() <= 0) return;
+  seen_by_all.end = std::max(seen_by_all.begin, seen_by_all.end);
 
   HWY_ALIGN Scores scores[kTileRows];
   WithCount<kTileRows>(rows, [&](auto count) HWY_ATTR {
-    ScoreTile<T, count()>(split, queries.data(), any, scores);
+    ScoreTile<T, count()>(split, queries.data(), seen_by_any, scores);
   });
-  // A masked value may be NaN, so it cannot be weighed by zero. The positions that only some rows
-  // see, before and after those that all see, are taken a row at a time.
-  const auto weigh_alone = [&](int r, Range span) HWY_ATTR {
-    if (span.size() > 0) WeighTile<T, 1>(split, scores + r, span, partials + r * stride, stride);
+  // A masked value may be NaN, so it cannot be multiplied by a weight of zero. The positions that
+  // only some rows see, before and after those that all rows see, are added one row at a time.
+  const auto add_values_to_row = [&](int r, Range span) HWY_ATTR {
+    if (span.size() > 0)
+      AddWeightedValues<T, 1>(split, scores + r, span, partials + r * stride, stride);
   };
   for (int r = 0; r < rows; ++r) {
     if (visible[r].size() == 0) continue;
     Softmax(visible[r], scale, scores[r], partials + r * stride + split.padded_dim);
-    weigh_alone(r, {visible[r].begin, std::min(all.begin, visible[r].end)});
+    add_values_to_row(r, {visible[r].begin, std::min(seen_by_all.begin, visible[r].end)});
   }
   WithCount<kTileRows>(rows, [&](auto count) HWY_ATTR {
-    WeighTile<T, count()>(split, scores, all, partials, stride);
+    AddWeightedValues<T, count()>(split, scores, seen_by_all, partials, stride);
   });
-  for (int r = 0; r < rows; ++r) weigh_alone(r, {all.end, visible[r].end});
+  for (int r = 0; r < rows; ++r) add_values_to_row(r, {seen_by_all.end, visible[r].end});
 }
 
-// Makes the key tile of a kK layer's page, whose first token is at `origin`. Tokens from `end` on
-// have no angles. The dimensions that do not turn have their weights in the queries.
+// Computes the key tile of one page of a CacheLayout::kK layer from its value tile, by applying the
+// key norm's weights and RoPE. The page's first token is at position `origin`. Tokens from `end` on
+// have no angles, and are only copied. Dimensions that RoPE does not rotate are only copied too,
+// since their weights are folded into the queries (FoldKeyWeights in row_ops.cc).
 template <typename T>
 void DeriveKeys(const AttentionLayer& layer, const Split<T>& split, const T* values, int origin,
                 int end, T* keys) {
@@ -219,6 +234,7 @@ void DeriveKeys(const AttentionLayer& layer, const Split<T>& split, const T* val
   }
 }
 
+// Implements AttendSplit for a pool whose elements have type T.
 template <typename T>
 void AttendSplitAs(const SplitWork& work, const SplitWork& next, float* partials, float* scratch) {
   const KvHead& kv = *work.kv;
@@ -229,10 +245,10 @@ void AttendSplitAs(const SplitWork& work, const SplitWork& next, float* partials
   const int end = queries.back().visible.end;
   const int pages = std::min(kSplitPages, CeilDiv(end - origin, kPageTokens));
   Split<T> split{.dim = pool.shape().head_dim, .padded_dim = pool.padded_dim()};
-  const int last_ahead = (next.queries.back().visible.end - 1) / kPageTokens;
-  // A page behind the window may be another sequence's by now.
+  const int next_last_page = (next.queries.back().visible.end - 1) / kPageTokens;
+  // Pages before the sliding window are skipped, since they may belong to another sequence.
   for (int p = std::max(0, queries.front().visible.begin - origin) / kPageTokens; p < pages; ++p) {
-    const int ahead = std::min(next.split * kSplitPages + p, last_ahead);
+    const int ahead = std::min(next.split * kSplitPages + p, next_last_page);
     split.next_keys[p] = pool.Tile<T>(next.kv->pages[ahead], layer, next.kv->head, 0);
     const uint32_t page = kv.pages[work.split * kSplitPages + p];
     split.keys[p] = split.values[p] = pool.Tile<T>(page, layer, kv.head, 0);
@@ -245,6 +261,7 @@ void AttendSplitAs(const SplitWork& work, const SplitWork& next, float* partials
     split.keys[p] = keys;
   }
   const size_t stride = PartialFloats(pool);
+  // The queries are divided into tiles whose sizes differ by at most one.
   const size_t tiles = CeilDiv<size_t>(queries.size(), kTileRows);
   for (size_t t = 0, first = 0; t < tiles; ++t) {
     const size_t rows = (queries.size() + t) / tiles;
@@ -256,29 +273,36 @@ void AttendSplitAs(const SplitWork& work, const SplitWork& next, float* partials
 
 }  // namespace
 
+// These three implement AttendSplit, MergePartials and FinishPartials for one instruction set.
 void AttendAnySplit(const SplitWork& work, const SplitWork& next, float* partials, float* scratch) {
   WithType(work.kv->pool->shape().dtype, [&]<typename T>(T* /*type*/) HWY_ATTR {
     AttendSplitAs<T>(work, next, partials, scratch);
   });
 }
 
-void Merge(const PagedKv& pool, int queries, const float* later, float* running) {
+void Merge(const PagedKv& pool, int queries, const float* incoming, float* merged) {
   const int dim = pool.padded_dim();
+  const int highest_at = dim;
+  const int sum_at = dim + 1;
   const int stride = PartialFloats(pool);
-  for (int q = 0; q < queries; ++q, later += stride, running += stride) {
-    if (later[dim + 1] == 0) continue;
-    if (running[dim + 1] == 0) {
-      std::copy_n(later, stride, running);
+  for (int q = 0; q < queries; ++q, incoming += stride, merged += stride) {
+    if (incoming[sum_at] == 0) continue;
+    if (merged[sum_at] == 0) {
+      std::copy_n(incoming, stride, merged);
       continue;
     }
-    const float highest = std::max(running[dim], later[dim]);
-    const Vec keep = ExpOfNegative(hn::Set(kFloats, running[dim] - highest));
-    const Vec take = ExpOfNegative(hn::Set(kFloats, later[dim] - highest));
+    // Both partials are rescaled to the higher of their highest scores.
+    const float highest = std::max(merged[highest_at], incoming[highest_at]);
+    const Vec merged_scale = ExpOfNegative(hn::Set(kFloats, merged[highest_at] - highest));
+    const Vec incoming_scale = ExpOfNegative(hn::Set(kFloats, incoming[highest_at] - highest));
     ForEachPart(dim, [&](auto part) HWY_ATTR {
-      part.Store(hn::MulAdd(part.Load(running), keep, hn::Mul(part.Load(later), take)), running);
+      part.Store(
+          hn::MulAdd(part.Load(merged), merged_scale, hn::Mul(part.Load(incoming), incoming_scale)),
+          merged);
     });
-    running[dim] = highest;
-    running[dim + 1] = running[dim + 1] * hn::GetLane(keep) + later[dim + 1] * hn::GetLane(take);
+    merged[highest_at] = highest;
+    merged[sum_at] =
+        merged[sum_at] * hn::GetLane(merged_scale) + incoming[sum_at] * hn::GetLane(incoming_scale);
   }
 }
 
@@ -306,8 +330,8 @@ void AttendSplit(const SplitWork& work, const SplitWork& next, float* partials, 
   HWY_DYNAMIC_DISPATCH(AttendAnySplit)(work, next, partials, scratch);
 }
 
-void MergePartials(const PagedKv& pool, int queries, const float* later, float* running) {
-  HWY_DYNAMIC_DISPATCH(Merge)(pool, queries, later, running);
+void MergePartials(const PagedKv& pool, int queries, const float* incoming, float* merged) {
+  HWY_DYNAMIC_DISPATCH(Merge)(pool, queries, incoming, merged);
 }
 
 void FinishPartials(const PagedKv& pool, std::span<const Query> queries, const float* partials) {

@@ -1,5 +1,7 @@
-// The arithmetic of attention. A context is cut into splits at fixed absolute positions; each gives
-// a partial softmax, and the partials are merged in order. Who computes which is up to the caller.
+// The arithmetic of attention on the CPU, as in FlashDecoding. A context is cut into "splits" at
+// fixed absolute positions. Each split gives each query a partial softmax, called a "partial", and
+// a query's partials are merged in order. So the bits do not depend on which thread computes which
+// split, and the caller is free to choose.
 #ifndef SHARDWELL_KERNELS_CPU_ATTENTION_TILE_H_
 #define SHARDWELL_KERNELS_CPU_ATTENTION_TILE_H_
 
@@ -11,42 +13,52 @@
 
 namespace shardwell::cpu {
 
-// A split's scores for a tile of queries fit the L1 cache, and its keys and values the L2.
+// The number of positions in a split. At this size, a split's scores for a tile of queries fit in
+// the L1 cache, and its keys and values fit in the L2.
 inline constexpr int kSplitTokens = 256;
 
+// One query head of one token.
 struct Query {
+  // The query's head_dim values, after RoPE.
   const float* vector;
-  Range visible;  // Positions.
+  // The positions that the query attends to.
+  Range visible;
+  // Where the head_dim values of the result go.
   float* out;
 };
 
-// One KV head of one sequence.
+// Locates the keys and values of one KV head of one sequence, in one layer.
 struct KvHead {
   const PagedKv* pool;
+  // The sequence's page table.
   const uint32_t* pages;
   const AttentionLayer* layer;
   int head;
 };
 
-// One split of a head, for queries that come in order of position.
+// One split of one KV head, and the queries that read it, in order of position.
 struct SplitWork {
   const KvHead* kv;
   std::span<const Query> queries;
+  // The split starts at position split * kSplitTokens.
   int split;
 };
 
-// A partial is a row of floats: the weighted sum of values, then the highest score and the sum of
-// weights. The sum is 0 if the query saw nothing.
-inline int PartialFloats(const PagedKv& pool) { return pool.padded_dim() + 16; }
+// Returns the size of one partial. A partial holds the weighted sum of values in padded_dim floats,
+// then the highest score, and then the sum of the softmax weights, which is 0 if the query saw no
+// position. It is padded to whole vectors.
+inline int PartialFloats(const PagedKv& pool) { return pool.padded_dim() + PagedKv::kMaxLanes; }
 
-// Writes a partial per query, and meanwhile fetches the keys of what will likely come `next`.
-// `scratch` holds kSplitTokens * padded_dim floats.
+// Writes a partial for each query of `work`. Meanwhile it prefetches the keys of `next`, the work
+// that will probably follow. For a CacheLayout::kK layer, `scratch` must hold kSplitTokens *
+// padded_dim floats.
 void AttendSplit(const SplitWork& work, const SplitWork& next, float* partials, float* scratch);
 
-// Merges each query's partial of a later split into its running one.
-void MergePartials(const PagedKv& pool, int queries, const float* later, float* running);
+// Merges the partials of the next split, `incoming`, into those of the earlier splits, `merged`.
+// Each array has one partial for each of `queries` queries.
+void MergePartials(const PagedKv& pool, int queries, const float* incoming, float* merged);
 
-// Divides out the sum of weights.
+// Divides each query's weighted sum by its sum of weights, and writes the result to Query::out.
 void FinishPartials(const PagedKv& pool, std::span<const Query> queries, const float* partials);
 
 }  // namespace shardwell::cpu

@@ -1,3 +1,4 @@
+// Matrix products with AVX-512's bfloat16 dot-product instruction.
 #include "absl/log/log.h"
 #include "kernels/cpu/paired_matmul.h"
 
@@ -11,24 +12,27 @@
 HWY_BEFORE_NAMESPACE();
 namespace shardwell::cpu::HWY_NAMESPACE {
 
-bool IsFast() { return HWY_TARGET == HWY_AVX3_ZEN4; }
+bool TargetHasFastBf16() { return HWY_TARGET == HWY_AVX3_ZEN4; }
 
 #if HWY_TARGET == HWY_AVX3_ZEN4
 namespace {
 
-using Halves = hn::Repartition<hwy::bfloat16_t, Floats>;
+using Bf16s = hn::Repartition<hwy::bfloat16_t, Floats>;
 
+// The Kernel (see matmul-inl.h) for Packing::kBf16Pairs.
 struct Bf16Kernel : FloatSums {
-  using Input = int32_t;  // Two inputs.
+  // An Input holds two bfloat16 values.
+  using Input = int32_t;
   using Weight = hwy::bfloat16_t;
   static constexpr int kStepInputs = 2;
 
-  static HWY_INLINE Step<hn::Vec<Halves>> Load(const Weight* from) {
-    return {hn::Load(Halves(), from), hn::Load(Halves(), from + kWidth)};
+  static HWY_INLINE StepWeights<hn::Vec<Bf16s>> Load(const Weight* from) {
+    return {hn::Load(Bf16s(), from), hn::Load(Bf16s(), from + kPanelWidth)};
   }
 
-  static HWY_INLINE Vec MulAdd(int32_t pair, hn::Vec<Halves> weights, Vec sum) {
-    const auto inputs = hn::BitCast(Halves(), hn::Set(hn::RebindToSigned<Floats>(), pair));
+  static HWY_INLINE Vec MulAdd(int32_t pair, hn::Vec<Bf16s> weights, Vec sum) {
+    const auto inputs = hn::BitCast(Bf16s(), hn::Set(hn::RebindToSigned<Floats>(), pair));
+    // On x86, Highway leaves this second accumulator unchanged.
     Vec unused = sum;
     return hn::ReorderWidenMulAccumulate(kFloats, inputs, weights, sum, unused);
   }
@@ -37,11 +41,11 @@ struct Bf16Kernel : FloatSums {
 }  // namespace
 
 void MultiplyBf16(View in, const PackedMatrix& matrix, View out, ThreadPool& pool,
-                  RoundedRows& scratch) {
+                  RoundedInputs& scratch) {
   const auto rows = RoundRows(in, pool, scratch.pairs, [&](int row, int32_t* pairs) HWY_ATTR {
     ForEachPart(in.cols, [&](auto part) HWY_ATTR {
-      const hn::Rebind<hwy::bfloat16_t, Floats> narrow;
-      hn::StoreU(hn::DemoteTo(narrow, part.Load(in.Row(row))), narrow,
+      const hn::Rebind<hwy::bfloat16_t, Floats> bf16s;
+      hn::StoreU(hn::DemoteTo(bf16s, part.Load(in.Row(row))), bf16s,
                  reinterpret_cast<hwy::bfloat16_t*>(pairs) + part.at);
     });
   });
@@ -49,7 +53,7 @@ void MultiplyBf16(View in, const PackedMatrix& matrix, View out, ThreadPool& poo
 }
 #else
 void MultiplyBf16(View /*in*/, const PackedMatrix& /*matrix*/, View /*out*/, ThreadPool& /*pool*/,
-                  RoundedRows& /*scratch*/) {
+                  RoundedInputs& /*scratch*/) {
   LOG(FATAL) << "this CPU has no fast bfloat16";
 }
 #endif
@@ -60,13 +64,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace shardwell::cpu {
 
-HWY_EXPORT(IsFast);
+HWY_EXPORT(TargetHasFastBf16);
 HWY_EXPORT(MultiplyBf16);
 
-bool HasFastBf16() { return HWY_DYNAMIC_DISPATCH(IsFast)(); }
+bool HasFastBf16() { return HWY_DYNAMIC_DISPATCH(TargetHasFastBf16)(); }
 
 void Bf16MatMul(View in, const PackedMatrix& weights, View out, ThreadPool& pool,
-                RoundedRows& scratch) {
+                RoundedInputs& scratch) {
   HWY_DYNAMIC_DISPATCH(MultiplyBf16)(in, weights, out, pool, scratch);
 }
 

@@ -1,3 +1,5 @@
+// Tests the CPU code in which threads wait for each other: the thread pool, and the collective over
+// shared memory.
 #include <unistd.h>
 
 #include <atomic>
@@ -36,6 +38,7 @@ std::unique_ptr<Collective> Join(const ExchangeOptions& options) {
   return MakeHostCollective(Unwrap(OpenSharedMemoryExchange(options)));
 }
 
+// Runs `body` on a thread for each of `size` ranks, and checks that no file is left in /dev/shm.
 void OnEachRank(int size, const std::function<void(int, Collective&)>& body) {
   const std::string id = NewGroupId();
   std::vector<std::jthread> ranks;
@@ -63,8 +66,9 @@ TEST(HostCollectiveTest, SumsInRankOrderAtAnySize) {
 
 TEST(HostCollectiveTest, GathersUnevenColumns) {
   OnEachRank(3, [](int rank, Collective& collective) {
-    for (int wide : {5, 30000, Exchange::kMaxFloats + 9}) {
-      const std::vector<Range> columns = {{0, 2}, {2, 2 + wide}, {2 + wide, 9 + wide}};
+    for (int middle_width : {5, 30000, Exchange::kMaxFloats + 9}) {
+      const std::vector<Range> columns = {
+          {0, 2}, {2, 2 + middle_width}, {2 + middle_width, 9 + middle_width}};
       const int cols = columns.back().end;
       std::vector<float> values(size_t{3} * cols, -1);
       std::vector<float> expected(values.size());

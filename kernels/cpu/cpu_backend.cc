@@ -1,3 +1,4 @@
+// Implements Backend on the CPU, by dividing each operation's rows or tiles among a thread pool.
 #include "kernels/cpu/cpu_backend.h"
 
 #include <algorithm>
@@ -21,16 +22,18 @@ namespace shardwell {
 namespace cpu {
 namespace {
 
-// Raise with any change to the bits that a kernel writes: stored blocks are filed under it.
+// Increase this with any change to the bits that a kernel writes. It is part of the numerics id, by
+// which the store tells exact KV from inexact.
 constexpr int kKernelRevision = 1;
 
 class CpuBackend final : public HostBackend {
  public:
   CpuBackend(int threads, CpuProducts products)
-      : bf16_(products == CpuProducts::kBf16), threads_(threads), samplers_(threads) {}
+      : bf16_products_(products == CpuProducts::kBf16), threads_(threads), samplers_(threads) {}
 
   std::string Numerics() const override {
-    return absl::StrCat("cpu-", kKernelRevision, "-", InstructionSet(), bf16_ ? "-bf16" : "");
+    return absl::StrCat("cpu-", kKernelRevision, "-", InstructionSet(),
+                        bf16_products_ ? "-bf16" : "");
   }
 
   absl::StatusOr<Matrices> LoadMatrices(std::span<const MatrixSource> sources) override {
@@ -38,6 +41,7 @@ class CpuBackend final : public HostBackend {
     for (const MatrixSource& source : sources) {
       ASSIGN_OR_RETURN(matrices.emplace_back(), AllocateMatrix(source));
     }
+    // Each task packs one panel of one matrix.
     const int panels = CeilDiv(sources[0].outputs, PanelWidth());
     std::vector<std::vector<std::byte>> staging(threads_.threads());
     std::vector<absl::Status> statuses(threads_.threads());
@@ -79,7 +83,8 @@ class CpuBackend final : public HostBackend {
     const int half = out.cols / 2;
     ForEachRow(threads_, out, [&](int t) {
       for (int i = 0; i < half; ++i) {
-        // Rounded from double, so that C libraries, which differ in the last place, agree.
+        // The cosine and sine are computed in double and then rounded, so that C libraries that
+        // differ in the last bit agree.
         const double angle = static_cast<float>(batch.positions[t]) * frequencies[i];
         out.Row(t)[i] = static_cast<float>(std::cos(angle)) * amplitude;
         out.Row(t)[half + i] = static_cast<float>(std::sin(angle)) * amplitude;
@@ -100,9 +105,9 @@ class CpuBackend final : public HostBackend {
       case Packing::kSingles:
         return cpu::MatMul(in, matrix, out, threads_);
       case Packing::kBf16Pairs:
-        return Bf16MatMul(in, matrix, out, threads_, rounded_);
+        return Bf16MatMul(in, matrix, out, threads_, rounded_inputs_);
       case Packing::kInt8Pairs:
-        return Int8MatMul(in, matrix, out, threads_, rounded_);
+        return Int8MatMul(in, matrix, out, threads_, rounded_inputs_);
     }
   }
 
@@ -142,11 +147,11 @@ class CpuBackend final : public HostBackend {
  private:
   Packing PackingFor(const Encoding& encoding) const {
     if (encoding == Encoding::Int8()) return Packing::kInt8Pairs;
-    if (bf16_ && encoding == Encoding::Float(DType::kBF16)) return Packing::kBf16Pairs;
+    if (bf16_products_ && encoding == Encoding::Float(DType::kBF16)) return Packing::kBf16Pairs;
     return Packing::kSingles;
   }
 
-  // All of the matrix but its weights and their scales.
+  // Returns a matrix with its shape, bias and memory. FillPanel then writes its weights and scales.
   absl::StatusOr<std::unique_ptr<PackedMatrix>> AllocateMatrix(const MatrixSource& source) {
     auto matrix = std::make_unique<PackedMatrix>();
     matrix->outputs = source.outputs;
@@ -161,25 +166,30 @@ class CpuBackend final : public HostBackend {
     return matrix;
   }
 
-  // Matrices follow each other in large slabs, so that small ones share huge pages, and so that
-  // fetching ahead of one runs into the next.
+  // Takes memory for a matrix from a large slab. Matrices follow each other there, so that small
+  // ones share huge pages, and so that prefetching past the end of one fetches the next.
   absl::StatusOr<Buffer> AllocateWeights(size_t bytes) {
     constexpr size_t kSlabBytes = size_t{1} << 30;
-    bytes = RoundUp<size_t>(bytes, 64);
-    if (bytes > slab_left_) {
+    constexpr size_t kCacheLineBytes = 64;
+    bytes = RoundUp(bytes, kCacheLineBytes);
+    if (bytes > slab_free_bytes_) {
       ASSIGN_OR_RETURN(slab_, AllocateHugeHost(std::max(bytes, kSlabBytes)));
-      slab_left_ = std::max(bytes, kSlabBytes);
+      slab_free_bytes_ = std::max(bytes, kSlabBytes);
     }
-    slab_left_ -= bytes;
-    return std::exchange(slab_, Buffer(slab_, static_cast<char*>(slab_.get()) + bytes));
+    slab_free_bytes_ -= bytes;
+    Buffer weights = slab_;
+    slab_ = Buffer(weights, static_cast<char*>(weights.get()) + bytes);
+    return weights;
   }
 
-  const bool bf16_;
+  const bool bf16_products_;
   ThreadPool threads_;
-  RoundedRows rounded_;
-  std::vector<Sampler> samplers_;  // By thread.
-  Buffer slab_;                    // Points at the part that is left.
-  size_t slab_left_ = 0;
+  RoundedInputs rounded_inputs_;
+  // Each thread has one sampler.
+  std::vector<Sampler> samplers_;
+  // Points at the unused part of the current slab, and shares ownership of all of it.
+  Buffer slab_;
+  size_t slab_free_bytes_ = 0;
 };
 
 }  // namespace

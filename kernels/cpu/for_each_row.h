@@ -1,4 +1,4 @@
-// Shares the rows of a view among a pool's threads.
+// Divides the rows of a view among the threads of a pool.
 #ifndef SHARDWELL_KERNELS_CPU_FOR_EACH_ROW_H_
 #define SHARDWELL_KERNELS_CPU_FOR_EACH_ROW_H_
 
@@ -10,7 +10,8 @@
 
 namespace shardwell::cpu {
 
-// Runs `body` on each row of `view`, in tasks large enough to repay handing them to a thread.
+// Calls `body` for each row of `view`, in tasks that are large enough to be worth giving to a
+// thread.
 inline void ForEachRow(ThreadPool& threads, View view, absl::FunctionRef<void(int row)> body) {
   constexpr int kTaskFloats = 4096;
   const int task_rows = CeilDiv(kTaskFloats, view.cols);

@@ -1,3 +1,4 @@
+// Builds all-reduce and all-gather from rounds of an Exchange, cutting large views into messages.
 #include "kernels/cpu/host_collective.h"
 
 #include <algorithm>
@@ -14,12 +15,14 @@ class HostCollective final : public Collective {
   explicit HostCollective(std::unique_ptr<Exchange> exchange) : exchange_(std::move(exchange)) {}
 
   absl::Status AllReduce(View values) override {
-    const size_t total = exchange_ != nullptr ? values.rows * values.stride : 0;
+    if (exchange_ == nullptr) return absl::OkStatus();
+    const size_t total = values.rows * values.stride;
     for (size_t at = 0; at < total; at += Exchange::kMaxFloats) {
       const auto count = static_cast<int>(std::min<size_t>(Exchange::kMaxFloats, total - at));
       float* part = values.Row(0) + at;
       std::copy_n(part, count, exchange_->Outbox());
       ASSIGN_OR_RETURN(const auto messages, exchange_->Swap(count));
+      // Every rank adds the messages in rank order, so that all get the same bits.
       for (size_t rank = 1; rank < messages.size(); ++rank) {
         cpu::AddRows(rank == 1 ? messages[0] : part, messages[rank], count, part);
       }
@@ -30,6 +33,7 @@ class HostCollective final : public Collective {
   absl::Status AllGather(View own, View all, std::span<const Range> columns) override {
     if (exchange_ == nullptr) return absl::OkStatus();
     const int widest = std::ranges::max(columns, {}, &Range::size).size();
+    // Each round carries a rectangle of `height` rows by `width` columns from every rank.
     const int width = std::min(widest, Exchange::kMaxFloats);
     const int height = Exchange::kMaxFloats / width;
     for (int row = 0; row < all.rows; row += height) {
@@ -47,7 +51,8 @@ class HostCollective final : public Collective {
   }
 
  private:
-  // `part` counts from the start of each rank's columns, and may run past their end.
+  // Gathers the columns `part` of every rank's share in one round. `part` counts from the start of
+  // each share, and may extend past its end.
   absl::Status GatherPart(View own, View all, std::span<const Range> columns, Range part) {
     const auto part_of = [part](View view) {
       return view.Columns({std::min(part.begin, view.cols), std::min(part.end, view.cols)});
@@ -66,6 +71,7 @@ class HostCollective final : public Collective {
     return absl::OkStatus();
   }
 
+  // This is null in a group of one rank.
   const std::unique_ptr<Exchange> exchange_;
 };
 

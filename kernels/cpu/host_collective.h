@@ -1,4 +1,4 @@
-// Collectives over host memory.
+// A Collective over host memory, which works on any transport that implements Exchange.
 #ifndef SHARDWELL_KERNELS_CPU_HOST_COLLECTIVE_H_
 #define SHARDWELL_KERNELS_CPU_HOST_COLLECTIVE_H_
 
@@ -11,26 +11,29 @@
 
 namespace shardwell {
 
-// Rounds in which every rank shows one message, of the same size, to all the others.
+// The transport under a host collective. It works in rounds: in each, every rank sends one message
+// to all the others, and all the messages have the same size.
 class Exchange {
  public:
-  // Keeps a message in the L2 cache, and a group's shared memory at a megabyte for two ranks.
+  // The size of the largest message. It keeps a message in the L2 cache, and the shared memory of
+  // two ranks at one megabyte.
   static constexpr int kMaxFloats = 1 << 16;
 
   virtual ~Exchange() = default;
 
-  // Where to write this round's message.
+  // Returns the buffer of kMaxFloats floats in which to write this round's message.
   virtual float* Outbox() = 0;
 
-  // Sends the first `count` floats of the outbox, and waits for the others'. Returns all messages,
-  // by rank; they stay valid until the next Swap.
+  // Sends the first `count` floats of the outbox, and waits for the other ranks' messages. Returns
+  // every rank's message, this one's included, in rank order. They stay valid until the next Swap.
   virtual absl::StatusOr<std::span<const float* const>> Swap(int count) = 0;
 
-  // As Collective::Abort.
+  // Makes current and later waits fail with ABORTED. Any thread may call it.
   virtual void Abort() = 0;
 };
 
-// `exchange` is null in a group of one, whose calls do nothing, on any backend.
+// Returns a collective that runs over `exchange`. A group of one rank passes null, and gets a
+// collective whose calls do nothing, which suits any backend.
 std::unique_ptr<Collective> MakeHostCollective(std::unique_ptr<Exchange> exchange);
 
 }  // namespace shardwell

@@ -1,4 +1,5 @@
-// What this machine can do at best, for judging the kernels by.
+// Measures the peak memory bandwidth and arithmetic rate of the CPU, against which the kernels'
+// speed can be judged.
 #ifndef SHARDWELL_KERNELS_CPU_LIMITS_H_
 #define SHARDWELL_KERNELS_CPU_LIMITS_H_
 
@@ -7,11 +8,13 @@
 namespace shardwell::cpu {
 
 struct Limits {
-  double read_bytes_per_second = 0;  // From 1 GiB of memory, with the best number of streams.
-  double flops = 0;                  // Of float32 multiply-adds in registers, two for each.
+  // The rate of reading 1 GiB of memory, with the fastest number of sequential streams.
+  double read_bytes_per_second = 0;
+  // The rate of float32 multiply-adds in registers. Each counts as two operations.
+  double flops = 0;
 };
 
-// Each is the best of several passes. Takes about a second.
+// Returns the best figures of several trials on `threads` threads. It takes about a second.
 absl::StatusOr<Limits> MeasureLimits(int threads);
 
 }  // namespace shardwell::cpu

@@ -1,11 +1,23 @@
-// How a product is cut into tiles and shared among threads, whatever its arithmetic. A Kernel has:
+// Cuts a matrix product into tiles and divides them among threads, for any kind of arithmetic.
+// Highway compiles this file once for each instruction set. It uses these words:
 //
-//   Input, Weight  the types of one step of a row's inputs, and of a panel's elements
-//   Sum            a vector of running sums, for kLanes outputs
-//   kStepInputs    how many inputs a step takes
-//   kRunSteps      how many steps a Sum may take before it must be finished, or 0 for any number
-//   Start, Finish  a Sum's first value, and the outputs that it comes to
-//   Load, MulAdd   one step of a panel, and its product with one step of a row
+//   panel   The weights of kPanelWidth consecutive outputs (see packed_matrix.h).
+//   k-step  One iteration of the inner loop, which consumes one input of each row, or a pair.
+//   run     The k-steps that are summed before the sums are scaled, in a quantized product.
+//   tile    A few rows times a few panels, whose sums stay in registers.
+//   band    Up to kBandRows rows, whose inputs stay in the L2 cache.
+//
+// The arithmetic comes from a template parameter, Kernel, which has these members:
+//
+//   Input         The type of one row's inputs for one k-step.
+//   Weight        The type of a panel's elements.
+//   Sum           A vector of running sums, for kLanes outputs.
+//   kStepInputs   The number of inputs that a k-step consumes.
+//   kRunSteps     The most k-steps in a run, or 0 if there is no limit.
+//   Start         Returns a Sum's initial value.
+//   Load          Loads a panel's weights for one k-step.
+//   MulAdd        Adds the product of an Input and a vector of weights to a Sum.
+//   Finish        Turns a Sum into float32 outputs.
 #if defined(SHARDWELL_KERNELS_CPU_MATMUL_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SHARDWELL_KERNELS_CPU_MATMUL_INL_H_
 #undef SHARDWELL_KERNELS_CPU_MATMUL_INL_H_
@@ -24,36 +36,44 @@
 HWY_BEFORE_NAMESPACE();
 namespace shardwell::cpu::HWY_NAMESPACE {
 
-inline constexpr int kWidth = 2 * kLanes;
-// Two accumulators a row, and four registers left for weights, an input and a mask.
+// The number of outputs in a panel.
+inline constexpr int kPanelWidth = 2 * kLanes;
+// The most rows in a tile. Each row needs two registers for its sums, and at least four registers
+// must remain for the weights, an input and a mask.
 inline constexpr int kTileRows = kRegisters == 32 ? 12 : 6;
-// A block's inputs (216 KiB at most) stay in a 512 KiB L2 cache while the panels stream past.
-inline constexpr int kBlockRows = 96;
-inline constexpr int kBlockSteps = 576;
+// The inputs of this many rows and k-steps (216 KiB) stay in a 512 KiB L2 cache while the panels
+// stream through it.
+inline constexpr int kBandRows = 96;
+inline constexpr int kBandSteps = 576;
 
-// How many panels a tile of `rows` rows takes at once.
-constexpr int Abreast(int rows) { return rows == 1 ? 4 : std::min(2, kTileRows / rows); }
+// Returns how many panels a tile of `rows` rows multiplies at once.
+constexpr int PanelsPerTile(int rows) { return rows == 1 ? 4 : std::min(2, kTileRows / rows); }
 
-// The left side of a product.
+// The inputs of a product, with a row for each token.
 template <typename Input>
-struct Rows {
+struct InputRows {
   const Input* data;
   size_t stride;
-  const float* scales = nullptr;  // For each run of each row, if the kernel has runs.
+  // The scale of each run of each row. It is null if the kernel has no runs.
+  const float* scales = nullptr;
   size_t scale_stride = 0;
 
-  Rows From(size_t row) const {
+  // Returns the rows from `row` on.
+  InputRows From(size_t row) const {
     return {data + row * stride, stride, scales + row * scale_stride, scale_stride};
   }
 };
 
-// Calls `round(row, its pairs)` for each row of `in`. It may write whole vectors.
+// Converts the rows of `in` to pairs of 16-bit values, in the scratch memory `pairs`. It calls
+// `round(row, destination)` for each row, on the pool's threads. `round` may write whole vectors,
+// since the rows are padded.
 template <typename Round>
-Rows<int32_t> RoundRows(View in, ThreadPool& pool, std::vector<int32_t>& pairs,
-                        const Round& round) {
+InputRows<int32_t> RoundRows(View in, ThreadPool& pool, std::vector<int32_t>& pairs,
+                             const Round& round) {
   constexpr int kTaskInputs = 8192;
-  // An odd number of cache lines, so that a tile's rows do not compete for a set.
-  const size_t stride = RoundUp(CeilDiv(in.cols, 2), 16) | 16;
+  constexpr int kLinePairs = 16;  // A cache line holds this many pairs.
+  // The stride is an odd number of cache lines, so that a tile's rows use different cache sets.
+  const size_t stride = RoundUp(CeilDiv(in.cols, 2), kLinePairs) | kLinePairs;
   pairs.resize(std::max(pairs.size(), in.rows * stride));
   const int task_rows = CeilDiv(kTaskInputs, in.cols);
   pool.Run(CeilDiv(in.rows, task_rows), [&](int task, int /*thread*/) HWY_ATTR {
@@ -63,14 +83,14 @@ Rows<int32_t> RoundRows(View in, ThreadPool& pool, std::vector<int32_t>& pairs,
   return {pairs.data(), stride};
 }
 
-// A panel's weights for one step.
+// A panel's weights for one k-step: those of its first kLanes outputs, and those of the rest.
 template <typename Vector>
-struct Step {
+struct StepWeights {
   Vector low;
   Vector high;
 };
 
-// For a Kernel whose sums are the outputs themselves.
+// A base for a Kernel whose sums are the float32 outputs themselves, so that it needs no runs.
 struct FloatSums {
   using Sum = Vec;
   static constexpr int kRunSteps = 0;
@@ -83,27 +103,32 @@ struct FloatSums {
   }
 };
 
-// Where one tile reads and writes.
+// Says where one tile reads and writes.
 template <typename Kernel>
 struct Tile {
-  Rows<typename Kernel::Input> in;
+  InputRows<typename Kernel::Input> in;
   const Kernel::Weight* weights;
+  // The number of weights from one panel to the next.
   size_t panel_stride;
+  // The scale of each output's weights, or null if the weights are not quantized.
   const float* weight_scales;
   int steps;
-  const float* start;  // What the outputs start from: the bias, or the sums so far.
+  // The outputs' initial values: the bias, or the sums over the earlier k-steps.
+  const float* start;
   size_t start_stride;
   float* out;
   size_t out_stride;
-  // Weights that will be needed next. The tile fetches `fetch_step` bytes of them per step.
-  const char* fetch;
-  size_t fetch_step;
+  // Points at weights that will be needed soon. Each k-step prefetches from here, and then advances
+  // by `prefetch_step` bytes.
+  const char* prefetch;
+  size_t prefetch_step;
 };
 
+// The number of weights that a panel has for one k-step.
 template <typename Kernel>
-inline constexpr size_t kStepWeights = size_t{kWidth} * Kernel::kStepInputs;
+inline constexpr size_t kStepWeights = size_t{kPanelWidth} * Kernel::kStepInputs;
 
-// At most one run.
+// The inner loop: multiplies kRows rows by kPanels panels, over at most one run.
 template <typename Kernel, int kRows, int kPanels>
 HWY_NOINLINE void MultiplyRun(const Tile<Kernel>& tile) {
   typename Kernel::Sum sums[kRows][2 * kPanels];
@@ -115,17 +140,18 @@ HWY_NOINLINE void MultiplyRun(const Tile<Kernel>& tile) {
   }
   const auto* in = tile.in.data;
   const auto* weights = tile.weights;
-  const char* fetch = tile.fetch;
+  const char* prefetch = tile.prefetch;
   const size_t in_stride = tile.in.stride;
   const size_t panel_stride = tile.panel_stride;
-  const size_t fetch_step = tile.fetch_step;
+  const size_t prefetch_step = tile.prefetch_step;
   for (const auto* end = in + tile.steps; in < end; ++in, weights += kStepWeights<Kernel>) {
     HWY_UNROLL(16)
     for (size_t p = 0; p < kPanels; ++p) {
-      FetchFar(fetch + p * panel_stride * sizeof(*weights));
+      PrefetchToL2(prefetch + p * panel_stride * sizeof(*weights));
       const auto [low, high] = Kernel::Load(weights + p * panel_stride);
-      // Where the registers are full, the compiler must not keep the inputs for the next panel: it
-      // would put a sum on the stack to do so.
+      // When the sums fill the registers, the compiler must not keep the inputs in registers for
+      // the next panel, since it would spill a sum to do so. The empty asm makes it load them
+      // again.
       if constexpr (kPanels > 1 && kRows * kPanels == kTileRows) asm volatile("" : "+r"(in));
       HWY_UNROLL(16)
       for (int r = 0; r < kRows; ++r) {
@@ -133,7 +159,7 @@ HWY_NOINLINE void MultiplyRun(const Tile<Kernel>& tile) {
         sums[r][2 * p + 1] = Kernel::MulAdd(in[r * in_stride], high, sums[r][2 * p + 1]);
       }
     }
-    fetch += fetch_step;
+    prefetch += prefetch_step;
   }
   HWY_UNROLL(16)
   for (int r = 0; r < kRows; ++r) {
@@ -145,6 +171,7 @@ HWY_NOINLINE void MultiplyRun(const Tile<Kernel>& tile) {
   }
 }
 
+// Multiplies kRows rows by kPanels panels, one run after another.
 template <typename Kernel, int kRows, int kPanels>
 HWY_INLINE void MultiplyTile(const Tile<Kernel>& tile) {
   if constexpr (Kernel::kRunSteps == 0) {
@@ -157,122 +184,136 @@ HWY_INLINE void MultiplyTile(const Tile<Kernel>& tile) {
       run.in.data += run.steps;
       ++run.in.scales;
       run.weights += run.steps * kStepWeights<Kernel>;
-      run.fetch += run.steps * run.fetch_step;
+      run.prefetch += run.steps * run.prefetch_step;
       run.start = run.out;
       run.start_stride = run.out_stride;
     }
   }
 }
 
+// Multiplies 1 to kTileRows rows by one panel, and writes all of the panel's outputs.
 template <typename Kernel>
 void MultiplyWholePanel(const Tile<Kernel>& tile, int rows) {
   WithCount<kTileRows>(rows, [&](auto count) HWY_ATTR { MultiplyTile<Kernel, count(), 1>(tile); });
 }
 
-// One panel, of which only `columns` outputs may exist.
+// Multiplies 1 to kTileRows rows by one panel, and writes only its first `columns` outputs. A
+// matrix's last panel may be partial, and then goes through a temporary buffer.
 template <typename Kernel>
 void MultiplyPanel(const Tile<Kernel>& tile, int rows, int columns) {
-  if (columns == kWidth) return MultiplyWholePanel(tile, rows);
-  float sums[kTileRows][kWidth] = {};
+  if (columns == kPanelWidth) return MultiplyWholePanel(tile, rows);
+  float sums[kTileRows][kPanelWidth] = {};
   for (int r = 0; r < rows; ++r) std::copy_n(tile.start + r * tile.start_stride, columns, sums[r]);
   Tile<Kernel> padded = tile;
   padded.start = padded.out = sums[0];
-  padded.start_stride = padded.out_stride = kWidth;
+  padded.start_stride = padded.out_stride = kPanelWidth;
   MultiplyWholePanel(padded, rows);
   for (int r = 0; r < rows; ++r) std::copy_n(sums[r], columns, tile.out + r * tile.out_stride);
 }
 
-// The tile at row 0 of `panel`. `steps` begins with a run.
+// Returns the tile for the first rows of `in`, the given panel and the k-steps `steps`, which must
+// begin at the start of a run. The caller sets the fields for prefetching.
 template <typename Kernel>
-Tile<Kernel> TileAt(Rows<typename Kernel::Input> in, const PackedMatrix& matrix, View out,
+Tile<Kernel> TileAt(InputRows<typename Kernel::Input> in, const PackedMatrix& matrix, View out,
                     size_t panel, Range steps) {
   const auto* weights = static_cast<const Kernel::Weight*>(matrix.data.get());
-  float* sums = out.Row(0) + panel * kWidth;
+  float* sums = out.Row(0) + panel * kPanelWidth;
   in.data += steps.begin;
   if constexpr (Kernel::kRunSteps > 0) in.scales += steps.begin / Kernel::kRunSteps;
   return {.in = in,
           .weights = weights + panel * matrix.PanelElements() + steps.begin * kStepWeights<Kernel>,
           .panel_stride = matrix.PanelElements(),
-          .weight_scales = matrix.scales.empty() ? nullptr : &matrix.scales[panel * kWidth],
+          .weight_scales = matrix.scales.empty() ? nullptr : &matrix.scales[panel * kPanelWidth],
           .steps = steps.size(),
-          .start = steps.begin == 0 ? &matrix.bias[panel * kWidth] : sums,
+          .start = steps.begin == 0 ? &matrix.bias[panel * kPanelWidth] : sums,
           .start_stride = steps.begin == 0 ? 0 : out.stride,
           .out = sums,
           .out_stride = out.stride};
 }
 
-// Few rows: each weight is used once, so memory sets the pace. It is read faster as several streams
-// than as one, so as many panels go abreast as the registers allow.
+// Multiplies at most kTileRows rows, as in decoding. Each weight is used once, so memory bandwidth
+// is the limit. Several streams are read faster than one, so each tile takes as many panels as the
+// registers allow.
 template <typename Kernel>
-void MultiplyStreaming(Rows<typename Kernel::Input> in, const PackedMatrix& matrix, View out,
+void MultiplyStreaming(InputRows<typename Kernel::Input> in, const PackedMatrix& matrix, View out,
                        Range panels) {
-  constexpr size_t kFetchAheadBytes = 2048;  // Over all the streams.
+  // The prefetch distance, which is divided among the streams.
+  constexpr size_t kPrefetchBytes = 2048;
   for (int panel = panels.begin; panel < panels.end;) {
-    const int whole = std::min(panels.end, out.cols / kWidth) - panel;
-    const int abreast = whole >= Abreast(out.rows) ? Abreast(out.rows) : 1;
+    const int whole_panels = std::min(panels.end, out.cols / kPanelWidth) - panel;
+    const int tile_panels = whole_panels >= PanelsPerTile(out.rows) ? PanelsPerTile(out.rows) : 1;
     Tile<Kernel> tile = TileAt<Kernel>(in, matrix, out, panel, {0, matrix.steps()});
-    tile.fetch = reinterpret_cast<const char*>(tile.weights) + kFetchAheadBytes / abreast;
-    tile.fetch_step = kStepWeights<Kernel> * sizeof(*tile.weights);
-    if (abreast == 1) {
-      MultiplyPanel(tile, out.rows, std::min(kWidth, out.cols - panel * kWidth));
+    tile.prefetch = reinterpret_cast<const char*>(tile.weights) + kPrefetchBytes / tile_panels;
+    tile.prefetch_step = kStepWeights<Kernel> * sizeof(*tile.weights);
+    if (tile_panels == 1) {
+      MultiplyPanel(tile, out.rows, std::min(kPanelWidth, out.cols - panel * kPanelWidth));
     } else {
       WithCount<kTileRows / 2>(out.rows, [&](auto rows) HWY_ATTR {
-        MultiplyTile<Kernel, rows(), Abreast(rows())>(tile);
+        MultiplyTile<Kernel, rows(), PanelsPerTile(rows())>(tile);
       });
     }
-    panel += abreast;
+    panel += tile_panels;
   }
 }
 
-// Many rows: the tiles over one piece of a panel share the work of fetching the next.
+// Multiplies one band of more than kTileRows rows, as in prefill. The k-steps are cut into pieces
+// whose inputs fit in the cache. The tiles that use one piece of a panel share the work of
+// prefetching the next panel's piece.
 template <typename Kernel>
-void MultiplyBlocked(Rows<typename Kernel::Input> in, const PackedMatrix& matrix, View out,
-                     Range panels) {
+void MultiplyBand(InputRows<typename Kernel::Input> in, const PackedMatrix& matrix, View out,
+                  Range panels) {
   constexpr int kGrain = std::max(1, Kernel::kRunSteps);
   const int tiles = CeilDiv(out.rows, kTileRows);
-  // A few rows' inputs fit in the cache whole, and whole panels make one stream.
-  const int pieces = CeilDiv(matrix.steps(), kBlockSteps * (kBlockRows / out.rows));
-  const auto edge = [&](int piece) {
+  // Fewer rows allow longer pieces. At best a piece is a whole panel, and the weights are read as
+  // one stream.
+  const int pieces = CeilDiv(matrix.steps(), kBandSteps * (kBandRows / out.rows));
+  // Returns the first k-step of a piece, which is always the start of a run.
+  const auto piece_start = [&](int piece) {
     return std::min(RoundUp(matrix.steps() * piece / pieces, kGrain), matrix.steps());
   };
-  const size_t fetch_step =
+  const size_t prefetch_step =
       CeilDiv<size_t>(kStepWeights<Kernel> * sizeof(typename Kernel::Weight), tiles);
   for (int piece = 0; piece < pieces; ++piece) {
     for (int panel = panels.begin; panel < panels.end; ++panel) {
-      Tile<Kernel> tile = TileAt<Kernel>(in, matrix, out, panel, {edge(piece), edge(piece + 1)});
-      tile.fetch = reinterpret_cast<const char*>(tile.weights + tile.panel_stride);
-      tile.fetch_step = fetch_step;
+      Tile<Kernel> tile =
+          TileAt<Kernel>(in, matrix, out, panel, {piece_start(piece), piece_start(piece + 1)});
+      tile.prefetch = reinterpret_cast<const char*>(tile.weights + tile.panel_stride);
+      tile.prefetch_step = prefetch_step;
       for (int t = 0; t < tiles; ++t) {
+        // The tiles' sizes differ by at most one row.
         const int rows = (out.rows + t) / tiles;
-        MultiplyPanel(tile, rows, std::min(kWidth, out.cols - panel * kWidth));
+        MultiplyPanel(tile, rows, std::min(kPanelWidth, out.cols - panel * kPanelWidth));
         tile.in = tile.in.From(rows);
         tile.start += rows * tile.start_stride;
         tile.out += rows * tile.out_stride;
-        tile.fetch += tile.steps * fetch_step;
+        tile.prefetch += tile.steps * prefetch_step;
       }
     }
   }
 }
 
+// Computes out = in * transpose(matrix) + bias. Each task multiplies one band of rows by a range of
+// panels.
 template <typename Kernel>
-void MultiplyWith(Rows<typename Kernel::Input> in, const PackedMatrix& matrix, View out,
+void MultiplyWith(InputRows<typename Kernel::Input> in, const PackedMatrix& matrix, View out,
                   ThreadPool& pool) {
   constexpr int kTasksPerThread = 6;
-  const int blocks = CeilDiv(out.rows, kBlockRows);
-  const int wanted = CeilDiv(pool.threads() == 1 ? 1 : pool.threads() * kTasksPerThread, blocks);
-  const int panels_per_task =
-      RoundUp(CeilDiv(matrix.panels(), wanted), Abreast(std::min(out.rows, kTileRows)));
-  const int tasks_per_block = CeilDiv(matrix.panels(), panels_per_task);
-  const int block_rows = RoundUp(CeilDiv(out.rows, blocks), kTileRows);
-  pool.Run(CeilDiv(out.rows, block_rows) * tasks_per_block, [&](int task, int /*thread*/) HWY_ATTR {
-    const int first_row = task / tasks_per_block * block_rows;
-    const int first_panel = task % tasks_per_block * panels_per_task;
-    const Range rows{first_row, std::min(first_row + block_rows, out.rows)};
+  const int bands = CeilDiv(out.rows, kBandRows);
+  const int wanted_tasks_per_band =
+      CeilDiv(pool.threads() == 1 ? 1 : pool.threads() * kTasksPerThread, bands);
+  const int panels_per_task = RoundUp(CeilDiv(matrix.panels(), wanted_tasks_per_band),
+                                      PanelsPerTile(std::min(out.rows, kTileRows)));
+  const int tasks_per_band = CeilDiv(matrix.panels(), panels_per_task);
+  const int band_rows = RoundUp(CeilDiv(out.rows, bands), kTileRows);
+  pool.Run(CeilDiv(out.rows, band_rows) * tasks_per_band, [&](int task, int /*thread*/) HWY_ATTR {
+    const int first_row = task / tasks_per_band * band_rows;
+    const int first_panel = task % tasks_per_band * panels_per_task;
+    const Range rows{first_row, std::min(first_row + band_rows, out.rows)};
     const Range panels{first_panel, std::min(first_panel + panels_per_task, matrix.panels())};
     if (rows.size() <= kTileRows) {
       MultiplyStreaming<Kernel>(in.From(first_row), matrix, out.Rows(rows), panels);
     } else {
-      MultiplyBlocked<Kernel>(in.From(first_row), matrix, out.Rows(rows), panels);
+      MultiplyBand<Kernel>(in.From(first_row), matrix, out.Rows(rows), panels);
     }
   });
 }

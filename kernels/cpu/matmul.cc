@@ -1,3 +1,4 @@
+// Matrix products in float32, for weights of any floating-point type.
 #include "kernels/cpu/matmul.h"
 
 #include <cstdint>
@@ -13,14 +14,17 @@ HWY_BEFORE_NAMESPACE();
 namespace shardwell::cpu::HWY_NAMESPACE {
 namespace {
 
+// The Kernel (see matmul-inl.h) for Packing::kSingles. It widens weights of type T as it loads
+// them.
 template <typename T>
 struct FloatKernel : FloatSums {
   using Input = float;
   using Weight = T;
   static constexpr int kStepInputs = 1;
 
-  static HWY_INLINE Step<Vec> Load(const T* from) {
+  static HWY_INLINE StepWeights<Vec> Load(const T* from) {
     if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
+      // Each 32-bit word holds one weight of each vector (see PackedMatrix::SlotOf).
       const hn::RebindToUnsigned<Floats> words;
       const auto pairs = hn::Load(words, reinterpret_cast<const uint32_t*>(from));
       return {hn::BitCast(kFloats, hn::ShiftLeft<16>(pairs)),
@@ -37,7 +41,7 @@ struct FloatKernel : FloatSums {
 
 }  // namespace
 
-int Width() { return kWidth; }
+int TargetPanelWidth() { return kPanelWidth; }
 
 void Multiply(View in, const PackedMatrix& matrix, View out, ThreadPool& pool) {
   WithType(matrix.dtype, [&]<typename T>(T* /*type*/) HWY_ATTR {
@@ -51,10 +55,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace shardwell::cpu {
 
-HWY_EXPORT(Width);
+HWY_EXPORT(TargetPanelWidth);
 HWY_EXPORT(Multiply);
 
-int PanelWidth() { return HWY_DYNAMIC_DISPATCH(Width)(); }
+int PanelWidth() { return HWY_DYNAMIC_DISPATCH(TargetPanelWidth)(); }
 
 void MatMul(View in, const PackedMatrix& weights, View out, ThreadPool& pool) {
   HWY_DYNAMIC_DISPATCH(Multiply)(in, weights, out, pool);

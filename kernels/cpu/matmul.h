@@ -1,3 +1,4 @@
+// The CPU's float32 matrix product. paired_matmul.h has the products that round their inputs.
 #ifndef SHARDWELL_KERNELS_CPU_MATMUL_H_
 #define SHARDWELL_KERNELS_CPU_MATMUL_H_
 
@@ -7,11 +8,12 @@
 
 namespace shardwell::cpu {
 
-// The PackedMatrix::width that this CPU's kernels need.
+// Returns the PackedMatrix::width that the kernels for this CPU need.
 int PanelWidth();
 
-// Each output starts from its bias and takes one multiply-add per input, in order. Tiles, blocks
-// and threads only choose who does that and when, so the bits do not depend on them.
+// Computes out = in * transpose(weights) + bias, for Packing::kSingles. Each output starts from its
+// bias and takes one multiply-add for each input, in order. The tiling and the threads decide only
+// where and when that happens, so the bits do not depend on them.
 void MatMul(View in, const PackedMatrix& weights, View out, ThreadPool& pool);
 
 }  // namespace shardwell::cpu

@@ -1,3 +1,4 @@
+// The CPU's KvPool, and the layout of its pages.
 #ifndef SHARDWELL_KERNELS_CPU_PAGED_KV_H_
 #define SHARDWELL_KERNELS_CPU_PAGED_KV_H_
 
@@ -11,17 +12,23 @@
 
 namespace shardwell::cpu {
 
-// The CPU's pool: [page][layer][head], and for each head a key tile [dimension][token] followed by
-// a value tile [token][dimension]. Attention then runs its lanes across tokens for scores, and
-// across dimensions for values, with no sums across lanes. A kK layer has only the value tile.
+// The pool is laid out as [page][layer][head]. Each head has a key tile, [dimension][token],
+// followed by a value tile, [token][dimension]. So attention's vector lanes run across tokens for
+// the scores and across dimensions for the values, and it needs no sums across lanes. A
+// CacheLayout::kK layer has only the value tile.
 //
-// A page lies together, so memory becomes resident only as pages come into use.
+// Each page is contiguous, so memory becomes resident only as pages come into use.
 class PagedKv final : public KvPool {
  public:
-  // The row of a value tile is padded to whole vectors of the widest kind.
-  static int PaddedDim(int head_dim) { return RoundUp(head_dim, 16); }
+  // The number of floats in the widest vector of any instruction set.
+  static constexpr int kMaxLanes = 16;
+
+  // Returns the length of a row of a value tile, which is padded to whole vectors.
+  static int PaddedDim(int head_dim) { return RoundUp(head_dim, kMaxLanes); }
+  // Returns the distance in bytes from one page to the next.
   static size_t PageBytes(const KvShape& shape);
 
+  // `memory` must have PageBytes(shape) bytes for each page.
   PagedKv(KvShape shape, Buffer memory);
 
   void CopyPage(uint32_t from, uint32_t to) override;
@@ -30,9 +37,11 @@ class PagedKv final : public KvPool {
 
   const KvShape& shape() const { return shape_; }
   int padded_dim() const { return PaddedDim(shape_.head_dim); }
+  // Whether the layer stores key tiles. Otherwise attention derives its keys from its values.
   bool HasKeys(int layer) const { return shape_.layouts[layer] == CacheLayout::kKV; }
 
-  // Tile `tensor` (counted within the layer) of one head.
+  // Returns one tile of a head. `tensor` is 0 for the keys and 1 for the values, or 0 for the
+  // values in a layer that stores no keys. T must have the size of the pool's elements.
   template <typename T>
   T* Tile(uint32_t page, int layer, int head, int tensor) const {
     const size_t tile = first_tiles_[layer] + head * TensorCount(shape_.layouts[layer]) + tensor;
@@ -41,14 +50,18 @@ class PagedKv final : public KvPool {
   }
 
  private:
-  // Calls `copy(tile, its tokens in the canonical order, whether it is a key tile)` for every tile.
+  // Calls `copy(tile, canonical_rows, is_key_tile)` for every tile of `pages`. `canonical_rows`
+  // locates the tile's tokens in `canonical`, a buffer in the canonical order. `skipped` is as in
+  // Import.
   template <typename Canonical, typename Copy>
-  void Visit(std::span<const uint32_t> pages, int skipped, Canonical* canonical, Copy copy) const;
+  void ForEachTile(std::span<const uint32_t> pages, int skipped, Canonical* canonical,
+                   Copy copy) const;
 
   const KvShape shape_;
   const size_t page_bytes_;
   const Buffer memory_;
-  std::vector<size_t> first_tiles_;  // By layer.
+  // The index within a page of each layer's first tile.
+  std::vector<size_t> first_tiles_;
 };
 
 }  // namespace shardwell::cpu

@@ -1,5 +1,5 @@
-// Products that round their inputs to 16 bits, and take two in one instruction. As in MatMul, a
-// token's bits depend on it alone.
+// Matrix products that round their inputs to 16 bits, so that one instruction multiplies a pair of
+// them. As in MatMul, a token's result depends only on that token's inputs.
 #ifndef SHARDWELL_KERNELS_CPU_PAIRED_MATMUL_H_
 #define SHARDWELL_KERNELS_CPU_PAIRED_MATMUL_H_
 
@@ -12,23 +12,24 @@
 
 namespace shardwell::cpu {
 
-// Working memory, kept from call to call.
-struct RoundedRows {
+// Scratch memory for the rounded inputs and their scales, which the caller keeps between calls.
+struct RoundedInputs {
   std::vector<int32_t> pairs;
   std::vector<float> scales;
 };
 
-// For Packing::kInt8Pairs. Each run of 512 inputs of a token is rounded to 16-bit integers under a
-// scale of its own: a few inputs are thousands of times the rest, which 8 bits would lose. A run's
-// sum is exact, and the runs are added in order.
+// Multiplies by weights in Packing::kInt8Pairs. Each run of 512 inputs of a token is quantized to
+// 16-bit integers with its own scale. Eight bits would not do, since a few inputs are thousands of
+// times larger than the rest. A run's sum is exact, and the runs are added in order.
 void Int8MatMul(View in, const PackedMatrix& weights, View out, ThreadPool& pool,
-                RoundedRows& scratch);
+                RoundedInputs& scratch);
 
-// For Packing::kBf16Pairs, if HasFastBf16(). Inputs are rounded to bfloat16, and summed in float32.
+// Multiplies by weights in Packing::kBf16Pairs, which requires HasFastBf16(). The inputs are
+// rounded to bfloat16, and the products are summed in float32.
 void Bf16MatMul(View in, const PackedMatrix& weights, View out, ThreadPool& pool,
-                RoundedRows& scratch);
+                RoundedInputs& scratch);
 
-// True on AMD's Zen 4 and later, where it doubles the rate of multiply-adds.
+// Returns true on AMD's Zen 4 and later, where bfloat16 doubles the rate of multiply-adds.
 bool HasFastBf16();
 
 }  // namespace shardwell::cpu

@@ -1,3 +1,5 @@
+// Highway compiles the first half of this file once for each instruction set. The functions of
+// row_ops.h, in the second half, dispatch to the best version for this CPU.
 #include "kernels/cpu/row_ops.h"
 
 #include <cmath>
@@ -25,8 +27,8 @@ void AddScaled(const float* row, float weight, int size, float* sum) {
   });
 }
 
-// `weight` may be null.
-void Norm(const float* in, const float* weight, float epsilon, int size, float* out) {
+// Applies an RMS norm. `weight` may be null, and `out` may be the same array as `in`.
+void RmsNorm(const float* in, const float* weight, float epsilon, int size, float* out) {
   Vec squares = hn::Zero(kFloats);
   ForEachPart(size, [&](auto part)
                         HWY_ATTR { squares = hn::MulAdd(part.Load(in), part.Load(in), squares); });
@@ -40,7 +42,8 @@ void Norm(const float* in, const float* weight, float epsilon, int size, float* 
 
 void AddAndNorm(const float* delta, const NormStep& step, int size, float* residual, float* out) {
   if (step.delta_weight != nullptr) {
-    Norm(delta, step.delta_weight, step.epsilon, size, out);
+    // `out` serves as scratch memory for the normed delta.
+    RmsNorm(delta, step.delta_weight, step.epsilon, size, out);
     delta = out;
   }
   ForEachPart(size, [&](auto part) HWY_ATTR {
@@ -48,25 +51,27 @@ void AddAndNorm(const float* delta, const NormStep& step, int size, float* resid
     if (delta != nullptr) sum = hn::Add(sum, part.Load(delta));
     part.Store(hn::Mul(sum, hn::Set(kFloats, step.scale)), residual);
   });
-  Norm(residual, step.weight, step.epsilon, size, out);
+  RmsNorm(residual, step.weight, step.epsilon, size, out);
 }
 
 void Gate(Activation activation, const float* gate_up, int size, float* out) {
   ForEachPart(size, [&](auto part) HWY_ATTR {
-    // Both are x times a sigmoid. That comes from exp(-|z|), which cannot overflow.
+    // Both activations are x * sigmoid(z). The sigmoid is computed from exp(-|z|), which cannot
+    // overflow.
     const Vec x = part.Load(gate_up);
     const Vec z = activation == Activation::kSilu
                       ? x
                       : hn::Mul(x, hn::MulAdd(hn::Mul(x, x), hn::Set(kFloats, kGeluCubic),
                                               hn::Set(kFloats, kGeluLinear)));
     const Vec one = hn::Set(kFloats, 1.0F);
-    const Vec small = ExpOfNegative(hn::Neg(hn::Abs(z)));
-    const Vec sigmoid = hn::Div(hn::IfNegativeThenElse(z, small, one), hn::Add(one, small));
+    const Vec exp_neg_abs = ExpOfNegative(hn::Neg(hn::Abs(z)));
+    const Vec sigmoid =
+        hn::Div(hn::IfNegativeThenElse(z, exp_neg_abs, one), hn::Add(one, exp_neg_abs));
     part.Store(hn::Mul(hn::Mul(x, sigmoid), part.Load(gate_up + size)), out);
   });
 }
 
-void Cap(float cap, int size, float* logits) {
+void SoftCap(float cap, int size, float* logits) {
   ForEachPart(size, [&](auto part) HWY_ATTR {
     const Vec x = part.Load(logits);
     const Vec capped =
@@ -77,28 +82,32 @@ void Cap(float cap, int size, float* logits) {
 
 namespace {
 
+// Applies an RMS norm, unless `weight` is null, and then RoPE to one head, in place.
 void NormAndRotate(const AttentionLayer& layer, const float* weight, const float* angles, int size,
                    float* head) {
-  if (weight != nullptr) Norm(head, weight, layer.norm_epsilon, size, head);
-  float* other = head + layer.rotation.distance;
+  if (weight != nullptr) RmsNorm(head, weight, layer.norm_epsilon, size, head);
+  float* paired = head + layer.rotation.distance;
   ForEachPart(layer.rotation.pairs, [&](auto part) HWY_ATTR {
     const Vec x = part.Load(head);
-    const Vec y = part.Load(other);
+    const Vec y = part.Load(paired);
     const Vec cos = part.Load(angles);
     const Vec sin = part.Load(angles + layer.rotation.pairs);
     part.Store(hn::NegMulAdd(y, sin, hn::Mul(x, cos)), head);
-    part.Store(hn::MulAdd(x, sin, hn::Mul(y, cos)), other);
+    part.Store(hn::MulAdd(x, sin, hn::Mul(y, cos)), paired);
   });
 }
 
-// Where a kK layer's key does not turn, its weight may as well be on the query.
+// Multiplies a query by the key norm's weights, in the dimensions that RoPE does not rotate. This
+// gives the same dot product as weighting the keys, so a CacheLayout::kK layer need not do that for
+// every key that it derives.
 void FoldKeyWeights(const AttentionLayer& layer, int size, float* query) {
   const auto [pairs, distance] = layer.rotation;
-  for (const Range still : {Range{pairs, distance}, Range{distance + pairs, size}}) {
-    for (int d = still.begin; d < still.end; ++d) query[d] *= layer.key_norm[d];
+  for (const Range unrotated : {Range{pairs, distance}, Range{distance + pairs, size}}) {
+    for (int d = unrotated.begin; d < unrotated.end; ++d) query[d] *= layer.key_norm[d];
   }
 }
 
+// Rounds one head to T, and stores its elements `stride` apart.
 template <typename T>
 void StoreHead(const float* head, int size, size_t stride, T* to) {
   ForEachPart(size, [&](auto part) HWY_ATTR { part.Scatter(part.Load(head), stride, to); });
@@ -124,7 +133,7 @@ void RotateAndStore(const AttentionLayer& layer, const PagedKv& pool, const uint
       StoreHead(head, dim, kPageTokens, pool.Tile<T>(page, layer.index, h, 0) + slot);
     }
     for (int h = 0; h < pool.shape().heads; ++h, head += dim) {
-      if (layer.norms_values) Norm(head, nullptr, layer.norm_epsilon, dim, head);
+      if (layer.norms_values) RmsNorm(head, nullptr, layer.norm_epsilon, dim, head);
       T* values = pool.Tile<T>(page, layer.index, h, has_keys ? 1 : 0);
       StoreHead(head, dim, 1, values + slot * pool.padded_dim());
     }
@@ -140,12 +149,14 @@ bool Finite(const float* values, int size) {
 
 float Maximum(const float* values, int size) { return Highest(values, size); }
 
-float Weights(const float* values, int size, float highest, float scale, float* out) {
-  // Summed in runs, so that a large vocabulary's small weights are not rounded away.
-  constexpr int kRun = 512;
+// Implements ExponentiateRow.
+float SoftmaxWeights(const float* values, int size, float highest, float scale, float* out) {
+  // Chunks are summed separately and added in double, so that the small weights of a large
+  // vocabulary are not rounded away.
+  constexpr int kChunk = 512;
   double sum = 0;
-  for (int at = 0; at < size; at += kRun) {
-    sum += Exponentiate(values + at, std::min(kRun, size - at), highest, scale, out + at);
+  for (int at = 0; at < size; at += kChunk) {
+    sum += Exponentiate(values + at, std::min(kChunk, size - at), highest, scale, out + at);
   }
   return static_cast<float>(sum);
 }
@@ -161,11 +172,11 @@ HWY_EXPORT(Add);
 HWY_EXPORT(AddScaled);
 HWY_EXPORT(AddAndNorm);
 HWY_EXPORT(Gate);
-HWY_EXPORT(Cap);
+HWY_EXPORT(SoftCap);
 HWY_EXPORT(RotateAndStore);
 HWY_EXPORT(Finite);
 HWY_EXPORT(Maximum);
-HWY_EXPORT(Weights);
+HWY_EXPORT(SoftmaxWeights);
 
 std::string_view InstructionSet() { return hwy::TargetName(HWY_DYNAMIC_DISPATCH(Target)()); }
 
@@ -186,7 +197,9 @@ void GateRow(Activation activation, const float* gate_up, int size, float* out) 
   HWY_DYNAMIC_DISPATCH(Gate)(activation, gate_up, size, out);
 }
 
-void CapRow(float cap, int size, float* logits) { HWY_DYNAMIC_DISPATCH(Cap)(cap, size, logits); }
+void CapRow(float cap, int size, float* logits) {
+  HWY_DYNAMIC_DISPATCH(SoftCap)(cap, size, logits);
+}
 
 void RotateAndStoreRow(const AttentionLayer& layer, const PagedKv& pool, const uint32_t* pages,
                        int position, const float* angles, float* qkv) {
@@ -202,8 +215,8 @@ float HighestOf(std::span<const float> values) {
 }
 
 float ExponentiateRow(std::span<const float> values, float highest, float scale, float* out) {
-  return HWY_DYNAMIC_DISPATCH(Weights)(values.data(), static_cast<int>(values.size()), highest,
-                                       scale, out);
+  return HWY_DYNAMIC_DISPATCH(SoftmaxWeights)(values.data(), static_cast<int>(values.size()),
+                                              highest, scale, out);
 }
 
 }  // namespace shardwell::cpu

@@ -1,4 +1,5 @@
-// Vector operations on one token's row.
+// Vectorized operations on one token's row of floats. They keep no state, so any thread may call
+// them.
 #ifndef SHARDWELL_KERNELS_CPU_ROW_OPS_H_
 #define SHARDWELL_KERNELS_CPU_ROW_OPS_H_
 
@@ -11,28 +12,31 @@
 
 namespace shardwell::cpu {
 
-// The instruction set that dispatch chose, such as "AVX2".
+// Returns the name of the instruction set that Highway chose for this CPU, such as "AVX2".
 std::string_view InstructionSet();
 
-// out = a + b. `out` may be either of them.
+// Computes out = a + b. `out` may be the same array as either input.
 void AddRows(const float* a, const float* b, int size, float* out);
 
-// sum += row * weight.
+// Computes sum += row * weight.
 void AddScaledRow(const float* row, float weight, int size, float* sum);
 
-// Backend's operations of these names. `delta` may be null.
+// These are Backend::AddAndNorm, Backend::Gate and Backend::CapLogits for one row, of which `size`
+// values are written. `delta` may be null.
 void AddAndNormRow(const float* delta, const NormStep& step, int size, float* residual, float* out);
 void GateRow(Activation activation, const float* gate_up, int size, float* out);
 void CapRow(float cap, int size, float* logits);
 
-// Backend::RotateAndStore for the token at `position`. With null `pages` it stores nothing.
+// This is AttentionKernels::RotateAndStore for the token at `position`. `pages` is its sequence's
+// page table. If that is null, only the queries are rotated and nothing is stored.
 void RotateAndStoreRow(const AttentionLayer& layer, const PagedKv& pool, const uint32_t* pages,
                        int position, const float* angles, float* qkv);
 
 bool AllFinite(std::span<const float> values);
 float HighestOf(std::span<const float> values);
 
-// out = exp((values - highest) * scale), or 0 where that is under 1e-26. Returns the sum.
+// Computes out = exp((values - highest) * scale), and returns the sum. Results under 1e-26 become
+// 0.
 float ExponentiateRow(std::span<const float> values, float highest, float scale, float* out);
 
 }  // namespace shardwell::cpu

@@ -1,3 +1,4 @@
+// Implements top-k, top-p and min-p filtering, the Gumbel-max draw, and logprobs.
 #include "kernels/cpu/sampler.h"
 
 #include <algorithm>
@@ -8,8 +9,9 @@
 namespace shardwell::cpu {
 namespace {
 
-// The `count` likeliest tokens, in order.
-void Likeliest(std::span<const float> logits, size_t count, std::vector<TokenValue>& top) {
+// Fills `top` with the `count` likeliest tokens, the likeliest first. While it scans, `top` is a
+// heap with the least likely of them at the front.
+void FindLikeliest(std::span<const float> logits, size_t count, std::vector<TokenValue>& top) {
   top.clear();
   for (TokenId id = 0; count > 0 && id < logits.size(); ++id) {
     if (top.size() == count) {
@@ -23,19 +25,20 @@ void Likeliest(std::span<const float> logits, size_t count, std::vector<TokenVal
   std::ranges::sort_heap(top, Likelier);
 }
 
-// The Gumbel-max, as the highest weight / -log(noise). Since -log(u) >= 1 - u, almost every token
-// is ruled out without the logarithm.
-class Race {
+// Finds the Gumbel-max sample among the tokens that are added, as the one with the highest weight /
+// -log(noise). Since -log(u) >= 1 - u, almost every token is ruled out without computing the
+// logarithm.
+class GumbelMax {
  public:
-  explicit Race(uint64_t key) : key_(key) {}
+  explicit GumbelMax(uint64_t key) : key_(key) {}
 
-  void Enter(TokenId token, float weight) {
+  void Add(TokenId token, float weight) {
     if (weight == 0) return;
     const double noise = Noise(key_, token);
-    if (weight < best_ * (1 - noise)) return;
+    if (weight < best_score_ * (1 - noise)) return;
     const double score = weight / -std::log(noise);
-    if (score > best_ || (score == best_ && token < winner_)) {
-      best_ = score;
+    if (score > best_score_ || (score == best_score_ && token < winner_)) {
+      best_score_ = score;
       winner_ = token;
     }
   }
@@ -44,7 +47,7 @@ class Race {
 
  private:
   const uint64_t key_;
-  double best_ = 0;
+  double best_score_ = 0;
   TokenId winner_ = 0;
 };
 
@@ -53,17 +56,19 @@ class Race {
 Sample Sampler::Run(const SampleRow& row, std::span<float> logits) {
   if (!AllFinite(logits)) return {};
   weights_.resize(logits.size());
-  if (row.logprobs) raw_.assign(logits.begin(), logits.end());
-  Sample sample{.token = row.given ? row.given : Draw(row, logits)};
+  if (row.logprobs) raw_logits_.assign(logits.begin(), logits.end());
+  Sample sample{.token = row.given};
+  if (!sample.token) sample.token = Draw(row, logits);
   if (!sample.token || !row.logprobs) return sample;
 
-  const float highest = HighestOf(raw_);
-  const double log_total = std::log(double{ExponentiateRow(raw_, highest, 1, weights_.data())});
+  const float highest = HighestOf(raw_logits_);
+  const double log_total =
+      std::log(double{ExponentiateRow(raw_logits_, highest, 1, weights_.data())});
   const auto logprob = [&](float logit) {
     return static_cast<float>(double{logit} - highest - log_total);
   };
-  sample.logprob = logprob(raw_[*sample.token]);
-  Likeliest(std::span(raw_).first(row.vocab), *row.logprobs, sample.top);
+  sample.logprob = logprob(raw_logits_[*sample.token]);
+  FindLikeliest(std::span(raw_logits_).first(row.vocab), *row.logprobs, sample.top);
   for (TokenValue& entry : sample.top) entry.value = logprob(entry.value);
   return sample;
 }
@@ -77,41 +82,44 @@ std::optional<TokenId> Sampler::Draw(const SampleRow& row, std::span<float> logi
     return static_cast<TokenId>(std::ranges::find(logits, highest) - logits.begin());
 
   const float total = ExponentiateRow(logits, highest, 1 / row.temperature, weights_.data());
-  Race race(row.noise_key);
+  GumbelMax gumbel_max(row.noise_key);
   if (row.top_k == 0 && row.top_p == 1 && row.min_p == 0) {
-    for (TokenId id = 0; id < row.vocab; ++id) race.Enter(id, weights_[id]);
+    for (TokenId id = 0; id < row.vocab; ++id) gumbel_max.Add(id, weights_[id]);
   } else {
     Filter(row, logits, total);
-    for (const auto [token, logit] : kept_) race.Enter(token, weights_[token]);
+    for (const auto [token, logit] : kept_) gumbel_max.Add(token, weights_[token]);
   }
-  return race.winner();
+  return gumbel_max.winner();
 }
 
-// Leaves the tokens that pass top-k, top-p and min-p in kept_.
 void Sampler::Filter(const SampleRow& row, std::span<const float> logits, double total) {
   if (row.top_k > 0 && row.top_k < row.vocab) {
-    Likeliest(logits, row.top_k, kept_);
+    FindLikeliest(logits, row.top_k, kept_);
+    // Tokens that tie with the k-th are kept too.
     const TokenValue last = kept_.back();
     for (TokenId id = last.token + 1; id < row.vocab; ++id) {
       if (logits[id] == last.value) kept_.push_back({id, last.value});
     }
+    // Top-p applies to the probabilities that remain after top-k.
     total = 0;
     for (const auto [token, logit] : kept_) total += weights_[token];
     std::erase_if(kept_, [&](TokenValue t) { return weights_[t.token] < row.min_p; });
   } else {
-    // Even a whole vocabulary of tokens lighter than this weighs less than top-p cuts off.
+    // Even a whole vocabulary of tokens below this weight would sum to less than top-p discards. So
+    // they can be dropped before sorting.
     const auto negligible = static_cast<float>((1 - double{row.top_p}) * total / row.vocab / 2);
-    const float lightest = std::max(row.min_p, negligible);
+    const float min_weight = std::max(row.min_p, negligible);
     kept_.clear();
     for (TokenId id = 0; id < row.vocab; ++id) {
-      if (weights_[id] >= lightest) kept_.push_back({id, logits[id]});
+      if (weights_[id] >= min_weight) kept_.push_back({id, logits[id]});
     }
     if (row.top_p < 1) std::ranges::sort(kept_, Likelier);
   }
   if (row.top_p == 1) return;
+  // Top-p keeps the fewest leading tokens whose weights reach that share of the total.
   size_t count = 0;
-  for (double above = 0; count < kept_.size() && above < row.top_p * total; ++count) {
-    above += weights_[kept_[count].token];
+  for (double cumulative = 0; count < kept_.size() && cumulative < row.top_p * total; ++count) {
+    cumulative += weights_[kept_[count].token];
   }
   kept_.resize(count);
 }

@@ -1,5 +1,6 @@
-// Each rank has two boxes and writes them in turn. To enter round n + 1 a rank must have seen all
-// the others enter round n, so they are done reading the box of round n - 1 that it overwrites.
+// Each rank has two message buffers in shared memory, and writes them in turn. That needs no lock:
+// a rank starts round n + 1 only after it has seen all the others send in round n, so they have
+// finished reading the message of round n - 1 that it overwrites.
 #include "kernels/cpu/shared_memory_exchange.h"
 
 #include <fcntl.h>
@@ -24,11 +25,13 @@
 namespace shardwell {
 namespace {
 
-// All zeros at first.
+// One rank's part of the shared memory. It starts as all zeros.
 struct Mailbox {
-  alignas(64) std::atomic<uint32_t> rounds;  // How many messages the rank has sent.
+  // The number of messages that the rank has sent. Other ranks wait on it as a futex.
+  alignas(64) std::atomic<uint32_t> rounds;
+  // The number of ranks that are asleep on `rounds`, and need to be woken.
   alignas(64) std::atomic<uint32_t> sleepers;
-  alignas(64) float boxes[2][Exchange::kMaxFloats];
+  alignas(64) float buffers[2][Exchange::kMaxFloats];
 };
 
 class SharedMemoryExchange final : public Exchange {
@@ -44,17 +47,18 @@ class SharedMemoryExchange final : public Exchange {
     munmap(mailboxes_, sizeof(Mailbox) * options_.size);
   }
 
-  float* Outbox() override { return mailboxes_[options_.rank].boxes[round_ % 2]; }
+  float* Outbox() override { return mailboxes_[options_.rank].buffers[round_ % 2]; }
 
   absl::StatusOr<std::span<const float* const>> Swap(int /*count*/) override {
     Mailbox& own = mailboxes_[options_.rank];
     own.rounds = round_ + 1;
     if (own.sleepers > 0) syscall(SYS_futex, &own.rounds, FUTEX_WAKE, INT_MAX);
     for (int rank = 0; rank < options_.size; ++rank) {
-      RETURN_IF_ERROR(Await(rank));
-      messages_[rank] = mailboxes_[rank].boxes[round_ % 2];
+      RETURN_IF_ERROR(AwaitMessage(rank));
+      messages_[rank] = mailboxes_[rank].buffers[round_ % 2];
     }
     ++round_;
+    // Every rank has mapped the file, since all have sent a message.
     Unlink();
     return messages_;
   }
@@ -62,7 +66,8 @@ class SharedMemoryExchange final : public Exchange {
   void Abort() override { aborted_ = true; }
 
  private:
-  absl::Status Await(int rank) {
+  // Waits until `rank` has sent this round's message, by spinning briefly and then sleeping.
+  absl::Status AwaitMessage(int rank) {
     Mailbox& theirs = mailboxes_[rank];
     const auto arrived = [&] { return theirs.rounds != round_; };
     if (cpu::SpinUntil(arrived)) return absl::OkStatus();
@@ -72,19 +77,23 @@ class SharedMemoryExchange final : public Exchange {
       if (std::chrono::steady_clock::now() > deadline) {
         return absl::DeadlineExceededError(absl::StrCat("rank ", rank, " did not answer"));
       }
-      const timespec until_next_look{.tv_nsec = 10'000'000};
+      // The sleep ends every 10 ms, to check for an abort and for the deadline.
+      const timespec poll_interval{.tv_nsec = 10'000'000};
       ++theirs.sleepers;
-      syscall(SYS_futex, &theirs.rounds, FUTEX_WAIT, round_, &until_next_look);
+      syscall(SYS_futex, &theirs.rounds, FUTEX_WAIT, round_, &poll_interval);
       --theirs.sleepers;
     }
     return absl::OkStatus();
   }
 
   void Unlink() {
-    if (!name_.empty()) shm_unlink(std::exchange(name_, "").c_str());
+    if (name_.empty()) return;
+    shm_unlink(name_.c_str());
+    name_.clear();
   }
 
   const ExchangeOptions options_;
+  // The name of the shared memory file, or empty once it has been unlinked.
   std::string name_;
   Mailbox* const mailboxes_;
   std::vector<const float*> messages_;
@@ -98,7 +107,7 @@ absl::StatusOr<std::unique_ptr<Exchange>> OpenSharedMemoryExchange(const Exchang
   const std::string name = "/shardwell-" + options.group_id;
   const size_t bytes = sizeof(Mailbox) * options.size;
   const UniqueFd fd(shm_open(name.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
-  // Reserved now, since running out of room later would be a SIGBUS.
+  // The memory is reserved at once, since running out of it later would raise SIGBUS.
   int error = fd.get() < 0 ? errno : posix_fallocate(fd.get(), 0, static_cast<off_t>(bytes));
   if (error == 0) {
     void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd.get(), 0);

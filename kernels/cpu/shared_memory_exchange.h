@@ -1,3 +1,4 @@
+// An Exchange between ranks on one host, through a file in /dev/shm.
 #ifndef SHARDWELL_KERNELS_CPU_SHARED_MEMORY_EXCHANGE_H_
 #define SHARDWELL_KERNELS_CPU_SHARED_MEMORY_EXCHANGE_H_
 
@@ -11,17 +12,21 @@
 namespace shardwell {
 
 struct ExchangeOptions {
-  std::string group_id;  // Never used for another group, and safe in a file name.
+  // Names the collective. It must never be used for another one, and must be valid in a file name.
+  std::string group_id;
   int rank = 0;
+  // The number of ranks in the group.
   int size = 0;
-  std::chrono::milliseconds timeout = std::chrono::minutes(2);  // For each wait.
+  // The longest that a rank waits for another in one round.
+  std::chrono::milliseconds timeout = std::chrono::minutes(2);
 };
 
-// Between processes that share /dev/shm. Returns without waiting for the others. The name there is
-// removed by the first round, so a crash leaves nothing behind.
+// Opens this rank's end of an exchange among processes that share /dev/shm, and returns without
+// waiting for the other ranks. The first round unlinks the file, so a later crash leaves nothing
+// behind.
 absl::StatusOr<std::unique_ptr<Exchange>> OpenSharedMemoryExchange(const ExchangeOptions& options);
 
-// Equal for two processes if, and only if, they share /dev/shm.
+// Returns a string that is equal in two processes if, and only if, they share /dev/shm.
 std::string SharedMemoryDomain();
 
 }  // namespace shardwell

@@ -1,4 +1,5 @@
-// Vector helpers, compiled once for each instruction set (hence Highway's toggling guard).
+// Vector helpers on top of the Highway library. This file is compiled once for each instruction
+// set, which is why its include guard toggles.
 #if defined(SHARDWELL_KERNELS_CPU_SIMD_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SHARDWELL_KERNELS_CPU_SIMD_INL_H_
 #undef SHARDWELL_KERNELS_CPU_SIMD_INL_H_
@@ -20,17 +21,22 @@ namespace shardwell::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+// Floats is Highway's tag for a vector of at most 16 floats, and Vec is such a vector.
 using Floats = hn::CappedTag<float, 16>;
 using Vec = hn::Vec<Floats>;
 inline constexpr Floats kFloats;
 inline constexpr int kLanes = hn::MaxLanes(kFloats);
+// The number of vector registers, which decides the size of a tile.
 inline constexpr int kRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM ? 32 : 16;
 inline constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
-// From memory into the L2 cache, which can wait for more lines at once than the L1 can.
-HWY_INLINE void FetchFar(const void* line) { __builtin_prefetch(line, /*rw=*/0, /*locality=*/2); }
+// Prefetches a cache line into the L2 cache, which can have more misses outstanding than the L1.
+HWY_INLINE void PrefetchToL2(const void* line) {
+  __builtin_prefetch(line, /*rw=*/0, /*locality=*/2);
+}
 
-// Calls `body` with a null pointer to the element type.
+// Calls `body` with a null pointer to the C++ type of `dtype`, so that a generic lambda can name
+// that type.
 template <typename Body>
 HWY_INLINE void WithType(DType dtype, const Body& body) {
   switch (dtype) {
@@ -43,7 +49,7 @@ HWY_INLINE void WithType(DType dtype, const Body& body) {
   }
 }
 
-// Calls `body` with `count`, which is 1 to kMax, as a compile-time constant.
+// Calls `body` with `count` as a compile-time constant. `count` must be from 1 to kMax.
 template <int kMax, typename Body>
 HWY_INLINE void WithCount(int count, const Body& body) {
   if constexpr (kMax > 1) {
@@ -52,6 +58,7 @@ HWY_INLINE void WithCount(int count, const Body& body) {
   body(std::integral_constant<int, kMax>());
 }
 
+// Loads kLanes elements of type T, and widens them to float32.
 template <typename T>
 HWY_INLINE Vec LoadAsFloats(const T* from) {
   if constexpr (std::is_same_v<T, float>) {
@@ -61,7 +68,8 @@ HWY_INLINE Vec LoadAsFloats(const T* from) {
   }
 }
 
-// One vector of an array; the last may be cut short, and reads as zeros beyond its end.
+// The elements of an array that one vector covers: `count` of them, starting at index `at`. Only an
+// array's last part can be shorter than a vector, and it loads zeros in its unused lanes.
 template <bool kWhole>
 struct Part {
   int at;
@@ -71,9 +79,14 @@ struct Part {
     return kWhole ? hn::LoadU(kFloats, array + at) : hn::LoadN(kFloats, array + at, count);
   }
   HWY_INLINE void Store(Vec value, float* array) const {
-    kWhole ? hn::StoreU(value, kFloats, array + at) : hn::StoreN(value, kFloats, array + at, count);
+    if constexpr (kWhole) {
+      hn::StoreU(value, kFloats, array + at);
+    } else {
+      hn::StoreN(value, kFloats, array + at, count);
+    }
   }
-  // Rounds to T, saturating float16, in an array whose elements are `stride` apart.
+  // Rounds `value` to T, and stores it in an array whose elements are `stride` apart. A value that
+  // is too large for float16 saturates.
   template <typename T>
   HWY_INLINE void Scatter(Vec value, size_t stride, T* array) const {
     if constexpr (std::is_same_v<T, hwy::float16_t>) {
@@ -83,14 +96,15 @@ struct Part {
     if constexpr (std::is_same_v<T, float>) {
       hn::StoreU(value, kFloats, rounded);
     } else {
-      const hn::Rebind<T, Floats> narrow;
-      hn::StoreU(hn::DemoteTo(narrow, value), narrow, rounded);
+      const hn::Rebind<T, Floats> rounded_tag;
+      hn::StoreU(hn::DemoteTo(rounded_tag, value), rounded_tag, rounded);
     }
     for (int i = 0; i < count; ++i) array[(at + i) * stride] = rounded[i];
   }
-  HWY_INLINE Vec Or(Vec value, float beyond) const {
+  // Returns `value` with `fill` in the lanes that lie past the array's end.
+  HWY_INLINE Vec FillUnusedLanes(Vec value, float fill) const {
     return kWhole ? value
-                  : hn::IfThenElse(hn::FirstN(kFloats, count), value, hn::Set(kFloats, beyond));
+                  : hn::IfThenElse(hn::FirstN(kFloats, count), value, hn::Set(kFloats, fill));
   }
 };
 
@@ -102,29 +116,30 @@ HWY_INLINE void ForEachPart(int size, const Body& body) {
   if (at < size) body(Part<false>{at, size - at});
 }
 
-// exp(x) for x <= 0. Results under 1e-26 are zero: they count for nothing beside exp(0), and their
-// products would be denormal, which is slow.
+// Returns exp(x) for x <= 0. Results under 1e-26 become zero: they are negligible beside exp(0),
+// and their products would be denormal, which is slow.
 HWY_INLINE Vec ExpOfNegative(Vec x) {
   const Vec lowest = hn::Set(kFloats, -60.0F);
   return hn::IfThenZeroElse(hn::Lt(x, lowest), hn::Exp(kFloats, hn::Max(x, lowest)));
 }
 
+// Returns the largest of `size` values.
 HWY_INLINE float Highest(const float* values, int size) {
   Vec highest = hn::Set(kFloats, kMinusInfinity);
   ForEachPart(size, [&](auto part) HWY_ATTR {
-    highest = hn::Max(highest, part.Or(part.Load(values), kMinusInfinity));
+    highest = hn::Max(highest, part.FillUnusedLanes(part.Load(values), kMinusInfinity));
   });
   return hn::ReduceMax(kFloats, highest);
 }
 
-// out = exp((values - highest) * scale). Returns the sum.
+// Computes out = exp((values - highest) * scale), and returns the sum.
 HWY_INLINE float Exponentiate(const float* values, int size, float highest, float scale,
                               float* out) {
   Vec sum = hn::Zero(kFloats);
   ForEachPart(size, [&](auto part) HWY_ATTR {
-    const Vec below =
-        hn::Sub(part.Or(part.Load(values), kMinusInfinity), hn::Set(kFloats, highest));
-    const Vec weight = ExpOfNegative(hn::Mul(below, hn::Set(kFloats, scale)));
+    const Vec shifted =
+        hn::Sub(part.FillUnusedLanes(part.Load(values), kMinusInfinity), hn::Set(kFloats, highest));
+    const Vec weight = ExpOfNegative(hn::Mul(shifted, hn::Set(kFloats, scale)));
     part.Store(weight, out);
     sum = hn::Add(sum, weight);
   });

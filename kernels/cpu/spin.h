@@ -1,3 +1,4 @@
+// Busy-waiting, for waits that are usually too short to be worth sleeping.
 #ifndef SHARDWELL_KERNELS_CPU_SPIN_H_
 #define SHARDWELL_KERNELS_CPU_SPIN_H_
 
@@ -8,9 +9,10 @@
 
 namespace shardwell::cpu {
 
-// Waits for `ready()` without sleeping, and gives up after about a millisecond. A step has hundreds
-// of waits that last microseconds, and waking a sleeper takes tens. It soon yields between looks,
-// since the thread that it waits for may need this core.
+// Waits without sleeping until `ready()` is true, or returns false after about a millisecond. A
+// step has hundreds of waits that last microseconds, whereas waking a sleeping thread takes tens of
+// microseconds. After a short while it yields between checks, since the thread that it waits for
+// may need this core.
 template <typename Ready>
 bool SpinUntil(const Ready& ready) {
   constexpr int kPauses = 256;

@@ -1,3 +1,4 @@
+// A lock-free parallel loop with work stealing.
 #include "kernels/cpu/thread_pool.h"
 
 #include <optional>
@@ -7,14 +8,18 @@
 namespace shardwell::cpu {
 namespace {
 
-std::optional<int> Claim(std::atomic<uint64_t>& left, bool from_front) {
-  uint64_t seen = left.load(std::memory_order_relaxed);
+// TaskQueue::unclaimed holds the end of its range from this bit up.
+constexpr int kEndShift = 32;
+
+// Removes the first or the last task from a queue's range. Returns nothing if the range is empty.
+std::optional<int> Claim(std::atomic<uint64_t>& unclaimed, bool from_front) {
+  uint64_t seen = unclaimed.load(std::memory_order_relaxed);
   while (true) {
     const auto first = static_cast<int>(seen);
-    const auto end = static_cast<int>(seen >> 32);
+    const auto end = static_cast<int>(seen >> kEndShift);
     if (first == end) return std::nullopt;
-    const uint64_t rest = from_front ? seen + 1 : seen - (uint64_t{1} << 32);
-    if (left.compare_exchange_weak(seen, rest, std::memory_order_acquire)) {
+    const uint64_t rest = from_front ? seen + 1 : seen - (uint64_t{1} << kEndShift);
+    if (unclaimed.compare_exchange_weak(seen, rest, std::memory_order_acquire)) {
       return from_front ? first : end - 1;
     }
   }
@@ -22,9 +27,9 @@ std::optional<int> Claim(std::atomic<uint64_t>& left, bool from_front) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : lanes_(threads) {
+ThreadPool::ThreadPool(int threads) : queues_(threads) {
   for (int thread = 1; thread < threads; ++thread) {
-    workers_.emplace_back([this, thread] { Serve(thread); });
+    background_threads_.emplace_back([this, thread] { ThreadMain(thread); });
   }
 }
 
@@ -35,43 +40,48 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::Run(int tasks, Body body) {
-  if (tasks <= 1 || workers_.empty()) {
+  if (tasks <= 1 || background_threads_.empty()) {
     for (int task = 0; task < tasks; ++task) body(task, 0);
     return;
   }
   body_ = &body;
   unfinished_.store(tasks, std::memory_order_relaxed);
-  const uint64_t count = lanes_.size();
-  const auto edge = [&](uint64_t lane) { return (lane * tasks + count - 1) / count; };
-  for (uint64_t lane = 0; lane < count; ++lane) {
-    lanes_[lane].left.store(edge(lane) | edge(lane + 1) << 32, std::memory_order_release);
+  const uint64_t count = queues_.size();
+  const auto first_task_of = [&](uint64_t queue) { return (queue * tasks + count - 1) / count; };
+  for (uint64_t queue = 0; queue < count; ++queue) {
+    queues_[queue].unclaimed.store(first_task_of(queue) | (first_task_of(queue + 1) << kEndShift),
+                                   std::memory_order_release);
   }
   ++generation_;
   generation_.notify_all();
-  Work(0);
+  RunTasks(/*thread=*/0);
   while (!SpinUntil([this] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
     if (const int seen = unfinished_; seen != 0) unfinished_.wait(seen);
   }
 }
 
-void ThreadPool::Serve(int thread) {
+void ThreadPool::ThreadMain(int thread) {
   for (uint32_t seen = 0;;) {
     if (!SpinUntil([&] { return generation_ != seen; })) generation_.wait(seen);
     seen = generation_;
     if (stopping_) return;
-    Work(thread);
+    RunTasks(thread);
   }
 }
 
-void ThreadPool::Work(int thread) {
+void ThreadPool::RunTasks(int thread) {
   int done = 0;
-  for (size_t i = 0; i < lanes_.size(); ++i) {
-    Lane& lane = lanes_[(thread + i) % lanes_.size()];
-    for (std::optional<int> task; (task = Claim(lane.left, /*from_front=*/i == 0)); ++done) {
+  for (size_t i = 0; i < queues_.size(); ++i) {
+    TaskQueue& queue = queues_[(thread + i) % queues_.size()];
+    const bool is_own_queue = i == 0;
+    while (const std::optional<int> task = Claim(queue.unclaimed, /*from_front=*/is_own_queue)) {
       (*body_)(*task, thread);
+      ++done;
     }
   }
-  if (done > 0 && unfinished_.fetch_sub(done) == done) unfinished_.notify_one();
+  if (done == 0) return;
+  const int still_unfinished = unfinished_.fetch_sub(done) - done;
+  if (still_unfinished == 0) unfinished_.notify_one();
 }
 
 }  // namespace shardwell::cpu

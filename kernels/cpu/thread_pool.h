@@ -1,3 +1,4 @@
+// The threads on which the CPU backend runs its kernels.
 #ifndef SHARDWELL_KERNELS_CPU_THREAD_POOL_H_
 #define SHARDWELL_KERNELS_CPU_THREAD_POOL_H_
 
@@ -10,38 +11,48 @@
 
 namespace shardwell::cpu {
 
-// A parallel loop for regions that last microseconds. Each thread starts on its own run of
-// consecutive tasks, so that it streams through memory, and then steals from the ends of the
-// others'. There is no barrier: a thread that the OS has set aside delays only the task it holds,
-// which matters because the coordinator shares these cores.
+// A parallel for loop, made for loops that last microseconds. Each thread starts on its own range
+// of consecutive tasks, so that it streams through memory, and then steals from the ends of the
+// other threads' ranges. There is no barrier: a thread that the OS has descheduled delays only the
+// task that it holds. That matters because the coordinator shares these cores.
 class ThreadPool {
  public:
+  // `thread` is below threads(), and no two calls with the same `thread` run at once.
   using Body = absl::FunctionRef<void(int task, int thread)>;
 
   // The caller of Run is thread 0, and counts as one of `threads`.
   explicit ThreadPool(int threads);
   ~ThreadPool();
 
-  int threads() const { return static_cast<int>(lanes_.size()); }
+  int threads() const { return static_cast<int>(queues_.size()); }
 
-  // Returns when tasks 0 to `tasks` - 1 have all run. One caller at a time.
+  // Calls `body` for each task from 0 to `tasks` - 1, and returns when all have finished. Only one
+  // thread at a time may call Run.
   void Run(int tasks, Body body);
 
  private:
-  // The tasks left to a thread: the first in the low half, the end in the high half.
-  struct alignas(64) Lane {
-    std::atomic<uint64_t> left = 0;
+  // The range of one thread's tasks that nobody has claimed. Its start is in the low 32 bits and
+  // its end is in the high 32, so that one compare-and-swap claims a task from either side.
+  struct alignas(64) TaskQueue {
+    std::atomic<uint64_t> unclaimed = 0;
   };
 
-  void Serve(int thread);
-  void Work(int thread);
+  // The main loop of a background thread: it waits for each call of Run, and helps with its tasks.
+  void ThreadMain(int thread);
+  // Runs this thread's tasks and then steals others, until none is left unclaimed.
+  void RunTasks(int thread);
 
-  std::vector<Lane> lanes_;
-  const Body* body_ = nullptr;  // Read only by a thread that holds a task.
+  // Each thread has one queue.
+  std::vector<TaskQueue> queues_;
+  // The body of the current Run. A thread may read it only while it holds a task.
+  const Body* body_ = nullptr;
+  // Incrementing this wakes the background threads, to work or to stop.
   alignas(64) std::atomic<uint32_t> generation_ = 0;
   std::atomic<bool> stopping_ = false;
+  // The number of tasks of the current Run that have not been counted as finished.
   alignas(64) std::atomic<int> unfinished_ = 0;
-  std::vector<std::jthread> workers_;
+  // This is the last member, so that the threads are joined before the rest is destroyed.
+  std::vector<std::jthread> background_threads_;
 };
 
 }  // namespace shardwell::cpu
