@@ -1,3 +1,4 @@
+// Unit tests of the helpers in base/.
 #include <array>
 #include <cstdint>
 #include <string>
@@ -133,12 +134,12 @@ TEST(JsonTest, ReadsWhatPythonWritesUnlessStrict) {
 TEST(JsonTest, FieldsRefuseNumbersThatAreNotFinite) {
   const Json object = Unwrap(ParseJson(R"({"a": NaN, "b": Infinity, "c": -Infinity})"));
   for (const std::string key : {"a", "b", "c"}) {
-    float narrow = 0;
-    double wide = 0;
-    int64_t whole = 0;
-    EXPECT_THAT(ReadField(object, key, &narrow), FailsWith("`" + key + "` must be a finite"));
-    EXPECT_THAT(ReadField(object, key, &wide), FailsWith("`" + key + "` must be a finite"));
-    EXPECT_THAT(ReadField(object, key, &whole), FailsWith("`" + key + "` must be an integer"));
+    float as_float = 0;
+    double as_double = 0;
+    int64_t as_integer = 0;
+    EXPECT_THAT(ReadField(object, key, &as_float), FailsWith("`" + key + "` must be a finite"));
+    EXPECT_THAT(ReadField(object, key, &as_double), FailsWith("`" + key + "` must be a finite"));
+    EXPECT_THAT(ReadField(object, key, &as_integer), FailsWith("`" + key + "` must be an integer"));
   }
 }
 

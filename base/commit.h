@@ -1,9 +1,10 @@
+// Identifies the source that this program was built from.
 #ifndef SHARDWELL_BASE_COMMIT_H_
 #define SHARDWELL_BASE_COMMIT_H_
 
 namespace shardwell {
 
-// What tools/commit printed when this program was built.
+// Returns what tools/commit printed when this program was built.
 const char* Commit();
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Converts between element types with Highway's portable scalar functions.
 #include "base/dtype.h"
 
 #include <array>
@@ -8,7 +9,8 @@
 namespace shardwell {
 namespace {
 
-// Without F16C, which not every x86 CPU has, the compiler's own conversion is a slow library call.
+// Converts float16 to float32 with a table of all 65,536 values. Without F16C, which not every x86
+// CPU has, the compiler's own conversion is a slow library call.
 void WidenF16(const void* from, void* to, size_t count) {
   static const auto* const kValues = [] {
     auto* values = new std::array<float, size_t{1} << 16>();
@@ -25,6 +27,7 @@ void WidenF16(const void* from, void* to, size_t count) {
   }
 }
 
+// Converts each element by way of float32. memcpy makes unaligned access safe.
 template <typename From, typename To>
 void ConvertAs(const void* from, void* to, size_t count) {
   for (size_t i = 0; i < count; ++i) {

@@ -1,4 +1,4 @@
-// Element types of weights and KV, and scalar conversions between them.
+// The element types of weights and KV, and scalar conversions between them.
 #ifndef SHARDWELL_BASE_DTYPE_H_
 #define SHARDWELL_BASE_DTYPE_H_
 
@@ -20,7 +20,8 @@ struct DTypeInfo {
   const char* safetensors_name;  // The name in a safetensors header.
 };
 
-// The table is a switch without a default, so a type that has no row does not compile.
+// Returns a type's row. The table is a switch without a default, so a type that has no row does not
+// compile.
 constexpr DTypeInfo InfoOf(DType dtype) {
   switch (dtype) {
     case DType::kF32:
@@ -37,7 +38,7 @@ constexpr size_t SizeOf(DType dtype) { return InfoOf(dtype).bytes; }
 constexpr std::string_view DTypeName(DType dtype) { return InfoOf(dtype).name; }
 constexpr std::string_view SafetensorsName(DType dtype) { return InfoOf(dtype).safetensors_name; }
 
-// These two return the type that has the name, if any has.
+// These return the type whose DTypeName or SafetensorsName is `name`, if there is one.
 std::optional<DType> ParseDType(std::string_view name);
 std::optional<DType> ParseSafetensorsDType(std::string_view name);
 

@@ -1,3 +1,4 @@
+// Implements the file helpers with POSIX calls.
 #include "base/file.h"
 
 #include <fcntl.h>
@@ -67,7 +68,8 @@ absl::Status WriteFileAtomically(const std::string& path, std::span<const std::s
   std::string temporary = absl::StrCat(path, kTemporaryMark, "XXXXXX");
   const int fd = mkostemp(temporary.data(), O_CLOEXEC);
   if (fd < 0) return absl::ErrnoToStatus(errno, path);
-  fchmod(fd, mode);  // Some file systems have no permissions, and refuse.
+  // A failure is ignored, because some file systems have no permissions.
+  fchmod(fd, mode);
   absl::Status status;
   for (const std::string_view part : parts) {
     if (status.ok()) status = WriteAll(fd, part, path);

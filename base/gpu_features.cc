@@ -1,3 +1,4 @@
+// Parses and prints the names of GPU features.
 #include "base/gpu_features.h"
 
 #include <algorithm>

@@ -1,5 +1,5 @@
-// The GPU's fast paths. Each has a plain path that stands in for it, is compared with that path at
-// start-up, and can be switched off by name. docs/cuda.md describes them.
+// Names the GPU's fast paths. Each has a plain path that can replace it, is compared with that path
+// at start-up, and can be switched off by name. docs/cuda.md describes them.
 #ifndef SHARDWELL_BASE_GPU_FEATURES_H_
 #define SHARDWELL_BASE_GPU_FEATURES_H_
 
@@ -24,7 +24,7 @@ enum class GpuFeature : uint8_t {
   kNcclAllToAll,
 };
 
-// By feature. Flags, metrics and the rank protocol all use these names.
+// The features' names, in the order of the enum. Flags, metrics and the rank protocol all use them.
 inline constexpr std::array<std::string_view, 7> kGpuFeatureNames = {
     "cublaslt", "small-batch-gemm", "split-attention", "overlapped-launches",
     "graphs",   "nccl-all-reduce",  "nccl-all-to-all"};
@@ -33,13 +33,15 @@ inline std::string_view NameOf(GpuFeature feature) {
   return kGpuFeatureNames[static_cast<size_t>(feature)];
 }
 
+// Returns the feature with exactly this name, or an error that lists the names.
 absl::StatusOr<GpuFeature> ParseGpuFeature(std::string_view name);
 
 // A set of features.
 class GpuFeatures {
  public:
   static constexpr GpuFeatures All() { return GpuFeatures((1U << kGpuFeatureNames.size()) - 1); }
-  // Reads names between commas or spaces, in any case and with `_` for `-`. `all` is every feature.
+  // Parses names that are separated by commas or white space. Case does not matter, `_` may stand
+  // for `-`, and `all` means every feature.
   static absl::StatusOr<GpuFeatures> Parse(std::string_view list);
 
   constexpr GpuFeatures() = default;
@@ -48,13 +50,15 @@ class GpuFeatures {
   }
 
   bool Has(GpuFeature feature) const { return (bits_ & BitOf(feature)) != 0; }
+  // These three return the union, the difference and the intersection.
   GpuFeatures With(GpuFeatures others) const { return GpuFeatures(bits_ | others.bits_); }
   GpuFeatures Without(GpuFeatures others) const { return GpuFeatures(bits_ & ~others.bits_); }
   GpuFeatures Within(GpuFeatures others) const { return GpuFeatures(bits_ & others.bits_); }
   bool empty() const { return bits_ == 0; }
 
+  // Returns the members in the order of the enum.
   std::vector<GpuFeature> List() const;
-  // The names, between commas.
+  // Returns the members' names, separated by commas.
   std::string ToString() const;
 
  private:

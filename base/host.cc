@@ -1,3 +1,4 @@
+// Reads the host's limits and ids from Linux's /proc and /sys.
 #include "base/host.h"
 
 #include <arpa/inet.h>
@@ -20,8 +21,8 @@
 namespace shardwell {
 namespace {
 
-// This process's cgroup and those above it, each of which may set a limit. Under version 1, a
-// container sees its own at the controller's root.
+// Returns the directories of this process's cgroup and its ancestors, each of which may set a
+// limit. Under cgroup v1, a container sees its own cgroup at each controller's root.
 std::vector<std::string> CgroupDirectories() {
   std::vector<std::string> directories = {"/sys/fs/cgroup", "/sys/fs/cgroup/cpu",
                                           "/sys/fs/cgroup/memory"};
@@ -35,6 +36,8 @@ std::vector<std::string> CgroupDirectories() {
   return directories;
 }
 
+// Counts the cores in the affinity mask. Hyperthreads of one core have the same list of siblings,
+// and so count once.
 int PhysicalCores() {
   cpu_set_t mask;
   if (sched_getaffinity(0, sizeof(mask), &mask) != 0) {
@@ -57,7 +60,8 @@ int PhysicalCores() {
 int UsableCores() {
   int64_t cores = PhysicalCores();
   for (const std::string& directory : CgroupDirectories()) {
-    // No limit reads as 0 ("max") or -1.
+    // cpu.max is cgroup v2's file, and the other two are v1's. Without a limit, the quota reads as
+    // 0 (from "max") or -1.
     int64_t quota = 0;
     int64_t period = 0;
     std::ifstream(directory + "/cpu.max") >> quota >> period;
@@ -93,23 +97,26 @@ std::string BootId() {
 }
 
 std::string BuildId() {
+  // The id is an ELF note in a PT_NOTE segment. A note is a header, a name and a description.
   const auto read_notes = [](dl_phdr_info* program, size_t /*size*/, void* id) {
     for (const ElfW(Phdr) & segment : std::span(program->dlpi_phdr, program->dlpi_phnum)) {
       const size_t align = std::max<size_t>(segment.p_align, 4);
       const auto padded = [align](size_t size) { return (size + align - 1) / align * align; };
-      for (size_t at = 0; segment.p_type == PT_NOTE && at < segment.p_memsz;) {
-        const ElfW(Addr) address = program->dlpi_addr + segment.p_vaddr + at;
+      for (size_t offset = 0; segment.p_type == PT_NOTE && offset < segment.p_memsz;) {
+        const ElfW(Addr) address = program->dlpi_addr + segment.p_vaddr + offset;
         // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers.
         const auto* start = reinterpret_cast<const char*>(address);
         const auto* note = reinterpret_cast<const ElfW(Nhdr)*>(start);
-        const size_t head = padded(sizeof(*note) + note->n_namesz);
+        const size_t description_offset = padded(sizeof(*note) + note->n_namesz);
         if (note->n_type == NT_GNU_BUILD_ID) {
-          *static_cast<std::string*>(id) = absl::BytesToHexString({start + head, note->n_descsz});
+          *static_cast<std::string*>(id) =
+              absl::BytesToHexString({start + description_offset, note->n_descsz});
         }
-        at += head + padded(note->n_descsz);
+        offset += description_offset + padded(note->n_descsz);
       }
     }
-    return 1;  // The executable comes first.
+    // Stop after the first object, which is the executable.
+    return 1;
   };
   std::string id;
   dl_iterate_phdr(read_notes, &id);

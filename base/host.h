@@ -1,4 +1,4 @@
-// What this process may use of its host, and how the host is named.
+// Finds what resources this process may use, and identifies its host and its build.
 #ifndef SHARDWELL_BASE_HOST_H_
 #define SHARDWELL_BASE_HOST_H_
 
@@ -8,28 +8,29 @@
 
 namespace shardwell {
 
-// Physical cores within the affinity mask and the cgroup's quota; at least 1. A second thread on a
-// core adds nothing to kernels that are bound by its vector units or by memory.
+// Returns the number of physical cores within the affinity mask and the cgroup's quota, and at
+// least 1. Hyperthreads are not counted, because they add nothing to kernels that are bound by a
+// core's vector units or by memory.
 int UsableCores();
 
-// Physical memory, or the cgroup's limit if that is lower.
+// Returns the size of physical memory, or the cgroup's limit if that is lower.
 uint64_t UsableMemoryBytes();
 
 std::string HostName();
 
-// New each time the kernel starts, and the same in all of its containers.
+// Returns an id that changes each time the kernel boots, and that all of its containers share.
 std::string BootId();
 
-// The linker's hash of this executable, in hex; empty if it has none.
+// Returns the linker's hash of this executable in hex, or an empty string if it has none.
 std::string BuildId();
 
-// Whether an address or name to listen on can be reached from this host alone.
+// Returns whether `host` is a loopback address or "localhost". No name is resolved.
 bool IsLoopback(const std::string& host);
 
-// HOST:PORT, with an IPv6 address in brackets.
+// Returns HOST:PORT, with an IPv6 address in brackets.
 std::string JoinHostPort(std::string_view host, int port);
 
-// 32 random hex digits.
+// Returns 32 random hex digits.
 std::string RandomId();
 
 }  // namespace shardwell

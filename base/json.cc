@@ -1,3 +1,4 @@
+// Writes JSON, and reads typed fields from values of any kind. The parser is in json_parse.cc.
 #include "base/json.h"
 
 #include <algorithm>
@@ -19,6 +20,7 @@ namespace {
 
 using Members = std::vector<std::pair<std::string_view, const Json*>>;
 
+// Returns the members in the order of insertion. A value that is no object has none.
 Members MembersInOrder(const Json& object) {
   Members members;
   if (!object.is_object()) return members;
@@ -27,7 +29,7 @@ Members MembersInOrder(const Json& object) {
   return members;
 }
 
-// Writes a finite double like 1500.0 or 1e-05. Boost would write those as 1.5E3 and 1E-5.
+// Returns a finite double as text, like 1500.0 or 1e-05. Boost would write those as 1.5E3 and 1E-5.
 std::string DoubleText(double number) {
   const double size = std::abs(number);
   const bool fixed = size == 0 || (size >= 1e-4 && size < 1e15);
@@ -97,9 +99,10 @@ template <typename T>
 absl::Status ReadInteger(const Json& value, std::string_view name, T* out) {
   // Writers that know only floats spell 4096 as 4096.0.
   constexpr double kLargestExact = 0x1p53;
-  const bool whole_float = value.is_double() && std::abs(value.get_double()) <= kLargestExact &&
-                           std::trunc(value.get_double()) == value.get_double();
-  if (!value.is_int64() && !value.is_uint64() && !whole_float) {
+  const bool is_integral_double = value.is_double() &&
+                                  std::abs(value.get_double()) <= kLargestExact &&
+                                  std::trunc(value.get_double()) == value.get_double();
+  if (!value.is_int64() && !value.is_uint64() && !is_integral_double) {
     return InvalidField(name, "must be an integer");
   }
   boost::system::error_code error;

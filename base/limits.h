@@ -1,4 +1,5 @@
-// The most that a flag, a request or a peer may ask of the ranks. Both sides check them.
+// The upper limits on what a flag, a request or a peer may ask of the ranks. The coordinator and
+// the workers both check them.
 #ifndef SHARDWELL_BASE_LIMITS_H_
 #define SHARDWELL_BASE_LIMITS_H_
 
@@ -8,8 +9,11 @@ inline constexpr int kMaxContextTokens = 1 << 24;
 inline constexpr int kMaxBatchSequences = 8192;
 inline constexpr int kMaxBatchTokens = 1 << 20;
 inline constexpr int kMaxPoolPages = 1 << 22;
+// The most draft tokens for one sequence in one step.
 inline constexpr int kMaxDrafts = 32;
+// The longest n-gram that prompt lookup may match.
 inline constexpr int kMaxDraftMatch = 64;
+// The most top logprobs that a request may ask for with each token.
 inline constexpr int kMaxLogprobs = 20;
 
 }  // namespace shardwell

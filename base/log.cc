@@ -1,3 +1,4 @@
+// Formats log lines, and writes each with one call so that threads' lines do not interleave.
 #include "base/log.h"
 
 #include <algorithm>
@@ -17,9 +18,11 @@
 namespace shardwell {
 namespace {
 
+// The environment variable through which child processes inherit the format.
 constexpr char kFormatVariable[] = "SHARDWELL_LOG_FORMAT";
 bool as_json = false;
 
+// Returns a field's value. A string is quoted, unless it is a simple word in the text format.
 std::string ValueText(const LogField& field) {
   const auto* text = std::get_if<std::string>(&field.value);
   const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_'; };
@@ -66,11 +69,11 @@ void StartLog() {
 
 void UseJsonLog() {
   as_json = true;
-  setenv(kFormatVariable, "json", 1);
+  setenv(kFormatVariable, "json", /*replace=*/1);
 }
 
 void LogEvent(std::string_view message, std::span<const LogField> fields) {
-  Write(false, message, fields);
+  Write(/*warning=*/false, message, fields);
 }
 
 }  // namespace shardwell

@@ -1,4 +1,4 @@
-// The log: a line on standard error for each event, as text for people or as JSON.
+// The log, which is one line on standard error for each event, as text or as JSON.
 #ifndef SHARDWELL_BASE_LOG_H_
 #define SHARDWELL_BASE_LOG_H_
 
@@ -10,18 +10,21 @@
 
 namespace shardwell {
 
-// Sends Abseil's LOG here. Call once, first.
+// Routes Abseil's LOG to this log. Call it once, before anything is logged.
 void StartLog();
 
-// For this process and those that it starts. Call before there are threads.
+// Switches this process, and the processes that it starts, to JSON. Call it before any other thread
+// exists.
 void UseJsonLog();
 
+// A named value in a log line. The name is written as it is, so it must need no quoting.
 struct LogField {
   std::string_view name;
   std::variant<std::string, int64_t> value;
 };
 
-// Values are quoted where needed, so none can forge a field or a line.
+// Logs `message` and `fields` at the info level. Values are quoted where needed, so that none can
+// forge a field or a line. Thread-safe.
 void LogEvent(std::string_view message, std::span<const LogField> fields);
 
 }  // namespace shardwell

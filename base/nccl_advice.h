@@ -1,3 +1,4 @@
+// The advice that errors give when GPU ranks cannot reach each other.
 #ifndef SHARDWELL_BASE_NCCL_ADVICE_H_
 #define SHARDWELL_BASE_NCCL_ADVICE_H_
 
@@ -5,8 +6,8 @@
 
 namespace shardwell {
 
-// What to check when GPU ranks cannot reach each other. A rank may notice that first, or the
-// coordinator may.
+// The text is shared because either a rank or the coordinator may be the first to notice the
+// failure.
 inline constexpr std::string_view kNcclAdvice =
     "check that every rank is running, has a GPU of its own and can reach the others, and that "
     "/dev/shm has 1 GiB. On a PCIe host or a virtual machine, a hang usually means that peer "

@@ -1,4 +1,4 @@
-// Times of the rank protocol that the coordinator and its workers both count on.
+// The timing constants of the rank protocol, on which the coordinator and its workers must agree.
 #ifndef SHARDWELL_BASE_RANK_TIMING_H_
 #define SHARDWELL_BASE_RANK_TIMING_H_
 
@@ -6,13 +6,14 @@
 
 namespace shardwell {
 
+// Each side sends this many heartbeats in each --heartbeat-timeout.
 inline constexpr int kHeartbeatsPerTimeout = 5;
 
-// A worker waits this many of the coordinator's timeouts. The coordinator's deadline must come
-// first, since only it can tell who is to blame.
+// A worker's timeouts are this multiple of the coordinator's. The coordinator's must expire first,
+// because only it can tell which rank is at fault.
 inline constexpr int kWorkerPatience = 2;
 
-// For a worker that is dismissed to write its last saves.
+// How long a dismissed worker may take to write its pending saves to the store.
 inline constexpr absl::Duration kMostTimeToFlush = absl::Seconds(30);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Implements SHA-256 with OpenSSL.
 #include "base/sha256.h"
 
 #include <openssl/evp.h>

@@ -1,3 +1,4 @@
+// SHA-256 digests, which identify checkpoints and blocks and protect stored bytes.
 #ifndef SHARDWELL_BASE_SHA256_H_
 #define SHARDWELL_BASE_SHA256_H_
 
@@ -14,10 +15,10 @@ namespace shardwell {
 
 using Digest = std::array<uint8_t, 32>;
 
-// 64 lower-case hex digits.
+// Returns the digest as 64 lower-case hex digits.
 std::string ToHex(const Digest& digest);
 
-// An incremental SHA-256.
+// Computes a SHA-256 digest incrementally. It is not thread-safe.
 class Sha256 {
  public:
   Sha256();
@@ -29,7 +30,7 @@ class Sha256 {
   // different lists of fields never give the same bytes.
   Sha256& Field(std::string_view tag, std::string_view value);
 
-  // Ends the hash; the object must not be used again.
+  // Returns the digest. The object must not be used afterwards.
   Digest Finish();
 
  private:

@@ -12,6 +12,7 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 
+// Evaluates an absl::Status, and returns it from the enclosing function unless it is OK.
 #define RETURN_IF_ERROR(expr)                                     \
   do {                                                            \
     if (absl::Status status_or_ok = (expr); !status_or_ok.ok()) { \
@@ -27,12 +28,15 @@
   if (!result.ok()) return std::move(result).status(); \
   lhs = *std::move(result)
 // NOLINTEND(bugprone-macro-parentheses)
+
+// Evaluates an absl::StatusOr, and returns its error or moves its value into `lhs`, which may be a
+// declaration. It expands to several statements, so it cannot be the body of an unbraced `if`.
 #define ASSIGN_OR_RETURN(lhs, expr) \
   SHARDWELL_ASSIGN_OR_RETURN(SHARDWELL_CONCAT(result_, __LINE__), lhs, expr)
 
 namespace shardwell {
 
-// An INVALID_ARGUMENT error whose message is the concatenation of `parts`.
+// Returns an INVALID_ARGUMENT error whose message is the concatenation of `parts`.
 template <typename... Parts>
 absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));

@@ -1,3 +1,4 @@
+// Implements TaskQueue and Strand. Tasks run, and are destroyed, with no lock held.
 #include "base/task_queue.h"
 
 #include <utility>
@@ -26,18 +27,19 @@ bool TaskQueue::Drain(absl::Time deadline) {
 }
 
 void TaskQueue::Serve() {
-  const auto has_news = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+  const auto has_task_or_closing = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return closing_ || !tasks_.empty();
   };
   const absl::MutexLock lock(mutex_);
   while (true) {
-    mutex_.Await(absl::Condition(&has_news));
+    mutex_.Await(absl::Condition(&has_task_or_closing));
     if (tasks_.empty()) return;
     absl::AnyInvocable<void()> task = std::move(tasks_.front());
     tasks_.pop_front();
     mutex_.unlock();
     task();
-    task = nullptr;  // What it holds may post as it is destroyed.
+    // Destroy the task before locking, because a destructor of its captures may call Post.
+    task = nullptr;
     mutex_.lock();
     --unfinished_;
   }
@@ -54,7 +56,8 @@ void Strand::RunAll() {
   for (; !tasks_.empty(); tasks_.pop_front()) {
     absl::AnyInvocable<void()> task = std::move(tasks_.front());
     mutex_.unlock();
-    std::exchange(task, nullptr)();
+    task();
+    task = nullptr;
     mutex_.lock();
   }
 }

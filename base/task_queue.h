@@ -1,3 +1,4 @@
+// A thread pool, and a way to run a series of tasks in order on it.
 #ifndef SHARDWELL_BASE_TASK_QUEUE_H_
 #define SHARDWELL_BASE_TASK_QUEUE_H_
 
@@ -13,11 +14,11 @@
 
 namespace shardwell {
 
-// Runs tasks on threads of its own; with one thread, in order. Thread-safe.
+// Runs tasks on its own threads. With one thread, they run in the order of posting. Thread-safe.
 class TaskQueue {
  public:
   explicit TaskQueue(int threads = 1);
-  // Runs what is queued first.
+  // Runs the tasks that are still queued, and then joins the threads.
   ~TaskQueue();
 
   void Post(absl::AnyInvocable<void()> task);
@@ -26,16 +27,19 @@ class TaskQueue {
   bool Drain(absl::Time deadline = absl::InfiniteFuture());
 
  private:
+  // Runs queued tasks until the queue closes and is empty. Each thread calls it.
   void Serve();
 
   absl::Mutex mutex_;
   std::deque<absl::AnyInvocable<void()>> tasks_ ABSL_GUARDED_BY(mutex_);
+  // The number of tasks that are queued or running.
   int unfinished_ ABSL_GUARDED_BY(mutex_) = 0;
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::jthread> threads_;
 };
 
-// Runs its tasks in order, one at a time, on a queue's threads. Thread-safe.
+// Runs its tasks in order, one at a time, on a TaskQueue's threads. It must be owned by a
+// std::shared_ptr, and the queue must outlive it. Thread-safe.
 class Strand : public std::enable_shared_from_this<Strand> {
  public:
   explicit Strand(TaskQueue& queue) : queue_(queue) {}
@@ -47,7 +51,8 @@ class Strand : public std::enable_shared_from_this<Strand> {
 
   TaskQueue& queue_;
   absl::Mutex mutex_;
-  // The first is running, or about to.
+  // The first task stays here until it has finished, so RunAll is queued or running exactly when
+  // this is not empty.
   std::deque<absl::AnyInvocable<void()>> tasks_ ABSL_GUARDED_BY(mutex_);
 };
 

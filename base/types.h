@@ -1,4 +1,4 @@
-// Vocabulary that every layer shares.
+// The basic types, constants and integer helpers that the whole program shares.
 #ifndef SHARDWELL_BASE_TYPES_H_
 #define SHARDWELL_BASE_TYPES_H_
 
@@ -9,10 +9,10 @@ namespace shardwell {
 
 using TokenId = int32_t;
 
-// Tokens in one KV page.
+// The number of tokens in a page, the unit in which a pool allocates KV.
 inline constexpr int kPageTokens = 16;
 
-// Tokens in one block of the shard store.
+// The number of tokens in a block, the unit in which KV moves between the cache's tiers.
 inline constexpr int kBlockTokens = 128;
 inline constexpr int kPagesPerBlock = kBlockTokens / kPageTokens;
 
@@ -25,12 +25,14 @@ struct Range {
   friend auto operator<=>(const Range&, const Range&) = default;
 };
 
+// Divides and rounds up. `value` must not be negative.
 template <typename T>
 constexpr T CeilDiv(T value, T divisor) {
   return (value + divisor - 1) / divisor;
 }
 
-// A token mask has a bit for each token, lowest first, and is padded to whole 32-bit words.
+// Returns the size of a token mask. It has a bit for each token, lowest first, and is padded to
+// whole 32-bit words.
 constexpr int MaskBytes(int vocab) { return CeilDiv(vocab, 32) * 4; }
 
 template <typename T>

@@ -1,3 +1,4 @@
+// Implements the syntax of sizes and durations in flags.
 #include "base/units.h"
 
 #include <algorithm>
@@ -24,6 +25,7 @@ std::optional<uint64_t> ParseBytes(std::string_view text) {
     const bool binary = rest == "ib" || (rest.empty() && absl::ascii_isupper(text[unit_at]));
     number *= std::pow(binary ? 1024 : 1000, power + 1);
   }
+  // The limit of 1 EiB keeps the conversion to an integer from overflowing.
   return number < 0x1p60 ? std::optional(static_cast<uint64_t>(number)) : std::nullopt;
 }
 

@@ -1,4 +1,4 @@
-// Sizes and times as people write them.
+// Parses and formats sizes and durations in the forms that people write.
 #ifndef SHARDWELL_BASE_UNITS_H_
 #define SHARDWELL_BASE_UNITS_H_
 
@@ -11,14 +11,14 @@
 
 namespace shardwell {
 
-// Takes 4096, 10MB, 1.5GiB and the like. As in vLLM, k, m and g alone are decimal, and K, M and G
-// binary.
+// Parses a size such as 4096, 10MB or 1.5GiB. As in vLLM, the one-letter units k, m and g are
+// decimal, and K, M and G are binary.
 std::optional<uint64_t> ParseBytes(std::string_view text);
 
-// Like 1.5 GiB.
+// Formats a size in binary units, such as "1.5 GiB".
 std::string FormatBytes(uint64_t bytes);
 
-// Takes 0, or from a second to 100 years, as 90s, 45m, 1h30m or 7d.
+// Parses a duration such as 90s, 45m, 1h30m or 7d. It must be 0, or from a second to 100 years.
 std::optional<absl::Duration> ParseAge(std::string_view text);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Implements the UTF-8 helpers, mostly with utf8proc.
 #include "base/utf8.h"
 
 #include <utf8proc.h>
@@ -11,7 +12,8 @@ namespace {
 
 constexpr std::string_view kReplacement = "\uFFFD";
 
-// Whether `byte` may follow `prefix`, the valid start of a character (Unicode, table 3-7).
+// Returns whether `byte` may follow `prefix`, the valid start of a character. The special cases
+// exclude overlong forms, surrogates and values above U+10FFFF (Unicode, table 3-7).
 bool Continues(std::string_view prefix, char byte) {
   if (!IsContinuationByte(byte)) return false;
   if (prefix.size() > 1) return true;
@@ -30,6 +32,7 @@ bool Continues(std::string_view prefix, char byte) {
   }
 }
 
+// Decodes the first character, and returns its length in bytes, or a negative error.
 utf8proc_ssize_t Decode(std::string_view text, utf8proc_int32_t& code_point) {
   return utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text),
                           &code_point);
@@ -74,6 +77,7 @@ std::string Utf8Stream::Append(std::string_view bytes) {
   for (char byte : bytes) {
     if (!pending_.empty() && !Continues(pending_, byte)) text += Finish();
     const auto value = static_cast<uint8_t>(byte);
+    // No character starts with such a byte.
     if (pending_.empty() && value >= 0x80 && (value < 0xC2 || value > 0xF4)) {
       text += kReplacement;
       continue;
@@ -96,7 +100,8 @@ std::string Utf8Stream::Finish() {
 std::string ToValidUtf8(std::string_view bytes) {
   Utf8Stream stream;
   std::string text = stream.Append(bytes);
-  return text += stream.Finish();
+  text += stream.Finish();
+  return text;
 }
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// The version of this release, which `shardwell --version` prints.
 #ifndef SHARDWELL_BASE_VERSION_H_
 #define SHARDWELL_BASE_VERSION_H_
 

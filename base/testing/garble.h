@@ -1,4 +1,4 @@
-// Near misses of good inputs, for property tests and fuzzers.
+// Makes inputs that are nearly valid, for property tests and fuzzers.
 #ifndef SHARDWELL_BASE_TESTING_GARBLE_H_
 #define SHARDWELL_BASE_TESTING_GARBLE_H_
 
@@ -9,12 +9,13 @@
 #include <string>
 #include <string_view>
 
-// libFuzzer's own.
+// This is libFuzzer's default mutator.
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
 
 namespace shardwell {
 
-// One of `samples`, with a few stretches dropped, replaced by another sample's, or changed.
+// Returns one of `samples` with up to three random edits. Each changes a byte, or replaces a short
+// range with a piece of a sample. No sample may be empty.
 inline std::string Garbled(std::span<const std::string_view> samples, uint64_t seed) {
   std::mt19937_64 random(seed);
   std::string text(samples[random() % samples.size()]);
@@ -32,7 +33,8 @@ inline std::string Garbled(std::span<const std::string_view> samples, uint64_t s
   return text;
 }
 
-// The body of an LLVMFuzzerCustomMutator that now and then starts again from `samples`.
+// Implements LLVMFuzzerCustomMutator. It uses libFuzzer's mutator, except that one call in 16
+// starts again from a garbled sample.
 inline size_t MutateOrRestart(std::span<const std::string_view> samples, uint8_t* data, size_t size,
                               size_t max_size, unsigned seed) {
   if (seed % 16 != 0) return LLVMFuzzerMutate(data, size, max_size);

@@ -1,4 +1,4 @@
-// For tests of what a faulty peer might send.
+// Corrupts protobuf messages at random, to test the handling of what a faulty peer might send.
 #ifndef SHARDWELL_BASE_TESTING_MUTATE_H_
 #define SHARDWELL_BASE_TESTING_MUTATE_H_
 
@@ -8,8 +8,8 @@
 
 namespace shardwell {
 
-// Changes one field, at any depth: clears it, repeats or drops an element, moves a number a little,
-// or sets a value at the edge of its type.
+// Changes one field, at any depth: clears it, adds or drops an element, moves a number a little, or
+// sets a value at the edge of its type.
 void Mutate(google::protobuf::Message& message, std::mt19937_64& random);
 
 }  // namespace shardwell

@@ -1,4 +1,4 @@
-// Helpers for unit tests.
+// Assertions, matchers and small helpers for unit tests.
 #ifndef SHARDWELL_BASE_TESTING_TESTING_H_
 #define SHARDWELL_BASE_TESTING_TESTING_H_
 
@@ -24,21 +24,22 @@ absl::Status StatusOf(const absl::StatusOr<T>& result) {
 #define EXPECT_OK(expr) EXPECT_EQ(::shardwell::StatusOf(expr), absl::OkStatus())
 #define ASSERT_OK(expr) ASSERT_EQ(::shardwell::StatusOf(expr), absl::OkStatus())
 
-// Matches an error whose message holds `text`.
+// Matches a Status or StatusOr that is an error whose message contains `text`.
 MATCHER_P(FailsWith, text, std::string("fails with a message that holds: ") + text) {
   const absl::Status status = StatusOf(arg);
   *result_listener << "status: " << status;
   return !status.ok() && status.message().find(text) != std::string::npos;
 }
 
-// The value of a result that the test needs in order to go on.
+// Returns the value of a result that the test cannot continue without. An error aborts the program.
 template <typename T>
 T Unwrap(absl::StatusOr<T> result) {
   CHECK_OK(result.status());
   return *std::move(result);
 }
 
-// From SIMULATION_SEEDS=FIRST:END, or else the first `count`.
+// Returns the half-open range of seeds that a randomised test should run: [0, count), unless the
+// environment has SIMULATION_SEEDS=FIRST:END.
 inline std::pair<uint64_t, uint64_t> SimulationSeeds(uint64_t count) {
   std::pair<uint64_t, uint64_t> seeds{0, count};
   if (const char* chosen = std::getenv("SIMULATION_SEEDS")) {
@@ -49,7 +50,7 @@ inline std::pair<uint64_t, uint64_t> SimulationSeeds(uint64_t count) {
   return seeds;
 }
 
-// A new empty directory, which Bazel removes after the test.
+// Creates an empty directory, which Bazel removes after the test.
 inline std::string MakeTempDirectory() {
   std::string path = ::testing::TempDir() + "/XXXXXX";
   CHECK(mkdtemp(path.data()) != nullptr);

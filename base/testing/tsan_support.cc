@@ -1,7 +1,8 @@
-// Linked into each test of --config=tsan, since the prebuilt libraries were compiled without it.
+// Makes ThreadSanitizer usable with the prebuilt libraries, which were compiled without it. This
+// file is linked into each test of --config=tsan.
 //
-// It cannot see Abseil's locks, and would report every access under one. So the definitions here
-// take the place of the library's. They poll, which is slow but plainly right.
+// The sanitizer cannot see Abseil's locks, and would report every access under one as a race. So
+// the definitions here replace the library's. They poll, which is slow but simple.
 #include <atomic>
 #include <cstdint>
 #include <thread>
@@ -10,7 +11,7 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 
-// These libraries build tables on first use, and publish them by atomics that it cannot see.
+// These libraries build tables on first use, and publish them by uninstrumented atomics.
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 extern "C" const char* __tsan_default_suppressions() {
   return "called_from_lib:libabsl_strerror.so\n"
@@ -26,8 +27,8 @@ using synchronization_internal::KernelTimeout;
 
 constexpr intptr_t kHeld = 8;  // The bit that the library's AssertHeld looks for.
 
-// Returns false, at once, if the time is up.
-bool Nap(KernelTimeout timeout) {
+// Sleeps briefly and returns true, or returns false at once if the timeout has expired.
+bool SleepUnlessExpired(KernelTimeout timeout) {
   if (timeout.has_timeout() && timeout.MakeAbsNanos() <= GetCurrentTimeNanos()) return false;
   SleepFor(Microseconds(500));
   return true;
@@ -35,7 +36,7 @@ bool Nap(KernelTimeout timeout) {
 
 bool AwaitFlag(const std::atomic<bool>& flag, KernelTimeout timeout) {
   while (!flag.load(std::memory_order_acquire)) {
-    if (!Nap(timeout)) return false;
+    if (!SleepUnlessExpired(timeout)) return false;
   }
   return true;
 }
@@ -56,7 +57,7 @@ void Mutex::unlock_shared() { unlock(); }
 bool Mutex::AwaitCommon(const Condition& cond, KernelTimeout t) {
   for (bool in_time = true; in_time && !cond.Eval(); lock()) {
     unlock();
-    in_time = Nap(t);
+    in_time = SleepUnlessExpired(t);
   }
   return cond.Eval();
 }
@@ -66,12 +67,12 @@ bool Mutex::LockWhenCommon(const Condition& cond, KernelTimeout t, bool /*write*
   return AwaitCommon(cond, t);
 }
 
-// A signal orders nothing by itself.
+// The counter is relaxed because a signal must not order memory accesses. Only the mutex does that.
 bool CondVar::WaitCommon(Mutex* mutex, KernelTimeout t) {
   const intptr_t seen = cv_.load(std::memory_order_relaxed);
   mutex->unlock();
   bool in_time = true;
-  while (in_time && cv_.load(std::memory_order_relaxed) == seen) in_time = Nap(t);
+  while (in_time && cv_.load(std::memory_order_relaxed) == seen) in_time = SleepUnlessExpired(t);
   mutex->lock();
   return !in_time;
 }
