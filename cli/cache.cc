@@ -1,3 +1,5 @@
+// The `cache ls`, `cache verify` and `cache gc` commands, which work on a store directly and need
+// no server.
 #include <cstdio>
 #include <map>
 #include <memory>
@@ -24,12 +26,12 @@ namespace {
 struct Options {
   std::string store;
   bool json = false;
-  bool each_shard = false;
+  bool list_shards = false;
   bool remove = false;
   CollectOptions collect{.max_age = absl::ZeroDuration()};
 };
 
-// A line a second, so a quick job prints none but the first of each stage.
+// Returns a callback that prints a line at the start of each stage, and then at most one a second.
 Progress ProgressOnStderr() {
   return [last = std::string(), at = absl::InfinitePast()](std::string_view stage, size_t done,
                                                            size_t total) mutable {
@@ -40,18 +42,20 @@ Progress ProgressOnStderr() {
   };
 }
 
-std::string Format(absl::Time time) {
+std::string FormatUtc(absl::Time time) {
   return absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", time, absl::UTCTimeZone());
 }
 
-// The shards that one kind of server wrote for one class of layers.
+// The totals of the shards that share a namespace, cache class, tensor-parallel size and numerics
+// id.
 struct Layout {
   std::set<std::string> blocks;
   size_t shards = 0;
   uint64_t bytes = 0;
-  absl::Time used = absl::InfinitePast();
+  absl::Time last_used = absl::InfinitePast();
 };
 
+// Returns one JSON object for each Layout in the store.
 JsonArray DescribeLayouts(const Inventory& inventory) {
   std::map<std::tuple<std::string, ShardClass, int, std::string>, Layout> layouts;
   for (const ObjectInfo& shard : inventory.shards) {
@@ -60,7 +64,7 @@ JsonArray DescribeLayouts(const Inventory& inventory) {
     layout.blocks.insert(at.key);
     ++layout.shards;
     layout.bytes += shard.size;
-    layout.used = std::max(layout.used, shard.modified);
+    layout.last_used = std::max(layout.last_used, shard.modified);
   }
   JsonArray rows;
   for (const auto& [kind, layout] : layouts) {
@@ -72,11 +76,12 @@ JsonArray DescribeLayouts(const Inventory& inventory) {
                     {"blocks", layout.blocks.size()},
                     {"shards", layout.shards},
                     {"bytes", layout.bytes},
-                    {"last_used", Format(layout.used)}});
+                    {"last_used", FormatUtc(layout.last_used)}});
   }
   return rows;
 }
 
+// Runs `cache ls`.
 absl::Status List(ObjectStore& store, const Options& options) {
   ASSIGN_OR_RETURN(const Inventory inventory, TakeInventory(store, ProgressOnStderr()));
   JsonObject report = {{"shards", inventory.shards.size()},
@@ -84,14 +89,14 @@ absl::Status List(ObjectStore& store, const Options& options) {
                        {"temporary_files", inventory.temporaries.size()},
                        {"other_files", inventory.others},
                        {"layouts", DescribeLayouts(inventory)}};
-  if (options.each_shard) report["files"] = JsonArray();
-  for (size_t i = 0; options.each_shard && i < inventory.shards.size(); ++i) {
-    const auto& [path, size, used] = inventory.shards[i];
+  if (options.list_shards) report["files"] = JsonArray();
+  for (size_t i = 0; options.list_shards && i < inventory.shards.size(); ++i) {
+    const auto& [path, size, last_used] = inventory.shards[i];
     if (options.json) {
       report["files"].as_array().push_back(
-          {{"path", path}, {"bytes", size}, {"last_used", Format(used)}});
+          {{"path", path}, {"bytes", size}, {"last_used", FormatUtc(last_used)}});
     } else {
-      absl::PrintF("%s %10d %s\n", Format(used), size, path);
+      absl::PrintF("%s %10d %s\n", FormatUtc(last_used), size, path);
     }
   }
   if (options.json) {
@@ -113,6 +118,7 @@ absl::Status List(ObjectStore& store, const Options& options) {
   return absl::OkStatus();
 }
 
+// Runs `cache verify`. It fails if any shard is bad or unreadable.
 absl::Status Verify(ObjectStore& store, const Options& options) {
   ASSIGN_OR_RETURN(const Verified found, VerifyStore(store, options.remove, ProgressOnStderr()));
   JsonObject report = {
@@ -141,6 +147,7 @@ absl::Status Verify(ObjectStore& store, const Options& options) {
   return absl::UnavailableError(absl::StrCat("unreadable shards: ", found.unreadable.size()));
 }
 
+// Runs `cache gc`.
 absl::Status CollectGarbage(ObjectStore& store, const Options& options) {
   CollectOptions limits = options.collect;
   if (limits.max_age == absl::ZeroDuration()) limits.max_age = absl::InfiniteDuration();
@@ -170,6 +177,8 @@ absl::Status CollectGarbage(ObjectStore& store, const Options& options) {
 
 using Job = absl::Status (*)(ObjectStore&, const Options&);
 
+// Declares the flags that the three commands share. The returned function opens the store and runs
+// `job` on it.
 std::function<absl::Status()> Define(Flags& flags, const std::shared_ptr<Options>& options,
                                      Job job) {
   flags.Add("STORE", &options->store, "A directory, or s3://BUCKET/PREFIX");
@@ -184,7 +193,7 @@ std::function<absl::Status()> Define(Flags& flags, const std::shared_ptr<Options
 
 std::function<absl::Status()> DefineList(Flags& flags) {
   const auto options = std::make_shared<Options>();
-  flags.Add("--shards", &options->each_shard, "List every shard too");
+  flags.Add("--shards", &options->list_shards, "List every shard too");
   return Define(flags, options, List);
 }
 
@@ -197,16 +206,16 @@ std::function<absl::Status()> DefineVerify(Flags& flags) {
 std::function<absl::Status()> DefineCollect(Flags& flags) {
   const auto options = std::make_shared<Options>();
   flags.AddBytes("--cache-store-size", &options->collect.max_bytes,
-                 "Delete the least recently used blocks beyond this; no limit by default");
+                 "Delete the least recently used blocks beyond this size; no limit by default");
   flags.AddAge("--cache-store-max-age", &options->collect.max_age,
                "Delete the blocks unused for this long; no limit by default");
-  flags.Add("--dry-run", &options->collect.dry_run, "Count, and delete nothing");
+  flags.Add("--dry-run", &options->collect.dry_run, "Only report what would be deleted");
   return Define(flags, options, CollectGarbage);
 }
 
 }  // namespace
 
-const Command kCache{"cache", "Look after a store, even while servers use it",
+const Command kCache{"cache", "Inspect or clean a store, even while servers use it",
                      "shardwell cache ls ~/.cache/shardwell/store", nullptr};
 const Command kCacheLs{"cache ls", "Show what a store holds",
                        "shardwell cache ls s3://bucket/prefix --json", DefineList};

@@ -1,3 +1,4 @@
+// The `chat` command: an interactive conversation with a server's model.
 #include <editline/readline.h>
 #include <unistd.h>
 
@@ -26,7 +27,7 @@ constexpr char kHelp[] = R"(/retry        answer the last message again
 /clear        start a new conversation
 /system TEXT  set the system prompt, or with no text remove it
 /quit         leave, as Ctrl-D does
-End a line with \ to go on in the next. Ctrl-C stops an answer.
+End a line with \ to continue on the next. Ctrl-C stops an answer.
 )";
 
 struct Options {
@@ -39,10 +40,12 @@ struct Options {
   bool no_thinking = false;
 };
 
+// The SIGINT handler sets this while an answer is streamed.
 std::atomic<bool> interrupted = false;
 
-// A model must not drive the terminal.
-std::string WithoutControls(std::string_view text) {
+// Removes control characters other than newlines and tabs, so that a model's output cannot send
+// escape sequences to the terminal. `text` must be valid UTF-8.
+std::string StripControlCharacters(std::string_view text) {
   std::string out;
   for (; !text.empty(); text.remove_prefix(CharacterBytes(text[0]))) {
     const char32_t c = FirstCodePoint(text);
@@ -51,25 +54,29 @@ std::string WithoutControls(std::string_view text) {
   return out;
 }
 
+// One conversation. Every request sends all of its turns so far.
 class Session {
  public:
   explicit Session(Options& options) : options_(options) {}
 
-  absl::Status Say(const std::string& text) {
+  // Sends a user's message and prints the answer. On an error, the message is not kept.
+  absl::Status SendMessage(const std::string& text) {
     if (!IsValidUtf8(text)) return Invalid("the message is not valid UTF-8");
     turns_.push_back({.question = text});
-    absl::Status status = Answer();
+    absl::Status status = StreamAnswer();
     if (!status.ok()) turns_.pop_back();
     return status;
   }
 
+  // Handles messages until /quit or the end of input. An error ends the session only if it is not
+  // interactive.
   absl::Status Run() {
     while (const std::optional<std::string> line = ReadMessage()) {
-      const std::string_view word = absl::StripAsciiWhitespace(*line);
-      if (word == "/quit" || word == "/exit") break;
-      const absl::Status status = Obey(word, *line);
+      const std::string_view trimmed = absl::StripAsciiWhitespace(*line);
+      if (trimmed == "/quit" || trimmed == "/exit") break;
+      const absl::Status status = HandleInput(trimmed, *line);
       if (status.ok()) continue;
-      if (!typed_) return status;
+      if (!interactive_) return status;
       std::cerr << "shardwell: " << status.message() << "\n";
     }
     return absl::OkStatus();
@@ -81,29 +88,41 @@ class Session {
     std::string answer;
   };
 
-  absl::Status Obey(std::string_view word, const std::string& line) {
-    if (word == "/retry") return turns_.empty() ? Invalid("there is no message yet") : Answer();
-    if (word == "/help") {
+  // Runs a slash command, or else sends `line` as a message. `trimmed` is `line` without
+  // surrounding white space.
+  absl::Status HandleInput(std::string_view trimmed, const std::string& line) {
+    if (trimmed == "/retry")
+      return turns_.empty() ? Invalid("there is no message yet") : StreamAnswer();
+    if (trimmed == "/help") {
       std::cerr << kHelp;
-    } else if (word == "/clear") {
+    } else if (trimmed == "/clear") {
       turns_.clear();
-    } else if (word == "/system" || word.starts_with("/system ")) {
-      options_.system = absl::StripAsciiWhitespace(absl::StripPrefix(word, "/system"));
-    } else if (!word.empty()) {
-      return Say(line);
+    } else if (trimmed == "/system" || trimmed.starts_with("/system ")) {
+      options_.system = absl::StripAsciiWhitespace(absl::StripPrefix(trimmed, "/system"));
+    } else if (!trimmed.empty()) {
+      return SendMessage(line);
     }
     return absl::OkStatus();
   }
 
+  // Reads a line, with line editing if the session is interactive. Returns nullopt at the end of
+  // input.
   std::optional<std::string> ReadLine(const char* prompt) const {
-    if (std::string line; !typed_)
-      return std::getline(std::cin, line) ? std::optional(line) : std::nullopt;
+    if (!interactive_) {
+      std::string line;
+      if (!std::getline(std::cin, line)) return std::nullopt;
+      return line;
+    }
     const std::unique_ptr<char, void (*)(void*)> line(readline(prompt), std::free);
-    if (line == nullptr) std::cout << '\n';
-    if (line != nullptr && *line != 0) add_history(line.get());
-    return line != nullptr ? std::optional<std::string>(line.get()) : std::nullopt;
+    if (line == nullptr) {
+      std::cout << '\n';
+      return std::nullopt;
+    }
+    if (*line != 0) add_history(line.get());
+    return std::string(line.get());
   }
 
+  // Reads a line, and joins the next to it for as long as it ends with a backslash.
   std::optional<std::string> ReadMessage() const {
     std::optional<std::string> message = ReadLine("> ");
     while (message && message->ends_with('\\')) {
@@ -113,7 +132,8 @@ class Session {
     return message;
   }
 
-  v1::GenerateRequest Request() const {
+  // Returns the request for an answer to the last turn.
+  v1::GenerateRequest BuildRequest() const {
     v1::GenerateRequest request;
     const auto add = [&request](const char* role, const std::string& content) {
       v1::ChatMessage& message = *request.mutable_chat()->add_messages();
@@ -133,63 +153,68 @@ class Session {
     return request;
   }
 
-  std::string Faint(std::string_view text) const {
-    return shown_ ? absl::StrCat("\x1b[2m", text, "\x1b[0m") : std::string(text);
+  std::string Dimmed(std::string_view text) const {
+    return stdout_is_terminal_ ? absl::StrCat("\x1b[2m", text, "\x1b[0m") : std::string(text);
   }
 
-  // Reasoning is shown only on a terminal, so that a pipe gets the answer alone.
+  // Prints one streamed part of an answer. `earlier` holds the parts before it. Reasoning is shown
+  // only on a terminal, so that a pipe gets only the answer.
   void Show(const v1::Choice& part, const v1::GenerateResponse& earlier) const {
-    if (!shown_) return void(std::cout << part.text() << std::flush);
-    if (!part.reasoning().empty()) std::cout << Faint(WithoutControls(part.reasoning()));
+    if (!stdout_is_terminal_) {
+      std::cout << part.text() << std::flush;
+      return;
+    }
+    if (!part.reasoning().empty()) std::cout << Dimmed(StripControlCharacters(part.reasoning()));
     const bool has_reasoned = !earlier.choices().empty() && !earlier.choices(0).reasoning().empty();
     if (has_reasoned && earlier.choices(0).text().empty() && !part.text().empty())
       std::cout << "\n\n";
-    std::cout << WithoutControls(part.text()) << std::flush;
+    std::cout << StripControlCharacters(part.text()) << std::flush;
   }
 
-  // An answer that is interrupted stays in the conversation, as far as it got.
-  absl::Status Answer() {
-    v1::GenerateResponse whole;
+  // Streams the answer to the last turn, and stores it there. If Ctrl-C interrupts it, the text so
+  // far is kept.
+  absl::Status StreamAnswer() {
+    v1::GenerateResponse merged;
     absl::Time first_token;
     const auto receive = [&](const v1::GenerateResponse& response) {
-      if (whole.choices().empty()) first_token = absl::Now();
-      for (const v1::Choice& part : response.choices()) Show(part, whole);
-      MergeResponse(response, whole);
+      if (merged.choices().empty()) first_token = absl::Now();
+      for (const v1::Choice& part : response.choices()) Show(part, merged);
+      MergeResponse(response, merged);
     };
     interrupted = false;
-    const auto usual =
-        typed_ ? std::signal(SIGINT, [](int /*number*/) { interrupted = true; }) : nullptr;
+    const auto previous_handler =
+        interactive_ ? std::signal(SIGINT, [](int /*number*/) { interrupted = true; }) : nullptr;
     const absl::Status status =
-        StreamAndResume(options_.client, Request(), absl::Minutes(2), receive, &interrupted);
-    if (typed_) std::signal(SIGINT, usual);
-    if (!whole.choices().empty() || interrupted) std::cout << '\n' << std::flush;
+        StreamAndResume(options_.client, BuildRequest(), absl::Minutes(2), receive, &interrupted);
+    if (interactive_) std::signal(SIGINT, previous_handler);
+    if (!merged.choices().empty() || interrupted) std::cout << '\n' << std::flush;
     if (!interrupted) RETURN_IF_ERROR(status);
-    turns_.back().answer = whole.choices().empty() ? "" : whole.choices(0).text();
-    if (!shown_ || !whole.has_usage()) return absl::OkStatus();
-    const v1::Usage& usage = whole.usage();
+    turns_.back().answer = merged.choices().empty() ? "" : merged.choices(0).text();
+    if (!stdout_is_terminal_ || !merged.has_usage()) return absl::OkStatus();
+    const v1::Usage& usage = merged.usage();
     std::cout
-        << Faint(absl::StrFormat(
+        << Dimmed(absl::StrFormat(
                "[%d prompt tokens (%d cached), %d generated, %.0f a second%s]",
                usage.prompt_tokens(), usage.cached_tokens(), usage.completion_tokens(),
                (usage.completion_tokens() - 1) / absl::ToDoubleSeconds(absl::Now() - first_token),
-               whole.choices(0).finish_reason() == v1::FINISH_REASON_LENGTH ? ", cut short" : ""))
+               merged.choices(0).finish_reason() == v1::FINISH_REASON_LENGTH ? ", cut short" : ""))
         << "\n\n"
         << std::flush;
     return absl::OkStatus();
   }
 
   Options& options_;
-  const bool shown_ = isatty(STDOUT_FILENO) != 0;
-  const bool typed_ = shown_ && isatty(STDIN_FILENO) != 0;
+  const bool stdout_is_terminal_ = isatty(STDOUT_FILENO) != 0;
+  const bool interactive_ = stdout_is_terminal_ && isatty(STDIN_FILENO) != 0;
   std::vector<Turn> turns_;
 };
 
 absl::Status Chat(Options& options) {
   RETURN_IF_ERROR(options.client.Open());
-  if (!options.quick.empty()) return Session(options).Say(options.quick);
+  if (!options.quick.empty()) return Session(options).SendMessage(options.quick);
   absl::StatusOr<v1::ModelInfo> model = options.client.GetModelInfo();
-  for (int i = 1; !model.ok() && i < options.client.servers(); ++i) {
-    options.client.Next();
+  for (int i = 1; !model.ok() && i < options.client.server_count(); ++i) {
+    options.client.SwitchToNextServer();
     model = options.client.GetModelInfo();
   }
   RETURN_IF_ERROR(model.status());
@@ -206,17 +231,19 @@ absl::Status Chat(Options& options) {
 }
 
 std::function<absl::Status()> Define(Flags& flags) {
-  const auto o = std::make_shared<Options>();
+  const auto options = std::make_shared<Options>();
   flags.Section("Server");
-  o->client.AddFlags(flags);
+  options->client.AddFlags(flags);
   flags.Section("Conversation");
-  flags.Add("--system-prompt", &o->system, "Instructions for the model");
-  flags.Add("-q,--quick", &o->quick, "Answer this one message, and exit");
-  flags.Add("--max-tokens", &o->max_tokens, "The most in one answer");
-  flags.Add("--temperature", &o->temperature, "0 is greedy; the model's own by default");
-  flags.Add("--seed", &o->seed, "The same seed gives the same answer");
-  flags.Add("--no-thinking", &o->no_thinking, "Ask a reasoning model to answer at once");
-  return [o] { return Chat(*o); };
+  flags.Add("--system-prompt", &options->system, "Instructions for the model");
+  flags.Add("-q,--quick", &options->quick, "Answer this one message, and exit");
+  flags.Add("--max-tokens", &options->max_tokens, "The most tokens in one answer");
+  flags.Add("--temperature", &options->temperature,
+            "0 is greedy; the model's own setting by default");
+  flags.Add("--seed", &options->seed, "The same seed gives the same answer");
+  flags.Add("--no-thinking", &options->no_thinking,
+            "Ask a reasoning model to answer without reasoning first");
+  return [options] { return Chat(*options); };
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+// Implements Client, and the conversion of the API's messages to JSON.
 #include "cli/client.h"
 
 #include <grpcpp/security/credentials.h>
@@ -22,33 +23,37 @@ using google::protobuf::Message;
 
 Json ToJson(const Message& message);
 
-// `index` is the element of a repeated field, or -1.
-Json ValueOf(const Message& message, const FieldDescriptor* field, int index) {
-  const auto& r = *message.GetReflection();
-  const bool one = index < 0;
+// Converts the value of a field. `index` selects an element of a repeated field, and is -1 for a
+// singular one.
+Json FieldToJson(const Message& message, const FieldDescriptor* field, int index) {
+  const auto& reflection = *message.GetReflection();
+  const bool singular = index < 0;
   switch (field->cpp_type()) {
     case FieldDescriptor::CPPTYPE_INT32:
-      return one ? r.GetInt32(message, field) : r.GetRepeatedInt32(message, field, index);
+      return singular ? reflection.GetInt32(message, field)
+                      : reflection.GetRepeatedInt32(message, field, index);
     case FieldDescriptor::CPPTYPE_INT64:
-      return one ? r.GetInt64(message, field) : r.GetRepeatedInt64(message, field, index);
+      return singular ? reflection.GetInt64(message, field)
+                      : reflection.GetRepeatedInt64(message, field, index);
     case FieldDescriptor::CPPTYPE_MESSAGE:
-      return ToJson(one ? r.GetMessage(message, field)
-                        : r.GetRepeatedMessage(message, field, index));
+      return ToJson(singular ? reflection.GetMessage(message, field)
+                             : reflection.GetRepeatedMessage(message, field, index));
     // The API repeats no other type, and has no unsigned one.
     case FieldDescriptor::CPPTYPE_FLOAT:
-      return r.GetFloat(message, field);
+      return reflection.GetFloat(message, field);
     case FieldDescriptor::CPPTYPE_DOUBLE:
-      return r.GetDouble(message, field);
+      return reflection.GetDouble(message, field);
     case FieldDescriptor::CPPTYPE_BOOL:
-      return r.GetBool(message, field);
+      return reflection.GetBool(message, field);
     case FieldDescriptor::CPPTYPE_ENUM:
-      return Json(r.GetEnum(message, field)->name());
+      return Json(reflection.GetEnum(message, field)->name());
     default:
-      const std::string text = r.GetString(message, field);
+      const std::string text = reflection.GetString(message, field);
       return Json(field->type() == FieldDescriptor::TYPE_BYTES ? absl::Base64Escape(text) : text);
   }
 }
 
+// Converts every field. One that has presence and is not set becomes null.
 Json ToJson(const Message& message) {
   const auto& reflection = *message.GetReflection();
   JsonObject object;
@@ -58,9 +63,9 @@ Json ToJson(const Message& message) {
     if (field->is_repeated()) {
       JsonArray& elements = value.emplace_array();
       for (int j = 0; j < reflection.FieldSize(message, field); ++j)
-        elements.push_back(ValueOf(message, field, j));
+        elements.push_back(FieldToJson(message, field, j));
     } else if (!field->has_presence() || reflection.HasField(message, field)) {
-      value = ValueOf(message, field, -1);
+      value = FieldToJson(message, field, -1);
     }
   }
   return object;
@@ -69,15 +74,16 @@ Json ToJson(const Message& message) {
 }  // namespace
 
 void Client::AddFlags(Flags& flags) {
-  flags.Add("--server", &server_,
-            "HOST:PORT of the server's --grpc-port. `generate` and `chat` take several, with "
-            "commas between them");
-  flags.Add("--api-key", &api_key_, "By default $SHARDWELL_API_KEY");
-  flags.Add("--tls", &tls_, "The server speaks TLS, as each of the next three flags implies");
-  flags.Add("--ssl-ca-certs", &tls_files_.ca, "The authority to trust, in place of the system's");
+  flags.Add(
+      "--server", &server_,
+      "HOST:PORT of the server's --grpc-port. `generate` and `chat` take a comma-separated list");
+  flags.Add("--api-key", &api_key_, "The key to send to the server; $SHARDWELL_API_KEY by default");
+  flags.Add("--tls", &tls_, "Connect with TLS; each of the next three flags implies this");
+  flags.Add("--ssl-ca-certs", &tls_files_.ca,
+            "The CA certificates to trust, in place of the system's");
   flags.Add("--ssl-certfile", &tls_files_.cert,
             "This client's certificate, if the server wants one");
-  flags.Add("--ssl-keyfile", &tls_files_.key, "Its private key");
+  flags.Add("--ssl-keyfile", &tls_files_.key, "The private key of that certificate");
 }
 
 absl::Status Client::Open() {
@@ -87,7 +93,7 @@ absl::Status Client::Open() {
     return Invalid("an API key must be printable ASCII");
   tls_ |= !tls_files_.empty();
   RETURN_IF_ERROR(CheckTlsFiles(tls_files_, {"--ssl-certfile", "--ssl-keyfile", "--ssl-ca-certs"}));
-  // gRPC reads a variable of its own, but not SSL_CERT_FILE.
+  // gRPC ignores SSL_CERT_FILE, so find the CA bundle for it, unless its own variable names one.
   if (tls_ && tls_files_.ca.empty() && Environment("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH").empty()) {
     tls_files_.ca = AuthoritiesFile();
     if (!tls_files_.ca.empty())
@@ -96,16 +102,16 @@ absl::Status Client::Open() {
   return absl::OkStatus();
 }
 
-void Client::Sign(grpc::ClientContext& context) const {
+void Client::AddApiKey(grpc::ClientContext& context) const {
   if (!api_key_.empty()) context.AddMetadata("authorization", "Bearer " + api_key_);
 }
 
 absl::StatusOr<v1::ModelInfo> Client::GetModelInfo() {
   grpc::ClientContext context;
-  Sign(context);
+  AddApiKey(context);
   context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
   v1::ModelInfo info;
-  RETURN_IF_ERROR(Explain(stub().GetModelInfo(&context, {}, &info)));
+  RETURN_IF_ERROR(ExplainError(stub().GetModelInfo(&context, {}, &info)));
   return info;
 }
 
@@ -113,27 +119,27 @@ v1::Inference::Stub& Client::stub() {
   if (stub_ == nullptr) {
     const std::vector<std::string> addresses = absl::StrSplit(server_, ',');
     channel_ = OpenChannel(
-        addresses[turn_ % addresses.size()],
+        addresses[server_index_ % addresses.size()],
         tls_ ? TlsChannel(tls_files_, /*check_name=*/true) : grpc::InsecureChannelCredentials());
     stub_ = v1::Inference::NewStub(channel_);
   }
   return *stub_;
 }
 
-void Client::Next() {
-  ++turn_;
+void Client::SwitchToNextServer() {
+  ++server_index_;
   stub_.reset();
 }
 
-int Client::servers() const { return 1 + static_cast<int>(std::ranges::count(server_, ',')); }
+int Client::server_count() const { return 1 + static_cast<int>(std::ranges::count(server_, ',')); }
 
-// A server that runs out of time to stop cancels its calls.
+// CANCELLED counts because a server cancels the calls that are open when its shutdown times out.
 bool Client::IsOutage(const grpc::Status& status) {
   return status.error_code() == grpc::UNAVAILABLE || status.error_code() == grpc::CANCELLED;
 }
 
-absl::Status Client::Explain(const grpc::Status& status) const {
-  if (status.ok() || channel_->GetState(false) != GRPC_CHANNEL_TRANSIENT_FAILURE)
+absl::Status Client::ExplainError(const grpc::Status& status) const {
+  if (status.ok() || channel_->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_TRANSIENT_FAILURE)
     return FromGrpc(status);
   if (tls_)
     return absl::UnavailableError(

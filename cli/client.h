@@ -1,4 +1,4 @@
-// What the client commands share.
+// The connection to a server's gRPC API, which `generate`, `chat`, `status` and `bench` share.
 #ifndef SHARDWELL_CLI_CLIENT_H_
 #define SHARDWELL_CLI_CLIENT_H_
 
@@ -12,41 +12,49 @@
 
 namespace shardwell {
 
+// Holds the flags that say which servers to call and with what credentials, and a channel to one of
+// those servers. It is not thread-safe, except that threads may share the stub once it exists.
 class Client {
  public:
+  // Declares --server, --api-key and the TLS flags. This object must outlive the parsing.
   void AddFlags(Flags& flags);
 
-  // Call once the flags are parsed.
+  // Checks the flags and fills in defaults from the environment. Call it once after parsing. It
+  // does not connect.
   absl::Status Open();
-  // Call for each call.
-  void Sign(grpc::ClientContext& context) const;
+  // Adds the API key, if there is one, to a call. Every call needs this.
+  void AddApiKey(grpc::ClientContext& context) const;
+  // Asks the current server what model it serves.
   absl::StatusOr<v1::ModelInfo> GetModelInfo();
-  // As Open left them, for a command that speaks HTTP too.
+  // These return the credentials as Open settled them, for a command that also speaks HTTP.
   const std::string& api_key() const { return api_key_; }
   bool tls() const { return tls_; }
   const TlsFiles& tls_files() const { return tls_files_; }
 
-  // For the first of the servers, until Next is called.
+  // Returns the stub for the current server, which at first is the first in --server. The channel
+  // is opened on first use.
   v1::Inference::Stub& stub();
-  // Turns to the following server, or back to the first, on a new connection.
-  void Next();
-  int servers() const;
-  // Whether the call failed because the server is not there, or cannot serve for now.
+  // Makes the next server in --server the current one, or the first after the last. The next call
+  // uses a new connection.
+  void SwitchToNextServer();
+  int server_count() const;
+  // Returns whether a call failed because the server is unreachable or temporarily cannot serve.
   static bool IsOutage(const grpc::Status& status);
-  // The call's error, in words that say what to do about a server that is not there.
-  absl::Status Explain(const grpc::Status& status) const;
+  // Converts the status of a call. If no connection could be made, the message says what to check.
+  absl::Status ExplainError(const grpc::Status& status) const;
 
  private:
   std::string server_ = "127.0.0.1:50051";
   std::string api_key_;
   bool tls_ = false;
   TlsFiles tls_files_;
-  int turn_ = 0;
+  int server_index_ = 0;
   std::shared_ptr<grpc::Channel> channel_;
   std::unique_ptr<v1::Inference::Stub> stub_;
 };
 
-// One line. Unlike protobuf's own JSON, 64-bit integers are numbers and default values are written.
+// Returns `message` as one line of JSON. Unlike protobuf's own JSON, it writes 64-bit integers as
+// numbers and includes fields that have their default values.
 std::string ToJsonLine(const google::protobuf::Message& message);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Implements Flags and RunCommandLine on top of CLI11.
 #include "cli/command.h"
 
 #include <CLI/CLI.hpp>
@@ -15,6 +16,7 @@
 namespace shardwell {
 namespace {
 
+// Declares a size in bytes. T is uint64_t, or an optional one.
 template <typename T>
 CLI::Option* AddSize(CLI::App& app, const std::string& name, T* value, const std::string& help) {
   const auto parse = [name, value](const std::string& text) {
@@ -29,7 +31,11 @@ CLI::Option* AddSize(CLI::App& app, const std::string& name, T* value, const std
 
 void Flags::Add(const std::string& name, std::string* value, const std::string& help) {
   CLI::Option* option = app_.add_option(name, *value, help)->capture_default_str();
-  name.starts_with('-') ? option->group(section_) : option->required()->type_name("");
+  if (name.starts_with('-')) {
+    option->group(section_);
+  } else {
+    option->required()->type_name("");
+  }
 }
 
 void Flags::Add(const std::string& name, int* value, int min, int max, const std::string& help) {
@@ -60,9 +66,12 @@ void Flags::Add(const std::string& name, std::optional<float>* value, const std:
   app_.add_option(name, *value, help)->group(section_);
 }
 
-void Flags::AddInert(const std::string& name, const std::vector<std::string>& values,
-                     std::function<void()> seen) {
-  if (values.empty()) return void(app_.add_flag_callback(name, std::move(seen))->group(""));
+void Flags::AddIgnored(const std::string& name, const std::vector<std::string>& values,
+                       std::function<void()> seen) {
+  if (values.empty()) {
+    app_.add_flag_callback(name, std::move(seen))->group("");
+    return;
+  }
   const auto check = [name, values, seen = std::move(seen)](const std::string& value) {
     if (values[0] != "*" && std::ranges::count(values, value) == 0) {
       throw CLI::ValidationError(name, absl::StrCat(value, " is not supported; only ",
@@ -91,14 +100,14 @@ void Flags::AddAge(const std::string& name, absl::Duration* value, const std::st
   app_.add_option_function<std::string>(name, parse, help)->type_name("TIME")->group(section_);
 }
 
-void Flags::AddTimeout(const std::string& name, absl::Duration* value, absl::Duration least,
+void Flags::AddTimeout(const std::string& name, absl::Duration* value, absl::Duration min,
                        const std::string& help) {
-  const auto parse = [name, value, least](const std::string& text) {
+  const auto parse = [name, value, min](const std::string& text) {
     const bool has_unit = text.find_first_not_of("0123456789.") != std::string::npos;
     const std::optional<absl::Duration> time = ParseAge(has_unit ? text : text + "s");
-    if (!time || *time < least || *time > absl::Hours(24)) {
+    if (!time || *time < min || *time > absl::Hours(24)) {
       throw CLI::ValidationError(name, absl::StrCat(text, " is not a time like 90s or 5m, from ",
-                                                    absl::FormatDuration(least), " to 24h"));
+                                                    absl::FormatDuration(min), " to 24h"));
     }
     *value = *time;
   };
@@ -118,16 +127,17 @@ int RunCommandLine(std::span<const Command> commands, std::vector<std::string> a
   app.get_formatter()->column_width(36);
   app.get_formatter()->enable_footer_formatting(false);
   app.option_defaults()->take_last();
-  std::map<const CLI::App*, std::function<absl::Status()>> runs;
+  std::map<const CLI::App*, std::function<absl::Status()>> actions;
   for (const Command& command : commands) {
     const std::vector<std::string> words = absl::StrSplit(command.name, ' ');
     CLI::App* parent = words.size() == 1 ? &app : app.get_subcommand(words[0]);
     CLI::App* subcommand = parent->add_subcommand(words.back(), command.summary);
     subcommand->footer(absl::StrCat("Example:\n  ", command.example));
     Flags flags(*subcommand);
-    if (command.define != nullptr) runs[subcommand] = command.define(flags);
+    if (command.define != nullptr) actions[subcommand] = command.define(flags);
   }
   try {
+    // CLI11 takes the arguments from the back of the vector.
     std::ranges::reverse(arguments);
     app.parse(arguments);
   } catch (const CLI::ExtrasError&) {
@@ -140,11 +150,11 @@ int RunCommandLine(std::span<const Command> commands, std::vector<std::string> a
   }
   const CLI::App* chosen = &app;
   while (!chosen->get_subcommands().empty()) chosen = chosen->get_subcommands().front();
-  if (!runs.contains(chosen)) {
+  if (!actions.contains(chosen)) {
     std::cerr << app.help();
     return kExitUsage;
   }
-  const absl::Status status = runs.at(chosen)();
+  const absl::Status status = actions.at(chosen)();
   if (!status.ok()) std::cerr << absl::StrCat("shardwell: ", status.message(), "\n");
   if (absl::IsAborted(status)) return kExitRestart;
   return status.ok() ? 0 : kExitError;

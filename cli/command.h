@@ -1,5 +1,5 @@
-// A subcommand, and how it declares its flags. CLI11 stays behind this, since it is slow to
-// compile.
+// Defines what a subcommand is and how it declares its flags. Only command.cc includes CLI11, which
+// is slow to compile.
 #ifndef SHARDWELL_CLI_COMMAND_H_
 #define SHARDWELL_CLI_COMMAND_H_
 
@@ -20,31 +20,39 @@ class App;
 
 namespace shardwell {
 
-// A name without dashes is a required positional argument. What a variable holds is its default.
+// Declares the flags of one command. Parsing writes each flag to the variable given here, which
+// must still exist then, and whose initial value is the flag's default. If a flag is repeated, the
+// last value wins.
 class Flags {
  public:
   explicit Flags(CLI::App& app) : app_(app) {}
 
-  // The heading, in --help, of the flags that follow. An empty one hides them.
+  // Sets the heading in --help of the flags that follow. An empty heading hides them.
   void Section(std::string heading) { section_ = std::move(heading); }
 
+  // For a string, a name without dashes declares a required positional argument.
   void Add(const std::string& name, std::string* value, const std::string& help);
+  // Declares an integer from `min` to `max`. A default below `min` means "not given", and --help
+  // does not show it.
   void Add(const std::string& name, int* value, int min, int max, const std::string& help);
+  // Declares a flag that takes no value.
   void Add(const std::string& name, bool* value, const std::string& help);
+  // Declares a flag that may be repeated. Each value is appended.
   void Add(const std::string& name, std::vector<std::string>* values, const std::string& help);
+  // These declare numbers that stay empty unless the flag is given.
   void Add(const std::string& name, std::optional<int64_t>* value, const std::string& help);
   void Add(const std::string& name, std::optional<int>* value, const std::string& help);
   void Add(const std::string& name, std::optional<float>* value, const std::string& help);
-  // A flag that --help leaves out, and that has no effect but to call `seen`. It takes
-  // a value only if `values` has any, of which "*" stands for all.
-  void AddInert(const std::string& name, const std::vector<std::string>& values,
-                std::function<void()> seen);
-  // As base/units.h reads them.
+  // Declares a hidden flag whose only effect is to call `seen`. `values` lists the values that it
+  // accepts: none for a flag that takes no value, or "*" for any value.
+  void AddIgnored(const std::string& name, const std::vector<std::string>& values,
+                  std::function<void()> seen);
+  // These declare a size or a duration, in the syntax of ParseBytes or ParseAge (base/units.h).
   void AddBytes(const std::string& name, uint64_t* value, const std::string& help);
   void AddBytes(const std::string& name, std::optional<uint64_t>* value, const std::string& help);
   void AddAge(const std::string& name, absl::Duration* value, const std::string& help);
-  // The same, or a number of seconds; from `least` to a day.
-  void AddTimeout(const std::string& name, absl::Duration* value, absl::Duration least,
+  // Declares a duration from `min` to 24 hours. A plain number means seconds.
+  void AddTimeout(const std::string& name, absl::Duration* value, absl::Duration min,
                   const std::string& help);
 
  private:
@@ -52,21 +60,27 @@ class Flags {
   std::string section_ = "Options";
 };
 
+// A subcommand of `shardwell`. `summary` and `example` appear in --help.
 struct Command {
-  const char* name;  // Two words for a command under an earlier one.
+  // A nested command has two words, such as "cache ls", and must be listed after its parent.
+  const char* name;
   const char* summary;
   const char* example;
-  // Declares the flags, and returns what to run once they are parsed. Null if it only has commands.
+  // Declares the flags, and returns the function to run once they are parsed. It is null for a
+  // command that only groups others.
   std::function<absl::Status()> (*define)(Flags&);
 };
 
 inline constexpr int kExitError = 1;
 inline constexpr int kExitUsage = 2;
-inline constexpr int kExitRestart = 3;  // For ABORTED: the same command may well succeed.
+// The exit code for an ABORTED error, after which the same command may succeed if it is run again.
+inline constexpr int kExitRestart = 3;
 
-// Returns the exit code.
+// Parses `arguments`, which exclude the program's name, and runs the command that they select.
+// Prints any error to stderr, and returns the process's exit code.
 int RunCommandLine(std::span<const Command> commands, std::vector<std::string> arguments);
 
+// Each command is defined in the file or folder of its name.
 extern const Command kServe;
 extern const Command kCoordinator;
 extern const Command kWorker;

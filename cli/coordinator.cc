@@ -1,3 +1,4 @@
+// The `coordinator` command, which runs a coordinator that separately started workers connect to.
 #include "coordinator/coordinator.h"
 
 #include <memory>
@@ -12,7 +13,8 @@
 namespace shardwell {
 namespace {
 
-absl::Status Coordinate(const CoordinatorOptions& options) {
+// Serves until a stop signal arrives.
+absl::Status RunCoordinator(const CoordinatorOptions& options) {
   ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Start(options, nullptr));
   const auto stop = std::make_shared<absl::Notification>();
   OnStopSignal([stop] { stop->Notify(); });
@@ -29,14 +31,14 @@ std::function<absl::Status()> Define(Flags& flags) {
   AddCoordinatorFlags(flags, *options, *log);
   return [options, log] {
     RETURN_IF_ERROR(OpenLog(*log));
-    return Coordinate(*options);
+    return RunCoordinator(*options);
   };
 }
 
 }  // namespace
 
 const Command kCoordinator{
-    "coordinator", "Run the coordinator alone; workers come to it",
+    "coordinator", "Run only the coordinator; workers connect to it",
     "shardwell coordinator HuggingFaceTB/SmolLM2-135M-Instruct --tensor-parallel-size 2", Define};
 
 }  // namespace shardwell

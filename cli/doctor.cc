@@ -1,3 +1,4 @@
+// The `doctor` command, which checks that this host can run a server.
 #include <sys/statvfs.h>
 
 #include <cstdio>
@@ -14,6 +15,7 @@
 namespace shardwell {
 namespace {
 
+// Prints a line for each check as it completes, and counts the failures.
 class Report {
  public:
   void Add(std::string_view topic, const absl::StatusOr<std::string>& finding) {
@@ -32,19 +34,21 @@ class Report {
   int failures_ = 0;
 };
 
-// NCCL needs more than the 64 MB that a container gets by default. CPU ranks need very little.
+// Checks the free space in /dev/shm. NCCL needs more than the 64 MB that a container gets by
+// default, while CPU ranks need very little.
 absl::StatusOr<std::string> CheckSharedMemory(bool several_gpus) {
   struct statvfs stats{};
   if (statvfs("/dev/shm", &stats) != 0) return absl::ErrnoToStatus(errno, "/dev/shm");
-  const uint64_t free = stats.f_bavail * stats.f_frsize >> 20;
-  const uint64_t needed = several_gpus ? 1024 : 8;
-  if (free >= needed) return absl::StrCat(free, " MiB free");
+  const uint64_t free_mib = stats.f_bavail * stats.f_frsize >> 20;
+  const uint64_t needed_mib = several_gpus ? 1024 : 8;
+  if (free_mib >= needed_mib) return absl::StrCat(free_mib, " MiB free");
   return absl::ResourceExhaustedError(
-      absl::StrCat(free, " MiB free, and several ranks need ", needed,
+      absl::StrCat(free_mib, " MiB free, and several ranks need ", needed_mib,
                    "; give the container --shm-size=1g, or mount an in-memory volume there"));
 }
 
-// Returns how many there are.
+// Checks CUDA, NCCL and each GPU's kernels, and returns the number of GPUs. Finding none is a
+// failure only if `required` is set.
 int CheckGpus(bool required, absl::Duration nccl_timeout, Report& report) {
   absl::StatusOr<GpuSurvey> survey = SurveyGpus();
   if (survey.ok() && survey->gpus.empty()) {
@@ -70,7 +74,7 @@ int CheckGpus(bool required, absl::Duration nccl_timeout, Report& report) {
   return gpus;
 }
 
-absl::Status Doctor(const std::string& device, absl::Duration nccl_timeout) {
+absl::Status RunChecks(const std::string& device, absl::Duration nccl_timeout) {
   if (device != "auto" && device != "cpu" && device != "cuda") {
     return Invalid("--device ", device, " is unknown; use auto, cpu or cuda");
   }
@@ -97,20 +101,21 @@ std::function<absl::Status()> Define(Flags& flags) {
     absl::Duration nccl_timeout = absl::Minutes(1);
     NcclRankOptions nccl_rank;
   };
-  const auto o = std::make_shared<Options>();
-  flags.Add("--device", &o->device, "auto, cpu to leave the GPUs alone, or cuda to require one");
-  flags.Add("--limits", &o->limits,
+  const auto options = std::make_shared<Options>();
+  flags.Add("--device", &options->device, "auto, cpu to skip the GPUs, or cuda to require one");
+  flags.Add("--limits", &options->limits,
             "Only measure the CPU's memory bandwidth and float32 peak, and print them as JSON");
-  flags.Add("--threads", &o->threads, 1, 1024, "For --limits");
-  flags.AddTimeout("--nccl-timeout", &o->nccl_timeout, absl::Seconds(1),
-                   "How long the GPUs may take to join and answer each other");
-  AddNcclRankFlags(flags, o->nccl_rank);
-  return [o] {
-    if (o->nccl_rank.size > 0) {
-      RunAsNcclRank(o->nccl_rank, o->nccl_timeout);
+  flags.Add("--threads", &options->threads, 1, 1024, "The threads that --limits measures with");
+  flags.AddTimeout("--nccl-timeout", &options->nccl_timeout, absl::Seconds(1),
+                   "How long the NCCL test may take");
+  AddNcclRankFlags(flags, options->nccl_rank);
+  return [options] {
+    if (options->nccl_rank.size > 0) {
+      RunAsNcclRank(options->nccl_rank, options->nccl_timeout);
       return absl::OkStatus();
     }
-    return o->limits ? PrintLimits(o->threads) : Doctor(o->device, o->nccl_timeout);
+    return options->limits ? PrintLimits(options->threads)
+                           : RunChecks(options->device, options->nccl_timeout);
   };
 }
 

@@ -1,3 +1,4 @@
+// Starts, watches and restarts the worker processes of one host.
 #include "cli/local_workers.h"
 
 #include <fcntl.h>
@@ -19,12 +20,15 @@
 namespace shardwell {
 namespace {
 
-constexpr absl::Duration kMostTimeFrozen = absl::Seconds(30);
-constexpr absl::Duration kLongLife = absl::Minutes(1);
-// From one start to the next. It doubles, up to 32 seconds, for a worker that exits with errors.
-constexpr absl::Duration kLeastPeriod = absl::Seconds(1);
-constexpr int kMostDoublings = 5;
-constexpr int kLastingRefusals = 3;
+constexpr absl::Duration kMaxFrozenTime = absl::Seconds(30);
+// A worker that has run for this long has its failures forgotten.
+constexpr absl::Duration kHealthyUptime = absl::Minutes(1);
+// The least time from one start of a worker to the next. It doubles with each failure, up to 32
+// seconds, for a worker that exits with an error code.
+constexpr absl::Duration kMinRestartPeriod = absl::Seconds(1);
+constexpr int kMaxDoublings = 5;
+// After this many refusals in a row, a worker is not expected to be accepted.
+constexpr int kMaxRefusals = 3;
 
 }  // namespace
 
@@ -32,13 +36,13 @@ LocalWorkers::LocalWorkers(const std::vector<std::string>& flags, const DeviceCh
                            int threads)
     : slots_(devices.workers) {
   for (int i = 0; i < devices.workers; ++i) {
-    std::vector<std::string>& words = slots_[i].words;
-    words = {"shardwell",    "worker",
-             "--device",     devices.ForRank(i),
-             "--threads",    absl::StrCat(threads),
-             "--parent-pid", absl::StrCat(getpid())};
-    words.insert(words.end(), flags.begin(), flags.end());
-    words.emplace_back("--ready-fd");
+    std::vector<std::string>& arguments = slots_[i].arguments;
+    arguments = {"shardwell",    "worker",
+                 "--device",     devices.ForRank(i),
+                 "--threads",    absl::StrCat(threads),
+                 "--parent-pid", absl::StrCat(getpid())};
+    arguments.insert(arguments.end(), flags.begin(), flags.end());
+    arguments.emplace_back("--ready-fd");
   }
 }
 
@@ -51,7 +55,7 @@ LocalWorkers::~LocalWorkers() {
 void LocalWorkers::Poll() {
   for (Slot& slot : slots_) {
     if (slot.pid != 0) Watch(slot);
-    if (slot.pid == 0 && !terminated_ && absl::Now() >= slot.due) Start(slot);
+    if (slot.pid == 0 && !terminated_ && absl::Now() >= slot.next_start) Start(slot);
   }
 }
 
@@ -61,52 +65,53 @@ absl::Status LocalWorkers::Spawn(Slot& slot) {
     return absl::ErrnoToStatus(errno, "cannot start a worker");
   }
   slot.reports = UniqueFd(ends[0]);
-  ASSIGN_OR_RETURN(slot.pid, SpawnSelf(slot.words, UniqueFd(ends[1])));
+  ASSIGN_OR_RETURN(slot.pid, SpawnSelf(slot.arguments, UniqueFd(ends[1])));
   return absl::OkStatus();
 }
 
 void LocalWorkers::Start(Slot& slot) {
   const absl::Status status = Spawn(slot);
   slot.started = absl::Now();
-  slot.due = slot.started + kLeastPeriod;
+  slot.next_start = slot.started + kMinRestartPeriod;
   slot.frozen_at.reset();
   if (status.ok()) return;
   ++slot.failures;
-  slot.last_end = status.message();
-  LOG(WARNING) << slot.last_end;
+  slot.last_failure = status.message();
+  LOG(WARNING) << slot.last_failure;
 }
 
 void LocalWorkers::Watch(Slot& slot) const {
-  if (absl::Now() - slot.started > kLongLife) {
+  if (absl::Now() - slot.started > kHealthyUptime) {
     slot.failures = 0;
     slot.refusals = 0;
   }
   for (char report = 0; read(slot.reports.get(), &report, 1) == 1;) slot.ready = report != 0;
   int status = 0;
   while (waitpid(slot.pid, &status, WNOHANG | WUNTRACED | WCONTINUED) == slot.pid) {
-    if (WIFEXITED(status) || WIFSIGNALED(status)) return OnEnd(slot, status);
+    if (WIFEXITED(status) || WIFSIGNALED(status)) return OnExit(slot, status);
     slot.frozen_at = WIFSTOPPED(status) ? std::optional(absl::Now()) : std::nullopt;
   }
-  if (slot.frozen_at && absl::Now() - *slot.frozen_at > kMostTimeFrozen) kill(slot.pid, SIGKILL);
+  if (slot.frozen_at && absl::Now() - *slot.frozen_at > kMaxFrozenTime) kill(slot.pid, SIGKILL);
 }
 
-void LocalWorkers::OnEnd(Slot& slot, int status) const {
+void LocalWorkers::OnExit(Slot& slot, int status) const {
   const pid_t pid = std::exchange(slot.pid, 0);
   slot.ready = false;
   const bool refused = WIFEXITED(status) && WEXITSTATUS(status) == kExitError;
   slot.refusals = refused ? slot.refusals + 1 : 0;
   if (status == 0) {
-    if (letting_go_) slot.due = absl::InfiniteFuture();
+    if (keep_clean_exits_) slot.next_start = absl::InfiniteFuture();
     return;
   }
   if (WIFEXITED(status))
-    slot.due = slot.started + kLeastPeriod * (1 << std::min(slot.failures, kMostDoublings));
+    slot.next_start =
+        slot.started + kMinRestartPeriod * (1 << std::min(slot.failures, kMaxDoublings));
   ++slot.failures;
-  slot.last_end =
+  slot.last_failure =
       absl::StrCat("the worker with pid ", pid, " ended: ",
                    WIFSIGNALED(status) ? strsignal(WTERMSIG(status))
                                        : absl::StrCat("exit code ", WEXITSTATUS(status)));
-  LOG_IF(WARNING, !terminated_ && !refused) << slot.last_end << "; starting another";
+  LOG_IF(WARNING, !terminated_ && !refused) << slot.last_failure << "; starting another";
 }
 
 void LocalWorkers::Terminate() {
@@ -129,12 +134,12 @@ absl::Status LocalWorkers::CheckFailures(int times) const {
   const Slot& worst = *std::ranges::max_element(slots_, {}, &Slot::failures);
   if (worst.failures < times) return absl::OkStatus();
   return absl::UnavailableError(
-      absl::StrCat(worst.last_end, ", after ", times - 1, " others in its place"));
+      absl::StrCat(worst.last_failure, ", after ", times - 1, " others in its place"));
 }
 
 bool LocalWorkers::all_refused() const {
   return std::ranges::all_of(
-      slots_, [](const Slot& slot) { return slot.pid == 0 && slot.refusals >= kLastingRefusals; });
+      slots_, [](const Slot& slot) { return slot.pid == 0 && slot.refusals >= kMaxRefusals; });
 }
 
 void ReportReady(int fd, bool ready) {

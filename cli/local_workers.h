@@ -1,4 +1,4 @@
-// Worker processes that are started again when they end, each on its own device.
+// The supervisor of a host's worker processes, which `serve` and `worker` both use.
 #ifndef SHARDWELL_CLI_LOCAL_WORKERS_H_
 #define SHARDWELL_CLI_LOCAL_WORKERS_H_
 
@@ -15,59 +15,77 @@
 
 namespace shardwell {
 
-// None outlives this object, or this process however it ends. Use it on the main thread: the kernel
-// kills them when the thread that started them is gone.
+// Runs one worker process for each device, and restarts any that exits. No worker outlives this
+// object, or this process however it ends. Use it only on the main thread, because the kernel kills
+// the workers when the thread that started them exits.
 class LocalWorkers {
  public:
   static constexpr absl::Duration kPollPeriod = absl::Milliseconds(50);
 
-  // Each runs `shardwell worker` with these flags, and with its own device.
+  // Prepares `devices.workers` workers, which the first Poll starts. Each runs `shardwell worker`
+  // with `flags`, its own device and `threads` threads.
   LocalWorkers(const std::vector<std::string>& flags, const DeviceChoice& devices, int threads);
   LocalWorkers(const LocalWorkers&) = delete;
   LocalWorkers& operator=(const LocalWorkers&) = delete;
   ~LocalWorkers();
 
-  // Starts those that are due, and kills any that has been frozen for 30 seconds.
+  // Reaps workers that have exited, starts those whose restart delay has passed, and kills any that
+  // a signal has kept stopped for 30 seconds. Call it every kPollPeriod.
   void Poll();
 
-  // From now on, one that ends cleanly is not started again.
-  void LetGo() { letting_go_ = true; }
-  // Asks each to hand its rank over, and starts none again.
+  // From this call on, a worker that exits with code 0 is not restarted. One that fails still is.
+  void StopRestartingCleanExits() { keep_clean_exits_ = true; }
+  // Sends each worker SIGTERM, which asks it to hand its rank over, and ends all restarts.
   void Terminate();
+  // Returns whether any worker process exists.
   bool running() const;
-  // How many have last told ReportReady that they are.
+  // Returns how many workers last reported, through ReportReady, that they are ready. A stopped
+  // process does not count.
   int ready() const;
 
-  // An error if one of them has failed this many times, with no long life in between.
+  // Returns an error if some worker has failed `times` times without running for a minute in
+  // between.
   absl::Status CheckFailures(int times) const;
-  // Whether none is running, and each has been turned away several times.
+  // Returns whether no worker is running and each has exited with kExitError several times in a
+  // row, as it does when the coordinator refuses it.
   bool all_refused() const;
 
  private:
+  // The state of one device's worker, across its restarts.
   struct Slot {
-    std::vector<std::string> words;
-    pid_t pid = 0;     // 0 while it does not run.
-    UniqueFd reports;  // A pipe, with a byte for each call of ReportReady.
+    std::vector<std::string> arguments;
+    // The pid is 0 while no process runs.
+    pid_t pid = 0;
+    // The read end of a pipe that gets one byte for each call of ReportReady.
+    UniqueFd reports;
     bool ready = false;
     absl::Time started;
-    absl::Time due = absl::InfinitePast();
+    absl::Time next_start = absl::InfinitePast();
+    // When a signal such as SIGSTOP stopped the process, if it is stopped.
     std::optional<absl::Time> frozen_at;
     int failures = 0;
-    int refusals = 0;  // In a row.
-    std::string last_end;
+    // The number of consecutive exits with kExitError.
+    int refusals = 0;
+    // Describes the last failure, for the log and for CheckFailures.
+    std::string last_failure;
   };
 
+  // Creates the slot's pipe and process.
   static absl::Status Spawn(Slot& slot);
+  // Calls Spawn, and records the start or its failure.
   static void Start(Slot& slot);
+  // Reads a running worker's reports, and notices whether it has exited or been stopped.
   void Watch(Slot& slot) const;
-  void OnEnd(Slot& slot, int status) const;
+  // Records an exit, whose `status` is from waitpid, and sets the time of the restart.
+  void OnExit(Slot& slot, int status) const;
 
   std::vector<Slot> slots_;
-  bool letting_go_ = false;
+  bool keep_clean_exits_ = false;
   bool terminated_ = false;
 };
 
-// For the worker's own process, with its --ready-fd. It never blocks.
+// Tells the supervisor whether this worker is ready. A worker process calls it with its --ready-fd.
+// It never blocks.
 void ReportReady(int fd, bool ready);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// The entry point of the `shardwell` program, and its list of commands.
 #include <sys/resource.h>
 
 #include <cstdio>
@@ -10,7 +11,8 @@
 
 namespace {
 
-// Each client's connection is a descriptor, and the usual soft limit is 1,024.
+// Raises the limit on open files as far as allowed. Each client's connection takes a descriptor,
+// and the usual soft limit is 1,024.
 void RaiseDescriptorLimit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
@@ -18,8 +20,9 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// For `chat`. The terminal library's own default lies in the toolchain, which a host may not have.
-void UseSystemTerminals() {
+// Points the line editor of `chat` at the system's terminfo database. The library's default path is
+// inside the build toolchain, which the host may not have.
+void UseSystemTerminfo() {
   setenv("TERMINFO_DIRS", "/etc/terminfo:/lib/terminfo:/usr/share/terminfo", /*replace=*/0);
 }
 
@@ -29,14 +32,15 @@ int main(int argc, char** argv) {
   shardwell::ExitOnStopSignalAsInit();
   shardwell::StartLog();
   RaiseDescriptorLimit();
-  UseSystemTerminals();
+  UseSystemTerminfo();
   const shardwell::Command commands[] = {
       shardwell::kServe,       shardwell::kCoordinator, shardwell::kWorker, shardwell::kGenerate,
       shardwell::kChat,        shardwell::kStatus,      shardwell::kCache,  shardwell::kCacheLs,
       shardwell::kCacheVerify, shardwell::kCacheGc,     shardwell::kBench,  shardwell::kDoctor};
-  const int code =
-      shardwell::RunCommandLine(commands, shardwell::RespellVllmLine({argv + 1, argv + argc}));
-  // No static destructor runs: a worker may leave a thread inside a store that hangs.
+  const int code = shardwell::RunCommandLine(
+      commands, shardwell::TranslateVllmArguments({argv + 1, argv + argc}));
+  // Exit without running static destructors, because a worker may still have a thread that is
+  // blocked on a hung store.
   std::fflush(nullptr);
   std::quick_exit(code);
 }

@@ -1,3 +1,5 @@
+// Starts the processes of an NCCL trial, passes NCCL's unique id between them, and collects the
+// results.
 #include "cli/nccl_trial.h"
 
 #include <sys/socket.h>
@@ -35,54 +37,57 @@ class TrialGroup {
     for (const pid_t pid : pids_) waitpid(pid, nullptr, 0);
   }
 
+  // Starts the ranks and waits until each has reported, rank 0 with the unique id. Then sends that
+  // id to all, and waits for the results of their collectives.
   absl::Status Run(int gpus, absl::Duration timeout, bool no_peer_access) {
     for (int rank = 0; rank < gpus; ++rank) {
-      std::vector<std::string> words = {
+      std::vector<std::string> arguments = {
           "shardwell",      "doctor",
           "--nccl-timeout", absl::StrCat(absl::ToInt64Seconds(timeout)),
           "--nccl-rank",    absl::StrCat(rank),
           "--nccl-size",    absl::StrCat(gpus),
           "--parent-pid",   absl::StrCat(getpid())};
-      if (no_peer_access) words.emplace_back("--nccl-no-peer-access");
-      words.emplace_back("--parent-fd");
-      RETURN_IF_ERROR(Start(std::move(words)));
+      if (no_peer_access) arguments.emplace_back("--nccl-no-peer-access");
+      arguments.emplace_back("--parent-fd");
+      RETURN_IF_ERROR(Start(std::move(arguments)));
     }
-    ASSIGN_OR_RETURN(const rank::WorkerMessage first, HearAll());
+    ASSIGN_OR_RETURN(const rank::WorkerMessage first, ReceiveFromAll());
     rank::Join join;
     join.set_unique_id(first.unique_id().id());
     for (const auto& socket : sockets_) socket->Send(join);
-    return HearAll().status();
+    return ReceiveFromAll().status();
   }
 
  private:
-  absl::Status Start(std::vector<std::string> words) {
+  // Starts one rank's process, with a socket to this one.
+  absl::Status Start(std::vector<std::string> arguments) {
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
       return absl::ErrnoToStatus(errno, "cannot start a worker");
     }
     sockets_.push_back(std::make_unique<LocalSocket>(UniqueFd(ends[0])));
-    ASSIGN_OR_RETURN(const pid_t pid, SpawnSelf(std::move(words), UniqueFd(ends[1])));
+    ASSIGN_OR_RETURN(const pid_t pid, SpawnSelf(std::move(arguments), UniqueFd(ends[1])));
     pids_.push_back(pid);
     return absl::OkStatus();
   }
 
   // Waits for a message from each rank, and returns rank 0's. The first failure ends the group,
   // since the other ranks would only wait for that one.
-  absl::StatusOr<rank::WorkerMessage> HearAll() {
+  absl::StatusOr<rank::WorkerMessage> ReceiveFromAll() {
     std::vector<rank::WorkerMessage> messages(sockets_.size());
     absl::Mutex mutex;
     absl::Status first_failure;
-    const auto hear = [&](size_t gpu) {
-      const bool heard = sockets_[gpu]->Read(messages[gpu], kMaxNcclTrialMessageBytes);
-      if (heard && !messages[gpu].has_failure()) return;
+    const auto receive = [&](size_t gpu) {
+      const bool received = sockets_[gpu]->Read(messages[gpu], kMaxNcclTrialMessageBytes);
+      if (received && !messages[gpu].has_failure()) return;
       const absl::MutexLock lock(mutex);
-      first_failure.Update(absl::UnavailableError(
-          absl::StrCat("GPU ", gpu, ": ",
-                       heard ? messages[gpu].failure().message() : "its process hung or crashed")));
+      first_failure.Update(absl::UnavailableError(absl::StrCat(
+          "GPU ", gpu, ": ",
+          received ? messages[gpu].failure().message() : "its process hung or crashed")));
       for (const auto& socket : sockets_) socket->Close();
     };
     std::vector<std::jthread> listeners(sockets_.size());
-    for (size_t gpu = 0; gpu < listeners.size(); ++gpu) listeners[gpu] = std::jthread(hear, gpu);
+    for (size_t gpu = 0; gpu < listeners.size(); ++gpu) listeners[gpu] = std::jthread(receive, gpu);
     listeners.clear();
     RETURN_IF_ERROR(first_failure);
     return messages[0];

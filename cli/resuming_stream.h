@@ -1,4 +1,4 @@
-// A generation that outlives its server.
+// A generation stream that continues on another server if its own fails.
 #ifndef SHARDWELL_CLI_RESUMING_STREAM_H_
 #define SHARDWELL_CLI_RESUMING_STREAM_H_
 
@@ -11,10 +11,12 @@
 
 namespace shardwell {
 
-// Streams a request with one choice. If the stream breaks, it goes on from the seed and the tokens
-// so far, on whichever of the client's servers answers within `patience`. Before the first message,
-// each server is tried only once. It is CANCELLED soon after any `interrupted` is set.
-absl::Status StreamAndResume(Client& client, v1::GenerateRequest request, absl::Duration patience,
+// Streams a request with one choice, and calls `receive` for each response. If the stream breaks,
+// it resends the request with the seed and the tokens so far, to whichever of the client's servers
+// answers within `resume_timeout`. Until the first response arrives, each server is tried only
+// once. If `interrupted` is given and becomes true, it soon returns CANCELLED.
+absl::Status StreamAndResume(Client& client, v1::GenerateRequest request,
+                             absl::Duration resume_timeout,
                              absl::FunctionRef<void(const v1::GenerateResponse&)> receive,
                              const std::atomic<bool>* interrupted = nullptr);
 

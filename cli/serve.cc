@@ -1,3 +1,4 @@
+// The `serve` command, which runs a coordinator in this process and supervises its workers.
 #include <algorithm>
 #include <memory>
 #include <optional>
@@ -17,14 +18,16 @@
 namespace shardwell {
 namespace {
 
-// Why the server ends: the first reason given.
-class Ending {
+// Holds the reason for the server to stop: OK for a signal, or else an error. The first reason that
+// is set wins. Thread-safe.
+class StopReason {
  public:
   void Set(const absl::Status& status) {
     const absl::MutexLock lock(mutex_);
     if (!status_) status_ = status;
   }
 
+  // Returns the reason, or nullopt if none is set within `timeout`.
   std::optional<absl::Status> Wait(absl::Duration timeout) {
     const auto is_set = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return status_.has_value(); };
     const absl::MutexLock lock(mutex_);
@@ -37,21 +40,24 @@ class Ending {
   std::optional<absl::Status> status_ ABSL_GUARDED_BY(mutex_);
 };
 
-// Before the server has been ready, a worker that keeps dying is taken for a fault of the set-up.
-constexpr int kMostFailedStarts = 3;
+// If a worker fails this many times before the server has first been ready, the setup is assumed to
+// be wrong, and the server stops.
+constexpr int kMaxFailedStarts = 3;
 
-absl::Status Supervise(Coordinator& coordinator, LocalWorkers& workers, Ending& ending) {
+// Keeps the workers running until there is a reason to stop. Then stops the coordinator, and
+// returns that reason.
+absl::Status Supervise(Coordinator& coordinator, LocalWorkers& workers, StopReason& stop_reason) {
   std::optional<absl::Status> status;
   do {
     workers.Poll();
-    if (const absl::Status failed = workers.CheckFailures(kMostFailedStarts);
+    if (const absl::Status failed = workers.CheckFailures(kMaxFailedStarts);
         !failed.ok() && !coordinator.opened()) {
-      ending.Set(failed);
+      stop_reason.Set(failed);
     }
-    status = ending.Wait(LocalWorkers::kPollPeriod);
+    status = stop_reason.Wait(LocalWorkers::kPollPeriod);
   } while (!status);
   // A rank that dies while streams are being finished is still replaced.
-  workers.LetGo();
+  workers.StopRestartingCleanExits();
   absl::Notification stopped;
   const std::jthread stopper([&] {
     coordinator.Stop();
@@ -70,19 +76,19 @@ absl::Status Serve(const CoordinatorOptions& options, const DeviceOptions& devic
                                                 .float32 = is_float32(options.dtype) ||
                                                            is_float32(options.kv_cache_dtype)}));
   LOG(INFO) << "device: " << choice.description;
-  const auto ending = std::make_shared<Ending>();
+  const auto stop_reason = std::make_shared<StopReason>();
   ASSIGN_OR_RETURN(const auto coordinator,
-                   Coordinator::Start(options, std::bind_front(&Ending::Set, ending)));
-  OnStopSignal([ending] {
+                   Coordinator::Start(options, std::bind_front(&StopReason::Set, stop_reason)));
+  OnStopSignal([stop_reason] {
     LOG(INFO) << "stopping";
-    ending->Set(absl::OkStatus());
+    stop_reason->Set(absl::OkStatus());
   });
   const std::vector<std::string> flags = {"--coordinator", coordinator->cluster_address(),
                                           "--quiet"};
   const int ranks = options.workers() - options.spares;
   LocalWorkers workers(flags, choice,
                        device.threads > 0 ? device.threads : std::max(1, UsableCores() / ranks));
-  return Supervise(*coordinator, workers, *ending);
+  return Supervise(*coordinator, workers, *stop_reason);
 }
 
 std::function<absl::Status()> Define(Flags& flags) {

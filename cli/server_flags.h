@@ -1,4 +1,5 @@
-// Flags that `serve` shares with `coordinator`, and with `worker`.
+// Declares the flags that `serve` shares with `coordinator` or with `worker`. Each function binds
+// flags to the fields of its options, which must outlive the parsing.
 #ifndef SHARDWELL_CLI_SERVER_FLAGS_H_
 #define SHARDWELL_CLI_SERVER_FLAGS_H_
 
@@ -13,17 +14,21 @@ namespace shardwell {
 
 struct LogOptions {
   std::string format = "text";
+  // Messages that parsing produced, which OpenLog logs once the format is known.
   std::vector<std::string> notices;
 };
 
 void AddLogFlags(Flags& flags, LogOptions& options);
-// Call first, once the flags are parsed.
+// Applies --log-format and logs the notices. Call it first, once the flags are parsed.
 absl::Status OpenLog(const LogOptions& options);
 
+// Declares all of the coordinator's flags, including those for trust and the log.
 void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& options, LogOptions& log);
+// Declares the flags for the cluster's token and TLS.
 void AddTrustFlags(Flags& flags, TrustOptions& options);
-// Those that give a child process the same trust.
+// Returns the command-line arguments that give a child process the same TrustOptions.
 std::vector<std::string> TrustFlags(const TrustOptions& options);
+// Declares --device and --threads.
 void AddDeviceFlags(Flags& flags, DeviceOptions& options);
 
 }  // namespace shardwell

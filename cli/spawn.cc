@@ -1,3 +1,4 @@
+// Implements child processes with posix_spawn and prctl.
 #include "cli/spawn.h"
 
 #include <fcntl.h>
@@ -11,11 +12,12 @@
 
 namespace shardwell {
 
-absl::StatusOr<pid_t> SpawnSelf(std::vector<std::string> words, const UniqueFd& channel) {
+absl::StatusOr<pid_t> SpawnSelf(std::vector<std::string> arguments, const UniqueFd& channel) {
+  // Clear close-on-exec, so that the child inherits the descriptor.
   fcntl(channel.get(), F_SETFD, 0);
-  words.push_back(absl::StrCat(channel.get()));
-  std::vector<char*> argv(words.size() + 1);
-  for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
+  arguments.push_back(absl::StrCat(channel.get()));
+  std::vector<char*> argv(arguments.size() + 1);
+  for (size_t i = 0; i < arguments.size(); ++i) argv[i] = arguments[i].data();
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
@@ -27,7 +29,8 @@ absl::StatusOr<pid_t> SpawnSelf(std::vector<std::string> words, const UniqueFd& 
 }
 
 void DieWithParent(pid_t parent) {
-  prctl(PR_SET_NAME, "shardwell");  // It was started as /proc/self/exe.
+  // The child was started as /proc/self/exe, so `ps` would call it "exe".
+  prctl(PR_SET_NAME, "shardwell");
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) raise(SIGKILL);
 }

@@ -1,3 +1,4 @@
+// Starts copies of this program as child processes, and ties their lives to the parent's.
 #ifndef SHARDWELL_CLI_SPAWN_H_
 #define SHARDWELL_CLI_SPAWN_H_
 
@@ -11,12 +12,14 @@
 
 namespace shardwell {
 
-// Starts this program again, with `words` as its command line, and returns the child's pid. The
-// child inherits `channel`, and gets its number as the value of the last word. It has a session of
-// its own, so Ctrl-C reaches only this process. Only one thread may start children.
-absl::StatusOr<pid_t> SpawnSelf(std::vector<std::string> words, const UniqueFd& channel);
+// Starts this program with `arguments` as its argv, and returns the child's pid. The child inherits
+// `channel`, whose descriptor number is appended to `arguments`, so the last of those should be the
+// flag that takes it. The child has its own session, so Ctrl-C reaches only this process. Only one
+// thread may start children, or another's child could inherit `channel` too.
+absl::StatusOr<pid_t> SpawnSelf(std::vector<std::string> arguments, const UniqueFd& channel);
 
-// For the child's own process: dies with `parent`, even if that has gone already.
+// Makes the kernel kill this process when `parent` exits, or kills it at once if `parent` already
+// has. The child calls it as it starts.
 void DieWithParent(pid_t parent);
 
 }  // namespace shardwell

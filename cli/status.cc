@@ -1,3 +1,4 @@
+// The `status` command, which prints a server's ServerStatus as text or JSON.
 #include "base/status.h"
 
 #include <chrono>
@@ -75,7 +76,7 @@ void PrintGroup(int index, const v1::GroupStatus& group, bool with_store) {
   if (!group.last_failure().empty()) absl::PrintF("  last failure: %s\n", group.last_failure());
 }
 
-void Print(const v1::ServerStatus& status, bool with_store) {
+void PrintServer(const v1::ServerStatus& status, bool with_store) {
   const char* state = status.ready() ? "ready" : "not ready";
   absl::PrintF("%s%s: %s\n", status.model(), status.quantization() == "int8" ? " (int8)" : "",
                status.draining() ? "stopping" : state);
@@ -85,7 +86,7 @@ void Print(const v1::ServerStatus& status, bool with_store) {
     PrintGroup(i, status.groups(i), with_store || status.groups_size() == 1);
   }
   absl::PrintF("spares: %d\n", status.spares_size());
-  for (const v1::WorkerStatus& worker : status.spares()) PrintWorker(worker, false);
+  for (const v1::WorkerStatus& worker : status.spares()) PrintWorker(worker, /*with_store=*/false);
   absl::PrintF("recoveries: %d; %d tokens were taken up again, and %d of them recomputed\n",
                status.recoveries(), status.resumed_tokens(), status.recomputed_tokens());
   absl::PrintF("prompt tokens: %d (%.1f%% from the pool, %.1f%% the host tier, %.1f%% the store)\n",
@@ -99,11 +100,16 @@ void Print(const v1::ServerStatus& status, bool with_store) {
 absl::Status ShowStatus(Options& options) {
   RETURN_IF_ERROR(options.client.Open());
   grpc::ClientContext context;
-  options.client.Sign(context);
+  options.client.AddApiKey(context);
   context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
   v1::ServerStatus status;
-  RETURN_IF_ERROR(options.client.Explain(options.client.stub().GetStatus(&context, {}, &status)));
-  options.json ? void(absl::PrintF("%s", ToJsonLine(status))) : Print(status, options.store);
+  RETURN_IF_ERROR(
+      options.client.ExplainError(options.client.stub().GetStatus(&context, {}, &status)));
+  if (options.json) {
+    absl::PrintF("%s", ToJsonLine(status));
+  } else {
+    PrintServer(status, options.store);
+  }
   return absl::OkStatus();
 }
 
@@ -113,7 +119,7 @@ std::function<absl::Status()> Define(Flags& flags) {
   options->client.AddFlags(flags);
   flags.Add("--json", &options->json, "Print JSON, with the fields of shardwell.v1.ServerStatus");
   flags.Add("--store", &options->store,
-            "Show each rank's use of the store, as is done anyway for one group");
+            "Show each rank's use of the store; with only one group, it is always shown");
   return [options] { return ShowStatus(*options); };
 }
 

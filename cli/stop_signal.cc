@@ -1,3 +1,4 @@
+// Passes stop signals from their handler to an ordinary thread.
 #include "cli/stop_signal.h"
 
 #include <semaphore.h>
@@ -10,11 +11,13 @@
 namespace shardwell {
 namespace {
 
-sem_t signalled;  // Posting is one of the few things that a handler may do.
+// This is a semaphore because sem_post is one of the few calls that a signal handler may make.
+sem_t signalled;
 
 }  // namespace
 
 void ExitOnStopSignalAsInit() {
+  // Shells report death by a signal as 128 plus its number.
   constexpr int kSignalledExit = 128;
   if (getpid() != 1) return;
   for (const int number : {SIGTERM, SIGINT})
@@ -31,14 +34,15 @@ void OnStopSignal(std::function<void()> action) {
   for (const int number : {SIGTERM, SIGINT, SIGHUP}) {
     struct sigaction handling{};
     sigaction(number, nullptr, &handling);
-    if (number == SIGHUP && handling.sa_handler == SIG_IGN) continue;  // Under nohup.
+    // Under nohup, SIGHUP stays ignored.
+    if (number == SIGHUP && handling.sa_handler == SIG_IGN) continue;
     handling.sa_handler = [](int /*number*/) { sem_post(&signalled); };
     handling.sa_flags = static_cast<int>(SA_RESTART | (number == SIGINT ? SA_RESETHAND : 0));
     sigaction(number, &handling, nullptr);
   }
   // A log that nobody reads any more must not end the server.
   std::signal(SIGPIPE, SIG_IGN);
-  // A limit on the size of files is then an error of the write, like a full disk.
+  // Exceeding the file size limit then fails the write, as a full disk does.
   std::signal(SIGXFSZ, SIG_IGN);
 }
 

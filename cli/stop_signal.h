@@ -1,3 +1,4 @@
+// Handles the signals that ask a server to stop.
 #ifndef SHARDWELL_CLI_STOP_SIGNAL_H_
 #define SHARDWELL_CLI_STOP_SIGNAL_H_
 
@@ -5,12 +6,13 @@
 
 namespace shardwell {
 
-// The kernel drops a signal that a container's first process has no handler for. This gives it one
-// that exits, until OnStopSignal takes its place.
+// If this process has pid 1, as in a container, makes SIGTERM and SIGINT exit it until OnStopSignal
+// is called. The kernel drops signals for which pid 1 has no handler.
 void ExitOnStopSignalAsInit();
 
-// From now on, the first SIGTERM, SIGINT or SIGHUP calls `action` on a thread of its own, and a
-// second SIGINT ends the process. Call once; what `action` uses must never be destroyed.
+// Makes the first SIGTERM, SIGINT or SIGHUP call `action` on a separate thread. A second SIGINT
+// ends the process. Also ignores SIGPIPE and SIGXFSZ. Call it once. The thread is never joined, so
+// what `action` uses must never be destroyed.
 void OnStopSignal(std::function<void()> action);
 
 }  // namespace shardwell

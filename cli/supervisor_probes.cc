@@ -1,3 +1,4 @@
+// Answers a supervisor's /health and /ready probes.
 #include "cli/supervisor_probes.h"
 
 #include <utility>
@@ -10,8 +11,8 @@
 namespace shardwell {
 namespace {
 
-constexpr std::chrono::seconds kMostSilence{30};
-constexpr char kText[] = "text/plain";
+constexpr std::chrono::seconds kMaxReportInterval{30};
+constexpr char kPlainText[] = "text/plain";
 
 }  // namespace
 
@@ -36,14 +37,14 @@ void SupervisorProbes::Report(int ready_workers, int workers) {
 
 void SupervisorProbes::Answer(const HttpCall& call, HttpReply& reply) const {
   if (call.method != "GET" || (call.path != "/health" && call.path != "/ready")) {
-    return reply.Send(404, kText, "a worker has only GET /health and GET /ready\n");
+    return reply.Send(404, kPlainText, "a worker has only GET /health and GET /ready\n");
   }
-  if (Clock::now() - reported_.load() > kMostSilence) {
-    return reply.Send(503, kText, "the supervisor is stuck\n");
+  if (Clock::now() - reported_.load() > kMaxReportInterval) {
+    return reply.Send(503, kPlainText, "the supervisor is stuck\n");
   }
   const int ready = ready_workers_;
   const int workers = workers_;
-  reply.Send(call.path == "/health" || ready == workers ? 200 : 503, kText,
+  reply.Send(call.path == "/health" || ready == workers ? 200 : 503, kPlainText,
              absl::StrCat(ready, " of ", workers, " workers are ready\n"));
 }
 

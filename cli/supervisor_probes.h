@@ -1,4 +1,4 @@
-// A supervisor's /health and /ready, for an orchestrator.
+// The HTTP server with which a supervisor answers an orchestrator's /health and /ready probes.
 #ifndef SHARDWELL_CLI_SUPERVISOR_PROBES_H_
 #define SHARDWELL_CLI_SUPERVISOR_PROBES_H_
 
@@ -12,13 +12,16 @@
 
 namespace shardwell {
 
-// /health is about the supervisor alone, since it replaces a dead worker sooner than a new
-// container could, and the other ranks then keep their weights.
+// /ready succeeds while all workers are ready. /health depends only on the supervisor, because that
+// replaces a dead worker sooner than a new container could start, and the other ranks keep their
+// weights. Report may run while the server's threads answer probes.
 class SupervisorProbes {
  public:
+  // Starts the server and logs its address. Port 0 picks a free port.
   absl::Status Listen(const std::string& host, int port);
 
-  // From the supervisor's loop. Without it for 30 seconds, both probes fail.
+  // Records how many workers are ready. The supervisor's loop calls it, and both probes fail if 30
+  // seconds pass without a call.
   void Report(int ready_workers, int workers);
 
  private:

@@ -1,3 +1,4 @@
+// The tables of vLLM's flags and aliases, and the translation of its command lines.
 #include "cli/vllm_flags.h"
 
 #include <algorithm>
@@ -11,39 +12,41 @@
 namespace shardwell {
 namespace {
 
-struct InertFlag {
+// A vLLM flag that is accepted and has no effect.
+struct IgnoredFlag {
   const char* name;
-  const char* values;  // With spaces between them.
+  // The accepted values, separated by spaces, as for Flags::AddIgnored.
+  const char* values;
   const char* reason;
 };
 
-constexpr char kAlways[] = "that is always done";
-constexpr char kOwnWay[] = "shardwell has one way of doing that";
+constexpr char kAlwaysDone[] = "that is always done";
+constexpr char kNotConfigurable[] = "shardwell has one way of doing that";
 constexpr char kNoSuchLog[] = "there is no such log";
 
-constexpr InertFlag kInertFlags[] = {
-    {"--enable-prefix-caching", "", kAlways},
-    {"--enable-chunked-prefill", "", kAlways},
-    {"--enable-auto-tool-choice", "", kAlways},
-    {"--enable-reasoning", "", kAlways},
-    {"--enable-prompt-tokens-details", "", kAlways},
-    {"--enable-request-id-headers", "", kAlways},
-    {"--enable-log-requests", "", kAlways},
-    {"--async-scheduling", "", kAlways},
-    {"--language-model-only", "", kAlways},
+constexpr IgnoredFlag kIgnoredFlags[] = {
+    {"--enable-prefix-caching", "", kAlwaysDone},
+    {"--enable-chunked-prefill", "", kAlwaysDone},
+    {"--enable-auto-tool-choice", "", kAlwaysDone},
+    {"--enable-reasoning", "", kAlwaysDone},
+    {"--enable-prompt-tokens-details", "", kAlwaysDone},
+    {"--enable-request-id-headers", "", kAlwaysDone},
+    {"--enable-log-requests", "", kAlwaysDone},
+    {"--async-scheduling", "", kAlwaysDone},
+    {"--language-model-only", "", kAlwaysDone},
     {"--trust-remote-code", "", "no code of a checkpoint's is ever run"},
-    {"--disable-custom-all-reduce", "", kOwnWay},
+    {"--disable-custom-all-reduce", "", kNotConfigurable},
     {"--disable-log-stats", "", kNoSuchLog},
     {"--disable-uvicorn-access-log", "", kNoSuchLog},
     {"--uvicorn-log-level", "*", kNoSuchLog},
     {"--max-log-len", "*", "the log holds no prompts"},
-    {"--distributed-executor-backend", "mp ray uni", kOwnWay},
-    {"--guided-decoding-backend", "auto xgrammar", kOwnWay},
-    {"--tokenizer-mode", "auto hf", kOwnWay},
-    {"--config-format", "auto hf", kOwnWay},
-    {"--chat-template-content-format", "auto", kOwnWay},
-    {"--runner", "auto generate", kOwnWay},
-    {"--task", "auto generate", kOwnWay},
+    {"--distributed-executor-backend", "mp ray uni", kNotConfigurable},
+    {"--guided-decoding-backend", "auto xgrammar", kNotConfigurable},
+    {"--tokenizer-mode", "auto hf", kNotConfigurable},
+    {"--config-format", "auto hf", kNotConfigurable},
+    {"--chat-template-content-format", "auto", kNotConfigurable},
+    {"--runner", "auto generate", kNotConfigurable},
+    {"--task", "auto generate", kNotConfigurable},
     {"--pipeline-parallel-size", "1", "a model is split by tensors only"},
     {"--cpu-offload-gb", "0", "weights are never offloaded"},
     {"--scheduling-policy", "fcfs priority", "requests run by priority, and then by arrival"},
@@ -53,15 +56,16 @@ constexpr InertFlag kInertFlags[] = {
     {"--seed", "*", "each request has its own seed"},
 };
 
-constexpr std::pair<std::string_view, std::string_view> kOtherNames[] = {
+constexpr std::pair<std::string_view, std::string_view> kAliases[] = {
     {"-tp", "--tensor-parallel-size"},
     {"-dp", "--data-parallel-size"},
     {"-pp", "--pipeline-parallel-size"},
     {"-q", "--quantization"},
     {"--no-enable-log-requests", "--disable-log-requests"}};
 
-// 32k is 32,000, and 32K is 32,768.
-std::string Unabbreviated(const std::string& count) {
+// Expands a count's suffix as vLLM does: 32k is 32,000, and 32K is 32,768. Returns other text
+// unchanged.
+std::string ExpandCount(const std::string& count) {
   for (const auto& [suffix, factor] :
        {std::pair{'k', 1e3}, {'K', 0x1p10}, {'m', 1e6}, {'M', 0x1p20}}) {
     double number = 0;
@@ -73,17 +77,18 @@ std::string Unabbreviated(const std::string& count) {
   return count;
 }
 
-std::string OwnName(std::string flag) {
+// Returns our name for a flag that may be an alias or have underscores.
+std::string CanonicalFlagName(std::string flag) {
   std::ranges::replace(flag, '_', '-');
-  for (const auto& [other, own] : kOtherNames) {
-    if (flag == other) return std::string(own);
+  for (const auto& [alias, canonical] : kAliases) {
+    if (flag == alias) return std::string(canonical);
   }
   return flag;
 }
 
 }  // namespace
 
-std::vector<std::string> RespellVllmLine(const std::vector<std::string>& arguments) {
+std::vector<std::string> TranslateVllmArguments(const std::vector<std::string>& arguments) {
   if (arguments.size() < 2 || (arguments[0] != "serve" && arguments[0] != "coordinator"))
     return arguments;
   const auto is_value = [&](size_t i) {
@@ -98,7 +103,7 @@ std::vector<std::string> RespellVllmLine(const std::vector<std::string>& argumen
       continue;
     }
     const size_t equals = arguments[i].find('=');
-    const std::string flag = OwnName(arguments[i].substr(0, equals));
+    const std::string flag = CanonicalFlagName(arguments[i].substr(0, equals));
     const bool is_count = flag == "--max-model-len" || flag == "--max-num-batched-tokens";
     const bool is_list =
         flag == "--served-model-name" || flag == "--api-key" || flag == "--disable-gpu-features";
@@ -109,23 +114,25 @@ std::vector<std::string> RespellVllmLine(const std::vector<std::string>& argumen
     if (flag == "--model" && value) {
       has_model = true;
       out.push_back(*value);
+      // CLI11 would read "--flag=" as a flag whose value is the next argument.
     } else if (value && value->empty()) {
       out.insert(out.end(), {flag, ""});
     } else {
-      out.push_back(value ? absl::StrCat(flag, "=", is_count ? Unabbreviated(*value) : *value)
+      out.push_back(value ? absl::StrCat(flag, "=", is_count ? ExpandCount(*value) : *value)
                           : flag);
     }
+    // vLLM takes "--flag a b" where our parser needs "--flag a --flag b".
     while (is_list && has_model && is_value(i + 1)) out.insert(out.end(), {flag, arguments[++i]});
   }
   return out;
 }
 
-void AddInertVllmFlags(Flags& flags, std::vector<std::string>& notices) {
-  for (const InertFlag& flag : kInertFlags) {
-    flags.AddInert(flag.name, absl::StrSplit(flag.values, ' ', absl::SkipEmpty()),
-                   [&flag, &notices] {
-                     notices.push_back(absl::StrCat(flag.name, " has no effect: ", flag.reason));
-                   });
+void AddIgnoredVllmFlags(Flags& flags, std::vector<std::string>& notices) {
+  for (const IgnoredFlag& flag : kIgnoredFlags) {
+    flags.AddIgnored(flag.name, absl::StrSplit(flag.values, ' ', absl::SkipEmpty()),
+                     [&flag, &notices] {
+                       notices.push_back(absl::StrCat(flag.name, " has no effect: ", flag.reason));
+                     });
   }
 }
 

@@ -1,3 +1,5 @@
+// The `worker` command. The process is either one worker itself, or the supervisor of one worker
+// process for each device.
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
@@ -32,6 +34,8 @@ struct Options {
   bool quiet = false;
 };
 
+// Runs `choice.workers` worker processes, and answers health probes if asked to. After a stop
+// signal, it waits for the workers to hand over their ranks and exit.
 absl::Status Supervise(const Options& options, const DeviceChoice& choice) {
   std::vector<std::string> flags = TrustFlags(options.trust);
   flags.insert(flags.end(), {"--coordinator", options.coordinator});
@@ -54,14 +58,18 @@ absl::Status Supervise(const Options& options, const DeviceChoice& choice) {
     probes.Report(workers.ready(), choice.workers);
     if (workers.all_refused()) return Invalid("no worker process can serve, for the reasons above");
   } while (!stop->WaitForNotificationWithTimeout(LocalWorkers::kPollPeriod));
-  for (workers.Terminate(); workers.running(); workers.Poll()) {
+  workers.Terminate();
+  while (workers.running()) {
     probes.Report(0, choice.workers);
     absl::SleepFor(LocalWorkers::kPollPeriod);
+    workers.Poll();
   }
   return absl::OkStatus();
 }
 
-absl::Status Work(Options options) {
+// Becomes a supervisor if there is a health port, --processes, or GPUs of which none was singled
+// out with cuda:N. Otherwise runs one worker in this process.
+absl::Status RunWorkerCommand(Options options) {
   if (options.parent_pid != 0) DieWithParent(options.parent_pid);
   RETURN_IF_ERROR(OpenLog(options.log));
   ASSIGN_OR_RETURN(options.worker.trust, Trust::Load(options.trust));
@@ -77,11 +85,13 @@ absl::Status Work(Options options) {
   device = choice.ForRank(0);
   Readiness::OnChange on_ready;
   if (options.ready_fd >= 0) on_ready = std::bind_front(ReportReady, options.ready_fd);
-  // Never destroyed: that would wait for a download, or for a store that hangs.
+  // The client is never destroyed, because its destructor would wait for a download or a hung
+  // store.
   static auto* const client = new WorkerClient(options.coordinator, options.worker, on_ready);
   OnStopSignal([] { client->Stop(); });
   absl::Status status = client->Run();
-  // The coordinator has logged the reason for a dismissal, to the same terminal.
+  // Under `serve`, the coordinator has already logged why it dismissed this worker, to the same
+  // terminal.
   if (options.quiet && absl::IsFailedPrecondition(status)) std::quick_exit(kExitError);
   return status;
 }
@@ -98,21 +108,21 @@ std::function<absl::Status()> Define(Flags& flags) {
             "Reach the other ranks over the network, even on the same host");
   AddTrustFlags(flags, options->trust);
   AddDeviceFlags(flags, options->worker.device);
-  flags.Add(
-      "--processes", &options->processes, 1, 1024,
-      "Run this many workers, and start again any that ends. By default there is one for each "
-      "GPU; on a CPU or cuda:N, this process is the worker");
+  flags.Add("--processes", &options->processes, 1, 1024,
+            "Run this many workers, and restart any that exits. By default there is one for each "
+            "GPU; on a CPU or cuda:N, this process is the worker");
   flags.Section("Probes");
-  flags.Add("--health-port", &options->health_port, 0, 65535,
-            "Run a supervisor in any case, and let it answer /health and /ready on this port; 0 "
-            "takes a free one");
-  flags.Add("--health-host", &options->health_host, "The address to answer them on");
+  flags.Add(
+      "--health-port", &options->health_port, 0, 65535,
+      "Run a supervisor, even for one worker, that answers /health and /ready on this port; 0 "
+      "takes a free one");
+  flags.Add("--health-host", &options->health_host, "The address on which to answer the probes");
   AddLogFlags(flags, options->log);
   flags.Section("");
   flags.Add("--parent-pid", &options->parent_pid, 1, 1 << 30, "Set by a supervisor");
   flags.Add("--ready-fd", &options->ready_fd, 0, 1 << 30, "Set by a supervisor");
   flags.Add("--quiet", &options->quiet, "Set by `serve`");
-  return [options] { return Work(*options); };
+  return [options] { return RunWorkerCommand(*options); };
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+// Parses an OpenAI event stream, and notes when each token arrives.
 #include "cli/bench/answer_reader.h"
 
 #include <utility>
@@ -10,6 +11,7 @@
 namespace shardwell::bench {
 namespace {
 
+// A generous allowance for the event that carries one token.
 constexpr size_t kMaxBytesPerToken = 4096;
 constexpr size_t kMaxQuotedBytes = 500;
 
@@ -22,8 +24,9 @@ absl::Status ReadUsage(const Json& usage, Reply& reply) {
   return ReadField(*details, "cached_tokens", &reply.cached_tokens);
 }
 
-// Appends the choice's text, and returns whether it stands for a token. A token may have no text,
-// but some servers also send the role before the first, or the reason to finish after the last.
+// Appends the choice's text to `text`, and returns whether the choice carries a token. One without
+// text counts too, since a token may have none, unless it has a role or a finish reason: some
+// servers send those in events of their own.
 absl::StatusOr<bool> ReadChoice(const Json& choice, std::string& text) {
   const Json* delta = Find(choice, "delta");
   const Json& fields = delta != nullptr ? *delta : choice;
@@ -74,12 +77,15 @@ absl::Status AnswerReader::Add(std::string_view bytes, Clock::time_point now) {
 absl::Status AnswerReader::EndLine(Clock::time_point now) {
   const std::string whole = std::exchange(line_, "");
   std::string_view line = absl::StripSuffix(whole, "\r");
-  if (line.empty()) return TakeEvent(absl::StripAsciiWhitespace(std::exchange(data_, "")), now);
+  if (line.empty()) {
+    const std::string data = std::exchange(data_, "");
+    return HandleEvent(absl::StripAsciiWhitespace(data), now);
+  }
   if (absl::ConsumePrefix(&line, "data:")) absl::StrAppend(&data_, line, "\n");
   return absl::OkStatus();
 }
 
-absl::Status AnswerReader::TakeEvent(std::string_view data, Clock::time_point now) {
+absl::Status AnswerReader::HandleEvent(std::string_view data, Clock::time_point now) {
   finished_ |= data == "[DONE]";
   if (data.empty() || data == "[DONE]") return absl::OkStatus();
   const absl::StatusOr<Json> event = ParseJson(data);

@@ -1,3 +1,4 @@
+// Sends the benchmark's requests with the GenerateStream RPC.
 #include "cli/bench/grpc_target.h"
 
 #include "absl/time/clock.h"
@@ -21,10 +22,11 @@ v1::GenerateRequest ToProto(const Request& request) {
   return out;
 }
 
+// Streams one request to its end, and records when each message with tokens arrives.
 absl::StatusOr<Reply> Send(Client& client, absl::Duration timeout, const Request& request) {
   const v1::GenerateRequest proto = ToProto(request);
   grpc::ClientContext context;
-  client.Sign(context);
+  client.AddApiKey(context);
   context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
   Reply reply{.sent = Clock::now()};
   const auto stream = client.stub().GenerateStream(&context, proto);
@@ -42,7 +44,7 @@ absl::StatusOr<Reply> Send(Client& client, absl::Duration timeout, const Request
     if (reply.arrivals.empty()) reply.first_message_tokens = choice.token_ids_size();
     reply.ended = reply.arrivals.emplace_back(Clock::now());
   }
-  const absl::Status status = client.Explain(stream->Finish());
+  const absl::Status status = client.ExplainError(stream->Finish());
   if (absl::IsDeadlineExceeded(status)) return Annotate(status, "--request-timeout passed");
   RETURN_IF_ERROR(status);
   if (reply.arrivals.empty()) return absl::DataLossError("the stream ended without a token");
@@ -52,7 +54,7 @@ absl::StatusOr<Reply> Send(Client& client, absl::Duration timeout, const Request
 }  // namespace
 
 absl::StatusOr<Target> OpenGrpcTarget(Client& client, absl::Duration timeout) {
-  // This also makes the stub, which the connections then only read.
+  // This call also creates the stub, so the connections' threads only read the client.
   ASSIGN_OR_RETURN(const v1::ModelInfo model, client.GetModelInfo());
   const auto connect = [&client, timeout]() -> Connection {
     return std::bind_front(Send, std::ref(client), timeout);

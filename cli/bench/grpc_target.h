@@ -1,3 +1,4 @@
+// Lets `bench` time a shardwell server through its gRPC API.
 #ifndef SHARDWELL_CLI_BENCH_GRPC_TARGET_H_
 #define SHARDWELL_CLI_BENCH_GRPC_TARGET_H_
 
@@ -7,7 +8,8 @@
 
 namespace shardwell::bench {
 
-// `client` is open, and outlives the target. `timeout` is for each request.
+// Asks the server for its model, and returns a Target for it. `client` must be open, and must
+// outlive the target. `timeout` applies to each request.
 absl::StatusOr<Target> OpenGrpcTarget(Client& client, absl::Duration timeout);
 
 }  // namespace shardwell::bench

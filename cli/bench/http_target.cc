@@ -1,3 +1,4 @@
+// Sends the benchmark's requests over HTTP with libcurl.
 #include "cli/bench/http_target.h"
 
 #include <memory>
@@ -18,7 +19,7 @@ constexpr int kOk = 200;
 constexpr int kTooManyRequests = 429;
 constexpr absl::Duration kModelsTimeout = absl::Seconds(30);
 
-// What all connections share.
+// The settings that all connections share.
 struct Server {
   HttpOptions options;
   std::string url;
@@ -26,26 +27,32 @@ struct Server {
   Json extra_body = JsonObject();
 };
 
-void Prepare(CURL* handle, const std::string& url, const TlsFiles& tls, absl::Duration timeout) {
-  PrepareCurl(handle, url, /*stall_seconds=*/0);  // A long queue is no stall.
+// Sets the URL, timeout and TLS files of the handle's next transfer.
+void ConfigureHandle(CURL* handle, const std::string& url, const TlsFiles& tls,
+                     absl::Duration timeout) {
+  // Stall detection is off, because a request may wait silently in a long queue.
+  PrepareCurl(handle, url, /*stall_seconds=*/0);
   curl_easy_setopt(handle, CURLOPT_TIMEOUT_MS, Long{absl::ToInt64Milliseconds(timeout)});
-  curl_easy_setopt(handle, CURLOPT_PROXY, "");  // It would be timed too.
+  // Use no proxy, since its latency would be measured too.
+  curl_easy_setopt(handle, CURLOPT_PROXY, "");
   if (!tls.ca.empty()) curl_easy_setopt(handle, CURLOPT_CAINFO, tls.ca.c_str());
   if (!tls.cert.empty()) curl_easy_setopt(handle, CURLOPT_SSLCERT, tls.cert.c_str());
   if (!tls.key.empty()) curl_easy_setopt(handle, CURLOPT_SSLKEY, tls.key.c_str());
 }
 
-absl::Status Refusal(int code, std::string_view body) {
+// Converts an HTTP error. 429 becomes RESOURCE_EXHAUSTED, which marks overload.
+absl::Status HttpError(int code, std::string_view body) {
   return {
       code == kTooManyRequests ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kUnknown,
       absl::StrCat("HTTP ", code, ": ", ErrorMessage(body))};
 }
 
+// Returns the first model in the listing at `url`.
 absl::StatusOr<std::string> FirstModel(const Server& server, const std::string& url) {
   const Curl curl(curl_easy_init());
-  Prepare(curl.get(), url, server.options.tls, kModelsTimeout);
+  ConfigureHandle(curl.get(), url, server.options.tls, kModelsTimeout);
   ASSIGN_OR_RETURN(const std::string body, FetchBody(curl.get(), server.headers, kMaxEventBytes));
-  if (const int code = StatusCode(curl.get()); code != kOk) return Refusal(code, body);
+  if (const int code = StatusCode(curl.get()); code != kOk) return HttpError(code, body);
   ASSIGN_OR_RETURN(const Json listing, ParseJson(body));
   const Json* models = Find(listing, "data");
   if (models == nullptr || !models->is_array() || IsEmpty(*models))
@@ -70,7 +77,7 @@ void MergePatch(const JsonObject& patch, JsonObject& target) {
   }
 }
 
-std::string BodyOf(const Server& server, const Request& request) {
+std::string RequestBody(const Server& server, const Request& request) {
   JsonObject body = {{"model", server.options.model},
                      {"temperature", request.temperature},
                      {"ignore_eos", true},
@@ -89,26 +96,29 @@ std::string BodyOf(const Server& server, const Request& request) {
   return DumpJson(std::move(body));
 }
 
+// The state of one request, which libcurl passes to OnBody.
 struct Transfer {
   CURL* handle;
   AnswerReader reader;
-  std::string refusal;  // The body, unless the code is 200.
+  // The response's body, if the HTTP status is not 200.
+  std::string error_body;
   absl::Status status;
 };
 
+// Receives part of a response's body. This is libcurl's write callback.
 size_t OnBody(char* data, size_t /*one*/, size_t size, void* context) {
   auto& transfer = *static_cast<Transfer*>(context);
   if (StatusCode(transfer.handle) != kOk) {
-    transfer.refusal.append(data, size);
-    return transfer.refusal.size() <= kMaxEventBytes ? size : CURL_WRITEFUNC_ERROR;
+    transfer.error_body.append(data, size);
+    return transfer.error_body.size() <= kMaxEventBytes ? size : CURL_WRITEFUNC_ERROR;
   }
   transfer.status = transfer.reader.Add({data, size}, Clock::now());
   return transfer.status.ok() ? size : CURL_WRITEFUNC_ERROR;
 }
 
 absl::StatusOr<Reply> Send(const Server& server, CURL* handle, const Request& request) {
-  const std::string body = BodyOf(server, request);
-  Prepare(handle, server.url, server.options.tls, server.options.timeout);
+  const std::string body = RequestBody(server, request);
+  ConfigureHandle(handle, server.url, server.options.tls, server.options.timeout);
   curl_slist* headers = nullptr;
   for (const std::string& header : server.headers)
     headers = curl_slist_append(headers, header.c_str());
@@ -122,13 +132,14 @@ absl::StatusOr<Reply> Send(const Server& server, CURL* handle, const Request& re
   curl_slist_free_all(headers);
 
   RETURN_IF_ERROR(transfer.status);
-  if (const int code = StatusCode(handle); code > kOk) return Refusal(code, transfer.refusal);
+  if (const int code = StatusCode(handle); code > kOk) return HttpError(code, transfer.error_body);
   if (result == CURLE_OPERATION_TIMEDOUT)
     return absl::DeadlineExceededError("it could not connect in time, or --request-timeout passed");
   if (result != CURLE_OK) return absl::UnavailableError(curl_easy_strerror(result));
   return std::move(transfer.reader).Finish();
 }
 
+// Returns a Connection with its own curl handle, which keeps its socket open between requests.
 Connection Connect(const std::shared_ptr<const Server>& server) {
   const std::shared_ptr<CURL> curl(curl_easy_init(), CurlCleanup());
   return [server, curl](const Request& request) -> absl::StatusOr<Reply> {
@@ -146,11 +157,12 @@ absl::StatusOr<Target> OpenHttpTarget(const HttpOptions& options) {
     return Invalid("--base-url ", options.base_url, " must begin with http:// or https://");
   // OpenAI's clients take a base URL with the version in it.
   if (options.endpoint.starts_with("/v1/")) base = absl::StripSuffix(base, "/v1");
-  const auto server = std::make_shared<Server>(
-      Server{.options = options,
-             .url = absl::StrCat(base, options.endpoint),
-             // libcurl would otherwise wait for leave to send a large body.
-             .headers = {"Content-Type: application/json", "Expect:"}});
+  const auto server =
+      std::make_shared<Server>(Server{.options = options,
+                                      .url = absl::StrCat(base, options.endpoint),
+                                      // The empty Expect header keeps libcurl from waiting for "100
+                                      // Continue" before a large body.
+                                      .headers = {"Content-Type: application/json", "Expect:"}});
   if (!options.api_key.empty())
     server->headers.push_back("Authorization: Bearer " + options.api_key);
   if (!options.extra_body.empty()) {

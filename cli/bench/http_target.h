@@ -1,4 +1,4 @@
-// Any server with OpenAI's completions or chat completions.
+// Lets `bench` time any server that has OpenAI's completions or chat completions API.
 #ifndef SHARDWELL_CLI_BENCH_HTTP_TARGET_H_
 #define SHARDWELL_CLI_BENCH_HTTP_TARGET_H_
 
@@ -12,15 +12,20 @@ namespace shardwell::bench {
 
 struct HttpOptions {
   std::string base_url;
-  std::string endpoint;    // A path that ends in /completions.
-  std::string model;       // If empty, the first that the server lists.
-  std::string extra_body;  // Empty, or a JSON object to lay over each request.
+  // The path of the route, which ends in /completions.
+  std::string endpoint;
+  // The model to ask for. If it is empty, the first model that the server lists is used.
+  std::string model;
+  // A JSON object to merge into each request, or an empty string.
+  std::string extra_body;
   std::string api_key;
   TlsFiles tls;
-  absl::Duration timeout;  // For each request.
+  // The timeout of each request.
+  absl::Duration timeout;
 };
 
-// Errors name the flags of the options.
+// Checks the options, and returns a Target for the server. Errors name the command-line flag at
+// fault.
 absl::StatusOr<Target> OpenHttpTarget(const HttpOptions& options);
 
 }  // namespace shardwell::bench

@@ -1,3 +1,4 @@
+// Computes and formats the statistics of a benchmark.
 #include "cli/bench/measurements.h"
 
 #include <algorithm>
@@ -13,25 +14,25 @@
 namespace shardwell::bench {
 namespace {
 
-using Sorted = std::span<const double>;
+using SortedValues = std::span<const double>;
 
 double Milliseconds(Clock::duration time) {
   return std::chrono::duration<double, std::milli>(time).count();
 }
 
-double Mean(Sorted values) {
+double Mean(SortedValues values) {
   return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
 }
 
-double Deviation(Sorted values) {
+double StandardDeviation(SortedValues values) {
   const double mean = Mean(values);
   double squares = 0;
   for (const double value : values) squares += (value - mean) * (value - mean);
   return std::sqrt(squares / static_cast<double>(values.size()));
 }
 
-// Linear between the two nearest ranks, as NumPy's is.
-double Percentile(Sorted values, double percent) {
+// Interpolates linearly between the two nearest values, as NumPy does.
+double Percentile(SortedValues values, double percent) {
   const double rank = percent / 100 * static_cast<double>(values.size() - 1);
   const auto below = static_cast<size_t>(rank);
   return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)],
@@ -40,21 +41,23 @@ double Percentile(Sorted values, double percent) {
 
 std::string PercentileName(double percent) { return absl::StrCat("p", percent); }
 
-// Under vLLM's names. Each is null if there are no values.
-void AddStatistics(std::string_view metric, Sorted values, std::span<const double> percentiles,
-                   JsonObject& out) {
+// Adds a metric's statistics to `out` under vLLM's names, such as mean_ttft_ms. Each is null if
+// there are no values.
+void AddStatistics(std::string_view metric, SortedValues values,
+                   std::span<const double> percentiles, JsonObject& out) {
   const auto add = [&](std::string_view statistic, const auto& compute, auto... arguments) {
     out[absl::StrCat(statistic, "_", metric, "_ms")] =
         values.empty() ? Json() : Json(compute(values, arguments...));
   };
   add("mean", Mean);
-  add("std", Deviation);
+  add("std", StandardDeviation);
   add("median", Percentile, 50.0);
   for (const double percent : percentiles) add(PercentileName(percent), Percentile, percent);
 }
 
-// Null if there are none. Here a percentile is the least value with that share at or below it.
-Json Spread(Sorted values) {
+// Returns the mean, median and 99th percentile, or null if there are no values. These percentiles
+// do not interpolate: each is the least value with that share of the values at or below it.
+Json NearestRankSummary(SortedValues values) {
   if (values.empty()) return nullptr;
   const auto percentile = [&](size_t p) {
     return values[CeilDiv<size_t>(values.size() * p, 100) - 1];
@@ -62,7 +65,7 @@ Json Spread(Sorted values) {
   return {{"mean", Mean(values)}, {"median", percentile(50)}, {"p99", percentile(99)}};
 }
 
-std::string LatencyTable(const Json& figures, std::span<const double> percentiles) {
+std::string LatencyTable(const Json& summary, std::span<const double> percentiles) {
   std::vector<std::string> columns = {"mean", "median"};
   for (const double percent : percentiles) columns.push_back(PercentileName(percent));
   std::string text = absl::StrFormat("%-28s", "milliseconds");
@@ -71,11 +74,11 @@ std::string LatencyTable(const Json& figures, std::span<const double> percentile
                                      {"tpot", "per token after that (TPOT)"},
                                      {"itl", "between messages (ITL)"},
                                      {"e2el", "end to end (E2EL)"}}) {
-    if (Find(figures, absl::StrCat("mean_", metric, "_ms")) == nullptr) continue;
+    if (Find(summary, absl::StrCat("mean_", metric, "_ms")) == nullptr) continue;
     absl::StrAppendFormat(&text, "\n%-28s", name);
     for (const std::string& column : columns) {
       absl::StrAppendFormat(&text, " %10.2f",
-                            figures.at(absl::StrCat(column, "_", metric, "_ms")).as_double());
+                            summary.at(absl::StrCat(column, "_", metric, "_ms")).as_double());
     }
   }
   return text + "\n";
@@ -101,7 +104,7 @@ void Measurements::Add(const Reply& reply) {
     itl.push_back(Milliseconds(reply.arrivals[i] - reply.arrivals[i - 1]));
 }
 
-JsonObject Figures(Measurements measured, std::span<const double> percentiles) {
+JsonObject Summarize(Measurements measured, std::span<const double> percentiles) {
   Measurements& m = measured;
   for (auto* values : {&m.ttft, &m.tpot, &m.tpot_after_first_message, &m.itl, &m.e2el})
     std::ranges::sort(*values);
@@ -124,9 +127,9 @@ JsonObject Figures(Measurements measured, std::span<const double> percentiles) {
                     {"output_tokens", m.output_tokens},
                     {"input_tokens_per_second", rate(m.input_tokens)},
                     {"output_tokens_per_second", rate(m.output_tokens)},
-                    {"ttft_ms", Spread(m.ttft)},
-                    {"tpot_ms", Spread(m.tpot_after_first_message)},
-                    {"itl_ms", Spread(m.itl)}};
+                    {"ttft_ms", NearestRankSummary(m.ttft)},
+                    {"tpot_ms", NearestRankSummary(m.tpot_after_first_message)},
+                    {"itl_ms", NearestRankSummary(m.itl)}};
   AddStatistics("ttft", m.ttft, percentiles, out);
   AddStatistics("tpot", m.tpot, percentiles, out);
   AddStatistics("itl", m.itl, percentiles, out);
@@ -134,9 +137,9 @@ JsonObject Figures(Measurements measured, std::span<const double> percentiles) {
   return out;
 }
 
-std::string Table(const Json& figures, std::span<const double> percentiles) {
-  const auto count = [&](const char* key) { return figures.at(key).as_int64(); };
-  const auto number = [&](const char* key) { return figures.at(key).as_double(); };
+std::string FormatTable(const Json& summary, std::span<const double> percentiles) {
+  const auto count = [&](const char* key) { return summary.at(key).as_int64(); };
+  const auto number = [&](const char* key) { return summary.at(key).as_double(); };
   std::string text = absl::StrFormat("%d requests, %d at a time, in %.2f s: %.2f a second\n",
                                      count("completed"), count("max_concurrent_requests"),
                                      number("duration"), number("request_throughput"));
@@ -149,7 +152,7 @@ std::string Table(const Json& figures, std::span<const double> percentiles) {
   absl::StrAppendFormat(&text, "total:  %d tokens, %.1f a second\n",
                         count("input_tokens") + count("output_tokens"),
                         number("total_token_throughput"));
-  return text + LatencyTable(figures, percentiles);
+  return text + LatencyTable(summary, percentiles);
 }
 
 }  // namespace shardwell::bench

@@ -1,3 +1,5 @@
+// Draws random words and token ids from a counter-based generator, so that any thread can make any
+// prompt.
 #include "cli/bench/workload.h"
 
 #include <iterator>
@@ -18,17 +20,17 @@ constexpr std::string_view kWords[] = {
     "back",   "face",  "level",  "door",  "art",  "war",  "party", "air",   "food",  "tree",
     "light",  "road",  "river",  "music"};
 
-// No conversation has this number.
+// The counter from which the prefix is drawn. It is larger than any conversation's number.
 constexpr uint64_t kPrefixCounter = uint64_t{1} << 40;
 
-std::string Words(uint64_t key, int count) {
+std::string RandomWords(uint64_t key, int count) {
   std::string text;
   for (int i = 0; i < count; ++i)
     absl::StrAppend(&text, i == 0 ? "" : " ", kWords[Mix(key, i) % std::size(kWords)]);
   return text;
 }
 
-void AppendIds(uint64_t key, int count, int vocab_size, std::vector<int>& ids) {
+void AppendRandomIds(uint64_t key, int count, int vocab_size, std::vector<int>& ids) {
   for (int i = 0; i < count; ++i) ids.push_back(static_cast<int>(Mix(key, i) % vocab_size));
 }
 
@@ -42,11 +44,12 @@ Request Workload::FirstRequest(int conversation) const {
                   .temperature = temperature,
                   .seed = static_cast<int64_t>(key >> 1)};
   if (chat) {
-    if (prefix_length > 0) request.messages.push_back({"system", Words(prefix_key, prefix_length)});
-    request.messages.push_back({"user", Words(key, input_length)});
+    if (prefix_length > 0)
+      request.messages.push_back({"system", RandomWords(prefix_key, prefix_length)});
+    request.messages.push_back({"user", RandomWords(key, input_length)});
   } else {
-    AppendIds(prefix_key, prefix_length, vocab_size, request.token_ids);
-    AppendIds(key, input_length, vocab_size, request.token_ids);
+    AppendRandomIds(prefix_key, prefix_length, vocab_size, request.token_ids);
+    AppendRandomIds(key, input_length, vocab_size, request.token_ids);
   }
   return request;
 }
@@ -54,7 +57,7 @@ Request Workload::FirstRequest(int conversation) const {
 void Workload::Continue(const Reply& reply, Request& request) const {
   const uint64_t key = Mix(request.seed, request.messages.size());
   request.messages.push_back({"assistant", reply.text});
-  request.messages.push_back({"user", Words(key, input_length)});
+  request.messages.push_back({"user", RandomWords(key, input_length)});
   request.input_tokens += output_length + input_length;
   request.seed = static_cast<int64_t>(key >> 1);
 }
