@@ -1,3 +1,4 @@
+// Wires the engine, the inference service and the servers together, and orders their lifetimes.
 #include "coordinator/coordinator.h"
 
 #include <algorithm>
@@ -21,7 +22,7 @@
 namespace shardwell {
 namespace {
 
-void AnnounceStore(const rank::Cache& cache) {
+void LogCacheStore(const rank::Cache& cache) {
   if (cache.store().empty()) {
     LOG(INFO) << "cache store: none";
     return;
@@ -42,26 +43,28 @@ ClusterOptions ClusterOptionsOf(const CoordinatorOptions& options, const Deploym
           .allow_insecure = options.trust.allow_insecure};
 }
 
+// Returns the address that the cluster port binds to.
 std::string ClusterHost(const CoordinatorOptions& options) {
   return options.local_workers ? "127.0.0.1" : options.host;
 }
 
 }  // namespace
 
+// Holds the coordinator's state, so that coordinator.h needs none of these headers.
 struct Coordinator::Parts {
-  Parts(const CoordinatorOptions& options, Deployment planned, Access allowed,
+  Parts(const CoordinatorOptions& options, Deployment planned_deployment, Access loaded_access,
         OnCannotStart cannot_start)
-      : deployment(std::move(planned)),
-        access(std::move(allowed)),
+      : deployment(std::move(planned_deployment)),
+        access(std::move(loaded_access)),
         engine(ClusterOptionsOf(options, deployment),
                {.ready = [this](bool ready) { grpc->SetServing(ready); },
-                .opened = std::bind_front(&Parts::OnOpened, this),
+                .opened = std::bind_front(&Parts::OnFirstReady, this),
                 .news = [](const std::string& line) { LOG(INFO) << line; },
                 .fault =
-                    [this, cannot_start = std::move(cannot_start)](const absl::Status& why,
+                    [this, cannot_start = std::move(cannot_start)](const absl::Status& fault,
                                                                    bool lasting) {
-                      if (lasting && !opened && cannot_start) return cannot_start(why);
-                      LOG(WARNING) << why.message();
+                      if (lasting && !opened && cannot_start) return cannot_start(fault);
+                      LOG(WARNING) << fault.message();
                     }}),
         service(deployment.model, engine, !options.disable_log_requests) {}
 
@@ -69,35 +72,39 @@ struct Coordinator::Parts {
     if (http != nullptr) http->Stop();
   }
 
-  // The cluster port opens last: until a worker attaches, the engine has no event.
+  // Opens the ports. The cluster port opens last, because the engine's events use the other
+  // servers, and no event comes before a worker attaches.
   absl::Status Listen(const CoordinatorOptions& options, const Trust& trust) {
-    ASSIGN_OR_RETURN(http, Named(HttpServer::Start(options.host, options.port, access.tls(),
-                                                   HttpRoutes(access, service)),
-                                 "--port"));
-    ASSIGN_OR_RETURN(
-        grpc,
-        Named(GrpcServer::Start(options.host, options.grpc_port, access, service), "--grpc-port"));
-    addresses = absl::StrCat(access.tls().empty() ? "http://" : "https://",
-                             JoinHostPort(options.host, http->port()), ", gRPC ",
-                             JoinHostPort(options.host, grpc->port()));
+    ASSIGN_OR_RETURN(http, BlameFlag(HttpServer::Start(options.host, options.port, access.tls(),
+                                                       HttpRoutes(access, service)),
+                                     "--port"));
+    ASSIGN_OR_RETURN(grpc,
+                     BlameFlag(GrpcServer::Start(options.host, options.grpc_port, access, service),
+                               "--grpc-port"));
+    client_addresses = absl::StrCat(access.tls().empty() ? "http://" : "https://",
+                                    JoinHostPort(options.host, http->port()), ", gRPC ",
+                                    JoinHostPort(options.host, grpc->port()));
     const std::string host = ClusterHost(options);
-    ASSIGN_OR_RETURN(cluster, Named(ClusterServer::Start(host, options.cluster_port, trust, engine),
-                                    "--cluster-port"));
-    cluster_address = JoinHostPort(host, cluster->port());
-    LOG(INFO) << "listening: " << addresses << ", workers " << cluster_address;
+    ASSIGN_OR_RETURN(cluster_server,
+                     BlameFlag(ClusterServer::Start(host, options.cluster_port, trust, engine),
+                               "--cluster-port"));
+    cluster_address = JoinHostPort(host, cluster_server->port());
+    LOG(INFO) << "listening: " << client_addresses << ", workers " << cluster_address;
     if (!options.local_workers) return absl::OkStatus();
     ASSIGN_OR_RETURN(LocalListener listener, LocalListener::Open());
-    cluster_address = local.emplace(std::move(listener), engine).address();
+    cluster_address = local_server.emplace(std::move(listener), engine).address();
     return absl::OkStatus();
   }
 
+  // Returns `started`, with `flag` before its message if it is an error.
   template <typename T>
-  static absl::StatusOr<T> Named(absl::StatusOr<T> started, std::string_view flag) {
+  static absl::StatusOr<T> BlameFlag(absl::StatusOr<T> started, std::string_view flag) {
     if (!started.ok()) return Annotate(started.status(), flag);
     return started;
   }
 
-  void OnOpened(const v1::ServerStatus& status) {
+  // Logs the "ready" line, and warns if the KV pool cannot hold a whole context.
+  void OnFirstReady(const v1::ServerStatus& status) {
     opened = true;
     const auto is_ready = [](const v1::GroupStatus& group) { return group.has_pool(); };
     const v1::GroupStatus& group = *std::ranges::find_if(status.groups(), is_ready);
@@ -106,7 +113,7 @@ struct Coordinator::Parts {
     LOG(INFO) << "ready: " << deployment.model.info.name() << " on "
               << (groups > 1 ? absl::StrCat(groups, " groups of ") : "") << group.ranks_size()
               << " x " << group.ranks(0).device() << ", with a KV pool of " << pool_tokens
-              << " tokens, at " << addresses;
+              << " tokens, at " << client_addresses;
     LOG_IF(WARNING, pool_tokens + 1 < deployment.assignment.max_model_len())
         << "the KV pool is smaller than the context of " << deployment.assignment.max_model_len()
         << " tokens; longer requests are refused unless --kv-cache-memory-bytes "
@@ -116,22 +123,23 @@ struct Coordinator::Parts {
   const Deployment deployment;
   const Access access;
   std::atomic<bool> opened = false;
-  std::string addresses;
+  std::string client_addresses;
   std::string cluster_address;
-  // Destroyed last, since the engine and the service hold its replies.
+  // The HTTP server is destroyed last, since the engine and the service hold its replies.
   std::unique_ptr<HttpServer> http;
   Engine engine;
   InferenceService service;
   std::unique_ptr<GrpcServer> grpc;
-  std::unique_ptr<ClusterServer> cluster;
-  std::optional<LocalServer> local;
+  std::unique_ptr<ClusterServer> cluster_server;
+  std::optional<LocalServer> local_server;
 };
 
 Coordinator::Coordinator(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 
 Coordinator::~Coordinator() {
   Stop();
-  // The process is about to end, and need not wait.
+  // If a grammar is still being compiled, destroying the service would wait for it. The process is
+  // about to end, so the parts are leaked instead.
   if (!parts_->service.Drain()) std::ignore = parts_.release();
 }
 
@@ -145,7 +153,7 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const Coordinato
   RETURN_IF_ERROR(Annotate(trust.CheckListener(ClusterHost(options)), "--host"));
   ASSIGN_OR_RETURN(Access access, Access::Load(options.access));
   ASSIGN_OR_RETURN(Deployment deployment, PlanDeployment(options));
-  AnnounceStore(deployment.assignment.cache());
+  LogCacheStore(deployment.assignment.cache());
   LOG_IF(WARNING, !IsLoopback(options.host) && !access.authenticates())
       << "--host " << options.host
       << ": the clients' ports have no authentication; see --api-key and --ssl-certfile";

@@ -1,3 +1,4 @@
+// The coordinator process: it loads the model's description, runs the cluster, and serves clients.
 #ifndef SHARDWELL_COORDINATOR_COORDINATOR_H_
 #define SHARDWELL_COORDINATOR_COORDINATOR_H_
 
@@ -10,25 +11,30 @@
 
 namespace shardwell {
 
-// The engine and its three ports. It logs where it listens, and when it is ready.
+// Owns the engine and its three ports: HTTP and gRPC for clients, and the cluster port for workers.
+// It logs where it listens, and when it is ready.
 class Coordinator {
  public:
-  // Takes a fault that will not go away by itself, and that came before the server was first ready.
-  // It must not block or call back. If it is null, such faults are logged like any other.
+  // Receives a fault that will not go away by itself, and that came before the server was first
+  // ready. It must not block, or call the Coordinator. If it is null, such faults are logged like
+  // any other.
   using OnCannotStart = std::function<void(const absl::Status&)>;
 
+  // Checks the options against the model and opens the ports. It does not wait for workers.
   static absl::StatusOr<std::unique_ptr<Coordinator>> Start(const CoordinatorOptions& options,
                                                             OnCannotStart cannot_start);
+  // Calls Stop.
   ~Coordinator();
 
   // Fails readiness, finishes the open requests within the shutdown timeout, and waits up to 40
   // seconds for the workers to finish their saves. Any thread may call it, any number of times.
   void Stop();
 
-  // Whether it has ever been ready.
+  // Returns whether the server has ever been ready.
   bool opened() const;
 
-  // For `worker --coordinator`: HOST:PORT, or a local socket for its own workers.
+  // Returns the address to give to `worker --coordinator`. It is HOST:PORT, or a local socket if
+  // the workers are this command's own.
   const std::string& cluster_address() const;
 
  private:

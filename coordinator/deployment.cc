@@ -1,3 +1,4 @@
+// Checks the flags, first alone and then against config.json, and fills in the ranks' assignment.
 #include "coordinator/deployment.h"
 
 #include <algorithm>
@@ -20,13 +21,15 @@
 namespace shardwell {
 namespace {
 
-// Workers may start in another directory.
-std::string Absolute(const std::string& path) {
+constexpr float kDefaultGpuMemoryUtilization = 0.9F;
+
+// Makes `path` absolute, since workers may start in another directory. An empty path stays empty.
+std::string AbsolutePath(const std::string& path) {
   std::error_code error;
   return path.empty() ? path : std::filesystem::absolute(path, error).string();
 }
 
-// None for "auto".
+// Parses the value of a flag that names a data type. Returns nullopt for "auto".
 absl::StatusOr<std::optional<DType>> ParseDTypeFlag(std::string_view flag, std::string_view value) {
   if (value == "auto") return std::nullopt;
   if (value == "half") return DType::kF16;
@@ -35,6 +38,7 @@ absl::StatusOr<std::optional<DType>> ParseDTypeFlag(std::string_view flag, std::
   return Invalid(flag, " ", value, " is not supported; use auto, bfloat16, float16 or float32");
 }
 
+// Returns the settings of the host tier and the store, from the --cache-* flags.
 absl::StatusOr<rank::Cache> CacheFromFlags(const CoordinatorOptions& options) {
   rank::Cache cache;
   if (options.cache_reuse == "any" || options.cache_reuse == "exact") {
@@ -47,7 +51,7 @@ absl::StatusOr<rank::Cache> CacheFromFlags(const CoordinatorOptions& options) {
   } else if (options.cache_store != "none") {
     const auto s3 = ParseStoreLocation(options.cache_store);
     RETURN_IF_ERROR(Annotate(s3.status(), "--cache-store"));
-    cache.set_store(s3->has_value() ? options.cache_store : Absolute(options.cache_store));
+    cache.set_store(s3->has_value() ? options.cache_store : AbsolutePath(options.cache_store));
   }
   if (options.cache_store_size == 0 && !cache.store().empty()) {
     return Invalid("--cache-store-size 0 would empty the store; --cache-store none turns it off");
@@ -61,6 +65,7 @@ absl::StatusOr<rank::Cache> CacheFromFlags(const CoordinatorOptions& options) {
   return cache;
 }
 
+// Returns the fast paths that --disable-gpu-features and --enforce-eager switch off.
 absl::StatusOr<GpuFeatures> DisabledGpuFeatures(const CoordinatorOptions& options) {
   const auto listed = GpuFeatures::Parse(absl::StrJoin(options.disable_gpu_features, ","));
   RETURN_IF_ERROR(Annotate(listed.status(), "--disable-gpu-features"));
@@ -68,14 +73,14 @@ absl::StatusOr<GpuFeatures> DisabledGpuFeatures(const CoordinatorOptions& option
   return listed->With({GpuFeature::kGraphs, GpuFeature::kOverlappedLaunches});
 }
 
-// What can be checked without the model.
+// Fills in the fields of `assign` that can be checked without the model.
 absl::Status AssignFromFlags(const CoordinatorOptions& options, rank::Assign& assign) {
   if (options.load_format != "auto" && options.load_format != "safetensors" &&
       options.load_format != "dummy") {
     return Invalid("--load-format ", options.load_format, " is not supported; use auto or dummy");
   }
   assign.set_dummy_weights(options.load_format == "dummy");
-  // vLLM spells it None.
+  // vLLM spells "none" as "None".
   if (options.quantization != "int8" && options.quantization != "none" &&
       options.quantization != "None") {
     return Invalid("--quantization ", options.quantization,
@@ -89,24 +94,25 @@ absl::Status AssignFromFlags(const CoordinatorOptions& options, rank::Assign& as
   assign.set_size(options.tensor_parallel_size);
   assign.set_host_ranks(options.tensor_parallel_size *
                         (options.local_workers ? options.data_parallel_size : 1));
-  assign.set_download_directory(Absolute(options.download_dir));
+  assign.set_download_directory(AbsolutePath(options.download_dir));
   assign.set_kv_cache_bytes(static_cast<int64_t>(options.kv_cache_memory_bytes));
   assign.set_max_sequences(options.max_num_seqs);
   assign.set_max_batched_tokens(options.max_num_batched_tokens);
-  const float utilization = options.gpu_memory_utilization.value_or(0.9F);
+  const float utilization = options.gpu_memory_utilization.value_or(kDefaultGpuMemoryUtilization);
   if (!(utilization > 0 && utilization <= 1)) {
     return Invalid("--gpu-memory-utilization ", utilization, " must be above 0 and at most 1");
   }
   assign.set_gpu_memory_utilization(utilization);
   assign.set_deterministic(options.deterministic);
   const absl::StatusOr<rank::Speculation> speculation =
-      ParseSpeculation(options.speculative_config);
+      ParseSpeculativeConfig(options.speculative_config);
   RETURN_IF_ERROR(Annotate(speculation.status(), "--speculative-config"));
   *assign.mutable_speculation() = *speculation;
   ASSIGN_OR_RETURN(*assign.mutable_cache(), CacheFromFlags(options));
   return absl::OkStatus();
 }
 
+// Fills in the fields of `assign` that depend on the model: the context length and the data types.
 absl::Status AssignFromConfig(const CoordinatorOptions& options, const ModelConfig& config,
                               rank::Assign& assign) {
   RETURN_IF_ERROR(CheckTensorParallelSize(config, options.tensor_parallel_size));
@@ -120,9 +126,10 @@ absl::Status AssignFromConfig(const CoordinatorOptions& options, const ModelConf
   ASSIGN_OR_RETURN(const auto dtype, ParseDTypeFlag("--dtype", options.dtype));
   ASSIGN_OR_RETURN(const auto kv_dtype, ParseDTypeFlag("--kv-cache-dtype", options.kv_cache_dtype));
   if (dtype) assign.set_dtype(DTypeName(*dtype));
-  const DType weights = dtype.value_or(config.dtype);
+  // By default the KV cache has the weights' type, except that float32 weights get a float16 cache.
+  const DType weight_dtype = dtype.value_or(config.dtype);
   assign.set_kv_cache_dtype(
-      DTypeName(kv_dtype.value_or(weights == DType::kF32 ? DType::kF16 : weights)));
+      DTypeName(kv_dtype.value_or(weight_dtype == DType::kF32 ? DType::kF16 : weight_dtype)));
   return absl::OkStatus();
 }
 
@@ -138,8 +145,9 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   ASSIGN_OR_RETURN(*assign.mutable_config_json(), files.Read("config.json", kMaxConfigBytes));
   ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(assign.config_json()));
   RETURN_IF_ERROR(AssignFromConfig(options, config, assign));
-  RETURN_IF_ERROR(Annotate(LocateHead(config, assign), "--speculative-config"));
-  RETURN_IF_ERROR(LoadText(files, options, assign, config, deployment.model));
+  RETURN_IF_ERROR(Annotate(LocateMtpModule(config, assign), "--speculative-config"));
+  RETURN_IF_ERROR(
+      LoadTextProcessing(files, options, assign.config_json(), config, deployment.model));
 
   v1::ModelInfo& info = deployment.model.info;
   assign.set_model(files.pinned().model);

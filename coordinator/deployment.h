@@ -1,3 +1,4 @@
+// Turns the coordinator's flags and the model's files into what the server will run.
 #ifndef SHARDWELL_COORDINATOR_DEPLOYMENT_H_
 #define SHARDWELL_COORDINATOR_DEPLOYMENT_H_
 
@@ -9,15 +10,16 @@
 
 namespace shardwell {
 
-// The options, settled against the model.
+// The options, checked against the model and with their defaults filled in.
 struct Deployment {
   ServedModel model;
   GpuFeatures disabled_gpu_features;
+  // The part of a rank's assignment that is the same for all ranks.
   rank::Assign assignment;
 };
 
-// Reads the model's small files only, so whatever is unsupported is refused before any weights
-// are downloaded.
+// Returns the deployment that `options` ask for. It reads only the model's small files, so whatever
+// is unsupported is refused before any weights are downloaded.
 absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// The settings of a coordinator.
 #ifndef SHARDWELL_COORDINATOR_OPTIONS_H_
 #define SHARDWELL_COORDINATOR_OPTIONS_H_
 
@@ -13,7 +14,7 @@
 
 namespace shardwell {
 
-// The flags of `serve` and `coordinator`, by the same names.
+// The flags of `serve` and `coordinator`, by the same names. docs/flags.md describes them.
 struct CoordinatorOptions {
   std::string model;
   std::string revision = "main";
@@ -36,19 +37,23 @@ struct CoordinatorOptions {
   bool allow_remote_spares = false;
   bool single_host_groups = false;
   Timeouts timeouts;
+  // 0 means the model's own context length.
   int max_model_len = 0;
-  int max_num_seqs = 0;  // 0 leaves each of these two to the device.
+  // If either of these two is 0, the ranks choose it for their device.
+  int max_num_seqs = 0;
   int max_num_batched_tokens = 0;
   std::string speculative_config;
 
   std::optional<float> gpu_memory_utilization;
   bool deterministic = false;
   bool enforce_eager = false;
-  std::vector<std::string> disable_gpu_features;  // Each may be a list itself.
+  // Each entry may itself be a comma-separated list.
+  std::vector<std::string> disable_gpu_features;
 
   std::string cache_store;
   uint64_t cache_store_size = uint64_t{10} << 30;
-  absl::Duration cache_store_max_age = absl::Hours(30 * 24);  // 0 is no limit, as in the next.
+  // For each of these two, 0 means no limit.
+  absl::Duration cache_store_max_age = absl::Hours(30 * 24);
   uint64_t cache_store_write_rate = 0;
   bool cache_store_shared = false;
   std::optional<uint64_t> cache_host_size;
@@ -62,9 +67,11 @@ struct CoordinatorOptions {
   TrustOptions trust;
   AccessOptions access;
   bool disable_log_requests = false;
-  // The workers are this command's own, so the cluster port stays on loopback.
+  // Whether this command starts the workers itself, as `serve` does. The cluster port then stays on
+  // loopback.
   bool local_workers = false;
 
+  // Returns the number of ranks and spares together.
   int workers() const { return tensor_parallel_size * data_parallel_size + spares; }
 };
 

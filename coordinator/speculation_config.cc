@@ -1,3 +1,4 @@
+// Parses the two methods of --speculative-config, `ngram` and `mtp`.
 #include "coordinator/speculation_config.h"
 
 #include <algorithm>
@@ -12,13 +13,21 @@
 namespace shardwell {
 namespace {
 
-absl::Status ReadLookup(const Json& json, rank::Speculation& speculation) {
+constexpr int kDefaultDrafts = 4;
+constexpr int kDefaultShortestMatch = 2;
+constexpr int kDefaultLongestMatch = 5;
+
+// Reads the lengths of the n-grams to look up. A bound that is left out gets its default, moved as
+// far as is needed to agree with the other bound.
+absl::Status ReadNgramFields(const Json& json, rank::Speculation& speculation) {
   int longest = 0;
   int shortest = 0;
   RETURN_IF_ERROR(ReadField(json, "prompt_lookup_max", &longest));
   RETURN_IF_ERROR(ReadField(json, "prompt_lookup_min", &shortest));
-  if (Find(json, "prompt_lookup_max") == nullptr) longest = std::max(shortest, 5);
-  if (Find(json, "prompt_lookup_min") == nullptr) shortest = std::min(longest, 2);
+  if (Find(json, "prompt_lookup_max") == nullptr)
+    longest = std::max(shortest, kDefaultLongestMatch);
+  if (Find(json, "prompt_lookup_min") == nullptr)
+    shortest = std::min(longest, kDefaultShortestMatch);
   if (shortest < 1 || longest < shortest || longest > kMaxDraftMatch) {
     return Invalid("it needs 1 <= `prompt_lookup_min` <= `prompt_lookup_max` <= ", kMaxDraftMatch);
   }
@@ -27,35 +36,37 @@ absl::Status ReadLookup(const Json& json, rank::Speculation& speculation) {
   return absl::OkStatus();
 }
 
-absl::Status ReadHead(const Json& json, rank::MtpHead& head) {
-  head.set_revision("main");
-  RETURN_IF_ERROR(ReadField(json, "model", head.mutable_model()));
-  if (Find(json, "model") != nullptr && head.model().empty()) return Invalid("`model` is empty");
-  return ReadField(json, "revision", head.mutable_revision());
+// Reads where the MTP module is. Without `model`, it is in the served model's own checkpoint.
+absl::Status ReadMtpFields(const Json& json, rank::MtpHead& mtp) {
+  mtp.set_revision("main");
+  RETURN_IF_ERROR(ReadField(json, "model", mtp.mutable_model()));
+  if (Find(json, "model") != nullptr && mtp.model().empty()) return Invalid("`model` is empty");
+  return ReadField(json, "revision", mtp.mutable_revision());
 }
 
 }  // namespace
 
-absl::StatusOr<rank::Speculation> ParseSpeculation(const std::string& text) {
+absl::StatusOr<rank::Speculation> ParseSpeculativeConfig(const std::string& text) {
   rank::Speculation speculation;
   if (text.empty()) return speculation;
   ASSIGN_OR_RETURN(const Json json, ParseJson(text));
   std::string method;
   RETURN_IF_ERROR(RequireField(json, "method", &method));
-  std::set<std::string_view> keys = {"method", "num_speculative_tokens", "adaptive"};
+  std::set<std::string_view> known_keys = {"method", "num_speculative_tokens", "adaptive"};
   if (method == "ngram") {
-    keys.insert({"prompt_lookup_min", "prompt_lookup_max"});
-    RETURN_IF_ERROR(ReadLookup(json, speculation));
+    known_keys.insert({"prompt_lookup_min", "prompt_lookup_max"});
+    RETURN_IF_ERROR(ReadNgramFields(json, speculation));
   } else if (method == "mtp") {
-    keys.insert({"model", "revision"});
-    RETURN_IF_ERROR(ReadHead(json, *speculation.mutable_head()));
+    known_keys.insert({"model", "revision"});
+    RETURN_IF_ERROR(ReadMtpFields(json, *speculation.mutable_head()));
   } else {
     return Invalid("method `", method, "` is not supported; use ngram or mtp");
   }
   for (const auto& [key, value] : SortedMembers(json)) {
-    if (!keys.contains(key)) return Invalid("`", key, "` is not supported with method ", method);
+    if (!known_keys.contains(key))
+      return Invalid("`", key, "` is not supported with method ", method);
   }
-  int drafts = 4;
+  int drafts = kDefaultDrafts;
   bool adaptive = true;
   RETURN_IF_ERROR(ReadField(json, "num_speculative_tokens", &drafts));
   RETURN_IF_ERROR(ReadField(json, "adaptive", &adaptive));
@@ -66,18 +77,18 @@ absl::StatusOr<rank::Speculation> ParseSpeculation(const std::string& text) {
   return speculation;
 }
 
-absl::Status LocateHead(ModelConfig config, rank::Assign& assign) {
+absl::Status LocateMtpModule(ModelConfig config, rank::Assign& assign) {
   if (!assign.speculation().has_head()) return absl::OkStatus();
-  rank::MtpHead& head = *assign.mutable_speculation()->mutable_head();
-  head.set_config_json(assign.config_json());
-  if (!head.model().empty()) {
-    ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Open({head.model(), head.revision(),
-                                                               assign.download_directory()}));
-    ASSIGN_OR_RETURN(*head.mutable_config_json(), files.Read("config.json", kMaxConfigBytes));
-    head.set_model(files.pinned().model);
-    head.set_revision(files.pinned().revision);
+  rank::MtpHead& mtp = *assign.mutable_speculation()->mutable_head();
+  mtp.set_config_json(assign.config_json());
+  if (!mtp.model().empty()) {
+    ASSIGN_OR_RETURN(const ModelFiles files,
+                     ModelFiles::Open({mtp.model(), mtp.revision(), assign.download_directory()}));
+    ASSIGN_OR_RETURN(*mtp.mutable_config_json(), files.Read("config.json", kMaxConfigBytes));
+    mtp.set_model(files.pinned().model);
+    mtp.set_revision(files.pinned().revision);
   }
-  return AddMtpModule(head.config_json(), config);
+  return AddMtpModule(mtp.config_json(), config);
 }
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Reads --speculative-config, which has vLLM's JSON format.
 #ifndef SHARDWELL_COORDINATOR_SPECULATION_CONFIG_H_
 #define SHARDWELL_COORDINATOR_SPECULATION_CONFIG_H_
 
@@ -9,11 +10,12 @@
 
 namespace shardwell {
 
-// --speculative-config, which may be empty.
-absl::StatusOr<rank::Speculation> ParseSpeculation(const std::string& text);
+// Parses the flag's value. Empty text turns speculative decoding off.
+absl::StatusOr<rank::Speculation> ParseSpeculativeConfig(const std::string& text);
 
-// Finds the head, if `assign` asks for one, and checks its config against the model's.
-absl::Status LocateHead(ModelConfig config, rank::Assign& assign);
+// If `assign` asks for an MTP module, finds its checkpoint, records its revision and config.json in
+// `assign`, and checks that it fits the model that `config` describes.
+absl::Status LocateMtpModule(ModelConfig config, rank::Assign& assign);
 
 }  // namespace shardwell
 

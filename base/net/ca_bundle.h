@@ -1,4 +1,4 @@
-// Which certificate authorities a TLS client trusts when it is told of none.
+// Finds the CA bundle, the certificates that a TLS client trusts when no flag names any.
 #ifndef SHARDWELL_BASE_NET_CA_BUNDLE_H_
 #define SHARDWELL_BASE_NET_CA_BUNDLE_H_
 
@@ -6,9 +6,10 @@
 
 namespace shardwell {
 
-// The PEM file that $SSL_CERT_FILE names, which need not exist, or else the system's. Empty if the
-// system has none. The libraries' own defaults lie in the toolchain, which a host may not have, and
-// lack the host's private authorities.
+// Returns the path in $SSL_CERT_FILE, $REQUESTS_CA_BUNDLE or $CURL_CA_BUNDLE, which need not exist,
+// or else the system's CA bundle. It is empty if the system has none. The libraries' own defaults
+// will not do: they lie in the toolchain, which a host may not have, and lack the host's private
+// CAs.
 std::string AuthoritiesFile();
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Sets libcurl's options, and reads its results.
 #include "base/net/curl.h"
 
 #include <algorithm>
@@ -12,14 +13,16 @@ using Long = long;  // NOLINT(google-runtime-int): libcurl's type.
 
 constexpr Long kConnectSeconds = 10;
 
-struct Body {
+struct ResponseBody {
   CURL* handle;
   size_t max_bytes;
   std::string bytes;
 };
 
-size_t OnBody(char* data, size_t /*one*/, size_t size, void* context) {
-  auto& body = *static_cast<Body*>(context);
+// This is libcurl's write callback, and `context` is a ResponseBody. It aborts the transfer if the
+// body would exceed `max_bytes`.
+size_t AppendToBody(char* data, size_t /*item_size*/, size_t size, void* context) {
+  auto& body = *static_cast<ResponseBody*>(context);
   if (size > body.max_bytes - body.bytes.size()) return CURL_WRITEFUNC_ERROR;
   if (curl_off_t length = 0; body.bytes.empty()) {
     curl_easy_getinfo(body.handle, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
@@ -40,9 +43,9 @@ void PrepareCurl(CURL* handle, const std::string& url, int stall_seconds) {
   curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, Long{stall_seconds});
-  if (const std::string authorities = AuthoritiesFile(); !authorities.empty()) {
-    curl_easy_setopt(handle, CURLOPT_CAINFO, authorities.c_str());
-    curl_easy_setopt(handle, CURLOPT_PROXY_CAINFO, authorities.c_str());
+  if (const std::string ca_bundle = AuthoritiesFile(); !ca_bundle.empty()) {
+    curl_easy_setopt(handle, CURLOPT_CAINFO, ca_bundle.c_str());
+    curl_easy_setopt(handle, CURLOPT_PROXY_CAINFO, ca_bundle.c_str());
   }
 }
 
@@ -75,9 +78,9 @@ absl::StatusOr<std::string> FetchBody(CURL* handle, const std::vector<std::strin
                                       size_t max_bytes) {
   curl_slist* list = nullptr;
   for (const std::string& header : headers) list = curl_slist_append(list, header.c_str());
-  Body body{handle, max_bytes};
+  ResponseBody body{handle, max_bytes};
   curl_easy_setopt(handle, CURLOPT_HTTPHEADER, list);
-  curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, OnBody);
+  curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, AppendToBody);
   curl_easy_setopt(handle, CURLOPT_WRITEDATA, &body);
   const CURLcode code = curl_easy_perform(handle);
   curl_easy_setopt(handle, CURLOPT_HTTPHEADER, nullptr);

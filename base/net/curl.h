@@ -1,5 +1,5 @@
-// What every use of libcurl has in common. Proxies come from the usual variables; certificates
-// from SSL_CERT_FILE or the system.
+// Helpers that every use of libcurl shares. Proxies come from the usual environment variables, and
+// trusted certificates from the CA bundle (see ca_bundle.h).
 #ifndef SHARDWELL_BASE_NET_CURL_H_
 #define SHARDWELL_BASE_NET_CURL_H_
 
@@ -17,18 +17,20 @@ namespace shardwell {
 struct CurlCleanup {
   void operator()(CURL* handle) const { curl_easy_cleanup(handle); }
 };
+// An owned libcurl handle. Only one thread may use it at a time.
 using Curl = std::unique_ptr<CURL, CurlCleanup>;
 
-// Readies a handle for `url`, keeping its open connections. The transfer fails once nothing has
-// moved for `stall_seconds`.
+// Resets `handle` for a request to `url`, keeping its open connections. The transfer fails once
+// nothing has moved for `stall_seconds`.
 void PrepareCurl(CURL* handle, const std::string& url, int stall_seconds);
 
-// The cause, and for trouble with certificates the remedy.
+// Returns the cause of an error, and also the remedy if the trouble is with certificates.
 std::string ExplainCurlError(CURLcode code);
 
+// Returns the HTTP status of the last response, or 0 if there was none.
 int StatusCode(CURL* handle);
 
-// Of the last response; empty if absent.
+// Returns the value of a header of the last response, or "" if it is absent.
 std::string ResponseHeader(CURL* handle, const char* name);
 
 // Performs a prepared request and returns the body, whatever its status code. Network trouble is

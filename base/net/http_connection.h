@@ -1,4 +1,4 @@
-// HTTP/1.1 on one accepted socket.
+// Serves HTTP/1.1 on one accepted socket. Only HttpServer uses it.
 #ifndef SHARDWELL_BASE_NET_HTTP_CONNECTION_H_
 #define SHARDWELL_BASE_NET_HTTP_CONNECTION_H_
 

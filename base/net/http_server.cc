@@ -1,3 +1,4 @@
+// Accepts connections and keeps the TLS context fresh. http_connection.cc serves each connection.
 #include "base/net/http_server.h"
 
 #include <fcntl.h>
@@ -5,7 +6,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/asio/ssl.hpp>
+#include <boost/asio/ssl/context.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <chrono>
 #include <optional>
@@ -24,12 +25,14 @@ namespace asio = boost::asio;
 using ErrorCode = boost::system::error_code;
 using Tcp = asio::ip::tcp;
 
-// Owned by OpenSSL's own count, so a connection may outlive it.
+// Loads a server's TLS context. OpenSSL counts the references to it, so a connection may outlive
+// the returned object.
 absl::StatusOr<asio::ssl::context> LoadTls(const TlsFiles& files) {
   try {
     asio::ssl::context context(asio::ssl::context::tls_server);
     SSL_CTX_set_min_proto_version(context.native_handle(), TLS1_2_VERSION);
-    // Without one, OpenSSL fails the handshake of a client that resumes a verified session.
+    // Without a session id context, OpenSSL fails the handshake of a client that resumes a verified
+    // session.
     constexpr unsigned char kSessionContext[] = "shardwell";
     SSL_CTX_set_session_id_context(context.native_handle(), kSessionContext,
                                    sizeof(kSessionContext));
@@ -47,6 +50,7 @@ absl::StatusOr<asio::ssl::context> LoadTls(const TlsFiles& files) {
 
 }  // namespace
 
+// The listening socket, and the thread that runs all I/O.
 class HttpServer::Listener {
  public:
   explicit Listener(Handlers handlers) : handlers_(std::move(handlers)) {}
@@ -65,7 +69,7 @@ class HttpServer::Listener {
       const auto found = Tcp::resolver(io_).resolve(host, absl::StrCat(port));
       acceptor_ = Tcp::acceptor(io_, found.begin()->endpoint());
       port_ = acceptor_.local_endpoint().port();
-      // Asio leaves its sockets to be inherited, and a worker would then hold the port.
+      // Asio lets child processes inherit its sockets, and a worker would then hold the port.
       fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
     } catch (const boost::system::system_error& error) {
       return absl::UnavailableError(absl::StrCat("cannot listen on ", JoinHostPort(host, port),
@@ -79,11 +83,12 @@ class HttpServer::Listener {
   int port() const { return port_; }
 
  private:
-  // So that a renewed certificate needs no restart.
+  // Reloads the TLS files if that is due, so that a renewed certificate needs no restart. On an
+  // error the old context stays in use.
   absl::Status RefreshTls() {
     const auto now = std::chrono::steady_clock::now();
-    if (tls_files_.empty() || now < tls_due_) return absl::OkStatus();
-    tls_due_ = now + std::chrono::seconds(kTlsRereadSeconds);
+    if (tls_files_.empty() || now < next_tls_reload_) return absl::OkStatus();
+    next_tls_reload_ = now + std::chrono::seconds(kTlsRereadSeconds);
     ASSIGN_OR_RETURN(tls_, LoadTls(tls_files_));
     return absl::OkStatus();
   }
@@ -91,9 +96,9 @@ class HttpServer::Listener {
   void Accept() {
     acceptor_.async_accept([this](ErrorCode error, Tcp::socket socket) {
       if (error) {
-        // Out of descriptors, most likely: trying again at once would spin.
-        pause_.expires_after(std::chrono::milliseconds(100));
-        return pause_.async_wait([this](ErrorCode /*cancelled*/) { Accept(); });
+        // The process is most likely out of file descriptors, so trying again at once would spin.
+        retry_timer_.expires_after(std::chrono::milliseconds(100));
+        return retry_timer_.async_wait([this](ErrorCode /*cancelled*/) { Accept(); });
       }
       fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);
       error = socket.set_option(Tcp::no_delay(true), error);
@@ -106,10 +111,10 @@ class HttpServer::Listener {
   const Handlers handlers_;
   TlsFiles tls_files_;
   std::optional<asio::ssl::context> tls_;
-  std::chrono::steady_clock::time_point tls_due_;
-  asio::io_context io_{1};
+  std::chrono::steady_clock::time_point next_tls_reload_;
+  asio::io_context io_{/*concurrency_hint=*/1};
   Tcp::acceptor acceptor_{io_};
-  asio::steady_timer pause_{io_};
+  asio::steady_timer retry_timer_{io_};
   int port_ = 0;
   std::jthread thread_;
 };

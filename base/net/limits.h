@@ -5,7 +5,7 @@
 namespace shardwell {
 
 inline constexpr int kMaxRequestBytes = 16 << 20;
-// A stream whose client is this far behind is ended.
+// The server ends a stream whose client has left this many bytes unread.
 inline constexpr int kMaxUnsentBytes = 64 << 20;
 
 }  // namespace shardwell

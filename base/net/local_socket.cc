@@ -1,4 +1,4 @@
-// A message is its size, as 32 bits in the host's order, and then its bytes.
+// On the wire, a message is its size, as 32 bits in the host's byte order, and then its bytes.
 #include "base/net/local_socket.h"
 
 #include <poll.h>
@@ -19,17 +19,20 @@ namespace shardwell {
 namespace {
 
 using Size = uint32_t;
-constexpr size_t kLeastBufferBytes = 64 << 10;
+constexpr size_t kMinBufferBytes = 64 << 10;
 
-// A socket on which `attach` (bind or connect) has been called; invalid, with errno set, if not.
-UniqueFd OpenSocket(const std::string& address, int (*attach)(int, const sockaddr*, socklen_t)) {
+// Returns a socket that is bound or connected to `address`. On failure the descriptor is invalid,
+// and errno is set.
+UniqueFd OpenSocket(const std::string& address,
+                    int (*bind_or_connect)(int, const sockaddr*, socklen_t)) {
   sockaddr_un name{.sun_family = AF_UNIX};
   const size_t length = address.copy(name.sun_path, sizeof(name.sun_path));
+  // A zero in place of the leading '@' puts the name in the abstract namespace.
   name.sun_path[0] = '\0';
   UniqueFd fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const bool attached = attach(fd.get(), reinterpret_cast<const sockaddr*>(&name),
-                               offsetof(sockaddr_un, sun_path) + length) == 0;
-  return attached ? std::move(fd) : UniqueFd(-1);
+  const bool succeeded = bind_or_connect(fd.get(), reinterpret_cast<const sockaddr*>(&name),
+                                         offsetof(sockaddr_un, sun_path) + length) == 0;
+  return succeeded ? std::move(fd) : UniqueFd(-1);
 }
 
 bool IsOwnUser(const UniqueFd& fd) {
@@ -38,7 +41,8 @@ bool IsOwnUser(const UniqueFd& fd) {
   return getsockopt(fd.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
 }
 
-// Returns what is left, which under MSG_DONTWAIT or after an error may be something.
+// Writes `bytes`, and returns those that were not written. Some may be left under MSG_DONTWAIT, or
+// after an error.
 std::string_view Write(const UniqueFd& fd, std::string_view bytes, int flags) {
   while (!bytes.empty()) {
     const ssize_t sent = send(fd.get(), bytes.data(), bytes.size(), flags | MSG_NOSIGNAL);
@@ -73,13 +77,15 @@ void LocalSocket::Send(const google::protobuf::MessageLite& message) {
   });
 }
 
-bool LocalSocket::Fill(size_t bytes) {
+bool LocalSocket::ReceiveAtLeast(size_t bytes) {
   if (end_ - begin_ >= bytes) return true;
   std::memmove(received_.data(), received_.data() + begin_, end_ - begin_);
-  end_ -= std::exchange(begin_, 0);
-  received_.resize(std::max({received_.size(), bytes, kLeastBufferBytes}));
+  end_ -= begin_;
+  begin_ = 0;
+  received_.resize(std::max({received_.size(), bytes, kMinBufferBytes}));
   while (end_ < bytes) {
-    // A thread that waits in recv is also woken each time that the peer reads.
+    // Wait in poll, because a thread that waits in recv is also woken each time that the peer
+    // reads.
     pollfd readable{.fd = fd_.get(), .events = POLLIN};
     poll(&readable, 1, -1);
     const ssize_t got = recv(fd_.get(), received_.data() + end_, received_.size() - end_, 0);
@@ -91,12 +97,13 @@ bool LocalSocket::Fill(size_t bytes) {
 
 bool LocalSocket::Read(google::protobuf::MessageLite& message, size_t max_bytes) {
   Size size = 0;
-  if (!Fill(sizeof(size))) return false;
+  if (!ReceiveAtLeast(sizeof(size))) return false;
   std::memcpy(&size, received_.data() + begin_, sizeof(size));
   begin_ += sizeof(size);
-  if (size > max_bytes || !Fill(size)) return false;
-  return message.ParseFromString(
-      std::string_view(received_).substr(std::exchange(begin_, begin_ + size), size));
+  if (size > max_bytes || !ReceiveAtLeast(size)) return false;
+  const std::string_view bytes = std::string_view(received_).substr(begin_, size);
+  begin_ += size;
+  return message.ParseFromString(bytes);
 }
 
 void LocalSocket::Close() { shutdown(fd_.get(), SHUT_RDWR); }
@@ -113,9 +120,11 @@ absl::StatusOr<LocalListener> LocalListener::Open() {
 std::unique_ptr<LocalSocket> LocalListener::Accept() const {
   while (true) {
     UniqueFd fd(accept4(fd_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    // accept4 fails with EINVAL once Close has shut the socket down.
     if (fd.get() < 0 && errno == EINVAL) return nullptr;
     if (fd.get() >= 0 && IsOwnUser(fd)) return std::make_unique<LocalSocket>(std::move(fd));
-    absl::SleepFor(absl::Milliseconds(10));  // It may be out of descriptors.
+    // The process may be out of file descriptors, so trying again at once could spin.
+    absl::SleepFor(absl::Milliseconds(10));
   }
 }
 

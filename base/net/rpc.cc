@@ -1,3 +1,4 @@
+// Sets gRPC's keepalive, retry and message-size arguments.
 #include "base/net/rpc.h"
 
 #include <grpcpp/create_channel.h>
@@ -11,7 +12,8 @@ namespace {
 
 constexpr int kPingEveryMs = 10'000;
 constexpr int kPingTimeoutMs = 20'000;
-// The second is what gRPC really applies to a keepalive ping.
+// Both arguments are set, because the second is the one that gRPC really applies to a keepalive
+// ping.
 constexpr const char* kPingTimeoutArgs[] = {GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
                                             "grpc.http2.ping_timeout_ms"};
 

@@ -1,3 +1,4 @@
+// Checks PEM files with OpenSSL, and hands them to gRPC's file watcher.
 #include "base/net/tls.h"
 
 #include <grpcpp/security/credentials.h>
@@ -18,6 +19,8 @@ constexpr size_t kMaxFileBytes = 1 << 20;
 template <typename T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
 
+// Reads the first object of one kind from a PEM file. `parse` and `release` are OpenSSL's functions
+// for that kind, and errors name `flag`.
 template <typename T>
 absl::StatusOr<Owned<T>> ReadPem(std::string_view flag, const std::string& path,
                                  T* (*parse)(BIO*, T**, pem_password_cb*, void*),
@@ -25,13 +28,15 @@ absl::StatusOr<Owned<T>> ReadPem(std::string_view flag, const std::string& path,
   const absl::StatusOr<std::string> text = ReadFile(path, kMaxFileBytes);
   RETURN_IF_ERROR(Annotate(text.status(), flag));
   const Owned<BIO> input(BIO_new_mem_buf(text->data(), static_cast<int>(text->size())), BIO_vfree);
+  // An empty password keeps OpenSSL from asking for one on the terminal.
   char no_password[] = "";
   Owned<T> parsed(parse(input.get(), nullptr, nullptr, no_password), release);
   if (parsed == nullptr) return Invalid(flag, ": ", path, " does not hold one, as unencrypted PEM");
   return parsed;
 }
 
-void Watch(const TlsFiles& files, tls::TlsCredentialsOptions& options) {
+// Makes `options` take its certificates from `files`, and reload them periodically.
+void WatchFiles(const TlsFiles& files, tls::TlsCredentialsOptions& options) {
   if (files.empty()) return;
   options.set_certificate_provider(std::make_shared<tls::FileWatcherCertificateProvider>(
       files.key, files.cert, files.ca, kTlsRereadSeconds));
@@ -60,7 +65,7 @@ absl::Status CheckTlsFiles(const TlsFiles& files, const TlsFiles& flags) {
 
 std::shared_ptr<grpc::ServerCredentials> TlsServer(const TlsFiles& files) {
   tls::TlsServerCredentialsOptions options(nullptr);
-  Watch(files, options);
+  WatchFiles(files, options);
   options.set_cert_request_type(files.ca.empty()
                                     ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
                                     : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
@@ -69,9 +74,9 @@ std::shared_ptr<grpc::ServerCredentials> TlsServer(const TlsFiles& files) {
 
 std::shared_ptr<grpc::ChannelCredentials> TlsChannel(const TlsFiles& files, bool check_name) {
   tls::TlsChannelCredentialsOptions options;
-  Watch(files, options);
+  WatchFiles(files, options);
   if (!check_name) {
-    // The chain is still verified.
+    // This skips only the check of the name. The certificate's chain is still verified.
     options.set_certificate_verifier(std::make_shared<tls::NoOpCertificateVerifier>());
     options.set_check_call_host(false);
   }

@@ -1,4 +1,4 @@
-// gRPC's TLS, from PEM files that are read again every minute.
+// Makes gRPC's TLS credentials from PEM files, which are read again every minute.
 #ifndef SHARDWELL_BASE_NET_TLS_H_
 #define SHARDWELL_BASE_NET_TLS_H_
 
@@ -17,7 +17,8 @@ namespace shardwell {
 
 inline constexpr unsigned kTlsRereadSeconds = 60;
 
-// Each may be empty, but a certificate comes with its key.
+// The paths of a certificate, its private key, and a CA bundle for verifying the peer. Each may be
+// empty, but a certificate comes with its key.
 struct TlsFiles {
   std::string cert;
   std::string key;
@@ -26,13 +27,16 @@ struct TlsFiles {
   bool empty() const { return cert.empty() && key.empty() && ca.empty(); }
 };
 
-// gRPC would only log these faults, and fail every handshake. `flags` name the files in errors.
+// Checks that the files can be parsed, and that the key belongs to the certificate. gRPC would only
+// log such faults, and fail every handshake. `flags` has the name of each file's flag, for errors.
 absl::Status CheckTlsFiles(const TlsFiles& files, const TlsFiles& flags);
 
-// With an authority, clients must show a certificate from it.
+// Returns a server's credentials. If `files.ca` is set, clients must show a certificate that it
+// verifies.
 std::shared_ptr<grpc::ServerCredentials> TlsServer(const TlsFiles& files);
 
-// Without an authority, the system's are trusted.
+// Returns a client's credentials. Without `files.ca`, the system's CAs are trusted. `check_name`
+// says whether the server's certificate must match its host name.
 std::shared_ptr<grpc::ChannelCredentials> TlsChannel(const TlsFiles& files, bool check_name);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Loads the join token and the cluster's TLS files. Only the token's digest is kept and sent.
 #include "base/net/trust.h"
 
 #include <grpcpp/client_context.h>
@@ -23,7 +24,8 @@ constexpr char kTokenVariable[] = "SHARDWELL_CLUSTER_TOKEN";
 constexpr size_t kMinTokenBytes = 16;
 constexpr size_t kMaxFileBytes = 1 << 20;
 
-// Empty if there is no token.
+// Returns the hex digest of the token in the file at `path`, or else in the environment. It is
+// empty if there is no token.
 absl::StatusOr<std::string> ReadTokenDigest(const std::string& path) {
   const char* variable = std::getenv(kTokenVariable);
   if (path.empty() && variable == nullptr) return "";
@@ -48,7 +50,7 @@ absl::StatusOr<Trust> Trust::Load(const TrustOptions& options) {
   ASSIGN_OR_RETURN(trust.token_digest_, ReadTokenDigest(options.token_file));
   const bool tls = !(options.tls_cert + options.tls_key + options.tls_ca).empty();
   if (tls) RETURN_IF_ERROR(trust.LoadTls(options));
-  trust.may_listen_ = tls || !trust.token_digest_.empty() || options.allow_insecure;
+  trust.may_listen_beyond_loopback_ = tls || !trust.token_digest_.empty() || options.allow_insecure;
   return trust;
 }
 
@@ -66,7 +68,7 @@ absl::Status Trust::LoadTls(const TrustOptions& options) {
 }
 
 absl::Status Trust::CheckListener(const std::string& host, bool allowed) const {
-  if (may_listen_ || allowed || IsLoopback(host)) return absl::OkStatus();
+  if (may_listen_beyond_loopback_ || allowed || IsLoopback(host)) return absl::OkStatus();
   return Invalid("anyone who can reach ", host,
                  " could join the cluster and read its prompts; give --cluster-token-file or the "
                  "--cluster-tls-* flags, or else --allow-insecure-cluster");

@@ -1,3 +1,4 @@
+// Wraps Boost.URL.
 #include "base/net/url.h"
 
 #include <boost/url/encode.hpp>
@@ -13,8 +14,9 @@ namespace {
 
 namespace urls = boost::urls;
 
-// Servers redirect to paths and queries with characters that RFC 3986 forbids, such as quotes. So
-// this parses as far as it can, which is enough once it has passed the end of the authority.
+// Returns the scheme, host and port of `url`. Servers redirect to paths and queries with characters
+// that RFC 3986 forbids, such as quotes. So this parses as far as it can, which is enough once it
+// has passed the host and port.
 std::optional<std::string_view> OriginOf(std::string_view url) {
   const char* position = url.data();
   const char* end = url.data() + url.size();

@@ -1,3 +1,4 @@
+// Tests percent-encoding and the comparison of origins.
 #include "base/net/url.h"
 
 #include "base/testing/testing.h"

@@ -1,3 +1,4 @@
+// Loads the API keys, TLS files and allowed origins, and checks requests against them.
 #include "coordinator/api/access.h"
 
 #include <openssl/crypto.h>
@@ -11,6 +12,14 @@
 #include "base/status.h"
 
 namespace shardwell {
+namespace {
+
+// The values of --ssl-cert-reqs, which are those of Python's ssl.VerifyMode.
+constexpr int kCertNone = 0;
+constexpr int kCertOptional = 1;
+constexpr int kCertRequired = 2;
+
+}  // namespace
 
 absl::StatusOr<Access> Access::Load(const AccessOptions& options) {
   Access access;
@@ -26,7 +35,8 @@ absl::StatusOr<Access> Access::Load(const AccessOptions& options) {
   return access;
 }
 
-// An empty key is most likely a secret that was not set, and must not open the server.
+// An empty key is an error: it is most likely a secret that was not set, and must not leave the
+// server open.
 absl::Status Access::LoadKeys(std::vector<std::string> keys) {
   const char* source = "--api-key";
   for (const char* variable : {"SHARDWELL_API_KEY", "VLLM_API_KEY"}) {
@@ -47,12 +57,13 @@ absl::Status Access::LoadKeys(std::vector<std::string> keys) {
 
 absl::Status Access::LoadTls(const AccessOptions& options) {
   tls_ = options.ssl;
+  // Without --ssl-keyfile, the certificate's file holds the key too.
   if (tls_.key.empty()) tls_.key = tls_.cert;
   RETURN_IF_ERROR(CheckTlsFiles(tls_, {"--ssl-certfile", "--ssl-keyfile", "--ssl-ca-certs"}));
   if (tls_.cert.empty() && !tls_.ca.empty()) return Invalid("--ssl-ca-certs needs --ssl-certfile");
-  if (options.ssl_cert_reqs == 2 && tls_.ca.empty())
+  if (options.ssl_cert_reqs == kCertRequired && tls_.ca.empty())
     return Invalid("--ssl-cert-reqs 2 needs --ssl-ca-certs");
-  if (options.ssl_cert_reqs == 0 || options.ssl_cert_reqs == 1) tls_.ca.clear();
+  if (options.ssl_cert_reqs == kCertNone || options.ssl_cert_reqs == kCertOptional) tls_.ca.clear();
   return absl::OkStatus();
 }
 
@@ -70,7 +81,7 @@ absl::Status Access::Check(std::string_view authorization) const {
       "the API key is missing or wrong; send `authorization: Bearer KEY`");
 }
 
-bool Access::Allows(std::string_view origin) const {
+bool Access::AllowsOrigin(std::string_view origin) const {
   return std::ranges::any_of(origins_, [origin](const std::string& allowed) {
     return allowed == "*" || allowed == origin;
   });

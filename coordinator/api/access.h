@@ -1,4 +1,4 @@
-// Which clients the two front ends let in.
+// Decides which clients the HTTP and gRPC front ends let in: API keys, TLS and CORS.
 #ifndef SHARDWELL_COORDINATOR_API_ACCESS_H_
 #define SHARDWELL_COORDINATOR_API_ACCESS_H_
 
@@ -12,32 +12,40 @@
 
 namespace shardwell {
 
-// The flags of the same names.
+// The flags --api-key, --ssl-* and --allowed-origins.
 struct AccessOptions {
-  std::vector<std::string> api_keys;  // If empty, $SHARDWELL_API_KEY or $VLLM_API_KEY, if set.
+  // If this is empty, the key is $SHARDWELL_API_KEY or else $VLLM_API_KEY, if one is set.
+  std::vector<std::string> api_keys;
   TlsFiles ssl;
-  int ssl_cert_reqs = -1;  // -1 for 2 if there is an authority.
+  // Whether clients must show a certificate, numbered as in Python's ssl module: 0 and 1 mean no,
+  // and 2 means yes. The default, -1, means yes if `ssl.ca` is given.
+  int ssl_cert_reqs = -1;
+  // A JSON list of origins, in which "*" allows any.
   std::string allowed_origins = "[]";
 };
 
-// Thread-safe.
+// The rules of access, checked and ready to apply. It is thread-safe.
 class Access {
  public:
+  // Checks the options and their TLS files. An error names the flag.
   static absl::StatusOr<Access> Load(const AccessOptions& options);
 
-  // Takes the value of an Authorization header. An error is UNAUTHENTICATED.
+  // Checks the value of an Authorization header against the API keys. Any value passes if there are
+  // no keys. An error is UNAUTHENTICATED.
   absl::Status Check(std::string_view authorization) const;
-  // Whether a web page from `origin` may call the server.
-  bool Allows(std::string_view origin) const;
+  // Returns whether a web page from `origin` may call the server.
+  bool AllowsOrigin(std::string_view origin) const;
 
+  // Returns whether clients need an API key or a certificate.
   bool authenticates() const { return !key_digests_.empty() || !tls_.ca.empty(); }
-  // Empty for no TLS.
+  // Returns the server's TLS files, which are empty if it does not use TLS.
   const TlsFiles& tls() const { return tls_; }
 
  private:
   absl::Status LoadKeys(std::vector<std::string> keys);
   absl::Status LoadTls(const AccessOptions& options);
 
+  // Keys are compared by digest, so that the time taken reveals nothing of them.
   std::vector<Digest> key_digests_;
   TlsFiles tls_;
   std::vector<std::string> origins_;

@@ -1,3 +1,4 @@
+// Checks a chat's messages and tools, and converts them for the template and the answer parser.
 #include "coordinator/api/chat.h"
 
 #include "absl/strings/ascii.h"
@@ -11,17 +12,17 @@ namespace {
 
 absl::Status CheckSizes(const v1::Chat& chat) {
   size_t entries = chat.messages_size();
-  size_t json =
+  size_t json_bytes =
       chat.tools_json().size() + chat.documents_json().size() + chat.template_kwargs_json().size();
   for (const v1::ChatMessage& message : chat.messages()) {
     entries += message.content_parts_size() + message.tool_calls_size();
-    for (const v1::ToolCall& call : message.tool_calls()) json += call.arguments().size();
+    for (const v1::ToolCall& call : message.tool_calls()) json_bytes += call.arguments().size();
   }
   RETURN_IF_ERROR(CheckSize("messages", entries, kMaxChatEntries, "messages, parts and calls"));
-  return CheckSize("tools", json, kMaxChatJsonBytes, "bytes, with the chat's other JSON");
+  return CheckSize("tools", json_bytes, kMaxChatJsonBytes, "bytes, with the chat's other JSON");
 }
 
-absl::StatusOr<ChatMessage> MessageOf(const v1::ChatMessage& given) {
+absl::StatusOr<ChatMessage> ConvertMessage(const v1::ChatMessage& given) {
   if (given.role().empty()) return InvalidField("messages", "has one without a `role`");
   if (given.has_content() && !given.content_parts().empty())
     return Invalid("give a message `content` or `content_parts`, not both");
@@ -36,7 +37,8 @@ absl::StatusOr<ChatMessage> MessageOf(const v1::ChatMessage& given) {
   return message;
 }
 
-absl::StatusOr<Tool> ToolOf(const Json& json) {
+// Parses one entry of `tools`, which has OpenAI's shape.
+absl::StatusOr<Tool> ParseTool(const Json& json) {
   std::string type = "function";
   RETURN_IF_ERROR(ReadField(json, "type", &type));
   const Json* function = Find(json, "function");
@@ -54,14 +56,16 @@ absl::StatusOr<Tool> ToolOf(const Json& json) {
   return tool;
 }
 
-absl::StatusOr<std::vector<Tool>> ToolsOf(const v1::Chat& chat) {
+// Checks all the chat's tools, and returns those that the answer may call: the one that
+// `tool_choice` names, or else all of them.
+absl::StatusOr<std::vector<Tool>> ParseCallableTools(const v1::Chat& chat) {
   std::vector<Tool> tools;
   if (chat.tools_json().empty()) return tools;
   const absl::StatusOr<Json> parsed = ParseJson(chat.tools_json());
   RETURN_IF_ERROR(AnnotateField(parsed.status(), "tools"));
   RETURN_IF_ERROR(CheckSize("tools", AsList(*parsed).size(), kMaxTools, "tools"));
   for (const Json& entry : AsList(*parsed)) {
-    absl::StatusOr<Tool> tool = ToolOf(entry);
+    absl::StatusOr<Tool> tool = ParseTool(entry);
     RETURN_IF_ERROR(AnnotateField(tool.status(), "tools"));
     if (chat.tool_name().empty() || chat.tool_name() == tool->name)
       tools.push_back(*std::move(tool));
@@ -69,8 +73,10 @@ absl::StatusOr<std::vector<Tool>> ToolsOf(const v1::Chat& chat) {
   return tools;
 }
 
-// Only the template's own words count, and a message that the answer continues.
-void PlaceReasoning(const v1::Chat& chat, std::string_view prompt, AnswerRules& rules) {
+// Works out whether the answer begins inside reasoning. It does if the prompt ends with the opening
+// tag, or if it continues a message whose reasoning is still open. Tags in other messages do not
+// count. If reasoning is already over, this turns its parser off.
+void SetReasoningState(const v1::Chat& chat, std::string_view prompt, AnswerRules& rules) {
   const ReasoningFormat* format = rules.format.reasoning;
   if (format == nullptr) return;
   prompt = absl::StripTrailingAsciiWhitespace(prompt);
@@ -89,8 +95,9 @@ void PlaceReasoning(const v1::Chat& chat, std::string_view prompt, AnswerRules& 
 }  // namespace
 
 absl::StatusOr<std::string> RenderChat(const v1::Chat& chat, const ServedModel& model) {
-  if (!model.chat.ok())
-    return Invalid(model.chat.status().message(), "; start the server with --chat-template");
+  if (!model.chat_template.ok())
+    return Invalid(model.chat_template.status().message(),
+                   "; start the server with --chat-template");
   if (chat.messages().empty()) return InvalidField("messages", "is empty");
   RETURN_IF_ERROR(CheckSizes(chat));
   Conversation conversation{.tools = chat.tools_json(),
@@ -105,37 +112,38 @@ absl::StatusOr<std::string> RenderChat(const v1::Chat& chat, const ServedModel& 
                         "and `add_generation_prompt` cannot both be true");
   }
   for (const v1::ChatMessage& message : chat.messages()) {
-    ASSIGN_OR_RETURN(conversation.messages.emplace_back(), MessageOf(message));
+    ASSIGN_OR_RETURN(conversation.messages.emplace_back(), ConvertMessage(message));
   }
-  return model.chat->Render(std::move(conversation));
+  return model.chat_template->Render(std::move(conversation));
 }
 
-absl::StatusOr<AnswerRules> RulesOf(const v1::Chat& chat, std::string_view prompt,
-                                    const ServedModel& model) {
-  const bool named = !chat.tool_name().empty();
-  AnswerRules rules{
-      .format = model.answers,
-      .must_call = named || chat.tool_choice() == v1::TOOL_CHOICE_REQUIRED,
-      .parallel_calls = !named && (!chat.has_parallel_tool_calls() || chat.parallel_tool_calls())};
-  PlaceReasoning(chat, prompt, rules);
-  ASSIGN_OR_RETURN(rules.tools, ToolsOf(chat));
+absl::StatusOr<AnswerRules> MakeAnswerRules(const v1::Chat& chat, std::string_view prompt,
+                                            const ServedModel& model) {
+  const bool has_named_tool = !chat.tool_name().empty();
+  AnswerRules rules{.format = model.answer_format,
+                    .must_call = has_named_tool || chat.tool_choice() == v1::TOOL_CHOICE_REQUIRED,
+                    .parallel_calls = !has_named_tool && (!chat.has_parallel_tool_calls() ||
+                                                          chat.parallel_tool_calls())};
+  SetReasoningState(chat, prompt, rules);
+  ASSIGN_OR_RETURN(rules.tools, ParseCallableTools(chat));
   if (!v1::ToolChoice_IsValid(chat.tool_choice()) ||
-      (named && chat.tool_choice() == v1::TOOL_CHOICE_NONE)) {
+      (has_named_tool && chat.tool_choice() == v1::TOOL_CHOICE_NONE)) {
     return InvalidField("tool_choice", "is unknown, or is none though a tool is named");
   }
   if (rules.must_call && rules.tools.empty()) {
-    return InvalidField("tool_choice", named ? "names a tool that `tools` lacks"
-                                             : "requires a call, and there are no `tools`");
+    return InvalidField("tool_choice", has_named_tool
+                                           ? "names a tool that `tools` lacks"
+                                           : "requires a call, and there are no `tools`");
   }
   if (chat.tool_choice() == v1::TOOL_CHOICE_NONE) rules.tools.clear();
   if (rules.tools.empty()) {
     rules.format.tools = nullptr;
   } else if (rules.format.tools == nullptr) {
     if (!rules.must_call) {
-      return InvalidField("tool_choice",
-                          "auto needs the model's format for calls, and its chat template shows "
-                          "none; require or name a "
-                          "tool, or start the server with --tool-call-parser");
+      return InvalidField(
+          "tool_choice",
+          "auto needs the model's format for calls, and its chat template shows "
+          "none; require or name a tool, or start the server with --tool-call-parser");
     }
     rules.format.tools = &PlainToolFormat();
   }

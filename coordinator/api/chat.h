@@ -1,4 +1,4 @@
-// From a chat to its prompt, and to the rules of its answer.
+// Turns a chat into its prompt, and into the rules for its answer.
 #ifndef SHARDWELL_COORDINATOR_API_CHAT_H_
 #define SHARDWELL_COORDINATOR_API_CHAT_H_
 
@@ -12,11 +12,13 @@
 
 namespace shardwell {
 
+// Checks `chat`, and returns the prompt that the model's chat template makes of it.
 absl::StatusOr<std::string> RenderChat(const v1::Chat& chat, const ServedModel& model);
 
-// `prompt` is what RenderChat gave.
-absl::StatusOr<AnswerRules> RulesOf(const v1::Chat& chat, std::string_view prompt,
-                                    const ServedModel& model);
+// Returns which tools the answer may or must call, and whether it begins inside reasoning. `prompt`
+// is what RenderChat returned for `chat`.
+absl::StatusOr<AnswerRules> MakeAnswerRules(const v1::Chat& chat, std::string_view prompt,
+                                            const ServedModel& model);
 
 }  // namespace shardwell
 

@@ -1,16 +1,25 @@
+// Admits requests, and passes them between the service's three pools of threads.
 #include "coordinator/api/inference_service.h"
 
 #include <memory>
 #include <utility>
 
 #include "base/log.h"
+#include "coordinator/api/generation.h"
 #include "coordinator/api/limits.h"
+#include "coordinator/api/prepared_request.h"
 #include "coordinator/api/request.h"
+#include "coordinator/cluster/engine.h"
+#include "text/grammar/grammar.h"
 
 namespace shardwell {
 namespace {
 
-// Text that only a special token would give is not in the answer, so no grammar may count on it.
+// How long Drain waits for grammars that are being compiled.
+constexpr absl::Duration kGrammarDrainTimeout = absl::Seconds(2);
+
+// Returns each token's text, for the grammar compiler. A special token other than a marker gets
+// none: its text is left out of the answer, so it must not satisfy a grammar.
 GrammarCompiler::Vocabulary VocabularyOf(const ServedModel& model) {
   GrammarCompiler::Vocabulary vocabulary{
       .stop_tokens = {model.info.eos_token_ids().begin(), model.info.eos_token_ids().end()}};
@@ -26,23 +35,26 @@ GrammarCompiler::Vocabulary VocabularyOf(const ServedModel& model) {
 InferenceService::InferenceService(const ServedModel& model, Engine& engine, bool log_requests)
     : model_(model),
       engine_(engine),
-      grammars_([&model] { return VocabularyOf(model); }),
-      context_{model, engine, metrics_, writers_, log_requests} {}
+      grammar_compiler_(
+          std::make_unique<GrammarCompiler>([&model] { return VocabularyOf(model); })),
+      context_(std::make_unique<GenerationContext>(
+          GenerationContext{model, engine, metrics_, response_threads_, log_requests})) {}
 
-absl::Status InferenceService::Overloaded() {
+absl::Status InferenceService::RefuseAsOverloaded() {
   metrics_.OnRefusal(/*overload=*/true);
   return absl::ResourceExhaustedError("too many requests are waiting; try again later");
 }
 
 absl::Status InferenceService::Offload(size_t bytes, absl::AnyInvocable<void()> task) {
-  if (offloaded_ >= kMaxUnpreparedRequests || offloaded_bytes_ + bytes > kMaxUnpreparedBytes) {
-    return Overloaded();
+  if (offloaded_requests_ >= kMaxOffloadedRequests ||
+      offloaded_bytes_ + bytes > kMaxOffloadedBytes) {
+    return RefuseAsOverloaded();
   }
-  ++offloaded_;
+  ++offloaded_requests_;
   offloaded_bytes_ += bytes;
-  readers_.Post([this, bytes, task = std::move(task)]() mutable {
+  request_threads_.Post([this, bytes, task = std::move(task)]() mutable {
     task();
-    --offloaded_;
+    --offloaded_requests_;
     offloaded_bytes_ -= bytes;
   });
   return absl::OkStatus();
@@ -54,39 +66,42 @@ InferenceService::~InferenceService() {
 }
 
 bool InferenceService::Drain() {
-  readers_.Drain();
-  const bool compiled = compilers_.Drain(absl::Now() + absl::Seconds(2));
-  writers_.Drain();
+  request_threads_.Drain();
+  const bool compiled = grammar_threads_.Drain(absl::Now() + kGrammarDrainTimeout);
+  response_threads_.Drain();
   return compiled;
 }
 
 absl::StatusOr<InferenceService::Canceller> InferenceService::Generate(
-    const v1::GenerateRequest& request, Call call) {
+    const v1::GenerateRequest& request, GenerateCall call) {
   absl::StatusOr<PreparedRequest> prepared = PrepareRequest(request, model_);
   if (!prepared.ok()) {
     metrics_.OnRefusal(/*overload=*/false);
     const LogField fields[] = {{"request_id", request.request_id().substr(0, kMaxRequestIdBytes)},
                                {"status", absl::StatusCodeToString(prepared.status().code())}};
-    if (context_.logs) LogEvent("request", fields);
+    if (context_->log_requests) LogEvent("request", fields);
     return prepared.status();
   }
-  if (prepared->grammar && uncompiled_ >= kMaxUncompiledRequests) return Overloaded();
+  if (prepared->grammar && uncompiled_requests_ >= kMaxUncompiledRequests)
+    return RefuseAsOverloaded();
   const auto generation =
-      std::make_shared<Generation>(context_, *std::move(prepared), std::move(call));
+      std::make_shared<Generation>(*context_, *std::move(prepared), std::move(call));
   if (generation->request().grammar) {
-    ++uncompiled_;
-    compilers_.Post([this, generation] {
+    ++uncompiled_requests_;
+    grammar_threads_.Post([this, generation] {
       if (!generation->cancelled())
-        generation->Start(grammars_.Compile(*generation->request().grammar));
-      --uncompiled_;
+        generation->Start(grammar_compiler_->Compile(*generation->request().grammar));
+      --uncompiled_requests_;
     });
   } else {
-    generation->Start(nullptr);
+    generation->Start(/*constraint=*/nullptr);
   }
   return [weak = std::weak_ptr(generation)] {
     if (const auto alive = weak.lock()) alive->Cancel();
   };
 }
+
+bool InferenceService::ready() const { return engine_.ready(); }
 
 v1::ServerStatus InferenceService::GetStatus() const {
   v1::ServerStatus status = engine_.Describe();

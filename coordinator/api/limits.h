@@ -1,4 +1,4 @@
-// What one request may ask for. docs/api.md lists the same.
+// Limits on what requests may ask for. docs/api.md lists the same.
 #ifndef SHARDWELL_COORDINATOR_API_LIMITS_H_
 #define SHARDWELL_COORDINATOR_API_LIMITS_H_
 
@@ -7,26 +7,28 @@
 
 namespace shardwell {
 
+// The largest `n`.
 inline constexpr int kMaxChoices = 128;
-// Over all the prompts of a batch.
+// The most choices over all the prompts of one request.
 inline constexpr int kMaxBatchChoices = 1024;
-// Messages, their parts and their tool calls, together.
+// The most messages, content parts and tool calls that a chat may have in all.
 inline constexpr int kMaxChatEntries = 65536;
 inline constexpr int kMaxTools = 1024;
-// Of a chat's tools, documents, template variables and the arguments of its calls, together.
+// The total size of a chat's tools, documents, template variables and tool-call arguments.
 inline constexpr int kMaxChatJsonBytes = 8 << 20;
 inline constexpr int kMaxRequestIdBytes = 256;
-// Over all positions and choices. A 128k context with 20 at each position has 2.8 million.
+// The most logprobs over all positions and choices. A 128k context with 20 at each position has 2.8
+// million.
 inline constexpr int kMaxLogprobEntries = 4'000'000;
 inline constexpr int kMaxStops = 64;
 inline constexpr int kMaxStopBytes = 1024;
 inline constexpr int kMaxStopTokens = 1024;
 inline constexpr int kMaxLogitBiases = 16384;
 inline constexpr int kMaxSaltBytes = 1024;
-// Requests that are waiting to be parsed and tokenized.
-inline constexpr int kMaxUnpreparedRequests = 4096;
-inline constexpr int kMaxUnpreparedBytes = 512 << 20;
-// Requests that are waiting for their grammars to be compiled.
+// The number and the total size of the requests that may wait to be parsed and tokenized.
+inline constexpr int kMaxOffloadedRequests = 4096;
+inline constexpr int kMaxOffloadedBytes = 512 << 20;
+// The number of requests that may wait for their grammars to be compiled.
 inline constexpr int kMaxUncompiledRequests = 2048;
 
 }  // namespace shardwell

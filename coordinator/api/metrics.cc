@@ -1,3 +1,4 @@
+// Lists every metric, with its name, labels and help text. docs/monitoring.md describes them.
 #include "coordinator/api/metrics.h"
 
 #include <prometheus/counter.h>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "proto/shardwell.pb.h"
 
 namespace shardwell {
 namespace {
@@ -17,22 +19,23 @@ namespace {
 using Labels = std::vector<prometheus::ClientMetric::Label>;
 using prometheus::MetricType;
 
-constexpr double kSeconds[] = {0.001, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08,
-                               0.1,   0.15,   0.25,  0.5,  0.75, 1,    2.5,  5,
-                               7.5,   10,     20,    40,   80,   160,  640,  2560};
-constexpr double kTokens[] = {1,   2,   5,   10,  20,  50,  100, 200, 500, 1e3,
-                              2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5, 5e5, 1e6};
+constexpr double kSecondsBuckets[] = {0.001, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08,
+                                      0.1,   0.15,   0.25,  0.5,  0.75, 1,    2.5,  5,
+                                      7.5,   10,     20,    40,   80,   160,  640,  2560};
+constexpr double kTokenBuckets[] = {1,   2,   5,   10,  20,  50,  100, 200, 500, 1e3,
+                                    2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5, 5e5, 1e6};
 
 std::vector<double> Bounds(std::span<const double> all) { return {all.begin(), all.end()}; }
 
+// Collects the samples of one scrape, and labels each with the model's name.
 class Exposition {
  public:
   explicit Exposition(std::string model) : model_(std::move(model)) {}
 
-  // What is added from now on has one name, or else vLLM's as well.
-  void AsVllm(bool too) { as_vllm_ = too; }
+  // Makes the samples that are added after this appear as vllm:NAME, as well as shardwell_NAME.
+  void AlsoUseVllmNames() { use_vllm_names_ = true; }
 
-  // A name that ends in _total is a counter's.
+  // Adds a sample of a counter if `name` ends in _total, and otherwise of a gauge.
   template <typename Number>
   void Add(std::string_view name, const char* help, Number value, Labels labels = {}) {
     prometheus::ClientMetric metric{.label = std::move(labels)};
@@ -58,23 +61,24 @@ class Exposition {
            prometheus::ClientMetric metric) {
     metric.label.push_back({"model_name", model_});
     for (const char* prefix : {"shardwell_", "vllm:"}) {
-      const std::string whole = absl::StrCat(prefix, name);
-      families_.try_emplace(whole, prometheus::MetricFamily{whole, help, type})
+      const std::string full_name = absl::StrCat(prefix, name);
+      families_.try_emplace(full_name, prometheus::MetricFamily{full_name, help, type})
           .first->second.metric.push_back(metric);
-      if (!as_vllm_) break;
+      if (!use_vllm_names_) break;
     }
   }
 
   const std::string model_;
-  bool as_vllm_ = false;
+  bool use_vllm_names_ = false;
   std::map<std::string, prometheus::MetricFamily> families_;
 };
 
-Labels With(Labels labels, const char* name, std::string value) {
+Labels WithLabel(Labels labels, const char* name, std::string value) {
   labels.push_back({name, std::move(value)});
   return labels;
 }
 
+// Adds the counters and gauges that vLLM also has, summed over the groups.
 void AddLoad(const v1::ServerStatus& status, Exposition& out) {
   int running = 0;
   int waiting = status.unplaced();
@@ -101,6 +105,7 @@ void AddLoad(const v1::ServerStatus& status, Exposition& out) {
           status.accepted_tokens());
 }
 
+// Adds the metrics of one rank's store and host tier. `rank` has the labels that identify it.
 void AddStore(const v1::StoreStatus& store, const Labels& rank, Exposition& out) {
   out.Add("store_saved_shards_total", "Shards written.", store.saved(), rank);
   out.Add("store_dropped_shards_total", "Shards not written: the store was full, slow or failing.",
@@ -130,7 +135,8 @@ void AddStore(const v1::StoreStatus& store, const Labels& rank, Exposition& out)
                                      {"newer", misses.newer()},
                                      {"late", misses.late()},
                                      {"failed", misses.failed()}}) {
-    out.Add("store_misses_total", "Restores that ended early.", count, With(rank, "cause", cause));
+    out.Add("store_misses_total", "Restores that ended early.", count,
+            WithLabel(rank, "cause", cause));
   }
 }
 
@@ -138,7 +144,7 @@ void AddPool(const v1::PoolStatus& pool, const Labels& labels, Exposition& out) 
   for (const auto& [state, count] : {std::pair{"free", pool.free_pages()},
                                      {"cached", pool.cached_pages()},
                                      {"held", pool.held_pages()}}) {
-    out.Add("kv_pages", "KV pages, by their state.", count, With(labels, "state", state));
+    out.Add("kv_pages", "KV pages, by their state.", count, WithLabel(labels, "state", state));
   }
 }
 
@@ -155,16 +161,18 @@ void AddGroup(const v1::GroupStatus& group, const Labels& labels, Exposition& ou
           labels);
   for (const v1::DisabledGpuFeature& feature : group.disabled_gpu_features()) {
     out.Add("gpu_feature_disabled", "1 for each fast path of the GPU that the group does without.",
-            1, With(With(labels, "feature", feature.name()), "cause", feature.cause()));
+            1, WithLabel(WithLabel(labels, "feature", feature.name()), "cause", feature.cause()));
   }
-  AddPool(group.pool(), With(labels, "pool", "full"), out);
-  if (group.has_window_pool()) AddPool(group.window_pool(), With(labels, "pool", "window"), out);
+  AddPool(group.pool(), WithLabel(labels, "pool", "full"), out);
+  if (group.has_window_pool())
+    AddPool(group.window_pool(), WithLabel(labels, "pool", "window"), out);
   for (const v1::WorkerStatus& worker : group.ranks()) {
     if (worker.has_store())
-      AddStore(worker.store(), With(labels, "rank", absl::StrCat(worker.rank())), out);
+      AddStore(worker.store(), WithLabel(labels, "rank", absl::StrCat(worker.rank())), out);
   }
 }
 
+// Adds the metrics of the cluster, and of each of its groups and ranks, that vLLM lacks.
 void AddCluster(const v1::ServerStatus& status, Exposition& out) {
   out.Add("ready", "Whether the server takes requests.", status.ready());
   out.Add("draining", "Whether it is finishing its streams, to stop.", status.draining());
@@ -184,18 +192,20 @@ void AddCluster(const v1::ServerStatus& status, Exposition& out) {
 
 }  // namespace
 
+// The accumulated values. Prometheus's types are thread-safe, and `finished` gets all its keys in
+// the constructor, so no lock is needed.
 struct Metrics::Series {
   Series() {
-    for (const char* reason : {"stop", "length", "abort", "error"}) ends[reason];
+    for (const char* reason : {"stop", "length", "abort", "error"}) finished[reason];
   }
 
-  prometheus::Histogram first_token{Bounds(kSeconds)};
-  prometheus::Histogram inter_token{Bounds(kSeconds)};
-  prometheus::Histogram per_token{Bounds(kSeconds)};
-  prometheus::Histogram whole{Bounds(kSeconds)};
-  prometheus::Histogram prompt_tokens{Bounds(kTokens)};
-  prometheus::Histogram generated_tokens{Bounds(kTokens)};
-  std::map<std::string_view, prometheus::Counter> ends;
+  prometheus::Histogram first_token{Bounds(kSecondsBuckets)};
+  prometheus::Histogram inter_token{Bounds(kSecondsBuckets)};
+  prometheus::Histogram per_token{Bounds(kSecondsBuckets)};
+  prometheus::Histogram end_to_end{Bounds(kSecondsBuckets)};
+  prometheus::Histogram prompt_tokens{Bounds(kTokenBuckets)};
+  prometheus::Histogram generated_tokens{Bounds(kTokenBuckets)};
+  std::map<std::string_view, prometheus::Counter> finished;
   prometheus::Counter invalid;
   prometheus::Counter overload;
 };
@@ -206,25 +216,25 @@ Metrics::~Metrics() = default;
 void Metrics::OnFirstToken(absl::Duration wait) {
   series_->first_token.Observe(absl::ToDoubleSeconds(wait));
 }
-void Metrics::OnMoreTokens(absl::Duration wait) {
+void Metrics::OnNextTokens(absl::Duration wait) {
   series_->inter_token.Observe(absl::ToDoubleSeconds(wait));
 }
 void Metrics::OnRefusal(bool overload) {
   (overload ? series_->overload : series_->invalid).Increment();
 }
 
-void Metrics::OnEnd(const Ended& choice) {
-  series_->ends.at(choice.reason).Increment();
+void Metrics::OnChoiceFinished(const FinishedChoice& choice) {
+  series_->finished.at(choice.reason).Increment();
   if (choice.reason == "abort" || choice.reason == "error") return;
-  series_->whole.Observe(absl::ToDoubleSeconds(choice.in_all));
+  series_->end_to_end.Observe(absl::ToDoubleSeconds(choice.total_time));
   series_->prompt_tokens.Observe(choice.prompt_tokens);
   series_->generated_tokens.Observe(choice.generated_tokens);
   if (choice.generated_tokens < 2) return;
-  series_->per_token.Observe(absl::ToDoubleSeconds(choice.in_all - choice.to_first_token) /
+  series_->per_token.Observe(absl::ToDoubleSeconds(choice.total_time - choice.time_to_first_token) /
                              (choice.generated_tokens - 1));
 }
 
-std::string Metrics::Expose(const v1::ServerStatus& status) const {
+std::string Metrics::ToPrometheusText(const v1::ServerStatus& status) const {
   const Series& series = *series_;
   Exposition out(status.model());
   AddCluster(status, out);
@@ -233,9 +243,9 @@ std::string Metrics::Expose(const v1::ServerStatus& status) const {
     out.Add("requests_refused_total", "Requests that the request path turned away.",
             counter->Value(), {{"cause", cause}});
   }
-  out.AsVllm(true);
+  out.AlsoUseVllmNames();
   AddLoad(status, out);
-  for (const auto& [reason, counter] : series.ends) {
+  for (const auto& [reason, counter] : series.finished) {
     out.Add("request_success_total", "Sequences that have ended.", counter.Value(),
             {{"finished_reason", std::string(reason)}});
   }
@@ -245,7 +255,7 @@ std::string Metrics::Expose(const v1::ServerStatus& status) const {
   out.AddHistogram("request_time_per_output_token_seconds",
                    "A sequence's mean, after its first token.", series.per_token);
   out.AddHistogram("e2e_request_latency_seconds", "From a request's arrival to a sequence's end.",
-                   series.whole);
+                   series.end_to_end);
   out.AddHistogram("request_prompt_tokens", "Of each sequence.", series.prompt_tokens);
   out.AddHistogram("request_generation_tokens", "Of each sequence.", series.generated_tokens);
   return out.Text();

@@ -1,4 +1,5 @@
-// Prometheus metrics. Those that vLLM has too mean the same, and also stand under its names.
+// The server's Prometheus metrics. A metric that vLLM also has means the same here, and is exported
+// under vLLM's name as well.
 #ifndef SHARDWELL_COORDINATOR_API_METRICS_H_
 #define SHARDWELL_COORDINATOR_API_METRICS_H_
 
@@ -7,34 +8,42 @@
 #include <string_view>
 
 #include "absl/time/time.h"
-#include "proto/shardwell.pb.h"
 
 namespace shardwell {
 
-// Thread-safe.
+namespace v1 {
+class ServerStatus;
+}  // namespace v1
+
+// Accumulates the latencies and outcomes of requests. It is thread-safe.
 class Metrics {
  public:
-  // Of one choice, from its request's arrival.
-  struct Ended {
-    std::string_view reason;  // stop, length, abort or error.
+  // The outcome of one choice. The times are measured from its request's arrival.
+  struct FinishedChoice {
+    // One of "stop", "length", "abort" and "error". With the last two, the other members are
+    // ignored.
+    std::string_view reason;
     int prompt_tokens = 0;
     int generated_tokens = 0;
-    absl::Duration to_first_token;
-    absl::Duration in_all;
+    absl::Duration time_to_first_token;
+    absl::Duration total_time;
   };
 
   Metrics();
   ~Metrics();
 
+  // Records the time from a request's arrival to the first token of one of its choices.
   void OnFirstToken(absl::Duration wait);
-  // Since the choice's last tokens.
-  void OnMoreTokens(absl::Duration wait);
-  void OnEnd(const Ended& choice);
-  // Before it had a sequence, or for lack of room.
+  // Records the time between two consecutive outputs of one choice.
+  void OnNextTokens(absl::Duration wait);
+  // Counts a choice that has ended, and records its lengths and times.
+  void OnChoiceFinished(const FinishedChoice& choice);
+  // Counts a request that was turned away before any output: for lack of room if `overload` is set,
+  // and otherwise as invalid.
   void OnRefusal(bool overload);
 
-  // In the text format.
-  std::string Expose(const v1::ServerStatus& status) const;
+  // Returns these metrics, and those in the cluster's `status`, in Prometheus's text format.
+  std::string ToPrometheusText(const v1::ServerStatus& status) const;
 
  private:
   struct Series;

@@ -1,3 +1,5 @@
+// Turns a GenerateRequest into sequences. Each Read function checks some of the request's fields,
+// and copies them or their defaults to its last argument.
 #include "coordinator/api/request.h"
 
 #include <algorithm>
@@ -10,13 +12,20 @@
 #include "coordinator/api/chat.h"
 #include "coordinator/api/checks.h"
 #include "coordinator/api/limits.h"
+#include "coordinator/api/prepared_request.h"
+#include "coordinator/api/served_model.h"
 #include "text/tokenizer/detokenizer.h"
 
 namespace shardwell {
 namespace {
 
-absl::Status ReadFilters(const v1::GenerateRequest& request, const GenerationConfig& defaults,
-                         rank::Sampling& out) {
+// A seed that the server draws is below this, so that it survives a client whose JSON numbers are
+// doubles.
+constexpr int64_t kRandomSeedLimit = int64_t{1} << 53;
+
+// Reads the temperature, top-k, top-p, min-p and the penalties.
+absl::Status ReadSamplingScalars(const v1::GenerateRequest& request,
+                                 const GenerationConfig& defaults, rank::Sampling& out) {
   out.set_temperature(request.has_temperature() ? request.temperature() : defaults.temperature);
   out.set_top_p(request.has_top_p() ? request.top_p() : defaults.top_p);
   out.set_min_p(request.has_min_p() ? request.min_p() : defaults.min_p);
@@ -33,16 +42,18 @@ absl::Status ReadFilters(const v1::GenerateRequest& request, const GenerationCon
   RETURN_IF_ERROR(CheckRange("repetition_penalty", out.repetition_penalty(), 0.01F, 100));
   RETURN_IF_ERROR(CheckRange("presence_penalty", out.presence_penalty(), -2, 2));
   RETURN_IF_ERROR(CheckRange("frequency_penalty", out.frequency_penalty(), -2, 2));
-  // The likeliest token always stays.
+  // A `top_p` of 0 becomes slightly positive, so that the likeliest token always stays.
   out.set_top_p(std::max(out.top_p(), std::numeric_limits<float>::min()));
   return absl::OkStatus();
 }
 
-absl::Status ReadTokenRules(const v1::GenerateRequest& request, const ServedModel& model,
-                            rank::Sampling& out) {
+// Reads `logit_bias` and the stop tokens. Ids that must never be sampled get a bias of -infinity,
+// whatever the request says.
+absl::Status ReadBiasesAndStopTokens(const v1::GenerateRequest& request, const ServedModel& model,
+                                     rank::Sampling& out) {
   RETURN_IF_ERROR(CheckSize("logit_bias", request.logit_bias().size(), kMaxLogitBiases, "entries"));
   for (const auto& [id, bias] : request.logit_bias()) {
-    RETURN_IF_ERROR(CheckId("logit_bias", id, model));
+    RETURN_IF_ERROR(CheckTokenId("logit_bias", id, model));
     RETURN_IF_ERROR(CheckRange("logit_bias", bias, -100, 100));
     if (model.unsampled_ids.contains(static_cast<TokenId>(id))) continue;
     out.add_bias_tokens(static_cast<TokenId>(id));
@@ -55,7 +66,7 @@ absl::Status ReadTokenRules(const v1::GenerateRequest& request, const ServedMode
   RETURN_IF_ERROR(
       CheckSize("stop_token_ids", request.stop_token_ids_size(), kMaxStopTokens, "ids"));
   std::vector<TokenId> stops;
-  RETURN_IF_ERROR(AppendIds("stop_token_ids", request.stop_token_ids(), model, stops));
+  RETURN_IF_ERROR(AppendTokenIds("stop_token_ids", request.stop_token_ids(), model, stops));
   out.mutable_stop_tokens()->Assign(stops.begin(), stops.end());
   if (!request.ignore_eos()) out.mutable_stop_tokens()->MergeFrom(model.info.eos_token_ids());
   return absl::OkStatus();
@@ -63,8 +74,8 @@ absl::Status ReadTokenRules(const v1::GenerateRequest& request, const ServedMode
 
 absl::Status ReadSampling(const v1::GenerateRequest& request, const ServedModel& model,
                           rank::Sampling& out) {
-  RETURN_IF_ERROR(ReadFilters(request, model.defaults, out));
-  RETURN_IF_ERROR(ReadTokenRules(request, model, out));
+  RETURN_IF_ERROR(ReadSamplingScalars(request, model.defaults, out));
+  RETURN_IF_ERROR(ReadBiasesAndStopTokens(request, model, out));
   RETURN_IF_ERROR(CheckRange("logprobs", request.logprobs(), 0, kMaxLogprobs));
   RETURN_IF_ERROR(CheckRange("prompt_logprobs", request.prompt_logprobs(), 0, kMaxLogprobs));
   if (request.has_logprobs()) out.set_logprobs(request.logprobs());
@@ -78,20 +89,23 @@ absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text, bool add_spec
   return model.tokenizer->Encode(text, add_special_tokens);
 }
 
+// Fills in the tokens of one sequence: its prompt, from `ids` or else from `text` and truncated if
+// the request says so, and then any resumed output.
 absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view text,
                         const google::protobuf::RepeatedField<int64_t>& ids,
                         const ServedModel& model, SequenceSpec& out) {
   if (!ids.empty()) {
     if (!text.empty()) return Invalid("give `prompt` or `prompt_token_ids`, not both");
-    RETURN_IF_ERROR(AppendIds("prompt_token_ids", ids, model, out.tokens));
+    RETURN_IF_ERROR(AppendTokenIds("prompt_token_ids", ids, model, out.tokens));
   } else {
     ASSIGN_OR_RETURN(const auto encoded, Encode(text, AddsSpecialTokens(request), model));
-    RETURN_IF_ERROR(AppendIds("prompt", encoded, model, out.tokens));
+    RETURN_IF_ERROR(AppendTokenIds("prompt", encoded, model, out.tokens));
   }
   if (request.has_truncate_prompt_tokens()) {
     int64_t kept = request.truncate_prompt_tokens();
     if (kept == 0 || kept < -1)
       return InvalidField("truncate_prompt_tokens", "must be positive, or -1");
+    // -1 keeps as much of the prompt as leaves room for the output.
     if (kept == -1)
       kept = std::max<int64_t>(1, int64_t{model.info.max_model_len()} -
                                       (request.has_max_tokens() ? request.max_tokens() : 1));
@@ -99,29 +113,34 @@ absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view tex
   }
   if (out.tokens.empty()) return Invalid("the prompt is empty; it needs at least one token");
   out.prompt_length = static_cast<int>(out.tokens.size());
-  return AppendIds("resume_output_ids", request.resume_output_ids(), model, out.tokens);
+  return AppendTokenIds("resume_output_ids", request.resume_output_ids(), model, out.tokens);
 }
 
+// Reads `max_tokens` and `min_tokens`, and checks that the sequence fits the context and that any
+// resumed output can go on. The sequence must have its tokens and sampling settings.
 absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& model,
                          SequenceSpec& sequence) {
-  const int context = model.info.max_model_len();
-  // Scoring a prompt generates a token too, but that one needs no room.
-  const int room = context - sequence.prompt_length;
+  const int context_length = model.info.max_model_len();
+  // With `max_tokens` 0, one token is generated too, but it needs no room in the context.
+  const int room = context_length - sequence.prompt_length;
   if (request.max_tokens() < 0) return InvalidField("max_tokens", "must not be negative");
-  if ((request.has_max_tokens() ? request.max_tokens() : 1) > room) {
-    return Invalid("the prompt (", sequence.prompt_length, " tokens) and `max_tokens` (",
-                   request.has_max_tokens() ? request.max_tokens() : 1,
-                   ") exceed the model's context of ", context, " tokens; shorten them");
+  const int needed = request.has_max_tokens() ? request.max_tokens() : 1;
+  if (needed > room) {
+    return Invalid("the prompt (", sequence.prompt_length, " tokens) and `max_tokens` (", needed,
+                   ") exceed the model's context of ", context_length, " tokens; shorten them");
   }
-  int usual = request.has_chat() && model.defaults.max_new_tokens > 0
-                  ? std::min(model.defaults.max_new_tokens, room)
-                  : room;
+  // Without `max_tokens` the output may fill the context. A chat also stops at the model's
+  // `max_new_tokens`, and before it would exceed the limit on logprobs.
+  int default_max_tokens = request.has_chat() && model.defaults.max_new_tokens > 0
+                               ? std::min(model.defaults.max_new_tokens, room)
+                               : room;
   if (request.has_chat() && request.has_logprobs()) {
-    usual =
-        std::min(usual, kMaxLogprobEntries / (request.logprobs() + 1) / std::max(request.n(), 1));
+    default_max_tokens =
+        std::min(default_max_tokens,
+                 kMaxLogprobEntries / (request.logprobs() + 1) / std::max(request.n(), 1));
   }
-  const int max_tokens = request.has_max_tokens() ? request.max_tokens() : usual;
-  if (request.has_max_tokens() || usual < room)
+  const int max_tokens = request.has_max_tokens() ? request.max_tokens() : default_max_tokens;
+  if (request.has_max_tokens() || default_max_tokens < room)
     sequence.max_length = sequence.prompt_length + std::max(max_tokens, 1);
   RETURN_IF_ERROR(CheckRange("min_tokens", request.min_tokens(), 0, max_tokens));
   sequence.sampling.set_min_tokens(request.min_tokens());
@@ -139,6 +158,7 @@ absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& 
   return absl::OkStatus();
 }
 
+// Checks that the largest response that `request` could get is within the limit on logprobs.
 absl::Status CheckLogprobEntries(const PreparedRequest& request, const ServedModel& model) {
   int64_t entries = 0;
   for (const SequenceSpec& sequence : request.prompts) {
@@ -154,15 +174,15 @@ absl::Status CheckLogprobEntries(const PreparedRequest& request, const ServedMod
                       kMaxLogprobEntries, "; lower it, `n` or `max_tokens`");
 }
 
-absl::Status ReadStops(const v1::GenerateRequest& request, const ServedModel& model,
-                       PreparedRequest& out) {
+absl::Status ReadStopStrings(const v1::GenerateRequest& request, const ServedModel& model,
+                             PreparedRequest& out) {
   RETURN_IF_ERROR(CheckSize("stop", request.stop_size(), kMaxStops, "strings"));
   for (const std::string& stop : request.stop()) {
     RETURN_IF_ERROR(CheckSize("stop", stop.size(), kMaxStopBytes, "bytes in one string"));
     if (stop.empty() || !IsValidUtf8(stop))
       return Invalid("each `stop` must be text, and not empty");
     if (!model.tokenizer) return InvalidField("stop", "needs a tokenizer, and the model has none");
-    out.stops.push_back(stop);
+    out.stop_strings.push_back(stop);
   }
   return absl::OkStatus();
 }
@@ -178,6 +198,8 @@ absl::StatusOr<OutputFormat> OutputFormatOf(const v1::OutputFormat& given) {
   return format;
 }
 
+// Decides whether the output needs a grammar, for structured output or tool calls, and whether it
+// needs a parser, for reasoning or tool calls.
 absl::Status ReadAnswerRules(const v1::GenerateRequest& request, AnswerRules rules,
                              const ServedModel& model, PreparedRequest& out) {
   ASSIGN_OR_RETURN(const OutputFormat format, OutputFormatOf(request.output_format()));
@@ -198,10 +220,12 @@ absl::Status ReadAnswerRules(const v1::GenerateRequest& request, AnswerRules rul
   return absl::OkStatus();
 }
 
+// Makes a sequence for each prompt, whether the request has one prompt, a list or a chat.
 absl::Status ReadPrompts(const v1::GenerateRequest& request, const ServedModel& model,
                          PreparedRequest& out) {
-  const bool is_plain = !request.prompt().empty() || !request.prompt_token_ids().empty();
-  if (is_plain ? out.batch || request.has_chat() : out.batch && request.has_chat()) {
+  const bool has_single_prompt = !request.prompt().empty() || !request.prompt_token_ids().empty();
+  const bool kinds[] = {has_single_prompt, out.batch, request.has_chat()};
+  if (std::ranges::count(kinds, true) > 1) {
     return Invalid("give only one of `prompt`, `prompts` and `chat`");
   }
   RETURN_IF_ERROR(CheckSize("prompt", size_t{1} * request.prompts_size() * out.choices,
@@ -210,7 +234,7 @@ absl::Status ReadPrompts(const v1::GenerateRequest& request, const ServedModel& 
   AnswerRules rules;
   if (request.has_chat()) {
     ASSIGN_OR_RETURN(rendered, RenderChat(request.chat(), model));
-    ASSIGN_OR_RETURN(rules, RulesOf(request.chat(), rendered, model));
+    ASSIGN_OR_RETURN(rules, MakeAnswerRules(request.chat(), rendered, model));
   }
   RETURN_IF_ERROR(ReadAnswerRules(request, std::move(rules), model, out));
 
@@ -226,10 +250,9 @@ absl::Status ReadPrompts(const v1::GenerateRequest& request, const ServedModel& 
                                      request.prompts(i).token_ids(), model, sequence)
                         : ReadPrompt(request, single, request.prompt_token_ids(), model, sequence));
     RETURN_IF_ERROR(ReadLengths(request, model, sequence));
-    // A seed of our own survives a client whose JSON numbers are doubles.
     thread_local absl::BitGen random;
     sequence.sampling.set_seed(
-        request.has_seed() ? request.seed() : absl::Uniform<int64_t>(random, 0, int64_t{1} << 53));
+        request.has_seed() ? request.seed() : absl::Uniform<int64_t>(random, 0, kRandomSeedLimit));
   }
   return absl::OkStatus();
 }
@@ -251,14 +274,14 @@ absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& reques
       .batch = !request.prompts().empty(),
       .choices = request.has_n() ? request.n() : 1,
       .stop_tokens = {request.stop_token_ids().begin(), request.stop_token_ids().end()},
-      .includes_stop = request.include_stop_str_in_output(),
+      .include_stop_in_output = request.include_stop_str_in_output(),
       .skip_special_tokens = SkipsSpecialTokens(request),
       .prompt_only = request.has_max_tokens() && request.max_tokens() == 0,
-      .returns_prompt = request.return_prompt_token_ids() || request.has_prompt_logprobs(),
-      .names_tool = !request.chat().tool_name().empty()};
+      .return_prompt = request.return_prompt_token_ids() || request.has_prompt_logprobs(),
+      .has_named_tool_choice = !request.chat().tool_name().empty()};
   RETURN_IF_ERROR(CheckRange("n", out.choices, 1, kMaxChoices));
   RETURN_IF_ERROR(CheckSize("cache_salt", request.cache_salt().size(), kMaxSaltBytes, "bytes"));
-  RETURN_IF_ERROR(ReadStops(request, model, out));
+  RETURN_IF_ERROR(ReadStopStrings(request, model, out));
   RETURN_IF_ERROR(ReadPrompts(request, model, out));
   RETURN_IF_ERROR(CheckLogprobEntries(out, model));
   return out;
@@ -284,7 +307,7 @@ absl::StatusOr<v1::DetokenizeResponse> Detokenize(const v1::DetokenizeRequest& r
   v1::DetokenizeResponse response;
   std::string& text = *response.mutable_text();
   for (const int64_t id : request.token_ids()) {
-    RETURN_IF_ERROR(CheckId("tokens", id, model));
+    RETURN_IF_ERROR(CheckTokenId("tokens", id, model));
     text += detokenizer.Add(static_cast<TokenId>(id));
     RETURN_IF_ERROR(CheckSize("tokens", text.size(), kMaxUnsentBytes, "bytes of text or more"));
   }

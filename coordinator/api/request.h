@@ -1,55 +1,41 @@
-// Checks a request, and turns it into sequences. Whatever passes here is safe for the ranks.
+// Checks and tokenizes requests. Whatever passes here is safe to send to the ranks. Errors are
+// INVALID_ARGUMENT, and name the field. Each function takes time linear in the prompt.
 #ifndef SHARDWELL_COORDINATOR_API_REQUEST_H_
 #define SHARDWELL_COORDINATOR_API_REQUEST_H_
 
-#include <memory>
-#include <optional>
-#include <string>
 #include <string_view>
-#include <vector>
 
 #include "absl/status/statusor.h"
-#include "coordinator/api/served_model.h"
-#include "coordinator/scheduler/sequence.h"
 #include "proto/shardwell.pb.h"
-#include "text/grammar/answer_grammar.h"
 
 namespace shardwell {
 
-struct PreparedRequest {
-  std::string id;
-  std::vector<SequenceSpec> prompts;  // Choice 0 of each, without its id and its masks.
-  bool batch = false;
-  int choices = 1;  // For each prompt.
-  std::vector<std::string> stops;
-  std::vector<TokenId> stop_tokens;  // The request's own.
-  bool includes_stop = false;
-  bool skip_special_tokens = true;
-  bool prompt_only = false;  // The one token that is generated is not wanted.
-  bool returns_prompt = false;
-  bool names_tool = false;
-  std::shared_ptr<const AnswerRules> rules;  // Null if the output is only text.
-  std::optional<GrammarSource> grammar;
-};
+struct PreparedRequest;
+struct ServedModel;
 
-// These two fields have defaults of their own.
+// Returns the request's `add_special_tokens`. It defaults to true, except in a chat, whose template
+// writes those tokens itself.
 template <typename Request>
 bool AddsSpecialTokens(const Request& request) {
   return request.has_add_special_tokens() ? request.add_special_tokens() : !request.has_chat();
 }
+
+// Returns the request's `skip_special_tokens`, which defaults to true.
 inline bool SkipsSpecialTokens(const v1::GenerateRequest& request) {
   return !request.has_skip_special_tokens() || request.skip_special_tokens();
 }
 
-// Errors are INVALID_ARGUMENT, and name the field. Each takes time linear in the prompt.
+// Checks every field of `request`, fills in the defaults, and tokenizes the prompts.
 absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& request,
                                                const ServedModel& model);
+// Returns the token ids of a text or a chat, and for a chat also its rendered prompt.
 absl::StatusOr<v1::TokenizeResponse> Tokenize(const v1::TokenizeRequest& request,
                                               const ServedModel& model);
+// Returns the text of token ids, special tokens included.
 absl::StatusOr<v1::DetokenizeResponse> Detokenize(const v1::DetokenizeRequest& request,
                                                   const ServedModel& model);
 
-// Whether it may stand in a header and in the log.
+// Returns whether `id` is short and printable enough to go into an HTTP header and the log.
 bool IsRequestId(std::string_view id);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Passes each token through the detokenizer, the stop matcher and the answer parser, in that order.
 #include "coordinator/api/response_builder.h"
 
 #include <algorithm>
@@ -12,20 +13,27 @@ namespace shardwell {
 
 namespace {
 
-// Like the tokens, it follows from the request and its seed. Mistral's templates take only nine
-// letters or digits.
-std::string CallId(const SequenceSpec& prompt, int choice, int call, const ToolFormat& format) {
+// Returns the id of a choice's tool call. Like the tokens, it is determined by the prompt and the
+// seed. Mistral's templates accept only an id of nine letters or digits.
+std::string MakeToolCallId(const SequenceSpec& prompt, int choice, int call,
+                           const ToolFormat& format) {
+  constexpr int kLength = 9;
   constexpr std::string_view kDigits =
       "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
   uint64_t bits =
       std::accumulate(prompt.tokens.begin(), prompt.tokens.begin() + prompt.prompt_length,
                       Mix(Mix(prompt.sampling.seed(), choice), call), Mix);
   std::string id = format.name == "mistral" ? "" : "call_";
-  for (int i = 0; i < 9; ++i, bits /= kDigits.size()) id += kDigits[bits % kDigits.size()];
+  for (int i = 0; i < kLength; ++i) {
+    id += kDigits[bits % kDigits.size()];
+    bits /= kDigits.size();
+  }
   return id;
 }
 
-void MergeCall(const v1::ToolCall& piece, v1::Choice& choice) {
+// Appends `piece` to the choice's last tool call if it continues that call, and otherwise adds it
+// as a new one.
+void MergeToolCall(const v1::ToolCall& piece, v1::Choice& choice) {
   if (choice.tool_calls().empty() || choice.tool_calls().rbegin()->index() != piece.index()) {
     *choice.add_tool_calls() = piece;
   } else {
@@ -39,22 +47,23 @@ ResponseBuilder::ResponseBuilder(const ServedModel& model, const PreparedRequest
     : model_(model),
       request_(request),
       prompts_(request.prompts.size()),
-      open_choices_(static_cast<int>(request.prompts.size()) * request.choices) {
-  const StopMatcher matcher(request.stops);
+      unfinished_choices_(static_cast<int>(request.prompts.size()) * request.choices) {
+  const StopMatcher stop_matcher(request.stop_strings);
   for (const SequenceSpec& sequence : request.prompts) {
-    Choice choice{.matcher = matcher};
+    Choice choice{.stop_matcher = stop_matcher};
     if (model.tokenizer) {
       choice.detokenizer.emplace(*model.tokenizer,
                                  std::span(sequence.tokens).first(sequence.prompt_length),
                                  request.skip_special_tokens);
     }
     if (request.rules != nullptr) choice.parser.emplace(request.rules);
-    // The client has this text already, but part of a character, a stop or a call may be pending.
-    v1::Choice sent;
+    // Replay any resumed output. The client has its text already, but part of a character, a stop
+    // string or a tool call may be pending.
+    v1::Choice already_sent;
     for (size_t i = sequence.prompt_length; i < sequence.tokens.size() && !choice.ended; ++i) {
-      AddToken(choice, sequence.tokens[i], Finish::kNone, sent);
+      AddToken(choice, sequence.tokens[i], Finish::kNone, already_sent);
     }
-    if (choice.ended) open_choices_ = 0;
+    if (choice.ended) unfinished_choices_ = 0;
     choices_.insert(choices_.end(), request.choices, choice);
   }
 }
@@ -64,21 +73,26 @@ void ResponseBuilder::AddToken(Choice& choice, TokenId token, Finish finish, v1:
   usage_.set_completion_tokens(usage_.completion_tokens() + 1);
   std::string text;
   if (choice.detokenizer) {
-    const bool keep = (choice.parser || request_.grammar) && model_.IsMarker(token);
-    if (finish != Finish::kStop || request_.includes_stop)
-      text = choice.detokenizer->Add(token, keep && finish != Finish::kStop);
+    // The parser and the grammar need a marker's text, even if special tokens are skipped.
+    const bool is_marker = (choice.parser || request_.grammar) && model_.IsMarker(token);
+    // A stop token's text is left out, unless the request asks for it.
+    if (finish != Finish::kStop || request_.include_stop_in_output)
+      text = choice.detokenizer->Add(token, is_marker && finish != Finish::kStop);
     if (finish != Finish::kNone) text += choice.detokenizer->Finish();
   }
-  text =
-      choice.matcher.Add(text, /*armed=*/choice.tokens > request_.prompts[0].sampling.min_tokens());
-  choice.ended = finish != Finish::kNone || !choice.matcher.matched().empty();
-  if (choice.ended) text += choice.matcher.Finish();
-  if (request_.includes_stop) text += choice.matcher.matched();
-  choice.parser ? AddParts(choice.parser->Add(text, choice.ended), out)
-                : void(*out.mutable_text() += text);
+  text = choice.stop_matcher.Add(
+      text, /*armed=*/choice.tokens > request_.prompts[0].sampling.min_tokens());
+  choice.ended = finish != Finish::kNone || !choice.stop_matcher.matched().empty();
+  if (choice.ended) text += choice.stop_matcher.Finish();
+  if (request_.include_stop_in_output) text += choice.stop_matcher.matched();
+  if (choice.parser) {
+    AddParsedParts(choice.parser->Add(text, choice.ended), out);
+  } else {
+    *out.mutable_text() += text;
+  }
 }
 
-void ResponseBuilder::AddParts(const AnswerParser::Parts& parts, v1::Choice& out) const {
+void ResponseBuilder::AddParsedParts(const AnswerParser::Parts& parts, v1::Choice& out) const {
   *out.mutable_text() += parts.content;
   *out.mutable_reasoning() += parts.reasoning;
   for (const AnswerParser::CallPiece& piece : parts.calls) {
@@ -87,14 +101,14 @@ void ResponseBuilder::AddParts(const AnswerParser::Parts& parts, v1::Choice& out
     call.set_name(piece.name);
     call.set_arguments(piece.arguments);
     if (!piece.name.empty())
-      call.set_id(
-          CallId(request_.prompts[0], out.index(), piece.index, *request_.rules->format.tools));
-    MergeCall(call, out);
+      call.set_id(MakeToolCallId(request_.prompts[0], out.index(), piece.index,
+                                 *request_.rules->format.tools));
+    MergeToolCall(call, out);
   }
 }
 
-void ResponseBuilder::Describe(TokenId token, const rank::Logprobs& logprobs,
-                               v1::PositionLogprobs& out) const {
+void ResponseBuilder::FillLogprobs(TokenId token, const rank::Logprobs& logprobs,
+                                   v1::PositionLogprobs& out) const {
   const auto fill = [this](TokenId id, float value, v1::Logprob& entry) {
     entry.set_token_id(id);
     entry.set_logprob(value);
@@ -108,7 +122,6 @@ void ResponseBuilder::Describe(TokenId token, const rank::Logprobs& logprobs,
   }
 }
 
-// With the output of its choice 0, which the others wait for.
 void ResponseBuilder::BeginPrompt(int index, const SequenceOutput& output,
                                   v1::GenerateResponse& response) {
   const SequenceSpec& sequence = request_.prompts[index];
@@ -117,11 +130,11 @@ void ResponseBuilder::BeginPrompt(int index, const SequenceOutput& output,
   usage_.set_cached_tokens(usage_.cached_tokens() + output.cached_tokens);
   const auto fill = [&](auto& out) {
     out.set_seed(static_cast<int64_t>(sequence.sampling.seed()));
-    if (!request_.returns_prompt) return;
+    if (!request_.return_prompt) return;
     out.mutable_prompt_token_ids()->Assign(sequence.tokens.begin(),
                                            sequence.tokens.begin() + sequence.prompt_length);
     for (int i = 0; i < output.prompt_logprobs.size() && i + 1 < sequence.prompt_length; ++i) {
-      Describe(sequence.tokens[i + 1], output.prompt_logprobs[i], *out.add_prompt_logprobs());
+      FillLogprobs(sequence.tokens[i + 1], output.prompt_logprobs[i], *out.add_prompt_logprobs());
     }
   };
   if (!request_.batch) return fill(response);
@@ -130,17 +143,20 @@ void ResponseBuilder::BeginPrompt(int index, const SequenceOutput& output,
   fill(result);
 }
 
-void ResponseBuilder::EndChoice(const Choice& choice, Finish finish, v1::Choice& out) const {
-  out.set_matched_stop(choice.matcher.matched());
+void ResponseBuilder::SetFinishReason(const Choice& choice, Finish finish, v1::Choice& out) const {
+  out.set_matched_stop(choice.stop_matcher.matched());
   if (finish == Finish::kStop &&
       std::ranges::count(request_.stop_tokens, *out.token_ids().rbegin()) > 0) {
     out.set_matched_stop_token(*out.token_ids().rbegin());
   }
   const bool stopped = finish == Finish::kStop || !out.matched_stop().empty();
-  const bool called = choice.parser && choice.parser->calls() > 0 && !request_.names_tool;
-  out.set_finish_reason(!stopped ? v1::FINISH_REASON_LENGTH
-                        : called ? v1::FINISH_REASON_TOOL_CALLS
-                                 : v1::FINISH_REASON_STOP);
+  const bool called =
+      choice.parser && choice.parser->calls() > 0 && !request_.has_named_tool_choice;
+  if (!stopped) {
+    out.set_finish_reason(v1::FINISH_REASON_LENGTH);
+  } else {
+    out.set_finish_reason(called ? v1::FINISH_REASON_TOOL_CALLS : v1::FINISH_REASON_STOP);
+  }
 }
 
 std::optional<v1::GenerateResponse> ResponseBuilder::Add(int index, const SequenceOutput& output) {
@@ -148,7 +164,10 @@ std::optional<v1::GenerateResponse> ResponseBuilder::Add(int index, const Sequen
   if (choice.ended) return std::nullopt;
   v1::GenerateResponse response;
   Prompt& prompt = prompts_[index / request_.choices];
-  if (!std::exchange(prompt.begun, true)) BeginPrompt(index / request_.choices, output, response);
+  if (!prompt.begun) {
+    prompt.begun = true;
+    BeginPrompt(index / request_.choices, output, response);
+  }
   if (const int more = output.inexact_tokens - prompt.inexact_tokens; more > 0) {
     prompt.inexact_tokens += more;
     usage_.set_inexact_tokens(usage_.inexact_tokens() + more);
@@ -164,15 +183,16 @@ std::optional<v1::GenerateResponse> ResponseBuilder::Add(int index, const Sequen
     if (i + 1 == output.tokens.size()) finish = output.finish;
     AddToken(choice, token, finish, out);
     out.add_token_ids(token);
-    if (i < output.logprobs.size()) Describe(token, output.logprobs[i], *out.add_logprobs());
+    if (i < output.logprobs.size()) FillLogprobs(token, output.logprobs[i], *out.add_logprobs());
   }
   if (!choice.ended) return response;
-  EndChoice(choice, finish, out);
-  if (--open_choices_ == 0) *response.mutable_usage() = usage_;
+  SetFinishReason(choice, finish, out);
+  if (--unfinished_choices_ == 0) *response.mutable_usage() = usage_;
   return response;
 }
 
 void MergeResponse(const v1::GenerateResponse& later, v1::GenerateResponse& whole) {
+  // Only a stream's first message has the request id.
   if (!later.request_id().empty()) {
     whole = later;
     whole.clear_choices();
@@ -189,7 +209,7 @@ void MergeResponse(const v1::GenerateResponse& later, v1::GenerateResponse& whol
     v1::Choice& choice = *whole.mutable_choices(part.index());
     *choice.mutable_text() += part.text();
     *choice.mutable_reasoning() += part.reasoning();
-    for (const v1::ToolCall& piece : part.tool_calls()) MergeCall(piece, choice);
+    for (const v1::ToolCall& piece : part.tool_calls()) MergeToolCall(piece, choice);
     part.clear_text();
     part.clear_reasoning();
     part.clear_tool_calls();

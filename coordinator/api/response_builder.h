@@ -1,3 +1,4 @@
+// Builds the messages of a response from generated tokens, and joins a stream's messages into one.
 #ifndef SHARDWELL_COORDINATOR_API_RESPONSE_BUILDER_H_
 #define SHARDWELL_COORDINATOR_API_RESPONSE_BUILDER_H_
 
@@ -5,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/api/request.h"
+#include "coordinator/api/prepared_request.h"
 #include "coordinator/api/served_model.h"
 #include "coordinator/scheduler/sequence.h"
 #include "proto/shardwell.pb.h"
@@ -16,52 +17,63 @@
 namespace shardwell {
 
 // Turns one request's tokens into the messages of its stream: text, stop strings, reasoning, tool
-// calls, logprobs and usage.
+// calls, logprobs and usage. It is not thread-safe.
 class ResponseBuilder {
  public:
-  // The references must outlive it.
+  // `model` and `request` must outlive the builder.
   ResponseBuilder(const ServedModel& model, const PreparedRequest& request);
 
-  // Whether the resumed tokens already hold a stop string.
-  bool ended_before_it_began() const { return open_choices_ == 0; }
+  // Returns whether the resumed tokens already hold a stop string. Ask before the first Add.
+  bool resumed_output_has_stop_string() const { return unfinished_choices_ == 0; }
 
-  // The next message, or none if the choice has ended already. Tokens after a stop string are cut.
-  // The message that ends the last choice has the usage.
+  // Returns the message for the next output of choice `index`, or nullopt if that choice has ended
+  // already. Tokens after a stop string are dropped. The message that ends the last choice has the
+  // usage.
   std::optional<v1::GenerateResponse> Add(int index, const SequenceOutput& output);
 
-  // So far.
+  // Returns the usage so far.
   const v1::Usage& usage() const { return usage_; }
 
  private:
   struct Choice {
     std::optional<Detokenizer> detokenizer;
-    StopMatcher matcher;
+    StopMatcher stop_matcher;
     std::optional<AnswerParser> parser;
+    // The number of output tokens so far, resumed ones included.
     int tokens = 0;
     bool ended = false;
   };
 
   struct Prompt {
+    // Whether BeginPrompt has run for this prompt.
     bool begun = false;
+    // The number of the prompt's inexact tokens that `usage_` counts.
     int inexact_tokens = 0;
   };
 
-  // Adds what can be sent now to `out`. `finish` is set if this token ends the sequence.
+  // Decodes `token`, and adds to `out` the text that can be sent already. `finish` is not kNone if
+  // this token ends the sequence.
   void AddToken(Choice& choice, TokenId token, Finish finish, v1::Choice& out);
-  void AddParts(const AnswerParser::Parts& parts, v1::Choice& out) const;
+  // Adds the content, reasoning and pieces of tool calls that the parser has split from the text.
+  void AddParsedParts(const AnswerParser::Parts& parts, v1::Choice& out) const;
+  // Counts prompt `index` in the usage, and adds its seed, and any token ids and logprobs, to
+  // `response`. `output` is the first of its choice 0, which the other choices wait for.
   void BeginPrompt(int index, const SequenceOutput& output, v1::GenerateResponse& response);
-  void EndChoice(const Choice& choice, Finish finish, v1::Choice& out) const;
-  void Describe(TokenId token, const rank::Logprobs& logprobs, v1::PositionLogprobs& out) const;
+  // Records in `out` why the choice has ended, and which stop string or token matched.
+  void SetFinishReason(const Choice& choice, Finish finish, v1::Choice& out) const;
+  // Writes the logprobs of one position, at which `token` was chosen.
+  void FillLogprobs(TokenId token, const rank::Logprobs& logprobs, v1::PositionLogprobs& out) const;
 
   const ServedModel& model_;
   const PreparedRequest& request_;
   std::vector<Prompt> prompts_;
   std::vector<Choice> choices_;
-  int open_choices_;
+  int unfinished_choices_;
   v1::Usage usage_;
 };
 
-// Adds a later message of a stream to the earlier ones.
+// Adds the next message of a stream to `whole`, which holds the earlier ones. After the last,
+// `whole` is the response that the request would have had without streaming.
 void MergeResponse(const v1::GenerateResponse& later, v1::GenerateResponse& whole);
 
 }  // namespace shardwell

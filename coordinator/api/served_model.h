@@ -1,3 +1,4 @@
+// The model as the API sees it: its names, tokenizer, sampling defaults and chat formats.
 #ifndef SHARDWELL_COORDINATOR_API_SERVED_MODEL_H_
 #define SHARDWELL_COORDINATOR_API_SERVED_MODEL_H_
 
@@ -15,20 +16,30 @@
 
 namespace shardwell {
 
-// What the request path knows of the model.
+// What is needed to check a request and to write its response. It does not change once the server
+// has started, so any thread may read it.
 struct ServedModel {
-  v1::ModelInfo info;  // Its vocab_size counts the ids that both model and tokenizer have room for.
+  // Its vocab_size is the smaller of the model's and the tokenizer's.
+  v1::ModelInfo info;
   GenerationConfig defaults;
-  std::optional<Tokenizer> tokenizer;  // Dummy weights may come without one.
-  std::vector<TokenId> unused_ids;     // Below vocab_size, but with no token.
-  std::set<TokenId> unsampled_ids;     // Those, and any that generation_config.json suppresses.
-  std::vector<std::string> names;      // All that requests may call it; the first is in `info`.
-  absl::StatusOr<ChatTemplate> chat;   // Or why it cannot chat.
-  AnswerFormat answers;
+  // Only a model with dummy weights may lack a tokenizer.
+  std::optional<Tokenizer> tokenizer;
+  // The ids below vocab_size for which the tokenizer has no token, in ascending order.
+  std::vector<TokenId> unused_ids;
+  // The ids that are never sampled: the unused ones, and those that generation_config.json
+  // suppresses.
+  std::set<TokenId> unsampled_ids;
+  // All the names by which a request may ask for the model. The first is the one in `info`.
+  std::vector<std::string> names;
+  // The chat template, or the reason why the model cannot chat.
+  absl::StatusOr<ChatTemplate> chat_template;
+  // How the model writes its reasoning and its tool calls.
+  AnswerFormat answer_format;
 
-  // Whether it is a special token that the text keeps, for the parser or for a grammar.
+  // Returns whether `id` is a special token that delimits reasoning or a tool call, such as
+  // <think>. The decoded text keeps those, for the parser or for a grammar. It needs a tokenizer.
   bool IsMarker(TokenId id) const {
-    return tokenizer->IsSpecial(id) && answers.IsMarker(tokenizer->BytesOf(id));
+    return tokenizer->IsSpecial(id) && answer_format.IsMarker(tokenizer->BytesOf(id));
   }
 };
 

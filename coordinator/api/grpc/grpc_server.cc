@@ -1,3 +1,4 @@
+// Implements shardwell.v1.Inference with gRPC's callback API, on top of the InferenceService.
 #include "coordinator/api/grpc/grpc_server.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
@@ -13,6 +14,8 @@
 #include "absl/synchronization/mutex.h"
 #include "base/net/rpc.h"
 #include "base/status.h"
+#include "coordinator/api/access.h"
+#include "coordinator/api/inference_service.h"
 #include "coordinator/api/limits.h"
 #include "coordinator/api/request.h"
 #include "proto/health.pb.h"
@@ -23,39 +26,46 @@ namespace {
 
 using StreamReactor = grpc::ServerWriteReactor<v1::GenerateResponse>;
 
-// What a unary and a streaming generation share. gRPC keeps the object until OnDone, and the
-// request path for as long as it may reply.
+// The part that Generate and GenerateStream share. The object stays alive until gRPC has called
+// OnDone and the InferenceService has let go of its reply callback.
 template <typename Reactor>
-class Rpc : public Reactor, public std::enable_shared_from_this<Rpc<Reactor>> {
+class GenerateReactor : public Reactor,
+                        public std::enable_shared_from_this<GenerateReactor<Reactor>> {
  public:
-  Reactor* Begin(const absl::Status& admitted, InferenceService& service,
+  // Starts the generation, or ends the call with `access_status` if that is an error. Returns this
+  // object, for gRPC.
+  Reactor* Begin(const absl::Status& access_status, InferenceService& service,
                  const v1::GenerateRequest& request) {
     self_ = this->shared_from_this();
-    const Call call{.stream = std::is_same_v<Reactor, StreamReactor>,
-                    .reply = std::bind_front(&Rpc::OnReply, self_)};
+    const GenerateCall call{.stream = std::is_same_v<Reactor, StreamReactor>,
+                            .reply = std::bind_front(&GenerateReactor::OnReply, self_)};
+    if (!access_status.ok()) {
+      OnReply(access_status);
+      return this;
+    }
     // The request is copied, since gRPC frees it when a cancelled call ends.
     const absl::Status queued =
-        !admitted.ok()
-            ? admitted
-            : service.Offload(request.ByteSizeLong(), [self = self_, &service, request, call] {
-                auto canceller = service.Generate(request, call);
-                if (!canceller.ok()) return self->OnReply(canceller.status());
-                const absl::MutexLock lock(self->mutex_);
-                self->canceller_ = *std::move(canceller);
-                if (self->failed_) self->canceller_();
-              });
+        service.Offload(request.ByteSizeLong(), [self = self_, &service, request, call] {
+          auto canceller = service.Generate(request, call);
+          if (!canceller.ok()) return self->OnReply(canceller.status());
+          const absl::MutexLock lock(self->mutex_);
+          self->canceller_ = *std::move(canceller);
+          // The client may have cancelled before there was a canceller to call.
+          if (self->failed_) self->canceller_();
+        });
     if (!queued.ok()) OnReply(queued);
     return this;
   }
 
-  // Also called when the deadline passes.
+  // gRPC also calls this when the call's deadline passes.
   void OnCancel() final { OnReply(absl::CancelledError("the call was cancelled")); }
 
+  // Drops gRPC's reference, which may destroy this object.
   void OnDone() final { const auto last = std::move(self_); }
 
  protected:
-  // Called with the lock held, and never after an error or the last message. Reactions do not run
-  // inside the gRPC calls that these make. An error from OnMessage ends the call.
+  // These two are called with `mutex_` held, and never after an error or the last message. gRPC
+  // runs no reaction inside the calls that they make. An error from OnMessage ends the call.
   virtual absl::Status OnMessage(v1::GenerateResponse message) = 0;
   virtual void OnError(const absl::Status& status) = 0;
 
@@ -74,13 +84,15 @@ class Rpc : public Reactor, public std::enable_shared_from_this<Rpc<Reactor>> {
     OnError(status);
   }
 
-  std::shared_ptr<Rpc> self_;
+  // The reference that is held on gRPC's behalf, from Begin until OnDone.
+  std::shared_ptr<GenerateReactor> self_;
   InferenceService::Canceller canceller_ ABSL_GUARDED_BY(mutex_);
   bool ended_ ABSL_GUARDED_BY(mutex_) = false;
   bool failed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
-class UnaryCall final : public Rpc<grpc::ServerUnaryReactor> {
+// One call of Generate, which gets a single reply.
+class UnaryCall final : public GenerateReactor<grpc::ServerUnaryReactor> {
  public:
   explicit UnaryCall(v1::GenerateResponse* response) : response_(response) {}
 
@@ -95,22 +107,23 @@ class UnaryCall final : public Rpc<grpc::ServerUnaryReactor> {
   v1::GenerateResponse* const response_;
 };
 
-class StreamCall final : public Rpc<StreamReactor> {
+// One call of GenerateStream. gRPC allows one write at a time, so later messages wait in a queue.
+class StreamCall final : public GenerateReactor<StreamReactor> {
  private:
   absl::Status OnMessage(v1::GenerateResponse message) override {
     if (unsent_bytes_ > kMaxUnsentBytes) {
       return absl::ResourceExhaustedError("the client is not reading its stream");
     }
-    if (message.has_usage()) outcome_ = absl::OkStatus();
+    if (message.has_usage()) final_status_ = absl::OkStatus();
     unsent_bytes_ += message.ByteSizeLong();
     unsent_.push_back(std::move(message));
-    if (unsent_.size() == 1) Advance();
+    if (unsent_.size() == 1) WriteNextOrFinish();
     return absl::OkStatus();
   }
 
   void OnError(const absl::Status& status) override {
-    outcome_ = status;
-    if (unsent_.empty()) Advance();
+    final_status_ = status;
+    if (unsent_.empty()) WriteNextOrFinish();
   }
 
   void OnWriteDone(bool ok) override {
@@ -118,23 +131,26 @@ class StreamCall final : public Rpc<StreamReactor> {
     const absl::MutexLock lock(mutex_);
     unsent_bytes_ -= unsent_.front().ByteSizeLong();
     unsent_.pop_front();
-    // After a failed write the call is over, and OnCancel says so.
+    // After a failed write the call is over, and gRPC reports that through OnCancel.
     if (!ok) unsent_.clear();
-    Advance();
+    WriteNextOrFinish();
   }
 
-  // The first unsent message is always being written.
-  void Advance() {
+  // Starts to write the first queued message. If there is none and no more will come, it finishes
+  // the call.
+  void WriteNextOrFinish() {
     if (!unsent_.empty()) {
       StartWrite(&unsent_.front());
-    } else if (outcome_) {
-      Finish(ToGrpc(*outcome_));
+    } else if (final_status_) {
+      Finish(ToGrpc(*final_status_));
     }
   }
 
+  // The first of these messages is always being written.
   std::deque<v1::GenerateResponse> unsent_;
   size_t unsent_bytes_ = 0;
-  std::optional<absl::Status> outcome_;
+  // This is set once the last message or an error has come.
+  std::optional<absl::Status> final_status_;
 };
 
 }  // namespace
@@ -148,21 +164,21 @@ class GrpcServer::Service final : public v1::Inference::CallbackService {
 
   Unary* Generate(Context* context, const v1::GenerateRequest* request,
                   v1::GenerateResponse* response) override {
-    return std::make_shared<UnaryCall>(response)->Begin(Admit(*context), service_, *request);
+    return std::make_shared<UnaryCall>(response)->Begin(CheckAccess(*context), service_, *request);
   }
 
   StreamReactor* GenerateStream(Context* context, const v1::GenerateRequest* request) override {
-    return std::make_shared<StreamCall>()->Begin(Admit(*context), service_, *request);
+    return std::make_shared<StreamCall>()->Begin(CheckAccess(*context), service_, *request);
   }
 
   Unary* Tokenize(Context* context, const v1::TokenizeRequest* request,
                   v1::TokenizeResponse* response) override {
-    return Convert(*context, shardwell::Tokenize, *request, *response);
+    return AnswerOffloaded(*context, shardwell::Tokenize, *request, *response);
   }
 
   Unary* Detokenize(Context* context, const v1::DetokenizeRequest* request,
                     v1::DetokenizeResponse* response) override {
-    return Convert(*context, shardwell::Detokenize, *request, *response);
+    return AnswerOffloaded(*context, shardwell::Detokenize, *request, *response);
   }
 
   Unary* GetModelInfo(Context* context, const v1::GetModelInfoRequest* /*request*/,
@@ -183,32 +199,35 @@ class GrpcServer::Service final : public v1::Inference::CallbackService {
   RpcServer server;
 
  private:
-  absl::Status Admit(const Context& context) const {
+  // Checks the API key in the call's metadata.
+  absl::Status CheckAccess(const Context& context) const {
     const auto given = context.client_metadata().find("authorization");
     return access_.Check(given == context.client_metadata().end()
                              ? ""
                              : std::string_view(given->second.data(), given->second.size()));
   }
 
+  // Answers a cheap call on gRPC's own thread. `fill` writes the response.
   Unary* AnswerNow(Context& context, const std::function<void()>& fill) const {
     Unary* reactor = context.DefaultReactor();
-    const absl::Status admitted = Admit(context);
-    if (admitted.ok()) fill();
-    reactor->Finish(ToGrpc(admitted));
+    const absl::Status access_status = CheckAccess(context);
+    if (access_status.ok()) fill();
+    reactor->Finish(ToGrpc(access_status));
     return reactor;
   }
 
-  // gRPC keeps both messages until the call is finished.
+  // Answers a call with the result of `compute`, which runs on one of the service's threads. gRPC
+  // keeps both messages alive until the call is finished.
   template <typename Request, typename Response>
-  Unary* Convert(Context& context,
-                 absl::StatusOr<Response> (*convert)(const Request&, const ServedModel&),
-                 const Request& request, Response& response) {
+  Unary* AnswerOffloaded(Context& context,
+                         absl::StatusOr<Response> (*compute)(const Request&, const ServedModel&),
+                         const Request& request, Response& response) {
     Unary* reactor = context.DefaultReactor();
-    absl::Status status = Admit(context);
+    absl::Status status = CheckAccess(context);
     if (status.ok()) {
       status =
-          service_.Offload(request.ByteSizeLong(), [this, reactor, convert, &request, &response] {
-            absl::StatusOr<Response> result = convert(request, service_.model());
+          service_.Offload(request.ByteSizeLong(), [this, reactor, compute, &request, &response] {
+            absl::StatusOr<Response> result = compute(request, service_.model());
             if (result.ok()) response = std::move(*result);
             reactor->Finish(ToGrpc(result.status()));
           });
@@ -235,6 +254,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string&
                                                               InferenceService& service) {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  // Reflection can describe the health service only if its messages are linked into the binary.
   google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
   std::unique_ptr<GrpcServer> self(new GrpcServer(access, service));
   ASSIGN_OR_RETURN(self->service_->server,

@@ -1,3 +1,4 @@
+// The gRPC front end.
 #ifndef SHARDWELL_COORDINATOR_API_GRPC_GRPC_SERVER_H_
 #define SHARDWELL_COORDINATOR_API_GRPC_GRPC_SERVER_H_
 
@@ -5,15 +6,17 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "coordinator/api/access.h"
-#include "coordinator/api/inference_service.h"
 
 namespace shardwell {
 
-// Serves shardwell.v1, with standard health and reflection, which need no API key. An open stream
-// holds no thread.
+class Access;
+class InferenceService;
+
+// Serves shardwell.v1.Inference, and gRPC's standard health and reflection services, which need no
+// API key. An open stream holds no thread.
 class GrpcServer {
  public:
+  // Listens on `host`. Port 0 takes any free port. `access` and `service` must outlive the server.
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const std::string& host, int port,
                                                            const Access& access,
                                                            InferenceService& service);
@@ -21,7 +24,7 @@ class GrpcServer {
   ~GrpcServer();
 
   int port() const;
-  // What the health service says. False at first.
+  // Sets what the health service reports. It is false at first.
   void SetServing(bool serving);
 
  private:

@@ -19,6 +19,7 @@ cc_library(
         "//base:host",
         "//base:json",
         "//base:status",
+        "//base:types",
         "//base:utf8",
         "//base/net:http_server",
         "//base/net:url",

@@ -1,10 +1,16 @@
-// ReadChat.
+// Reads a chat's messages, tools and template variables from OpenAI's JSON. See ReadChat in
+// openai_request.h.
+#include <string>
+#include <utility>
+
 #include "base/status.h"
 #include "coordinator/api/openai/openai_request.h"
 
 namespace shardwell {
 namespace {
 
+// Reads a message's `content`, which is a string or a list of parts. A part of type "thinking"
+// becomes the message's reasoning.
 absl::Status ReadContent(const Json& content, v1::ChatMessage& out) {
   if (content.is_string()) return ReadValue(content, "content", out.mutable_content());
   if (!content.is_array())
@@ -22,6 +28,7 @@ absl::Status ReadContent(const Json& content, v1::ChatMessage& out) {
       return InvalidField("content", "has a part of type `", type.substr(0, 64),
                           "`, and only text is supported");
     }
+    // A part holds its text under the key "text" or, for a refusal or thinking, under its type.
     const std::string key = type.ends_with("text") ? "text" : type;
     RETURN_IF_ERROR(RequireField(
         part, key, type == "thinking" ? out.mutable_reasoning() : out.add_content_parts()));
@@ -29,7 +36,7 @@ absl::Status ReadContent(const Json& content, v1::ChatMessage& out) {
   return absl::OkStatus();
 }
 
-absl::Status ReadCall(const Json& call, v1::ToolCall& out) {
+absl::Status ReadToolCall(const Json& call, v1::ToolCall& out) {
   const Json* function = Find(call, "function");
   if (function == nullptr) return Invalid("each of `tool_calls` must have a `function`");
   RETURN_IF_ERROR(ReadField(call, "id", out.mutable_id()));
@@ -54,10 +61,11 @@ absl::Status ReadMessage(const Json& message, v1::ChatMessage& out) {
   if (calls == nullptr) return absl::OkStatus();
   if (!calls->is_array()) return InvalidField("tool_calls", "must be a list");
   for (const Json& call : calls->get_array())
-    RETURN_IF_ERROR(ReadCall(call, *out.add_tool_calls()));
+    RETURN_IF_ERROR(ReadToolCall(call, *out.add_tool_calls()));
   return absl::OkStatus();
 }
 
+// Reads `tool_choice`, which is one of three words, or an object that names a function.
 absl::Status ReadToolChoice(const Json& body, v1::Chat& out) {
   const Json* choice = Find(body, "tool_choice");
   if (choice == nullptr || *choice == "auto") return absl::OkStatus();
@@ -73,39 +81,44 @@ absl::Status ReadToolChoice(const Json& body, v1::Chat& out) {
       R"(must be "auto", "none", "required" or {"type": "function", "function": {"name": ...}})");
 }
 
-// Templates know of effort by either of two names, and `chat_template_kwargs` overrides both.
-absl::Status ReadVariables(const Json& body, const Json* kwargs, v1::Chat& out) {
+// Sets the template's variables from `reasoning_effort` and from `kwargs`, which is
+// `chat_template_kwargs` or null. Templates read the effort as either `reasoning_effort` or
+// `enable_thinking`, so both are set. `kwargs` overrides them.
+absl::Status ReadTemplateVariables(const Json& body, const Json* kwargs, v1::Chat& out) {
   if (kwargs != nullptr && !kwargs->is_object())
     return InvalidField("chat_template_kwargs", "must be an object");
   std::string effort;
   RETURN_IF_ERROR(ReadField(body, "reasoning_effort", &effort));
-  JsonObject variables;
-  if (!effort.empty())
-    variables = {{"reasoning_effort", effort}, {"enable_thinking", effort != "none"}};
+  if (effort.empty()) {
+    if (kwargs != nullptr && !IsEmpty(*kwargs))
+      out.set_template_kwargs_json(DumpJsonAsParsed(*kwargs));
+    return absl::OkStatus();
+  }
+  JsonObject variables = {{"reasoning_effort", effort}, {"enable_thinking", effort != "none"}};
   if (kwargs != nullptr) {
     for (const auto& [name, value] : kwargs->get_object()) variables[name] = value;
   }
-  if (!variables.empty()) out.set_template_kwargs_json(DumpJsonAsParsed(std::move(variables)));
+  out.set_template_kwargs_json(DumpJsonAsParsed(std::move(variables)));
   return absl::OkStatus();
 }
 
 // Copies the fields that reach the chat template as JSON. A template prints an integer of any
 // length digit by digit, so they come from a second parse of the body, which keeps long integers.
-absl::Status ReadTemplateJson(const Body& body, v1::Chat& out) {
-  Json exact;
+absl::Status ReadTemplateJson(const RequestBody& body, v1::Chat& out) {
+  Json reparsed;
   if (Find(body.json, "tools") != nullptr || Find(body.json, "documents") != nullptr ||
       Find(body.json, "chat_template_kwargs") != nullptr) {
-    ASSIGN_OR_RETURN(exact, ParseJson(body.text, {.keep_long_integers = true}));
+    ASSIGN_OR_RETURN(reparsed, ParseJson(body.text, {.keep_long_integers = true}));
   }
-  if (const Json* tools = Find(exact, "tools")) out.set_tools_json(DumpJsonAsParsed(*tools));
-  if (const Json* documents = Find(exact, "documents"))
+  if (const Json* tools = Find(reparsed, "tools")) out.set_tools_json(DumpJsonAsParsed(*tools));
+  if (const Json* documents = Find(reparsed, "documents"))
     out.set_documents_json(DumpJsonAsParsed(*documents));
-  return ReadVariables(body.json, Find(exact, "chat_template_kwargs"), out);
+  return ReadTemplateVariables(body.json, Find(reparsed, "chat_template_kwargs"), out);
 }
 
 }  // namespace
 
-absl::Status ReadChat(const Body& body, v1::Chat& out) {
+absl::Status ReadChat(const RequestBody& body, v1::Chat& out) {
   const Json* messages = Find(body.json, "messages");
   if (messages == nullptr || !messages->is_array())
     return InvalidField("messages", "must be a list of messages");

@@ -1,4 +1,4 @@
-// The choices of /v1/chat/completions.
+// Writes the choices of /v1/chat/completions.
 #include <set>
 #include <utility>
 #include <vector>
@@ -8,6 +8,7 @@
 namespace shardwell {
 namespace {
 
+// Writes each choice as a `message`, or in a stream as a `delta`.
 class ChatWriter final : public OpenAiWriter {
  public:
   ChatWriter(const ServedModel& model, OpenAiRequest request, const char* object)
@@ -19,35 +20,38 @@ class ChatWriter final : public OpenAiWriter {
       body["prompt_token_ids"] = ToJsonArray(response.prompt_token_ids());
   }
 
-  bool Fill(const v1::Choice& choice, JsonObject& out) override {
+  bool FillChoice(const v1::Choice& choice, JsonObject& out) override {
     const bool stream = request().stream;
     JsonObject& message = out[stream ? "delta" : "message"].emplace_object();
-    if (begun_.insert(choice.index()).second) message = {{"role", "assistant"}, {"content", ""}};
+    if (begun_choices_.insert(choice.index()).second)
+      message = {{"role", "assistant"}, {"content", ""}};
     if (!choice.text().empty()) {
       message["content"] = choice.text();
     } else if (!stream && (!choice.tool_calls().empty() || !choice.reasoning().empty())) {
       message["content"] = nullptr;
     }
-    // vLLM has had both names.
+    // vLLM has used both of these names, so clients may read either.
     if (!choice.reasoning().empty() && request().include_reasoning) {
       for (const char* key : {"reasoning", "reasoning_content"}) message[key] = choice.reasoning();
     }
     if (!choice.tool_calls().empty()) {
       JsonArray& calls = message["tool_calls"].emplace_array();
-      for (const v1::ToolCall& call : choice.tool_calls()) calls.push_back(CallJson(call));
+      for (const v1::ToolCall& call : choice.tool_calls()) calls.push_back(ToolCallJson(call));
     }
     if (!request().generate.has_logprobs()) return !message.empty();
     JsonArray& positions = out["logprobs"].emplace_object()["content"].emplace_array();
     for (const v1::PositionLogprobs& position : choice.logprobs()) {
-      JsonObject chosen = EntryJson(position.chosen());
+      JsonObject chosen = LogprobJson(position.chosen());
       JsonArray& top = chosen["top_logprobs"].emplace_array();
-      for (const v1::Logprob& entry : position.top()) top.push_back(EntryJson(entry));
+      for (const v1::Logprob& entry : position.top()) top.push_back(LogprobJson(entry));
       positions.push_back(std::move(chosen));
     }
     return true;
   }
 
-  JsonObject CallJson(const v1::ToolCall& call) const {
+  // Returns a tool call, or in a stream a piece of one. Only the first piece has the id and the
+  // name.
+  JsonObject ToolCallJson(const v1::ToolCall& call) const {
     JsonObject out = {{"function", {{"arguments", call.arguments()}}}};
     if (request().stream) out["index"] = call.index();
     if (call.id().empty()) return out;
@@ -57,14 +61,15 @@ class ChatWriter final : public OpenAiWriter {
     return out;
   }
 
-  JsonObject EntryJson(const v1::Logprob& entry) const {
+  JsonObject LogprobJson(const v1::Logprob& entry) const {
     const std::string& bytes = entry.token_bytes();
-    return {{"token", TokenName(entry.token_id(), bytes, request().names_tokens_by_id)},
+    return {{"token", TokenName(entry.token_id(), bytes, request().return_tokens_as_token_ids)},
             {"logprob", entry.logprob()},
             {"bytes", ToJsonArray(std::vector<uint8_t>(bytes.begin(), bytes.end()))}};
   }
 
-  std::set<int> begun_;
+  // The indices of the choices whose `role` has been sent.
+  std::set<int> begun_choices_;
 };
 
 }  // namespace

@@ -1,3 +1,4 @@
+// Parses the bodies of the POST routes. A chat's messages and tools are read in chat_request.cc.
 #include "coordinator/api/openai/openai_request.h"
 
 #include <utility>
@@ -10,18 +11,26 @@ namespace {
 
 using Request = v1::GenerateRequest;
 
-// vLLM's and OpenAI's. Each is allowed at a value that asks for nothing.
+// OpenAI's default `max_tokens` for a completion.
+constexpr int kDefaultCompletionTokens = 16;
+
+// Returns whether `value` is one that clients send for a feature that they do not use: null, false,
+// "", [], {}, or ["text"], which is the default of `modalities`.
+bool AsksForNothing(const Json& value) {
+  if (value.is_bool()) return !value.get_bool();
+  if (value.is_string()) return value.get_string().empty();
+  return IsEmpty(value) ||
+         (value.is_array() && value.get_array().size() == 1 && value.get_array()[0] == "text");
+}
+
+// Refuses the fields of vLLM's and OpenAI's that would change the answer and are not supported.
 absl::Status RefuseUnsupported(const Json& body) {
   for (const char* key :
        {"allowed_token_ids", "audio", "bad_words", "function_call", "functions", "guided_grammar",
         "guided_whitespace_pattern", "kv_transfer_params", "logits_processors", "modalities",
         "prompt_embeds", "repetition_detection", "structural_tag", "suffix",
         "thinking_token_budget", "use_beam_search", "verbosity", "vllm_xargs"}) {
-    const Json* value = Find(body, key);
-    if (value != nullptr && !IsEmpty(*value) && *value != false && *value != "" &&
-        *value != JsonArray{"text"}) {
-      return InvalidField(key, "is not supported");
-    }
+    if (!AsksForNothing(MemberOrNull(body, key))) return InvalidField(key, "is not supported");
   }
   if (Find(body, "web_search_options") != nullptr)
     return InvalidField("web_search_options", "is not supported");
@@ -37,23 +46,24 @@ absl::Status RefuseUnsupported(const Json& body) {
   return absl::OkStatus();
 }
 
-absl::Status ReadIds(const Json& list, std::string_view key,
-                     google::protobuf::RepeatedField<int64_t>& out) {
+absl::Status ReadTokenIds(const Json& list, std::string_view key,
+                          google::protobuf::RepeatedField<int64_t>& out) {
   if (!list.is_array()) return InvalidField(key, "must be a list of token ids");
   for (const Json& id : list.get_array()) RETURN_IF_ERROR(ReadValue(id, key, out.Add()));
   return absl::OkStatus();
 }
 
+// Reads a completion's `prompt`, which is a string, a list of token ids, or a list of either.
 absl::Status ReadPrompt(const Json& body, Request& out) {
   const Json* prompt = Find(body, "prompt");
   if (prompt == nullptr) return InvalidField("prompt", "is missing");
   if (!prompt->is_array()) return ReadValue(*prompt, "prompt", out.mutable_prompt());
   if (IsEmpty(*prompt) || prompt->at(0).is_number())
-    return ReadIds(*prompt, "prompt", *out.mutable_prompt_token_ids());
-  for (const Json& one : prompt->get_array()) {
+    return ReadTokenIds(*prompt, "prompt", *out.mutable_prompt_token_ids());
+  for (const Json& entry : prompt->get_array()) {
     v1::Prompt& added = *out.add_prompts();
-    RETURN_IF_ERROR(one.is_array() ? ReadIds(one, "prompt", *added.mutable_token_ids())
-                                   : ReadValue(one, "prompt", added.mutable_text()));
+    RETURN_IF_ERROR(entry.is_array() ? ReadTokenIds(entry, "prompt", *added.mutable_token_ids())
+                                     : ReadValue(entry, "prompt", added.mutable_text()));
   }
   return absl::OkStatus();
 }
@@ -74,8 +84,10 @@ absl::Status ReadResponseFormat(const Json& body, v1::OutputFormat& out) {
   return absl::OkStatus();
 }
 
-// vLLM has had them as members of `structured_outputs`, and with the prefix "guided_".
-absl::Status ReadGuidance(const Json& holder, const std::string& prefix, v1::OutputFormat& out) {
+// Reads vLLM's `json`, `regex` and `choice` from `holder`. They are members of `structured_outputs`
+// with no prefix, or of the body with the prefix "guided_".
+absl::Status ReadGuidedFields(const Json& holder, const std::string& prefix,
+                              v1::OutputFormat& out) {
   if (const Json* schema = Find(holder, prefix + "json")) {
     if (out.has_json_schema()) return Invalid("give only one kind of output format");
     out.set_json_schema(schema->is_string() ? std::string(schema->get_string())
@@ -92,9 +104,10 @@ absl::Status ReadGuidance(const Json& holder, const std::string& prefix, v1::Out
   return absl::OkStatus();
 }
 
+// Reads structured output from all three places where a request may ask for it.
 absl::Status ReadOutputFormat(const Json& body, v1::OutputFormat& out) {
   RETURN_IF_ERROR(ReadResponseFormat(body, out));
-  RETURN_IF_ERROR(ReadGuidance(body, "guided_", out));
+  RETURN_IF_ERROR(ReadGuidedFields(body, "guided_", out));
   const Json* structured = Find(body, "structured_outputs");
   if (structured == nullptr) return absl::OkStatus();
   if (!structured->is_object()) return InvalidField("structured_outputs", "must be an object");
@@ -106,15 +119,15 @@ absl::Status ReadOutputFormat(const Json& body, v1::OutputFormat& out) {
                           "`, which is not supported");
     out.set_json_object(true);
   }
-  return ReadGuidance(*structured, "", out);
+  return ReadGuidedFields(*structured, "", out);
 }
 
-absl::Status ReadLists(const Json& body, Request& out) {
-  for (const Json& one : AsList(MemberOrNull(body, "stop"))) {
-    RETURN_IF_ERROR(ReadValue(one, "stop", out.add_stop()));
+absl::Status ReadStopsAndBiases(const Json& body, Request& out) {
+  for (const Json& entry : AsList(MemberOrNull(body, "stop"))) {
+    RETURN_IF_ERROR(ReadValue(entry, "stop", out.add_stop()));
   }
   if (const Json* ids = Find(body, "stop_token_ids")) {
-    RETURN_IF_ERROR(ReadIds(*ids, "stop_token_ids", *out.mutable_stop_token_ids()));
+    RETURN_IF_ERROR(ReadTokenIds(*ids, "stop_token_ids", *out.mutable_stop_token_ids()));
   }
   const Json* biases = Find(body, "logit_bias");
   if (biases == nullptr) return absl::OkStatus();
@@ -127,11 +140,14 @@ absl::Status ReadLists(const Json& body, Request& out) {
   return absl::OkStatus();
 }
 
+// A JSON key, and the setter of the field that it fills.
 template <typename T>
-using Field = std::pair<const char*, void (Request::*)(T)>;
+using ScalarField = std::pair<const char*, void (Request::*)(T)>;
 
+// Reads each of `fields` that `body` has. If two keys share a setter, the later one wins.
 template <typename T>
-absl::Status ReadScalars(const Json& body, std::initializer_list<Field<T>> fields, Request& out) {
+absl::Status ReadScalars(const Json& body, std::initializer_list<ScalarField<T>> fields,
+                         Request& out) {
   for (const auto& [key, set] : fields) {
     if (Find(body, key) == nullptr) continue;
     T value{};
@@ -171,19 +187,21 @@ absl::Status ReadSampling(const Json& body, Request& out) {
   return ReadField(body, "cache_salt", out.mutable_cache_salt());
 }
 
+// Reads the fields that completions and chats share.
 absl::StatusOr<OpenAiRequest> ReadCommonFields(const Json& json) {
   OpenAiRequest request;
   RETURN_IF_ERROR(RefuseUnsupported(json));
-  RETURN_IF_ERROR(ReadLists(json, request.generate));
+  RETURN_IF_ERROR(ReadStopsAndBiases(json, request.generate));
   RETURN_IF_ERROR(ReadSampling(json, request.generate));
   RETURN_IF_ERROR(ReadOutputFormat(json, *request.generate.mutable_output_format()));
   RETURN_IF_ERROR(ReadField(json, "request_id", request.generate.mutable_request_id()));
   RETURN_IF_ERROR(ReadField(json, "stream", &request.stream));
   RETURN_IF_ERROR(ReadField(json, "echo", &request.echo));
   RETURN_IF_ERROR(ReadField(json, "return_token_ids", &request.return_token_ids));
-  RETURN_IF_ERROR(ReadField(json, "return_tokens_as_token_ids", &request.names_tokens_by_id));
+  RETURN_IF_ERROR(
+      ReadField(json, "return_tokens_as_token_ids", &request.return_tokens_as_token_ids));
   if (const Json* options = Find(json, "stream_options")) {
-    RETURN_IF_ERROR(ReadField(*options, "include_usage", &request.stream_usage));
+    RETURN_IF_ERROR(ReadField(*options, "include_usage", &request.include_usage));
     RETURN_IF_ERROR(ReadField(*options, "continuous_usage_stats", &request.continuous_usage));
   }
   request.generate.set_return_prompt_token_ids(request.return_token_ids);
@@ -192,52 +210,53 @@ absl::StatusOr<OpenAiRequest> ReadCommonFields(const Json& json) {
 
 }  // namespace
 
-absl::StatusOr<OpenAiRequest> ParseCompletionRequest(const Body& body) {
+absl::StatusOr<OpenAiRequest> ParseCompletionRequest(const RequestBody& body) {
   ASSIGN_OR_RETURN(OpenAiRequest request, ReadCommonFields(body.json));
   Request& generate = request.generate;
   RETURN_IF_ERROR(ReadPrompt(body.json, generate));
   RETURN_IF_ERROR(ReadScalars<int>(body.json, {{"logprobs", &Request::set_logprobs}}, generate));
-  // OpenAI's default. An explicit null means no limit.
+  // An explicit null means no limit, so only an absent field gets the default.
   if (!generate.has_max_tokens() && !HasMember(body.json, "max_tokens"))
-    generate.set_max_tokens(16);
+    generate.set_max_tokens(kDefaultCompletionTokens);
   if (request.echo && generate.has_logprobs()) generate.set_prompt_logprobs(generate.logprobs());
   if (request.echo && generate.has_truncate_prompt_tokens())
     return InvalidField("echo", "cannot go with `truncate_prompt_tokens`");
   return request;
 }
 
-absl::StatusOr<OpenAiRequest> ParseChatRequest(const Body& body) {
+absl::StatusOr<OpenAiRequest> ParseChatRequest(const RequestBody& body) {
   ASSIGN_OR_RETURN(OpenAiRequest request, ReadCommonFields(body.json));
   if (request.echo) return InvalidField("echo", "is not supported in a chat");
   RETURN_IF_ERROR(ReadChat(body, *request.generate.mutable_chat()));
   RETURN_IF_ERROR(ReadField(body.json, "include_reasoning", &request.include_reasoning));
-  // As in vLLM. Chat front ends send it for a random seed.
+  // As in vLLM, -1 means no seed. Chat front ends send it to ask for a random one.
   if (request.generate.seed() == -1) request.generate.clear_seed();
   bool logprobs = false;
-  int top = 0;
+  int top_logprobs = 0;
   RETURN_IF_ERROR(ReadField(body.json, "logprobs", &logprobs));
-  RETURN_IF_ERROR(ReadField(body.json, "top_logprobs", &top));
-  if (top != 0 && !logprobs) return InvalidField("top_logprobs", "needs `logprobs` to be true");
-  if (logprobs) request.generate.set_logprobs(top);
+  RETURN_IF_ERROR(ReadField(body.json, "top_logprobs", &top_logprobs));
+  if (top_logprobs != 0 && !logprobs)
+    return InvalidField("top_logprobs", "needs `logprobs` to be true");
+  if (logprobs) request.generate.set_logprobs(top_logprobs);
   return request;
 }
 
-absl::StatusOr<v1::TokenizeRequest> ParseTokenizeRequest(const Body& body) {
+absl::StatusOr<v1::TokenizeRequest> ParseTokenizeRequest(const RequestBody& body) {
   v1::TokenizeRequest request;
   RETURN_IF_ERROR(Find(body.json, "messages") != nullptr
                       ? ReadChat(body, *request.mutable_chat())
                       : RequireField(body.json, "prompt", request.mutable_text()));
-  bool adds = !request.has_chat();
-  RETURN_IF_ERROR(ReadField(body.json, "add_special_tokens", &adds));
-  request.set_add_special_tokens(adds);
+  bool add_special_tokens = !request.has_chat();
+  RETURN_IF_ERROR(ReadField(body.json, "add_special_tokens", &add_special_tokens));
+  request.set_add_special_tokens(add_special_tokens);
   return request;
 }
 
-absl::StatusOr<v1::DetokenizeRequest> ParseDetokenizeRequest(const Body& body) {
+absl::StatusOr<v1::DetokenizeRequest> ParseDetokenizeRequest(const RequestBody& body) {
   v1::DetokenizeRequest request;
   const Json* tokens = Find(body.json, "tokens");
   if (tokens == nullptr) return InvalidField("tokens", "is missing");
-  RETURN_IF_ERROR(ReadIds(*tokens, "tokens", *request.mutable_token_ids()));
+  RETURN_IF_ERROR(ReadTokenIds(*tokens, "tokens", *request.mutable_token_ids()));
   return request;
 }
 

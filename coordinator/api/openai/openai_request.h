@@ -1,5 +1,6 @@
-// From OpenAI's and vLLM's JSON to shardwell.v1. This checks types; the request path checks values.
-// A field that would change the answer and is not supported is refused.
+// Converts OpenAI's and vLLM's JSON requests to shardwell.v1 messages. These functions check types,
+// and PrepareRequest checks values. A field that would change the answer and is not supported is
+// refused.
 #ifndef SHARDWELL_COORDINATOR_API_OPENAI_OPENAI_REQUEST_H_
 #define SHARDWELL_COORDINATOR_API_OPENAI_OPENAI_REQUEST_H_
 
@@ -11,30 +12,35 @@
 
 namespace shardwell {
 
-// A JSON object, and the text that it was parsed from.
-struct Body {
+// A request's JSON object, and the text that it was parsed from, which the caller keeps alive.
+struct RequestBody {
   Json json;
   std::string_view text;
 };
 
+// A request to generate, with the fields that only shape its JSON response.
 struct OpenAiRequest {
   v1::GenerateRequest generate;
   bool stream = false;
-  bool stream_usage = false;
+  // These two are `include_usage` and `continuous_usage_stats` in `stream_options`.
+  bool include_usage = false;
   bool continuous_usage = false;
+  // The rest are the request's fields of the same names.
   bool echo = false;
   bool return_token_ids = false;
-  bool names_tokens_by_id = false;
+  bool return_tokens_as_token_ids = false;
   bool include_reasoning = true;
 };
 
-absl::StatusOr<OpenAiRequest> ParseCompletionRequest(const Body& body);
-absl::StatusOr<OpenAiRequest> ParseChatRequest(const Body& body);
-absl::StatusOr<v1::TokenizeRequest> ParseTokenizeRequest(const Body& body);
-absl::StatusOr<v1::DetokenizeRequest> ParseDetokenizeRequest(const Body& body);
+// These parse the bodies of /v1/completions, /v1/chat/completions, /tokenize and /detokenize.
+absl::StatusOr<OpenAiRequest> ParseCompletionRequest(const RequestBody& body);
+absl::StatusOr<OpenAiRequest> ParseChatRequest(const RequestBody& body);
+absl::StatusOr<v1::TokenizeRequest> ParseTokenizeRequest(const RequestBody& body);
+absl::StatusOr<v1::DetokenizeRequest> ParseDetokenizeRequest(const RequestBody& body);
 
-// The fields that decide the prompt and the tools.
-absl::Status ReadChat(const Body& body, v1::Chat& out);
+// Reads the fields of a chat that decide its prompt and its tools. Chat completions and /tokenize
+// share it.
+absl::Status ReadChat(const RequestBody& body, v1::Chat& out);
 
 }  // namespace shardwell
 

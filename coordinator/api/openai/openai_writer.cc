@@ -1,3 +1,5 @@
+// Writes the parts of a response that completions and chats share: its envelope, finish reasons and
+// usage, and the framing of events.
 #include "coordinator/api/openai/openai_writer.h"
 
 #include <ctime>
@@ -6,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/utf8.h"
+#include "coordinator/api/served_model.h"
 
 namespace shardwell {
 namespace {
@@ -18,17 +21,22 @@ Json UsageJson(const v1::Usage& usage) {
            {{"cached_tokens", usage.cached_tokens()}, {"inexact_tokens", usage.inexact_tokens()}}}};
 }
 
-void AddFinish(const v1::Choice& choice, JsonObject& out) {
-  const v1::FinishReason reason = choice.finish_reason();
-  out["finish_reason"] = reason == v1::FINISH_REASON_STOP     ? "stop"
-                         : reason == v1::FINISH_REASON_LENGTH ? "length"
-                                                              : "tool_calls";
+const char* FinishReasonName(v1::FinishReason reason) {
+  if (reason == v1::FINISH_REASON_STOP) return "stop";
+  return reason == v1::FINISH_REASON_LENGTH ? "length" : "tool_calls";
+}
+
+// Adds `finish_reason`, and vLLM's `stop_reason`: the stop string or token that matched, or null.
+void AddFinishReason(const v1::Choice& choice, JsonObject& out) {
+  out["finish_reason"] = FinishReasonName(choice.finish_reason());
   Json& stop = out["stop_reason"];
   if (choice.has_matched_stop_token()) stop = choice.matched_stop_token();
   if (!choice.matched_stop().empty()) stop = choice.matched_stop();
 }
 
-std::string Event(const Json& data) { return absl::StrCat("data: ", DumpJson(data), "\n\n"); }
+std::string ServerSentEvent(const Json& data) {
+  return absl::StrCat("data: ", DumpJson(data), "\n\n");
+}
 
 }  // namespace
 
@@ -52,19 +60,25 @@ std::string OpenAiWriter::Write(const v1::GenerateResponse& response) {
   for (const v1::Choice& choice : response.choices()) {
     JsonObject out = {{"index", choice.index()}, {"logprobs", nullptr}, {"finish_reason", nullptr}};
     const bool ends = choice.finish_reason() != v1::FINISH_REASON_UNSPECIFIED;
-    if (ends) AddFinish(choice, out);
+    if (ends) AddFinishReason(choice, out);
     if (request_.return_token_ids) out["token_ids"] = ToJsonArray(choice.token_ids());
-    if (!Fill(choice, out) && !ends && !request_.return_token_ids) return "";
+    const bool has_content = FillChoice(choice, out);
+    // A stream's message has one choice, so there is no event if that choice has nothing new.
+    if (!has_content && !ends && !request_.return_token_ids) return "";
     body["choices"].as_array().push_back(std::move(out));
   }
   if (request_.stream && request_.continuous_usage)
     body["usage"] = UsageJson(response.usage_so_far());
-  if (!response.has_usage()) return Event(std::move(body));
-  const bool usage_apart = request_.stream && request_.stream_usage;
-  (usage_apart ? envelope_ : body)["usage"] = UsageJson(response.usage());
+  if (!response.has_usage()) return ServerSentEvent(std::move(body));
+  const bool usage_in_own_event = request_.stream && request_.include_usage;
+  if (!usage_in_own_event) body["usage"] = UsageJson(response.usage());
   if (!request_.stream) return DumpJson(std::move(body));
-  return absl::StrCat(Event(std::move(body)), usage_apart ? Event(envelope_) : "",
-                      "data: [DONE]\n\n");
+  std::string events = ServerSentEvent(std::move(body));
+  if (usage_in_own_event) {
+    envelope_["usage"] = UsageJson(response.usage());
+    events += ServerSentEvent(envelope_);
+  }
+  return events + "data: [DONE]\n\n";
 }
 
 std::string TokenName(TokenId id, std::string_view bytes, bool by_id) {

@@ -1,0 +1,45 @@
+// A request to generate, after it has been checked and tokenized. PrepareRequest makes one.
+#ifndef SHARDWELL_COORDINATOR_API_PREPARED_REQUEST_H_
+#define SHARDWELL_COORDINATOR_API_PREPARED_REQUEST_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/types.h"
+#include "coordinator/scheduler/sequence.h"
+#include "text/answer/answer_format.h"
+#include "text/grammar/answer_grammar.h"
+
+namespace shardwell {
+
+// The sequences to run for a request, and what is needed to turn their tokens into a response.
+struct PreparedRequest {
+  std::string id;
+  // The sequence of each prompt's first choice, still without its id and its token masks.
+  std::vector<SequenceSpec> prompts;
+  // Whether the prompts came as a list, even of one. The response then has a result for each.
+  bool batch = false;
+  // The number of choices for each prompt, which the API calls `n`.
+  int choices = 1;
+  std::vector<std::string> stop_strings;
+  // The request's own `stop_token_ids`, without the model's end-of-sequence tokens.
+  std::vector<TokenId> stop_tokens;
+  bool include_stop_in_output = false;
+  bool skip_special_tokens = true;
+  // Whether `max_tokens` is 0. One token is generated all the same, and is dropped.
+  bool prompt_only = false;
+  // Whether the response has the prompt's token ids, and any logprobs of them.
+  bool return_prompt = false;
+  // Whether `tool_choice` names a tool. The finish reason is then "stop", and not "tool_calls".
+  bool has_named_tool_choice = false;
+  // How to split reasoning and tool calls from the output. It is null if the output is only text.
+  std::shared_ptr<const AnswerRules> rules;
+  // The grammar that constrains the output, if any. It has yet to be compiled.
+  std::optional<GrammarSource> grammar;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_COORDINATOR_API_PREPARED_REQUEST_H_
