@@ -38,16 +38,18 @@ cc_library(
 cc_library(
     name = "rank",
     srcs = [
+        "assign_options.cc",
+        "assign_options.h",
         "model_source.cc",
         "pool_size.cc",
         "pool_size.h",
         "rank.cc",
-        "standby.cc",
+        "rank_loader.cc",
     ],
     hdrs = [
         "model_source.h",
         "rank.h",
-        "standby.h",
+        "rank_loader.h",
     ],
     deps = [
         ":device",
@@ -56,6 +58,7 @@ cc_library(
         "//base:host",
         "//base:limits",
         "//base:status",
+        "//base:types",
         "//checkpoint:model_files",
         "//checkpoint:weights",
         "//kernels:backend",

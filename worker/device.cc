@@ -15,7 +15,7 @@ namespace {
 constexpr std::string_view kNoFloat32 =
     "CUDA computes in bfloat16 or float16, and float32 was asked for";
 
-// The visible GPUs, if the one at `first` can be used.
+// Returns all the visible GPUs, or an error if GPU number `first` cannot be used.
 absl::StatusOr<std::vector<cuda::GpuInfo>> UsableGpus(size_t first) {
   ASSIGN_OR_RETURN(cuda::Runtime* const runtime, cuda::LoadDefaultRuntime());
   ASSIGN_OR_RETURN(auto gpus, runtime->ListGpus());
@@ -25,6 +25,7 @@ absl::StatusOr<std::vector<cuda::GpuInfo>> UsableGpus(size_t first) {
   return gpus;
 }
 
+// Gives each worker a GPU, from number `first` on. If `workers` is 0, it takes all the rest.
 absl::StatusOr<DeviceChoice> TakeGpus(const std::vector<cuda::GpuInfo>& gpus, int first,
                                       int workers) {
   const int usable = static_cast<int>(gpus.size()) - first;
@@ -47,10 +48,12 @@ std::string DeviceChoice::ForRank(int rank) const {
 }
 
 absl::StatusOr<DeviceChoice> ChooseDevice(const std::string& flag, const DeviceNeeds& needs) {
-  if (flag == "cpu-bf16" && !CpuHasFastBf16())
+  if (flag == "cpu-bf16" && !CpuHasFastBf16()) {
     return Invalid("--device cpu-bf16 needs an AMD CPU with AVX512-BF16; use --device cpu");
-  if (flag == "cpu" || flag == "cpu-bf16" || flag == "reference")
-    return DeviceChoice{flag, {}, needs.workers, flag};
+  }
+  if (flag == "cpu" || flag == "cpu-bf16" || flag == "reference") {
+    return DeviceChoice{.kind = flag, .workers = needs.workers, .description = flag};
+  }
   std::string_view number = flag;
   int first = 0;
   if (flag != "auto" && flag != "cuda" &&
@@ -62,7 +65,7 @@ absl::StatusOr<DeviceChoice> ChooseDevice(const std::string& flag, const DeviceN
   if (gpus.ok() && needs.float32) gpus = Invalid(kNoFloat32, "; use a 16-bit type for a GPU");
   if (gpus.ok()) return TakeGpus(*gpus, first, needs.workers);
   if (flag != "auto") return Annotate(gpus.status(), "--device " + flag);
-  // Most hosts without a driver have no use for advice on one.
+  // Most hosts without a driver have no GPU, so the advice on installing one is left out.
   const std::string_view why =
       absl::IsNotFound(gpus.status()) ? "there is no NVIDIA driver" : gpus.status().message();
   const char* hint = CpuHasFastBf16() ? " (--device cpu-bf16 is faster here, and less exact)" : "";

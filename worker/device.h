@@ -1,4 +1,4 @@
-// What --device means.
+// Interprets the --device flag, and opens the backend that it selects.
 #ifndef SHARDWELL_WORKER_DEVICE_H_
 #define SHARDWELL_WORKER_DEVICE_H_
 
@@ -15,34 +15,40 @@ class Backend;
 
 struct DeviceOptions {
   std::string device = "auto";
-  int threads = 0;  // 0 for all the usable cores.
+  int threads = 0;  // The number of CPU threads, or 0 for all the usable cores.
 };
 
+// What the workers on this host need of their devices.
 struct DeviceNeeds {
-  int workers = 1;  // On this host. Each takes a GPU of its own. 0 for as many as there are.
-  bool float32 = false;
+  // The number of workers, each of which takes a GPU of its own. 0 means one for each GPU.
+  int workers = 1;
+  bool float32 = false;  // Whether float32 was asked for, which rules out CUDA.
 };
 
+// The devices that --device resolves to on this host.
 struct DeviceChoice {
-  std::string kind;              // cpu, cuda or reference.
-  std::optional<int> first_gpu;  // For cuda.
+  std::string kind;              // "cpu", "cpu-bf16", "cuda" or "reference".
+  std::optional<int> first_gpu;  // The first worker's GPU. It is set only for "cuda".
   int workers = 1;
-  std::string description;  // For people: what was chosen, and why.
+  std::string description;  // Tells the user what was chosen, and why.
 
-  // The --device of one of the ranks.
+  // Returns the value of --device for this host's worker number `rank`.
   std::string ForRank(int rank) const;
 };
 
-// `auto` takes GPUs if it can use them. Having too few is an error, not a reason to use the CPU.
+// Resolves the value of --device. `auto` takes GPUs if it can use them, and the CPU otherwise.
+// Having too few GPUs is an error, not a reason to use the CPU.
 absl::StatusOr<DeviceChoice> ChooseDevice(const std::string& flag, const DeviceNeeds& needs);
 
-// A backend in host memory takes any types, and is always deterministic.
+// How a GPU is to compute. The CPU backends ignore these options: they take any data types, and are
+// always deterministic.
 struct ComputeOptions {
   DType weights = DType::kBF16;
   DType kv = DType::kBF16;
   bool deterministic = false;
 };
 
+// Creates the backend for one worker.
 absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const DeviceOptions& options,
                                                     const ComputeOptions& compute);
 

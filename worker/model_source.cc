@@ -23,10 +23,11 @@ absl::StatusOr<std::unique_ptr<WeightSource>> OpenWeights(const rank::Assign& as
 
 }  // namespace
 
-absl::StatusOr<ModelConfig> ConfigOf(const rank::Assign& assign) {
+absl::StatusOr<ModelConfig> ModelConfigOf(const rank::Assign& assign) {
   ASSIGN_OR_RETURN(ModelConfig config, ParseModelConfig(assign.config_json()));
-  if (assign.speculation().has_head())
+  if (assign.speculation().has_head()) {
     RETURN_IF_ERROR(AddMtpModule(assign.speculation().head().config_json(), config));
+  }
   return config;
 }
 
@@ -34,9 +35,9 @@ absl::StatusOr<ModelSource> ModelSource::Open(const rank::Assign& assign, ModelC
   ModelSource source{.config = std::move(config)};
   ASSIGN_OR_RETURN(source.weights,
                    OpenWeights(assign, source.config, assign.model(), assign.revision()));
-  if (const rank::MtpHead& head = assign.speculation().head(); !head.model().empty()) {
+  if (const rank::MtpHead& mtp = assign.speculation().head(); !mtp.model().empty()) {
     ASSIGN_OR_RETURN(source.mtp_weights,
-                     OpenWeights(assign, source.config, head.model(), head.revision()));
+                     OpenWeights(assign, source.config, mtp.model(), mtp.revision()));
   }
   return source;
 }
@@ -46,10 +47,10 @@ std::string ModelSource::Stamp() const {
 }
 
 absl::StatusOr<std::string> ModelSource::Fingerprint(const std::atomic<bool>& cancelled) const {
-  ASSIGN_OR_RETURN(const Digest own, weights->Fingerprint(cancelled));
-  if (mtp_weights == nullptr) return ToHex(own);
+  ASSIGN_OR_RETURN(const Digest model, weights->Fingerprint(cancelled));
+  if (mtp_weights == nullptr) return ToHex(model);
   ASSIGN_OR_RETURN(const Digest mtp, mtp_weights->Fingerprint(cancelled));
-  return ToHex(Sha256().Field("model", ToHex(own)).Field("head", ToHex(mtp)).Finish());
+  return ToHex(Sha256().Field("model", ToHex(model)).Field("head", ToHex(mtp)).Finish());
 }
 
 }  // namespace shardwell

@@ -1,4 +1,4 @@
-// The checkpoint that an assignment names, open on this host.
+// The checkpoint that an assignment names, opened on this host.
 #ifndef SHARDWELL_WORKER_MODEL_SOURCE_H_
 #define SHARDWELL_WORKER_MODEL_SOURCE_H_
 
@@ -13,21 +13,23 @@
 
 namespace shardwell {
 
+// A model's config and its weight files. Opening them loads no tensor.
 struct ModelSource {
-  // `config` is ConfigOf(assign). Downloads the weights if need be.
+  // Opens the weights, and downloads them first if need be. `config` is ModelConfigOf(assign).
   static absl::StatusOr<ModelSource> Open(const rank::Assign& assign, ModelConfig config);
 
-  // As WeightSource's, for both.
+  // These are as in WeightSource, but cover the model and its MTP module together. The fingerprint
+  // is in hexadecimal.
   std::string Stamp() const;
   absl::StatusOr<std::string> Fingerprint(const std::atomic<bool>& cancelled) const;
 
   ModelConfig config;
   std::unique_ptr<WeightSource> weights;
-  std::unique_ptr<WeightSource> mtp_weights;  // Null unless the MTP module has a folder of its own.
+  std::unique_ptr<WeightSource> mtp_weights;  // Null unless the MTP module has its own checkpoint.
 };
 
-// The part of that which needs no file.
-absl::StatusOr<ModelConfig> ConfigOf(const rank::Assign& assign);
+// Parses the config in `assign`, and adds the MTP module if speculation uses one. It reads no file.
+absl::StatusOr<ModelConfig> ModelConfigOf(const rank::Assign& assign);
 
 }  // namespace shardwell
 

@@ -13,7 +13,7 @@
 namespace shardwell {
 namespace {
 
-// NaN is within nothing.
+// Returns whether `value` is in the closed range. NaN is in no range.
 bool Within(double value, double low, double high) { return value >= low && value <= high; }
 
 absl::Status Require(bool valid, std::string_view what) {
@@ -32,11 +32,13 @@ absl::Status CheckAssign(const rank::Assign& assign, const ModelConfig& config) 
                               Within(assign.max_batched_tokens(), 0, kMaxBatchTokens) &&
                               Within(assign.gpu_memory_utilization(), 0, 1),
                           "a limit"));
-  const rank::Speculation& drafts = assign.speculation();
-  return Require(Within(drafts.max_drafts(), 0, kMaxDrafts) &&
-                     Within(drafts.max_match(), 0, drafts.has_head() ? 0 : kMaxDraftMatch) &&
-                     Within(drafts.min_match(), drafts.max_match() > 0 ? 1 : 0, drafts.max_match()),
-                 "a setting for speculation");
+  const rank::Speculation& speculation = assign.speculation();
+  return Require(
+      Within(speculation.max_drafts(), 0, kMaxDrafts) &&
+          Within(speculation.max_match(), 0, speculation.has_head() ? 0 : kMaxDraftMatch) &&
+          Within(speculation.min_match(), speculation.max_match() > 0 ? 1 : 0,
+                 speculation.max_match()),
+      "a setting for speculation");
 }
 
 absl::Status UnfitForEpoch() {
@@ -45,8 +47,8 @@ absl::Status UnfitForEpoch() {
 
 PlanChecker::PlanChecker(const rank::Assign& assign, const rank::Loaded& loaded)
     : loaded_(loaded),
-      length_(assign.max_model_len()),
-      vocab_(assign.sampled_vocab()),
+      max_model_len_(assign.max_model_len()),
+      sampled_vocab_(assign.sampled_vocab()),
       max_drafts_(assign.speculation().max_drafts()) {}
 
 bool PlanChecker::IsPage(uint32_t page, uint32_t pool) const {
@@ -60,28 +62,32 @@ bool PlanChecker::ArePages(const google::protobuf::RepeatedField<uint32_t>& page
 }
 
 bool PlanChecker::AreTokens(const google::protobuf::RepeatedField<int32_t>& tokens) const {
-  return std::ranges::all_of(tokens, [this](TokenId id) { return id >= 0 && id < vocab_; });
+  return std::ranges::all_of(tokens, [this](TokenId id) { return id >= 0 && id < sampled_vocab_; });
 }
 
-bool PlanChecker::IsValid(const rank::Sampling& s) const {
-  return std::isfinite(s.temperature() + s.repetition_penalty() + s.presence_penalty() +
-                       s.frequency_penalty()) &&
-         s.top_k() >= 0 && Within(s.top_p(), 0, 1) && Within(s.min_p(), 0, 1) &&
-         s.bias_tokens_size() == s.bias_values_size() && AreTokens(s.bias_tokens()) &&
-         AreTokens(s.stop_tokens()) && Within(s.logprobs(), 0, kMaxLogprobs) &&
-         Within(s.prompt_logprobs(), 0, kMaxLogprobs);
+bool PlanChecker::IsValid(const rank::Sampling& sampling) const {
+  // The sum is finite only if each of its terms is.
+  return std::isfinite(sampling.temperature() + sampling.repetition_penalty() +
+                       sampling.presence_penalty() + sampling.frequency_penalty()) &&
+         sampling.top_k() >= 0 && Within(sampling.top_p(), 0, 1) &&
+         Within(sampling.min_p(), 0, 1) &&
+         sampling.bias_tokens_size() == sampling.bias_values_size() &&
+         AreTokens(sampling.bias_tokens()) && AreTokens(sampling.stop_tokens()) &&
+         Within(sampling.logprobs(), 0, kMaxLogprobs) &&
+         Within(sampling.prompt_logprobs(), 0, kMaxLogprobs);
 }
 
-// Scoring a prompt that fills the context samples one token past it.
+// max_length may exceed the model's length by one, because scoring a prompt that fills the context
+// samples one token past it.
 bool PlanChecker::IsValid(const rank::SlotInit& init) const {
   const int length = init.tokens_size();
   return Within(init.prompt_length(), 1, length) && Within(init.computed(), 0, length - 1) &&
-         Within(init.max_length(), length + 1, length_ + 1.0) && AreTokens(init.tokens()) &&
+         Within(init.max_length(), length + 1, max_model_len_ + 1.0) && AreTokens(init.tokens()) &&
          IsValid(init.sampling());
 }
 
 bool PlanChecker::IsValid(const rank::Row& row) const {
-  const int table_size = CeilDiv(length_, kPageTokens);
+  const int table_size = CeilDiv(max_model_len_, kPageTokens);
   for (int pool = 0; pool < row.page_tables_size(); ++pool) {
     const rank::PageTableUpdate& update = row.page_tables(pool);
     if (!Within(update.first_page(), 0, table_size - update.pages_size())) return false;
@@ -91,11 +97,11 @@ bool PlanChecker::IsValid(const rank::Row& row) const {
          Within(row.max_drafts(), 0, max_drafts_) && (!row.has_init() || IsValid(row.init()));
 }
 
-// Keys become paths in the store.
-bool PlanChecker::IsValid(const rank::Block& block, int least_pages) const {
+// The form of the keys matters because they become paths in the store.
+bool PlanChecker::IsValid(const rank::Block& block, int min_pages) const {
   return IsKey(block.key()) && (block.parent_key().empty() || IsKey(block.parent_key())) &&
-         block.tokens_size() == kBlockTokens && Within(block.start(), 0, length_) &&
-         Within(block.pages_size(), least_pages, kPagesPerBlock) &&
+         block.tokens_size() == kBlockTokens && Within(block.start(), 0, max_model_len_) &&
+         Within(block.pages_size(), min_pages, kPagesPerBlock) &&
          ArePages(block.pages(), block.pool());
 }
 
@@ -104,11 +110,11 @@ absl::Status PlanChecker::Check(const rank::StepPlan& plan) const {
     const bool are_pages = IsPage(copy.from(), copy.pool()) && IsPage(copy.to(), copy.pool());
     RETURN_IF_ERROR(Require(are_pages && copy.from() != copy.to(), "a copy"));
   }
-  std::vector<bool> taken(loaded_.max_sequences());
+  std::vector<bool> slot_taken(loaded_.max_sequences());
   int64_t tokens = 0;
   for (const rank::Row& row : plan.rows()) {
-    RETURN_IF_ERROR(Require(IsValid(row) && !taken[row.slot()], "a row"));
-    taken[row.slot()] = true;
+    RETURN_IF_ERROR(Require(IsValid(row) && !slot_taken[row.slot()], "a row"));
+    slot_taken[row.slot()] = true;
     tokens += int64_t{row.tokens()} + row.max_drafts();
   }
   for (const rank::Block& block : plan.saves()) {

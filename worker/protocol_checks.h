@@ -1,5 +1,5 @@
-// Checks what a coordinator sends, so that no message can take a rank outside its memory. What
-// depends on earlier plans is the StepRunner's to check.
+// Checks what a coordinator sends, so that no message can make a rank read or write outside its
+// memory. The StepRunner makes the checks that depend on earlier plans.
 #ifndef SHARDWELL_WORKER_PROTOCOL_CHECKS_H_
 #define SHARDWELL_WORKER_PROTOCOL_CHECKS_H_
 
@@ -9,17 +9,21 @@
 
 namespace shardwell {
 
+// Checks that the assignment's sizes and limits are in range for this model.
 absl::Status CheckAssign(const rank::Assign& assign, const ModelConfig& config);
 
-// For a message of an epoch that this worker cannot take part in.
+// Returns the error for a message of an epoch that this worker cannot take part in.
 absl::Status UnfitForEpoch();
 
-// For a rank that was given `assign`, and answered `loaded`.
+// Checks that the slots, pages, tokens and keys in a message are within a rank's limits.
+// Thread-safe.
 class PlanChecker {
  public:
+  // `loaded` is the rank's answer to `assign`.
   PlanChecker(const rank::Assign& assign, const rank::Loaded& loaded);
 
   absl::Status Check(const rank::StepPlan& plan) const;
+  // A prefetch may name no pages, while each block of a restore must name at least one.
   absl::Status Check(const rank::Restore& restore, bool prefetch) const;
 
  private:
@@ -30,11 +34,11 @@ class PlanChecker {
   bool IsValid(const rank::Sampling& sampling) const;
   bool IsValid(const rank::SlotInit& init) const;
   bool IsValid(const rank::Row& row) const;
-  bool IsValid(const rank::Block& block, int least_pages) const;
+  bool IsValid(const rank::Block& block, int min_pages) const;
 
   const rank::Loaded loaded_;
-  const int length_;
-  const int vocab_;
+  const int max_model_len_;
+  const int sampled_vocab_;
   const int max_drafts_;
 };
 

@@ -7,7 +7,7 @@
 #include "absl/time/clock.h"
 #include "base/host.h"
 #include "base/status.h"
-#include "model/config_digest.h"
+#include "worker/assign_options.h"
 #include "worker/pool_size.h"
 #include "worker/speculation/mtp_drafter.h"
 #include "worker/speculation/ngram_drafter.h"
@@ -15,66 +15,7 @@
 namespace shardwell {
 namespace {
 
-// Fills in what the flags left to the worker.
-rank::Cache ChooseCache(const rank::Assign& assign, const rank::Loaded& loaded,
-                        const BackendTraits& traits) {
-  constexpr uint64_t kHostBytes = uint64_t{4} << 30;
-  rank::Cache cache = assign.cache();
-  // Where the bits vary with the batch anyway, nothing is lost by taking another backend's blocks.
-  if (!cache.has_reuse_any()) cache.set_reuse_any(!traits.batch_invariant);
-  // A CPU's pool is in host memory already.
-  if (!cache.has_host_bytes() && traits.has_device_memory && !cache.store().empty()) {
-    uint64_t pool_bytes = 0;
-    for (const rank::Pool& pool : loaded.pools()) pool_bytes += pool.pages() * pool.page_bytes();
-    cache.set_host_bytes(
-        std::min({kHostBytes, UsableMemoryBytes() / 8 / assign.host_ranks(), 2 * pool_bytes}));
-  }
-  return cache;
-}
-
-RankShards::Options ShardOptions(const rank::Assign& assign, const rank::Cache& cache,
-                                 const Decoder& decoder, const std::string& numerics_id) {
-  const ModelConfig& config = decoder.config();
-  const DType dtype = decoder.cache_shares()[0].shape.dtype;
-  const Sharding& sharding = decoder.sharding();
-  std::vector<RankShards::StoredClass> classes;
-  for (const auto& [cache_class, shape] : decoder.cache_shares()) {
-    const int kv_heads = cache_class.arrays[0].heads;
-    const KvShare share = sharding.KvShareOf(kv_heads);
-    classes.push_back({.kind = {.numerics_id = numerics_id,
-                                .writer = {share.writer, sharding.size, share.heads},
-                                .head_dim = shape.head_dim,
-                                .dtype = shape.dtype,
-                                .shard_class = ParseShardClass(cache_class.name).value(),
-                                .layout = cache_class.layout(),
-                                .layers = cache_class.layers,
-                                .model_kv_heads = kv_heads,
-                                .group_kv_heads = share.written_heads},
-                       .needed_for_hit = cache_class.needed_for_hit});
-  }
-  if (config.mtp) classes[config.mtp->layer.cache_class].belongs_to_mtp = true;
-  return {
-      .classes = std::move(classes),
-      .identity = {.config = DigestOf(config),
-                   .weight_dtype = assign.dtype(),
-                   .kv_dtype = dtype,
-                   .model_revision = kModelRevision,
-                   .quantization = assign.int8_weights() ? "int8" : ""},
-      .rank = sharding.rank,
-      .reuse = cache.reuse_any() ? ShardStore::Reuse::kAny : ShardStore::Reuse::kExact,
-      .limits = {cache.max_bytes(), cache.max_age_ms() > 0 ? absl::Milliseconds(cache.max_age_ms())
-                                                           : absl::InfiniteDuration()}};
-}
-
-BatchLimits LimitsOf(const rank::Assign& assign, const BackendTraits& traits) {
-  return {.sequences =
-              assign.max_sequences() > 0 ? assign.max_sequences() : traits.default_batch_sequences,
-          .tokens = assign.max_batched_tokens() > 0 ? assign.max_batched_tokens()
-                                                    : traits.default_batch_tokens,
-          .length = assign.max_model_len()};
-}
-
-// Returns the drafter that `assign` asks for, or null for none.
+// Returns the drafter that `assign` asks for, or null if speculation is off.
 absl::StatusOr<std::unique_ptr<Drafter>> MakeDrafter(const rank::Assign& assign,
                                                      StepContext& context) {
   if (context.decoder.mtp() != nullptr) return MtpDrafter::Create(context, assign.sampled_vocab());
@@ -84,34 +25,23 @@ absl::StatusOr<std::unique_ptr<Drafter>> MakeDrafter(const rank::Assign& assign,
                                         speculation.max_match());
 }
 
-DType KvDType(const rank::Assign& assign) {
-  return ParseDType(assign.kv_cache_dtype()).value_or(DType::kF16);
-}
-
-// A float32 checkpoint that is left to `auto` may be rounded to the type of its KV.
-ComputeOptions ComputeOf(const rank::Assign& assign, const ModelConfig& config) {
-  const DType stored = config.dtype == DType::kF32 ? KvDType(assign) : config.dtype;
-  return {.weights = ParseDType(assign.dtype()).value_or(stored),
-          .kv = KvDType(assign),
-          .deterministic = assign.deterministic()};
-}
-
-absl::Status IfOutOfMemory(const absl::Status& status, std::string_view what,
-                           std::string_view remedy) {
+// If `status` is a lack of memory, adds what was being allocated and what the user can do about it.
+absl::Status ExplainOutOfMemory(const absl::Status& status, std::string_view what,
+                                std::string_view remedy) {
   if (!absl::IsResourceExhausted(status)) return status;
   return absl::ResourceExhaustedError(absl::StrCat(what, ": ", status.message(), "; ", remedy));
 }
 
 template <typename T>
-absl::StatusOr<T> IfOutOfMemory(absl::StatusOr<T> result, std::string_view what,
-                                std::string_view remedy) {
+absl::StatusOr<T> ExplainOutOfMemory(absl::StatusOr<T> result, std::string_view what,
+                                     std::string_view remedy) {
   if (result.ok()) return result;
-  return IfOutOfMemory(result.status(), what, remedy);
+  return ExplainOutOfMemory(result.status(), what, remedy);
 }
 
-constexpr std::string_view kMoreMemory =
+constexpr std::string_view kMoreMemoryAdvice =
     "raise --tensor-parallel-size, or stop what else uses that memory";
-constexpr std::string_view kSmallerSteps =
+constexpr std::string_view kSmallerStepsAdvice =
     "lower --max-num-batched-tokens, --max-num-seqs or --max-model-len";
 
 }  // namespace
@@ -119,8 +49,8 @@ constexpr std::string_view kSmallerSteps =
 absl::StatusOr<std::unique_ptr<Backend>> Rank::OpenBackend(const rank::Assign& assign,
                                                            const ModelConfig& config,
                                                            const DeviceOptions& options) {
-  return IfOutOfMemory(OpenDevice(options, ComputeOf(assign, config)), "the device",
-                       "stop what else uses that memory");
+  return ExplainOutOfMemory(OpenDevice(options, ComputeOptionsOf(assign, config)), "the device",
+                            "stop what else uses that memory");
 }
 
 Rank::Rank(const rank::Assign& assign, int index, const ModelSource& source,
@@ -133,24 +63,27 @@ Rank::Rank(const rank::Assign& assign, int index, const ModelSource& source,
 
 absl::StatusOr<std::unique_ptr<Rank>> Rank::Load(const rank::Assign& assign, int index,
                                                  const ModelSource& source, GpuFeatures features,
-                                                 std::unique_ptr<Backend> opened, Send send) {
-  std::unique_ptr<Rank> self(new Rank(assign, index, source, std::move(opened), std::move(send)));
-  BatchLimits limits = LimitsOf(assign, self->traits_);
+                                                 std::unique_ptr<Backend> backend, Send send) {
+  std::unique_ptr<Rank> self(new Rank(assign, index, source, std::move(backend), std::move(send)));
+  BatchLimits limits = BatchLimitsOf(assign, self->traits_);
   rank::Loaded& description = self->description_;
   description.set_max_sequences(limits.sequences);
   description.set_max_batched_tokens(limits.tokens);
   description.set_needs_unique_id(self->traits_.has_collectives && assign.size() > 1);
   self->warm_up_tokens_ = std::min({kPageTokens, limits.tokens, limits.length - 1});
-  // For the token that a sequence repeats after a hit, to recover its state.
+  // After a prefix hit, a sequence repeats its last cached token to recover the hidden state that
+  // the MTP module needs. The coordinator does not count that token, so the buffers need room for
+  // it.
   if (source.config.mtp) limits.tokens += std::min(limits.sequences, limits.tokens);
 
   RETURN_IF_ERROR(self->LoadModel(limits, features));
   if (self->traits_.has_fast_paths) {
-    RETURN_IF_ERROR(IfOutOfMemory(self->CheckGpu(), "the self-check", kMoreMemory));
+    RETURN_IF_ERROR(ExplainOutOfMemory(self->RunSelfCheck(), "the self-check", kMoreMemoryAdvice));
   }
   RETURN_IF_ERROR(self->CreateCache(limits));
   if (self->traits_.has_fast_paths) self->self_check_->ApplyBitTest();
-  RETURN_IF_ERROR(IfOutOfMemory(self->CreateRunner(limits), "the page tables", kSmallerSteps));
+  RETURN_IF_ERROR(
+      ExplainOutOfMemory(self->CreateRunner(limits), "the page tables", kSmallerStepsAdvice));
   description.set_numerics_id(self->NumericsId());
   RETURN_IF_ERROR(self->CreateTiers());
   self->checker_.emplace(assign, description);
@@ -182,14 +115,14 @@ absl::Status Rank::Use(GpuFeatures features) {
   self_check_->trials().Allow(features);
   const std::string numerics_id = NumericsId();
   if (numerics_id == description_.numerics_id()) return absl::OkStatus();
-  // The tiers hold blocks of the old id, and file new ones under it.
+  // The tiers hold blocks of the old numerics id, and would save new blocks under it.
   tiers_.reset();
   description_.set_numerics_id(numerics_id);
   return CreateTiers();
 }
 
 absl::Status Rank::CreateTiers() {
-  const rank::Cache cache = ChooseCache(assign_, description_, traits_);
+  const rank::Cache cache = CacheSettingsOf(assign_, description_, traits_);
   if (cache.store().empty() && cache.host_bytes() == 0) return absl::OkStatus();
   if (cache.host_bytes() > UsableMemoryBytes()) {
     return Invalid("--cache-host-size must be at most this host's memory (", UsableMemoryBytes(),
@@ -197,8 +130,8 @@ absl::Status Rank::CreateTiers() {
   }
   description_.set_saves_blocks(true);
   ASSIGN_OR_RETURN(tiers_, CacheTiers::Create({.settings = cache,
-                                               .shards = ShardOptions(assign_, cache, *decoder_,
-                                                                      description_.numerics_id()),
+                                               .shards = ShardOptionsOf(assign_, cache, *decoder_,
+                                                                        description_.numerics_id()),
                                                .send = send_,
                                                .weights = source_.weights.get(),
                                                .mtp_weights = source_.mtp_weights.get()},
@@ -207,9 +140,7 @@ absl::Status Rank::CreateTiers() {
 }
 
 absl::Status Rank::LoadModel(const BatchLimits& limits, GpuFeatures features) {
-  const WeightFormat format{
-      .dtype = traits_.single_dtype ? traits_.activations : ParseDType(assign_.dtype()),
-      .int8 = assign_.int8_weights()};
+  const WeightFormat format = WeightFormatOf(assign_, traits_);
   MatrixObserver observer;
   if (traits_.has_fast_paths) {
     self_check_ = std::make_unique<SelfCheck>(
@@ -218,15 +149,15 @@ absl::Status Rank::LoadModel(const BatchLimits& limits, GpuFeatures features) {
   }
   const ModelConfig& config = source_.config;
   decoder_ = std::make_unique<Decoder>(config, Sharding(config, index_, assign_.size()), *backend_);
-  RETURN_IF_ERROR(
-      IfOutOfMemory(decoder_->Load({*source_.weights, source_.mtp_weights.get()}, format, observer),
-                    "the weights", kMoreMemory));
+  RETURN_IF_ERROR(ExplainOutOfMemory(
+      decoder_->Load({*source_.weights, source_.mtp_weights.get()}, format, observer),
+      "the weights", kMoreMemoryAdvice));
   description_.set_weight_bytes(decoder_->weight_bytes());
-  return IfOutOfMemory(decoder_->Allocate(KvDType(assign_), limits), "a step's buffers",
-                       kSmallerSteps);
+  return ExplainOutOfMemory(decoder_->Allocate(KvDTypeOf(assign_), limits), "a step's buffers",
+                            kSmallerStepsAdvice);
 }
 
-absl::Status Rank::CheckGpu() {
+absl::Status Rank::RunSelfCheck() {
   RETURN_IF_ERROR(self_check_->CheckRank(*decoder_));
   ASSIGN_OR_RETURN(const GemmChoices choices, self_check_->TimeGemms());
   description_.mutable_gemm_choices()->insert(choices.begin(), choices.end());
@@ -242,8 +173,8 @@ absl::Status Rank::CreateCache(const BatchLimits& limits) {
                           .gpu_utilization = assign_.gpu_memory_utilization(),
                           .graphs = uses(GpuFeature::kGraphs)};
   ASSIGN_OR_RETURN(const std::vector<int> pages,
-                   IfOutOfMemory(ChoosePoolSizes(budget, *backend_, *decoder_), "the largest step",
-                                 kSmallerSteps));
+                   ExplainOutOfMemory(ChoosePoolSizes(budget, *backend_, *decoder_),
+                                      "the largest step", kSmallerStepsAdvice));
   for (size_t i = 0; i < pages.size(); ++i) {
     rank::Pool& pool = *description_.add_pools();
     pool.set_retention(budget.pools[i].retention == Retention::kLastWindow
@@ -255,8 +186,8 @@ absl::Status Rank::CreateCache(const BatchLimits& limits) {
   }
   ASSIGN_OR_RETURN(
       cache_,
-      IfOutOfMemory(KvCache::Create(*backend_, decoder_->cache_shares(), pages), "the KV pool",
-                    "lower --kv-cache-memory-bytes or --gpu-memory-utilization"));
+      ExplainOutOfMemory(KvCache::Create(*backend_, decoder_->cache_shares(), pages), "the KV pool",
+                         "lower --kv-cache-memory-bytes or --gpu-memory-utilization"));
   return absl::OkStatus();
 }
 
@@ -275,6 +206,7 @@ absl::Status Rank::WarmUp(Collective& collective, const GemmChoices& gemms) {
     RETURN_IF_ERROR(backend_->accelerator().UseGemms(gemms));
     RETURN_IF_ERROR(self_check_->CheckGroup(collective, *decoder_, *runner_));
   }
+  // The step prefills a prompt of zeros into page 0, and samples one token.
   rank::StepPlan plan;
   rank::Row& row = *plan.add_rows();
   row.set_tokens(warm_up_tokens_);
@@ -284,7 +216,7 @@ absl::Status Rank::WarmUp(Collective& collective, const GemmChoices& gemms) {
   init.set_prompt_length(warm_up_tokens_);
   init.set_max_length(warm_up_tokens_ + 1);
   init.mutable_sampling()->set_repetition_penalty(1);
-  return TimeStep(plan, collective, nullptr).status();
+  return RunAndTimeStep(plan, collective, nullptr).status();
 }
 
 absl::StatusOr<rank::StepResult> Rank::Run(const rank::StepPlan& plan, Collective* collective,
@@ -292,27 +224,28 @@ absl::StatusOr<rank::StepResult> Rank::Run(const rank::StepPlan& plan, Collectiv
   RETURN_IF_ERROR(checker_->Check(plan));
   if (!plan.saves().empty() && tiers_ != nullptr) tiers_->Save(plan);
   if (collective == nullptr) return absl::AbortedError("the epoch has ended");
-  return TimeStep(plan, *collective, &masks);
+  return RunAndTimeStep(plan, *collective, &masks);
 }
 
-absl::StatusOr<rank::StepResult> Rank::TimeStep(const rank::StepPlan& plan, Collective& collective,
-                                                MaskMailbox* masks) {
+absl::StatusOr<rank::StepResult> Rank::RunAndTimeStep(const rank::StepPlan& plan,
+                                                      Collective& collective, MaskMailbox* masks) {
   const absl::Time start = absl::Now();
   absl::StatusOr<rank::StepResult> result = runner_->Run(plan, collective, masks);
   int tokens = 0;
   for (const rank::Row& row : plan.rows()) tokens += row.tokens();
   if (tokens < warm_up_tokens_ || !result.ok()) return result;
   const double seconds = absl::ToDoubleSeconds(absl::Now() - start) / tokens;
-  // A GPU's small steps say little of what a prompt would cost it.
-  if (traits_.constant_time_per_token || seconds_per_token_ == 0 || seconds < seconds_per_token_)
+  // A GPU's small steps overstate what a prompt's token costs, so a GPU keeps the lowest time seen.
+  if (traits_.constant_time_per_token || seconds_per_token_ == 0 || seconds < seconds_per_token_) {
     seconds_per_token_ = seconds;
+  }
   return result;
 }
 
 void Rank::Leave() {
   if (tiers_ != nullptr) {
     tiers_->restorer().DropAll();
-    // The next epoch takes every page for free, and would overwrite one that is being saved.
+    // The next epoch treats every page as free, and would overwrite one that is being saved.
     tiers_->AwaitExports();
   }
   runner_->Reset();

@@ -8,7 +8,7 @@ void Readiness::OnSent(const rank::WorkerMessage& message) {
   if (message.has_loaded()) {
     loaded_ticket_ = message.loaded().ticket();
   } else {
-    hashed_ = true;
+    fingerprint_sent_ = true;
   }
   Update();
 }
@@ -28,8 +28,10 @@ void Readiness::OnEnd() {
 }
 
 void Readiness::Update() {
-  const bool ready = !ended_ && (seat_ticket_ ? loaded_ticket_ == seat_ticket_ : hashed_);
-  if (std::exchange(ready_, ready) != ready && on_change_) on_change_(ready);
+  const bool ready = !ended_ && (seat_ticket_ ? loaded_ticket_ == seat_ticket_ : fingerprint_sent_);
+  if (ready == ready_) return;
+  ready_ = ready;
+  if (on_change_) on_change_(ready);
 }
 
 }  // namespace shardwell

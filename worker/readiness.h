@@ -1,3 +1,4 @@
+// Decides what a worker's readiness probe answers.
 #ifndef SHARDWELL_WORKER_READINESS_H_
 #define SHARDWELL_WORKER_READINESS_H_
 
@@ -11,19 +12,21 @@
 
 namespace shardwell {
 
-// Tells from one stream's messages whether a worker is of use to its coordinator: as a spare whose
-// checkpoint is hashed, or with its rank loaded. That does not depend on the other ranks, so a
-// rolling update can pass through a group that has two builds. Thread-safe.
+// Watches the messages of one stream to the coordinator. A spare is ready once it has sent its
+// checkpoint's fingerprint, and a worker that has been given a rank is ready once it has loaded it.
+// Readiness does not depend on the other ranks, so a rolling update can proceed while a group has
+// two builds. Thread-safe.
 class Readiness {
  public:
-  // Called at each change, from false at first. It may be null.
+  // This is called, under a lock, whenever readiness changes. A worker starts as not ready. The
+  // function may be null.
   using OnChange = std::function<void(bool ready)>;
 
   explicit Readiness(OnChange on_change) : on_change_(std::move(on_change)) {}
 
   void OnSent(const rank::WorkerMessage& message);
   void OnReceived(const rank::CoordinatorMessage& message);
-  // It is never ready after this.
+  // Notes that the stream has ended. The worker is never ready on it again.
   void OnEnd();
 
  private:
@@ -31,7 +34,8 @@ class Readiness {
 
   const OnChange on_change_;
   absl::Mutex mutex_;
-  bool hashed_ ABSL_GUARDED_BY(mutex_) = false;
+  bool fingerprint_sent_ ABSL_GUARDED_BY(mutex_) = false;
+  // The tickets of the last Seat that was received and the last Loaded that was sent.
   std::optional<uint64_t> seat_ticket_ ABSL_GUARDED_BY(mutex_);
   std::optional<uint64_t> loaded_ticket_ ABSL_GUARDED_BY(mutex_);
   bool ended_ ABSL_GUARDED_BY(mutex_) = false;

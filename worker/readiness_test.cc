@@ -1,3 +1,4 @@
+// Tests when a worker counts as ready, given the messages on its stream.
 #include "worker/readiness.h"
 
 #include <vector>
@@ -13,19 +14,19 @@ using ::testing::IsEmpty;
 
 class ReadinessTest : public ::testing::Test {
  protected:
-  void Hashed() {
+  void SendFingerprint() {
     rank::WorkerMessage message;
     message.mutable_fingerprint();
     readiness_.OnSent(message);
   }
 
-  void Seated(uint64_t ticket) {
+  void ReceiveSeat(uint64_t ticket) {
     rank::CoordinatorMessage message;
     message.mutable_seat()->set_ticket(ticket);
     readiness_.OnReceived(message);
   }
 
-  void Loaded(uint64_t ticket) {
+  void SendLoaded(uint64_t ticket) {
     rank::WorkerMessage message;
     message.mutable_loaded()->set_ticket(ticket);
     readiness_.OnSent(message);
@@ -36,27 +37,27 @@ class ReadinessTest : public ::testing::Test {
 };
 
 TEST_F(ReadinessTest, ASpareIsReadyButNotWhileItLoads) {
-  Hashed();
-  Seated(1);
-  Loaded(1);
+  SendFingerprint();
+  ReceiveSeat(1);
+  SendLoaded(1);
   EXPECT_THAT(changes_, ElementsAre(true, false, true));
 }
 
 TEST_F(ReadinessTest, OnlyTheLastSeatCounts) {
-  Seated(1);
-  Seated(2);
-  Hashed();
-  Loaded(1);
+  ReceiveSeat(1);
+  ReceiveSeat(2);
+  SendFingerprint();
+  SendLoaded(1);
   EXPECT_THAT(changes_, IsEmpty());
-  Loaded(2);
+  SendLoaded(2);
   EXPECT_THAT(changes_, ElementsAre(true));
 }
 
-TEST_F(ReadinessTest, ALoadThatOutlivesItsStreamSaysNothing) {
-  Hashed();
-  Seated(1);
+TEST_F(ReadinessTest, ALoadThatEndsAfterItsStreamIsIgnored) {
+  SendFingerprint();
+  ReceiveSeat(1);
   readiness_.OnEnd();
-  Loaded(1);
+  SendLoaded(1);
   EXPECT_THAT(changes_, ElementsAre(true, false));
 }
 

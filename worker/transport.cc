@@ -32,6 +32,7 @@ class GrpcTransport final : public Transport {
       const absl::MutexLock lock(mutex_);
       writer = std::move(writer_);
     }
+    // This joins the writing thread, which must end before the stream does.
     writer.reset();
     return FromGrpc(stream_->Finish());
   }
@@ -49,7 +50,8 @@ class GrpcTransport final : public Transport {
   grpc::ClientContext context_;
   std::unique_ptr<grpc::ClientReaderWriter<rank::WorkerMessage, rank::CoordinatorMessage>> stream_;
   absl::Mutex mutex_;
-  std::unique_ptr<TaskQueue> writer_ ABSL_GUARDED_BY(mutex_);  // Null unless it is open.
+  // The thread that writes, since a gRPC write can block. It is null unless the stream is open.
+  std::unique_ptr<TaskQueue> writer_ ABSL_GUARDED_BY(mutex_);
 };
 
 class LocalTransport final : public Transport {

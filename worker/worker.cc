@@ -15,12 +15,13 @@
 namespace shardwell {
 namespace {
 
-// A coordinator has two steps in flight, and a few other messages.
-constexpr int kMaxQueued = 1024;
-constexpr int64_t kMaxStepTimeoutMs = int64_t{7} * 24 * 3600 * 1000;
+// A working coordinator has two steps in flight and a few other messages, so it stays far below
+// this.
+constexpr int kMaxQueuedTasks = 1024;
+constexpr int64_t kMaxStepTimeoutMs = int64_t{7} * 24 * 3600 * 1000;  // One week.
 
-void Report(const Rank::Send& send, rank::Failure::Kind kind, const absl::Status& status,
-            uint64_t epoch = 0) {
+void ReportFailure(const Rank::Send& send, rank::Failure::Kind kind, const absl::Status& status,
+                   uint64_t epoch = 0) {
   rank::WorkerMessage message;
   message.mutable_failure()->set_kind(kind);
   message.mutable_failure()->set_epoch(epoch);
@@ -33,7 +34,7 @@ void Report(const Rank::Send& send, rank::Failure::Kind kind, const absl::Status
 Worker::Worker(WorkerOptions options)
     : options_(std::move(options)),
       rendezvous_(options_.advertise_address, options_.trust),
-      standby_(options_.device, std::bind_front(&Worker::Relay, this)) {}
+      loader_(options_.device, std::bind_front(&Worker::Relay, this)) {}
 
 void Worker::Connect(Rank::Send send) {
   rank::WorkerMessage message;
@@ -48,7 +49,6 @@ void Worker::Connect(Rank::Send send) {
   send_ = std::move(send);
 }
 
-// A rank outlives streams, so its messages take whichever there is.
 void Worker::Relay(rank::WorkerMessage message) {
   const absl::MutexLock lock(relay_mutex_);
   if (message.has_store_status()) store_status_ = message;
@@ -56,16 +56,17 @@ void Worker::Relay(rank::WorkerMessage message) {
 }
 
 absl::Status Worker::Handle(rank::CoordinatorMessage message) {
-  if (queued_ > kMaxQueued) return absl::ResourceExhaustedError("it sends more than can be done");
+  if (queued_tasks_ > kMaxQueuedTasks)
+    return absl::ResourceExhaustedError("it sends more than can be done");
   if (message.has_welcome()) {
     EndEpoch();
     step_timeout_ms_ =
         std::clamp<int64_t>(message.welcome().step_timeout_ms(), 1, kMaxStepTimeoutMs);
-    PostOrQuit(
+    PostSetupTask(
         [this, welcome = message.welcome(), send = send_] { return Prepare(welcome, send); });
   } else if (message.has_seat()) {
     EndEpoch();
-    PostOrQuit([this, seat = message.seat(), send = send_] { return Load(seat, send); });
+    PostSetupTask([this, seat = message.seat(), send = send_] { return Load(seat, send); });
   } else if (message.has_unique_id_request()) {
     const rank::UniqueIdRequest& request = message.unique_id_request();
     PostInEpoch(request.epoch(), std::bind_front(&Worker::SendUniqueId, this, request.one_host()));
@@ -94,27 +95,25 @@ absl::Status Worker::Handle(rank::CoordinatorMessage message) {
 }
 
 void Worker::Post(absl::AnyInvocable<void()> task) {
-  ++queued_;
+  ++queued_tasks_;
   executor_.Post([this, task = std::move(task)]() mutable {
     task();
-    --queued_;
+    --queued_tasks_;
   });
 }
 
-// If the task fails, the coordinator sends this worker away, or after ABORTED has it start again.
-void Worker::PostOrQuit(absl::AnyInvocable<absl::Status()> task) {
+void Worker::PostSetupTask(absl::AnyInvocable<absl::Status()> task) {
   Post([this, task = std::move(task), send = send_]() mutable {
-    if (!broken_.ok()) return Report(send, rank::Failure::BROKEN, broken_);
-    has_slice_ = false;
+    if (!broken_.ok()) return ReportFailure(send, rank::Failure::BROKEN, broken_);
+    has_rank_ = false;
     const absl::Status status = task();
-    has_slice_ = standby_.rank() != nullptr;
+    has_rank_ = loader_.rank() != nullptr;
     if (absl::IsAborted(status)) broken_ = status;
-    if (!status.ok())
-      Report(send, broken_.ok() ? rank::Failure::UNFIT : rank::Failure::BROKEN, status);
+    if (status.ok()) return;
+    ReportFailure(send, broken_.ok() ? rank::Failure::UNFIT : rank::Failure::BROKEN, status);
   });
 }
 
-// The first message of an epoch begins it.
 void Worker::PostInEpoch(uint64_t number, absl::AnyInvocable<absl::Status(Epoch&)> task) {
   if (epoch_ == nullptr || epoch_->number != number) BeginEpoch(number);
   Post([this, epoch = epoch_, task = std::move(task)]() mutable {
@@ -124,13 +123,15 @@ void Worker::PostInEpoch(uint64_t number, absl::AnyInvocable<absl::Status(Epoch&
 
 void Worker::BeginEpoch(uint64_t number) {
   EndEpoch();
-  const auto ask = [this, send = send_](rank::MaskRequest request) {
-    if (standby_.rank()->index() != 0) return;
+  const auto request_masks = [this, send = send_](rank::MaskRequest request) {
+    // Rank 0 asks for the masks of the whole group.
+    if (loader_.rank()->index() != 0) return;
     rank::WorkerMessage message;
     *message.mutable_mask_request() = std::move(request);
     send(std::move(message));
   };
-  epoch_ = std::make_shared<Epoch>(number, send_, std::make_unique<MaskMailbox>(ask, patience()));
+  epoch_ = std::make_shared<Epoch>(number, send_,
+                                   std::make_unique<MaskMailbox>(request_masks, wait_timeout()));
 }
 
 void Worker::Restore(rank::Restore restore, bool prefetch) {
@@ -141,20 +142,22 @@ void Worker::Restore(rank::Restore restore, bool prefetch) {
     rank = epoch_->rank;
   }
   if (rank == nullptr) return FailEpoch(*epoch_, UnfitForEpoch());
-  // It is unloaded only after this thread has ended the epoch.
+  // The rank stays valid without the lock: it is unloaded only after this thread has ended the
+  // epoch.
   const absl::Status status = rank->Restore(std::move(restore), prefetch);
   FailEpoch(*epoch_, status);
 }
 
-// The plans that are queued must not run on what a failed one left.
+// Marking the epoch as ended keeps the queued plans from running on the state that a failure left.
 void Worker::FailEpoch(Epoch& epoch, const absl::Status& why) {
   if (why.ok()) return;
   const absl::MutexLock lock(mutex_);
-  if (std::exchange(epoch.ended, true)) return;
+  if (epoch.ended) return;
+  epoch.ended = true;
   if (epoch.collective != nullptr) epoch.collective->Abort();
   epoch.masks->Close();
   const bool waited = absl::IsDeadlineExceeded(why) || absl::IsUnavailable(why);
-  Report(epoch.send, waited ? rank::Failure::WAITED : rank::Failure::OWN, why, epoch.number);
+  ReportFailure(epoch.send, waited ? rank::Failure::WAITED : rank::Failure::OWN, why, epoch.number);
 }
 
 void Worker::EndEpoch() {
@@ -163,50 +166,52 @@ void Worker::EndEpoch() {
   epoch_->ended = true;
   if (epoch_->collective != nullptr) epoch_->collective->Abort();
   epoch_->masks->Close();
-  ++leaving_;
+  ++epochs_to_leave_;
   Post([this, epoch = std::exchange(epoch_, nullptr)] { Leave(*epoch); });
 }
 
 bool Worker::Disconnect() {
   EndEpoch();
-  const auto has_left = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return leaving_ == 0; };
+  const auto has_left = [this]()
+                            ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return epochs_to_leave_ == 0; };
   const absl::MutexLock lock(mutex_);
-  return mutex_.AwaitWithTimeout(absl::Condition(&has_left), patience());
+  return mutex_.AwaitWithTimeout(absl::Condition(&has_left), wait_timeout());
 }
 
 bool Worker::FlushSaves(absl::Time deadline) {
-  // A download or a load is not waited for.
-  if (!has_slice_) return true;
+  // The executor may be in a long download or load, and then there is nothing to flush.
+  if (!has_rank_) return true;
   const auto flushed = std::make_shared<absl::Notification>();
   Post([this, flushed, deadline] {
-    if (standby_.rank() == nullptr || standby_.rank()->FlushSaves(deadline)) flushed->Notify();
+    if (loader_.rank() == nullptr || loader_.rank()->FlushSaves(deadline)) flushed->Notify();
   });
   return flushed->WaitForNotificationWithDeadline(deadline);
 }
 
 absl::Status Worker::Prepare(const rank::Welcome& welcome, const Rank::Send& send) {
   rank::WorkerMessage message;
-  ASSIGN_OR_RETURN(*message.mutable_prepared(), standby_.Prepare(welcome.assign()));
+  ASSIGN_OR_RETURN(*message.mutable_prepared(), loader_.Prepare(welcome.assign()));
   RETURN_IF_ERROR(rendezvous_.Prepare(welcome, message.prepared().accelerated()));
   send(std::move(message));
-  standby_.Fingerprint([this, send](const absl::StatusOr<std::string>& weights) {
+  loader_.StartFingerprinting([this, send](const absl::StatusOr<std::string>& weights) {
     if (weights.ok()) {
       rank::WorkerMessage answer;
       answer.mutable_fingerprint()->set_weights(*weights);
       send(std::move(answer));
-    } else if (has_slice_) {
+    } else if (has_rank_) {
       LOG(WARNING) << "the weights have no fingerprint: " << weights.status().message();
     } else {
-      Report(send, rank::Failure::UNFIT, weights.status());
+      ReportFailure(send, rank::Failure::UNFIT, weights.status());
     }
   });
   return absl::OkStatus();
 }
 
 absl::Status Worker::Load(const rank::Seat& seat, const Rank::Send& send) {
-  RETURN_IF_ERROR(standby_.Load(seat));
+  RETURN_IF_ERROR(loader_.Load(seat));
   rank::WorkerMessage message;
-  rank::Loaded& loaded = *message.mutable_loaded() = standby_.rank()->description();
+  rank::Loaded& loaded = *message.mutable_loaded();
+  loaded = loader_.rank()->description();
   loaded.set_ticket(seat.ticket());
   loaded.set_peer_address(rendezvous_.address());
   const absl::MutexLock lock(relay_mutex_);
@@ -215,14 +220,14 @@ absl::Status Worker::Load(const rank::Seat& seat, const Rank::Send& send) {
   return absl::OkStatus();
 }
 
-// After a failure, leaving the epoch has this worker start again.
+// A failure marks the worker as broken, so that it restarts once it has left the epoch.
 absl::Status Worker::PrepareNccl(bool one_host) {
   broken_.Update(rendezvous_.PrepareNccl(one_host));
   return broken_;
 }
 
 absl::Status Worker::SendUniqueId(bool one_host, const Epoch& epoch) {
-  Rank* rank = standby_.rank();
+  Rank* rank = loader_.rank();
   if (rank == nullptr || !rank->description().needs_unique_id()) return UnfitForEpoch();
   RETURN_IF_ERROR(PrepareNccl(one_host));
   rank::WorkerMessage message;
@@ -234,14 +239,14 @@ absl::Status Worker::SendUniqueId(bool one_host, const Epoch& epoch) {
 }
 
 absl::Status Worker::Join(const rank::Join& join, Epoch& epoch) {
-  Rank* rank = standby_.rank();
+  Rank* rank = loader_.rank();
   {
     const absl::MutexLock lock(mutex_);
     if (rank == nullptr || epoch.ended || epoch.collective != nullptr) return UnfitForEpoch();
   }
   if (rank->description().needs_unique_id()) RETURN_IF_ERROR(PrepareNccl(join.one_host()));
   ASSIGN_OR_RETURN(const std::shared_ptr<Collective> collective,
-                   rendezvous_.Join(join, *rank, standby_.size(), patience()));
+                   rendezvous_.Join(join, *rank, loader_.group_size(), wait_timeout()));
   {
     const absl::MutexLock lock(mutex_);
     epoch.collective = collective;
@@ -268,14 +273,16 @@ absl::Status Worker::Step(const rank::StepPlan& plan, Epoch& epoch) {
   if (rank == nullptr) return UnfitForEpoch();
   rank::WorkerMessage message;
   ASSIGN_OR_RETURN(*message.mutable_result(), rank->Run(plan, collective, *epoch.masks));
+  // The other ranks send only the digest of their tokens.
   if (rank->index() != 0) message.mutable_result()->clear_rows();
   epoch.send(std::move(message));
   return absl::OkStatus();
 }
 
-// The collective must end on this thread, after its graphs and before the next one begins.
+// The collective must be destroyed on this thread, after the graphs that use it and before the next
+// collective is made.
 void Worker::Leave(Epoch& epoch) {
-  Rank* rank = standby_.rank();
+  Rank* rank = loader_.rank();
   if (rank != nullptr) rank->Leave();
   std::shared_ptr<Collective> collective;
   {
@@ -284,9 +291,9 @@ void Worker::Leave(Epoch& epoch) {
   }
   collective.reset();
   if (rank != nullptr) broken_.Update(Annotate(rank->backend().Await(), "its device is broken"));
-  if (!broken_.ok()) Report(epoch.send, rank::Failure::BROKEN, broken_);
+  if (!broken_.ok()) ReportFailure(epoch.send, rank::Failure::BROKEN, broken_);
   const absl::MutexLock lock(mutex_);
-  --leaving_;
+  --epochs_to_leave_;
 }
 
 }  // namespace shardwell

@@ -1,6 +1,5 @@
-// A worker's side of the rank protocol, apart from its transport and heartbeats. Preparing,
-// loading, joining and steps run in order on one thread; restores, masks and aborts take effect as
-// they arrive.
+// A worker's side of the rank protocol, apart from its transport and heartbeats, which are in
+// worker_client.h.
 #ifndef SHARDWELL_WORKER_WORKER_H_
 #define SHARDWELL_WORKER_WORKER_H_
 
@@ -18,18 +17,22 @@
 #include "kernels/collective.h"
 #include "proto/rank.pb.h"
 #include "worker/collective/rendezvous.h"
-#include "worker/standby.h"
+#include "worker/rank_loader.h"
 
 namespace shardwell {
 
 struct WorkerOptions {
   DeviceOptions device;
-  bool no_shared_memory = false;
-  std::string advertise_address;  // Empty for the one that the coordinator sees.
+  bool no_shared_memory = false;  // Makes CPU ranks use gRPC even when they share a host.
+  // The address at which other ranks reach this one. If it is empty, the address that the
+  // coordinator sees is used.
+  std::string advertise_address;
   Trust trust;
 };
 
-// One thread calls it.
+// Acts on the coordinator's messages. Preparing, loading, joining and steps run in order on an
+// executor thread that the worker owns. Restores, masks and aborts take effect as they arrive. One
+// thread must make all calls.
 class Worker {
  public:
   explicit Worker(WorkerOptions options);
@@ -38,41 +41,55 @@ class Worker {
   // Registers on a new stream. `send` must not block, and may be called long after the stream has
   // ended.
   void Connect(Rank::Send send);
-  // All but Dismiss. An error means that the stream must be dropped.
+  // Handles any message but Dismiss, without waiting for the work. An error means that the caller
+  // must drop the stream.
   absl::Status Handle(rank::CoordinatorMessage message);
   // Leaves the epoch, and keeps the weights. Returns false if a step is stuck.
   bool Disconnect();
 
-  // Follows Disconnect. Returns false if some are left at `deadline`.
+  // Writes the queued saves, and returns false if some are left at `deadline`. Call it after
+  // Disconnect.
   bool FlushSaves(absl::Time deadline);
 
  private:
   // This worker's part in one epoch.
   struct Epoch {
     uint64_t number = 0;
-    Rank::Send send;
+    Rank::Send send;  // Sends on the stream on which the epoch began.
     std::unique_ptr<MaskMailbox> masks;
-    // The rest is under the worker's mutex.
+    // The fields from here on are guarded by the worker's mutex_.
     bool ended = false;
     std::shared_ptr<Collective> collective;
-    Rank* rank = nullptr;  // Set once it has joined.
+    Rank* rank = nullptr;  // Null until the rank has joined the collective and warmed up.
   };
   using EpochPtr = std::shared_ptr<Epoch>;
 
-  absl::Duration patience() const {
+  // Returns how long to wait for other ranks, for token masks, or for a step to end. It is longer
+  // than the coordinator's step timeout, because only the coordinator can tell who is to blame.
+  absl::Duration wait_timeout() const {
     return kWorkerPatience * absl::Milliseconds(step_timeout_ms_.load());
   }
 
+  // Queues a task on the executor.
   void Post(absl::AnyInvocable<void()> task);
-  void PostOrQuit(absl::AnyInvocable<absl::Status()> task);
+  // Queues a task that prepares or loads. If it fails, the coordinator dismisses this worker, or
+  // after ABORTED has it restart.
+  void PostSetupTask(absl::AnyInvocable<absl::Status()> task);
+  // Queues a task of epoch `number`, and begins that epoch if this is its first message. If the
+  // task fails, so does the epoch.
   void PostInEpoch(uint64_t number, absl::AnyInvocable<absl::Status(Epoch&)> task);
   void BeginEpoch(uint64_t number);
   void Restore(rank::Restore restore, bool prefetch);
+  // Unless `why` is OK or the epoch has already ended, aborts the epoch and reports the failure.
+  // Any thread may call it.
   void FailEpoch(Epoch& epoch, const absl::Status& why);
+  // Aborts the current epoch, if there is one, and queues the task that leaves it.
   void EndEpoch();
+  // Sends a message of the Rank's on the latest stream, since a Rank outlives streams. Any thread
+  // may call it.
   void Relay(rank::WorkerMessage message);
 
-  // On the executor.
+  // The remaining methods run on the executor.
   absl::Status Prepare(const rank::Welcome& welcome, const Rank::Send& send);
   absl::Status Load(const rank::Seat& seat, const Rank::Send& send);
   absl::Status PrepareNccl(bool one_host);
@@ -82,22 +99,26 @@ class Worker {
   void Leave(Epoch& epoch);
 
   const WorkerOptions options_;
-  EpochPtr epoch_;  // Null between epochs.
-  std::atomic<int> queued_ = 0;
+  EpochPtr epoch_;                     // Null between epochs.
+  std::atomic<int> queued_tasks_ = 0;  // The number of tasks that the executor has yet to finish.
   std::atomic<int64_t> step_timeout_ms_ = 0;
-  std::atomic<bool> has_slice_ = false;
+  std::atomic<bool> has_rank_ = false;  // Whether a rank is loaded, and no load is under way.
 
   absl::Mutex mutex_;
-  int leaving_ ABSL_GUARDED_BY(mutex_) = 0;  // Epochs that have ended, and are yet to be left.
+  // The number of epochs that have ended, and that the executor has yet to leave.
+  int epochs_to_leave_ ABSL_GUARDED_BY(mutex_) = 0;
 
   absl::Mutex relay_mutex_ ABSL_ACQUIRED_AFTER(mutex_);
-  Rank::Send send_;  // Written under relay_mutex_, by the one thread that reads it without.
+  // Sends on the latest stream. The calling thread writes it under relay_mutex_, and so may read it
+  // without the lock. Other threads need the lock.
+  Rank::Send send_;
+  // The rank's latest store counters, which are sent again with each Loaded.
   std::optional<rank::WorkerMessage> store_status_ ABSL_GUARDED_BY(relay_mutex_);
 
-  // The executor's.
+  // Only the executor uses these three.
   Rendezvous rendezvous_;
-  Standby standby_;
-  absl::Status broken_;
+  RankLoader loader_;
+  absl::Status broken_;  // An error if this process must restart before it can serve again.
 
   TaskQueue executor_;
 };

@@ -1,4 +1,5 @@
-// Failover with every real thread of the coordinator and the workers, for the sanitizers to watch.
+// Tests failover with all the real threads of the coordinator and the workers in one process, so
+// that the sanitizers can watch them.
 #include <atomic>
 #include <future>
 #include <list>
@@ -14,7 +15,8 @@ namespace {
 
 constexpr int kRequests = 8;
 
-// The choices, as bytes. With `abandon`, the request is cancelled at once.
+// Sends request `number`, and returns its serialized choices. With `abandon`, it cancels the
+// request at once and returns an empty string.
 std::string Generate(InferenceService& service, int number, const std::string& salt,
                      bool abandon = false) {
   v1::GenerateRequest request;
@@ -41,7 +43,7 @@ std::string Generate(InferenceService& service, int number, const std::string& s
 }
 
 TEST(FailoverTest, StreamsBreakAndRanksLeaveUnderLoad) {
-  Engine engine(TinyCluster(2, 2, MakeTempDirectory()), IgnoredEvents());
+  Engine engine(TinyCluster(/*size=*/2, /*groups=*/2, MakeTempDirectory()), IgnoredEvents());
   ServedModel model;
   model.info.set_vocab_size(kTinyVocab);
   model.info.set_max_model_len(400);
@@ -50,14 +52,14 @@ TEST(FailoverTest, StreamsBreakAndRanksLeaveUnderLoad) {
   for (int i = 0; i < 5; ++i) workers.emplace_back(engine);
   WaitUntil([&] { return engine.ready(); });
 
-  std::atomic<bool> hurting = true;
+  std::atomic<bool> injecting_faults = true;
   std::vector<std::string> expected(kRequests);
   std::array<std::atomic<int>, kRequests> rounds{};
   std::vector<std::jthread> clients(kRequests);
   for (int i = 0; i < kRequests; ++i) expected[i] = Generate(service, i, "plain");
   for (int i = 0; i < kRequests; ++i) {
     clients[i] = std::jthread([&, i] {
-      for (; hurting; ++rounds[i]) {
+      for (; injecting_faults; ++rounds[i]) {
         Generate(service, i, "abandoned", /*abandon=*/true);
         EXPECT_EQ(Generate(service, i, absl::StrCat(rounds[i] / 3)), expected[i]);
       }
@@ -66,12 +68,17 @@ TEST(FailoverTest, StreamsBreakAndRanksLeaveUnderLoad) {
   for (int fault = 0; fault < 12 || service.GetStatus().recoveries() < 4; ++fault) {
     InProcessWorker& victim =
         *std::next(workers.begin(), static_cast<int>(Mix(0, fault) % workers.size()));
-    fault % 4 == 3 ? victim.Leave() : victim.BreakStream();
-    // Faults with no tokens in between would be taken for a request's own.
+    if (fault % 4 == 3) {
+      victim.Leave();
+    } else {
+      victim.BreakStream();
+    }
+    // Every client must progress before the next fault. The coordinator blames a request that meets
+    // repeated faults with no token in between.
     for (std::atomic<int>& round : rounds)
       WaitUntil([&round, before = round.load()] { return round > before; });
   }
-  hurting = false;
+  injecting_faults = false;
   clients.clear();
   const v1::ServerStatus status = service.GetStatus();
   EXPECT_GT(status.resumed_tokens(), status.recomputed_tokens());

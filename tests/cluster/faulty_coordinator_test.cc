@@ -1,4 +1,5 @@
-// A worker is given a real coordinator's messages, with one field changed at random.
+// Replays a real coordinator's messages to a worker, with one field changed at random, and checks
+// that the worker never crashes.
 #include <deque>
 #include <random>
 
@@ -12,7 +13,8 @@ namespace {
 
 using Script = std::vector<rank::CoordinatorMessage>;
 
-// Two epochs, so that the second restores what the first has saved.
+// Returns the messages that a coordinator sends a worker over two epochs. The second epoch restores
+// what the first has saved.
 Script Record(const std::string& store) {
   Script script;
   Engine engine(TinyCluster(1, 1, store), IgnoredEvents());
@@ -48,6 +50,7 @@ Script Record(const std::string& store) {
   return script;
 }
 
+// Answers a request for token masks. If `random` is not null, it sometimes corrupts the answer.
 rank::CoordinatorMessage MasksFor(const rank::MaskRequest& request, std::mt19937_64* random) {
   rank::CoordinatorMessage message;
   rank::Masks& masks = *message.mutable_masks();
@@ -60,9 +63,11 @@ rank::CoordinatorMessage MasksFor(const rank::MaskRequest& request, std::mt19937
   return message;
 }
 
+// Plays scripts to one worker, in the role of its coordinator.
 class Player {
  public:
-  // The results, or none if the worker reported a failure. With `random`, some masks are faulty.
+  // Returns the serialized results of the steps, or nullopt if the worker reported a failure. With
+  // `random`, some masks are faulty.
   std::optional<std::string> Play(const Script& script, std::mt19937_64* random = nullptr) {
     std::optional<std::string> results = "";
     worker_.Connect([this](rank::WorkerMessage message) {
@@ -85,9 +90,11 @@ class Player {
       if (answer.has_failure()) results.reset();
     }
     rank::CoordinatorMessage abort;
-    abort.mutable_abort()->set_epoch(1234);
+    // The answer to this Abort marks the end of the worker's answers to the script.
+    constexpr uint64_t kMarkerEpoch = 1234;
+    abort.mutable_abort()->set_epoch(kMarkerEpoch);
     EXPECT_OK(worker_.Handle(abort));
-    while (NextAnswer().left().epoch() != 1234) {
+    while (NextAnswer().left().epoch() != kMarkerEpoch) {
     }
     return results;
   }
@@ -107,7 +114,8 @@ class Player {
   Worker worker_{{.device = {"cpu", 1}}};
 };
 
-// What would make the worker wait for another rank, or reach outside the test's folder.
+// Undoes any mutation that would make the worker wait for another rank, or reach outside the test's
+// directory.
 void Confine(rank::Welcome& welcome, const std::string& store) {
   welcome.clear_address();
   rank::Assign& assign = *welcome.mutable_assign();
@@ -116,7 +124,7 @@ void Confine(rank::Welcome& welcome, const std::string& store) {
   assign.mutable_cache()->set_store(store);
 }
 
-TEST(FaultyCoordinatorTest, NothingThatItSendsCrashesAWorker) {
+TEST(FaultyCoordinatorTest, NoMutatedMessageCrashesAWorker) {
   const std::string store = MakeTempDirectory();
   const Script script = Record(store);
   ASSERT_TRUE(std::ranges::any_of(script, &rank::CoordinatorMessage::has_restore));

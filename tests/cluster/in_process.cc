@@ -48,25 +48,26 @@ void WaitUntil(const std::function<bool()>& done) {
 InProcessWorker::InProcessWorker(Engine& engine,
                                  std::function<void(const rank::CoordinatorMessage&)> tap)
     : engine_(engine), tap_(std::move(tap)) {
-  down_.Post([this] { Connect(); });
+  to_worker_.Post([this] { Connect(); });
 }
 
 InProcessWorker::~InProcessWorker() {
-  down_.Drain();
-  up_.Drain();
+  to_worker_.Drain();
+  to_engine_.Drain();
 }
 
 void InProcessWorker::Connect() {
-  const auto stream = stream_ = std::make_shared<Stream>();
-  const auto send_down = [this, stream](SharedMessage message) {
-    down_.Post([this, stream, message = std::move(message)] {
+  const auto stream = std::make_shared<Stream>();
+  stream_ = stream;
+  const auto send_to_worker = [this, stream](SharedMessage message) {
+    to_worker_.Post([this, stream, message = std::move(message)] {
       if (stream == stream_) Receive(*message);
     });
   };
-  send_ = [this, stream, send_down](rank::WorkerMessage message) {
-    up_.Post([this, stream, send_down, message = std::move(message)] {
+  send_ = [this, stream, send_to_worker](rank::WorkerMessage message) {
+    to_engine_.Post([this, stream, send_to_worker, message = std::move(message)] {
       if (!message.has_registration()) return engine_.Deliver(stream->id, message);
-      stream->id = engine_.Attach({.send = send_down, .close = [] {}}, message.registration());
+      stream->id = engine_.Attach({.send = send_to_worker, .close = [] {}}, message.registration());
     });
   };
   worker_.Connect(send_);
@@ -85,19 +86,19 @@ void InProcessWorker::Receive(const rank::CoordinatorMessage& message) {
 }
 
 void InProcessWorker::Disconnect() {
-  up_.Post([this, stream = std::exchange(stream_, nullptr)] { engine_.Detach(stream->id); });
+  to_engine_.Post([this, stream = std::exchange(stream_, nullptr)] { engine_.Detach(stream->id); });
   CHECK(worker_.Disconnect());
 }
 
 void InProcessWorker::BreakStream() {
-  down_.Post([this] {
+  to_worker_.Post([this] {
     Disconnect();
     Connect();
   });
 }
 
 void InProcessWorker::Leave() {
-  down_.Post([this] {
+  to_worker_.Post([this] {
     rank::WorkerMessage message;
     message.mutable_leaving();
     send_(std::move(message));

@@ -1,4 +1,5 @@
-// The real request path, engine and workers in one process, with queues in place of gRPC.
+// Helpers for tests that run the real engine and workers in one process, with queues in place of
+// gRPC.
 #ifndef SHARDWELL_TESTS_CLUSTER_IN_PROCESS_H_
 #define SHARDWELL_TESTS_CLUSTER_IN_PROCESS_H_
 
@@ -14,23 +15,26 @@ namespace shardwell {
 
 inline constexpr int kTinyVocab = 97;
 
-// A tiny model with made-up weights, a window and an MTP head, a host tier and a store.
+// Returns options for `groups` groups of `size` ranks. The model is tiny, and has random weights, a
+// sliding layer and an MTP module. The ranks have a host tier, and a store in the directory
+// `store`.
 ClusterOptions TinyCluster(int size, int groups, const std::string& store);
 Cluster::Events IgnoredEvents();
-// Ends the test if that takes minutes.
+// Polls `done` until it is true, and crashes the test if that takes minutes.
 void WaitUntil(const std::function<bool()>& done);
 
-// Any thread may call it.
+// A Worker that is attached to an Engine, and attaches again whenever its stream ends. Thread-safe.
 class InProcessWorker {
  public:
   // `tap` sees each message that the worker is given.
   explicit InProcessWorker(Engine& engine,
                            std::function<void(const rank::CoordinatorMessage&)> tap = nullptr);
-  // The engine must have stopped.
+  // The engine must have stopped first.
   ~InProcessWorker();
 
-  // Each is followed by a new stream.
+  // Drops the stream, as a network failure would.
   void BreakStream();
+  // Asks the coordinator to hand the rank over, as a worker does when it is told to stop.
   void Leave();
 
  private:
@@ -45,12 +49,12 @@ class InProcessWorker {
 
   Engine& engine_;
   const std::function<void(const rank::CoordinatorMessage&)> tap_;
-  TaskQueue up_;
-  // The rest belongs to down_'s thread.
+  TaskQueue to_engine_;  // Carries the worker's messages to the engine.
+  // Only to_worker_'s thread uses these three.
   std::shared_ptr<Stream> stream_;
   Rank::Send send_;
   Worker worker_{{.device = {"cpu", 2}}};
-  TaskQueue down_;
+  TaskQueue to_worker_;  // Carries the engine's messages to the worker.
 };
 
 }  // namespace shardwell

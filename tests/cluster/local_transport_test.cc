@@ -1,4 +1,4 @@
-// The real worker client and the real local server, which have no gRPC between them.
+// Tests the Unix socket transport, alone and between the real WorkerClient and LocalServer.
 #include <future>
 #include <list>
 
@@ -10,7 +10,7 @@
 namespace shardwell {
 namespace {
 
-TEST(LocalSocketTest, MessagesKeepTheirOrderThoughTheReaderIsLateAndTooLargeAOneEndsIt) {
+TEST(LocalSocketTest, KeepsOrderForALateReaderAndRejectsAnOversizedMessage) {
   const LocalListener listener = Unwrap(LocalListener::Open());
   const auto sender = Unwrap(LocalSocket::Connect(listener.address()));
   const auto receiver = listener.Accept();
@@ -29,26 +29,26 @@ TEST(LocalSocketTest, MessagesKeepTheirOrderThoughTheReaderIsLateAndTooLargeAOne
   EXPECT_EQ(listener.Accept(), nullptr);
 }
 
-TEST(WorkerClientTest, OneThatIsStoppedHandsOverAndTheRestGoWithTheCoordinator) {
+TEST(WorkerClientTest, AStoppedWorkerHandsOverAndTheOthersExitWithTheCoordinator) {
   Engine engine(TinyCluster(2, 1, MakeTempDirectory()), IgnoredEvents());
   const LocalServer server(Unwrap(LocalListener::Open()), engine);
   std::list<WorkerClient> clients;
-  std::vector<std::future<absl::Status>> ends;
+  std::vector<std::future<absl::Status>> exit_statuses;
   const auto start = [&] {
     WorkerClient& client = clients.emplace_back(
         server.address(), WorkerOptions{.device = {"cpu", 1}}, [](bool /*ready*/) {});
-    ends.push_back(std::async(std::launch::async, [&client] { return client.Run(); }));
+    exit_statuses.push_back(std::async(std::launch::async, [&client] { return client.Run(); }));
   };
   start();
   start();
   WaitUntil([&] { return engine.ready(); });
   start();
   clients.front().Stop();
-  EXPECT_OK(ends[0].get());
+  EXPECT_OK(exit_statuses[0].get());
   WaitUntil([&] { return engine.ready() && engine.Describe().groups(0).epoch() == 2; });
   engine.Stop();
-  EXPECT_OK(ends[1].get());
-  EXPECT_OK(ends[2].get());
+  EXPECT_OK(exit_statuses[1].get());
+  EXPECT_OK(exit_statuses[2].get());
 }
 
 }  // namespace

@@ -17,16 +17,19 @@
 namespace shardwell {
 namespace {
 
-// What the other ranks of one group have sent. A sender may be first, so either side creates it.
+// Holds what the other ranks have sent in one epoch. A peer may send before this rank has
+// connected, so whichever comes first creates the inbox.
 struct Inbox {
   // A rank is never more than one round ahead.
   static constexpr size_t kMaxQueued = 2;
 
   absl::Mutex mutex;
+  // The queue of each sender, by its rank.
   std::map<int, std::deque<std::string>> messages ABSL_GUARDED_BY(mutex);
   bool aborted ABSL_GUARDED_BY(mutex) = false;
 };
 
+// An Exchange that writes to each peer's Push stream, and reads from this rank's Inbox.
 class NetworkExchange final : public Exchange {
  public:
   NetworkExchange(ExchangeOptions options, const std::vector<std::string>& addresses,
@@ -61,7 +64,8 @@ class NetworkExchange final : public Exchange {
     chunk.set_data(Outbox(), count * sizeof(float));
     absl::Duration timeout = absl::FromChrono(options_.timeout);
     for (int rank = 0; rank < options_.size; ++rank) {
-      // If the peer has died, give the coordinator a moment to say so.
+      // A failed write means that the peer has died. The coordinator gets a moment to abort the
+      // epoch before this rank reports a failure of its own.
       if (rank != options_.rank && !peers_[rank].Send(chunk)) timeout = absl::Seconds(5);
     }
     for (int rank = 0; rank < options_.size; ++rank) {
@@ -78,7 +82,8 @@ class NetworkExchange final : public Exchange {
 
  private:
   struct Peer {
-    // A write to a frozen peer ends when the channel's keepalive gives it up.
+    // Returns false if the stream is broken. A write to a frozen peer blocks until the channel's
+    // keepalive times out.
     bool Send(const rank::PeerChunk& chunk) {
       if (stream == nullptr) stream = rank::Peer::NewStub(channel)->Push(&context, &closed);
       return stream->Write(chunk);
@@ -92,13 +97,15 @@ class NetworkExchange final : public Exchange {
     std::vector<float> received;
   };
 
+  // Waits for the next message from `rank`, which must have `bytes` bytes, and copies it to that
+  // peer's `received`.
   absl::Status Receive(int rank, size_t bytes, absl::Duration timeout) {
     const absl::MutexLock lock(inbox_->mutex);
     std::deque<std::string>& queue = inbox_->messages[rank];
-    const auto has_news = [&]() ABSL_SHARED_LOCKS_REQUIRED(inbox_->mutex) {
+    const auto should_wake = [&]() ABSL_SHARED_LOCKS_REQUIRED(inbox_->mutex) {
       return inbox_->aborted || !queue.empty();
     };
-    if (!inbox_->mutex.AwaitWithTimeout(absl::Condition(&has_news), timeout)) {
+    if (!inbox_->mutex.AwaitWithTimeout(absl::Condition(&should_wake), timeout)) {
       return absl::DeadlineExceededError(
           absl::StrCat("rank ", rank, " at ", peers_[rank].address,
                        " did not answer; if that address is wrong, give it --advertise-address"));
@@ -114,8 +121,8 @@ class NetworkExchange final : public Exchange {
 
   const ExchangeOptions options_;
   const std::shared_ptr<Inbox> inbox_;
-  std::vector<Peer> peers_;  // By rank. This rank's own entry only holds the outbox.
-  std::vector<const float*> messages_;
+  std::vector<Peer> peers_;  // Indexed by rank. This rank's own entry only holds the outbox.
+  std::vector<const float*> messages_;  // Points to each peer's `received`.
 };
 
 }  // namespace
@@ -124,6 +131,8 @@ class PeerNetwork::Service final : public rank::Peer::Service {
  public:
   explicit Service(Trust trust) : trust(std::move(trust)) {}
 
+  // Returns the epoch's inbox, and creates it if need be. It lasts while a stream or an exchange
+  // holds it.
   std::shared_ptr<Inbox> InboxOf(const std::string& group_id) {
     const absl::MutexLock lock(mutex_);
     std::erase_if(inboxes_, [](const auto& entry) { return entry.second.expired(); });
@@ -135,7 +144,7 @@ class PeerNetwork::Service final : public rank::Peer::Service {
   grpc::Status Push(grpc::ServerContext* context, grpc::ServerReader<rank::PeerChunk>* reader,
                     rank::PeerClosed* /*closed*/) override {
     if (const absl::Status status = trust.Check(*context); !status.ok()) return ToGrpc(status);
-    const absl::Cleanup leave = [this] { --streams_; };
+    const absl::Cleanup count_out = [this] { --streams_; };
     if (++streams_ > kMaxStreams) return ToGrpc(absl::ResourceExhaustedError("too many streams"));
     rank::PeerChunk chunk;
     if (!reader->Read(&chunk)) return grpc::Status::OK;
@@ -154,7 +163,7 @@ class PeerNetwork::Service final : public rank::Peer::Service {
   RpcServer server;
 
  private:
-  // Each has a thread. A dead peer's stays for up to 30 seconds.
+  // Each incoming stream takes a thread, and a dead peer's stream stays open for up to 30 seconds.
   static constexpr int kMaxStreams = 1024;
 
   std::atomic<int> streams_ = 0;
@@ -170,6 +179,7 @@ PeerNetwork::~PeerNetwork() {
 
 absl::StatusOr<std::unique_ptr<PeerNetwork>> PeerNetwork::Listen(const std::string& host,
                                                                  const Trust& trust) {
+  // The extra kilobyte is for the chunk's other fields.
   constexpr int kMaxChunkBytes = Exchange::kMaxFloats * sizeof(float) + 1024;
   std::unique_ptr<PeerNetwork> network(new PeerNetwork(trust));
   Service& service = *network->service_;

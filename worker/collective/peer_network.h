@@ -1,3 +1,4 @@
+// Carries the CPU collective between hosts, over a gRPC stream from each rank to each other rank.
 #ifndef SHARDWELL_WORKER_COLLECTIVE_PEER_NETWORK_H_
 #define SHARDWELL_WORKER_COLLECTIVE_PEER_NETWORK_H_
 
@@ -11,7 +12,7 @@
 
 namespace shardwell {
 
-// The CPU collective's transport between hosts: a gRPC stream from each rank to each other rank.
+// One rank's gRPC server, which receives the other ranks' data. It serves any number of epochs.
 class PeerNetwork {
  public:
   // Listens on a free port of `host`.
@@ -19,9 +20,11 @@ class PeerNetwork {
                                                              const Trust& trust);
   ~PeerNetwork();
 
+  // Returns the host and port at which other ranks reach this one.
   const std::string& address() const { return address_; }
 
-  // `addresses` is by rank. The exchange must not outlive the network.
+  // Returns this rank's end of one epoch's exchange. `addresses` is indexed by rank. The streams
+  // are opened at their first use. The exchange must not outlive the network.
   std::unique_ptr<Exchange> Connect(const ExchangeOptions& options,
                                     const std::vector<std::string>& addresses);
 

@@ -38,18 +38,19 @@ absl::StatusOr<std::unique_ptr<Collective>> Rendezvous::Join(const rank::Join& j
     return rank.backend().accelerator().Join({join.unique_id(), rank.index(), size, timeout});
   }
   if (size == 1) return MakeHostCollective(nullptr);
+  // The id becomes part of the name of the shared memory.
   if (!std::ranges::all_of(join.group_id(), absl::ascii_isxdigit)) return UnfitForEpoch();
-  const ExchangeOptions place{join.group_id(), rank.index(), size,
-                              absl::ToChronoMilliseconds(timeout)};
+  const ExchangeOptions options{join.group_id(), rank.index(), size,
+                                absl::ToChronoMilliseconds(timeout)};
   if (join.peer_addresses().empty()) {
-    ASSIGN_OR_RETURN(std::unique_ptr<Exchange> exchange, OpenSharedMemoryExchange(place));
+    ASSIGN_OR_RETURN(std::unique_ptr<Exchange> exchange, OpenSharedMemoryExchange(options));
     return MakeHostCollective(std::move(exchange));
   }
   if (network_ == nullptr || join.peer_addresses_size() != size) {
     return Invalid("the ranks share no memory; start them with `coordinator` and `worker`");
   }
   return MakeHostCollective(
-      network_->Connect(place, {join.peer_addresses().begin(), join.peer_addresses().end()}));
+      network_->Connect(options, {join.peer_addresses().begin(), join.peer_addresses().end()}));
 }
 
 }  // namespace shardwell

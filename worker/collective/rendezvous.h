@@ -1,5 +1,4 @@
-// How a rank reaches the others of its group: through its accelerator, through shared memory, or
-// over gRPC. One thread calls it.
+// Connects a rank to the others of its group: through NCCL, through shared memory, or over gRPC.
 #ifndef SHARDWELL_WORKER_COLLECTIVE_RENDEZVOUS_H_
 #define SHARDWELL_WORKER_COLLECTIVE_RENDEZVOUS_H_
 
@@ -18,29 +17,32 @@
 
 namespace shardwell {
 
+// Makes each epoch's collective, and holds what outlives an epoch: the gRPC listener, and whether
+// NCCL is confined to this host. One thread must make all calls.
 class Rendezvous {
  public:
   Rendezvous(std::string advertise_address, Trust trust)
       : advertise_address_(std::move(advertise_address)), trust_(std::move(trust)) {}
 
-  // Listens if other hosts may have to reach this one, and otherwise stops listening.
+  // Starts listening if this is a CPU rank whose group may span hosts, and otherwise stops
+  // listening.
   absl::Status Prepare(const rank::Welcome& welcome, bool accelerated);
-  // Empty unless it listens.
+  // Returns the address of the listener, or an empty string if there is none.
   std::string address() const { return network_ != nullptr ? network_->address() : ""; }
 
-  // Before each use of NCCL. It fails if this process has kept NCCL on loopback, which cannot be
-  // undone, and now has to reach another host.
+  // Call this before each use of NCCL. If the first call has `one_host`, it confines NCCL to
+  // loopback, which cannot be undone. A later call without `one_host` then fails.
   absl::Status PrepareNccl(bool one_host);
 
-  // The collective must end before the next Prepare.
+  // Makes the collective for a group of `size` ranks. It must be destroyed before the next Prepare.
   absl::StatusOr<std::unique_ptr<Collective>> Join(const rank::Join& join, Rank& rank, int size,
                                                    absl::Duration timeout);
 
  private:
   const std::string advertise_address_;
   const Trust trust_;
-  std::string host_;
-  std::optional<bool> nccl_on_one_host_;  // None until NCCL is first used.
+  std::string host_;                      // The host on which network_ listens, or empty.
+  std::optional<bool> nccl_on_one_host_;  // It is unset until NCCL is first used.
   std::unique_ptr<PeerNetwork> network_;
 };
 

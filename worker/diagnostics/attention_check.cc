@@ -12,13 +12,14 @@
 namespace shardwell {
 namespace {
 
-// Queries and probabilities are rounded to 16 bits. A key that is lost or misplaced costs far more.
+// This allows for queries and probabilities that are rounded to 16 bits. A key that is lost or
+// misplaced causes a far larger error.
 constexpr float kTolerance = 0.08F;
 // The reference backend takes about 20 ms for a token of a long run.
 constexpr size_t kSampledLongRuns = 3;
 constexpr size_t kSampledShortRuns = 32;
 
-// Every page of the pool, from `first` on and then around.
+// Returns a page table with every page of the pool, which starts at `first` and wraps around.
 std::vector<uint32_t> PagesFrom(int first, int pages) {
   std::vector<uint32_t> table(pages);
   for (int i = 0; i < pages; ++i) table[i] = (first + i) % pages;
@@ -55,7 +56,6 @@ void AttentionCheck::MakeInputs(std::span<const Range> runs) {
   queries_ = RandomMatrix(tokens, groups_.back().end * shape_.head_dim + kv_width, /*seed=*/3);
 }
 
-// It also checks that the pages come back as they went in, since the store depends on that.
 absl::StatusOr<std::unique_ptr<KvPool>> AttentionCheck::FillPool(Backend& backend) const {
   ASSIGN_OR_RETURN(std::unique_ptr<KvPool> pool, backend.CreateKvPool(shape_, pages_));
   ASSIGN_OR_RETURN(const Buffer transfer, backend.AllocateTransfer(kv_.size()));

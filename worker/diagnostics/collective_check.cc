@@ -11,7 +11,7 @@
 namespace shardwell {
 namespace {
 
-// Large enough for a sum in rank order to go through an all-to-all.
+// This is large enough for an all-reduce in rank order to use an all-to-all.
 constexpr int kLargeSumValues = 600'000;
 constexpr int kLogitRows = 2;
 
@@ -53,14 +53,15 @@ absl::Status CollectiveCheck::CheckSums(Collective& collective, bool from_graphs
   return absl::OkStatus();
 }
 
-// Each value has 64 random bits. Rank r gives bit r, so the sum is a count of bits.
+// Each value has 64 random bits that all ranks know. Rank r contributes bit r, so the sum must be
+// the number of set bits among the group's.
 absl::Status CollectiveCheck::CheckSum(Collective& collective, View values, bool from_graph) const {
-  const auto first_bits = [](int count) { return count < 64 ? (1ULL << count) - 1 : ~0ULL; };
-  const uint64_t own_bit = first_bits(sharding_.rank + 1) ^ first_bits(sharding_.rank);
+  const auto low_bits_mask = [](int count) { return count < 64 ? (1ULL << count) - 1 : ~0ULL; };
+  const uint64_t own_bit = low_bits_mask(sharding_.rank + 1) ^ low_bits_mask(sharding_.rank);
   HostMatrix own(values.rows, values.cols);
   HostMatrix expected(values.rows, values.cols);
   for (size_t i = 0; i < own.values.size(); ++i) {
-    const uint64_t bits = Mix(values.rows, i) & first_bits(sharding_.size);
+    const uint64_t bits = Mix(values.rows, i) & low_bits_mask(sharding_.size);
     own.values[i] = (bits & own_bit) != 0 ? 1 : 0;
     expected.values[i] = static_cast<float>(std::popcount(bits));
   }

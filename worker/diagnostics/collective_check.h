@@ -1,3 +1,4 @@
+// The part of the GPU self-check that covers all-reduce and all-gather.
 #ifndef SHARDWELL_WORKER_DIAGNOSTICS_COLLECTIVE_CHECK_H_
 #define SHARDWELL_WORKER_DIAGNOSTICS_COLLECTIVE_CHECK_H_
 
@@ -10,17 +11,20 @@
 
 namespace shardwell {
 
-// Runs each collective on small whole numbers, whose sums are exact in any order, and compares the
-// results with what the host works out. Every rank of the group must make the same calls.
+// Runs each collective and compares its result, bit for bit, with what the host works out. The sums
+// are of small integers, and so are exact in any order. Every rank of the group must make the same
+// calls.
 class CollectiveCheck {
  public:
-  // It allocates all that it needs now, since freeing could later wait for a stuck collective.
-  // `gpu` must outlive the check.
+  // Allocates every buffer in advance, because freeing one during a check could wait forever for a
+  // stuck collective. `gpu` must outlive the check.
   static absl::StatusOr<CollectiveCheck> Create(Backend& gpu, const Sharding& sharding,
                                                 int hidden_size, int vocab_size);
 
+  // Checks an all-gather of logits.
   absl::Status CheckGather(Collective& collective) const;
-  // Sums a decode step's row in each type, and a message as large as a prefill's.
+  // Checks all-reduces of one row in the activations' type, of one row in float32, and of a message
+  // as large as a prefill's. With `from_graphs`, each is captured in a graph and replayed.
   absl::Status CheckSums(Collective& collective, bool from_graphs = false) const;
 
  private:
@@ -31,8 +35,8 @@ class CollectiveCheck {
   Backend* gpu_;
   Sharding sharding_;
   OwnedView activations_;
-  OwnedView embedding_;  // The one sum that is float32.
-  OwnedView own_logits_;
+  OwnedView embedding_;   // Embeddings are the only values that a model sums in float32.
+  OwnedView own_logits_;  // This rank's columns of logits_.
   OwnedView logits_;
 };
 

@@ -11,18 +11,18 @@
 namespace shardwell {
 namespace {
 
-// Smaller differences than this are rounding among float16's subnormal numbers.
+// A difference below this is rounding among float16's subnormal numbers.
 constexpr float kNegligible = 1e-6F;
 
-bool IsOrdinary(float value) { return std::abs(value) < kLargestF16; }
+bool FitsFloat16(float value) { return std::abs(value) < kLargestF16; }
 
 float RootMeanSquare(std::span<const float> row) {
   float squares = 0;
-  for (const float value : row) squares += IsOrdinary(value) ? value * value : 0;
+  for (const float value : row) squares += FitsFloat16(value) ? value * value : 0;
   return std::sqrt(squares / static_cast<float>(row.size()));
 }
 
-absl::Status Difference(const HostMatrix& actual, const HostMatrix& expected, int row, int col) {
+absl::Status MismatchError(const HostMatrix& actual, const HostMatrix& expected, int row, int col) {
   return absl::DataLossError(absl::StrFormat("row %d of %d, column %d is %.9g, and should be %.9g",
                                              row, actual.rows, col, actual.Row(row)[col],
                                              expected.Row(row)[col]));
@@ -33,6 +33,7 @@ absl::Status Difference(const HostMatrix& actual, const HostMatrix& expected, in
 HostMatrix RandomMatrix(int rows, int cols, uint64_t seed) {
   HostMatrix matrix(rows, cols);
   for (size_t i = 0; i < matrix.values.size(); ++i) {
+    // Eight random bits give a multiple of 1/128.
     matrix.values[i] = static_cast<float>(Mix(seed, i) >> 56) / 128 - 1;
   }
   return matrix;
@@ -41,11 +42,11 @@ HostMatrix RandomMatrix(int rows, int cols, uint64_t seed) {
 absl::Status RequireNear(const HostMatrix& actual, const HostMatrix& expected, float tolerance) {
   for (int row = 0; row < actual.rows; ++row) {
     const std::span<const float> wanted(expected.Row(row), expected.cols);
-    const float typical = RootMeanSquare(wanted);
+    const float rms = RootMeanSquare(wanted);
     for (int col = 0; col < expected.cols; ++col) {
-      const float allowed = tolerance * (std::abs(wanted[col]) + typical) + kNegligible;
+      const float allowed = tolerance * (std::abs(wanted[col]) + rms) + kNegligible;
       const bool near = std::abs(actual.Row(row)[col] - wanted[col]) <= allowed;
-      if (!near && IsOrdinary(wanted[col])) return Difference(actual, expected, row, col);
+      if (!near && FitsFloat16(wanted[col])) return MismatchError(actual, expected, row, col);
     }
   }
   return absl::OkStatus();
@@ -56,7 +57,7 @@ absl::Status RequireSameBits(const HostMatrix& actual, const HostMatrix& expecte
   const auto found = std::ranges::mismatch(actual.values, expected.values, {}, bits, bits).in1;
   if (found == actual.values.end()) return absl::OkStatus();
   const auto index = static_cast<int>(found - actual.values.begin());
-  return Difference(actual, expected, index / actual.cols, index % actual.cols);
+  return MismatchError(actual, expected, index / actual.cols, index % actual.cols);
 }
 
 }  // namespace shardwell

@@ -1,4 +1,4 @@
-// What the parts of the self-check share: made-up inputs, and comparing results.
+// Helpers that the parts of the self-check share, to make random inputs and to compare results.
 #ifndef SHARDWELL_WORKER_DIAGNOSTICS_COMPARE_H_
 #define SHARDWELL_WORKER_DIAGNOSTICS_COMPARE_H_
 
@@ -9,15 +9,17 @@
 
 namespace shardwell {
 
-// Values from -1 to 1 that depend only on the seed. Both 16-bit types hold them exactly, so a GPU
-// and the reference backend get the very same inputs.
+// Returns values from -1 to 1 that depend only on the seed. Both 16-bit types hold them exactly, so
+// a GPU and the reference backend get identical inputs.
 HostMatrix RandomMatrix(int rows, int cols, uint64_t seed);
 
-// Each value may be off by `tolerance` times the sum of its size and its row's root mean square.
-// `actual` may have fewer rows. A value that is expected to be NaN, or too large for float16, may
-// be anything: a checkpoint can have such weights. A difference is DATA_LOSS.
+// Returns DATA_LOSS if a value differs from the expected one by more than `tolerance` times the sum
+// of that value's magnitude and its row's root mean square. `actual` may have fewer rows. A value
+// that is expected to be NaN, or too large for float16, may be anything, since a checkpoint can
+// have such weights.
 absl::Status RequireNear(const HostMatrix& actual, const HostMatrix& expected, float tolerance);
 
+// Returns DATA_LOSS unless the matrices are equal bit for bit.
 absl::Status RequireSameBits(const HostMatrix& actual, const HostMatrix& expected);
 
 }  // namespace shardwell

@@ -15,8 +15,9 @@ constexpr std::string_view kConfig = R"({
     "model_type": "qwen3", "vocab_size": 200, "hidden_size": 192, "intermediate_size": 320,
     "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 128, "num_hidden_layers": 2})";
 
-std::string Release(int version, int major, int minor) {
-  return absl::StrCat(version / major, ".", version % major / minor);
+// Formats a version that is encoded as major * major_unit + minor * minor_unit + patch.
+std::string FormatVersion(int version, int major_unit, int minor_unit) {
+  return absl::StrCat(version / major_unit, ".", version % major_unit / minor_unit);
 }
 
 }  // namespace
@@ -25,9 +26,10 @@ absl::StatusOr<GpuSurvey> SurveyGpus() {
   ASSIGN_OR_RETURN(cuda::Runtime* const runtime, cuda::LoadDefaultRuntime());
   ASSIGN_OR_RETURN(const auto gpus, runtime->ListGpus());
   const cuda::Versions v = runtime->versions();
-  GpuSurvey survey{absl::StrCat(
-      "driver for CUDA ", Release(v.driver, 1000, 10), ", runtime ", Release(v.runtime, 1000, 10),
-      ", cuBLAS ", Release(v.cublas, 10000, 100), ", NCCL ", Release(v.nccl, 10000, 100))};
+  GpuSurvey survey{absl::StrCat("driver for CUDA ", FormatVersion(v.driver, 1000, 10), ", runtime ",
+                                FormatVersion(v.runtime, 1000, 10), ", cuBLAS ",
+                                FormatVersion(v.cublas, 10000, 100), ", NCCL ",
+                                FormatVersion(v.nccl, 10000, 100))};
   for (const cuda::GpuInfo& gpu : gpus) {
     survey.gpus.push_back(absl::StrCat(gpu.name, ", sm_", gpu.capability, ", ", gpu.multiprocessors,
                                        " SMs, ", gpu.memory_bytes >> 20, " MiB"));

@@ -1,3 +1,4 @@
+// Runs the self-check of each GPU feature (a fast path), and tracks which features have passed.
 #ifndef SHARDWELL_WORKER_DIAGNOSTICS_FEATURE_TRIALS_H_
 #define SHARDWELL_WORKER_DIAGNOSTICS_FEATURE_TRIALS_H_
 
@@ -13,46 +14,52 @@
 
 namespace shardwell {
 
-// Which fast paths a GPU rank may take. It tells the coordinator when each one's check starts and
-// how it ends, so that a hang or a crash is put down to the right feature too.
+// Decides which features a GPU rank may use. It tells the coordinator when each feature's check
+// starts and how it ends, so that even a hang or a crash is blamed on the right feature. Use it on
+// the backend's thread.
 class FeatureTrials {
  public:
   using Send = std::function<void(rank::WorkerMessage)>;
   using Check = absl::FunctionRef<absl::Status()>;
 
-  // `gpu` must outlive the trials. `allowed` is what the rank's group has not switched off.
+  // Switches every feature off to begin with. `gpu` must outlive the trials. `allowed` has the
+  // features that the rank's group has not disabled.
   FeatureTrials(Backend& gpu, GpuFeatures allowed, Send send);
 
-  // Those that are allowed, and have not failed on this rank.
+  // Returns the features that are allowed, and have not failed on this rank.
   GpuFeatures usable() const;
-  // Has the GPU take those of `features` that are usable, and no others.
+  // Switches on those of `features` that are usable, and switches all others off.
   void Use(GpuFeatures features);
 
-  // Unless the feature is off, runs `check` with it and with `others`. A failure switches it off,
-  // and is no error unless memory ran out, or the GPU is now broken, which is ABORTED.
+  // Runs a check that needs no other rank, with `feature` and `others` on. It does nothing if
+  // `feature` is not usable. A failure switches the feature off, and is returned as an error only
+  // if memory ran out, or as ABORTED if the GPU is left broken.
   absl::Status TryAlone(GpuFeature feature, GpuFeatures others, Check check);
-  // The same for a check that the other ranks take part in, with every usable feature. A failure is
-  // an error, since those ranks still use the feature. The coordinator then seats them all again.
+  // Is like TryAlone for a check that all ranks take part in, with every usable feature on. A
+  // failure is an error, since the other ranks still use the feature. The coordinator then sends
+  // each rank a new Seat without it.
   absl::Status TryInGroup(GpuFeature feature, Check check);
 
-  // For a fault that was found in another way.
+  // Switches off and reports a feature whose fault was found outside these checks.
   void Fail(GpuFeature feature, const absl::Status& why);
 
-  // Whether a group that allows these would need none that has been skipped here.
+  // Returns whether all of `allowed` were allowed when the rank loaded, so that none has missed its
+  // check.
   bool Covers(GpuFeatures allowed) const { return allowed.Without(tried_).empty(); }
-  // For a new seat. Reports again each fault that its group does not know of.
+  // Takes the features that a new Seat allows, and reports again each of them that has failed here.
   void Allow(GpuFeatures allowed);
 
  private:
+  // Runs `check`, and sends a FeatureCheck message before and after it.
   absl::Status Run(GpuFeature feature, Check check) const;
   void Report(GpuFeature feature, rank::FeatureCheck::State state,
               std::string_view reason = "") const;
 
   Backend& gpu_;
   const Send send_;
-  const GpuFeatures tried_;
+  const GpuFeatures tried_;  // The features that were allowed when the rank loaded.
   GpuFeatures allowed_;
-  std::map<GpuFeature, std::string> faults_;
+  std::map<GpuFeature, std::string> faults_;  // Each feature that has failed, and why.
 };
 
 }  // namespace shardwell

@@ -11,7 +11,7 @@
 namespace shardwell {
 namespace {
 
-// More than the small-batch product takes, and more than a page.
+// This is more rows than the small-batch GEMM takes, and more tokens than a page holds.
 constexpr int kPrefillTokens = 18;
 
 }  // namespace
@@ -39,7 +39,6 @@ absl::Status LaunchCheck::CompareWithPlain(bool from_graphs) {
   return absl::OkStatus();
 }
 
-// The tokens are among those whose embeddings this rank holds.
 void LaunchCheck::Bind(Range run, uint64_t seed) {
   const Range held = decoder_.sharding().Share(decoder_.config().vocab_size);
   std::vector<TokenId> tokens(run.size());
@@ -50,8 +49,8 @@ void LaunchCheck::Bind(Range run, uint64_t seed) {
   decoder_.Plan(binding_.runs());
 }
 
-// Each pass has other tokens than the one before, so a kernel that starts too early reads values
-// that are wrong. Each graph serves two passes, so one that froze its inputs is wrong too.
+// Each pass has different tokens from the one before, so a kernel that starts too early reads wrong
+// values. Each graph serves two passes, which exposes a graph that captured its inputs by value.
 absl::StatusOr<std::vector<HostMatrix>> LaunchCheck::RunPasses(bool from_graphs) {
   const int end = prefill_tokens_;
   const std::vector<Range> prefills = {{0, end}, {0, end}};
@@ -64,7 +63,7 @@ absl::StatusOr<std::vector<HostMatrix>> LaunchCheck::RunPasses(bool from_graphs)
   for (const std::vector<Range>* runs : {&prefills, &decodes}) {
     std::unique_ptr<Graph> graph;
     for (const Range run : *runs) {
-      Bind(run, states.size());
+      Bind(run, /*seed=*/states.size());
       if (from_graphs && graph == nullptr) {
         ASSIGN_OR_RETURN(graph, gpu_.accelerator().Capture(pass));
       }

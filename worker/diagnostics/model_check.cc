@@ -17,9 +17,10 @@ namespace {
 // With two query heads for each KV head, this prefill takes the wide attention kernel.
 constexpr int kPrefilled = 35;
 constexpr int kLength = 38;
-// On the emulator, bfloat16 activations cost each family's miniature under 0.05.
+// On the emulator, bfloat16 activations move the logprobs of each family's miniature by under 0.05.
 constexpr float kTolerance = 0.2F;
 
+// Returns a plan that starts a random prompt of kLength tokens, and prefills the first kPrefilled.
 rank::StepPlan FirstPlan(int vocab, int pools) {
   rank::StepPlan plan;
   rank::Row& row = *plan.add_rows();
@@ -37,14 +38,15 @@ rank::StepPlan FirstPlan(int vocab, int pools) {
   return plan;
 }
 
-// The logprob of each token of a fixed prompt. The last few come a step each.
-absl::StatusOr<std::vector<float>> Score(const ModelCheck& check, Backend& backend) {
+// Returns the logprob of each token of a fixed prompt, but the first. The tokens after the prefill
+// are computed one step at a time, as in decoding.
+absl::StatusOr<std::vector<float>> ScorePrompt(const ModelCheck& check, Backend& backend) {
   const BatchLimits limits{1, kPrefilled, kLength + 1};
   const ModelConfig& config = check.config;
   const DType dtype = check.format.dtype.value();
   const int pages = CeilDiv(kLength, kPageTokens);
-  Decoder decoder(config, Sharding(config, 0, 1), backend);
-  RETURN_IF_ERROR(decoder.Load({*MakeDummyWeights(0, dtype)}, check.format));
+  Decoder decoder(config, Sharding(config, /*rank=*/0, /*size=*/1), backend);
+  RETURN_IF_ERROR(decoder.Load({*MakeDummyWeights(/*seed=*/0, dtype)}, check.format));
   RETURN_IF_ERROR(decoder.Allocate(dtype, limits));
   ASSIGN_OR_RETURN(KvCache cache, KvCache::Create(backend, decoder.cache_shares(), pages));
   StepContext context{backend, decoder, cache, limits};
@@ -58,8 +60,9 @@ absl::StatusOr<std::vector<float>> Score(const ModelCheck& check, Backend& backe
        logprobs.size() < kLength - 1;) {
     ASSIGN_OR_RETURN(const rank::StepResult result, runner->Run(plan, *alone));
     if (result.rows(0).failed()) return absl::DataLossError("the logits are not finite");
-    for (const auto& position : result.rows(0).prompt_logprobs())
+    for (const auto& position : result.rows(0).prompt_logprobs()) {
       logprobs.push_back(position.chosen());
+    }
     plan.mutable_rows(0)->clear_init();
     plan.mutable_rows(0)->set_tokens(1);
   }
@@ -77,6 +80,7 @@ ModelConfig MiniatureOf(const ModelConfig& config) {
   // Unscaled scores over made-up weights are too sharp to tell a fault from rounding.
   small.scales_scores = true;
   small.score_scale_dim = 0;
+  // The MTP module's cache class is the last.
   if (small.mtp) small.attention.pop_back();
   small.mtp.reset();
   if (config.routing.experts > 0) {
@@ -102,11 +106,12 @@ ModelConfig MiniatureOf(const ModelConfig& config) {
 
 absl::StatusOr<float> CompareModelWithReference(const ModelCheck& check, Backend& device,
                                                 Backend& reference) {
-  ASSIGN_OR_RETURN(const std::vector<float> actual, Score(check, device));
-  ASSIGN_OR_RETURN(const std::vector<float> expected, Score(check, reference));
+  ASSIGN_OR_RETURN(const std::vector<float> actual, ScorePrompt(check, device));
+  ASSIGN_OR_RETURN(const std::vector<float> expected, ScorePrompt(check, reference));
   float largest = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
     const float error = std::abs(actual[i] - expected[i]);
+    // The comparison is negated so that NaN fails it.
     if (!(error <= kTolerance)) {
       return absl::DataLossError(absl::StrFormat(
           "the logprob of token %d is %.3f, and should be %.3f", i + 1, actual[i], expected[i]));

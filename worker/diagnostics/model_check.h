@@ -1,4 +1,4 @@
-// Runs a small made-up model from end to end, on a device and on the reference backend.
+// Runs a small model with random weights from end to end, on a device and on the reference backend.
 #ifndef SHARDWELL_WORKER_DIAGNOSTICS_MODEL_CHECK_H_
 #define SHARDWELL_WORKER_DIAGNOSTICS_MODEL_CHECK_H_
 
@@ -9,14 +9,14 @@
 
 namespace shardwell {
 
-// A model with one layer of each kind that `config` has, and with its head sizes, RoPE, norms and
-// biases, but narrow enough for the reference backend.
+// Returns a model that is small enough for the reference backend. It has one layer of each kind
+// that `config` has, with the same head sizes, RoPE, norms and biases, and has no MTP module.
 ModelConfig MiniatureOf(const ModelConfig& config);
 
 struct ModelCheck {
   ModelConfig config;
-  WeightFormat format;  // Its type is also the KV's, and must be given.
-  bool graphs = false;
+  WeightFormat format;  // Its dtype must be set, and is also the KV cache's.
+  bool graphs = false;  // Whether to capture graphs, on a backend that has them.
 };
 
 // Scores a prompt, as prefill and then as decode. Returns the largest difference between the two

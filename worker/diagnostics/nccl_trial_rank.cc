@@ -12,10 +12,11 @@
 namespace shardwell {
 namespace {
 
-// Llama 3's.
+// These are the sizes of Llama 3 8B.
 constexpr int kHiddenSize = 4096;
 constexpr int kVocabSize = 128256;
 
+// Owns the device and the collective, so that they stay open after Run has returned.
 class TrialRank {
  public:
   absl::Status Run(const NcclTrialPlace& place, LocalSocket& parent) {
@@ -34,11 +35,11 @@ class TrialRank {
     ASSIGN_OR_RETURN(collective_,
                      accelerator.Join({join.unique_id(), place.rank, place.size, place.timeout}));
     RETURN_IF_ERROR(check_->CheckGather(*collective_));
-    for (const GpuFeatures way : {GpuFeatures(), GpuFeatures{GpuFeature::kNcclAllToAll},
-                                  GpuFeatures{GpuFeature::kNcclAllReduce}}) {
-      accelerator.UseFeatures(way);
+    for (const GpuFeatures features : {GpuFeatures(), GpuFeatures{GpuFeature::kNcclAllToAll},
+                                       GpuFeatures{GpuFeature::kNcclAllReduce}}) {
+      accelerator.UseFeatures(features);
       RETURN_IF_ERROR(Annotate(check_->CheckSums(*collective_),
-                               way.empty() ? "an all-gather" : way.ToString()));
+                               features.empty() ? "an all-gather" : features.ToString()));
     }
     return absl::OkStatus();
   }

@@ -1,3 +1,4 @@
+// One process of the group with which `shardwell doctor` tests NCCL.
 #ifndef SHARDWELL_WORKER_DIAGNOSTICS_NCCL_TRIAL_RANK_H_
 #define SHARDWELL_WORKER_DIAGNOSTICS_NCCL_TRIAL_RANK_H_
 
@@ -6,16 +7,17 @@
 
 namespace shardwell {
 
+// The process's place in that group.
 struct NcclTrialPlace {
-  int rank = 0;  // Also the number of its GPU.
+  int rank = 0;  // This is also the number of its GPU.
   int size = 0;
   absl::Duration timeout;
 };
 
-// One process of the group with which `shardwell doctor` tries NCCL. It speaks a little of the rank
-// protocol with `parent`: it sends a UniqueId, which is empty unless it is rank 0, waits for a
-// Join, runs every collective that a server may, and sends Joined. A Failure may replace either
-// message. It returns only when the parent hangs up, since leaving would cut a slower rank short.
+// Speaks a small part of the rank protocol with `parent`. It sends a UniqueId, which is empty
+// unless this is rank 0, waits for a Join, runs every collective that a server may use, and sends
+// Joined. A Failure may replace either message. It returns only when the parent closes the socket,
+// since exiting earlier could break a slower rank's collective.
 void RunNcclTrialRank(const NcclTrialPlace& place, LocalSocket& parent);
 
 inline constexpr size_t kMaxNcclTrialMessageBytes = size_t{1} << 16;

@@ -11,15 +11,16 @@ namespace {
 // Between them, these batches reach each algorithm that is timed, both forms of the small-batch
 // kernel, and both sizes of tile.
 constexpr int kBatches[] = {1, 2, 3, 6, ProductCheck::kSmallBatch, ProductCheck::kLargestBatch};
-// A vocabulary's logits take the host long to compare, so they get no larger batch than this.
+// The host takes long to compare logits, so a float32 product with more than kManyOutputs outputs
+// gets batches of at most kLargestVocabularyBatch rows.
 constexpr int kManyOutputs = 16384;
 constexpr int kLargestVocabularyBatch = 17;
 constexpr int kSampledOutputs = 24;
 constexpr int kExperts = 2;
-// Several roundings to bfloat16. A fault is off by about the size of a value.
+// This allows for several roundings to bfloat16. A fault is wrong by about the size of a value.
 constexpr float kTolerance = 0.02F;
 
-// A source of some of another's rows. It reads through both arguments.
+// Returns a source that has only `rows` of `whole`. Both arguments must outlive it.
 MatrixSource SampleOf(const MatrixSource& whole, const std::vector<int>& rows) {
   const auto read = [&whole, &rows](Range wanted, WeightPlanes out) {
     for (int i = wanted.begin; i < wanted.end; ++i) {
@@ -34,7 +35,7 @@ MatrixSource SampleOf(const MatrixSource& whole, const std::vector<int>& rows) {
           .read = read};
 }
 
-// Row r goes to expert r % `experts`, as it would in a layer.
+// Multiplies row r by expert r % `experts`, through the same routing operations as in a layer.
 absl::Status MultiplyByExperts(Backend& backend, View in, const Matrix& matrix, int experts,
                                View out) {
   const Routing routing{.experts = experts, .per_token = 1, .normalize = true};
@@ -59,7 +60,7 @@ struct Shape {
   DType out_dtype;
 };
 
-// A smaller batch has the first rows of a larger one.
+// Multiplies random rows by `matrix`. A smaller batch has the first rows of a larger one.
 absl::StatusOr<HostMatrix> Multiply(Backend& backend, const Matrix& matrix, const Shape& shape) {
   ASSIGN_OR_RETURN(const OwnedView in,
                    UploadMatrix(backend, RandomMatrix(shape.rows, shape.inputs, /*seed=*/1),
@@ -107,7 +108,7 @@ absl::Status ProductCheck::ComparePlainWithReference() {
   for (Product& product : products_) {
     RETURN_IF_ERROR(Annotate(ComparePlainWithReference(product), product.name));
   }
-  // The smaller batches, against the largest.
+  // This compares the plain path's smaller batches with its largest.
   return CompareWithPlain(kSmallBatch);
 }
 
@@ -129,17 +130,17 @@ absl::Status ProductCheck::ComparePlainWithReference(Product& product) {
   return RequireNear(sampled, expected, kTolerance);
 }
 
-absl::Status ProductCheck::CompareWithPlain(int most_rows) const {
+absl::Status ProductCheck::CompareWithPlain(int max_rows) const {
   for (const Product& product : products_) {
-    RETURN_IF_ERROR(Annotate(CompareWithPlain(product, most_rows), product.name));
+    RETURN_IF_ERROR(Annotate(CompareWithPlain(product, max_rows), product.name));
   }
   return absl::OkStatus();
 }
 
-absl::Status ProductCheck::CompareWithPlain(const Product& product, int most_rows) const {
+absl::Status ProductCheck::CompareWithPlain(const Product& product, int max_rows) const {
   const HostMatrix& plain = product.plain.value();
   for (const int batch : kBatches) {
-    if (batch > most_rows) break;
+    if (batch > max_rows) break;
     const int rows = std::min(batch, plain.rows);
     ASSIGN_OR_RETURN(const HostMatrix actual, Multiply(gpu_, *product.matrix,
                                                        {rows, product.outputs, product.inputs,

@@ -1,3 +1,4 @@
+// The part of the GPU self-check that covers matrix products (GEMMs).
 #ifndef SHARDWELL_WORKER_DIAGNOSTICS_PRODUCT_CHECK_H_
 #define SHARDWELL_WORKER_DIAGNOSTICS_PRODUCT_CHECK_H_
 
@@ -12,39 +13,43 @@
 
 namespace shardwell {
 
-// Multiplies made-up rows by one of the rank's own matrices of each shape. The reference backend is
-// too slow for a whole matrix, so it gets a sample of each one's outputs.
+// Multiplies random rows by one of the rank's own weight matrices of each shape. The reference
+// backend is too slow for a whole matrix, so it computes only a sample of each one's outputs.
 class ProductCheck {
  public:
+  // The largest batch that checks the small-batch GEMM, and the largest of all, in rows.
   static constexpr int kSmallBatch = 13;
   static constexpr int kLargestBatch = 70;
 
   // The references must outlive the check, and so must the matrices that it samples.
   ProductCheck(Backend& gpu, Backend& reference) : gpu_(gpu), reference_(reference) {}
 
-  // A MatrixObserver. It keeps a sample of the matrix, if its shape is new.
+  // Loads a sample of the matrix onto the reference backend, unless one of its shape has been seen.
+  // It serves as a MatrixObserver.
   absl::Status Sample(const LoadedMatrix& loaded);
 
-  // Call with no feature on. It keeps the results for CompareWithPlain.
+  // Runs the plain path, compares it with the reference backend, and keeps the results for
+  // CompareWithPlain. Call it first, with every GPU feature off.
   absl::Status ComparePlainWithReference();
-  // With batches of up to `most_rows` rows.
-  absl::Status CompareWithPlain(int most_rows = kLargestBatch) const;
+  // Multiplies batches of up to `max_rows` rows with the features that are on, and compares them
+  // with the plain path's results.
+  absl::Status CompareWithPlain(int max_rows = kLargestBatch) const;
 
  private:
   struct Product {
-    std::string name;  // Of its shape.
+    std::string name;  // Describes the shape, for errors and to recognize it again.
     const Matrix* matrix = nullptr;
     int outputs = 0;
     int inputs = 0;
-    int experts = 0;  // That the check uses; 0 for one matrix.
+    int experts = 0;  // The number of experts that the check uses, or 0 for a dense matrix.
     std::vector<int> sampled_outputs;
-    std::unique_ptr<Matrix> sample;  // On the reference backend.
+    std::unique_ptr<Matrix> sample;  // The weights of sampled_outputs, on the reference backend.
     DType out_dtype = DType::kF32;
-    std::optional<HostMatrix> plain;
+    std::optional<HostMatrix> plain;  // The plain path's result for the largest batch.
   };
 
   absl::Status ComparePlainWithReference(Product& product);
-  absl::Status CompareWithPlain(const Product& product, int most_rows) const;
+  absl::Status CompareWithPlain(const Product& product, int max_rows) const;
 
   Backend& gpu_;
   Backend& reference_;

@@ -19,9 +19,9 @@ absl::StatusOr<OwnedView> RandomView(Backend& backend, int cols, DType dtype, ui
 absl::StatusOr<HostMatrix> Norm(Backend& backend, const Decoder& decoder) {
   const int width = decoder.config().hidden_size;
   const DType dtype = backend.traits().activations;
-  ASSIGN_OR_RETURN(const OwnedView delta, RandomView(backend, width, dtype, 1));
-  ASSIGN_OR_RETURN(const OwnedView residual, RandomView(backend, width, DType::kF32, 2));
-  ASSIGN_OR_RETURN(const OwnedView weight, RandomView(backend, width, DType::kF32, 3));
+  ASSIGN_OR_RETURN(const OwnedView delta, RandomView(backend, width, dtype, /*seed=*/1));
+  ASSIGN_OR_RETURN(const OwnedView residual, RandomView(backend, width, DType::kF32, /*seed=*/2));
+  ASSIGN_OR_RETURN(const OwnedView weight, RandomView(backend, width, DType::kF32, /*seed=*/3));
   ASSIGN_OR_RETURN(const OwnedView out, AllocateView(backend, kRows, width, dtype));
   backend.AddAndNorm(delta.view, residual.view, {weight.view.Row(0), decoder.config().norm_epsilon},
                      out.view);
@@ -30,11 +30,13 @@ absl::StatusOr<HostMatrix> Norm(Backend& backend, const Decoder& decoder) {
 
 absl::StatusOr<HostMatrix> Gate(Backend& backend, const Decoder& decoder) {
   const ModelConfig& config = decoder.config();
-  const int whole_size =
-      config.layers[0].has_experts ? config.expert_size : config.intermediate_size;
-  const int size = decoder.sharding().Share(whole_size).size();
+  // The width is this rank's share of the first layer's MLP or shared expert, or else of an expert.
+  const int dense_size =
+      config.layers[0].has_experts ? config.shared_expert_size : config.intermediate_size;
+  int size = decoder.sharding().Share(dense_size).size();
+  if (size == 0) size = decoder.sharding().Share(config.expert_size).size();
   const DType dtype = backend.traits().activations;
-  ASSIGN_OR_RETURN(const OwnedView gate_up, RandomView(backend, 2 * size, dtype, 4));
+  ASSIGN_OR_RETURN(const OwnedView gate_up, RandomView(backend, 2 * size, dtype, /*seed=*/4));
   ASSIGN_OR_RETURN(const OwnedView out, AllocateView(backend, kRows, size, dtype));
   backend.Gate(config.activation, gate_up.view, out.view);
   return DownloadMatrix(backend, out.view);
@@ -45,7 +47,8 @@ absl::StatusOr<HostMatrix> Route(Backend& backend, const Decoder& decoder) {
   const Routing& routing = decoder.config().routing;
   HostMatrix by_expert(kRows, routing.experts);
   if (routing.experts == 0) return by_expert;
-  ASSIGN_OR_RETURN(const OwnedView logits, RandomView(backend, routing.experts, DType::kF32, 5));
+  ASSIGN_OR_RETURN(const OwnedView logits,
+                   RandomView(backend, routing.experts, DType::kF32, /*seed=*/5));
   ASSIGN_OR_RETURN(const OwnedRoutes owned, AllocateRoutes(backend, routing, kRows));
   const Routes& routes = owned.routes;
   backend.Route(routing, nullptr, logits.view, routes);
@@ -62,10 +65,11 @@ absl::StatusOr<HostMatrix> Route(Backend& backend, const Decoder& decoder) {
   return by_expert;
 }
 
-// Returns each row's greedy token as a logprob in that token's column.
+// Returns a matrix of zeros in which each row has its greedy token's logprob, in that token's
+// column.
 absl::StatusOr<HostMatrix> SampleGreedily(Backend& backend, const Decoder& decoder) {
   const int vocab = decoder.config().vocab_size;
-  HostMatrix values = RandomMatrix(kRows, vocab, 6);
+  HostMatrix values = RandomMatrix(kRows, vocab, /*seed=*/6);
   // One token stands out in each row: the last, and then others nearer the start.
   for (int row = 0; row < kRows; ++row) values.Row(row)[(vocab - 1) / (row + 1)] = 2;
   ASSIGN_OR_RETURN(const OwnedView logits, UploadMatrix(backend, values, DType::kF32));

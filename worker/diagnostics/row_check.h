@@ -1,3 +1,4 @@
+// The part of the GPU self-check that covers the kernels which work on each row alone.
 #ifndef SHARDWELL_WORKER_DIAGNOSTICS_ROW_CHECK_H_
 #define SHARDWELL_WORKER_DIAGNOSTICS_ROW_CHECK_H_
 
@@ -6,8 +7,8 @@
 
 namespace shardwell {
 
-// Compares the kernels that work along a row with the reference backend's, at the model's own
-// widths: the norm, the gated activation, the choice of experts, and the sampler.
+// Compares the norm, the gated activation, expert routing and the sampler with the reference
+// backend's, at the model's own widths.
 absl::Status CheckRowKernels(Backend& gpu, Backend& reference, const Decoder& decoder);
 
 }  // namespace shardwell

@@ -16,8 +16,9 @@
 namespace shardwell {
 namespace {
 
-// For the outcome of a plain path, which nothing can stand in for. An error that the GPU is not to
-// blame for, such as a lost peer or a lack of memory, stays as it is.
+// Turns the failure of a plain path, which has no fallback, into the error with which the rank
+// refuses to serve. An error that is not the GPU's fault, such as a lost peer or a lack of memory,
+// is returned as it is.
 absl::Status RequirePlain(const absl::Status& status) {
   if (!absl::IsDataLoss(status) && !absl::IsInternal(status)) return status;
   return absl::DataLossError(absl::StrCat(
@@ -142,10 +143,11 @@ absl::Status SelfCheck::CheckCollectives(Collective& collective, Decoder& decode
   trials_.Use({});
   RETURN_IF_ERROR(RequirePlain(check.CheckGather(collective)));
   RETURN_IF_ERROR(RequirePlain(check.CheckSums(collective)));
-  // A group sums in only one of the two fast ways.
-  const bool nccl_sums =
+  // A group uses only one of the two fast all-reduces, so only that one is checked.
+  const bool uses_nccl_all_reduce =
       !options_.deterministic && trials_.usable().Has(GpuFeature::kNcclAllReduce);
-  const GpuFeature feature = nccl_sums ? GpuFeature::kNcclAllReduce : GpuFeature::kNcclAllToAll;
+  const GpuFeature feature =
+      uses_nccl_all_reduce ? GpuFeature::kNcclAllReduce : GpuFeature::kNcclAllToAll;
   if (!trials_.usable().Has(feature)) return decoder.WarmUpCollectives(collective);
   return trials_.TryInGroup(feature, [&] {
     RETURN_IF_ERROR(check.CheckSums(collective));

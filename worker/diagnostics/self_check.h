@@ -1,6 +1,6 @@
-// What a GPU rank proves before it serves. It compares the plain paths with the reference backend,
-// and refuses to serve if they differ. It compares each fast path with its plain path, and has the
-// group do without one that differs or fails.
+// The checks that a GPU rank makes before it serves. It compares the plain paths with the reference
+// backend, and refuses to serve if they differ. It compares each fast path with its plain path, and
+// has the group switch off one that differs or fails.
 #ifndef SHARDWELL_WORKER_DIAGNOSTICS_SELF_CHECK_H_
 #define SHARDWELL_WORKER_DIAGNOSTICS_SELF_CHECK_H_
 
@@ -16,27 +16,32 @@
 
 namespace shardwell {
 
-// A rank calls the first four in order as it loads, and CheckGroup in each epoch.
+// As a rank loads, it passes observer() to the decoder, and then calls CheckRank, TimeGemms and
+// ApplyBitTest in that order. It calls CheckGroup at the start of each epoch. Use it on the
+// backend's thread.
 class SelfCheck {
  public:
   struct Options {
-    GpuFeatures allowed;
+    GpuFeatures allowed;  // The fast paths that the group has not disabled.
     bool deterministic = false;
     WeightFormat format;
     BatchLimits limits;
     FeatureTrials::Send send;
   };
 
-  // `gpu` must outlive the check. It takes no fast path until CheckRank has passed it.
+  // `gpu` must outlive the check. The GPU takes no fast path until CheckRank has tested it.
   SelfCheck(Backend& gpu, Options options);
 
-  // For LoadWeights.
+  // Returns the observer for Decoder::Load, through which the check samples the weights.
   MatrixObserver observer();
-  // Checks all that needs no other rank. It borrows memory, so it comes before the pool is made.
+  // Makes every check that needs no other rank. It needs temporary GPU memory, so call it before
+  // the KV pool is allocated.
   absl::Status CheckRank(Decoder& decoder);
-  // Returns this rank's choices, which the GPU then uses until it is given the group's.
+  // Times cuBLASLt's algorithms, and returns the fastest for each product. The GPU uses these
+  // choices until it is given the group's.
   absl::StatusOr<GemmChoices> TimeGemms();
-  // Once the largest step has run, switches cuBLASLt off if it failed --deterministic's bit test.
+  // Switches cuBLASLt off if it has failed the test of batch invariance that --deterministic makes.
+  // Call it once the largest step has run.
   void ApplyBitTest();
 
   // Checks the collectives, and captures the runner's graphs.
@@ -53,8 +58,8 @@ class SelfCheck {
   const Options options_;
   const std::unique_ptr<Backend> reference_;
   FeatureTrials trials_;
-  std::unique_ptr<ProductCheck> products_;      // Until the products have been timed.
-  std::optional<CollectiveCheck> collectives_;  // None in a group of one.
+  std::unique_ptr<ProductCheck> products_;      // Null after TimeGemms.
+  std::optional<CollectiveCheck> collectives_;  // It is unset in a group of one rank.
 };
 
 }  // namespace shardwell

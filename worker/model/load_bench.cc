@@ -1,5 +1,6 @@
-// Times loading one of two ranks of a checkpoint with Qwen3-30B-A3B's layers, which have 128
-// experts, beside reading the bytes that the rank's slices span. Both read from the page cache.
+// Times the loading of one of two ranks of a checkpoint with Qwen3-30B-A3B's layers, which have 128
+// experts. It compares that with merely reading the bytes that the rank's slices span. Both read
+// from the page cache.
 //
 //   load_bench FILE [DEVICE [THREADS]]
 //
@@ -32,7 +33,7 @@ constexpr std::string_view kConfig = R"({
 constexpr size_t kWeightBytes = 2;
 constexpr size_t kBufferBytes = size_t{256} << 10;
 
-// Bytes from the first that a rank needs of a tensor to the last.
+// The range of a file from the first byte that a rank needs of a tensor to the last.
 struct Extent {
   uint64_t begin = 0;
   uint64_t end = 0;
@@ -44,8 +45,8 @@ struct TensorSlice {
   Range cols;
 };
 
-// Reads nothing, and notes which tensors a rank asks for and its slices of them.
-class Survey final : public WeightSource {
+// A source that reads nothing, and records which slice of each tensor a rank asks for.
+class SliceRecorder final : public WeightSource {
  public:
   std::vector<std::string> StoredNames() const override { return {}; }
   absl::StatusOr<DType> Describe(const TensorSpec& /*tensor*/) const override {
@@ -71,12 +72,12 @@ class Survey final : public WeightSource {
   mutable absl::Mutex mutex_;
 };
 
-// Returns the rank's extents, as offsets in the file.
-std::vector<Extent> WriteCheckpoint(const std::string& path, const Survey& survey) {
+// Writes a safetensors file with the recorded tensors, and returns the rank's extents in it.
+std::vector<Extent> WriteCheckpoint(const std::string& path, const SliceRecorder& recorder) {
   std::vector<std::string> entries;
   std::vector<Extent> extents;
   uint64_t size = 0;
-  for (const auto& [name, slice] : survey.slices) {
+  for (const auto& [name, slice] : recorder.slices) {
     const auto& [spec, rows, cols] = slice;
     const uint64_t pitch = kWeightBytes * spec.cols;
     const uint64_t end = size + pitch * spec.rows;
@@ -91,15 +92,15 @@ std::vector<Extent> WriteCheckpoint(const std::string& path, const Survey& surve
   const uint64_t header_size = header.size();
   std::ofstream file(path, std::ios::binary);
   file.write(reinterpret_cast<const char*>(&header_size), sizeof(header_size)) << header;
-  const std::string block(kBufferBytes, '<');
-  for (uint64_t at = 0; at < size; at += block.size()) file << block.substr(0, size - at);
+  const std::string filler(kBufferBytes, '<');
+  for (uint64_t at = 0; at < size; at += filler.size()) file << filler.substr(0, size - at);
   CHECK(file.flush()) << "cannot write " << path;
   const uint64_t data_offset = sizeof(header_size) + header_size;
   for (Extent& extent : extents) extent = {extent.begin + data_offset, extent.end + data_offset};
   return extents;
 }
 
-// On one thread, into one buffer that stays in the cache.
+// Times reading the extents on one thread, into one buffer that stays in the CPU's cache.
 double SecondsToRead(const std::string& path, const std::vector<Extent>& extents) {
   const InputFile file = InputFile::Open(path).value();
   std::vector<char> buffer(kBufferBytes);
@@ -112,17 +113,17 @@ double SecondsToRead(const std::string& path, const std::vector<Extent>& extents
   return absl::ToDoubleSeconds(absl::Now() - start);
 }
 
-// The same through the loader's reader, which also cuts the slices out. For a GPU, that is all that
-// the host has to do.
-double SecondsToCut(const WeightSource& source, const Survey& survey) {
+// Times the same through the loader's reader, which also copies the slices out of their tensors.
+// For a GPU, that is all that the host has to do.
+double SecondsToReadSlices(const WeightSource& source, const SliceRecorder& recorder) {
   std::vector<char> buffer(kBufferBytes);
   const absl::Time start = absl::Now();
-  for (const auto& [name, slice] : survey.slices) {
+  for (const auto& [name, slice] : recorder.slices) {
     const auto& [tensor, rows, cols] = slice;
     const auto step = static_cast<int>(kBufferBytes / kWeightBytes / cols.size());
     for (int row = rows.begin; row < rows.end; row += step) {
-      const Range some{row, std::min(row + step, rows.end)};
-      CHECK_OK(source.Read(tensor, some, cols, DType::kBF16, buffer.data()));
+      const Range chunk{row, std::min(row + step, rows.end)};
+      CHECK_OK(source.Read(tensor, chunk, cols, DType::kBF16, buffer.data()));
     }
   }
   return absl::ToDoubleSeconds(absl::Now() - start);
@@ -137,7 +138,7 @@ double SecondsToLoad(const ModelConfig& config, const WeightSource& source,
                      const DeviceOptions& device) {
   const std::unique_ptr<Backend> backend = OpenDevice(device, {}).value();
   const absl::Time start = absl::Now();
-  Decoder decoder(config, Sharding(config, 1, 2), *backend);
+  Decoder decoder(config, Sharding(config, /*rank=*/1, /*size=*/2), *backend);
   CHECK_OK(decoder.Load({source}, {}));
   CHECK_OK(backend->Await());
   return absl::ToDoubleSeconds(absl::Now() - start);
@@ -146,16 +147,16 @@ double SecondsToLoad(const ModelConfig& config, const WeightSource& source,
 void Run(const std::string& path, const DeviceOptions& device) {
   constexpr int kRounds = 15;
   const ModelConfig config = ParseModelConfig(kConfig).value();
-  const Survey survey;
-  SecondsToLoad(config, survey, device);
-  const std::vector<Extent> extents = WriteCheckpoint(path, survey);
+  const SliceRecorder recorder;
+  SecondsToLoad(config, recorder, device);
+  const std::vector<Extent> extents = WriteCheckpoint(path, recorder);
   const std::unique_ptr<WeightSource> source = OpenCheckpoint({path}, "").value();
   std::vector<double> reads;
   std::vector<double> cuts;
   std::vector<double> loads;
   for (int round = 0; round < kRounds; ++round) {
     reads.push_back(SecondsToRead(path, extents));
-    cuts.push_back(SecondsToCut(*source, survey));
+    cuts.push_back(SecondsToReadSlices(*source, recorder));
     loads.push_back(SecondsToLoad(config, *source, device));
   }
   std::remove(path.c_str());

@@ -5,10 +5,11 @@
 namespace shardwell {
 namespace {
 
-// The first `total % size` ranks get one more.
+// Splits `total` into `size` consecutive ranges. The first `total % size` of them are longer by
+// one.
 Range ShareOf(int total, int rank, int size) {
-  const auto edge = [&](int r) { return r * (total / size) + std::min(r, total % size); };
-  return {edge(rank), edge(rank + 1)};
+  const auto start_of = [&](int r) { return r * (total / size) + std::min(r, total % size); };
+  return {start_of(rank), start_of(rank + 1)};
 }
 
 }  // namespace
@@ -28,20 +29,22 @@ std::vector<Range> Sharding::SharesByRank(int total) const {
 }
 
 KvShare Sharding::KvShareOf(int kv_heads) const {
-  const int group = all_query_heads / kv_heads;
-  const auto heads_of = [&](int r) {
+  const int queries_per_kv_head = all_query_heads / kv_heads;
+  const auto kv_heads_of = [&](int r) {
     const Range queries = ShareOf(all_query_heads, r, size);
-    return Range{queries.begin / group, CeilDiv(queries.end, group)};
+    return Range{queries.begin / queries_per_kv_head, CeilDiv(queries.end, queries_per_kv_head)};
   };
-  KvShare share{.heads = heads_of(rank)};
+  KvShare share{.heads = kv_heads_of(rank)};
   for (int head = share.heads.begin; head < share.heads.end; ++head) {
-    share.groups.push_back({std::max(head * group, query_heads.begin) - query_heads.begin,
-                            std::min((head + 1) * group, query_heads.end) - query_heads.begin});
+    share.groups.push_back(
+        {std::max(head * queries_per_kv_head, query_heads.begin) - query_heads.begin,
+         std::min((head + 1) * queries_per_kv_head, query_heads.end) - query_heads.begin});
   }
   for (int r = 0; r < size; ++r) {
-    if (r > 0 && heads_of(r) == heads_of(r - 1)) continue;
-    share.written_heads += heads_of(r).size();
-    if (heads_of(r) == share.heads) share.writer = r;
+    // A rank with the same KV heads as the rank before it is not a writer.
+    if (r > 0 && kv_heads_of(r) == kv_heads_of(r - 1)) continue;
+    share.written_heads += kv_heads_of(r).size();
+    if (kv_heads_of(r) == share.heads) share.writer = r;
   }
   return share;
 }

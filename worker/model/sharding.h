@@ -1,4 +1,4 @@
-// What each rank holds of a model, Megatron style. Splits may be uneven.
+// Decides which slice of a model each rank holds under Megatron-style tensor parallelism.
 #ifndef SHARDWELL_WORKER_MODEL_SHARDING_H_
 #define SHARDWELL_WORKER_MODEL_SHARDING_H_
 
@@ -9,28 +9,36 @@
 
 namespace shardwell {
 
-// A rank's part of one class's KV heads.
+// A rank's share of the KV heads of one cache class.
 struct KvShare {
-  Range heads;  // Every head that its query heads read; other ranks may hold some too.
-  // For each of them, the query heads here that read it, counted from the rank's first.
+  // Every KV head that the rank's query heads read. Other ranks may hold some of them too.
+  Range heads;
+  // For each of those KV heads, the rank's query heads that read it, counted from the rank's first.
   std::vector<Range> groups;
-  int writer = 0;         // The lowest rank with these very heads: it saves them.
-  int written_heads = 0;  // Summed over all the ranks that save.
+  // The lowest rank that holds exactly these KV heads. It alone saves them to the store.
+  int writer = 0;
+  // The number of KV heads that all the writers of the group save together. A head in two writers'
+  // shares counts twice.
+  int written_heads = 0;
 };
 
+// One rank's place in a group of `size` ranks. Splits may be uneven.
 struct Sharding {
-  // `size` has passed CheckTensorParallelSize.
+  // `size` must have passed CheckTensorParallelSize.
   Sharding(const ModelConfig& config, int rank, int size);
 
-  // Of `total` units or tokens.
+  // Returns this rank's range of a dimension of size `total`, such as the intermediate size or the
+  // vocabulary.
   Range Share(int total) const;
+  // Returns the range that Share gives on each rank.
   std::vector<Range> SharesByRank(int total) const;
+  // Returns this rank's share of a cache class that has `kv_heads` KV heads in the whole model.
   KvShare KvShareOf(int kv_heads) const;
 
   int rank;
   int size;
-  int all_query_heads;
-  Range query_heads;
+  int all_query_heads;  // The number of query heads in the whole model.
+  Range query_heads;    // The query heads that this rank holds.
 };
 
 }  // namespace shardwell

@@ -1,4 +1,5 @@
-// Times n-gram drafting at contexts of 1k and 32k tokens, and prints nanoseconds a token.
+// Times n-gram drafting at contexts of 1k and 32k tokens, and prints the nanoseconds for each
+// token.
 #include <algorithm>
 #include <cmath>
 #include <random>
@@ -15,7 +16,8 @@ constexpr int kSequences = 64;
 constexpr int kSteps = 256;
 constexpr int kDrafts = 4;
 
-// Token frequencies follow Zipf's law, as a language's do, and short phrases are repeated.
+// Returns at least `length` tokens. Their frequencies follow Zipf's law, as a language's do, and
+// short phrases are repeated.
 std::vector<TokenId> MakeText(int length, std::mt19937& random) {
   constexpr double kVocab = 50000;
   std::vector<TokenId> text;
@@ -30,17 +32,18 @@ std::vector<TokenId> MakeText(int length, std::mt19937& random) {
 }
 
 struct Times {
-  double prompt = 0;  // To index one token of a prompt.
-  double draft = 0;   // To index one new token, and draft after it.
+  double prompt = 0;  // The nanoseconds to index one token of a prompt.
+  double draft = 0;   // The nanoseconds to index one new token, and draft after it.
 };
 
-// Stands in for a forward pass on a CPU, which leaves nothing else in the caches.
+// Stands in for a forward pass on a CPU, which evicts everything else from the CPU's caches.
 void EvictCaches() {
   static std::vector<char> weights(size_t{128} << 20);
   for (size_t at = 0; at < weights.size(); at += 64) *static_cast<volatile char*>(&weights[at]) = 1;
 }
 
-// The sequences take turns, as they do in a batch.
+// Drafts for the sequences in turn, as a batch does. With `evicts`, each step starts with cold
+// caches.
 Times Measure(int context, bool evicts, std::mt19937& random) {
   std::vector<std::vector<TokenId>> texts(kSequences);
   for (std::vector<TokenId>& text : texts) text = MakeText(context + kSteps, random);

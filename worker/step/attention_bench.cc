@@ -21,7 +21,7 @@ namespace {
 
 constexpr int kHeads = 32;
 constexpr int kKvHeads = 8;
-constexpr int kDim = 128;
+constexpr int kHeadDim = 128;
 // The layers are taken in turn, so that none is still in the L2 cache.
 constexpr int kLayers = 8;
 
@@ -31,7 +31,7 @@ struct Workload {
   int new_tokens = 0;
 };
 
-// Random values, since a GPU multiplies zeros faster.
+// Returns `count` random values of `dtype`. Zeros would not do, since a GPU multiplies them faster.
 std::vector<std::byte> RandomBytes(size_t count, DType dtype, std::mt19937& random) {
   std::vector<float> values(count);
   std::normal_distribution<float> normal;
@@ -41,6 +41,7 @@ std::vector<std::byte> RandomBytes(size_t count, DType dtype, std::mt19937& rand
   return bytes;
 }
 
+// Shuffles the page numbers into `pages`, and fills the pool and `qkv` with random values.
 absl::Status Fill(Backend& backend, const KvShape& shape, std::span<uint32_t> pages, KvPool& pool,
                   View qkv) {
   std::mt19937 random(pages.size());
@@ -57,6 +58,7 @@ absl::Status Fill(Backend& backend, const KvShape& shape, std::span<uint32_t> pa
   return backend.Await();
 }
 
+// Returns the time of one call of `attend`. The first round only warms up, and is not counted.
 absl::StatusOr<double> MedianMicroseconds(Backend& backend,
                                           absl::FunctionRef<void(int layer)> attend) {
   const int calls = backend.traits().has_device_memory ? 4 * kLayers : kLayers;
@@ -73,21 +75,23 @@ absl::StatusOr<double> MedianMicroseconds(Backend& backend,
 
 absl::StatusOr<double> Measure(Backend& backend, const Workload& work) {
   const BatchLimits limits{work.sequences, work.sequences * work.new_tokens, work.context};
-  const KvShape shape{kKvHeads, kDim, DType::kBF16, std::vector(kLayers, CacheLayout::kKV)};
-  const size_t table = CeilDiv(work.context, kPageTokens);
-  std::vector<uint32_t> pages(work.sequences * table);
+  const KvShape shape{kKvHeads, kHeadDim, DType::kBF16, std::vector(kLayers, CacheLayout::kKV)};
+  const size_t pages_per_sequence = CeilDiv(work.context, kPageTokens);
+  std::vector<uint32_t> pages(work.sequences * pages_per_sequence);
   const DType dtype = backend.traits().activations;
   ASSIGN_OR_RETURN(const auto pool, backend.CreateKvPool(shape, static_cast<int>(pages.size())));
   ASSIGN_OR_RETURN(const OwnedView qkv,
-                   AllocateView(backend, limits.tokens, (kHeads + 2 * kKvHeads) * kDim, dtype));
-  ASSIGN_OR_RETURN(const OwnedView out, AllocateView(backend, limits.tokens, kHeads * kDim, dtype));
+                   AllocateView(backend, limits.tokens, (kHeads + 2 * kKvHeads) * kHeadDim, dtype));
+  ASSIGN_OR_RETURN(const OwnedView out,
+                   AllocateView(backend, limits.tokens, kHeads * kHeadDim, dtype));
   RETURN_IF_ERROR(Fill(backend, shape, pages, *pool, qkv.view));
 
   const std::vector<TokenId> tokens(work.new_tokens);
   std::vector<BoundSequence> sequences(work.sequences);
   std::vector<std::vector<uint32_t>> tables(work.sequences);
   for (size_t i = 0; i < sequences.size(); ++i) {
-    const std::span<const uint32_t> own = std::span(pages).subspan(i * table, table);
+    const std::span<const uint32_t> own =
+        std::span(pages).subspan(i * pages_per_sequence, pages_per_sequence);
     tables[i].assign(own.begin(), own.end());
     sequences[i] = {{&tables[i], 1}, work.context - work.new_tokens, tokens};
   }
@@ -98,6 +102,7 @@ absl::StatusOr<double> Measure(Backend& backend, const Workload& work) {
   constexpr int kGroup = kHeads / kKvHeads;
   std::vector<Range> groups(kKvHeads);
   for (int i = 0; i < kKvHeads; ++i) groups[i] = {i * kGroup, (i + 1) * kGroup};
+  // The scale is 1 / sqrt(kHeadDim).
   AttentionLayer layer{.query_heads = kHeads, .groups = groups, .scale = 0.088F};
   ASSIGN_OR_RETURN(const auto kernels, backend.CreateAttention(layer, shape, limits));
   kernels->Plan(binding.runs());
@@ -107,14 +112,14 @@ absl::StatusOr<double> Measure(Backend& backend, const Workload& work) {
   });
 }
 
-absl::Status Run(std::span<char*> words) {
+absl::Status Run(std::span<char*> args) {
   Workload work;
-  if (words.size() < 5 || !absl::SimpleAtoi(words[2], &work.sequences) ||
-      !absl::SimpleAtoi(words[3], &work.context) || !absl::SimpleAtoi(words[4], &work.new_tokens) ||
+  if (args.size() < 5 || !absl::SimpleAtoi(args[2], &work.sequences) ||
+      !absl::SimpleAtoi(args[3], &work.context) || !absl::SimpleAtoi(args[4], &work.new_tokens) ||
       work.sequences < 1 || work.new_tokens < 1 || work.new_tokens > work.context) {
     return Invalid("usage: attention_bench DEVICE SEQUENCES CONTEXT NEW_TOKENS [deterministic]");
   }
-  ASSIGN_OR_RETURN(const auto backend, OpenDevice({words[1]}, {.deterministic = words.size() > 5}));
+  ASSIGN_OR_RETURN(const auto backend, OpenDevice({args[1]}, {.deterministic = args.size() > 5}));
   ASSIGN_OR_RETURN(const double microseconds, Measure(*backend, work));
   std::cout << microseconds << '\n';
   return absl::OkStatus();

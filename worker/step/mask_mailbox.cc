@@ -18,22 +18,24 @@ void MaskMailbox::Close() {
 }
 
 absl::StatusOr<rank::Masks> MaskMailbox::Await(const rank::MaskRequest& request, int vocab) {
-  const auto has_news = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return closed_ || masks_; };
+  const auto should_wake = [this]()
+                               ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return closed_ || masks_; };
   const absl::MutexLock lock(mutex_);
-  if (!mutex_.AwaitWithTimeout(absl::Condition(&has_news), timeout_)) {
+  if (!mutex_.AwaitWithTimeout(absl::Condition(&should_wake), timeout_)) {
     return absl::DeadlineExceededError("the coordinator sent no token masks");
   }
   if (closed_) return absl::AbortedError("the epoch has ended");
-  rank::Masks masks = *std::exchange(masks_, std::nullopt);
+  rank::Masks masks = *std::move(masks_);
+  masks_.reset();
   int uses = 0;
   for (const rank::MaskRequest::Row& row : request.rows()) uses += row.drafts_size() + 1;
-  const auto fits = [&](uint32_t use) {
+  const auto names_valid_mask = [&](uint32_t use) {
     if (use >= masks.masks_size()) return false;
     const std::string& mask = masks.masks(static_cast<int>(use));
     return mask.empty() || mask.size() == MaskBytes(vocab);
   };
   if (masks.step() != request.step() || masks.uses_size() != uses ||
-      !std::ranges::all_of(masks.uses(), fits)) {
+      !std::ranges::all_of(masks.uses(), names_valid_mask)) {
     return Invalid("the coordinator sent token masks that do not fit the step");
   }
   return masks;

@@ -1,3 +1,5 @@
+// Passes token masks for structured output from the thread that receives them to the thread that
+// runs steps.
 #ifndef SHARDWELL_WORKER_STEP_MASK_MAILBOX_H_
 #define SHARDWELL_WORKER_STEP_MASK_MAILBOX_H_
 
@@ -14,19 +16,23 @@
 
 namespace shardwell {
 
-// Where the steps of one epoch get their token masks. It holds one step's at most, since the
-// coordinator makes the next only when every rank has finished this one. Thread-safe.
+// Serves the steps of one epoch. It holds the masks of at most one step, since the coordinator
+// makes the next step's only when every rank has finished this one. Thread-safe.
 class MaskMailbox {
  public:
+  // `ask` sends a request to the coordinator, and `timeout` limits each Await.
   MaskMailbox(std::function<void(rank::MaskRequest)> ask, absl::Duration timeout)
       : ask_(std::move(ask)), timeout_(timeout) {}
 
+  // Requests a step's masks, without waiting for them.
   void Ask(rank::MaskRequest request) const { ask_(std::move(request)); }
+  // Stores the coordinator's answer, and wakes Await.
   void Deliver(rank::Masks masks);
-  // Fails every Await, now and later.
+  // Makes the current Await, and every later one, fail with ABORTED.
   void Close();
 
-  // The answer to `request`, checked against it.
+  // Waits for the answer to `request`, and checks that it has a mask over `vocab` tokens for each
+  // position that was asked for.
   absl::StatusOr<rank::Masks> Await(const rank::MaskRequest& request, int vocab);
 
  private:

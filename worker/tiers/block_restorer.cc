@@ -9,6 +9,7 @@
 namespace shardwell {
 namespace {
 
+// When this many prefetches are queued, a new one replaces the oldest.
 constexpr size_t kMaxPrefetches = 64;
 
 const std::string& LastKey(const rank::Restore& restore) {
@@ -18,7 +19,7 @@ const std::string& LastKey(const rank::Restore& restore) {
 }  // namespace
 
 BlockRestorer::BlockRestorer(Options options) : options_(std::move(options)) {
-  for (int i = 0; i <= options_.readers; ++i) threads_.emplace_back([this] { Serve(); });
+  for (int i = 0; i <= options_.readers; ++i) threads_.emplace_back([this] { LoaderLoop(); });
   threads_.emplace_back([this] { WatchDeadlines(); });
 }
 
@@ -31,10 +32,12 @@ BlockRestorer::~BlockRestorer() {
 }
 
 void BlockRestorer::Start(rank::Restore restore, absl::Duration compute_time_per_block) {
-  const auto job = std::make_shared<Job>(std::move(restore), false, compute_time_per_block);
+  const auto job =
+      std::make_shared<Job>(std::move(restore), /*prefetch=*/false, compute_time_per_block);
   job->started = absl::Now();
   job->deadline = job->started + options_.wait;
-  job->blocks.resize(job->end = job->restore.blocks_size());
+  job->end = job->restore.blocks_size();
+  job->blocks.resize(job->end);
   const absl::MutexLock lock(mutex_);
   restores_.push_back(job);
   if (job->end == 0) return End(job);
@@ -46,8 +49,9 @@ void BlockRestorer::Start(rank::Restore restore, absl::Duration compute_time_per
 
 void BlockRestorer::Prefetch(rank::Restore blocks) {
   if (blocks.blocks().empty()) return;
-  const auto job = std::make_shared<Job>(std::move(blocks), true);
-  job->blocks.resize(job->end = job->restore.blocks_size());
+  const auto job = std::make_shared<Job>(std::move(blocks), /*prefetch=*/true);
+  job->end = job->restore.blocks_size();
+  job->blocks.resize(job->end);
   const absl::MutexLock lock(mutex_);
   if (prefetches_.size() == kMaxPrefetches) prefetches_.pop_front();
   prefetches_.push_back(job);
@@ -55,16 +59,17 @@ void BlockRestorer::Prefetch(rank::Restore blocks) {
 }
 
 void BlockRestorer::DropAll() {
-  const auto quiet = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return importing_ == 0; };
+  const auto no_imports = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return importing_ == 0; };
   const absl::MutexLock lock(mutex_);
   for (const auto& job : restores_) job->ended = true;
   restores_.clear();
   prefetches_.clear();
-  mutex_.Await(absl::Condition(&quiet));
+  mutex_.Await(absl::Condition(&no_imports));
 }
 
 std::optional<BlockRestorer::Task> BlockRestorer::TakeTask() {
-  // Most prompts are not in the store, so a job reads further ahead only as it finds blocks.
+  // Most prompts are not in the store, so a job starts with two blocks, and reads further ahead
+  // only as it finds them.
   const auto has_next = [](const Job& job) {
     return !job.ended && job.next < std::min(job.end, 3 * job.loaded + 2);
   };
@@ -75,7 +80,8 @@ std::optional<BlockRestorer::Task> BlockRestorer::TakeTask() {
       return Task{job, job->next++, std::move(found)};
     }
   }
-  // One at a time, so that those of one prefix read it once.
+  // Only the oldest prefetch runs, so that prefetches which share a prefix read it once. It takes
+  // at most half of the readers.
   if (!prefetches_.empty() && has_next(*prefetches_.front()) &&
       reading_ < std::max(options_.readers / 2, 1)) {
     return Task{prefetches_.front(), prefetches_.front()->next++};
@@ -84,6 +90,8 @@ std::optional<BlockRestorer::Task> BlockRestorer::TakeTask() {
 }
 
 absl::Status BlockRestorer::Run(Task& task) {
+  // Makes `call` without the lock, and counts it in `count` meanwhile. Another thread is woken to
+  // take the next task.
   const auto unlocked = [this](int& count, const auto& call) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     ++count;
     has_task_.Signal();
@@ -117,12 +125,13 @@ void BlockRestorer::Record(const Task& task, const absl::Status& status) {
   }
   if (job.prefetch && status.ok()) job.blocks[task.index].emplace();
   for (; job.loaded < job.end && job.blocks[job.loaded]; ++job.loaded) {
-    // Later restores wait for its readers, as they would have waited for its computation. A block
-    // of the host tier takes no reader, and says nothing of the store.
+    // The block extends its own restore's deadline. A block from the store also extends those of
+    // later restores, which wait for its reader as they would have waited for its computation. A
+    // block from the host tier takes no reader, and so earns the others nothing.
     const auto own = std::ranges::find(restores_, task.job);
-    const bool from_host = job.blocks[job.loaded].value_or(Loaded()).from_host;
+    const bool from_host = job.blocks[job.loaded].value_or(LoadedBlock()).from_host;
     for (auto it = own; it != restores_.end() && (it == own || !from_host); ++it) {
-      (*it)->deadline += job.credit;
+      (*it)->deadline += job.time_per_block;
     }
   }
   if (job.ended || job.loaded == job.end) End(task.job);
@@ -132,23 +141,25 @@ void BlockRestorer::End(const std::shared_ptr<Job>& job) {
   job->ended = true;
   job->deadline = absl::InfiniteFuture();
   prefetches_.remove(job);
-  if (job->importing > 0 || restores_.remove(job) == 0) return;
+  if (job->importing > 0) return;
+  // A prefetch, or a restore that has been answered or dropped, is not in the list.
+  if (restores_.remove(job) == 0) return;
   Answer answer{.missed = job->restore.blocks_size() - job->loaded,
                 .cause = job->loaded == job->end ? job->cause : absl::DeadlineExceededError(""),
-                .taken = absl::Now() - job->started};
+                .elapsed = absl::Now() - job->started};
   rank::Restored& restored = answer.restored;
   restored.set_epoch(job->restore.epoch());
   restored.set_id(job->restore.id());
   restored.set_blocks(job->loaded);
   for (int i = 0; i < job->loaded; ++i) {
-    const Loaded loaded = job->blocks[i].value_or(Loaded());
+    const LoadedBlock loaded = job->blocks[i].value_or(LoadedBlock());
     if (loaded.exact && restored.exact_blocks() == i) restored.set_exact_blocks(i + 1);
     if (loaded.from_host) restored.set_host_blocks(restored.host_blocks() + 1);
   }
   options_.answer(answer);
 }
 
-void BlockRestorer::Serve() {
+void BlockRestorer::LoaderLoop() {
   const absl::MutexLock lock(mutex_);
   while (!closing_) {
     if (std::optional<Task> task = TakeTask()) {
@@ -169,7 +180,8 @@ void BlockRestorer::WatchDeadlines() {
     } else if ((*first)->deadline > absl::Now()) {
       has_deadline_.WaitWithDeadline(&mutex_, (*first)->deadline);
     } else {
-      End(std::shared_ptr(*first));  // A copy, since it is unlisted.
+      // End removes the job from the list, so it needs a copy of the pointer.
+      End(std::shared_ptr(*first));
     }
   }
 }

@@ -1,3 +1,4 @@
+// The threads that restore blocks from the host tier and the store.
 #ifndef SHARDWELL_WORKER_TIERS_BLOCK_RESTORER_H_
 #define SHARDWELL_WORKER_TIERS_BLOCK_RESTORER_H_
 
@@ -18,88 +19,103 @@
 
 namespace shardwell {
 
-// Loads blocks into the pool beside the steps, several at once. Every restore is answered in
+// Loads blocks into the pool while steps run, several blocks at once. Every restore is answered in
 // bounded time, even if the store hangs, and none of its pages is written after the answer.
 // Thread-safe.
 class BlockRestorer {
  public:
+  // The outcome of one restore.
   struct Answer {
     rank::Restored restored;
-    int missed = 0;
-    absl::Status cause;  // Of the first miss; DEADLINE_EXCEEDED if it was late.
-    absl::Duration taken;
+    int missed = 0;      // The number of blocks that were asked for and not loaded.
+    absl::Status cause;  // Why the first of them missed. It is DEADLINE_EXCEEDED if time ran out.
+    absl::Duration elapsed;
   };
 
   struct Options {
-    // That may be in the store at once. One more thread serves the host tier, whatever the store
-    // does.
+    // The number of reads of the store that may be under way at once. There is one more thread than
+    // this, so that the host tier is served even if every read hangs.
     int readers = 1;
-    // A restore gets this long, and each block loaded earns it the time that the block would have
-    // taken to compute. So it goes on only while it beats computing.
+    // A restore starts with this much time. Each block that it loads adds the time that the block
+    // would have taken to compute, so it continues only while it is faster than computing.
     absl::Duration wait;
-    // Looks in the host tier. Must not block, or call back.
+    // Looks a block up in the host tier. It must not block, or call the restorer.
     std::function<HostTier::Found(const rank::Block&)> find;
     // Reads and verifies a block of the store.
     std::function<absl::StatusOr<HostBlockPtr>(const rank::Block&)> read;
     // Brings a block of the store to the host tier, unless it is there.
     std::function<absl::Status(const rank::Block&)> prefetch;
-    // Writes to the block's pages.
+    // Copies a block's bytes into its pages in the pool.
     std::function<absl::Status(const rank::Block&, const HostBlock&)> import;
-    // Must not block, or call back.
+    // Receives the outcome of each restore. It must not block, or call the restorer.
     std::function<void(const Answer&)> answer;
   };
 
   explicit BlockRestorer(Options options);
   ~BlockRestorer();
 
+  // Starts a restore, and returns at once. It loads the blocks up to the first that misses.
   void Start(rank::Restore restore, absl::Duration compute_time_per_block);
-  // Runs while no restore needs the readers, and gives way to a restore of the same blocks.
+  // Queues blocks to be brought to the host tier. Prefetches use only readers that no restore
+  // needs, and a restore that ends with the same block cancels one. They are not answered.
   void Prefetch(rank::Restore blocks);
 
-  // Drops every restore, unanswered. No page is written once it has returned.
+  // Drops every restore and prefetch, without an answer. No page is written once it has returned.
   void DropAll();
 
  private:
-  struct Loaded {
+  // What is known of a block that has been loaded.
+  struct LoadedBlock {
     bool exact;
     bool from_host;
   };
 
+  // One restore or prefetch.
   struct Job {
     rank::Restore restore;
     bool prefetch = false;
-    absl::Duration credit;
+    absl::Duration time_per_block;  // The time that each loaded block adds to the deadline.
     absl::Time started;
     absl::Time deadline;
-    std::vector<std::optional<Loaded>> blocks;
-    int next = 0;    // To be taken.
-    int loaded = 0;  // All before this are.
-    int end = 0;     // The first that is known to miss, or the count.
-    absl::Status cause;
-    int importing = 0;
-    bool ended = false;  // It is answered as soon as no import is under way.
+    std::vector<std::optional<LoadedBlock>> blocks;  // Each is set once that block is loaded.
+    int next = 0;        // The index of the next block to give to a thread.
+    int loaded = 0;      // All blocks before this index are loaded.
+    int end = 0;         // The index of the first block known to miss, or the number of blocks.
+    absl::Status cause;  // Why the block at `end` missed.
+    int importing = 0;   // The number of its blocks that are being copied into the pool.
+    bool ended = false;  // An ended restore is answered as soon as `importing` is 0.
   };
 
+  // The loading of one block of a job.
   struct Task {
     std::shared_ptr<Job> job;
     int index;
     HostTier::Found found;
   };
 
+  // Chooses the next block to load, if one may start. Older restores come first, and prefetches
+  // last.
   std::optional<Task> TakeTask() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Loads the task's block. It releases the lock while it reads or imports.
   absl::Status Run(Task& task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Records a task's outcome, extends the deadlines, and ends the job if it is complete.
   void Record(const Task& task, const absl::Status& status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Stops a job from loading more, and answers a restore unless an import is under way. In that
+  // case, Record calls this again after the import.
   void End(const std::shared_ptr<Job>& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Serve();
+  // The loop of each loading thread.
+  void LoaderLoop();
+  // The loop of the thread that ends restores whose time has run out.
   void WatchDeadlines();
 
   const Options options_;
   absl::Mutex mutex_;
   absl::CondVar has_task_;
   absl::CondVar has_deadline_;
-  // Each is oldest first, and has those that are yet to be answered or done.
+  // The restores that are yet to be answered, and the unfinished prefetches, each oldest first.
   std::list<std::shared_ptr<Job>> restores_ ABSL_GUARDED_BY(mutex_);
   std::list<std::shared_ptr<Job>> prefetches_ ABSL_GUARDED_BY(mutex_);
+  // The numbers of reads and of imports that are under way, over all jobs.
   int reading_ ABSL_GUARDED_BY(mutex_) = 0;
   int importing_ ABSL_GUARDED_BY(mutex_) = 0;
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;

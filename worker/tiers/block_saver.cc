@@ -8,14 +8,14 @@
 namespace shardwell {
 namespace {
 
-// More blocks than a pool holds.
-constexpr size_t kMaxKnown = size_t{1} << 17;
+// The history is cleared when it reaches this size, which is more blocks than a pool holds.
+constexpr size_t kMaxHistoryBlocks = size_t{1} << 17;
 constexpr size_t kMaxToRefresh = 4096;
 
 }  // namespace
 
 BlockSaver::BlockSaver(Options options) : options_(std::move(options)) {
-  for (int i = 0; i < options_.writers; ++i) threads_.emplace_back([this] { WriteQueued(); });
+  for (int i = 0; i < options_.writers; ++i) threads_.emplace_back([this] { WriterLoop(); });
 }
 
 BlockSaver::~BlockSaver() {
@@ -25,36 +25,37 @@ BlockSaver::~BlockSaver() {
 }
 
 BlockSaver::Order BlockSaver::OrderOf(const rank::Block& block) {
-  if (block.reused()) return {0, block.start(), block.key()};
-  return {block.passed() ? 2 : 1, block.start(), block.key()};
+  if (block.reused()) return {Priority::kReused, block.start(), block.key()};
+  return {block.passed() ? Priority::kBehindWindow : Priority::kNew, block.start(), block.key()};
 }
 
-BlockSaver::Known& BlockSaver::KnownOf(const rank::Block& block) {
-  if (known_.size() == kMaxKnown) known_.clear();
-  return known_[block.key()];
+BlockSaver::History& BlockSaver::HistoryOf(const rank::Block& block) {
+  if (history_.size() == kMaxHistoryBlocks) history_.clear();
+  return history_[block.key()];
 }
 
-bool BlockSaver::WantsAgain(const rank::Block& block) {
-  for (const int rank : {1, 2}) {
-    if (auto node = queue_.extract({rank, block.start(), block.key()})) {
+bool BlockSaver::WantsReused(const rank::Block& block) {
+  // If the block is still queued from its first offer, it gains the priority of a reused block.
+  for (const Priority priority : {Priority::kNew, Priority::kBehindWindow}) {
+    if (auto node = queue_.extract({priority, block.start(), block.key()})) {
       node.key() = OrderOf(block);
       queue_.insert(std::move(node));
     }
   }
-  Known& known = KnownOf(block);
+  History& history = HistoryOf(block);
   const absl::Time now = absl::Now();
-  if (now < known.next_try || queue_.contains(OrderOf(block))) return false;
-  known.next_try = now + options_.recheck;
-  if (!known.missing && to_refresh_.size() < kMaxToRefresh) {
+  if (now < history.next_try || queue_.contains(OrderOf(block))) return false;
+  history.next_try = now + options_.recheck;
+  if (!history.missing && to_refresh_.size() < kMaxToRefresh) {
     to_refresh_.push_back(block);
     changed_.Signal();
   }
-  return known.missing;
+  return history.missing;
 }
 
 bool BlockSaver::Wants(const rank::Block& block) {
   const absl::MutexLock lock(mutex_);
-  if (block.reused() && !WantsAgain(block)) return false;
+  if (block.reused() && !WantsReused(block)) return false;
   if (queue_.size() + writing_ < options_.capacity) return true;
   if (queue_.empty() || queue_.rbegin()->first < OrderOf(block)) {
     Drop(block);
@@ -68,19 +69,21 @@ bool BlockSaver::Wants(const rank::Block& block) {
 void BlockSaver::Add(const rank::Block& block, HostBlockPtr bytes) {
   const absl::MutexLock lock(mutex_);
   if (bytes == nullptr) return Drop(block);
-  KnownOf(block) = {false, absl::Now() + options_.recheck};
+  HistoryOf(block) = {.missing = false, .next_try = absl::Now() + options_.recheck};
   queue_[OrderOf(block)] = {block, std::move(bytes)};
   changed_.Signal();
 }
 
 void BlockSaver::NoteStored(const rank::Block& block) {
   const absl::MutexLock lock(mutex_);
-  KnownOf(block) = {false, absl::Now() + options_.recheck};
+  HistoryOf(block) = {.missing = false, .next_try = absl::Now() + options_.recheck};
 }
 
-// A block that has never been hit gets its second chance at once.
+// A block that has never been hit is tried again at its first hit, however soon that comes.
 void BlockSaver::Drop(const rank::Block& block) {
-  KnownOf(block) = {true, block.reused() ? absl::Now() + options_.recheck : absl::InfinitePast()};
+  HistoryOf(block) = {
+      .missing = true,
+      .next_try = block.reused() ? absl::Now() + options_.recheck : absl::InfinitePast()};
   options_.dropped(block);
 }
 
@@ -90,7 +93,7 @@ void BlockSaver::RefreshNext() {
   mutex_.unlock();
   const bool stored = options_.refresh(block);
   mutex_.lock();
-  if (!stored) KnownOf(block) = {.missing = true};
+  if (!stored) HistoryOf(block) = {.missing = true};
 }
 
 bool BlockSaver::Flush(absl::Time deadline) {
@@ -105,7 +108,7 @@ bool BlockSaver::Flush(absl::Time deadline) {
   return true;
 }
 
-void BlockSaver::WriteQueued() {
+void BlockSaver::WriterLoop() {
   const absl::MutexLock lock(mutex_);
   while (!closing_) {
     if (!to_refresh_.empty() && !flushing_) RefreshNext();

@@ -1,3 +1,4 @@
+// The queue and the threads that write blocks to the store.
 #ifndef SHARDWELL_WORKER_TIERS_BLOCK_SAVER_H_
 #define SHARDWELL_WORKER_TIERS_BLOCK_SAVER_H_
 
@@ -20,20 +21,23 @@
 
 namespace shardwell {
 
-// Writes blocks from host memory behind the steps, as far as it can: reused blocks first, then the
-// heads of chains. When the queue is full, the least wanted block is dropped. Thread-safe.
+// Writes blocks from host memory to the store in the background. Saving is best effort: when the
+// queue is full, the block of the lowest priority is dropped. Reused blocks come first, and blocks
+// that a sliding window has passed come last. Otherwise, blocks nearer the start of their sequences
+// come first. Thread-safe.
 class BlockSaver {
  public:
   struct Options {
-    size_t capacity = 0;  // Blocks that are queued or being written.
-    int writers = 1;
+    size_t capacity = 0;      // The most blocks that may be queued or being written.
+    int writers = 1;          // The number of threads.
     absl::Duration interval;  // The least time from one write to the next.
-    // Returns whether the store now has the block, or is meant not to.
+    // Writes a block. Returns false if the store did not take a shard that it was meant to have.
     std::function<bool(const rank::Block&, const HostBlock&)> write;
-    absl::Duration recheck;  // The least time between two calls that hits cause for one block.
-    // Marks a block as used. Returns false if the store is known to lack it.
+    // The least time between two refreshes or writes that hits cause for one block.
+    absl::Duration recheck;
+    // Marks a block as used in the store. Returns false if the store is known to lack it.
     std::function<bool(const rank::Block&)> refresh;
-    // Called for each block that is not saved. Must not call back.
+    // This is called for each block that is not saved. It must not call the saver.
     std::function<void(const rank::Block&)> dropped;
   };
 
@@ -41,44 +45,55 @@ class BlockSaver {
   // Abandons what is queued.
   ~BlockSaver();
 
-  // Whether Add would queue the block. If it would not, the block is dropped. A reused block is
-  // taken only if the store is known to lack it. If it is still queued, it moves to the front, and
-  // otherwise it is refreshed, so that the next hit knows.
+  // Returns whether the caller should copy the block out of the pool and Add it. If the queue is
+  // full, either this block or a queued one is dropped. A reused block is wanted only if the store
+  // is known to lack it. Otherwise it gains priority if it is still queued, or is refreshed in the
+  // store, which tells the next hit whether it is missing.
   bool Wants(const rank::Block& block);
-  // Follows Wants, with no other block between them. Null `bytes` drop the block.
+  // Queues a block for which Wants has just returned true, with no other block offered in between.
+  // If `bytes` is null, the block is dropped.
   void Add(const rank::Block& block, HostBlockPtr bytes);
-  // The store has just been seen to have the block.
+  // Records that the store has just been seen to have the block.
   void NoteStored(const rank::Block& block);
 
-  // Lifts the limit on the rate, until it has once returned true. Returns false if blocks are still
-  // queued at `deadline`.
+  // Waits until the queue is empty, and returns false if it is not at `deadline`. The limit on the
+  // rate is lifted from this call until a Flush returns true.
   bool Flush(absl::Time deadline);
 
  private:
-  using Order = std::tuple<int, int, std::string>;
+  // Blocks of a lower value are written first.
+  enum class Priority { kReused, kNew, kBehindWindow };
+  // A block's place in the queue: its priority, the position of its first token, and its key.
+  using Order = std::tuple<Priority, int, std::string>;
+
   struct Queued {
     rank::Block block;
     HostBlockPtr bytes;
   };
 
-  struct Known {
-    bool missing = false;
-    absl::Time next_try = absl::InfinitePast();  // Hits until then are ignored.
+  // What the saver remembers of a block that it has seen.
+  struct History {
+    bool missing = false;                        // Whether the store is known to lack the block.
+    absl::Time next_try = absl::InfinitePast();  // Hits before this time are ignored.
   };
 
   static Order OrderOf(const rank::Block& block);
-  Known& KnownOf(const rank::Block& block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool WantsAgain(const rank::Block& block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  History& HistoryOf(const rank::Block& block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Handles a hit on a block that was offered before. Returns whether to write it again.
+  bool WantsReused(const rank::Block& block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Refreshes the first block of to_refresh_. It releases the lock meanwhile.
   void RefreshNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Records that the block is not saved, and reports that.
   void Drop(const rank::Block& block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void WriteQueued();
+  // The loop of each writing thread.
+  void WriterLoop();
 
   const Options options_;
   absl::Mutex mutex_;
   absl::CondVar changed_;
   std::map<Order, Queued> queue_ ABSL_GUARDED_BY(mutex_);
-  size_t writing_ ABSL_GUARDED_BY(mutex_) = 0;
-  absl::flat_hash_map<std::string, Known> known_ ABSL_GUARDED_BY(mutex_);
+  size_t writing_ ABSL_GUARDED_BY(mutex_) = 0;  // The number of writes under way.
+  absl::flat_hash_map<std::string, History> history_ ABSL_GUARDED_BY(mutex_);
   std::deque<rank::Block> to_refresh_ ABSL_GUARDED_BY(mutex_);
   absl::Time next_write_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   bool flushing_ ABSL_GUARDED_BY(mutex_) = false;

@@ -1,3 +1,4 @@
+// Tests the host tier, the restorer and the saver, with fakes in place of the pool and the store.
 #include <string>
 #include <vector>
 
@@ -12,6 +13,7 @@ namespace {
 
 using ::testing::ElementsAre;
 
+// Returns a block whose key and start are both `index`, so that a fake can tell which block it has.
 rank::Block Block(int index, bool reused = false) {
   rank::Block block;
   block.set_key(std::to_string(index));
@@ -20,7 +22,7 @@ rank::Block Block(int index, bool reused = false) {
   return block;
 }
 
-rank::Restore Blocks(int first, int end) {
+rank::Restore RestoreOf(int first, int end) {
   rank::Restore restore;
   restore.set_id(first);
   for (int i = first; i < end; ++i) *restore.add_blocks() = Block(i);
@@ -34,26 +36,27 @@ class HostTierTest : public testing::Test {
   void Keep(const std::string& key, const std::string& parent = "") {
     tier_.Keep(key, parent, tier_.Allocate());
   }
-  std::string Kept() {
+  // Returns the one-letter keys that the tier has, in alphabetical order.
+  std::string CachedKeys() {
     std::string kept = "abcdxyz";
     std::erase_if(kept, [this](char key) { return !tier_.Contains({key}); });
     return kept;
   }
 
   std::byte memory_[6] = {};
-  HostTier tier_{{.memory = memory_, .block_bytes = 1, .slots = 6, .kept = 4}};
+  HostTier tier_{{.memory = memory_, .block_bytes = 1, .slots = 6, .max_cached_blocks = 4}};
 };
 
-TEST_F(HostTierTest, TheLeastRecentlyUsedGoesFirstAndATailBeforeItsHead) {
+TEST_F(HostTierTest, EvictsTheLeastRecentlyUsedAndAChildBeforeItsParent) {
   Keep("x");
   Keep("a");
   Keep("b", "a");
   Keep("c", "b");
   EXPECT_NE(tier_.Use("x").block, nullptr);
   Keep("y");
-  EXPECT_EQ(Kept(), "abxy");
+  EXPECT_EQ(CachedKeys(), "abxy");
   Keep("z");
-  EXPECT_EQ(Kept(), "axyz");
+  EXPECT_EQ(CachedKeys(), "axyz");
 }
 
 TEST_F(HostTierTest, AHeldBlockKeepsItsMemory) {
@@ -65,7 +68,7 @@ TEST_F(HostTierTest, AHeldBlockKeepsItsMemory) {
     held.push_back(std::move(block));
   }
   EXPECT_EQ(held.size(), 6);
-  EXPECT_EQ(Kept(), "a");
+  EXPECT_EQ(CachedKeys(), "a");
 }
 
 TEST_F(HostTierTest, PrefetchedBlocksAwaitTheirUseInHalfTheSlots) {
@@ -75,12 +78,13 @@ TEST_F(HostTierTest, PrefetchedBlocksAwaitTheirUseInHalfTheSlots) {
   }
   EXPECT_FALSE(tier_.HasRoomToPrefetch());
   for (const char* key : {"d", "x", "y", "z"}) Keep(key);
-  EXPECT_EQ(Kept(), "abcxyz");
+  EXPECT_EQ(CachedKeys(), "abcxyz");
   EXPECT_TRUE(tier_.Use("a").prefetched);
   EXPECT_FALSE(tier_.Use("a").prefetched);
 }
 
-// The host tier has the blocks from 10 on. In the store, 1 is inexact, 3 is bad and 5 hangs.
+// The fake host tier has the blocks from 10 on. In the fake store, block 1 is inexact, block 3 is
+// corrupt, and a read of block 5 hangs.
 class BlockRestorerTest : public testing::Test {
  protected:
   BlockRestorer::Options Options(absl::Duration wait) {
@@ -120,7 +124,7 @@ class BlockRestorerTest : public testing::Test {
 
 TEST_F(BlockRestorerTest, ItEndsAtTheFirstMissAndSaysHowMuchIsExact) {
   BlockRestorer restorer(Options(absl::Hours(1)));
-  restorer.Start(Blocks(0, 5), absl::ZeroDuration());
+  restorer.Start(RestoreOf(0, 5), absl::ZeroDuration());
   answered_.WaitForNotification();
   EXPECT_EQ(answer_.restored.blocks(), 3);
   EXPECT_EQ(answer_.restored.exact_blocks(), 1);
@@ -128,10 +132,10 @@ TEST_F(BlockRestorerTest, ItEndsAtTheFirstMissAndSaysHowMuchIsExact) {
   EXPECT_TRUE(absl::IsDataLoss(answer_.cause));
 }
 
-TEST_F(BlockRestorerTest, AHangingStoreIsGivenUpOnAndWritesNothingLater) {
+TEST_F(BlockRestorerTest, TimesOutOnAHangingStoreAndWritesNoPageAfterwards) {
   {
     BlockRestorer restorer(Options(absl::Milliseconds(200)));
-    restorer.Start(Blocks(4, 6), absl::ZeroDuration());
+    restorer.Start(RestoreOf(4, 6), absl::ZeroDuration());
     answered_.WaitForNotification();
     store_wakes_.Notify();
   }
@@ -143,9 +147,9 @@ TEST_F(BlockRestorerTest, AHangingStoreIsGivenUpOnAndWritesNothingLater) {
 
 TEST_F(BlockRestorerTest, TheHostTierServesWhileTheStoreHangs) {
   BlockRestorer restorer(Options(absl::Hours(1)));
-  restorer.Start(Blocks(5, 6), absl::ZeroDuration());
+  restorer.Start(RestoreOf(5, 6), absl::ZeroDuration());
   hanging_.WaitForNotification();
-  restorer.Start(Blocks(10, 14), absl::ZeroDuration());
+  restorer.Start(RestoreOf(10, 14), absl::ZeroDuration());
   answered_.WaitForNotification();
   store_wakes_.Notify();
   EXPECT_EQ(answer_.restored.host_blocks(), 4);
@@ -157,14 +161,14 @@ TEST_F(BlockRestorerTest, HostHitsEarnNoTimeForARestoreThatTheStoreHoldsUp) {
     if (answer.restored.id() == 6) answered_.Notify();
   };
   BlockRestorer restorer(options);
-  restorer.Start(Blocks(5, 6), absl::Hours(1));
-  restorer.Start(Blocks(10, 1000), absl::Hours(1));
-  restorer.Start(Blocks(6, 7), absl::ZeroDuration());
+  restorer.Start(RestoreOf(5, 6), absl::Hours(1));
+  restorer.Start(RestoreOf(10, 1000), absl::Hours(1));
+  restorer.Start(RestoreOf(6, 7), absl::ZeroDuration());
   EXPECT_TRUE(answered_.WaitForNotificationWithTimeout(absl::Minutes(2)));
   store_wakes_.Notify();
 }
 
-TEST(BlockSaverTest, AFullQueueKeepsReusedBlocksAndThenHeads) {
+TEST(BlockSaverTest, AFullQueueKeepsReusedBlocksAndThenTheEarliest) {
   absl::Notification hanging;
   absl::Notification store_wakes;
   std::vector<int> written;

@@ -25,19 +25,19 @@ CacheTiers::CacheTiers(Options options, KvCache& cache)
 absl::StatusOr<std::unique_ptr<CacheTiers>> CacheTiers::Create(Options options, Backend& backend,
                                                                KvCache& cache) {
   std::unique_ptr<CacheTiers> self(new CacheTiers(std::move(options), cache));
-  const Options& own = self->options_;
+  const Options& own_options = self->options_;
   int parallelism = 1;
-  if (!own.settings.store().empty()) {
-    auto objects = OpenStore(own.settings.store(), own.settings.shared());
+  if (!own_options.settings.store().empty()) {
+    auto objects = OpenStore(own_options.settings.store(), own_options.settings.shared());
     RETURN_IF_ERROR(Annotate(objects.status(), "--cache-store"));
     size_t largest = 1;
-    for (const RankShards::StoredClass& stored : own.shards.classes) {
+    for (const RankShards::StoredClass& stored : own_options.shards.classes) {
       largest = std::max(largest, stored.kind.PayloadBytes());
     }
     parallelism =
         static_cast<int>(std::clamp<size_t>(kReadersBytes / largest, 2, (*objects)->parallelism()));
-    self->shards_.emplace(own.shards, *std::move(objects), *own.weights, own.mtp_weights,
-                          self->counters_);
+    self->shards_.emplace(own_options.shards, *std::move(objects), *own_options.weights,
+                          own_options.mtp_weights, self->counters_);
   }
   for (int pool = 0; pool < cache.pool_count(); ++pool) {
     RETURN_IF_ERROR(self->OpenPool(pool, parallelism, backend));
@@ -45,7 +45,7 @@ absl::StatusOr<std::unique_ptr<CacheTiers>> CacheTiers::Create(Options options, 
   CacheTiers* tiers = self.get();
   self->restorer_ = std::make_unique<BlockRestorer>(BlockRestorer::Options{
       .readers = parallelism,
-      .wait = absl::Milliseconds(own.settings.restore_wait_ms()),
+      .wait = absl::Milliseconds(own_options.settings.restore_wait_ms()),
       .find = [tiers](const auto& block) { return tiers->TiersOf(block).host->Use(block.key()); },
       .read = [tiers](const auto& block) { return tiers->Read(block, /*prefetch=*/false); },
       .prefetch = std::bind_front(&CacheTiers::Prefetch, tiers),
@@ -73,25 +73,27 @@ absl::Status CacheTiers::OpenPool(int pool, int parallelism, Backend& backend) {
     group_block_bytes += kind.PayloadBytes() / kind.writer.kv_heads.size() * kind.group_kv_heads;
     if (shards_ && shards_->Writes(c)) ++written_shards;
   }
-  const size_t kept = options_.settings.host_bytes() / pools_.size() / block_bytes;
+  const size_t max_cached_blocks = options_.settings.host_bytes() / pools_.size() / block_bytes;
   // A hit needs the whole of a prompt's last window, so the queue must hold that much.
   const size_t min_queue =
       tiers.retention == Retention::kLastWindow ? CeilDiv(first_class.window, kBlockTokens) + 1 : 2;
-  const size_t queue = shards_ ? std::max({kept, kMinQueueBytes / block_bytes, min_queue}) : kept;
+  const size_t queue_blocks =
+      shards_ ? std::max({max_cached_blocks, kMinQueueBytes / block_bytes, min_queue})
+              : max_cached_blocks;
   // Besides, each thread of the restorer may hold a block, and so may the exporter.
-  const size_t slots = queue + parallelism + 2;
+  const size_t slots = queue_blocks + parallelism + 2;
   absl::StatusOr<Buffer> memory = backend.AllocateTransfer(slots * block_bytes);
   RETURN_IF_ERROR(Annotate(memory.status(), "the host tier (see --cache-host-size)"));
   tiers.memory = *std::move(memory);
-  tiers.host = std::make_unique<HostTier>(
-      HostTier::Options{static_cast<std::byte*>(tiers.memory.get()), block_bytes, slots, kept});
-  tiers.keeps_blocks = kept > 0;
+  tiers.host = std::make_unique<HostTier>(HostTier::Options{
+      static_cast<std::byte*>(tiers.memory.get()), block_bytes, slots, max_cached_blocks});
+  tiers.keeps_blocks = max_cached_blocks > 0;
   if (written_shards == 0) return absl::OkStatus();
 
   const auto rate = static_cast<double>(options_.settings.write_rate());
   const auto charged_bytes = static_cast<double>(group_block_bytes * pools_.size());
   tiers.saver = std::make_unique<BlockSaver>(BlockSaver::Options{
-      .capacity = queue,
+      .capacity = queue_blocks,
       // There are fewer writers than readers, because writers take cores from the steps.
       .writers = std::max(parallelism / 2, 1),
       .interval = absl::Seconds(rate > 0 ? charged_bytes / rate : 0),

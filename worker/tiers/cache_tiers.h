@@ -52,20 +52,22 @@ class CacheTiers {
   // The tiers of one pool. One pool's blocks may be tens of times the size of another's, so each
   // has host memory of its own.
   struct PoolTiers {
-    std::vector<int> classes;
+    std::vector<int> classes;  // The indexes of the pool's cache classes.
     Retention retention = Retention::kWholePrefix;
-    Buffer memory;
+    Buffer memory;  // The memory of `host`.
     std::unique_ptr<HostTier> host;
     bool keeps_blocks = false;  // Whether `host` is a cache, or only a buffer for transfers.
-    std::unique_ptr<BlockSaver>
-        saver;  // Null unless this rank writes the pool's blocks to a store.
+    // Null unless this rank writes the pool's blocks to a store.
+    std::unique_ptr<BlockSaver> saver;
   };
 
   CacheTiers(Options options, KvCache& cache);
 
-  // `parallelism` is the number of blocks that may be read from the store at once.
+  // Creates the pool's host tier and saver. `parallelism` is the number of blocks that may be read
+  // from the store at once.
   absl::Status OpenPool(int pool, int parallelism, Backend& backend);
   PoolTiers& TiersOf(const rank::Block& block) { return pools_[block.pool()]; }
+  // Returns the bytes of this rank's share of one block in that cache class.
   size_t PayloadBytes(int cache_class) const;
   // Returns the key of the block that a hit on this block also needs, or an empty string.
   std::string RequiredParent(const rank::Block& block);

@@ -8,8 +8,8 @@
 namespace shardwell {
 
 HostTier::HostTier(const Options& options) : options_(options) {
-  for (size_t slot = options.slots; slot > 0;) {
-    free_.push_back(options.memory + --slot * options.block_bytes);
+  for (size_t slot = options.slots; slot > 0; --slot) {
+    free_.push_back(options.memory + (slot - 1) * options.block_bytes);
   }
 }
 
@@ -24,9 +24,11 @@ std::byte* HostTier::TakeFree() {
 std::shared_ptr<HostBlock> HostTier::Allocate() {
   const absl::MutexLock lock(mutex_);
   std::byte* slot = TakeFree();
-  for (Entries* entries : {&recent_, &awaited_}) {
+  for (Entries* entries : {&recent_, &prefetched_}) {
     for (auto it = entries->begin(); slot == nullptr && it != entries->end();) {
-      if (const auto entry = it++; entry->block.use_count() == 1) Erase(entry);
+      const auto entry = it++;
+      // Evicting a block that a caller still holds would free no slot.
+      if (entry->block.use_count() == 1) Erase(entry);
       slot = TakeFree();
     }
   }
@@ -41,7 +43,7 @@ std::shared_ptr<HostBlock> HostTier::Allocate() {
 void HostTier::Keep(const std::string& key, const std::string& parent, HostBlockPtr block) {
   const absl::MutexLock lock(mutex_);
   Insert({key, parent, std::move(block)});
-  Refresh(by_key_.at(key));
+  MarkUsed(by_key_.at(key));
   Trim();
 }
 
@@ -54,7 +56,7 @@ void HostTier::KeepUntilUsed(const std::string& key, const std::string& parent,
 bool HostTier::HasRoomToPrefetch() {
   const absl::MutexLock lock(mutex_);
   Trim();
-  return awaited_.size() < options_.slots / 2;
+  return prefetched_.size() < options_.slots / 2;
 }
 
 bool HostTier::Contains(const std::string& key) {
@@ -66,8 +68,8 @@ HostTier::Found HostTier::Use(const std::string& key) {
   const absl::MutexLock lock(mutex_);
   const auto it = by_key_.find(key);
   if (it == by_key_.end()) return {};
-  Found found{it->second->block, it->second->awaited()};
-  Refresh(it->second);
+  Found found{it->second->block, it->second->is_prefetched()};
+  MarkUsed(it->second);
   Trim();
   return found;
 }
@@ -84,21 +86,22 @@ void HostTier::Erase(Entries::iterator entry) {
   ListOf(*entry).erase(entry);
 }
 
-// The blocks before it become newer still. Keys are a hash chain, so they form no ring.
-void HostTier::Refresh(Entries::iterator entry) {
+// The ancestors become newer than the entry, so that they are evicted after it. The walk ends
+// because keys form a hash chain, which has no cycle.
+void HostTier::MarkUsed(Entries::iterator entry) {
   recent_.splice(recent_.end(), ListOf(*entry), entry);
-  entry->awaited_until = absl::InfinitePast();
+  entry->prefetch_expiry = absl::InfinitePast();
   for (auto it = by_key_.find(entry->parent); it != by_key_.end();
        it = by_key_.find(it->second->parent)) {
-    if (!it->second->awaited()) recent_.splice(recent_.end(), recent_, it->second);
+    if (!it->second->is_prefetched()) recent_.splice(recent_.end(), recent_, it->second);
   }
 }
 
 void HostTier::Trim() {
-  while (!awaited_.empty() && awaited_.front().awaited_until < absl::Now()) {
-    Erase(awaited_.begin());
+  while (!prefetched_.empty() && prefetched_.front().prefetch_expiry < absl::Now()) {
+    Erase(prefetched_.begin());
   }
-  while (recent_.size() > options_.kept) Erase(recent_.begin());
+  while (recent_.size() > options_.max_cached_blocks) Erase(recent_.begin());
 }
 
 }  // namespace shardwell

@@ -18,7 +18,8 @@ absl::Status NotOpen() {
   return absl::DeadlineExceededError("the weights have no fingerprint yet");
 }
 
-ShardStore::Options Counted(ShardStore::Options limits, StoreCounters& counters) {
+// Returns `limits` with a callback that reports the store's traffic to `counters`.
+ShardStore::Options WithCounters(ShardStore::Options limits, StoreCounters& counters) {
   limits.report = std::bind_front(&StoreCounters::OnTraffic, &counters);
   return limits;
 }
@@ -37,7 +38,7 @@ RankShards::RankShards(Options options, std::unique_ptr<ObjectStore> objects,
                        StoreCounters& counters)
     : options_(std::move(options)),
       counters_(counters),
-      store_(std::move(objects), Counted(options_.limits, counters)),
+      store_(std::move(objects), WithCounters(options_.limits, counters)),
       background_thread_([this, &weights, mtp_weights] {
         const absl::Status status = Open(weights, mtp_weights);
         LOG_IF(WARNING, !status.ok() && !closing_)

@@ -44,8 +44,8 @@ class RankShards {
              const WeightSource* mtp_weights, StoreCounters& counters);
   ~RankShards();
 
-  // Whether this rank writes the class's shards. Of ranks that hold the same heads, the lowest
-  // does.
+  // Returns whether this rank writes the class's shards. Of the ranks that hold the same KV heads,
+  // only the lowest does.
   bool Writes(int cache_class) const {
     return options_.classes[cache_class].kind.writer.tp_rank == options_.rank;
   }

@@ -42,14 +42,14 @@ void StoreCounters::OnTraffic(const ShardStore::Traffic& traffic) {
         << "not using a shard: " << traffic.corrupt.message();
     status_.set_corrupt(status_.corrupt() + 1);
   }
-  // Bytes go out with the restore or save that they are for.
+  // The byte counts need no message of their own: they are sent when their restore or save ends.
   if (traffic.collected_shards > 0 || !traffic.corrupt.ok()) Send();
 }
 
-void StoreCounters::OnSaved(absl::Duration taken) {
+void StoreCounters::OnSaved(absl::Duration elapsed) {
   const absl::MutexLock lock(mutex_);
   status_.set_saved(status_.saved() + 1);
-  status_.set_save_seconds(status_.save_seconds() + absl::ToDoubleSeconds(taken));
+  status_.set_save_seconds(status_.save_seconds() + absl::ToDoubleSeconds(elapsed));
   Send();
 }
 
@@ -67,7 +67,7 @@ void StoreCounters::OnPrefetched() {
 
 void StoreCounters::OnRestored(const BlockRestorer::Answer& answer) {
   const rank::Restored& restored = answer.restored;
-  const double seconds = absl::ToDoubleSeconds(answer.taken);
+  const double seconds = absl::ToDoubleSeconds(answer.elapsed);
   const absl::MutexLock lock(mutex_);
   status_.set_restored(status_.restored() + restored.blocks());
   status_.set_missed(status_.missed() + answer.missed);

@@ -1,3 +1,4 @@
+// The counters behind the metrics of a rank's host tier and store.
 #ifndef SHARDWELL_WORKER_TIERS_STORE_COUNTERS_H_
 #define SHARDWELL_WORKER_TIERS_STORE_COUNTERS_H_
 
@@ -13,16 +14,20 @@
 
 namespace shardwell {
 
-// Counts what a rank's tiers do, warns of trouble at a bounded rate, and tells the coordinator.
-// Thread-safe.
+// Counts what a rank's tiers do, and sends the totals to the coordinator as they change. It also
+// logs warnings of trouble, at a bounded rate. Thread-safe.
 class StoreCounters {
  public:
-  // `send` must not block.
+  // `send` must not block. `host_bytes` is the size of the host tier, which is reported with the
+  // totals.
   StoreCounters(std::function<void(rank::WorkerMessage)> send, size_t host_bytes);
 
   void OnTraffic(const ShardStore::Traffic& traffic);
-  void OnSaved(absl::Duration taken);
+  // Counts one shard that was written to the store.
+  void OnSaved(absl::Duration elapsed);
+  // Counts shards that were meant for the store, and were not written.
   void OnDropped(int shards);
+  // Counts one block that was prefetched into the host tier.
   void OnPrefetched();
   void OnRestored(const BlockRestorer::Answer& answer);
 
@@ -34,6 +39,7 @@ class StoreCounters {
   v1::StoreStatus status_ ABSL_GUARDED_BY(mutex_);
 };
 
+// The least time between two warnings of one kind about the store.
 inline constexpr int kWarnEverySeconds = 60;
 
 }  // namespace shardwell

@@ -1,4 +1,4 @@
-#include "worker/standby.h"
+#include "worker/rank_loader.h"
 
 #include <utility>
 
@@ -7,19 +7,19 @@
 
 namespace shardwell {
 
-Standby::Standby(DeviceOptions device, Rank::Send send)
+RankLoader::RankLoader(DeviceOptions device, Rank::Send send)
     : device_(std::move(device)), send_(std::move(send)) {}
 
-absl::StatusOr<rank::Prepared> Standby::Prepare(const rank::Assign& assign) {
-  StopHashing();
+absl::StatusOr<rank::Prepared> RankLoader::Prepare(const rank::Assign& assign) {
+  StopFingerprinting();
   ModelConfig config;
   if (source_ && assign.SerializeAsString() == assign_.SerializeAsString()) {
     config = source_->config;
   } else {
-    // Before a download, so that whatever is wrong with the flags or the device is said at once.
+    // These checks come before any download, so that a wrong flag or device is reported at once.
     Unload();
     source_.reset();
-    ASSIGN_OR_RETURN(config, ConfigOf(assign));
+    ASSIGN_OR_RETURN(config, ModelConfigOf(assign));
     RETURN_IF_ERROR(CheckAssign(assign, config));
     ASSIGN_OR_RETURN(backend_, Rank::OpenBackend(assign, config, device_));
     assign_ = assign;
@@ -40,22 +40,22 @@ absl::StatusOr<rank::Prepared> Standby::Prepare(const rank::Assign& assign) {
   return prepared;
 }
 
-void Standby::Fingerprint(std::function<void(absl::StatusOr<std::string>)> done) {
-  hasher_ = std::jthread([this, done = std::move(done)] {
-    absl::StatusOr<std::string> fingerprint = source_->Fingerprint(cancelled_);
-    if (!cancelled_) done(std::move(fingerprint));
+void RankLoader::StartFingerprinting(std::function<void(absl::StatusOr<std::string>)> done) {
+  fingerprint_thread_ = std::jthread([this, done = std::move(done)] {
+    absl::StatusOr<std::string> fingerprint = source_->Fingerprint(fingerprint_cancelled_);
+    if (!fingerprint_cancelled_) done(std::move(fingerprint));
   });
 }
 
-void Standby::StopHashing() {
-  cancelled_ = true;
-  hasher_ = {};
-  cancelled_ = false;
+void RankLoader::StopFingerprinting() {
+  fingerprint_cancelled_ = true;
+  fingerprint_thread_ = {};
+  fingerprint_cancelled_ = false;
 }
 
-absl::Status Standby::Load(const rank::Seat& seat) {
+absl::Status RankLoader::Load(const rank::Seat& seat) {
   const int index = seat.rank();
-  if (!source_ || index < 0 || index >= size()) {
+  if (!source_ || index < 0 || index >= group_size()) {
     return Invalid("the coordinator gave this worker a rank that does not exist");
   }
   ASSIGN_OR_RETURN(const GpuFeatures disabled, GpuFeatures::Parse(seat.disabled_gpu_features()));
@@ -67,7 +67,7 @@ absl::Status Standby::Load(const rank::Seat& seat) {
   RETURN_IF_ERROR(OpenBackend());
   ASSIGN_OR_RETURN(std::unique_ptr<Rank> loaded,
                    Rank::Load(assign_, index, *source_, features, std::move(backend_), send_));
-  // The coordinator has checked these weights by what they were then.
+  // The coordinator accepted these weights by the stamp and fingerprint that they had in Prepare.
   if (source_->Stamp() != stamp_) {
     return absl::FailedPreconditionError(
         "the checkpoint's files have changed since they were opened");
@@ -76,14 +76,14 @@ absl::Status Standby::Load(const rank::Seat& seat) {
   return absl::OkStatus();
 }
 
-absl::Status Standby::OpenBackend() {
+absl::Status RankLoader::OpenBackend() {
   if (backend_ != nullptr) return absl::OkStatus();
   ASSIGN_OR_RETURN(backend_, Rank::OpenBackend(assign_, source_->config, device_));
   return absl::OkStatus();
 }
 
-// A backend is tuned to its slice, and goes with it.
-void Standby::Unload() {
+// A backend is tuned to its rank's matrices, so it is not used for another rank.
+void RankLoader::Unload() {
   if (rank_ != nullptr) rank_->FlushSaves(absl::Now() + absl::Seconds(1));
   rank_.reset();
   backend_.reset();

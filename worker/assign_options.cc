@@ -1,0 +1,90 @@
+#include "worker/assign_options.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "base/host.h"
+#include "model/config_digest.h"
+
+namespace shardwell {
+
+DType KvDTypeOf(const rank::Assign& assign) {
+  return ParseDType(assign.kv_cache_dtype()).value_or(DType::kF16);
+}
+
+// Under `--dtype auto`, a float32 checkpoint may be rounded to the data type of the KV cache.
+ComputeOptions ComputeOptionsOf(const rank::Assign& assign, const ModelConfig& config) {
+  const DType stored = config.dtype == DType::kF32 ? KvDTypeOf(assign) : config.dtype;
+  return {.weights = ParseDType(assign.dtype()).value_or(stored),
+          .kv = KvDTypeOf(assign),
+          .deterministic = assign.deterministic()};
+}
+
+WeightFormat WeightFormatOf(const rank::Assign& assign, const BackendTraits& traits) {
+  return {.dtype = traits.single_dtype ? traits.activations : ParseDType(assign.dtype()),
+          .int8 = assign.int8_weights()};
+}
+
+BatchLimits BatchLimitsOf(const rank::Assign& assign, const BackendTraits& traits) {
+  return {.sequences =
+              assign.max_sequences() > 0 ? assign.max_sequences() : traits.default_batch_sequences,
+          .tokens = assign.max_batched_tokens() > 0 ? assign.max_batched_tokens()
+                                                    : traits.default_batch_tokens,
+          .length = assign.max_model_len()};
+}
+
+rank::Cache CacheSettingsOf(const rank::Assign& assign, const rank::Loaded& loaded,
+                            const BackendTraits& traits) {
+  constexpr uint64_t kMaxDefaultHostBytes = uint64_t{4} << 30;
+  rank::Cache cache = assign.cache();
+  // Where the bits vary with the batch anyway, nothing is lost by taking another backend's blocks.
+  if (!cache.has_reuse_any()) cache.set_reuse_any(!traits.batch_invariant);
+  // A GPU with a store gets a host tier by default: twice the size of its pools, but at most an
+  // eighth of the rank's share of host memory. A CPU's pool is in host memory already.
+  if (!cache.has_host_bytes() && traits.has_device_memory && !cache.store().empty()) {
+    uint64_t pool_bytes = 0;
+    for (const rank::Pool& pool : loaded.pools()) pool_bytes += pool.pages() * pool.page_bytes();
+    cache.set_host_bytes(std::min(
+        {kMaxDefaultHostBytes, UsableMemoryBytes() / 8 / assign.host_ranks(), 2 * pool_bytes}));
+  }
+  return cache;
+}
+
+RankShards::Options ShardOptionsOf(const rank::Assign& assign, const rank::Cache& cache,
+                                   const Decoder& decoder, const std::string& numerics_id) {
+  const ModelConfig& config = decoder.config();
+  const DType dtype = decoder.cache_shares()[0].shape.dtype;
+  const Sharding& sharding = decoder.sharding();
+  std::vector<RankShards::StoredClass> classes;
+  for (const auto& [cache_class, shape] : decoder.cache_shares()) {
+    const int kv_heads = cache_class.arrays[0].heads;
+    const KvShare share = sharding.KvShareOf(kv_heads);
+    classes.push_back({.kind = {.numerics_id = numerics_id,
+                                .writer = {share.writer, sharding.size, share.heads},
+                                .head_dim = shape.head_dim,
+                                .dtype = shape.dtype,
+                                .shard_class = ParseShardClass(cache_class.name).value(),
+                                .layout = cache_class.layout(),
+                                .layers = cache_class.layers,
+                                .model_kv_heads = kv_heads,
+                                .group_kv_heads = share.written_heads},
+                       .needed_for_hit = cache_class.needed_for_hit});
+  }
+  if (config.mtp) classes[config.mtp->layer.cache_class].belongs_to_mtp = true;
+  return {
+      .classes = std::move(classes),
+      .identity = {.config = DigestOf(config),
+                   .weight_dtype = assign.dtype(),
+                   .kv_dtype = dtype,
+                   .model_revision = kModelRevision,
+                   .quantization = assign.int8_weights() ? "int8" : ""},
+      .rank = sharding.rank,
+      .reuse = cache.reuse_any() ? ShardStore::Reuse::kAny : ShardStore::Reuse::kExact,
+      .limits = {cache.max_bytes(), cache.max_age_ms() > 0 ? absl::Milliseconds(cache.max_age_ms())
+                                                           : absl::InfiniteDuration()}};
+}
+
+}  // namespace shardwell

@@ -1,0 +1,59 @@
+// Opens the checkpoint and the device, and loads a Rank from them.
+#ifndef SHARDWELL_WORKER_RANK_LOADER_H_
+#define SHARDWELL_WORKER_RANK_LOADER_H_
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "absl/status/statusor.h"
+#include "worker/rank.h"
+
+namespace shardwell {
+
+// Holds what a worker keeps from one epoch to the next, and from one coordinator to the next: the
+// open checkpoint, the device, and the rank that it last loaded. One thread must make all calls.
+class RankLoader {
+ public:
+  // `send` is passed on to Rank::Load.
+  RankLoader(DeviceOptions device, Rank::Send send);
+  ~RankLoader() { StopFingerprinting(); }
+
+  // Checks the assignment, opens the device, and opens the checkpoint, which may mean a download. A
+  // loaded rank is kept if neither the assignment nor the files have changed.
+  absl::StatusOr<rank::Prepared> Prepare(const rank::Assign& assign);
+  // Hashes the weights on a background thread, and calls `done` there. Call it after Prepare. The
+  // next Prepare cancels it, after which `done` is not called.
+  void StartFingerprinting(std::function<void(absl::StatusOr<std::string>)> done);
+
+  // Loads the rank that `seat` names. It returns at once if that rank is already loaded, and its
+  // self-check covered the GPU features that the seat allows.
+  absl::Status Load(const rank::Seat& seat);
+  // Returns the loaded rank, or null if there is none.
+  Rank* rank() const { return rank_.get(); }
+  int group_size() const { return assign_.size(); }
+
+ private:
+  void StopFingerprinting();
+  // Destroys the rank and the backend, after giving the queued saves a second to finish.
+  void Unload();
+  // Opens backend_, unless it is open.
+  absl::Status OpenBackend();
+
+  const DeviceOptions device_;
+  const Rank::Send send_;
+  rank::Assign assign_;
+  std::optional<ModelSource> source_;
+  std::string stamp_;                 // The value of source_->Stamp() when the files were opened.
+  std::unique_ptr<Backend> backend_;  // Null once rank_ has taken it.
+  std::unique_ptr<Rank> rank_;
+  std::atomic<bool> fingerprint_cancelled_ = false;
+  std::jthread fingerprint_thread_;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_WORKER_RANK_LOADER_H_
