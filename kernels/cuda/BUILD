@@ -17,6 +17,7 @@ cc_library(
         "//kernels/cuda/experts",
         "//kernels/cuda/gemm",
         "//kernels/cuda/pages",
+        "//kernels/cuda/rows:params",
         "//kernels/cuda/runtime",
         "//kernels/cuda/sampling",
         "@prebuilt//:absl",
@@ -24,7 +25,7 @@ cc_library(
 )
 
 # runtime/native/ compiles the kernels with nvcc, and runtime/emulator/ as plain C++. The attention
-# kernels stand apart, since the emulator also builds them with planted faults.
+# kernels are listed separately, since the emulator also builds them with planted defects.
 filegroup(
     name = "other_kernels",
     srcs = [
@@ -38,6 +39,7 @@ filegroup(
     ],
 )
 
+# All the headers that the kernels' sources include.
 cc_library(
     name = "kernel_headers",
     deps = [
@@ -46,6 +48,8 @@ cc_library(
         "//kernels/cuda/experts:params",
         "//kernels/cuda/gemm:kernel_headers",
         "//kernels/cuda/gemm:params",
+        "//kernels/cuda/pages:params",
+        "//kernels/cuda/rows:params",
         "//kernels/cuda/runtime:kernel_headers",
         "//kernels/cuda/runtime:params",
         "//kernels/cuda/sampling:params",

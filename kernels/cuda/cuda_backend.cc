@@ -1,3 +1,5 @@
+// The CUDA backend. It launches the row kernels itself, and delegates the other operations to the
+// classes in this folder's subfolders.
 #include "kernels/cuda/cuda_backend.h"
 
 #include <algorithm>
@@ -14,15 +16,21 @@
 #include "kernels/cuda/gemm/int8_matmul.h"
 #include "kernels/cuda/gemm/matmul.h"
 #include "kernels/cuda/pages/page_pool.h"
+#include "kernels/cuda/rows/row_params.h"
 #include "kernels/cuda/sampling/device_sampler.h"
 
 namespace shardwell {
 namespace cuda {
 namespace {
 
-// Raise with any change to the bits that a kernel writes: stored blocks are filed under it.
+// Raise this with any change to the bits that a kernel writes. It is part of the numerics id, under
+// which stored blocks are filed.
 constexpr int kKernelRevision = 2;
 
+// The kernels need cp.async and bfloat16 Mma, which came with sm_80.
+constexpr int kMinCapability = 80;
+
+// A captured CUDA graph, which replays on the backend's queue.
 class RecordedGraph final : public Graph {
  public:
   RecordedGraph(Queue& queue, std::unique_ptr<Recording> recording)
@@ -35,6 +43,7 @@ class RecordedGraph final : public Graph {
   const std::unique_ptr<Recording> recording_;
 };
 
+// All operations go to one Queue, which keeps the first error until Await reports it.
 class CudaBackend final : public Backend, public Accelerator {
  public:
   CudaBackend(const CudaOptions& options, const GpuInfo& gpu, std::string numerics,
@@ -45,6 +54,7 @@ class CudaBackend final : public Backend, public Accelerator {
         device_(std::move(device)),
         queue_(std::move(queue)) {}
 
+  // Looks up the kernels, and allocates cuBLASLt's workspace and the loader's buffers.
   absl::Status Init() {
     UseFeatures(options_.features);
     ASSIGN_OR_RETURN(memory_at_start_, device_->Memory());
@@ -68,9 +78,9 @@ class CudaBackend final : public Backend, public Accelerator {
 
   std::string Numerics() const override { return numerics_; }
 
-  // Every row of logits reads the whole head, so they are made many at a time. With more than four
-  // tokens for each multiprocessor, a pass takes far longer to run than to launch, and a graph
-  // would gain nothing.
+  // Computing any number of rows of logits reads the whole lm_head, so `logit_rows` is large. With
+  // more than four tokens for each multiprocessor, a forward pass takes far longer to run than to
+  // launch, so a graph would gain nothing beyond `max_graph_tokens`.
   BackendTraits traits() const override {
     return {.activations = options_.dtype,
             .row_alignment = kRowAlignment,
@@ -141,7 +151,10 @@ class CudaBackend final : public Backend, public Accelerator {
 
   void MatMul(View in, const Matrix& weights, View out) override {
     const auto& matrix = static_cast<const DeviceMatrix&>(weights);
-    if (matrix.is_int8()) return int8_matmul_.Multiply(in, matrix, out);
+    if (matrix.is_int8()) {
+      int8_matmul_.Multiply(in, matrix, out);
+      return;
+    }
     CHECK(in.stride == matrix.inputs && out.stride >= matrix.outputs);
     CHECK(matrix.bias == nullptr || out.dtype == in.dtype);
     const GemmProblem problem{in.rows,  matrix.outputs, matrix.inputs,         out.stride,
@@ -162,8 +175,11 @@ class CudaBackend final : public Backend, public Accelerator {
 
   void MatMulExperts(View in, const Matrix& experts, const Routes& routes, View out) override {
     const auto& stack = static_cast<const DeviceMatrix&>(experts);
-    if (stack.is_int8()) return int8_matmul_.MultiplyExperts(in, stack, routes, out);
-    experts_.Multiply(in, stack, routes, out);
+    if (stack.is_int8()) {
+      int8_matmul_.MultiplyExperts(in, stack, routes, out);
+    } else {
+      experts_.Multiply(in, stack, routes, out);
+    }
   }
 
   void SumExperts(View rows, const Routes& routes, bool adds, View out) override {
@@ -171,10 +187,10 @@ class CudaBackend final : public Backend, public Accelerator {
   }
 
   void CopyRows(View in, const RowMoves& moves, View out) override {
-    const int per_word = static_cast<int>(sizeof(uint32_t) / SizeOf(in.dtype));
-    queue_->CopyRows({static_cast<const uint32_t*>(in.data), in.stride / per_word,
-                      static_cast<uint32_t*>(out.data), out.stride / per_word, moves,
-                      CeilDiv(out.cols, per_word)});
+    const int elements_per_word = static_cast<int>(sizeof(uint32_t) / SizeOf(in.dtype));
+    queue_->CopyRows({static_cast<const uint32_t*>(in.data), in.stride / elements_per_word,
+                      static_cast<uint32_t*>(out.data), out.stride / elements_per_word, moves,
+                      CeilDiv(out.cols, elements_per_word)});
   }
 
   void CapLogits(float cap, View logits) override {
@@ -221,8 +237,9 @@ class CudaBackend final : public Backend, public Accelerator {
 
   absl::StatusOr<std::unique_ptr<Collective>> Join(const GroupPlace& place) override {
     RETURN_IF_ERROR(queue_->Await());
-    if (tools_.scratch == nullptr) RETURN_IF_ERROR(tools_.Init(*device_, options_.dtype));
-    return JoinNccl(*queue_, tools_, place, options_.deterministic);
+    if (collective_tools_.scratch == nullptr)
+      RETURN_IF_ERROR(collective_tools_.Init(*device_, options_.dtype));
+    return JoinNccl(*queue_, collective_tools_, place, options_.deterministic);
   }
 
  private:
@@ -245,14 +262,14 @@ class CudaBackend final : public Backend, public Accelerator {
   Int8Matmul int8_matmul_{*queue_, options_.deterministic};
   Experts experts_{*queue_};
   DeviceSampler sampler_{*queue_};
-  CollectiveTools tools_;
+  CollectiveTools collective_tools_;  // The first Join sets these up, and later epochs reuse them.
 };
 
 }  // namespace
 }  // namespace cuda
 
 absl::Status CheckGpu(const cuda::GpuInfo& gpu) {
-  if (gpu.capability >= 80) return absl::OkStatus();
+  if (gpu.capability >= cuda::kMinCapability) return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrCat(gpu.name, " is sm_", gpu.capability,
                    ", and the kernels need sm_80 (Ampere) or later; choose other GPUs with "

@@ -1,3 +1,5 @@
+// Opens the backend for NVIDIA GPUs. This is host code, which reaches CUDA only through
+// cuda::Runtime.
 #ifndef SHARDWELL_KERNELS_CUDA_CUDA_BACKEND_H_
 #define SHARDWELL_KERNELS_CUDA_CUDA_BACKEND_H_
 
@@ -11,16 +13,21 @@
 namespace shardwell {
 
 struct CudaOptions {
-  int ordinal = 0;
-  DType dtype = DType::kBF16;  // Of weights, activations and KV alike: bfloat16 or float16.
+  int ordinal = 0;  // The GPU's index in Runtime::ListGpus.
+  // The type of weights, activations and KV alike. It must be bfloat16 or float16.
+  DType dtype = DType::kBF16;
+  // Whether a token's results must have the same bits in any batch.
   bool deterministic = false;
-  GpuFeatures features = GpuFeatures::All();  // Until Accelerator::UseFeatures is called.
-  int load_threads = 1;
+  // The fast paths that are used until Accelerator::UseFeatures is called.
+  GpuFeatures features = GpuFeatures::All();
+  int load_threads = 1;  // The number of threads that copy weights to the GPU.
 };
 
-// Refuses a GPU that the kernels cannot run on.
+// Returns an error that names the remedy if the kernels cannot run on `gpu`.
 absl::Status CheckGpu(const cuda::GpuInfo& gpu);
 
+// Opens a GPU and loads its kernels. options.ordinal must name one of the runtime's GPUs, and
+// `runtime` must outlive the backend.
 absl::StatusOr<std::unique_ptr<Backend>> OpenCudaBackend(cuda::Runtime& runtime,
                                                          const CudaOptions& options);
 

@@ -12,7 +12,10 @@ filegroup(
 cc_library(
     name = "params",
     hdrs = ["attention_params.h"],
-    deps = ["//kernels/cuda/runtime:params"],
+    deps = [
+        "//kernels/cuda/pages:params",
+        "//kernels/cuda/runtime:params",
+    ],
 )
 
 cc_library(

@@ -1,38 +1,43 @@
-// Paged attention. One template gives a wide kernel for prefill, whose warps divide the rows, and a
-// narrow one for decode and verify, whose warps divide the output's dimensions. While a block works
-// on one tile, the next is being copied into its other stage.
+// The paged attention kernels; attention_params.h defines their terms. One template gives the wide
+// kernel, whose warps divide a strip's rows, and the narrow kernel, whose warps divide the output's
+// dimensions. Tiles are double-buffered: while a thread block works on one, the next is being
+// copied into its other stage.
 #include "kernels/cuda/attention/softmax_rows.h"
 
 namespace shardwell::cuda {
 namespace {
 
+// The attention kernel for heads that are padded to kDim. An object holds one thread's references
+// for one piece of work, which is one item and one KV head.
 template <typename T, int kDim, bool kWide>
 class Attention {
   using Layout = Swizzled<kDim>;
   static constexpr int kChunks = Layout::kChunks;
   static constexpr int kKeys = TileKeys(kDim);
-  static constexpr int kStrip = StripRows(kDim, kWide);
+  static constexpr int kStripRows = StripRows(kDim, kWide);
   static constexpr int kWarps = kAttentionThreads / kLanes;
-  static constexpr int kRowWarps = kStrip / 16 < kWarps ? kStrip / 16 : kWarps;
-  static constexpr int kWarpRows = kStrip / kRowWarps;
+  // The rows are divided over this many warps, and the dimensions over any warps that remain.
+  static constexpr int kRowWarps = kStripRows / 16 < kWarps ? kStripRows / 16 : kWarps;
+  static constexpr int kWarpRows = kStripRows / kRowWarps;
   static constexpr int kWarpDims = kDim / (kWarps / kRowWarps);
-  // To copy a matrix, the block takes this many rows at a time, and a thread one chunk.
-  static constexpr int kSweep = kAttentionThreads / kChunks;
+  // A matrix is copied in passes of this many rows, in which each thread copies one chunk.
+  static constexpr int kRowsPerPass = kAttentionThreads / kChunks;
   using Rows = SoftmaxRows<T, kDim, kWarpRows / 16, kWarpDims>;
 
-  // It stays in shared memory, because the rows take nearly all of a thread's registers.
+  // The thread block's current piece of work. It stays in shared memory, because SoftmaxRows takes
+  // nearly all of a thread's registers.
   struct Work {
-    AttentionItem item;  // With no rows when there is no more.
-    int head;
+    AttentionItem item;  // It has no rows when no work is left.
+    int kv_head;
     Range query_heads;
-    int last_position;
+    int last_position;  // The position of the token of the strip's last row.
   };
 
  public:
   using Params = AttentionParams;
   static constexpr int kThreads = kAttentionThreads;
   struct Shared {
-    Chunk queries[kStrip * kChunks];
+    Chunk queries[kStripRows * kChunks];
     struct {
       Chunk keys[kKeys * kChunks];
       Chunk values[kKeys * kChunks];
@@ -42,7 +47,7 @@ class Attention {
 
   static DEVICE void Run(const Params& p, Shared& shared) {
     for (bool first = true;; first = false) {
-      if (ThreadIndex() == 0) TakeWork(p, first, shared.work);
+      if (ThreadIndex() == 0) ClaimWork(p, first, shared.work);
       SyncBlock();
       if (shared.work.item.rows == 0) return;
       Attention(p, shared).Process();
@@ -54,32 +59,43 @@ class Attention {
   DEVICE Attention(const Params& p, Shared& shared)
       : p_(p), shared_(shared), work_(shared.work), item_(shared.work.item) {}
 
-  static DEVICE void TakeWork(const Params& p, bool first, Work& work) {
-    const int count = p.header->items[kWide] * p.pages.heads;
+  // Claims the thread block's next piece of work. Its first piece is the one at its own index, and
+  // later ones come from an atomic counter.
+  static DEVICE void ClaimWork(const Params& p, bool first, Work& work) {
+    const int count = p.header->items[kWide] * p.pages.kv_heads;
     int index = first ? BlockIndex() : BlockCount();
     if (!first && index < count) index += AtomicAdd(&p.header->taken[kWide], 1);
-    const AttentionItem item = index < count ? p.items[index / p.pages.heads] : AttentionItem{};
-    const int head = index % p.pages.heads;
-    work = {item, head, p.groups[head], item.position + (item.head + item.rows - 1) / p.group};
+    const AttentionItem item = index < count ? p.items[index / p.pages.kv_heads] : AttentionItem{};
+    const int kv_head = index % p.pages.kv_heads;
+    work = {item, kv_head, p.groups[kv_head],
+            item.position + (item.head_in_group + item.rows - 1) / p.group_size};
   }
 
+  // These return the first row of the strip, and the first output dimension, that this warp
+  // computes.
   static DEVICE int FirstRow() { return Warp() % kRowWarps * kWarpRows; }
   static DEVICE int FirstDim() { return Warp() / kRowWarps * kWarpDims; }
-  static DEVICE int SweepRow(int sweep) { return sweep * kSweep + ThreadIndex() / kChunks; }
+  // These return the row, and the chunk in it, that this thread copies in a pass.
+  static DEVICE int RowInPass(int pass) { return pass * kRowsPerPass + ThreadIndex() / kChunks; }
   static DEVICE int OwnChunk() { return ThreadIndex() % kChunks; }
+  // Returns the stage that holds a tile. Here and below, `tile` is the position of its first key.
   static DEVICE int StageOf(int tile) { return (tile & kKeys) != 0 ? 1 : 0; }
 
-  // Counted from the strip's first token.
-  DEVICE int TokenOf(int row) const { return (item_.head + row) / p_.group; }
+  // Returns the index of a row's token, counted from the strip's first token.
+  DEVICE int TokenOf(int row) const { return (item_.head_in_group + row) / p_.group_size; }
 
-  // The row's head in a view that has the query heads first; null if there is no such row.
+  // Returns the address of a row's query head in `view`, whose rows start with the query heads.
+  // Returns null for a row past the strip's end, or past the end of a group that is smaller than
+  // the largest.
   DEVICE T* HeadOf(const View& view, int row) const {
     const Range group = work_.query_heads;
-    const int head = group.begin + (item_.head + row) % p_.group;
+    const int head = group.begin + (item_.head_in_group + row) % p_.group_size;
     if (row >= item_.rows || head >= group.end) return nullptr;
     return RowOf<T>(view, item_.token + TokenOf(row)) + head * p_.pages.head_dim;
   }
 
+  // Attends to the item's keys and writes the result. Each round of the outer loop covers the keys
+  // up to the next multiple of split_keys, and merges them with those of the earlier rounds.
   DEVICE void Process() {
     int tile = item_.keys.begin / kKeys * kKeys;
     LoadTile(tile);
@@ -88,30 +104,38 @@ class Attention {
     while (true) {
       rows.Clear();
       do {
-        TakeTile(rows, tile);
+        AttendToTile(rows, tile);
         tile += kKeys;
       } while (tile < item_.keys.end && (tile & (p_.split_keys - 1)) != 0);
       rows.EndSplit();
-      if (((tile - 1) & -p_.split_keys) > item_.keys.begin) rows.FoldParked(Carry());
+      // There was an earlier round if this round's split starts after the item's first key.
+      if (((tile - 1) & -p_.split_keys) > item_.keys.begin) rows.MergeWithCarry(Carry());
       if (tile >= item_.keys.end) break;
-      rows.Park(Carry());
+      rows.SaveToCarry(Carry());
     }
-    item_.partial < 0 ? WriteWhole(rows) : WritePartial(rows);
+    if (item_.partial < 0) {
+      WriteOutput(rows);
+    } else {
+      WritePartial(rows);
+    }
   }
 
+  // Returns this thread's first slot in the thread block's carry.
   DEVICE Pair* Carry() const {
     return reinterpret_cast<Pair*>(p_.carry + int64_t{BlockIndex()} * kCarryFloats) + ThreadIndex();
   }
 
+  // Starts to copy the strip's queries to shared memory, with zeros for missing rows and for the
+  // padding. Heads that are not whole chunks are copied synchronously.
   DEVICE void LoadQueries() {
     const int dim = p_.pages.head_dim;
     const int at = OwnChunk() * kOctet;
 #pragma unroll 1
-    for (int sweep = 0; sweep < kStrip / kSweep; ++sweep) {
-      const T* head = HeadOf(p_.queries, SweepRow(sweep));
+    for (int pass = 0; pass < kStripRows / kRowsPerPass; ++pass) {
+      const T* head = HeadOf(p_.queries, RowInPass(pass));
       const int count = head != nullptr ? dim - at : 0;
       const T* from = count > 0 ? head + at : static_cast<const T*>(p_.queries.data);
-      Chunk& to = shared_.queries[Layout::Index(SweepRow(sweep), OwnChunk())];
+      Chunk& to = shared_.queries[Layout::Index(RowInPass(pass), OwnChunk())];
       if (dim % kOctet == 0) {
         CopyAsync(SharedAddress(&to), from, count > 0);
       } else {
@@ -120,39 +144,43 @@ class Attention {
     }
   }
 
-  // Keys outside the item's range become zeros, so whatever their pages hold stays there.
+  // Starts to copy a tile's keys and values from their pages to its stage. Those outside the item's
+  // range become zeros, so whatever their pages hold has no effect.
   DEVICE void LoadTile(int tile) {
     auto& stage = shared_.stages[StageOf(tile)];
     const uint32_t* table =
         p_.page_tables + item_.sequence * p_.table_stride + static_cast<size_t>(tile) / kPageTokens;
     const Range keys{item_.keys.begin - tile, item_.keys.end - tile};
     constexpr int kPageChunks = kPageTokens * kChunks;
-    const uint32_t page_chunks = p_.pages.heads * kPageChunks;
-    const uint32_t own_chunk = work_.head * kPageChunks + ThreadIndex();
-    size_t starts[kKeys / kPageTokens];
+    const uint32_t page_chunks = p_.pages.kv_heads * kPageChunks;
+    const uint32_t own_chunk = work_.kv_head * kPageChunks + ThreadIndex();
+    // For each page of the tile, this is the index in the pool of the thread's first chunk.
+    size_t page_starts[kKeys / kPageTokens];
 #pragma unroll
     for (int i = 0; i < kKeys / kPageTokens; ++i) {
       const bool read = i * kPageTokens < keys.end && (i + 1) * kPageTokens > keys.begin;
-      starts[i] = size_t{read ? table[i] : 0} * page_chunks + own_chunk;
+      page_starts[i] = size_t{read ? table[i] : 0} * page_chunks + own_chunk;
     }
     const int row = ThreadIndex() / kChunks;
     const uint32_t first = Layout::Address(SharedAddress(stage.keys), row, OwnChunk());
 #pragma unroll
-    for (int step = 0; step < kKeys; step += kSweep) {
-      const bool real = step >= keys.begin - row && step < keys.end - row;
-      const size_t from = starts[step / kPageTokens] + step % kPageTokens * kChunks;
+    for (int step = 0; step < kKeys; step += kRowsPerPass) {
+      const bool in_range = step >= keys.begin - row && step < keys.end - row;
+      const size_t from = page_starts[step / kPageTokens] + step % kPageTokens * kChunks;
       const uint32_t to = Layout::Step(first, step, 0);
-      CopyAsync(to, static_cast<Chunk*>(p_.pages.keys) + from, real);
-      CopyAsync(to + sizeof(stage.keys), static_cast<Chunk*>(p_.pages.values) + from, real);
+      CopyAsync(to, static_cast<Chunk*>(p_.pages.keys) + from, in_range);
+      CopyAsync(to + sizeof(stage.keys), static_cast<Chunk*>(p_.pages.values) + from, in_range);
     }
   }
 
-  // Zero times NaN is NaN, so one token's broken value would reach rows that must not see it. Its
-  // key is NaN too, which still reaches the rows that do. Each thread cleans what it copied.
+  // Replaces infinities and NaNs in a tile's values by zeros. Zero times NaN is NaN, so one token's
+  // broken value would otherwise reach rows that have it masked. RotateAndStore made its key NaN
+  // too, which still reaches the rows that see it. Each thread cleans the chunks that it copied, so
+  // no barrier is needed first.
   static DEVICE void ZeroNonFinite(Chunk* values) {
 #pragma unroll 1
-    for (int sweep = 0; sweep < kKeys / kSweep; ++sweep) {
-      Chunk& stored = values[Layout::Index(SweepRow(sweep), OwnChunk())];
+    for (int pass = 0; pass < kKeys / kRowsPerPass; ++pass) {
+      Chunk& stored = values[Layout::Index(RowInPass(pass), OwnChunk())];
       Chunk chunk = stored;
 #pragma unroll
       for (uint32_t& word : chunk.words) {
@@ -163,8 +191,10 @@ class Attention {
     }
   }
 
-  // A kK layer's key tile starts as its values. What does not turn has its weight in the queries.
-  DEVICE void TurnKeys(Chunk* keys, int tile) const {
+  // Computes a tile's keys under CacheLayout::kK, where they start as a copy of the values: applies
+  // the key norm's weights and RoPE. For the dimensions that are not rotated, RotateAndStore has
+  // put those weights on the queries.
+  DEVICE void RotateKeys(Chunk* keys, int tile) const {
     const auto [pairs, distance] = p_.rotation;
     const int count = Min(kKeys, item_.keys.end - tile) * pairs;
 #pragma unroll(kWide ? 2 : 8)
@@ -174,21 +204,24 @@ class Attention {
       const auto element = [&](int dim) -> T& {
         return reinterpret_cast<T*>(&keys[Layout::Index(row, dim / kOctet)])[dim % kOctet];
       };
-      const auto weighed = [&](int dim) {
+      const auto weighted = [&](int dim) {
         return Widen(element(dim)) * (p_.key_norm != nullptr ? LoadConstant(p_.key_norm + dim) : 1);
       };
       const float* angles = RowOf<float>(p_.key_angles, tile + row) + pair;
       const float cos = LoadConstant(angles);
       const float sin = LoadConstant(angles + pairs);
-      const float x = weighed(pair);
-      const float y = weighed(pair + distance);
+      const float x = weighted(pair);
+      const float y = weighted(pair + distance);
       element(pair) = Narrow<T>(fmaf(x, cos, -y * sin));
       element(pair + distance) = Narrow<T>(fmaf(y, cos, x * sin));
     }
   }
 
-  DEVICE void TakeTile(Rows& rows, int tile) {
+  // Waits for a tile, starts to load the next one, and adds the tile's keys to `rows`.
+  DEVICE void AttendToTile(Rows& rows, int tile) {
     auto& stage = shared_.stages[StageOf(tile)];
+    // A mask is needed if some row must not see some key: because the key comes after the row, has
+    // left its window, or lies before first_key.
     const bool masked = tile + kKeys - 1 > item_.position ||
                         work_.last_position - tile >= p_.window || tile < p_.first_key;
     AwaitCopies();
@@ -196,18 +229,19 @@ class Attention {
     SyncBlock();  // This tile is whole, and no warp still reads the one before it.
     if (tile + kKeys < item_.keys.end) LoadTile(tile + kKeys);
     if (p_.rotation.pairs > 0) {
-      TurnKeys(stage.keys, tile);
+      RotateKeys(stage.keys, tile);
       SyncBlock();
     }
 #pragma unroll(kWide ? 1 : 2)
-    for (int key = 0; key < kKeys; key += Rows::kKeys) TakeStep(rows, tile, key, masked);
+    for (int key = 0; key < kKeys; key += Rows::kKeys) AttendToKeys(rows, tile, key, masked);
   }
 
-  DEVICE void TakeStep(Rows& rows, int tile, int key, bool masked) {
+  // Adds Rows::kKeys keys to `rows`, starting at index `key` of the tile.
+  DEVICE void AttendToKeys(Rows& rows, int tile, int key, bool masked) {
     const auto& stage = shared_.stages[StageOf(tile)];
     typename Rows::Scores scores = {};
-    Rows::Score(SharedAddress(&shared_.queries[FirstRow() * kChunks]),
-                SharedAddress(&stage.keys[key * kChunks]), scores);
+    Rows::ComputeScores(SharedAddress(&shared_.queries[FirstRow() * kChunks]),
+                        SharedAddress(&stage.keys[key * kChunks]), scores);
     if (masked) {
 #pragma unroll
       for (int r = 0; r < Rows::kRows; ++r) {
@@ -215,11 +249,12 @@ class Attention {
         Rows::Mask(scores, r, position - tile - key, Min(p_.window, position + 1 - p_.first_key));
       }
     }
-    rows.Weigh(scores, p_.scale);
+    rows.UpdateSoftmax(scores, p_.scale);
     rows.Accumulate(scores, SharedAddress(&stage.values[key * kChunks]), FirstDim());
   }
 
-  DEVICE void WriteWhole(Rows& rows) const {
+  // Divides the rows by their softmax sums, and writes them to the output.
+  DEVICE void WriteOutput(Rows& rows) const {
 #pragma unroll
     for (int r = 0; r < Rows::kRows; ++r) {
       T* head = HeadOf(p_.out, FirstRow() + Rows::RowInWarp(r));
@@ -235,12 +270,13 @@ class Attention {
     }
   }
 
+  // Writes the rows and their statistics to Partials, for the merge kernel.
   DEVICE void WritePartial(Rows& rows) const {
 #pragma unroll
     for (int r = 0; r < Rows::kRows; ++r) {
       const int row = FirstRow() + Rows::RowInWarp(r);
       if (row >= item_.rows) continue;
-      const int partial = item_.partial + work_.head * item_.rows + row;
+      const int partial = item_.partial + work_.kv_head * item_.rows + row;
       if (FirstDim() == 0 && Lane() % 4 == 0) p_.partials.stats[partial] = rows.stats[r];
       auto* pairs = reinterpret_cast<Pair*>(p_.partials.values + partial * kDim + FirstDim());
 #pragma unroll
@@ -257,55 +293,62 @@ class Attention {
   const AttentionItem& item_;
 };
 
-// Folds the parts of split rows, in order. A thread takes one dimension.
+// The merge kernel. It merges the parts of each split row in order, with one thread for each
+// dimension at a time.
 template <typename T>
 struct Merge {
   using Params = MergeParams;
   struct Shared {};
   static constexpr int kThreads = kAttentionThreads;
 
-  static DEVICE float FoldParts(const Params& p, const MergeItem& merge, int partial, int dim) {
+  // Returns one dimension of a row's normalised output. `partial` is the index in Partials of the
+  // row's first part.
+  static DEVICE float MergeParts(const Params& p, const MergeItem& merge, int partial, int dim) {
     constexpr int kBatch = 16;
-    const int step = p.pages.heads * merge.rows;
+    const int step = p.pages.kv_heads * merge.rows;
     RowStats stats = p.partials.stats[partial];
     float total = p.partials.values[partial * p.pages.padded_dim + dim];
     for (int first = 1; first < merge.parts; first += kBatch) {
-      // All the loads come first. A part that has seen nothing changes nothing.
+      // A batch is loaded before any of it is used, so that the loads overlap. The batch is filled
+      // up with parts that have seen no key, which change nothing.
       RowStats part_stats[kBatch];
       float parts[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        const bool real = first + i < merge.parts;
+        const bool in_range = first + i < merge.parts;
         const int at = partial + (first + i) * step;
-        part_stats[i] = real ? p.partials.stats[at] : RowStats{kNoScore, 0};
-        parts[i] = real ? p.partials.values[at * p.pages.padded_dim + dim] : 0;
+        part_stats[i] = in_range ? p.partials.stats[at] : RowStats{kNoScore, 0};
+        parts[i] = in_range ? p.partials.values[at * p.pages.padded_dim + dim] : 0;
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        const Fold fold(stats, part_stats[i]);
-        total = fold(total, parts[i]);
-        stats = fold.stats();
+        const StateMerger merger(stats, part_stats[i]);
+        total = merger(total, parts[i]);
+        stats = merger.stats();
       }
     }
     return total * (1 / stats.sum);
   }
 
   static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    // Reset both attention kernels' work counters for the next layer.
     if (BlockIndex() == 0 && ThreadIndex() < 2) p.header->taken[ThreadIndex()] = 0;
-    const int count = p.header->merges * p.pages.heads;
+    const int count = p.header->merges * p.pages.kv_heads;
     for (int work = BlockIndex(); work < count; work += BlockCount()) {
-      const MergeItem merge = p.merges[work / p.pages.heads];
-      const int kv_head = work % p.pages.heads;
+      const MergeItem merge = p.merges[work / p.pages.kv_heads];
+      const int kv_head = work % p.pages.kv_heads;
       const Range group = p.groups[kv_head];
-      if (group.begin + merge.head >= group.end) continue;
-      T* out = RowOf<T>(p.out, merge.token) + (group.begin + merge.head) * p.pages.head_dim;
+      if (group.begin + merge.head_in_group >= group.end) continue;
+      T* out =
+          RowOf<T>(p.out, merge.token) + (group.begin + merge.head_in_group) * p.pages.head_dim;
       for (int dim = ThreadIndex(); dim < p.pages.head_dim; dim += kThreads) {
-        out[dim] = Narrow<T>(FoldParts(p, merge, merge.partial + kv_head * merge.rows, dim));
+        out[dim] = Narrow<T>(MergeParts(p, merge, merge.partial + kv_head * merge.rows, dim));
       }
     }
   }
 };
 
+// Registers the narrow and the wide kernel for each padded head size.
 template <typename T, int... kDims>
 void AddHeadSizes(KernelTable& table, const std::string& type) {
   (Add<Attention<T, kDims, false>>(table, type + "/narrow/" + std::to_string(kDims)), ...);

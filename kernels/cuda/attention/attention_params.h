@@ -1,98 +1,137 @@
-// What the attention planner and the attention kernels share.
+// The plan that the attention planner makes, and the arguments of the attention kernels.
 //
-// A KV head's query heads are packed as rows: row r of a sequence is head r % group of token
-// r / group. A *strip* is as many consecutive rows as one block takes, and a *tile* is as many keys
-// as it takes at once. Tiles start at multiples of their size, in every kernel.
+// The query heads that read one KV head are packed as rows: row r of a sequence is query head r %
+// group_size, within the group, of token r / group_size. A *strip* is as many consecutive rows as
+// one thread block takes (FlashInfer's query tile), and a *tile* is as many keys as it takes at
+// once (FlashInfer's KV tile). Tiles start at multiples of their size, in every kernel.
+//
+// The *wide* kernel has long strips, for prefill. The *narrow* kernel has strips of 16 rows, for
+// decode and for verifying drafts. A long context may be split into *parts* for different thread
+// blocks (split-KV), whose partial results the merge kernel combines.
 #ifndef SHARDWELL_KERNELS_CUDA_ATTENTION_ATTENTION_PARAMS_H_
 #define SHARDWELL_KERNELS_CUDA_ATTENTION_ATTENTION_PARAMS_H_
 
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/cuda/pages/page_params.h"
 #include "kernels/cuda/runtime/params.h"
 
 namespace shardwell::cuda {
 
 inline constexpr int kAttentionThreads = 128;
 
-// With these, a block's queries and two stages of keys and values take at most 96 KiB, which every
-// GPU from sm_80 on can give it.
+// These return the keys in a tile and the rows in a strip. With these sizes, a thread block's
+// queries and two stages of keys and values take at most 96 KiB, which every GPU from sm_80 on can
+// give it.
 constexpr int TileKeys(int padded_dim) { return padded_dim <= 128 ? 64 : 8192 / padded_dim; }
 constexpr int StripRows(int padded_dim, bool wide) { return wide ? 2 * TileKeys(padded_dim) : 16; }
 
-// When deterministic, every row's context is cut at multiples of this, and the parts are folded in
-// order: by the block itself, or by the merge kernel, with the same bits.
+// In deterministic mode, every row's context is split at multiples of this many keys, and the parts
+// are merged in order. The bits are the same whether one thread block does that as it goes or the
+// merge kernel does it afterwards.
 inline constexpr int kSplitKeys = 512;
-// What a block that folds keeps in global memory between two splits.
+// The floats in which a thread block that merges as it goes keeps its total, in global memory. Each
+// thread has up to 128 outputs, and the RowStats of up to four rows.
 inline constexpr int kCarryFloats = (128 + 8) * kAttentionThreads;
 
-// More than any context: the window of a layer that has none, and the split that never ends.
+// A length greater than any context. It is the window of a full layer, and the value of
+// `split_keys` when there are no fixed splits.
 inline constexpr int kUnbounded = 1 << 30;
 
-// One strip against some of its keys. Each KV head makes one piece of work of it.
+// One strip and a range of its keys. An item makes one piece of work for each KV head.
 struct alignas(16) AttentionItem {
   int sequence;
-  // The first row: its token's index in the batch, that token's position, and its head.
+  // These three describe the strip's first row: its token's index in the batch, that token's
+  // position, and its query head within the group.
   int token;
   int position;
-  int head;
+  int head_in_group;
   int rows;
-  Range keys;   // Not empty. No other key or page-table entry is read.
-  int partial;  // Where its rows go among the partial results, by KV head and row; -1 if whole.
+  // The positions to attend to, of which there is at least one. No other key or page-table entry is
+  // read.
+  Range keys;
+  // The index of the item's first row in Partials, where its results go by KV head and then by row.
+  // It is -1 if the item has the strip's whole context, and so writes the output itself.
+  int partial;
 };
 
-// A row whose parts are to be folded, for each KV head.
+// A row whose parts the merge kernel combines, once for each KV head.
 struct MergeItem {
   int token;
-  int head;
-  int partial;  // Of its first part and first KV head.
-  int rows;     // Of its strip.
+  int head_in_group;
+  int partial;  // The row's index in Partials, for its first part and the first KV head.
+  int rows;     // The number of rows in the row's strip.
   int parts;
 };
 
-// The start of a plan. The arrays are indexed by `wide`.
+// The counts of a plan, in device memory. Index 0 of each array is for the narrow kernel, and index
+// 1 for the wide one.
 struct PlanHeader {
   int items[2];
-  int taken[2];  // Work handed out beyond each block's first. The merge kernel zeroes it.
+  // Counts the pieces of work that thread blocks have claimed after their first. The merge kernel
+  // resets it to zero.
+  int taken[2];
   int merges;
 };
 
-// A softmax that is not yet normalised: its highest score (in powers of two), and its sum.
+// The state of a row's online softmax: its highest scaled score so far, and the sum of exp2(score -
+// max_score). FlashAttention calls these m and l.
 struct alignas(8) RowStats {
-  float top;
+  float max_score;
   float sum;
 };
 
+// The results of the parts of split rows. The values are not yet divided by their sums.
 struct Partials {
   float* values;  // [row][padded_dim]
   RowStats* stats;
 };
 
-// Any number of blocks: they share out the work.
+// The arguments of AttentionKernels::RotateAndStore. The launch has padded_dim / 16 threads for
+// each query head and each KV head of each token.
+struct RotateParams {
+  static constexpr char kName[] = "rotate_and_store";
+  BatchView batch;
+  View angles;
+  View qkv;
+  LayerPages pages;
+  int query_heads;
+  const float* query_norm;
+  const float* key_norm;
+  bool norms_values;
+  float epsilon;
+  Rotation rotation;
+};
+
+// The arguments of the narrow and the wide kernel. They are persistent kernels: any number of
+// thread blocks may be launched, and each claims work until none is left.
 struct AttentionParams {
   static constexpr char kName[] = "attend";
   PlanHeader* header;
   const AttentionItem* items;
-  const Range* groups;
-  int group;  // The largest.
+  const Range* groups;  // For each KV head, the query heads that read it.
+  int group_size;       // The size of the largest of `groups`.
   const uint32_t* page_tables;
   size_t table_stride;
   LayerPages pages;
   View queries;
   View out;
-  float scale;  // Times log2(e).
+  float scale;  // The layer's softmax scale times log2(e).
   int window;
   int first_key;
-  // How a kK layer's keys follow from its values. No pairs for any other layer.
+  // Under CacheLayout::kK, these three say how the keys are computed from the values. For any
+  // other layer, rotation.pairs is 0.
   Rotation rotation;
   const float* key_norm;
   View key_angles;
-  int split_keys;  // A power of two.
+  int split_keys;  // This is kSplitKeys or kUnbounded. It must be a power of two.
   Partials partials;
-  float* carry;  // kCarryFloats for each block, unless split_keys is kUnbounded.
+  // Scratch space of kCarryFloats for each thread block. It is unused if split_keys is kUnbounded.
+  float* carry;
 };
 
-// Any number of blocks.
+// The arguments of the merge kernel, which may be launched with any number of thread blocks.
 struct MergeParams {
   static constexpr char kName[] = "merge";
   PlanHeader* header;

@@ -1,3 +1,4 @@
+// Cuts a batch into strips, and splits long contexts so that all thread blocks have similar work.
 #include "kernels/cuda/attention/attention_planner.h"
 
 #include <algorithm>
@@ -8,13 +9,15 @@
 namespace shardwell::cuda {
 namespace {
 
-// Up to four narrow strips read a context no more slowly than one wide strip that is mostly empty.
+// A run of up to this many rows goes to the narrow kernel. Four narrow strips read a context no
+// more slowly than one wide strip that is mostly empty.
 constexpr int kMaxNarrowRows = 64;
 
-// The tiles in the longest item that is left whole, if each block's fair share is `share`. A block
-// gets several parts, so that all end at about the same time; but starting a part and merging it
-// count when it is short, and far more for a wide one.
-int64_t LongestWhole(int64_t share, bool wide) {
+// Returns the most tiles that an item may have without being split, if an even division of the work
+// gives each thread block `share` tiles. A thread block should get several parts, so that all end
+// at about the same time. But a short part is not worth the cost of starting and merging it, and
+// that cost is far higher in the wide kernel.
+int64_t MaxUnsplitTiles(int64_t share, bool wide) {
   return wide ? std::max<int64_t>({share / 3, std::min<int64_t>(share, 128), 8})
               : std::max(share / 4, std::min<int64_t>(share, 8));
 }
@@ -23,8 +26,9 @@ int64_t LongestWhole(int64_t share, bool wide) {
 
 int AttentionPlanner::MaxItems(const BatchLimits& limits, bool wide) const {
   const int strip = StripRows(options_.padded_dim, wide);
-  const int64_t rows = wide ? int64_t{limits.tokens} * options_.group
-                            : int64_t{limits.sequences} * std::max(kMaxNarrowRows, options_.group);
+  const int64_t rows =
+      wide ? int64_t{limits.tokens} * options_.group_size
+           : int64_t{limits.sequences} * std::max(kMaxNarrowRows, options_.group_size);
   return static_cast<int>(rows / strip) + limits.sequences + kMaxAddedItems;
 }
 
@@ -33,8 +37,9 @@ void AttentionPlanner::Plan(std::span<const Range> runs, bool splits) {
   merges_.clear();
   partial_rows_ = added_items_ = 0;
   int token = 0;
-  for (int sequence = 0; sequence < runs.size(); token += runs[sequence++].size()) {
+  for (int sequence = 0; sequence < runs.size(); ++sequence) {
     AddStrips(sequence, token, runs[sequence]);
+    token += runs[sequence].size();
   }
   for (const bool wide : {false, true}) {
     Sort(items_[wide ? 1 : 0]);
@@ -42,13 +47,16 @@ void AttentionPlanner::Plan(std::span<const Range> runs, bool splits) {
   }
 }
 
-// The short runs alone outnumber the blocks, so blocks share out work with or without splits.
+// The short runs alone outnumber the thread blocks, so thread blocks claim further work whether or
+// not contexts are split.
 std::vector<Range> AttentionPlanner::TestRuns() const {
+  // A long context has two fixed splits and a bit more. The runs of each kind cycle through
+  // kVariations different lengths.
   constexpr int kLongContext = 2 * kSplitKeys + 70;
   constexpr int kVariations = 29;
-  const int wide_tokens = std::max(kMaxNarrowRows / options_.group + 1, 2);
-  const int narrow_runs = options_.blocks[0] / options_.heads + 1;
-  const int wide_runs = options_.blocks[1] / options_.heads + 1;
+  const int wide_tokens = std::max(kMaxNarrowRows / options_.group_size + 1, 2);
+  const int narrow_runs = options_.blocks[0] / options_.kv_heads + 1;
+  const int wide_runs = options_.blocks[1] / options_.kv_heads + 1;
   std::vector<Range> runs;
   const auto add = [&](int count, int context, int tokens) {
     for (int i = 0; i < count; ++i) {
@@ -75,44 +83,44 @@ void AttentionPlanner::Sort(std::vector<AttentionItem>& items) const {
 }
 
 void AttentionPlanner::AddStrips(int sequence, int first_token, Range run) {
-  const int group = options_.group;
-  const int rows = run.size() * group;
+  const int group_size = options_.group_size;
+  const int rows = run.size() * group_size;
   const bool wide = run.size() > 1 && rows > kMaxNarrowRows;
   const int strip = StripRows(options_.padded_dim, wide);
   for (int row = 0; row < rows; row += strip) {
     const int count = std::min(strip, rows - row);
-    const int position = run.begin + row / group;
+    const int position = run.begin + row / group_size;
     items_[wide ? 1 : 0].push_back(
         {.sequence = sequence,
-         .token = first_token + row / group,
+         .token = first_token + row / group_size,
          .position = position,
-         .head = row % group,
+         .head_in_group = row % group_size,
          .rows = count,
          .keys = {std::max(options_.first_key, position + 1 - options_.window),
-                  run.begin + (row + count - 1) / group + 1},
+                  run.begin + (row + count - 1) / group_size + 1},
          .partial = -1});
   }
 }
 
-// An item is long if the GPU would wait for it. Where it is cut decides the bits, so a
-// deterministic plan may choose only whether to cut it.
+// Where an item is split decides the bits of its result. A deterministic plan may therefore choose
+// only whether to split it, and does so at every multiple of kSplitKeys.
 void AttentionPlanner::SplitLongItems(bool wide) {
   std::vector<AttentionItem>& items = items_[wide ? 1 : 0];
   const int tile = TileKeys(options_.padded_dim);
   int64_t total = 0;
   for (const AttentionItem& item : items) total += TilesOf(item);
-  const int64_t longest =
-      LongestWhole(CeilDiv<int64_t>(total * options_.heads, options_.blocks[wide ? 1 : 0]), wide);
+  const int64_t max_tiles = MaxUnsplitTiles(
+      CeilDiv<int64_t>(total * options_.kv_heads, options_.blocks[wide ? 1 : 0]), wide);
 
   const size_t whole = items.size();
-  for (size_t i = 0; i < whole && TilesOf(items[i]) > longest; ++i) {
+  for (size_t i = 0; i < whole && TilesOf(items[i]) > max_tiles; ++i) {
     const int begin = items[i].keys.begin;
     if (options_.deterministic) {
       Split(items, i, begin / kSplitKeys * kSplitKeys, kSplitKeys);
     } else {
-      // A row's parts are folded one after another, so very many would take longer than they save.
+      // A row's parts are merged one after another, so very many would cost more than they save.
       const int tiles = TilesOf(items[i]);
-      const int parts = std::min(CeilDiv(tiles, static_cast<int>(longest)),
+      const int parts = std::min(CeilDiv(tiles, static_cast<int>(max_tiles)),
                                  static_cast<int>(4 * std::sqrt(tiles)));
       Split(items, i, begin / tile * tile, CeilDiv(tiles, parts) * tile);
     }
@@ -124,14 +132,14 @@ void AttentionPlanner::Split(std::vector<AttentionItem>& items, size_t index, in
                              int keys) {
   const AttentionItem whole = items[index];
   const int parts = CeilDiv(whole.keys.end - origin, keys);
-  const int part_rows = whole.rows * options_.heads;
+  const int part_rows = whole.rows * options_.kv_heads;
   if (parts == 1 || partial_rows_ + int64_t{parts} * part_rows > options_.partial_rows ||
       added_items_ + parts > kMaxAddedItems || merges_.size() + whole.rows > kMaxMerges) {
     return;
   }
   for (int row = 0; row < whole.rows; ++row) {
-    merges_.push_back({.token = whole.token + (whole.head + row) / options_.group,
-                       .head = (whole.head + row) % options_.group,
+    merges_.push_back({.token = whole.token + (whole.head_in_group + row) / options_.group_size,
+                       .head_in_group = (whole.head_in_group + row) % options_.group_size,
                        .partial = partial_rows_ + row,
                        .rows = whole.rows,
                        .parts = parts});

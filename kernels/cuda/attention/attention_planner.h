@@ -1,4 +1,5 @@
-// Divides a step's attention into items for the two kernels. Plain host code.
+// The host code that divides a forward pass's attention into items for the narrow and the wide
+// kernel. attention_params.h defines the terms.
 #ifndef SHARDWELL_KERNELS_CUDA_ATTENTION_ATTENTION_PLANNER_H_
 #define SHARDWELL_KERNELS_CUDA_ATTENTION_ATTENTION_PLANNER_H_
 
@@ -9,50 +10,62 @@
 
 namespace shardwell::cuda {
 
+// Makes one plan at a time, and does not touch the device. It is not thread-safe.
 class AttentionPlanner {
  public:
-  // Splitting stops at these, the longest items having had their turn.
+  // These limit the parts and the MergeItems of a plan. The longest items are split first, and an
+  // item whose parts would exceed a limit stays whole.
   static constexpr int kMaxAddedItems = 8192;
   static constexpr int kMaxMerges = 65536;
 
   struct Options {
-    int heads = 0;
-    int group = 0;
+    int kv_heads = 0;
+    int group_size = 0;  // The most query heads that read one KV head.
     int padded_dim = 0;
     int window = kUnbounded;
     int first_key = 0;
-    int blocks[2] = {};    // That the GPU holds of the narrow kernel, and of the wide one.
-    int partial_rows = 0;  // The room for partial results.
+    // How many thread blocks the GPU holds at once, of the narrow kernel and of the wide one.
+    int blocks[2] = {};
+    // The number of rows that Partials has room for.
+    int partial_rows = 0;
     bool deterministic = false;
   };
 
   explicit AttentionPlanner(const Options& options) : options_(options) {}
 
+  // Returns an upper bound on items(wide).size() for any batch within `limits`.
   int MaxItems(const BatchLimits& limits, bool wide) const;
 
-  // `runs` has each sequence's positions. A single token always goes to the narrow kernel. Without
-  // `splits`, every context is left whole.
+  // Replaces the plan. `runs` has the positions that the pass computes for each sequence. A run of
+  // one token always goes to the narrow kernel. If `splits` is false, every context is left whole.
   void Plan(std::span<const Range> runs, bool splits = true);
 
-  // As Accelerator::AttentionTestRuns. The first run is a long one for the wide kernel.
+  // Returns the batch for Accelerator::AttentionTestRuns. Its first run has a long context and goes
+  // to the wide kernel.
   std::vector<Range> TestRuns() const;
 
-  // Longest first, and those that read the same keys together, while they are in the L2 cache.
+  // Returns one kernel's items, longest first. Items that read the same keys are adjacent, so that
+  // they find them in the L2 cache. The spans are valid until the next call of Plan.
   std::span<const AttentionItem> items(bool wide) const { return items_[wide ? 1 : 0]; }
   std::span<const MergeItem> merges() const { return merges_; }
 
  private:
+  // Adds an item for each strip of a run, whose first token has index `first_token` in the batch.
   void AddStrips(int sequence, int first_token, Range run);
+  // Returns the number of tiles that the item's keys touch, which is the measure of its cost.
   int TilesOf(const AttentionItem& item) const;
+  // Puts items in the order that items() promises.
   void Sort(std::vector<AttentionItem>& items) const;
+  // Splits the items that would keep one thread block busy after the others have finished.
   void SplitLongItems(bool wide);
-  // Cuts it at multiples of `keys` from `origin`, if there is room for the parts.
+  // Splits items[index] at every `keys` positions from `origin`, if there is room for the parts.
+  // The first part replaces the item, and the others are appended.
   void Split(std::vector<AttentionItem>& items, size_t index, int origin, int keys);
 
   const Options options_;
   std::vector<AttentionItem> items_[2];
   std::vector<MergeItem> merges_;
-  int partial_rows_ = 0;
+  int partial_rows_ = 0;  // The rows of Partials that the plan uses.
   int added_items_ = 0;
 };
 

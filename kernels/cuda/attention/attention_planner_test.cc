@@ -1,4 +1,4 @@
-// Plans for GPUs and batches far larger than the emulator could run.
+// Tests the planner on GPUs and batches far larger than the emulator could run.
 #include "kernels/cuda/attention/attention_planner.h"
 
 #include <map>
@@ -10,21 +10,24 @@
 namespace shardwell::cuda {
 namespace {
 
-// Llama-3.1-8B on an H100.
-constexpr AttentionPlanner::Options kH100{
-    .heads = 8, .group = 4, .padded_dim = 128, .blocks = {396, 264}, .partial_rows = 262144};
+// These are the options for Llama-3.1-8B on an H100.
+constexpr AttentionPlanner::Options kH100{.kv_heads = 8,
+                                          .group_size = 4,
+                                          .padded_dim = 128,
+                                          .blocks = {396, 264},
+                                          .partial_rows = 262144};
 
 struct Strip {
-  AttentionItem first;
-  std::map<int, AttentionItem> parts;  // By first key.
+  AttentionItem first;                 // The part with the earliest keys.
+  std::map<int, AttentionItem> parts;  // The map's key is the part's first position.
 };
 
-// By token and head.
+// Groups a plan's items into strips, indexed by the token and the query head of their first row.
 std::map<std::pair<int, int>, Strip> StripsOf(const AttentionPlanner& planner) {
   std::map<std::pair<int, int>, Strip> strips;
   for (const bool wide : {false, true}) {
     for (const AttentionItem& item : planner.items(wide)) {
-      Strip& strip = strips[{item.token, item.head}];
+      Strip& strip = strips[{item.token, item.head_in_group}];
       EXPECT_TRUE(strip.parts.emplace(item.keys.begin, item).second);
       strip.first = strip.parts.begin()->second;
     }
@@ -32,7 +35,8 @@ std::map<std::pair<int, int>, Strip> StripsOf(const AttentionPlanner& planner) {
   return strips;
 }
 
-// Returns the partial rows that the strip takes.
+// Checks that a strip's parts cover its keys exactly once, and are split only where that is
+// allowed. Returns the rows of Partials that they use.
 Range CheckParts(const AttentionPlanner::Options& options, const Strip& strip) {
   const AttentionItem& first = strip.first;
   const int edge = options.deterministic ? kSplitKeys : TileKeys(options.padded_dim);
@@ -46,16 +50,17 @@ Range CheckParts(const AttentionPlanner::Options& options, const Strip& strip) {
       EXPECT_EQ(begin / kSplitKeys, (part.keys.end - 1) / kSplitKeys);
     }
     key = part.keys.end;
-    partial += part.rows * options.heads;
+    partial += part.rows * options.kv_heads;
   }
-  EXPECT_EQ(key, first.position + (first.head + first.rows - 1) / options.group + 1);
+  EXPECT_EQ(key, first.position + (first.head_in_group + first.rows - 1) / options.group_size + 1);
   return first.partial >= 0 ? Range{first.partial, partial} : Range{};
 }
 
+// Plans `runs`, and checks that every row is in one strip and that the plan fits its buffers.
 void CheckPlan(const AttentionPlanner::Options& options, const std::vector<Range>& runs) {
   AttentionPlanner planner(options);
   planner.Plan(runs);
-  std::vector<std::pair<int, int>> tokens;  // Sequence and position.
+  std::vector<std::pair<int, int>> tokens;  // Each token's sequence and position.
   for (int i = 0; i < runs.size(); ++i) {
     for (int position = runs[i].begin; position < runs[i].end; ++position)
       tokens.emplace_back(i, position);
@@ -69,7 +74,7 @@ void CheckPlan(const AttentionPlanner::Options& options, const std::vector<Range
   size_t merges = 0;
   std::map<int, int> partials = {{options.partial_rows, options.partial_rows}};
   for (const auto& [start, strip] : StripsOf(planner)) {
-    ASSERT_EQ(start.first * options.group + start.second, row);
+    ASSERT_EQ(start.first * options.group_size + start.second, row);
     EXPECT_EQ(tokens.at(start.first), std::pair(strip.first.sequence, strip.first.position));
     row += strip.first.rows;
     if (const Range used = CheckParts(options, strip); used.size() > 0) {
@@ -77,14 +82,16 @@ void CheckPlan(const AttentionPlanner::Options& options, const std::vector<Range
       merges += strip.first.rows;
     }
   }
-  EXPECT_EQ(row, limits.tokens * options.group);
+  EXPECT_EQ(row, limits.tokens * options.group_size);
   EXPECT_EQ(planner.merges().size(), merges);
   EXPECT_EQ(partials.rbegin()->first, options.partial_rows);
-  for (int end = 0; const auto& [first, last] : partials)
-    EXPECT_GE(first, std::exchange(end, last));
+  for (int end = 0; const auto& [first, last] : partials) {
+    EXPECT_GE(first, end);
+    end = last;
+  }
 }
 
-TEST(AttentionPlannerTest, EveryRowMeetsEachOfItsKeysOnceWithinTheBuffers) {
+TEST(AttentionPlannerTest, EveryRowAttendsToEachOfItsKeysOnceAndThePlanFitsItsBuffers) {
   for (int seed = 0; seed < 150; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
@@ -92,8 +99,8 @@ TEST(AttentionPlannerTest, EveryRowMeetsEachOfItsKeysOnceWithinTheBuffers) {
       return values.begin()[random() % values.size()];
     };
     AttentionPlanner::Options options = kH100;
-    options.heads = any({1, 8, 40});
-    options.group = any({1, 4, 7, 71});
+    options.kv_heads = any({1, 8, 40});
+    options.group_size = any({1, 4, 7, 71});
     options.padded_dim = any({64, 128, 256, 512});
     options.window = any({kUnbounded, kUnbounded, 1, 1000});
     options.partial_rows = any({500, 131072});
@@ -110,7 +117,7 @@ TEST(AttentionPlannerTest, EveryRowMeetsEachOfItsKeysOnceWithinTheBuffers) {
 TEST(AttentionPlannerTest, LongDecodesFillTheGpuAndLargeBatchesAreNotSplit) {
   AttentionPlanner planner(kH100);
   planner.Plan({{{20479, 20480}}});
-  EXPECT_THAT(planner.items(false).size() * kH100.heads,
+  EXPECT_THAT(planner.items(false).size() * kH100.kv_heads,
               testing::AllOf(testing::Gt(300), testing::Le(396)));
   planner.Plan(std::vector<Range>(256, {511, 512}));
   EXPECT_TRUE(planner.merges().empty());
@@ -122,14 +129,15 @@ TEST(AttentionPlannerTest, LongDecodesFillTheGpuAndLargeBatchesAreNotSplit) {
   EXPECT_LE(planner.items(true).front().keys.size(), 131072 / 6);
 }
 
-TEST(AttentionPlannerTest, TheSelfChecksBatchOutnumbersTheBlocksAndIsSplit) {
-  for (const auto& [heads, group, dim] :
+TEST(AttentionPlannerTest, TheSelfCheckBatchHasMoreWorkThanThreadBlocksAndIsSplit) {
+  for (const auto& [kv_heads, group_size, dim] :
        {std::tuple(8, 4, 128), {1, 8, 128}, {32, 1, 128}, {3, 3, 64}, {1, 16, 512}, {1, 71, 64}}) {
     for (const bool deterministic : {false, true}) {
       SCOPED_TRACE(testing::Message()
-                   << heads << " heads of " << dim << ", in groups of " << group);
+                   << kv_heads << " heads of " << dim << ", in groups of " << group_size);
       AttentionPlanner::Options options = kH100;
-      std::tie(options.heads, options.group, options.padded_dim) = std::tie(heads, group, dim);
+      std::tie(options.kv_heads, options.group_size, options.padded_dim) =
+          std::tie(kv_heads, group_size, dim);
       options.deterministic = deterministic;
       AttentionPlanner planner(options);
       for (const bool splits : {false, true}) {
@@ -138,10 +146,10 @@ TEST(AttentionPlannerTest, TheSelfChecksBatchOutnumbersTheBlocksAndIsSplit) {
           const auto items = planner.items(wide);
           const auto parts =
               std::ranges::count_if(items, [](const auto& item) { return item.partial >= 0; });
-          EXPECT_GT(items.size() * heads, options.blocks[wide ? 1 : 0]);
+          EXPECT_GT(items.size() * kv_heads, options.blocks[wide ? 1 : 0]);
           EXPECT_EQ(parts > 0, splits);
           if (splits && !wide) {
-            EXPECT_GT(parts * heads, options.blocks[0]);
+            EXPECT_GT(parts * kv_heads, options.blocks[0]);
           }
         }
       }

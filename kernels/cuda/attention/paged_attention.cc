@@ -1,3 +1,4 @@
+// Allocates and uploads attention's plan, and launches its kernels.
 #include "kernels/cuda/attention/paged_attention.h"
 
 #include <algorithm>
@@ -9,14 +10,18 @@ namespace shardwell::cuda {
 namespace {
 
 constexpr int kMaxHeadDim = 512;
+// The values of the partial results take between 128 MiB and 512 MiB.
+constexpr size_t kMinPartialFloats = size_t{32} << 20;
+constexpr size_t kMaxPartialFloats = size_t{128} << 20;
 
-// The floats of partial results. A free choice of parts needs a few for each block. Fixed splits
-// need more: those of a few wide strips over the longest context, which would otherwise leave most
-// of the GPU idle.
+// Returns the number of floats to allocate for partial results. A planner that may split anywhere
+// needs only a few parts for each thread block. The fixed splits of deterministic mode need more:
+// room for four wide strips over the longest context, which unsplit would leave most of the GPU
+// idle.
 size_t PartialFloats(const AttentionPlanner::Options& options, const BatchLimits& limits) {
-  const size_t part = size_t{1} * StripRows(options.padded_dim, true) * options.padded_dim;
-  const size_t fixed = size_t{4} * options.heads * CeilDiv(limits.length, kSplitKeys) * part;
-  return std::clamp(options.deterministic ? fixed : 0, size_t{32} << 20, size_t{128} << 20);
+  const size_t part = size_t{1} * StripRows(options.padded_dim, /*wide=*/true) * options.padded_dim;
+  const size_t fixed = size_t{4} * options.kv_heads * CeilDiv(limits.length, kSplitKeys) * part;
+  return std::clamp(options.deterministic ? fixed : 0, kMinPartialFloats, kMaxPartialFloats);
 }
 
 }  // namespace
@@ -32,7 +37,8 @@ absl::Status PagedAttention::FindKernels(const AttentionLayer& layer, const KvSh
     return Invalid("the model's heads have ", shape.head_dim,
                    " dimensions, and CUDA takes at most ", kMaxHeadDim, "; use --device cpu");
   }
-  // The kernel that rotates gives each thread eight pairs, all of which turn or are past those.
+  // The RoPE kernel gives each thread eight pairs of dimensions, which lie either all within the
+  // first 2 * distance dimensions or all after them. A head's threads must suffice for both kinds.
   if (const int distance = layer.rotation.distance;
       RoundUp(distance, kOctet) + shape.head_dim / 2 - distance >
       PaddedHeadDim(shape.head_dim) / 2) {
@@ -40,8 +46,8 @@ absl::Status PagedAttention::FindKernels(const AttentionLayer& layer, const KvSh
                    " dimensions, and CUDA needs a multiple of 16; use --device cpu");
   }
   const int dim = PaddedHeadDim(shape.head_dim);
-  options_ = {.heads = shape.heads,
-              .group = std::ranges::max(layer.groups, {}, &Range::size).size(),
+  options_ = {.kv_heads = shape.heads,
+              .group_size = std::ranges::max(layer.groups, {}, &Range::size).size(),
               .padded_dim = dim,
               .window = layer.window > 0 ? layer.window : kUnbounded,
               .first_key = layer.first_key};
@@ -108,7 +114,7 @@ void PagedAttention::Plan(std::span<const Range> runs) {
 void PagedAttention::RotateAndStore(const AttentionLayer& layer, const BatchView& batch,
                                     View angles, View qkv, KvPool& pool) {
   const LayerPages pages = static_cast<const PagePool&>(pool).Layer(layer.index);
-  const int64_t heads = int64_t{batch.tokens} * (layer.query_heads + pages.heads);
+  const int64_t heads = int64_t{batch.tokens} * (layer.query_heads + pages.kv_heads);
   queue_.Launch(rotate_, BlocksFor(heads * pages.padded_dim / (2 * kOctet)),
                 {batch, angles, qkv, pages, layer.query_heads, layer.query_norm, layer.key_norm,
                  layer.norms_values, layer.norm_epsilon, layer.rotation});
@@ -117,12 +123,13 @@ void PagedAttention::RotateAndStore(const AttentionLayer& layer, const BatchView
 void PagedAttention::Attend(const AttentionLayer& layer, const BatchView& batch, View qkv,
                             const KvPool& pool, View out) {
   const LayerPages pages = static_cast<const PagePool&>(pool).Layer(layer.index);
+  // A batch of single tokens has no items for the wide kernel.
   for (int wide = 0; wide < (batch.single_tokens ? 1 : 2); ++wide) {
     queue_.Launch(attend_[wide], options_.blocks[wide],
                   {.header = header_,
                    .items = items_[wide],
                    .groups = groups_,
-                   .group = options_.group,
+                   .group_size = options_.group_size,
                    .page_tables = batch.page_tables,
                    .table_stride = batch.table_stride,
                    .pages = pages,

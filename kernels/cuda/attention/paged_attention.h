@@ -1,3 +1,4 @@
+// The host side of CUDA attention.
 #ifndef SHARDWELL_KERNELS_CUDA_ATTENTION_PAGED_ATTENTION_H_
 #define SHARDWELL_KERNELS_CUDA_ATTENTION_PAGED_ATTENTION_H_
 
@@ -11,17 +12,20 @@
 
 namespace shardwell::cuda {
 
-// A plan on the device, and the launches that carry it out. Those are the same for any plan, with
-// a fixed number of blocks, so a graph of them stays right as contexts grow.
+// Keeps a plan in device memory, and launches the kernels that carry it out. The launches are the
+// same for any plan and have a fixed number of thread blocks, so a CUDA graph of them stays valid
+// as contexts grow. It is not thread-safe, and `queue` must outlive it.
 class PagedAttention final : public AttentionKernels {
  public:
+  // Allocates room for the plan of any batch within `limits`. Fails if the kernels do not support
+  // the layer's head size or RoPE, or if the GPU is out of memory.
   static absl::StatusOr<std::unique_ptr<PagedAttention>> Create(Queue& queue,
                                                                 const AttentionLayer& layer,
                                                                 const KvShape& shape,
                                                                 const BatchLimits& limits,
                                                                 bool deterministic);
 
-  // As Accelerator::AttentionTestRuns.
+  // Implements Accelerator::AttentionTestRuns, without allocating device memory.
   static absl::StatusOr<std::vector<Range>> TestRuns(Queue& queue, const AttentionLayer& layer,
                                                      const KvShape& shape);
 
@@ -34,18 +38,21 @@ class PagedAttention final : public AttentionKernels {
  private:
   explicit PagedAttention(Queue& queue) : queue_(queue) {}
 
-  // Also fills in the options that follow from the layer and the kernels.
+  // Checks that the layer is supported, looks up its kernels, and fills in the members of
+  // `options_` that follow from the two.
   absl::Status FindKernels(const AttentionLayer& layer, const KvShape& shape);
+  // Allocates a device array that lives as long as this object.
   template <typename T>
   absl::StatusOr<T*> Allocate(size_t count);
 
   Queue& queue_;
   Kernel<RotateParams> rotate_;
-  // The arrays are by `wide`.
+  // Index 0 of this array and of `items_` is for the narrow kernel, and index 1 for the wide one.
   Kernel<AttentionParams> attend_[2];
   Kernel<MergeParams> merge_;
   AttentionPlanner::Options options_;
   std::unique_ptr<AttentionPlanner> planner_;
+  // These buffers own the device memory that the pointers below refer to.
   std::vector<Buffer> buffers_;
   PlanHeader* header_ = nullptr;
   AttentionItem* items_[2] = {};

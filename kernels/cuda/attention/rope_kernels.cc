@@ -1,40 +1,46 @@
-// QK-norm, RoPE and the write to the pages, in one kernel.
+// The kernel that applies QK-norm and RoPE and writes keys and values to their pages.
+#include "kernels/cuda/attention/attention_params.h"
 #include "kernels/cuda/runtime/kernel.h"
 
 namespace shardwell::cuda {
 namespace {
 
-// A thread's part of a head: eight dimensions, and those that they pair with.
+// A thread's part of a head: eight dimensions in `x`, and in `y` those that RoPE pairs them with.
 struct HeadPart {
   Octet x;
   Octet y;
 };
 
-// Where that part lies. Dimensions past twice the rotation's distance are paired up likewise.
-struct Place {
-  DEVICE Place(int lane, int dim, Rotation rotation) {
+// Locates a thread's HeadPart in a head of `dim` dimensions. `lane` is the thread's index among
+// those of the head. The first lanes take the first 2 * rotation.distance dimensions. The others
+// take the remaining dimensions, which are never rotated, and pair their first half with their
+// second.
+struct PartLocation {
+  DEVICE PartLocation(int lane, int dim, Rotation rotation) {
     const int rest = (lane - CeilDiv(rotation.distance, kOctet)) * kOctet;
-    at = rest < 0 ? lane * kOctet : 2 * rotation.distance + rest;
-    apart = rest < 0 ? rotation.distance : dim / 2 - rotation.distance;
-    count = apart - (rest < 0 ? at : rest);
-    turning = rotation.pairs - at;
+    first_dim = rest < 0 ? lane * kOctet : 2 * rotation.distance + rest;
+    pair_distance = rest < 0 ? rotation.distance : dim / 2 - rotation.distance;
+    count = pair_distance - (rest < 0 ? first_dim : rest);
+    rotated = rotation.pairs - first_dim;
   }
 
   template <typename T>
   DEVICE HeadPart Load(const T* head) const {
-    return {LoadOctet(head + at, count), LoadOctet(head + apart + at, count)};
+    return {LoadOctet(head + first_dim, count), LoadOctet(head + pair_distance + first_dim, count)};
   }
 
   template <typename T>
   DEVICE void Store(T* head, const HeadPart& part) const {
-    StoreOctet(head + at, count, part.x);
-    StoreOctet(head + apart + at, count, part.y);
+    StoreOctet(head + first_dim, count, part.x);
+    StoreOctet(head + pair_distance + first_dim, count, part.y);
   }
 
-  int at;
-  int apart;
-  int count;    // 0 or less for a thread that has none,
-  int turning;  // and for one with none that turn.
+  int first_dim;      // The first dimension of `x`.
+  int pair_distance;  // The distance from `x` to `y`.
+  // The thread has this many pairs, and RoPE rotates this many of them. Zero or less means none,
+  // and eight or more means all.
+  int count;
+  int rotated;
 };
 
 DEVICE void Scale(HeadPart& part, float scale) {
@@ -45,8 +51,8 @@ DEVICE void Scale(HeadPart& part, float scale) {
   }
 }
 
-// The pairs from `first` on.
-DEVICE void Weigh(HeadPart& part, const HeadPart& weights, int first = 0) {
+// Multiplies the part's pairs, from index `first` on, by a norm's weights.
+DEVICE void ApplyNormWeights(HeadPart& part, const HeadPart& weights, int first = 0) {
 #pragma unroll
   for (int i = 0; i < kOctet; ++i) {
     if (i < first) continue;
@@ -55,7 +61,7 @@ DEVICE void Weigh(HeadPart& part, const HeadPart& weights, int first = 0) {
   }
 }
 
-DEVICE float Squares(const HeadPart& part) {
+DEVICE float SumOfSquares(const HeadPart& part) {
   float sum = 0;
 #pragma unroll
   for (int i = 0; i < kOctet; ++i) {
@@ -64,12 +70,13 @@ DEVICE float Squares(const HeadPart& part) {
   return sum;
 }
 
-DEVICE void Rotate(HeadPart& part, const Place& place, const float* angles, int pairs) {
-  const Octet cos = LoadOctet(angles + place.at, place.turning);
-  const Octet sin = LoadOctet(angles + pairs + place.at, place.turning);
+// Applies RoPE. `angles` has the token's `pairs` cosines, and then as many sines.
+DEVICE void Rotate(HeadPart& part, const PartLocation& place, const float* angles, int pairs) {
+  const Octet cos = LoadOctet(angles + place.first_dim, place.rotated);
+  const Octet sin = LoadOctet(angles + pairs + place.first_dim, place.rotated);
 #pragma unroll
   for (int i = 0; i < kOctet; ++i) {
-    if (i >= place.turning) continue;
+    if (i >= place.rotated) continue;
     const float x = part.x.at[i];
     const float y = part.y.at[i];
     part.x.at[i] = fmaf(x, cos.at[i], -y * sin.at[i]);
@@ -77,8 +84,9 @@ DEVICE void Rotate(HeadPart& part, const Place& place, const float* angles, int 
   }
 }
 
-// Attention reads a value that is not finite as zero in the tiles that it masks, since a weight of
-// zero would not hide it. So the key becomes NaN, which reaches exactly the rows that see it.
+// Clamps keys and values to float16's range if T is float16, and makes a key NaN where its value is
+// not finite. Attention reads such a value as zero in the tiles that it masks, since a weight of
+// zero would not hide it. The NaN key reaches exactly the rows that see the token.
 template <typename T>
 DEVICE void MakeStorable(Octet& keys, Octet& values) {
   const auto saturate = [](float x) {
@@ -91,46 +99,54 @@ DEVICE void MakeStorable(Octet& keys, Octet& values) {
   }
 }
 
+// The threads of a query head update it in place. Those of a KV head write its key and its value to
+// the token's page. Under CacheLayout::kK, only the value is stored.
 template <typename T>
 struct RotateAndStore : PlainKernel<RotateParams> {
   static DEVICE void Run(const Params& p, Shared& /*shared*/) {
     const LayerPages& pages = p.pages;
     const int dim = pages.head_dim;
     const int lanes = pages.padded_dim / (2 * kOctet);
-    const int64_t token_threads = (p.query_heads + pages.heads) * lanes;
+    const int64_t token_threads = (p.query_heads + pages.kv_heads) * lanes;
     const auto token = static_cast<int>(GridThread() / token_threads);
     const int head = static_cast<int>(GridThread() - token * token_threads) / lanes;
-    const bool real = token < p.batch.tokens;
-    const int sequence = real ? p.batch.token_sequences[token] : kNoSequence;
+    const bool in_batch = token < p.batch.tokens;
+    const int sequence = in_batch ? p.batch.token_sequences[token] : kNoSequence;
     const bool is_query = head < p.query_heads;
-    const bool two_tensors = pages.keys != pages.values;
-    Place place(Lane() % lanes, dim, p.rotation);
-    if (is_query ? !real : sequence == kNoSequence) place.count = 0;
+    const bool stores_keys = pages.keys != pages.values;
+    PartLocation place(Lane() % lanes, dim, p.rotation);
+    // A thread with nothing to write cannot return yet, since the whole warp must join the
+    // shuffles.
+    const bool writes = is_query ? in_batch : sequence != kNoSequence;
+    if (!writes) place.count = 0;
 
     T* source = RowOf<T>(p.qkv, token) + head * dim;
-    const auto norm_of = [&](const HeadPart& own) {
-      return 1 /
-             sqrtf(ReduceLanes(Squares(own), lanes, Sum()) / static_cast<float>(dim) + p.epsilon);
+    const auto inverse_rms = [&](const HeadPart& own) {
+      return 1 / sqrtf(ReduceLanes(SumOfSquares(own), lanes, Sum()) / static_cast<float>(dim) +
+                       p.epsilon);
     };
     HeadPart part = place.Load(source);
-    HeadPart values = two_tensors && !is_query ? place.Load(source + pages.heads * dim) : part;
-    const float norm = norm_of(part);
-    if (p.norms_values) Scale(values, norm_of(values));
+    HeadPart values = stores_keys && !is_query ? place.Load(source + pages.kv_heads * dim) : part;
+    const float norm = inverse_rms(part);
+    if (p.norms_values) Scale(values, inverse_rms(values));
     if (place.count <= 0) return;
 
-    if (is_query || two_tensors) {
+    if (is_query || stores_keys) {
       if (const float* weights = is_query ? p.query_norm : p.key_norm; weights != nullptr) {
         Scale(part, norm);
-        Weigh(part, place.Load(weights));
+        ApplyNormWeights(part, place.Load(weights));
       }
       Rotate(part, place, RowOf<float>(p.angles, token), p.rotation.pairs);
     } else {
       part = values;
     }
     if (is_query) {
-      // Where a kK layer's key does not turn, its weight may as well be on the query.
-      if (!two_tensors && p.key_norm != nullptr) Weigh(part, place.Load(p.key_norm), place.turning);
-      return place.Store(source, part);
+      // Under CacheLayout::kK, attention applies the key norm's weights only to the rotated
+      // dimensions. The other weights go on the query, which gives the same dot product.
+      if (!stores_keys && p.key_norm != nullptr)
+        ApplyNormWeights(part, place.Load(p.key_norm), place.rotated);
+      place.Store(source, part);
+      return;
     }
     MakeStorable<T>(part.x, values.x);
     MakeStorable<T>(part.y, values.y);
@@ -138,9 +154,9 @@ struct RotateAndStore : PlainKernel<RotateParams> {
     const size_t page =
         p.batch.page_tables[sequence * p.batch.table_stride + position / kPageTokens];
     const size_t row =
-        (page * pages.heads + (head - p.query_heads)) * kPageTokens + position % kPageTokens;
+        (page * pages.kv_heads + (head - p.query_heads)) * kPageTokens + position % kPageTokens;
     place.Store(static_cast<T*>(pages.keys) + row * pages.padded_dim, part);
-    if (two_tensors) place.Store(static_cast<T*>(pages.values) + row * pages.padded_dim, values);
+    if (stores_keys) place.Store(static_cast<T*>(pages.values) + row * pages.padded_dim, values);
   }
 };
 

@@ -1,8 +1,10 @@
-// The arithmetic of attention: a warp's rows, taking in a few keys at each step.
+// The arithmetic of attention: the online softmax of one warp's rows, which takes in a few keys at
+// a time.
 //
-// What happens to a row here depends on its query and those keys alone: not on its place in the
-// strip, on how many rows the warp has, or on which of the dimensions it keeps. A step that a row
-// cannot see leaves it unchanged. That gives a token the same bits as prefill, decode or verify.
+// A row's result depends only on its query and those keys. It does not depend on the row's place in
+// the strip, on how many rows the warp has, or on which output dimensions the warp keeps. Keys that
+// are all masked for a row leave it unchanged. That gives a token the same bits in prefill, in
+// decode and when a draft is verified.
 #ifndef SHARDWELL_KERNELS_CUDA_ATTENTION_SOFTMAX_ROWS_H_
 #define SHARDWELL_KERNELS_CUDA_ATTENTION_SOFTMAX_ROWS_H_
 
@@ -11,51 +13,59 @@
 
 namespace shardwell::cuda {
 
-// The top score of a row that has seen nothing. It is finite, so differences from it are not NaN.
+// The max_score of a row that has seen no key. It is finite, so differences from it are not NaN.
 inline constexpr float kNoScore = -1e30F;
 
-// Folds a later part of a row's context into the total of the earlier ones.
-class Fold {
+// Merges the softmax state of a later part of a row's context into the total of the earlier parts,
+// like FlashInfer's merge_state.
+class StateMerger {
  public:
-  DEVICE Fold(RowStats total, RowStats part)
-      : top_(fmaxf(total.top, part.top)),
-        keep_(Exp2(total.top - top_)),
-        take_(Exp2(part.top - top_)),
+  DEVICE StateMerger(RowStats total, RowStats part)
+      : max_score_(fmaxf(total.max_score, part.max_score)),
+        total_scale_(Exp2(total.max_score - max_score_)),
+        part_scale_(Exp2(part.max_score - max_score_)),
         sum_((*this)(total.sum, part.sum)) {}
 
+  // Returns the merged value of one output dimension.
   DEVICE float operator()(float total, float part) const {
-    return fmaf(part, take_, total * keep_);
+    return fmaf(part, part_scale_, total * total_scale_);
   }
-  DEVICE RowStats stats() const { return {top_, sum_}; }
+  // Returns the statistics of the merged row.
+  DEVICE RowStats stats() const { return {max_score_, sum_}; }
 
  private:
-  const float top_;
-  const float keep_;
-  const float take_;
+  const float max_score_;
+  const float total_scale_;
+  const float part_scale_;
   const float sum_;
 };
 
-// kBands bands of 16 rows, and kOwnDims of their output dimensions. A thread has two rows of each
-// band, eight apart: its row r is in band r / 2.
+// One thread's registers for a warp that has kBands *bands* of 16 rows (the m of an Mma), and
+// kOwnDims of their kDim output dimensions. A thread has two rows of each band, eight apart: its
+// row r is in band r / 2. The whole warp calls each method together.
 template <typename T, int kDim, int kBands, int kOwnDims>
 struct SoftmaxRows {
   using Layout = Swizzled<kDim>;
-  // The keys of a step. With more, the scores and 128 sums would not fit a thread's registers.
+  // The number of keys that are taken in at a time. With more, the scores and 128 output
+  // accumulators would not fit a thread's registers.
   static constexpr int kKeys = kDim == 64 ? 64 : (kDim == 512 ? 16 : 32);
+  // The number of rows in which one thread has elements.
   static constexpr int kRows = 2 * kBands;
-  // A thread has a pair of columns in each group of eight.
+  // Columns come in groups of eight (the n of an Mma), and a thread has two columns of each group.
   static constexpr int kKeyGroups = kKeys / 8;
   static constexpr int kDimGroups = kOwnDims / 8;
   using Scores = float[kBands][kKeyGroups][4];
 
-  // The place of the thread's row r among the warp's.
+  // Returns the index of the thread's row r among the warp's rows.
   static DEVICE int RowInWarp(int r) { return r * 8 + Lane() / 4; }
 
+  // Returns the element of Mma accumulators at the thread's row r and the thread's own `column`.
   template <int kGroups>
   static DEVICE float& Cell(float (&cells)[kBands][kGroups][4], int r, int column) {
     return cells[r / 2][column / 2][r % 2 * 2 + column % 2];
   }
 
+  // Resets the rows to having seen no key.
   DEVICE void Clear() {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
@@ -65,8 +75,9 @@ struct SoftmaxRows {
     }
   }
 
-  // `queries` is the warp's first row. `scores` starts at zero.
-  static DEVICE void Score(uint32_t queries, uint32_t keys, Scores& scores) {
+  // Adds Q * transpose(K) to `scores`, which the caller has zeroed. `queries` and `keys` are the
+  // shared-memory addresses of the warp's first row and of the first of kKeys keys.
+  static DEVICE void ComputeScores(uint32_t queries, uint32_t keys, Scores& scores) {
     queries = Layout::Address(queries, Lane() % 16, Lane() / 16);
     keys = Layout::Address(keys, Lane() / 16 * 8 + Lane() % 8, Lane() / 8 % 2);
 #pragma unroll
@@ -87,7 +98,8 @@ struct SoftmaxRows {
     }
   }
 
-  // Row r sees the `window` keys up to the step's key number `last`.
+  // Masks the scores of the thread's row r, except for the `window` keys that end with key `last`.
+  // That index counts from the first key of `scores`, and may lie outside them.
   static DEVICE void Mask(Scores& scores, int r, int last, int window) {
 #pragma unroll
     for (int c = 0; c < 2 * kKeyGroups; ++c) {
@@ -96,30 +108,34 @@ struct SoftmaxRows {
     }
   }
 
-  // Turns scores into weights, and rescales what the rows have so far to match.
-  DEVICE void Weigh(Scores& scores, float scale) {
+  // Turns scores into softmax weights that are not yet normalised, and rescales the rows' outputs
+  // and sums to their new max_score.
+  DEVICE void UpdateSoftmax(Scores& scores, float scale) {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      float top = -INFINITY;
+      float max_score = -INFINITY;
 #pragma unroll
-      for (int c = 0; c < 2 * kKeyGroups; ++c) top = fmaxf(top, Cell(scores, r, c));
-      top = ReduceLanes(top, 4, [](float a, float b) { return fmaxf(a, b); });
-      top = fmaxf(stats[r].top, top * scale);
-      const float keep = Exp2(stats[r].top - top);
-      float sum = stats[r].sum * keep;
+      for (int c = 0; c < 2 * kKeyGroups; ++c) max_score = fmaxf(max_score, Cell(scores, r, c));
+      // Four neighbouring lanes share a row.
+      max_score = ReduceLanes(max_score, 4, [](float a, float b) { return fmaxf(a, b); });
+      max_score = fmaxf(stats[r].max_score, max_score * scale);
+      const float rescale = Exp2(stats[r].max_score - max_score);
+      float sum = stats[r].sum * rescale;
 #pragma unroll
-      for (int c = 0; c < 2 * kDimGroups; ++c) Cell(out, r, c) *= keep;
+      for (int c = 0; c < 2 * kDimGroups; ++c) Cell(out, r, c) *= rescale;
 #pragma unroll
       for (int c = 0; c < 2 * kKeyGroups; ++c) {
         float& cell = Cell(scores, r, c);
-        cell = Exp2(fmaf(cell, scale, -top));
+        cell = Exp2(fmaf(cell, scale, -max_score));
         sum += cell;
       }
-      stats[r] = {top, sum};
+      stats[r] = {max_score, sum};
     }
   }
 
-  // Two groups of a product's columns are laid out just as the next product's left operand is.
+  // Adds weights * V to the outputs, for the warp's dimensions from `first_dim` on. `values` is a
+  // shared-memory address. The weights need no shuffle, since two column groups of an Mma's result
+  // are laid out just as its left operand is.
   DEVICE void Accumulate(const Scores& weights, uint32_t values, int first_dim) {
     values = Layout::Address(values, Lane() % 16, first_dim / kOctet + Lane() / 16);
 #pragma unroll
@@ -143,23 +159,26 @@ struct SoftmaxRows {
     }
   }
 
-  // Until now, each of a row's four threads has summed only its own columns.
+  // Completes the rows' sums at the end of a part. Before this call, each of a row's four threads
+  // has summed only its own columns.
   DEVICE void EndSplit() {
 #pragma unroll
     for (RowStats& row : stats) row.sum = ReduceLanes(row.sum, 4, Sum());
   }
 
-  // The registers have no room for a second set of rows, so earlier splits wait in global memory.
-  // `carry` is the thread's first pair there.
+  // Returns the slot in the carry for pair i of the thread's row r. Slot kDimGroups has the row's
+  // statistics. `carry` is the thread's first slot. The total of the earlier parts is kept in
+  // global memory because the registers have no room for a second set of rows.
   static DEVICE Pair& Carried(Pair* carry, int r, int i) {
     static_assert(2 * kRows * (kDimGroups + 1) * kAttentionThreads <= kCarryFloats);
     return carry[(r * (kDimGroups + 1) + i) * kAttentionThreads];
   }
 
-  DEVICE void Park(Pair* carry) {
+  // Writes the rows' state to the carry.
+  DEVICE void SaveToCarry(Pair* carry) {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      Carried(carry, r, kDimGroups) = {stats[r].top, stats[r].sum};
+      Carried(carry, r, kDimGroups) = {stats[r].max_score, stats[r].sum};
 #pragma unroll
       for (int i = 0; i < kDimGroups; ++i) {
         Carried(carry, r, i) = {Cell(out, r, 2 * i), Cell(out, r, 2 * i + 1)};
@@ -167,21 +186,23 @@ struct SoftmaxRows {
     }
   }
 
-  DEVICE void FoldParked(Pair* carry) {
+  // Merges the rows' state into the earlier total in the carry. The result is left in registers.
+  DEVICE void MergeWithCarry(Pair* carry) {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      const Pair parked = Carried(carry, r, kDimGroups);
-      const Fold fold({parked.low, parked.high}, stats[r]);
-      stats[r] = fold.stats();
+      const Pair carried = Carried(carry, r, kDimGroups);
+      const StateMerger merger({carried.low, carried.high}, stats[r]);
+      stats[r] = merger.stats();
 #pragma unroll
       for (int i = 0; i < kDimGroups; ++i) {
         const Pair total = Carried(carry, r, i);
-        Cell(out, r, 2 * i) = fold(total.low, Cell(out, r, 2 * i));
-        Cell(out, r, 2 * i + 1) = fold(total.high, Cell(out, r, 2 * i + 1));
+        Cell(out, r, 2 * i) = merger(total.low, Cell(out, r, 2 * i));
+        Cell(out, r, 2 * i + 1) = merger(total.high, Cell(out, r, 2 * i + 1));
       }
     }
   }
 
+  // The outputs, not yet divided by their rows' sums.
   float out[kBands][kDimGroups][4];
   RowStats stats[kRows];
 };

@@ -1,4 +1,5 @@
-// The arguments of the kernels for experts, and of the products that go in tiles.
+// The arguments of the mixture-of-experts kernels, and the tiling that the tiled GEMM kernels use
+// both for experts and for single matrices.
 #ifndef SHARDWELL_KERNELS_CUDA_EXPERTS_EXPERT_PARAMS_H_
 #define SHARDWELL_KERNELS_CUDA_EXPERTS_EXPERT_PARAMS_H_
 
@@ -9,21 +10,26 @@
 
 namespace shardwell::cuda {
 
-// A product takes an expert's rows in tiles: short ones where the weights' bytes bound it, and tall
-// ones where arithmetic does. Both give a row the same bits.
+// These return the rows and the outputs of a GEMM tile. Tiles are *short* where reading the weights
+// limits the speed, and *tall* where arithmetic does. Both give a row the same bits.
 constexpr int ExpertTileRows(bool tall) { return tall ? 128 : kMinExpertTileRows; }
 constexpr int ExpertTileOutputs(bool tall) { return tall ? 128 : 64; }
 
-constexpr bool UsesTallTiles(const Routes& routes) { return routes.rows() >= 24 * routes.experts; }
+// Returns whether the experts have enough rows, on average, for tall tiles.
+constexpr bool UsesTallTiles(const Routes& routes) {
+  constexpr int kMinRowsPerExpert = 24;
+  return routes.rows() >= kMinRowsPerExpert * routes.experts;
+}
 
-// The most that any choice of experts gives.
+// Returns the most tiles of rows that any choice of experts can give for a batch of this size.
 constexpr int MaxExpertTiles(const Routes& routes) {
   const int rows = routes.rows();
   const int used = rows < routes.experts ? rows : routes.experts;
   return used + (rows - used) / ExpertTileRows(UsesTallTiles(routes));
 }
 
-// A warp for each token.
+// Fills in routes.choices and routes.weights from the router's logits, with one warp for each
+// token.
 struct ChooseExpertsParams {
   static constexpr char kName[] = "choose_experts";
   Routing routing;
@@ -32,28 +38,33 @@ struct ChooseExpertsParams {
   Routes routes;
 };
 
-// One block. It also lists MaxExpertTiles tiles, the last of which may be empty.
+// Gives each choice a row so that an expert's rows are consecutive, and fills in routes.choice_rows
+// and routes.row_tokens. It also writes MaxExpertTiles tiles, of which those at the end may be
+// empty. The launch has one thread block.
 struct SortRoutesParams {
   static constexpr char kName[] = "sort_routes";
   Routes routes;
 };
 
-// Which tile each block of a product takes. There is a block for each ExpertTileOutputs outputs of
-// each tile of rows.
+// Says which tile each thread block of a tiled GEMM takes. There is a thread block for each
+// ExpertTileOutputs outputs of each tile of rows.
 struct TileGrid {
-  const ExpertTile* tiles;  // Null for one matrix, whose rows are cut at every ExpertTileRows.
-  // This many tiles take each run of weights in neighbouring blocks, and so find it in the L2
-  // cache. The grid holds a multiple of it.
+  // The experts' tiles of rows. It is null for a single matrix, whose rows are cut at every
+  // multiple of ExpertTileRows.
+  const ExpertTile* tiles;
+  // This many consecutive thread blocks take different tiles of rows and the same weights, which
+  // they thus find in the L2 cache. The grid's number of row tiles is a multiple of it.
   int band;
 };
 
+// The kernel variant, the number of thread blocks and the grid for one tiled GEMM.
 struct TiledLaunch {
   bool tall;
   int blocks;
   TileGrid grid;
 };
 
-// For `rows` rows by one matrix.
+// Returns the launch that multiplies `rows` rows by one matrix.
 constexpr TiledLaunch TileMatrix(int rows, int outputs) {
   // Eight tall tiles of 4,096 inputs are 8 MiB, which an L2 cache holds beside the weights.
   constexpr int kMaxBand = 8;
@@ -64,29 +75,32 @@ constexpr TiledLaunch TileMatrix(int rows, int outputs) {
   return {tall, RoundUp(tiles, band) * CeilDiv(outputs, ExpertTileOutputs(tall)), {nullptr, band}};
 }
 
+// Returns the launch that multiplies each expert's rows by that expert's matrix.
 constexpr TiledLaunch TileExperts(const Routes& routes, int outputs) {
   const bool tall = UsesTallTiles(routes);
   return {
       tall, MaxExpertTiles(routes) * CeilDiv(outputs, ExpertTileOutputs(tall)), {routes.tiles, 1}};
 }
 
-// out = in * transpose(weights) + bias.
+// Computes out = in * transpose(weights) + bias. TileMatrix or TileExperts gives the launch.
 struct TiledGemmParams {
   static constexpr char kName[] = "tiled_gemm";
   const void* weights;  // [expert][output][input]
-  const void* bias;     // Of the weights' type; null for none, and for experts.
-  int outputs;          // Padded, like in.stride.
+  // The bias has the weights' type. It is null if there is none, and always for experts.
+  const void* bias;
+  int outputs;  // This is padded to kRowAlignment, like in.stride.
   TileGrid grid;
   View in;
   View out;
 };
 
-// A thread for each octet of `out`.
+// Sums each token's rows of the experts' results, times their routing weights. The launch has one
+// thread for each octet of `out`.
 struct SumExpertsParams {
   static constexpr char kName[] = "sum_experts";
   View rows;
   Routes routes;
-  bool adds;
+  bool adds;  // Whether the sum is added to `out` instead of replacing it.
   View out;
 };
 

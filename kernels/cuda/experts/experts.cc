@@ -1,3 +1,4 @@
+// Launches the mixture-of-experts kernels.
 #include "kernels/cuda/experts/experts.h"
 
 #include "absl/log/check.h"

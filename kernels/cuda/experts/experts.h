@@ -1,3 +1,4 @@
+// The host side of the mixture-of-experts operations.
 #ifndef SHARDWELL_KERNELS_CUDA_EXPERTS_EXPERTS_H_
 #define SHARDWELL_KERNELS_CUDA_EXPERTS_EXPERTS_H_
 
@@ -7,14 +8,17 @@
 
 namespace shardwell::cuda {
 
-// Backend's operations for experts. The launches depend only on the number of tokens, so a graph
-// of them holds for any choice of experts.
+// Launches the kernels for routing and for experts with 16-bit weights. The launches depend only on
+// the number of tokens, so a CUDA graph of them is valid for any choice of experts. The class is
+// not thread-safe, and `queue` must outlive it.
 class Experts {
  public:
   explicit Experts(Queue& queue) : queue_(queue) {}
 
+  // Looks up the kernels for type `dtype`. Call it before the other methods.
   absl::Status Init(DType dtype);
 
+  // These three queue Backend's Route, MatMulExperts and SumExperts.
   void Route(const Routing& routing, const float* bias, View logits, const Routes& routes);
   void Multiply(View in, const DeviceMatrix& stack, const Routes& routes, View out);
   void Sum(View rows, const Routes& routes, bool adds, View out);

@@ -1,66 +1,76 @@
-// Chooses each token's experts, sorts the choices by expert, and sums what the experts made.
+// The kernels that choose each token's experts, sort the choices by expert, and sum the experts'
+// results.
 #include "kernels/cuda/experts/expert_params.h"
 #include "kernels/cuda/runtime/kernel.h"
 
 namespace shardwell::cuda {
 namespace {
 
-// A lane has experts lane, lane + 32 and so on.
+// Top-k routing, with one warp for each token. Lane i holds the values of experts i, i + 32 and so
+// on. An expert's *score* gives its routing weight, and its *priority*, which is the score plus the
+// bias, decides whether it is chosen. The whole warp calls each helper together.
 class ChooseExperts : public PlainKernel<ChooseExpertsParams> {
-  static constexpr int kOwn = kMaxExperts / kLanes;
+  static constexpr int kExpertsPerLane = kMaxExperts / kLanes;
   static constexpr int kIndexMask = 0xFFFF;
-  using Values = float[kOwn];
+  // This keeps the normalisation from dividing by zero.
+  static constexpr float kTotalEpsilon = 1e-20F;
+  using Values = float[kExpertsPerLane];
 
+  // Returns the expert whose value is element i of this lane's Values.
   static DEVICE int ExpertAt(int i) { return i * kLanes + Lane(); }
 
-  // Orders by rank, and then by lowest index.
-  static DEVICE uint64_t KeyOf(float rank, int index) {
-    const uint32_t bits = BitsOf(rank);
+  // Packs a priority and an index into an integer that is greater for a higher priority and, among
+  // equal priorities, for a lower index. IndexOf recovers the index.
+  static DEVICE uint64_t KeyOf(float priority, int index) {
+    const uint32_t bits = BitsOf(priority);
     return uint64_t{bits >> 31 != 0 ? ~bits : bits | 0x80000000} << 32 | (kIndexMask - index);
   }
   static DEVICE int IndexOf(uint64_t key) {
     return kIndexMask - static_cast<int>(key & kIndexMask);
   }
 
-  // The best expert in `among` but `except`.
-  static DEVICE int Best(const Values& ranks, Range among, int except = -1) {
+  // Returns the expert of highest priority in `among`, leaving out `except`.
+  static DEVICE int BestExpert(const Values& priorities, Range among, int except = -1) {
     uint64_t best = 0;
 #pragma unroll
-    for (int i = 0; i < kOwn; ++i) {
+    for (int i = 0; i < kExpertsPerLane; ++i) {
       const int expert = ExpertAt(i);
       if (expert >= among.begin && expert < among.end && expert != except) {
-        best = Highest()(best, KeyOf(ranks[i], expert));
+        best = Highest()(best, KeyOf(priorities[i], expert));
       }
     }
     return IndexOf(ReduceLanes(best, kLanes, Highest()));
   }
 
+  // Returns one expert's value to all lanes, from the lane that holds it.
   static DEVICE float ValueOf(const Values& values, int expert) {
     float value = 0;
 #pragma unroll
-    for (int i = 0; i < kOwn; ++i) value = ExpertAt(i) == expert ? values[i] : value;
+    for (int i = 0; i < kExpertsPerLane; ++i) value = ExpertAt(i) == expert ? values[i] : value;
     return ShuffleXor(value, Lane() ^ (expert % kLanes));
   }
 
-  static DEVICE void RuleOut(Values& ranks, Range experts) {
+  // Keeps `experts` from being chosen.
+  static DEVICE void Exclude(Values& priorities, Range experts) {
 #pragma unroll
-    for (int i = 0; i < kOwn; ++i) {
-      if (ExpertAt(i) >= experts.begin && ExpertAt(i) < experts.end) ranks[i] = -INFINITY;
+    for (int i = 0; i < kExpertsPerLane; ++i) {
+      if (ExpertAt(i) >= experts.begin && ExpertAt(i) < experts.end) priorities[i] = -INFINITY;
     }
   }
 
-  static DEVICE void Score(const Routing& routing, const float* logits, Values& scores) {
-    float top = -INFINITY;
+  // Sets `scores` to the sigmoid or the softmax of a token's logits.
+  static DEVICE void ComputeScores(const Routing& routing, const float* logits, Values& scores) {
+    float max_logit = -INFINITY;
 #pragma unroll
-    for (int i = 0; i < kOwn; ++i) {
+    for (int i = 0; i < kExpertsPerLane; ++i) {
       scores[i] = ExpertAt(i) < routing.experts ? logits[ExpertAt(i)] : -INFINITY;
-      top = fmaxf(top, scores[i]);
+      max_logit = fmaxf(max_logit, scores[i]);
     }
-    top = ReduceLanes(top, kLanes, Highest());
+    max_logit = ReduceLanes(max_logit, kLanes, Highest());
     float total = 0;
 #pragma unroll
     for (float& score : scores) {
-      score = routing.sigmoid ? Sigmoid(score) : Exp2((score - top) * kLog2E);
+      score = routing.sigmoid ? Sigmoid(score) : Exp2((score - max_logit) * kLog2E);
       total += score;
     }
     const float scale = routing.sigmoid ? 1 : 1 / ReduceLanes(total, kLanes, Sum());
@@ -68,21 +78,22 @@ class ChooseExperts : public PlainKernel<ChooseExpertsParams> {
     for (float& score : scores) score *= scale;
   }
 
-  // Lane g keeps group g's sum.
-  static DEVICE void RuleOutGroups(const Routing& routing, Values& ranks) {
+  // Excludes the experts outside the top_groups best groups. A group is judged by the sum of its
+  // two highest priorities, whose key lane g keeps for group g.
+  static DEVICE void ExcludeWorstGroups(const Routing& routing, Values& priorities) {
     const int size = routing.experts / routing.groups;
-    uint64_t own = 0;
+    uint64_t group_key = 0;
     for (int g = 0; g < routing.groups; ++g) {
       const Range group{g * size, (g + 1) * size};
-      const int first = Best(ranks, group);
-      const float highest = ValueOf(ranks, first);
-      const float sum = highest + ValueOf(ranks, Best(ranks, group, first));
-      if (Lane() == g) own = KeyOf(sum, g);
+      const int first = BestExpert(priorities, group);
+      const float highest = ValueOf(priorities, first);
+      const float sum = highest + ValueOf(priorities, BestExpert(priorities, group, first));
+      if (Lane() == g) group_key = KeyOf(sum, g);
     }
     for (int place = 0; place < routing.groups; ++place) {
-      const int g = IndexOf(ReduceLanes(own, kLanes, Highest()));
-      if (Lane() == g) own = 0;
-      if (place >= routing.top_groups) RuleOut(ranks, {g * size, (g + 1) * size});
+      const int g = IndexOf(ReduceLanes(group_key, kLanes, Highest()));
+      if (Lane() == g) group_key = 0;
+      if (place >= routing.top_groups) Exclude(priorities, {g * size, (g + 1) * size});
     }
   }
 
@@ -92,22 +103,24 @@ class ChooseExperts : public PlainKernel<ChooseExpertsParams> {
     const auto token = static_cast<int>(GridThread() / kLanes);
     if (token >= p.routes.tokens) return;
     Values scores;
-    Values ranks;
-    const bool real = p.routes.real_tokens == nullptr || token < *p.routes.real_tokens;
-    Score(routing, RowOf<float>(p.logits, real ? token : 0), scores);
+    Values priorities;
+    // A token that only pads a graph's bucket is routed like token 0, so that it adds no expert.
+    const bool is_real_token = p.routes.real_tokens == nullptr || token < *p.routes.real_tokens;
+    ComputeScores(routing, RowOf<float>(p.logits, is_real_token ? token : 0), scores);
 #pragma unroll
-    for (int i = 0; i < kOwn; ++i) {
+    for (int i = 0; i < kExpertsPerLane; ++i) {
       const bool biased = p.bias != nullptr && ExpertAt(i) < routing.experts;
-      ranks[i] = fmaxf(scores[i], 0) + (biased ? p.bias[ExpertAt(i)] : 0);  // NaN counts as 0.
+      priorities[i] = fmaxf(scores[i], 0) + (biased ? p.bias[ExpertAt(i)] : 0);  // NaN counts as 0.
     }
-    if (routing.top_groups < routing.groups) RuleOutGroups(routing, ranks);
+    if (routing.top_groups < routing.groups) ExcludeWorstGroups(routing, priorities);
+    // Lane k keeps the token's k-th choice.
     int choice = 0;
     float weight = 0;
-    float total = 1e-20F;
+    float total = kTotalEpsilon;
     for (int k = 0; k < routing.per_token; ++k) {
-      const int expert = Best(ranks, {0, routing.experts});
+      const int expert = BestExpert(priorities, {0, routing.experts});
       const float score = ValueOf(scores, expert);
-      RuleOut(ranks, {expert, expert + 1});
+      Exclude(priorities, {expert, expert + 1});
       total += score;
       choice = Lane() == k ? expert : choice;
       weight = Lane() == k ? score : weight;
@@ -119,7 +132,8 @@ class ChooseExperts : public PlainKernel<ChooseExpertsParams> {
   }
 };
 
-// An expert's rows come in no fixed order, which changes no row's bits.
+// A counting sort of the choices by expert, with one thread for each expert. The order of an
+// expert's rows depends on the order of atomic additions, but no row's bits depend on its place.
 struct SortRoutes {
   using Params = SortRoutesParams;
   static constexpr int kThreads = kMaxExperts;
@@ -129,17 +143,18 @@ struct SortRoutes {
     int by_warp[kThreads / kLanes][2];
   };
 
-  // The sum of `value` over the threads before this one. Each `use` is for one call.
-  static DEVICE int SumBefore(int value, int use, Shared& shared) {
+  // Returns the exclusive prefix sum of `value` over the thread block. Each call must have its own
+  // `slot` of shared.by_warp, since no barrier follows the reads.
+  static DEVICE int ExclusivePrefixSum(int value, int slot, Shared& shared) {
     int before = 0;
     for (int mask = 1; mask < kLanes; mask *= 2) {
       const int other = ShuffleXor(value, mask);
       if ((Lane() & mask) != 0) before += other;
       value += other;
     }
-    if (Lane() == 0) shared.by_warp[Warp()][use] = value;
+    if (Lane() == 0) shared.by_warp[Warp()][slot] = value;
     SyncBlock();
-    for (int warp = 0; warp < Warp(); ++warp) before += shared.by_warp[warp][use];
+    for (int warp = 0; warp < Warp(); ++warp) before += shared.by_warp[warp][slot];
     return before;
   }
 
@@ -155,8 +170,10 @@ struct SortRoutes {
     SyncBlock();
     const int count = shared.counts[expert];
     const int tile_rows = ExpertTileRows(UsesTallTiles(routes));
-    const int start = shared.starts[expert] = SumBefore(count, 0, shared);
-    ExpertTile* tile = routes.tiles + SumBefore(CeilDiv(count, tile_rows), 1, shared);
+    const int start = ExclusivePrefixSum(count, /*slot=*/0, shared);
+    shared.starts[expert] = start;
+    ExpertTile* tile =
+        routes.tiles + ExclusivePrefixSum(CeilDiv(count, tile_rows), /*slot=*/1, shared);
     for (int row = 0; row < count; row += tile_rows) {
       *tile++ = {expert, start + row, Min(tile_rows, count - row)};
     }
@@ -168,6 +185,7 @@ struct SortRoutes {
   }
 };
 
+// Adds a token's weighted results in fp32, in the order of its choices.
 template <typename T>
 struct SumExperts : PlainKernel<SumExpertsParams> {
   static DEVICE void Run(const Params& p, Shared& /*shared*/) {

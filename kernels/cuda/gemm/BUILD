@@ -13,8 +13,14 @@ filegroup(
 
 cc_library(
     name = "params",
-    hdrs = ["int8_params.h"],
-    deps = ["//kernels/cuda/experts:params"],
+    hdrs = [
+        "int8_params.h",
+        "small_gemm_params.h",
+    ],
+    deps = [
+        "//kernels:views",
+        "//kernels/cuda/experts:params",
+    ],
 )
 
 cc_library(

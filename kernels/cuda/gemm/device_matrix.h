@@ -1,3 +1,4 @@
+// Weight matrices in GPU memory, and the loader that puts them there.
 #ifndef SHARDWELL_KERNELS_CUDA_GEMM_DEVICE_MATRIX_H_
 #define SHARDWELL_KERNELS_CUDA_GEMM_DEVICE_MATRIX_H_
 
@@ -10,8 +11,9 @@
 
 namespace shardwell::cuda {
 
-// Row after row. Both sizes are padded with zeros, so that an uneven split over the ranks still
-// gets cuBLASLt's aligned kernels.
+// A row-major matrix of [outputs][inputs], or a stack of them for experts. Both sizes are padded
+// with zeros to a multiple of kRowAlignment, so that an uneven split over the ranks still gets
+// cuBLASLt's aligned kernels.
 struct DeviceMatrix final : Matrix {
   bool is_int8() const { return encoding == Encoding::Int8(); }
   float* row_scales() const { return static_cast<float*>(scales.get()); }
@@ -20,36 +22,39 @@ struct DeviceMatrix final : Matrix {
   int inputs = 0;
   Encoding encoding;
   Buffer weights;
-  Buffer scales;  // A float for each row of 8-bit weights, and otherwise null.
-  Buffer bias;    // Null for none.
+  Buffer scales;  // This has a float for each row of 8-bit weights, and is otherwise null.
+  Buffer bias;    // This is null if there is no bias.
 };
 
-// Reads on several threads, each through its own pinned buffer: one thread reads the page cache
-// several times more slowly than the bus carries it.
+// Copies matrices to the GPU on several threads, each through its own pinned buffer, because one
+// thread reads the page cache several times more slowly than the bus carries it. Calls of Load may
+// not overlap, and `device` must outlive the loader.
 class MatrixLoader {
  public:
   // `dtype` is the type of the activations, which biases and float weights must share.
   static absl::StatusOr<std::unique_ptr<MatrixLoader>> Create(Device& device, DType dtype,
                                                               int threads);
 
-  // Several, which are of one shape, lie one after another.
+  // Loads the sources, which must have one shape and encoding, one after another into a single
+  // matrix. Only the first source's bias is used. Returns when the copies have finished.
   absl::StatusOr<std::unique_ptr<DeviceMatrix>> Load(std::span<const MatrixSource> sources);
 
  private:
-  struct Lane {
+  // The staging buffer and the stream of one loading thread.
+  struct Uploader {
     Buffer pinned;
     std::unique_ptr<Stream> stream;
   };
 
   MatrixLoader(Device& device, DType dtype) : device_(device), dtype_(dtype) {}
 
-  // Writes `rows` of the source to the matrix, from row `to` of the whole stack on.
-  static absl::Status LoadRows(const MatrixSource& source, Range rows, Lane& lane,
+  // Copies `rows` of the source to the matrix, where they start at row `to` of the whole stack.
+  static absl::Status LoadRows(const MatrixSource& source, Range rows, Uploader& uploader,
                                DeviceMatrix& matrix, size_t to);
 
   Device& device_;
   const DType dtype_;
-  std::vector<Lane> lanes_;
+  std::vector<Uploader> uploaders_;
 };
 
 }  // namespace shardwell::cuda

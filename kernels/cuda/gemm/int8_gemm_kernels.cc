@@ -1,8 +1,10 @@
-// Products with 8-bit weights. These stay 8 bits as far as the registers, where they become the
-// activations' type, which holds them exactly. A row's scale is applied to its fp32 sum.
+// The GEMM kernels for 8-bit weights. The weights stay 8 bits as far as the registers, where they
+// are converted to the activations' type, which holds them exactly. Each output's scale is applied
+// to its fp32 sum.
 //
-// The weights are Mma's first factor. Of each run of 64 inputs a lane takes 16 neighbours, which is
-// not the order that Mma names them in; but the weights and the rows are permuted alike.
+// The weights are Mma's left operand. The inputs are taken in *runs* of 64, of which a lane takes
+// 16 consecutive ones. That is not Mma's own order along k, but the weights and the activations are
+// permuted alike, so the same pairs are multiplied. Below, g is Lane() / 4, as in Mma.
 #include "kernels/cuda/gemm/int8_params.h"
 #include "kernels/cuda/gemm/tiles.h"
 #include "kernels/cuda/runtime/kernel.h"
@@ -11,22 +13,23 @@
 namespace shardwell::cuda {
 namespace {
 
-// The chunks of weights in a run. A row of activations has two for each.
+// The chunks that one output's weights take in a run. A row of activations takes twice as many.
 constexpr int kRunChunks = kRowAlignment / sizeof(Chunk);
 
 struct alignas(8) HalfChunk {
   uint32_t words[2];
 };
 
-// The two low bytes of `word`. Each is made unsigned, and put where a float's bits count ones: a
-// conversion from an integer runs at a quarter of the rate of that, or less.
+// Converts the two low bytes of `word`, which are int8 values, to a packed pair of T. The XOR adds
+// 128 to a byte and makes it the mantissa bits of 2^23 or 2^15 that count ones. Subtracting both
+// offsets leaves the value. A conversion instruction would run at a quarter of the rate, or less.
 template <typename T>
 DEVICE uint32_t WidenPair(uint32_t word) {
   return Pack<T>(FloatOf((word & 0x00FF) ^ 0x4B000080) - (0x1p23F + 128),
                  FloatOf((word & 0xFF00) ^ 0x47008000) - (0x1p15F + 128));
 }
 
-// Four weights of output g and four of output g + 8, as Mma takes them.
+// Makes Mma's left operand from four weights of output g, in `upper`, and four of output g + 8.
 template <typename T>
 DEVICE void WidenWeights(uint32_t upper, uint32_t lower, uint32_t (&a)[4]) {
   a[0] = WidenPair<T>(upper);
@@ -35,12 +38,12 @@ DEVICE void WidenWeights(uint32_t upper, uint32_t lower, uint32_t (&a)[4]) {
   a[3] = WidenPair<T>(lower >> 16);
 }
 
-// What turns an output's sums into its results.
+// The epilogue for one output column: it applies the scale and the bias to a sum, and stores it.
 template <typename T>
-class Output {
+class Epilogue {
  public:
-  Output() = default;
-  DEVICE Output(const Int8Product& p, int expert, int index)
+  Epilogue() = default;
+  DEVICE Epilogue(const Int8Product& p, int expert, int index)
       : index_(index),
         scale_(p.scales[expert * p.outputs + index]),
         bias_(p.bias != nullptr ? Widen(static_cast<const T*>(p.bias)[index]) : 0) {}
@@ -60,27 +63,30 @@ class Output {
   float bias_;
 };
 
-// As SmallGemm, for kTiles tiles of eight rows. The warps take turns at the inputs, two runs at a
-// time, which is a cache line of weights.
+// The counterpart of SmallGemm in small_gemm_kernels.cc, for kTiles tiles of eight rows. The inputs
+// are dealt to the warps in slices of two runs, which is a cache line of weights.
 template <typename T, int kTiles>
 struct SmallInt8Gemm {
   using Params = SmallInt8GemmParams;
   using AwaitsInRun = void;
+  // A multiprocessor should hold this many thread blocks.
   static constexpr int kBlocks = 2;
   static constexpr int kWarps = 8;
   static constexpr int kThreads = kWarps * kLanes;
-  static constexpr int kTurnChunks = 2 * kRunChunks;
-  // The chunks of an output that a lane has in flight.
+  static constexpr int kSliceChunks = 2 * kRunChunks;
+  // The number of chunks of one output's weights that a lane has in flight.
   static constexpr int kLoads = 4;
   struct Shared {
     float sums[kWarps][8 * kTiles][kSmallGemmOutputs];
   };
 
+  // Returns the chunk that this lane reads in its load number `load`, if the warp's next slice
+  // starts at chunk `first`.
   static DEVICE int ChunkOf(int first, int load) {
-    return first + load / 2 * kWarps * kTurnChunks + load % 2 * kRunChunks + Lane() % 4;
+    return first + load / 2 * kWarps * kSliceChunks + load % 2 * kRunChunks + Lane() % 4;
   }
 
-  // Of outputs g and g + 8, with zeros past their ends.
+  // Loads the lane's next weights of outputs g and g + 8, with zeros past their `chunks` chunks.
   static DEVICE void Load(const Chunk* weights, int chunks, int first, Chunk (&w)[kLoads][2]) {
 #pragma unroll
     for (int i = 0; i < 2 * kLoads; ++i) {
@@ -90,6 +96,8 @@ struct SmallInt8Gemm {
     }
   }
 
+  // Multiplies chunk number `chunk` of the two outputs' weights by the matching activations, and
+  // adds the products to `sums`.
   static DEVICE void Multiply(const Chunk (&w)[2], const View& in, int chunks, int chunk,
                               float (&sums)[kTiles][4]) {
     Chunk x[kTiles][2] = {};
@@ -119,8 +127,9 @@ struct SmallInt8Gemm {
     const int first_output = BlockIndex() * kSmallGemmOutputs;
     const Chunk* weights = static_cast<const Chunk*>(p.weights) + int64_t{first_output} * chunks;
     const int column = ThreadIndex() % kSmallGemmOutputs;
-    const Output<T> output(p, 0, first_output + column);
-    int first = Warp() * kTurnChunks;
+    const Epilogue<T> output(p, 0, first_output + column);
+    int first = Warp() * kSliceChunks;
+    // The first weights are loaded while the previous kernel may still be running.
     Chunk w[kLoads][2];
     Load(weights, chunks, first, w);
     AwaitPreviousKernel();
@@ -130,10 +139,11 @@ struct SmallInt8Gemm {
       for (int load = 0; load < kLoads; ++load) {
         Multiply(w[load], p.in, chunks, ChunkOf(first, load), sums);
       }
-      first += kLoads / 2 * kWarps * kTurnChunks;
+      first += kLoads / 2 * kWarps * kSliceChunks;
       if (first >= chunks) break;
       Load(weights, chunks, first, w);
     }
+    // The warps' sums meet in shared memory, where one thread adds up each element of the output.
 #pragma unroll
     for (int i = 0; i < 4 * kTiles; ++i) {
       const int row = i / 4 * 8 + Lane() % 4 * 2 + i % 2;
@@ -149,21 +159,24 @@ struct SmallInt8Gemm {
   }
 };
 
-// For any number of rows, of one matrix or of all experts. A result is one chain of Mma along the
-// inputs, whatever the tile, so its bits do not depend on the batch.
+// The counterpart of TiledGemm in tiled_gemm_kernels.cc, for any number of rows of one matrix or of
+// all experts. A result is one chain of Mma along the inputs, whatever the tile's size, so its bits
+// do not depend on the batch.
 template <typename T, bool kTall>
 class TiledInt8Gemm {
   using Layout = Swizzled<kRowAlignment>;
   static constexpr int kRows = ExpertTileRows(kTall);
   static constexpr int kOutputs = ExpertTileOutputs(kTall);
   static constexpr int kStages = kTall ? 3 : 8;
-  // Four warps side by side, in one row or two. Each has groups of 16 outputs and bands of 8 rows.
+  // The warps form a grid that is four wide, and one high for a short tile or two for a tall one.
+  // Each warp has kGroups groups of 16 outputs, and kBands bands of 8 rows.
   static constexpr int kGroups = kOutputs / 4 / 16;
   static constexpr int kBands = kTall ? 8 : 2;
   using Sums = float[kGroups][kBands][4];
 
-  // One run of inputs. A warp's lanes read neighbouring chunks of weights. Where they read half a
-  // chunk at a time, two lanes meet in each bank.
+  // One stage of the cp.async pipeline, which holds one run of inputs. The weights are not
+  // swizzled, since a warp's lanes read consecutive chunks of them. Reading half a chunk at a time
+  // causes two-way bank conflicts.
   struct Stage {
     Chunk rows[kRows * Layout::kChunks];
     Chunk weights[kOutputs * kRunChunks];
@@ -172,6 +185,7 @@ class TiledInt8Gemm {
  public:
   using Params = TiledInt8GemmParams;
   static constexpr int kThreads = kTall ? 256 : 128;
+  // A multiprocessor should hold this many thread blocks.
   static constexpr int kBlocks = 2;
   struct Shared {
     Stage stages[kStages];
@@ -183,67 +197,71 @@ class TiledInt8Gemm {
         TileOfBlock(params.grid, p.in.rows, kRows, p.outputs, kOutputs);
     if (tile.rows <= 0) return;
     const int chunks = static_cast<int>(p.in.stride / sizeof(Chunk));
-    const int steps = chunks / kRunChunks;
+    const int runs = chunks / kRunChunks;
     const auto* rows = reinterpret_cast<const Chunk*>(RowOf<T>(p.in, tile.first_row));
     const Chunk* weights = static_cast<const Chunk*>(p.weights) +
                            (int64_t{tile.expert} * p.outputs + first_output) * chunks;
-    const auto load = [&](int step) {
-      if (step < steps) {
-        Stage& stage = shared.stages[step % kStages];
-        LoadRows(stage, rows + step * Layout::kChunks, tile.rows, 2 * chunks);
-        LoadWeights(stage, weights + step * kRunChunks, p.outputs - first_output, chunks);
+    // A group is committed even past the last run, so that AwaitCopyGroups counts alike throughout.
+    const auto load = [&](int run) {
+      if (run < runs) {
+        Stage& stage = shared.stages[run % kStages];
+        LoadRows(stage, rows + run * Layout::kChunks, tile.rows, 2 * chunks);
+        LoadWeights(stage, weights + run * kRunChunks, p.outputs - first_output, chunks);
       }
       GroupCopies();
     };
-    for (int step = 0; step < kStages - 1; ++step) load(step);
+    for (int run = 0; run < kStages - 1; ++run) load(run);
     Sums sums = {};
-    for (int step = 0; step < steps; ++step) {
+    for (int run = 0; run < runs; ++run) {
       AwaitCopyGroups<kStages - 2>();
       SyncBlock();
-      load(step + kStages - 1);
-      if (FirstRow() < tile.rows) Multiply(shared.stages[step % kStages], tile.rows, sums);
+      load(run + kStages - 1);
+      if (FirstRow() < tile.rows) Multiply(shared.stages[run % kStages], tile.rows, sums);
     }
     Write(p, tile, first_output, sums);
   }
 
  private:
+  // These return the first row and the first output of this warp's part of the tile.
   static DEVICE int FirstRow() { return Warp() / 4 * 8 * kBands; }
   static DEVICE int FirstColumn() { return Warp() % 4 * 16 * kGroups; }
 
-  // In both, the rows from `real` on become zeros.
-  static DEVICE void LoadRows(Stage& stage, const Chunk* from, int real, int stride) {
+  // LoadRows and LoadWeights start to copy one run to a stage. Rows from `valid_rows` on become
+  // zeros. `stride` is in chunks.
+  static DEVICE void LoadRows(Stage& stage, const Chunk* from, int valid_rows, int stride) {
     const int own_row = ThreadIndex() / Layout::kChunks;
     const int chunk = ThreadIndex() % Layout::kChunks;
     const uint32_t first = Layout::Address(SharedAddress(stage.rows), own_row, chunk);
 #pragma unroll
-    for (int sweep = 0; sweep < kRows; sweep += kThreads / Layout::kChunks) {
-      const int row = sweep + own_row;
-      CopyAsync(Layout::Step(first, sweep, 0), from + (Min(row, real - 1) * stride + chunk),
-                row < real);
+    for (int pass_start = 0; pass_start < kRows; pass_start += kThreads / Layout::kChunks) {
+      const int row = pass_start + own_row;
+      CopyAsync(Layout::Step(first, pass_start, 0),
+                from + (Min(row, valid_rows - 1) * stride + chunk), row < valid_rows);
     }
   }
 
-  static DEVICE void LoadWeights(Stage& stage, const Chunk* from, int real, int stride) {
+  static DEVICE void LoadWeights(Stage& stage, const Chunk* from, int valid_rows, int stride) {
 #pragma unroll
-    for (int sweep = 0; sweep < kOutputs * kRunChunks; sweep += kThreads) {
-      const int at = sweep + ThreadIndex();
+    for (int pass_start = 0; pass_start < kOutputs * kRunChunks; pass_start += kThreads) {
+      const int at = pass_start + ThreadIndex();
       const int row = at / kRunChunks;
       CopyAsync(SharedAddress(&stage.weights[at]),
-                from + (Min(row, real - 1) * stride + at % kRunChunks), row < real);
+                from + (Min(row, valid_rows - 1) * stride + at % kRunChunks), row < valid_rows);
     }
   }
 
-  static DEVICE void Multiply(const Stage& stage, int real, Sums& sums) {
+  // Adds the products of one stage to the warp's sums.
+  static DEVICE void Multiply(const Stage& stage, int valid_rows, Sums& sums) {
     // Unrolled, the two halves together need more registers than there are.
 #pragma unroll 1
     for (int half = 0; half < 2; ++half) {
-      const auto* own = reinterpret_cast<const HalfChunk*>(stage.weights) +
-                        (2 * (FirstColumn() * kRunChunks + Lane()) + half);
+      const auto* lane_weights = reinterpret_cast<const HalfChunk*>(stage.weights) +
+                                 (2 * (FirstColumn() * kRunChunks + Lane()) + half);
       uint32_t a[kGroups][2][4];
 #pragma unroll
       for (int group = 0; group < kGroups; ++group) {
-        const HalfChunk upper = own[16 * group * 2 * kRunChunks];
-        const HalfChunk lower = own[(16 * group + 8) * 2 * kRunChunks];
+        const HalfChunk upper = lane_weights[16 * group * 2 * kRunChunks];
+        const HalfChunk lower = lane_weights[(16 * group + 8) * 2 * kRunChunks];
         WidenWeights<T>(upper.words[0], lower.words[0], a[group][0]);
         WidenWeights<T>(upper.words[1], lower.words[1], a[group][1]);
       }
@@ -251,8 +269,9 @@ class TiledInt8Gemm {
           &stage.rows[Layout::Index(FirstRow() + Lane() / 4, Lane() % 4 * 2 + half)];
 #pragma unroll
       for (int band = 0; band < kBands; ++band) {
-        // This also keeps ptxas from loading all bands at once, for which it would spill.
-        if (band == 4 && FirstRow() + 8 * band >= real) break;
+        // Skip the last four bands if they have no rows. The branch also keeps ptxas from loading
+        // all bands at once, for which it would spill registers.
+        if (band == 4 && FirstRow() + 8 * band >= valid_rows) break;
         const Chunk b = rows[8 * band * Layout::kChunks];
 #pragma unroll
         for (int i = 0; i < 2 * kGroups; ++i) {
@@ -264,13 +283,14 @@ class TiledInt8Gemm {
     }
   }
 
+  // Scales the warp's sums, and stores those that lie inside the output.
   static DEVICE void Write(const Int8Product& p, ExpertTile tile, int first_output,
                            const Sums& sums) {
     const int first = first_output + FirstColumn() + Lane() / 4;
     if (first >= p.outputs) return;
-    Output<T> outputs[2 * kGroups];
+    Epilogue<T> outputs[2 * kGroups];
 #pragma unroll
-    for (int i = 0; i < 2 * kGroups; ++i) outputs[i] = Output<T>(p, tile.expert, first + 8 * i);
+    for (int i = 0; i < 2 * kGroups; ++i) outputs[i] = Epilogue<T>(p, tile.expert, first + 8 * i);
 #pragma unroll
     for (int r = 0; r < 2 * kBands; ++r) {
       const int row = FirstRow() + r / 2 * 8 + Lane() % 4 * 2 + r % 2;
@@ -283,8 +303,9 @@ class TiledInt8Gemm {
   }
 };
 
+// Registers all the kernels for activations of type T.
 template <typename T>
-void AddFor(KernelTable& table, const std::string& type) {
+void AddVariants(KernelTable& table, const std::string& type) {
   Add<SmallInt8Gemm<T, 1>>(table, type + "/8");
   Add<SmallInt8Gemm<T, 2>>(table, type + "/16");
   Add<TiledInt8Gemm<T, false>>(table, type + "/short");
@@ -294,8 +315,8 @@ void AddFor(KernelTable& table, const std::string& type) {
 }  // namespace
 
 void AddInt8GemmKernels(KernelTable& table) {
-  AddFor<Bf16>(table, "/bfloat16");
-  AddFor<F16>(table, "/float16");
+  AddVariants<Bf16>(table, "/bfloat16");
+  AddVariants<F16>(table, "/float16");
 }
 
 }  // namespace shardwell::cuda

@@ -1,3 +1,4 @@
+// Chooses and launches the GEMM kernel for 8-bit weights.
 #include "kernels/cuda/gemm/int8_matmul.h"
 
 #include "absl/log/check.h"

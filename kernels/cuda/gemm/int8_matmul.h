@@ -1,3 +1,4 @@
+// The host side of matrix products with 8-bit weights.
 #ifndef SHARDWELL_KERNELS_CUDA_GEMM_INT8_MATMUL_H_
 #define SHARDWELL_KERNELS_CUDA_GEMM_INT8_MATMUL_H_
 
@@ -7,21 +8,25 @@
 
 namespace shardwell::cuda {
 
-// Products with 8-bit weights, each in one launch that needs no memory of its own. The kernel for
-// few rows sums in another order than the tiled one, so a deterministic backend does without it.
+// Runs each product in one launch that needs no workspace. The small-batch kernel sums in another
+// order than the tiled one, so a deterministic backend never uses it. The class is not thread-safe,
+// and `queue` must outlive it.
 class Int8Matmul {
  public:
   Int8Matmul(Queue& queue, bool deterministic) : queue_(queue), deterministic_(deterministic) {}
 
+  // Looks up the kernels for activations of type `dtype`. Call it before the other methods.
   absl::Status Init(DType dtype);
 
+  // These queue Backend::MatMul and Backend::MatMulExperts.
   void Multiply(View in, const DeviceMatrix& matrix, View out);
   void MultiplyExperts(View in, const DeviceMatrix& stack, const Routes& routes, View out);
 
  private:
   Queue& queue_;
   const bool deterministic_;
-  Kernel<SmallInt8GemmParams> small_[2];  // For up to 8 rows, and 16.
+  // These are the small-batch kernels for up to 8 rows and for up to 16.
+  Kernel<SmallInt8GemmParams> small_[2];
   Kernel<TiledInt8GemmParams> short_;
   Kernel<TiledInt8GemmParams> tall_;
 };

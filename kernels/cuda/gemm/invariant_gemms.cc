@@ -1,3 +1,4 @@
+// Runs the bit test on cuBLASLt's algorithms.
 #include "kernels/cuda/gemm/invariant_gemms.h"
 
 #include <algorithm>
@@ -6,16 +7,18 @@
 namespace shardwell::cuda {
 namespace {
 
-// The pinned algorithm is the best for this many rows, whatever the server's limits are.
+// The pinned algorithm is cuBLASLt's first suggestion for this many rows, whatever the server's
+// limits are.
 constexpr int kPinnedRows = 512;
 
-// Made-up operands of one shape, with equal rows of inputs.
-class Trial {
+// The bit test for one shape, with up to largest.rows rows. It owns synthetic operands in which all
+// input rows are equal, so every output row must equal one expected row.
+class BitTest {
  public:
-  Trial(Queue& queue, const GemmProblem& largest, const GemmOperands& real)
-      : queue_(queue), largest_(largest), operands_(real) {}
+  BitTest(Queue& queue, const GemmProblem& largest, const GemmOperands& operands)
+      : queue_(queue), largest_(largest), operands_(operands) {}
 
-  // Takes the pinned algorithm's result as the one to match.
+  // Allocates and fills the operands, and takes the pinned algorithm's result as the expected row.
   absl::Status Prepare(const GemmAlgorithm& pinned) {
     Device& device = queue_.device();
     Kernel<FillProbeParams> fill;
@@ -28,9 +31,10 @@ class Trial {
     ASSIGN_OR_RETURN(out_, device.Allocate(rows * row_bytes_));
     ASSIGN_OR_RETURN(expected_, device.Allocate(row_bytes_));
     ASSIGN_OR_RETURN(differs_, device.Allocate(sizeof(int)));
-    queue_.Launch(fill, largest_.outputs,
-                  {{weights_.get(), largest_.outputs, largest_.inputs, inputs}, true});
-    queue_.Launch(fill, rows, {{in_.get(), rows, largest_.inputs, inputs}, false});
+    queue_.Launch(
+        fill, largest_.outputs,
+        {{weights_.get(), largest_.outputs, largest_.inputs, inputs}, /*is_weights=*/true});
+    queue_.Launch(fill, rows, {{in_.get(), rows, largest_.inputs, inputs}, /*is_weights=*/false});
     operands_.weights = weights_.get();
     operands_.in = in_.get();
     operands_.out = out_.get();
@@ -38,18 +42,23 @@ class Trial {
     return queue_.stream().Copy({expected_.get(), row_bytes_, out_.get(), row_bytes_, row_bytes_});
   }
 
-  // The best that matches at both ends of the range of rows that ends at `rows`.
-  absl::StatusOr<std::optional<GemmAlgorithm>> Best(int rows, const GemmAlgorithm& pinned) {
+  // Returns the first of cuBLASLt's suggestions, or else the pinned algorithm, that gives the
+  // expected bits with both rows / 2 + 1 and `rows` rows. Returns nullopt if none does.
+  absl::StatusOr<std::optional<GemmAlgorithm>> FindAlgorithm(int rows,
+                                                             const GemmAlgorithm& pinned) {
     const GemmProblem problem = largest_.WithRows(rows);
     ASSIGN_OR_RETURN(auto candidates, queue_.device().SuggestGemms(problem, /*unsplit=*/true));
     candidates.push_back(pinned);
     for (const GemmAlgorithm& candidate : candidates) {
       int differs = 0;
       queue_.Upload(&differs, differs_.get(), sizeof(differs));
-      queue_
-          .stream();  // An upload that still waited when the trial ends would land in freed memory.
-      if (!Compare(problem, candidate) || !Compare(problem.WithRows(rows / 2 + 1), candidate))
+      // Asking for the stream launches the pending upload. If it were still pending when the test
+      // ends, it would write to freed memory.
+      queue_.stream();
+      if (!RunAndCompare(problem, candidate) ||
+          !RunAndCompare(problem.WithRows(rows / 2 + 1), candidate)) {
         continue;
+      }
       RETURN_IF_ERROR(queue_.Download(differs_.get(), &differs, sizeof(differs)));
       if (differs == 0 && RunsWholeRange(rows, candidate, pinned)) return candidate;
     }
@@ -57,7 +66,8 @@ class Trial {
   }
 
  private:
-  // Whether one of the two can run each number of rows, so that no request finds itself without.
+  // Returns whether `candidate` or `pinned` supports each number of rows from rows / 2 + 1 to
+  // `rows`, so that no batch is left without an algorithm.
   bool RunsWholeRange(int rows, const GemmAlgorithm& candidate, const GemmAlgorithm& pinned) {
     Device& device = queue_.device();
     for (int count = rows / 2 + 1; count <= rows; ++count) {
@@ -67,8 +77,9 @@ class Trial {
     return true;
   }
 
+  // Queues the product, and a comparison that sets `differs_` if a row is not the expected one.
   // Returns false if the algorithm cannot run the problem.
-  bool Compare(const GemmProblem& problem, const GemmAlgorithm& algorithm) {
+  bool RunAndCompare(const GemmProblem& problem, const GemmAlgorithm& algorithm) {
     if (!queue_.device().Supports(problem, algorithm) ||
         !queue_.stream().Gemm(problem, algorithm, operands_).ok()) {
       return false;
@@ -94,8 +105,8 @@ class Trial {
 
 }  // namespace
 
-absl::StatusOr<std::optional<GemmAlgorithm>> InvariantGemms::For(const GemmProblem& problem,
-                                                                 const GemmOperands& operands) {
+absl::StatusOr<std::optional<GemmAlgorithm>> InvariantGemms::AlgorithmFor(
+    const GemmProblem& problem, const GemmOperands& operands) {
   Device& device = queue_.device();
   const GemmProblem shape = problem.WithRows(kPinnedRows);
   std::vector<GemmAlgorithm>& algorithms = algorithms_[shape];
@@ -109,10 +120,10 @@ absl::StatusOr<std::optional<GemmAlgorithm>> InvariantGemms::For(const GemmProbl
   const size_t index = std::bit_width(rows);
   if (index >= algorithms.size()) {
     RETURN_IF_ERROR(queue_.Await());
-    Trial trial(queue_, problem.WithRows(static_cast<int>(rows)), operands);
-    RETURN_IF_ERROR(trial.Prepare(pinned));
+    BitTest test(queue_, problem.WithRows(static_cast<int>(rows)), operands);
+    RETURN_IF_ERROR(test.Prepare(pinned));
     while (index >= algorithms.size()) {
-      ASSIGN_OR_RETURN(const auto best, trial.Best(1 << (algorithms.size() - 1), pinned));
+      ASSIGN_OR_RETURN(const auto best, test.FindAlgorithm(1 << (algorithms.size() - 1), pinned));
       if (!best) return std::nullopt;
       algorithms.push_back(*best);
     }

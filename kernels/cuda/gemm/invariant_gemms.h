@@ -1,9 +1,9 @@
-// cuBLASLt algorithms that give a row the same bits in any batch.
+// Finds cuBLASLt algorithms that give a row the same bits in any batch.
 //
-// Left alone, cuBLASLt sums in an order that varies with the number of rows. So one algorithm is
-// pinned for each weight shape. That one would be slow for few rows, so another takes its place
-// wherever it gives the same bits on data that exposes any change of order. Nothing is timed, so
-// the bits depend only on the GPU and the library.
+// By default, cuBLASLt sums in an order that varies with the number of rows. So one algorithm is
+// *pinned* for each shape of weights. It would be slow for few rows, so another takes its place
+// wherever that one passes the *bit test*: it gives the same bits on data that exposes any change
+// of order. Nothing is timed, so the bits depend only on the GPU and the library.
 #ifndef SHARDWELL_KERNELS_CUDA_GEMM_INVARIANT_GEMMS_H_
 #define SHARDWELL_KERNELS_CUDA_GEMM_INVARIANT_GEMMS_H_
 
@@ -16,21 +16,24 @@
 
 namespace shardwell::cuda {
 
+// Remembers the algorithms that have passed. It is not thread-safe, and `queue` must outlive it.
 class InvariantGemms {
  public:
-  // None is tested on more rows than this.
+  // The most rows that a problem may have. No algorithm is tested on more.
   static constexpr int kMaxRows = 4096;
 
   explicit InvariantGemms(Queue& queue) : queue_(queue) {}
 
-  // More rows than a shape has had before make it test algorithms, which waits and borrows memory.
-  // Returns none if no algorithm passes.
-  absl::StatusOr<std::optional<GemmAlgorithm>> For(const GemmProblem& problem,
-                                                   const GemmOperands& operands);
+  // Returns the algorithm for `problem`, or nullopt if none passes the bit test. If the problem has
+  // more rows than its shape has had before, this tests algorithms, which waits for the GPU and
+  // allocates temporary memory. The test uses only the bias and the workspace of `operands`.
+  absl::StatusOr<std::optional<GemmAlgorithm>> AlgorithmFor(const GemmProblem& problem,
+                                                            const GemmOperands& operands);
 
  private:
   Queue& queue_;
-  // By shape: the pinned algorithm, and then those for up to 1, 2, 4... rows.
+  // For each shape, element 0 is the pinned algorithm, and element i + 1 is the algorithm for up to
+  // 2^i rows. The key is the problem with kPinnedRows rows.
   std::map<GemmProblem, std::vector<GemmAlgorithm>> algorithms_;
 };
 

@@ -1,3 +1,4 @@
+// Chooses between our GEMM kernels and cuBLASLt's algorithms, and times them.
 #include "kernels/cuda/gemm/matmul.h"
 
 #include <algorithm>
@@ -11,16 +12,22 @@
 namespace shardwell::cuda {
 namespace {
 
-// A GPU reads less than this in the time of a launch, so nothing is to be gained by choosing.
+// Smaller weights are not timed. A GPU reads them in the time of a launch, so no choice would gain
+// anything.
 constexpr size_t kMinTimedBytes = size_t{4} << 20;
-// Several times an L2 cache, so that each product's weights come from memory, as they do in a step.
+// Timing cycles through copies of the weights that take about this much memory. It is several times
+// an L2 cache, so each product's weights come from memory, as they do in a step.
 constexpr size_t kColdBytes = size_t{256} << 20;
 constexpr int kMaxCopies = 32;
+// Only this many of cuBLASLt's suggestions are timed.
 constexpr size_t kTimedSuggestions = 4;
+// A method is timed this many times, and its best time counts.
+constexpr int kTimingRounds = 4;
 
 size_t WeightBytes(const GemmProblem& p) { return SizeOf(p.dtype) * p.outputs * p.inputs; }
 
-// Problems share a choice if their rows round up to the same power of two.
+// Returns a problem's key in GemmChoices. Problems share a key if their numbers of rows round up to
+// the same power of two.
 std::string ChoiceName(const GemmProblem& p) {
   return absl::StrCat(std::bit_ceil<unsigned>(p.rows), "x", p.outputs, "x", p.inputs, "/",
                       p.out_stride, "/", DTypeName(p.out_dtype), p.has_bias ? "/bias" : "");
@@ -36,7 +43,9 @@ absl::Status Matmul::Init(DType dtype) {
 }
 
 absl::Status Matmul::Run(const GemmProblem& problem, const GemmOperands& operands) {
-  if (constexpr int kSlice = InvariantGemms::kMaxRows; invariant_ && problem.rows > kSlice) {
+  // No algorithm is tested on more rows than this, so a larger product is run in slices.
+  constexpr int kSlice = InvariantGemms::kMaxRows;
+  if (invariant_ && problem.rows > kSlice) {
     for (int row = 0; row < problem.rows; row += kSlice) {
       GemmOperands slice = operands;
       slice.in =
@@ -57,8 +66,9 @@ absl::Status Matmul::Run(const GemmProblem& problem, const GemmOperands& operand
 
 absl::Status Matmul::Launch(const Method& method, const GemmProblem& problem,
                             const GemmOperands& operands) {
-  if (method.kind == Kind::kCublas)
+  if (method.kind == Kind::kCublas) {
     return queue_.stream().Gemm(problem, method.algorithm, operands);
+  }
   const View in{const_cast<void*>(operands.in), problem.rows, problem.inputs,
                 static_cast<size_t>(problem.inputs), problem.dtype};
   const View out{operands.out, problem.rows, problem.outputs, problem.out_stride,
@@ -79,7 +89,7 @@ absl::StatusOr<Matmul::Method> Matmul::Choose(const GemmProblem& problem,
   const bool cublas = queue_.uses(GpuFeature::kCublasLt);
   if (invariant_) {
     if (!cublas || !bit_test_.ok()) return Method{Kind::kTiled};
-    ASSIGN_OR_RETURN(const auto algorithm, invariant_->For(problem, operands));
+    ASSIGN_OR_RETURN(const auto algorithm, invariant_->AlgorithmFor(problem, operands));
     if (algorithm) return Method{Kind::kCublas, *algorithm};
     bit_test_ = absl::FailedPreconditionError(
         absl::StrCat("no algorithm passes the bit test for ", problem.Describe()));
@@ -106,8 +116,9 @@ absl::Status Matmul::Use(const GemmChoices& choices) {
   timed_.clear();
   ForgetMethods();
   for (const auto& [name, bytes] : choices) {
-    if (bytes.size() != sizeof(Timed)) return Invalid("a choice of GEMM is of another build");
-    std::memcpy(static_cast<void*>(&timed_[name]), bytes.data(), sizeof(Timed));
+    if (bytes.size() != sizeof(TimingResult))
+      return Invalid("a choice of GEMM is of another build");
+    std::memcpy(static_cast<void*>(&timed_[name]), bytes.data(), sizeof(TimingResult));
   }
   return absl::OkStatus();
 }
@@ -137,9 +148,10 @@ absl::Status Matmul::TimeShape(GemmProblem problem, void* workspace, GemmChoices
 
   std::string times;
   for (problem.rows = 1; problem.rows <= kSmallGemmRows; problem.rows *= 2) {
-    absl::Duration own = absl::InfiniteDuration();
+    absl::Duration small_batch_time = absl::InfiniteDuration();
     if (queue_.uses(GpuFeature::kSmallBatchGemm)) {
-      ASSIGN_OR_RETURN(own, TimeMethod({Kind::kSmallBatch}, problem, operands, copies));
+      ASSIGN_OR_RETURN(small_batch_time,
+                       TimeMethod({Kind::kSmallBatch}, problem, operands, copies));
     }
     ASSIGN_OR_RETURN(auto suggested, device.SuggestGemms(problem, /*unsplit=*/false));
     suggested.resize(std::min(suggested.size(), kTimedSuggestions));
@@ -149,10 +161,10 @@ absl::Status Matmul::TimeShape(GemmProblem problem, void* workspace, GemmChoices
                                       .value_or(absl::InfiniteDuration());
       if (time >= best) continue;
       best = time;
-      const Timed timed{algorithm, own <= time ? 1U : 0U};
+      const TimingResult timed{algorithm, small_batch_time <= time ? 1U : 0U};
       choices[ChoiceName(problem)].assign(reinterpret_cast<const char*>(&timed), sizeof(timed));
     }
-    absl::StrAppendFormat(&times, " %.1f/%.1f", absl::ToDoubleMicroseconds(own),
+    absl::StrAppendFormat(&times, " %.1f/%.1f", absl::ToDoubleMicroseconds(small_batch_time),
                           absl::ToDoubleMicroseconds(best));
   }
   LOG(INFO) << problem.outputs << " x " << problem.inputs
@@ -161,7 +173,8 @@ absl::Status Matmul::TimeShape(GemmProblem problem, void* workspace, GemmChoices
   return queue_.Await();
 }
 
-// As a step runs them: with a short kernel before each, and from a graph if there can be one.
+// The products run as they do in a step: with a short kernel before each, and from a CUDA graph if
+// one can be captured.
 absl::StatusOr<absl::Duration> Matmul::TimeMethod(const Method& method, const GemmProblem& problem,
                                                   GemmOperands operands, int copies) {
   auto* word = static_cast<uint32_t*>(operands.out);
@@ -178,7 +191,7 @@ absl::StatusOr<absl::Duration> Matmul::TimeMethod(const Method& method, const Ge
   const std::unique_ptr<Recording> recording =
       queue_.uses(GpuFeature::kGraphs) ? queue_.Capture(pass).value_or(nullptr) : nullptr;
   absl::Duration best = absl::InfiniteDuration();
-  for (int round = 0; round < 4; ++round) {
+  for (int round = 0; round < kTimingRounds; ++round) {
     const absl::Time start = absl::Now();
     if (recording != nullptr) {
       queue_.Replay(*recording);

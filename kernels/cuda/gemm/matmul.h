@@ -1,3 +1,4 @@
+// The host side of matrix products with 16-bit weights.
 #ifndef SHARDWELL_KERNELS_CUDA_GEMM_MATMUL_H_
 #define SHARDWELL_KERNELS_CUDA_GEMM_MATMUL_H_
 
@@ -10,30 +11,38 @@
 #include "kernels/accelerator.h"
 #include "kernels/cuda/experts/expert_params.h"
 #include "kernels/cuda/gemm/invariant_gemms.h"
+#include "kernels/cuda/gemm/small_gemm_params.h"
 #include "kernels/cuda/runtime/queue.h"
 
 namespace shardwell::cuda {
 
-// Matrix products with 16-bit weights. The plain path is our own tiled kernel, which is also taken
-// wherever no fast path applies. When deterministic, cuBLASLt runs InvariantGemms' choice.
-// Otherwise it runs its first suggestion, except for a decode step's few rows, where its
-// suggestions and our small-batch kernel can be timed on this GPU.
+// Chooses a method for each GEMM problem, remembers it, and launches it.
+//
+// The plain path is our own tiled kernel, which is also taken wherever no fast path applies. In
+// deterministic mode, cuBLASLt runs the algorithm that InvariantGemms chooses. Otherwise, up to
+// kSmallGemmRows rows go to our small-batch kernel, unless timing on this GPU has found one of
+// cuBLASLt's algorithms faster, and more rows go to cuBLASLt's first suggestion.
+//
+// The class is not thread-safe, and `queue` must outlive it.
 class Matmul {
  public:
   Matmul(Queue& queue, bool deterministic) : queue_(queue) {
     if (deterministic) invariant_.emplace(queue);
   }
 
+  // Looks up the kernels for type `dtype`. Call it before the other methods.
   absl::Status Init(DType dtype);
 
-  // When deterministic, a new shape, or more rows than it has had, makes this test algorithms,
-  // which waits and borrows memory. So run each shape at its largest before the pool is made.
+  // Queues one product. In deterministic mode, a new shape, or more rows than the shape has had
+  // before, makes it test algorithms, which waits for the GPU and allocates temporary memory. So
+  // run each shape at its largest before the pool takes the free memory.
   absl::Status Run(const GemmProblem& problem, const GemmOperands& operands);
 
-  // Call when the queue's features have changed.
+  // Discards the remembered methods. Call it when the queue's features have changed.
   void ForgetMethods() { methods_.clear(); }
 
-  // As Accelerator's CublasBitTest, TimeGemms and UseGemms.
+  // These three implement Accelerator's CublasBitTest, TimeGemms and UseGemms. Only the shapes that
+  // Run has seen are timed.
   const absl::Status& bit_test() const { return bit_test_; }
   absl::StatusOr<GemmChoices> Time(void* workspace);
   absl::Status Use(const GemmChoices& choices);
@@ -42,33 +51,35 @@ class Matmul {
   enum class Kind : uint8_t { kTiled, kSmallBatch, kCublas };
   struct Method {
     Kind kind = Kind::kTiled;
-    GemmAlgorithm algorithm{};  // For kCublas.
+    GemmAlgorithm algorithm{};  // Only kCublas uses this.
   };
 
   // What timing found for one problem. Its bytes are a value of GemmChoices.
-  struct Timed {
+  struct TimingResult {
     GemmAlgorithm best_algorithm{};
     uint64_t small_batch_is_faster = 0;
   };
 
+  // Decides how to run a problem that has no remembered method.
   absl::StatusOr<Method> Choose(const GemmProblem& problem, const GemmOperands& operands);
-  // For 1, 2, 4, 8 and 16 rows.
+  // Times one shape of weights with 1, 2, 4, 8 and 16 rows, and adds the results to `choices`.
   absl::Status TimeShape(GemmProblem problem, void* workspace, GemmChoices& choices);
-  // Of one product, whose weights are each of `copies` in turn.
+  // Returns the time of one product. operands.weights has `copies` matrices, which are used in turn
+  // so that they do not stay in the L2 cache.
   absl::StatusOr<absl::Duration> TimeMethod(const Method& method, const GemmProblem& problem,
                                             GemmOperands operands, int copies);
   absl::Status Launch(const Method& method, const GemmProblem& problem,
                       const GemmOperands& operands);
 
   Queue& queue_;
-  std::optional<InvariantGemms> invariant_;
+  std::optional<InvariantGemms> invariant_;  // This is set only in deterministic mode.
   absl::Status bit_test_;
-  Kernel<SmallGemmParams> small_[2];  // For up to 8 rows, and 16.
-  Kernel<TiledGemmParams> tiled_[2];  // With short tiles, and tall ones.
+  Kernel<SmallGemmParams> small_[2];  // These take up to 8 rows, and up to 16.
+  Kernel<TiledGemmParams> tiled_[2];  // These have short tiles, and tall ones.
 
   std::map<GemmProblem, Method> methods_;
   std::set<GemmProblem> shapes_to_time_;
-  std::map<std::string, Timed> timed_;
+  std::map<std::string, TimingResult> timed_;  // The key is the problem's ChoiceName.
 };
 
 }  // namespace shardwell::cuda

@@ -1,4 +1,4 @@
-// Products too large for the conformance suite.
+// Tests the choice of GEMM method, on products that are too large for the conformance suite.
 #include "kernels/accelerator.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/runtime/library.h"
@@ -11,7 +11,8 @@ std::unique_ptr<Backend> Open(const CudaOptions& options) {
   return Unwrap(OpenCudaBackend(*Unwrap(cuda::LoadDefaultRuntime()), options));
 }
 
-// Weights that pick every second input, so the right results are exact.
+// Checks a product for each number of rows in `batches`, after timing the methods. The weights pick
+// every second input, so the right results are exact.
 void CheckProducts(const CudaOptions& options, int outputs, std::initializer_list<int> batches) {
   const auto backend = Open(options);
   Dense picker(outputs, 2 * outputs);

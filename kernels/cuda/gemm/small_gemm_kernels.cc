@@ -1,36 +1,43 @@
-// A product of up to 16 rows, which memory bandwidth alone should bound. The weights go straight
-// from memory to the tensor cores, and their first loads start while the kernel before still runs.
+// The GEMM kernel for up to 16 rows, which only memory bandwidth should limit. The weights go
+// straight from global memory to the tensor cores as Mma's left operand, and their first loads
+// start while the previous kernel still runs.
 //
-// A block takes 16 outputs, and its warps take turns at the inputs, 64 at a time. A lane loads
-// eight neighbouring inputs at once, which is not the order that Mma names them in; but the weights
-// and the rows are permuted alike.
+// A thread block computes 16 outputs. The inputs are dealt to its warps in slices of 64, and the
+// warps' sums are added at the end. A lane loads eight consecutive inputs at once. That is not
+// Mma's own order along k, but the weights and the activations are permuted alike, so the same
+// pairs are multiplied.
+#include "kernels/cuda/gemm/small_gemm_params.h"
 #include "kernels/cuda/runtime/kernel.h"
 
 namespace shardwell::cuda {
 namespace {
 
-// kTiles tiles of eight rows.
+// The kernel for up to kTiles tiles of eight rows.
 template <typename T, int kTiles>
 struct SmallGemm {
   using Params = SmallGemmParams;
   using AwaitsInRun = void;
+  // A multiprocessor should hold this many thread blocks.
   static constexpr int kBlocks = 2;
   static constexpr int kWarps = 8;
   static constexpr int kThreads = kWarps * kLanes;
-  static constexpr int kTurnChunks = kRowAlignment / kOctet;
-  // The chunks of a row that a lane has in flight. More would leave room for one block only.
+  static constexpr int kSliceChunks = kRowAlignment / kOctet;
+  // The number of chunks of a row that a lane has in flight. With more, a multiprocessor would have
+  // registers for only one thread block.
   static constexpr int kLoads = 8 / kTiles;
   struct Shared {
     float sums[kWarps][8 * kTiles][kSmallGemmOutputs];
   };
 
-  // Loads kLoads chunks from each of rows g, g + 8... of `matrix`, and zeros past its edges.
+  // Loads kLoads chunks from each of the rows Lane() / 4, Lane() / 4 + 8 and so on, with zeros
+  // outside the matrix of `rows` by `chunks`. The warp's next slice starts at chunk `first`. With
+  // kStreamed, the loads bypass the L1 cache.
   template <bool kStreamed, int kCount>
   static DEVICE void Load(const Chunk* matrix, int rows, int chunks, int first,
                           Chunk (&out)[kCount][kLoads]) {
 #pragma unroll
     for (int load = 0; load < kLoads; ++load) {
-      const int chunk = first + load / 2 * kWarps * kTurnChunks + load % 2 * 4 + Lane() % 4;
+      const int chunk = first + load / 2 * kWarps * kSliceChunks + load % 2 * 4 + Lane() % 4;
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         const int row = 8 * i + Lane() / 4;
@@ -42,6 +49,7 @@ struct SmallGemm {
     }
   }
 
+  // Adds the products of the weights `w` and the activations `x` to `sums`.
   static DEVICE void Multiply(const Chunk (&w)[2][kLoads], const Chunk (&x)[kTiles][kLoads],
                               float (&sums)[kTiles][4]) {
 #pragma unroll
@@ -61,19 +69,20 @@ struct SmallGemm {
     const int chunks = p.in.stride / kOctet;
     const Chunk* weights =
         static_cast<const Chunk*>(p.weights) + int64_t{BlockIndex()} * kSmallGemmOutputs * chunks;
-    int first = Warp() * kTurnChunks;
+    int first = Warp() * kSliceChunks;
     Chunk w[2][kLoads];
-    Load<true>(weights, kSmallGemmOutputs, chunks, first, w);
+    Load</*kStreamed=*/true>(weights, kSmallGemmOutputs, chunks, first, w);
     AwaitPreviousKernel();
     float sums[kTiles][4] = {};
     while (true) {
       Chunk x[kTiles][kLoads];
-      Load<false>(static_cast<const Chunk*>(p.in.data), p.in.rows, chunks, first, x);
+      Load</*kStreamed=*/false>(static_cast<const Chunk*>(p.in.data), p.in.rows, chunks, first, x);
       Multiply(w, x, sums);
-      first += kLoads / 2 * kWarps * kTurnChunks;
+      first += kLoads / 2 * kWarps * kSliceChunks;
       if (first >= chunks) break;
-      Load<true>(weights, kSmallGemmOutputs, chunks, first, w);
+      Load</*kStreamed=*/true>(weights, kSmallGemmOutputs, chunks, first, w);
     }
+    // Move the Mma accumulators to shared memory, by row and output.
 #pragma unroll
     for (int i = 0; i < 4 * kTiles; ++i) {
       const int row = i / 4 * 8 + Lane() % 4 * 2 + i % 2;
@@ -83,6 +92,7 @@ struct SmallGemm {
     Write(p, shared);
   }
 
+  // Adds up the bias and the warps' sums in order, with one thread for each element of the output.
   static DEVICE void Write(const Params& p, const Shared& shared) {
     const int row = ThreadIndex() / kSmallGemmOutputs;
     const int column = ThreadIndex() % kSmallGemmOutputs;

@@ -1,6 +1,6 @@
-// A matrix product in tiles: all experts' products in one launch, or the plain path for one matrix.
-// An output is one chain of Mma along the inputs, whatever the tile, so its bits do not depend on
-// the batch.
+// The tiled GEMM kernel for 16-bit weights. It computes all experts' products in one launch, and is
+// the plain path for one matrix. An output is one chain of Mma along the inputs, whatever the
+// tile's size, so its bits do not depend on the batch.
 #include "kernels/cuda/gemm/tiles.h"
 #include "kernels/cuda/runtime/kernel.h"
 #include "kernels/cuda/runtime/swizzled.h"
@@ -8,6 +8,8 @@
 namespace shardwell::cuda {
 namespace {
 
+// A thread block computes one tile of the output. It takes the inputs 64 at a time, through a
+// cp.async pipeline of kStages stages.
 template <typename T, bool kTall>
 class TiledGemm {
   using Layout = Swizzled<kRowAlignment>;
@@ -15,7 +17,8 @@ class TiledGemm {
   static constexpr int kRows = ExpertTileRows(kTall);
   static constexpr int kOutputs = ExpertTileOutputs(kTall);
   static constexpr int kStages = kTall ? 3 : 6;
-  // Four warps side by side, in one row or two.
+  // The warps form a grid that is four wide, and one high for a short tile or two for a tall one.
+  // Each warp has kBands bands of 16 rows, and kGroups groups of 8 outputs.
   static constexpr int kBands = kTall ? 4 : 1;
   static constexpr int kGroups = kOutputs / 4 / 8;
   using Sums = float[kBands][kGroups][4];
@@ -28,6 +31,7 @@ class TiledGemm {
  public:
   using Params = TiledGemmParams;
   static constexpr int kThreads = kTall ? 256 : 128;
+  // A multiprocessor should hold this many thread blocks.
   static constexpr int kBlocks = 2;
   struct Shared {
     Stage stages[kStages];
@@ -37,36 +41,40 @@ class TiledGemm {
     const auto [tile, first_output] = TileOfBlock(p.grid, p.in.rows, kRows, p.outputs, kOutputs);
     if (tile.rows <= 0) return;
     const int chunks = static_cast<int>(p.in.stride / kOctet);
-    const int steps = chunks / kChunks;
+    const int k_tiles = chunks / kChunks;
     const auto* rows = reinterpret_cast<const Chunk*>(RowOf<T>(p.in, tile.first_row));
     const Chunk* weights = static_cast<const Chunk*>(p.weights) +
                            (int64_t{tile.expert} * p.outputs + first_output) * chunks;
-    const auto load = [&](int step) {
-      if (step < steps) {
-        Stage& stage = shared.stages[step % kStages];
-        Load<kRows>(stage.rows, rows + step * kChunks, tile.rows, chunks);
-        Load<kOutputs>(stage.weights, weights + step * kChunks, p.outputs - first_output, chunks);
+    // A group is committed even past the last inputs, so that AwaitCopyGroups counts alike
+    // throughout.
+    const auto load = [&](int k_tile) {
+      if (k_tile < k_tiles) {
+        Stage& stage = shared.stages[k_tile % kStages];
+        Load<kRows>(stage.rows, rows + k_tile * kChunks, tile.rows, chunks);
+        Load<kOutputs>(stage.weights, weights + k_tile * kChunks, p.outputs - first_output, chunks);
       }
       GroupCopies();
     };
-    for (int step = 0; step < kStages - 1; ++step) load(step);
+    for (int k_tile = 0; k_tile < kStages - 1; ++k_tile) load(k_tile);
     Sums sums = {};
     if (p.bias != nullptr && first_output + FirstColumn() < p.outputs) {
       StartFromBias(static_cast<const T*>(p.bias) + first_output, sums);
     }
-    for (int step = 0; step < steps; ++step) {
+    for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
       AwaitCopyGroups<kStages - 2>();
       SyncBlock();
-      load(step + kStages - 1);
-      if (FirstRow() < tile.rows) Multiply(shared.stages[step % kStages], sums);
+      load(k_tile + kStages - 1);
+      if (FirstRow() < tile.rows) Multiply(shared.stages[k_tile % kStages], sums);
     }
     Write(p, tile, first_output, sums);
   }
 
  private:
+  // These return the first row and the first output of this warp's part of the tile.
   static DEVICE int FirstRow() { return Warp() / 4 * 16 * kBands; }
   static DEVICE int FirstColumn() { return Warp() % 4 * 8 * kGroups; }
 
+  // Sets each of the warp's sums to its output's bias. `bias` points at the tile's first output.
   static DEVICE void StartFromBias(const T* bias, Sums& sums) {
 #pragma unroll
     for (int i = 0; i < 2 * kGroups; ++i) {
@@ -76,20 +84,22 @@ class TiledGemm {
     }
   }
 
-  // Rows from `real` on become zeros.
+  // Starts to copy 64 inputs of kCount rows to shared memory. Rows from `valid_rows` on become
+  // zeros. `stride` is in chunks.
   template <int kCount>
-  static DEVICE void Load(Chunk* to, const Chunk* from, int real, int stride) {
+  static DEVICE void Load(Chunk* to, const Chunk* from, int valid_rows, int stride) {
     const int own_row = ThreadIndex() / kChunks;
     const int chunk = ThreadIndex() % kChunks;
     const uint32_t first = Layout::Address(SharedAddress(to), own_row, chunk);
 #pragma unroll
-    for (int sweep = 0; sweep < kCount; sweep += kThreads / kChunks) {
-      const int row = sweep + own_row;
-      CopyAsync(Layout::Step(first, sweep, 0), from + Min(row, real - 1) * stride + chunk,
-                row < real);
+    for (int pass_start = 0; pass_start < kCount; pass_start += kThreads / kChunks) {
+      const int row = pass_start + own_row;
+      CopyAsync(Layout::Step(first, pass_start, 0),
+                from + Min(row, valid_rows - 1) * stride + chunk, row < valid_rows);
     }
   }
 
+  // Adds the products of one stage to the warp's sums.
   static DEVICE void Multiply(const Stage& stage, Sums& sums) {
     const uint32_t rows =
         Layout::Address(SharedAddress(stage.rows), FirstRow() + Lane() % 16, Lane() / 16);
@@ -113,6 +123,7 @@ class TiledGemm {
     }
   }
 
+  // Stores those of the warp's sums that lie inside the output.
   static DEVICE void Write(const Params& p, ExpertTile tile, int first_output, const Sums& sums) {
     const int column = first_output + FirstColumn() + Lane() % 4 * 2;
     if (column >= p.outputs) return;

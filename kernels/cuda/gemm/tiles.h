@@ -1,3 +1,4 @@
+// Maps a thread block of a tiled GEMM kernel to its tile of the output.
 #ifndef SHARDWELL_KERNELS_CUDA_GEMM_TILES_H_
 #define SHARDWELL_KERNELS_CUDA_GEMM_TILES_H_
 
@@ -6,20 +7,25 @@
 
 namespace shardwell::cuda {
 
+// The rows and the first output column that one thread block computes.
 struct BlockTile {
-  ExpertTile tile;  // It has no rows, or fewer than none, if the block has nothing to do.
+  // Its number of rows is zero or negative if the thread block has nothing to do.
+  ExpertTile tile;
   int first_output;
 };
 
-// This block's part of a product of `rows` by `outputs`, in tiles of `tile_rows` by `tile_outputs`.
+// Returns this thread block's part of a product of `rows` by `outputs`, in tiles of `tile_rows` by
+// `tile_outputs`. Consecutive thread blocks go down a band of row tiles, then across the outputs,
+// and then on to the next band.
 DEVICE BlockTile TileOfBlock(const TileGrid& grid, int rows, int tile_rows, int outputs,
                              int tile_outputs) {
-  const int across = CeilDiv(outputs, tile_outputs);
-  const int index = BlockIndex() / grid.band / across * grid.band + BlockIndex() % grid.band;
-  const int first_row = index * tile_rows;
-  return {grid.tiles != nullptr ? grid.tiles[index]
+  const int column_tiles = CeilDiv(outputs, tile_outputs);
+  const int row_tile =
+      BlockIndex() / grid.band / column_tiles * grid.band + BlockIndex() % grid.band;
+  const int first_row = row_tile * tile_rows;
+  return {grid.tiles != nullptr ? grid.tiles[row_tile]
                                 : ExpertTile{0, first_row, Min(tile_rows, rows - first_row)},
-          BlockIndex() / grid.band % across * tile_outputs};
+          BlockIndex() / grid.band % column_tiles * tile_outputs};
 }
 
 }  // namespace shardwell::cuda

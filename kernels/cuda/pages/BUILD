@@ -8,10 +8,17 @@ filegroup(
 )
 
 cc_library(
+    name = "params",
+    hdrs = ["page_params.h"],
+    deps = ["//base:types"],
+)
+
+cc_library(
     name = "pages",
     srcs = ["page_pool.cc"],
     hdrs = ["page_pool.h"],
     deps = [
+        ":params",
         "//kernels:backend",
         "//kernels/cuda/runtime:queue",
         "@prebuilt//:absl",

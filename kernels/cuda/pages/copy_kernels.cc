@@ -1,10 +1,12 @@
-// The kernels that move bits and compute nothing.
+// The kernels that only copy: uploads, row copies, and moves of pages to and from the pool.
+#include "kernels/cuda/pages/page_params.h"
 #include "kernels/cuda/runtime/kernel.h"
 
 namespace shardwell::cuda {
 namespace {
 
-// In as many whole units as the addresses allow. Returns the bytes that it copied.
+// Copies as many whole Units as fit in `bytes`, or none if `to` is not aligned for Unit. The whole
+// thread block takes part. Returns the number of bytes that it copied.
 template <typename Unit>
 DEVICE int CopyUnits(const std::byte* from, std::byte* to, int bytes) {
   if (reinterpret_cast<uintptr_t>(to) % sizeof(Unit) != 0) return 0;
@@ -15,6 +17,7 @@ DEVICE int CopyUnits(const std::byte* from, std::byte* to, int bytes) {
   return units * static_cast<int>(sizeof(Unit));
 }
 
+// Copies each piece in the widest units that its destination allows, and its tail in smaller ones.
 struct Upload : PlainKernel<UploadParams> {
   static DEVICE void Run(const Params& p, Shared& /*shared*/) {
     const UploadPiece piece = p.pieces[BlockIndex()];
@@ -36,19 +39,21 @@ struct CopyRows : PlainKernel<CopyRowsParams> {
 };
 
 struct MovePages : PlainKernel<MovePagesParams> {
+  // Moves one page of one tensor. The pool has it as [KV head][token][padded_dim], and `packed` as
+  // [token][KV head][head_dim].
   template <typename Unit>
   static DEVICE void Move(const Params& p) {
-    constexpr int kUnit = sizeof(Unit) / sizeof(uint16_t);
-    const int heads = p.pool.heads;
-    const int head_units = p.pool.head_dim / kUnit;
-    const int units = kPageTokens * heads * head_units;
+    constexpr int kElementsPerUnit = sizeof(Unit) / sizeof(uint16_t);
+    const int kv_heads = p.pool.kv_heads;
+    const int head_units = p.pool.head_dim / kElementsPerUnit;
+    const int units = kPageTokens * kv_heads * head_units;
     const size_t page = p.pages[BlockIndex() % p.count];
     uint16_t* stored = static_cast<uint16_t*>(p.pool.keys) +
                        BlockIndex() / p.count * p.tensor_stride +
-                       page * heads * kPageTokens * p.pool.padded_dim;
+                       page * kv_heads * kPageTokens * p.pool.padded_dim;
     Unit* packed = reinterpret_cast<Unit*>(p.packed) + int64_t{BlockIndex()} * units;
     for (int i = ThreadIndex(); i < units; i += kThreads) {
-      const int row = i / head_units % heads * kPageTokens + i / head_units / heads;
+      const int row = i / head_units % kv_heads * kPageTokens + i / head_units / kv_heads;
       Unit& unit = reinterpret_cast<Unit*>(stored + row * p.pool.padded_dim)[i % head_units];
       if (p.to_pool) {
         unit = packed[i];
@@ -59,7 +64,11 @@ struct MovePages : PlainKernel<MovePagesParams> {
   }
 
   static DEVICE void Run(const Params& p, Shared& /*shared*/) {
-    p.pool.head_dim % kOctet == 0 ? Move<Chunk>(p) : Move<uint32_t>(p);
+    if (p.pool.head_dim % kOctet == 0) {
+      Move<Chunk>(p);
+    } else {
+      Move<uint32_t>(p);
+    }
   }
 };
 

@@ -1,3 +1,4 @@
+// Lays out the pool, and moves its pages to and from host memory one block at a time.
 #include "kernels/cuda/pages/page_pool.h"
 
 #include <algorithm>
@@ -6,6 +7,7 @@
 namespace shardwell::cuda {
 namespace {
 
+// Returns up to one block's worth of `pages`, from index `first` on.
 std::span<const uint32_t> BlockAt(std::span<const uint32_t> pages, size_t first) {
   return pages.subspan(first, std::min<size_t>(kPagesPerBlock, pages.size() - first));
 }
@@ -26,8 +28,9 @@ PagePool::PagePool(Queue& queue, const KvShape& shape, int pages)
       page_elements_(size_t{kPageTokens} * shape.heads * PaddedHeadDim(shape.head_dim)),
       tensor_elements_(pages * page_elements_),
       first_tensors_{0} {
-  for (CacheLayout layout : shape.layouts)
+  for (CacheLayout layout : shape.layouts) {
     first_tensors_.push_back(tensors() + TensorCount(layout));
+  }
 }
 
 absl::StatusOr<std::unique_ptr<PagePool>> PagePool::Create(Queue& queue, const KvShape& shape,
@@ -36,9 +39,9 @@ absl::StatusOr<std::unique_ptr<PagePool>> PagePool::Create(Queue& queue, const K
   std::unique_ptr<PagePool> pool(new PagePool(queue, shape, pages));
   RETURN_IF_ERROR(pool->move_.Find(device));
 
-  for (Lane* lane : {&pool->exports_, &pool->imports_}) {
-    ASSIGN_OR_RETURN(lane->packed, device.Allocate(shape.Bytes(kBlockTokens)));
-    ASSIGN_OR_RETURN(lane->stream, device.CreateStream(/*urgent=*/true));
+  for (TransferChannel* channel : {&pool->exports_, &pool->imports_}) {
+    ASSIGN_OR_RETURN(channel->packed, device.Allocate(shape.Bytes(kBlockTokens)));
+    ASSIGN_OR_RETURN(channel->stream, device.CreateStream(/*urgent=*/true));
   }
   ASSIGN_OR_RETURN(pool->memory_, device.Allocate(PageBytes(shape) * pages));
   return pool;
@@ -48,13 +51,14 @@ LayerPages PagePool::Layer(int index) const {
   auto* memory = static_cast<uint16_t*>(memory_.get());
   return {.keys = memory + first_tensors_[index] * tensor_elements_,
           .values = memory + (first_tensors_[index + 1] - 1) * tensor_elements_,
-          .heads = shape_.heads,
+          .kv_heads = shape_.heads,
           .head_dim = shape_.head_dim,
           .padded_dim = PaddedHeadDim(shape_.head_dim)};
 }
 
 void PagePool::CopyPage(uint32_t from, uint32_t to) {
   auto* memory = static_cast<uint32_t*>(memory_.get());
+  // Each tensor's copy of the page is one row of 32-bit words, which hold two elements each.
   const size_t words = page_elements_ / 2;
   queue_.CopyRows({.from = memory + from * words,
                    .from_stride = tensor_elements_ / 2,
@@ -64,15 +68,16 @@ void PagePool::CopyPage(uint32_t from, uint32_t to) {
                    .words = static_cast<int>(words)});
 }
 
-absl::Status PagePool::Move(Lane& lane, std::span<const uint32_t> pages, bool to_pool) const {
+absl::Status PagePool::Move(TransferChannel& channel, std::span<const uint32_t> pages,
+                            bool to_pool) const {
   MovePagesParams params{.pool = Layer(0),
                          .tensor_stride = tensor_elements_,
-                         .packed = static_cast<uint16_t*>(lane.packed.get()),
+                         .packed = static_cast<uint16_t*>(channel.packed.get()),
                          .count = static_cast<int>(pages.size()),
                          .to_pool = to_pool};
   std::ranges::copy(pages, params.pages);
-  return lane.stream->Launch(move_.info, static_cast<int>(tensors() * pages.size()), &params,
-                             /*early=*/false);
+  return channel.stream->Launch(move_.info, static_cast<int>(tensors() * pages.size()), &params,
+                                /*early=*/false);
 }
 
 absl::Status PagePool::Export(std::span<const uint32_t> pages, std::byte* out) const {

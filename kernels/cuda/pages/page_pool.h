@@ -1,3 +1,4 @@
+// The pool of KV pages in GPU memory.
 #ifndef SHARDWELL_KERNELS_CUDA_PAGES_PAGE_POOL_H_
 #define SHARDWELL_KERNELS_CUDA_PAGES_PAGE_POOL_H_
 
@@ -6,22 +7,28 @@
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "kernels/cuda/pages/page_params.h"
 #include "kernels/cuda/runtime/queue.h"
 #include "kernels/kv_pool.h"
 
 namespace shardwell::cuda {
 
-// The size of the attention kernels that take heads of this size.
+// Returns the size to which heads are padded in the pool and in the attention kernels: the next
+// power of two, and at least 64.
 int PaddedHeadDim(int head_dim);
 
-// [layer][tensor][page][head][token][dimension]. A layer's pages lie together, so that one pass
-// over them needs few TLB entries, and one head's page is one run of whole cache lines.
+// The layout is [layer][tensor][page][KV head][token][dimension]. A layer's pages lie together, so
+// that one pass over them needs few TLB entries, and one head's page is one run of whole cache
+// lines. KvPool says which calls may overlap.
 class PagePool final : public KvPool {
  public:
+  // Returns the GPU memory that one page takes in all layers, padding included.
   static size_t PageBytes(const KvShape& shape);
+  // Allocates a zeroed pool of `pages` pages. `queue` must outlive it.
   static absl::StatusOr<std::unique_ptr<PagePool>> Create(Queue& queue, const KvShape& shape,
                                                           int pages);
 
+  // Returns the addresses of one layer's pages, for a kernel's arguments.
   LayerPages Layer(int index) const;
 
   void CopyPage(uint32_t from, uint32_t to) override;
@@ -29,8 +36,9 @@ class PagePool final : public KvPool {
   absl::Status Import(std::span<const uint32_t> pages, int skipped, const std::byte* in) override;
 
  private:
-  // Each direction has its own stream, and room for one block in the canonical order.
-  struct Lane {
+  // Exports and imports each have their own stream, and a device buffer that holds one block in the
+  // canonical order. The mutex lets one transfer at a time use them.
+  struct TransferChannel {
     absl::Mutex mutex;
     Buffer packed;
     std::unique_ptr<Stream> stream;
@@ -38,20 +46,21 @@ class PagePool final : public KvPool {
 
   PagePool(Queue& queue, const KvShape& shape, int pages);
 
-  // Between the pool and the lane's block.
-  absl::Status Move(Lane& lane, std::span<const uint32_t> pages, bool to_pool) const;
+  // Queues a copy of at most one block's pages between the pool and the channel's buffer.
+  absl::Status Move(TransferChannel& channel, std::span<const uint32_t> pages, bool to_pool) const;
   size_t tensors() const { return first_tensors_.back(); }
 
   Queue& queue_;
   const KvShape shape_;
-  const size_t page_elements_;  // In one tensor.
+  const size_t page_elements_;  // The size of a page in one tensor.
   const size_t tensor_elements_;
-  std::vector<size_t> first_tensors_;  // By layer, and then their total.
+  // The index of each layer's first tensor, followed by the total number of tensors.
+  std::vector<size_t> first_tensors_;
   Buffer memory_;
   Kernel<MovePagesParams> move_;
 
-  mutable Lane exports_;
-  Lane imports_;
+  mutable TransferChannel exports_;
+  TransferChannel imports_;
 };
 
 }  // namespace shardwell::cuda

@@ -1,6 +1,18 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
 package(default_visibility = ["//kernels/cuda:__subpackages__"])
 
 filegroup(
     name = "kernels",
     srcs = ["row_kernels.cc"],
+)
+
+cc_library(
+    name = "params",
+    hdrs = ["row_params.h"],
+    deps = [
+        "//base:types",
+        "//kernels:views",
+        "//model:layer_types",
+    ],
 )

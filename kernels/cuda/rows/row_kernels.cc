@@ -1,4 +1,7 @@
-// The kernels that work along rows.
+// The element-wise and row-wise kernels: embedding, RoPE angles, RMS norm, the gated activation,
+// operations on logits, and the sum for a deterministic all-reduce. row_params.h and
+// runtime/params.h describe their launches.
+#include "kernels/cuda/rows/row_params.h"
 #include "kernels/cuda/runtime/kernel.h"
 
 namespace shardwell::cuda {
@@ -18,6 +21,7 @@ struct Embed : PlainKernel<EmbedParams> {
   }
 };
 
+// Like Embed, for a table of 8-bit weights with a scale for each row.
 struct EmbedInt8 : PlainKernel<EmbedParams> {
   static DEVICE void Run(const Params& p, Shared& /*shared*/) {
     const TokenId token = p.tokens[BlockIndex()];
@@ -27,7 +31,8 @@ struct EmbedInt8 : PlainKernel<EmbedParams> {
     const float scale = p.scales[index];
     float* out = RowOf<float>(p.out, BlockIndex());
     for (int at = ThreadIndex() * kOctet; at < p.out.cols; at += kThreads * kOctet) {
-      Octet octet;  // The table's padding makes it whole.
+      // The table's rows are padded, so a whole octet can always be read.
+      Octet octet;
 #pragma unroll
       for (int i = 0; i < kOctet; ++i) {
         octet.at[i] = held ? static_cast<float>(row[at + i]) * scale : 0;
@@ -43,16 +48,19 @@ struct Angles : PlainKernel<AnglesParams> {
     const int half = p.out.cols / 2;
     float* out = RowOf<float>(p.out, BlockIndex());
     for (int i = ThreadIndex(); i < half; i += kThreads) {
-      // The angle is a float, as in transformers. Its whole turns are taken off in double.
+      // The angle is a float, as in transformers. It is reduced to at most half a turn in double
+      // precision.
       const float angle = static_cast<float>(p.positions[BlockIndex()]) * p.frequencies[i];
       const double turns = angle * kTurnsPerRadian;
-      const Pair turned = CosSinPi(static_cast<float>(2 * (turns - rint(turns))));
-      out[i] = turned.low * p.amplitude;
-      out[half + i] = turned.high * p.amplitude;
+      const Pair cos_sin = CosSinPi(static_cast<float>(2 * (turns - rint(turns))));
+      out[i] = cos_sin.low * p.amplitude;
+      out[half + i] = cos_sin.high * p.amplitude;
     }
   }
 };
 
+// The fused residual add and RMS norm. The first loop updates the residual and sums its squares,
+// and the second writes the normalised row.
 template <typename T>
 struct AddAndNorm {
   using Params = NormParams;
@@ -61,20 +69,21 @@ struct AddAndNorm {
     float sums[kThreads / kLanes];
   };
 
-  // From each thread's sum of squares.
-  static DEVICE float ScaleOf(const Params& p, float squares, Shared& shared) {
+  // Returns 1 / RMS of a row, given each thread's sum of squares. All threads must call it.
+  static DEVICE float InverseRms(const Params& p, float squares, Shared& shared) {
     squares = ReduceBlock(squares, shared.sums, Sum());
     return 1 / sqrtf(squares / static_cast<float>(p.out.cols) + p.step.epsilon);
   }
 
-  static DEVICE float DeltaScale(const Params& p, Shared& shared) {
+  // Returns 1 / RMS of the thread block's row of `delta`.
+  static DEVICE float DeltaInverseRms(const Params& p, Shared& shared) {
     float squares = 0;
     for (int at = ThreadIndex() * kOctet; at < p.out.cols; at += kThreads * kOctet) {
       const Octet delta = LoadOctet(RowOf<T>(p.delta, BlockIndex()) + at, p.out.cols - at);
 #pragma unroll
       for (const float value : delta.at) squares = fmaf(value, value, squares);
     }
-    return ScaleOf(p, squares, shared);
+    return InverseRms(p, squares, shared);
   }
 
   static DEVICE void Run(const Params& p, Shared& shared) {
@@ -82,18 +91,20 @@ struct AddAndNorm {
     const int cols = p.out.cols;
     const int first = ThreadIndex() * kOctet;
     float* residual = RowOf<float>(p.residual, BlockIndex());
-    // A row of up to 4,096 stays in registers, and its weights are fetched beside it.
+    // A thread keeps its first octet in registers between the loops, and loads that octet's weights
+    // early. That covers a row of up to 4,096 elements; the rest of a longer row is read again.
     Octet values{};
     Octet weights = LoadOctet(step.weight + first, cols - first);
-    const float delta_scale = step.delta_weight != nullptr ? DeltaScale(p, shared) : 1;
+    const float delta_scale = step.delta_weight != nullptr ? DeltaInverseRms(p, shared) : 1;
     float squares = 0;
     for (int at = first; at < cols; at += kThreads * kOctet) {
       Octet sum = LoadOctet(residual + at, step.replaces ? 0 : cols - at);
       Octet delta = LoadOctet(RowOf<T>(p.delta, BlockIndex()) + at, p.delta.cols - at);
       if (step.delta_weight != nullptr) {
-        const Octet own = LoadOctet(step.delta_weight + at, cols - at);
+        const Octet delta_weights = LoadOctet(step.delta_weight + at, cols - at);
 #pragma unroll
-        for (int i = 0; i < kOctet; ++i) delta.at[i] = delta.at[i] * delta_scale * own.at[i];
+        for (int i = 0; i < kOctet; ++i)
+          delta.at[i] = delta.at[i] * delta_scale * delta_weights.at[i];
       }
 #pragma unroll
       for (int i = 0; i < kOctet; ++i) {
@@ -103,7 +114,7 @@ struct AddAndNorm {
       StoreOctet(residual + at, cols - at, sum);
       if (at == first) values = sum;
     }
-    const float scale = ScaleOf(p, squares, shared);
+    const float scale = InverseRms(p, squares, shared);
     for (int at = first; at < cols; at += kThreads * kOctet) {
       if (at != first) {
         values = LoadOctet(residual + at, cols - at);
@@ -127,6 +138,7 @@ struct Gate : PlainKernel<GateParams> {
 #pragma unroll
     for (int i = 0; i < kOctet; ++i) {
       const float x = gate.at[i];
+      // SiLU and the tanh approximation of GELU both have the form x * sigmoid(z).
       const float z =
           p.activation == Activation::kSilu ? x : x * fmaf(x * x, kGeluCubic, kGeluLinear);
       gate.at[i] = x * Sigmoid(z) * up.at[i];
@@ -139,11 +151,11 @@ struct CapLogits : PlainKernel<CapParams> {
   static DEVICE void Run(const Params& p, Shared& /*shared*/) {
     const auto [row, at] = OctetOfThread(p.logits);
     if (row >= p.logits.rows) return;
-    float* own = RowOf<float>(p.logits, row) + at;
-    Octet logits = LoadOctet(own, p.logits.cols - at);
+    float* address = RowOf<float>(p.logits, row) + at;
+    Octet logits = LoadOctet(address, p.logits.cols - at);
 #pragma unroll
     for (float& logit : logits.at) logit = p.cap * tanhf(logit / p.cap);
-    StoreOctet(own, p.logits.cols - at, logits);
+    StoreOctet(address, p.logits.cols - at, logits);
   }
 };
 

@@ -1,4 +1,5 @@
-// What kernels are made of. A kernel is a struct with Params, Shared, kThreads and
+// The helpers that all kernels use. A kernel is a struct with the types Params (its arguments) and
+// Shared (its shared memory), the size of its thread blocks kThreads, and
 //
 //   static DEVICE void Run(const Params&, Shared&);
 //
@@ -27,6 +28,7 @@ struct PlainKernel {
   static constexpr int kThreads = kPlainThreads;
 };
 
+// Registers `Kernel` under its params struct's kName, followed by `variant`.
 template <typename Kernel>
 void Add(KernelTable& table, const std::string& variant = "") {
   table[Kernel::Params::kName + variant] = {EntryOf<Kernel>(), Kernel::kThreads,
@@ -34,25 +36,28 @@ void Add(KernelTable& table, const std::string& variant = "") {
                                             sizeof(typename Kernel::Params)};
 }
 
+// Registers the bfloat16 and the float16 instance of a kernel template.
 template <template <typename> typename Kernel>
 void AddHalves(KernelTable& table) {
   Add<Kernel<Bf16>>(table, "/bfloat16");
   Add<Kernel<F16>>(table, "/float16");
 }
 
+// Lane is the thread's index in its warp, and Warp is the warp's index in its thread block.
 DEVICE int Lane() { return ThreadIndex() % kLanes; }
 DEVICE int Warp() { return ThreadIndex() / kLanes; }
 DEVICE int Min(int a, int b) { return a < b ? a : b; }
 
-// In a grid of plain kernels.
+// Returns the thread's index in the whole grid. The kernel must have kPlainThreads threads.
 DEVICE int64_t GridThread() { return int64_t{BlockIndex()} * kPlainThreads + ThreadIndex(); }
 
+// Locates the first element of an octet in a view.
 struct OctetPlace {
-  int row;  // May be past the last.
+  int row;  // This is past the last row for the surplus threads at the end of a grid.
   int column;
 };
 
-// In a grid with a thread for each octet of `view`.
+// Returns this thread's octet, in a grid with one thread for each octet of `view`.
 DEVICE OctetPlace OctetOfThread(const View& view) {
   const int64_t octets = CeilDiv(view.cols, kOctet);
   const auto row = static_cast<int>(GridThread() / octets);
@@ -61,11 +66,13 @@ DEVICE OctetPlace OctetOfThread(const View& view) {
 
 DEVICE float Sigmoid(float x) { return 1 / (1 + Exp2(-kLog2E * x)); }
 
+// Returns the start of a row of `view`, whose elements have type T.
 template <typename T>
 DEVICE T* RowOf(const View& view, int row) {
   return static_cast<T*>(view.data) + row * view.stride;
 }
 
+// Converts an element to a float, which is exact.
 template <typename T>
 DEVICE float Widen(T value) {
   if constexpr (std::is_same_v<T, float>) {
@@ -75,6 +82,7 @@ DEVICE float Widen(T value) {
   }
 }
 
+// Converts a float to type T, rounding to nearest even.
 template <typename T>
 DEVICE T Narrow(float value) {
   if constexpr (std::is_same_v<T, float>) {
@@ -84,16 +92,18 @@ DEVICE T Narrow(float value) {
   }
 }
 
+// Holds an octet in registers, as floats.
 struct Octet {
   float at[kOctet];
 };
 
+// Returns whether the octet at `at` is complete and aligned, so that it can move in whole chunks.
 DEVICE bool IsWholeChunks(const void* at, int count) {
   return count >= kOctet && reinterpret_cast<uintptr_t>(at) % sizeof(Chunk) == 0;
 }
 
-// The first `count` elements, or eight if there are more, and then zeros. Odd sizes and addresses
-// only make it slower.
+// Loads the first `count` elements at `from`, or eight if there are more, and fills the rest with
+// zeros. Nothing is read if `count` is zero or less. A short or unaligned octet is only slower.
 template <typename T>
 DEVICE Octet LoadOctet(const T* from, int count) {
   Octet octet;
@@ -117,6 +127,7 @@ DEVICE Octet LoadOctet(const T* from, int count) {
   return octet;
 }
 
+// Stores the first `count` elements of `octet`, or all eight if `count` is larger.
 template <typename T>
 DEVICE void StoreOctet(T* to, int count, const Octet& octet) {
   const float (&v)[kOctet] = octet.at;
@@ -135,6 +146,7 @@ DEVICE void StoreOctet(T* to, int count, const Octet& octet) {
   }
 }
 
+// Sum and Highest are the operators for the reductions below.
 struct Sum {
   template <typename T>
   DEVICE T operator()(T a, T b) const {
@@ -149,14 +161,17 @@ struct Highest {
   }
 };
 
-// Over each aligned group of `lanes` lanes, a power of two. All of a group get the same bits.
+// Reduces `value` over each aligned group of `lanes` lanes, where `lanes` is a power of two. All
+// lanes of a group get the same bits. The whole warp must call it.
 template <typename T, typename Combine>
 DEVICE T ReduceLanes(T value, int lanes, Combine combine) {
   for (int mask = 1; mask < lanes; mask *= 2) value = combine(value, ShuffleXor(value, mask));
   return value;
 }
 
-// Over the block, in a fixed order. `by_warp` is in shared memory, and free again on return.
+// Reduces `value` over the thread block in a fixed order, and returns the result to every thread.
+// All threads must call it. `by_warp` is scratch space in shared memory, and is free again on
+// return.
 template <typename T, int kWarps, typename Combine>
 DEVICE T ReduceBlock(T value, T (&by_warp)[kWarps], Combine combine) {
   value = ReduceLanes(value, kLanes, combine);

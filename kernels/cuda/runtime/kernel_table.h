@@ -1,4 +1,4 @@
-// Every kernel, by name. Each source file adds its own.
+// The table in which the native and the emulated library look kernels up by name.
 #ifndef SHARDWELL_KERNELS_CUDA_RUNTIME_KERNEL_TABLE_H_
 #define SHARDWELL_KERNELS_CUDA_RUNTIME_KERNEL_TABLE_H_
 
@@ -9,15 +9,18 @@
 
 namespace shardwell::cuda {
 
+// Holds what is needed to launch one kernel.
 struct KernelEntry {
   const void* function;
-  int threads;
+  int threads;  // The size of a thread block.
   int shared_bytes;
   size_t params_bytes;
 };
 
+// The key is the kName of the kernel's params struct, followed by the variant.
 using KernelTable = std::map<std::string, KernelEntry, std::less<>>;
 
+// Each source file of kernels defines one of these functions, which adds that file's kernels.
 void AddAttentionKernels(KernelTable& table);
 void AddCopyKernels(KernelTable& table);
 void AddTiledGemmKernels(KernelTable& table);
@@ -29,6 +32,7 @@ void AddRowKernels(KernelTable& table);
 void AddSampleKernel(KernelTable& table);
 void AddSmallGemmKernels(KernelTable& table);
 
+// Returns a table of every kernel.
 inline KernelTable AllKernels() {
   KernelTable table;
   for (const auto add : {AddAttentionKernels, AddCopyKernels, AddTiledGemmKernels,

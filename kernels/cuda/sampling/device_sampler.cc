@@ -1,3 +1,4 @@
+// Packs the rows' sampling options for the kernel, launches it, and unpacks its results.
 #include "kernels/cuda/sampling/device_sampler.h"
 
 #include <algorithm>
@@ -7,8 +8,8 @@ namespace shardwell::cuda {
 
 void DeviceSampler::AddRow(const SampleRow& row) {
   std::vector<LogitEdit>& edits = edits_.host;
-  int end = static_cast<int>(edits.size());
-  const auto added = [&] { return Range{std::exchange(end, static_cast<int>(edits.size())), end}; };
+  const auto edit_count = [&] { return static_cast<int>(edits.size()); };
+  const int first_edit = edit_count();
   DeviceSampleRow& out = rows_.host.emplace_back(
       DeviceSampleRow{.noise_key = row.noise_key,
                       .vocab = row.vocab,
@@ -23,21 +24,21 @@ void DeviceSampler::AddRow(const SampleRow& row) {
   for (size_t i = 0; i < row.bias_tokens.size(); ++i) {
     edits.push_back({row.bias_tokens[i], row.bias_values[i]});
   }
-  out.biases = added();
+  out.biases = {first_edit, edit_count()};
   for (const auto [token, in_output] : row.seen) {
     const float amount =
         row.presence_penalty + row.frequency_penalty * static_cast<float>(in_output);
     edits.push_back({token, in_output > 0 ? amount : 0});
   }
-  out.penalties = added();
+  out.penalties = {out.biases.end, edit_count()};
   for (TokenId token : row.banned) edits.push_back({token});
-  out.bans = added();
+  out.bans = {out.penalties.end, edit_count()};
   out.mask = -1;
   if (!row.allowed.empty()) {
     std::vector<uint8_t>& masks = masks_.host;
-    const auto [place, is_new] = mask_places_.try_emplace(row.allowed.data(), masks.size());
+    const auto [entry, is_new] = mask_offsets_.try_emplace(row.allowed.data(), masks.size());
     if (is_new) masks.insert(masks.end(), row.allowed.begin(), row.allowed.end());
-    out.mask = place->second;
+    out.mask = entry->second;
   }
   results_.host.resize(results_.host.size() + 1 + std::max(out.logprobs, 0));
 }
@@ -45,8 +46,11 @@ void DeviceSampler::AddRow(const SampleRow& row) {
 template <typename T>
 absl::Status DeviceSampler::Reserve(Mirrored<T>& array) {
   if (array.host.size() <= array.capacity) return absl::OkStatus();
-  RETURN_IF_ERROR(queue_.Await());  // Or freeing would wait, inside the driver.
-  const size_t capacity = std::max<size_t>(2 * array.host.size(), 1024);
+  // Freeing the old buffer would otherwise wait inside the driver, where no failure can end the
+  // wait.
+  RETURN_IF_ERROR(queue_.Await());
+  constexpr size_t kMinCapacity = 1024;
+  const size_t capacity = std::max(2 * array.host.size(), kMinCapacity);
   ASSIGN_OR_RETURN(array.memory, queue_.device().Allocate(capacity * sizeof(T)));
   array.capacity = capacity;
   return absl::OkStatus();
@@ -57,7 +61,7 @@ absl::Status DeviceSampler::Run(View logits, std::span<const SampleRow> rows,
   rows_.host.clear();
   edits_.host.clear();
   masks_.host.clear();
-  mask_places_.clear();
+  mask_offsets_.clear();
   results_.host.clear();
   for (const SampleRow& row : rows) AddRow(row);
   RETURN_IF_ERROR(Reserve(rows_));

@@ -1,3 +1,4 @@
+// The host side of sampling on the GPU.
 #ifndef SHARDWELL_KERNELS_CUDA_SAMPLING_DEVICE_SAMPLER_H_
 #define SHARDWELL_KERNELS_CUDA_SAMPLING_DEVICE_SAMPLER_H_
 
@@ -11,16 +12,19 @@
 
 namespace shardwell::cuda {
 
-// Backend::SampleRows. Only tokens, and the logprobs that were asked for, leave the device.
+// Implements Backend::SampleRows. Only tokens, and the logprobs that were asked for, leave the
+// device. The class is not thread-safe, and `queue` must outlive it.
 class DeviceSampler {
  public:
   explicit DeviceSampler(Queue& queue) : queue_(queue) {}
 
+  // Looks up the kernel. Call it before Run.
   absl::Status Init() { return kernel_.Find(queue_.device()); }
+  // Samples a token from each row of `logits`, and waits for the results.
   absl::Status Run(View logits, std::span<const SampleRow> rows, std::span<Sample> out);
 
  private:
-  // An array on the host, and its twin on the device.
+  // An array on the host, and a device buffer with room for `capacity` of its elements.
   template <typename T>
   struct Mirrored {
     std::vector<T> host;
@@ -30,7 +34,9 @@ class DeviceSampler {
     T* device() const { return static_cast<T*>(memory.get()); }
   };
 
+  // Appends a row, its edits, its mask and room for its results to the host arrays.
   void AddRow(const SampleRow& row);
+  // Grows the device buffer, without keeping its contents, if the host array does not fit it.
   template <typename T>
   absl::Status Reserve(Mirrored<T>& array);
 
@@ -39,7 +45,9 @@ class DeviceSampler {
   Mirrored<DeviceSampleRow> rows_;
   Mirrored<LogitEdit> edits_;
   Mirrored<uint8_t> masks_;
-  std::map<const char*, int> mask_places_;  // Rows often share a mask.
+  // Maps a mask's host address to its offset in `masks_`. Rows often share a mask, which is then
+  // uploaded once.
+  std::map<const char*, int> mask_offsets_;
   Mirrored<TokenValue> results_;
 };
 
