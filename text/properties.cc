@@ -1,3 +1,4 @@
+// The sample inputs and the property checks that the unit tests and the fuzzers share.
 #include "text/properties.h"
 
 #include <boost/json/parse.hpp>
@@ -51,6 +52,7 @@ So: <tool_call>
     R"(<|channel>thought
 é<channel|><|tool_call>call:f{n:[1,{<|"|>k<|"|>:null}],s:<|"|>a,}<|"|>}<tool_call|>)"};
 
+// The accumulated output of an AnswerParser. Each call is a name and its arguments.
 struct Answer {
   void Add(const AnswerParser::Parts& parts) {
     CHECK(IsValidUtf8(parts.reasoning) && IsValidUtf8(parts.content));
@@ -77,7 +79,7 @@ bool IsStandardJson(std::string_view text) {
   return !error;
 }
 
-bool CheckAnswerIn(const char* tools, const char* reasoning, std::string_view text) {
+bool CheckAnswerInFormat(const char* tools, const char* reasoning, std::string_view text) {
   const auto rules = std::make_shared<const AnswerRules>(
       AnswerRules{.format = *ChooseAnswerFormat(tools, reasoning, ""),
                   .tools = {{"f", R"({"properties": {"s": {"type": "string"}}})"}}});
@@ -86,12 +88,13 @@ bool CheckAnswerIn(const char* tools, const char* reasoning, std::string_view te
   Answer streamed;
   AnswerParser parser(rules);
   for (size_t i = 0; i < text.size(); i += CharacterBytes(text[i]))
-    streamed.Add(parser.Add(text.substr(i, CharacterBytes(text[i])), false));
+    streamed.Add(parser.Add(text.substr(i, CharacterBytes(text[i])), /*last=*/false));
   streamed.Add(parser.Add("", /*last=*/true));
   CHECK(whole == streamed) << tools << ": " << text;
   if (whole.calls.empty() && text.find(rules->format.reasoning->begin) == std::string_view::npos)
     CHECK_EQ(whole.content, text) << tools;
   for (const auto& [name, arguments] : whole.calls) {
+    // JSON arguments pass through unchecked, but those converted from tags must be valid.
     CHECK(rules->format.tools->syntax <= ToolFormat::Syntax::kNamedJson ||
           IsStandardJson(arguments))
         << arguments;
@@ -106,17 +109,20 @@ std::string Decode(const Tokenizer& tokenizer, const std::vector<TokenId>& ids) 
   return text + detokenizer.Finish();
 }
 
-Tokenizer OverBytes() {
+// Returns a tokenizer that has a token for every byte and does not normalize, so that it loses
+// nothing.
+Tokenizer MakeByteLevelTokenizer() {
   Json file = ParseJson(kTokenizerFiles[0]).value();
   file.at("normalizer") = nullptr;
   file.at("added_tokens") = JsonArray{JsonObject{{"id", 257}, {"content", "<s>"}}};
   file.set_at_pointer("/pre_tokenizer/pretokenizers/2/add_prefix_space", false);
   JsonObject& vocab = file.at_pointer("/model/vocab").emplace_object();
   vocab["ab"] = 256;
-  for (char32_t byte = 0, moved = 256; byte < 256; ++byte) {
+  for (char32_t byte = 0, next_substitute = 256; byte < 256; ++byte) {
     std::string token;
-    AppendUtf8(byte <= ' ' || (byte >= 0x7F && byte <= 0xA0) || byte == 0xAD ? moved++ : byte,
-               token);
+    AppendUtf8(
+        byte <= ' ' || (byte >= 0x7F && byte <= 0xA0) || byte == 0xAD ? next_substitute++ : byte,
+        token);
     vocab[token] = static_cast<int>(byte);
   }
   return Tokenizer::FromJson(DumpJson(file)).value();
@@ -155,13 +161,13 @@ bool CheckAnswer(std::string_view bytes) {
                                          {"glm45", "glm45"},
                                          {"qwen3_coder", "qwen3"},
                                          {"gemma4", "gemma4"}}) {
-    called |= CheckAnswerIn(tools, reasoning, text);
+    called |= CheckAnswerInFormat(tools, reasoning, text);
   }
   return called;
 }
 
 void CheckRoundTrip(std::string_view bytes) {
-  static const Tokenizer kTokenizer = OverBytes();
+  static const Tokenizer kTokenizer = MakeByteLevelTokenizer();
   const auto ids = kTokenizer.Encode(bytes, /*add_special_tokens=*/false);
   CHECK_EQ(ids.ok(), IsValidUtf8(bytes));
   if (ids.ok()) CHECK_EQ(Decode(kTokenizer, *ids), bytes);

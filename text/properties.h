@@ -1,5 +1,5 @@
-// What must hold of any input to the parsers here. The tests try random inputs, and the fuzzers
-// guided ones. A breach is a failed CHECK.
+// Properties that the parsers in text/ must have for every input. The unit tests check them on
+// random inputs, and the fuzzers on coverage-guided ones. A violation fails a CHECK.
 #ifndef SHARDWELL_TEXT_PROPERTIES_H_
 #define SHARDWELL_TEXT_PROPERTIES_H_
 
@@ -8,15 +8,19 @@
 
 namespace shardwell {
 
-// Each returns whether the input was good enough to be used.
+// Checks that a template gives valid UTF-8 of bounded size, or a clean error. Returns whether it
+// rendered.
 bool CheckTemplate(std::string_view source);
+// Checks that a tokenizer.json is refused or decodes to valid UTF-8. Returns whether it loaded and
+// encoded a sample text.
 bool CheckTokenizerFile(std::string_view json);
-// Whether any format found a call in it.
+// Checks that an answer parses alike whole and streamed, in each syntax. Returns whether a tool
+// call was found in any.
 bool CheckAnswer(std::string_view bytes);
-// Encodes it with a byte-level tokenizer, which must lose nothing.
+// Checks that a byte-level tokenizer refuses invalid UTF-8, and decodes other text unchanged.
 void CheckRoundTrip(std::string_view bytes);
 
-// Good inputs, to start from.
+// These return valid inputs, from which mutations start.
 std::span<const std::string_view> SampleTemplates();
 std::span<const std::string_view> SampleTokenizerFiles();
 std::span<const std::string_view> SampleAnswers();

@@ -1,4 +1,5 @@
-// Ids and decoded text are checked against `tokenizers` in tests/test_tokenizer.py.
+// Unit tests of stop strings, UTF-8 streams and bad inputs, and property tests of the parsers. Ids
+// and decoded text are checked against `tokenizers` in tests/api/test_tokenizer.py.
 #include <string>
 #include <vector>
 
@@ -35,14 +36,14 @@ TEST(StopMatcherTest, FindsAStopThatOverlapsAFalseStart) {
   EXPECT_EQ(matcher.matched(), "aab");
 }
 
-TEST(StopMatcherTest, ReleasesWhatWasNoStop) {
+TEST(StopMatcherTest, ReleasesHeldTextThatDidNotMatch) {
   StopMatcher matcher(std::vector<std::string>{"éa", "xyz"});
   EXPECT_THAT(Stream(matcher, {"é", "è", "xy"}), ElementsAre("", "éè", ""));
   EXPECT_EQ(matcher.Finish(), "xy");
   EXPECT_EQ(matcher.matched(), "");
 }
 
-TEST(StopMatcherTest, PassesOverStopsUntilArmed) {
+TEST(StopMatcherTest, IgnoresStopsUntilArmed) {
   StopMatcher matcher(std::vector<std::string>{"b", "ab"});
   EXPECT_EQ(matcher.Add("ab", /*armed=*/false), "ab");
   EXPECT_EQ(matcher.Add("cabd"), "c");
@@ -64,7 +65,7 @@ TEST(Utf8StreamTest, ReplacesAsTheUnicodeStandardsExampleDoes) {
   EXPECT_EQ(ToValidUtf8("\xED\xA0\x80"), "\uFFFD\uFFFD\uFFFD");
 }
 
-// A field in `more` replaces one of the same name.
+// Loads a minimal tokenizer with the JSON members in `more`, which replace any of the same name.
 absl::StatusOr<Tokenizer> TokenizerWith(std::string_view more) {
   return Tokenizer::FromJson(absl::StrCat(
       R"({"model": {"vocab": {"a": 0}, "merges": []}, "decoder": {"type": "Fuse"}, )", more, "}"));
@@ -84,12 +85,15 @@ TEST(TokenizerTest, RefusesBrokenFilesAndText) {
   EXPECT_THAT(TokenizerWith(R"("model": {"vocab": {"a": -1}, "merges": []})"), FailsWith("id -1"));
   EXPECT_THAT(TokenizerWith(R"("model": {"vocab": {"a": 0}, "merges": ["a a"]})"),
               FailsWith("merge \"a a\""));
-  EXPECT_THAT(Unwrap(TokenizerWith(R"("version": "1.0")")).Encode("\xFF", true),
-              FailsWith("not valid UTF-8"));
+  EXPECT_THAT(
+      Unwrap(TokenizerWith(R"("version": "1.0")")).Encode("\xFF", /*add_special_tokens=*/true),
+      FailsWith("not valid UTF-8"));
 }
 
-// Some must pass and some not, or the samples are too far from the parser's edges.
-void TryNearMisses(std::span<const std::string_view> samples, bool (*check)(std::string_view)) {
+// Runs `check` on the samples and on random mutations of them. Some mutations must be accepted and
+// some refused, or they do not exercise the parser's edge cases.
+void CheckMutatedSamples(std::span<const std::string_view> samples,
+                         bool (*check)(std::string_view)) {
   constexpr int kTries = 20000;
   for (const std::string_view sample : samples) EXPECT_TRUE(check(sample)) << sample;
   int passed = 0;
@@ -98,10 +102,10 @@ void TryNearMisses(std::span<const std::string_view> samples, bool (*check)(std:
   EXPECT_LT(passed, kTries * 9 / 10);
 }
 
-TEST(PropertyTest, Templates) { TryNearMisses(SampleTemplates(), CheckTemplate); }
-TEST(PropertyTest, Answers) { TryNearMisses(SampleAnswers(), CheckAnswer); }
+TEST(PropertyTest, Templates) { CheckMutatedSamples(SampleTemplates(), CheckTemplate); }
+TEST(PropertyTest, Answers) { CheckMutatedSamples(SampleAnswers(), CheckAnswer); }
 TEST(PropertyTest, Tokenizers) {
-  TryNearMisses(SampleTokenizerFiles(), [](std::string_view input) {
+  CheckMutatedSamples(SampleTokenizerFiles(), [](std::string_view input) {
     CheckRoundTrip(input);
     return CheckTokenizerFile(input);
   });

@@ -1,3 +1,4 @@
+// The table of known tool-call and reasoning formats, and the choice among them.
 #include "text/answer/answer_format.h"
 
 #include <algorithm>
@@ -20,6 +21,8 @@ constexpr ToolFormat kHermes{"hermes",
                              "\n"};
 constexpr ToolFormat kLlama{"llama3_json",   Syntax::kJson,          "",  "",
                             R"({"name": ")", R"(", "parameters": )", "}", "; "};
+// Mistral's models write either a JSON list of calls or, if their template has [ARGS], each call's
+// name before its arguments.
 constexpr ToolFormat kMistralList{"mistral",
                                   Syntax::kNamedJson,
                                   "[TOOL_CALLS]",
@@ -58,19 +61,21 @@ constexpr ReasoningFormat kGemmaThought{"gemma4", "<|channel>thought", "<channel
 template <typename Format>
 using Table = std::initializer_list<std::pair<std::string_view, const Format*>>;
 
-// By `name`, or for "auto" by the first of `signs` that the template has.
+// Returns the format that `names` lists for `name`, the value of `flag`. For "auto", returns the
+// format of the first of `signatures` that occurs in the chat template. Returns null for "none", or
+// if no signature occurs.
 template <typename Format>
-absl::StatusOr<const Format*> Choose(std::string_view flag, std::string_view name,
-                                     Table<Format> names, std::string_view source,
-                                     Table<Format> signs) {
-  for (const auto& [sign, format] : signs) {
-    if (name == "auto" && absl::StrContains(source, sign)) return format;
+absl::StatusOr<const Format*> ChooseFormat(std::string_view flag, std::string_view name,
+                                           Table<Format> names, std::string_view chat_template,
+                                           Table<Format> signatures) {
+  for (const auto& [signature, format] : signatures) {
+    if (name == "auto" && absl::StrContains(chat_template, signature)) return format;
   }
   if (name == "auto" || name == "none") return nullptr;
   std::string known = "auto, none";
-  for (const auto& [own, format] : names) {
-    if (own == name) return format;
-    absl::StrAppend(&known, ", ", own);
+  for (const auto& [known_name, format] : names) {
+    if (known_name == name) return format;
+    absl::StrAppend(&known, ", ", known_name);
   }
   return Invalid(flag, " ", name, " is not supported; use one of ", known);
 }
@@ -78,13 +83,15 @@ absl::StatusOr<const Format*> Choose(std::string_view flag, std::string_view nam
 }  // namespace
 
 bool AnswerFormat::IsMarker(std::string_view token) const {
-  constexpr std::string_view kWithinCalls[] = {
+  constexpr std::string_view kMarkersWithinCalls[] = {
       "[ARGS]", "[CALL_ID]", "<|\"|>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"};
-  if (token.size() < 3) return false;
+  // A short token such as "<" would match the start of a reasoning marker by accident.
+  constexpr size_t kMinMarkerBytes = 3;
+  if (token.size() < kMinMarkerBytes) return false;
   if (reasoning != nullptr && (reasoning->begin.starts_with(token) || token == reasoning->end))
     return true;
   return tools != nullptr && (token == tools->begin || token == tools->end ||
-                              std::ranges::count(kWithinCalls, token) > 0);
+                              std::ranges::count(kMarkersWithinCalls, token) > 0);
 }
 
 const ToolFormat& PlainToolFormat() { return kLlama; }
@@ -95,35 +102,36 @@ absl::StatusOr<AnswerFormat> ChooseAnswerFormat(std::string_view tool_parser,
   const ToolFormat* mistral =
       absl::StrContains(chat_template, "[ARGS]") ? &kMistral : &kMistralList;
   AnswerFormat format;
-  ASSIGN_OR_RETURN(format.tools, Choose<ToolFormat>("--tool-call-parser", tool_parser,
-                                                    {{"hermes", &kHermes},
-                                                     {"llama3_json", &kLlama},
-                                                     {"llama4_json", &kLlama},
-                                                     {"mistral", mistral},
-                                                     {"glm45", &kGlm45},
-                                                     {"glm47", &kGlm47},
-                                                     {"gemma4", &kGemma},
-                                                     {"qwen3_coder", &kQwenXml},
-                                                     {"qwen3_xml", &kQwenXml}},
-                                                    chat_template,
-                                                    {{"<|tool_call>", &kGemma},
-                                                     {"{function-name}<arg_key>", &kGlm47},
-                                                     {"<arg_key>", &kGlm45},
-                                                     {"<parameter=", &kQwenXml},
-                                                     {"<tool_call>", &kHermes},
-                                                     {"[TOOL_CALLS]", mistral},
-                                                     {"ipython", &kLlama}}));
-  ASSIGN_OR_RETURN(format.reasoning, Choose<ReasoningFormat>("--reasoning-parser", reasoning_parser,
-                                                             {{"deepseek_r1", &kThink},
-                                                              {"qwen3", &kThink},
-                                                              {"glm45", &kThink},
-                                                              {"mistral", &kMistralThink},
-                                                              {"gemma4", &kGemmaThought}},
-                                                             chat_template,
-                                                             {{"</think>", &kThink},
-                                                              {"<think>", &kThink},
-                                                              {"[THINK]", &kMistralThink},
-                                                              {"<channel|>", &kGemmaThought}}));
+  ASSIGN_OR_RETURN(format.tools, ChooseFormat<ToolFormat>("--tool-call-parser", tool_parser,
+                                                          {{"hermes", &kHermes},
+                                                           {"llama3_json", &kLlama},
+                                                           {"llama4_json", &kLlama},
+                                                           {"mistral", mistral},
+                                                           {"glm45", &kGlm45},
+                                                           {"glm47", &kGlm47},
+                                                           {"gemma4", &kGemma},
+                                                           {"qwen3_coder", &kQwenXml},
+                                                           {"qwen3_xml", &kQwenXml}},
+                                                          chat_template,
+                                                          {{"<|tool_call>", &kGemma},
+                                                           {"{function-name}<arg_key>", &kGlm47},
+                                                           {"<arg_key>", &kGlm45},
+                                                           {"<parameter=", &kQwenXml},
+                                                           {"<tool_call>", &kHermes},
+                                                           {"[TOOL_CALLS]", mistral},
+                                                           {"ipython", &kLlama}}));
+  ASSIGN_OR_RETURN(format.reasoning,
+                   ChooseFormat<ReasoningFormat>("--reasoning-parser", reasoning_parser,
+                                                 {{"deepseek_r1", &kThink},
+                                                  {"qwen3", &kThink},
+                                                  {"glm45", &kThink},
+                                                  {"mistral", &kMistralThink},
+                                                  {"gemma4", &kGemmaThought}},
+                                                 chat_template,
+                                                 {{"</think>", &kThink},
+                                                  {"<think>", &kThink},
+                                                  {"[THINK]", &kMistralThink},
+                                                  {"<channel|>", &kGemmaThought}}));
   return format;
 }
 

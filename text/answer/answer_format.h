@@ -1,4 +1,5 @@
-// How a family of models marks its reasoning and its tool calls.
+// Describes how each family of models marks its reasoning and its tool calls in the text that it
+// generates.
 #ifndef SHARDWELL_TEXT_ANSWER_ANSWER_FORMAT_H_
 #define SHARDWELL_TEXT_ANSWER_ANSWER_FORMAT_H_
 
@@ -11,67 +12,81 @@
 
 namespace shardwell {
 
+// A function that a request offers to the model.
 struct Tool {
   std::string name;
-  std::string parameters;  // A JSON schema; empty if it takes none.
-  bool strict = false;     // Its arguments must fit the schema even if the model chose to call it.
+  // The JSON schema of the arguments. It is empty if the tool takes none.
+  std::string parameters;
+  // Whether the arguments must fit the schema even when the call was the model's own choice.
+  bool strict = false;
 };
 
+// How a model writes a tool call.
 struct ToolFormat {
   enum class Syntax : uint8_t {
     kJson,       // {"name": "f", "arguments": {"x": 1}}
-    kNamedJson,  // That, or f[ARGS]{"x": 1}
+    kNamedJson,  // Either as kJson, or f[ARGS]{"x": 1}
     kGlm,        // f<arg_key>x</arg_key><arg_value>1</arg_value>
     kQwenXml,    // <function=f><parameter=x>1</parameter></function>
     kGemma,      // call:f{x:1}
   };
 
-  std::string_view name;  // For --tool-call-parser.
+  // The format's name as a value of --tool-call-parser.
+  std::string_view name;
   Syntax syntax;
-  // Around a call. Without `begin`, calls can only open the answer.
+  // The markers around a call. If `begin` is empty, a call is recognised only at the start of the
+  // answer.
   std::string_view begin;
   std::string_view end;
-  // A call that is forced is `before_name`, the name, `after_name`, the arguments and
-  // `after_arguments`.
+  // A grammar spells a call as `before_name`, the name, `after_name`, the arguments and
+  // `after_arguments`, and puts `separator` between two forced calls.
   std::string_view before_name;
   std::string_view after_name;
   std::string_view after_arguments;
   std::string_view separator;
 };
 
+// The markers around a model's reasoning.
 struct ReasoningFormat {
-  std::string_view name;  // For --reasoning-parser.
+  // The format's name as a value of --reasoning-parser.
+  std::string_view name;
   std::string_view begin;
   std::string_view end;
 };
 
-// Each is null for a model that has none.
+// A model's formats. Each points to a constant, or is null if the model has no such format.
 struct AnswerFormat {
   const ToolFormat* tools = nullptr;
   const ReasoningFormat* reasoning = nullptr;
 
-  // Whether a special token with this text must reach the parser.
+  // Returns whether a special token with this text is markup that AnswerParser must see, even when
+  // special tokens are skipped.
   bool IsMarker(std::string_view token) const;
 };
 
-// For a model that must call a tool, and has no format of its own.
+// Returns the format for a forced call by a model that has no format of its own: Llama's JSON.
 const ToolFormat& PlainToolFormat();
 
-// Takes the values of --tool-call-parser and --reasoning-parser, with vLLM's names for them. "auto"
-// goes by the source of the chat template.
+// Returns the formats that --tool-call-parser and --reasoning-parser select. The flags take vLLM's
+// names, "none", or "auto", which looks for each format's markers in the source of the chat
+// template.
 absl::StatusOr<AnswerFormat> ChooseAnswerFormat(std::string_view tool_parser,
                                                 std::string_view reasoning_parser,
                                                 std::string_view chat_template);
 
-// What one answer may hold.
+// What the answer to one request may contain.
 struct AnswerRules {
-  AnswerFormat format;  // Its `tools` is null unless the answer may call one.
+  // `format.tools` is null unless the answer may call a tool.
+  AnswerFormat format;
   std::vector<Tool> tools;
-  bool starts_in_reasoning = false;  // The prompt has opened it.
+  // Whether the prompt ends inside reasoning, so that the answer has no opening marker.
+  bool starts_in_reasoning = false;
   bool must_call = false;
+  // If this is false, only the first call is reported.
   bool parallel_calls = true;
-  bool has_output_format =
-      false;  // The answer is calls or else such text, which may hold anything.
+  // Whether the request sets an OutputFormat. The answer is then either calls or text in that
+  // format, and a call marker inside such text is not markup.
+  bool has_output_format = false;
 };
 
 }  // namespace shardwell

@@ -1,6 +1,9 @@
+// Reads a tool call. JSON is scanned only for its nesting, so that arguments can be streamed before
+// they are complete.
 #include "text/answer/call_reader.h"
 
 #include <algorithm>
+#include <string_view>
 
 #include "absl/strings/ascii.h"
 #include "base/json.h"
@@ -12,13 +15,14 @@ namespace {
 using Syntax = ToolFormat::Syntax;
 using Progress = CallReader::Progress;
 
-std::optional<std::string> StringIn(std::string_view json) {
+// Returns the value of a JSON string literal, or nullopt if `json` is anything else.
+std::optional<std::string> ParseJsonString(std::string_view json) {
   const absl::StatusOr<Json> value = ParseJson(json, {.strict = true});
   return value.ok() && value->is_string() ? std::optional(std::string(value->get_string()))
                                           : std::nullopt;
 }
 
-bool NamesArguments(const std::optional<std::string>& key) {
+bool IsArgumentsKey(const std::optional<std::string>& key) {
   return key == "arguments" || key == "parameters";
 }
 
@@ -28,27 +32,35 @@ Progress CallReader::Add(char byte) {
   const ToolFormat& format = *rules_->format.tools;
   if (form_ == Form::kUnknown) {
     const bool is_json = format.syntax == Syntax::kJson || format.syntax == Syntax::kNamedJson;
-    if (format.syntax == Syntax::kJson && byte != '{') return Progress::kNoCall;
-    form_ = !is_json ? Form::kTagged : byte == '{' ? Form::kObject : Form::kName;
+    if (format.syntax == Syntax::kJson && byte != '{') return Progress::kNotACall;
+    if (is_json) {
+      form_ = byte == '{' ? Form::kObject : Form::kName;
+    } else {
+      form_ = Form::kTagged;
+    }
   }
   if (form_ == Form::kObject) return AddToObject(byte);
   if (form_ == Form::kName) return AddToName(byte);
   if (form_ == Form::kArguments) {
-    Scan(byte);
+    TrackJsonNesting(byte);
     arguments_ += byte;
-    return depth_ == 0 ? Progress::kDone : Progress::kMore;
+    return depth_ == 0 ? Progress::kDone : Progress::kNeedMore;
   }
-  part_ += byte;
-  if (!part_.ends_with(format.end)) return Progress::kMore;
-  part_.resize(part_.size() - format.end.size());
-  return EndTagged();
+  pending_text_ += byte;
+  if (!pending_text_.ends_with(format.end)) return Progress::kNeedMore;
+  pending_text_.resize(pending_text_.size() - format.end.size());
+  return EndTaggedCall();
 }
 
-// A tagged call that lacks only its end may have been cut between two arguments.
-Progress CallReader::Finish() { return begun_ ? Progress::kDone : Progress::kNoCall; }
+// A tagged call without its end marker does not count, since it may have been cut off between two
+// arguments.
+Progress CallReader::Finish() { return confirmed_ ? Progress::kDone : Progress::kNotACall; }
 
-void CallReader::Scan(char byte) {
-  if (std::exchange(escaped_, false)) return;
+void CallReader::TrackJsonNesting(char byte) {
+  if (escaped_) {
+    escaped_ = false;
+    return;
+  }
   if (byte == '"') in_string_ = !in_string_;
   if (in_string_) {
     escaped_ = byte == '\\';
@@ -60,73 +72,82 @@ void CallReader::Scan(char byte) {
 }
 
 Progress CallReader::AddToObject(char byte) {
-  const bool between = depth_ <= 1 && !in_string_;
-  Scan(byte);
-  if (between && byte == '{' && depth_ == 2 && NamesArguments(key_) &&
-      !std::exchange(has_arguments_, true))
-    streams_ = true;
-  if (streams_) {
-    arguments_ += byte;
-    streams_ = depth_ > 1;
-    begun_ = !name_.empty();
-  } else if (between && byte == ':') {
-    key_ = StringIn(std::exchange(part_, {}));
-    // With no marker, other JSON is an answer, and should not be held back.
-    const bool known = NamesArguments(key_) || key_ == "name" || key_ == "type" || key_ == "id";
-    if (!begun_ && (!key_ || (!known && rules_->format.tools->begin.empty())))
-      return Progress::kNoCall;
-  } else if (between && (byte == ',' || depth_ == 0)) {
-    if (!EndMember()) return Progress::kNoCall;
-    if (depth_ == 0) return Complete();
-  } else if (!between || byte != '{' || depth_ > 1) {
-    part_ += byte;
+  const bool at_top_level = depth_ <= 1 && !in_string_;
+  TrackJsonNesting(byte);
+  if (at_top_level && byte == '{' && depth_ == 2 && IsArgumentsKey(key_) && !has_arguments_) {
+    has_arguments_ = true;
+    in_arguments_ = true;
   }
-  return Progress::kMore;
+  if (in_arguments_) {
+    arguments_ += byte;
+    in_arguments_ = depth_ > 1;
+    confirmed_ = !name_.empty();
+  } else if (at_top_level && byte == ':') {
+    key_ = ParseJsonString(std::exchange(pending_text_, {}));
+    // In a format without a marker, JSON with any other key is content, and should not be held
+    // back.
+    const bool known = IsArgumentsKey(key_) || key_ == "name" || key_ == "type" || key_ == "id";
+    if (!confirmed_ && (!key_ || (!known && rules_->format.tools->begin.empty())))
+      return Progress::kNotACall;
+  } else if (at_top_level && (byte == ',' || depth_ == 0)) {
+    if (!EndMember()) return Progress::kNotACall;
+    if (depth_ == 0) return EndObject();
+  } else if (!at_top_level || byte != '{' || depth_ > 1) {
+    // Every byte but the call's own opening brace belongs to a key or a value.
+    pending_text_ += byte;
+  }
+  return Progress::kNeedMore;
 }
 
-// Returns whether it may still be a call.
 bool CallReader::EndMember() {
-  const std::optional<std::string> text = StringIn(std::exchange(part_, {}));
+  const std::optional<std::string> text = ParseJsonString(std::exchange(pending_text_, {}));
   const std::optional<std::string> key = std::exchange(key_, std::nullopt);
-  if (key == "name" && !begun_) {
-    if (!text || !Accepts(*text)) return false;
+  if (key == "name" && !confirmed_) {
+    if (!text || !AcceptsName(*text)) return false;
     name_ = *text;
   }
   // Some models write the arguments as a string, as the API does.
-  if (NamesArguments(key) && text && !std::exchange(has_arguments_, true)) arguments_ = *text;
+  if (IsArgumentsKey(key) && text && !has_arguments_) {
+    has_arguments_ = true;
+    arguments_ = *text;
+  }
   return true;
 }
 
-Progress CallReader::Complete() {
-  if (name_.empty()) return Progress::kNoCall;
+Progress CallReader::EndObject() {
+  if (name_.empty()) return Progress::kNotACall;
   if (!has_arguments_) arguments_ = "{}";
-  begun_ = true;
+  confirmed_ = true;
   return Progress::kDone;
 }
 
-// The name, any [CALL_ID] and id, and [ARGS].
 Progress CallReader::AddToName(char byte) {
   constexpr size_t kMaxBytes = 512;
-  if (byte != '{') return (part_ += byte).size() < kMaxBytes ? Progress::kMore : Progress::kNoCall;
-  name_ = absl::StripAsciiWhitespace(std::string_view(part_).substr(0, part_.find('[')));
-  if (!Accepts(name_)) return Progress::kNoCall;
-  begun_ = true;
+  if (byte != '{') {
+    pending_text_ += byte;
+    return pending_text_.size() < kMaxBytes ? Progress::kNeedMore : Progress::kNotACall;
+  }
+  name_ = absl::StripAsciiWhitespace(
+      std::string_view(pending_text_).substr(0, pending_text_.find('[')));
+  if (!AcceptsName(name_)) return Progress::kNotACall;
+  confirmed_ = true;
   form_ = Form::kArguments;
   return Add(byte);
 }
 
-Progress CallReader::EndTagged() {
+Progress CallReader::EndTaggedCall() {
   std::optional<WholeCall> call =
-      ParseTaggedCall(rules_->format.tools->syntax, part_, rules_->tools);
-  if (!call) return Progress::kNoCall;
+      ParseTaggedCall(rules_->format.tools->syntax, pending_text_, rules_->tools);
+  if (!call) return Progress::kNotACall;
   name_ = std::move(call->name);
   arguments_ = std::move(call->arguments);
-  begun_ = true;
+  confirmed_ = true;
   return Progress::kDone;
 }
 
-// After a marker any name will do, so that the application can tell the model of its mistake.
-bool CallReader::Accepts(const std::string& name) const {
+// After a marker any plausible name is accepted, so that the application can tell the model of its
+// mistake. Without a marker, only the name of an offered tool tells a call from other JSON.
+bool CallReader::AcceptsName(const std::string& name) const {
   if (!rules_->format.tools->begin.empty()) return IsToolName(name);
   return std::ranges::find(rules_->tools, name, &Tool::name) != rules_->tools.end();
 }

@@ -1,3 +1,4 @@
+// Matches all stop strings side by side, each with the Knuth-Morris-Pratt algorithm.
 #include "text/answer/stop_matcher.h"
 
 #include <algorithm>
@@ -9,7 +10,7 @@ size_t StopMatcher::Stop::Advance(size_t from, char byte) const {
   return text[from] == byte ? from + 1 : 0;
 }
 
-StopMatcher::StopMatcher(std::span<const std::string> stops) : lengths_(stops.size()) {
+StopMatcher::StopMatcher(std::span<const std::string> stops) : prefix_lengths_(stops.size()) {
   std::vector<Stop> tables;
   for (const std::string& text : stops) {
     Stop& stop = tables.emplace_back(text, std::vector<size_t>(text.size() + 1));
@@ -23,9 +24,9 @@ StopMatcher::StopMatcher(std::span<const std::string> stops) : lengths_(stops.si
 std::string StopMatcher::Add(std::string_view piece, bool armed) {
   for (char byte : piece) {
     held_ += byte;
-    for (size_t i = 0; i < lengths_.size(); ++i) {
+    for (size_t i = 0; i < prefix_lengths_.size(); ++i) {
       const Stop& stop = (*stops_)[i];
-      size_t& length = lengths_[i];
+      size_t& length = prefix_lengths_[i];
       length = stop.Advance(length, byte);
       if (length < stop.text.size()) continue;
       if (armed && length > matched_.size()) matched_ = stop.text;
@@ -37,7 +38,7 @@ std::string StopMatcher::Add(std::string_view piece, bool armed) {
     }
   }
   size_t keep = 0;
-  for (const size_t length : lengths_) keep = std::max(keep, length);
+  for (const size_t length : prefix_lengths_) keep = std::max(keep, length);
   std::string released = held_.substr(0, held_.size() - keep);
   held_.erase(0, released.size());
   return released;

@@ -1,3 +1,4 @@
+// Finds a request's stop strings in streamed text.
 #ifndef SHARDWELL_TEXT_ANSWER_STOP_MATCHER_H_
 #define SHARDWELL_TEXT_ANSWER_STOP_MATCHER_H_
 
@@ -11,34 +12,42 @@
 
 namespace shardwell {
 
-// Cuts a stream of text at the first stop string to end in it (of two that end together, the
-// longer), holding back whatever might be the start of one. Linear in the text.
+// Cuts a stream of text before the first stop string that ends in it. If two end at the same byte,
+// the longer one counts. Text that may be the start of a stop string is held back. The time is
+// linear in the text. Not thread-safe, but copies are independent.
 class StopMatcher {
  public:
-  // No stop may be empty. With valid UTF-8 stops and pieces, every result is valid UTF-8.
+  // No stop string may be empty. If the stop strings and the pieces are valid UTF-8, so is every
+  // result.
   explicit StopMatcher(std::span<const std::string> stops);
 
-  // The text that is now known not to be part of a stop. Stops that end in this piece are passed
-  // over unless `armed`. Must not be called after a match.
+  // Takes the next piece, and returns the text that is now known not to be part of a stop string.
+  // Stop strings that end in this piece are ignored unless `armed`. Must not be called after a
+  // match.
   std::string Add(std::string_view piece, bool armed = true);
 
-  // What was held back, for when the stream ends without a match.
+  // Returns the text that was held back. Call it when the stream ends without a match.
   std::string Finish() { return std::exchange(held_, {}); }
 
-  // The stop that matched; empty until one does.
+  // Returns the stop string that matched, which is empty until one does.
   const std::string& matched() const { return matched_; }
 
  private:
-  // Knuth-Morris-Pratt.
+  // A stop string with its Knuth-Morris-Pratt table.
   struct Stop {
     std::string text;
-    std::vector<size_t> fallback;  // By length matched: the next shorter prefix that also matches.
+    // fallback[n] is the length of the longest proper prefix of the first n bytes that is also
+    // their suffix.
+    std::vector<size_t> fallback;
 
+    // Returns how many bytes of `text` match after `byte`, if `from` matched before it.
     size_t Advance(size_t from, char byte) const;
   };
 
-  std::shared_ptr<const std::vector<Stop>> stops_;  // Its copies share them.
-  std::vector<size_t> lengths_;  // Of each stop's prefix that the stream ends with.
+  // Copies of the matcher share the tables.
+  std::shared_ptr<const std::vector<Stop>> stops_;
+  // For each stop string, the length of its longest prefix that the stream ends with.
+  std::vector<size_t> prefix_lengths_;
   std::string held_;
   std::string matched_;
 };

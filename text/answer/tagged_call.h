@@ -1,4 +1,4 @@
-// Tool calls whose arguments are not JSON: GLM's, Qwen3 Coder's and Gemma's.
+// Parses the tool calls whose arguments are not JSON: those of GLM, Qwen3 Coder and Gemma.
 #ifndef SHARDWELL_TEXT_ANSWER_TAGGED_CALL_H_
 #define SHARDWELL_TEXT_ANSWER_TAGGED_CALL_H_
 
@@ -11,17 +11,18 @@
 
 namespace shardwell {
 
+// A complete tool call.
 struct WholeCall {
   std::string name;
-  std::string arguments;  // A JSON object.
+  std::string arguments;  // The arguments are the text of a JSON object.
 };
 
-// Takes what stands between a call's markers; none if that is no call. Where the syntax does not
-// tell 12 from "12", the tool's schema does.
+// Parses `text`, which stood between a call's markers, or returns nullopt if it is not a call.
+// Where the syntax does not tell the number 12 from the string "12", the schema in `tools` decides.
 std::optional<WholeCall> ParseTaggedCall(ToolFormat::Syntax syntax, std::string_view text,
                                          std::span<const Tool> tools);
 
-// Whether a model could mean `name` as that of a tool.
+// Returns whether `name` is plausible as the name of a tool, whether or not such a tool exists.
 bool IsToolName(std::string_view name);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Converts a conversation to the variables that transformers passes to a chat template.
 #include "text/chat/chat_template.h"
 
 #include <algorithm>
@@ -16,10 +17,12 @@ using jinja::List;
 using jinja::Pairs;
 using jinja::Value;
 
-// Marks where a continued message ends, as in transformers.
+// As in transformers, this is appended to a message that is to be continued, and the rendered text
+// is cut where it appears.
 constexpr std::string_view kContinueMark = "CONTINUE_FINAL_MESSAGE_TAG ";
 
-Value ValueOf(const ChatMessage::Call& call) {
+// Templates expect the arguments as a dict. Arguments that are not valid JSON stay a string.
+Value ToJinjaValue(const ChatMessage::Call& call) {
   const Value arguments =
       call.arguments.empty() ? Pairs() : jinja::FromJson(call.arguments).value_or(call.arguments);
   return Pairs{{"id", call.id},
@@ -27,7 +30,7 @@ Value ValueOf(const ChatMessage::Call& call) {
                {"function", Pairs{{"name", call.name}, {"arguments", arguments}}}};
 }
 
-Value ValueOf(const ChatMessage& message) {
+Value ToJinjaValue(const ChatMessage& message) {
   List parts;
   for (const std::string& part : message.parts)
     parts.emplace_back(Pairs{{"type", "text"}, {"text", part}});
@@ -42,11 +45,13 @@ Value ValueOf(const ChatMessage& message) {
       pairs.emplace_back(key, *message.reasoning);
   }
   List calls;
-  for (const ChatMessage::Call& call : message.calls) calls.push_back(ValueOf(call));
+  for (const ChatMessage::Call& call : message.calls) calls.push_back(ToJinjaValue(call));
   if (!calls.empty()) pairs.emplace_back("tool_calls", std::move(calls));
   return pairs;
 }
 
+// Appends the members of the JSON object `json` to `variables`. Names that the request's own fields
+// set are refused.
 absl::Status AddVariables(std::string_view json, Pairs& variables) {
   if (json.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Value given, jinja::FromJson(json));
@@ -60,16 +65,18 @@ absl::Status AddVariables(std::string_view json, Pairs& variables) {
   return absl::OkStatus();
 }
 
-absl::Status AddList(const char* name, std::string_view json, Pairs& variables) {
+// Appends the JSON list `json` as the variable `name`. An empty or absent list becomes none.
+absl::Status AddListVariable(const char* name, std::string_view json, Pairs& variables) {
   const absl::StatusOr<Value> list = jinja::FromJson(json.empty() ? "[]" : json);
   RETURN_IF_ERROR(AnnotateField(list.status(), name));
   if (list->list() == nullptr) return InvalidField(name, "must be a list");
-  variables.emplace_back(name, list->truth() ? *list : nullptr);
+  variables.emplace_back(name, list->truthy() ? *list : nullptr);
   return absl::OkStatus();
 }
 
-// Takes the templates that `files` lacks, and the special tokens.
-absl::Status ReadConfig(ChatTemplate::Files& files, Pairs& variables) {
+// Appends the special tokens of tokenizer_config.json, such as `bos_token`, to `variables`. Also
+// copies its templates into `files`, unless `files.main` is set.
+absl::Status ReadTokenizerConfig(ChatTemplate::Files& files, Pairs& variables) {
   ASSIGN_OR_RETURN(const Json config,
                    ParseJson(files.tokenizer_config.empty() ? "{}" : files.tokenizer_config));
   for (const auto& [key, value] : SortedMembers(config)) {
@@ -90,8 +97,9 @@ absl::Status ReadConfig(ChatTemplate::Files& files, Pairs& variables) {
   return absl::OkStatus();
 }
 
-// A conversation that templates accept, in which a message of `role` has parts.
-Conversation ProbeOf(const std::string& role) {
+// Returns a conversation that templates accept, in which a message of `role` has two parts.
+// Mistral's templates require a call id of nine characters.
+Conversation MakePartsProbe(const std::string& role) {
   const ChatMessage user{"user", "u"};
   const ChatMessage probe{.role = role, .parts = {"first-part", "second-part"}};
   if (role == "user") return {{probe}};
@@ -103,14 +111,16 @@ Conversation ProbeOf(const std::string& role) {
   return conversation;
 }
 
-absl::Status MarkEnd(ChatMessage& last) {
+absl::Status AppendContinueMark(ChatMessage& last) {
   if (last.parts.empty() && !last.content)
     return InvalidField("continue_final_message", "needs a last message that has content");
   (last.parts.empty() ? *last.content : last.parts.back()) += kContinueMark;
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> CutAtMark(std::string_view text) {
+// Returns the text before the last kContinueMark. If the template trimmed the mark's trailing
+// space, the message's own trailing white space is trimmed too.
+absl::StatusOr<std::string> CutAtContinueMark(std::string_view text) {
   const size_t at = text.rfind(kContinueMark.substr(0, kContinueMark.size() - 1));
   if (at == std::string_view::npos)
     return Invalid("the chat template leaves out the message that is to be continued");
@@ -122,7 +132,7 @@ absl::StatusOr<std::string> CutAtMark(std::string_view text) {
 
 absl::StatusOr<ChatTemplate> ChatTemplate::Load(Files files) {
   ChatTemplate loaded;
-  RETURN_IF_ERROR(Annotate(ReadConfig(files, loaded.variables_), "tokenizer_config.json"));
+  RETURN_IF_ERROR(Annotate(ReadTokenizerConfig(files, loaded.variables_), "tokenizer_config.json"));
   RETURN_IF_ERROR(Annotate(AddVariables(files.default_variables, loaded.variables_),
                            "--default-chat-template-kwargs"));
   if (files.main.empty()) return absl::NotFoundError("the model has no chat template");
@@ -138,18 +148,21 @@ absl::Status ChatTemplate::AddVariant(std::string source) {
   Pairs variables = variables_;
   variables.insert(variables.end(), {{"tools", nullptr}, {"documents", nullptr}});
   for (const char* role : {"system", "developer", "user", "assistant", "tool"}) {
-    const std::string text = Apply(variant, ProbeOf(role), variables).value_or("");
+    const std::string text = RenderVariant(variant, MakePartsProbe(role), variables).value_or("");
     const auto has = [&text](const char* part) { return absl::StrContains(text, part); };
+    // A part in quotes means that the template printed the list itself, as Python or JSON.
     if (has("first-part") && has("second-part") && !has("'second-part'") && !has("\"second-part\""))
       variant.roles_with_parts.insert(role);
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> ChatTemplate::Apply(const Variant& variant,
-                                                const Conversation& conversation, Pairs variables) {
+absl::StatusOr<std::string> ChatTemplate::RenderVariant(const Variant& variant,
+                                                        const Conversation& conversation,
+                                                        Pairs variables) {
   List messages;
-  for (const ChatMessage& message : conversation.messages) messages.push_back(ValueOf(message));
+  for (const ChatMessage& message : conversation.messages)
+    messages.push_back(ToJinjaValue(message));
   variables.emplace_back("messages", std::move(messages));
   variables.emplace_back("add_generation_prompt", conversation.add_generation_prompt);
   return variant.parsed.Render(variables);
@@ -159,8 +172,9 @@ absl::StatusOr<std::string> ChatTemplate::Render(Conversation conversation) cons
   Pairs variables = variables_;
   RETURN_IF_ERROR(
       AnnotateField(AddVariables(conversation.variables, variables), "chat_template_kwargs"));
-  RETURN_IF_ERROR(AddList("documents", conversation.documents, variables));
-  RETURN_IF_ERROR(AddList("tools", conversation.tools, variables));
+  RETURN_IF_ERROR(AddListVariable("documents", conversation.documents, variables));
+  RETURN_IF_ERROR(AddListVariable("tools", conversation.tools, variables));
+  // The last variable is `tools`.
   const Variant& variant = variables.back().second.none() ? variants_.front() : variants_.back();
   const bool knows_developer = absl::StrContains(variant.source, "developer");
   std::vector<ChatMessage*> without_content;
@@ -171,14 +185,16 @@ absl::StatusOr<std::string> ChatTemplate::Render(Conversation conversation) cons
     }
     if (message.parts.empty() && !message.content) without_content.push_back(&message);
   }
-  if (conversation.continue_final_message) RETURN_IF_ERROR(MarkEnd(conversation.messages.back()));
-  absl::StatusOr<std::string> text = Apply(variant, conversation, variables);
+  if (conversation.continue_final_message)
+    RETURN_IF_ERROR(AppendContinueMark(conversation.messages.back()));
+  absl::StatusOr<std::string> text = RenderVariant(variant, conversation, variables);
+  // Some templates fail on a content of none, so try again with empty strings.
   if (!text.ok() && !without_content.empty()) {
     for (ChatMessage* message : without_content) message->content = "";
-    text = Apply(variant, conversation, variables);
+    text = RenderVariant(variant, conversation, variables);
   }
   RETURN_IF_ERROR(Annotate(text.status(), "the chat template refuses these messages"));
-  return conversation.continue_final_message ? CutAtMark(*text) : text;
+  return conversation.continue_final_message ? CutAtContinueMark(*text) : text;
 }
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Builds the structural tag for an answer. xgrammar calls each node of such a tag a "format".
 #include "text/grammar/answer_grammar.h"
 
 #include <algorithm>
@@ -20,73 +21,84 @@ Json AnyText() { return {{"type", "any_text"}}; }
 Json Tag(std::string_view begin, Json content, std::string_view end) {
   return {{"type", "tag"}, {"begin", begin}, {"content", std::move(content)}, {"end", end}};
 }
-std::string Whole(Json format) {
+
+// Returns the text of a structural tag whose root is `format`. Keys keep their order, because a
+// schema's properties are generated in that order.
+std::string ToStructuralTag(Json format) {
   return DumpJsonAsParsed({{"type", "structural_tag"}, {"format", std::move(format)}});
 }
 
-// Returns whether a tool's parameters say anything about the shape of its arguments.
+// Returns whether a tool's parameters say anything about the shape of its arguments. Text that does
+// not parse counts as doing so, so that PrepareSchema reports the error.
 bool ConstrainsArguments(std::string_view parameters) {
-  const Json schema = ParseJson(parameters).value_or(Json());
+  if (parameters.empty()) return false;
+  const absl::StatusOr<Json> schema = ParseJson(parameters);
+  if (!schema.ok()) return true;
   return std::ranges::any_of(
       std::array{"type", "properties", "required", "$ref", "anyOf", "oneOf", "allOf"},
-      [&schema](const char* keyword) { return Find(schema, keyword) != nullptr; });
+      [&schema](const char* keyword) { return Find(*schema, keyword) != nullptr; });
 }
 
-std::string_view StyleOf(ToolFormat::Syntax syntax) {
+// Returns xgrammar's name for the syntax in which a schema's values are written.
+std::string_view SchemaStyleOf(ToolFormat::Syntax syntax) {
   using Syntax = ToolFormat::Syntax;
   if (syntax == Syntax::kGlm) return "glm_xml";
   if (syntax == Syntax::kQwenXml) return "qwen_xml";
   return syntax == Syntax::kGemma ? "gemma" : "json";
 }
 
-class Describer {
+// Holds the state of one call to DescribeAnswer.
+class GrammarSourceBuilder {
  public:
-  Describer(const OutputFormat& output, const AnswerRules& rules)
+  GrammarSourceBuilder(const OutputFormat& output, const AnswerRules& rules)
       : output_(output), rules_(rules) {}
 
-  absl::StatusOr<GrammarSource> Run() {
-    ASSIGN_OR_RETURN(const Json answer, Answer());
-    source_.tag = Whole(AfterReasoning(answer));
+  absl::StatusOr<GrammarSource> Build() {
+    ASSIGN_OR_RETURN(const Json answer, AnswerBodyFormat());
+    source_.tag = ToStructuralTag(PrependReasoning(answer));
     return std::move(source_);
   }
 
  private:
-  absl::Status Count(size_t bytes) {
+  // Adds to the total size of the schemas and choices, and fails if that exceeds the limit.
+  absl::Status CountBytes(size_t bytes) {
     bytes_ += bytes;
     if (bytes_ <= kMaxSchemaBytes) return absl::OkStatus();
     return Invalid("the schemas, patterns and choices are larger than ", kMaxSchemaBytes,
                    " bytes in all");
   }
 
-  absl::StatusOr<Json> Schema(std::string_view text, std::string_view style, bool strict) {
-    RETURN_IF_ERROR(Count(text.size()));
+  // Returns the format for values that fit the JSON schema `text`.
+  absl::StatusOr<Json> SchemaFormat(std::string_view text, std::string_view style, bool strict) {
+    RETURN_IF_ERROR(CountBytes(text.size()));
     ASSIGN_OR_RETURN(Json schema, PrepareSchema(text, {.strict = strict,
                                                        .lengths_as_patterns = style == "gemma"}));
     Json format = {{"type", "json_schema"},
                    {"json_schema", std::move(schema)},
                    {"style", style},
                    {"max_whitespace_cnt", kMaxJsonSpaces}};
-    if (strict) source_.strict_parts.push_back(Whole(format));
+    if (strict) source_.strict_parts.push_back(ToStructuralTag(format));
     return format;
   }
 
-  absl::StatusOr<Json> Output() {
-    if (output_.json_schema) return Schema(*output_.json_schema, "json", /*strict=*/true);
+  // Returns the format for the request's schema, regular expression or choices.
+  absl::StatusOr<Json> StructuredOutputFormat() {
+    if (output_.json_schema) return SchemaFormat(*output_.json_schema, "json", /*strict=*/true);
     if (output_.regex) {
       RETURN_IF_ERROR(CheckPattern(*output_.regex));
-      source_.strict_parts.push_back(Whole(Regex(*output_.regex)));
+      source_.strict_parts.push_back(ToStructuralTag(Regex(*output_.regex)));
       return Regex(*output_.regex);
     }
     JsonArray choices;
     for (const std::string& choice : output_.choices) {
-      RETURN_IF_ERROR(Count(choice.size() + 1));
+      RETURN_IF_ERROR(CountBytes(choice.size() + 1));
       choices.push_back({{"type", "const_string"}, {"value", choice}});
     }
     return Either(std::move(choices));
   }
 
-  // A tag for each tool.
-  absl::StatusOr<JsonArray> Calls() {
+  // Returns a tag for each tool, which matches one call to that tool.
+  absl::StatusOr<JsonArray> CallTags() {
     const ToolFormat& format = *rules_.format.tools;
     JsonArray tags;
     for (const Tool& tool : rules_.tools) {
@@ -95,7 +107,7 @@ class Describer {
         parameters = R"({"type":"object","properties":{}})";
       }
       const absl::StatusOr<Json> arguments =
-          Schema(parameters, StyleOf(format.syntax), tool.strict);
+          SchemaFormat(parameters, SchemaStyleOf(format.syntax), tool.strict);
       RETURN_IF_ERROR(
           Annotate(arguments.status(), absl::StrCat("the parameters of `", tool.name, "`")));
       tags.push_back(Tag(absl::StrCat(format.before_name, tool.name, format.after_name), *arguments,
@@ -104,30 +116,38 @@ class Describer {
     return tags;
   }
 
-  absl::StatusOr<Json> Answer() {
-    absl::StatusOr<Json> output = rules_.must_call || output_.empty() ? Json() : Output();
+  // Returns the format for what follows the reasoning: structured output, calls, or free text with
+  // calls.
+  absl::StatusOr<Json> AnswerBodyFormat() {
+    absl::StatusOr<Json> output =
+        rules_.must_call || output_.empty() ? Json() : StructuredOutputFormat();
     RETURN_IF_ERROR(Annotate(output.status(), "the output format"));
     const ToolFormat* format = rules_.format.tools;
     if (format == nullptr) return output;
-    ASSIGN_OR_RETURN(const JsonArray tags, Calls());
-    const bool once = !rules_.parallel_calls;
+    ASSIGN_OR_RETURN(const JsonArray tags, CallTags());
+    const bool single_call = !rules_.parallel_calls;
     Json calls = {{"type", "tags_with_separator"},
                   {"tags", tags},
                   {"separator", format->separator},
                   {"at_least_one", true},
-                  {"stop_after_first", once}};
+                  {"stop_after_first", single_call}};
     if (rules_.must_call) return calls;
     if (!output->is_null()) return Either({*output, calls});
+    // Text is free until the call marker appears, and a valid call must then follow.
     if (!format->begin.empty()) {
       return Json{{"type", "triggered_tags"},
                   {"triggers", JsonArray{format->begin}},
                   {"tags", tags},
-                  {"stop_after_first", once}};
+                  {"stop_after_first", single_call}};
     }
+    // Without a marker, the answer is calls, or text that starts with neither a brace nor white
+    // space.
     return Either({calls, Sequence({Regex(R"([^{ \t\n\v\f\r])"), AnyText()})});
   }
 
-  Json AfterReasoning(const Json& answer) const {
+  // Returns a format for unconstrained reasoning and then `answer`. The reasoning is optional
+  // unless the prompt has opened it.
+  Json PrependReasoning(const Json& answer) const {
     const ReasoningFormat* format = rules_.format.reasoning;
     if (format == nullptr) return answer;
     const Json reasoning =
@@ -150,7 +170,7 @@ bool NeedsGrammar(const OutputFormat& output, const AnswerRules& rules) {
 }
 
 absl::StatusOr<GrammarSource> DescribeAnswer(const OutputFormat& output, const AnswerRules& rules) {
-  return Describer(output, rules).Run();
+  return GrammarSourceBuilder(output, rules).Build();
 }
 
 }  // namespace shardwell

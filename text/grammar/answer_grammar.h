@@ -1,4 +1,5 @@
-// What an answer may be, in the terms of xgrammar's structural tags.
+// Turns a request's output format and tools into the source of a grammar: an xgrammar structural
+// tag, which is a JSON description of the allowed text.
 #ifndef SHARDWELL_TEXT_GRAMMAR_ANSWER_GRAMMAR_H_
 #define SHARDWELL_TEXT_GRAMMAR_ANSWER_GRAMMAR_H_
 
@@ -11,10 +12,10 @@
 
 namespace shardwell {
 
-// A run of white space between the parts of JSON. It leaves room to indent.
+// The longest run of white space that is allowed between JSON tokens. It leaves room to indent.
 inline constexpr int kMaxJsonSpaces = 24;
 
-// At most one is set.
+// The structured output that a request asks for. At most one member is set.
 struct OutputFormat {
   std::optional<std::string> json_schema;
   std::optional<std::string> regex;
@@ -23,14 +24,19 @@ struct OutputFormat {
   bool empty() const { return !json_schema && !regex && choices.empty(); }
 };
 
+// The input of GrammarCompiler.
 struct GrammarSource {
+  // The structural tag for the whole answer.
   std::string tag;
-  // The parts of it that xgrammar must enforce in full.
+  // A structural tag for each schema or pattern in `tag` that xgrammar must enforce in full.
   std::vector<std::string> strict_parts;
 };
 
-// Whether an answer is held to anything.
+// Returns whether the answer is constrained by an output format, a forced call or a strict tool.
 bool NeedsGrammar(const OutputFormat& output, const AnswerRules& rules);
+
+// Returns the grammar of the whole answer, including its reasoning and tool calls. Fails if a
+// schema or pattern is invalid, too large or cannot be enforced. Requires NeedsGrammar().
 absl::StatusOr<GrammarSource> DescribeAnswer(const OutputFormat& output, const AnswerRules& rules);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// The only code that calls xgrammar. It turns xgrammar's exceptions and warnings into statuses.
 #include "text/grammar/grammar.h"
 
 #include <xgrammar/xgrammar.h>
@@ -22,23 +23,28 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "xgrammar's masks are 32-bit words");
 
 constexpr int64_t kCacheBytes = 256 << 20;
-// The whole batch waits for a step's masks. Most take under a millisecond.
-constexpr absl::Duration kMaskTime = absl::Seconds(10);
+// A request's budget of CPU time for masks starts at kInitialMaskTime, and grows by
+// kMaskTimePerToken with each output token. It is limited because the whole batch waits for a
+// step's masks. Most masks take under a millisecond.
+constexpr absl::Duration kInitialMaskTime = absl::Seconds(10);
 constexpr absl::Duration kMaskTimePerToken = absl::Milliseconds(50);
 
-// xgrammar only warns of what it leaves unenforced.
+// xgrammar only logs a warning for what it leaves unenforced. LogMessageImpl stores the latest
+// here.
 thread_local std::string last_warning;
 
-absl::Duration ThreadTime() {
+absl::Duration ThreadCpuTime() {
   timespec time{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
   return absl::DurationFromTimespec(time);
 }
 
-std::string Brief(std::string_view message) {
-  return ToValidUtf8(absl::StripAsciiWhitespace(message.substr(0, 400)));
+std::string TruncateMessage(std::string_view message) {
+  constexpr size_t kMaxBytes = 400;
+  return ToValidUtf8(absl::StripAsciiWhitespace(message.substr(0, kMaxBytes)));
 }
 
+// Parses a structural tag. Throws on an error, as the rest of xgrammar does.
 xgrammar::Grammar ParseTag(const std::string& tag) {
   auto parsed = xgrammar::Grammar::FromStructuralTag(tag);
   if (const auto* error = std::get_if<xgrammar::StructuralTagError>(&parsed)) {
@@ -50,19 +56,22 @@ xgrammar::Grammar ParseTag(const std::string& tag) {
 }  // namespace
 
 struct Constraint::State {
-  using Allowance = std::shared_ptr<std::atomic<int64_t>>;
+  using TimeBudget = std::shared_ptr<std::atomic<int64_t>>;
 
-  State(const xgrammar::CompiledGrammar& compiled, Allowance allowance)
-      : grammar(compiled), nanoseconds_left(std::move(allowance)) {}
+  State(const xgrammar::CompiledGrammar& compiled, TimeBudget budget)
+      : grammar(compiled), nanoseconds_left(std::move(budget)) {}
 
+  // Advances the matcher over `token` if the grammar allows it. A stop token is refused, since no
+  // mask follows it.
   bool Accept(TokenId token) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
-    if (token < 0 || token >= vocab || std::ranges::count(matcher->GetStopTokenIds(), token) > 0)
+    if (token < 0 || token >= vocab_size ||
+        std::ranges::count(matcher->GetStopTokenIds(), token) > 0)
       return false;
     return matcher->AcceptToken(token);
   }
 
-  std::string Mask() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
-    std::vector<int32_t> words(xgrammar::GetBitmaskSize(vocab));
+  std::string NextTokenMask() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    std::vector<int32_t> words(xgrammar::GetBitmaskSize(vocab_size));
     int64_t shape = std::ssize(words);
     int64_t stride = 1;
     DLTensor tensor{words.data(), {kDLCPU, 0}, 1, xgrammar::GetBitmaskDLType(), &shape, &stride, 0};
@@ -70,26 +79,33 @@ struct Constraint::State {
     return {reinterpret_cast<const char*>(words.data()), std::span(words).size_bytes()};
   }
 
-  std::vector<std::string> Advance(std::span<const TokenId> fresh, std::span<const TokenId> drafts)
+  // Consumes `new_tokens`, and returns the masks that Constraint::Masks describes. The drafts are
+  // rolled back. Throws if a new token does not fit the grammar.
+  std::vector<std::string> Advance(std::span<const TokenId> new_tokens,
+                                   std::span<const TokenId> drafts)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     if (!matcher) matcher.emplace(grammar);
-    for (const TokenId token : fresh) {
+    for (const TokenId token : new_tokens) {
       if (!Accept(token))
-        throw std::runtime_error(absl::StrCat("token ", taken, " of the output does not fit"));
-      ++taken;
+        throw std::runtime_error(
+            absl::StrCat("token ", num_accepted, " of the output does not fit"));
+      ++num_accepted;
     }
-    std::vector<std::string> masks = {Mask()};
-    for (size_t i = 0; i < drafts.size() && Accept(drafts[i]); ++i) masks.push_back(Mask());
+    std::vector<std::string> masks = {NextTokenMask()};
+    for (size_t i = 0; i < drafts.size() && Accept(drafts[i]); ++i)
+      masks.push_back(NextTokenMask());
     if (masks.size() > 1) matcher->Rollback(static_cast<int>(masks.size()) - 1);
     return masks;
   }
 
   const xgrammar::CompiledGrammar grammar;
-  const int vocab = grammar.GetTokenizerInfo().GetVocabSize();
-  const Allowance nanoseconds_left;  // Shared with its siblings.
+  const int vocab_size = grammar.GetTokenizerInfo().GetVocabSize();
+  // Siblings share this budget.
+  const TimeBudget nanoseconds_left;
   absl::Mutex mutex;
+  // The first call to Advance creates the matcher.
   std::optional<xgrammar::GrammarMatcher> matcher ABSL_GUARDED_BY(mutex);
-  int taken ABSL_GUARDED_BY(mutex) = 0;
+  int num_accepted ABSL_GUARDED_BY(mutex) = 0;
   absl::Status status ABSL_GUARDED_BY(mutex);
 };
 
@@ -105,25 +121,27 @@ std::vector<std::string> Constraint::Masks(int first, std::span<const TokenId> o
                                            std::span<const TokenId> drafts) {
   State& state = *state_;
   const absl::MutexLock lock(state.mutex);
-  std::vector<std::string> nothing = {std::string(MaskBytes(state.vocab), 0)};
-  // Calls for a step that was given up may come late, and their masks are not used.
-  const int known = state.taken - first;
-  if (!state.status.ok() || known < 0 || known > std::ssize(output)) return nothing;
+  std::vector<std::string> allow_nothing = {std::string(MaskBytes(state.vocab_size), 0)};
+  // A call for an abandoned step may come late and not match the position. Its masks are not used.
+  const int already_accepted = state.num_accepted - first;
+  if (!state.status.ok() || already_accepted < 0 || already_accepted > std::ssize(output))
+    return allow_nothing;
   if (*state.nanoseconds_left < 0) {
     state.status =
         Invalid("the schema or pattern is too costly to enforce; make it less ambiguous");
-    return nothing;
+    return allow_nothing;
   }
-  const absl::Duration start = ThreadTime();
+  const absl::Duration start = ThreadCpuTime();
   try {
-    std::vector<std::string> masks = state.Advance(output.subspan(known), drafts);
+    std::vector<std::string> masks = state.Advance(output.subspan(already_accepted), drafts);
     *state.nanoseconds_left += absl::ToInt64Nanoseconds(
-        (std::ssize(output) - known) * kMaskTimePerToken - (ThreadTime() - start));
+        (std::ssize(output) - already_accepted) * kMaskTimePerToken - (ThreadCpuTime() - start));
     return masks;
   } catch (const std::exception& error) {
-    state.status = Invalid("the schema or pattern cannot be followed: ", Brief(error.what()));
+    state.status =
+        Invalid("the schema or pattern cannot be followed: ", TruncateMessage(error.what()));
   }
-  return nothing;
+  return allow_nothing;
 }
 
 absl::Status Constraint::status() const {
@@ -133,7 +151,7 @@ absl::Status Constraint::status() const {
 
 struct GrammarCompiler::State {
   std::function<Vocabulary()> vocabulary;
-  std::once_flag made;
+  std::once_flag compiler_created;
   std::optional<xgrammar::GrammarCompiler> compiler;
 };
 
@@ -143,13 +161,16 @@ GrammarCompiler::~GrammarCompiler() = default;
 
 absl::StatusOr<std::shared_ptr<Constraint>> GrammarCompiler::Compile(const GrammarSource& source) {
   try {
+    // Each strict part is parsed alone, so that a warning about a part that is not strict refuses
+    // nothing.
     for (const std::string& part : source.strict_parts) {
       last_warning.clear();
       ParseTag(part);
       if (!last_warning.empty())
-        return Invalid("the schema or pattern cannot be enforced in full: ", Brief(last_warning));
+        return Invalid("the schema or pattern cannot be enforced in full: ",
+                       TruncateMessage(last_warning));
     }
-    std::call_once(state_->made, [this] {
+    std::call_once(state_->compiler_created, [this] {
       const Vocabulary vocabulary = state_->vocabulary();
       const xgrammar::TokenizerInfo info(vocabulary.tokens, xgrammar::VocabType::RAW, std::nullopt,
                                          vocabulary.stop_tokens);
@@ -157,18 +178,18 @@ absl::StatusOr<std::shared_ptr<Constraint>> GrammarCompiler::Compile(const Gramm
     });
     const xgrammar::CompiledGrammar compiled =
         state_->compiler->CompileGrammar(ParseTag(source.tag));
-    const auto allowance =
-        std::make_shared<std::atomic<int64_t>>(absl::ToInt64Nanoseconds(kMaskTime));
-    return std::make_shared<Constraint>(std::make_unique<Constraint::State>(compiled, allowance));
+    const auto budget =
+        std::make_shared<std::atomic<int64_t>>(absl::ToInt64Nanoseconds(kInitialMaskTime));
+    return std::make_shared<Constraint>(std::make_unique<Constraint::State>(compiled, budget));
   } catch (const std::exception& error) {
-    return Invalid("the schema or pattern cannot be used: ", Brief(error.what()));
+    return Invalid("the schema or pattern cannot be used: ", TruncateMessage(error.what()));
   }
 }
 
 }  // namespace shardwell
 
-// What third_party/xgrammar.BUILD leaves to its user. Nothing is logged, since it may be a user's
-// text.
+// third_party/xgrammar.BUILD leaves these logging hooks for its user to define. They log nothing,
+// since a message may contain a user's text.
 namespace xgrammar {
 
 [[noreturn]] void LogFatalImpl(const std::string& /*file*/, int /*line*/,

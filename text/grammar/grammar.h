@@ -1,4 +1,4 @@
-// Token masks from grammars, by xgrammar.
+// Compiles grammars with xgrammar, and computes the token masks that keep an output within them.
 #ifndef SHARDWELL_TEXT_GRAMMAR_GRAMMAR_H_
 #define SHARDWELL_TEXT_GRAMMAR_GRAMMAR_H_
 
@@ -14,21 +14,25 @@
 
 namespace shardwell {
 
-// Where one output stands in a grammar. Its masks depend on the output alone. Thread-safe.
+// Tracks the position of one sequence's output in a grammar. The masks depend only on that output.
+// Thread-safe.
 class Constraint {
  public:
-  // Another, at the start of the same grammar. They share one allowance of time.
+  // Returns a new constraint at the start of the same grammar, for another choice of the request.
+  // Siblings share one budget of CPU time.
   std::shared_ptr<Constraint> Sibling() const;
 
-  // Takes the output from token `first` on; it passes over those that it has had. Gives the mask
-  // for the next token, and for the one after each draft until a draft is ruled out or ends the
-  // output. After an error the mask allows nothing.
+  // Advances over `output`, which holds the output's tokens from index `first` on; tokens that an
+  // earlier call consumed are skipped. Returns the mask for the next token, and then the mask after
+  // each draft, up to the first draft that the grammar forbids or that ends the output. A mask has
+  // one bit for each token id. After an error, the only mask allows no token.
   std::vector<std::string> Masks(int first, std::span<const TokenId> output,
                                  std::span<const TokenId> drafts);
 
-  // An error once the output has left the grammar, or the masks have cost too much.
+  // Returns an error once the output has left the grammar, or the masks have used up their time.
   absl::Status status() const;
 
+  // The constructor is public only for std::make_shared. Use GrammarCompiler::Compile or Sibling.
   struct State;
   explicit Constraint(std::unique_ptr<State> state);
   ~Constraint();
@@ -37,11 +41,12 @@ class Constraint {
   const std::unique_ptr<State> state_;
 };
 
-// Thread-safe.
+// Compiles grammars for one vocabulary, and caches the results. Thread-safe.
 class GrammarCompiler {
  public:
   struct Vocabulary {
-    std::vector<std::string> tokens;  // The bytes of each; empty for one that is never allowed.
+    // The bytes of each token, by id. A token with no bytes is never allowed.
+    std::vector<std::string> tokens;
     std::vector<TokenId> stop_tokens;
   };
 
@@ -49,7 +54,8 @@ class GrammarCompiler {
   explicit GrammarCompiler(std::function<Vocabulary()> vocabulary);
   ~GrammarCompiler();
 
-  // May take seconds, unless the grammar has been used of late.
+  // Returns a constraint at the start of the grammar. This may take seconds, unless the grammar is
+  // in the cache.
   absl::StatusOr<std::shared_ptr<Constraint>> Compile(const GrammarSource& source);
 
  private:

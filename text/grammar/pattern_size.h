@@ -1,4 +1,4 @@
-// Bounds a regular expression from a request, before xgrammar compiles it.
+// Limits the size of a regular expression from a request, before xgrammar compiles it.
 #ifndef SHARDWELL_TEXT_GRAMMAR_PATTERN_SIZE_H_
 #define SHARDWELL_TEXT_GRAMMAR_PATTERN_SIZE_H_
 
@@ -8,10 +8,10 @@
 
 namespace shardwell {
 
-// A pattern's characters, with each repetition written out.
+// The most characters that a pattern may have when each counted repetition is written out.
 inline constexpr int kMaxPatternSize = 10'000;
 
-// Refuses one that is too large or too deeply nested. Its syntax is not checked.
+// Returns an error if `pattern` is too large or too deeply nested. Its syntax is not checked.
 absl::Status CheckPattern(std::string_view pattern);
 
 }  // namespace shardwell

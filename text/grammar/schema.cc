@@ -1,3 +1,4 @@
+// Walks a JSON schema and the subschemas that it refers to, and adapts each to xgrammar.
 #include "text/grammar/schema.h"
 
 #include <algorithm>
@@ -17,42 +18,51 @@
 namespace shardwell {
 namespace {
 
-using Words = std::span<const char* const>;
+using Keywords = std::span<const char* const>;
 
-constexpr const char* kUnenforced[] = {"not",
-                                       "if",
-                                       "contains",
-                                       "dependencies",
-                                       "dependentRequired",
-                                       "dependentSchemas",
-                                       "$dynamicRef",
-                                       "$recursiveRef"};
-// xgrammar heeds the first of these, and nothing beside it.
-constexpr const char* kAlone[] = {"$ref", "const", "enum", "anyOf", "oneOf", "allOf"};
+// Token masks cannot enforce these keywords.
+constexpr const char* kUnenforceableKeywords[] = {"not",
+                                                  "if",
+                                                  "contains",
+                                                  "dependencies",
+                                                  "dependentRequired",
+                                                  "dependentSchemas",
+                                                  "$dynamicRef",
+                                                  "$recursiveRef"};
+// xgrammar enforces the first of these keywords that a schema has, and ignores all the schema's
+// other keywords.
+constexpr const char* kExclusiveKeywords[] = {"$ref", "const", "enum", "anyOf", "oneOf", "allOf"};
 
-constexpr const char* kOfObjects[] = {
+// These keywords each apply to values of one type, and so imply it in a schema without `type`.
+constexpr const char* kObjectKeywords[] = {
     "properties",    "required",      "additionalProperties", "patternProperties",
     "propertyNames", "minProperties", "maxProperties",        "unevaluatedProperties"};
-constexpr const char* kOfArrays[] = {"items", "prefixItems", "minItems", "maxItems",
-                                     "unevaluatedItems"};
-constexpr const char* kOfStrings[] = {"pattern", "minLength", "maxLength"};
-constexpr const char* kOfNumbers[] = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum",
-                                      "multipleOf"};
-constexpr std::pair<const char*, Words> kTypes[] = {
-    {"object", kOfObjects}, {"array", kOfArrays}, {"string", kOfStrings}, {"number", kOfNumbers}};
+constexpr const char* kArrayKeywords[] = {"items", "prefixItems", "minItems", "maxItems",
+                                          "unevaluatedItems"};
+constexpr const char* kStringKeywords[] = {"pattern", "minLength", "maxLength"};
+constexpr const char* kNumberKeywords[] = {"minimum", "maximum", "exclusiveMinimum",
+                                           "exclusiveMaximum", "multipleOf"};
+constexpr std::pair<const char*, Keywords> kKeywordsByType[] = {{"object", kObjectKeywords},
+                                                                {"array", kArrayKeywords},
+                                                                {"string", kStringKeywords},
+                                                                {"number", kNumberKeywords}};
 
-constexpr const char* kOneBelow[] = {"items", "additionalProperties", "propertyNames",
-                                     "unevaluatedItems", "unevaluatedProperties"};
-constexpr const char* kSeveralBelow[] = {
+// The value of each of these keywords is one subschema.
+constexpr const char* kSubschemaKeywords[] = {"items", "additionalProperties", "propertyNames",
+                                              "unevaluatedItems", "unevaluatedProperties"};
+// The value of each of these keywords is an array or an object of subschemas.
+constexpr const char* kSubschemaListKeywords[] = {
     "properties", "patternProperties", "prefixItems", "anyOf", "oneOf", "allOf"};
 
-// Of a string. A negated class would let in surrogates, each of which decodes as three characters.
-constexpr char kCharacter[] = "[ !#-\\[\\]-\ud7ff\ue000-\U0010ffff]";
+// A pattern for one character that needs no escape in a JSON string. A negated class would let in
+// surrogates, each of which decodes as three characters.
+constexpr char kStringCharacter[] = "[ !#-\\[\\]-\ud7ff\ue000-\U0010ffff]";
 
-const char* AnyOf(const JsonObject& schema, Words words) {
+// Returns the first of `keywords` that `schema` has, or null.
+const char* FirstKeywordIn(const JsonObject& schema, Keywords keywords) {
   const auto it =
-      std::ranges::find_if(words, [&](const char* word) { return schema.contains(word); });
-  return it == words.end() ? nullptr : *it;
+      std::ranges::find_if(keywords, [&](const char* keyword) { return schema.contains(keyword); });
+  return it == keywords.end() ? nullptr : *it;
 }
 
 // Returns the value of `keyword` as a list, which is empty if the schema lacks the keyword.
@@ -65,15 +75,16 @@ bool HasType(const JsonObject& schema, std::string_view type) {
   return std::ranges::count(ListAt(schema, "type"), Json(type)) > 0;
 }
 
-// Each is empty if the schema does not say.
-JsonArray ValuesOf(const JsonObject& schema) {
+// Returns the values that `const` or `enum` allows. It is empty if the schema has neither.
+JsonArray AllowedValues(const JsonObject& schema) {
   const Json* only = schema.if_contains("const");
   const std::span<const Json> values =
       only != nullptr ? std::span(only, 1) : ListAt(schema, "enum");
   return JsonArray(values.begin(), values.end());  // NOLINT(*-braced-init-list)
 }
 
-JsonArray TypesOf(const JsonObject& schema) {
+// Returns the names in `type`, with "integer" as "number" because the two overlap.
+JsonArray AllowedTypes(const JsonObject& schema) {
   JsonArray types;
   for (const Json& type : ListAt(schema, "type"))
     types.push_back(type == "integer" ? "number" : type);
@@ -96,7 +107,8 @@ std::optional<std::string_view> FindNonFinite(std::string_view key, const Json& 
   return std::nullopt;
 }
 
-// Returns `minLength` or `maxLength` without any fraction, or -1 if it does not fit 64 bits.
+// Returns `minLength` or `maxLength` without any fraction, `fallback` if it is absent, or -1 if it
+// does not fit 64 bits. Throws if it is not a number.
 int64_t LengthAt(const JsonObject& schema, std::string_view keyword, int64_t fallback) {
   const Json* value = schema.if_contains(keyword);
   if (value == nullptr) return fallback;
@@ -105,46 +117,53 @@ int64_t LengthAt(const JsonObject& schema, std::string_view keyword, int64_t fal
   return std::abs(length) < 0x1p63 ? static_cast<int64_t>(length) : -1;
 }
 
+// Returns an error if xgrammar would ignore one of the keywords of `schema` itself.
 absl::Status CheckEnforceable(const JsonObject& schema) {
   const Json* unique = schema.if_contains("uniqueItems");
-  const char* word =
-      unique != nullptr && *unique == true ? "uniqueItems" : AnyOf(schema, kUnenforced);
-  if (word != nullptr) return Invalid("`", word, "` cannot be enforced; leave it out");
-  const char* alone = AnyOf(schema, kAlone);
-  if (alone == nullptr) return absl::OkStatus();
-  for (const char* other : kAlone) {
-    if (other != alone && schema.contains(other) && std::string_view(alone) != "const")
-      word = other;
+  const char* keyword = unique != nullptr && *unique == true
+                            ? "uniqueItems"
+                            : FirstKeywordIn(schema, kUnenforceableKeywords);
+  if (keyword != nullptr) return Invalid("`", keyword, "` cannot be enforced; leave it out");
+  const char* exclusive = FirstKeywordIn(schema, kExclusiveKeywords);
+  if (exclusive == nullptr) return absl::OkStatus();
+  for (const char* other : kExclusiveKeywords) {
+    if (other != exclusive && schema.contains(other) && std::string_view(exclusive) != "const")
+      keyword = other;
   }
-  for (const auto& [type, words] : kTypes) word = word != nullptr ? word : AnyOf(schema, words);
-  if (word == nullptr) return absl::OkStatus();
-  return Invalid("`", word, "` cannot be enforced beside `", alone, "`; move it inside");
+  for (const auto& [type, keywords] : kKeywordsByType)
+    keyword = keyword != nullptr ? keyword : FirstKeywordIn(schema, keywords);
+  if (keyword == nullptr) return absl::OkStatus();
+  return Invalid("`", keyword, "` cannot be enforced beside `", exclusive, "`; move it inside");
 }
 
+// Checks and adapts a string's `pattern` or lengths, and drops any `format` beside them. If
+// `as_pattern` is set, the lengths are replaced by a pattern.
 absl::Status RewriteString(JsonObject& schema, bool as_pattern) {
-  if (AnyOf(schema, kOfStrings) == nullptr) return absl::OkStatus();
+  if (FirstKeywordIn(schema, kStringKeywords) == nullptr) return absl::OkStatus();
   schema.stable_erase("format");
   if (schema.contains("pattern")) {
     boost::json::string& pattern = schema["pattern"].as_string();
-    // xgrammar matches the whole string, and such a pattern is meant for its start.
+    // xgrammar matches the whole string, but a pattern with ^ and no $ constrains only its start.
     if (pattern.starts_with('^') && !absl::StrContains(pattern, '$'))
-      pattern.append(kCharacter).append("*$");
+      pattern.append(kStringCharacter).append("*$");
     return CheckPattern(pattern);
   }
-  const int64_t least = LengthAt(schema, "minLength", 0);
-  if (least < 0 || least > kMaxPatternSize || LengthAt(schema, "maxLength", least) < least)
+  const int64_t min_length = LengthAt(schema, "minLength", 0);
+  if (min_length < 0 || min_length > kMaxPatternSize ||
+      LengthAt(schema, "maxLength", min_length) < min_length)
     return Invalid("`minLength` must be 0 to ", kMaxPatternSize, ", and at most `maxLength`");
-  if (LengthAt(schema, "maxLength", least) > std::numeric_limits<int32_t>::max())
+  if (LengthAt(schema, "maxLength", min_length) > std::numeric_limits<int32_t>::max())
     schema.stable_erase("maxLength");
   if (!as_pattern) return absl::OkStatus();
-  const auto most = std::min<int64_t>(LengthAt(schema, "maxLength", -1), kMaxPatternSize);
-  const std::string limit = most < 0 ? "" : absl::StrCat(most);
-  schema["pattern"] = absl::StrCat("^", kCharacter, "{", least, ",", limit, "}$");
+  const auto max_length = std::min<int64_t>(LengthAt(schema, "maxLength", -1), kMaxPatternSize);
+  const std::string limit = max_length < 0 ? "" : absl::StrCat(max_length);
+  schema["pattern"] = absl::StrCat("^", kStringCharacter, "{", min_length, ",", limit, "}$");
   schema.stable_erase("minLength");
   schema.stable_erase("maxLength");
   return absl::OkStatus();
 }
 
+// Returns an error unless `type` is absent or names only JSON Schema's types.
 absl::Status CheckType(const JsonObject& schema) {
   constexpr const char* kNames[] = {"object",  "array",   "string", "number",
                                     "integer", "boolean", "null"};
@@ -158,8 +177,8 @@ absl::Status CheckType(const JsonObject& schema) {
                  ToValidUtf8(DumpJsonAsParsed(schema.at("type")).substr(0, 64)), " does not");
 }
 
-// xgrammar heeds `enum` alone.
-void KeepValuesOfType(JsonObject& schema) {
+// Removes the values of `enum` that `type` forbids, since xgrammar ignores `type` beside `enum`.
+void FilterEnumByType(JsonObject& schema) {
   if (!schema.contains("enum") || !schema["enum"].is_array() || !schema.contains("type")) return;
   JsonArray kept;
   for (const Json& value : ListAt(schema, "enum")) {
@@ -192,10 +211,11 @@ class Rewriter {
  public:
   Rewriter(Json schema, SchemaUse use) : root_(std::move(schema)), use_(use) {}
 
+  // Visits the root and then the target of each reference, and returns the rewritten schema.
   absl::StatusOr<Json> Run() {
-    while (!pending_.empty()) {
-      const std::string reference = std::move(pending_.back());
-      pending_.pop_back();
+    while (!pending_references_.empty()) {
+      const std::string reference = std::move(pending_references_.back());
+      pending_references_.pop_back();
       boost::system::error_code error;
       Json* target = root_.find_pointer(reference.substr(1), error);
       if (error == boost::json::condition::pointer_parse_error) return WrongValue(error);
@@ -206,6 +226,7 @@ class Rewriter {
   }
 
  private:
+  // Checks and rewrites `value` and the subschemas nested in it.
   absl::Status Visit(Json& value) {
     if (++visited_ > kMaxSubschemas)
       return Invalid("it has more than ", kMaxSubschemas, " subschemas");
@@ -214,27 +235,30 @@ class Rewriter {
     RETURN_IF_ERROR(CheckType(schema));
     if (use_.strict) RETURN_IF_ERROR(CheckEnforceable(schema));
     RETURN_IF_ERROR(Rewrite(schema));
-    for (const char* word : kOneBelow) {
-      if (schema.contains(word)) RETURN_IF_ERROR(Visit(schema[word]));
+    for (const char* keyword : kSubschemaKeywords) {
+      if (schema.contains(keyword)) RETURN_IF_ERROR(Visit(schema[keyword]));
     }
-    for (const char* word : kSeveralBelow) {
-      if (!schema.contains(word)) continue;
-      for (Json* below : ChildrenOf(schema[word])) {
-        const bool inherits =
-            std::string_view(word).ends_with("Of") && schema.contains("type") && below->is_object();
-        if (inherits) below->get_object().emplace("type", schema.at("type"));
-        RETURN_IF_ERROR(Visit(*below));
+    for (const char* keyword : kSubschemaListKeywords) {
+      if (!schema.contains(keyword)) continue;
+      for (Json* child : ChildrenOf(schema[keyword])) {
+        // xgrammar ignores `type` beside anyOf, oneOf and allOf, so a branch without its own gets a
+        // copy.
+        const bool inherits = std::string_view(keyword).ends_with("Of") &&
+                              schema.contains("type") && child->is_object();
+        if (inherits) child->get_object().emplace("type", schema.at("type"));
+        RETURN_IF_ERROR(Visit(*child));
       }
     }
     return absl::OkStatus();
   }
 
+  // Rewrites the keywords of `schema` itself, and queues the target of its `$ref`.
   absl::Status Rewrite(JsonObject& schema) {
     if (schema.contains("$ref")) {
       const std::string reference(schema["$ref"].as_string());
       if (!reference.starts_with('#'))
         return Invalid("`$ref` must point into the schema, and ", reference, " does not");
-      if (references_.insert(reference).second) pending_.push_back(reference);
+      if (seen_references_.insert(reference).second) pending_references_.push_back(reference);
     }
     if (schema.contains("oneOf") &&
         (schema.contains("discriminator") || AreDisjoint(ListAt(schema, "oneOf")))) {
@@ -242,22 +266,24 @@ class Rewriter {
       schema.stable_erase("oneOf");
       schema["anyOf"] = std::move(branches);
     }
-    KeepValuesOfType(schema);
-    if (AnyOf(schema, kAlone) != nullptr) return absl::OkStatus();
-    for (const auto& [type, words] : kTypes) {
-      if (AnyOf(schema, words) != nullptr) schema.emplace("type", type);
+    FilterEnumByType(schema);
+    if (FirstKeywordIn(schema, kExclusiveKeywords) != nullptr) return absl::OkStatus();
+    for (const auto& [type, keywords] : kKeywordsByType) {
+      if (FirstKeywordIn(schema, keywords) != nullptr) schema.emplace("type", type);
     }
     if (const Json* patterned = schema.if_contains("patternProperties");
         patterned != nullptr && patterned->is_object()) {
       for (const auto& member : patterned->get_object())
         RETURN_IF_ERROR(CheckPattern(member.key()));
     }
-    RETURN_IF_ERROR(OpenUp(schema));
+    RETURN_IF_ERROR(AllowUnlistedContent(schema));
     return RewriteString(schema, use_.lengths_as_patterns);
   }
 
-  // xgrammar writes only what a schema lists, so one that lists nothing would always be empty.
-  absl::Status OpenUp(JsonObject& schema) {
+  // Spells out what JSON Schema allows by default: any items in an array, any members in an object
+  // without properties, and required names that `properties` lacks. xgrammar generates only what a
+  // schema lists, so such a value would otherwise always be empty.
+  absl::Status AllowUnlistedContent(JsonObject& schema) {
     if (HasType(schema, "array") && !schema.contains("items") && !schema.contains("prefixItems"))
       schema["items"] = JsonObject();
     if (!HasType(schema, "object")) return absl::OkStatus();
@@ -276,15 +302,16 @@ class Rewriter {
       if (schema["properties"].is_null()) schema["properties"] = JsonObject();
       JsonObject& properties = schema["properties"].as_object();
       if (properties.contains(name.as_string())) continue;
-      copied_ += bytes;
-      if (copied_ > kMaxSchemaBytes)
+      copied_bytes_ += bytes;
+      if (copied_bytes_ > kMaxSchemaBytes)
         return Invalid("`required` names too much that `properties` lacks");
       properties[name.as_string()] = other;
     }
     return absl::OkStatus();
   }
 
-  // xgrammar knows fewer cases in which `oneOf` is just `anyOf`.
+  // Returns whether no value can fit two of `branches`, in which case `oneOf` means `anyOf`.
+  // xgrammar recognises fewer such cases.
   bool AreDisjoint(std::span<const Json> branches) {
     for (size_t i = 0; i < branches.size(); ++i) {
       for (size_t j = 0; j < i; ++j) {
@@ -294,15 +321,18 @@ class Rewriter {
     return true;
   }
 
-  // By their values, their types, or a property that both require.
+  // Returns true if no value can fit both schemas, as shown by their allowed values, their types,
+  // or a property that both require. Returns false when in doubt.
   bool AreDisjoint(const Json& a, const Json& b, int depth) {
-    if (depth > 8 || --comparisons_ < 0 || !a.is_object() || !b.is_object()) return false;
+    constexpr int kMaxDepth = 8;
+    if (depth > kMaxDepth || --comparisons_left_ < 0 || !a.is_object() || !b.is_object())
+      return false;
     if (HasMember(a, "$ref") || HasMember(b, "$ref"))
-      return AreDisjoint(*Resolved(&a), *Resolved(&b), depth + 1);
-    for (const auto part : {ValuesOf, TypesOf}) {
-      const JsonArray own = part(a.get_object());
-      const JsonArray other = part(b.get_object());
-      comparisons_ -= static_cast<int64_t>(own.size() * other.size());
+      return AreDisjoint(*ResolveReference(&a), *ResolveReference(&b), depth + 1);
+    for (const auto allowed_by : {AllowedValues, AllowedTypes}) {
+      const JsonArray own = allowed_by(a.get_object());
+      const JsonArray other = allowed_by(b.get_object());
+      comparisons_left_ -= static_cast<int64_t>(own.size() * other.size());
       if (!own.empty() && !other.empty() &&
           std::ranges::find_first_of(own, other, JsonEquals) == own.end())
         return true;
@@ -310,16 +340,19 @@ class Rewriter {
     if (MemberOrNull(a, "type") != "object" || !HasMember(a, "properties") ||
         !HasMember(b, "properties"))
       return false;
-    const std::span<const Json> also = ListAt(b.get_object(), "required");
+    const std::span<const Json> required_by_b = ListAt(b.get_object(), "required");
     return std::ranges::any_of(ListAt(a.get_object(), "required"), [&](const Json& name) {
       const std::string_view key = name.as_string();
-      return --comparisons_ > 0 && std::ranges::find(also, name) != also.end() &&
+      return --comparisons_left_ > 0 &&
+             std::ranges::find(required_by_b, name) != required_by_b.end() &&
              HasMember(a.at("properties"), key) && HasMember(b.at("properties"), key) &&
              AreDisjoint(a.at("properties").at(key), b.at("properties").at(key), depth + 1);
     });
   }
 
-  const Json* Resolved(const Json* schema) const {
+  // Returns the target of the schema's local `$ref`, or `schema` itself if it has none. Throws if
+  // the target is missing.
+  const Json* ResolveReference(const Json* schema) const {
     if (!HasMember(*schema, "$ref")) return schema;
     const std::string_view reference = schema->at("$ref").as_string();
     return reference.starts_with('#') ? &root_.at_pointer(reference.substr(1)) : schema;
@@ -327,11 +360,13 @@ class Rewriter {
 
   Json root_;
   const SchemaUse use_;
-  std::set<std::string> references_ = {"#"};
-  std::vector<std::string> pending_ = {"#"};
+  std::set<std::string> seen_references_ = {"#"};
+  std::vector<std::string> pending_references_ = {"#"};
   int visited_ = 0;
-  size_t copied_ = 0;
-  int64_t comparisons_ = 1'000'000;  // What is left.
+  // The total size of the subschemas that AllowUnlistedContent has copied.
+  size_t copied_bytes_ = 0;
+  // This bounds the work of AreDisjoint, which is quadratic.
+  int64_t comparisons_left_ = 1'000'000;
 };
 
 }  // namespace

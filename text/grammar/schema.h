@@ -1,5 +1,5 @@
-// Checks a schema from a request, and rewrites it where xgrammar would otherwise allow what it
-// forbids.
+// Checks a JSON schema from a request, and rewrites it wherever xgrammar would otherwise enforce
+// something other than what it means.
 #ifndef SHARDWELL_TEXT_GRAMMAR_SCHEMA_H_
 #define SHARDWELL_TEXT_GRAMMAR_SCHEMA_H_
 
@@ -11,13 +11,17 @@
 
 namespace shardwell {
 
-// Of all the schemas, patterns or choices that one answer is held to.
+// The limit on the total size of the schemas and choices that constrain one answer.
 inline constexpr size_t kMaxSchemaBytes = 256 << 10;
+// The most subschemas that one schema may have.
 inline constexpr int kMaxSubschemas = 5000;
 
+// Options for PrepareSchema.
 struct SchemaUse {
-  bool strict = true;  // A keyword that masks cannot enforce is an error, and not passed over.
-  // xgrammar drops a string's lengths in Gemma's style. A pattern is kept, but compiles slowly.
+  // Whether a keyword that token masks cannot enforce is an error. Otherwise it is ignored.
+  bool strict = true;
+  // Whether to express `minLength` and `maxLength` as a `pattern`. In Gemma's syntax xgrammar drops
+  // the lengths but keeps a pattern, which however compiles slowly.
   bool lengths_as_patterns = false;
 };
 

@@ -1,3 +1,4 @@
+// Matches added tokens by the same rules as Hugging Face's `tokenizers`.
 #include "text/tokenizer/added_tokens.h"
 
 #include <utf8proc.h>
@@ -17,7 +18,8 @@ bool IsSpace(char32_t c) {
          (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
 
-// Letters, marks, digits, connectors such as _, and the two joiners.
+// Word characters are letters, marks, digits, connectors such as _, and the zero-width joiner and
+// non-joiner.
 bool IsWordCharacter(char32_t c) {
   const utf8proc_category_t category = CategoryOf(c);
   return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
@@ -45,7 +47,7 @@ void AddedTokens::Add(AddedToken token) {
   for (char byte : token.content) {
     node = children_.try_emplace({node, byte}, children_.size() + 1).first->second;
   }
-  ends_[node] = std::move(token);
+  token_at_node_[node] = std::move(token);
 }
 
 const AddedToken* AddedTokens::LongestAtStartOf(std::string_view text) const {
@@ -55,35 +57,38 @@ const AddedToken* AddedTokens::LongestAtStartOf(std::string_view text) const {
     const auto child = children_.find(std::pair(node, byte));
     if (child == children_.end()) break;
     node = child->second;
-    if (const auto end = ends_.find(node); end != ends_.end()) longest = &end->second;
+    if (const auto end = token_at_node_.find(node); end != token_at_node_.end())
+      longest = &end->second;
   }
   return longest;
 }
 
 std::vector<AddedTokens::Piece> AddedTokens::Split(std::string_view text) const {
   std::vector<Piece> pieces;
-  size_t plain = 0;  // Where the text that is in no piece yet begins.
+  // The text from this offset on is not yet in any piece.
+  size_t plain_begin = 0;
   for (size_t at = 0; at < text.size();) {
     const AddedToken* token = LongestAtStartOf(text.substr(at));
     if (token == nullptr) {
       ++at;
       continue;
     }
-    const size_t begin = std::exchange(at, at + token->content.size());
+    const size_t begin = at;
+    at += token->content.size();
     const std::string_view after = text.substr(at);
     if (token->single_word &&
         ((begin > 0 && IsWordCharacter(LastCodePoint(text.substr(0, begin)))) ||
          (!after.empty() && IsWordCharacter(FirstCodePoint(after))))) {
       continue;
     }
-    std::string_view before = text.substr(plain, begin - plain);
+    std::string_view before = text.substr(plain_begin, begin - plain_begin);
     if (token->lstrip) before = TrimEnd(before);
     if (!before.empty()) pieces.push_back({before, std::nullopt});
     pieces.push_back({{}, token->id});
     if (token->rstrip) at = text.size() - TrimStart(after).size();
-    plain = at;
+    plain_begin = at;
   }
-  if (plain < text.size()) pieces.push_back({text.substr(plain), std::nullopt});
+  if (plain_begin < text.size()) pieces.push_back({text.substr(plain_begin), std::nullopt});
   return pieces;
 }
 

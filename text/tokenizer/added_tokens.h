@@ -1,3 +1,4 @@
+// The `added_tokens` of tokenizer.json, such as <|im_start|>, which are matched before BPE runs.
 #ifndef SHARDWELL_TEXT_TOKENIZER_ADDED_TOKENS_H_
 #define SHARDWELL_TEXT_TOKENIZER_ADDED_TOKENS_H_
 
@@ -13,34 +14,40 @@
 
 namespace shardwell {
 
-// A token that is found in the text as a whole, before BPE sees it.
+// A token that is matched in the text as a whole string.
 struct AddedToken {
   TokenId id = 0;
   std::string content;
-  bool single_word = false;  // Only where no word character is beside it.
-  bool lstrip = false;       // Swallows the white space before it.
-  bool rstrip = false;       // And after it.
+  // Whether the token matches only where no word character is next to it.
+  bool single_word = false;
+  // Whether the token also consumes the white space before it.
+  bool lstrip = false;
+  // Whether the token also consumes the white space after it.
+  bool rstrip = false;
 };
 
-// Finds added tokens, leftmost first and then longest.
+// A set of added tokens to search for. The leftmost match wins, and then the longest.
 class AddedTokens {
  public:
+  // Either an added token, or a non-empty run of the plain text between such tokens.
   struct Piece {
-    std::string_view text;  // Plain text, never empty, if there is no token.
+    std::string_view text;
     std::optional<TokenId> token;
   };
 
   void Add(AddedToken token);
 
-  // `text` must be valid UTF-8.
+  // Splits `text`, which must be valid UTF-8, at the added tokens. The pieces point into `text`.
   std::vector<Piece> Split(std::string_view text) const;
 
  private:
+  // Returns the longest token that `text` starts with, or null.
   const AddedToken* LongestAtStartOf(std::string_view text) const;
 
-  // A trie over bytes. Node 0 is the root.
+  // The tokens form a trie over bytes, whose root is node 0. This maps a node and a byte to a
+  // child.
   absl::flat_hash_map<std::pair<size_t, char>, size_t> children_;
-  absl::flat_hash_map<size_t, AddedToken> ends_;
+  absl::flat_hash_map<size_t, AddedToken> token_at_node_;
 };
 
 }  // namespace shardwell

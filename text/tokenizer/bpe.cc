@@ -1,3 +1,4 @@
+// Reads a BPE model, and merges a word's symbols with a priority queue over a linked list.
 #include "text/tokenizer/bpe.h"
 
 #include <algorithm>
@@ -48,7 +49,7 @@ absl::StatusOr<Bpe> Bpe::FromJson(const Json& json) {
   bool byte_fallback = false;
   RETURN_IF_ERROR(ReadField(json, "unk_token", &unknown));
   RETURN_IF_ERROR(ReadField(json, "fuse_unk", &bpe.fuse_unknown_));
-  RETURN_IF_ERROR(ReadField(json, "ignore_merges", &bpe.whole_words_first_));
+  RETURN_IF_ERROR(ReadField(json, "ignore_merges", &bpe.ignore_merges_));
   RETURN_IF_ERROR(ReadField(json, "byte_fallback", &byte_fallback));
   if (!unknown.empty()) bpe.unknown_ = bpe.IdOf(unknown);
   for (int byte = 0; byte_fallback && byte < 256; ++byte) {
@@ -60,6 +61,7 @@ absl::StatusOr<Bpe> Bpe::FromJson(const Json& json) {
 absl::Status Bpe::ReadMerges(const Json& merges) {
   int rank = 0;
   for (const Json& merge : AsList(merges)) {
+    // A merge is written either as "a b" or as ["a", "b"].
     std::pair<std::string, std::string> pair;
     if (merge.is_string()) {
       pair = absl::StrSplit(std::string_view(merge.get_string()), ' ');
@@ -95,7 +97,8 @@ std::vector<TokenId> Bpe::InitialSymbols(std::string_view word) const {
   bool after_unknown = false;
   for (size_t at = 0; at < word.size(); at += CharacterBytes(word[at])) {
     const std::string_view character = word.substr(at, CharacterBytes(word[at]));
-    const bool fuse = std::exchange(after_unknown, false) && fuse_unknown_;
+    const bool fuse = after_unknown && fuse_unknown_;
+    after_unknown = false;
     if (const auto id = IdOf(character)) {
       symbols.push_back(*id);
     } else if (std::ranges::all_of(character, [&](char c) { return byte_token(c).has_value(); })) {
@@ -109,28 +112,30 @@ std::vector<TokenId> Bpe::InitialSymbols(std::string_view word) const {
 }
 
 void Bpe::Encode(std::string_view word, std::vector<TokenId>& out) const {
-  if (const auto id = whole_words_first_ ? IdOf(word) : std::nullopt) {
+  if (const auto id = ignore_merges_ ? IdOf(word) : std::nullopt) {
     out.push_back(*id);
     return;
   }
   constexpr TokenId kMerged = -1;
   std::vector<TokenId> symbols = InitialSymbols(word);
   const int count = static_cast<int>(symbols.size());
+  // The remaining symbols form a doubly linked list. A merge keeps the left symbol's position.
   std::vector<int> next(count);
   std::vector<int> previous(count);
-  // Candidates as (rank, position): lowest rank first, then leftmost. Stale ones are skipped.
+  // A candidate merge is a (rank, position) pair, so the lowest rank comes first, and then the
+  // leftmost. A candidate that an earlier merge has made stale is skipped when it is popped.
   using Candidate = std::pair<int, int>;
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
   const auto merge_at = [&](int i) {
     return i >= 0 && next[i] < count ? FindMerge(symbols[i], symbols[next[i]]) : nullptr;
   };
-  const auto offer = [&](int i) {
+  const auto enqueue_merge_at = [&](int i) {
     if (const Merge* merge = merge_at(i)) queue.emplace(merge->rank, i);
   };
   for (int i = 0; i < count; ++i) {
     next[i] = i + 1;
     previous[i] = i - 1;
-    offer(i);
+    enqueue_merge_at(i);
   }
   while (!queue.empty()) {
     const auto [rank, i] = queue.top();
@@ -141,8 +146,8 @@ void Bpe::Encode(std::string_view word, std::vector<TokenId>& out) const {
     symbols[next[i]] = kMerged;
     next[i] = next[next[i]];
     if (next[i] < count) previous[next[i]] = i;
-    offer(previous[i]);
-    offer(i);
+    enqueue_merge_at(previous[i]);
+    enqueue_merge_at(i);
   }
   for (int i = 0; i < count; i = next[i]) out.push_back(symbols[i]);
 }

@@ -1,3 +1,4 @@
+// Converts to and from the byte-level alphabet, with tables that are built at compile time.
 #include "text/tokenizer/byte_level.h"
 
 #include <array>
@@ -21,6 +22,7 @@ struct Alphabet {
   }
 
   std::array<char32_t, 256> characters{};
+  // The byte for each code point, or -1 if the code point is not in the alphabet.
   std::array<int, 256 + 68> bytes{};
 };
 

@@ -1,4 +1,4 @@
-// GPT-2's alphabet, which writes each byte as one printable character.
+// GPT-2's byte-level alphabet, which writes each byte as one printable character.
 #ifndef SHARDWELL_TEXT_TOKENIZER_BYTE_LEVEL_H_
 #define SHARDWELL_TEXT_TOKENIZER_BYTE_LEVEL_H_
 
@@ -7,9 +7,11 @@
 
 namespace shardwell {
 
+// Returns `bytes` spelled in the alphabet, as UTF-8.
 std::string ToByteLevel(std::string_view bytes);
 
-// A token with any character from outside the alphabet stands for itself.
+// Returns the bytes that `token` spells. A token with any character outside the alphabet is
+// returned unchanged.
 std::string FromByteLevel(std::string_view token);
 
 }  // namespace shardwell

@@ -1,3 +1,4 @@
+// Builds one function for each component of the normalizer.
 #include "text/tokenizer/normalizer.h"
 
 #include <utf8proc.h>
@@ -14,30 +15,36 @@ namespace {
 
 int CombiningClass(utf8proc_int32_t c) { return utf8proc_get_property(c)->combining_class; }
 
-// Not utf8proc_map, whose sorting of combining marks is quadratic in a long run of them.
+// Converts `text` to a Unicode normal form: decomposes it, sorts each run of combining marks, and
+// composes it again if `compose` is set. `compatible` selects the K forms. utf8proc_map is not
+// used, because its sort is quadratic in a long run of marks.
 void NormalizeUnicode(bool compatible, bool compose, std::string& text) {
   const auto options =
       static_cast<utf8proc_option_t>(UTF8PROC_STABLE | (compatible ? UTF8PROC_COMPAT : 0) |
                                      (compose ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE));
-  std::vector<utf8proc_int32_t> points;
-  std::array<utf8proc_int32_t, 32> parts{};  // The longest decomposition has 18.
+  std::vector<utf8proc_int32_t> code_points;
+  // The longest decomposition has 18 code points.
+  std::array<utf8proc_int32_t, 32> decomposition{};
   for (size_t at = 0; at < text.size(); at += CharacterBytes(text[at])) {
     const auto point =
         static_cast<utf8proc_int32_t>(FirstCodePoint(std::string_view(text).substr(at)));
-    const auto count = utf8proc_decompose_char(point, parts.data(), parts.size(), options, nullptr);
-    points.insert(points.end(), parts.begin(), parts.begin() + count);
+    const auto count = utf8proc_decompose_char(point, decomposition.data(), decomposition.size(),
+                                               options, nullptr);
+    code_points.insert(code_points.end(), decomposition.begin(), decomposition.begin() + count);
   }
   const auto is_starter = [](utf8proc_int32_t c) { return CombiningClass(c) == 0; };
-  for (auto end = points.begin(); end != points.end();) {
-    const auto begin = std::find_if_not(end, points.end(), is_starter);
-    end = std::find_if(begin, points.end(), is_starter);
+  for (auto end = code_points.begin(); end != code_points.end();) {
+    const auto begin = std::find_if_not(end, code_points.end(), is_starter);
+    end = std::find_if(begin, code_points.end(), is_starter);
     std::ranges::stable_sort(begin, end, {}, CombiningClass);
   }
-  points.resize(utf8proc_normalize_utf32(points.data(), std::ssize(points), options));
+  code_points.resize(
+      utf8proc_normalize_utf32(code_points.data(), std::ssize(code_points), options));
   text.clear();
-  for (utf8proc_int32_t point : points) AppendUtf8(point, text);
+  for (utf8proc_int32_t point : code_points) AppendUtf8(point, text);
 }
 
+// Replaces each match of `pattern` in `text` by `content`.
 absl::Status Replace(const Pattern& pattern, const std::string& content, std::string& text) {
   ASSIGN_OR_RETURN(const auto matches, pattern.FindAll(text));
   std::string replaced;
@@ -78,7 +85,7 @@ absl::StatusOr<Normalizer::Step> MakeStep(const Component& component) {
 
 absl::StatusOr<Normalizer> Normalizer::FromJson(const Json* json) {
   std::vector<Component> components;
-  RETURN_IF_ERROR(Flatten(json, "normalizers", components));
+  RETURN_IF_ERROR(FlattenComponents(json, "normalizers", components));
   Normalizer normalizer;
   for (const Component& component : components) {
     ASSIGN_OR_RETURN(normalizer.steps_.emplace_back(), MakeStep(component));

@@ -1,3 +1,4 @@
+// The stage of the tokenizer that rewrites text before it is split into words.
 #ifndef SHARDWELL_TEXT_TOKENIZER_NORMALIZER_H_
 #define SHARDWELL_TEXT_TOKENIZER_NORMALIZER_H_
 
@@ -10,15 +11,16 @@
 
 namespace shardwell {
 
-// The `normalizer` of tokenizer.json: NFC, NFD, NFKC, NFKD, Prepend, Replace, and sequences of
-// them.
+// The `normalizer` of tokenizer.json. It supports NFC, NFD, NFKC, NFKD, Prepend, Replace, and
+// sequences of them. It is immutable, and so thread-safe.
 class Normalizer {
  public:
   using Step = std::function<absl::Status(std::string&)>;
 
-  // `json` is null where the file has none.
+  // Reads the stage. If `json` is null, the normalizer changes nothing.
   static absl::StatusOr<Normalizer> FromJson(const Json* json);
 
+  // Normalizes `text`, which must be valid UTF-8, in place.
   absl::Status Apply(std::string& text) const;
 
  private:

@@ -1,3 +1,4 @@
+// Wraps PCRE2, with its JIT compiler where that is available.
 #include "text/tokenizer/pattern.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -21,9 +22,10 @@ std::string ErrorText(int code) {
   return reinterpret_cast<const char*>(text.data());
 }
 
-// What matching writes to, kept per thread since most texts are a single word.
-struct Matcher {
-  Matcher() {
+// The memory that PCRE2 writes while it matches. Each thread keeps one, since most texts are a
+// single word and allocating would dominate.
+struct MatchScratch {
+  MatchScratch() {
     pcre2_jit_stack_assign(context.get(), nullptr, stack.get());
     // The default limit would refuse a long run of spaces, which takes one pass of backtracking.
     pcre2_set_match_limit(context.get(), std::numeric_limits<int32_t>::max());
@@ -33,6 +35,7 @@ struct Matcher {
   using Owned = std::unique_ptr<T, void (*)(T*)>;
   Owned<pcre2_match_data> data{pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
   Owned<pcre2_match_context> context{pcre2_match_context_create(nullptr), pcre2_match_context_free};
+  // The JIT's stack starts at 32 KiB, and may grow to 256 MiB.
   Owned<pcre2_jit_stack> stack{pcre2_jit_stack_create(size_t{32} << 10, size_t{256} << 20, nullptr),
                                pcre2_jit_stack_free};
 };
@@ -54,7 +57,8 @@ absl::StatusOr<Pattern> Pattern::Compile(std::string_view source, bool literal) 
 }
 
 absl::StatusOr<Pattern> Pattern::Regex(std::string_view expression) {
-  // PCRE2's \s also matches U+180E, which Unicode no longer counts as white space.
+  // PCRE2's \s also matches U+180E, which current Unicode does not count as white space. The first
+  // pair keeps an escaped backslash from being read as the start of \s.
   return Compile(absl::StrReplaceAll(expression, {{R"(\\)", R"(\\)"},
                                                   {R"(\s)", R"(\p{White_Space})"},
                                                   {R"(\S)", R"(\P{White_Space})"}}),
@@ -76,15 +80,15 @@ absl::StatusOr<Pattern> Pattern::FromComponent(const Json& component) {
 }
 
 absl::StatusOr<std::vector<Pattern::Match>> Pattern::FindAll(std::string_view text) const {
-  thread_local const Matcher matcher;
+  thread_local const MatchScratch scratch;
   std::vector<Match> matches;
   for (size_t at = 0; at < text.size(); at = matches.back().end) {
     const int result =
         pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), at,
-                    PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, matcher.data.get(), matcher.context.get());
+                    PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, scratch.data.get(), scratch.context.get());
     if (result == PCRE2_ERROR_NOMATCH) break;
     if (result < 0) return Invalid("the tokenizer cannot split this text: ", ErrorText(result));
-    const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(matcher.data.get());
+    const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(scratch.data.get());
     matches.push_back({bounds[0], bounds[1]});
   }
   return matches;

@@ -1,3 +1,4 @@
+// The patterns of tokenizer.json, matched with PCRE2.
 #ifndef SHARDWELL_TEXT_TOKENIZER_PATTERN_H_
 #define SHARDWELL_TEXT_TOKENIZER_PATTERN_H_
 
@@ -13,21 +14,23 @@ struct pcre2_real_code_8;
 
 namespace shardwell {
 
-// A tokenizer's regular expression or literal, on PCRE2. Cheap to copy, and thread-safe.
+// A compiled regular expression or literal string. It is cheap to copy, and thread-safe.
 class Pattern {
  public:
+  // The byte offsets of a match. `end` is exclusive.
   struct Match {
     size_t begin;
     size_t end;
   };
 
-  // `expression` is in the dialect of `tokenizers`, which is Oniguruma's.
+  // Compiles `expression`, which is in Oniguruma's dialect, as `tokenizers` uses.
   static absl::StatusOr<Pattern> Regex(std::string_view expression);
+  // Compiles a pattern that matches exactly `text`, which must not be empty.
   static absl::StatusOr<Pattern> Literal(std::string_view text);
-  // From the `pattern` member of a component of tokenizer.json.
+  // Compiles the `pattern` member of a component of tokenizer.json.
   static absl::StatusOr<Pattern> FromComponent(const Json& component);
 
-  // The matches that are not empty, in order. `text` must be valid UTF-8.
+  // Returns the non-empty matches in order. `text` must be valid UTF-8.
   absl::StatusOr<std::vector<Match>> FindAll(std::string_view text) const;
 
  private:

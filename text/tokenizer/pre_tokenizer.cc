@@ -1,3 +1,4 @@
+// Builds one function for each component of the pre-tokenizer.
 #include "text/tokenizer/pre_tokenizer.h"
 
 #include <cstdint>
@@ -14,18 +15,21 @@ namespace {
 using Words = PreTokenizer::Words;
 using Step = PreTokenizer::Step;
 
-constexpr std::string_view kGpt2Words =
+constexpr std::string_view kGpt2WordPattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-// What becomes of a delimiter.
+// Says what a split does with each delimiter, as `behavior` does in tokenizer.json.
 enum class Behavior : uint8_t { kRemoved, kIsolated, kWithPrevious, kWithNext, kContiguous };
 
+// A step that splits text at the matches of a pattern.
 struct Splitter {
   Pattern pattern;
   Behavior behavior = Behavior::kIsolated;
-  bool invert = false;  // The delimiters are what the pattern does not match.
+  // Whether the delimiters are the text between the matches, instead of the matches.
+  bool invert = false;
 
-  bool Joins(bool previous_is_delimiter, bool is_delimiter) const {
+  // Returns whether a span of text is appended to the preceding word instead of starting a new one.
+  bool JoinsPreviousWord(bool previous_is_delimiter, bool is_delimiter) const {
     switch (behavior) {
       case Behavior::kWithPrevious:
         return is_delimiter && !previous_is_delimiter;
@@ -42,9 +46,9 @@ struct Splitter {
     ASSIGN_OR_RETURN(const auto matches, pattern.FindAll(text));
     size_t at = 0;
     bool previous_is_delimiter = false;
-    const auto take = [&](size_t end, bool is_delimiter) {
+    const auto emit_until = [&](size_t end, bool is_delimiter) {
       if (end == at) return;
-      if (at > 0 && Joins(previous_is_delimiter, is_delimiter)) {
+      if (at > 0 && JoinsPreviousWord(previous_is_delimiter, is_delimiter)) {
         out.back().append(text.substr(at, end - at));
       } else if (!is_delimiter || behavior != Behavior::kRemoved) {
         out.emplace_back(text.substr(at, end - at));
@@ -53,10 +57,10 @@ struct Splitter {
       previous_is_delimiter = is_delimiter;
     };
     for (const Pattern::Match& match : matches) {
-      take(match.begin, invert);
-      take(match.end, !invert);
+      emit_until(match.begin, invert);
+      emit_until(match.end, !invert);
     }
-    take(text.size(), invert);
+    emit_until(text.size(), invert);
     return absl::OkStatus();
   }
 };
@@ -87,14 +91,14 @@ absl::StatusOr<Step> MakeDigits(const Json& json) {
 }
 
 absl::StatusOr<Step> MakeByteLevel(const Json& json) {
-  bool add_space = true;
+  bool add_prefix_space = true;
   bool use_regex = true;
-  RETURN_IF_ERROR(ReadField(json, "add_prefix_space", &add_space));
+  RETURN_IF_ERROR(ReadField(json, "add_prefix_space", &add_prefix_space));
   RETURN_IF_ERROR(ReadField(json, "use_regex", &use_regex));
-  ASSIGN_OR_RETURN(const Pattern pattern, Pattern::Regex(kGpt2Words));
-  return [add_space, use_regex, split = Splitter{pattern}](std::string_view piece, bool starts_text,
-                                                           Words& out) {
-    std::string text = absl::StrCat(add_space && !piece.starts_with(' ') ? " " : "", piece);
+  ASSIGN_OR_RETURN(const Pattern pattern, Pattern::Regex(kGpt2WordPattern));
+  return [add_prefix_space, use_regex, split = Splitter{pattern}](std::string_view piece,
+                                                                  bool starts_text, Words& out) {
+    std::string text = absl::StrCat(add_prefix_space && !piece.starts_with(' ') ? " " : "", piece);
     const size_t first = out.size();
     if (use_regex) {
       RETURN_IF_ERROR(split(text, starts_text, out));
@@ -109,13 +113,13 @@ absl::StatusOr<Step> MakeByteLevel(const Json& json) {
 absl::StatusOr<Step> MakeMetaspace(const Json& json) {
   MetaspaceOptions options;
   RETURN_IF_ERROR(options.Read(json));
-  ASSIGN_OR_RETURN(const Pattern pattern, Pattern::Literal(options.mark));
+  ASSIGN_OR_RETURN(const Pattern pattern, Pattern::Literal(options.replacement));
   return [options, split = Splitter{pattern, Behavior::kWithNext}](std::string_view piece,
                                                                    bool starts_text, Words& out) {
-    std::string text = absl::StrReplaceAll(piece, {{" ", options.mark}});
+    std::string text = absl::StrReplaceAll(piece, {{" ", options.replacement}});
     const bool prepend =
         options.prepend_scheme == "always" || (options.prepend_scheme == "first" && starts_text);
-    if (prepend && !text.starts_with(options.mark)) text.insert(0, options.mark);
+    if (prepend && !text.starts_with(options.replacement)) text.insert(0, options.replacement);
     if (options.split) return split(text, starts_text, out);
     out.push_back(std::move(text));
     return absl::OkStatus();
@@ -134,7 +138,7 @@ absl::StatusOr<Step> MakeStep(const Component& component) {
 
 absl::StatusOr<PreTokenizer> PreTokenizer::FromJson(const Json* json) {
   std::vector<Component> components;
-  RETURN_IF_ERROR(Flatten(json, "pretokenizers", components));
+  RETURN_IF_ERROR(FlattenComponents(json, "pretokenizers", components));
   PreTokenizer pre_tokenizer;
   for (const Component& component : components) {
     ASSIGN_OR_RETURN(pre_tokenizer.steps_.emplace_back(), MakeStep(component));

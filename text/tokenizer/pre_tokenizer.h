@@ -1,3 +1,4 @@
+// The stage of the tokenizer that splits text into words. BPE never merges across words.
 #ifndef SHARDWELL_TEXT_TOKENIZER_PRE_TOKENIZER_H_
 #define SHARDWELL_TEXT_TOKENIZER_PRE_TOKENIZER_H_
 
@@ -11,18 +12,19 @@
 
 namespace shardwell {
 
-// The `pre_tokenizer` of tokenizer.json: ByteLevel, Split, Digits, Metaspace, and sequences of
-// them.
+// The `pre_tokenizer` of tokenizer.json. It supports ByteLevel, Split, Digits, Metaspace, and
+// sequences of them. It is immutable, and so thread-safe.
 class PreTokenizer {
  public:
   using Words = std::vector<std::string>;
-  // Appends the words of one piece. The flag says whether the piece starts the whole text.
-  using Step = std::function<absl::Status(std::string_view, bool, Words&)>;
+  // A step appends the words of `piece` to `out`. `starts_text` is as in Split.
+  using Step = std::function<absl::Status(std::string_view piece, bool starts_text, Words& out)>;
 
-  // `json` is null where the file has none.
+  // Reads the stage. If `json` is null, each text is one word.
   static absl::StatusOr<PreTokenizer> FromJson(const Json* json);
 
-  // The words that BPE then merges within. `text` is not empty.
+  // Returns the words of `text`, which must not be empty. `starts_text` says whether `text` is at
+  // the very start of the tokenizer's input.
   absl::StatusOr<Words> Split(std::string_view text, bool starts_text) const;
 
  private:

@@ -1,3 +1,4 @@
+// Builds one function for each component of the decoder that works on single tokens.
 #include "text/tokenizer/token_decoder.h"
 
 #include "absl/strings/escaping.h"
@@ -8,7 +9,7 @@
 namespace shardwell {
 namespace {
 
-// "<0x41>" is the byte 0x41.
+// Converts a byte-fallback token such as "<0x41>" to its byte. Other tokens are returned unchanged.
 std::string FromByteToken(const std::string& token) {
   std::string byte;
   const bool is_byte = token.size() == 6 && token.starts_with("<0x") && token.back() == '>' &&
@@ -16,7 +17,7 @@ std::string FromByteToken(const std::string& token) {
   return is_byte ? byte : token;
 }
 
-auto Replacing(const std::string& from, const std::string& to) {
+auto MakeReplaceStep(const std::string& from, const std::string& to) {
   return [from, to](const std::string& token) { return absl::StrReplaceAll(token, {{from, to}}); };
 }
 
@@ -25,7 +26,7 @@ auto Replacing(const std::string& from, const std::string& to) {
 absl::StatusOr<TokenDecoder> TokenDecoder::FromJson(const Json* json) {
   if (json == nullptr) return Invalid("a tokenizer with no `decoder` is not supported");
   std::vector<Component> components;
-  RETURN_IF_ERROR(Flatten(json, "decoders", components));
+  RETURN_IF_ERROR(FlattenComponents(json, "decoders", components));
   TokenDecoder decoder;
   for (const Component& component : components) RETURN_IF_ERROR(decoder.Add(component));
   return decoder;
@@ -49,14 +50,14 @@ absl::Status TokenDecoder::Add(const Component& component) {
   } else if (component.type == "Metaspace") {
     MetaspaceOptions options;
     RETURN_IF_ERROR(options.Read(json));
-    steps_.emplace_back(Replacing(options.mark, " "));
+    steps_.emplace_back(MakeReplaceStep(options.replacement, " "));
     strips_first_space_ = options.prepend_scheme != "never";
   } else if (component.type == "Replace" && pattern != nullptr && HasMember(*pattern, "String")) {
     std::string from;
     std::string to;
     RETURN_IF_ERROR(RequireField(*pattern, "String", &from));
     RETURN_IF_ERROR(RequireField(json, "content", &to));
-    steps_.emplace_back(Replacing(from, to));
+    steps_.emplace_back(MakeReplaceStep(from, to));
   } else {
     return Unsupported("decoder", component);
   }

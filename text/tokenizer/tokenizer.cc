@@ -1,3 +1,4 @@
+// Assembles the stages of tokenizer.json, and runs a text through them.
 #include "text/tokenizer/tokenizer.h"
 
 #include <utility>
@@ -12,7 +13,9 @@
 
 namespace shardwell {
 
-// The stages, in the order in which a text passes them.
+// The stages of encoding, in the order in which they apply. `raw_tokens` are the added tokens that
+// are matched before normalization, and `prefix` and `suffix` are the post-processor's special
+// tokens.
 struct Tokenizer::Encoder {
   AddedTokens raw_tokens;
   Normalizer normalizer;
@@ -22,7 +25,9 @@ struct Tokenizer::Encoder {
   std::vector<TokenId> prefix;
   std::vector<TokenId> suffix;
 
-  absl::Status EncodePlain(std::string text, bool starts_text, std::vector<TokenId>& ids) const {
+  // Appends to `ids` the tokens of `text`, which contains none of `raw_tokens`.
+  absl::Status EncodePlainText(std::string text, bool starts_text,
+                               std::vector<TokenId>& ids) const {
     RETURN_IF_ERROR(normalizer.Apply(text));
     for (const AddedTokens::Piece& piece : normalized_tokens.Split(text)) {
       if (piece.token) {
@@ -37,6 +42,7 @@ struct Tokenizer::Encoder {
   }
 };
 
+// Holds a tokenizer's parts while its file is read. Build may be called only once.
 class Tokenizer::Builder {
  public:
   absl::StatusOr<Tokenizer> Build(std::string_view text) {
@@ -48,17 +54,17 @@ class Tokenizer::Builder {
     ASSIGN_OR_RETURN(encoder_.pre_tokenizer, PreTokenizer::FromJson(Find(json, "pre_tokenizer")));
     ASSIGN_OR_RETURN(decoder_, TokenDecoder::FromJson(Find(json, "decoder")));
     for (const auto& [token, id] : encoder_.bpe.vocabulary()) {
-      RETURN_IF_ERROR(Define(id, token, /*special=*/false));
+      RETURN_IF_ERROR(DefineToken(id, token, /*special=*/false));
     }
     if (const Json* added = Find(json, "added_tokens")) {
       for (const Json& token : AsList(*added)) RETURN_IF_ERROR(AddToken(token));
     }
     std::vector<Component> processors;
-    RETURN_IF_ERROR(Flatten(Find(json, "post_processor"), "processors", processors));
+    RETURN_IF_ERROR(FlattenComponents(Find(json, "post_processor"), "processors", processors));
     for (const Component& processor : processors) {
       if (processor.type == "ByteLevel") continue;  // It changes only offsets.
       if (processor.type != "TemplateProcessing") return Unsupported("post-processor", processor);
-      RETURN_IF_ERROR(AddTemplate(processor.json));
+      RETURN_IF_ERROR(AddTemplateProcessor(processor.json));
     }
     tokenizer_.strips_first_space_ = decoder_.strips_first_space();
     tokenizer_.encoder_ = std::make_shared<const Encoder>(std::move(encoder_));
@@ -66,14 +72,18 @@ class Tokenizer::Builder {
   }
 
  private:
-  absl::Status Define(TokenId id, const std::string& token, bool special) {
+  // Records the decoded bytes of the token `id`.
+  absl::Status DefineToken(TokenId id, const std::string& token, bool special) {
+    // This bounds the memory that a file can make `entries_` take.
     constexpr TokenId kMaxId = (1 << 21) - 1;
     if (id < 0 || id > kMaxId) return Invalid("token id ", id, " is outside 0 to ", kMaxId);
     if (id >= tokenizer_.size()) tokenizer_.entries_.resize(id + 1);
-    tokenizer_.entries_[id] = {decoder_.BytesOf(token), true, special};
+    tokenizer_.entries_[id] = {
+        .bytes = decoder_.BytesOf(token), .present = true, .special = special};
     return absl::OkStatus();
   }
 
+  // Reads one entry of `added_tokens`.
   absl::Status AddToken(const Json& json) {
     AddedToken token;
     bool special = false;
@@ -87,17 +97,20 @@ class Tokenizer::Builder {
     RETURN_IF_ERROR(ReadField(json, "normalized", &normalized));
     token.id = encoder_.bpe.IdOf(token.content).value_or(token.id);
     if (normalized) RETURN_IF_ERROR(encoder_.normalizer.Apply(token.content));
-    RETURN_IF_ERROR(Define(token.id, token.content, special));
+    RETURN_IF_ERROR(DefineToken(token.id, token.content, special));
     (normalized ? encoder_.normalized_tokens : encoder_.raw_tokens).Add(std::move(token));
     return absl::OkStatus();
   }
 
-  // Wraps the template for a single text around those read so far.
-  absl::Status AddTemplate(const Json& json) {
+  // Reads a TemplateProcessing post-processor. The special tokens of its `single` template go
+  // outside those of earlier post-processors.
+  absl::Status AddTemplateProcessor(const Json& json) {
     const Json* single = Find(json, "single");
     const Json* specials = Find(json, "special_tokens");
     if (single == nullptr || specials == nullptr) return Invalid("the template is incomplete");
     std::vector<TokenId> prefix;
+    // Tokens go to the prefix until the template's placeholder for the text, and then to the
+    // suffix.
     std::vector<TokenId>* side = &prefix;
     for (const Json& item : AsList(*single)) {
       const Json* reference = Find(item, "SpecialToken");
@@ -141,7 +154,7 @@ absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text,
       ids.push_back(*piece.token);
     } else {
       const bool first = piece.text.data() == text.data();
-      RETURN_IF_ERROR(encoder_->EncodePlain(std::string(piece.text), first, ids));
+      RETURN_IF_ERROR(encoder_->EncodePlainText(std::string(piece.text), first, ids));
     }
   }
   if (add_special_tokens) ids.insert(ids.end(), encoder_->suffix.begin(), encoder_->suffix.end());

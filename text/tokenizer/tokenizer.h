@@ -1,3 +1,4 @@
+// Converts text to token ids, and gives each token's bytes. Detokenizer decodes a stream of tokens.
 #ifndef SHARDWELL_TEXT_TOKENIZER_TOKENIZER_H_
 #define SHARDWELL_TEXT_TOKENIZER_TOKENIZER_H_
 
@@ -12,33 +13,35 @@
 
 namespace shardwell {
 
+// The size of the largest tokenizer.json that is read.
 inline constexpr size_t kMaxTokenizerBytes = size_t{256} << 20;
 
-// A BPE tokenizer.json, giving the ids that Hugging Face's `tokenizers` gives. The file's
-// truncation and padding settings are ignored. Cheap to move, and thread-safe.
+// A BPE tokenizer that gives the same ids as Hugging Face's `tokenizers`. The truncation and
+// padding settings of tokenizer.json are ignored. It is cheap to move, and thread-safe.
 class Tokenizer {
  public:
-  // Refuses, by name, any component that it does not implement.
+  // Reads the text of a tokenizer.json. The error for an unsupported component names it.
   static absl::StatusOr<Tokenizer> FromJson(std::string_view json);
 
-  // `add_special_tokens` adds what the post-processor puts around a text, such as BOS. Takes time
-  // near-linear in the text, which must be valid UTF-8.
+  // Returns the tokens of `text`, in nearly linear time, or an error if it is not valid UTF-8.
+  // `add_special_tokens` adds the tokens that the post-processor puts around a text, such as BOS.
   absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text, bool add_special_tokens) const;
 
-  // How many tokens `add_special_tokens` puts before a text.
+  // Returns how many tokens `add_special_tokens` puts before a text.
   size_t prefix_size() const;
 
-  // One more than the highest id.
+  // Returns one more than the highest id. Some lower ids may have no token.
   int size() const { return static_cast<int>(entries_.size()); }
   bool Has(TokenId id) const { return id >= 0 && id < size() && entries_[id].present; }
   bool IsSpecial(TokenId id) const { return Has(id) && entries_[id].special; }
 
-  // What the token adds to a text: not always whole characters. Empty for an unknown id.
+  // Returns the bytes that the token adds to a text, which need not be whole characters. They are
+  // empty for an unknown id.
   std::string_view BytesOf(TokenId id) const {
     return Has(id) ? std::string_view(entries_[id].bytes) : std::string_view();
   }
 
-  // Whether decoding drops the space that encoding put at the very start of a text.
+  // Returns whether decoding drops the space that encoding put at the very start of a text.
   bool strips_first_space() const { return strips_first_space_; }
 
  private:
@@ -51,6 +54,7 @@ class Tokenizer {
   class Builder;
 
   std::shared_ptr<const Encoder> encoder_;
+  // The entries are indexed by token id.
   std::vector<Entry> entries_;
   bool strips_first_space_ = false;
 };

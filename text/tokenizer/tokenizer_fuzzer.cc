@@ -1,4 +1,4 @@
-// A libFuzzer target for tools/fuzz.
+// The libFuzzer target for loading tokenizer.json and for encoding text. Run it with tools/fuzz.
 #include "base/testing/garble.h"
 #include "text/properties.h"
 

@@ -1,3 +1,4 @@
+// Keeps a rendering's counters in thread-local storage, so that values need no pointer to them.
 #include "text/chat/jinja/budget.h"
 
 #include <optional>
@@ -10,6 +11,7 @@ struct Spent {
   size_t live_bytes = 0;
 };
 
+// This is set while the thread has a Budget.
 thread_local std::optional<Spent> spent;
 
 }  // namespace
@@ -17,7 +19,7 @@ thread_local std::optional<Spent> spent;
 Budget::Budget() { spent.emplace(); }
 Budget::~Budget() { spent.reset(); }
 
-void Spend(size_t steps) {
+void SpendSteps(size_t steps) {
   if (!spent) return;
   spent->steps += steps;
   if (spent->steps > kMaxSteps) Fail("it takes more than ", kMaxSteps, " steps");
@@ -25,17 +27,18 @@ void Spend(size_t steps) {
 
 void SpendOnText(size_t bytes) {
   if (bytes > kMaxTextBytes) Fail("a text is longer than ", kMaxTextBytes, " bytes");
-  Spend(bytes / kBytesPerStep);
+  SpendSteps(bytes / kBytesPerStep);
 }
 
-Charge::Charge(size_t bytes) {
+MemoryCharge::MemoryCharge(size_t bytes) {
   if (!spent) return;
   if (spent->live_bytes + bytes > kMaxLiveBytes)
     Fail("it needs more than ", kMaxLiveBytes, " bytes");
-  spent->live_bytes += bytes_ = bytes;
+  bytes_ = bytes;
+  spent->live_bytes += bytes;
 }
 
-Charge::~Charge() {
+MemoryCharge::~MemoryCharge() {
   if (bytes_ > 0) spent->live_bytes -= bytes_;
 }
 

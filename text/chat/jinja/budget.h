@@ -1,5 +1,6 @@
-// What one rendering may spend, and how it fails. Errors are thrown within this directory, since
-// nearly every operation can fail, and are caught in template.cc.
+// The limits on the time and memory of one rendering, and the exception that reports any template
+// error. Code in this directory throws, since nearly every operation can fail, and template.cc
+// catches.
 #ifndef SHARDWELL_TEXT_CHAT_JINJA_BUDGET_H_
 #define SHARDWELL_TEXT_CHAT_JINJA_BUDGET_H_
 
@@ -11,25 +12,32 @@
 
 namespace shardwell::jinja {
 
-// Of nested syntax, of nested values, and of macros that call macros.
+// The deepest allowed nesting of syntax, of values, and of macro calls.
 inline constexpr int kMaxDepth = 128;
-// A step is a node of the template, an element of a list, or kBytesPerStep of text.
+// The most work that one rendering may do. Here a step is a unit of work: one node of the template,
+// one element of a list, or kBytesPerStep bytes of text.
 inline constexpr int64_t kMaxSteps = 30'000'000;
 inline constexpr size_t kBytesPerStep = 64;
+// The size of the longest string, including the output.
 inline constexpr size_t kMaxTextBytes = 32 << 20;
+// The most memory that a rendering's values may hold at once.
 inline constexpr size_t kMaxLiveBytes = 256 << 20;
 
+// An error in parsing or rendering a template.
 struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
-  int line = 0;  // 0 until it is known.
+  // The template's line, or 0 until a caller that knows it fills it in.
+  int line = 0;
 };
 
+// Throws an Error whose message is the concatenation of `parts`.
 template <typename... Parts>
 [[noreturn]] void Fail(const Parts&... parts) {
   throw Error(absl::StrCat(parts...));
 }
 
-// Limits its thread's work for as long as it lives. Without one, nothing is counted.
+// Enforces kMaxSteps and kMaxLiveBytes on the current thread for as long as it lives. Without a
+// Budget, nothing is counted. Budgets must not be nested.
 class Budget {
  public:
   Budget();
@@ -37,30 +45,33 @@ class Budget {
   ~Budget();
 };
 
-void Spend(size_t steps = 1);
-// For reading or writing a text of this size, which must be within its limit.
+// Counts work against the thread's budget, and throws if that is exceeded.
+void SpendSteps(size_t steps = 1);
+// Counts the work of reading or writing a string of this size. Also throws if the size exceeds
+// kMaxTextBytes.
 void SpendOnText(size_t bytes);
 
-// Counts memory that a value holds. It must end under the budget that it began under.
-class Charge {
+// Counts `bytes` of memory against the thread's budget for as long as it lives. One that is created
+// under a Budget must be destroyed before that Budget.
+class MemoryCharge {
  public:
-  explicit Charge(size_t bytes);
-  Charge(const Charge&) = delete;
-  ~Charge();
+  explicit MemoryCharge(size_t bytes);
+  MemoryCharge(const MemoryCharge&) = delete;
+  ~MemoryCharge();
 
  private:
   size_t bytes_ = 0;
 };
 
-// One level of a recursion.
-class Level {
+// Increments `depth` for as long as it lives. Throws if that would exceed `limit`.
+class DepthGuard {
  public:
-  Level(int& depth, int limit) : depth_(depth) {
+  DepthGuard(int& depth, int limit) : depth_(depth) {
     if (depth_ == limit) Fail("nesting is deeper than ", limit, " levels");
     ++depth_;
   }
-  Level(const Level&) = delete;
-  ~Level() { --depth_; }
+  DepthGuard(const DepthGuard&) = delete;
+  ~DepthGuard() { --depth_; }
 
  private:
   int& depth_;

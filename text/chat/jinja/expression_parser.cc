@@ -1,3 +1,5 @@
+// Parses Jinja's expressions. A chain of operators with one precedence becomes one flat node, so
+// that a long chain does not deepen the tree.
 #include "text/chat/jinja/expression_parser.h"
 
 #include <algorithm>
@@ -32,217 +34,224 @@ bool ExpressionParser::Accept(std::string_view word) {
 }
 
 void ExpressionParser::Expect(std::string_view word) {
-  if (!Accept(word)) Unexpected(absl::StrCat("`", word, "`"));
+  if (!Accept(word)) FailExpected(absl::StrCat("`", word, "`"));
 }
 
 std::string ExpressionParser::ExpectName() {
-  if (Peek().kind != Token::Kind::kName) Unexpected("a name");
+  if (Peek().kind != Token::Kind::kName) FailExpected("a name");
   return Next().text;
 }
 
-void ExpressionParser::Unexpected(std::string_view wanted) const {
+void ExpressionParser::FailExpected(std::string_view wanted) const {
   const Token& token = Peek();
   if (token.kind == Token::Kind::kEnd) Fail("expected ", wanted, " before the end");
   if (token.kind == Token::Kind::kClose) Fail("expected ", wanted, " before the end of the tag");
   Fail("expected ", wanted, ", not `", token.text, "`");
 }
 
-// A chain like a.b.c deepens the tree without any recursion here.
-void ExpressionParser::Adopt(Node& parent, Node child) {
+// The depth is checked here too, because a chain like a.b.c deepens the tree without recursion in
+// the parser.
+void ExpressionParser::AddChild(Node& parent, Node child) {
   if (child.depth == kMaxDepth) Fail("nesting is deeper than ", kMaxDepth, " levels");
   parent.depth = std::max(parent.depth, child.depth + 1);
   parent.children.push_back(std::move(child));
 }
 
-Node ExpressionParser::Literal(Value value) const {
+Node ExpressionParser::MakeLiteral(Value value) const {
   return {.kind = Kind::kLiteral, .line = Peek().line, .literal = std::move(value)};
 }
 
-Node ExpressionParser::Tuple(bool conditionals) {
-  const auto item = [&] { return conditionals ? Expression() : Logic(/*is_or=*/true); };
+Node ExpressionParser::ParseTuple(bool allow_conditionals) {
+  const auto item = [&] {
+    return allow_conditionals ? ParseExpression() : ParseLogical(/*is_or=*/true);
+  };
   Node first = item();
   if (!At(",")) return first;
-  Node tuple = Make(Kind::kTuple, "", std::move(first));
-  while (Accept(",") && !At(")") && Peek().kind != Token::Kind::kClose) Adopt(tuple, item());
+  Node tuple = MakeNode(Kind::kTuple, "", std::move(first));
+  while (Accept(",") && !At(")") && Peek().kind != Token::Kind::kClose) AddChild(tuple, item());
   return tuple;
 }
 
-Node ExpressionParser::Expression() {
-  const Level level = Descend();
-  Node node = Logic(/*is_or=*/true);
+Node ExpressionParser::ParseExpression() {
+  const DepthGuard level = EnterNesting();
+  Node node = ParseLogical(/*is_or=*/true);
   while (Accept("if")) {
-    Node condition = Logic(/*is_or=*/true);
-    Node otherwise = Accept("else") ? Expression() : Node();
-    node =
-        Make(Kind::kConditional, "", std::move(condition), std::move(node), std::move(otherwise));
+    Node condition = ParseLogical(/*is_or=*/true);
+    Node otherwise = Accept("else") ? ParseExpression() : Node();
+    node = MakeNode(Kind::kConditional, "", std::move(condition), std::move(node),
+                    std::move(otherwise));
   }
   return node;
 }
 
-Node ExpressionParser::Logic(bool is_or) {
+Node ExpressionParser::ParseLogical(bool is_or) {
   const std::string_view word = is_or ? "or" : "and";
-  const auto operand = [&] { return is_or ? Logic(/*is_or=*/false) : Not(); };
+  const auto operand = [&] { return is_or ? ParseLogical(/*is_or=*/false) : ParseNot(); };
   Node first = operand();
   if (!At(word)) return first;
-  Node node = Make(is_or ? Kind::kOr : Kind::kAnd, "", std::move(first));
-  while (Accept(word)) Adopt(node, operand());
+  Node node = MakeNode(is_or ? Kind::kOr : Kind::kAnd, "", std::move(first));
+  while (Accept(word)) AddChild(node, operand());
   return node;
 }
 
-Node ExpressionParser::Not() {
-  if (!Accept("not")) return Comparisons();
-  const Level level = Descend();
-  return Make(Kind::kNot, "", Not());
+Node ExpressionParser::ParseNot() {
+  if (!Accept("not")) return ParseComparisons();
+  const DepthGuard level = EnterNesting();
+  return MakeNode(Kind::kNot, "", ParseNot());
 }
 
-Node ExpressionParser::Comparisons() {
+Node ExpressionParser::ParseComparisons() {
   constexpr std::string_view kWords[] = {"==", "!=", "<", "<=", ">", ">=", "in"};
   const auto at_operator = [&] {
     return (At("not") && At("in", 1)) ||
            std::ranges::any_of(kWords, [this](auto word) { return At(word); });
   };
-  Node first = Operations(0);
+  Node first = ParseArithmetic(0);
   if (!at_operator()) return first;
-  Node node = Make(Kind::kComparisons, "", std::move(first));
+  Node node = MakeNode(Kind::kComparisons, "", std::move(first));
   while (at_operator()) {
     std::string name = Accept("not") ? "not " : "";
     name += Next().text;
-    Adopt(node, Make(Kind::kOperand, std::move(name), Operations(0)));
+    AddChild(node, MakeNode(Kind::kOperand, std::move(name), ParseArithmetic(0)));
   }
   return node;
 }
 
-Node ExpressionParser::Operations(size_t precedence) {
-  static const std::vector<std::vector<std::string_view>> kLevels = {
+Node ExpressionParser::ParseArithmetic(size_t precedence) {
+  static const std::vector<std::vector<std::string_view>> kOperatorsByPrecedence = {
       {"+", "-"}, {"~"}, {"*", "/", "//", "%"}, {"**"}};
-  if (precedence == kLevels.size()) return Unary(/*filters=*/true);
+  if (precedence == kOperatorsByPrecedence.size()) return ParseUnary(/*allow_filters=*/true);
   const auto at_operator = [&] {
-    return std::ranges::any_of(kLevels[precedence], [this](auto word) { return At(word); });
+    return std::ranges::any_of(kOperatorsByPrecedence[precedence],
+                               [this](auto word) { return At(word); });
   };
-  Node first = Operations(precedence + 1);
+  Node first = ParseArithmetic(precedence + 1);
   if (!at_operator()) return first;
-  Node node = Make(Kind::kOperations, "", std::move(first));
+  Node node = MakeNode(Kind::kOperations, "", std::move(first));
   while (at_operator()) {
     std::string name = Next().text;
-    Adopt(node, Make(Kind::kOperand, std::move(name), Operations(precedence + 1)));
+    AddChild(node, MakeNode(Kind::kOperand, std::move(name), ParseArithmetic(precedence + 1)));
   }
   return node;
 }
 
-Node ExpressionParser::Unary(bool filters) {
+Node ExpressionParser::ParseUnary(bool allow_filters) {
   Node node;
   if (At("-") || At("+")) {
-    const Level level = Descend();
+    const DepthGuard level = EnterNesting();
     std::string sign = Next().text;
-    node = Make(Kind::kSign, std::move(sign), Unary(/*filters=*/false));
+    node = MakeNode(Kind::kSign, std::move(sign), ParseUnary(/*allow_filters=*/false));
   } else {
-    node = Postfix(Primary());
+    node = ParsePostfix(ParsePrimary());
   }
-  while (filters && (At("|") || At("is"))) {
-    node = Next().text == "|" ? Filter(std::move(node)) : Test(std::move(node));
+  while (allow_filters && (At("|") || At("is"))) {
+    node = Next().text == "|" ? ParseFilter(std::move(node)) : ParseTest(std::move(node));
   }
   return node;
 }
 
-Node ExpressionParser::Primary() {
-  if (Accept("true") || Accept("True")) return Literal(true);
-  if (Accept("false") || Accept("False")) return Literal(false);
-  if (Accept("none") || Accept("None")) return Literal(nullptr);
-  if (Peek().kind == Token::Kind::kName) return Make(Kind::kName, Next().text);
-  if (Peek().kind == Token::Kind::kNumber) return Number();
+Node ExpressionParser::ParsePrimary() {
+  if (Accept("true") || Accept("True")) return MakeLiteral(true);
+  if (Accept("false") || Accept("False")) return MakeLiteral(false);
+  if (Accept("none") || Accept("None")) return MakeLiteral(nullptr);
+  if (Peek().kind == Token::Kind::kName) return MakeNode(Kind::kName, Next().text);
+  if (Peek().kind == Token::Kind::kNumber) return ParseNumber();
   if (Peek().kind == Token::Kind::kString) {
     std::string text;
     while (Peek().kind == Token::Kind::kString) text += Next().text;
-    return Literal(std::move(text));
+    return MakeLiteral(std::move(text));
   }
-  if (Accept("[")) return Collection(Kind::kList, "]");
-  if (Accept("{")) return Collection(Kind::kDict, "}");
-  if (!Accept("(")) Unexpected("a value");
-  Node node = At(")") ? Make(Kind::kTuple) : Tuple();
+  if (Accept("[")) return ParseCollection(Kind::kList, "]");
+  if (Accept("{")) return ParseCollection(Kind::kDict, "}");
+  if (!Accept("(")) FailExpected("a value");
+  Node node = At(")") ? MakeNode(Kind::kTuple) : ParseTuple();
   Expect(")");
   return node;
 }
 
-Node ExpressionParser::Number() {
+Node ExpressionParser::ParseNumber() {
   const std::string& text = Next().text;
-  if (absl::int128 whole; absl::SimpleAtoi(text, &whole)) return Literal(static_cast<Int>(whole));
+  if (absl::int128 whole; absl::SimpleAtoi(text, &whole))
+    return MakeLiteral(static_cast<Int>(whole));
   double number = 0;
   if (!absl::SimpleAtod(text, &number)) Fail("`", text, "` is not a number");
-  return Literal(number);
+  return MakeLiteral(number);
 }
 
-Node ExpressionParser::Collection(Kind kind, std::string_view close) {
-  Node node = Make(kind);
+Node ExpressionParser::ParseCollection(Kind kind, std::string_view close) {
+  Node node = MakeNode(kind);
   while (!Accept(close)) {
-    Adopt(node, Expression());
+    AddChild(node, ParseExpression());
     if (kind == Kind::kDict) {
       Expect(":");
-      Adopt(node, Expression());
+      AddChild(node, ParseExpression());
     }
     if (!At(close)) Expect(",");
   }
   return node;
 }
 
-Node ExpressionParser::Postfix(Node node) {
+Node ExpressionParser::ParsePostfix(Node node) {
   while (true) {
     if (Accept(".")) {
       node = Peek().kind == Token::Kind::kNumber
-                 ? Make(Kind::kItem, "", std::move(node), Number())
-                 : Make(Kind::kAttribute, ExpectName(), std::move(node));
+                 ? MakeNode(Kind::kItem, "", std::move(node), ParseNumber())
+                 : MakeNode(Kind::kAttribute, ExpectName(), std::move(node));
     } else if (Accept("[")) {
-      node = Subscript(std::move(node));
+      node = ParseSubscript(std::move(node));
       Expect("]");
     } else if (At("(")) {
-      node = Make(Kind::kCall, "", std::move(node));
-      ReadArguments(node);
+      node = MakeNode(Kind::kCall, "", std::move(node));
+      ParseArguments(node);
     } else {
       return node;
     }
   }
 }
 
-Node ExpressionParser::Subscript(Node object) {
-  const auto bound = [this] { return At(":") || At("]") ? Literal(nullptr) : Expression(); };
-  Node start = At(":") ? bound() : Expression();
-  if (!Accept(":")) return Make(Kind::kItem, "", std::move(object), std::move(start));
-  Node slice = Make(Kind::kSlice, "", std::move(object), std::move(start), bound());
+Node ExpressionParser::ParseSubscript(Node object) {
+  const auto bound = [this] {
+    return At(":") || At("]") ? MakeLiteral(nullptr) : ParseExpression();
+  };
+  Node start = At(":") ? bound() : ParseExpression();
+  if (!Accept(":")) return MakeNode(Kind::kItem, "", std::move(object), std::move(start));
+  Node slice = MakeNode(Kind::kSlice, "", std::move(object), std::move(start), bound());
   Accept(":");
-  Adopt(slice, bound());
+  AddChild(slice, bound());
   return slice;
 }
 
-Node ExpressionParser::Filter(Node subject) {
-  Node node = Make(Kind::kFilter, ExpectName(), std::move(subject));
-  if (At("(")) ReadArguments(node);
+Node ExpressionParser::ParseFilter(Node subject) {
+  Node node = MakeNode(Kind::kFilter, ExpectName(), std::move(subject));
+  if (At("(")) ParseArguments(node);
   return node;
 }
 
-Node ExpressionParser::Test(Node subject) {
+Node ExpressionParser::ParseTest(Node subject) {
   const bool negated = Accept("not");
-  Node node = Make(Kind::kTest, ExpectName(), std::move(subject));
+  Node node = MakeNode(Kind::kTest, ExpectName(), std::move(subject));
   const Token::Kind next = Peek().kind;
   const bool at_name = next == Token::Kind::kName && !At("else") && !At("or") && !At("and");
   if (At("(")) {
-    ReadArguments(node);
+    ParseArguments(node);
   } else if (at_name || next == Token::Kind::kString || next == Token::Kind::kNumber || At("[") ||
              At("{")) {
-    Adopt(node, Postfix(Primary()));
+    AddChild(node, ParsePostfix(ParsePrimary()));
   }
-  return negated ? Make(Kind::kNot, "", std::move(node)) : std::move(node);
+  return negated ? MakeNode(Kind::kNot, "", std::move(node)) : std::move(node);
 }
 
-void ExpressionParser::ReadArguments(Node& call) {
+void ExpressionParser::ParseArguments(Node& call) {
   Expect("(");
   while (!Accept(")")) {
     if (Accept("*") || Accept("**")) {
-      Adopt(call, Make(Kind::kSpread, "", Expression()));
+      AddChild(call, MakeNode(Kind::kSpread, "", ParseExpression()));
     } else if (At("=", 1)) {
       std::string name = ExpectName();
       Next();
-      Adopt(call, Make(Kind::kKeyword, std::move(name), Expression()));
+      AddChild(call, MakeNode(Kind::kKeyword, std::move(name), ParseExpression()));
     } else {
-      Adopt(call, Expression());
+      AddChild(call, ParseExpression());
     }
     if (!At(")")) Expect(",");
   }

@@ -1,3 +1,5 @@
+// The Jinja filters that chat templates use. kFilters lists them by name, and each takes the same
+// arguments as in Jinja.
 #include "text/chat/jinja/filters.h"
 
 #include <algorithm>
@@ -18,77 +20,87 @@ namespace {
 using Subject = const Value&;
 using Args = const Arguments&;
 
-Value Method(std::string_view name, Subject subject, Args arguments = {}) {
+// Calls Python's string method `name` on str(subject).
+Value CallStringMethod(std::string_view name, Subject subject, Args arguments = {}) {
   return FindStringMethod(name)(Str(subject), arguments);
 }
 
+// Returns a copy of the items that iterating over `subject` gives.
 List ListOf(Subject subject) {
   List items = *subject.Items().list();
-  Spend(items.size());
+  SpendSteps(items.size());
   return items;
 }
 
-// Follows a path like "function.name"; none is the item itself.
-Value Lookup(Value item, const Value& path) {
+// Returns the part of `item` that an index or a dotted path like "function.name" selects. A path of
+// none selects `item` itself.
+Value LookUpPath(Value item, const Value& path) {
   if (path.none()) return item;
-  if (path.text() == nullptr) return Item(item, path);
+  if (path.text() == nullptr) return GetItem(item, path);
   for (const std::string_view part : absl::StrSplit(*path.text(), '.')) {
-    Spend();
+    SpendSteps();
     int index = 0;
-    item =
-        Item(item, absl::SimpleAtoi(part, &index) ? Value(Int{index}) : Value(std::string(part)));
+    item = GetItem(item,
+                   absl::SimpleAtoi(part, &index) ? Value(Int{index}) : Value(std::string(part)));
   }
   return item;
 }
 
-Arguments From(Args arguments, size_t first) {
+// Returns `arguments` without the positional ones before index `first`.
+Arguments DropPositional(Args arguments, size_t first) {
   const List& all = arguments.positional;
   return {{all.begin() + static_cast<int>(std::min(first, all.size())), all.end()},
           arguments.named};
 }
 
-// Each item after the key that it is ordered by.
-Pairs Keyed(Subject items, const Value& case_sensitive, const Value& path) {
+// Returns a (key, item) pair for each item. The key is the item's part at `path`, in lower case
+// unless `case_sensitive`.
+Pairs WithSortKeys(Subject items, const Value& case_sensitive, const Value& path) {
   Pairs keyed;
   for (const Value& item : ListOf(items)) {
-    const Value key = Lookup(item, path);
+    const Value key = LookUpPath(item, path);
     keyed.emplace_back(
-        key.text() != nullptr && !case_sensitive.truth() ? Method("lower", key) : key, item);
+        key.text() != nullptr && !case_sensitive.truthy() ? CallStringMethod("lower", key) : key,
+        item);
   }
   return keyed;
 }
 
-List Sorted(Pairs keyed, bool reverse) {
-  std::ranges::stable_sort(keyed, [reverse](const auto& a, const auto& b) {
-    return Holds(a.first, reverse ? ">" : "<", b.first);
+// Returns the items of (key, item) pairs, stably sorted by key.
+List SortByKey(Pairs keyed, bool reverse) {
+  std::ranges::stable_sort(keyed, [reverse](const auto& left, const auto& right) {
+    return ApplyComparison(left.first, reverse ? ">" : "<", right.first);
   });
   List out;
   for (auto& [key, item] : keyed) out.push_back(std::move(item));
   return out;
 }
 
-Value Sort(Subject v, Args a) {
-  return Sorted(Keyed(v, a.Get(1, "case_sensitive"), a.Get(2, "attribute", nullptr)),
-                a.Get(0, "reverse").truth());
+Value Sort(Subject subject, Args args) {
+  return SortByKey(
+      WithSortKeys(subject, args.Get(1, "case_sensitive"), args.Get(2, "attribute", nullptr)),
+      args.Get(0, "reverse").truthy());
 }
 
-Value DictSort(Subject v, Args a) {
-  const Int by = a.Get(1, "by") == "value" ? 1 : 0;
-  return Sorted(Keyed(PairsOf(v), a.Get(0, "case_sensitive"), by), a.Get(2, "reverse").truth());
+Value DictSort(Subject subject, Args args) {
+  const Int by = args.Get(1, "by") == "value" ? 1 : 0;
+  return SortByKey(WithSortKeys(PairsOf(subject), args.Get(0, "case_sensitive"), by),
+                   args.Get(2, "reverse").truthy());
 }
 
-template <bool kMost>
-Value Extreme(Subject v, Args a) {
-  const List sorted =
-      Sorted(Keyed(v, a.Get(0, "case_sensitive"), a.Get(1, "attribute", nullptr)), kMost);
+template <bool kMax>
+Value MinOrMax(Subject subject, Args args) {
+  const List sorted = SortByKey(
+      WithSortKeys(subject, args.Get(0, "case_sensitive"), args.Get(1, "attribute", nullptr)),
+      kMax);
   return sorted.empty() ? Value() : sorted[0];
 }
 
-Value Unique(Subject v, Args a) {
+Value Unique(Subject subject, Args args) {
   List keys;
   List out;
   for (const auto& [key, item] :
-       Keyed(v, a.Get(0, "case_sensitive"), a.Get(1, "attribute", nullptr))) {
+       WithSortKeys(subject, args.Get(0, "case_sensitive"), args.Get(1, "attribute", nullptr))) {
     if (std::ranges::find(keys, key) != keys.end()) continue;
     keys.push_back(key);
     out.push_back(item);
@@ -96,158 +108,176 @@ Value Unique(Subject v, Args a) {
   return {std::move(out), ListKind::kIterator};
 }
 
-template <bool kKeeps, bool kByAttribute>
-Value Select(Subject v, Args a) {
-  const Value test = a.Get(kByAttribute ? 1 : 0);
-  const Arguments rest = From(a, kByAttribute ? 2 : 1);
+// Implements `select`, `reject`, `selectattr` and `rejectattr`.
+template <bool kKeepMatches, bool kByAttribute>
+Value Select(Subject subject, Args args) {
+  const Value test = args.Get(kByAttribute ? 1 : 0);
+  const Arguments rest = DropPositional(args, kByAttribute ? 2 : 1);
   List out;
-  for (const Value& item : v.truth() ? ListOf(v) : List()) {
-    const Value tested = kByAttribute ? Lookup(item, a.Get(0)) : item;
-    if ((test.undefined() ? tested.truth() : ApplyTest(test.AsText(), tested, rest)) == kKeeps)
+  for (const Value& item : subject.truthy() ? ListOf(subject) : List()) {
+    const Value tested = kByAttribute ? LookUpPath(item, args.Get(0)) : item;
+    if ((test.undefined() ? tested.truthy() : ApplyTest(test.AsText(), tested, rest)) ==
+        kKeepMatches)
       out.push_back(item);
   }
   return {std::move(out), ListKind::kIterator};
 }
 
-Value Map(Subject v, Args a) {
-  // It may be told to map `map`.
+Value Map(Subject subject, Args args) {
+  // The filter to apply may be `map` itself, so the recursion needs a limit.
   thread_local int depth = 0;
-  const Level level(depth, kMaxDepth);
-  const Arguments rest = From(a, 1);
-  const Value fallback = a.Get(1, "default", nullptr);
-  List out = v.truth() ? ListOf(v) : List();
+  const DepthGuard level(depth, kMaxDepth);
+  const Arguments rest = DropPositional(args, 1);
+  const Value fallback = args.Get(1, "default", nullptr);
+  List out = subject.truthy() ? ListOf(subject) : List();
   for (Value& item : out) {
-    item = a.positional.empty() ? Lookup(item, a.Get(0, "attribute"))
-                                : ApplyFilter(a.Get(0).AsText(), item, rest);
-    if (a.positional.empty() && item.undefined() && !fallback.none()) item = fallback;
+    item = args.positional.empty() ? LookUpPath(item, args.Get(0, "attribute"))
+                                   : ApplyFilter(args.Get(0).AsText(), item, rest);
+    if (args.positional.empty() && item.undefined() && !fallback.none()) item = fallback;
   }
   return {std::move(out), ListKind::kIterator};
 }
 
-Value Join(Subject v, Args a) {
-  List parts = ListOf(v);
-  for (Value& part : parts) part = Str(Lookup(part, a.Get(1, "attribute", nullptr)));
-  return Method("join", a.Get(0, "d"), {{std::move(parts)}});
+Value Join(Subject subject, Args args) {
+  List parts = ListOf(subject);
+  for (Value& part : parts) part = Str(LookUpPath(part, args.Get(1, "attribute", nullptr)));
+  return CallStringMethod("join", args.Get(0, "d"), {{std::move(parts)}});
 }
 
-Value Sum(Subject v, Args a) {
-  Value sum = a.Get(1, "start", Int{0});
-  for (const Value& item : ListOf(v))
-    sum = Operate(sum, "+", Lookup(item, a.Get(0, "attribute", nullptr)));
+Value Sum(Subject subject, Args args) {
+  Value sum = args.Get(1, "start", Int{0});
+  for (const Value& item : ListOf(subject))
+    sum = ApplyOperator(sum, "+", LookUpPath(item, args.Get(0, "attribute", nullptr)));
   return sum;
 }
 
-Value Reverse(Subject v, Args /*arguments*/) {
-  if (v.text() != nullptr) return Slice(v, nullptr, nullptr, Int{-1});
-  List items = ListOf(v);
+Value Reverse(Subject subject, Args /*arguments*/) {
+  if (subject.text() != nullptr) return Slice(subject, nullptr, nullptr, Int{-1});
+  List items = ListOf(subject);
   std::ranges::reverse(items);
   return {std::move(items), ListKind::kIterator};
 }
 
-Value Float(Subject v, Args a) {
-  if (v.is_number() || v.undefined()) return v.AsFloat();
+Value ToFloat(Subject subject, Args args) {
+  if (subject.is_number() || subject.undefined()) return subject.AsFloat();
   double number = 0;
-  return v.text() != nullptr && absl::SimpleAtod(Str(v), &number) ? number
-                                                                  : a.Get(0, "default", 0.0);
+  return subject.text() != nullptr && absl::SimpleAtod(Str(subject), &number)
+             ? number
+             : args.Get(0, "default", 0.0);
 }
 
-Value Integer(Subject v, Args a) {
-  if (v.is_integral()) return v.AsInt();
-  if (absl::int128 whole; v.text() != nullptr && absl::SimpleAtoi(Str(v), &whole))
+// Implements `int`. A float beyond the range of template integers, 2^120, gives the default.
+Value ToInteger(Subject subject, Args args) {
+  if (subject.is_integral()) return subject.AsInt();
+  if (absl::int128 whole; subject.text() != nullptr && absl::SimpleAtoi(Str(subject), &whole))
     return static_cast<Int>(whole);
-  const Value number = Float(v, {{nullptr}});
-  if (number.none() || !(std::abs(number.AsFloat()) < 0x1p120)) return a.Get(0, "default", Int{0});
+  const Value number = ToFloat(subject, {{nullptr}});
+  if (number.none() || !(std::abs(number.AsFloat()) < 0x1p120))
+    return args.Get(0, "default", Int{0});
   return static_cast<Int>(number.AsFloat());
 }
 
-Value Round(Subject v, Args a) {
+Value Round(Subject subject, Args args) {
   const auto digits =
-      static_cast<int>(std::clamp<Int>(a.Get(0, "precision", Int{0}).AsInt(), 0, 20));
-  const Value method = a.Get(1, "method", "common");
+      static_cast<int>(std::clamp<Int>(args.Get(0, "precision", Int{0}).AsInt(), 0, 20));
+  const Value method = args.Get(1, "method", "common");
   if (method == "common")
-    return v.is_integral() ? v : Float(absl::StrFormat("%.*f", digits, v.AsFloat()), {});
+    return subject.is_integral() ? subject
+                                 : ToFloat(absl::StrFormat("%.*f", digits, subject.AsFloat()), {});
   const double scale = std::pow(10, digits);
-  return (method == "ceil" ? std::ceil(v.AsFloat() * scale) : std::floor(v.AsFloat() * scale)) /
+  return (method == "ceil" ? std::ceil(subject.AsFloat() * scale)
+                           : std::floor(subject.AsFloat() * scale)) /
          scale;
 }
 
+// Returns `width` itself if it is a string, and otherwise that many spaces.
 std::string Indentation(const Value& width) {
-  return Str(width.text() != nullptr ? width : Operate(" ", "*", width));
+  return Str(width.text() != nullptr ? width : ApplyOperator(" ", "*", width));
 }
 
-Value Indent(Subject v, Args a) {
-  const std::string indentation = Indentation(a.Get(0, "width", Int{4}));
-  const Value lines = Method("splitlines", v.AsText() + "\n");
-  std::string out = a.Get(1, "first").truth() ? indentation : "";
+Value Indent(Subject subject, Args args) {
+  const std::string indentation = Indentation(args.Get(0, "width", Int{4}));
+  const Value lines = CallStringMethod("splitlines", subject.AsText() + "\n");
+  std::string out = args.Get(1, "first").truthy() ? indentation : "";
   for (const Value& line : *lines.list()) {
     if (&line != lines.list()->data())
-      Append(line.truth() || a.Get(2, "blank").truth() ? "\n" + indentation : "\n", out);
+      Append(line.truthy() || args.Get(2, "blank").truthy() ? "\n" + indentation : "\n", out);
     Append(line.AsText(), out);
   }
-  return {std::move(out), v.safe()};
+  return {std::move(out), subject.safe()};
 }
 
-// Unlike the method, it begins a word only after a space, a hyphen or an opening bracket.
-Value Title(Subject v, Args /*arguments*/) {
+// Unlike str.title(), this filter begins a word only after white space, a hyphen or an opening
+// bracket.
+Value Title(Subject subject, Args /*arguments*/) {
   std::string out;
-  bool begins = true;
-  for (const Value& character : ListOf(Str(v))) {
-    Append(Method(begins ? "upper" : "lower", character).AsText(), out);
-    begins = StripLeft(StripLeft(character.AsText(), "-({[<")).empty();
+  bool begins_word = true;
+  for (const Value& character : ListOf(Str(subject))) {
+    Append(CallStringMethod(begins_word ? "upper" : "lower", character).AsText(), out);
+    begins_word = StripLeft(StripLeft(character.AsText(), "-({[<")).empty();
   }
   return out;
 }
 
-// transformers' own, which does not escape HTML.
-Value ToJsonFilter(Subject v, Args a) {
-  JsonStyle style{.ensure_ascii = a.Get(0, "ensure_ascii").truth(),
-                  .sort_keys = a.Get(3, "sort_keys").truth()};
-  if (const Value indent = a.Get(1, "indent", nullptr); !indent.none()) {
+// Implements transformers' version of `tojson`, which does not escape HTML as Jinja's does.
+Value ToJsonFilter(Subject subject, Args args) {
+  JsonStyle style{.ensure_ascii = args.Get(0, "ensure_ascii").truthy(),
+                  .sort_keys = args.Get(3, "sort_keys").truthy()};
+  if (const Value indent = args.Get(1, "indent", nullptr); !indent.none()) {
     style.indent = Indentation(indent);
     style.item_separator = ",";
   }
-  if (const Value separators = a.Get(2, "separators", nullptr); !separators.none()) {
-    style.item_separator = Item(separators, Int{0}).AsText();
-    style.key_separator = Item(separators, Int{1}).AsText();
+  if (const Value separators = args.Get(2, "separators", nullptr); !separators.none()) {
+    style.item_separator = GetItem(separators, Int{0}).AsText();
+    style.key_separator = GetItem(separators, Int{1}).AsText();
   }
-  return ToJson(v, style);
+  return ToJson(subject, style);
 }
 
-Value FromJsonFilter(Subject v, Args /*arguments*/) {
-  Spend(v.AsText().size() / 4);
-  absl::StatusOr<Value> value = FromJson(v.AsText());
+Value FromJsonFilter(Subject subject, Args /*arguments*/) {
+  SpendSteps(subject.AsText().size() / 4);
+  absl::StatusOr<Value> value = FromJson(subject.AsText());
   if (!value.ok()) Fail(value.status().message());
   return *std::move(value);
 }
 
-Value Default(Subject v, Args a) {
-  return v.undefined() || (a.Get(1, "boolean").truth() && !v.truth())
-             ? a.Get(0, "default_value", "")
-             : v;
+Value Default(Subject subject, Args args) {
+  return subject.undefined() || (args.Get(1, "boolean").truthy() && !subject.truthy())
+             ? args.Get(0, "default_value", "")
+             : subject;
 }
 
-Value Escape(Subject v, Args /*arguments*/) {
-  return v.safe() ? v : Value(EscapeHtml(Str(v)), /*safe=*/true);
+Value Escape(Subject subject, Args /*arguments*/) {
+  return subject.safe() ? subject : Value(EscapeHtml(Str(subject)), /*safe=*/true);
 }
-Value Count(Subject v, Args /*arguments*/) { return Int{Length(v)}; }
+Value Count(Subject subject, Args /*arguments*/) { return Int{Length(subject)}; }
 
 constexpr std::pair<std::string_view, Value (*)(Subject, Args)> kFilters[] = {
-    {"trim", [](Subject v, Args a) { return Method("strip", v, a); }},
+    {"trim", [](Subject subject, Args args) { return CallStringMethod("strip", subject, args); }},
     {"length", Count},
     {"count", Count},
     {"tojson", ToJsonFilter},
     {"from_json", FromJsonFilter},
     {"default", Default},
     {"d", Default},
-    {"string", [](Subject v, Args) { return v.text() != nullptr ? v : Value(Str(v)); }},
-    {"safe", [](Subject v, Args) { return Value(Str(v), /*safe=*/true); }},
+    {"string", [](Subject subject,
+                  Args) { return subject.text() != nullptr ? subject : Value(Str(subject)); }},
+    {"safe", [](Subject subject, Args) { return Value(Str(subject), /*safe=*/true); }},
     {"escape", Escape},
     {"e", Escape},
-    {"list", [](Subject v, Args) { return Value(ListOf(v)); }},
-    {"items", [](Subject v,
-                 Args) { return Value(v.undefined() ? List() : PairsOf(v), ListKind::kIterator); }},
-    {"first", [](Subject v, Args) { return Item(v.text() != nullptr ? v : v.Items(), Int{0}); }},
-    {"last", [](Subject v, Args) { return Item(v.text() != nullptr ? v : v.Items(), Int{-1}); }},
+    {"list", [](Subject subject, Args) { return Value(ListOf(subject)); }},
+    {"items",
+     [](Subject subject, Args) {
+       return Value(subject.undefined() ? List() : PairsOf(subject), ListKind::kIterator);
+     }},
+    {"first",
+     [](Subject subject, Args) {
+       return GetItem(subject.text() != nullptr ? subject : subject.Items(), Int{0});
+     }},
+    {"last",
+     [](Subject subject, Args) {
+       return GetItem(subject.text() != nullptr ? subject : subject.Items(), Int{-1});
+     }},
     {"join", Join},
     {"map", Map},
     {"select", Select<true, false>},
@@ -257,32 +287,35 @@ constexpr std::pair<std::string_view, Value (*)(Subject, Args)> kFilters[] = {
     {"sort", Sort},
     {"dictsort", DictSort},
     {"unique", Unique},
-    {"min", Extreme<false>},
-    {"max", Extreme<true>},
+    {"min", MinOrMax<false>},
+    {"max", MinOrMax<true>},
     {"sum", Sum},
     {"reverse", Reverse},
-    {"int", Integer},
-    {"float", Float},
+    {"int", ToInteger},
+    {"float", ToFloat},
     {"round", Round},
-    {"abs", [](Subject v, Args) { return Operate(v, "*", Int{v.AsFloat() < 0 ? -1 : 1}); }},
+    {"abs", [](Subject subject,
+               Args) { return ApplyOperator(subject, "*", Int{subject.AsFloat() < 0 ? -1 : 1}); }},
     {"indent", Indent},
     {"title", Title},
-    {"upper", [](Subject v, Args) { return Method("upper", v); }},
-    {"lower", [](Subject v, Args) { return Method("lower", v); }},
-    {"capitalize", [](Subject v, Args) { return Method("capitalize", v); }},
-    {"format", [](Subject v, Args a) { return Value(Interpolate(Str(v), a.positional)); }},
+    {"upper", [](Subject subject, Args) { return CallStringMethod("upper", subject); }},
+    {"lower", [](Subject subject, Args) { return CallStringMethod("lower", subject); }},
+    {"capitalize", [](Subject subject, Args) { return CallStringMethod("capitalize", subject); }},
+    {"format", [](Subject subject,
+                  Args args) { return Value(PercentFormat(Str(subject), args.positional)); }},
     {"replace",
-     [](Subject v, Args a) {
-       return Method("replace", v,
-                     {{Str(a.Get(0, "old")), Str(a.Get(1, "new")), a.Get(2, "count", nullptr)}});
+     [](Subject subject, Args args) {
+       return CallStringMethod(
+           "replace", subject,
+           {{Str(args.Get(0, "old")), Str(args.Get(1, "new")), args.Get(2, "count", nullptr)}});
      }},
 };
 
 }  // namespace
 
 Value ApplyFilter(std::string_view name, const Value& subject, const Arguments& arguments) {
-  for (const auto& [own, filter] : kFilters) {
-    if (own == name) return filter(subject, arguments);
+  for (const auto& [known_name, filter] : kFilters) {
+    if (known_name == name) return filter(subject, arguments);
   }
   Fail("there is no filter `", name, "`");
 }

@@ -1,3 +1,4 @@
+// Parses JSON with ParseJson, and copies the result into template values.
 #include "text/chat/jinja/from_json.h"
 
 #include <utility>
@@ -21,7 +22,7 @@ Value FromLongInteger(std::string_view digits) {
 }
 
 Value Convert(const Json& json) {
-  Spend(kStepsPerValue);
+  SpendSteps(kStepsPerValue);
   if (const JsonArray* array = json.if_array()) {
     List items;
     for (const Json& element : *array) items.push_back(Convert(element));
@@ -30,7 +31,7 @@ Value Convert(const Json& json) {
   if (const JsonObject* object = json.if_object()) {
     Pairs pairs;
     for (const auto& [key, value] : *object) {
-      Spend(kStepsPerValue);
+      SpendSteps(kStepsPerValue);
       pairs.emplace_back(std::string(key), Convert(value));
     }
     return pairs;

@@ -1,3 +1,4 @@
+// Converts JSON text to a template value.
 #ifndef SHARDWELL_TEXT_CHAT_JINJA_FROM_JSON_H_
 #define SHARDWELL_TEXT_CHAT_JINJA_FROM_JSON_H_
 
@@ -8,7 +9,8 @@
 
 namespace shardwell::jinja {
 
-// As Python's json.loads(), which keeps the order of keys. The limits are ParseJson's.
+// Parses like Python's json.loads(), keeping the order of keys and integers of up to 128 bits.
+// ParseJson's limits apply. Under a Budget, throws if that is exceeded.
 absl::StatusOr<Value> FromJson(std::string_view text);
 
 }  // namespace shardwell::jinja

@@ -1,3 +1,4 @@
+// The Jinja lexer, which also applies the rules for white space around tags.
 #include "text/chat/jinja/lexer.h"
 
 #include <algorithm>
@@ -14,7 +15,7 @@ namespace shardwell::jinja {
 namespace {
 
 using Kind = Token::Kind;
-constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 
 class Lexer {
  public:
@@ -35,10 +36,11 @@ class Lexer {
   size_t position() const { return source_.size() - rest_.size(); }
   bool Accept(std::string_view text) { return absl::ConsumePrefix(&rest_, text); }
 
+  // Returns the line of the current position.
   int Line() {
-    line_ +=
-        static_cast<int>(std::ranges::count(source_.substr(counted_, position() - counted_), '\n'));
-    counted_ = position();
+    line_ += static_cast<int>(std::ranges::count(
+        source_.substr(lines_counted_to_, position() - lines_counted_to_), '\n'));
+    lines_counted_to_ = position();
     return line_;
   }
 
@@ -46,29 +48,32 @@ class Lexer {
     tokens_.push_back({kind, std::string(text), Line()});
   }
 
+  // Consumes and returns up to `bytes` bytes.
   std::string_view Take(size_t bytes) {
     const std::string_view taken = rest_.substr(0, bytes);
     rest_.remove_prefix(taken.size());
     return taken;
   }
 
+  // Reads the literal text up to the next tag or comment, and then that tag or comment.
   void ReadDataAndTag() {
     size_t at = rest_.find('{');
-    while (at != kNowhere &&
-           (at + 1 == rest_.size() || std::string_view("{%#").find(rest_[at + 1]) == kNowhere)) {
+    while (at != kNotFound &&
+           (at + 1 == rest_.size() || std::string_view("{%#").find(rest_[at + 1]) == kNotFound)) {
       at = rest_.find('{', at + 1);
     }
-    if (at == kNowhere) return Emit(Kind::kData, Take(at));
+    if (at == kNotFound) return Emit(Kind::kData, Take(at));
     const char type = rest_[at + 1];
     OpenTag(at);
     if (type == '#') return SkipComment();
-    if (type == '%' && AcceptWholeTag("raw", /*trims=*/false)) return ReadRaw();
+    if (type == '%' && AcceptWholeTag("raw", /*trim_newline=*/false)) return ReadRaw();
     Emit(type == '%' ? Kind::kStatement : Kind::kOutput);
-    ReadWords(type == '%');
+    ReadTagContents(type == '%');
     Emit(Kind::kClose);
   }
 
-  // Emits the data before the tag at `at`, less the white space that the tag takes.
+  // Emits the text before the tag at offset `at`, and consumes the tag's opening. A `-` strips all
+  // white space before the tag. Without a `+`, a statement or comment strips its own indentation.
   void OpenTag(size_t at) {
     const bool starts_line = position() == 0 || source_[position() - 1] == '\n';
     std::string_view data = Take(at);
@@ -83,23 +88,25 @@ class Lexer {
     if (!data.empty()) Emit(Kind::kData, data);
   }
 
-  bool AcceptClose(std::string_view close, bool trims) {
+  // Consumes the tag's end `close` if it is next. A `-` before it strips all white space after the
+  // tag. Without a `+`, `trim_newline` strips one line break.
+  bool AcceptClose(std::string_view close, bool trim_newline) {
     if (Accept(absl::StrCat("-", close))) {
       rest_ = StripLeft(rest_);
       return true;
     }
     if (close != "}}" && Accept(absl::StrCat("+", close))) return true;
     if (!Accept(close)) return false;
-    if (trims) Accept("\n");
+    if (trim_newline) Accept("\n");
     return true;
   }
 
-  // Takes the rest of a tag, if that is `word` alone.
-  bool AcceptWholeTag(std::string_view word, bool trims) {
+  // Consumes the rest of a statement tag if it holds only `word`.
+  bool AcceptWholeTag(std::string_view word, bool trim_newline) {
     const std::string_view before = std::exchange(rest_, StripLeft(rest_));
     if (Accept(word)) {
       rest_ = StripLeft(rest_);
-      if (AcceptClose("%}", trims)) return true;
+      if (AcceptClose("%}", trim_newline)) return true;
     }
     rest_ = before;
     return false;
@@ -107,17 +114,18 @@ class Lexer {
 
   void SkipComment() {
     const size_t end = rest_.find("#}");
-    if (end == kNowhere) Fail("a comment is not closed");
+    if (end == kNotFound) Fail("a comment is not closed");
     Take(end > 0 && (rest_[end - 1] == '-' || rest_[end - 1] == '+') ? end - 1 : end);
-    AcceptClose("#}", /*trims=*/true);
+    AcceptClose("#}", /*trim_newline=*/true);
   }
 
+  // Emits everything up to {% endraw %} as literal text.
   void ReadRaw() {
     const std::string_view start = rest_;
-    for (size_t at = start.find("{%"); at != kNowhere; at = start.find("{%", at + 2)) {
+    for (size_t at = start.find("{%"); at != kNotFound; at = start.find("{%", at + 2)) {
       rest_ = start.substr(at + 2);
-      Accept("-") || Accept("+");
-      const bool ends = AcceptWholeTag("endraw", /*trims=*/true);
+      if (!Accept("-")) Accept("+");
+      const bool ends = AcceptWholeTag("endraw", /*trim_newline=*/true);
       const std::string_view after = std::exchange(rest_, start);
       if (!ends) continue;
       OpenTag(at);
@@ -127,10 +135,14 @@ class Lexer {
     Fail("`raw` is not closed");
   }
 
-  // A tag does not end inside brackets, so a dict may end in `}}`.
-  void ReadWords(bool is_block) {
-    for (int open = 0;
-         rest_ = StripLeft(rest_), open > 0 || !AcceptClose(is_block ? "%}" : "}}", is_block);) {
+  // Emits the tokens inside a tag, and consumes its end. A tag does not end inside brackets, so a
+  // dict may end in `}}`.
+  void ReadTagContents(bool is_block) {
+    int open_brackets = 0;
+    while (true) {
+      rest_ = StripLeft(rest_);
+      if (open_brackets <= 0 && AcceptClose(is_block ? "%}" : "}}", /*trim_newline=*/is_block))
+        return;
       if (rest_.empty()) Fail("a tag is not closed");
       const char c = rest_[0];
       if (c == '"' || c == '\'') {
@@ -143,9 +155,11 @@ class Lexer {
         };
         Emit(Kind::kName, Take(std::ranges::find_if_not(rest_, is_part) - rest_.begin()));
       } else {
-        open += c == '(' || c == '[' || c == '{' ? 1 : c == ')' || c == ']' || c == '}' ? -1 : 0;
-        constexpr std::string_view kPairs[] = {"==", "!=", "<=", ">=", "//", "**"};
-        Emit(Kind::kOperator, Take(1 + std::ranges::count(kPairs, rest_.substr(0, 2))));
+        if (c == '(' || c == '[' || c == '{') ++open_brackets;
+        if (c == ')' || c == ']' || c == '}') --open_brackets;
+        constexpr std::string_view kTwoCharacterOperators[] = {"==", "!=", "<=", ">=", "//", "**"};
+        Emit(Kind::kOperator,
+             Take(1 + std::ranges::count(kTwoCharacterOperators, rest_.substr(0, 2))));
       }
     }
   }
@@ -158,7 +172,7 @@ class Lexer {
       return at < rest_.size() && absl::ascii_isdigit(rest_[at]);
     };
     size_t end = digits_from(0);
-    // In `pair.0.1` each is an index.
+    // After a dot only an integer is read, because in `pair.0.1` each number is an index.
     if (source_[position() - 1] != '.') {
       if (digit_at(end + 1) && rest_[end] == '.') end = digits_from(end + 1);
       if (end + 1 < rest_.size() && absl::ascii_tolower(rest_[end]) == 'e') {
@@ -174,19 +188,27 @@ class Lexer {
     std::string text;
     while (!Accept(quote)) {
       if (rest_.size() < 2) Fail("a string is not closed");
-      Accept("\\") ? ReadEscape(text) : void(text += Take(1));
+      if (Accept("\\")) {
+        ReadEscape(text);
+      } else {
+        text += Take(1);
+      }
     }
     Emit(Kind::kString, text);
   }
 
+  // Reads a Python escape after its backslash, and appends its value to `text`. An unknown escape
+  // keeps its backslash.
   void ReadEscape(std::string& text) {
-    constexpr std::string_view kLetters = "\\'\"abfnrtv";
-    constexpr std::string_view kMeanings = "\\'\"\a\b\f\n\r\t\v";
+    constexpr std::string_view kEscapeLetters = "\\'\"abfnrtv";
+    constexpr std::string_view kEscapeValues = "\\'\"\a\b\f\n\r\t\v";
     if (Accept("\n")) return;
-    if (const size_t letter = kLetters.find(rest_[0]); letter != kNowhere) {
+    if (const size_t letter = kEscapeLetters.find(rest_[0]); letter != kNotFound) {
       Take(1);
-      return void(text += kMeanings[letter]);
+      text += kEscapeValues[letter];
+      return;
     }
+    // This is the number of hexadecimal digits. If it is 0, up to three octal digits may follow.
     const size_t hex = Accept("x") ? 2 : Accept("u") ? 4 : Accept("U") ? 8 : 0;
     const std::string_view digits = rest_.substr(0, hex > 0 ? hex : 3);
     uint32_t code = 0;
@@ -195,12 +217,17 @@ class Lexer {
     if (used < hex || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF))
       Fail("a string has a bad escape");
     Take(used);
-    used > 0 ? AppendUtf8(code, text) : void(text += '\\');
+    if (used > 0) {
+      AppendUtf8(code, text);
+    } else {
+      text += '\\';
+    }
   }
 
   const std::string_view source_;
   std::string_view rest_;
-  size_t counted_ = 0;
+  // `line_` is the line at this offset of the source.
+  size_t lines_counted_to_ = 0;
   int line_ = 1;
   std::vector<Token> tokens_;
 };

@@ -1,3 +1,4 @@
+// Splits the source of a Jinja template into tokens.
 #ifndef SHARDWELL_TEXT_CHAT_JINJA_LEXER_H_
 #define SHARDWELL_TEXT_CHAT_JINJA_LEXER_H_
 
@@ -8,8 +9,10 @@
 
 namespace shardwell::jinja {
 
+// A lexical token of a template. It is unrelated to a model's tokens.
 struct Token {
-  // A tag is kOutput or kStatement, then its words, then kClose.
+  // kData is literal text outside tags. A tag is kOutput for `{{` or kStatement for `{%`, then the
+  // tokens inside it, and then kClose.
   enum class Kind : uint8_t {
     kData,
     kOutput,
@@ -23,12 +26,13 @@ struct Token {
   };
 
   Kind kind;
-  std::string text;  // Of a string: what it stands for.
+  // For a kString, this is the value, without quotes and with escapes resolved.
+  std::string text;
   int line;
 };
 
-// With trim_blocks and lstrip_blocks, as transformers sets them. `source` must be valid UTF-8. The
-// last token is kEnd.
+// Returns the tokens of `source`, which must be valid UTF-8, with kEnd last. White space is handled
+// with trim_blocks and lstrip_blocks on, as in transformers. Throws Error on bad syntax.
 std::vector<Token> Lex(std::string_view source);
 
 }  // namespace shardwell::jinja

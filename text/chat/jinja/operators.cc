@@ -1,3 +1,4 @@
+// Implements arithmetic, comparisons, attributes, subscripts and slices on template values.
 #include "text/chat/jinja/operators.h"
 
 #include <algorithm>
@@ -10,39 +11,42 @@
 namespace shardwell::jinja {
 namespace {
 
-// Far from the ends of an Int, so that nothing here overflows unnoticed.
-Int Bounded(Int number, bool overflowed = false) {
-  constexpr Int kMost = Int{1} << 120;
-  if (overflowed || number > kMost || number < -kMost) Fail("an integer is too large");
+// Returns `number`, or throws if it is too large. The limit is far inside an Int's range, so that a
+// sum of two checked numbers cannot overflow.
+Int CheckIntRange(Int number, bool overflowed = false) {
+  constexpr Int kMaxMagnitude = Int{1} << 120;
+  if (overflowed || number > kMaxMagnitude || number < -kMaxMagnitude)
+    Fail("an integer is too large");
   return number;
 }
 
 Int Product(Int a, Int b) {
   Int product = 0;
   const bool overflowed = __builtin_mul_overflow(a, b, &product);
-  return Bounded(product, overflowed);
+  return CheckIntRange(product, overflowed);
 }
 
-Value OnIntegers(Int a, std::string_view operation, Int b) {
+Value IntegerArithmetic(Int a, std::string_view operation, Int b) {
   if (operation == "+") return a + b;
   if (operation == "-") return a - b;
   if (operation == "*") return Product(a, b);
   if (operation == "**") {
     Int power = 1;
-    for (; b > 0; --b, Spend()) power = Product(power, a);
+    for (; b > 0; --b, SpendSteps()) power = Product(power, a);
     return power;
   }
+  // Python's division rounds down, where C++'s rounds towards zero.
   const Int quotient = a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
   return operation == "//" ? quotient : a - quotient * b;
 }
 
-Value OnNumbers(const Value& left, std::string_view operation, const Value& right) {
+Value Arithmetic(const Value& left, std::string_view operation, const Value& right) {
   const double a = left.AsFloat();
   const double b = right.AsFloat();
   if (b == 0 && (operation[0] == '/' || operation == "%")) Fail("division by zero");
   if (left.is_integral() && right.is_integral() && operation != "/" &&
       (operation != "**" || b >= 0)) {
-    return OnIntegers(Bounded(left.AsInt()), operation, Bounded(right.AsInt()));
+    return IntegerArithmetic(CheckIntRange(left.AsInt()), operation, CheckIntRange(right.AsInt()));
   }
   if (operation == "+") return a + b;
   if (operation == "-") return a - b;
@@ -54,6 +58,7 @@ Value OnNumbers(const Value& left, std::string_view operation, const Value& righ
   return operation == "%" ? rest : std::round((a - rest) / b);
 }
 
+// Evaluates `value * times` for a string or a list.
 Value Repeat(const Value& value, Int times) {
   const size_t count = static_cast<size_t>(std::clamp<Int>(times, 0, kMaxTextBytes + 1));
   if (const std::string* text = value.text()) {
@@ -61,17 +66,18 @@ Value Repeat(const Value& value, Int times) {
     for (size_t i = 0; i < count; ++i) Append(*text, out);
     return out;
   }
-  const Charge room(count * value.list()->size() * sizeof(Value));
-  Spend(count);
+  const MemoryCharge charge(count * value.list()->size() * sizeof(Value));
+  SpendSteps(count);
   List out;
   for (size_t i = 0; i < count; ++i)
     out.insert(out.end(), value.list()->begin(), value.list()->end());
   return {std::move(out), value.list_kind()};
 }
 
+// Evaluates `left + right` where `left` is a string or a list.
 Value Concatenate(const Value& left, const Value& right) {
   if (left.text() != nullptr) {
-    if (right.text() == nullptr) right.Refuse("add to a string");
+    if (right.text() == nullptr) right.FailOperation("add to a string");
     if (left.safe() == right.safe())
       return {absl::StrCat(*left.text(), *right.text()), left.safe()};
     const auto escaped = [](const Value& v) {
@@ -79,7 +85,7 @@ Value Concatenate(const Value& left, const Value& right) {
     };
     return {escaped(left) + escaped(right), /*safe=*/true};
   }
-  if (right.list() == nullptr) right.Refuse("add to a list");
+  if (right.list() == nullptr) right.FailOperation("add to a list");
   List out = *left.list();
   out.insert(out.end(), right.list()->begin(), right.list()->end());
   return {std::move(out), left.list_kind()};
@@ -92,6 +98,7 @@ bool Contains(const Value& whole, const Value& part) {
   return std::ranges::find(*items.list(), part) != items.list()->end();
 }
 
+// Evaluates `loop.name`. The result is undefined if there is no such attribute.
 Value LoopAttribute(const Loop& loop, std::string_view name) {
   const Int index = loop.index;
   const Int length = loop.items->size();
@@ -104,17 +111,20 @@ Value LoopAttribute(const Loop& loop, std::string_view name) {
   if (name == "previtem" && index > 0) return (*loop.items)[loop.index - 1];
   if (name == "nextitem" && index + 1 < length) return (*loop.items)[loop.index + 1];
   if (name != "cycle") return {};
-  return Value::Of([at = loop.index](const Arguments& a) {
+  return Value::FromFunction([at = loop.index](const Arguments& a) {
     return a.Get(at % std::max<size_t>(a.positional.size(), 1));
   });
 }
 
+// Returns the method `name` bound to `dict`, or an undefined value if dicts have no such method.
 Value DictMethod(const Value& dict, std::string_view name) {
-  if (name == "items") return Value::Of([dict](const Arguments&) { return PairsOf(dict); }, dict);
-  if (name == "keys") return Value::Of([dict](const Arguments&) { return dict.Items(); }, dict);
-  if (name == "copy") return Value::Of([dict](const Arguments&) { return dict; }, dict);
+  if (name == "items")
+    return Value::FromFunction([dict](const Arguments&) { return PairsOf(dict); }, dict);
+  if (name == "keys")
+    return Value::FromFunction([dict](const Arguments&) { return dict.Items(); }, dict);
+  if (name == "copy") return Value::FromFunction([dict](const Arguments&) { return dict; }, dict);
   if (name == "values") {
-    return Value::Of(
+    return Value::FromFunction(
         [dict](const Arguments&) {
           List values;
           for (const auto& [key, value] : *dict.pairs()) values.push_back(value);
@@ -123,7 +133,7 @@ Value DictMethod(const Value& dict, std::string_view name) {
         dict);
   }
   if (name != "get") return {};
-  return Value::Of(
+  return Value::FromFunction(
       [dict](const Arguments& arguments) {
         const Value* found = dict.Find(arguments.Get(0));
         return found != nullptr ? *found : arguments.Get(1, "default", nullptr);
@@ -131,36 +141,36 @@ Value DictMethod(const Value& dict, std::string_view name) {
       dict);
 }
 
-// All but a dict's keys.
-Value OwnAttribute(const Value& object, std::string_view name) {
-  if (object.undefined()) object.Refuse("look into");
+// Looks up a method, or an attribute of a loop or a namespace. A dict's keys are not considered.
+Value BuiltinAttribute(const Value& object, std::string_view name) {
+  if (object.undefined()) object.FailOperation("look into");
   if (object.pairs() != nullptr) return DictMethod(object, name);
   if (object.loop() != nullptr) return LoopAttribute(*object.loop(), name);
-  if (const Namespace* space = object.space()) {
+  if (const Namespace* ns = object.as_namespace()) {
     SpendOnText(name.size());
-    const auto it = space->find(name);
-    return it == space->end() ? Value() : it->second;
+    const auto it = ns->find(name);
+    return it == ns->end() ? Value() : it->second;
   }
   const StringMethod method = object.text() != nullptr ? FindStringMethod(name) : nullptr;
   if (method == nullptr) return {};
-  return Value::Of(
+  return Value::FromFunction(
       [object, method](const Arguments& arguments) { return method(*object.text(), arguments); });
 }
 
-// The characters of `text` from `first` up to `end`.
-std::string Characters(std::string_view text, size_t first, size_t end) {
+// Returns the code points of `text` from index `first` up to but not including `end`.
+std::string SubstringByCodePoints(std::string_view text, size_t first, size_t end) {
   size_t begin = text.size();
   size_t at = 0;
   for (size_t i = 0; i < end && at < text.size(); ++i, at += CharacterBytes(text[at])) {
     if (i == first) begin = at;
   }
-  Spend(at / 16);
+  SpendSteps(at / 16);
   return begin < at ? std::string(text.substr(begin, at - begin)) : "";
 }
 
 }  // namespace
 
-Value Operate(const Value& left, std::string_view operation, const Value& right) {
+Value ApplyOperator(const Value& left, std::string_view operation, const Value& right) {
   const auto is_sequence = [](const Value& value) {
     return value.text() != nullptr || value.list() != nullptr;
   };
@@ -170,12 +180,12 @@ Value Operate(const Value& left, std::string_view operation, const Value& right)
   if (operation == "*" && is_sequence(right)) return Repeat(right, left.AsInt());
   if (operation == "%" && left.text() != nullptr) {
     const bool is_tuple = right.list() != nullptr && right.list_kind() == ListKind::kTuple;
-    return Interpolate(*left.text(), is_tuple ? *right.list() : List{right});
+    return PercentFormat(*left.text(), is_tuple ? *right.list() : List{right});
   }
-  return OnNumbers(left, operation, right);
+  return Arithmetic(left, operation, right);
 }
 
-bool Holds(const Value& left, std::string_view comparison, const Value& right) {
+bool ApplyComparison(const Value& left, std::string_view comparison, const Value& right) {
   if (comparison == "==" || comparison == "!=") return (left == right) == (comparison == "==");
   if (comparison.ends_with("in")) return Contains(right, left) == (comparison == "in");
   const std::partial_ordering order = left.Compare(right);
@@ -183,39 +193,42 @@ bool Holds(const Value& left, std::string_view comparison, const Value& right) {
          (comparison.ends_with('=') && order == 0);
 }
 
-Value Attribute(const Value& object, std::string_view name) {
-  Value own = OwnAttribute(object, name);
+Value GetAttribute(const Value& object, std::string_view name) {
+  Value own = BuiltinAttribute(object, name);
   if (!own.undefined()) return own;
   const Value* found = object.FindText(name);
   return found != nullptr ? *found : Value(Undefined{name});
 }
 
-Value Item(const Value& object, const Value& key) {
+Value GetItem(const Value& object, const Value& key) {
   if (const Value* found = object.Find(key)) return *found;
-  if (key.text() != nullptr || object.undefined()) return OwnAttribute(object, Str(key));
+  if (key.text() != nullptr || object.undefined()) return BuiltinAttribute(object, Str(key));
   if (!key.is_integral() || (object.list() == nullptr && object.text() == nullptr)) return {};
   const Int length = Length(object);
   if (key.AsInt() < -length || key.AsInt() >= length) return {};
   const auto index = static_cast<size_t>(key.AsInt() < 0 ? key.AsInt() + length : key.AsInt());
   return object.list() != nullptr ? (*object.list())[index]
-                                  : Characters(*object.text(), index, index + 1);
+                                  : SubstringByCodePoints(*object.text(), index, index + 1);
 }
 
 Value Slice(const Value& object, const Value& start, const Value& stop, const Value& step) {
-  if (object.list() == nullptr && object.text() == nullptr) object.Refuse("slice");
+  if (object.list() == nullptr && object.text() == nullptr) object.FailOperation("slice");
   const Int length = Length(object);
-  const Int stride = step.none() ? 1 : Bounded(step.AsInt());
+  const Int stride = step.none() ? 1 : CheckIntRange(step.AsInt());
   if (stride == 0) Fail("a slice's step cannot be 0");
+  // As in Python, bounds are clamped to [0, length] going forwards, and to [-1, length - 1] going
+  // backwards.
   const Int low = stride > 0 ? 0 : -1;
-  const auto place = [&](const Value& bound, bool at_low) {
+  const auto resolve_bound = [&](const Value& bound, bool at_low) {
     if (bound.none()) return at_low ? low : length + low;
     return std::clamp(bound.AsInt() < 0 ? bound.AsInt() + length : bound.AsInt(), low,
                       length + low);
   };
-  const Int first = place(start, stride > 0);
-  const Int end = place(stop, stride < 0);
+  const Int first = resolve_bound(start, stride > 0);
+  const Int end = resolve_bound(stop, stride < 0);
   if (object.text() != nullptr && stride == 1) {
-    return Characters(*object.text(), static_cast<size_t>(first), static_cast<size_t>(end));
+    return SubstringByCodePoints(*object.text(), static_cast<size_t>(first),
+                                 static_cast<size_t>(end));
   }
   const Value items = object.Items();
   List out;
@@ -233,7 +246,7 @@ size_t Length(const Value& value) {
 }
 
 List PairsOf(const Value& dict) {
-  if (dict.pairs() == nullptr) dict.Refuse("list the pairs of");
+  if (dict.pairs() == nullptr) dict.FailOperation("list the pairs of");
   List out;
   for (const auto& [key, value] : *dict.pairs())
     out.emplace_back(List{key, value}, ListKind::kTuple);

@@ -1,4 +1,4 @@
-// What Jinja's operators do.
+// Jinja's operators, with Python's semantics. Each throws Error on operands of the wrong type.
 #ifndef SHARDWELL_TEXT_CHAT_JINJA_OPERATORS_H_
 #define SHARDWELL_TEXT_CHAT_JINJA_OPERATORS_H_
 
@@ -8,19 +8,23 @@
 
 namespace shardwell::jinja {
 
-// One of + - * / // % ** ~.
-Value Operate(const Value& left, std::string_view operation, const Value& right);
-// One of == != < <= > >= in, and "not in".
-bool Holds(const Value& left, std::string_view comparison, const Value& right);
+// Applies a binary `operation`, which is one of + - * / // % ** ~.
+Value ApplyOperator(const Value& left, std::string_view operation, const Value& right);
+// Applies a `comparison`, which is one of == != < <= > >=, "in" and "not in".
+bool ApplyComparison(const Value& left, std::string_view comparison, const Value& right);
 
-// `object.name` prefers a method to a key, and `object[key]` a key to a method.
-Value Attribute(const Value& object, std::string_view name);
-Value Item(const Value& object, const Value& key);
-// Each bound may be none.
+// Evaluates `object.name`, which prefers a method to a dict's key. The result is undefined if there
+// is neither.
+Value GetAttribute(const Value& object, std::string_view name);
+// Evaluates `object[key]`, which prefers a dict's key to a method. The result is undefined if there
+// is neither, or if an index is out of range.
+Value GetItem(const Value& object, const Value& key);
+// Evaluates `object[start:stop:step]`. Each of the three may be none.
 Value Slice(const Value& object, const Value& start, const Value& stop, const Value& step);
 
+// Returns Python's len(), which counts a string's code points.
 size_t Length(const Value& value);
-// A dict's pairs, as tuples.
+// Returns a dict's (key, value) tuples.
 List PairsOf(const Value& dict);
 
 }  // namespace shardwell::jinja

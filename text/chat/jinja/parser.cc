@@ -1,4 +1,4 @@
-// Reads statements.
+// The half of the Jinja parser that reads statements.
 #include <algorithm>
 #include <initializer_list>
 
@@ -10,13 +10,15 @@ namespace {
 
 using Kind = Node::Kind;
 
+// Parses a whole template. Each statement's function starts after the tag's keyword, and stops
+// before the end of the statement's last tag.
 class Parser : ExpressionParser {
  public:
   explicit Parser(std::string_view source) : ExpressionParser(Lex(source)) {}
 
   Node Run() {
     try {
-      return Statements({});
+      return ParseStatements({});
     } catch (Error& error) {
       error.line = Peek().line;
       throw;
@@ -24,157 +26,169 @@ class Parser : ExpressionParser {
   }
 
  private:
-  void Close() {
-    if (Peek().kind != Token::Kind::kClose) Unexpected("the end of the tag");
+  void ExpectTagEnd() {
+    if (Peek().kind != Token::Kind::kClose) FailExpected("the end of the tag");
     Next();
   }
 
-  // Stops before the word of a tag that is one of `ends`, or at the end if there are none.
-  Node Statements(std::initializer_list<std::string_view> ends) {
-    const Level level = Descend();
-    Node body = Make(Kind::kBody);
+  // Parses statements up to a tag whose keyword is one of `ends`, and stops before that keyword. If
+  // `ends` is empty, parses to the end of the template.
+  Node ParseStatements(std::initializer_list<std::string_view> ends) {
+    const DepthGuard level = EnterNesting();
+    Node body = MakeNode(Kind::kBody);
     while (Peek().kind != Token::Kind::kEnd) {
       const Token& token = Next();
       if (token.kind == Token::Kind::kData) {
-        Adopt(body, Make(Kind::kOutput, "", Literal(token.text)));
+        AddChild(body, MakeNode(Kind::kOutput, "", MakeLiteral(token.text)));
         continue;
       }
       const bool is_output = token.kind == Token::Kind::kOutput;
       if (!is_output && std::ranges::any_of(ends, [this](auto end) { return At(end); }))
         return body;
-      Node statement = is_output ? Make(Kind::kOutput, "", Tuple()) : Statement();
+      Node statement = is_output ? MakeNode(Kind::kOutput, "", ParseTuple()) : ParseStatement();
       statement.line = token.line;
-      Adopt(body, std::move(statement));
-      Close();
+      AddChild(body, std::move(statement));
+      ExpectTagEnd();
     }
-    if (ends.size() > 0) Unexpected(absl::StrCat("`", *std::prev(ends.end()), "`"));
+    if (ends.size() > 0) FailExpected(absl::StrCat("`", *std::prev(ends.end()), "`"));
     return body;
   }
 
-  Node Block(std::initializer_list<std::string_view> ends) {
+  // Consumes the end of the current tag, and then parses like ParseStatements.
+  Node ParseBlock(std::initializer_list<std::string_view> ends) {
     Accept(":");
-    Close();
-    return Statements(ends);
+    ExpectTagEnd();
+    return ParseStatements(ends);
   }
 
-  // A block that `break` cannot leave.
-  Node ClosedBlock(std::string_view end) {
-    const int loops = std::exchange(loops_, 0);
-    Node body = Block({end});
-    loops_ = loops;
+  // Parses a block that `break` and `continue` cannot leave, and consumes the keyword `end`.
+  Node ParseIsolatedBlock(std::string_view end) {
+    const int loops = std::exchange(loop_depth_, 0);
+    Node body = ParseBlock({end});
+    loop_depth_ = loops;
     Next();
     return body;
   }
 
-  Node Statement() {
+  Node ParseStatement() {
     const std::string word = ExpectName();
-    if (word == "if") return If();
-    if (word == "for") return For();
-    if (word == "set") return Set();
-    if (word == "macro") return Macro();
-    if (word == "with") return With();
+    if (word == "if") return ParseIf();
+    if (word == "for") return ParseFor();
+    if (word == "set") return ParseSet();
+    if (word == "macro") return ParseMacro();
+    if (word == "with") return ParseWith();
     if (word == "filter")
-      return Make(Kind::kOutput, "", Captured(Filter(Make(Kind::kCapture)), "endfilter"));
-    // transformers' mark around the assistant's words, for training.
-    if (word == "generation") return Make(Kind::kScope, "", ClosedBlock("endgeneration"));
+      return MakeNode(Kind::kOutput, "",
+                      ParseCapturedBlock(ParseFilter(MakeNode(Kind::kCapture)), "endfilter"));
+    // transformers uses this tag to mark the assistant's text for training. Its body renders as
+    // usual.
+    if (word == "generation")
+      return MakeNode(Kind::kScope, "", ParseIsolatedBlock("endgeneration"));
     if (word != "break" && word != "continue")
       Fail("`", word, "` is not a tag that can stand here");
-    if (loops_ == 0) Fail("`", word, "` is outside a loop");
-    return Make(word == "break" ? Kind::kBreak : Kind::kContinue);
+    if (loop_depth_ == 0) Fail("`", word, "` is outside a loop");
+    return MakeNode(word == "break" ? Kind::kBreak : Kind::kContinue);
   }
 
-  Node If() {
-    Node node = Make(Kind::kIf);
+  Node ParseIf() {
+    Node node = MakeNode(Kind::kIf);
     do {
-      Adopt(node, Tuple(/*conditionals=*/false));
-      Adopt(node, Block({"elif", "else", "endif"}));
+      AddChild(node, ParseTuple(/*allow_conditionals=*/false));
+      AddChild(node, ParseBlock({"elif", "else", "endif"}));
     } while (Accept("elif"));
     if (Accept("else")) {
-      Adopt(node, Literal(true));
-      Adopt(node, Block({"endif"}));
+      AddChild(node, MakeLiteral(true));
+      AddChild(node, ParseBlock({"endif"}));
     }
     Next();
     return node;
   }
 
-  Node For() {
-    Node node = Make(Kind::kFor, "", Target());
+  Node ParseFor() {
+    Node node = MakeNode(Kind::kFor, "", ParseTarget());
     Expect("in");
-    Adopt(node, Tuple(/*conditionals=*/false));
-    Adopt(node, Accept("if") ? Expression() : Node());
-    ++loops_;
-    Adopt(node, Block({"else", "endfor"}));
-    --loops_;
-    Adopt(node, Accept("else") ? Block({"endfor"}) : Make(Kind::kBody));
+    AddChild(node, ParseTuple(/*allow_conditionals=*/false));
+    AddChild(node, Accept("if") ? ParseExpression() : Node());
+    ++loop_depth_;
+    AddChild(node, ParseBlock({"else", "endfor"}));
+    --loop_depth_;
+    AddChild(node, Accept("else") ? ParseBlock({"endfor"}) : MakeNode(Kind::kBody));
     Next();
     return node;
   }
 
-  Node Target() {
-    const Level level = Descend();
-    Node tuple = Make(Kind::kTuple);
+  // Parses what `for`, `set` or `with` assigns to: a name, a namespace's attribute, or a tuple of
+  // targets.
+  Node ParseTarget() {
+    const DepthGuard level = EnterNesting();
+    Node tuple = MakeNode(Kind::kTuple);
     do {
       if (Accept("(")) {
-        Adopt(tuple, Target());
+        AddChild(tuple, ParseTarget());
         Expect(")");
       } else {
-        Node name = Make(Kind::kName, ExpectName());
-        Adopt(tuple, Accept(".") ? Make(Kind::kAttribute, ExpectName(), std::move(name))
-                                 : std::move(name));
+        Node name = MakeNode(Kind::kName, ExpectName());
+        AddChild(tuple, Accept(".") ? MakeNode(Kind::kAttribute, ExpectName(), std::move(name))
+                                    : std::move(name));
       }
     } while (Accept(","));
     return std::move(tuple.children.size() == 1 ? tuple.children[0] : tuple);
   }
 
-  Node Set() {
-    Node node = Make(Kind::kSet, "", Target());
-    Adopt(node, Accept("=") ? Tuple() : Captured(Make(Kind::kCapture), "endset"));
+  Node ParseSet() {
+    Node node = MakeNode(Kind::kSet, "", ParseTarget());
+    AddChild(node,
+             Accept("=") ? ParseTuple() : ParseCapturedBlock(MakeNode(Kind::kCapture), "endset"));
     return node;
   }
 
-  // Reads any more filters of `chain`, and then the block that its kCapture stands for.
-  Node Captured(Node chain, std::string_view end) {
-    while (Accept("|")) chain = Filter(std::move(chain));
-    Fill(chain, ClosedBlock(end));
+  // Parses any further filters on `chain`, and then the block whose output they filter.
+  Node ParseCapturedBlock(Node chain, std::string_view end) {
+    while (Accept("|")) chain = ParseFilter(std::move(chain));
+    SetCaptureBody(chain, ParseIsolatedBlock(end));
     return chain;
   }
 
-  static void Fill(Node& chain, Node body) {
-    if (chain.kind == Kind::kCapture) return Adopt(chain, std::move(body));
-    Fill(chain.children[0], std::move(body));
+  // Puts `body` into the kCapture node at the bottom of a chain of filters.
+  static void SetCaptureBody(Node& chain, Node body) {
+    if (chain.kind == Kind::kCapture) return AddChild(chain, std::move(body));
+    SetCaptureBody(chain.children[0], std::move(body));
     chain.depth = std::max(chain.depth, chain[0].depth + 1);
     if (chain.depth > kMaxDepth) Fail("nesting is deeper than ", kMaxDepth, " levels");
   }
 
-  Node With() {
-    Node body = Make(Kind::kBody);
+  Node ParseWith() {
+    Node body = MakeNode(Kind::kBody);
     while (Peek().kind != Token::Kind::kClose) {
-      Node set = Make(Kind::kSet, "", Target());
+      Node set = MakeNode(Kind::kSet, "", ParseTarget());
       Expect("=");
-      Adopt(set, Expression());
-      Adopt(body, std::move(set));
+      AddChild(set, ParseExpression());
+      AddChild(body, std::move(set));
       Accept(",");
     }
-    Adopt(body, Block({"endwith"}));
+    AddChild(body, ParseBlock({"endwith"}));
     Next();
-    return Make(Kind::kScope, "", std::move(body));
+    return MakeNode(Kind::kScope, "", std::move(body));
   }
 
-  Node Macro() {
-    Node node = Make(Kind::kMacro, ExpectName(), Node());
+  Node ParseMacro() {
+    Node node = MakeNode(Kind::kMacro, ExpectName(), Node());
     Expect("(");
     while (!Accept(")")) {
       std::string name = ExpectName();
-      Adopt(node, Make(Kind::kKeyword, std::move(name), Accept("=") ? Expression() : Node()));
+      AddChild(node,
+               MakeNode(Kind::kKeyword, std::move(name), Accept("=") ? ParseExpression() : Node()));
       if (!At(")")) Expect(",");
     }
-    Adopt(node, ClosedBlock("endmacro"));
+    AddChild(node, ParseIsolatedBlock("endmacro"));
+    // The body is parsed last, and replaces the placeholder that is the first child.
     std::swap(node.children.front(), node.children.back());
     node.children.pop_back();
     return node;
   }
 
-  int loops_ = 0;
+  // The number of enclosing loops that a `break` here could leave.
+  int loop_depth_ = 0;
 };
 
 }  // namespace

@@ -1,3 +1,4 @@
+// Implements Python's str(), repr() and json.dumps() for template values.
 #include "text/chat/jinja/print.h"
 
 #include <utf8proc.h>
@@ -14,7 +15,8 @@
 namespace shardwell::jinja {
 namespace {
 
-// The shortest digits that read back the same, with an exponent outside 1e-4 to 1e16.
+// Returns the shortest digits that read back as `number`, with an exponent if its magnitude is
+// outside 1e-4 to 1e16.
 std::string FloatText(double number) {
   if (std::isnan(number)) return "nan";
   const double size = std::abs(number);
@@ -30,16 +32,18 @@ bool IsPrintable(char32_t c) {
   return c == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
 }
 
-// Quotes `text`. `escape` gives what stands for a character, or nothing if it stands for itself.
+// Appends `text` in quotes. For a character that is not printable ASCII, a tab or a line break,
+// `escape` returns its escape sequence, or an empty string to keep it.
 template <typename Escape>
 void AppendQuoted(std::string_view text, char quote, Escape escape, std::string& out) {
-  Spend(text.size() / 8);
+  SpendSteps(text.size() / 8);
   out += quote;
   for (size_t i = 0; i < text.size(); i += CharacterBytes(text[i])) {
     const char c = text[i];
     const std::string_view character = text.substr(i, CharacterBytes(c));
     if (c == quote || c == '\\') {
-      (out += '\\') += c;
+      out += '\\';
+      out += c;
     } else if (c >= ' ' && c <= '~') {
       out += c;
     } else if (c == '\n' || c == '\r' || c == '\t') {
@@ -59,8 +63,8 @@ std::string PythonEscape(uint32_t c) {
 }
 
 void AppendRepr(const Value& value, std::string& out) {
-  Spend();
-  const char* comma = "";
+  SpendSteps();
+  const char* separator = "";
   if (const std::string* text = value.text()) {
     const bool double_quoted =
         text->find('\'') != std::string::npos && text->find('"') == std::string::npos;
@@ -70,13 +74,20 @@ void AppendRepr(const Value& value, std::string& out) {
   } else if (const List* list = value.list()) {
     const bool tuple = value.list_kind() == ListKind::kTuple;
     out += tuple ? '(' : '[';
-    for (const Value& item : *list) AppendRepr(item, out += std::exchange(comma, ", "));
+    for (const Value& item : *list) {
+      out += separator;
+      separator = ", ";
+      AppendRepr(item, out);
+    }
     Append(!tuple ? "]" : list->size() == 1 ? ",)" : ")", out);
   } else if (const Pairs* pairs = value.pairs()) {
     out += '{';
     for (const auto& [key, item] : *pairs) {
-      AppendRepr(key, out += std::exchange(comma, ", "));
-      AppendRepr(item, out += ": ");
+      out += separator;
+      separator = ", ";
+      AppendRepr(key, out);
+      out += ": ";
+      AppendRepr(item, out);
     }
     Append("}", out);
   } else {
@@ -89,7 +100,7 @@ class JsonWriter {
   explicit JsonWriter(const JsonStyle& style) : style_(style) {}
 
   void Write(const Value& value, int depth) {
-    Spend();
+    SpendSteps();
     if (value.text() != nullptr) {
       AppendQuoted(*value.text(), '"', [this](uint32_t c) { return Escape(c); }, out);
     } else if (value.list() != nullptr) {
@@ -106,8 +117,8 @@ class JsonWriter {
  private:
   static std::string Scalar(const Value& value) {
     if (value.none()) return "null";
-    if (value.is_bool()) return value.truth() ? "true" : "false";
-    if (!value.is_number()) value.Refuse("write as JSON");
+    if (value.is_bool()) return value.truthy() ? "true" : "false";
+    if (!value.is_number()) value.FailOperation("write as JSON");
     return absl::StrReplaceAll(Str(value), {{"nan", "NaN"}, {"inf", "Infinity"}});
   }
 
@@ -115,6 +126,7 @@ class JsonWriter {
     if (c == '\b' || c == '\f') return c == '\b' ? "\\b" : "\\f";
     if (c >= ' ' && !style_.ensure_ascii) return "";
     if (c <= 0xFFFF) return absl::StrFormat("\\u%04x", c);
+    // JSON writes a larger code point as a UTF-16 surrogate pair.
     return absl::StrFormat("\\u%04x\\u%04x", 0xD800 + ((c - 0x10000) >> 10), 0xDC00 + (c & 0x3FF));
   }
 
@@ -130,6 +142,7 @@ class JsonWriter {
     });
   }
 
+  // Writes `items` between the two characters of `brackets`, calling `write` for each.
   template <typename Items, typename WriteOne>
   void WriteEach(const Items& items, std::string_view brackets, int depth, WriteOne write) {
     out += brackets[0];
@@ -160,7 +173,7 @@ std::string Str(const Value& value) {
   }
   if (value.undefined()) return "";
   if (value.none()) return "None";
-  if (value.is_bool()) return value.truth() ? "True" : "False";
+  if (value.is_bool()) return value.truthy() ? "True" : "False";
   if (value.is_integral()) return absl::StrCat(absl::int128(value.AsInt()));
   if (value.is_float()) return FloatText(value.AsFloat());
   return value.list() != nullptr || value.pairs() != nullptr ? Repr(value) : "<object>";
@@ -179,14 +192,15 @@ std::string ToJson(const Value& value, const JsonStyle& style) {
 }
 
 std::string EscapeHtml(std::string_view text) {
-  Spend(text.size() / 8);
+  SpendSteps(text.size() / 8);
   return absl::StrReplaceAll(
       text, {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}});
 }
 
 void Append(std::string_view piece, std::string& out) {
+  // SpendOnText throws the error for a text that is too long.
   if (out.size() + piece.size() > kMaxTextBytes) SpendOnText(out.size() + piece.size());
-  Spend(1 + piece.size() / kBytesPerStep);
+  SpendSteps(1 + piece.size() / kBytesPerStep);
   out += piece;
 }
 

@@ -1,3 +1,4 @@
+// A tree-walking interpreter for templates. syntax.h gives the meaning of each node's children.
 #include "text/chat/jinja/renderer.h"
 
 #include <algorithm>
@@ -16,67 +17,73 @@ namespace {
 
 using Kind = Node::Kind;
 
-// Of the nodes that are being evaluated, through all macros.
+// The most nodes that may be in evaluation at once, across all macro calls. It bounds the stack.
 constexpr int kMaxOpenNodes = 8 * kMaxDepth;
 
-// A macro holds its scope weakly, since the scope holds the macro.
+// The variables of one block. A macro holds its defining scope weakly, since the scope holds the
+// macro.
 struct Scope {
   std::shared_ptr<Scope> parent;
   absl::flat_hash_map<std::string_view, Value> names;
 };
 using ScopePtr = std::shared_ptr<Scope>;
 
-ScopePtr Inside(ScopePtr parent) { return std::make_shared<Scope>(std::move(parent)); }
+ScopePtr NewChildScope(ScopePtr parent) { return std::make_shared<Scope>(std::move(parent)); }
 
-Value RangeOf(const Arguments& a) {
-  const bool has_start = a.positional.size() > 1;
+Value BuiltinRange(const Arguments& args) {
+  const bool has_start = args.positional.size() > 1;
   const auto bound = [](const Value& value) {
     return std::clamp<Int>(value.AsInt(), INT64_MIN, INT64_MAX);
   };
-  const Int stop = bound(a.Get(has_start ? 1 : 0));
-  const Int step = bound(a.Get(2, {}, Int{1}));
+  const Int stop = bound(args.Get(has_start ? 1 : 0));
+  const Int step = bound(args.Get(2, {}, Int{1}));
   if (step == 0) Fail("a range's step cannot be 0");
   constexpr size_t kMaxRange = 100'000;  // As in Jinja's sandbox.
   List numbers;
-  for (Int i = has_start ? bound(a.Get(0)) : 0; step > 0 ? i < stop : i > stop; i += step) {
+  for (Int i = has_start ? bound(args.Get(0)) : 0; step > 0 ? i < stop : i > stop; i += step) {
     if (numbers.size() == kMaxRange) Fail("a range is longer than ", kMaxRange);
     numbers.emplace_back(i);
   }
   return numbers;
 }
 
-Value DictOf(const Arguments& a) {
+Value BuiltinDict(const Arguments& args) {
   Pairs pairs;
-  const Value base = a.Get(0);
+  const Value base = args.Get(0);
   const Value items = base.pairs() != nullptr ? PairsOf(base) : base.Items();
   for (const Value& pair : *items.list())
-    pairs.emplace_back(Item(pair, Int{0}), Item(pair, Int{1}));
-  for (const auto& [name, value] : a.named) pairs.emplace_back(std::string(name), value);
+    pairs.emplace_back(GetItem(pair, Int{0}), GetItem(pair, Int{1}));
+  for (const auto& [name, value] : args.named) pairs.emplace_back(std::string(name), value);
   return pairs;
 }
 
-Value OnNumber(std::string_view sign, const Value& number) {
-  return Operate(number.is_float() ? Value(-0.0) : Value(Int{0}), sign, number);
+// Evaluates a unary + or -. A float is added to or subtracted from -0.0, which gets the sign of a
+// zero right.
+Value ApplySign(std::string_view sign, const Value& number) {
+  return ApplyOperator(number.is_float() ? Value(-0.0) : Value(Int{0}), sign, number);
 }
 
-Value Now(const Arguments& a) {
-  const std::string format = a.Get(0, "format").AsText();
+Value BuiltinStrftimeNow(const Arguments& args) {
+  const std::string format = args.Get(0, "format").AsText();
   if (format.size() > 256) Fail("the format of `strftime_now` is longer than 256 bytes");
-  Spend(256);
+  SpendSteps(256);
   return ToValidUtf8(absl::FormatTime(format, absl::Now(), absl::LocalTimeZone()));
 }
 
+// Holds the state of one rendering. `variables` must outlive it.
 class Renderer {
  public:
   explicit Renderer(const Value& variables) : variables_(variables) {
-    root_->parent = Inside(nullptr);
+    root_->parent = NewChildScope(nullptr);
     root_->parent->names = {
-        {"range", Value::Of(RangeOf)},
-        {"dict", Value::Of(DictOf)},
-        {"strftime_now", Value::Of(Now)},
-        {"namespace", Value::Of([this](const Arguments& a) { return NewNamespace(a); })},
-        {"raise_exception",
-         Value::Of([](const Arguments& a) -> Value { Fail(Str(a.Get(0, "message"))); })}};
+        {"range", Value::FromFunction(BuiltinRange)},
+        {"dict", Value::FromFunction(BuiltinDict)},
+        {"strftime_now", Value::FromFunction(BuiltinStrftimeNow)},
+        {"namespace",
+         Value::FromFunction([this](const Arguments& args) { return NewNamespace(args); })},
+        {"raise_exception", Value::FromFunction([](const Arguments& args) -> Value {
+           Fail(Str(args.Get(0, "message")));
+         })}};
     for (const auto& [name, value] : *variables_.pairs())
       root_->parent->names[name.AsText()] = value;
   }
@@ -84,35 +91,38 @@ class Renderer {
   std::string Run(const Node& body) { return Capture(body, root_).AsText(); }
 
  private:
-  enum class Flow : uint8_t { kOn, kBreak, kContinue };
+  // Says how execution continues after a statement.
+  enum class Flow : uint8_t { kNormal, kBreak, kContinue };
 
-  // What a namespace holds is counted until the end, as it is kept until then.
-  void Store(Namespace& space, const std::string& name, Value value) {
+  // A namespace lives until the rendering ends, so each new attribute stays charged until then.
+  void SetNamespaceAttribute(Namespace& ns, const std::string& name, Value value) {
     SpendOnText(name.size());
-    if (space.insert_or_assign(name, std::move(value)).second)
+    if (ns.insert_or_assign(name, std::move(value)).second)
       charges_.emplace_back(4 * sizeof(Value) + name.size());
   }
 
   Value NewNamespace(const Arguments& arguments) {
     charges_.emplace_back(2 * sizeof(Namespace));
-    Namespace& space = spaces_.emplace_back();
-    const Value dict = DictOf(arguments);
-    for (const auto& [name, value] : *dict.pairs()) Store(space, name.AsText(), value);
-    return &space;
+    Namespace& ns = namespaces_.emplace_back();
+    const Value dict = BuiltinDict(arguments);
+    for (const auto& [name, value] : *dict.pairs()) SetNamespaceAttribute(ns, name.AsText(), value);
+    return &ns;
   }
 
-  // Output that waits for a nested capture counts as memory.
+  // Executes `body` and returns its output as a string. Meanwhile the enclosing output is set
+  // aside, and counts against the memory limit.
   Value Capture(const Node& body, const ScopePtr& scope) {
-    const Charge waiting(out_.size());
+    const MemoryCharge waiting(out_.size());
     std::string outer = std::exchange(out_, {});
     Execute(body, scope);
     return std::exchange(out_, std::move(outer));
   }
 
+  // Executes a statement, and adds its line to any error that has none.
   Flow Execute(const Node& node, const ScopePtr& scope) {
     try {
-      Spend();
-      const Level level(open_nodes_, kMaxOpenNodes);
+      SpendSteps();
+      const DepthGuard level(open_nodes_, kMaxOpenNodes);
       return ExecuteStatement(node, scope);
     } catch (Error& error) {
       if (error.line == 0) error.line = node.line;
@@ -124,45 +134,48 @@ class Renderer {
     switch (node.kind) {
       case Kind::kBody:
         for (const Node& statement : node.children) {
-          if (const Flow flow = Execute(statement, scope); flow != Flow::kOn) return flow;
+          if (const Flow flow = Execute(statement, scope); flow != Flow::kNormal) return flow;
         }
-        return Flow::kOn;
+        return Flow::kNormal;
       case Kind::kScope:
-        return Execute(node[0], Inside(scope));
+        return Execute(node[0], NewChildScope(scope));
       case Kind::kOutput: {
         const std::string text = Str(Evaluate(node[0], scope));
         Append(text, out_);
-        return Flow::kOn;
+        return Flow::kNormal;
       }
       case Kind::kIf:
         for (size_t i = 0; i < node.children.size(); i += 2) {
-          if (Evaluate(node[i], scope).truth()) return Execute(node[i + 1], scope);
+          if (Evaluate(node[i], scope).truthy()) return Execute(node[i + 1], scope);
         }
-        return Flow::kOn;
+        return Flow::kNormal;
       case Kind::kFor:
-        return For(node, scope);
+        return ExecuteFor(node, scope);
       case Kind::kSet:
         Assign(node[0], Evaluate(node[1], scope), scope);
-        return Flow::kOn;
+        return Flow::kNormal;
       case Kind::kMacro:
-        scope->names[node.name] =
-            Value::Of([this, &node, home = std::weak_ptr(scope)](const Arguments& arguments) {
-              return CallMacro(node, arguments, Inside(home.expired() ? root_ : home.lock()));
+        scope->names[node.name] = Value::FromFunction(
+            [this, &node, defining_scope = std::weak_ptr(scope)](const Arguments& arguments) {
+              return CallMacro(
+                  node, arguments,
+                  NewChildScope(defining_scope.expired() ? root_ : defining_scope.lock()));
             });
-        return Flow::kOn;
+        return Flow::kNormal;
       default:
         return node.kind == Kind::kBreak ? Flow::kBreak : Flow::kContinue;
     }
   }
 
+  // Assigns to a name or a namespace's attribute, or unpacks `value` into a tuple of targets.
   void Assign(const Node& target, Value value, const ScopePtr& scope) {
-    Spend();
+    SpendSteps();
     if (target.kind == Kind::kName) {
       scope->names[target.name] = std::move(value);
     } else if (target.kind == Kind::kAttribute) {
       const Value object = Evaluate(target[0], scope);
-      if (object.space() == nullptr) object.Refuse("set an attribute of");
-      Store(*object.space(), target.name, std::move(value));
+      if (object.as_namespace() == nullptr) object.FailOperation("set an attribute of");
+      SetNamespaceAttribute(*object.as_namespace(), target.name, std::move(value));
     } else {
       const Value items = value.Items();
       if (items.list()->size() != target.children.size()) {
@@ -173,36 +186,37 @@ class Renderer {
     }
   }
 
-  // What one pass sets, the next does not see.
-  Flow For(const Node& node, const ScopePtr& scope) {
-    const auto pass_for = [&](const Value& item) {
-      ScopePtr pass = Inside(scope);
-      Assign(node[0], item, pass);
-      return pass;
+  // Each iteration has a scope of its own, so it does not see what the previous one set.
+  Flow ExecuteFor(const Node& node, const ScopePtr& scope) {
+    const auto scope_for = [&](const Value& item) {
+      ScopePtr iteration = NewChildScope(scope);
+      Assign(node[0], item, iteration);
+      return iteration;
     };
     Value items = Evaluate(node[1], scope).Items();
     if (node[2].present()) {
       List kept;
       for (const Value& item : *items.list()) {
-        if (Evaluate(node[2], pass_for(item)).truth()) kept.push_back(item);
+        if (Evaluate(node[2], scope_for(item)).truthy()) kept.push_back(item);
       }
       items = std::move(kept);
     }
-    if (items.list()->empty()) return Execute(node[4], Inside(scope));
+    if (items.list()->empty()) return Execute(node[4], NewChildScope(scope));
     for (size_t i = 0; i < items.list()->size(); ++i) {
-      const ScopePtr pass = pass_for((*items.list())[i]);
-      pass->names["loop"] = Value::LoopOver(items, i);
-      if (Execute(node[3], pass) == Flow::kBreak) break;
+      const ScopePtr iteration = scope_for((*items.list())[i]);
+      iteration->names["loop"] = Value::LoopOver(items, i);
+      if (Execute(node[3], iteration) == Flow::kBreak) break;
     }
-    return Flow::kOn;
+    return Flow::kNormal;
   }
 
+  // Binds the arguments in `scope`, which is new for this call, and returns the macro's output.
   Value CallMacro(const Node& macro, const Arguments& arguments, const ScopePtr& scope) {
-    const Level level(open_macros_, kMaxDepth);
+    const DepthGuard level(open_macros_, kMaxDepth);
     const auto parameters = std::span(macro.children).subspan(1);
     if (arguments.positional.size() > parameters.size())
       Fail("`", macro.name, "` is given too many arguments");
-    Spend(parameters.size() * (1 + arguments.named.size()));
+    SpendSteps(parameters.size() * (1 + arguments.named.size()));
     for (size_t i = 0; i < parameters.size(); ++i) {
       const Node& parameter = parameters[i];
       const bool given =
@@ -216,8 +230,8 @@ class Renderer {
   }
 
   Value Evaluate(const Node& node, const ScopePtr& scope) {
-    Spend(1 + node.name.size() / kBytesPerStep);
-    const Level level(open_nodes_, kMaxOpenNodes);
+    SpendSteps(1 + node.name.size() / kBytesPerStep);
+    const DepthGuard level(open_nodes_, kMaxOpenNodes);
     switch (node.kind) {
       case Kind::kNothing:
       case Kind::kLiteral:
@@ -228,15 +242,15 @@ class Renderer {
         }
         return Undefined{node.name};
       case Kind::kAttribute:
-        return Attribute(Evaluate(node[0], scope), node.name);
+        return GetAttribute(Evaluate(node[0], scope), node.name);
       case Kind::kNot:
-        return !Evaluate(node[0], scope).truth();
+        return !Evaluate(node[0], scope).truthy();
       case Kind::kSign:
-        return OnNumber(node.name, Evaluate(node[0], scope));
+        return ApplySign(node.name, Evaluate(node[0], scope));
       case Kind::kConditional:
-        return Evaluate(node[Evaluate(node[0], scope).truth() ? 1 : 2], scope);
+        return Evaluate(node[Evaluate(node[0], scope).truthy() ? 1 : 2], scope);
       case Kind::kCapture:
-        return Capture(node[0], Inside(scope));
+        return Capture(node[0], NewChildScope(scope));
       case Kind::kAnd:
       case Kind::kOr:
       case Kind::kOperations:
@@ -247,30 +261,33 @@ class Renderer {
       case Kind::kTest:
         return EvaluateCall(node, scope);
       default:
-        return EvaluateParts(node, scope);
+        return EvaluateFromChildren(node, scope);
     }
   }
 
+  // Evaluates a chain of operators from left to right. Comparisons, `and` and `or` short-circuit.
   Value EvaluateChain(const Node& node, const ScopePtr& scope) {
     Value left = Evaluate(node[0], scope);
     for (const Node& operand : std::span(node.children).subspan(1)) {
       if (node.kind == Kind::kOperations) {
-        left = Operate(left, operand.name, Evaluate(operand[0], scope));
+        left = ApplyOperator(left, operand.name, Evaluate(operand[0], scope));
       } else if (node.kind == Kind::kComparisons) {
         Value right = Evaluate(operand[0], scope);
-        if (!Holds(left, operand.name, right)) return false;
+        if (!ApplyComparison(left, operand.name, right)) return false;
         left = std::move(right);
-      } else if (left.truth() != (node.kind == Kind::kOr)) {
+      } else if (left.truthy() != (node.kind == Kind::kOr)) {
         left = Evaluate(operand, scope);
       }
     }
     return node.kind == Kind::kComparisons ? Value(true) : left;
   }
 
+  // Evaluates a call, a filter or a test.
   Value EvaluateCall(const Node& node, const ScopePtr& scope) {
     const Value subject = Evaluate(node[0], scope);
     Arguments arguments;
-    List spread;  // Holds the names that they give.
+    // This keeps each spread dict alive, since `arguments.named` points to its keys.
+    List spread;
     for (const Node& argument : std::span(node.children).subspan(1)) {
       if (argument.kind == Kind::kKeyword) {
         arguments.named.emplace_back(argument.name, Evaluate(argument[0], scope));
@@ -282,10 +299,11 @@ class Renderer {
     }
     if (node.kind == Kind::kFilter) return ApplyFilter(node.name, subject, arguments);
     if (node.kind == Kind::kTest) return ApplyTest(node.name, subject, arguments);
-    if (subject.function() == nullptr) subject.Refuse("call");
+    if (subject.function() == nullptr) subject.FailOperation("call");
     return (*subject.function())(arguments);
   }
 
+  // Appends the arguments that `*values` or `**values` stands for.
   static void Spread(const Value& values, Arguments& arguments) {
     constexpr size_t kMaxArguments = 256;
     if (arguments.positional.size() + arguments.named.size() + Length(values) > kMaxArguments) {
@@ -300,12 +318,14 @@ class Renderer {
     }
   }
 
-  Value EvaluateParts(const Node& node, const ScopePtr& scope) {
+  // Evaluates a subscript, slice, list, tuple or dict, each of which needs all its children's
+  // values.
+  Value EvaluateFromChildren(const Node& node, const ScopePtr& scope) {
     List parts;
     parts.reserve(node.children.size());
     for (const Node& child : node.children) parts.push_back(Evaluate(child, scope));
     if (node.kind == Kind::kItem) {
-      const Value item = Item(parts[0], parts[1]);
+      const Value item = GetItem(parts[0], parts[1]);
       const std::string* key = node[1].literal.text();
       return item.undefined() && key != nullptr ? Undefined{*key} : item;
     }
@@ -317,11 +337,12 @@ class Renderer {
     return pairs;
   }
 
+  // The budget comes first so that it outlives every value that is charged to it.
   const Budget budget_;
   const Value& variables_;
-  std::deque<Namespace> spaces_;
-  std::deque<Charge> charges_;
-  const ScopePtr root_ = Inside(nullptr);
+  std::deque<Namespace> namespaces_;
+  std::deque<MemoryCharge> charges_;
+  const ScopePtr root_ = NewChildScope(nullptr);
   std::string out_;
   int open_nodes_ = 0;
   int open_macros_ = 0;

@@ -1,3 +1,4 @@
+// Executes a parsed Jinja template.
 #ifndef SHARDWELL_TEXT_CHAT_JINJA_RENDERER_H_
 #define SHARDWELL_TEXT_CHAT_JINJA_RENDERER_H_
 
@@ -8,7 +9,8 @@
 
 namespace shardwell::jinja {
 
-// Within a Budget of its own. `variables` is a dict.
+// Returns the output of `body`, with the dict `variables` as its global variables. It runs under a
+// Budget of its own, and throws Error on failure.
 std::string Render(const Node& body, const Value& variables);
 
 }  // namespace shardwell::jinja

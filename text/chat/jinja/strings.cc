@@ -1,3 +1,4 @@
+// Implements the string methods that chat templates use. kMethods lists them by name.
 #include "text/chat/jinja/strings.h"
 
 #include <utf8proc.h>
@@ -16,8 +17,9 @@ namespace {
 using Text = const std::string&;
 using Args = const Arguments&;
 using Characters = std::optional<std::string_view>;
-constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 
+// Matches the same characters as Python's str.isspace().
 bool IsSpace(std::string_view character) {
   const char32_t c = FirstCodePoint(character);
   const utf8proc_category_t category = utf8proc_category(static_cast<int>(c));
@@ -25,14 +27,17 @@ bool IsSpace(std::string_view character) {
          (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
 
+// Returns whether `character` is one of `characters`, or is white space if none are given.
 bool IsAmong(std::string_view character, Characters characters) {
-  Spend();
-  return characters ? Search(*characters, character) != kNowhere : IsSpace(character);
+  SpendSteps();
+  return characters ? Search(*characters, character) != kNotFound : IsSpace(character);
 }
 
-std::string_view First(std::string_view text) { return text.substr(0, CharacterBytes(text[0])); }
+std::string_view FirstCharacter(std::string_view text) {
+  return text.substr(0, CharacterBytes(text[0]));
+}
 
-std::string_view Last(std::string_view text) {
+std::string_view LastCharacter(std::string_view text) {
   size_t start = text.size() - 1;
   while (IsContinuationByte(text[start])) --start;
   return text.substr(start);
@@ -46,22 +51,27 @@ Value Strip(Text self, Args arguments) {
   return std::string(kRight ? StripRight(rest, characters) : rest);
 }
 
-// `capital` is told whether a letter is the text's first character, and whether it follows a
-// letter.
-std::string Recase(std::string_view text, bool (*capital)(bool first, bool in_word)) {
-  Spend(text.size() / 4);
+// Converts each character to upper or lower case. `should_be_upper` is told whether it is the
+// text's first character, and whether it follows a letter that has case.
+std::string ChangeCase(std::string_view text, bool (*should_be_upper)(bool first, bool in_word)) {
+  SpendSteps(text.size() / 4);
   std::string out;
   bool in_word = false;
-  for (; !text.empty(); text.remove_prefix(First(text).size())) {
+  for (; !text.empty(); text.remove_prefix(FirstCharacter(text).size())) {
     const auto c = static_cast<int>(FirstCodePoint(text));
-    const bool upper = capital(out.empty(), in_word);
-    upper&& c == 0xDF ? void(out += "SS")
-                      : AppendUtf8(upper ? utf8proc_toupper(c) : utf8proc_tolower(c), out);
+    const bool upper = should_be_upper(out.empty(), in_word);
+    constexpr int kSharpS = 0xDF;  // Its upper case is two letters.
+    if (upper && c == kSharpS) {
+      out += "SS";
+    } else {
+      AppendUtf8(upper ? utf8proc_toupper(c) : utf8proc_tolower(c), out);
+    }
     in_word = utf8proc_isupper(c) != 0 || utf8proc_islower(c) != 0;
   }
   return out;
 }
 
+// Implements startswith() and endswith().
 template <bool kAtEnd>
 Value HasAffix(Text self, Args arguments) {
   const Value given = arguments.Get(0);
@@ -72,11 +82,12 @@ Value HasAffix(Text self, Args arguments) {
       });
 }
 
+// Splits at runs of white space, at most `splits` times unless that is negative.
 List SplitAtSpaces(std::string_view rest, Int splits) {
   List parts;
   for (rest = StripLeft(rest); !rest.empty(); rest = StripLeft(rest)) {
     size_t end = splits-- == 0 ? rest.size() : 0;
-    while (end < rest.size() && !IsAmong(First(rest.substr(end)), {}))
+    while (end < rest.size() && !IsAmong(FirstCharacter(rest.substr(end)), {}))
       end += CharacterBytes(rest[end]);
     parts.emplace_back(std::string(rest.substr(0, end)));
     rest.remove_prefix(end);
@@ -91,17 +102,18 @@ Value Split(Text self, Args arguments) {
   if (separator.none()) return SplitAtSpaces(self, splits);
   if (separator.AsText().empty()) Fail("cannot split at an empty separator");
   List parts;
-  for (size_t from = 0, end = 0; end != kNowhere; from = end + separator.AsText().size()) {
-    end = splits-- == 0 ? kNowhere : Search(self, separator.AsText(), from);
+  for (size_t from = 0, end = 0; end != kNotFound; from = end + separator.AsText().size()) {
+    end = splits-- == 0 ? kNotFound : Search(self, separator.AsText(), from);
     parts.emplace_back(self.substr(from, end - from));
   }
   return parts;
 }
 
+// Returns the code points of `text` in reverse order.
 std::string Reversed(std::string_view text) {
-  Spend(text.size() / 4);
+  SpendSteps(text.size() / 4);
   std::string out;
-  for (; !text.empty(); text.remove_suffix(Last(text).size())) out += Last(text);
+  for (; !text.empty(); text.remove_suffix(LastCharacter(text).size())) out += LastCharacter(text);
   return out;
 }
 
@@ -117,11 +129,11 @@ Value SplitFromRight(Text self, Args arguments) {
 
 Value SplitLines(Text self, Args arguments) {
   constexpr std::string_view kBreaks = "\n\r\v\f\x1c\x1d\x1e\u0085\u2028\u2029";
-  const bool keeps_ends = arguments.Get(0, "keepends").truth();
+  const bool keeps_ends = arguments.Get(0, "keepends").truthy();
   List lines;
   for (std::string_view rest = self; !rest.empty();) {
     size_t end = 0;
-    while (end < rest.size() && !IsAmong(First(rest.substr(end)), kBreaks))
+    while (end < rest.size() && !IsAmong(FirstCharacter(rest.substr(end)), kBreaks))
       end += CharacterBytes(rest[end]);
     const size_t next = end == rest.size()
                             ? end
@@ -144,30 +156,32 @@ Value Join(Text self, Args arguments) {
 
 Value Replace(Text self, Args arguments) {
   const Value count = arguments.Get(2, "count", nullptr);
-  Int left = count.none() ? -1 : std::max<Int>(count.AsInt(), -1);
+  Int remaining = count.none() ? -1 : std::max<Int>(count.AsInt(), -1);
   const Value old = arguments.Get(0, "old");
-  const Value fresh = arguments.Get(1, "new");
+  const Value replacement = arguments.Get(1, "new");
   std::string out;
   size_t copied = 0;
-  for (size_t at = Search(self, old.AsText()); at != kNowhere && left-- != 0;) {
+  for (size_t at = Search(self, old.AsText()); at != kNotFound && remaining-- != 0;) {
     Append(std::string_view(self).substr(copied, at - copied), out);
-    Append(fresh.AsText(), out);
+    Append(replacement.AsText(), out);
     copied = at + old.AsText().size();
     at = Search(self, old.AsText(), old.AsText().empty() ? at + CharacterBytes(self[at]) : copied);
   }
   return out + self.substr(copied);
 }
 
+// Implements find() and rfind(), whose result counts code points.
 template <bool kFromRight>
 Value FindPart(Text self, Args arguments) {
   if (arguments.positional.size() != 1) Fail("`find` takes one argument here");
   const std::string part = arguments.Get(0).AsText();
   size_t at = kFromRight ? Search(Reversed(self), Reversed(part)) : Search(self, part);
-  if (at == kNowhere) return Int{-1};
+  if (at == kNotFound) return Int{-1};
   if (kFromRight) at = self.size() - at - part.size();
   return Int{CountCharacters(std::string_view(self).substr(0, at))};
 }
 
+// Implements format() for the fields {}, {0} and {name}, without format specifications.
 Value Format(Text self, Args arguments) {
   std::string out;
   size_t next = 0;
@@ -176,9 +190,9 @@ Value Format(Text self, Args arguments) {
       rest.remove_prefix(1);
     } else if (absl::ConsumePrefix(&rest, "{")) {
       const std::string_view field = rest.substr(0, rest.find('}'));
-      size_t index = kNowhere;
+      size_t index = kNotFound;
       if (field.empty()) index = next++;
-      if (!field.empty() && !absl::SimpleAtoi(field, &index)) index = kNowhere;
+      if (!field.empty() && !absl::SimpleAtoi(field, &index)) index = kNotFound;
       if (field.size() == rest.size() ||
           (index >= arguments.positional.size() && arguments.Get(index, field).undefined())) {
         Fail("`format` cannot fill the field {", field, "}");
@@ -208,51 +222,67 @@ constexpr std::pair<std::string_view, StringMethod> kMethods[] = {
     {"rfind", FindPart<true>},
     {"format", Format},
     {"count",
-     [](Text s, Args a) -> Value { return Int{Split(s, {{a.Get(0)}}).list()->size() - 1}; }},
+     [](Text self, Args args) -> Value {
+       return Int{Split(self, {{args.Get(0)}}).list()->size() - 1};
+     }},
     {"removeprefix",
-     [](Text s, Args a) -> Value { return std::string(absl::StripPrefix(s, a.Get(0).AsText())); }},
+     [](Text self, Args args) -> Value {
+       return std::string(absl::StripPrefix(self, args.Get(0).AsText()));
+     }},
     {"removesuffix",
-     [](Text s, Args a) -> Value { return std::string(absl::StripSuffix(s, a.Get(0).AsText())); }},
-    {"isspace", [](Text s, Args) -> Value { return !s.empty() && StripLeft(s).empty(); }},
+     [](Text self, Args args) -> Value {
+       return std::string(absl::StripSuffix(self, args.Get(0).AsText()));
+     }},
+    {"isspace", [](Text self, Args) -> Value { return !self.empty() && StripLeft(self).empty(); }},
     {"isdigit",
-     [](Text s, Args) -> Value { return !s.empty() && StripLeft(s, "0123456789").empty(); }},
-    {"upper", [](Text s, Args) -> Value { return Recase(s, [](bool, bool) { return true; }); }},
-    {"lower", [](Text s, Args) -> Value { return Recase(s, [](bool, bool) { return false; }); }},
+     [](Text self, Args) -> Value {
+       return !self.empty() && StripLeft(self, "0123456789").empty();
+     }},
+    {"upper",
+     [](Text self, Args) -> Value { return ChangeCase(self, [](bool, bool) { return true; }); }},
+    {"lower",
+     [](Text self, Args) -> Value { return ChangeCase(self, [](bool, bool) { return false; }); }},
     {"capitalize",
-     [](Text s, Args) -> Value { return Recase(s, [](bool first, bool) { return first; }); }},
+     [](Text self, Args) -> Value {
+       return ChangeCase(self, [](bool first, bool) { return first; });
+     }},
     {"title",
-     [](Text s, Args) -> Value { return Recase(s, [](bool, bool in_word) { return !in_word; }); }},
+     [](Text self, Args) -> Value {
+       return ChangeCase(self, [](bool, bool in_word) { return !in_word; });
+     }},
 };
 
 }  // namespace
 
 std::string_view StripLeft(std::string_view text, Characters characters) {
-  while (!text.empty() && IsAmong(First(text), characters)) text.remove_prefix(First(text).size());
+  while (!text.empty() && IsAmong(FirstCharacter(text), characters))
+    text.remove_prefix(FirstCharacter(text).size());
   return text;
 }
 
 std::string_view StripRight(std::string_view text, Characters characters) {
-  while (!text.empty() && IsAmong(Last(text), characters)) text.remove_suffix(Last(text).size());
+  while (!text.empty() && IsAmong(LastCharacter(text), characters))
+    text.remove_suffix(LastCharacter(text).size());
   return text;
 }
 
 size_t Search(std::string_view text, std::string_view part, size_t from) {
-  if (from > text.size()) return kNowhere;
+  if (from > text.size()) return kNotFound;
   const auto* found = static_cast<const char*>(
       memmem(text.data() + from, text.size() - from, part.data(), part.size()));
   SpendOnText((found != nullptr ? found - text.data() : text.size()) - from);
   SpendOnText(part.size());
-  return found != nullptr ? found - text.data() : kNowhere;
+  return found != nullptr ? found - text.data() : kNotFound;
 }
 
 StringMethod FindStringMethod(std::string_view name) {
-  for (const auto& [own, method] : kMethods) {
-    if (own == name) return method;
+  for (const auto& [known_name, method] : kMethods) {
+    if (known_name == name) return method;
   }
   return nullptr;
 }
 
-std::string Interpolate(std::string_view format, const List& values) {
+std::string PercentFormat(std::string_view format, const List& values) {
   std::string out;
   auto value = values.begin();
   while (!format.empty()) {

@@ -1,4 +1,4 @@
-// Python's string methods, on valid UTF-8.
+// Python's string methods, for strings of valid UTF-8.
 #ifndef SHARDWELL_TEXT_CHAT_JINJA_STRINGS_H_
 #define SHARDWELL_TEXT_CHAT_JINJA_STRINGS_H_
 
@@ -10,19 +10,21 @@
 
 namespace shardwell::jinja {
 
-// Each strips `characters`, or else white space.
+// Each removes any of `characters` from one end of `text`, or white space if none are given.
 std::string_view StripLeft(std::string_view text, std::optional<std::string_view> characters = {});
 std::string_view StripRight(std::string_view text, std::optional<std::string_view> characters = {});
 
-// In linear time. npos if it is not there.
+// Returns the byte offset of the first `part` in `text` at or after `from`, or npos. It takes
+// linear time.
 size_t Search(std::string_view text, std::string_view part, size_t from = 0);
 
-// Null if strings have no such method.
+// A method of Python's str, called on `self`.
 using StringMethod = Value (*)(const std::string& self, const Arguments& arguments);
+// Returns the method `name`, or null if it is not implemented.
 StringMethod FindStringMethod(std::string_view name);
 
-// Python's `%`.
-std::string Interpolate(std::string_view format, const List& values);
+// Evaluates Python's `format % values`. Only %s, %r, %d and %% are supported.
+std::string PercentFormat(std::string_view format, const List& values);
 
 }  // namespace shardwell::jinja
 

@@ -1,4 +1,4 @@
-// A parsed template.
+// The syntax tree of a Jinja template, and the function that parses one.
 #ifndef SHARDWELL_TEXT_CHAT_JINJA_SYNTAX_H_
 #define SHARDWELL_TEXT_CHAT_JINJA_SYNTAX_H_
 
@@ -11,8 +11,10 @@
 
 namespace shardwell::jinja {
 
+// An expression or a statement.
 struct Node {
-  // Each comment gives the children. One that was left out is kNothing.
+  // The comment beside each kind lists the node's children in order. An optional child that the
+  // template omits is a kNothing node.
   enum class Kind : uint8_t {
     kNothing,
     kLiteral,
@@ -31,7 +33,7 @@ struct Node {
     kNot,          // Operand.
     kSign,         // Operand.
     kOperations,   // The first operand, and a kOperand for each other.
-    kComparisons,  // The same.
+    kComparisons,  // The first operand, and a kOperand for each other.
     kOperand,      // Operand. Its name is the operator.
     kAnd,          // Operands.
     kOr,           // Operands.
@@ -51,7 +53,9 @@ struct Node {
 
   Kind kind = Kind::kNothing;
   int line = 0;
-  int depth = 0;  // Of the tree below it.
+  // The height of the tree below this node.
+  int depth = 0;
+  // The name of a variable, attribute, filter, test, keyword or macro, or an operator's symbol.
   std::string name;
   Value literal;
   std::vector<Node> children;
@@ -60,7 +64,7 @@ struct Node {
   const Node& operator[](size_t child) const { return children[child]; }
 };
 
-// Gives a kBody.
+// Parses a template into a kBody node. Throws Error on bad syntax.
 Node Parse(std::string_view source);
 
 }  // namespace shardwell::jinja

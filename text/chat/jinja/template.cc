@@ -1,3 +1,4 @@
+// Calls the parser and the renderer, and turns their exceptions into statuses.
 #include "text/chat/jinja/template.h"
 
 #include "base/status.h"

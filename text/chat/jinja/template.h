@@ -1,3 +1,4 @@
+// The entry point of the Jinja interpreter, which reports errors as statuses.
 #ifndef SHARDWELL_TEXT_CHAT_JINJA_TEMPLATE_H_
 #define SHARDWELL_TEXT_CHAT_JINJA_TEMPLATE_H_
 
@@ -15,14 +16,15 @@ struct Node;
 
 inline constexpr size_t kMaxTemplateBytes = 1 << 20;
 
-// Jinja, as transformers runs it for chat templates: sandboxed, so that it changes nothing that it
-// is given, and within the limits of budget.h. Errors give the line. Cheap to copy, and
-// thread-safe.
+// A parsed template that runs as transformers runs chat templates. It is sandboxed, so it cannot
+// modify its variables, and it is held to the limits in budget.h. Errors give the template's line.
+// It is cheap to copy, and thread-safe.
 class Template {
  public:
+  // Parses `source`, or fails if it is too large, not UTF-8, or has a syntax error.
   static absl::StatusOr<Template> Parse(std::string_view source);
 
-  // The keys of `variables` must be text.
+  // Returns the template's output. The keys of `variables` must be strings.
   absl::StatusOr<std::string> Render(const Pairs& variables) const;
 
  private:

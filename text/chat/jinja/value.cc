@@ -1,3 +1,4 @@
+// The storage of template values. Each heap object carries a MemoryCharge for its estimated size.
 #include "text/chat/jinja/value.h"
 
 #include <algorithm>
@@ -8,11 +9,13 @@
 namespace shardwell::jinja {
 namespace {
 
-// With what the allocator and the count add.
+// The estimated size of one heap object, including the allocator's overhead and the reference
+// count.
 constexpr size_t kObjectBytes = 96;
 
-// Destroying, comparing and printing recurse.
-int Deeper(int depth) {
+// Returns the depth of a value that contains one of `depth`. Depth is limited because destroying,
+// comparing and printing a value recurse.
+int ParentDepth(int depth) {
   if (depth == kMaxDepth) Fail("a value is nested deeper than ", kMaxDepth, " levels");
   return depth + 1;
 }
@@ -22,21 +25,21 @@ int Deeper(int depth) {
 struct Value::TextData {
   std::string text;
   bool safe;
-  Charge charge{kObjectBytes + text.capacity()};
+  MemoryCharge charge{kObjectBytes + text.capacity()};
 };
 
 struct Value::ListData {
   List items;
   ListKind kind;
   int depth;
-  Charge charge{kObjectBytes + items.capacity() * sizeof(Value)};
+  MemoryCharge charge{kObjectBytes + items.capacity() * sizeof(Value)};
 };
 
 struct Value::DictData {
   const Value* FindText(std::string_view key) const {
     SpendOnText(key.size());
-    const auto it = places.find(key);
-    return it == places.end() ? nullptr : &pairs[it->second].second;
+    const auto it = index_of_text_key.find(key);
+    return it == index_of_text_key.end() ? nullptr : &pairs[it->second].second;
   }
 
   const Value* Find(const Value& key) const {
@@ -47,21 +50,22 @@ struct Value::DictData {
   }
 
   Pairs pairs;
-  absl::flat_hash_map<std::string_view, size_t> places;  // Of the keys that are text.
+  // Maps each string key to its index in `pairs`. Other keys are found by a linear search.
+  absl::flat_hash_map<std::string_view, size_t> index_of_text_key;
   int depth = 1;
-  std::optional<Charge> charge;
+  std::optional<MemoryCharge> charge;
 };
 
 struct Value::FunctionData {
   Function function;
   int depth;
-  Charge charge{2 * kObjectBytes};
+  MemoryCharge charge{2 * kObjectBytes};
 };
 
 struct Value::LoopData {
   Value items;
   Loop loop;
-  Charge charge{kObjectBytes};
+  MemoryCharge charge{kObjectBytes};
 };
 
 Value::Value(std::string text, bool safe) {
@@ -70,32 +74,33 @@ Value::Value(std::string text, bool safe) {
 }
 
 Value::Value(List items, ListKind kind) {
-  Spend(items.size());
+  SpendSteps(items.size());
   int depth = 0;
   for (const Value& item : items) depth = std::max(depth, item.depth());
-  data_ = std::make_shared<const ListData>(std::move(items), kind, Deeper(depth));
+  data_ = std::make_shared<const ListData>(std::move(items), kind, ParentDepth(depth));
 }
 
 Value::Value(Pairs pairs) {
-  Spend(pairs.size());
+  SpendSteps(pairs.size());
   auto dict = std::make_shared<DictData>();
   dict->charge.emplace(kObjectBytes + pairs.size() * 3 * sizeof(Value));
   dict->pairs.reserve(pairs.size());
   for (auto& [key, value] : pairs) {
-    dict->depth = std::max(dict->depth, Deeper(std::max(key.depth(), value.depth())));
+    dict->depth = std::max(dict->depth, ParentDepth(std::max(key.depth(), value.depth())));
     if (const Value* earlier = dict->Find(key)) {
       *const_cast<Value*>(earlier) = std::move(value);
       continue;
     }
-    if (key.text() != nullptr) dict->places[*key.text()] = dict->pairs.size();
+    if (key.text() != nullptr) dict->index_of_text_key[*key.text()] = dict->pairs.size();
     dict->pairs.emplace_back(std::move(key), std::move(value));
   }
   data_ = std::move(dict);
 }
 
-Value Value::Of(Function function, const Value& captured) {
+Value Value::FromFunction(Function function, const Value& captured) {
   Value value;
-  value.data_ = std::make_shared<const FunctionData>(std::move(function), Deeper(captured.depth()));
+  value.data_ =
+      std::make_shared<const FunctionData>(std::move(function), ParentDepth(captured.depth()));
   return value;
 }
 
@@ -131,7 +136,7 @@ const Loop* Value::loop() const { return Get<LoopData>() ? &Get<LoopData>()->loo
 const Function* Value::function() const {
   return Get<FunctionData>() ? &Get<FunctionData>()->function : nullptr;
 }
-Namespace* Value::space() const {
+Namespace* Value::as_namespace() const {
   return std::holds_alternative<Namespace*>(data_) ? std::get<Namespace*>(data_) : nullptr;
 }
 
@@ -143,13 +148,14 @@ const Value* Value::FindText(std::string_view key) const {
 }
 
 const char* Value::TypeName() const {
+  // The names are in the order of the alternatives of `data_`.
   constexpr const char* kNames[] = {
       "an undefined value", "none",   "a boolean", "an integer", "a float", "a namespace",
       "a string",           "a list", "a dict",    "a function", "a loop"};
   return kNames[data_.index()];
 }
 
-void Value::Refuse(std::string_view operation) const {
+void Value::FailOperation(std::string_view operation) const {
   if (const auto* missing = std::get_if<Undefined>(&data_);
       missing != nullptr && !missing->name.empty()) {
     Fail("`", missing->name, "` is undefined");
@@ -158,17 +164,17 @@ void Value::Refuse(std::string_view operation) const {
 }
 
 Int Value::AsInt() const {
-  if (!is_integral()) Refuse("make an integer of");
+  if (!is_integral()) FailOperation("make an integer of");
   return is_bool() ? Int{std::get<bool>(data_) ? 1 : 0} : std::get<Int>(data_);
 }
 
 double Value::AsFloat() const {
-  if (!is_number()) Refuse("compute with");
+  if (!is_number()) FailOperation("compute with");
   return is_float() ? std::get<double>(data_) : static_cast<double>(AsInt());
 }
 
 const std::string& Value::AsText() const {
-  if (text() == nullptr) Refuse("take for a string");
+  if (text() == nullptr) FailOperation("take for a string");
   return *text();
 }
 
@@ -182,12 +188,12 @@ Value Value::Items() const {
       items.emplace_back(whole->substr(i, CharacterBytes((*whole)[i])));
     }
   } else if (!undefined()) {
-    Refuse("iterate over");
+    FailOperation("iterate over");
   }
   return items;
 }
 
-bool Value::truth() const {
+bool Value::truthy() const {
   if (is_number()) return AsFloat() != 0;
   if (text() != nullptr) return !text()->empty();
   if (list() != nullptr) return !list()->empty() || list_kind() == ListKind::kIterator;
@@ -196,7 +202,7 @@ bool Value::truth() const {
 }
 
 bool Value::operator==(const Value& other) const {
-  Spend();
+  SpendSteps();
   if (is_number() && other.is_number()) return Compare(other) == 0;
   if (data_.index() != other.data_.index()) return false;
   if (text() != nullptr) return text()->size() == other.text()->size() && Compare(other) == 0;
@@ -207,15 +213,16 @@ bool Value::operator==(const Value& other) const {
   if (pairs() != nullptr) {
     return pairs()->size() == other.pairs()->size() &&
            std::ranges::all_of(*pairs(), [&](const auto& pair) {
-             const Value* twin = other.Find(pair.first);
-             return twin != nullptr && *twin == pair.second;
+             const Value* other_value = other.Find(pair.first);
+             return other_value != nullptr && *other_value == pair.second;
            });
   }
-  return space() == other.space() && function() == other.function() && loop() == other.loop();
+  return as_namespace() == other.as_namespace() && function() == other.function() &&
+         loop() == other.loop();
 }
 
 std::partial_ordering Value::Compare(const Value& other) const {
-  Spend();
+  SpendSteps();
   if (is_integral() && other.is_integral()) return AsInt() <=> other.AsInt();
   if (is_number() && other.is_number()) return AsFloat() <=> other.AsFloat();
   if (text() != nullptr && other.text() != nullptr) {
@@ -223,7 +230,8 @@ std::partial_ordering Value::Compare(const Value& other) const {
     return *text() <=> *other.text();
   }
   if (list() == nullptr || other.list() == nullptr) {
-    (other.undefined() ? other : *this).Refuse(absl::StrCat("compare ", other.TypeName(), " with"));
+    (other.undefined() ? other : *this)
+        .FailOperation(absl::StrCat("compare ", other.TypeName(), " with"));
   }
   const auto [own, others] = std::ranges::mismatch(*list(), *other.list());
   if (own != list()->end() && others != other.list()->end()) return own->Compare(*others);
