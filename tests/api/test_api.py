@@ -282,6 +282,30 @@ def test_http_errors_have_openais_shape(tiny_server, path, body, status, message
     assert message in answer["error"]["message"]
 
 
+@pytest.mark.parametrize("number", [b"NaN", b"Infinity", b"-Infinity"])
+def test_a_number_that_is_not_finite_is_refused_by_name(tiny_server, number):
+    status, answer = tiny_server.http(
+        "/v1/completions", b'{"prompt":"a","temperature":%s}' % number
+    )
+    assert (status, answer["error"]["param"]) == (400, "temperature")
+    assert "must be a finite number" in answer["error"]["message"]
+
+
+def test_half_a_surrogate_pair_is_read_as_a_replacement_character(launch, tmp_path):
+    tiny.build_byte_model(tmp_path)
+    server = launch.serve(tmp_path, load_format="dummy")
+    fields = {"max_tokens": 4, "temperature": 0, "echo": True, "return_token_ids": True}
+    choices = []
+    # json.dumps writes both prompts with \u escapes.
+    for prompt in ("a\ud83d", "a\ufffd"):
+        status, answer = server.http("/v1/completions", {"prompt": prompt} | fields)
+        assert status == 200, answer
+        choices.append(answer["choices"][0])
+    assert choices[0] == choices[1]
+    assert choices[0]["text"].startswith("a\ufffd")
+    assert len(choices[0]["prompt_token_ids"]) == len("a\ufffd".encode())
+
+
 def test_one_connection_carries_pipelined_requests(tiny_server):
     with post(tiny_server, {"prompt": "a", "stream": True}) as connection:
         connection.sendall(b"GET /health HTTP/1.1\r\n\r\nnonsense\r\n\r\n")

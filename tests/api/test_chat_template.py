@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 
 import pytest
 import shardwell_pb2 as pb
@@ -127,6 +128,15 @@ def test_a_template_of_its_own_for_tools(launch, tmp_path, saved_as):
     server = launch.serve(tmp_path, load_format="dummy")
     for fields in ({}, {"tools": TOOLS}):
         assert server_tokens(server, HELLO, **fields) == oracle_tokens(oracle, HELLO, **fields)
+
+
+def test_variables_that_are_not_finite_print_as_in_transformers(launch, tmp_path):
+    oracle = checkpoint(tmp_path, "{{ limit }} {{ limit | tojson }} {{ more }} {{ more | tojson }}")
+    server = launch.serve(tmp_path, load_format="dummy")
+    variables = {"limit": math.inf, "more": [-math.inf, math.nan]}
+    ids = server_tokens(server, HELLO, chat_template_kwargs=variables)
+    assert oracle.decode(ids) == "inf Infinity [-inf, nan] [-Infinity, NaN]"
+    assert ids == oracle_tokens(oracle, HELLO, chat_template_kwargs=variables)
 
 
 def serve_cases(launch, folder, cases):

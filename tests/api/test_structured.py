@@ -1,6 +1,7 @@
 """Output that is held to a schema, judged by the jsonschema package."""
 
 import json
+import math
 import os
 import re
 import signal
@@ -262,3 +263,13 @@ def test_what_cannot_be_enforced_is_refused(tiny_server, schema, words):
     call = tiny_server.start("a", **constrained_by(schema))
     assert call.code() == grpc.StatusCode.INVALID_ARGUMENT
     assert words in call.details()
+
+
+def test_an_infinite_bound_is_refused_by_name(tiny_server):
+    # json.dumps writes the bound as Infinity.
+    schema = object_schema(size={"type": "number", "maximum": math.inf})
+    response_format = {"type": "json_schema", "json_schema": {"schema": schema}}
+    body = {"prompt": "a", "response_format": response_format}
+    status, answer = tiny_server.http("/v1/completions", body)
+    assert status == 400
+    assert "`maximum` must be a finite number" in answer["error"]["message"]
