@@ -7,6 +7,7 @@ cc_library(
     name = "families",
     srcs = [
         "family.cc",
+        "gemma3.cc",
         "gemma4.cc",
         "glm4_moe.cc",
         "llama.cc",

@@ -51,6 +51,7 @@ def serve(launch, model, **options):
         ("qwen2_rope_scaling_type_yarn", 1, "float16"),
         ("qwen3", 2, "bfloat16"),
         ("qwen3_yarn_layer_types", 2, "float16"),
+        ("gemma3_published", 2, "float16"),
         ("gemma4", 4, "float16"),
         ("gemma4_own_values", 1, "float16"),
         ("qwen3_moe", 2, "float16"),

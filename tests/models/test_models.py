@@ -114,6 +114,15 @@ def test_the_real_models_checks_catch_a_fault(launch, tmp_path, chat_server, fau
     assert score_real_model(chat_server, ["code"])[1] < 0.02
 
 
+def test_gemma3_loads_under_the_tensor_names_that_transformers_has_in_memory(launch, tmp_path):
+    def rename(tensors):
+        for name in list(tensors):
+            tensors["model." + name.replace("_model.model.", "_model.")] = tensors.pop(name)
+
+    change_tensors(tiny.build("gemma3_published", tmp_path), rename)
+    assert tiny_error(launch, "gemma3_published", tmp_path) < TINY_TOLERANCE
+
+
 def test_stored_rope_frequencies_are_skipped(launch, tmp_path):
     extra = {"model.layers.0.self_attn.rotary_emb.inv_freq": np.ones(4, np.float32)}
     change_tensors(tiny.build("llama", tmp_path), lambda tensors: tensors.update(extra))

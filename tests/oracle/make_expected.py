@@ -2,6 +2,8 @@
 
 pip install torch transformers
 PYTHONPATH=tests python tests/oracle/make_expected.py [tiny] [mtp] [gemma_cache] [sampling] [real]
+
+`tiny:NAME` writes only the record of that tiny checkpoint.
 """
 
 import hashlib
@@ -11,14 +13,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-import texts
-import tiny
 import torch
 import transformers as hf
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from transformers.modeling_layers import MtpModel
+
+from support import texts, tiny
 
 REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ABSENT = "(absent)"
@@ -58,6 +60,17 @@ GEMMA = {
     "final_logit_softcapping": 3.0,
     "hidden_size_per_layer_input": 0,
 }
+GEMMA3 = {
+    "num_hidden_layers": 4,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
+    "head_dim": 16,
+    "query_pre_attn_scalar": 72,
+    "sliding_window": 40,
+}
+# The published multimodal configs omit these, and more, where they have their defaults.
+GEMMA3_OMITTED = ["num_attention_heads", "num_key_value_heads", "query_pre_attn_scalar"]
+GEMMA3_OMITTED += ["layer_types", "rope_parameters", "hidden_activation", "rms_norm_eps"]
 EXPERTS = {"num_hidden_layers": 3, "moe_intermediate_size": 21, "num_experts_per_tok": 3}
 GLM = EXPERTS | {
     "head_dim": 16,
@@ -72,8 +85,23 @@ def old_rope(theta, **scaling):
     return {"rope_parameters": ABSENT, "rope_theta": theta, "rope_scaling": scaling or None}
 
 
+def with_gemma3_vision(text_config):
+    vision = {"hidden_size": 4, "intermediate_size": 4, "num_attention_heads": 1}
+    vision |= {"num_hidden_layers": 1, "image_size": 4, "patch_size": 2, "vision_use_head": False}
+    return hf.Gemma3ForConditionalGeneration(
+        hf.Gemma3Config(text_config=text_config, vision_config=vision, mm_tokens_per_image=4)
+    )
+
+
+def with_gemma4_vision(text_config):
+    vision = {"patch_size": 2, "mm_embed_dim": 4, "output_proj_dims": 4, "mm_posemb_size": 2}
+    return hf.Gemma4UnifiedForConditionalGeneration(
+        hf.Gemma4UnifiedConfig(text_config=text_config, vision_config=vision)
+    )
+
+
 # `config` goes to transformers. `edits` then change the saved config.json into a form that other
-# versions write, and transformers loads the result.
+# versions write, and transformers loads the result. `nest` puts the model into a multimodal one.
 VARIANTS = {
     "llama": {},
     "llama_biases_tied": {
@@ -127,6 +155,32 @@ VARIANTS = {
             | {"beta_fast": 16.0, "attention_factor": 1.05, "truncate": False},
         },
     },
+    "gemma3": {
+        "family": "gemma3_text",
+        "config": GEMMA3
+        | {
+            "layer_types": ["full_attention"] + 3 * ["sliding_attention"],
+            "final_logit_softcapping": 3.0,
+            "rope_parameters": {
+                "sliding_attention": {"rope_type": "default", "rope_theta": 3e3},
+                "full_attention": {"rope_type": "linear", "rope_theta": 2e5, "factor": 4.0},
+            },
+        },
+        "length": 450,
+    },
+    "gemma3_published": {
+        "family": "gemma3_text",
+        "config": GEMMA3,
+        "edits": old_rope(5e5, rope_type="linear", factor=8.0)
+        | {"layer_types": ABSENT, "sliding_window_pattern": 2, "rope_local_base_freq": 2e3},
+        "nest": with_gemma3_vision,
+    },
+    "gemma3_defaults_absent": {
+        "family": "gemma3_text",
+        "config": GEMMA3 | {"num_hidden_layers": 6},
+        "edits": dict.fromkeys(GEMMA3_OMITTED, ABSENT),
+        "nest": with_gemma3_vision,
+    },
     "gemma4": {"family": "gemma4_text", "config": GEMMA, "length": 450},
     "gemma4_own_values": {"family": "gemma4_text", "config": GEMMA | {"attention_k_eq_v": False}},
     "gemma4_published": {
@@ -137,7 +191,7 @@ VARIANTS = {
             "global_head_dim": 32,
             "num_global_key_value_heads": 1,
         },
-        "nest": True,
+        "nest": with_gemma4_vision,
     },
     "qwen3_moe": {
         "family": "qwen3_moe",
@@ -154,7 +208,7 @@ VARIANTS = {
         },
         "edits": {"num_local_experts": ABSENT, "num_experts": 5},
     },
-    "glm4_moe": {"family": "glm4_moe", "config": GLM, "head": True},
+    "glm4_moe": {"family": "glm4_moe", "config": GLM, "mtp": True},
     "glm4_moe_groups": {
         "family": "glm4_moe",
         "config": GLM
@@ -188,8 +242,11 @@ def score(model, ids, digits):
     return [round(x, digits) for x in chosen.tolist()], logprobs.argmax(-1).tolist()
 
 
-def head_shapes(shapes, config):
-    """save_pretrained leaves the head out. As published, it has copies of the two tables."""
+def mtp_shapes(shapes, config):
+    """Returns the shapes of an MTP module's tensors, which save_pretrained leaves out.
+
+    As published, the module has copies of the embedding and the output projection.
+    """
     last, own = (f"model.layers.{config.num_hidden_layers + i}." for i in (-1, 0))
     hidden, table = (config.hidden_size,), shapes["lm_head.weight"]
     more = {
@@ -210,16 +267,13 @@ def save_variant(variant, folder):
     )
     dtype = variant.get("dtype", torch.float32)
     model = hf.AutoModelForCausalLM.from_config(config).to(dtype)
-    if variant.get("nest"):
-        vision = {"patch_size": 2, "mm_embed_dim": 4, "output_proj_dims": 4, "mm_posemb_size": 2}
-        model = hf.Gemma4UnifiedForConditionalGeneration(
-            hf.Gemma4UnifiedConfig(text_config=config, vision_config=vision)
-        )
+    if "nest" in variant:
+        model = variant["nest"](config)
     model.save_pretrained(folder, max_shard_size=variant.get("shard", "1GB"))
     # The values go by the names in the files, which for experts are not those in the model.
     for file in folder.glob("*.safetensors"):
         shapes = {k: tuple(v.shape) for k, v in load_file(file).items() if k != variant.get("drop")}
-        shapes |= head_shapes(shapes, config) if variant.get("head") else {}
+        shapes |= mtp_shapes(shapes, config) if variant.get("mtp") else {}
         tensors = {
             k: torch.from_numpy(tiny.weight(k, shape)).to(dtype) for k, shape in shapes.items()
         }
@@ -243,8 +297,9 @@ def describe(path):
     return {"header": header, "sha256": hashlib.sha256(data).hexdigest()}
 
 
-def make_tiny():
-    for name, variant in VARIANTS.items():
+def make_tiny(*names):
+    for name in names or VARIANTS:
+        variant = VARIANTS[name]
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
             save_variant(variant, folder)
@@ -261,23 +316,21 @@ def make_tiny():
 
 
 def make_mtp():
-    """The tiny GLM's head: its first drafts' logits, and how drafting fares on the model's text."""
+    """Records the tiny GLM's MTP module: its first drafts' logits, and how many are accepted."""
     with tempfile.TemporaryDirectory() as temporary:
         model = load(tiny.build("glm4_moe", Path(temporary)))
         model._keys_to_ignore_on_load_unexpected = [r"model\.layers\.3.*"]
-        head = MtpModel.from_pretrained(model)
+        mtp = MtpModel.from_pretrained(model)
 
-    def run_head(ids, states):
+    def run_mtp(ids, states):
         positions = torch.arange(1, len(ids) + 1)[None]
-        return head.forward_layer(0, states[None], positions, None, input_ids=torch.tensor([ids]))[
-            0
-        ]
+        return mtp.forward_layer(0, states[None], positions, None, input_ids=torch.tensor([ids]))[0]
 
     def states_of(ids):
         return model.model(torch.tensor([ids])).last_hidden_state[0]
 
     ids = tiny.prompt(20)
-    logits = model.lm_head(run_head(ids[1:], states_of(ids)[:-1]))
+    logits = model.lm_head(run_mtp(ids[1:], states_of(ids)[:-1]))
 
     def choose(state):
         return max(tiny.FEW_TOKENS, key=model.lm_head(state).tolist().__getitem__)
@@ -291,7 +344,7 @@ def make_mtp():
         count = min(3, len(ids) - length - 1)
         drafted += count
         for _ in range(count):
-            state = run_head(text, fed)[-1]
+            state = run_mtp(text, fed)[-1]
             if choose(state) != ids[length]:
                 break
             text, fed = [*text, ids[length]], torch.cat([fed, state[None]])
@@ -391,4 +444,5 @@ if __name__ == "__main__":
         "real": make_real,
     }
     for part in sys.argv[1:] or parts:
-        parts[part]()
+        name, *arguments = part.split(":")
+        parts[name](*arguments)
