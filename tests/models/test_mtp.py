@@ -9,6 +9,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from support import tiny
+from support.accuracy import change_tensors
 from support.harness import PATIENCE, mtp_config, outcome, refusal
 
 EXPECTED = json.loads((tiny.DATA / "mtp.json").read_text())
@@ -213,6 +214,37 @@ def test_a_block_that_starts_with_blank_draft_pages_is_not_saved(launch, glm, tm
     )
     assert server.stop() == 0
     assert [len(list(tmp_path.rglob(f"{kind}-*"))) for kind in ("full", "draft")] == [4, 1]
+
+
+def test_draft_kv_that_is_really_zero_is_saved(launch, llama, tmp_path):
+    def zero_the_keys(tensors):
+        tensors["model.layers.2.self_attn.k_proj.weight"][:] = 0
+
+    module = tiny.build_mtp_module(llama, tmp_path / "module")
+    change_tensors(module, zero_the_keys)
+    store = tmp_path / "store"
+    server = launch.serve(
+        llama, cache_store=store, speculative_config=mtp_config(1, model=str(module))
+    )
+    server.generate(PROMPT, max_tokens=1)
+    assert server.stop() == 0
+    assert [len(list(store.rglob(f"{kind}-*"))) for kind in ("full", "draft")] == [2, 2]
+
+
+def test_pages_that_lacked_draft_kv_are_saved_once_they_are_computed_anew(launch, glm, tmp_path):
+    plain = launch.serve(glm, cache_store=tmp_path)
+    plain.generate(PROMPT, max_tokens=1)
+    assert plain.stop() == 0
+    options = {"speculative_config": mtp_config(1), "max_model_len": 300}
+    page_bytes = launch.serve(glm, **options).status().groups[0].ranks[0].page_bytes
+    # The pool holds one prompt, so the second takes the pages that the first was restored to.
+    server = launch.serve(
+        glm, cache_store=tmp_path, kv_cache_memory_bytes=19 * page_bytes, **options
+    )
+    assert server.generate(PROMPT, max_tokens=1).usage.cached_tokens == 256
+    assert server.generate(tiny.prompt(260, 1), max_tokens=1).usage.cached_tokens == 0
+    assert server.stop() == 0
+    assert [len(list(tmp_path.rglob(f"{kind}-*"))) for kind in ("full", "draft")] == [4, 2]
 
 
 def test_a_useless_mtp_module_is_left_nearly_idle(launch, tmp_path, llama):
