@@ -152,6 +152,5 @@ cc_test(
         ":types",
         ":units",
         "//base/testing",
-        "//model:layer_types",
     ],
 )

@@ -11,30 +11,20 @@
 #include "base/status.h"
 #include "base/testing/testing.h"
 #include "base/units.h"
-#include "model/cache_layout.h"
 
 namespace shardwell {
 namespace {
-
-TEST(CacheLayoutTest, FollowsTheProjection) {
-  static_assert(sizeof(CacheLayout) == 1);
-  EXPECT_EQ(static_cast<int>(CacheLayout::kKV), 0);
-  EXPECT_EQ(static_cast<int>(CacheLayout::kK), 1);
-  EXPECT_EQ(LayoutFor(AttentionProjection::kFull), CacheLayout::kKV);
-  EXPECT_EQ(LayoutFor(AttentionProjection::kSharedKV), CacheLayout::kK);
-  EXPECT_EQ(TensorCount(CacheLayout::kKV), 2 * TensorCount(CacheLayout::kK));
-}
 
 TEST(UnitsTest, SizesAndAges) {
   EXPECT_EQ(ParseBytes("1.5GiB"), uint64_t{3} << 29);
   EXPECT_EQ(ParseBytes("2k"), 2000);
   EXPECT_EQ(ParseBytes("2K"), 2048);
   EXPECT_EQ(FormatBytes(uint64_t{3} << 29), "1.5 GiB");
-  EXPECT_EQ(ParseAge("1.5d"), absl::Hours(36));
-  EXPECT_EQ(ParseAge("1h30m"), absl::Minutes(90));
-  EXPECT_EQ(ParseAge("0"), absl::ZeroDuration());
+  EXPECT_EQ(ParseDuration("1.5d"), absl::Hours(36));
+  EXPECT_EQ(ParseDuration("1h30m"), absl::Minutes(90));
+  EXPECT_EQ(ParseDuration("0"), absl::ZeroDuration());
   for (const char* bad : {"", "-1", "GiB", "1x", "1e30", "nand", "-1d", "5ms", "inf"}) {
-    EXPECT_FALSE(ParseBytes(bad) || ParseAge(bad)) << bad;
+    EXPECT_FALSE(ParseBytes(bad) || ParseDuration(bad)) << bad;
   }
 }
 

@@ -43,7 +43,7 @@ std::optional<DType> ParseDType(std::string_view name);
 std::optional<DType> ParseSafetensorsDType(std::string_view name);
 
 // KV that is kept as float16 saturates at this value, so that it stays finite.
-inline constexpr float kLargestF16 = 65504;
+inline constexpr float kMaxF16 = 65504;
 
 // Converts `count` elements, rounding to nearest even. Neither side need be aligned.
 void Convert(const void* from, DType from_type, void* to, DType to_type, size_t count);

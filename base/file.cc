@@ -65,7 +65,7 @@ absl::Status WriteFileAtomically(const std::string& path, std::string_view bytes
 
 absl::Status WriteFileAtomically(const std::string& path, std::span<const std::string_view> parts,
                                  int mode) {
-  std::string temporary = absl::StrCat(path, kTemporaryMark, "XXXXXX");
+  std::string temporary = absl::StrCat(path, kTemporaryFileInfix, "XXXXXX");
   const int fd = mkostemp(temporary.data(), O_CLOEXEC);
   if (fd < 0) return absl::ErrnoToStatus(errno, path);
   // A failure is ignored, because some file systems have no permissions.

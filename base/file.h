@@ -71,7 +71,7 @@ absl::Status WriteFileAtomically(const std::string& path, std::span<const std::s
                                  int mode);
 
 // A temporary file's name is the final path, this mark, and six letters or digits.
-inline constexpr std::string_view kTemporaryMark = ".tmp-";
+inline constexpr std::string_view kTemporaryFileInfix = ".tmp-";
 
 // Creates `path` and any missing parents, like `mkdir -p`. New directories get `mode`, less the
 // umask.

@@ -12,7 +12,7 @@ inline constexpr int kMaxPoolPages = 1 << 22;
 // The most draft tokens for one sequence in one step.
 inline constexpr int kMaxDrafts = 32;
 // The longest n-gram that prompt lookup may match.
-inline constexpr int kMaxDraftMatch = 64;
+inline constexpr int kMaxNgramMatch = 64;
 // The most top logprobs that a request may ask for with each token.
 inline constexpr int kMaxLogprobs = 20;
 

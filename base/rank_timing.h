@@ -11,10 +11,10 @@ inline constexpr int kHeartbeatsPerTimeout = 5;
 
 // A worker's timeouts are this multiple of the coordinator's. The coordinator's must expire first,
 // because only it can tell which rank is at fault.
-inline constexpr int kWorkerPatience = 2;
+inline constexpr int kWorkerTimeoutFactor = 2;
 
 // How long a dismissed worker may take to write its pending saves to the store.
-inline constexpr absl::Duration kMostTimeToFlush = absl::Seconds(30);
+inline constexpr absl::Duration kMaxFlushTime = absl::Seconds(30);
 
 }  // namespace shardwell
 

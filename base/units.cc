@@ -37,7 +37,7 @@ std::string FormatBytes(uint64_t bytes) {
   return absl::StrFormat("%.4g %s", number, kUnits[unit]);
 }
 
-std::optional<absl::Duration> ParseAge(std::string_view text) {
+std::optional<absl::Duration> ParseDuration(std::string_view text) {
   absl::Duration age;
   if (double days = 0; absl::ConsumeSuffix(&text, "d")) {
     if (!absl::SimpleAtod(text, &days) || !std::isfinite(days)) return std::nullopt;

@@ -19,7 +19,7 @@ std::optional<uint64_t> ParseBytes(std::string_view text);
 std::string FormatBytes(uint64_t bytes);
 
 // Parses a duration such as 90s, 45m, 1h30m or 7d. It must be 0, or from a second to 100 years.
-std::optional<absl::Duration> ParseAge(std::string_view text);
+std::optional<absl::Duration> ParseDuration(std::string_view text);
 
 }  // namespace shardwell
 

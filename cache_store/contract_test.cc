@@ -221,7 +221,7 @@ TEST_F(ContractTest, WritersReadersAndCollectorsShareOneKey) {
       EXPECT_TRUE(status.ok() || absl::IsNotFound(status)) << status;
       hits += status.ok() ? 1 : 0;
       if (!collects) continue;
-      EXPECT_OK(Unwrap(Collect(*objects, {.max_bytes = 0})).trouble);
+      EXPECT_OK(Unwrap(Collect(*objects, {.max_bytes = 0})).first_error);
     }
   };
   std::vector<std::jthread> threads(8);

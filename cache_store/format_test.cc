@@ -92,8 +92,8 @@ TEST(ShardAddressTest, ParsesOnlyWhatItWrites) {
                              {"/full", "/../full"}}) {
     EXPECT_FALSE(ShardAddress::Parse(absl::StrReplaceAll(path, {change}))) << change.second;
   }
-  EXPECT_TRUE(IsTemporaryShard(absl::StrCat(path, kTemporaryMark, "aB3xyz")));
-  EXPECT_FALSE(IsTemporaryShard(absl::StrCat("notes", kTemporaryMark, "aB3xyz")));
+  EXPECT_TRUE(IsTemporaryShard(absl::StrCat(path, kTemporaryFileInfix, "aB3xyz")));
+  EXPECT_FALSE(IsTemporaryShard(absl::StrCat("notes", kTemporaryFileInfix, "aB3xyz")));
 }
 
 TEST(LocationTest, TakesADirectoryOrABucket) {

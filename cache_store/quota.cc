@@ -48,7 +48,7 @@ absl::Status Quota::MakeRoom(uint64_t allowance) {
     allowance_ = allowance;
     return absl::OkStatus();
   }
-  failure_ = collected.ok() ? collected->trouble : collected.status();
+  failure_ = collected.ok() ? collected->first_error : collected.status();
   // Update keeps an earlier error, so this applies only if the collection itself had none.
   failure_.Update(absl::ResourceExhaustedError(
       "the store has reached --cache-store-size with files that are newer or damaged; see "

@@ -190,9 +190,9 @@ absl::StatusOr<Collected> ShardStore::CollectTo(uint64_t max_bytes) {
   return collected;
 }
 
-absl::Status ShardStore::Tidy() {
+absl::Status ShardStore::EnforceLimits() {
   ASSIGN_OR_RETURN(const Collected collected, CollectTo(options_.max_bytes));
-  return collected.trouble;
+  return collected.first_error;
 }
 
 }  // namespace shardwell

@@ -70,7 +70,7 @@ class ShardStore {
   absl::Duration refresh_period() const;
 
   // Collects until the store is within its limits. Save also collects whenever it needs room.
-  absl::Status Tidy();
+  absl::Status EnforceLimits();
 
   // Returns the number of concurrent calls that keep the store busy.
   int parallelism() const { return objects_->parallelism(); }

@@ -172,7 +172,7 @@ absl::Status CollectGarbage(ObjectStore& store, const Options& options) {
     }
   }
   std::fflush(stdout);
-  return done.trouble;
+  return done.first_error;
 }
 
 using Job = absl::Status (*)(ObjectStore&, const Options&);
@@ -207,8 +207,8 @@ std::function<absl::Status()> DefineCollect(Flags& flags) {
   const auto options = std::make_shared<Options>();
   flags.AddBytes("--cache-store-size", &options->collect.max_bytes,
                  "Delete the least recently used blocks beyond this size; no limit by default");
-  flags.AddAge("--cache-store-max-age", &options->collect.max_age,
-               "Delete the blocks unused for this long; no limit by default");
+  flags.AddDuration("--cache-store-max-age", &options->collect.max_age,
+                    "Delete the blocks unused for this long; no limit by default");
   flags.Add("--dry-run", &options->collect.dry_run, "Only report what would be deleted");
   return Define(flags, options, CollectGarbage);
 }

@@ -95,7 +95,7 @@ absl::Status Client::Open() {
   RETURN_IF_ERROR(CheckTlsFiles(tls_files_, {"--ssl-certfile", "--ssl-keyfile", "--ssl-ca-certs"}));
   // gRPC ignores SSL_CERT_FILE, so find the CA bundle for it, unless its own variable names one.
   if (tls_ && tls_files_.ca.empty() && Environment("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH").empty()) {
-    tls_files_.ca = AuthoritiesFile();
+    tls_files_.ca = CaBundlePath();
     if (!tls_files_.ca.empty())
       return Annotate(InputFile::Open(tls_files_.ca).status(), "the authorities to trust");
   }
@@ -118,9 +118,9 @@ absl::StatusOr<v1::ModelInfo> Client::GetModelInfo() {
 v1::Inference::Stub& Client::stub() {
   if (stub_ == nullptr) {
     const std::vector<std::string> addresses = absl::StrSplit(server_, ',');
-    channel_ = OpenChannel(
-        addresses[server_index_ % addresses.size()],
-        tls_ ? TlsChannel(tls_files_, /*check_name=*/true) : grpc::InsecureChannelCredentials());
+    channel_ = OpenChannel(addresses[server_index_ % addresses.size()],
+                           tls_ ? MakeTlsChannelCredentials(tls_files_, /*check_name=*/true)
+                                : grpc::InsecureChannelCredentials());
     stub_ = v1::Inference::NewStub(channel_);
   }
   return *stub_;

@@ -91,9 +91,9 @@ void Flags::AddBytes(const std::string& name, std::optional<uint64_t>* value,
   AddSize(app_, name, value, help)->group(section_);
 }
 
-void Flags::AddAge(const std::string& name, absl::Duration* value, const std::string& help) {
+void Flags::AddDuration(const std::string& name, absl::Duration* value, const std::string& help) {
   const auto parse = [name, value](const std::string& text) {
-    const std::optional<absl::Duration> age = ParseAge(text);
+    const std::optional<absl::Duration> age = ParseDuration(text);
     if (!age) throw CLI::ValidationError(name, text + " is not a time like 90s, 12h or 7d");
     *value = *age;
   };
@@ -104,7 +104,7 @@ void Flags::AddTimeout(const std::string& name, absl::Duration* value, absl::Dur
                        const std::string& help) {
   const auto parse = [name, value, min](const std::string& text) {
     const bool has_unit = text.find_first_not_of("0123456789.") != std::string::npos;
-    const std::optional<absl::Duration> time = ParseAge(has_unit ? text : text + "s");
+    const std::optional<absl::Duration> time = ParseDuration(has_unit ? text : text + "s");
     if (!time || *time < min || *time > absl::Hours(24)) {
       throw CLI::ValidationError(name, absl::StrCat(text, " is not a time like 90s or 5m, from ",
                                                     absl::FormatDuration(min), " to 24h"));

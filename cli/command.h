@@ -47,10 +47,11 @@ class Flags {
   // accepts: none for a flag that takes no value, or "*" for any value.
   void AddIgnored(const std::string& name, const std::vector<std::string>& values,
                   std::function<void()> seen);
-  // These declare a size or a duration, in the syntax of ParseBytes or ParseAge (base/units.h).
+  // These declare a size or a duration, in the syntax of ParseBytes or ParseDuration
+  // (base/units.h).
   void AddBytes(const std::string& name, uint64_t* value, const std::string& help);
   void AddBytes(const std::string& name, std::optional<uint64_t>* value, const std::string& help);
-  void AddAge(const std::string& name, absl::Duration* value, const std::string& help);
+  void AddDuration(const std::string& name, absl::Duration* value, const std::string& help);
   // Declares a duration from `min` to 24 hours. A plain number means seconds.
   void AddTimeout(const std::string& name, absl::Duration* value, absl::Duration min,
                   const std::string& help);

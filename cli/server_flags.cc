@@ -22,8 +22,8 @@ void AddCacheFlags(Flags& flags, CoordinatorOptions& options) {
   flags.AddBytes("--cache-store-size", &options.cache_store_size,
                  "The store's size limit, beyond which the least recently used blocks are deleted; "
                  "10GiB by default");
-  flags.AddAge("--cache-store-max-age", &options.cache_store_max_age,
-               "Blocks unused for this long are deleted; 30d by default, and 0 for no limit");
+  flags.AddDuration("--cache-store-max-age", &options.cache_store_max_age,
+                    "Blocks unused for this long are deleted; 30d by default, and 0 for no limit");
   flags.AddBytes(
       "--cache-store-write-rate", &options.cache_store_write_rate,
       "The most bytes that a group writes to the store in a second; no limit by default");

@@ -33,7 +33,7 @@ absl::StatusOr<GenerationConfig> LoadSamplingDefaults(const ModelFiles& files,
     return Invalid("--generation-config ", options.generation_config,
                    " is not supported; use auto or vllm");
   }
-  RETURN_IF_ERROR(Annotate(ReadGeneration(options.override_generation_config, defaults),
+  RETURN_IF_ERROR(Annotate(ApplyGenerationConfig(options.override_generation_config, defaults),
                            "--override-generation-config"));
   return defaults;
 }

@@ -28,8 +28,8 @@ absl::Status ReadNgramFields(const Json& json, rank::Speculation& speculation) {
     longest = std::max(shortest, kDefaultLongestMatch);
   if (Find(json, "prompt_lookup_min") == nullptr)
     shortest = std::min(longest, kDefaultShortestMatch);
-  if (shortest < 1 || longest < shortest || longest > kMaxDraftMatch) {
-    return Invalid("it needs 1 <= `prompt_lookup_min` <= `prompt_lookup_max` <= ", kMaxDraftMatch);
+  if (shortest < 1 || longest < shortest || longest > kMaxNgramMatch) {
+    return Invalid("it needs 1 <= `prompt_lookup_min` <= `prompt_lookup_max` <= ", kMaxNgramMatch);
   }
   speculation.set_min_match(shortest);
   speculation.set_max_match(longest);
@@ -37,7 +37,7 @@ absl::Status ReadNgramFields(const Json& json, rank::Speculation& speculation) {
 }
 
 // Reads where the MTP module is. Without `model`, it is in the served model's own checkpoint.
-absl::Status ReadMtpFields(const Json& json, rank::MtpHead& mtp) {
+absl::Status ReadMtpFields(const Json& json, rank::MtpModule& mtp) {
   mtp.set_revision("main");
   RETURN_IF_ERROR(ReadField(json, "model", mtp.mutable_model()));
   if (Find(json, "model") != nullptr && mtp.model().empty()) return Invalid("`model` is empty");
@@ -58,7 +58,7 @@ absl::StatusOr<rank::Speculation> ParseSpeculativeConfig(const std::string& text
     RETURN_IF_ERROR(ReadNgramFields(json, speculation));
   } else if (method == "mtp") {
     known_keys.insert({"model", "revision"});
-    RETURN_IF_ERROR(ReadMtpFields(json, *speculation.mutable_head()));
+    RETURN_IF_ERROR(ReadMtpFields(json, *speculation.mutable_mtp()));
   } else {
     return Invalid("method `", method, "` is not supported; use ngram or mtp");
   }
@@ -78,8 +78,8 @@ absl::StatusOr<rank::Speculation> ParseSpeculativeConfig(const std::string& text
 }
 
 absl::Status LocateMtpModule(ModelConfig config, rank::Assign& assign) {
-  if (!assign.speculation().has_head()) return absl::OkStatus();
-  rank::MtpHead& mtp = *assign.mutable_speculation()->mutable_head();
+  if (!assign.speculation().has_mtp()) return absl::OkStatus();
+  rank::MtpModule& mtp = *assign.mutable_speculation()->mutable_mtp();
   mtp.set_config_json(assign.config_json());
   if (!mtp.model().empty()) {
     ASSIGN_OR_RETURN(const ModelFiles files,

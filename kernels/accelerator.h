@@ -41,7 +41,7 @@ struct DeviceMemory {
 };
 
 // Says which collective a rank joins, and as which of its ranks.
-struct GroupPlace {
+struct JoinOptions {
   // The result of Accelerator::NewUniqueId on rank 0.
   std::string unique_id;
   int rank = 0;
@@ -71,7 +71,7 @@ class Accelerator {
   // Returns an error if a deterministic backend has run a product for which no cuBLASLt algorithm
   // gives a row the same bits in every batch. That product's result was correct, but is not batch
   // invariant until GpuFeature::kCublasLt is switched off.
-  virtual absl::Status CublasBitTest() const = 0;
+  virtual absl::Status CheckCublasBatchInvariance() const = 0;
 
   // Times the methods of multiplying a few rows by each shape of matrix that has been used so far,
   // and returns the fastest. It blocks, and uses extra device memory while it runs. A deterministic
@@ -100,7 +100,7 @@ class Accelerator {
   // Joins a group's collective, and returns without waiting for the other ranks. A backend has one
   // collective at a time, and Backend::Await reports its failure. Destroy it on the backend's
   // thread, after the graphs that captured it.
-  virtual absl::StatusOr<std::unique_ptr<Collective>> Join(const GroupPlace& place) = 0;
+  virtual absl::StatusOr<std::unique_ptr<Collective>> Join(const JoinOptions& place) = 0;
 };
 
 }  // namespace shardwell

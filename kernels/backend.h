@@ -33,7 +33,7 @@ class Accelerator;
 struct BackendTraits {
   // The type of the views that pass between operations. The residual stream, the RoPE angles and
   // the logits are always float32.
-  DType activations = DType::kF32;
+  DType activation_dtype = DType::kF32;
   // A view's stride is a multiple of this many elements.
   int row_alignment = 1;
   // Logits are large, so they are computed for this many tokens at a time.
@@ -116,7 +116,7 @@ class Backend {
   virtual absl::StatusOr<Buffer> Allocate(size_t bytes) = 0;
   // Allocates the kind of host memory that a KvPool exports to and imports from fastest, such as
   // pinned memory.
-  virtual absl::StatusOr<Buffer> AllocateTransfer(size_t bytes) = 0;
+  virtual absl::StatusOr<Buffer> AllocateTransferBuffer(size_t bytes) = 0;
   // Queues a copy to the device. The caller may reuse `host` as soon as this returns.
   virtual void Upload(const void* host, void* device, size_t bytes) = 0;
   // Waits as Await does, and copies from the device.
@@ -148,7 +148,7 @@ class Backend {
   // Adds a sublayer's output to the residual stream and applies an RMS norm, as one operation.
   // First residual = (residual + delta) * step.scale, and then out = rms_norm(residual) *
   // step.weight. `delta` may be an empty view.
-  virtual void AddAndNorm(View delta, View residual, const NormStep& step, View out) = 0;
+  virtual void AddAndNorm(View delta, View residual, const NormOptions& step, View out) = 0;
 
   // Computes out = in * transpose(weights) + bias. On an accelerator, `in` and `out` must be whole
   // rows of views from AllocateView, and nothing but MatMul may write to the padding of a row.
@@ -169,8 +169,9 @@ class Backend {
   virtual void MatMulExperts(View in, const Matrix& experts, const Routes& routes, View out) = 0;
 
   // Combines the experts' outputs: out[t] is the weighted sum of token t's rows in `rows`, taken in
-  // the order of its choices. If `adds` is true, the sum is added to what `out` already holds.
-  virtual void SumExperts(View rows, const Routes& routes, bool adds, View out) = 0;
+  // the order of its choices. If `accumulate` is true, the sum is added to what `out` already
+  // holds.
+  virtual void SumExperts(View rows, const Routes& routes, bool accumulate, View out) = 0;
 
   // Copies the rows that `moves` lists from `in` to `out`, as a gather, a scatter or both. No row
   // may be both read and written.

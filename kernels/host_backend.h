@@ -27,7 +27,7 @@ class HostBackend : public Backend {
   Accelerator& accelerator() final;
   absl::Status Await() final { return absl::OkStatus(); }
   absl::StatusOr<Buffer> Allocate(size_t bytes) final { return AllocateHost(bytes); }
-  absl::StatusOr<Buffer> AllocateTransfer(size_t bytes) final { return AllocateHost(bytes); }
+  absl::StatusOr<Buffer> AllocateTransferBuffer(size_t bytes) final { return AllocateHost(bytes); }
 
   void Upload(const void* host, void* device, size_t bytes) final {
     std::copy_n(static_cast<const char*>(host), bytes, static_cast<char*>(device));

@@ -54,8 +54,8 @@ class KvPool {
   virtual absl::Status Export(std::span<const uint32_t> pages, std::byte* out) const = 0;
 
   // Fills `pages` from the host memory at `in`, which is in the canonical order. Each tensor there
-  // starts with `skipped` pages' worth of tokens that are not imported.
-  virtual absl::Status Import(std::span<const uint32_t> pages, int skipped,
+  // starts with `skipped_pages` pages' worth of tokens that are not imported.
+  virtual absl::Status Import(std::span<const uint32_t> pages, int skipped_pages,
                               const std::byte* in) = 0;
 };
 

@@ -10,11 +10,11 @@ void AdjustLogits(const SampleRow& row, float* logits) {
   for (size_t i = 0; i < row.bias_tokens.size(); ++i) {
     logits[row.bias_tokens[i]] += row.bias_values[i];
   }
-  for (const auto [token, in_output] : row.seen) {
+  for (const auto [token, output_count] : row.seen) {
     float& logit = logits[token];
     logit = logit > 0 ? logit / row.repetition_penalty : logit * row.repetition_penalty;
-    if (in_output > 0) {
-      logit -= row.presence_penalty + row.frequency_penalty * static_cast<float>(in_output);
+    if (output_count > 0) {
+      logit -= row.presence_penalty + row.frequency_penalty * static_cast<float>(output_count);
     }
   }
   constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();

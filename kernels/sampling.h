@@ -17,7 +17,7 @@ namespace shardwell {
 struct TokenCount {
   TokenId token;
   // How often the token occurs in the output. It is 0 if the token is only in the prompt.
-  int in_output;
+  int output_count;
 };
 
 // A token with its logit or its logprob.

@@ -26,7 +26,7 @@ OwnedView Dense::On(Backend& backend, DType dtype) const {
   return Unwrap(UploadMatrix(backend, *this, dtype));
 }
 
-float RoundingOf(DType dtype) {
+float RelativeRoundingError(DType dtype) {
   if (dtype == DType::kF32) return 0;
   return dtype == DType::kF16 ? 0x1p-11F : 0x1p-8F;
 }

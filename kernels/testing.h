@@ -28,7 +28,7 @@ struct Dense : HostMatrix {
 };
 
 // Returns the largest relative error of rounding a float32 to `dtype`, which is 0 for float32.
-float RoundingOf(DType dtype);
+float RelativeRoundingError(DType dtype);
 
 // Succeeds if every value is within absolute + relative * |expected| of the expected one.
 testing::AssertionResult Near(const Dense& actual, const Dense& expected, float absolute,

@@ -66,9 +66,9 @@ struct BatchView {
   const uint32_t* page_tables = nullptr;
   size_t table_stride = 0;
   // Whether no sequence has more than one token, as in a plain decode step.
-  bool single_tokens = false;
+  bool one_token_per_sequence = false;
   // Points at the number of tokens that are not padding for a graph. The padding comes last.
-  const int32_t* real_tokens = nullptr;
+  const int32_t* unpadded_token_count = nullptr;
 
   // Returns one sequence's page table.
   const uint32_t* PagesOf(int sequence) const { return page_tables + sequence * table_stride; }
@@ -82,14 +82,14 @@ struct Rotation {
 };
 
 // The parameters of Backend::AddAndNorm.
-struct NormStep {
+struct NormOptions {
   // The weights of the RMS norm that produces the output.
   const float* weight = nullptr;
   float epsilon = 0;
   // If this is not null, the delta gets an RMS norm with these weights before it is added.
   const float* delta_weight = nullptr;
   // Whether the old residual counts as zero, so that the delta replaces it.
-  bool replaces = false;
+  bool replaces_residual = false;
   // The sum of the residual and the delta is multiplied by this.
   float scale = 1;
 };
@@ -132,9 +132,9 @@ struct Routes {
   // it reads. Expert e has the rows from starts[e] up to starts[e + 1].
   int32_t* starts = nullptr;
   ExpertTile* tiles = nullptr;
-  // BatchView::real_tokens, or null if no token is padding. Padding tokens go to the first token's
-  // experts, so that no more weights are read for them.
-  const int32_t* real_tokens = nullptr;
+  // BatchView::unpadded_token_count, or null if no token is padding. Padding tokens go to the first
+  // token's experts, so that no more weights are read for them.
+  const int32_t* unpadded_token_count = nullptr;
 
   // Returns the number of choices, which is also the number of rows.
   constexpr int rows() const { return tokens * per_token; }

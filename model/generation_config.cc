@@ -21,7 +21,7 @@ absl::Status AddIds(const Json& json, std::string_view key, std::vector<TokenId>
 
 }  // namespace
 
-absl::Status ReadGeneration(std::string_view text, GenerationConfig& config) {
+absl::Status ApplyGenerationConfig(std::string_view text, GenerationConfig& config) {
   ASSIGN_OR_RETURN(const Json json, ParseJson(text));
   if (!json.is_object()) return Invalid("it must be a JSON object");
   RETURN_IF_ERROR(AddIds(json, "eos_token_id", config.eos_token_ids));
@@ -37,7 +37,8 @@ absl::Status ReadGeneration(std::string_view text, GenerationConfig& config) {
 absl::StatusOr<GenerationConfig> ParseGenerationConfig(std::string_view model_json,
                                                        std::string_view generation_json) {
   GenerationConfig config;
-  RETURN_IF_ERROR(Annotate(ReadGeneration(generation_json, config), "generation_config.json"));
+  RETURN_IF_ERROR(
+      Annotate(ApplyGenerationConfig(generation_json, config), "generation_config.json"));
   ASSIGN_OR_RETURN(const Json model, ParseJson(model_json));
   RETURN_IF_ERROR(Annotate(AddIds(model, "eos_token_id", config.eos_token_ids), "config.json"));
   if (const Json* text = Find(model, "text_config"))

@@ -29,7 +29,7 @@ absl::StatusOr<GenerationConfig> ParseGenerationConfig(std::string_view model_js
 
 // Applies `text`, which has the format of generation_config.json, to `config`. The parameters that
 // it has replace those in `config`, and its token ids are added to those in `config`.
-absl::Status ReadGeneration(std::string_view text, GenerationConfig& config);
+absl::Status ApplyGenerationConfig(std::string_view text, GenerationConfig& config);
 
 }  // namespace shardwell
 

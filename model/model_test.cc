@@ -23,7 +23,9 @@ std::string ConfigText(std::string_view more) {
       more, "}");
 }
 
-absl::StatusOr<ModelConfig> ConfigWith(std::string_view more) { return ParseModelConfig(ConfigText(more)); }
+absl::StatusOr<ModelConfig> ConfigWith(std::string_view more) {
+  return ParseModelConfig(ConfigText(more));
+}
 
 TEST(ModelConfigTest, RefusesWhatItDoesNotKnowByName) {
   EXPECT_THAT(ConfigWith(R"("model_type": "gpt2")"), FailsWith("`gpt2` is not supported"));
@@ -97,21 +99,21 @@ TEST(ModelConfigTest, DigestsOfReleasedFamiliesNeverChange) {
   const std::pair<std::string_view, std::string_view> released[] = {
       {R"("model_type": "llama", "attention_bias": true, "rope_scaling": {"rope_type":
           "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4})",
- "fa4da796d956579dc0d29051d800735fea7952448404415b89a8286db80acea8"},
+       "fa4da796d956579dc0d29051d800735fea7952448404415b89a8286db80acea8"},
       {R"("model_type": "mistral")",
- "27f4bb2a95d5588a2400c007aec2e3caa9b74d78f156db853dda50ae930e0795"},
+       "27f4bb2a95d5588a2400c007aec2e3caa9b74d78f156db853dda50ae930e0795"},
       {R"("model_type": "qwen2", "num_key_value_heads": 2, "use_sliding_window": true,
           "max_window_layers": 1)",
- "d14550c4cac430b4cc130a4518d8488c669f1055fb07aac12c53aaab5c8ecdc6"},
+       "d14550c4cac430b4cc130a4518d8488c669f1055fb07aac12c53aaab5c8ecdc6"},
       {R"("model_type": "qwen3", "num_key_value_heads": 2, "tie_word_embeddings": true)",
- "72b0b454a85436a2f378a0d3b6437e49c3e8984f546c209ada4347a5c5c18845"},
+       "72b0b454a85436a2f378a0d3b6437e49c3e8984f546c209ada4347a5c5c18845"},
       {R"("model_type": "qwen3_moe")",
- "421c9f77408e01284465efed3e284d3bec4332745fc724d4002d580c4ad72f97"},
+       "421c9f77408e01284465efed3e284d3bec4332745fc724d4002d580c4ad72f97"},
       {R"("model_type": "glm4_moe", "n_group": 4, "routed_scaling_factor": 2.5)",
- "f9e830ad240f2e27b7ea2b538ab9de63dcf727ed4fceab0b01d172a20b344afb"},
+       "f9e830ad240f2e27b7ea2b538ab9de63dcf727ed4fceab0b01d172a20b344afb"},
       {R"("model_type": "gemma4_unified_text", "attention_k_eq_v": true,
           "final_logit_softcapping": 30)",
- "92b8837d54ae9572dc69b48c1b2345f6487116de61e7de86ddf900e214f30b63"},
+       "92b8837d54ae9572dc69b48c1b2345f6487116de61e7de86ddf900e214f30b63"},
   };
   for (const auto& [fields, digest] : released) {
     EXPECT_EQ(ToHex(DigestOf(Unwrap(ConfigWith(fields)))), digest) << fields;
@@ -134,8 +136,10 @@ TEST(ModelConfigTest, AnMtpModuleAddsACacheClassAndLeavesTheDigestAlone) {
   ASSERT_OK(AddMtpModule(ConfigText(kFields), config));
   EXPECT_EQ(DigestOf(config), without);
   std::vector<std::tuple<std::string, int, bool>> classes;
-  for (const CacheClass& c : CacheClassesOf(config)) classes.emplace_back(c.name, c.pool, c.needed_for_hit);
-  EXPECT_THAT(classes, ElementsAre(std::tuple("full", 0, true), std::tuple("window", 1, true), std::tuple("draft", 0, false)));
+  for (const CacheClass& c : CacheClassesOf(config))
+    classes.emplace_back(c.name, c.pool, c.needed_for_hit);
+  EXPECT_THAT(classes, ElementsAre(std::tuple("full", 0, true), std::tuple("window", 1, true),
+                                   std::tuple("draft", 0, false)));
 }
 
 TEST(ModelConfigTest, ReadsPythonsNumbersAndRefusesThemWhereTheyMakeNoSense) {
@@ -153,6 +157,15 @@ TEST(ModelConfigTest, RefusesGemma3sThatItCannotRun) {
   EXPECT_THAT(gemma3(R"("query_pre_attn_scalar": 0)"), FailsWith("query_pre_attn_scalar"));
   EXPECT_THAT(gemma3(R"("sliding_window_pattern": 0)"), FailsWith("sliding_window_pattern"));
   EXPECT_THAT(gemma3(R"("rope_scaling": "linear")"), FailsWith("must be a JSON object"));
+}
+
+TEST(CacheLayoutTest, FollowsTheProjection) {
+  static_assert(sizeof(CacheLayout) == 1);
+  EXPECT_EQ(static_cast<int>(CacheLayout::kKV), 0);
+  EXPECT_EQ(static_cast<int>(CacheLayout::kK), 1);
+  EXPECT_EQ(LayoutFor(AttentionProjection::kFull), CacheLayout::kKV);
+  EXPECT_EQ(LayoutFor(AttentionProjection::kSharedKV), CacheLayout::kK);
+  EXPECT_EQ(TensorCount(CacheLayout::kKV), 2 * TensorCount(CacheLayout::kK));
 }
 
 TEST(GenerationConfigTest, KeepsEveryEos) {

@@ -24,7 +24,7 @@ ComputeOptions ComputeOptionsOf(const rank::Assign& assign, const ModelConfig& c
 }
 
 WeightFormat WeightFormatOf(const rank::Assign& assign, const BackendTraits& traits) {
-  return {.dtype = traits.single_dtype ? traits.activations : ParseDType(assign.dtype()),
+  return {.dtype = traits.single_dtype ? traits.activation_dtype : ParseDType(assign.dtype()),
           .int8 = assign.int8_weights()};
 }
 

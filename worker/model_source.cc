@@ -25,8 +25,8 @@ absl::StatusOr<std::unique_ptr<WeightSource>> OpenWeights(const rank::Assign& as
 
 absl::StatusOr<ModelConfig> ModelConfigOf(const rank::Assign& assign) {
   ASSIGN_OR_RETURN(ModelConfig config, ParseModelConfig(assign.config_json()));
-  if (assign.speculation().has_head()) {
-    RETURN_IF_ERROR(AddMtpModule(assign.speculation().head().config_json(), config));
+  if (assign.speculation().has_mtp()) {
+    RETURN_IF_ERROR(AddMtpModule(assign.speculation().mtp().config_json(), config));
   }
   return config;
 }
@@ -35,7 +35,7 @@ absl::StatusOr<ModelSource> ModelSource::Open(const rank::Assign& assign, ModelC
   ModelSource source{.config = std::move(config)};
   ASSIGN_OR_RETURN(source.weights,
                    OpenWeights(assign, source.config, assign.model(), assign.revision()));
-  if (const rank::MtpHead& mtp = assign.speculation().head(); !mtp.model().empty()) {
+  if (const rank::MtpModule& mtp = assign.speculation().mtp(); !mtp.model().empty()) {
     ASSIGN_OR_RETURN(source.mtp_weights,
                      OpenWeights(assign, source.config, mtp.model(), mtp.revision()));
   }

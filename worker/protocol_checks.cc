@@ -35,7 +35,7 @@ absl::Status CheckAssign(const rank::Assign& assign, const ModelConfig& config) 
   const rank::Speculation& speculation = assign.speculation();
   return Require(
       Within(speculation.max_drafts(), 0, kMaxDrafts) &&
-          Within(speculation.max_match(), 0, speculation.has_head() ? 0 : kMaxDraftMatch) &&
+          Within(speculation.max_match(), 0, speculation.has_mtp() ? 0 : kMaxNgramMatch) &&
           Within(speculation.min_match(), speculation.max_match() > 0 ? 1 : 0,
                  speculation.max_match()),
       "a setting for speculation");

@@ -67,7 +67,7 @@ class Worker {
   // Returns how long to wait for other ranks, for token masks, or for a step to end. It is longer
   // than the coordinator's step timeout, because only the coordinator can tell who is to blame.
   absl::Duration wait_timeout() const {
-    return kWorkerPatience * absl::Milliseconds(step_timeout_ms_.load());
+    return kWorkerTimeoutFactor * absl::Milliseconds(step_timeout_ms_.load());
   }
 
   // Queues a task on the executor.

@@ -75,7 +75,7 @@ class Connection {
         } else {
           Cancel();
         }
-      } else if (++silent_ticks_ > kWorkerPatience * timeout_ticks_ && !dismissed) {
+      } else if (++silent_ticks_ > kWorkerTimeoutFactor * timeout_ticks_ && !dismissed) {
         Cancel();
       } else if (welcomed_ && tick % (timeout_ticks_ / kHeartbeatsPerTimeout) == 0) {
         message.mutable_heartbeat();
@@ -91,7 +91,7 @@ class Connection {
   absl::Status Close() {
     readiness_.OnEnd();
     absl::Status status = transport_->Finish();
-    if (silent_ticks_ > kWorkerPatience * timeout_ticks_) {
+    if (silent_ticks_ > kWorkerTimeoutFactor * timeout_ticks_) {
       return absl::UnavailableError("it is silent");
     }
     return status;
@@ -179,7 +179,7 @@ struct WorkerClient::State {
   }
 
   void Flush() {
-    LOG_IF(WARNING, !worker.FlushSaves(absl::Now() + kMostTimeToFlush))
+    LOG_IF(WARNING, !worker.FlushSaves(absl::Now() + kMaxFlushTime))
         << "the cache store is too slow; some blocks were not saved";
   }
 

@@ -16,7 +16,7 @@ constexpr const char* kSystemCaBundles[] = {
 
 }  // namespace
 
-std::string AuthoritiesFile() {
+std::string CaBundlePath() {
   for (const char* name : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
     if (std::string path = Environment(name); !path.empty()) return path;
   }

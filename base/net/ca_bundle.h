@@ -10,7 +10,7 @@ namespace shardwell {
 // or else the system's CA bundle. It is empty if the system has none. The libraries' own defaults
 // will not do: they lie in the toolchain, which a host may not have, and lack the host's private
 // CAs.
-std::string AuthoritiesFile();
+std::string CaBundlePath();
 
 }  // namespace shardwell
 

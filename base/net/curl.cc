@@ -43,7 +43,7 @@ void PrepareCurl(CURL* handle, const std::string& url, int stall_seconds) {
   curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, Long{stall_seconds});
-  if (const std::string ca_bundle = AuthoritiesFile(); !ca_bundle.empty()) {
+  if (const std::string ca_bundle = CaBundlePath(); !ca_bundle.empty()) {
     curl_easy_setopt(handle, CURLOPT_CAINFO, ca_bundle.c_str());
     curl_easy_setopt(handle, CURLOPT_PROXY_CAINFO, ca_bundle.c_str());
   }

@@ -63,7 +63,7 @@ absl::Status CheckTlsFiles(const TlsFiles& files, const TlsFiles& flags) {
   return ReadPem(flags.ca, files.ca, PEM_read_bio_X509, X509_free).status();
 }
 
-std::shared_ptr<grpc::ServerCredentials> TlsServer(const TlsFiles& files) {
+std::shared_ptr<grpc::ServerCredentials> MakeTlsServerCredentials(const TlsFiles& files) {
   tls::TlsServerCredentialsOptions options(nullptr);
   WatchFiles(files, options);
   options.set_cert_request_type(files.ca.empty()
@@ -72,7 +72,8 @@ std::shared_ptr<grpc::ServerCredentials> TlsServer(const TlsFiles& files) {
   return tls::TlsServerCredentials(options);
 }
 
-std::shared_ptr<grpc::ChannelCredentials> TlsChannel(const TlsFiles& files, bool check_name) {
+std::shared_ptr<grpc::ChannelCredentials> MakeTlsChannelCredentials(const TlsFiles& files,
+                                                                    bool check_name) {
   tls::TlsChannelCredentialsOptions options;
   WatchFiles(files, options);
   if (!check_name) {

@@ -33,11 +33,12 @@ absl::Status CheckTlsFiles(const TlsFiles& files, const TlsFiles& flags);
 
 // Returns a server's credentials. If `files.ca` is set, clients must show a certificate that it
 // verifies.
-std::shared_ptr<grpc::ServerCredentials> TlsServer(const TlsFiles& files);
+std::shared_ptr<grpc::ServerCredentials> MakeTlsServerCredentials(const TlsFiles& files);
 
 // Returns a client's credentials. Without `files.ca`, the system's CAs are trusted. `check_name`
 // says whether the server's certificate must match its host name.
-std::shared_ptr<grpc::ChannelCredentials> TlsChannel(const TlsFiles& files, bool check_name);
+std::shared_ptr<grpc::ChannelCredentials> MakeTlsChannelCredentials(const TlsFiles& files,
+                                                                    bool check_name);
 
 }  // namespace shardwell
 

@@ -62,8 +62,8 @@ absl::Status Trust::LoadTls(const TrustOptions& options) {
   }
   RETURN_IF_ERROR(
       CheckTlsFiles(files, {"--cluster-tls-cert", "--cluster-tls-key", "--cluster-tls-ca"}));
-  server_ = TlsServer(files);
-  channel_ = TlsChannel(files, /*check_name=*/false);
+  server_ = MakeTlsServerCredentials(files);
+  channel_ = MakeTlsChannelCredentials(files, /*check_name=*/false);
   return absl::OkStatus();
 }
 

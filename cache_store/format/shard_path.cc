@@ -76,9 +76,9 @@ std::optional<ShardAddress> ShardAddress::Parse(std::string_view path) {
 }
 
 bool IsTemporaryShard(std::string_view path) {
-  const size_t mark = path.rfind(kTemporaryMark);
+  const size_t mark = path.rfind(kTemporaryFileInfix);
   if (mark == std::string_view::npos) return false;
-  const std::string_view random = path.substr(mark + kTemporaryMark.size());
+  const std::string_view random = path.substr(mark + kTemporaryFileInfix.size());
   return random.size() == kTemporarySuffixLength &&
          std::ranges::all_of(random, absl::ascii_isalnum) &&
          ShardAddress::Parse(path.substr(0, mark));

@@ -46,7 +46,7 @@ class Collection {
     for (const ObjectInfo& file : temporaries) {
       if (now_ - file.modified < kAbandonedAfter) continue;
       const absl::Status status = Delete(file);
-      result_.trouble.Update(status);
+      result_.first_error.Update(status);
       result_.removed_temporaries += status.ok() ? 1 : 0;
     }
   }
@@ -92,7 +92,7 @@ class Collection {
     } else if (absl::IsDataLoss(status) || absl::IsUnimplemented(status)) {
       ++result_.left_alone;
     } else if (!absl::IsAborted(status)) {
-      result_.trouble.Update(status);
+      result_.first_error.Update(status);
       ++consecutive_failures_;
     }
     if (!status.ok()) return;

@@ -34,7 +34,7 @@ struct Collected {
   size_t left_alone = 0;
   size_t remaining_shards = 0;
   uint64_t remaining_bytes = 0;
-  absl::Status trouble;  // The first error in reading or deleting a file.
+  absl::Status first_error;  // The first error in reading or deleting a file.
 };
 
 // Deletes abandoned temporary files, and then shards in EvictionOrder until the rest are within

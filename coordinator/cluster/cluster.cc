@@ -17,7 +17,7 @@ constexpr absl::Duration kTimeToReattach = absl::Milliseconds(500);
 // The time beyond the shutdown timeout that the last saves get to reach the ranks.
 constexpr absl::Duration kMaxTimeToSendSaves = absl::Seconds(5);
 // The time that a dismissed worker gets to write its saves and close its stream.
-constexpr absl::Duration kMaxTimeToExit = absl::Seconds(absl::ToInt64Seconds(kMostTimeToFlush) + 5);
+constexpr absl::Duration kMaxTimeToExit = absl::Seconds(absl::ToInt64Seconds(kMaxFlushTime) + 5);
 
 absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
 

@@ -32,7 +32,7 @@ struct Batch {
       for (const std::string& mask : answer) {
         const auto [entry, is_new] = indexes.try_emplace(mask, indexes.size());
         if (is_new) merged.add_masks(mask);
-        merged.add_uses(entry->second);
+        merged.add_mask_indexes(entry->second);
       }
     }
   }

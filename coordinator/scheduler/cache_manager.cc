@@ -161,7 +161,8 @@ void CacheManager::SaveBlock(SequenceCache& sequence, int pool, size_t block_ind
   rank::Block block = sequence.blocks_.Describe(block_index);
   // The block has been passed if a hit on all of the sequence's whole blocks would not need it.
   const size_t longest_hit = sequence.blocks_.size() * kPagesPerBlock;
-  block.set_passed(end <= policies_[pool]->FirstPageAfterHit(longest_hit, sequence.length()));
+  block.set_behind_window(end <=
+                          policies_[pool]->FirstPageAfterHit(longest_hit, sequence.length()));
   store_.QueueSave(std::move(block), pool, sequence.allocation_->tables[pool].Slice(first, end));
 }
 

@@ -41,7 +41,7 @@ struct AttentionCase {
   // Returns this case with the types that `backend` requires.
   AttentionCase ForBackend(const Backend& backend) const {
     AttentionCase c = *this;
-    c.activation_dtype = backend.traits().activations;
+    c.activation_dtype = backend.traits().activation_dtype;
     if (c.activation_dtype != DType::kF32) c.dtype = c.activation_dtype;
     return c;
   }
@@ -139,7 +139,7 @@ class AttentionRunner {
             .sequence_starts = arrays[2].get(),
             .page_tables = table.get(),
             .table_stride = case_.pages_per_sequence(),
-            .single_tokens = rows.size() == runs.size()},
+            .one_token_per_sequence = rows.size() == runs.size()},
            rows);
     return outputs;
   }
@@ -155,7 +155,7 @@ class AttentionRunner {
   void Attend(const BatchView& batch, std::span<const int> rows) {
     Dense in(batch.tokens, inputs.cols);
     for (int i = 0; i < batch.tokens; ++i) std::copy_n(inputs.Row(rows[i]), in.cols, in.Row(i));
-    const OwnedView qkv = in.On(backend_, backend_.traits().activations);
+    const OwnedView qkv = in.On(backend_, backend_.traits().activation_dtype);
     const OwnedView out =
         Unwrap(AllocateView(backend_, batch.tokens, outputs.cols, qkv.view.dtype));
     const OwnedView angles =
@@ -164,7 +164,7 @@ class AttentionRunner {
     kernels_->RotateAndStore(layer_, batch, angles.view, qkv.view, *pool);
     // A decode step attends twice, as two layers that share a plan would. Only the second result is
     // checked.
-    if (batch.single_tokens) {
+    if (batch.one_token_per_sequence) {
       kernels_->Attend(layer_, batch, qkv.view, *pool,
                        Dense(batch.tokens, outputs.cols).On(backend_, qkv.view.dtype).view);
     }
@@ -202,7 +202,7 @@ std::set<int> CutsAroundEdges(int length) {
 // stored in 16 bits moves a score. With 16-bit activations, the queries and the attention weights
 // are rounded too.
 float Tolerance(const AttentionCase& c) {
-  if (c.activation_dtype != DType::kF32) return 24 * RoundingOf(c.activation_dtype);
+  if (c.activation_dtype != DType::kF32) return 24 * RelativeRoundingError(c.activation_dtype);
   return c.dtype == DType::kF32 ? 1e-4F : 2e-2F;
 }
 

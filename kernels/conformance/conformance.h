@@ -33,7 +33,7 @@ class Conformance : public testing::TestWithParam<BackendConfig> {
   void SetUp() override;
   void TearDown() override;
 
-  DType activation_dtype() const { return backend_->traits().activations; }
+  DType activation_dtype() const { return backend_->traits().activation_dtype; }
   // Returns the types that the backend accepts for weights and KV.
   std::vector<DType> StoredTypes() const;
 

@@ -14,7 +14,7 @@ namespace {
 // Multiplies the rows of `in` by `matrix`, `batch` rows at a time, and returns the results.
 Dense RunMatMul(Backend& backend, const Dense& in, const Matrix& matrix, int outputs,
                 DType out_type, int batch) {
-  const OwnedView rows_in = in.On(backend, backend.traits().activations);
+  const OwnedView rows_in = in.On(backend, backend.traits().activation_dtype);
   const OwnedView out = Dense(in.rows, outputs).On(backend, out_type);
   for (int first = 0; first < in.rows; first += batch) {
     const Range rows{first, std::min(first + batch, in.rows)};
@@ -46,7 +46,7 @@ TEST_P(Conformance, MatMulMatchesAndARowKeepsItsBitsInAnyBatch) {
         SCOPED_TRACE(testing::Message() << outputs << " outputs, in batches of " << batch);
         const Dense batched = run(*backend_, *matrix, batch);
         EXPECT_TRUE(Near(batched, expected, activation_dtype() == DType::kF32 ? 2e-5F : 2e-4F,
-                         RoundingOf(out_type)));
+                         RelativeRoundingError(out_type)));
         EXPECT_TRUE(!GetParam().deterministic || Near(batched, unbatched, 0));
       }
     }
@@ -115,7 +115,7 @@ testing::AssertionResult NearForInt8(Dense actual, Dense expected, Dense in, DTy
       for (float& result : std::span(results->Row(row), results->cols)) result /= largest;
     }
   }
-  return Near(actual, expected, 2e-4F, RoundingOf(out_type) + 1e-5F);
+  return Near(actual, expected, 2e-4F, RelativeRoundingError(out_type) + 1e-5F);
 }
 
 TEST_P(Conformance, MatMulOfInt8MatchesAndARowKeepsItsBitsInAnyBatch) {
@@ -198,7 +198,7 @@ TEST_P(Conformance, RowOperationsMatch) {
   constexpr int kRows = 12;
   for (int cols : {3, 16, 577, 5120}) {
     const auto run = [&](Backend& backend) {
-      const DType dtype = backend.traits().activations;
+      const DType dtype = backend.traits().activation_dtype;
       Dense gates = Dense::Random(kRows, 2 * cols, 3, 3, activation_dtype());
       gates.values[0] = -200;
       const OwnedView gate_up = gates.On(backend, dtype);
@@ -219,8 +219,8 @@ TEST_P(Conformance, RowOperationsMatch) {
       backend.AddAndNorm(delta.view, residual.view, {w, 1e-2F}, part(1));
       backend.AddAndNorm(delta.view, other.view,
                          {.weight = w, .epsilon = 1, .delta_weight = w, .scale = 0.7F}, part(2));
-      backend.AddAndNorm(delta.view, other.view, {.weight = w, .epsilon = 1, .replaces = true},
-                         part(3));
+      backend.AddAndNorm(delta.view, other.view,
+                         {.weight = w, .epsilon = 1, .replaces_residual = true}, part(3));
       backend.Gate(Activation::kSilu, gate_up.view, part(4));
       backend.Gate(Activation::kGeluTanh, gate_up.view, part(5));
       backend.CopyRows(delta.view, {3, from_rows.get(), to_rows.get()}, part(6));
@@ -228,7 +228,7 @@ TEST_P(Conformance, RowOperationsMatch) {
     };
     const auto [out, residual] = run(*backend_);
     const auto [expected_out, expected_residual] = run(*reference_);
-    EXPECT_TRUE(Near(out, expected_out, 3e-5F, RoundingOf(activation_dtype()))) << cols;
+    EXPECT_TRUE(Near(out, expected_out, 3e-5F, RelativeRoundingError(activation_dtype()))) << cols;
     EXPECT_TRUE(Near(residual, expected_residual, 0));
   }
 }

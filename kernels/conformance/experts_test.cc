@@ -79,9 +79,9 @@ constexpr Routing kRouting{.experts = 6, .per_token = 2};
 constexpr int kTokens = 190;
 
 // Sends the rows of `in` through their experts, `batch` tokens at a time, and returns each token's
-// weighted sum. If `adds`, the sums are added to fixed random values.
+// weighted sum. If `accumulate`, the sums are added to fixed random values.
 Dense RunExperts(Backend& backend, const Dense& in, std::span<const MatrixSource> sources,
-                 int batch, bool adds) {
+                 int batch, bool accumulate) {
   const int outputs = sources[0].outputs;
   const auto experts = Unwrap(backend.LoadExperts(sources));
   // One expert gets nearly every token, and one gets none.
@@ -90,7 +90,7 @@ Dense RunExperts(Backend& backend, const Dense& in, std::span<const MatrixSource
     scores.Row(t)[1] += 2.5F;
     scores.Row(t)[3] -= 20;
   }
-  const DType activation_dtype = backend.traits().activations;
+  const DType activation_dtype = backend.traits().activation_dtype;
   const OwnedView logits = scores.On(backend);
   const OwnedView tokens = in.On(backend, activation_dtype);
   const OwnedView out =
@@ -109,7 +109,7 @@ Dense RunExperts(Backend& backend, const Dense& in, std::span<const MatrixSource
                      rows.view);
     backend.MatMulExperts(rows.view.Rows(batch_rows), *experts, routes,
                           products.view.Rows(batch_rows));
-    backend.SumExperts(products.view, routes, adds, out.view.Rows(batch_tokens));
+    backend.SumExperts(products.view, routes, accumulate, out.view.Rows(batch_tokens));
   }
   return Dense::From(backend, out.view);
 }
@@ -124,13 +124,15 @@ TEST_P(Conformance, ExpertsMatchAndARowKeepsItsBitsInAnyBatch) {
                                       1 / std::sqrt(static_cast<float>(inputs))));
       source = SourceOf(weights.back(), StoredTypes().back());
     }
-    const bool adds = outputs == 40;
+    const bool accumulate = outputs == 40;
     const Dense in = Dense::Random(kTokens, inputs, 1, 1, activation_dtype());
-    const Dense unbatched = RunExperts(*second_backend_, in, sources, kTokens, adds);
-    EXPECT_TRUE(Near(unbatched, RunExperts(*reference_, in, sources, kTokens, adds),
-                     2e-5F + 4 * RoundingOf(activation_dtype()), RoundingOf(activation_dtype())));
+    const Dense unbatched = RunExperts(*second_backend_, in, sources, kTokens, accumulate);
+    EXPECT_TRUE(Near(unbatched, RunExperts(*reference_, in, sources, kTokens, accumulate),
+                     2e-5F + 4 * RelativeRoundingError(activation_dtype()),
+                     RelativeRoundingError(activation_dtype())));
     for (int batch : {3, 40})
-      EXPECT_TRUE(Near(RunExperts(*backend_, in, sources, batch, adds), unbatched, 0)) << batch;
+      EXPECT_TRUE(Near(RunExperts(*backend_, in, sources, batch, accumulate), unbatched, 0))
+          << batch;
   }
 }
 
@@ -141,11 +143,14 @@ TEST_P(Conformance, ExpertsOfInt8MatchAndARowKeepsItsBitsInAnyBatch) {
       sources[e] = RandomInt8Source(outputs, inputs, 10 + e);
     }
     const Dense in = Dense::Random(kTokens, inputs, 1, 1, activation_dtype());
-    const Dense unbatched = RunExperts(*second_backend_, in, sources, kTokens, /*adds=*/false);
-    EXPECT_TRUE(Near(unbatched, RunExperts(*reference_, in, sources, kTokens, /*adds=*/false),
-                     4e-4F + 4 * RoundingOf(activation_dtype()), RoundingOf(activation_dtype())));
+    const Dense unbatched =
+        RunExperts(*second_backend_, in, sources, kTokens, /*accumulate=*/false);
+    EXPECT_TRUE(Near(unbatched, RunExperts(*reference_, in, sources, kTokens, /*accumulate=*/false),
+                     4e-4F + 4 * RelativeRoundingError(activation_dtype()),
+                     RelativeRoundingError(activation_dtype())));
     for (int batch : {3, 40})
-      EXPECT_TRUE(Near(RunExperts(*backend_, in, sources, batch, /*adds=*/false), unbatched, 0))
+      EXPECT_TRUE(
+          Near(RunExperts(*backend_, in, sources, batch, /*accumulate=*/false), unbatched, 0))
           << batch;
   }
 }

@@ -92,7 +92,7 @@ class CpuBackend final : public HostBackend {
     });
   }
 
-  void AddAndNorm(View delta, View residual, const NormStep& step, View out) override {
+  void AddAndNorm(View delta, View residual, const NormOptions& step, View out) override {
     ForEachRow(threads_, out, [&](int t) {
       AddAndNormRow(delta.cols > 0 ? delta.Row(t) : nullptr, step, out.cols, residual.Row(t),
                     out.Row(t));
@@ -116,9 +116,9 @@ class CpuBackend final : public HostBackend {
                [&](int t) { GateRow(activation, gate_up.Row(t), out.cols, out.Row(t)); });
   }
 
-  void SumExperts(View rows, const Routes& routes, bool adds, View out) override {
+  void SumExperts(View rows, const Routes& routes, bool accumulate, View out) override {
     ForEachRow(threads_, out, [&](int t) {
-      if (!adds) std::fill_n(out.Row(t), out.cols, 0.0F);
+      if (!accumulate) std::fill_n(out.Row(t), out.cols, 0.0F);
       for (int i = t * routes.per_token; i < (t + 1) * routes.per_token; ++i) {
         AddScaledRow(rows.Row(routes.choice_rows[i]), routes.weights[i], out.cols, out.Row(t));
       }

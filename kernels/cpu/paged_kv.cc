@@ -89,14 +89,14 @@ void PagedKv::CopyPage(uint32_t from, uint32_t to) {
 }
 
 template <typename Canonical, typename Copy>
-void PagedKv::ForEachTile(std::span<const uint32_t> pages, int skipped, Canonical* canonical,
+void PagedKv::ForEachTile(std::span<const uint32_t> pages, int skipped_pages, Canonical* canonical,
                           Copy copy) const {
   const size_t size = SizeOf(shape_.dtype);
   const size_t head_bytes = shape_.head_dim * size;
   for (int layer = 0; layer < shape_.layouts.size(); ++layer) {
     for (int tensor = 0; tensor < TensorCount(shape_.layouts[layer]); ++tensor) {
       const bool is_key_tile = tensor == 0 && HasKeys(layer);
-      canonical += skipped * shape_.TensorBytes(kPageTokens);
+      canonical += skipped_pages * shape_.TensorBytes(kPageTokens);
       for (uint32_t page : pages) {
         for (int head = 0; head < shape_.heads; ++head) {
           void* tile = size == 4 ? static_cast<void*>(Tile<uint32_t>(page, layer, head, tensor))
@@ -113,7 +113,7 @@ void PagedKv::ForEachTile(std::span<const uint32_t> pages, int skipped, Canonica
 
 absl::Status PagedKv::Export(std::span<const uint32_t> pages, std::byte* out) const {
   const size_t size = SizeOf(shape_.dtype);
-  ForEachTile(pages, /*skipped=*/0, out, [&](auto tile, auto canonical, bool is_key_tile) {
+  ForEachTile(pages, /*skipped_pages=*/0, out, [&](auto tile, auto canonical, bool is_key_tile) {
     if (is_key_tile) {
       Transpose({tile.data, tile.stride}, canonical, shape_.head_dim, kPageTokens, size);
     } else {
@@ -123,9 +123,10 @@ absl::Status PagedKv::Export(std::span<const uint32_t> pages, std::byte* out) co
   return absl::OkStatus();
 }
 
-absl::Status PagedKv::Import(std::span<const uint32_t> pages, int skipped, const std::byte* in) {
+absl::Status PagedKv::Import(std::span<const uint32_t> pages, int skipped_pages,
+                             const std::byte* in) {
   const size_t size = SizeOf(shape_.dtype);
-  ForEachTile(pages, skipped, in, [&](auto tile, auto canonical, bool is_key_tile) {
+  ForEachTile(pages, skipped_pages, in, [&](auto tile, auto canonical, bool is_key_tile) {
     if (is_key_tile) {
       Transpose(canonical, tile, kPageTokens, shape_.head_dim, size);
     } else {

@@ -33,7 +33,8 @@ class PagedKv final : public KvPool {
 
   void CopyPage(uint32_t from, uint32_t to) override;
   absl::Status Export(std::span<const uint32_t> pages, std::byte* out) const override;
-  absl::Status Import(std::span<const uint32_t> pages, int skipped, const std::byte* in) override;
+  absl::Status Import(std::span<const uint32_t> pages, int skipped_pages,
+                      const std::byte* in) override;
 
   const KvShape& shape() const { return shape_; }
   int padded_dim() const { return PaddedDim(shape_.head_dim); }
@@ -51,10 +52,10 @@ class PagedKv final : public KvPool {
 
  private:
   // Calls `copy(tile, canonical_rows, is_key_tile)` for every tile of `pages`. `canonical_rows`
-  // locates the tile's tokens in `canonical`, a buffer in the canonical order. `skipped` is as in
-  // Import.
+  // locates the tile's tokens in `canonical`, a buffer in the canonical order. `skipped_pages` is
+  // as in Import.
   template <typename Canonical, typename Copy>
-  void ForEachTile(std::span<const uint32_t> pages, int skipped, Canonical* canonical,
+  void ForEachTile(std::span<const uint32_t> pages, int skipped_pages, Canonical* canonical,
                    Copy copy) const;
 
   const KvShape shape_;

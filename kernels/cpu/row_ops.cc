@@ -40,14 +40,15 @@ void RmsNorm(const float* in, const float* weight, float epsilon, int size, floa
   });
 }
 
-void AddAndNorm(const float* delta, const NormStep& step, int size, float* residual, float* out) {
+void AddAndNorm(const float* delta, const NormOptions& step, int size, float* residual,
+                float* out) {
   if (step.delta_weight != nullptr) {
     // `out` serves as scratch memory for the normed delta.
     RmsNorm(delta, step.delta_weight, step.epsilon, size, out);
     delta = out;
   }
   ForEachPart(size, [&](auto part) HWY_ATTR {
-    Vec sum = step.replaces ? hn::Zero(kFloats) : part.Load(residual);
+    Vec sum = step.replaces_residual ? hn::Zero(kFloats) : part.Load(residual);
     if (delta != nullptr) sum = hn::Add(sum, part.Load(delta));
     part.Store(hn::Mul(sum, hn::Set(kFloats, step.scale)), residual);
   });
@@ -188,7 +189,7 @@ void AddScaledRow(const float* row, float weight, int size, float* sum) {
   HWY_DYNAMIC_DISPATCH(AddScaled)(row, weight, size, sum);
 }
 
-void AddAndNormRow(const float* delta, const NormStep& step, int size, float* residual,
+void AddAndNormRow(const float* delta, const NormOptions& step, int size, float* residual,
                    float* out) {
   HWY_DYNAMIC_DISPATCH(AddAndNorm)(delta, step, size, residual, out);
 }

@@ -23,7 +23,8 @@ void AddScaledRow(const float* row, float weight, int size, float* sum);
 
 // These are Backend::AddAndNorm, Backend::Gate and Backend::CapLogits for one row, of which `size`
 // values are written. `delta` may be null.
-void AddAndNormRow(const float* delta, const NormStep& step, int size, float* residual, float* out);
+void AddAndNormRow(const float* delta, const NormOptions& step, int size, float* residual,
+                   float* out);
 void GateRow(Activation activation, const float* gate_up, int size, float* out);
 void CapRow(float cap, int size, float* logits);
 

@@ -90,7 +90,7 @@ struct Part {
   template <typename T>
   HWY_INLINE void Scatter(Vec value, size_t stride, T* array) const {
     if constexpr (std::is_same_v<T, hwy::float16_t>) {
-      value = hn::Clamp(value, hn::Set(kFloats, -kLargestF16), hn::Set(kFloats, kLargestF16));
+      value = hn::Clamp(value, hn::Set(kFloats, -kMaxF16), hn::Set(kFloats, kMaxF16));
     }
     T rounded[kLanes];
     if constexpr (std::is_same_v<T, float>) {

@@ -33,14 +33,14 @@ constexpr int kMinCapability = 80;
 // A captured CUDA graph, which replays on the backend's queue.
 class RecordedGraph final : public Graph {
  public:
-  RecordedGraph(Queue& queue, std::unique_ptr<Recording> recording)
+  RecordedGraph(Queue& queue, std::unique_ptr<CapturedGraph> recording)
       : queue_(queue), recording_(std::move(recording)) {}
 
   void Replay() override { queue_.Replay(*recording_); }
 
  private:
   Queue& queue_;
-  const std::unique_ptr<Recording> recording_;
+  const std::unique_ptr<CapturedGraph> recording_;
 };
 
 // All operations go to one Queue, which keeps the first error until Await reports it.
@@ -82,7 +82,7 @@ class CudaBackend final : public Backend, public Accelerator {
   // more than four tokens for each multiprocessor, a forward pass takes far longer to run than to
   // launch, so a graph would gain nothing beyond `max_graph_tokens`.
   BackendTraits traits() const override {
-    return {.activations = options_.dtype,
+    return {.activation_dtype = options_.dtype,
             .row_alignment = kRowAlignment,
             .logit_rows = 256,
             .default_batch_tokens = 8192,
@@ -102,7 +102,7 @@ class CudaBackend final : public Backend, public Accelerator {
   Accelerator& accelerator() override { return *this; }
   absl::Status Await() override { return queue_->Await(); }
   absl::StatusOr<Buffer> Allocate(size_t bytes) override { return device_->Allocate(bytes); }
-  absl::StatusOr<Buffer> AllocateTransfer(size_t bytes) override {
+  absl::StatusOr<Buffer> AllocateTransferBuffer(size_t bytes) override {
     return device_->AllocatePinned(bytes);
   }
   void Upload(const void* host, void* device, size_t bytes) override {
@@ -145,7 +145,7 @@ class CudaBackend final : public Backend, public Accelerator {
     queue_->Launch(angles_, batch.tokens, {batch.positions, frequencies, amplitude, out});
   }
 
-  void AddAndNorm(View delta, View residual, const NormStep& step, View out) override {
+  void AddAndNorm(View delta, View residual, const NormOptions& step, View out) override {
     queue_->Launch(norm_, out.rows, {delta, residual, step, out});
   }
 
@@ -161,7 +161,7 @@ class CudaBackend final : public Backend, public Accelerator {
                               in.dtype, out.dtype,      matrix.bias != nullptr};
     const GemmOperands operands{matrix.weights.get(), matrix.bias.get(), in.data, out.data,
                                 workspace_.get()};
-    queue_->Note(matmul_.Run(problem, operands));
+    queue_->RecordError(matmul_.Run(problem, operands));
   }
 
   void Gate(Activation activation, View gate_up, View out) override {
@@ -182,8 +182,8 @@ class CudaBackend final : public Backend, public Accelerator {
     }
   }
 
-  void SumExperts(View rows, const Routes& routes, bool adds, View out) override {
-    experts_.Sum(rows, routes, adds, out);
+  void SumExperts(View rows, const Routes& routes, bool accumulate, View out) override {
+    experts_.Sum(rows, routes, accumulate, out);
   }
 
   void CopyRows(View in, const RowMoves& moves, View out) override {
@@ -216,7 +216,7 @@ class CudaBackend final : public Backend, public Accelerator {
     matmul_.ForgetMethods();
   }
 
-  absl::Status CublasBitTest() const override { return matmul_.bit_test(); }
+  absl::Status CheckCublasBatchInvariance() const override { return matmul_.bit_test(); }
   absl::StatusOr<GemmChoices> TimeGemms() override { return matmul_.Time(workspace_.get()); }
   absl::Status UseGemms(const GemmChoices& choices) override { return matmul_.Use(choices); }
 
@@ -235,7 +235,7 @@ class CudaBackend final : public Backend, public Accelerator {
     return id.ok() ? id : NcclFailure(id.status().message());
   }
 
-  absl::StatusOr<std::unique_ptr<Collective>> Join(const GroupPlace& place) override {
+  absl::StatusOr<std::unique_ptr<Collective>> Join(const JoinOptions& place) override {
     RETURN_IF_ERROR(queue_->Await());
     if (collective_tools_.scratch == nullptr)
       RETURN_IF_ERROR(collective_tools_.Init(*device_, options_.dtype));
@@ -262,7 +262,8 @@ class CudaBackend final : public Backend, public Accelerator {
   Int8Matmul int8_matmul_{*queue_, options_.deterministic};
   Experts experts_{*queue_};
   DeviceSampler sampler_{*queue_};
-  CollectiveTools collective_tools_;  // The first Join sets these up, and later epochs reuse them.
+  CollectiveResources
+      collective_tools_;  // The first Join sets these up, and later epochs reuse them.
 };
 
 }  // namespace

@@ -38,9 +38,10 @@ class ReferenceKvPool final : public KvPool {
     return absl::OkStatus();
   }
 
-  absl::Status Import(std::span<const uint32_t> pages, int skipped, const std::byte* in) override {
+  absl::Status Import(std::span<const uint32_t> pages, int skipped_pages,
+                      const std::byte* in) override {
     for (size_t tensor = 0; tensor < TensorsBeforeLayer(shape_.layouts.size()); ++tensor) {
-      in += skipped * tensor_bytes_;
+      in += skipped_pages * tensor_bytes_;
       for (uint32_t page : pages) {
         std::memcpy(TensorData(page, tensor), in, tensor_bytes_);
         in += tensor_bytes_;
@@ -158,7 +159,7 @@ class ReferenceAttention final : public AttentionKernels {
           }
           // Clamping keeps a large value from becoming infinite in float16.
           for (int d = 0; shape.dtype == DType::kF16 && d < shape.head_dim; ++d) {
-            head[d] = std::clamp(head[d], -kLargestF16, kLargestF16);
+            head[d] = std::clamp(head[d], -kMaxF16, kMaxF16);
           }
           const uint32_t* pages = batch.PagesOf(batch.token_sequences[t]);
           Convert(head, DType::kF32,

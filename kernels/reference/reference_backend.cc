@@ -104,7 +104,7 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
-  void AddAndNorm(View delta, View residual, const NormStep& step, View out) override {
+  void AddAndNorm(View delta, View residual, const NormOptions& step, View out) override {
     for (int t = 0; t < out.rows; ++t) {
       std::vector<float> added(out.cols);
       std::copy_n(delta.Row(t), delta.cols, added.begin());
@@ -112,7 +112,7 @@ class ReferenceBackend final : public HostBackend {
         RmsNorm(added.data(), step.delta_weight, step.epsilon, out.cols, added.data());
       float* sum = residual.Row(t);
       for (int c = 0; c < out.cols; ++c)
-        sum[c] = ((step.replaces ? 0 : sum[c]) + added[c]) * step.scale;
+        sum[c] = ((step.replaces_residual ? 0 : sum[c]) + added[c]) * step.scale;
       RmsNorm(sum, step.weight, step.epsilon, out.cols, out.Row(t));
     }
   }
@@ -136,10 +136,10 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
-  void SumExperts(View rows, const Routes& routes, bool adds, View out) override {
+  void SumExperts(View rows, const Routes& routes, bool accumulate, View out) override {
     for (int t = 0; t < out.rows; ++t) {
       for (int c = 0; c < out.cols; ++c) {
-        double sum = adds ? out.Row(t)[c] : 0;
+        double sum = accumulate ? out.Row(t)[c] : 0;
         for (int i = t * routes.per_token; i < (t + 1) * routes.per_token; ++i) {
           sum += double{routes.weights[i]} * rows.Row(routes.choice_rows[i])[c];
         }

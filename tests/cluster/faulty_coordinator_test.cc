@@ -57,7 +57,7 @@ rank::CoordinatorMessage MasksFor(const rank::MaskRequest& request, std::mt19937
   masks.set_step(request.step());
   masks.add_masks(std::string(MaskBytes(kTinyVocab), 0x55));
   for (const auto& row : request.rows())
-    masks.mutable_uses()->Resize(masks.uses_size() + row.drafts_size() + 1, 0);
+    masks.mutable_mask_indexes()->Resize(masks.mask_indexes_size() + row.drafts_size() + 1, 0);
   if (random != nullptr && (*random)() % 64 == 0) Mutate(masks, *random);
   masks.set_epoch(request.epoch());
   return message;

@@ -24,7 +24,7 @@ ClusterOptions TinyCluster(int size, int groups, const std::string& store) {
   assign.set_max_sequences(6);
   assign.set_max_batched_tokens(100);
   assign.mutable_speculation()->set_max_drafts(2);
-  assign.mutable_speculation()->mutable_head()->set_config_json(assign.config_json());
+  assign.mutable_speculation()->mutable_mtp()->set_config_json(assign.config_json());
   rank::Cache& cache = *assign.mutable_cache();
   cache.set_store(store);
   cache.set_max_bytes(1 << 20);

@@ -58,7 +58,7 @@ void AttentionCheck::MakeInputs(std::span<const Range> runs) {
 
 absl::StatusOr<std::unique_ptr<KvPool>> AttentionCheck::FillPool(Backend& backend) const {
   ASSIGN_OR_RETURN(std::unique_ptr<KvPool> pool, backend.CreateKvPool(shape_, pages_));
-  ASSIGN_OR_RETURN(const Buffer transfer, backend.AllocateTransfer(kv_.size()));
+  ASSIGN_OR_RETURN(const Buffer transfer, backend.AllocateTransferBuffer(kv_.size()));
   const std::span bytes(static_cast<std::byte*>(transfer.get()), kv_.size());
   const std::vector<uint32_t> pages = PagesFrom(0, pages_);
   std::ranges::copy(kv_, bytes.begin());
@@ -88,7 +88,7 @@ absl::StatusOr<HostMatrix> AttentionCheck::Attend(Backend& backend,
   binding.Bind(bound);
 
   const Rope& rope = config_.attention[cache_class_].rope;
-  const DType dtype = backend.traits().activations;
+  const DType dtype = backend.traits().activation_dtype;
   const std::vector<float> ones(shape_.head_dim, 1);
   ASSIGN_OR_RETURN(const auto pool, FillPool(backend));
   ASSIGN_OR_RETURN(const Vector norm, UploadArray<float>(backend, ones));

@@ -22,7 +22,7 @@ absl::StatusOr<CollectiveCheck> CollectiveCheck::Create(Backend& gpu, const Shar
   CollectiveCheck check(gpu, sharding);
   const int rows = CeilDiv(kLargeSumValues, RoundUp(hidden_size, gpu.traits().row_alignment));
   ASSIGN_OR_RETURN(check.activations_,
-                   AllocateView(gpu, rows, hidden_size, gpu.traits().activations));
+                   AllocateView(gpu, rows, hidden_size, gpu.traits().activation_dtype));
   ASSIGN_OR_RETURN(check.embedding_, AllocateView(gpu, 1, hidden_size, DType::kF32));
   ASSIGN_OR_RETURN(check.own_logits_,
                    AllocateView(gpu, kLogitRows, CeilDiv(vocab_size, sharding.size), DType::kF32));

@@ -14,7 +14,7 @@ namespace {
 // A difference below this is rounding among float16's subnormal numbers.
 constexpr float kNegligible = 1e-6F;
 
-bool FitsFloat16(float value) { return std::abs(value) < kLargestF16; }
+bool FitsFloat16(float value) { return std::abs(value) < kMaxF16; }
 
 float RootMeanSquare(std::span<const float> row) {
   float squares = 0;

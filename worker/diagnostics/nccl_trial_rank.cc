@@ -19,7 +19,7 @@ constexpr int kVocabSize = 128256;
 // Owns the device and the collective, so that they stay open after Run has returned.
 class TrialRank {
  public:
-  absl::Status Run(const NcclTrialPlace& place, LocalSocket& parent) {
+  absl::Status Run(const NcclTrialOptions& place, LocalSocket& parent) {
     cuda::ConfineNcclToThisHost();
     ASSIGN_OR_RETURN(gpu_, OpenDevice({absl::StrCat("cuda:", place.rank), 1}, {}));
     Accelerator& accelerator = gpu_->accelerator();
@@ -52,7 +52,7 @@ class TrialRank {
 
 }  // namespace
 
-void RunNcclTrialRank(const NcclTrialPlace& place, LocalSocket& parent) {
+void RunNcclTrialRank(const NcclTrialOptions& place, LocalSocket& parent) {
   TrialRank rank;
   const absl::Status status = rank.Run(place, parent);
   rank::WorkerMessage outcome;

@@ -8,7 +8,7 @@
 namespace shardwell {
 
 // The process's place in that group.
-struct NcclTrialPlace {
+struct NcclTrialOptions {
   int rank = 0;  // This is also the number of its GPU.
   int size = 0;
   absl::Duration timeout;
@@ -18,7 +18,7 @@ struct NcclTrialPlace {
 // unless this is rank 0, waits for a Join, runs every collective that a server may use, and sends
 // Joined. A Failure may replace either message. It returns only when the parent closes the socket,
 // since exiting earlier could break a slower rank's collective.
-void RunNcclTrialRank(const NcclTrialPlace& place, LocalSocket& parent);
+void RunNcclTrialRank(const NcclTrialOptions& place, LocalSocket& parent);
 
 inline constexpr size_t kMaxNcclTrialMessageBytes = size_t{1} << 16;
 

@@ -48,7 +48,7 @@ absl::Status MultiplyByExperts(Backend& backend, View in, const Matrix& matrix, 
   backend.Route(routing, nullptr, logits.view, routes.routes);
   backend.CopyRows(in, {.count = in.rows, .from = routes.routes.row_tokens}, sorted.view);
   backend.MatMulExperts(sorted.view, matrix, routes.routes, products.view);
-  backend.SumExperts(products.view, routes.routes, /*adds=*/false, out);
+  backend.SumExperts(products.view, routes.routes, /*accumulate=*/false, out);
   return backend.Await();
 }
 
@@ -64,7 +64,7 @@ struct Shape {
 absl::StatusOr<HostMatrix> Multiply(Backend& backend, const Matrix& matrix, const Shape& shape) {
   ASSIGN_OR_RETURN(const OwnedView in,
                    UploadMatrix(backend, RandomMatrix(shape.rows, shape.inputs, /*seed=*/1),
-                                backend.traits().activations));
+                                backend.traits().activation_dtype));
   ASSIGN_OR_RETURN(const OwnedView out,
                    AllocateView(backend, shape.rows, shape.outputs, shape.out_dtype));
   if (shape.experts > 0) {
@@ -87,7 +87,7 @@ absl::Status ProductCheck::Sample(const LoadedMatrix& loaded) {
   const auto used = loaded.sources.first(std::min<size_t>(loaded.sources.size(), kExperts));
   Product& product = products_.emplace_back(name, loaded.matrix, whole.outputs, whole.inputs,
                                             loaded.experts ? static_cast<int>(used.size()) : 0);
-  product.out_dtype = loaded.makes_logits ? DType::kF32 : gpu_.traits().activations;
+  product.out_dtype = loaded.makes_logits ? DType::kF32 : gpu_.traits().activation_dtype;
   std::vector<float> bias;
   for (int i = 0; i < kSampledOutputs; ++i) {
     const auto output = static_cast<int>(int64_t{i} * (whole.outputs - 1) / (kSampledOutputs - 1));

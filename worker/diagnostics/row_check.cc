@@ -18,7 +18,7 @@ absl::StatusOr<OwnedView> RandomView(Backend& backend, int cols, DType dtype, ui
 
 absl::StatusOr<HostMatrix> Norm(Backend& backend, const Decoder& decoder) {
   const int width = decoder.config().hidden_size;
-  const DType dtype = backend.traits().activations;
+  const DType dtype = backend.traits().activation_dtype;
   ASSIGN_OR_RETURN(const OwnedView delta, RandomView(backend, width, dtype, /*seed=*/1));
   ASSIGN_OR_RETURN(const OwnedView residual, RandomView(backend, width, DType::kF32, /*seed=*/2));
   ASSIGN_OR_RETURN(const OwnedView weight, RandomView(backend, width, DType::kF32, /*seed=*/3));
@@ -35,7 +35,7 @@ absl::StatusOr<HostMatrix> Gate(Backend& backend, const Decoder& decoder) {
       config.layers[0].has_experts ? config.shared_expert_size : config.intermediate_size;
   int size = decoder.sharding().Share(dense_size).size();
   if (size == 0) size = decoder.sharding().Share(config.expert_size).size();
-  const DType dtype = backend.traits().activations;
+  const DType dtype = backend.traits().activation_dtype;
   ASSIGN_OR_RETURN(const OwnedView gate_up, RandomView(backend, 2 * size, dtype, /*seed=*/4));
   ASSIGN_OR_RETURN(const OwnedView out, AllocateView(backend, kRows, size, dtype));
   backend.Gate(config.activation, gate_up.view, out.view);

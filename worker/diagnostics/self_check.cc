@@ -117,7 +117,7 @@ absl::StatusOr<GemmChoices> SelfCheck::TimeGemms() {
 }
 
 void SelfCheck::ApplyBitTest() {
-  const absl::Status status = gpu_.accelerator().CublasBitTest();
+  const absl::Status status = gpu_.accelerator().CheckCublasBatchInvariance();
   if (!status.ok()) trials_.Fail(GpuFeature::kCublasLt, status);
 }
 

@@ -54,7 +54,7 @@ class Attention final : public Mixer {
     const Rope& rope = attention_.rope;
     const int query_size = query_heads_.size() * shape.head_dim;
     const int kv_size = TensorCount(attention_.layout()) * shape.heads * shape.head_dim;
-    const DType activation_dtype = backend_.traits().activations;
+    const DType activation_dtype = backend_.traits().activation_dtype;
     ASSIGN_OR_RETURN(frequencies_, UploadArray<float>(backend_, rope.inverse_frequencies));
     ASSIGN_OR_RETURN(
         angles_, AllocateView(backend_, limits.tokens, 2 * common_.rotation.pairs, DType::kF32));

@@ -24,7 +24,7 @@ absl::StatusOr<int> DenseMlp::LoadLayer(const std::string& prefix, TensorLoader&
 absl::Status DenseMlp::Allocate(int max_tokens) {
   if (layers_.empty()) return absl::OkStatus();
   const int share = sharding_.Share(intermediate_size_).size();
-  const DType activation_dtype = backend_.traits().activations;
+  const DType activation_dtype = backend_.traits().activation_dtype;
   ASSIGN_OR_RETURN(gate_up_, AllocateView(backend_, max_tokens, 2 * share, activation_dtype));
   ASSIGN_OR_RETURN(activated_, AllocateView(backend_, max_tokens, share, activation_dtype));
   return absl::OkStatus();

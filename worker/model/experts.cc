@@ -48,7 +48,7 @@ class Experts final : public FeedForward {
                      AllocateView(backend_, max_tokens, config_.routing.experts, DType::kF32));
     const int rows = routes_.routes.rows();
     const int share = sharding_.Share(config_.expert_size).size();
-    const DType activation_dtype = backend_.traits().activations;
+    const DType activation_dtype = backend_.traits().activation_dtype;
     ASSIGN_OR_RETURN(expert_rows_,
                      AllocateView(backend_, rows, config_.hidden_size, activation_dtype));
     ASSIGN_OR_RETURN(gate_up_, AllocateView(backend_, rows, 2 * share, activation_dtype));
@@ -75,7 +75,7 @@ class Experts final : public FeedForward {
     backend_.MatMulExperts(rows, *weights.gate_up, routes, gate_up);
     backend_.Gate(config_.activation, gate_up, activated);
     backend_.MatMulExperts(activated, *weights.down, routes, rows);
-    backend_.SumExperts(rows, routes, /*adds=*/has_shared_expert(), out);
+    backend_.SumExperts(rows, routes, /*accumulate=*/has_shared_expert(), out);
     return pass.collective.AllReduce(out);
   }
 
@@ -120,7 +120,7 @@ class Experts final : public FeedForward {
   Routes ChooseExperts(const Pass& pass, const Weights& weights, View normed) {
     Routes routes = routes_.routes;
     routes.tokens = pass.batch.tokens;
-    routes.real_tokens = pass.batch.real_tokens;
+    routes.unpadded_token_count = pass.batch.unpadded_token_count;
     const View logits = router_logits_.view.Rows(pass.rows());
     backend_.MatMul(normed, *weights.router, logits);
     backend_.Route(config_.routing, weights.router_bias.get(), logits, routes);

@@ -26,7 +26,7 @@ class HiddenStates {
                         bool for_mtp) {
     first_pass_row_ = for_mtp ? 1 + limits.sequences : 0;
     ASSIGN_OR_RETURN(rows_, AllocateView(backend, first_pass_row_ + limits.tokens, hidden_size,
-                                         backend.traits().activations));
+                                         backend.traits().activation_dtype));
     return absl::OkStatus();
   }
 

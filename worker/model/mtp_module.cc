@@ -29,7 +29,7 @@ absl::Status MtpModule::Allocate(const BatchLimits& limits) {
   ASSIGN_OR_RETURN(source_rows_, backend.Allocate(sizeof(HiddenStates::Row) * limits.tokens));
   ASSIGN_OR_RETURN(destination_rows_, backend.Allocate(sizeof(HiddenStates::Row) * limits.tokens));
   ASSIGN_OR_RETURN(inputs_, AllocateView(backend, limits.tokens, 2 * shared_.config.hidden_size,
-                                         traits.activations));
+                                         traits.activation_dtype));
   if (draft_projection_ == nullptr) return absl::OkStatus();
   const auto count = static_cast<int>(config_.draft_tokens.size());
   std::vector<int32_t> columns(shared_.config.vocab_size, -1);

@@ -10,7 +10,7 @@ void Residual::StartFromStream(float scale) {
 }
 
 void Residual::StartFromDelta() {
-  pending_ = {.replaces = true};
+  pending_ = {.replaces_residual = true};
   pending_delta_ = delta_;
 }
 
@@ -33,7 +33,7 @@ View Residual::Norm(const float* weight) {
 
 absl::Status ResidualBuffers::Allocate(int max_tokens) {
   const int width = config_.hidden_size;
-  const DType activation_dtype = backend_.traits().activations;
+  const DType activation_dtype = backend_.traits().activation_dtype;
   ASSIGN_OR_RETURN(stream_, AllocateView(backend_, max_tokens, width, DType::kF32));
   ASSIGN_OR_RETURN(normed_, AllocateView(backend_, max_tokens, width, activation_dtype));
   ASSIGN_OR_RETURN(delta_, AllocateView(backend_, max_tokens, width, activation_dtype));

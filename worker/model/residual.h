@@ -42,7 +42,7 @@ class Residual {
   const View delta_;
   const View normed_;
   // What the next Norm does before it norms. The view is empty if there is no delta to add.
-  NormStep pending_;
+  NormOptions pending_;
   View pending_delta_;
 };
 

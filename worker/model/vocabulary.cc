@@ -46,7 +46,7 @@ absl::Status Vocabulary::Allocate(int max_tokens) {
   // A group of one writes its logits straight to logits_.
   const int largest_share = sharding_.size > 1 ? CeilDiv(config_.vocab_size, sharding_.size) : 1;
   ASSIGN_OR_RETURN(gathered_states_,
-                   AllocateView(backend_, rows, config_.hidden_size, traits.activations));
+                   AllocateView(backend_, rows, config_.hidden_size, traits.activation_dtype));
   ASSIGN_OR_RETURN(own_logits_, AllocateView(backend_, rows, largest_share, DType::kF32));
   ASSIGN_OR_RETURN(logits_, AllocateView(backend_, rows, config_.vocab_size, DType::kF32));
   return absl::OkStatus();

@@ -21,7 +21,7 @@ namespace {
 constexpr BatchLimits kLimits{1, 2 * kPageTokens, 2 * kPageTokens};
 
 absl::StatusOr<std::unique_ptr<Decoder>> Load(const std::string& folder, Backend& backend) {
-  const DType dtype = backend.traits().activations;
+  const DType dtype = backend.traits().activation_dtype;
   ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Open({folder}));
   ASSIGN_OR_RETURN(const std::string json, files.Read("config.json", kMaxConfigBytes));
   ASSIGN_OR_RETURN(ModelConfig config, ParseModelConfig(json));

@@ -78,7 +78,7 @@ absl::StatusOr<double> Measure(Backend& backend, const Workload& work) {
   const KvShape shape{kKvHeads, kHeadDim, DType::kBF16, std::vector(kLayers, CacheLayout::kKV)};
   const size_t pages_per_sequence = CeilDiv(work.context, kPageTokens);
   std::vector<uint32_t> pages(work.sequences * pages_per_sequence);
-  const DType dtype = backend.traits().activations;
+  const DType dtype = backend.traits().activation_dtype;
   ASSIGN_OR_RETURN(const auto pool, backend.CreateKvPool(shape, static_cast<int>(pages.size())));
   ASSIGN_OR_RETURN(const OwnedView qkv,
                    AllocateView(backend, limits.tokens, (kHeads + 2 * kKvHeads) * kHeadDim, dtype));

@@ -42,7 +42,7 @@ class GraphCache {
   absl::Status CompareReplay(Graph& graph, View result);
 
   Backend& backend_;
-  // The key is the binding, the bucket, and BatchView::single_tokens.
+  // The key is the binding, the bucket, and BatchView::one_token_per_sequence.
   std::map<std::tuple<const GpuKvBinding*, int, bool>, std::unique_ptr<Graph>> graphs_;
 };
 

@@ -42,7 +42,7 @@ absl::Status GpuKvBinding::Allocate(Backend& backend, const BatchLimits& limits,
            .sequence_starts = arrays + 3 * tokens + 1,
            .page_tables = page_tables_[0],
            .table_stride = stride,
-           .real_tokens = arrays + 3 * tokens};
+           .unpadded_token_count = arrays + 3 * tokens};
   return absl::OkStatus();
 }
 
@@ -75,7 +75,7 @@ bool GpuKvBinding::IsSameDecodeBatch(std::span<const BoundSequence> sequences) c
   const auto is_same = [](const BoundSequence& sequence, uint64_t id) {
     return id != 0 && sequence.id == id && sequence.tokens.size() == 1;
   };
-  return bound() && view_.single_tokens && std::ranges::equal(sequences, ids_, is_same);
+  return bound() && view_.one_token_per_sequence && std::ranges::equal(sequences, ids_, is_same);
 }
 
 void GpuKvBinding::BindLayout(std::span<const BoundSequence> sequences) {
@@ -95,12 +95,12 @@ void GpuKvBinding::BindLayout(std::span<const BoundSequence> sequences) {
   CHECK_LE(starts.back(), limits_.tokens);
   view_.sequences = static_cast<int>(sequences.size());
   view_.tokens = starts.back();
-  view_.single_tokens = view_.tokens == view_.sequences;
+  view_.one_token_per_sequence = view_.tokens == view_.sequences;
   bound_ = true;
   UploadByToken(std::move(token_sequences), kNoSequence, view_.token_sequences);
   // The number of real tokens lies just before the starts, so one upload brings both.
   starts.insert(starts.begin(), view_.tokens);
-  backend_->Upload(starts.data(), const_cast<int32_t*>(view_.real_tokens),
+  backend_->Upload(starts.data(), const_cast<int32_t*>(view_.unpadded_token_count),
                    std::span(starts).size_bytes());
 }
 

@@ -34,8 +34,8 @@ absl::StatusOr<rank::Masks> MaskMailbox::Await(const rank::MaskRequest& request,
     const std::string& mask = masks.masks(static_cast<int>(use));
     return mask.empty() || mask.size() == MaskBytes(vocab);
   };
-  if (masks.step() != request.step() || masks.uses_size() != uses ||
-      !std::ranges::all_of(masks.uses(), names_valid_mask)) {
+  if (masks.step() != request.step() || masks.mask_indexes_size() != uses ||
+      !std::ranges::all_of(masks.mask_indexes(), names_valid_mask)) {
     return Invalid("the coordinator sent token masks that do not fit the step");
   }
   return masks;

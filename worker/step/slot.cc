@@ -22,7 +22,7 @@ void Slot::Append(TokenId token) {
   if (!HasPenalties()) return;
   const auto [it, is_new] = count_index_.try_emplace(token, counts_.size());
   if (is_new) counts_.push_back({token, 0});
-  if (length() > prompt_length_) ++counts_[it->second].in_output;
+  if (length() > prompt_length_) ++counts_[it->second].output_count;
 }
 
 SampleRow Slot::PromptRow(int position, int vocab) const {
@@ -51,7 +51,7 @@ SampleRow Slot::NextRow(std::span<const TokenId> drafts, int vocab,
     for (TokenId draft : drafts) {
       auto it = std::ranges::find(counts, draft, &TokenCount::token);
       if (it == counts.end()) it = counts.insert(it, {draft, 0});
-      ++it->in_output;
+      ++it->output_count;
     }
     row.seen = counts;
   }

@@ -67,21 +67,22 @@ absl::StatusOr<size_t> StepRunner::CaptureGraphs(Collective& collective) {
   constexpr int kMaxMixedTokens = 64;
   GpuKvCacheSet& bindings = context_.bindings;
   const int sequences = context_.limits.sequences;
-  RETURN_IF_ERROR(CaptureModel(bindings.causal, /*single_tokens=*/true, sequences, collective));
+  RETURN_IF_ERROR(
+      CaptureModel(bindings.causal, /*one_token_per_sequence=*/true, sequences, collective));
   if (context_.limits.tokens == 1) return context_.graphs.size();
   RETURN_IF_ERROR(
-      CaptureModel(bindings.causal, /*single_tokens=*/false, kMaxMixedTokens, collective));
+      CaptureModel(bindings.causal, /*one_token_per_sequence=*/false, kMaxMixedTokens, collective));
   if (drafter_ != nullptr) {
-    RETURN_IF_ERROR(CaptureModel(bindings.decode_mtp, /*single_tokens=*/false,
+    RETURN_IF_ERROR(CaptureModel(bindings.decode_mtp, /*one_token_per_sequence=*/false,
                                  sequences * (1 + options_.max_drafts), collective));
     RETURN_IF_ERROR(drafter_->CaptureGraphs(collective));
   }
   return context_.graphs.size();
 }
 
-absl::Status StepRunner::CaptureModel(GpuKvBinding& binding, bool single_tokens, int max_tokens,
-                                      Collective& collective) {
-  context_.BindPlaceholder(binding, /*positions=*/{0, single_tokens ? 1 : 2});
+absl::Status StepRunner::CaptureModel(GpuKvBinding& binding, bool one_token_per_sequence,
+                                      int max_tokens, Collective& collective) {
+  context_.BindPlaceholder(binding, /*positions=*/{0, one_token_per_sequence ? 1 : 2});
   context_.decoder.Plan(binding.runs());
   return context_.Capture(binding, max_tokens, collective,
                           [this](const Pass& pass) { return context_.decoder.Forward(pass); });
@@ -281,7 +282,7 @@ absl::Status StepRunner::SampleItems(std::span<Item> items, const rank::Masks& m
   std::vector<SampleRow> rows;
   std::vector<std::vector<Sample>*> destinations;
   std::deque<std::vector<TokenCount>> counts;
-  auto next_mask = masks.uses().begin();
+  auto next_mask = masks.mask_indexes().begin();
   for (Item& item : items) {
     const Slot& slot = *item.slot;
     const int first = item.first_known_row();

@@ -78,7 +78,7 @@ class StepRunner {
 
   // Captures the model's graphs on one binding, for batches of up to `max_tokens` tokens in which
   // the longest run of a sequence is one token, or is longer.
-  absl::Status CaptureModel(GpuKvBinding& binding, bool single_tokens, int max_tokens,
+  absl::Status CaptureModel(GpuKvBinding& binding, bool one_token_per_sequence, int max_tokens,
                             Collective& collective);
   // Applies a row's SlotInit and page tables to its slot.
   Slot& UpdateSlot(const rank::Row& row);

@@ -26,7 +26,8 @@ BlockSaver::~BlockSaver() {
 
 BlockSaver::Order BlockSaver::OrderOf(const rank::Block& block) {
   if (block.reused()) return {Priority::kReused, block.start(), block.key()};
-  return {block.passed() ? Priority::kBehindWindow : Priority::kNew, block.start(), block.key()};
+  return {block.behind_window() ? Priority::kBehindWindow : Priority::kNew, block.start(),
+          block.key()};
 }
 
 BlockSaver::History& BlockSaver::HistoryOf(const rank::Block& block) {

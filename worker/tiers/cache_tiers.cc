@@ -82,7 +82,7 @@ absl::Status CacheTiers::OpenPool(int pool, int parallelism, Backend& backend) {
               : max_cached_blocks;
   // Besides, each thread of the restorer may hold a block, and so may the exporter.
   const size_t slots = queue_blocks + parallelism + 2;
-  absl::StatusOr<Buffer> memory = backend.AllocateTransfer(slots * block_bytes);
+  absl::StatusOr<Buffer> memory = backend.AllocateTransferBuffer(slots * block_bytes);
   RETURN_IF_ERROR(Annotate(memory.status(), "the host tier (see --cache-host-size)"));
   tiers.memory = *std::move(memory);
   tiers.host = std::make_unique<HostTier>(HostTier::Options{
@@ -123,7 +123,7 @@ void CacheTiers::Export(const rank::Block& block) {
   const bool writes = tiers.saver != nullptr && tiers.saver->Wants(block);
   // A block that a window has passed would push out the blocks that a hit needs. A reused block has
   // been offered to the host tier before.
-  const bool keeps = tiers.keeps_blocks && !block.passed() && !block.reused();
+  const bool keeps = tiers.keeps_blocks && !block.behind_window() && !block.reused();
   if (!writes && !keeps) return;
   std::shared_ptr<HostBlock> bytes = tiers.host->Allocate();
   if (bytes != nullptr && !CopyFromPages(block, *bytes).ok()) bytes.reset();
@@ -147,15 +147,15 @@ absl::Status CacheTiers::CopyFromPages(const rank::Block& block, HostBlock& out)
 
 absl::Status CacheTiers::CopyToPages(const rank::Block& block, const HostBlock& bytes) {
   // The pool already has the block's first pages, and the restore names only the others.
-  const int skipped = kPagesPerBlock - block.pages_size();
+  const int skipped_pages = kPagesPerBlock - block.pages_size();
   size_t offset = 0;
   for (const int c : TiersOf(block).classes) {
-    RETURN_IF_ERROR(cache_.storage(c).Import(block.pages(), skipped, &bytes.bytes[offset]));
+    RETURN_IF_ERROR(cache_.storage(c).Import(block.pages(), skipped_pages, &bytes.bytes[offset]));
     offset += PayloadBytes(c);
   }
   for (int i = 0; i < block.pages_size(); ++i) {
     cache_.set_draft_kv_missing(static_cast<int>(block.pool()), block.pages(i),
-                                bytes.draft_kv_missing[skipped + i]);
+                                bytes.draft_kv_missing[skipped_pages + i]);
   }
   return absl::OkStatus();
 }

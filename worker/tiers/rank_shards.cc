@@ -82,7 +82,7 @@ void RankShards::CollectPeriodically() {
   const absl::Duration period =
       std::clamp(options_.limits.max_age / 10, absl::Seconds(1), absl::Hours(1));
   do {
-    const absl::Status status = store_.Tidy();
+    const absl::Status status = store_.EnforceLimits();
     LOG_IF_EVERY_N_SEC(WARNING, !status.ok(), kWarnEverySeconds)
         << "the cache store cannot be collected: " << status.message();
   } while (!closed_.WaitForNotificationWithTimeout(period));

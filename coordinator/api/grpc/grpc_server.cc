@@ -260,7 +260,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string&
   ASSIGN_OR_RETURN(self->service_->server,
                    StartRpcServer(host, port, *self->service_, kMaxRequestBytes,
                                   access.tls().empty() ? grpc::InsecureServerCredentials()
-                                                       : TlsServer(access.tls())));
+                                                       : MakeTlsServerCredentials(access.tls())));
   self->SetServing(false);
   return self;
 }

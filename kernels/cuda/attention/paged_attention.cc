@@ -124,7 +124,7 @@ void PagedAttention::Attend(const AttentionLayer& layer, const BatchView& batch,
                             const KvPool& pool, View out) {
   const LayerPages pages = static_cast<const PagePool&>(pool).Layer(layer.index);
   // A batch of single tokens has no items for the wide kernel.
-  for (int wide = 0; wide < (batch.single_tokens ? 1 : 2); ++wide) {
+  for (int wide = 0; wide < (batch.one_token_per_sequence ? 1 : 2); ++wide) {
     queue_.Launch(attend_[wide], options_.blocks[wide],
                   {.header = header_,
                    .items = items_[wide],

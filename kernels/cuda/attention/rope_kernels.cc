@@ -90,7 +90,7 @@ DEVICE void Rotate(HeadPart& part, const PartLocation& place, const float* angle
 template <typename T>
 DEVICE void MakeStorable(Octet& keys, Octet& values) {
   const auto saturate = [](float x) {
-    return T::kDType == DType::kF16 && fabsf(x) > kLargestF16 ? copysignf(kLargestF16, x) : x;
+    return T::kDType == DType::kF16 && fabsf(x) > kMaxF16 ? copysignf(kMaxF16, x) : x;
   };
 #pragma unroll
   for (int i = 0; i < kOctet; ++i) {

@@ -91,7 +91,7 @@ GuardedCommunicator::~GuardedCommunicator() {
   }
   queue_.set_watch(nullptr);
   if (!queue_.Await(absl::Now() + kMaxAbortWait).ok()) {
-    queue_.Note(absl::InternalError("NCCL could not be aborted; restart this worker"));
+    queue_.RecordError(absl::InternalError("NCCL could not be aborted; restart this worker"));
   }
 }
 

@@ -15,7 +15,7 @@ constexpr size_t kMaxGatheredBytes = size_t{2} << 20;
 
 class NcclCollective final : public Collective {
  public:
-  NcclCollective(Queue& queue, const CollectiveTools& tools, const GroupPlace& place,
+  NcclCollective(Queue& queue, const CollectiveResources& tools, const JoinOptions& place,
                  bool deterministic, std::unique_ptr<Communicator> communicator)
       : queue_(queue),
         tools_(tools),
@@ -33,7 +33,7 @@ class NcclCollective final : public Collective {
     // The scratch memory holds one part from each rank. Parts are whole multiples of the kOctet
     // elements that a thread of the sum kernel takes.
     const size_t max_count_per_rank =
-        CollectiveTools::kScratchBytes / element_bytes / size_ / kOctet * kOctet;
+        CollectiveResources::kScratchBytes / element_bytes / size_ / kOctet * kOctet;
     for (size_t done = 0; done < total;) {
       std::byte* next = static_cast<std::byte*>(values.data) + done * element_bytes;
       const size_t remaining = total - done;
@@ -56,7 +56,7 @@ class NcclCollective final : public Collective {
     // NCCL puts each rank's rows after the previous rank's. So the rows are gathered into scratch
     // memory, as many at a time as fit, and then copied to each rank's columns of `all`.
     const auto max_rows =
-        static_cast<int>(CollectiveTools::kScratchBytes / (size_ * own.stride * sizeof(float)));
+        static_cast<int>(CollectiveResources::kScratchBytes / (size_ * own.stride * sizeof(float)));
     if (max_rows == 0) return Invalid("a row of ", all.cols, " logits is too long to gather");
     auto* scratch = static_cast<uint32_t*>(tools_.scratch.get());
     for (int row = 0; row < all.rows; row += max_rows) {
@@ -105,7 +105,7 @@ class NcclCollective final : public Collective {
   }
 
   Queue& queue_;
-  const CollectiveTools& tools_;
+  const CollectiveResources& tools_;
   const size_t rank_;
   const size_t size_;
   const bool deterministic_;
@@ -114,15 +114,15 @@ class NcclCollective final : public Collective {
 
 }  // namespace
 
-absl::Status CollectiveTools::Init(Device& device, DType activation_dtype) {
+absl::Status CollectiveResources::Init(Device& device, DType activation_dtype) {
   RETURN_IF_ERROR(sum_activations.Find(device, VariantOf(activation_dtype)));
   RETURN_IF_ERROR(sum_floats.Find(device, VariantOf(DType::kF32)));
   ASSIGN_OR_RETURN(scratch, device.Allocate(kScratchBytes));
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Collective>> JoinNccl(Queue& queue, const CollectiveTools& tools,
-                                                     const GroupPlace& place, bool deterministic) {
+absl::StatusOr<std::unique_ptr<Collective>> JoinNccl(Queue& queue, const CollectiveResources& tools,
+                                                     const JoinOptions& place, bool deterministic) {
   auto communicator = queue.device().Connect(place.unique_id, place.rank, place.size);
   if (!communicator.ok()) return NcclFailure(communicator.status().message());
   return std::make_unique<NcclCollective>(queue, tools, place, deterministic,

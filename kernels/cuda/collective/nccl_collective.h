@@ -12,7 +12,7 @@ namespace shardwell::cuda {
 
 // The scratch memory and the kernels that a collective needs besides its communicator. They are set
 // up once, and serve one epoch after another.
-struct CollectiveTools {
+struct CollectiveResources {
   // A message that needs more scratch memory than this is sent in pieces.
   static constexpr size_t kScratchBytes = size_t{64} << 20;
 
@@ -31,8 +31,8 @@ struct CollectiveTools {
 // message. So when `deterministic` is set, or GpuFeature::kNcclAllReduce is off, NCCL only moves
 // the data, and our kernel sums it in rank order. The plain path moves it by an all-gather, and the
 // fast path for large messages by an all-to-all.
-absl::StatusOr<std::unique_ptr<Collective>> JoinNccl(Queue& queue, const CollectiveTools& tools,
-                                                     const GroupPlace& place, bool deterministic);
+absl::StatusOr<std::unique_ptr<Collective>> JoinNccl(Queue& queue, const CollectiveResources& tools,
+                                                     const JoinOptions& place, bool deterministic);
 
 }  // namespace shardwell::cuda
 

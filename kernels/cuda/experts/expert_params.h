@@ -100,7 +100,7 @@ struct SumExpertsParams {
   static constexpr char kName[] = "sum_experts";
   View rows;
   Routes routes;
-  bool adds;  // Whether the sum is added to `out` instead of replacing it.
+  bool accumulate;  // Whether the sum is added to `out` instead of replacing it.
   View out;
 };
 

@@ -27,8 +27,8 @@ void Experts::Multiply(View in, const DeviceMatrix& stack, const Routes& routes,
                 {stack.weights.get(), nullptr, stack.outputs, grid, in, out});
 }
 
-void Experts::Sum(View rows, const Routes& routes, bool adds, View out) {
-  queue_.Launch(sum_, BlocksForOctets(out), {rows, routes, adds, out});
+void Experts::Sum(View rows, const Routes& routes, bool accumulate, View out) {
+  queue_.Launch(sum_, BlocksForOctets(out), {rows, routes, accumulate, out});
 }
 
 }  // namespace shardwell::cuda

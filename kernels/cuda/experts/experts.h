@@ -21,7 +21,7 @@ class Experts {
   // These three queue Backend's Route, MatMulExperts and SumExperts.
   void Route(const Routing& routing, const float* bias, View logits, const Routes& routes);
   void Multiply(View in, const DeviceMatrix& stack, const Routes& routes, View out);
-  void Sum(View rows, const Routes& routes, bool adds, View out);
+  void Sum(View rows, const Routes& routes, bool accumulate, View out);
 
  private:
   Queue& queue_;

@@ -105,7 +105,8 @@ class ChooseExperts : public PlainKernel<ChooseExpertsParams> {
     Values scores;
     Values priorities;
     // A token that only pads a graph's bucket is routed like token 0, so that it adds no expert.
-    const bool is_real_token = p.routes.real_tokens == nullptr || token < *p.routes.real_tokens;
+    const bool is_real_token =
+        p.routes.unpadded_token_count == nullptr || token < *p.routes.unpadded_token_count;
     ComputeScores(routing, RowOf<float>(p.logits, is_real_token ? token : 0), scores);
 #pragma unroll
     for (int i = 0; i < kExpertsPerLane; ++i) {
@@ -192,7 +193,7 @@ struct SumExperts : PlainKernel<SumExpertsParams> {
     const auto [token, at] = OctetOfThread(p.out);
     if (token >= p.out.rows) return;
     const int count = p.out.cols - at;
-    Octet sum = LoadOctet(RowOf<T>(p.out, token) + at, p.adds ? count : 0);
+    Octet sum = LoadOctet(RowOf<T>(p.out, token) + at, p.accumulate ? count : 0);
 #pragma unroll 4
     for (int i = token * p.routes.per_token; i < (token + 1) * p.routes.per_token; ++i) {
       const Octet term = LoadOctet(RowOf<T>(p.rows, p.routes.choice_rows[i]) + at, count);

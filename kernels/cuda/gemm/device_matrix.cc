@@ -15,7 +15,7 @@ namespace {
 constexpr size_t kStagingBytes = size_t{2} << 20;
 constexpr int kMaxThreads = 16;
 
-absl::Status CopyAndWait(Stream& stream, const Rectangle& rectangle) {
+absl::Status CopyAndWait(Stream& stream, const StridedCopy& rectangle) {
   RETURN_IF_ERROR(stream.Copy(rectangle));
   return AwaitTransfers(stream);
 }

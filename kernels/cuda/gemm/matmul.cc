@@ -188,7 +188,7 @@ absl::StatusOr<absl::Duration> Matmul::TimeMethod(const Method& method, const Ge
     }
     return absl::OkStatus();
   };
-  const std::unique_ptr<Recording> recording =
+  const std::unique_ptr<CapturedGraph> recording =
       queue_.uses(GpuFeature::kGraphs) ? queue_.Capture(pass).value_or(nullptr) : nullptr;
   absl::Duration best = absl::InfiniteDuration();
   for (int round = 0; round < kTimingRounds; ++round) {

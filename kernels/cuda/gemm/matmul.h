@@ -41,8 +41,8 @@ class Matmul {
   // Discards the remembered methods. Call it when the queue's features have changed.
   void ForgetMethods() { methods_.clear(); }
 
-  // These three implement Accelerator's CublasBitTest, TimeGemms and UseGemms. Only the shapes that
-  // Run has seen are timed.
+  // These three implement Accelerator's CheckCublasBatchInvariance, TimeGemms and UseGemms. Only
+  // the shapes that Run has seen are timed.
   const absl::Status& bit_test() const { return bit_test_; }
   absl::StatusOr<GemmChoices> Time(void* workspace);
   absl::Status Use(const GemmChoices& choices);

@@ -92,14 +92,15 @@ absl::Status PagePool::Export(std::span<const uint32_t> pages, std::byte* out) c
   return AwaitTransfers(*exports_.stream);
 }
 
-absl::Status PagePool::Import(std::span<const uint32_t> pages, int skipped, const std::byte* in) {
+absl::Status PagePool::Import(std::span<const uint32_t> pages, int skipped_pages,
+                              const std::byte* in) {
   const absl::MutexLock lock(imports_.mutex);
   const size_t page_bytes = shape_.TensorBytes(kPageTokens);
   for (size_t first = 0; first < pages.size(); first += kPagesPerBlock) {
     const size_t bytes = BlockAt(pages, first).size() * page_bytes;
-    RETURN_IF_ERROR(
-        imports_.stream->Copy({imports_.packed.get(), bytes, in + (skipped + first) * page_bytes,
-                               (skipped + pages.size()) * page_bytes, bytes, tensors()}));
+    RETURN_IF_ERROR(imports_.stream->Copy(
+        {imports_.packed.get(), bytes, in + (skipped_pages + first) * page_bytes,
+         (skipped_pages + pages.size()) * page_bytes, bytes, tensors()}));
     RETURN_IF_ERROR(Move(imports_, BlockAt(pages, first), /*to_pool=*/true));
   }
   return AwaitTransfers(*imports_.stream);

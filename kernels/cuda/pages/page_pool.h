@@ -33,7 +33,8 @@ class PagePool final : public KvPool {
 
   void CopyPage(uint32_t from, uint32_t to) override;
   absl::Status Export(std::span<const uint32_t> pages, std::byte* out) const override;
-  absl::Status Import(std::span<const uint32_t> pages, int skipped, const std::byte* in) override;
+  absl::Status Import(std::span<const uint32_t> pages, int skipped_pages,
+                      const std::byte* in) override;
 
  private:
   // Exports and imports each have their own stream, and a device buffer that holds one block in the

@@ -87,7 +87,7 @@ struct AddAndNorm {
   }
 
   static DEVICE void Run(const Params& p, Shared& shared) {
-    const NormStep& step = p.step;
+    const NormOptions& step = p.step;
     const int cols = p.out.cols;
     const int first = ThreadIndex() * kOctet;
     float* residual = RowOf<float>(p.residual, BlockIndex());
@@ -98,7 +98,7 @@ struct AddAndNorm {
     const float delta_scale = step.delta_weight != nullptr ? DeltaInverseRms(p, shared) : 1;
     float squares = 0;
     for (int at = first; at < cols; at += kThreads * kOctet) {
-      Octet sum = LoadOctet(residual + at, step.replaces ? 0 : cols - at);
+      Octet sum = LoadOctet(residual + at, step.replaces_residual ? 0 : cols - at);
       Octet delta = LoadOctet(RowOf<T>(p.delta, BlockIndex()) + at, p.delta.cols - at);
       if (step.delta_weight != nullptr) {
         const Octet delta_weights = LoadOctet(step.delta_weight + at, cols - at);

@@ -38,7 +38,7 @@ struct NormParams {
   static constexpr char kName[] = "add_and_norm";
   View delta;
   View residual;
-  NormStep step;
+  NormOptions step;
   View out;
 };
 

@@ -22,7 +22,6 @@ cc_library(
     deps = [
         "//base:types",
         "//kernels:views",
-        "//model:layer_types",
     ],
 )
 

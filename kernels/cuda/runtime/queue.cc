@@ -81,7 +81,8 @@ Stream& Queue::stream() {
     const UploadParams params{table};
     // This launch must not be early: only an ordinary launch is sure to see all that the host has
     // written before it.
-    Note(stream_->Launch(upload_.info, static_cast<int>(pieces_.size()), &params, /*early=*/false));
+    RecordError(
+        stream_->Launch(upload_.info, static_cast<int>(pieces_.size()), &params, /*early=*/false));
     staged_pieces_ += pieces_.size();
     pieces_.clear();
   }
@@ -120,7 +121,8 @@ absl::Status Queue::Download(const void* device, void* host, size_t bytes) {
   for (size_t offset = 0; offset < bytes; offset += kStagingBytes) {
     const size_t size = std::min(kStagingBytes, bytes - offset);
     ASSIGN_OR_RETURN(std::byte* const staged, Stage(size));
-    Note(stream().Copy({staged, size, static_cast<const std::byte*>(device) + offset, size, size}));
+    RecordError(
+        stream().Copy({staged, size, static_cast<const std::byte*>(device) + offset, size, size}));
     RETURN_IF_ERROR(Await());
     std::memcpy(static_cast<std::byte*>(host) + offset, staged, size);
   }
@@ -131,7 +133,7 @@ absl::Status Queue::Await(absl::Time deadline) {
   Stream& flushed_stream = stream();
   RETURN_IF_ERROR(Poll(kAwaitSpin, [&]() -> absl::StatusOr<bool> {
     const absl::StatusOr<bool> idle = flushed_stream.Idle();
-    Note(idle.status());
+    RecordError(idle.status());
     RETURN_IF_ERROR(status_);
     // The watch is checked after the stream, because an aborted collective also leaves the stream
     // idle, with wrong results.
@@ -144,7 +146,8 @@ absl::Status Queue::Await(absl::Time deadline) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Recording>> Queue::Capture(absl::FunctionRef<absl::Status()> pass) {
+absl::StatusOr<std::unique_ptr<CapturedGraph>> Queue::Capture(
+    absl::FunctionRef<absl::Status()> pass) {
   Stream& flushed_stream = stream();
   RETURN_IF_ERROR(status_);
   RETURN_IF_ERROR(flushed_stream.BeginCapture());
@@ -157,14 +160,14 @@ absl::StatusOr<std::unique_ptr<Recording>> Queue::Capture(absl::FunctionRef<absl
   status_ = absl::OkStatus();
   if (staged_bytes_ != staged) status.Update(absl::InternalError("a captured pass cannot upload"));
   pieces_.clear();
-  absl::StatusOr<std::unique_ptr<Recording>> recording = flushed_stream.EndCapture();
+  absl::StatusOr<std::unique_ptr<CapturedGraph>> recording = flushed_stream.EndCapture();
   RETURN_IF_ERROR(status);
   return recording;
 }
 
-void Queue::Replay(const Recording& recording) {
+void Queue::Replay(const CapturedGraph& recording) {
   if (status_.ok() && (watch_ == nullptr || watch_->failure().ok()))
-    Note(stream().Replay(recording));
+    RecordError(stream().Replay(recording));
 }
 
 }  // namespace shardwell::cuda

@@ -95,14 +95,15 @@ class Queue {
 
   // Keeps `status` if it is the queue's first error. The error is permanent, because it has most
   // likely broken the GPU's context.
-  void Note(const absl::Status& status) { status_.Update(status); }
+  void RecordError(const absl::Status& status) { status_.Update(status); }
   const absl::Status& status() const { return status_; }
 
   // Queues `kernel` with `blocks` thread blocks. It does nothing if the queue has failed.
   template <typename Params>
   void Launch(const Kernel<Params>& kernel, int blocks, const Params& params) {
     if (blocks == 0 || !status_.ok()) return;
-    Note(stream().Launch(kernel.info, blocks, &params, uses(GpuFeature::kOverlappedLaunches)));
+    RecordError(
+        stream().Launch(kernel.info, blocks, &params, uses(GpuFeature::kOverlappedLaunches)));
   }
 
   // Queues a copy of rows within device memory.
@@ -120,10 +121,10 @@ class Queue {
 
   // Records the work that `pass` queues as a CUDA graph, without running it. `pass` may not upload,
   // allocate or wait. A failed capture leaves the queue usable.
-  absl::StatusOr<std::unique_ptr<Recording>> Capture(absl::FunctionRef<absl::Status()> pass);
+  absl::StatusOr<std::unique_ptr<CapturedGraph>> Capture(absl::FunctionRef<absl::Status()> pass);
   bool capturing() const { return capturing_; }
   // Queues a captured graph. It does nothing if the queue or its watch has failed.
-  void Replay(const Recording& recording);
+  void Replay(const CapturedGraph& recording);
 
   // Sets the watch whose failure ends every wait. Null removes it.
   void set_watch(std::shared_ptr<Watch> watch) { watch_ = std::move(watch); }

@@ -36,7 +36,7 @@ struct KernelInfo {
 
 // Describes a copy of `rows` rows of `bytes` each, between any two kinds of memory. A pitch is the
 // distance in bytes from one row to the next.
-struct Rectangle {
+struct StridedCopy {
   void* to = nullptr;
   size_t to_pitch = 0;
   const void* from = nullptr;
@@ -88,9 +88,9 @@ struct GemmOperands {
 };
 
 // A captured CUDA graph, which Stream::Replay launches.
-class Recording {
+class CapturedGraph {
  public:
-  virtual ~Recording() = default;
+  virtual ~CapturedGraph() = default;
 };
 
 // A CUDA stream. Its work runs in order, some time after it is queued. One thread at a time may use
@@ -100,7 +100,7 @@ class Stream {
   virtual ~Stream() = default;
 
   // Queues a copy. Any host memory that it names stays in use until the stream is idle.
-  virtual absl::Status Copy(const Rectangle& rectangle) = 0;
+  virtual absl::Status Copy(const StridedCopy& rectangle) = 0;
   // Queues a kernel of `blocks` thread blocks. `params` is copied before the call returns. With
   // `early`, the kernel may start while the one before it still runs, which CUDA calls a
   // programmatic dependent launch.
@@ -117,9 +117,9 @@ class Stream {
   // Between BeginCapture and EndCapture, work is recorded in a graph instead of being run, and this
   // thread may not allocate, free or wait.
   virtual absl::Status BeginCapture() = 0;
-  virtual absl::StatusOr<std::unique_ptr<Recording>> EndCapture() = 0;
+  virtual absl::StatusOr<std::unique_ptr<CapturedGraph>> EndCapture() = 0;
   // Queues the work of a captured graph.
-  virtual absl::Status Replay(const Recording& recording) = 0;
+  virtual absl::Status Replay(const CapturedGraph& recording) = 0;
 };
 
 enum class CollectiveKind : uint8_t {

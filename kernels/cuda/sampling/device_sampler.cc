@@ -25,10 +25,10 @@ void DeviceSampler::AddRow(const SampleRow& row) {
     edits.push_back({row.bias_tokens[i], row.bias_values[i]});
   }
   out.biases = {first_edit, edit_count()};
-  for (const auto [token, in_output] : row.seen) {
+  for (const auto [token, output_count] : row.seen) {
     const float amount =
-        row.presence_penalty + row.frequency_penalty * static_cast<float>(in_output);
-    edits.push_back({token, in_output > 0 ? amount : 0});
+        row.presence_penalty + row.frequency_penalty * static_cast<float>(output_count);
+    edits.push_back({token, output_count > 0 ? amount : 0});
   }
   out.penalties = {out.biases.end, edit_count()};
   for (TokenId token : row.banned) edits.push_back({token});

@@ -21,7 +21,7 @@
 namespace shardwell::cuda::emulator {
 namespace {
 
-struct EmulatedRecording final : Recording {
+struct EmulatedGraph final : CapturedGraph {
   std::vector<Work> work;
   std::vector<std::shared_ptr<void>> kept_alive;
 };
@@ -86,7 +86,7 @@ class EmulatedStream final : public Stream {
     SetDeviceMemoryReadable(false);
   }
 
-  absl::Status Copy(const Rectangle& rectangle) override {
+  absl::Status Copy(const StridedCopy& rectangle) override {
     Enqueue([rectangle] {
       for (size_t row = 0; row < rectangle.rows; ++row) {
         std::memcpy(static_cast<std::byte*>(rectangle.to) + row * rectangle.to_pitch,
@@ -147,21 +147,21 @@ class EmulatedStream final : public Stream {
   }
 
   absl::Status BeginCapture() override {
-    recording_ = std::make_unique<EmulatedRecording>();
+    recording_ = std::make_unique<EmulatedGraph>();
     is_capturing = true;
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::unique_ptr<Recording>> EndCapture() override {
+  absl::StatusOr<std::unique_ptr<CapturedGraph>> EndCapture() override {
     is_capturing = false;
-    std::unique_ptr<EmulatedRecording> recording = std::move(recording_);
+    std::unique_ptr<EmulatedGraph> recording = std::move(recording_);
     ASSIGN_OR_RETURN(const bool loses_work, ApplyDefect("capture"));
     if (loses_work) recording->work.pop_back();
     return recording;
   }
 
-  absl::Status Replay(const Recording& recording) override {
-    const std::span<const Work> all = static_cast<const EmulatedRecording&>(recording).work;
+  absl::Status Replay(const CapturedGraph& recording) override {
+    const std::span<const Work> all = static_cast<const EmulatedGraph&>(recording).work;
     ASSIGN_OR_RETURN(const bool skips_last, ApplyDefect("replay"));
     for (const Work& work : all.first(all.size() - (skips_last ? 1 : 0))) Enqueue(work);
     return absl::OkStatus();
@@ -178,7 +178,7 @@ class EmulatedStream final : public Stream {
   const uint64_t seed_ = IntFromEnvironment("SHARDWELL_EMULATOR_SEED", 0);
   uint64_t launches_ = 0;
   std::deque<Work> queued_;
-  std::unique_ptr<EmulatedRecording> recording_;
+  std::unique_ptr<EmulatedGraph> recording_;
   absl::Status fault_;
 };
 

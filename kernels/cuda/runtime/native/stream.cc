@@ -1,4 +1,4 @@
-// Implements Stream and Recording with CUDA streams and graphs.
+// Implements Stream and CapturedGraph with CUDA streams and graphs.
 #include "base/status.h"
 #include "kernels/cuda/runtime/native/native.h"
 
@@ -6,8 +6,8 @@ namespace shardwell::cuda {
 namespace {
 
 // Owns a captured graph and its executable instance.
-struct NativeRecording final : Recording {
-  ~NativeRecording() override {
+struct NativeGraph final : CapturedGraph {
+  ~NativeGraph() override {
     if (!SetCurrentDevice(ordinal).ok()) return;
     if (executable != nullptr) FromCuda(cudaGraphExecDestroy(executable), "").IgnoreError();
     if (graph != nullptr) FromCuda(cudaGraphDestroy(graph), "").IgnoreError();
@@ -32,7 +32,7 @@ class NativeStream final : public Stream {
 
   cudaStream_t handle() const { return handle_; }
 
-  absl::Status Copy(const Rectangle& copy) override {
+  absl::Status Copy(const StridedCopy& copy) override {
     RETURN_IF_ERROR(SetCurrentDevice(ordinal_));
     if (copy.rows == 1 || (copy.to_pitch == copy.bytes && copy.from_pitch == copy.bytes)) {
       return FromCuda(
@@ -83,8 +83,8 @@ class NativeStream final : public Stream {
                     "cudaStreamBeginCapture");
   }
 
-  absl::StatusOr<std::unique_ptr<Recording>> EndCapture() override {
-    auto recording = std::make_unique<NativeRecording>();
+  absl::StatusOr<std::unique_ptr<CapturedGraph>> EndCapture() override {
+    auto recording = std::make_unique<NativeGraph>();
     recording->ordinal = ordinal_;
     RETURN_IF_ERROR(
         FromCuda(cudaStreamEndCapture(handle_, &recording->graph), "cudaStreamEndCapture"));
@@ -95,11 +95,10 @@ class NativeStream final : public Stream {
     return recording;
   }
 
-  absl::Status Replay(const Recording& recording) override {
+  absl::Status Replay(const CapturedGraph& recording) override {
     RETURN_IF_ERROR(SetCurrentDevice(ordinal_));
-    return FromCuda(
-        cudaGraphLaunch(static_cast<const NativeRecording&>(recording).executable, handle_),
-        "cudaGraphLaunch");
+    return FromCuda(cudaGraphLaunch(static_cast<const NativeGraph&>(recording).executable, handle_),
+                    "cudaGraphLaunch");
   }
 
  private:
