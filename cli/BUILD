@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("//third_party/precompiled:cc.bzl", "cc_binary", "cc_library")
 
 cc_library(
     name = "command",

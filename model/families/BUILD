@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//third_party/precompiled:cc.bzl", "cc_library")
 
 # Only the parser may see this package, so no other code can know one family from another.
 package(default_visibility = ["//model:__pkg__"])

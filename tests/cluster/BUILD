@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_test")
+load("//third_party/precompiled:cc.bzl", "cc_test")
 
 cc_test(
     name = "in_process_test",

@@ -1,5 +1,5 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 load("//kernels/cuda/runtime/emulator:emulator.bzl", "EMULATOR", "EMULATOR_ENV")
+load("//third_party/precompiled:cc.bzl", "cc_binary", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//cli:__subpackages__",

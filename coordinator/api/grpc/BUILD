@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//third_party/precompiled:cc.bzl", "cc_library")
 
 package(default_visibility = ["//coordinator:__pkg__"])
 
