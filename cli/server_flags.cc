@@ -28,10 +28,12 @@ void AddCacheFlags(Flags& flags, CoordinatorOptions& options) {
       "--cache-store-write-rate", &options.cache_store_write_rate,
       "The most bytes that a group writes to the store in a second; no limit by default");
   flags.Add("--cache-store-shared", &options.cache_store_shared,
-            "Let the owner's group read and write a directory store's new files");
-  flags.Add("--cache-reuse", &options.cache_reuse,
-            "exact, or any to read blocks from other tensor-parallel sizes and devices too, which "
-            "may change tokens; auto is any only on GPUs without --deterministic");
+            "Let the owner's Unix group read and write a directory store's new files");
+  flags.Add(
+      "--cache-reuse", &options.cache_reuse,
+      "Which stored blocks to read: `exact` for only those that this group would compute bit for "
+      "bit, or `any` for those of other tensor-parallel sizes and devices too, which may change "
+      "tokens. `auto` means `any` on GPUs without --deterministic, and otherwise `exact`");
   flags.Add("--cache-restore-wait-ms", &options.cache_restore_wait_ms, 1, 3'600'000,
             "How long a request waits for the store; it waits longer only while restoring is "
             "faster than computing");

@@ -126,10 +126,12 @@ absl::Status AssignFromConfig(const CoordinatorOptions& options, const ModelConf
   ASSIGN_OR_RETURN(const auto dtype, ParseDTypeFlag("--dtype", options.dtype));
   ASSIGN_OR_RETURN(const auto kv_dtype, ParseDTypeFlag("--kv-cache-dtype", options.kv_cache_dtype));
   if (dtype) assign.set_dtype(DTypeName(*dtype));
-  // By default the KV cache has the weights' type, except that float32 weights get a float16 cache.
-  const DType weight_dtype = dtype.value_or(config.dtype);
-  assign.set_kv_cache_dtype(
-      DTypeName(kv_dtype.value_or(weight_dtype == DType::kF32 ? DType::kF16 : weight_dtype)));
+  // By default the KV cache has the weights' type, except that float32 weights get a 16-bit cache.
+  DType default_kv_dtype = dtype.value_or(config.dtype);
+  if (default_kv_dtype == DType::kF32) {
+    default_kv_dtype = config.overflows_float16 ? DType::kBF16 : DType::kF16;
+  }
+  assign.set_kv_cache_dtype(DTypeName(kv_dtype.value_or(default_kv_dtype)));
   return absl::OkStatus();
 }
 

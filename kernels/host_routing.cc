@@ -55,7 +55,8 @@ void RuleOutGroups(const Routing& routing, std::span<float> priorities) {
   }
 }
 
-// Gives each choice its row by a counting sort, so that each expert's rows are consecutive.
+// Gives each choice, which is a pair of a token and an expert, its row in the experts' matrix
+// products. A counting sort makes each expert's rows consecutive.
 void SortByExpert(const Routes& routes) {
   std::fill_n(routes.starts, routes.experts + 1, 0);
   for (int i = 0; i < routes.rows(); ++i) ++routes.starts[routes.choices[i] + 1];

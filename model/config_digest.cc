@@ -31,6 +31,7 @@ void TakeAttention(Sha256& hash, AttentionConfig& attention) {
   Take(hash, "kv_heads", attention, &AttentionConfig::kv_heads);
   Take(hash, "head_dim", attention, &AttentionConfig::head_dim);
   Take(hash, "window", attention, &AttentionConfig::window);
+  // Format 1 hashed the layout. That follows from `projection`, which is thus the field to reset.
   HashBytes(hash, "layout", attention.layout());
   attention.projection = AttentionConfig().projection;
   Take(hash, "rope_distance", attention.rope, &Rope::distance);
@@ -87,6 +88,7 @@ void ResetIrrelevantFields(ModelConfig& config) {
   config.model_type.clear();
   config.tensors = {};  // The weights' fingerprint covers the tensors and their names.
   config.dtype = ModelConfig().dtype;
+  config.overflows_float16 = false;
   config.max_positions = 0;
   for (AttentionConfig& attention : config.attention) {
     attention.rope.max_positions = 0;

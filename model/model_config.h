@@ -57,6 +57,8 @@ struct ModelConfig {
   std::string model_type;
   TensorNames tensors;
   DType dtype = DType::kBF16;  // As declared. Each tensor's own header decides how it is read.
+  // Whether the trained model's activations exceed the range of float16.
+  bool overflows_float16 = false;
 
   int vocab_size = 0;
   int hidden_size = 0;

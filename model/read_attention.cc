@@ -33,7 +33,8 @@ absl::Status ReadLayerTypes(const Json& json, std::vector<bool>& slides) {
 absl::StatusOr<AttentionConfig> ReadHeads(const Json& json, const AttentionDefaults& defaults,
                                           const ModelConfig& config) {
   AttentionConfig attention{.kv_heads = defaults.kv_heads, .head_dim = defaults.head_dim};
-  // An explicit null means as many as there are query heads, whatever the family's default is.
+  // If the field is present, the family's default does not apply. Null then means as many as there
+  // are query heads, and OverrideHeads reads a number.
   if (defaults.kv_heads == 0 || HasMember(json, "num_key_value_heads")) {
     attention.kv_heads = config.num_heads;
   }

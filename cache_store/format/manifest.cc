@@ -65,7 +65,7 @@ absl::StatusOr<PromptCacheBlock> FromProto(const store::Block& proto) {
   }
   if (!IsSafeRelativePath(proto.shard())) return Invalid("`shard` is not a safe relative path");
   if (proto.start() < 0 || proto.end() <= proto.start())
-    return Invalid("`start` to `end` is empty");
+    return Invalid("`start` is negative, or `end` is not after it");
   const bool key_only = proto.representation() == store::key_only;
   if (proto.second_array().empty() != key_only || proto.second_shape().empty() != key_only ||
       proto.second_dtype().empty() != key_only) {

@@ -14,7 +14,7 @@ namespace shardwell {
 namespace {
 
 // Returns the id of a choice's tool call. Like the tokens, it is determined by the prompt and the
-// seed. Mistral's templates accept only an id of nine letters or digits.
+// seed.
 std::string MakeToolCallId(const SequenceSpec& prompt, int choice, int call,
                            const ToolFormat& format) {
   constexpr int kLength = 9;
@@ -23,7 +23,7 @@ std::string MakeToolCallId(const SequenceSpec& prompt, int choice, int call,
   uint64_t bits =
       std::accumulate(prompt.tokens.begin(), prompt.tokens.begin() + prompt.prompt_length,
                       Mix(Mix(prompt.sampling.seed(), choice), call), Mix);
-  std::string id = format.name == "mistral" ? "" : "call_";
+  std::string id(format.call_id_prefix);
   for (int i = 0; i < kLength; ++i) {
     id += kDigits[bits % kDigits.size()];
     bits /= kDigits.size();
@@ -73,11 +73,14 @@ void ResponseBuilder::AddToken(Choice& choice, TokenId token, Finish finish, v1:
   usage_.set_completion_tokens(usage_.completion_tokens() + 1);
   std::string text;
   if (choice.detokenizer) {
-    // The parser and the grammar need a marker's text, even if special tokens are skipped.
+    // The parser and the grammar need the text of a marker such as <think>, even if special tokens
+    // are skipped. A stop token is not kept as a marker.
     const bool is_marker = (choice.parser || request_.grammar) && model_.IsMarker(token);
     // A stop token's text is left out, unless the request asks for it.
-    if (finish != Finish::kStop || request_.include_stop_in_output)
-      text = choice.detokenizer->Add(token, is_marker && finish != Finish::kStop);
+    const bool keep_special = is_marker && finish != Finish::kStop;
+    if (finish != Finish::kStop || request_.include_stop_in_output) {
+      text = choice.detokenizer->Add(token, keep_special);
+    }
     if (finish != Finish::kNone) text += choice.detokenizer->Finish();
   }
   text = choice.stop_matcher.Add(

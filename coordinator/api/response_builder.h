@@ -52,7 +52,8 @@ class ResponseBuilder {
   };
 
   // Decodes `token`, and adds to `out` the text that can be sent already. `finish` is not kNone if
-  // this token ends the sequence.
+  // this token ends the sequence. It counts the token in the usage, and sets `choice.ended` if the
+  // token ends the sequence or completes a stop string.
   void AddToken(Choice& choice, TokenId token, Finish finish, v1::Choice& out);
   // Adds the content, reasoning and pieces of tool calls that the parser has split from the text.
   void AddParsedParts(const AnswerParser::Parts& parts, v1::Choice& out) const;

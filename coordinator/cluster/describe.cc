@@ -53,7 +53,9 @@ void DescribeCounters(const SchedulerCounters& counters, v1::ServerStatus& statu
   status.set_recomputed_tokens(counters.recomputed_tokens);
 }
 
-// Returns the state of a seat's holder. `joining` says whether its group is joining an epoch.
+// Returns the status of the worker that holds a rank. It is "leaving" once it has asked to stop,
+// and "aborting" until it confirms an Abort. `joining` says whether the group's ranks are joining
+// their collective.
 const char* StateOf(const Group::Seat& seat, bool joining) {
   const Member& member = *seat.holder;
   if (member.serves_until) return "leaving";

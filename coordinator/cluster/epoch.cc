@@ -142,6 +142,7 @@ absl::Status Epoch::AnswerMaskRequest() {
   const rank::MaskRequest request = *std::move(mask_request_);
   mask_request_.reset();
   ASSIGN_OR_RETURN(std::vector<MaskQuery> queries, scheduler_.QueryMasks(request));
+  // The callback runs like any other call into the cluster, perhaps after this epoch has ended.
   MakeMasks(std::move(queries), options_,
             [weak = std::weak_ptr(self_), epoch = request.epoch(),
              step = last_masked_step_](rank::Masks masks) {

@@ -47,8 +47,10 @@ class Epoch {
   // Commits that step, and sends the next work. After an error, the epoch must be ended.
   absl::StatusOr<std::vector<SequenceOutput>> Commit();
 
-  // Begins to make the masks that rank 0 has asked for, if all earlier steps are committed. Call it
-  // after Commit, once the outputs are delivered. After an error, the epoch must be ended.
+  // Begins to make the token masks for structured output that rank 0 has asked for, if all earlier
+  // steps are committed, since the masks depend on their tokens. They are sent to every rank when
+  // they are ready. Call it after Commit, once the outputs are delivered. After an error, the epoch
+  // must be ended.
   absl::Status AnswerMaskRequest();
 
   // Returns for how long the oldest step in flight has been the oldest, or zero if there is none.

@@ -66,6 +66,8 @@ void FakeRanks::WriteKv(const Slot& slot, int position, TokenId token) {
   if (window_ > 0) CellAt(slot, kFakeWindowPool, position) = {~kv, slot.inexact};
 }
 
+// Returns whether the slot's next token attends to inexact KV: in any earlier cell of the prefix
+// pool, or in the last `window_` - 1 cells of the window pool.
 bool FakeRanks::ReadsInexactKv(const Slot& slot) {
   const int end = slot.state.computed();
   for (int i = 0; i < end; ++i) {

@@ -33,7 +33,8 @@ class FakeRanks {
   // The KV of one token.
   struct Cell {
     uint64_t kv = 0;
-    // Whether it stands for KV of another numerics id, or was computed from some that does.
+    // Whether this KV may differ from what the group would compute, because it was restored from a
+    // block of another numerics id, or was computed from such KV.
     bool inexact = false;
   };
   using Page = std::array<Cell, kPageTokens>;

@@ -83,7 +83,9 @@ class Scheduler {
   // pools.
   absl::StatusOr<int> MaxLength(const SequenceSpec& spec) const;
 
-  // Queues a sequence. It fails only as MaxLength does.
+  // Queues a sequence. A fork, which has the same prompt as an earlier sequence (its leader), is
+  // held back until the leader has computed that prompt or has ended, so that it can share the
+  // pages. It fails only as MaxLength does.
   absl::Status Add(SequenceSpec spec);
 
   // Ends a sequence, in any state, with no further output. An unknown id is ignored.

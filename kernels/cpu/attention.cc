@@ -86,7 +86,8 @@ void Attention::MakeItems(const AttentionLayer& layer, const BatchView& batch, V
 
 void Attention::AttendItemSplit(size_t index, int split, float* partials, float* scratch) const {
   const WorkItem& item = items_[index];
-  // The work that probably follows is this item's next split, or else the next item's first.
+  // AttendSplit prefetches the keys of the work that probably follows, which is this item's next
+  // split, or else the next item's first.
   const bool is_last_split = split + 1 == item.splits.end;
   const WorkItem& next = items_[std::min(index + (is_last_split ? 1 : 0), items_.size() - 1)];
   AttendSplit({&item.kv, QueriesOf(item), split},

@@ -57,7 +57,8 @@ class Attention final : public AttentionKernels {
   // Fills queries_ and items_ for one layer.
   void MakeItems(const AttentionLayer& layer, const BatchView& batch, View qkv, const PagedKv& pool,
                  View out);
-  // Computes the partials of one split of items_[index].
+  // Computes each query's partial softmax over one split, of kSplitTokens positions, of
+  // items_[index].
   void AttendItemSplit(size_t index, int split, float* partials, float* scratch) const;
   // Runs a task for each item, which computes and merges the item's splits in order.
   void RunTaskPerItem(const PagedKv& pool);

@@ -26,7 +26,8 @@ struct ExchangeOptions {
 // behind.
 absl::StatusOr<std::unique_ptr<Exchange>> OpenSharedMemoryExchange(const ExchangeOptions& options);
 
-// Returns a string that is equal in two processes if, and only if, they share /dev/shm.
+// Returns a string that is equal in two processes if, and only if, they share /dev/shm and run as
+// the same user.
 std::string SharedMemoryDomain();
 
 }  // namespace shardwell

@@ -66,6 +66,7 @@ absl::Status ReadText(const Json& json, ModelConfig& config) {
   config.tensors.mixer_output_norm = "post_attention_layernorm";
   config.tensors.feed_forward_norm = "pre_feedforward_layernorm";
   config.tensors.feed_forward_output_norm = "post_feedforward_layernorm";
+  config.overflows_float16 = true;
   config.norms_outputs = true;
   config.norm_weight_offset = 1;
   config.qk_norm = true;
@@ -89,7 +90,9 @@ absl::Status ReadMultimodal(const Json& json, ModelConfig& config) {
   config.tensors.roots = {{"language_model.model.", "language_model.lm_head"},
                           {"model.language_model.", "lm_head"}};
   config.tensors.other_modalities = {"vision_tower", "multi_modal_projector"};
-  return ReadText(json, config);
+  RETURN_IF_ERROR(ReadText(json, config));
+  config.logit_cap = 0;  // transformers' multimodal class ignores `final_logit_softcapping`.
+  return absl::OkStatus();
 }
 
 const FamilyRegistration kText({"gemma3_text", "Gemma3ForCausalLM", ReadText});

@@ -51,7 +51,7 @@ def serve(launch, model, **options):
         ("qwen2_rope_scaling_type_yarn", 1, "float16"),
         ("qwen3", 2, "bfloat16"),
         ("qwen3_yarn_layer_types", 2, "float16"),
-        ("gemma3_published", 2, "float16"),
+        ("gemma3_published", 2, "bfloat16"),
         ("gemma4", 4, "float16"),
         ("gemma4_own_values", 1, "float16"),
         ("qwen3_moe", 2, "float16"),
@@ -290,6 +290,14 @@ def test_the_pool_takes_what_the_utilization_leaves(launch, llama):
 )
 def test_auto_says_what_it_chose_and_why(launch, llama, env, options, says):
     assert re.search(says, launch.serve(llama, env=env, **SMALL | options).log)
+
+
+def test_a_model_that_overflows_float16_gets_bfloat16_and_refuses_float16(launch, tmp_path):
+    model = tiny.build("gemma3", tmp_path)  # It is stored in float32.
+    assert "-bfloat16" in serve(launch, model).status().groups[0].ranks[0].device
+    assert "overflow float16 on a GPU; use --dtype bfloat16" in refusal(
+        model, env=EMULATED, device="cuda", dtype="float16", **SMALL
+    )
 
 
 def memory(mebibytes):

@@ -170,7 +170,7 @@ VARIANTS = {
     },
     "gemma3_published": {
         "family": "gemma3_text",
-        "config": GEMMA3,
+        "config": GEMMA3 | {"final_logit_softcapping": 3.0},
         "edits": old_rope(5e5, rope_type="linear", factor=8.0)
         | {"layer_types": ABSENT, "sliding_window_pattern": 2, "rope_local_base_freq": 2e3},
         "nest": with_gemma3_vision,

@@ -22,7 +22,7 @@ constexpr ToolFormat kHermes{"hermes",
 constexpr ToolFormat kLlama{"llama3_json",   Syntax::kJson,          "",  "",
                             R"({"name": ")", R"(", "parameters": )", "}", "; "};
 // Mistral's models write either a JSON list of calls or, if their template has [ARGS], each call's
-// name before its arguments.
+// name before its arguments. Their templates accept only ids of nine characters.
 constexpr ToolFormat kMistralList{"mistral",
                                   Syntax::kNamedJson,
                                   "[TOOL_CALLS]",
@@ -30,9 +30,11 @@ constexpr ToolFormat kMistralList{"mistral",
                                   R"([TOOL_CALLS][{"name": ")",
                                   R"(", "arguments": )",
                                   "}]",
-                                  ""};
+                                  "",
+                                  /*call_id_prefix=*/""};
 constexpr ToolFormat kMistral{
-    "mistral", Syntax::kNamedJson, "[TOOL_CALLS]", "", "[TOOL_CALLS]", "[ARGS]", "", ""};
+    "mistral", Syntax::kNamedJson,   "[TOOL_CALLS]", "", "[TOOL_CALLS]", "[ARGS]", "",
+    "",        /*call_id_prefix=*/""};
 constexpr ToolFormat kGlm45{"glm45",       Syntax::kGlm, "<tool_call>",  "</tool_call>",
                             "<tool_call>", "\n",         "</tool_call>", "\n"};
 constexpr ToolFormat kGlm47{"glm47",       Syntax::kGlm, "<tool_call>",  "</tool_call>",
@@ -102,24 +104,27 @@ absl::StatusOr<AnswerFormat> ChooseAnswerFormat(std::string_view tool_parser,
   const ToolFormat* mistral =
       absl::StrContains(chat_template, "[ARGS]") ? &kMistral : &kMistralList;
   AnswerFormat format;
-  ASSIGN_OR_RETURN(format.tools, ChooseFormat<ToolFormat>("--tool-call-parser", tool_parser,
-                                                          {{"hermes", &kHermes},
-                                                           {"llama3_json", &kLlama},
-                                                           {"llama4_json", &kLlama},
-                                                           {"mistral", mistral},
-                                                           {"glm45", &kGlm45},
-                                                           {"glm47", &kGlm47},
-                                                           {"gemma4", &kGemma},
-                                                           {"qwen3_coder", &kQwenXml},
-                                                           {"qwen3_xml", &kQwenXml}},
-                                                          chat_template,
-                                                          {{"<|tool_call>", &kGemma},
-                                                           {"{function-name}<arg_key>", &kGlm47},
-                                                           {"<arg_key>", &kGlm45},
-                                                           {"<parameter=", &kQwenXml},
-                                                           {"<tool_call>", &kHermes},
-                                                           {"[TOOL_CALLS]", mistral},
-                                                           {"ipython", &kLlama}}));
+  ASSIGN_OR_RETURN(
+      format.tools,
+      ChooseFormat<ToolFormat>("--tool-call-parser", tool_parser,
+                               {{"hermes", &kHermes},
+                                {"llama3_json", &kLlama},
+                                {"llama4_json", &kLlama},
+                                {"mistral", mistral},
+                                {"glm45", &kGlm45},
+                                {"glm47", &kGlm47},
+                                {"gemma4", &kGemma},
+                                {"qwen3_coder", &kQwenXml},
+                                {"qwen3_xml", &kQwenXml}},
+                               chat_template,
+                               // The first match wins, and several formats contain <tool_call>.
+                               {{"<|tool_call>", &kGemma},
+                                {"{function-name}<arg_key>", &kGlm47},
+                                {"<arg_key>", &kGlm45},
+                                {"<parameter=", &kQwenXml},
+                                {"<tool_call>", &kHermes},
+                                {"[TOOL_CALLS]", mistral},
+                                {"ipython", &kLlama}}));
   ASSIGN_OR_RETURN(format.reasoning,
                    ChooseFormat<ReasoningFormat>("--reasoning-parser", reasoning_parser,
                                                  {{"deepseek_r1", &kThink},

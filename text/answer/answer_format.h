@@ -44,6 +44,8 @@ struct ToolFormat {
   std::string_view after_name;
   std::string_view after_arguments;
   std::string_view separator;
+  // The id of a call is this prefix and nine letters or digits.
+  std::string_view call_id_prefix = "call_";
 };
 
 // The markers around a model's reasoning.
@@ -68,7 +70,7 @@ struct AnswerFormat {
 const ToolFormat& PlainToolFormat();
 
 // Returns the formats that --tool-call-parser and --reasoning-parser select. The flags take vLLM's
-// names, "none", or "auto", which looks for each format's markers in the source of the chat
+// names, "none", or "auto", which looks for a signature of each format in the source of the chat
 // template.
 absl::StatusOr<AnswerFormat> ChooseAnswerFormat(std::string_view tool_parser,
                                                 std::string_view reasoning_parser,

@@ -68,6 +68,10 @@ Decoder::Decoder(ModelConfig config, Sharding sharding, Backend& backend)
 
 absl::Status Decoder::Load(const WeightSources& sources, WeightFormat format,
                            const MatrixObserver& observer) {
+  if (config_.overflows_float16 && backend_.traits().activation_dtype == DType::kF16) {
+    return Invalid("the activations of a ", config_.model_type,
+                   " model overflow float16 on a GPU; use --dtype bfloat16");
+  }
   const TensorLoader::Options options{format, config_.norm_weight_offset, observer};
   TensorLoader loader(sources.model, options, backend_);
   const TensorNames::Root& root = FindRoot(config_.tensors, loader);

@@ -38,8 +38,8 @@ class Decoder {
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
-  // Loads only this rank's slices. A tensor that is missing, misshapen or of no known use is an
-  // error. `observer`, unless it is null, sees each matrix.
+  // Loads only this rank's slices. A tensor that is missing or misshapen is an error, and so is one
+  // of no known use outside the MTP module. `observer`, unless it is null, sees each matrix.
   absl::Status Load(const WeightSources& sources, WeightFormat format,
                     const MatrixObserver& observer = nullptr);
   absl::Status Allocate(DType kv_dtype, const BatchLimits& limits);
@@ -52,7 +52,8 @@ class Decoder {
   // positions that the pass computes for each sequence.
   void Plan(std::span<const Range> runs);
   // Computes the hidden state of each of the batch's tokens, and writes their KV to the cache. That
-  // includes the MTP module's KV, for which MtpModule::SetInputStates must have been called.
+  // includes the MTP module's KV, which is right only if MtpModule::SetInputStates came before. A
+  // pass whose KV is thrown away may skip that call.
   absl::Status Forward(const Pass& pass);
   // Returns the logits of `count` tokens of the last pass, as Vocabulary::Logits does. `tokens` has
   // their indexes in the batch, and `count` is at most max_logit_rows().

@@ -36,8 +36,9 @@ StepRunner::StepRunner(Options options, StepContext& context)
     : options_(std::move(options)),
       context_(context),
       drafter_(options_.drafter.get()),
+      draft_cost_(drafter_ != nullptr ? drafter_->cost() : Cost()),
       policy_({.token = context.decoder.cost(),
-               .draft = drafter_ != nullptr ? drafter_->cost() : Cost(),
+               .draft = draft_cost_,
                .routing = context.decoder.config().routing,
                .balanced_rows = context.backend.traits().balanced_rows}),
       slots_(context.limits.sequences) {}
@@ -195,7 +196,7 @@ absl::Status StepRunner::Draft(std::span<Item> items, Collective& collective) {
   if (std::ranges::all_of(items, [](const Item& item) { return item.max_drafts == 0; })) {
     return absl::OkStatus();
   }
-  if (drafter_->cost().weights > 0) {
+  if (draft_cost_.weights > 0) {
     ApplyDraftPolicy(items);
     return CallDrafter(items, collective);
   }

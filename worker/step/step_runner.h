@@ -101,6 +101,7 @@ class StepRunner {
   const Options options_;
   StepContext& context_;
   Drafter* const drafter_;  // It is that of options_.
+  const Cost draft_cost_;
   const DraftPolicy policy_;
   Buffer logit_tokens_;  // The indexes in the batch of the tokens whose logits are wanted.
   std::vector<Slot> slots_;

@@ -67,6 +67,8 @@ class BlockRestorer {
   // What is known of a block that has been loaded.
   struct LoadedBlock {
     bool exact;
+    // Whether the host tier had it. The first use of a prefetched block counts as a read of the
+    // store.
     bool from_host;
   };
 
@@ -96,7 +98,9 @@ class BlockRestorer {
   // Chooses the next block to load, if one may start. Older restores come first, and prefetches
   // last.
   std::optional<Task> TakeTask() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Loads the task's block. It releases the lock while it reads or imports.
+  // Copies the task's block into the pool, from the host tier or else the store. A prefetch only
+  // brings it to the host tier. Returns CANCELLED if the restore no longer wants the block. It
+  // releases the lock while it reads or imports.
   absl::Status Run(Task& task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Records a task's outcome, extends the deadlines, and ends the job if it is complete.
   void Record(const Task& task, const absl::Status& status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -138,6 +138,7 @@ void PagedAttention::Attend(const AttentionLayer& layer, const BatchView& batch,
                    .scale = layer.scale * std::numbers::log2e_v<float>,
                    .window = options_.window,
                    .first_key = options_.first_key,
+                   // Only under CacheLayout::kK does the kernel rotate keys as it reads.
                    .rotation = pages.keys == pages.values ? layer.rotation : Rotation(),
                    .key_norm = layer.key_norm,
                    .key_angles = layer.key_angles,

@@ -12,9 +12,10 @@
 
 namespace shardwell::cuda {
 
-// Keeps a plan in device memory, and launches the kernels that carry it out. The launches are the
-// same for any plan and have a fixed number of thread blocks, so a CUDA graph of them stays valid
-// as contexts grow. It is not thread-safe, and `queue` must outlive it.
+// Keeps a plan in device memory, and launches the kernels that carry it out. The launches depend on
+// BatchView::one_token_per_sequence but not on the plan, and have a fixed number of thread blocks,
+// so a CUDA graph of them stays valid as contexts grow. It is not thread-safe, and `queue` must
+// outlive it.
 class PagedAttention final : public AttentionKernels {
  public:
   // Allocates room for the plan of any batch within `limits`. Fails if the kernels do not support
@@ -47,7 +48,8 @@ class PagedAttention final : public AttentionKernels {
 
   Queue& queue_;
   Kernel<RotateParams> rotate_;
-  // Index 0 of this array and of `items_` is for the narrow kernel, and index 1 for the wide one.
+  // Index 0 of this array and of `items_` is for the narrow kernel, which serves decode, and index
+  // 1 for the wide one, which serves prefill. attention_params.h defines those terms.
   Kernel<AttentionParams> attend_[2];
   Kernel<MergeParams> merge_;
   AttentionPlanner::Options options_;

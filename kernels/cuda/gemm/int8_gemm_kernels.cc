@@ -205,7 +205,7 @@ class TiledInt8Gemm {
     const auto load = [&](int run) {
       if (run < runs) {
         Stage& stage = shared.stages[run % kStages];
-        LoadRows(stage, rows + run * Layout::kChunks, tile.rows, 2 * chunks);
+        LoadActivations(stage, rows + run * Layout::kChunks, tile.rows, 2 * chunks);
         LoadWeights(stage, weights + run * kRunChunks, p.outputs - first_output, chunks);
       }
       GroupCopies();
@@ -226,9 +226,10 @@ class TiledInt8Gemm {
   static DEVICE int FirstRow() { return Warp() / 4 * 8 * kBands; }
   static DEVICE int FirstColumn() { return Warp() % 4 * 16 * kGroups; }
 
-  // LoadRows and LoadWeights start to copy one run to a stage. Rows from `valid_rows` on become
-  // zeros. `stride` is in chunks.
-  static DEVICE void LoadRows(Stage& stage, const Chunk* from, int valid_rows, int stride) {
+  // LoadActivations and LoadWeights start to copy one run of inputs to a stage, for each row of
+  // activations or for each output's weights. Rows from `valid_rows` on become zeros, and Min keeps
+  // their unread source address in bounds. `stride` is in chunks of 16 bytes.
+  static DEVICE void LoadActivations(Stage& stage, const Chunk* from, int valid_rows, int stride) {
     const int own_row = ThreadIndex() / Layout::kChunks;
     const int chunk = ThreadIndex() % Layout::kChunks;
     const uint32_t first = Layout::Address(SharedAddress(stage.rows), own_row, chunk);
