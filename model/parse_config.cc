@@ -65,7 +65,8 @@ absl::Status CheckMtpFitsModel(const ModelConfig& mtp, const ModelConfig& model)
       {"num_hidden_layers", mtp.layers.size(), model.layers.size()}};
   for (const auto& [name, own, wanted] : sizes) {
     if (own != wanted) {
-      return Invalid("the head was made for a model whose `", name, "` is ", own, ", not ", wanted);
+      return Invalid("the MTP module was made for a model whose `", name, "` is ", own, ", not ",
+                     wanted);
     }
   }
   return absl::OkStatus();
@@ -100,7 +101,8 @@ absl::Status AddMtpModule(std::string_view json, ModelConfig& config) {
   ASSIGN_OR_RETURN(const ModelConfig own, ParseModelConfig(json));
   if (own.mtp_layers == 0) {
     return Invalid(
-        "config.json declares no MTP head (`num_nextn_predict_layers`); give a head's folder as "
+        "config.json declares no MTP module (`num_nextn_predict_layers`); give a module's folder "
+        "as "
         "`model`, or use method ngram");
   }
   RETURN_IF_ERROR(CheckMtpFitsModel(own, config));

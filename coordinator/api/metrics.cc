@@ -249,15 +249,18 @@ std::string Metrics::ToPrometheusText(const v1::ServerStatus& status) const {
     out.Add("request_success_total", "Sequences that have ended.", counter.Value(),
             {{"finished_reason", std::string(reason)}});
   }
-  out.AddHistogram("time_to_first_token_seconds", "From a request's arrival.", series.first_token);
-  out.AddHistogram("inter_token_latency_seconds", "Between the steps that give a sequence tokens.",
-                   series.inter_token);
+  out.AddHistogram("time_to_first_token_seconds",
+                   "The time from a request's arrival to its first token.", series.first_token);
+  out.AddHistogram("inter_token_latency_seconds",
+                   "The time between the steps that give a sequence tokens.", series.inter_token);
   out.AddHistogram("request_time_per_output_token_seconds",
-                   "A sequence's mean, after its first token.", series.per_token);
-  out.AddHistogram("e2e_request_latency_seconds", "From a request's arrival to a sequence's end.",
-                   series.end_to_end);
-  out.AddHistogram("request_prompt_tokens", "Of each sequence.", series.prompt_tokens);
-  out.AddHistogram("request_generation_tokens", "Of each sequence.", series.generated_tokens);
+                   "Each sequence's mean time for a token after its first.", series.per_token);
+  out.AddHistogram("e2e_request_latency_seconds",
+                   "The time from a request's arrival to a sequence's end.", series.end_to_end);
+  out.AddHistogram("request_prompt_tokens", "The prompt tokens of each sequence.",
+                   series.prompt_tokens);
+  out.AddHistogram("request_generation_tokens", "The generated tokens of each sequence.",
+                   series.generated_tokens);
   return out.Text();
 }
 

@@ -270,7 +270,7 @@ def remove_tensor(folder, suffix):
     [
         (
             lambda mtp_module: remove_tensor(mtp_module, "eh_proj.weight"),
-            "the MTP head: the checkpoint has no tensor model.layers.2.eh_proj",
+            "the MTP module: the checkpoint has no tensor model.layers.2.eh_proj",
         ),
         (
             lambda mtp_module: tiny.edit_json(mtp_module / "config.json", hidden_size=144),
@@ -302,7 +302,7 @@ def test_an_mtp_module_that_does_not_fit_is_refused(llama, tmp_path, damage, say
 @pytest.mark.parametrize(
     ("more", "says"),
     [
-        ({}, "declares no MTP head"),
+        ({}, "declares no MTP module"),
         ({"model": "/no/such"}, "neither a folder here nor a hub name"),
         ({"prompt_lookup_max": 3}, "not supported with method mtp"),
         ({"adaptive": "yes"}, "`adaptive` must be"),

@@ -94,7 +94,7 @@ absl::Status Decoder::LoadMtpModule(const WeightSource& source,
                                     const TensorLoader::Options& options,
                                     TensorLoader& model_loader) {
   TensorLoader loader(source, options, backend_);
-  RETURN_IF_ERROR(Annotate(mtp_->Load(MtpPrefix(config_, 0), loader), "the MTP head"));
+  RETURN_IF_ERROR(Annotate(mtp_->Load(MtpPrefix(config_, 0), loader), "the MTP module"));
   weight_bytes_ += loader.bytes();
   // The draft tokens are shared among the ranks, and each rank needs at least one.
   if (config_.mtp->draft_tokens.size() < sharding_.size) return absl::OkStatus();
