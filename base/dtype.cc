@@ -9,17 +9,21 @@
 namespace shardwell {
 namespace {
 
+// Returns the value of each float16, by its bits. This is no lambda, because the compiler would try
+// to evaluate one as a constant, which takes it ten seconds.
+const std::array<float, size_t{1} << 16>* MakeF16Table() {
+  auto* values = new std::array<float, size_t{1} << 16>();
+  for (size_t bits = 0; bits < values->size(); ++bits) {
+    const auto half = hwy::BitCastScalar<hwy::float16_t>(static_cast<uint16_t>(bits));
+    (*values)[bits] = hwy::ConvertScalarTo<float>(half);
+  }
+  return values;
+}
+
 // Converts float16 to float32 with a table of all 65,536 values. Without F16C, which not every x86
 // CPU has, the compiler's own conversion is a slow library call.
 void WidenF16(const void* from, void* to, size_t count) {
-  static const auto* const kValues = [] {
-    auto* values = new std::array<float, size_t{1} << 16>();
-    for (size_t bits = 0; bits < values->size(); ++bits) {
-      const auto half = hwy::BitCastScalar<hwy::float16_t>(static_cast<uint16_t>(bits));
-      (*values)[bits] = hwy::ConvertScalarTo<float>(half);
-    }
-    return values;
-  }();
+  static const auto* const kValues = MakeF16Table();
   for (size_t i = 0; i < count; ++i) {
     uint16_t bits = 0;
     std::memcpy(&bits, static_cast<const char*>(from) + i * sizeof(bits), sizeof(bits));
