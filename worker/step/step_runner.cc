@@ -98,7 +98,7 @@ absl::StatusOr<rank::StepResult> StepRunner::Run(const rank::StepPlan& plan, Col
     context_.cache.CopyPage(static_cast<int>(copy.pool()), copy.from(), copy.to());
   }
   ASSIGN_OR_RETURN(std::vector<Item> items, MakeItems(plan, result));
-  if (const absl::Status status = Compute(plan, items, collective, mailbox); !status.ok()) {
+  if (absl::Status status = Compute(plan, items, collective, mailbox); !status.ok()) {
     // The bindings may have advanced, although the slots have not.
     context_.bindings.Reset();
     return status;

@@ -62,7 +62,7 @@ class BlockSaver {
 
  private:
   // Blocks of a lower value are written first.
-  enum class Priority { kReused, kNew, kBehindWindow };
+  enum class Priority : uint8_t { kReused, kNew, kBehindWindow };
   // A block's place in the queue: its priority, the position of its first token, and its key.
   using Order = std::tuple<Priority, int, std::string>;
 
