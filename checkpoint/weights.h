@@ -52,6 +52,12 @@ class WeightSource {
   virtual absl::StatusOr<Digest> Fingerprint(const std::atomic<bool>& cancelled) const = 0;
 };
 
+// Returns the fingerprint of a model together with an MTP module that has a checkpoint of its own.
+// The store's namespaces depend on it, so its field names must never change.
+inline Digest JointFingerprint(const Digest& model, const Digest& mtp) {
+  return Sha256().Field("model", ToHex(model)).Field("head", ToHex(mtp)).Finish();
+}
+
 // Opens the safetensors files at `paths` and reads their headers. The files' fingerprints are
 // cached in `memo_directory`.
 absl::StatusOr<std::unique_ptr<WeightSource>> OpenCheckpoint(const std::vector<std::string>& paths,

@@ -19,7 +19,7 @@ std::vector<CacheClass> CacheClassesOf(const ModelConfig& config) {
     if (index == 0) {
       // The radix cache is made of this class's pages, so it keeps them all even if it slides.
       cache_class.name = "full";
-    } else if (config.mtp && config.mtp->layer.cache_class == index) {
+    } else if (config.IsMtpClass(index)) {
       cache_class.name = "draft";
       cache_class.needed_for_hit = false;
     } else {

@@ -95,6 +95,9 @@ struct ModelConfig {
   // How many MTP layers the checkpoint says that it has after its other layers.
   int mtp_layers = 0;
   std::optional<MtpConfig> mtp;  // AddMtpModule sets this if the deployment drafts with one.
+
+  // Returns whether this cache class holds the KV of the MTP module's layer.
+  bool IsMtpClass(int cache_class) const { return mtp && mtp->layer.cache_class == cache_class; }
 };
 
 // Returns the cache class of each entry of `config.attention`.

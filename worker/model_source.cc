@@ -50,7 +50,7 @@ absl::StatusOr<std::string> ModelSource::Fingerprint(const std::atomic<bool>& ca
   ASSIGN_OR_RETURN(const Digest model, weights->Fingerprint(cancelled));
   if (mtp_weights == nullptr) return ToHex(model);
   ASSIGN_OR_RETURN(const Digest mtp, mtp_weights->Fingerprint(cancelled));
-  return ToHex(Sha256().Field("model", ToHex(model)).Field("head", ToHex(mtp)).Finish());
+  return ToHex(JointFingerprint(model, mtp));
 }
 
 }  // namespace shardwell

@@ -65,7 +65,7 @@ absl::Status SelfCheck::CheckKernels(const Decoder& decoder) {
   const ModelConfig& config = decoder.config();
   for (int cache_class = 0; cache_class < config.attention.size(); ++cache_class) {
     // The MTP module attends as one of the model's own classes does.
-    if (config.mtp && config.mtp->layer.cache_class == cache_class) continue;
+    if (config.IsMtpClass(cache_class)) continue;
     AttentionCheck& check = attentions.emplace_back(gpu_, decoder, cache_class);
     RETURN_IF_ERROR(Annotate(check.ComparePlainWithReference(*reference_), "attention"));
   }

@@ -158,7 +158,6 @@ std::unique_ptr<Mixer> MakeAttention(const ModelConfig& config, int cache_class,
 AttentionLayer DescribeAttention(const ModelConfig& config, int cache_class,
                                  std::span<const Range> groups) {
   const AttentionConfig& attention = config.attention[cache_class];
-  const bool is_mtp = config.mtp && config.mtp->layer.cache_class == cache_class;
   return {.query_heads = groups.back().end,
           .groups = groups,
           .scale = ScoreScale(config, attention.head_dim),
@@ -168,7 +167,7 @@ AttentionLayer DescribeAttention(const ModelConfig& config, int cache_class,
           .rotation = {static_cast<int>(attention.rope.inverse_frequencies.size()),
                        attention.rope.distance},
           // No hidden state predicts a sequence's first token, so the MTP module has no KV for it.
-          .first_key = is_mtp ? 1 : 0};
+          .first_key = config.IsMtpClass(cache_class) ? 1 : 0};
 }
 
 absl::StatusOr<OwnedView> AnglesOfPositions(Backend& backend, const Rope& rope, int count) {

@@ -56,9 +56,7 @@ absl::Status RefuseUnusedTensors(const ModelConfig& config, const TensorNames::R
 Decoder::Decoder(ModelConfig config, Sharding sharding, Backend& backend)
     : config_(std::move(config)), sharding_(sharding), backend_(backend) {
   for (int c = 0; c < config_.attention.size(); ++c) {
-    if (std::ranges::count(config_.layers, c, &LayerConfig::cache_class) > 0) {
-      mixers_.push_back(&sublayers_.mixer(c));
-    }
+    if (!config_.IsMtpClass(c)) mixers_.push_back(&sublayers_.mixer(c));
   }
   if (config_.mtp) {
     mtp_ = std::make_unique<MtpModule>(

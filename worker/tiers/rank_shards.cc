@@ -65,8 +65,7 @@ absl::Status RankShards::Open(const WeightSource& weights, const WeightSource* m
   NamespaceInputs mtp_identity = identity;
   if (mtp_weights != nullptr) {
     ASSIGN_OR_RETURN(const Digest own, mtp_weights->Fingerprint(closing_));
-    mtp_identity.weights =
-        Sha256().Field("model", ToHex(identity.weights)).Field("head", ToHex(own)).Finish();
+    mtp_identity.weights = JointFingerprint(identity.weights, own);
   }
   for (const StoredClass& stored : options_.classes) {
     kinds_.push_back(stored.kind);
