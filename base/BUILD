@@ -52,16 +52,19 @@ cc_library(
 
 cc_library(
     name = "sha256",
-    srcs = [
-        "sha256.cc",
-    ],
-    hdrs = [
-        "sha256.h",
-    ],
+    srcs = ["sha256.cc"],
+    hdrs = ["sha256.h"],
     deps = [
         "@prebuilt//:absl",
         "@prebuilt//:crypto",
     ],
+)
+
+cc_library(
+    name = "sha256_each",
+    srcs = ["sha256_each.cc"],
+    hdrs = ["sha256_each.h"],
+    deps = [":sha256"],
 )
 
 cc_library(
@@ -148,6 +151,7 @@ cc_test(
         ":file",
         ":json",
         ":sha256",
+        ":sha256_each",
         ":status",
         ":types",
         ":units",

@@ -2,12 +2,14 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "base/dtype.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/mix.h"
 #include "base/sha256.h"
+#include "base/sha256_each.h"
 #include "base/status.h"
 #include "base/testing/testing.h"
 #include "base/units.h"
@@ -35,6 +37,20 @@ TEST(DTypeTest, RoundsTiesToEven) {
   EXPECT_THAT(bits, testing::ElementsAre(0x3F80, 0x3F82, 0x3F80, 0x3F80));
   Convert(values.data(), DType::kF32, bits.data(), DType::kF16, 4);
   EXPECT_THAT(bits, testing::ElementsAre(0x3C04, 0x3C0C, 0x3C00, 0x3C02));
+}
+
+TEST(Sha256EachTest, EqualsOpenSslOnEachPart) {
+  for (const size_t size : {0, 63, 64, 192, 70016}) {
+    for (const size_t count : {0, 1, 6, 7, 16, 17, 30, 33}) {
+      std::vector<std::byte> bytes(size * count);
+      for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<std::byte>(Mix(size, i));
+      std::vector<Digest> expected(count);
+      for (size_t i = 0; i < count; ++i) {
+        expected[i] = Sha256().Update(bytes.data() + i * size, size).Finish();
+      }
+      EXPECT_EQ(Sha256Each(bytes, count), expected) << count << " of " << size;
+    }
+  }
 }
 
 TEST(Sha256Test, MatchesTheStandardsVector) {

@@ -48,6 +48,7 @@ cc_library(
         ":manifest",
         "//base:file",
         "//base:sha256",
+        "//base:sha256_each",
         "//base:status",
         "//base:types",
         "//cache_store/objects:object_store",

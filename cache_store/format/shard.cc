@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "absl/strings/escaping.h"
+#include "base/sha256_each.h"
 #include "base/status.h"
 #include "checkpoint/safetensors.h"
 
@@ -51,13 +52,10 @@ size_t LayerBytes(const ShardKind& kind) { return TensorCount(kind.layout) * kin
 // Returns the only manifest that is valid for `payload`. This hashes the whole payload.
 Manifest ManifestFor(const ShardKind& kind, const BlockIdentity& block,
                      std::span<const std::byte> payload) {
+  const std::vector<Digest> digests = Sha256Each(payload, kind.layers.size());
   Manifest manifest{kind.namespace_id, block.key, kind.numerics_id, block.parent_key};
   const std::string path = AddressOf(kind, block).Path();
   for (const int layer : kind.layers) {
-    const Digest digest =
-        Sha256()
-            .Update(&payload[manifest.blocks.size() * LayerBytes(kind)], LayerBytes(kind))
-            .Finish();
     PromptCacheBlock entry{.global_layer = layer,
                            .representation = CacheRepresentation::kKeyOnly,
                            .start = block.start,
@@ -67,7 +65,7 @@ Manifest ManifestFor(const ShardKind& kind, const BlockIdentity& block,
                            .first_shape = ArrayShape(kind),
                            .first_dtype = std::string(SafetensorsName(kind.dtype)),
                            .logical_bytes = static_cast<uint32_t>(LayerBytes(kind)),
-                           .payload_sha256 = ToHex(digest)};
+                           .payload_sha256 = ToHex(digests[manifest.blocks.size()])};
     if (kind.writer.tp_size > 1) entry.rank = kind.writer;
     if (kind.layout == CacheLayout::kKV) {
       entry.representation = CacheRepresentation::kKeyValue;
