@@ -24,6 +24,7 @@ def test_metrics_count_what_was_served(launch, long_llama, tmp_path):
     )
     for _ in range(2):
         server.generate(tiny.prompt(160), max_tokens=10, logit_bias={9: 100})
+    server.wait_until_idle()  # A step in flight holds its pages after the request has ended.
     metrics, status = server.metrics(), server.status()
     for prefix in ("shardwell_", "vllm:"):
         for key, value in {
