@@ -158,3 +158,22 @@ cc_test(
         "//base/testing",
     ],
 )
+
+cc_library(
+    name = "memory_budget",
+    srcs = ["memory_budget.cc"],
+    hdrs = ["memory_budget.h"],
+    deps = [
+        ":units",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_test(
+    name = "memory_budget_test",
+    srcs = ["memory_budget_test.cc"],
+    deps = [
+        ":memory_budget",
+        "//base/testing",
+    ],
+)

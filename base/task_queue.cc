@@ -1,12 +1,29 @@
 // Implements TaskQueue and Strand. Tasks run, and are destroyed, with no lock held.
 #include "base/task_queue.h"
 
+#include <sys/resource.h>
+
 #include <utility>
 
 namespace shardwell {
+namespace {
 
-TaskQueue::TaskQueue(int threads) {
-  for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { Serve(); });
+// Lowers the calling thread's priority, so that it gets about a quarter of a core that a normal
+// thread also wants. On Linux, a nice value belongs to one thread.
+void LowerThreadPriority() {
+  constexpr int kNiceIncrement = 5;
+  setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + kNiceIncrement);
+}
+
+}  // namespace
+
+TaskQueue::TaskQueue(int threads, Priority priority) {
+  for (int i = 0; i < threads; ++i) {
+    threads_.emplace_back([this, priority] {
+      if (priority == Priority::kBackground) LowerThreadPriority();
+      Serve();
+    });
+  }
 }
 
 TaskQueue::~TaskQueue() {
@@ -48,18 +65,22 @@ void TaskQueue::Serve() {
 void Strand::Post(absl::AnyInvocable<void()> task) {
   const absl::MutexLock lock(mutex_);
   tasks_.push_back(std::move(task));
-  if (tasks_.size() == 1) queue_.Post([self = shared_from_this()] { self->RunAll(); });
+  if (tasks_.size() == 1) QueueNext();
 }
 
-void Strand::RunAll() {
+void Strand::QueueNext() {
+  queue_.Post([self = shared_from_this()] { self->RunNext(); });
+}
+
+void Strand::RunNext() {
   const absl::MutexLock lock(mutex_);
-  for (; !tasks_.empty(); tasks_.pop_front()) {
-    absl::AnyInvocable<void()> task = std::move(tasks_.front());
-    mutex_.unlock();
-    task();
-    task = nullptr;
-    mutex_.lock();
-  }
+  absl::AnyInvocable<void()> task = std::move(tasks_.front());
+  mutex_.unlock();
+  task();
+  task = nullptr;
+  mutex_.lock();
+  tasks_.pop_front();
+  if (!tasks_.empty()) QueueNext();
 }
 
 }  // namespace shardwell

@@ -2,6 +2,7 @@
 #ifndef SHARDWELL_BASE_TASK_QUEUE_H_
 #define SHARDWELL_BASE_TASK_QUEUE_H_
 
+#include <cstdint>
 #include <deque>
 #include <memory>
 #include <thread>
@@ -17,7 +18,11 @@ namespace shardwell {
 // Runs tasks on its own threads. With one thread, they run in the order of posting. Thread-safe.
 class TaskQueue {
  public:
-  explicit TaskQueue(int threads = 1);
+  // Background threads get the smaller share of a core that they compete for. They are for long
+  // work on behalf of one client, which must not slow the others.
+  enum class Priority : uint8_t { kNormal, kBackground };
+
+  explicit TaskQueue(int threads = 1, Priority priority = Priority::kNormal);
   // Runs the tasks that are still queued, and then joins the threads.
   ~TaskQueue();
 
@@ -38,7 +43,8 @@ class TaskQueue {
   std::vector<std::jthread> threads_;
 };
 
-// Runs its tasks in order, one at a time, on a TaskQueue's threads. It must be owned by a
+// Runs its tasks in order, one at a time, on a TaskQueue's threads. Each task goes to the back of
+// the queue, so a busy strand cannot keep a thread from the others. It must be owned by a
 // std::shared_ptr, and the queue must outlive it. Thread-safe.
 class Strand : public std::enable_shared_from_this<Strand> {
  public:
@@ -47,11 +53,12 @@ class Strand : public std::enable_shared_from_this<Strand> {
   void Post(absl::AnyInvocable<void()> task);
 
  private:
-  void RunAll();
+  void QueueNext();
+  void RunNext();
 
   TaskQueue& queue_;
   absl::Mutex mutex_;
-  // The first task stays here until it has finished, so RunAll is queued or running exactly when
+  // The first task stays here until it has finished, so RunNext is queued or running exactly when
   // this is not empty.
   std::deque<absl::AnyInvocable<void()>> tasks_ ABSL_GUARDED_BY(mutex_);
 };
