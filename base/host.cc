@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <link.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -55,6 +56,12 @@ int PhysicalCores() {
   return static_cast<int>(cores.size());
 }
 
+uint64_t SoftLimit(int resource) {
+  rlimit limit{.rlim_cur = RLIM_INFINITY};
+  getrlimit(resource, &limit);
+  return limit.rlim_cur;
+}
+
 }  // namespace
 
 int UsableCores() {
@@ -83,6 +90,10 @@ uint64_t UsableMemoryBytes() {
   }
   return bytes;
 }
+
+uint64_t ProcessMemoryLimit() { return std::min(SoftLimit(RLIMIT_DATA), SoftLimit(RLIMIT_AS)); }
+
+uint64_t OpenFileLimit() { return SoftLimit(RLIMIT_NOFILE); }
 
 std::string HostName() {
   std::array<char, 256> name{};

@@ -38,6 +38,18 @@ absl::Status MemoryReservation::TryResize(size_t bytes) {
   return room;
 }
 
+absl::Status MemoryReservation::TryOverdraw(size_t bytes) {
+  const absl::MutexLock lock(budget_.mutex_);
+  const size_t used = budget_.small_bytes_ + budget_.large_bytes_ - bytes_ + bytes;
+  if (bytes > bytes_ && used > budget_.limit_ + budget_.limit_ / 2) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the answer has outgrown the server's ", FormatBytes(budget_.limit_),
+                     " of memory for requests (--max-request-memory); stream it, or ask for less"));
+  }
+  Set(bytes);
+  return absl::OkStatus();
+}
+
 void MemoryReservation::Resize(size_t bytes) {
   const absl::MutexLock lock(budget_.mutex_);
   Set(bytes);

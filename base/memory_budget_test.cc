@@ -51,5 +51,13 @@ TEST(MemoryBudgetTest, AnOverdrawnBudgetStillTakesSmallReservationsAndShrinking)
   EXPECT_EQ(budget.used(), 98 * kMiB);
 }
 
+TEST(MemoryBudgetTest, WorkThatHasBegunMayOverdrawByHalf) {
+  MemoryBudget budget(64 * kMiB);
+  MemoryReservation answer(budget);
+  EXPECT_OK(answer.TryOverdraw(96 * kMiB));
+  EXPECT_TRUE(absl::IsResourceExhausted(answer.TryOverdraw(96 * kMiB + 1)));
+  EXPECT_EQ(budget.used(), 96 * kMiB);
+}
+
 }  // namespace
 }  // namespace shardwell

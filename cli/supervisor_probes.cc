@@ -12,19 +12,24 @@ namespace shardwell {
 namespace {
 
 constexpr std::chrono::seconds kMaxReportInterval{30};
+constexpr size_t kMaxConnections = 64;
 constexpr char kPlainText[] = "text/plain";
 
 }  // namespace
 
 absl::Status SupervisorProbes::Listen(const std::string& host, int port) {
   HttpServer::Handlers handlers{
+      .admit =
+          [](const HttpCall& call) {
+            if (call.method == "GET" && (call.path == "/health" || call.path == "/ready"))
+              return absl::OkStatus();
+            return absl::NotFoundError("a worker has only GET /health and GET /ready");
+          },
       .request = [this](const HttpCall& call,
-                        const std::shared_ptr<HttpReply>& reply) { Answer(call, *reply); },
-      .error_body =
-          [](int status, const std::string& /*message*/) {
-            return absl::StrCat(R"({"error":{"code":)", status, "}}");
-          }};
-  ASSIGN_OR_RETURN(server_, HttpServer::Start(host, port, {}, std::move(handlers)));
+                        const std::shared_ptr<HttpReply>& reply) { Answer(call, *reply); }};
+  ASSIGN_OR_RETURN(server_,
+                   HttpServer::Start({.host = host, .port = port, .max_connections = kMaxConnections},
+                                     budget_, std::move(handlers)));
   LOG(INFO) << "probes: http://" << JoinHostPort(host, server_->port());
   return absl::OkStatus();
 }
@@ -36,8 +41,9 @@ void SupervisorProbes::Report(int ready_workers, int workers) {
 }
 
 void SupervisorProbes::Answer(const HttpCall& call, HttpReply& reply) const {
-  if (call.method != "GET" || (call.path != "/health" && call.path != "/ready")) {
-    return reply.Send(404, kPlainText, "a worker has only GET /health and GET /ready\n");
+  if (!call.refusal.ok()) {
+    return reply.Send(absl::IsNotFound(call.refusal) ? 404 : 400, kPlainText,
+                      absl::StrCat(call.refusal.message(), "\n"));
   }
   if (Clock::now() - reported_.load() > kMaxReportInterval) {
     return reply.Send(503, kPlainText, "the supervisor is stuck\n");

@@ -32,6 +32,8 @@ class SupervisorProbes {
   std::atomic<Clock::time_point> reported_ = Clock::now();
   std::atomic<int> ready_workers_ = 0;
   std::atomic<int> workers_ = 1;
+  // A probe has no body, so this is only for headers that arrive in pieces.
+  MemoryBudget budget_{size_t{16} << 20};
   std::unique_ptr<HttpServer> server_;
 };
 

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <mutex>
 #include <optional>
-#include <tuple>
 #include <utility>
 
 #include "absl/log/log.h"
@@ -14,10 +14,12 @@
 #include "coordinator/api/grpc/grpc_server.h"
 #include "coordinator/api/inference_service.h"
 #include "coordinator/api/openai/http_routes.h"
+#include "coordinator/client_limits.h"
 #include "coordinator/cluster/cluster_server.h"
 #include "coordinator/cluster/engine.h"
 #include "coordinator/cluster/local_server.h"
 #include "coordinator/deployment.h"
+#include "coordinator/finish_requests.h"
 
 namespace shardwell {
 namespace {
@@ -53,9 +55,11 @@ std::string ClusterHost(const CoordinatorOptions& options) {
 // Holds the coordinator's state, so that coordinator.h needs none of these headers.
 struct Coordinator::Parts {
   Parts(const CoordinatorOptions& options, Deployment planned_deployment, Access loaded_access,
-        OnCannotStart cannot_start)
+        const ClientLimits& chosen_limits, OnCannotStart cannot_start)
       : deployment(std::move(planned_deployment)),
         access(std::move(loaded_access)),
+        limits(chosen_limits),
+        shutdown_timeout(options.timeouts.shutdown),
         engine(ClusterOptionsOf(options, deployment),
                {.ready = [this](bool ready) { grpc->SetServing(ready); },
                 .opened = std::bind_front(&Parts::OnFirstReady, this),
@@ -66,7 +70,7 @@ struct Coordinator::Parts {
                       if (lasting && !opened && cannot_start) return cannot_start(fault);
                       LOG(WARNING) << fault.message();
                     }}),
-        service(deployment.model, engine, !options.disable_log_requests) {}
+        service(deployment.model, engine, budget, !options.disable_log_requests) {}
 
   ~Parts() {
     if (http != nullptr) http->Stop();
@@ -75,12 +79,12 @@ struct Coordinator::Parts {
   // Opens the ports. The cluster port opens last, because the engine's events use the other
   // servers, and no event comes before a worker attaches.
   absl::Status Listen(const CoordinatorOptions& options, const Trust& trust) {
-    ASSIGN_OR_RETURN(http, BlameFlag(HttpServer::Start(options.host, options.port, access.tls(),
-                                                       HttpRoutes(access, service)),
-                                     "--port"));
-    ASSIGN_OR_RETURN(grpc,
-                     BlameFlag(GrpcServer::Start(options.host, options.grpc_port, access, service),
-                               "--grpc-port"));
+    const HttpServer::Options http_options{options.host, options.port, access.tls(),
+                                           limits.http_connections};
+    ASSIGN_OR_RETURN(
+        http, BlameFlag(HttpServer::Start(http_options, budget, HttpRoutes(access, service)), "--port"));
+    const GrpcServer::Options grpc_options{options.host, options.grpc_port, limits.grpc_connections};
+    ASSIGN_OR_RETURN(grpc, BlameFlag(GrpcServer::Start(grpc_options, access, service), "--grpc-port"));
     client_addresses = absl::StrCat(access.tls().empty() ? "http://" : "https://",
                                     JoinHostPort(options.host, http->port()), ", gRPC ",
                                     JoinHostPort(options.host, grpc->port()));
@@ -122,7 +126,11 @@ struct Coordinator::Parts {
 
   const Deployment deployment;
   const Access access;
+  const ClientLimits limits;
+  const absl::Duration shutdown_timeout;
+  MemoryBudget budget{limits.request_memory};
   std::atomic<bool> opened = false;
+  std::once_flag stopping;
   std::string client_addresses;
   std::string cluster_address;
   // The HTTP server is destroyed last, since the engine and the service hold its replies.
@@ -136,14 +144,15 @@ struct Coordinator::Parts {
 
 Coordinator::Coordinator(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 
-Coordinator::~Coordinator() {
-  Stop();
-  // If a grammar is still being compiled, destroying the service would wait for it. The process is
-  // about to end, so the parts are leaked instead.
-  if (!parts_->service.Drain()) std::ignore = parts_.release();
-}
+Coordinator::~Coordinator() { Stop(); }
 
-void Coordinator::Stop() { parts_->engine.Stop(); }
+void Coordinator::Stop() {
+  Parts& parts = *parts_;
+  std::call_once(parts.stopping, [&parts] {
+    FinishRequests(parts.service, *parts.http, *parts.grpc, parts.shutdown_timeout);
+    parts.engine.Stop();
+  });
+}
 
 bool Coordinator::opened() const { return parts_->opened; }
 
@@ -152,12 +161,16 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const Coordinato
   ASSIGN_OR_RETURN(const Trust trust, Trust::Load(options.trust));
   RETURN_IF_ERROR(Annotate(trust.CheckListener(ClusterHost(options)), "--host"));
   ASSIGN_OR_RETURN(Access access, Access::Load(options.access));
+  ASSIGN_OR_RETURN(const ClientLimits limits, ChooseClientLimits(options));
   ASSIGN_OR_RETURN(Deployment deployment, PlanDeployment(options));
   LogCacheStore(deployment.assignment.cache());
+  LOG(INFO) << "limits: " << FormatBytes(limits.request_memory) << " of memory for requests, "
+            << limits.http_connections << " HTTP and " << limits.grpc_connections
+            << " gRPC connections";
   LOG_IF(WARNING, !IsLoopback(options.host) && !access.authenticates())
       << "--host " << options.host
       << ": the clients' ports have no authentication; see --api-key and --ssl-certfile";
-  auto parts = std::make_unique<Parts>(options, std::move(deployment), std::move(access),
+  auto parts = std::make_unique<Parts>(options, std::move(deployment), std::move(access), limits,
                                        std::move(cannot_start));
   RETURN_IF_ERROR(parts->Listen(options, trust));
   return std::unique_ptr<Coordinator>(new Coordinator(std::move(parts)));

@@ -66,6 +66,8 @@ struct CoordinatorOptions {
   int cluster_port = 50052;
   TrustOptions trust;
   AccessOptions access;
+  // By default, it follows from the memory that the process may use.
+  std::optional<uint64_t> max_request_memory;
   bool disable_log_requests = false;
   // Whether this command starts the workers itself, as `serve` does. The cluster port then stays on
   // loopback.

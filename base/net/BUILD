@@ -71,6 +71,8 @@ cc_library(
     srcs = [
         "http_connection.cc",
         "http_connection.h",
+        "http_request_reader.cc",
+        "http_request_reader.h",
         "http_server.cc",
     ],
     hdrs = ["http_server.h"],
@@ -78,6 +80,7 @@ cc_library(
         ":limits",
         ":rpc",
         "//base:host",
+        "//base:memory_budget",
         "//base:status",
         "@prebuilt//:boost",
         "@prebuilt//:ssl",
@@ -99,4 +102,21 @@ cc_test(
         ":url",
         "//base/testing",
     ],
+)
+
+cc_test(
+    name = "http_server_test",
+    srcs = ["http_server_test.cc"],
+    deps = [
+        ":http_server",
+        "//base:file",
+        "//base/testing",
+    ],
+)
+
+cc_library(
+    name = "send_queues",
+    srcs = ["send_queues.cc"],
+    hdrs = ["send_queues.h"],
+    deps = ["@prebuilt//:absl"],
 )

@@ -5,8 +5,10 @@
 namespace shardwell {
 
 inline constexpr int kMaxRequestBytes = 16 << 20;
-// The server ends a stream whose client has left this many bytes unread.
-inline constexpr int kMaxUnsentBytes = 64 << 20;
+// No more of an answer is encoded while this many of its bytes wait to be sent.
+inline constexpr int kSendWindowBytes = 32 << 10;
+// A connection is closed if its client is idle for this long, or stalls in the middle of a transfer.
+inline constexpr int kStallSeconds = 120;
 
 }  // namespace shardwell
 

@@ -35,7 +35,8 @@ std::shared_ptr<grpc::Channel> OpenChannel(
 
 absl::StatusOr<RpcServer> StartRpcServer(
     const std::string& host, int port, grpc::Service& service, int max_receive_bytes,
-    const std::shared_ptr<grpc::ServerCredentials>& credentials) {
+    const std::shared_ptr<grpc::ServerCredentials>& credentials,
+    const std::function<void(grpc::ServerBuilder&)>& configure) {
   RpcServer started;
   grpc::ServerBuilder builder;
   builder.AddListeningPort(JoinHostPort(host, port), credentials, &started.port);
@@ -47,6 +48,7 @@ absl::StatusOr<RpcServer> StartRpcServer(
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                              kPingEveryMs / 2);
+  if (configure) configure(builder);
   started.server = builder.BuildAndStart();
   if (started.server == nullptr) {
     return absl::UnavailableError(absl::StrCat("cannot listen on ", JoinHostPort(host, port),

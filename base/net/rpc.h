@@ -6,6 +6,7 @@
 #include <grpcpp/server.h>
 #include <grpcpp/support/status.h>
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -31,10 +32,11 @@ struct RpcServer {
 };
 
 // Serves `service`, which must outlive the server. Port 0 takes any free port. A port that is in
-// use is an error, and is never shared.
+// use is an error, and is never shared. `configure` may add to the shared settings.
 absl::StatusOr<RpcServer> StartRpcServer(
     const std::string& host, int port, grpc::Service& service, int max_receive_bytes,
-    const std::shared_ptr<grpc::ServerCredentials>& credentials);
+    const std::shared_ptr<grpc::ServerCredentials>& credentials,
+    const std::function<void(grpc::ServerBuilder&)>& configure = nullptr);
 
 // These convert between the two kinds of status. They keep the code and the message, and drop
 // payloads.

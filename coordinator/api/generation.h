@@ -1,9 +1,10 @@
-// The life of one request to generate, from when it has been checked until its last reply.
+// The life of one request to generate, from when it has been checked until its answer has been sent.
 #ifndef SHARDWELL_COORDINATOR_API_GENERATION_H_
 #define SHARDWELL_COORDINATOR_API_GENERATION_H_
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -13,39 +14,46 @@
 #include "base/task_queue.h"
 #include "coordinator/api/generate_call.h"
 #include "coordinator/api/prepared_request.h"
+#include "coordinator/api/request_memory.h"
 #include "coordinator/api/response_builder.h"
+#include "coordinator/api/response_queue.h"
 
 namespace shardwell {
 
 class Constraint;
 class Engine;
+class GrammarCompiler;
 class Metrics;
+class RequestLog;
 
 // What all the generations of one server share.
 struct GenerationContext {
   const ServedModel& model;
   Engine& engine;
+  GrammarCompiler& grammar_compiler;
   Metrics& metrics;
+  const RequestLog& log;
   TaskQueue& threads;  // The threads on which the generations' strands run.
-  bool log_requests;
 };
 
-// Runs one request: it submits the sequences, builds the replies from their outputs, and records
-// the request in the metrics and the log. It must be owned by a shared_ptr. Any thread may call the
-// public functions, since the work is done on a strand, which runs one task at a time.
+// Runs one request: it compiles the grammar, submits the sequences, builds the messages from their
+// outputs, passes those to the responder as fast as the client reads, and records the request in the
+// metrics and the log. It must be owned by a shared_ptr. Any thread may call the public functions,
+// since the work is done on a strand, which runs one task at a time.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
-  // `context` must outlive the generation.
-  Generation(const GenerationContext& context, PreparedRequest request, GenerateCall call);
+  // `context` must outlive the generation. `call.memory` has been resized to `memory.reserved`.
+  Generation(const GenerationContext& context, PreparedRequest request, GenerateCall call,
+             const AnswerMemory& memory);
 
-  const PreparedRequest& request() const { return request_; }
-  bool cancelled() const { return cancelled_; }
-
-  // Submits the request's sequences. `constraint` is its compiled grammar, or null if it has none.
-  // If it is an error, that becomes the reply.
-  void Start(absl::StatusOr<std::shared_ptr<Constraint>> constraint);
-  // Stops the sequences and replies with CANCELLED, unless the last reply has been sent.
-  void Cancel();
+  // Compiles the request's grammar, if it has one, and then submits its sequences. Call it once,
+  // before the others.
+  void Start();
+  // Stops the sequences, drops what the client has yet to be sent, and sends CutError.
+  void Cut();
+  // Stops whatever still runs, and logs the request. The front end calls it once, when it has sent
+  // the last message or an error, or has lost its client.
+  void End(bool sent_whole);
 
  private:
   // The progress of one choice.
@@ -57,6 +65,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
     bool ended = false;
   };
 
+  // Submits the sequences. `constraint` is the compiled grammar, or null if there is none.
+  void Submit(const absl::StatusOr<std::shared_ptr<Constraint>>& constraint);
   // Gives each choice its own state of the grammar, and checks that resumed tokens obey it.
   absl::Status AttachConstraint(const Constraint& constraint);
   // Submits the choices of one prompt. Each prompt is routed to a group on its own.
@@ -64,26 +74,38 @@ class Generation : public std::enable_shared_from_this<Generation> {
   // Handles new tokens of one sequence, or the failure of a prompt's sequences.
   void OnOutput(absl::StatusOr<SequenceOutput> output);
   void RecordMetrics(const v1::Choice& part);
-  // Cancels the unfinished choices, and sends `error` as the last reply.
+  // Grows the reservation if the output has outgrown it. An error must end the request.
+  absl::Status CoverOutput();
+  // Cancels the unfinished choices, and sends `error` after the messages that wait. It does nothing
+  // if every choice has finished, or after an earlier error.
   void Fail(const absl::Status& error);
-  // Logs the request and sends `last`.
-  void SendLastReply(absl::StatusOr<v1::GenerateResponse> last);
+  // Sends messages for as long as the responder takes them, and after the last one any error.
+  void SendWaitingMessages();
 
   const GenerationContext& context_;
-  const PreparedRequest request_;
+  // Its grammar is moved out to be compiled.
+  PreparedRequest request_;
+  const AnswerMemory memory_;
   const std::shared_ptr<Strand> strand_;
-  std::atomic<bool> cancelled_ = false;
+  // This is set as soon as End is called, so that outputs that are still on the strand are skipped.
+  std::atomic<bool> ending_ = false;
 
-  // `call_.reply` is null once the last reply has been sent.
+  // `call_.responder` is null once the last message or the error has been passed to it.
   GenerateCall call_;
   ResponseBuilder builder_{context_.model, request_};
+  ResponseQueue unsent_{call_.stream};
+  // Whether the responder has yet to call `resume`.
+  bool responder_is_busy_ = false;
   // Choice `i` of prompt `p` is at `p * request_.choices + i`.
   std::vector<Choice> choices_;
   // The sequences have consecutive ids from this one, in the order of `choices_`.
   const uint64_t first_sequence_id_;
+  std::function<void()> cancel_compilation_;
   std::optional<absl::Time> first_output_;
-  // The response so far, if the request is not streamed.
-  v1::GenerateResponse merged_;
+  // This is set once no more output will come: to OK if every choice has finished.
+  std::optional<absl::Status> result_;
+  bool was_refused_ = false;
+  bool was_cut_ = false;
 };
 
 }  // namespace shardwell

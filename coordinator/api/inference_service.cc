@@ -1,22 +1,26 @@
-// Admits requests, and passes them between the service's three pools of threads.
+// Admits requests, gives them threads and memory, and keeps track of the open ones.
 #include "coordinator/api/inference_service.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
-#include "base/log.h"
+#include "base/host.h"
+#include "base/status.h"
 #include "coordinator/api/generation.h"
-#include "coordinator/api/limits.h"
 #include "coordinator/api/prepared_request.h"
 #include "coordinator/api/request.h"
+#include "coordinator/api/request_memory.h"
 #include "coordinator/cluster/engine.h"
 #include "text/grammar/grammar.h"
 
 namespace shardwell {
 namespace {
 
-// How long Drain waits for grammars that are being compiled.
-constexpr absl::Duration kGrammarDrainTimeout = absl::Seconds(2);
+// A small text is tokenized in milliseconds, and a medium one, such as a prompt of half a million
+// tokens, in under a second.
+constexpr size_t kMaxSmallTextBytes = 64 << 10;
+constexpr size_t kMaxMediumTextBytes = 2 << 20;
 
 // Returns each token's text, for the grammar compiler. A special token other than a marker gets
 // none: its text is left out of the answer, so it must not satisfy a grammar.
@@ -32,73 +36,69 @@ GrammarCompiler::Vocabulary VocabularyOf(const ServedModel& model) {
 
 }  // namespace
 
-InferenceService::InferenceService(const ServedModel& model, Engine& engine, bool log_requests)
+InferenceService::InferenceService(const ServedModel& model, Engine& engine, MemoryBudget& budget,
+                                   bool log_requests)
     : model_(model),
       engine_(engine),
+      budget_(budget),
+      log_(metrics_, log_requests),
       grammar_compiler_(
-          std::make_unique<GrammarCompiler>([&model] { return VocabularyOf(model); })),
+          std::make_unique<GrammarCompiler>([&model] { return VocabularyOf(model); }, budget)),
       context_(std::make_unique<GenerationContext>(
-          GenerationContext{model, engine, metrics_, response_threads_, log_requests})) {}
-
-absl::Status InferenceService::RefuseAsOverloaded() {
-  metrics_.OnRefusal(/*overload=*/true);
-  return absl::ResourceExhaustedError("too many requests are waiting; try again later");
-}
-
-absl::Status InferenceService::Offload(size_t bytes, absl::AnyInvocable<void()> task) {
-  if (offloaded_requests_ >= kMaxOffloadedRequests ||
-      offloaded_bytes_ + bytes > kMaxOffloadedBytes) {
-    return RefuseAsOverloaded();
-  }
-  ++offloaded_requests_;
-  offloaded_bytes_ += bytes;
-  request_threads_.Post([this, bytes, task = std::move(task)]() mutable {
-    task();
-    --offloaded_requests_;
-    offloaded_bytes_ -= bytes;
-  });
-  return absl::OkStatus();
-}
+          GenerationContext{model, engine, *grammar_compiler_, metrics_, log_, response_threads_})),
+      medium_text_threads_(std::clamp(UsableCores() / 2, 1, 4)),
+      large_text_threads_(std::clamp(UsableCores() / 4, 1, 4), TaskQueue::Priority::kBackground) {}
 
 InferenceService::~InferenceService() {
-  while (!Drain()) {
+  // Offloaded tasks and strands post to each other, but each chain of those ends in its second round
+  // once the clients have gone.
+  for (int round = 0; round < 2; ++round) {
+    for (TaskQueue* threads :
+         {&large_text_threads_, &medium_text_threads_, &small_text_threads_, &response_threads_}) {
+      threads->Drain();
+    }
   }
 }
 
-bool InferenceService::Drain() {
-  request_threads_.Drain();
-  const bool compiled = grammar_threads_.Drain(absl::Now() + kGrammarDrainTimeout);
-  response_threads_.Drain();
-  return compiled;
+absl::Status InferenceService::CheckAdmission() const {
+  return draining_ ? absl::UnavailableError("the server is shutting down") : absl::OkStatus();
 }
 
-absl::StatusOr<InferenceService::Canceller> InferenceService::Generate(
+void InferenceService::Offload(size_t bytes, absl::AnyInvocable<void()> task) {
+  if (bytes <= kMaxSmallTextBytes) return small_text_threads_.Post(std::move(task));
+  if (bytes <= kMaxMediumTextBytes) return medium_text_threads_.Post(std::move(task));
+  large_text_threads_.Post(std::move(task));
+}
+
+absl::StatusOr<InferenceService::EndReporter> InferenceService::Generate(
     const v1::GenerateRequest& request, GenerateCall call) {
-  absl::StatusOr<PreparedRequest> prepared = PrepareRequest(request, model_);
-  if (!prepared.ok()) {
-    metrics_.OnRefusal(/*overload=*/false);
-    const LogField fields[] = {{"request_id", request.request_id().substr(0, kMaxRequestIdBytes)},
-                               {"status", absl::StatusCodeToString(prepared.status().code())}};
-    if (context_->log_requests) LogEvent("request", fields);
-    return prepared.status();
-  }
-  if (prepared->grammar && uncompiled_requests_ >= kMaxUncompiledRequests)
-    return RefuseAsOverloaded();
+  ASSIGN_OR_RETURN(PreparedRequest prepared, PrepareRequest(request, model_, *call.memory));
+  const AnswerMemory memory = MemoryToAnswer(prepared, call, model_.info.max_model_len());
+  RETURN_IF_ERROR(call.memory->TryResize(memory.reserved));
   const auto generation =
-      std::make_shared<Generation>(*context_, *std::move(prepared), std::move(call));
-  if (generation->request().grammar) {
-    ++uncompiled_requests_;
-    grammar_threads_.Post([this, generation] {
-      if (!generation->cancelled())
-        generation->Start(grammar_compiler_->Compile(*generation->request().grammar));
-      --uncompiled_requests_;
-    });
-  } else {
-    generation->Start(/*constraint=*/nullptr);
+      std::make_shared<Generation>(*context_, std::move(prepared), std::move(call), memory);
+  {
+    const absl::MutexLock lock(mutex_);
+    RETURN_IF_ERROR(CheckNotCut());
+    open_.insert(generation);
+    generation->Start();
   }
-  return [weak = std::weak_ptr(generation)] {
-    if (const auto alive = weak.lock()) alive->Cancel();
+  return [this, generation](bool sent_whole) {
+    generation->End(sent_whole);
+    const absl::MutexLock lock(mutex_);
+    open_.erase(generation);
   };
+}
+
+void InferenceService::BeginDraining() {
+  draining_ = true;
+  engine_.Drain();
+}
+
+void InferenceService::CutOpenRequests() {
+  const absl::MutexLock lock(mutex_);
+  cut_ = true;
+  for (const std::shared_ptr<Generation>& generation : open_) generation->Cut();
 }
 
 bool InferenceService::ready() const { return engine_.ready(); }

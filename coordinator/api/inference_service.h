@@ -9,72 +9,91 @@
 #include <memory>
 #include <string>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "base/memory_budget.h"
 #include "base/task_queue.h"
 #include "coordinator/api/generate_call.h"
 #include "coordinator/api/metrics.h"
+#include "coordinator/api/request_log.h"
 #include "coordinator/api/served_model.h"
 #include "proto/shardwell.pb.h"
 
 namespace shardwell {
 
 class Engine;
+class Generation;
 class GrammarCompiler;
 struct GenerationContext;
 
-// Checks requests, compiles their grammars, and runs them on the engine. It owns the threads that
-// do so, and is thread-safe.
+// Checks requests, and runs them on the engine. It owns the threads that do so, and is thread-safe.
+//
+// A front end takes a request through CheckAdmission when its headers arrive, Offload when its body
+// has, and then Generate. It reports each refusal to log().
 class InferenceService {
  public:
-  // Cancels a request. Replies may still come for a moment. A call after the last reply does
-  // nothing.
-  using Canceller = std::function<void()>;
+  // Tells the service whether a request's last message or error has been sent, or its client has
+  // gone. In the second case the request is cancelled. It must be called once.
+  using EndReporter = std::function<void(bool sent_whole)>;
 
-  // `model` and `engine` must outlive the service.
-  InferenceService(const ServedModel& model, Engine& engine, bool log_requests);
+  // `model`, `engine` and `budget` must outlive the service.
+  InferenceService(const ServedModel& model, Engine& engine, MemoryBudget& budget,
+                   bool log_requests);
+  // The engine must have stopped, and every request's end must have been reported.
   ~InferenceService();
 
+  // Returns an error if the server is stopping, and so takes no new request.
+  absl::Status CheckAdmission() const;
+
   // Runs `task` on a thread that may spend time on a request's text, unlike those that do I/O or
-  // schedule. `bytes` is the request's size. Returns RESOURCE_EXHAUSTED, without running the task,
-  // if too many requests or too many bytes are waiting.
-  absl::Status Offload(size_t bytes, absl::AnyInvocable<void()> task);
+  // schedule. `bytes` is the size of that text. Texts of very different sizes have different threads,
+  // so that a small one never waits for a large one.
+  void Offload(size_t bytes, absl::AnyInvocable<void()> task);
 
   // Checks and tokenizes `request`, and starts it. That can be slow, so call this from an offloaded
-  // task. If it returns an error, `call.reply` is never called.
-  absl::StatusOr<Canceller> Generate(const v1::GenerateRequest& request, GenerateCall call);
+  // task. If it returns an error, the responder is never called.
+  absl::StatusOr<EndReporter> Generate(const v1::GenerateRequest& request, GenerateCall call);
 
-  // Waits until every request has had its last reply. The engine must have stopped. Returns false
-  // if a grammar is still being compiled, which nothing can interrupt, and which the destructor
-  // would wait for.
-  bool Drain();
+  // Fails readiness and refuses new requests. Those that have been admitted go on.
+  void BeginDraining();
+  // Ends every request to generate with CutError.
+  void CutOpenRequests();
+  // Returns CutError once CutOpenRequests has been called, after which no work should begin.
+  absl::Status CheckNotCut() const { return cut_ ? CutError() : absl::OkStatus(); }
 
   // Returns what `shardwell status` shows.
   v1::ServerStatus GetStatus() const;
   // Returns the metrics in Prometheus's text format.
-  std::string GetMetrics() const { return metrics_.ToPrometheusText(GetStatus()); }
+  std::string GetMetrics() const { return metrics_.ToPrometheusText(GetStatus(), budget_); }
   // Returns whether the cluster takes requests.
   bool ready() const;
   const ServedModel& model() const { return model_; }
+  MemoryBudget& budget() const { return budget_; }
+  const RequestLog& log() const { return log_; }
 
  private:
-  // Counts a refusal, and returns the error for it.
-  absl::Status RefuseAsOverloaded();
-
   const ServedModel& model_;
   Engine& engine_;
+  MemoryBudget& budget_;
   Metrics metrics_;
+  const RequestLog log_;
+  std::atomic<bool> draining_ = false;
+  std::atomic<bool> cut_ = false;
+
+  // These threads detokenize outputs and encode short messages.
+  TaskQueue response_threads_{2};
   const std::unique_ptr<GrammarCompiler> grammar_compiler_;
   const std::unique_ptr<const GenerationContext> context_;
-  std::atomic<int> uncompiled_requests_ = 0;
-  std::atomic<int> offloaded_requests_ = 0;
-  std::atomic<size_t> offloaded_bytes_ = 0;
-  // These threads parse and tokenize requests.
-  TaskQueue request_threads_{4};
-  // These threads compile grammars. One can take seconds, for which other requests must not wait.
-  TaskQueue grammar_threads_{2};
-  // These threads detokenize outputs and write replies.
-  TaskQueue response_threads_{2};
+  absl::Mutex mutex_;
+  // The requests whose end has yet to be reported.
+  absl::flat_hash_set<std::shared_ptr<Generation>> open_ ABSL_GUARDED_BY(mutex_);
+
+  // These threads run offloaded tasks.
+  TaskQueue small_text_threads_{4};
+  TaskQueue medium_text_threads_;
+  TaskQueue large_text_threads_;
 };
 
 }  // namespace shardwell

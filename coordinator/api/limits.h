@@ -25,11 +25,10 @@ inline constexpr int kMaxStopBytes = 1024;
 inline constexpr int kMaxStopTokens = 1024;
 inline constexpr int kMaxLogitBiases = 16384;
 inline constexpr int kMaxSaltBytes = 1024;
-// The number and the total size of the requests that may wait to be parsed and tokenized.
-inline constexpr int kMaxOffloadedRequests = 4096;
-inline constexpr int kMaxOffloadedBytes = 512 << 20;
-// The number of requests that may wait for their grammars to be compiled.
-inline constexpr int kMaxUncompiledRequests = 2048;
+// The longest text that a request to detokenize may give.
+inline constexpr int kMaxDetokenizedBytes = 64 << 20;
+// A stream ends if its unread output has outgrown its reservation of memory by this much.
+inline constexpr int kMaxUnreservedUnsentBytes = 64 << 20;
 
 }  // namespace shardwell
 

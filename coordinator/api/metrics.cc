@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/log.h"
+#include "base/memory_budget.h"
 #include "proto/shardwell.pb.h"
 
 namespace shardwell {
@@ -192,11 +194,12 @@ void AddCluster(const v1::ServerStatus& status, Exposition& out) {
 
 }  // namespace
 
-// The accumulated values. Prometheus's types are thread-safe, and `finished` gets all its keys in
+// The accumulated values. Prometheus's types are thread-safe, and the maps get all their keys in
 // the constructor, so no lock is needed.
 struct Metrics::Series {
   Series() {
     for (const char* reason : {"stop", "length", "abort", "error"}) finished[reason];
+    for (const std::string_view cause : kRefusalCauses) refused[cause];
   }
 
   prometheus::Histogram first_token{Bounds(kSecondsBuckets)};
@@ -206,8 +209,7 @@ struct Metrics::Series {
   prometheus::Histogram prompt_tokens{Bounds(kTokenBuckets)};
   prometheus::Histogram generated_tokens{Bounds(kTokenBuckets)};
   std::map<std::string_view, prometheus::Counter> finished;
-  prometheus::Counter invalid;
-  prometheus::Counter overload;
+  std::map<std::string_view, prometheus::Counter> refused;
 };
 
 Metrics::Metrics() : series_(std::make_unique<Series>()) {}
@@ -219,9 +221,7 @@ void Metrics::OnFirstToken(absl::Duration wait) {
 void Metrics::OnNextTokens(absl::Duration wait) {
   series_->inter_token.Observe(absl::ToDoubleSeconds(wait));
 }
-void Metrics::OnRefusal(bool overload) {
-  (overload ? series_->overload : series_->invalid).Increment();
-}
+void Metrics::OnRefusal(std::string_view cause) { series_->refused.at(cause).Increment(); }
 
 void Metrics::OnChoiceFinished(const FinishedChoice& choice) {
   series_->finished.at(choice.reason).Increment();
@@ -234,15 +234,19 @@ void Metrics::OnChoiceFinished(const FinishedChoice& choice) {
                              (choice.generated_tokens - 1));
 }
 
-std::string Metrics::ToPrometheusText(const v1::ServerStatus& status) const {
+std::string Metrics::ToPrometheusText(const v1::ServerStatus& status, const MemoryBudget& budget) const {
   const Series& series = *series_;
   Exposition out(status.model());
   AddCluster(status, out);
-  for (const auto& [cause, counter] :
-       {std::pair{"invalid", &series.invalid}, {"overload", &series.overload}}) {
-    out.Add("requests_refused_total", "Requests that the request path turned away.",
-            counter->Value(), {{"cause", cause}});
+  for (const auto& [cause, counter] : series.refused) {
+    out.Add("requests_refused_total", "Requests that were turned away before any output.",
+            counter.Value(), {{"cause", std::string(cause)}});
   }
+  out.Add("request_memory_bytes", "The memory that is reserved for requests and grammars.",
+          budget.used());
+  out.Add("request_memory_limit_bytes", "The value of --max-request-memory.", budget.limit());
+  out.Add("log_dropped_lines_total", "Lines that the coordinator dropped while its log was blocked.",
+          DroppedLogLines());
   out.AlsoUseVllmNames();
   AddLoad(status, out);
   for (const auto& [reason, counter] : series.finished) {

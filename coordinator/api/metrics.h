@@ -15,6 +15,12 @@ namespace v1 {
 class ServerStatus;
 }  // namespace v1
 
+class MemoryBudget;
+
+// The values of the label `cause` of requests_refused_total.
+inline constexpr std::string_view kRefusalCauses[] = {
+    "invalid", "overload", "too_large", "unauthenticated", "not_found", "unavailable", "incomplete"};
+
 // Accumulates the latencies and outcomes of requests. It is thread-safe.
 class Metrics {
  public:
@@ -38,12 +44,12 @@ class Metrics {
   void OnNextTokens(absl::Duration wait);
   // Counts a choice that has ended, and records its lengths and times.
   void OnChoiceFinished(const FinishedChoice& choice);
-  // Counts a request that was turned away before any output: for lack of room if `overload` is set,
-  // and otherwise as invalid.
-  void OnRefusal(bool overload);
+  // Counts a request that was turned away before any output. `cause` is one of kRefusalCauses.
+  void OnRefusal(std::string_view cause);
 
-  // Returns these metrics, and those in the cluster's `status`, in Prometheus's text format.
-  std::string ToPrometheusText(const v1::ServerStatus& status) const;
+  // Returns these metrics, and those of the cluster's `status`, of `budget` and of the log, in
+  // Prometheus's text format.
+  std::string ToPrometheusText(const v1::ServerStatus& status, const MemoryBudget& budget) const;
 
  private:
   struct Series;

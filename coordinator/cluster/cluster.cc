@@ -66,7 +66,7 @@ absl::Status Cluster::CheckAdmission(size_t sequences) const {
     return absl::UnavailableError(
         "the model is not ready: its ranks are loading or missing (see `shardwell status`)");
   }
-  if (phase_ != Phase::kOpen) return ShuttingDown();
+  if (phase_ > Phase::kDraining) return ShuttingDown();
   if (dispatcher_.open_sequences() + sequences > kMaxOpenSequences) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "the server has ", dispatcher_.open_sequences(), " sequences open; try again later"));
@@ -258,7 +258,7 @@ void Cluster::Reconcile() {
       dispatcher_.FailUnplaced(status);
   }
   dispatcher_.PlaceRequests();
-  if (phase_ == Phase::kDraining) AdvanceStop();
+  if (phase_ == Phase::kStopping) AdvanceStop();
 }
 
 void Cluster::VerifyWeights() {
@@ -306,19 +306,21 @@ void Cluster::UpdateReadiness() {
   if (opens) events_.opened(DescribeCluster(*this));
 }
 
-void Cluster::Stop() {
+void Cluster::Drain() {
   if (phase_ >= Phase::kDraining) return;
-  phase_ = Phase::kDraining;
+  phase_ = phase_ == Phase::kOpen ? Phase::kDraining : Phase::kStopping;
   drain_until_ = clock_.now + options_.timeouts.shutdown;
-  if (const size_t open = dispatcher_.open_sequences(); open > 0) {
-    events_.news(absl::StrCat("finishing ", open, " open sequences, for up to ",
-                              absl::FormatDuration(options_.timeouts.shutdown),
-                              " (--shutdown-timeout)"));
-  }
   Reconcile();
 }
 
-// While draining, fails the requests that have outlasted the shutdown timeout. Once none is open
+void Cluster::Stop() {
+  Drain();
+  if (phase_ != Phase::kDraining) return;
+  phase_ = Phase::kStopping;
+  Reconcile();
+}
+
+// While stopping, fails the requests that have outlasted the shutdown timeout. Once none is open
 // and the ranks have exported their last saves, it dismisses the workers.
 void Cluster::AdvanceStop() {
   if (clock_.now >= drain_until_) dispatcher_.FailAll(ShuttingDown());

@@ -1,7 +1,8 @@
 // All of the coordinator's decisions: which workers there are, which groups they form, and where
 // each request runs.
 //
-//   starting --(a group is ready)--> open --(Stop)--> draining --(no request is left)--> closing
+//   starting --(a group is ready)--> open --(Drain)--> draining --(Stop)--> stopping
+//            --(no request is left)--> closing
 //
 // A worker goes in one of two ways. It is *dismissed* with a message that tells it what to do next,
 // or it is *fenced off*: its stream is closed, and whatever it still sends is ignored.
@@ -61,8 +62,11 @@ class Cluster {
   // Sends heartbeats and enforces deadlines. Call it about ten times a second.
   void Tick();
 
-  // Refuses new requests, lets the open ones finish within the shutdown timeout, and then dismisses
-  // the workers, which first finish their saves.
+  // Fails readiness, and begins the shutdown timeout. Submit still works, for the requests that the
+  // server had admitted before. If the cluster has never been ready, this stops it.
+  void Drain();
+  // Drains if that has not begun, refuses new requests, lets the open ones finish within the shutdown
+  // timeout, and then dismisses the workers, which first finish their saves.
   void Stop();
   // Returns whether Stop has been called and every worker has gone.
   bool stopped() const { return phase_ == Phase::kClosing && roster_.empty(); }
@@ -75,7 +79,7 @@ class Cluster {
   const Roster& roster() const { return roster_; }
 
  private:
-  enum class Phase : uint8_t { kStarting, kOpen, kDraining, kClosing };
+  enum class Phase : uint8_t { kStarting, kOpen, kDraining, kStopping, kClosing };
 
   std::vector<Group> MakeGroups();
   absl::Status CheckAdmission(size_t sequences) const;

@@ -62,6 +62,11 @@ void Engine::Cancel(SequenceId id) {
   ClusterAtPresentTime().Cancel(id);
 }
 
+void Engine::Drain() {
+  const absl::MutexLock lock(mutex_);
+  ClusterAtPresentTime().Drain();
+}
+
 WorkerId Engine::Attach(Link link, rank::Register registration) {
   const absl::MutexLock lock(mutex_);
   return ClusterAtPresentTime().Attach(std::move(link), std::move(registration));

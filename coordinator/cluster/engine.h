@@ -34,6 +34,7 @@ class Engine {
   // These call the Cluster's functions of the same names.
   void Submit(std::vector<SequenceSpec> sequences, Listener listener);
   void Cancel(SequenceId id);
+  void Drain();
   WorkerId Attach(Link link, rank::Register registration);
   void Deliver(WorkerId id, rank::WorkerMessage message);
   void Detach(WorkerId id);

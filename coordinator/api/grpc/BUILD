@@ -4,14 +4,18 @@ package(default_visibility = ["//coordinator:__pkg__"])
 
 cc_library(
     name = "grpc_server",
-    srcs = ["grpc_server.cc"],
+    srcs = ["grpc_call.cc", "grpc_call.h", "grpc_server.cc", "wire_format.cc", "wire_format.h"],
     hdrs = ["grpc_server.h"],
     deps = [
-        "//base:status",
+        "//base:host",
+"//base:memory_budget",
+"//base:status",
+"//base:utf8",
+"//base/net:limits",
         "//base/net:rpc",
         "//coordinator/api:access",
         "//coordinator/api:inference_service",
-        "//coordinator/api:limits",
+        "//coordinator/api:served_model",
         "//proto:api_grpc",
         "//proto:health",
         "@prebuilt//:grpc_reflection",

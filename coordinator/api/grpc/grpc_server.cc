@@ -1,238 +1,106 @@
-// Implements shardwell.v1.Inference with gRPC's callback API, on top of the InferenceService.
+// Sets up the gRPC port, and answers its cheap methods. grpc_call.cc serves the others.
 #include "coordinator/api/grpc/grpc_server.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server_builder.h>
 
+#include <algorithm>
+#include <atomic>
 #include <chrono>
-#include <deque>
-#include <optional>
-#include <type_traits>
 #include <utility>
 
-#include "absl/synchronization/mutex.h"
+#include "base/host.h"
+#include "base/net/limits.h"
 #include "base/net/rpc.h"
 #include "base/status.h"
 #include "coordinator/api/access.h"
+#include "coordinator/api/grpc/grpc_call.h"
 #include "coordinator/api/inference_service.h"
-#include "coordinator/api/limits.h"
-#include "coordinator/api/request.h"
 #include "proto/health.pb.h"
 #include "proto/shardwell.grpc.pb.h"
 
 namespace shardwell {
 namespace {
 
-using StreamReactor = grpc::ServerWriteReactor<v1::GenerateResponse>;
+using Context = grpc::CallbackServerContext;
+using Inference = v1::Inference;
 
-// The part that Generate and GenerateStream share. The object stays alive until gRPC has called
-// OnDone and the InferenceService has let go of its reply callback.
-template <typename Reactor>
-class GenerateReactor : public Reactor,
-                        public std::enable_shared_from_this<GenerateReactor<Reactor>> {
+// A connection that has not begun to speak gRPC after this long is closed, to make room for others.
+constexpr int kHandshakeTimeoutMs = 10'000;
+// The least that gRPC may take for its own buffers.
+constexpr size_t kMinBufferBytes = 256 << 20;
+
+// Checks the API key in the call's metadata.
+absl::Status CheckAccess(const Access& access, const Context& context) {
+  const auto given = context.client_metadata().find("authorization");
+  return access.Check(given == context.client_metadata().end()
+                          ? ""
+                          : std::string_view(given->second.data(), given->second.size()));
+}
+
+// Receives the calls that CheapMethods leaves to it, and those of methods that do not exist.
+class LargeMethods final : public grpc::CallbackGenericService {
  public:
-  // Starts the generation, or ends the call with `access_status` if that is an error. Returns this
-  // object, for gRPC.
-  Reactor* Begin(const absl::Status& access_status, InferenceService& service,
-                 const v1::GenerateRequest& request) {
-    self_ = this->shared_from_this();
-    const GenerateCall call{.stream = std::is_same_v<Reactor, StreamReactor>,
-                            .reply = std::bind_front(&GenerateReactor::OnReply, self_)};
-    if (!access_status.ok()) {
-      OnReply(access_status);
-      return this;
-    }
-    // The request is copied, since gRPC frees it when a cancelled call ends.
-    const absl::Status queued =
-        service.Offload(request.ByteSizeLong(), [self = self_, &service, request, call] {
-          auto canceller = service.Generate(request, call);
-          if (!canceller.ok()) return self->OnReply(canceller.status());
-          const absl::MutexLock lock(self->mutex_);
-          self->canceller_ = *std::move(canceller);
-          // The client may have cancelled before there was a canceller to call.
-          if (self->failed_) self->canceller_();
-        });
-    if (!queued.ok()) OnReply(queued);
-    return this;
+  LargeMethods(const Access& access, InferenceService& service)
+      : access_(access), service_(service) {}
+
+  grpc::ServerGenericBidiReactor* CreateReactor(
+      grpc::GenericCallbackServerContext* context) override {
+    return ServeGrpcCall(*context, CheckAccess(access_, *context), service_, open_calls_);
   }
 
-  // gRPC also calls this when the call's deadline passes.
-  void OnCancel() final { OnReply(absl::CancelledError("the call was cancelled")); }
-
-  // Drops gRPC's reference, which may destroy this object.
-  void OnDone() final { const auto last = std::move(self_); }
-
- protected:
-  // These two are called with `mutex_` held, and never after an error or the last message. gRPC
-  // runs no reaction inside the calls that they make. An error from OnMessage ends the call.
-  virtual absl::Status OnMessage(v1::GenerateResponse message) = 0;
-  virtual void OnError(const absl::Status& status) = 0;
-
-  absl::Mutex mutex_;
+  size_t open_calls() const { return open_calls_; }
 
  private:
-  void OnReply(absl::StatusOr<v1::GenerateResponse> reply) {
-    const auto keep_alive = this->shared_from_this();
-    const absl::MutexLock lock(mutex_);
-    if (ended_) return;
-    ended_ = reply.ok() && reply->has_usage();
-    const absl::Status status = reply.ok() ? OnMessage(*std::move(reply)) : reply.status();
-    if (status.ok()) return;
-    ended_ = failed_ = true;
-    if (canceller_) canceller_();
-    OnError(status);
-  }
-
-  // The reference that is held on gRPC's behalf, from Begin until OnDone.
-  std::shared_ptr<GenerateReactor> self_;
-  InferenceService::Canceller canceller_ ABSL_GUARDED_BY(mutex_);
-  bool ended_ ABSL_GUARDED_BY(mutex_) = false;
-  bool failed_ ABSL_GUARDED_BY(mutex_) = false;
+  const Access& access_;
+  InferenceService& service_;
+  std::atomic<size_t> open_calls_ = 0;
 };
 
-// One call of Generate, which gets a single reply.
-class UnaryCall final : public GenerateReactor<grpc::ServerUnaryReactor> {
+using WithoutLargeMethods = Inference::WithGenericMethod_Generate<
+    Inference::WithGenericMethod_GenerateStream<Inference::WithGenericMethod_Tokenize<
+        Inference::WithGenericMethod_Detokenize<Inference::Service>>>>;
+
+// Answers the methods that describe the server, on gRPC's own threads.
+class CheapMethods final
+    : public Inference::WithCallbackMethod_GetModelInfo<Inference::WithCallbackMethod_GetStatus<
+          Inference::WithCallbackMethod_GetMetrics<WithoutLargeMethods>>> {
  public:
-  explicit UnaryCall(v1::GenerateResponse* response) : response_(response) {}
-
- private:
-  absl::Status OnMessage(v1::GenerateResponse message) override {
-    *response_ = std::move(message);
-    Finish(grpc::Status::OK);
-    return absl::OkStatus();
-  }
-  void OnError(const absl::Status& status) override { Finish(ToGrpc(status)); }
-
-  v1::GenerateResponse* const response_;
-};
-
-// One call of GenerateStream. gRPC allows one write at a time, so later messages wait in a queue.
-class StreamCall final : public GenerateReactor<StreamReactor> {
- private:
-  absl::Status OnMessage(v1::GenerateResponse message) override {
-    if (unsent_bytes_ > kMaxUnsentBytes) {
-      return absl::ResourceExhaustedError("the client is not reading its stream");
-    }
-    if (message.has_usage()) final_status_ = absl::OkStatus();
-    unsent_bytes_ += message.ByteSizeLong();
-    unsent_.push_back(std::move(message));
-    if (unsent_.size() == 1) WriteNextOrFinish();
-    return absl::OkStatus();
-  }
-
-  void OnError(const absl::Status& status) override {
-    final_status_ = status;
-    if (unsent_.empty()) WriteNextOrFinish();
-  }
-
-  void OnWriteDone(bool ok) override {
-    const auto keep_alive = shared_from_this();
-    const absl::MutexLock lock(mutex_);
-    unsent_bytes_ -= unsent_.front().ByteSizeLong();
-    unsent_.pop_front();
-    // After a failed write the call is over, and gRPC reports that through OnCancel.
-    if (!ok) unsent_.clear();
-    WriteNextOrFinish();
-  }
-
-  // Starts to write the first queued message. If there is none and no more will come, it finishes
-  // the call.
-  void WriteNextOrFinish() {
-    if (!unsent_.empty()) {
-      StartWrite(&unsent_.front());
-    } else if (final_status_) {
-      Finish(ToGrpc(*final_status_));
-    }
-  }
-
-  // The first of these messages is always being written.
-  std::deque<v1::GenerateResponse> unsent_;
-  size_t unsent_bytes_ = 0;
-  // This is set once the last message or an error has come.
-  std::optional<absl::Status> final_status_;
-};
-
-}  // namespace
-
-class GrpcServer::Service final : public v1::Inference::CallbackService {
- public:
-  using Context = grpc::CallbackServerContext;
   using Unary = grpc::ServerUnaryReactor;
 
-  Service(const Access& access, InferenceService& service) : access_(access), service_(service) {}
-
-  Unary* Generate(Context* context, const v1::GenerateRequest* request,
-                  v1::GenerateResponse* response) override {
-    return std::make_shared<UnaryCall>(response)->Begin(CheckAccess(*context), service_, *request);
-  }
-
-  StreamReactor* GenerateStream(Context* context, const v1::GenerateRequest* request) override {
-    return std::make_shared<StreamCall>()->Begin(CheckAccess(*context), service_, *request);
-  }
-
-  Unary* Tokenize(Context* context, const v1::TokenizeRequest* request,
-                  v1::TokenizeResponse* response) override {
-    return AnswerOffloaded(*context, shardwell::Tokenize, *request, *response);
-  }
-
-  Unary* Detokenize(Context* context, const v1::DetokenizeRequest* request,
-                    v1::DetokenizeResponse* response) override {
-    return AnswerOffloaded(*context, shardwell::Detokenize, *request, *response);
-  }
+  CheapMethods(const Access& access, InferenceService& service)
+      : access_(access), service_(service) {}
 
   Unary* GetModelInfo(Context* context, const v1::GetModelInfoRequest* /*request*/,
                       v1::ModelInfo* response) override {
-    return AnswerNow(*context, [&] { *response = service_.model().info; });
+    return Answer(*context, "GetModelInfo", [&] { *response = service_.model().info; });
   }
 
   Unary* GetStatus(Context* context, const v1::GetStatusRequest* /*request*/,
                    v1::ServerStatus* response) override {
-    return AnswerNow(*context, [&] { *response = service_.GetStatus(); });
+    return Answer(*context, "GetStatus", [&] { *response = service_.GetStatus(); });
   }
 
   Unary* GetMetrics(Context* context, const v1::GetMetricsRequest* /*request*/,
                     v1::Metrics* response) override {
-    return AnswerNow(*context, [&] { response->set_text(service_.GetMetrics()); });
+    return Answer(*context, "GetMetrics", [&] { response->set_text(service_.GetMetrics()); });
   }
-
-  RpcServer server;
 
  private:
-  // Checks the API key in the call's metadata.
-  absl::Status CheckAccess(const Context& context) const {
-    const auto given = context.client_metadata().find("authorization");
-    return access_.Check(given == context.client_metadata().end()
-                             ? ""
-                             : std::string_view(given->second.data(), given->second.size()));
-  }
-
-  // Answers a cheap call on gRPC's own thread. `fill` writes the response.
-  Unary* AnswerNow(Context& context, const std::function<void()>& fill) const {
+  // `fill` writes the response, if the client has access.
+  Unary* Answer(Context& context, const char* method, const std::function<void()>& fill) const {
     Unary* reactor = context.DefaultReactor();
-    const absl::Status access_status = CheckAccess(context);
-    if (access_status.ok()) fill();
-    reactor->Finish(ToGrpc(access_status));
-    return reactor;
-  }
-
-  // Answers a call with the result of `compute`, which runs on one of the service's threads. gRPC
-  // keeps both messages alive until the call is finished.
-  template <typename Request, typename Response>
-  Unary* AnswerOffloaded(Context& context,
-                         absl::StatusOr<Response> (*compute)(const Request&, const ServedModel&),
-                         const Request& request, Response& response) {
-    Unary* reactor = context.DefaultReactor();
-    absl::Status status = CheckAccess(context);
-    if (status.ok()) {
-      status =
-          service_.Offload(request.ByteSizeLong(), [this, reactor, compute, &request, &response] {
-            absl::StatusOr<Response> result = compute(request, service_.model());
-            if (result.ok()) response = std::move(*result);
-            reactor->Finish(ToGrpc(result.status()));
-          });
+    const absl::Status access_status = CheckAccess(access_, context);
+    if (access_status.ok()) {
+      fill();
+    } else {
+      service_.log().OnRefused(
+          RandomId(), absl::StrCat("/", Inference::service_full_name(), "/", method), access_status);
     }
-    if (!status.ok()) reactor->Finish(ToGrpc(status));
+    reactor->Finish(ToGrpc(access_status));
     return reactor;
   }
 
@@ -240,37 +108,64 @@ class GrpcServer::Service final : public v1::Inference::CallbackService {
   InferenceService& service_;
 };
 
-GrpcServer::GrpcServer(const Access& access, InferenceService& service)
-    : service_(std::make_unique<Service>(access, service)) {}
+}  // namespace
+
+struct GrpcServer::Services {
+  Services(const Access& access, InferenceService& service)
+      : cheap_methods(access, service), large_methods(access, service) {}
+
+  CheapMethods cheap_methods;
+  LargeMethods large_methods;
+  RpcServer rpc;
+};
+
+GrpcServer::GrpcServer(std::unique_ptr<Services> services) : services_(std::move(services)) {}
 
 GrpcServer::~GrpcServer() {
-  if (auto& server = service_->server.server) {
-    server->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
-  }
+  services_->rpc.server->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
 }
 
-absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const std::string& host, int port,
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Options& options,
                                                               const Access& access,
                                                               InferenceService& service) {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   // Reflection can describe the health service only if its messages are linked into the binary.
   google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
-  std::unique_ptr<GrpcServer> self(new GrpcServer(access, service));
-  ASSIGN_OR_RETURN(self->service_->server,
-                   StartRpcServer(host, port, *self->service_, kMaxRequestBytes,
-                                  access.tls().empty() ? grpc::InsecureServerCredentials()
-                                                       : MakeTlsServerCredentials(access.tls())));
+  auto services = std::make_unique<Services>(access, service);
+  const auto configure = [&](grpc::ServerBuilder& builder) {
+    builder.RegisterCallbackGenericService(&services->large_methods);
+    builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, options.max_connections);
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeTimeoutMs);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kStallSeconds * 1000);
+    // Uploads are refused before they fill gRPC's buffers. This quota is for what a call cannot see,
+    // such as a huge request to a cheap method. Beyond it, gRPC cancels calls of its own choosing.
+    builder.SetResourceQuota(
+        grpc::ResourceQuota().Resize(std::max(service.budget().limit(), kMinBufferBytes)));
+  };
+  ASSIGN_OR_RETURN(
+      services->rpc,
+      StartRpcServer(options.host, options.port, services->cheap_methods, kMaxRequestBytes,
+                     access.tls().empty() ? grpc::InsecureServerCredentials()
+                                          : MakeTlsServerCredentials(access.tls()),
+                     configure));
+  std::unique_ptr<GrpcServer> self(new GrpcServer(std::move(services)));
   self->SetServing(false);
   return self;
 }
 
-int GrpcServer::port() const { return service_->server.port; }
+int GrpcServer::port() const { return services_->rpc.port; }
+
+size_t GrpcServer::open_requests() const { return services_->large_methods.open_calls(); }
 
 void GrpcServer::SetServing(bool serving) {
-  for (const char* name : {"", v1::Inference::service_full_name()}) {
-    service_->server.server->GetHealthCheckService()->SetServingStatus(name, serving);
+  for (const char* name : {"", Inference::service_full_name()}) {
+    services_->rpc.server->GetHealthCheckService()->SetServingStatus(name, serving);
   }
+}
+
+void GrpcServer::CloseOpenRequests() {
+  services_->rpc.server->Shutdown(std::chrono::system_clock::now());
 }
 
 }  // namespace shardwell

@@ -2,6 +2,7 @@
 #ifndef SHARDWELL_COORDINATOR_API_GRPC_GRPC_SERVER_H_
 #define SHARDWELL_COORDINATOR_API_GRPC_GRPC_SERVER_H_
 
+#include <cstddef>
 #include <memory>
 #include <string>
 
@@ -16,22 +17,34 @@ class InferenceService;
 // API key. An open stream holds no thread.
 class GrpcServer {
  public:
-  // Listens on `host`. Port 0 takes any free port. `access` and `service` must outlive the server.
-  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const std::string& host, int port,
+  struct Options {
+    std::string host;
+    // Port 0 takes any free port.
+    int port = 0;
+    // A connection beyond this many is closed at once.
+    int max_connections = 0;
+  };
+
+  // `access` and `service` must outlive the server.
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const Options& options,
                                                            const Access& access,
                                                            InferenceService& service);
   // Gives open calls a second to end.
   ~GrpcServer();
 
   int port() const;
+  // Returns the number of calls that have been admitted, and whose answers have yet to be sent.
+  size_t open_requests() const;
   // Sets what the health service reports. It is false at first.
   void SetServing(bool serving);
+  // Cancels every call and closes the port, so that the clients see an error.
+  void CloseOpenRequests();
 
  private:
-  class Service;
-  GrpcServer(const Access& access, InferenceService& service);
+  struct Services;
+  explicit GrpcServer(std::unique_ptr<Services> services);
 
-  std::unique_ptr<Service> service_;
+  std::unique_ptr<Services> services_;
 };
 
 }  // namespace shardwell

@@ -1,7 +1,6 @@
 // Writes the choices of /v1/chat/completions.
 #include <set>
 #include <utility>
-#include <vector>
 
 #include "coordinator/api/openai/openai_writer.h"
 
@@ -11,41 +10,37 @@ namespace {
 // Writes each choice as a `message`, or in a stream as a `delta`.
 class ChatWriter final : public OpenAiWriter {
  public:
-  ChatWriter(const ServedModel& model, OpenAiRequest request, const char* object)
-      : OpenAiWriter(model, std::move(request), "chatcmpl-", object) {}
+  ChatWriter(const ServedModel& model, const OpenAiRequest& request, const char* object)
+      : OpenAiWriter(model, request, "chatcmpl-", object) {}
 
  private:
-  void OnPrompts(const v1::GenerateResponse& response, JsonObject& body) override {
-    if (!response.prompt_token_ids().empty())
-      body["prompt_token_ids"] = ToJsonArray(response.prompt_token_ids());
+  void OnPrompts(CompactResponse& response, Members& body) override {
+    if (!response.message.prompt_token_ids().empty())
+      body.lazy["prompt_token_ids"] = LazyJson::Numbers(response.message.prompt_token_ids());
   }
 
-  bool FillChoice(const v1::Choice& choice, JsonObject& out) override {
-    const bool stream = request().stream;
-    JsonObject& message = out[stream ? "delta" : "message"].emplace_object();
+  bool FillChoice(const v1::Choice& choice, const LogprobTable& logprobs, Members& out) override {
+    JsonObject& message = out.plain[stream() ? "delta" : "message"].emplace_object();
     if (begun_choices_.insert(choice.index()).second)
       message = {{"role", "assistant"}, {"content", ""}};
     if (!choice.text().empty()) {
       message["content"] = choice.text();
-    } else if (!stream && (!choice.tool_calls().empty() || !choice.reasoning().empty())) {
+    } else if (!stream() && (!choice.tool_calls().empty() || !choice.reasoning().empty())) {
       message["content"] = nullptr;
     }
     // vLLM has used both of these names, so clients may read either.
-    if (!choice.reasoning().empty() && request().include_reasoning) {
+    if (!choice.reasoning().empty() && options().include_reasoning) {
       for (const char* key : {"reasoning", "reasoning_content"}) message[key] = choice.reasoning();
     }
     if (!choice.tool_calls().empty()) {
       JsonArray& calls = message["tool_calls"].emplace_array();
       for (const v1::ToolCall& call : choice.tool_calls()) calls.push_back(ToolCallJson(call));
     }
-    if (!request().generate.has_logprobs()) return !message.empty();
-    JsonArray& positions = out["logprobs"].emplace_object()["content"].emplace_array();
-    for (const v1::PositionLogprobs& position : choice.logprobs()) {
-      JsonObject chosen = LogprobJson(position.chosen());
-      JsonArray& top = chosen["top_logprobs"].emplace_array();
-      for (const v1::Logprob& entry : position.top()) top.push_back(LogprobJson(entry));
-      positions.push_back(std::move(chosen));
-    }
+    if (!has_logprobs()) return !message.empty();
+    LazyJson::Members content;
+    content["content"] = LazyJson::List(
+        logprobs.size(), [this, &logprobs](size_t i) { return LazyJson(PositionJson(logprobs[i])); });
+    out.lazy["logprobs"] = LazyJson::Object({}, std::move(content));
     return true;
   }
 
@@ -53,7 +48,7 @@ class ChatWriter final : public OpenAiWriter {
   // name.
   JsonObject ToolCallJson(const v1::ToolCall& call) const {
     JsonObject out = {{"function", {{"arguments", call.arguments()}}}};
-    if (request().stream) out["index"] = call.index();
+    if (stream()) out["index"] = call.index();
     if (call.id().empty()) return out;
     out["id"] = call.id();
     out["type"] = "function";
@@ -61,11 +56,18 @@ class ChatWriter final : public OpenAiWriter {
     return out;
   }
 
-  JsonObject LogprobJson(const v1::Logprob& entry) const {
-    const std::string& bytes = entry.token_bytes();
-    return {{"token", TokenName(entry.token_id(), bytes, request().return_tokens_as_token_ids)},
-            {"logprob", entry.logprob()},
-            {"bytes", ToJsonArray(std::vector<uint8_t>(bytes.begin(), bytes.end()))}};
+  JsonObject PositionJson(const LogprobTable::Position& position) const {
+    JsonObject chosen = LogprobJson(position.chosen);
+    JsonArray& top = chosen["top_logprobs"].emplace_array();
+    for (const Logprob& entry : position.top) top.push_back(LogprobJson(entry));
+    return chosen;
+  }
+
+  JsonObject LogprobJson(const Logprob& entry) const {
+    JsonObject out = {{"token", NameOf(entry.token)}, {"logprob", entry.value}};
+    JsonArray& bytes = out["bytes"].emplace_array();
+    for (const char byte : BytesOf(entry.token)) bytes.emplace_back(static_cast<uint8_t>(byte));
+    return out;
   }
 
   // The indices of the choices whose `role` has been sent.
@@ -74,9 +76,9 @@ class ChatWriter final : public OpenAiWriter {
 
 }  // namespace
 
-std::unique_ptr<OpenAiWriter> NewChatWriter(const ServedModel& model, OpenAiRequest request) {
-  const char* object = request.stream ? "chat.completion.chunk" : "chat.completion";
-  return std::make_unique<ChatWriter>(model, std::move(request), object);
+std::unique_ptr<OpenAiWriter> NewChatWriter(const ServedModel& model, const OpenAiRequest& request) {
+  const char* object = request.options.stream ? "chat.completion.chunk" : "chat.completion";
+  return std::make_unique<ChatWriter>(model, request, object);
 }
 
 }  // namespace shardwell

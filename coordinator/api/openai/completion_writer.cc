@@ -1,9 +1,11 @@
 // Writes the choices of /v1/completions.
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "base/utf8.h"
 #include "coordinator/api/openai/openai_writer.h"
@@ -14,110 +16,138 @@
 namespace shardwell {
 namespace {
 
-// Returns a completion's `logprobs` with no positions. AddPosition appends to its four lists.
-Json EmptyLogprobs() {
-  const JsonArray none;
-  return {
-      {"tokens", none}, {"token_logprobs", none}, {"top_logprobs", none}, {"text_offset", none}};
-}
-
 // Writes each choice as `text`, which begins with the prompt if the request has `echo`.
 class CompletionWriter final : public OpenAiWriter {
  public:
-  CompletionWriter(const ServedModel& model, OpenAiRequest request)
-      : OpenAiWriter(model, std::move(request), "cmpl-", "text_completion") {}
+  CompletionWriter(const ServedModel& model, const OpenAiRequest& request)
+      : OpenAiWriter(model, request, "cmpl-", "text_completion"),
+        choices_per_prompt_(std::max(request.generate.n(), 1)),
+        adds_special_tokens_(AddsSpecialTokens(request.generate)),
+        skips_special_tokens_(SkipsSpecialTokens(request.generate)) {
+    if (!options().echo) return;
+    const v1::GenerateRequest& generate = request.generate;
+    if (generate.prompts().empty()) prefixes_[0].text = generate.prompt();
+    for (int i = 0; i < generate.prompts_size(); ++i) prefixes_[i].text = generate.prompts(i).text();
+    // A choice's text is copied several times on its way into JSON, but one choice at a time.
+    constexpr size_t kCopies = 6;
+    kept_bytes_ = generate.ByteSizeLong() * kCopies;
+  }
+
+  size_t kept_bytes() const override { return kept_bytes_; }
 
  private:
-  // What each choice of one prompt begins with. The text and the logprobs are empty without `echo`.
+  // What each choice of one prompt begins with. Without `echo`, it has only the token ids.
   struct ChoicePrefix {
     std::string text;
-    Json logprobs = EmptyLogprobs();
-    Json token_ids;
+    std::vector<TokenId> token_ids;
+    // Entry i scores token i + 1. Nothing comes before the first token, so it has no logprob.
+    LogprobTable logprobs;
+    // Each token's place in `text`, in characters, if the request has logprobs.
+    std::vector<size_t> offsets;
   };
 
-  void OnPrompts(const v1::GenerateResponse& response, JsonObject& /*body*/) override {
-    const v1::GenerateRequest& generate = request().generate;
+  // The positions in one `logprobs` object: those of the echoed prompt, and then the output's.
+  struct Positions {
+    size_t size() const { return echoed + output.size(); }
+    bool has_logprob(size_t i) const { return i > 0 || echoed == 0; }
+    size_t offset(size_t i) const { return i < echoed ? prefix.offsets[i] : offsets[i - echoed]; }
+    LogprobTable::Position operator[](size_t i) const {
+      if (i >= echoed) return output[i - echoed];
+      return i == 0 ? LogprobTable::Position{.chosen = {prefix.token_ids[0]}}
+                    : prefix.logprobs[i - 1];
+    }
+
+    const ChoicePrefix& prefix;
+    size_t echoed;
+    const LogprobTable& output;
+    std::vector<size_t> offsets;
+  };
+
+  void OnPrompts(CompactResponse& response, Members& /*body*/) override {
+    const v1::GenerateResponse& message = response.message;
     // A single prompt is described by the message that has the seed, and a list by `prompts`.
-    if (response.has_seed())
-      FillPrefix(generate.prompt(), generate.prompt_token_ids(), response, prefixes_[0]);
-    for (const v1::PromptResult& result : response.prompts()) {
-      const v1::Prompt& prompt = generate.prompts(result.index());
-      FillPrefix(prompt.text(), prompt.token_ids(), result, prefixes_[result.index()]);
+    if (message.has_seed())
+      FillPrefix(message.prompt_token_ids(), std::move(response.prompt_logprobs[0]), prefixes_[0]);
+    for (int i = 0; i < message.prompts_size(); ++i) {
+      FillPrefix(message.prompts(i).prompt_token_ids(), std::move(response.prompt_logprobs[i]),
+                 prefixes_[message.prompts(i).index()]);
     }
   }
 
-  // Fills in `out` for the prompt that was given as `text` or `ids`. `result` is the
-  // GenerateResponse or PromptResult that has its token ids and logprobs.
-  template <typename Ids, typename Result>
-  void FillPrefix(const std::string& text, const Ids& ids, const Result& result,
-                  ChoicePrefix& out) const {
-    out.token_ids = ToJsonArray(result.prompt_token_ids());
-    if (!request().echo) return;
-    v1::DetokenizeRequest tokens;
-    *tokens.mutable_token_ids() = ids;
-    out.text =
-        ids.empty() ? text : Detokenize(tokens, model()).value_or(v1::DetokenizeResponse()).text();
-    if (!request().generate.has_logprobs()) return;
-
-    // Nothing comes before the first token, so it has no logprob.
-    v1::PositionLogprobs first;
-    first.mutable_chosen()->set_token_id(result.prompt_token_ids(0));
-    std::optional<Detokenizer> detokenizer;
-    // The number of leading tokens, such as BOS, that the tokenizer added and the echoed text
-    // lacks.
-    size_t added_tokens = 0;
-    if (const auto& tokenizer = model().tokenizer) {
-      first.mutable_chosen()->set_token_bytes(tokenizer->BytesOf(result.prompt_token_ids(0)));
-      detokenizer.emplace(*tokenizer, std::span<const TokenId>(), /*skip_special_tokens=*/false);
-      if (ids.empty() && AddsSpecialTokens(request().generate))
-        added_tokens = tokenizer->prefix_size();
-    }
+  // Completes `out`, whose text is empty if the prompt was given as token ids.
+  void FillPrefix(std::span<const TokenId> ids, LogprobTable logprobs, ChoicePrefix& out) const {
+    out.token_ids.assign(ids.begin(), ids.end());
+    out.logprobs = std::move(logprobs);
+    if (!options().echo) return;
+    if (has_logprobs()) out.offsets.resize(ids.size());
+    const auto& tokenizer = model().tokenizer;
+    const bool was_text = !out.text.empty();
+    if (!tokenizer || (was_text && !has_logprobs())) return;
+    // The tokenizer may have added leading tokens, such as BOS, which the echoed text lacks.
+    const size_t first = was_text && adds_special_tokens_ ? tokenizer->prefix_size() : 0;
+    Detokenizer detokenizer(*tokenizer, {}, /*skip_special_tokens=*/false);
     size_t offset = 0;
-    for (int i = 0; i <= result.prompt_logprobs_size(); ++i) {
-      AddPosition(i == 0 ? first : result.prompt_logprobs(i - 1), /*has_logprob=*/i > 0, offset,
-                  out.logprobs);
-      if (detokenizer && i >= added_tokens)
-        offset += CountCharacters(detokenizer->Add(result.prompt_token_ids(i)));
+    for (size_t i = first; i < ids.size(); ++i) {
+      if (has_logprobs()) out.offsets[i] = offset;
+      const std::string piece = detokenizer.Add(ids[i]);
+      offset += CountCharacters(piece);
+      if (!was_text) out.text += piece;
     }
+    if (!was_text) out.text += detokenizer.Finish();
   }
 
-  // Appends one token to `out`, which has the shape of EmptyLogprobs. `offset` is the token's place
-  // in the choice's text, in characters.
-  void AddPosition(const v1::PositionLogprobs& position, bool has_logprob, size_t offset,
-                   Json& out) const {
-    const auto name_of = [this](const v1::Logprob& entry) {
-      return TokenName(entry.token_id(), entry.token_bytes(), request().return_tokens_as_token_ids);
-    };
-    const v1::Logprob& chosen = position.chosen();
-    JsonObject top;
-    for (const v1::Logprob& entry : position.top()) top.emplace(name_of(entry), entry.logprob());
-    top.emplace(name_of(chosen), chosen.logprob());
-    out.at("tokens").as_array().emplace_back(name_of(chosen));
-    out.at("token_logprobs").as_array().emplace_back(has_logprob ? Json(chosen.logprob()) : Json());
-    out.at("top_logprobs").as_array().emplace_back(has_logprob ? Json(std::move(top)) : Json());
-    out.at("text_offset").as_array().emplace_back(offset);
-  }
-
-  bool FillChoice(const v1::Choice& choice, JsonObject& out) override {
-    const v1::GenerateRequest& generate = request().generate;
-    const ChoicePrefix& prefix = prefixes_[choice.index() / std::max(generate.n(), 1)];
+  bool FillChoice(const v1::Choice& choice, const LogprobTable& logprobs, Members& out) override {
+    const ChoicePrefix& prefix = prefixes_[choice.index() / choices_per_prompt_];
     const auto [entry, is_first] = text_offsets_.try_emplace(choice.index());
     size_t& offset = entry->second;
     if (is_first) offset = CountCharacters(prefix.text);
-    out["text"] = is_first ? prefix.text + choice.text() : choice.text();
-    if (is_first && request().return_token_ids) out["prompt_token_ids"] = prefix.token_ids;
-    if (!generate.has_logprobs()) return true;
-    Json& logprobs = out["logprobs"] = is_first ? prefix.logprobs : EmptyLogprobs();
-    for (const v1::PositionLogprobs& position : choice.logprobs()) {
-      AddPosition(position, /*has_logprob=*/true, offset, logprobs);
-      const v1::Logprob& chosen = position.chosen();
-      const bool skipped = SkipsSpecialTokens(generate) && model().tokenizer &&
-                           model().tokenizer->IsSpecial(chosen.token_id());
-      if (!skipped) offset += CountCharacters(chosen.token_bytes());
+    out.plain["text"] = is_first ? prefix.text + choice.text() : choice.text();
+    if (is_first && options().return_token_ids)
+      out.lazy["prompt_token_ids"] = LazyJson::Numbers(prefix.token_ids);
+    if (!has_logprobs()) return true;
+    Positions positions{prefix, is_first ? prefix.offsets.size() : 0, logprobs};
+    for (size_t i = 0; i < logprobs.size(); ++i) {
+      positions.offsets.push_back(offset);
+      const TokenId token = logprobs[i].chosen.token;
+      const bool skipped =
+          skips_special_tokens_ && model().tokenizer && model().tokenizer->IsSpecial(token);
+      if (!skipped) offset += CountCharacters(BytesOf(token));
     }
+    out.lazy["logprobs"] = LogprobsJson(std::make_shared<const Positions>(std::move(positions)));
     return true;
   }
 
+  // Returns a completion's `logprobs`, which is four lists with an element for each position.
+  LazyJson LogprobsJson(const std::shared_ptr<const Positions>& positions) const {
+    const auto list = [&positions](auto element) {
+      return LazyJson::List(positions->size(), [positions, element](size_t i) {
+        return LazyJson(element(*positions, i));
+      });
+    };
+    LazyJson::Members lists;
+    lists["tokens"] =
+        list([this](const Positions& all, size_t i) { return Json(NameOf(all[i].chosen.token)); });
+    lists["token_logprobs"] = list([](const Positions& all, size_t i) {
+      return all.has_logprob(i) ? Json(all[i].chosen.value) : Json();
+    });
+    lists["top_logprobs"] = list([this](const Positions& all, size_t i) {
+      return all.has_logprob(i) ? Json(TopLogprobsJson(all[i])) : Json();
+    });
+    lists["text_offset"] = list([](const Positions& all, size_t i) { return Json(all.offset(i)); });
+    return LazyJson::Object({}, std::move(lists));
+  }
+
+  JsonObject TopLogprobsJson(const LogprobTable::Position& position) const {
+    JsonObject top;
+    for (const Logprob& entry : position.top) top.emplace(NameOf(entry.token), entry.value);
+    top.emplace(NameOf(position.chosen.token), position.chosen.value);
+    return top;
+  }
+
+  const int choices_per_prompt_;
+  const bool adds_special_tokens_;
+  const bool skips_special_tokens_;
+  size_t kept_bytes_ = 0;
   // The prefixes, by the index of their prompt.
   std::map<int, ChoicePrefix> prefixes_;
   // For each choice, the `text_offset` of its next token.
@@ -126,8 +156,9 @@ class CompletionWriter final : public OpenAiWriter {
 
 }  // namespace
 
-std::unique_ptr<OpenAiWriter> NewCompletionWriter(const ServedModel& model, OpenAiRequest request) {
-  return std::make_unique<CompletionWriter>(model, std::move(request));
+std::unique_ptr<OpenAiWriter> NewCompletionWriter(const ServedModel& model,
+                                                  const OpenAiRequest& request) {
+  return std::make_unique<CompletionWriter>(model, request);
 }
 
 }  // namespace shardwell

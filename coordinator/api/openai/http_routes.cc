@@ -1,10 +1,10 @@
-// The table of HTTP routes, a handler for each, and the mapping of errors to HTTP statuses.
+// The table of HTTP routes, and a handler for each.
 #include "coordinator/api/openai/http_routes.h"
 
 #include <algorithm>
 #include <memory>
-#include <optional>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "base/host.h"
@@ -13,14 +13,15 @@
 #include "base/status.h"
 #include "coordinator/api/access.h"
 #include "coordinator/api/inference_service.h"
+#include "coordinator/api/openai/http_responder.h"
 #include "coordinator/api/openai/openai_request.h"
 #include "coordinator/api/openai/openai_writer.h"
 #include "coordinator/api/request.h"
+#include "coordinator/api/request_memory.h"
 
 namespace shardwell {
 namespace {
 
-constexpr std::string_view kJsonType = "application/json";
 constexpr std::string_view kModelsPath = "/v1/models";
 
 // One HTTP request, with the means to answer it.
@@ -28,7 +29,8 @@ struct Exchange {
   InferenceService& service;
   HttpCall call;
   std::shared_ptr<HttpReply> reply;
-  // The client's X-Request-Id if it is usable, and otherwise a random id.
+  // The body's `request_id` once that has been read, or the client's X-Request-Id if it is usable,
+  // or else a random id.
   std::string id;
   absl::Time arrival = absl::Now();
 
@@ -37,42 +39,14 @@ struct Exchange {
     reply->Send(200, kJsonType, DumpJson(body));
     return absl::OkStatus();
   }
-};
 
-// Returns an error in OpenAI's shape. `field` is the field of the request at fault, if one is.
-std::string ErrorBody(int status, std::string_view message,
-                      const std::optional<std::string>& field) {
-  const char* type = status == 401  ? "authentication_error"
-                     : status < 500 ? "invalid_request_error"
-                                    : "server_error";
-  const Json param = field ? Json(*field) : Json();
-  return DumpJson(
-      {{"error", {{"message", message}, {"type", type}, {"param", param}, {"code", status}}}});
-}
-
-int HttpStatusOf(const absl::Status& status) {
-  using Code = absl::StatusCode;
-  for (const auto& [code, number] : {std::pair{Code::kInvalidArgument, 400},
-                                     {Code::kUnauthenticated, 401},
-                                     {Code::kNotFound, 404},
-                                     {Code::kUnimplemented, 405},
-                                     {Code::kResourceExhausted, 429},
-                                     {Code::kUnavailable, 503}}) {
-    if (code == status.code()) return number;
+  // Answers with `status` and records the refusal, unless `status` is OK.
+  void RefuseIfError(const absl::Status& status) const {
+    if (status.ok()) return;
+    service.log().OnRefused(id, call.path, status);
+    SendError(status, *reply);
   }
-  return 500;
-}
-
-std::string ErrorBodyOf(const absl::Status& status) {
-  return ErrorBody(HttpStatusOf(status), status.message(), FieldOf(status));
-}
-
-void SendIfError(const absl::Status& status, HttpReply& reply) {
-  if (status.ok()) return;
-  if (absl::IsUnauthenticated(status)) reply.AddHeader("WWW-Authenticate", "Bearer");
-  if (absl::IsResourceExhausted(status)) reply.AddHeader("Retry-After", "1");
-  reply.Send(HttpStatusOf(status), kJsonType, ErrorBodyOf(status));
-}
+};
 
 // Checks that `name` is empty or one of the served model's names.
 absl::Status CheckModelName(std::string_view name, const ServedModel& model) {
@@ -82,35 +56,41 @@ absl::Status CheckModelName(std::string_view name, const ServedModel& model) {
                                           "`"));
 }
 
-// Parses a request's body, and checks its `model`.
-absl::StatusOr<RequestBody> ParseBody(const Exchange& exchange) {
-  ASSIGN_OR_RETURN(Json json, ParseJson(exchange.call.body));
+// Parses a request's body, checks its `model`, and returns what `read` makes of it. It frees the body,
+// which is often far larger than what is kept of it.
+template <typename Read>
+std::invoke_result_t<Read, RequestBody> ReadBody(Exchange& exchange, Read read) {
+  const std::string text = std::move(exchange.call.body);
+  RETURN_IF_ERROR(exchange.call.memory->TryGrow(MemoryToParse(text.size(), CountJsonValues(text))));
+  ASSIGN_OR_RETURN(Json json, ParseJson(text));
   if (!json.is_object()) return Invalid("the body must be a JSON object");
   std::string name;
   RETURN_IF_ERROR(ReadField(json, "model", &name));
   RETURN_IF_ERROR(CheckModelName(name, exchange.service.model()));
-  return RequestBody{std::move(json), exchange.call.body};
+  return read(RequestBody{std::move(json), text});
 }
 
-absl::Status ServeHealth(const Exchange& exchange) { return exchange.Send({{"status", "ok"}}); }
+absl::Status ServeHealth(Exchange& exchange) { return exchange.Send({{"status", "ok"}}); }
 
-absl::Status ServeReady(const Exchange& exchange) {
-  return exchange.service.ready() ? ServeHealth(exchange)
-                                  : absl::UnavailableError("the model is not ready");
+absl::Status ServeReady(Exchange& exchange) {
+  if (exchange.service.ready()) return ServeHealth(exchange);
+  // This is the probe's answer, and no refusal.
+  SendError(absl::UnavailableError("the model is not ready"), *exchange.reply);
+  return absl::OkStatus();
 }
 
-absl::Status ServeVersion(const Exchange& exchange) {
+absl::Status ServeVersion(Exchange& exchange) {
   return exchange.Send({{"version", exchange.service.model().info.version()}});
 }
 
-absl::Status ServeMetrics(const Exchange& exchange) {
+absl::Status ServeMetrics(Exchange& exchange) {
   exchange.reply->Send(200, "text/plain; version=0.0.4; charset=utf-8",
                        exchange.service.GetMetrics());
   return absl::OkStatus();
 }
 
 // Answers /v1/models with the list of the model's names, and /v1/models/NAME with that one entry.
-absl::Status ServeModels(const Exchange& exchange) {
+absl::Status ServeModels(Exchange& exchange) {
   const ServedModel& model = exchange.service.model();
   const auto card = [&](const std::string& name) -> Json {
     return {{"id", name},
@@ -129,61 +109,56 @@ absl::Status ServeModels(const Exchange& exchange) {
   return exchange.Send({{"object", "list"}, {"data", std::move(cards)}});
 }
 
-absl::Status ServeTokenize(const Exchange& exchange) {
+absl::Status ServeTokenize(Exchange& exchange) {
   const ServedModel& model = exchange.service.model();
-  ASSIGN_OR_RETURN(const RequestBody body, ParseBody(exchange));
-  ASSIGN_OR_RETURN(const v1::TokenizeRequest request, ParseTokenizeRequest(body));
   bool return_token_strs = false;
-  RETURN_IF_ERROR(ReadField(body.json, "return_token_strs", &return_token_strs));
-  ASSIGN_OR_RETURN(const v1::TokenizeResponse response, Tokenize(request, model));
-  JsonObject out = {{"count", response.token_ids_size()},
-                    {"max_model_len", model.info.max_model_len()},
-                    {"tokens", ToJsonArray(response.token_ids())}};
+  const auto read = [&](const RequestBody& body) -> absl::StatusOr<v1::TokenizeRequest> {
+    RETURN_IF_ERROR(ReadField(body.json, "return_token_strs", &return_token_strs));
+    return ParseTokenizeRequest(body);
+  };
+  ASSIGN_OR_RETURN(const v1::TokenizeRequest request, ReadBody(exchange, read));
+  const auto response = std::make_shared<v1::TokenizeResponse>();
+  ASSIGN_OR_RETURN(*response, Tokenize(request, model, *exchange.call.memory));
+  const auto& ids = response->token_ids();
+  LazyJson::Members lists;
+  lists["tokens"] = LazyJson::Numbers(ids);
   if (return_token_strs) {
-    JsonArray& names = out["token_strs"].emplace_array();
-    for (const TokenId id : response.token_ids())
-      names.emplace_back(TokenName(id, model.tokenizer->BytesOf(id)));
+    lists["token_strs"] = LazyJson::List(ids.size(), [&model, &ids](int i) {
+      return LazyJson(Json(TokenName(ids[i], model.tokenizer->BytesOf(ids[i]))));
+    });
   }
-  return exchange.Send(std::move(out));
+  SendJson(LazyJson::Object({{"count", ids.size()}, {"max_model_len", model.info.max_model_len()}},
+                            std::move(lists)),
+           response, exchange.service, exchange.reply);
+  return absl::OkStatus();
 }
 
-absl::Status ServeDetokenize(const Exchange& exchange) {
-  ASSIGN_OR_RETURN(const RequestBody body, ParseBody(exchange));
-  ASSIGN_OR_RETURN(const v1::DetokenizeRequest request, ParseDetokenizeRequest(body));
+absl::Status ServeDetokenize(Exchange& exchange) {
+  ASSIGN_OR_RETURN(const v1::DetokenizeRequest request, ReadBody(exchange, ParseDetokenizeRequest));
   ASSIGN_OR_RETURN(const v1::DetokenizeResponse response,
-                   Detokenize(request, exchange.service.model()));
-  return exchange.Send({{"prompt", response.text()}});
+                   Detokenize(request, exchange.service.model(), *exchange.call.memory));
+  SendJson(LazyJson({{"prompt", response.text()}}), /*owner=*/nullptr, exchange.service,
+           exchange.reply);
+  return absl::OkStatus();
 }
 
 // Starts a completion or a chat, whose answer is sent later from another thread. `kParse` reads the
 // route's request, and `kNewWriter` makes the writer of its response.
 template <auto kParse, auto kNewWriter>
-absl::Status ServeGenerate(const Exchange& exchange) {
-  ASSIGN_OR_RETURN(const RequestBody body, ParseBody(exchange));
-  ASSIGN_OR_RETURN(OpenAiRequest request, kParse(body));
+absl::Status ServeGenerate(Exchange& exchange) {
+  InferenceService& service = exchange.service;
+  ASSIGN_OR_RETURN(OpenAiRequest request, ReadBody(exchange, kParse));
   if (request.generate.request_id().empty()) request.generate.set_request_id(exchange.id);
-  const std::shared_ptr<OpenAiWriter> writer = kNewWriter(exchange.service.model(), request);
-  // An error before the first event is sent as an HTTP status, and a later one as the last event.
-  auto on_response = [writer, reply = exchange.reply, stream = request.stream,
-                      stream_begun =
-                          false](const absl::StatusOr<v1::GenerateResponse>& response) mutable {
-    if (!response.ok() && stream_begun) {
-      reply->SendEvents(absl::StrCat("data: ", ErrorBodyOf(response.status()), "\n\n"),
-                        /*last=*/true);
-    } else if (!response.ok()) {
-      SendIfError(response.status(), *reply);
-    } else if (stream) {
-      stream_begun = true;
-      reply->SendEvents(writer->Write(*response), response->has_usage());
-    } else {
-      reply->Send(200, kJsonType, writer->Write(*response));
-    }
-  };
-  ASSIGN_OR_RETURN(auto cancel,
-                   exchange.service.Generate(request.generate, {.stream = request.stream,
-                                                                .arrival = exchange.arrival,
-                                                                .reply = std::move(on_response)}));
-  exchange.reply->OnDisconnect(std::move(cancel));
+  exchange.id = request.generate.request_id();
+  const std::shared_ptr<OpenAiWriter> writer = kNewWriter(service.model(), request);
+  GenerateCall call{.route = exchange.call.path,
+                    .stream = request.options.stream,
+                    .arrival = exchange.arrival,
+                    .memory = exchange.call.memory,
+                    .responder_bytes = writer->kept_bytes(),
+                    .responder = NewHttpResponder(writer, service, exchange.reply)};
+  ASSIGN_OR_RETURN(auto report_end, service.Generate(request.generate, std::move(call)));
+  exchange.reply->OnEnd(std::move(report_end));
   return absl::OkStatus();
 }
 
@@ -191,7 +166,7 @@ struct Route {
   std::string_view method;
   std::string_view path;
   // The handler. If it returns an error it has sent nothing, and the caller sends the error.
-  absl::Status (*handle)(const Exchange&);
+  absl::Status (*handle)(Exchange&);
   // Whether the route needs the API key, if the server has one.
   bool needs_key = true;
 };
@@ -221,43 +196,55 @@ bool HandleCors(const Access& access, const HttpCall& call, HttpReply& reply) {
   return true;
 }
 
-// Finds the request's route, checks its API key, and runs or queues its handler. The caller sends
-// any error that this returns.
-absl::Status Dispatch(const Access& access, Exchange exchange) {
+const Route* FindRoute(std::string_view path) {
+  const bool names_model = path.starts_with(absl::StrCat(kModelsPath, "/"));
+  const auto* route = std::ranges::find(kRoutes, names_model ? kModelsPath : path, &Route::path);
+  return route == std::end(kRoutes) ? nullptr : route;
+}
+
+// Checks what the headers alone decide: the route, the API key, and whether the server is stopping.
+absl::Status Admit(const Access& access, const InferenceService& service, const HttpCall& call) {
+  const Route* route = FindRoute(call.path);
+  if (route == nullptr) return absl::NotFoundError(absl::StrCat("there is no route ", call.path));
+  if (route->method != call.method)
+    return absl::UnimplementedError(absl::StrCat(call.path, " takes ", route->method));
+  if (route->needs_key) RETURN_IF_ERROR(access.Check(call.Header("authorization")));
+  return call.method == "GET" ? absl::OkStatus() : service.CheckAdmission();
+}
+
+// Runs the handler of a request that has waited for a thread, unless that is of no use any more.
+absl::Status HandleQueued(const Route& route, Exchange& exchange) {
+  RETURN_IF_ERROR(exchange.service.CheckNotCut());
+  if (exchange.reply->closed()) return absl::CancelledError("the client has disconnected");
+  return route.handle(exchange);
+}
+
+// Sends the request's refusal, or runs or queues its handler.
+void Dispatch(const Access& access, Exchange exchange) {
   const HttpCall& call = exchange.call;
   exchange.id = call.Header("x-request-id");
   if (exchange.id.empty() || !IsRequestId(exchange.id)) exchange.id = RandomId();
   exchange.reply->AddHeader("X-Request-Id", exchange.id);
-  if (HandleCors(access, call, *exchange.reply)) return absl::OkStatus();
-
-  const bool names_model = call.path.starts_with(absl::StrCat(kModelsPath, "/"));
-  const auto* route =
-      std::ranges::find(kRoutes, names_model ? kModelsPath : call.path, &Route::path);
-  if (route == std::end(kRoutes))
-    return absl::NotFoundError(absl::StrCat("there is no route ", call.path));
-  if (route->method != call.method)
-    return absl::UnimplementedError(absl::StrCat(call.path, " takes ", route->method));
-  if (route->needs_key) RETURN_IF_ERROR(access.Check(call.Header("authorization")));
+  if (HandleCors(access, call, *exchange.reply)) return;
+  if (!call.refusal.ok()) return exchange.RefuseIfError(call.refusal);
+  const Route& route = *FindRoute(call.path);
   // GET routes, which include the probes, are answered at once, however many bodies wait to be
   // parsed.
-  if (call.method == "GET") return route->handle(exchange);
+  if (call.method == "GET") return exchange.RefuseIfError(route.handle(exchange));
   InferenceService& service = exchange.service;
   const size_t bytes = call.body.size();
-  return service.Offload(bytes, [route, exchange = std::move(exchange)] {
-    SendIfError(route->handle(exchange), *exchange.reply);
+  service.Offload(bytes, [&route, exchange = std::move(exchange)]() mutable {
+    exchange.RefuseIfError(HandleQueued(route, exchange));
   });
 }
 
 }  // namespace
 
 HttpServer::Handlers HttpRoutes(const Access& access, InferenceService& service) {
-  return {.request =
-              [&access, &service](HttpCall call, const std::shared_ptr<HttpReply>& reply) {
-                SendIfError(Dispatch(access, {service, std::move(call), reply}), *reply);
-              },
-          .error_body =
-              [](int status, const std::string& message) {
-                return ErrorBody(status, message, /*field=*/std::nullopt);
+  return {.admit = [&access, &service](const HttpCall& call) { return Admit(access, service, call); },
+          .request =
+              [&access, &service](HttpCall call, std::shared_ptr<HttpReply> reply) {
+                Dispatch(access, {service, std::move(call), std::move(reply)});
               }};
 }
 

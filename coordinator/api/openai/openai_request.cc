@@ -195,16 +195,17 @@ absl::StatusOr<OpenAiRequest> ReadCommonFields(const Json& json) {
   RETURN_IF_ERROR(ReadSampling(json, request.generate));
   RETURN_IF_ERROR(ReadOutputFormat(json, *request.generate.mutable_output_format()));
   RETURN_IF_ERROR(ReadField(json, "request_id", request.generate.mutable_request_id()));
-  RETURN_IF_ERROR(ReadField(json, "stream", &request.stream));
-  RETURN_IF_ERROR(ReadField(json, "echo", &request.echo));
-  RETURN_IF_ERROR(ReadField(json, "return_token_ids", &request.return_token_ids));
+  RETURN_IF_ERROR(ReadField(json, "stream", &request.options.stream));
+  RETURN_IF_ERROR(ReadField(json, "echo", &request.options.echo));
+  RETURN_IF_ERROR(ReadField(json, "return_token_ids", &request.options.return_token_ids));
   RETURN_IF_ERROR(
-      ReadField(json, "return_tokens_as_token_ids", &request.return_tokens_as_token_ids));
+      ReadField(json, "return_tokens_as_token_ids", &request.options.return_tokens_as_token_ids));
   if (const Json* options = Find(json, "stream_options")) {
-    RETURN_IF_ERROR(ReadField(*options, "include_usage", &request.include_usage));
-    RETURN_IF_ERROR(ReadField(*options, "continuous_usage_stats", &request.continuous_usage));
+    RETURN_IF_ERROR(ReadField(*options, "include_usage", &request.options.include_usage));
+    RETURN_IF_ERROR(ReadField(*options, "continuous_usage_stats", &request.options.continuous_usage));
   }
-  request.generate.set_return_prompt_token_ids(request.return_token_ids);
+  request.generate.set_return_prompt_token_ids(request.options.return_token_ids ||
+ request.options.echo);
   return request;
 }
 
@@ -218,17 +219,17 @@ absl::StatusOr<OpenAiRequest> ParseCompletionRequest(const RequestBody& body) {
   // An explicit null means no limit, so only an absent field gets the default.
   if (!generate.has_max_tokens() && !HasMember(body.json, "max_tokens"))
     generate.set_max_tokens(kDefaultCompletionTokens);
-  if (request.echo && generate.has_logprobs()) generate.set_prompt_logprobs(generate.logprobs());
-  if (request.echo && generate.has_truncate_prompt_tokens())
+  if (request.options.echo && generate.has_logprobs()) generate.set_prompt_logprobs(generate.logprobs());
+  if (request.options.echo && generate.has_truncate_prompt_tokens())
     return InvalidField("echo", "cannot go with `truncate_prompt_tokens`");
   return request;
 }
 
 absl::StatusOr<OpenAiRequest> ParseChatRequest(const RequestBody& body) {
   ASSIGN_OR_RETURN(OpenAiRequest request, ReadCommonFields(body.json));
-  if (request.echo) return InvalidField("echo", "is not supported in a chat");
+  if (request.options.echo) return InvalidField("echo", "is not supported in a chat");
   RETURN_IF_ERROR(ReadChat(body, *request.generate.mutable_chat()));
-  RETURN_IF_ERROR(ReadField(body.json, "include_reasoning", &request.include_reasoning));
+  RETURN_IF_ERROR(ReadField(body.json, "include_reasoning", &request.options.include_reasoning));
   // As in vLLM, -1 means no seed. Chat front ends send it to ask for a random one.
   if (request.generate.seed() == -1) request.generate.clear_seed();
   bool logprobs = false;

@@ -18,9 +18,8 @@ struct RequestBody {
   std::string_view text;
 };
 
-// A request to generate, with the fields that only shape its JSON response.
-struct OpenAiRequest {
-  v1::GenerateRequest generate;
+// The fields of a request that only shape its JSON response.
+struct ResponseOptions {
   bool stream = false;
   // These two are `include_usage` and `continuous_usage_stats` in `stream_options`.
   bool include_usage = false;
@@ -30,6 +29,11 @@ struct OpenAiRequest {
   bool return_token_ids = false;
   bool return_tokens_as_token_ids = false;
   bool include_reasoning = true;
+};
+
+struct OpenAiRequest {
+  v1::GenerateRequest generate;
+  ResponseOptions options;
 };
 
 // These parse the bodies of /v1/completions, /v1/chat/completions, /tokenize and /detokenize.

@@ -34,51 +34,83 @@ void AddFinishReason(const v1::Choice& choice, JsonObject& out) {
   if (!choice.matched_stop().empty()) stop = choice.matched_stop();
 }
 
-std::string ServerSentEvent(const Json& data) {
-  return absl::StrCat("data: ", DumpJson(data), "\n\n");
+void AppendEvent(LazyJson data, LazyJson& events) {
+  events.Append("data: ");
+  events.Append(std::move(data));
+  events.Append("\n\n");
 }
 
 }  // namespace
 
-OpenAiWriter::OpenAiWriter(const ServedModel& model, OpenAiRequest request, const char* id_prefix,
-                           const char* object)
+OpenAiWriter::OpenAiWriter(const ServedModel& model, const OpenAiRequest& request,
+                           const char* id_prefix, const char* object)
     : model_(model),
-      request_(std::move(request)),
+      options_(request.options),
+      has_logprobs_(request.generate.has_logprobs()),
+      has_list_of_one_prompt_(request.generate.prompts_size() == 1),
       id_prefix_(id_prefix),
       envelope_{{"object", object},
                 {"created", std::time(nullptr)},
                 {"model", model.info.name()},
                 {"choices", JsonArray()}} {}
 
-std::string OpenAiWriter::Write(const v1::GenerateResponse& response) {
-  if (!response.request_id().empty()) envelope_["id"] = id_prefix_ + response.request_id();
-  if (response.has_seed()) envelope_["seed"] = response.seed();
-  if (request_.generate.prompts_size() == 1 && !response.prompts().empty())
-    envelope_["seed"] = response.prompts(0).seed();
-  JsonObject body = envelope_;
-  OnPrompts(response, body);
-  for (const v1::Choice& choice : response.choices()) {
-    JsonObject out = {{"index", choice.index()}, {"logprobs", nullptr}, {"finish_reason", nullptr}};
-    const bool ends = choice.finish_reason() != v1::FINISH_REASON_UNSPECIFIED;
-    if (ends) AddFinishReason(choice, out);
-    if (request_.return_token_ids) out["token_ids"] = ToJsonArray(choice.token_ids());
-    const bool has_content = FillChoice(choice, out);
-    // A stream's message has one choice, so there is no event if that choice has nothing new.
-    if (!has_content && !ends && !request_.return_token_ids) return "";
-    body["choices"].as_array().push_back(std::move(out));
+LazyJson OpenAiWriter::Write(CompactResponse response) {
+  response_ = std::move(response);
+  const v1::GenerateResponse& message = response_.message;
+  if (!message.request_id().empty()) envelope_["id"] = id_prefix_ + message.request_id();
+  if (message.has_seed()) envelope_["seed"] = message.seed();
+  if (has_list_of_one_prompt_ && !message.prompts().empty())
+    envelope_["seed"] = message.prompts(0).seed();
+  Members body{.plain = envelope_};
+  OnPrompts(response_, body);
+  if (!options_.stream) {
+    body.plain["usage"] = UsageJson(message.usage());
+    body.lazy["choices"] = LazyJson::List(message.choices_size(), [this](size_t i) {
+      // Every choice has ended, and so is worth writing.
+      return WriteChoice(static_cast<int>(i)).value();
+    });
+    return LazyJson::Object(body.plain, std::move(body.lazy));
   }
-  if (request_.stream && request_.continuous_usage)
-    body["usage"] = UsageJson(response.usage_so_far());
-  if (!response.has_usage()) return ServerSentEvent(std::move(body));
-  const bool usage_in_own_event = request_.stream && request_.include_usage;
-  if (!usage_in_own_event) body["usage"] = UsageJson(response.usage());
-  if (!request_.stream) return DumpJson(std::move(body));
-  std::string events = ServerSentEvent(std::move(body));
-  if (usage_in_own_event) {
-    envelope_["usage"] = UsageJson(response.usage());
-    events += ServerSentEvent(envelope_);
+
+  // A stream's message has one choice, so there is no event if that choice has nothing new.
+  LazyJson events;
+  std::optional<LazyJson> choice = WriteChoice(0);
+  if (!choice) return events;
+  LazyJson& choices = body.lazy["choices"];
+  choices.Append("[");
+  choices.Append(*std::move(choice));
+  choices.Append("]");
+  if (options_.continuous_usage) body.plain["usage"] = UsageJson(message.usage_so_far());
+  if (message.has_usage() && !options_.include_usage)
+    body.plain["usage"] = UsageJson(message.usage());
+  AppendEvent(LazyJson::Object(body.plain, std::move(body.lazy)), events);
+  if (!message.has_usage()) return events;
+  if (options_.include_usage) {
+    envelope_["usage"] = UsageJson(message.usage());
+    AppendEvent(LazyJson::Object(envelope_, {}), events);
   }
-  return events + "data: [DONE]\n\n";
+  events.Append("data: [DONE]\n\n");
+  return events;
+}
+
+std::optional<LazyJson> OpenAiWriter::WriteChoice(int index) {
+  const v1::Choice& choice = response_.message.choices(index);
+  Members out{
+      .plain = {{"index", choice.index()}, {"logprobs", nullptr}, {"finish_reason", nullptr}}};
+  const bool ends = choice.finish_reason() != v1::FINISH_REASON_UNSPECIFIED;
+  if (ends) AddFinishReason(choice, out.plain);
+  if (options_.return_token_ids) out.lazy["token_ids"] = LazyJson::Numbers(choice.token_ids());
+  const bool has_content = FillChoice(choice, response_.choice_logprobs[index], out);
+  if (!has_content && !ends && !options_.return_token_ids) return std::nullopt;
+  return LazyJson::Object(out.plain, std::move(out.lazy));
+}
+
+std::string_view OpenAiWriter::BytesOf(TokenId id) const {
+  return model_.tokenizer ? model_.tokenizer->BytesOf(id) : "";
+}
+
+std::string OpenAiWriter::NameOf(TokenId id) const {
+  return TokenName(id, BytesOf(id), options_.return_tokens_as_token_ids);
 }
 
 std::string TokenName(TokenId id, std::string_view bytes, bool by_id) {

@@ -2,12 +2,16 @@
 #ifndef SHARDWELL_COORDINATOR_API_OPENAI_OPENAI_WRITER_H_
 #define SHARDWELL_COORDINATOR_API_OPENAI_OPENAI_WRITER_H_
 
+#include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "base/json.h"
 #include "base/types.h"
+#include "coordinator/api/compact_response.h"
+#include "coordinator/api/openai/lazy_json.h"
 #include "coordinator/api/openai/openai_request.h"
 #include "proto/shardwell.pb.h"
 
@@ -23,41 +27,59 @@ class OpenAiWriter {
 
   // Returns the whole HTTP body if the request is not streamed. Otherwise it returns the
   // server-sent events for the stream's next message, which may be none. [DONE] follows the last
-  // message.
-  std::string Write(const v1::GenerateResponse& response);
+  // message. The text refers to the writer, and must be read before the next call.
+  LazyJson Write(CompactResponse response);
+
+  bool stream() const { return options_.stream; }
+  // Returns the memory that the writer needs for what it keeps of the request.
+  virtual size_t kept_bytes() const { return 0; }
 
  protected:
+  // The members of an object that is being written. The long ones are lazy.
+  struct Members {
+    JsonObject plain;
+    LazyJson::Members lazy;
+  };
+
   // `id_prefix` goes before the request's id in `id`, and `object` is the value of `object`.
-  OpenAiWriter(const ServedModel& model, OpenAiRequest request, const char* id_prefix,
+  OpenAiWriter(const ServedModel& model, const OpenAiRequest& request, const char* id_prefix,
                const char* object);
 
-  // Handles what `response` says about its prompts, before any of its choices is written. `body` is
-  // the JSON of this message alone.
-  virtual void OnPrompts(const v1::GenerateResponse& response, JsonObject& body) = 0;
+  // Handles what `response` says about its prompts, before any of its choices is written, and may
+  // take their logprobs. `body` is the JSON of this message alone.
+  virtual void OnPrompts(CompactResponse& response, Members& body) = 0;
   // Adds the route's own members to `out`, the JSON of `choice`. Returns false if they hold nothing
-  // that is worth an event of a stream.
-  virtual bool FillChoice(const v1::Choice& choice, JsonObject& out) = 0;
+  // that is worth an event of a stream. `choice` and `logprobs` outlive the reading of `out`.
+  virtual bool FillChoice(const v1::Choice& choice, const LogprobTable& logprobs, Members& out) = 0;
+
+  // Returns the bytes of a token, which are empty if the model has no tokenizer.
+  std::string_view BytesOf(TokenId id) const;
+  // Returns the token's name in logprobs.
+  std::string NameOf(TokenId id) const;
 
   const ServedModel& model() const { return model_; }
-  const OpenAiRequest& request() const { return request_; }
+  const ResponseOptions& options() const { return options_; }
+  bool has_logprobs() const { return has_logprobs_; }
 
  private:
+  // Returns the JSON of a choice of `response_`, or nothing if that is not worth an event.
+  std::optional<LazyJson> WriteChoice(int index);
+
   const ServedModel& model_;
-  const OpenAiRequest request_;
+  const ResponseOptions options_;
+  const bool has_logprobs_;
+  const bool has_list_of_one_prompt_;
   const char* const id_prefix_;
   // The members that every message repeats, and an empty `choices`.
   JsonObject envelope_;
+  // The message that is being written.
+  CompactResponse response_;
 };
 
 // These return the writers for /v1/completions and /v1/chat/completions. `model` must outlive them.
-std::unique_ptr<OpenAiWriter> NewCompletionWriter(const ServedModel& model, OpenAiRequest request);
-std::unique_ptr<OpenAiWriter> NewChatWriter(const ServedModel& model, OpenAiRequest request);
-
-// Returns a list of numbers, such as a repeated field of token ids, as a JSON array.
-template <typename Numbers>
-JsonArray ToJsonArray(const Numbers& numbers) {
-  return JsonArray(numbers.begin(), numbers.end());
-}
+std::unique_ptr<OpenAiWriter> NewCompletionWriter(const ServedModel& model,
+                                                  const OpenAiRequest& request);
+std::unique_ptr<OpenAiWriter> NewChatWriter(const ServedModel& model, const OpenAiRequest& request);
 
 // Returns the name of a token in logprobs, which is normally its text. A token that is not whole
 // characters is spelt `bytes:\xNN`, as OpenAI does, so that no two share a name. With `by_id`, or

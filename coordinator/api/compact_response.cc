@@ -1,0 +1,74 @@
+// Stores logprobs, and joins the messages of a stream.
+#include "coordinator/api/compact_response.h"
+
+#include <utility>
+
+namespace shardwell {
+
+void LogprobTable::AddPosition(Logprob chosen) {
+  starts_.push_back(entries_.size());
+  entries_.push_back(chosen);
+}
+
+void LogprobTable::Append(const LogprobTable& later) {
+  for (const uint32_t start : later.starts_) starts_.push_back(entries_.size() + start);
+  entries_.insert(entries_.end(), later.entries_.begin(), later.entries_.end());
+}
+
+LogprobTable::Position LogprobTable::operator[](size_t position) const {
+  const size_t start = starts_[position];
+  const size_t end = position + 1 < starts_.size() ? starts_[position + 1] : entries_.size();
+  return {entries_[start], std::span(entries_).subspan(start + 1, end - start - 1)};
+}
+
+void MergeChoice(v1::Choice later, v1::Choice& choice) {
+  *choice.mutable_text() += later.text();
+  *choice.mutable_reasoning() += later.reasoning();
+  for (const v1::ToolCall& piece : later.tool_calls()) {
+    if (choice.tool_calls().empty() || choice.tool_calls().rbegin()->index() != piece.index()) {
+      *choice.add_tool_calls() = piece;
+    } else {
+      choice.mutable_tool_calls()->rbegin()->mutable_arguments()->append(piece.arguments());
+    }
+  }
+  later.clear_text();
+  later.clear_reasoning();
+  later.clear_tool_calls();
+  if (!choice.token_ids().empty()) later.clear_first_token_index();
+  choice.MergeFrom(later);
+}
+
+void MergeResponse(const v1::GenerateResponse& later, v1::GenerateResponse& whole) {
+  // Only a stream's first message has the request id.
+  if (!later.request_id().empty()) {
+    whole = later;
+    whole.clear_choices();
+    whole.clear_prompts();
+    whole.clear_usage_so_far();
+  }
+  if (later.has_usage()) *whole.mutable_usage() = later.usage();
+  for (const v1::PromptResult& prompt : later.prompts()) {
+    while (whole.prompts_size() <= prompt.index()) whole.add_prompts();
+    *whole.mutable_prompts(prompt.index()) = prompt;
+  }
+  for (const v1::Choice& part : later.choices()) {
+    while (whole.choices_size() <= part.index()) whole.add_choices();
+    MergeChoice(part, *whole.mutable_choices(part.index()));
+  }
+}
+
+void MergeResponse(CompactResponse later, CompactResponse& whole) {
+  const v1::GenerateResponse& message = later.message;
+  MergeResponse(message, whole.message);
+  whole.choice_logprobs.resize(whole.message.choices_size());
+  for (int i = 0; i < message.choices_size(); ++i) {
+    whole.choice_logprobs[message.choices(i).index()].Append(later.choice_logprobs[i]);
+  }
+  for (int i = 0; i < later.prompt_logprobs.size(); ++i) {
+    const size_t prompt = message.prompts().empty() ? 0 : message.prompts(i).index();
+    if (whole.prompt_logprobs.size() <= prompt) whole.prompt_logprobs.resize(prompt + 1);
+    whole.prompt_logprobs[prompt] = std::move(later.prompt_logprobs[i]);
+  }
+}
+
+}  // namespace shardwell

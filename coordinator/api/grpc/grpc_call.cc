@@ -1,0 +1,289 @@
+// The state machine of one call: it admits the call, reads its request, and writes its messages.
+#include "coordinator/api/grpc/grpc_call.h"
+
+#include <grpcpp/alarm.h>
+
+#include <chrono>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/synchronization/mutex.h"
+#include "base/host.h"
+#include "base/net/limits.h"
+#include "base/net/rpc.h"
+#include "base/status.h"
+#include "coordinator/api/grpc/wire_format.h"
+#include "coordinator/api/inference_service.h"
+#include "coordinator/api/request.h"
+#include "coordinator/api/request_memory.h"
+
+namespace shardwell {
+namespace {
+
+// gRPC does not tell the size of a request until all of it has arrived. A small one comes with its
+// headers, so one that is still arriving after this time is taken to be of the largest size.
+constexpr std::chrono::milliseconds kUploadCheckPeriod(250);
+// What gRPC and the queue take for a waiting message, beyond its bytes.
+constexpr size_t kBytesPerQueuedMessage = 256;
+// A message with more logprobs than this takes milliseconds to encode, and so is offloaded.
+constexpr size_t kMaxInlineLogprobs = 4096;
+constexpr size_t kTypicalBytesPerLogprob = 24;
+
+// The object stays alive until gRPC has called OnDone and the InferenceService has let go of it. gRPC
+// runs no reaction inside the calls that are made with `mutex_` held.
+class Call final : public grpc::ServerGenericBidiReactor,
+                   public Responder,
+                   public std::enable_shared_from_this<Call> {
+ public:
+  Call(std::string method, InferenceService& service, std::atomic<size_t>& open_calls)
+      : method_(std::move(method)), service_(service), open_calls_(open_calls) {}
+
+  // Begins to read the request, or refuses the call.
+  void Begin(const absl::Status& access_status) {
+    self_ = shared_from_this();
+    if (const absl::Status admitted = Admit(access_status); !admitted.ok()) return Refuse(admitted);
+    is_open_ = true;
+    ++open_calls_;
+    const absl::MutexLock lock(mutex_);
+    CheckUploadLater();
+    StartRead(&request_);
+  }
+
+  bool Send(CompactResponse response, std::function<void()> resume) override {
+    const bool is_last = response.message.has_usage();
+    const size_t logprobs = response.logprob_entries();
+    if (logprobs <= kMaxInlineLogprobs)
+      return Write(EncodeResponse(std::move(response), service_.model()), is_last, resume);
+    service_.Offload(logprobs * kTypicalBytesPerLogprob,
+                     [self = shared_from_this(), response = std::move(response), is_last,
+                      resume = std::move(resume)]() mutable {
+                       auto bytes = EncodeResponse(std::move(response), self->service_.model());
+                       if (self->Write(std::move(bytes), is_last, resume)) resume();
+                     });
+    return false;
+  }
+
+  void SendError(const absl::Status& error) override {
+    const absl::MutexLock lock(mutex_);
+    if (final_status_) return;
+    // gRPC's own code for a request that is too large is RESOURCE_EXHAUSTED.
+    final_status_ = absl::IsOutOfRange(error) ? absl::ResourceExhaustedError(error.message()) : error;
+    if (unsent_.empty()) Finish(ToGrpc(*final_status_));
+  }
+
+ private:
+  using Handler = absl::Status (Call::*)();
+
+  absl::Status Admit(const absl::Status& access_status) {
+    constexpr std::pair<std::string_view, Handler> kMethods[] = {
+        {"/shardwell.v1.Inference/Generate", &Call::Generate</*kStream=*/false>},
+        {"/shardwell.v1.Inference/GenerateStream", &Call::Generate</*kStream=*/true>},
+        {"/shardwell.v1.Inference/Tokenize", &Call::Compute<v1::TokenizeRequest, Tokenize>},
+        {"/shardwell.v1.Inference/Detokenize", &Call::Compute<v1::DetokenizeRequest, Detokenize>}};
+    for (const auto& [name, handler] : kMethods) {
+      if (name == method_) handler_ = handler;
+    }
+    if (handler_ == nullptr) return absl::UnimplementedError("there is no such method");
+    RETURN_IF_ERROR(access_status);
+    RETURN_IF_ERROR(service_.CheckAdmission());
+    return memory_->TryResize(kMemoryPerRequest);
+  }
+
+  void Refuse(const absl::Status& error) {
+    service_.log().OnRefused(id_, method_, error);
+    SendError(error);
+  }
+
+  void CheckUploadLater() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    upload_check_ = std::make_unique<grpc::Alarm>();
+    upload_check_->Set(std::chrono::system_clock::now() + kUploadCheckPeriod,
+                       [weak = weak_from_this()](bool expired) {
+                         if (const auto self = expired ? weak.lock() : nullptr) self->CheckUpload();
+                       });
+  }
+
+  // Reserves memory for a request that is still arriving, or refuses it.
+  void CheckUpload() {
+    absl::ReleasableMutexLock lock(mutex_);
+    if (upload_check_ == nullptr) return;
+    absl::Status status = service_.CheckNotCut();
+    if (status.ok()) status = memory_->TryResize(kMemoryPerRequest + kMaxRequestBytes);
+    if (status.ok()) return CheckUploadLater();
+    upload_check_.reset();
+    lock.Release();
+    Refuse(status);
+  }
+
+  void OnReadDone(bool ok) override {
+    {
+      const absl::MutexLock lock(mutex_);
+      // Without its check, the upload has been refused.
+      if (upload_check_ == nullptr) return;
+      upload_check_.reset();
+    }
+    if (!ok) {
+      return Refuse(absl::CancelledError(absl::StrCat("the call was cancelled, or its request is "
+                                                      "missing or larger than ",
+                                                      kMaxRequestBytes, " bytes")));
+    }
+    arrival_ = absl::Now();
+    const absl::Status reserved = memory_->TryResize(kMemoryPerRequest + request_.Length());
+    if (!reserved.ok()) return Refuse(reserved);
+    service_.Offload(request_.Length(), [self = shared_from_this()] {
+      if (const absl::Status status = self->HandleQueued(); !status.ok()) self->Refuse(status);
+    });
+  }
+
+  // Runs the handler of a request that has waited for a thread, unless that is of no use any more.
+  absl::Status HandleQueued() {
+    RETURN_IF_ERROR(service_.CheckNotCut());
+    if (cancelled_) return absl::CancelledError("the call was cancelled");
+    return (this->*handler_)();
+  }
+
+  // Parses the request, and frees its bytes.
+  absl::Status TakeRequest(google::protobuf::Message& request) {
+    grpc::ByteBuffer bytes;
+    bytes.Swap(&request_);
+    return DecodeRequest(bytes, *memory_, request);
+  }
+
+  template <bool kStream>
+  absl::Status Generate() {
+    v1::GenerateRequest request;
+    RETURN_IF_ERROR(TakeRequest(request));
+    if (request.request_id().empty()) request.set_request_id(id_);
+    id_ = request.request_id();
+    ASSIGN_OR_RETURN(auto report_end, service_.Generate(request, {.route = method_,
+                                                                  .stream = kStream,
+                                                                  .arrival = arrival_,
+                                                                  .memory = memory_,
+                                                                  .encodes_whole_messages = true,
+                                                                  .responder = shared_from_this()}));
+    absl::ReleasableMutexLock lock(mutex_);
+    if (!is_done_) {
+      report_end_ = std::move(report_end);
+      return absl::OkStatus();
+    }
+    lock.Release();
+    report_end(/*sent_whole=*/!cancelled_);
+    return absl::OkStatus();
+  }
+
+  // Answers with the result of `kCompute`, which takes a `Request`.
+  template <typename Request, auto kCompute>
+  absl::Status Compute() {
+    Request request;
+    RETURN_IF_ERROR(TakeRequest(request));
+    ASSIGN_OR_RETURN(const auto response, kCompute(request, service_.model(), *memory_));
+    Write(EncodeMessage(response), /*is_last=*/true, /*resume=*/nullptr);
+    return absl::OkStatus();
+  }
+
+  // Queues a message, since gRPC allows one write at a time. It returns what Responder::Send does.
+  bool Write(grpc::ByteBuffer bytes, bool is_last, const std::function<void()>& resume) {
+    const absl::MutexLock lock(mutex_);
+    if (final_status_) return false;
+    if (is_last) final_status_ = absl::OkStatus();
+    unsent_bytes_ += bytes.Length() + kBytesPerQueuedMessage;
+    unsent_.emplace_back().Swap(&bytes);
+    if (unsent_.size() == 1) WriteNextOrFinish();
+    if (is_last || unsent_bytes_ < kSendWindowBytes) return true;
+    resume_ = resume;
+    return false;
+  }
+
+  // Starts to write the first queued message. If there is none and no more will come, it finishes
+  // the call.
+  void WriteNextOrFinish() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (unsent_.empty()) {
+      if (final_status_) Finish(ToGrpc(*final_status_));
+    } else if (unsent_.size() == 1 && final_status_ && final_status_->ok()) {
+      // With the status in the same write, a client that has the whole answer has not cancelled.
+      StartWriteAndFinish(&unsent_.front(), grpc::WriteOptions(), grpc::Status::OK);
+    } else {
+      StartWrite(&unsent_.front());
+    }
+  }
+
+  void OnWriteDone(bool ok) override {
+    const auto keep_alive = shared_from_this();
+    absl::ReleasableMutexLock lock(mutex_);
+    unsent_bytes_ -= unsent_.front().Length() + kBytesPerQueuedMessage;
+    unsent_.pop_front();
+    if (!ok) {
+      cancelled_ = true;
+      unsent_.clear();
+      final_status_ = absl::CancelledError("the call was cancelled");
+    }
+    WriteNextOrFinish();
+    if (!resume_ || unsent_bytes_ >= kSendWindowBytes) return;
+    const std::function<void()> resume = std::exchange(resume_, nullptr);
+    lock.Release();
+    resume();
+  }
+
+  // gRPC also calls this when the call's deadline passes.
+  void OnCancel() override {
+    const auto keep_alive = shared_from_this();
+    cancelled_ = true;
+    SendError(absl::CancelledError("the call was cancelled"));
+  }
+
+  void OnDone() override {
+    // This drops gRPC's reference on return, which may destroy this object.
+    const auto last = std::move(self_);
+    absl::ReleasableMutexLock lock(mutex_);
+    is_done_ = true;
+    resume_ = nullptr;
+    unsent_.clear();
+    const InferenceService::EndReporter report_end = std::exchange(report_end_, nullptr);
+    lock.Release();
+    if (report_end) report_end(/*sent_whole=*/!cancelled_);
+    if (is_open_) --open_calls_;
+  }
+
+  const std::string method_;
+  InferenceService& service_;
+  std::atomic<size_t>& open_calls_;
+  const std::shared_ptr<MemoryReservation> memory_ =
+      std::make_shared<MemoryReservation>(service_.budget());
+  // The reference that is held on gRPC's behalf, from Begin until OnDone.
+  std::shared_ptr<Call> self_;
+  // Whether the call counts in `open_calls_`.
+  bool is_open_ = false;
+  Handler handler_ = nullptr;
+  // The request's own id once that has been read, and until then a random one.
+  std::string id_ = RandomId();
+  grpc::ByteBuffer request_;
+  absl::Time arrival_;
+  std::atomic<bool> cancelled_ = false;
+
+  absl::Mutex mutex_;
+  // This exists only while the request is arriving.
+  std::unique_ptr<grpc::Alarm> upload_check_ ABSL_GUARDED_BY(mutex_);
+  // The first of these messages is always being written.
+  std::deque<grpc::ByteBuffer> unsent_ ABSL_GUARDED_BY(mutex_);
+  size_t unsent_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::function<void()> resume_ ABSL_GUARDED_BY(mutex_);
+  // This is set once the last message or an error has come.
+  std::optional<absl::Status> final_status_ ABSL_GUARDED_BY(mutex_);
+  InferenceService::EndReporter report_end_ ABSL_GUARDED_BY(mutex_);
+  bool is_done_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+}  // namespace
+
+grpc::ServerGenericBidiReactor* ServeGrpcCall(const grpc::GenericCallbackServerContext& context,
+                                              const absl::Status& access_status,
+                                              InferenceService& service,
+                                              std::atomic<size_t>& open_calls) {
+  const auto call = std::make_shared<Call>(context.method(), service, open_calls);
+  call->Begin(access_status);
+  return call.get();
+}
+
+}  // namespace shardwell

@@ -1,0 +1,94 @@
+// Chooses what a log line may say about an error.
+#include "coordinator/api/request_log.h"
+
+#include <string>
+#include <vector>
+
+#include "base/log.h"
+#include "base/status.h"
+#include "base/utf8.h"
+
+namespace shardwell {
+namespace {
+
+// Returns text that a client chose, cut to a length that suits a log.
+std::string Shortened(std::string_view text) {
+  constexpr size_t kMaxBytes = 256;
+  return ToValidUtf8(text.substr(0, kMaxBytes));
+}
+
+// Returns the one of kRefusalCauses that `error` counts as.
+std::string_view CauseOf(const absl::Status& error) {
+  switch (error.code()) {
+    case absl::StatusCode::kResourceExhausted:
+      return "overload";
+    case absl::StatusCode::kOutOfRange:
+      return "too_large";
+    case absl::StatusCode::kUnauthenticated:
+      return "unauthenticated";
+    case absl::StatusCode::kNotFound:
+    case absl::StatusCode::kUnimplemented:
+      return "not_found";
+    case absl::StatusCode::kUnavailable:
+      return "unavailable";
+    case absl::StatusCode::kCancelled:
+      return "incomplete";
+    default:
+      return "invalid";
+  }
+}
+
+// Returns the field that explains `error`. The message of an invalid request may quote the request,
+// so of that it gives only the name of the field at fault, or else the words before the details.
+LogField Explanation(const absl::Status& error) {
+  std::string_view message = error.message();
+  if (absl::IsInvalidArgument(error)) {
+    if (const std::optional<std::string> field = FieldOf(error)) return {"field", Shortened(*field)};
+    message = message.substr(0, message.find(':'));
+  }
+  return {"error", Shortened(message)};
+}
+
+std::vector<LogField> FirstFields(std::string_view id, const absl::Status& status) {
+  // Clients know a request that is too large by the code that gRPC itself gives it.
+  const absl::StatusCode code =
+      absl::IsOutOfRange(status) ? absl::StatusCode::kResourceExhausted : status.code();
+  return {{"request_id", Shortened(id)}, {"status", absl::StatusCodeToString(code)}};
+}
+
+}  // namespace
+
+absl::Status CutError() {
+  return absl::UnavailableError(
+      "the server is shutting down, and its --shutdown-timeout has cut this request short");
+}
+
+void RequestLog::OnRefused(std::string_view id, std::string_view route,
+                           const absl::Status& error) const {
+  metrics_.OnRefusal(CauseOf(error));
+  if (!enabled_) return;
+  std::vector<LogField> fields = FirstFields(id, error);
+  fields.push_back({"route", Shortened(route)});
+  fields.push_back({"cause", std::string(error == CutError() ? "cut" : CauseOf(error))});
+  fields.push_back(Explanation(error));
+  LogEvent("request", fields);
+}
+
+void RequestLog::OnEnded(std::string_view id, const Outcome& outcome) const {
+  if (!enabled_) return;
+  std::vector<LogField> fields = FirstFields(id, outcome.status);
+  fields.push_back({"prompt_tokens", outcome.usage.prompt_tokens()});
+  fields.push_back({"cached_tokens", outcome.usage.cached_tokens()});
+  fields.push_back({"completion_tokens", outcome.usage.completion_tokens()});
+  fields.push_back({"total_ms", absl::ToInt64Milliseconds(outcome.total_time)});
+  if (outcome.time_to_first_token)
+    fields.push_back({"first_token_ms", absl::ToInt64Milliseconds(*outcome.time_to_first_token)});
+  if (outcome.status == CutError()) {
+    fields.push_back({"cause", "cut"});
+  } else if (!outcome.status.ok() && !absl::IsCancelled(outcome.status)) {
+    fields.push_back(Explanation(outcome.status));
+  }
+  LogEvent("request", fields);
+}
+
+}  // namespace shardwell

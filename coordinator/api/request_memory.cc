@@ -1,0 +1,103 @@
+// The sizes behind the estimates. Wherever a container grows by doubling, they allow for that.
+#include "coordinator/api/request_memory.h"
+
+#include <algorithm>
+
+#include "base/net/limits.h"
+#include "coordinator/api/response_queue.h"
+
+namespace shardwell {
+namespace {
+
+// Parsing copies a text to the parser's stack, to the tree and to the request, and a chat is parsed
+// twice. A value takes 24 bytes on the stack, which doubles, and 24 in the tree.
+constexpr size_t kCopiesToParse = 4;
+constexpr size_t kBytesPerParsedValue = 100;
+// Rendering copies a text to the conversation, to the template's values and to the prompt.
+constexpr size_t kCopiesToRender = 6;
+constexpr size_t kBytesPerTemplateValue = 200;
+// A message, a content part and a tool call each become a dict of about this many values.
+constexpr size_t kValuesPerChatEntry = 8;
+
+constexpr size_t kBytesPerChoice = 2 << 10;
+// A prompt's token is stored once, and has its share of the key of its block.
+constexpr size_t kBytesPerPromptToken = 8;
+constexpr size_t kSchedulerBytesPerToken = 8;
+// A token that waits to be sent has its id and a typical text, and its share of a message.
+constexpr size_t kUnsentBytesPerToken = 32;
+constexpr size_t kBytesPerLogprob = 2 * sizeof(Logprob) + 2;
+// In protobuf's encoding, a logprob also has its token's text twice.
+constexpr size_t kBytesPerEncodedLogprob = 32;
+// Each byte of a stop string has an entry in its table.
+constexpr size_t kBytesPerStopByte = 2 + sizeof(size_t);
+constexpr size_t kMaxReservedTokens = 2048;
+// The encoded bytes that wait for a client, and the messages that wait to be encoded.
+constexpr size_t kMaxBufferBytes =
+    4 * kSendWindowBytes + ResponseQueue::kMaxUnmergedMessages * ResponseQueue::kBytesPerMessage;
+
+}  // namespace
+
+size_t MemoryToParse(size_t bytes, size_t values) {
+  return kMemoryPerRequest + bytes * kCopiesToParse + values * kBytesPerParsedValue;
+}
+
+size_t CountJsonValues(std::string_view json) {
+  size_t values = 1;
+  bool in_string = false;
+  for (size_t at = 0; at < json.size(); ++at) {
+    const char c = json[at];
+    if (c == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      if (c == '\\') ++at;
+    } else if (c == ',' || c == ':' || c == '[' || c == '{') {
+      ++values;
+    }
+  }
+  return values;
+}
+
+size_t MemoryToRender(const v1::Chat& chat) {
+  size_t values = CountJsonValues(chat.tools_json()) + CountJsonValues(chat.documents_json()) +
+                  CountJsonValues(chat.template_kwargs_json());
+  for (const v1::ChatMessage& message : chat.messages()) {
+    values += (1 + message.content_parts_size() + message.tool_calls_size()) * kValuesPerChatEntry;
+    for (const v1::ToolCall& call : message.tool_calls()) values += CountJsonValues(call.arguments());
+  }
+  return chat.ByteSizeLong() * kCopiesToRender + values * kBytesPerTemplateValue;
+}
+
+AnswerMemory MemoryToAnswer(const PreparedRequest& request, const GenerateCall& call,
+                            int context_length) {
+  size_t fixed = kMemoryPerRequest + call.responder_bytes;
+  for (const std::string& stop : request.stop_strings) fixed += stop.size() * kBytesPerStopByte;
+  if (request.rules != nullptr) {
+    for (const Tool& tool : request.rules->tools)
+      fixed += sizeof(tool) + tool.name.size() + tool.parameters.size();
+  }
+  size_t tokens = 0;
+  size_t logprobs = 0;
+  for (const SequenceSpec& prompt : request.prompts) {
+    const rank::Sampling& sampling = prompt.sampling;
+    const size_t length = prompt.prompt_length;
+    size_t output = prompt.max_length.value_or(context_length) - length;
+    fixed += sampling.SpaceUsedLong() + prompt.tokens.size() * kBytesPerPromptToken +
+             request.choices * (kBytesPerChoice + prompt.scope.salt.size());
+    if (request.return_prompt) tokens += length;
+    if (sampling.has_prompt_logprobs()) logprobs += length * (sampling.prompt_logprobs() + 1);
+    if (sampling.has_logprobs()) {
+      logprobs += request.choices * output * (sampling.logprobs() + 1);
+    } else {
+      output = std::min(output, kMaxReservedTokens);
+    }
+    tokens += request.choices * output;
+  }
+  fixed += std::min(kMaxBufferBytes, (tokens + logprobs) * ResponseQueue::kBytesPerMessage);
+  if (call.encodes_whole_messages) fixed += logprobs * kBytesPerEncodedLogprob;
+  return {.fixed = fixed,
+          .per_token = kSchedulerBytesPerToken,
+          .reserved = fixed + tokens * (kSchedulerBytesPerToken + kUnsentBytesPerToken) +
+                      logprobs * kBytesPerLogprob};
+}
+
+}  // namespace shardwell
