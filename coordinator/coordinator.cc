@@ -138,9 +138,7 @@ Coordinator::Coordinator(std::unique_ptr<Parts> parts) : parts_(std::move(parts)
 
 Coordinator::~Coordinator() {
   Stop();
-  // If a grammar is still being compiled, destroying the service would wait for it. The process is
-  // about to end, so the parts are leaked instead.
-  if (!parts_->service.Drain()) std::ignore = parts_.release();
+  parts_->service.Drain();
 }
 
 void Coordinator::Stop() { parts_->engine.Stop(); }

@@ -55,6 +55,7 @@ cc_library(
         "//base:host",
         "//base:json",
         "//base:log",
+        "//base:memory_budget",
         "//base:status",
         "//base:task_queue",
         "//base:types",

@@ -15,9 +15,6 @@
 namespace shardwell {
 namespace {
 
-// How long Drain waits for grammars that are being compiled.
-constexpr absl::Duration kGrammarDrainTimeout = absl::Seconds(2);
-
 // Returns each token's text, for the grammar compiler. A special token other than a marker gets
 // none: its text is left out of the answer, so it must not satisfy a grammar.
 GrammarCompiler::Vocabulary VocabularyOf(const ServedModel& model) {
@@ -35,10 +32,10 @@ GrammarCompiler::Vocabulary VocabularyOf(const ServedModel& model) {
 InferenceService::InferenceService(const ServedModel& model, Engine& engine, bool log_requests)
     : model_(model),
       engine_(engine),
-      grammar_compiler_(
-          std::make_unique<GrammarCompiler>([&model] { return VocabularyOf(model); })),
       context_(std::make_unique<GenerationContext>(
-          GenerationContext{model, engine, metrics_, response_threads_, log_requests})) {}
+          GenerationContext{model, engine, metrics_, response_threads_, log_requests})),
+      grammar_compiler_(
+          std::make_unique<GrammarCompiler>([&model] { return VocabularyOf(model); }, memory_)) {}
 
 absl::Status InferenceService::RefuseAsOverloaded() {
   metrics_.OnRefusal(/*overload=*/true);
@@ -60,16 +57,11 @@ absl::Status InferenceService::Offload(size_t bytes, absl::AnyInvocable<void()> 
   return absl::OkStatus();
 }
 
-InferenceService::~InferenceService() {
-  while (!Drain()) {
-  }
-}
+InferenceService::~InferenceService() { Drain(); }
 
-bool InferenceService::Drain() {
+void InferenceService::Drain() {
   request_threads_.Drain();
-  const bool compiled = grammar_threads_.Drain(absl::Now() + kGrammarDrainTimeout);
   response_threads_.Drain();
-  return compiled;
 }
 
 absl::StatusOr<InferenceService::Canceller> InferenceService::Generate(
@@ -82,22 +74,18 @@ absl::StatusOr<InferenceService::Canceller> InferenceService::Generate(
     if (context_->log_requests) LogEvent("request", fields);
     return prepared.status();
   }
-  if (prepared->grammar && uncompiled_requests_ >= kMaxUncompiledRequests)
-    return RefuseAsOverloaded();
   const auto generation =
       std::make_shared<Generation>(*context_, *std::move(prepared), std::move(call));
-  if (generation->request().grammar) {
-    ++uncompiled_requests_;
-    grammar_threads_.Post([this, generation] {
-      if (!generation->cancelled())
-        generation->Start(grammar_compiler_->Compile(*generation->request().grammar));
-      --uncompiled_requests_;
-    });
+  Canceller cancel_compilation = [] {};
+  if (const auto& grammar = generation->request().grammar) {
+    cancel_compilation =
+        grammar_compiler_->Compile(*grammar, std::bind_front(&Generation::Start, generation));
   } else {
     generation->Start(/*constraint=*/nullptr);
   }
-  return [weak = std::weak_ptr(generation)] {
+  return [weak = std::weak_ptr(generation), cancel_compilation] {
     if (const auto alive = weak.lock()) alive->Cancel();
+    cancel_compilation();
   };
 }
 

@@ -11,6 +11,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
+#include "base/memory_budget.h"
 #include "base/task_queue.h"
 #include "coordinator/api/generate_call.h"
 #include "coordinator/api/metrics.h"
@@ -44,10 +45,8 @@ class InferenceService {
   // task. If it returns an error, `call.reply` is never called.
   absl::StatusOr<Canceller> Generate(const v1::GenerateRequest& request, GenerateCall call);
 
-  // Waits until every request has had its last reply. The engine must have stopped. Returns false
-  // if a grammar is still being compiled, which nothing can interrupt, and which the destructor
-  // would wait for.
-  bool Drain();
+  // Waits until every request has had its last reply. The engine must have stopped.
+  void Drain();
 
   // Returns what `shardwell status` shows.
   v1::ServerStatus GetStatus() const;
@@ -64,17 +63,16 @@ class InferenceService {
   const ServedModel& model_;
   Engine& engine_;
   Metrics metrics_;
-  const std::unique_ptr<GrammarCompiler> grammar_compiler_;
+  MemoryBudget memory_{size_t{2} << 30};
   const std::unique_ptr<const GenerationContext> context_;
-  std::atomic<int> uncompiled_requests_ = 0;
   std::atomic<int> offloaded_requests_ = 0;
   std::atomic<size_t> offloaded_bytes_ = 0;
   // These threads parse and tokenize requests.
   TaskQueue request_threads_{4};
-  // These threads compile grammars. One can take seconds, for which other requests must not wait.
-  TaskQueue grammar_threads_{2};
   // These threads detokenize outputs and write replies.
   TaskQueue response_threads_{2};
+  // Its threads post to `response_threads_`, so it is destroyed first.
+  const std::unique_ptr<GrammarCompiler> grammar_compiler_;
 };
 
 }  // namespace shardwell

@@ -28,8 +28,6 @@ inline constexpr int kMaxSaltBytes = 1024;
 // The number and the total size of the requests that may wait to be parsed and tokenized.
 inline constexpr int kMaxOffloadedRequests = 4096;
 inline constexpr int kMaxOffloadedBytes = 512 << 20;
-// The number of requests that may wait for their grammars to be compiled.
-inline constexpr int kMaxUncompiledRequests = 2048;
 
 }  // namespace shardwell
 

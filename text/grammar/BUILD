@@ -22,7 +22,9 @@ cc_library(
     ],
     deps = [
         "//base:json",
+        "//base:memory_budget",
         "//base:status",
+        "//base:task_queue",
         "//base:types",
         "//base:utf8",
         "//text/answer:answer_parser",

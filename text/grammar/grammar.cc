@@ -15,6 +15,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "base/status.h"
+#include "base/task_queue.h"
 #include "base/utf8.h"
 
 namespace shardwell {
@@ -22,6 +23,8 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "xgrammar's masks are 32-bit words");
 
+// The number of requests that may wait for their grammars to be compiled.
+constexpr int kMaxWaitingRequests = 2048;
 constexpr int64_t kCacheBytes = 256 << 20;
 // A request's budget of CPU time for masks starts at kInitialMaskTime, and grows by
 // kMaskTimePerToken with each output token. It is limited because the whole batch waits for a
@@ -150,16 +153,41 @@ absl::Status Constraint::status() const {
 }
 
 struct GrammarCompiler::State {
-  std::function<Vocabulary()> vocabulary;
+  absl::StatusOr<std::shared_ptr<Constraint>> Compile(const GrammarSource& source);
+
+  std::function<Vocabulary()> make_vocabulary;
   std::once_flag compiler_created;
   std::optional<xgrammar::GrammarCompiler> compiler;
+  std::atomic<int> waiting_requests = 0;
+  std::atomic<bool> stopping = false;
+  TaskQueue threads{2, TaskQueue::Priority::kBackground};
 };
 
-GrammarCompiler::GrammarCompiler(std::function<Vocabulary()> vocabulary)
+GrammarCompiler::GrammarCompiler(std::function<Vocabulary()> vocabulary, MemoryBudget& /*budget*/)
     : state_(std::make_unique<State>(std::move(vocabulary))) {}
-GrammarCompiler::~GrammarCompiler() = default;
+GrammarCompiler::~GrammarCompiler() { state_->stopping = true; }
 
-absl::StatusOr<std::shared_ptr<Constraint>> GrammarCompiler::Compile(const GrammarSource& source) {
+std::function<void()> GrammarCompiler::Compile(GrammarSource source, Done done) {
+  if (state_->waiting_requests >= kMaxWaitingRequests) {
+    done(absl::ResourceExhaustedError("too many requests wait for a grammar; try again later"));
+    return [] {};
+  }
+  ++state_->waiting_requests;
+  const auto waiter =
+      std::make_shared<std::atomic<std::shared_ptr<Done>>>(std::make_shared<Done>(std::move(done)));
+  state_->threads.Post([state = state_.get(), source = std::move(source), waiter] {
+    if (!state->stopping && waiter->load() != nullptr) {
+      auto constraint = state->Compile(source);
+      if (const auto done = waiter->exchange(nullptr)) (*done)(std::move(constraint));
+    }
+    waiter->store(nullptr);
+    --state->waiting_requests;
+  });
+  return [waiter] { waiter->store(nullptr); };
+}
+
+absl::StatusOr<std::shared_ptr<Constraint>> GrammarCompiler::State::Compile(
+    const GrammarSource& source) {
   try {
     // Each strict part is parsed alone, so that a warning about a part that is not strict refuses
     // nothing.
@@ -170,14 +198,13 @@ absl::StatusOr<std::shared_ptr<Constraint>> GrammarCompiler::Compile(const Gramm
         return Invalid("the schema or pattern cannot be enforced in full: ",
                        TruncateMessage(last_warning));
     }
-    std::call_once(state_->compiler_created, [this] {
-      const Vocabulary vocabulary = state_->vocabulary();
+    std::call_once(compiler_created, [this] {
+      const Vocabulary vocabulary = make_vocabulary();
       const xgrammar::TokenizerInfo info(vocabulary.tokens, xgrammar::VocabType::RAW, std::nullopt,
                                          vocabulary.stop_tokens);
-      state_->compiler.emplace(info, /*max_threads=*/1, /*cache_enabled=*/true, kCacheBytes);
+      compiler.emplace(info, /*max_threads=*/1, /*cache_enabled=*/true, kCacheBytes);
     });
-    const xgrammar::CompiledGrammar compiled =
-        state_->compiler->CompileGrammar(ParseTag(source.tag));
+    const xgrammar::CompiledGrammar compiled = compiler->CompileGrammar(ParseTag(source.tag));
     const auto budget =
         std::make_shared<std::atomic<int64_t>>(absl::ToInt64Nanoseconds(kInitialMaskTime));
     return std::make_shared<Constraint>(std::make_unique<Constraint::State>(compiled, budget));

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/memory_budget.h"
 #include "base/types.h"
 #include "text/grammar/answer_grammar.h"
 
@@ -41,7 +42,7 @@ class Constraint {
   const std::unique_ptr<State> state_;
 };
 
-// Compiles grammars for one vocabulary, and caches the results. Thread-safe.
+// Compiles grammars for one vocabulary on threads of its own, and caches the results. Thread-safe.
 class GrammarCompiler {
  public:
   struct Vocabulary {
@@ -50,13 +51,19 @@ class GrammarCompiler {
     std::vector<TokenId> stop_tokens;
   };
 
-  // `vocabulary` is called once, when it is first needed.
-  explicit GrammarCompiler(std::function<Vocabulary()> vocabulary);
+  // Receives a constraint at the start of the grammar. It should return quickly.
+  using Done = std::function<void(absl::StatusOr<std::shared_ptr<Constraint>>)>;
+
+  // `vocabulary` is called once, when it is first needed. `budget` must outlive the compiler and
+  // every constraint that it makes.
+  GrammarCompiler(std::function<Vocabulary()> vocabulary, MemoryBudget& budget);
+  // Stops the compilations, and drops each `done` that has not been called.
   ~GrammarCompiler();
 
-  // Returns a constraint at the start of the grammar. This may take seconds, unless the grammar is
-  // in the cache.
-  absl::StatusOr<std::shared_ptr<Constraint>> Compile(const GrammarSource& source);
+  // Calls `done` at most once, never under a lock: before returning if the grammar is cached or
+  // refused, and otherwise from another thread. Returns a function that cancels, after which `done`
+  // is dropped without delay. That function may be called at any time, and outlive the compiler.
+  std::function<void()> Compile(GrammarSource source, Done done);
 
  private:
   struct State;
