@@ -2,6 +2,7 @@
 #include "base/log.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 
@@ -21,6 +22,7 @@ namespace {
 // The environment variable through which child processes inherit the format.
 constexpr char kFormatVariable[] = "SHARDWELL_LOG_FORMAT";
 bool as_json = false;
+std::atomic<int64_t> dropped_lines = 0;
 
 // Returns a field's value. A string is quoted, unless it is a simple word in the text format.
 std::string ValueText(const LogField& field) {
@@ -47,7 +49,7 @@ void Write(bool warning, std::string_view message, std::span<const LogField> fie
       absl::StrAppend(&line, " ", field.name, "=", ValueText(field));
   }
   line += '\n';
-  std::fwrite(line.data(), 1, line.size(), stderr);
+  if (std::fwrite(line.data(), 1, line.size(), stderr) != line.size()) ++dropped_lines;
 }
 
 class Sink final : public absl::LogSink {
@@ -75,5 +77,7 @@ void UseJsonLog() {
 void LogEvent(std::string_view message, std::span<const LogField> fields) {
   Write(/*warning=*/false, message, fields);
 }
+
+int64_t DroppedLogLines() { return dropped_lines; }
 
 }  // namespace shardwell

@@ -27,6 +27,10 @@ struct LogField {
 // forge a field or a line. Thread-safe.
 void LogEvent(std::string_view message, std::span<const LogField> fields);
 
+// Returns how many lines this process has dropped because standard error did not take them.
+// Thread-safe.
+int64_t DroppedLogLines();
+
 }  // namespace shardwell
 
 #endif  // SHARDWELL_BASE_LOG_H_

@@ -161,4 +161,11 @@ absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text,
   return ids;
 }
 
+absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text,
+                                                       const EncodeOptions& options) const {
+  ASSIGN_OR_RETURN(std::vector<TokenId> ids, Encode(text, options.add_special_tokens));
+  if (ids.size() > options.keep_last) ids.erase(ids.begin(), ids.end() - options.keep_last);
+  return ids;
+}
+
 }  // namespace shardwell

@@ -3,6 +3,8 @@
 #define SHARDWELL_TEXT_TOKENIZER_TOKENIZER_H_
 
 #include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -16,6 +18,22 @@ namespace shardwell {
 // The size of the largest tokenizer.json that is read.
 inline constexpr size_t kMaxTokenizerBytes = size_t{256} << 20;
 
+// Options that bound the work and the memory of Tokenizer::Encode.
+struct EncodeOptions {
+  // Whether to add the tokens that the post-processor puts around a text, such as BOS.
+  bool add_special_tokens = false;
+  // If the text has more tokens than this, Encode stops as early as it can tell, and returns at
+  // least `max_tokens` + 1 ids whose values do not matter. It has no effect if `keep_last` cuts the
+  // ids to this many or fewer.
+  size_t max_tokens = SIZE_MAX;
+  // Only this many of the last ids are returned. The rest are never all held at once.
+  size_t keep_last = SIZE_MAX;
+  // If this is set, it is called before Encode's own memory, which is its scratch and the ids,
+  // grows beyond about 256 KiB, and again as it grows substantially. It is given the total that
+  // Encode will then hold. An error ends Encode with that error.
+  std::function<absl::Status(size_t bytes)> reserve_memory;
+};
+
 // A BPE tokenizer that gives the same ids as Hugging Face's `tokenizers`. The truncation and
 // padding settings of tokenizer.json are ignored. It is cheap to move, and thread-safe.
 class Tokenizer {
@@ -26,6 +44,8 @@ class Tokenizer {
   // Returns the tokens of `text`, in nearly linear time, or an error if it is not valid UTF-8.
   // `add_special_tokens` adds the tokens that the post-processor puts around a text, such as BOS.
   absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text, bool add_special_tokens) const;
+  absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text,
+                                              const EncodeOptions& options) const;
 
   // Returns how many tokens `add_special_tokens` puts before a text.
   size_t prefix_size() const;
