@@ -52,7 +52,8 @@ void Dispatcher::Submit(std::vector<SequenceSpec> sequences, Listener listener) 
                                       .priority = sequences[0].priority,
                                       .last_token = clock_.now,
                                       .unplaced_at = clock_.now};
-  for (const SequenceSpec& spec : sequences) {
+  for (SequenceSpec& spec : sequences) {
+    spec.request = spec.request.value_or(id);
     request.open.insert(spec.id);
     by_sequence_[spec.id] = &request;
   }
@@ -186,12 +187,12 @@ void Dispatcher::Assign(Request& request, Group& group) {
   const SequenceSpec& first = request.specs[0];
   const std::string& numerics_id = group.AnyHolder()->loaded->numerics_id();
   if (request.has_output && request.numerics_id != numerics_id) {
-    request.inexact_tokens = first.prompt_length;
+    request.inexact_tokens = first.prompt_length();
   }
   request.numerics_id = numerics_id;
   request.device = DeviceOf(group);
   request.group = &group;
-  request.backlog = static_cast<int>(first.tokens.size()) - scheduler.cache().CachedTokens(first);
+  request.backlog = first.length() - scheduler.cache().CachedTokens(first);
   ++request.placement;
   for (SequenceSpec& spec : std::exchange(request.specs, {})) {
     spec.id = PlacedId(spec.id, request.placement);

@@ -28,6 +28,17 @@ cc_library(
     ],
     deps = [
         ":page_group",
+        ":sequence_tokens",
+        "//base:types",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_library(
+    name = "sequence_tokens",
+    srcs = ["sequence_tokens.cc"],
+    hdrs = ["sequence_tokens.h"],
+    deps = [
         "//base:types",
         "//cache_store/format:block_key",
         "@prebuilt//:absl",
@@ -36,10 +47,13 @@ cc_library(
 
 cc_library(
     name = "sequence",
-    hdrs = ["sequence.h"],
+    hdrs = [
+        "logprob_list.h",
+        "sequence.h",
+    ],
     deps = [
+        ":sequence_tokens",
         "//base:types",
-        "//cache_store/format:block_key",
         "//proto:step",
     ],
 )
@@ -61,8 +75,8 @@ cc_library(
     deps = [
         ":page_group",
         ":radix_cache",
+        ":sequence_tokens",
         "//base:types",
-        "//cache_store/format:block_key",
         "@prebuilt//:absl",
     ],
 )
@@ -90,6 +104,7 @@ cc_library(
         ":radix_cache",
         ":retention_policies",
         ":sequence",
+        ":sequence_tokens",
         "//base:status",
         "//base:types",
         "//cache_store/format:block_key",
@@ -135,6 +150,7 @@ cc_test(
         "scheduler_harness.cc",
         "scheduler_harness.h",
         "scheduler_test.cc",
+        "sequence_test.cc",
         "simulation_test.cc",
     ],
     deps = [
@@ -143,6 +159,8 @@ cc_test(
         ":page_group",
         ":radix_cache",
         ":scheduler",
+        ":sequence",
+        ":sequence_tokens",
         "//base:types",
         "//base/testing",
         "//cache_store/format:block_key",

@@ -135,8 +135,7 @@ std::vector<SequenceId> CacheManager::Publish(SequenceCache& sequence, int compu
 void CacheManager::PublishPage(SequenceCache& sequence, size_t index) {
   Allocation& allocation = *sequence.allocation_;
   for (const PageTable& table : allocation.tables) table.at(index).set_inexact(allocation.inexact);
-  const RetentionPolicy::Prefix prefix{sequence.spec_.scope, sequence.spec_.tokens,
-                                       allocation.tables[kPrefixPool]};
+  const RetentionPolicy::Prefix prefix{sequence.spec_.tokens, allocation.tables[kPrefixPool]};
   for (int pool = 0; pool < num_pools(); ++pool) {
     PageTable& table = allocation.tables[pool];
     auto [added, replacement] = policies_[pool]->Publish(prefix, index, table.at(index).group());

@@ -157,7 +157,7 @@ TEST(PrefixScopeTest, APrefixIsAHitOnlyInItsOwnScopeInThePoolAndInTheStore) {
     for (const int expected_hit : {0, kBlockTokens}) {
       for (const PrefixScope& scope : SimilarScopes()) {
         SequenceSpec spec = MakeSpec(++id, kBlockTokens + 2, 1);
-        spec.scope = scope;
+        spec.tokens = SequenceTokens(spec.tokens.prompt(), scope);
         h.Add(spec);
         h.RunToEnd();
         EXPECT_EQ(h.cached[id], expected_hit) << scope.salt << ", " << scope.adapter;
@@ -173,7 +173,7 @@ class AuditTest : public testing::Test {
  protected:
   AuditTest() {
     CHECK(cache_.Start(sequence_, cache_.Match(sequence_), /*leader=*/nullptr, /*spare_pages=*/0));
-    cache_.Publish(sequence_, spec_.prompt_length);
+    cache_.Publish(sequence_, spec_.prompt_length());
   }
 
   CacheManager cache_{ToSchedulerOptions({.pages = 20, .window = 40}).pools, /*use_store=*/false,

@@ -21,12 +21,12 @@ bool MayUseCache(const SequenceSpec& spec) { return !spec.sampling.has_prompt_lo
 }  // namespace
 
 int CacheManager::CachedTokens(const SequenceSpec& spec) const {
-  return static_cast<int>(tree_.CountMatchingPages(spec.scope, spec.tokens)) * kPageTokens;
+  return static_cast<int>(tree_.CountMatchingPages(spec.tokens)) * kPageTokens;
 }
 
 PageTable CacheManager::Match(const SequenceCache& sequence) {
   const SequenceSpec& spec = sequence.spec_;
-  return MayUseCache(spec) ? tree_.Match(spec.scope, spec.tokens) : PageTable();
+  return MayUseCache(spec) ? tree_.Match(spec.tokens) : PageTable();
 }
 
 CacheManager::RestoreDecision CacheManager::NextRestore(SequenceCache& sequence, PageTable& hit,
@@ -128,7 +128,6 @@ CacheManager::RestoreDecision CacheManager::RestoreAttachedPages(SequenceCache& 
 CacheManager::RestoreDecision CacheManager::BeginRestore(SequenceCache& sequence,
                                                          PendingRestore restore) {
   restore.sequence = sequence.spec_.id;
-  restore.scope = sequence.spec_.scope;
   restore.tokens = sequence.spec_.tokens;
   ++sequence.attempts_[restore.pool].count;
   return {Action::kWait, store_.BeginRestore(std::move(restore), sequence.blocks_)};
@@ -147,8 +146,7 @@ std::optional<RestoreOutcome> CacheManager::EndRestore(const rank::Restored& res
   };
   const size_t loaded_end = end_of(restored.blocks());
   const size_t exact_end = end_of(restored.exact_blocks());
-  const RetentionPolicy::Prefix prefix{restore->scope, restore->tokens,
-                                       restore->tables[kPrefixPool]};
+  const RetentionPolicy::Prefix prefix{restore->tokens, restore->tables[kPrefixPool]};
   for (size_t index = first; index < loaded_end; ++index) {
     table.at(index).set_inexact(index >= exact_end);
     auto published = policies_[restore->pool]->Publish(prefix, index, table.at(index).group());

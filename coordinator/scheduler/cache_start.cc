@@ -76,7 +76,7 @@ std::optional<CacheManager::LastPages> CacheManager::FindLastPagesToCopy(
     last_pages.inexact = std::ranges::any_of(last_pages.by_pool, &PageLease::inexact);
     return last_pages;
   }
-  const int prompt_length = sequence.spec_.prompt_length;
+  const int prompt_length = sequence.spec_.prompt_length();
   if (leader == nullptr || sequence.length() != prompt_length ||
       hit_pages != prompt_length / kPageTokens) {
     return std::nullopt;

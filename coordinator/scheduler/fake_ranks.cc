@@ -35,8 +35,7 @@ std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window) {
   const auto append = [&kv](TokenId token) {
     kv.push_back(Mix(kv.empty() ? 0 : kv.back(), token));
   };
-  std::ranges::for_each(spec.tokens, append);
-  const auto& stops = spec.sampling.stop_tokens();
+  std::ranges::for_each(spec.tokens.prompt(), append);
   std::vector<TokenId> output;
   while (kv.size() < spec.max_length.value()) {
     uint64_t context = 0;
@@ -45,10 +44,16 @@ std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window) {
       if (i + window >= kv.size()) context += ~kv[i] * kWindowWeight;
     }
     output.push_back(NextToken(context, spec.sampling));
-    if (std::ranges::find(stops, output.back()) != stops.end()) break;
+    if (spec.StopsAt(output.back())) break;
     append(output.back());
   }
   return output;
+}
+
+void SetStopToken(SequenceSpec& spec, TokenId token) {
+  rank::Sampling lists;
+  lists.add_stop_tokens(token);
+  spec.sampling_lists = std::make_shared<rank::Sampling>(std::move(lists));
 }
 
 FakeRanks::Cell& FakeRanks::CellAt(const Slot& slot, int pool, int position) {

@@ -27,6 +27,9 @@ inline constexpr int kFakeWindowPool = 1;
 // Returns the tokens that the fake model must generate for `spec`, computed with no pages at all.
 std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window = 0);
 
+// Makes `token` the only stop token of `spec`.
+void SetStopToken(SequenceSpec& spec, TokenId token);
+
 // Executes plans, exports and restores on the fake model. The test decides when each happens.
 class FakeRanks {
  public:

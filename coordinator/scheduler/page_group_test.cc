@@ -44,17 +44,17 @@ TEST(PageGroupTest, TheEndOfThePoolIsUsedFirstAndEveryPageOnce) {
 class RadixCacheTest : public testing::Test {
  protected:
   // Returns enough consecutive token ids, from `first` on, to fill `pages` pages.
-  static std::vector<TokenId> Tokens(TokenId first, size_t pages) {
+  static SequenceTokens Tokens(TokenId first, size_t pages) {
     std::vector<TokenId> tokens(pages * kPageTokens);
     std::iota(tokens.begin(), tokens.end(), first);
-    return tokens;
+    return SequenceTokens(tokens);
   }
 
   // Publishes pages for `tokens`, and releases them.
-  void Cache(const std::vector<TokenId>& tokens) {
+  void Cache(const SequenceTokens& tokens) {
     PageTable pages;
     ASSERT_TRUE(cache_.Grow(pages, tokens.size() / kPageTokens));
-    for (size_t p = 0; p < pages.end(); ++p) ASSERT_FALSE(cache_.Publish({}, tokens, pages, p));
+    for (size_t p = 0; p < pages.end(); ++p) ASSERT_FALSE(cache_.Publish(tokens, pages, p));
   }
 
   PageAllocator allocator_{6};
@@ -62,28 +62,29 @@ class RadixCacheTest : public testing::Test {
 };
 
 TEST_F(RadixCacheTest, MatchesWholePagesOfTheSameSalt) {
-  std::vector<TokenId> tokens = Tokens(0, 3);
-  Cache(tokens);
-  EXPECT_EQ(cache_.Match({}, tokens).end(), 3);
-  EXPECT_EQ(cache_.Match({}, std::span(tokens).first(47)).end(), 2);
-  EXPECT_EQ(cache_.Match({.salt = "other"}, tokens).end(), 0);
+  const SequenceTokens cached = Tokens(0, 3);
+  Cache(cached);
+  std::vector<TokenId> tokens(cached.prompt().begin(), cached.prompt().end());
+  EXPECT_EQ(cache_.Match(SequenceTokens(tokens)).end(), 3);
+  EXPECT_EQ(cache_.Match(SequenceTokens(std::span(tokens).first(47))).end(), 2);
+  EXPECT_EQ(cache_.Match(SequenceTokens(tokens, {.salt = "other"})).end(), 0);
   tokens[31] = 0;
-  EXPECT_EQ(cache_.Match({}, tokens).end(), 1);
+  EXPECT_EQ(cache_.Match(SequenceTokens(tokens)).end(), 1);
 }
 
 TEST_F(RadixCacheTest, EvictsTheTailOfTheLeastRecentlyUsed) {
   Cache(Tokens(0, 3));
   Cache(Tokens(100, 3));
-  cache_.Match({}, Tokens(0, 3));
+  cache_.Match(Tokens(0, 3));
   Cache(Tokens(200, 2));
-  EXPECT_EQ(cache_.Match({}, Tokens(0, 3)).end(), 3);
-  EXPECT_EQ(cache_.Match({}, Tokens(100, 3)).end(), 1);
+  EXPECT_EQ(cache_.Match(Tokens(0, 3)).end(), 3);
+  EXPECT_EQ(cache_.Match(Tokens(100, 3)).end(), 1);
 }
 
 TEST_F(RadixCacheTest, GrowsWhollyOrNotAtAll) {
   Cache(Tokens(0, 2));
   Cache(Tokens(100, 2));
-  const PageTable held = cache_.Match({}, Tokens(0, 2));
+  const PageTable held = cache_.Match(Tokens(0, 2));
   PageTable pages;
   EXPECT_FALSE(cache_.Grow(pages, 5));
   EXPECT_TRUE(pages.leases().empty());

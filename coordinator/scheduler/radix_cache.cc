@@ -6,45 +6,44 @@
 
 namespace shardwell {
 
-RadixCache::Edge RadixCache::EdgeTo(const PrefixScope& scope, std::span<const TokenId> tokens,
-                                    std::optional<PageGroup> parent, size_t index) {
+RadixCache::Edge RadixCache::EdgeTo(const SequenceTokens& tokens, std::optional<PageGroup> parent,
+                                    size_t index) {
   Edge edge{.parent = parent};
+  const PrefixScope& scope = tokens.scope();
   // The salt's length says where the adapter begins, so no two scopes give the same string.
   if (!parent) edge.scope = absl::StrCat(scope.salt.size(), ":", scope.salt, scope.adapter);
-  std::ranges::copy(tokens.subspan(index * kPageTokens, kPageTokens), edge.tokens.begin());
+  std::ranges::copy(tokens.Page(index), edge.tokens.begin());
   return edge;
 }
 
-void RadixCache::Walk(const PrefixScope& scope, std::span<const TokenId> tokens,
+void RadixCache::Walk(const SequenceTokens& tokens,
                       absl::FunctionRef<void(PageGroup)> visit) const {
   std::optional<PageGroup> node;
   for (size_t index = 0; index < tokens.size() / kPageTokens; ++index) {
-    const auto it = edges_.find(EdgeTo(scope, tokens, node, index));
+    const auto it = edges_.find(EdgeTo(tokens, node, index));
     if (it == edges_.end()) return;
     node = it->second;
     visit(*node);
   }
 }
 
-PageTable RadixCache::Match(const PrefixScope& scope, std::span<const TokenId> tokens) {
+PageTable RadixCache::Match(const SequenceTokens& tokens) {
   PageTable pages;
-  Walk(scope, tokens, [&](PageGroup node) { pages.Append(allocator_.Share(node)); });
+  Walk(tokens, [&](PageGroup node) { pages.Append(allocator_.Share(node)); });
   return pages;
 }
 
-size_t RadixCache::CountMatchingPages(const PrefixScope& scope,
-                                      std::span<const TokenId> tokens) const {
+size_t RadixCache::CountMatchingPages(const SequenceTokens& tokens) const {
   size_t pages = 0;
-  Walk(scope, tokens, [&](PageGroup /*node*/) { ++pages; });
+  Walk(tokens, [&](PageGroup /*node*/) { ++pages; });
   return pages;
 }
 
-std::optional<PageLease> RadixCache::Publish(const PrefixScope& scope,
-                                             std::span<const TokenId> tokens,
-                                             const PageTable& pages, size_t index) {
+std::optional<PageLease> RadixCache::Publish(const SequenceTokens& tokens, const PageTable& pages,
+                                             size_t index) {
   const PageGroup group = pages.at(index).group();
   const auto parent = index > 0 ? std::optional(pages.at(index - 1).group()) : std::nullopt;
-  const auto [it, inserted] = edges_.try_emplace(EdgeTo(scope, tokens, parent, index), group);
+  const auto [it, inserted] = edges_.try_emplace(EdgeTo(tokens, parent, index), group);
   if (!inserted) return allocator_.Share(it->second);
   nodes_.emplace(group, Node{it->first});
   if (parent) ++nodes_.at(*parent).children;

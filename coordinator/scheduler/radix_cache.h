@@ -6,16 +6,15 @@
 #include <cstddef>
 #include <functional>
 #include <optional>
-#include <span>
 #include <string>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "base/types.h"
-#include "cache_store/format/block_key.h"
 #include "coordinator/scheduler/page_group.h"
 #include "coordinator/scheduler/page_table.h"
+#include "coordinator/scheduler/sequence_tokens.h"
 
 namespace shardwell {
 
@@ -29,16 +28,16 @@ class RadixCache {
       : allocator_(allocator), on_evict_(std::move(on_evict)) {}
 
   // Returns the pages of the longest cached prefix of `tokens`, which counts as a use of them.
-  PageTable Match(const PrefixScope& scope, std::span<const TokenId> tokens);
+  PageTable Match(const SequenceTokens& tokens);
 
   // Returns the number of pages that Match would give, without changing the order of eviction.
-  size_t CountMatchingPages(const PrefixScope& scope, std::span<const TokenId> tokens) const;
+  size_t CountMatchingPages(const SequenceTokens& tokens) const;
 
   // Adds entry `index` of `pages` to the tree. Every rank must have filled that page, and the
   // entries before it must be in the tree. If the tree has another page for the same prefix, this
   // adds nothing and returns a lease on that page.
-  std::optional<PageLease> Publish(const PrefixScope& scope, std::span<const TokenId> tokens,
-                                   const PageTable& pages, size_t index);
+  std::optional<PageLease> Publish(const SequenceTokens& tokens, const PageTable& pages,
+                                   size_t index);
 
   // Appends unused pages to `pages` until it ends at `end`, and evicts the least recently used
   // leaves to get them. If there are too few, it appends none and returns false.
@@ -67,11 +66,9 @@ class RadixCache {
   };
 
   // Returns the edge from `parent` to the node for page `index` of `tokens`.
-  static Edge EdgeTo(const PrefixScope& scope, std::span<const TokenId> tokens,
-                     std::optional<PageGroup> parent, size_t index);
+  static Edge EdgeTo(const SequenceTokens& tokens, std::optional<PageGroup> parent, size_t index);
   // Visits the nodes of the longest cached prefix of `tokens`, in order.
-  void Walk(const PrefixScope& scope, std::span<const TokenId> tokens,
-            absl::FunctionRef<void(PageGroup)> visit) const;
+  void Walk(const SequenceTokens& tokens, absl::FunctionRef<void(PageGroup)> visit) const;
   // Frees the least recently used leaf that nobody holds. Returns false if there is none.
   bool EvictLeaf();
 

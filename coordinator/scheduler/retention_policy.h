@@ -9,12 +9,11 @@
 #include <cstddef>
 #include <limits>
 #include <optional>
-#include <span>
 
 #include "base/types.h"
-#include "cache_store/format/block_key.h"
 #include "coordinator/scheduler/page_group.h"
 #include "coordinator/scheduler/page_table.h"
+#include "coordinator/scheduler/sequence_tokens.h"
 
 namespace shardwell {
 
@@ -26,10 +25,9 @@ class RetentionPolicy {
   // A number of pages that limits nothing. Its tokens can still be counted in an int.
   static constexpr size_t kUnlimitedPages = std::numeric_limits<int>::max() / kPageTokens;
 
-  // A sequence's scope, its tokens, and its pages in the prefix pool.
+  // A sequence's tokens, and its pages in the prefix pool.
   struct Prefix {
-    const PrefixScope& scope;
-    std::span<const TokenId> tokens;
+    const SequenceTokens& tokens;
     const PageTable& nodes;
   };
 

@@ -2,6 +2,7 @@
 // and then for as many waiting ones as there is room for.
 #include <algorithm>
 #include <iterator>
+#include <span>
 #include <utility>
 
 #include "absl/log/check.h"
@@ -12,6 +13,20 @@ namespace {
 
 // The number of sequences at the front of the queue whose blocks are prefetched to the host tier.
 constexpr int kPrefetchDepth = 16;
+
+rank::SlotInit MakeSlotInit(const SequenceSpec& spec, int computed, int max_length) {
+  rank::SlotInit init;
+  init.mutable_tokens()->Reserve(spec.length());
+  for (const std::span<const TokenId> part : {spec.tokens.prompt(), spec.tokens.output()}) {
+    init.mutable_tokens()->Add(part.begin(), part.end());
+  }
+  init.set_prompt_length(spec.prompt_length());
+  init.set_computed(computed);
+  init.set_max_length(max_length);
+  *init.mutable_sampling() = spec.sampling;
+  if (spec.sampling_lists != nullptr) init.mutable_sampling()->MergeFrom(*spec.sampling_lists);
+  return init;
+}
 
 }  // namespace
 
@@ -99,7 +114,7 @@ bool Scheduler::ReservePages(Sequence& sequence, PlannedRow& row) {
 // Sends a running sequence back to the queue. What the cache loses meanwhile is computed again.
 void Scheduler::Preempt(Sequence& sequence) {
   StopRunning(sequence);
-  sequence.prompt_logprobs.clear();
+  sequence.prompt_logprobs = {};
   waiting_.emplace(sequence.order(), &sequence);
   ++counters_.preemptions;
 }
@@ -151,13 +166,13 @@ const SequenceCache* Scheduler::LeaderWithComputedPrompt(const Sequence& sequenc
   const auto it = sequences_.find(*sequence.spec.fork_of);
   if (it == sequences_.end()) return nullptr;
   const Sequence& leader = it->second;
-  if (!leader.running || leader.running->computed < sequence.spec.prompt_length) return nullptr;
+  if (!leader.running || leader.running->computed < sequence.spec.prompt_length()) return nullptr;
   return &leader.cache;
 }
 
 // Updates the counters for a sequence that starts here for the first time, with `computed` tokens.
 void Scheduler::CountFirstHit(Sequence& sequence, int computed) {
-  const int cached = std::min(computed, sequence.spec.prompt_length);
+  const int cached = std::min(computed, sequence.spec.prompt_length());
   sequence.cached_tokens = cached;
   if (sequence.spec.resumed) {
     counters_.resumed_tokens += sequence.length();
@@ -166,7 +181,7 @@ void Scheduler::CountFirstHit(Sequence& sequence, int computed) {
   if (sequence.spec.resumed || sequence.spec.fork_of) return;
   const int restored = std::min(sequence.cache.restored_tokens(), cached);
   const int from_host = std::min(sequence.cache.host_tokens(), restored);
-  counters_.prompt_tokens += sequence.spec.prompt_length;
+  counters_.prompt_tokens += sequence.spec.prompt_length();
   counters_.radix_hit_tokens += cached - restored;
   counters_.host_hit_tokens += from_host;
   counters_.store_hit_tokens += restored - from_host;
@@ -197,12 +212,7 @@ rank::StepPlan Scheduler::Launch(Step step) {
     row.set_max_drafts(planned.drafts);
     if (!running.slot_initialized) {
       running.slot_initialized = true;
-      rank::SlotInit& init = *row.mutable_init();
-      init.mutable_tokens()->Assign(sequence.spec.tokens.begin(), sequence.spec.tokens.end());
-      init.set_prompt_length(sequence.spec.prompt_length);
-      init.set_computed(running.computed);
-      init.set_max_length(sequence.max_length);
-      *init.mutable_sampling() = sequence.spec.sampling;
+      *row.mutable_init() = MakeSlotInit(sequence.spec, running.computed, sequence.max_length);
     }
     CacheManager::WritePageTables(sequence.cache, row);
     running.tokens_in_flight += planned.tokens + planned.drafts;

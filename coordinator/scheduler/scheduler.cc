@@ -28,13 +28,13 @@ Scheduler::Scheduler(const SchedulerOptions& options)
 
 absl::StatusOr<int> Scheduler::MaxLength(const SequenceSpec& spec) const {
   const int64_t pool_tokens = cache_.MaxSequenceTokens();
-  const int length = static_cast<int>(spec.tokens.size());
+  const int length = spec.length();
   // A sequence's final token is never computed, so it needs no page.
   const int max_length = spec.max_length.value_or(
       static_cast<int>(std::clamp<int64_t>(pool_tokens + 1, length + 1, options_.max_model_len)));
   if (max_length - 1 > pool_tokens) {
-    return Invalid("the prompt (", spec.prompt_length, " tokens) and output (",
-                   max_length - spec.prompt_length, ") do not fit the KV pool, which holds ",
+    return Invalid("the prompt (", spec.prompt_length(), " tokens) and output (",
+                   max_length - spec.prompt_length(), ") do not fit the KV pool, which holds ",
                    pool_tokens, " tokens; shorten them, or raise --kv-cache-memory-bytes");
   }
   return max_length;
@@ -45,7 +45,7 @@ absl::Status Scheduler::Add(SequenceSpec spec) {
   const SequenceId id = spec.id;
   const auto leader = spec.fork_of ? sequences_.find(*spec.fork_of) : sequences_.end();
   const bool waits_for_leader =
-      leader != sequences_.end() && leader->second.length() == leader->second.spec.prompt_length;
+      leader != sequences_.end() && leader->second.length() == leader->second.spec.prompt_length();
   if (waits_for_leader) leader->second.forks.push_back(id);
   sequences_.try_emplace(id, std::move(spec), max_length, options_.pools.size());
   if (!waits_for_leader) Enqueue({id});
@@ -106,7 +106,7 @@ absl::StatusOr<std::vector<SequenceOutput>> Scheduler::Commit(rank::StepResult r
     RunningState& running = *sequence.running;
     rank::RowResult& row = *result.mutable_rows(i);
     running.tokens_in_flight -= planned.tokens + planned.drafts;
-    std::ranges::move(*row.mutable_prompt_logprobs(), std::back_inserter(sequence.prompt_logprobs));
+    CollectPromptLogprobs(sequence, row);
     if (row.failed()) {
       outputs.push_back({.id = planned.id, .finish = Finish::kFailed});
       Cancel(planned.id);
@@ -125,6 +125,15 @@ absl::StatusOr<std::vector<SequenceOutput>> Scheduler::Commit(rank::StepResult r
   return outputs;
 }
 
+void Scheduler::CollectPromptLogprobs(Sequence& sequence, const rank::RowResult& result) {
+  if (result.prompt_logprobs().empty()) return;
+  const SequenceSpec& spec = sequence.spec;
+  sequence.prompt_logprobs.Reserve(spec.prompt_length() - 1, spec.sampling.prompt_logprobs());
+  for (const rank::Logprobs& logprobs : result.prompt_logprobs()) {
+    sequence.prompt_logprobs.Append(logprobs);
+  }
+}
+
 // Appends a row's tokens to the sequence, up to and including the first that ends it, and lets its
 // forks start.
 SequenceOutput Scheduler::AcceptTokens(Sequence& sequence, rank::RowResult& result) {
@@ -132,18 +141,17 @@ SequenceOutput Scheduler::AcceptTokens(Sequence& sequence, rank::RowResult& resu
       .id = sequence.spec.id,
       .prompt_logprobs = std::exchange(sequence.prompt_logprobs, {}),
       .cached_tokens = sequence.cached_tokens.value_or(0),
-      .inexact_tokens = std::min(sequence.cache.inexact_tokens(), sequence.spec.prompt_length)};
+      .inexact_tokens = std::min(sequence.cache.inexact_tokens(), sequence.spec.prompt_length())};
   // The prompt's logprobs go out once, even if the sequence is preempted or resumed later.
   sequence.spec.sampling.clear_prompt_logprobs();
-  const auto& stops = sequence.spec.sampling.stop_tokens();
   for (int i = 0; i < result.tokens_size() && output.finish == Finish::kNone; ++i) {
     const TokenId token = result.tokens(i);
-    sequence.spec.tokens.push_back(token);
+    sequence.spec.tokens.Append(token);
     output.tokens.push_back(token);
     if (i < result.logprobs_size()) {
       output.logprobs.push_back(std::move(*result.mutable_logprobs(i)));
     }
-    if (std::ranges::find(stops, token) != stops.end()) {
+    if (sequence.spec.StopsAt(token)) {
       output.finish = Finish::kStop;
     } else if (sequence.length() == sequence.max_length) {
       output.finish = Finish::kLength;
@@ -175,8 +183,8 @@ absl::StatusOr<std::vector<MaskQuery>> Scheduler::QueryMasks(const rank::MaskReq
     const SequenceSpec& spec = sequence.spec;
     query.source = spec.masks;
     query.first = sequence.mask_queried_tokens;
-    query.output.assign(spec.tokens.begin() + spec.prompt_length + query.first, spec.tokens.end());
-    sequence.mask_queried_tokens = sequence.length() - spec.prompt_length;
+    query.output.assign(spec.tokens.output().begin() + query.first, spec.tokens.output().end());
+    sequence.mask_queried_tokens = sequence.length() - spec.prompt_length();
   }
   return queries;
 }

@@ -157,7 +157,7 @@ class Scheduler {
     Sequence(const Sequence&) = delete;
     Sequence& operator=(const Sequence&) = delete;
 
-    int length() const { return static_cast<int>(spec.tokens.size()); }
+    int length() const { return spec.length(); }
     QueueOrder order() const { return QueueOrderOf(spec); }
 
     // Generated tokens are appended to `spec.tokens` as their steps are committed.
@@ -172,7 +172,7 @@ class Scheduler {
     // The number of prompt tokens that were a hit. It is set when the sequence first starts.
     std::optional<int> cached_tokens;
     // The logprobs of the prompt's chunks so far, which go out with the first token.
-    std::vector<rank::Logprobs> prompt_logprobs;
+    LogprobList prompt_logprobs;
   };
 
   // One sequence's share of a step.
@@ -205,6 +205,7 @@ class Scheduler {
 
   // These apply results, and are defined in scheduler.cc.
   absl::Status CheckResult(const rank::StepResult& result) const;
+  static void CollectPromptLogprobs(Sequence& sequence, const rank::RowResult& result);
   SequenceOutput AcceptTokens(Sequence& sequence, rank::RowResult& result);
   void Enqueue(const std::vector<SequenceId>& ids);
   void StopRunning(Sequence& sequence);

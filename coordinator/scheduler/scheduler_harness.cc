@@ -7,12 +7,10 @@
 namespace shardwell {
 
 SequenceSpec MakeSpec(uint64_t id, int length, int new_tokens, uint64_t text_seed) {
-  SequenceSpec spec{
-      .id = SequenceId{id}, .prompt_length = length, .max_length = length + new_tokens};
-  for (int i = 0; i < length; ++i) {
-    spec.tokens.push_back(static_cast<int>(Mix(text_seed, i) % kFakeVocab));
-  }
-  return spec;
+  std::vector<TokenId> prompt(length);
+  for (int i = 0; i < length; ++i) prompt[i] = static_cast<int>(Mix(text_seed, i) % kFakeVocab);
+  return {
+      .id = SequenceId{id}, .tokens = SequenceTokens(prompt), .max_length = length + new_tokens};
 }
 
 SchedulerOptions ToSchedulerOptions(const HarnessOptions& options) {

@@ -81,7 +81,7 @@ TEST(SchedulerTest, LowerPriorityValuesRunFirst) {
 TEST(SchedulerTest, AStopAmongAcceptedDraftsCutsTheRest) {
   Scheduler scheduler(ToSchedulerOptions({.pages = 4, .max_drafts = 6}));
   SequenceSpec spec = MakeSpec(1, 10, 20);
-  spec.sampling.add_stop_tokens(7);
+  SetStopToken(spec, 7);
   ASSERT_OK(scheduler.Add(spec));
   const auto step = [&](const std::vector<TokenId>& tokens) {
     rank::StepResult result;

@@ -2,8 +2,10 @@
 #ifndef SHARDWELL_COORDINATOR_SCHEDULER_SEQUENCE_H_
 #define SHARDWELL_COORDINATOR_SCHEDULER_SEQUENCE_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,7 +13,8 @@
 #include <vector>
 
 #include "base/types.h"
-#include "cache_store/format/block_key.h"
+#include "coordinator/scheduler/logprob_list.h"
+#include "coordinator/scheduler/sequence_tokens.h"
 #include "proto/step.pb.h"
 
 namespace shardwell {
@@ -26,20 +29,31 @@ enum class SequenceId : uint64_t {};
 using MaskSource = std::function<std::vector<std::string>(
     int first, std::span<const TokenId> output, std::span<const TokenId> drafts)>;
 
-// All that a scheduler needs to start a sequence, or to resume one that ran elsewhere.
+// All that a scheduler needs to start a sequence, or to resume one that ran elsewhere. A copy
+// shares the prompt and the lists of the sampling settings, so a request's further choices cost
+// little.
 struct SequenceSpec {
+  int length() const { return static_cast<int>(tokens.size()); }
+  int prompt_length() const { return static_cast<int>(tokens.prompt().size()); }
+  bool StopsAt(TokenId token) const {
+    return sampling_lists != nullptr &&
+           std::ranges::count(sampling_lists->stop_tokens(), token) > 0;
+  }
+
   SequenceId id{};
-  // The prompt, followed by the tokens that have been generated so far.
-  std::vector<TokenId> tokens;
-  int prompt_length = 0;
+  // The first sequence of the client's request, which may have several prompts. A group shares its
+  // slots and steps among requests by this. If it is absent, the sequence is a request of its own.
+  std::optional<SequenceId> request;
+  SequenceTokens tokens;
   // The sequence ends when it has this many tokens, which must be more than it has. If this is
   // absent, the sequence may grow as long as the model and the pools allow.
   std::optional<int> max_length;
+  // The ranks get these two merged. `sampling_lists` has the logit bias and the stop tokens, or is
+  // null if there are none, and `sampling` has all other settings.
   rank::Sampling sampling;
+  std::shared_ptr<const rank::Sampling> sampling_lists;
   // This is set if `sampling.constrained` is.
   MaskSource masks;
-  // The sequence shares cached prefixes only with sequences of the same scope.
-  PrefixScope scope;
   // Sequences with a lower value run first.
   int priority = 0;
   // An earlier sequence with the same prompt, called the leader. This sequence waits until the
@@ -76,7 +90,7 @@ struct SequenceOutput {
   std::vector<TokenId> tokens;
   std::vector<rank::Logprobs> logprobs;
   // The logprobs of the whole prompt come with the sequence's first output.
-  std::vector<rank::Logprobs> prompt_logprobs;
+  LogprobList prompt_logprobs;
   // The number of prompt tokens that were a cache hit when the sequence first started.
   int cached_tokens = 0;
   // The number of prompt tokens so far whose KV comes from another numerics id. If it is 0, the

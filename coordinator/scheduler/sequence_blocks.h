@@ -3,12 +3,11 @@
 #define SHARDWELL_COORDINATOR_SCHEDULER_SEQUENCE_BLOCKS_H_
 
 #include <cstddef>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "base/types.h"
-#include "coordinator/scheduler/sequence.h"
+#include "coordinator/scheduler/sequence_tokens.h"
 #include "proto/step.pb.h"
 
 namespace shardwell {
@@ -16,11 +15,11 @@ namespace shardwell {
 // Names the whole blocks of one sequence. Each key is hashed once, when it is first needed.
 class SequenceBlocks {
  public:
-  // `spec` must outlive this object. Tokens may be appended to it, but not changed.
-  explicit SequenceBlocks(const SequenceSpec& spec) : spec_(spec) {}
+  // `tokens` must outlive this object. Tokens may be appended to it, but not changed.
+  explicit SequenceBlocks(const SequenceTokens& tokens) : tokens_(tokens) {}
 
   // Returns the number of whole blocks that the sequence has.
-  size_t size() const { return spec_.tokens.size() / kBlockTokens; }
+  size_t size() const { return tokens_.size() / kBlockTokens; }
 
   // Returns the key of block `index`. The reference is valid until the next call.
   const std::string& Key(size_t index);
@@ -29,10 +28,9 @@ class SequenceBlocks {
   rank::Block Describe(size_t index);
 
  private:
-  std::span<const TokenId> TokensOf(size_t index) const;
-
-  const SequenceSpec& spec_;
-  std::vector<std::string> keys_;
+  const SequenceTokens& tokens_;
+  // The keys of the blocks after the prompt's whole blocks, whose keys tokens_ has.
+  std::vector<std::string> later_keys_;
 };
 
 }  // namespace shardwell

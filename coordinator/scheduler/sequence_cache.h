@@ -32,7 +32,7 @@ class SequenceCache {
  public:
   // `spec` must outlive this object. Tokens may be appended to it, but not changed.
   SequenceCache(const SequenceSpec& spec, size_t pools)
-      : spec_(spec), blocks_(spec), attempts_(pools) {}
+      : spec_(spec), blocks_(spec.tokens), attempts_(pools) {}
 
   // Takes note of how a restore that this sequence caused has ended.
   void RecordRestore(const RestoreOutcome& outcome) {
@@ -74,7 +74,7 @@ class SequenceCache {
     bool inexact = false;
   };
 
-  int length() const { return static_cast<int>(spec_.tokens.size()); }
+  int length() const { return spec_.length(); }
 
   const SequenceSpec& spec_;
   SequenceBlocks blocks_;

@@ -87,14 +87,14 @@ class Simulation {
     const int edge =
         std::array{kPageTokens * (1 + Below(8)), kBlockTokens, 2 * kBlockTokens}[Below(3)];
     const int length = Below(2) == 0 ? 1 + Below(300) : edge - 1 + Below(3);
-    SequenceSpec spec{.tokens = {document.begin(), document.begin() + length},
-                      .prompt_length = length,
+    std::vector<TokenId> prompt(document.begin(), document.begin() + length);
+    if (Below(3) == 0) prompt[Below(length)] = Below(kFakeVocab);
+    SequenceSpec spec{.request = SequenceId{next_id_},
+                      .tokens = SequenceTokens(prompt, {.salt = Below(5) == 0 ? "tenant" : ""}),
                       .max_length = length + 1 + Below(52),
-                      .scope = {.salt = Below(5) == 0 ? "tenant" : ""},
                       .priority = Below(8) == 0 ? -1 : 0};
-    if (Below(3) == 0) spec.tokens[Below(length)] = Below(kFakeVocab);
     spec.sampling.set_seed(Below(3));
-    if (Below(2) == 0) spec.sampling.add_stop_tokens(Below(kFakeVocab));
+    if (Below(2) == 0) SetStopToken(spec, Below(kFakeVocab));
     if (Below(6) == 0) spec.sampling.set_prompt_logprobs(0);
     const SequenceId leader{next_id_};
     for (int choice = 0, count = Below(4) == 0 ? 3 : 1; choice < count; ++choice) {
@@ -159,7 +159,7 @@ class Simulation {
     ASSERT_EQ(output.prompt_logprobs.size(), open.prompt_logprobs);
     open.prompt_logprobs = 0;
     for (size_t i = 0; i < output.prompt_logprobs.size(); ++i) {
-      ASSERT_EQ(output.prompt_logprobs[i].chosen(), i);
+      ASSERT_EQ(output.prompt_logprobs.chosen(i), i);
     }
     EXPECT_TRUE(output.inexact_tokens == 0 || inexact_period_ > 0);
     for (const rank::Logprobs& logprobs : output.logprobs) {

@@ -25,8 +25,7 @@ namespace shardwell {
 // since the ranks go on with it even if the sequence that caused it is cancelled.
 struct PendingRestore {
   SequenceId sequence{};
-  PrefixScope scope;
-  std::vector<TokenId> tokens;
+  SequenceTokens tokens;
   // The pool that is filled. Its table is filled from entry `first_page` to its end.
   int pool = 0;
   size_t first_page = 0;

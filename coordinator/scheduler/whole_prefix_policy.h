@@ -43,8 +43,7 @@ class WholePrefixPolicy final : public RetentionPolicy {
   // If the tree has a page for the same prefix, the caller takes that one, so that its table stays
   // a path of the tree.
   Published Publish(const Prefix& prefix, size_t index, PageGroup /*page*/) override {
-    std::optional<PageLease> existing =
-        tree_.Publish(prefix.scope, prefix.tokens, prefix.nodes, index);
+    std::optional<PageLease> existing = tree_.Publish(prefix.tokens, prefix.nodes, index);
     return {.added = !existing.has_value(), .replacement = std::move(existing)};
   }
   void OnNodeEvicted(PageGroup /*node*/) override {}

@@ -29,9 +29,8 @@ double MicrosecondsPerToken(int size, int streams, uint64_t seed) {
   for (int i = 0; i < kRanks; ++i) sim.Start();
   sim.RunFor(absl::Seconds(2));
   for (int i = 0; i < streams; ++i) {
-    SequenceSpec spec{.prompt_length = kPromptTokens, .max_length = kPromptTokens + kOutputTokens};
-    while (spec.tokens.size() < kPromptTokens) spec.tokens.push_back(sim.world().Below(kFakeVocab));
-    sim.Submit(std::move(spec));
+    sim.Submit(
+        {.tokens = sim.RandomPrompt(kPromptTokens), .max_length = kPromptTokens + kOutputTokens});
   }
   const auto before = sim.busy();
   CHECK(sim.RunUntil([&] { return sim.streams_ended(); }));

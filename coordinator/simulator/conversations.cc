@@ -79,9 +79,8 @@ class Traffic {
     }
     AppendRandomTokens(20 + world.Below(160), user.history);
     const auto length = static_cast<int>(user.history.size());
-    user.stream = sim_.Submit({.tokens = user.history,
-                               .prompt_length = length,
-                               .max_length = length + 20 + world.Below(200)})[0];
+    user.stream = sim_.Submit(
+        {.tokens = SequenceTokens(user.history), .max_length = length + 20 + world.Below(200)})[0];
     return true;
   }
 

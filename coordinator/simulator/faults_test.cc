@@ -92,13 +92,13 @@ class Scenario {
   void Submit() {
     const auto& document = documents_[Below(3)];
     const int length = 1 + Below(300);
-    SequenceSpec spec{.tokens = {document.begin(), document.begin() + length},
-                      .prompt_length = length,
+    std::vector<TokenId> prompt(document.begin(), document.begin() + length);
+    if (Below(3) == 0) prompt[Below(length)] = Below(kFakeVocab);
+    SequenceSpec spec{.tokens = SequenceTokens(prompt),
                       .max_length = length + 1 + Below(60),
                       .priority = Below(4) == 0 ? -1 : 0};
-    if (Below(3) == 0) spec.tokens[Below(length)] = Below(kFakeVocab);
     spec.sampling.set_seed(Below(150) == 0 ? kPoisonSeed : Below(3));
-    if (Below(3) == 0) spec.sampling.add_stop_tokens(Below(kFakeVocab));
+    if (Below(3) == 0) SetStopToken(spec, Below(kFakeVocab));
     if (Below(8) == 0) spec.sampling.set_prompt_logprobs(0);
     SimulatedStream* stream = sim_.Submit(spec, Below(5) == 0 ? 3 : 1).back();
     if (Below(10) == 0) ScheduleAction(Below(2000), [this, stream] { sim_.Cancel(*stream); });
@@ -197,7 +197,7 @@ class Scenario {
       } else if (stream.end->ok()) {
         ++totals.finished;
         EXPECT_EQ(stream.prompt_logprobs,
-                  stream.spec.sampling.has_prompt_logprobs() ? stream.spec.prompt_length - 1 : 0);
+                  stream.spec.sampling.has_prompt_logprobs() ? stream.spec.prompt_length() - 1 : 0);
       } else if (!absl::IsCancelled(*stream.end)) {
         // Four faults in a row, the last two while the request ran alone, look just like poison.
         EXPECT_THAT(*stream.end, FailsWith("4 times running"));

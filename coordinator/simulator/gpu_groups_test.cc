@@ -34,7 +34,7 @@ class GpuGroupTest : public testing::Test {
 
   const SimulatedStream& SubmitAndAwaitToken() {
     const SimulatedStream& stream =
-        *sim_->Submit({.tokens = {1, 2, 3}, .prompt_length = 3, .max_length = 200})[0];
+        *sim_->Submit({.tokens = sim_->RandomPrompt(3), .max_length = 200})[0];
     EXPECT_TRUE(sim_->RunUntil([&] { return !stream.tokens.empty(); }));
     return stream;
   }

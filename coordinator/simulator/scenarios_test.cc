@@ -29,8 +29,8 @@ class ClusterTest : public testing::Test {
   }
 
   SimulatedStream& Submit(int prompt = 200, int output = 100, uint64_t seed = 0, int priority = 0) {
-    SequenceSpec spec{.prompt_length = prompt, .max_length = prompt + output, .priority = priority};
-    while (spec.tokens.size() < prompt) spec.tokens.push_back(sim_->world().Below(kFakeVocab));
+    SequenceSpec spec{
+        .tokens = sim_->RandomPrompt(prompt), .max_length = prompt + output, .priority = priority};
     spec.sampling.set_seed(seed);
     return *sim_->Submit(spec)[0];
   }

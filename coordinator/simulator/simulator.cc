@@ -183,6 +183,12 @@ bool Simulator::RunUntil(absl::FunctionRef<bool()> done) {
   return true;
 }
 
+SequenceTokens Simulator::RandomPrompt(int length) {
+  std::vector<TokenId> prompt(length);
+  for (TokenId& token : prompt) token = world_.Below(kFakeVocab);
+  return SequenceTokens(prompt);
+}
+
 std::vector<SimulatedStream*> Simulator::Submit(SequenceSpec spec, int choices) {
   std::vector<SequenceSpec> specs;
   std::vector<SimulatedStream*> streams;

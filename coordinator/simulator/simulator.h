@@ -87,6 +87,7 @@ class Simulator {
   // Replaces the coordinator, which must have no open stream. The workers attach to the new one.
   void RestartCoordinator();
 
+  SequenceTokens RandomPrompt(int length);
   // Submits a request, and returns the stream of each choice. It ignores `spec.id`.
   std::vector<SimulatedStream*> Submit(SequenceSpec spec, int choices = 1);
   void Cancel(SimulatedStream& stream);
