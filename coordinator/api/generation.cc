@@ -1,7 +1,6 @@
 // Submits a request's sequences to the engine, and turns their outputs into replies.
 #include "coordinator/api/generation.h"
 
-#include <span>
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -43,9 +42,9 @@ void Generation::Cancel() {
 absl::Status Generation::AttachConstraint(const Constraint& constraint) {
   for (Choice& choice : choices_) choice.constraint = constraint.Sibling();
   const SequenceSpec& first = request_.prompts[0];
-  if (first.tokens.size() == first.prompt_length) return absl::OkStatus();
+  if (first.tokens.output().empty()) return absl::OkStatus();
   // Asking for masks after the resumed tokens makes the grammar check them.
-  choices_[0].constraint->Masks(0, std::span(first.tokens).subspan(first.prompt_length), {});
+  choices_[0].constraint->Masks(0, first.tokens.output(), {});
   return AnnotateField(choices_[0].constraint->status(), "resume_output_ids");
 }
 
@@ -54,6 +53,7 @@ void Generation::SubmitPrompt(int prompt) {
   for (int i = 0; i < request_.choices; ++i) {
     const int index = prompt * request_.choices + i;
     specs[i].id = SequenceId{first_sequence_id_ + index};
+    specs[i].request = SequenceId{first_sequence_id_};
     specs[i].sampling.set_choice(i);
     if (const auto& constraint = choices_[index].constraint)
       specs[i].masks = std::bind_front(&Constraint::Masks, constraint);
@@ -114,7 +114,7 @@ void Generation::RecordMetrics(const v1::Choice& part) {
   if (!choice.ended) return;
   metrics.OnChoiceFinished(
       {.reason = part.finish_reason() == v1::FINISH_REASON_LENGTH ? "length" : "stop",
-       .prompt_tokens = request_.prompts[part.index() / request_.choices].prompt_length,
+       .prompt_tokens = request_.prompts[part.index() / request_.choices].prompt_length(),
        .generated_tokens = choice.tokens,
        .time_to_first_token = *choice.first_output - call_.arrival,
        .total_time = now - call_.arrival});

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <memory>
 
 #include "absl/random/random.h"
 #include "absl/strings/ascii.h"
@@ -73,9 +74,12 @@ absl::Status ReadBiasesAndStopTokens(const v1::GenerateRequest& request, const S
 }
 
 absl::Status ReadSampling(const v1::GenerateRequest& request, const ServedModel& model,
-                          rank::Sampling& out) {
+                          SequenceSpec& sequence) {
+  rank::Sampling& out = sequence.sampling;
   RETURN_IF_ERROR(ReadSamplingScalars(request, model.defaults, out));
-  RETURN_IF_ERROR(ReadBiasesAndStopTokens(request, model, out));
+  const auto lists = std::make_shared<rank::Sampling>();
+  RETURN_IF_ERROR(ReadBiasesAndStopTokens(request, model, *lists));
+  sequence.sampling_lists = lists;
   RETURN_IF_ERROR(CheckRange("logprobs", request.logprobs(), 0, kMaxLogprobs));
   RETURN_IF_ERROR(CheckRange("prompt_logprobs", request.prompt_logprobs(), 0, kMaxLogprobs));
   if (request.has_logprobs()) out.set_logprobs(request.logprobs());
@@ -94,12 +98,13 @@ absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text, bool add_spec
 absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view text,
                         const google::protobuf::RepeatedField<int64_t>& ids,
                         const ServedModel& model, SequenceSpec& out) {
+  std::vector<TokenId> prompt;
   if (!ids.empty()) {
     if (!text.empty()) return Invalid("give `prompt` or `prompt_token_ids`, not both");
-    RETURN_IF_ERROR(AppendTokenIds("prompt_token_ids", ids, model, out.tokens));
+    RETURN_IF_ERROR(AppendTokenIds("prompt_token_ids", ids, model, prompt));
   } else {
     ASSIGN_OR_RETURN(const auto encoded, Encode(text, AddsSpecialTokens(request), model));
-    RETURN_IF_ERROR(AppendTokenIds("prompt", encoded, model, out.tokens));
+    RETURN_IF_ERROR(AppendTokenIds("prompt", encoded, model, prompt));
   }
   if (request.has_truncate_prompt_tokens()) {
     int64_t kept = request.truncate_prompt_tokens();
@@ -109,11 +114,14 @@ absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view tex
     if (kept == -1)
       kept = std::max<int64_t>(1, int64_t{model.info.max_model_len()} -
                                       (request.has_max_tokens() ? request.max_tokens() : 1));
-    out.tokens.erase(out.tokens.begin(), out.tokens.end() - std::min(kept, std::ssize(out.tokens)));
+    prompt.erase(prompt.begin(), prompt.end() - std::min(kept, std::ssize(prompt)));
   }
-  if (out.tokens.empty()) return Invalid("the prompt is empty; it needs at least one token");
-  out.prompt_length = static_cast<int>(out.tokens.size());
-  return AppendTokenIds("resume_output_ids", request.resume_output_ids(), model, out.tokens);
+  if (prompt.empty()) return Invalid("the prompt is empty; it needs at least one token");
+  out.tokens = SequenceTokens(prompt, {.salt = request.cache_salt()});
+  std::vector<TokenId> resumed;
+  RETURN_IF_ERROR(AppendTokenIds("resume_output_ids", request.resume_output_ids(), model, resumed));
+  for (const TokenId token : resumed) out.tokens.Append(token);
+  return absl::OkStatus();
 }
 
 // Reads `max_tokens` and `min_tokens`, and checks that the sequence fits the context and that any
@@ -122,11 +130,11 @@ absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& 
                          SequenceSpec& sequence) {
   const int context_length = model.info.max_model_len();
   // With `max_tokens` 0, one token is generated too, but it needs no room in the context.
-  const int room = context_length - sequence.prompt_length;
+  const int room = context_length - sequence.prompt_length();
   if (request.max_tokens() < 0) return InvalidField("max_tokens", "must not be negative");
   const int needed = request.has_max_tokens() ? request.max_tokens() : 1;
   if (needed > room) {
-    return Invalid("the prompt (", sequence.prompt_length, " tokens) and `max_tokens` (", needed,
+    return Invalid("the prompt (", sequence.prompt_length(), " tokens) and `max_tokens` (", needed,
                    ") exceed the model's context of ", context_length, " tokens; shorten them");
   }
   // Without `max_tokens` the output may fill the context. A chat also stops at the model's
@@ -141,7 +149,7 @@ absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& 
   }
   const int max_tokens = request.has_max_tokens() ? request.max_tokens() : default_max_tokens;
   if (request.has_max_tokens() || default_max_tokens < room)
-    sequence.max_length = sequence.prompt_length + std::max(max_tokens, 1);
+    sequence.max_length = sequence.prompt_length() + std::max(max_tokens, 1);
   RETURN_IF_ERROR(CheckRange("min_tokens", request.min_tokens(), 0, max_tokens));
   sequence.sampling.set_min_tokens(request.min_tokens());
   if (request.resume_output_ids().empty()) return absl::OkStatus();
@@ -152,7 +160,7 @@ absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& 
     return InvalidField("resume_output_ids", "needs the `seed` of the first try");
   }
   if (request.resume_output_ids_size() >= max_tokens ||
-      std::ranges::count(sequence.sampling.stop_tokens(), sequence.tokens.back()) > 0) {
+      sequence.StopsAt(sequence.tokens.output().back())) {
     return InvalidField("resume_output_ids", "is a finished output; there is nothing to resume");
   }
   return absl::OkStatus();
@@ -163,7 +171,7 @@ absl::Status CheckLogprobEntries(const PreparedRequest& request, const ServedMod
   int64_t entries = 0;
   for (const SequenceSpec& sequence : request.prompts) {
     const rank::Sampling& sampling = sequence.sampling;
-    const int64_t prompt = sequence.prompt_length;
+    const int64_t prompt = sequence.prompt_length();
     const int64_t output = sequence.max_length.value_or(model.info.max_model_len()) - prompt;
     entries += request.choices *
                ((sampling.has_prompt_logprobs() ? prompt * (sampling.prompt_logprobs() + 1) : 0) +
@@ -238,8 +246,8 @@ absl::Status ReadPrompts(const v1::GenerateRequest& request, const ServedModel& 
   }
   RETURN_IF_ERROR(ReadAnswerRules(request, std::move(rules), model, out));
 
-  SequenceSpec common{.scope = {.salt = request.cache_salt()}, .priority = request.priority()};
-  RETURN_IF_ERROR(ReadSampling(request, model, common.sampling));
+  SequenceSpec common{.priority = request.priority()};
+  RETURN_IF_ERROR(ReadSampling(request, model, common));
   common.sampling.set_constrained(out.grammar.has_value());
   out.prompts.assign(std::max(request.prompts_size(), 1), common);
   for (int i = 0; i < out.prompts.size(); ++i) {

@@ -20,9 +20,8 @@ std::string MakeToolCallId(const SequenceSpec& prompt, int choice, int call,
   constexpr int kLength = 9;
   constexpr std::string_view kDigits =
       "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-  uint64_t bits =
-      std::accumulate(prompt.tokens.begin(), prompt.tokens.begin() + prompt.prompt_length,
-                      Mix(Mix(prompt.sampling.seed(), choice), call), Mix);
+  uint64_t bits = std::accumulate(prompt.tokens.prompt().begin(), prompt.tokens.prompt().end(),
+                                  Mix(Mix(prompt.sampling.seed(), choice), call), Mix);
   std::string id(format.call_id_prefix);
   for (int i = 0; i < kLength; ++i) {
     id += kDigits[bits % kDigits.size()];
@@ -52,16 +51,15 @@ ResponseBuilder::ResponseBuilder(const ServedModel& model, const PreparedRequest
   for (const SequenceSpec& sequence : request.prompts) {
     Choice choice{.stop_matcher = stop_matcher};
     if (model.tokenizer) {
-      choice.detokenizer.emplace(*model.tokenizer,
-                                 std::span(sequence.tokens).first(sequence.prompt_length),
+      choice.detokenizer.emplace(*model.tokenizer, sequence.tokens.prompt(),
                                  request.skip_special_tokens);
     }
     if (request.rules != nullptr) choice.parser.emplace(request.rules);
     // Replay any resumed output. The client has its text already, but part of a character, a stop
     // string or a tool call may be pending.
     v1::Choice already_sent;
-    for (size_t i = sequence.prompt_length; i < sequence.tokens.size() && !choice.ended; ++i) {
-      AddToken(choice, sequence.tokens[i], Finish::kNone, already_sent);
+    for (size_t i = 0; i < sequence.tokens.output().size() && !choice.ended; ++i) {
+      AddToken(choice, sequence.tokens.output()[i], Finish::kNone, already_sent);
     }
     if (choice.ended) unfinished_choices_ = 0;
     choices_.insert(choices_.end(), request.choices, choice);
@@ -129,15 +127,21 @@ void ResponseBuilder::BeginPrompt(int index, const SequenceOutput& output,
                                   v1::GenerateResponse& response) {
   const SequenceSpec& sequence = request_.prompts[index];
   if (usage_.prompt_tokens() == 0) response.set_request_id(request_.id);
-  usage_.set_prompt_tokens(usage_.prompt_tokens() + sequence.prompt_length);
+  usage_.set_prompt_tokens(usage_.prompt_tokens() + sequence.prompt_length());
   usage_.set_cached_tokens(usage_.cached_tokens() + output.cached_tokens);
   const auto fill = [&](auto& out) {
     out.set_seed(static_cast<int64_t>(sequence.sampling.seed()));
     if (!request_.return_prompt) return;
-    out.mutable_prompt_token_ids()->Assign(sequence.tokens.begin(),
-                                           sequence.tokens.begin() + sequence.prompt_length);
-    for (int i = 0; i < output.prompt_logprobs.size() && i + 1 < sequence.prompt_length; ++i) {
-      FillLogprobs(sequence.tokens[i + 1], output.prompt_logprobs[i], *out.add_prompt_logprobs());
+    const std::span<const TokenId> prompt = sequence.tokens.prompt();
+    out.mutable_prompt_token_ids()->Assign(prompt.begin(), prompt.end());
+    for (int i = 0; i < output.prompt_logprobs.size() && i + 1 < sequence.prompt_length(); ++i) {
+      rank::Logprobs logprobs;
+      logprobs.set_chosen(output.prompt_logprobs.chosen(i));
+      for (const auto [token, logprob] : output.prompt_logprobs.top(i)) {
+        logprobs.add_top_tokens(token);
+        logprobs.add_top_values(logprob);
+      }
+      FillLogprobs(prompt[i + 1], logprobs, *out.add_prompt_logprobs());
     }
   };
   if (!request_.batch) return fill(response);

@@ -26,8 +26,7 @@ Script Record(const std::string& store) {
     for (uint64_t id = 0; id < 4; id += 2) {
       WaitUntil([&] { return engine.Describe().groups(0).epoch() > id / 2 && engine.ready(); });
       SequenceSpec spec{.id = SequenceId{id},
-                        .tokens = std::vector<TokenId>(133, 5),
-                        .prompt_length = 133,
+                        .tokens = SequenceTokens(std::vector<TokenId>(133, 5)),
                         .max_length = 139};
       spec.sampling.set_temperature(1);
       spec.sampling.set_top_p(0.9F);
