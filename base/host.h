@@ -16,8 +16,8 @@ int UsableCores();
 // Returns the size of physical memory, or the cgroup's limit if that is lower.
 uint64_t UsableMemoryBytes();
 
-// Returns the lower of this process's limits on its data and on its address space, which `ulimit -d`
-// and `ulimit -v` set. Without either, it returns the largest uint64_t.
+// Returns the lower of this process's limits on its data and on its address space, which `ulimit
+// -d` and `ulimit -v` set. Without either, it returns the largest uint64_t.
 uint64_t ProcessMemoryLimit();
 
 // Returns how many file descriptors this process may have open.

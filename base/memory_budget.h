@@ -58,8 +58,8 @@ class MemoryReservation {
   // idle server might have none. After an error, the reservation is as it was.
   absl::Status TryResize(size_t bytes);
   absl::Status TryGrow(size_t more_bytes) { return TryResize(bytes() + more_bytes); }
-  // Changes the reservation to `bytes`, for work that has begun and should finish. That may take the
-  // budget up to half as much again as its limit, beyond which the error is RESOURCE_EXHAUSTED.
+  // Changes the reservation to `bytes`, for work that has begun and should finish. That may take
+  // the budget up to half as much again as its limit, beyond which the error is RESOURCE_EXHAUSTED.
   absl::Status TryOverdraw(size_t bytes);
   // Changes the reservation to `bytes` even beyond the limit, for memory that is held already.
   void Resize(size_t bytes);

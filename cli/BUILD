@@ -86,7 +86,7 @@ cc_binary(
         "//cache_store/upkeep",
         "//cli/bench",
         "//coordinator",
-        "//coordinator/api:inference_service",
+        "//coordinator/api:responses",
         "//proto:rank",
         "//worker",
         "//worker:device",

@@ -8,7 +8,7 @@
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/resuming_stream.h"
-#include "coordinator/api/response_builder.h"
+#include "coordinator/api/compact_response.h"
 
 namespace shardwell {
 namespace {

@@ -208,6 +208,10 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& options, LogOptions& 
   flags.Add("--port", &options.port, 0, kMaxPort, "The port for HTTP clients");
   flags.Add("--grpc-port", &options.grpc_port, 0, kMaxPort, "The port for gRPC clients");
   flags.Add("--cluster-port", &options.cluster_port, 0, kMaxPort, "The port for workers");
+  flags.AddBytes("--max-request-memory", &options.max_request_memory,
+                 "The memory that open requests may take in the coordinator, beyond which new ones "
+                 "get 429; by default a quarter of what the process may use, and under `serve` at "
+                 "most an eighth of the host's");
   AddAccessFlags(flags, options.access);
   AddTrustFlags(flags, options.trust);
   AddLogFlags(flags, log);

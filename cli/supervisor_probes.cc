@@ -27,9 +27,9 @@ absl::Status SupervisorProbes::Listen(const std::string& host, int port) {
           },
       .request = [this](const HttpCall& call,
                         const std::shared_ptr<HttpReply>& reply) { Answer(call, *reply); }};
-  ASSIGN_OR_RETURN(server_,
-                   HttpServer::Start({.host = host, .port = port, .max_connections = kMaxConnections},
-                                     budget_, std::move(handlers)));
+  ASSIGN_OR_RETURN(
+      server_, HttpServer::Start({.host = host, .port = port, .max_connections = kMaxConnections},
+                                 budget_, std::move(handlers)));
   LOG(INFO) << "probes: http://" << JoinHostPort(host, server_->port());
   return absl::OkStatus();
 }

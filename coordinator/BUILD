@@ -5,9 +5,13 @@ package(default_visibility = ["//cli:__pkg__"])
 cc_library(
     name = "coordinator",
     srcs = [
+        "client_limits.cc",
+        "client_limits.h",
         "coordinator.cc",
         "deployment.cc",
         "deployment.h",
+        "finish_requests.cc",
+        "finish_requests.h",
         "model_text.cc",
         "model_text.h",
         "speculation_config.cc",
@@ -26,7 +30,9 @@ cc_library(
         "//base:status",
         "//base:units",
         "//base:version",
+        "//base/net:http_server",
         "//base/net:rpc",
+        "//base/net:send_queues",
         "//cache_store/objects:location",
         "//checkpoint:model_files",
         "//coordinator/api:access",

@@ -82,9 +82,12 @@ struct Coordinator::Parts {
     const HttpServer::Options http_options{options.host, options.port, access.tls(),
                                            limits.http_connections};
     ASSIGN_OR_RETURN(
-        http, BlameFlag(HttpServer::Start(http_options, budget, HttpRoutes(access, service)), "--port"));
-    const GrpcServer::Options grpc_options{options.host, options.grpc_port, limits.grpc_connections};
-    ASSIGN_OR_RETURN(grpc, BlameFlag(GrpcServer::Start(grpc_options, access, service), "--grpc-port"));
+        http,
+        BlameFlag(HttpServer::Start(http_options, budget, HttpRoutes(access, service)), "--port"));
+    const GrpcServer::Options grpc_options{options.host, options.grpc_port,
+                                           limits.grpc_connections};
+    ASSIGN_OR_RETURN(grpc,
+                     BlameFlag(GrpcServer::Start(grpc_options, access, service), "--grpc-port"));
     client_addresses = absl::StrCat(access.tls().empty() ? "http://" : "https://",
                                     JoinHostPort(options.host, http->port()), ", gRPC ",
                                     JoinHostPort(options.host, grpc->port()));

@@ -14,8 +14,8 @@ namespace {
 constexpr absl::Duration kPollPeriod = absl::Milliseconds(10);
 constexpr absl::Duration kTimeToSendErrors = absl::Seconds(1);
 
-// Waits until no request is open and the clients have acknowledged all that was sent to them, or for
-// `timeout`. Returns the number of requests that are still open.
+// Waits until no request is open and the clients have acknowledged all that was sent to them, or
+// for `timeout`. Returns the number of requests that are still open.
 size_t WaitUntilAnswered(const HttpServer& http, const GrpcServer& grpc, absl::Duration timeout) {
   const absl::Time deadline = absl::Now() + timeout;
   while (true) {

@@ -34,8 +34,10 @@ absl::StatusOr<int64_t> HostPoolBytes(const PoolBudget& budget, int64_t weight_b
   }
   if (budget.given_bytes > 0) return budget.given_bytes;
   // The ranks may all be on this host. Half of what a rank's weights leave of its share is for KV,
-  // up to a quarter of that share, and no more than the longest sequences could fill.
-  const int64_t share = memory / budget.host_ranks;
+  // up to a quarter of that share, and no more than the longest sequences could fill. A rank's
+  // share is at most what its process may map.
+  const auto share =
+      static_cast<int64_t>(std::min<uint64_t>(memory / budget.host_ranks, ProcessMemoryLimit()));
   const int64_t bytes = std::clamp((share - weight_bytes) / 2, share / 16, share / 4);
   const int64_t max_pages =
       int64_t{budget.limits.sequences} * CeilDiv(budget.limits.length, kPageTokens);

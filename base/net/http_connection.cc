@@ -66,8 +66,9 @@ class HttpConnection::Reply final : public HttpReply {
  private:
   template <typename Action>
   void Post(Action action) {
-    asio::post(connection_->executor_, [connection = connection_,
-                                        action = std::move(action)]() mutable { action(*connection); });
+    asio::post(
+        connection_->executor_,
+        [connection = connection_, action = std::move(action)]() mutable { action(*connection); });
   }
 
   const std::shared_ptr<HttpConnection> connection_;
@@ -111,8 +112,8 @@ void HttpConnection::Close() {
   closed_ = true;
   const auto keep_alive = shared_from_this();
   ErrorCode ignored;
-  // Without chunks, an orderly close would look like the end of the response. This option makes it a
-  // reset.
+  // Without chunks, an orderly close would look like the end of the response. This option makes it
+  // a reset.
   if (responding_in_parts_ && !chunked_) {
     ignored = socket_.set_option(asio::socket_base::linger(true, 0), ignored);
   }

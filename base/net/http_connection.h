@@ -37,8 +37,8 @@ struct HttpServerState {
   std::atomic<size_t> open_requests = 0;
 };
 
-// One client's connection. The server's lists, its pending operations and its replies keep it alive.
-// Call it only on the server's thread.
+// One client's connection. The server's lists, its pending operations and its replies keep it
+// alive. Call it only on the server's thread.
 //
 // It keeps reading while a request is served, to notice if the client disconnects. Pipelined
 // requests wait until the response has been sent.

@@ -157,8 +157,8 @@ class HttpServer::Listener {
   void CloseStalledConnections() {
     constexpr int kChecksPerTimeout = 16;
     const auto timeout = absl::ToChronoMilliseconds(state_.options.stall_timeout);
-    const auto close_if_stalled = [since = HttpConnection::Clock::now() - timeout](
-                                      HttpConnection& c) { c.CloseIfStalled(since); };
+    const auto close_if_stalled = [since = HttpConnection::Clock::now() -
+                                           timeout](HttpConnection& c) { c.CloseIfStalled(since); };
     ForEach(state_.busy, close_if_stalled);
     ForEach(state_.idle, close_if_stalled);
     stall_timer_.expires_after(timeout / kChecksPerTimeout);

@@ -30,7 +30,8 @@ struct HttpCall {
   std::shared_ptr<MemoryReservation> memory;
   // If this is not OK, the request may be incomplete, and must be answered with this error. It is
   // INVALID_ARGUMENT for a request that is not HTTP, OUT_OF_RANGE for one that is too large,
-  // RESOURCE_EXHAUSTED if the server has no room for it, or what Handlers::admit or CutUploads gave.
+  // RESOURCE_EXHAUSTED if the server has no room for it, or what Handlers::admit or CutUploads
+  // gave.
   absl::Status refusal;
 
   // Returns the value of the header with this lower-case name, or "" if there is none.
@@ -41,14 +42,14 @@ struct HttpCall {
 };
 
 // The answer to one request. Call Send once, or SendPart until `last` is set. Any thread may call
-// it, one at a time, and no call blocks. Once the connection has closed, whatever is sent is dropped.
-// The callbacks run on the server's thread, and must not block.
+// it, one at a time, and no call blocks. Once the connection has closed, whatever is sent is
+// dropped. The callbacks run on the server's thread, and must not block.
 class HttpReply {
  public:
   virtual ~HttpReply() = default;
 
-  // Adds a header to the response. Call it before anything is sent. Neither argument may hold a line
-  // break.
+  // Adds a header to the response. Call it before anything is sent. Neither argument may hold a
+  // line break.
   virtual void AddHeader(std::string_view name, std::string_view value) = 0;
   // Sends a whole response, whose Content-Type is `type`.
   virtual void Send(int status, std::string_view type, std::string body) = 0;
@@ -69,10 +70,10 @@ class HttpReply {
 
 // Listens on one port, and serves all its connections on one thread of its own.
 //
-// A request is *open* from when its headers have been admitted until its answer has been sent. A GET
-// is answered at once, and never counts as open. When the server has its most connections, a new one
-// replaces the one that has been longest without an open request. Open requests may take only seven
-// eighths of the connections, so that a probe always gets in.
+// A request is *open* from when its headers have been admitted until its answer has been sent. A
+// GET is answered at once, and never counts as open. When the server has its most connections, a
+// new one replaces the one that has been longest without an open request. Open requests may take
+// only seven eighths of the connections, so that a probe always gets in.
 class HttpServer {
  public:
   // Both handlers run on the server's one thread, and must not block.
@@ -87,8 +88,8 @@ class HttpServer {
     std::string host;
     // Port 0 takes any free port.
     int port = 0;
-    // If this is not empty the server speaks only HTTPS, and if `tls.ca` is set it requires a client
-    // certificate.
+    // If this is not empty the server speaks only HTTPS, and if `tls.ca` is set it requires a
+    // client certificate.
     TlsFiles tls;
     size_t max_connections = 0;
     absl::Duration stall_timeout = absl::Seconds(kStallSeconds);

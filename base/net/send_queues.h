@@ -4,9 +4,9 @@
 
 namespace shardwell {
 
-// Returns whether a live TCP connection that this process accepted on `port` has bytes that its peer
-// has not acknowledged. Those could be lost if the process exited. It looks at every open file, and
-// so also finds the sockets that gRPC keeps to itself.
+// Returns whether a live TCP connection that this process accepted on `port` has bytes that its
+// peer has not acknowledged. Those could be lost if the process exited. It looks at every open
+// file, and so also finds the sockets that gRPC keeps to itself.
 bool HasUnacknowledgedBytes(int port);
 
 }  // namespace shardwell

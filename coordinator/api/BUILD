@@ -1,4 +1,4 @@
-load("//third_party/precompiled:cc.bzl", "cc_library")
+load("//third_party/precompiled:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//cli:__subpackages__",
@@ -11,7 +11,6 @@ cc_library(
     hdrs = ["limits.h"],
     deps = [
         "//base:limits",
-        "//base/net:limits",
     ],
 )
 
@@ -34,31 +33,30 @@ cc_library(
         "chat.cc",
         "chat.h",
         "checks.h",
-        "compact_response.cc",
-"generation.cc",
-"request_log.cc",
-"request_memory.cc",
-"response_queue.cc",
-"response_queue.h",
+        "generation.cc",
         "generation.h",
         "inference_service.cc",
         "metrics.cc",
         "request.cc",
+        "request_log.cc",
+        "request_memory.cc",
         "response_builder.cc",
+        "tokenize.cc",
     ],
     hdrs = [
-        "compact_response.h",
-"generate_call.h",
-"request_log.h",
-"request_memory.h",
+        "generate_call.h",
         "inference_service.h",
         "metrics.h",
         "prepared_request.h",
         "request.h",
+        "request_log.h",
+        "request_memory.h",
         "response_builder.h",
+        "tokenize.h",
     ],
     deps = [
         ":limits",
+        ":responses",
         ":served_model",
         "//base:host",
         "//base:json",
@@ -68,6 +66,7 @@ cc_library(
         "//base:task_queue",
         "//base:types",
         "//base:utf8",
+        "//base/net:limits",
         "//coordinator/cluster:engine",
         "//coordinator/scheduler:sequence",
         "//proto:api",
@@ -88,5 +87,32 @@ cc_library(
         "//base:sha256",
         "//base:status",
         "//base/net:rpc",
+    ],
+)
+
+cc_library(
+    name = "responses",
+    srcs = [
+        "compact_response.cc",
+        "response_queue.cc",
+    ],
+    hdrs = [
+        "compact_response.h",
+        "response_queue.h",
+    ],
+    deps = [
+        "//base:types",
+        "//coordinator/scheduler:sequence",
+        "//proto:api",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_test(
+    name = "response_queue_test",
+    srcs = ["response_queue_test.cc"],
+    deps = [
+        ":responses",
+        "//base/testing",
     ],
 )

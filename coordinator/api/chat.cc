@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "coordinator/api/checks.h"
 #include "coordinator/api/limits.h"
+#include "coordinator/api/request_memory.h"
 #include "text/answer/tagged_call.h"
 
 namespace shardwell {
@@ -94,12 +95,14 @@ void SetReasoningState(const v1::Chat& chat, std::string_view prompt, AnswerRule
 
 }  // namespace
 
-absl::StatusOr<std::string> RenderChat(const v1::Chat& chat, const ServedModel& model) {
+absl::StatusOr<std::string> RenderChat(const v1::Chat& chat, const ServedModel& model,
+                                       MemoryReservation& memory) {
   if (!model.chat_template.ok())
     return Invalid(model.chat_template.status().message(),
                    "; start the server with --chat-template");
   if (chat.messages().empty()) return InvalidField("messages", "is empty");
   RETURN_IF_ERROR(CheckSizes(chat));
+  RETURN_IF_ERROR(memory.TryGrow(MemoryToRender(chat)));
   Conversation conversation{.tools = chat.tools_json(),
                             .documents = chat.documents_json(),
                             .variables = chat.template_kwargs_json(),

@@ -6,14 +6,17 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "base/memory_budget.h"
 #include "coordinator/api/served_model.h"
 #include "proto/shardwell.pb.h"
 #include "text/answer/answer_format.h"
 
 namespace shardwell {
 
-// Checks `chat`, and returns the prompt that the model's chat template makes of it.
-absl::StatusOr<std::string> RenderChat(const v1::Chat& chat, const ServedModel& model);
+// Checks `chat`, and returns the prompt that the model's chat template makes of it. It first
+// grows `memory` by what that needs.
+absl::StatusOr<std::string> RenderChat(const v1::Chat& chat, const ServedModel& model,
+                                       MemoryReservation& memory);
 
 // Returns which tools the answer may or must call, and whether it begins inside reasoning. `prompt`
 // is what RenderChat returned for `chat`.

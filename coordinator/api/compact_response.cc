@@ -1,36 +1,29 @@
-// Stores logprobs, and joins the messages of a stream.
+// Joins the messages of a stream.
 #include "coordinator/api/compact_response.h"
 
 #include <utility>
 
 namespace shardwell {
 
-void LogprobTable::AddPosition(Logprob chosen) {
-  starts_.push_back(entries_.size());
-  entries_.push_back(chosen);
+size_t CompactResponse::logprob_entries() const {
+  size_t entries = 0;
+  for (const LogprobList& list : choice_logprobs) entries += list.entries();
+  for (const LogprobList& list : prompt_logprobs) entries += list.entries();
+  return entries;
 }
 
-void LogprobTable::Append(const LogprobTable& later) {
-  for (const uint32_t start : later.starts_) starts_.push_back(entries_.size() + start);
-  entries_.insert(entries_.end(), later.entries_.begin(), later.entries_.end());
-}
-
-LogprobTable::Position LogprobTable::operator[](size_t position) const {
-  const size_t start = starts_[position];
-  const size_t end = position + 1 < starts_.size() ? starts_[position + 1] : entries_.size();
-  return {entries_[start], std::span(entries_).subspan(start + 1, end - start - 1)};
+void MergeToolCall(const v1::ToolCall& piece, v1::Choice& choice) {
+  if (choice.tool_calls().empty() || choice.tool_calls().rbegin()->index() != piece.index()) {
+    *choice.add_tool_calls() = piece;
+  } else {
+    choice.mutable_tool_calls()->rbegin()->mutable_arguments()->append(piece.arguments());
+  }
 }
 
 void MergeChoice(v1::Choice later, v1::Choice& choice) {
   *choice.mutable_text() += later.text();
   *choice.mutable_reasoning() += later.reasoning();
-  for (const v1::ToolCall& piece : later.tool_calls()) {
-    if (choice.tool_calls().empty() || choice.tool_calls().rbegin()->index() != piece.index()) {
-      *choice.add_tool_calls() = piece;
-    } else {
-      choice.mutable_tool_calls()->rbegin()->mutable_arguments()->append(piece.arguments());
-    }
-  }
+  for (const v1::ToolCall& piece : later.tool_calls()) MergeToolCall(piece, choice);
   later.clear_text();
   later.clear_reasoning();
   later.clear_tool_calls();

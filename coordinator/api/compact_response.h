@@ -2,60 +2,62 @@
 #ifndef SHARDWELL_COORDINATOR_API_COMPACT_RESPONSE_H_
 #define SHARDWELL_COORDINATOR_API_COMPACT_RESPONSE_H_
 
+#include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <span>
 #include <vector>
 
 #include "base/types.h"
+#include "coordinator/scheduler/logprob_list.h"
 #include "proto/shardwell.pb.h"
 
 namespace shardwell {
 
-struct Logprob {
-  TokenId token;
-  float value;
-};
+using TokenLogprob = LogprobList::TopToken;
 
-// The logprobs of consecutive positions, at 8 bytes each. A v1::Logprob takes twenty times that,
-// and JSON more still, so the front ends make those only as they send them.
-class LogprobTable {
- public:
+// A view of tokens and of their logprobs.
+struct ScoredTokens {
   struct Position {
-    // The token that the prompt or the output has here.
-    Logprob chosen;
+    TokenLogprob chosen;
     // The likeliest tokens, in descending order.
-    std::span<const Logprob> top;
+    std::span<const TokenLogprob> top;
   };
 
-  // Begins a new position. AddTop then adds the likeliest tokens to it.
-  void AddPosition(Logprob chosen);
-  void AddTop(Logprob entry) { entries_.push_back(entry); }
-  // Adds all the positions of `later`.
-  void Append(const LogprobTable& later);
+  // Returns the view for a prompt, whose first token has no logprob.
+  static ScoredTokens OfPrompt(std::span<const TokenId> prompt, const LogprobList& logprobs) {
+    return {prompt.subspan(prompt.empty() ? 0 : 1), logprobs};
+  }
 
-  // Returns the number of positions.
-  size_t size() const { return starts_.size(); }
-  // Returns the number of logprobs over all positions.
-  size_t entries() const { return entries_.size(); }
-  Position operator[](size_t position) const;
+  // It is 0 if logprobs were not asked for.
+  size_t size() const { return std::min(tokens.size(), logprobs.size()); }
+  Position operator[](size_t i) const { return {{tokens[i], logprobs.chosen(i)}, logprobs.top(i)}; }
 
- private:
-  std::vector<Logprob> entries_;
-  // For each position, the index of its chosen token in `entries_`.
-  std::vector<uint32_t> starts_;
+  std::span<const TokenId> tokens;
+  const LogprobList& logprobs;
 };
 
-// One message of a stream, or a whole response, with its logprobs beside it.
+// One message of a stream, or a whole response, with its logprobs beside it at 8 bytes each. A
+// v1::Logprob takes twenty times that, so the front ends make those, or JSON, only as they send
+// them.
 struct CompactResponse {
+  ScoredTokens scored_choice(int i) const {
+    return {message.choices(i).token_ids(), choice_logprobs[i]};
+  }
+  // Returns the number of logprobs over all choices and prompts.
+  size_t logprob_entries() const;
+
   // It has no logprobs.
   v1::GenerateResponse message;
-  // There is a table for each of `message.choices`.
-  std::vector<LogprobTable> choice_logprobs;
-  // There is a table for each of `message.prompts` or, if the message begins the answer to a single
+  // There is a list for each of `message.choices`.
+  std::vector<LogprobList> choice_logprobs;
+  // There is a list for each of `message.prompts` or, if the message begins the answer to a single
   // prompt, one for that prompt.
-  std::vector<LogprobTable> prompt_logprobs;
+  std::vector<LogprobList> prompt_logprobs;
 };
+
+// Appends `piece` to the choice's last tool call if it continues that call, and otherwise adds it
+// as a new one.
+void MergeToolCall(const v1::ToolCall& piece, v1::Choice& choice);
 
 // Adds `later`, which is the next piece of the same choice, to `choice`.
 void MergeChoice(v1::Choice later, v1::Choice& choice);

@@ -1,51 +1,74 @@
-// Submits a request's sequences to the engine, and turns their outputs into replies.
+// Submits a request's sequences to the engine, and turns their outputs into messages.
 #include "coordinator/api/generation.h"
 
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "base/log.h"
 #include "base/status.h"
+#include "coordinator/api/limits.h"
 #include "coordinator/api/metrics.h"
+#include "coordinator/api/request_log.h"
 #include "coordinator/cluster/engine.h"
 #include "text/grammar/grammar.h"
 
 namespace shardwell {
 
-Generation::Generation(const GenerationContext& context, PreparedRequest request, GenerateCall call)
+Generation::Generation(const GenerationContext& context, PreparedRequest request, GenerateCall call,
+                       const AnswerMemory& memory)
     : context_(context),
       request_(std::move(request)),
+      memory_(memory),
       strand_(std::make_shared<Strand>(context.threads)),
       call_(std::move(call)),
       choices_(request_.prompts.size() * request_.choices),
       first_sequence_id_(context.engine.NewSequenceIds(static_cast<int>(choices_.size()))) {}
 
-void Generation::Start(absl::StatusOr<std::shared_ptr<Constraint>> constraint) {
-  strand_->Post([this, self = shared_from_this(), constraint = std::move(constraint)] {
-    if (!call_.reply) return;
-    absl::Status status = constraint.status();
-    if (status.ok() && *constraint != nullptr) status = AttachConstraint(**constraint);
-    if (builder_.resumed_output_has_stop_string())
-      status = InvalidField("resume_output_ids", "holds a stop string; there is nothing to resume");
-    if (!status.ok()) return Fail(status);
-    for (int prompt = 0; prompt < request_.prompts.size(); ++prompt) SubmitPrompt(prompt);
+void Generation::Start() {
+  strand_->Post([this, self = shared_from_this()] {
+    if (!request_.grammar) return Submit(/*constraint=*/nullptr);
+    cancel_compilation_ = context_.grammar_compiler.Compile(
+        std::exchange(*request_.grammar, {}),
+        [self](absl::StatusOr<std::shared_ptr<Constraint>> constraint) {
+          self->strand_->Post(
+              [self, constraint = std::move(constraint)] { self->Submit(constraint); });
+        });
   });
 }
 
-void Generation::Cancel() {
-  cancelled_ = true;
-  strand_->Post([self = shared_from_this()] {
-    self->Fail(absl::CancelledError("the request was cancelled"));
+void Generation::Cut() {
+  strand_->Post([this, self = shared_from_this()] {
+    was_cut_ = true;
+    FailAtOnce(CutError());
   });
 }
 
-absl::Status Generation::AttachConstraint(const Constraint& constraint) {
-  for (Choice& choice : choices_) choice.constraint = constraint.Sibling();
-  const SequenceSpec& first = request_.prompts[0];
-  if (first.tokens.output().empty()) return absl::OkStatus();
-  // Asking for masks after the resumed tokens makes the grammar check them.
-  choices_[0].constraint->Masks(0, first.tokens.output(), {});
-  return AnnotateField(choices_[0].constraint->status(), "resume_output_ids");
+void Generation::End(bool sent_whole) {
+  ending_ = true;
+  strand_->Post([this, self = shared_from_this(), sent_whole] {
+    const absl::Status lost =
+        was_cut_ ? CutError() : absl::CancelledError("the client has gone away");
+    call_.responder.reset();
+    Fail(lost);
+    if (was_refused_) return;
+    RequestLog::Outcome outcome{.status = result_->ok() && !sent_whole ? lost : *result_,
+                                .usage = builder_.usage(),
+                                .total_time = absl::Now() - call_.arrival};
+    if (first_output_) outcome.time_to_first_token = *first_output_ - call_.arrival;
+    context_.log.OnEnded(request_.id, outcome);
+  });
+}
+
+void Generation::Submit(const absl::StatusOr<std::shared_ptr<Constraint>>& constraint) {
+  if (result_ || ending_) return;
+  if (!constraint.ok()) return Fail(constraint.status());
+  if (builder_.resumed_output_has_stop_string()) {
+    return Fail(
+        InvalidField("resume_output_ids", "holds a stop string; there is nothing to resume"));
+  }
+  if (*constraint != nullptr) {
+    for (Choice& choice : choices_) choice.constraint = (*constraint)->Sibling();
+  }
+  for (int prompt = 0; prompt < request_.prompts.size(); ++prompt) SubmitPrompt(prompt);
 }
 
 void Generation::SubmitPrompt(int prompt) {
@@ -70,31 +93,44 @@ void Generation::SubmitPrompt(int prompt) {
 }
 
 void Generation::OnOutput(absl::StatusOr<SequenceOutput> output) {
-  if (!call_.reply || cancelled_) return;
+  if (result_ || ending_) return;
   if (!output.ok()) return Fail(output.status());
-  const auto index = static_cast<int>(static_cast<uint64_t>(output->id) - first_sequence_id_);
-  if (output->finish == Finish::kFailed) {
-    const auto& constraint = choices_[index].constraint;
-    if (constraint != nullptr && !constraint->status().ok()) return Fail(constraint->status());
-    return Fail(
-        absl::InternalError("no token could be sampled: the model's logits are not finite, or "
-                            "every token is ruled out"));
-  }
-  std::optional<v1::GenerateResponse> response = builder_.Add(index, *output);
+  const SequenceId id = output->id;
+  const auto index = static_cast<int>(static_cast<uint64_t>(id) - first_sequence_id_);
+  if (output->finish == Finish::kFailed) return Fail(SamplingError(choices_[index]));
+  std::optional<CompactResponse> response = builder_.Add(index, *std::move(output));
   if (!response) return;
   // The scheduler sees no text, so it does not know that a stop string has ended the sequence.
-  if (!response->choices(0).matched_stop().empty()) context_.engine.Cancel(output->id);
-  RecordMetrics(response->choices(0));
-  if (call_.stream) {
-    *response->mutable_usage_so_far() = builder_.usage();
-  } else {
-    MergeResponse(*response, merged_);
+  if (!response->message.choices(0).matched_stop().empty()) context_.engine.Cancel(id);
+  RecordMetrics(response->message.choices(0));
+  if (response->message.has_usage()) result_ = absl::OkStatus();
+  unsent_.Push(*std::move(response));
+  if (!result_) {
+    if (const absl::Status covered = CoverOutput(); !covered.ok()) return FailAtOnce(covered);
   }
-  if (response->has_usage()) {
-    SendLastReply(std::move(call_.stream ? *response : merged_));
-  } else if (call_.stream) {
-    call_.reply(*std::move(response));
+  SendWaitingMessages();
+}
+
+absl::Status Generation::SamplingError(const Choice& choice) const {
+  const absl::Status grammar =
+      choice.constraint != nullptr ? choice.constraint->status() : absl::OkStatus();
+  if (grammar.ok()) {
+    return absl::InternalError(
+        "no token could be sampled: the model's logits are not finite, or every token is ruled "
+        "out");
   }
+  // The grammar checks the resumed tokens when it makes the first mask.
+  const bool has_only_resumed = choice.tokens == 0 && !request_.prompts[0].tokens.output().empty();
+  return has_only_resumed ? AnnotateField(grammar, "resume_output_ids") : grammar;
+}
+
+absl::Status Generation::CoverOutput() {
+  const size_t held =
+      memory_.fixed + builder_.usage().completion_tokens() * memory_.per_token + unsent_.bytes();
+  if (held <= memory_.reserved) return absl::OkStatus();
+  if (call_.stream && unsent_.bytes() > memory_.reserved + kMaxUnreservedUnsentBytes)
+    return absl::ResourceExhaustedError("the client is not reading its stream");
+  return call_.memory->TryOverdraw(held);
 }
 
 void Generation::RecordMetrics(const v1::Choice& part) {
@@ -121,39 +157,51 @@ void Generation::RecordMetrics(const v1::Choice& part) {
 }
 
 void Generation::Fail(const absl::Status& error) {
-  if (!call_.reply) return;
+  if (result_) return;
+  result_ = error;
+  if (cancel_compilation_) cancel_compilation_();
   // A request that is turned away before any output counts once, as a refusal, and not as a failure
-  // of each choice.
-  const bool refused =
-      !first_output_ && (absl::IsResourceExhausted(error) || absl::IsInvalidArgument(error));
-  if (refused) context_.metrics.OnRefusal(absl::IsResourceExhausted(error));
+  // of each choice. If the cause is that no group can serve it, it counts as both.
+  const bool is_plain_refusal =
+      !first_output_ && (absl::IsResourceExhausted(error) || absl::IsInvalidArgument(error) ||
+                         absl::IsOutOfRange(error));
+  was_refused_ = is_plain_refusal || (!first_output_ && absl::IsUnavailable(error));
+  if (was_refused_) context_.log.OnRefused(request_.id, call_.route, error);
   for (size_t i = 0; i < choices_.size(); ++i) {
     if (choices_[i].ended) continue;
     context_.engine.Cancel(SequenceId{first_sequence_id_ + i});
-    if (!refused)
+    if (!is_plain_refusal)
       context_.metrics.OnChoiceFinished({.reason = absl::IsCancelled(error) ? "abort" : "error"});
   }
-  SendLastReply(error);
+  SendWaitingMessages();
 }
 
-void Generation::SendLastReply(absl::StatusOr<v1::GenerateResponse> last) {
-  if (context_.log_requests) {
-    const auto since_arrival = [this](absl::Time time) {
-      return absl::ToInt64Milliseconds(time - call_.arrival);
-    };
-    const v1::Usage& usage = builder_.usage();
-    // An error's message may quote the request, so only its code is logged.
-    std::vector<LogField> fields = {{"request_id", request_.id},
-                                    {"status", absl::StatusCodeToString(last.status().code())},
-                                    {"prompt_tokens", usage.prompt_tokens()},
-                                    {"cached_tokens", usage.cached_tokens()},
-                                    {"completion_tokens", usage.completion_tokens()},
-                                    {"total_ms", since_arrival(absl::Now())}};
-    if (first_output_) fields.push_back({"first_token_ms", since_arrival(*first_output_)});
-    LogEvent("request", fields);
+void Generation::FailAtOnce(const absl::Status& error) {
+  if (call_.responder == nullptr) return;
+  unsent_ = ResponseQueue(call_.stream);
+  call_.memory->Resize(memory_.reserved);
+  if (!result_) return Fail(error);
+  // The responder is busy, or it would have taken the last message. It gets the error when it
+  // resumes.
+  if (result_->ok()) result_ = error;
+}
+
+void Generation::SendWaitingMessages() {
+  while (call_.responder != nullptr && !responder_is_busy_) {
+    if (!unsent_.has_next()) {
+      if (result_) std::exchange(call_.responder, nullptr)->SendError(*result_);
+      return;
+    }
+    CompactResponse response = unsent_.Pop();
+    const bool is_last = response.message.has_usage();
+    responder_is_busy_ = !call_.responder->Send(std::move(response), [self = shared_from_this()] {
+      self->strand_->Post([self] {
+        self->responder_is_busy_ = false;
+        self->SendWaitingMessages();
+      });
+    });
+    if (is_last) call_.responder.reset();
   }
-  const auto reply = std::exchange(call_.reply, nullptr);
-  reply(std::move(last));
 }
 
 }  // namespace shardwell

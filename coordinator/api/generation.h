@@ -1,4 +1,5 @@
-// The life of one request to generate, from when it has been checked until its answer has been sent.
+// The life of one request to generate, from when it has been checked until its answer has been
+// sent.
 #ifndef SHARDWELL_COORDINATOR_API_GENERATION_H_
 #define SHARDWELL_COORDINATOR_API_GENERATION_H_
 
@@ -37,9 +38,9 @@ struct GenerationContext {
 };
 
 // Runs one request: it compiles the grammar, submits the sequences, builds the messages from their
-// outputs, passes those to the responder as fast as the client reads, and records the request in the
-// metrics and the log. It must be owned by a shared_ptr. Any thread may call the public functions,
-// since the work is done on a strand, which runs one task at a time.
+// outputs, passes those to the responder as fast as the client reads, and records the request in
+// the metrics and the log. It must be owned by a shared_ptr. Any thread may call the public
+// functions, since the work is done on a strand, which runs one task at a time.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
   // `context` must outlive the generation. `call.memory` has been resized to `memory.reserved`.
@@ -67,18 +68,20 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   // Submits the sequences. `constraint` is the compiled grammar, or null if there is none.
   void Submit(const absl::StatusOr<std::shared_ptr<Constraint>>& constraint);
-  // Gives each choice its own state of the grammar, and checks that resumed tokens obey it.
-  absl::Status AttachConstraint(const Constraint& constraint);
   // Submits the choices of one prompt. Each prompt is routed to a group on its own.
   void SubmitPrompt(int prompt);
   // Handles new tokens of one sequence, or the failure of a prompt's sequences.
   void OnOutput(absl::StatusOr<SequenceOutput> output);
+  // Returns why no token could be sampled for `choice`.
+  absl::Status SamplingError(const Choice& choice) const;
   void RecordMetrics(const v1::Choice& part);
   // Grows the reservation if the output has outgrown it. An error must end the request.
   absl::Status CoverOutput();
   // Cancels the unfinished choices, and sends `error` after the messages that wait. It does nothing
   // if every choice has finished, or after an earlier error.
   void Fail(const absl::Status& error);
+  // Fails like Fail, but first drops the messages that wait, and does so even if they are the last.
+  void FailAtOnce(const absl::Status& error);
   // Sends messages for as long as the responder takes them, and after the last one any error.
   void SendWaitingMessages();
 

@@ -50,8 +50,8 @@ InferenceService::InferenceService(const ServedModel& model, Engine& engine, Mem
       large_text_threads_(std::clamp(UsableCores() / 4, 1, 4), TaskQueue::Priority::kBackground) {}
 
 InferenceService::~InferenceService() {
-  // Offloaded tasks and strands post to each other, but each chain of those ends in its second round
-  // once the clients have gone.
+  // Offloaded tasks and strands post to each other, but each chain of those ends in its second
+  // round once the clients have gone.
   for (int round = 0; round < 2; ++round) {
     for (TaskQueue* threads :
          {&large_text_threads_, &medium_text_threads_, &small_text_threads_, &response_threads_}) {

@@ -48,8 +48,8 @@ class InferenceService {
   absl::Status CheckAdmission() const;
 
   // Runs `task` on a thread that may spend time on a request's text, unlike those that do I/O or
-  // schedule. `bytes` is the size of that text. Texts of very different sizes have different threads,
-  // so that a small one never waits for a large one.
+  // schedule. `bytes` is the size of that text. Texts of very different sizes have different
+  // threads, so that a small one never waits for a large one.
   void Offload(size_t bytes, absl::AnyInvocable<void()> task);
 
   // Checks and tokenizes `request`, and starts it. That can be slow, so call this from an offloaded

@@ -3,7 +3,6 @@
 #define SHARDWELL_COORDINATOR_API_LIMITS_H_
 
 #include "base/limits.h"
-#include "base/net/limits.h"
 
 namespace shardwell {
 

@@ -234,7 +234,8 @@ void Metrics::OnChoiceFinished(const FinishedChoice& choice) {
                              (choice.generated_tokens - 1));
 }
 
-std::string Metrics::ToPrometheusText(const v1::ServerStatus& status, const MemoryBudget& budget) const {
+std::string Metrics::ToPrometheusText(const v1::ServerStatus& status,
+                                      const MemoryBudget& budget) const {
   const Series& series = *series_;
   Exposition out(status.model());
   AddCluster(status, out);
@@ -245,8 +246,8 @@ std::string Metrics::ToPrometheusText(const v1::ServerStatus& status, const Memo
   out.Add("request_memory_bytes", "The memory that is reserved for requests and grammars.",
           budget.used());
   out.Add("request_memory_limit_bytes", "The value of --max-request-memory.", budget.limit());
-  out.Add("log_dropped_lines_total", "Lines that the coordinator dropped while its log was blocked.",
-          DroppedLogLines());
+  out.Add("log_dropped_lines_total",
+          "Lines that the coordinator dropped while its log was blocked.", DroppedLogLines());
   out.AlsoUseVllmNames();
   AddLoad(status, out);
   for (const auto& [reason, counter] : series.finished) {

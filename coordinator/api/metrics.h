@@ -18,8 +18,9 @@ class ServerStatus;
 class MemoryBudget;
 
 // The values of the label `cause` of requests_refused_total.
-inline constexpr std::string_view kRefusalCauses[] = {
-    "invalid", "overload", "too_large", "unauthenticated", "not_found", "unavailable", "incomplete"};
+inline constexpr std::string_view kRefusalCauses[] = {"invalid",         "overload",  "too_large",
+                                                      "unauthenticated", "not_found", "unavailable",
+                                                      "incomplete"};
 
 // Accumulates the latencies and outcomes of requests. It is thread-safe.
 class Metrics {

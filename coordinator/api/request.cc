@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 #include <memory>
+#include <span>
 
 #include "absl/random/random.h"
 #include "absl/strings/ascii.h"
@@ -15,7 +16,7 @@
 #include "coordinator/api/limits.h"
 #include "coordinator/api/prepared_request.h"
 #include "coordinator/api/served_model.h"
-#include "text/tokenizer/detokenizer.h"
+#include "coordinator/api/tokenize.h"
 
 namespace shardwell {
 namespace {
@@ -23,6 +24,9 @@ namespace {
 // A seed that the server draws is below this, so that it survives a client whose JSON numbers are
 // doubles.
 constexpr int64_t kRandomSeedLimit = int64_t{1} << 53;
+// A text is tokenized only until it is this far beyond the context, so that the error for a prompt
+// that nearly fits can say how long it is.
+constexpr size_t kCountedExcessTokens = 16384;
 
 // Reads the temperature, top-k, top-p, min-p and the penalties.
 absl::Status ReadSamplingScalars(const v1::GenerateRequest& request,
@@ -87,37 +91,53 @@ absl::Status ReadSampling(const v1::GenerateRequest& request, const ServedModel&
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text, bool add_special_tokens,
-                                            const ServedModel& model) {
-  if (!model.tokenizer) return Invalid("the model has no tokenizer.json; send token ids");
-  return model.tokenizer->Encode(text, add_special_tokens);
+// Returns the room that the output needs in the context. With `max_tokens` 0, one token is
+// generated too, but it needs none.
+int RoomForOutput(const v1::GenerateRequest& request) {
+  return request.has_max_tokens() ? request.max_tokens() : 1;
+}
+
+absl::Status ContextError(std::string_view prompt_length, const v1::GenerateRequest& request,
+                          const ServedModel& model) {
+  return Invalid("the prompt (", prompt_length, " tokens) and `max_tokens` (",
+                 RoomForOutput(request), ") exceed the model's context of ",
+                 model.info.max_model_len(), " tokens; shorten them");
+}
+
+// Returns how many of a prompt's last tokens are kept.
+absl::StatusOr<size_t> ReadTruncation(const v1::GenerateRequest& request,
+                                      const ServedModel& model) {
+  if (!request.has_truncate_prompt_tokens()) return std::numeric_limits<size_t>::max();
+  const int kept = request.truncate_prompt_tokens();
+  if (kept > 0) return kept;
+  if (kept != -1) return InvalidField("truncate_prompt_tokens", "must be positive, or -1");
+  // -1 keeps as much of the prompt as leaves room for the output.
+  return std::max<int64_t>(1, int64_t{model.info.max_model_len()} - RoomForOutput(request));
 }
 
 // Fills in the tokens of one sequence: its prompt, from `ids` or else from `text` and truncated if
 // the request says so, and then any resumed output.
 absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view text,
                         const google::protobuf::RepeatedField<int64_t>& ids,
-                        const ServedModel& model, SequenceSpec& out) {
+                        const ServedModel& model, MemoryReservation& memory, SequenceSpec& out) {
+  ASSIGN_OR_RETURN(const size_t kept, ReadTruncation(request, model));
   std::vector<TokenId> prompt;
   if (!ids.empty()) {
     if (!text.empty()) return Invalid("give `prompt` or `prompt_token_ids`, not both");
     RETURN_IF_ERROR(AppendTokenIds("prompt_token_ids", ids, model, prompt));
   } else {
-    ASSIGN_OR_RETURN(const auto encoded, Encode(text, AddsSpecialTokens(request), model));
+    EncodeOptions options{.add_special_tokens = AddsSpecialTokens(request), .keep_last = kept};
+    const size_t most_counted = model.info.max_model_len() + kCountedExcessTokens;
+    if (kept > most_counted) options.max_tokens = most_counted;
+    ASSIGN_OR_RETURN(const auto encoded, EncodeText(text, std::move(options), model, memory));
+    if (encoded.size() > most_counted) {
+      return ContextError(absl::StrCat("more than ", most_counted), request, model);
+    }
     RETURN_IF_ERROR(AppendTokenIds("prompt", encoded, model, prompt));
   }
-  if (request.has_truncate_prompt_tokens()) {
-    int64_t kept = request.truncate_prompt_tokens();
-    if (kept == 0 || kept < -1)
-      return InvalidField("truncate_prompt_tokens", "must be positive, or -1");
-    // -1 keeps as much of the prompt as leaves room for the output.
-    if (kept == -1)
-      kept = std::max<int64_t>(1, int64_t{model.info.max_model_len()} -
-                                      (request.has_max_tokens() ? request.max_tokens() : 1));
-    prompt.erase(prompt.begin(), prompt.end() - std::min(kept, std::ssize(prompt)));
-  }
   if (prompt.empty()) return Invalid("the prompt is empty; it needs at least one token");
-  out.tokens = SequenceTokens(prompt, {.salt = request.cache_salt()});
+  out.tokens = SequenceTokens(std::span(prompt).last(std::min(kept, prompt.size())),
+                              {.salt = request.cache_salt()});
   std::vector<TokenId> resumed;
   RETURN_IF_ERROR(AppendTokenIds("resume_output_ids", request.resume_output_ids(), model, resumed));
   for (const TokenId token : resumed) out.tokens.Append(token);
@@ -129,14 +149,10 @@ absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view tex
 absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& model,
                          SequenceSpec& sequence) {
   const int context_length = model.info.max_model_len();
-  // With `max_tokens` 0, one token is generated too, but it needs no room in the context.
   const int room = context_length - sequence.prompt_length();
   if (request.max_tokens() < 0) return InvalidField("max_tokens", "must not be negative");
-  const int needed = request.has_max_tokens() ? request.max_tokens() : 1;
-  if (needed > room) {
-    return Invalid("the prompt (", sequence.prompt_length(), " tokens) and `max_tokens` (", needed,
-                   ") exceed the model's context of ", context_length, " tokens; shorten them");
-  }
+  if (RoomForOutput(request) > room)
+    return ContextError(absl::StrCat(sequence.prompt_length()), request, model);
   // Without `max_tokens` the output may fill the context. A chat also stops at the model's
   // `max_new_tokens`, and before it would exceed the limit on logprobs.
   int default_max_tokens = request.has_chat() && model.defaults.max_new_tokens > 0
@@ -230,7 +246,7 @@ absl::Status ReadAnswerRules(const v1::GenerateRequest& request, AnswerRules rul
 
 // Makes a sequence for each prompt, whether the request has one prompt, a list or a chat.
 absl::Status ReadPrompts(const v1::GenerateRequest& request, const ServedModel& model,
-                         PreparedRequest& out) {
+                         MemoryReservation& memory, PreparedRequest& out) {
   const bool has_single_prompt = !request.prompt().empty() || !request.prompt_token_ids().empty();
   const bool kinds[] = {has_single_prompt, out.batch, request.has_chat()};
   if (std::ranges::count(kinds, true) > 1) {
@@ -241,7 +257,7 @@ absl::Status ReadPrompts(const v1::GenerateRequest& request, const ServedModel& 
   std::string rendered;
   AnswerRules rules;
   if (request.has_chat()) {
-    ASSIGN_OR_RETURN(rendered, RenderChat(request.chat(), model));
+    ASSIGN_OR_RETURN(rendered, RenderChat(request.chat(), model, memory));
     ASSIGN_OR_RETURN(rules, MakeAnswerRules(request.chat(), rendered, model));
   }
   RETURN_IF_ERROR(ReadAnswerRules(request, std::move(rules), model, out));
@@ -253,10 +269,10 @@ absl::Status ReadPrompts(const v1::GenerateRequest& request, const ServedModel& 
   for (int i = 0; i < out.prompts.size(); ++i) {
     SequenceSpec& sequence = out.prompts[i];
     const std::string& single = request.has_chat() ? rendered : request.prompt();
-    RETURN_IF_ERROR(out.batch
-                        ? ReadPrompt(request, request.prompts(i).text(),
-                                     request.prompts(i).token_ids(), model, sequence)
-                        : ReadPrompt(request, single, request.prompt_token_ids(), model, sequence));
+    RETURN_IF_ERROR(out.batch ? ReadPrompt(request, request.prompts(i).text(),
+                                           request.prompts(i).token_ids(), model, memory, sequence)
+                              : ReadPrompt(request, single, request.prompt_token_ids(), model,
+                                           memory, sequence));
     RETURN_IF_ERROR(ReadLengths(request, model, sequence));
     thread_local absl::BitGen random;
     sequence.sampling.set_seed(
@@ -272,7 +288,8 @@ bool IsRequestId(std::string_view id) {
 }
 
 absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& request,
-                                               const ServedModel& model) {
+                                               const ServedModel& model,
+                                               MemoryReservation& memory) {
   if (!IsRequestId(request.request_id())) {
     return InvalidField("request_id", "must be at most ", kMaxRequestIdBytes,
                         " printable ASCII characters");
@@ -290,37 +307,9 @@ absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& reques
   RETURN_IF_ERROR(CheckRange("n", out.choices, 1, kMaxChoices));
   RETURN_IF_ERROR(CheckSize("cache_salt", request.cache_salt().size(), kMaxSaltBytes, "bytes"));
   RETURN_IF_ERROR(ReadStopStrings(request, model, out));
-  RETURN_IF_ERROR(ReadPrompts(request, model, out));
+  RETURN_IF_ERROR(ReadPrompts(request, model, memory, out));
   RETURN_IF_ERROR(CheckLogprobEntries(out, model));
   return out;
-}
-
-absl::StatusOr<v1::TokenizeResponse> Tokenize(const v1::TokenizeRequest& request,
-                                              const ServedModel& model) {
-  v1::TokenizeResponse response;
-  if (request.has_chat()) {
-    if (!request.text().empty()) return Invalid("give `text` or `chat`, not both");
-    ASSIGN_OR_RETURN(*response.mutable_text(), RenderChat(request.chat(), model));
-  }
-  ASSIGN_OR_RETURN(const auto ids, Encode(request.has_chat() ? response.text() : request.text(),
-                                          AddsSpecialTokens(request), model));
-  response.mutable_token_ids()->Assign(ids.begin(), ids.end());
-  return response;
-}
-
-absl::StatusOr<v1::DetokenizeResponse> Detokenize(const v1::DetokenizeRequest& request,
-                                                  const ServedModel& model) {
-  if (!model.tokenizer) return Invalid("the model has no tokenizer.json");
-  Detokenizer detokenizer(*model.tokenizer, {}, /*skip_special_tokens=*/false);
-  v1::DetokenizeResponse response;
-  std::string& text = *response.mutable_text();
-  for (const int64_t id : request.token_ids()) {
-    RETURN_IF_ERROR(CheckTokenId("tokens", id, model));
-    text += detokenizer.Add(static_cast<TokenId>(id));
-    RETURN_IF_ERROR(CheckSize("tokens", text.size(), kMaxUnsentBytes, "bytes of text or more"));
-  }
-  text += detokenizer.Finish();
-  return response;
 }
 
 }  // namespace shardwell

@@ -1,5 +1,5 @@
-// Checks and tokenizes requests. Whatever passes here is safe to send to the ranks. Errors are
-// INVALID_ARGUMENT, and name the field. Each function takes time linear in the prompt.
+// Checks and tokenizes requests. Whatever passes here is safe to send to the ranks. The error for
+// a wrong field is INVALID_ARGUMENT, and names it. The time is linear in the prompt.
 #ifndef SHARDWELL_COORDINATOR_API_REQUEST_H_
 #define SHARDWELL_COORDINATOR_API_REQUEST_H_
 
@@ -10,6 +10,7 @@
 
 namespace shardwell {
 
+class MemoryReservation;
 struct PreparedRequest;
 struct ServedModel;
 
@@ -25,15 +26,10 @@ inline bool SkipsSpecialTokens(const v1::GenerateRequest& request) {
   return !request.has_skip_special_tokens() || request.skip_special_tokens();
 }
 
-// Checks every field of `request`, fills in the defaults, and tokenizes the prompts.
+// Checks every field of `request`, fills in the defaults, and tokenizes the prompts. It grows
+// `memory` by what that needs, and fails with the reservation's error if there is no room.
 absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& request,
-                                               const ServedModel& model);
-// Returns the token ids of a text or a chat, and for a chat also its rendered prompt.
-absl::StatusOr<v1::TokenizeResponse> Tokenize(const v1::TokenizeRequest& request,
-                                              const ServedModel& model);
-// Returns the text of token ids, special tokens included.
-absl::StatusOr<v1::DetokenizeResponse> Detokenize(const v1::DetokenizeRequest& request,
-                                                  const ServedModel& model);
+                                               const ServedModel& model, MemoryReservation& memory);
 
 // Returns whether `id` is short and printable enough to go into an HTTP header and the log.
 bool IsRequestId(std::string_view id);

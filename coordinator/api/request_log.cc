@@ -43,7 +43,8 @@ std::string_view CauseOf(const absl::Status& error) {
 LogField Explanation(const absl::Status& error) {
   std::string_view message = error.message();
   if (absl::IsInvalidArgument(error)) {
-    if (const std::optional<std::string> field = FieldOf(error)) return {"field", Shortened(*field)};
+    if (const std::optional<std::string> field = FieldOf(error))
+      return {"field", Shortened(*field)};
     message = message.substr(0, message.find(':'));
   }
   return {"error", Shortened(message)};

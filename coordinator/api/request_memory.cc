@@ -25,7 +25,7 @@ constexpr size_t kBytesPerPromptToken = 8;
 constexpr size_t kSchedulerBytesPerToken = 8;
 // A token that waits to be sent has its id and a typical text, and its share of a message.
 constexpr size_t kUnsentBytesPerToken = 32;
-constexpr size_t kBytesPerLogprob = 2 * sizeof(Logprob) + 2;
+constexpr size_t kBytesPerLogprob = 2 * sizeof(TokenLogprob);
 // In protobuf's encoding, a logprob also has its token's text twice.
 constexpr size_t kBytesPerEncodedLogprob = 32;
 // Each byte of a stop string has an entry in its table.
@@ -62,7 +62,8 @@ size_t MemoryToRender(const v1::Chat& chat) {
                   CountJsonValues(chat.template_kwargs_json());
   for (const v1::ChatMessage& message : chat.messages()) {
     values += (1 + message.content_parts_size() + message.tool_calls_size()) * kValuesPerChatEntry;
-    for (const v1::ToolCall& call : message.tool_calls()) values += CountJsonValues(call.arguments());
+    for (const v1::ToolCall& call : message.tool_calls())
+      values += CountJsonValues(call.arguments());
   }
   return chat.ByteSizeLong() * kCopiesToRender + values * kBytesPerTemplateValue;
 }
@@ -70,6 +71,8 @@ size_t MemoryToRender(const v1::Chat& chat) {
 AnswerMemory MemoryToAnswer(const PreparedRequest& request, const GenerateCall& call,
                             int context_length) {
   size_t fixed = kMemoryPerRequest + call.responder_bytes;
+  // All prompts share the logit bias and the stop tokens.
+  fixed += request.prompts[0].sampling_lists->SpaceUsedLong();
   for (const std::string& stop : request.stop_strings) fixed += stop.size() * kBytesPerStopByte;
   if (request.rules != nullptr) {
     for (const Tool& tool : request.rules->tools)
@@ -79,10 +82,10 @@ AnswerMemory MemoryToAnswer(const PreparedRequest& request, const GenerateCall& 
   size_t logprobs = 0;
   for (const SequenceSpec& prompt : request.prompts) {
     const rank::Sampling& sampling = prompt.sampling;
-    const size_t length = prompt.prompt_length;
+    const size_t length = prompt.prompt_length();
     size_t output = prompt.max_length.value_or(context_length) - length;
-    fixed += sampling.SpaceUsedLong() + prompt.tokens.size() * kBytesPerPromptToken +
-             request.choices * (kBytesPerChoice + prompt.scope.salt.size());
+    fixed += prompt.length() * kBytesPerPromptToken + prompt.tokens.scope().salt.size() +
+             request.choices * kBytesPerChoice;
     if (request.return_prompt) tokens += length;
     if (sampling.has_prompt_logprobs()) logprobs += length * (sampling.prompt_logprobs() + 1);
     if (sampling.has_logprobs()) {

@@ -36,8 +36,8 @@ struct AnswerMemory {
   // What the scheduler holds for each output token.
   size_t per_token = 0;
   // What it reserves at the start: `fixed`, and enough for its output even if the client reads none
-  // of that until the end. An output without logprobs is cheap and seldom reaches its limit, so only
-  // its first 2,048 tokens are included.
+  // of that until the end. An output without logprobs is cheap and seldom reaches its limit, so
+  // only its first 2,048 tokens are included.
   size_t reserved = 0;
 };
 

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "base/mix.h"
-#include "base/utf8.h"
 
 namespace shardwell {
 
@@ -28,16 +27,6 @@ std::string MakeToolCallId(const SequenceSpec& prompt, int choice, int call,
     bits /= kDigits.size();
   }
   return id;
-}
-
-// Appends `piece` to the choice's last tool call if it continues that call, and otherwise adds it
-// as a new one.
-void MergeToolCall(const v1::ToolCall& piece, v1::Choice& choice) {
-  if (choice.tool_calls().empty() || choice.tool_calls().rbegin()->index() != piece.index()) {
-    *choice.add_tool_calls() = piece;
-  } else {
-    choice.mutable_tool_calls()->rbegin()->mutable_arguments()->append(piece.arguments());
-  }
 }
 
 }  // namespace
@@ -94,8 +83,6 @@ void ResponseBuilder::AddToken(Choice& choice, TokenId token, Finish finish, v1:
 }
 
 void ResponseBuilder::AddParsedParts(const AnswerParser::Parts& parts, v1::Choice& out) const {
-  *out.mutable_text() += parts.content;
-  *out.mutable_reasoning() += parts.reasoning;
   for (const AnswerParser::CallPiece& piece : parts.calls) {
     v1::ToolCall call;
     call.set_index(piece.index);
@@ -106,46 +93,24 @@ void ResponseBuilder::AddParsedParts(const AnswerParser::Parts& parts, v1::Choic
                                  *request_.rules->format.tools));
     MergeToolCall(call, out);
   }
+  *out.mutable_text() += parts.content;
+  *out.mutable_reasoning() += parts.reasoning;
 }
 
-void ResponseBuilder::FillLogprobs(TokenId token, const rank::Logprobs& logprobs,
-                                   v1::PositionLogprobs& out) const {
-  const auto fill = [this](TokenId id, float value, v1::Logprob& entry) {
-    entry.set_token_id(id);
-    entry.set_logprob(value);
-    if (!model_.tokenizer) return;
-    entry.set_token_bytes(model_.tokenizer->BytesOf(id));
-    entry.set_token(ToValidUtf8(entry.token_bytes()));
-  };
-  fill(token, logprobs.chosen(), *out.mutable_chosen());
-  for (int i = 0; i < std::min(logprobs.top_tokens_size(), logprobs.top_values_size()); ++i) {
-    fill(logprobs.top_tokens(i), logprobs.top_values(i), *out.add_top());
-  }
-}
-
-void ResponseBuilder::BeginPrompt(int index, const SequenceOutput& output,
-                                  v1::GenerateResponse& response) {
+void ResponseBuilder::BeginPrompt(int index, SequenceOutput& output, CompactResponse& response) {
   const SequenceSpec& sequence = request_.prompts[index];
-  if (usage_.prompt_tokens() == 0) response.set_request_id(request_.id);
+  if (usage_.prompt_tokens() == 0) response.message.set_request_id(request_.id);
   usage_.set_prompt_tokens(usage_.prompt_tokens() + sequence.prompt_length());
   usage_.set_cached_tokens(usage_.cached_tokens() + output.cached_tokens);
+  response.prompt_logprobs.push_back(std::move(output.prompt_logprobs));
   const auto fill = [&](auto& out) {
     out.set_seed(static_cast<int64_t>(sequence.sampling.seed()));
-    if (!request_.return_prompt) return;
     const std::span<const TokenId> prompt = sequence.tokens.prompt();
-    out.mutable_prompt_token_ids()->Assign(prompt.begin(), prompt.end());
-    for (int i = 0; i < output.prompt_logprobs.size() && i + 1 < sequence.prompt_length(); ++i) {
-      rank::Logprobs logprobs;
-      logprobs.set_chosen(output.prompt_logprobs.chosen(i));
-      for (const auto [token, logprob] : output.prompt_logprobs.top(i)) {
-        logprobs.add_top_tokens(token);
-        logprobs.add_top_values(logprob);
-      }
-      FillLogprobs(prompt[i + 1], logprobs, *out.add_prompt_logprobs());
-    }
+    if (request_.return_prompt)
+      out.mutable_prompt_token_ids()->Assign(prompt.begin(), prompt.end());
   };
-  if (!request_.batch) return fill(response);
-  v1::PromptResult& result = *response.add_prompts();
+  if (!request_.batch) return fill(response.message);
+  v1::PromptResult& result = *response.message.add_prompts();
   result.set_index(index);
   fill(result);
 }
@@ -166,10 +131,10 @@ void ResponseBuilder::SetFinishReason(const Choice& choice, Finish finish, v1::C
   }
 }
 
-std::optional<v1::GenerateResponse> ResponseBuilder::Add(int index, const SequenceOutput& output) {
+std::optional<CompactResponse> ResponseBuilder::Add(int index, SequenceOutput output) {
   Choice& choice = choices_[index];
   if (choice.ended) return std::nullopt;
-  v1::GenerateResponse response;
+  CompactResponse response;
   Prompt& prompt = prompts_[index / request_.choices];
   if (!prompt.begun) {
     prompt.begun = true;
@@ -180,7 +145,8 @@ std::optional<v1::GenerateResponse> ResponseBuilder::Add(int index, const Sequen
     usage_.set_inexact_tokens(usage_.inexact_tokens() + more);
   }
 
-  v1::Choice& out = *response.add_choices();
+  v1::Choice& out = *response.message.add_choices();
+  LogprobList& logprobs = response.choice_logprobs.emplace_back();
   out.set_index(index);
   out.set_first_token_index(choice.tokens);
   choice.ended = request_.prompt_only;
@@ -190,39 +156,13 @@ std::optional<v1::GenerateResponse> ResponseBuilder::Add(int index, const Sequen
     if (i + 1 == output.tokens.size()) finish = output.finish;
     AddToken(choice, token, finish, out);
     out.add_token_ids(token);
-    if (i < output.logprobs.size()) FillLogprobs(token, output.logprobs[i], *out.add_logprobs());
+    if (i < output.logprobs.size()) logprobs.Append(output.logprobs[i]);
   }
+  *response.message.mutable_usage_so_far() = usage_;
   if (!choice.ended) return response;
   SetFinishReason(choice, finish, out);
-  if (--unfinished_choices_ == 0) *response.mutable_usage() = usage_;
+  if (--unfinished_choices_ == 0) *response.message.mutable_usage() = usage_;
   return response;
-}
-
-void MergeResponse(const v1::GenerateResponse& later, v1::GenerateResponse& whole) {
-  // Only a stream's first message has the request id.
-  if (!later.request_id().empty()) {
-    whole = later;
-    whole.clear_choices();
-    whole.clear_prompts();
-    whole.clear_usage_so_far();
-  }
-  if (later.has_usage()) *whole.mutable_usage() = later.usage();
-  for (const v1::PromptResult& prompt : later.prompts()) {
-    while (whole.prompts_size() <= prompt.index()) whole.add_prompts();
-    *whole.mutable_prompts(prompt.index()) = prompt;
-  }
-  for (v1::Choice part : later.choices()) {
-    while (whole.choices_size() <= part.index()) whole.add_choices();
-    v1::Choice& choice = *whole.mutable_choices(part.index());
-    *choice.mutable_text() += part.text();
-    *choice.mutable_reasoning() += part.reasoning();
-    for (const v1::ToolCall& piece : part.tool_calls()) MergeToolCall(piece, choice);
-    part.clear_text();
-    part.clear_reasoning();
-    part.clear_tool_calls();
-    if (!choice.token_ids().empty()) part.clear_first_token_index();
-    choice.MergeFrom(part);
-  }
 }
 
 }  // namespace shardwell

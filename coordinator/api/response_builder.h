@@ -1,4 +1,4 @@
-// Builds the messages of a response from generated tokens, and joins a stream's messages into one.
+// Builds the messages of a response from generated tokens.
 #ifndef SHARDWELL_COORDINATOR_API_RESPONSE_BUILDER_H_
 #define SHARDWELL_COORDINATOR_API_RESPONSE_BUILDER_H_
 
@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/api/compact_response.h"
 #include "coordinator/api/prepared_request.h"
 #include "coordinator/api/served_model.h"
 #include "coordinator/scheduler/sequence.h"
@@ -28,8 +29,8 @@ class ResponseBuilder {
 
   // Returns the message for the next output of choice `index`, or nullopt if that choice has ended
   // already. Tokens after a stop string are dropped. The message that ends the last choice has the
-  // usage.
-  std::optional<v1::GenerateResponse> Add(int index, const SequenceOutput& output);
+  // usage, and every message has the usage so far.
+  std::optional<CompactResponse> Add(int index, SequenceOutput output);
 
   // Returns the usage so far.
   const v1::Usage& usage() const { return usage_; }
@@ -57,13 +58,12 @@ class ResponseBuilder {
   void AddToken(Choice& choice, TokenId token, Finish finish, v1::Choice& out);
   // Adds the content, reasoning and pieces of tool calls that the parser has split from the text.
   void AddParsedParts(const AnswerParser::Parts& parts, v1::Choice& out) const;
-  // Counts prompt `index` in the usage, and adds its seed, and any token ids and logprobs, to
-  // `response`. `output` is the first of its choice 0, which the other choices wait for.
-  void BeginPrompt(int index, const SequenceOutput& output, v1::GenerateResponse& response);
+  // Counts prompt `index` in the usage, and adds its seed and any token ids to `response`. It
+  // moves any logprobs there from `output`, which is the first of its choice 0, which the other
+  // choices wait for.
+  void BeginPrompt(int index, SequenceOutput& output, CompactResponse& response);
   // Records in `out` why the choice has ended, and which stop string or token matched.
   void SetFinishReason(const Choice& choice, Finish finish, v1::Choice& out) const;
-  // Writes the logprobs of one position, at which `token` was chosen.
-  void FillLogprobs(TokenId token, const rank::Logprobs& logprobs, v1::PositionLogprobs& out) const;
 
   const ServedModel& model_;
   const PreparedRequest& request_;
@@ -72,10 +72,6 @@ class ResponseBuilder {
   int unfinished_choices_;
   v1::Usage usage_;
 };
-
-// Adds the next message of a stream to `whole`, which holds the earlier ones. After the last,
-// `whole` is the response that the request would have had without streaming.
-void MergeResponse(const v1::GenerateResponse& later, v1::GenerateResponse& whole);
 
 }  // namespace shardwell
 

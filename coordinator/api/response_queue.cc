@@ -18,10 +18,8 @@ size_t ContentBytes(const CompactResponse& response) {
   const v1::Choice& choice = response.message.choices(0);
   size_t bytes = choice.text().size() + choice.reasoning().size() +
                  choice.token_ids_size() * sizeof(TokenId) +
-                 response.choice_logprobs[0].entries() * sizeof(Logprob);
+                 response.logprob_entries() * sizeof(TokenLogprob);
   for (const v1::ToolCall& call : choice.tool_calls()) bytes += call.ByteSizeLong();
-  for (const LogprobTable& table : response.prompt_logprobs)
-    bytes += table.entries() * sizeof(Logprob);
   return 2 * bytes;
 }
 

@@ -65,8 +65,8 @@ class Cluster {
   // Fails readiness, and begins the shutdown timeout. Submit still works, for the requests that the
   // server had admitted before. If the cluster has never been ready, this stops it.
   void Drain();
-  // Drains if that has not begun, refuses new requests, lets the open ones finish within the shutdown
-  // timeout, and then dismisses the workers, which first finish their saves.
+  // Drains if that has not begun, refuses new requests, lets the open ones finish within the
+  // shutdown timeout, and then dismisses the workers, which first finish their saves.
   void Stop();
   // Returns whether Stop has been called and every worker has gone.
   bool stopped() const { return phase_ == Phase::kClosing && roster_.empty(); }

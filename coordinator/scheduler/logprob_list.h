@@ -34,6 +34,16 @@ class LogprobList {
     positions_.push_back({logprobs.chosen(), static_cast<uint32_t>(top_.size())});
   }
 
+  void Append(const LogprobList& later) {
+    for (const Position& position : later.positions_) {
+      positions_.push_back(
+          {position.chosen, static_cast<uint32_t>(top_.size() + position.top_end)});
+    }
+    top_.insert(top_.end(), later.top_.begin(), later.top_.end());
+  }
+
+  // Returns the number of logprobs over all positions.
+  size_t entries() const { return positions_.size() + top_.size(); }
   // Returns the number of positions.
   size_t size() const { return positions_.size(); }
   // Returns the logprob of the token that stands at `position`.

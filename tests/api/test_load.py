@@ -12,8 +12,8 @@ from pathlib import Path
 import grpc
 import pytest
 
-from support import tiny
 from support.harness import PATIENCE, post, wait_for
+from support.large_answers import ONLY_WORDS, WORD, events_of, response_on, serve_wordy_model
 
 ENDLESS = {"prompt": "a", "max_tokens": 10**5, "ignore_eos": True}
 
@@ -48,7 +48,7 @@ def test_a_thousand_open_streams_take_no_threads(launch, long_llama):
 
 
 def test_overload_is_refused_while_probes_pass(launch, long_llama):
-    server = launch.serve(long_llama, max_num_seqs=1)
+    server = launch.serve(long_llama, max_num_seqs=1, max_request_memory="1GiB")
     calls = [server.start("a", n=128, ignore_eos=True) for _ in range(64)]
     wait_for(lambda: open_sequences(server) == 8192)
     assert server.start("a").code() == grpc.StatusCode.RESOURCE_EXHAUSTED
@@ -64,18 +64,25 @@ def test_overload_is_refused_while_probes_pass(launch, long_llama):
 
 @pytest.mark.parametrize("way", ["http", "grpc"])
 def test_a_client_that_never_reads_is_dropped(launch, tmp_path, way):
-    tiny.build_byte_model(tmp_path, ["x" * 50_000])
-    server = launch.serve(tmp_path, load_format="dummy")
-    fields = {"max_tokens": 16_000, "logit_bias": {257: 100}}
+    server = serve_wordy_model(launch, tmp_path)
+    fields = ONLY_WORDS | {"max_tokens": 16_000}
     if way == "http":
         idle = launch.enter_context(post(server, fields | {"prompt": "a", "stream": True}))
     else:
         idle = server.stream("a", **fields)
     wait_for(lambda: server.status().generated_tokens)
     assert server.generate("b", max_tokens=2, ignore_eos=True).usage.completion_tokens == 2
-    sent = server.wait_for_log(r"status=CANCELLED .* completion_tokens=(\d+)")[1]
-    assert 64 << 20 < int(sent) * 50_000 < 256 << 20
-    del idle
+    server.wait_until_idle()
+    assert 32 << 20 < server.status().generated_tokens * len(WORD) < 128 << 20
+    assert server.metrics()["shardwell_request_memory_bytes",] < 1 << 20
+    if way == "http":
+        error = events_of(response_on(idle).read())[-1]["error"]["message"]
+    else:
+        with pytest.raises(grpc.RpcError):
+            list(idle)
+        error = idle.details()
+    assert error == "the client is not reading its stream"
+    server.wait_for_log("status=RESOURCE_EXHAUSTED .* not reading")
 
 
 @pytest.mark.skipif("SHARDWELL_SANITIZED" in os.environ, reason="ASan holds on to freed memory")

@@ -79,10 +79,12 @@ def test_the_log_is_structured_and_holds_no_text(launch, llama):
     assert server.start(SECRET, output_format={"regex": f"({SECRET}"}).exception()
     given = server.generate(SECRET, max_tokens=1).request_id
 
+    server.wait_for_log(given + ".*\n")
     lines = [json.loads(line) for line in server.log.splitlines()]
     requests = [line for line in lines if line["message"] == "request"]
-    assert [line["status"] for line in requests] == ["OK", *["INVALID_ARGUMENT"] * 2, "OK"]
-    assert (requests[0]["request_id"], requests[3]["request_id"]) == (forged, given)
+    assert sorted(line["status"] for line in requests) == [*["INVALID_ARGUMENT"] * 2, "OK", "OK"]
+    answered = {line["request_id"]: line for line in requests if line["status"] == "OK"}
+    assert answered.keys() == {forged, given}
     assert all(line["request_id"] for line in requests)
-    assert requests[0]["prompt_tokens"] == answer.usage.prompt_tokens
+    assert answered[forged]["prompt_tokens"] == answer.usage.prompt_tokens
     assert SECRET not in server.log

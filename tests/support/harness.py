@@ -235,12 +235,11 @@ def connect(server):
     return socket.create_connection((host, int(port)), PATIENCE)
 
 
-def post(server, body):
+def post(server, body, version="1.1"):
     """Sends a request to /v1/completions, and returns the socket without reading the answer."""
     connection, data = connect(server), json.dumps(body).encode()
-    connection.sendall(
-        b"POST /v1/completions HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(data) + data
-    )
+    head = f"POST /v1/completions HTTP/{version}\r\nContent-Length: {len(data)}\r\n\r\n"
+    connection.sendall(head.encode() + data)
     return connection
 
 

@@ -4,14 +4,20 @@ package(default_visibility = ["//coordinator:__pkg__"])
 
 cc_library(
     name = "grpc_server",
-    srcs = ["grpc_call.cc", "grpc_call.h", "grpc_server.cc", "wire_format.cc", "wire_format.h"],
+    srcs = [
+        "grpc_call.cc",
+        "grpc_call.h",
+        "grpc_server.cc",
+        "wire_format.cc",
+        "wire_format.h",
+    ],
     hdrs = ["grpc_server.h"],
     deps = [
         "//base:host",
-"//base:memory_budget",
-"//base:status",
-"//base:utf8",
-"//base/net:limits",
+        "//base:memory_budget",
+        "//base:status",
+        "//base:utf8",
+        "//base/net:limits",
         "//base/net:rpc",
         "//coordinator/api:access",
         "//coordinator/api:inference_service",

@@ -17,8 +17,8 @@
 #include "base/status.h"
 #include "coordinator/api/grpc/wire_format.h"
 #include "coordinator/api/inference_service.h"
-#include "coordinator/api/request.h"
 #include "coordinator/api/request_memory.h"
+#include "coordinator/api/tokenize.h"
 
 namespace shardwell {
 namespace {
@@ -32,8 +32,8 @@ constexpr size_t kBytesPerQueuedMessage = 256;
 constexpr size_t kMaxInlineLogprobs = 4096;
 constexpr size_t kTypicalBytesPerLogprob = 24;
 
-// The object stays alive until gRPC has called OnDone and the InferenceService has let go of it. gRPC
-// runs no reaction inside the calls that are made with `mutex_` held.
+// The object stays alive until gRPC has called OnDone and the InferenceService has let go of it.
+// gRPC runs no reaction inside the calls that are made with `mutex_` held.
 class Call final : public grpc::ServerGenericBidiReactor,
                    public Responder,
                    public std::enable_shared_from_this<Call> {
@@ -70,7 +70,8 @@ class Call final : public grpc::ServerGenericBidiReactor,
     const absl::MutexLock lock(mutex_);
     if (final_status_) return;
     // gRPC's own code for a request that is too large is RESOURCE_EXHAUSTED.
-    final_status_ = absl::IsOutOfRange(error) ? absl::ResourceExhaustedError(error.message()) : error;
+    final_status_ =
+        absl::IsOutOfRange(error) ? absl::ResourceExhaustedError(error.message()) : error;
     if (unsent_.empty()) Finish(ToGrpc(*final_status_));
   }
 
@@ -125,9 +126,10 @@ class Call final : public grpc::ServerGenericBidiReactor,
       upload_check_.reset();
     }
     if (!ok) {
-      return Refuse(absl::CancelledError(absl::StrCat("the call was cancelled, or its request is "
-                                                      "missing or larger than ",
-                                                      kMaxRequestBytes, " bytes")));
+      return Refuse(
+          absl::CancelledError(absl::StrCat("the call was cancelled, or its request is "
+                                            "missing or larger than ",
+                                            kMaxRequestBytes, " bytes")));
     }
     arrival_ = absl::Now();
     const absl::Status reserved = memory_->TryResize(kMemoryPerRequest + request_.Length());
@@ -157,12 +159,13 @@ class Call final : public grpc::ServerGenericBidiReactor,
     RETURN_IF_ERROR(TakeRequest(request));
     if (request.request_id().empty()) request.set_request_id(id_);
     id_ = request.request_id();
-    ASSIGN_OR_RETURN(auto report_end, service_.Generate(request, {.route = method_,
-                                                                  .stream = kStream,
-                                                                  .arrival = arrival_,
-                                                                  .memory = memory_,
-                                                                  .encodes_whole_messages = true,
-                                                                  .responder = shared_from_this()}));
+    ASSIGN_OR_RETURN(auto report_end,
+                     service_.Generate(request, {.route = method_,
+                                                 .stream = kStream,
+                                                 .arrival = arrival_,
+                                                 .memory = memory_,
+                                                 .encodes_whole_messages = true,
+                                                 .responder = shared_from_this()}));
     absl::ReleasableMutexLock lock(mutex_);
     if (!is_done_) {
       report_end_ = std::move(report_end);

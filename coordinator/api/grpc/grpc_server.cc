@@ -97,8 +97,9 @@ class CheapMethods final
     if (access_status.ok()) {
       fill();
     } else {
-      service_.log().OnRefused(
-          RandomId(), absl::StrCat("/", Inference::service_full_name(), "/", method), access_status);
+      service_.log().OnRefused(RandomId(),
+                               absl::StrCat("/", Inference::service_full_name(), "/", method),
+                               access_status);
     }
     reactor->Finish(ToGrpc(access_status));
     return reactor;
@@ -138,8 +139,9 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Options& opt
     builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, options.max_connections);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeTimeoutMs);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kStallSeconds * 1000);
-    // Uploads are refused before they fill gRPC's buffers. This quota is for what a call cannot see,
-    // such as a huge request to a cheap method. Beyond it, gRPC cancels calls of its own choosing.
+    // Uploads are refused before they fill gRPC's buffers. This quota is for what a call cannot
+    // see, such as a huge request to a cheap method. Beyond it, gRPC cancels calls of its own
+    // choosing.
     builder.SetResourceQuota(
         grpc::ResourceQuota().Resize(std::max(service.budget().limit(), kMinBufferBytes)));
   };

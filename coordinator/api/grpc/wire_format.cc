@@ -24,7 +24,8 @@ using google::protobuf::io::CodedOutputStream;
 using Wire = google::protobuf::internal::WireFormatLite;
 
 // Returns the size of the message in `input` once parsed, counted in JSON values. It stops at
-// malformed input, as the parser will. No request contains its own type, so the recursion is shallow.
+// malformed input, as the parser will. No request contains its own type, so the recursion is
+// shallow.
 size_t CountValues(CodedInputStream& input, const google::protobuf::Descriptor& type) {
   constexpr size_t kValuesPerMessage = 2;
   // A packed number may be one byte, and takes a sixth of what a JSON value does.
@@ -59,10 +60,10 @@ void AppendField(int number, absl::Cord message, absl::Cord& out) {
 // Returns the bytes of `message`, with `logprobs` in the repeated field that `add` adds to.
 template <typename Message>
 absl::Cord EncodeWithLogprobs(const Message& message, v1::PositionLogprobs* (Message::*add)(),
-                              const LogprobList& logprobs, const ServedModel& model) {
+                              const ScoredTokens& logprobs, const ServedModel& model) {
   const auto fill = [&model](const TokenLogprob& from, v1::Logprob& to) {
     to.set_token_id(from.token);
-    to.set_logprob(from.value);
+    to.set_logprob(from.logprob);
     if (!model.tokenizer) return;
     to.set_token_bytes(model.tokenizer->BytesOf(from.token));
     to.set_token(ToValidUtf8(to.token_bytes()));
@@ -89,7 +90,8 @@ absl::Status DecodeRequest(const grpc::ByteBuffer& bytes, MemoryReservation& mem
   if (!bytes.DumpToSingleSlice(&whole).ok()) return Invalid("the request cannot be read");
   const auto size = static_cast<int>(whole.size());
   CodedInputStream input(whole.begin(), size);
-  RETURN_IF_ERROR(memory.TryGrow(MemoryToParse(size, CountValues(input, *request.GetDescriptor()))));
+  RETURN_IF_ERROR(
+      memory.TryGrow(MemoryToParse(size, CountValues(input, *request.GetDescriptor()))));
   if (request.ParseFromArray(whole.begin(), size)) return absl::OkStatus();
   return Invalid("the request is not a ", request.GetTypeName(), " whose strings are valid UTF-8");
 }
@@ -108,21 +110,27 @@ grpc::ByteBuffer EncodeResponse(CompactResponse response, const ServedModel& mod
   for (int i = 0; i < message.choices_size(); ++i) {
     AppendField(Response::kChoicesFieldNumber,
                 EncodeWithLogprobs(message.choices(i), &v1::Choice::add_logprobs,
-                                   std::exchange(response.choice_logprobs[i], {}), model),
+                                   response.scored_choice(i), model),
                 bytes);
+    response.choice_logprobs[i] = {};
   }
   for (int i = 0; i < message.prompts_size(); ++i) {
-    AppendField(Response::kPromptsFieldNumber,
-                EncodeWithLogprobs(message.prompts(i), &v1::PromptResult::add_prompt_logprobs,
-                                   std::exchange(response.prompt_logprobs[i], {}), model),
-                bytes);
+    const v1::PromptResult& prompt = message.prompts(i);
+    const LogprobList logprobs = std::move(response.prompt_logprobs[i]);
+    AppendField(
+        Response::kPromptsFieldNumber,
+        EncodeWithLogprobs(prompt, &v1::PromptResult::add_prompt_logprobs,
+                           ScoredTokens::OfPrompt(prompt.prompt_token_ids(), logprobs), model),
+        bytes);
   }
   message.clear_choices();
   message.clear_prompts();
-  // If the request had a list of prompts, the first list is empty by now.
+  // A message that does not describe a single prompt has no prompt ids, and so gets no logprobs
+  // here.
   response.prompt_logprobs.resize(1);
-  bytes.Append(
-      EncodeWithLogprobs(message, &Response::add_prompt_logprobs, response.prompt_logprobs[0], model));
+  bytes.Append(EncodeWithLogprobs(
+      message, &Response::add_prompt_logprobs,
+      ScoredTokens::OfPrompt(message.prompt_token_ids(), response.prompt_logprobs[0]), model));
 
   grpc::ByteBuffer buffer;
   grpc::ProtoBufferWriter writer(&buffer, grpc::kProtoBufferWriterMaxBufferLength,

@@ -12,15 +12,16 @@
 
 namespace shardwell {
 
-// Parses `bytes` into `request`. Two bytes can become a message of over a hundred, so it first counts
-// the fields, and grows `memory` by what they need.
+// Parses `bytes` into `request`. Two bytes can become a message of over a hundred, so it first
+// counts the fields, and grows `memory` by what they need.
 absl::Status DecodeRequest(const grpc::ByteBuffer& bytes, MemoryReservation& memory,
                            google::protobuf::Message& request);
 
 grpc::ByteBuffer EncodeMessage(const google::protobuf::Message& message);
 
-// Returns the bytes of the v1::GenerateResponse that has the message and the logprobs of `response`.
-// That message itself is never built, since it would take several times the size of its bytes.
+// Returns the bytes of the v1::GenerateResponse that has the message and the logprobs of
+// `response`. That message itself is never built, since it would take several times the size of its
+// bytes.
 grpc::ByteBuffer EncodeResponse(CompactResponse response, const ServedModel& model);
 
 }  // namespace shardwell

@@ -19,7 +19,7 @@ class ChatWriter final : public OpenAiWriter {
       body.lazy["prompt_token_ids"] = LazyJson::Numbers(response.message.prompt_token_ids());
   }
 
-  bool FillChoice(const v1::Choice& choice, const LogprobTable& logprobs, Members& out) override {
+  bool FillChoice(const v1::Choice& choice, const ScoredTokens& logprobs, Members& out) override {
     JsonObject& message = out.plain[stream() ? "delta" : "message"].emplace_object();
     if (begun_choices_.insert(choice.index()).second)
       message = {{"role", "assistant"}, {"content", ""}};
@@ -38,8 +38,9 @@ class ChatWriter final : public OpenAiWriter {
     }
     if (!has_logprobs()) return !message.empty();
     LazyJson::Members content;
-    content["content"] = LazyJson::List(
-        logprobs.size(), [this, &logprobs](size_t i) { return LazyJson(PositionJson(logprobs[i])); });
+    content["content"] = LazyJson::List(logprobs.size(), [this, logprobs](size_t i) {
+      return LazyJson(PositionJson(logprobs[i]));
+    });
     out.lazy["logprobs"] = LazyJson::Object({}, std::move(content));
     return true;
   }
@@ -56,15 +57,15 @@ class ChatWriter final : public OpenAiWriter {
     return out;
   }
 
-  JsonObject PositionJson(const LogprobTable::Position& position) const {
+  JsonObject PositionJson(const ScoredTokens::Position& position) const {
     JsonObject chosen = LogprobJson(position.chosen);
     JsonArray& top = chosen["top_logprobs"].emplace_array();
-    for (const Logprob& entry : position.top) top.push_back(LogprobJson(entry));
+    for (const TokenLogprob& entry : position.top) top.push_back(LogprobJson(entry));
     return chosen;
   }
 
-  JsonObject LogprobJson(const Logprob& entry) const {
-    JsonObject out = {{"token", NameOf(entry.token)}, {"logprob", entry.value}};
+  JsonObject LogprobJson(const TokenLogprob& entry) const {
+    JsonObject out = {{"token", NameOf(entry.token)}, {"logprob", entry.logprob}};
     JsonArray& bytes = out["bytes"].emplace_array();
     for (const char byte : BytesOf(entry.token)) bytes.emplace_back(static_cast<uint8_t>(byte));
     return out;
@@ -76,7 +77,8 @@ class ChatWriter final : public OpenAiWriter {
 
 }  // namespace
 
-std::unique_ptr<OpenAiWriter> NewChatWriter(const ServedModel& model, const OpenAiRequest& request) {
+std::unique_ptr<OpenAiWriter> NewChatWriter(const ServedModel& model,
+                                            const OpenAiRequest& request) {
   const char* object = request.options.stream ? "chat.completion.chunk" : "chat.completion";
   return std::make_unique<ChatWriter>(model, request, object);
 }

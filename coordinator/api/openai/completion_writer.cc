@@ -27,7 +27,8 @@ class CompletionWriter final : public OpenAiWriter {
     if (!options().echo) return;
     const v1::GenerateRequest& generate = request.generate;
     if (generate.prompts().empty()) prefixes_[0].text = generate.prompt();
-    for (int i = 0; i < generate.prompts_size(); ++i) prefixes_[i].text = generate.prompts(i).text();
+    for (int i = 0; i < generate.prompts_size(); ++i)
+      prefixes_[i].text = generate.prompts(i).text();
     // A choice's text is copied several times on its way into JSON, but one choice at a time.
     constexpr size_t kCopies = 6;
     kept_bytes_ = generate.ByteSizeLong() * kCopies;
@@ -41,7 +42,7 @@ class CompletionWriter final : public OpenAiWriter {
     std::string text;
     std::vector<TokenId> token_ids;
     // Entry i scores token i + 1. Nothing comes before the first token, so it has no logprob.
-    LogprobTable logprobs;
+    LogprobList logprobs;
     // Each token's place in `text`, in characters, if the request has logprobs.
     std::vector<size_t> offsets;
   };
@@ -51,15 +52,15 @@ class CompletionWriter final : public OpenAiWriter {
     size_t size() const { return echoed + output.size(); }
     bool has_logprob(size_t i) const { return i > 0 || echoed == 0; }
     size_t offset(size_t i) const { return i < echoed ? prefix.offsets[i] : offsets[i - echoed]; }
-    LogprobTable::Position operator[](size_t i) const {
+    ScoredTokens::Position operator[](size_t i) const {
       if (i >= echoed) return output[i - echoed];
-      return i == 0 ? LogprobTable::Position{.chosen = {prefix.token_ids[0]}}
-                    : prefix.logprobs[i - 1];
+      return i == 0 ? ScoredTokens::Position{.chosen = {prefix.token_ids[0]}}
+                    : ScoredTokens::OfPrompt(prefix.token_ids, prefix.logprobs)[i - 1];
     }
 
     const ChoicePrefix& prefix;
     size_t echoed;
-    const LogprobTable& output;
+    ScoredTokens output;
     std::vector<size_t> offsets;
   };
 
@@ -75,7 +76,7 @@ class CompletionWriter final : public OpenAiWriter {
   }
 
   // Completes `out`, whose text is empty if the prompt was given as token ids.
-  void FillPrefix(std::span<const TokenId> ids, LogprobTable logprobs, ChoicePrefix& out) const {
+  void FillPrefix(std::span<const TokenId> ids, LogprobList logprobs, ChoicePrefix& out) const {
     out.token_ids.assign(ids.begin(), ids.end());
     out.logprobs = std::move(logprobs);
     if (!options().echo) return;
@@ -96,7 +97,7 @@ class CompletionWriter final : public OpenAiWriter {
     if (!was_text) out.text += detokenizer.Finish();
   }
 
-  bool FillChoice(const v1::Choice& choice, const LogprobTable& logprobs, Members& out) override {
+  bool FillChoice(const v1::Choice& choice, const ScoredTokens& logprobs, Members& out) override {
     const ChoicePrefix& prefix = prefixes_[choice.index() / choices_per_prompt_];
     const auto [entry, is_first] = text_offsets_.try_emplace(choice.index());
     size_t& offset = entry->second;
@@ -128,7 +129,7 @@ class CompletionWriter final : public OpenAiWriter {
     lists["tokens"] =
         list([this](const Positions& all, size_t i) { return Json(NameOf(all[i].chosen.token)); });
     lists["token_logprobs"] = list([](const Positions& all, size_t i) {
-      return all.has_logprob(i) ? Json(all[i].chosen.value) : Json();
+      return all.has_logprob(i) ? Json(all[i].chosen.logprob) : Json();
     });
     lists["top_logprobs"] = list([this](const Positions& all, size_t i) {
       return all.has_logprob(i) ? Json(TopLogprobsJson(all[i])) : Json();
@@ -137,10 +138,10 @@ class CompletionWriter final : public OpenAiWriter {
     return LazyJson::Object({}, std::move(lists));
   }
 
-  JsonObject TopLogprobsJson(const LogprobTable::Position& position) const {
+  JsonObject TopLogprobsJson(const ScoredTokens::Position& position) const {
     JsonObject top;
-    for (const Logprob& entry : position.top) top.emplace(NameOf(entry.token), entry.value);
-    top.emplace(NameOf(position.chosen.token), position.chosen.value);
+    for (const TokenLogprob& entry : position.top) top.emplace(NameOf(entry.token), entry.logprob);
+    top.emplace(NameOf(position.chosen.token), position.chosen.logprob);
     return top;
   }
 

@@ -43,8 +43,8 @@ std::string ErrorBody(const absl::Status& error) {
         {{"message", error.message()}, {"type", type}, {"param", param}, {"code", status}}}});
 }
 
-// One text on its way into a connection. Only the action that waits for room owns it, so it is freed
-// if the connection closes.
+// One text on its way into a connection. Only the action that waits for room owns it, so it is
+// freed if the connection closes.
 struct Transfer {
   // Writes the next piece, if any is left. Returns true if the transfer is over: the text has been
   // written, and there is room for whatever follows it.
@@ -126,8 +126,9 @@ void SendJson(LazyJson body, std::shared_ptr<const void> owner, InferenceService
   std::string first = body.Read(kPieceBytes);
   if (body.empty()) return reply->Send(200, kJsonType, std::move(first));
   reply->SendPart(kJsonType, std::move(first), /*last=*/false);
-  AdvanceWhenRoom(std::make_shared<Transfer>(Transfer{
-      service, std::move(reply), kJsonType, std::move(body), std::move(owner), /*ends_response=*/true}));
+  AdvanceWhenRoom(
+      std::make_shared<Transfer>(Transfer{service, std::move(reply), kJsonType, std::move(body),
+                                          std::move(owner), /*ends_response=*/true}));
 }
 
 std::shared_ptr<Responder> NewHttpResponder(std::shared_ptr<OpenAiWriter> writer,

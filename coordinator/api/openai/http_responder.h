@@ -21,13 +21,13 @@ inline constexpr std::string_view kJsonType = "application/json";
 // Sends `error` as the whole response, in OpenAI's shape and with the matching HTTP status.
 void SendError(const absl::Status& error, HttpReply& reply);
 
-// Sends `body` as the whole response, piece by piece on the service's threads. `owner` is kept for as
-// long as `body` may need it.
+// Sends `body` as the whole response, piece by piece on the service's threads. `owner` is kept for
+// as long as `body` may need it.
 void SendJson(LazyJson body, std::shared_ptr<const void> owner, InferenceService& service,
               std::shared_ptr<HttpReply> reply);
 
-// Returns a responder that sends what `writer` writes. An error before the first event of a stream is
-// sent as an HTTP status, and a later one as the last event.
+// Returns a responder that sends what `writer` writes. An error before the first event of a stream
+// is sent as an HTTP status, and a later one as the last event.
 std::shared_ptr<Responder> NewHttpResponder(std::shared_ptr<OpenAiWriter> writer,
                                             InferenceService& service,
                                             std::shared_ptr<HttpReply> reply);

@@ -18,6 +18,7 @@
 #include "coordinator/api/openai/openai_writer.h"
 #include "coordinator/api/request.h"
 #include "coordinator/api/request_memory.h"
+#include "coordinator/api/tokenize.h"
 
 namespace shardwell {
 namespace {
@@ -56,8 +57,8 @@ absl::Status CheckModelName(std::string_view name, const ServedModel& model) {
                                           "`"));
 }
 
-// Parses a request's body, checks its `model`, and returns what `read` makes of it. It frees the body,
-// which is often far larger than what is kept of it.
+// Parses a request's body, checks its `model`, and returns what `read` makes of it. It frees the
+// body, which is often far larger than what is kept of it.
 template <typename Read>
 std::invoke_result_t<Read, RequestBody> ReadBody(Exchange& exchange, Read read) {
   const std::string text = std::move(exchange.call.body);
@@ -241,11 +242,12 @@ void Dispatch(const Access& access, Exchange exchange) {
 }  // namespace
 
 HttpServer::Handlers HttpRoutes(const Access& access, InferenceService& service) {
-  return {.admit = [&access, &service](const HttpCall& call) { return Admit(access, service, call); },
-          .request =
-              [&access, &service](HttpCall call, std::shared_ptr<HttpReply> reply) {
-                Dispatch(access, {service, std::move(call), std::move(reply)});
-              }};
+  return {
+      .admit = [&access, &service](const HttpCall& call) { return Admit(access, service, call); },
+      .request =
+          [&access, &service](HttpCall call, std::shared_ptr<HttpReply> reply) {
+            Dispatch(access, {service, std::move(call), std::move(reply)});
+          }};
 }
 
 }  // namespace shardwell

@@ -202,10 +202,11 @@ absl::StatusOr<OpenAiRequest> ReadCommonFields(const Json& json) {
       ReadField(json, "return_tokens_as_token_ids", &request.options.return_tokens_as_token_ids));
   if (const Json* options = Find(json, "stream_options")) {
     RETURN_IF_ERROR(ReadField(*options, "include_usage", &request.options.include_usage));
-    RETURN_IF_ERROR(ReadField(*options, "continuous_usage_stats", &request.options.continuous_usage));
+    RETURN_IF_ERROR(
+        ReadField(*options, "continuous_usage_stats", &request.options.continuous_usage));
   }
   request.generate.set_return_prompt_token_ids(request.options.return_token_ids ||
- request.options.echo);
+                                               request.options.echo);
   return request;
 }
 
@@ -219,7 +220,8 @@ absl::StatusOr<OpenAiRequest> ParseCompletionRequest(const RequestBody& body) {
   // An explicit null means no limit, so only an absent field gets the default.
   if (!generate.has_max_tokens() && !HasMember(body.json, "max_tokens"))
     generate.set_max_tokens(kDefaultCompletionTokens);
-  if (request.options.echo && generate.has_logprobs()) generate.set_prompt_logprobs(generate.logprobs());
+  if (request.options.echo && generate.has_logprobs())
+    generate.set_prompt_logprobs(generate.logprobs());
   if (request.options.echo && generate.has_truncate_prompt_tokens())
     return InvalidField("echo", "cannot go with `truncate_prompt_tokens`");
   return request;

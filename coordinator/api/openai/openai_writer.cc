@@ -100,7 +100,7 @@ std::optional<LazyJson> OpenAiWriter::WriteChoice(int index) {
   const bool ends = choice.finish_reason() != v1::FINISH_REASON_UNSPECIFIED;
   if (ends) AddFinishReason(choice, out.plain);
   if (options_.return_token_ids) out.lazy["token_ids"] = LazyJson::Numbers(choice.token_ids());
-  const bool has_content = FillChoice(choice, response_.choice_logprobs[index], out);
+  const bool has_content = FillChoice(choice, response_.scored_choice(index), out);
   if (!has_content && !ends && !options_.return_token_ids) return std::nullopt;
   return LazyJson::Object(out.plain, std::move(out.lazy));
 }

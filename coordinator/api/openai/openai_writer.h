@@ -49,8 +49,9 @@ class OpenAiWriter {
   // take their logprobs. `body` is the JSON of this message alone.
   virtual void OnPrompts(CompactResponse& response, Members& body) = 0;
   // Adds the route's own members to `out`, the JSON of `choice`. Returns false if they hold nothing
-  // that is worth an event of a stream. `choice` and `logprobs` outlive the reading of `out`.
-  virtual bool FillChoice(const v1::Choice& choice, const LogprobTable& logprobs, Members& out) = 0;
+  // that is worth an event of a stream. `choice`, and what `logprobs` views, outlive the
+  // reading of `out`.
+  virtual bool FillChoice(const v1::Choice& choice, const ScoredTokens& logprobs, Members& out) = 0;
 
   // Returns the bytes of a token, which are empty if the model has no tokenizer.
   std::string_view BytesOf(TokenId id) const;
