@@ -176,8 +176,11 @@ void HttpConnection::OnHeaders() {
   const HttpCall call = reader_->TakeCall();
   refusal_ = Admit(call);
   MoveToBackOf(refusal_.ok() && call.method != "GET" ? server_.busy : server_.idle);
-  if (!refusal_.ok() && !reader_->has_short_body()) return Dispatch(refusal_);
-  if (reader_->expects_continue()) Write("HTTP/1.1 100 Continue\r\n\r\n", /*last=*/false);
+  if (refusal_.ok()) {
+    if (reader_->expects_continue()) Write("HTTP/1.1 100 Continue\r\n\r\n", /*last=*/false);
+  } else if (reader_->expects_continue() || !reader_->has_short_body()) {
+    Dispatch(refusal_);
+  }
 }
 
 absl::Status HttpConnection::Admit(const HttpCall& call) {

@@ -76,7 +76,7 @@ def test_an_answer_is_reserved_at_the_start_so_that_open_requests_finish(launch,
         connections = [stack.enter_context(post(server, body)) for _ in range(14)]
         wait_for(lambda: server.metrics()["shardwell_requests_refused_total", "overload"])
         os.kill(server.pids()[0], signal.SIGCONT)
-        responses = [response_on(connection) for connection in connections]
+        responses = [stack.enter_context(response_on(connection)) for connection in connections]
         assert reserved(server) <= 32 * MIB
         assert {response.status for response in responses} == {200, 429}
         first = next(response for response in responses if response.status == 200)
@@ -108,9 +108,9 @@ def test_an_answer_that_outgrows_all_memory_fails_alone(launch, tmp_path):
 
 @pytest.mark.skipif("SHARDWELL_SANITIZED" in os.environ, reason="ASan maps terabytes")
 def test_the_default_budget_and_pool_follow_the_limit_on_data(launch, long_llama, tmp_path):
-    binary = limited_binary(tmp_path, f"--data={1024 * MIB}")
+    binary = limited_binary(tmp_path, f"--data={2048 * MIB}")
     server = launch.serve(long_llama, binary=binary)
-    assert server.metrics()["shardwell_request_memory_limit_bytes",] == 256 * MIB
+    assert server.metrics()["shardwell_request_memory_limit_bytes",] == 512 * MIB
     assert server.generate("a", max_tokens=1).usage.completion_tokens == 1
 
 
@@ -199,7 +199,7 @@ def test_every_refusal_is_logged_and_counted_with_its_cause(launch, llama):
         (send_json, [path, prompt | {"model": "other"}], 404, "not_found", "model `other`"),
         (send_json, [path, prompt | {"suffix": secret}], 400, "invalid", "field=suffix"),
         (send_json, [path, prompt | {"max_tokens": 10**6}], 400, "invalid", "model's context"),
-        (send_json, [path, prompt | {"guided_json": schema}], 400, "invalid", "schema"),
+        (send_json, [path, prompt | {"guided_json": schema}], 400, "invalid", "output format"),
         (send_json, ["/tokenize", {}], 400, "invalid", "field=prompt"),
         (send_grpc, ["Generate", bad_top_p], "INVALID_ARGUMENT", "invalid", "field=top_p"),
         (send_grpc, ["Generate", b"\x0a\x01\xff"], "INVALID_ARGUMENT", "invalid", "valid UTF-8"),
