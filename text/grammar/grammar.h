@@ -20,7 +20,7 @@ namespace shardwell {
 class Constraint {
  public:
   // Returns a new constraint at the start of the same grammar, for another choice of the request.
-  // Siblings share one budget of CPU time.
+  // Siblings share one budget of CPU time, and one reservation of memory.
   std::shared_ptr<Constraint> Sibling() const;
 
   // Advances over `output`, which holds the output's tokens from index `first` on; tokens that an
@@ -30,7 +30,8 @@ class Constraint {
   std::vector<std::string> Masks(int first, std::span<const TokenId> output,
                                  std::span<const TokenId> drafts);
 
-  // Returns an error once the output has left the grammar, or the masks have used up their time.
+  // Returns an error once the output has left the grammar, or the masks have used up their time or
+  // found no memory.
   absl::Status status() const;
 
   // The constructor is public only for std::make_shared. Use GrammarCompiler::Compile or Sibling.
@@ -42,7 +43,10 @@ class Constraint {
   const std::unique_ptr<State> state_;
 };
 
-// Compiles grammars for one vocabulary on threads of its own, and caches the results. Thread-safe.
+// Compiles grammars for one vocabulary on threads of its own, and caches the results. Requests for
+// the same grammar share one compilation, which stops when the last of them cancels. Grammars, and
+// the memory that it takes to compile and to match them, are reserved in a MemoryBudget.
+// Thread-safe.
 class GrammarCompiler {
  public:
   struct Vocabulary {
@@ -66,8 +70,8 @@ class GrammarCompiler {
   std::function<void()> Compile(GrammarSource source, Done done);
 
  private:
-  struct State;
-  const std::unique_ptr<State> state_;
+  class Jobs;
+  const std::shared_ptr<Jobs> jobs_;
 };
 
 }  // namespace shardwell

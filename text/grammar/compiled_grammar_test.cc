@@ -1,0 +1,86 @@
+// Tests how the work of a compilation grows, and that it can be stopped anywhere.
+#include "text/grammar/compiled_grammar.h"
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/testing/testing.h"
+#include "text/grammar/test_grammars.h"
+
+namespace shardwell {
+namespace {
+
+constexpr int64_t kRuleCacheBytes = 16 << 20;
+
+absl::Status Allow(const WorkUsage& /*usage*/) { return absl::OkStatus(); }
+
+// Returns the number of checks while `source` compiles, which is a measure of the work.
+int CountChecks(const GrammarSource& source) {
+  MemoryBudget budget(1 << 30);
+  int checks = 0;
+  EXPECT_OK(XgrammarCompiler(ByteVocabulary(), kRuleCacheBytes, budget)
+                .Compile(source, [&](const WorkUsage& /*usage*/) {
+                  ++checks;
+                  return absl::OkStatus();
+                }));
+  return checks;
+}
+
+void ExpectLinearWork(int size, const std::function<GrammarSource(int)>& source_of_size) {
+  EXPECT_LT(CountChecks(source_of_size(10 * size)), 13 * CountChecks(source_of_size(size)));
+}
+
+TEST(CompiledGrammarTest, WorkIsLinearInTools) {
+  for (const char* format :
+       {"hermes", "llama3_json", "mistral", "glm45", "qwen3_coder", "gemma4"}) {
+    for (const bool must_call : {false, true}) {
+      SCOPED_TRACE(absl::StrCat(format, " must_call=", must_call));
+      ExpectLinearWork(8, [&](int size) { return ToolsSource(format, must_call, size, 2); });
+    }
+  }
+}
+
+TEST(CompiledGrammarTest, WorkIsLinearInProperties) {
+  for (const bool required : {false, true})
+    ExpectLinearWork(60, [&](int size) { return SchemaSource(ObjectSchema(size, required)); });
+  for (const char* format : {"glm45", "qwen3_coder", "gemma4"}) {
+    SCOPED_TRACE(format);
+    ExpectLinearWork(60, [&](int size) { return ToolsSource(format, true, 1, size); });
+  }
+}
+
+// Returns the mask before each byte of `text`.
+std::vector<std::string> MasksAlong(std::shared_ptr<const CompiledGrammar> grammar,
+                                    std::string_view text, MemoryBudget& budget) {
+  const std::vector<TokenId> tokens(text.begin(), text.end());
+  return StartConstraint(std::move(grammar), budget)->Masks(0, {}, tokens);
+}
+
+TEST(CompiledGrammarTest, AStoppedCompilationLeavesTheCompilerAsItWas) {
+  const GrammarSource source = ToolsSource("hermes", /*must_call=*/true, 6, 4);
+  constexpr std::string_view kCall =
+      "<tool_call>\n{\"name\": \"f1\", \"arguments\": {\"f1_2\": \"a\"}";
+  MemoryBudget budget(1 << 30);
+  XgrammarCompiler undisturbed(ByteVocabulary(), kRuleCacheBytes, budget);
+  const std::vector<std::string> expected =
+      MasksAlong(Unwrap(undisturbed.Compile(source, Allow)), kCall, budget);
+  ASSERT_EQ(expected.size(), kCall.size() + 1);
+
+  XgrammarCompiler compiler(ByteVocabulary(), kRuleCacheBytes, budget);
+  for (int allowed = 0;; ++allowed) {
+    int checks = 0;
+    const auto grammar = compiler.Compile(source, [&](const WorkUsage& /*usage*/) {
+      return checks++ < allowed ? absl::OkStatus() : absl::CancelledError("stop");
+    });
+    if (grammar.ok()) {
+      EXPECT_GT(allowed, 10);
+      EXPECT_EQ(MasksAlong(*grammar, kCall, budget), expected);
+      break;
+    }
+    ASSERT_THAT(grammar, FailsWith("stop"));
+  }
+}
+
+}  // namespace
+}  // namespace shardwell
