@@ -42,6 +42,10 @@ utf8proc_ssize_t Decode(std::string_view text, utf8proc_int32_t& code_point) {
 
 bool IsValidUtf8(std::string_view text) {
   while (!text.empty()) {
+    if (static_cast<uint8_t>(text[0]) < 0x80) {
+      text.remove_prefix(1);
+      continue;
+    }
     utf8proc_int32_t code_point = 0;
     const utf8proc_ssize_t size = Decode(text, code_point);
     if (size < 0) return false;
