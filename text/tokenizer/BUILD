@@ -1,4 +1,4 @@
-load("//third_party/precompiled:cc.bzl", "cc_library")
+load("//third_party/precompiled:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//cli:__subpackages__",
@@ -17,14 +17,19 @@ cc_library(
         "byte_level.h",
         "components.h",
         "detokenizer.cc",
+        "encoder.cc",
+        "encoder.h",
         "normalizer.cc",
         "normalizer.h",
         "pattern.cc",
         "pattern.h",
         "pre_tokenizer.cc",
         "pre_tokenizer.h",
+        "scratch.h",
         "token_decoder.cc",
         "token_decoder.h",
+        "token_sink.cc",
+        "token_sink.h",
         "tokenizer.cc",
     ],
     hdrs = [
@@ -38,6 +43,17 @@ cc_library(
         "//base:utf8",
         "@prebuilt//:pcre2",
         "@prebuilt//:utf8proc",
+    ],
+)
+
+cc_test(
+    name = "limits_test",
+    srcs = ["limits_test.cc"],
+    deps = [
+        ":tokenizer",
+        "//base:json",
+        "//base:utf8",
+        "//base/testing",
     ],
 )
 

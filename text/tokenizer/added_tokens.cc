@@ -3,6 +3,9 @@
 
 #include <utf8proc.h>
 
+#include <cstdint>
+
+#include "base/status.h"
 #include "base/utf8.h"
 
 namespace shardwell {
@@ -47,6 +50,7 @@ void AddedTokens::Add(AddedToken token) {
   for (char byte : token.content) {
     node = children_.try_emplace({node, byte}, children_.size() + 1).first->second;
   }
+  if (!token.content.empty()) first_bytes_.set(static_cast<uint8_t>(token.content[0]));
   token_at_node_[node] = std::move(token);
 }
 
@@ -63,12 +67,13 @@ const AddedToken* AddedTokens::LongestAtStartOf(std::string_view text) const {
   return longest;
 }
 
-std::vector<AddedTokens::Piece> AddedTokens::Split(std::string_view text) const {
-  std::vector<Piece> pieces;
+absl::Status AddedTokens::Split(std::string_view text,
+                                absl::FunctionRef<absl::Status(const Piece&)> visit) const {
   // The text from this offset on is not yet in any piece.
   size_t plain_begin = 0;
-  for (size_t at = 0; at < text.size();) {
-    const AddedToken* token = LongestAtStartOf(text.substr(at));
+  for (size_t at = first_bytes_.any() ? 0 : text.size(); at < text.size();) {
+    const AddedToken* token =
+        first_bytes_[static_cast<uint8_t>(text[at])] ? LongestAtStartOf(text.substr(at)) : nullptr;
     if (token == nullptr) {
       ++at;
       continue;
@@ -83,13 +88,13 @@ std::vector<AddedTokens::Piece> AddedTokens::Split(std::string_view text) const 
     }
     std::string_view before = text.substr(plain_begin, begin - plain_begin);
     if (token->lstrip) before = TrimEnd(before);
-    if (!before.empty()) pieces.push_back({before, std::nullopt});
-    pieces.push_back({{}, token->id});
+    if (!before.empty()) RETURN_IF_ERROR(visit({before, std::nullopt}));
+    RETURN_IF_ERROR(visit({{}, token->id}));
     if (token->rstrip) at = text.size() - TrimStart(after).size();
     plain_begin = at;
   }
-  if (plain_begin < text.size()) pieces.push_back({text.substr(plain_begin), std::nullopt});
-  return pieces;
+  if (plain_begin == text.size()) return absl::OkStatus();
+  return visit({text.substr(plain_begin), std::nullopt});
 }
 
 }  // namespace shardwell

@@ -2,14 +2,16 @@
 #ifndef SHARDWELL_TEXT_TOKENIZER_ADDED_TOKENS_H_
 #define SHARDWELL_TEXT_TOKENIZER_ADDED_TOKENS_H_
 
+#include <bitset>
 #include <cstddef>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "base/types.h"
 
 namespace shardwell {
@@ -37,8 +39,10 @@ class AddedTokens {
 
   void Add(AddedToken token);
 
-  // Splits `text`, which must be valid UTF-8, at the added tokens. The pieces point into `text`.
-  std::vector<Piece> Split(std::string_view text) const;
+  // Splits `text`, which must be valid UTF-8, at the added tokens, and calls `visit` for each piece
+  // until it returns an error. The pieces point into `text`.
+  absl::Status Split(std::string_view text,
+                     absl::FunctionRef<absl::Status(const Piece&)> visit) const;
 
  private:
   // Returns the longest token that `text` starts with, or null.
@@ -48,6 +52,8 @@ class AddedTokens {
   // child.
   absl::flat_hash_map<std::pair<size_t, char>, size_t> children_;
   absl::flat_hash_map<size_t, AddedToken> token_at_node_;
+  // The bytes with which some token starts.
+  std::bitset<256> first_bytes_;
 };
 
 }  // namespace shardwell

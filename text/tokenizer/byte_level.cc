@@ -1,6 +1,7 @@
 // Converts to and from the byte-level alphabet, with tables that are built at compile time.
 #include "text/tokenizer/byte_level.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -28,12 +29,23 @@ struct Alphabet {
 
 constexpr Alphabet kAlphabet;
 
+// Every other character of the alphabet takes two bytes.
+bool StaysOneByte(char byte) { return kAlphabet.characters[static_cast<uint8_t>(byte)] < 0x80; }
+
 }  // namespace
 
-std::string ToByteLevel(std::string_view bytes) {
-  std::string text;
-  for (char byte : bytes) AppendUtf8(kAlphabet.characters[static_cast<uint8_t>(byte)], text);
-  return text;
+void AppendByteLevel(std::string_view bytes, std::string& out) {
+  for (const char byte : bytes) {
+    if (StaysOneByte(byte)) {
+      out += byte;
+    } else {
+      AppendUtf8(kAlphabet.characters[static_cast<uint8_t>(byte)], out);
+    }
+  }
+}
+
+size_t ByteLevelSize(std::string_view bytes) {
+  return 2 * bytes.size() - std::ranges::count_if(bytes, StaysOneByte);
 }
 
 std::string FromByteLevel(std::string_view token) {

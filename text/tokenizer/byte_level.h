@@ -2,13 +2,16 @@
 #ifndef SHARDWELL_TEXT_TOKENIZER_BYTE_LEVEL_H_
 #define SHARDWELL_TEXT_TOKENIZER_BYTE_LEVEL_H_
 
+#include <cstddef>
 #include <string>
 #include <string_view>
 
 namespace shardwell {
 
-// Returns `bytes` spelled in the alphabet, as UTF-8.
-std::string ToByteLevel(std::string_view bytes);
+// Appends `bytes` spelled in the alphabet, as UTF-8.
+void AppendByteLevel(std::string_view bytes, std::string& out);
+// Returns the size of what AppendByteLevel appends.
+size_t ByteLevelSize(std::string_view bytes);
 
 // Returns the bytes that `token` spells. A token with any character outside the alphabet is
 // returned unchanged.

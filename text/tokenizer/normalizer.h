@@ -3,11 +3,13 @@
 #define SHARDWELL_TEXT_TOKENIZER_NORMALIZER_H_
 
 #include <functional>
-#include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "base/json_fwd.h"
+#include "text/tokenizer/scratch.h"
 
 namespace shardwell {
 
@@ -15,13 +17,26 @@ namespace shardwell {
 // sequences of them. It is immutable, and so thread-safe.
 class Normalizer {
  public:
-  using Step = std::function<absl::Status(std::string&)>;
+  struct Step {
+    // Writes the rewritten `text` to `out`, which is empty.
+    std::function<absl::Status(std::string_view text, ScratchMeter& meter, ScratchText& out)> apply;
+    // Whether it only adds to the start of a text.
+    bool prepends = false;
+    // See Normalizer::is_local.
+    bool is_local = true;
+  };
 
   // Reads the stage. If `json` is null, the normalizer changes nothing.
   static absl::StatusOr<Normalizer> FromJson(const Json* json);
 
-  // Normalizes `text`, which must be valid UTF-8, in place.
-  absl::Status Apply(std::string& text) const;
+  // Normalizes `text`, which must be valid UTF-8, and returns what `use` returns for the result.
+  // If `is_excerpt` is set, nothing is prepended.
+  absl::Status Apply(std::string_view text, bool is_excerpt, ScratchMeter& meter,
+                     absl::FunctionRef<absl::Status(std::string_view)> use) const;
+
+  // Returns whether normalizing a text in excerpts gives the characters that normalizing it whole
+  // does, in some order, but for the few that would have been composed across each cut.
+  bool is_local() const;
 
  private:
   std::vector<Step> steps_;

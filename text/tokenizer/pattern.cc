@@ -4,6 +4,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <limits>
@@ -12,6 +13,7 @@
 #include "absl/strings/str_replace.h"
 #include "base/json.h"
 #include "base/status.h"
+#include "base/utf8.h"
 
 namespace shardwell {
 namespace {
@@ -22,22 +24,46 @@ std::string ErrorText(int code) {
   return reinterpret_cast<const char*>(text.data());
 }
 
+template <typename T>
+using Owned = std::unique_ptr<T, void (*)(T*)>;
+
 // The memory that PCRE2 writes while it matches. Each thread keeps one, since most texts are a
 // single word and allocating would dominate.
 struct MatchScratch {
   MatchScratch() {
-    pcre2_jit_stack_assign(context.get(), nullptr, stack.get());
     // The default limit would refuse a long run of spaces, which takes one pass of backtracking.
     pcre2_set_match_limit(context.get(), std::numeric_limits<int32_t>::max());
   }
 
-  template <typename T>
-  using Owned = std::unique_ptr<T, void (*)(T*)>;
   Owned<pcre2_match_data> data{pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
   Owned<pcre2_match_context> context{pcre2_match_context_create(nullptr), pcre2_match_context_free};
-  // The JIT's stack starts at 32 KiB, and may grow to 256 MiB.
-  Owned<pcre2_jit_stack> stack{pcre2_jit_stack_create(size_t{32} << 10, size_t{256} << 20, nullptr),
-                               pcre2_jit_stack_free};
+};
+
+// The stack on which the JIT's code backtracks while it searches one text. At first that is 32 KiB
+// of the thread's own stack, which is enough unless a group is repeated very many times.
+class JitStack {
+ public:
+  explicit JitStack(ScratchMeter& meter) : charge_(meter) {}
+
+  pcre2_jit_stack* get() const { return stack_.get(); }
+  bool can_grow() const { return bytes_ < kMaxBytes; }
+
+  absl::Status Grow() {
+    stack_.reset();
+    bytes_ = std::max(kMinBytes, 4 * bytes_);
+    RETURN_IF_ERROR(charge_.Resize(bytes_));
+    stack_.reset(pcre2_jit_stack_create(bytes_, bytes_, nullptr));
+    if (stack_ != nullptr) return absl::OkStatus();
+    return absl::ResourceExhaustedError("there is no memory to split this text; try again later");
+  }
+
+ private:
+  static constexpr size_t kMinBytes = size_t{256} << 10;
+  static constexpr size_t kMaxBytes = size_t{256} << 20;
+
+  ScratchCharge charge_;
+  size_t bytes_ = 0;
+  Owned<pcre2_jit_stack> stack_{nullptr, pcre2_jit_stack_free};
 };
 
 }  // namespace
@@ -53,6 +79,7 @@ absl::StatusOr<Pattern> Pattern::Compile(std::string_view source, bool literal) 
   pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // Where this fails, the interpreter runs.
   Pattern pattern;
   pattern.code_.reset(code, pcre2_code_free);
+  pattern.is_one_character_ = literal && CountCharacters(source) == 1;
   return pattern;
 }
 
@@ -79,19 +106,27 @@ absl::StatusOr<Pattern> Pattern::FromComponent(const Json& component) {
   return literal ? Literal(source) : Regex(source);
 }
 
-absl::StatusOr<std::vector<Pattern::Match>> Pattern::FindAll(std::string_view text) const {
+absl::Status Pattern::ForEachMatch(std::string_view text, ScratchMeter& meter,
+                                   absl::FunctionRef<absl::Status(Match)> visit) const {
   thread_local const MatchScratch scratch;
-  std::vector<Match> matches;
-  for (size_t at = 0; at < text.size(); at = matches.back().end) {
+  JitStack stack(meter);
+  for (size_t at = 0; at < text.size();) {
+    // `visit` may have used the scratch with another stack.
+    pcre2_jit_stack_assign(scratch.context.get(), nullptr, stack.get());
     const int result =
         pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), at,
                     PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, scratch.data.get(), scratch.context.get());
     if (result == PCRE2_ERROR_NOMATCH) break;
+    if (result == PCRE2_ERROR_JIT_STACKLIMIT && stack.can_grow()) {
+      RETURN_IF_ERROR(stack.Grow());
+      continue;
+    }
     if (result < 0) return Invalid("the tokenizer cannot split this text: ", ErrorText(result));
     const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(scratch.data.get());
-    matches.push_back({bounds[0], bounds[1]});
+    at = bounds[1];
+    RETURN_IF_ERROR(visit({bounds[0], at}));
   }
-  return matches;
+  return absl::OkStatus();
 }
 
 }  // namespace shardwell

@@ -5,10 +5,11 @@
 #include <cstddef>
 #include <memory>
 #include <string_view>
-#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "base/json_fwd.h"
+#include "text/tokenizer/scratch.h"
 
 struct pcre2_real_code_8;
 
@@ -30,13 +31,19 @@ class Pattern {
   // Compiles the `pattern` member of a component of tokenizer.json.
   static absl::StatusOr<Pattern> FromComponent(const Json& component);
 
-  // Returns the non-empty matches in order. `text` must be valid UTF-8.
-  absl::StatusOr<std::vector<Match>> FindAll(std::string_view text) const;
+  // Calls `visit` for each non-empty match in order, until it returns an error. `text` must be
+  // valid UTF-8. `visit` may match other patterns.
+  absl::Status ForEachMatch(std::string_view text, ScratchMeter& meter,
+                            absl::FunctionRef<absl::Status(Match)> visit) const;
+
+  // Returns whether this is a literal string of one character.
+  bool is_one_character() const { return is_one_character_; }
 
  private:
   static absl::StatusOr<Pattern> Compile(std::string_view source, bool literal);
 
   std::shared_ptr<pcre2_real_code_8> code_;
+  bool is_one_character_ = false;
 };
 
 }  // namespace shardwell

@@ -1,10 +1,11 @@
 // Builds one function for each component of the pre-tokenizer.
 #include "text/tokenizer/pre_tokenizer.h"
 
+#include <algorithm>
 #include <cstdint>
+#include <string>
 #include <utility>
 
-#include "absl/strings/str_replace.h"
 #include "text/tokenizer/byte_level.h"
 #include "text/tokenizer/components.h"
 #include "text/tokenizer/pattern.h"
@@ -12,8 +13,12 @@
 namespace shardwell {
 namespace {
 
-using Words = PreTokenizer::Words;
 using Step = PreTokenizer::Step;
+using Visit = PreTokenizer::Visit;
+using Word = PreTokenizer::Word;
+
+// Each step calls the next, so this bounds the depth of the stack.
+constexpr size_t kMaxSteps = 64;
 
 constexpr std::string_view kGpt2WordPattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
@@ -42,28 +47,58 @@ struct Splitter {
     }
   }
 
-  absl::Status operator()(std::string_view text, bool /*starts_text*/, Words& out) const {
-    ASSIGN_OR_RETURN(const auto matches, pattern.FindAll(text));
+  absl::Status operator()(Word piece, ScratchMeter& meter, Visit visit) const {
+    // The word from `begin` to `at` has not been visited yet, since the next span may join it.
+    size_t begin = 0;
     size_t at = 0;
     bool previous_is_delimiter = false;
-    const auto emit_until = [&](size_t end, bool is_delimiter) {
-      if (end == at) return;
-      if (at > 0 && JoinsPreviousWord(previous_is_delimiter, is_delimiter)) {
-        out.back().append(text.substr(at, end - at));
-      } else if (!is_delimiter || behavior != Behavior::kRemoved) {
-        out.emplace_back(text.substr(at, end - at));
+    const auto end_word = [&] {
+      if (begin == at || (previous_is_delimiter && behavior == Behavior::kRemoved))
+        return absl::OkStatus();
+      return visit({piece.text.substr(begin, at - begin), piece.starts_text && begin == 0});
+    };
+    const auto add_span = [&](size_t end, bool is_delimiter) {
+      if (end == at) return absl::OkStatus();
+      if (!JoinsPreviousWord(previous_is_delimiter, is_delimiter)) {
+        RETURN_IF_ERROR(end_word());
+        begin = at;
       }
       at = end;
       previous_is_delimiter = is_delimiter;
+      return absl::OkStatus();
     };
-    for (const Pattern::Match& match : matches) {
-      emit_until(match.begin, invert);
-      emit_until(match.end, !invert);
-    }
-    emit_until(text.size(), invert);
-    return absl::OkStatus();
+    RETURN_IF_ERROR(pattern.ForEachMatch(piece.text, meter, [&](Pattern::Match match) {
+      RETURN_IF_ERROR(add_span(match.begin, invert));
+      return add_span(match.end, !invert);
+    }));
+    RETURN_IF_ERROR(add_span(piece.text.size(), invert));
+    return end_word();
   }
 };
+
+absl::Status SpellAsBytes(Word piece, ScratchMeter& meter, Visit visit) {
+  ScratchText text(meter);
+  RETURN_IF_ERROR(text.MakeRoom(ByteLevelSize(piece.text)));
+  AppendByteLevel(piece.text, *text);
+  return visit({*text, piece.starts_text});
+}
+
+// Visits `piece` with `replacement` for each space. If `prepend` is set, it starts with one.
+absl::Status ReplaceSpaces(const std::string& replacement, bool prepend, Word piece,
+                           ScratchMeter& meter, Visit visit) {
+  const size_t spaces = std::ranges::count(piece.text, ' ');
+  ScratchText text(meter);
+  RETURN_IF_ERROR(text.MakeRoom(piece.text.size() - spaces + (spaces + 1) * replacement.size()));
+  for (const char byte : piece.text) {
+    if (byte == ' ') {
+      *text += replacement;
+    } else {
+      *text += byte;
+    }
+  }
+  if (prepend && !text->starts_with(replacement)) text->insert(0, replacement);
+  return visit({*text, piece.starts_text});
+}
 
 absl::StatusOr<Step> MakeSplit(const Json& json) {
   constexpr std::pair<std::string_view, Behavior> kBehaviors[] = {
@@ -78,7 +113,9 @@ absl::StatusOr<Step> MakeSplit(const Json& json) {
   RETURN_IF_ERROR(RequireField(json, "behavior", &behavior_name));
   RETURN_IF_ERROR(ReadField(json, "invert", &invert));
   for (const auto& [name, behavior] : kBehaviors) {
-    if (name == behavior_name) return Splitter{pattern, behavior, invert};
+    if (name != behavior_name) continue;
+    return Step{.split = Splitter{pattern, behavior, invert},
+                .removes_text = behavior == Behavior::kRemoved};
   }
   return Invalid("split behavior `", behavior_name, "` is not supported");
 }
@@ -87,7 +124,7 @@ absl::StatusOr<Step> MakeDigits(const Json& json) {
   bool individual = false;
   RETURN_IF_ERROR(ReadField(json, "individual_digits", &individual));
   ASSIGN_OR_RETURN(const Pattern pattern, Pattern::Regex(individual ? R"(\p{N})" : R"(\p{N}+)"));
-  return Splitter{pattern};
+  return Step{.split = Splitter{pattern}};
 }
 
 absl::StatusOr<Step> MakeByteLevel(const Json& json) {
@@ -96,34 +133,33 @@ absl::StatusOr<Step> MakeByteLevel(const Json& json) {
   RETURN_IF_ERROR(ReadField(json, "add_prefix_space", &add_prefix_space));
   RETURN_IF_ERROR(ReadField(json, "use_regex", &use_regex));
   ASSIGN_OR_RETURN(const Pattern pattern, Pattern::Regex(kGpt2WordPattern));
-  return [add_prefix_space, use_regex, split = Splitter{pattern}](std::string_view piece,
-                                                                  bool starts_text, Words& out) {
-    std::string text = absl::StrCat(add_prefix_space && !piece.starts_with(' ') ? " " : "", piece);
-    const size_t first = out.size();
-    if (use_regex) {
-      RETURN_IF_ERROR(split(text, starts_text, out));
-    } else {
-      out.push_back(std::move(text));
+  const auto split = [add_prefix_space, use_regex, splitter = Splitter{pattern}](
+                         Word piece, ScratchMeter& meter, Visit visit) {
+    ScratchText prefixed(meter);
+    if (add_prefix_space && !piece.text.starts_with(' ')) {
+      RETURN_IF_ERROR(prefixed.MakeRoom(1 + piece.text.size()));
+      piece.text = prefixed->append(" ").append(piece.text);
     }
-    for (size_t i = first; i < out.size(); ++i) out[i] = ToByteLevel(out[i]);
-    return absl::OkStatus();
+    const auto spell = [&](Word word) { return SpellAsBytes(word, meter, visit); };
+    return use_regex ? splitter(piece, meter, spell) : spell(piece);
   };
+  return Step{.split = split, .spell = SpellAsBytes};
 }
 
 absl::StatusOr<Step> MakeMetaspace(const Json& json) {
   MetaspaceOptions options;
   RETURN_IF_ERROR(options.Read(json));
   ASSIGN_OR_RETURN(const Pattern pattern, Pattern::Literal(options.replacement));
-  return [options, split = Splitter{pattern, Behavior::kWithNext}](std::string_view piece,
-                                                                   bool starts_text, Words& out) {
-    std::string text = absl::StrReplaceAll(piece, {{" ", options.replacement}});
-    const bool prepend =
-        options.prepend_scheme == "always" || (options.prepend_scheme == "first" && starts_text);
-    if (prepend && !text.starts_with(options.replacement)) text.insert(0, options.replacement);
-    if (options.split) return split(text, starts_text, out);
-    out.push_back(std::move(text));
-    return absl::OkStatus();
+  const auto split = [options, splitter = Splitter{pattern, Behavior::kWithNext}](
+                         Word piece, ScratchMeter& meter, Visit visit) {
+    const bool prepend = options.prepend_scheme == "always" ||
+                         (options.prepend_scheme == "first" && piece.starts_text);
+    return ReplaceSpaces(options.replacement, prepend, piece, meter, [&](Word replaced) {
+      return options.split ? splitter(replaced, meter, visit) : visit(replaced);
+    });
   };
+  return Step{.split = split,
+              .spell = std::bind_front(ReplaceSpaces, options.replacement, /*prepend=*/false)};
 }
 
 absl::StatusOr<Step> MakeStep(const Component& component) {
@@ -139,6 +175,8 @@ absl::StatusOr<Step> MakeStep(const Component& component) {
 absl::StatusOr<PreTokenizer> PreTokenizer::FromJson(const Json* json) {
   std::vector<Component> components;
   RETURN_IF_ERROR(FlattenComponents(json, "pretokenizers", components));
+  if (components.size() > kMaxSteps)
+    return Invalid("the pre-tokenizer has more than ", kMaxSteps, " steps");
   PreTokenizer pre_tokenizer;
   for (const Component& component : components) {
     ASSIGN_OR_RETURN(pre_tokenizer.steps_.emplace_back(), MakeStep(component));
@@ -146,16 +184,14 @@ absl::StatusOr<PreTokenizer> PreTokenizer::FromJson(const Json* json) {
   return pre_tokenizer;
 }
 
-absl::StatusOr<Words> PreTokenizer::Split(std::string_view text, bool starts_text) const {
-  Words words = {std::string(text)};
-  for (const Step& step : steps_) {
-    Words next;
-    for (size_t i = 0; i < words.size(); ++i) {
-      RETURN_IF_ERROR(step(words[i], starts_text && i == 0, next));
-    }
-    words = std::move(next);
-  }
-  return words;
+bool PreTokenizer::removes_text() const { return std::ranges::any_of(steps_, &Step::removes_text); }
+
+absl::Status PreTokenizer::RunSteps(size_t first, Step::Function Step::* function, Word piece,
+                                    ScratchMeter& meter, Visit visit) const {
+  if (first == steps_.size()) return visit(piece);
+  const auto next = [&](Word word) { return RunSteps(first + 1, function, word, meter, visit); };
+  const Step::Function& step = steps_[first].*function;
+  return step ? step(piece, meter, next) : next(piece);
 }
 
 }  // namespace shardwell

@@ -1,46 +1,14 @@
-// Assembles the stages of tokenizer.json, and runs a text through them.
+// Assembles the stages of tokenizer.json.
 #include "text/tokenizer/tokenizer.h"
 
 #include <utility>
 
 #include "base/utf8.h"
-#include "text/tokenizer/added_tokens.h"
-#include "text/tokenizer/bpe.h"
 #include "text/tokenizer/components.h"
-#include "text/tokenizer/normalizer.h"
-#include "text/tokenizer/pre_tokenizer.h"
+#include "text/tokenizer/encoder.h"
 #include "text/tokenizer/token_decoder.h"
 
 namespace shardwell {
-
-// The stages of encoding, in the order in which they apply. `raw_tokens` are the added tokens that
-// are matched before normalization, and `prefix` and `suffix` are the post-processor's special
-// tokens.
-struct Tokenizer::Encoder {
-  AddedTokens raw_tokens;
-  Normalizer normalizer;
-  AddedTokens normalized_tokens;
-  PreTokenizer pre_tokenizer;
-  Bpe bpe;
-  std::vector<TokenId> prefix;
-  std::vector<TokenId> suffix;
-
-  // Appends to `ids` the tokens of `text`, which contains none of `raw_tokens`.
-  absl::Status EncodePlainText(std::string text, bool starts_text,
-                               std::vector<TokenId>& ids) const {
-    RETURN_IF_ERROR(normalizer.Apply(text));
-    for (const AddedTokens::Piece& piece : normalized_tokens.Split(text)) {
-      if (piece.token) {
-        ids.push_back(*piece.token);
-        continue;
-      }
-      const bool first = starts_text && piece.text.data() == text.data();
-      ASSIGN_OR_RETURN(const auto words, pre_tokenizer.Split(piece.text, first));
-      for (const std::string& word : words) bpe.Encode(word, ids);
-    }
-    return absl::OkStatus();
-  }
-};
 
 // Holds a tokenizer's parts while its file is read. Build may be called only once.
 class Tokenizer::Builder {
@@ -67,7 +35,7 @@ class Tokenizer::Builder {
       RETURN_IF_ERROR(AddTemplateProcessor(processor.json));
     }
     tokenizer_.strips_first_space_ = decoder_.strips_first_space();
-    tokenizer_.encoder_ = std::make_shared<const Encoder>(std::move(encoder_));
+    tokenizer_.encoder_ = std::make_shared<const TextEncoder>(std::move(encoder_));
     return std::move(tokenizer_);
   }
 
@@ -96,10 +64,11 @@ class Tokenizer::Builder {
     RETURN_IF_ERROR(ReadField(json, "special", &special));
     RETURN_IF_ERROR(ReadField(json, "normalized", &normalized));
     token.id = encoder_.bpe.IdOf(token.content).value_or(token.id);
-    if (normalized) RETURN_IF_ERROR(encoder_.normalizer.Apply(token.content));
+    if (normalized) {
+      ASSIGN_OR_RETURN(token.content, encoder_.Normalize(token.content));
+    }
     RETURN_IF_ERROR(DefineToken(token.id, token.content, special));
-    (normalized ? encoder_.normalized_tokens : encoder_.raw_tokens).Add(std::move(token));
-    return absl::OkStatus();
+    return encoder_.AddToken(std::move(token), normalized);
   }
 
   // Reads a TemplateProcessing post-processor. The special tokens of its `single` template go
@@ -132,7 +101,7 @@ class Tokenizer::Builder {
   }
 
   Tokenizer tokenizer_;
-  Encoder encoder_;
+  TextEncoder encoder_;
   TokenDecoder decoder_;
 };
 
@@ -146,26 +115,15 @@ size_t Tokenizer::prefix_size() const { return encoder_->prefix.size(); }
 
 absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text,
                                                        bool add_special_tokens) const {
-  if (!IsValidUtf8(text)) return Invalid("the text is not valid UTF-8");
-  std::vector<TokenId> ids;
-  if (add_special_tokens) ids = encoder_->prefix;
-  for (const AddedTokens::Piece& piece : encoder_->raw_tokens.Split(text)) {
-    if (piece.token) {
-      ids.push_back(*piece.token);
-    } else {
-      const bool first = piece.text.data() == text.data();
-      RETURN_IF_ERROR(encoder_->EncodePlainText(std::string(piece.text), first, ids));
-    }
-  }
-  if (add_special_tokens) ids.insert(ids.end(), encoder_->suffix.begin(), encoder_->suffix.end());
-  return ids;
+  return Encode(text, {.add_special_tokens = add_special_tokens});
 }
 
 absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text,
                                                        const EncodeOptions& options) const {
-  ASSIGN_OR_RETURN(std::vector<TokenId> ids, Encode(text, options.add_special_tokens));
-  if (ids.size() > options.keep_last) ids.erase(ids.begin(), ids.end() - options.keep_last);
-  return ids;
+  if (!IsValidUtf8(text)) return Invalid("the text is not valid UTF-8");
+  ScratchMeter meter(options.reserve_memory);
+  TokenSink out(options.max_tokens, options.keep_last, meter);
+  return out.Finish(encoder_->Encode(text, options.add_special_tokens, meter, out));
 }
 
 }  // namespace shardwell

@@ -15,6 +15,8 @@
 
 namespace shardwell {
 
+class TextEncoder;
+
 // The size of the largest tokenizer.json that is read.
 inline constexpr size_t kMaxTokenizerBytes = size_t{256} << 20;
 
@@ -70,10 +72,9 @@ class Tokenizer {
     bool present = false;
     bool special = false;
   };
-  struct Encoder;
   class Builder;
 
-  std::shared_ptr<const Encoder> encoder_;
+  std::shared_ptr<const TextEncoder> encoder_;
   // The entries are indexed by token id.
   std::vector<Entry> entries_;
   bool strips_first_space_ = false;
