@@ -129,5 +129,22 @@ TEST(TemplateTest, NoNestingOverflowsTheStack) {
             "50000");
 }
 
+TEST(TemplateTest, TheParsersMemoryCountsInFromJson) {
+  const jinja::Template count =
+      Unwrap(jinja::Template::Parse("{{ ('[' ~ '0,' * n ~ '0]') | from_json | length }}"));
+  EXPECT_EQ(Unwrap(count.Render({{"n", jinja::Int{999}}})), "1000");
+  // The list itself would take 128 MB, which is within the budget.
+  EXPECT_THAT(count.Render({{"n", jinja::Int{4'000'000}}}), FailsWith("needs more than"));
+}
+
+TEST(TemplateTest, DictsOfAnySizeKeepTheLastValueOfARepeatedKey) {
+  for (const int keys : {2, 20}) {
+    jinja::Pairs pairs;
+    for (int i = 0; i <= keys; ++i) pairs.emplace_back(absl::StrCat("k", i % keys), jinja::Int{i});
+    const auto show = jinja::Template::Parse("{{ d | length }} {{ d.k0 }} {{ d.k1 }} {{ d.k }}.");
+    EXPECT_EQ(Unwrap(Unwrap(show).Render({{"d", pairs}})), absl::StrCat(keys, " ", keys, " 1 ."));
+  }
+}
+
 }  // namespace
 }  // namespace shardwell

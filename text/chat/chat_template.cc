@@ -21,31 +21,44 @@ using jinja::Value;
 // is cut where it appears.
 constexpr std::string_view kContinueMark = "CONTINUE_FINAL_MESSAGE_TAG ";
 
+// The strings that every message repeats. Sharing them saves an allocation for each use.
+struct Names {
+  Value arguments = "arguments";
+  Value content = "content";
+  Value function = "function";
+  Value id = "id";
+  Value name = "name";
+  Value role = "role";
+  Value text = "text";
+  Value type = "type";
+};
+
 // Templates expect the arguments as a dict. Arguments that are not valid JSON stay a string.
-Value ToJinjaValue(const ChatMessage::Call& call) {
-  const Value arguments =
-      call.arguments.empty() ? Pairs() : jinja::FromJson(call.arguments).value_or(call.arguments);
-  return Pairs{{"id", call.id},
-               {"type", "function"},
-               {"function", Pairs{{"name", call.name}, {"arguments", arguments}}}};
+Value ToJinjaValue(const ChatMessage::Call& call, const Names& names) {
+  const absl::StatusOr<Value> parsed =
+      jinja::FromJson(call.arguments.empty() ? std::string_view("{}") : call.arguments);
+  const Value arguments = parsed.ok() ? *parsed : Value(call.arguments);
+  return Pairs{{names.id, call.id},
+               {names.type, names.function},
+               {names.function, Pairs{{names.name, call.name}, {names.arguments, arguments}}}};
 }
 
-Value ToJinjaValue(const ChatMessage& message) {
+Value ToJinjaValue(const ChatMessage& message, const Names& names) {
   List parts;
   for (const std::string& part : message.parts)
-    parts.emplace_back(Pairs{{"type", "text"}, {"text", part}});
-  const Value content = !parts.empty()    ? Value(parts)
+    parts.emplace_back(Pairs{{names.type, names.text}, {names.text, part}});
+  const Value content = !parts.empty()    ? Value(std::move(parts))
                         : message.content ? Value(*message.content)
                                           : nullptr;
-  Pairs pairs = {{"role", message.role}, {"content", content}};
-  if (message.name) pairs.emplace_back("name", *message.name);
+  Pairs pairs = {{names.role, message.role}, {names.content, content}};
+  if (message.name) pairs.emplace_back(names.name, *message.name);
   if (message.call_id) pairs.emplace_back("tool_call_id", *message.call_id);
   if (message.reasoning) {
-    for (const char* key : {"reasoning", "reasoning_content"})
-      pairs.emplace_back(key, *message.reasoning);
+    const Value reasoning = *message.reasoning;
+    for (const char* key : {"reasoning", "reasoning_content"}) pairs.emplace_back(key, reasoning);
   }
   List calls;
-  for (const ChatMessage::Call& call : message.calls) calls.push_back(ToJinjaValue(call));
+  for (const ChatMessage::Call& call : message.calls) calls.push_back(ToJinjaValue(call, names));
   if (!calls.empty()) pairs.emplace_back("tool_calls", std::move(calls));
   return pairs;
 }
@@ -160,9 +173,11 @@ absl::Status ChatTemplate::AddVariant(std::string source) {
 absl::StatusOr<std::string> ChatTemplate::RenderVariant(const Variant& variant,
                                                         const Conversation& conversation,
                                                         Pairs variables) {
+  const Names names;
   List messages;
+  messages.reserve(conversation.messages.size());
   for (const ChatMessage& message : conversation.messages)
-    messages.push_back(ToJinjaValue(message));
+    messages.push_back(ToJinjaValue(message, names));
   variables.emplace_back("messages", std::move(messages));
   variables.emplace_back("add_generation_prompt", conversation.add_generation_prompt);
   return variant.parsed.Render(variables);
@@ -194,7 +209,8 @@ absl::StatusOr<std::string> ChatTemplate::Render(Conversation conversation) cons
     text = RenderVariant(variant, conversation, variables);
   }
   RETURN_IF_ERROR(Annotate(text.status(), "the chat template refuses these messages"));
-  return conversation.continue_final_message ? CutAtContinueMark(*text) : text;
+  if (conversation.continue_final_message) return CutAtContinueMark(*text);
+  return text;
 }
 
 }  // namespace shardwell

@@ -1,6 +1,7 @@
 // Parses JSON with ParseJson, and copies the result into template values.
 #include "text/chat/jinja/from_json.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/numeric/int128.h"
@@ -21,18 +22,30 @@ Value FromLongInteger(std::string_view digits) {
   return absl::SimpleAtod(digits, &rounded) ? Value(rounded) : Value();
 }
 
-Value Convert(const Json& json) {
+// Returns a bound on the memory that ParseJson holds. Each value or key after the first follows one
+// of four characters. It takes a place in the tree, and up to two on the parser's growing stack.
+size_t ParserBytes(std::string_view text) {
+  const auto precedes_value = [](char c) { return c == ',' || c == ':' || c == '[' || c == '{'; };
+  return 3 * (text.size() + sizeof(Json) * std::ranges::count_if(text, precedes_value));
+}
+
+// Taking `json` by value frees each part of the tree as soon as it has been converted.
+Value Convert(Json json) {
   SpendSteps(kStepsPerValue);
-  if (const JsonArray* array = json.if_array()) {
+  if (JsonArray* array = json.if_array()) {
     List items;
-    for (const Json& element : *array) items.push_back(Convert(element));
+    const MemoryCharge unfinished(array->size() * sizeof(Value));
+    items.reserve(array->size());
+    for (Json& element : *array) items.push_back(Convert(std::move(element)));
     return items;
   }
-  if (const JsonObject* object = json.if_object()) {
+  if (JsonObject* object = json.if_object()) {
     Pairs pairs;
-    for (const auto& [key, value] : *object) {
+    const MemoryCharge unfinished(object->size() * 2 * sizeof(Value));
+    pairs.reserve(object->size());
+    for (auto& member : *object) {
       SpendSteps(kStepsPerValue);
-      pairs.emplace_back(std::string(key), Convert(value));
+      pairs.emplace_back(std::string(member.key()), Convert(std::move(member.value())));
     }
     return pairs;
   }
@@ -48,8 +61,9 @@ Value Convert(const Json& json) {
 }  // namespace
 
 absl::StatusOr<Value> FromJson(std::string_view text) {
-  ASSIGN_OR_RETURN(const Json json, ParseJson(text, {.keep_long_integers = true}));
-  return Convert(json);
+  const MemoryCharge parser(ParserBytes(text));
+  ASSIGN_OR_RETURN(Json json, ParseJson(text, {.keep_long_integers = true}));
+  return Convert(std::move(json));
 }
 
 }  // namespace shardwell::jinja

@@ -10,7 +10,8 @@
 namespace shardwell::jinja {
 
 // Parses like Python's json.loads(), keeping the order of keys and integers of up to 128 bits.
-// ParseJson's limits apply. Under a Budget, throws if that is exceeded.
+// ParseJson's limits apply. Under a Budget, the parser's own memory counts too, and it throws
+// if that is exceeded.
 absl::StatusOr<Value> FromJson(std::string_view text);
 
 }  // namespace shardwell::jinja

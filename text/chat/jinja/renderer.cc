@@ -88,7 +88,10 @@ class Renderer {
       root_->parent->names[name.AsText()] = value;
   }
 
-  std::string Run(const Node& body) { return Capture(body, root_).AsText(); }
+  std::string Run(const Node& body) {
+    Execute(body, root_);
+    return std::move(out_);
+  }
 
  private:
   // Says how execution continues after a statement.

@@ -13,6 +13,9 @@ namespace {
 // count.
 constexpr size_t kObjectBytes = 96;
 
+// A dict with at most this many keys has no index, which would be larger than the dict.
+constexpr size_t kMaxKeysWithoutIndex = 8;
+
 // Returns the depth of a value that contains one of `depth`. Depth is limited because destroying,
 // comparing and printing a value recurse.
 int ParentDepth(int depth) {
@@ -36,10 +39,18 @@ struct Value::ListData {
 };
 
 struct Value::DictData {
+  using Index = absl::flat_hash_map<std::string_view, size_t>;
+
   const Value* FindText(std::string_view key) const {
     SpendOnText(key.size());
-    const auto it = index_of_text_key.find(key);
-    return it == index_of_text_key.end() ? nullptr : &pairs[it->second].second;
+    if (index != nullptr) {
+      const auto it = index->find(key);
+      return it == index->end() ? nullptr : &pairs[it->second].second;
+    }
+    for (const auto& [own_key, value] : pairs) {
+      if (own_key.text() != nullptr && *own_key.text() == key) return &value;
+    }
+    return nullptr;
   }
 
   const Value* Find(const Value& key) const {
@@ -50,8 +61,9 @@ struct Value::DictData {
   }
 
   Pairs pairs;
-  // Maps each string key to its index in `pairs`. Other keys are found by a linear search.
-  absl::flat_hash_map<std::string_view, size_t> index_of_text_key;
+  // Maps each string key to its place in `pairs`. Other keys, and those of a small dict, are found
+  // by a linear search.
+  std::unique_ptr<Index> index;
   int depth = 1;
   std::optional<MemoryCharge> charge;
 };
@@ -85,13 +97,18 @@ Value::Value(Pairs pairs) {
   auto dict = std::make_shared<DictData>();
   dict->charge.emplace(kObjectBytes + pairs.size() * 3 * sizeof(Value));
   dict->pairs.reserve(pairs.size());
+  if (pairs.size() > kMaxKeysWithoutIndex) {
+    dict->index = std::make_unique<DictData::Index>();
+    dict->index->reserve(pairs.size());
+  }
   for (auto& [key, value] : pairs) {
     dict->depth = std::max(dict->depth, ParentDepth(std::max(key.depth(), value.depth())));
     if (const Value* earlier = dict->Find(key)) {
       *const_cast<Value*>(earlier) = std::move(value);
       continue;
     }
-    if (key.text() != nullptr) dict->index_of_text_key[*key.text()] = dict->pairs.size();
+    if (key.text() != nullptr && dict->index != nullptr)
+      dict->index->emplace(*key.text(), dict->pairs.size());
     dict->pairs.emplace_back(std::move(key), std::move(value));
   }
   data_ = std::move(dict);
