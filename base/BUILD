@@ -113,13 +113,41 @@ cc_library(
 )
 
 cc_library(
+    name = "escape",
+    srcs = ["escape.cc"],
+    hdrs = ["escape.h"],
+    deps = [
+        ":utf8",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_library(
     name = "log",
-    srcs = ["log.cc"],
+    srcs = [
+        "log.cc",
+        "log_writer.cc",
+        "log_writer.h",
+    ],
     hdrs = ["log.h"],
     deps = [
+        ":escape",
         ":file",
         ":json",
+        ":utf8",
         "@prebuilt//:absl",
+    ],
+)
+
+cc_test(
+    name = "log_test",
+    srcs = ["log_test.cc"],
+    deps = [
+        ":escape",
+        ":file",
+        ":json",
+        ":log",
+        "//base/testing",
     ],
 )
 
