@@ -21,6 +21,7 @@ cc_library(
     ],
     deps = [
         "//base:file",
+        "//base:log",
         "//base:sha256",
         "//base:status",
         "//base/net:curl",

@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/sha256.h"
 #include "base/status.h"
 
@@ -28,7 +29,7 @@ class ProgressLine {
  public:
   explicit ProgressLine(const Download& download) : download_(download) {}
   ~ProgressLine() {
-    if (is_terminal_ && last_shown_ != absl::InfinitePast()) std::fputc('\n', stderr);
+    if (is_terminal_ && !line_.empty()) ShowProgress(line_, /*last=*/true);
   }
 
   void Show(uint64_t done) {
@@ -36,17 +37,17 @@ class ProgressLine {
     const absl::Duration interval = is_terminal_ ? absl::Milliseconds(100) : absl::Seconds(5);
     if (total < kMegabyte || (done < total && absl::Now() - last_shown_ < interval)) return;
     last_shown_ = absl::Now();
-    const std::string line =
-        absl::StrFormat("downloading %s: %d of %d MB (%d%%)", download_.label, done / kMegabyte,
-                        total / kMegabyte, done * 100 / total);
-    if (is_terminal_) absl::FPrintF(stderr, "\r%s", line);
-    LOG_IF(INFO, !is_terminal_) << line;
+    line_ = absl::StrFormat("downloading %s: %d of %d MB (%d%%)", download_.label, done / kMegabyte,
+                            total / kMegabyte, done * 100 / total);
+    if (is_terminal_) ShowProgress(line_, /*last=*/false);
+    LOG_IF(INFO, !is_terminal_) << line_;
   }
 
  private:
   const Download& download_;
   const bool is_terminal_ = isatty(STDERR_FILENO) != 0;
   absl::Time last_shown_ = absl::InfinitePast();
+  std::string line_;
 };
 
 // Adds the bytes that an earlier run left at `path` to `hash`, and returns their number.
