@@ -8,6 +8,10 @@ package(default_visibility = [
 cc_library(
     name = "timeouts",
     hdrs = ["timeouts.h"],
+    visibility = [
+        "//cli:__pkg__",
+        "//coordinator:__subpackages__",
+    ],
     deps = ["@prebuilt//:absl"],
 )
 
@@ -32,6 +36,7 @@ cc_library(
     ],
     deps = [
         ":timeouts",
+        "//base:escape",
         "//base:gpu_features",
         "//base:host",
         "//base:limits",

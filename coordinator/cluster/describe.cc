@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
 #include "coordinator/cluster/cluster.h"
 
 namespace shardwell {
@@ -65,6 +66,29 @@ const char* StateOf(const Group::Seat& seat, bool joining) {
   return joining ? "joining" : "loaded";
 }
 
+// Adds to a group's last failure why it gets no worker for a vacant seat, or would get none.
+void DescribeShortage(const Roster& roster, const Group& group, v1::GroupStatus& status) {
+  const auto add = [&status](const auto&... parts) {
+    absl::StrAppend(status.mutable_last_failure(), status.last_failure().empty() ? "" : "; ",
+                    parts...);
+  };
+  const bool incomplete = group.vacancies() > 0;
+  if (const auto& setback = roster.last_setback();
+      setback && (setback->refusing || (incomplete && setback->at >= group.incomplete_since()))) {
+    add("the last worker to fail: ", setback->description);
+  }
+  // A worker cannot hash files that have changed since it opened them, so this wait may never end.
+  const auto awaits_reference = [](const auto& entry) {
+    const Member& member = entry.second;
+    return !member.verified && !member.fingerprint.empty() && !member.dismissed_at;
+  };
+  if (!incomplete || status.last_failure().empty()) return;
+  if (const auto it = std::ranges::find_if(roster, awaits_reference); it != roster.end()) {
+    add(it->second.Name(),
+        " opened other checkpoint files, and waits for the cluster's to be hashed");
+  }
+}
+
 }  // namespace
 
 v1::GroupStatus Group::Describe() const {
@@ -99,7 +123,8 @@ v1::ServerStatus DescribeCluster(const Cluster& cluster) {
   SchedulerCounters counters;
   for (const Group& group : cluster.groups()) {
     counters += group.counters();
-    const v1::GroupStatus& described = *status.add_groups() = group.Describe();
+    v1::GroupStatus& described = *status.add_groups() = group.Describe();
+    DescribeShortage(cluster.roster(), group, described);
     status.set_recoveries(status.recoveries() + described.recoveries());
   }
   DescribeCounters(counters, status);

@@ -1,11 +1,9 @@
 #include "coordinator/cluster/member.h"
 
-#include <algorithm>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "base/utf8.h"
+#include "base/escape.h"
 #include "coordinator/cluster/rank_pools.h"
 
 namespace shardwell {
@@ -49,9 +47,7 @@ v1::WorkerStatus Member::Describe(const char* state) const {
 
 std::string Printable(std::string_view text) {
   constexpr size_t kMaxBytes = 2048;
-  std::string line = ToValidUtf8(text.substr(0, kMaxBytes));
-  std::ranges::replace_if(line, absl::ascii_iscntrl, ' ');
-  return line;
+  return EscapeControlCharacters(text.substr(0, kMaxBytes));
 }
 
 }  // namespace shardwell

@@ -42,8 +42,15 @@ absl::Status Roster::Verify(Member& member) {
                    ", first seen on ", reference_->worker,
                    "); give every host the same checkpoint");
   }
-  member.verified = same_files || comparable;
+  const bool verified = same_files || comparable;
+  if (verified && !member.verified && last_setback_) last_setback_->refusing = false;
+  member.verified = verified;
   return absl::OkStatus();
+}
+
+void Roster::NoteSetback(std::string_view description, absl::Time now, bool refused) {
+  const bool was_refusing = last_setback_ && last_setback_->refusing;
+  last_setback_ = {Printable(description), now, refused || was_refusing};
 }
 
 }  // namespace shardwell

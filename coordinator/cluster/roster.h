@@ -10,8 +10,10 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "coordinator/cluster/member.h"
 
 namespace shardwell {
@@ -21,6 +23,15 @@ class Roster {
  public:
   // The servers turn away streams beyond this number.
   static constexpr size_t kMaxWorkers = 4096;
+
+  // The failure of a worker that had no seat, or was not connected. No group sees it, though it may
+  // be why one lacks a rank.
+  struct Setback {
+    std::string description;
+    absl::Time at;
+    // Whether a worker has been refused, and none has been verified since.
+    bool refusing = false;
+  };
 
   Member& Add(WorkerId id, Link link, rank::Register registration);
   // Returns the member with this id, or null.
@@ -33,6 +44,9 @@ class Roster {
   // Notes that the weights have been served. They then stay the cluster's even if no worker has
   // them.
   void KeepWeights() { served_ = true; }
+
+  void NoteSetback(std::string_view description, absl::Time now, bool refused);
+  const std::optional<Setback>& last_setback() const { return last_setback_; }
 
   bool empty() const { return members_.empty(); }
   // Iteration gives pairs of an id and a Member, in order of arrival.
@@ -55,6 +69,7 @@ class Roster {
   std::map<WorkerId, Member> members_;
   std::optional<ReferenceWeights> reference_;
   bool served_ = false;
+  std::optional<Setback> last_setback_;
 };
 
 }  // namespace shardwell
