@@ -147,6 +147,12 @@ void Coordinator::Stop() { parts_->engine.Stop(); }
 
 bool Coordinator::opened() const { return parts_->opened; }
 
+v1::ServerStatus Coordinator::Describe() const { return parts_->engine.Describe(); }
+
+void Coordinator::NoteWorkerFailure(const std::string& description) {
+  parts_->engine.NoteWorkerFailure(description);
+}
+
 absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const CoordinatorOptions& options,
                                                                 OnCannotStart cannot_start) {
   ASSIGN_OR_RETURN(const Trust trust, Trust::Load(options.trust));

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "coordinator/options.h"
+#include "proto/shardwell.pb.h"
 
 namespace shardwell {
 
@@ -32,6 +33,10 @@ class Coordinator {
 
   // Returns whether the server has ever been ready.
   bool opened() const;
+  // Returns the state of the groups and the spares.
+  v1::ServerStatus Describe() const;
+  // Has the status show why one of this command's own worker processes ended, or did not start.
+  void NoteWorkerFailure(const std::string& description);
 
   // Returns the address to give to `worker --coordinator`. It is HOST:PORT, or a local socket if
   // the workers are this command's own.

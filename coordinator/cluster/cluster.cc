@@ -174,6 +174,7 @@ void Cluster::Unseat(Member& member, const absl::Status& why, bool lasting) {
                                      : absl::StrCat("group ", group->index(), ", rank ",
                                                     member.rank, ", ", member.Name()));
   if (!why.ok()) events_.fault(named, lasting);
+  if (!why.ok() && group == nullptr) roster_.NoteSetback(named.message(), clock_.now, lasting);
   if (group != nullptr) group->Remove(member, named);
 }
 

@@ -13,6 +13,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -57,6 +58,10 @@ class Cluster {
   WorkerId Attach(Link link, rank::Register registration);
   void Deliver(WorkerId id, rank::WorkerMessage message);
   void Detach(WorkerId id);
+  // Reports a failure that only a worker's supervisor can see, for the status.
+  void NoteWorkerFailure(std::string_view description) {
+    roster_.NoteSetback(description, clock_.now, /*refused=*/false);
+  }
 
   // Sends heartbeats and enforces deadlines. Call it about ten times a second.
   void Tick();

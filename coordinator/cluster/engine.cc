@@ -77,6 +77,11 @@ void Engine::Detach(WorkerId id) {
   ClusterAtPresentTime().Detach(id);
 }
 
+void Engine::NoteWorkerFailure(std::string_view description) {
+  const absl::MutexLock lock(mutex_);
+  ClusterAtPresentTime().NoteWorkerFailure(description);
+}
+
 bool Engine::Serve(Link link, absl::FunctionRef<bool(rank::WorkerMessage&)> read) {
   rank::WorkerMessage message;
   if (!read(message) || !message.has_registration()) return false;

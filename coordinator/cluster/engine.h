@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <string_view>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -37,6 +38,7 @@ class Engine {
   WorkerId Attach(Link link, rank::Register registration);
   void Deliver(WorkerId id, rank::WorkerMessage message);
   void Detach(WorkerId id);
+  void NoteWorkerFailure(std::string_view description);
 
   // Returns the result of DescribeCluster.
   v1::ServerStatus Describe();
