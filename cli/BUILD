@@ -1,4 +1,4 @@
-load("//third_party/precompiled:cc.bzl", "cc_binary", "cc_library")
+load("//third_party/precompiled:cc.bzl", "cc_binary", "cc_library", "cc_test")
 
 cc_library(
     name = "command",
@@ -12,10 +12,42 @@ cc_library(
     visibility = ["//cli:__subpackages__"],
     deps = [
         "//base:commit",
+        "//base:log",
         "//base:units",
         "//base:version",
         "@prebuilt//:absl",
         "@prebuilt//:cli11",
+    ],
+)
+
+cc_library(
+    name = "terminal",
+    srcs = ["terminal.cc"],
+    hdrs = ["terminal.h"],
+    visibility = ["//cli:__subpackages__"],
+    deps = [
+        "//base:escape",
+        "//base:json",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_library(
+    name = "dead_end",
+    srcs = ["dead_end.cc"],
+    hdrs = ["dead_end.h"],
+    deps = [
+        "//coordinator/cluster:timeouts",
+        "//proto:api",
+    ],
+)
+
+cc_test(
+    name = "dead_end_test",
+    srcs = ["dead_end_test.cc"],
+    deps = [
+        ":dead_end",
+        "//base/testing",
     ],
 )
 
@@ -26,6 +58,7 @@ cc_library(
     visibility = ["//cli:__subpackages__"],
     deps = [
         ":command",
+        ":terminal",
         "//base:file",
         "//base:json",
         "//base:status",
@@ -70,6 +103,9 @@ cc_binary(
     deps = [
         ":client",
         ":command",
+        ":dead_end",
+        ":terminal",
+        "//base:escape",
         "//base:file",
         "//base:gpu_features",
         "//base:host",

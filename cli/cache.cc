@@ -19,6 +19,7 @@
 #include "cache_store/upkeep/inventory.h"
 #include "cache_store/upkeep/verifier.h"
 #include "cli/command.h"
+#include "cli/terminal.h"
 
 namespace shardwell {
 namespace {
@@ -96,25 +97,25 @@ absl::Status List(ObjectStore& store, const Options& options) {
       report["files"].as_array().push_back(
           {{"path", path}, {"bytes", size}, {"last_used", FormatUtc(last_used)}});
     } else {
-      absl::PrintF("%s %10d %s\n", FormatUtc(last_used), size, path);
+      PrintLineF("%s %10d %s", FormatUtc(last_used), size, path);
     }
   }
   if (options.json) {
-    absl::PrintF("%s\n", DumpJson(std::move(report)));
+    absl::PrintF("%s", JsonLine(std::move(report)));
     return absl::OkStatus();
   }
-  absl::PrintF("%-12s  %-6s %3s  %-16s %8s %8s %10s  %s\n", "namespace", "class", "tp", "numerics",
-               "blocks", "shards", "size", "last used");
+  PrintLineF("%-12s  %-6s %3s  %-16s %8s %8s %10s  %s", "namespace", "class", "tp", "numerics",
+             "blocks", "shards", "size", "last used");
   for (const Json& row : report["layouts"].as_array()) {
-    absl::PrintF("%.12s  %-6s %3d  %-16s %8d %8d %10s  %s\n",
-                 row.at("namespace").as_string().c_str(), row.at("class").as_string().c_str(),
-                 row.at("tp_size").to_number<int>(), row.at("numerics_id").as_string().c_str(),
-                 row.at("blocks").to_number<size_t>(), row.at("shards").to_number<size_t>(),
-                 FormatBytes(row.at("bytes").to_number<uint64_t>()),
-                 row.at("last_used").as_string().c_str());
+    PrintLineF("%.12s  %-6s %3d  %-16s %8d %8d %10s  %s", row.at("namespace").as_string().c_str(),
+               row.at("class").as_string().c_str(), row.at("tp_size").to_number<int>(),
+               row.at("numerics_id").as_string().c_str(), row.at("blocks").to_number<size_t>(),
+               row.at("shards").to_number<size_t>(),
+               FormatBytes(row.at("bytes").to_number<uint64_t>()),
+               row.at("last_used").as_string().c_str());
   }
-  absl::PrintF("%d shards, %s; %d temporary and %d other files\n", inventory.shards.size(),
-               FormatBytes(inventory.shard_bytes), inventory.temporaries.size(), inventory.others);
+  PrintLineF("%d shards, %s; %d temporary and %d other files", inventory.shards.size(),
+             FormatBytes(inventory.shard_bytes), inventory.temporaries.size(), inventory.others);
   return absl::OkStatus();
 }
 
@@ -128,15 +129,15 @@ absl::Status Verify(ObjectStore& store, const Options& options) {
     report[name] = JsonArray();
     for (const auto& [path, reason, removed] : *findings) {
       report[name].as_array().push_back({{"path", path}, {"reason", reason}, {"removed", removed}});
-      if (!options.json) absl::PrintF("%s %s: %s\n", removed ? "removed" : name, path, reason);
+      if (!options.json) PrintLineF("%s %s: %s", removed ? "removed" : name, path, reason);
     }
   }
   if (options.json) {
-    absl::PrintF("%s\n", DumpJson(std::move(report)));
+    absl::PrintF("%s", JsonLine(std::move(report)));
   } else {
-    absl::PrintF("%d good (%s), %d bad, %d unreadable, %d of a newer format\n", found.good,
-                 FormatBytes(found.good_bytes), found.bad.size(), found.unreadable.size(),
-                 found.newer);
+    PrintLineF("%d good (%s), %d bad, %d unreadable, %d of a newer format", found.good,
+               FormatBytes(found.good_bytes), found.bad.size(), found.unreadable.size(),
+               found.newer);
   }
   std::fflush(stdout);
   if (!found.bad.empty()) {
@@ -154,21 +155,21 @@ absl::Status CollectGarbage(ObjectStore& store, const Options& options) {
   limits.progress = ProgressOnStderr();
   ASSIGN_OR_RETURN(const Collected done, Collect(store, limits));
   if (options.json) {
-    absl::PrintF("%s\n", DumpJson({{"dry_run", limits.dry_run},
-                                   {"removed_shards", done.removed_shards},
-                                   {"removed_bytes", done.removed_bytes},
-                                   {"removed_temporary_files", done.removed_temporaries},
-                                   {"left_alone", done.left_alone},
-                                   {"shards", done.remaining_shards},
-                                   {"bytes", done.remaining_bytes}}));
+    absl::PrintF("%s", JsonLine({{"dry_run", limits.dry_run},
+                                 {"removed_shards", done.removed_shards},
+                                 {"removed_bytes", done.removed_bytes},
+                                 {"removed_temporary_files", done.removed_temporaries},
+                                 {"left_alone", done.left_alone},
+                                 {"shards", done.remaining_shards},
+                                 {"bytes", done.remaining_bytes}}));
   } else {
-    absl::PrintF("%s %d shards (%s) and %d temporary files, leaving %d shards (%s)\n",
-                 limits.dry_run ? "would remove" : "removed", done.removed_shards,
-                 FormatBytes(done.removed_bytes), done.removed_temporaries, done.remaining_shards,
-                 FormatBytes(done.remaining_bytes));
+    PrintLineF("%s %d shards (%s) and %d temporary files, leaving %d shards (%s)",
+               limits.dry_run ? "would remove" : "removed", done.removed_shards,
+               FormatBytes(done.removed_bytes), done.removed_temporaries, done.remaining_shards,
+               FormatBytes(done.remaining_bytes));
     if (done.left_alone > 0) {
-      absl::PrintF("%d are newer or damaged, and were left; see `shardwell cache verify`\n",
-                   done.left_alone);
+      PrintLineF("%d are newer or damaged, and were left; see `shardwell cache verify`",
+                 done.left_alone);
     }
   }
   std::fflush(stdout);

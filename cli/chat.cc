@@ -13,11 +13,13 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "base/escape.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/resuming_stream.h"
+#include "cli/terminal.h"
 #include "coordinator/api/response_builder.h"
 
 namespace shardwell {
@@ -43,17 +45,6 @@ struct Options {
 // The SIGINT handler sets this while an answer is streamed.
 std::atomic<bool> interrupted = false;
 
-// Removes control characters other than newlines and tabs, so that a model's output cannot send
-// escape sequences to the terminal. `text` must be valid UTF-8.
-std::string StripControlCharacters(std::string_view text) {
-  std::string out;
-  for (; !text.empty(); text.remove_prefix(CharacterBytes(text[0]))) {
-    const char32_t c = FirstCodePoint(text);
-    if (c == '\n' || c == '\t' || (c >= ' ' && c < 0x7F) || c >= 0xA0) AppendUtf8(c, out);
-  }
-  return out;
-}
-
 // One conversation. Every request sends all of its turns so far.
 class Session {
  public:
@@ -77,7 +68,7 @@ class Session {
       const absl::Status status = HandleInput(trimmed, *line);
       if (status.ok()) continue;
       if (!interactive_) return status;
-      std::cerr << "shardwell: " << status.message() << "\n";
+      std::cerr << "shardwell: " << EscapeControlCharacters(status.message()) << "\n";
     }
     return absl::OkStatus();
   }
@@ -164,11 +155,11 @@ class Session {
       std::cout << part.text() << std::flush;
       return;
     }
-    if (!part.reasoning().empty()) std::cout << Dimmed(StripControlCharacters(part.reasoning()));
+    if (!part.reasoning().empty()) std::cout << Dimmed(ModelTextForStdout(part.reasoning()));
     const bool has_reasoned = !earlier.choices().empty() && !earlier.choices(0).reasoning().empty();
     if (has_reasoned && earlier.choices(0).text().empty() && !part.text().empty())
       std::cout << "\n\n";
-    std::cout << StripControlCharacters(part.text()) << std::flush;
+    std::cout << ModelTextForStdout(part.text()) << std::flush;
   }
 
   // Streams the answer to the last turn, and stores it there. If Ctrl-C interrupts it, the text so
@@ -204,7 +195,7 @@ class Session {
   }
 
   Options& options_;
-  const bool stdout_is_terminal_ = isatty(STDOUT_FILENO) != 0;
+  const bool stdout_is_terminal_ = StdoutIsTerminal();
   const bool interactive_ = stdout_is_terminal_ && isatty(STDIN_FILENO) != 0;
   std::vector<Turn> turns_;
 };
@@ -225,8 +216,10 @@ absl::Status Chat(Options& options) {
   }
   // libedit drops every character that the locale lacks, and the server takes UTF-8.
   std::setlocale(LC_CTYPE, "C.UTF-8");
-  if (isatty(STDIN_FILENO) != 0)
-    std::cerr << "Chatting with " << model->name() << ". /help lists the commands.\n\n";
+  if (isatty(STDIN_FILENO) != 0) {
+    std::cerr << "Chatting with " << EscapeControlCharacters(model->name())
+              << ". /help lists the commands.\n\n";
+  }
   return Session(options).Run();
 }
 

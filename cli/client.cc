@@ -14,6 +14,7 @@
 #include "base/net/ca_bundle.h"
 #include "base/net/rpc.h"
 #include "base/status.h"
+#include "cli/terminal.h"
 
 namespace shardwell {
 namespace {
@@ -149,6 +150,6 @@ absl::Status Client::ExplainError(const grpc::Status& status) const {
       "; start `shardwell serve`, or give its --grpc-port in --server, with --tls if it has that"));
 }
 
-std::string ToJsonLine(const Message& message) { return DumpJson(ToJson(message)) + "\n"; }
+std::string ToJsonLine(const Message& message) { return JsonLine(ToJson(message)); }
 
 }  // namespace shardwell

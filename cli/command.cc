@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <iostream>
 #include <map>
+#include <sstream>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/commit.h"
+#include "base/log.h"
 #include "base/units.h"
 #include "base/version.h"
 
@@ -142,11 +144,15 @@ int RunCommandLine(std::span<const Command> commands, std::vector<std::string> a
     app.parse(arguments);
   } catch (const CLI::ExtrasError&) {
     const std::vector<std::string> extras = app.remaining(/*recurse=*/true);
-    std::cerr << "shardwell: not expected: " << absl::StrJoin(extras, " ")
-              << "\nIt is not supported; run with --help for what is.\n";
+    LogLastWords(absl::StrCat("shardwell: not expected: ", absl::StrJoin(extras, " ")));
+    LogLastWords("It is not supported; run with --help for what is.");
     return kExitUsage;
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kExitUsage;
+    std::ostringstream complaint;
+    const int code = app.exit(error, std::cout, complaint);
+    for (const std::string_view line : absl::StrSplit(complaint.view(), '\n', absl::SkipEmpty()))
+      LogLastWords(line);
+    return code == 0 ? 0 : kExitUsage;
   }
   const CLI::App* chosen = &app;
   while (!chosen->get_subcommands().empty()) chosen = chosen->get_subcommands().front();
@@ -155,7 +161,7 @@ int RunCommandLine(std::span<const Command> commands, std::vector<std::string> a
     return kExitUsage;
   }
   const absl::Status status = actions.at(chosen)();
-  if (!status.ok()) std::cerr << absl::StrCat("shardwell: ", status.message(), "\n");
+  if (!status.ok()) LogLastWords(absl::StrCat("shardwell: ", status.message()));
   if (absl::IsAborted(status)) return kExitRestart;
   return status.ok() ? 0 : kExitError;
 }

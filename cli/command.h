@@ -78,7 +78,7 @@ inline constexpr int kExitUsage = 2;
 inline constexpr int kExitRestart = 3;
 
 // Parses `arguments`, which exclude the program's name, and runs the command that they select.
-// Prints any error to stderr, and returns the process's exit code.
+// Writes any error to the log, and returns the process's exit code.
 int RunCommandLine(std::span<const Command> commands, std::vector<std::string> arguments);
 
 // Each command is defined in the file or folder of its name.

@@ -5,6 +5,7 @@
 
 #include "absl/log/log.h"
 #include "absl/synchronization/notification.h"
+#include "base/log.h"
 #include "base/status.h"
 #include "cli/command.h"
 #include "cli/server_flags.h"
@@ -31,6 +32,7 @@ std::function<absl::Status()> Define(Flags& flags) {
   AddCoordinatorFlags(flags, *options, *log);
   return [options, log] {
     RETURN_IF_ERROR(OpenLog(*log));
+    LogStandardStreams();
     return RunCoordinator(*options);
   };
 }

@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "cli/command.h"
 #include "cli/nccl_trial.h"
+#include "cli/terminal.h"
 #include "worker/diagnostics/doctor_checks.h"
 
 namespace shardwell {
@@ -19,8 +20,8 @@ namespace {
 class Report {
  public:
   void Add(std::string_view topic, const absl::StatusOr<std::string>& finding) {
-    absl::PrintF("%-5s %-12s %s\n", finding.ok() ? "ok" : "FAIL", topic,
-                 finding.ok() ? std::string_view(*finding) : finding.status().message());
+    PrintLineF("%-5s %-12s %s", finding.ok() ? "ok" : "FAIL", topic,
+               finding.ok() ? std::string_view(*finding) : finding.status().message());
     std::fflush(stdout);
     failures_ += finding.ok() ? 0 : 1;
   }

@@ -8,6 +8,7 @@
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/resuming_stream.h"
+#include "cli/terminal.h"
 #include "coordinator/api/response_builder.h"
 
 namespace shardwell {
@@ -62,7 +63,8 @@ absl::Status Generate(Options& options) {
   const auto receive = [&](const v1::GenerateResponse& response) {
     MergeResponse(response, merged);
     if (options.json) return;
-    for (const v1::Choice& choice : response.choices()) std::cout << choice.text() << std::flush;
+    for (const v1::Choice& choice : response.choices())
+      std::cout << ModelTextForStdout(choice.text()) << std::flush;
   };
   const absl::Status status =
       StreamAndResume(options.client, request, options.resume_timeout, receive);

@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "base/file.h"
+#include "cli/dead_end.h"
 #include "worker/device.h"
 
 namespace shardwell {
@@ -23,8 +25,10 @@ class LocalWorkers {
   static constexpr absl::Duration kPollPeriod = absl::Milliseconds(50);
 
   // Prepares `devices.workers` workers, which the first Poll starts. Each runs `shardwell worker`
-  // with `flags`, its own device and `threads` threads.
-  LocalWorkers(const std::vector<std::string>& flags, const DeviceChoice& devices, int threads);
+  // with `flags`, its own device and `threads` threads. `on_failure` may be null. Poll calls it
+  // with a description of each worker that fails or cannot be started.
+  LocalWorkers(const std::vector<std::string>& flags, const DeviceChoice& devices, int threads,
+               std::function<void(const std::string&)> on_failure = nullptr);
   LocalWorkers(const LocalWorkers&) = delete;
   LocalWorkers& operator=(const LocalWorkers&) = delete;
   ~LocalWorkers();
@@ -43,9 +47,8 @@ class LocalWorkers {
   // process does not count.
   int ready() const;
 
-  // Returns an error if some worker has failed `times` times without running for a minute in
-  // between.
-  absl::Status CheckFailures(int times) const;
+  // Returns the failures of each device's workers.
+  std::vector<WorkerFailures> failures() const;
   // Returns whether no worker is running and each has exited with kExitError several times in a
   // row, as it does when the coordinator refuses it.
   bool all_refused() const;
@@ -56,29 +59,32 @@ class LocalWorkers {
     std::vector<std::string> arguments;
     // The pid is 0 while no process runs.
     pid_t pid = 0;
-    // The read end of a pipe that gets one byte for each call of ReportReady.
+    // The read end of a pipe that gets one byte for each call of ReportReady, and the text of
+    // ReportError.
     UniqueFd reports;
     bool ready = false;
+    std::string reported_error;
     absl::Time started;
     absl::Time next_start = absl::InfinitePast();
     // When a signal such as SIGSTOP stopped the process, if it is stopped.
     std::optional<absl::Time> frozen_at;
-    int failures = 0;
-    // The number of consecutive exits with kExitError.
-    int refusals = 0;
-    // Describes the last failure, for the log and for CheckFailures.
-    std::string last_failure;
+    // The number of failures since a worker last ran for a minute, which sets the restart delay.
+    int recent_failures = 0;
+    WorkerFailures failures;
   };
 
   // Creates the slot's pipe and process.
   static absl::Status Spawn(Slot& slot);
   // Calls Spawn, and records the start or its failure.
-  static void Start(Slot& slot);
+  void Start(Slot& slot) const;
+  static void ReadReports(Slot& slot);
   // Reads a running worker's reports, and notices whether it has exited or been stopped.
   void Watch(Slot& slot) const;
   // Records an exit, whose `status` is from waitpid, and sets the time of the restart.
   void OnExit(Slot& slot, int status) const;
+  void RecordFailure(Slot& slot, std::string description, bool refused) const;
 
+  const std::function<void(const std::string&)> on_failure_;
   std::vector<Slot> slots_;
   bool keep_clean_exits_ = false;
   bool terminated_ = false;
@@ -87,6 +93,8 @@ class LocalWorkers {
 // Tells the supervisor whether this worker is ready. A worker process calls it with its --ready-fd.
 // It never blocks.
 void ReportReady(int fd, bool ready);
+// Tells the supervisor the error with which this worker is about to exit. It never blocks.
+void ReportError(int fd, const absl::Status& error);
 
 }  // namespace shardwell
 

@@ -3,13 +3,16 @@
 #include <memory>
 #include <optional>
 #include <thread>
+#include <vector>
 
 #include "absl/log/log.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "base/host.h"
+#include "base/log.h"
 #include "base/status.h"
 #include "cli/command.h"
+#include "cli/dead_end.h"
 #include "cli/local_workers.h"
 #include "cli/server_flags.h"
 #include "cli/stop_signal.h"
@@ -44,16 +47,26 @@ class StopReason {
 // be wrong, and the server stops.
 constexpr int kMaxFailedStarts = 3;
 
+absl::Status CheckFirstStarts(const std::vector<WorkerFailures>& workers) {
+  const WorkerFailures& worst = *std::ranges::max_element(workers, {}, &WorkerFailures::count);
+  if (worst.count < kMaxFailedStarts) return absl::OkStatus();
+  return absl::UnavailableError(
+      absl::StrCat(worst.last, ", after ", worst.count - 1, " others in its place"));
+}
+
 // Keeps the workers running until there is a reason to stop. Then stops the coordinator, and
 // returns that reason.
-absl::Status Supervise(Coordinator& coordinator, LocalWorkers& workers, StopReason& stop_reason) {
+absl::Status Supervise(Coordinator& coordinator, LocalWorkers& workers, DeadEndDetector dead_ends,
+                       StopReason& stop_reason) {
   std::optional<absl::Status> status;
   do {
     workers.Poll();
-    if (const absl::Status failed = workers.CheckFailures(kMaxFailedStarts);
-        !failed.ok() && !coordinator.opened()) {
-      stop_reason.Set(failed);
-    }
+    // Time is counted in polls, so a freeze of this process does not count.
+    const absl::Status failed =
+        coordinator.opened()
+            ? dead_ends.Check(LocalWorkers::kPollPeriod, coordinator.Describe(), workers.failures())
+            : CheckFirstStarts(workers.failures());
+    if (!failed.ok()) stop_reason.Set(failed);
     status = stop_reason.Wait(LocalWorkers::kPollPeriod);
   } while (!status);
   // A rank that dies while streams are being finished is still replaced.
@@ -87,8 +100,10 @@ absl::Status Serve(const CoordinatorOptions& options, const DeviceOptions& devic
                                           "--quiet"};
   const int ranks = options.workers() - options.spares;
   LocalWorkers workers(flags, choice,
-                       device.threads > 0 ? device.threads : std::max(1, UsableCores() / ranks));
-  return Supervise(*coordinator, workers, *stop_reason);
+                       device.threads > 0 ? device.threads : std::max(1, UsableCores() / ranks),
+                       std::bind_front(&Coordinator::NoteWorkerFailure, coordinator.get()));
+  return Supervise(*coordinator, workers,
+                   DeadEndDetector(options.tensor_parallel_size, options.timeouts), *stop_reason);
 }
 
 std::function<absl::Status()> Define(Flags& flags) {
@@ -100,6 +115,7 @@ std::function<absl::Status()> Define(Flags& flags) {
   AddDeviceFlags(flags, *device);
   return [options, device, log] {
     RETURN_IF_ERROR(OpenLog(*log));
+    LogStandardStreams();
     return Serve(*options, *device);
   };
 }

@@ -9,6 +9,7 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "base/host.h"
+#include "base/log.h"
 #include "base/status.h"
 #include "cli/command.h"
 #include "cli/local_workers.h"
@@ -72,6 +73,7 @@ absl::Status Supervise(const Options& options, const DeviceChoice& choice) {
 absl::Status RunWorkerCommand(Options options) {
   if (options.parent_pid != 0) DieWithParent(options.parent_pid);
   RETURN_IF_ERROR(OpenLog(options.log));
+  LogStandardStreams();
   ASSIGN_OR_RETURN(options.worker.trust, Trust::Load(options.trust));
   std::string& device = options.worker.device.device;
   const bool one_gpu = device.starts_with("cuda:") && options.processes == 0;
@@ -92,7 +94,10 @@ absl::Status RunWorkerCommand(Options options) {
   absl::Status status = client->Run();
   // Under `serve`, the coordinator has already logged why it dismissed this worker, to the same
   // terminal.
-  if (options.quiet && absl::IsFailedPrecondition(status)) std::quick_exit(kExitError);
+  if (options.quiet && absl::IsFailedPrecondition(status)) {
+    ReportError(options.ready_fd, status);
+    std::quick_exit(kExitError);
+  }
   return status;
 }
 
@@ -122,7 +127,11 @@ std::function<absl::Status()> Define(Flags& flags) {
   flags.Add("--parent-pid", &options->parent_pid, 1, 1 << 30, "Set by a supervisor");
   flags.Add("--ready-fd", &options->ready_fd, 0, 1 << 30, "Set by a supervisor");
   flags.Add("--quiet", &options->quiet, "Set by `serve`");
-  return [options] { return RunWorkerCommand(*options); };
+  return [options] {
+    absl::Status status = RunWorkerCommand(*options);
+    if (!status.ok() && options->ready_fd >= 0) ReportError(options->ready_fd, status);
+    return status;
+  };
 }
 
 }  // namespace

@@ -68,5 +68,6 @@ cc_library(
         "//base:status",
         "//cli:client",
         "//cli:command",
+        "//cli:terminal",
     ],
 )

@@ -20,6 +20,7 @@
 #include "cli/bench/http_target.h"
 #include "cli/bench/load.h"
 #include "cli/client.h"
+#include "cli/terminal.h"
 
 namespace shardwell {
 namespace bench {
@@ -155,7 +156,7 @@ absl::Status WarmUp(const Options& options, const Target& target, const Load& lo
 // Prints the summary, and writes it to the result file if there is one.
 absl::Status Report(const Options& options, const Json& summary,
                     std::span<const double> percentiles) {
-  const std::string line = DumpJson(summary) + "\n";
+  const std::string line = JsonLine(summary);
   std::cout << (options.json ? line : FormatTable(summary, percentiles)) << std::flush;
   if (options.result_path.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const UniqueFd file, OpenResult(options.result_path, O_TRUNC));

@@ -1,0 +1,85 @@
+#include "cli/dead_end.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+
+namespace shardwell {
+namespace {
+
+// The pauses between five starts add up to at least 15 seconds, in which a checkpoint may be put
+// back, or a GPU's memory be freed.
+constexpr int kMaxRefusals = 5;
+constexpr int kMaxFailures = 3;
+
+bool IsPreparing(const v1::WorkerStatus& spare) { return spare.state() == "preparing"; }
+
+// Says what an outage that is not known to be hopeless is waiting for.
+std::string DescribeHang(const v1::ServerStatus& status) {
+  std::string cause = "its workers hang (--load-timeout)";
+  for (const v1::WorkerStatus& spare : status.spares()) {
+    if (!IsPreparing(spare)) continue;
+    absl::StrAppend(&cause, "; ", spare.worker_id(), " has yet to open or verify the checkpoint");
+  }
+  return absl::StrCat(cause, "; the last failure was: ", status.groups(0).last_failure());
+}
+
+}  // namespace
+
+bool DeadEndDetector::KeepsFailing(int64_t count, Marks& marks) const {
+  if (outage_->length <= timeouts_.recovery) marks.at_timeout = count;
+  return count - marks.at_start >= kMaxFailures && count > marks.at_timeout;
+}
+
+absl::Status DeadEndDetector::Check(absl::Duration elapsed, const v1::ServerStatus& status,
+                                    std::span<const WorkerFailures> workers) {
+  // A group may have been ready for only a moment between two calls.
+  if (status.ready() || (outage_ && outage_->recoveries != status.recoveries())) outage_.reset();
+  if (status.ready()) return absl::OkStatus();
+  if (!outage_) {
+    outage_ = {.recoveries = status.recoveries()};
+    for (const WorkerFailures& worker : workers) outage_->workers.push_back({worker.count});
+    // The next epoch is the first attempt, and no sign of a failure.
+    for (const v1::GroupStatus& group : status.groups())
+      outage_->groups.push_back({group.epoch() + 1});
+  }
+  outage_->length += elapsed;
+
+  std::string cause;
+  int hopeful_workers = 0;
+  for (size_t i = 0; i < workers.size(); ++i) {
+    Marks& marks = outage_->workers[i];
+    const int64_t refusals =
+        std::min<int64_t>(workers[i].refusals, workers[i].count - marks.at_start);
+    if (KeepsFailing(workers[i].count, marks) || refusals >= kMaxRefusals) {
+      cause = workers[i].last;
+    } else {
+      ++hopeful_workers;
+    }
+  }
+  int failing_groups = 0;
+  bool attempt_under_way = std::ranges::any_of(status.spares(), IsPreparing);
+  for (int i = 0; i < status.groups_size(); ++i) {
+    const v1::GroupStatus& group = status.groups(i);
+    if (KeepsFailing(group.epoch(), outage_->groups[i])) {
+      cause = absl::StrCat("group ", i, " cannot start: ", group.last_failure());
+      ++failing_groups;
+    } else if (group.ranks_size() == ranks_per_group_) {
+      attempt_under_way = true;
+    }
+  }
+  // The failing groups may hold all the workers that are left. But they may also be failing because
+  // of the hopeless ones, while another group is on its way.
+  const int possible_groups = hopeful_workers / ranks_per_group_;
+  const bool hopeless = possible_groups == 0 || failing_groups == status.groups_size() ||
+                        (failing_groups >= possible_groups && !attempt_under_way);
+  if (!hopeless) {
+    if (outage_->length <= timeouts_.recovery + 2 * timeouts_.load) return absl::OkStatus();
+    cause = DescribeHang(status);
+  }
+  return absl::UnavailableError(absl::StrCat(
+      "the server cannot recover, and has had no ready group for ",
+      absl::FormatDuration(absl::Trunc(outage_->length, absl::Seconds(1))), ": ", cause));
+}
+
+}  // namespace shardwell
