@@ -90,6 +90,17 @@ TEST(TokenizerTest, RefusesBrokenFilesAndText) {
       FailsWith("not valid UTF-8"));
 }
 
+// The expected ids are those of `tokenizers`.
+TEST(TokenizerTest, AWordAfterARemovedDelimiterDoesNotStartTheText) {
+  const Tokenizer tokenizer = Unwrap(TokenizerWith(R"(
+      "model": {"vocab": {"a": 0, "▁": 1}, "merges": []},
+      "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+        {"type": "Split", "pattern": {"String": " "}, "behavior": "Removed"},
+        {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}]})"));
+  EXPECT_THAT(Unwrap(tokenizer.Encode("a a", /*add_special_tokens=*/false)), ElementsAre(1, 0, 0));
+  EXPECT_THAT(Unwrap(tokenizer.Encode(" a", /*add_special_tokens=*/false)), ElementsAre(0));
+}
+
 // Runs `check` on the samples and on random mutations of them. Some mutations must be accepted and
 // some refused, or they do not exercise the parser's edge cases.
 void CheckMutatedSamples(std::span<const std::string_view> samples,
