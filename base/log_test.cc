@@ -80,7 +80,7 @@ TEST(LogTest, APipeThatNobodyReadsHoldsUpNeitherLoggingNorExit) {
   const Child child([] {
     LogStandardStreams();
     Flood();
-    std::cerr << "from a library" << std::endl;
+    std::cerr << "from a library\n";
     LogLastWords("the end");
     CHECK_GT(DroppedLogLines(), 0);
     CHECK_EQ(fcntl(STDERR_FILENO, F_GETFL) & O_NONBLOCK, 0);

@@ -97,12 +97,12 @@ TEST(TokenizerLimitsTest, ATextThatJustFitsIsNeverRefused) {
                                           "bcd", "<r>", "<l>",     "\n", "\u0323\u0301"};
   std::vector<Tokenizer> tokenizers = CommonTokenizers();
   std::ranges::move(ShrinkingTokenizers(), std::back_inserter(tokenizers));
-  std::mt19937 random(1);
   for (const Tokenizer& tokenizer : tokenizers) {
     for (int i = 0; i < 6; ++i) {
       ExpectExactLimits(tokenizer, "<r>" + Repeated(units[i], 70'000) + "<l>");
     }
     for (int i = 0; i < 100; ++i) {
+      std::mt19937 random(i);
       std::string text;
       for (int part = 0; part < i % 10; ++part)
         text += Repeated(units[random() % units.size()], random() % 40);
