@@ -20,7 +20,7 @@
 #include "cli/command.h"
 #include "cli/resuming_stream.h"
 #include "cli/terminal.h"
-#include "coordinator/api/response_builder.h"
+#include "coordinator/api/compact_response.h"
 
 namespace shardwell {
 namespace {
