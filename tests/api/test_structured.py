@@ -127,6 +127,16 @@ def test_the_chat_model_under_hundreds_of_different_lengths(chat_server):
     assert re.match(r'{\s*"p0"\s*:\s*"[^"]?"', text)
 
 
+def test_costly_grammars_hold_up_no_other(chat_server):
+    # Each position of these patterns needs a mask of its own, which takes minutes in all.
+    patterns = [f"{i}" + "[^a][^b]" * 1200 for i in range(3)]
+    costly = [chat_server.start("a", output_format={"regex": pattern}) for pattern in patterns]
+    for _ in ("compiled", "cached"):
+        answer = chat_server.generate("a", max_tokens=20, output_format={"regex": "not held up"})
+        assert answer.choices[0].text == "not held up"
+    assert all(call.cancel() for call in costly)
+
+
 @pytest.fixture(scope="module")
 def byte_model(tmp_path_factory):
     """The folder and tokenizer of a random model, which tries every byte that the masks allow."""
@@ -161,6 +171,24 @@ LONG = {
     "maxItems": 40,
 }
 SAMPLED = {"temperature": 1, "seed": 3, "logprobs": 1, "n": 2} | constrained_by(LONG)
+
+
+def test_text_beyond_ascii_is_kept_whole(launch, byte_model):
+    server = launch.serve(byte_model[0], load_format="dummy")
+    # Written with escapes, each has a hex digit after one, or ends early as a C string.
+    for text in ("Straße", "é1", "a\0b"):
+        body = {"prompt": "a", "structured_outputs": {"choice": [text]}}
+        assert server.http("/v1/completions", body)[1]["choices"][0]["text"] == text
+
+
+def test_a_grammar_too_large_for_the_memory_is_refused(launch, byte_model):
+    server = launch.serve(byte_model[0], load_format="dummy", max_request_memory="32MiB")
+    # The grammar needs a rule for each property and each count of those before it.
+    schema = {"properties": {f"p{i}": {} for i in range(1000)}, "maxProperties": 500}
+    status, answer = server.http("/v1/completions", {"prompt": "a", "guided_json": schema})
+    assert status == 413
+    assert "--max-request-memory" in answer["error"]["message"]
+    assert server.http("/v1/completions", {"prompt": "a", "guided_json": SMALL})[0] == 200
 
 
 def test_tokens_are_the_same_in_a_batch_and_under_speculation(launch, byte_model):

@@ -82,5 +82,15 @@ TEST(CompiledGrammarTest, AStoppedCompilationLeavesTheCompilerAsItWas) {
   }
 }
 
+TEST(CompiledGrammarTest, AnAdditionalPropertysNameIsValidUtf8) {
+  MemoryBudget budget(1 << 30);
+  XgrammarCompiler compiler(ByteVocabulary(), kRuleCacheBytes, budget);
+  const auto grammar = Unwrap(compiler.Compile(
+      SchemaSource(R"({"properties":{"é":{}},"additionalProperties":true})"), Allow));
+  const std::vector<TokenId> half_a_character = {'{', '"', 0xC3, '"'};
+  // The masks end at the first draft that is forbidden, which is the closing quote.
+  EXPECT_EQ(StartConstraint(grammar, budget)->Masks(0, {}, half_a_character).size(), 4);
+}
+
 }  // namespace
 }  // namespace shardwell
