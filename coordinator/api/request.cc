@@ -126,9 +126,10 @@ absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view tex
     if (!text.empty()) return Invalid("give `prompt` or `prompt_token_ids`, not both");
     RETURN_IF_ERROR(AppendTokenIds("prompt_token_ids", ids, model, prompt));
   } else {
-    EncodeOptions options{.add_special_tokens = AddsSpecialTokens(request), .keep_last = kept};
     const size_t most_counted = model.info.max_model_len() + kCountedExcessTokens;
-    if (kept > most_counted) options.max_tokens = most_counted;
+    EncodeOptions options{.add_special_tokens = AddsSpecialTokens(request),
+                          .max_tokens = most_counted,
+                          .keep_last = kept};
     ASSIGN_OR_RETURN(const auto encoded, EncodeText(text, std::move(options), model, memory));
     if (encoded.size() > most_counted) {
       return ContextError(absl::StrCat("more than ", most_counted), request, model);

@@ -15,7 +15,7 @@ constexpr size_t kCopiesToParse = 4;
 constexpr size_t kBytesPerParsedValue = 100;
 // Rendering copies a text to the conversation, to the template's values and to the prompt.
 constexpr size_t kCopiesToRender = 6;
-constexpr size_t kBytesPerTemplateValue = 200;
+constexpr size_t kBytesPerTemplateValue = 128;
 // A message, a content part and a tool call each become a dict of about this many values.
 constexpr size_t kValuesPerChatEntry = 8;
 
