@@ -118,6 +118,8 @@ void HttpConnection::Close() {
     ignored = socket_.set_option(asio::socket_base::linger(true, 0), ignored);
   }
   ignored = socket_.close(ignored);
+  if (list_ == &server_.busy)
+    CutUpload(absl::CancelledError("the upload was abandoned or stalled"));
   reader_.reset();
   if (answer_ != nullptr) EndAnswer(/*sent_whole=*/false);
   list_->erase(place_);

@@ -30,8 +30,8 @@ struct HttpCall {
   std::shared_ptr<MemoryReservation> memory;
   // If this is not OK, the request may be incomplete, and must be answered with this error. It is
   // INVALID_ARGUMENT for a request that is not HTTP, OUT_OF_RANGE for one that is too large,
-  // RESOURCE_EXHAUSTED if the server has no room for it, or what Handlers::admit or CutUploads
-  // gave.
+  // RESOURCE_EXHAUSTED if the server has no room for it, CANCELLED if its connection has closed, or
+  // what Handlers::admit or CutUploads gave.
   absl::Status refusal;
 
   // Returns the value of the header with this lower-case name, or "" if there is none.

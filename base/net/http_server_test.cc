@@ -97,6 +97,7 @@ TEST_F(HttpStallTest, ASteadyDownloadOutlastsTheTimeout) {
 TEST_F(HttpStallTest, AStalledUploadIsClosedAndGivesBackItsMemory) {
   Send("POST / HTTP/1.0\r\nContent-Length: 1000000\r\n\r\nthe start");
   EXPECT_EQ(ReceiveAll(), "");
+  EXPECT_FALSE(WasSentWhole());
   server_->Stop();
   EXPECT_EQ(budget_.used(), 0);
 }

@@ -17,10 +17,10 @@
 namespace shardwell {
 namespace {
 
-// A small text is tokenized in milliseconds, and a medium one, such as a prompt of half a million
-// tokens, in under a second.
+// A small text is tokenized in milliseconds, and a medium one, such as a prompt of 128,000 tokens,
+// in a tenth of a second.
 constexpr size_t kMaxSmallTextBytes = 64 << 10;
-constexpr size_t kMaxMediumTextBytes = 2 << 20;
+constexpr size_t kMaxMediumTextBytes = 512 << 10;
 
 // Returns each token's text, for the grammar compiler. A special token other than a marker gets
 // none: its text is left out of the answer, so it must not satisfy a grammar.
@@ -87,6 +87,12 @@ absl::StatusOr<InferenceService::EndReporter> InferenceService::Generate(
     generation->End(sent_whole);
     const absl::MutexLock lock(mutex_);
     open_.erase(generation);
+  };
+}
+
+InferenceService::EndReporter InferenceService::LogIfCut(std::string id, std::string route) const {
+  return [this, id = std::move(id), route = std::move(route)](bool sent_whole) {
+    if (!sent_whole && cut_) log_.OnRefused(id, route, CutError());
   };
 }
 

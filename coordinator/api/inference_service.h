@@ -56,6 +56,10 @@ class InferenceService {
   // task. If it returns an error, the responder is never called.
   absl::StatusOr<EndReporter> Generate(const v1::GenerateRequest& request, GenerateCall call);
 
+  // Returns the reporter for a request that generates nothing, and is logged only if a stop cuts
+  // its answer short.
+  EndReporter LogIfCut(std::string id, std::string route) const;
+
   // Fails readiness and refuses new requests. Those that have been admitted go on.
   void BeginDraining();
   // Ends every request to generate with CutError.

@@ -28,6 +28,8 @@ struct PreparedRequest {
   std::vector<TokenId> stop_tokens;
   bool include_stop_in_output = false;
   bool skip_special_tokens = true;
+  // Whether the client chose `max_tokens`. If it did not, the output seldom reaches its limit.
+  bool has_max_tokens = false;
   // Whether `max_tokens` is 0. One token is generated all the same, and is dropped.
   bool prompt_only = false;
   // Whether the response has the prompt's token ids, and any logprobs of them.

@@ -302,6 +302,7 @@ absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& reques
       .stop_tokens = {request.stop_token_ids().begin(), request.stop_token_ids().end()},
       .include_stop_in_output = request.include_stop_str_in_output(),
       .skip_special_tokens = SkipsSpecialTokens(request),
+      .has_max_tokens = request.has_max_tokens(),
       .prompt_only = request.has_max_tokens() && request.max_tokens() == 0,
       .return_prompt = request.return_prompt_token_ids() || request.has_prompt_logprobs(),
       .has_named_tool_choice = !request.chat().tool_name().empty()};

@@ -78,28 +78,34 @@ AnswerMemory MemoryToAnswer(const PreparedRequest& request, const GenerateCall& 
     for (const Tool& tool : request.rules->tools)
       fixed += sizeof(tool) + tool.name.size() + tool.parameters.size();
   }
-  size_t tokens = 0;
-  size_t logprobs = 0;
+  // All prompts ask for the same logprobs.
+  const rank::Sampling& sampling = request.prompts[0].sampling;
+  const size_t logprobs_per_token = sampling.has_logprobs() ? sampling.logprobs() + 1 : 0;
+  const bool reserves_all = logprobs_per_token > 0 && request.has_max_tokens;
+  size_t prompt_tokens = 0;
+  size_t output_tokens = 0;
   for (const SequenceSpec& prompt : request.prompts) {
-    const rank::Sampling& sampling = prompt.sampling;
-    const size_t length = prompt.prompt_length();
-    size_t output = prompt.max_length.value_or(context_length) - length;
     fixed += prompt.length() * kBytesPerPromptToken + prompt.tokens.scope().salt.size() +
              request.choices * kBytesPerChoice;
-    if (request.return_prompt) tokens += length;
-    if (sampling.has_prompt_logprobs()) logprobs += length * (sampling.prompt_logprobs() + 1);
-    if (sampling.has_logprobs()) {
-      logprobs += request.choices * output * (sampling.logprobs() + 1);
-    } else {
-      output = std::min(output, kMaxReservedTokens);
-    }
-    tokens += request.choices * output;
+    prompt_tokens += prompt.prompt_length();
+    const size_t output = prompt.max_length.value_or(context_length) - prompt.prompt_length();
+    output_tokens +=
+        request.choices * (reserves_all ? output : std::min(output, kMaxReservedTokens));
   }
-  fixed += std::min(kMaxBufferBytes, (tokens + logprobs) * ResponseQueue::kBytesPerMessage);
-  if (call.encodes_whole_messages) fixed += logprobs * kBytesPerEncodedLogprob;
+  const size_t sent_tokens = output_tokens + (request.return_prompt ? prompt_tokens : 0);
+  const size_t prompt_logprobs =
+      sampling.has_prompt_logprobs() ? prompt_tokens * (sampling.prompt_logprobs() + 1) : 0;
+  const size_t logprobs = prompt_logprobs + output_tokens * logprobs_per_token;
+  fixed += std::min(kMaxBufferBytes, (sent_tokens + logprobs) * ResponseQueue::kBytesPerMessage);
+  size_t per_token = kSchedulerBytesPerToken;
+  if (call.encodes_whole_messages) {
+    fixed += prompt_logprobs * kBytesPerEncodedLogprob;
+    // A stream's output is encoded a few tokens at a time.
+    if (!call.stream) per_token += logprobs_per_token * kBytesPerEncodedLogprob;
+  }
   return {.fixed = fixed,
-          .per_token = kSchedulerBytesPerToken,
-          .reserved = fixed + tokens * (kSchedulerBytesPerToken + kUnsentBytesPerToken) +
+          .per_token = per_token,
+          .reserved = fixed + output_tokens * per_token + sent_tokens * kUnsentBytesPerToken +
                       logprobs * kBytesPerLogprob};
 }
 

@@ -33,11 +33,11 @@ size_t MemoryToRender(const v1::Chat& chat);
 struct AnswerMemory {
   // What it holds whatever its output: its prompts, its choices' state, and buffers.
   size_t fixed = 0;
-  // What the scheduler holds for each output token.
+  // What it needs for each output token, apart from the messages that wait to be sent.
   size_t per_token = 0;
   // What it reserves at the start: `fixed`, and enough for its output even if the client reads none
-  // of that until the end. An output without logprobs is cheap and seldom reaches its limit, so
-  // only its first 2,048 tokens are included.
+  // of that until the end. An output is cheap without logprobs, and seldom long without
+  // `max_tokens`, so unless it has both, only its first 2,048 tokens are included.
   size_t reserved = 0;
 };
 

@@ -64,6 +64,7 @@ def test_uploads_take_the_budget_but_leave_room_for_small_requests(launch, llama
         for upload in uploads[1:]:
             upload.connection.close()
         wait_for(lambda: reserved(server) <= 2 * MIB)
+        assert server.metrics()["shardwell_requests_refused_total", "incomplete"] == 27
         assert uploads[0].finish().status == 200
     wait_for(lambda: reserved(server) == 0)
 
@@ -81,6 +82,18 @@ def test_an_answer_is_reserved_at_the_start_so_that_open_requests_finish(launch,
         assert {response.status for response in responses} == {200, 429}
         first = next(response for response in responses if response.status == 200)
         assert json.load(first)["usage"]["completion_tokens"] == 6400
+    wait_for(lambda: reserved(server) == 0)
+
+
+def test_logprobs_without_max_tokens_do_not_reserve_the_whole_context(launch, long_llama):
+    template = "{{ messages[0].content }}"
+    server = launch.serve(long_llama, max_request_memory="32MiB", chat_template=template)
+    chat = {"messages": [{"role": "user", "content": "a"}]}
+    request = pb.GenerateRequest(chat=chat, logprobs=20, ignore_eos=True)
+    streams = [server.stub.GenerateStream(request, timeout=PATIENCE) for _ in range(16)]
+    assert all(len(next(stream).choices[0].logprobs[0].top) == 20 for stream in streams)
+    for stream in streams:
+        stream.cancel()
     wait_for(lambda: reserved(server) == 0)
 
 

@@ -4,6 +4,7 @@ import http.client
 import json
 import re
 import signal
+import socket
 import time
 
 import grpc
@@ -109,11 +110,13 @@ def test_an_answer_that_is_not_read_in_time_is_visibly_incomplete(launch, tmp_pa
     # HTTP/1.0 has no chunks, so only a reset can tell its client that the body is not whole.
     old = launch.enter_context(post(server, body, version="1.0"))
     messages = server.stream("a", **LARGE)
+    text = launch.enter_context(post(server, {"tokens": [257] * WORDS}, "/detokenize"))
+    assert text.recv(1, socket.MSG_PEEK)
     wait_until_generated(server, 4 * WORDS)
     server.process.send_signal(signal.SIGTERM)
-    assert list(logged_ends(server).values()) == [("UNAVAILABLE", "cut")] * 4
+    assert list(logged_ends(server).values()) == [("UNAVAILABLE", "cut")] * 5
 
-    for connection in (whole, events):
+    for connection in (whole, events, text):
         with pytest.raises(http.client.IncompleteRead):
             response_on(connection).read()
     with pytest.raises(ConnectionResetError):

@@ -235,10 +235,10 @@ def connect(server):
     return socket.create_connection((host, int(port)), PATIENCE)
 
 
-def post(server, body, version="1.1"):
-    """Sends a request to /v1/completions, and returns the socket without reading the answer."""
+def post(server, body, path="/v1/completions", version="1.1"):
+    """Sends a POST, and returns the socket without reading the answer."""
     connection, data = connect(server), json.dumps(body).encode()
-    head = f"POST /v1/completions HTTP/{version}\r\nContent-Length: {len(data)}\r\n\r\n"
+    head = f"POST {path} HTTP/{version}\r\nContent-Length: {len(data)}\r\n\r\n"
     connection.sendall(head.encode() + data)
     return connection
 

@@ -3,7 +3,6 @@
 
 #include <grpcpp/alarm.h>
 
-#include <chrono>
 #include <deque>
 #include <memory>
 #include <optional>
@@ -25,7 +24,11 @@ namespace {
 
 // gRPC does not tell the size of a request until all of it has arrived. A small one comes with its
 // headers, so one that is still arriving after this time is taken to be of the largest size.
-constexpr std::chrono::milliseconds kUploadCheckPeriod(250);
+constexpr absl::Duration kUploadCheckPeriod = absl::Milliseconds(250);
+// Nor does gRPC tell whether a message is moving, so a stall is known only by the time that one
+// message has taken. This leaves the largest messages some kilobytes a second.
+constexpr absl::Duration kMaxTimeForMessage = absl::Hours(1);
+constexpr absl::Duration kWriteCheckPeriod = absl::Minutes(1);
 // What gRPC and the queue take for a waiting message, beyond its bytes.
 constexpr size_t kBytesPerQueuedMessage = 256;
 // A message with more logprobs than this takes milliseconds to encode, and so is offloaded.
@@ -38,8 +41,9 @@ class Call final : public grpc::ServerGenericBidiReactor,
                    public Responder,
                    public std::enable_shared_from_this<Call> {
  public:
-  Call(std::string method, InferenceService& service, std::atomic<size_t>& open_calls)
-      : method_(std::move(method)), service_(service), open_calls_(open_calls) {}
+  Call(grpc::GenericCallbackServerContext& context, InferenceService& service,
+       std::atomic<size_t>& open_calls)
+      : context_(context), method_(context.method()), service_(service), open_calls_(open_calls) {}
 
   // Begins to read the request, or refuses the call.
   void Begin(const absl::Status& access_status) {
@@ -48,7 +52,8 @@ class Call final : public grpc::ServerGenericBidiReactor,
     is_open_ = true;
     ++open_calls_;
     const absl::MutexLock lock(mutex_);
-    CheckUploadLater();
+    is_uploading_ = true;
+    CheckLater(kUploadCheckPeriod, &Call::CheckUpload);
     StartRead(&request_);
   }
 
@@ -98,32 +103,48 @@ class Call final : public grpc::ServerGenericBidiReactor,
     SendError(error);
   }
 
-  void CheckUploadLater() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    upload_check_ = std::make_unique<grpc::Alarm>();
-    upload_check_->Set(std::chrono::system_clock::now() + kUploadCheckPeriod,
-                       [weak = weak_from_this()](bool expired) {
-                         if (const auto self = expired ? weak.lock() : nullptr) self->CheckUpload();
-                       });
+  // Calls `check` after `delay`, in place of any check that is waiting.
+  void CheckLater(absl::Duration delay, void (Call::*check)())
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    alarm_ = std::make_unique<grpc::Alarm>();
+    alarm_->Set(absl::ToChronoTime(absl::Now() + delay),
+                [weak = weak_from_this(), check](bool expired) {
+                  if (const auto self = expired ? weak.lock() : nullptr) (*self.*check)();
+                });
+  }
+
+  bool IsMessageOverdue() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return absl::Now() - message_since_ > kMaxTimeForMessage;
   }
 
   // Reserves memory for a request that is still arriving, or refuses it.
   void CheckUpload() {
     absl::ReleasableMutexLock lock(mutex_);
-    if (upload_check_ == nullptr) return;
+    if (!is_uploading_) return;
     absl::Status status = service_.CheckNotCut();
+    if (IsMessageOverdue()) status.Update(absl::CancelledError("the request has stalled"));
     if (status.ok()) status = memory_->TryResize(kMemoryPerRequest + kMaxRequestBytes);
-    if (status.ok()) return CheckUploadLater();
-    upload_check_.reset();
+    if (status.ok()) return CheckLater(kUploadCheckPeriod, &Call::CheckUpload);
+    is_uploading_ = false;
     lock.Release();
     Refuse(status);
+  }
+
+  // Cancels the call if its client has stopped reading.
+  void CheckWrite() {
+    const absl::MutexLock lock(mutex_);
+    if (is_done_) return;
+    if (!unsent_.empty() && IsMessageOverdue()) return context_.TryCancel();
+    CheckLater(kWriteCheckPeriod, &Call::CheckWrite);
   }
 
   void OnReadDone(bool ok) override {
     {
       const absl::MutexLock lock(mutex_);
-      // Without its check, the upload has been refused.
-      if (upload_check_ == nullptr) return;
-      upload_check_.reset();
+      // CheckUpload may have refused the call.
+      if (!is_uploading_) return;
+      is_uploading_ = false;
+      CheckLater(kWriteCheckPeriod, &Call::CheckWrite);
     }
     if (!ok) {
       return Refuse(
@@ -166,14 +187,19 @@ class Call final : public grpc::ServerGenericBidiReactor,
                                                  .memory = memory_,
                                                  .encodes_whole_messages = true,
                                                  .responder = shared_from_this()}));
+    OnEnd(std::move(report_end));
+    return absl::OkStatus();
+  }
+
+  // Has `report_end` called when the call is done, even if it is already.
+  void OnEnd(InferenceService::EndReporter report_end) {
     absl::ReleasableMutexLock lock(mutex_);
     if (!is_done_) {
       report_end_ = std::move(report_end);
-      return absl::OkStatus();
+      return;
     }
     lock.Release();
     report_end(/*sent_whole=*/!cancelled_);
-    return absl::OkStatus();
   }
 
   // Answers with the result of `kCompute`, which takes a `Request`.
@@ -182,6 +208,7 @@ class Call final : public grpc::ServerGenericBidiReactor,
     Request request;
     RETURN_IF_ERROR(TakeRequest(request));
     ASSIGN_OR_RETURN(const auto response, kCompute(request, service_.model(), *memory_));
+    OnEnd(service_.LogIfCut(id_, method_));
     Write(EncodeMessage(response), /*is_last=*/true, /*resume=*/nullptr);
     return absl::OkStatus();
   }
@@ -202,6 +229,7 @@ class Call final : public grpc::ServerGenericBidiReactor,
   // Starts to write the first queued message. If there is none and no more will come, it finishes
   // the call.
   void WriteNextOrFinish() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    message_since_ = absl::Now();
     if (unsent_.empty()) {
       if (final_status_) Finish(ToGrpc(*final_status_));
     } else if (unsent_.size() == 1 && final_status_ && final_status_->ok()) {
@@ -249,6 +277,8 @@ class Call final : public grpc::ServerGenericBidiReactor,
     if (is_open_) --open_calls_;
   }
 
+  // It is valid until OnDone.
+  grpc::GenericCallbackServerContext& context_;
   const std::string method_;
   InferenceService& service_;
   std::atomic<size_t>& open_calls_;
@@ -266,8 +296,10 @@ class Call final : public grpc::ServerGenericBidiReactor,
   std::atomic<bool> cancelled_ = false;
 
   absl::Mutex mutex_;
-  // This exists only while the request is arriving.
-  std::unique_ptr<grpc::Alarm> upload_check_ ABSL_GUARDED_BY(mutex_);
+  bool is_uploading_ ABSL_GUARDED_BY(mutex_) = false;
+  std::unique_ptr<grpc::Alarm> alarm_ ABSL_GUARDED_BY(mutex_);
+  // When the message that is being read or written began.
+  absl::Time message_since_ ABSL_GUARDED_BY(mutex_) = absl::Now();
   // The first of these messages is always being written.
   std::deque<grpc::ByteBuffer> unsent_ ABSL_GUARDED_BY(mutex_);
   size_t unsent_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
@@ -280,11 +312,11 @@ class Call final : public grpc::ServerGenericBidiReactor,
 
 }  // namespace
 
-grpc::ServerGenericBidiReactor* ServeGrpcCall(const grpc::GenericCallbackServerContext& context,
+grpc::ServerGenericBidiReactor* ServeGrpcCall(grpc::GenericCallbackServerContext& context,
                                               const absl::Status& access_status,
                                               InferenceService& service,
                                               std::atomic<size_t>& open_calls) {
-  const auto call = std::make_shared<Call>(context.method(), service, open_calls);
+  const auto call = std::make_shared<Call>(context, service, open_calls);
   call->Begin(access_status);
   return call.get();
 }

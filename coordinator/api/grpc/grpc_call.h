@@ -19,7 +19,7 @@ class InferenceService;
 //
 // These methods go through gRPC's generic service, which hands over a call before its request has
 // arrived and leaves the messages as bytes. So memory can be reserved before it is spent.
-grpc::ServerGenericBidiReactor* ServeGrpcCall(const grpc::GenericCallbackServerContext& context,
+grpc::ServerGenericBidiReactor* ServeGrpcCall(grpc::GenericCallbackServerContext& context,
                                               const absl::Status& access_status,
                                               InferenceService& service,
                                               std::atomic<size_t>& open_calls);

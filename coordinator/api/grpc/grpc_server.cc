@@ -7,7 +7,6 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <utility>
@@ -30,8 +29,9 @@ using Inference = v1::Inference;
 
 // A connection that has not begun to speak gRPC after this long is closed, to make room for others.
 constexpr int kHandshakeTimeoutMs = 10'000;
-// The least that gRPC may take for its own buffers.
-constexpr size_t kMinBufferBytes = 256 << 20;
+// What gRPC's buffers may take beyond the memory for requests: enough for the uploads that have
+// only just begun, and so have reserved nothing yet.
+constexpr size_t kUnreservedBufferBytes = 256 << 20;
 
 // Checks the API key in the call's metadata.
 absl::Status CheckAccess(const Access& access, const Context& context) {
@@ -143,7 +143,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Options& opt
     // see, such as a huge request to a cheap method. Beyond it, gRPC cancels calls of its own
     // choosing.
     builder.SetResourceQuota(
-        grpc::ResourceQuota().Resize(std::max(service.budget().limit(), kMinBufferBytes)));
+        grpc::ResourceQuota().Resize(service.budget().limit() + kUnreservedBufferBytes));
   };
   ASSIGN_OR_RETURN(
       services->rpc,

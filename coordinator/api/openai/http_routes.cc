@@ -41,6 +41,13 @@ struct Exchange {
     return absl::OkStatus();
   }
 
+  // Answers 200 with a body that may be large, and that may refer to `owner`.
+  absl::Status SendLarge(LazyJson body, std::shared_ptr<const void> owner = nullptr) const {
+    reply->OnEnd(service.LogIfCut(id, call.path));
+    SendJson(std::move(body), std::move(owner), service, reply);
+    return absl::OkStatus();
+  }
+
   // Answers with `status` and records the refusal, unless `status` is OK.
   void RefuseIfError(const absl::Status& status) const {
     if (status.ok()) return;
@@ -128,19 +135,15 @@ absl::Status ServeTokenize(Exchange& exchange) {
       return LazyJson(Json(TokenName(ids[i], model.tokenizer->BytesOf(ids[i]))));
     });
   }
-  SendJson(LazyJson::Object({{"count", ids.size()}, {"max_model_len", model.info.max_model_len()}},
-                            std::move(lists)),
-           response, exchange.service, exchange.reply);
-  return absl::OkStatus();
+  const JsonObject numbers = {{"count", ids.size()}, {"max_model_len", model.info.max_model_len()}};
+  return exchange.SendLarge(LazyJson::Object(numbers, std::move(lists)), response);
 }
 
 absl::Status ServeDetokenize(Exchange& exchange) {
   ASSIGN_OR_RETURN(const v1::DetokenizeRequest request, ReadBody(exchange, ParseDetokenizeRequest));
   ASSIGN_OR_RETURN(const v1::DetokenizeResponse response,
                    Detokenize(request, exchange.service.model(), *exchange.call.memory));
-  SendJson(LazyJson({{"prompt", response.text()}}), /*owner=*/nullptr, exchange.service,
-           exchange.reply);
-  return absl::OkStatus();
+  return exchange.SendLarge(LazyJson({{"prompt", response.text()}}));
 }
 
 // Starts a completion or a chat, whose answer is sent later from another thread. `kParse` reads the
