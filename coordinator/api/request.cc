@@ -126,9 +126,10 @@ absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view tex
     if (!text.empty()) return Invalid("give `prompt` or `prompt_token_ids`, not both");
     RETURN_IF_ERROR(AppendTokenIds("prompt_token_ids", ids, model, prompt));
   } else {
-    EncodeOptions options{.add_special_tokens = AddsSpecialTokens(request), .keep_last = kept};
     const size_t most_counted = model.info.max_model_len() + kCountedExcessTokens;
-    if (kept > most_counted) options.max_tokens = most_counted;
+    EncodeOptions options{.add_special_tokens = AddsSpecialTokens(request),
+                          .max_tokens = most_counted,
+                          .keep_last = kept};
     ASSIGN_OR_RETURN(const auto encoded, EncodeText(text, std::move(options), model, memory));
     if (encoded.size() > most_counted) {
       return ContextError(absl::StrCat("more than ", most_counted), request, model);
@@ -301,6 +302,7 @@ absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& reques
       .stop_tokens = {request.stop_token_ids().begin(), request.stop_token_ids().end()},
       .include_stop_in_output = request.include_stop_str_in_output(),
       .skip_special_tokens = SkipsSpecialTokens(request),
+      .has_max_tokens = request.has_max_tokens(),
       .prompt_only = request.has_max_tokens() && request.max_tokens() == 0,
       .return_prompt = request.return_prompt_token_ids() || request.has_prompt_logprobs(),
       .has_named_tool_choice = !request.chat().tool_name().empty()};
