@@ -20,10 +20,10 @@ source_package(
     name = "xgrammar",
     build_file = "//third_party:xgrammar.BUILD",
     # Each begins by saying what it is for.
-    patches = [
-        "//third_party:xgrammar_patches/meter.patch",
-        "//third_party:xgrammar_patches/cache.patch",
-        "//third_party:xgrammar_patches/linear_time.patch",
+    edits = [
+        "//third_party:xgrammar_edits/meter.txt",
+        "//third_party:xgrammar_edits/cache.txt",
+        "//third_party:xgrammar_edits/linear_time.txt",
     ],
     # The characters of a string with a length: xgrammar's own include control characters, which
     # JSON forbids, and surrogates, each of which decodes as three. The last two let it count them
