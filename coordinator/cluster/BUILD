@@ -1,4 +1,4 @@
-load("//third_party/precompiled:cc.bzl", "cc_library")
+load("//third_party/precompiled:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//coordinator:__subpackages__",
@@ -9,6 +9,36 @@ cc_library(
     name = "timeouts",
     hdrs = ["timeouts.h"],
     deps = ["@prebuilt//:absl"],
+)
+
+cc_library(
+    name = "mask_job",
+    hdrs = ["mask_job.h"],
+    deps = [
+        "//coordinator/scheduler:sequence",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_library(
+    name = "mask_threads",
+    srcs = ["mask_threads.cc"],
+    hdrs = ["mask_threads.h"],
+    deps = [
+        ":mask_job",
+        "//base:task_queue",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_test(
+    name = "mask_threads_test",
+    srcs = ["mask_threads_test.cc"],
+    deps = [
+        ":mask_threads",
+        "//base/testing",
+        "@prebuilt//:absl",
+    ],
 )
 
 cc_library(
@@ -31,6 +61,7 @@ cc_library(
         "rank_pools.h",
     ],
     deps = [
+        ":mask_job",
         ":timeouts",
         "//base:gpu_features",
         "//base:host",
@@ -81,7 +112,7 @@ cc_library(
     deps = [
         ":cluster",
         ":group",
-        "//base:task_queue",
+        ":mask_threads",
         "@prebuilt//:absl",
     ],
 )

@@ -197,7 +197,7 @@ void Dispatcher::Assign(Request& request, Group& group) {
   for (SequenceSpec& spec : std::exchange(request.specs, {})) {
     spec.id = PlacedId(spec.id, request.placement);
     if (spec.fork_of) spec.fork_of = PlacedId(*spec.fork_of, request.placement);
-    if (request.promoted) spec.priority = std::numeric_limits<int>::min();
+    spec.priority = request.priority;
     CHECK_OK(scheduler.Add(std::move(spec)));
   }
   GroupLoad& load = loads_[group.index()];
@@ -325,16 +325,19 @@ void Dispatcher::Rebalance(Group& full) {
   }
 }
 
-// Gives the best priority to the group's earliest starved request. A group has at most one promoted
-// request at a time, so that priorities still decide the rest of the batch.
+// Gives the group's earliest starved request the best priority that any there has. Its age then
+// puts it first among those, with which it shares the group like any other. A group has at most one
+// such request at a time, so that priorities still decide the rest of the batch.
 void Dispatcher::PromoteStarved(Group& group) {
   GroupLoad& load = loads_[group.index()];
   if (clock_.now < load.next_starvation_check) return;
   load.next_starvation_check = clock_.now + kStarvationCheckPeriod;
   int best_priority = std::numeric_limits<int>::max();
   for (const auto& [id, request] : load.requests) {
-    if (request->promoted) return;
     best_priority = std::min(best_priority, request->priority);
+  }
+  for (const auto& [id, request] : load.requests) {
+    if (request->promoted && request->priority == best_priority) return;
   }
   for (const auto& [id, request] : load.requests) {
     if (request->priority == best_priority || clock_.now - request->last_token < kStarvedAfter) {
@@ -342,6 +345,7 @@ void Dispatcher::PromoteStarved(Group& group) {
     }
     Request& starved = *request;
     starved.promoted = true;
+    starved.priority = best_priority;
     Withdraw(starved);
     return Assign(starved, group);
   }

@@ -68,7 +68,7 @@ class Dispatcher {
     // Their specs are kept here while the request is unplaced, and otherwise by its scheduler.
     std::vector<SequenceSpec> specs;
     int priority = 0;
-    // Whether it was starved, and so has been given the best priority.
+    // Whether it was starved, and so has been given the best priority that its group had.
     bool promoted = false;
     int strikes = 0;
     // The number of steps that have given it tokens since its last strike.

@@ -13,8 +13,12 @@ constexpr absl::Duration kTickPeriod = absl::Milliseconds(100);
 }  // namespace
 
 Engine::Engine(ClusterOptions options, Cluster::Events events)
-    : cluster_(WithBackgroundThreads(std::move(options)), clock_,
-               TrackingReadiness(std::move(events))),
+    : cluster_(WithMaskThreads(std::move(options)), clock_, TrackingReadiness(std::move(events))),
+      mask_threads_([this](absl::FunctionRef<void()> callback) {
+        const absl::MutexLock lock(mutex_);
+        ClusterAtPresentTime();
+        callback();
+      }),
       ticker_([this] {
         while (!closing_.WaitForNotificationWithTimeout(kTickPeriod)) {
           const absl::MutexLock lock(mutex_);
@@ -22,15 +26,9 @@ Engine::Engine(ClusterOptions options, Cluster::Events events)
         }
       }) {}
 
-// Returns `options` with background work sent to the engine's threads.
-ClusterOptions Engine::WithBackgroundThreads(ClusterOptions options) {
-  options.run_in_background = [this](std::function<void()> work, std::function<void()> then) {
-    background_.Post([this, work = std::move(work), then = std::move(then)] {
-      work();
-      const absl::MutexLock lock(mutex_);
-      then();
-    });
-  };
+// Returns `options` with the making of masks sent to the engine's threads.
+ClusterOptions Engine::WithMaskThreads(ClusterOptions options) {
+  options.make_masks = [this](std::vector<MaskJob> jobs) { mask_threads_.Post(std::move(jobs)); };
   return options;
 }
 

@@ -12,9 +12,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
-#include "base/task_queue.h"
 #include "coordinator/cluster/cluster.h"
-#include "coordinator/cluster/mask_maker.h"
+#include "coordinator/cluster/mask_threads.h"
 
 namespace shardwell {
 
@@ -50,7 +49,7 @@ class Engine {
   void Stop();
 
  private:
-  ClusterOptions WithBackgroundThreads(ClusterOptions options);
+  ClusterOptions WithMaskThreads(ClusterOptions options);
   Cluster::Events TrackingReadiness(Cluster::Events events);
   // Brings the cluster's clock up to date, and returns the cluster.
   Cluster& ClusterAtPresentTime() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -61,7 +60,7 @@ class Engine {
   Clock clock_ ABSL_GUARDED_BY(mutex_);
   absl::Time last_call_ ABSL_GUARDED_BY(mutex_);
   Cluster cluster_ ABSL_GUARDED_BY(mutex_);
-  TaskQueue background_{kMaskJobs};
+  MaskThreads mask_threads_;
   absl::Notification closing_;
   std::jthread ticker_;
 };

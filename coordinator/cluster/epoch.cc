@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/status.h"
-#include "coordinator/cluster/mask_maker.h"
 #include "coordinator/cluster/rank_pools.h"
 
 namespace shardwell {
@@ -63,6 +62,9 @@ Epoch::Epoch(uint64_t number, std::vector<const Member*> ranks, const ClusterOpt
       clock_(clock),
       scheduler_(OptionsFor(number, ranks_, options.assignment)),
       results_(ranks_.size()),
+      mask_maker_(scheduler_, options,
+                  {.masks = [this](rank::Masks masks) { SendMasks(std::move(masks)); },
+                   .sequence_ready = [this] { SendWork(); }}),
       exported_counts_(ranks_.size()) {}
 
 void Epoch::SendWork() {
@@ -70,6 +72,7 @@ void Epoch::SendWork() {
   if (exporting_steps_.empty()) export_since_ = clock_.now;
   for (bool more = true; more;) {
     Scheduler::Work work = scheduler_.Schedule();
+    mask_maker_.MakeAhead(std::move(work.masks));
     for (rank::Restore& restore : work.restores) {
       ExpectAnswers(restore);
       rank::CoordinatorMessage message;
@@ -142,17 +145,14 @@ absl::Status Epoch::AnswerMaskRequest() {
   const rank::MaskRequest request = *std::move(mask_request_);
   mask_request_.reset();
   ASSIGN_OR_RETURN(std::vector<MaskQuery> queries, scheduler_.QueryMasks(request));
-  // The callback runs like any other call into the cluster, perhaps after this epoch has ended.
-  MakeMasks(std::move(queries), options_,
-            [weak = std::weak_ptr(self_), epoch = request.epoch(),
-             step = last_masked_step_](rank::Masks masks) {
-              masks.set_epoch(epoch);
-              masks.set_step(step);
-              rank::CoordinatorMessage message;
-              *message.mutable_masks() = std::move(masks);
-              if (const auto self = weak.lock()) (*self)->Broadcast(std::move(message));
-            });
+  mask_maker_.MakeForStep(request, std::move(queries));
   return absl::OkStatus();
+}
+
+void Epoch::SendMasks(rank::Masks masks) const {
+  rank::CoordinatorMessage message;
+  *message.mutable_masks() = std::move(masks);
+  Broadcast(std::move(message));
 }
 
 absl::StatusOr<std::vector<SequenceOutput>> Epoch::Commit() {
@@ -171,6 +171,7 @@ absl::StatusOr<std::vector<SequenceOutput>> Epoch::Commit() {
   if (!exporting_steps_.empty() && exporting_steps_.front() > last_committed_step_) {
     export_since_ = clock_.now;
   }
+  mask_maker_.RecordStepTime(clock_.now - step_since_);
   step_since_ = clock_.now;
   SendWork();
   return outputs;

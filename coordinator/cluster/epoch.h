@@ -6,13 +6,13 @@
 #include <cstdint>
 #include <deque>
 #include <map>
-#include <memory>
 #include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "coordinator/cluster/mask_maker.h"
 #include "coordinator/cluster/member.h"
 #include "coordinator/cluster/options.h"
 #include "coordinator/scheduler/scheduler.h"
@@ -49,8 +49,8 @@ class Epoch {
 
   // Begins to make the token masks for structured output that rank 0 has asked for, if all earlier
   // steps are committed, since the masks depend on their tokens. They are sent to every rank when
-  // they are ready. Call it after Commit, once the outputs are delivered. After an error, the epoch
-  // must be ended.
+  // each is ready or overdue. Call it after Commit, once the outputs are delivered. After an error,
+  // the epoch must be ended.
   absl::Status AnswerMaskRequest();
 
   // Returns for how long the oldest step in flight has been the oldest, or zero if there is none.
@@ -76,6 +76,7 @@ class Epoch {
   };
 
   void ExpectAnswers(const rank::Restore& restore);
+  void SendMasks(rank::Masks masks) const;
   void Broadcast(rank::CoordinatorMessage message) const;
 
   const std::vector<const Member*> ranks_;
@@ -94,8 +95,7 @@ class Epoch {
   uint64_t last_masked_step_ = 0;
   // A request is held here until the step before its own is committed.
   std::optional<rank::MaskRequest> mask_request_;
-  // Background work, which may outlive the epoch, holds a weak pointer to this.
-  const std::shared_ptr<Epoch*> self_ = std::make_shared<Epoch*>(this);
+  MaskMaker mask_maker_;
 
   // The steps whose saves some rank has yet to export, oldest first.
   std::deque<uint64_t> exporting_steps_;

@@ -4,9 +4,11 @@
 
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "base/gpu_features.h"
+#include "coordinator/cluster/mask_job.h"
 #include "coordinator/cluster/timeouts.h"
 #include "proto/rank.pb.h"
 
@@ -30,13 +32,8 @@ struct ClusterOptions {
   bool single_host_groups = false;
   // Whether ranks may listen beyond loopback with neither a token nor TLS.
   bool allow_insecure = false;
-  // Runs `work` while the cluster goes on, and afterwards runs `then` as a call into the cluster.
-  // The default runs both at once, and the Engine replaces it with a pool of threads.
-  std::function<void(std::function<void()> work, std::function<void()> then)> run_in_background =
-      [](const std::function<void()>& work, const std::function<void()>& then) {
-        work();
-        then();
-      };
+  // Runs the jobs while the cluster goes on. Whoever drives the cluster sets this.
+  std::function<void(std::vector<MaskJob>)> make_masks;
 };
 
 // The cluster's only source of time. Whoever drives the cluster sets it before each call.

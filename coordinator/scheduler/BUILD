@@ -113,14 +113,27 @@ cc_library(
 )
 
 cc_library(
+    name = "fair_share",
+    srcs = ["fair_share.cc"],
+    hdrs = ["fair_share.h"],
+    deps = [":sequence"],
+)
+
+cc_library(
     name = "scheduler",
     srcs = [
+        "admission.cc",
+        "masks.cc",
         "schedule.cc",
         "scheduler.cc",
     ],
-    hdrs = ["scheduler.h"],
+    hdrs = [
+        "mask_pace.h",
+        "scheduler.h",
+    ],
     deps = [
         ":cache_manager",
+        ":fair_share",
         ":pool_options",
         ":sequence",
         "//base:status",
@@ -146,6 +159,7 @@ cc_test(
     name = "scheduler_test",
     srcs = [
         "cache_manager_test.cc",
+        "fair_share_test.cc",
         "page_group_test.cc",
         "scheduler_harness.cc",
         "scheduler_harness.h",

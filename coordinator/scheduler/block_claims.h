@@ -27,6 +27,11 @@ class BlockClaims {
     return it == claims_.end() ? std::nullopt : std::optional(it->second.owner);
   }
 
+  bool HasWaiters(const std::string& key) const {
+    const auto it = claims_.find(key);
+    return it != claims_.end() && !it->second.waiters.empty();
+  }
+
   // Makes a sequence wait for a block that has an owner.
   void AddWaiter(const std::string& key, SequenceId waiter) {
     claims_.at(key).waiters.push_back(waiter);

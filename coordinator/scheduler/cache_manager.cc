@@ -112,6 +112,10 @@ void CacheManager::WritePageTables(SequenceCache& sequence, rank::Row& row) {
   }
 }
 
+void CacheManager::ResendPageTables(SequenceCache& sequence) {
+  std::ranges::fill(sequence.allocation_->sent_ends, 0);
+}
+
 std::vector<SequenceId> CacheManager::Publish(SequenceCache& sequence, int computed) {
   Allocation& allocation = *sequence.allocation_;
   std::vector<SequenceId> woken;

@@ -71,14 +71,19 @@ class CacheManager {
 
   // Returns the most tokens that one sequence could compute if it had the pools to itself.
   int64_t MaxSequenceTokens() const;
-  // Returns how many of the sequence's first tokens the radix tree has. It changes nothing.
+  // Returns how many of the sequence's first tokens it could take from the radix tree. It changes
+  // nothing.
   int CachedTokens(const SequenceSpec& spec) const;
 
   // Returns the radix nodes of the longest cached prefix that a waiting sequence may use.
   PageTable Match(const SequenceCache& sequence);
 
-  // Decides whether the sequence can get a longer hit than `hit`, which came from Match: from an
-  // earlier sequence that is computing it, from a restore under way, or by a restore of its own.
+  // Makes the sequence wait, and returns true, if the blocks after `hit` are already on their way.
+  // NextRestore begins with this.
+  bool WaitForIncomingBlocks(SequenceCache& sequence, const PageTable& hit);
+
+  // Decides whether the sequence can get a longer hit than `hit`, which came from Match: from a
+  // running sequence that is computing it, from a restore under way, or by a restore of its own.
   // For kStart, `hit` is cut to what every pool has the pages for. Otherwise it is of no more use.
   RestoreDecision NextRestore(SequenceCache& sequence, PageTable& hit, size_t spare_pages);
 
@@ -92,6 +97,16 @@ class CacheManager {
   std::optional<int> Start(SequenceCache& sequence, PageTable hit, const SequenceCache* leader,
                            size_t spare_pages);
 
+  // Returns how many of the `running` sequences, from the first on, must be released for a waiting
+  // one to fit once the steps and saves under way have ended, or nothing if all are not enough.
+  std::optional<size_t> FewestToRelease(const SequenceCache& sequence,
+                                        std::span<const SequenceCache* const> running,
+                                        size_t spare_pages);
+
+  // Returns how many tokens a running sequence must compute, from position `start` on, to complete
+  // the next block that another waits for, if there is one.
+  std::optional<int> TokensUntilAwaited(SequenceCache& sequence, int start) const;
+
   // Gets a running sequence the pages for a row. Returns for how many of the row's tokens it has
   // pages, which may be fewer than it asked for, or nothing if the row cannot run. `spare_pages`
   // only shortens a row, and never refuses it.
@@ -99,6 +114,8 @@ class CacheManager {
 
   // Adds to `row` the entries of the sequence's page tables that the ranks do not have yet.
   static void WritePageTables(SequenceCache& sequence, rank::Row& row);
+  // Notes that the sequence's slot begins again, and so loses its page tables.
+  static void ResendPageTables(SequenceCache& sequence);
 
   // Offers the whole pages among the first `computed` tokens, which every rank has confirmed, to
   // other sequences, and queues a save for each block that this completes. Returns the sequences
@@ -125,7 +142,8 @@ class CacheManager {
   // audit takes grows with the number of leases, and not with the size of the pools.
   absl::Status Audit(std::span<const SequenceCache* const> running) const;
 
-  bool has_queued_saves() const { return store_.has_queued_saves(); }
+  // Returns whether copies or saves wait for a step.
+  bool has_queued_work() const { return !queued_copies_.empty() || store_.has_queued_saves(); }
   bool saves_pin_pages() const { return store_.saves_pin_pages(); }
   size_t num_restores() const { return store_.num_restores(); }
   int num_pools() const { return static_cast<int>(allocators_.size()); }
@@ -141,7 +159,6 @@ class CacheManager {
   };
 
   // These are defined in cache_search.cc.
-  bool WaitForIncomingBlocks(SequenceCache& sequence, size_t hit_pages);
   RestoreDecision RestorePrefix(SequenceCache& sequence, PageTable& hit, size_t spare_pages);
   RestoreDecision RestoreAttachedPages(SequenceCache& sequence, int pool, PageTable& hit,
                                        size_t usable_pages, size_t spare_pages);

@@ -21,6 +21,7 @@ bool MayUseCache(const SequenceSpec& spec) { return !spec.sampling.has_prompt_lo
 }  // namespace
 
 int CacheManager::CachedTokens(const SequenceSpec& spec) const {
+  if (!MayUseCache(spec)) return 0;
   return static_cast<int>(tree_.CountMatchingPages(spec.tokens)) * kPageTokens;
 }
 
@@ -32,7 +33,7 @@ PageTable CacheManager::Match(const SequenceCache& sequence) {
 CacheManager::RestoreDecision CacheManager::NextRestore(SequenceCache& sequence, PageTable& hit,
                                                         size_t spare_pages) {
   if (!MayUseCache(sequence.spec_)) return {Action::kStart};
-  if (WaitForIncomingBlocks(sequence, hit.end())) return {Action::kWait};
+  if (WaitForIncomingBlocks(sequence, hit)) return {Action::kWait};
 
   // The prefix pool comes first, since the end of its hit says which pages the others need.
   const size_t hit_blocks = hit.end() / kPagesPerBlock;
@@ -63,11 +64,11 @@ void CacheManager::TruncateToUsable(PageTable& hit, int length) const {
   } while (hit.end() < end_before);
 }
 
-// Makes the sequence wait, and returns true, if the blocks after its hit are already on their way.
-// It always waits for a restore, which ends in bounded time. It waits for another sequence only if
-// that saves a whole block of work, and only for one that is ahead of it in the queue, since the
-// first sequence of all must always advance.
-bool CacheManager::WaitForIncomingBlocks(SequenceCache& sequence, size_t hit_pages) {
+// A sequence always waits for a restore, which ends in bounded time. It waits for another sequence
+// only if that saves a whole block of work, and never for one of a worse priority.
+bool CacheManager::WaitForIncomingBlocks(SequenceCache& sequence, const PageTable& hit) {
+  if (!MayUseCache(sequence.spec_)) return false;
+  const size_t hit_pages = hit.end();
   SequenceBlocks& blocks = sequence.blocks_;
   size_t block = hit_pages / kPagesPerBlock;
   if (block == blocks.size()) return false;
@@ -75,13 +76,22 @@ bool CacheManager::WaitForIncomingBlocks(SequenceCache& sequence, size_t hit_pag
     store_.AddWaiter(kPrefixPool, blocks.Key(block), sequence.spec_.id);
     return true;
   }
-  const QueueOrder own = QueueOrderOf(sequence.spec_);
-  while (block < blocks.size() && computing_.OwnerOf(blocks.Key(block)).value_or(own) < own) {
-    ++block;
+  for (; block < blocks.size(); ++block) {
+    const std::optional<QueueOrder> owner = computing_.OwnerOf(blocks.Key(block));
+    if (!owner || owner->first > sequence.spec_.priority) break;
   }
   if (block * kPagesPerBlock < hit_pages + kPagesPerBlock) return false;
   computing_.AddWaiter(blocks.Key(block - 1), sequence.spec_.id);
   return true;
+}
+
+std::optional<int> CacheManager::TokensUntilAwaited(SequenceCache& sequence, int start) const {
+  for (size_t block = start / kBlockTokens; block < sequence.allocation_->claimed_blocks; ++block) {
+    if (computing_.HasWaiters(sequence.blocks_.Key(block))) {
+      return static_cast<int>((block + 1) * kBlockTokens) - start;
+    }
+  }
+  return std::nullopt;
 }
 
 // Begins a restore, into the prefix pool, of all the sequence's whole blocks beyond `hit`.

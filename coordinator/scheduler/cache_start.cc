@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "coordinator/scheduler/cache_manager.h"
 #include "coordinator/scheduler/plan_encoding.h"
 
@@ -100,6 +101,42 @@ bool CacheManager::FitsForAdmission(const std::vector<PageTable>& tables, int le
     }
   }
   return true;
+}
+
+std::optional<size_t> CacheManager::FewestToRelease(const SequenceCache& sequence,
+                                                    std::span<const SequenceCache* const> running,
+                                                    size_t spare_pages) {
+  const int length = sequence.length();
+  PageTable hit = Match(sequence);
+  // The page with the last token is the sequence's own, even if the hit has it.
+  hit.Truncate((length - 1) / kPageTokens);
+  TruncateToUsable(hit, length);
+  size_t fewest = 0;
+  for (int pool = 0; pool < num_pools(); ++pool) {
+    const PageAllocator& allocator = allocators_[pool];
+    // Holding the hit keeps its pages from counting as free.
+    const PageTable table = policies_[pool]->ShareHit(hit, length);
+    const size_t needed = policies_[pool]->EndForAdmission(table, length) - table.end();
+    size_t available = allocator.available();
+    absl::flat_hash_map<PageGroup, int> released_leases;
+    const auto release = [&](std::span<const PageLease> leases) {
+      for (const PageLease& lease : leases) {
+        if (!lease.IsFrom(allocator)) continue;
+        const int holders = allocator.leases(lease.group());
+        if (holders == 1 || ++released_leases[lease.group()] == holders) ++available;
+      }
+    };
+    for (const PinnedPages& pins : step_pins_) release(pins.leases());
+    store_.VisitSaveLeases(release);
+    // A sequence that is released no longer needs its spare page.
+    size_t count = 0;
+    for (; available < needed + spare_pages - std::min(count, spare_pages); ++count) {
+      if (count == running.size()) return std::nullopt;
+      release(running[count]->allocation_->tables[pool].leases());
+    }
+    fewest = std::max(fewest, count);
+  }
+  return fewest;
 }
 
 // Marks a starting sequence as inexact if any page of its hit is, and counts its `computed` tokens

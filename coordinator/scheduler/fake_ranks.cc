@@ -1,6 +1,7 @@
 #include "coordinator/scheduler/fake_ranks.h"
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 
 #include "absl/log/check.h"
@@ -23,9 +24,16 @@ void UpdatePageTables(const rank::Row& row, std::span<std::vector<uint32_t>> tab
   }
 }
 
-// `context` is the sum of all the KV that the token attends to.
-TokenId NextToken(uint64_t context, const rank::Sampling& sampling) {
-  return static_cast<TokenId>(Mix(context, sampling.seed() + sampling.choice()) % kFakeVocab);
+// `context` is the sum of all the KV that the token attends to. The token also depends on the
+// mask's text, so a wrong or missing mask changes the output.
+TokenId NextToken(uint64_t context, const rank::Sampling& sampling, std::string_view mask) {
+  const uint64_t noise =
+      std::accumulate(mask.begin(), mask.end(), sampling.seed() + sampling.choice(), Mix);
+  return static_cast<TokenId>(Mix(context, noise) % kFakeVocab);
+}
+
+std::string FakeMask(std::span<const TokenId> output) {
+  return std::to_string(std::accumulate(output.begin(), output.end(), uint64_t{1}, Mix));
 }
 
 }  // namespace
@@ -43,11 +51,25 @@ std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window) {
       context += kv[i];
       if (i + window >= kv.size()) context += ~kv[i] * kWindowWeight;
     }
-    output.push_back(NextToken(context, spec.sampling));
+    output.push_back(
+        NextToken(context, spec.sampling, spec.sampling.constrained() ? FakeMask(output) : ""));
     if (spec.StopsAt(output.back())) break;
     append(output.back());
   }
   return output;
+}
+
+void SetFakeGrammar(SequenceSpec& spec) {
+  spec.sampling.set_constrained(true);
+  spec.masks = [seen = std::make_shared<std::vector<TokenId>>()](
+                   int first, std::span<const TokenId> output,
+                   std::span<const TokenId> /*drafts*/) {
+    CHECK_LE(first, seen->size());
+    CHECK_GE(first + output.size(), seen->size());
+    seen->resize(first);
+    seen->insert(seen->end(), output.begin(), output.end());
+    return std::vector{FakeMask(*seen)};
+  };
 }
 
 void SetStopToken(SequenceSpec& spec, TokenId token) {
@@ -83,16 +105,16 @@ bool FakeRanks::ReadsInexactKv(const Slot& slot) {
 }
 
 // Returns the token that follows the slot's first `length` tokens.
-TokenId FakeRanks::Sample(const Slot& slot, int length) {
+TokenId FakeRanks::Sample(const Slot& slot, int length, std::string_view mask) {
   uint64_t context = 0;
   for (int i = 0; i < length; ++i) {
     context += CellAt(slot, kPrefixPool, i).kv;
     if (i + window_ >= length) context += CellAt(slot, kFakeWindowPool, i).kv * kWindowWeight;
   }
-  return NextToken(context, slot.state.sampling());
+  return NextToken(context, slot.state.sampling(), mask);
 }
 
-rank::RowResult FakeRanks::RunRow(const rank::Row& row) {
+rank::RowResult FakeRanks::RunRow(const rank::Row& row, std::string_view mask) {
   Slot& slot = slots_[row.slot()];
   rank::SlotInit& state = slot.state;
   if (row.has_init()) state = row.init();
@@ -111,10 +133,11 @@ rank::RowResult FakeRanks::RunRow(const rank::Row& row) {
   state.set_computed(end);
   if (end < state.tokens_size()) return result;
 
-  result.set_drafted(std::min(row.max_drafts(), state.max_length() - end - 1));
+  const int max_drafts = state.sampling().constrained() ? 0 : row.max_drafts();
+  result.set_drafted(std::min(max_drafts, state.max_length() - end - 1));
   const int accepted = static_cast<int>(Mix(end, state.tokens(end - 1)) % (result.drafted() + 1));
   for (int i = 0; i <= result.drafted(); ++i) {
-    const TokenId token = Sample(slot, end + i);
+    const TokenId token = Sample(slot, end + i, mask);
     if (i <= accepted) {
       result.add_tokens(token);
       result.add_logprobs()->set_chosen(slot.inexact ? 1 : 0);
@@ -127,14 +150,37 @@ rank::RowResult FakeRanks::RunRow(const rank::Row& row) {
   return result;
 }
 
-rank::StepResult FakeRanks::Execute(const rank::StepPlan& plan) {
+rank::MaskRequest FakeRanks::RequestMasks(const rank::StepPlan& plan) const {
+  rank::MaskRequest request;
+  request.set_epoch(plan.epoch());
+  request.set_step(plan.step());
+  for (int i = 0; i < plan.rows_size(); ++i) {
+    const rank::Row& row = plan.rows(i);
+    const rank::SlotInit& state = row.has_init() ? row.init() : slots_.at(row.slot()).state;
+    if (state.sampling().constrained() && state.tokens_size() < state.max_length() &&
+        state.computed() + row.tokens() >= state.tokens_size()) {
+      request.add_rows()->set_index(i);
+    }
+  }
+  return request;
+}
+
+rank::StepResult FakeRanks::Execute(const rank::StepPlan& plan, const rank::Masks& masks) {
+  std::vector<std::string_view> row_masks(plan.rows_size());
+  const rank::MaskRequest request = RequestMasks(plan);
+  CHECK_EQ(masks.mask_indexes_size(), request.rows_size());
+  for (int i = 0; i < request.rows_size(); ++i) {
+    row_masks[request.rows(i).index()] = masks.masks(static_cast<int>(masks.mask_indexes(i)));
+  }
+
   rank::StepResult result;
   result.set_step(plan.step());
   for (const rank::PageCopy& copy : plan.copies()) {
     std::vector<Page>& pages = pools_[copy.pool()];
     pages.at(copy.to()) = pages.at(copy.from());
   }
-  for (const rank::Row& row : plan.rows()) *result.add_rows() = RunRow(row);
+  for (int i = 0; i < plan.rows_size(); ++i)
+    *result.add_rows() = RunRow(plan.rows(i), row_masks[i]);
   return result;
 }
 

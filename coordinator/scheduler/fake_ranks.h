@@ -10,6 +10,7 @@
 #include <memory>
 #include <random>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -26,6 +27,10 @@ inline constexpr int kFakeWindowPool = 1;
 
 // Returns the tokens that the fake model must generate for `spec`, computed with no pages at all.
 std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window = 0);
+
+// Constrains `spec` with a fake grammar, whose mask is a hash of the output so far. Like a real
+// one, it crashes unless each call goes on from the tokens that earlier calls have passed.
+void SetFakeGrammar(SequenceSpec& spec);
 
 // Makes `token` the only stop token of `spec`.
 void SetStopToken(SequenceSpec& spec, TokenId token);
@@ -52,9 +57,13 @@ class FakeRanks {
         store_(std::move(store)),
         random_(seed) {}
 
+  // Returns the request that rank 0 would send for the plan, which has no rows if it needs no
+  // masks. Call it just before Execute. It names no drafts, so constrained rows verify none.
+  rank::MaskRequest RequestMasks(const rank::StepPlan& plan) const;
+
   // Runs a plan's copies and rows. Drafts are right or wrong at random, but alike on all ranks. A
   // token's logprob is 1 if it was sampled from inexact KV, and 0 otherwise.
-  rank::StepResult Execute(const rank::StepPlan& plan);
+  rank::StepResult Execute(const rank::StepPlan& plan, const rank::Masks& masks = {});
 
   // Stores what the pages of the plan's saves hold at this moment, which may be many steps after
   // the plan. It crashes if a block with inexact KV is not marked as inexact.
@@ -87,8 +96,8 @@ class FakeRanks {
   Cell& CellAt(const Slot& slot, int pool, int position);
   bool ReadsInexactKv(const Slot& slot);
   void WriteKv(const Slot& slot, int position, TokenId token);
-  TokenId Sample(const Slot& slot, int length);
-  rank::RowResult RunRow(const rank::Row& row);
+  TokenId Sample(const Slot& slot, int length, std::string_view mask);
+  rank::RowResult RunRow(const rank::Row& row, std::string_view mask);
 
   const int window_;
   std::array<std::vector<Page>, kPools> pools_;

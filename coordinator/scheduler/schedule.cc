@@ -1,11 +1,11 @@
-// Scheduler::Schedule, which chooses the rows of the next step: first for the running sequences,
-// and then for as many waiting ones as there is room for.
+// Scheduler::Schedule, which divides a step's budget: first among the decodes, then among the
+// prefills, running or waiting, and last among the drafts.
 #include <algorithm>
-#include <iterator>
+#include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
-#include "absl/log/check.h"
 #include "coordinator/scheduler/scheduler.h"
 
 namespace shardwell {
@@ -13,6 +13,9 @@ namespace {
 
 // The number of sequences at the front of the queue whose blocks are prefetched to the host tier.
 constexpr int kPrefetchDepth = 16;
+// The shortest-first lane admits nobody more in a step once this many sequences have not fitted,
+// since each try searches the cache. The other lane stops at the first.
+constexpr int kMaxMisfits = 2;
 
 rank::SlotInit MakeSlotInit(const SequenceSpec& spec, int computed, int max_length) {
   rank::SlotInit init;
@@ -32,166 +35,163 @@ rank::SlotInit MakeSlotInit(const SequenceSpec& spec, int computed, int max_leng
 
 Scheduler::Work Scheduler::Schedule() {
   Work work;
+  PlanMasksAhead(work);
   if (in_flight_.size() == kMaxStepsInFlight) return work;
   Step step;
-  int budget = options_.max_batched_tokens;
-  if (PlanRunningSequences(step, budget)) AdmitWaitingSequences(step, budget, work);
-  queue_is_blocked_ = budget > 0 && !waiting_.empty();
+  queue_is_blocked_ = true;
+  if (PlanDecodes()) {
+    int wanted_drafts = 0;
+    for (const auto& [order, sequence] : running_) wanted_drafts += WantedDrafts(*sequence);
+    // If decodes take the whole budget they hold every slot, so a newcomer would displace one of
+    // them, and can have its token.
+    const int budget = std::max(FairShare::PrefillBudget(UnplannedBudget(), wanted_drafts), 1);
+    const int in_turn = FairShare::InTurnBudget(budget);
+    bool admits = true;
+    const int left = budget - in_turn + PlanPrefills(Lane::kInTurn, in_turn, admits, work);
+    queue_is_blocked_ = PlanPrefills(Lane::kShortestFirst, left, admits, work) > 0;
+    step.rows = FinishRows();
+  }
   PlanPrefetches(work);
-  if (!step.rows.empty() || cache_.has_queued_saves()) work.step = Launch(std::move(step));
+  if (!step.rows.empty() || cache_.has_queued_work()) work.step = Launch(std::move(step));
   return work;
 }
 
-// Gives each running sequence a row, in order, while the budget lasts. When pages run out, it
-// preempts the last sequences. Returns false if pages ran out, so that nobody should be admitted.
-bool Scheduler::PlanRunningSequences(Step& step, int& budget) {
-  bool had_enough_pages = true;
-  int later_rows = num_running();
-  for (auto it = running_.begin(); it != running_.end() && budget > 0; ++it) {
-    Sequence& sequence = *it->second;
-    --later_rows;
-    std::optional<PlannedRow> row = NextRow(sequence, budget, later_rows);
-    if (!row) continue;
-    while (!ReservePages(sequence, *row)) {
-      had_enough_pages = false;
-      if (std::next(it) == running_.end()) return false;
-      if (!in_flight_.empty() || cache_.saves_pin_pages()) {
-        // The steps and exports in flight must end first: they may free pages, and a sequence
-        // cannot be preempted while it has a row in flight.
-        step.rows.clear();
-        return false;
-      }
-      Preempt(*running_.rbegin()->second);
-      --later_rows;
-    }
-    budget -= row->tokens + row->drafts;
-    step.rows.push_back(*row);
-  }
-  return had_enough_pages;
-}
-
-// Returns the row that a running sequence would like within `budget`, or nothing if the steps in
-// flight will bring it to its maximum length. Its drafts leave one token of the budget for each of
-// the `later_rows` sequences that come after it.
-std::optional<Scheduler::PlannedRow> Scheduler::NextRow(const Sequence& sequence, int budget,
-                                                        int later_rows) const {
+// Returns the number of known tokens that will be left to compute after the steps in flight.
+int Scheduler::UncomputedTokens(const Sequence& sequence) {
   const RunningState& running = *sequence.running;
   // Each sampling row in flight adds at least one token, and leaves only its last token uncomputed.
-  const int tokens_left = sequence.max_length - sequence.length() - running.sampling_rows_in_flight;
-  if (tokens_left <= 0) return std::nullopt;
-  const int uncomputed = running.sampling_rows_in_flight > 0
-                             ? 1
-                             : sequence.length() - running.computed - running.tokens_in_flight;
-  const int drafts = uncomputed == 1
-                         ? std::min({options_.max_drafts, tokens_left - 1, budget - 1 - later_rows})
-                         : 0;
-  return PlannedRow{.id = sequence.spec.id,
-                    .tokens = std::min(uncomputed, budget),
-                    .drafts = std::max(drafts, 0),
-                    .samples = uncomputed <= budget};
+  if (running.sampling_rows_in_flight > 0) return 1;
+  return sequence.length() - running.computed - running.tokens_in_flight;
 }
 
-// Gets the pages for `row`, and shortens it, drafts first, to what the cache has granted. Returns
-// false if the row cannot run.
-bool Scheduler::ReservePages(Sequence& sequence, PlannedRow& row) {
+// Returns how many of those the next step may compute. That is none if the steps in flight will
+// bring the sequence to its maximum length, and leaves out the last if its mask is not ready.
+int Scheduler::ReadyTokens(const Sequence& sequence) {
+  const int sampling_rows = sequence.running->sampling_rows_in_flight;
+  if (sequence.length() + sampling_rows >= sequence.max_length) return 0;
+  return UncomputedTokens(sequence) - (sequence.mask_pace.MaySample(sampling_rows > 0) ? 0 : 1);
+}
+
+// Returns the most drafts that the sequence's planned row could verify. A first row has none.
+int Scheduler::WantedDrafts(const Sequence& sequence) const {
   const RunningState& running = *sequence.running;
-  const std::optional<int> granted =
-      cache_.Reserve(sequence.cache,
-                     {.start = running.computed + running.tokens_in_flight,
-                      .tokens = row.tokens + row.drafts,
-                      // A sequence's final token is never computed.
-                      .position_limit = sequence.max_length - 1},
-                     /*spare_pages=*/running_.size() - 1);
-  if (!granted) return false;
-  if (*granted < row.tokens) {
-    row.tokens = *granted;
-    row.samples = false;
+  if (running.planned_tokens != 1 || UncomputedTokens(sequence) != 1 || !running.slot_initialized ||
+      !sequence.mask_pace.MayDraft()) {
+    return 0;
   }
-  row.drafts = *granted - row.tokens;
-  return true;
+  const int room = sequence.max_length - sequence.length() - running.sampling_rows_in_flight;
+  return std::min(options_.max_drafts, room - 1);
 }
 
-// Sends a running sequence back to the queue. What the cache loses meanwhile is computed again.
-void Scheduler::Preempt(Sequence& sequence) {
-  StopRunning(sequence);
-  sequence.prompt_logprobs = {};
-  waiting_.emplace(sequence.order(), &sequence);
-  ++counters_.preemptions;
+int Scheduler::UnplannedBudget() const {
+  int budget = options_.max_batched_tokens;
+  for (const auto& [order, sequence] : running_) budget -= sequence->running->planned_tokens;
+  return budget;
 }
 
-// Takes sequences from the front of the queue until one does not fit. Each either starts with a row
-// in `step`, or leaves the queue to wait for more of its prefix. A restore takes up a slot's worth
-// of room, since its sequence will need one.
-void Scheduler::AdmitWaitingSequences(Step& step, int& budget, Work& work) {
-  using Action = CacheManager::RestoreDecision::Action;
-  while (!waiting_.empty() && budget > 0 &&
-         running_.size() + cache_.num_restores() < options_.max_sequences) {
-    Sequence& sequence = *waiting_.begin()->second;
-    PageTable hit = cache_.Match(sequence.cache);
-    auto [action, restore] =
-        cache_.NextRestore(sequence.cache, hit, /*spare_pages=*/running_.size());
-    if (action == Action::kOutOfPages) return;
-    if (restore) work.restores.push_back(*std::move(restore));
-    if (action == Action::kStart) {
-      if (!TryStart(sequence, std::move(hit))) return;
-      // The first row has no drafts, so the pages that the sequence started with are enough.
-      PlannedRow row = NextRow(sequence, budget, /*later_rows=*/0).value();
-      row.drafts = 0;
-      CHECK(ReservePages(sequence, row));
-      budget -= row.tokens;
-      step.rows.push_back(row);
+// Gets the pages for a row of `tokens` tokens. Returns for how many of them it has pages.
+int Scheduler::ReservePages(Sequence& sequence, int tokens) {
+  const RunningState& running = *sequence.running;
+  const CacheManager::RowRequest row{.start = running.computed + running.tokens_in_flight,
+                                     .tokens = tokens,
+                                     // A sequence's final token is never computed.
+                                     .position_limit = sequence.max_length - 1};
+  return cache_.Reserve(sequence.cache, row, /*spare_pages=*/running_.size() - 1).value_or(0);
+}
+
+// Gets each running sequence the pages for its next token, and plans that token if it is the only
+// one that is ready. When pages run out, it preempts. Returns false if there can be no rows for
+// now.
+bool Scheduler::PlanDecodes() {
+  for (const auto& [order, sequence] : running_) {
+    RunningState& running = *sequence->running;
+    running.ready_tokens = ReadyTokens(*sequence);
+    while (running.ready_tokens > 0 && ReservePages(*sequence, 1) == 0) {
+      Sequence& victim = sequences_.at(share_.FirstToPreempt());
+      if (&victim == sequence) {
+        running.ready_tokens = 0;
+      } else if (!in_flight_.empty() || cache_.saves_pin_pages()) {
+        // The steps and exports in flight end first, since they may free pages.
+        return false;
+      } else {
+        Preempt(victim);
+      }
     }
-    waiting_.erase(waiting_.begin());
+    running.planned_tokens = running.ready_tokens == 1 ? 1 : 0;
   }
-}
-
-// Gives a waiting sequence its pages and a slot. Returns false if pages are too few.
-bool Scheduler::TryStart(Sequence& sequence, PageTable hit) {
-  // A page is left for each running sequence, or the newcomer would be preempted at once.
-  const std::optional<int> computed =
-      cache_.Start(sequence.cache, std::move(hit), LeaderWithComputedPrompt(sequence),
-                   /*spare_pages=*/running_.size());
-  if (!computed) return false;
-  sequence.running = RunningState{.slot = free_slots_.back(), .computed = *computed};
-  free_slots_.pop_back();
-  running_.emplace(sequence.order(), &sequence);
-  if (!sequence.cached_tokens) CountFirstHit(sequence, *computed);
   return true;
 }
 
-// Returns the cache state of the sequence's leader, if the sequence is a fork and its leader is
-// running and has computed the prompt. Otherwise it returns null.
-const SequenceCache* Scheduler::LeaderWithComputedPrompt(const Sequence& sequence) const {
-  if (!sequence.spec.fork_of) return nullptr;
-  const auto it = sequences_.find(*sequence.spec.fork_of);
-  if (it == sequences_.end()) return nullptr;
-  const Sequence& leader = it->second;
-  if (!leader.running || leader.running->computed < sequence.spec.prompt_length()) return nullptr;
-  return &leader.cache;
+// Returns the running sequences that could use more tokens than are planned for them. One whose
+// blocks others wait for counts as ending there, so that they do not wait for a long prefill.
+std::vector<FairShare::Prefill> Scheduler::UnfinishedPrefills() {
+  std::vector<FairShare::Prefill> prefills;
+  for (const auto& [order, sequence] : running_) {
+    const RunningState& running = *sequence->running;
+    const int tokens = running.ready_tokens - running.planned_tokens;
+    if (tokens == 0) continue;
+    const int start = running.computed + running.tokens_in_flight + running.planned_tokens;
+    const int awaited = cache_.TokensUntilAwaited(sequence->cache, start).value_or(tokens);
+    prefills.push_back({&sequence->spec, std::min(tokens, awaited)});
+  }
+  return prefills;
 }
 
-// Updates the counters for a sequence that starts here for the first time, with `computed` tokens.
-void Scheduler::CountFirstHit(Sequence& sequence, int computed) {
-  const int cached = std::min(computed, sequence.spec.prompt_length());
-  sequence.cached_tokens = cached;
-  if (sequence.spec.resumed) {
-    counters_.resumed_tokens += sequence.length();
-    counters_.recomputed_tokens += sequence.length() - computed;
+// Spends `budget` on the prefills in a lane's order, and returns what is left. Waiting sequences
+// are admitted only as the budget reaches them, and only while `admits` is set.
+int Scheduler::PlanPrefills(Lane lane, int budget, bool& admits, Work& work) {
+  if (budget == 0) return 0;
+  FairShare::Line line = share_.LineUpWaiting(lane, HasFreeSlot());
+  share_.LineUpPrefills(lane, UnfinishedPrefills(), line);
+  int misfits_left = lane == Lane::kInTurn ? 1 : kMaxMisfits;
+  while (budget > 0 && !line.empty()) {
+    const FairShare::Contender next = line.top();
+    line.pop();
+    Sequence& sequence = sequences_.at(next.id);
+    if (next.waiting && admits && misfits_left > 0) {
+      const Admission admission = Admit(sequence, lane == Lane::kInTurn, work);
+      if (admission == Admission::kLeftQueue) {
+        share_.LineUpNext(lane, sequence.spec, line);
+        // The sequence may now wait for a prefill's blocks, which moves that prefill up.
+        if (!sequence.running) share_.LineUpPrefills(lane, UnfinishedPrefills(), line);
+      }
+      if (admission == Admission::kDoesNotFit) --misfits_left;
+      if (admission == Admission::kAwaitsPages) admits = false;
+    }
+    if (!sequence.running) continue;
+    RunningState& running = *sequence.running;
+    const int wanted = std::min(running.ready_tokens, running.planned_tokens + budget);
+    if (wanted == running.planned_tokens) continue;
+    const int granted = std::max(ReservePages(sequence, wanted), running.planned_tokens);
+    budget -= granted - running.planned_tokens;
+    running.planned_tokens = granted;
   }
-  if (sequence.spec.resumed || sequence.spec.fork_of) return;
-  const int restored = std::min(sequence.cache.restored_tokens(), cached);
-  const int from_host = std::min(sequence.cache.host_tokens(), restored);
-  counters_.prompt_tokens += sequence.spec.prompt_length();
-  counters_.radix_hit_tokens += cached - restored;
-  counters_.host_hit_tokens += from_host;
-  counters_.store_hit_tokens += restored - from_host;
+  return budget;
+}
+
+// Returns the planned rows, with drafts for as long as the budget and the pages last.
+std::vector<Scheduler::PlannedRow> Scheduler::FinishRows() {
+  int budget = UnplannedBudget();
+  std::vector<PlannedRow> rows;
+  for (const auto& [order, sequence] : running_) {
+    RunningState& running = *sequence->running;
+    running.starting = false;
+    if (running.planned_tokens == 0) continue;
+    int drafts = std::min(WantedDrafts(*sequence), budget);
+    if (drafts > 0) drafts = std::max(ReservePages(*sequence, 1 + drafts) - 1, 0);
+    budget -= drafts;
+    rows.push_back({.id = sequence->spec.id,
+                    .tokens = running.planned_tokens,
+                    .drafts = drafts,
+                    .samples = running.planned_tokens == UncomputedTokens(*sequence)});
+  }
+  return rows;
 }
 
 // Prefetches take no pages and no slot, so they go on while the pools or the batch are full.
 void Scheduler::PlanPrefetches(Work& work) {
-  auto it = waiting_.begin();
-  for (int i = 0; i < kPrefetchDepth && it != waiting_.end(); ++i, ++it) {
-    if (std::optional<rank::Restore> prefetch = cache_.NextPrefetch(it->second->cache)) {
+  for (const SequenceId id : share_.FirstWaiting(kPrefetchDepth)) {
+    if (std::optional<rank::Restore> prefetch = cache_.NextPrefetch(sequences_.at(id).cache)) {
       work.prefetches.push_back(*std::move(prefetch));
     }
   }

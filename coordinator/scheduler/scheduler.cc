@@ -1,9 +1,9 @@
 // How sequences enter and leave the Scheduler, and how it applies results. Planning is in
-// schedule.cc.
+// schedule.cc, admission.cc and masks.cc.
 #include "coordinator/scheduler/scheduler.h"
 
 #include <algorithm>
-#include <iterator>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
@@ -22,8 +22,11 @@ SchedulerCounters& SchedulerCounters::operator+=(const SchedulerCounters& other)
 }
 
 Scheduler::Scheduler(const SchedulerOptions& options)
-    : options_(options), cache_(options.pools, options.use_store, options.epoch) {
-  for (int slot = options.max_sequences - 1; slot >= 0; --slot) free_slots_.push_back(slot);
+    : options_(options),
+      num_slots_(std::min(options.max_sequences, options.max_batched_tokens)),
+      cache_(options.pools, options.use_store, options.epoch),
+      share_(num_slots_) {
+  for (int slot = num_slots_ - 1; slot >= 0; --slot) free_slots_.push_back(slot);
 }
 
 absl::StatusOr<int> Scheduler::MaxLength(const SequenceSpec& spec) const {
@@ -47,6 +50,7 @@ absl::Status Scheduler::Add(SequenceSpec spec) {
   const bool waits_for_leader =
       leader != sequences_.end() && leader->second.length() == leader->second.spec.prompt_length();
   if (waits_for_leader) leader->second.forks.push_back(id);
+  share_.Open(spec);
   sequences_.try_emplace(id, std::move(spec), max_length, options_.pools.size());
   if (!waits_for_leader) Enqueue({id});
   return absl::OkStatus();
@@ -58,7 +62,8 @@ void Scheduler::Cancel(SequenceId id) {
   Sequence& sequence = it->second;
   Enqueue(sequence.forks);
   if (sequence.running) StopRunning(sequence);
-  waiting_.erase(sequence.order());
+  share_.Dequeue(sequence.spec);
+  share_.Close(sequence.spec);
   sequences_.erase(it);
 }
 
@@ -70,8 +75,17 @@ SequenceSpec Scheduler::Withdraw(SequenceId id) {
   return spec;
 }
 
+// Returns the sequence of a row in flight, or null if the row has been dropped: the sequence has
+// ended, been preempted, or had a late mask since the step was planned.
+Scheduler::Sequence* Scheduler::SequenceOf(const Step& step, const PlannedRow& row) {
+  const auto it = sequences_.find(row.id);
+  if (it == sequences_.end()) return nullptr;
+  const std::optional<RunningState>& running = it->second.running;
+  return running && running->first_step <= step.number ? &it->second : nullptr;
+}
+
 // Checks that `result` is one that the plan of the oldest step in flight could have.
-absl::Status Scheduler::CheckResult(const rank::StepResult& result) const {
+absl::Status Scheduler::CheckResult(const rank::StepResult& result) {
   if (in_flight_.empty() || result.step() != in_flight_.front().number ||
       result.rows_size() != in_flight_.front().rows.size()) {
     return absl::InternalError(absl::StrCat("the result of step ", result.step(), " fits no plan"));
@@ -80,8 +94,9 @@ absl::Status Scheduler::CheckResult(const rank::StepResult& result) const {
     const PlannedRow& planned = in_flight_.front().rows[i];
     const rank::RowResult& row = result.rows(i);
     const int max_tokens = planned.samples ? planned.drafts + 1 : 0;
-    const bool may_be_empty = !planned.samples || row.failed() || !sequences_.contains(planned.id);
-    if (row.tokens_size() > max_tokens || (row.tokens().empty() && !may_be_empty) ||
+    const bool lacks_token = planned.samples && row.tokens().empty() && !row.failed() &&
+                             SequenceOf(in_flight_.front(), planned) != nullptr;
+    if (row.tokens_size() > max_tokens || lacks_token ||
         row.prompt_logprobs_size() > planned.tokens) {
       return absl::InternalError(absl::StrCat("row ", i, " of step ", result.step(), " has ",
                                               row.tokens_size(), " tokens"));
@@ -100,9 +115,9 @@ absl::StatusOr<std::vector<SequenceOutput>> Scheduler::Commit(rank::StepResult r
   outputs.reserve(step.rows.size());
   for (int i = 0; i < result.rows_size(); ++i) {
     const PlannedRow& planned = step.rows[i];
-    const auto it = sequences_.find(planned.id);
-    if (it == sequences_.end()) continue;  // The sequence ended while the step was in flight.
-    Sequence& sequence = it->second;
+    Sequence* const owner = SequenceOf(step, planned);
+    if (owner == nullptr) continue;
+    Sequence& sequence = *owner;
     RunningState& running = *sequence.running;
     rank::RowResult& row = *result.mutable_rows(i);
     running.tokens_in_flight -= planned.tokens + planned.drafts;
@@ -144,6 +159,7 @@ SequenceOutput Scheduler::AcceptTokens(Sequence& sequence, rank::RowResult& resu
       .inexact_tokens = std::min(sequence.cache.inexact_tokens(), sequence.spec.prompt_length())};
   // The prompt's logprobs go out once, even if the sequence is preempted or resumed later.
   sequence.spec.sampling.clear_prompt_logprobs();
+  sequence.mask_pace.OnToken();
   for (int i = 0; i < result.tokens_size() && output.finish == Finish::kNone; ++i) {
     const TokenId token = result.tokens(i);
     sequence.spec.tokens.Append(token);
@@ -165,30 +181,6 @@ SequenceOutput Scheduler::AcceptTokens(Sequence& sequence, rank::RowResult& resu
   return output;
 }
 
-absl::StatusOr<std::vector<MaskQuery>> Scheduler::QueryMasks(const rank::MaskRequest& request) {
-  const std::vector<PlannedRow>& planned = in_flight_.front().rows;
-  std::vector<MaskQuery> queries;
-  int previous_index = -1;
-  for (const rank::MaskRequest::Row& row : request.rows()) {
-    if (row.index() <= previous_index || row.index() >= planned.size() ||
-        row.drafts_size() > planned[row.index()].drafts) {
-      return absl::InternalError("the request for token masks fits no plan");
-    }
-    previous_index = row.index();
-    MaskQuery& query = queries.emplace_back();
-    query.drafts.assign(row.drafts().begin(), row.drafts().end());
-    const auto it = sequences_.find(planned[row.index()].id);
-    if (it == sequences_.end()) continue;
-    Sequence& sequence = it->second;
-    const SequenceSpec& spec = sequence.spec;
-    query.source = spec.masks;
-    query.first = sequence.mask_queried_tokens;
-    query.output.assign(spec.tokens.output().begin() + query.first, spec.tokens.output().end());
-    sequence.mask_queried_tokens = sequence.length() - spec.prompt_length();
-  }
-  return queries;
-}
-
 void Scheduler::CommitRestore(const rank::Restored& restored) {
   std::vector<SequenceId> woken;
   const std::optional<RestoreOutcome> outcome = cache_.EndRestore(restored, woken);
@@ -204,7 +196,8 @@ void Scheduler::CommitRestore(const rank::Restored& restored) {
 void Scheduler::Enqueue(const std::vector<SequenceId>& ids) {
   for (const SequenceId id : ids) {
     if (const auto it = sequences_.find(id); it != sequences_.end()) {
-      waiting_.emplace(it->second.order(), &it->second);
+      const SequenceSpec& spec = it->second.spec;
+      share_.Enqueue(spec, std::max(spec.length() - cache_.CachedTokens(spec), 1));
     }
   }
 }
@@ -216,6 +209,7 @@ void Scheduler::StopRunning(Sequence& sequence) {
   free_slots_.push_back(sequence.running->slot);
   sequence.running.reset();
   running_.erase(sequence.order());
+  share_.Stop(sequence.spec);
 }
 
 std::vector<SequenceId> Scheduler::SequencesInFlight() const {
@@ -227,8 +221,7 @@ std::vector<SequenceId> Scheduler::SequencesInFlight() const {
 }
 
 std::optional<SequenceId> Scheduler::LastBlockedWaiter() const {
-  if (!queue_is_blocked_ || waiting_.empty()) return std::nullopt;
-  return waiting_.rbegin()->second->spec.id;
+  return queue_is_blocked_ ? share_.LastWaiting() : std::nullopt;
 }
 
 bool Scheduler::idle() const {

@@ -5,8 +5,10 @@
 // - A sequence has a number of known tokens and a number of computed tokens. Each step spends a
 //   budget of tokens on closing the gap between them.
 // - Up to two steps are in flight. A plan reserves pages for the most that its rows could write.
-// - Sequences run in order of (priority, arrival), and the last is preempted first. Each fits the
-//   pools alone, so the first can always advance.
+// - A sequence's rows in flight can be dropped at any time, since it can go on from what is
+//   committed.
+// - FairShare says who is served first and who is preempted first. Each sequence fits the pools
+//   alone, so the one that would be preempted last can always advance.
 #ifndef SHARDWELL_COORDINATOR_SCHEDULER_SCHEDULER_H_
 #define SHARDWELL_COORDINATOR_SCHEDULER_SCHEDULER_H_
 
@@ -15,6 +17,8 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -22,6 +26,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "coordinator/scheduler/cache_manager.h"
+#include "coordinator/scheduler/fair_share.h"
+#include "coordinator/scheduler/mask_pace.h"
 #include "coordinator/scheduler/pool_options.h"
 #include "coordinator/scheduler/sequence.h"
 #include "coordinator/scheduler/sequence_cache.h"
@@ -70,11 +76,13 @@ class Scheduler {
  public:
   static constexpr size_t kMaxStepsInFlight = 2;
 
-  // The messages to send to every rank.
+  // The messages to send to every rank, and the masks to make.
   struct Work {
     std::optional<rank::StepPlan> step;
     std::vector<rank::Restore> restores;
     std::vector<rank::Restore> prefetches;
+    // No step waits for these. Each must be answered with CommitMask.
+    std::vector<MaskQuery> masks;
   };
 
   explicit Scheduler(const SchedulerOptions& options);
@@ -107,6 +115,13 @@ class Scheduler {
   // step is an error.
   absl::StatusOr<std::vector<MaskQuery>> QueryMasks(const rank::MaskRequest& request);
 
+  // Says that the step goes on without the answer to a sequence's query. The sequence then sits out
+  // until CommitMask brings the first mask of that answer. An unknown id is ignored.
+  void DeferRow(SequenceId id);
+  // Takes the mask for a sequence's next token. `was_quick` says that a step could have waited for
+  // it. An unknown id is ignored.
+  void CommitMask(SequenceId id, std::string mask, bool was_quick);
+
   // Applies a restore once every rank has answered. Each count in `restored` is the least that any
   // rank reported.
   void CommitRestore(const rank::Restored& restored);
@@ -123,7 +138,7 @@ class Scheduler {
   std::vector<SequenceId> SequencesInFlight() const;
 
   // Returns the last sequence in the queue, if the queue is blocked: the last plan had tokens to
-  // spare, but no slot or no pages for the first waiting sequence.
+  // spare, but no slot or no pages for a waiting sequence.
   std::optional<SequenceId> LastBlockedWaiter() const;
 
   // Returns whether no sequence is open, and no step, save or restore is under way.
@@ -136,9 +151,15 @@ class Scheduler {
   const CacheManager& cache() const { return cache_; }
 
  private:
+  using Lane = FairShare::Lane;
+
   // What a sequence has only while it runs.
   struct RunningState {
     int slot = 0;
+    // The results of the sequence's rows in earlier steps than this one are dropped.
+    uint64_t first_step = 0;
+    // Whether it has started in the step that is being planned.
+    bool starting = false;
     // Whether a plan has given the workers the slot's SlotInit.
     bool slot_initialized = false;
     // The number of tokens whose KV is computed, as of the last committed step.
@@ -147,9 +168,13 @@ class Scheduler {
     int tokens_in_flight = 0;
     // The number of the sequence's rows in flight that sample a token.
     int sampling_rows_in_flight = 0;
+    // The tokens that it could compute in the step that is being planned, and those that it has
+    // got.
+    int ready_tokens = 0;
+    int planned_tokens = 0;
   };
 
-  // An open sequence. It is in running_, or in waiting_, or in neither while it waits for its
+  // An open sequence. It is in running_, or in the queue, or in neither while it waits for its
   // leader, for another sequence's blocks or for a restore.
   struct Sequence {
     Sequence(SequenceSpec initial_spec, int length_limit, size_t pools)
@@ -167,8 +192,7 @@ class Scheduler {
     std::optional<RunningState> running;
     // The forks that are held back until this sequence has computed its prompt.
     std::vector<SequenceId> forks;
-    // The number of output tokens that have been passed to the sequence's MaskSource.
-    int mask_queried_tokens = 0;
+    MaskPace mask_pace;
     // The number of prompt tokens that were a hit. It is set when the sequence first starts.
     std::optional<int> cached_tokens;
     // The logprobs of the prompt's chunks so far, which go out with the first token.
@@ -191,35 +215,62 @@ class Scheduler {
     std::vector<PlannedRow> rows;
   };
 
+  // What came of offering a waiting sequence a part of a step.
+  enum class Admission : uint8_t {
+    kLeftQueue,    // It has started, or waits for more of its prefix.
+    kDoesNotFit,   // It stays in the queue, and others may overtake it.
+    kAwaitsPages,  // It stays in the queue, and the pages that come free are kept for it.
+  };
+
   // These plan a step, and are defined in schedule.cc.
-  bool PlanRunningSequences(Step& step, int& budget);
-  std::optional<PlannedRow> NextRow(const Sequence& sequence, int budget, int later_rows) const;
-  bool ReservePages(Sequence& sequence, PlannedRow& row);
-  void Preempt(Sequence& sequence);
-  void AdmitWaitingSequences(Step& step, int& budget, Work& work);
-  bool TryStart(Sequence& sequence, PageTable hit);
-  const SequenceCache* LeaderWithComputedPrompt(const Sequence& sequence) const;
-  void CountFirstHit(Sequence& sequence, int computed);
+  static int UncomputedTokens(const Sequence& sequence);
+  static int ReadyTokens(const Sequence& sequence);
+  int WantedDrafts(const Sequence& sequence) const;
+  int UnplannedBudget() const;
+  int ReservePages(Sequence& sequence, int tokens);
+  bool PlanDecodes();
+  std::vector<FairShare::Prefill> UnfinishedPrefills();
+  int PlanPrefills(Lane lane, int budget, bool& admits, Work& work);
+  std::vector<PlannedRow> FinishRows();
   void PlanPrefetches(Work& work);
   rank::StepPlan Launch(Step step);
 
+  // These start and preempt sequences, and are defined in admission.cc.
+  bool HasFreeSlot() const;
+  size_t SparePagesFor(const Sequence& sequence) const;
+  Admission Admit(Sequence& sequence, bool in_turn, Work& work);
+  std::optional<size_t> FewestToStop(const Sequence& sequence, std::span<const SequenceId> others);
+  bool Displace(std::span<const SequenceId> victims, const Sequence& sequence);
+  void Preempt(Sequence& sequence);
+  bool TryLeaveQueue(Sequence& sequence, Work& work);
+  bool TryStart(Sequence& sequence, PageTable hit);
+  const SequenceCache* LeaderWithComputedPrompt(const Sequence& sequence) const;
+  void CountFirstHit(Sequence& sequence, int computed);
+
+  // This is defined in masks.cc.
+  void PlanMasksAhead(Work& work);
+
   // These apply results, and are defined in scheduler.cc.
-  absl::Status CheckResult(const rank::StepResult& result) const;
+  Sequence* SequenceOf(const Step& step, const PlannedRow& row);
+  absl::Status CheckResult(const rank::StepResult& result);
   static void CollectPromptLogprobs(Sequence& sequence, const rank::RowResult& result);
   SequenceOutput AcceptTokens(Sequence& sequence, rank::RowResult& result);
   void Enqueue(const std::vector<SequenceId>& ids);
   void StopRunning(Sequence& sequence);
 
   const SchedulerOptions options_;
+  // No more sequences run than a step has tokens, so that every decode is in every step.
+  const int num_slots_;
   // The cache outlives the sequences, which hold leases on its pages.
   CacheManager cache_;
   absl::node_hash_map<SequenceId, Sequence> sequences_;
-  std::map<QueueOrder, Sequence*> waiting_;
+  // This holds the queue of waiting sequences.
+  FairShare share_;
   std::map<QueueOrder, Sequence*> running_;
   std::vector<int> free_slots_;
   std::deque<Step> in_flight_;
   uint64_t last_step_number_ = 0;
-  // Whether the last plan had tokens to spare and still left sequences in the queue.
+  // Whether the last plan had tokens to spare, so that any sequence in the queue lacked room.
   bool queue_is_blocked_ = false;
   SchedulerCounters counters_;
 };

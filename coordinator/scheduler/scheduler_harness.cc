@@ -35,7 +35,7 @@ void Harness::Cancel(uint64_t id) {
   received.erase(SequenceId{id});
 }
 
-void Harness::RunTurn() {
+void Harness::Plan() {
   while (true) {
     const Scheduler::Work work = scheduler.Schedule();
     for (const rank::Restore& restore : work.restores) restores.emplace_back(turn, restore);
@@ -45,6 +45,10 @@ void Harness::RunTurn() {
     if (!work.step) break;
     plans.push_back(*work.step);
   }
+}
+
+void Harness::RunTurn() {
+  Plan();
   if (!plans.empty()) {
     const rank::StepPlan& plan = plans.front();
     copies += plan.copies_size();

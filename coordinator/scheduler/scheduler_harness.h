@@ -40,7 +40,9 @@ struct Harness {
   void Add(const SequenceSpec& spec);
   void Cancel(uint64_t id);
 
-  // Schedules all that it can, and then finishes one step, all exports and at most one restore.
+  // Schedules all that it can.
+  void Plan();
+  // Calls Plan, and then finishes one step, all exports and at most one restore.
   void RunTurn();
 
   // Runs until the scheduler is idle, and expects the right tokens and no held page.

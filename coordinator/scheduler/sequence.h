@@ -35,6 +35,7 @@ using MaskSource = std::function<std::vector<std::string>(
 struct SequenceSpec {
   int length() const { return static_cast<int>(tokens.size()); }
   int prompt_length() const { return static_cast<int>(tokens.prompt().size()); }
+  SequenceId request_id() const { return request.value_or(id); }
   bool StopsAt(TokenId token) const {
     return sampling_lists != nullptr &&
            std::ranges::count(sampling_lists->stop_tokens(), token) > 0;
@@ -63,17 +64,24 @@ struct SequenceSpec {
   bool resumed = false;
 };
 
-// A sequence's place in the queue: its priority and then its arrival. The least runs first.
+// A sequence's priority and its id, by which the rows of a step are ordered.
 using QueueOrder = std::pair<int, SequenceId>;
 inline QueueOrder QueueOrderOf(const SequenceSpec& spec) { return {spec.priority, spec.id}; }
 
 // One call of a MaskSource, with its arguments, to be made on another thread.
 struct MaskQuery {
-  // This is null if the sequence has ended.
+  SequenceId id{};
+  SequenceId request{};
+  // This is null if no call is needed: the row has been dropped, or its mask is in hand.
   MaskSource source;
   int first = 0;
   std::vector<TokenId> output;
   std::vector<TokenId> drafts;
+  std::optional<std::string> mask_in_hand;
+  // This expires when the scheduler forgets the sequence, and the call can then be left out.
+  std::weak_ptr<const void> wanted;
+  // Whether the sequence's last mask was slow.
+  bool expected_slow = false;
 };
 
 // Why a sequence has ended.

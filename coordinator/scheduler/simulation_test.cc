@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <random>
+#include <set>
 
 #include "base/testing/testing.h"
 #include "coordinator/scheduler/fake_ranks.h"
@@ -33,6 +34,7 @@ class Simulation {
     for (int event = 0; event < 1500 && !testing::Test::HasFailure(); ++event) {
       const int roll = Below(100);
       if (roll < 5 && open_.size() < 12) Submit();
+      if (roll == 6 && !open_.contains(urgent_)) SubmitUrgent();
       if (roll == 5 && !open_.empty()) Cancel();
       Advance();
     }
@@ -49,6 +51,7 @@ class Simulation {
   // Returns the model's sliding window, or 0 if it has none.
   int window() const { return options_.pools.back().window; }
   int inexact_outputs() const { return inexact_outputs_; }
+  int checked_decodes() const { return checked_decodes_; }
   const SchedulerCounters& counters() const { return scheduler_.counters(); }
 
  private:
@@ -75,12 +78,19 @@ class Simulation {
     size_t received = 0;
     int prompt_logprobs = 0;
     int prompt_length = 0;
+    int max_tokens = 0;
+  };
+
+  // The sequence that a slot has, and how many of its first tokens no plan has computed.
+  struct SlotView {
+    SequenceId id{};
+    int uncomputed = 0;
   };
 
   // Returns a random number from 0 to `bound - 1`.
   int Below(int bound) { return static_cast<int>(random_() % bound); }
 
-  // Adds a request with one or three choices. Its prompt is the start of one of the documents,
+  // Adds a request with one or several choices. Its prompt is the start of one of the documents,
   // often ends near the edge of a page or a block, and may have one token changed.
   void Submit() {
     const std::vector<TokenId>& document = documents_[Below(3)];
@@ -97,16 +107,73 @@ class Simulation {
     if (Below(2) == 0) SetStopToken(spec, Below(kFakeVocab));
     if (Below(6) == 0) spec.sampling.set_prompt_logprobs(0);
     const SequenceId leader{next_id_};
-    for (int choice = 0, count = Below(4) == 0 ? 3 : 1; choice < count; ++choice) {
+    for (int choice = 0, count = Below(4) == 0 ? 2 + Below(6) : 1; choice < count; ++choice) {
       spec.id = SequenceId{next_id_++};
       spec.sampling.set_choice(choice);
+      // The fake model ignores top_k, so it can tell whose slot a SlotInit fills.
+      spec.sampling.set_top_k(static_cast<int>(spec.id));
       open_[spec.id] = {.expected = ExpectedOutput(spec, window()),
                         .prompt_logprobs = spec.sampling.has_prompt_logprobs() ? length - 1 : 0,
-                        .prompt_length = length};
+                        .prompt_length = length,
+                        .max_tokens = *spec.max_length - length};
       ASSERT_OK(scheduler_.Add(spec));
       spec.fork_of = leader;
       spec.sampling.clear_prompt_logprobs();
     }
+  }
+
+  // Adds a request of a better priority than all others, which one step's prefills have room for.
+  void SubmitUrgent() {
+    const int room = (options_.max_batched_tokens - options_.max_sequences) / 2;
+    const int length = 1 + Below(std::max(room, 1));
+    urgent_ = SequenceId{next_id_++};
+    steps_since_urgent_ = 0;
+    SequenceSpec spec{.id = urgent_,
+                      .tokens = SequenceTokens(std::span(documents_[Below(3)]).first(length)),
+                      .max_length = length + 1,
+                      .priority = -2};
+    spec.sampling.set_top_k(static_cast<int>(spec.id));
+    open_[spec.id] = {
+        .expected = ExpectedOutput(spec, window()), .prompt_length = length, .max_tokens = 1};
+    ASSERT_OK(scheduler_.Add(spec));
+  }
+
+  // Restores take any number of steps, and a scarce window pool shortens rows.
+  void CheckUrgentIsServed() {
+    if (!open_.contains(urgent_) || options_.use_store || window() > 0) return;
+    ASSERT_LT(++steps_since_urgent_, 5) << "the urgent request has no token after five steps";
+  }
+
+  // Expects a row in `plan` for each sequence that decoded in the plan before, unless it may be
+  // about to end, or pages have run out, or some sequence has been preempted.
+  void CheckNoDecodeIsLeftOut(const rank::StepPlan& plan) {
+    std::set<SequenceId> planned;
+    std::set<SequenceId> decodes;
+    for (const rank::Row& row : plan.rows()) {
+      SlotView& slot = slots_[row.slot()];
+      if (row.has_init()) {
+        slot = {static_cast<SequenceId>(row.init().sampling().top_k()),
+                row.init().tokens_size() - row.init().computed()};
+      }
+      slot.uncomputed -= row.tokens();
+      planned.insert(slot.id);
+      if (slot.uncomputed <= 0) decodes.insert(slot.id);
+    }
+    bool is_excused = counters().preemptions != preemptions_;
+    for (int pool = 0; pool < scheduler_.cache().num_pools(); ++pool) {
+      // Cached pages cannot be evicted while a save pins the pages after them.
+      const PageCounts pages = scheduler_.cache().allocator(pool).counts();
+      is_excused |= pages.free == 0 && (pages.cached == 0 || scheduler_.cache().saves_pin_pages());
+    }
+    for (const SequenceId id : decodes_) {
+      const auto open = open_.find(id);
+      if (is_excused || open == open_.end() || open->second.received + 1 >= open->second.max_tokens)
+        continue;
+      EXPECT_TRUE(planned.contains(id)) << "a decode is left out of step " << plan.step();
+      ++checked_decodes_;
+    }
+    decodes_ = std::move(decodes);
+    preemptions_ = counters().preemptions;
   }
 
   void Cancel() {
@@ -123,6 +190,7 @@ class Simulation {
       int tokens = 0;
       for (const rank::Row& row : work.step->rows()) tokens += row.tokens() + row.max_drafts();
       EXPECT_LE(tokens, options_.max_batched_tokens);
+      CheckNoDecodeIsLeftOut(*work.step);
       plans_.push_back(*std::move(work.step));
     }
     std::ranges::move(work.restores, std::back_inserter(restores_));
@@ -143,6 +211,7 @@ class Simulation {
       for (const SequenceOutput& output : Unwrap(scheduler_.Commit(results_.front())))
         Check(output);
       results_.pop_front();
+      CheckUrgentIsServed();
     }
     if (!restores_.empty() && Below(6) == 0) {
       const auto restore = restores_.begin() + Below(static_cast<int>(restores_.size()));
@@ -190,18 +259,28 @@ class Simulation {
   std::vector<rank::Restore> restores_;
   uint64_t next_id_ = 0;
   int inexact_outputs_ = 0;
+  // The latest urgent request, which at first is an id that no sequence has.
+  SequenceId urgent_{~uint64_t{0}};
+  int steps_since_urgent_ = 0;
+  std::map<int, SlotView> slots_;
+  // The sequences that sampled in the last plan, and the number of preemptions up to that plan.
+  std::set<SequenceId> decodes_;
+  int64_t preemptions_ = 0;
+  int checked_decodes_ = 0;
 };
 
-TEST(SimulationTest, TokensAreExactAndNoPageLeaks) {
+TEST(SimulationTest, TokensAreExactNoPageLeaksAndStepsAreFair) {
   const auto [first, end] = SimulationSeeds(200);
   SchedulerCounters seen_by_window[2];
   int inexact_outputs = 0;
+  int checked_decodes = 0;
   for (uint64_t seed = first; seed < end; ++seed) {
     Simulation simulation(seed);
     simulation.Run();
     ASSERT_FALSE(HasFailure()) << "replay with SIMULATION_SEEDS=" << seed << ":" << seed + 1;
     SchedulerCounters& seen = seen_by_window[simulation.window() > 0 ? 1 : 0];
     inexact_outputs += simulation.inexact_outputs();
+    checked_decodes += simulation.checked_decodes();
     seen.preemptions += simulation.counters().preemptions;
     seen.radix_hit_tokens += simulation.counters().radix_hit_tokens;
     seen.store_hit_tokens += simulation.counters().store_hit_tokens;
@@ -210,6 +289,7 @@ TEST(SimulationTest, TokensAreExactAndNoPageLeaks) {
   if (end - first < 100) return;
   // The load must have exercised inexact blocks, preemption, both kinds of hit and speculation.
   EXPECT_GT(inexact_outputs, 1000);
+  EXPECT_GT(checked_decodes, 10000);
   for (const SchedulerCounters& seen : seen_by_window) {
     EXPECT_GT(seen.preemptions, 20);
     EXPECT_GT(seen.radix_hit_tokens, 10000);

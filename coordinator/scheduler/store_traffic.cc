@@ -52,9 +52,14 @@ std::optional<PendingRestore> StoreTraffic::EndRestore(uint64_t id,
   return std::move(entry.restore);
 }
 
-void StoreTraffic::VisitLeases(absl::FunctionRef<void(std::span<const PageLease>)> visit) const {
+void StoreTraffic::VisitSaveLeases(
+    absl::FunctionRef<void(std::span<const PageLease>)> visit) const {
   visit(queued_pages_.leases());
   for (const PinnedPages& pages : exports_) visit(pages.leases());
+}
+
+void StoreTraffic::VisitLeases(absl::FunctionRef<void(std::span<const PageLease>)> visit) const {
+  VisitSaveLeases(visit);
   for (const auto& [id, entry] : restores_) {
     for (const PageTable& table : entry.restore.tables) visit(table.leases());
   }

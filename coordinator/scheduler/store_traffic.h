@@ -68,7 +68,8 @@ class StoreTraffic {
     claims_[pool].AddWaiter(key, waiter);
   }
 
-  // Visits every lease that a save or a restore holds.
+  // These visit every lease that a save holds, and every lease that a save or a restore holds.
+  void VisitSaveLeases(absl::FunctionRef<void(std::span<const PageLease>)> visit) const;
   void VisitLeases(absl::FunctionRef<void(std::span<const PageLease>)> visit) const;
 
  private:

@@ -31,6 +31,7 @@ cc_test(
         "faults_test.cc",
         "gpu_groups_test.cc",
         "scenarios_test.cc",
+        "sharing_test.cc",
     ],
     deps = [
         ":simulator",

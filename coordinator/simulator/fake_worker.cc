@@ -29,6 +29,8 @@ void FakeWorker::EndEpoch() {
   restores_.clear();
   collective_.clear();
   slow_poison_slot_.reset();
+  asked_for_masks_ = false;
+  masks_.reset();
 }
 
 void FakeWorker::Handle(SharedMessage message) {
@@ -36,6 +38,8 @@ void FakeWorker::Handle(SharedMessage message) {
   if (message->has_restore()) {
     const int delay = world_.Below(world_.store_fails ? 2000 : 30);
     restores_.emplace(world_.clock.now + absl::Milliseconds(delay), message->restore());
+  } else if (message->has_masks()) {
+    masks_ = message->masks();
   } else if (!message->has_heartbeat() && !message->has_prefetch()) {
     tasks_.push_back(std::move(message));
   }
@@ -137,6 +141,17 @@ bool FakeWorker::ArriveAtBarrier(uint64_t step) {
          std::ranges::all_of(reached, [step](const auto& entry) { return entry.second >= step; });
 }
 
+// Returns whether the plan needs no masks, or they have come. Rank 0 asks for them.
+bool FakeWorker::HasMasksFor(const rank::StepPlan& plan) {
+  if (!model_ || masks_) return true;
+  rank::MaskRequest request = model_->RequestMasks(plan);
+  if (request.rows().empty()) return true;
+  if (rank_ == 0 && !asked_for_masks_)
+    *outbox.emplace_back().mutable_mask_request() = std::move(request);
+  asked_for_masks_ = true;
+  return false;
+}
+
 bool FakeWorker::TryStep(const rank::StepPlan& plan) {
   hanging_ = stuck;
   poisoned = rank_ == size_ - 1 && std::ranges::any_of(plan.rows(), [this](const rank::Row& row) {
@@ -147,13 +162,16 @@ bool FakeWorker::TryStep(const rank::StepPlan& plan) {
     outbox.emplace_back().mutable_failure()->set_epoch(plan.epoch());
     return true;
   }
-  if (hanging_ || poisoned || !ArriveAtBarrier(plan.step())) return false;
+  if (hanging_ || poisoned || !ArriveAtBarrier(plan.step()) || !HasMasksFor(plan)) return false;
+  const rank::Masks masks = masks_.value_or(rank::Masks());
+  masks_.reset();
+  asked_for_masks_ = false;
   for (const rank::Row& row : plan.rows()) {
     if (row.init().sampling().seed() == kSlowPoisonSeed) slow_poison_slot_ = row.slot();
   }
   if (!plan.saves().empty()) exports_.push_back(plan);
   rank::StepResult& result = *outbox.emplace_back().mutable_result();
-  if (model_ || rank_ == 0) result = model_ ? model_->Execute(plan) : RunNullModel(plan);
+  if (model_ || rank_ == 0) result = model_ ? model_->Execute(plan, masks) : RunNullModel(plan);
   result.set_epoch(plan.epoch());
   result.set_step(plan.step());
   for (const rank::RowResult& row : result.rows()) {

@@ -98,10 +98,11 @@ class FakeWorker {
 
   void EndEpoch();
   void FinishExports();
-  // These three return false if the task must wait, and be tried again later.
+  // These return false if the task must wait, and be tried again later.
   bool TryFinish(const rank::CoordinatorMessage& task);
   bool TryLoad(const rank::Seat& seat);
   bool ArriveAtBarrier(uint64_t step);
+  bool HasMasksFor(const rank::StepPlan& plan);
   bool TryStep(const rank::StepPlan& plan);
   rank::StepResult RunNullModel(const rank::StepPlan& plan);
 
@@ -122,6 +123,10 @@ class FakeWorker {
   std::string collective_;
   bool hanging_ = false;
   std::optional<int> slow_poison_slot_;
+  // Whether it has asked for the masks of the step that it is in, and the answer once that has
+  // come.
+  bool asked_for_masks_ = false;
+  std::optional<rank::Masks> masks_;
   std::deque<rank::StepPlan> exports_;
   std::multimap<absl::Time, rank::Restore> restores_;
 };

@@ -19,6 +19,7 @@ struct Totals {
   int64_t poisons = 0;
   int64_t refused_weights = 0;
   int64_t stuck_ranks = 0;
+  int64_t slow_masks = 0;
   v1::ServerStatus status;
   // A digest of when each stream got its last token.
   uint64_t digest = 0;
@@ -70,7 +71,9 @@ class Scenario {
             .window = Below(3) == 0 ? 40 : 0,
             .use_store = Below(4) > 0,
             .null_model = corrupts_messages_,
-            .max_delay_ms = Below(2) == 0 ? 10 : 60};
+            .max_delay_ms = Below(2) == 0 ? 10 : 60,
+            .slow_mask_period = Below(2) == 0 ? 2 : 20,
+            .max_mask_ms = Below(2) == 0 ? 40 : 400};
   }
 
   // The workers with an index up to the group size are all of one kind, so one group can always
@@ -100,6 +103,7 @@ class Scenario {
     spec.sampling.set_seed(Below(150) == 0 ? kPoisonSeed : Below(3));
     if (Below(3) == 0) SetStopToken(spec, Below(kFakeVocab));
     if (Below(8) == 0) spec.sampling.set_prompt_logprobs(0);
+    spec.sampling.set_constrained(!corrupts_messages_ && Below(4) == 0);
     SimulatedStream* stream = sim_.Submit(spec, Below(5) == 0 ? 3 : 1).back();
     if (Below(10) == 0) ScheduleAction(Below(2000), [this, stream] { sim_.Cancel(*stream); });
   }
@@ -211,6 +215,7 @@ class Scenario {
       EXPECT_TRUE(!process.dismissal.starts_with("its weights") ||
                   process.worker.host().weights == "wrong");
     }
+    totals.slow_masks += sim_.slow_masks();
     const v1::ServerStatus status = sim_.Status();
     totals.status.set_recoveries(totals.status.recoveries() + status.recoveries());
     totals.status.set_store_hit_tokens(totals.status.store_hit_tokens() +
@@ -252,6 +257,7 @@ TEST(FaultsTest, TokensAreExactNoPageLeaksAndAllGoesOnOnceFaultsStop) {
   // The faults must have exercised each kind of blame, recovery, and resuming from the store.
   EXPECT_GT(std::min({totals.poisons, totals.refused_weights, totals.stuck_ranks}), 5);
   EXPECT_GT(totals.status.recoveries(), 200);
+  EXPECT_GT(totals.slow_masks, 1000);
   EXPECT_GT(std::min(totals.status.store_hit_tokens(), totals.status.resumed_tokens()), 10000);
 }
 

@@ -42,6 +42,9 @@ void Simulator::RestartCoordinator() {
                          .timeouts = options_.timeouts,
                          .remote_spares = options_.remote_spares,
                          .single_host_groups = options_.single_host_groups};
+  options.make_masks = [this](std::vector<MaskJob> jobs) {
+    for (MaskJob& job : jobs) MakeMasks(std::move(job));
+  };
   options.assignment.set_size(options_.size);
   options.assignment.set_max_model_len(1 << 16);
   options.assignment.set_sampled_vocab(kFakeVocab);
@@ -162,8 +165,29 @@ bool Simulator::AdvanceTime() {
     if (process.alive && !process.frozen) RunWorker(process);
     if (process.alive && !process.partitioned) heard |= Deliver(process);
   }
+  while (!mask_events_.empty() && mask_events_.begin()->first <= world_.clock.now) {
+    mask_events_.extract(mask_events_.begin()).mapped()();
+  }
   if (++time_slices_ % kTimeSlicesPerTick == 0) Timed([this] { cluster_->Tick(); });
   return heard;
+}
+
+// A slow job is overdue when its patience ends, and may be done before or after that.
+void Simulator::MakeMasks(MaskJob job) {
+  const absl::Time now = world_.clock.now;
+  const bool is_slow =
+      options_.slow_mask_period > 0 && world_.Below(options_.slow_mask_period) == 0;
+  if (is_slow) {
+    ++slow_masks_;
+    mask_events_.emplace(now + job.patience, job.overdue);
+  }
+  const int milliseconds = is_slow ? world_.Below(options_.max_mask_ms + 1) : 0;
+  mask_events_.emplace(now + absl::Milliseconds(milliseconds), [job = std::move(job), is_slow] {
+    const MaskQuery& query = job.query;
+    job.done(query.wanted.expired() ? std::vector<std::string>()
+                                    : query.source(query.first, query.output, query.drafts),
+             /*was_quick=*/!is_slow);
+  });
 }
 
 void Simulator::Timed(absl::FunctionRef<void()> call) {
@@ -195,6 +219,7 @@ std::vector<SimulatedStream*> Simulator::Submit(SequenceSpec spec, int choices) 
   for (int choice = 0; choice < choices; ++choice) {
     spec.id = SequenceId{streams_.size()};
     spec.sampling.set_choice(choice);
+    if (spec.sampling.constrained()) SetFakeGrammar(spec);
     specs.push_back(spec);
     streams.push_back(
         &streams_.emplace_back(SimulatedStream{.spec = spec, .last_token = world_.clock.now}));

@@ -8,6 +8,7 @@
 #include <deque>
 #include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -72,6 +73,9 @@ class Simulator {
     bool use_store = true;
     bool null_model = false;
     int max_delay_ms = 20;  // A message takes up to this long to arrive.
+    // One token mask in this many is slow, at random, and takes up to `max_mask_ms`. 0 means none.
+    int slow_mask_period = 0;
+    int max_mask_ms = 1000;
   };
 
   Simulator(const Options& options, uint64_t seed);
@@ -88,7 +92,8 @@ class Simulator {
   void RestartCoordinator();
 
   SequenceTokens RandomPrompt(int length);
-  // Submits a request, and returns the stream of each choice. It ignores `spec.id`.
+  // Submits a request, and returns the stream of each choice. It ignores `spec.id`. If
+  // `sampling.constrained` is set, each choice gets a fake grammar.
   std::vector<SimulatedStream*> Submit(SequenceSpec spec, int choices = 1);
   void Cancel(SimulatedStream& stream);
 
@@ -108,6 +113,8 @@ class Simulator {
   std::deque<SimulatedStream>& streams() { return streams_; }
   // Returns the messages of the faults that the cluster has reported.
   const std::vector<std::string>& faults() const { return faults_; }
+  // Returns the number of masks that were too slow for a step to wait for.
+  int slow_masks() const { return slow_masks_; }
   // Returns the real time that the coordinator has spent on workers' messages and on ticks.
   std::chrono::nanoseconds busy() const { return busy_; }
 
@@ -116,6 +123,7 @@ class Simulator {
   void Disconnect(SimulatedProcess& process);
   void RunWorker(SimulatedProcess& process);
   bool Deliver(SimulatedProcess& process);
+  void MakeMasks(MaskJob job);
   void Receive(const SequenceOutput& output);
   void End(SimulatedStream& stream, const absl::Status& status);
   void Timed(absl::FunctionRef<void()> call);
@@ -127,6 +135,9 @@ class Simulator {
   std::deque<SimulatedStream> streams_;  // A sequence's id is its index here.
   int open_streams_ = 0;
   std::vector<std::string> faults_;
+  // The calls into the cluster that jobs for masks have yet to make, by their time.
+  std::multimap<absl::Time, std::function<void()>> mask_events_;
+  int slow_masks_ = 0;
   int64_t time_slices_ = 0;
   std::chrono::nanoseconds busy_{};
   std::optional<Cluster> cluster_;

@@ -8,6 +8,7 @@ cc_test(
         "in_process.cc",
         "in_process.h",
         "local_transport_test.cc",
+        "slow_masks_test.cc",
     ],
     deps = [
         "//base:task_queue",
