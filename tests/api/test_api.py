@@ -139,16 +139,15 @@ def test_work_stops_when_the_client_disconnects(chat_server, way, prompt):
     assert chat_server.status().generated_tokens - before < 2000
 
 
-def test_priority_orders_the_queue(launch, chat_model):
+def test_a_better_priority_passes_the_queue_and_preempts(launch, chat_model):
     server = launch.serve(chat_model, max_num_seqs=1)
     blocker = server.stream(FRANCE, **ENDLESS)
     next(blocker)
     ordinary = server.start(FRANCE, **ENDLESS)
     wait_for(lambda: server.status().groups[0].waiting == 1)
-    urgent = server.start(FRANCE, max_tokens=1, priority=-1)
-    wait_for(lambda: server.status().groups[0].waiting == 2)
+    assert server.generate(FRANCE, max_tokens=1, priority=-1).choices[0].text == " Paris"
+    assert server.status().preemptions == 1
     blocker.cancel()
-    assert urgent.result().choices[0].text == " Paris"
     assert ordinary.cancel()
 
 
