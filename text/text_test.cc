@@ -90,6 +90,17 @@ TEST(TokenizerTest, RefusesBrokenFilesAndText) {
       FailsWith("not valid UTF-8"));
 }
 
+// The expected ids are those of `tokenizers`.
+TEST(TokenizerTest, AWordAfterARemovedDelimiterDoesNotStartTheText) {
+  const Tokenizer tokenizer = Unwrap(TokenizerWith(R"(
+      "model": {"vocab": {"a": 0, "▁": 1}, "merges": []},
+      "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+        {"type": "Split", "pattern": {"String": " "}, "behavior": "Removed"},
+        {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}]})"));
+  EXPECT_THAT(Unwrap(tokenizer.Encode("a a", /*add_special_tokens=*/false)), ElementsAre(1, 0, 0));
+  EXPECT_THAT(Unwrap(tokenizer.Encode(" a", /*add_special_tokens=*/false)), ElementsAre(0));
+}
+
 // Runs `check` on the samples and on random mutations of them. Some mutations must be accepted and
 // some refused, or they do not exercise the parser's edge cases.
 void CheckMutatedSamples(std::span<const std::string_view> samples,
@@ -127,6 +138,23 @@ TEST(TemplateTest, NoNestingOverflowsTheStack) {
   EXPECT_THAT(jinja::Template::Parse(repeated("{%if x%}")), FailsWith("deeper than"));
   EXPECT_EQ(Unwrap(Unwrap(jinja::Template::Parse("{{0" + repeated("+1") + "}}")).Render({})),
             "50000");
+}
+
+TEST(TemplateTest, TheParsersMemoryCountsInFromJson) {
+  const jinja::Template count =
+      Unwrap(jinja::Template::Parse("{{ ('[' ~ '0,' * n ~ '0]') | from_json | length }}"));
+  EXPECT_EQ(Unwrap(count.Render({{"n", jinja::Int{999}}})), "1000");
+  // The list itself would take 128 MB, which is within the budget.
+  EXPECT_THAT(count.Render({{"n", jinja::Int{4'000'000}}}), FailsWith("needs more than"));
+}
+
+TEST(TemplateTest, DictsOfAnySizeKeepTheLastValueOfARepeatedKey) {
+  for (const int keys : {2, 20}) {
+    jinja::Pairs pairs;
+    for (int i = 0; i <= keys; ++i) pairs.emplace_back(absl::StrCat("k", i % keys), jinja::Int{i});
+    const auto show = jinja::Template::Parse("{{ d | length }} {{ d.k0 }} {{ d.k1 }} {{ d.k }}.");
+    EXPECT_EQ(Unwrap(Unwrap(show).Render({{"d", pairs}})), absl::StrCat(keys, " ", keys, " 1 ."));
+  }
 }
 
 }  // namespace

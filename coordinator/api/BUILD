@@ -1,4 +1,4 @@
-load("//third_party/precompiled:cc.bzl", "cc_library")
+load("//third_party/precompiled:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//cli:__subpackages__",
@@ -11,7 +11,6 @@ cc_library(
     hdrs = ["limits.h"],
     deps = [
         "//base:limits",
-        "//base/net:limits",
     ],
 )
 
@@ -39,7 +38,10 @@ cc_library(
         "inference_service.cc",
         "metrics.cc",
         "request.cc",
+        "request_log.cc",
+        "request_memory.cc",
         "response_builder.cc",
+        "tokenize.cc",
     ],
     hdrs = [
         "generate_call.h",
@@ -47,18 +49,24 @@ cc_library(
         "metrics.h",
         "prepared_request.h",
         "request.h",
+        "request_log.h",
+        "request_memory.h",
         "response_builder.h",
+        "tokenize.h",
     ],
     deps = [
         ":limits",
+        ":responses",
         ":served_model",
         "//base:host",
         "//base:json",
         "//base:log",
+        "//base:memory_budget",
         "//base:status",
         "//base:task_queue",
         "//base:types",
         "//base:utf8",
+        "//base/net:limits",
         "//coordinator/cluster:engine",
         "//coordinator/scheduler:sequence",
         "//proto:api",
@@ -79,5 +87,32 @@ cc_library(
         "//base:sha256",
         "//base:status",
         "//base/net:rpc",
+    ],
+)
+
+cc_library(
+    name = "responses",
+    srcs = [
+        "compact_response.cc",
+        "response_queue.cc",
+    ],
+    hdrs = [
+        "compact_response.h",
+        "response_queue.h",
+    ],
+    deps = [
+        "//base:types",
+        "//coordinator/scheduler:sequence",
+        "//proto:api",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_test(
+    name = "response_queue_test",
+    srcs = ["response_queue_test.cc"],
+    deps = [
+        ":responses",
+        "//base/testing",
     ],
 )

@@ -60,6 +60,11 @@ void Engine::Cancel(SequenceId id) {
   ClusterAtPresentTime().Cancel(id);
 }
 
+void Engine::Drain() {
+  const absl::MutexLock lock(mutex_);
+  ClusterAtPresentTime().Drain();
+}
+
 WorkerId Engine::Attach(Link link, rank::Register registration) {
   const absl::MutexLock lock(mutex_);
   return ClusterAtPresentTime().Attach(std::move(link), std::move(registration));
@@ -73,6 +78,11 @@ void Engine::Deliver(WorkerId id, rank::WorkerMessage message) {
 void Engine::Detach(WorkerId id) {
   const absl::MutexLock lock(mutex_);
   ClusterAtPresentTime().Detach(id);
+}
+
+void Engine::NoteWorkerFailure(std::string_view description) {
+  const absl::MutexLock lock(mutex_);
+  ClusterAtPresentTime().NoteWorkerFailure(description);
 }
 
 bool Engine::Serve(Link link, absl::FunctionRef<bool(rank::WorkerMessage&)> read) {

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <string_view>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -33,9 +34,11 @@ class Engine {
   // These call the Cluster's functions of the same names.
   void Submit(std::vector<SequenceSpec> sequences, Listener listener);
   void Cancel(SequenceId id);
+  void Drain();
   WorkerId Attach(Link link, rank::Register registration);
   void Deliver(WorkerId id, rank::WorkerMessage message);
   void Detach(WorkerId id);
+  void NoteWorkerFailure(std::string_view description);
 
   // Returns the result of DescribeCluster.
   v1::ServerStatus Describe();
