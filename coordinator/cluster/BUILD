@@ -1,4 +1,4 @@
-load("//third_party/precompiled:cc.bzl", "cc_library")
+load("//third_party/precompiled:cc.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//coordinator:__subpackages__",
@@ -13,6 +13,36 @@ cc_library(
         "//coordinator:__subpackages__",
     ],
     deps = ["@prebuilt//:absl"],
+)
+
+cc_library(
+    name = "mask_job",
+    hdrs = ["mask_job.h"],
+    deps = [
+        "//coordinator/scheduler:sequence",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_library(
+    name = "mask_threads",
+    srcs = ["mask_threads.cc"],
+    hdrs = ["mask_threads.h"],
+    deps = [
+        ":mask_job",
+        "//base:task_queue",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_test(
+    name = "mask_threads_test",
+    srcs = ["mask_threads_test.cc"],
+    deps = [
+        ":mask_threads",
+        "//base/testing",
+        "@prebuilt//:absl",
+    ],
 )
 
 cc_library(
@@ -35,6 +65,7 @@ cc_library(
         "rank_pools.h",
     ],
     deps = [
+        ":mask_job",
         ":timeouts",
         "//base:escape",
         "//base:gpu_features",
@@ -86,7 +117,7 @@ cc_library(
     deps = [
         ":cluster",
         ":group",
-        "//base:task_queue",
+        ":mask_threads",
         "@prebuilt//:absl",
     ],
 )
