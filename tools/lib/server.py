@@ -165,7 +165,8 @@ class Server(Process):
     """`shardwell serve` or `shardwell coordinator`, on free ports unless its arguments name others.
 
     Once it is constructed it listens, but may not be ready. `url` is its HTTP address, `address`
-    its gRPC address, and `cluster_address` the one that workers attach to.
+    its gRPC address, and `cluster_address` the one that workers attach to. `launcher` is a command,
+    such as `prlimit`, that comes before the binary and replaces itself with it.
     """
 
     def __init__(
@@ -177,9 +178,10 @@ class Server(Process):
         env: Optional[Mapping[str, str]] = None,
         timeout: float = DEFAULT_TIMEOUT,
         shared_log: Optional[IO[str]] = None,
+        launcher: Sequence[object] = (),
     ) -> None:
         self.binary = str(binary)
-        words = [binary, command, model, *FREE_PORTS, *arguments]
+        words = [*launcher, binary, command, model, *FREE_PORTS, *arguments]
         super().__init__(words, env, timeout, shared_log)
         try:
             self.url, self.address, self.cluster_address = self.wait_for_log(LISTENING).groups()

@@ -84,3 +84,11 @@ find_cuda() {
 }
 
 ensure_cuda() { [[ -n $(find_cuda) ]] || ensure_env cuda >/dev/null; }
+
+# Writes the Python code of the protocols to .build/python. The test environment must be on PATH.
+generate_python_protos() (
+  cd "$REPO_ROOT" || exit
+  mkdir -p .build/python
+  python -m grpc_tools.protoc -Iproto --python_out=.build/python --grpc_python_out=.build/python \
+    proto/{shardwell,step,rank}.proto
+)

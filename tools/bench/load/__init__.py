@@ -1,0 +1,1 @@
+"""Heavy and unruly clients, for tools/stress, tools/compare-neighbours and the tests."""
