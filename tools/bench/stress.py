@@ -91,6 +91,9 @@ def stop_faults(target: Target, trial: Trial, patient: bool) -> Iterator[str]:
     trial.end_probes()
     yield from trial.memory_faults()
     crowd = trial.crowd
+    # Once a later connection has been answered, the server has accepted these calls' connections.
+    accepted = [call for call in crowd.calls if call.uploaded and call.client.transport == "http"]
+    target.get("/health")
     target.server.process.send_signal(signal.SIGTERM)
     if not patient:
         target.server.process.wait(DEFAULT_TIMEOUT)
@@ -103,6 +106,9 @@ def stop_faults(target: Target, trial: Trial, patient: bool) -> Iterator[str]:
         for call in crowd.calls:
             if call.begun and call.status in STOPPED:
                 yield f"a cut though there was time: {describe(call)}"
+        for call in accepted:
+            if call.status == Status.BROKEN and not call.begun:
+                yield f"no answer though there was time: {describe(call)}"
         if cuts := [line for line in target.logged_requests(0) if line.get("cause") == "cut"]:
             yield f"a cut though there was time: the log has {cuts[0]}"
 

@@ -4,6 +4,7 @@ import array
 import contextlib
 import enum
 import hashlib
+import operator
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -98,12 +99,19 @@ class Choice:
 
     def add_position(self, token: str, logprob: float, top: Iterable[tuple[str, float]]) -> None:
         """Adds the logprobs of one position: those of its own token, and of the likeliest ones."""
-        # A completion lists the chosen token among the likeliest, so the other forms are made to.
-        entries = dict(top)
-        entries.setdefault(token, logprob)
+        # A completion has them in an object with no order, which also holds the chosen token. The
+        # other forms are made to match that.
+        entries = {token: logprob} | dict(top)
+        names = sorted(entries)
         self.positions += 1
-        self._logprobs.update("\0".join([token, *entries]).encode())
-        self._logprobs.update(array.array("f", [logprob, *entries.values()]))
+        self._logprobs.update("\0".join([token, *names]).encode())
+        self._logprobs.update(array.array("f", [logprob, *map(entries.__getitem__, names)]))
+
+    def add_ranked_position(self, token: str, logprob: float, top: list[tuple[str, float]]) -> None:
+        """Does the same for a form that lists the likeliest first. Raises ValueError if not."""
+        if top != sorted(top, key=operator.itemgetter(1), reverse=True):
+            raise ValueError(f"the likeliest tokens are out of order: {top}")
+        self.add_position(token, logprob, top)
 
     def copy(self) -> "Choice":
         other = Choice()
@@ -136,6 +144,8 @@ class Call:
     # This is None until the call has ended.
     status: Optional[Status] = None
     error: str = ""
+    # The bytes that have been sent. Over gRPC, they are known only for a slow or stalling client.
+    uploaded: int = 0
     # Whether a successful answer has begun to arrive. An error may still end it.
     begun: bool = False
     # The answer as it arrived: pieces of an HTTP body, or gRPC messages. It is parsed only later,
@@ -149,8 +159,6 @@ class Control:
     def __init__(self) -> None:
         self.released = threading.Event()
         self.cancelled = threading.Event()
-        # The bytes that the client has uploaded, as far as they are known.
-        self.uploaded = 0
         self._lock = threading.Lock()
         self._abort: Optional[Callable[[], object]] = None
 

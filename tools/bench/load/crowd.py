@@ -11,7 +11,7 @@ from bench.load import over_grpc, over_http
 from bench.load.clients import Answer, Call, Client, Control
 from bench.load.loads import Load, bystander
 from bench.load.target import Target
-from lib.server import BENCHMARK_TIMEOUT
+from lib.server import BENCHMARK_TIMEOUT, DEFAULT_TIMEOUT
 
 # Uploads that have not advanced for this many seconds are taken to have stalled.
 QUIET_SECONDS = 0.3
@@ -131,7 +131,7 @@ class Crowd(contextlib.ExitStack):
         uploaded = -1
         while (uploads or readers) and time.monotonic() < deadline:
             time.sleep(QUIET_SECONDS)
-            before, uploaded = uploaded, sum(caller.control.uploaded for caller in uploads)
+            before, uploaded = uploaded, sum(call.uploaded for one in uploads for call in one.calls)
             if uploaded == before and (not readers or self._has_generated(readers)):
                 return
 
@@ -151,8 +151,9 @@ class Crowd(contextlib.ExitStack):
         for caller in self.callers:
             caller.control.released.set()
 
-    def finish(self, timeout: float = BENCHMARK_TIMEOUT) -> None:
-        """Releases the clients, and waits up to `timeout` seconds for them. Then the load ends."""
+    def finish(self) -> None:
+        """Releases the clients, and waits for them. A call that hangs is left without a status."""
+        timeout = BENCHMARK_TIMEOUT if self._target.scale == 1 else DEFAULT_TIMEOUT
         deadline = time.monotonic() + timeout
 
         def join(callers: Iterable[Caller]) -> None:

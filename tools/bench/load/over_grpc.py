@@ -62,7 +62,7 @@ def slow_link(address: str, call: Call, control: Control) -> Iterator[str]:
                 if not (data := near.recv(valve.room())):
                     break
                 far.sendall(data)
-                control.uploaded += len(data)
+                call.uploaded += len(data)
                 valve.passed(len(data))
             shut_down(far)
 
@@ -136,7 +136,7 @@ def send(address: str, call: Call, control: Control) -> None:
 def add_positions(choice: Choice, positions: Iterable[Any]) -> None:
     for position in positions:
         top = [(entry.token, entry.logprob) for entry in position.top]
-        choice.add_position(position.chosen.token, position.chosen.logprob, top)
+        choice.add_ranked_position(position.chosen.token, position.chosen.logprob, top)
 
 
 def parse(call: Call) -> Answer:

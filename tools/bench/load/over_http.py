@@ -81,7 +81,7 @@ def upload(connection: socket.socket, call: Call, control: Control) -> None:
         if room:
             sent = connection.send(body[:room])
             body = body[sent:]
-            control.uploaded += sent
+            call.uploaded += sent
             valve.passed(sent)
 
 
@@ -145,7 +145,7 @@ def add_piece(choice: Choice, piece: dict[str, Any]) -> None:
     for tool_call in message.get("tool_calls", []):
         choice.text += tool_call["function"].get("name", "") + tool_call["function"]["arguments"]
     for position in logprobs["content"]:
-        choice.add_position(position["token"], position["logprob"], position["top_logprobs"])
+        choice.add_ranked_position(position["token"], position["logprob"], position["top_logprobs"])
 
 
 def compact(fields: dict[str, Any]) -> object:
