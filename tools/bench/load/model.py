@@ -1,5 +1,6 @@
 """A model for dummy weights, so small that the coordinator does most of a request's work."""
 
+import functools
 import itertools
 import json
 import random
@@ -64,11 +65,13 @@ def write_model(folder: Path, context: int) -> Path:
     return folder
 
 
+@functools.cache
 def digits(count: int) -> str:
     """Returns a text that is exactly `count` tokens of this model."""
     return "".join(random.Random(count).choices(string.digits, k=count))
 
 
+@functools.cache
 def prose(size: int) -> str:
     """Returns `size` bytes of random words, which take a tokenizer real work."""
     rng = random.Random(0)
