@@ -10,8 +10,8 @@ import pytest
 
 from bench.load import loads
 from bench.load.answers import Reference, call_faults
-from bench.load.clients import TRANSPORTS, Client, Control, Request, Status
-from bench.load.crowd import new_call, send
+from bench.load.clients import TRANSPORTS, Client, Request, Status
+from bench.load.crowd import call_once
 from bench.load.model import digits
 from bench.load.target import DATA_LIMIT, MIB, Target
 from bench.load.trial import Trial, summarize
@@ -87,10 +87,9 @@ def test_the_largest_requests_need_at_most_three_times_their_answers(
     target, reference, name, transport, stream
 ):
     # The first request of a transport starts threads, which are no cost of the large one.
-    send(target, new_call(loads.bystander(transport)), Control())
+    call_once(target, loads.bystander(transport))
     before = target.memory("VmRSS")
-    call = new_call(Client(LARGEST[name], transport, stream))
-    send(target, call, Control())
+    call = call_once(target, Client(LARGEST[name], transport, stream))
     assert not list(call_faults(call, reference, excused=()))
     growth, size = target.memory("VmHWM") - before, sum(map(len, call.received))
     print(f"{growth / MIB:.1f} MiB for an answer of {size / MIB:.1f} MiB")

@@ -9,8 +9,8 @@ import pytest
 from bench import stress
 from bench.load import loads, over_http, trial
 from bench.load.answers import Reference, call_faults, log_faults
-from bench.load.clients import TRANSPORTS, Call, Client, Control, Request, Status
-from bench.load.crowd import new_call, send
+from bench.load.clients import TRANSPORTS, Call, Client, Request, Status
+from bench.load.crowd import call_once
 from bench.load.model import write_model
 from bench.load.target import Target
 from support.harness import BINARY, PATIENCE, ROOT, wait_for
@@ -40,8 +40,7 @@ def test_a_seed_decides_the_rounds():
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_a_damaged_stream_is_a_fault(target, transport):
-    call = new_call(loads.bystander(transport))
-    send(target, call, Control())
+    call = call_once(target, loads.bystander(transport))
     reference = Reference(target)
 
     def faults(**changes):

@@ -79,10 +79,11 @@ def plan(seed: int, count: int) -> list[Round]:
     disturbances = shuffled_forever(rng, list(DISTURBANCES))
     rounds = []
     for _ in range(count):
-        loads = tuple((next(names), rng.choice(TRANSPORTS)) for _ in range(rng.randint(2, 4)))
+        # No load comes twice in a round, so the server has a connection for each gRPC client.
+        loads = {next(names): rng.choice(TRANSPORTS) for _ in range(rng.randint(2, 4))}
         # The delays are from 0.03 to 2 seconds, and short ones are the likelier.
         delay = 2 ** rng.uniform(-5, 1)
-        rounds.append(Round(loads, next(disturbances), delay, rng.getrandbits(32)))
+        rounds.append(Round(tuple(loads.items()), next(disturbances), delay, rng.getrandbits(32)))
     return rounds
 
 
@@ -92,7 +93,7 @@ def stop_faults(target: Target, trial: Trial, patient: bool) -> Iterator[str]:
     yield from trial.memory_faults()
     crowd = trial.crowd
     # Once a later connection has been answered, the server has accepted these calls' connections.
-    accepted = [call for call in crowd.calls if call.uploaded and call.client.transport == "http"]
+    accepted = [call for call in crowd.calls if call.headers_sent]
     target.get("/health")
     target.server.process.send_signal(signal.SIGTERM)
     if not patient:

@@ -4,8 +4,8 @@ import collections
 from collections.abc import Collection, Iterator
 from typing import Any, Optional
 
-from bench.load.clients import Answer, Call, Client, Control, Request, Status
-from bench.load.crowd import new_call, parse, send
+from bench.load.clients import Answer, Call, Client, Request, Status
+from bench.load.crowd import call_once, parse
 from bench.load.target import Target
 
 
@@ -19,8 +19,7 @@ class Reference:
     def answer(self, request: Request) -> Optional[Answer]:
         """Returns the answer to `request`, or None if the request is invalid."""
         if request not in self._answers:
-            call = new_call(Client(request, "grpc"))
-            send(self._target, call, Control())
+            call = call_once(self._target, Client(request, "grpc"))
             if call.status not in (Status.OK, Status.INVALID_ARGUMENT):
                 raise RuntimeError(f"the undisturbed server failed: {describe(call)}")
             self._answers[request] = parse(call) if call.status == Status.OK else None

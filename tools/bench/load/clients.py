@@ -144,8 +144,8 @@ class Call:
     # This is None until the call has ended.
     status: Optional[Status] = None
     error: str = ""
-    # The bytes that have been sent. Over gRPC, they are known only for a slow or stalling client.
-    uploaded: int = 0
+    # Over HTTP, whether the request's headers have been sent.
+    headers_sent: bool = False
     # Whether a successful answer has begun to arrive. An error may still end it.
     begun: bool = False
     # The answer as it arrived: pieces of an HTTP body, or gRPC messages. It is parsed only later,
@@ -159,6 +159,8 @@ class Control:
     def __init__(self) -> None:
         self.released = threading.Event()
         self.cancelled = threading.Event()
+        # The bytes that the client has uploaded. Over gRPC, only a slow link counts them.
+        self.uploaded = 0
         self._lock = threading.Lock()
         self._abort: Optional[Callable[[], object]] = None
 

@@ -5,7 +5,7 @@ import itertools
 import resource
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from bench.load import over_grpc, over_http
 from bench.load.clients import Answer, Call, Client, Control
@@ -28,11 +28,26 @@ def new_call(client: Client) -> Call:
     return Call(client, request_id=f"call-{next(_call_numbers)}")
 
 
-def send(target: Target, call: Call, control: Control) -> None:
-    """Makes a call, and returns when it has ended."""
-    transport = call.client.transport
-    sender = over_http.send if transport == "http" else over_grpc.send
-    sender(target.address(transport), call, control)
+@contextlib.contextmanager
+def connect(target: Target, client: Client, control: Control) -> Iterator[Callable[[Call], None]]:
+    """Yields a function that makes a call of this client, and returns when the call has ended.
+
+    A gRPC client connects now, and keeps its connection. An HTTP client makes one for each call.
+    """
+    address = target.address(client.transport)
+    if client.transport == "http":
+        yield lambda call: over_http.send(address, call, control)
+    else:
+        with over_grpc.connect(address, client, control) as channel:
+            yield lambda call: over_grpc.send(channel, call, control)
+
+
+def call_once(target: Target, client: Client) -> Call:
+    """Makes one call on this thread, and returns it when it has ended."""
+    call = new_call(client)
+    with connect(target, client, Control()) as send:
+        send(call)
+    return call
 
 
 def parse(call: Call) -> Answer:
@@ -41,41 +56,43 @@ def parse(call: Call) -> Answer:
 
 
 class Caller(threading.Thread):
-    """Makes one client's calls. It starts at once."""
+    """Makes one client's calls. It connects at once, and then waits for `go`."""
 
-    def __init__(self, target: Target, client: Client) -> None:
+    def __init__(self, target: Target, client: Client, go: threading.Event) -> None:
         super().__init__(daemon=True)
         self._target = target
+        self._go = go
         self.client = client
         self.control = Control()
+        self.connected = threading.Event()
         self.calls: list[Call] = []
         self.start()
 
-    def call(self) -> None:
-        self.calls.append(new_call(self.client))
-        send(self._target, self.calls[-1], self.control)
+    def wants_another_call(self) -> bool:
+        return len(self.calls) < self.client.repeats and not self.control.cancelled.is_set()
 
     def run(self) -> None:
-        timer = threading.Timer(self.client.cancels_after or 0, self.control.cancel)
-        if self.client.cancels_after is not None:
-            timer.start()
-        for _ in range(self.client.repeats):
-            if not self.control.cancelled.is_set():
-                self.call()
-        timer.cancel()
+        with connect(self._target, self.client, self.control) as send:
+            self.connected.set()
+            self._go.wait()
+            timer = threading.Timer(self.client.cancels_after or 0, self.control.cancel)
+            if self.client.cancels_after is not None:
+                timer.start()
+            while self.wants_another_call():
+                self.calls.append(new_call(self.client))
+                send(self.calls[-1])
+            timer.cancel()
 
 
 class Bystander(Caller):
     """Asks for the same stream again and again, until it is dismissed."""
 
-    def __init__(self, target: Target, transport: str) -> None:
+    def __init__(self, target: Target, transport: str, go: threading.Event) -> None:
         self.dismissed = threading.Event()
-        super().__init__(target, bystander(transport))
+        super().__init__(target, bystander(transport), go)
 
-    def run(self) -> None:
-        self.call()
-        while not self.dismissed.wait(BYSTANDER_PAUSE):
-            self.call()
+    def wants_another_call(self) -> bool:
+        return not self.calls or not self.dismissed.wait(BYSTANDER_PAUSE)
 
 
 class Crowd(contextlib.ExitStack):
@@ -90,6 +107,7 @@ class Crowd(contextlib.ExitStack):
         self.load = load
         self.bystanders: list[Bystander] = []
         self.callers: list[Caller] = []
+        self._go = threading.Event()
         try:
             self._start()
         except BaseException:
@@ -101,6 +119,12 @@ class Crowd(contextlib.ExitStack):
         self.callback(self._cancel)
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        for transport in sorted({client.transport for client in load.clients}):
+            self.bystanders.append(Bystander(target, transport, self._go))
+        self.callers.extend(Caller(target, client, self._go) for client in load.clients)
+        # A server at its limit closes new gRPC connections, so the clients' own come first.
+        for caller in (*self.bystanders, *self.callers):
+            caller.connected.wait(DEFAULT_TIMEOUT)
         self._conditions = self.enter_context(contextlib.ExitStack())
         if load.blocks_log:
             self._conditions.enter_context(target.log_blocked())
@@ -108,15 +132,14 @@ class Crowd(contextlib.ExitStack):
             # The server may turn a connection away.
             with contextlib.suppress(ConnectionError):
                 self._conditions.enter_context(over_http.open_socket(target.address(transport)))
-        for transport in sorted({client.transport for client in load.clients}):
-            self.bystanders.append(Bystander(target, transport))
-        self.callers.extend(Caller(target, client) for client in load.clients)
+        self._go.set()
 
     def _cancel(self) -> None:
         for caller in self.bystanders:
             caller.dismissed.set()
         for anyone in (*self.callers, *self.bystanders):
             anyone.control.cancel()
+        self._go.set()
 
     @property
     def calls(self) -> list[Call]:
@@ -131,7 +154,7 @@ class Crowd(contextlib.ExitStack):
         uploaded = -1
         while (uploads or readers) and time.monotonic() < deadline:
             time.sleep(QUIET_SECONDS)
-            before, uploaded = uploaded, sum(call.uploaded for one in uploads for call in one.calls)
+            before, uploaded = uploaded, sum(caller.control.uploaded for caller in uploads)
             if uploaded == before and (not readers or self._has_generated(readers)):
                 return
 

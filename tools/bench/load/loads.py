@@ -28,7 +28,7 @@ class Load:
     """Clients that all start at once, and the conditions in which they run."""
 
     clients: tuple[Client, ...] = ()
-    # The transports of connections that are opened first, and never used.
+    # The transports of connections that are opened before any call, and never used.
     idle_connections: tuple[str, ...] = ()
     # Whether the server's log goes unread while the clients run.
     blocks_log: bool = False

@@ -11,7 +11,17 @@ from typing import Any
 import grpc
 import shardwell_pb2 as pb
 
-from bench.load.clients import Answer, Call, Choice, Control, Request, Status, Valve, upload_valve
+from bench.load.clients import (
+    Answer,
+    Call,
+    Choice,
+    Client,
+    Control,
+    Request,
+    Status,
+    Valve,
+    upload_valve,
+)
 from bench.load.over_http import SLOW_READER_BUFFER, open_socket, shut_down
 from lib.server import BENCHMARK_TIMEOUT, DEFAULT_TIMEOUT
 
@@ -45,7 +55,7 @@ def encode(request: Request) -> bytes:
 
 
 @contextlib.contextmanager
-def slow_link(address: str, call: Call, control: Control) -> Iterator[str]:
+def slow_link(address: str, client: Client, control: Control) -> Iterator[str]:
     """Yields the address of a loopback proxy for one connection, which has the client's valves.
 
     gRPC's own API can neither stall nor slow the transfer of a message.
@@ -53,7 +63,7 @@ def slow_link(address: str, call: Call, control: Control) -> Iterator[str]:
     ended = threading.Event()
 
     def forward_upload(near: socket.socket, far: socket.socket) -> None:
-        valve = upload_valve(call.client, control, len(encode(call.client.request)))
+        valve = upload_valve(client, control, len(encode(client.request)))
         with contextlib.suppress(OSError):
             while not ended.is_set():
                 if not valve.room():
@@ -62,7 +72,7 @@ def slow_link(address: str, call: Call, control: Control) -> Iterator[str]:
                 if not (data := near.recv(valve.room())):
                     break
                 far.sendall(data)
-                call.uploaded += len(data)
+                control.uploaded += len(data)
                 valve.passed(len(data))
             shut_down(far)
 
@@ -72,7 +82,7 @@ def slow_link(address: str, call: Call, control: Control) -> Iterator[str]:
             with open_socket(address, SLOW_READER_BUFFER) as far:
                 uploader = threading.Thread(target=forward_upload, args=(near, far), daemon=True)
                 uploader.start()
-                valve = Valve(control, call.client.read_rate)
+                valve = Valve(control, client.read_rate)
                 with contextlib.suppress(OSError):
                     while data := far.recv(valve.room()):
                         near.sendall(data)
@@ -116,21 +126,29 @@ def exchange(channel: grpc.Channel, call: Call, control: Control) -> None:
                 control.released.wait()
 
 
-def send(address: str, call: Call, control: Control) -> None:
-    """Makes the call on a connection of its own, and returns when it has ended."""
-    client = call.client
+@contextlib.contextmanager
+def connect(address: str, client: Client, control: Control) -> Iterator[grpc.Channel]:
+    """Yields a channel for all of a client's calls, which has connected if the server let it."""
     with contextlib.ExitStack() as stack:
         if client.stalls_upload or client.upload_rate or client.read_rate:
-            address = stack.enter_context(slow_link(address, call, control))
+            address = stack.enter_context(slow_link(address, client, control))
         channel = stack.enter_context(grpc.insecure_channel(address, CHANNEL_OPTIONS))
-        try:
-            exchange(channel, call, control)
-            call.status = Status.OK
-        except grpc.FutureCancelledError:
-            call.status = Status.CANCELLED
-        except grpc.RpcError as error:
-            call.error = f"{error.code().name} {error.details()}"
-            call.status = Status.__members__.get(error.code().name, Status.OTHER)
+        # If this fails, then so will the client's calls, which say why.
+        with contextlib.suppress(grpc.RpcError):
+            channel.unary_unary(SERVICE + "GetModelInfo")(b"", DEFAULT_TIMEOUT)
+        yield channel
+
+
+def send(channel: grpc.Channel, call: Call, control: Control) -> None:
+    """Makes the call, and returns when it has ended."""
+    try:
+        exchange(channel, call, control)
+        call.status = Status.OK
+    except grpc.FutureCancelledError:
+        call.status = Status.CANCELLED
+    except grpc.RpcError as error:
+        call.error = f"{error.code().name} {error.details()}"
+        call.status = Status.__members__.get(error.code().name, Status.OTHER)
 
 
 def add_positions(choice: Choice, positions: Iterable[Any]) -> None:

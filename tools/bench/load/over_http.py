@@ -69,6 +69,7 @@ def upload(connection: socket.socket, call: Call, control: Control) -> None:
         f"POST {path} HTTP/1.1\r\nHost: localhost\r\nX-Request-Id: {call.request_id}\r\n"
         f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n".encode()
     )
+    call.headers_sent = True
     valve = upload_valve(client, control, len(body))
     poller = select.poll()
     while body:
@@ -81,7 +82,7 @@ def upload(connection: socket.socket, call: Call, control: Control) -> None:
         if room:
             sent = connection.send(body[:room])
             body = body[sent:]
-            call.uploaded += sent
+            control.uploaded += sent
             valve.passed(sent)
 
 
