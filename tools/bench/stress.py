@@ -92,7 +92,7 @@ def stop_faults(target: Target, trial: Trial, patient: bool) -> Iterator[str]:
     trial.end_probes()
     yield from trial.memory_faults()
     crowd = trial.crowd
-    # Once a later connection has been answered, the server has accepted these calls' connections.
+    # Once a later connection has been answered, the server has read these calls' headers.
     accepted = [call for call in crowd.calls if call.headers_sent]
     target.get("/health")
     target.server.process.send_signal(signal.SIGTERM)
@@ -108,7 +108,7 @@ def stop_faults(target: Target, trial: Trial, patient: bool) -> Iterator[str]:
             if call.begun and call.status in STOPPED:
                 yield f"a cut though there was time: {describe(call)}"
         for call in accepted:
-            if call.status == Status.BROKEN and not call.begun:
+            if call.status in STOPPED and not call.begun:
                 yield f"no answer though there was time: {describe(call)}"
         if cuts := [line for line in target.logged_requests(0) if line.get("cause") == "cut"]:
             yield f"a cut though there was time: the log has {cuts[0]}"

@@ -119,6 +119,12 @@ class Crowd(contextlib.ExitStack):
         self.callback(self._cancel)
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        # Otherwise each thread would encode its own copy, and the calls would begin seconds apart.
+        for client in load.clients:
+            if client.transport == "http":
+                over_http.encode(client.request, client.stream)
+            else:
+                over_grpc.encode(client.request)
         for transport in sorted({client.transport for client in load.clients}):
             self.bystanders.append(Bystander(target, transport, self._go))
         self.callers.extend(Caller(target, client, self._go) for client in load.clients)
