@@ -101,6 +101,10 @@ def stop_faults(target: Target, trial: Trial, patient: bool) -> Iterator[str]:
     crowd.finish()
     if code := target.wait_for_exit():
         yield f"a failed stop: the exit code is {code}\n{target.server.log[-1000:]}"
+    for call in crowd.calls:
+        # gRPC itself cancels a call that arrives just as its server closes.
+        if call.status == Status.CANCELLED and call.client.cancels_after is None and not call.begun:
+            call.status = Status.UNAVAILABLE
     yield from trial.client_faults(excused=STOPPED)
     yield from trial.log_faults(complete=not crowd.load.blocks_log)
     if patient:
@@ -141,7 +145,7 @@ def next_shutdown_timeout(rounds: list[Round]) -> Optional[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/stress", description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--rounds", type=int, default=35, help="the last round to run")
+    parser.add_argument("--rounds", type=int, default=49, help="the last round to run")
     parser.add_argument("--first-round", type=int, default=1, help="to replay a failure sooner")
     parser.add_argument("--scale", type=int, default=8, help="divides the loads and the budget")
     parser.add_argument("--keep-going", action="store_true", help="go on after a round with faults")

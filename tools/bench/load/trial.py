@@ -20,9 +20,10 @@ PROBE_PERIOD = 0.1
 def allowed_growth(budget: int) -> int:
     """Returns how far the coordinator's resident memory may grow beyond its size at the start.
 
-    The budget counts neither the allocator's free memory nor the buffers of connections.
+    Open answers may exceed the budget by half, and it counts neither the allocator's free memory
+    nor the buffers of connections.
     """
-    return budget * 3 // 2 + 64 * MIB
+    return 2 * budget + 64 * MIB
 
 
 def lasting(faults: Callable[[], Iterable[str]]) -> list[str]:
