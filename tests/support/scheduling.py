@@ -33,6 +33,7 @@ LONGEST_GROUPS = [
     "test_models",
     "test_int8",
     "chat_server",
+    "test_overload",
     "test_same_tokens",
     "test_s3",
     "test_structured",

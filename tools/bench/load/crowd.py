@@ -15,9 +15,9 @@ from lib.server import BENCHMARK_TIMEOUT, DEFAULT_TIMEOUT
 
 # Uploads that have not advanced for this many seconds are taken to have stalled.
 QUIET_SECONDS = 0.3
-# Stalled clients go on after this many seconds at the latest, which is before the server may drop
-# them.
-LONGEST_STALL = 60.0
+# Stalled clients go on after this many seconds at the latest. A stalled link carries no replies to
+# gRPC's pings either, and gRPC closes a connection after a minute of that.
+LONGEST_STALL = 30.0
 # A bystander rests for this many seconds between its streams.
 BYSTANDER_PAUSE = 0.1
 

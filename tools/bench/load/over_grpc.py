@@ -94,6 +94,8 @@ def slow_link(address: str, client: Client, control: Control) -> Iterator[str]:
                 uploader.join()
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        # In a large buffer, the reply to a ping would wait behind a minute of a slow upload.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, SLOW_READER_BUFFER)
         listener.settimeout(DEFAULT_TIMEOUT)
         proxy_address = f"127.0.0.1:{listener.getsockname()[1]}"
         threading.Thread(target=serve, args=(listener,), daemon=True).start()
