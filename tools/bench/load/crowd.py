@@ -15,8 +15,8 @@ from lib.server import BENCHMARK_TIMEOUT, DEFAULT_TIMEOUT
 
 # Uploads that have not advanced for this many seconds are taken to have stalled.
 QUIET_SECONDS = 0.3
-# Stalled clients go on after this many seconds at the latest. A stalled link carries no replies to
-# gRPC's pings either, and gRPC closes a connection after a minute of that.
+# Stalled clients go on after this many seconds at the latest, which is well within the time for
+# which the server lets a transfer stall.
 LONGEST_STALL = 30.0
 # A bystander rests for this many seconds between its streams.
 BYSTANDER_PAUSE = 0.1

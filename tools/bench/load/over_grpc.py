@@ -75,6 +75,10 @@ def slow_link(address: str, client: Client, control: Control) -> Iterator[str]:
                 control.uploaded += len(data)
                 valve.passed(len(data))
             shut_down(far)
+        # gRPC's client reports a closed connection only once its own write has ended.
+        with contextlib.suppress(OSError):
+            while near.recv(1 << 20):
+                pass
 
     def serve(listener: socket.socket) -> None:
         with contextlib.suppress(OSError), listener.accept()[0] as near:
