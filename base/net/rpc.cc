@@ -11,7 +11,6 @@ namespace shardwell {
 namespace {
 
 constexpr int kPingEveryMs = 10'000;
-constexpr int kPingTimeoutMs = 20'000;
 // Both arguments are set, because the second is the one that gRPC really applies to a keepalive
 // ping.
 constexpr const char* kPingTimeoutArgs[] = {GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
@@ -24,7 +23,7 @@ std::shared_ptr<grpc::Channel> OpenChannel(
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxInternalMessageBytes);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingEveryMs);
-  for (const char* name : kPingTimeoutArgs) arguments.SetInt(name, kPingTimeoutMs);
+  for (const char* name : kPingTimeoutArgs) arguments.SetInt(name, kPeerPingTimeoutMs);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -35,8 +34,7 @@ std::shared_ptr<grpc::Channel> OpenChannel(
 
 absl::StatusOr<RpcServer> StartRpcServer(
     const std::string& host, int port, grpc::Service& service, int max_receive_bytes,
-    const std::shared_ptr<grpc::ServerCredentials>& credentials,
-    const std::function<void(grpc::ServerBuilder&)>& configure) {
+    const std::shared_ptr<grpc::ServerCredentials>& credentials, const RpcServerOptions& options) {
   RpcServer started;
   grpc::ServerBuilder builder;
   builder.AddListeningPort(JoinHostPort(host, port), credentials, &started.port);
@@ -44,11 +42,12 @@ absl::StatusOr<RpcServer> StartRpcServer(
   builder.SetMaxReceiveMessageSize(max_receive_bytes);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kPingEveryMs);
-  for (const char* name : kPingTimeoutArgs) builder.AddChannelArgument(name, kPingTimeoutMs);
+  for (const char* name : kPingTimeoutArgs)
+    builder.AddChannelArgument(name, options.ping_timeout_ms);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                              kPingEveryMs / 2);
-  if (configure) configure(builder);
+  if (options.configure) options.configure(builder);
   started.server = builder.BuildAndStart();
   if (started.server == nullptr) {
     return absl::UnavailableError(absl::StrCat("cannot listen on ", JoinHostPort(host, port),

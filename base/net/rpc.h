@@ -31,12 +31,22 @@ struct RpcServer {
   int port = 0;
 };
 
+// How long a peer in the cluster may take to answer a ping before its connection is closed.
+inline constexpr int kPeerPingTimeoutMs = 20'000;
+
+// Settings in which a server for clients differs from those within the cluster.
+struct RpcServerOptions {
+  int ping_timeout_ms = kPeerPingTimeoutMs;
+  // If this is set, it adds further settings.
+  std::function<void(grpc::ServerBuilder&)> configure;
+};
+
 // Serves `service`, which must outlive the server. Port 0 takes any free port. A port that is in
-// use is an error, and is never shared. `configure` may add to the shared settings.
+// use is an error, and is never shared.
 absl::StatusOr<RpcServer> StartRpcServer(
     const std::string& host, int port, grpc::Service& service, int max_receive_bytes,
     const std::shared_ptr<grpc::ServerCredentials>& credentials,
-    const std::function<void(grpc::ServerBuilder&)>& configure = nullptr);
+    const RpcServerOptions& options = {});
 
 // These convert between the two kinds of status. They keep the code and the message, and drop
 // payloads.

@@ -29,6 +29,8 @@ using Inference = v1::Inference;
 
 // A connection that has not begun to speak gRPC after this long is closed, to make room for others.
 constexpr int kHandshakeTimeoutMs = 10'000;
+// On a slow link, the answer to a ping waits behind megabytes of an upload.
+constexpr int kClientPingTimeoutMs = kStallSeconds * 1000;
 // What gRPC's buffers may take beyond the memory for requests: enough for the uploads that have
 // only just begun, and so have reserved nothing yet.
 constexpr size_t kUnreservedBufferBytes = 256 << 20;
@@ -150,7 +152,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Options& opt
       StartRpcServer(options.host, options.port, services->cheap_methods, kMaxRequestBytes,
                      access.tls().empty() ? grpc::InsecureServerCredentials()
                                           : MakeTlsServerCredentials(access.tls()),
-                     configure));
+                     {.ping_timeout_ms = kClientPingTimeoutMs, .configure = configure}));
   std::unique_ptr<GrpcServer> self(new GrpcServer(std::move(services)));
   self->SetServing(false);
   return self;
