@@ -49,6 +49,8 @@ void Generation::End(bool sent_whole) {
         was_cut_ ? CutError() : absl::CancelledError("the client has gone away");
     call_.responder.reset();
     Fail(lost);
+    // A mask may still be in the making, even for a choice that a stop string has ended.
+    if (choices_[0].constraint != nullptr) choices_[0].constraint->Cancel();
     if (was_refused_) return;
     RequestLog::Outcome outcome{.status = result_->ok() && !sent_whole ? lost : *result_,
                                 .usage = builder_.usage(),

@@ -19,9 +19,9 @@ struct MaskJob {
   absl::Duration patience;
   // This is called at most once, if the job proves too slow to wait for. It may come after `done`.
   std::function<void()> overdue;
-  // This is called once. `masks` is empty if they were no longer wanted. `was_quick` says that they
+  // This is called once. `masks` is empty if they were no longer wanted. `cost` is kQuick if they
   // took well under `patience`.
-  std::function<void(std::vector<std::string> masks, bool was_quick)> done;
+  std::function<void(std::vector<std::string> masks, MaskCost cost)> done;
 };
 
 }  // namespace shardwell

@@ -68,11 +68,11 @@ MaskJob MaskMaker::JobFor(MaskQuery query, const std::shared_ptr<StepMasks>& ste
     (*self)->scheduler_.DeferRow(id);
     (*self)->Settle(*step);
   };
-  const auto done = [weak, step, row, id](std::vector<std::string> masks, bool was_quick) {
+  const auto done = [weak, step, row, id](std::vector<std::string> masks, MaskCost cost) {
     const auto self = weak.lock();
     if (self == nullptr) return;
     StepMasks::Row& own = step->rows[row];
-    if (own.state == State::kOverdue) return (*self)->Deliver(id, std::move(masks), was_quick);
+    if (own.state == State::kOverdue) return (*self)->Deliver(id, std::move(masks), cost);
     masks.resize(own.masks.size());
     own = {State::kMade, std::move(masks)};
     (*self)->Settle(*step);
@@ -100,8 +100,8 @@ void MaskMaker::MakeAhead(std::vector<MaskQuery> queries) {
   std::vector<MaskJob> jobs;
   for (MaskQuery& query : queries) {
     const auto done = [weak = std::weak_ptr(self_), id = query.id](std::vector<std::string> masks,
-                                                                   bool was_quick) {
-      if (const auto self = weak.lock()) (*self)->Deliver(id, std::move(masks), was_quick);
+                                                                   MaskCost cost) {
+      if (const auto self = weak.lock()) (*self)->Deliver(id, std::move(masks), cost);
     };
     jobs.push_back({std::move(query), patience_, /*overdue=*/[] {}, done});
   }
@@ -109,9 +109,9 @@ void MaskMaker::MakeAhead(std::vector<MaskQuery> queries) {
 }
 
 // Gives the scheduler the mask for a sequence's next token. Those for drafts are of no more use.
-void MaskMaker::Deliver(SequenceId id, std::vector<std::string> masks, bool was_quick) {
+void MaskMaker::Deliver(SequenceId id, std::vector<std::string> masks, MaskCost cost) {
   masks.resize(1);
-  scheduler_.CommitMask(id, std::move(masks[0]), was_quick);
+  scheduler_.CommitMask(id, std::move(masks[0]), cost);
   events_.sequence_ready();
 }
 

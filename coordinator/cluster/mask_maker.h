@@ -42,7 +42,7 @@ class MaskMaker {
 
   MaskJob JobFor(MaskQuery query, const std::shared_ptr<StepMasks>& step, size_t row);
   void Settle(StepMasks& step) const;
-  void Deliver(SequenceId id, std::vector<std::string> masks, bool was_quick);
+  void Deliver(SequenceId id, std::vector<std::string> masks, MaskCost cost);
 
   Scheduler& scheduler_;
   const ClusterOptions& options_;

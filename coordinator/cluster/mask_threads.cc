@@ -24,7 +24,8 @@ constexpr absl::Duration kMaxWait = absl::Milliseconds(200);
 constexpr absl::Duration kWatchPeriod = absl::Milliseconds(2);
 // The watchdog stays awake this long after a job has begun, so that short steps need not wake it.
 constexpr absl::Duration kStayAwake = absl::Milliseconds(20);
-// A slow request's turn ends with the job that brings it to this much CPU time.
+// A slow request's turn ends with the job that brings it to this much CPU time. A mask that takes
+// more is MaskCost::kSlow.
 constexpr absl::Duration kTurnTime = absl::Milliseconds(20);
 // A demoted thread gets the priority of a TaskQueue's background threads.
 constexpr int kNiceIncrement = 5;
@@ -57,7 +58,9 @@ Outcome Run(const MaskQuery& query, absl::Duration start) {
 }
 
 void Report(const MaskJob& job, Outcome& outcome) {
-  job.done(std::move(outcome.masks), /*was_quick=*/outcome.cpu_time <= job.patience / 2);
+  MaskCost cost = outcome.cpu_time > kTurnTime ? MaskCost::kSlow : MaskCost::kModerate;
+  if (outcome.cpu_time <= job.patience / 2) cost = MaskCost::kQuick;
+  job.done(std::move(outcome.masks), cost);
 }
 
 }  // namespace
@@ -92,7 +95,11 @@ void MaskThreads::Post(std::vector<MaskJob> jobs) {
   const absl::MutexLock lock(mutex_);
   if (closing_) return;
   for (MaskJob& job : jobs) {
-    if (job.query.expected_slow || slow_requests_.contains(job.query.request)) {
+    if (job.query.last_cost && job.query.last_cost != MaskCost::kSlow) {
+      moderate_.Post([this, job = std::move(job)] { ServeModerate(job); });
+      continue;
+    }
+    if (job.query.last_cost || slow_requests_.contains(job.query.request)) {
       QueueSlow(std::move(job));
       continue;
     }
@@ -137,6 +144,15 @@ void MaskThreads::ServeFast(Thread& self) {
     mutex_.lock();
   }
   self.has_exited = true;
+}
+
+void MaskThreads::ServeModerate(const MaskJob& job) {
+  {
+    const absl::MutexLock lock(mutex_);
+    if (closing_) return;
+  }
+  Outcome outcome = Run(job.query, Read(CLOCK_THREAD_CPUTIME_ID));
+  call_([&] { Report(job, outcome); });
 }
 
 // Runs the next job of the slow request whose turn it is.

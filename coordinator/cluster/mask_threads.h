@@ -21,9 +21,12 @@ namespace shardwell {
 
 // Jobs start on a few *fast* threads, under a watchdog. A request whose jobs use more CPU time than
 // a step will wait for is *slow* until it has no job left. All its jobs are then overdue, and those
-// that have not begun go to one background thread, on which slow requests take turns.
+// that have not begun go to one background thread, on which slow requests take turns. A mask
+// that is made ahead of its step goes there too if the sequence's last one was slow, and otherwise
+// to a second background thread, so that one late mask does not put an ordinary grammar behind the
+// costly ones.
 //
-// A mask cannot be interrupted. So a fast thread that is caught in a slow request's job is
+// A mask cannot be paused. So a fast thread that is caught in a slow request's job is
 // *demoted*: it finishes that job in the background, and a new thread takes its place. While there
 // are such threads, all slow work is confined to one core. Thread-safe.
 class MaskThreads {
@@ -56,6 +59,7 @@ class MaskThreads {
   };
 
   void ServeFast(Thread& self);
+  void ServeModerate(const MaskJob& job);
   void ServeSlow();
   void Watch();
   void DemoteSlowThreads() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -83,6 +87,7 @@ class MaskThreads {
   std::vector<std::function<void()>> notices_ ABSL_GUARDED_BY(mutex_);
   // It has a ServeSlow for each queued slow job.
   TaskQueue background_{1, TaskQueue::Priority::kBackground};
+  TaskQueue moderate_{1, TaskQueue::Priority::kBackground};
   std::jthread watchdog_;
 };
 

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -34,7 +35,7 @@ class MaskThreadsTest : public testing::Test {
     if (!slow_masks_end_.HasBeenNotified()) slow_masks_end_.Notify();
   }
 
-  Request& Post(int count, bool slow, bool expected_slow = false) {
+  Request& Post(int count, bool slow, std::optional<MaskCost> last_cost = std::nullopt) {
     Request& request = requests_.emplace_back(SequenceId{requests_.size()});
     const auto source = [this, &request, slow](int /*first*/, std::span<const TokenId> /*output*/,
                                                std::span<const TokenId> /*drafts*/) {
@@ -46,11 +47,11 @@ class MaskThreadsTest : public testing::Test {
     const MaskJob job{.query = {.request = request.id,
                                 .source = source,
                                 .wanted = request.lifetime,
-                                .expected_slow = expected_slow},
+                                .last_cost = last_cost},
                       .patience = slow ? absl::ZeroDuration() : absl::Seconds(10),
                       .overdue = [&request] { ++request.overdue; },
                       .done = [&request](const std::vector<std::string>& /*masks*/,
-                                         bool /*was_quick*/) { ++request.done; }};
+                                         MaskCost /*cost*/) { ++request.done; }};
     threads_.Post(std::vector(count, job));
     return request;
   }
@@ -89,14 +90,21 @@ TEST_F(MaskThreadsTest, WithMoreSlowRequestsThanThreadsEveryJobIsStillOverdue) {
 }
 
 TEST_F(MaskThreadsTest, JobsThatAreExpectedToBeSlowShareOneThreadAndAreSkippedIfUnwanted) {
-  const Request& first = Post(1, /*slow=*/true, /*expected_slow=*/true);
-  Request& cancelled = Post(8, /*slow=*/true, /*expected_slow=*/true);
+  const Request& first = Post(1, /*slow=*/true, MaskCost::kSlow);
+  Request& cancelled = Post(8, /*slow=*/true, MaskCost::kSlow);
   AwaitCount(first.begun, 1);
   AwaitCount(cancelled.overdue, 8);
   cancelled.lifetime.reset();
   EndSlowMasks();
   AwaitCount(cancelled.done, 8);
   EXPECT_EQ(cancelled.begun, 0);
+}
+
+TEST_F(MaskThreadsTest, AnOrdinaryGrammarThatWasLateOnceDoesNotWaitForASlowOne) {
+  const Request& slow = Post(1, /*slow=*/true, MaskCost::kSlow);
+  AwaitCount(slow.begun, 1);
+  AwaitCount(Post(8, /*slow=*/false, MaskCost::kModerate).done, 8);
+  EXPECT_EQ(slow.done, 0);
 }
 
 }  // namespace

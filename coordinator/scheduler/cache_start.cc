@@ -156,7 +156,8 @@ void CacheManager::NoteInexactHit(SequenceCache& sequence, int computed) {
 // Lets later sequences wait for the whole blocks that a starting sequence is about to compute.
 void CacheManager::ClaimBlocksToCompute(SequenceCache& sequence) {
   Allocation& allocation = *sequence.allocation_;
-  allocation.claimed_blocks = sequence.blocks_.size();
+  // A constrained sequence's last token may wait for a slow mask, and nobody should wait with it.
+  allocation.claimed_blocks = (sequence.length() - (sequence.spec_.masks ? 1 : 0)) / kBlockTokens;
   for (size_t block = allocation.published_pages / kPagesPerBlock;
        block < allocation.claimed_blocks; ++block) {
     computing_.Claim(sequence.blocks_.Key(block), QueueOrderOf(sequence.spec_));

@@ -38,7 +38,7 @@ class MaskPace {
     query.first = queried_tokens_;
     query.output.assign(output.begin() + queried_tokens_, output.end());
     query.wanted = lifetime_;
-    query.expected_slow = is_ahead() && !last_was_quick_;
+    if (is_ahead()) query.last_cost = last_cost_;
     queried_tokens_ = static_cast<int>(output.size());
     awaits_mask_ = is_ahead();
     return query;
@@ -53,11 +53,12 @@ class MaskPace {
   }
 
   // Takes the mask that was late, or was asked for ahead.
-  void OnMask(std::string mask, bool was_quick) {
+  void OnMask(std::string mask, MaskCost cost) {
     awaits_mask_ = false;
     mask_ = std::move(mask);
-    last_was_quick_ = was_quick;
-    quick_masks_needed_ = was_quick ? quick_masks_needed_ - 1 : quick_masks_in_a_row_;
+    last_cost_ = cost;
+    quick_masks_needed_ =
+        cost == MaskCost::kQuick ? quick_masks_needed_ - 1 : quick_masks_in_a_row_;
   }
 
   // Notes that the sequence has got a token, so that the mask in hand is of no more use.
@@ -74,7 +75,7 @@ class MaskPace {
   // How many quick masks in a row end the making of masks ahead, and how many are still needed.
   int quick_masks_in_a_row_ = 0;
   int quick_masks_needed_ = 0;
-  bool last_was_quick_ = false;
+  MaskCost last_cost_ = MaskCost::kSlow;
   // Whether OnMask is due.
   bool awaits_mask_ = false;
   std::optional<std::string> mask_;

@@ -38,15 +38,18 @@ void Scheduler::DeferRow(SequenceId id) {
   Sequence& sequence = it->second;
   sequence.mask_pace.OnLate();
   if (!sequence.running) return;
+  // A drafter may repeat the token before a slot's first. A window's pages may no longer reach back
+  // that far, as they do after a hit.
+  if (options_.max_drafts > 0 && cache_.num_pools() > 1) return Preempt(sequence);
   sequence.running = RunningState{.slot = sequence.running->slot,
                                   .first_step = last_step_number_ + 1,
                                   .computed = sequence.running->computed};
   CacheManager::ResendPageTables(sequence.cache);
 }
 
-void Scheduler::CommitMask(SequenceId id, std::string mask, bool was_quick) {
+void Scheduler::CommitMask(SequenceId id, std::string mask, MaskCost cost) {
   const auto it = sequences_.find(id);
-  if (it != sequences_.end()) it->second.mask_pace.OnMask(std::move(mask), was_quick);
+  if (it != sequences_.end()) it->second.mask_pace.OnMask(std::move(mask), cost);
 }
 
 // Asks for the next mask of each running sequence whose masks are made ahead of its steps.

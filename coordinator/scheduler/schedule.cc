@@ -100,24 +100,36 @@ int Scheduler::ReservePages(Sequence& sequence, int tokens) {
 }
 
 // Gets each running sequence the pages for its next token, and plans that token if it is the only
-// one that is ready. When pages run out, it preempts. Returns false if there can be no rows for
-// now.
+// one that is ready. Those decodes come first, so that no prefill takes the last page from one.
+// Returns false if there can be no rows for now.
 bool Scheduler::PlanDecodes() {
   for (const auto& [order, sequence] : running_) {
     RunningState& running = *sequence->running;
     running.ready_tokens = ReadyTokens(*sequence);
-    while (running.ready_tokens > 0 && ReservePages(*sequence, 1) == 0) {
-      Sequence& victim = sequences_.at(share_.FirstToPreempt());
-      if (&victim == sequence) {
-        running.ready_tokens = 0;
-      } else if (!in_flight_.empty() || cache_.saves_pin_pages()) {
-        // The steps and exports in flight end first, since they may free pages.
-        return false;
-      } else {
-        Preempt(victim);
-      }
+    running.planned_tokens = 0;
+    if (running.ready_tokens != 1) continue;
+    if (!ReserveNextToken(*sequence)) return false;
+    running.planned_tokens = running.ready_tokens;
+  }
+  for (const auto& [order, sequence] : running_) {
+    if (sequence->running->ready_tokens > 1 && !ReserveNextToken(*sequence)) return false;
+  }
+  return true;
+}
+
+// Gets the pages for a running sequence's next token, and preempts others if they run out. If the
+// sequence is itself the first to preempt, it is left with no ready token. Returns false if there
+// can be no rows for now.
+bool Scheduler::ReserveNextToken(Sequence& sequence) {
+  while (ReservePages(sequence, 1) == 0) {
+    Sequence& victim = sequences_.at(share_.FirstToPreempt());
+    if (&victim == &sequence) {
+      sequence.running->ready_tokens = 0;
+      break;
     }
-    running.planned_tokens = running.ready_tokens == 1 ? 1 : 0;
+    // The steps and exports in flight end first, since they may free pages.
+    if (!in_flight_.empty() || cache_.saves_pin_pages()) return false;
+    Preempt(victim);
   }
   return true;
 }

@@ -118,9 +118,8 @@ class Scheduler {
   // Says that the step goes on without the answer to a sequence's query. The sequence then sits out
   // until CommitMask brings the first mask of that answer. An unknown id is ignored.
   void DeferRow(SequenceId id);
-  // Takes the mask for a sequence's next token. `was_quick` says that a step could have waited for
-  // it. An unknown id is ignored.
-  void CommitMask(SequenceId id, std::string mask, bool was_quick);
+  // Takes the mask for a sequence's next token.
+  void CommitMask(SequenceId id, std::string mask, MaskCost cost);
 
   // Applies a restore once every rank has answered. Each count in `restored` is the least that any
   // rank reported.
@@ -229,6 +228,7 @@ class Scheduler {
   int UnplannedBudget() const;
   int ReservePages(Sequence& sequence, int tokens);
   bool PlanDecodes();
+  bool ReserveNextToken(Sequence& sequence);
   std::vector<FairShare::Prefill> UnfinishedPrefills();
   int PlanPrefills(Lane lane, int budget, bool& admits, Work& work);
   std::vector<PlannedRow> FinishRows();

@@ -68,6 +68,13 @@ struct SequenceSpec {
 using QueueOrder = std::pair<int, SequenceId>;
 inline QueueOrder QueueOrderOf(const SequenceSpec& spec) { return {spec.priority, spec.id}; }
 
+// How much CPU time a token mask took.
+enum class MaskCost : uint8_t {
+  kQuick,     // A step could easily have waited for it.
+  kModerate,  // It took some milliseconds.
+  kSlow,      // It took so long that only other slow masks should queue behind one like it.
+};
+
 // One call of a MaskSource, with its arguments, to be made on another thread.
 struct MaskQuery {
   SequenceId id{};
@@ -80,8 +87,8 @@ struct MaskQuery {
   std::optional<std::string> mask_in_hand;
   // This expires when the scheduler forgets the sequence, and the call can then be left out.
   std::weak_ptr<const void> wanted;
-  // Whether the sequence's last mask was slow.
-  bool expected_slow = false;
+  // If the mask is made ahead of any step, this is what the sequence's last one cost.
+  std::optional<MaskCost> last_cost;
 };
 
 // Why a sequence has ended.

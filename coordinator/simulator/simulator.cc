@@ -186,7 +186,7 @@ void Simulator::MakeMasks(MaskJob job) {
     const MaskQuery& query = job.query;
     job.done(query.wanted.expired() ? std::vector<std::string>()
                                     : query.source(query.first, query.output, query.drafts),
-             /*was_quick=*/!is_slow);
+             is_slow ? MaskCost::kSlow : MaskCost::kQuick);
   });
 }
 

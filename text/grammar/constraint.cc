@@ -38,6 +38,7 @@ struct Siblings {
   MemoryBudget& budget;
   SharedReservation matcher_memory{budget};
   std::atomic<int64_t> nanoseconds_left = absl::ToInt64Nanoseconds(kInitialMaskTime);
+  std::atomic<bool> cancelled = false;
 };
 
 absl::Status TooCostly() {
@@ -99,6 +100,7 @@ struct Constraint::State {
     const auto charge = [&](const WorkUsage& usage) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
       siblings->nanoseconds_left -= absl::ToInt64Nanoseconds(usage.cpu_time - charged_time);
       charged_time = usage.cpu_time;
+      if (siblings->cancelled) return absl::CancelledError("the request has ended");
       return siblings->nanoseconds_left < 0 ? TooCostly() : Reserve(bytes_before + usage.bytes);
     };
     // The masks are allocated here, so that the meter does not count them as the matcher's.
@@ -169,6 +171,8 @@ std::vector<std::string> Constraint::Masks(int first, std::span<const TokenId> o
   }
   return {std::string(MaskBytes(state.vocab_size), 0)};
 }
+
+void Constraint::Cancel() { state_->siblings->cancelled = true; }
 
 absl::Status Constraint::status() const {
   const absl::MutexLock lock(state_->mutex);

@@ -30,6 +30,10 @@ class Constraint {
   std::vector<std::string> Masks(int first, std::span<const TokenId> output,
                                  std::span<const TokenId> drafts);
 
+  // Makes this constraint and its siblings fail, and soon stops any of them that is making masks.
+  // It does not block.
+  void Cancel();
+
   // Returns an error once the output has left the grammar, or the masks have used up their time or
   // found no memory.
   absl::Status status() const;

@@ -185,6 +185,18 @@ TEST(GrammarMemoryTest, ACompilationWithoutRoomGetsTheErrorOfTheBudget) {
   EXPECT_OK(Request(compiler, source).Wait());
 }
 
+TEST(ConstraintTest, CancellingOneChoiceStopsTheMasksOfAll) {
+  MemoryBudget budget(256 * kMiB);
+  GrammarCompiler compiler(ByteVocabulary, budget);
+  const auto constraint = Unwrap(Request(compiler, RegexSource(R"((\w+\s*){1,20}\.)")).Wait());
+  const auto sibling = constraint->Sibling();
+  // Left alone, this would go on until it had used up its CPU time or the budget.
+  std::jthread masks([&] { sibling->Masks(0, std::vector<TokenId>(100'000, 'a'), {}); });
+  constraint->Cancel();
+  masks.join();
+  EXPECT_EQ(sibling->status().code(), absl::StatusCode::kCancelled);
+}
+
 TEST(GrammarMemoryTest, MatchersThatGrowFastAreRefusedAndGiveTheirMemoryBack) {
   MemoryBudget budget(8 * kMiB);
   GrammarCompiler compiler(ByteVocabulary, budget);
