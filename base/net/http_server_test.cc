@@ -23,7 +23,7 @@ using ::testing::StartsWith;
 constexpr absl::Duration kStallTimeout = absl::Seconds(2);
 // A steady transfer has this many pauses, and so takes twice the timeout.
 constexpr int kPauses = 80;
-constexpr absl::Duration kPause = 2 * kStallTimeout / kPauses;
+constexpr absl::Duration kPause = absl::Milliseconds(50);
 constexpr size_t kDownloadBytes = 8 << 20;
 
 // A server that answers a POST with its body and a GET with kDownloadBytes, and one client of it.

@@ -5,6 +5,7 @@
 #include <list>
 #include <thread>
 
+#include "absl/strings/str_format.h"
 #include "base/mix.h"
 #include "base/testing/testing.h"
 #include "coordinator/api/inference_service.h"
@@ -15,8 +16,19 @@ namespace {
 
 constexpr int kRequests = 8;
 
-// Sends request `number`, and returns its serialized choices. With `abandon`, it cancels the
-// request at once and returns an empty string.
+// Receives an unstreamed answer.
+struct PromisedAnswer final : Responder {
+  bool Send(CompactResponse response, std::function<void()> /*resume*/) override {
+    answer.set_value(std::move(response));
+    return true;
+  }
+  void SendError(const absl::Status& error) override { answer.set_value(error); }
+
+  std::promise<absl::StatusOr<CompactResponse>> answer;
+};
+
+// Sends request `number`, and returns its choices and logprobs as text. With `abandon`, it cancels
+// the request at once and returns an empty string.
 std::string Generate(InferenceService& service, int number, const std::string& salt,
                      bool abandon = false) {
   v1::GenerateRequest request;
@@ -27,27 +39,35 @@ std::string Generate(InferenceService& service, int number, const std::string& s
   request.set_n(1 + number % 2);
   request.set_logprobs(1);
   request.set_cache_salt(salt);
-  const auto answer = std::make_shared<std::promise<absl::StatusOr<v1::GenerateResponse>>>();
-  const auto cancel = Unwrap(service.Generate(
-      request, {.reply = [answer](auto reply) { answer->set_value(std::move(reply)); }}));
+  const auto responder = std::make_shared<PromisedAnswer>();
+  const auto report_end = Unwrap(service.Generate(
+      request,
+      {.memory = std::make_shared<MemoryReservation>(service.budget()), .responder = responder}));
   if (abandon) {
-    cancel();
+    report_end(/*sent_whole=*/false);
     return "";
   }
-  std::string bytes;
-  for (const v1::GenerateResponse reply = Unwrap(answer->get_future().get());
-       const v1::Choice& choice : reply.choices()) {
-    bytes += choice.SerializeAsString();
+  const CompactResponse answer = Unwrap(responder->answer.get_future().get());
+  report_end(/*sent_whole=*/true);
+  std::string text;
+  for (int i = 0; i < answer.message.choices_size(); ++i) {
+    text += answer.message.choices(i).SerializeAsString();
+    const ScoredTokens scored = answer.scored_choice(i);
+    for (size_t at = 0; at < scored.size(); ++at) {
+      absl::StrAppendFormat(&text, " %a %d %a", scored[at].chosen.logprob, scored[at].top[0].token,
+                            scored[at].top[0].logprob);
+    }
   }
-  return bytes;
+  return text;
 }
 
 TEST(FailoverTest, StreamsBreakAndRanksLeaveUnderLoad) {
+  MemoryBudget budget(size_t{1} << 30);
   Engine engine(TinyCluster(/*size=*/2, /*groups=*/2, MakeTempDirectory()), IgnoredEvents());
   ServedModel model;
   model.info.set_vocab_size(kTinyVocab);
   model.info.set_max_model_len(400);
-  InferenceService service(model, engine, /*log_requests=*/false);
+  InferenceService service(model, engine, budget, /*log_requests=*/false);
   std::list<InProcessWorker> workers;
   for (int i = 0; i < 5; ++i) workers.emplace_back(engine);
   WaitUntil([&] { return engine.ready(); });
