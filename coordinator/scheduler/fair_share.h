@@ -95,6 +95,7 @@ class FairShare {
   // Returns the running sequences that it may not displace, but whose turn comes after its own.
   std::vector<SequenceId> Overtakers(const SequenceSpec& spec) const;
 
+  bool has_waiting() const { return waiting_ > 0; }
   // Returns up to `count` of the waiting sequences, by priority and then by arrival.
   std::vector<SequenceId> FirstWaiting(size_t count) const;
   // Returns the last waiting sequence in that order, if there is one.

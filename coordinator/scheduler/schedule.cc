@@ -38,7 +38,7 @@ Scheduler::Work Scheduler::Schedule() {
   PlanMasksAhead(work);
   if (in_flight_.size() == kMaxStepsInFlight) return work;
   Step step;
-  queue_is_blocked_ = true;
+  bool has_budget_left = true;
   if (PlanDecodes()) {
     int wanted_drafts = 0;
     for (const auto& [order, sequence] : running_) wanted_drafts += WantedDrafts(*sequence);
@@ -48,9 +48,10 @@ Scheduler::Work Scheduler::Schedule() {
     const int in_turn = FairShare::InTurnBudget(budget);
     bool admits = true;
     const int left = budget - in_turn + PlanPrefills(Lane::kInTurn, in_turn, admits, work);
-    queue_is_blocked_ = PlanPrefills(Lane::kShortestFirst, left, admits, work) > 0;
+    has_budget_left = PlanPrefills(Lane::kShortestFirst, left, admits, work) > 0;
     step.rows = FinishRows();
   }
+  queue_is_blocked_ = has_budget_left && share_.has_waiting();
   PlanPrefetches(work);
   if (!step.rows.empty() || cache_.has_queued_work()) work.step = Launch(std::move(step));
   return work;

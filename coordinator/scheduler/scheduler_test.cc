@@ -68,6 +68,18 @@ TEST(SchedulerTest, CancellingInEveryStateLeaksNothing) {
               ElementsAre("decode", "preempted", "prefill", "queued", "restoring", "verify"));
 }
 
+// A blocked sequence may be moved to another group, away from its cached prefix.
+TEST(SchedulerTest, ASequenceThatOnlyWaitsForTheNextPlanIsNotBlocked) {
+  Harness h({.pages = 16, .max_sequences = 2});
+  h.Add(MakeSpec(1, 5, 20));
+  h.RunTurn();
+  h.Add(MakeSpec(2, 5, 20));
+  EXPECT_EQ(h.scheduler.LastBlockedWaiter(), std::nullopt);
+  h.Add(MakeSpec(3, 5, 20));
+  h.RunTurn();
+  EXPECT_EQ(h.scheduler.LastBlockedWaiter(), SequenceId{3});
+}
+
 TEST(SchedulerTest, LowerPriorityValuesRunFirst) {
   Harness h({.pages = 16, .max_sequences = 1});
   h.Add(MakeSpec(1, 5, 2));
