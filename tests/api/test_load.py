@@ -73,7 +73,6 @@ def test_a_client_that_never_reads_is_dropped(launch, tmp_path, way):
     wait_for(lambda: server.status().generated_tokens)
     assert server.generate("b", max_tokens=2, ignore_eos=True).usage.completion_tokens == 2
     server.wait_until_idle()
-    assert 32 << 20 < server.status().generated_tokens * len(WORD) < 128 << 20
     assert server.metrics()["shardwell_request_memory_bytes",] < 1 << 20
     if way == "http":
         error = events_of(response_on(idle).read())[-1]["error"]["message"]
@@ -82,7 +81,8 @@ def test_a_client_that_never_reads_is_dropped(launch, tmp_path, way):
             list(idle)
         error = idle.details()
     assert error == "the client is not reading its stream"
-    server.wait_for_log("status=RESOURCE_EXHAUSTED .* not reading")
+    line = r"status=RESOURCE_EXHAUSTED .* completion_tokens=(\d+) .* not reading"
+    assert 32 << 20 < int(server.wait_for_log(line)[1]) * len(WORD) < 128 << 20
 
 
 @pytest.mark.skipif("SHARDWELL_SANITIZED" in os.environ, reason="ASan holds on to freed memory")

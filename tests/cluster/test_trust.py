@@ -177,6 +177,6 @@ def test_malformed_messages_on_either_port_change_no_token(launch, llama):
             data = [message.SerializeToString() for message in messages]
             with pytest.raises(grpc.RpcError, match="INVALID_ARGUMENT|CANCELLED"):
                 list(attach(iter([*data, b"\xff" * 99]), timeout=PATIENCE))
-    server.wait_for_log(r"on a b\): it is gone")
+    server.wait_for_log(r"on a\\nb\): it is gone")
     assert outcome(server.generate(tiny.prompt(40), **FIELDS)) == expected
     assert server.status().groups[0].epoch == 1
