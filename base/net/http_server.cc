@@ -178,6 +178,7 @@ class HttpServer::Listener {
 
 HttpServer::HttpServer(std::unique_ptr<Listener> listener) : listener_(std::move(listener)) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): Stop throws only if memory has run out.
 HttpServer::~HttpServer() { Stop(); }
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(Options options, MemoryBudget& budget,

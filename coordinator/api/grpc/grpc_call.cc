@@ -65,8 +65,9 @@ class Call final : public grpc::ServerGenericBidiReactor,
     service_.Offload(logprobs * kTypicalBytesPerLogprob,
                      [self = shared_from_this(), response = std::move(response), is_last,
                       resume = std::move(resume)]() mutable {
-                       auto bytes = EncodeResponse(std::move(response), self->service_.model());
-                       if (self->Write(std::move(bytes), is_last, resume)) resume();
+                       const ServedModel& model = self->service_.model();
+                       if (self->Write(EncodeResponse(std::move(response), model), is_last, resume))
+                         resume();
                      });
     return false;
   }
