@@ -11,12 +11,16 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 
-// These libraries build tables on first use, and publish them by uninstrumented atomics.
+// These libraries build tables on first use, and publish them by uninstrumented atomics. A
+// status counts its references likewise. The last owner of a shared_ptr takes a shortcut that
+// libstdc++ leaves out if it sees the sanitizer, which .bazelrc hides from it.
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 extern "C" const char* __tsan_default_suppressions() {
   return "called_from_lib:libabsl_strerror.so\n"
          "called_from_lib:libcrypto.so\n"
-         "called_from_lib:libprotobuf.so\n";
+         "called_from_lib:libprotobuf.so\n"
+         "race:status_internal::StatusRep::Unref\n"
+         "race_top:std::_Sp_counted_base<*>::_M_release\n";
 }
 
 namespace absl {
