@@ -19,7 +19,7 @@ extern "C" const char* __tsan_default_suppressions() {
   return "called_from_lib:libabsl_strerror.so\n"
          "called_from_lib:libcrypto.so\n"
          "called_from_lib:libprotobuf.so\n"
-         "race:status_internal::StatusRep::Unref\n"
+         "race:absl::*::Status*::Unref\n"
          "race_top:std::_Sp_counted_base<*>::_M_release\n";
 }
 

@@ -1,6 +1,5 @@
 #include "coordinator/cluster/local_server.h"
 
-#include <atomic>
 #include <list>
 #include <memory>
 #include <utility>
@@ -16,8 +15,8 @@ void Serve(LocalSocket& socket, Engine& engine) {
 }
 
 struct Stream {
-  std::unique_ptr<LocalSocket> socket;
-  std::atomic<bool> ended = false;
+  // The reader owns the socket, so its descriptor is freed as soon as the stream ends.
+  std::weak_ptr<LocalSocket> socket;
   std::jthread reader;
 };
 
@@ -28,17 +27,18 @@ LocalServer::LocalServer(LocalListener listener, Engine& engine)
 
 void LocalServer::AcceptAll() {
   std::list<Stream> streams;
-  while (std::unique_ptr<LocalSocket> socket = listener_.Accept()) {
-    streams.remove_if([](const Stream& stream) { return stream.ended.load(); });
+  while (std::shared_ptr<LocalSocket> socket = listener_.Accept()) {
+    streams.remove_if([](const Stream& stream) { return stream.socket.expired(); });
     if (streams.size() == Roster::kMaxWorkers) continue;
-    Stream& stream = streams.emplace_back(std::move(socket));
-    stream.reader = std::jthread([this, &stream] {
-      Serve(*stream.socket, engine_);
-      stream.socket->Close();
-      stream.ended = true;
+    Stream& stream = streams.emplace_back(socket);
+    stream.reader = std::jthread([this, socket = std::move(socket)] {
+      Serve(*socket, engine_);
+      socket->Close();
     });
   }
-  for (const Stream& stream : streams) stream.socket->Close();
+  for (const Stream& stream : streams) {
+    if (const auto socket = stream.socket.lock()) socket->Close();
+  }
 }
 
 }  // namespace shardwell

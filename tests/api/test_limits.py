@@ -138,7 +138,7 @@ def test_a_client_that_lags_gets_the_same_answer_in_fewer_events(launch, llama):
     body = fields | {"prompt": "a", "echo": True}
     expected = server.http("/v1/completions", body)[1]["choices"]
     with post(server, body | {"stream": True}) as connection:
-        wait_for(lambda: server.status().generated_tokens == 3200)
+        wait_for(lambda: server.metrics()["shardwell_request_success_total", "length"] == 16)
         *events, _ = events_of(response_on(connection).read())
     assert len(events) < 1600
     for choice in expected:

@@ -37,8 +37,8 @@ def logged_ends(server):
     return {name: (status, cause) for name, status, cause in lines}
 
 
-def wait_until_generated(server, tokens):
-    wait_for(lambda: server.status().generated_tokens >= tokens)
+def wait_until_generated(server, answers):
+    wait_for(lambda: server.metrics()["shardwell_request_success_total", "length"] == answers)
 
 
 def test_finished_answers_are_sent_whole_and_only_then_logged(launch, tmp_path):
@@ -47,7 +47,7 @@ def test_finished_answers_are_sent_whole_and_only_then_logged(launch, tmp_path):
     whole = launch.enter_context(post(server, body | {"request_id": "whole"}))
     events = launch.enter_context(post(server, body | {"request_id": "events", "stream": True}))
     messages = server.stream("a", request_id="messages", **LARGE)
-    wait_until_generated(server, 3 * WORDS)
+    wait_until_generated(server, 3)
     begin_stopping(server)
     # The server must wait for its clients, though it has nothing left to compute.
     time.sleep(1.5)
@@ -111,8 +111,9 @@ def test_an_answer_that_is_not_read_in_time_is_visibly_incomplete(launch, tmp_pa
     old = launch.enter_context(post(server, body, version="1.0"))
     messages = server.stream("a", **LARGE)
     text = launch.enter_context(post(server, {"tokens": [257] * WORDS}, "/detokenize"))
-    assert text.recv(1, socket.MSG_PEEK)
-    wait_until_generated(server, 4 * WORDS)
+    wait_until_generated(server, 4)
+    for connection in (whole, events, old, text):
+        assert connection.recv(1, socket.MSG_PEEK)
     server.process.send_signal(signal.SIGTERM)
     assert list(logged_ends(server).values()) == [("UNAVAILABLE", "cut")] * 5
 
