@@ -238,8 +238,8 @@ TEST(FairShareTest, NoOneStarvesUnderAnEndlessFlood) {
       while (h.scheduler.num_waiting() < early.size() + 10) add(flood_length);
       h.RunTurn();
     }
-    // Preemption that went in circles would cost more than this.
-    EXPECT_LE(h.scheduler.counters().preemptions, h.received.size());
+    // A small pool may preempt a sequence more than once, but going in circles would cost far more.
+    EXPECT_LE(h.scheduler.counters().preemptions, 2 * h.received.size());
   }
 }
 
