@@ -36,14 +36,14 @@ def shown_output(page, code):
     [
         ("docs/api.md", "stream=True"),
         ("docs/chat.md", "capital of France"),
-        ("docs/chat.md", "get_weather"),
-        ("docs/chat.md", "response_format"),
+        ("docs/tools.md", "get_weather"),
+        ("docs/structured-output.md", "response_format"),
     ],
     ids=["streaming", "chat", "tool_call", "structured_output"],
 )
 def test_a_python_example_prints_what_the_page_shows(chat_server, page, containing):
-    first_lines = manual.block("docs/chat.md", "OpenAI(", "python") if "chat" in page else ""
     code = manual.block(page, containing, "python")
+    first_lines = "" if "import " in code else manual.block("docs/chat.md", "OpenAI(", "python")
     printed = run_example(chat_server, sys.executable, first_lines + code)
     # The untrained stand-in for SmolLM2 runs the examples, but gives other answers.
     assert printed == shown_output(page, code) or published.refusal()

@@ -55,6 +55,13 @@ constexpr ToolFormat kGemma{"gemma4",
                             "",
                             "<tool_call|>",
                             ""};
+constexpr ToolFormat kPythonic{.name = "pythonic",
+                               .syntax = Syntax::kPythonic,
+                               .after_name = "(",
+                               .after_arguments = ")",
+                               .separator = ", ",
+                               .before_calls = "[",
+                               .after_calls = "]"};
 
 constexpr ReasoningFormat kThink{"deepseek_r1", "<think>", "</think>"};
 constexpr ReasoningFormat kMistralThink{"mistral", "[THINK]", "[/THINK]"};
@@ -114,6 +121,7 @@ absl::StatusOr<AnswerFormat> ChooseAnswerFormat(std::string_view tool_parser,
                                 {"glm45", &kGlm45},
                                 {"glm47", &kGlm47},
                                 {"gemma4", &kGemma},
+                                {"pythonic", &kPythonic},
                                 {"qwen3_coder", &kQwenXml},
                                 {"qwen3_xml", &kQwenXml}},
                                chat_template,

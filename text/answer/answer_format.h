@@ -29,6 +29,7 @@ struct ToolFormat {
     kGlm,        // f<arg_key>x</arg_key><arg_value>1</arg_value>
     kQwenXml,    // <function=f><parameter=x>1</parameter></function>
     kGemma,      // call:f{x:1}
+    kPythonic,   // [f(x=1), g(y="a")]
   };
 
   // The format's name as a value of --tool-call-parser.
@@ -46,6 +47,9 @@ struct ToolFormat {
   std::string_view separator;
   // The id of a call is this prefix and nine letters or digits.
   std::string_view call_id_prefix = "call_";
+  // A grammar puts these before the first call of an answer, and after the last.
+  std::string_view before_calls;
+  std::string_view after_calls;
 };
 
 // The markers around a model's reasoning.

@@ -20,8 +20,10 @@ struct OutputFormat {
   std::optional<std::string> json_schema;
   std::optional<std::string> regex;
   std::vector<std::string> choices;
+  // A context-free grammar in EBNF.
+  std::optional<std::string> grammar;
 
-  bool empty() const { return !json_schema && !regex && choices.empty(); }
+  bool empty() const { return !json_schema && !regex && choices.empty() && !grammar; }
 };
 
 // The input of GrammarCompiler.
