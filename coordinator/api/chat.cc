@@ -1,7 +1,9 @@
 // Checks a chat's messages and tools, and converts them for the template and the answer parser.
 #include "coordinator/api/chat.h"
 
+#include "absl/log/log.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "base/json.h"
 #include "coordinator/api/checks.h"
 #include "coordinator/api/limits.h"
@@ -117,6 +119,10 @@ absl::StatusOr<std::string> RenderChat(const v1::Chat& chat, const ServedModel& 
   for (const v1::ChatMessage& message : chat.messages()) {
     ASSIGN_OR_RETURN(conversation.messages.emplace_back(), ConvertMessage(message));
   }
+  if (!model.chat_template->shows_tools() && absl::StrContains(chat.tools_json(), '{')) {
+    LOG_FIRST_N(WARNING, 1) << "a request has tools, but the chat template never shows tools to "
+                               "the model; give --chat-template a template that does";
+  }
   return model.chat_template->Render(std::move(conversation));
 }
 
@@ -146,7 +152,8 @@ absl::StatusOr<AnswerRules> MakeAnswerRules(const v1::Chat& chat, std::string_vi
       return InvalidField(
           "tool_choice",
           "auto needs the model's format for calls, and its chat template shows "
-          "none; require or name a tool, or start the server with --tool-call-parser");
+          "none; require or name a tool, or start the server with --tool-call-parser, or with a "
+          "--chat-template that has tools");
     }
     rules.format.tools = &PlainToolFormat();
   }

@@ -97,7 +97,9 @@ def test_templates_like_those_of_each_family(launch, tmp_path, name):
     oracle = checkpoint(tmp_path, (tiny.DATA / f"templates/{name}.jinja").read_text())
     assert (tmp_path / "chat_template.jinja").exists()
     server = launch.serve(tmp_path, load_format="dummy")
-    for messages in [HELLO, PLAIN, CALLING] + [PARTS] * (name == "macros"):
+    # Under that template, transformers loses a system prompt when a tool's message is the last.
+    calling = CALLING[1:] if name == "alternating" else CALLING
+    for messages in [HELLO, PLAIN, calling] + [PARTS] * (name == "macros"):
         for fields in (
             {},
             {"tools": TOOLS},
@@ -113,9 +115,13 @@ def test_templates_like_those_of_each_family(launch, tmp_path, name):
         oracle, PLAIN
     )
     if name == "alternating":
-        status, answer = server.http("/v1/chat/completions", {"messages": HELLO * 2})
+        assert server_tokens(server, HELLO * 2) == oracle_tokens(
+            oracle, [{"role": "user", "content": "Hello\n\nHello"}]
+        )
+        narrated = [{"role": "narrator", "content": "Night."}, *HELLO]
+        status, answer = server.http("/v1/chat/completions", {"messages": narrated})
         assert status == 400
-        assert "line 15: Turns must alternate, and turn 1 does not" in answer["error"]["message"]
+        assert "line 15: Turns must alternate, and turn 0 does not" in answer["error"]["message"]
 
 
 @pytest.mark.parametrize("saved_as", ["files", "a list in the config"])

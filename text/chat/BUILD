@@ -8,10 +8,22 @@ package(default_visibility = [
 
 cc_library(
     name = "chat_template",
-    srcs = ["chat_template.cc"],
-    hdrs = ["chat_template.h"],
+    srcs = [
+        "chat_template.cc",
+        "history_repairs.cc",
+        "render_messages.cc",
+        "render_messages.h",
+        "template_probes.cc",
+        "template_probes.h",
+    ],
+    hdrs = [
+        "chat_message.h",
+        "chat_template.h",
+        "history_repairs.h",
+    ],
     deps = [
         "//base:json",
+        "//base:sha256",
         "//base:status",
         "//text/chat/jinja",
     ],

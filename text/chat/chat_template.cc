@@ -1,67 +1,25 @@
-// Converts a conversation to the variables that transformers passes to a chat template.
+// Loads a checkpoint's templates, and gives them the variables that transformers gives them.
 #include "text/chat/chat_template.h"
 
-#include <algorithm>
+#include <utility>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_join.h"
 #include "base/json.h"
 #include "base/status.h"
 #include "text/chat/jinja/from_json.h"
 #include "text/chat/jinja/strings.h"
+#include "text/chat/render_messages.h"
+#include "text/chat/template_probes.h"
 
 namespace shardwell {
 namespace {
 
-using jinja::List;
 using jinja::Pairs;
 using jinja::Value;
 
 // As in transformers, this is appended to a message that is to be continued, and the rendered text
 // is cut where it appears.
 constexpr std::string_view kContinueMark = "CONTINUE_FINAL_MESSAGE_TAG ";
-
-// The strings that every message repeats. Sharing them saves an allocation for each use.
-struct Names {
-  Value arguments = "arguments";
-  Value content = "content";
-  Value function = "function";
-  Value id = "id";
-  Value name = "name";
-  Value role = "role";
-  Value text = "text";
-  Value type = "type";
-};
-
-// Templates expect the arguments as a dict. Arguments that are not valid JSON stay a string.
-Value ToJinjaValue(const ChatMessage::Call& call, const Names& names) {
-  const absl::StatusOr<Value> parsed =
-      jinja::FromJson(call.arguments.empty() ? std::string_view("{}") : call.arguments);
-  const Value arguments = parsed.ok() ? *parsed : Value(call.arguments);
-  return Pairs{{names.id, call.id},
-               {names.type, names.function},
-               {names.function, Pairs{{names.name, call.name}, {names.arguments, arguments}}}};
-}
-
-Value ToJinjaValue(const ChatMessage& message, const Names& names) {
-  List parts;
-  for (const std::string& part : message.parts)
-    parts.emplace_back(Pairs{{names.type, names.text}, {names.text, part}});
-  const Value content = !parts.empty()    ? Value(std::move(parts))
-                        : message.content ? Value(*message.content)
-                                          : nullptr;
-  Pairs pairs = {{names.role, message.role}, {names.content, content}};
-  if (message.name) pairs.emplace_back(names.name, *message.name);
-  if (message.call_id) pairs.emplace_back("tool_call_id", *message.call_id);
-  if (message.reasoning) {
-    const Value reasoning = *message.reasoning;
-    for (const char* key : {"reasoning", "reasoning_content"}) pairs.emplace_back(key, reasoning);
-  }
-  List calls;
-  for (const ChatMessage::Call& call : message.calls) calls.push_back(ToJinjaValue(call, names));
-  if (!calls.empty()) pairs.emplace_back("tool_calls", std::move(calls));
-  return pairs;
-}
 
 // Appends the members of the JSON object `json` to `variables`. Names that the request's own fields
 // set are refused.
@@ -110,20 +68,6 @@ absl::Status ReadTokenizerConfig(ChatTemplate::Files& files, Pairs& variables) {
   return absl::OkStatus();
 }
 
-// Returns a conversation that templates accept, in which a message of `role` has two parts.
-// Mistral's templates require a call id of nine characters.
-Conversation MakePartsProbe(const std::string& role) {
-  const ChatMessage user{"user", "u"};
-  const ChatMessage probe{.role = role, .parts = {"first-part", "second-part"}};
-  if (role == "user") return {{probe}};
-  if (role == "assistant") return {{user, probe, user}};
-  if (role != "tool") return {{probe, user}};
-  Conversation conversation{
-      {user, {.role = "assistant", .content = "", .calls = {{"123456789", "f", "{}"}}}, probe}};
-  conversation.messages.back().call_id = "123456789";
-  return conversation;
-}
-
 absl::Status AppendContinueMark(ChatMessage& last) {
   if (last.parts.empty() && !last.content)
     return InvalidField("continue_final_message", "needs a last message that has content");
@@ -158,29 +102,10 @@ absl::Status ChatTemplate::AddVariant(std::string source) {
   absl::StatusOr<jinja::Template> parsed = jinja::Template::Parse(source);
   RETURN_IF_ERROR(Annotate(parsed.status(), "the chat template"));
   Variant& variant = variants_.emplace_back(std::move(source), *std::move(parsed));
-  Pairs variables = variables_;
-  variables.insert(variables.end(), {{"tools", nullptr}, {"documents", nullptr}});
-  for (const char* role : {"system", "developer", "user", "assistant", "tool"}) {
-    const std::string text = RenderVariant(variant, MakePartsProbe(role), variables).value_or("");
-    const auto has = [&text](const char* part) { return absl::StrContains(text, part); };
-    // A part in quotes means that the template printed the list itself, as Python or JSON.
-    if (has("first-part") && has("second-part") && !has("'second-part'") && !has("\"second-part\""))
-      variant.roles_with_parts.insert(role);
-  }
+  variant.repairs = ChooseRepairs(variant.parsed, variables_);
+  variant.repairs.developer_as_system = !absl::StrContains(variant.source, "developer");
+  variant.shows_tools = ShowsTools(variant.parsed, variables_);
   return absl::OkStatus();
-}
-
-absl::StatusOr<std::string> ChatTemplate::RenderVariant(const Variant& variant,
-                                                        const Conversation& conversation,
-                                                        Pairs variables) {
-  const Names names;
-  List messages;
-  messages.reserve(conversation.messages.size());
-  for (const ChatMessage& message : conversation.messages)
-    messages.push_back(ToJinjaValue(message, names));
-  variables.emplace_back("messages", std::move(messages));
-  variables.emplace_back("add_generation_prompt", conversation.add_generation_prompt);
-  return variant.parsed.Render(variables);
 }
 
 absl::StatusOr<std::string> ChatTemplate::Render(Conversation conversation) const {
@@ -191,23 +116,11 @@ absl::StatusOr<std::string> ChatTemplate::Render(Conversation conversation) cons
   RETURN_IF_ERROR(AddListVariable("tools", conversation.tools, variables));
   // The last variable is `tools`.
   const Variant& variant = variables.back().second.none() ? variants_.front() : variants_.back();
-  const bool knows_developer = absl::StrContains(variant.source, "developer");
-  std::vector<ChatMessage*> without_content;
-  for (ChatMessage& message : conversation.messages) {
-    if (message.role == "developer" && !knows_developer) message.role = "system";
-    if (!message.parts.empty() && !variant.roles_with_parts.contains(message.role)) {
-      message.content = absl::StrJoin(std::exchange(message.parts, {}), "\n");
-    }
-    if (message.parts.empty() && !message.content) without_content.push_back(&message);
-  }
+  variables.emplace_back("add_generation_prompt", conversation.add_generation_prompt);
   if (conversation.continue_final_message)
     RETURN_IF_ERROR(AppendContinueMark(conversation.messages.back()));
-  absl::StatusOr<std::string> text = RenderVariant(variant, conversation, variables);
-  // Some templates fail on a content of none, so try again with empty strings.
-  if (!text.ok() && !without_content.empty()) {
-    for (ChatMessage* message : without_content) message->content = "";
-    text = RenderVariant(variant, conversation, variables);
-  }
+  absl::StatusOr<std::string> text = RenderMessages(
+      variant.parsed, variant.repairs, std::move(conversation.messages), std::move(variables));
   RETURN_IF_ERROR(Annotate(text.status(), "the chat template refuses these messages"));
   if (conversation.continue_final_message) return CutAtContinueMark(*text);
   return text;

@@ -2,36 +2,16 @@
 #ifndef SHARDWELL_TEXT_CHAT_CHAT_TEMPLATE_H_
 #define SHARDWELL_TEXT_CHAT_CHAT_TEMPLATE_H_
 
-#include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "text/chat/chat_message.h"
+#include "text/chat/history_repairs.h"
 #include "text/chat/jinja/template.h"
 
 namespace shardwell {
-
-// One message of a conversation, with the fields of OpenAI's chat API.
-struct ChatMessage {
-  // A tool call in an assistant's message. `arguments` is JSON text.
-  struct Call {
-    std::string id;
-    std::string name;
-    std::string arguments;
-  };
-
-  std::string role;
-  std::optional<std::string> content;
-  // The texts of a content that is a list of parts. If there are any, they replace `content`.
-  std::vector<std::string> parts;
-  std::optional<std::string> name;
-  std::optional<std::string> reasoning;
-  std::vector<Call> calls;
-  // In a tool's message, the id of the call that it answers.
-  std::optional<std::string> call_id;
-};
 
 // The input of a chat template. All text must be valid UTF-8.
 struct Conversation {
@@ -47,9 +27,7 @@ struct Conversation {
 };
 
 // A chat template that gives the same text as transformers' apply_chat_template. Where that would
-// fail or print a Python value, a message is first adapted to the template: parts are joined with
-// line breaks, absent content becomes empty, and the role `developer` becomes `system`.
-// Thread-safe.
+// fail, lose a message or print a Python value, the messages first get HistoryRepairs. Thread-safe.
 class ChatTemplate {
  public:
   // The texts from which a template is loaded. Each may be empty.
@@ -73,21 +51,20 @@ class ChatTemplate {
   // Returns the source of the template that renders conversations with tools.
   const std::string& source() const { return variants_.back().source; }
 
+  // Returns whether the prompt tells the model about a conversation's tools.
+  bool shows_tools() const { return variants_.back().shows_tools; }
+
  private:
   // One of the checkpoint's templates.
   struct Variant {
     std::string source;
     jinja::Template parsed;
-    // The roles for which the template can render content that is a list of parts.
-    std::set<std::string> roles_with_parts;
+    HistoryRepairs repairs;
+    bool shows_tools = false;
   };
 
-  // Parses a template, and finds its `roles_with_parts` by rendering probe conversations.
+  // Parses a template, and finds out which repairs it needs.
   absl::Status AddVariant(std::string source);
-  // Renders the messages as they are, without adapting them.
-  static absl::StatusOr<std::string> RenderVariant(const Variant& variant,
-                                                   const Conversation& conversation,
-                                                   jinja::Pairs variables);
 
   // The default template, followed by the one for tools if there is one.
   std::vector<Variant> variants_;

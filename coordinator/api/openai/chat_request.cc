@@ -41,7 +41,12 @@ absl::Status ReadToolCall(const Json& call, v1::ToolCall& out) {
   if (function == nullptr) return Invalid("each of `tool_calls` must have a `function`");
   RETURN_IF_ERROR(ReadField(call, "id", out.mutable_id()));
   RETURN_IF_ERROR(RequireField(*function, "name", out.mutable_name()));
-  return ReadField(*function, "arguments", out.mutable_arguments());
+  // Some clients send the arguments back as an object, and not as its text.
+  const Json* arguments = Find(*function, "arguments");
+  if (arguments == nullptr || arguments->is_string())
+    return ReadField(*function, "arguments", out.mutable_arguments());
+  out.set_arguments(DumpJsonAsParsed(*arguments));
+  return absl::OkStatus();
 }
 
 absl::Status ReadMessage(const Json& message, v1::ChatMessage& out) {

@@ -1,0 +1,179 @@
+"""Conversations as clients really send them, under templates that are particular about them."""
+
+import importlib.metadata
+import json
+import re
+
+import pytest
+
+from support import histories, tiny
+from support.harness import wait_for
+from support.histories import (
+    ANSWER,
+    CALL,
+    FOLLOW_UP,
+    HISTORIES,
+    OPENAI_ID,
+    QUESTION,
+    RESULT,
+    SYSTEM,
+    TOOLS,
+    UNTIDY_HISTORIES,
+    calls,
+    result,
+    say,
+)
+
+EVERY_HISTORY = HISTORIES | UNTIDY_HISTORIES
+MISTRAL_PROMPTS = json.loads((tiny.DATA / "mistral_prompts.json").read_text())
+STRICT = (tiny.DATA / "templates/strict.jinja").read_text()
+SHOW_CALL = "({{ c.id }}{% for k, v in c.function.arguments.items() %} {{ k }}={{ v }}{% endfor %})"
+
+
+def template(check="", call=SHOW_CALL, shows_calls="true"):
+    """Returns a template that writes each message in turn, once `check` has let it pass."""
+    refusal = f"{{{{ raise_exception('no') if {check} }}}}" if check else ""
+    shown = f"{{% for c in m.tool_calls if {shows_calls} %}}{call}{{% endfor %}}"
+    line = refusal + "{{ m.role }}: {{ m.content }}" + shown
+    return "{% for m in messages %}" + line + "|{% endfor %}"
+
+
+def renderer(launch, folder, source):
+    """Serves a template. Returns the server, and a function from messages to their prompt."""
+    tiny.build_byte_model(folder, template=source)
+    tokens = {"bos_token": "<s>", "eos_token": "</s>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(tokens))
+    server = launch.serve(folder, load_format="dummy")
+
+    def render(messages, tools=TOOLS):
+        status, answer = server.http("/tokenize", {"messages": messages, "tools": tools})
+        assert status == 200, (answer, messages)
+        return server.http("/detokenize", {"tokens": answer["tokens"]})[1]["prompt"]
+
+    return server, render
+
+
+def check_nothing_is_lost(render):
+    faults = {name: histories.faults(render(chat), chat) for name, chat in EVERY_HISTORY.items()}
+    assert not any(faults.values()), {name: found for name, found in faults.items() if found}
+
+
+def test_mistrals_prompts_are_those_of_mistral_common(launch, tmp_path):
+    _, render = renderer(launch, tmp_path, STRICT)
+    assert {name: render(chat) for name, chat in HISTORIES.items()} == MISTRAL_PROMPTS
+    check_nothing_is_lost(render)
+
+    # Ids that end alike stay apart, and each result keeps the id of its call.
+    ids = ["a_123456789", "b_123456789", "0", "functions.weather:1"]
+    prompt = render([QUESTION, calls(*ids), *(result(id, "Fog.") for id in ids)])
+    shown = re.findall(r'"id": "([0-9a-zA-Z]{9})"', prompt)
+    assert len(set(shown)) == len(ids)
+    assert re.findall(r'"call_id": "(.*?)"', prompt) == shown
+
+
+def test_null_content_and_broken_arguments(launch, tmp_path):
+    server, render = renderer(launch, tmp_path, template())
+    check_nothing_is_lost(render)
+    for arguments, shown in [
+        ('{"city": "Pa', ""),
+        ("", ""),
+        ("null", ""),
+        ('"Paris"', ""),
+        ('{"city": "Paris"}', " city=Paris"),
+        ({"city": "Paris"}, " city=Paris"),
+    ]:
+        prompt = render([QUESTION, calls("a", arguments=arguments), result("a", None)])
+        assert prompt == f"user: Is it warm?|assistant: (a{shown})|tool: |"
+    # A template that accepts repeated roles gets them as they are.
+    assert render([QUESTION, FOLLOW_UP]) == "user: Is it warm?|user: And tomorrow?|"
+    wait_for(lambda: "never shows tools" in server.log)
+    assert server.log.count("never shows tools to the model; give --chat-template") == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "messages", "expected"),
+    [
+        (
+            template(check="m.tool_calls and m.tool_calls | length > 1", call="({{ c.id }})"),
+            [QUESTION, calls("a", "b", content="Hm."), result("b", "Fog."), result("a", "Snow.")],
+            "user: Is it warm?|assistant: Hm.(a)|tool: Snow.|assistant: (b)|tool: Fog.|",
+        ),
+        (
+            template(check="m.role == 'system' and not loop.first"),
+            [SYSTEM, say("developer", "Be kind."), QUESTION, ANSWER, say("system", "Stop.")],
+            "system: Be brief.\n\nBe kind.|user: Is it warm?|assistant: Not at all.|user: Stop.|",
+        ),
+        (
+            template(check="m.role != ['user', 'assistant'][loop.index0 % 2]", call=""),
+            [SYSTEM, QUESTION, CALL, RESULT, FOLLOW_UP],
+            "user: Be brief.\n\nIs it warm?|"
+            'assistant: {"name": "weather", "parameters": {"city": "Zürich"}}|'
+            'user: Rain, and "cold".\n\nAnd tomorrow?|',
+        ),
+        (
+            template(check="m.role == 'assistant' and not m.content and not m.tool_calls"),
+            [QUESTION, say("assistant", ""), FOLLOW_UP],
+            "user: Is it warm?|user: And tomorrow?|",
+        ),
+        (
+            template(
+                call="{{ '(' + c.function.arguments + ')' }}", shows_calls="m.content is none"
+            ).replace("{{ m.content }}", "{{ m.content or '' }}"),
+            [QUESTION, calls(OPENAI_ID, arguments='{"city":"Bern"}'), RESULT],
+            'user: Is it warm?|assistant: ({"city":"Bern"})|tool: Rain, and "cold".|',
+        ),
+    ],
+    ids=["one_call", "system_first", "two_roles", "no_empty_answer", "arguments_as_text"],
+)
+def test_a_template_gets_the_repair_that_it_needs(launch, tmp_path, source, messages, expected):
+    _, render = renderer(launch, tmp_path, source)
+    assert render(messages) == expected
+    check_nothing_is_lost(render)
+
+
+def test_a_template_that_shows_tools_causes_no_warning(launch, tmp_path):
+    server, render = renderer(launch, tmp_path, "{{ tools }}" + template())
+    assert "weather" in render([QUESTION])
+    # The log is in order, so the warning would precede this request's line.
+    server.generate("a", max_tokens=1, request_id="after-the-chat")
+    wait_for(lambda: "after-the-chat" in server.log)
+    assert "never shows tools" not in server.log
+
+
+PUBLISHED_TEMPLATES = [
+    "deepseek_r1_distill",
+    "gemma",
+    "gemma3",
+    "gemma4",
+    "glm4moe",
+    "glm4_7",
+    "llama3",
+    "llama3_1",
+    "llama3_2",
+    "mistral",
+    "mistral_7b_v0_3",
+    "mistral_nemo",
+    "mistral_v2",
+    "mistral_v3",
+    "qwen2",
+    "qwen2_5",
+    "qwen3",
+    "qwen3_5_think",
+    "qwen3_coder",
+    "qwen3_instruct_2507",
+    "qwen3_thinking_2507",
+    "smollm2",
+]
+
+
+@pytest.mark.parametrize("name", PUBLISHED_TEMPLATES)
+def test_the_published_templates_lose_nothing(launch, tmp_path, name):
+    try:
+        trl = importlib.metadata.distribution("trl")
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip("the trl package has these templates, and tools/test --full installs it")
+    source = trl.locate_file(f"trl/chat_templates/{name}.jinja").read_text()
+    _, render = renderer(launch, tmp_path, source)
+    check_nothing_is_lost(render)
+    if name == "mistral_nemo":
+        assert {name: render(chat) for name, chat in HISTORIES.items()} == MISTRAL_PROMPTS
