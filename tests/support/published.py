@@ -14,26 +14,26 @@ GPT2 = "openai-community/gpt2"
 
 
 @functools.cache
-def refusal():
-    """Returns why a mirror of the hub withholds SmolLM2, or None if it does not.
+def refusal(model=SMOLLM2):
+    """Returns why a mirror of the hub withholds a model, or None if it does not.
 
     The hub's own client asks, so a fault in shardwell's downloads still fails the tests. So does an
     outage, unless the model is in the cache.
     """
     with contextlib.suppress(Exception):
         try:
-            get_hf_file_metadata(hf_hub_url(SMOLLM2, "config.json"))
+            get_hf_file_metadata(hf_hub_url(model, "config.json"))
         except HfHubHTTPError as error:
             if (status := error.response.status_code) in (403, 404):
-                return f"the hub answers HTTP {status} for {SMOLLM2}"
+                return f"the hub answers HTTP {status} for {model}"
     return None
 
 
-def real_model():
-    """Returns SmolLM2's name, or skips the test if the hub withholds it."""
-    if refusal():
-        pytest.skip(refusal())
-    return SMOLLM2
+def real_model(model=SMOLLM2):
+    """Returns the model's name, or skips the test if the hub withholds it."""
+    if refusal(model):
+        pytest.skip(refusal(model))
+    return model
 
 
 def tokenizer(model):

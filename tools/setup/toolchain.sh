@@ -85,6 +85,25 @@ find_cuda() {
 
 ensure_cuda() { [[ -n $(find_cuda) ]] || ensure_env cuda >/dev/null; }
 
+# Prints the prefix of a Python environment that adds the packages of env/clients.txt to the test
+# environment, creating it first if needed. conda-forge has only older releases of them.
+ensure_clients() {
+  local list=$REPO_ROOT/tools/setup/env/clients.txt base prefix
+  base=$(ensure_env test) || return
+  prefix=$base-$(basename "$(env_prefix clients)")
+  if [[ ! -e $prefix/.complete ]]; then
+    echo "shardwell: installing the agent libraries in $prefix (once)" >&2
+    {
+      "$base/bin/python" -m venv --clear --system-site-packages "$prefix" &&
+        "$prefix/bin/pip" install --quiet --requirement "$list" &&
+        # Only trl's copies of published chat templates are used, so it needs no PyTorch.
+        "$prefix/bin/pip" install --quiet --no-deps 'trl==1.21.*'
+    } >&2 || die "could not install the agent libraries; check the network and run again"
+    touch "$prefix/.complete"
+  fi
+  echo "$prefix"
+}
+
 # Writes the Python code of the protocols to .build/python. The test environment must be on PATH.
 generate_python_protos() (
   cd "$REPO_ROOT" || exit
