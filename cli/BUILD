@@ -1,6 +1,17 @@
 load("//third_party/precompiled:cc.bzl", "cc_binary", "cc_library", "cc_test")
 
 cc_library(
+    name = "words",
+    srcs = ["words.cc"],
+    hdrs = ["words.h"],
+    visibility = ["//cli:__subpackages__"],
+    deps = [
+        "//base:units",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_library(
     name = "command",
     srcs = ["command.cc"],
     hdrs = ["command.h"],
@@ -11,6 +22,7 @@ cc_library(
     ],
     visibility = ["//cli:__subpackages__"],
     deps = [
+        ":words",
         "//base:commit",
         "//base:log",
         "//base:units",
@@ -93,8 +105,6 @@ cc_binary(
         "stop_signal.h",
         "supervisor_probes.cc",
         "supervisor_probes.h",
-        "vllm_flags.cc",
-        "vllm_flags.h",
         "worker.cc",
     ],
     # Ranks of different builds never share a group.
@@ -121,6 +131,7 @@ cc_binary(
         "//cache_store/objects:open_store",
         "//cache_store/upkeep",
         "//cli/bench",
+        "//cli/launch:launch_line",
         "//coordinator",
         "//coordinator/api:responses",
         "//proto:rank",

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -20,11 +21,18 @@ class App;
 
 namespace shardwell {
 
+// How many values a flag takes.
+enum class Arity : uint8_t { kNone, kOne, kList };
+
 // Declares the flags of one command. Parsing writes each flag to the variable given here, which
 // must still exist then, and whose initial value is the flag's default. If a flag is repeated, the
 // last value wins.
 class Flags {
  public:
+  // Reads the words after a command's name, and passes their values to Set. Returns a message for
+  // each fault.
+  using Reader = std::function<std::vector<std::string>(Flags&, std::span<const std::string>)>;
+
   explicit Flags(CLI::App& app) : app_(app) {}
 
   // Sets the heading in --help of the flags that follow. An empty heading hides them.
@@ -47,6 +55,10 @@ class Flags {
   // accepts: none for a flag that takes no value, or "*" for any value.
   void AddIgnored(const std::string& name, const std::vector<std::string>& values,
                   std::function<void()> seen);
+  // Declares a number of tokens from `min` to `max`, which may be written like 32k or 32K. If
+  // `allows_auto` is set, "auto" and -1 both give -1.
+  void AddTokenCount(const std::string& name, int* value, int min, int max, bool allows_auto,
+                     const std::string& help);
   // These declare a size or a duration, in the syntax of ParseBytes or ParseDuration
   // (base/units.h).
   void AddBytes(const std::string& name, uint64_t* value, const std::string& help);
@@ -56,8 +68,20 @@ class Flags {
   void AddTimeout(const std::string& name, absl::Duration* value, absl::Duration min,
                   const std::string& help);
 
+  // Has `reader` read this command's words, in place of the usual parser.
+  void ReadWith(Reader reader) { reader_ = std::move(reader); }
+  const Reader& reader() const { return reader_; }
+  // Returns the names of the flags that have been declared, --help among them.
+  std::map<std::string, Arity> Declared() const;
+  // Checks one value of a declared flag or positional argument, and writes it to its variable. The
+  // value of a flag that takes none is "true" or "false".
+  absl::Status Set(const std::string& name, const std::string& value);
+
  private:
   CLI::App& app_;
+  Reader reader_;
+  // Set writes text through these, since CLI11 has escapes that would rewrite some values.
+  std::map<std::string, std::function<void(const std::string&)>> text_setters_;
   std::string section_ = "Options";
 };
 

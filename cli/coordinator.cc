@@ -5,7 +5,6 @@
 
 #include "absl/log/log.h"
 #include "absl/synchronization/notification.h"
-#include "base/log.h"
 #include "base/status.h"
 #include "cli/command.h"
 #include "cli/server_flags.h"
@@ -27,13 +26,11 @@ absl::Status RunCoordinator(const CoordinatorOptions& options) {
 }
 
 std::function<absl::Status()> Define(Flags& flags) {
-  const auto options = std::make_shared<CoordinatorOptions>();
-  const auto log = std::make_shared<LogOptions>();
-  AddCoordinatorFlags(flags, *options, *log);
-  return [options, log] {
-    RETURN_IF_ERROR(OpenLog(*log));
-    LogStandardStreams();
-    return RunCoordinator(*options);
+  const auto parsed = std::make_shared<CoordinatorFlags>();
+  AddCoordinatorFlags(flags, *parsed);
+  return [parsed] {
+    RETURN_IF_ERROR(ApplyCoordinatorFlags(*parsed));
+    return RunCoordinator(parsed->options);
   };
 }
 

@@ -42,6 +42,8 @@ class DeadEndDetector {
   // second, with the time that has `elapsed` since the last call.
   absl::Status Check(absl::Duration elapsed, const v1::ServerStatus& status,
                      std::span<const WorkerFailures> workers);
+  // Stands in for a call of Check while the server is ready.
+  void NoteReady() { outage_.reset(); }
 
  private:
   // The readings of a count of failures at the start of the outage, and at its recovery timeout.

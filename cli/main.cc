@@ -7,7 +7,6 @@
 #include "base/log.h"
 #include "cli/command.h"
 #include "cli/stop_signal.h"
-#include "cli/vllm_flags.h"
 
 namespace {
 
@@ -37,8 +36,7 @@ int main(int argc, char** argv) {
       shardwell::kServe,       shardwell::kCoordinator, shardwell::kWorker, shardwell::kGenerate,
       shardwell::kChat,        shardwell::kStatus,      shardwell::kCache,  shardwell::kCacheLs,
       shardwell::kCacheVerify, shardwell::kCacheGc,     shardwell::kBench,  shardwell::kDoctor};
-  const int code = shardwell::RunCommandLine(
-      commands, shardwell::TranslateVllmArguments({argv + 1, argv + argc}));
+  const int code = shardwell::RunCommandLine(commands, {argv + 1, argv + argc});
   // Exit without running static destructors, because a worker may still have a thread that is
   // blocked on a hung store.
   std::fflush(nullptr);

@@ -9,7 +9,6 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "base/host.h"
-#include "base/log.h"
 #include "base/status.h"
 #include "cli/command.h"
 #include "cli/dead_end.h"
@@ -61,11 +60,16 @@ absl::Status Supervise(Coordinator& coordinator, LocalWorkers& workers, DeadEndD
   std::optional<absl::Status> status;
   do {
     workers.Poll();
-    // Time is counted in polls, so a freeze of this process does not count.
-    const absl::Status failed =
-        coordinator.opened()
-            ? dead_ends.Check(LocalWorkers::kPollPeriod, coordinator.Describe(), workers.failures())
-            : CheckFirstStarts(workers.failures());
+    absl::Status failed;
+    if (coordinator.ready()) {
+      dead_ends.NoteReady();
+    } else if (coordinator.opened()) {
+      // Time is counted in polls, so a freeze of this process does not count.
+      failed =
+          dead_ends.Check(LocalWorkers::kPollPeriod, coordinator.Describe(), workers.failures());
+    } else {
+      failed = CheckFirstStarts(workers.failures());
+    }
     if (!failed.ok()) stop_reason.Set(failed);
     status = stop_reason.Wait(LocalWorkers::kPollPeriod);
   } while (!status);
@@ -107,16 +111,14 @@ absl::Status Serve(const CoordinatorOptions& options, const DeviceOptions& devic
 }
 
 std::function<absl::Status()> Define(Flags& flags) {
-  const auto options =
-      std::make_shared<CoordinatorOptions>(CoordinatorOptions{.local_workers = true});
+  const auto parsed = std::make_shared<CoordinatorFlags>();
+  parsed->options.local_workers = true;
   const auto device = std::make_shared<DeviceOptions>();
-  const auto log = std::make_shared<LogOptions>();
-  AddCoordinatorFlags(flags, *options, *log);
+  AddCoordinatorFlags(flags, *parsed);
   AddDeviceFlags(flags, *device);
-  return [options, device, log] {
-    RETURN_IF_ERROR(OpenLog(*log));
-    LogStandardStreams();
-    return Serve(*options, *device);
+  return [parsed, device] {
+    RETURN_IF_ERROR(ApplyCoordinatorFlags(*parsed));
+    return Serve(parsed->options, *device);
   };
 }
 

@@ -1,18 +1,26 @@
 // The names, ranges and help texts of the servers' flags. Keep docs/flags.md in step with them.
 #include "cli/server_flags.h"
 
+#include <algorithm>
+#include <cstdlib>
+#include <functional>
+#include <iterator>
+
 #include "absl/log/log.h"
 #include "absl/strings/str_join.h"
 #include "base/gpu_features.h"
 #include "base/limits.h"
 #include "base/log.h"
 #include "base/status.h"
-#include "cli/vllm_flags.h"
+#include "cli/launch/launch_line.h"
+#include "coordinator/coordinator.h"
 
 namespace shardwell {
 namespace {
 
 void AddCacheFlags(Flags& flags, CoordinatorOptions& options) {
+  flags.Add("--no-enable-prefix-caching", &options.no_prefix_caching,
+            "Let no prompt reuse the KV of another, and keep no host tier or store");
   flags.AddBytes("--cache-host-size", &options.cache_host_size,
                  "Each rank's cache of KV in host memory, between the pool and the store; up to "
                  "4GiB by default on a GPU that has a store, and otherwise 0");
@@ -80,18 +88,23 @@ void AddModelFlags(Flags& flags, CoordinatorOptions& options) {
             "none, or int8 to round the matrices to 8 bits as they are loaded");
   flags.Add("--served-model-name", &options.served_model_names,
             "The model's names in the API; MODEL by default");
-  flags.Add("--max-model-len", &options.max_model_len, 2, kMaxContextTokens,
-            "The most tokens of prompt and output together; the model's own limit by default");
+  flags.AddTokenCount("--max-model-len", &options.max_model_len, 2, kMaxContextTokens,
+                      /*allows_auto=*/true,
+                      "The most tokens of prompt and output together; the model's own limit by "
+                      "default, or auto for as much of that as the KV pool holds");
 }
 
 void AddAnswerFlags(Flags& flags, CoordinatorOptions& options) {
   flags.Section("Answers");
   flags.Add("--generation-config", &options.generation_config,
-            "Where sampling defaults come from: auto for generation_config.json, or vllm to ignore "
-            "that file");
-  flags.Add("--override-generation-config", &options.override_generation_config,
-            "A JSON object whose fields override those defaults");
+            "Where sampling defaults come from: auto for the model's generation_config.json, vllm "
+            "for none, or a folder with another such file");
+  flags.Add(
+      "--override-generation-config", &options.override_generation_config,
+      "A JSON object whose fields override those defaults; its max_new_tokens caps every request");
   flags.Add("--chat-template", &options.chat_template, "A Jinja file, in place of the model's own");
+  flags.Add("--chat-template-content-format", &options.chat_template_content_format,
+            "auto, or string to join a message's text parts even if the template takes a list");
   flags.Add("--default-chat-template-kwargs", &options.default_chat_template_kwargs,
             R"(JSON: variables for the template, such as {"enable_thinking": false})");
   flags.Add("--tool-call-parser", &options.tool_call_parser,
@@ -135,6 +148,40 @@ constexpr FileFlag kTrustFiles[] = {
      "Accept any peer with a certificate that this CA signed"}};
 constexpr char kAllowInsecure[] = "--allow-insecure-cluster";
 
+// Returns a message for each value that the coordinator would refuse whatever the model is.
+std::vector<std::string> FindBadValues(const CoordinatorFlags& parsed) {
+  std::vector<std::string> faults;
+  for (const absl::Status& fault : Coordinator::CheckOptions(parsed.options)) {
+    // A message begins with the flag that it is about.
+    const std::string_view message = fault.message();
+    const auto place =
+        parsed.places.find(std::string(message.substr(0, message.find_first_of(" :"))));
+    faults.push_back(AtPlace(place == parsed.places.end() ? "" : place->second, message));
+  }
+  return faults;
+}
+
+std::vector<std::string> ReadCoordinatorFlags(CoordinatorFlags& parsed, Flags& flags,
+                                              std::span<const std::string> words) {
+  LaunchReport report = ReadLaunchLine(words, flags);
+  parsed.log.notices = std::move(report.notices);
+  parsed.places = std::move(report.places);
+  // The command will not run, so this is the only chance to name the bad values too.
+  if (!report.faults.empty())
+    std::ranges::move(FindBadValues(parsed), std::back_inserter(report.faults));
+  return std::move(report.faults);
+}
+
+void AddLaunchFlags(Flags& flags, CoordinatorFlags& parsed) {
+  flags.ReadWith(std::bind_front(ReadCoordinatorFlags, std::ref(parsed)));
+  flags.Section("Launch");
+  flags.Add("--config", &parsed.config_file,
+            "A YAML file of flags, which may name the model too; the command line overrides it");
+  flags.Add(
+      "--hf-token", &parsed.hf_token,
+      "The token for the hub; by default $HF_TOKEN, which other users of the host cannot see");
+}
+
 }  // namespace
 
 void AddLogFlags(Flags& flags, LogOptions& options) {
@@ -166,8 +213,10 @@ std::vector<std::string> TrustFlags(const TrustOptions& options) {
   return arguments;
 }
 
-void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& options, LogOptions& log) {
+void AddCoordinatorFlags(Flags& flags, CoordinatorFlags& parsed) {
   constexpr int kMaxPort = 65535;
+  CoordinatorOptions& options = parsed.options;
+  AddLaunchFlags(flags, parsed);
   AddModelFlags(flags, options);
   AddAnswerFlags(flags, options);
   AddClusterFlags(flags, options);
@@ -175,9 +224,11 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& options, LogOptions& 
   flags.Section("Batching");
   flags.Add("--max-num-seqs", &options.max_num_seqs, 1, kMaxBatchSequences,
             "The most sequences that run at once; 128 on a CPU and 256 on a GPU by default");
-  flags.Add("--max-num-batched-tokens", &options.max_num_batched_tokens, 1, kMaxBatchTokens,
-            "The most tokens in one step; longer prompts are computed in chunks. 512 on a CPU and "
-            "8192 on a GPU by default");
+  flags.AddTokenCount(
+      "--max-num-batched-tokens", &options.max_num_batched_tokens, 1, kMaxBatchTokens,
+      /*allows_auto=*/false,
+      "The most tokens in one step; longer prompts are computed in chunks. 512 on a CPU and "
+      "8192 on a GPU by default");
   flags.Add("--speculative-config", &options.speculative_config,
             R"(JSON: {"method":"ngram"} or {"method":"mtp"}, and optionally )"
             "num_speculative_tokens (4) and adaptive (true). ngram takes prompt_lookup_min (2) and "
@@ -214,10 +265,25 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& options, LogOptions& 
                  "most an eighth of the host's");
   AddAccessFlags(flags, options.access);
   AddTrustFlags(flags, options.trust);
-  AddLogFlags(flags, log);
+  AddLogFlags(flags, parsed.log);
   flags.Add("--disable-log-requests", &options.disable_log_requests,
             "Do not log a line for each request");
-  AddIgnoredVllmFlags(flags, log.notices);
+}
+
+absl::Status ApplyCoordinatorFlags(const CoordinatorFlags& parsed) {
+  const absl::Status log = OpenLog(parsed.log);
+  std::vector<std::string> faults = FindBadValues(parsed);
+  if (!log.ok()) faults.emplace_back(log.message());
+  if (!faults.empty()) {
+    for (const std::string& fault : std::span(faults).first(faults.size() - 1)) {
+      LogLastWords("shardwell: " + fault);
+    }
+    return Invalid(faults.back());
+  }
+  // The workers of `serve` inherit the variable, so the token is not on their command lines.
+  if (!parsed.hf_token.empty()) setenv("HF_TOKEN", parsed.hf_token.c_str(), /*replace=*/1);
+  LogStandardStreams();
+  return absl::OkStatus();
 }
 
 void AddDeviceFlags(Flags& flags, DeviceOptions& options) {

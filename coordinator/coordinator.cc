@@ -60,6 +60,7 @@ struct Coordinator::Parts {
         access(std::move(loaded_access)),
         limits(chosen_limits),
         shutdown_timeout(options.timeouts.shutdown),
+        context_follows_pool(options.max_model_len < 0),
         engine(ClusterOptionsOf(options, deployment),
                {.ready = [this](bool ready) { grpc->SetServing(ready); },
                 .opened = std::bind_front(&Parts::OnFirstReady, this),
@@ -121,7 +122,8 @@ struct Coordinator::Parts {
               << (groups > 1 ? absl::StrCat(groups, " groups of ") : "") << group.ranks_size()
               << " x " << group.ranks(0).device() << ", with a KV pool of " << pool_tokens
               << " tokens, at " << client_addresses;
-    LOG_IF(WARNING, pool_tokens + 1 < deployment.assignment.max_model_len())
+    LOG_IF(WARNING,
+           !context_follows_pool && pool_tokens + 1 < deployment.assignment.max_model_len())
         << "the KV pool is smaller than the context of " << deployment.assignment.max_model_len()
         << " tokens; longer requests are refused unless --kv-cache-memory-bytes "
            "or --gpu-memory-utilization is raised";
@@ -131,6 +133,7 @@ struct Coordinator::Parts {
   const Access access;
   const ClientLimits limits;
   const absl::Duration shutdown_timeout;
+  const bool context_follows_pool;
   MemoryBudget budget{limits.request_memory};
   std::atomic<bool> opened = false;
   std::once_flag stopping;
@@ -159,10 +162,19 @@ void Coordinator::Stop() {
 
 bool Coordinator::opened() const { return parts_->opened; }
 
+bool Coordinator::ready() const { return parts_->engine.ready(); }
+
 v1::ServerStatus Coordinator::Describe() const { return parts_->engine.Describe(); }
 
 void Coordinator::NoteWorkerFailure(const std::string& description) {
   parts_->engine.NoteWorkerFailure(description);
+}
+
+std::vector<absl::Status> Coordinator::CheckOptions(const CoordinatorOptions& options) {
+  std::vector<absl::Status> faults = CheckDeploymentFlags(options);
+  faults.push_back(Access::Load(options.access).status());
+  std::erase(faults, absl::OkStatus());
+  return faults;
 }
 
 absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const CoordinatorOptions& options,

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "coordinator/options.h"
@@ -21,6 +22,8 @@ class Coordinator {
   // any other.
   using OnCannotStart = std::function<void(const absl::Status&)>;
 
+  // Returns every fault in the options that can be found without the model.
+  static std::vector<absl::Status> CheckOptions(const CoordinatorOptions& options);
   // Checks the options against the model and opens the ports. It does not wait for workers.
   static absl::StatusOr<std::unique_ptr<Coordinator>> Start(const CoordinatorOptions& options,
                                                             OnCannotStart cannot_start);
@@ -33,6 +36,8 @@ class Coordinator {
 
   // Returns whether the server has ever been ready.
   bool opened() const;
+  // Returns whether the server takes requests. Unlike Describe, it does not hold up the engine.
+  bool ready() const;
   // Returns the state of the groups and the spares.
   v1::ServerStatus Describe() const;
   // Has the status show why one of this command's own worker processes ended, or did not start.

@@ -2,6 +2,7 @@
 #include "coordinator/deployment.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -14,6 +15,7 @@
 #include "cache_store/objects/location.h"
 #include "checkpoint/model_files.h"
 #include "coordinator/cluster/roster.h"
+#include "coordinator/generation_flags.h"
 #include "coordinator/model_text.h"
 #include "coordinator/speculation_config.h"
 #include "model/parse_config.h"
@@ -73,13 +75,27 @@ absl::StatusOr<GpuFeatures> DisabledGpuFeatures(const CoordinatorOptions& option
   return listed->With({GpuFeature::kGraphs, GpuFeature::kOverlappedLaunches});
 }
 
-// Fills in the fields of `assign` that can be checked without the model.
-absl::Status AssignFromFlags(const CoordinatorOptions& options, rank::Assign& assign) {
-  if (options.load_format != "auto" && options.load_format != "safetensors" &&
-      options.load_format != "dummy") {
+absl::StatusOr<bool> JoinsContentParts(const CoordinatorOptions& options) {
+  const std::string& format = options.chat_template_content_format;
+  if (format == "auto" || format == "string") return format == "string";
+  return Invalid(
+      "--chat-template-content-format ", format,
+      " is not supported; use string, or auto to give lists to a template that takes them");
+}
+
+// vLLM's loaders that differ only in how they read the same weights are all read as safetensors.
+absl::Status AssignLoadFormat(const CoordinatorOptions& options, rank::Assign& assign) {
+  constexpr std::string_view kFormats[] = {
+      "auto",          "dummy",          "safetensors", "fastsafetensors",
+      "instanttensor", "runai_streamer", "hf",          "mistral"};
+  if (std::ranges::count(kFormats, options.load_format) == 0) {
     return Invalid("--load-format ", options.load_format, " is not supported; use auto or dummy");
   }
   assign.set_dummy_weights(options.load_format == "dummy");
+  return absl::OkStatus();
+}
+
+absl::Status AssignQuantization(const CoordinatorOptions& options, rank::Assign& assign) {
   // vLLM spells "none" as "None".
   if (options.quantization != "int8" && options.quantization != "none" &&
       options.quantization != "None") {
@@ -87,6 +103,10 @@ absl::Status AssignFromFlags(const CoordinatorOptions& options, rank::Assign& as
                    " is not supported; use int8, with a bfloat16, float16 or float32 checkpoint");
   }
   assign.set_int8_weights(options.quantization == "int8");
+  return absl::OkStatus();
+}
+
+absl::Status AssignSizes(const CoordinatorOptions& options, rank::Assign& assign) {
   if (options.workers() > Roster::kMaxWorkers) {
     return Invalid("--tensor-parallel-size, --data-parallel-size and --spares make ",
                    options.workers(), " workers; the limit is ", Roster::kMaxWorkers);
@@ -98,19 +118,40 @@ absl::Status AssignFromFlags(const CoordinatorOptions& options, rank::Assign& as
   assign.set_kv_cache_bytes(static_cast<int64_t>(options.kv_cache_memory_bytes));
   assign.set_max_sequences(options.max_num_seqs);
   assign.set_max_batched_tokens(options.max_num_batched_tokens);
+  return absl::OkStatus();
+}
+
+absl::Status AssignGpuSettings(const CoordinatorOptions& options, rank::Assign& assign) {
   const float utilization = options.gpu_memory_utilization.value_or(kDefaultGpuMemoryUtilization);
   if (!(utilization > 0 && utilization <= 1)) {
     return Invalid("--gpu-memory-utilization ", utilization, " must be above 0 and at most 1");
   }
   assign.set_gpu_memory_utilization(utilization);
   assign.set_deterministic(options.deterministic);
+  return absl::OkStatus();
+}
+
+absl::Status AssignSpeculation(const CoordinatorOptions& options, rank::Assign& assign) {
   const absl::StatusOr<rank::Speculation> speculation =
       ParseSpeculativeConfig(options.speculative_config);
   RETURN_IF_ERROR(Annotate(speculation.status(), "--speculative-config"));
   *assign.mutable_speculation() = *speculation;
-  ASSIGN_OR_RETURN(*assign.mutable_cache(), CacheFromFlags(options));
   return absl::OkStatus();
 }
+
+absl::Status AssignCache(const CoordinatorOptions& options, rank::Assign& assign) {
+  ASSIGN_OR_RETURN(*assign.mutable_cache(), CacheFromFlags(options));
+  if (options.no_prefix_caching) {
+    // No request could find what the lower tiers would keep.
+    assign.mutable_cache()->clear_store();
+    assign.mutable_cache()->set_host_bytes(0);
+  }
+  return absl::OkStatus();
+}
+
+// Each of these fills in some fields of the assignment that can be checked without the model.
+constexpr std::array kAssignFromFlags = {AssignLoadFormat,  AssignQuantization, AssignSizes,
+                                         AssignGpuSettings, AssignSpeculation,  AssignCache};
 
 // Fills in the fields of `assign` that depend on the model: the context length and the data types.
 absl::Status AssignFromConfig(const CoordinatorOptions& options, const ModelConfig& config,
@@ -137,10 +178,25 @@ absl::Status AssignFromConfig(const CoordinatorOptions& options, const ModelConf
 
 }  // namespace
 
+std::vector<absl::Status> CheckDeploymentFlags(const CoordinatorOptions& options) {
+  GenerationConfig defaults;
+  std::vector<absl::Status> results = {
+      ParseDTypeFlag("--dtype", options.dtype).status(),
+      ParseDTypeFlag("--kv-cache-dtype", options.kv_cache_dtype).status(),
+      DisabledGpuFeatures(options).status(),
+      JoinsContentParts(options).status(),
+      ChooseAnswerFormat(options.tool_call_parser, "none", "").status(),
+      ChooseAnswerFormat("none", options.reasoning_parser, "").status(),
+      ApplyGenerationFlags(options, defaults).status()};
+  rank::Assign assign;
+  for (const auto fill_in : kAssignFromFlags) results.push_back(fill_in(options, assign));
+  return results;
+}
+
 absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   Deployment deployment;
   rank::Assign& assign = deployment.assignment;
-  RETURN_IF_ERROR(AssignFromFlags(options, assign));
+  for (const auto fill_in : kAssignFromFlags) RETURN_IF_ERROR(fill_in(options, assign));
   ASSIGN_OR_RETURN(deployment.disabled_gpu_features, DisabledGpuFeatures(options));
   ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Open({options.model, options.revision,
                                                              assign.download_directory()}));
@@ -150,6 +206,9 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   RETURN_IF_ERROR(Annotate(LocateMtpModule(config, assign), "--speculative-config"));
   RETURN_IF_ERROR(
       LoadTextProcessing(files, options, assign.config_json(), config, deployment.model));
+
+  deployment.model.shares_prefixes = !options.no_prefix_caching;
+  ASSIGN_OR_RETURN(deployment.model.joins_content_parts, JoinsContentParts(options));
 
   v1::ModelInfo& info = deployment.model.info;
   assign.set_model(files.pinned().model);

@@ -2,6 +2,8 @@
 #ifndef SHARDWELL_COORDINATOR_DEPLOYMENT_H_
 #define SHARDWELL_COORDINATOR_DEPLOYMENT_H_
 
+#include <vector>
+
 #include "absl/status/statusor.h"
 #include "base/gpu_features.h"
 #include "coordinator/api/served_model.h"
@@ -17,6 +19,9 @@ struct Deployment {
   // The part of a rank's assignment that is the same for all ranks.
   rank::Assign assignment;
 };
+
+// Makes the checks of PlanDeployment that need no model, and returns the result of each.
+std::vector<absl::Status> CheckDeploymentFlags(const CoordinatorOptions& options);
 
 // Returns the deployment that `options` ask for. It reads only the model's small files, so whatever
 // is unsupported is refused before any weights are downloaded.

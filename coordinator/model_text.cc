@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/status.h"
+#include "coordinator/generation_flags.h"
 #include "model/parse_config.h"
 
 namespace shardwell {
@@ -19,22 +20,15 @@ namespace {
 constexpr size_t kMaxTokenizerConfigBytes = 64 << 20;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-// Returns the defaults for requests. `--generation-config vllm` discards the model's own, apart
-// from its end-of-sequence and suppressed tokens.
+// Returns the defaults for requests: the model's own, as the flags change them.
 absl::StatusOr<GenerationConfig> LoadSamplingDefaults(const ModelFiles& files,
                                                       const CoordinatorOptions& options,
                                                       std::string_view config_json) {
   ASSIGN_OR_RETURN(const auto text, files.ReadIfPresent("generation_config.json", kMaxConfigBytes));
   ASSIGN_OR_RETURN(GenerationConfig defaults,
                    ParseGenerationConfig(config_json, text.value_or("{}")));
-  if (options.generation_config == "vllm") {
-    defaults = {.eos_token_ids = defaults.eos_token_ids, .suppressed_ids = defaults.suppressed_ids};
-  } else if (options.generation_config != "auto") {
-    return Invalid("--generation-config ", options.generation_config,
-                   " is not supported; use auto or vllm");
-  }
-  RETURN_IF_ERROR(Annotate(ApplyGenerationConfig(options.override_generation_config, defaults),
-                           "--override-generation-config"));
+  ASSIGN_OR_RETURN(const auto warnings, ApplyGenerationFlags(options, defaults));
+  for (const std::string& warning : warnings) LOG(WARNING) << warning;
   return defaults;
 }
 

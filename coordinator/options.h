@@ -23,6 +23,7 @@ struct CoordinatorOptions {
   std::string generation_config = "auto";
   std::string override_generation_config = "{}";
   std::string chat_template;
+  std::string chat_template_content_format = "auto";
   std::string default_chat_template_kwargs;
   std::string tool_call_parser = "auto";
   std::string reasoning_parser = "auto";
@@ -37,7 +38,7 @@ struct CoordinatorOptions {
   bool allow_remote_spares = false;
   bool single_host_groups = false;
   Timeouts timeouts;
-  // 0 means the model's own context length.
+  // 0 means the model's own context length, and -1 as much of that as the KV pool holds.
   int max_model_len = 0;
   // If either of these two is 0, the ranks choose it for their device.
   int max_num_seqs = 0;
@@ -50,6 +51,7 @@ struct CoordinatorOptions {
   // Each entry may itself be a comma-separated list.
   std::vector<std::string> disable_gpu_features;
 
+  bool no_prefix_caching = false;
   std::string cache_store;
   uint64_t cache_store_size = uint64_t{10} << 30;
   // For each of these two, 0 means no limit.

@@ -51,7 +51,13 @@ absl::StatusOr<rank::Speculation> ParseSpeculativeConfig(const std::string& text
   if (text.empty()) return speculation;
   ASSIGN_OR_RETURN(const Json json, ParseJson(text));
   std::string method;
+  if (Find(json, "method") == nullptr && Find(json, "model") != nullptr) {
+    return Invalid("a draft `model` without a `method` is not supported; use ngram or mtp");
+  }
   RETURN_IF_ERROR(RequireField(json, "method", &method));
+  // These are vLLM's other names for the two methods.
+  if (method == "glm4_moe_mtp" || method == "deepseek_mtp") method = "mtp";
+  if (method == "ngram_gpu") method = "ngram";
   std::set<std::string_view> known_keys = {"method", "num_speculative_tokens", "adaptive"};
   if (method == "ngram") {
     known_keys.insert({"prompt_lookup_min", "prompt_lookup_max"});

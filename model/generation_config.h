@@ -2,6 +2,8 @@
 #ifndef SHARDWELL_MODEL_GENERATION_CONFIG_H_
 #define SHARDWELL_MODEL_GENERATION_CONFIG_H_
 
+#include <limits>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -19,7 +21,11 @@ struct GenerationConfig {
   float top_p = 1;
   float min_p = 0;
   float repetition_penalty = 1;
-  int max_new_tokens = 0;  // Zero means no limit.
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  int max_new_tokens = 0;  // The default for a chat. Zero means no limit.
+  // No output is longer than this, whatever its request asks for.
+  int max_tokens_cap = std::numeric_limits<int>::max();
 };
 
 // Parses the texts of config.json and generation_config.json. Pass "{}" if the model lacks the
@@ -27,9 +33,12 @@ struct GenerationConfig {
 absl::StatusOr<GenerationConfig> ParseGenerationConfig(std::string_view model_json,
                                                        std::string_view generation_json);
 
-// Applies `text`, which has the format of generation_config.json, to `config`. The parameters that
-// it has replace those in `config`, and its token ids are added to those in `config`.
-absl::Status ApplyGenerationConfig(std::string_view text, GenerationConfig& config);
+// Applies the operator's `text`, which has the format of generation_config.json, to `config`. Its
+// parameters replace those in `config`, where null restores the neutral value, and its token ids
+// are added. Unlike a checkpoint's `max_new_tokens`, this one also caps every request. Returns the
+// keys that have no effect.
+absl::StatusOr<std::vector<std::string>> OverrideGenerationConfig(std::string_view text,
+                                                                  GenerationConfig& config);
 
 }  // namespace shardwell
 

@@ -2,6 +2,7 @@
 #include "coordinator/api/chat.h"
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "base/json.h"
 #include "coordinator/api/checks.h"
 #include "coordinator/api/limits.h"
@@ -116,6 +117,11 @@ absl::StatusOr<std::string> RenderChat(const v1::Chat& chat, const ServedModel& 
   }
   for (const v1::ChatMessage& message : chat.messages()) {
     ASSIGN_OR_RETURN(conversation.messages.emplace_back(), ConvertMessage(message));
+    if (ChatMessage& added = conversation.messages.back();
+        model.joins_content_parts && !added.parts.empty()) {
+      added.content = absl::StrJoin(added.parts, "\n");
+      added.parts.clear();
+    }
   }
   return model.chat_template->Render(std::move(conversation));
 }

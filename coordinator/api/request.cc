@@ -36,8 +36,10 @@ absl::Status ReadSamplingScalars(const v1::GenerateRequest& request,
   out.set_min_p(request.has_min_p() ? request.min_p() : defaults.min_p);
   out.set_repetition_penalty(request.has_repetition_penalty() ? request.repetition_penalty()
                                                               : defaults.repetition_penalty);
-  out.set_presence_penalty(request.presence_penalty());
-  out.set_frequency_penalty(request.frequency_penalty());
+  out.set_presence_penalty(request.has_presence_penalty() ? request.presence_penalty()
+                                                          : defaults.presence_penalty);
+  out.set_frequency_penalty(request.has_frequency_penalty() ? request.frequency_penalty()
+                                                            : defaults.frequency_penalty);
   const int top_k = request.has_top_k() ? request.top_k() : defaults.top_k;
   out.set_top_k(std::max(top_k, 0));
   RETURN_IF_ERROR(CheckRange("temperature", out.temperature(), 0, 100));
@@ -138,7 +140,7 @@ absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view tex
   }
   if (prompt.empty()) return Invalid("the prompt is empty; it needs at least one token");
   out.tokens = SequenceTokens(std::span(prompt).last(std::min(kept, prompt.size())),
-                              {.salt = request.cache_salt()});
+                              {.salt = model.shares_prefixes ? request.cache_salt() : RandomId()});
   std::vector<TokenId> resumed;
   RETURN_IF_ERROR(AppendTokenIds("resume_output_ids", request.resume_output_ids(), model, resumed));
   for (const TokenId token : resumed) out.tokens.Append(token);
@@ -164,8 +166,10 @@ absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& 
         std::min(default_max_tokens,
                  kMaxLogprobEntries / (request.logprobs() + 1) / std::max(request.n(), 1));
   }
-  const int max_tokens = request.has_max_tokens() ? request.max_tokens() : default_max_tokens;
-  if (request.has_max_tokens() || default_max_tokens < room)
+  const int max_tokens =
+      std::min(request.has_max_tokens() ? request.max_tokens() : default_max_tokens,
+               model.defaults.max_tokens_cap);
+  if (request.has_max_tokens() || max_tokens < room)
     sequence.max_length = sequence.prompt_length() + std::max(max_tokens, 1);
   RETURN_IF_ERROR(CheckRange("min_tokens", request.min_tokens(), 0, max_tokens));
   sequence.sampling.set_min_tokens(request.min_tokens());

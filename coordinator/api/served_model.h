@@ -31,6 +31,10 @@ struct ServedModel {
   std::set<TokenId> unsampled_ids;
   // All the names by which a request may ask for the model. The first is the one in `info`.
   std::vector<std::string> names;
+  // If this is false, each prompt gets a cache salt of its own, and so finds no other's prefix.
+  bool shares_prefixes = true;
+  // Whether a message's text parts are joined even for a template that takes a list of them.
+  bool joins_content_parts = false;
   // The chat template, or the reason why the model cannot chat.
   absl::StatusOr<ChatTemplate> chat_template;
   // How the model writes its reasoning and its tool calls.

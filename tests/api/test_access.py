@@ -1,4 +1,4 @@
-"""API keys, TLS and web origins, on both front ends; and launch lines written for vLLM."""
+"""API keys, TLS and web origins, on both front ends."""
 
 import ssl
 
@@ -8,7 +8,7 @@ import pytest
 import shardwell_pb2 as pb
 
 from support.certificates import certificate
-from support.harness import FREE_PORTS, connect, grpcurl, refusal, request, run
+from support.harness import connect, grpcurl, refusal, request, run
 
 ASK = {"model": "", "prompt": "a", "max_tokens": 2, "extra_body": {"ignore_eos": True}}
 
@@ -91,34 +91,3 @@ def test_only_the_allowed_web_pages_may_call(launch, llama):
             connection.sendall(b"OPTIONS /v1/completions HTTP/1.0\r\nOrigin: %s\r\n\r\n" % origin)
             answer = connection.makefile("rb").read()
         assert (b"Access-Control-Allow-Origin: " + origin in answer) == (b"//a" in origin)
-
-
-def test_a_vllm_line_starts(launch, llama):
-    inert = ["--enable-prefix-caching", "--enable-auto-tool-choice", "--trust-remote-code"]
-    line = "-tp 2 --max_model_len 1K --served-model-name one two --tool-call-parser=hermes"
-    line += " --reasoning-parser qwen3 --gpu-memory-utilization 0.8 -pp 1 --disable-log-requests"
-    server = launch.serve(llama, words=inert + line.split())
-    assert all(f"{flag} has no effect" in server.log for flag in inert)
-    info = server.stub.GetModelInfo(pb.GetModelInfoRequest())
-    assert (info.name, info.tensor_parallel_size, info.max_model_len) == ("one", 2, 1024)
-    assert (info.tool_call_parser, info.reasoning_parser) == ("hermes", "deepseek_r1")
-    assert server.http("/v1/completions", {"model": "two", "prompt": "a"})[1]["model"] == "one"
-    assert "request_id" not in server.log
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "--enable-lora",
-        "--kv-transfer-config {}",
-        "--pipeline-parallel-size 2",
-        "--no-enable-prefix-caching",
-        "--tool-call-parser pythonic",
-        "--reasoning-parser granite",
-    ],
-)
-def test_other_flags_are_refused_by_name(llama, line):
-    result = run("serve", "--model", llama, *FREE_PORTS, *line.split())
-    assert result.returncode != 0
-    assert line.split()[0] in result.stderr
-    assert "not supported" in result.stderr
