@@ -118,6 +118,7 @@ absl::StatusOr<std::string> RenderChat(const v1::Chat& chat, const ServedModel& 
   }
   for (const v1::ChatMessage& message : chat.messages()) {
     ASSIGN_OR_RETURN(conversation.messages.emplace_back(), ConvertMessage(message));
+    if (model.joins_content_parts) JoinParts(conversation.messages.back());
   }
   if (!model.chat_template->shows_tools() && absl::StrContains(chat.tools_json(), '{')) {
     LOG_FIRST_N(WARNING, 1) << "a request has tools, but the chat template never shows tools to "

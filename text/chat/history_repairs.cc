@@ -30,13 +30,6 @@ bool HasText(const ChatMessage& message) {
          !std::ranges::all_of(message.parts, &std::string::empty);
 }
 
-// Replaces the message's parts, if it has any, with their text.
-void JoinParts(ChatMessage& message) {
-  if (message.parts.empty()) return;
-  message.content = absl::StrJoin(message.parts, "\n");
-  message.parts.clear();
-}
-
 // Appends `more` to `text`, with a blank line between them if neither is empty.
 void AppendParagraph(const std::optional<std::string>& more, std::optional<std::string>& text) {
   if (!more) return;
@@ -185,6 +178,12 @@ bool MustMoveSystem(SystemPlace place, const Messages& messages) {
 }
 
 }  // namespace
+
+void JoinParts(ChatMessage& message) {
+  if (message.parts.empty()) return;
+  message.content = absl::StrJoin(message.parts, "\n");
+  message.parts.clear();
+}
 
 void RepairHistory(const HistoryRepairs& repairs, Messages& messages) {
   if (repairs.one_call_per_message) messages = SplitParallelCalls(std::move(messages));

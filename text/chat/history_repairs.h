@@ -56,6 +56,9 @@ struct HistoryRepairs {
   std::optional<std::string> waived_refusal;
 };
 
+// Replaces the message's parts, if it has any, with their texts joined by line breaks.
+void JoinParts(ChatMessage& message);
+
 // Applies the repairs that concern the messages themselves, in linear time. RenderMessages applies
 // `arguments_as_text`, `results_as_json` and `waived_refusal`.
 void RepairHistory(const HistoryRepairs& repairs, std::vector<ChatMessage>& messages);
