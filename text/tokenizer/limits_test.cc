@@ -90,6 +90,8 @@ void ExpectExactLimits(const Tokenizer& tokenizer, const std::string& text) {
   EXPECT_GE(encode(all.size() - 1, SIZE_MAX).size(), all.size());
   const size_t kept = std::min<size_t>(all.size(), 7);
   EXPECT_EQ(encode(7, 7), Ids(all.end() - kept, all.end()));
+  const EncodeOptions first{.add_special_tokens = true, .max_tokens = 7, .keep_first = 7};
+  EXPECT_EQ(Unwrap(tokenizer.Encode(text, first)), Ids(all.begin(), all.begin() + kept));
 }
 
 TEST(TokenizerLimitsTest, ATextThatJustFitsIsNeverRefused) {
@@ -128,6 +130,7 @@ TEST(TokenizerLimitsTest, AnOversizedTextIsRefusedWithoutReservingMemory) {
 TEST(TokenizerLimitsTest, OnlyTheIdsThatAreKeptTakeMemory) {
   const std::string text = Repeated("some words. ", 1 << 19);
   const Tokenizer tokenizer = Make(R"("pre_tokenizer": null)");
+  EXPECT_OK(tokenizer.Encode(text, {.keep_first = 100, .reserve_memory = RefuseMemory}));
   EXPECT_OK(tokenizer.Encode(text, {.keep_last = 100, .reserve_memory = RefuseMemory}));
   EXPECT_THAT(tokenizer.Encode(text, {.reserve_memory = RefuseMemory}), FailsWith("no memory"));
 

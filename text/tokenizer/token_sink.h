@@ -2,6 +2,7 @@
 #ifndef SHARDWELL_TEXT_TOKENIZER_TOKEN_SINK_H_
 #define SHARDWELL_TEXT_TOKENIZER_TOKEN_SINK_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -13,13 +14,15 @@
 
 namespace shardwell {
 
-// Once a text is known to have too many tokens, Add and Expect return an error. That unwinds the
-// earlier stages, and Finish then turns it into the result that EncodeOptions describes.
+// Once a text is known to have too many tokens, or all the wanted ones are in hand, Add and Expect
+// return an error. That unwinds the earlier stages, and Finish then turns it into the result that
+// EncodeOptions describes.
 class TokenSink {
  public:
   // The limits are those of EncodeOptions.
-  TokenSink(size_t max_tokens, size_t keep_last, ScratchMeter& meter)
-      : max_tokens_(keep_last <= max_tokens ? SIZE_MAX : max_tokens),
+  TokenSink(size_t max_tokens, size_t keep_first, size_t keep_last, ScratchMeter& meter)
+      : max_tokens_(std::min(keep_first, keep_last) <= max_tokens ? SIZE_MAX : max_tokens),
+        keep_first_(keep_first),
         keep_last_(keep_last),
         ids_(meter) {}
 
@@ -37,11 +40,13 @@ class TokenSink {
   void DropAllButLast();
 
   const size_t max_tokens_;
+  const size_t keep_first_;
   const size_t keep_last_;
   Scratch<std::vector<TokenId>> ids_;
   // The number of ids that were added, including those that have been dropped.
   size_t count_ = 0;
   bool overflowed_ = false;
+  bool has_enough_ = false;
 };
 
 }  // namespace shardwell

@@ -122,7 +122,7 @@ absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text,
                                                        const EncodeOptions& options) const {
   if (!IsValidUtf8(text)) return Invalid("the text is not valid UTF-8");
   ScratchMeter meter(options.reserve_memory);
-  TokenSink out(options.max_tokens, options.keep_last, meter);
+  TokenSink out(options.max_tokens, options.keep_first, options.keep_last, meter);
   return out.Finish(encoder_->Encode(text, options.add_special_tokens, meter, out));
 }
 

@@ -25,10 +25,13 @@ struct EncodeOptions {
   // Whether to add the tokens that the post-processor puts around a text, such as BOS.
   bool add_special_tokens = false;
   // If the text has more tokens than this, Encode stops as early as it can tell, and returns at
-  // least `max_tokens` + 1 ids whose values do not matter. It has no effect if `keep_last` cuts the
-  // ids to this many or fewer.
+  // least `max_tokens` + 1 ids whose values do not matter. It has no effect if `keep_first` or
+  // `keep_last` cuts the ids to this many or fewer.
   size_t max_tokens = SIZE_MAX;
-  // Only this many of the last ids are returned. The rest are never all held at once.
+  // Only this many of the first ids are returned, and Encode stops once it has them.
+  size_t keep_first = SIZE_MAX;
+  // Only this many of the last ids are returned. The rest are never all held at once. Set at most
+  // one of `keep_first` and `keep_last`.
   size_t keep_last = SIZE_MAX;
   // If this is set, it is called before Encode's own memory, which is its scratch and the ids,
   // grows beyond about 256 KiB, and again as it grows substantially. It is given the total that
