@@ -1,6 +1,8 @@
 // Checks a chat's messages and tools, and converts them for the template and the answer parser.
 #include "coordinator/api/chat.h"
 
+#include <algorithm>
+
 #include "absl/strings/ascii.h"
 #include "base/json.h"
 #include "coordinator/api/checks.h"
@@ -57,9 +59,7 @@ absl::StatusOr<Tool> ParseTool(const Json& json) {
   return tool;
 }
 
-// Checks all the chat's tools, and returns those that the answer may call: the one that
-// `tool_choice` names, or else all of them.
-absl::StatusOr<std::vector<Tool>> ParseCallableTools(const v1::Chat& chat) {
+absl::StatusOr<std::vector<Tool>> ParseTools(const v1::Chat& chat) {
   std::vector<Tool> tools;
   if (chat.tools_json().empty()) return tools;
   const absl::StatusOr<Json> parsed = ParseJson(chat.tools_json());
@@ -68,10 +68,31 @@ absl::StatusOr<std::vector<Tool>> ParseCallableTools(const v1::Chat& chat) {
   for (const Json& entry : AsList(*parsed)) {
     absl::StatusOr<Tool> tool = ParseTool(entry);
     RETURN_IF_ERROR(AnnotateField(tool.status(), "tools"));
-    if (chat.tool_name().empty() || chat.tool_name() == tool->name)
-      tools.push_back(*std::move(tool));
+    tools.push_back(*std::move(tool));
   }
   return tools;
+}
+
+// Checks all the chat's tools, and gives `rules` those that the answer may call: all of them,
+// unless `tool_choice` names one or allows only some.
+absl::Status SetCallableTools(const v1::Chat& chat, AnswerRules& rules) {
+  ASSIGN_OR_RETURN(rules.tools, ParseTools(chat));
+  const auto& allowed = chat.allowed_tools();
+  RETURN_IF_ERROR(CheckSize("tool_choice", allowed.size(), kMaxTools, "allowed tools"));
+  for (const std::string& name : allowed) {
+    if (std::ranges::count(rules.tools, name, &Tool::name) > 0) continue;
+    return InvalidField("tool_choice", "allows a tool that `tools` lacks",
+                        IsToolName(name) ? absl::StrCat(": `", name, "`") : "");
+  }
+  const auto is_excluded = [&allowed](const Tool& tool) {
+    return !allowed.empty() && std::ranges::count(allowed, tool.name) == 0;
+  };
+  rules.excludes_tools = std::erase_if(rules.tools, is_excluded) > 0;
+  if (chat.tool_name().empty()) return absl::OkStatus();
+  if (is_excluded({.name = chat.tool_name()}))
+    return InvalidField("tool_choice", "names a tool that `allowed_tools` lacks");
+  std::erase_if(rules.tools, [&chat](const Tool& tool) { return tool.name != chat.tool_name(); });
+  return absl::OkStatus();
 }
 
 // Works out whether the answer begins inside reasoning. It does if the prompt ends with the opening
@@ -128,7 +149,7 @@ absl::StatusOr<AnswerRules> MakeAnswerRules(const v1::Chat& chat, std::string_vi
                     .parallel_calls = !has_named_tool && (!chat.has_parallel_tool_calls() ||
                                                           chat.parallel_tool_calls())};
   SetReasoningState(chat, prompt, rules);
-  ASSIGN_OR_RETURN(rules.tools, ParseCallableTools(chat));
+  RETURN_IF_ERROR(SetCallableTools(chat, rules));
   if (!v1::ToolChoice_IsValid(chat.tool_choice()) ||
       (has_named_tool && chat.tool_choice() == v1::TOOL_CHOICE_NONE)) {
     return InvalidField("tool_choice", "is unknown, or is none though a tool is named");
@@ -141,6 +162,7 @@ absl::StatusOr<AnswerRules> MakeAnswerRules(const v1::Chat& chat, std::string_vi
   if (chat.tool_choice() == v1::TOOL_CHOICE_NONE) rules.tools.clear();
   if (rules.tools.empty()) {
     rules.format.tools = nullptr;
+    rules.excludes_tools = false;
   } else if (rules.format.tools == nullptr) {
     if (!rules.must_call) {
       return InvalidField(

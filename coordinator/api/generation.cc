@@ -8,6 +8,7 @@
 #include "coordinator/api/limits.h"
 #include "coordinator/api/metrics.h"
 #include "coordinator/api/request_log.h"
+#include "coordinator/api/restricted_masks.h"
 #include "coordinator/cluster/engine.h"
 #include "text/grammar/grammar.h"
 
@@ -80,8 +81,8 @@ void Generation::SubmitPrompt(int prompt) {
     specs[i].id = SequenceId{first_sequence_id_ + index};
     specs[i].request = SequenceId{first_sequence_id_};
     specs[i].sampling.set_choice(i);
-    if (const auto& constraint = choices_[index].constraint)
-      specs[i].masks = std::bind_front(&Constraint::Masks, constraint);
+    specs[i].masks = StartMasks(index);
+    specs[i].sampling.set_constrained(specs[i].masks != nullptr);
     if (i == 0) continue;
     // The later choices share the first one's prompt, and only the first one scores it.
     specs[i].fork_of = specs[0].id;
@@ -92,6 +93,17 @@ void Generation::SubmitPrompt(int prompt) {
         self->strand_->Post(
             [self, output = std::move(output)]() mutable { self->OnOutput(std::move(output)); });
       });
+}
+
+MaskSource Generation::StartMasks(int index) {
+  Choice& choice = choices_[index];
+  MaskSource grammar;
+  if (choice.constraint != nullptr)
+    grammar = std::bind_front(&Constraint::Masks, choice.constraint);
+  if (request_.token_rules == nullptr) return grammar;
+  choice.restricted_masks = std::make_shared<RestrictedMasks>(
+      request_.token_rules, /*prompt=*/index / request_.choices, std::move(grammar));
+  return std::bind_front(&RestrictedMasks::Masks, choice.restricted_masks);
 }
 
 void Generation::OnOutput(absl::StatusOr<SequenceOutput> output) {
@@ -117,6 +129,7 @@ absl::Status Generation::SamplingError(const Choice& choice) const {
   const absl::Status grammar =
       choice.constraint != nullptr ? choice.constraint->status() : absl::OkStatus();
   if (grammar.ok()) {
+    if (choice.restricted_masks != nullptr) RETURN_IF_ERROR(choice.restricted_masks->status());
     return absl::InternalError(
         "no token could be sampled: the model's logits are not finite, or every token is ruled "
         "out");

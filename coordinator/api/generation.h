@@ -26,6 +26,7 @@ class Engine;
 class GrammarCompiler;
 class Metrics;
 class RequestLog;
+class RestrictedMasks;
 
 // What all the generations of one server share.
 struct GenerationContext {
@@ -59,7 +60,9 @@ class Generation : public std::enable_shared_from_this<Generation> {
  private:
   // The progress of one choice.
   struct Choice {
+    // These are null unless the request has a grammar, and unless it has TokenRules.
     std::shared_ptr<Constraint> constraint;
+    std::shared_ptr<RestrictedMasks> restricted_masks;
     int tokens = 0;
     std::optional<absl::Time> first_output;
     absl::Time last_output;
@@ -70,6 +73,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void Submit(const absl::StatusOr<std::shared_ptr<Constraint>>& constraint);
   // Submits the choices of one prompt. Each prompt is routed to a group on its own.
   void SubmitPrompt(int prompt);
+  // Returns the source of the token masks of the choice at `index`, or null if it needs none.
+  MaskSource StartMasks(int index);
   // Handles new tokens of one sequence, or the failure of a prompt's sequences.
   void OnOutput(absl::StatusOr<SequenceOutput> output);
   // Returns why no token could be sampled for `choice`.

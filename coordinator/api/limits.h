@@ -23,6 +23,8 @@ inline constexpr int kMaxStops = 64;
 inline constexpr int kMaxStopBytes = 1024;
 inline constexpr int kMaxStopTokens = 1024;
 inline constexpr int kMaxLogitBiases = 16384;
+inline constexpr int kMaxBadWords = 1024;
+inline constexpr int kMaxBadWordBytes = 256;
 inline constexpr int kMaxSaltBytes = 1024;
 // The longest text that a request to detokenize may give.
 inline constexpr int kMaxDetokenizedBytes = 64 << 20;

@@ -14,6 +14,8 @@
 
 namespace shardwell {
 
+class TokenRules;
+
 // The sequences to run for a request, and what is needed to turn their tokens into a response.
 struct PreparedRequest {
   std::string id;
@@ -40,6 +42,8 @@ struct PreparedRequest {
   std::shared_ptr<const AnswerRules> rules;
   // The grammar that constrains the output, if any. It has yet to be compiled.
   std::optional<GrammarSource> grammar;
+  // What else limits the output's tokens. It is null if nothing does.
+  std::shared_ptr<const TokenRules> token_rules;
 };
 
 }  // namespace shardwell

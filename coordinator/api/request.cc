@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <limits>
 #include <memory>
-#include <span>
 
 #include "absl/random/random.h"
 #include "absl/strings/ascii.h"
@@ -16,7 +15,8 @@
 #include "coordinator/api/limits.h"
 #include "coordinator/api/prepared_request.h"
 #include "coordinator/api/served_model.h"
-#include "coordinator/api/tokenize.h"
+#include "coordinator/api/token_rules.h"
+#include "coordinator/api/truncation.h"
 
 namespace shardwell {
 namespace {
@@ -104,15 +104,18 @@ absl::Status ContextError(std::string_view prompt_length, const v1::GenerateRequ
                  model.info.max_model_len(), " tokens; shorten them");
 }
 
-// Returns how many of a prompt's last tokens are kept.
-absl::StatusOr<size_t> ReadTruncation(const v1::GenerateRequest& request,
-                                      const ServedModel& model) {
-  if (!request.has_truncate_prompt_tokens()) return std::numeric_limits<size_t>::max();
-  const int kept = request.truncate_prompt_tokens();
-  if (kept > 0) return kept;
-  if (kept != -1) return InvalidField("truncate_prompt_tokens", "must be positive, or -1");
+absl::StatusOr<Truncation> ReadTruncation(const v1::GenerateRequest& request,
+                                          const ServedModel& model) {
+  if (!v1::TruncationSide_IsValid(request.truncation_side()))
+    return InvalidField("truncation_side", "must be left or right");
+  if (!request.has_truncate_prompt_tokens()) return Truncation();
+  int64_t kept = request.truncate_prompt_tokens();
   // -1 keeps as much of the prompt as leaves room for the output.
-  return std::max<int64_t>(1, int64_t{model.info.max_model_len()} - RoomForOutput(request));
+  if (kept == -1)
+    kept = std::max<int64_t>(1, int64_t{model.info.max_model_len()} - RoomForOutput(request));
+  if (kept <= 0) return InvalidField("truncate_prompt_tokens", "must be positive, or -1");
+  return Truncation{.kept = static_cast<size_t>(kept),
+                    .keeps_first = request.truncation_side() == v1::TRUNCATION_SIDE_RIGHT};
 }
 
 // Fills in the tokens of one sequence: its prompt, from `ids` or else from `text` and truncated if
@@ -120,7 +123,7 @@ absl::StatusOr<size_t> ReadTruncation(const v1::GenerateRequest& request,
 absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view text,
                         const google::protobuf::RepeatedField<int64_t>& ids,
                         const ServedModel& model, MemoryReservation& memory, SequenceSpec& out) {
-  ASSIGN_OR_RETURN(const size_t kept, ReadTruncation(request, model));
+  ASSIGN_OR_RETURN(const Truncation truncation, ReadTruncation(request, model));
   std::vector<TokenId> prompt;
   if (!ids.empty()) {
     if (!text.empty()) return Invalid("give `prompt` or `prompt_token_ids`, not both");
@@ -128,17 +131,16 @@ absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view tex
   } else {
     const size_t most_counted = model.info.max_model_len() + kCountedExcessTokens;
     EncodeOptions options{.add_special_tokens = AddsSpecialTokens(request),
-                          .max_tokens = most_counted,
-                          .keep_last = kept};
-    ASSIGN_OR_RETURN(const auto encoded, EncodeText(text, std::move(options), model, memory));
+                          .max_tokens = most_counted};
+    ASSIGN_OR_RETURN(const auto encoded,
+                     EncodeTruncated(text, std::move(options), truncation, model, memory));
     if (encoded.size() > most_counted) {
       return ContextError(absl::StrCat("more than ", most_counted), request, model);
     }
     RETURN_IF_ERROR(AppendTokenIds("prompt", encoded, model, prompt));
   }
   if (prompt.empty()) return Invalid("the prompt is empty; it needs at least one token");
-  out.tokens = SequenceTokens(std::span(prompt).last(std::min(kept, prompt.size())),
-                              {.salt = request.cache_salt()});
+  out.tokens = SequenceTokens(truncation.Apply(prompt), {.salt = request.cache_salt()});
   std::vector<TokenId> resumed;
   RETURN_IF_ERROR(AppendTokenIds("resume_output_ids", request.resume_output_ids(), model, resumed));
   for (const TokenId token : resumed) out.tokens.Append(token);
@@ -195,8 +197,10 @@ absl::Status CheckLogprobEntries(const PreparedRequest& request, const ServedMod
                 (sampling.has_logprobs() ? output * (sampling.logprobs() + 1) : 0));
   }
   if (entries <= kMaxLogprobEntries) return absl::OkStatus();
-  return InvalidField("logprobs", "could give ", entries, " entries, and the limit is ",
-                      kMaxLogprobEntries, "; lower it, `n` or `max_tokens`");
+  const bool scores_output = request.prompts[0].sampling.has_logprobs();
+  return InvalidField(scores_output ? "logprobs" : "prompt_logprobs", "could give ", entries,
+                      " entries, and the limit is ", kMaxLogprobEntries, "; lower it, `n` or ",
+                      scores_output ? "`max_tokens`" : "the prompt's length");
 }
 
 absl::Status ReadStopStrings(const v1::GenerateRequest& request, const ServedModel& model,
@@ -236,7 +240,8 @@ absl::Status ReadAnswerRules(const v1::GenerateRequest& request, AnswerRules rul
     }
     if (request.ignore_eos() || request.min_tokens() > 0) {
       return InvalidField(request.ignore_eos() ? "ignore_eos" : "min_tokens",
-                          "cannot go with structured output, which ends where its format does");
+                          "cannot go with structured output or a constrained tool call, which "
+                          "ends where its format does");
     }
     ASSIGN_OR_RETURN(out.grammar, DescribeAnswer(format, rules));
   }
@@ -265,7 +270,6 @@ absl::Status ReadPrompts(const v1::GenerateRequest& request, const ServedModel& 
 
   SequenceSpec common{.priority = request.priority()};
   RETURN_IF_ERROR(ReadSampling(request, model, common));
-  common.sampling.set_constrained(out.grammar.has_value());
   out.prompts.assign(std::max(request.prompts_size(), 1), common);
   for (int i = 0; i < out.prompts.size(); ++i) {
     SequenceSpec& sequence = out.prompts[i];
@@ -311,6 +315,7 @@ absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& reques
   RETURN_IF_ERROR(ReadStopStrings(request, model, out));
   RETURN_IF_ERROR(ReadPrompts(request, model, memory, out));
   RETURN_IF_ERROR(CheckLogprobEntries(out, model));
+  ASSIGN_OR_RETURN(out.token_rules, TokenRules::Read(request, out, model, memory));
   return out;
 }
 

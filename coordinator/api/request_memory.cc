@@ -5,6 +5,7 @@
 
 #include "base/net/limits.h"
 #include "coordinator/api/response_queue.h"
+#include "coordinator/api/token_rules.h"
 
 namespace shardwell {
 namespace {
@@ -78,6 +79,8 @@ AnswerMemory MemoryToAnswer(const PreparedRequest& request, const GenerateCall& 
     for (const Tool& tool : request.rules->tools)
       fixed += sizeof(tool) + tool.name.size() + tool.parameters.size();
   }
+  if (request.token_rules != nullptr)
+    fixed += request.token_rules->MemoryFor(request.prompts.size() * request.choices);
   // All prompts ask for the same logprobs.
   const rank::Sampling& sampling = request.prompts[0].sampling;
   const size_t logprobs_per_token = sampling.has_logprobs() ? sampling.logprobs() + 1 : 0;

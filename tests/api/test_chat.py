@@ -66,7 +66,6 @@ def test_a_stream_joins_into_the_whole_answer(client):
         ({"top_logprobs": 2}, "top_logprobs", "needs `logprobs`"),
         ({"functions": [{"name": "f"}]}, "functions", "not supported"),
         ({"modalities": ["audio"]}, "modalities", "not supported"),
-        ({"bad_words": ["a"]}, "bad_words", "not supported"),
         ({"chat_template": "a"}, "chat_template", "--chat-template"),
         ({"chat_template_kwargs": {"messages": 1}}, "chat_template_kwargs", "cannot be set"),
         ({"tools": TOOL}, "tools", "must be a list"),
@@ -76,7 +75,7 @@ def test_a_stream_joins_into_the_whole_answer(client):
         ({"tools": [TOOL], "tool_choice": {"function": {"name": "g"}}}, "tool_choice", "lacks"),
         ({"response_format": {"type": "yaml"}}, "response_format", "json_schema"),
         ({"response_format": {"type": "json_object"}, "ignore_eos": True}, "ignore_eos", "cannot"),
-        ({"structured_outputs": {"grammar": "a"}}, "structured_outputs", "`grammar`"),
+        ({"structured_outputs": {"lark": "a"}}, "structured_outputs", "`lark`"),
     ],
     ids=lambda value: str(value)[:30],
 )

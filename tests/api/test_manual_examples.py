@@ -62,6 +62,15 @@ def test_the_first_completion(chat_server):
     assert json.loads(run_example(chat_server, "bash", command))["usage"]["prompt_tokens"] > 0
 
 
+def test_the_examples_of_vllms_fields(chat_server):
+    def choice(field):
+        command = manual.block("docs/api.md", field)
+        return json.loads(run_example(chat_server, "bash", command))["choices"][0]
+
+    assert len(choice("prompt_logprobs")["prompt_logprobs"]) == 2
+    assert "Paris" not in choice("bad_words")["text"]
+
+
 def test_the_error_is_the_one_that_the_page_shows(tiny_server):
     shown = json.loads(manual.block("docs/api.md", '"error"', "json"))
     assert tiny_server.http("/v1/completions", {"prompt": [1], "top_p": 3}) == (400, shown)

@@ -33,6 +33,7 @@ from support.harness import (
     run,
 )
 from support.published import real_model
+from support.replay import replay, without_bad_words
 
 
 def serve(launch, model, **options):
@@ -101,6 +102,18 @@ def test_same_tokens_when_deterministic(launch, llama, tmp_path, ranks):
     assert status.store_hit_tokens == 128
     assert status.drafted_tokens > 0
     assert "warning" not in second.log
+
+
+def test_token_masks_hold_while_drafts_are_verified(launch, llama):
+    server = serve(launch, llama, deterministic=True, speculative_config=NGRAM)
+    # The tiny tokenizer's ids 64 to 66 are the letters a to c.
+    allowed, words, style = [64, 65, 66], [[64, 64], [65, 66, 65]], {"temperature": 1, "seed": 1}
+    expected = replay(
+        server, tiny.VOCAB, [1], lambda out: without_bad_words(allowed, out, words), 16, **style
+    )
+    rules = {"allowed_token_ids": allowed, "bad_words": ["aa", "bcb"]}
+    assert server.generate([1], max_tokens=16, **rules | style).choices[0].token_ids == expected
+    assert server.status().drafted_tokens > 0
 
 
 @pytest.mark.parametrize(("name", "ranks"), [("glm4_moe", 2), ("gemma4", 1)])

@@ -85,6 +85,8 @@ struct AnswerRules {
   // `format.tools` is null unless the answer may call a tool.
   AnswerFormat format;
   std::vector<Tool> tools;
+  // Whether the prompt shows further tools, which the answer must not call.
+  bool excludes_tools = false;
   // Whether the prompt ends inside reasoning, so that the answer has no opening marker.
   bool starts_in_reasoning = false;
   bool must_call = false;

@@ -166,7 +166,8 @@ class GrammarSourceBuilder {
 }  // namespace
 
 bool NeedsGrammar(const OutputFormat& output, const AnswerRules& rules) {
-  return !output.empty() || rules.must_call || std::ranges::any_of(rules.tools, &Tool::strict);
+  return !output.empty() || rules.must_call || rules.excludes_tools ||
+         std::ranges::any_of(rules.tools, &Tool::strict);
 }
 
 absl::StatusOr<GrammarSource> DescribeAnswer(const OutputFormat& output, const AnswerRules& rules) {

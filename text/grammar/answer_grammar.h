@@ -34,7 +34,8 @@ struct GrammarSource {
   std::vector<std::string> strict_parts;
 };
 
-// Returns whether the answer is constrained by an output format, a forced call or a strict tool.
+// Returns whether the answer is constrained by an output format, a forced call, a strict tool or a
+// tool that it must not call.
 bool NeedsGrammar(const OutputFormat& output, const AnswerRules& rules);
 
 // Returns the grammar of the whole answer, including its reasoning and tool calls. Fails if a

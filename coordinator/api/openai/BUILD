@@ -17,6 +17,8 @@ cc_library(
         "openai_request.h",
         "openai_writer.cc",
         "openai_writer.h",
+        "unsupported_fields.cc",
+        "unsupported_fields.h",
     ],
     hdrs = ["http_routes.h"],
     deps = [

@@ -65,7 +65,32 @@ absl::Status ReadMessage(const Json& message, v1::ChatMessage& out) {
   return absl::OkStatus();
 }
 
-// Reads `tool_choice`, which is one of three words, or an object that names a function.
+// Reads a `tool_choice` of the type "allowed_tools". Chat completions nest its members and each
+// tool's name, and the Responses API does not. Clients mix the two up, so both are read.
+absl::Status ReadAllowedTools(const Json& choice, v1::Chat& out) {
+  const Json* nested = Find(choice, "allowed_tools");
+  const Json& allowed = nested != nullptr ? *nested : choice;
+  std::string mode = "auto";
+  RETURN_IF_ERROR(ReadField(allowed, "mode", &mode));
+  if (mode != "auto" && mode != "required")
+    return Invalid(R"(`mode` must be "auto" or "required")");
+  const Json& tools = MemberOrNull(allowed, "tools");
+  if (!tools.is_array()) return Invalid("`allowed_tools` must have a list of `tools`");
+  for (const Json& tool : tools.get_array()) {
+    const Json* function = Find(tool, "function");
+    RETURN_IF_ERROR(
+        RequireField(function != nullptr ? *function : tool, "name", out.add_allowed_tools()));
+  }
+  if (mode == "required") {
+    if (IsEmpty(tools)) return Invalid("a call is required, and `allowed_tools` has no tool");
+    out.set_tool_choice(v1::TOOL_CHOICE_REQUIRED);
+  } else if (IsEmpty(tools)) {
+    out.set_tool_choice(v1::TOOL_CHOICE_NONE);
+  }
+  return absl::OkStatus();
+}
+
+// Reads `tool_choice`, which is one of three words, or an object that names functions.
 absl::Status ReadToolChoice(const Json& body, v1::Chat& out) {
   const Json* choice = Find(body, "tool_choice");
   if (choice == nullptr || *choice == "auto") return absl::OkStatus();
@@ -73,12 +98,15 @@ absl::Status ReadToolChoice(const Json& body, v1::Chat& out) {
     out.set_tool_choice(*choice == "none" ? v1::TOOL_CHOICE_NONE : v1::TOOL_CHOICE_REQUIRED);
     return absl::OkStatus();
   }
+  if (MemberOrNull(*choice, "type") == "allowed_tools")
+    return AnnotateField(ReadAllowedTools(*choice, out), "tool_choice");
   const Json* function = Find(*choice, "function");
   if (function != nullptr) RETURN_IF_ERROR(ReadField(*function, "name", out.mutable_tool_name()));
   if (!out.tool_name().empty()) return absl::OkStatus();
   return InvalidField(
       "tool_choice",
-      R"(must be "auto", "none", "required" or {"type": "function", "function": {"name": ...}})");
+      R"(must be "auto", "none", "required", {"type": "function", "function": {"name": ...}} )"
+      R"(or {"type": "allowed_tools", "allowed_tools": {"mode": ..., "tools": [...]}})");
 }
 
 // Sets the template's variables from `reasoning_effort` and from `kwargs`, which is

@@ -15,8 +15,13 @@ class ChatWriter final : public OpenAiWriter {
 
  private:
   void OnPrompts(CompactResponse& response, Members& body) override {
-    if (!response.message.prompt_token_ids().empty())
-      body.lazy["prompt_token_ids"] = LazyJson::Numbers(response.message.prompt_token_ids());
+    const auto& ids = response.message.prompt_token_ids();
+    if (ids.empty()) return;
+    if (options().return_token_ids) body.lazy["prompt_token_ids"] = LazyJson::Numbers(ids);
+    if (options().prompt_logprobs) {
+      body.lazy["prompt_logprobs"] =
+          PromptLogprobsJson(ScoredTokens::OfPrompt(ids, response.prompt_logprobs[0]));
+    }
   }
 
   bool FillChoice(const v1::Choice& choice, const ScoredTokens& logprobs, Members& out) override {

@@ -22,6 +22,7 @@ class CompletionWriter final : public OpenAiWriter {
   CompletionWriter(const ServedModel& model, const OpenAiRequest& request)
       : OpenAiWriter(model, request, "cmpl-", "text_completion"),
         choices_per_prompt_(std::max(request.generate.n(), 1)),
+        top_logprobs_(request.generate.logprobs()),
         adds_special_tokens_(AddsSpecialTokens(request.generate)),
         skips_special_tokens_(SkipsSpecialTokens(request.generate)) {
     if (!options().echo) return;
@@ -37,7 +38,7 @@ class CompletionWriter final : public OpenAiWriter {
   size_t kept_bytes() const override { return kept_bytes_; }
 
  private:
-  // What each choice of one prompt begins with. Without `echo`, it has only the token ids.
+  // What each choice of one prompt begins with. Without `echo`, it has no text or offsets.
   struct ChoicePrefix {
     std::string text;
     std::vector<TokenId> token_ids;
@@ -105,6 +106,10 @@ class CompletionWriter final : public OpenAiWriter {
     out.plain["text"] = is_first ? prefix.text + choice.text() : choice.text();
     if (is_first && options().return_token_ids)
       out.lazy["prompt_token_ids"] = LazyJson::Numbers(prefix.token_ids);
+    if (is_first && options().prompt_logprobs) {
+      out.lazy["prompt_logprobs"] =
+          PromptLogprobsJson(ScoredTokens::OfPrompt(prefix.token_ids, prefix.logprobs));
+    }
     if (!has_logprobs()) return true;
     Positions positions{prefix, is_first ? prefix.offsets.size() : 0, logprobs};
     for (size_t i = 0; i < logprobs.size(); ++i) {
@@ -140,12 +145,15 @@ class CompletionWriter final : public OpenAiWriter {
 
   JsonObject TopLogprobsJson(const ScoredTokens::Position& position) const {
     JsonObject top;
-    for (const TokenLogprob& entry : position.top) top.emplace(NameOf(entry.token), entry.logprob);
+    // The prompt has more of them if `prompt_logprobs` asks for more.
+    for (const TokenLogprob& entry : Likeliest(position, top_logprobs_))
+      top.emplace(NameOf(entry.token), entry.logprob);
     top.emplace(NameOf(position.chosen.token), position.chosen.logprob);
     return top;
   }
 
   const int choices_per_prompt_;
+  const int top_logprobs_;
   const bool adds_special_tokens_;
   const bool skips_special_tokens_;
   size_t kept_bytes_ = 0;

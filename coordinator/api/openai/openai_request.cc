@@ -1,10 +1,12 @@
 // Parses the bodies of the POST routes. A chat's messages and tools are read in chat_request.cc.
 #include "coordinator/api/openai/openai_request.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/numbers.h"
 #include "base/status.h"
+#include "coordinator/api/openai/unsupported_fields.h"
 
 namespace shardwell {
 namespace {
@@ -13,38 +15,6 @@ using Request = v1::GenerateRequest;
 
 // OpenAI's default `max_tokens` for a completion.
 constexpr int kDefaultCompletionTokens = 16;
-
-// Returns whether `value` is one that clients send for a feature that they do not use: null, false,
-// "", [], {}, or ["text"], which is the default of `modalities`.
-bool AsksForNothing(const Json& value) {
-  if (value.is_bool()) return !value.get_bool();
-  if (value.is_string()) return value.get_string().empty();
-  return IsEmpty(value) ||
-         (value.is_array() && value.get_array().size() == 1 && value.get_array()[0] == "text");
-}
-
-// Refuses the fields of vLLM's and OpenAI's that would change the answer and are not supported.
-absl::Status RefuseUnsupported(const Json& body) {
-  for (const char* key :
-       {"allowed_token_ids", "audio", "bad_words", "function_call", "functions", "guided_grammar",
-        "guided_whitespace_pattern", "kv_transfer_params", "logits_processors", "modalities",
-        "prompt_embeds", "repetition_detection", "structural_tag", "suffix",
-        "thinking_token_budget", "use_beam_search", "verbosity", "vllm_xargs"}) {
-    if (!AsksForNothing(MemberOrNull(body, key))) return InvalidField(key, "is not supported");
-  }
-  if (Find(body, "web_search_options") != nullptr)
-    return InvalidField("web_search_options", "is not supported");
-  if (Find(body, "prompt_logprobs") != nullptr) {
-    return InvalidField("prompt_logprobs",
-                        "is not supported here; use a completion's `echo` with `logprobs`");
-  }
-  const Json* best_of = Find(body, "best_of");
-  if (best_of != nullptr && !JsonEquals(*best_of, 1) &&
-      !JsonEquals(*best_of, MemberOrNull(body, "n"))) {
-    return InvalidField("best_of", "is not supported; use `n`");
-  }
-  return absl::OkStatus();
-}
 
 absl::Status ReadTokenIds(const Json& list, std::string_view key,
                           google::protobuf::RepeatedField<int64_t>& out) {
@@ -84,17 +54,27 @@ absl::Status ReadResponseFormat(const Json& body, v1::OutputFormat& out) {
   return absl::OkStatus();
 }
 
-// Reads vLLM's `json`, `regex` and `choice` from `holder`. They are members of `structured_outputs`
-// with no prefix, or of the body with the prefix "guided_".
+// Reads vLLM's `json`, `regex`, `grammar` and `choice` from `holder`. They are members of
+// `structured_outputs` with no prefix, or of the body with the prefix "guided_".
 absl::Status ReadGuidedFields(const Json& holder, const std::string& prefix,
                               v1::OutputFormat& out) {
+  for (const auto& [key, is_set] : {std::pair{"json", out.has_json_schema()},
+                                    {"regex", out.has_regex()},
+                                    {"grammar", out.has_grammar()},
+                                    {"choice", !out.choices().empty()}}) {
+    if (is_set && Find(holder, prefix + key) != nullptr)
+      return Invalid("give only one kind of output format");
+  }
   if (const Json* schema = Find(holder, prefix + "json")) {
-    if (out.has_json_schema()) return Invalid("give only one kind of output format");
     out.set_json_schema(schema->is_string() ? std::string(schema->get_string())
                                             : DumpJsonAsParsed(*schema));
   }
   if (const Json* regex = Find(holder, prefix + "regex"))
     RETURN_IF_ERROR(ReadValue(*regex, prefix + "regex", out.mutable_regex()));
+  // Clients that do not use `guided_grammar` may send it empty.
+  const Json* grammar = Find(holder, prefix + "grammar");
+  if (grammar != nullptr && (prefix.empty() || !AsksForNothing(*grammar)))
+    RETURN_IF_ERROR(ReadValue(*grammar, prefix + "grammar", out.mutable_grammar()));
   if (const Json* choices = Find(holder, prefix + "choice")) {
     if (!choices->is_array() || IsEmpty(*choices))
       return InvalidField(prefix + "choice", "must be a list of strings, and not empty");
@@ -112,8 +92,8 @@ absl::Status ReadOutputFormat(const Json& body, v1::OutputFormat& out) {
   if (structured == nullptr) return absl::OkStatus();
   if (!structured->is_object()) return InvalidField("structured_outputs", "must be an object");
   for (const auto& [key, value] : SortedMembers(*structured)) {
-    if (value->is_null() || *value == false || key == "json" || key == "regex" || key == "choice")
-      continue;
+    if (key == "json" || key == "regex" || key == "grammar" || key == "choice") continue;
+    if (AsksForNothing(*value)) continue;
     if (key != "json_object" || *value != true)
       return InvalidField("structured_outputs", "has `", key.substr(0, 64),
                           "`, which is not supported");
@@ -140,6 +120,32 @@ absl::Status ReadStopsAndBiases(const Json& body, Request& out) {
   return absl::OkStatus();
 }
 
+// Reads `allowed_token_ids`, `bad_words` and `thinking_token_budget`.
+absl::Status ReadTokenRules(const Json& body, Request& out) {
+  if (const Json& ids = MemberOrNull(body, "allowed_token_ids"); !AsksForNothing(ids))
+    RETURN_IF_ERROR(ReadTokenIds(ids, "allowed_token_ids", *out.mutable_allowed_token_ids()));
+  if (const Json& words = MemberOrNull(body, "bad_words"); !AsksForNothing(words)) {
+    for (const Json& word : AsList(words))
+      RETURN_IF_ERROR(ReadValue(word, "bad_words", out.add_bad_words()));
+  }
+  if (const Json& given = MemberOrNull(body, "thinking_token_budget"); !AsksForNothing(given)) {
+    int64_t budget = 0;
+    RETURN_IF_ERROR(ReadValue(given, "thinking_token_budget", &budget));
+    // No output is long enough to tell larger budgets apart.
+    out.set_thinking_token_budget(
+        static_cast<int32_t>(std::clamp<int64_t>(budget, INT32_MIN, INT32_MAX)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadTruncationSide(const Json& body, Request& out) {
+  const Json* side = Find(body, "truncation_side");
+  if (side == nullptr || *side == "left") return absl::OkStatus();
+  if (*side != "right") return InvalidField("truncation_side", R"(must be "left" or "right")");
+  out.set_truncation_side(v1::TRUNCATION_SIDE_RIGHT);
+  return absl::OkStatus();
+}
+
 // A JSON key, and the setter of the field that it fills.
 template <typename T>
 using ScalarField = std::pair<const char*, void (Request::*)(T)>;
@@ -163,6 +169,7 @@ absl::Status ReadSampling(const Json& body, Request& out) {
                        {{"max_tokens", &Request::set_max_tokens},
                         {"max_completion_tokens", &Request::set_max_tokens},
                         {"truncate_prompt_tokens", &Request::set_truncate_prompt_tokens},
+                        {"prompt_logprobs", &Request::set_prompt_logprobs},
                         {"min_tokens", &Request::set_min_tokens},
                         {"n", &Request::set_n},
                         {"top_k", &Request::set_top_k},
@@ -184,6 +191,8 @@ absl::Status ReadSampling(const Json& body, Request& out) {
                          {"skip_special_tokens", &Request::set_skip_special_tokens}},
                         out));
   RETURN_IF_ERROR(ReadScalars<int64_t>(body, {{"seed", &Request::set_seed}}, out));
+  // As in vLLM, -1 means no seed. Front ends send it to ask for a random one.
+  if (out.seed() == -1) out.clear_seed();
   return ReadField(body, "cache_salt", out.mutable_cache_salt());
 }
 
@@ -193,6 +202,10 @@ absl::StatusOr<OpenAiRequest> ReadCommonFields(const Json& json) {
   RETURN_IF_ERROR(RefuseUnsupported(json));
   RETURN_IF_ERROR(ReadStopsAndBiases(json, request.generate));
   RETURN_IF_ERROR(ReadSampling(json, request.generate));
+  RETURN_IF_ERROR(ReadTokenRules(json, request.generate));
+  RETURN_IF_ERROR(ReadTruncationSide(json, request.generate));
+  if (request.generate.has_prompt_logprobs())
+    request.options.prompt_logprobs = request.generate.prompt_logprobs();
   RETURN_IF_ERROR(ReadOutputFormat(json, *request.generate.mutable_output_format()));
   RETURN_IF_ERROR(ReadField(json, "request_id", request.generate.mutable_request_id()));
   RETURN_IF_ERROR(ReadField(json, "stream", &request.options.stream));
@@ -220,8 +233,10 @@ absl::StatusOr<OpenAiRequest> ParseCompletionRequest(const RequestBody& body) {
   // An explicit null means no limit, so only an absent field gets the default.
   if (!generate.has_max_tokens() && !HasMember(body.json, "max_tokens"))
     generate.set_max_tokens(kDefaultCompletionTokens);
-  if (request.options.echo && generate.has_logprobs())
-    generate.set_prompt_logprobs(generate.logprobs());
+  // The prompt is scored once, for both `echo` and `prompt_logprobs`. A negative value stays, to be
+  // refused.
+  if (request.options.echo && generate.has_logprobs() && generate.prompt_logprobs() >= 0)
+    generate.set_prompt_logprobs(std::max(generate.logprobs(), generate.prompt_logprobs()));
   if (request.options.echo && generate.has_truncate_prompt_tokens())
     return InvalidField("echo", "cannot go with `truncate_prompt_tokens`");
   return request;
@@ -232,8 +247,6 @@ absl::StatusOr<OpenAiRequest> ParseChatRequest(const RequestBody& body) {
   if (request.options.echo) return InvalidField("echo", "is not supported in a chat");
   RETURN_IF_ERROR(ReadChat(body, *request.generate.mutable_chat()));
   RETURN_IF_ERROR(ReadField(body.json, "include_reasoning", &request.options.include_reasoning));
-  // As in vLLM, -1 means no seed. Chat front ends send it to ask for a random one.
-  if (request.generate.seed() == -1) request.generate.clear_seed();
   bool logprobs = false;
   int top_logprobs = 0;
   RETURN_IF_ERROR(ReadField(body.json, "logprobs", &logprobs));

@@ -4,6 +4,7 @@
 #ifndef SHARDWELL_COORDINATOR_API_OPENAI_OPENAI_REQUEST_H_
 #define SHARDWELL_COORDINATOR_API_OPENAI_OPENAI_REQUEST_H_
 
+#include <optional>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -26,6 +27,7 @@ struct ResponseOptions {
   bool continuous_usage = false;
   // The rest are the request's fields of the same names.
   bool echo = false;
+  std::optional<int> prompt_logprobs;
   bool return_token_ids = false;
   bool return_tokens_as_token_ids = false;
   bool include_reasoning = true;

@@ -2,6 +2,7 @@
 // usage, and the framing of events.
 #include "coordinator/api/openai/openai_writer.h"
 
+#include <algorithm>
 #include <ctime>
 #include <utility>
 
@@ -111,6 +112,33 @@ std::string_view OpenAiWriter::BytesOf(TokenId id) const {
 
 std::string OpenAiWriter::NameOf(TokenId id) const {
   return TokenName(id, BytesOf(id), options_.return_tokens_as_token_ids);
+}
+
+LazyJson OpenAiWriter::PromptLogprobsJson(const ScoredTokens& prompt) const {
+  return LazyJson::List(1 + prompt.size(), [this, prompt](size_t i) {
+    // Nothing comes before the first token, so it has no logprob.
+    if (i == 0) return LazyJson(Json());
+    // Clients take an element's first key for the prompt's own token, so the keys are not sorted.
+    LazyJson element;
+    element.Append(DumpJsonAsParsed(PromptPositionJson(prompt[i - 1])));
+    return element;
+  });
+}
+
+JsonObject OpenAiWriter::PromptPositionJson(const ScoredTokens::Position& position) const {
+  JsonObject out;
+  const auto add = [&](const TokenLogprob& entry) {
+    // The workers report only the likeliest tokens, so the rank of any other is unknown.
+    const auto listed = std::ranges::find(position.top, entry.token, &TokenLogprob::token);
+    const Json rank =
+        listed == position.top.end() ? Json() : Json(listed - position.top.begin() + 1);
+    const Json text = model_.tokenizer ? Json(ToValidUtf8(BytesOf(entry.token))) : Json();
+    out.emplace(absl::StrCat(entry.token),
+                JsonObject{{"logprob", entry.logprob}, {"rank", rank}, {"decoded_token", text}});
+  };
+  add(position.chosen);
+  for (const TokenLogprob& entry : Likeliest(position, *options_.prompt_logprobs)) add(entry);
+  return out;
 }
 
 std::string TokenName(TokenId id, std::string_view bytes, bool by_id) {

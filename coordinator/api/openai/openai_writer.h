@@ -2,9 +2,11 @@
 #ifndef SHARDWELL_COORDINATOR_API_OPENAI_OPENAI_WRITER_H_
 #define SHARDWELL_COORDINATOR_API_OPENAI_OPENAI_WRITER_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -53,10 +55,18 @@ class OpenAiWriter {
   // reading of `out`.
   virtual bool FillChoice(const v1::Choice& choice, const ScoredTokens& logprobs, Members& out) = 0;
 
+  // Returns the `count` likeliest tokens at `position`, which may list more.
+  static std::span<const TokenLogprob> Likeliest(const ScoredTokens::Position& position,
+                                                 size_t count) {
+    return position.top.first(std::min(count, position.top.size()));
+  }
   // Returns the bytes of a token, which are empty if the model has no tokenizer.
   std::string_view BytesOf(TokenId id) const;
   // Returns the token's name in logprobs.
   std::string NameOf(TokenId id) const;
+  // Returns vLLM's `prompt_logprobs`, which the request must have asked for. `prompt` comes from
+  // ScoredTokens::OfPrompt, and what it views must outlive the reading.
+  LazyJson PromptLogprobsJson(const ScoredTokens& prompt) const;
 
   const ServedModel& model() const { return model_; }
   const ResponseOptions& options() const { return options_; }
@@ -65,6 +75,8 @@ class OpenAiWriter {
  private:
   // Returns the JSON of a choice of `response_`, or nothing if that is not worth an event.
   std::optional<LazyJson> WriteChoice(int index);
+  // Returns one element of `prompt_logprobs`.
+  JsonObject PromptPositionJson(const ScoredTokens::Position& position) const;
 
   const ServedModel& model_;
   const ResponseOptions options_;
