@@ -216,6 +216,14 @@ def test_a_format_that_is_given_twice_is_refused(server, kind, value):
     assert "only one kind" in server.http(COMPLETIONS, body)[1]["error"]["message"]
 
 
+def test_a_grammar_is_read_from_either_field(server):
+    grammar = 'root ::= "(" root ")" | "x"'
+    for fields in {"guided_grammar": grammar}, {"structured_outputs": {"grammar": grammar}}:
+        answer = ask(server, COMPLETIONS, prompt="a", n=8, seed=1, max_tokens=200, **fields)
+        for text in (choice["text"] for choice in answer["choices"]):
+            assert text == "(" * (len(text) // 2) + "x" + ")" * (len(text) // 2)
+
+
 def test_default_values_change_nothing(server):
     defaults = {
         "allowed_token_ids": [],
