@@ -6,6 +6,7 @@
 #include <system_error>
 #include <utility>
 
+#include "absl/log/log.h"
 #include "absl/strings/match.h"
 #include "base/file.h"
 #include "base/json.h"
@@ -18,15 +19,22 @@ constexpr char kSingleFile[] = "model.safetensors";
 constexpr char kIndexFile[] = "model.safetensors.index.json";
 constexpr size_t kMaxIndexBytes = size_t{64} << 20;
 
-// Returns whether `status` says that the model lacks a file, or that an offline cache does.
-bool IsAbsent(const absl::Status& status) {
-  return absl::IsNotFound(status) || absl::IsFailedPrecondition(status);
+// Reads a file that should be text. A clone that was made without Git LFS has a short pointer in
+// the place of each large file.
+absl::StatusOr<std::string> ReadText(const std::string& path, size_t max_bytes) {
+  ASSIGN_OR_RETURN(std::string text, ReadFile(path, max_bytes));
+  if (text.starts_with("version https://git-lfs.")) {
+    return Invalid(path, " is a Git LFS pointer, and not the file itself; run `git lfs pull`");
+  }
+  return text;
 }
 
 // Returns the names of the files that a safetensors index maps tensors to.
 absl::StatusOr<std::set<std::string>> ReadWeightFileNames(const std::string& index_path) {
-  ASSIGN_OR_RETURN(const Json index, ReadJsonObject(index_path, kMaxIndexBytes));
-  const Json* map = Find(index, "weight_map");
+  ASSIGN_OR_RETURN(const std::string text, ReadText(index_path, kMaxIndexBytes));
+  const absl::StatusOr<Json> index = ParseJson(text);
+  RETURN_IF_ERROR(Annotate(index.status(), index_path));
+  const Json* map = Find(*index, "weight_map");
   if (map == nullptr || !map->is_object() || IsEmpty(*map)) {
     return Invalid(index_path, " has no `weight_map`");
   }
@@ -42,7 +50,8 @@ absl::StatusOr<std::set<std::string>> ReadWeightFileNames(const std::string& ind
 
 }  // namespace
 
-absl::StatusOr<ModelFiles> ModelFiles::Open(const ModelLocation& location) {
+absl::StatusOr<ModelFiles> ModelFiles::Open(const ModelLocation& location,
+                                            const std::string& main_file) {
   ModelFiles files;
   files.pinned_ = location;
   std::error_code error;
@@ -51,16 +60,16 @@ absl::StatusOr<ModelFiles> ModelFiles::Open(const ModelLocation& location) {
     return files;
   }
   if (Exists(location.model)) {
-    return Invalid(location.model, " is a file; give the folder that holds config.json");
+    return Invalid(location.model, " is a file; give the folder that holds ", main_file);
   }
   if (!IsHubName(location.model)) {
     return absl::NotFoundError(absl::StrCat(
         "`", location.model, "` is neither a folder here nor a hub name like OWNER/MODEL"));
   }
-  HubOptions options = HubOptions::FromEnvironment();
+  ASSIGN_OR_RETURN(HubOptions options, HubOptions::FromEnvironment());
   if (!location.download_directory.empty()) options.cache_directory = location.download_directory;
-  ASSIGN_OR_RETURN(HubSnapshot snapshot,
-                   HubSnapshot::Resolve(std::move(options), location.model, location.revision));
+  ASSIGN_OR_RETURN(HubSnapshot snapshot, HubSnapshot::Resolve(std::move(options), location.model,
+                                                              location.revision, main_file));
   files.pinned_.revision = snapshot.commit();
   files.hub_ = std::move(snapshot);
   return files;
@@ -69,35 +78,79 @@ absl::StatusOr<ModelFiles> ModelFiles::Open(const ModelLocation& location) {
 absl::StatusOr<std::string> ModelFiles::Fetch(const std::string& file) const {
   if (hub_) return hub_->Fetch(file);
   std::string path = absl::StrCat(pinned_.model, "/", file);
-  if (!Exists(path)) return absl::NotFoundError(absl::StrCat(pinned_.model, " has no ", file));
-  return path;
+  if (Exists(path)) return path;
+  if (std::error_code error; std::filesystem::is_symlink(path, error)) {
+    return Invalid(path,
+                   " is a link that leads nowhere; copy a folder of the Hugging Face cache with "
+                   "`cp -rL`, or mount the whole cache");
+  }
+  return absl::NotFoundError(absl::StrCat(pinned_.model, " has no ", file));
 }
 
 absl::StatusOr<std::string> ModelFiles::Read(const std::string& file, size_t max_bytes) const {
   ASSIGN_OR_RETURN(const std::string path, Fetch(file));
-  return ReadFile(path, max_bytes);
+  return ReadText(path, max_bytes);
+}
+
+absl::StatusOr<std::string> ModelFiles::ReadConfig(size_t max_bytes) const {
+  absl::StatusOr<std::string> text = Read("config.json", max_bytes);
+  if (absl::IsNotFound(text.status())) RETURN_IF_ERROR(RefuseAdapter());
+  return text;
+}
+
+absl::Status ModelFiles::RefuseAdapter() const {
+  const absl::StatusOr<std::string> text = Read("adapter_config.json", kMaxIndexBytes);
+  if (!text.ok()) return absl::OkStatus();
+  const Json config = ParseJson(*text).value_or(Json());
+  const Json* base = Find(config, "base_model_name_or_path");
+  return Invalid(
+      pinned_.model,
+      " holds only a LoRA adapter, and adapters are not supported; merge it into its base model",
+      base != nullptr ? " " + DumpJson(*base) : "",
+      " with PEFT's merge_and_unload, and serve the result");
 }
 
 absl::StatusOr<std::optional<std::string>> ModelFiles::ReadIfPresent(const std::string& file,
                                                                      size_t max_bytes) const {
-  absl::StatusOr<std::string> text = Read(file, max_bytes);
-  if (IsAbsent(text.status())) return std::nullopt;
-  return text;
+  const absl::StatusOr<std::string> path = Fetch(file);
+  if (path.ok()) return ReadText(*path, max_bytes);
+  if (absl::IsNotFound(path.status()) || absl::IsFailedPrecondition(path.status())) {
+    return std::nullopt;
+  }
+  if (!hub_ || !hub_->NothingIsKnownOf(file)) return path.status();
+  return absl::Status(
+      path.status().code(),
+      absl::StrCat(
+          path.status().message(),
+          "; if the model has no such file, set HF_HUB_OFFLINE=1 to serve what is cached"));
+}
+
+absl::StatusOr<std::optional<std::string>> ModelFiles::ReadRareFile(const std::string& file,
+                                                                    size_t max_bytes) const {
+  absl::StatusOr<std::optional<std::string>> text = ReadIfPresent(file, max_bytes);
+  if (text.ok() || !hub_ || hub_->IsCached(file) || !hub_->NothingIsKnownOf(file)) return text;
+  if (!hub_->IsCached(kSingleFile) && !hub_->IsCached(kIndexFile)) return text;
+  LOG(WARNING) << "the hub does not answer, so " << pinned_.model << " is taken to have no "
+               << file;
+  return std::nullopt;
 }
 
 absl::StatusOr<std::vector<std::string>> ModelFiles::FetchWeights() const {
   const absl::StatusOr<std::string> single = Fetch(kSingleFile);
   if (single.ok()) return std::vector{*single};
-  if (absl::IsDataLoss(single.status())) return single.status();
-  // The index is tried even after a network error, because a model that is split over several files
-  // may be complete in the cache.
+  // If the hub has not said whether there is a single file, a model that is split over several
+  // files may still be complete in the cache.
+  if (!absl::IsNotFound(single.status()) && !(hub_ && hub_->IsCached(kIndexFile))) {
+    return single.status();
+  }
   const absl::StatusOr<std::string> index = Fetch(kIndexFile);
-  if (absl::IsNotFound(single.status()) && absl::IsNotFound(index.status())) {
+  if (absl::IsNotFound(index.status())) {
+    RETURN_IF_ERROR(RefuseAdapter());
     return absl::NotFoundError(absl::StrCat(
         pinned_.model, " has neither ", kSingleFile, " nor ", kIndexFile,
         "; only safetensors weights are supported (--load-format dummy runs without any)"));
   }
-  if (!index.ok()) return absl::IsNotFound(single.status()) ? index.status() : single.status();
+  RETURN_IF_ERROR(index.status());
   ASSIGN_OR_RETURN(const std::set<std::string> names, ReadWeightFileNames(*index));
   std::vector<std::string> paths;
   for (const std::string& name : names) {

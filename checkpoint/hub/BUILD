@@ -10,17 +10,24 @@ package(default_visibility = [
 cc_library(
     name = "hub",
     srcs = [
+        "cache.cc",
         "download.cc",
         "download.h",
         "http_client.cc",
         "hub.cc",
+        "options.cc",
+        "retry.cc",
+        "retry.h",
     ],
     hdrs = [
+        "cache.h",
         "http_client.h",
         "hub.h",
+        "options.h",
     ],
     deps = [
         "//base:file",
+        "//base:json",
         "//base:log",
         "//base:sha256",
         "//base:status",

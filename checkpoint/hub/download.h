@@ -11,19 +11,23 @@
 
 namespace shardwell {
 
-// Says what to download and where to put it.
+// Says what to download, and how.
 struct Download {
   HttpRequest request;
   std::string label;             // The file's name in the progress line and in errors.
-  std::string path;              // The local path of the finished file.
-  std::optional<uint64_t> size;  // The expected size. Without it, an earlier run is not resumed.
+  std::optional<uint64_t> size;  // The expected size.
   std::string sha256;            // The expected digest in hex, or empty if it is unknown.
+  int retries = 0;               // How many attempts in a row may follow one without progress.
+  bool show_progress = true;
 };
 
-// Downloads to PATH.incomplete, resuming from what that file holds, checks the size and digest, and
-// renames the file to PATH. It retries network errors for as long as the attempts make progress,
-// which it shows on stderr. The caller must hold the file's lock.
-absl::Status RunDownload(const Download& download);
+// Makes sure that `path` holds the file. It downloads to a partial file of its own,
+// PATH.RANDOM.incomplete, checks the size and digest, and renames that to PATH. So it needs no
+// lock, which on Lustre, GPFS and some NFS mounts would hold only within one host.
+//
+// If the size and digest are known, it starts from a copy of the longest partial file that another
+// process has left or is still writing. Progress is shown on stderr.
+absl::Status RunDownload(const Download& download, const std::string& path);
 
 }  // namespace shardwell
 

@@ -4,6 +4,10 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/cord.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/net/curl.h"
 #include "base/net/url.h"
 #include "base/status.h"
@@ -11,15 +15,17 @@
 namespace shardwell {
 namespace {
 
-// A transfer that stalls for this long fails.
-constexpr int kStallSeconds = 120;
 constexpr int kMaxRedirects = 10;
+constexpr int kFirstErrorStatus = 400;
+// The types of the payloads that IsUnreachable and RequestedWait read.
+constexpr std::string_view kUnreachablePayload = "shardwell/unreachable";
+constexpr std::string_view kWaitPayload = "shardwell/wait-seconds";
 
 // Returns a libcurl handle that is set up with the request's URL and token.
 Curl NewHandle(const HttpRequest& request) {
   Curl curl(curl_easy_init());
   CURL* handle = curl.get();
-  PrepareCurl(handle, request.url, kStallSeconds);
+  PrepareCurl(handle, request.url, request.stall_seconds);
   if (!request.bearer_token.empty()) {
     curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, request.bearer_token.c_str());
@@ -27,13 +33,58 @@ Curl NewHandle(const HttpRequest& request) {
   return curl;
 }
 
+// Returns the seconds until each used-up quota in a `RateLimit` header is renewed. A quota looks
+// like "api";r=0;t=55, where r is the requests that remain, and t the whole seconds.
+std::optional<int64_t> RateLimitSeconds(std::string_view header) {
+  std::optional<int64_t> longest;
+  for (const std::string_view quota : absl::StrSplit(header, ',')) {
+    bool is_used_up = false;
+    std::optional<int64_t> wait;
+    for (std::string_view parameter : absl::StrSplit(quota, ';')) {
+      parameter = absl::StripAsciiWhitespace(parameter);
+      is_used_up |= parameter == "r=0";
+      if (uint32_t seconds = 0;
+          absl::ConsumePrefix(&parameter, "t=") && absl::SimpleAtoi(parameter, &seconds)) {
+        wait = int64_t{seconds} + 1;  // The server may have rounded down.
+      }
+    }
+    if (is_used_up) longest = std::max(longest, wait);
+  }
+  return longest;
+}
+
+// Returns the failure that the response's status code stands for, if it is one that may pass.
+absl::Status CheckNotBusy(CURL* handle, const HttpRequest& request) {
+  const int code = StatusCode(handle);
+  if (code != 408 && code != 429 && code < 500) return absl::OkStatus();
+  absl::Status failure = absl::UnavailableError(absl::StrCat(request.url, ": HTTP ", code));
+  std::optional<int64_t> wait = RateLimitSeconds(ResponseHeader(handle, "RateLimit"));
+  // libcurl reads both seconds and dates, and gives 0 for anything else.
+  curl_off_t seconds = 0;
+  curl_easy_getinfo(handle, CURLINFO_RETRY_AFTER, &seconds);
+  if (seconds > 0 || ResponseHeader(handle, "Retry-After") == "0") {
+    wait = std::max<int64_t>(wait.value_or(0), seconds);
+  }
+  if (wait) failure.SetPayload(kWaitPayload, absl::Cord(absl::StrCat(*wait)));
+  return failure;
+}
+
+// Sends the request. An HTTP error that will not pass is left to the caller.
 absl::Status Perform(CURL* handle, const HttpRequest& request) {
   const CURLcode code = curl_easy_perform(handle);
-  if (code == CURLE_OK) return absl::OkStatus();
-  const std::string cause = code == CURLE_HTTP_RETURNED_ERROR
-                                ? absl::StrCat("HTTP ", StatusCode(handle))
-                                : ExplainCurlError(code);
-  return absl::UnavailableError(absl::StrCat(request.url, ": ", cause));
+  RETURN_IF_ERROR(CheckNotBusy(handle, request));
+  if (code == CURLE_OK || StatusCode(handle) >= kFirstErrorStatus) return absl::OkStatus();
+  const std::string message = absl::StrCat(request.url, ": ", ExplainCurlError(code));
+  const bool is_untrusted =
+      code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
+  absl::Status failure =
+      is_untrusted ? absl::PermissionDeniedError(message) : absl::UnavailableError(message);
+  long sent_bytes = 0;  // NOLINT(google-runtime-int): libcurl's type.
+  curl_easy_getinfo(handle, CURLINFO_REQUEST_SIZE, &sent_bytes);
+  if (sent_bytes == 0 || code == CURLE_COULDNT_CONNECT) {
+    failure.SetPayload(kUnreachablePayload, absl::Cord());
+  }
+  return failure;
 }
 
 // The state of one GET, which OnBody updates.
@@ -47,6 +98,7 @@ struct Transfer {
 // libcurl's write callback. It passes the next bytes of the body to the Transfer's sink.
 size_t OnBody(char* data, size_t /*item_size*/, size_t size, void* context) {
   auto& transfer = *static_cast<Transfer*>(context);
+  if (StatusCode(transfer.handle) >= kFirstErrorStatus) return CURL_WRITEFUNC_ERROR;
   constexpr int kPartialContent = 206;
   if (StatusCode(transfer.handle) == kPartialContent) transfer.to_skip = 0;
   const size_t skipped = std::min<uint64_t>(transfer.to_skip, size);
@@ -90,11 +142,25 @@ absl::Status HttpGet(const HttpRequest& request, uint64_t offset,
   Transfer transfer{.handle = curl.get(), .sink = sink, .to_skip = offset};
   if (offset > 0) curl_easy_setopt(curl.get(), CURLOPT_RANGE, absl::StrCat(offset, "-").c_str());
   curl_easy_setopt(curl.get(), CURLOPT_FOLLOWLOCATION, 1L);
-  curl_easy_setopt(curl.get(), CURLOPT_FAILONERROR, 1L);
   curl_easy_setopt(curl.get(), CURLOPT_WRITEFUNCTION, OnBody);
   curl_easy_setopt(curl.get(), CURLOPT_WRITEDATA, &transfer);
   const absl::Status status = Perform(curl.get(), request);
-  return transfer.status.ok() ? status : transfer.status;
+  RETURN_IF_ERROR(transfer.status);
+  RETURN_IF_ERROR(status);
+  const int code = StatusCode(curl.get());
+  if (code < kFirstErrorStatus) return absl::OkStatus();
+  return absl::PermissionDeniedError(absl::StrCat(request.url, ": HTTP ", code));
+}
+
+bool IsUnreachable(const absl::Status& failure) {
+  return failure.GetPayload(kUnreachablePayload).has_value();
+}
+
+std::optional<absl::Duration> RequestedWait(const absl::Status& failure) {
+  const std::optional<absl::Cord> payload = failure.GetPayload(kWaitPayload);
+  int64_t seconds = 0;
+  if (!payload || !absl::SimpleAtoi(std::string(*payload), &seconds)) return std::nullopt;
+  return absl::Seconds(seconds);
 }
 
 }  // namespace shardwell

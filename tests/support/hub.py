@@ -2,13 +2,19 @@
 
 import hashlib
 import http.server
+import json
 import os
+import re
 import threading
 
 from support import tiny
 
 NAME = "owner/model"
 COMMIT = "c0" * 20
+
+
+def git_id(data):
+    return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -19,9 +25,18 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def do_HEAD(self):
         hub = self.server.hub
-        revision, file = self.path.split("/")[-2:]
+        if listing := re.fullmatch(r"/api/models/.+/(revision|tree)/.+", self.path):
+            return self.describe(hub, listing[1])
+        revision, file = re.search(
+            r"/(?:resolve|resolve-cache|cdn)/([^/]+)/(.+)", self.path
+        ).groups()
         on_cdn = self.server is hub.cdn
         hub.requests.append((self.command, file, on_cdn, dict(self.headers)))
+        if faults := hub.faults.get((self.command, file)):
+            status, headers = faults.pop(0)
+            return status and self.answer(status, headers, b"busy")
+        if hub.outage:
+            return self.answer(hub.outage, {"Retry-After": 0})
         if not on_cdn and hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             return self.answer(401, {"X-Error-Code": "GatedRepo"})
         if not on_cdn and revision not in ("main", "v1", COMMIT):
@@ -36,16 +51,26 @@ class Handler(http.server.BaseHTTPRequestHandler):
             moved = f"/api/resolve-cache/{COMMIT}/{file}"
             return self.answer(307, {"X-Repo-Commit": COMMIT, "Location": moved})
         if not file.endswith(".safetensors"):
-            etag = hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
-            return self.answer(200, {"X-Repo-Commit": COMMIT, "ETag": f'"{etag}"'}, data)
+            return self.answer(200, {"X-Repo-Commit": COMMIT, "ETag": f'"{git_id(data)}"'}, data)
         linked = {
             "X-Linked-Etag": f'"{hashlib.sha256(data).hexdigest()}"',
             "X-Linked-Size": len(data),
         }
-        location = f"{hub.cdn_url}/cdn/{file}"
+        location = f"{hub.cdn_url}/cdn/{COMMIT}/{file}"
         return self.answer(302, linked | {"X-Repo-Commit": COMMIT, "Location": location})
 
     do_GET = do_HEAD
+
+    def describe(self, hub, subject):
+        """Answers the two questions that the hub's own client asks before it downloads a model."""
+        files = [
+            {"type": "file", "path": str(path.relative_to(hub.folder))}
+            | {"size": path.stat().st_size, "oid": git_id(path.read_bytes())}
+            for path in hub.folder.rglob("*")
+            if path.is_file()
+        ]
+        answer = files if subject == "tree" else {"id": NAME, "sha": COMMIT}
+        self.answer(200, {}, json.dumps(answer).encode())
 
     def send_weights(self, hub, data):
         """Sends a file of weights from the CDN, with whatever faults `hub` is set to have."""
@@ -74,7 +99,8 @@ class Hub:
     """Serves the files in `folder` under any model's name. Tests set its attributes for faults.
 
     `env` points a server at it, and `requests` has (method, file, whether to the CDN, headers) for
-    each request.
+    each request for a file. `faults` maps (method, file) to a list of (status, headers), which
+    answer the next such requests. A status of None drops the connection.
     """
 
     token = None  # If this is set, requests to the hub must bear it.
@@ -83,11 +109,13 @@ class Hub:
     is_a_proxy = False  # Whether a 404 lacks the hub's own headers.
     breaks_at = None  # The offset at which downloads of weights break off.
     gate = None  # If this is an event, downloads of weights wait for it.
+    outage = None  # If this is an HTTP status, it answers every request for a file.
 
     def __init__(self, root):
         self.folder = tiny.build("llama", root / "published")
         self.home = root / "home"
         self.requests = []
+        self.faults = {}
         self.front, self.cdn = (
             http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2)
         )
@@ -96,7 +124,9 @@ class Hub:
             threading.Thread(target=server.serve_forever, args=[0.01]).start()
         self.url = f"http://127.0.0.1:{self.front.server_port}"
         self.cdn_url = f"http://localhost:{self.cdn.server_port}"
-        unset = {name: "" for name in os.environ if name.startswith(("HF_", "HUGGINGFACE_"))}
+        unset = {
+            name: "" for name in os.environ if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_"))
+        }
         self.env = unset | {
             "HF_ENDPOINT": self.url,
             "HF_HOME": str(self.home),
