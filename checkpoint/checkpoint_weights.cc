@@ -5,7 +5,10 @@
 #include <optional>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "base/file.h"
 #include "base/host.h"
 #include "base/status.h"
@@ -22,6 +25,15 @@ constexpr size_t kStagingBytes = size_t{256} << 10;
 // much from the page cache takes about as long as one more system call.
 constexpr size_t kMaxGapBytes = size_t{8} << 10;
 
+// Returns a tensor's name without the parts that training adds when it saves a model that is still
+// wrapped: by torch.compile, FSDP, activation checkpointing, DistributedDataParallel or PEFT.
+std::string UnwrapTensorName(std::string_view stored_name) {
+  const std::string name = absl::StrReplaceAll(
+      stored_name,
+      {{"_orig_mod.", ""}, {"_fsdp_wrapped_module.", ""}, {"_checkpoint_wrapped_module.", ""}});
+  return std::string(absl::StripPrefix(absl::StripPrefix(name, "module."), "base_model.model."));
+}
+
 class CheckpointWeights final : public WeightSource {
  public:
   explicit CheckpointWeights(std::string memo_directory)
@@ -32,10 +44,16 @@ class CheckpointWeights final : public WeightSource {
     ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
     std::string stamp = FileStamp(file);
     ASSIGN_OR_RETURN(SafetensorsHeader header, ReadSafetensorsHeader(file));
-    for (auto& [name, entry] : header.tensors) {
+    for (auto& [stored_name, entry] : header.tensors) {
+      if (absl::StrContains(stored_name, ".lora_A.")) {
+        return Invalid(path, " has tensor ", stored_name,
+                       " of a LoRA adapter, and adapters are not supported; merge it into the "
+                       "weights with PEFT's merge_and_unload");
+      }
+      const std::string name = UnwrapTensorName(stored_name);
       const uint64_t offset = header.data_offset + entry.begin;
       if (!tensors_.emplace(name, StoredTensor{files_.size(), offset, std::move(entry)}).second) {
-        return Invalid("tensor ", name, " is in more than one file of the checkpoint");
+        return Invalid("tensor ", name, " is in the checkpoint more than once");
       }
     }
     files_.push_back({std::move(file), std::move(stamp)});

@@ -72,6 +72,12 @@ void AddModelFlags(Flags& flags, CoordinatorOptions& options) {
   flags.Add("--revision", &options.revision, "The hub's branch, tag or commit");
   flags.Add("--download-dir", &options.download_dir,
             "Where to download to, instead of the Hugging Face cache");
+  flags.Add("--tokenizer", &options.tokenizer,
+            "A hub name or a folder, whose tokenizer and chat template replace the model's own");
+  flags.Add("--tokenizer-revision", &options.tokenizer_revision,
+            "The tokenizer's branch, tag or commit; --revision by default");
+  flags.Add("--hf-overrides", &options.hf_overrides,
+            "A JSON object whose fields override those of config.json");
   flags.Add("--load-format", &options.load_format,
             "auto, or dummy for random weights that need only config.json");
   flags.Add("--dtype", &options.dtype,

@@ -16,6 +16,8 @@ cc_library(
         "model_text.h",
         "speculation_config.cc",
         "speculation_config.h",
+        "text_files.cc",
+        "text_files.h",
     ],
     hdrs = [
         "coordinator.h",
@@ -45,8 +47,10 @@ cc_library(
         "//coordinator/cluster:engine",
         "//coordinator/cluster:local_server",
         "//coordinator/cluster:timeouts",
+        "//model:config_overrides",
         "//model:model_config",
         "//model:parse_config",
         "//proto:rank",
+        "//text/tokenizer",
     ],
 )

@@ -16,6 +16,7 @@
 #include "coordinator/cluster/roster.h"
 #include "coordinator/model_text.h"
 #include "coordinator/speculation_config.h"
+#include "model/config_overrides.h"
 #include "model/parse_config.h"
 
 namespace shardwell {
@@ -144,7 +145,9 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   ASSIGN_OR_RETURN(deployment.disabled_gpu_features, DisabledGpuFeatures(options));
   ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Open({options.model, options.revision,
                                                              assign.download_directory()}));
-  ASSIGN_OR_RETURN(*assign.mutable_config_json(), files.Read("config.json", kMaxConfigBytes));
+  ASSIGN_OR_RETURN(const std::string saved_config, files.ReadConfig(kMaxConfigBytes));
+  ASSIGN_OR_RETURN(*assign.mutable_config_json(),
+                   OverrideConfig(saved_config, options.hf_overrides));
   ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(assign.config_json()));
   RETURN_IF_ERROR(AssignFromConfig(options, config, assign));
   RETURN_IF_ERROR(Annotate(LocateMtpModule(config, assign), "--speculative-config"));

@@ -1,23 +1,22 @@
-// Reads generation_config.json, tokenizer.json and the chat template, and the flags that override
-// them.
+// Loads generation_config.json, the tokenizer and the chat template, and applies the flags that
+// override them.
 #include "coordinator/model_text.h"
 
 #include <algorithm>
+#include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/log/log.h"
 #include "absl/strings/match.h"
 #include "base/file.h"
-#include "base/json.h"
 #include "base/status.h"
+#include "coordinator/text_files.h"
 #include "model/parse_config.h"
 
 namespace shardwell {
 namespace {
-
-// This limit is generous because Gemma 3 lists six thousand added tokens in tokenizer_config.json.
-constexpr size_t kMaxTokenizerConfigBytes = 64 << 20;
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 // Returns the defaults for requests. `--generation-config vllm` discards the model's own, apart
 // from its end-of-sequence and suppressed tokens.
@@ -38,23 +37,36 @@ absl::StatusOr<GenerationConfig> LoadSamplingDefaults(const ModelFiles& files,
   return defaults;
 }
 
+// Returns the files that hold the tokenizer and the templates. As in vLLM, their revision is the
+// model's unless --tokenizer-revision gives another.
+absl::StatusOr<ModelFiles> OpenTokenizerFiles(const ModelFiles& model_files,
+                                              const CoordinatorOptions& options) {
+  const std::string& name = options.tokenizer.empty() ? options.model : options.tokenizer;
+  const std::string& revision =
+      options.tokenizer_revision.empty() ? options.revision : options.tokenizer_revision;
+  if (name == options.model && revision == options.revision) return model_files;
+  absl::StatusOr<ModelFiles> files =
+      ModelFiles::Open({name, revision, model_files.pinned().download_directory}, "tokenizer.json");
+  RETURN_IF_ERROR(
+      Annotate(files.status(), options.tokenizer.empty() ? "--tokenizer-revision" : "--tokenizer"));
+  return files;
+}
+
 // Loads the tokenizer, and works out which token ids are valid and which may be sampled.
 // `model.defaults` must have been loaded.
-absl::Status LoadVocabulary(const ModelFiles& files, const CoordinatorOptions& options,
-                            const ModelConfig& config, ServedModel& model) {
-  ASSIGN_OR_RETURN(const auto tokenizer, files.ReadIfPresent("tokenizer.json", kMaxTokenizerBytes));
+absl::Status LoadVocabulary(const TextFiles& text, const ModelConfig& config, ServedModel& model) {
   int vocab_size = config.vocab_size;
-  if (tokenizer) {
-    ASSIGN_OR_RETURN(model.tokenizer, Tokenizer::FromJson(*tokenizer));
+  if (text.tokenizer_json) {
+    ASSIGN_OR_RETURN(model.tokenizer,
+                     Tokenizer::FromJson(*text.tokenizer_json, text.tokenizer_config));
     vocab_size = std::min(vocab_size, model.tokenizer->size());
     if (vocab_size == 0) return Invalid("tokenizer.json has no tokens");
     for (TokenId id = 0; id < vocab_size; ++id) {
       if (!model.tokenizer->Has(id)) model.unused_ids.push_back(id);
     }
-  } else if (options.load_format != "dummy") {
-    return Invalid(files.pinned().model,
-                   " has no tokenizer.json, the only kind of tokenizer that "
-                   "is supported; transformers' save_pretrained writes one");
+    std::vector<TokenId>& eos_ids = model.defaults.eos_token_ids;
+    const std::optional<TokenId> eos = model.tokenizer->eos_id();
+    if (eos && std::ranges::count(eos_ids, *eos) == 0) eos_ids.push_back(*eos);
   }
   model.info.set_vocab_size(vocab_size);
   model.unsampled_ids.insert(model.unused_ids.begin(), model.unused_ids.end());
@@ -73,39 +85,29 @@ absl::StatusOr<std::string> ReadTemplateFlag(const std::string& flag) {
   if (!Exists(flag) && (absl::StrContains(flag, "{{") || absl::StrContains(flag, "{%")))
     return flag;
   ASSIGN_OR_RETURN(std::string text, ReadFile(flag, jinja::kMaxTemplateBytes));
-  // A byte order mark that an editor added would otherwise begin every prompt.
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   if (!absl::StrContains(text, "messages"))
     return Invalid(flag, " is no chat template: it never names `messages`");
-  return text;
+  return WithoutByteOrderMark(std::move(text));
 }
 
 // Loads the template from --chat-template if that is given, and otherwise from the model's files.
-absl::StatusOr<ChatTemplate> LoadTemplate(const ModelFiles& files,
+absl::StatusOr<ChatTemplate> LoadTemplate(const TextFiles& text,
                                           const CoordinatorOptions& options) {
-  const auto read = [&files](const char* name, size_t limit, std::string& out) -> absl::Status {
-    ASSIGN_OR_RETURN(const auto text, files.ReadIfPresent(name, limit));
-    out = text.value_or("");
-    return absl::OkStatus();
-  };
-  ChatTemplate::Files texts{.default_variables = options.default_chat_template_kwargs};
-  RETURN_IF_ERROR(read("tokenizer_config.json", kMaxTokenizerConfigBytes, texts.tokenizer_config));
+  ASSIGN_OR_RETURN(TemplateSources sources, text.templates);
   if (!options.chat_template.empty()) {
-    ASSIGN_OR_RETURN(texts.main, ReadTemplateFlag(options.chat_template));
-  } else {
-    RETURN_IF_ERROR(read("chat_template.jinja", jinja::kMaxTemplateBytes, texts.main));
-    if (!texts.main.empty())
-      RETURN_IF_ERROR(read("additional_chat_templates/tool_use.jinja", jinja::kMaxTemplateBytes,
-                           texts.tool_use));
+    ASSIGN_OR_RETURN(sources.main, ReadTemplateFlag(options.chat_template));
   }
-  return ChatTemplate::Load(std::move(texts));
+  return ChatTemplate::Load({.special_tokens = text.tokenizer_config.named_tokens,
+                             .main = std::move(sources.main),
+                             .tool_use = std::move(sources.tool_use),
+                             .default_variables = options.default_chat_template_kwargs});
 }
 
 // Loads the chat template, and chooses the parsers for tool calls and reasoning. A bad template is
 // an error only if a flag gave the template or its variables.
-absl::Status LoadChat(const ModelFiles& files, const CoordinatorOptions& options,
+absl::Status LoadChat(const TextFiles& text, const CoordinatorOptions& options,
                       ServedModel& model) {
-  model.chat_template = LoadTemplate(files, options);
+  model.chat_template = LoadTemplate(text, options);
   if (!options.chat_template.empty())
     RETURN_IF_ERROR(Annotate(model.chat_template.status(), "--chat-template"));
   if (!options.default_chat_template_kwargs.empty()) RETURN_IF_ERROR(model.chat_template.status());
@@ -133,8 +135,19 @@ absl::Status LoadTextProcessing(const ModelFiles& files, const CoordinatorOption
                                 std::string_view config_json, const ModelConfig& config,
                                 ServedModel& model) {
   ASSIGN_OR_RETURN(model.defaults, LoadSamplingDefaults(files, options, config_json));
-  RETURN_IF_ERROR(LoadVocabulary(files, options, config, model));
-  return LoadChat(files, options, model);
+  ASSIGN_OR_RETURN(const ModelFiles tokenizer_files, OpenTokenizerFiles(files, options));
+  ASSIGN_OR_RETURN(
+      const TextFiles text,
+      TextFiles::Read(tokenizer_files, {.use_tokenizer_class = UsesTokenizerClass(config),
+                                        .read_templates = options.chat_template.empty()}));
+  if (!text.tokenizer_json && (options.load_format != "dummy" || !options.tokenizer.empty())) {
+    return Invalid(
+        tokenizer_files.pinned().model,
+        " has no tokenizer.json, the only kind of tokenizer that is supported; transformers' "
+        "save_pretrained writes one, and --tokenizer can name a model that has it");
+  }
+  RETURN_IF_ERROR(LoadVocabulary(text, config, model));
+  return LoadChat(text, options, model);
 }
 
 }  // namespace shardwell

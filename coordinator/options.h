@@ -19,6 +19,10 @@ struct CoordinatorOptions {
   std::string model;
   std::string revision = "main";
   std::string download_dir;
+  // If these two are empty, they are `model` and `revision`.
+  std::string tokenizer;
+  std::string tokenizer_revision;
+  std::string hf_overrides;
   std::vector<std::string> served_model_names;
   std::string generation_config = "auto";
   std::string override_generation_config = "{}";

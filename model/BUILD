@@ -81,6 +81,16 @@ cc_library(
 )
 
 cc_library(
+    name = "config_overrides",
+    srcs = ["config_overrides.cc"],
+    hdrs = ["config_overrides.h"],
+    deps = [
+        "//base:json",
+        "//base:status",
+    ],
+)
+
+cc_library(
     name = "generation_config",
     srcs = ["generation_config.cc"],
     hdrs = ["generation_config.h"],
@@ -96,6 +106,7 @@ cc_test(
     srcs = ["model_test.cc"],
     deps = [
         ":config_digest",
+        ":config_overrides",
         ":generation_config",
         ":parse_config",
         "//base/testing",

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/testing/testing.h"
 #include "model/config_digest.h"
+#include "model/config_overrides.h"
 #include "model/generation_config.h"
 #include "model/parse_config.h"
 
@@ -37,6 +38,82 @@ TEST(ModelConfigTest, RefusesWhatItDoesNotKnowByName) {
   EXPECT_THAT(ConfigWith(R"("rope_parameters": {"rope_type": "longrope"})"), FailsWith("longrope"));
   EXPECT_THAT(ConfigWith(R"("partial_rotary_factor": 0.5)"), FailsWith("partial_rotary_factor"));
   EXPECT_THAT(ConfigWith(R"("torch_dtype": "float8_e4m3fn")"), FailsWith("float8_e4m3fn"));
+}
+
+TEST(ModelConfigTest, TheModelTypeDecidesUnlessTheArchitectureIsAnotherModel) {
+  const auto named = [](std::string_view name, std::string_view more = "") {
+    return ConfigWith(absl::StrCat(more, R"("architectures": [")", name, R"("])"));
+  };
+  constexpr std::string_view kOwnCode = R"("auto_map": {"AutoModelForCausalLM": "own.Model"}, )";
+  for (const char* name : {"FSDPLlamaForCausalLM", "LLaMAForCausalLM", "PeftModelForCausalLM"}) {
+    EXPECT_EQ(Unwrap(named(name)).model_type, "llama");
+  }
+  EXPECT_EQ(Unwrap(named("LlamaForCausalLM", kOwnCode)).model_type, "llama");
+  for (const char* name : {"LlamaModel", "FSDPLlamaForTokenClassification", "LlamaForRewardModel",
+                           "LlamaForCausalLMEagle3", "AutoModelForCausalLMWithValueHead"}) {
+    EXPECT_THAT(named(name), FailsWith(absl::StrCat("`", name, "` is not supported")));
+  }
+  EXPECT_THAT(named("Qwen2ForCausalLM"), FailsWith("with model type `llama`"));
+  EXPECT_THAT(named("OwnForCausalLM", kOwnCode), FailsWith("own code"));
+  EXPECT_THAT(
+      ConfigWith(R"("model_type": "mistral3", "text_config": {"model_type": "ministral3"})"),
+      FailsWith("`ministral3` is not supported"));
+}
+
+TEST(ModelConfigTest, NumbersThatAreNotFiniteMatterOnlyWhereTheyAreRead) {
+  const Digest plain = DigestOf(Unwrap(ConfigWith(R"("unread": 0)")));
+  for (const char* number : {"Infinity", "-Infinity", "NaN", R"({"__float__": "Infinity"})"}) {
+    const std::string unread = absl::StrCat(R"("rope_parameters": {"unread": )", number, "}");
+    EXPECT_EQ(DigestOf(Unwrap(ConfigWith(unread))), plain);
+    EXPECT_THAT(ConfigWith(absl::StrCat(R"("rope_theta": )", number)), FailsWith("`rope_theta`"));
+  }
+}
+
+TEST(ConfigOverridesTest, RopeIsOverriddenInEitherSpelling) {
+  constexpr std::string_view kOld =
+      R"("rope_theta": 500, "rope_scaling": {"type": "linear", "factor": 2})";
+  constexpr std::string_view kNew =
+      R"("rope_parameters": {"rope_theta": 500, "rope_type": "linear", "factor": 2})";
+  // Each has the overrides, and the fields of a config that was edited to the same effect.
+  const std::pair<std::string_view, std::string_view> cases[] = {
+      {R"({"rope_theta": 9})",
+       R"("rope_theta": 9, "rope_scaling": {"type": "linear", "factor": 2})"},
+      {R"({"rope_scaling": null})", R"("rope_theta": 500)"},
+      {R"({"rope_scaling": {"type": "yarn", "factor": 4}})",
+       R"("rope_theta": 500, "rope_scaling": {"type": "yarn", "factor": 4})"},
+      {R"({"rope_parameters": {"rope_type": "yarn", "factor": 4}})",
+       R"("rope_theta": 500, "rope_scaling": {"type": "yarn", "factor": 4})"},
+      {R"({"rope_parameters": {"rope_theta": 9}})", R"("rope_theta": 9)"}};
+  for (const std::string_view saved : {kOld, kNew}) {
+    for (const auto& [overrides, edited] : cases) {
+      const std::string text = Unwrap(OverrideConfig(ConfigText(saved), overrides));
+      EXPECT_EQ(DigestOf(Unwrap(ParseModelConfig(text))), DigestOf(Unwrap(ConfigWith(edited))))
+          << saved << " with " << overrides;
+    }
+  }
+}
+
+TEST(ConfigOverridesTest, ATextConfigIsMergedAtEveryDepth) {
+  const auto gemma = [](std::string_view fields) {
+    return absl::StrCat(R"({"model_type": "gemma3", "text_config": {"head_dim": 8, )", fields,
+                        "}}");
+  };
+  const auto digest = [](std::string_view text) {
+    return DigestOf(Unwrap(ParseModelConfig(text)));
+  };
+  const Digest edited = digest(gemma(
+      R"("rope_theta": 9, "rope_local_base_freq": 7, "rope_scaling": {"type": "linear", "factor": 4})"));
+  for (const char* saved :
+       {R"("rope_local_base_freq": 7, "rope_scaling": {"rope_type": "linear", "factor": 2})",
+        R"("rope_parameters": {"sliding_attention": {"rope_theta": 7}, "full_attention":
+           {"rope_theta": 500, "rope_type": "linear", "factor": 2}})"}) {
+    for (const char* overrides :
+         {R"({"text_config": {"rope_theta": 9, "rope_scaling": {"factor": 4}}})",
+          R"({"text_config": {"rope_parameters": {"full_attention":
+             {"rope_theta": 9, "factor": 4}}}})"}) {
+      EXPECT_EQ(digest(Unwrap(OverrideConfig(gemma(saved), overrides))), edited) << overrides;
+    }
+  }
 }
 
 TEST(ModelConfigTest, RefusesImpossibleShapes) {

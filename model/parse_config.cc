@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "base/json.h"
 #include "base/status.h"
 #include "model/families/family.h"
@@ -44,13 +45,29 @@ absl::Status ReadStorage(const Json& json, ModelConfig& config) {
   return absl::OkStatus();
 }
 
+// transformers 5 saves a number that is not finite as an object such as {"__float__": "Infinity"}.
+// This turns each of those within `json` back into its number.
+void DecodeTaggedFloats(Json& json) {
+  double number = 0;
+  if (const Json* tag = Find(json, "__float__");
+      tag != nullptr && tag->is_string() && absl::SimpleAtod(tag->get_string(), &number)) {
+    json = number;
+  } else if (json.is_object()) {
+    for (auto& member : json.get_object()) DecodeTaggedFloats(member.value());
+  } else if (json.is_array()) {
+    for (Json& element : json.get_array()) DecodeTaggedFloats(element);
+  }
+}
+
 absl::StatusOr<ModelConfig> Parse(std::string_view text) {
-  ASSIGN_OR_RETURN(const Json json, ParseJson(text));
+  ASSIGN_OR_RETURN(Json json, ParseJson(text));
+  DecodeTaggedFloats(json);
   ASSIGN_OR_RETURN(const Family* family, FindFamily(json));
   const Json* text_config = family->multimodal ? Find(json, "text_config") : &json;
   if (text_config == nullptr || !text_config->is_object())
     return Invalid("`text_config` is missing");
   RETURN_IF_ERROR(RefuseUnknownComponents(json));
+  RETURN_IF_ERROR(RefuseUnknownComponents(*text_config));
   ModelConfig config{.model_type = std::string(family->model_type)};
   RETURN_IF_ERROR(family->read(*text_config, config));
   RETURN_IF_ERROR(ReadStorage(*text_config, config));
@@ -95,6 +112,10 @@ absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view json) {
   absl::StatusOr<ModelConfig> config = Parse(json);
   if (!config.ok()) return Annotate(config.status(), "config.json");
   return config;
+}
+
+bool UsesTokenizerClass(const ModelConfig& config) {
+  return FamilyOfType(config.model_type)->uses_tokenizer_class;
 }
 
 absl::Status AddMtpModule(std::string_view json, ModelConfig& config) {

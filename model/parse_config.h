@@ -15,6 +15,10 @@ inline constexpr size_t kMaxConfigBytes = size_t{1} << 20;
 // Refuses, by name, any architecture, component or quantisation that it does not know.
 absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view json);
 
+// Returns whether transformers heeds the `tokenizer_class` of tokenizer_config.json for a config
+// that ParseModelConfig gave.
+bool UsesTokenizerClass(const ModelConfig& config);
+
 // Adds an MTP module to `config`. `json` is the config.json beside the module's weights: the
 // model's own, or a copy of it in the module's folder. A module that was made for another shape is
 // an error.

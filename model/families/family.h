@@ -14,11 +14,14 @@ namespace shardwell {
 
 struct Family {
   std::string_view model_type;
-  std::string_view architecture;  // The class in transformers that `architectures` must name.
+  std::string_view architecture;  // The class in transformers that generates text.
   // Fills in `config` from the language model's own part of config.json.
   absl::Status (*read)(const Json& json, ModelConfig& config);
   // Whether that part is under `text_config`, beside vision or audio, which are not served.
   bool multimodal = false;
+  // Whether transformers builds the family's tokenizer by the class that tokenizer_config.json
+  // names. Otherwise it takes tokenizer.json as it is.
+  bool uses_tokenizer_class = true;
 };
 
 // A family's file defines a constant of this type, which registers it before main starts.
@@ -27,7 +30,11 @@ class FamilyRegistration {
   explicit FamilyRegistration(const Family& family) noexcept;
 };
 
-// Returns the family of a config.json. The error lists the architectures that are supported.
+// Returns the family of a `model_type`, or null if there is none.
+const Family* FamilyOfType(std::string_view model_type);
+
+// Returns the family of a config.json. Its `architectures` need not be the family's own, since
+// training tools save the names of their wrappers, but must be models that generate text.
 absl::StatusOr<const Family*> FindFamily(const Json& json);
 
 }  // namespace shardwell

@@ -54,7 +54,10 @@ absl::Status ReadGlm4Moe(const Json& json, ModelConfig& config) {
   return ReadGlmExperts(json, config);
 }
 
-const FamilyRegistration kGlm4Moe({"glm4_moe", "Glm4MoeForCausalLM", ReadGlm4Moe});
+const FamilyRegistration kGlm4Moe({.model_type = "glm4_moe",
+                                   .architecture = "Glm4MoeForCausalLM",
+                                   .read = ReadGlm4Moe,
+                                   .uses_tokenizer_class = false});
 
 }  // namespace
 }  // namespace shardwell

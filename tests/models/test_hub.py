@@ -1,14 +1,23 @@
 """Downloads, from a hub of our own on loopback."""
 
+import hashlib
+import os
+import re
+import shutil
+import signal
+import threading
 import time
 from pathlib import Path
 
 import pytest
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download
 
 from support import tiny
-from support.harness import refusal, wait_for
+from support.harness import FREE_PORTS, PATIENCE, Process, refusal, wait_for
 from support.hub import COMMIT, NAME, Hub
+
+TOOL_USE = "additional_chat_templates/tool_use.jinja"
+AT_ONCE = {"Retry-After": 0}
 
 
 @pytest.fixture
@@ -16,6 +25,49 @@ def hub(tmp_path):
     hub = Hub(tmp_path)
     yield hub
     hub.close()
+
+
+@pytest.fixture
+def chat_hub(hub):
+    """The same hub, whose model also has a template, and another for tools."""
+    (hub.folder / "tokenizer_config.json").write_text('{"bos_token": "^"}')
+    (hub.folder / "chat_template.jinja").write_text("{{ bos_token }}{{ messages[0].content }}")
+    (hub.folder / TOOL_USE).parent.mkdir()
+    (hub.folder / TOOL_USE).write_text("{{ bos_token }}T{{ messages[0].content }}")
+    return hub
+
+
+def check_chat(server):
+    """Checks that a server of `chat_hub` has both templates, and their special token."""
+    chat = {"messages": [{"role": "user", "content": "hi"}]}
+    tools = {"tools": [{"type": "function", "function": {"name": "f"}}]}
+    for body, prompt in [(chat, "^hi"), (chat | tools, "^Thi")]:
+        assert server.http("/tokenize", body)[1]["tokens"] == [ord(c) - 33 for c in prompt]
+
+
+def check_cache(hub):
+    """Checks the cache with the hub's own client, and its files against the published ones."""
+    scan = scan_cache_dir(hub.home / "hub")
+    assert (scan.warnings, scan.incomplete_files) == ([], frozenset())
+    ((revision,),) = (repo.revisions for repo in scan.repos)
+    cached = {f.file_path.relative_to(revision.snapshot_path): f.file_path for f in revision.files}
+    published = {path.relative_to(hub.folder) for path in hub.folder.rglob("*.*")}
+    assert set(cached) == published
+    assert all(
+        path.read_bytes() == (hub.folder / name).read_bytes() for name, path in cached.items()
+    )
+
+
+def blob_of(hub):
+    """Returns the path that the weights have in the cache."""
+    digest = hashlib.sha256((hub.folder / "model.safetensors").read_bytes()).hexdigest()
+    return hub.home / "hub/models--owner--model/blobs" / digest
+
+
+def fill_cache(hub, *files):
+    """Downloads files with the hub's own client."""
+    for file in files:
+        hf_hub_download(NAME, file, endpoint=hub.url, cache_dir=hub.home / "hub", token=False)
 
 
 def test_ranks_share_one_download_that_hugging_face_can_use(launch, hub):
@@ -29,12 +81,12 @@ def test_ranks_share_one_download_that_hugging_face_can_use(launch, hub):
     assert path.read_bytes() == (hub.folder / "model.safetensors").read_bytes()
 
 
-def test_hugging_faces_download_is_used_offline(launch, hub):
-    offline = hub.env | {"HF_HUB_OFFLINE": "1"}
-    assert "HF_HUB_OFFLINE" in refusal(NAME, env=offline)
+@pytest.mark.parametrize("variable", ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
+def test_hugging_faces_download_is_used_offline(launch, hub, variable):
+    offline = hub.env | {variable: "1"}
+    assert variable in refusal(NAME, env=offline)
     assert hub.requests == []
-    for file in ["config.json", "tokenizer.json", "model.safetensors"]:
-        hf_hub_download(NAME, file, endpoint=hub.url, cache_dir=hub.home / "hub", token=False)
+    fill_cache(hub, "config.json", "tokenizer.json", "model.safetensors")
     hub.requests.clear()
     launch.serve(NAME, env=offline)
     assert hub.requests == []
@@ -53,10 +105,199 @@ def test_a_sharded_model_starts_from_the_cache_when_the_hub_is_down(launch, hub,
 @pytest.mark.parametrize("honours_ranges", [True, False])
 def test_a_broken_download_resumes(launch, hub, honours_ranges):
     hub.breaks_at, hub.honours_ranges = 50_000, honours_ranges
-    assert "run again to resume" in refusal(NAME, env=hub.env)
+    assert "run again to resume" in refusal(NAME, env=hub.env | {"SHARDWELL_HUB_RETRIES": "0"})
     hub.breaks_at = None
     launch.serve(NAME, env=hub.env)
     assert hub.downloads()[-1]["Range"] == "bytes=50000-"
+    check_cache(hub)
+
+
+def test_a_killed_download_resumes(launch, hub):
+    hub.breaks_at = 50_000
+    server = launch.coordinator(NAME, command="serve", env=hub.env)
+    server.wait_for_log("retry 1 of 5")
+    assert server.stop() == 0
+    hub.breaks_at = None
+    launch.serve(NAME, env=hub.env)
+    assert hub.downloads()[-1]["Range"] == "bytes=50000-"
+    check_cache(hub)
+
+
+@pytest.mark.parametrize("size", [1000, 10**7])
+def test_a_damaged_partial_file_is_not_used(launch, hub, size):
+    partial = blob_of(hub).with_suffix(".incomplete")
+    partial.parent.mkdir(parents=True)
+    partial.write_bytes(bytes(size))
+    launch.serve(NAME, env=hub.env)
+    assert "Range" not in hub.downloads()[-1]
+    check_cache(hub)
+
+
+def test_an_abandoned_partial_file_makes_way_for_its_copy(hub):
+    start = (hub.folder / "model.safetensors").read_bytes()[:1000]
+    partial = blob_of(hub).with_suffix(".incomplete")
+    partial.parent.mkdir(parents=True)
+    partial.write_bytes(start)
+    os.utime(partial, (0, 0))
+    hub.faults["GET", "model.safetensors"] = [(403, {})]
+    assert "HTTP 403" in refusal(NAME, env=hub.env)
+    (copy,) = partial.parent.glob("*.incomplete")
+    assert (copy != partial, copy.read_bytes()) == (True, start)
+
+
+def test_two_hosts_whose_locks_are_local_make_one_right_blob(launch, hub, tmp_path):
+    """Each server has a folder of locks to itself, and both have the same folder for the model."""
+    shared = hub.home / "hub/models--owner--model"
+    shared.mkdir(parents=True)
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other" / shared.name).symlink_to(shared)
+    hub.gate = threading.Event()
+    launch.callback(hub.gate.set)
+    servers = [
+        launch.coordinator(NAME, command="serve", env=hub.env, download_dir=folder)
+        for folder in (shared.parent, tmp_path / "other")
+    ]
+    wait_for(lambda: len(hub.downloads()) == 2)
+    hub.gate.set()
+    for server in servers:
+        server.wait_for_log("ready: ")
+    check_cache(hub)
+
+
+@pytest.mark.parametrize("env", [{}, {"HF_HUB_DISABLE_SYMLINKS": "1"}])
+def test_the_hubs_client_finds_the_cache_sound(launch, chat_hub, env):
+    check_chat(launch.serve(NAME, env=chat_hub.env | env, tensor_parallel_size=2))
+    check_cache(chat_hub)
+    assert next(chat_hub.home.rglob("tool_use.jinja")).is_symlink() == (not env)
+    assert len(chat_hub.downloads()) == 1
+
+
+def test_a_broken_link_in_the_cache_is_replaced(launch, chat_hub):
+    link = chat_hub.home / "hub/models--owner--model/snapshots" / COMMIT / TOOL_USE
+    link.parent.mkdir(parents=True)
+    link.symlink_to("../../blobs/0")
+    check_chat(launch.coordinator(NAME, env=chat_hub.env))
+
+
+def test_every_request_is_repeated_while_the_hub_is_busy(launch, chat_hub):
+    files = [str(path.relative_to(chat_hub.folder)) for path in chat_hub.folder.rglob("*.*")]
+    for file in files:
+        for method in ("HEAD", "GET"):
+            chat_hub.faults[method, file] = [(status, AT_ONCE) for status in (429, 500, 503)]
+    chat_hub.faults["HEAD", "chat_template.jinja"].insert(0, (None, {}))
+    server = launch.serve(NAME, env=chat_hub.env)
+    assert not any(chat_hub.faults.values())
+    assert server.log.count("; retry ") == 6 * len(files) + 1
+    check_chat(server)
+    check_cache(chat_hub)
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": 77}, "77"),
+        ({"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}, "300"),
+        ({"RateLimit": '"api";r=9;t=200, "resolvers";r=0;t=55'}, "56"),
+        ({"Retry-After": "soon", "RateLimit": "r=0;t=-1"}, "1"),
+    ],
+)
+def test_the_wait_is_the_one_that_the_hub_asks_for_and_a_signal_ends_it(hub, headers, seconds):
+    hub.faults["HEAD", "config.json"] = [(429, headers)] * 9
+    with Process("serve", NAME, *FREE_PORTS, env=hub.env) as server:
+        server.wait_for_log(f"config.json: HTTP 429; retry 1 of 5 in {seconds} s")
+        server.process.terminate()
+        assert server.process.wait(PATIENCE) == -signal.SIGTERM
+
+
+def test_a_worker_that_waits_for_the_hub_stops_on_a_signal(launch, hub):
+    hub.faults["HEAD", "model.safetensors"] = [(429, {"Retry-After": 300})]
+    worker = launch.worker(launch.coordinator(NAME, env=hub.env), env=hub.env)
+    worker.wait_for_log("retry 1 of 5 in 300 s")
+    assert worker.stop() == 0
+    assert hub.downloads() == []
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        "chat_template.jinja",
+        TOOL_USE,
+        "tokenizer_config.json",
+        "special_tokens_map.json",
+        "added_tokens.json",
+        "generation_config.json",
+    ],
+)
+def test_a_file_that_the_hub_fails_to_give_stops_the_start(chat_hub, file):
+    fill_cache(chat_hub, "model.safetensors")
+    chat_hub.faults["HEAD", file] = [(429, AT_ONCE)] * 7
+    assert re.search(f"{file} of {NAME} .* HTTP 429", refusal(NAME, env=chat_hub.env))
+    assert len(chat_hub.faults["HEAD", file]) == 1
+
+
+@pytest.mark.parametrize("filler", ["shardwell", "snapshot_download", "an older client"])
+def test_a_cached_commit_serves_chat_without_the_hub(launch, chat_hub, filler):
+    if filler == "shardwell":
+        launch.serve(NAME, env=chat_hub.env)
+    else:
+        snapshot_download(NAME, endpoint=chat_hub.url, cache_dir=chat_hub.home / "hub", token=False)
+    if filler == "an older client":
+        shutil.rmtree(chat_hub.home / "hub/models--owner--model/trees")
+    chat_hub.close()
+    server = launch.serve(NAME, env=chat_hub.env, revision=COMMIT)
+    check_chat(server)
+    assert ("is taken to have no added_tokens.json" in server.log) == (filler == "an older client")
+
+
+@pytest.mark.parametrize("outage", [503, None])
+def test_an_incomplete_cache_is_not_served_without_the_hub(chat_hub, outage):
+    small = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
+    fill_cache(chat_hub, *small, "model.safetensors")
+    chat_hub.outage = outage
+    if not outage:
+        chat_hub.close()
+    for revision in ("main", COMMIT):
+        message = refusal(NAME, env=chat_hub.env, revision=revision)
+        assert re.search("chat_template.jinja .* out of reach.* HF_HUB_OFFLINE=1", message)
+
+
+def test_a_file_that_the_cache_lists_is_not_taken_to_be_absent(chat_hub):
+    options = {"endpoint": chat_hub.url, "cache_dir": chat_hub.home / "hub", "token": False}
+    snapshot_download(NAME, ignore_patterns=TOOL_USE, **options)
+    chat_hub.close()
+    assert TOOL_USE in refusal(NAME, env=chat_hub.env, revision=COMMIT)
+
+
+def test_the_tokenizer_may_come_from_the_hub(launch, chat_hub, llama):
+    (chat_hub.folder / "config.json").unlink()
+    options = {"env": chat_hub.env, "tokenizer": NAME}
+    check_chat(launch.coordinator(llama, tokenizer_revision="v1", **options))
+    assert (chat_hub.home / "hub/models--owner--model/refs/v1").exists()
+    assert re.search("--tokenizer: .* at nope", refusal(llama, revision="nope", **options))
+
+
+def test_an_adapter_on_the_hub_is_refused(hub):
+    (hub.folder / "config.json").rename(hub.folder / "adapter_config.json")
+    assert "only a LoRA adapter" in refusal(NAME, env=hub.env)
+
+
+def test_the_variables_are_read_as_the_hubs_client_reads_them(launch, hub, tmp_path):
+    hub.token = "secret"
+    env = hub.env | {"HUGGING_FACE_HUB_TOKEN": "secret\n", "HOME": str(tmp_path), "A": "a"}
+    assert "set HF_TOKEN" in refusal(NAME, env=env | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"})
+    assert "HF_HUB_ETAG_TIMEOUT is `x`" in refusal(NAME, env=env | {"HF_HUB_ETAG_TIMEOUT": "x"})
+    launch.coordinator(NAME, env=env | {"HUGGINGFACE_HUB_CACHE": "~/$A/${A}b/$UNSET_"})
+    assert (tmp_path / "a/ab/$UNSET_/models--owner--model").is_dir()
+
+
+def test_a_stalled_download_is_tried_again(launch, hub):
+    hub.gate = threading.Event()
+    launch.callback(hub.gate.set)
+    env = hub.env | {"HF_HUB_DOWNLOAD_TIMEOUT": "1"}
+    server = launch.coordinator(NAME, command="serve", env=env)
+    server.wait_for_log("Timeout was reached; retry 1")
+    hub.gate.set()
+    server.wait_for_log("ready: ")
 
 
 def test_hosts_that_share_the_cache_share_a_fingerprint(launch, hub, tmp_path):

@@ -11,19 +11,11 @@ from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file, save_file
 
 from support import tiny
-from support.accuracy import REAL, TINY_TOLERANCE, change_tensors, score_real_model
+from support.accuracy import REAL, TINY_TOLERANCE, change_tensors, score_real_model, tiny_error
 from support.harness import refusal
 from support.published import real_model
 
 VARIANTS = sorted(path.stem for path in (tiny.DATA / "tiny").iterdir())
-
-
-def tiny_error(launch, name, folder, **options):
-    """Serves `folder`, and returns its largest logprob error against the record of `name`."""
-    expected = tiny.record(name)["logprobs"]
-    server = launch.serve(folder, kv_cache_dtype="float32", **options)
-    actual = [position.chosen.logprob for position in server.score(tiny.prompt(len(expected) + 1))]
-    return np.abs(np.array(actual) - expected).max()
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4])

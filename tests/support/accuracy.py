@@ -13,6 +13,14 @@ TINY_TOLERANCE = 1e-4
 REAL = json.loads((tiny.DATA / "smollm2.json").read_text())
 
 
+def tiny_error(launch, name, folder, **options):
+    """Serves `folder`, and returns its largest logprob error against the record of `name`."""
+    expected = tiny.record(name)["logprobs"]
+    server = launch.serve(folder, kv_cache_dtype="float32", **options)
+    actual = [position.chosen.logprob for position in server.score(tiny.prompt(len(expected) + 1))]
+    return np.abs(np.array(actual) - expected).max()
+
+
 def score_real_model(server, names):
     """Scores the named texts on a server of SmolLM2.
 

@@ -87,29 +87,6 @@ absl::Status AddListVariable(const char* name, std::string_view json, Pairs& var
   return absl::OkStatus();
 }
 
-// Appends the special tokens of tokenizer_config.json, such as `bos_token`, to `variables`. Also
-// copies its templates into `files`, unless `files.main` is set.
-absl::Status ReadTokenizerConfig(ChatTemplate::Files& files, Pairs& variables) {
-  ASSIGN_OR_RETURN(const Json config,
-                   ParseJson(files.tokenizer_config.empty() ? "{}" : files.tokenizer_config));
-  for (const auto& [key, value] : SortedMembers(config)) {
-    const Json* token = value->is_object() ? Find(*value, "content") : value;
-    if (key.ends_with("_token") && token != nullptr && token->is_string())
-      variables.emplace_back(std::string(key), std::string(token->get_string()));
-  }
-  const Json* templates = Find(config, "chat_template");
-  if (templates == nullptr || !files.main.empty()) return absl::OkStatus();
-  if (!templates->is_array()) return ReadValue(*templates, "chat_template", &files.main);
-  for (const Json& entry : templates->get_array()) {
-    std::string name;
-    RETURN_IF_ERROR(RequireField(entry, "name", &name));
-    if (name != "default" && name != "tool_use") continue;
-    RETURN_IF_ERROR(
-        RequireField(entry, "template", name == "default" ? &files.main : &files.tool_use));
-  }
-  return absl::OkStatus();
-}
-
 // Returns a conversation that templates accept, in which a message of `role` has two parts.
 // Mistral's templates require a call id of nine characters.
 Conversation MakePartsProbe(const std::string& role) {
@@ -145,7 +122,7 @@ absl::StatusOr<std::string> CutAtContinueMark(std::string_view text) {
 
 absl::StatusOr<ChatTemplate> ChatTemplate::Load(Files files) {
   ChatTemplate loaded;
-  RETURN_IF_ERROR(Annotate(ReadTokenizerConfig(files, loaded.variables_), "tokenizer_config.json"));
+  for (const auto& [name, text] : files.special_tokens) loaded.variables_.emplace_back(name, text);
   RETURN_IF_ERROR(Annotate(AddVariables(files.default_variables, loaded.variables_),
                            "--default-chat-template-kwargs"));
   if (files.main.empty()) return absl::NotFoundError("the model has no chat template");

@@ -2,6 +2,7 @@
 #ifndef SHARDWELL_TEXT_CHAT_CHAT_TEMPLATE_H_
 #define SHARDWELL_TEXT_CHAT_CHAT_TEMPLATE_H_
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -54,9 +55,9 @@ class ChatTemplate {
  public:
   // The texts from which a template is loaded. Each may be empty.
   struct Files {
-    std::string tokenizer_config;
-    // The source of the default template. If it is set, the templates in `tokenizer_config` are
-    // ignored.
+    // The text of each special token, by its name, such as `bos_token`.
+    std::map<std::string, std::string> special_tokens;
+    // The source of the default template.
     std::string main;
     // The source of a separate template for conversations that have tools.
     std::string tool_use;

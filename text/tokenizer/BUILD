@@ -19,6 +19,8 @@ cc_library(
         "detokenizer.cc",
         "encoder.cc",
         "encoder.h",
+        "merge_tokens.cc",
+        "merge_tokens.h",
         "normalizer.cc",
         "normalizer.h",
         "pattern.cc",
@@ -31,10 +33,12 @@ cc_library(
         "token_sink.cc",
         "token_sink.h",
         "tokenizer.cc",
+        "tokenizer_config.cc",
     ],
     hdrs = [
         "detokenizer.h",
         "tokenizer.h",
+        "tokenizer_config.h",
     ],
     deps = [
         "//base:json",

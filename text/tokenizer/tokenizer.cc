@@ -6,27 +6,27 @@
 #include "base/utf8.h"
 #include "text/tokenizer/components.h"
 #include "text/tokenizer/encoder.h"
+#include "text/tokenizer/merge_tokens.h"
 #include "text/tokenizer/token_decoder.h"
+#include "text/tokenizer/tokenizer_config.h"
 
 namespace shardwell {
 
 // Holds a tokenizer's parts while its file is read. Build may be called only once.
 class Tokenizer::Builder {
  public:
+  explicit Builder(const TokenizerConfig& config) : config_(config) {}
+
   absl::StatusOr<Tokenizer> Build(std::string_view text) {
     ASSIGN_OR_RETURN(const Json json, ParseJson(text));
     const Json* model = Find(json, "model");
     if (model == nullptr) return Invalid("`model` is missing");
     ASSIGN_OR_RETURN(encoder_.bpe, Bpe::FromJson(*model));
-    ASSIGN_OR_RETURN(encoder_.normalizer, Normalizer::FromJson(Find(json, "normalizer")));
-    ASSIGN_OR_RETURN(encoder_.pre_tokenizer, PreTokenizer::FromJson(Find(json, "pre_tokenizer")));
-    ASSIGN_OR_RETURN(decoder_, TokenDecoder::FromJson(Find(json, "decoder")));
+    RETURN_IF_ERROR(ReadTextStages(json));
     for (const auto& [token, id] : encoder_.bpe.vocabulary()) {
       RETURN_IF_ERROR(DefineToken(id, token, /*special=*/false));
     }
-    if (const Json* added = Find(json, "added_tokens")) {
-      for (const Json& token : AsList(*added)) RETURN_IF_ERROR(AddToken(token));
-    }
+    RETURN_IF_ERROR(AddTokens(MemberOrNull(json, "added_tokens")));
     std::vector<Component> processors;
     RETURN_IF_ERROR(FlattenComponents(Find(json, "post_processor"), "processors", processors));
     for (const Component& processor : processors) {
@@ -34,40 +34,84 @@ class Tokenizer::Builder {
       if (processor.type != "TemplateProcessing") return Unsupported("post-processor", processor);
       RETURN_IF_ERROR(AddTemplateProcessor(processor.json));
     }
-    tokenizer_.strips_first_space_ = decoder_.strips_first_space();
     tokenizer_.encoder_ = std::make_shared<const TextEncoder>(std::move(encoder_));
     return std::move(tokenizer_);
   }
 
  private:
-  // Records the decoded bytes of the token `id`.
-  absl::Status DefineToken(TokenId id, const std::string& token, bool special) {
+  static absl::Status CheckId(TokenId id) {
     // This bounds the memory that a file can make `entries_` take.
     constexpr TokenId kMaxId = (1 << 21) - 1;
     if (id < 0 || id > kMaxId) return Invalid("token id ", id, " is outside 0 to ", kMaxId);
+    return absl::OkStatus();
+  }
+
+  // Reads the normalizer, the pre-tokenizer and the decoder.
+  absl::Status ReadTextStages(const Json& json) {
+    ASSIGN_OR_RETURN(decoder_, TokenDecoder::FromJson(Find(json, "decoder")));
+    // Some byte-level tokenizers name SentencePiece's class by mistake. They keep their stages.
+    const bool is_sentence_piece =
+        !config_.prepend_scheme.empty() &&
+        MemberOrNull(MemberOrNull(json, "model"), "byte_fallback") == true;
+    if (!is_sentence_piece) {
+      tokenizer_.strips_first_space_ = decoder_.strips_first_space();
+      ASSIGN_OR_RETURN(encoder_.normalizer, Normalizer::FromJson(Find(json, "normalizer")));
+      ASSIGN_OR_RETURN(encoder_.pre_tokenizer, PreTokenizer::FromJson(Find(json, "pre_tokenizer")));
+      return absl::OkStatus();
+    }
+    tokenizer_.strips_first_space_ = config_.prepend_scheme != "never";
+    const Json metaspace = JsonObject{{"type", "Metaspace"},
+                                      {"replacement", "\u2581"},
+                                      {"prepend_scheme", config_.prepend_scheme},
+                                      {"split", false}};
+    ASSIGN_OR_RETURN(encoder_.normalizer, Normalizer::FromJson(nullptr));
+    ASSIGN_OR_RETURN(encoder_.pre_tokenizer, PreTokenizer::FromJson(&metaspace));
+    return absl::OkStatus();
+  }
+
+  // Records the decoded bytes of the token `id`.
+  absl::Status DefineToken(TokenId id, const std::string& token, bool special) {
+    RETURN_IF_ERROR(CheckId(id));
     if (id >= tokenizer_.size()) tokenizer_.entries_.resize(id + 1);
     tokenizer_.entries_[id] = {
         .bytes = decoder_.BytesOf(token), .present = true, .special = special};
     return absl::OkStatus();
   }
 
-  // Reads one entry of `added_tokens`.
-  absl::Status AddToken(const Json& json) {
-    AddedToken token;
-    bool special = false;
-    bool normalized = false;
-    RETURN_IF_ERROR(RequireField(json, "id", &token.id));
-    RETURN_IF_ERROR(RequireField(json, "content", &token.content));
-    RETURN_IF_ERROR(ReadField(json, "single_word", &token.single_word));
-    RETURN_IF_ERROR(ReadField(json, "lstrip", &token.lstrip));
-    RETURN_IF_ERROR(ReadField(json, "rstrip", &token.rstrip));
-    RETURN_IF_ERROR(ReadField(json, "special", &special));
-    RETURN_IF_ERROR(ReadField(json, "normalized", &normalized));
-    token.id = encoder_.bpe.IdOf(token.content).value_or(token.id);
+  // Adds the tokens that tokenizer.json lists, and those of the config.
+  absl::Status AddTokens(const Json& list) {
+    TokensById own;
+    for (const Json& entry : AsList(list)) {
+      TokenId id = 0;
+      RETURN_IF_ERROR(RequireField(entry, "id", &id));
+      ASSIGN_OR_RETURN(TokenDefinition token, TokenDefinition::FromJson(entry, /*special=*/false));
+      token.normalized = token.normalized.value_or(false);
+      id = encoder_.bpe.IdOf(token.content).value_or(id);
+      RETURN_IF_ERROR(CheckId(id));
+      own[id] = std::move(token);
+    }
+    const auto eos = config_.named_tokens.find("eos_token");
+    const bool has_eos = eos != config_.named_tokens.end();
+    if (has_eos) tokenizer_.eos_id_ = encoder_.bpe.IdOf(eos->second);
+    for (const auto& [id, token] : MergeAddedTokens(std::move(own), config_, encoder_.bpe)) {
+      if (has_eos && token.content == eos->second) tokenizer_.eos_id_ = id;
+      RETURN_IF_ERROR(AddToken(id, token));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddToken(TokenId id, const TokenDefinition& definition) {
+    AddedToken token{.id = id,
+                     .content = definition.content,
+                     .single_word = definition.single_word,
+                     .lstrip = definition.lstrip,
+                     .rstrip = definition.rstrip};
+    const bool normalized = definition.normalized.value_or(!definition.special);
     if (normalized) {
       ASSIGN_OR_RETURN(token.content, encoder_.Normalize(token.content));
     }
-    RETURN_IF_ERROR(DefineToken(token.id, token.content, special));
+    RETURN_IF_ERROR(DefineToken(id, token.content, definition.special));
+    if (definition.special && config_.split_special_tokens) return absl::OkStatus();
     return encoder_.AddToken(std::move(token), normalized);
   }
 
@@ -100,13 +144,19 @@ class Tokenizer::Builder {
     return absl::OkStatus();
   }
 
+  const TokenizerConfig& config_;
   Tokenizer tokenizer_;
   TextEncoder encoder_;
   TokenDecoder decoder_;
 };
 
 absl::StatusOr<Tokenizer> Tokenizer::FromJson(std::string_view json) {
-  absl::StatusOr<Tokenizer> tokenizer = Builder().Build(json);
+  return FromJson(json, TokenizerConfig());
+}
+
+absl::StatusOr<Tokenizer> Tokenizer::FromJson(std::string_view json,
+                                              const TokenizerConfig& config) {
+  absl::StatusOr<Tokenizer> tokenizer = Builder(config).Build(json);
   if (!tokenizer.ok()) return Annotate(tokenizer.status(), "tokenizer.json");
   return tokenizer;
 }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +17,7 @@
 namespace shardwell {
 
 class TextEncoder;
+struct TokenizerConfig;
 
 // The size of the largest tokenizer.json that is read.
 inline constexpr size_t kMaxTokenizerBytes = size_t{256} << 20;
@@ -42,6 +44,8 @@ class Tokenizer {
  public:
   // Reads the text of a tokenizer.json. The error for an unsupported component names it.
   static absl::StatusOr<Tokenizer> FromJson(std::string_view json);
+  // Also applies what the files beside tokenizer.json say, as transformers' AutoTokenizer does.
+  static absl::StatusOr<Tokenizer> FromJson(std::string_view json, const TokenizerConfig& config);
 
   // Returns the tokens of `text`, in nearly linear time, or an error if it is not valid UTF-8.
   // `add_special_tokens` adds the tokens that the post-processor puts around a text, such as BOS.
@@ -66,6 +70,9 @@ class Tokenizer {
   // Returns whether decoding drops the space that encoding put at the very start of a text.
   bool strips_first_space() const { return strips_first_space_; }
 
+  // Returns the id of the config's `eos_token`, if it names one that is in the vocabulary.
+  std::optional<TokenId> eos_id() const { return eos_id_; }
+
  private:
   struct Entry {
     std::string bytes;
@@ -78,6 +85,7 @@ class Tokenizer {
   // The entries are indexed by token id.
   std::vector<Entry> entries_;
   bool strips_first_space_ = false;
+  std::optional<TokenId> eos_id_;
 };
 
 }  // namespace shardwell

@@ -1,0 +1,110 @@
+#include "coordinator/text_files.h"
+
+#include <string_view>
+#include <utility>
+
+#include "base/json.h"
+#include "base/status.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace shardwell {
+namespace {
+
+// This limit is generous because Gemma 3 lists six thousand added tokens in tokenizer_config.json.
+constexpr size_t kMaxFileBytes = 64 << 20;
+constexpr char kConfigFile[] = "tokenizer_config.json";
+constexpr char kTemplateFile[] = "chat_template.jinja";
+constexpr char kProcessorFile[] = "chat_template.json";
+
+using OptionalText = absl::StatusOr<std::optional<std::string>>;
+
+// Parses what was read of the file `name`. Returns null if there is no such file.
+absl::StatusOr<Json> ParseFile(const OptionalText& text, std::string_view name) {
+  RETURN_IF_ERROR(text.status());
+  absl::StatusOr<Json> json = ParseJson(text->value_or("null"));
+  RETURN_IF_ERROR(Annotate(json.status(), name));
+  return json;
+}
+
+absl::StatusOr<TokenizerConfig> ReadTokenizerConfig(const ModelFiles& files, const Json& main,
+                                                    bool use_class) {
+  const auto read_legacy = [&](const char* name) -> absl::StatusOr<Json> {
+    if (!TokenizerConfig::NeedsLegacyFiles(main)) return Json();
+    return ParseFile(files.ReadRareFile(name, kMaxFileBytes), name);
+  };
+  ASSIGN_OR_RETURN(const Json special_tokens_map, read_legacy("special_tokens_map.json"));
+  ASSIGN_OR_RETURN(const Json added_tokens, read_legacy("added_tokens.json"));
+  return TokenizerConfig::Read({main, special_tokens_map, added_tokens}, use_class);
+}
+
+// Reads the member `chat_template` of a file, which is one template or a list of named ones.
+absl::Status ReadTemplateMember(const Json& file, TemplateSources& sources) {
+  const Json& templates = MemberOrNull(file, "chat_template");
+  if (templates.is_object()) {
+    RETURN_IF_ERROR(ReadField(templates, "default", &sources.main));
+    return ReadField(templates, "tool_use", &sources.tool_use);
+  }
+  if (!templates.is_array()) return ReadField(file, "chat_template", &sources.main);
+  for (const Json& entry : templates.get_array()) {
+    std::string name;
+    RETURN_IF_ERROR(RequireField(entry, "name", &name));
+    if (name != "default" && name != "tool_use") continue;
+    RETURN_IF_ERROR(
+        RequireField(entry, "template", name == "default" ? &sources.main : &sources.tool_use));
+  }
+  return absl::OkStatus();
+}
+
+// Sets `out.templates` from the first file that has a template. The returned error is for a file
+// that cannot be had.
+absl::Status ReadTemplates(const ModelFiles& files, const Json& tokenizer_config, TextFiles& out) {
+  const auto read = [&files](const char* name) -> absl::StatusOr<std::string> {
+    ASSIGN_OR_RETURN(const auto text, files.ReadRareFile(name, kMaxFileBytes));
+    return WithoutByteOrderMark(text.value_or(""));
+  };
+  TemplateSources sources;
+  absl::Status malformed;
+  ASSIGN_OR_RETURN(sources.main, read(kTemplateFile));
+  if (sources.main.empty()) {
+    malformed = Annotate(ReadTemplateMember(tokenizer_config, sources), kConfigFile);
+  }
+  if (sources.main.empty() && malformed.ok()) {
+    ASSIGN_OR_RETURN(const std::string text, read(kProcessorFile));
+    const absl::StatusOr<Json> json = ParseJson(text.empty() ? "{}" : text);
+    malformed =
+        Annotate(json.ok() ? ReadTemplateMember(*json, sources) : json.status(), kProcessorFile);
+  }
+  if (sources.main.empty() && malformed.ok()) {
+    // Chat is left off only if these files are known to be absent, and never on a guess.
+    for (const char* name : {kTemplateFile, kProcessorFile}) {
+      RETURN_IF_ERROR(files.ReadIfPresent(name, kMaxFileBytes).status());
+    }
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(std::string tool_use, read("additional_chat_templates/tool_use.jinja"));
+  if (!tool_use.empty()) sources.tool_use = std::move(tool_use);
+  out.templates = std::move(sources);
+  if (!malformed.ok()) out.templates = malformed;
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<TextFiles> TextFiles::Read(const ModelFiles& files, const Options& options) {
+  TextFiles read;
+  ASSIGN_OR_RETURN(read.tokenizer_json, files.ReadIfPresent("tokenizer.json", kMaxTokenizerBytes));
+  ASSIGN_OR_RETURN(const Json main,
+                   ParseFile(files.ReadIfPresent(kConfigFile, kMaxFileBytes), kConfigFile));
+  ASSIGN_OR_RETURN(read.tokenizer_config,
+                   ReadTokenizerConfig(files, main, options.use_tokenizer_class));
+  if (options.read_templates) RETURN_IF_ERROR(ReadTemplates(files, main, read));
+  return read;
+}
+
+std::string WithoutByteOrderMark(std::string text) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  return text;
+}
+
+}  // namespace shardwell
