@@ -1,6 +1,7 @@
 #include "checkpoint/hub/options.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <string_view>
 
 #include "absl/strings/ascii.h"
@@ -58,13 +59,22 @@ std::string EnvPath(const char* name, const std::string& fallback) {
   return ExpandVariables(path);
 }
 
-// Reads the variable `name` into `out`, which is left alone if the variable is unset or empty.
-absl::Status ReadEnvNumber(const char* name, int min, int max, int& out) {
+// Returns the variable `name` as a number, cut down to `max`, or `fallback` if it is unset or
+// empty.
+absl::StatusOr<int> EnvNumber(const char* name, int fallback, int max) {
   const std::string text = Environment(name);
-  if (text.empty() || (absl::SimpleAtoi(text, &out) && out >= min && out <= max)) {
-    return absl::OkStatus();
+  uint64_t number = fallback;
+  if (!text.empty() && !absl::SimpleAtoi(text, &number)) {
+    return Invalid(name, " is `", text, "`; it must be a whole number, 0 or more");
   }
-  return Invalid(name, " is `", text, "`; it must be a whole number from ", min, " to ", max);
+  return static_cast<int>(std::min<uint64_t>(number, max));
+}
+
+// Reads a timeout into `seconds`. As in the hub's own client, 0 leaves the default.
+absl::Status ReadTimeout(const char* name, int& seconds) {
+  ASSIGN_OR_RETURN(const int given, EnvNumber(name, 0, kMaxStallSeconds));
+  if (given > 0) seconds = given;
+  return absl::OkStatus();
 }
 
 std::string FindToken(const std::string& home) {
@@ -87,11 +97,10 @@ absl::StatusOr<HubOptions> HubOptions::FromEnvironment() {
       .offline = IsTrue(Env("HF_HUB_OFFLINE", Env("TRANSFORMERS_OFFLINE"))),
       .use_symlinks = !IsTrue(Env("HF_HUB_DISABLE_SYMLINKS")),
       .show_progress = !IsTrue(Env("HF_HUB_DISABLE_PROGRESS_BARS"))};
-  RETURN_IF_ERROR(ReadEnvNumber("SHARDWELL_HUB_RETRIES", 0, kMaxRetries, options.retries));
-  RETURN_IF_ERROR(
-      ReadEnvNumber("HF_HUB_ETAG_TIMEOUT", 1, kMaxStallSeconds, options.metadata_stall_seconds));
-  RETURN_IF_ERROR(ReadEnvNumber("HF_HUB_DOWNLOAD_TIMEOUT", 1, kMaxStallSeconds,
-                                options.download_stall_seconds));
+  ASSIGN_OR_RETURN(options.retries,
+                   EnvNumber("SHARDWELL_HUB_RETRIES", options.retries, kMaxRetries));
+  RETURN_IF_ERROR(ReadTimeout("HF_HUB_ETAG_TIMEOUT", options.metadata_stall_seconds));
+  RETURN_IF_ERROR(ReadTimeout("HF_HUB_DOWNLOAD_TIMEOUT", options.download_stall_seconds));
   return options;
 }
 

@@ -286,6 +286,7 @@ def test_the_variables_are_read_as_the_hubs_client_reads_them(launch, hub, tmp_p
     env = hub.env | {"HUGGING_FACE_HUB_TOKEN": "secret\n", "HOME": str(tmp_path), "A": "a"}
     assert "set HF_TOKEN" in refusal(NAME, env=env | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"})
     assert "HF_HUB_ETAG_TIMEOUT is `x`" in refusal(NAME, env=env | {"HF_HUB_ETAG_TIMEOUT": "x"})
+    env |= {"HF_HUB_ETAG_TIMEOUT": str(10**12), "HF_HUB_DOWNLOAD_TIMEOUT": "0"}
     launch.coordinator(NAME, env=env | {"HUGGINGFACE_HUB_CACHE": "~/$A/${A}b/$UNSET_"})
     assert (tmp_path / "a/ab/$UNSET_/models--owner--model").is_dir()
 

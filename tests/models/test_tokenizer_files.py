@@ -106,6 +106,16 @@ CASES = {
             "special_tokens_map": {"eos_token": "</s>", "additional_special_tokens": ["<new>"]},
         },
     ),
+    "two lists, and a token with two names": (
+        write_byte_level,
+        {
+            "tokenizer_config": {"bos_token": "<new>", "additional_special_tokens": ["<x>"]},
+            "special_tokens_map": {
+                "pad_token": token("<new>", lstrip=True),
+                "additional_special_tokens": ["<other>"],
+            },
+        },
+    ),
     "the decoder over the older files": (
         write_byte_level,
         {

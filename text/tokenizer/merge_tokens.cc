@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
@@ -78,9 +79,12 @@ TokensById MergeAddedTokens(TokensById tokens, const TokenizerConfig& config, co
                  << " gives " << QuoteJson(token.content) << " the id " << listed_id
                  << ", which does not fit tokenizer.json; it gets " << id << ", as in transformers";
   }
-  for (const TokenDefinition& token : config.special_tokens) {
-    if (!token.content.empty() && !merger.IsAdded(token.content)) merger.Add(token);
-  }
+  // A token that has several names keeps its first place, and takes the options of its last.
+  std::vector<TokenDefinition> specials = config.special_tokens;
+  std::erase_if(specials, [&merger](const TokenDefinition& token) {
+    return token.content.empty() || merger.IsAdded(token.content);
+  });
+  for (const TokenDefinition& token : specials) merger.Add(token);
   return std::move(merger).Finish();
 }
 

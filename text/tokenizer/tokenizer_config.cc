@@ -37,6 +37,7 @@ struct SpecialTokens {
   std::map<std::string, std::optional<TokenDefinition>, std::less<>> named;
   std::vector<std::string> order;  // The keys of `named`, as the files have them.
   std::vector<TokenDefinition> unnamed;
+  bool has_list = false;  // Whether a file has had a list of unnamed tokens, even an empty one.
 };
 
 absl::Status ReadNamedToken(std::string_view name, const Json& value, SpecialTokens& tokens) {
@@ -68,8 +69,14 @@ absl::Status ReadSpecialTokens(const Json& file, SpecialTokens& tokens) {
       RETURN_IF_ERROR(ReadNamedToken(name, value, tokens));
     }
   }
-  const char* list_key = extra.is_array() ? "extra_special_tokens" : "additional_special_tokens";
-  for (const Json& value : AsList(MemberOrNull(file, list_key))) {
+  // The list's older name counts only if nothing has been listed yet.
+  const char* list_key = extra.is_null() ? "additional_special_tokens" : "extra_special_tokens";
+  const Json& list = MemberOrNull(file, list_key);
+  if (list.is_null() || list.is_object() || (extra.is_null() && tokens.has_list)) {
+    return absl::OkStatus();
+  }
+  tokens.has_list = true;
+  for (const Json& value : AsList(list)) {
     absl::StatusOr<TokenDefinition> token = TokenDefinition::FromJson(value, /*special=*/true);
     RETURN_IF_ERROR(AnnotateField(token.status(), list_key));
     tokens.unnamed.push_back(*std::move(token));
@@ -105,16 +112,22 @@ absl::Status ReadAddedTokensDecoder(const Json& decoder, TokenizerConfig& config
   return absl::OkStatus();
 }
 
-// Reads added_tokens.json, which maps each token's text to its id.
-absl::Status ReadAddedTokensFile(const Json& file, TokenizerConfig& config) {
+// Reads added_tokens.json, which maps each token's text to its id. A token is special there if it
+// has a standard name, or is among `listed`.
+absl::Status ReadAddedTokensFile(const Json& file, const std::vector<TokenDefinition>& listed,
+                                 TokenizerConfig& config) {
   if (!file.is_null() && !file.is_object()) return Invalid("it must be a JSON object");
   std::set<std::string_view> specials;
-  for (const TokenDefinition& token : config.special_tokens) specials.insert(token.content);
+  for (const TokenDefinition& token : listed) specials.insert(token.content);
+  for (const auto& [name, content] : config.named_tokens) {
+    if (std::ranges::count(kStandardNames, name) > 0) specials.insert(content);
+  }
   for (const auto& [content, value] : SortedMembers(file)) {
     TokenId id = 0;
     RETURN_IF_ERROR(ReadValue(*value, content, &id));
-    config.added_tokens[id] = {.content = std::string(content),
-                               .special = specials.contains(content)};
+    const bool special = specials.contains(content);
+    config.added_tokens[id] = {
+        .content = std::string(content), .special = special, .normalized = !special};
   }
   return absl::OkStatus();
 }
@@ -171,13 +184,14 @@ absl::StatusOr<TokenizerConfig> TokenizerConfig::Read(const Files& files, bool u
   SpecialTokens tokens;
   RETURN_IF_ERROR(Annotate(ReadSpecialTokens(main, tokens), kMainFile));
   if (config.has_legacy_tokens) {
+    const std::vector<TokenDefinition> listed_in_main = tokens.unnamed;
     RETURN_IF_ERROR(
         Annotate(ReadSpecialTokens(files.special_tokens_map, tokens), "special_tokens_map.json"));
-  }
-  SetSpecialTokens(tokens, config);
-  if (config.has_legacy_tokens) {
-    RETURN_IF_ERROR(Annotate(ReadAddedTokensFile(files.added_tokens, config), "added_tokens.json"));
+    SetSpecialTokens(tokens, config);
+    RETURN_IF_ERROR(Annotate(ReadAddedTokensFile(files.added_tokens, listed_in_main, config),
+                             "added_tokens.json"));
   } else {
+    SetSpecialTokens(tokens, config);
     RETURN_IF_ERROR(
         Annotate(ReadAddedTokensDecoder(MemberOrNull(main, "added_tokens_decoder"), config),
                  "tokenizer_config.json: `added_tokens_decoder`"));
