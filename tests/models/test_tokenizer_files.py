@@ -10,8 +10,10 @@ from transformers import AutoTokenizer
 from support import tiny
 from support.harness import PATIENCE, refusal
 
+# The no-break spaces are those of a template that was copied from a web page.
 TEMPLATE = (
-    "{{ bos_token }}{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}{{ x_token }}"
+    "{{\u00a0bos_token\u00a0}}{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
+    "{{ x_token }}"
 )
 CHAT = [{"role": "user", "content": "a b"}, {"role": "assistant", "content": " b<new> a"}]
 TEXTS = ["a <new> b<new>a <other> <old>", " a<s> b</s>a <eos>ab <bos><pad><x>", "<s>ab <new>s"]

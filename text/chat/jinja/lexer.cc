@@ -150,10 +150,7 @@ class Lexer {
       } else if (absl::ascii_isdigit(c)) {
         ReadNumber();
       } else if (absl::ascii_isalpha(c) || c == '_' || !absl::ascii_isascii(c)) {
-        const auto is_part = [](char p) {
-          return absl::ascii_isalnum(p) || p == '_' || !absl::ascii_isascii(p);
-        };
-        Emit(Kind::kName, Take(std::ranges::find_if_not(rest_, is_part) - rest_.begin()));
+        ReadName();
       } else {
         if (c == '(' || c == '[' || c == '{') ++open_brackets;
         if (c == ')' || c == ']' || c == '}') --open_brackets;
@@ -162,6 +159,16 @@ class Lexer {
              Take(1 + std::ranges::count(kTwoCharacterOperators, rest_.substr(0, 2))));
       }
     }
+  }
+
+  // Any character beyond ASCII may be in a name, except white space such as a no-break space.
+  void ReadName() {
+    std::string_view after = rest_;
+    while (!after.empty() && StripLeft(after).size() == after.size() &&
+           (absl::ascii_isalnum(after[0]) || after[0] == '_' || !absl::ascii_isascii(after[0]))) {
+      after.remove_prefix(std::min<size_t>(CharacterBytes(after[0]), after.size()));
+    }
+    Emit(Kind::kName, Take(rest_.size() - after.size()));
   }
 
   void ReadNumber() {
