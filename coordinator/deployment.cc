@@ -18,6 +18,7 @@
 #include "coordinator/generation_flags.h"
 #include "coordinator/model_text.h"
 #include "coordinator/speculation_config.h"
+#include "model/config_overrides.h"
 #include "model/parse_config.h"
 
 namespace shardwell {
@@ -185,6 +186,7 @@ std::vector<absl::Status> CheckDeploymentFlags(const CoordinatorOptions& options
       ParseDTypeFlag("--kv-cache-dtype", options.kv_cache_dtype).status(),
       DisabledGpuFeatures(options).status(),
       JoinsContentParts(options).status(),
+      OverrideConfig("{}", options.hf_overrides).status(),
       ChooseAnswerFormat(options.tool_call_parser, "none", "").status(),
       ChooseAnswerFormat("none", options.reasoning_parser, "").status(),
       ApplyGenerationFlags(options, defaults).status()};
@@ -200,7 +202,9 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   ASSIGN_OR_RETURN(deployment.disabled_gpu_features, DisabledGpuFeatures(options));
   ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Open({options.model, options.revision,
                                                              assign.download_directory()}));
-  ASSIGN_OR_RETURN(*assign.mutable_config_json(), files.Read("config.json", kMaxConfigBytes));
+  ASSIGN_OR_RETURN(const std::string saved_config, files.ReadConfig(kMaxConfigBytes));
+  ASSIGN_OR_RETURN(*assign.mutable_config_json(),
+                   OverrideConfig(saved_config, options.hf_overrides));
   ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(assign.config_json()));
   RETURN_IF_ERROR(AssignFromConfig(options, config, assign));
   RETURN_IF_ERROR(Annotate(LocateMtpModule(config, assign), "--speculative-config"));
