@@ -14,7 +14,6 @@ cc_library(
     deps = [
         "//base:json",
         "//base:utf8",
-        "//text/answer:answer_parser",
         "//text/chat/jinja",
         "//text/tokenizer",
         "@prebuilt//:absl",
@@ -30,6 +29,7 @@ cc_test(
         "//base:utf8",
         "//base/testing",
         "//base/testing:garble",
+        "//text/answer:answer_properties",
         "//text/answer:stop_matcher",
         "//text/chat/jinja",
         "//text/tokenizer",

@@ -1,14 +1,12 @@
 // The sample inputs and the property checks that the unit tests and the fuzzers share.
 #include "text/properties.h"
 
-#include <boost/json/parse.hpp>
 #include <string>
 #include <vector>
 
 #include "absl/log/check.h"
 #include "base/json.h"
 #include "base/utf8.h"
-#include "text/answer/answer_parser.h"
 #include "text/chat/jinja/from_json.h"
 #include "text/chat/jinja/template.h"
 #include "text/tokenizer/detokenizer.h"
@@ -37,70 +35,6 @@ constexpr std::string_view kTokenizerFiles[] = {
     R"({"model":{"type":"BPE","vocab":{"<unk>":0,"▁":1,"a":2,"▁a":3,"<0xC3>":4},"merges":[["▁","a"]],"byte_fallback":true,"unk_token":"<unk>"},
 "normalizer":{"type":"Replace","pattern":{"String":"b"},"content":"a"},"pre_tokenizer":{"type":"Metaspace","replacement":"▁"},
 "decoder":{"type":"Sequence","decoders":[{"type":"Replace","pattern":{"String":"▁"},"content":" "},{"type":"ByteFallback"},{"type":"Fuse"}]}})"};
-
-constexpr std::string_view kAnswers[] = {
-    R"(<think>é </think>
-So: <tool_call>
-{"name": "f", "arguments": {"s": "\"}é"}}
-</tool_call> done)",
-    R"( {"parameters": {"n": [1]}, "name": "f"}; {"name": "f", "arguments": "{}"})",
-    R"([THINK]a[/THINK][TOOL_CALLS] [{"name": "f", "arguments": {}, "id": "1"}][TOOL_CALLS]f[CALL_ID]1[ARGS]{"n": 1})",
-    R"(<tool_call>f
-<arg_key>s</arg_key>
-<arg_value>1</arg_value><arg_key>n</arg_key><arg_value>[2]</arg_value></tool_call>)",
-    "<tool_call>\n<function=f>\n<parameter=n>\nTrue\n</parameter>\n</function>\n</tool_call>",
-    R"(<|channel>thought
-é<channel|><|tool_call>call:f{n:[1,{<|"|>k<|"|>:null}],s:<|"|>a,}<|"|>}<tool_call|>)"};
-
-// The accumulated output of an AnswerParser. Each call is a name and its arguments.
-struct Answer {
-  void Add(const AnswerParser::Parts& parts) {
-    CHECK(IsValidUtf8(parts.reasoning) && IsValidUtf8(parts.content));
-    reasoning += parts.reasoning;
-    content += parts.content;
-    for (const AnswerParser::CallPiece& piece : parts.calls) {
-      CHECK(IsValidUtf8(piece.name) && IsValidUtf8(piece.arguments));
-      if (!piece.name.empty()) calls.emplace_back(piece.name, "");
-      CHECK_EQ(piece.index + 1, calls.size());
-      calls.back().second += piece.arguments;
-    }
-  }
-  bool operator==(const Answer&) const = default;
-
-  std::string reasoning;
-  std::string content;
-  std::vector<std::pair<std::string, std::string>> calls;
-};
-
-// Arguments may be one level deeper than ParseJson allows, so this asks Boost directly.
-bool IsStandardJson(std::string_view text) {
-  boost::system::error_code error;
-  boost::json::parse(text, error, {}, {.max_depth = kMaxJsonDepth + 1});
-  return !error;
-}
-
-bool CheckAnswerInFormat(const char* tools, const char* reasoning, std::string_view text) {
-  const auto rules = std::make_shared<const AnswerRules>(
-      AnswerRules{.format = *ChooseAnswerFormat(tools, reasoning, ""),
-                  .tools = {{"f", R"({"properties": {"s": {"type": "string"}}})"}}});
-  Answer whole;
-  whole.Add(AnswerParser(rules).Add(text, /*last=*/true));
-  Answer streamed;
-  AnswerParser parser(rules);
-  for (size_t i = 0; i < text.size(); i += CharacterBytes(text[i]))
-    streamed.Add(parser.Add(text.substr(i, CharacterBytes(text[i])), /*last=*/false));
-  streamed.Add(parser.Add("", /*last=*/true));
-  CHECK(whole == streamed) << tools << ": " << text;
-  if (whole.calls.empty() && text.find(rules->format.reasoning->begin) == std::string_view::npos)
-    CHECK_EQ(whole.content, text) << tools;
-  for (const auto& [name, arguments] : whole.calls) {
-    // JSON arguments pass through unchecked, but those converted from tags must be valid.
-    CHECK(rules->format.tools->syntax <= ToolFormat::Syntax::kNamedJson ||
-          IsStandardJson(arguments))
-        << arguments;
-  }
-  return !whole.calls.empty();
-}
 
 std::string Decode(const Tokenizer& tokenizer, const std::vector<TokenId>& ids) {
   Detokenizer detokenizer(tokenizer, {}, /*skip_special_tokens=*/false);
@@ -152,20 +86,6 @@ bool CheckTokenizerFile(std::string_view json) {
   return ids.ok();
 }
 
-bool CheckAnswer(std::string_view bytes) {
-  const std::string text = ToValidUtf8(bytes);
-  bool called = false;
-  for (const auto& [tools, reasoning] : {std::pair{"hermes", "qwen3"},
-                                         {"llama3_json", "qwen3"},
-                                         {"mistral", "mistral"},
-                                         {"glm45", "glm45"},
-                                         {"qwen3_coder", "qwen3"},
-                                         {"gemma4", "gemma4"}}) {
-    called |= CheckAnswerInFormat(tools, reasoning, text);
-  }
-  return called;
-}
-
 void CheckRoundTrip(std::string_view bytes) {
   static const Tokenizer kTokenizer = MakeByteLevelTokenizer();
   const auto ids = kTokenizer.Encode(bytes, /*add_special_tokens=*/false);
@@ -175,6 +95,5 @@ void CheckRoundTrip(std::string_view bytes) {
 
 std::span<const std::string_view> SampleTemplates() { return kTemplates; }
 std::span<const std::string_view> SampleTokenizerFiles() { return kTokenizerFiles; }
-std::span<const std::string_view> SampleAnswers() { return kAnswers; }
 
 }  // namespace shardwell

@@ -7,6 +7,7 @@
 #include "base/testing/garble.h"
 #include "base/testing/testing.h"
 #include "base/utf8.h"
+#include "text/answer/answer_properties.h"
 #include "text/answer/stop_matcher.h"
 #include "text/chat/jinja/template.h"
 #include "text/properties.h"

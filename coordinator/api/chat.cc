@@ -6,7 +6,6 @@
 #include "coordinator/api/checks.h"
 #include "coordinator/api/limits.h"
 #include "coordinator/api/request_memory.h"
-#include "text/answer/tagged_call.h"
 
 namespace shardwell {
 namespace {
@@ -76,7 +75,7 @@ absl::StatusOr<std::vector<Tool>> ParseCallableTools(const v1::Chat& chat) {
 
 // Works out whether the answer begins inside reasoning. It does if the prompt ends with the opening
 // tag, or if it continues a message whose reasoning is still open. Tags in other messages do not
-// count. If reasoning is already over, this turns its parser off.
+// count. If reasoning is already over, the answer is not expected to have any.
 void SetReasoningState(const v1::Chat& chat, std::string_view prompt, AnswerRules& rules) {
   const ReasoningFormat* format = rules.format.reasoning;
   if (format == nullptr) return;
@@ -89,8 +88,10 @@ void SetReasoningState(const v1::Chat& chat, std::string_view prompt, AnswerRule
         begin != std::string::npos && last.find(format->end, begin) == std::string::npos;
   }
   if (!rules.starts_in_reasoning &&
-      (chat.continue_final_message() || prompt.ends_with(format->end)))
+      (chat.continue_final_message() || prompt.ends_with(format->end))) {
     rules.format.reasoning = nullptr;
+    if (format->recurs) rules.unprompted_reasoning = format;
+  }
 }
 
 }  // namespace

@@ -240,7 +240,8 @@ absl::Status ReadAnswerRules(const v1::GenerateRequest& request, AnswerRules rul
     }
     ASSIGN_OR_RETURN(out.grammar, DescribeAnswer(format, rules));
   }
-  if (rules.format.tools != nullptr || rules.format.reasoning != nullptr)
+  if (rules.format.tools != nullptr || rules.format.reasoning != nullptr ||
+      rules.unprompted_reasoning != nullptr)
     out.rules = std::make_shared<const AnswerRules>(std::move(rules));
   return absl::OkStatus();
 }

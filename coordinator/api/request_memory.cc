@@ -13,6 +13,7 @@ namespace {
 // twice. A value takes 24 bytes on the stack, which doubles, and 24 in the tree.
 constexpr size_t kCopiesToParse = 4;
 constexpr size_t kBytesPerParsedValue = 100;
+constexpr size_t kBytesPerKeptValue = 32;
 // Rendering copies a text to the conversation, to the template's values and to the prompt.
 constexpr size_t kCopiesToRender = 6;
 constexpr size_t kBytesPerTemplateValue = 128;
@@ -75,8 +76,11 @@ AnswerMemory MemoryToAnswer(const PreparedRequest& request, const GenerateCall& 
   fixed += request.prompts[0].sampling_lists->SpaceUsedLong();
   for (const std::string& stop : request.stop_strings) fixed += stop.size() * kBytesPerStopByte;
   if (request.rules != nullptr) {
-    for (const Tool& tool : request.rules->tools)
-      fixed += sizeof(tool) + tool.name.size() + tool.parameters.size();
+    // The answer's parser keeps the schemas of the tools that are called, both as text and parsed.
+    for (const Tool& tool : request.rules->tools) {
+      fixed += sizeof(tool) + tool.name.size() + 2 * tool.parameters.size() +
+               CountJsonValues(tool.parameters) * kBytesPerKeptValue;
+    }
   }
   // All prompts ask for the same logprobs.
   const rank::Sampling& sampling = request.prompts[0].sampling;

@@ -29,6 +29,13 @@ std::string MakeToolCallId(const SequenceSpec& prompt, int choice, int call,
   return id;
 }
 
+// Returns whether an answer that has ended might have gone on. Stopping at a call's end marker
+// loses nothing of that call.
+bool IsCutShort(Finish finish, std::string_view matched_stop, const AnswerRules& rules) {
+  if (matched_stop.empty()) return finish != Finish::kStop;
+  return rules.format.tools == nullptr || matched_stop != rules.format.tools->end;
+}
+
 }  // namespace
 
 ResponseBuilder::ResponseBuilder(const ServedModel& model, const PreparedRequest& request)
@@ -62,7 +69,9 @@ void ResponseBuilder::AddToken(Choice& choice, TokenId token, Finish finish, v1:
   if (choice.detokenizer) {
     // The parser and the grammar need the text of a marker such as <think>, even if special tokens
     // are skipped. A stop token is not kept as a marker.
-    const bool is_marker = (choice.parser || request_.grammar) && model_.IsMarker(token);
+    const bool is_marker = ((choice.parser || request_.grammar) && model_.IsMarker(token)) ||
+                           (choice.parser && model_.tokenizer->IsSpecial(token) &&
+                            request_.rules->IsOptionalMarker(model_.tokenizer->BytesOf(token)));
     // A stop token's text is left out, unless the request asks for it.
     const bool keep_special = is_marker && finish != Finish::kStop;
     if (finish != Finish::kStop || request_.include_stop_in_output) {
@@ -76,7 +85,8 @@ void ResponseBuilder::AddToken(Choice& choice, TokenId token, Finish finish, v1:
   if (choice.ended) text += choice.stop_matcher.Finish();
   if (request_.include_stop_in_output) text += choice.stop_matcher.matched();
   if (choice.parser) {
-    AddParsedParts(choice.parser->Add(text, choice.ended), out);
+    const bool cut_short = IsCutShort(finish, choice.stop_matcher.matched(), *request_.rules);
+    AddParsedParts(choice.parser->Add(text, choice.ended, cut_short), out);
   } else {
     *out.mutable_text() += text;
   }
@@ -122,8 +132,8 @@ void ResponseBuilder::SetFinishReason(const Choice& choice, Finish finish, v1::C
     out.set_matched_stop_token(*out.token_ids().rbegin());
   }
   const bool stopped = finish == Finish::kStop || !out.matched_stop().empty();
-  const bool called =
-      choice.parser && choice.parser->calls() > 0 && !request_.has_named_tool_choice;
+  const bool called = choice.parser && choice.parser->calls() > 0 &&
+                      !choice.parser->has_unfinished_call() && !request_.has_named_tool_choice;
   if (!stopped) {
     out.set_finish_reason(v1::FINISH_REASON_LENGTH);
   } else {

@@ -113,7 +113,7 @@ def test_a_vllm_line_starts(launch, llama):
         "--kv-transfer-config {}",
         "--pipeline-parallel-size 2",
         "--no-enable-prefix-caching",
-        "--tool-call-parser pythonic",
+        "--tool-call-parser kimi_k2",
         "--reasoning-parser granite",
     ],
 )

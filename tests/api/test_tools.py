@@ -85,6 +85,12 @@ FAMILIES = {
         ["<|tool_call>", "call:weather{days:2,zip:", QUOTE, f"8001{QUOTE}}}", "<tool_call|>"],
         ["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", QUOTE],
     ),
+    "pythonic": (
+        "ipython [func_name1(",
+        [],
+        ["[weather(", "zip='80", "01', days=2)]"],
+        [],
+    ),
 }
 
 

@@ -12,13 +12,23 @@ cc_library(
         "answer_format.cc",
         "answer_parser.cc",
         "call_reader.cc",
-        "tagged_call.cc",
+        "call_syntax.cc",
+        "cursor.cc",
+        "literals.cc",
+        "tagged_reader.cc",
+        "value_reader.cc",
+        "value_schema.cc",
     ],
     hdrs = [
         "answer_format.h",
         "answer_parser.h",
         "call_reader.h",
-        "tagged_call.h",
+        "call_syntax.h",
+        "cursor.h",
+        "literals.h",
+        "tagged_reader.h",
+        "value_reader.h",
+        "value_schema.h",
     ],
     deps = [
         "//base:json",
@@ -33,11 +43,30 @@ cc_library(
     hdrs = ["stop_matcher.h"],
 )
 
-cc_test(
-    name = "answer_parser_test",
-    srcs = ["answer_parser_test.cc"],
+cc_library(
+    name = "answer_properties",
+    testonly = True,
+    srcs = ["answer_properties.cc"],
+    hdrs = ["answer_properties.h"],
     deps = [
         ":answer_parser",
+        "//base:json",
+        "//base:utf8",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_test(
+    name = "answer_parser_test",
+    srcs = [
+        "answer_parser_test.cc",
+        "round_trip_test.cc",
+    ],
+    deps = [
+        ":answer_parser",
+        ":answer_properties",
+        "//base:json",
+        "//base:utf8",
         "//base/testing",
         "@prebuilt//:absl",
     ],
@@ -48,7 +77,7 @@ cc_library(
     testonly = True,
     srcs = ["answer_fuzzer.cc"],
     deps = [
+        ":answer_properties",
         "//base/testing:garble",
-        "//text:properties",
     ],
 )

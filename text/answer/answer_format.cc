@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "base/status.h"
 
@@ -65,7 +66,8 @@ constexpr ToolFormat kPythonic{.name = "pythonic",
 
 constexpr ReasoningFormat kThink{"deepseek_r1", "<think>", "</think>"};
 constexpr ReasoningFormat kMistralThink{"mistral", "[THINK]", "[/THINK]"};
-constexpr ReasoningFormat kGemmaThought{"gemma4", "<|channel>thought", "<channel|>"};
+constexpr ReasoningFormat kGemmaThought{"gemma4", "<|channel>thought", "<channel|>",
+                                        /*recurs=*/true};
 
 template <typename Format>
 using Table = std::initializer_list<std::pair<std::string_view, const Format*>>;
@@ -89,7 +91,97 @@ absl::StatusOr<const Format*> ChooseFormat(std::string_view flag, std::string_vi
   return Invalid(flag, " ", name, " is not supported; use one of ", known);
 }
 
+absl::StatusOr<const ToolFormat*> ChooseToolFormat(std::string_view name,
+                                                   std::string_view chat_template) {
+  const ToolFormat* mistral =
+      absl::StrContains(chat_template, "[ARGS]") ? &kMistral : &kMistralList;
+  return ChooseFormat<ToolFormat>(
+      "--tool-call-parser", name,
+      {{"hermes", &kHermes},
+       {"qwen3_json", &kHermes},
+       {"granite4", &kHermes},
+       {"ripple", &kHermes},
+       {"llama3_json", &kLlama},
+       {"llama4_json", &kLlama},
+       {"mistral", mistral},
+       {"glm45", &kGlm45},
+       {"glm47", &kGlm47},
+       {"ling3", &kGlm47},
+       {"gemma4", &kGemma},
+       {"pythonic", &kPythonic},
+       {"llama4_pythonic", &kPythonic},
+       {"qwen3_coder", &kQwenXml},
+       {"qwen3_xml", &kQwenXml},
+       {"qwen4", &kQwenXml},
+       {"step3p5", &kQwenXml},
+       {"step5", &kQwenXml},
+       {"granite_toolcall_parser", &kQwenXml}},
+      chat_template,
+      // The first match wins, and several formats contain <tool_call>.
+      {{"<|tool_call>", &kGemma},
+       {"{function-name}<arg_key>", &kGlm47},
+       {"<arg_key>", &kGlm45},
+       {"<parameter=", &kQwenXml},
+       {"<tool_call>", &kHermes},
+       {"[TOOL_CALLS]", mistral},
+       // Llama's makers give this example in their prompt for pythonic calls.
+       {"[func_name1(", &kPythonic},
+       {"ipython", &kLlama}});
+}
+
+absl::StatusOr<const ReasoningFormat*> ChooseReasoningFormat(std::string_view name,
+                                                             std::string_view chat_template) {
+  return ChooseFormat<ReasoningFormat>("--reasoning-parser", name,
+                                       {{"deepseek_r1", &kThink},
+                                        {"qwen3", &kThink},
+                                        {"glm45", &kThink},
+                                        {"glm47", &kThink},
+                                        {"deepseek_v3", &kThink},
+                                        {"holo2", &kThink},
+                                        {"ling3", &kThink},
+                                        {"mimo", &kThink},
+                                        {"nemotron_v3", &kThink},
+                                        {"olmo3", &kThink},
+                                        {"qwen4", &kThink},
+                                        {"ripple", &kThink},
+                                        {"step3", &kThink},
+                                        {"step3p5", &kThink},
+                                        {"step5", &kThink},
+                                        {"mistral", &kMistralThink},
+                                        {"gemma4", &kGemmaThought}},
+                                       chat_template,
+                                       {{"</think>", &kThink},
+                                        {"<think>", &kThink},
+                                        {"[THINK]", &kMistralThink},
+                                        {"<channel|>", &kGemmaThought}});
+}
+
 }  // namespace
+
+bool IsToolNameByte(char byte) {
+  return absl::ascii_isalnum(byte) || !absl::ascii_isascii(byte) ||
+         absl::StrContains("_-.:/", byte);
+}
+
+bool IsToolName(std::string_view name) {
+  constexpr size_t kMaxBytes = 256;
+  return !name.empty() && name.size() <= kMaxBytes && std::ranges::all_of(name, IsToolNameByte);
+}
+
+bool AnswerRules::constrained() const {
+  return has_output_format || must_call || excludes_tools ||
+         std::ranges::any_of(tools, &Tool::strict);
+}
+
+const Tool* AnswerRules::FindTool(std::string_view name) const {
+  const auto tool = std::ranges::find(tools, name, &Tool::name);
+  return tool != tools.end() ? &*tool : nullptr;
+}
+
+bool AnswerRules::IsOptionalMarker(std::string_view token) const {
+  return format.tools != nullptr && format.tools->begin.empty() &&
+         std::ranges::count(kPythonTags, token) > 0 && !constrained();
+}
 
 bool AnswerFormat::IsMarker(std::string_view token) const {
   constexpr std::string_view kMarkersWithinCalls[] = {
@@ -108,43 +200,9 @@ const ToolFormat& PlainToolFormat() { return kLlama; }
 absl::StatusOr<AnswerFormat> ChooseAnswerFormat(std::string_view tool_parser,
                                                 std::string_view reasoning_parser,
                                                 std::string_view chat_template) {
-  const ToolFormat* mistral =
-      absl::StrContains(chat_template, "[ARGS]") ? &kMistral : &kMistralList;
   AnswerFormat format;
-  ASSIGN_OR_RETURN(
-      format.tools,
-      ChooseFormat<ToolFormat>("--tool-call-parser", tool_parser,
-                               {{"hermes", &kHermes},
-                                {"llama3_json", &kLlama},
-                                {"llama4_json", &kLlama},
-                                {"mistral", mistral},
-                                {"glm45", &kGlm45},
-                                {"glm47", &kGlm47},
-                                {"gemma4", &kGemma},
-                                {"pythonic", &kPythonic},
-                                {"qwen3_coder", &kQwenXml},
-                                {"qwen3_xml", &kQwenXml}},
-                               chat_template,
-                               // The first match wins, and several formats contain <tool_call>.
-                               {{"<|tool_call>", &kGemma},
-                                {"{function-name}<arg_key>", &kGlm47},
-                                {"<arg_key>", &kGlm45},
-                                {"<parameter=", &kQwenXml},
-                                {"<tool_call>", &kHermes},
-                                {"[TOOL_CALLS]", mistral},
-                                {"ipython", &kLlama}}));
-  ASSIGN_OR_RETURN(format.reasoning,
-                   ChooseFormat<ReasoningFormat>("--reasoning-parser", reasoning_parser,
-                                                 {{"deepseek_r1", &kThink},
-                                                  {"qwen3", &kThink},
-                                                  {"glm45", &kThink},
-                                                  {"mistral", &kMistralThink},
-                                                  {"gemma4", &kGemmaThought}},
-                                                 chat_template,
-                                                 {{"</think>", &kThink},
-                                                  {"<think>", &kThink},
-                                                  {"[THINK]", &kMistralThink},
-                                                  {"<channel|>", &kGemmaThought}}));
+  ASSIGN_OR_RETURN(format.tools, ChooseToolFormat(tool_parser, chat_template));
+  ASSIGN_OR_RETURN(format.reasoning, ChooseReasoningFormat(reasoning_parser, chat_template));
   return format;
 }
 

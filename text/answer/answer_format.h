@@ -21,6 +21,14 @@ struct Tool {
   bool strict = false;
 };
 
+// Returns whether `name` is plausible as the name of a tool, whether or not such a tool exists.
+bool IsToolName(std::string_view name);
+// Returns whether `byte` may be part of such a name.
+bool IsToolNameByte(char byte);
+
+// Llama's models may write one of these before a call in a format that has no marker.
+inline constexpr std::string_view kPythonTags[] = {"<|python_tag|>", "<|python_start|>"};
+
 // How a model writes a tool call.
 struct ToolFormat {
   enum class Syntax : uint8_t {
@@ -36,7 +44,7 @@ struct ToolFormat {
   std::string_view name;
   Syntax syntax;
   // The markers around a call. If `begin` is empty, a call is recognised only at the start of the
-  // answer.
+  // answer, or after one of kPythonTags.
   std::string_view begin;
   std::string_view end;
   // A grammar spells a call as `before_name`, the name, `after_name`, the arguments and
@@ -58,6 +66,9 @@ struct ReasoningFormat {
   std::string_view name;
   std::string_view begin;
   std::string_view end;
+  // Whether the model may reason at any point of its answer, even if the prompt has closed the
+  // reasoning. The markers of other formats count only at the start.
+  bool recurs = false;
 };
 
 // A model's formats. Each points to a constant, or is null if the model has no such format.
@@ -85,6 +96,8 @@ struct AnswerRules {
   // `format.tools` is null unless the answer may call a tool.
   AnswerFormat format;
   std::vector<Tool> tools;
+  // Whether the prompt shows further tools, which the answer must not call.
+  bool excludes_tools = false;
   // Whether the prompt ends inside reasoning, so that the answer has no opening marker.
   bool starts_in_reasoning = false;
   bool must_call = false;
@@ -93,6 +106,17 @@ struct AnswerRules {
   // Whether the request sets an OutputFormat. The answer is then either calls or text in that
   // format, and a call marker inside such text is not markup.
   bool has_output_format = false;
+  // The format of reasoning that the model may write although the prompt has closed it. It is set
+  // only if `format.reasoning` is null, so a grammar makes no room for such reasoning.
+  const ReasoningFormat* unprompted_reasoning = nullptr;
+
+  // Returns whether a grammar constrains the answer.
+  bool constrained() const;
+  // Returns the entry of `tools` that has this name, or null.
+  const Tool* FindTool(std::string_view name) const;
+  // Returns whether AnswerParser must see a special token with this text, although it is not one of
+  // the format's markers, which a grammar allows.
+  bool IsOptionalMarker(std::string_view token) const;
 };
 
 }  // namespace shardwell

@@ -1,6 +1,6 @@
 // The libFuzzer target for AnswerParser. Run it with tools/fuzz.
 #include "base/testing/garble.h"
-#include "text/properties.h"
+#include "text/answer/answer_properties.h"
 
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,
                                           unsigned seed) {

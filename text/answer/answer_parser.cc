@@ -1,161 +1,248 @@
-// AnswerParser's state machine, which takes one byte at a time.
+// AnswerParser's state machine. A step that starves its cursor changes nothing that its repetition
+// would notice.
 #include "text/answer/answer_parser.h"
 
-#include <algorithm>
-#include <array>
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "text/answer/call_syntax.h"
 
 namespace shardwell {
 
-using Progress = CallReader::Progress;
-
 AnswerParser::AnswerParser(std::shared_ptr<const AnswerRules> rules)
     : rules_(std::move(rules)),
-      state_(rules_->starts_in_reasoning ? State::kReasoning : State::kOpening),
-      reasoning_allowed_(rules_->format.reasoning != nullptr),
-      skip_whitespace_(rules_->starts_in_reasoning) {}
+      constrained_(rules_->constrained()),
+      reasoning_(rules_->format.reasoning),
+      tools_(rules_->format.tools),
+      state_(rules_->starts_in_reasoning ? State::kText : State::kOpening),
+      in_reasoning_(rules_->starts_in_reasoning),
+      has_reasoned_(rules_->starts_in_reasoning),
+      skip_whitespace_(rules_->starts_in_reasoning) {
+  if (reasoning_ == nullptr && !rules_->has_output_format)
+    reasoning_ = rules_->unprompted_reasoning;
+}
 
-AnswerParser::Parts AnswerParser::Add(std::string_view piece, bool last) {
-  for (const char byte : piece) AddByte(byte);
+AnswerParser::Parts AnswerParser::Add(std::string_view piece, bool last, bool cut_short) {
+  buffer_ += piece;
+  Cursor in(buffer_, position_, /*complete=*/last && !cut_short);
+  while (state_ != State::kEnded && !in.starved()) {
+    if (state_ == State::kText) {
+      ReadText(in);
+    } else if (state_ == State::kOpening) {
+      ReadOpening(in);
+    } else if (state_ == State::kDraft) {
+      ReadDraft(in);
+    } else if (state_ == State::kBeforeCall) {
+      ReadBeforeCall(in);
+    } else if (state_ == State::kCall) {
+      ReadCall(in);
+    } else {
+      ReadAfterCall(in);
+    }
+  }
+  const size_t unneeded = tentative_.value_or(in.position());
+  position_ = in.position() - unneeded;
+  buffer_.erase(0, unneeded);
+  if (tentative_) tentative_ = 0;
   if (last) Finish();
   return std::exchange(parts_, {});
 }
 
-void AnswerParser::AddByte(char byte) {
-  if (state_ == State::kOpening) return AddOpeningByte(byte);
-  if (state_ == State::kBeforeCall) return AddByteBeforeCall(byte);
-  if (state_ != State::kCall) return AddTextByte(byte);
-  if (!call_announced_) tentative_call_ += byte;
-  HandleCallProgress(reader_->Add(byte));
-}
-
-void AnswerParser::AddOpeningByte(char byte) {
-  if (partial_marker_.empty() && absl::ascii_isspace(byte)) return EmitTextByte(byte);
-  const ToolFormat* tools = rules_->format.tools;
-  if (partial_marker_.empty() && byte == '{' && tools != nullptr && tools->begin.empty()) {
-    tentative_call_ = std::exchange(held_whitespace_, {});
-    state_ = State::kBeforeCall;
-    return AddByteBeforeCall(byte);
-  }
-  partial_marker_ += byte;
-  const std::string_view reasoning = reasoning_allowed_ ? rules_->format.reasoning->begin : "";
-  const std::string_view call = tools != nullptr ? tools->begin : "";
-  if (partial_marker_ == reasoning) {
-    state_ = State::kReasoning;
-    skip_whitespace_ = true;
-    held_whitespace_.clear();
-    partial_marker_.clear();
-  } else if (partial_marker_ == call) {
-    tentative_call_ = std::exchange(held_whitespace_, {}) + std::exchange(partial_marker_, {});
-    state_ = State::kBeforeCall;
-  } else if (!reasoning.starts_with(partial_marker_) && !call.starts_with(partial_marker_)) {
-    state_ = State::kContent;
-    for (const char held : std::exchange(partial_marker_, {})) AddByte(held);
+void AnswerParser::ReadOpening(Cursor& in) {
+  if (const char byte = in.Peek().value_or('.'); absl::ascii_isspace(byte)) {
+    in.Take();
+    EmitText({&byte, 1});
+  } else if (!AcceptReasoningMarker(in) && !BeginCall(in) && !in.starved()) {
+    state_ = State::kText;
   }
 }
 
-void AnswerParser::AddTextByte(char byte) {
-  const ToolFormat* tools =
-      rules_->has_output_format && num_calls_ == 0 ? nullptr : rules_->format.tools;
-  // The first marker ends the reasoning or begins a call. The second closes the preceding call, and
-  // is only dropped.
-  std::array<std::string_view, 2> markers;
-  if (state_ == State::kReasoning) {
-    markers[0] = rules_->format.reasoning->end;
-  } else if (tools != nullptr) {
-    markers = {tools->begin, follows_call_ ? tools->end : ""};
+void AnswerParser::ReadText(Cursor& in) {
+  if (AcceptReasoningMarker(in) || BeginCall(in)) return;
+  if (const std::optional<char> byte = in.Take()) {
+    EmitText({&*byte, 1});
+  } else if (!in.starved()) {
+    state_ = State::kEnded;
   }
-  partial_marker_ += byte;
-  while (!partial_marker_.empty() &&
-         std::ranges::none_of(markers, [this](auto m) { return m.starts_with(partial_marker_); })) {
-    EmitTextByte(partial_marker_[0]);
-    partial_marker_.erase(0, 1);
-  }
-  if (partial_marker_.empty() || (partial_marker_ != markers[0] && partial_marker_ != markers[1]))
-    return;
-  if (state_ == State::kReasoning) {
-    state_ = State::kOpening;
-    reasoning_allowed_ = false;
-    skip_whitespace_ = true;
-  } else if (partial_marker_ == markers[0]) {
-    state_ = State::kBeforeCall;
-    tentative_call_ = held_whitespace_ + partial_marker_;
-  }
-  follows_call_ = false;
-  held_whitespace_.clear();
-  partial_marker_.clear();
 }
 
-void AnswerParser::EmitTextByte(char byte) {
-  if (absl::ascii_isspace(byte)) {
-    if (!skip_whitespace_) held_whitespace_ += byte;
-    return;
+bool AnswerParser::AcceptReasoningMarker(Cursor& in) {
+  if (reasoning_ == nullptr) return false;
+  bool may_begin = skip_whitespace_;  // A model may repeat the marker that ends its prompt.
+  bool may_end = true;
+  if (!in_reasoning_) {
+    // In an output format's text, a marker is markup only where the grammar has it.
+    const bool is_free = !rules_->has_output_format;
+    may_begin = (state_ == State::kOpening && !has_reasoned_) || (is_free && reasoning_->recurs);
+    may_end = is_free && (state_ != State::kText || reasoning_->recurs);
   }
-  std::string& text = state_ == State::kReasoning ? parts_.reasoning : parts_.content;
-  text += held_whitespace_;
-  text += byte;
-  held_whitespace_.clear();
-  skip_whitespace_ = false;
-  follows_call_ = false;
-}
-
-void AnswerParser::AddByteBeforeCall(char byte) {
-  const ToolFormat& format = *rules_->format.tools;
-  // Calls may be separated by commas or semicolons, and Mistral's may be in a JSON list.
-  const bool separates = follows_call_
-                             ? byte == ',' || byte == ';' || byte == ']'
-                             : byte == '[' && format.syntax == ToolFormat::Syntax::kNamedJson;
-  if (absl::ascii_isspace(byte) || separates) {
-    tentative_call_ += byte;
-    return;
-  }
-  if (follows_call_ && byte != '{') {
-    state_ = State::kContent;
-    tentative_call_.clear();
+  if (may_begin && in.AcceptText(reasoning_->begin)) {
+    in_reasoning_ = true;
+    has_reasoned_ = true;
+    state_ = State::kText;
+  } else if (may_end && in.AcceptText(reasoning_->end)) {
+    if (in_reasoning_) state_ = State::kOpening;
+    in_reasoning_ = false;
   } else {
+    return false;
+  }
+  DropWhitespace();
+  return true;
+}
+
+bool AnswerParser::SeesConstrainedCall(Cursor& in) const {
+  // A grammar leaves its reasoning free, and has calls amid text only if they have a marker.
+  if (in_reasoning_ && rules_->format.reasoning != nullptr) return false;
+  if (state_ == State::kText && (rules_->has_output_format || tools_->begin.empty())) return false;
+  const auto accept = [&in](std::string_view text) { return text.empty() || in.AcceptText(text); };
+  const size_t start = in.position();
+  const bool found = (num_calls_ > 0 || accept(tools_->before_calls)) &&
+                     accept(tools_->before_name) && in.Accept("*") &&
+                     rules_->FindTool(in.captured()) != nullptr && accept(tools_->after_name);
+  in.Rewind(start);
+  return found;
+}
+
+bool AnswerParser::SeesPossibleCall(Cursor& in) const {
+  const CallSyntax& syntax = SyntaxOf(*tools_);
+  if (in.Sees(tools_->begin) || in.Sees(syntax.unmarked_anywhere)) return true;
+  if (state_ == State::kText || in.starved()) return false;
+  return expects_call_ || in.SeesAny(syntax.unmarked_first);
+}
+
+bool AnswerParser::SeesCallAfterMarker(Cursor& in) const {
+  const size_t start = in.position();
+  // The marker may be doubled.
+  for (int i = 0; i < 2 && in.AcceptText(tools_->begin); ++i) in.Accept(" ");
+  const bool found = in.Sees("{") || in.Sees("[ {") ||
+                     (in.SeesAny(SyntaxOf(*tools_).heads) && rules_->FindTool(in.captured()));
+  in.Rewind(start);
+  return found;
+}
+
+bool AnswerParser::BeginCall(Cursor& in) {
+  if (tools_ == nullptr) return false;
+  const bool may_be_draft = in_reasoning_ && !reasoning_ends_answer_;
+  // One of Llama's tags is dropped even if no call follows it.
+  if (constrained_ || !tools_->begin.empty() || !in.AcceptAny(kPythonTags)) {
+    if (!(constrained_ ? SeesConstrainedCall(in) : SeesPossibleCall(in))) return false;
+    if (may_be_draft && !SeesCallAfterMarker(in)) return false;
+  }
+  tentative_ = in.position();
+  state_ = may_be_draft ? State::kDraft : State::kBeforeCall;
+  return true;
+}
+
+void AnswerParser::ReadDraft(Cursor& in) {
+  const std::string_view draft =
+      std::string_view(buffer_).substr(*tentative_, in.position() - *tentative_);
+  if (in.Sees(reasoning_->end)) {
+    const size_t start = in.position();
+    in.AcceptText(reasoning_->end);
+    reasoning_ends_answer_ = in.Sees(" $") && !tools_->end.empty() &&
+                             absl::StripTrailingAsciiWhitespace(draft).ends_with(tools_->end);
+    in.Rewind(start);
+  } else if (in.Take()) {
+    return;
+  } else {
+    reasoning_ends_answer_ = !in.starved();
+  }
+  if (in.starved()) return;
+  if (reasoning_ends_answer_) {
+    in.Rewind(*tentative_);
+    state_ = State::kBeforeCall;
+  } else {
+    EmitText(draft);
+    tentative_.reset();
+    state_ = State::kText;
+  }
+}
+
+void AnswerParser::ReadBeforeCall(Cursor& in) {
+  in.SkipSpace();
+  if (in.AcceptText(tools_->begin)) {
+    expects_call_ = true;
+  } else if (expects_call_ && !in_reasoning_ && (in.Accept("[ ]") || in.Sees(tools_->end))) {
+    // An empty list or wrapper is the model's way to make no call.
+    tentative_.reset();
+    expects_call_ = false;
+    DropWhitespace();
+    state_ = State::kAfterCall;
+  } else if (in.AcceptText("[") || !in.starved()) {
+    reader_.emplace(*rules_, *schemas_, /*any_name=*/std::exchange(expects_call_, false));
     state_ = State::kCall;
-    reader_.emplace(*rules_);
   }
-  AddByte(byte);
 }
 
-void AnswerParser::HandleCallProgress(Progress progress) {
-  if (progress == Progress::kNotACall) return EmitCallAsContent();
-  if (!reader_->confirmed()) return;
-  const bool is_new = !call_announced_;
-  call_announced_ = true;
-  if (is_new) ++num_calls_;
-  const std::string arguments = reader_->TakeArguments();
-  if (num_calls_ == 1 || rules_->parallel_calls) {
-    if (is_new || (parts_.calls.empty() && !arguments.empty()))
-      parts_.calls.push_back({num_calls_ - 1, is_new ? reader_->name() : ""});
-    if (!arguments.empty()) parts_.calls.back().arguments += arguments;
-  }
+void AnswerParser::ReadCall(Cursor& in) {
+  const Progress progress = reader_->Read(in);
+  if (reader_->confirmed()) EmitCallPiece();
   if (progress == Progress::kNeedMore) return;
-  const ToolFormat::Syntax syntax = rules_->format.tools->syntax;
-  // A JSON call ends at its closing brace, so its end marker is still to come. The reader of a
-  // tagged call has consumed that marker.
-  follows_call_ = syntax == ToolFormat::Syntax::kJson || syntax == ToolFormat::Syntax::kNamedJson;
-  state_ = follows_call_ ? State::kBeforeCall : State::kContent;
-  skip_whitespace_ = true;
-  call_announced_ = false;
-  tentative_call_.clear();
+  state_ = progress == Progress::kDone ? State::kAfterCall : State::kText;
+  if (tentative_) {
+    EmitText(std::string_view(buffer_).substr(*tentative_, in.position() - *tentative_));
+    tentative_.reset();
+  } else if (progress == Progress::kFailed) {
+    // The rest may be the inside of a string, whose markers mean nothing.
+    tools_ = nullptr;
+    reasoning_ = nullptr;
+  }
+  reader_.reset();
 }
 
-// The output stays valid UTF-8: `tentative_call_` may end inside a character, but the rest of that
-// character follows in the same piece.
-void AnswerParser::EmitCallAsContent() {
-  state_ = State::kContent;
-  for (const char byte : std::exchange(tentative_call_, {})) EmitTextByte(byte);
+void AnswerParser::EmitCallPiece() {
+  const bool is_new = tentative_.has_value();
+  if (is_new) {
+    ++num_calls_;
+    tentative_.reset();
+    in_reasoning_ = false;
+    DropWhitespace();
+  }
+  std::string arguments = reader_->TakeArguments();
+  if (num_calls_ > 1 && !rules_->parallel_calls) return;
+  has_unfinished_call_ = !reader_->has_whole_arguments();
+  if (is_new || !arguments.empty())
+    parts_.calls.push_back({num_calls_ - 1, is_new ? reader_->name() : "", std::move(arguments)});
+}
+
+void AnswerParser::ReadAfterCall(Cursor& in) {
+  // These separate calls or close a list of them, or are left over from a call.
+  constexpr std::string_view kPunctuation[] = {";", "]", "}", "<|python_end|>"};
+  in.SkipSpace();
+  if (in.AcceptText(",")) {
+    expects_call_ = true;
+  } else if (in.AcceptAny(kPunctuation) || in.AcceptText(tools_->end)) {
+    expects_call_ = false;
+  } else if (!AcceptReasoningMarker(in) && !BeginCall(in) && !in.starved()) {
+    expects_call_ = false;
+    state_ = State::kText;
+  }
+}
+
+void AnswerParser::EmitText(std::string_view text) {
+  std::string& out = in_reasoning_ ? parts_.reasoning : parts_.content;
+  for (const char byte : text) {
+    if (absl::ascii_isspace(byte)) {
+      if (!skip_whitespace_) held_whitespace_ += byte;
+      continue;
+    }
+    out += held_whitespace_;
+    out += byte;
+    held_whitespace_.clear();
+    skip_whitespace_ = false;
+  }
+}
+
+void AnswerParser::DropWhitespace() {
+  held_whitespace_.clear();
+  skip_whitespace_ = true;
 }
 
 void AnswerParser::Finish() {
-  if (state_ == State::kCall) HandleCallProgress(reader_->Finish());
-  if (state_ == State::kBeforeCall && !follows_call_) EmitCallAsContent();
-  std::string& text = state_ == State::kReasoning ? parts_.reasoning : parts_.content;
-  text += held_whitespace_ + partial_marker_;
+  // Within a call or right after it, what is held back is part of the call's markup.
+  if (!tentative_ && (state_ == State::kCall || state_ == State::kAfterCall)) return;
+  EmitText(buffer_);
+  (in_reasoning_ ? parts_.reasoning : parts_.content) += held_whitespace_;
 }
 
 }  // namespace shardwell

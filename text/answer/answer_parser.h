@@ -2,6 +2,7 @@
 #ifndef SHARDWELL_TEXT_ANSWER_ANSWER_PARSER_H_
 #define SHARDWELL_TEXT_ANSWER_ANSWER_PARSER_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -11,16 +12,20 @@
 
 #include "text/answer/answer_format.h"
 #include "text/answer/call_reader.h"
+#include "text/answer/cursor.h"
 
 namespace shardwell {
 
 // Parses one answer as it is generated, in linear time, and with the same result however the stream
 // is cut into pieces. White space next to a marker is dropped. Text that starts like a call but
-// turns out not to be one is content. Not thread-safe.
+// turns out not to be one is content.
+//
+// It recovers calls from the mistakes that models make, unless the answer is constrained: it then
+// finds calls only where the grammar has them. Not thread-safe, and copies share state that is not.
 class AnswerParser {
  public:
-  // A part of one tool call. Joining the `arguments` of all pieces with the same `index` gives the
-  // call's arguments as JSON.
+  // A part of one tool call. The pieces of a call are contiguous, with no text among them. Joining
+  // their `arguments` gives a JSON object, unless the call is the last and is unfinished.
   struct CallPiece {
     int index;
     std::string name;  // The name is set only in a call's first piece.
@@ -36,58 +41,86 @@ class AnswerParser {
   explicit AnswerParser(std::shared_ptr<const AnswerRules> rules);
 
   // Takes the next piece of the stream, and returns the output that is now certain. Text that may
-  // be part of a marker is held back. No piece may follow the `last` one.
-  Parts Add(std::string_view piece, bool last);
+  // be part of a marker is held back. No piece may follow the `last` one. The answer is `cut_short`
+  // if the model did not end it, and a call that lacks its last markers is then not completed.
+  Parts Add(std::string_view piece, bool last, bool cut_short = false);
 
   // Returns the number of calls found so far, including any that `parallel_calls` suppressed.
   int calls() const { return num_calls_; }
+  // Returns whether the last call that was output has arguments that are not closed, and so do not
+  // parse. After the last piece, that means that the call was cut short or had a syntax error. The
+  // text from such an error on is content.
+  bool has_unfinished_call() const { return has_unfinished_call_; }
 
  private:
   enum class State : uint8_t {
     kOpening,  // No content has come yet, so reasoning or a call without a marker may begin.
-    kReasoning,
-    kContent,
-    kBeforeCall,  // A call marker or a JSON call has ended, and a call may come next.
-    kCall,        // `reader_` is reading a call.
+    kText,     // This is reasoning or content, as `in_reasoning_` says.
+    kDraft,    // A call has begun in reasoning. It is only a draft if the reasoning goes on.
+    kBeforeCall,
+    kCall,  // `reader_` is reading a call.
+    kAfterCall,
+    kEnded,
   };
 
-  // Passes a byte to the handler of the current state.
-  void AddByte(char byte);
-  // Handles a byte in kOpening.
-  void AddOpeningByte(char byte);
-  // Handles a byte in kReasoning or kContent, watching for a marker that ends the text.
-  void AddTextByte(char byte);
-  // Outputs a byte that is not part of a marker. White space is held until more text follows.
-  void EmitTextByte(char byte);
-  // Handles a byte in kBeforeCall: skips white space and list punctuation, and then starts a call
-  // or returns to content.
-  void AddByteBeforeCall(char byte);
-  // Outputs what `reader_` has newly read, and leaves kCall if the call is complete or was none.
-  void HandleCallProgress(CallReader::Progress progress);
-  // Outputs `tentative_call_` as content, since it turned out not to be a call.
-  void EmitCallAsContent();
+  // Each of these takes one step in the state that it is named for.
+  void ReadOpening(Cursor& in);
+  void ReadText(Cursor& in);
+  void ReadDraft(Cursor& in);
+  void ReadBeforeCall(Cursor& in);
+  void ReadCall(Cursor& in);
+  void ReadAfterCall(Cursor& in);
+
+  // Consumes a marker that begins or ends reasoning, if one comes next and counts here.
+  bool AcceptReasoningMarker(Cursor& in);
+  // Enters kBeforeCall or kDraft if a call may begin at `in`, and returns whether it has.
+  bool BeginCall(Cursor& in);
+  // Returns whether a call begins at `in`, spelled exactly as a grammar spells it.
+  bool SeesConstrainedCall(Cursor& in) const;
+  // Returns whether something at `in` may begin a call, if there is no grammar.
+  bool SeesPossibleCall(Cursor& in) const;
+  // Returns whether the marker at `in` is followed by the start of a call, and not just mentioned.
+  bool SeesCallAfterMarker(Cursor& in) const;
+  // Outputs what `reader_` has newly read.
+  void EmitCallPiece();
+  // Outputs reasoning or content. White space is held until more text follows.
+  void EmitText(std::string_view text);
+  // Drops the white space on both sides of a marker that has just been read.
+  void DropWhitespace();
   // Outputs whatever is held back at the end of the stream.
   void Finish();
 
   std::shared_ptr<const AnswerRules> rules_;
+  std::shared_ptr<ToolSchemas> schemas_ = std::make_shared<ToolSchemas>();
+  bool constrained_;
+  // The format of any reasoning that may still come, and of any calls.
+  const ReasoningFormat* reasoning_;
+  const ToolFormat* tools_;
   State state_;
-  bool reasoning_allowed_;
-  // Whether white space is being dropped, as it is from a marker until the next text.
-  bool skip_whitespace_;
+  // The text that has not been read, from `position_` on, and any before it that may be needed.
+  std::string buffer_;
+  size_t position_ = 0;
+  // Where in `buffer_` the text begins that may turn out not to be a call.
+  std::optional<size_t> tentative_;
   // The output that the current call to Add will return.
   Parts parts_;
+
+  bool in_reasoning_;
+  bool has_reasoned_;
+  // Whether the reasoning is known to have no text after it, so that calls in it are not drafts.
+  bool reasoning_ends_answer_ = false;
+  // Whether white space is being dropped, as it is from a marker until the next text.
+  bool skip_whitespace_;
   // White space that is held back, because it is dropped if a marker follows.
   std::string held_whitespace_;
-  // The bytes after `held_whitespace_` that may be the start of a marker.
-  std::string partial_marker_;
-  // All bytes since the content ended, kept for as long as they may turn out not to be a call.
-  std::string tentative_call_;
+
   std::optional<CallReader> reader_;
-  // Whether the current call has been confirmed and counted.
-  bool call_announced_ = false;
-  // Whether a JSON call has just ended, so that its end marker or another call may come next.
-  bool follows_call_ = false;
+  // Whether the next call follows a marker or continues a list. It may then have any name, so that
+  // the application can tell the model of its mistake. Otherwise only the name of an offered tool
+  // tells a call from other text.
+  bool expects_call_ = false;
   int num_calls_ = 0;
+  bool has_unfinished_call_ = false;
 };
 
 }  // namespace shardwell

@@ -1,155 +1,156 @@
-// Reads a tool call. JSON is scanned only for its nesting, so that arguments can be streamed before
-// they are complete.
+// CallReader's state machine.
 #include "text/answer/call_reader.h"
 
-#include <algorithm>
-#include <string_view>
-
-#include "absl/strings/ascii.h"
-#include "base/json.h"
-#include "text/answer/tagged_call.h"
+#include "text/answer/call_syntax.h"
 
 namespace shardwell {
 namespace {
 
-using Syntax = ToolFormat::Syntax;
-using Progress = CallReader::Progress;
+bool IsArgumentsKey(std::string_view key) { return key == "arguments" || key == "parameters"; }
 
 // Returns the value of a JSON string literal, or nullopt if `json` is anything else.
 std::optional<std::string> ParseJsonString(std::string_view json) {
-  const absl::StatusOr<Json> value = ParseJson(json, {.strict = true});
-  return value.ok() && value->is_string() ? std::optional(std::string(value->get_string()))
-                                          : std::nullopt;
-}
-
-bool IsArgumentsKey(const std::optional<std::string>& key) {
-  return key == "arguments" || key == "parameters";
+  if (!json.starts_with('"')) return std::nullopt;
+  const absl::StatusOr<Json> value = ParseJson(json);
+  return value.ok() ? std::optional(std::string(value->get_string())) : std::nullopt;
 }
 
 }  // namespace
 
-Progress CallReader::Add(char byte) {
-  const ToolFormat& format = *rules_->format.tools;
-  if (form_ == Form::kUnknown) {
-    const bool is_json = format.syntax == Syntax::kJson || format.syntax == Syntax::kNamedJson;
-    if (format.syntax == Syntax::kJson && byte != '{') return Progress::kNotACall;
-    if (is_json) {
-      form_ = byte == '{' ? Form::kObject : Form::kName;
+ValueSchema ToolSchemas::Get(const Tool* tool) {
+  if (tool == nullptr) return {};
+  const auto [entry, is_new] = parsed_.try_emplace(tool);
+  if (is_new) entry->second = ParseJson(tool->parameters).value_or(Json());
+  return ValueSchema(entry->second);
+}
+
+Progress CallReader::Read(Cursor& in) {
+  Progress progress = Progress::kNeedMore;
+  while (progress == Progress::kNeedMore && !in.starved()) {
+    if (state_ != State::kArguments && state_ != State::kMember) in.SkipSpace();
+    if (state_ == State::kHead) {
+      progress = ReadHead(in);
+    } else if (state_ == State::kBeforeArguments) {
+      progress = ReadBeforeArguments(in);
+    } else if (state_ == State::kArguments) {
+      progress = ReadArguments(in);
+    } else if (state_ == State::kKey) {
+      progress = ReadKey(in);
+    } else if (state_ == State::kBeforeMember) {
+      progress = ReadBeforeMember(in);
     } else {
-      form_ = Form::kTagged;
+      progress = ReadMember(in);
     }
   }
-  if (form_ == Form::kObject) return AddToObject(byte);
-  if (form_ == Form::kName) return AddToName(byte);
-  if (form_ == Form::kArguments) {
-    TrackJsonNesting(byte);
-    arguments_ += byte;
-    return depth_ == 0 ? Progress::kDone : Progress::kNeedMore;
-  }
-  pending_text_ += byte;
-  if (!pending_text_.ends_with(format.end)) return Progress::kNeedMore;
-  pending_text_.resize(pending_text_.size() - format.end.size());
-  return EndTaggedCall();
+  if (progress == Progress::kFailed && in.starved()) return Progress::kNeedMore;
+  // What follows the arguments cannot spoil the call.
+  return progress == Progress::kFailed && has_whole_arguments_ ? Progress::kDone : progress;
 }
 
-// A tagged call without its end marker does not count, since it may have been cut off between two
-// arguments.
-Progress CallReader::Finish() { return confirmed_ ? Progress::kDone : Progress::kNotACall; }
-
-void CallReader::TrackJsonNesting(char byte) {
-  if (escaped_) {
-    escaped_ = false;
-    return;
-  }
-  if (byte == '"') in_string_ = !in_string_;
-  if (in_string_) {
-    escaped_ = byte == '\\';
-  } else if (byte == '{' || byte == '[') {
-    ++depth_;
-  } else if (byte == '}' || byte == ']') {
-    --depth_;
-  }
+bool CallReader::SetName(std::string_view name) {
+  const Tool* tool = rules_->FindTool(name);
+  if (tool == nullptr && !(any_name_ && IsToolName(name))) return false;
+  name_ = name;
+  schema_ = schemas_->Get(tool);
+  return true;
 }
 
-Progress CallReader::AddToObject(char byte) {
-  const bool at_top_level = depth_ <= 1 && !in_string_;
-  TrackJsonNesting(byte);
-  if (at_top_level && byte == '{' && depth_ == 2 && IsArgumentsKey(key_) && !has_arguments_) {
-    has_arguments_ = true;
-    in_arguments_ = true;
+ValueOptions CallReader::arguments_options() const {
+  const ToolFormat& format = *rules_->format.tools;
+  return {.constrained = rules_->constrained(),
+          .python_escapes = format.syntax == ToolFormat::Syntax::kPythonic,
+          .is_arguments = true,
+          .call_end = format.end};
+}
+
+Progress CallReader::ReadHead(Cursor& in) {
+  if (in.AcceptText("{")) {
+    is_object_ = true;
+    state_ = State::kKey;
+    return Progress::kNeedMore;
   }
-  if (in_arguments_) {
-    arguments_ += byte;
-    in_arguments_ = depth_ > 1;
-    confirmed_ = !name_.empty();
-  } else if (at_top_level && byte == ':') {
-    key_ = ParseJsonString(std::exchange(pending_text_, {}));
-    // In a format without a marker, JSON with any other key is content, and should not be held
-    // back.
-    const bool known = IsArgumentsKey(key_) || key_ == "name" || key_ == "type" || key_ == "id";
-    if (!confirmed_ && (!key_ || (!known && rules_->format.tools->begin.empty())))
-      return Progress::kNotACall;
-  } else if (at_top_level && (byte == ',' || depth_ == 0)) {
-    if (!EndMember()) return Progress::kNotACall;
-    if (depth_ == 0) return EndObject();
-  } else if (!at_top_level || byte != '{' || depth_ > 1) {
-    // Every byte but the call's own opening brace belongs to a key or a value.
-    pending_text_ += byte;
+  if (!in.AcceptAny(SyntaxOf(*rules_->format.tools).heads) || !SetName(in.captured()))
+    return Progress::kFailed;
+  state_ = State::kBeforeArguments;
+  return Progress::kNeedMore;
+}
+
+Progress CallReader::ReadBeforeArguments(Cursor& in) {
+  if (const ArgumentTags* tags = SyntaxOf(*rules_->format.tools).tags) {
+    // GLM's name has no tag of its own, so "<tool_call> and </tool_call>" would be a call.
+    const bool is_any_word = rules_->format.tools->syntax == ToolFormat::Syntax::kGlm &&
+                             rules_->FindTool(name_) == nullptr;
+    if (is_any_word && !in.Sees(tags->open)) return Progress::kFailed;
+    tagged_.emplace(*tags, schema_, rules_->constrained());
+  } else if (in.Sees("{") || in.Sees("(")) {
+    value_.emplace(schema_, arguments_options());
+  } else {
+    return Progress::kFailed;
+  }
+  state_ = State::kArguments;
+  return Progress::kNeedMore;
+}
+
+Progress CallReader::ReadArguments(Cursor& in) {
+  const Progress progress = tagged_ ? tagged_->Read(in, arguments_) : value_->Read(in, arguments_);
+  has_whole_arguments_ = progress == Progress::kDone;
+  confirmed_ = has_whole_arguments_ || (tagged_ ? tagged_->has_key() : value_->has_key());
+  if (!has_whole_arguments_ || !is_object_) return progress;
+  state_ = State::kKey;
+  return Progress::kNeedMore;
+}
+
+Progress CallReader::ReadKey(Cursor& in) {
+  if (in.AcceptText(",")) return Progress::kNeedMore;
+  if (in.AcceptText("}")) return EndObject();
+  if (!in.Accept(R"("*" :)") && !in.Accept("'*' :")) {
+    // The object's last brace may be missing.
+    const bool ends = held_arguments_ && (in.Sees(rules_->format.tools->end) || in.Sees("$"));
+    return ends ? EndObject() : Progress::kFailed;
+  }
+  key_ = in.captured();
+  has_unknown_key_ |= !IsArgumentsKey(key_) && key_ != "name" && key_ != "type" && key_ != "id";
+  // Without a marker, JSON with any other key is content, and should not be held back.
+  if (has_unknown_key_ && !any_name_ && !confirmed_) return Progress::kFailed;
+  state_ = State::kBeforeMember;
+  return Progress::kNeedMore;
+}
+
+Progress CallReader::ReadBeforeMember(Cursor& in) {
+  if (IsArgumentsKey(key_) && !name_.empty() && !confirmed_ && in.Sees("{")) {
+    value_.emplace(schema_, arguments_options());
+    state_ = State::kArguments;
+  } else if (!in.starved()) {
+    value_.emplace(ValueSchema(), ValueOptions());
+    member_.clear();
+    state_ = State::kMember;
   }
   return Progress::kNeedMore;
 }
 
-bool CallReader::EndMember() {
-  const std::optional<std::string> text = ParseJsonString(std::exchange(pending_text_, {}));
-  const std::optional<std::string> key = std::exchange(key_, std::nullopt);
-  if (key == "name" && !confirmed_) {
-    if (!text || !AcceptsName(*text)) return false;
-    name_ = *text;
-  }
-  // Some models write the arguments as a string, as the API does.
-  if (IsArgumentsKey(key) && text && !has_arguments_) {
-    has_arguments_ = true;
-    arguments_ = *text;
-  }
-  return true;
+Progress CallReader::ReadMember(Cursor& in) {
+  const Progress progress = value_->Read(in, member_);
+  if (progress != Progress::kDone) return progress;
+  state_ = State::kKey;
+  if (key_ == "name" && name_.empty() && !SetName(ParseJsonString(member_).value_or("")))
+    return Progress::kFailed;
+  if (IsArgumentsKey(key_)) held_arguments_ = ParseJsonString(member_).value_or(member_);
+  return Progress::kNeedMore;
 }
 
 Progress CallReader::EndObject() {
-  if (name_.empty()) return Progress::kNotACall;
-  if (!has_arguments_) arguments_ = "{}";
+  if (confirmed_) return Progress::kDone;
+  // In {"name": "f", "x": 1}, the model may have meant `x` as an argument, which must not be lost.
+  if (name_.empty() || (has_unknown_key_ && !held_arguments_)) return Progress::kFailed;
+  std::string text = std::move(held_arguments_).value_or("");
+  if (text.empty() || text == "null") text = "{}";
+  std::optional<std::string> json =
+      ReadWholeValue(text, schema_, {.constrained = rules_->constrained()});
+  if (!json || !json->starts_with('{')) return Progress::kFailed;
+  arguments_ = *std::move(json);
   confirmed_ = true;
+  has_whole_arguments_ = true;
   return Progress::kDone;
-}
-
-Progress CallReader::AddToName(char byte) {
-  constexpr size_t kMaxBytes = 512;
-  if (byte != '{') {
-    pending_text_ += byte;
-    return pending_text_.size() < kMaxBytes ? Progress::kNeedMore : Progress::kNotACall;
-  }
-  name_ = absl::StripAsciiWhitespace(
-      std::string_view(pending_text_).substr(0, pending_text_.find('[')));
-  if (!AcceptsName(name_)) return Progress::kNotACall;
-  confirmed_ = true;
-  form_ = Form::kArguments;
-  return Add(byte);
-}
-
-Progress CallReader::EndTaggedCall() {
-  std::optional<WholeCall> call =
-      ParseTaggedCall(rules_->format.tools->syntax, pending_text_, rules_->tools);
-  if (!call) return Progress::kNotACall;
-  name_ = std::move(call->name);
-  arguments_ = std::move(call->arguments);
-  confirmed_ = true;
-  return Progress::kDone;
-}
-
-// After a marker any plausible name is accepted, so that the application can tell the model of its
-// mistake. Without a marker, only the name of an offered tool tells a call from other JSON.
-bool CallReader::AcceptsName(const std::string& name) const {
-  if (!rules_->format.tools->begin.empty()) return IsToolName(name);
-  return std::ranges::find(rules_->tools, name, &Tool::name) != rules_->tools.end();
 }
 
 }  // namespace shardwell

@@ -3,79 +3,98 @@
 #define SHARDWELL_TEXT_ANSWER_CALL_READER_H_
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
+#include "base/json.h"
 #include "text/answer/answer_format.h"
+#include "text/answer/cursor.h"
+#include "text/answer/tagged_reader.h"
+#include "text/answer/value_reader.h"
 
 namespace shardwell {
 
-// Reads one tool call a byte at a time, starting at the first byte after the opening marker that is
-// not white space. Arguments in JSON are available as they arrive, and those in other syntaxes once
-// the call is complete. Not thread-safe.
+// Parses the schema of each tool when it is first called, and keeps it. Not thread-safe.
+class ToolSchemas {
+ public:
+  // The result is valid for as long as this object is. A null `tool` has a schema that says
+  // nothing.
+  ValueSchema Get(const Tool* tool);
+
+ private:
+  std::map<const Tool*, Json> parsed_;
+};
+
+// Reads one tool call, from after its opening marker to the end of its arguments, and converts
+// those to a JSON object. Not thread-safe.
 class CallReader {
  public:
-  enum class Progress : uint8_t { kNeedMore, kDone, kNotACall };
+  // `rules` must have a tool format. It and `schemas` must outlive the reader. Unless `any_name` is
+  // set, the call must name one of the tools in `rules`.
+  CallReader(const AnswerRules& rules, ToolSchemas& schemas, bool any_name)
+      : rules_(&rules), schemas_(&schemas), any_name_(any_name) {}
 
-  // `rules` must have a tool format, and outlive the reader.
-  explicit CallReader(const AnswerRules& rules) : rules_(&rules) {}
+  // Reads as far as it can. It must not be called again after it returns kDone or kFailed.
+  Progress Read(Cursor& in);
 
-  // Takes the next byte. It must not be called again after it returns kDone or kNotACall.
-  Progress Add(char byte);
-  // Reports the outcome when the answer ends here. Never returns kNeedMore.
-  Progress Finish();
-
-  // Returns whether the text is certain to be a call. From then on name() is final, and kNotACall
-  // cannot be returned.
+  // Returns whether the text is taken for a call, as it is once the name and the first argument's
+  // key have been read, or else the whole call. From then on name() is final.
   bool confirmed() const { return confirmed_; }
   const std::string& name() const { return name_; }
   // Returns the JSON text of the arguments that is new since the last call. Requires confirmed().
   std::string TakeArguments() { return std::exchange(arguments_, {}); }
+  // Returns whether that text has been closed. If it has not, it does not parse.
+  bool has_whole_arguments() const { return has_whole_arguments_; }
 
  private:
-  // What is being read.
-  enum class Form : uint8_t {
-    kUnknown,    // No byte has come yet.
-    kObject,     // The call is one JSON object, with the name and the arguments as members.
-    kName,       // This is the name in Mistral's f[ARGS]{...}.
-    kArguments,  // This is the JSON object after that name.
-    kTagged,     // The call is not JSON, and is buffered until its end marker.
+  // The last three states are those of a call that is a JSON object, as in
+  // {"name": "f", "arguments": {}}.
+  enum class State : uint8_t {
+    kHead,
+    kBeforeArguments,
+    kArguments,
+    kKey,
+    kBeforeMember,
+    kMember,  // `value_` is reading any member but the arguments that can be streamed.
   };
 
-  // Updates `depth_`, `in_string_` and `escaped_` for the next byte of JSON.
-  void TrackJsonNesting(char byte);
-  // Handles a byte in kObject.
-  Progress AddToObject(char byte);
-  // Handles the end of a member of the call's object. Returns whether the object may still be a
-  // call.
-  bool EndMember();
-  // Handles a byte in kName, which covers the name, an optional [CALL_ID] with an id, and [ARGS].
-  Progress AddToName(char byte);
-  // Parses the buffered text of a tagged call.
-  Progress EndTaggedCall();
-  bool AcceptsName(const std::string& name) const;
-  // Handles the closing brace of the call's object.
+  // Each of these takes one step in the state that it is named for. A step that starves `in` may
+  // return kFailed.
+  Progress ReadHead(Cursor& in);
+  Progress ReadBeforeArguments(Cursor& in);
+  Progress ReadArguments(Cursor& in);
+  Progress ReadKey(Cursor& in);
+  Progress ReadBeforeMember(Cursor& in);
+  Progress ReadMember(Cursor& in);
+  // Completes a call that is a JSON object.
   Progress EndObject();
+  // Returns false if the call may not have this name.
+  bool SetName(std::string_view name);
+  ValueOptions arguments_options() const;
 
   const AnswerRules* rules_;
-  Form form_ = Form::kUnknown;
-  std::string name_;
-  std::string arguments_;
+  ToolSchemas* schemas_;
+  bool any_name_;
+  State state_ = State::kHead;
   bool confirmed_ = false;
-  bool has_arguments_ = false;
-  // The text so far of the key, value, name or tagged call that is being read.
-  std::string pending_text_;
-  // The key of the member whose value is being read.
-  std::optional<std::string> key_;
-  // Whether that value is the object of arguments, whose bytes go straight to `arguments_`.
-  bool in_arguments_ = false;
+  std::string name_;
+  ValueSchema schema_;
+  std::string arguments_;
+  bool has_whole_arguments_ = false;
+  std::optional<ValueReader> value_;
+  std::optional<TaggedReader> tagged_;
 
-  // The state of the JSON scan: the number of open brackets, and whether the next byte is in a
-  // string and follows a backslash.
-  int depth_ = 0;
-  bool in_string_ = false;
-  bool escaped_ = false;
+  // These are used only if the call is a JSON object.
+  bool is_object_ = false;
+  bool has_unknown_key_ = false;
+  // The key and the JSON of the member that is being read.
+  std::string key_;
+  std::string member_;
+  // The text of arguments that came before the name, or as a string.
+  std::optional<std::string> held_arguments_;
 };
 
 }  // namespace shardwell

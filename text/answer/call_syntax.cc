@@ -1,0 +1,44 @@
+// The table of syntaxes.
+#include "text/answer/call_syntax.h"
+
+namespace shardwell {
+namespace {
+
+constexpr ArgumentTags kQwenTags{.open = "< parameter =~>",
+                                 .close = "</parameter>",
+                                 .loose_close = "< / parameter >",
+                                 .own_lines = true,
+                                 .end = "</function>",
+                                 .without_end = {"</tool_call>", "<tool_call>", "<function=", "$"},
+                                 .without_close = {"</function> </tool_call>", "</function> $",
+                                                   "</tool_call> $", "</tool_call> <tool_call>"}};
+constexpr ArgumentTags kGlmTags{.open = "<arg_key>~</arg_key> <arg_value>",
+                                .close = "</arg_value>",
+                                .loose_close = "</arg_value>",
+                                .own_lines = false,
+                                .end = "</tool_call>",
+                                .without_end = {"<tool_call>", "$"},
+                                .without_close = {"</tool_call> $", "</tool_call> <tool_call>"}};
+
+constexpr CallSyntax kJson{.unmarked_first = {"{", "[ {"}};
+constexpr CallSyntax kNamedJson{.heads = {"* [ARGS]", "* [CALL_ID] # [ARGS]", "* [CALL_ID] #", "*"},
+                                .unmarked_first = {"{", "[ {"}};
+constexpr CallSyntax kGlm{.heads = {"*"}, .tags = &kGlmTags};
+constexpr CallSyntax kQwenXml{.heads = {"<function= * >", "<function= *"},
+                              .unmarked_anywhere = "<function=*>",
+                              .tags = &kQwenTags};
+constexpr CallSyntax kGemma{.heads = {"call: *", ": *"}, .unmarked_first = {"call:"}};
+constexpr CallSyntax kPythonic{.heads = {"*"}, .unmarked_first = {"["}};
+
+}  // namespace
+
+const CallSyntax& SyntaxOf(const ToolFormat& format) {
+  using Syntax = ToolFormat::Syntax;
+  if (format.syntax == Syntax::kNamedJson) return kNamedJson;
+  if (format.syntax == Syntax::kGlm) return kGlm;
+  if (format.syntax == Syntax::kQwenXml) return kQwenXml;
+  if (format.syntax == Syntax::kGemma) return kGemma;
+  return format.syntax == Syntax::kPythonic ? kPythonic : kJson;
+}
+
+}  // namespace shardwell

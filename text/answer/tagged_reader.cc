@@ -1,0 +1,119 @@
+// TaggedReader's state machine.
+#include "text/answer/tagged_reader.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "base/json.h"
+#include "text/answer/literals.h"
+
+namespace shardwell {
+
+Progress TaggedReader::Read(Cursor& in, std::string& json) {
+  Progress progress = Progress::kNeedMore;
+  while (progress == Progress::kNeedMore && !in.starved()) {
+    if (state_ == State::kBetween) {
+      progress = ReadBetween(in, json);
+    } else if (state_ == State::kValueStart) {
+      ReadValueStart(in);
+    } else if (state_ != State::kContainer) {
+      progress = ReadText(in, json);
+    } else {
+      const Progress inner = container_->Read(in, json);
+      if (inner == Progress::kFailed) return inner;
+      if (inner == Progress::kDone) state_ = State::kBetween;
+    }
+  }
+  return progress;
+}
+
+ValueOptions TaggedReader::value_options() const {
+  return {.constrained = constrained_, .max_depth = kMaxJsonDepth - 1};
+}
+
+Progress TaggedReader::ReadBetween(Cursor& in, std::string& json) {
+  in.SkipSpace();
+  if (in.Accept(close_tag())) return Progress::kNeedMore;
+  if (in.Accept(tags_->open)) {
+    const std::string_view key =
+        constrained_ ? in.captured() : absl::StripAsciiWhitespace(in.captured());
+    absl::StrAppend(&json, has_key_ ? ", " : "{", QuoteJson(key), ": ");
+    has_key_ = true;
+    value_schema_ = schema_.Member(key);
+    state_ = State::kValueStart;
+    return Progress::kNeedMore;
+  }
+  // An answer that ends right after the name has too little to go by.
+  if (in.Accept(tags_->end) || ((has_key_ || in.Peek()) && in.SeesAny(tags_->without_end))) {
+    json += has_key_ ? "}" : "{}";
+    return Progress::kDone;
+  }
+  return in.starved() ? Progress::kNeedMore : Progress::kFailed;
+}
+
+void TaggedReader::ReadValueStart(Cursor& in) {
+  if (!value_schema_.Allows(kJsonString) && (in.Sees(" {") || in.Sees(" ["))) {
+    container_.emplace(value_schema_, value_options());
+    state_ = State::kContainer;
+    return;
+  }
+  if (tags_->own_lines && !SeesValueEnd(in)) in.AcceptText("\n");
+  if (in.starved()) return;
+  text_.clear();
+  first_bytes_.clear();
+  is_numeric_ = true;
+  state_ = State::kHeldText;
+}
+
+bool TaggedReader::SeesValueEnd(Cursor& in) const {
+  const size_t start = in.position();
+  const bool starts_line = tags_->own_lines && in.AcceptText("\n");
+  bool ends = false;
+  if (in.Accept(close_tag())) {
+    ends = !constrained_ && starts_line && in.Sees("\n");
+    if (!ends) in.Accept(" ");
+    ends = ends || in.Sees(tags_->open) || in.Sees(tags_->end) ||
+           (!constrained_ && in.SeesAny(tags_->without_end));
+  } else if (!constrained_) {
+    ends = in.Sees(tags_->open)
+               ? starts_line || schema_.Expects(absl::StripAsciiWhitespace(in.captured()))
+               : in.SeesAny(tags_->without_close);
+  }
+  in.Rewind(start);
+  return ends;
+}
+
+bool TaggedReader::Hold(char byte) {
+  // No constant is longer than `false`.
+  constexpr size_t kMaxConstantBytes = 5;
+  text_ += byte;
+  if (!absl::ascii_isspace(byte)) {
+    if (first_bytes_.size() <= kMaxConstantBytes) first_bytes_ += byte;
+    is_numeric_ &= absl::StrContains("0123456789+-.eE", byte);
+  }
+  if (!value_schema_.Allows(kJsonString) || value_schema_.has_list()) return true;
+  if (first_bytes_.starts_with('{')) return value_schema_.Allows(kJsonObject);
+  if (first_bytes_.starts_with('[')) return value_schema_.Allows(kJsonArray);
+  return (is_numeric_ && value_schema_.Allows(kJsonInteger)) ||
+         first_bytes_.size() <= kMaxConstantBytes;
+}
+
+Progress TaggedReader::ReadText(Cursor& in, std::string& json) {
+  if (SeesValueEnd(in)) {
+    json += state_ == State::kString ? "\"" : ConvertText(text_, value_schema_, value_options());
+    state_ = State::kBetween;
+    return Progress::kNeedMore;
+  }
+  const std::optional<char> byte = in.Take();
+  if (!byte) return in.starved() ? Progress::kNeedMore : Progress::kFailed;
+  if (state_ == State::kString) {
+    AppendToJsonString({&*byte, 1}, json);
+  } else if (!Hold(*byte)) {
+    json += '"';
+    AppendToJsonString(text_, json);
+    state_ = State::kString;
+  }
+  return Progress::kNeedMore;
+}
+
+}  // namespace shardwell
