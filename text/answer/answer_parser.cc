@@ -8,6 +8,18 @@
 #include "text/answer/call_syntax.h"
 
 namespace shardwell {
+namespace {
+
+// Returns whether reasoning's markers may count where a grammar would take them for text. That text
+// must not be an output format's. Nor may the end of such reasoning pass for the start of the
+// answer, which is the only place where a grammar checks a call without a marker.
+bool AllowsStrayMarkers(const AnswerRules& rules) {
+  if (rules.has_output_format) return false;
+  return rules.format.tools == nullptr || !rules.format.tools->begin.empty() ||
+         !rules.constrained();
+}
+
+}  // namespace
 
 AnswerParser::AnswerParser(std::shared_ptr<const AnswerRules> rules)
     : rules_(std::move(rules)),
@@ -18,7 +30,7 @@ AnswerParser::AnswerParser(std::shared_ptr<const AnswerRules> rules)
       in_reasoning_(rules_->starts_in_reasoning),
       has_reasoned_(rules_->starts_in_reasoning),
       skip_whitespace_(rules_->starts_in_reasoning) {
-  if (reasoning_ == nullptr && !rules_->has_output_format)
+  if (reasoning_ == nullptr && AllowsStrayMarkers(*rules_))
     reasoning_ = rules_->unprompted_reasoning;
 }
 
@@ -71,10 +83,9 @@ bool AnswerParser::AcceptReasoningMarker(Cursor& in) {
   bool may_begin = skip_whitespace_;  // A model may repeat the marker that ends its prompt.
   bool may_end = true;
   if (!in_reasoning_) {
-    // In an output format's text, a marker is markup only where the grammar has it.
-    const bool is_free = !rules_->has_output_format;
-    may_begin = (state_ == State::kOpening && !has_reasoned_) || (is_free && reasoning_->recurs);
-    may_end = is_free && (state_ != State::kText || reasoning_->recurs);
+    const bool recurs = reasoning_->recurs && AllowsStrayMarkers(*rules_);
+    may_begin = recurs || (state_ == State::kOpening && !has_reasoned_);
+    may_end = recurs || (state_ != State::kText && AllowsStrayMarkers(*rules_));
   }
   if (may_begin && in.AcceptText(reasoning_->begin)) {
     in_reasoning_ = true;

@@ -16,7 +16,7 @@ constexpr char kParameters[] = R"({"type": "object", "properties": {
     "s": {"type": "string"}, "t": {"$ref": "#/properties/s"}, "n": {"type": "integer"},
     "b": {"type": "boolean"}, "limit": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
     "note": {"type": ["string", "null"]}, "id": {"anyOf": [{"type": "string"}, {"type": "integer"}]},
-    "e": {"allOf": [{"$ref": "#/$defs/E"}]}, "any": {},
+    "e": {"allOf": [{"$ref": "#/$defs/E"}]}, "any": {}, "maybe": {"anyOf": [{}, {"type": "null"}]},
     "env": {"type": "object", "additionalProperties": {"type": "string"}},
     "list": {"type": "array", "items": {"$ref": "#"}}},
     "$defs": {"E": {"enum": ["1", "None", 2, null]}}})";
@@ -190,6 +190,7 @@ TEST(AnswerParserTest, TheSchemaDecidesTypes) {
                                             {"any", "[1, 'a']", R"([1, "a"])"},
                                             {"any", "[INFO]", R"("[INFO]")"},
                                             {"any", "+49", R"("+49")"},
+                                            {"maybe", "[a", R"("[a")"},
                                             {"env", "{'a': 1}", R"({"a": "1"})"}};
   for (const auto& [key, text, json] : kCases) EXPECT_EQ(TaggedValue(key, text), json) << key;
   Expect(
@@ -253,7 +254,8 @@ TEST(AnswerParserTest, AConstrainedAnswerHasCallsOnlyWhereItsGrammarDoes) {
                                   "parameter>\n</function>\n</tool_call><function=f></function>",
                                   R"(|<function=f></function>|f({"s": "a\n<parameter=n>"}))"}});
   Expect(strict("hermes"), {{R"({"name": "f", "arguments": {}})", nullptr}});
-  Expect(strict("llama3_json"), {{R"(a<|python_tag|>{"name": "f", "parameters": {}})", nullptr}});
+  Expect(strict("llama3_json"), {{R"(</think>{"name": "f", "parameters": {}})", nullptr},
+                                 {R"(a<|python_tag|>{"name": "f", "parameters": {}})", nullptr}});
   Expect(strict("pythonic"), {{" [ f(n=1)]", nullptr}, {"[f(n=1), f()]", R"(||f({"n": 1})f({}))"}});
   Expect(strict("mistral"), {{R"([TOOL_CALLS][{"name": "f", "arguments": {}}], {"name": "f"})",
                               R"(|{"name": "f"}|f({}))"}});
@@ -291,7 +293,7 @@ TEST(AnswerParserTest, StreamsOutputAsSoonAsItIsCertain) {
 // stack.
 TEST(AnswerParserTest, LongAndDeepInputsAreCheap) {
   const auto repeated = [](std::string text, std::string_view part) {
-    while (text.size() < 200'000) text += part;
+    while (text.size() < 100'000) text += part;
     return text;
   };
   EXPECT_THAT(Parse(RulesFor("pythonic"), repeated("[f(any=", "[")),

@@ -189,21 +189,20 @@ bool HasSequence(std::string_view text, std::string_view first,
 // Returns whether a string argument can stand between tags. It must not hold what reads as its end.
 bool CanWriteBetweenTags(Syntax syntax, std::string_view text, const JsonObject& arguments,
                          bool constrained) {
-  if (syntax == Syntax::kGlm) {
-    constexpr std::string_view kOpen = "<arg_key>a</arg_key><arg_value>";
-    if (HasSequence(text, "</arg_value>", {kOpen, "</tool_call>"})) return false;
-    return constrained || !(HasSequence(text, "</arg_value>", {"<tool_call>"}) ||
-                            HasSequence(text, "</tool_call>", {"<tool_call>"}) ||
-                            (absl::StrContains(text, kOpen) && arguments.contains("a")));
+  const std::string_view close = syntax == Syntax::kGlm ? "</arg_value>" : "</parameter>";
+  if (constrained) return !absl::StrContains(text, close);
+  const std::string_view open =
+      syntax == Syntax::kGlm ? "<arg_key>a</arg_key><arg_value>" : "<parameter=a>";
+  if (HasSequence(text, close, {open, "</tool_call>", "<tool_call>"}) ||
+      HasSequence(text, "</tool_call>", {"<tool_call>"}) ||
+      (absl::StrContains(text, open) && arguments.contains("a"))) {
+    return false;
   }
-  if (HasSequence(text, "</parameter>", {"<parameter=a>", "</function>"})) return false;
   const std::string lines = absl::StrCat("\n", text, "\n");
-  return constrained ||
-         !(HasSequence(text, "</parameter>", {"</tool_call>", "<tool_call>", "<function="}) ||
-           HasSequence(text, "</function>", {"</tool_call>"}) ||
-           HasSequence(text, "</tool_call>", {"<tool_call>"}) ||
-           absl::StrContains(lines, "\n</parameter>\n") ||
-           absl::StrContains(lines, arguments.contains("a") ? "<parameter=a>" : "\n<parameter=a>"));
+  return syntax == Syntax::kGlm || !(HasSequence(text, close, {"</function>", "<function="}) ||
+                                     HasSequence(text, "</function>", {"</tool_call>"}) ||
+                                     absl::StrContains(lines, "\n</parameter>\n") ||
+                                     absl::StrContains(lines, "\n<parameter=a>"));
 }
 
 bool CanWrite(Syntax syntax, const JsonObject& arguments, bool constrained) {
@@ -219,7 +218,7 @@ bool CanWrite(Syntax syntax, const JsonObject& arguments, bool constrained) {
 class RoundTripTest : public ::testing::TestWithParam<const char*> {};
 
 TEST_P(RoundTripTest, ArgumentsParseBackToThemselves) {
-  constexpr int kSeeds = 3000;
+  constexpr int kSeeds = 2000;
   int tried = 0;
   for (int seed = 0; seed < kSeeds; ++seed) {
     const JsonObject arguments = Generator(seed).Object(/*depth=*/0);

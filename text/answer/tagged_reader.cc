@@ -70,10 +70,10 @@ bool TaggedReader::SeesValueEnd(Cursor& in) const {
   const bool starts_line = tags_->own_lines && in.AcceptText("\n");
   bool ends = false;
   if (in.Accept(close_tag())) {
-    ends = !constrained_ && starts_line && in.Sees("\n");
-    if (!ends) in.Accept(" ");
-    ends = ends || in.Sees(tags_->open) || in.Sees(tags_->end) ||
-           (!constrained_ && in.SeesAny(tags_->without_end));
+    // A grammar keeps the closing tag out of values.
+    ends = constrained_ || (starts_line && in.Sees("\n"));
+    if (!ends && in.Accept(" "))
+      ends = in.Sees(tags_->open) || in.Sees(tags_->end) || in.SeesAny(tags_->without_end);
   } else if (!constrained_) {
     ends = in.Sees(tags_->open)
                ? starts_line || schema_.Expects(absl::StripAsciiWhitespace(in.captured()))

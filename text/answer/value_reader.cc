@@ -189,7 +189,7 @@ std::optional<std::string> ReadWholeValue(std::string_view text, const ValueSche
 std::string ConvertText(std::string_view text, const ValueSchema& schema, ValueOptions options) {
   const std::string_view word = absl::StripAsciiWhitespace(text);
   if (schema.Lists(text)) return QuoteJson(text);
-  if (schema.Lists(word)) return QuoteJson(word);
+  if (!options.constrained && schema.Lists(word)) return QuoteJson(word);
   const bool may_be_string = schema.Allows(kJsonString);
   std::optional<Literal> value = ParseLiteral(word);
   if (word.starts_with('{') || word.starts_with('[') || (word.starts_with('(') && !may_be_string)) {

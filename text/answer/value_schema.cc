@@ -48,7 +48,7 @@ void ValueSchema::AddPart(const Json& schema) {
   }
   if (types_ != 0 && MemberOrNull(schema, "nullable") == true) types_ |= kJsonNull;
   const auto list = [this](const Json& value) {
-    types_ |= TypesNamed(JsonTypeName(value));
+    types_ |= value.is_int64() ? int{kJsonInteger} : TypesNamed(JsonTypeName(value));
     if (listed_.size() < kMaxParts) listed_.push_back(&value);
   };
   if (HasMember(schema, "const")) list(schema.at("const"));
@@ -62,6 +62,8 @@ void ValueSchema::AddPart(const Json& schema) {
   for (const char* keyword : {"allOf", "anyOf", "oneOf"}) {
     for (const Json& part : Entries(schema, keyword)) AddPart(part);
   }
+  // Pydantic writes Optional[Any] with an alternative that is empty.
+  if (std::ranges::any_of(Entries(schema, "anyOf"), IsEmpty)) types_ = ~0;
 }
 
 ValueSchema ValueSchema::Member(std::string_view key) const {
