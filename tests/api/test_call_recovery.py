@@ -16,7 +16,7 @@ PROPERTIES = {
 SAVE = {"name": "save", "parameters": {"type": "object", "properties": PROPERTIES}}
 CALL = '{"name": "save", "arguments": {"mode": 2}}'
 QUOTE = '<|"|>'
-SPECIAL = ["<|python_tag|>", "<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", QUOTE]
+SPECIAL = ["<|python_tag|>", "<|tool_call>", "<tool_call|>", QUOTE]
 
 # For each format, scripts whose pieces are one token each, and the reasoning, content and arguments
 # that they must give.
@@ -52,9 +52,7 @@ SCRIPTS = {
     "gemma4": [
         (
             [
-                "<|channel>",
-                "thought\nHm.",
-                "<channel|>",
+                "<|channel>thought\nHm.<channel|>",
                 "<|tool_call>",
                 'call:save{env:{"TZ": "UTC"}}',
                 "<tool_call|>",
