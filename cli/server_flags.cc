@@ -212,6 +212,9 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorOptions& options, LogOptions& 
                  "The memory that open requests may take in the coordinator, beyond which new ones "
                  "get 429; by default a quarter of what the process may use, and under `serve` at "
                  "most an eighth of the host's");
+  flags.AddTimeout("--sse-keep-alive-interval", &options.sse_keep_alive_interval,
+                   absl::ZeroDuration(),
+                   "An HTTP stream that is silent for this long gets a keep-alive; 0 sends none");
   AddAccessFlags(flags, options.access);
   AddTrustFlags(flags, options.trust);
   AddLogFlags(flags, log);

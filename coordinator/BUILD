@@ -39,7 +39,7 @@ cc_library(
         "//coordinator/api:inference_service",
         "//coordinator/api:served_model",
         "//coordinator/api/grpc:grpc_server",
-        "//coordinator/api/openai:http_routes",
+        "//coordinator/api/http:http_routes",
         "//coordinator/cluster",
         "//coordinator/cluster:cluster_server",
         "//coordinator/cluster:engine",

@@ -12,8 +12,8 @@
 #include "base/status.h"
 #include "base/units.h"
 #include "coordinator/api/grpc/grpc_server.h"
+#include "coordinator/api/http/http_routes.h"
 #include "coordinator/api/inference_service.h"
-#include "coordinator/api/openai/http_routes.h"
 #include "coordinator/client_limits.h"
 #include "coordinator/cluster/cluster_server.h"
 #include "coordinator/cluster/engine.h"
@@ -81,9 +81,9 @@ struct Coordinator::Parts {
   absl::Status Listen(const CoordinatorOptions& options, const Trust& trust) {
     const HttpServer::Options http_options{options.host, options.port, access.tls(),
                                            limits.http_connections};
-    ASSIGN_OR_RETURN(
-        http,
-        BlameFlag(HttpServer::Start(http_options, budget, HttpRoutes(access, service)), "--port"));
+    const HttpServer::Handlers routes =
+        HttpRoutes(access, service, options.sse_keep_alive_interval);
+    ASSIGN_OR_RETURN(http, BlameFlag(HttpServer::Start(http_options, budget, routes), "--port"));
     const GrpcServer::Options grpc_options{options.host, options.grpc_port,
                                            limits.grpc_connections};
     ASSIGN_OR_RETURN(grpc,

@@ -159,6 +159,7 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   std::erase(names, "");
   if (names.empty()) names.push_back(options.model);
   info.set_name(names[0]);
+  info.set_root(options.model);
   info.set_version(kVersion);
   info.set_model_type(config.model_type);
   if (files.from_hub()) info.set_revision(assign.revision());

@@ -68,6 +68,8 @@ struct CoordinatorOptions {
   AccessOptions access;
   // By default, it follows from the memory that the process may use.
   std::optional<uint64_t> max_request_memory;
+  // 0 means that streams have no keep-alives.
+  absl::Duration sse_keep_alive_interval = absl::Seconds(15);
   bool disable_log_requests = false;
   // Whether this command starts the workers itself, as `serve` does. The cluster port then stays on
   // loopback.

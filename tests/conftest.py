@@ -95,6 +95,16 @@ def chat_server(chat_model):
         yield launcher.serve(chat_model, tensor_parallel_size=2, served_model_name=CHAT_NAME)
 
 
+@pytest.fixture(scope="session")
+def agent_server(tmp_path_factory):
+    """A server of the scripted model of support/agent_apis.py. Tests share it."""
+    # Its module imports the `anthropic` package, which is slow and which most tests do not need.
+    from support import agent_apis
+
+    with Launcher() as launcher:
+        yield agent_apis.serve(launcher, tmp_path_factory.mktemp("agent"))
+
+
 @pytest.fixture
 def client(chat_server):
     """A client of `chat_server`, from the `openai` package."""

@@ -54,6 +54,14 @@ class HttpConnection::Reply final : public HttpReply {
     });
   }
 
+  void OnSilence(absl::Duration interval, std::function<void()> action) override {
+    Post([answer = answer_, interval, action = std::move(action)](HttpConnection& c) mutable {
+      if (answer->sent_whole.has_value()) return;
+      answer->on_silence = std::move(action);
+      c.WatchForSilence(absl::ToChronoNanoseconds(interval), Clock::now());
+    });
+  }
+
   bool closed() const override { return connection_->closed_; }
 
   void OnEnd(std::function<void(bool)> action) override {
@@ -290,11 +298,26 @@ void HttpConnection::OnWritten(ErrorCode error, size_t bytes) {
   WriteMore();
 }
 
+// Waits until `interval` after `since`, runs the answer's `on_silence` if there has been nothing to
+// send in that time, and then waits again.
+void HttpConnection::WatchForSilence(Clock::duration interval, Clock::time_point since) {
+  silence_timer_.expires_at(since + interval);
+  silence_timer_.async_wait(
+      [this, self = shared_from_this(), answer = answer_, interval, since](ErrorCode /*error*/) {
+        if (answer->sent_whole.has_value()) return;
+        if (last_progress_ > since) return WatchForSilence(interval, last_progress_);
+        if (unsent_bytes_ == 0) answer->on_silence();
+        WatchForSilence(interval, Clock::now());
+      });
+}
+
 void HttpConnection::EndAnswer(bool sent_whole) {
   const std::shared_ptr<Answer> answer = std::move(answer_);
   memory_.reset();
   answer->sent_whole = sent_whole;
   answer->on_room = nullptr;
+  answer->on_silence = nullptr;
+  silence_timer_.cancel();
   const std::function<void(bool)> on_end = std::exchange(answer->on_end, nullptr);
   if (on_end) on_end(sent_whole);
 }

@@ -7,6 +7,7 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/ssl/context.hpp>
 #include <boost/asio/ssl/stream.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <chrono>
 #include <functional>
@@ -69,6 +70,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
     std::optional<bool> sent_whole;
     std::function<void(bool)> on_end;
     std::function<void()> on_room;
+    std::function<void()> on_silence;
   };
 
   void AwaitRequest();
@@ -86,6 +88,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void WriteMore();
   void OnWritten(ErrorCode error, size_t bytes);
   bool HasRoom() const { return unsent_bytes_ < kSendWindowBytes; }
+  void WatchForSilence(Clock::duration interval, Clock::time_point since);
   void EndAnswer(bool sent_whole);
   void Linger();
   void MoveToBackOf(HttpServerState::Connections& list);
@@ -98,6 +101,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   HttpServerState::Connections* list_ = &server_.idle;
   HttpServerState::Connections::iterator place_;
   Clock::time_point last_progress_ = Clock::now();
+  boost::asio::steady_timer silence_timer_{executor_};
   // A Reply reads this from its own thread.
   std::atomic<bool> closed_ = false;
 

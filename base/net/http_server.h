@@ -61,6 +61,10 @@ class HttpReply {
   // Runs `action` once HasRoom is true. If the connection closes first, `action` is dropped.
   virtual void WhenRoom(std::function<void()> action) = 0;
 
+  // Runs `action` each time that there has been nothing to send for `interval`, from now until the
+  // response ends. Call it at most once.
+  virtual void OnSilence(absl::Duration interval, std::function<void()> action) = 0;
+
   // Returns whether the connection has closed, so that nobody waits for the answer.
   virtual bool closed() const = 0;
   // Runs `action` once the whole response has been sent or the connection has closed, even if that

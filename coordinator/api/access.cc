@@ -67,15 +67,19 @@ absl::Status Access::LoadTls(const AccessOptions& options) {
   return absl::OkStatus();
 }
 
-absl::Status Access::Check(std::string_view authorization) const {
+bool Access::IsKey(std::string_view key) const {
+  const Digest given = Sha256().Update(absl::StripAsciiWhitespace(key)).Finish();
+  return std::ranges::any_of(key_digests_, [&given](const Digest& digest) {
+    return CRYPTO_memcmp(given.data(), digest.data(), digest.size()) == 0;
+  });
+}
+
+absl::Status Access::Check(std::string_view authorization, std::string_view x_api_key) const {
   constexpr std::string_view kScheme = "Bearer ";
-  if (key_digests_.empty()) return absl::OkStatus();
-  if (absl::StartsWithIgnoreCase(authorization, kScheme)) {
-    const Digest given =
-        Sha256().Update(absl::StripAsciiWhitespace(authorization.substr(kScheme.size()))).Finish();
-    for (const Digest& digest : key_digests_) {
-      if (CRYPTO_memcmp(given.data(), digest.data(), digest.size()) == 0) return absl::OkStatus();
-    }
+  if (key_digests_.empty() || IsKey(x_api_key)) return absl::OkStatus();
+  if (absl::StartsWithIgnoreCase(authorization, kScheme) &&
+      IsKey(authorization.substr(kScheme.size()))) {
+    return absl::OkStatus();
   }
   return absl::UnauthenticatedError(
       "the API key is missing or wrong; send `authorization: Bearer KEY`");

@@ -30,9 +30,9 @@ class Access {
   // Checks the options and their TLS files. An error names the flag.
   static absl::StatusOr<Access> Load(const AccessOptions& options);
 
-  // Checks the value of an Authorization header against the API keys. Any value passes if there are
-  // no keys. An error is UNAUTHENTICATED.
-  absl::Status Check(std::string_view authorization) const;
+  // Checks that the value of the header Authorization or X-Api-Key holds one of the API keys. Any
+  // values pass if there are no keys. An error is UNAUTHENTICATED.
+  absl::Status Check(std::string_view authorization, std::string_view x_api_key = "") const;
   // Returns whether a web page from `origin` may call the server.
   bool AllowsOrigin(std::string_view origin) const;
 
@@ -42,6 +42,7 @@ class Access {
   const TlsFiles& tls() const { return tls_; }
 
  private:
+  bool IsKey(std::string_view key) const;
   absl::Status LoadKeys(std::vector<std::string> keys);
   absl::Status LoadTls(const AccessOptions& options);
 

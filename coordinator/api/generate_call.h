@@ -26,6 +26,8 @@ class Responder {
   virtual bool Send(CompactResponse response, std::function<void()> resume) = 0;
   // Ends the answer with `error`, in place of the next message.
   virtual void SendError(const absl::Status& error) = 0;
+  // Returns the memory for the output that it has sent and still keeps, to repeat it at the end.
+  virtual size_t kept_output_bytes() const { return 0; }
 };
 
 // How a front end wants a request answered.
@@ -34,6 +36,8 @@ struct GenerateCall {
   std::string route;
   // Whether to reply as tokens are generated. Otherwise there is a single message.
   bool stream = false;
+  // Whether a `max_tokens` that does not fit the context is lowered. Otherwise it is refused.
+  bool lowers_max_tokens = false;
   // The time from which the request's latencies are measured.
   absl::Time arrival = absl::Now();
   // The request's reservation, which so far covers what the front end has parsed.

@@ -1,6 +1,7 @@
 // Submits a request's sequences to the engine, and turns their outputs into messages.
 #include "coordinator/api/generation.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -127,8 +128,8 @@ absl::Status Generation::SamplingError(const Choice& choice) const {
 }
 
 absl::Status Generation::CoverOutput() {
-  const size_t held =
-      memory_.fixed + builder_.usage().completion_tokens() * memory_.per_token + unsent_.bytes();
+  const size_t held = memory_.fixed + builder_.usage().completion_tokens() * memory_.per_token +
+                      unsent_.bytes() + call_.responder->kept_output_bytes();
   if (held <= memory_.reserved) return absl::OkStatus();
   if (call_.stream && unsent_.bytes() > memory_.reserved + kMaxUnreservedUnsentBytes)
     return absl::ResourceExhaustedError("the client is not reading its stream");
@@ -181,7 +182,8 @@ void Generation::Fail(const absl::Status& error) {
 void Generation::FailAtOnce(const absl::Status& error) {
   if (call_.responder == nullptr) return;
   unsent_ = ResponseQueue(call_.stream);
-  call_.memory->Resize(memory_.reserved);
+  call_.memory->Resize(
+      std::max(memory_.reserved, memory_.fixed + call_.responder->kept_output_bytes()));
   if (!result_) return Fail(error);
   // The responder is busy, or it would have taken the last message. It gets the error when it
   // resumes.

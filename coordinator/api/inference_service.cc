@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "base/host.h"
@@ -72,7 +73,11 @@ void InferenceService::Offload(size_t bytes, absl::AnyInvocable<void()> task) {
 
 absl::StatusOr<InferenceService::EndReporter> InferenceService::Generate(
     const v1::GenerateRequest& request, GenerateCall call) {
-  ASSIGN_OR_RETURN(PreparedRequest prepared, PrepareRequest(request, model_, *call.memory));
+  // A prompt that is truncated to leave room for `max_tokens` needs that to stay as it is.
+  const bool fits = call.lowers_max_tokens && !request.has_truncate_prompt_tokens();
+  ASSIGN_OR_RETURN(PreparedRequest prepared,
+                   PrepareRequest(request, model_, *call.memory,
+                                  fits ? std::optional(MaxModelLen()) : std::nullopt));
   const AnswerMemory memory = MemoryToAnswer(prepared, call, model_.info.max_model_len());
   RETURN_IF_ERROR(call.memory->TryResize(memory.reserved));
   const auto generation =
@@ -105,6 +110,19 @@ void InferenceService::CutOpenRequests() {
   const absl::MutexLock lock(mutex_);
   cut_ = true;
   for (const std::shared_ptr<Generation>& generation : open_) generation->Cut();
+}
+
+int InferenceService::MaxModelLen() const {
+  const v1::ServerStatus status = engine_.Describe();
+  std::optional<int64_t> length;
+  for (const v1::GroupStatus& group : status.groups()) {
+    if (!group.has_pool()) continue;
+    // A sequence's last token is never computed, and so needs no place in the pool.
+    const int64_t held = int64_t{group.pool().total_pages()} * group.pool().page_tokens() + 1;
+    length = std::min(length.value_or(model_.info.max_model_len()), held);
+  }
+  if (length) last_max_model_len_ = static_cast<int>(*length);
+  return last_max_model_len_;
 }
 
 bool InferenceService::ready() const { return engine_.ready(); }

@@ -71,6 +71,9 @@ class InferenceService {
   v1::ServerStatus GetStatus() const;
   // Returns the metrics in Prometheus's text format.
   std::string GetMetrics() const { return metrics_.ToPrometheusText(GetStatus(), budget_); }
+  // Returns the most tokens of prompt and output that every group takes: the model's context, or
+  // less if a KV pool cannot hold that. While no group has a pool, it returns the last known value.
+  int MaxModelLen() const;
   // Returns whether the cluster takes requests.
   bool ready() const;
   const ServedModel& model() const { return model_; }
@@ -85,6 +88,7 @@ class InferenceService {
   const RequestLog log_;
   std::atomic<bool> draining_ = false;
   std::atomic<bool> cut_ = false;
+  mutable std::atomic<int> last_max_model_len_ = model_.info.max_model_len();
 
   // These threads detokenize outputs and encode short messages.
   TaskQueue response_threads_{2};

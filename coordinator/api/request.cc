@@ -97,11 +97,14 @@ int RoomForOutput(const v1::GenerateRequest& request) {
   return request.has_max_tokens() ? request.max_tokens() : 1;
 }
 
+// LiteLLM, LangChain and Claude Code recognise this error by the phrases "prompt is too long" and
+// "this model's maximum context length is". The scheduler's error for a small pool has them too.
 absl::Status ContextError(std::string_view prompt_length, const v1::GenerateRequest& request,
                           const ServedModel& model) {
-  return Invalid("the prompt (", prompt_length, " tokens) and `max_tokens` (",
-                 RoomForOutput(request), ") exceed the model's context of ",
-                 model.info.max_model_len(), " tokens; shorten them");
+  return Invalid("the prompt is too long for the model's context: it has ", prompt_length,
+                 " tokens and the output may take ", RoomForOutput(request),
+                 ", but this model's maximum context length is ", model.info.max_model_len(),
+                 " tokens; shorten the prompt, or lower `max_tokens`");
 }
 
 // Returns how many of a prompt's last tokens are kept.
@@ -148,11 +151,13 @@ absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view tex
 // Reads `max_tokens` and `min_tokens`, and checks that the sequence fits the context and that any
 // resumed output can go on. The sequence must have its tokens and sampling settings.
 absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& model,
-                         SequenceSpec& sequence) {
+                         std::optional<int> fitted_length, SequenceSpec& sequence) {
   const int context_length = model.info.max_model_len();
   const int room = context_length - sequence.prompt_length();
   if (request.max_tokens() < 0) return InvalidField("max_tokens", "must not be negative");
-  if (RoomForOutput(request) > room)
+  const int fitted_room = fitted_length ? std::max(*fitted_length - sequence.prompt_length(), 1)
+                                        : std::numeric_limits<int>::max();
+  if (std::min(RoomForOutput(request), fitted_room) > room)
     return ContextError(absl::StrCat(sequence.prompt_length()), request, model);
   // Without `max_tokens` the output may fill the context. A chat also stops at the model's
   // `max_new_tokens`, and before it would exceed the limit on logprobs.
@@ -164,7 +169,8 @@ absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& 
         std::min(default_max_tokens,
                  kMaxLogprobEntries / (request.logprobs() + 1) / std::max(request.n(), 1));
   }
-  const int max_tokens = request.has_max_tokens() ? request.max_tokens() : default_max_tokens;
+  const int max_tokens =
+      std::min(request.has_max_tokens() ? request.max_tokens() : default_max_tokens, fitted_room);
   if (request.has_max_tokens() || default_max_tokens < room)
     sequence.max_length = sequence.prompt_length() + std::max(max_tokens, 1);
   RETURN_IF_ERROR(CheckRange("min_tokens", request.min_tokens(), 0, max_tokens));
@@ -274,7 +280,7 @@ absl::Status ReadPrompts(const v1::GenerateRequest& request, const ServedModel& 
                                            request.prompts(i).token_ids(), model, memory, sequence)
                               : ReadPrompt(request, single, request.prompt_token_ids(), model,
                                            memory, sequence));
-    RETURN_IF_ERROR(ReadLengths(request, model, sequence));
+    RETURN_IF_ERROR(ReadLengths(request, model, out.fitted_length, sequence));
     thread_local absl::BitGen random;
     sequence.sampling.set_seed(
         request.has_seed() ? request.seed() : absl::Uniform<int64_t>(random, 0, kRandomSeedLimit));
@@ -289,8 +295,8 @@ bool IsRequestId(std::string_view id) {
 }
 
 absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& request,
-                                               const ServedModel& model,
-                                               MemoryReservation& memory) {
+                                               const ServedModel& model, MemoryReservation& memory,
+                                               std::optional<int> fitted_length) {
   if (!IsRequestId(request.request_id())) {
     return InvalidField("request_id", "must be at most ", kMaxRequestIdBytes,
                         " printable ASCII characters");
@@ -303,6 +309,7 @@ absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& reques
       .include_stop_in_output = request.include_stop_str_in_output(),
       .skip_special_tokens = SkipsSpecialTokens(request),
       .has_max_tokens = request.has_max_tokens(),
+      .fitted_length = fitted_length,
       .prompt_only = request.has_max_tokens() && request.max_tokens() == 0,
       .return_prompt = request.return_prompt_token_ids() || request.has_prompt_logprobs(),
       .has_named_tool_choice = !request.chat().tool_name().empty()};

@@ -3,6 +3,7 @@
 #ifndef SHARDWELL_COORDINATOR_API_REQUEST_H_
 #define SHARDWELL_COORDINATOR_API_REQUEST_H_
 
+#include <optional>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -27,9 +28,11 @@ inline bool SkipsSpecialTokens(const v1::GenerateRequest& request) {
 }
 
 // Checks every field of `request`, fills in the defaults, and tokenizes the prompts. It grows
-// `memory` by what that needs, and fails with the reservation's error if there is no room.
+// `memory` by what that needs, and fails with the reservation's error if there is no room. If
+// `fitted_length` is given, a `max_tokens` that would exceed that length is lowered, not refused.
 absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& request,
-                                               const ServedModel& model, MemoryReservation& memory);
+                                               const ServedModel& model, MemoryReservation& memory,
+                                               std::optional<int> fitted_length);
 
 // Returns whether `id` is short and printable enough to go into an HTTP header and the log.
 bool IsRequestId(std::string_view id);

@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "base/mix.h"
 
 namespace shardwell {
@@ -76,10 +77,33 @@ void ResponseBuilder::AddToken(Choice& choice, TokenId token, Finish finish, v1:
   if (choice.ended) text += choice.stop_matcher.Finish();
   if (request_.include_stop_in_output) text += choice.stop_matcher.matched();
   if (choice.parser) {
-    AddParsedParts(choice.parser->Add(text, choice.ended), out);
+    const AnswerParser::Parts parts = choice.parser->Add(text, choice.ended);
+    CountReasoning(choice, text, parts);
+    AddParsedParts(parts, out);
   } else {
     *out.mutable_text() += text;
   }
+}
+
+// Reasoning opens an answer, so it takes all tokens up to the latest that is known to be part of
+// it. That includes its markers, and the tokens whose text the parser held back.
+void ResponseBuilder::CountReasoning(Choice& choice, std::string_view text,
+                                     const AnswerParser::Parts& parts) {
+  const ReasoningFormat* format = request_.rules->format.reasoning;
+  if (format == nullptr) return;
+  int more = parts.reasoning.empty() ? 0 : 1;
+  if (!choice.past_reasoning) {
+    std::string& recent = choice.recent_text;
+    recent += text;
+    const bool has_answer = !parts.content.empty() || !parts.calls.empty();
+    const bool closes = absl::StrContains(recent, format->end);
+    if (more > 0 || (closes && (choice.reasoning_tokens > 0 || !has_answer)))
+      more = choice.tokens - choice.reasoning_tokens;
+    choice.past_reasoning = closes || has_answer;
+    recent.erase(0, recent.size() - std::min(recent.size(), format->end.size()));
+  }
+  choice.reasoning_tokens += more;
+  usage_.set_reasoning_tokens(usage_.reasoning_tokens() + more);
 }
 
 void ResponseBuilder::AddParsedParts(const AnswerParser::Parts& parts, v1::Choice& out) const {

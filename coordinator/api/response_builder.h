@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "coordinator/api/compact_response.h"
@@ -43,6 +44,11 @@ class ResponseBuilder {
     // The number of output tokens so far, resumed ones included.
     int tokens = 0;
     bool ended = false;
+    // The number of tokens that count as reasoning, and whether the answer proper has begun.
+    int reasoning_tokens = 0;
+    bool past_reasoning = false;
+    // Until then, the last bytes of the text, in which the marker that ends reasoning may begin.
+    std::string recent_text;
   };
 
   struct Prompt {
@@ -56,6 +62,9 @@ class ResponseBuilder {
   // this token ends the sequence. It counts the token in the usage, and sets `choice.ended` if the
   // token ends the sequence or completes a stop string.
   void AddToken(Choice& choice, TokenId token, Finish finish, v1::Choice& out);
+  // Counts the choice's latest token in the usage, if it belongs to the reasoning. `text` is what
+  // the token gave the parser, and `parts` what the parser made of it.
+  void CountReasoning(Choice& choice, std::string_view text, const AnswerParser::Parts& parts);
   // Adds the content, reasoning and pieces of tool calls that the parser has split from the text.
   void AddParsedParts(const AnswerParser::Parts& parts, v1::Choice& out) const;
   // Counts prompt `index` in the usage, and adds its seed and any token ids to `response`. It

@@ -36,9 +36,12 @@ absl::StatusOr<int> Scheduler::MaxLength(const SequenceSpec& spec) const {
   const int max_length = spec.max_length.value_or(
       static_cast<int>(std::clamp<int64_t>(pool_tokens + 1, length + 1, options_.max_model_len)));
   if (max_length - 1 > pool_tokens) {
-    return Invalid("the prompt (", spec.prompt_length(), " tokens) and output (",
-                   max_length - spec.prompt_length(), ") do not fit the KV pool, which holds ",
-                   pool_tokens, " tokens; shorten them, or raise --kv-cache-memory-bytes");
+    // Clients recognise this error by the phrases that it shares with the API's ContextError.
+    return Invalid("the prompt is too long for the KV pool: it has ", spec.prompt_length(),
+                   " tokens and the output may take ", max_length - spec.prompt_length(),
+                   ", but this model's maximum context length is ", pool_tokens + 1,
+                   " tokens here, since more do not fit the KV pool; shorten the prompt, lower "
+                   "`max_tokens`, or raise --kv-cache-memory-bytes");
   }
   return max_length;
 }

@@ -76,8 +76,8 @@ def test_output_runs_to_the_end_of_the_context_and_no_further(launch, llama):
         pb.FINISH_REASON_LENGTH,
     )
     assert len(server.score(tiny.prompt(48))) == 47
-    assert "context of 48 tokens" in server.start([9] * 10, max_tokens=39).details()
-    assert "context of 48 tokens" in server.start([9] * 48).details()
+    assert "context length is 48 tokens" in server.start([9] * 10, max_tokens=39).details()
+    assert "context length is 48 tokens" in server.start([9] * 48).details()
 
 
 def test_a_prompt_too_large_for_the_pool_is_refused_and_the_next_completes(launch, llama):

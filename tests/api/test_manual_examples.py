@@ -38,8 +38,10 @@ def shown_output(page, code):
         ("docs/chat.md", "capital of France"),
         ("docs/tools.md", "get_weather"),
         ("docs/structured-output.md", "response_format"),
+        ("docs/agents.md", "responses.stream"),
+        ("docs/agents.md", "messages.stream"),
     ],
-    ids=["streaming", "chat", "tool_call", "structured_output"],
+    ids=["streaming", "chat", "tool_call", "structured_output", "responses", "messages"],
 )
 def test_a_python_example_prints_what_the_page_shows(chat_server, page, containing):
     code = manual.block(page, containing, "python")
@@ -62,9 +64,14 @@ def test_the_first_completion(chat_server):
     assert json.loads(run_example(chat_server, "bash", command))["usage"]["prompt_tokens"] > 0
 
 
-def test_the_error_is_the_one_that_the_page_shows(tiny_server):
-    shown = json.loads(manual.block("docs/api.md", '"error"', "json"))
-    assert tiny_server.http("/v1/completions", {"prompt": [1], "top_p": 3}) == (400, shown)
+@pytest.mark.parametrize(
+    ("path", "containing"),
+    [("/v1/chat/completions", '"param"'), ("/v1/messages", '"type": "error"')],
+)
+def test_the_error_is_the_one_that_the_page_shows(chat_server, path, containing):
+    shown = json.loads(manual.block("docs/api.md", containing, "json"))
+    body = {"messages": [{"role": "user", "content": "Hi"}], "top_p": 3}
+    assert chat_server.http(path, body) == (400, shown)
 
 
 def test_the_reader_of_shards_accepts_the_version_1_store():

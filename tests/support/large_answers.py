@@ -28,7 +28,8 @@ def response_on(connection):
 
 def events_of(body):
     """Returns the JSON of each server-sent event in `body`, and "[DONE]" as it is."""
-    data = [event.removeprefix("data: ") for event in body.decode().split("\n\n") if event]
+    events = (event for event in body.decode().split("\n\n") if event not in ("", ": keep-alive"))
+    data = [event.removeprefix("data: ") for event in events]
     return [text if text == "[DONE]" else json.loads(text) for text in data]
 
 

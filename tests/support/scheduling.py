@@ -20,6 +20,7 @@ GROUP_OF_FIXTURE = {
     "bundle": "checkout",
     "kubeconfig": "kubernetes",
     "chat_server": "chat_server",
+    "agent_server": "test_http_apis",
 }
 
 # These groups start first and in this order, so that no long one is left to run alone at the end.

@@ -78,7 +78,10 @@ class CheapMethods final
 
   Unary* GetModelInfo(Context* context, const v1::GetModelInfoRequest* /*request*/,
                       v1::ModelInfo* response) override {
-    return Answer(*context, "GetModelInfo", [&] { *response = service_.model().info; });
+    return Answer(*context, "GetModelInfo", [&] {
+      *response = service_.model().info;
+      response->set_max_model_len(service_.MaxModelLen());
+    });
   }
 
   Unary* GetStatus(Context* context, const v1::GetStatusRequest* /*request*/,

@@ -1,35 +1,37 @@
 load("//third_party/precompiled:cc.bzl", "cc_library")
 
-package(default_visibility = ["//coordinator:__pkg__"])
+package(default_visibility = ["//coordinator:__subpackages__"])
 
 cc_library(
-    name = "http_routes",
+    name = "openai",
     srcs = [
         "chat_request.cc",
+        "chat_translation.cc",
         "chat_writer.cc",
         "completion_writer.cc",
-        "http_responder.cc",
-        "http_responder.h",
-        "http_routes.cc",
-        "lazy_json.cc",
-        "lazy_json.h",
         "openai_request.cc",
-        "openai_request.h",
         "openai_writer.cc",
-        "openai_writer.h",
+        "responses_request.cc",
+        "responses_tools.cc",
+        "responses_writer.cc",
     ],
-    hdrs = ["http_routes.h"],
+    hdrs = [
+        "chat_translation.h",
+        "openai_request.h",
+        "openai_writer.h",
+        "responses_request.h",
+        "responses_tools.h",
+        "responses_writer.h",
+    ],
     deps = [
-        "//base:host",
         "//base:json",
         "//base:status",
         "//base:types",
         "//base:utf8",
-        "//base/net:http_server",
-        "//base/net:url",
-        "//coordinator/api:access",
         "//coordinator/api:inference_service",
+        "//coordinator/api:limits",
         "//coordinator/api:served_model",
+        "//coordinator/api/http:answer_writer",
         "//proto:api",
         "//text/tokenizer",
     ],

@@ -7,7 +7,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/status.h"
 #include "base/utf8.h"
+#include "coordinator/api/http/http_error.h"
 #include "coordinator/api/served_model.h"
 
 namespace shardwell {
@@ -17,6 +19,7 @@ Json UsageJson(const v1::Usage& usage) {
   return {{"prompt_tokens", usage.prompt_tokens()},
           {"completion_tokens", usage.completion_tokens()},
           {"total_tokens", usage.prompt_tokens() + usage.completion_tokens()},
+          {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens()}}},
           {"prompt_tokens_details",
            {{"cached_tokens", usage.cached_tokens()}, {"inexact_tokens", usage.inexact_tokens()}}}};
 }
@@ -32,12 +35,6 @@ void AddFinishReason(const v1::Choice& choice, JsonObject& out) {
   Json& stop = out["stop_reason"];
   if (choice.has_matched_stop_token()) stop = choice.matched_stop_token();
   if (!choice.matched_stop().empty()) stop = choice.matched_stop();
-}
-
-void AppendEvent(LazyJson data, LazyJson& events) {
-  events.Append("data: ");
-  events.Append(std::move(data));
-  events.Append("\n\n");
 }
 
 }  // namespace
@@ -83,13 +80,25 @@ LazyJson OpenAiWriter::Write(CompactResponse response) {
   if (options_.continuous_usage) body.plain["usage"] = UsageJson(message.usage_so_far());
   if (message.has_usage() && !options_.include_usage)
     body.plain["usage"] = UsageJson(message.usage());
-  AppendEvent(LazyJson::Object(body.plain, std::move(body.lazy)), events);
+  AppendEvent("", LazyJson::Object(body.plain, std::move(body.lazy)), events);
   if (!message.has_usage()) return events;
   if (options_.include_usage) {
     envelope_["usage"] = UsageJson(message.usage());
-    AppendEvent(LazyJson::Object(envelope_, {}), events);
+    AppendEvent("", LazyJson::Object(envelope_, {}), events);
   }
   events.Append("data: [DONE]\n\n");
+  return events;
+}
+
+LazyJson OpenAiWriter::WriteKeepAlive() {
+  LazyJson comment;
+  comment.Append(": keep-alive\n\n");
+  return comment;
+}
+
+LazyJson OpenAiWriter::WriteError(const absl::Status& error) {
+  LazyJson events;
+  AppendEvent("", LazyJson(OpenAiError(error)), events);
   return events;
 }
 
@@ -111,6 +120,17 @@ std::string_view OpenAiWriter::BytesOf(TokenId id) const {
 
 std::string OpenAiWriter::NameOf(TokenId id) const {
   return TokenName(id, BytesOf(id), options_.return_tokens_as_token_ids);
+}
+
+Json OpenAiError(const absl::Status& error) {
+  const int status = HttpStatusOf(error);
+  const char* type = status == 401  ? "authentication_error"
+                     : status < 500 ? "invalid_request_error"
+                                    : "server_error";
+  const std::optional<std::string> field = FieldOf(error);
+  const Json param = field ? Json(*field) : Json();
+  return {{"error",
+           {{"message", error.message()}, {"type", type}, {"param", param}, {"code", status}}}};
 }
 
 std::string TokenName(TokenId id, std::string_view bytes, bool by_id) {

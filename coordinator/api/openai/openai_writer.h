@@ -11,7 +11,8 @@
 #include "base/json.h"
 #include "base/types.h"
 #include "coordinator/api/compact_response.h"
-#include "coordinator/api/openai/lazy_json.h"
+#include "coordinator/api/http/answer_writer.h"
+#include "coordinator/api/http/lazy_json.h"
 #include "coordinator/api/openai/openai_request.h"
 #include "proto/shardwell.pb.h"
 
@@ -21,18 +22,14 @@ struct ServedModel;
 
 // Writes the answer to one request. This class writes what completions and chats share, and a
 // subclass adds the rest. It is not thread-safe.
-class OpenAiWriter {
+class OpenAiWriter : public AnswerWriter {
  public:
-  virtual ~OpenAiWriter() = default;
-
-  // Returns the whole HTTP body if the request is not streamed. Otherwise it returns the
-  // server-sent events for the stream's next message, which may be none. [DONE] follows the last
-  // message. The text refers to the writer, and must be read before the next call.
-  LazyJson Write(CompactResponse response);
+  // In a stream, [DONE] follows the last message.
+  LazyJson Write(CompactResponse response) override;
+  LazyJson WriteKeepAlive() override;
+  LazyJson WriteError(const absl::Status& error) override;
 
   bool stream() const { return options_.stream; }
-  // Returns the memory that the writer needs for what it keeps of the request.
-  virtual size_t kept_bytes() const { return 0; }
 
  protected:
   // The members of an object that is being written. The long ones are lazy.
@@ -81,6 +78,9 @@ class OpenAiWriter {
 std::unique_ptr<OpenAiWriter> NewCompletionWriter(const ServedModel& model,
                                                   const OpenAiRequest& request);
 std::unique_ptr<OpenAiWriter> NewChatWriter(const ServedModel& model, const OpenAiRequest& request);
+
+// Returns `error` in OpenAI's shape.
+Json OpenAiError(const absl::Status& error);
 
 // Returns the name of a token in logprobs, which is normally its text. A token that is not whole
 // characters is spelt `bytes:\xNN`, as OpenAI does, so that no two share a name. With `by_id`, or

@@ -36,6 +36,9 @@ class Target(contextlib.ExitStack):
         self.sanitized = sanitized
         # This is the most that the default budget may be under DATA_LIMIT.
         self.budget = DATA_LIMIT // 4 // scale
+        # The checks tell a refusal from an answer that has begun by its HTTP status, which a
+        # keep-alive would fix before the answer begins.
+        options = {"sse_keep_alive_interval": 0} | options
         if scale > 1 or sanitized:
             options = {"max_request_memory": self.budget} | options
         try:

@@ -1,6 +1,6 @@
 // JSON that is written only as it is sent, so that a large answer never exists whole.
-#ifndef SHARDWELL_COORDINATOR_API_OPENAI_LAZY_JSON_H_
-#define SHARDWELL_COORDINATOR_API_OPENAI_LAZY_JSON_H_
+#ifndef SHARDWELL_COORDINATOR_API_HTTP_LAZY_JSON_H_
+#define SHARDWELL_COORDINATOR_API_HTTP_LAZY_JSON_H_
 
 #include <cstddef>
 #include <functional>
@@ -31,6 +31,11 @@ class LazyJson {
   static LazyJson Numbers(const Container& numbers) {
     return List(numbers.size(), [&numbers](size_t i) { return LazyJson(Json(numbers[i])); });
   }
+  // Returns what `text` holds now, as a JSON string. `text` must be UTF-8, and must outlive the
+  // reading. Until then it may grow, but must not otherwise change.
+  static LazyJson String(const std::string& text);
+  // Returns JSON that has been written already, with the same rules for `json`.
+  static LazyJson Verbatim(const std::string& json);
   // Returns an object with the members of both arguments. For a key that is in both, `lazy` counts.
   static LazyJson Object(const JsonObject& members, Members lazy);
 
@@ -43,18 +48,22 @@ class LazyJson {
   bool empty() const { return parts_.empty(); }
 
  private:
-  // Either a text, or the elements of a list.
+  // Either a text, or the elements of a list or the slices of a long string.
   struct Part {
     std::string text;
     std::function<LazyJson(size_t)> element;
     size_t elements = 0;
+    bool has_commas = true;
     // The number of bytes or of elements that have been read.
     size_t done = 0;
   };
+
+  // Adds what `text` holds now, in slices of whole characters that `encode` is applied to.
+  void AppendSlices(const std::string& text, std::string (*encode)(std::string_view));
 
   std::list<Part> parts_;
 };
 
 }  // namespace shardwell
 
-#endif  // SHARDWELL_COORDINATOR_API_OPENAI_LAZY_JSON_H_
+#endif  // SHARDWELL_COORDINATOR_API_HTTP_LAZY_JSON_H_

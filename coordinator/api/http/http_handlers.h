@@ -1,0 +1,63 @@
+// The handlers of the HTTP routes. A handler that returns an error has sent nothing, and its caller
+// sends the error.
+#ifndef SHARDWELL_COORDINATOR_API_HTTP_HTTP_HANDLERS_H_
+#define SHARDWELL_COORDINATOR_API_HTTP_HTTP_HANDLERS_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/time/clock.h"
+#include "base/net/http_server.h"
+#include "coordinator/api/http/http_error.h"
+
+namespace shardwell {
+
+class InferenceService;
+
+inline constexpr std::string_view kModelsPath = "/v1/models";
+
+// One HTTP request, with the means to answer it.
+struct Exchange {
+  InferenceService& service;
+  HttpCall call;
+  std::shared_ptr<HttpReply> reply;
+  // The value of --sse-keep-alive-interval.
+  absl::Duration keep_alive_interval;
+  ErrorShape error_shape = nullptr;
+  // The body's `request_id` once that has been read, or the client's X-Request-Id if it is usable,
+  // or else a random id.
+  std::string id;
+  absl::Time arrival = absl::Now();
+};
+
+// Returns whether the request comes from a client of Anthropic's API, by a header that they all
+// send.
+inline bool IsFromAnthropicClient(const HttpCall& call) {
+  return call.headers.contains("anthropic-version");
+}
+
+absl::Status ServeHealth(Exchange& exchange);
+absl::Status ServeReady(Exchange& exchange);
+absl::Status ServeVersion(Exchange& exchange);
+absl::Status ServeMetrics(Exchange& exchange);
+// Answers /v1/models with the list of the model's names, and /v1/models/NAME with that one entry.
+absl::Status ServeModels(Exchange& exchange);
+
+absl::Status ServeTokenize(Exchange& exchange);
+absl::Status ServeDetokenize(Exchange& exchange);
+// These answer with the length of the prompt that the same body would give ServeResponses, and
+// ServeMessages.
+absl::Status ServeResponsesTokenCount(Exchange& exchange);
+absl::Status ServeMessagesTokenCount(Exchange& exchange);
+
+// These start a generation, whose answer is sent later from another thread.
+absl::Status ServeCompletions(Exchange& exchange);
+absl::Status ServeChatCompletions(Exchange& exchange);
+absl::Status ServeResponses(Exchange& exchange);
+absl::Status ServeMessages(Exchange& exchange);
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_COORDINATOR_API_HTTP_HTTP_HANDLERS_H_

@@ -1,0 +1,140 @@
+// The table of HTTP routes, and the way from a request's headers to its handler.
+#include "coordinator/api/http/http_routes.h"
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "base/host.h"
+#include "base/status.h"
+#include "coordinator/api/access.h"
+#include "coordinator/api/anthropic/messages_writer.h"
+#include "coordinator/api/http/http_handlers.h"
+#include "coordinator/api/http/http_responder.h"
+#include "coordinator/api/inference_service.h"
+#include "coordinator/api/openai/openai_writer.h"
+#include "coordinator/api/openai/responses_writer.h"
+#include "coordinator/api/request.h"
+
+namespace shardwell {
+namespace {
+
+struct Route {
+  std::string_view method;
+  std::string_view path;
+  absl::Status (*handle)(Exchange&);
+  // Whether the route needs the API key, if the server has one.
+  bool needs_key = true;
+};
+
+constexpr Route kRoutes[] = {{"GET", "/health", ServeHealth, /*needs_key=*/false},
+                             {"GET", "/ready", ServeReady, /*needs_key=*/false},
+                             {"GET", "/version", ServeVersion, /*needs_key=*/false},
+                             {"GET", "/metrics", ServeMetrics, /*needs_key=*/false},
+                             {"GET", kModelsPath, ServeModels},
+                             {"POST", "/tokenize", ServeTokenize},
+                             {"POST", "/detokenize", ServeDetokenize},
+                             {"POST", "/v1/completions", ServeCompletions},
+                             {"POST", "/v1/chat/completions", ServeChatCompletions},
+                             {"POST", "/v1/responses", ServeResponses},
+                             {"POST", "/v1/responses/input_tokens", ServeResponsesTokenCount},
+                             {"POST", "/v1/messages", ServeMessages},
+                             {"POST", "/v1/messages/count_tokens", ServeMessagesTokenCount}};
+
+ErrorShape ErrorShapeFor(const HttpCall& call) {
+  if (call.path.starts_with("/v1/responses")) return ResponsesError;
+  if (call.path.starts_with("/v1/messages")) return AnthropicError;
+  const bool is_shared = call.path.starts_with(kModelsPath);
+  return is_shared && IsFromAnthropicClient(call) ? AnthropicError : OpenAiError;
+}
+
+// Answers with `status` and records the refusal, unless `status` is OK.
+void RefuseIfError(const Exchange& exchange, const absl::Status& status) {
+  if (status.ok()) return;
+  exchange.service.log().OnRefused(exchange.id, exchange.call.path, status);
+  SendError(status, exchange.error_shape, *exchange.reply);
+}
+
+// Adds the CORS headers if the request comes from an allowed origin. Returns true if it was a
+// preflight request, which this has then answered.
+bool HandleCors(const Access& access, const HttpCall& call, HttpReply& reply) {
+  const std::string origin = call.Header("origin");
+  if (origin.empty() || !access.AllowsOrigin(origin)) return false;
+  reply.AddHeader("Access-Control-Allow-Origin", origin);
+  reply.AddHeader("Vary", "Origin");
+  if (call.method != "OPTIONS") return false;
+  reply.AddHeader("Access-Control-Allow-Methods", "GET, POST");
+  reply.AddHeader("Access-Control-Allow-Headers", call.Header("access-control-request-headers"));
+  reply.Send(200, kJsonType, "{}");
+  return true;
+}
+
+const Route* FindRoute(std::string_view path) {
+  const bool names_model = path.starts_with(absl::StrCat(kModelsPath, "/"));
+  const auto* route = std::ranges::find(kRoutes, names_model ? kModelsPath : path, &Route::path);
+  return route == std::end(kRoutes) ? nullptr : route;
+}
+
+absl::Status NoRouteError(std::string_view path) {
+  if (!path.starts_with("/v1/responses/"))
+    return absl::NotFoundError(absl::StrCat("there is no route ", path));
+  return absl::NotFoundError(
+      "this server stores no responses, so it cannot return, cancel, compact or delete one; keep "
+      "each response's `output`, and send it back in `input`");
+}
+
+// Checks what the headers alone decide: the route, the API key, and whether the server is stopping.
+absl::Status Admit(const Access& access, const InferenceService& service, const HttpCall& call) {
+  const Route* route = FindRoute(call.path);
+  if (route == nullptr) return NoRouteError(call.path);
+  if (route->method != call.method)
+    return absl::UnimplementedError(absl::StrCat(call.path, " takes ", route->method));
+  if (route->needs_key)
+    RETURN_IF_ERROR(access.Check(call.Header("authorization"), call.Header("x-api-key")));
+  return call.method == "GET" ? absl::OkStatus() : service.CheckAdmission();
+}
+
+// Runs the handler of a request that has waited for a thread, unless that is of no use any more.
+absl::Status HandleQueued(const Route& route, Exchange& exchange) {
+  RETURN_IF_ERROR(exchange.service.CheckNotCut());
+  if (exchange.reply->closed()) return absl::CancelledError("the client has disconnected");
+  return route.handle(exchange);
+}
+
+// Sends the request's refusal, or runs or queues its handler.
+void Dispatch(const Access& access, Exchange exchange) {
+  const HttpCall& call = exchange.call;
+  exchange.id = call.Header("x-request-id");
+  if (exchange.id.empty() || !IsRequestId(exchange.id)) exchange.id = RandomId();
+  exchange.reply->AddHeader("X-Request-Id", exchange.id);
+  exchange.error_shape = ErrorShapeFor(call);
+  // Anthropic's clients know the id by another header.
+  if (exchange.error_shape == AnthropicError) exchange.reply->AddHeader("Request-Id", exchange.id);
+  if (HandleCors(access, call, *exchange.reply)) return;
+  if (!call.refusal.ok()) return RefuseIfError(exchange, call.refusal);
+  const Route& route = *FindRoute(call.path);
+  // GET routes, which include the probes, are answered at once, however many bodies wait to be
+  // parsed.
+  if (call.method == "GET") return RefuseIfError(exchange, route.handle(exchange));
+  InferenceService& service = exchange.service;
+  const size_t bytes = call.body.size();
+  service.Offload(bytes, [&route, exchange = std::move(exchange)]() mutable {
+    RefuseIfError(exchange, HandleQueued(route, exchange));
+  });
+}
+
+}  // namespace
+
+HttpServer::Handlers HttpRoutes(const Access& access, InferenceService& service,
+                                absl::Duration keep_alive_interval) {
+  return {
+      .admit = [&access, &service](const HttpCall& call) { return Admit(access, service, call); },
+      .request =
+          [&access, &service, keep_alive_interval](HttpCall call,
+                                                   std::shared_ptr<HttpReply> reply) {
+            Dispatch(access, {service, std::move(call), std::move(reply), keep_alive_interval});
+          }};
+}
+
+}  // namespace shardwell
