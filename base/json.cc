@@ -217,7 +217,8 @@ absl::Status ReadValue(const Json& value, std::string_view name, T* out) {
   } else if constexpr (std::is_floating_point_v<T>) {
     return ReadFloat(value, name, out);
   } else {
-    if (!value.is_string()) return InvalidField(name, "must be a string");
+    if (!value.is_string() || LongIntegerDigits(value))
+      return InvalidField(name, "must be a string");
     *out = std::string_view(value.get_string());
     return absl::OkStatus();
   }

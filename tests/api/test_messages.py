@@ -164,9 +164,12 @@ def test_prefill_and_thinking_reach_the_template(agent_server, fields, chat_fiel
 
 
 def test_the_budget_ends_the_thinking(agent_server):
-    # The bias makes the model open its reasoning, and never close it.
-    opening, _ = script(THINK[:1])["logit_bias"]
-    body = {"messages": [HI], "logit_bias": {opening: 100}, "temperature": 0, "max_tokens": 30}
+    # The model opens its reasoning, and then writes random bytes, which never close it.
+    opening, end = script(THINK[:1])["logit_bias"]
+    bias = UNSCRIPTED["logit_bias"] | {opening: 100, end: -100}
+    body = {"messages": [HI], "max_tokens": 30, "seed": 1}
+    body |= {"logit_bias": bias, "repetition_penalty": 100}
+    assert answer(agent_server, body).usage.output_tokens_details.thinking_tokens == 30
     message = answer(agent_server, body | {"thinking": {"type": "enabled", "budget_tokens": 4}})
     usage = agent_server.http(CHAT_PATH, body | THINKS | {"thinking_token_budget": 4})[1]["usage"]
     thinking_tokens = message.usage.output_tokens_details.thinking_tokens
@@ -233,6 +236,7 @@ IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png"
         (user(IMAGE), "`messages[0]`: the type `image`"),
         (user({"type": "tool_result", "tool_use_id": "a", "content": [IMAGE]}), "`image`"),
         (user({"type": "tool_result"}), "`tool_use_id` is missing"),
+        (user(10**30), "a string or a list of blocks"),
         (user(5), "a string or a list of blocks"),
         ({"system": [{"type": "document"}]}, "`system`: the type `document`"),
         ({"messages": [{"role": "tool", "content": ""}]}, "`role` must be"),

@@ -129,6 +129,10 @@ def test_a_history_like_codexs_gives_the_prompt_and_tokens_of_the_equal_chat(age
         {"type": "function_call", "call_id": "b", "name": "list", "namespace": "files"},
         {"type": "function_call_output", "call_id": "a", "output": "Sunny"},
         {"type": "function_call_output", "call_id": "b", "output": text("", "x", "y")["content"]},
+        {
+            "type": "agent_message",
+            "content": [{"type": "encrypted_content", "encrypted_content": "Ok"}],
+        },
         {"type": "additional_tools", "role": "developer", "tools": TOOLS[1:2]},
     ]
     body = {
@@ -156,6 +160,7 @@ def test_a_history_like_codexs_gives_the_prompt_and_tokens_of_the_equal_chat(age
         {"role": "assistant"} | turn,
         {"role": "tool", "tool_call_id": "a", "content": "Sunny"},
         {"role": "tool", "tool_call_id": "b", "content": ["x", "y"]},
+        {"role": "user", "content": "Ok"},
     ]
     chat = {"messages": messages, "tools": CHAT_TOOLS, "reasoning_effort": "high", "max_tokens": 20}
     assert revealed(agent_server, PATH, body) == revealed(agent_server, CHAT_PATH, chat)
@@ -255,6 +260,8 @@ IMAGE = {"role": "user", "content": [{"type": "input_image", "image_url": "data:
         ({"input": [IMAGE]}, "input[0]", "input_image"),
         ({"input": [{"type": "web_search_call"}]}, "input[0]", "web_search_call"),
         ({"input": [{"role": "user", "content": 5}]}, "input[0]", "must be a string"),
+        ({"instructions": 10**30}, "instructions", "must be a string"),
+        ({"tools": [TOOLS[1] | {"name": "n" * 256}]}, "tools[0]", "at most 256 bytes"),
         ({"input": []}, "input", "`input` is empty"),
         ({"input": None}, "input", "a string or a list"),
         ({"tools": [*TOOLS, {"type": "web_search"}]}, "tools[3]", "web_search"),

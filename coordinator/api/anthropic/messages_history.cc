@@ -18,7 +18,7 @@ constexpr std::string_view kBillingHeader = "x-anthropic-billing-header";
 // Returns the text of a text block, or of a string that stands for one.
 absl::StatusOr<std::string> ReadText(const Json& block) {
   std::string text;
-  if (block.is_string()) return std::string(block.get_string());
+  if (block.is_string() && ReadValue(block, "content", &text).ok()) return text;
   if (!block.is_object()) return Invalid("content must be a string or a list of blocks");
   std::string type;
   RETURN_IF_ERROR(RequireField(block, "type", &type));

@@ -56,17 +56,18 @@ std::string RepeatedFields(const Json& body) {
 }
 
 // Reads the text of a message or of a tool's output, which is a string or a list of parts.
-absl::Status ReadParts(const Json& parts, v1::ChatMessage& out) {
+absl::Status ReadParts(const Json& parts, v1::ChatMessage& out, bool is_from_agent = false) {
   AddText("", out);
   for (const Json& part : AsList(parts)) {
     std::string type = "text";
     std::string text;
     RETURN_IF_ERROR(ReadField(part, "type", &type));
-    if (type != "input_text" && type != "output_text" && type != "text" && type != "refusal")
+    const bool is_text = type == "input_text" || type == "output_text" || type == "text";
+    // Between its agents, Codex sends other servers than OpenAI's plain text as encrypted content.
+    if (!is_text && type != "refusal" && (!is_from_agent || type != "encrypted_content"))
       return UnsupportedType(type, "this server takes only text");
-    RETURN_IF_ERROR(part.is_object()
-                        ? RequireField(part, type == "refusal" ? "refusal" : "text", &text)
-                        : ReadValue(part, "content", &text));
+    RETURN_IF_ERROR(part.is_object() ? RequireField(part, is_text ? "text" : type, &text)
+                                     : ReadValue(part, "content", &text));
     AddText(std::move(text), out);
   }
   return absl::OkStatus();
@@ -118,6 +119,9 @@ absl::Status ReadItem(const Json& item, ResponsesRequest& out, JsonArray& functi
   std::string type = is_bare_id ? "item_reference" : "message";
   RETURN_IF_ERROR(ReadField(item, "type", &type));
   if (type == "message") return ReadMessageItem(item, chat);
+  if (type == "agent_message")
+    return ReadParts(MemberOrNull(item, "content"), AddMessage("user", chat),
+                     /*is_from_agent=*/true);
   if (type == "reasoning") return ReadReasoningItem(item, chat);
   if (type == "function_call" || type == "custom_tool_call")
     return ReadCallItem(item, /*is_custom=*/type != "function_call", chat);

@@ -14,8 +14,9 @@ namespace shardwell {
 namespace {
 
 constexpr char kCustomInputKey[] = "input";
-// A namespace's name is repeated for each of its tools, so its length is checked before that.
-constexpr size_t kMaxNamespaceBytes = 256;
+// The longest name of a function. It is checked early, since a namespace's is repeated for each
+// tool.
+constexpr size_t kMaxNameBytes = 256;
 
 // Returns the function for a custom tool. The description shows the model the tool's grammar, if it
 // has one. A regular expression is also enforced.
@@ -54,8 +55,10 @@ absl::Status ReadTool(const Json& tool, const std::string& space, DeclaredTools&
   DeclaredTool entry{.space = space, .is_custom = type == "custom"};
   RETURN_IF_ERROR(RequireField(tool, "name", &entry.name));
   const std::string name = FunctionName(space, entry.name);
+  if (name.size() > kMaxNameBytes)
+    return InvalidField("name", "may have at most ", kMaxNameBytes, " bytes, with its namespace");
   if (!declared.emplace(name, std::move(entry)).second)
-    return Invalid("two tools have the name `", name.substr(0, kMaxNamespaceBytes), "`");
+    return Invalid("two tools have the name `", name, "`");
   if (declared.size() > kMaxTools) return Invalid("there are more than ", kMaxTools, " tools");
   if (type == "function") {
     functions.push_back(FunctionTool(name, MemberOrNull(tool, "description"),
@@ -71,8 +74,6 @@ absl::Status ReadTool(const Json& tool, const std::string& space, DeclaredTools&
 absl::Status ReadNamespace(const Json& tool, DeclaredTools& declared, JsonArray& functions) {
   std::string space;
   RETURN_IF_ERROR(RequireField(tool, "name", &space));
-  if (space.size() > kMaxNamespaceBytes)
-    return Invalid("a namespace's `name` may have at most ", kMaxNamespaceBytes, " bytes");
   for (const Json& member : AsList(MemberOrNull(tool, "tools")))
     RETURN_IF_ERROR(ReadTool(member, space, declared, functions));
   return absl::OkStatus();
@@ -80,8 +81,8 @@ absl::Status ReadNamespace(const Json& tool, DeclaredTools& declared, JsonArray&
 
 // Returns the functions that an entry of `tool_choice` names: one tool, or those of a namespace. A
 // tool's namespace may be left out.
-absl::StatusOr<std::vector<std::string>> FunctionsNamedBy(const Json& entry,
-                                                          const DeclaredTools& declared) {
+absl::StatusOr<std::vector<std::string_view>> FunctionsNamedBy(const Json& entry,
+                                                               const DeclaredTools& declared) {
   std::string type;
   std::string space;
   std::string name;
@@ -91,15 +92,15 @@ absl::StatusOr<std::vector<std::string>> FunctionsNamedBy(const Json& entry,
   RETURN_IF_ERROR(ReadField(entry, "namespace", &space));
   RETURN_IF_ERROR(RequireField(entry, "name", &name));
   const bool is_namespace = type == "namespace";
-  if (!is_namespace && declared.contains(FunctionName(space, name)))
-    return std::vector{FunctionName(space, name)};
-  std::vector<std::string> functions;
+  if (const auto found = declared.find(FunctionName(space, name));
+      found != declared.end() && !is_namespace)
+    return std::vector<std::string_view>{found->first};
+  std::vector<std::string_view> functions;
   for (const auto& [function, tool] : declared) {
     if (is_namespace ? tool.space == name : space.empty() && tool.name == name)
       functions.push_back(function);
   }
-  if (functions.empty())
-    return Invalid("`tools` has no `", name.substr(0, kMaxNamespaceBytes), "`");
+  if (functions.empty()) return Invalid("`tools` has no `", name.substr(0, kMaxNameBytes), "`");
   return functions;
 }
 
@@ -109,12 +110,12 @@ absl::Status ReadAllowedTools(const Json& choice, const DeclaredTools& declared,
   if (mode != "auto" && mode != "required") return InvalidField("mode", "must be auto or required");
   const auto entries = AsList(MemberOrNull(choice, "tools"));
   if (entries.size() > kMaxTools) return Invalid("it allows more than ", kMaxTools, " tools");
-  std::set<std::string> allowed;
+  std::set<std::string_view> allowed;
   for (const Json& entry : entries) {
     ASSIGN_OR_RETURN(const auto functions, FunctionsNamedBy(entry, declared));
     allowed.insert(functions.begin(), functions.end());
   }
-  out.mutable_allowed_tools()->Assign(allowed.begin(), allowed.end());
+  for (const std::string_view name : allowed) out.add_allowed_tools(name);
   if (mode == "required") {
     if (allowed.empty()) return Invalid("it requires a call, and allows no tool");
     out.set_tool_choice(v1::TOOL_CHOICE_REQUIRED);
