@@ -217,8 +217,9 @@ absl::StatusOr<OutputFormat> OutputFormatOf(const v1::OutputFormat& given) {
   if (given.json_object()) format.json_schema = R"({"type":"object"})";
   if (given.has_json_schema()) format.json_schema = given.json_schema();
   if (given.has_regex()) format.regex = given.regex();
+  if (given.has_grammar()) format.grammar = given.grammar();
   const bool kinds[] = {given.json_object(), given.has_json_schema(), given.has_regex(),
-                        !given.choices().empty()};
+                        given.has_grammar(), !given.choices().empty()};
   if (std::ranges::count(kinds, true) > 1) return Invalid("give only one kind of output format");
   return format;
 }

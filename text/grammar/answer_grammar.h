@@ -1,26 +1,27 @@
-// Turns a request's output format and tools into the source of a grammar: an xgrammar structural
-// tag, which is a JSON description of the allowed text.
+// Gathers what decides the grammar of an answer: a request's output format and its tools.
 #ifndef SHARDWELL_TEXT_GRAMMAR_ANSWER_GRAMMAR_H_
 #define SHARDWELL_TEXT_GRAMMAR_ANSWER_GRAMMAR_H_
 
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/sha256.h"
 #include "text/answer/answer_format.h"
 
 namespace shardwell {
 
-// The longest run of white space that is allowed between JSON tokens. It leaves room to indent.
-inline constexpr int kMaxJsonSpaces = 24;
+// The limit on the total size of the schemas, patterns, grammars and choices for one answer.
+inline constexpr size_t kMaxSchemaBytes = 256 << 10;
 
 // The structured output that a request asks for. At most one member is set.
 struct OutputFormat {
   std::optional<std::string> json_schema;
   std::optional<std::string> regex;
   std::vector<std::string> choices;
-  // A context-free grammar in EBNF.
+  // A context-free grammar, in EBNF or in Lark's syntax.
   std::optional<std::string> grammar;
 
   bool empty() const { return !json_schema && !regex && choices.empty() && !grammar; }
@@ -28,17 +29,20 @@ struct OutputFormat {
 
 // The input of GrammarCompiler.
 struct GrammarSource {
-  // The structural tag for the whole answer.
-  std::string tag;
-  // A structural tag for each schema or pattern in `tag` that xgrammar must enforce in full.
-  std::vector<std::string> strict_parts;
+  OutputFormat output;
+  AnswerRules rules;
+
+  // Returns a digest of all that the grammar depends on.
+  Digest Key() const;
+  // Returns about how much memory the source takes.
+  size_t Bytes() const;
 };
 
 // Returns whether the answer is constrained by an output format, a forced call or a strict tool.
 bool NeedsGrammar(const OutputFormat& output, const AnswerRules& rules);
 
-// Returns the grammar of the whole answer, including its reasoning and tool calls. Fails if a
-// schema or pattern is invalid, too large or cannot be enforced. Requires NeedsGrammar().
+// Returns the source of the answer's grammar, or fails if it is too large. Whether its schemas can
+// be enforced is found out when it is compiled. Requires NeedsGrammar().
 absl::StatusOr<GrammarSource> DescribeAnswer(const OutputFormat& output, const AnswerRules& rules);
 
 }  // namespace shardwell

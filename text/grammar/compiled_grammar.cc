@@ -2,15 +2,18 @@
 // defines the hooks that it calls.
 #include "text/grammar/compiled_grammar.h"
 
+#include <map>
 #include <optional>
 #include <stdexcept>
 #include <string>
 #include <utility>
 #include <variant>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "text/grammar/answer_tag.h"
 
 namespace shardwell {
 namespace {
@@ -30,17 +33,10 @@ xgrammar::Grammar ParseTag(const std::string& tag) {
   return std::get<xgrammar::Grammar>(std::move(parsed));
 }
 
-// Parses `source`. Returns nothing if xgrammar warns about a strict part.
-std::optional<xgrammar::Grammar> ParseSource(const GrammarSource& source) {
-  xgrammar::Grammar grammar = ParseTag(source.tag);
-  if (last_warning.empty()) return grammar;
-  // A warning does not say which part it is about, so each strict part is parsed alone.
-  for (const std::string& part : source.strict_parts) {
-    ParseTag(part);
-    if (!last_warning.empty()) return std::nullopt;
-  }
-  return grammar;
-}
+using ExternalRules = std::map<std::string, std::shared_ptr<const xgrammar::ExternalRule>>;
+
+// The rules that FindExternalRule hands out while this thread compiles a grammar.
+thread_local const ExternalRules* external_rules = nullptr;
 
 }  // namespace
 
@@ -52,31 +48,40 @@ CompiledGrammar::CompiledGrammar(xgrammar::CompiledGrammar grammar, int64_t byte
 
 XgrammarCompiler::XgrammarCompiler(const GrammarCompiler::Vocabulary& vocabulary,
                                    int64_t rule_cache_bytes, MemoryBudget& budget)
-    : compiler_(xgrammar::TokenizerInfo(vocabulary.tokens, xgrammar::VocabType::RAW, std::nullopt,
-                                        vocabulary.stop_tokens),
+    : tokenizer_(vocabulary.tokens, xgrammar::VocabType::RAW, std::nullopt, vocabulary.stop_tokens),
+      scanner_(grammar::MakeTokenScanner(tokenizer_)),
+      compiler_(tokenizer_,
                 /*max_threads=*/1, /*cache_enabled=*/true, rule_cache_bytes),
       reservation_(std::make_shared<SharedReservation>(budget)),
       rule_cache_memory_(budget) {}
 
 absl::StatusOr<std::shared_ptr<const CompiledGrammar>> XgrammarCompiler::Compile(
     const GrammarSource& source, WorkCheck check) {
-  std::optional<xgrammar::CompiledGrammar> compiled;
-  const absl::StatusOr<WorkUsage> usage = RunMetered(
-      [&] {
-        if (const auto grammar = ParseSource(source)) compiled = compiler_.CompileGrammar(*grammar);
-      },
-      check);
+  absl::StatusOr<xgrammar::CompiledGrammar> compiled;
+  const absl::StatusOr<WorkUsage> usage = RunMetered([&] { compiled = Build(source); }, check);
   {
     const absl::MutexLock lock(mutex_);
     rule_cache_memory_.Resize(compiler_.GetCacheSizeBytes());
   }
-  RETURN_IF_ERROR(ExplainXgrammarError(usage.status(), "the schema or pattern cannot be used"));
-  if (!compiled) {
-    return ExplainXgrammarError(Invalid(last_warning),
-                                "the schema or pattern cannot be enforced in full");
-  }
+  RETURN_IF_ERROR(ExplainXgrammarError(
+      usage.status(), source.output.grammar ? "the grammar cannot be used"
+                                            : "the schema or pattern cannot be used"));
+  RETURN_IF_ERROR(compiled.status());
   // All that the compilation allocated and did not free belongs to the grammar.
   return std::make_shared<const CompiledGrammar>(*std::move(compiled), usage->bytes, reservation_);
+}
+
+absl::StatusOr<xgrammar::CompiledGrammar> XgrammarCompiler::Build(const GrammarSource& source) {
+  ASSIGN_OR_RETURN(grammar::AnswerTag tag, grammar::BuildAnswerTag(source));
+  const xgrammar::Grammar parsed = ParseTag(tag.json);
+  if (!last_warning.empty())
+    return ExplainXgrammarError(Invalid(last_warning), "the grammar cannot be enforced in full");
+  ExternalRules rules;
+  for (auto& [name, automaton] : tag.automata)
+    rules[name] = grammar::MakeAutomatonRule(std::move(automaton), scanner_);
+  external_rules = &rules;
+  const absl::Cleanup forget = [] { external_rules = nullptr; };
+  return compiler_.CompileGrammar(parsed);
 }
 
 absl::Status ExplainXgrammarError(const absl::Status& status, std::string_view context) {
@@ -100,6 +105,12 @@ namespace xgrammar {
 void LogMessageImpl(const std::string& /*file*/, int /*line*/, int /*level*/,
                     const std::string& message) {
   shardwell::last_warning = message;
+}
+
+// Where an output format and the tools use the same rule, xgrammar adds a suffix to one's name.
+std::shared_ptr<const ExternalRule> FindExternalRule(const std::string& name) {
+  const auto found = shardwell::external_rules->find(name.substr(0, name.find('_')));
+  return found != shardwell::external_rules->end() ? found->second : nullptr;
 }
 
 void CountWork() { shardwell::CountWork(); }

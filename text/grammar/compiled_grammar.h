@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "base/memory_budget.h"
+#include "text/grammar/automaton_rule.h"
 #include "text/grammar/grammar.h"
 #include "text/grammar/shared_reservation.h"
 #include "text/grammar/work_meter.h"
@@ -47,6 +48,11 @@ class XgrammarCompiler {
                                                                  WorkCheck check);
 
  private:
+  // Returns the grammar, or the error in `source`. Throws if xgrammar finds one.
+  absl::StatusOr<xgrammar::CompiledGrammar> Build(const GrammarSource& source);
+
+  const xgrammar::TokenizerInfo tokenizer_;
+  const std::shared_ptr<grammar::TokenScanner> scanner_;
   xgrammar::GrammarCompiler compiler_;
   // This holds every grammar that is alive.
   const std::shared_ptr<SharedReservation> reservation_;

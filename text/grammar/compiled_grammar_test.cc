@@ -33,7 +33,7 @@ void ExpectLinearWork(int size, const std::function<GrammarSource(int)>& source_
 
 TEST(CompiledGrammarTest, WorkIsLinearInTools) {
   for (const char* format :
-       {"hermes", "llama3_json", "mistral", "glm45", "qwen3_coder", "gemma4"}) {
+       {"hermes", "llama3_json", "mistral", "glm45", "qwen3_coder", "gemma4", "pythonic"}) {
     for (const bool must_call : {false, true}) {
       SCOPED_TRACE(absl::StrCat(format, " must_call=", must_call));
       ExpectLinearWork(8, [&](int size) { return ToolsSource(format, must_call, size, 2); });
@@ -44,7 +44,7 @@ TEST(CompiledGrammarTest, WorkIsLinearInTools) {
 TEST(CompiledGrammarTest, WorkIsLinearInProperties) {
   for (const bool required : {false, true})
     ExpectLinearWork(60, [&](int size) { return SchemaSource(ObjectSchema(size, required)); });
-  for (const char* format : {"glm45", "qwen3_coder", "gemma4"}) {
+  for (const char* format : {"glm45", "qwen3_coder", "gemma4", "pythonic"}) {
     SCOPED_TRACE(format);
     ExpectLinearWork(60, [&](int size) { return ToolsSource(format, true, 1, size); });
   }

@@ -37,26 +37,13 @@ constexpr int kMaxWaitingRequests = 2048;
 // The most that is cached. A quarter is for the masks of rules, and the rest for whole grammars.
 constexpr size_t kMaxCacheBytes = 256 << 20;
 
-Digest KeyOf(const GrammarSource& source) {
-  Sha256 hash;
-  hash.Field("tag", source.tag);
-  for (const std::string& part : source.strict_parts) hash.Field("strict", part);
-  return hash.Finish();
-}
-
-size_t BytesOf(const GrammarSource& source) {
-  size_t bytes = source.tag.capacity();
-  for (const std::string& part : source.strict_parts) bytes += part.capacity();
-  return bytes;
-}
-
 // The compilation of one grammar, for all the requests that wait for it.
 struct Job {
   const Digest key;
   const GrammarSource source;
   // This holds the source, and the working memory while the job runs.
   MemoryReservation memory;
-  const size_t source_bytes = BytesOf(source);
+  const size_t source_bytes = source.Bytes();
   // The waiting requests, by their ids. The mutex of Jobs guards them.
   std::map<uint64_t, GrammarCompiler::Done> waiters;
   // Whether every request has cancelled. A new request for the grammar then gets a new job.
@@ -214,7 +201,7 @@ GrammarCompiler::GrammarCompiler(std::function<Vocabulary()> vocabulary, MemoryB
 GrammarCompiler::~GrammarCompiler() { jobs_->Stop(); }
 
 std::function<void()> GrammarCompiler::Compile(GrammarSource source, Done done) {
-  const Digest key = KeyOf(source);
+  const Digest key = source.Key();
   const uint64_t id = jobs_->NewId();
   const absl::StatusOr<GrammarCache::Grammar> ready = jobs_->Add(key, id, std::move(source), done);
   if (!ready.ok() || *ready != nullptr) jobs_->Deliver(ready, done);

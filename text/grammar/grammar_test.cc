@@ -90,7 +90,7 @@ TEST(GrammarCompilerTest, ACompilationStopsWhenItsLastRequestCancels) {
   // A compilation reserves its source until it ends. This one's is larger than the caches can be.
   const size_t source_bytes = 2 * budget.cache_limit();
   GrammarSource source = EndlessSource(0);
-  source.tag.reserve(source_bytes);
+  source.output.regex->reserve(source_bytes);
   Request first(compiler, std::move(source));
   Request second(compiler, EndlessSource(0));
   while (budget.used() < source_bytes + kMiB / 16) absl::SleepFor(absl::Milliseconds(1));
@@ -143,9 +143,11 @@ TEST_F(HeldCompilerTest, TooManyWaitingRequestsAreRefused) {
 TEST(GrammarCompilerTest, AGrammarThatIsCachedAsNotStrictIsStillRefusedAsStrict) {
   MemoryBudget budget(1024 * kMiB);
   GrammarCompiler compiler(ByteVocabulary, budget);
-  const GrammarSource strict = SchemaSource(R"({"allOf":[{"type":"string"},{"minLength":1}]})");
-  EXPECT_OK(Request(compiler, {.tag = strict.tag}).Wait());
-  EXPECT_THAT(Request(compiler, strict).Wait(), FailsWith("cannot be enforced in full"));
+  GrammarSource source = ToolsSource("hermes", /*must_call=*/true, 0, 0);
+  source.rules.tools = {{"f", R"({"properties":{"a":{"uniqueItems":true}}})"}};
+  EXPECT_OK(Request(compiler, source).Wait());
+  source.rules.tools[0].strict = true;
+  EXPECT_THAT(Request(compiler, source).Wait(), FailsWith("`uniqueItems` cannot be enforced"));
 }
 
 TEST(GrammarMemoryTest, TheCachesKeepTheirLimitAndAnEvictedGrammarStaysReservedWhileInUse) {

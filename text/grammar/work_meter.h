@@ -38,6 +38,14 @@ void CountWork();
 void PauseMeter();
 void ResumeMeter();
 
+// Pauses the meter while it lives. It is for memory that outlives the work, such as a cache's.
+struct UnmeteredScope {
+  UnmeteredScope() { PauseMeter(); }
+  UnmeteredScope(const UnmeteredScope&) = delete;
+  UnmeteredScope& operator=(const UnmeteredScope&) = delete;
+  ~UnmeteredScope() { ResumeMeter(); }
+};
+
 }  // namespace shardwell
 
 #endif  // SHARDWELL_TEXT_GRAMMAR_WORK_METER_H_

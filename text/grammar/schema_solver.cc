@@ -1,0 +1,158 @@
+// Intersects the shapes of conditions, and then splits each by its conditionals. Whatever is proved
+// impossible is dropped at once, which for ordinary schemas keeps the shapes few.
+#include "text/grammar/schema_solver.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "text/grammar/shape_difference.h"
+
+namespace shardwell::grammar {
+namespace {
+
+// How deeply IsImpossible looks into items and members.
+constexpr int kMaxProofDepth = 32;
+
+void Append(Shapes& shapes, Shapes more) { std::ranges::move(more, std::back_inserter(shapes)); }
+
+}  // namespace
+
+const Shapes& SchemaSolver::Solve(const Conditions& conditions) {
+  if (const auto known = solutions_.find(conditions); known != solutions_.end())
+    return known->second;
+  open_.insert(conditions);
+  Shapes shapes = reader_.Read(conditions.empty() ? Condition::Always() : conditions[0]);
+  for (size_t i = 1; i < conditions.size(); ++i) {
+    const Condition& condition = conditions[i];
+    const bool is_negated = condition.negated_by.schema != nullptr;
+    reader_.Narrow(
+        shapes, reader_.Read(condition),
+        is_negated
+            ? condition.negated_by
+            : Keyword{condition.json->is_object() ? condition.json : &document_.root(), "allOf"});
+  }
+  shapes = Settle(std::move(shapes));
+  open_.erase(conditions);
+  return solutions_[conditions] = std::move(shapes);
+}
+
+bool SchemaSolver::IsImpossible(const Conditions& conditions) {
+  if (const auto known = impossible_.find(conditions); known != impossible_.end())
+    return known->second;
+  if (open_.contains(conditions) || depth_ >= kMaxProofDepth || !Spend(std::ssize(conditions)))
+    return false;
+  // This is the answer if the question comes up again on the way.
+  impossible_[conditions] = false;
+  ++depth_;
+  const bool is_impossible = std::ranges::all_of(
+      Solve(conditions), [this](const Shape& shape) { return IsImpossible(shape); });
+  --depth_;
+  return impossible_[conditions] = is_impossible;
+}
+
+bool SchemaSolver::IsImpossible(const Shape& shape) {
+  for (size_t index = 0; index <= shape.prefix.size() && shape.type == ValueType::kArray; ++index) {
+    if (std::cmp_less(index, shape.min_size) && IsImpossible(shape.Item(index))) return true;
+  }
+  int64_t num_required = 0;
+  for (const auto& [name, property] : shape.properties) {
+    if (property.is_required && (++num_required > shape.max_size || IsImpossible(property.value)))
+      return true;
+  }
+  return false;
+}
+
+bool SchemaSolver::AreDisjoint(const Shape& a, const Shape& b) {
+  if (a.type != b.type) return true;
+  Spend(a.Weight() + b.Weight());
+  const std::optional<Shape> both = Intersect(a, b, dfas_);
+  return !both || IsImpossible(*both);
+}
+
+Shapes SchemaSolver::Settle(Shapes shapes) {
+  const size_t max_shapes = shapes.size() + kMaxNewShapes;
+  Shapes settled;
+  std::ranges::reverse(shapes);
+  while (!shapes.empty()) {
+    Shape shape = std::move(shapes.back());
+    shapes.pop_back();
+    if (shape.conditionals.empty()) {
+      settled.push_back(std::move(shape));
+      continue;
+    }
+    const Conditional conditional = shape.conditionals.back();
+    shape.conditionals.pop_back();
+    std::optional<Shapes> parts = Spend(1) ? Apply(shape, conditional) : std::nullopt;
+    if (parts && settled.size() + shapes.size() + parts->size() <= max_shapes) {
+      std::ranges::reverse(*parts);
+      Append(shapes, *std::move(parts));
+      continue;
+    }
+    shape.SetUnenforced(
+        conditional.source,
+        conditional.source.name == "oneOf"
+            ? "cannot be enforced, since its branches overlap; use `anyOf`, or "
+              "require a property that tells them apart"
+            : "cannot be enforced in this form, or makes too many combinations; simplify it");
+    shapes.push_back(std::move(shape));
+  }
+  return settled;
+}
+
+std::optional<Shapes> SchemaSolver::Apply(const Shape& shape, const Conditional& conditional) {
+  Shapes inside;
+  Shapes outside = {shape};
+  for (const Shape& test : reader_.Read(conditional.test)) {
+    if (AreDisjoint(shape, test)) continue;
+    if (test.unenforced != nullptr) {
+      Shapes whole = {shape};
+      whole[0].SetUnenforced(test.unenforced->keyword, test.unenforced->reason);
+      return whole;
+    }
+    if (!conditional.then.IsNever()) inside.push_back(*Intersect(shape, AsTest(test), dfas_));
+    Shapes remaining;
+    for (const Shape& part : outside) {
+      std::optional<Shapes> rest = Subtract(part, test, conditional.source);
+      if (!rest || remaining.size() + rest->size() > kMaxNewShapes || !Spend(0))
+        return std::nullopt;
+      Append(remaining, *std::move(rest));
+    }
+    outside = std::move(remaining);
+  }
+  for (const bool passes : {true, false}) {
+    const Condition& consequence = passes ? conditional.then : conditional.otherwise;
+    if (consequence.IsAlways()) continue;
+    Shapes allowed = reader_.Read(consequence);
+    for (Shape& one : allowed) one = AsTest(std::move(one));
+    Shapes& part = passes ? inside : outside;
+    reader_.Narrow(part, allowed, conditional.source);
+    std::erase_if(part, [this](const Shape& one) { return IsImpossible(one); });
+  }
+  Append(inside, std::move(outside));
+  return inside;
+}
+
+std::optional<Shapes> SchemaSolver::Subtract(const Shape& shape, const Shape& other,
+                                             Keyword source) {
+  if (AreDisjoint(shape, other)) return Shapes{shape};
+  ShapeDifference difference = DifferenceOf(shape, other, source, dfas_);
+  // A value may also meet all the constraints of `other`, but break one of its conditionals.
+  for (const Conditional& conditional : other.conditionals) {
+    if (!Spend(shape.Weight() + other.Weight())) return std::nullopt;
+    Shape plain = AsTest(other);
+    plain.conditionals = {{source, conditional.test, conditional.then.Negated(source),
+                           conditional.otherwise.Negated(source)}};
+    if (std::optional<Shape> way = Intersect(shape, plain, dfas_))
+      difference.ways.push_back(*std::move(way));
+  }
+  Shapes ways;
+  for (Shape& way : difference.ways) {
+    Spend(way.Weight());
+    if (way.Prune() && !IsImpossible(way)) ways.push_back(std::move(way));
+  }
+  if (ways.empty() && difference.is_partial) return std::nullopt;
+  return ways;
+}
+
+}  // namespace shardwell::grammar
