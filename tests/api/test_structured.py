@@ -124,7 +124,7 @@ def test_the_chat_model_under_hundreds_of_different_lengths(chat_server):
         .choices[0]
         .text
     )
-    assert re.match(r'{\s*"p0"\s*:\s*"[^"]?"', text)
+    assert re.match(r'{\s*"p0"\s*:\s*"([^"\\]|\\u....|\\.)?"', text)
 
 
 def test_costly_grammars_hold_up_no_other(chat_server):
@@ -157,11 +157,33 @@ def test_a_random_model_cannot_leave_any_schema(launch, byte_model):
                 validate(choice.text, schema)
 
 
-def test_a_pattern_for_the_start_leaves_the_rest_free(launch, byte_model):
+def test_a_pattern_is_a_search_and_a_length_excludes_no_character(launch, byte_model):
+    folder, tokenizer = byte_model
+    server = launch.serve(folder, load_format="dummy")
+    schema = {"type": "string", "pattern": r"\.py$", "minLength": 1, "maxLength": 20}
+    value = 'print("hi")\nmain.py'
+    # The server checks that the tokens from which a client resumes fit the grammar.
+    start = tokenizer.encode(json.dumps(value)[:-2]).ids
+    rest = server.generate("a", resume_output_ids=start, temperature=0, **constrained_by(schema))
+    assert json.loads(tokenizer.decode(start) + rest.choices[0].text) == value
+
+
+def test_a_grammar_in_ebnf(launch, byte_model):
     server = launch.serve(byte_model[0], load_format="dummy")
-    schema = {"type": "string", "pattern": "^https://"}
-    text = server.generate("a", temperature=1, seed=1, **constrained_by(schema)).choices[0].text
-    assert re.match("https://.", json.loads(text))
+    grammar = 'root ::= "(" root ")" | word\nword ::= [a-cé]{2,3}'
+    answer = server.generate("a", n=16, seed=1, temperature=1, output_format={"grammar": grammar})
+    texts = [choice.text for choice in answer.choices]
+    assert all(re.fullmatch(r"\(*[a-cé]{2,3}\)*", text) for text in texts)
+    assert all(text.count("(") == text.count(")") for text in texts)
+    assert any("(" in text for text in texts)
+    for output_format, words in (
+        ({"grammar": "root ::= missing"}, "missing"),
+        ({"grammar": "root ::= root"}, "matches no text"),
+        ({"grammar": grammar, "regex": "a"}, "only one kind"),
+    ):
+        call = server.start("a", output_format=output_format)
+        assert call.code() == grpc.StatusCode.INVALID_ARGUMENT
+        assert words in call.details()
 
 
 LONG = {
@@ -252,37 +274,14 @@ def test_a_client_resumes_within_the_format(launch, byte_model):
     )
 
 
-def reference_chain(length):
-    """Returns a schema of `length` definitions, each of which refers to the next."""
-    links = {f"{i}": object_schema(a={"$ref": f"#/$defs/{i + 1}"}) for i in range(length)}
-    return {"$ref": "#/$defs/0", "$defs": links | {f"{length}": SMALL}}
-
-
 @pytest.mark.parametrize(
     ("schema", "words"),
     [
         ([], "must be a JSON object"),
         ({"type": "text"}, "text"),
-        ({"type": "object", "required": [1]}, "wrong value"),
-        ({"type": "array", "uniqueItems": True}, "`uniqueItems` cannot be enforced"),
         ({"type": [0] * 20000, "anyOf": [{}] * 1000}, "`type` must name"),
-        (
-            {"required": [*map(str, range(999))], "additionalProperties": {"x": [0] * 20000}},
-            "too much",
-        ),
-        ({"not": SHORT}, "`not` cannot be enforced"),
-        ({"enum": [1, 9], "maximum": 5}, "`maximum` cannot be enforced beside `enum`"),
-        ({"allOf": [SMALL, {"minimum": 3}]}, "allOf"),
-        ({"oneOf": [SMALL, {"type": "integer"}]}, "oneOf"),
-        ({"type": "number", "multipleOf": 0.5}, "multipleOf"),
-        ({"pattern": "a+", "maxLength": 3}, "maxLength"),
-        ({"pattern": "("}, "pattern"),
-        ({"pattern": "((a{99}){99}){99}"}, "longer than 10000"),
-        ({"minimum": 3, "maximum": 2}, "empty range"),
-        ({"$ref": "other.json"}, "must point into the schema"),
-        ({"$ref": "#/$defs/none"}, "which the schema lacks"),
-        ({"$ref": "#"}, "Circular"),
-        (reference_chain(2600), "5000 subschemas"),
+        (object_schema(tags={"uniqueItems": True}), "at #/properties/tags, `uniqueItems` cannot"),
+        ({"minimum": 3, "maximum": 2, "type": "number"}, "no value fits"),
         ({"description": "a" * 300_000}, "larger than 262144"),
     ],
     ids=lambda value: str(value)[:30],

@@ -112,6 +112,7 @@ cc_library(
     name = "rules",
     srcs = [
         "ebnf_builder.cc",
+        "list_rules.cc",
         "regex_grammar.cc",
         "schema_grammar.cc",
         "user_grammar.cc",
@@ -119,6 +120,7 @@ cc_library(
     ],
     hdrs = [
         "ebnf_builder.h",
+        "list_rules.h",
         "regex_grammar.h",
         "schema_grammar.h",
         "user_grammar.h",

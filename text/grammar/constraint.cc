@@ -70,7 +70,8 @@ struct Constraint::State {
   }
 
   // Consumes `new_tokens`, fills the masks that Constraint::Masks describes, and returns their
-  // number. The drafts are rolled back. Throws if a new token does not fit the grammar.
+  // number. The drafts are rolled back. Throws if a new token does not fit the grammar, or none can
+  // follow.
   int Advance(std::span<const TokenId> new_tokens, std::span<const TokenId> drafts,
               std::span<std::string> masks) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     if (!matcher) matcher.emplace(siblings->grammar->get());
@@ -81,6 +82,8 @@ struct Constraint::State {
       ++num_accepted;
     }
     FillMask(masks[0]);
+    if (masks[0].find_first_not_of('\0') == std::string::npos)
+      throw std::runtime_error("no token can come next, since some rule matches no text");
     int num_drafts = 0;
     while (num_drafts < std::ssize(drafts) && Accept(drafts[num_drafts]))
       FillMask(masks[++num_drafts]);
@@ -112,7 +115,8 @@ struct Constraint::State {
     const absl::StatusOr<WorkUsage> usage = RunMetered(advance, charge);
     const absl::Status charged = usage.ok() ? charge(*usage) : usage.status();
     if (!charged.ok() && siblings->nanoseconds_left < 0) return TooCostly();
-    RETURN_IF_ERROR(ExplainXgrammarError(charged, "the schema or pattern cannot be followed"));
+    RETURN_IF_ERROR(
+        ExplainXgrammarError(charged, "the schema, pattern or grammar cannot be followed"));
     masks.resize(num_masks);
     return masks;
   }

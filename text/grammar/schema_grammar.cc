@@ -3,16 +3,16 @@
 #include "text/grammar/schema_grammar.h"
 
 #include <algorithm>
-#include <bit>
 #include <deque>
 #include <map>
+#include <optional>
 #include <set>
-#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "text/grammar/list_rules.h"
 #include "text/grammar/schema_document.h"
 #include "text/grammar/schema_solver.h"
 
@@ -47,60 +47,12 @@ std::optional<Lookalike> LookalikeOf(const Shape& shape) {
   return shape.type == ValueType::kArray ? Lookalike::kArray : Lookalike::kObject;
 }
 
-// A member that an object may have, as a rule for its key and value.
-struct Member {
-  Symbol rule;
-  bool is_required = false;
-};
-
 // The names to which the same member rules apply.
 struct NameGroup {
   DfaPtr names;
   Conditions value;
   bool is_described = false;
 };
-
-// Adds to `rule` the objects that have some of `members` in order, and then any number of `other`.
-// Towards `min_size`, the latter count as one, unless it cannot be reached otherwise.
-void AddMemberLists(const Symbol& rule, const std::vector<Member>& members,
-                    const std::optional<Symbol>& other, int min_size, int max_size,
-                    const Brackets& brackets, EbnfBuilder& grammar) {
-  int required_left = static_cast<int>(std::ranges::count_if(members, &Member::is_required));
-  if (min_size <= required_left) min_size = 0;
-  if (!other && max_size >= std::ssize(members)) max_size = kUnbounded;
-  if (min_size == 0 && required_left == 0) grammar.Add(rule, {brackets.empty});
-  if (max_size == 0) return;
-  // For each count of the members so far, the rule for the rest of an object that has a further
-  // one.
-  std::map<int, Symbol> rests = {{0, grammar.Rule()}};
-  grammar.Add(rule, {brackets.open, rests[0]});
-  for (const Member& member : members) {
-    required_left -= member.is_required ? 1 : 0;
-    std::map<int, Symbol> next_rests;
-    const auto next_rest = [&](int count) {
-      const auto [entry, is_new] = next_rests.try_emplace(count);
-      if (is_new) entry->second = grammar.Rule();
-      return entry->second;
-    };
-    for (const auto& [count, rest] : rests) {
-      const int new_count = max_size == kUnbounded ? std::min(count + 1, min_size) : count + 1;
-      const Symbol after = grammar.Rule();
-      if (new_count < max_size) grammar.Add(after, {brackets.separator, next_rest(new_count)});
-      if (required_left == 0 && new_count >= min_size) grammar.Add(after, {brackets.close});
-      grammar.Add(rest, {member.rule, after});
-      if (!member.is_required) grammar.Add(rest, {next_rest(count)});
-    }
-    rests = std::move(next_rests);
-  }
-  if (!other) return;
-  const Symbol further = grammar.Rule({{brackets.separator, *other}});
-  for (const auto& [count, rest] : rests) {
-    if (count + 1 < min_size && min_size <= std::ssize(members) + 1) continue;
-    const int most = max_size == kUnbounded ? kUnbounded : max_size - count - 1;
-    grammar.Add(
-        rest, {*other, further.Repeated(std::max(min_size - count - 1, 0), most), brackets.close});
-  }
-}
 
 class SchemaRules {
  public:
@@ -282,8 +234,8 @@ class SchemaRules {
     if (other && object.min_size > std::ssize(members) + 1)
       Refuse(object.min_size_source,
              "cannot be enforced, since a name that the schema does not list could be repeated");
-    AddMemberLists(rule, members, other, object.min_size, object.max_size, spelling_.object(level),
-                   grammar_);
+    ListRules{grammar_, spelling_.object(level), rule, object.min_size, object.max_size}.AddMembers(
+        members, other);
   }
 
   // Returns the rule for a member that is none of the object's properties.
@@ -343,68 +295,39 @@ class SchemaRules {
   }
 
   void AddArray(const Symbol& rule, const Shape& array) {
-    const Brackets& brackets = spelling_.array();
-    const auto prefix_size = static_cast<int>(array.prefix.size());
+    ListRules list{grammar_, spelling_.array(), rule, array.min_size, array.max_size};
     // A tuple gets no further items, unless the schema describes or needs them.
-    const int max_size = prefix_size > 0 && !array.describes_rest
-                             ? std::min(array.max_size, std::max(prefix_size, array.min_size))
-                             : array.max_size;
-    if (array.min_size == 0) grammar_.Add(rule, {brackets.empty});
-    if (max_size == 0) return;
-    if (array.unique_items.schema != nullptr && max_size > 1) {
-      if (AddUniqueItems(rule, array)) return;
+    const auto prefix_size = static_cast<int>(array.prefix.size());
+    if (prefix_size > 0 && !array.describes_rest)
+      list.max_size = std::min(array.max_size, std::max(prefix_size, array.min_size));
+    if (array.unique_items.schema != nullptr && list.max_size > 1) {
+      if (const auto values = FewValues(array)) return list.AddUniqueItems(*values);
       Refuse(array.unique_items,
              absl::StrCat("cannot be enforced unless the items come from a list of at most ",
                           kMaxUniqueValues, " values; leave it out"));
     }
-    // This is the rule for what follows `count` items.
-    Symbol after = grammar_.Rule();
-    grammar_.Add(rule, {brackets.open, Value(array.Item(0)), after});
-    int count = 1;
-    for (; count < std::min(prefix_size, max_size); ++count) {
-      if (count >= array.min_size) grammar_.Add(after, {brackets.close});
-      const Symbol next = grammar_.Rule();
-      grammar_.Add(after, {brackets.separator, Value(array.Item(count)), next});
-      after = next;
-    }
-    if (count == max_size) return grammar_.Add(after, {brackets.close});
-    const Symbol further = grammar_.Rule({{brackets.separator, Value(array.rest)}});
-    const int most = max_size == kUnbounded ? kUnbounded : max_size - count;
-    grammar_.Add(after,
-                 {further.Repeated(std::max(array.min_size - count, 0), most), brackets.close});
+    std::vector<Symbol> prefix;
+    prefix.reserve(array.prefix.size());
+    for (const Conditions& item : array.prefix) prefix.push_back(Value(item));
+    list.AddItems(prefix, list.max_size > prefix_size ? Value(array.rest) : grammar_.Rule());
   }
 
-  // Adds the arrays that are not empty, if their items come from a short list. Returns whether so.
-  bool AddUniqueItems(const Symbol& rule, const Shape& array) {
-    std::map<std::pair<ValueType, std::string>, Symbol> values;
+  // Returns a rule for each value that the array's items may have, if they come from a short list.
+  std::optional<std::vector<Symbol>> FewValues(const Shape& array) {
+    if (!array.prefix.empty()) return std::nullopt;
+    std::set<std::pair<ValueType, std::string>> seen;
+    std::vector<Symbol> rules;
     for (const Shape* shape : WantedShapes(solver_.Solve(array.rest))) {
-      if (!array.prefix.empty() || shape->values == nullptr ||
-          shape->values->size() > kMaxUniqueValues)
-        return false;
+      if (shape->values == nullptr) return std::nullopt;
       for (const auto& value : *shape->values) {
+        if (!seen.emplace(shape->type, value.first).second) continue;
+        if (seen.size() > kMaxUniqueValues) return std::nullopt;
         Shape one = *shape;
         one.values = std::make_shared<const Shape::Values>(Shape::Values{value});
-        values.try_emplace({shape->type, value.first}, RuleOf(one));
+        rules.push_back(RuleOf(one));
       }
     }
-    if (values.size() > kMaxUniqueValues) return false;
-    // For each set of values, as bits, the rule for what follows once the array has them.
-    std::vector<Symbol> after(size_t{1} << values.size());
-    for (Symbol& one : after) one = grammar_.Rule();
-    const Brackets& brackets = spelling_.array();
-    for (size_t used = 0; used < after.size(); ++used) {
-      const int count = std::popcount(used);
-      if (count >= array.min_size) grammar_.Add(after[used], {brackets.close});
-      size_t bit = 1;
-      for (const auto& [key, value] : values) {
-        if ((used & bit) == 0 && count < array.max_size) {
-          grammar_.Add(used == 0 ? rule : after[used],
-                       {used == 0 ? brackets.open : brackets.separator, value, after[used | bit]});
-        }
-        bit *= 2;
-      }
-    }
-    return true;
+    return rules;
   }
 
   const SchemaDocument& document_;

@@ -133,10 +133,22 @@ std::optional<Shapes> SchemaSolver::Apply(const Shape& shape, const Conditional&
   return inside;
 }
 
+Shape SchemaSolver::WithForbiddenNames(Shape object, const Shape& other) {
+  if (object.names.empty() || open_.contains(object.names)) return object;
+  const Shapes& allowed = Solve(object.names);
+  for (const auto& [name, property] : other.properties) {
+    const auto allows = [text = std::string(name)](const Shape& names) {
+      return names.type == ValueType::kString && names.Allows(text);
+    };
+    if (std::ranges::none_of(allowed, allows)) object.Name(name).value = {Condition::Never()};
+  }
+  return object;
+}
+
 std::optional<Shapes> SchemaSolver::Subtract(const Shape& shape, const Shape& other,
                                              Keyword source) {
   if (AreDisjoint(shape, other)) return Shapes{shape};
-  ShapeDifference difference = DifferenceOf(shape, other, source, dfas_);
+  ShapeDifference difference = DifferenceOf(shape, WithForbiddenNames(other, shape), source, dfas_);
   // A value may also meet all the constraints of `other`, but break one of its conditionals.
   for (const Conditional& conditional : other.conditionals) {
     if (!Spend(shape.Weight() + other.Weight())) return std::nullopt;

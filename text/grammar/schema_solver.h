@@ -38,6 +38,10 @@ class SchemaSolver {
   std::optional<Shapes> Apply(const Shape& shape, const Conditional& conditional);
   std::optional<Shapes> Subtract(const Shape& shape, const Shape& other, Keyword source);
 
+  // Returns `object` with a property that nothing fits for each name of `other` that its
+  // `propertyNames` forbids.
+  Shape WithForbiddenNames(Shape object, const Shape& other);
+
   const SchemaDocument& document_;
   DfaCache& dfas_;
   SchemaReader reader_;

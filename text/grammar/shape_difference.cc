@@ -133,8 +133,8 @@ class Differ {
     }
     const auto constrains = [](const MemberRule& rule) { return !rule.value.IsAlways(); };
     result_.is_partial |=
-        (has_other_members && std::ranges::any_of(other_.member_rules, constrains)) ||
-        !Violations(shape_.names, other_.names).empty();
+        has_other_members && (std::ranges::any_of(other_.member_rules, constrains) ||
+                              !Violations(shape_.names, other_.names).empty());
   }
 
   const Shape& shape_;

@@ -22,6 +22,9 @@ constexpr std::string_view kNumberPattern = R"(^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?
 // A number that has bounds gets room for all the digits of a double, and must then end.
 constexpr int kMaxBoundedNumberLength = 32;
 
+// A reader gives up on a longer name without quotes. A character takes at most four bytes.
+constexpr size_t kMaxBareNameBytes = 256;
+
 // The texts that may be read as each Lookalike. For arrays and objects they are a few more.
 constexpr std::string_view kLookalikePatterns[] = {"null",
                                                    "true|false",
@@ -166,7 +169,8 @@ Sequence ValueSpelling::AroundKey(Symbol name, Level level) {
 
 absl::StatusOr<Sequence> ValueSpelling::Key(std::string_view name, Level level) {
   const DfaPtr bare = BareNames(level);
-  if (bare != nullptr && bare->Accepts(name)) return AroundKey(Symbol::Literal(name), level);
+  if (bare != nullptr && name.size() <= kMaxBareNameBytes && bare->Accepts(name))
+    return AroundKey(Symbol::Literal(name), level);
   std::vector<Sequence> spellings = Spellings(ValueType::kString, std::string(name), "");
   if (spellings.empty() || (level == Level::kArguments && has_tags()))
     return Invalid("has a name that this model's tool calls cannot hold");
@@ -178,8 +182,10 @@ absl::StatusOr<Sequence> ValueSpelling::Key(const Shape& names, Level level) {
   const Symbol name = grammar_.Rule();
   const DfaPtr bare = BareNames(level);
   if (bare != nullptr) {
-    ASSIGN_OR_RETURN(const Symbol text,
-                     Text(names, bare, Escapes::kNone, {" ", "\t", "\n", ":", "=", "<", ">"}));
+    Shape short_names = names;
+    short_names.max_size = std::min<int>(names.max_size, kMaxBareNameBytes / 4);
+    ASSIGN_OR_RETURN(const Symbol text, Text(short_names, bare, Escapes::kNone,
+                                             {" ", "\t", "\n", ":", "=", "<", ">"}));
     grammar_.Add(name, {text});
   }
   if (bare == nullptr || syntax_ == Syntax::kGemma) {
