@@ -40,7 +40,7 @@ def template(check="", call=SHOW_CALL, shows_calls="true"):
 
 def renderer(launch, folder, source):
     """Serves a template. Returns the server, and a function from messages to their prompt."""
-    tiny.build_byte_model(folder, template=source)
+    tiny.build_byte_model(folder, special=["<s>", "</s>"], template=source)
     tokens = {"bos_token": "<s>", "eos_token": "</s>"}
     (folder / "tokenizer_config.json").write_text(json.dumps(tokens))
     server = launch.serve(folder, load_format="dummy")
@@ -53,8 +53,11 @@ def renderer(launch, folder, source):
     return server, render
 
 
-def check_nothing_is_lost(render):
-    faults = {name: histories.faults(render(chat), chat) for name, chat in EVERY_HISTORY.items()}
+def check_nothing_is_lost(render, shows_calls=True):
+    faults = {
+        name: histories.faults(render(chat), chat, shows_calls)
+        for name, chat in EVERY_HISTORY.items()
+    }
     assert not any(faults.values()), {name: found for name, found in faults.items() if found}
 
 
@@ -94,9 +97,10 @@ def test_null_content_and_broken_arguments(launch, tmp_path):
     ("source", "messages", "expected"),
     [
         (
-            template(check="m.tool_calls and m.tool_calls | length > 1", call="({{ c.id }})"),
+            template(check="m.tool_calls and m.tool_calls | length > 1"),
             [QUESTION, calls("a", "b", content="Hm."), result("b", "Fog."), result("a", "Snow.")],
-            "user: Is it warm?|assistant: Hm.(a)|tool: Snow.|assistant: (b)|tool: Fog.|",
+            "user: Is it warm?|assistant: Hm.(a city=Zürich)|tool: Snow.|"
+            "assistant: (b city=Zürich)|tool: Fog.|",
         ),
         (
             template(check="m.role == 'system' and not loop.first"),
@@ -122,8 +126,13 @@ def test_null_content_and_broken_arguments(launch, tmp_path):
             [QUESTION, calls(OPENAI_ID, arguments='{"city":"Bern"}'), RESULT],
             'user: Is it warm?|assistant: ({"city":"Bern"})|tool: Rain, and "cold".|',
         ),
+        (
+            template(check="m.role == 'tool'", call=""),
+            [QUESTION, calls("a", arguments='{"city": "Pa'), result("a", "Fog.")],
+            'user: Is it warm?|assistant: {"name": "weather", "parameters": {}}|user: Fog.|',
+        ),
     ],
-    ids=["one_call", "system_first", "two_roles", "no_empty_answer", "arguments_as_text"],
+    ids=["one_call", "system_first", "two_roles", "no_empty_answer", "text_arguments", "no_tools"],
 )
 def test_a_template_gets_the_repair_that_it_needs(launch, tmp_path, source, messages, expected):
     _, render = renderer(launch, tmp_path, source)
@@ -132,8 +141,15 @@ def test_a_template_gets_the_repair_that_it_needs(launch, tmp_path, source, mess
 
 
 def test_a_template_that_shows_tools_causes_no_warning(launch, tmp_path):
-    server, render = renderer(launch, tmp_path, "{{ tools }}" + template())
-    assert "weather" in render([QUESTION])
+    # This one fails on null content, but only when there are no tools.
+    source = template().replace(
+        "{{ m.content }}", "{{ (m.content or '') if tools else '' + m.content }}"
+    )
+    server, render = renderer(launch, tmp_path, "{{ tools or '' }}" + source)
+    assert "Returns the weather" in render([QUESTION])
+    assert (
+        render([QUESTION, calls("a")], tools=[]) == "user: Is it warm?|assistant: (a city=Zürich)|"
+    )
     # The log is in order, so the warning would precede this request's line.
     server.generate("a", max_tokens=1, request_id="after-the-chat")
     wait_for(lambda: "after-the-chat" in server.log)
@@ -174,6 +190,6 @@ def test_the_published_templates_lose_nothing(launch, tmp_path, name):
         pytest.skip("the trl package has these templates, and tools/test --full installs it")
     source = trl.locate_file(f"trl/chat_templates/{name}.jinja").read_text()
     _, render = renderer(launch, tmp_path, source)
-    check_nothing_is_lost(render)
+    check_nothing_is_lost(render, shows_calls=name not in ("llama3", "qwen2", "smollm2"))
     if name == "mistral_nemo":
         assert {name: render(chat) for name, chat in HISTORIES.items()} == MISTRAL_PROMPTS

@@ -14,6 +14,7 @@ TOOLS = [
         },
     }
 ]
+ARGUMENTS = '{"city": "Zürich"}'
 OPENAI_ID, ANTHROPIC_ID = "call_7f3a9c21d4e8b6a0", "toolu_01A09q90qw90lq917835lq9"
 
 
@@ -21,7 +22,7 @@ def say(role, content):
     return {"role": role, "content": content}
 
 
-def calls(*ids, content=None, arguments='{"city": "Zürich"}'):
+def calls(*ids, content=None, arguments=ARGUMENTS):
     function = {"name": "weather", "arguments": arguments}
     made = [{"id": id, "type": "function", "function": function} for id in ids]
     return {"role": "assistant", "content": content, "tool_calls": made}
@@ -67,9 +68,11 @@ UNTIDY_HISTORIES = {
 }
 
 
-def faults(prompt, messages):
+def faults(prompt, messages, shows_calls):
     """Returns what is wrong with a prompt: texts that it lacks, and Python values that it has."""
     # A template may write a text as a JSON string.
     plain = prompt.replace('\\"', '"')
     lost = [m["content"] for m in messages if m["content"] and m["content"] not in plain]
+    sent = [c["function"]["arguments"] for m in messages for c in m.get("tool_calls", [])]
+    lost += ["a call"] * (shows_calls and sent.count(ARGUMENTS) > prompt.count("Zürich"))
     return [f"lacks {text}" for text in lost] + ["has None"] * ("None" in prompt)

@@ -13,6 +13,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/json.h"
 #include "base/sha256.h"
 
 namespace shardwell {
@@ -107,9 +108,9 @@ void WriteToolsAsText(ChatMessage& message) {
   if (message.role == "tool") message.role = "user";
   for (const ChatMessage::Call& call : std::exchange(message.calls, {})) {
     JoinParts(message);
-    AppendParagraph(
-        absl::StrCat(R"({"name": ")", call.name, R"(", "parameters": )", call.arguments, "}"),
-        message.content);
+    AppendParagraph(absl::StrCat(R"({"name": ")", call.name, R"(", "parameters": )",
+                                 ArgumentsOrNone(call), "}"),
+                    message.content);
   }
 }
 
@@ -183,6 +184,11 @@ void JoinParts(ChatMessage& message) {
   if (message.parts.empty()) return;
   message.content = absl::StrJoin(message.parts, "\n");
   message.parts.clear();
+}
+
+std::string ArgumentsOrNone(const ChatMessage::Call& call) {
+  const absl::StatusOr<Json> parsed = ParseJson(call.arguments);
+  return parsed.ok() && parsed->is_object() ? call.arguments : "{}";
 }
 
 void RepairHistory(const HistoryRepairs& repairs, Messages& messages) {

@@ -59,6 +59,10 @@ struct HistoryRepairs {
 // Replaces the message's parts, if it has any, with their texts joined by line breaks.
 void JoinParts(ChatMessage& message);
 
+// Returns the call's arguments if they are a JSON object, and otherwise "{}". A call that was cut
+// short stays in the history, so refusing it would refuse every later turn.
+std::string ArgumentsOrNone(const ChatMessage::Call& call);
+
 // Applies the repairs that concern the messages themselves, in linear time. RenderMessages applies
 // `arguments_as_text`, `results_as_json` and `waived_refusal`.
 void RepairHistory(const HistoryRepairs& repairs, std::vector<ChatMessage>& messages);

@@ -25,13 +25,11 @@ struct Names {
   Value type = "type";
 };
 
-// Arguments that are not a JSON object count as none. A call that was cut short stays in the
-// history, so refusing it would refuse every later turn.
+// Arguments that are not a JSON object count as none, in either form.
 Value ArgumentsOf(const ChatMessage::Call& call, bool as_text) {
+  if (as_text) return ArgumentsOrNone(call);
   const absl::StatusOr<Value> parsed = jinja::FromJson(call.arguments);
-  const bool is_object = parsed.ok() && parsed->pairs() != nullptr;
-  if (as_text) return is_object ? call.arguments : "{}";
-  return is_object ? *parsed : Pairs();
+  return parsed.ok() && parsed->pairs() != nullptr ? *parsed : Pairs();
 }
 
 Value ToJinjaValue(const ChatMessage& message, bool arguments_as_text, const Names& names) {

@@ -55,6 +55,12 @@ jinja::Pairs ProbeVariables(jinja::Pairs variables, bool with_tool) {
   return variables;
 }
 
+// Returns a number that grows with each null that a template prints, as Python or as JSON.
+size_t CountPrintedNulls(const std::string& prompt) {
+  return std::vector<std::string_view>(absl::StrSplit(prompt, "None")).size() +
+         std::vector<std::string_view>(absl::StrSplit(prompt, "null")).size();
+}
+
 // Holds the state of one call to ChooseRepairs. Each probe runs with the repairs chosen so far.
 class Prober {
  public:
@@ -118,6 +124,8 @@ class Prober {
       repairs_.arguments_as_text = true;
       repairs_.arguments_as_text = ShowsArguments(loop);
     }
+    // A template that shows results but no calls is left alone. Its model was not trained on calls,
+    // and tends to repeat one that it is shown.
     TryRepair(repairs_.tools_as_text, true, loop);
     const std::string long_id = "call_0123456789abcdef";
     TryRepair(repairs_.nine_character_ids, true, {User(), Calls({long_id}), Result(long_id)});
@@ -164,16 +172,21 @@ class Prober {
     reasoned.reasoning = "probe-reasoning";
     const Messages probe = {User(1), Calls(),  Result(), Answer(), User(2),
                             Calls(), Result(), reasoned, Result()};
-    const std::string with_empty = Render(probe);
-    repairs_.null_beside_calls = true;
-    const std::string with_null = Render(probe);
-    // A template that prints null writes one of these two words more often.
-    const auto count = [](const std::string& prompt, std::string_view word) {
-      return std::vector<std::string_view>(absl::StrSplit(prompt, word)).size();
-    };
-    repairs_.null_beside_calls = !with_null.empty() &&
-                                 count(with_null, "None") <= count(with_empty, "None") &&
-                                 count(with_null, "null") <= count(with_empty, "null");
+    jinja::Pairs without_tools = variables_;
+    without_tools.emplace_back("tools", nullptr);
+    repairs_.null_beside_calls = TakesNull(probe, variables_) && TakesNull(probe, without_tools);
+  }
+
+  // Returns whether the template neither fails on the probe's null content, nor prints it.
+  bool TakesNull(const Messages& probe, const jinja::Pairs& variables) const {
+    HistoryRepairs repairs = repairs_;
+    const absl::StatusOr<std::string> with_empty =
+        RenderMessages(parsed_, repairs, probe, variables);
+    repairs.null_beside_calls = true;
+    const absl::StatusOr<std::string> with_null =
+        RenderMessages(parsed_, repairs, probe, variables);
+    if (!with_empty.ok() || !with_null.ok()) return !with_empty.ok();
+    return CountPrintedNulls(*with_null) <= CountPrintedNulls(*with_empty);
   }
 
   void ProbeParts() {
