@@ -241,6 +241,13 @@ OTHER_SCHEMAS = {
     "anyOf beside properties": (ADDRESS | {"anyOf": EITHER}, ADDRESSES),
     "oneOf beside properties": (ADDRESS | {"oneOf": EITHER}, ADDRESSES),
     "dependencies": (DRAFT_7 | ADDRESS | {"dependencies": {"zip": ["area"]}}, ADDRESSES),
+    "many dependencies": (
+        {
+            "properties": dict.fromkeys("abcdefghijklmnopz", INTEGER),
+            "dependentRequired": {k: ["z"] for k in "abcdefghijklmnop"},
+        },
+        [{}, {"a": 1, "p": 1, "z": 1}, {"z": 1}, {"h": 1}],
+    ),
     "dependentSchemas": (
         ADDRESS | {"dependentSchemas": {"area": {"properties": {"city": {"const": "b"}}}}},
         ADDRESSES,
@@ -263,6 +270,16 @@ OTHER_SCHEMAS = {
             "allOf": [{"$ref": "#n"}, {"$ref": "#/$defs/i~1%6A"}],
         },
         [1, 2, 2.5],
+    ),
+    "anchor within a resource": (
+        {
+            "$defs": {
+                "a": {"$id": "urn:a", "$anchor": "n", **STRING},
+                "b": {"$anchor": "n", **INTEGER},
+            },
+            "$ref": "#n",
+        },
+        [1, None],
     ),
     "huge bounds": (
         INTEGER | {"minimum": -(10**30), "maximum": 2**64 - 1},
@@ -310,6 +327,14 @@ EXAMPLES = ZOD_SCHEMAS | OTHER_SCHEMAS
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_examples(probe, name, tool_format):
     check_property(probe, *EXAMPLES[name], tool_format)
+
+
+def test_a_long_union_is_served(probe):
+    branches = [holding(kind={"const": f"k{i}"}, n={"const": i}) for i in range(300)]
+    branches += [{"const": f"c{i}"} for i in range(300)]
+    check_property(
+        probe, {"oneOf": branches}, [{"kind": "k7", "n": n} for n in (7, 8)] + ["c299", "c"]
+    )
 
 
 @pytest.mark.parametrize("tool_format", FORMATS)

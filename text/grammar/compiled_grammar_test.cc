@@ -58,7 +58,7 @@ std::vector<std::string> MasksAlong(std::shared_ptr<const CompiledGrammar> gramm
 }
 
 TEST(CompiledGrammarTest, AStoppedCompilationLeavesTheCompilerAsItWas) {
-  const GrammarSource source = ToolsSource("hermes", /*must_call=*/true, 6, 4);
+  const GrammarSource source = ToolsSource("hermes", /*must_call=*/true, 20, 4);
   constexpr std::string_view kCall =
       "<tool_call>\n{\"name\": \"f1\", \"arguments\": {\"f1_2\": \"a\"}";
   MemoryBudget budget(1 << 30);
@@ -79,6 +79,24 @@ TEST(CompiledGrammarTest, AStoppedCompilationLeavesTheCompilerAsItWas) {
       break;
     }
     ASSERT_THAT(grammar, FailsWith("stop"));
+  }
+}
+
+TEST(CompiledGrammarTest, PythonicCallsAreOneListAndFreeTextDoesNotStartLikeIt) {
+  MemoryBudget budget(1 << 30);
+  XgrammarCompiler compiler(ByteVocabulary(), kRuleCacheBytes, budget);
+  for (const bool must_call : {false, true}) {
+    const auto grammar = Unwrap(compiler.Compile(ToolsSource("pythonic", must_call, 2, 2), Allow));
+    const auto allows = [&](std::string_view text) {
+      const std::vector<std::string> masks = MasksAlong(grammar, text, budget);
+      // The stop token's bit is the first.
+      return masks.size() == text.size() + 1 && (masks.back()[0] & 1) != 0;
+    };
+    EXPECT_TRUE(allows("[f0(f0_0='a', f0_1=1), f1()]"));
+    EXPECT_FALSE(allows("[f0(f0_1='a')]"));
+    EXPECT_FALSE(allows("[f0()"));
+    EXPECT_FALSE(allows("[]"));
+    EXPECT_EQ(allows("f0() is text"), !must_call);
   }
 }
 

@@ -1,6 +1,8 @@
 // Looks each automaton up before it builds it. Errors are kept too, since they can be slow to find.
 #include "text/grammar/dfa_cache.h"
 
+#include <utility>
+
 #include "absl/log/check.h"
 #include "base/status.h"
 #include "text/grammar/regex.h"
@@ -9,25 +11,32 @@
 namespace shardwell::grammar {
 namespace {
 
-template <typename Map, typename Key, typename Build>
-const absl::StatusOr<DfaPtr>& FindOrBuild(Map& map, const Key& key, Build build) {
-  const auto found = map.find(key);
-  return (found != map.end() ? found : map.emplace(key, build()).first)->second;
+absl::StatusOr<DfaPtr> PatternDfa(std::string_view pattern) {
+  ASSIGN_OR_RETURN(const Regex regex, ParseRegex(pattern));
+  return SearchDfa(regex);
 }
 
 }  // namespace
 
+template <typename Map, typename Key, typename Build>
+const absl::StatusOr<DfaPtr>& DfaCache::FindOrBuild(Map& map, const Key& key, Build build) {
+  if (const auto found = map.find(key); found != map.end()) return found->second;
+  absl::StatusOr<DfaPtr> dfa = Invalid("the automata of the request are too large in all");
+  if (transitions_left_ > 0) dfa = build();
+  if (dfa.ok()) transitions_left_ -= (*dfa)->size() * (*dfa)->alphabet().size();
+  if (dfa.status() == Dfa::TooLarge()) transitions_left_ -= Dfa::kMaxTransitions;
+  return map.emplace(key, std::move(dfa)).first->second;
+}
+
 const absl::StatusOr<DfaPtr>& DfaCache::Pattern(std::string_view pattern) {
-  return FindOrBuild(patterns_, pattern, [&]() -> absl::StatusOr<DfaPtr> {
-    ASSIGN_OR_RETURN(const Regex regex, ParseRegex(pattern));
-    return SearchDfa(regex);
-  });
+  return FindOrBuild(patterns_, pattern, [&] { return PatternDfa(pattern); });
 }
 
 const DfaPtr& DfaCache::Builtin(std::string_view pattern) {
-  const absl::StatusOr<DfaPtr>& dfa = Pattern(pattern);
+  if (const auto found = builtins_.find(pattern); found != builtins_.end()) return found->second;
+  absl::StatusOr<DfaPtr> dfa = PatternDfa(pattern);
   CHECK_OK(dfa.status()) << pattern;
-  return *dfa;
+  return builtins_.emplace(pattern, *std::move(dfa)).first->second;
 }
 
 const absl::StatusOr<DfaPtr>& DfaCache::Bound(const NumberBound& bound) {

@@ -2,6 +2,7 @@
 #ifndef SHARDWELL_TEXT_GRAMMAR_DFA_CACHE_H_
 #define SHARDWELL_TEXT_GRAMMAR_DFA_CACHE_H_
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
@@ -31,12 +32,17 @@ class DfaCache {
   absl::StatusOr<DfaPtr> Without(const DfaPtr& a, const DfaPtr& b);
 
  private:
+  template <typename Map, typename Key, typename Build>
+  const absl::StatusOr<DfaPtr>& FindOrBuild(Map& map, const Key& key, Build build);
   const absl::StatusOr<DfaPtr>& Intersect(const Dfa& a, const Dfa& b, bool negate_b);
 
   std::map<std::string, absl::StatusOr<DfaPtr>, std::less<>> patterns_;
+  std::map<std::string, DfaPtr, std::less<>> builtins_;
   std::map<NumberBound, absl::StatusOr<DfaPtr>> bounds_;
   std::map<Decimal, absl::StatusOr<DfaPtr>> multiples_;
   std::map<std::tuple<Digest, Digest, bool>, absl::StatusOr<DfaPtr>> intersections_;
+  // This bounds the work, to a few seconds.
+  int64_t transitions_left_ = 64'000'000;
 };
 
 }  // namespace shardwell::grammar

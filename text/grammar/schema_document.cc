@@ -46,7 +46,7 @@ void SchemaDocument::Index(const Json& value, Place place) {
     if (!id.is_string() || id.get_string().empty()) continue;
     std::string_view name = id.get_string();
     if (absl::ConsumePrefix(&name, "#")) {
-      anchors_.emplace(name, &value);
+      anchors_.emplace(std::pair(place.resource, name), &value);
     } else {
       resources_.emplace(absl::StripSuffix(name, "#"), &value);
       place.resource = &value;
@@ -54,7 +54,8 @@ void SchemaDocument::Index(const Json& value, Place place) {
   }
   for (const char* keyword : {"$anchor", "$dynamicAnchor"}) {
     const Json& anchor = MemberOrNull(value, keyword);
-    if (anchor.is_string()) anchors_.emplace(anchor.get_string(), &value);
+    if (anchor.is_string())
+      anchors_.emplace(std::pair(place.resource, anchor.get_string().subview()), &value);
   }
   if (value.is_object()) {
     for (const auto& member : value.get_object())
@@ -74,10 +75,11 @@ absl::StatusOr<const Json*> SchemaDocument::Resolve(const Json& from,
   const std::string fragment = PercentDecode(absl::StripPrefix(reference.substr(id.size()), "#"));
   if (!id.empty() && !resources_.contains(id))
     return Invalid("must point into the schema, and ", quoted, " does not");
-  if (!fragment.starts_with('/') && anchors_.contains(fragment) && !fragment.empty())
-    return anchors_.at(fragment);
   // Many schemas give their parts ids, and yet point from the root.
   for (const Json* base : {id.empty() ? places_.at(&from).resource : resources_.at(id), &root_}) {
+    if (const auto anchor = anchors_.find({base, fragment});
+        anchor != anchors_.end() && !fragment.empty())
+      return anchor->second;
     boost::system::error_code error;
     if (const Json* target = base->find_pointer(fragment, error)) return target;
     if (!id.empty()) break;

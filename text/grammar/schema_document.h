@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "base/json.h"
@@ -40,7 +41,8 @@ class SchemaDocument {
   const Json root_;
   std::unordered_map<const Json*, Place> places_;
   std::map<std::string_view, const Json*> resources_;
-  std::map<std::string_view, const Json*> anchors_;
+  // An anchor's name counts within its resource.
+  std::map<std::pair<const Json*, std::string_view>, const Json*> anchors_;
 };
 
 }  // namespace shardwell::grammar

@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -194,6 +195,17 @@ class SchemaRules {
     return grammar_.Rule({std::move(key)});
   }
 
+  // Returns the rule for a property, which the shapes of an object share. Returns nullopt if the
+  // syntax cannot write its name.
+  std::optional<Symbol> NamedMember(std::string_view name, const Conditions& value, Level level) {
+    const auto [entry, is_new] = members_.try_emplace({name, value, level});
+    if (!is_new) return entry->second;
+    absl::StatusOr<Sequence> key = spelling_.Key(name, level);
+    if (key.ok()) return entry->second = MemberOf(*std::move(key), value, level, lookalikes_[name]);
+    Refuse({value.empty() ? nullptr : value[0].json, "properties"}, key.status().message());
+    return std::nullopt;
+  }
+
   // Returns the shapes of the strings that an object's names must be.
   Shapes NameShapes(const Shape& object) {
     Shapes shapes = solver_.Solve(object.names);
@@ -215,16 +227,10 @@ class SchemaRules {
       const auto allows_name = [text = std::string(name)](const Shape& names) {
         return names.Allows(text);
       };
-      absl::StatusOr<Sequence> key = spelling_.Key(name, level);
-      if (!key.ok())
-        Refuse({property.value.empty() ? nullptr : property.value[0].json, "properties"},
-               key.status().message());
-      if (!key.ok()) continue;
-      const Symbol member =
-          std::ranges::any_of(name_shapes, allows_name)
-              ? MemberOf(*std::move(key), property.value, level, lookalikes_[name])
-              : grammar_.Rule();
-      in_order[{!property.is_listed, property.order}] = {member, property.is_required};
+      const std::optional<Symbol> member = std::ranges::any_of(name_shapes, allows_name)
+                                               ? NamedMember(name, property.value, level)
+                                               : grammar_.Rule();
+      if (member) in_order[{!property.is_listed, property.order}] = {*member, property.is_required};
     }
     std::vector<Member> members;
     members.reserve(in_order.size());
@@ -337,6 +343,7 @@ class SchemaRules {
   DfaCache& dfas_;
   SchemaSolver solver_;
   std::map<Conditions, Symbol> values_;
+  std::map<std::tuple<std::string_view, Conditions, Level>, std::optional<Symbol>> members_;
   // The arrays and objects whose rules are still empty.
   std::deque<std::pair<Symbol, const Shape*>> containers_;
   std::map<std::string_view, std::set<Lookalike>> lookalikes_;

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "text/grammar/type_keywords.h"
+#include "text/grammar/work_meter.h"
 
 namespace shardwell::grammar {
 namespace {
@@ -18,11 +19,29 @@ void AddConditional(Shapes& shapes, const Conditional& conditional) {
   for (Shape& shape : shapes) shape.conditionals.push_back(conditional);
 }
 
-// Returns false only if no value fits both shapes. It is quick for the long unions of constants.
+// Returns the only value that a property may have, if its first condition plainly says so.
+const Json* ConstantOf(const Property& property) {
+  if (property.value.empty() || property.value[0].is_constant ||
+      property.value[0].negated_by.schema != nullptr)
+    return nullptr;
+  const Json& schema = *property.value[0].json;
+  const std::span<const Json> values = AsList(MemberOrNull(schema, "enum"));
+  return values.size() == 1 ? values.data() : Find(schema, "const");
+}
+
+// Returns false only if no value fits both shapes. It is quick for the unions that tend to be long:
+// those of constants, and of objects that a constant property tells apart.
 bool MayOverlap(const Shape& a, const Shape& b) {
   if (a.type != b.type) return false;
-  if (a.values == nullptr || b.values == nullptr || a.values->size() != 1) return true;
-  return b.values->contains(a.values->begin()->first);
+  if (a.values != nullptr && b.values != nullptr && a.values->size() == 1)
+    return b.values->contains(a.values->begin()->first);
+  return std::ranges::none_of(a.properties, [&](const auto& entry) {
+    CountWork();
+    const Json* own = entry.second.is_required ? ConstantOf(entry.second) : nullptr;
+    if (own == nullptr || !own->is_string() || !b.properties.contains(entry.first)) return false;
+    const Json* theirs = ConstantOf(b.properties.at(entry.first));
+    return theirs != nullptr && theirs->is_string() && *theirs != *own;
+  });
 }
 
 }  // namespace

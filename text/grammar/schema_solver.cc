@@ -16,6 +16,15 @@ constexpr int kMaxProofDepth = 32;
 
 void Append(Shapes& shapes, Shapes more) { std::ranges::move(more, std::back_inserter(shapes)); }
 
+std::string_view WhyNotEnforced(Keyword keyword) {
+  if (keyword.name == "oneOf") {
+    return "cannot be enforced, since its branches overlap; use `anyOf`, or require a property "
+           "that "
+           "tells them apart";
+  }
+  return "cannot be enforced in this form, or makes too many combinations; simplify it";
+}
+
 }  // namespace
 
 const Shapes& SchemaSolver::Solve(const Conditions& conditions) {
@@ -32,7 +41,7 @@ const Shapes& SchemaSolver::Solve(const Conditions& conditions) {
             ? condition.negated_by
             : Keyword{condition.json->is_object() ? condition.json : &document_.root(), "allOf"});
   }
-  shapes = Settle(std::move(shapes));
+  shapes = Settle(shapes);
   open_.erase(conditions);
   return solutions_[conditions] = std::move(shapes);
 }
@@ -70,37 +79,51 @@ bool SchemaSolver::AreDisjoint(const Shape& a, const Shape& b) {
   return !both || IsImpossible(*both);
 }
 
-Shapes SchemaSolver::Settle(Shapes shapes) {
-  const size_t max_shapes = shapes.size() + kMaxNewShapes;
+Shapes SchemaSolver::Settle(const Shapes& given) {
+  std::set<Keyword> given_up;
+  Shapes pending(given.rbegin(), given.rend());
   Shapes settled;
-  std::ranges::reverse(shapes);
-  while (!shapes.empty()) {
-    Shape shape = std::move(shapes.back());
-    shapes.pop_back();
+  while (!pending.empty()) {
+    Shape shape = std::move(pending.back());
+    pending.pop_back();
     if (shape.conditionals.empty()) {
       settled.push_back(std::move(shape));
       continue;
     }
     const Conditional conditional = shape.conditionals.back();
     shape.conditionals.pop_back();
-    std::optional<Shapes> parts = Spend(1) ? Apply(shape, conditional) : std::nullopt;
-    if (parts && settled.size() + shapes.size() + parts->size() <= max_shapes) {
+    const bool may_apply = !given_up.contains(conditional.source) && Spend(1);
+    std::optional<Shapes> parts = may_apply ? Apply(shape, conditional) : std::nullopt;
+    const size_t count = settled.size() + pending.size() + (parts ? parts->size() : 1);
+    if (parts && count <= given.size() + kMaxNewShapes) {
       std::ranges::reverse(*parts);
-      Append(shapes, *std::move(parts));
-      continue;
+      Append(pending, *std::move(parts));
+    } else if (may_apply && count > given.size() + kMaxNewShapes / 8) {
+      // Start again without the keyword, since half of it has cost much and means nothing.
+      given_up.insert(conditional.source);
+      pending.assign(given.rbegin(), given.rend());
+      settled.clear();
+      for (const Shape& one : given) Spend(one.Weight());
+    } else {
+      // Another conditional may yet rule the shape out.
+      shape.SetUnenforced(conditional.source, WhyNotEnforced(conditional.source));
+      pending.push_back(std::move(shape));
     }
-    shape.SetUnenforced(
-        conditional.source,
-        conditional.source.name == "oneOf"
-            ? "cannot be enforced, since its branches overlap; use `anyOf`, or "
-              "require a property that tells them apart"
-            : "cannot be enforced in this form, or makes too many combinations; simplify it");
-    shapes.push_back(std::move(shape));
   }
   return settled;
 }
 
 std::optional<Shapes> SchemaSolver::Apply(const Shape& shape, const Conditional& conditional) {
+  // Many dependencies may ask for the same thing. Once it holds, their tests need not split a
+  // shape.
+  if (conditional.otherwise.IsAlways()) {
+    for (const Shape& then : reader_.Read(conditional.then)) {
+      if (then.type != shape.type || then.unenforced != nullptr || !then.conditionals.empty())
+        continue;
+      const std::optional<Shapes> violations = Subtract(shape, then, conditional.source);
+      if (violations && violations->empty()) return Shapes{*Intersect(shape, AsTest(then), dfas_)};
+    }
+  }
   Shapes inside;
   Shapes outside = {shape};
   for (const Shape& test : reader_.Read(conditional.test)) {
@@ -134,7 +157,8 @@ std::optional<Shapes> SchemaSolver::Apply(const Shape& shape, const Conditional&
 }
 
 Shape SchemaSolver::WithForbiddenNames(Shape object, const Shape& other) {
-  if (object.names.empty() || open_.contains(object.names)) return object;
+  if (object.names.empty() || open_.contains(object.names) || open_.size() > kMaxProofDepth)
+    return object;
   const Shapes& allowed = Solve(object.names);
   for (const auto& [name, property] : other.properties) {
     const auto allows = [text = std::string(name)](const Shape& names) {

@@ -32,7 +32,7 @@ class SchemaSolver {
   // Returns whether the two shapes are known to have no value in common.
   bool AreDisjoint(const Shape& a, const Shape& b);
   // Replaces each shape that has conditionals with shapes that have none.
-  Shapes Settle(Shapes shapes);
+  Shapes Settle(const Shapes& given);
   // These return the values of `shape` that obey `conditional`, or that `other` lacks. They return
   // nullopt if those cannot be expressed, or would take too many shapes.
   std::optional<Shapes> Apply(const Shape& shape, const Conditional& conditional);
