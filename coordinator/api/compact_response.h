@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -36,6 +38,9 @@ struct ScoredTokens {
   const LogprobList& logprobs;
 };
 
+// What a stretch of an answer is.
+enum class BlockKind : uint8_t { kReasoning, kText, kCall };
+
 // One message of a stream, or a whole response, with its logprobs beside it at 8 bytes each. A
 // v1::Logprob takes twenty times that, so the front ends make those, or JSON, only as they send
 // them.
@@ -53,6 +58,9 @@ struct CompactResponse {
   // There is a list for each of `message.prompts` or, if the message begins the answer to a single
   // prompt, one for that prompt.
   std::vector<LogprobList> prompt_logprobs;
+  // In the message that has the usage, this is what the model wrote last, if anything. A v1::Choice
+  // does not show the order of its parts.
+  std::optional<BlockKind> last_block;
 };
 
 // Appends `piece` to the choice's last tool call if it continues that call, and otherwise adds it

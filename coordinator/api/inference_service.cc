@@ -73,14 +73,9 @@ void InferenceService::Offload(size_t bytes, absl::AnyInvocable<void()> task) {
 
 absl::StatusOr<InferenceService::EndReporter> InferenceService::Generate(
     const v1::GenerateRequest& request, GenerateCall call) {
-  // The server's own default is always lowered to fit. A client's `max_tokens` stays as it is if
-  // the prompt is truncated to leave room for it.
-  const bool fits = request.has_max_tokens()
-                        ? call.lowers_max_tokens && !request.has_truncate_prompt_tokens()
-                        : model_.defaults.max_new_tokens > 0;
-  ASSIGN_OR_RETURN(PreparedRequest prepared,
-                   PrepareRequest(request, model_, *call.memory,
-                                  fits ? std::optional(MaxModelLen()) : std::nullopt));
+  const LengthLimit limit{.served_length = MaxModelLen(),
+                          .lowers_max_tokens = call.lowers_max_tokens};
+  ASSIGN_OR_RETURN(PreparedRequest prepared, PrepareRequest(request, model_, *call.memory, limit));
   const AnswerMemory memory = MemoryToAnswer(prepared, call, model_.info.max_model_len());
   RETURN_IF_ERROR(call.memory->TryResize(memory.reserved));
   const auto generation =

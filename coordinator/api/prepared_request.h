@@ -32,8 +32,6 @@ struct PreparedRequest {
   bool skip_special_tokens = true;
   // Whether the client chose `max_tokens`. If it did not, the output seldom reaches its limit.
   bool has_max_tokens = false;
-  // If this is set, `max_tokens` is lowered until the prompt and the output fit this many tokens.
-  std::optional<int> fitted_length;
   // Whether `max_tokens` is 0. One token is generated all the same, and is dropped.
   bool prompt_only = false;
   // Whether the response has the prompt's token ids, and any logprobs of them.

@@ -110,14 +110,17 @@ absl::Status ContextError(std::string_view prompt_length, const v1::GenerateRequ
 }
 
 absl::StatusOr<Truncation> ReadTruncation(const v1::GenerateRequest& request,
-                                          const ServedModel& model) {
+                                          const ServedModel& model, int served_length) {
   if (!v1::TruncationSide_IsValid(request.truncation_side()))
     return InvalidField("truncation_side", "must be left or right");
   if (!request.has_truncate_prompt_tokens()) return Truncation();
   int64_t kept = request.truncate_prompt_tokens();
   // -1 keeps as much of the prompt as leaves room for the output.
-  if (kept == -1)
-    kept = std::max<int64_t>(1, int64_t{model.info.max_model_len()} - RoomForOutput(request));
+  if (kept == -1) {
+    // A length that the pool sets counts one token that is never computed, and so is no prompt's.
+    const int least_room = served_length < model.info.max_model_len() ? 1 : 0;
+    kept = std::max(1, served_length - std::max(RoomForOutput(request), least_room));
+  }
   if (kept <= 0) return InvalidField("truncate_prompt_tokens", "must be positive, or -1");
   return Truncation{.kept = static_cast<size_t>(kept),
                     .keeps_first = request.truncation_side() == v1::TRUNCATION_SIDE_RIGHT};
@@ -127,8 +130,8 @@ absl::StatusOr<Truncation> ReadTruncation(const v1::GenerateRequest& request,
 // the request says so, and then any resumed output.
 absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view text,
                         const google::protobuf::RepeatedField<int64_t>& ids,
-                        const ServedModel& model, MemoryReservation& memory, SequenceSpec& out) {
-  ASSIGN_OR_RETURN(const Truncation truncation, ReadTruncation(request, model));
+                        const Truncation& truncation, const ServedModel& model,
+                        MemoryReservation& memory, SequenceSpec& out) {
   std::vector<TokenId> prompt;
   if (!ids.empty()) {
     if (!text.empty()) return Invalid("give `prompt` or `prompt_token_ids`, not both");
@@ -156,12 +159,15 @@ absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view tex
 // Reads `max_tokens` and `min_tokens`, and checks that the sequence fits the context and that any
 // resumed output can go on. The sequence must have its tokens and sampling settings.
 absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& model,
-                         std::optional<int> fitted_length, SequenceSpec& sequence) {
+                         LengthLimit limit, SequenceSpec& sequence) {
   const int context_length = model.info.max_model_len();
   const int room = context_length - sequence.prompt_length();
   if (request.max_tokens() < 0) return InvalidField("max_tokens", "must not be negative");
-  const int fitted_room = fitted_length ? std::max(*fitted_length - sequence.prompt_length(), 1)
-                                        : std::numeric_limits<int>::max();
+  // A client's `max_tokens` stays as it is if the prompt is truncated to leave room for it.
+  const bool is_lowered = !request.has_max_tokens() ||
+                          (limit.lowers_max_tokens && !request.has_truncate_prompt_tokens());
+  const int fitted_room = is_lowered ? std::max(limit.served_length - sequence.prompt_length(), 1)
+                                     : std::numeric_limits<int>::max();
   if (std::min(RoomForOutput(request), fitted_room) > room)
     return ContextError(absl::StrCat(sequence.prompt_length()), request, model);
   // Without `max_tokens` the output may fill the context. A chat also stops at the model's
@@ -177,9 +183,10 @@ absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& 
   const int wanted_tokens =
       std::min(request.has_max_tokens() ? request.max_tokens() : default_max_tokens,
                model.defaults.max_tokens_cap);
-  const int max_tokens = std::min(wanted_tokens, fitted_room);
-  if (request.has_max_tokens() || wanted_tokens < room)
-    sequence.max_length = sequence.prompt_length() + std::max(max_tokens, 1);
+  // A sequence without a limit runs as far as its own group's pool allows.
+  const bool has_limit = request.has_max_tokens() || wanted_tokens < room;
+  const int max_tokens = has_limit ? std::min(wanted_tokens, fitted_room) : wanted_tokens;
+  if (has_limit) sequence.max_length = sequence.prompt_length() + std::max(max_tokens, 1);
   RETURN_IF_ERROR(CheckRange("min_tokens", request.min_tokens(), 0, max_tokens));
   sequence.sampling.set_min_tokens(request.min_tokens());
   if (request.resume_output_ids().empty()) return absl::OkStatus();
@@ -265,7 +272,7 @@ absl::Status ReadAnswerRules(const v1::GenerateRequest& request, AnswerRules rul
 
 // Makes a sequence for each prompt, whether the request has one prompt, a list or a chat.
 absl::Status ReadPrompts(const v1::GenerateRequest& request, const ServedModel& model,
-                         MemoryReservation& memory, PreparedRequest& out) {
+                         LengthLimit limit, MemoryReservation& memory, PreparedRequest& out) {
   const bool has_single_prompt = !request.prompt().empty() || !request.prompt_token_ids().empty();
   const bool kinds[] = {has_single_prompt, out.batch, request.has_chat()};
   if (std::ranges::count(kinds, true) > 1) {
@@ -281,6 +288,8 @@ absl::Status ReadPrompts(const v1::GenerateRequest& request, const ServedModel& 
   }
   RETURN_IF_ERROR(ReadAnswerRules(request, std::move(rules), model, out));
 
+  ASSIGN_OR_RETURN(const Truncation truncation,
+                   ReadTruncation(request, model, limit.served_length));
   SequenceSpec common{.priority = request.priority()};
   RETURN_IF_ERROR(ReadSampling(request, model, common));
   out.prompts.assign(std::max(request.prompts_size(), 1), common);
@@ -288,10 +297,11 @@ absl::Status ReadPrompts(const v1::GenerateRequest& request, const ServedModel& 
     SequenceSpec& sequence = out.prompts[i];
     const std::string& single = request.has_chat() ? rendered : request.prompt();
     RETURN_IF_ERROR(out.batch ? ReadPrompt(request, request.prompts(i).text(),
-                                           request.prompts(i).token_ids(), model, memory, sequence)
-                              : ReadPrompt(request, single, request.prompt_token_ids(), model,
-                                           memory, sequence));
-    RETURN_IF_ERROR(ReadLengths(request, model, out.fitted_length, sequence));
+                                           request.prompts(i).token_ids(), truncation, model,
+                                           memory, sequence)
+                              : ReadPrompt(request, single, request.prompt_token_ids(), truncation,
+                                           model, memory, sequence));
+    RETURN_IF_ERROR(ReadLengths(request, model, limit, sequence));
     thread_local absl::BitGen random;
     sequence.sampling.set_seed(
         request.has_seed() ? request.seed() : absl::Uniform<int64_t>(random, 0, kRandomSeedLimit));
@@ -307,7 +317,7 @@ bool IsRequestId(std::string_view id) {
 
 absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& request,
                                                const ServedModel& model, MemoryReservation& memory,
-                                               std::optional<int> fitted_length) {
+                                               LengthLimit limit) {
   if (!IsRequestId(request.request_id())) {
     return InvalidField("request_id", "must be at most ", kMaxRequestIdBytes,
                         " printable ASCII characters");
@@ -320,14 +330,13 @@ absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& reques
       .include_stop_in_output = request.include_stop_str_in_output(),
       .skip_special_tokens = SkipsSpecialTokens(request),
       .has_max_tokens = request.has_max_tokens(),
-      .fitted_length = fitted_length,
       .prompt_only = request.has_max_tokens() && request.max_tokens() == 0,
       .return_prompt = request.return_prompt_token_ids() || request.has_prompt_logprobs(),
       .has_named_tool_choice = !request.chat().tool_name().empty()};
   RETURN_IF_ERROR(CheckRange("n", out.choices, 1, kMaxChoices));
   RETURN_IF_ERROR(CheckSize("cache_salt", request.cache_salt().size(), kMaxSaltBytes, "bytes"));
   RETURN_IF_ERROR(ReadStopStrings(request, model, out));
-  RETURN_IF_ERROR(ReadPrompts(request, model, memory, out));
+  RETURN_IF_ERROR(ReadPrompts(request, model, limit, memory, out));
   RETURN_IF_ERROR(CheckLogprobEntries(out, model));
   ASSIGN_OR_RETURN(out.token_rules, TokenRules::Read(request, out, model, memory));
   return out;

@@ -3,7 +3,6 @@
 #ifndef SHARDWELL_COORDINATOR_API_REQUEST_H_
 #define SHARDWELL_COORDINATOR_API_REQUEST_H_
 
-#include <optional>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -27,12 +26,20 @@ inline bool SkipsSpecialTokens(const v1::GenerateRequest& request) {
   return !request.has_skip_special_tokens() || request.skip_special_tokens();
 }
 
+// How long a request's sequences can be, and what becomes of one that asks for more.
+struct LengthLimit {
+  // The most tokens of prompt and output: the model's context, or less if the KV pool is small.
+  int served_length;
+  // Whether a client's `max_tokens` that does not fit is lowered. Otherwise it is refused. A limit
+  // that the server has chosen is always lowered.
+  bool lowers_max_tokens;
+};
+
 // Checks every field of `request`, fills in the defaults, and tokenizes the prompts. It grows
-// `memory` by what that needs, and fails with the reservation's error if there is no room. If
-// `fitted_length` is given, a `max_tokens` that would exceed that length is lowered, not refused.
+// `memory` by what that needs, and fails with the reservation's error if there is no room.
 absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& request,
                                                const ServedModel& model, MemoryReservation& memory,
-                                               std::optional<int> fitted_length);
+                                               LengthLimit limit);
 
 // Returns whether `id` is short and printable enough to go into an HTTP header and the log.
 bool IsRequestId(std::string_view id);

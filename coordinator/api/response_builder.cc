@@ -37,6 +37,16 @@ bool IsCutShort(Finish finish, std::string_view matched_stop, const AnswerRules&
   return rules.format.tools == nullptr || matched_stop != rules.format.tools->end;
 }
 
+// Returns the kind of the last output in `parts`, if there is any. Within one token, the rest of an
+// open call comes first, and a new call last.
+std::optional<BlockKind> LastBlockOf(const AnswerParser::Parts& parts) {
+  if (!parts.calls.empty() && !parts.calls.back().name.empty()) return BlockKind::kCall;
+  if (!parts.content.empty()) return BlockKind::kText;
+  if (!parts.reasoning.empty()) return BlockKind::kReasoning;
+  if (!parts.calls.empty()) return BlockKind::kCall;
+  return std::nullopt;
+}
+
 }  // namespace
 
 ResponseBuilder::ResponseBuilder(const ServedModel& model, const PreparedRequest& request)
@@ -89,31 +99,39 @@ void ResponseBuilder::AddToken(Choice& choice, TokenId token, Finish finish, v1:
     const bool cut_short = IsCutShort(finish, choice.stop_matcher.matched(), *request_.rules);
     const AnswerParser::Parts parts = choice.parser->Add(text, choice.ended, cut_short);
     CountReasoning(choice, text, parts);
+    if (const std::optional<BlockKind> last = LastBlockOf(parts)) choice.last_block = last;
     AddParsedParts(parts, out);
   } else {
+    choice.last_block = BlockKind::kText;
     *out.mutable_text() += text;
   }
 }
 
-// Reasoning opens an answer, so it takes all tokens up to the latest that is known to be part of
-// it. That includes its markers, and the tokens whose text the parser held back.
+// A token that gives no output, such as a marker or one whose text the parser holds back, counts as
+// whatever comes next. The marker that ends reasoning counts as reasoning.
 void ResponseBuilder::CountReasoning(Choice& choice, std::string_view text,
                                      const AnswerParser::Parts& parts) {
-  const ReasoningFormat* format = request_.rules->format.reasoning;
+  const AnswerRules& rules = *request_.rules;
+  const ReasoningFormat* format =
+      rules.format.reasoning != nullptr ? rules.format.reasoning : rules.unprompted_reasoning;
   if (format == nullptr) return;
-  int more = parts.reasoning.empty() ? 0 : 1;
-  if (!choice.past_reasoning) {
+  const bool has_answer = !parts.content.empty() || !parts.calls.empty();
+  bool is_reasoning = !parts.reasoning.empty();
+  if (!choice.past_reasoning || format->recurs) {
     std::string& recent = choice.recent_text;
     recent += text;
-    const bool has_answer = !parts.content.empty() || !parts.calls.empty();
     const bool closes = absl::StrContains(recent, format->end);
-    if (more > 0 || (closes && (choice.reasoning_tokens > 0 || !has_answer)))
-      more = choice.tokens - choice.reasoning_tokens;
-    choice.past_reasoning = closes || has_answer;
-    recent.erase(0, recent.size() - std::min(recent.size(), format->end.size()));
+    is_reasoning |= closes && (choice.last_block == BlockKind::kReasoning || !has_answer);
+    choice.past_reasoning |= closes || has_answer;
+    recent.erase(0, recent.size() - std::min(recent.size(), format->end.size() - 1));
   }
-  choice.reasoning_tokens += more;
-  usage_.set_reasoning_tokens(usage_.reasoning_tokens() + more);
+  if (is_reasoning) {
+    const int more = choice.tokens - choice.classified_tokens;
+    usage_.set_reasoning_tokens(usage_.reasoning_tokens() + more);
+  }
+  const bool ends_call = rules.format.tools != nullptr && choice.last_block == BlockKind::kCall &&
+                         text == rules.format.tools->end;
+  if (is_reasoning || has_answer || ends_call) choice.classified_tokens = choice.tokens;
 }
 
 void ResponseBuilder::AddParsedParts(const AnswerParser::Parts& parts, v1::Choice& out) const {
@@ -195,6 +213,7 @@ std::optional<CompactResponse> ResponseBuilder::Add(int index, SequenceOutput ou
   *response.message.mutable_usage_so_far() = usage_;
   if (!choice.ended) return response;
   SetFinishReason(choice, finish, out);
+  response.last_block = choice.last_block;
   if (--unfinished_choices_ == 0) *response.message.mutable_usage() = usage_;
   return response;
 }

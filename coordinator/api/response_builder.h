@@ -44,10 +44,13 @@ class ResponseBuilder {
     // The number of output tokens so far, resumed ones included.
     int tokens = 0;
     bool ended = false;
-    // The number of tokens that count as reasoning, and whether the answer proper has begun.
-    int reasoning_tokens = 0;
+    // What the model has written last.
+    std::optional<BlockKind> last_block;
+    // The number of first tokens for which it is known whether they are reasoning.
+    int classified_tokens = 0;
+    // Whether the reasoning that opens the answer is over, or has been left out.
     bool past_reasoning = false;
-    // Until then, the last bytes of the text, in which the marker that ends reasoning may begin.
+    // The last bytes of the text, in which the marker that ends reasoning may begin.
     std::string recent_text;
   };
 

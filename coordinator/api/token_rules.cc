@@ -111,6 +111,12 @@ absl::Status TokenRules::ReadBudget(const v1::GenerateRequest& request,
       request.has_chat() ? prepared.rules != nullptr && prepared.rules->format.reasoning != nullptr
                          : model_.answer_format.reasoning != nullptr && !has_grammar_;
   if (!may_reason || !model_.tokenizer) return absl::OkStatus();
+  // Agents give large budgets, and one that no output can outrun needs no masks.
+  const auto can_outrun = [&](const SequenceSpec& sequence) {
+    const int length = sequence.max_length.value_or(model_.info.max_model_len());
+    return length - sequence.prompt_length() > tokens;
+  };
+  if (std::ranges::none_of(prepared.prompts, can_outrun)) return absl::OkStatus();
   fields_.push_back("thinking_token_budget");
   for (const SequenceSpec& sequence : prepared.prompts) {
     const ReasoningBudget::Options options{

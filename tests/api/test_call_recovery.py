@@ -95,11 +95,11 @@ class ScriptedServer:
         server = launch.serve(folder, load_format="dummy", tool_call_parser=name)
         self.client = launch.enter_context(server.openai())
 
-    def run(self, script, **fields):
-        """Returns the choice for `script`, and the pieces of arguments that a stream of it has."""
+    def fields(self, script):
+        """Returns a chat in which the model writes `script`."""
         ids = [self.tokenizer.token_to_id(piece) for piece in [*script, "<eos>"]]
         # Each piece is the likeliest token until the penalty rules it out.
-        fields |= {
+        return {
             "model": "",
             "messages": [{"role": "user", "content": ""}],
             "tools": [{"type": "function", "function": SAVE}],
@@ -107,6 +107,10 @@ class ScriptedServer:
             "temperature": 0,
             "extra_body": {"repetition_penalty": 100},
         }
+
+    def run(self, script, **fields):
+        """Returns the choice for `script`, and the pieces of arguments that a stream of it has."""
+        fields |= self.fields(script)
         choice = self.client.chat.completions.create(**fields).choices[0]
         chunks = [c.choices[0] for c in self.client.chat.completions.create(**fields, stream=True)]
         pieces = [call.function.arguments for c in chunks for call in c.delta.tool_calls or []]
@@ -114,6 +118,17 @@ class ScriptedServer:
         assert "".join(c.delta.content or "" for c in chunks) == (choice.message.content or "")
         assert chunks[-1].finish_reason == choice.finish_reason
         return choice, pieces
+
+
+def test_gemmas_thoughts_are_counted_with_thinking_off_and_after_text(launch, tmp_path):
+    # The spaces keep these tokens out of the prompt, where the penalty would rule them out.
+    thought = [" <|channel>", "thought \n", "Hm,", " yes.", " <channel|>"]
+    call = ["<|tool_call>", "call:save{mode:2}", "<tool_call|>"]
+    server = ScriptedServer(launch, tmp_path, "gemma4", [*thought, *call, "Hi."])
+    for script in (thought + ["Hi."], ["Hi.", *thought], call + thought):
+        answer = server.client.chat.completions.create(**server.fields(script))
+        assert answer.choices[0].message.reasoning == "Hm, yes."
+        assert answer.usage.completion_tokens_details.reasoning_tokens == len(thought)
 
 
 @pytest.mark.parametrize("name", SCRIPTS)

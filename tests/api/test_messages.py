@@ -15,6 +15,7 @@ from support.agent_apis import (
     SAY,
     SECOND_CALL,
     THINK,
+    UNFINISHED,
     UNSCRIPTED,
     WEATHER,
     Forecast,
@@ -209,9 +210,48 @@ def test_stop_reasons(agent_server, fields, types, reason, sequence):
     assert (message.stop_reason, message.stop_sequence) == (reason, sequence)
 
 
-def test_a_call_that_is_cut_short_is_not_one_to_run(messages):
-    message = messages.create(**ASK | {"max_tokens": 2}, extra_body=script(CALL))
-    assert (message.stop_reason, message.content[0].input) == ("max_tokens", {})
+@pytest.mark.parametrize("choice", [{"type": "auto"}, {"type": "tool", "name": "weather"}])
+def test_a_whole_call_outranks_the_stop_sequence_that_closes_it(agent_server, choice):
+    fields = script(CALL) if choice["type"] == "auto" else preferring("f")
+    fields |= {"tool_choice": choice, "stop_sequences": ["</tool_call>"]}
+    message = answer(agent_server, ASK | fields)
+    assert (message.stop_reason, message.stop_sequence) == ("tool_use", None)
+    jsonschema.validate(message.content[-1].input, PARAMETERS)
+
+
+def test_a_call_that_the_limit_cuts_is_only_streamed(messages):
+    fields = ASK | {"max_tokens": 2, "extra_body": script(CALL)}
+    message = messages.create(**fields)
+    assert (message.stop_reason, message.content) == ("max_tokens", [])
+    with messages.stream(**fields) as events:
+        message = events.get_final_message()
+    assert (message.stop_reason, message.content[0].name) == ("max_tokens", "weather")
+
+
+@pytest.mark.parametrize(
+    ("cause", "max_tokens", "reason"),
+    [
+        ("a stop string", 500, "stop_sequence"),
+        ("the end of the sequence", 500, "end_turn"),
+        ("an unescaped quote", 500, "end_turn"),
+        ("an unescaped quote", 5, "max_tokens"),
+    ],
+)
+def test_an_unfinished_call_is_not_one_to_run(agent_server, messages, cause, max_tokens, reason):
+    rest, stops = UNFINISHED[cause]
+    fields = ASK | {"stop_sequences": stops, "max_tokens": max_tokens}
+    scripted = script(SECOND_CALL + CALL[:2] + rest)
+    message = messages.create(**fields, extra_body=scripted)
+    calls = [block.name for block in message.content if block.type == "tool_use"]
+    assert (calls, message.stop_reason) == (["files__list"], reason)
+    *events, last = stream(agent_server, PATH, fields | scripted)
+    assert [event["index"] for event in events if event["type"] == "content_block_stop"] == [0]
+    assert (events[-1]["delta"]["type"], last["error"]["type"]) == ("input_json_delta", "api_error")
+    with (
+        pytest.raises(anthropic.APIStatusError, match="must not be run"),
+        messages.stream(**fields, extra_body=scripted) as helper,
+    ):
+        helper.get_final_message()
 
 
 def test_structured_output(agent_server, messages):

@@ -16,6 +16,7 @@ from support.agent_apis import (
     SAY,
     SECOND_CALL,
     THINK,
+    UNFINISHED,
     UNSCRIPTED,
     WEATHER,
     Forecast,
@@ -240,9 +241,39 @@ def test_the_limit_on_tokens_leaves_the_last_item_incomplete(agent_server, token
     assert response.usage.output_tokens_details.reasoning_tokens == min(tokens, len(THINK))
 
 
-def test_a_call_that_a_stop_string_cuts_short_is_incomplete(agent_server):
-    (call,) = answer(agent_server, ASK | script(CALL) | {"stop": "01"}).output
-    assert (call.arguments, call.status) == ('{"zip": "80', "incomplete")
+def whole_and_streamed(server, body):
+    """Returns both responses to `body`, whose items may differ in their order."""
+    whole = Response.model_validate(server.http(PATH, body)[1], strict=True)
+    return whole, join_response(stream(server, PATH, body))
+
+
+@pytest.mark.parametrize(
+    ("pieces", "message"), [(CALL + SAY[:1], "incomplete"), (SAY[:1] + CALL, "completed")]
+)
+def test_the_limit_on_tokens_leaves_a_whole_call_completed(agent_server, pieces, message):
+    body = ASK | script(pieces) | {"max_output_tokens": len(pieces)}
+    for response in whole_and_streamed(agent_server, body):
+        statuses = {item.type: item.status for item in response.output}
+        assert statuses == {"function_call": "completed", "message": message}
+        assert response.status == "incomplete"
+
+
+@pytest.mark.parametrize("cause", UNFINISHED)
+def test_an_unfinished_call_leaves_the_response_incomplete(agent_server, cause):
+    rest, stops = UNFINISHED[cause]
+    body = ASK | script(CALL[:2] + rest) | {"stop": stops}
+    for response in whole_and_streamed(agent_server, body):
+        (call,) = (item for item in response.output if item.type == "function_call")
+        assert call.arguments.startswith('{"zip": "80') and not call.arguments.endswith("}")
+        assert (call.status, response.status) == ("incomplete", "incomplete")
+        assert response.incomplete_details is response.completed_at is None
+
+
+@pytest.mark.parametrize("fields", [{}, {"max_output_tokens": 1}])
+def test_an_unfinished_call_of_a_custom_tool_has_no_input(agent_server, fields):
+    response = answer(agent_server, ASK | script(PATCH[:1]) | fields)
+    (call,) = response.output
+    assert (call.input, call.status, response.status) == ("", "incomplete", "incomplete")
 
 
 IMAGE = {"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}

@@ -165,6 +165,16 @@ def test_a_budget_has_no_effect_without_reasoning_or_without_a_limit(server, tin
         assert tokens_of(model, "/v1/completions", thinking_token_budget=budget, **body) == plain
 
 
+def test_a_budget_that_the_output_cannot_outrun_is_no_rule(server, ids):
+    fields = chat("<think>") | {"allowed_token_ids": ids("a"), "max_tokens": 4}
+    for budget, expected in (3, "aaa<"), (4, "aaaa"):
+        budgeted = fields | {"thinking_token_budget": budget}
+        assert server.generate("", **budgeted).choices[0].token_ids == ids(expected)
+        # The error for a dead end names each rule that makes masks.
+        error = server.start("", bad_words=["a"], **budgeted).exception()
+        assert ("thinking_token_budget" in error.details()) == (budget == 3)
+
+
 def test_a_schema_is_followed_after_reasoning_that_is_cut_anywhere(server):
     """The model writes random bytes, so the budget often ends within a character."""
     schema = {"type": "array", "items": {"type": "boolean"}, "maxItems": 1}

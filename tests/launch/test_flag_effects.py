@@ -36,6 +36,25 @@ def test_an_automatic_context_is_what_the_pool_holds(launch, llama, value):
     assert longest < 2048 and "smaller than the context" not in server.log
     assert server.generate([1], ignore_eos=True).usage.completion_tokens == longest - 1
     assert server.http("/v1/completions", {"prompt": [1], "max_tokens": longest})[0] == 400
+    assert server.http("/v1/models")[1]["data"][0]["max_model_len"] == longest
+    body = {"prompt": [1] * 2000, "truncate_prompt_tokens": -1}
+    for max_tokens, room in (5, 5), (None, 1), (0, 1):
+        status, answer = server.http("/v1/completions", body | {"max_tokens": max_tokens})
+        assert status == 200, answer
+        assert answer["usage"]["prompt_tokens"] == longest - room
+
+
+def test_the_servers_own_limits_on_the_output_are_lowered_to_fit_the_pool(launch, tmp_path):
+    model = tiny.build("llama", tmp_path)
+    tiny.edit_json(model / "generation_config.json", max_new_tokens=1000)
+    template = "{{ messages[0].content }}"
+    server = launch.serve(model, chat_template=template, kv_cache_memory_bytes="128KiB")
+    pool = server.status().groups[0].pool
+    body = {"messages": [{"role": "user", "content": "a"}], "ignore_eos": True}
+    answer = server.http("/v1/chat/completions", body)[1]
+    assert answer["usage"]["total_tokens"] == pool.total_pages * pool.page_tokens + 1 < 1000
+    assert answer["choices"][0]["finish_reason"] == "length"
+    assert server.http("/v1/chat/completions", body | {"max_tokens": 1000})[0] == 400
 
 
 def lengths(server):

@@ -30,6 +30,12 @@ PATCH = [
 ]
 WORDS = [*THINK, *SAY, *CALL, *SECOND_CALL, *PATCH]
 EOS = 256
+# Ways to leave a call unfinished after its first two pieces: what follows them, and stop strings.
+UNFINISHED = {
+    "a stop string": (CALL[2:], ["01"]),
+    "the end of the sequence": ([], []),
+    "an unescaped quote": (SAY, []),
+}
 
 PARAMETERS = {
     "type": "object",

@@ -1,5 +1,5 @@
 // Writes an answer as content blocks. A stream opens, fills and closes each block in turn, and
-// keeps none of them.
+// keeps only the arguments of the open call.
 #include "coordinator/api/anthropic/messages_writer.h"
 
 #include <optional>
@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "coordinator/api/http/answer_blocks.h"
 #include "coordinator/api/http/http_error.h"
 #include "coordinator/api/served_model.h"
@@ -46,8 +47,7 @@ JsonObject DeltaJson(const BlockPiece& piece) {
   return {{"type", "input_json_delta"}, {"partial_json", piece.text}};
 }
 
-// Returns the block that `piece` holds all of. `choice` must outlive the reading. A call that was
-// cut short has an empty input, since that must be an object.
+// Returns the block that `piece` holds all of. `choice` must outlive the reading.
 LazyJson WholeBlock(const BlockPiece& piece, const v1::Choice& choice) {
   LazyJson::Members content;
   if (piece.kind == BlockKind::kText) {
@@ -55,8 +55,7 @@ LazyJson WholeBlock(const BlockPiece& piece, const v1::Choice& choice) {
   } else if (piece.kind == BlockKind::kReasoning) {
     content["thinking"] = LazyJson::String(choice.reasoning());
     content["signature"] = LazyJson(Json(kSignature));
-  } else if (const auto input = ParseJson(piece.text, {.keep_long_integers = true});
-             input.ok() && input->is_object()) {
+  } else if (const auto input = ParseJson(piece.text, {.keep_long_integers = true}); input.ok()) {
     content["input"].Append(DumpJsonAsParsed(*input));
   }
   return LazyJson::Object(EmptyBlock(piece), std::move(content));
@@ -74,7 +73,6 @@ class MessagesWriter final : public AnswerWriter {
         id_("msg_" + request.generate.request_id()),
         stream_(request.options.stream),
         max_tokens_(request.generate.max_tokens()),
-        names_tool_(!request.generate.chat().tool_name().empty()),
         splitter_(request.options.include_reasoning) {}
 
   LazyJson Write(CompactResponse response) override {
@@ -96,8 +94,16 @@ class MessagesWriter final : public AnswerWriter {
     return events;
   }
 
+  // A string that grows may take twice its size.
+  size_t kept_output_bytes() const override { return 2 * open_arguments_.size(); }
+
  private:
-  LazyJson WriteBody(std::vector<BlockPiece> blocks) const {
+  // An unfinished call is left out, since any `input` would make it one to run.
+  LazyJson WriteBody(std::vector<BlockPiece> blocks) {
+    has_call_ = !message_.choices(0).tool_calls().empty();
+    has_unfinished_call_ = std::erase_if(blocks, [](const BlockPiece& block) {
+                             return block.kind == BlockKind::kCall && !IsWholeCall(block.text);
+                           }) > 0;
     JsonObject body = Envelope(message_.usage());
     for (const auto& [key, value] : StopJson()) body[key] = value;
     const size_t count = blocks.size();
@@ -108,26 +114,55 @@ class MessagesWriter final : public AnswerWriter {
     return LazyJson::Object(body, std::move(content));
   }
 
+  // Clients complete a call's partial JSON, and some run the call as soon as its block is closed.
+  // So an unfinished call's block stays open, and the stream ends with an error. Only a call that
+  // the limit on tokens has cut is closed, as at Anthropic.
   LazyJson WriteEvents(const std::vector<BlockPiece>& pieces) {
     LazyJson events;
     if (!begun_)
       AddEvent("message_start", {{"message", Envelope(message_.usage_so_far())}}, events);
     begun_ = true;
     for (const BlockPiece& piece : pieces) {
-      if (piece.begins_block) {
-        CloseBlock(events);
-        open_block_ = piece.kind;
-        AddEvent("content_block_start", {{"index", index_}, {"content_block", EmptyBlock(piece)}},
-                 events);
-      }
+      if (piece.begins_block) CheckOpenCall();
+      if (has_unfinished_call_) break;
+      if (piece.begins_block) BeginBlock(piece, events);
+      if (piece.kind == BlockKind::kCall) open_arguments_ += piece.text;
       if (!piece.text.empty()) AddDelta(DeltaJson(piece), events);
     }
     if (!message_.has_usage()) return events;
+    if (message_.choices(0).finish_reason() != v1::FINISH_REASON_LENGTH) CheckOpenCall();
+    if (has_unfinished_call_) {
+      events.Append(WriteError(UnfinishedCallError()));
+      return events;
+    }
     CloseBlock(events);
     AddEvent("message_delta", {{"delta", StopJson()}, {"usage", UsageJson(message_.usage())}},
              events);
     AddEvent("message_stop", {}, events);
     return events;
+  }
+
+  // Records whether the open block, which gets no more text, is an unfinished call.
+  void CheckOpenCall() {
+    if (open_block_ == BlockKind::kCall && !has_unfinished_call_)
+      has_unfinished_call_ = !IsWholeCall(open_arguments_);
+  }
+
+  absl::Status UnfinishedCallError() const {
+    const bool has_stop = !message_.choices(0).matched_stop().empty();
+    return absl::InternalError(
+        absl::StrCat("the model's tool call is unfinished or malformed, and must not be run; ",
+                     has_stop ? "check that `stop_sequences` has nothing that a call may contain"
+                              : "try again, or make the tool `strict`"));
+  }
+
+  void BeginBlock(const BlockPiece& piece, LazyJson& events) {
+    CloseBlock(events);
+    open_block_ = piece.kind;
+    open_arguments_ = std::string();
+    has_call_ |= piece.kind == BlockKind::kCall;
+    AddEvent("content_block_start", {{"index", index_}, {"content_block", EmptyBlock(piece)}},
+             events);
   }
 
   void AddDelta(JsonObject delta, LazyJson& events) const {
@@ -154,20 +189,21 @@ class MessagesWriter final : public AnswerWriter {
             {"usage", UsageJson(usage)}};
   }
 
-  // Returns why the answer has ended. Only an answer that the model itself ended is `tool_use`, so
-  // that a client does not run a call that was cut short.
+  // Returns why the answer has ended. As in a chat, whole calls outrank a stop sequence, but not
+  // the limit on tokens.
   JsonObject StopJson() const {
     const v1::Choice& choice = message_.choices(0);
-    if (!choice.matched_stop().empty())
-      return {{"stop_reason", "stop_sequence"}, {"stop_sequence", choice.matched_stop()}};
-    const bool called = names_tool_ || choice.finish_reason() == v1::FINISH_REASON_TOOL_CALLS;
-    const char* reason = called ? "tool_use" : "end_turn";
+    const char* reason = "end_turn";
     if (choice.finish_reason() == v1::FINISH_REASON_LENGTH) {
       const v1::Usage& usage = message_.usage();
       const bool filled_context =
           usage.completion_tokens() != max_tokens_ &&
           usage.prompt_tokens() + usage.completion_tokens() >= model_.info.max_model_len();
       reason = filled_context ? "model_context_window_exceeded" : "max_tokens";
+    } else if (has_call_ && !has_unfinished_call_) {
+      reason = "tool_use";
+    } else if (!choice.matched_stop().empty()) {
+      return {{"stop_reason", "stop_sequence"}, {"stop_sequence", choice.matched_stop()}};
     }
     return {{"stop_reason", reason}, {"stop_sequence", nullptr}};
   }
@@ -176,15 +212,16 @@ class MessagesWriter final : public AnswerWriter {
   const std::string id_;
   const bool stream_;
   const int max_tokens_;
-  // Whether the request names a tool. Its call ends with FINISH_REASON_STOP.
-  const bool names_tool_;
   BlockSplitter splitter_;
   // The message that is being written.
   v1::GenerateResponse message_;
   bool begun_ = false;
-  // The kind and the index of a stream's current block.
+  bool has_call_ = false;
+  bool has_unfinished_call_ = false;
+  // The kind and the index of a stream's current block, and its arguments if it is a call.
   std::optional<BlockKind> open_block_;
   int index_ = 0;
+  std::string open_arguments_;
 };
 
 }  // namespace

@@ -1,7 +1,13 @@
 // Puts the parts of a message in order.
 #include "coordinator/api/http/answer_blocks.h"
 
+#include "base/json.h"
+
 namespace shardwell {
+
+bool IsWholeCall(std::string_view arguments) {
+  return ParseJson(arguments, {.keep_long_integers = true}).ok();
+}
 
 // A message does not say in which order its parts were generated. But nothing comes in the middle
 // of a call, so the rest of an open call goes first, and a new call, which may stay open, goes

@@ -3,16 +3,14 @@
 #ifndef SHARDWELL_COORDINATOR_API_HTTP_ANSWER_BLOCKS_H_
 #define SHARDWELL_COORDINATOR_API_HTTP_ANSWER_BLOCKS_H_
 
-#include <cstdint>
 #include <optional>
 #include <string_view>
 #include <vector>
 
+#include "coordinator/api/compact_response.h"
 #include "proto/shardwell.pb.h"
 
 namespace shardwell {
-
-enum class BlockKind : uint8_t { kReasoning, kText, kCall };
 
 // The next part of an answer.
 struct BlockPiece {
@@ -24,6 +22,10 @@ struct BlockPiece {
   // The call, if this is its first piece.
   const v1::ToolCall* call = nullptr;
 };
+
+// Returns whether these are all of a call's arguments. A limit, a stop string or the model's own
+// mistake can leave a call unfinished, and a client must not run such a call.
+bool IsWholeCall(std::string_view arguments);
 
 // Cuts the messages of one answer into pieces of blocks. It is not thread-safe.
 class BlockSplitter {

@@ -43,6 +43,7 @@ constexpr std::string_view kIncomplete = "incomplete";
 
 // One item of the output. Unsent JSON may refer to its text, which therefore only grows.
 struct Item {
+  BlockKind kind;
   const ItemType* type;
   std::string text;
   std::string_view status = kInProgress;
@@ -72,20 +73,28 @@ class ResponsesWriter final : public AnswerWriter {
     const v1::Choice& choice = message.choices(0);
     if (message.has_seed()) outcome_["seed"] = message.seed();
     if (next_event_ == 0) AddProgressEvents();
+    const bool hit_limit = choice.finish_reason() == v1::FINISH_REASON_LENGTH;
+    // The item that the limit has cut need not be the last, since a message's calls follow its
+    // text.
+    const auto is_cut = [&] {
+      return hit_limit && !items_.empty() && items_.back().kind == response.last_block;
+    };
+    bool has_added = false;
     for (const BlockPiece& piece : splitter_.Split(choice)) {
       if (piece.begins_block) {
-        EndItem(kCompleted);
+        EndItem(has_added && is_cut());
         BeginItem(piece);
       }
       AddPiece(piece.text);
+      has_added = true;
     }
     if (!message.has_usage()) return std::exchange(events_, {});
 
-    const bool hit_limit = choice.finish_reason() == v1::FINISH_REASON_LENGTH;
-    EndItem(hit_limit ? kIncomplete : kCompleted);
-    RecordOutcome(message.usage(), hit_limit);
+    EndItem(is_cut());
+    const std::string_view status = hit_limit || has_unfinished_call_ ? kIncomplete : kCompleted;
+    RecordOutcome(status, message.usage(), hit_limit);
     if (!stream_) return ResponseJson();
-    AddResponseEvent(hit_limit ? "response.incomplete" : "response.completed");
+    AddResponseEvent(absl::StrCat("response.", status));
     return std::exchange(events_, {});
   }
 
@@ -123,7 +132,8 @@ class ResponsesWriter final : public AnswerWriter {
 
  private:
   void BeginItem(const BlockPiece& piece) {
-    Item item{.type = piece.kind == BlockKind::kReasoning ? &kReasoning : &kMessage};
+    Item item{.kind = piece.kind,
+              .type = piece.kind == BlockKind::kReasoning ? &kReasoning : &kMessage};
     if (piece.call != nullptr) {
       // The model may call a tool that the request lacks.
       const auto declared = tools_.find(piece.call->name());
@@ -154,16 +164,22 @@ class ResponsesWriter final : public AnswerWriter {
     if (stream_) AddTextEvent(".delta", {{"delta", text}}, {});
   }
 
-  // Ends the last item, if there is one.
-  void EndItem(std::string_view status) {
+  // Ends the last item, if there is one. `is_cut` says that the limit on tokens fell in its text. A
+  // call is judged only by its arguments.
+  void EndItem(bool is_cut) {
     if (items_.empty()) return;
     Item& item = items_.back();
-    const bool is_custom = item.type == &kCustomCall;
-    // A stop string or the model's own mistake can also leave a call unfinished.
-    const bool is_broken_call =
-        item.type->part == nullptr && !ParseJson(is_custom ? custom_arguments_ : item.text).ok();
-    item.status = is_broken_call ? kIncomplete : status;
-    if (is_custom) AddText(CustomInputOfArguments(std::exchange(custom_arguments_, {})));
+    bool is_whole = !is_cut;
+    if (item.type == &kCustomCall) {
+      const std::string arguments = std::exchange(custom_arguments_, {});
+      is_whole = IsWholeCall(arguments);
+      // Any part of a free text might run, so an unfinished call gets none.
+      if (is_whole) AddText(CustomInputOfArguments(arguments));
+    } else if (item.type == &kFunctionCall) {
+      is_whole = IsWholeCall(item.text);
+    }
+    item.status = is_whole ? kCompleted : kIncomplete;
+    has_unfinished_call_ |= !is_whole && item.kind == BlockKind::kCall;
     JsonObject done;
     if (item.type == &kFunctionCall) done["name"] = item.tool.name;
     AddTextEvent(".done", std::move(done), {{item.type->text_key, LazyJson::String(item.text)}});
@@ -171,13 +187,11 @@ class ResponsesWriter final : public AnswerWriter {
     AddItemEvent("response.output_item.done", /*has_part=*/true);
   }
 
-  void RecordOutcome(const v1::Usage& usage, bool hit_limit) {
-    outcome_["status"] = hit_limit ? kIncomplete : kCompleted;
-    if (hit_limit) {
-      outcome_["incomplete_details"].emplace_object()["reason"] = "max_output_tokens";
-    } else {
-      outcome_["completed_at"] = std::time(nullptr);
-    }
+  void RecordOutcome(std::string_view status, const v1::Usage& usage, bool hit_limit) {
+    outcome_["status"] = status;
+    // The API has no reason that stands for an unfinished call.
+    if (hit_limit) outcome_["incomplete_details"].emplace_object()["reason"] = "max_output_tokens";
+    if (status == kCompleted) outcome_["completed_at"] = std::time(nullptr);
     outcome_["usage"] = {
         {"input_tokens", usage.prompt_tokens()},
         {"input_tokens_details", {{"cached_tokens", usage.cached_tokens()}}},
@@ -293,6 +307,7 @@ class ResponsesWriter final : public AnswerWriter {
   std::deque<Item> items_;
   // The arguments of an open call of a custom tool, whose text is known only once they have ended.
   std::string custom_arguments_;
+  bool has_unfinished_call_ = false;
   size_t output_bytes_ = 0;
   // The events that the current call will return, and the sequence number of the next one.
   LazyJson events_;
