@@ -111,15 +111,11 @@ void InferenceService::CutOpenRequests() {
 }
 
 int InferenceService::MaxModelLen() const {
-  const v1::ServerStatus status = engine_.Describe();
-  std::optional<int64_t> length;
-  for (const v1::GroupStatus& group : status.groups()) {
-    if (!group.has_pool()) continue;
+  if (const std::optional<int64_t> held = engine_.MaxSequenceTokens()) {
     // A sequence's last token is never computed, and so needs no place in the pool.
-    const int64_t held = int64_t{group.pool().total_pages()} * group.pool().page_tokens() + 1;
-    length = std::min(length.value_or(model_.info.max_model_len()), held);
+    last_max_model_len_ =
+        static_cast<int>(std::min<int64_t>(*held + 1, model_.info.max_model_len()));
   }
-  if (length) last_max_model_len_ = static_cast<int>(*length);
   return last_max_model_len_;
 }
 

@@ -99,6 +99,17 @@ v1::ServerStatus Engine::Describe() {
   return DescribeCluster(cluster_);
 }
 
+std::optional<int64_t> Engine::MaxSequenceTokens() {
+  const absl::MutexLock lock(mutex_);
+  std::optional<int64_t> fewest;
+  for (const Group& group : cluster_.groups()) {
+    if (group.epoch() == nullptr) continue;
+    const int64_t tokens = group.epoch()->scheduler().cache().MaxSequenceTokens();
+    fewest = std::min(fewest.value_or(tokens), tokens);
+  }
+  return fewest;
+}
+
 void Engine::Stop() {
   const auto stopped = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return cluster_.stopped(); };
   const absl::MutexLock lock(mutex_);

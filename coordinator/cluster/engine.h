@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <thread>
 #include <utility>
@@ -42,6 +43,9 @@ class Engine {
 
   // Returns the result of DescribeCluster.
   v1::ServerStatus Describe();
+  // Returns the most tokens of one sequence that the KV pool of every ready group can hold, or
+  // nothing if no group is ready.
+  std::optional<int64_t> MaxSequenceTokens();
 
   // Serves one worker's stream on the calling thread, from its registration until `read` fails.
   // Returns false if its first message is not a registration. Nothing uses `link` afterwards.
