@@ -15,6 +15,7 @@ PROPERTIES = {
 }
 SAVE = {"name": "save", "parameters": {"type": "object", "properties": PROPERTIES}}
 CALL = '{"name": "save", "arguments": {"mode": 2}}'
+REJECTED = 'Maybe <tool_call>{"name": "save", "arguments": {"mode": 7}}</tool_call> No.'
 QUOTE = '<|"|>'
 SPECIAL = ["<|python_tag|>", "<|tool_call>", "<tool_call|>", QUOTE]
 
@@ -26,6 +27,18 @@ SCRIPTS = {
             ["<think>\nSaving now.\n", f"<tool_call>{CALL}</tool_call>"],
             "Saving now.",
             "",
+            {"mode": 2},
+        ),
+        (
+            [f"<think>{REJECTED}", f"<tool_call>{CALL}</tool_call>", "</think>"],
+            REJECTED,
+            "",
+            {"mode": 2},
+        ),
+        (
+            ["Before. ", f"<tool_call>{CALL}</tool_call>", " After."],
+            "",
+            "Before. After.",
             {"mode": 2},
         ),
         ([f"<tool_call>[{CALL}]</tool_call>"], "", "", {"mode": 2}),
@@ -81,6 +94,32 @@ AROUND_TEXT = {
     "glm47": ("<tool_call>save<arg_key>text</arg_key><arg_value>", "</arg_value></tool_call>"),
     "pythonic": ("[save(text='", "')]"),
 }
+# For each format, a call that would lose or swallow an argument if it were completed, and the
+# arguments and content that it must give.
+BROKEN = {
+    "hermes": (
+        '<tool_call>{"name": "save", "arguments": {"env": {}}, "text": "a"}}',
+        '{"env": {}',
+        '"text": "a"}}',
+    ),
+    "llama3_json": (
+        '{"name": "save", "parameters": {"text": "echo "}" done"}}',
+        '{"text": "echo "',
+        '" done"}}',
+    ),
+    "qwen3_coder": (
+        '<function=save><parameter=file>a</parameter><parameter name="mode">2</function>',
+        '{"file": "a"',
+        '<parameter name="mode">2</function>',
+    ),
+    "gemma4": (f"call:save{{file:{QUOTE}a{QUOTE}}},mode:2}}", '{"file": "a"', ",mode:2}"),
+    "glm47": (
+        "<tool_call>save<arg_key>file</arg_key><arg_value>a</arg_value><arg_key>text</arg_key>b",
+        '{"file": "a"',
+        "<arg_key>text</arg_key>b",
+    ),
+    "pythonic": ("[save(file='a', mode=60*60)]", '{"file": "a", "mode": 60*60', ")]"),
+}
 SENTENCES = ["Once upon a time. ", "There was a file. ", "It was saved."]
 
 
@@ -90,7 +129,7 @@ class ScriptedServer:
     def __init__(self, launch, folder, name, words):
         # Gemma's template closes the thought channel when thinking is off.
         template = "{# </think> #}." if name != "gemma4" else "<|channel>thought\n<channel|>"
-        words = [word for word in words if word not in SPECIAL]
+        words = [word for word in dict.fromkeys(words) if word not in SPECIAL]
         self.tokenizer = tiny.build_byte_model(folder, words, SPECIAL, template)
         server = launch.serve(folder, load_format="dummy", tool_call_parser=name)
         self.client = launch.enter_context(server.openai())
@@ -121,13 +160,18 @@ def test_calls_are_recovered_streamed_and_never_wrongly_complete(launch, tmp_pat
     before, after = AROUND_TEXT[name]
     long_call = [before, *SENTENCES, after]
     words = [piece for script, *_ in SCRIPTS[name] for piece in script]
-    server = ScriptedServer(launch, tmp_path, name, words + long_call)
+    broken_call, unfinished, rest = BROKEN[name]
+    server = ScriptedServer(launch, tmp_path, name, [*words, *long_call, broken_call])
 
     for script, reasoning, content, arguments in SCRIPTS[name]:
         choice, pieces = server.run(script)
         assert (json.loads("".join(pieces)), choice.finish_reason) == (arguments, "tool_calls")
         assert (choice.message.model_extra.get("reasoning") or "") == reasoning
         assert (choice.message.content or "") == content
+
+    choice, pieces = server.run([broken_call])
+    assert ("".join(pieces), choice.message.content) == (unfinished, rest)
+    assert choice.finish_reason == "stop"
 
     choice, pieces = server.run(long_call)
     assert json.loads("".join(pieces)) == {"text": "".join(SENTENCES)}

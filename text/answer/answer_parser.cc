@@ -87,17 +87,17 @@ bool AnswerParser::AcceptReasoningMarker(Cursor& in) {
     may_begin = recurs || (state_ == State::kOpening && !has_reasoned_);
     may_end = recurs || (state_ != State::kText && AllowsStrayMarkers(*rules_));
   }
-  if (may_begin && in.AcceptText(reasoning_->begin)) {
-    in_reasoning_ = true;
+  const bool begins = may_begin && in.AcceptText(reasoning_->begin);
+  if (!begins && !(may_end && in.AcceptText(reasoning_->end))) return false;
+  DropWhitespace();
+  code_ = {};
+  if (begins) {
     has_reasoned_ = true;
     state_ = State::kText;
-  } else if (may_end && in.AcceptText(reasoning_->end)) {
-    if (in_reasoning_) state_ = State::kOpening;
-    in_reasoning_ = false;
-  } else {
-    return false;
+  } else if (in_reasoning_) {
+    state_ = State::kOpening;
   }
-  DropWhitespace();
+  in_reasoning_ = begins;
   return true;
 }
 
@@ -116,7 +116,8 @@ bool AnswerParser::SeesConstrainedCall(Cursor& in) const {
 
 bool AnswerParser::SeesPossibleCall(Cursor& in) const {
   const CallSyntax& syntax = SyntaxOf(*tools_);
-  if (in.Sees(tools_->begin) || in.Sees(syntax.unmarked_anywhere)) return true;
+  if (in.Sees(tools_->begin)) return true;
+  if (!code_.in_code() && in.Sees(syntax.unmarked_anywhere)) return true;
   if (state_ == State::kText || in.starved()) return false;
   return expects_call_ || in.SeesAny(syntax.unmarked_first);
 }
@@ -159,28 +160,36 @@ void AnswerParser::ReadDraft(Cursor& in) {
     reasoning_ends_answer_ = !in.starved();
   }
   if (in.starved()) return;
-  if (reasoning_ends_answer_) {
-    in.Rewind(*tentative_);
-    state_ = State::kBeforeCall;
-  } else {
-    EmitText(draft);
-    tentative_.reset();
-    state_ = State::kText;
-  }
+  const std::optional<size_t> calls = reasoning_ends_answer_ ? FindFinalCalls() : std::nullopt;
+  EmitText(calls ? draft.substr(0, *calls - *tentative_) : draft);
+  tentative_ = calls;
+  if (calls) in.Rewind(*calls);
+  state_ = calls ? State::kBeforeCall : State::kText;
+}
+
+std::optional<size_t> AnswerParser::FindFinalCalls() const {
+  // The copy takes no call for a draft, so the text is read only once more.
+  AnswerParser trial = *this;
+  trial.position_ = *tentative_;
+  trial.state_ = State::kBeforeCall;
+  trial.final_calls_.reset();
+  trial.Add("", /*last=*/true);
+  return trial.final_calls_;
 }
 
 void AnswerParser::ReadBeforeCall(Cursor& in) {
   in.SkipSpace();
   if (in.AcceptText(tools_->begin)) {
     expects_call_ = true;
-  } else if (expects_call_ && !in_reasoning_ && (in.Accept("[ ]") || in.Sees(tools_->end))) {
-    // An empty list or wrapper is the model's way to make no call.
+  } else if (expects_call_ && !in_reasoning_ && !has_content_ &&
+             (in.Accept("[ ]") || in.Sees(tools_->end))) {
+    // An empty list or wrapper is the model's way to make no call. Amid text, it is a mention.
     tentative_.reset();
     expects_call_ = false;
     DropWhitespace();
     state_ = State::kAfterCall;
   } else if (in.AcceptText("[") || !in.starved()) {
-    reader_.emplace(*rules_, *schemas_, /*any_name=*/std::exchange(expects_call_, false));
+    reader_.emplace(*rules_, *schemas_, /*expected=*/std::exchange(expects_call_, false));
     state_ = State::kCall;
   }
 }
@@ -195,6 +204,7 @@ void AnswerParser::ReadCall(Cursor& in) {
     tentative_.reset();
   } else if (progress == Progress::kFailed) {
     // The rest may be the inside of a string, whose markers mean nothing.
+    final_calls_.reset();
     tools_ = nullptr;
     reasoning_ = nullptr;
   }
@@ -205,9 +215,11 @@ void AnswerParser::EmitCallPiece() {
   const bool is_new = tentative_.has_value();
   if (is_new) {
     ++num_calls_;
+    if (!final_calls_) final_calls_ = tentative_;
     tentative_.reset();
-    in_reasoning_ = false;
+    list_is_closed_ = false;
     DropWhitespace();
+    in_reasoning_ = false;
   }
   std::string arguments = reader_->TakeArguments();
   if (num_calls_ > 1 && !rules_->parallel_calls) return;
@@ -216,13 +228,24 @@ void AnswerParser::EmitCallPiece() {
     parts_.calls.push_back({num_calls_ - 1, is_new ? reader_->name() : "", std::move(arguments)});
 }
 
+bool AnswerParser::AcceptComma(Cursor& in) const {
+  const size_t start = in.position();
+  if (!in.Accept(", ")) return false;
+  if (!list_is_closed_ || SeesPossibleCall(in)) return true;
+  in.Rewind(start);
+  return false;
+}
+
 void AnswerParser::ReadAfterCall(Cursor& in) {
-  // These separate calls or close a list of them, or are left over from a call.
-  constexpr std::string_view kPunctuation[] = {";", "]", "}", "<|python_end|>"};
+  // These separate calls, or are left over from one.
+  constexpr std::string_view kPunctuation[] = {";", "}", "<|python_end|>"};
   in.SkipSpace();
-  if (in.AcceptText(",")) {
-    expects_call_ = true;
-  } else if (in.AcceptAny(kPunctuation) || in.AcceptText(tools_->end)) {
+  if (AcceptComma(in)) {
+    expects_call_ = !list_is_closed_;
+  } else if (in.AcceptText("]") || in.AcceptText(tools_->end)) {
+    expects_call_ = false;
+    list_is_closed_ = true;
+  } else if (in.AcceptAny(kPunctuation)) {
     expects_call_ = false;
   } else if (!AcceptReasoningMarker(in) && !BeginCall(in) && !in.starved()) {
     expects_call_ = false;
@@ -233,10 +256,16 @@ void AnswerParser::ReadAfterCall(Cursor& in) {
 void AnswerParser::EmitText(std::string_view text) {
   std::string& out = in_reasoning_ ? parts_.reasoning : parts_.content;
   for (const char byte : text) {
+    code_.Add(byte);
     if (absl::ascii_isspace(byte)) {
       if (!skip_whitespace_) held_whitespace_ += byte;
       continue;
     }
+    if (!in_reasoning_) {
+      out += std::exchange(separator_, {});
+      has_content_ = true;
+    }
+    final_calls_.reset();
     out += held_whitespace_;
     out += byte;
     held_whitespace_.clear();
@@ -245,11 +274,17 @@ void AnswerParser::EmitText(std::string_view text) {
 }
 
 void AnswerParser::DropWhitespace() {
+  if (has_content_ && !in_reasoning_ && separator_.empty())
+    separator_ = held_whitespace_.empty() ? "\n" : held_whitespace_;
   held_whitespace_.clear();
   skip_whitespace_ = true;
 }
 
 void AnswerParser::Finish() {
+  if (state_ == State::kCall && position_ == buffer_.size()) {
+    reader_->CutShort();
+    if (reader_->confirmed()) EmitCallPiece();
+  }
   // Within a call or right after it, what is held back is part of the call's markup.
   if (!tentative_ && (state_ == State::kCall || state_ == State::kAfterCall)) return;
   EmitText(buffer_);

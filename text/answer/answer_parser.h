@@ -12,12 +12,14 @@
 
 #include "text/answer/answer_format.h"
 #include "text/answer/call_reader.h"
+#include "text/answer/code_spans.h"
 #include "text/answer/cursor.h"
 
 namespace shardwell {
 
 // Parses one answer as it is generated, in linear time, and with the same result however the stream
-// is cut into pieces. White space next to a marker is dropped. Text that starts like a call but
+// is cut into pieces. White space next to a marker is dropped, but content on both sides of markup
+// stays separated. Text that starts like a call but
 // turns out not to be one is content.
 //
 // It recovers calls from the mistakes that models make, unless the answer is constrained: it then
@@ -56,7 +58,7 @@ class AnswerParser {
   enum class State : uint8_t {
     kOpening,  // No content has come yet, so reasoning or a call without a marker may begin.
     kText,     // This is reasoning or content, as `in_reasoning_` says.
-    kDraft,    // A call has begun in reasoning. It is only a draft if the reasoning goes on.
+    kDraft,    // A call has begun in reasoning. It is only a draft if any text follows.
     kBeforeCall,
     kCall,  // `reader_` is reading a call.
     kAfterCall,
@@ -81,11 +83,17 @@ class AnswerParser {
   bool SeesPossibleCall(Cursor& in) const;
   // Returns whether the marker at `in` is followed by the start of a call, and not just mentioned.
   bool SeesCallAfterMarker(Cursor& in) const;
+  // Returns where in `buffer_` the calls begin that end the answer, if any do. Requires that the
+  // whole answer has arrived, and that a call may begin at `tentative_`.
+  std::optional<size_t> FindFinalCalls() const;
+  // Consumes a comma between two calls, if one comes next.
+  bool AcceptComma(Cursor& in) const;
   // Outputs what `reader_` has newly read.
   void EmitCallPiece();
   // Outputs reasoning or content. White space is held until more text follows.
   void EmitText(std::string_view text);
-  // Drops the white space on both sides of a marker that has just been read.
+  // Drops the white space on both sides of a marker that has just been read. It must be called
+  // before the marker changes `in_reasoning_`.
   void DropWhitespace();
   // Outputs whatever is held back at the end of the stream.
   void Finish();
@@ -107,18 +115,28 @@ class AnswerParser {
 
   bool in_reasoning_;
   bool has_reasoned_;
-  // Whether the reasoning is known to have no text after it, so that calls in it are not drafts.
+  // Whether the reasoning is known to have no text after it, so that its last calls are not drafts.
   bool reasoning_ends_answer_ = false;
   // Whether white space is being dropped, as it is from a marker until the next text.
   bool skip_whitespace_;
   // White space that is held back, because it is dropped if a marker follows.
   std::string held_whitespace_;
+  // Whether there has been content other than white space, and what will separate it from any more.
+  bool has_content_ = false;
+  std::string separator_;
+  // This follows the present reasoning or content.
+  CodeSpans code_;
 
   std::optional<CallReader> reader_;
   // Whether the next call follows a marker or continues a list. It may then have any name, so that
   // the application can tell the model of its mistake. Otherwise only the name of an offered tool
   // tells a call from other text.
   bool expects_call_ = false;
+  // Whether a bracket or a marker has closed the last call's list, which a comma cannot continue.
+  bool list_is_closed_ = false;
+  // Where in `buffer_` the whole calls began that no text has followed. It is right only until Add
+  // shortens the buffer, and serves FindFinalCalls.
+  std::optional<size_t> final_calls_;
   int num_calls_ = 0;
   bool has_unfinished_call_ = false;
 };

@@ -18,6 +18,12 @@ constexpr char kParameters[] = R"({"type": "object", "properties": {
     "note": {"type": ["string", "null"]}, "id": {"anyOf": [{"type": "string"}, {"type": "integer"}]},
     "e": {"allOf": [{"$ref": "#/$defs/E"}]}, "any": {}, "maybe": {"anyOf": [{}, {"type": "null"}]},
     "env": {"type": "object", "additionalProperties": {"type": "string"}},
+    "op": {"anyOf": [{"properties": {"v": {"type": "integer"}, "w": {"type": "string"}}},
+                     {"properties": {"v": {"title": "V"}}}]},
+    "headers": {"patternProperties": {"^x-": {"type": "string"}}},
+    "one": {"oneOf": [{"type": "integer"}, {"minLength": 1}]},
+    "day": {"type": "string", "anyOf": [{"format": "date"}, {"maxLength": 2}]},
+    "child": {"anyOf": [{"$ref": "#"}, {"type": "null"}]},
     "list": {"type": "array", "items": {"$ref": "#"}}},
     "$defs": {"E": {"enum": ["1", "None", 2, null]}}})";
 
@@ -54,8 +60,9 @@ TEST(AnswerParserTest, TextSurroundsSeveralCalls) {
       "\"</tool_call>\"}, \"name\": \"g\"}\n</tool_call>";
   Expect(RulesFor("hermes"), {{kText, R"(|A|f({})g({"a": "</tool_call>"}))"}});
   Expect(RulesFor("hermes", {.parallel_calls = false}), {{kText, "|A|f({})"}});
-  Expect(RulesFor("llama3_json"),
-         {{R"({"name": "f", "parameters": {}}; {"name": "f"} B)", "|B|f({})f({})"}});
+  Expect(
+      RulesFor("llama3_json"),
+      {{R"({"name": "f", "parameters": {}}; {"name": "f", "parameters": {}} B)", "|B|f({})f({})"}});
   Expect(RulesFor("mistral"),
          {{R"([TOOL_CALLS][{"name": "f", "arguments": {}, "id": "1"}, {"name": "g"}])",
            "||f({})g({})"},
@@ -152,8 +159,8 @@ TEST(AnswerParserTest, ValuesMayBeInAnySyntax) {
        {R"(<tool_call>{"name": "f", "arguments": {"s": "\d C:\users\apps \ud83d\ude00 \ud83d."}})",
         "||f({\"s\": \"\\\\d C:\\\\users\\\\apps 😀 \uFFFD.\"})"}});
   Expect(RulesFor("gemma4"),
-         {{R"(<|tool_call>call:f{env:{"TZ": "UTC"},limit:None,s:New York,a b:12:30}<tool_call|>)",
-           R"(||f({"env": {"TZ": "UTC"}, "limit": null, "s": "New York", "a b": "12:30"}))"}});
+         {{R"(<|tool_call>call:f{env:{"TZ": "UTC"},a b:12:30,s:New York,limit:None}<tool_call|>)",
+           R"(||f({"env": {"TZ": "UTC"}, "a b": "12:30", "s": "New York", "limit": null}))"}});
   Expect(
       RulesFor("pythonic"),
       {{R"([f(from='\x41\101\U0001F600', a=r"\n", c="""say "a" """, d=[-.5, +1, 007, 1.e3, null])])",
@@ -192,6 +199,9 @@ TEST(AnswerParserTest, TheSchemaDecidesTypes) {
       {"any", "[1, 'a']", R"([1, "a"])"},
       {"any", "[INFO]", R"("[INFO]")"},
       {"any", "+49", R"("+49")"},
+      {"maybe", "[1]", "[1]"},
+      {"one", "0012", R"("0012")"},
+      {"day", "12", R"("12")"},
       {"maybe", "[a", R"("[a")"},
       {"env", "{'a': 1}", R"({"a": "1"})"}};
   for (const auto& [key, text, json] : kCases) EXPECT_EQ(TaggedValue(key, text), json) << key;
@@ -216,9 +226,145 @@ TEST(AnswerParserTest, ACallInReasoningCountsOnlyIfTheReasoningDoesNotGoOn) {
          /*cut_short=*/true);
 }
 
+TEST(AnswerParserTest, OnlyTheCallsThatEndTheReasoningCount) {
+  const std::string wrong = R"(<tool_call>{"name": "f", "arguments": {"s": "no"}}</tool_call>)";
+  const std::string right = R"(<tool_call>{"name": "f", "arguments": {"n": 1}}</tool_call>)";
+  const std::string rejected = absl::StrCat("Maybe ", wrong, " No.");
+  for (const char* end : {"", "</think>\n"}) {
+    EXPECT_EQ(Parse(RulesFor("hermes"), absl::StrCat("<think>", rejected, right, "\n", right, end)),
+              rejected + R"(||f({"n": 1})f({"n": 1}))");
+    EXPECT_EQ(Parse(RulesFor("hermes", {.parallel_calls = false}),
+                    absl::StrCat("<think>", rejected, right, end)),
+              rejected + R"(||f({"n": 1}))");
+    EXPECT_EQ(Parse(RulesFor("hermes"), absl::StrCat("<think>", rejected, end)), rejected + "||");
+  }
+  Expect(RulesFor("qwen3_coder"), {{"<think>With <function=f><parameter=s> I could.",
+                                    "With <function=f><parameter=s> I could.||"}});
+}
+
+TEST(AnswerParserTest, ATaggedValueSwallowsNoArgumentAndNoCall) {
+  constexpr char kTwoCalls[] = R"(||f({"s": "a"})f({"t": "b"}))";
+  Expect(
+      RulesFor("qwen3_coder"),
+      {{"<function=f><parameter=s>\na\n</function>\n<function=f><parameter=t>b</function>",
+        kTwoCalls},
+       {"<function=f><parameter=s>a</function>\n<tool_call><function=f><parameter=t>b</function>",
+        kTwoCalls},
+       {"<function=f><parameter=s>a</tool_call>\n<function=f><parameter=t>b</function>", kTwoCalls},
+       {"<function=f><parameter=s>a</function> So: <function=f><parameter=t>b</function>",
+        R"(|<function=f><parameter=t>b</function>|f({"s": "a</function> So: )"},
+       {"<function=f><parameter=n>1\n<function=f></function>",
+        R"(|<function=f></function>|f({"n": "1\n)"},
+       {"<function=f><parameter=s>a</parameter>\n<parameter name=\"n\">2</parameter></function>",
+        R"(|<parameter name="n">2</parameter></function>|f({"s": "a")"},
+       {"<function=f><parameter=s>a</parameter>\n<parameter=n\n2</parameter></function>",
+        "|<parameter=n\n2</parameter></function>|f({\"s\": \"a\""},
+       {"<function=f><parameter=s>a\n<parameter=n\n2</parameter></function>",
+        "|<parameter=n\n2</parameter></function>|f({\"s\": \"a\""}});
+  const auto after_value = [](std::string_view rest) {
+    return Parse(RulesFor("glm47"),
+                 absl::StrCat("<tool_call>f<arg_key>s</arg_key><arg_value>a", rest));
+  };
+  for (const char* broken : {"<arg_key>t</arg_key>b", "<arg_value>b", "t</arg_key><arg_value>b"}) {
+    const std::string rest = absl::StrCat(broken, "</arg_value></tool_call>");
+    EXPECT_EQ(after_value("</arg_value>" + rest), absl::StrCat("|", rest, R"(|f({"s": "a")"));
+  }
+  EXPECT_EQ(
+      after_value("</tool_call>\nNext:\n<tool_call>f<arg_key>t</arg_key><arg_value>b</tool_call>"),
+      R"(|Next:|f({"s": "a"})f({"t": "b"}))");
+  EXPECT_EQ(after_value("</tool_call>b\nc<tool_call>f</tool_call>"),
+            R"(|<tool_call>f</tool_call>|f({"s": "a</tool_call>b\nc)");
+  EXPECT_EQ(after_value("<tool_call>...</tool_call></arg_value>"),
+            R"(||f({"s": "a<tool_call>...</tool_call>"}))");
+}
+
+TEST(AnswerParserTest, AnEarlyBracketLeavesTheCallUnfinished) {
+  const auto with_arguments = [](std::string_view rest, bool cut_short = false) {
+    return Parse(RulesFor("hermes"),
+                 absl::StrCat(R"(<tool_call>{"name": "f", "arguments": )", rest), cut_short);
+  };
+  constexpr std::string_view kCases[][2] = {
+      {R"({"env": {}}, "s": "a"}})", R"(|"s": "a"}}|f({"env": {})"},
+      {R"({"env": {}}}, "s": "a"}})", R"(|, "s": "a"}}|f({"env": {})"},
+      {R"({"env": {}}, "name": "a"}})", R"(|"name": "a"}}|f({"env": {})"},
+      {R"({"env": {}}, "id": 1}})", R"(|}|f({"env": {}, "id": 1)"},
+      {R"({"s": "echo "}" done", "n": 1}})", R"(|" done", "n": 1}}|f({"s": "echo ")"},
+      {R"({"s": "echo "}}" done"}})", R"(|" done"}}|f({"s": "echo ")"},
+      {R"({"n": 1}, "id": "a", "type": "function"})", R"(||f({"n": 1}))"}};
+  for (const auto& [rest, result] : kCases) EXPECT_EQ(with_arguments(rest), result);
+  EXPECT_EQ(with_arguments(R"({"n": 1})", /*cut_short=*/true), R"(||f({"n": 1)");
+  EXPECT_EQ(with_arguments(R"({"n": 1}})", /*cut_short=*/true), R"(||f({"n": 1}))");
+  Expect(RulesFor("hermes"),
+         {{R"(<tool_call>{"name": "f", "arguments": {}, "s": "a"}})", nullptr},
+          {R"(<tool_call>{"name": "f", "s": "a", "arguments": {"n": 1}})", nullptr}});
+  Expect(RulesFor("mistral"),
+         {{R"([TOOL_CALLS]f[ARGS]{"n": 1}, "s": "a"})", R"(|, "s": "a"}|f({"n": 1)"}});
+  Expect(RulesFor("gemma4"), {{"<|tool_call>call:f{n:1},env:{}}", R"(|,env:{}}|f({"n": 1)"},
+                              {"<|tool_call>call:f{},call:f{}", "||f({})f({})"}});
+  Expect(RulesFor("pythonic"), {{"[f(s='a'), n=1)]", R"(|, n=1)]|f({"s": "a")"}});
+}
+
+TEST(AnswerParserTest, DataAndCodeAreNotCalls) {
+  Expect(
+      RulesFor("hermes"),
+      {{R"({"id": 7, "name": "f", "type": "button"})", nullptr},
+       {R"([{"name": "f"}, {"name": "open"}])", nullptr},
+       {R"({"name": "f", "parameters": {"type": "object"}, "description": "Saves"})", nullptr},
+       {R"(<tool_call>{"name": "f"}</tool_call>, {"name": "Ann"})", R"(|{"name": "Ann"}|f({}))"}});
+  Expect(RulesFor("pythonic"),
+         {{"[f(s=x) for x in y]", nullptr},
+          {"[f(n=1) for x in y]", nullptr},
+          {"[f(n=1)], print(x=1) is next", R"(|, print(x=1) is next|f({"n": 1}))"},
+          {"[f()], [f()]", "||f({})f({})"}});
+  Expect(RulesFor("qwen3_coder"),
+         {{"So:\n```xml\n<function=f>\n</function>\n```\nShall I?", nullptr},
+          {"````\n```\n<function=f></function>", nullptr},
+          {"~~~\n<function=f></function>", nullptr},
+          {"Write `<function=f></function>`.", nullptr},
+          {"```\na\n```<function=f></function>", "|```\na\n```|f({})"},
+          {"A ` b\n<function=f></function>", "|A ` b|f({})"},
+          {"<think>```</think><function=f></function>", "```||f({})"}});
+}
+
+TEST(AnswerParserTest, ProseAroundMarkupIsKeptAndStaysApart) {
+  Expect(RulesFor("hermes"),
+         {{"I put calls within <tool_call></tool_call> XML tags.", nullptr},
+          {"I write <tool_call>[]</tool_call> for none.", nullptr},
+          {R"(Before. <tool_call>{"name": "f"}</tool_call> After.)", "|Before. After.|f({})"},
+          {R"(A<tool_call>{"name": "f"}</tool_call> <tool_call>{"name": "f"}</tool_call>B)",
+           "|A\nB|f({})f({})"}});
+}
+
+TEST(AnswerParserTest, ArgumentsThatFitTheSchemaAreNotChanged) {
+  const auto parse = [](std::string_view arguments) {
+    const std::string call = absl::StrCat(R"({"name": "f", "parameters": )", arguments, "}");
+    return ParseAndCheck(RulesFor("llama3_json"), call).calls.at(0).second;
+  };
+  for (const char* arguments : {R"({"op": {"v": "0012", "w": 1}})", R"({"headers": {"port": 80}})",
+                                R"({"one": "12"})", R"({"id": 1.0})"}) {
+    EXPECT_EQ(parse(arguments), arguments);
+  }
+  EXPECT_EQ(parse(R"({"child": {"n": "2"}, "day": 3})"), R"({"child": {"n": 2}, "day": "3"})");
+}
+
+TEST(AnswerParserTest, NoValueIsInvented) {
+  for (const char* value : {"2 // overwrite", "60*60", "[1, 2, ...", "undefined"}) {
+    const std::string start = absl::StrCat(R"({"any": )", value);
+    EXPECT_EQ(Parse(RulesFor("hermes"),
+                    absl::StrCat(R"(<tool_call>{"name": "f", "arguments": )", start, "}}")),
+              absl::StrCat("|}}|f(", start));
+  }
+  Expect(RulesFor("gemma4"),
+         {{"<|tool_call>call:f{n:60*60}", R"(|}|f({"n": 60*60)"},
+          {"<|tool_call>call:f{any:[1,...]}", R"(|]}|f({"any": [1, ...)"},
+          {"<|tool_call>call:f{s:Dear Bob, PS: call}", R"(|: call}|f({"s": "Dear Bob", "PS)"}});
+  Expect(RulesFor("pythonic"), {{R"([f(s="s/a\/b/c/")])", R"(||f({"s": "s/a\\/b/c/"}))"}});
+  Expect(RulesFor("mistral"), {{R"([TOOL_CALLS]f{"s": "a\/b"})", R"(||f({"s": "a/b"}))"}});
+}
+
 TEST(AnswerParserTest, GemmaMayReasonAtAnyPoint) {
   AnswerRules rules = RulesFor("gemma4");
-  Expect(rules, {{"a<|channel>thought\nb<channel|>c<channel|>", "b|ac|"}});
+  Expect(rules, {{"a<|channel>thought\nb<channel|>c<channel|>", "b|a\nc|"}});
   rules.unprompted_reasoning = std::exchange(rules.format.reasoning, nullptr);
   Expect(rules, {{"<|channel>thought\nb<channel|>c", "b|c|"}});
   rules.has_output_format = true;
@@ -231,7 +377,8 @@ TEST(AnswerParserTest, AnUnfinishedCallDoesNotLookComplete) {
           {R"(<tool_call>{"name": "f", "arguments": {"s": "a")", R"(||f({"s": "a")"},
           {R"(<tool_call>{"name": "f", "arguments": {"s": "say "a" <tool_call>{"name": "f"})",
            R"(|a" <tool_call>{"name": "f"}|f({"s": "say ")"}});
-  Expect(RulesFor("pythonic"), {{"[f(s=a n=2)]", R"(|)]|f({"s": )"}});
+  Expect(RulesFor("pythonic"),
+         {{"[f(s=a n=2)]", nullptr}, {"[f(t='', s=a n=2)]", R"(|)]|f({"t": "", "s": a n=2)"}});
   Expect(RulesFor("qwen3_coder"),
          {{"<function=f><parameter=s>some text", R"(||f({"s": "some text)"}});
   Expect(RulesFor("glm47"),
@@ -298,9 +445,10 @@ TEST(AnswerParserTest, LongAndDeepInputsAreCheap) {
     while (text.size() < 100'000) text += part;
     return text;
   };
-  EXPECT_THAT(Parse(RulesFor("pythonic"), repeated("[f(any=", "[")),
+  EXPECT_THAT(Parse(RulesFor("pythonic"), repeated("[f(), f(any=", "[")),
               EndsWith(absl::StrCat("f({\"any\": ", std::string(kMaxJsonDepth - 1, '['))));
-  for (const char* part : {"<tool_call>{\"a\": [", "<tool_call>", " ", "</parameter> ", "1"}) {
+  for (const char* part : {"<tool_call>{\"a\": [", "<tool_call>", " ", "</parameter> ", "1",
+                           "<function=f></function>a"}) {
     for (const char* start : {"", "<think>", "<function=f><parameter=id>"})
       ParseAndCheck(RulesFor("qwen3_coder"), repeated(start, part));
   }

@@ -22,6 +22,7 @@ So: <tool_call>
 {"name": "f", "arguments": {"s": "\"}é\ud83d\ude00\d", "n": "-1.5e3"}}
 </tool_call> done)",
     R"(<think>a<tool_call>[{'name': 'f', 'arguments': {'o': "{'n': None}"}}]</tool_call></think>)",
+    R"(<think><function=f></function>`a`<tool_call>{"name": "f", "arguments": {"o": {}}, "id": 1})",
     R"(a<|python_tag|>{"parameters": {"n": [1]}, "name": "f"}; {"name": "f", "arguments": "{}"})",
     R"([THINK]a[/THINK][TOOL_CALLS] [{"name": "f", "arguments": {}, "id": "1"}][TOOL_CALLS]f[CALL_ID]1[ARGS]{"n": 1})",
     R"(<tool_call>f

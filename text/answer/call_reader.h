@@ -32,16 +32,24 @@ class ToolSchemas {
 // those to a JSON object. Not thread-safe.
 class CallReader {
  public:
-  // `rules` must have a tool format. It and `schemas` must outlive the reader. Unless `any_name` is
-  // set, the call must name one of the tools in `rules`.
-  CallReader(const AnswerRules& rules, ToolSchemas& schemas, bool any_name)
-      : rules_(&rules), schemas_(&schemas), any_name_(any_name) {}
+  // `rules` must have a tool format. It and `schemas` must outlive the reader. A call is `expected`
+  // if it follows a marker or continues a list. Any other must name one of the tools in `rules`,
+  // and have arguments, if only empty ones.
+  CallReader(const AnswerRules& rules, ToolSchemas& schemas, bool expected)
+      : rules_(&rules),
+        schemas_(&schemas),
+        expected_(expected),
+        constrained_(rules.constrained()) {}
 
   // Reads as far as it can. It must not be called again after it returns kDone or kFailed.
   Progress Read(Cursor& in);
+  // Tells the reader that the answer was cut short where it stands. That completes a call that was
+  // only waiting to see what follows it.
+  void CutShort();
 
-  // Returns whether the text is taken for a call, as it is once the name and the first argument's
-  // key have been read, or else the whole call. From then on name() is final.
+  // Returns whether the text is taken for a call. An expected call is, once its name and its first
+  // argument's key have been read. Other text may be data or code, and is held back until it has a
+  // string to stream in one of the tool's parameters. From then on name() is final.
   bool confirmed() const { return confirmed_; }
   const std::string& name() const { return name_; }
   // Returns the JSON text of the arguments that is new since the last call. Requires confirmed().
@@ -50,7 +58,7 @@ class CallReader {
   bool has_whole_arguments() const { return has_whole_arguments_; }
 
  private:
-  // The last three states are those of a call that is a JSON object, as in
+  // kKey, kBeforeMember and kMember are the states of a call that is a JSON object, as in
   // {"name": "f", "arguments": {}}.
   enum class State : uint8_t {
     kHead,
@@ -59,6 +67,7 @@ class CallReader {
     kKey,
     kBeforeMember,
     kMember,  // `value_` is reading any member but the arguments that can be streamed.
+    kEnd,     // The last bracket has been read. What follows may show that it came too early.
   };
 
   // Each of these takes one step in the state that it is named for. A step that starves `in` may
@@ -69,15 +78,23 @@ class CallReader {
   Progress ReadKey(Cursor& in);
   Progress ReadBeforeMember(Cursor& in);
   Progress ReadMember(Cursor& in);
-  // Completes a call that is a JSON object.
+  Progress ReadEnd(Cursor& in);
+  // Checks a call that is a JSON object, and enters kEnd.
   Progress EndObject();
+  // Returns whether the call's object may have `key` next.
+  bool AllowsKey(std::string_view key) const;
+  // Returns whether the text after the last bracket reads as more of the call.
+  bool SeesMoreOfCall(Cursor& in) const;
+  // Writes the arguments' last brace.
+  Progress Complete();
   // Returns false if the call may not have this name.
   bool SetName(std::string_view name);
   ValueOptions arguments_options() const;
 
   const AnswerRules* rules_;
   ToolSchemas* schemas_;
-  bool any_name_;
+  bool expected_;
+  bool constrained_;
   State state_ = State::kHead;
   bool confirmed_ = false;
   std::string name_;
@@ -89,10 +106,12 @@ class CallReader {
 
   // These are used only if the call is a JSON object.
   bool is_object_ = false;
-  bool has_unknown_key_ = false;
+  bool has_arguments_ = false;
   // The key and the JSON of the member that is being read.
   std::string key_;
   std::string member_;
+  // The members after the arguments, as JSON with a comma before each.
+  std::string later_members_;
   // The text of arguments that came before the name, or as a string.
   std::optional<std::string> held_arguments_;
 };

@@ -4,21 +4,32 @@
 namespace shardwell {
 namespace {
 
-constexpr ArgumentTags kQwenTags{.open = "< parameter =~>",
-                                 .close = "</parameter>",
-                                 .loose_close = "< / parameter >",
-                                 .own_lines = true,
-                                 .end = "</function>",
-                                 .without_end = {"</tool_call>", "<tool_call>", "<function=", "$"},
-                                 .without_close = {"</function> </tool_call>", "</function> $",
-                                                   "</tool_call> $", "</tool_call> <tool_call>"}};
-constexpr ArgumentTags kGlmTags{.open = "<arg_key>~</arg_key> <arg_value>",
-                                .close = "</arg_value>",
-                                .loose_close = "</arg_value>",
-                                .own_lines = false,
-                                .end = "</tool_call>",
-                                .without_end = {"<tool_call>", "$"},
-                                .without_close = {"</tool_call> $", "</tool_call> <tool_call>"}};
+constexpr ArgumentTags kQwenTags{
+    .open = "< parameter =~>",
+    .loose_open = "< parameter =~",
+    .broken_open = {"< parameter"},
+    .close = "</parameter>",
+    .loose_close = "< / parameter >",
+    .own_lines = true,
+    .end = "</function>",
+    .without_end = {"</tool_call>", "<tool_call>", "<function=", "$"},
+    .without_close = {"</function> </tool_call>", "</function> <tool_call>",
+                      "</function> <function=", "</function> $", "</tool_call> <tool_call>",
+                      "</tool_call> <function=", "</tool_call> $"},
+    .next_call = {"<tool_call> <function=*>", "<function=*> < parameter",
+                  "<function=*> </function>"}};
+constexpr ArgumentTags kGlmTags{
+    .open = "<arg_key>~</arg_key> <arg_value>",
+    .loose_open = "<arg_key>~</arg_key>",
+    .broken_open = {"<arg_key>", "<arg_value>", "~</arg_key>"},
+    .close = "</arg_value>",
+    .loose_close = "</arg_value>",
+    .own_lines = false,
+    .end = "</tool_call>",
+    .without_end = {"<tool_call>", "$"},
+    .without_close = {"</tool_call> $", "</tool_call> <tool_call>",
+                      "</tool_call> ~ <tool_call> * <arg_key>"},
+    .next_call = {"<tool_call> * <arg_key>", "<tool_call> * </tool_call>"}};
 
 constexpr CallSyntax kJson{.unmarked_first = {"{", "[ {"}};
 constexpr CallSyntax kNamedJson{.heads = {"* [ARGS]", "* [CALL_ID] # [ARGS]", "* [CALL_ID] #", "*"},

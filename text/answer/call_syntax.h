@@ -10,12 +10,16 @@
 namespace shardwell {
 
 // A list of Cursor's patterns, of which the first that matches counts. Unused ones are empty.
-using Patterns = std::array<std::string_view, 4>;
+using Patterns = std::array<std::string_view, 7>;
 
 // The tags around arguments whose strings have neither quotes nor escapes. All are patterns.
 struct ArgumentTags {
   // The tags before a value, which capture its key.
   std::string_view open;
+  // The least part of those tags that captures the key, and what shows that they were meant if it
+  // follows a closing tag. Either ends a value. The call then fails unless `open` matches.
+  std::string_view loose_open;
+  Patterns broken_open;
   // The tag after a value, as a grammar spells it, and as it is accepted without a grammar.
   std::string_view close;
   std::string_view loose_close;
@@ -26,6 +30,9 @@ struct ArgumentTags {
   Patterns without_end;
   // What ends the last value if its closing tag is missing.
   Patterns without_close;
+  // The start of another call, which captures its name. Within a value it fails the call, because
+  // nothing shows where the value should have ended.
+  Patterns next_call;
 };
 
 struct CallSyntax {

@@ -87,12 +87,13 @@ std::optional<Literal> ParseLiteral(std::string_view word) {
 }
 
 std::string ReadEscape(Cursor& in, bool python) {
-  // Each letter stands for the byte below it. Only Python has the last two.
-  constexpr std::string_view kLetters = R"("'\/bfnrtav)";
-  constexpr std::string_view kBytes = "\"'\\/\b\f\n\r\t\a\v";
-  const std::string_view letters = kLetters.substr(0, kLetters.size() - (python ? 0 : 2));
+  // Each letter stands for the byte below it. Only JSON has the first, and only Python the last
+  // two.
+  constexpr std::string_view kLetters = R"(/"'\bfnrtav)";
+  constexpr std::string_view kBytes = "/\"'\\\b\f\n\r\t\a\v";
+  const size_t at = kLetters.find(in.Peek().value_or('.'));
   std::string text;
-  if (const size_t at = letters.find(in.Peek().value_or('.')); at != std::string_view::npos) {
+  if (at != std::string_view::npos && (python ? at > 0 : at < kLetters.size() - 2)) {
     in.Take();
     text = kBytes[at];
   } else if (const std::optional<char32_t> code = ReadNumericEscape(in, python)) {

@@ -24,7 +24,8 @@ std::optional<Literal> ParseLiteral(std::string_view word);
 
 // Reads what follows a backslash in a string, and returns the text that the escape stands for. An
 // unknown escape, as in "\d+", keeps its backslash. Python's further escapes, such as \x41, are
-// known only if `python` is set. The result means nothing if `in` is starved.
+// known only if `python` is set, and \/ only if it is not. The result means nothing if `in` is
+// starved.
 std::string ReadEscape(Cursor& in, bool python);
 
 // Appends `bytes`, which may be part of a character, to a JSON string that is open in `json`.

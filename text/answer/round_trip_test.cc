@@ -199,10 +199,14 @@ bool CanWriteBetweenTags(Syntax syntax, std::string_view text, const JsonObject&
     return false;
   }
   const std::string lines = absl::StrCat("\n", text, "\n");
-  return syntax == Syntax::kGlm || !(HasSequence(text, close, {"</function>", "<function="}) ||
-                                     HasSequence(text, "</function>", {"</tool_call>"}) ||
-                                     absl::StrContains(lines, "\n</parameter>\n") ||
-                                     absl::StrContains(lines, "\n<parameter=a>"));
+  return syntax == Syntax::kGlm ||
+         !(HasSequence(text, close, {"</function>", "<function="}) ||
+           HasSequence(text, "</function>", {"</tool_call>", "<tool_call>", "<function="}) ||
+           HasSequence(text, "</tool_call>", {"<function="}) ||
+           HasSequence(text, "<tool_call>", {"<function=f>"}) ||
+           HasSequence(text, "<function=f>", {open, "</function>"}) ||
+           absl::StrContains(lines, "\n</parameter>\n") ||
+           absl::StrContains(lines, "\n<parameter=a>"));
 }
 
 bool CanWrite(Syntax syntax, const JsonObject& arguments, bool constrained) {

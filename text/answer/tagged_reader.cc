@@ -73,9 +73,10 @@ bool TaggedReader::SeesValueEnd(Cursor& in) const {
     // A grammar keeps the closing tag out of values.
     ends = constrained_ || (starts_line && in.Sees("\n"));
     if (!ends && in.Accept(" "))
-      ends = in.Sees(tags_->open) || in.Sees(tags_->end) || in.SeesAny(tags_->without_end);
+      ends =
+          in.SeesAny(tags_->broken_open) || in.Sees(tags_->end) || in.SeesAny(tags_->without_end);
   } else if (!constrained_) {
-    ends = in.Sees(tags_->open)
+    ends = in.Sees(tags_->loose_open)
                ? starts_line || schema_.Expects(absl::StripAsciiWhitespace(in.captured()))
                : in.SeesAny(tags_->without_close);
   }
@@ -104,16 +105,18 @@ Progress TaggedReader::ReadText(Cursor& in, std::string& json) {
     state_ = State::kBetween;
     return Progress::kNeedMore;
   }
-  const std::optional<char> byte = in.Take();
-  if (!byte) return in.starved() ? Progress::kNeedMore : Progress::kFailed;
+  const bool sees_call =
+      !constrained_ && in.SeesAny(tags_->next_call) && rules_->FindTool(in.captured()) != nullptr;
+  const std::optional<char> byte = sees_call ? std::nullopt : in.Take();
+  if (in.starved()) return Progress::kNeedMore;
   if (state_ == State::kString) {
-    AppendToJsonString({&*byte, 1}, json);
-  } else if (!Hold(*byte)) {
+    if (byte) AppendToJsonString({&*byte, 1}, json);
+  } else if (!byte || !Hold(*byte)) {
     json += '"';
     AppendToJsonString(text_, json);
     state_ = State::kString;
   }
-  return Progress::kNeedMore;
+  return byte ? Progress::kNeedMore : Progress::kFailed;
 }
 
 }  // namespace shardwell

@@ -19,9 +19,13 @@ namespace shardwell {
 // markup only if what follows it fits.
 class TaggedReader {
  public:
-  // If `constrained`, a grammar has written every tag, so that none is taken to be missing.
-  TaggedReader(const ArgumentTags& tags, ValueSchema schema, bool constrained)
-      : tags_(&tags), schema_(std::move(schema)), constrained_(constrained) {}
+  // `rules` must outlive the reader. If they are constrained, a grammar has written every tag, so
+  // that none is taken to be missing.
+  TaggedReader(const ArgumentTags& tags, ValueSchema schema, const AnswerRules& rules)
+      : tags_(&tags),
+        schema_(std::move(schema)),
+        rules_(&rules),
+        constrained_(rules.constrained()) {}
 
   // These are like ValueReader's.
   Progress Read(Cursor& in, std::string& json);
@@ -49,6 +53,7 @@ class TaggedReader {
 
   const ArgumentTags* tags_;
   ValueSchema schema_;
+  const AnswerRules* rules_;
   bool constrained_;
   State state_ = State::kBetween;
   bool has_key_ = false;

@@ -31,10 +31,19 @@ Progress ValueReader::Read(Cursor& in, std::string& json) {
     } else {
       ok = ReadAfterValue(in, json);
     }
-    if (!ok && !in.starved()) state_ = State::kFailed;
+    if (!ok && !in.starved()) Fail(json);
   }
   if (state_ == State::kFailed) return Progress::kFailed;
   return state_ == State::kDone ? Progress::kDone : Progress::kNeedMore;
+}
+
+void ValueReader::Fail(std::string& json) {
+  if (!text_.empty() && state_ != State::kWord) {
+    if (state_ == State::kColon || is_key_) BeginElement(json);
+    json += '"';
+  }
+  AppendToJsonString(text_, json);
+  state_ = State::kFailed;
 }
 
 bool ValueReader::AcceptQuote(Cursor& in, bool is_key) {
@@ -64,6 +73,7 @@ bool ValueReader::AcceptClose(Cursor& in, std::string& json) {
   }
   json += open_.back().is_object ? '}' : ']';
   open_.pop_back();
+  follows_bare_string_ = false;
   EndValue();
   return true;
 }
@@ -86,6 +96,7 @@ bool ValueReader::ReadValue(Cursor& in, std::string& json) {
     state_ = State::kElement;
   } else if (AcceptQuote(in, /*is_key=*/false)) {
     if (!holds_string_) json += '"';
+    has_expected_string_ |= in_expected_member_;
   } else if (!in.starved()) {
     state_ = State::kWord;
   }
@@ -109,7 +120,12 @@ bool ValueReader::ReadElement(Cursor& in, std::string& json) {
 }
 
 bool ValueReader::ReadColon(Cursor& in, std::string& json) {
+  const bool is_expected = open_.back().schema.Expects(text_);
+  // In `text:Dear Bob, note: call me`, the comma is likelier a part of the string than its end.
+  if (follows_bare_string_ && !is_expected) return false;
   if (!in.AcceptText(":") && !in.AcceptText("=")) return false;
+  follows_bare_string_ = false;
+  if (open_.size() == 1) in_expected_member_ = is_expected;
   BeginElement(json);
   absl::StrAppend(&json, QuoteJson(text_), ": ");
   schema_ = open_.back().schema.Member(text_);
@@ -153,6 +169,13 @@ bool ValueReader::ReadString(Cursor& in, std::string& json) {
   return true;
 }
 
+bool ValueReader::IsBareString(std::string_view word) const {
+  if (!options_.bare_strings || options_.constrained || !schema_.Allows(kJsonString)) return false;
+  // A word such as `1 b=2` lacks a comma, and would swallow the next member.
+  const bool has_member = word.find_first_of(":=", word.find_first_of(" \t;")) != word.npos;
+  return !has_member && !word.empty() && word != "..." && word != "undefined";
+}
+
 bool ValueReader::ReadWord(Cursor& in, std::string& json) {
   const char byte = in.Peek().value_or('\n');
   if (in.starved()) return true;
@@ -160,19 +183,20 @@ bool ValueReader::ReadWord(Cursor& in, std::string& json) {
     text_ += *in.Take();
     return true;
   }
-  const std::string held = std::exchange(text_, {});
-  const std::string_view word = absl::StripTrailingAsciiWhitespace(held);
-  const std::optional<Literal> literal = ParseLiteral(word);
-  if (literal) {
+  const std::string_view word = absl::StripTrailingAsciiWhitespace(text_);
+  if (const std::optional<Literal> literal = ParseLiteral(word)) {
+    // JSON Schema takes 1.0 for an integer.
+    const int types = literal->type | (literal->type == kJsonFraction ? kJsonInteger : 0);
     const bool is_string = !options_.constrained && literal->type != kJsonNull &&
-                           !schema_.Allows(literal->type) && schema_.Allows(kJsonString);
+                           schema_.RulesOut(types) && schema_.Allows(kJsonString);
     json += is_string ? QuoteJson(word) : literal->json;
-  } else {
-    // A word such as `1 b=2` lacks a comma, and would swallow the next member.
-    const bool has_member = word.find_first_of(":=", word.find_first_of(" \t;")) != word.npos;
-    if (word.empty() || has_member || options_.constrained || !options_.bare_strings) return false;
+  } else if (IsBareString(word)) {
     json += QuoteJson(word);
+    follows_bare_string_ = true;
+  } else {
+    return false;
   }
+  text_.clear();
   EndValue();
   return true;
 }

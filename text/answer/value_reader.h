@@ -20,8 +20,9 @@ struct ValueOptions {
   bool constrained = false;
   // Whether strings in double quotes have Python's escapes. Those in single quotes always do.
   bool python_escapes = false;
-  // Whether an unquoted word that is no number or constant is a string, and not an error.
-  bool bare_strings = true;
+  // Whether an unquoted word that is no number or constant is a string where the schema allows one.
+  // It is otherwise an error.
+  bool bare_strings = false;
   // Whether the value is a call's arguments. Parentheses around it then hold `key=value` pairs, and
   // its last bracket may be missing before `call_end`.
   bool is_arguments = false;
@@ -39,11 +40,14 @@ class ValueReader {
       : options_(options), schema_(std::move(schema)) {}
 
   // Reads as far as it can, and appends to `json`. All that it has appended is one JSON value once
-  // it returns kDone. Until then, an object or an array lacks at least its last bracket.
+  // it returns kDone. Until then, an object or an array lacks at least its last bracket. After an
+  // error, `json` ends with whatever had been consumed and held back.
   Progress Read(Cursor& in, std::string& json);
 
   // Returns whether the key of some member has been read.
   bool has_key() const { return has_key_; }
+  // Returns whether a quoted string has begun within a member that the schema expects.
+  bool has_expected_string() const { return has_expected_string_; }
 
  private:
   enum class State : uint8_t {
@@ -77,6 +81,10 @@ class ValueReader {
   bool ReadAfterValue(Cursor& in, std::string& json);
   bool ReadString(Cursor& in, std::string& json);
   bool ReadWord(Cursor& in, std::string& json);
+  // Returns whether `word`, which has no quotes, may stand for a string.
+  bool IsBareString(std::string_view word) const;
+  // Writes `text_` so that it is not lost, and enters kFailed.
+  void Fail(std::string& json);
   // Writes the comma that is due before an element.
   void BeginElement(std::string& json);
   void EndValue() { state_ = open_.empty() ? State::kDone : State::kAfterValue; }
@@ -87,6 +95,11 @@ class ValueReader {
   State state_ = State::kValue;
   std::vector<Container> open_;
   bool has_key_ = false;
+  // Whether the schema expects the outermost member that is being read.
+  bool in_expected_member_ = false;
+  bool has_expected_string_ = false;
+  // Whether the last member's value was a string without quotes.
+  bool follows_bare_string_ = false;
   // The key, word or held string that is being read.
   std::string text_;
   // These describe the string that is being read. It is held in `text_` if it is a key, or if it

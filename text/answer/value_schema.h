@@ -23,7 +23,9 @@ enum JsonType : uint8_t {
 
 // The parts of a schema that describe one value. It follows `$ref`, `allOf`, `anyOf` and `oneOf`,
 // and allows a type if any part names it. It validates nothing: it only helps to tell the number 12
-// from the string "12". Each operation looks at a bounded number of parts.
+// from the string "12". If an alternative names no type, or a pattern decides which part applies,
+// the schema is *loose*: its types are only a hint, and it rules none out. Each operation looks at
+// a bounded number of parts.
 class ValueSchema {
  public:
   // Makes a schema that says nothing, and so allows every type.
@@ -35,8 +37,14 @@ class ValueSchema {
   ValueSchema Member(std::string_view key) const;
   ValueSchema Item() const;
 
-  // Returns whether the value may have any of `types`, which is a union of JsonType.
-  bool Allows(int types) const { return types_ == 0 || (types_ & types) != 0; }
+  // Returns whether to read the value as any of `types`, which is a union of JsonType. If a loose
+  // schema names strings, which are a valid reading of any text, only the types that it names
+  // count.
+  bool Allows(int types) const {
+    return types_ == 0 || (types_ & types) != 0 || (is_loose() && (types_ & kJsonString) == 0);
+  }
+  // Returns whether a value that has any of `types` is sure not to fit the schema.
+  bool RulesOut(int types) const { return !is_loose() && !Allows(types); }
   // Returns whether the schema has an `enum` or a `const`.
   bool has_list() const { return !listed_.empty(); }
   // Returns whether `text` is a string in `enum` or `const`.
@@ -45,14 +53,30 @@ class ValueSchema {
   bool Expects(std::string_view key) const;
 
  private:
-  // Adds `schema`, and the schemas that it refers to or combines.
-  void AddPart(const Json& schema);
+  struct Part {
+    const Json* schema;
+    // Whether a value may fit the whole schema without fitting this part.
+    bool is_alternative;
+    // The types of which the part is a whole description. There are none if it refers to others.
+    int described_types;
+  };
+
+  // Adds `schema`, and the schemas that it refers to or combines. A null one says nothing.
+  void AddPart(const Json& schema, bool is_alternative);
+  // Adds the values that `schema` itself lists, and returns the types that it names.
+  int AddOwnTypes(const Json& schema);
+  // Returns a schema without parts, for a member or an item.
+  ValueSchema EmptyChild() const;
+  bool is_loose() const { return has_open_alternative_ && !has_required_type_; }
 
   const Json* root_ = nullptr;
-  std::vector<const Json*> parts_;
+  std::vector<Part> parts_;
   // The values of `enum` and `const` in the parts.
   std::vector<const Json*> listed_;
   int types_ = 0;
+  // Whether some alternative names no type, and whether a part that is no alternative names one.
+  bool has_open_alternative_ = false;
+  bool has_required_type_ = false;
 };
 
 }  // namespace shardwell
