@@ -116,6 +116,65 @@ TEST(ConfigOverridesTest, ATextConfigIsMergedAtEveryDepth) {
   }
 }
 
+// Checks that `rope` overrides the fields `saved` to the same effect as the fields `edited` have,
+// in a text model and in a multimodal one.
+void ExpectGemmaRope(std::string_view family, std::string_view saved, std::string_view rope,
+                     std::string_view edited) {
+  const auto text = [&](std::string_view fields) {
+    return absl::StrCat(R"({"model_type": ")", family, R"(_text", "vocab_size": 10,
+        "hidden_size": 64, "intermediate_size": 8, "num_attention_heads": 8,
+        "num_hidden_layers": 6, "hidden_size_per_layer_input": 0, )",
+                        fields, "}");
+  };
+  const auto multimodal = [&](std::string_view fields) {
+    return absl::StrCat(R"({"model_type": ")", family, R"(", "text_config": )", text(fields), "}");
+  };
+  const auto digest = [](std::string_view config, std::string_view overrides = "") {
+    return DigestOf(Unwrap(ParseModelConfig(Unwrap(OverrideConfig(config, overrides)))));
+  };
+  SCOPED_TRACE(absl::StrCat(saved, " with ", rope));
+  EXPECT_NE(digest(text(saved)), digest(text(edited)));
+  EXPECT_EQ(digest(text(saved), rope), digest(text(edited)));
+  EXPECT_EQ(digest(multimodal(saved), rope), digest(multimodal(edited)));
+  EXPECT_EQ(digest(multimodal(saved), absl::StrCat(R"({"text_config": )", rope, "}")),
+            digest(multimodal(edited)));
+}
+
+std::string RopeByLayerType(std::string_view full_attention) {
+  return absl::StrCat(R"("rope_parameters": {"sliding_attention": {"rope_theta": 7},
+      "full_attention": {"rope_theta": 500, )",
+                      full_attention, "}}");
+}
+
+TEST(ConfigOverridesTest, GemmasScalingIsThatOfItsFullAttentionLayers) {
+  const std::string gemma3[] = {
+      R"("rope_theta": 500, "rope_local_base_freq": 7,
+         "rope_scaling": {"rope_type": "linear", "factor": 8})",
+      RopeByLayerType(R"("rope_type": "linear", "factor": 8)")};
+  const std::string proportional = R"("rope_type": "proportional", "partial_rotary_factor": 0.25)";
+  const std::string gemma4 = RopeByLayerType(proportional + R"(, "factor": 8)");
+  for (const char* key : {"rope_scaling", "rope_parameters"}) {
+    const auto set = [&](const char* value) {
+      return absl::StrCat("{\"", key, "\": ", value, "}");
+    };
+    for (const std::string& saved : gemma3) {
+      for (const char* value : {R"({"type": "linear", "factor": 16})", R"({"factor": 16})",
+                                R"({"full_attention": {"rope_type": "linear", "factor": 16}})"}) {
+        ExpectGemmaRope("gemma3", saved, set(value),
+                        RopeByLayerType(R"("rope_type": "linear", "factor": 16)"));
+      }
+      ExpectGemmaRope("gemma3", saved, set("null"), RopeByLayerType(R"("rope_type": "default")"));
+    }
+    ExpectGemmaRope("gemma4", gemma4, set(R"({"factor": 16})"),
+                    RopeByLayerType(proportional + R"(, "factor": 16)"));
+    ExpectGemmaRope("gemma4", gemma4, set("null"), RopeByLayerType(proportional));
+    EXPECT_THAT(OverrideConfig(R"({"model_type": "gemma4_text"})", set(R"({"factor": 2})")),
+                FailsWith("no `rope_parameters` to change"));
+    EXPECT_THAT(OverrideConfig(R"({"model_type": "gemma3_text"})", set("2")),
+                FailsWith("must be a JSON object"));
+  }
+}
+
 TEST(ModelConfigTest, RefusesImpossibleShapes) {
   EXPECT_THAT(ConfigWith(R"("num_key_value_heads": 3)"), FailsWith("multiple"));
   EXPECT_THAT(ConfigWith(R"("num_attention_heads": 0)"), FailsWith("`num_attention_heads` is 0"));
