@@ -113,12 +113,11 @@ absl::Status Serve(const CoordinatorOptions& options, const DeviceOptions& devic
 std::function<absl::Status()> Define(Flags& flags) {
   const auto parsed = std::make_shared<CoordinatorFlags>();
   parsed->options.local_workers = true;
-  const auto device = std::make_shared<DeviceOptions>();
   AddCoordinatorFlags(flags, *parsed);
-  AddDeviceFlags(flags, *device);
-  return [parsed, device] {
+  AddDeviceFlags(flags, parsed->device);
+  return [parsed] {
     RETURN_IF_ERROR(ApplyCoordinatorFlags(*parsed));
-    return Serve(parsed->options, *device);
+    return Serve(parsed->options, parsed->device);
   };
 }
 

@@ -154,10 +154,13 @@ constexpr FileFlag kTrustFiles[] = {
      "Accept any peer with a certificate that this CA signed"}};
 constexpr char kAllowInsecure[] = "--allow-insecure-cluster";
 
-// Returns a message for each value that the coordinator would refuse whatever the model is.
+// Returns a message for each value that would be refused whatever the model is.
 std::vector<std::string> FindBadValues(const CoordinatorFlags& parsed) {
   std::vector<std::string> faults;
-  for (const absl::Status& fault : Coordinator::CheckOptions(parsed.options)) {
+  std::vector<absl::Status> results = Coordinator::CheckOptions(parsed.options);
+  results.push_back(CheckDeviceFlag(parsed.device.device));
+  for (const absl::Status& fault : results) {
+    if (fault.ok()) continue;
     // A message begins with the flag that it is about.
     const std::string_view message = fault.message();
     const auto place =
@@ -290,7 +293,10 @@ absl::Status ApplyCoordinatorFlags(const CoordinatorFlags& parsed) {
     return Invalid(faults.back());
   }
   // The workers of `serve` inherit the variable, so the token is not on their command lines.
-  if (!parsed.hf_token.empty()) setenv("HF_TOKEN", parsed.hf_token.c_str(), /*replace=*/1);
+  if (!parsed.hf_token.empty()) {
+    setenv("HF_TOKEN", parsed.hf_token.c_str(), /*replace=*/1);
+    unsetenv("HF_HUB_DISABLE_IMPLICIT_TOKEN");  // This token is explicit.
+  }
   LogStandardStreams();
   return absl::OkStatus();
 }

@@ -27,6 +27,7 @@ absl::Status OpenLog(const LogOptions& options);
 struct CoordinatorFlags {
   CoordinatorOptions options;
   LogOptions log;
+  DeviceOptions device;  // Only `serve` has flags for this.
   std::string config_file;
   std::string hf_token;
   // The file and line of each flag that came from --config.

@@ -41,26 +41,38 @@ absl::StatusOr<DeviceChoice> TakeGpus(const std::vector<cuda::GpuInfo>& gpus, in
                                    " of the ", gpus.size(), " visible")};
 }
 
+bool NamesCpu(std::string_view flag) {
+  return flag == "cpu" || flag == "cpu-bf16" || flag == "reference";
+}
+
+// Returns the number of the first GPU that `flag` names, or a negative number if it names none.
+int FirstGpu(std::string_view flag) {
+  if (flag == "auto" || flag == "cuda") return 0;
+  int first = 0;
+  return absl::ConsumePrefix(&flag, "cuda:") && absl::SimpleAtoi(flag, &first) ? first : -1;
+}
+
 }  // namespace
 
 std::string DeviceChoice::ForRank(int rank) const {
   return first_gpu ? absl::StrCat(kind, ":", *first_gpu + rank) : kind;
 }
 
-absl::StatusOr<DeviceChoice> ChooseDevice(const std::string& flag, const DeviceNeeds& needs) {
+absl::Status CheckDeviceFlag(const std::string& flag) {
   if (flag == "cpu-bf16" && !CpuHasFastBf16()) {
     return Invalid("--device cpu-bf16 needs an AMD CPU with AVX512-BF16; use --device cpu");
   }
-  if (flag == "cpu" || flag == "cpu-bf16" || flag == "reference") {
+  if (NamesCpu(flag) || FirstGpu(flag) >= 0) return absl::OkStatus();
+  return Invalid("--device ", flag,
+                 " is unknown; use auto, cpu, cpu-bf16, cuda, cuda:N or reference");
+}
+
+absl::StatusOr<DeviceChoice> ChooseDevice(const std::string& flag, const DeviceNeeds& needs) {
+  RETURN_IF_ERROR(CheckDeviceFlag(flag));
+  if (NamesCpu(flag)) {
     return DeviceChoice{.kind = flag, .workers = needs.workers, .description = flag};
   }
-  std::string_view number = flag;
-  int first = 0;
-  if (flag != "auto" && flag != "cuda" &&
-      !(absl::ConsumePrefix(&number, "cuda:") && absl::SimpleAtoi(number, &first) && first >= 0)) {
-    return Invalid("--device ", flag,
-                   " is unknown; use auto, cpu, cpu-bf16, cuda, cuda:N or reference");
-  }
+  const int first = FirstGpu(flag);
   absl::StatusOr<std::vector<cuda::GpuInfo>> gpus = UsableGpus(first);
   if (gpus.ok() && needs.float32) gpus = Invalid(kNoFloat32, "; use a 16-bit type for a GPU");
   if (gpus.ok()) return TakeGpus(*gpus, first, needs.workers);

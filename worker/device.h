@@ -36,6 +36,9 @@ struct DeviceChoice {
   std::string ForRank(int rank) const;
 };
 
+// Checks the value of --device, as far as that needs no look at the GPUs.
+absl::Status CheckDeviceFlag(const std::string& flag);
+
 // Resolves the value of --device. `auto` takes GPUs if it can use them, and the CPU otherwise.
 // Having too few GPUs is an error, not a reason to use the CPU.
 absl::StatusOr<DeviceChoice> ChooseDevice(const std::string& flag, const DeviceNeeds& needs);

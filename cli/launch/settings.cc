@@ -2,11 +2,14 @@
 #include "cli/launch/settings.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <optional>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "base/status.h"
 #include "cli/launch/launch_line.h"
@@ -56,6 +59,11 @@ absl::Status Complete(Setting& setting) {
   return absl::OkStatus();
 }
 
+bool LooksLikeModel(const std::string& word) {
+  std::error_code error;
+  return absl::StrContains(word, '/') || std::filesystem::is_directory(word, error);
+}
+
 // Reads the words of a command line from first to last.
 class WordReader {
  public:
@@ -76,6 +84,9 @@ class WordReader {
     if (words_.size() > 1 && words_[0] == "--") {
       Take();
       return ReadModel(follows_secret);
+    }
+    if (NextIsPlain() && follows_secret && !has_model_ && !LooksLikeModel(words_[0])) {
+      return SkipFurtherSecrets();
     }
     if (NextIsPlain()) return ReadModel(follows_secret);
     auto [spelling, value] = SplitFlagWord(Take());
@@ -117,6 +128,15 @@ class WordReader {
     }
     has_model_ = lists_are_greedy_ = true;
     return Setting{.flag = {.name = kModel}, .spelling = kModel, .values = {word}};
+  }
+
+  // Skips words that may be secrets. As the model's name, one would be logged and sent to the hub.
+  absl::Status SkipFurtherSecrets() {
+    while (NextIsPlain() && !LooksLikeModel(words_[0])) Take();
+    follows_secret_ = true;
+    return Invalid(
+        "a word after a secret is neither a folder nor a name like OWNER/MODEL; "
+        "put the model before the flags");
   }
 
   // Skips what may be the values of an unknown flag, and returns its error.

@@ -129,7 +129,8 @@ def test_every_fault_is_reported_at_once():
     line = """--tensor-paralel-size 2 --enable-lora --port 70000 -pp 2 --kv-cache-dtype fp8
         --max-model-len lots --quantization awq --max-num 4 --enforce-eager=maybe --zzz
         --speculative-config.method eagle3 --reasoning-parser granite --enforce-eager.a 1
-        --override-generation-config.presence_penalty 3 --gpu-memory-utilization much --revision"""
+        --override-generation-config.presence_penalty 3 --device tpu
+        --gpu-memory-utilization much --revision"""
     expected = [
         "--tensor-paralel-size is not a known flag; did you mean --tensor-parallel-size?",
         "--enable-lora is not supported: there are no LoRA adapters; merge",
@@ -147,12 +148,14 @@ def test_every_fault_is_reported_at_once():
         "--override-generation-config: `presence_penalty` must be -2 to 2, not 3",
         "--gpu-memory-utilization: much is not a number",
         "--revision needs a value",
+        "--device tpu is unknown",
     ]
     said = faults("/no/such/model", *line.split())
     assert [start for start in expected if not any(s.startswith(start) for s in said)] == []
     assert len(said) == len(expected), said
     # Bad values alone are reported together too, and before the model is looked for.
-    assert len(faults("/no/such/model", "--dtype", "int4", "--load-format", "gguf", code=1)) == 2
+    line = "--dtype int4 --load-format gguf --device cuda:x"
+    assert len(faults("/no/such/model", *line.split(), code=1)) == 3
 
 
 def test_other_commands_suggest_a_spelling_too():
@@ -173,6 +176,8 @@ def test_other_commands_suggest_a_spelling_too():
         ("m --apikey -hunter2", "did you mean --api-key?"),
         ("m --api-key first -hunter2", "write --api-key=KEY"),
         ("m '--api-key hunter2'", "--api-key is joined to its value"),
+        ("--api-key a hunter2 hunter2 owner/m", "put the model before the flags"),
+        ("--hf-token=a hunter2 --port 0 owner/m", "put the model before the flags"),
         ("m --hf-token a hunter2", "a further word after a secret"),
         ("""m --kv-transfer-config '{"password": "hunter2"}'""", "share KV through --cache-store"),
         ("m --structured-outputs-config.disable_any_whitespace true", "is not supported"),
@@ -185,6 +190,11 @@ def test_other_commands_suggest_a_spelling_too():
 def test_a_bad_line_is_explained_and_shows_no_secret(line, says):
     (said,) = faults(*shlex.split(line))
     assert says in said and "hunter2" not in said
+
+
+def test_a_second_key_is_not_taken_for_a_forgotten_model():
+    said = "\n".join(faults("--api-key", "first", "hunter2", "--port", "0"))
+    assert "put the model before the flags" in said and "hunter2" not in said
 
 
 def test_a_file_gives_flags_and_the_command_line_overrides_them(launch, llama, tmp_path):
