@@ -1,6 +1,8 @@
 // Resolves a model's location, and finds its safetensors files through their index.
 #include "checkpoint/model_files.h"
 
+#include <algorithm>
+#include <array>
 #include <filesystem>
 #include <set>
 #include <system_error>
@@ -17,6 +19,7 @@ namespace {
 
 constexpr char kSingleFile[] = "model.safetensors";
 constexpr char kIndexFile[] = "model.safetensors.index.json";
+constexpr char kTokenizerFile[] = "tokenizer.json";
 constexpr size_t kMaxIndexBytes = size_t{64} << 20;
 
 // Reads a file that should be text. A clone that was made without Git LFS has a short pointer in
@@ -46,6 +49,18 @@ absl::StatusOr<std::set<std::string>> ReadWeightFileNames(const std::string& ind
     names.emplace(file->get_string());
   }
   return names;
+}
+
+// Returns whether Fetch failed because there is no such file, or none in a cache that is offline.
+bool MeansAbsent(const absl::Status& status) {
+  return absl::IsNotFound(status) || absl::IsFailedPrecondition(status);
+}
+
+absl::Status WithOfflineAdvice(const absl::Status& status) {
+  return {status.code(),
+          absl::StrCat(
+              status.message(),
+              "; if the model has no such file, set HF_HUB_OFFLINE=1 to serve what is cached")};
 }
 
 }  // namespace
@@ -114,24 +129,24 @@ absl::StatusOr<std::optional<std::string>> ModelFiles::ReadIfPresent(const std::
                                                                      size_t max_bytes) const {
   const absl::StatusOr<std::string> path = Fetch(file);
   if (path.ok()) return ReadText(*path, max_bytes);
-  if (absl::IsNotFound(path.status()) || absl::IsFailedPrecondition(path.status())) {
-    return std::nullopt;
-  }
-  if (!hub_ || !hub_->NothingIsKnownOf(file)) return path.status();
-  return absl::Status(
-      path.status().code(),
-      absl::StrCat(
-          path.status().message(),
-          "; if the model has no such file, set HF_HUB_OFFLINE=1 to serve what is cached"));
+  if (MeansAbsent(path.status())) return std::nullopt;
+  return hub_ && hub_->NothingIsKnownOf(file) ? WithOfflineAdvice(path.status()) : path.status();
 }
 
 absl::StatusOr<std::optional<std::string>> ModelFiles::ReadRareFile(const std::string& file,
                                                                     size_t max_bytes) const {
-  absl::StatusOr<std::optional<std::string>> text = ReadIfPresent(file, max_bytes);
-  if (text.ok() || !hub_ || hub_->IsCached(file) || !hub_->NothingIsKnownOf(file)) return text;
-  if (!hub_->IsCached(kSingleFile) && !hub_->IsCached(kIndexFile)) return text;
-  LOG(WARNING) << "the hub does not answer, so " << pinned_.model << " is taken to have no "
-               << file;
+  if (!hub_ || hub_->IsCached(file)) return ReadIfPresent(file, max_bytes);
+  const absl::StatusOr<std::string> path = Fetch(file);
+  if (path.ok()) return ReadText(*path, max_bytes);
+  if (MeansAbsent(path.status())) return std::nullopt;
+  if (!hub_->NothingIsKnownOf(file)) return path.status();
+  if (hub_->NothingIsKnownOf(kTokenizerFile) &&
+      std::ranges::none_of(std::array{kTokenizerFile, kSingleFile, kIndexFile},
+                           [&](const char* last) { return hub_->IsCached(last); })) {
+    return WithOfflineAdvice(path.status());
+  }
+  LOG(WARNING) << pinned_.model << " is taken to have no " << file << ": "
+               << path.status().message();
   return std::nullopt;
 }
 

@@ -45,7 +45,8 @@ class ModelFiles {
 
   // Works like ReadIfPresent, for a file that most models lack. Other tools fill the cache without
   // recording which files are absent. So if the hub answers nothing, and an earlier download got as
-  // far as the weights, a file that it did not bring is taken to be absent, with a warning.
+  // far as tokenizer.json or the weights, a file that it did not bring is taken to be absent, with
+  // a warning.
   absl::StatusOr<std::optional<std::string>> ReadRareFile(const std::string& file,
                                                           size_t max_bytes) const;
 

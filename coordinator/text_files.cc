@@ -3,6 +3,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "base/json.h"
 #include "base/status.h"
 #include "text/tokenizer/tokenizer.h"
@@ -18,10 +19,12 @@ constexpr char kProcessorFile[] = "chat_template.json";
 
 using OptionalText = absl::StatusOr<std::optional<std::string>>;
 
-// Parses what was read of the file `name`. Returns null if there is no such file.
+// Parses what was read of the file `name`. Returns null if the file is absent or empty.
 absl::StatusOr<Json> ParseFile(const OptionalText& text, std::string_view name) {
   RETURN_IF_ERROR(text.status());
-  absl::StatusOr<Json> json = ParseJson(text->value_or("null"));
+  const std::string contents = WithoutByteOrderMark(text->value_or(""));
+  if (absl::StripAsciiWhitespace(contents).empty()) return Json();
+  absl::StatusOr<Json> json = ParseJson(contents);
   RETURN_IF_ERROR(Annotate(json.status(), name));
   return json;
 }
@@ -70,16 +73,16 @@ absl::Status ReadTemplates(const ModelFiles& files, const Json& tokenizer_config
   }
   if (sources.main.empty() && malformed.ok()) {
     ASSIGN_OR_RETURN(const std::string text, read(kProcessorFile));
-    const absl::StatusOr<Json> json = ParseJson(text.empty() ? "{}" : text);
+    const absl::StatusOr<Json> json = ParseFile(text, kProcessorFile);
     malformed =
-        Annotate(json.ok() ? ReadTemplateMember(*json, sources) : json.status(), kProcessorFile);
+        json.ok() ? Annotate(ReadTemplateMember(*json, sources), kProcessorFile) : json.status();
   }
   if (sources.main.empty() && malformed.ok()) {
-    // Chat is left off only if these files are known to be absent, and never on a guess.
-    for (const char* name : {kTemplateFile, kProcessorFile}) {
-      RETURN_IF_ERROR(files.ReadIfPresent(name, kMaxFileBytes).status());
-    }
-    return absl::OkStatus();
+    // Chat is left off only if each file that could have a template is known to be absent. Only a
+    // processor saves kProcessorFile, and it then puts its class in the tokenizer's config.
+    RETURN_IF_ERROR(files.ReadIfPresent(kTemplateFile, kMaxFileBytes).status());
+    if (Find(tokenizer_config, "processor_class") == nullptr) return absl::OkStatus();
+    return files.ReadIfPresent(kProcessorFile, kMaxFileBytes).status();
   }
   ASSIGN_OR_RETURN(std::string tool_use, read("additional_chat_templates/tool_use.jinja"));
   if (!tool_use.empty()) sources.tool_use = std::move(tool_use);
@@ -92,12 +95,13 @@ absl::Status ReadTemplates(const ModelFiles& files, const Json& tokenizer_config
 
 absl::StatusOr<TextFiles> TextFiles::Read(const ModelFiles& files, const Options& options) {
   TextFiles read;
-  ASSIGN_OR_RETURN(read.tokenizer_json, files.ReadIfPresent("tokenizer.json", kMaxTokenizerBytes));
   ASSIGN_OR_RETURN(const Json main,
                    ParseFile(files.ReadIfPresent(kConfigFile, kMaxFileBytes), kConfigFile));
   ASSIGN_OR_RETURN(read.tokenizer_config,
                    ReadTokenizerConfig(files, main, options.use_tokenizer_class));
   if (options.read_templates) RETURN_IF_ERROR(ReadTemplates(files, main, read));
+  // This comes last, because ReadRareFile takes it as a sign that the other files were asked for.
+  ASSIGN_OR_RETURN(read.tokenizer_json, files.ReadIfPresent("tokenizer.json", kMaxTokenizerBytes));
   return read;
 }
 

@@ -100,6 +100,7 @@ absl::Status HubCache::Add(const std::string& path, const std::string& etag,
   if (Exists(path)) return absl::OkStatus();
   const bool had_blob = Exists(blob);
   RETURN_IF_ERROR(make_blob(blob));
+  if (Exists(path)) return absl::OkStatus();
   if (use_symlinks_ && LinkToBlob(path, blob)) return absl::OkStatus();
 
   // Without links, the snapshot holds the file itself. Another snapshot may need an older blob.
@@ -107,6 +108,7 @@ absl::Status HubCache::Add(const std::string& path, const std::string& etag,
   const std::string source = had_blob ? absl::StrCat(blob, ".", getpid(), ".incomplete") : blob;
   if (had_blob) std::filesystem::copy_file(blob, source, error);
   if (!error) std::filesystem::rename(source, path, error);
+  if (error && had_blob) unlink(source.c_str());
   return Exists(path) ? absl::OkStatus() : absl::ErrnoToStatus(error.value(), path);
 }
 

@@ -35,8 +35,8 @@ class HubCache {
   void MarkAbsent(const std::string& commit, const std::string& file) const;
 
   // Puts a file at `path`, which PathOf gave. `make_blob` must make sure that the path that it is
-  // given holds the file's bytes. It runs under a lock, which spares other processes the same
-  // download if the file system honours it.
+  // given holds the file's bytes, unless `path` does by then. It runs under a lock, which spares
+  // other processes the same download if the file system honours it.
   absl::Status Add(const std::string& path, const std::string& etag,
                    absl::FunctionRef<absl::Status(const std::string&)> make_blob) const;
 

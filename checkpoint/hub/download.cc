@@ -1,4 +1,4 @@
-// A download is hashed as it arrives, so the finished file need not be read again.
+// A download is hashed as it arrives, so only one that was resumed must be read again.
 #include "checkpoint/hub/download.h"
 
 #include <fcntl.h>
@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <chrono>
 #include <cstdio>
 #include <filesystem>
 #include <random>
@@ -30,6 +29,9 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPartialSuffix = ".incomplete";
 constexpr uint64_t kMegabyte = 1'000'000;
+// A partial file that does not grow for this long is taken to have no writer. If it has one after
+// all, such as a stalled one on another host, that writer finds its file gone and starts another.
+constexpr absl::Duration kIdleTime = absl::Seconds(1);
 
 // Shows a download's progress. On a terminal it redraws one line, and otherwise it logs a line
 // every few seconds. It shows nothing for a file that is small or of unknown size.
@@ -71,23 +73,36 @@ std::vector<fs::path> FindPartialFiles(const fs::path& path) {
   return found;
 }
 
-// Opens the longest of the files that has at most `max_size` bytes.
-std::optional<InputFile> OpenLongest(const std::vector<fs::path>& paths, uint64_t max_size) {
-  std::optional<InputFile> longest;
-  for (const fs::path& path : paths) {
-    absl::StatusOr<InputFile> file = InputFile::Open(path);
-    if (file.ok() && file->size() <= max_size && (!longest || file->size() > longest->size())) {
-      longest = *std::move(file);
-    }
-  }
-  return longest;
+struct IdleFile {
+  fs::path path;
+  uint64_t size = 0;
+};
+
+// Returns the partial files of `path` that have no writer, the longest first.
+std::vector<IdleFile> FindIdleFiles(const fs::path& path) {
+  // NFS gives a file's current size only when it is opened.
+  const auto size_of = [](const fs::path& partial) {
+    const absl::StatusOr<InputFile> file = InputFile::Open(partial);
+    return file.ok() ? file->size() : 0;
+  };
+  std::vector<IdleFile> files;
+  for (const fs::path& partial : FindPartialFiles(path))
+    files.push_back({partial, size_of(partial)});
+  if (!files.empty()) absl::SleepFor(kIdleTime);
+  std::erase_if(files, [&](const IdleFile& file) { return size_of(file.path) != file.size; });
+  std::ranges::sort(files, std::ranges::greater(), &IdleFile::size);
+  return files;
 }
 
-// Returns whether a partial file has been idle for much longer than a download waits by default.
-bool IsAbandoned(const fs::path& path) {
-  std::error_code error;
-  const fs::file_time_type written = fs::last_write_time(path, error);
-  return !error && written + std::chrono::hours(1) < fs::file_time_type::clock::now();
+absl::Status HashFile(const std::string& path, Sha256& hash) {
+  ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+  std::vector<char> buffer(size_t{1} << 20);
+  for (uint64_t offset = 0; offset < file.size(); offset += buffer.size()) {
+    const size_t count = std::min<uint64_t>(buffer.size(), file.size() - offset);
+    RETURN_IF_ERROR(file.ReadAt(offset, buffer.data(), count));
+    hash.Update(std::string_view(buffer.data(), count));
+  }
+  return absl::OkStatus();
 }
 
 bool IsWhole(const Download& download, const std::string& path) {
@@ -96,7 +111,7 @@ bool IsWhole(const Download& download, const std::string& path) {
   return !error && size == download.size.value_or(size);
 }
 
-// This process's partial file. Its digest covers just the bytes that were written to it.
+// This process's partial file.
 class PartialFile {
  public:
   PartialFile(const Download& download, const std::string& final_path)
@@ -108,19 +123,20 @@ class PartialFile {
     if (fd_.get() >= 0 && !is_worth_keeping_) unlink(path_.c_str());
   }
 
-  // Makes the final file. With `resume`, it starts from what other processes have downloaded.
+  // Makes the final file. With `resume`, it starts from what other processes have left.
   absl::Status Complete(bool resume) {
-    const std::vector<fs::path> others = FindPartialFiles(final_path_);
-    fd_ = UniqueFd(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (resume) TakeOverIdleFiles();
+    if (!is_resumed_) {
+      fd_ = UniqueFd(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    }
     if (fd_.get() < 0) return absl::ErrnoToStatus(errno, path_);
-    if (resume && download_.size && !download_.sha256.empty()) RETURN_IF_ERROR(CopyLongest(others));
-    const uint64_t copied = size_;
-    const absl::Status received = Receive();
+    absl::Status received = Receive();
+    // The whole file is read only at the end, so the digest covers whatever any process wrote.
+    if (received.ok() && is_resumed_) received = HashFile(path_, hash_);
     if (!received.ok() && !absl::IsDataLoss(received)) {
-      is_worth_keeping_ |= size_ > copied;
+      is_worth_keeping_ = size_ > 0;
       return Annotate(received, "the download stopped; run again to resume it");
     }
-    is_worth_keeping_ = false;
     if (!received.ok() ||
         (!download_.sha256.empty() && ToHex(hash_.Finish()) != download_.sha256)) {
       return absl::DataLossError(
@@ -135,34 +151,38 @@ class PartialFile {
     return absl::OkStatus();
   }
 
-  bool has_copied() const { return has_copied_; }
+  bool is_resumed() const { return is_resumed_; }
+  // Returns whether another process has removed this file, or taken it over.
+  bool IsLost() const { return fd_.get() >= 0 && !Exists(path_); }
 
  private:
   absl::Status Append(std::string_view bytes) {
     if (download_.size && size_ + bytes.size() > *download_.size) return absl::DataLossError("");
+    if (absl::Now() - last_checked_ > kIdleTime / 4) {
+      if (IsLost()) return absl::AbortedError(path_ + " was removed");
+      last_checked_ = absl::Now();
+    }
     RETURN_IF_ERROR(WriteAll(fd_.get(), bytes, path_));
-    hash_.Update(bytes);
+    if (!is_resumed_) hash_.Update(bytes);
     size_ += bytes.size();
     if (!bytes.empty()) progress_.Show(size_);
     return absl::OkStatus();
   }
 
-  // The other file is copied and not taken over, because its writer may be alive on another host.
-  absl::Status CopyLongest(const std::vector<fs::path>& others) {
-    const std::optional<InputFile> source = OpenLongest(others, download_.size.value_or(0));
-    if (!source) return absl::OkStatus();
-    has_copied_ = true;
-    std::vector<char> buffer(size_t{1} << 20);
-    while (size_ < source->size()) {
-      const size_t count = std::min<uint64_t>(buffer.size(), source->size() - size_);
-      // If the file has been removed meanwhile, the rest comes from the hub.
-      if (!source->ReadAt(size_, buffer.data(), count).ok()) break;
-      RETURN_IF_ERROR(Append({buffer.data(), count}));
+  // Makes the longest usable idle file this one, which takes no room, and removes the others.
+  void TakeOverIdleFiles() {
+    for (const auto& [other, size] : FindIdleFiles(final_path_)) {
+      if (!is_resumed_ && !download_.sha256.empty() && size <= download_.size.value_or(0)) {
+        UniqueFd fd(open(other.c_str(), O_WRONLY | O_NOFOLLOW | O_CLOEXEC));
+        is_resumed_ = fd.get() >= 0 && lseek(fd.get(), static_cast<off_t>(size), SEEK_SET) >= 0 &&
+                      std::rename(other.c_str(), path_.c_str()) == 0;
+        if (is_resumed_) {
+          fd_ = std::move(fd);
+          size_ = size;
+        }
+      }
+      unlink(other.c_str());
     }
-    for (const fs::path& other : others) {
-      if (IsAbandoned(other) && unlink(other.c_str()) == 0) is_worth_keeping_ = true;
-    }
-    return absl::OkStatus();
   }
 
   // Appends the rest of the file from the hub.
@@ -187,24 +207,33 @@ class PartialFile {
   UniqueFd fd_;
   Sha256 hash_;
   uint64_t size_ = 0;
-  bool has_copied_ = false;
-  // Whether the download is unfinished, and this file has bytes that no other partial file has.
+  absl::Time last_checked_ = absl::Now();  // When this file was last known not to be lost.
+  bool is_resumed_ = false;
   bool is_worth_keeping_ = false;
 };
 
 }  // namespace
 
 absl::Status RunDownload(const Download& download, const std::string& path) {
-  if (IsWhole(download, path)) return absl::OkStatus();
-  std::optional<PartialFile> partial(std::in_place, download, path);
-  absl::Status status = partial->Complete(/*resume=*/true);
-  if (absl::IsDataLoss(status) && partial->has_copied()) {
-    LOG(WARNING) << download.label << " has the wrong SHA-256 after it was resumed; starting again";
-    status = partial.emplace(download, path).Complete(/*resume=*/false);
+  const auto is_done = [&] { return IsWhole(download, path) || Exists(download.moved_path); };
+  if (is_done()) return absl::OkStatus();
+  // Only the first attempt resumes, so two processes cannot take a file from each other for ever.
+  for (bool resume = true;; resume = false) {
+    PartialFile partial(download, path);
+    absl::Status status = partial.Complete(resume);
+    // Another process may have finished first and removed this one's partial file, and NFS may
+    // report a rename as failed that has worked.
+    if (status.ok() || is_done()) break;
+    if (partial.IsLost()) {
+      LOG(WARNING) << "another process took the partial file of " << download.label
+                   << "; starting again";
+    } else if (absl::IsDataLoss(status) && partial.is_resumed()) {
+      LOG(WARNING) << download.label
+                   << " has the wrong SHA-256 after it was resumed; starting again";
+    } else {
+      return status;
+    }
   }
-  // Another process may have finished first and removed this one's partial file, and NFS may report
-  // a rename as failed that has worked.
-  if (!IsWhole(download, path)) return status;
   for (const fs::path& other : FindPartialFiles(path)) unlink(other.c_str());
   return absl::OkStatus();
 }

@@ -17,16 +17,17 @@ struct Download {
   std::string label;             // The file's name in the progress line and in errors.
   std::optional<uint64_t> size;  // The expected size.
   std::string sha256;            // The expected digest in hex, or empty if it is unknown.
+  std::string moved_path;        // Where another process may have moved the finished file.
   int retries = 0;               // How many attempts in a row may follow one without progress.
   bool show_progress = true;
 };
 
-// Makes sure that `path` holds the file. It downloads to a partial file of its own,
-// PATH.RANDOM.incomplete, checks the size and digest, and renames that to PATH. So it needs no
-// lock, which on Lustre, GPFS and some NFS mounts would hold only within one host.
+// Makes sure that `path`, or else `moved_path`, holds the file. It downloads to a partial file of
+// its own, PATH.RANDOM.incomplete, checks the size and digest, and renames that to PATH. So it
+// needs no lock, which on Lustre, GPFS and some NFS mounts would hold only within one host.
 //
-// If the size and digest are known, it starts from a copy of the longest partial file that another
-// process has left or is still writing. Progress is shown on stderr.
+// Of the partial files that no process is writing, it takes over the longest if the size and digest
+// are known, and removes the rest. Progress is shown on stderr.
 absl::Status RunDownload(const Download& download, const std::string& path);
 
 }  // namespace shardwell

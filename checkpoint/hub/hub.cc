@@ -117,6 +117,7 @@ absl::Status HubSnapshot::AddToCache(const std::string& file,
   Download download{.request = RequestFor(commit_, file, options_.download_stall_seconds),
                     .label = file,
                     .sha256 = IsHex(etag, kSha256Digits) ? etag : "",
+                    .moved_path = cache_.PathOf(commit_, file),
                     .retries = options_.retries,
                     .show_progress = options_.show_progress};
   // Content-Length is the file's size only if the response is not a redirect.
@@ -125,7 +126,7 @@ absl::Status HubSnapshot::AddToCache(const std::string& file,
       absl::SimpleAtoi(FileHeader(response, "x-linked-size", plain_size), &size)) {
     download.size = size;
   }
-  return cache_.Add(cache_.PathOf(commit_, file), etag,
+  return cache_.Add(download.moved_path, etag,
                     [&download](const std::string& blob) { return RunDownload(download, blob); });
 }
 

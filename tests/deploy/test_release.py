@@ -105,7 +105,7 @@ def unrelated_ca(tmp_path_factory):
 @pytest.fixture
 def hub(root, identity, tmp_path):
     """A mock hub behind TLS at `hub.port`. `root` is set to download from it."""
-    with contextlib.closing(Hub(tmp_path)) as hub, contextlib.ExitStack() as fronts:
+    with contextlib.closing(Hub(tmp_path, "127.0.0.1")) as hub, contextlib.ExitStack() as fronts:
         hub.port, hub.cdn_port = (
             fronts.enter_context(tunnels.tls_front(server.server_port, identity))
             for server in (hub.front, hub.cdn)

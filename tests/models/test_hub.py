@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download
+from huggingface_hub.errors import EntryNotFoundError
 
 from support import tiny
 from support.harness import FREE_PORTS, PATIENCE, Process, refusal, wait_for
@@ -133,16 +134,59 @@ def test_a_damaged_partial_file_is_not_used(launch, hub, size):
     check_cache(hub)
 
 
-def test_an_abandoned_partial_file_makes_way_for_its_copy(hub):
-    start = (hub.folder / "model.safetensors").read_bytes()[:1000]
-    partial = blob_of(hub).with_suffix(".incomplete")
-    partial.parent.mkdir(parents=True)
-    partial.write_bytes(start)
-    os.utime(partial, (0, 0))
-    hub.faults["GET", "model.safetensors"] = [(403, {})]
-    assert "HTTP 403" in refusal(NAME, env=hub.env)
-    (copy,) = partial.parent.glob("*.incomplete")
-    assert (copy != partial, copy.read_bytes()) == (True, start)
+def test_interrupted_downloads_keep_one_partial_file_and_never_copy_it(hub):
+    weights = (hub.folder / "model.safetensors").read_bytes()
+    blob = blob_of(hub)
+    blob.parent.mkdir(parents=True)
+    for size in (500, 1000):
+        blob.with_suffix(f".{size}.incomplete").write_bytes(weights[:size])
+    os.link(blob.with_suffix(".1000.incomplete"), hub.home / "longest")
+    for hub.breaks_at in (2000, 3000):
+        assert "run again to resume" in refusal(NAME, env=hub.env | {"SHARDWELL_HUB_RETRIES": "0"})
+        (partial,) = blob.parent.glob("*.incomplete")
+        assert partial.samefile(hub.home / "longest")
+        assert partial.read_bytes() == weights[: hub.breaks_at]
+
+
+def test_a_host_whose_stalled_file_is_taken_over_starts_another(launch, hub):
+    hub.gate = threading.Event()
+    launch.callback(hub.gate.set)
+    server = launch.coordinator(NAME, command="serve", env=hub.env)
+    wait_for(hub.downloads)
+    (partial,) = blob_of(hub).parent.glob("*.incomplete")
+    # Another host takes a file over once it has been idle for a second.
+    wait_for(lambda: time.time() > partial.stat().st_mtime + 1)
+    taken = partial.rename(hub.home / "taken")
+    hub.gate.set()
+    server.wait_for_log("ready: ")
+    assert taken.read_bytes() == b""
+    check_cache(hub)
+
+
+def test_ranks_with_neither_locks_nor_links_make_one_right_file(launch, hub):
+    (hub.home / "hub").mkdir(parents=True)
+    (hub.home / "hub/.locks").touch()
+    hub.gate = threading.Semaphore(0)
+    hub.gate.wait = hub.gate.acquire
+    launch.callback(hub.gate.release, 9)
+    env = hub.env | {"HF_HUB_DISABLE_SYMLINKS": "1"}
+    server = launch.coordinator(NAME, command="serve", env=env, tensor_parallel_size=2)
+    # One rank is held back until the other has put the file into the snapshot.
+    snapshot = hub.home / "hub/models--owner--model/snapshots" / COMMIT
+    released = 0
+
+    def release_all_but_one():
+        nonlocal released
+        if len(hub.downloads()) > released + 1:
+            hub.gate.release()
+            released += 1
+        return (snapshot / "model.safetensors").exists()
+
+    wait_for(release_all_but_one)
+    hub.gate.release(9)
+    server.wait_for_log("ready: ")
+    (hub.home / "hub/.locks").unlink()
+    check_cache(hub)
 
 
 def test_two_hosts_whose_locks_are_local_make_one_right_blob(launch, hub, tmp_path):
@@ -261,6 +305,40 @@ def test_an_incomplete_cache_is_not_served_without_the_hub(chat_hub, outage):
         assert re.search("chat_template.jinja .* out of reach.* HF_HUB_OFFLINE=1", message)
 
 
+def fill_cache_without_a_template(hub, *weights):
+    """Asks for just the files that commit 0e33c64 asks for, of a model that has no template."""
+    small = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
+    fill_cache(hub, *small, *weights)
+    with pytest.raises(EntryNotFoundError):
+        fill_cache(hub, "chat_template.jinja")
+
+
+@pytest.mark.parametrize("command", ["serve", "coordinator"])
+@pytest.mark.parametrize("cause", ["out of reach", "HTTP 401"])
+def test_a_base_model_starts_from_a_cache_that_the_release_filled(launch, hub, command, cause):
+    (hub.folder / "tokenizer_config.json").write_text("{}")
+    fill_cache_without_a_template(hub, *(["model.safetensors"] if command == "serve" else []))
+    hub.token = "secret"
+    if cause == "out of reach":
+        hub.close()
+    server = getattr(launch, command)(NAME, env=hub.env)
+    assert re.search(f"is taken to have no chat_template.json: .*{cause}", server.log)
+
+
+def test_a_processors_template_is_not_taken_to_be_absent(hub):
+    (hub.folder / "tokenizer_config.json").write_text('{"processor_class": "PixtralProcessor"}')
+    fill_cache_without_a_template(hub, "model.safetensors")
+    hub.close()
+    assert re.search("chat_template.json .* HF_HUB_OFFLINE=1", refusal(NAME, env=hub.env))
+
+
+def test_a_start_that_failed_halfway_does_not_lose_a_template(chat_hub):
+    chat_hub.faults["HEAD", TOOL_USE] = [(403, {})]
+    assert TOOL_USE in refusal(NAME, env=chat_hub.env)
+    chat_hub.close()
+    assert TOOL_USE in refusal(NAME, env=chat_hub.env)
+
+
 def test_a_file_that_the_cache_lists_is_not_taken_to_be_absent(chat_hub):
     options = {"endpoint": chat_hub.url, "cache_dir": chat_hub.home / "hub", "token": False}
     snapshot_download(NAME, ignore_patterns=TOOL_USE, **options)
@@ -289,6 +367,11 @@ def test_the_variables_are_read_as_the_hubs_client_reads_them(launch, hub, tmp_p
     env |= {"HF_HUB_ETAG_TIMEOUT": str(10**12), "HF_HUB_DOWNLOAD_TIMEOUT": "0"}
     launch.coordinator(NAME, env=env | {"HUGGINGFACE_HUB_CACHE": "~/$A/${A}b/$UNSET_"})
     assert (tmp_path / "a/ab/$UNSET_/models--owner--model").is_dir()
+
+
+def test_the_token_flag_is_not_an_implicit_token(launch, hub):
+    hub.token = "secret"
+    launch.serve(NAME, env=hub.env | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}, hf_token="secret")
 
 
 def test_a_stalled_download_is_tried_again(launch, hub):

@@ -262,7 +262,7 @@ def test_the_tokenizer_flag_replaces_the_models_own(launch, llama, tmp_path):
     [
         ("tokenizer_config.json", '{"eos_token": "a",}', "tokenizer_config.json: not valid JSON"),
         ("tokenizer_config.json", '{"added_tokens_decoder": {"x": "a"}}', '"x" is not a token id'),
-        ("special_tokens_map.json", '{"eos_token": 2}', "special_tokens_map.json: `eos_token`"),
+        ("special_tokens_map.json", '{"eos_token": {}}', "special_tokens_map.json: `eos_token`"),
         ("added_tokens.json", '["a"]', "added_tokens.json: it must be a JSON object"),
         ("tokenizer.json", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
@@ -270,6 +270,21 @@ def test_the_tokenizer_flag_replaces_the_models_own(launch, llama, tmp_path):
 def test_a_malformed_file_is_refused_by_name(tmp_path, name, text, message):
     (tiny.build("llama", tmp_path) / name).write_text(text)
     assert message in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "\ufeff\r\n", '{"sep_token": false, "eos_token": 2, "additional_special_tokens": [null]}'],
+)
+def test_an_empty_file_and_a_value_that_is_no_token_change_nothing(launch, llama, tmp_path, text):
+    tiny.write_tokenizer(tmp_path)
+    for name in ("tokenizer_config.json", "special_tokens_map.json"):
+        (tmp_path / name).write_text(text)
+    server = launch.coordinator(llama, tokenizer=tmp_path)
+    assert server.http("/tokenize", {"prompt": "false2"})[1]["tokens"] == [
+        ord(c) - 33 for c in "false2"
+    ]
+    assert ('"sep_token" is skipped' in server.log) == ("sep_token" in text)
 
 
 def test_a_link_that_leads_nowhere_is_not_taken_for_an_absent_file(tmp_path):

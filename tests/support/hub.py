@@ -20,7 +20,8 @@ def git_id(data):
 class Handler(http.server.BaseHTTPRequestHandler):
     """Answers as the real hub does, which redirects weights to a CDN.
 
-    Here the CDN is a second server, which is reached under another host name.
+    Here the CDN is a second server, at another loopback address. `localhost` would not do, since it
+    may lead to ::1, where another program may have the same port.
     """
 
     def do_HEAD(self):
@@ -111,26 +112,26 @@ class Hub:
     gate = None  # If this is an event, downloads of weights wait for it.
     outage = None  # If this is an HTTP status, it answers every request for a file.
 
-    def __init__(self, root):
+    def __init__(self, root, cdn_host="127.0.0.2"):
         self.folder = tiny.build("llama", root / "published")
         self.home = root / "home"
         self.requests = []
         self.faults = {}
         self.front, self.cdn = (
-            http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2)
+            http.server.ThreadingHTTPServer((host, 0), Handler) for host in ("127.0.0.1", cdn_host)
         )
         for server in (self.front, self.cdn):
             server.hub = self
             threading.Thread(target=server.serve_forever, args=[0.01]).start()
         self.url = f"http://127.0.0.1:{self.front.server_port}"
-        self.cdn_url = f"http://localhost:{self.cdn.server_port}"
+        self.cdn_url = f"http://{cdn_host}:{self.cdn.server_port}"
         unset = {
             name: "" for name in os.environ if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_"))
         }
         self.env = unset | {
             "HF_ENDPOINT": self.url,
             "HF_HOME": str(self.home),
-            "no_proxy": "127.0.0.1,localhost",
+            "no_proxy": f"127.0.0.1,{cdn_host},localhost",
         }
 
     def close(self):

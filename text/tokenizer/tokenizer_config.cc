@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/log/log.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "base/json.h"
@@ -40,7 +41,16 @@ struct SpecialTokens {
   bool has_list = false;  // Whether a file has had a list of unnamed tokens, even an empty one.
 };
 
+// Returns whether `value`, in the field `name`, has the form of a token, and warns if it has not.
+bool CheckIsToken(std::string_view name, const Json& value) {
+  if (value.is_string() || value.is_object()) return true;
+  LOG_FIRST_N(WARNING, 16) << "a special token in " << QuoteJson(name)
+                           << " is skipped, because it is neither a string nor an object";
+  return false;
+}
+
 absl::Status ReadNamedToken(std::string_view name, const Json& value, SpecialTokens& tokens) {
+  if (!value.is_null() && !CheckIsToken(name, value)) return absl::OkStatus();
   const auto [entry, is_new] = tokens.named.insert_or_assign(std::string(name), std::nullopt);
   if (is_new) tokens.order.emplace_back(name);
   if (value.is_null()) return absl::OkStatus();
@@ -77,6 +87,7 @@ absl::Status ReadSpecialTokens(const Json& file, SpecialTokens& tokens) {
   }
   tokens.has_list = true;
   for (const Json& value : AsList(list)) {
+    if (!CheckIsToken(list_key, value)) continue;
     absl::StatusOr<TokenDefinition> token = TokenDefinition::FromJson(value, /*special=*/true);
     RETURN_IF_ERROR(AnnotateField(token.status(), list_key));
     tokens.unnamed.push_back(*std::move(token));
