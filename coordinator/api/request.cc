@@ -245,7 +245,7 @@ absl::Status ReadAnswerRules(const v1::GenerateRequest& request, AnswerRules rul
                              const ServedModel& model, PreparedRequest& out) {
   ASSIGN_OR_RETURN(const OutputFormat format, OutputFormatOf(request.output_format()));
   rules.has_output_format = !format.empty();
-  if (NeedsGrammar(format, rules)) {
+  if (rules.constrained()) {
     if (!model.tokenizer || model.info.eos_token_ids().empty()) {
       return Invalid(
           "structured output needs a model that has a tokenizer and an end-of-sequence token");

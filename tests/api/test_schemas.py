@@ -7,10 +7,12 @@ import datetime
 import decimal
 import enum
 import ipaddress
+import itertools
 import json
 import math
 import random
 import re
+import string
 import unicodedata
 import uuid
 from typing import Annotated, Literal
@@ -40,6 +42,12 @@ def holding(**properties):
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
+def repeats_a_name(text):
+    objects = []
+    json.loads(text, object_pairs_hook=objects.append)
+    return any(len(dict(members)) < len(members) for members in objects)
+
+
 def check(probe, schema, values, tool_format=None, walks=8, as_if=None, **question):
     """Checks that just the valid `values` are allowed, and that random outputs are valid.
 
@@ -52,7 +60,13 @@ def check(probe, schema, values, tool_format=None, walks=8, as_if=None, **questi
         # Between tags, the text of any other value may also be a string.
         is_ambiguous = tool_format in ("glm45", "qwen3_coder") and allowed
         assert is_ambiguous or allowed == validator.is_valid(value), (value, schema)
-    outputs = [json.loads(text) for text in answer["outputs"]]
+    # `minProperties` counts a repeated name each time, and a validator only once.
+    counts_names = "minProperties" in json.dumps(schema)
+    outputs = [
+        json.loads(text)
+        for text in answer["outputs"]
+        if not (counts_names and repeats_a_name(text))
+    ]
     for output in outputs:
         validator.validate(output)
     return outputs
@@ -311,6 +325,10 @@ OTHER_SCHEMAS = {
         },
         [{"x1": 5, "xy": 1, "z": "a"}, {"x1": 5.5}, {"xy": 2}, {"z": 1}, {"x": "a"}],
     ),
+    "minProperties of a dict": (
+        {"type": "object", "additionalProperties": INTEGER, "minProperties": 2},
+        [{}, {"a": 1}, {"a": 1, "b": 2}, {"a": 1, "b": 2, "c": 3}],
+    ),
     "many items": (
         {"items": INTEGER, "minItems": 130, "maxItems": 200},
         [[1] * n for n in (129, 130, 200, 201)],
@@ -412,6 +430,13 @@ def test_a_regular_expression_matches_the_whole_answer(probe, pattern):
     assert all(ecma_search(f"^({pattern})$", text) for text in answer["outputs"])
 
 
+@pytest.mark.parametrize("pattern", [r"\[[^]]*\]", "[]a]+", "[^][]+"])
+def test_a_bracket_that_starts_a_class_is_a_member_as_in_python(probe, pattern):
+    texts = ["[ab]", "[a]]", "a]", "ab", "["]
+    expected = [bool(re.fullmatch(pattern, text)) for text in texts]
+    assert probe.ask(regex=pattern, texts=texts)["allowed"] == expected
+
+
 def chain(length):
     """Returns a schema of `length` definitions, each of which is a reference to the next."""
     return (
@@ -442,7 +467,9 @@ UNENFORCEABLE = [
     ({"multipleOf": 10007}, "integer", "`multipleOf` cannot be enforced"),
     ({"maximum": math.inf}, "integer", "`maximum` must be a finite number"),
     ({"required": [1]}, "object", "`required` must be a list of names"),
-    ({"minProperties": 2}, "object", "`minProperties` cannot be enforced"),
+    ({"not": {"maxProperties": 1}}, "object", "could be repeated"),
+    ({"enum": ["1", "2"]}, "integer", "none of its values has the `type`"),
+    ({"pattern": "a{2}{3}"}, "string", "nothing to repeat"),
     (
         {"oneOf": [{"additionalProperties": one} for one in (STRING, INTEGER)]},
         "object",
@@ -505,6 +532,66 @@ def test_what_nothing_fits_is_refused_if_required_and_otherwise_never_begun(prob
     assert check(probe, {"properties": {"v": impossible}}, [{}]) == [{}] * 8
 
 
+@pytest.mark.parametrize("tool_format", FORMATS)
+@pytest.mark.parametrize(
+    "schema", [{"type": "array"}, {"required": ["a"], "additionalProperties": False}]
+)
+def test_a_tool_that_nothing_fits_takes_any_arguments_unless_strict(probe, schema, tool_format):
+    assert "no object fits" in probe.ask_about(schema, tool_format)["error"]
+    assert check(probe, schema, [{}, {"a": 1}], tool_format, as_if={"type": "object"}, strict=False)
+
+
+@pytest.mark.parametrize("tool_format", FORMATS)
+@pytest.mark.parametrize("parameters", ["", "{}", '{"type": "object", "properties": {}}'])
+def test_a_tool_without_parameters_takes_no_arguments(probe, parameters, tool_format):
+    answer = probe.ask(tools={"f": parameters}, format=tool_format, walks=4)
+    assert answer["outputs"] == ["{}"] * 4
+
+
+@pytest.mark.parametrize(
+    ("reasoning", "begin", "end"),
+    [
+        ("qwen3", "<think>", "</think>"),
+        ("mistral", "[THINK]", "[/THINK]"),
+        ("gemma4", "<|channel>thought", "<channel|>"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("tool_format", "call"),
+    [("llama3_json", '{"name": "f", "parameters": {"v": VALUE}}'), ("pythonic", "[f(v=VALUE)]")],
+)
+def test_reasoning_hides_no_call_from_the_grammar(probe, tool_format, call, reasoning, begin, end):
+    good, bad = call.replace("VALUE", "1"), call.replace("VALUE", "null")
+    thought = f"{begin}x{end}"
+    allowed = [good, thought + good, f"{thought}\n\n{good}", thought + "é\n{", "<", "<b>" + thought]
+    forbidden = [bad, thought + bad, f" {thought}{bad}", f"{thought} {bad}", thought * 2 + bad]
+    answer = probe.ask(
+        tools={"f": json.dumps(holding(v=INTEGER))},
+        format=tool_format,
+        reasoning=reasoning,
+        forced=False,
+        texts=allowed + forbidden,
+    )
+    assert answer["allowed"] == [True] * len(allowed) + [False] * len(forbidden)
+
+
+def test_masks_do_not_depend_on_what_was_compiled_before(probe):
+    rng = random.Random(0)
+    questions = [
+        (random_schemas.random_schema(rng, kind="object"), tool_format)
+        for tool_format in [None, *FORMATS] * 10
+    ]
+
+    def outputs(one, schema, tool_format):
+        return one.ask_about(schema, tool_format, walks=3).get("outputs")
+
+    warm = [outputs(probe, *question) for question in questions]
+    other = GrammarProbe()
+    assert [outputs(other, *question) for question in reversed(questions)] == warm[::-1]
+    other.close()
+    assert sum(map(bool, warm)) > 20
+
+
 ARITHMETIC = {
     "ebnf": '# Sums: "a\nroot ::= term ("+" term){0,2}\nterm ::= [0-9]+ |\n  "(" root ")"\n',
     "lark": '// Not ::=\nstart: term ("+" term)~0..2\nterm: /[0-9]+/\n  | "(" start ")"\n',
@@ -522,6 +609,16 @@ def test_a_context_free_grammar(probe, syntax, saved):
         compile(re.sub(r"\d+", "1", text), "output", "eval")
 
 
+DEEP_GROUPS = "(" * 60000 + "a" + ")" * 60000
+
+
+def chain_of_rules(length):
+    """Returns a grammar in Lark's syntax, in which each rule has the next within three groups."""
+    names = ["".join(name) for name in itertools.product(string.ascii_lowercase, repeat=3)]
+    rules = [f"{name}:[[[{inner}]]]" for name, inner in itertools.pairwise(names[: length + 1])]
+    return "\n".join(["start: aaa", *rules, f'{names[length]}:"a"'])
+
+
 @pytest.mark.parametrize(
     ("grammar", "words"),
     [
@@ -535,7 +632,18 @@ def test_a_context_free_grammar(probe, syntax, saved):
         (r"start: /\p{L}/", "\\p{...}"),
         ('start: %json {"not": {}}', "%json"),
         ("start: missing", "missing"),
+        ('root ::= "a"\nb ::= "c', 'in line 2: a closing " is missing'),
+        # Each of these would overflow xgrammar's stack.
+        (f'root ::= Regex("{DEEP_GROUPS}")', "`Regex` is not supported"),
+        (f'root[capture="]"] ::= Regex("{DEEP_GROUPS}") # "', "nested deeper than 64"),
+        ('root[capture="]"] ::= Regex("a") # "', "attributes"),
+        (f"start: /{DEEP_GROUPS}/i", "in line 1: a regular expression is refused"),
+        (f"start: /\n{DEEP_GROUPS}/i", "a closing / is missing"),
+        (f'start: <"> /{DEEP_GROUPS}/i <">', "a regular expression is refused"),
+        ("start: " + "%lark {start: " * 15000 + '"a"' + "}" * 15000, "nested deeper than 64"),
+        (chain_of_rules(17000), "nested too deeply"),
     ],
+    ids=lambda text: text[:24],
 )
 def test_a_bad_grammar_is_refused(probe, grammar, words):
     error = probe.ask(grammar=grammar)["error"]

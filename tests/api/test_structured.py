@@ -292,11 +292,12 @@ def test_what_cannot_be_enforced_is_refused(tiny_server, schema, words):
     assert words in call.details()
 
 
-def test_an_infinite_bound_is_refused_by_name(tiny_server):
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_infinite_bound_is_refused_by_name(tiny_server, stream):
     # json.dumps writes the bound as Infinity.
     schema = object_schema(size={"type": "number", "maximum": math.inf})
     response_format = {"type": "json_schema", "json_schema": {"schema": schema}}
-    body = {"prompt": "a", "response_format": response_format}
+    body = {"prompt": "a", "response_format": response_format, "stream": stream}
     status, answer = tiny_server.http("/v1/completions", body)
     assert status == 400
     assert "`maximum` must be a finite number" in answer["error"]["message"]

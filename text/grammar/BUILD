@@ -147,6 +147,31 @@ cc_library(
     alwayslink = True,
 )
 
+cc_library(
+    name = "grammar_properties",
+    testonly = True,
+    srcs = ["grammar_properties.cc"],
+    hdrs = ["grammar_properties.h"],
+    visibility = ["//visibility:private"],
+    deps = [
+        ":rules",
+        ":work_meter",
+        "//base:json",
+        "//base:status",
+        "//base:utf8",
+    ],
+)
+
+cc_library(
+    name = "grammar_fuzzer",
+    testonly = True,
+    srcs = ["grammar_fuzzer.cc"],
+    deps = [
+        ":grammar_properties",
+        "//base/testing:garble",
+    ],
+)
+
 # tests/api/test_schemas.py runs this.
 cc_binary(
     name = "grammar_probe",
@@ -172,7 +197,9 @@ cc_test(
     ],
     deps = [
         ":grammar",
+        ":grammar_properties",
         ":work_meter",
         "//base/testing",
+        "//base/testing:garble",
     ],
 )

@@ -1,8 +1,6 @@
 // Measures and identifies the source of a grammar.
 #include "text/grammar/answer_grammar.h"
 
-#include <algorithm>
-
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 
@@ -41,11 +39,6 @@ size_t GrammarSource::Bytes() const {
   });
   for (const Tool& tool : rules.tools) bytes += sizeof(tool) + tool.name.capacity();
   return bytes;
-}
-
-bool NeedsGrammar(const OutputFormat& output, const AnswerRules& rules) {
-  return !output.empty() || rules.must_call || rules.excludes_tools ||
-         std::ranges::any_of(rules.tools, &Tool::strict);
 }
 
 absl::StatusOr<GrammarSource> DescribeAnswer(const OutputFormat& output, const AnswerRules& rules) {

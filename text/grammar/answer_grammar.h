@@ -38,12 +38,8 @@ struct GrammarSource {
   size_t Bytes() const;
 };
 
-// Returns whether the answer is constrained by an output format, a forced call, a strict tool or a
-// tool that it must not call.
-bool NeedsGrammar(const OutputFormat& output, const AnswerRules& rules);
-
 // Returns the source of the answer's grammar, or fails if it is too large. Whether its schemas can
-// be enforced is found out when it is compiled. Requires NeedsGrammar().
+// be enforced is found out when it is compiled. The answer must be constrained.
 absl::StatusOr<GrammarSource> DescribeAnswer(const OutputFormat& output, const AnswerRules& rules);
 
 }  // namespace shardwell

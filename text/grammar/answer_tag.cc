@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "base/json.h"
 #include "base/status.h"
 #include "text/grammar/regex_grammar.h"
@@ -23,6 +24,15 @@ Json Grammar(std::string_view text, std::string_view syntax = "ebnf") {
 Json AnyText() { return {{"type", "any_text"}}; }
 Json Tag(std::string_view begin, Json content, std::string_view end) {
   return {{"type", "tag"}, {"begin", begin}, {"content", std::move(content)}, {"end", end}};
+}
+
+std::string EscapeForRegex(std::string_view text) {
+  std::string pattern;
+  for (const char c : text) {
+    if (absl::ascii_ispunct(c)) pattern += '\\';
+    pattern += c;
+  }
+  return pattern;
 }
 
 // Holds the state of one call to BuildAnswerTag.
@@ -106,12 +116,23 @@ class TagBuilder {
                   {"tags", tags},
                   {"stop_after_first", single_call}};
     }
-    // Without a marker, the answer is calls, or text that starts neither as they do nor with white
-    // space.
-    const char first =
-        (format->before_calls.empty() ? format->before_name : format->before_calls)[0];
-    const std::string start = absl::StrCat("[^\\", std::string(1, first), R"( \t\n\v\f\r])");
-    return Either({calls, InOrder({Matching(start), AnyText()})});
+    ASSIGN_OR_RETURN(const Json text, TextWithoutCalls());
+    return Either({calls, text});
+  }
+
+  // Returns the format for an answer that is no call, where calls have no marker. The parser looks
+  // for such a call after white space and after reasoning, so the text starts with none of the
+  // three.
+  absl::StatusOr<Json> TextWithoutCalls() {
+    const ToolFormat& tools = *rules_.format.tools;
+    const std::string_view call =
+        tools.before_calls.empty() ? tools.before_name : tools.before_calls;
+    std::string starts = absl::StrCat(R"([\t-\r ]|)", EscapeForRegex(call.substr(0, 1)));
+    if (const ReasoningFormat* reasoning = rules_.format.reasoning)
+      absl::StrAppend(&starts, "|", EscapeForRegex(reasoning->begin));
+    ASSIGN_OR_RETURN(const std::string rules,
+                     RegexToEbnf(absl::StrCat("(?!", starts, ").+"), automata_));
+    return Grammar(rules);
   }
 
   // Returns a format for unconstrained reasoning and then `answer`. The reasoning is optional

@@ -1,11 +1,14 @@
-// Tests how the work of a compilation grows, and that it can be stopped anywhere.
+// Tests how the work of a compilation grows, that it can be stopped anywhere, and that it
+// withstands damaged input.
 #include "text/grammar/compiled_grammar.h"
 
 #include <functional>
 #include <string>
 #include <vector>
 
+#include "base/testing/garble.h"
 #include "base/testing/testing.h"
+#include "text/grammar/grammar_properties.h"
 #include "text/grammar/test_grammars.h"
 
 namespace shardwell {
@@ -27,8 +30,35 @@ int CountChecks(const GrammarSource& source) {
   return checks;
 }
 
+// Returns what an input of CheckGrammarInput stands for.
+OutputFormat OutputFormatOf(const std::string& input) {
+  if (input[0] == 'r') return {.regex = input.substr(1)};
+  if (input[0] == 'g') return {.grammar = input.substr(1)};
+  return {.json_schema = input};
+}
+
 void ExpectLinearWork(int size, const std::function<GrammarSource(int)>& source_of_size) {
   EXPECT_LT(CountChecks(source_of_size(10 * size)), 13 * CountChecks(source_of_size(size)));
+}
+
+TEST(CompiledGrammarTest, DamagedInputIsCompiledOrRefused) {
+  constexpr int kTries = 1000;
+  for (const std::string_view sample : SampleGrammarInputs())
+    EXPECT_TRUE(CheckGrammarInput(sample)) << sample;
+  MemoryBudget budget(1 << 30);
+  XgrammarCompiler compiler(ByteVocabulary(), kRuleCacheBytes, budget);
+  int accepted = 0;
+  for (int seed = 0; seed < kTries; ++seed) {
+    const std::string input = Garbled(SampleGrammarInputs(), seed);
+    if (!CheckGrammarInput(input)) continue;
+    ++accepted;
+    // xgrammar must read all rules of ours, but it is the judge of a user's.
+    const absl::Status status = compiler.Compile({OutputFormatOf(input)}, Allow).status();
+    EXPECT_TRUE(status.ok() || (input[0] == 'g' && absl::IsInvalidArgument(status)))
+        << input << ": " << status;
+  }
+  EXPECT_GT(accepted, kTries / 4);
+  EXPECT_LT(accepted, kTries * 9 / 10);
 }
 
 TEST(CompiledGrammarTest, WorkIsLinearInTools) {

@@ -3,7 +3,8 @@
 // The first is {"tokens": [...], "closers": N}: the bytes of each token in hexadecimal, of which
 // the first N tend to end a value. A token for each byte is added. Each further line is a question:
 //   "schema", "regex" or "grammar"   the output format, or else
-//   "tools", "format", "strict"      the schema of each tool by name, for one forced call
+//   "tools", "format", "strict"      the schema of each tool by name, for one call
+//   "forced", "reasoning"            whether that call must be made, and the format of reasoning
 //   "texts"                          texts to try, each cut into tokens at random
 //   "walks", "max_tokens", "seed"    how many outputs to draw at random from the masks
 // The answer to each is a line with "error", or with
@@ -49,8 +50,10 @@ absl::StatusOr<GrammarSource> SourceOf(const Json& question) {
                             .grammar = TextAt(question, "grammar")};
   AnswerRules rules{.has_output_format = !output.empty()};
   if (const Json* tools = Find(question, "tools")) {
-    ASSIGN_OR_RETURN(rules.format, ChooseAnswerFormat(*TextAt(question, "format"), "none", ""));
-    rules.must_call = output.empty();
+    ASSIGN_OR_RETURN(rules.format,
+                     ChooseAnswerFormat(*TextAt(question, "format"),
+                                        TextAt(question, "reasoning").value_or("none"), ""));
+    rules.must_call = output.empty() && MemberOrNull(question, "forced") != false;
     rules.parallel_calls = false;
     for (const auto& tool : tools->as_object()) {
       rules.tools.push_back({std::string(tool.key()), std::string(tool.value().as_string()),

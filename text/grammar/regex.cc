@@ -119,7 +119,8 @@ class Parser {
       return {.kind = Kind::kCharacter,
               .characters = flags_.dot_matches_all ? CharSet::All() : line_breaks.Complement()};
     }
-    if (Accept("*") || Accept("+") || Accept("?")) Fail("a quantifier has nothing to repeat");
+    if (Regex repeat; Accept("*") || Accept("+") || Accept("?") || ReadCounts(repeat))
+      Fail("a quantifier has nothing to repeat");
     return {.kind = Kind::kCharacter, .characters = WithCases(ReadMember())};
   }
 
@@ -202,7 +203,7 @@ class Parser {
   CharSet ReadClass() {
     const bool negated = Accept("^");
     std::vector<CharSet::Range> ranges;
-    while (status_.ok() && !Accept("]")) {
+    while (status_.ok() && ((ranges.empty() && StartsWithMemberBracket()) || !Accept("]"))) {
       if (StartsWithPosixClass())
         Fail("it has a POSIX class such as [:alpha:], which ECMA-262 lacks");
       const CharSet first = ReadMember();
@@ -220,6 +221,17 @@ class Parser {
     }
     const CharSet set = WithCases(CharSet(std::move(ranges)));
     return negated ? set.Complement() : set;
+  }
+
+  // Other dialects read a `]` at the start of a class as a member, as in [^]]. In ECMA-262 it ends
+  // the class, but the next `]` is then an error, or ends a class that nothing matches.
+  bool StartsWithMemberBracket() const {
+    if (!rest_.starts_with(']')) return false;
+    for (size_t i = 1; i < rest_.size(); i += rest_[i] == '\\' ? 2 : 1) {
+      if (rest_[i] == ']') return true;
+      if (rest_[i] == '[') return rest_.substr(i).starts_with("[]");
+    }
+    return false;
   }
 
   bool StartsWithPosixClass() const {

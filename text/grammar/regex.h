@@ -41,9 +41,9 @@ struct Regex {
 };
 
 // Parses `pattern` as ECMA-262 does with the flag `u`. It also reads what other dialects add
-// without changing that: `(?i)`, `(?s)`, `(?P<name>`, `\A`, `\Z`, `\x{H}`, `{,n}`, and a backslash
-// before any punctuation. Back-references and look-behinds are errors. `.` matches a line break
-// only if `dot_matches_all` is set.
+// without changing that: `(?i)`, `(?s)`, `(?P<name>`, `\A`, `\Z`, `\x{H}`, `{,n}`, `[^]]`, and a
+// backslash before any punctuation. Back-references and look-behinds are errors. `.` matches a line
+// break only if `dot_matches_all` is set.
 absl::StatusOr<Regex> ParseRegex(std::string_view pattern, bool dot_matches_all = false);
 
 }  // namespace shardwell::grammar

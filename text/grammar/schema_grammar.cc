@@ -237,7 +237,10 @@ class SchemaRules {
     for (const auto& [order, member] : in_order) members.push_back(member);
     std::optional<Symbol> other;
     if (has_others) other = OtherMember(object, name_shapes, level);
-    if (other && object.min_size > std::ssize(members) + 1)
+    // No grammar keeps such names apart, so `minProperties` counts members as they are written. A
+    // keyword that negates `maxProperties` needs the true count.
+    if (other && object.min_size > std::ssize(members) + 1 &&
+        object.min_size_source.name != "minProperties")
       Refuse(object.min_size_source,
              "cannot be enforced, since a name that the schema does not list could be repeated");
     ListRules{grammar_, spelling_.object(level), rule, object.min_size, object.max_size}.AddMembers(
@@ -354,7 +357,9 @@ class SchemaRules {
 
 absl::StatusOr<Symbol> AddSchemaRules(std::string_view schema, SchemaUse use, GrammarParts& parts) {
   ASSIGN_OR_RETURN(const std::unique_ptr<SchemaDocument> document, SchemaDocument::Parse(schema));
-  return SchemaRules(*document, use, parts).Build();
+  absl::StatusOr<Symbol> rule = SchemaRules(*document, use, parts).Build();
+  if (rule.ok() || use.strict) return rule;
+  return AddSchemaRules(R"({"type": "object"})", {use.level, /*strict=*/true}, parts);
 }
 
 }  // namespace shardwell::grammar

@@ -24,11 +24,12 @@ struct GrammarParts {
 struct SchemaUse {
   // Whether the schema describes a call's arguments, or else any value.
   Level level = Level::kNested;
-  // Whether a keyword that cannot be enforced is an error. Otherwise that keyword is passed over.
+  // Whether a keyword that cannot be enforced is an error. Otherwise that keyword is passed over,
+  // and a schema that nothing fits allows any object.
   bool strict = true;
 };
 
-// Adds the rules for `schema` to `parts`, and returns the first. Fails if no value fits. An error
+// Adds the rules for `schema` to `parts`, and returns the first. An error
 // about a keyword says where in the schema it is.
 absl::StatusOr<Symbol> AddSchemaRules(std::string_view schema, SchemaUse use, GrammarParts& parts);
 

@@ -19,6 +19,10 @@ void AddConditional(Shapes& shapes, const Conditional& conditional) {
   for (Shape& shape : shapes) shape.conditionals.push_back(conditional);
 }
 
+bool ShareType(const Shapes& a, const Shapes& b) {
+  return std::ranges::find_first_of(a, b, {}, &Shape::type, &Shape::type) != a.end();
+}
+
 // Returns the only value that a property may have, if its first condition plainly says so.
 const Json* ConstantOf(const Property& property) {
   if (property.value.empty() || property.value[0].is_constant ||
@@ -103,7 +107,12 @@ void SchemaReader::ReadConstants(const Json& schema, Shapes& shapes) {
       SetUnenforced(shapes, {&schema, keyword}, "must be a list of at least one value");
     } else if (const std::optional<Shapes> constants =
                    ShapesOfConstants(keyword == "enum" ? AsList(*value) : std::span(value, 1))) {
-      Narrow(shapes, *constants, {&schema, keyword});
+      if (keyword == "enum" && HasMember(schema, "type") && !ShareType(shapes, *constants)) {
+        SetUnenforced(shapes, {&schema, keyword},
+                      "cannot be enforced, since none of its values has the `type` beside it");
+      } else {
+        Narrow(shapes, *constants, {&schema, keyword});
+      }
     } else {
       SetUnenforced(shapes, {&schema, keyword}, "must not have a number that is not finite");
     }

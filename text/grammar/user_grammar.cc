@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
 #include "base/utf8.h"
@@ -14,28 +15,57 @@
 namespace shardwell::grammar {
 namespace {
 
-// Returns `text` without its comments, and with nothing inside its strings and its character
-// classes or, in Lark, regular expressions. None of those spans lines.
-std::string Skeleton(std::string_view text, bool is_lark) {
-  std::string skeleton;
-  // This is the byte that ends the present literal or comment.
-  char end = 0;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (end != 0 && c != end && c != '\n') {
-      if (c == '\\' && end != '\n' && !text.substr(i + 1).starts_with('\n')) ++i;
-    } else if (end != 0) {
-      end = 0;
-      skeleton += c;
-    } else if (c == '#' || (is_lark && text.substr(i).starts_with("//"))) {
-      end = '\n';
-    } else {
-      if (c == '"' || (is_lark && c == '/')) end = c;
-      if (c == '[' && !is_lark) end = ']';
-      skeleton += c;
+// What is left of a grammar without its comments, and with nothing inside its literals. Those are
+// strings, and character classes or, in Lark, regular expressions and names of tokens.
+struct Skeleton {
+  std::string text;
+  // The first error in a literal.
+  absl::Status status;
+};
+
+// Returns the byte that ends the literal which `c` starts, or zero if it starts none.
+char LiteralEnd(char c, bool is_lark) {
+  if (c == '"' || (is_lark && c == '/')) return c;
+  if (is_lark) return c == '<' ? '>' : 0;
+  return c == '[' ? ']' : 0;
+}
+
+// Adds one line to `skeleton`. xgrammar lets a regular expression span lines, but Lark does not.
+absl::Status AddLine(std::string_view line, bool is_lark, std::string& skeleton) {
+  for (size_t i = 0; i < line.size(); ++i) {
+    if (line[i] == '#' || (is_lark && line.substr(i).starts_with("//"))) break;
+    skeleton += line[i];
+    const char end = LiteralEnd(line[i], is_lark);
+    if (end == 0) continue;
+    const size_t start = ++i;
+    while (i < line.size() && line[i] != end) i += line[i] == '\\' && end != '>' ? 2 : 1;
+    if (i >= line.size()) return Invalid("a closing ", std::string(1, end), " is missing");
+    skeleton += end;
+    // xgrammar's own parser of regular expressions has no limits.
+    if (end == '/') {
+      RETURN_IF_ERROR(Annotate(ParseRegex(line.substr(start, i - start)).status(),
+                               "a regular expression is refused"));
     }
   }
+  return absl::OkStatus();
+}
+
+Skeleton SkeletonOf(std::string_view text, bool is_lark) {
+  Skeleton skeleton;
+  int number = 0;
+  for (const std::string_view line : absl::StrSplit(text, '\n')) {
+    const absl::Status status = AddLine(line, is_lark, skeleton.text);
+    skeleton.status.Update(Annotate(status, absl::StrCat("in line ", ++number)));
+    skeleton.text += '\n';
+  }
   return skeleton;
+}
+
+bool HasName(std::string_view skeleton, std::string_view name) {
+  std::string names(skeleton);
+  std::ranges::replace_if(
+      names, [](char c) { return !absl::ascii_isalnum(c) && !absl::StrContains("_-.", c); }, ' ');
+  return absl::StrContains(absl::StrCat(" ", names, " "), absl::StrCat(" ", name, " "));
 }
 
 absl::Status CheckLimits(std::string_view skeleton) {
@@ -45,7 +75,8 @@ absl::Status CheckLimits(std::string_view skeleton) {
   int count = 0;
   for (const char c : skeleton) {
     line += c == '\n' ? 1 : 0;
-    depth += (c == '(' || c == '[' ? 1 : 0) - (c == ')' || c == ']' ? 1 : 0);
+    if (absl::StrContains("([{", c)) ++depth;
+    if (absl::StrContains(")]}", c) && depth > 0) --depth;
     if (absl::ascii_isdigit(c)) {
       if (count >= 0) count = count * 10 + (c - '0');
     } else if (c != '.') {
@@ -69,11 +100,17 @@ absl::StatusOr<UserGrammar> CheckUserGrammar(std::string_view text) {
   UserGrammar grammar{
       absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}})};
   if (absl::StripAsciiWhitespace(grammar.text).empty()) return Invalid("it is empty");
-  grammar.is_lark = !absl::StrContains(Skeleton(grammar.text, /*is_lark=*/true), "::=");
-  std::string skeleton = Skeleton(grammar.text, grammar.is_lark);
+  grammar.is_lark = !absl::StrContains(SkeletonOf(grammar.text, /*is_lark=*/true).text, "::=");
+  const auto [skeleton, status] = SkeletonOf(grammar.text, grammar.is_lark);
+  RETURN_IF_ERROR(status);
   RETURN_IF_ERROR(CheckLimits(skeleton));
-  std::erase_if(skeleton, [](char c) { return c == ' ' || c == '\t'; });
-  if (absl::StrContains(skeleton, grammar.is_lark ? "]:" : "]::="))
+  if (!grammar.is_lark && HasName(skeleton, "Regex"))
+    return Invalid("`Regex` is not supported in EBNF; write rules, or use Lark's syntax");
+  // In EBNF, a string among attributes can look like the end of a class, so the skeleton may lack
+  // them.
+  const std::string packed =
+      absl::StrReplaceAll(grammar.is_lark ? skeleton : grammar.text, {{" ", ""}, {"\t", ""}});
+  if (absl::StrContains(packed, grammar.is_lark ? "]:" : "]::="))
     return Invalid("attributes of a rule, such as [max_tokens=10], are not supported");
   if (absl::StrContains(skeleton, "%json"))
     return Invalid("Lark's `%json` is not supported; give the schema as the output format");

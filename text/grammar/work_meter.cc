@@ -3,6 +3,7 @@
 #include "text/grammar/work_meter.h"
 
 #include <malloc.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -24,6 +25,19 @@ absl::Duration ThreadCpuTime() {
   return absl::DurationFromTimespec(time);
 }
 
+// Returns the lowest address of this thread's stack that work may use, or zero if it is unknown.
+// Work gets three quarters of the stack, but no more than it gets of the usual 8 MiB.
+uintptr_t FindStackLimit() {
+  constexpr size_t kMaxBytes = 6 << 20;
+  pthread_attr_t attributes;
+  if (pthread_getattr_np(pthread_self(), &attributes) != 0) return 0;
+  void* lowest = nullptr;
+  size_t size = 0;
+  pthread_attr_getstack(&attributes, &lowest, &size);
+  pthread_attr_destroy(&attributes);
+  return reinterpret_cast<uintptr_t>(lowest) + size - std::min(size / 4 * 3, kMaxBytes);
+}
+
 // The state of one call to RunMetered.
 struct Meter {
   // Counts a step that is about to allocate `size` bytes, and throws if the work must stop.
@@ -31,7 +45,15 @@ struct Meter {
     constexpr size_t kMoreThanAnyMachineHas = size_t{1} << 56;
     const auto wanted = static_cast<int64_t>(std::min(size, kMoreThanAnyMachineHas));
     steps_left -= 1 + wanted / kBytesPerStep;
+    if (reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) < stack_limit) OnFullStack();
     if (steps_left <= 0 || bytes + wanted > checked_bytes + kBytesBetweenChecks) Check(wanted);
+  }
+
+  void OnFullStack() {
+    ++pauses;
+    if (status.ok()) status = absl::InvalidArgumentError("its parts are nested too deeply");
+    --pauses;
+    steps_left = 0;
   }
 
   void Check(int64_t wanted) {
@@ -47,6 +69,7 @@ struct Meter {
   }
 
   const WorkCheck check;
+  const uintptr_t stack_limit;
   const absl::Duration start = ThreadCpuTime();
   int64_t bytes = 0;
   int64_t checked_bytes = 0;
@@ -98,7 +121,8 @@ void* AllocateOrNull(size_t size) noexcept {
 }  // namespace
 
 absl::StatusOr<WorkUsage> RunMetered(absl::FunctionRef<void()> work, WorkCheck check) {
-  Meter meter{check};
+  thread_local const uintptr_t stack_limit = FindStackLimit();
+  Meter meter{check, stack_limit};
   absl::Status thrown;
   try {
     thread_meter = &meter;

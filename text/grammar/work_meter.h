@@ -24,7 +24,8 @@ using WorkCheck = absl::FunctionRef<absl::Status(const WorkUsage&)>;
 
 // Runs `work` on this thread, and returns what it used. `check` is called after every few thousand
 // steps of work, and before an allocation takes the bytes 64 KiB above what it last saw; it then
-// sees that allocation too. If it returns an error, so does RunMetered.
+// sees that allocation too. If it returns an error, so does RunMetered. Work that takes a step with
+// the stack nearly full fails with INVALID_ARGUMENT.
 //
 // The work is stopped by a std::bad_alloc from operator new or CountWork, so it must be
 // exception-safe. If it throws anything else, the error is INVALID_ARGUMENT with that exception's

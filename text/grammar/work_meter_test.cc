@@ -55,6 +55,18 @@ TEST(WorkMeterTest, StopsWorkThatAllocatesNothing) {
   EXPECT_THAT(RunMetered(work, Refuse), FailsWith("stop"));
 }
 
+// Calls itself `depth` times, in a way that cannot become a loop.
+void Recurse(int64_t depth) {
+  CountWork();
+  if (depth > 0) Recurse(depth - 1);
+  CountWork();
+}
+
+TEST(WorkMeterTest, StopsWorkBeforeItOverflowsTheStack) {
+  EXPECT_OK(RunMetered([] { Recurse(1000); }, Allow));
+  EXPECT_THAT(RunMetered([] { Recurse(1'000'000'000); }, Allow), FailsWith("nested too deeply"));
+}
+
 TEST(WorkMeterTest, WorkCannotHideThatItWasStopped) {
   std::string text;
   const auto work = [&] {
