@@ -374,6 +374,12 @@ def test_a_string_between_tags_is_never_read_as_another_value(probe, tool_format
     assert probe.ask_about(schema, tool_format, values)["allowed"] == [True] * 3 + [False] * 3
 
 
+@pytest.mark.parametrize("tool_format", ["glm45", "qwen3_coder"])
+def test_an_empty_branch_adds_nothing_to_the_type_beside_it(probe, tool_format):
+    schema = holding(v=STRING | {"pattern": "^[1-9]$", "anyOf": [{}]})
+    assert check(probe, schema, [], tool_format)
+
+
 TEXTS = [*random_schemas.STRINGS, "\t", "\xa0", "\u2028", "\r", "\x00", "a-b", "AB", "٣", "{", "a{"]
 
 

@@ -63,7 +63,8 @@ void ValueSchema::AddPart(const Json& schema) {
     for (const Json& part : Entries(schema, keyword)) AddPart(part);
   }
   // Pydantic writes Optional[Any] with an alternative that is empty.
-  if (std::ranges::any_of(Entries(schema, "anyOf"), IsEmpty)) types_ = ~0;
+  if (!HasMember(schema, "type") && std::ranges::any_of(Entries(schema, "anyOf"), IsEmpty))
+    types_ = ~0;
 }
 
 ValueSchema ValueSchema::Member(std::string_view key) const {
