@@ -82,7 +82,8 @@ def test_a_client_that_never_reads_is_dropped(launch, tmp_path, way):
         error = idle.details()
     assert error == "the client is not reading its stream"
     line = r"status=RESOURCE_EXHAUSTED .* completion_tokens=(\d+) .* not reading"
-    assert 32 << 20 < int(server.wait_for_log(line)[1]) * len(WORD) < 128 << 20
+    # The limit of 64 MiB counts unread text twice, and a little for each message too.
+    assert 30 << 20 < int(server.wait_for_log(line)[1]) * len(WORD) < 128 << 20
 
 
 @pytest.mark.skipif("SHARDWELL_SANITIZED" in os.environ, reason="ASan holds on to freed memory")
