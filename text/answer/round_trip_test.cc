@@ -22,6 +22,65 @@ using Syntax = ToolFormat::Syntax;
 Json Parsed(std::string_view json) { return Unwrap(ParseJson(json, {.keep_long_integers = true})); }
 bool IsString(const Json& value) { return value.is_string() && !LongIntegerDigits(value); }
 
+constexpr std::string_view kScalars[] = {"null",
+                                         "true",
+                                         "false",
+                                         "0",
+                                         "-7",
+                                         "1.5",
+                                         "-2.5e-07",
+                                         "1e+300",
+                                         "18446744073709551615",
+                                         "-123456789012345678901234567890"};
+// The pieces from which strings are made.
+constexpr std::string_view kPieces[] = {"a",
+                                        "é😀",
+                                        " ",
+                                        "\n",
+                                        "\r\n",
+                                        "\t",
+                                        std::string_view("\0", 1),
+                                        "\x7F",
+                                        "\uFEFF",
+                                        "\"",
+                                        "'",
+                                        "'''",
+                                        "\\",
+                                        "\\n",
+                                        "\\u0041",
+                                        ",",
+                                        ":",
+                                        "=",
+                                        "{",
+                                        "}",
+                                        "[",
+                                        "]",
+                                        "(",
+                                        ")",
+                                        "<",
+                                        ">",
+                                        "12",
+                                        "null",
+                                        "None",
+                                        "True",
+                                        "{\"a\": 1}",
+                                        "<think>",
+                                        "</think>",
+                                        "<tool_call>",
+                                        "</tool_call>",
+                                        "<function=f>",
+                                        "</function>",
+                                        "<parameter=a>",
+                                        "</parameter>",
+                                        "<arg_key>a</arg_key><arg_value>",
+                                        "</arg_value>",
+                                        "<|\"|>",
+                                        "<tool_call|>",
+                                        "<channel|>",
+                                        "[TOOL_CALLS]",
+                                        "[ARGS]",
+                                        "<|python_tag|>"};
+
 class Generator {
  public:
   explicit Generator(uint64_t seed) : random_(seed) {}
@@ -40,63 +99,6 @@ class Generator {
   }
 
   Json Value(int depth) {
-    constexpr std::string_view kScalars[] = {"null",
-                                             "true",
-                                             "false",
-                                             "0",
-                                             "-7",
-                                             "1.5",
-                                             "-2.5e-07",
-                                             "1e+300",
-                                             "18446744073709551615",
-                                             "-123456789012345678901234567890"};
-    constexpr std::string_view kPieces[] = {"a",
-                                            "é😀",
-                                            " ",
-                                            "\n",
-                                            "\r\n",
-                                            "\t",
-                                            std::string_view("\0", 1),
-                                            "\x7F",
-                                            "\uFEFF",
-                                            "\"",
-                                            "'",
-                                            "'''",
-                                            "\\",
-                                            "\\n",
-                                            "\\u0041",
-                                            ",",
-                                            ":",
-                                            "=",
-                                            "{",
-                                            "}",
-                                            "[",
-                                            "]",
-                                            "(",
-                                            ")",
-                                            "<",
-                                            ">",
-                                            "12",
-                                            "null",
-                                            "None",
-                                            "True",
-                                            "{\"a\": 1}",
-                                            "<think>",
-                                            "</think>",
-                                            "<tool_call>",
-                                            "</tool_call>",
-                                            "<function=f>",
-                                            "</function>",
-                                            "<parameter=a>",
-                                            "</parameter>",
-                                            "<arg_key>a</arg_key><arg_value>",
-                                            "</arg_value>",
-                                            "<|\"|>",
-                                            "<tool_call|>",
-                                            "<channel|>",
-                                            "[TOOL_CALLS]",
-                                            "[ARGS]",
-                                            "<|python_tag|>"};
     const uint64_t kind = random_() % (depth < 4 ? 6 : 4);
     if (kind == 0) return Parsed(Pick(kScalars));
     if (kind == 4) return Object(depth);
@@ -137,7 +139,7 @@ std::string Write(const Json& value, bool python) {
     return absl::StrCat("[", absl::StrJoin(parts, python ? ", " : ","), "]");
   }
   if (!IsString(value)) {
-    const std::string json = DumpJsonAsParsed(value);
+    std::string json = DumpJsonAsParsed(value);
     if (!python) return json;
     return absl::StrReplaceAll(json, {{"null", "None"}, {"true", "True"}, {"false", "False"}});
   }

@@ -65,6 +65,7 @@ absl::StatusOr<GrammarSource> SourceOf(const Json& question) {
 
 class Probe {
  public:
+  // NOLINTNEXTLINE(*-random-generator-seed): each question seeds the generator.
   explicit Probe(const Json& setup) : num_closers_(IntegerOr(setup, "closers", 0)) {
     for (const Json& hex : AsList(setup.at("tokens")))
       CHECK(absl::HexStringToBytes(hex.as_string(), &tokens_.emplace_back()));
@@ -166,7 +167,7 @@ class Probe {
   MemoryBudget budget_{size_t{2} << 30};
   GrammarCompiler compiler_{[this] { return GrammarCompiler::Vocabulary{tokens_, {stop_}}; },
                             budget_};
-  std::mt19937 random_;  // NOLINT(*-random-generator-seed): each question seeds it.
+  std::mt19937 random_;
   int num_masks_ = 0;
   double mask_seconds_ = 0;
 };

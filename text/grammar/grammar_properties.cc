@@ -33,8 +33,10 @@ constexpr std::string_view kSamples[] = {
     R"(r(?i:ab|[^\s\d-]){1,3}?(?P<n>\x41\u00e9\ud83d\ude00)*[^]]\.)",
     R"(r^(?!.*--)(?=\w)[\w-]+\b(\p{Sc}|$))",
     "groot ::= item (\", \" item){0,2} # A list\nitem ::= [^\\]a-c]+ | \"(\" root? \")\"\n",
-    "gstart: item (\"+\" item)~0..2 // A sum\nitem: N | [\"-\"] \"(\" start \")\"\nN: "
-    "/[0-9]+\\/?/i\n"};
+    R"lark(gstart: item ("+" item)~0..2 // A sum
+item: N | ["-"] "(" start ")"
+N: /[0-9]+\/?/i
+)lark"};
 
 // Checks that each step of a random walk can be followed by another, or by the end.
 void CheckNoDeadEnd(const TextAutomaton& automaton, size_t seed) {

@@ -67,8 +67,7 @@ class SchemaRules {
 
   absl::StatusOr<Symbol> Build() {
     const Conditions root = {{&document_.root()}};
-    const Symbol rule =
-        use_.level == Level::kArguments ? Arguments(solver_.Solve(root)) : Value(root);
+    Symbol rule = use_.level == Level::kArguments ? Arguments(solver_.Solve(root)) : Value(root);
     for (; !containers_.empty() && status_.ok(); containers_.pop_front()) {
       const auto [container_rule, shape] = containers_.front();
       if (shape->type == ValueType::kArray) {
@@ -135,8 +134,7 @@ class SchemaRules {
 
   // Returns `spell(shape)`. If its automaton is too large, the shape's form is not enforced.
   template <typename Spell>
-  auto OrWithoutText(const Shape& shape, Spell spell) ->
-      typename decltype(spell(shape))::value_type {
+  auto OrWithoutText(const Shape& shape, Spell spell) -> decltype(spell(shape))::value_type {
     auto spelled = spell(shape);
     if (!spelled.ok()) {
       Refuse(shape.text_source,

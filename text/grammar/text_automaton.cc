@@ -110,7 +110,7 @@ bool TextAutomaton::StartCharacter(Position& position, uint8_t byte) const {
     position.partial = Partial{Partial::kBackslash}.Pack();
     return true;
   }
-  const char quote = form_.escapes == Escapes::kPythonSingle ? '\'' : '"';
+  const uint8_t quote = form_.escapes == Escapes::kPythonSingle ? '\'' : '"';
   return byte >= ' ' && byte != quote && EndCharacter(position, byte);
 }
 
@@ -123,7 +123,8 @@ bool TextAutomaton::ContinueEscape(Position& position, uint8_t byte) const {
   if (partial.kind == Partial::kBackslash) {
     partial = {Partial::kHex, 4};
   } else if (partial.kind == Partial::kBetweenUnits) {
-    if (byte != (partial.left == 2 ? '\\' : 'u')) return false;
+    const uint8_t expected = partial.left == 2 ? '\\' : 'u';
+    if (byte != expected) return false;
     if (--partial.left == 0) partial = {Partial::kLowHex, 4, partial.first};
   } else {
     return ContinueHex(position, byte);

@@ -199,7 +199,7 @@ absl::StatusOr<Symbol> ValueSpelling::TaggedString(const Shape& shape,
                                                    const std::set<Lookalike>& lookalikes) {
   // Qwen's value has lines of its own, though the last line break may be missing.
   const std::string_view line_break = syntax_ == Syntax::kQwenXml ? "\n" : "";
-  const Symbol rule = grammar_.Rule();
+  Symbol rule = grammar_.Rule();
   if (shape.values != nullptr) {
     for (const auto& [value, spelling] : *shape.values) {
       if (writable_strings_->Accepts(value))
