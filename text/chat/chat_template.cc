@@ -79,9 +79,9 @@ absl::Status ChatTemplate::AddVariant(std::string source) {
   absl::StatusOr<jinja::Template> parsed = jinja::Template::Parse(source);
   RETURN_IF_ERROR(Annotate(parsed.status(), "the chat template"));
   Variant& variant = variants_.emplace_back(std::move(source), *std::move(parsed));
-  variant.repairs = ChooseRepairs(variant.parsed, variables_);
-  variant.repairs.developer_as_system = !absl::StrContains(variant.source, "developer");
   variant.shows_tools = ShowsTools(variant.parsed, variables_);
+  variant.repairs = ChooseRepairs(variant.parsed, variables_, variant.shows_tools);
+  variant.repairs.developer_as_system = !absl::StrContains(variant.source, "developer");
   return absl::OkStatus();
 }
 

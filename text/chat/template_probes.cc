@@ -220,8 +220,9 @@ class Prober {
 
 }  // namespace
 
-HistoryRepairs ChooseRepairs(const jinja::Template& parsed, const jinja::Pairs& variables) {
-  return Prober(parsed, ProbeVariables(variables, ShowsTools(parsed, variables))).Run();
+HistoryRepairs ChooseRepairs(const jinja::Template& parsed, const jinja::Pairs& variables,
+                             bool with_tool) {
+  return Prober(parsed, ProbeVariables(variables, with_tool)).Run();
 }
 
 bool ShowsTools(const jinja::Template& parsed, const jinja::Pairs& variables) {

@@ -9,7 +9,9 @@
 namespace shardwell {
 
 // Returns the repairs that the template needs. `variables` are those that every rendering gets.
-HistoryRepairs ChooseRepairs(const jinja::Template& parsed, const jinja::Pairs& variables);
+// The probes have a tool if `with_tool` is set, which it should be if ShowsTools is true.
+HistoryRepairs ChooseRepairs(const jinja::Template& parsed, const jinja::Pairs& variables,
+                             bool with_tool);
 
 // Returns whether the template writes a conversation's tools into the prompt.
 bool ShowsTools(const jinja::Template& parsed, const jinja::Pairs& variables);
