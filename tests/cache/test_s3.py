@@ -139,15 +139,25 @@ def test_the_nth_request_fails_for_every_n(launch, llama, store, proxy, fault):
 
 
 def test_throttling_and_broken_connections_are_retried(launch, llama, store, proxy):
-    attempts = {}
+    """One server saves a prompt and another restores it, each with the default three attempts."""
 
-    def intercept(request, forward):
-        attempt = next(attempts.setdefault((request.command, request.path), itertools.count())) % 3
-        return forward() if attempt == 2 else [s3.error(503, "SlowDown"), None][attempt]
+    def generate_through_faults():
+        """Returns the cached tokens, and the HTTP methods that met the faults."""
+        faults = {}
 
-    options = {"env": proxy(intercept), "tensor_parallel_size": 1}
-    assert generate_once(launch, llama, store, SHORT, **options).usage.cached_tokens == 0
-    assert generate_once(launch, llama, store, SHORT, **options).usage.cached_tokens == 256
+        # A path fails twice in all, and not twice for each request. Requests for one path can
+        # overlap, as a restore's read and a save's check do, and the proxy cannot tell them apart.
+        def intercept(request, forward):
+            both = iter([lambda: s3.error(503, "SlowDown"), lambda: None])
+            return next(faults.setdefault((request.command, request.path), both), forward)()
+
+        response = generate_once(
+            launch, llama, store, SHORT, env=proxy(intercept), tensor_parallel_size=1
+        )
+        return response.usage.cached_tokens, {method for method, _ in faults}
+
+    assert generate_through_faults() == (0, {"GET", "PUT"})
+    assert generate_through_faults() == (256, {"GET"})
 
 
 def test_ranks_agree_when_one_ranks_store_is_slow_at_random(launch, llama, store, proxy):
