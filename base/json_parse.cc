@@ -8,6 +8,7 @@
 #include "absl/strings/strip.h"
 #include "base/json.h"
 #include "base/status.h"
+#include "base/utf8.h"
 
 namespace shardwell {
 namespace {
@@ -121,7 +122,7 @@ absl::Status ParseError(const error_code& error, std::string_view consumed) {
 }  // namespace
 
 absl::StatusOr<Json> ParseJson(std::string_view text, JsonParseOptions options) {
-  absl::ConsumePrefix(&text, "\xEF\xBB\xBF");
+  text = WithoutByteOrderMark(text);
   boost::json::parse_options syntax;
   syntax.max_depth = kMaxJsonDepth;
   syntax.numbers = boost::json::number_precision::precise;

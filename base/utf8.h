@@ -16,6 +16,12 @@ constexpr size_t CharacterBytes(char lead) {
 
 constexpr bool IsContinuationByte(char byte) { return (byte & 0xC0) == 0x80; }
 
+// Returns `text` without the byte order mark that an editor may put at the start of a file.
+constexpr std::string_view WithoutByteOrderMark(std::string_view text) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  return text.starts_with(kByteOrderMark) ? text.substr(kByteOrderMark.size()) : text;
+}
+
 bool IsValidUtf8(std::string_view text);
 size_t CountCharacters(std::string_view valid_text);
 void AppendUtf8(char32_t code_point, std::string& out);

@@ -33,6 +33,7 @@ cc_library(
         "//base:limits",
         "//base:status",
         "//base:units",
+        "//base:utf8",
         "//base:version",
         "//base/net:http_server",
         "//base/net:rpc",

@@ -12,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "base/file.h"
 #include "base/status.h"
+#include "base/utf8.h"
 #include "coordinator/generation_flags.h"
 #include "coordinator/text_files.h"
 #include "model/parse_config.h"
@@ -78,10 +79,10 @@ absl::Status LoadVocabulary(const TextFiles& text, const ModelConfig& config, Se
 absl::StatusOr<std::string> ReadTemplateFlag(const std::string& flag) {
   if (!Exists(flag) && (absl::StrContains(flag, "{{") || absl::StrContains(flag, "{%")))
     return flag;
-  ASSIGN_OR_RETURN(std::string text, ReadFile(flag, jinja::kMaxTemplateBytes));
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(flag, jinja::kMaxTemplateBytes));
   if (!absl::StrContains(text, "messages"))
     return Invalid(flag, " is no chat template: it never names `messages`");
-  return WithoutByteOrderMark(std::move(text));
+  return std::string(WithoutByteOrderMark(text));
 }
 
 // Loads the template from --chat-template if that is given, and otherwise from the model's files.

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "base/json.h"
 #include "base/status.h"
+#include "base/utf8.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace shardwell {
@@ -22,7 +23,7 @@ using OptionalText = absl::StatusOr<std::optional<std::string>>;
 // Parses what was read of the file `name`. Returns null if the file is absent or empty.
 absl::StatusOr<Json> ParseFile(const OptionalText& text, std::string_view name) {
   RETURN_IF_ERROR(text.status());
-  const std::string contents = WithoutByteOrderMark(text->value_or(""));
+  const std::string contents(WithoutByteOrderMark(text->value_or("")));
   if (absl::StripAsciiWhitespace(contents).empty()) return Json();
   absl::StatusOr<Json> json = ParseJson(contents);
   RETURN_IF_ERROR(Annotate(json.status(), name));
@@ -63,7 +64,7 @@ absl::Status ReadTemplateMember(const Json& file, TemplateSources& sources) {
 absl::Status ReadTemplates(const ModelFiles& files, const Json& tokenizer_config, TextFiles& out) {
   const auto read = [&files](const char* name) -> absl::StatusOr<std::string> {
     ASSIGN_OR_RETURN(const auto text, files.ReadRareFile(name, kMaxFileBytes));
-    return WithoutByteOrderMark(text.value_or(""));
+    return std::string(WithoutByteOrderMark(text.value_or("")));
   };
   TemplateSources sources;
   absl::Status malformed;
@@ -103,12 +104,6 @@ absl::StatusOr<TextFiles> TextFiles::Read(const ModelFiles& files, const Options
   // This comes last, because ReadRareFile takes it as a sign that the other files were asked for.
   ASSIGN_OR_RETURN(read.tokenizer_json, files.ReadIfPresent("tokenizer.json", kMaxTokenizerBytes));
   return read;
-}
-
-std::string WithoutByteOrderMark(std::string text) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  return text;
 }
 
 }  // namespace shardwell

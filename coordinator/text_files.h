@@ -34,9 +34,6 @@ struct TextFiles {
   absl::StatusOr<TemplateSources> templates = TemplateSources();
 };
 
-// Removes the byte order mark that an editor may add, which would otherwise begin every prompt.
-std::string WithoutByteOrderMark(std::string text);
-
 }  // namespace shardwell
 
 #endif  // SHARDWELL_COORDINATOR_TEXT_FILES_H_

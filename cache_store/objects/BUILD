@@ -46,6 +46,7 @@ cc_library(
         "//base:host",
         "//base:json",
         "//base:status",
+        "//base:utf8",
         "//base/net:curl",
         "//base/net:url",
         "//cache_store/format:block_key",

@@ -15,6 +15,7 @@
 #include "base/json.h"
 #include "base/net/url.h"
 #include "base/status.h"
+#include "base/utf8.h"
 #include "cache_store/objects/aws_xml.h"
 
 namespace shardwell {
@@ -42,9 +43,8 @@ std::string FirstNonEmpty(std::initializer_list<std::string> values) {
 absl::Status ReadSection(const std::string& path, std::string_view section, Profile& profile) {
   if (!Exists(path)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxInputBytes));
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   bool in_section = false;
-  for (std::string_view line : absl::StrSplit(absl::StripPrefix(text, kByteOrderMark), '\n')) {
+  for (std::string_view line : absl::StrSplit(WithoutByteOrderMark(text), '\n')) {
     line = absl::StripAsciiWhitespace(line);
     if (absl::ConsumePrefix(&line, "[")) {
       in_section = absl::StripAsciiWhitespace(line.substr(0, line.find(']'))) == section;

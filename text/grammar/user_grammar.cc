@@ -7,7 +7,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "text/grammar/regex.h"
@@ -98,7 +97,7 @@ absl::StatusOr<UserGrammar> CheckUserGrammar(std::string_view text) {
   if (!IsValidUtf8(text) || absl::StrContains(text, '\0'))
     return Invalid("it must be UTF-8 text without NUL bytes");
   UserGrammar grammar{
-      absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}})};
+      absl::StrReplaceAll(WithoutByteOrderMark(text), {{"\r\n", "\n"}, {"\r", "\n"}})};
   if (absl::StripAsciiWhitespace(grammar.text).empty()) return Invalid("it is empty");
   grammar.is_lark = !absl::StrContains(SkeletonOf(grammar.text, /*is_lark=*/true).text, "::=");
   const auto [skeleton, status] = SkeletonOf(grammar.text, grammar.is_lark);
