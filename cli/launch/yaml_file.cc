@@ -245,9 +245,11 @@ std::vector<YamlEntry> ToEntries(const NodePtr& root, const std::string& path) {
     entry.place = absl::StrCat(path, ":", key->mark.line + 1);
     entry.value = ToJson(*value);
     entry.texts.clear();
-    if (value->kind != Kind::kList) entry.texts.push_back(ToText(*value));
-    if (value->kind != Kind::kList) continue;
-    for (const NodePtr& item : value->children) entry.texts.push_back(ToText(*item));
+    if (value->kind == Kind::kList) {
+      for (const NodePtr& item : value->children) entry.texts.push_back(ToText(*item));
+    } else {
+      entry.texts.push_back(ToText(*value));
+    }
   }
   return entries;
 }

@@ -164,8 +164,8 @@ bool IsToolNameByte(char byte) {
 }
 
 bool IsToolName(std::string_view name) {
-  constexpr size_t kMaxBytes = 256;
-  return !name.empty() && name.size() <= kMaxBytes && std::ranges::all_of(name, IsToolNameByte);
+  return !name.empty() && name.size() <= kMaxToolNameBytes &&
+         std::ranges::all_of(name, IsToolNameByte);
 }
 
 bool AnswerRules::constrained() const {

@@ -21,6 +21,8 @@ struct Tool {
   bool strict = false;
 };
 
+inline constexpr size_t kMaxToolNameBytes = 256;
+
 // Returns whether `name` is plausible as the name of a tool, whether or not such a tool exists.
 bool IsToolName(std::string_view name);
 // Returns whether `byte` may be part of such a name.

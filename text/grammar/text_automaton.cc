@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "base/utf8.h"
 #include "text/grammar/work_meter.h"
 
 namespace shardwell::grammar {
@@ -88,7 +89,7 @@ bool TextAutomaton::Move(Position& position, uint8_t byte) const {
   if (position.partial == 0) return StartCharacter(position, byte);
   Partial partial = Partial::Unpack(position.partial);
   if (partial.kind != Partial::kUtf8) return ContinueEscape(position, byte);
-  if ((byte & 0xC0) != 0x80) return false;
+  if (!IsContinuationByte(static_cast<char>(byte))) return false;
   const char32_t lowest = kLowestWithContinuations[partial.left--];
   partial.first |= static_cast<char32_t>(byte & 0x3F) << (6 * partial.left);
   if (partial.first < lowest) return false;
@@ -100,7 +101,7 @@ bool TextAutomaton::Move(Position& position, uint8_t byte) const {
 bool TextAutomaton::StartCharacter(Position& position, uint8_t byte) const {
   if (byte >= 0x80) {
     if (byte < 0xC2 || byte > 0xF4) return false;
-    const int left = 1 + (byte >= 0xE0 ? 1 : 0) + (byte >= 0xF0 ? 1 : 0);
+    const int left = static_cast<int>(CharacterBytes(static_cast<char>(byte))) - 1;
     const auto bits = static_cast<char32_t>(byte & (0x3F >> left));
     position.partial = Partial{Partial::kUtf8, left, bits << (6 * left)}.Pack();
     return true;

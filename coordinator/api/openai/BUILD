@@ -35,6 +35,7 @@ cc_library(
         "//coordinator/api:served_model",
         "//coordinator/api/http:answer_writer",
         "//proto:api",
+        "//text/answer:answer_parser",
         "//text/tokenizer",
     ],
 )

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "coordinator/api/openai/unsupported_fields.h"
 
 namespace shardwell {
 
@@ -20,7 +21,7 @@ absl::Status RefuseFields(const Json& body, std::initializer_list<std::string_vi
                           std::string_view why) {
   for (const std::string_view key : keys) {
     const Json& value = MemberOrNull(body, key);
-    if (IsEmpty(value) || value == false || value == 0 || value == "") continue;
+    if (AsksForNothing(value) || value == 0) continue;
     return InvalidField(key, "is not supported", why);
   }
   return absl::OkStatus();

@@ -9,14 +9,12 @@
 #include "base/status.h"
 #include "coordinator/api/limits.h"
 #include "coordinator/api/openai/chat_translation.h"
+#include "text/answer/answer_format.h"
 
 namespace shardwell {
 namespace {
 
 constexpr char kCustomInputKey[] = "input";
-// The longest name of a function. It is checked early, since a namespace's is repeated for each
-// tool.
-constexpr size_t kMaxNameBytes = 256;
 
 // Returns the function for a custom tool. The description shows the model the tool's grammar, if it
 // has one. A regular expression is also enforced.
@@ -55,8 +53,10 @@ absl::Status ReadTool(const Json& tool, const std::string& space, DeclaredTools&
   DeclaredTool entry{.space = space, .is_custom = type == "custom"};
   RETURN_IF_ERROR(RequireField(tool, "name", &entry.name));
   const std::string name = FunctionName(space, entry.name);
-  if (name.size() > kMaxNameBytes)
-    return InvalidField("name", "may have at most ", kMaxNameBytes, " bytes, with its namespace");
+  // The length is checked this early because a namespace's name is repeated for each tool.
+  if (name.size() > kMaxToolNameBytes)
+    return InvalidField("name", "may have at most ", kMaxToolNameBytes,
+                        " bytes, with its namespace");
   if (!declared.emplace(name, std::move(entry)).second)
     return Invalid("two tools have the name `", name, "`");
   if (declared.size() > kMaxTools) return Invalid("there are more than ", kMaxTools, " tools");
@@ -100,7 +100,7 @@ absl::StatusOr<std::vector<std::string_view>> FunctionsNamedBy(const Json& entry
     if (is_namespace ? tool.space == name : space.empty() && tool.name == name)
       functions.push_back(function);
   }
-  if (functions.empty()) return Invalid("`tools` has no `", name.substr(0, kMaxNameBytes), "`");
+  if (functions.empty()) return Invalid("`tools` has no `", name.substr(0, kMaxToolNameBytes), "`");
   return functions;
 }
 
