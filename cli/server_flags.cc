@@ -40,8 +40,8 @@ void AddCacheFlags(Flags& flags, CoordinatorOptions& options) {
   flags.Add(
       "--cache-reuse", &options.cache_reuse,
       "Which stored blocks to read: `exact` for only those that this group would compute bit for "
-      "bit, or `any` for those of other tensor-parallel sizes and devices too, which may change "
-      "tokens. `auto` means `any` on GPUs without --deterministic, and otherwise `exact`");
+      "bit, or `any` for those that were computed otherwise too, as on another device, which may "
+      "change tokens. `auto` means `any` on GPUs without --deterministic, and otherwise `exact`");
   flags.Add("--cache-restore-wait-ms", &options.cache_restore_wait_ms, 1, 3'600'000,
             "How long a request waits for the store; it waits longer only while restoring is "
             "faster than computing");
@@ -55,6 +55,11 @@ void AddClusterFlags(Flags& flags, CoordinatorOptions& options) {
   flags.Add("--spares", &options.spares, 0, 1024,
             "Extra workers that `serve` starts, to take over a failed rank. A `coordinator` keeps "
             "as spares all workers that its groups do not need");
+  flags.Add("--min-tensor-parallel-size", &options.min_tensor_parallel_size, 1, 1024,
+            "Let a group that loses a rank and has no spare go on with as few ranks as this");
+  flags.AddTimeout("--grow-delay", &options.timeouts.grow_delay, absl::ZeroDuration(),
+                   "How long workers must have been spares before a group that has shrunk takes "
+                   "them");
   flags.Add("--allow-remote-spares", &options.allow_remote_spares,
             "Let a GPU on another host, without NVLink, take over a rank of a single-host group");
   flags.Add("--single-host-groups", &options.single_host_groups,
@@ -77,6 +82,8 @@ void AddModelFlags(Flags& flags, CoordinatorOptions& options) {
   flags.Section("Model");
   flags.Add("--tensor-parallel-size", &options.tensor_parallel_size, 1, 1024,
             "Ranks to split the model over; any number up to its attention heads");
+  flags.Add("--enable-expert-parallel", &options.expert_parallel,
+            "Give each rank whole experts, instead of a slice of every expert");
   flags.Add("--revision", &options.revision, "The hub's branch, tag or commit");
   flags.Add("--download-dir", &options.download_dir,
             "Where to download to, instead of the Hugging Face cache");
@@ -126,6 +133,11 @@ void AddAccessFlags(Flags& flags, AccessOptions& options) {
   flags.Add("--api-key", &options.api_keys,
             "Clients must send one of these as a bearer token; by default $SHARDWELL_API_KEY or "
             "$VLLM_API_KEY, which other users of the host cannot see");
+  flags.Add("--enable-admin-api", &options.enable_admin_api,
+            "Serve administrative calls, such as that of `shardwell resize`");
+  flags.Add("--admin-api-key", &options.admin_api_keys,
+            "Administrative calls must send one of these as a bearer token, and need one beyond "
+            "loopback; by default $SHARDWELL_ADMIN_API_KEY");
   flags.Add("--ssl-certfile", &options.ssl.cert, "Accept only TLS, with this certificate chain");
   flags.Add("--ssl-keyfile", &options.ssl.key,
             "The certificate's private key, unless that is in the same file");

@@ -115,6 +115,7 @@ absl::Status AssignSizes(const CoordinatorOptions& options, rank::Assign& assign
   assign.set_size(options.tensor_parallel_size);
   assign.set_host_ranks(options.tensor_parallel_size *
                         (options.local_workers ? options.data_parallel_size : 1));
+  assign.set_expert_parallel(options.expert_parallel);
   assign.set_download_directory(AbsolutePath(options.download_dir));
   assign.set_kv_cache_bytes(static_cast<int64_t>(options.kv_cache_memory_bytes));
   assign.set_max_sequences(options.max_num_seqs);
@@ -129,6 +130,7 @@ absl::Status AssignGpuSettings(const CoordinatorOptions& options, rank::Assign& 
   }
   assign.set_gpu_memory_utilization(utilization);
   assign.set_deterministic(options.deterministic);
+  assign.set_deterministic_at_any_size(options.deterministic_at_any_size);
   return absl::OkStatus();
 }
 

@@ -37,6 +37,9 @@ struct CoordinatorOptions {
   std::string kv_cache_dtype = "auto";
   uint64_t kv_cache_memory_bytes = 0;
   int tensor_parallel_size = 1;
+  // The fewest ranks with which a group may go on. 0 means that groups never shrink.
+  int min_tensor_parallel_size = 0;
+  bool expert_parallel = false;
   int data_parallel_size = 1;
   int spares = 0;
   bool allow_remote_spares = false;
@@ -50,7 +53,10 @@ struct CoordinatorOptions {
   std::string speculative_config;
 
   std::optional<float> gpu_memory_utilization;
+  // These two are set by --deterministic and --deterministic=any-size. The second implies the
+  // first.
   bool deterministic = false;
+  bool deterministic_at_any_size = false;
   bool enforce_eager = false;
   // Each entry may itself be a comma-separated list.
   std::vector<std::string> disable_gpu_features;

@@ -45,7 +45,7 @@ constexpr FlagGroup kIgnored[] = {
      "--disable-cascade-attn --disable-custom-all-reduce --enable-batch-sharded-sampling "
      "--use-fp64-gumbel --enable-cumem-allocator --model-impl= --additional-config=",
      "shardwell has its own kernels"},
-    {"--enable-expert-parallel --enable-ep-weight-filter --all2all-backend= "
+    {"--enable-ep-weight-filter --all2all-backend= "
      "--all2all-timeout-seconds= --enable-eplb --eplb-config= --expert-placement-strategy= "
      "--enable-dbo --ubatch-size= --dbo-decode-token-threshold= --dbo-prefill-token-threshold= "
      "--dbo-schedule= --dp-sync-interval= --disable-nccl-for-dp-synchronization",

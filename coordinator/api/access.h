@@ -22,6 +22,11 @@ struct AccessOptions {
   int ssl_cert_reqs = -1;
   // A JSON list of origins, in which "*" allows any.
   std::string allowed_origins = "[]";
+  // Whether administrative calls are served.
+  bool enable_admin_api = false;
+  // The keys for those calls. If this is empty, the key is $SHARDWELL_ADMIN_API_KEY, if that is
+  // set.
+  std::vector<std::string> admin_api_keys;
 };
 
 // The rules of access, checked and ready to apply. It is thread-safe.

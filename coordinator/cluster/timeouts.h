@@ -1,4 +1,4 @@
-// The values of the --*-timeout flags.
+// The values of the --*-timeout flags, and of --grow-delay.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_TIMEOUTS_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_TIMEOUTS_H_
 
@@ -17,6 +17,8 @@ struct Timeouts {
   absl::Duration recovery = absl::Minutes(2);
   // A coordinator or a worker that is asked to stop goes on serving for at most this long.
   absl::Duration shutdown = absl::Seconds(30);
+  // A group that has shrunk grows again once enough workers have been spares for this long.
+  absl::Duration grow_delay = absl::Seconds(30);
 };
 
 }  // namespace shardwell
