@@ -107,6 +107,16 @@ void Flags::Add(const std::string& name, bool* value, const std::string& help) {
   app_.add_flag(name, *value, help)->group(section_);
 }
 
+void Flags::AddWithWord(const std::string& name, bool* value, const std::string& word,
+                        bool* has_word, const std::string& help) {
+  Add(name, value, help);
+  words_[name] = word;
+  text_setters_[name] = [value, word, has_word](const std::string& text) {
+    *value = text != "false";
+    *has_word = text == word;
+  };
+}
+
 void Flags::Add(const std::string& name, std::vector<std::string>* values,
                 const std::string& help) {
   const auto append = [values](const std::string& value) { values->push_back(value); };

@@ -45,6 +45,10 @@ class Flags {
   void Add(const std::string& name, int* value, int min, int max, const std::string& help);
   // Declares a flag that takes no value.
   void Add(const std::string& name, bool* value, const std::string& help);
+  // Declares such a flag that may also be given one word, as in --deterministic=any-size. That sets
+  // both variables. It needs a Reader.
+  void AddWithWord(const std::string& name, bool* value, const std::string& word, bool* has_word,
+                   const std::string& help);
   // Declares a flag that may be repeated. Each value is appended.
   void Add(const std::string& name, std::vector<std::string>* values, const std::string& help);
   // These declare numbers that stay empty unless the flag is given.
@@ -73,8 +77,10 @@ class Flags {
   const Reader& reader() const { return reader_; }
   // Returns the names of the flags that have been declared, --help among them.
   std::map<std::string, Arity> Declared() const;
+  // Returns the word of each flag that AddWithWord has declared, by the flag's name.
+  const std::map<std::string, std::string>& words() const { return words_; }
   // Checks one value of a declared flag or positional argument, and writes it to its variable. The
-  // value of a flag that takes none is "true" or "false".
+  // value of a flag that takes none is "true", "false" or its word.
   absl::Status Set(const std::string& name, const std::string& value);
 
  private:
@@ -82,6 +88,7 @@ class Flags {
   Reader reader_;
   // Set writes text through these, since CLI11 has escapes that would rewrite some values.
   std::map<std::string, std::function<void(const std::string&)>> text_setters_;
+  std::map<std::string, std::string> words_;
   std::string section_ = "Options";
 };
 

@@ -267,8 +267,10 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorFlags& parsed) {
   flags.Add("--gpu-memory-utilization", &options.gpu_memory_utilization,
             "The share of its GPU's memory that a rank may use, of which the KV pool gets what the "
             "model leaves; 0.9 by default");
-  flags.Add("--deterministic", &options.deterministic,
-            "Give a request the same tokens in any batch, as a CPU always does");
+  flags.AddWithWord("--deterministic", &options.deterministic, "any-size",
+                    &options.deterministic_at_any_size,
+                    "Give a request the same tokens in any batch, and with =any-size at every "
+                    "tensor-parallel size too, as a CPU always does");
   flags.Add("--enforce-eager", &options.enforce_eager,
             "Use no CUDA graphs, and overlap no launches");
   flags.Add("--disable-gpu-features", &options.disable_gpu_features,

@@ -159,7 +159,8 @@ constexpr std::array kAssignFromFlags = {AssignLoadFormat,  AssignQuantization, 
 // Fills in the fields of `assign` that depend on the model: the context length and the data types.
 absl::Status AssignFromConfig(const CoordinatorOptions& options, const ModelConfig& config,
                               rank::Assign& assign) {
-  RETURN_IF_ERROR(CheckTensorParallelSize(config, options.tensor_parallel_size));
+  RETURN_IF_ERROR(
+      CheckTensorParallelSize(config, options.tensor_parallel_size, options.expert_parallel));
   if (options.max_model_len > config.max_positions) {
     return Invalid("--max-model-len ", options.max_model_len, " exceeds the model's ",
                    config.max_positions, " positions");

@@ -14,6 +14,7 @@ cc_library(
     name = "views",
     hdrs = [
         "buffer.h",
+        "shares.h",
         "views.h",
     ],
     deps = ["//base:types"],

@@ -20,7 +20,7 @@ absl::StatusOr<OwnedView> AllocateView(Backend& backend, int rows, int cols, DTy
 }
 
 absl::StatusOr<OwnedRoutes> AllocateRoutes(Backend& backend, const Routing& routing, int tokens) {
-  Routes routes{tokens, routing.per_token, routing.experts};
+  Routes routes{tokens, routing.per_token, routing.experts, /*held=*/{0, routing.experts}};
   const size_t rows = routes.rows();
   // Each expert's rows fill some whole tiles and at most one partial tile.
   const size_t tiles = routes.experts + rows / kMinExpertTileRows;

@@ -51,6 +51,9 @@ struct BackendTraits {
 
   // Whether a token's results have the same bits in any batch.
   bool batch_invariant = true;
+  // Whether they are also to be the same at every tensor-parallel size. An output of a product then
+  // has the same bits whichever other outputs its matrix has, and so has an attention head.
+  bool size_invariant = true;
   // Whether weights and KV must have the type of the activations.
   bool single_dtype = false;
   // Whether views avoid strides at which their rows would compete for a few sets of a CPU's cache.
@@ -165,12 +168,13 @@ class Backend {
                      const Routes& routes) = 0;
 
   // Works like MatMul, but multiplies each row by the matrix of its own expert. `in` and `out` have
-  // a row for each choice in `routes`, grouped by expert.
+  // a row for each choice in `routes`, grouped by expert. `experts` has the matrices of
+  // routes.held, and the rows of other experts are left alone.
   virtual void MatMulExperts(View in, const Matrix& experts, const Routes& routes, View out) = 0;
 
   // Combines the experts' outputs: out[t] is the weighted sum of token t's rows in `rows`, taken in
-  // the order of its choices. If `accumulate` is true, the sum is added to what `out` already
-  // holds.
+  // the order of its choices, and leaving out the experts that are not in routes.held. If
+  // `accumulate` is true, the sum is added to what `out` already holds.
   virtual void SumExperts(View rows, const Routes& routes, bool accumulate, View out) = 0;
 
   // Copies the rows that `moves` lists from `in` to `out`, as a gather, a scatter or both. No row
@@ -214,7 +218,8 @@ struct OwnedRoutes {
   Buffer memory;
 };
 
-// Allocates the arrays that Backend::Route fills, for at most `tokens` tokens.
+// Allocates the arrays that Backend::Route fills, for at most `tokens` tokens. The routes hold
+// every expert.
 absl::StatusOr<OwnedRoutes> AllocateRoutes(Backend& backend, const Routing& routing, int tokens);
 
 }  // namespace shardwell

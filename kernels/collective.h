@@ -2,10 +2,8 @@
 #ifndef SHARDWELL_KERNELS_COLLECTIVE_H_
 #define SHARDWELL_KERNELS_COLLECTIVE_H_
 
-#include <span>
-
 #include "absl/status/status.h"
-#include "base/types.h"
+#include "kernels/shares.h"
 #include "kernels/views.h"
 
 namespace shardwell {
@@ -21,9 +19,13 @@ class Collective {
   // is taken in float32 and in rank order, except on an accelerator that is not deterministic.
   virtual absl::Status AllReduce(View values) = 0;
 
-  // Copies the `own` of each rank r to the columns `columns[r]` of `all`, on every rank. Both views
-  // are float32, and `own` must have the same stride on every rank.
-  virtual absl::Status AllGather(View own, View all, std::span<const Range> columns) = 0;
+  // Copies the `own` of each rank r to the columns `columns.Of(r)` of `all`, on every rank. Both
+  // views have one type, and `own` must have the same stride on every rank.
+  virtual absl::Status AllGather(View own, View all, const Shares& columns) = 0;
+
+  // Completes `rows`, which has a row for each choice in `routes`. Rank r has written the rows of
+  // the experts `experts.Of(r)`, which are its routes.held. Every rank gets all the rows unchanged.
+  virtual absl::Status AllGatherExperts(View rows, const Routes& routes, const Shares& experts) = 0;
 
   // Makes current and later waits fail with ABORTED. Any thread may call it.
   virtual void Abort() = 0;

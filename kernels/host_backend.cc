@@ -73,9 +73,9 @@ void HostBackend::Route(const Routing& routing, const float* bias, View logits,
 
 void HostBackend::MatMulExperts(View in, const Matrix& experts, const Routes& routes, View out) {
   const auto& matrices = static_cast<const ExpertMatrices&>(experts).matrices;
-  for (int e = 0; e < routes.experts; ++e) {
+  for (int e = routes.held.begin; e < routes.held.end; ++e) {
     const Range rows{routes.starts[e], routes.starts[e + 1]};
-    if (rows.size() > 0) MatMul(in.Rows(rows), *matrices[e], out.Rows(rows));
+    if (rows.size() > 0) MatMul(in.Rows(rows), *matrices[e - routes.held.begin], out.Rows(rows));
   }
 }
 

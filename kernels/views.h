@@ -108,7 +108,7 @@ struct RowMoves {
 
 // Consecutive rows that one expert multiplies, which a GPU computes together.
 struct ExpertTile {
-  int expert = 0;
+  int expert = 0;  // It counts from the first expert that the rank holds.
   int first_row = 0;
   int rows = 0;
 };
@@ -122,6 +122,8 @@ struct Routes {
   int tokens = 0;
   int per_token = 0;
   int experts = 0;
+  // The experts whose matrices this rank has. Under expert parallelism it is a share of them.
+  Range held;
   // These three arrays give each choice's expert, the weight of that expert's output, and its row.
   int32_t* choices = nullptr;
   float* weights = nullptr;
@@ -138,6 +140,7 @@ struct Routes {
 
   // Returns the number of choices, which is also the number of rows.
   constexpr int rows() const { return tokens * per_token; }
+  constexpr bool Holds(int expert) const { return expert >= held.begin && expert < held.end; }
 };
 
 }  // namespace shardwell

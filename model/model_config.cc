@@ -32,12 +32,17 @@ std::vector<CacheClass> CacheClassesOf(const ModelConfig& config) {
   return classes;
 }
 
-absl::Status CheckTensorParallelSize(const ModelConfig& config, int size) {
+absl::Status CheckTensorParallelSize(const ModelConfig& config, int size, bool expert_parallel) {
   // These are the sizes that are split among the ranks, and their names.
   using Size = std::pair<int, const char*>;
   std::vector<Size> sizes = {{config.num_heads, "attention heads"},
                              {config.intermediate_size, "MLP units"}};
   if (config.expert_size > 0) sizes.emplace_back(config.expert_size, "units of an expert");
+  if (config.expert_size > 0 && expert_parallel) {
+    sizes.emplace_back(config.routing.experts,
+                       "experts, which --enable-expert-parallel keeps whole");
+  }
+  sizes.emplace_back(config.hidden_size, "hidden units");
   sizes.emplace_back(config.vocab_size, "tokens");
   const auto [smallest, name] = std::ranges::min(sizes, {}, &Size::first);
   if (size >= 1 && size <= smallest) return absl::OkStatus();

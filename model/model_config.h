@@ -103,8 +103,9 @@ struct ModelConfig {
 // Returns the cache class of each entry of `config.attention`.
 std::vector<CacheClass> CacheClassesOf(const ModelConfig& config);
 
-// Allows any number of ranks that leaves each of them a part of every tensor that is split.
-absl::Status CheckTensorParallelSize(const ModelConfig& config, int size);
+// Allows any number of ranks that leaves each of them a part of every tensor that is split, and
+// with `expert_parallel` at least one expert.
+absl::Status CheckTensorParallelSize(const ModelConfig& config, int size, bool expert_parallel);
 
 }  // namespace shardwell
 

@@ -20,7 +20,8 @@ ComputeOptions ComputeOptionsOf(const rank::Assign& assign, const ModelConfig& c
   const DType stored = config.dtype == DType::kF32 ? KvDTypeOf(assign) : config.dtype;
   return {.weights = ParseDType(assign.dtype()).value_or(stored),
           .kv = KvDTypeOf(assign),
-          .deterministic = assign.deterministic()};
+          .deterministic = assign.deterministic(),
+          .any_size = assign.deterministic() && assign.deterministic_at_any_size()};
 }
 
 WeightFormat WeightFormatOf(const rank::Assign& assign, const BackendTraits& traits) {

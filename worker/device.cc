@@ -104,6 +104,7 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const DeviceOptions& options
   return OpenCudaBackend(*runtime, {.ordinal = *choice.first_gpu,
                                     .dtype = compute.kv,
                                     .deterministic = compute.deterministic,
+                                    .any_size = compute.any_size,
                                     .load_threads = threads});
 }
 

@@ -44,11 +44,12 @@ absl::Status CheckDeviceFlag(const std::string& flag);
 absl::StatusOr<DeviceChoice> ChooseDevice(const std::string& flag, const DeviceNeeds& needs);
 
 // How a GPU is to compute. The CPU backends ignore these options: they take any data types, and are
-// always deterministic.
+// always deterministic at any size.
 struct ComputeOptions {
   DType weights = DType::kBF16;
   DType kv = DType::kBF16;
   bool deterministic = false;
+  bool any_size = false;  // As in CudaOptions.
 };
 
 // Creates the backend for one worker.

@@ -25,7 +25,7 @@ absl::Status Require(bool valid, std::string_view what) {
 
 absl::Status CheckAssign(const rank::Assign& assign, const ModelConfig& config) {
   RETURN_IF_ERROR(Require(assign.size() >= 1 && assign.host_ranks() >= 1, "a number of ranks"));
-  RETURN_IF_ERROR(CheckTensorParallelSize(config, assign.size()));
+  RETURN_IF_ERROR(CheckTensorParallelSize(config, assign.size(), assign.expert_parallel()));
   RETURN_IF_ERROR(Require(Within(assign.sampled_vocab(), 1, config.vocab_size) &&
                               Within(assign.max_model_len(), 2, config.max_positions) &&
                               Within(assign.max_sequences(), 0, kMaxBatchSequences) &&

@@ -94,15 +94,18 @@ bool Rank::uses(GpuFeature feature) const {
   return traits_.has_fast_paths && self_check_->trials().usable().Has(feature);
 }
 
-// Of the GPU's features, only cuBLASLt changes the bits under --deterministic. Without that flag,
-// the bits vary anyway.
+// Of the GPU's features, only cuBLASLt changes the bits under plain --deterministic. Without
+// that flag the bits vary anyway, and with `any-size` cuBLASLt must give our own kernel's.
 std::string Rank::NumericsId() const {
   constexpr size_t kDigits = 16;
   Sha256 hash;
-  hash.Field("backend", backend_->Numerics()).Field("tp_size", absl::StrCat(assign_.size()));
-  if (traits_.has_fast_paths && assign_.deterministic() && !uses(GpuFeature::kCublasLt)) {
+  // A size-invariant backend computes what a single rank does, so it has that size's id.
+  const int size = traits_.size_invariant ? 1 : assign_.size();
+  hash.Field("backend", backend_->Numerics()).Field("tp_size", absl::StrCat(size));
+  if (!traits_.size_invariant && assign_.deterministic() && !uses(GpuFeature::kCublasLt)) {
     hash.Field("gemm", "tiled");
   }
+  if (size > 1 && decoder_->sharding().whole_experts) hash.Field("experts", "whole");
   return ToHex(hash.Finish()).substr(0, kDigits);
 }
 
@@ -148,7 +151,8 @@ absl::Status Rank::LoadModel(const BatchLimits& limits, GpuFeatures features) {
     observer = self_check_->observer();
   }
   const ModelConfig& config = source_.config;
-  decoder_ = std::make_unique<Decoder>(config, Sharding(config, index_, assign_.size()), *backend_);
+  const Sharding sharding(config, index_, assign_.size(), assign_.expert_parallel());
+  decoder_ = std::make_unique<Decoder>(config, sharding, *backend_);
   RETURN_IF_ERROR(ExplainOutOfMemory(
       decoder_->Load({*source_.weights, source_.mtp_weights.get()}, format, observer),
       "the weights", kMoreMemoryAdvice));

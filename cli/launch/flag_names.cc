@@ -38,11 +38,12 @@ std::string_view NameToShow(std::string_view spelling) {
 
 }  // namespace
 
-FlagNames::FlagNames(const std::map<std::string, Arity>& own_flags) {
+FlagNames::FlagNames(const Flags& own_flags) {
   spellings_["--model"] = {.name = kModel};
-  for (const auto& [name, arity] : own_flags) {
+  for (const auto& [name, arity] : own_flags.Declared()) {
     if (name != "--help") spellings_[name] = {.name = name, .arity = arity};
   }
+  for (const auto& [name, word] : own_flags.words()) spellings_[name].word = word;
   for (const VllmFlag& flag : VllmFlags()) {
     spellings_.try_emplace(flag.name,
                            FlagName{.name = flag.name, .arity = flag.arity, .vllm = &flag});
@@ -63,6 +64,7 @@ void FlagNames::AddOpposites(const FlagName& flag) {
   const bool declared_with_no = absl::ConsumePrefix(&stem, "no-");
   const auto add = [&](std::string_view spelled_stem, bool negated) {
     FlagName meaning = flag;
+    meaning.word.clear();
     meaning.negated = negated;
     spellings_.try_emplace(absl::StrCat("--", spelled_stem), meaning);
     meaning.negated = !negated;

@@ -21,6 +21,8 @@ struct FlagName {
   // The name that the flag was declared with, or has in vLLM's table.
   std::string name;
   Arity arity = Arity::kOne;
+  // The one word that a flag with no value may take besides true and false, or empty.
+  std::string word;
   // Whether the spelling switches the flag off, as --no-enforce-eager does.
   bool negated = false;
   // For a member of a JSON flag, this is the rest of the spelling, such as ".rope_scaling.factor".
@@ -37,7 +39,7 @@ struct FlagName {
 // --no- form, and --enable-X and --disable-X are opposites.
 class FlagNames {
  public:
-  explicit FlagNames(const std::map<std::string, Arity>& own_flags);
+  explicit FlagNames(const Flags& own_flags);
 
   // `spelling` has its dashes, and no "=value".
   std::optional<FlagName> Find(std::string_view spelling) const;

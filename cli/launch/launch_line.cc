@@ -133,7 +133,7 @@ absl::Status Apply(const std::vector<Setting>& uses, Flags& flags, LaunchReport&
 
 LaunchReport ReadLaunchLine(std::span<const std::string> words, Flags& flags) {
   LaunchReport report;
-  std::vector<Setting> settings = ReadSettings(words, FlagNames(flags.Declared()), report.faults);
+  std::vector<Setting> settings = ReadSettings(words, FlagNames(flags), report.faults);
   // After a fault, the model may only have been taken for the value of an unknown flag.
   const auto is_model = [](const Setting& setting) { return setting.flag.name == kModel; };
   if (report.faults.empty() && std::ranges::none_of(settings, is_model)) {

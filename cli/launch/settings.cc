@@ -37,6 +37,13 @@ FlagWord SplitFlagWord(const std::string& word) {
   return {word.substr(0, equals), word.substr(equals + 1)};
 }
 
+// Returns whether `text` is the flag's optional word. As in a name, an underscore counts as a
+// hyphen.
+bool IsWordOf(const FlagName& flag, std::string text) {
+  std::ranges::replace(text, '_', '-');
+  return !flag.word.empty() && text == flag.word;
+}
+
 // Checks that `setting` has values that suit its flag, and gives a switch its "true" or "false".
 absl::Status Complete(Setting& setting) {
   if (!setting.flag.path.empty() &&
@@ -49,10 +56,15 @@ absl::Status Complete(Setting& setting) {
   }
   bool on = true;
   if (!setting.values.empty()) {
+    if (IsWordOf(setting.flag, setting.values[0])) {
+      setting.values = {setting.flag.word};
+      return absl::OkStatus();
+    }
     const std::optional<bool> truth = ParseTruth(setting.values[0]);
     on = truth.value_or(false);
     if (!truth && !absl::SimpleAtob(setting.values[0], &on)) {
-      return Invalid(setting.spelling, " can only be true or false");
+      return Invalid(setting.spelling, " can only be ", setting.flag.word,
+                     setting.flag.word.empty() ? "" : ", ", "true or false");
     }
   }
   setting.values = {on != setting.flag.negated ? "true" : "false"};
@@ -112,7 +124,8 @@ class WordReader {
 
   // A flag's first value may begin with a dash, as a random key may, unless it is itself a flag.
   void TakeValues(Setting& setting) {
-    if (setting.flag.arity == Arity::kNone && setting.flag.path.empty()) return;
+    const bool word_follows = !done() && IsWordOf(setting.flag, words_[0]);
+    if (setting.flag.arity == Arity::kNone && setting.flag.path.empty() && !word_follows) return;
     if (setting.values.empty() && !done() && !NextIsFlag()) setting.values.push_back(Take());
     while (setting.flag.arity == Arity::kList && lists_are_greedy_ && NextIsPlain()) {
       setting.values.push_back(Take());

@@ -79,11 +79,12 @@ constexpr Routing kRouting{.experts = 6, .per_token = 2};
 constexpr int kTokens = 190;
 
 // Sends the rows of `in` through their experts, `batch` tokens at a time, and returns each token's
-// weighted sum. If `accumulate`, the sums are added to fixed random values.
+// weighted sum. If `accumulate`, the sums are added to fixed random values. Only the experts in
+// `held` are loaded.
 Dense RunExperts(Backend& backend, const Dense& in, std::span<const MatrixSource> sources,
-                 int batch, bool accumulate) {
+                 int batch, bool accumulate, Range held = {0, kRouting.experts}) {
   const int outputs = sources[0].outputs;
-  const auto experts = Unwrap(backend.LoadExperts(sources));
+  const auto experts = Unwrap(backend.LoadExperts(sources.subspan(held.begin, held.size())));
   // One expert gets nearly every token, and one gets none.
   Dense scores = Dense::Random(kTokens, kRouting.experts, 2);
   for (int t = 0; t < kTokens; ++t) {
@@ -97,6 +98,7 @@ Dense RunExperts(Backend& backend, const Dense& in, std::span<const MatrixSource
       Dense::Random(kTokens, outputs, 3, 1, DType::kBF16).On(backend, activation_dtype);
   OwnedRoutes owned = Unwrap(AllocateRoutes(backend, kRouting, kTokens));
   Routes& routes = owned.routes;
+  routes.held = held;
   const OwnedView rows = Unwrap(AllocateView(backend, routes.rows(), in.cols, activation_dtype));
   const OwnedView products =
       Unwrap(AllocateView(backend, routes.rows(), outputs, activation_dtype));
@@ -134,6 +136,21 @@ TEST_P(Conformance, ExpertsMatchAndARowKeepsItsBitsInAnyBatch) {
       EXPECT_TRUE(Near(RunExperts(*backend_, in, sources, batch, accumulate), unbatched, 0))
           << batch;
   }
+}
+
+TEST_P(Conformance, ExpertsThatAreNotHeldCountAsZero) {
+  constexpr Range kHeld{1, 5};
+  const Dense weights = Dense::Random(70, 37, 10);
+  const Dense other_weights = Dense::Random(70, 37, 11);
+  const Dense zeros(70, 37);
+  std::vector<MatrixSource> sources(kRouting.experts, SourceOf(zeros, StoredTypes().back()));
+  for (int e = kHeld.begin; e < kHeld.end; ++e) {
+    sources[e] = SourceOf(e % 2 == 0 ? weights : other_weights, StoredTypes().back());
+  }
+  const Dense in = Dense::Random(kTokens, 37, 1, 1, activation_dtype());
+  // A later batch finds an earlier one's results in the rows that it must leave out.
+  EXPECT_TRUE(Near(RunExperts(*backend_, in, sources, 40, /*accumulate=*/false, kHeld),
+                   RunExperts(*backend_, in, sources, kTokens, /*accumulate=*/false), 0));
 }
 
 TEST_P(Conformance, ExpertsOfInt8MatchAndARowKeepsItsBitsInAnyBatch) {

@@ -66,19 +66,36 @@ TEST(HostCollectiveTest, SumsInRankOrderAtAnySize) {
 
 TEST(HostCollectiveTest, GathersUnevenColumns) {
   OnEachRank(3, [](int rank, Collective& collective) {
-    for (int middle_width : {5, 30000, Exchange::kMaxFloats + 9}) {
-      const std::vector<Range> columns = {
-          {0, 2}, {2, 2 + middle_width}, {2 + middle_width, 9 + middle_width}};
-      const int cols = columns.back().end;
+    for (const Shares columns : {Shares{4, 3, 5}, {90'001, 3}, {4, 3, Exchange::kMaxFloats - 9}}) {
+      const int cols = columns.total();
       std::vector<float> values(size_t{3} * cols, -1);
       std::vector<float> expected(values.size());
       std::iota(expected.begin(), expected.end(), 0.0F);
       const auto view = [cols](auto& all) {
         return View{all.data(), 3, cols, static_cast<size_t>(cols)};
       };
-      ASSERT_OK(collective.AllGather(view(expected).Columns(columns[rank]), view(values), columns));
+      ASSERT_OK(
+          collective.AllGather(view(expected).Columns(columns.Of(rank)), view(values), columns));
       EXPECT_EQ(values, expected);
     }
+  });
+}
+
+TEST(HostCollectiveTest, GathersTheRowsOfExpertsThoughARankHasNone) {
+  OnEachRank(3, [](int rank, Collective& collective) {
+    constexpr int kCols = 1000;
+    // Rank 0 has two experts and more rows than one message holds, and rank 1's expert has no rows.
+    int32_t starts[] = {0, 1, 150, 150, 153};
+    const Shares experts{4, 3};
+    const Routes routes{.experts = 4, .held = experts.Of(rank), .starts = starts};
+    std::vector<float> expected(size_t{153} * kCols);
+    std::iota(expected.begin(), expected.end(), 0.0F);
+    std::vector<float> values(expected.size(), -1);
+    for (int i = starts[routes.held.begin] * kCols; i < starts[routes.held.end] * kCols; ++i) {
+      values[i] = expected[i];
+    }
+    ASSERT_OK(collective.AllGatherExperts({values.data(), 153, kCols, kCols}, routes, experts));
+    EXPECT_EQ(values, expected);
   });
 }
 

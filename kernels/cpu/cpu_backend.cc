@@ -120,6 +120,7 @@ class CpuBackend final : public HostBackend {
     ForEachRow(threads_, out, [&](int t) {
       if (!accumulate) std::fill_n(out.Row(t), out.cols, 0.0F);
       for (int i = t * routes.per_token; i < (t + 1) * routes.per_token; ++i) {
+        if (!routes.Holds(routes.choices[i])) continue;
         AddScaledRow(rows.Row(routes.choice_rows[i]), routes.weights[i], out.cols, out.Row(t));
       }
     });

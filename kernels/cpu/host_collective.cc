@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "base/status.h"
 #include "kernels/cpu/row_ops.h"
@@ -30,20 +31,21 @@ class HostCollective final : public Collective {
     return absl::OkStatus();
   }
 
-  absl::Status AllGather(View own, View all, std::span<const Range> columns) override {
-    if (exchange_ == nullptr) return absl::OkStatus();
-    const int widest = std::ranges::max(columns, {}, &Range::size).size();
-    // Each round carries a rectangle of `height` rows by `width` columns from every rank.
-    const int width = std::min(widest, Exchange::kMaxFloats);
-    const int height = Exchange::kMaxFloats / width;
-    for (int row = 0; row < all.rows; row += height) {
-      const Range rows{row, std::min(row + height, all.rows)};
-      for (int offset = 0; offset < widest; offset += width) {
-        RETURN_IF_ERROR(
-            GatherPart(own.Rows(rows), all.Rows(rows), columns, {offset, offset + width}));
-      }
+  absl::Status AllGather(View own, View all, const Shares& columns) override {
+    places_.clear();
+    for (int rank = 0; rank < columns.ranks; ++rank) {
+      places_.push_back(all.Columns(columns.Of(rank)));
     }
-    return absl::OkStatus();
+    return Gather(own);
+  }
+
+  absl::Status AllGatherExperts(View rows, const Routes& routes, const Shares& experts) override {
+    const auto rows_of = [&](Range held) {
+      return rows.Rows({routes.starts[held.begin], routes.starts[held.end]});
+    };
+    places_.clear();
+    for (int rank = 0; rank < experts.ranks; ++rank) places_.push_back(rows_of(experts.Of(rank)));
+    return Gather(rows_of(routes.held));
   }
 
   void Abort() override {
@@ -51,19 +53,36 @@ class HostCollective final : public Collective {
   }
 
  private:
-  // Gathers the columns `part` of every rank's share in one round. `part` counts from the start of
-  // each share, and may extend past its end.
-  absl::Status GatherPart(View own, View all, std::span<const Range> columns, Range part) {
-    const auto part_of = [part](View view) {
-      return view.Columns({std::min(part.begin, view.cols), std::min(part.end, view.cols)});
+  // Copies the `own` of each rank r to places_[r], which has its shape.
+  absl::Status Gather(View own) {
+    if (exchange_ == nullptr) return absl::OkStatus();
+    const int tallest = std::ranges::max(places_, {}, &View::rows).rows;
+    const int widest = std::ranges::max(places_, {}, &View::cols).cols;
+    // Each round carries a rectangle of `height` rows by `width` columns from every rank.
+    const int width = std::min(widest, Exchange::kMaxFloats);
+    const int height = Exchange::kMaxFloats / width;
+    for (int row = 0; row < tallest; row += height) {
+      const Range rows{row, std::min(row + height, tallest)};
+      for (int column = 0; column < widest; column += width) {
+        RETURN_IF_ERROR(GatherPart(own, rows, {column, column + width}));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // Gathers one rectangle of every rank's view in one round. It may extend past a view's ends.
+  absl::Status GatherPart(View own, Range rows, Range columns) {
+    const auto part_of = [&](View view) {
+      return view.Rows({std::min(rows.begin, view.rows), std::min(rows.end, view.rows)})
+          .Columns({std::min(columns.begin, view.cols), std::min(columns.end, view.cols)});
     };
-    const size_t stride = part.size();
+    const size_t stride = columns.size();
     const View sent = part_of(own);
     float* outbox = exchange_->Outbox();
     for (int r = 0; r < sent.rows; ++r) std::copy_n(sent.Row(r), sent.cols, outbox + r * stride);
-    ASSIGN_OR_RETURN(const auto messages, exchange_->Swap(all.rows * part.size()));
+    ASSIGN_OR_RETURN(const auto messages, exchange_->Swap(rows.size() * columns.size()));
     for (size_t rank = 0; rank < messages.size(); ++rank) {
-      const View theirs = part_of(all.Columns(columns[rank]));
+      const View theirs = part_of(places_[rank]);
       for (int r = 0; r < theirs.rows; ++r) {
         std::copy_n(messages[rank] + r * stride, theirs.cols, theirs.Row(r));
       }
@@ -73,6 +92,8 @@ class HostCollective final : public Collective {
 
   // This is null in a group of one rank.
   const std::unique_ptr<Exchange> exchange_;
+  // Where each rank's part of the present gather goes. It is a member so that its memory is reused.
+  std::vector<View> places_;
 };
 
 }  // namespace

@@ -90,6 +90,7 @@ class CudaBackend final : public Backend, public Accelerator {
             .max_graph_tokens = std::min(4 * multiprocessors_, 512),
             .balanced_rows = 128,
             .batch_invariant = options_.deterministic,
+            .size_invariant = options_.any_size,
             .single_dtype = true,
             .pads_aliasing_strides = false,
             .constant_time_per_token = false,
@@ -258,7 +259,7 @@ class CudaBackend final : public Backend, public Accelerator {
   Kernel<SpreadParams> spread_;
   Buffer workspace_;
   std::unique_ptr<MatrixLoader> loader_;
-  Matmul matmul_{*queue_, options_.deterministic};
+  Matmul matmul_{*queue_, options_.deterministic, options_.any_size};
   Int8Matmul int8_matmul_{*queue_, options_.deterministic};
   Experts experts_{*queue_};
   DeviceSampler sampler_{*queue_};
@@ -280,6 +281,7 @@ absl::Status CheckGpu(const cuda::GpuInfo& gpu) {
 absl::StatusOr<std::unique_ptr<Backend>> OpenCudaBackend(cuda::Runtime& runtime,
                                                          const CudaOptions& options) {
   CHECK(options.dtype != DType::kF32);
+  CHECK(options.deterministic || !options.any_size);
   ASSIGN_OR_RETURN(const auto gpus, runtime.ListGpus());
   const cuda::GpuInfo& gpu = gpus.at(options.ordinal);
   RETURN_IF_ERROR(CheckGpu(gpu));
@@ -287,7 +289,8 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenCudaBackend(cuda::Runtime& runtime,
   std::string numerics =
       absl::StrCat("cuda-", cuda::kKernelRevision, "-", absl::StrReplaceAll(gpu.name, {{" ", "_"}}),
                    "-", gpu.multiprocessors, "sm-rt", versions.runtime, "-cublas", versions.cublas,
-                   "-", DTypeName(options.dtype), options.deterministic ? "-deterministic" : "");
+                   "-", DTypeName(options.dtype), options.deterministic ? "-deterministic" : "",
+                   options.any_size ? "-any-size" : "");
   ASSIGN_OR_RETURN(auto device, runtime.Open(options.ordinal));
   ASSIGN_OR_RETURN(auto queue, cuda::Queue::Create(*device));
   auto backend = std::make_unique<cuda::CudaBackend>(options, gpu, std::move(numerics),

@@ -18,6 +18,8 @@ struct CudaOptions {
   DType dtype = DType::kBF16;
   // Whether a token's results must have the same bits in any batch.
   bool deterministic = false;
+  // Whether they must also be the same at every tensor-parallel size. It needs `deterministic`.
+  bool any_size = false;
   // The fast paths that are used until Accelerator::UseFeatures is called.
   GpuFeatures features = GpuFeatures::All();
   int load_threads = 1;  // The number of threads that copy weights to the GPU.

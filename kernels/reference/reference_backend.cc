@@ -141,6 +141,7 @@ class ReferenceBackend final : public HostBackend {
       for (int c = 0; c < out.cols; ++c) {
         double sum = accumulate ? out.Row(t)[c] : 0;
         for (int i = t * routes.per_token; i < (t + 1) * routes.per_token; ++i) {
+          if (!routes.Holds(routes.choices[i])) continue;
           sum += double{routes.weights[i]} * rows.Row(routes.choice_rows[i])[c];
         }
         out.Row(t)[c] = static_cast<float>(sum);

@@ -40,5 +40,6 @@ def test_same_tokens_and_no_hit_on_the_plain_cpus_blocks(launch, tmp_path):
     plain, cold = serve(), serve(device="cpu-bf16")
     warm = serve(device="cpu-bf16")
     chunked = serve(device="cpu-bf16", salt="other", max_num_batched_tokens=7, threads=3)
+    split = serve(device="cpu-bf16", salt="split", tensor_parallel_size=3)
     assert [r.usage.cached_tokens for r in (cold, warm, chunked)] == [0, 256, 0]
-    assert outcome(cold) == outcome(warm) == outcome(chunked) != outcome(plain)
+    assert outcome(cold) == outcome(warm) == outcome(chunked) == outcome(split) != outcome(plain)

@@ -41,6 +41,16 @@ def serve(launch, model, **options):
     return launch.serve(model, env=EMULATED, **{"device": "cuda"} | SMALL | options)
 
 
+def mean_error(server, name):
+    """Returns the mean logprob error against the record of `name`, with every fast path on."""
+    expected = tiny.record(name)["logprobs"]
+    actual = [position.chosen.logprob for position in server.score(tiny.prompt(len(expected) + 1))]
+    error = np.abs(np.array(actual) - expected).mean()
+    print(f"mean error {error:.1e}")
+    assert not server.status().groups[0].disabled_gpu_features
+    return error
+
+
 @pytest.mark.parametrize(
     ("name", "ranks", "dtype"),
     [
@@ -60,13 +70,16 @@ def serve(launch, model, **options):
     ],
 )
 def test_tiny_checkpoint_matches_transformers(launch, tmp_path, name, ranks, dtype):
-    expected = tiny.record(name)["logprobs"]
     server = serve(launch, tiny.build(name, tmp_path), tensor_parallel_size=ranks, dtype=dtype)
-    actual = [position.chosen.logprob for position in server.score(tiny.prompt(len(expected) + 1))]
-    error = np.abs(np.array(actual) - expected).mean()
-    print(f"mean error {error:.1e}")
-    assert not server.status().groups[0].disabled_gpu_features
-    assert error < TOLERANCES[dtype]
+    assert mean_error(server, name) < TOLERANCES[dtype]
+
+
+@pytest.mark.parametrize("deterministic", [None, "any-size"])
+def test_whole_experts_match_transformers(launch, tmp_path, deterministic):
+    options = {"tensor_parallel_size": 3, "enable_expert_parallel": True, "dtype": "float16"}
+    model = tiny.build("glm4_moe_groups", tmp_path)
+    server = serve(launch, model, deterministic=deterministic, **options)
+    assert mean_error(server, "glm4_moe_groups") < TOLERANCES["float16"]
 
 
 def test_real_model_matches_transformers(launch):

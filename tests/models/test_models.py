@@ -15,13 +15,10 @@ from support.accuracy import REAL, TINY_TOLERANCE, change_tensors, score_real_mo
 from support.harness import refusal
 from support.published import real_model
 
-VARIANTS = sorted(path.stem for path in (tiny.DATA / "tiny").iterdir())
 
-
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
-@pytest.mark.parametrize("name", VARIANTS)
-def test_tiny_checkpoint_matches_transformers(launch, tmp_path, name, ranks):
-    error = tiny_error(launch, name, tiny.build(name, tmp_path), tensor_parallel_size=ranks)
+@pytest.mark.parametrize("name", tiny.VARIANTS)
+def test_tiny_checkpoint_matches_transformers(launch, tmp_path, name):
+    error = tiny_error(launch, name, tiny.build(name, tmp_path))
     print(f"largest error {error:.1e}")
     assert error < TINY_TOLERANCE
 
@@ -49,10 +46,9 @@ def test_dtype_rounds_the_matrices(launch, tmp_path, dtype, name):
     assert tiny_error(launch, name, tmp_path, dtype=dtype) < TINY_TOLERANCE
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3])
-def test_real_model_matches_transformers(launch, ranks):
+def test_real_model_matches_transformers(launch):
     agreement, error, positions = score_real_model(
-        launch.serve(real_model(), tensor_parallel_size=ranks), REAL
+        launch.serve(real_model(), tensor_parallel_size=2), REAL
     )
     print(f"{positions} positions: top token {agreement:.2%}, mean error {error:.4f}")
     assert positions >= 2000

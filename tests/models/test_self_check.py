@@ -142,6 +142,13 @@ def test_a_faulty_plain_path_is_refused(tmp_path, defect, name, says):
     assert re.search(f"fails its self-check on a plain path.*{says}.*Please report", said), said
 
 
+def test_a_faulty_gather_of_whole_experts_is_refused(tmp_path):
+    options = {"deterministic": "any-size", "enable_expert_parallel": True} | TWO_RANKS
+    env = planted("clear_other_experts:wrong:1")
+    said = refusal(tiny.build("qwen3_moe", tmp_path), env=env, **options)
+    assert re.search("on a plain path.*gathering the experts' results: row", said), said
+
+
 def test_every_feature_can_be_switched_off_by_hand_and_the_tokens_stay_right(
     launch, llama, reference
 ):
@@ -166,6 +173,14 @@ def test_only_cublaslt_changes_the_bits_when_deterministic(launch, llama):
     plain = launch.serve(llama, disable_gpu_features=",".join(FEATURES[1:]), **options)
     assert run_together(plain) == run_alone(fast)
     assert plain.status().groups[0].numerics_id == fast.status().groups[0].numerics_id
+
+
+def test_at_any_size_a_rank_whose_cublaslt_fails_the_bit_test_keeps_the_same_bits(launch, llama):
+    options = {"deterministic": "any-size"} | TWO_RANKS
+    sound = launch.serve(llama, env=EMULATED, **options)
+    faulty = launch.serve(llama, env=planted("gemm-order:wrong:1"), **options)
+    assert run_together(faulty) == run_alone(sound)
+    assert faulty.status().groups[0].numerics_id == sound.status().groups[0].numerics_id
 
 
 def test_deterministic_falls_back_on_the_tiled_product_when_cublaslt_fails_its_bit_test(

@@ -31,6 +31,7 @@ LONGEST_GROUPS = [
     "test_failover",
     "kubernetes",
     "test_tokenizer",
+    "test_any_size",
     "test_models",
     "test_int8",
     "chat_server",

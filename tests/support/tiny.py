@@ -15,6 +15,7 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 DATA = Path(__file__).parents[1] / "data"
+VARIANTS = sorted(path.stem for path in (DATA / "tiny").iterdir())
 VOCAB = 131
 # When the output is held to these tokens, even a random MTP module often drafts the right one.
 FEW_TOKENS = [19, 74, 114]

@@ -60,6 +60,7 @@ def test_the_proofs_pass_on_the_emulator(bundle, tmp_path):
         "sanitizers",
         "serving",
         "ranks",
+        "any-size",
         "families",
         env=path,
     )
@@ -74,6 +75,8 @@ def test_the_proofs_pass_on_the_emulator(bundle, tmp_path):
         "TP=2: a rank killed while decoding",
         "TP=3: logprobs",
         "TP=3: same tokens",
+        "same tokens at any size",
+        "GLM-4.5, whole experts: same tokens at any size",
         "Gemma 4, TP=1: store round trip",
         "Qwen3-MoE, TP=1: same tokens",
         "GLM-4.5, TP=2: same tokens",
@@ -120,15 +123,15 @@ def test_a_timing_fails_if_the_self_check_has_switched_a_feature_off(bundle, tmp
 
 def test_the_benchmarks_run_on_the_cpu_and_share_one_table(bundle, tmp_path):
     run_stages(bundle, tmp_path, "cpu", "startup")
-    code, rows, printed = run_stages(
-        bundle, tmp_path, "cpu", "attention", "speed", "family-speed", "transformers", "scaling"
-    )
+    stages = ["attention", "speed", "family-speed", "transformers", "scaling", "any-size-speed"]
+    code, rows, printed = run_stages(bundle, tmp_path, "cpu", *stages)
     assert code == 0
     assert checks_with("ok", rows) >= {
         "prefill attention, 20",
         "decode, 256 streams",
         "--deterministic prefill",
         "TP=2",
+        "any-size, TP=2: prefill",
         "Qwen3-30B-A3B",
         "8B, adaptive MTP",
         "8B, int8",

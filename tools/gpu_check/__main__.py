@@ -24,12 +24,14 @@ STAGES = {
     "sanitizers": kernels.sanitizers,
     "serving": serving.one_rank,
     "ranks": serving.several_ranks,
+    "any-size": serving.any_size,
     "families": serving.families,
     "attention": speed.attention,
     "speed": speed.streams,
     "family-speed": speed.families,
     "transformers": speed.transformers_decode,
     "scaling": speed.scaling,
+    "any-size-speed": speed.any_size,
     "startup": speed.startup,
 }
 

@@ -167,6 +167,16 @@ class Checks:
                     require(outcome == plain[0], "restored blocks changed the tokens")
                     self.stage.record(check, f"{cached} tokens restored, same tokens")
 
+    def same_at_any_size(self, **options: object) -> str:
+        """Checks that 1, 2 and 3 ranks give equal tokens and logprobs, with these further flags."""
+        results = {}
+        for ranks in (1, 2, 3):
+            with self.serve(ranks, deterministic="any-size", **options) as server:
+                results[ranks] = [self.generate(server, i)[0] for i in range(len(self.requests))]
+                server.require_features()
+            require(results[ranks] == results[1], f"{ranks} ranks differ from one")
+        return f"{len(self.requests)} requests are equal on 1, 2 and 3 ranks"
+
     def kill_a_rank(self) -> str:
         """Checks that a request gives the same tokens when one of its two ranks is replaced."""
         with self.serve(2, deterministic=True) as server:
@@ -206,6 +216,16 @@ def several_ranks(stage: Stage, host: Host) -> None:
     stage.run("TP=2: a rank killed while decoding", checks.kill_a_rank)
     checks.record_logprobs(3)
     checks.same_tokens(3)
+
+
+def any_size(stage: Stage, host: Host) -> None:
+    """Runs the stage `any-size`, on a dense model and on one with whole experts."""
+    stage.run("same tokens at any size", Checks(stage, host).same_at_any_size)
+    experts = Checks(stage, host, "GLM-4.5")
+    stage.run(
+        "GLM-4.5, whole experts: same tokens at any size",
+        lambda: experts.same_at_any_size(enable_expert_parallel=True),
+    )
 
 
 def families(stage: Stage, host: Host) -> None:

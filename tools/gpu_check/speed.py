@@ -201,6 +201,30 @@ def scaling(stage: Stage, host: Host) -> None:
                 server.require_features()
 
 
+def any_size(stage: Stage, host: Host) -> None:
+    """Runs the stage `any-size-speed`, which times --deterministic=any-size beside the default.
+
+    It does so on one GPU, and on as many as there are, up to eight.
+    """
+    most = min(len(host.gpus), 8) if host.on_real_gpu else 2
+
+    def times(ranks: int, deterministic: object) -> dict[str, float]:
+        options = {"tensor_parallel_size": ranks, "deterministic": deterministic}
+        with serve(host, folder_of(host), **options) as server:
+            found = {f"decode, {n} streams": decode(host, server, n)[0] for n in STREAMS}
+            found["prefill"] = prefill(host, server)
+            server.require_features()
+        return found
+
+    for ranks in sorted({1, max(most, 1)}):
+        name = f"any-size, TP={ranks}"
+        with stage.attempt(name):
+            default = times(ranks, None)
+            for check, time in times(ranks, "any-size").items():
+                cost = f"{time:.2f} ms, {time / default[check] - 1:+.0%}"
+                stage.record(f"{name}: {check}", cost, "under +31%")
+
+
 def startup(stage: Stage, host: Host) -> None:
     """Runs the stage `startup`, which times a start from real safetensors files."""
     check = "ready, from safetensors in the page cache"

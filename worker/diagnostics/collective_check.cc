@@ -13,7 +13,9 @@ namespace {
 
 // This is large enough for an all-reduce in rank order to use an all-to-all.
 constexpr int kLargeSumValues = 600'000;
-constexpr int kLogitRows = 2;
+constexpr int kGatheredRows = 2;
+
+Routing OneExpertOnEachRank(int size) { return {.experts = size, .per_token = 1}; }
 
 }  // namespace
 
@@ -24,26 +26,72 @@ absl::StatusOr<CollectiveCheck> CollectiveCheck::Create(Backend& gpu, const Shar
   ASSIGN_OR_RETURN(check.activations_,
                    AllocateView(gpu, rows, hidden_size, gpu.traits().activation_dtype));
   ASSIGN_OR_RETURN(check.embedding_, AllocateView(gpu, 1, hidden_size, DType::kF32));
-  ASSIGN_OR_RETURN(check.own_logits_,
-                   AllocateView(gpu, kLogitRows, CeilDiv(vocab_size, sharding.size), DType::kF32));
-  ASSIGN_OR_RETURN(check.logits_, AllocateView(gpu, kLogitRows, vocab_size, DType::kF32));
+  ASSIGN_OR_RETURN(check.gathers_.emplace_back(), check.AllocateGather(vocab_size, DType::kF32));
+  if (!gpu.traits().size_invariant) return check;
+  ASSIGN_OR_RETURN(check.gathers_.emplace_back(),
+                   check.AllocateGather(hidden_size, gpu.traits().activation_dtype));
+  if (!sharding.whole_experts) return check;
+  const int size = sharding.size;
+  ASSIGN_OR_RETURN(check.routes_, AllocateRoutes(gpu, OneExpertOnEachRank(size), size));
+  ASSIGN_OR_RETURN(check.router_logits_, AllocateView(gpu, size, size, DType::kF32));
+  ASSIGN_OR_RETURN(check.expert_rows_,
+                   AllocateView(gpu, size, hidden_size, gpu.traits().activation_dtype));
   return check;
 }
 
-absl::Status CollectiveCheck::CheckGather(Collective& collective) const {
-  const int vocab = logits_.view.cols;
-  const Range share = sharding_.Share(vocab);
-  const HostMatrix expected = RandomMatrix(kLogitRows, vocab, /*seed=*/7);
-  HostMatrix own(kLogitRows, share.size());
-  for (int row = 0; row < kLogitRows; ++row) {
-    std::copy_n(expected.Row(row) + share.begin, share.size(), own.Row(row));
+absl::StatusOr<CollectiveCheck::Gather> CollectiveCheck::AllocateGather(int columns,
+                                                                        DType dtype) const {
+  Gather gather;
+  ASSIGN_OR_RETURN(gather.own,
+                   AllocateView(*gpu_, kGatheredRows, sharding_.SharesOf(columns).widest(), dtype));
+  ASSIGN_OR_RETURN(gather.all, AllocateView(*gpu_, kGatheredRows, columns, dtype));
+  return gather;
+}
+
+absl::Status CollectiveCheck::CheckGathers(Collective& collective) const {
+  for (const Gather& gather : gathers_) {
+    const View all = gather.all.view;
+    const Range share = sharding_.Share(all.cols);
+    // Every data type holds these integers exactly.
+    HostMatrix expected(kGatheredRows, all.cols);
+    for (size_t i = 0; i < expected.values.size(); ++i) {
+      expected.values[i] = static_cast<float>(1 + Mix(all.cols, i) % 255);
+    }
+    HostMatrix own(kGatheredRows, share.size());
+    for (int row = 0; row < kGatheredRows; ++row) {
+      std::copy_n(expected.Row(row) + share.begin, share.size(), own.Row(row));
+    }
+    const View own_view = gather.own.view.Columns({0, share.size()});
+    UploadMatrix(*gpu_, own, own_view);
+    UploadMatrix(*gpu_, HostMatrix(kGatheredRows, all.cols), all);
+    RETURN_IF_ERROR(collective.AllGather(own_view, all, sharding_.SharesOf(all.cols)));
+    ASSIGN_OR_RETURN(const HostMatrix actual, DownloadMatrix(*gpu_, all));
+    RETURN_IF_ERROR(Annotate(RequireSameBits(actual, expected), all.dtype == DType::kF32
+                                                                    ? "gathering the logits"
+                                                                    : "gathering the activations"));
   }
-  const View own_view = own_logits_.view.Columns({0, share.size()});
-  UploadMatrix(*gpu_, own, own_view);
-  UploadMatrix(*gpu_, HostMatrix(kLogitRows, vocab), logits_.view);
-  RETURN_IF_ERROR(collective.AllGather(own_view, logits_.view, sharding_.SharesByRank(vocab)));
-  ASSIGN_OR_RETURN(const HostMatrix actual, DownloadMatrix(*gpu_, logits_.view));
-  return Annotate(RequireSameBits(actual, expected), "gathering the logits");
+  return absl::OkStatus();
+}
+
+// There is one token for each expert and one expert on each rank, so row r is rank r's.
+absl::Status CollectiveCheck::CheckExpertGather(Collective& collective) const {
+  if (routes_.memory == nullptr) return absl::OkStatus();
+  const int size = sharding_.size;
+  HostMatrix logits(size, size);
+  HostMatrix expected(size, expert_rows_.view.cols);
+  for (int row = 0; row < size; ++row) {
+    logits.Row(row)[size - 1 - row] = 1;
+    std::fill_n(expected.Row(row), expected.cols, static_cast<float>(1 + row % 255));
+  }
+  Routes routes = routes_.routes;
+  routes.held = sharding_.Share(size);
+  UploadMatrix(*gpu_, logits, router_logits_.view);
+  gpu_->Route(OneExpertOnEachRank(size), nullptr, router_logits_.view, routes);
+  UploadMatrix(*gpu_, HostMatrix(size, expected.cols, expected.Row(sharding_.rank)[0]),
+               expert_rows_.view);
+  RETURN_IF_ERROR(collective.AllGatherExperts(expert_rows_.view, routes, sharding_.SharesOf(size)));
+  ASSIGN_OR_RETURN(const HostMatrix actual, DownloadMatrix(*gpu_, expert_rows_.view));
+  return Annotate(RequireSameBits(actual, expected), "gathering the experts' results");
 }
 
 absl::Status CollectiveCheck::CheckSums(Collective& collective, bool from_graphs) const {

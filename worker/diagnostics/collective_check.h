@@ -21,23 +21,34 @@ class CollectiveCheck {
   static absl::StatusOr<CollectiveCheck> Create(Backend& gpu, const Sharding& sharding,
                                                 int hidden_size, int vocab_size);
 
-  // Checks an all-gather of logits.
-  absl::Status CheckGather(Collective& collective) const;
+  // Checks an all-gather of logits, and one of activations if the model makes those.
+  absl::Status CheckGathers(Collective& collective) const;
+  // Checks Collective::AllGatherExperts, if the model uses it.
+  absl::Status CheckExpertGather(Collective& collective) const;
   // Checks all-reduces of one row in the activations' type, of one row in float32, and of a message
   // as large as a prefill's. With `from_graphs`, each is captured in a graph and replayed.
   absl::Status CheckSums(Collective& collective, bool from_graphs = false) const;
 
  private:
+  struct Gather {
+    OwnedView own;  // This rank's columns of `all`.
+    OwnedView all;
+  };
+
   CollectiveCheck(Backend& gpu, const Sharding& sharding) : gpu_(&gpu), sharding_(sharding) {}
 
+  absl::StatusOr<Gather> AllocateGather(int columns, DType dtype) const;
   absl::Status CheckSum(Collective& collective, View values, bool from_graph) const;
 
   Backend* gpu_;
   Sharding sharding_;
   OwnedView activations_;
-  OwnedView embedding_;   // Embeddings are the only values that a model sums in float32.
-  OwnedView own_logits_;  // This rank's columns of logits_.
-  OwnedView logits_;
+  OwnedView embedding_;  // Embeddings are the only values that a model sums in float32.
+  std::vector<Gather> gathers_;
+  // These three are allocated only for CheckExpertGather.
+  OwnedRoutes routes_;
+  OwnedView router_logits_;
+  OwnedView expert_rows_;
 };
 
 }  // namespace shardwell

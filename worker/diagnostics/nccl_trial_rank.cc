@@ -34,7 +34,7 @@ class TrialRank {
     if (!parent.Read(join, kMaxNcclTrialMessageBytes)) return absl::CancelledError("");
     ASSIGN_OR_RETURN(collective_,
                      accelerator.Join({join.unique_id(), place.rank, place.size, place.timeout}));
-    RETURN_IF_ERROR(check_->CheckGather(*collective_));
+    RETURN_IF_ERROR(check_->CheckGathers(*collective_));
     for (const GpuFeatures features : {GpuFeatures(), GpuFeatures{GpuFeature::kNcclAllToAll},
                                        GpuFeatures{GpuFeature::kNcclAllReduce}}) {
       accelerator.UseFeatures(features);

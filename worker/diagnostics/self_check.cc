@@ -141,8 +141,9 @@ absl::Status SelfCheck::CheckGroup(Collective& collective, Decoder& decoder, Ste
 absl::Status SelfCheck::CheckCollectives(Collective& collective, Decoder& decoder) {
   const CollectiveCheck& check = collectives_.value();
   trials_.Use({});
-  RETURN_IF_ERROR(RequirePlain(check.CheckGather(collective)));
+  RETURN_IF_ERROR(RequirePlain(check.CheckGathers(collective)));
   RETURN_IF_ERROR(RequirePlain(check.CheckSums(collective)));
+  RETURN_IF_ERROR(RequirePlain(check.CheckExpertGather(collective)));
   // A group uses only one of the two fast all-reduces, so only that one is checked.
   const bool uses_nccl_all_reduce =
       !options_.deterministic && trials_.usable().Has(GpuFeature::kNcclAllReduce);

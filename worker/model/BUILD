@@ -12,6 +12,7 @@ cc_library(
     hdrs = ["sharding.h"],
     deps = [
         "//base:types",
+        "//kernels:views",
         "//model:model_config",
     ],
 )
@@ -66,11 +67,24 @@ cc_library(
 )
 
 cc_library(
+    name = "row_parallel",
+    srcs = ["row_parallel.cc"],
+    hdrs = ["row_parallel.h"],
+    deps = [
+        ":sharding",
+        ":tensor_loader",
+        "//base:status",
+        "//kernels:backend",
+    ],
+)
+
+cc_library(
     name = "attention",
     srcs = ["attention.cc"],
     hdrs = ["attention.h"],
     deps = [
         ":layer",
+        ":row_parallel",
         ":sharding",
         "//base:status",
         "//kernels:backend",
@@ -90,6 +104,7 @@ cc_library(
     ],
     deps = [
         ":layer",
+        ":row_parallel",
         ":sharding",
         "//base:status",
         "//kernels:backend",

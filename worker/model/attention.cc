@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/status.h"
+#include "worker/model/row_parallel.h"
 
 namespace shardwell {
 namespace {
@@ -20,7 +21,9 @@ class Attention final : public Mixer {
         query_heads_(sharding.query_heads),
         kv_share_(sharding.KvShareOf(attention_.kv_heads)),
         backend_(backend),
-        common_(DescribeAttention(config, cache_class, kv_share_.groups)) {}
+        common_(DescribeAttention(config, cache_class, kv_share_.groups)),
+        output_(sharding.SharesOf(config.num_heads, attention_.head_dim), config.hidden_size,
+                sharding, backend) {}
 
   absl::StatusOr<int> LoadLayer(const std::string& prefix, TensorLoader& loader) override {
     const int hidden = config_.hidden_size;
@@ -44,7 +47,7 @@ class Attention final : public Mixer {
       ASSIGN_OR_RETURN(weights.query_norm, loader.LoadNorm(prefix + "q_norm", dim));
       ASSIGN_OR_RETURN(weights.key_norm, loader.LoadNorm(prefix + "k_norm", dim));
     }
-    const Slice output = SplitInputs(prefix + "o_proj", hidden, query_size, queries);
+    const Slice output = output_.SliceOf(prefix + "o_proj");
     ASSIGN_OR_RETURN(weights.output,
                      loader.LoadMatrix({output}, {.has_bias = config_.output_bias}));
     return static_cast<int>(layers_.size()) - 1;
@@ -60,8 +63,8 @@ class Attention final : public Mixer {
         angles_, AllocateView(backend_, limits.tokens, 2 * common_.rotation.pairs, DType::kF32));
     ASSIGN_OR_RETURN(qkv_,
                      AllocateView(backend_, limits.tokens, query_size + kv_size, activation_dtype));
-    ASSIGN_OR_RETURN(attended_,
-                     AllocateView(backend_, limits.tokens, query_size, activation_dtype));
+    RETURN_IF_ERROR(output_.AllocateInputs(limits.tokens));
+    RETURN_IF_ERROR(output_.AllocateOutputs(limits.tokens));
     if (attention_.layout() == CacheLayout::kK) {
       // The step that measures memory has as many positions as a step has tokens, which may be more
       // than a sequence has.
@@ -83,10 +86,10 @@ class Attention final : public Mixer {
 
   absl::Status Run(const Pass& pass, int layer, View normed, View out) override {
     WriteCache(pass, layer, normed);
-    const View attended = attended_.view.Rows(pass.rows());
+    const View attended = output_.OwnInputs(pass.batch.tokens);
     kernels_->Attend(Describe(layer), pass.BatchFor(cache_class_), qkv_.view.Rows(pass.rows()),
                      pass.cache.storage(cache_class_), attended);
-    return pass.RowParallel(attended, *layers_[layer].output, out);
+    return output_.Run(pass.collective, *layers_[layer].output, out);
   }
 
   // It also leaves the rotated queries in qkv_, where Run reads them.
@@ -132,13 +135,13 @@ class Attention final : public Mixer {
   const KvShare kv_share_;
   Backend& backend_;
   AttentionLayer common_;  // What Describe returns alike for every layer.
+  RowParallel output_;
   std::vector<Weights> layers_;
   std::unique_ptr<AttentionKernels> kernels_;
   Vector frequencies_;
   OwnedView key_angles_;
   OwnedView angles_;
   OwnedView qkv_;
-  OwnedView attended_;
 };
 
 // Returns the factor of the attention scores.

@@ -4,20 +4,19 @@
 
 namespace shardwell {
 
-MlpSlices SliceMlp(const std::string& prefix, int hidden_size, int intermediate_size,
-                   const Sharding& sharding) {
-  const Range share = sharding.Share(intermediate_size);
-  return {.gate_up = {SplitOutputs(prefix + "gate_proj", intermediate_size, hidden_size, share),
-                      SplitOutputs(prefix + "up_proj", intermediate_size, hidden_size, share)},
-          .down = {SplitInputs(prefix + "down_proj", hidden_size, intermediate_size, share)}};
+std::vector<Slice> SliceGateAndUp(const std::string& prefix, int hidden_size, int intermediate_size,
+                                  Range units) {
+  return {SplitOutputs(prefix + "gate_proj", intermediate_size, hidden_size, units),
+          SplitOutputs(prefix + "up_proj", intermediate_size, hidden_size, units)};
 }
 
 absl::StatusOr<int> DenseMlp::LoadLayer(const std::string& prefix, TensorLoader& loader) {
-  const MlpSlices slices = SliceMlp(prefix, config_.hidden_size, intermediate_size_, sharding_);
+  const std::vector<Slice> gate_up = SliceGateAndUp(prefix, config_.hidden_size, intermediate_size_,
+                                                    sharding_.Share(intermediate_size_));
   const TensorLoader::MatrixOptions options{.has_bias = config_.mlp_bias};
   Weights& weights = layers_.emplace_back();
-  ASSIGN_OR_RETURN(weights.gate_up, loader.LoadMatrix(slices.gate_up, options));
-  ASSIGN_OR_RETURN(weights.down, loader.LoadMatrix(slices.down, options));
+  ASSIGN_OR_RETURN(weights.gate_up, loader.LoadMatrix(gate_up, options));
+  ASSIGN_OR_RETURN(weights.down, loader.LoadMatrix({down_.SliceOf(prefix + "down_proj")}, options));
   return static_cast<int>(layers_.size()) - 1;
 }
 
@@ -26,24 +25,22 @@ absl::Status DenseMlp::Allocate(int max_tokens) {
   const int share = sharding_.Share(intermediate_size_).size();
   const DType activation_dtype = backend_.traits().activation_dtype;
   ASSIGN_OR_RETURN(gate_up_, AllocateView(backend_, max_tokens, 2 * share, activation_dtype));
-  ASSIGN_OR_RETURN(activated_, AllocateView(backend_, max_tokens, share, activation_dtype));
-  return absl::OkStatus();
-}
-
-View DenseMlp::Activate(int layer, View normed) {
-  const View gate_up = gate_up_.view.Rows({0, normed.rows});
-  const View activated = activated_.view.Rows({0, normed.rows});
-  backend_.MatMul(normed, *layers_[layer].gate_up, gate_up);
-  backend_.Gate(config_.activation, gate_up, activated);
-  return activated;
+  RETURN_IF_ERROR(down_.AllocateInputs(max_tokens));
+  return down_.AllocateOutputs(max_tokens);
 }
 
 absl::Status DenseMlp::Run(const Pass& pass, int layer, View normed, View out) {
-  return pass.RowParallel(Activate(layer, normed), *layers_[layer].down, out);
+  RETURN_IF_ERROR(RunOwnPart(pass, layer, normed, down_.OwnOutputs(out)));
+  return down_.Combine(pass.collective, out);
 }
 
-void DenseMlp::RunWithoutSum(int layer, View normed, View out) {
-  backend_.MatMul(Activate(layer, normed), *layers_[layer].down, out);
+absl::Status DenseMlp::RunOwnPart(const Pass& pass, int layer, View normed, View own_outputs) {
+  const View gate_up = gate_up_.view.Rows({0, normed.rows});
+  backend_.MatMul(normed, *layers_[layer].gate_up, gate_up);
+  backend_.Gate(config_.activation, gate_up, down_.OwnInputs(normed.rows));
+  ASSIGN_OR_RETURN(const View activated, down_.InputsOfSlice(pass.collective, normed.rows));
+  backend_.MatMul(activated, *layers_[layer].down, own_outputs);
+  return absl::OkStatus();
 }
 
 Cost DenseMlp::cost() const { return {.weights = 3.0 * config_.hidden_size * intermediate_size_}; }

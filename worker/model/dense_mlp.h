@@ -10,18 +10,14 @@
 #include "absl/status/statusor.h"
 #include "model/model_config.h"
 #include "worker/model/layer.h"
+#include "worker/model/row_parallel.h"
 #include "worker/model/sharding.h"
 
 namespace shardwell {
 
-// A rank's slices of one gated MLP.
-struct MlpSlices {
-  std::vector<Slice> gate_up;
-  std::vector<Slice> down;
-};
-
-MlpSlices SliceMlp(const std::string& prefix, int hidden_size, int intermediate_size,
-                   const Sharding& sharding);
+// Returns the slices of `gate_proj` and `up_proj` that compute the given units of a gated MLP.
+std::vector<Slice> SliceGateAndUp(const std::string& prefix, int hidden_size, int intermediate_size,
+                                  Range units);
 
 class DenseMlp final : public FeedForward {
  public:
@@ -31,16 +27,17 @@ class DenseMlp final : public FeedForward {
       : config_(config),
         intermediate_size_(intermediate_size),
         sharding_(sharding),
-        backend_(backend) {}
+        backend_(backend),
+        down_(sharding.SharesOf(intermediate_size), config.hidden_size, sharding, backend) {}
 
   absl::StatusOr<int> LoadLayer(const std::string& prefix, TensorLoader& loader) override;
   absl::Status Allocate(int max_tokens) override;
   absl::Status Run(const Pass& pass, int layer, View normed, View out) override;
   Cost cost() const override;
 
-  // Writes only this rank's term of the output, for a caller that adds more to it before the sum
-  // over the ranks.
-  void RunWithoutSum(int layer, View normed, View out);
+  // Writes only this rank's part of the output, to a view like RowParallel::OwnOutputs. It is for a
+  // caller that adds more to that part before the ranks combine theirs.
+  absl::Status RunOwnPart(const Pass& pass, int layer, View normed, View own_outputs);
 
  private:
   struct Weights {
@@ -48,16 +45,13 @@ class DenseMlp final : public FeedForward {
     std::unique_ptr<Matrix> down;
   };
 
-  // Returns this rank's share of activation(gate(x)) * up(x).
-  View Activate(int layer, View normed);
-
   const ModelConfig& config_;
   const int intermediate_size_;
   const Sharding& sharding_;
   Backend& backend_;
+  RowParallel down_;
   std::vector<Weights> layers_;
   OwnedView gate_up_;
-  OwnedView activated_;
 };
 
 }  // namespace shardwell

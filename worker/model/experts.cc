@@ -18,7 +18,8 @@ class Experts final : public FeedForward {
       : config_(config),
         sharding_(sharding),
         backend_(backend),
-        shared_expert_(config, config.shared_expert_size, sharding, backend) {}
+        shared_expert_(config, config.shared_expert_size, sharding, backend),
+        down_(sharding.SharesOf(config.expert_size), config.hidden_size, sharding, backend) {}
 
   absl::StatusOr<int> LoadLayer(const std::string& prefix, TensorLoader& loader) override {
     if (has_shared_expert()) {
@@ -27,16 +28,7 @@ class Experts final : public FeedForward {
     }
     Weights& weights = layers_.emplace_back();
     RETURN_IF_ERROR(LoadRouter(prefix, loader, weights));
-    std::vector<std::vector<Slice>> gate_ups;
-    std::vector<std::vector<Slice>> downs;
-    for (int e = 0; e < config_.routing.experts; ++e) {
-      MlpSlices expert = SliceMlp(absl::StrCat(prefix, "experts.", e, "."), config_.hidden_size,
-                                  config_.expert_size, sharding_);
-      gate_ups.push_back(std::move(expert.gate_up));
-      downs.push_back(std::move(expert.down));
-    }
-    ASSIGN_OR_RETURN(weights.gate_up, loader.LoadExperts(gate_ups));
-    ASSIGN_OR_RETURN(weights.down, loader.LoadExperts(downs));
+    RETURN_IF_ERROR(LoadRoutedExperts(prefix, loader, weights));
     return static_cast<int>(layers_.size()) - 1;
   }
 
@@ -47,24 +39,28 @@ class Experts final : public FeedForward {
     ASSIGN_OR_RETURN(router_logits_,
                      AllocateView(backend_, max_tokens, config_.routing.experts, DType::kF32));
     const int rows = routes_.routes.rows();
-    const int share = sharding_.Share(config_.expert_size).size();
+    const int units = own_units().size();
     const DType activation_dtype = backend_.traits().activation_dtype;
     ASSIGN_OR_RETURN(expert_rows_,
                      AllocateView(backend_, rows, config_.hidden_size, activation_dtype));
-    ASSIGN_OR_RETURN(gate_up_, AllocateView(backend_, rows, 2 * share, activation_dtype));
-    ASSIGN_OR_RETURN(activated_, AllocateView(backend_, rows, share, activation_dtype));
+    ASSIGN_OR_RETURN(gate_up_, AllocateView(backend_, rows, 2 * units, activation_dtype));
+    RETURN_IF_ERROR(down_.AllocateOutputs(max_tokens));
+    if (!sharding_.whole_experts) return down_.AllocateInputs(rows);
+    ASSIGN_OR_RETURN(activated_, AllocateView(backend_, rows, units, activation_dtype));
     return absl::OkStatus();
   }
 
-  // A rank adds up its terms of all of a token's experts first, so one sum over the ranks suffices.
+  // A rank adds up its part of all of a token's experts first, so the ranks combine only once.
   absl::Status Run(const Pass& pass, int layer, View normed, View out) override {
-    if (has_shared_expert()) shared_expert_.RunWithoutSum(layer, normed, out);
+    const View own_outputs = down_.OwnOutputs(out);
+    if (has_shared_expert()) {
+      RETURN_IF_ERROR(shared_expert_.RunOwnPart(pass, layer, normed, own_outputs));
+    }
     const Weights& weights = layers_[layer];
-    const Routes routes = ChooseExperts(pass, weights, normed);
+    Routes routes = ChooseExperts(pass, weights, normed);
     const Range choices{0, routes.rows()};
     const View rows = expert_rows_.view.Rows(choices);
     const View gate_up = gate_up_.view.Rows(choices);
-    const View activated = activated_.view.Rows(choices);
 
     // Each choice gets a copy of its token's row. The copy includes the row's padding, where an
     // earlier token that was not finite may have left NaN.
@@ -73,10 +69,11 @@ class Experts final : public FeedForward {
                       {.count = choices.end, .from = routes.row_tokens},
                       rows.Columns(with_padding));
     backend_.MatMulExperts(rows, *weights.gate_up, routes, gate_up);
-    backend_.Gate(config_.activation, gate_up, activated);
-    backend_.MatMulExperts(activated, *weights.down, routes, rows);
-    backend_.SumExperts(rows, routes, /*accumulate=*/has_shared_expert(), out);
-    return pass.collective.AllReduce(out);
+    ASSIGN_OR_RETURN(const View results, sharding_.whole_experts
+                                             ? FinishWholeExperts(pass, *weights.down, routes)
+                                             : FinishSlicedExperts(pass, *weights.down, routes));
+    backend_.SumExperts(results, routes, /*accumulate=*/has_shared_expert(), own_outputs);
+    return down_.Combine(pass.collective, out);
   }
 
   Cost cost() const override {
@@ -93,8 +90,42 @@ class Experts final : public FeedForward {
     std::unique_ptr<Matrix> down;
   };
 
-  // Whether this rank has a share of an expert that every token takes.
-  bool has_shared_expert() const { return sharding_.Share(config_.shared_expert_size).size() > 0; }
+  // Whether the model has an expert that every token takes. The ranks always slice that one.
+  bool has_shared_expert() const { return config_.shared_expert_size > 0; }
+
+  // These return the routed experts that this rank holds, and which of their units it computes.
+  Range own_experts() const {
+    const int experts = config_.routing.experts;
+    return sharding_.whole_experts ? sharding_.Share(experts) : Range{0, experts};
+  }
+  Range own_units() const {
+    const int units = config_.expert_size;
+    return sharding_.whole_experts ? Range{0, units} : sharding_.Share(units);
+  }
+
+  absl::Status LoadRoutedExperts(const std::string& prefix, TensorLoader& loader,
+                                 Weights& weights) const {
+    const int hidden = config_.hidden_size;
+    const int units = config_.expert_size;
+    std::vector<std::vector<Slice>> gate_ups;
+    std::vector<std::vector<Slice>> downs;
+    for (int e = 0; e < config_.routing.experts; ++e) {
+      const std::string expert = absl::StrCat(prefix, "experts.", e, ".");
+      std::vector<Slice> gate_up = SliceGateAndUp(expert, hidden, units, own_units());
+      const std::string down = expert + "down_proj";
+      if (e < own_experts().begin || e >= own_experts().end) {
+        for (const Slice& slice : gate_up) loader.LeaveToOtherRank(slice.module);
+        loader.LeaveToOtherRank(down);
+        continue;
+      }
+      gate_ups.push_back(std::move(gate_up));
+      downs.push_back(
+          {sharding_.whole_experts ? Replicated(down, hidden, units) : down_.SliceOf(down)});
+    }
+    ASSIGN_OR_RETURN(weights.gate_up, loader.LoadExperts(gate_ups));
+    ASSIGN_OR_RETURN(weights.down, loader.LoadExperts(downs));
+    return absl::OkStatus();
+  }
 
   absl::Status LoadRouter(const std::string& prefix, TensorLoader& loader, Weights& weights) const {
     const TensorNames& names = config_.tensors;
@@ -120,6 +151,7 @@ class Experts final : public FeedForward {
   Routes ChooseExperts(const Pass& pass, const Weights& weights, View normed) {
     Routes routes = routes_.routes;
     routes.tokens = pass.batch.tokens;
+    routes.held = own_experts();
     routes.unpadded_token_count = pass.batch.unpadded_token_count;
     const View logits = router_logits_.view.Rows(pass.rows());
     backend_.MatMul(normed, *weights.router, logits);
@@ -127,15 +159,42 @@ class Experts final : public FeedForward {
     return routes;
   }
 
+  // These two go on from gate_up_. They return each choice's result in the columns of
+  // down_.OwnOutputs, for the experts that are in routes.held afterwards.
+  absl::StatusOr<View> FinishSlicedExperts(const Pass& pass, const Matrix& down,
+                                           const Routes& routes) {
+    const Range choices{0, routes.rows()};
+    backend_.Gate(config_.activation, gate_up_.view.Rows(choices), down_.OwnInputs(choices.end));
+    ASSIGN_OR_RETURN(const View activated, down_.InputsOfSlice(pass.collective, choices.end));
+    const View results = expert_rows_.view.Rows(choices).Columns({0, down_.own_columns().size()});
+    backend_.MatMulExperts(activated, down, routes, results);
+    return results;
+  }
+
+  absl::StatusOr<View> FinishWholeExperts(const Pass& pass, const Matrix& down, Routes& routes) {
+    const Range choices{0, routes.rows()};
+    const View activated = activated_.view.Rows(choices);
+    const View results = expert_rows_.view.Rows(choices);
+    backend_.Gate(config_.activation, gate_up_.view.Rows(choices), activated);
+    backend_.MatMulExperts(activated, down, routes, results);
+    if (!down_.splits_outputs()) return results;
+    // A token's experts must be added in the order of its choices, wherever they live.
+    RETURN_IF_ERROR(
+        pass.collective.AllGatherExperts(results, routes, sharding_.SharesOf(routes.experts)));
+    routes.held = {0, routes.experts};
+    return results.Columns(down_.own_columns());
+  }
+
   const ModelConfig& config_;
   const Sharding& sharding_;
   Backend& backend_;
   DenseMlp shared_expert_;  // Its layers have the same indexes as layers_.
+  RowParallel down_;
   std::vector<Weights> layers_;
   OwnedRoutes routes_;
   OwnedView router_logits_;
   // These three have a row for each choice of an expert by a token, sorted by expert. The first
-  // holds the experts' inputs, and then their outputs.
+  // holds the experts' inputs, and then their outputs. Only whole experts use the last.
   OwnedView expert_rows_;
   OwnedView gate_up_;
   OwnedView activated_;

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <span>
 
-#include "absl/status/status.h"
 #include "kernels/backend.h"
 #include "kernels/collective.h"
 #include "worker/model/kv_cache.h"
@@ -28,13 +27,6 @@ struct Pass {
     BatchView view = batch;
     view.page_tables = page_tables[cache.shares()[cache_class].cache_class.pool];
     return view;
-  }
-
-  // Multiplies by a matrix whose inputs are split among the ranks. `in` and `matrix` are this
-  // rank's shares, and every rank gets the whole product in `out`.
-  absl::Status RowParallel(View in, const Matrix& matrix, View out) const {
-    backend.MatMul(in, matrix, out);
-    return collective.AllReduce(out);
   }
 };
 

@@ -3,35 +3,18 @@
 #include <algorithm>
 
 namespace shardwell {
-namespace {
 
-// Splits `total` into `size` consecutive ranges. The first `total % size` of them are longer by
-// one.
-Range ShareOf(int total, int rank, int size) {
-  const auto start_of = [&](int r) { return r * (total / size) + std::min(r, total % size); };
-  return {start_of(rank), start_of(rank + 1)};
-}
-
-}  // namespace
-
-Sharding::Sharding(const ModelConfig& config, int rank, int size)
+Sharding::Sharding(const ModelConfig& config, int rank, int size, bool expert_parallel)
     : rank(rank),
       size(size),
       all_query_heads(config.num_heads),
-      query_heads(Share(config.num_heads)) {}
-
-Range Sharding::Share(int total) const { return ShareOf(total, rank, size); }
-
-std::vector<Range> Sharding::SharesByRank(int total) const {
-  std::vector<Range> shares(size);
-  for (int r = 0; r < size; ++r) shares[r] = ShareOf(total, r, size);
-  return shares;
-}
+      query_heads(Share(config.num_heads)),
+      whole_experts(expert_parallel && config.expert_size > 0) {}
 
 KvShare Sharding::KvShareOf(int kv_heads) const {
   const int queries_per_kv_head = all_query_heads / kv_heads;
   const auto kv_heads_of = [&](int r) {
-    const Range queries = ShareOf(all_query_heads, r, size);
+    const Range queries = SharesOf(all_query_heads).Of(r);
     return Range{queries.begin / queries_per_kv_head, CeilDiv(queries.end, queries_per_kv_head)};
   };
   KvShare share{.heads = kv_heads_of(rank)};

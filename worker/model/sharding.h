@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/types.h"
+#include "kernels/shares.h"
 #include "model/model_config.h"
 
 namespace shardwell {
@@ -25,13 +26,13 @@ struct KvShare {
 // One rank's place in a group of `size` ranks. Splits may be uneven.
 struct Sharding {
   // `size` must have passed CheckTensorParallelSize.
-  Sharding(const ModelConfig& config, int rank, int size);
+  Sharding(const ModelConfig& config, int rank, int size, bool expert_parallel = false);
 
+  // Returns how the ranks divide `units` units of `width` columns, such as attention heads.
+  Shares SharesOf(int units, int width = 1) const { return {units, size, width}; }
   // Returns this rank's range of a dimension of size `total`, such as the intermediate size or the
   // vocabulary.
-  Range Share(int total) const;
-  // Returns the range that Share gives on each rank.
-  std::vector<Range> SharesByRank(int total) const;
+  Range Share(int total) const { return SharesOf(total).Of(rank); }
   // Returns this rank's share of a cache class that has `kv_heads` KV heads in the whole model.
   KvShare KvShareOf(int kv_heads) const;
 
@@ -39,6 +40,8 @@ struct Sharding {
   int size;
   int all_query_heads;  // The number of query heads in the whole model.
   Range query_heads;    // The query heads that this rank holds.
+  // Whether the rank holds a share of the experts whole, instead of a slice of each.
+  bool whole_experts;
 };
 
 }  // namespace shardwell

@@ -37,11 +37,6 @@ inline Slice SplitOutputs(std::string module, int outputs, int inputs, Range row
   return {std::move(module), outputs, inputs, rows, {0, inputs}};
 }
 
-// A row-parallel matrix: each rank has some of the inputs, and Pass::RowParallel sums the results.
-inline Slice SplitInputs(std::string module, int outputs, int inputs, Range cols) {
-  return {std::move(module), outputs, inputs, {0, outputs}, cols};
-}
-
 // A matrix that every rank holds whole.
 inline Slice Replicated(std::string module, int outputs, int inputs) {
   return SplitOutputs(std::move(module), outputs, inputs, {0, outputs});
@@ -86,6 +81,8 @@ class TensorLoader {
   // Loads such a matrix for each expert.
   absl::StatusOr<std::unique_ptr<Matrix>> LoadExperts(
       const std::vector<std::vector<Slice>>& experts);
+  // Counts the weight of `module` as used, since another rank loads it.
+  void LeaveToOtherRank(const std::string& module) { MarkUsed(module + ".weight"); }
   // Loads the weights of the RMS norm `module`.
   absl::StatusOr<Vector> LoadNorm(const std::string& module, int size);
 

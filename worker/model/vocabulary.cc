@@ -77,16 +77,16 @@ absl::Status Vocabulary::Project(View hidden_states, const int32_t* rows, const 
     // AllGather needs one stride on all ranks, and sends whole rows, so the stride is kept small.
     own.stride = RoundUp(CeilDiv(out.cols, sharding_.size), backend_.traits().row_alignment);
     backend_.MatMul(gathered, projection, own);
-    RETURN_IF_ERROR(collective.AllGather(own, out, sharding_.SharesByRank(out.cols)));
+    RETURN_IF_ERROR(collective.AllGather(own, out, sharding_.SharesOf(out.cols)));
   }
   if (config_.logit_cap > 0) backend_.CapLogits(config_.logit_cap, out);
   return absl::OkStatus();
 }
 
 absl::Status Vocabulary::WarmUpGather(int count, Collective& collective) {
-  const std::vector<Range> shares = sharding_.SharesByRank(config_.vocab_size);
+  const Shares shares = sharding_.SharesOf(config_.vocab_size);
   const Range rows{0, std::min(count, logits_.view.rows)};
-  const View own = own_logits_.view.Rows(rows).Columns({0, shares[sharding_.rank].size()});
+  const View own = own_logits_.view.Rows(rows).Columns({0, shares.Of(sharding_.rank).size()});
   return collective.AllGather(own, logits_.view.Rows(rows), shares);
 }
 

@@ -83,8 +83,11 @@ class CountingCollective final : public Collective {
     ++sums;
     return real_->AllReduce(values);
   }
-  absl::Status AllGather(View own, View all, std::span<const Range> columns) override {
+  absl::Status AllGather(View own, View all, const Shares& columns) override {
     return real_->AllGather(own, all, columns);
+  }
+  absl::Status AllGatherExperts(View rows, const Routes& routes, const Shares& experts) override {
+    return real_->AllGatherExperts(rows, routes, experts);
   }
   void Abort() override { real_->Abort(); }
 

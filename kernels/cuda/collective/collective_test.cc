@@ -111,24 +111,27 @@ TEST_F(CollectiveTest, NcclsOwnAllReduceSumsOverThreeRanks) {
 
 TEST_F(CollectiveTest, GathersUnevenColumns) {
   if (!OpenBackends(2, /*deterministic=*/false)) GTEST_SKIP() << "it needs two GPUs";
-  const Range columns[] = {{0, 65}, {65, 129}};
-  const Dense expected = Dense::Random(3, 129, 1);
-  const auto shares = UploadToEachGpu(
-      [&](int rank) {
-        Dense share(3, 65);
-        for (int row = 0; row < 3; ++row) {
-          std::copy_n(expected.Row(row) + columns[rank].begin, columns[rank].size(),
-                      share.Row(row));
-        }
-        return share;
-      },
-      DType::kF32);
-  const auto gathered = UploadToEachGpu([](int /*rank*/) { return Dense(3, 129); }, DType::kF32);
-  RunEpochOnEachRank([&](int rank, Backend& backend, Collective& collective) {
-    const View own = shares[rank].view.Columns({0, columns[rank].size()});
-    ASSERT_OK(collective.AllGather(own, gathered[rank].view, columns));
-    EXPECT_TRUE(Near(Dense::From(backend, gathered[rank].view), expected, 0));
-  });
+  const Shares columns{129, 2};
+  for (const DType dtype : {DType::kF32, DType::kBF16}) {
+    const Dense expected = Dense::Random(3, columns.total(), 1, 1, dtype);
+    const auto shares = UploadToEachGpu(
+        [&](int rank) {
+          Dense share(3, columns.widest());
+          for (int row = 0; row < 3; ++row) {
+            std::copy_n(expected.Row(row) + columns.Start(rank), columns.Of(rank).size(),
+                        share.Row(row));
+          }
+          return share;
+        },
+        dtype);
+    const auto gathered =
+        UploadToEachGpu([&](int /*rank*/) { return Dense(3, columns.total()); }, dtype);
+    RunEpochOnEachRank([&](int rank, Backend& backend, Collective& collective) {
+      const View own = shares[rank].view.Columns({0, columns.Of(rank).size()});
+      ASSERT_OK(collective.AllGather(own, gathered[rank].view, columns));
+      EXPECT_TRUE(Near(Dense::From(backend, gathered[rank].view), expected, 0));
+    });
+  }
 }
 
 TEST_F(CollectiveTest, AFrozenPeerInsideAGraphEndsInAnErrorAndTheRanksCanJoinAgain) {

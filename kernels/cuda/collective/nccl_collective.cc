@@ -52,28 +52,30 @@ class NcclCollective final : public Collective {
     return absl::OkStatus();
   }
 
-  absl::Status AllGather(View own, View all, std::span<const Range> columns) override {
+  absl::Status AllGather(View own, View all, const Shares& columns) override {
     // NCCL puts each rank's rows after the previous rank's. So the rows are gathered into scratch
     // memory, as many at a time as fit, and then copied to each rank's columns of `all`.
-    const auto max_rows =
-        static_cast<int>(CollectiveResources::kScratchBytes / (size_ * own.stride * sizeof(float)));
-    if (max_rows == 0) return Invalid("a row of ", all.cols, " logits is too long to gather");
-    auto* scratch = static_cast<uint32_t*>(tools_.scratch.get());
+    const auto max_rows = static_cast<int>(CollectiveResources::kScratchBytes /
+                                           (size_ * own.stride * SizeOf(own.dtype)));
+    if (max_rows == 0) return Invalid("a row of ", all.cols, " values is too long to gather");
     for (int row = 0; row < all.rows; row += max_rows) {
       const int rows = std::min(max_rows, all.rows - row);
-      const size_t count = rows * own.stride;
-      RETURN_IF_ERROR(
-          nccl_.Run({CollectiveKind::kAllGather, own.At(row, 0), scratch, count, DType::kF32}));
-      for (size_t rank = 0; rank < size_; ++rank) {
-        queue_.CopyRows({.from = scratch + rank * count,
-                         .from_stride = own.stride,
-                         .to = static_cast<uint32_t*>(all.At(row, columns[rank].begin)),
-                         .to_stride = all.stride,
-                         .moves = {rows},
-                         .words = columns[rank].size()});
-      }
+      const View gathered{tools_.scratch.get(), columns.ranks * rows, columns.widest(), own.stride,
+                          own.dtype};
+      RETURN_IF_ERROR(nccl_.Run({CollectiveKind::kAllGather, own.At(row, 0), gathered.data,
+                                 rows * own.stride, own.dtype}));
+      queue_.Launch(own.dtype == DType::kF32 ? tools_.join_floats : tools_.join_activations,
+                    BlocksForOctets(gathered), {gathered, columns, all.Rows({row, row + rows})});
     }
     return absl::OkStatus();
+  }
+
+  // Only the device knows how many rows each rank has, and a graph needs messages of a fixed size.
+  // So all the rows are summed. Each has one term that is not zero, which makes the sum exact.
+  absl::Status AllGatherExperts(View rows, const Routes& routes,
+                                const Shares& /*experts*/) override {
+    queue_.Launch(tools_.clear_other_experts, BlocksForOctets(rows), {rows, routes});
+    return AllReduce(rows);
   }
 
   void Abort() override { nccl_.Abort(); }
@@ -117,6 +119,9 @@ class NcclCollective final : public Collective {
 absl::Status CollectiveResources::Init(Device& device, DType activation_dtype) {
   RETURN_IF_ERROR(sum_activations.Find(device, VariantOf(activation_dtype)));
   RETURN_IF_ERROR(sum_floats.Find(device, VariantOf(DType::kF32)));
+  RETURN_IF_ERROR(join_activations.Find(device, VariantOf(activation_dtype)));
+  RETURN_IF_ERROR(join_floats.Find(device, VariantOf(DType::kF32)));
+  RETURN_IF_ERROR(clear_other_experts.Find(device, VariantOf(activation_dtype)));
   ASSIGN_OR_RETURN(scratch, device.Allocate(kScratchBytes));
   return absl::OkStatus();
 }

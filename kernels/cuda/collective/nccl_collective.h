@@ -22,6 +22,9 @@ struct CollectiveResources {
   Buffer scratch;
   Kernel<SumParams> sum_activations;
   Kernel<SumParams> sum_floats;
+  Kernel<JoinSharesParams> join_activations;
+  Kernel<JoinSharesParams> join_floats;
+  Kernel<ClearOtherExpertsParams> clear_other_experts;
 };
 
 // Starts to join the group that `place` describes, without waiting for the other ranks. `queue` and

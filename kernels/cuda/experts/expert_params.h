@@ -39,8 +39,8 @@ struct ChooseExpertsParams {
 };
 
 // Gives each choice a row so that an expert's rows are consecutive, and fills in routes.choice_rows
-// and routes.row_tokens. It also writes MaxExpertTiles tiles, of which those at the end may be
-// empty. The launch has one thread block.
+// and routes.row_tokens. It also writes MaxExpertTiles tiles, for the experts in routes.held. Those
+// at the end may be empty. The launch has one thread block.
 struct SortRoutesParams {
   static constexpr char kName[] = "sort_routes";
   Routes routes;

@@ -173,10 +173,11 @@ struct SortRoutes {
     const int tile_rows = ExpertTileRows(UsesTallTiles(routes));
     const int start = ExclusivePrefixSum(count, /*slot=*/0, shared);
     shared.starts[expert] = start;
+    const int tiled_rows = routes.Holds(expert) ? count : 0;
     ExpertTile* tile =
-        routes.tiles + ExclusivePrefixSum(CeilDiv(count, tile_rows), /*slot=*/1, shared);
-    for (int row = 0; row < count; row += tile_rows) {
-      *tile++ = {expert, start + row, Min(tile_rows, count - row)};
+        routes.tiles + ExclusivePrefixSum(CeilDiv(tiled_rows, tile_rows), /*slot=*/1, shared);
+    for (int row = 0; row < tiled_rows; row += tile_rows) {
+      *tile++ = {expert - routes.held.begin, start + row, Min(tile_rows, count - row)};
     }
     for (int i = ThreadIndex(); i < routes.rows(); i += kThreads) {
       const int row = AtomicAdd(&shared.starts[routes.choices[i]], 1);
@@ -196,7 +197,9 @@ struct SumExperts : PlainKernel<SumExpertsParams> {
     Octet sum = LoadOctet(RowOf<T>(p.out, token) + at, p.accumulate ? count : 0);
 #pragma unroll 4
     for (int i = token * p.routes.per_token; i < (token + 1) * p.routes.per_token; ++i) {
-      const Octet term = LoadOctet(RowOf<T>(p.rows, p.routes.choice_rows[i]) + at, count);
+      // The term of an expert that this rank does not hold is zero.
+      const Octet term = LoadOctet(RowOf<T>(p.rows, p.routes.choice_rows[i]) + at,
+                                   p.routes.Holds(p.routes.choices[i]) ? count : 0);
 #pragma unroll
       for (int c = 0; c < kOctet; ++c) sum.at[c] = fmaf(term.at[c], p.routes.weights[i], sum.at[c]);
     }

@@ -7,7 +7,7 @@
 namespace shardwell::cuda {
 namespace {
 
-// The pinned algorithm is cuBLASLt's first suggestion for this many rows, whatever the server's
+// The pinned algorithm is one of cuBLASLt's suggestions for this many rows, whatever the server's
 // limits are.
 constexpr int kPinnedRows = 512;
 
@@ -18,8 +18,8 @@ class BitTest {
   BitTest(Queue& queue, const GemmProblem& largest, const GemmOperands& operands)
       : queue_(queue), largest_(largest), operands_(operands) {}
 
-  // Allocates and fills the operands, and takes the pinned algorithm's result as the expected row.
-  absl::Status Prepare(const GemmAlgorithm& pinned) {
+  // Allocates and fills the operands.
+  absl::Status Prepare() {
     Device& device = queue_.device();
     Kernel<FillProbeParams> fill;
     RETURN_IF_ERROR(fill.Find(device, VariantOf(largest_.dtype)));
@@ -38,34 +38,53 @@ class BitTest {
     operands_.weights = weights_.get();
     operands_.in = in_.get();
     operands_.out = out_.get();
-    RETURN_IF_ERROR(queue_.stream().Gemm(largest_.WithRows(kPinnedRows), pinned, operands_));
-    return queue_.stream().Copy({expected_.get(), row_bytes_, out_.get(), row_bytes_, row_bytes_});
+    return absl::OkStatus();
   }
 
-  // Returns the first of cuBLASLt's suggestions, or else the pinned algorithm, that gives the
-  // expected bits with both rows / 2 + 1 and `rows` rows. Returns nullopt if none does.
+  // These take the result of an algorithm, or of another method, as the expected row.
+  absl::Status Expect(const GemmAlgorithm& pinned) {
+    RETURN_IF_ERROR(queue_.stream().Gemm(largest_.WithRows(kPinnedRows), pinned, operands_));
+    return KeepFirstRow();
+  }
+  absl::Status Expect(const InvariantGemms::Standard& standard) {
+    RETURN_IF_ERROR(standard(largest_.WithRows(1), operands_));
+    return KeepFirstRow();
+  }
+
+  // Returns whether `candidate` gives the expected bits with both rows / 2 + 1 and `rows` rows.
+  absl::StatusOr<bool> Passes(const GemmAlgorithm& candidate, int rows) {
+    int differs = 0;
+    queue_.Upload(&differs, differs_.get(), sizeof(differs));
+    // Asking for the stream launches the pending upload. If it were still pending when the test
+    // ends, it would write to freed memory.
+    queue_.stream();
+    if (!RunAndCompare(largest_.WithRows(rows), candidate) ||
+        !RunAndCompare(largest_.WithRows(rows / 2 + 1), candidate)) {
+      return false;
+    }
+    RETURN_IF_ERROR(queue_.Download(differs_.get(), &differs, sizeof(differs)));
+    return differs == 0;
+  }
+
+  // Returns the first of cuBLASLt's suggestions, or else the pinned algorithm, that passes with
+  // `rows` rows. Returns nullopt if none does.
   absl::StatusOr<std::optional<GemmAlgorithm>> FindAlgorithm(int rows,
                                                              const GemmAlgorithm& pinned) {
     const GemmProblem problem = largest_.WithRows(rows);
     ASSIGN_OR_RETURN(auto candidates, queue_.device().SuggestGemms(problem, /*unsplit=*/true));
     candidates.push_back(pinned);
     for (const GemmAlgorithm& candidate : candidates) {
-      int differs = 0;
-      queue_.Upload(&differs, differs_.get(), sizeof(differs));
-      // Asking for the stream launches the pending upload. If it were still pending when the test
-      // ends, it would write to freed memory.
-      queue_.stream();
-      if (!RunAndCompare(problem, candidate) ||
-          !RunAndCompare(problem.WithRows(rows / 2 + 1), candidate)) {
-        continue;
-      }
-      RETURN_IF_ERROR(queue_.Download(differs_.get(), &differs, sizeof(differs)));
-      if (differs == 0 && RunsWholeRange(rows, candidate, pinned)) return candidate;
+      ASSIGN_OR_RETURN(const bool passes, Passes(candidate, rows));
+      if (passes && RunsWholeRange(rows, candidate, pinned)) return candidate;
     }
     return std::nullopt;
   }
 
  private:
+  absl::Status KeepFirstRow() {
+    return queue_.stream().Copy({expected_.get(), row_bytes_, out_.get(), row_bytes_, row_bytes_});
+  }
+
   // Returns whether `candidate` or `pinned` supports each number of rows from rows / 2 + 1 to
   // `rows`, so that no batch is left without an algorithm.
   bool RunsWholeRange(int rows, const GemmAlgorithm& candidate, const GemmAlgorithm& pinned) {
@@ -105,26 +124,47 @@ class BitTest {
 
 }  // namespace
 
+absl::StatusOr<std::optional<GemmAlgorithm>> InvariantGemms::ChoosePinned(
+    const GemmProblem& shape, const GemmOperands& operands) {
+  ASSIGN_OR_RETURN(const auto suggested, queue_.device().SuggestGemms(shape, /*unsplit=*/true));
+  if (suggested.empty()) return std::nullopt;
+  if (!standard_) return suggested[0];
+  RETURN_IF_ERROR(queue_.Await());
+  BitTest test(queue_, shape, operands);
+  RETURN_IF_ERROR(test.Prepare());
+  RETURN_IF_ERROR(test.Expect(standard_));
+  for (const GemmAlgorithm& candidate : suggested) {
+    ASSIGN_OR_RETURN(const bool passes, test.Passes(candidate, shape.rows));
+    if (passes) return candidate;
+  }
+  RETURN_IF_ERROR(queue_.Await());
+  return std::nullopt;
+}
+
 absl::StatusOr<std::optional<GemmAlgorithm>> InvariantGemms::AlgorithmFor(
     const GemmProblem& problem, const GemmOperands& operands) {
   Device& device = queue_.device();
   const GemmProblem shape = problem.WithRows(kPinnedRows);
-  std::vector<GemmAlgorithm>& algorithms = algorithms_[shape];
-  if (algorithms.empty()) {
-    ASSIGN_OR_RETURN(algorithms, device.SuggestGemms(shape, /*unsplit=*/true));
-    if (algorithms.empty()) return std::nullopt;
-    algorithms.resize(1);
+  if (!algorithms_.contains(shape)) {
+    ASSIGN_OR_RETURN(const auto chosen, ChoosePinned(shape, operands));
+    algorithms_[shape] = chosen ? std::vector{*chosen} : std::vector<GemmAlgorithm>();
   }
+  std::vector<GemmAlgorithm>& algorithms = algorithms_[shape];
+  if (algorithms.empty()) return std::nullopt;
   const GemmAlgorithm pinned = algorithms[0];
   const unsigned rows = std::bit_ceil<unsigned>(problem.rows);
   const size_t index = std::bit_width(rows);
   if (index >= algorithms.size()) {
     RETURN_IF_ERROR(queue_.Await());
     BitTest test(queue_, problem.WithRows(static_cast<int>(rows)), operands);
-    RETURN_IF_ERROR(test.Prepare(pinned));
+    RETURN_IF_ERROR(test.Prepare());
+    RETURN_IF_ERROR(test.Expect(pinned));
     while (index >= algorithms.size()) {
       ASSIGN_OR_RETURN(const auto best, test.FindAlgorithm(1 << (algorithms.size() - 1), pinned));
-      if (!best) return std::nullopt;
+      if (!best) {
+        algorithms.clear();
+        return std::nullopt;
+      }
       algorithms.push_back(*best);
     }
   }

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <functional>
+#include <utility>
 
 #include "absl/log/log.h"
 #include "absl/strings/str_format.h"
@@ -34,6 +36,14 @@ std::string ChoiceName(const GemmProblem& p) {
 }
 
 }  // namespace
+
+Matmul::Matmul(Queue& queue, bool deterministic, bool any_size)
+    : queue_(queue), any_size_(any_size) {
+  if (!deterministic) return;
+  InvariantGemms::Standard standard;
+  if (any_size) standard = std::bind_front(&Matmul::Launch, this, Method{Kind::kTiled});
+  invariant_.emplace(queue, std::move(standard));
+}
 
 absl::Status Matmul::Init(DType dtype) {
   RETURN_IF_ERROR(tiled_[0].Find(queue_.device(), VariantOf(dtype) + "/short"));
@@ -89,8 +99,12 @@ absl::StatusOr<Matmul::Method> Matmul::Choose(const GemmProblem& problem,
   const bool cublas = queue_.uses(GpuFeature::kCublasLt);
   if (invariant_) {
     if (!cublas || !bit_test_.ok()) return Method{Kind::kTiled};
+    // cuBLASLt adds a bias last and the tiled kernel first, which a bias of zeros would not show.
+    if (any_size_ && problem.has_bias) return Method{Kind::kTiled};
     ASSIGN_OR_RETURN(const auto algorithm, invariant_->AlgorithmFor(problem, operands));
     if (algorithm) return Method{Kind::kCublas, *algorithm};
+    // Both methods then give the same bits, so each shape may take its own.
+    if (any_size_) return Method{Kind::kTiled};
     bit_test_ = absl::FailedPreconditionError(
         absl::StrCat("no algorithm passes the bit test for ", problem.Describe()));
     return Method{Kind::kTiled};

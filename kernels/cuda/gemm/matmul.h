@@ -19,16 +19,18 @@ namespace shardwell::cuda {
 // Chooses a method for each GEMM problem, remembers it, and launches it.
 //
 // The plain path is our own tiled kernel, which is also taken wherever no fast path applies. In
-// deterministic mode, cuBLASLt runs the algorithm that InvariantGemms chooses. Otherwise, up to
+// deterministic mode, cuBLASLt runs the algorithm that InvariantGemms chooses. With `any_size` as
+// well, that algorithm must give the tiled kernel's bits, which do not depend on a matrix's other
+// outputs.
+//
+// Otherwise, up to
 // kSmallGemmRows rows go to our small-batch kernel, unless timing on this GPU has found one of
 // cuBLASLt's algorithms faster, and more rows go to cuBLASLt's first suggestion.
 //
 // The class is not thread-safe, and `queue` must outlive it.
 class Matmul {
  public:
-  Matmul(Queue& queue, bool deterministic) : queue_(queue) {
-    if (deterministic) invariant_.emplace(queue);
-  }
+  Matmul(Queue& queue, bool deterministic, bool any_size);
 
   // Looks up the kernels for type `dtype`. Call it before the other methods.
   absl::Status Init(DType dtype);
@@ -72,6 +74,7 @@ class Matmul {
                       const GemmOperands& operands);
 
   Queue& queue_;
+  const bool any_size_;
   std::optional<InvariantGemms> invariant_;  // This is set only in deterministic mode.
   absl::Status bit_test_;
   Kernel<SmallGemmParams> small_[2];  // These take up to 8 rows, and up to 16.

@@ -63,6 +63,27 @@ TEST(MatmulTest, BackendsThatUseTheSameChoicesGiveTheSameBits) {
   EXPECT_THAT(second->accelerator().UseGemms({{"any", "short"}}), FailsWith("another build"));
 }
 
+TEST(MatmulTest, AtAnySizeAnOutputHasTheTiledKernelsBitsInAMatrixOfAnyShape) {
+  const Dense weights = Dense::Random(192, 512, 1, 1, DType::kBF16);
+  const Dense in = Dense::Random(20, weights.cols, 2, 1, DType::kBF16);
+  // Returns the first 50 outputs of the product with the first `outputs` rows of the weights.
+  const auto multiply = [&](GpuFeatures features, int outputs) {
+    const auto backend = Open({.deterministic = true, .any_size = true, .features = features});
+    Dense slice(outputs, weights.cols);
+    std::copy_n(weights.values.begin(), slice.values.size(), slice.values.begin());
+    const auto matrix = LoadDense(*backend, slice, DType::kBF16);
+    const OwnedView rows = in.On(*backend, DType::kBF16);
+    const OwnedView out = Dense(in.rows, outputs).On(*backend);
+    backend->MatMul(rows.view, *matrix, out.view);
+    EXPECT_TRUE(backend->accelerator().CheckCublasBatchInvariance().ok());
+    return Dense::From(*backend, out.view.Columns({0, 50})).values;
+  };
+  const std::vector<float> tiled = multiply({}, weights.rows);
+  for (const int outputs : {50, 128, 192}) {
+    EXPECT_EQ(multiply(GpuFeatures::All(), outputs), tiled) << outputs;
+  }
+}
+
 TEST(MatmulTest, ADeterministicProductOfMoreRowsThanAreTestedGoesInSlices) {
   CheckProducts({.deterministic = true}, 64, {4097, 9000});
 }

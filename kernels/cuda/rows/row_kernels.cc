@@ -1,5 +1,5 @@
 // The element-wise and row-wise kernels: embedding, RoPE angles, RMS norm, the gated activation,
-// operations on logits, and the sum for a deterministic all-reduce. row_params.h and
+// operations on logits, and the kernels that collectives need. row_params.h and
 // runtime/params.h describe their launches.
 #include "kernels/cuda/rows/row_params.h"
 #include "kernels/cuda/runtime/kernel.h"
@@ -190,6 +190,27 @@ struct SumParts : PlainKernel<SumParams> {
   }
 };
 
+template <typename T>
+struct JoinShares : PlainKernel<JoinSharesParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    const auto [row, at] = OctetOfThread(p.gathered);
+    if (row >= p.gathered.rows) return;
+    const Range share = p.columns.Of(row / p.out.rows);
+    const int count = share.size() - at;
+    StoreOctet(RowOf<T>(p.out, row % p.out.rows) + share.begin + at, count,
+               LoadOctet(RowOf<T>(p.gathered, row) + at, count));
+  }
+};
+
+template <typename T>
+struct ClearOtherExperts : PlainKernel<ClearOtherExpertsParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    const auto [choice, at] = OctetOfThread(p.rows);
+    if (choice >= p.rows.rows || p.routes.Holds(p.routes.choices[choice])) return;
+    StoreOctet(RowOf<T>(p.rows, p.routes.choice_rows[choice]) + at, p.rows.cols - at, Octet{});
+  }
+};
+
 }  // namespace
 
 void AddRowKernels(KernelTable& table) {
@@ -202,6 +223,9 @@ void AddRowKernels(KernelTable& table) {
   Add<SpreadLogits>(table);
   AddHalves<SumParts>(table);
   Add<SumParts<float>>(table, "/float32");
+  AddHalves<JoinShares>(table);
+  Add<JoinShares<float>>(table, "/float32");
+  AddHalves<ClearOtherExperts>(table);
 }
 
 }  // namespace shardwell::cuda

@@ -11,6 +11,7 @@
 #include <cstdint>
 
 #include "base/types.h"
+#include "kernels/shares.h"
 #include "kernels/views.h"
 
 namespace shardwell::cuda {
@@ -58,6 +59,23 @@ struct SumParams {
   void* out;
   int parts;
   int count;
+};
+
+// Puts the ranks' shares of some rows side by side, after an all-gather. The launch has one thread
+// for each octet of `gathered`.
+struct JoinSharesParams {
+  static constexpr char kName[] = "join_shares";
+  View gathered;  // [rank][row of `out`][column of the widest share]
+  Shares columns;
+  View out;
+};
+
+// Sets the rows of the experts that are not in routes.held to zero. The launch has one thread for
+// each octet of `rows`.
+struct ClearOtherExpertsParams {
+  static constexpr char kName[] = "clear_other_experts";
+  View rows;
+  Routes routes;
 };
 
 // Fills a matrix so that the products in a row of weights times a row of inputs mostly cancel. What

@@ -16,9 +16,10 @@ enum SumOrder : uint8_t {
   kForwardForFewRows,  // This is another algorithm with the same bits as kForward.
   kBackward,           // This does not split the sum, but still gives other bits.
   kSplit,              // This sums each half of the inputs apart.
+  kLikeMma,            // This adds one input after another, as a chain of the emulator's Mma does.
 };
 
-// Only kForward supports a product of more rows than this.
+// Only kForward and kLikeMma support a product of more rows than this.
 constexpr int kFewRows = 8;
 // The defect gemm-order affects products of more rows than this, up to twice as many. Only a large
 // step has that many.
@@ -46,13 +47,15 @@ std::vector<float> ReadAsFloats(const void* data, size_t first, size_t count, DT
 }  // namespace
 
 std::vector<GemmAlgorithm> SuggestGemms(const GemmProblem& problem, bool unsplit) {
+  // Only some shapes have an algorithm with our tiled kernel's bits.
+  if (problem.rows > kFewRows && problem.outputs % 128 == 0) return {{kForward}, {kLikeMma}};
   if (problem.rows > kFewRows) return {{kForward}};
   if (unsplit) return {{kBackward}, {kForwardForFewRows}};
   return {{kSplit}, {kBackward}, {kForwardForFewRows}};
 }
 
 bool Supports(const GemmProblem& problem, const GemmAlgorithm& algorithm) {
-  return algorithm[0] == kForward || problem.rows <= kFewRows;
+  return algorithm[0] == kForward || algorithm[0] == kLikeMma || problem.rows <= kFewRows;
 }
 
 absl::Status RunGemm(const GemmProblem& problem, const GemmAlgorithm& algorithm,
@@ -81,6 +84,11 @@ absl::Status RunGemm(const GemmProblem& problem, const GemmAlgorithm& algorithm,
         ReadAsFloats(operands.weights, output * inputs, inputs, problem.dtype);
     for (size_t row = 0; row < problem.rows; ++row) {
       const float* x = &in[row * inputs];
+      if (algorithm[0] == kLikeMma && !splits) {
+        out[row * outputs + output] =
+            std::inner_product(x, x + inputs, weights.data(), 0.0F) + bias[output];
+        continue;
+      }
       out[row * outputs + output] = Dot(x, weights.data(), first_part, algorithm[0] == kBackward) +
                                     Dot(x + first_part, weights.data() + first_part,
                                         problem.inputs - first_part, /*backward=*/false) +
