@@ -9,14 +9,19 @@ _TARGETS = ["HWY_DISABLED_TARGETS='~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT
 _INTEGER_TARGETS = [_TARGETS[0].replace("HWY_AVX3|", "HWY_AVX3_DL|HWY_AVX3|")]
 
 cc_library(
+    name = "spin",
+    hdrs = ["spin.h"],
+    visibility = ["//worker/collective:__pkg__"],
+    deps = ["@prebuilt//:highway"],
+)
+
+cc_library(
     name = "thread_pool",
     srcs = ["thread_pool.cc"],
-    hdrs = [
-        "spin.h",
-        "thread_pool.h",
-    ],
+    hdrs = ["thread_pool.h"],
     visibility = ["//visibility:private"],
     deps = [
+        ":spin",
         "@prebuilt//:absl",
         "@prebuilt//:highway",
     ],

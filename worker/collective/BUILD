@@ -15,6 +15,7 @@ cc_library(
         "//base:status",
         "//base/net:rpc",
         "//kernels/cpu:collective",
+        "//kernels/cpu:spin",
         "//proto:rank_grpc",
     ],
 )

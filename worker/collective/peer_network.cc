@@ -12,6 +12,7 @@
 #include "base/host.h"
 #include "base/net/rpc.h"
 #include "base/status.h"
+#include "kernels/cpu/spin.h"
 #include "proto/rank.grpc.pb.h"
 
 namespace shardwell {
@@ -27,6 +28,8 @@ struct Inbox {
   // The queue of each sender, by its rank.
   std::map<int, std::deque<std::string>> messages ABSL_GUARDED_BY(mutex);
   bool aborted ABSL_GUARDED_BY(mutex) = false;
+  // The number of messages that have come, from all senders. It can be watched without the lock.
+  std::atomic<int64_t> arrivals = 0;
 };
 
 // An Exchange that writes to each peer's Push stream, and reads from this rank's Inbox.
@@ -68,6 +71,8 @@ class NetworkExchange final : public Exchange {
       // epoch before this rank reports a failure of its own.
       if (rank != options_.rank && !peers_[rank].Send(chunk)) timeout = absl::Seconds(5);
     }
+    expected_arrivals_ += options_.size - 1;
+    cpu::SpinUntil([this] { return inbox_->arrivals >= expected_arrivals_; });
     for (int rank = 0; rank < options_.size; ++rank) {
       if (rank != options_.rank) RETURN_IF_ERROR(Receive(rank, chunk.data().size(), timeout));
     }
@@ -123,6 +128,7 @@ class NetworkExchange final : public Exchange {
   const std::shared_ptr<Inbox> inbox_;
   std::vector<Peer> peers_;  // Indexed by rank. This rank's own entry only holds the outbox.
   std::vector<const float*> messages_;  // Points to each peer's `received`.
+  int64_t expected_arrivals_ = 0;
 };
 
 }  // namespace
@@ -155,6 +161,7 @@ class PeerNetwork::Service final : public rank::Peer::Service {
       std::deque<std::string>& queue = inbox->messages[sender];
       if (queue.size() == Inbox::kMaxQueued) return ToGrpc(Invalid("the sender is out of step"));
       queue.push_back(std::move(*chunk.mutable_data()));
+      ++inbox->arrivals;
     } while (reader->Read(&chunk));
     return grpc::Status::OK;
   }
