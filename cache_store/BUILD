@@ -8,10 +8,12 @@ package(default_visibility = [
 cc_library(
     name = "shard_store",
     srcs = [
+        "head_assembler.cc",
         "quota.cc",
         "shard_store.cc",
     ],
     hdrs = [
+        "head_assembler.h",
         "quota.h",
         "shard_store.h",
     ],
@@ -28,6 +30,7 @@ cc_test(
     srcs = [
         "contract_test.cc",
         "format_test.cc",
+        "head_assembler_test.cc",
     ],
     deps = [
         ":shard_store",

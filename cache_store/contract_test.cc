@@ -1,6 +1,8 @@
 // Tests the behaviour that every kind of store must have. The tests run in a directory, or under
 // the location in CONTRACT_STORE if that is set. tests/cache/test_s3.py runs them on MinIO.
 #include <atomic>
+#include <chrono>
+#include <filesystem>
 #include <map>
 #include <thread>
 
@@ -19,6 +21,8 @@ namespace shardwell {
 namespace {
 
 using Reuse = ShardStore::Reuse;
+using Loaded = ShardStore::Loaded;
+using ::testing::FieldsAre;
 constexpr uint64_t kAmpleBytes = uint64_t{1} << 30;
 
 // Wraps a store, and fails the call that finds `countdown` at zero. If `fail_after_call` is true,
@@ -89,6 +93,7 @@ class ContractTest : public testing::Test {
   uint64_t StoredBytes() const { return Unwrap(TakeInventory(*objects_)).shard_bytes; }
 
   std::string PathOf(const BlockIdentity& block) const { return AddressOf(kind_, block).Path(); }
+  std::string PathOf(const ShardKind& kind) const { return AddressOf(kind, block_).Path(); }
   // Returns a shard of format version 2, with a field that version 1 does not know.
   std::string NewerShard(const BlockIdentity& block) const {
     return absl::StrReplaceAll(
@@ -101,11 +106,11 @@ class ContractTest : public testing::Test {
     return store.Save(kind, block, TestPayload(kind, block));
   }
   // Loads a block, and checks that a hit has the right bytes.
-  static absl::StatusOr<Reuse> Load(ShardStore& store, const BlockIdentity& block,
-                                    const ShardKind& kind = TestKind(),
-                                    Reuse reuse = Reuse::kExact) {
+  static absl::StatusOr<Loaded> Load(ShardStore& store, const BlockIdentity& block,
+                                     const ShardKind& kind = TestKind(),
+                                     Reuse reuse = Reuse::kExact) {
     std::vector<std::byte> payload(kind.PayloadBytes());
-    absl::StatusOr<Reuse> loaded = store.Load(kind, block, reuse, payload);
+    absl::StatusOr<Loaded> loaded = store.Load(kind, block, reuse, payload);
     EXPECT_TRUE(!loaded.ok() || payload == TestPayload(kind, block));
     return loaded;
   }
@@ -116,6 +121,10 @@ class ContractTest : public testing::Test {
   const BlockIdentity block_ = TestChain(0)[0];
   const std::string path_ = PathOf(block_);
   const uint64_t shard_bytes_ = TestShard(kind_, block_).size();
+  // The ranks of two sizes that have the numerics id of `kind_`. The thirds overlap.
+  const ShardKind halves_[2] = {AnySizeKind({0, 2, {0, 2}}), AnySizeKind({1, 2, {2, 4}})};
+  const ShardKind thirds_[3] = {AnySizeKind({0, 3, {0, 2}}), AnySizeKind({1, 3, {1, 3}}),
+                                AnySizeKind({2, 3, {2, 4}})};
 };
 
 TEST_F(ContractTest, FilesArePutReplacedAndDeleted) {
@@ -151,7 +160,7 @@ TEST_F(ContractTest, AShardIsWrittenOnceAndABadOneIsReplaced) {
   EXPECT_TRUE(absl::IsNotFound(Load(store, block_).status()));
   EXPECT_TRUE(Unwrap(Save(store, block_)));
   EXPECT_FALSE(Unwrap(Save(store, block_)));
-  EXPECT_EQ(Unwrap(Load(store, block_)), Reuse::kExact);
+  EXPECT_TRUE(Unwrap(Load(store, block_)).exact);
   for (const size_t size : {size_t{0}, size_t{5}, shard_bytes_ - 1}) {
     Put(path_, Get(path_).substr(0, size));
     EXPECT_TRUE(absl::IsDataLoss(Load(store, block_).status()));
@@ -178,9 +187,134 @@ TEST_F(ContractTest, HeadsComeFromWhicheverGoodShardsCoverThem) {
   EXPECT_TRUE(absl::IsNotFound(Load(store, block_, wanted, Reuse::kAny).status()));
   ASSERT_OK(Save(store, block_, TestKind({3, 4, {3, 4}})));
   Put(path_, "the shard that has every head is damaged");
-  EXPECT_EQ(Unwrap(Load(store, block_, wanted, Reuse::kAny)), Reuse::kAny);
-  EXPECT_EQ(Unwrap(Load(store, block_, overlapping, Reuse::kAny)), Reuse::kExact);
+  EXPECT_FALSE(Unwrap(Load(store, block_, wanted, Reuse::kAny)).exact);
+  EXPECT_TRUE(Unwrap(Load(store, block_, overlapping, Reuse::kAny)).exact);
   EXPECT_TRUE(absl::IsNotFound(Load(store, block_, wanted).status()));
+}
+
+TEST_F(ContractTest, OtherSizesOfTheSameNumericsIdAreExactAndArePreferred) {
+  ShardStore store = Open();
+  ASSERT_OK(Save(store, block_, TestKind(thirds_[1].writer)));
+  ASSERT_OK(Save(store, block_, halves_[0]));
+  EXPECT_TRUE(absl::IsNotFound(Load(store, block_, thirds_[1]).status()));
+  EXPECT_FALSE(Unwrap(Load(store, block_, thirds_[1], Reuse::kAny)).exact);
+  ASSERT_OK(Save(store, block_, halves_[1]));
+  for (const Reuse reuse : {Reuse::kExact, Reuse::kAny}) {
+    EXPECT_THAT(Unwrap(Load(store, block_, thirds_[1], reuse)), FieldsAre(true, false));
+  }
+  ShardKind window = thirds_[1];
+  window.shard_class = ShardClass::kWindow;
+  EXPECT_TRUE(absl::IsNotFound(Load(store, block_, window, Reuse::kAny).status()));
+}
+
+TEST_F(ContractTest, ARankSkipsItsWriteOnlyIfOtherSizesHaveItsHeads) {
+  ShardStore store = Open();
+  // The middle rank writes, although its neighbours have all of its heads.
+  for (const int rank : {0, 2, 1}) EXPECT_TRUE(Unwrap(Save(store, block_, thirds_[rank])));
+  EXPECT_FALSE(Unwrap(Save(store, block_)));
+  EXPECT_TRUE(Unwrap(Save(store, block_, TestKind(halves_[0].writer))));
+  ASSERT_OK(objects_->Delete(PathOf(thirds_[2])));
+  EXPECT_FALSE(Unwrap(Save(store, block_, halves_[0])));
+  EXPECT_TRUE(Unwrap(Save(store, block_, halves_[1])));
+  EXPECT_TRUE(Unwrap(Load(store, block_)).exact);
+}
+
+TEST_F(ContractTest, SizesThatSaveOneBlockAtOnceLeaveNoHeadOut) {
+  ShardStore store = Open();
+  for (const BlockIdentity& block : TestChain(0, 10)) {
+    std::vector<std::jthread> ranks;
+    const auto save = [&](const ShardKind& kind) { EXPECT_OK(Save(store, block, kind)); };
+    for (const ShardKind& kind : halves_) ranks.emplace_back(save, kind);
+    for (const ShardKind& kind : thirds_) ranks.emplace_back(save, kind);
+    ranks.clear();
+    EXPECT_OK(Load(store, block));
+  }
+}
+
+TEST_F(ContractTest, ADamagedShardIsCountedPassedOverAndReplacedByAnySize) {
+  int corrupt = 0;
+  ShardStore store(Unwrap(OpenStore(location_)),
+                   {.max_bytes = kAmpleBytes, .report = [&](const ShardStore::Traffic& traffic) {
+                      corrupt += traffic.corrupt.ok() ? 0 : 1;
+                    }});
+  Put(path_, "damaged");
+  EXPECT_TRUE(absl::IsDataLoss(Load(store, block_, halves_[0], Reuse::kAny).status()));
+  EXPECT_TRUE(Unwrap(Save(store, block_, halves_[0])));
+  EXPECT_EQ(Get(path_), "damaged");
+  EXPECT_TRUE(Unwrap(Save(store, block_, halves_[1])));
+  EXPECT_EQ(Get(path_), TestShard(kind_, block_));
+
+  // It is the reader's own shard, and then the best shard of another size.
+  for (const ShardKind& reader : {kind_, thirds_[1]}) {
+    Put(path_, "damaged");
+    EXPECT_THAT(Unwrap(Load(store, block_, reader)), FieldsAre(true, true));
+    EXPECT_TRUE(Unwrap(Save(store, block_, reader)));
+    EXPECT_EQ(Get(path_), TestShard(kind_, block_));
+  }
+  EXPECT_EQ(List().size(), 3);
+  EXPECT_EQ(corrupt, 3);
+}
+
+TEST_F(ContractTest, ANewerShardOfAnotherSizeCoversNothingAndIsLeftAlone) {
+  Put(path_, NewerShard(block_));
+  ShardStore store = Open();
+  EXPECT_THAT(Load(store, block_, halves_[0]), FailsWith("version 2 is newer"));
+  for (const ShardKind& kind : halves_) EXPECT_TRUE(Unwrap(Save(store, block_, kind)));
+  EXPECT_THAT(Unwrap(Load(store, block_)), FieldsAre(true, false));
+  EXPECT_EQ(Get(path_), NewerShard(block_));
+}
+
+TEST_F(ContractTest, ShardsOfMixedSizesAreRefreshedAndCollectedTogether) {
+  ShardStore store = Open();
+  ASSERT_OK(Save(store, block_, halves_[0]));
+  ASSERT_OK(Save(store, block_, TestKind(halves_[1].writer)));
+  ShardKind inexact = kind_;
+  inexact.numerics_id = kInexactNumerics;
+  EXPECT_FALSE(Unwrap(store.Refresh(kind_, block_)));
+  EXPECT_TRUE(Unwrap(store.Refresh(inexact, block_)));
+  ASSERT_OK(objects_->Delete(PathOf(TestKind(halves_[1].writer))));
+  EXPECT_FALSE(Unwrap(store.Refresh(inexact, block_)));
+  ASSERT_OK(Save(store, block_, thirds_[2]));
+  EXPECT_TRUE(Unwrap(store.Refresh(kind_, block_)));
+  EXPECT_EQ(Unwrap(Collect(*objects_, {.max_bytes = StoredBytes() - 1})).removed_shards, 2);
+}
+
+TEST(DirectoryStoreTest, ALoadAndARefreshRenewTheShardsOfOtherSizes) {
+  const std::string folder = MakeTempDirectory();
+  ShardStore store(Unwrap(OpenStore(folder)), {kAmpleBytes});
+  const BlockIdentity block = TestChain(0)[0];
+  const ShardKind reader = AnySizeKind({0, 2, {0, 2}});
+  ASSERT_OK(store.Save(TestKind(), block, TestPayload(TestKind(), block)));
+  const std::filesystem::path path = folder + "/" + AddressOf(TestKind(), block).Path();
+  const auto long_ago = std::filesystem::last_write_time(path) - std::chrono::hours(1);
+
+  std::filesystem::last_write_time(path, long_ago);
+  std::vector<std::byte> payload(reader.PayloadBytes());
+  ASSERT_OK(store.Load(reader, block, Reuse::kExact, payload));
+  EXPECT_TRUE(std::filesystem::last_write_time(path) > long_ago);
+
+  std::filesystem::last_write_time(path, long_ago);
+  EXPECT_TRUE(Unwrap(store.Refresh(reader, block)));
+  EXPECT_TRUE(std::filesystem::last_write_time(path) > long_ago);
+}
+
+TEST_F(ContractTest, InARunOfMissesOrOfOwnShardsEachBlockTakesOneRequest) {
+  // The countdown never reaches zero, so it only counts.
+  std::atomic<int> countdown = -1;
+  ShardStore store(std::make_unique<FailingStore>(Unwrap(OpenStore(location_)), countdown, false),
+                   {kAmpleBytes});
+  const std::vector<BlockIdentity> chain = TestChain(0, 5);
+  const auto requests_to_load = [&](const ShardKind& kind, bool hits) {
+    countdown = -1;
+    for (const BlockIdentity& block : chain) EXPECT_EQ(Load(store, block, kind).ok(), hits);
+    return -1 - countdown;
+  };
+  EXPECT_EQ(requests_to_load(kind_, /*hits=*/false), 1 + 5);
+  countdown = -1;
+  for (const BlockIdentity& block : chain) ASSERT_OK(Save(store, block));
+  EXPECT_EQ(-1 - countdown, 1 + 2 * 5);  // The first save lists the whole store.
+  EXPECT_EQ(requests_to_load(kind_, /*hits=*/true), 1 + 5);
+  EXPECT_EQ(requests_to_load(halves_[0], /*hits=*/true), 1 + 2 * 5);
 }
 
 TEST_F(ContractTest, AnyOneFailedOperationCostsAtMostAMiss) {
@@ -265,7 +399,7 @@ TEST_F(ContractTest, VerificationReportsAndRemovesOnlyBadShards) {
   for (const bool remove : {false, true}) {
     const Verified found = Unwrap(VerifyStore(*objects_, remove, nullptr));
     EXPECT_EQ(found.good, 1);
-    EXPECT_THAT(found.bad, testing::ElementsAre(testing::FieldsAre(renamed, testing::_, remove)));
+    EXPECT_THAT(found.bad, testing::ElementsAre(FieldsAre(renamed, testing::_, remove)));
   }
   EXPECT_THAT(List(), testing::ElementsAre(testing::Key(path_)));
 }

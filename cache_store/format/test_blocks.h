@@ -23,6 +23,13 @@ inline ShardKind TestKind(CacheRankIdentity writer = {0, 1, {0, 4}}) {
           .group_kv_heads = 4};
 }
 
+// Is like TestKind, but every size has the numerics id of size 1.
+inline ShardKind AnySizeKind(CacheRankIdentity writer) {
+  ShardKind kind = TestKind(writer);
+  kind.numerics_id = TestKind().numerics_id;
+  return kind;
+}
+
 // Returns the blocks of a prompt whose token ids count up from `first`.
 inline std::vector<BlockIdentity> TestChain(TokenId first, int blocks = 1) {
   std::vector<BlockIdentity> chain;

@@ -21,8 +21,8 @@ struct Block {
   int height = 0;
   absl::Time last_use = absl::InfinitePast();  // The last use of any of the block's own shards.
   absl::Time last_descendant_use = absl::InfinitePast();
-  // The block's shards, by cache class, tensor-parallel size and numerics id.
-  std::map<std::tuple<ShardClass, int, std::string>, ShardSet> sets;
+  // The block's shards, by cache class and numerics id.
+  std::map<std::pair<ShardClass, std::string>, ShardSet> sets;
 };
 
 // Maps a namespace followed by a key stem to its block. It includes the blocks that have no shards
@@ -59,7 +59,7 @@ std::vector<ShardSet> EvictionOrder(std::span<const ObjectInfo> shards) {
       block.parent = &tree[address.namespace_id + address.parent_stem];
       ++block.parent->pending_children;
     }
-    ShardSet& set = block.sets[{address.shard_class, address.writer.tp_size, address.numerics_id}];
+    ShardSet& set = block.sets[{address.shard_class, address.numerics_id}];
     set.shards.push_back(&shard);
     set.used = std::max(set.used, shard.modified);
     block.last_use = std::max(block.last_use, shard.modified);

@@ -10,8 +10,8 @@
 
 namespace shardwell {
 
-// The shards that one group wrote for one cache class of one block. They are evicted together,
-// because a hit needs all of them.
+// The shards of one block that have the same cache class and numerics id. They are evicted
+// together, because a hit may join any of them, whichever tensor-parallel sizes wrote them.
 struct ShardSet {
   std::vector<const ObjectInfo*> shards;
   // The last use of these shards. For a class that keeps the whole prefix, a use of any later block

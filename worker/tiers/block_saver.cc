@@ -80,6 +80,11 @@ void BlockSaver::NoteStored(const rank::Block& block) {
   HistoryOf(block) = {.missing = false, .next_try = absl::Now() + options_.recheck};
 }
 
+void BlockSaver::NoteDamaged(const rank::Block& block) {
+  const absl::MutexLock lock(mutex_);
+  HistoryOf(block) = {.missing = true};
+}
+
 // A block that has never been hit is tried again at its first hit, however soon that comes.
 void BlockSaver::Drop(const rank::Block& block) {
   HistoryOf(block) = {

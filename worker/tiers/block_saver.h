@@ -55,6 +55,8 @@ class BlockSaver {
   void Add(const rank::Block& block, HostBlockPtr bytes);
   // Records that the store has just been seen to have the block.
   void NoteStored(const rank::Block& block);
+  // Records that the store has a damaged shard of the block, so that its next hit saves it again.
+  void NoteDamaged(const rank::Block& block);
 
   // Waits until the queue is empty, and returns false if it is not at `deadline`. The limit on the
   // rate is lifted from this call until a Flush returns true.

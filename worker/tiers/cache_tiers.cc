@@ -165,8 +165,14 @@ absl::StatusOr<HostBlockPtr> CacheTiers::Read(const rank::Block& block, bool pre
   PoolTiers& tiers = TiersOf(block);
   std::shared_ptr<HostBlock> bytes = tiers.host->Allocate();
   if (bytes == nullptr) return absl::ResourceExhaustedError("the host tier has no free block");
-  RETURN_IF_ERROR(shards_->Read(tiers.classes, block, *bytes));
-  if (tiers.saver != nullptr) tiers.saver->NoteStored(block);
+  ASSIGN_OR_RETURN(const ShardStore::Loaded loaded, shards_->Read(tiers.classes, block, *bytes));
+  if (tiers.saver != nullptr) {
+    if (loaded.needs_repair) {
+      tiers.saver->NoteDamaged(block);
+    } else {
+      tiers.saver->NoteStored(block);
+    }
+  }
   if (prefetch) {
     tiers.host->KeepUntilUsed(block.key(), RequiredParent(block), bytes);
   } else {

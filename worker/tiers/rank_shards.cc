@@ -87,28 +87,35 @@ void RankShards::CollectPeriodically() {
   } while (!closed_.WaitForNotificationWithTimeout(period));
 }
 
-absl::Status RankShards::Read(std::span<const int> classes, const rank::Block& block,
-                              HostBlock& out) {
+absl::StatusOr<ShardStore::Loaded> RankShards::Read(std::span<const int> classes,
+                                                    const rank::Block& block, HostBlock& out) {
   if (!open_) return NotOpen();
   std::span<std::byte> rest = out.bytes;
   ShardStore::Reuse reuse = options_.reuse;
+  ShardStore::Loaded whole;
   for (const int c : classes) {
     const std::span<std::byte> own = rest.first(kinds_[c].PayloadBytes());
     rest = rest.subspan(own.size());
-    const absl::StatusOr<ShardStore::Reuse> loaded =
+    const absl::StatusOr<ShardStore::Loaded> loaded =
         store_.Load(kinds_[c], IdentityOf(block), reuse, own);
-    if (options_.classes[c].needed_for_hit) {
-      // Once such a shard is exact, only exact ones are taken beside it.
-      ASSIGN_OR_RETURN(reuse, loaded);
-    } else if (!loaded.ok()) {
+    if (loaded.ok()) {
+      whole.exact &= loaded->exact;
+      whole.needs_repair |= loaded->needs_repair;
+      // Once a class is exact, only exact ones are taken beside it.
+      if (whole.exact) reuse = ShardStore::Reuse::kExact;
+    } else if (options_.classes[c].needed_for_hit) {
+      return loaded.status();
+    } else {
       // The MTP module reads these pages all the same, so they must hold finite values, and the
       // same ones every time. Its drafts get worse, but its KV for later tokens is unaffected.
       std::ranges::fill(own, std::byte{0});
       out.draft_kv_missing.set();
     }
   }
-  out.exact = reuse == ShardStore::Reuse::kExact;
-  return absl::OkStatus();
+  out.exact = whole.exact;
+  // An inexact block is saved under another numerics id, and so can repair nothing.
+  whole.needs_repair &= whole.exact;
+  return whole;
 }
 
 bool RankShards::Write(std::span<const int> classes, const rank::Block& block,

@@ -51,11 +51,12 @@ class RankShards {
   }
 
   // Reads and verifies a block. A shard that a hit does not need may be missing, and `out` says so.
-  absl::Status Read(std::span<const int> classes, const rank::Block& block, HostBlock& out);
+  absl::StatusOr<ShardStore::Loaded> Read(std::span<const int> classes, const rank::Block& block,
+                                          HostBlock& out);
   // Writes this rank's shards of a block. Returns false if the store did not take one.
   bool Write(std::span<const int> classes, const rank::Block& block, const HostBlock& bytes);
-  // Marks this rank's shards of a block as used, so that they are collected later. Returns false if
-  // the store is known to lack one that a hit needs.
+  // Marks a block's shards as used, so that they are collected later. Returns false if the store is
+  // known to lack any of this rank's KV heads that a hit needs.
   bool Refresh(std::span<const int> classes, const rank::Block& block);
   absl::Duration refresh_period() const { return store_.refresh_period(); }
 
