@@ -18,7 +18,7 @@ def backdate(paths, seconds):
 
 def test_ls_counts_each_layout(launch, llama, tmp_path):
     generate_once(launch, llama, tmp_path)
-    generate_once(launch, llama, tmp_path, PROMPT[:300], tensor_parallel_size=1)
+    generate_once(launch, llama, tmp_path, PROMPT[:300], "other", tensor_parallel_size=1)
     listed = cache_command("ls", tmp_path, "--shards")
     rows = [(row["tp_size"], row["blocks"], row["shards"]) for row in listed["layouts"]]
     assert rows == [(1, 2, 2), (2, 8, 16)]

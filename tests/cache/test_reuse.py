@@ -1,4 +1,4 @@
-"""--cache-reuse any: blocks from other tensor-parallel sizes and other backends."""
+"""--cache-reuse any: blocks of other numerics ids, which here come from other backends."""
 
 import numpy as np
 import pytest
@@ -15,48 +15,28 @@ from support.stores import (
     store_counters,
 )
 
-SIZES = (1, 2, 3, 4)
 FP32 = {"kv_cache_dtype": "float32"}
 
 
-@pytest.mark.parametrize("name", ["llama", "gemma4", "glm4_moe"])
-def test_every_pair_of_sizes_hits_every_whole_block(launch, tmp_path, name):
-    """Each size has a prompt of its own, so one store holds every pair."""
+@pytest.mark.parametrize("name", ["llama", "gemma4"])
+def test_heads_are_joined_from_another_size_of_another_backend(launch, tmp_path, name):
     model, store = tiny.build(name, tmp_path / "model"), tmp_path / "store"
-    options = FP32 | ({"speculative_config": mtp_config(2)} if name == "glm4_moe" else {})
-    prompts = {size: tiny.prompt(3 * 128 + 5, size) for size in SIZES}
-    cold = {
-        size: generate_once(
-            launch, model, store, prompts[size], tensor_parallel_size=size, **options
-        )
-        for size in SIZES
-    }
-    for reader in SIZES:
-        server = launch.serve(
-            model, cache_store=store, cache_reuse="any", tensor_parallel_size=reader, **options
-        )
-        for writer, prompt in prompts.items():
-            warm = server.generate(prompt, **FIELDS)
-            assert warm.usage.cached_tokens == 384
-            assert warm.usage.inexact_tokens == (0 if reader == writer else 384)
-            assert reader != writer or outcome(warm) == outcome(cold[writer])
-            np.testing.assert_allclose(
-                first_logprobs(warm), first_logprobs(cold[writer]), atol=1e-4
-            )
-        assert store_counters(server, reader - 1).misses.ListFields() == []
-        assert server.stop() == 0
+    cold = generate_once(
+        launch, model, store, PROMPT[:261], device="reference", tensor_parallel_size=3, **FP32
+    )
+    warm = generate_once(launch, model, store, PROMPT[:261], cache_reuse="any", **FP32)
+    assert (warm.usage.cached_tokens, warm.usage.inexact_tokens) == (256, 256)
+    np.testing.assert_allclose(first_logprobs(warm), first_logprobs(cold), atol=1e-4)
 
 
-def test_an_mtp_modules_blocks_cross_sizes_too(launch, tmp_path):
-    def read_bytes(**options):
-        server = launch.serve(model, cache_store=tmp_path, cache_reuse="any", **options)
-        assert server.generate(PROMPT, max_tokens=1).usage.inexact_tokens == 1024
-        return store_counters(server).read_bytes
-
-    model = tiny.build("glm4_moe", tmp_path / "model")
-    generate_once(launch, model, tmp_path, speculative_config=mtp_config(1))
-    stored = {row["class"]: row["bytes"] for row in cache_command("ls", tmp_path)["layouts"]}
-    assert read_bytes(speculative_config=mtp_config(1)) == stored["full"] + stored["draft"]
+def test_an_mtp_modules_blocks_cross_backends_too(launch, tmp_path):
+    model, store = tiny.build("glm4_moe", tmp_path / "model"), tmp_path / "store"
+    drafts = {"speculative_config": mtp_config(1)}
+    generate_once(launch, model, store, PROMPT[:261], device="reference", **drafts)
+    server = launch.serve(model, cache_store=store, cache_reuse="any", **drafts)
+    assert server.generate(PROMPT[:261], max_tokens=1).usage.inexact_tokens == 256
+    stored = {row["class"]: row["bytes"] for row in cache_command("ls", store)["layouts"]}
+    assert store_counters(server).read_bytes == stored["full"] + stored["draft"]
 
 
 GPU = {"device": "cuda", "env": EMULATED} | SMALL
@@ -81,7 +61,7 @@ def test_blocks_cross_backends(launch, tmp_path, writer, reader, cached):
 
 
 def test_what_follows_a_foreign_block_is_inexact_in_every_tier(launch, llama, tmp_path):
-    generate_once(launch, llama, tmp_path, PROMPT[:260], tensor_parallel_size=3, **FP32)
+    generate_once(launch, llama, tmp_path, PROMPT[:260], device="reference", **FP32)
     probe = launch.serve(llama, tensor_parallel_size=2, **FP32)
     pool = 70 * max(rank.page_bytes for rank in probe.status().groups[0].ranks)
     options = {"cache_reuse": "any", "cache_host_size": "8MB", "kv_cache_memory_bytes": pool}

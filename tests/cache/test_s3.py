@@ -71,10 +71,13 @@ def test_servers_and_commands_use_a_bucket(launch, llama, store):
     cold = generate_once(launch, llama, store, env=s3.KEYS)
     warm = generate_once(launch, llama, store, env=s3.KEYS)
     assert (warm.usage.cached_tokens, outcome(warm)) == (1024, outcome(cold))
-    other = generate_once(
-        launch, llama, store, env=s3.KEYS, tensor_parallel_size=3, cache_reuse="any"
+    other = generate_once(launch, llama, store, env=s3.KEYS, tensor_parallel_size=3)
+    assert (other.usage.cached_tokens, other.usage.inexact_tokens) == (1024, 0)
+    assert outcome(other) == outcome(cold)
+    foreign = generate_once(
+        launch, llama, store, env=s3.KEYS, device="reference", cache_reuse="any"
     )
-    assert other.usage.inexact_tokens == 1024
+    assert foreign.usage.inexact_tokens == 1024
     found = cache_command("verify", store, env=s3.KEYS)
     assert found["good"] == 16
     cache_command("gc", store, "--cache-store-size", found["good_bytes"] * 7 // 16, env=s3.KEYS)

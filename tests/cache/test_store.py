@@ -136,7 +136,6 @@ def change_rope_theta(folder):
         (None, {"load_format": "dummy"}),
         (None, {"salt": "other"}),
         (None, {"device": "reference"}),
-        (None, {"tensor_parallel_size": 3}),
     ],
     ids=lambda value: getattr(value, "__name__", None) or " ".join(flags(**value or {})),
 )
@@ -174,6 +173,7 @@ def test_a_store_of_format_version_1_opens(launch, tmp_path, name, ranks):
     options = {"tensor_parallel_size": ranks, "cache_reuse": "any", "cache_store_max_age": 0}
     warm = generate_once(launch, model, store, prompt, "tenant", **options)
     assert warm.usage.cached_tokens == 128 * ranks
+    assert ranks == 1 or warm.usage.inexact_tokens == 128 * ranks
     cold = generate_once(launch, model, "none", prompt, **options)
     np.testing.assert_allclose(first_logprobs(warm), first_logprobs(cold), atol=0.01)
 

@@ -60,7 +60,8 @@ def test_requests_for_one_prefix_share_one_computation_and_one_restore(launch, l
 
 
 def test_a_queued_requests_blocks_are_read_while_it_waits(launch, llama, tmp_path):
-    cold = generate_once(launch, llama, tmp_path, tensor_parallel_size=1)
+    """Two ranks wrote the blocks, so the one rank here joins them as it prefetches."""
+    cold = generate_once(launch, llama, tmp_path)
     stored = sum(path.stat().st_size for path in files(tmp_path))
     server = launch.serve(llama, cache_store=tmp_path, max_num_seqs=1)
     ahead = server.stream([1, 2], max_tokens=1500, n=15, temperature=1, ignore_eos=True)

@@ -80,9 +80,12 @@ void BlockSaver::NoteStored(const rank::Block& block) {
   HistoryOf(block) = {.missing = false, .next_try = absl::Now() + options_.recheck};
 }
 
-void BlockSaver::NoteDamaged(const rank::Block& block) {
+void BlockSaver::Repair(const rank::Block& block, HostBlockPtr bytes) {
   const absl::MutexLock lock(mutex_);
-  HistoryOf(block) = {.missing = true};
+  // The last place may have been promised by Wants to a block that is yet to be added.
+  if (queue_.size() + writing_ + 1 >= options_.capacity) return;
+  queue_[OrderOf(block)] = {block, std::move(bytes)};
+  changed_.Signal();
 }
 
 // A block that has never been hit is tried again at its first hit, however soon that comes.

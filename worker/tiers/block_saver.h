@@ -55,8 +55,9 @@ class BlockSaver {
   void Add(const rank::Block& block, HostBlockPtr bytes);
   // Records that the store has just been seen to have the block.
   void NoteStored(const rank::Block& block);
-  // Records that the store has a damaged shard of the block, so that its next hit saves it again.
-  void NoteDamaged(const rank::Block& block);
+  // Queues a block that has just been restored in spite of a damaged shard, which writing it will
+  // replace. This may be called at any time. It does nothing if the queue is nearly full.
+  void Repair(const rank::Block& block, HostBlockPtr bytes);
 
   // Waits until the queue is empty, and returns false if it is not at `deadline`. The limit on the
   // rate is lifted from this call until a Flush returns true.

@@ -199,5 +199,22 @@ TEST(BlockSaverTest, AFullQueueKeepsReusedBlocksAndThenTheEarliest) {
   EXPECT_THAT(dropped, ElementsAre(4, 3, 2));
 }
 
+TEST(BlockSaverTest, RepairsLeaveRoomForABlockThatIsWanted) {
+  absl::Notification store_wakes;
+  std::vector<int> written;
+  BlockSaver saver(
+      {.capacity = 3, .write = [&](const rank::Block& block, const HostBlock& /*bytes*/) {
+         store_wakes.WaitForNotification();
+         written.push_back(block.start());
+         return true;
+       }});
+  EXPECT_TRUE(saver.Wants(Block(9)));
+  for (const int index : {0, 1, 2}) saver.Repair(Block(index), Bytes());
+  saver.Add(Block(9), Bytes());
+  store_wakes.Notify();
+  EXPECT_TRUE(saver.Flush(absl::InfiniteFuture()));
+  EXPECT_THAT(written, ElementsAre(0, 1, 9));
+}
+
 }  // namespace
 }  // namespace shardwell

@@ -167,11 +167,8 @@ absl::StatusOr<HostBlockPtr> CacheTiers::Read(const rank::Block& block, bool pre
   if (bytes == nullptr) return absl::ResourceExhaustedError("the host tier has no free block");
   ASSIGN_OR_RETURN(const ShardStore::Loaded loaded, shards_->Read(tiers.classes, block, *bytes));
   if (tiers.saver != nullptr) {
-    if (loaded.needs_repair) {
-      tiers.saver->NoteDamaged(block);
-    } else {
-      tiers.saver->NoteStored(block);
-    }
+    tiers.saver->NoteStored(block);
+    if (loaded.needs_repair) tiers.saver->Repair(block, bytes);
   }
   if (prefetch) {
     tiers.host->KeepUntilUsed(block.key(), RequiredParent(block), bytes);
