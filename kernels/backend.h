@@ -163,7 +163,7 @@ class Backend {
 
   // Chooses each token's experts from the router's float32 logits, and fills `routes`. `bias` has a
   // value for each expert, or is null. A token gets distinct experts even if its logits are not
-  // finite.
+  // finite. A size-invariant backend orders each expert's rows by token, since ranks exchange them.
   virtual void Route(const Routing& routing, const float* bias, View logits,
                      const Routes& routes) = 0;
 

@@ -40,6 +40,8 @@ class HostCollective final : public Collective {
   }
 
   absl::Status AllGatherExperts(View rows, const Routes& routes, const Shares& experts) override {
+    // Without an exchange the routes may be in a device's memory.
+    if (exchange_ == nullptr) return absl::OkStatus();
     const auto rows_of = [&](Range held) {
       return rows.Rows({routes.starts[held.begin], routes.starts[held.end]});
     };

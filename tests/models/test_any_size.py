@@ -8,14 +8,15 @@ import json
 import pytest
 
 from support import texts, tiny
-from support.emulated import EMULATED, FIELDS, SMALL, run_together
+from support.emulated import EMULATED, FIELDS, run_together
 from support.harness import Launcher, mtp_config, outcome, refusal, run
 
 FAMILIES = ["llama_biases_tied", "mistral_window", "qwen2_tied", "qwen3", "gemma3", "gemma4"]
 MIXTURES = ["qwen3_moe", "glm4_moe_groups"]
 INT8 = {"quantization": "int8"}
 WHOLE_EXPERTS = {"enable_expert_parallel": True}
-GPU = {"env": EMULATED, "device": "cuda"} | SMALL
+# These limits keep the emulator quick, and still reach the kernels for prefill.
+GPU = {"env": EMULATED, "device": "cuda", "max_num_batched_tokens": 80, "max_num_seqs": 4}
 ANY_SIZE = GPU | {"words": ["--deterministic=any-size"]}
 
 
@@ -90,14 +91,30 @@ def test_real_model(chat_model):
     [
         ("llama_biases_tied", {}, {}),
         ("gemma4", {"dtype": "bfloat16"}, {}),
-        ("glm4_moe_groups", INT8, {}),
+        ("glm4_moe", INT8, {"speculative_config": mtp_config(2)}),
         ("glm4_moe_groups", {}, WHOLE_EXPERTS),
         ("qwen3_moe", INT8, WHOLE_EXPERTS | {"disable_gpu_features": "all"}),
     ],
-    ids=["llama", "gemma4", "int8 experts", "whole experts", "whole int8 experts, plain paths"],
+    ids=[
+        "llama",
+        "gemma4",
+        "int8 experts and MTP",
+        "whole experts",
+        "whole int8 experts, plain paths",
+    ],
 )
 def test_on_cuda(tmp_path, name, options, beyond_one):
     assert_sizes_agree(tiny.build(name, tmp_path), [2, 3], beyond_one, **ANY_SIZE | options)
+
+
+def test_on_cuda_blocks_are_exact_hits_at_other_sizes(llama, tmp_path):
+    def work(server):
+        response = server.generate(tiny.prompt(140), **FIELDS)
+        return outcome(response), response.usage.cached_tokens, response.usage.inexact_tokens
+
+    options = ANY_SIZE | {"cache_store": tmp_path}
+    cold, *warm = (results(llama, ranks, work, **options)[0] for ranks in (2, 1, 3))
+    assert cold[1:] == (0, 0) and warm == [(cold[0], 128, 0)] * 2
 
 
 def test_plain_deterministic_has_other_bits_and_another_id_at_each_size(tmp_path):

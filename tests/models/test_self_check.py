@@ -178,8 +178,9 @@ def test_only_cublaslt_changes_the_bits_when_deterministic(launch, llama):
 def test_at_any_size_a_rank_whose_cublaslt_fails_the_bit_test_keeps_the_same_bits(launch, llama):
     options = {"deterministic": "any-size"} | TWO_RANKS
     sound = launch.serve(llama, env=EMULATED, **options)
-    faulty = launch.serve(llama, env=planted("gemm-order:wrong:1"), **options)
-    assert run_together(faulty) == run_alone(sound)
+    # Only rank 0 has a layer's matrix for which the emulator offers the tiled kernel's bits.
+    faulty = launch.serve(llama, env=planted("gemm-order:wrong:0"), **options)
+    assert run_alone(faulty) == run_alone(sound)
     assert faulty.status().groups[0].numerics_id == sound.status().groups[0].numerics_id
 
 

@@ -14,13 +14,28 @@ namespace {
 // This is large enough for an all-reduce in rank order to use an all-to-all.
 constexpr int kLargeSumValues = 600'000;
 constexpr int kGatheredRows = 2;
+// An expert's tokens are spread over several warps of the kernel that sorts them.
+constexpr int kTokensPerExpert = 50;
+constexpr int kExpertColumns = 128;
 
-Routing OneExpertOnEachRank(int size) { return {.experts = size, .per_token = 1}; }
+Routing OneExpertOnEachRank(int size) {
+  return {.experts = size, .per_token = 1, .normalize = true};
+}
+
+// Returns the same random integers on every rank. Every data type holds them exactly.
+HostMatrix SmallIntegers(int rows, int cols) {
+  HostMatrix matrix(rows, cols);
+  for (size_t i = 0; i < matrix.values.size(); ++i) {
+    matrix.values[i] = static_cast<float>(1 + Mix(cols, i) % 255);
+  }
+  return matrix;
+}
 
 }  // namespace
 
 absl::StatusOr<CollectiveCheck> CollectiveCheck::Create(Backend& gpu, const Sharding& sharding,
-                                                        int hidden_size, int vocab_size) {
+                                                        int hidden_size, int vocab_size,
+                                                        bool has_experts) {
   CollectiveCheck check(gpu, sharding);
   const int rows = CeilDiv(kLargeSumValues, RoundUp(hidden_size, gpu.traits().row_alignment));
   ASSIGN_OR_RETURN(check.activations_,
@@ -30,12 +45,15 @@ absl::StatusOr<CollectiveCheck> CollectiveCheck::Create(Backend& gpu, const Shar
   if (!gpu.traits().size_invariant) return check;
   ASSIGN_OR_RETURN(check.gathers_.emplace_back(),
                    check.AllocateGather(hidden_size, gpu.traits().activation_dtype));
-  if (!sharding.whole_experts) return check;
+  if (!has_experts) return check;
   const int size = sharding.size;
-  ASSIGN_OR_RETURN(check.routes_, AllocateRoutes(gpu, OneExpertOnEachRank(size), size));
-  ASSIGN_OR_RETURN(check.router_logits_, AllocateView(gpu, size, size, DType::kF32));
-  ASSIGN_OR_RETURN(check.expert_rows_,
-                   AllocateView(gpu, size, hidden_size, gpu.traits().activation_dtype));
+  const int tokens = kTokensPerExpert * size;
+  ASSIGN_OR_RETURN(check.routes_, AllocateRoutes(gpu, OneExpertOnEachRank(size), tokens));
+  ASSIGN_OR_RETURN(check.router_logits_, AllocateView(gpu, tokens, size, DType::kF32));
+  for (OwnedView* view : {&check.token_rows_, &check.expert_rows_}) {
+    ASSIGN_OR_RETURN(*view,
+                     AllocateView(gpu, tokens, kExpertColumns, gpu.traits().activation_dtype));
+  }
   return check;
 }
 
@@ -52,11 +70,7 @@ absl::Status CollectiveCheck::CheckGathers(Collective& collective) const {
   for (const Gather& gather : gathers_) {
     const View all = gather.all.view;
     const Range share = sharding_.Share(all.cols);
-    // Every data type holds these integers exactly.
-    HostMatrix expected(kGatheredRows, all.cols);
-    for (size_t i = 0; i < expected.values.size(); ++i) {
-      expected.values[i] = static_cast<float>(1 + Mix(all.cols, i) % 255);
-    }
+    const HostMatrix expected = SmallIntegers(kGatheredRows, all.cols);
     HostMatrix own(kGatheredRows, share.size());
     for (int row = 0; row < kGatheredRows; ++row) {
       std::copy_n(expected.Row(row) + share.begin, share.size(), own.Row(row));
@@ -73,24 +87,28 @@ absl::Status CollectiveCheck::CheckGathers(Collective& collective) const {
   return absl::OkStatus();
 }
 
-// There is one token for each expert and one expert on each rank, so row r is rank r's.
+// Token t goes to the expert of rank t % size, whose result is the token's own row. That row comes
+// back only if every rank has put the token in the same place.
 absl::Status CollectiveCheck::CheckExpertGather(Collective& collective) const {
   if (routes_.memory == nullptr) return absl::OkStatus();
   const int size = sharding_.size;
-  HostMatrix logits(size, size);
-  HostMatrix expected(size, expert_rows_.view.cols);
-  for (int row = 0; row < size; ++row) {
-    logits.Row(row)[size - 1 - row] = 1;
-    std::fill_n(expected.Row(row), expected.cols, static_cast<float>(1 + row % 255));
-  }
   Routes routes = routes_.routes;
-  routes.held = sharding_.Share(size);
+  HostMatrix logits(routes.tokens, size);
+  const HostMatrix expected = SmallIntegers(routes.tokens, kExpertColumns);
+  HostMatrix own(routes.tokens, kExpertColumns, -1);
+  for (int t = 0; t < routes.tokens; ++t) {
+    logits.Row(t)[t % size] = 1;
+    if (t % size == sharding_.rank) std::copy_n(expected.Row(t), kExpertColumns, own.Row(t));
+  }
   UploadMatrix(*gpu_, logits, router_logits_.view);
+  UploadMatrix(*gpu_, own, token_rows_.view);
+  routes.held = sharding_.Share(size);
   gpu_->Route(OneExpertOnEachRank(size), nullptr, router_logits_.view, routes);
-  UploadMatrix(*gpu_, HostMatrix(size, expected.cols, expected.Row(sharding_.rank)[0]),
-               expert_rows_.view);
+  gpu_->CopyRows(token_rows_.view, {.count = routes.rows(), .from = routes.row_tokens},
+                 expert_rows_.view);
   RETURN_IF_ERROR(collective.AllGatherExperts(expert_rows_.view, routes, sharding_.SharesOf(size)));
-  ASSIGN_OR_RETURN(const HostMatrix actual, DownloadMatrix(*gpu_, expert_rows_.view));
+  gpu_->SumExperts(expert_rows_.view, routes_.routes, /*accumulate=*/false, token_rows_.view);
+  ASSIGN_OR_RETURN(const HostMatrix actual, DownloadMatrix(*gpu_, token_rows_.view));
   return Annotate(RequireSameBits(actual, expected), "gathering the experts' results");
 }
 

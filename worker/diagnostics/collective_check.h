@@ -19,11 +19,12 @@ class CollectiveCheck {
   // Allocates every buffer in advance, because freeing one during a check could wait forever for a
   // stuck collective. `gpu` must outlive the check.
   static absl::StatusOr<CollectiveCheck> Create(Backend& gpu, const Sharding& sharding,
-                                                int hidden_size, int vocab_size);
+                                                int hidden_size, int vocab_size, bool has_experts);
 
   // Checks an all-gather of logits, and one of activations if the model makes those.
   absl::Status CheckGathers(Collective& collective) const;
-  // Checks Collective::AllGatherExperts, if the model uses it.
+  // Checks Collective::AllGatherExperts and the order of the experts' rows, if the ranks exchange
+  // such rows.
   absl::Status CheckExpertGather(Collective& collective) const;
   // Checks all-reduces of one row in the activations' type, of one row in float32, and of a message
   // as large as a prefill's. With `from_graphs`, each is captured in a graph and replayed.
@@ -45,9 +46,10 @@ class CollectiveCheck {
   OwnedView activations_;
   OwnedView embedding_;  // Embeddings are the only values that a model sums in float32.
   std::vector<Gather> gathers_;
-  // These three are allocated only for CheckExpertGather.
+  // These four are allocated only for CheckExpertGather.
   OwnedRoutes routes_;
   OwnedView router_logits_;
+  OwnedView token_rows_;
   OwnedView expert_rows_;
 };
 

@@ -5,7 +5,6 @@
 #include "base/mix.h"
 #include "base/status.h"
 #include "kernels/accelerator.h"
-#include "kernels/cpu/host_collective.h"
 #include "worker/diagnostics/compare.h"
 
 namespace shardwell {
@@ -13,6 +12,36 @@ namespace {
 
 // This is more rows than the small-batch GEMM takes, and more tokens than a page holds.
 constexpr int kPrefillTokens = 18;
+
+// Stands in for the other ranks, so that one rank can run the model alone. They add nothing to a
+// sum, and their shares in a gather are copies of this rank's. So each layer's result reaches the
+// next layer, and nothing is left from an earlier pass.
+class LoneRank final : public Collective {
+ public:
+  explicit LoneRank(Backend& gpu) : gpu_(gpu) {}
+
+  absl::Status AllReduce(View /*values*/) override { return absl::OkStatus(); }
+
+  // A GPU copies rows in aligned pairs of 16-bit values, so the copies have even widths.
+  absl::Status AllGather(View own, View all, const Shares& /*columns*/) override {
+    const int width = std::max(own.cols / 2 * 2, 2);
+    const int end = all.cols / 2 * 2;
+    for (int at = 0; at < end; at += width) {
+      gpu_.CopyRows(own, {.count = all.rows}, all.Columns({at, std::min(at + width, end)}));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AllGatherExperts(View /*rows*/, const Routes& /*routes*/,
+                                const Shares& /*experts*/) override {
+    return absl::OkStatus();
+  }
+
+  void Abort() override {}
+
+ private:
+  Backend& gpu_;
+};
 
 }  // namespace
 
@@ -55,9 +84,9 @@ absl::StatusOr<std::vector<HostMatrix>> LaunchCheck::RunPasses(bool from_graphs)
   const int end = prefill_tokens_;
   const std::vector<Range> prefills = {{0, end}, {0, end}};
   const std::vector<Range> decodes = {{end, end + 1}, {end / 2, end / 2 + 1}};
-  const std::unique_ptr<Collective> alone = MakeHostCollective(nullptr);
+  LoneRank alone(gpu_);
   const auto pass = [&] {
-    return decoder_.Forward({gpu_, *alone, cache_, binding_.view(), binding_.page_tables()});
+    return decoder_.Forward({gpu_, alone, cache_, binding_.view(), binding_.page_tables()});
   };
   std::vector<HostMatrix> states;
   for (const std::vector<Range>* runs : {&prefills, &decodes}) {

@@ -24,7 +24,8 @@ class TrialRank {
     ASSIGN_OR_RETURN(gpu_, OpenDevice({absl::StrCat("cuda:", place.rank), 1}, {}));
     Accelerator& accelerator = gpu_->accelerator();
     const Sharding sharding({.num_heads = place.size}, place.rank, place.size);
-    ASSIGN_OR_RETURN(check_, CollectiveCheck::Create(*gpu_, sharding, kHiddenSize, kVocabSize));
+    ASSIGN_OR_RETURN(check_, CollectiveCheck::Create(*gpu_, sharding, kHiddenSize, kVocabSize,
+                                                     /*has_experts=*/false));
     rank::WorkerMessage opened;
     ASSIGN_OR_RETURN(*opened.mutable_unique_id()->mutable_id(),
                      place.rank == 0 ? accelerator.NewUniqueId() : std::string());

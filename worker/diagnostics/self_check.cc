@@ -52,7 +52,8 @@ absl::Status SelfCheck::CheckRank(Decoder& decoder) {
   const ModelConfig& config = decoder.config();
   if (decoder.sharding().size > 1) {
     ASSIGN_OR_RETURN(collectives_, CollectiveCheck::Create(gpu_, decoder.sharding(),
-                                                           config.hidden_size, config.vocab_size));
+                                                           config.hidden_size, config.vocab_size,
+                                                           /*has_experts=*/config.expert_size > 0));
   }
   LOG(INFO) << "rank " << decoder.sharding().rank << " checked its GPU in " << SecondsSince(start);
   return absl::OkStatus();

@@ -40,7 +40,8 @@ struct ChooseExpertsParams {
 
 // Gives each choice a row so that an expert's rows are consecutive, and fills in routes.choice_rows
 // and routes.row_tokens. It also writes MaxExpertTiles tiles, for the experts in routes.held. Those
-// at the end may be empty. The launch has one thread block.
+// at the end may be empty. The launch has one thread block. In the variant "/stable", an expert's
+// rows are in the order of their tokens.
 struct SortRoutesParams {
   static constexpr char kName[] = "sort_routes";
   Routes routes;

@@ -5,10 +5,10 @@
 
 namespace shardwell::cuda {
 
-absl::Status Experts::Init(DType dtype) {
+absl::Status Experts::Init(DType dtype, bool stable_order) {
   Device& device = queue_.device();
   RETURN_IF_ERROR(choose_.Find(device));
-  RETURN_IF_ERROR(sort_.Find(device));
+  RETURN_IF_ERROR(sort_.Find(device, stable_order ? "/stable" : ""));
   RETURN_IF_ERROR(short_gemm_.Find(device, VariantOf(dtype) + "/short"));
   RETURN_IF_ERROR(tall_gemm_.Find(device, VariantOf(dtype) + "/tall"));
   return sum_.Find(device, VariantOf(dtype));

@@ -15,8 +15,9 @@ class Experts {
  public:
   explicit Experts(Queue& queue) : queue_(queue) {}
 
-  // Looks up the kernels for type `dtype`. Call it before the other methods.
-  absl::Status Init(DType dtype);
+  // Looks up the kernels for type `dtype`. Call it before the other methods. With `stable_order`,
+  // Route puts an expert's rows in the order of their tokens, and so alike on every rank.
+  absl::Status Init(DType dtype, bool stable_order);
 
   // These three queue Backend's Route, MatMulExperts and SumExperts.
   void Route(const Routing& routing, const float* bias, View logits, const Routes& routes);

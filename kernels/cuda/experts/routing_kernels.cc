@@ -133,14 +133,19 @@ class ChooseExperts : public PlainKernel<ChooseExpertsParams> {
   }
 };
 
-// A counting sort of the choices by expert, with one thread for each expert. The order of an
-// expert's rows depends on the order of atomic additions, but no row's bits depend on its place.
+// A counting sort of the choices by expert, with one thread for each expert.
+//
+// No row's bits depend on its place, so the order of an expert's rows may be left to atomic
+// additions. But ranks that exchange rows must agree on their places. They use the stable sort, in
+// which each warp takes a *part* of the tokens, and goes through it in order.
+template <bool kStable>
 struct SortRoutes {
   using Params = SortRoutesParams;
   static constexpr int kThreads = kMaxExperts;
+  static constexpr int kParts = kStable ? kThreads / kLanes : 1;
   struct Shared {
-    int counts[kMaxExperts];
-    int starts[kMaxExperts];
+    // Each part's number of choices of each expert, and then its next row for that expert.
+    int cursors[kParts][kMaxExperts];
     int by_warp[kThreads / kLanes][2];
   };
 
@@ -162,28 +167,51 @@ struct SortRoutes {
   static DEVICE void Run(const Params& p, Shared& shared) {
     const Routes& routes = p.routes;
     const int expert = ThreadIndex();
-    shared.counts[expert] = 0;
+    const int part_tokens = CeilDiv(routes.tokens, kParts);
+    for (auto& cursors : shared.cursors) cursors[expert] = 0;
     for (int i = ThreadIndex(); i < MaxExpertTiles(routes); i += kThreads) routes.tiles[i] = {};
     SyncBlock();
     for (int i = ThreadIndex(); i < routes.rows(); i += kThreads) {
-      AtomicAdd(&shared.counts[routes.choices[i]], 1);
+      const int part = kStable ? i / routes.per_token / part_tokens : 0;
+      AtomicAdd(&shared.cursors[part][routes.choices[i]], 1);
     }
     SyncBlock();
-    const int count = shared.counts[expert];
+    int count = 0;
+    for (const auto& cursors : shared.cursors) count += cursors[expert];
     const int tile_rows = ExpertTileRows(UsesTallTiles(routes));
     const int start = ExclusivePrefixSum(count, /*slot=*/0, shared);
-    shared.starts[expert] = start;
+    int next_row = start;
+    for (auto& cursors : shared.cursors) {
+      const int rows = cursors[expert];
+      cursors[expert] = next_row;
+      next_row += rows;
+    }
     const int tiled_rows = routes.Holds(expert) ? count : 0;
     ExpertTile* tile =
         routes.tiles + ExclusivePrefixSum(CeilDiv(tiled_rows, tile_rows), /*slot=*/1, shared);
     for (int row = 0; row < tiled_rows; row += tile_rows) {
       *tile++ = {expert - routes.held.begin, start + row, Min(tile_rows, count - row)};
     }
-    for (int i = ThreadIndex(); i < routes.rows(); i += kThreads) {
-      const int row = AtomicAdd(&shared.starts[routes.choices[i]], 1);
-      routes.choice_rows[i] = row;
-      routes.row_tokens[row] = i / routes.per_token;
+    if constexpr (kStable) {
+      // A token's experts are distinct, so no two lanes of a warp share a cursor.
+      for (int token = Warp() * part_tokens; token < (Warp() + 1) * part_tokens; ++token) {
+        if (token < routes.tokens && Lane() < routes.per_token) {
+          Place(routes, token * routes.per_token + Lane(), shared.cursors[Warp()]);
+        }
+        SyncBlock();
+      }
+    } else {
+      for (int i = ThreadIndex(); i < routes.rows(); i += kThreads) {
+        Place(routes, i, shared.cursors[0]);
+      }
     }
+  }
+
+  // Gives a choice the next row of its expert.
+  static DEVICE void Place(const Routes& routes, int choice, int* cursors) {
+    const int row = AtomicAdd(&cursors[routes.choices[choice]], 1);
+    routes.choice_rows[choice] = row;
+    routes.row_tokens[row] = choice / routes.per_token;
   }
 };
 
@@ -211,7 +239,8 @@ struct SumExperts : PlainKernel<SumExpertsParams> {
 
 void AddRoutingKernels(KernelTable& table) {
   Add<ChooseExperts>(table);
-  Add<SortRoutes>(table);
+  Add<SortRoutes<false>>(table);
+  Add<SortRoutes<true>>(table, "/stable");
   AddHalves<SumExperts>(table);
 }
 

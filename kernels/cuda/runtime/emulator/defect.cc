@@ -24,6 +24,7 @@ std::atomic<bool> hung = false;
 }  // namespace
 
 void RecordOpenedGpu(int ordinal) { opened_gpu = ordinal; }
+int OpenedGpu() { return opened_gpu; }
 
 absl::StatusOr<bool> ApplyDefect(std::string_view place) {
   const char* setting = std::getenv("SHARDWELL_EMULATOR_DEFECT");

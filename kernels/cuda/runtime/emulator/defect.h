@@ -23,6 +23,7 @@ namespace shardwell::cuda::emulator {
 
 // Records which GPU this process uses. A defect's GPU is compared with the ordinal recorded last.
 void RecordOpenedGpu(int ordinal);
+int OpenedGpu();
 
 // Applies the planted defect, if it is at `place`. Returns whether the caller must produce a wrong
 // result. Call it once for each use of a place, because the effect `late` counts the calls.

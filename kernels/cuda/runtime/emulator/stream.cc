@@ -175,7 +175,8 @@ class EmulatedStream final : public Stream {
   }
 
   const bool urgent_;
-  const uint64_t seed_ = IntFromEnvironment("SHARDWELL_EMULATOR_SEED", 0);
+  // Each GPU has an order of its own, which shows code that needs ranks to run their threads alike.
+  const uint64_t seed_ = Mix(IntFromEnvironment("SHARDWELL_EMULATOR_SEED", 0), OpenedGpu());
   uint64_t launches_ = 0;
   std::deque<Work> queued_;
   std::unique_ptr<EmulatedGraph> recording_;
