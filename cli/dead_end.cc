@@ -24,6 +24,16 @@ std::string DescribeHang(const v1::ServerStatus& status) {
   return absl::StrCat(cause, "; the last failure was: ", status.groups(0).last_failure());
 }
 
+// Returns the fewest ranks with which some group could serve.
+int FewestRanks(const v1::ServerStatus& status, int min_ranks) {
+  if (min_ranks > 0) return min_ranks;
+  // A resize that cannot go on goes back to a size that the status does not show.
+  if (status.resizing()) return 1;
+  int fewest = status.tensor_parallel_size();
+  for (const v1::GroupStatus& group : status.groups()) fewest = std::min(fewest, group.size());
+  return std::max(fewest, 1);
+}
+
 }  // namespace
 
 bool DeadEndDetector::KeepsFailing(int64_t count, Marks& marks) const {
@@ -39,9 +49,10 @@ absl::Status DeadEndDetector::Check(absl::Duration elapsed, const v1::ServerStat
   if (!outage_) {
     outage_ = {.recoveries = status.recoveries()};
     for (const WorkerFailures& worker : workers) outage_->workers.push_back({worker.count});
-    // The next epoch is the first attempt, and no sign of a failure.
-    for (const v1::GroupStatus& group : status.groups())
-      outage_->groups.push_back({group.epoch() + 1});
+  }
+  // A resize may add groups. A group's next epoch is its first attempt, and no sign of a failure.
+  for (auto i = static_cast<int>(outage_->groups.size()); i < status.groups_size(); ++i) {
+    outage_->groups.push_back({status.groups(i).epoch() + 1});
   }
   outage_->length += elapsed;
 
@@ -64,18 +75,19 @@ absl::Status DeadEndDetector::Check(absl::Duration elapsed, const v1::ServerStat
     if (KeepsFailing(group.epoch(), outage_->groups[i])) {
       cause = absl::StrCat("group ", i, " cannot start: ", group.last_failure());
       ++failing_groups;
-    } else if (group.ranks_size() == ranks_per_group_) {
+    } else if (group.size() > 0 && group.ranks_size() == group.size()) {
       attempt_under_way = true;
     }
   }
   // The failing groups may hold all the workers that are left. But they may also be failing because
   // of the hopeless ones, while another group is on its way.
-  const int possible_groups = hopeful_workers / ranks_per_group_;
+  const int possible_groups = hopeful_workers / FewestRanks(status, min_ranks_);
   const bool hopeless = possible_groups == 0 || failing_groups == status.groups_size() ||
                         (failing_groups >= possible_groups && !attempt_under_way);
   if (!hopeless) {
     if (outage_->length <= timeouts_.recovery + 2 * timeouts_.load) return absl::OkStatus();
-    cause = DescribeHang(status);
+    // The workers that are left may be enough in number, and yet lack the memory to shrink.
+    if (cause.empty() || attempt_under_way) cause = DescribeHang(status);
   }
   return absl::UnavailableError(absl::StrCat(
       "the server cannot recover, and has had no ready group for ",

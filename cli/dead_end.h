@@ -29,14 +29,16 @@ struct WorkerFailures {
 //
 // A worker is *hopeless* if it has been refused five times in a row. A worker or a group is also
 // hopeless if it has failed three times, and last did so after the recovery timeout. The outage is
-// a dead end if the other workers and groups are too few to serve. It is one too if it has lasted
-// for the recovery timeout and two load timeouts, which catches workers that hang.
+// a dead end if the other workers and groups are too few to serve, even at the smallest size. It is
+// one too if it has lasted for the recovery timeout and two load timeouts, which catches workers
+// that hang.
 //
 // The class has no clock of its own, and is not thread-safe.
 class DeadEndDetector {
  public:
-  DeadEndDetector(int ranks_per_group, const Timeouts& timeouts)
-      : ranks_per_group_(ranks_per_group), timeouts_(timeouts) {}
+  // `min_ranks` is the fewest ranks to which a group may shrink, or 0 if groups never shrink.
+  DeadEndDetector(int min_ranks, const Timeouts& timeouts)
+      : min_ranks_(min_ranks), timeouts_(timeouts) {}
 
   // Returns an error that gives the cause if the server is at a dead end. Call it several times a
   // second, with the time that has `elapsed` since the last call.
@@ -63,7 +65,7 @@ class DeadEndDetector {
   // Updates `marks`, and returns whether `count` shows that something keeps failing.
   bool KeepsFailing(int64_t count, Marks& marks) const;
 
-  const int ranks_per_group_;
+  const int min_ranks_;
   const Timeouts timeouts_;
   std::optional<Outage> outage_;
 };

@@ -13,9 +13,14 @@ constexpr Timeouts kTimeouts;
 
 // A server that has just lost its last ready group.
 struct Outage {
-  Outage(int ranks, int groups, int spares = 0)
-      : workers(ranks * groups + spares), detector(ranks, kTimeouts) {
-    for (int i = 0; i < groups; ++i) status.add_groups()->set_epoch(1);
+  Outage(int ranks, int groups, int spares = 0, int min_ranks = 0)
+      : workers(ranks * groups + spares), detector(min_ranks, kTimeouts) {
+    status.set_tensor_parallel_size(ranks);
+    for (int i = 0; i < groups; ++i) {
+      v1::GroupStatus& group = *status.add_groups();
+      group.set_epoch(1);
+      group.set_size(ranks);
+    }
     EXPECT_OK(Wait(kSecond));
   }
 
@@ -54,6 +59,23 @@ TEST(DeadEndTest, OneRankOfTwoIsRefusedForEver) {
   Outage outage(/*ranks=*/2, /*groups=*/1);
   EXPECT_OK(outage.Refuse(1, 4));
   EXPECT_THAT(outage.Refuse(1, 1), FailsWith("unfit"));
+}
+
+TEST(DeadEndTest, AGroupThatMayShrinkNeedsOnlyItsMinimumOfWorkers) {
+  Outage outage(/*ranks=*/4, /*groups=*/1, /*spares=*/0, /*min_ranks=*/2);
+  EXPECT_OK(outage.Refuse(3, 9));
+  EXPECT_OK(outage.Refuse(2, 9));
+  EXPECT_THAT(outage.Refuse(1, 5), FailsWith("unfit"));
+}
+
+TEST(DeadEndTest, TheWorkersThatAreNeededFollowAResize) {
+  Outage outage(/*ranks=*/4, /*groups=*/1);
+  outage.status.set_tensor_parallel_size(2);
+  outage.status.mutable_groups(0)->set_size(2);
+  outage.status.add_groups()->set_size(2);
+  EXPECT_OK(outage.Refuse(3, 9));
+  EXPECT_OK(outage.Refuse(2, 9));
+  EXPECT_THAT(outage.Refuse(1, 5), FailsWith("unfit"));
 }
 
 TEST(DeadEndTest, CrashesEndTheServerOnlyIfTheyOutlastTheRecoveryTimeout) {

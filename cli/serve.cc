@@ -107,7 +107,8 @@ absl::Status Serve(const CoordinatorOptions& options, const DeviceOptions& devic
                        device.threads > 0 ? device.threads : std::max(1, UsableCores() / ranks),
                        std::bind_front(&Coordinator::NoteWorkerFailure, coordinator.get()));
   return Supervise(*coordinator, workers,
-                   DeadEndDetector(options.tensor_parallel_size, options.timeouts), *stop_reason);
+                   DeadEndDetector(options.min_tensor_parallel_size, options.timeouts),
+                   *stop_reason);
 }
 
 std::function<absl::Status()> Define(Flags& flags) {

@@ -36,7 +36,10 @@ void LogCacheStore(const rank::Cache& cache) {
 
 ClusterOptions ClusterOptionsOf(const CoordinatorOptions& options, const Deployment& deployment) {
   return {.assignment = deployment.assignment,
-          .groups = options.data_parallel_size,
+          .sizes = {options.tensor_parallel_size, options.data_parallel_size},
+          .min_size = options.min_tensor_parallel_size,
+          .may_resize = options.access.enable_admin_api,
+          .check_size = deployment.check_size,
           .timeouts = options.timeouts,
           .disabled_gpu_features = deployment.disabled_gpu_features,
           .own_spares = options.local_workers ? std::optional(options.spares) : std::nullopt,

@@ -112,9 +112,11 @@ absl::Status AssignSizes(const CoordinatorOptions& options, rank::Assign& assign
     return Invalid("--tensor-parallel-size, --data-parallel-size and --spares make ",
                    options.workers(), " workers; the limit is ", Roster::kMaxWorkers);
   }
-  assign.set_size(options.tensor_parallel_size);
-  assign.set_host_ranks(options.tensor_parallel_size *
-                        (options.local_workers ? options.data_parallel_size : 1));
+  if (options.min_tensor_parallel_size > options.tensor_parallel_size) {
+    return Invalid("--min-tensor-parallel-size ", options.min_tensor_parallel_size,
+                   " exceeds --tensor-parallel-size ", options.tensor_parallel_size,
+                   "; it is the fewest ranks to which a group may shrink");
+  }
   assign.set_expert_parallel(options.expert_parallel);
   assign.set_download_directory(AbsolutePath(options.download_dir));
   assign.set_kv_cache_bytes(static_cast<int64_t>(options.kv_cache_memory_bytes));
@@ -159,7 +161,6 @@ constexpr std::array kAssignFromFlags = {AssignLoadFormat,  AssignQuantization, 
 // Fills in the fields of `assign` that depend on the model: the context length and the data types.
 absl::Status AssignFromConfig(const CoordinatorOptions& options, const ModelConfig& config,
                               rank::Assign& assign) {
-  RETURN_IF_ERROR(CheckTensorParallelSize(config, options.tensor_parallel_size));
   if (options.max_model_len > config.max_positions) {
     return Invalid("--max-model-len ", options.max_model_len, " exceeds the model's ",
                    config.max_positions, " positions");
@@ -208,6 +209,8 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   ASSIGN_OR_RETURN(*assign.mutable_config_json(),
                    OverrideConfig(saved_config, options.hf_overrides));
   ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(assign.config_json()));
+  deployment.check_size = [config](int size) { return CheckTensorParallelSize(config, size); };
+  RETURN_IF_ERROR(deployment.check_size(options.tensor_parallel_size));
   RETURN_IF_ERROR(AssignFromConfig(options, config, assign));
   RETURN_IF_ERROR(Annotate(LocateMtpModule(config, assign), "--speculative-config"));
   RETURN_IF_ERROR(
@@ -234,7 +237,7 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   info.set_num_kv_heads(config.attention[config.layers[0].cache_class].kv_heads);
   info.set_kv_cache_dtype(assign.kv_cache_dtype());
   info.set_quantization(assign.int8_weights() ? "int8" : "none");
-  info.set_tensor_parallel_size(assign.size());
+  info.set_tensor_parallel_size(options.tensor_parallel_size);
   return deployment;
 }
 

@@ -2,6 +2,7 @@
 #ifndef SHARDWELL_COORDINATOR_DEPLOYMENT_H_
 #define SHARDWELL_COORDINATOR_DEPLOYMENT_H_
 
+#include <functional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -18,6 +19,8 @@ struct Deployment {
   GpuFeatures disabled_gpu_features;
   // The part of a rank's assignment that is the same for all ranks.
   rank::Assign assignment;
+  // Returns an error if the model cannot be split among this many ranks.
+  std::function<absl::Status(int)> check_size;
 };
 
 // Makes the checks of PlanDeployment that need no model, and returns the result of each.

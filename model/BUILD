@@ -37,6 +37,18 @@ cc_library(
 )
 
 cc_library(
+    name = "pool_pages",
+    srcs = ["pool_pages.cc"],
+    hdrs = ["pool_pages.h"],
+    deps = [
+        ":layer_types",
+        "//base:limits",
+        "//base:types",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_library(
     name = "config_digest",
     srcs = ["config_digest.cc"],
     hdrs = ["config_digest.h"],

@@ -37,7 +37,7 @@ BatchLimits BatchLimitsOf(const rank::Assign& assign, const BackendTraits& trait
 }
 
 rank::Cache CacheSettingsOf(const rank::Assign& assign, const rank::Loaded& loaded,
-                            const BackendTraits& traits) {
+                            const BackendTraits& traits, int host_ranks) {
   constexpr uint64_t kMaxDefaultHostBytes = uint64_t{4} << 30;
   rank::Cache cache = assign.cache();
   // Where the bits vary with the batch anyway, nothing is lost by taking another backend's blocks.
@@ -47,8 +47,8 @@ rank::Cache CacheSettingsOf(const rank::Assign& assign, const rank::Loaded& load
   if (!cache.has_host_bytes() && traits.has_device_memory && !cache.store().empty()) {
     uint64_t pool_bytes = 0;
     for (const rank::Pool& pool : loaded.pools()) pool_bytes += pool.pages() * pool.page_bytes();
-    cache.set_host_bytes(std::min(
-        {kMaxDefaultHostBytes, UsableMemoryBytes() / 8 / assign.host_ranks(), 2 * pool_bytes}));
+    cache.set_host_bytes(
+        std::min({kMaxDefaultHostBytes, UsableMemoryBytes() / 8 / host_ranks, 2 * pool_bytes}));
   }
   return cache;
 }

@@ -28,9 +28,9 @@ WeightFormat WeightFormatOf(const rank::Assign& assign, const BackendTraits& tra
 BatchLimits BatchLimitsOf(const rank::Assign& assign, const BackendTraits& traits);
 
 // Returns the settings of the host tier and the store, with defaults for those that are absent.
-// `loaded` must already describe the rank's pools.
+// `loaded` must already describe the rank's pools. `host_ranks` is as in a Seat.
 rank::Cache CacheSettingsOf(const rank::Assign& assign, const rank::Loaded& loaded,
-                            const BackendTraits& traits);
+                            const BackendTraits& traits, int host_ranks);
 
 // Describes the shards that this rank reads and writes. `cache` comes from CacheSettingsOf, and the
 // decoder must have allocated its buffers.

@@ -2,11 +2,8 @@
 
 #include <algorithm>
 
-#include "absl/log/check.h"
 #include "base/host.h"
-#include "base/limits.h"
 #include "base/status.h"
-#include "kernels/accelerator.h"
 #include "kernels/cpu/host_collective.h"
 #include "worker/step/kv_binding.h"
 
@@ -19,13 +16,6 @@ constexpr int64_t kOtherBytes = int64_t{256} << 20;
 constexpr int64_t kGraphBytes = int64_t{512} << 20;
 constexpr int64_t kCollectiveBytes = int64_t{1} << 30;
 
-// Returns the bytes of one page in every pool.
-int64_t PageSetBytes(const PoolBudget& budget) {
-  int64_t bytes = 0;
-  for (const PoolNeeds& pool : budget.pools) bytes += pool.page_bytes;
-  return bytes;
-}
-
 // Returns the bytes for all pools together, when they are in host memory.
 absl::StatusOr<int64_t> HostPoolBytes(const PoolBudget& budget, int64_t weight_bytes) {
   const auto memory = static_cast<int64_t>(UsableMemoryBytes());
@@ -33,19 +23,51 @@ absl::StatusOr<int64_t> HostPoolBytes(const PoolBudget& budget, int64_t weight_b
     return Invalid("--kv-cache-memory-bytes must be at most this host's memory (", memory, ")");
   }
   if (budget.given_bytes > 0) return budget.given_bytes;
-  // The ranks may all be on this host. Half of what a rank's weights leave of its share is for KV,
-  // up to a quarter of that share, and no more than the longest sequences could fill. A rank's
-  // share is at most what its process may map.
+  // The ranks may all be on this host. A rank's share is at most what its process may map.
   const auto share =
       static_cast<int64_t>(std::min<uint64_t>(memory / budget.host_ranks, ProcessMemoryLimit()));
-  const int64_t bytes = std::clamp((share - weight_bytes) / 2, share / 16, share / 4);
-  const int64_t max_pages =
-      int64_t{budget.limits.sequences} * CeilDiv(budget.limits.length, kPageTokens);
-  return std::min(bytes / PageSetBytes(budget), max_pages) * PageSetBytes(budget);
+  return DefaultHostPoolBytes(budget.demand, share, weight_bytes);
 }
 
-// Runs a step of `tokens` tokens on this rank alone, and measures the device's memory before it
-// frees anything. All the tokens share one page, since the result is not used.
+int64_t AllowedBytes(float utilization, const DeviceMemory& memory) {
+  return static_cast<int64_t>(utilization * static_cast<double>(memory.total));
+}
+
+// Returns the bytes for all pools together, when they are in a GPU's memory.
+absl::StatusOr<int64_t> DevicePoolBytes(const PoolBudget& budget, const DeviceMemory& memory) {
+  if (budget.given_bytes > 0) return budget.given_bytes;
+  const int64_t reserve = ReservedDeviceBytes(budget, budget.ranks);
+  const int64_t allowed = AllowedBytes(budget.gpu_utilization, memory);
+  const int64_t bytes = std::min(allowed - memory.used, memory.free) - reserve;
+  if (bytes >= budget.demand.PageSetBytes()) return bytes;
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "no GPU memory is left for the KV pool: the rank needs ", (memory.used + reserve) >> 20,
+      " MiB without it, --gpu-memory-utilization ", budget.gpu_utilization, " allows ",
+      allowed >> 20, " MiB, and ", (memory.used + memory.free) >> 20,
+      " MiB were free; raise that flag or --tensor-parallel-size, or lower "
+      "--max-num-batched-tokens"));
+}
+
+}  // namespace
+
+std::vector<PoolNeeds> PoolNeedsOf(const Decoder& decoder, const Backend& backend,
+                                   const Sharding& sharding) {
+  std::vector<PoolNeeds> pools(PoolCount(decoder.cache_shares()));
+  for (const auto& [cache_class, own_shape] : decoder.cache_shares()) {
+    KvShape shape = own_shape;
+    shape.heads = sharding.KvShareOf(cache_class.arrays[0].heads).heads.size();
+    PoolNeeds& pool = pools[cache_class.pool];
+    pool.retention = cache_class.retention;
+    pool.page_bytes += static_cast<int64_t>(backend.PageBytes(shape));
+    if (cache_class.retention == Retention::kLastWindow) {
+      // After a hit, the token that is repeated for the MTP module looks one token further back.
+      pool.window = cache_class.window + (decoder.mtp() != nullptr ? 1 : 0);
+    }
+  }
+  return pools;
+}
+
+// All the tokens share one page, since the result is not used.
 absl::StatusOr<DeviceMemory> MemoryDuringLargestStep(int tokens, Backend& backend,
                                                      Decoder& decoder) {
   ASSIGN_OR_RETURN(const KvCache cache,
@@ -71,85 +93,34 @@ absl::StatusOr<DeviceMemory> MemoryDuringLargestStep(int tokens, Backend& backen
   return backend.accelerator().Memory();
 }
 
-// Returns the bytes for all pools together, when they are in a GPU's memory.
-absl::StatusOr<int64_t> DevicePoolBytes(const PoolBudget& budget, Backend& backend,
-                                        Decoder& decoder) {
-  ASSIGN_OR_RETURN(const DeviceMemory memory,
-                   MemoryDuringLargestStep(budget.limits.tokens, backend, decoder));
-  if (budget.given_bytes > 0) return budget.given_bytes;
-  const int64_t reserve =
-      kOtherBytes + (budget.graphs ? kGraphBytes : 0) + (budget.ranks > 1 ? kCollectiveBytes : 0);
-  const auto allowed =
-      static_cast<int64_t>(budget.gpu_utilization * static_cast<double>(memory.total));
-  const int64_t bytes = std::min(allowed - memory.used, memory.free) - reserve;
-  if (bytes >= PageSetBytes(budget)) return bytes;
-  return absl::FailedPreconditionError(absl::StrCat(
-      "no GPU memory is left for the KV pool: the rank needs ", (memory.used + reserve) >> 20,
-      " MiB without it, --gpu-memory-utilization ", budget.gpu_utilization, " allows ",
-      allowed >> 20, " MiB, and ", (memory.used + memory.free) >> 20,
-      " MiB were free; raise that flag or --tensor-parallel-size, or lower "
-      "--max-num-batched-tokens"));
+int64_t ReservedDeviceBytes(const PoolBudget& budget, int ranks) {
+  if (budget.given_bytes > 0) return 0;
+  return kOtherBytes + (budget.graphs ? kGraphBytes : 0) + (ranks > 1 ? kCollectiveBytes : 0);
 }
 
-// Divides `bytes` between the prefix pool and a pool of sliding windows. They hold at least a page
-// of each.
-//
-// A short sequence needs as many window pages as prefix pages, and a long one far fewer. In most
-// models a window page is much the larger, so having a few prefix pages for each window page costs
-// short sequences little. The prefix pool then grows to hold the longest sequence, up to half of
-// the bytes, as long as the window pool can still hold one sequence's window and one step.
-std::vector<int> DivideWithWindowPool(const PoolNeeds& prefix, const PoolNeeds& sliding,
-                                      const BatchLimits& limits, int64_t bytes) {
-  constexpr int64_t kMaxPagesPerWindowPage = 4;
-  int64_t pages = bytes / (prefix.page_bytes + sliding.page_bytes);
-  const int64_t min_window_pages =
-      CeilDiv(sliding.window + kBlockTokens + limits.tokens, kPageTokens);
-  if (pages > min_window_pages) {
-    const int64_t ratio =
-        std::clamp<int64_t>(limits.length / sliding.window, 1, kMaxPagesPerWindowPage);
-    const int64_t by_ratio = ratio * (bytes / (ratio * prefix.page_bytes + sliding.page_bytes));
-    const int64_t for_longest =
-        std::min<int64_t>(CeilDiv(limits.length, kPageTokens), bytes / 2 / prefix.page_bytes);
-    const int64_t most = (bytes - min_window_pages * sliding.page_bytes) / prefix.page_bytes;
-    pages = std::min(most, std::max(by_ratio, for_longest));
+absl::StatusOr<std::vector<int>> ChoosePoolSizes(const PoolBudget& budget, int64_t weight_bytes,
+                                                 const std::optional<DeviceMemory>& device) {
+  ASSIGN_OR_RETURN(const int64_t bytes,
+                   device ? DevicePoolBytes(budget, *device) : HostPoolBytes(budget, weight_bytes));
+  if (bytes < budget.demand.PageSetBytes()) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "--kv-cache-memory-bytes must be at least one page (", budget.demand.PageSetBytes(), ")"));
   }
-  pages = std::min<int64_t>(pages, kMaxPoolPages);
-  const int64_t window_pages = (bytes - pages * prefix.page_bytes) / sliding.page_bytes;
-  return {static_cast<int>(pages), static_cast<int>(std::min(window_pages, pages))};
+  return DivideAmongPools(budget.demand, bytes);
 }
 
-}  // namespace
-
-std::vector<PoolNeeds> PoolNeedsOf(const Decoder& decoder, const Backend& backend) {
-  std::vector<PoolNeeds> pools(PoolCount(decoder.cache_shares()));
-  for (const auto& [cache_class, shape] : decoder.cache_shares()) {
-    PoolNeeds& pool = pools[cache_class.pool];
-    pool.retention = cache_class.retention;
-    pool.page_bytes += static_cast<int64_t>(backend.PageBytes(shape));
-    if (cache_class.retention == Retention::kLastWindow) {
-      // After a hit, the token that is repeated for the MTP module looks one token further back.
-      pool.window = cache_class.window + (decoder.mtp() != nullptr ? 1 : 0);
-    }
+absl::Status DescribeMemory(const rank::Assign& assign, Backend& backend,
+                            rank::Prepared& prepared) {
+  if (!backend.traits().has_device_memory) {
+    const uint64_t memory = UsableMemoryBytes();
+    prepared.set_host_memory_bytes(static_cast<int64_t>(memory));
+    prepared.set_memory_bytes(static_cast<int64_t>(std::min(memory, ProcessMemoryLimit())));
+    return absl::OkStatus();
   }
-  return pools;
-}
-
-absl::StatusOr<std::vector<int>> ChoosePoolSizes(const PoolBudget& budget, Backend& backend,
-                                                 Decoder& decoder) {
-  ASSIGN_OR_RETURN(const int64_t bytes, backend.traits().has_device_memory
-                                            ? DevicePoolBytes(budget, backend, decoder)
-                                            : HostPoolBytes(budget, decoder.weight_bytes()));
-  if (bytes < PageSetBytes(budget)) {
-    return Invalid("--kv-cache-memory-bytes must be at least one page (", PageSetBytes(budget),
-                   ")");
-  }
-  const PoolNeeds& prefix = budget.pools[kPrefixPool];
-  if (budget.pools.size() == 1) {
-    return std::vector{
-        static_cast<int>(std::min<int64_t>(bytes / prefix.page_bytes, kMaxPoolPages))};
-  }
-  CHECK(budget.pools.size() == 2 && budget.pools[1].retention == Retention::kLastWindow);
-  return DivideWithWindowPool(prefix, budget.pools[1], budget.limits, bytes);
+  ASSIGN_OR_RETURN(const DeviceMemory memory, backend.accelerator().Memory());
+  const float utilization = assign.kv_cache_bytes() > 0 ? 1 : assign.gpu_memory_utilization();
+  prepared.set_memory_bytes(std::min(AllowedBytes(utilization, memory), memory.used + memory.free));
+  return absl::OkStatus();
 }
 
 }  // namespace shardwell

@@ -3,28 +3,25 @@
 #define SHARDWELL_WORKER_POOL_SIZE_H_
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/accelerator.h"
 #include "kernels/backend.h"
-#include "model/retention.h"
+#include "model/pool_pages.h"
+#include "proto/rank.pb.h"
 #include "worker/model/decoder.h"
 
 namespace shardwell {
 
-// What one pool needs of memory.
-struct PoolNeeds {
-  Retention retention = Retention::kWholePrefix;
-  int window = 0;          // Under Retention::kLastWindow, how many tokens a row of a plan reads.
-  int64_t page_bytes = 0;  // The bytes of a page in all of the pool's cache classes together.
-};
-
-// Returns the needs of each pool that the decoder's cache classes use.
-std::vector<PoolNeeds> PoolNeedsOf(const Decoder& decoder, const Backend& backend);
+// Returns the needs of each pool that the decoder's cache classes use, on the rank that `sharding`
+// describes.
+std::vector<PoolNeeds> PoolNeedsOf(const Decoder& decoder, const Backend& backend,
+                                   const Sharding& sharding);
 
 struct PoolBudget {
-  std::vector<PoolNeeds> pools;
-  BatchLimits limits;
+  PoolDemand demand;
   int ranks = 0;            // The size of the group.
   int host_ranks = 1;       // How many ranks of all groups may be sharing the host's memory.
   int64_t given_bytes = 0;  // The value of --kv-cache-memory-bytes, or 0 to work it out.
@@ -32,10 +29,21 @@ struct PoolBudget {
   bool graphs = false;  // Whether graphs will be captured, which takes memory too.
 };
 
-// Returns the number of pages for each pool. On a GPU it first runs the largest step, so that the
-// libraries have taken their memory, and every product has had its test of batch invariance.
-absl::StatusOr<std::vector<int>> ChoosePoolSizes(const PoolBudget& budget, Backend& backend,
-                                                 Decoder& decoder);
+// Runs a step of `tokens` tokens on a GPU rank alone, and measures the device's memory before it
+// frees anything. By then the libraries have taken their memory, and every product has had its test
+// of batch invariance.
+absl::StatusOr<DeviceMemory> MemoryDuringLargestStep(int tokens, Backend& backend,
+                                                     Decoder& decoder);
+
+// Returns what a GPU in a group of `ranks` keeps free for all that it allocates after its pools.
+int64_t ReservedDeviceBytes(const PoolBudget& budget, int ranks);
+
+// Returns the number of pages for each pool. On a GPU, `device` is from MemoryDuringLargestStep.
+absl::StatusOr<std::vector<int>> ChoosePoolSizes(const PoolBudget& budget, int64_t weight_bytes,
+                                                 const std::optional<DeviceMemory>& device);
+
+// Fills in how much memory a rank of `assign` may take on `backend`.
+absl::Status DescribeMemory(const rank::Assign& assign, Backend& backend, rank::Prepared& prepared);
 
 }  // namespace shardwell
 

@@ -24,8 +24,6 @@ absl::Status Require(bool valid, std::string_view what) {
 }  // namespace
 
 absl::Status CheckAssign(const rank::Assign& assign, const ModelConfig& config) {
-  RETURN_IF_ERROR(Require(assign.size() >= 1 && assign.host_ranks() >= 1, "a number of ranks"));
-  RETURN_IF_ERROR(CheckTensorParallelSize(config, assign.size()));
   RETURN_IF_ERROR(Require(Within(assign.sampled_vocab(), 1, config.vocab_size) &&
                               Within(assign.max_model_len(), 2, config.max_positions) &&
                               Within(assign.max_sequences(), 0, kMaxBatchSequences) &&
@@ -39,6 +37,14 @@ absl::Status CheckAssign(const rank::Assign& assign, const ModelConfig& config) 
           Within(speculation.min_match(), speculation.max_match() > 0 ? 1 : 0,
                  speculation.max_match()),
       "a setting for speculation");
+}
+
+absl::Status CheckSeat(const rank::Seat& seat, const rank::Assign& assign,
+                       const ModelConfig& config) {
+  RETURN_IF_ERROR(Require(seat.size() >= 1 && seat.host_ranks() >= 1, "a number of ranks"));
+  RETURN_IF_ERROR(Require(Within(seat.rank(), 0, seat.size() - 1), "a rank"));
+  (void)assign;
+  return CheckTensorParallelSize(config, seat.size());
 }
 
 absl::Status UnfitForEpoch() {

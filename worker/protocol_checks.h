@@ -9,8 +9,11 @@
 
 namespace shardwell {
 
-// Checks that the assignment's sizes and limits are in range for this model.
+// Checks that the assignment's limits are in range for this model.
 absl::Status CheckAssign(const rank::Assign& assign, const ModelConfig& config);
+// Checks that the model has a rank such as the seat names.
+absl::Status CheckSeat(const rank::Seat& seat, const rank::Assign& assign,
+                       const ModelConfig& config);
 
 // Returns the error for a message of an epoch that this worker cannot take part in.
 absl::Status UnfitForEpoch();

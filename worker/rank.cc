@@ -8,6 +8,7 @@
 #include "base/host.h"
 #include "base/status.h"
 #include "worker/assign_options.h"
+#include "worker/footprint.h"
 #include "worker/pool_size.h"
 #include "worker/speculation/mtp_drafter.h"
 #include "worker/speculation/ngram_drafter.h"
@@ -53,23 +54,25 @@ absl::StatusOr<std::unique_ptr<Backend>> Rank::OpenBackend(const rank::Assign& a
                             "stop what else uses that memory");
 }
 
-Rank::Rank(const rank::Assign& assign, int index, const ModelSource& source,
+Rank::Rank(const rank::Assign& assign, const rank::Seat& seat, const ModelSource& source,
            std::unique_ptr<Backend> backend, Send send)
     : assign_(assign),
-      index_(index),
+      index_(seat.rank()),
+      size_(seat.size()),
+      host_ranks_(seat.host_ranks()),
       source_(source),
       send_(std::move(send)),
       backend_(std::move(backend)) {}
 
-absl::StatusOr<std::unique_ptr<Rank>> Rank::Load(const rank::Assign& assign, int index,
+absl::StatusOr<std::unique_ptr<Rank>> Rank::Load(const rank::Assign& assign, const rank::Seat& seat,
                                                  const ModelSource& source, GpuFeatures features,
                                                  std::unique_ptr<Backend> backend, Send send) {
-  std::unique_ptr<Rank> self(new Rank(assign, index, source, std::move(backend), std::move(send)));
+  std::unique_ptr<Rank> self(new Rank(assign, seat, source, std::move(backend), std::move(send)));
   BatchLimits limits = BatchLimitsOf(assign, self->traits_);
   rank::Loaded& description = self->description_;
   description.set_max_sequences(limits.sequences);
   description.set_max_batched_tokens(limits.tokens);
-  description.set_needs_unique_id(self->traits_.has_collectives && assign.size() > 1);
+  description.set_needs_unique_id(self->traits_.has_collectives && seat.size() > 1);
   self->warm_up_tokens_ = std::min({kPageTokens, limits.tokens, limits.length - 1});
   // After a prefix hit, a sequence repeats its last cached token to recover the hidden state that
   // the MTP module needs. The coordinator does not count that token, so the buffers need room for
@@ -99,7 +102,7 @@ bool Rank::uses(GpuFeature feature) const {
 std::string Rank::NumericsId() const {
   constexpr size_t kDigits = 16;
   Sha256 hash;
-  hash.Field("backend", backend_->Numerics()).Field("tp_size", absl::StrCat(assign_.size()));
+  hash.Field("backend", backend_->Numerics()).Field("tp_size", absl::StrCat(size_));
   if (traits_.has_fast_paths && assign_.deterministic() && !uses(GpuFeature::kCublasLt)) {
     hash.Field("gemm", "tiled");
   }
@@ -122,7 +125,7 @@ absl::Status Rank::Use(GpuFeatures features) {
 }
 
 absl::Status Rank::CreateTiers() {
-  const rank::Cache cache = CacheSettingsOf(assign_, description_, traits_);
+  const rank::Cache cache = CacheSettingsOf(assign_, description_, traits_, host_ranks_);
   if (cache.store().empty() && cache.host_bytes() == 0) return absl::OkStatus();
   if (cache.host_bytes() > UsableMemoryBytes()) {
     return Invalid("--cache-host-size must be at most this host's memory (", UsableMemoryBytes(),
@@ -148,7 +151,7 @@ absl::Status Rank::LoadModel(const BatchLimits& limits, GpuFeatures features) {
     observer = self_check_->observer();
   }
   const ModelConfig& config = source_.config;
-  decoder_ = std::make_unique<Decoder>(config, Sharding(config, index_, assign_.size()), *backend_);
+  decoder_ = std::make_unique<Decoder>(config, Sharding(config, index_, size_), *backend_);
   RETURN_IF_ERROR(ExplainOutOfMemory(
       decoder_->Load({*source_.weights, source_.mtp_weights.get()}, format, observer),
       "the weights", kMoreMemoryAdvice));
@@ -165,25 +168,35 @@ absl::Status Rank::RunSelfCheck() {
 }
 
 absl::Status Rank::CreateCache(const BatchLimits& limits) {
-  const PoolBudget budget{.pools = PoolNeedsOf(*decoder_, *backend_),
-                          .limits = limits,
-                          .ranks = assign_.size(),
-                          .host_ranks = assign_.host_ranks(),
+  const std::vector<PoolNeeds> needs = PoolNeedsOf(*decoder_, *backend_, decoder_->sharding());
+  const PoolBudget budget{.demand = {needs, limits.sequences, limits.tokens, limits.length},
+                          .ranks = size_,
+                          .host_ranks = host_ranks_,
                           .given_bytes = assign_.kv_cache_bytes(),
                           .gpu_utilization = assign_.gpu_memory_utilization(),
                           .graphs = uses(GpuFeature::kGraphs)};
-  ASSIGN_OR_RETURN(const std::vector<int> pages,
-                   ExplainOutOfMemory(ChoosePoolSizes(budget, *backend_, *decoder_),
-                                      "the largest step", kSmallerStepsAdvice));
+  std::optional<DeviceMemory> device;
+  if (traits_.has_device_memory) {
+    ASSIGN_OR_RETURN(
+        device, ExplainOutOfMemory(MemoryDuringLargestStep(limits.tokens, *backend_, *decoder_),
+                                   "the largest step", kSmallerStepsAdvice));
+  }
+  const int64_t weight_bytes = decoder_->weight_bytes();
+  ASSIGN_OR_RETURN(const std::vector<int> pages, ChoosePoolSizes(budget, weight_bytes, device));
   for (size_t i = 0; i < pages.size(); ++i) {
     rank::Pool& pool = *description_.add_pools();
-    pool.set_retention(budget.pools[i].retention == Retention::kLastWindow
-                           ? rank::Pool::LAST_WINDOW
-                           : rank::Pool::WHOLE_PREFIX);
-    pool.set_window(budget.pools[i].window);
+    pool.set_retention(needs[i].retention == Retention::kLastWindow ? rank::Pool::LAST_WINDOW
+                                                                    : rank::Pool::WHOLE_PREFIX);
+    pool.set_window(needs[i].window);
     pool.set_pages(pages[i]);
-    pool.set_page_bytes(budget.pools[i].page_bytes);
+    pool.set_page_bytes(needs[i].page_bytes);
   }
+  // A step's buffers are taken to be the same at every size.
+  const auto other_bytes = [&](int size) -> int64_t {
+    if (!device) return 0;
+    return std::max<int64_t>(device->used - weight_bytes, 0) + ReservedDeviceBytes(budget, size);
+  };
+  AddFootprints(assign_, *decoder_, *backend_, other_bytes, description_);
   ASSIGN_OR_RETURN(
       cache_,
       ExplainOutOfMemory(KvCache::Create(*backend_, decoder_->cache_shares(), pages), "the KV pool",

@@ -33,12 +33,13 @@ class Rank {
   static absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(const rank::Assign& assign,
                                                               const ModelConfig& config,
                                                               const DeviceOptions& options);
-  // Loads rank number `index` onto `backend`, which comes from OpenBackend, and allocates its
-  // pools. `assign` and `source` must outlive the rank. `send` carries the messages of the tiers
-  // and the self-check, and must not block. `features` are the GPU's fast paths that the group
-  // allows. ABORTED means that a fast path has broken the device, and that a new process may
-  // succeed.
-  static absl::StatusOr<std::unique_ptr<Rank>> Load(const rank::Assign& assign, int index,
+  // Loads the rank that `seat` names onto `backend`, which comes from OpenBackend, and allocates
+  // its pools. `assign` and `source` must outlive the rank. `send` carries the messages of the
+  // tiers and the self-check, and must not block. `features` are the GPU's fast paths that the
+  // group allows. ABORTED means that a fast path has broken the device, and that a new process may
+  // succeed. RESOURCE_EXHAUSTED means that the rank does not fit the memory.
+  static absl::StatusOr<std::unique_ptr<Rank>> Load(const rank::Assign& assign,
+                                                    const rank::Seat& seat,
                                                     const ModelSource& source, GpuFeatures features,
                                                     std::unique_ptr<Backend> backend, Send send);
 
@@ -50,6 +51,8 @@ class Rank {
   absl::Status Use(GpuFeatures features);
 
   int index() const { return index_; }
+  // Returns the number of ranks in its group.
+  int size() const { return size_; }
   // Returns the rank's sizes and limits, for the coordinator.
   const rank::Loaded& description() const { return description_; }
 
@@ -73,7 +76,7 @@ class Rank {
   bool FlushSaves(absl::Time deadline);
 
  private:
-  Rank(const rank::Assign& assign, int index, const ModelSource& source,
+  Rank(const rank::Assign& assign, const rank::Seat& seat, const ModelSource& source,
        std::unique_ptr<Backend> backend, Send send);
 
   // Returns whether this rank takes the fast path `feature`.
@@ -91,6 +94,8 @@ class Rank {
 
   const rank::Assign& assign_;
   const int index_;
+  const int size_;
+  const int host_ranks_;
   const ModelSource& source_;
   const Send send_;
   rank::Loaded description_;

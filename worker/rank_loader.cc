@@ -4,8 +4,16 @@
 
 #include "absl/time/clock.h"
 #include "base/status.h"
+#include "worker/pool_size.h"
 
 namespace shardwell {
+namespace {
+
+// A rank that is unloaded gets this long to write its queued saves. Streams resume from them, and
+// wait meanwhile if the rank is reloading for their group.
+constexpr absl::Duration kMaxTimeToSave = absl::Seconds(10);
+
+}  // namespace
 
 RankLoader::RankLoader(DeviceOptions device, Rank::Send send)
     : device_(std::move(device)), send_(std::move(send)) {}
@@ -36,7 +44,11 @@ absl::StatusOr<rank::Prepared> RankLoader::Prepare(const rank::Assign& assign) {
   prepared.set_device(backend.Numerics());
   prepared.set_accelerated(backend.traits().has_device_memory);
   prepared.set_files(stamp_);
-  if (rank_ != nullptr) prepared.set_held_rank(rank_->index());
+  RETURN_IF_ERROR(DescribeMemory(assign_, backend, prepared));
+  if (rank_ != nullptr) {
+    prepared.set_held_rank(rank_->index());
+    prepared.set_held_size(rank_->size());
+  }
   return prepared;
 }
 
@@ -54,19 +66,18 @@ void RankLoader::StopFingerprinting() {
 }
 
 absl::Status RankLoader::Load(const rank::Seat& seat) {
-  const int index = seat.rank();
-  if (!source_ || index < 0 || index >= group_size()) {
-    return Invalid("the coordinator gave this worker a rank that does not exist");
-  }
+  if (!source_) return Invalid("the coordinator gave this worker a rank before it had a model");
+  RETURN_IF_ERROR(CheckSeat(seat, assign_, source_->config));
   ASSIGN_OR_RETURN(const GpuFeatures disabled, GpuFeatures::Parse(seat.disabled_gpu_features()));
   const GpuFeatures features = GpuFeatures::All().Without(disabled);
-  if (rank_ != nullptr && rank_->index() == index && rank_->CanUse(features)) {
+  if (rank_ != nullptr && rank_->index() == seat.rank() && rank_->size() == seat.size() &&
+      rank_->CanUse(features)) {
     return rank_->Use(features);
   }
   if (rank_ != nullptr) Unload();
   RETURN_IF_ERROR(OpenBackend());
   ASSIGN_OR_RETURN(std::unique_ptr<Rank> loaded,
-                   Rank::Load(assign_, index, *source_, features, std::move(backend_), send_));
+                   Rank::Load(assign_, seat, *source_, features, std::move(backend_), send_));
   // The coordinator accepted these weights by the stamp and fingerprint that they had in Prepare.
   if (source_->Stamp() != stamp_) {
     return absl::FailedPreconditionError(
@@ -84,7 +95,7 @@ absl::Status RankLoader::OpenBackend() {
 
 // A backend is tuned to its rank's matrices, so it is not used for another rank.
 void RankLoader::Unload() {
-  if (rank_ != nullptr) rank_->FlushSaves(absl::Now() + absl::Seconds(1));
+  if (rank_ != nullptr) rank_->FlushSaves(absl::Now() + kMaxTimeToSave);
   rank_.reset();
   backend_.reset();
 }

@@ -29,17 +29,17 @@ class RankLoader {
   // next Prepare cancels it, after which `done` is not called.
   void StartFingerprinting(std::function<void(absl::StatusOr<std::string>)> done);
 
-  // Loads the rank that `seat` names. It returns at once if that rank is already loaded, and its
-  // self-check covered the GPU features that the seat allows.
+  // Loads the rank that `seat` names. It returns at once if that rank of that size is already
+  // loaded, and its self-check covered the GPU features that the seat allows. After
+  // RESOURCE_EXHAUSTED no rank is loaded, and another may still fit.
   absl::Status Load(const rank::Seat& seat);
   // Returns the loaded rank, or null if there is none.
   Rank* rank() const { return rank_.get(); }
-  int group_size() const { return assign_.size(); }
+  // Destroys the rank and the backend, after giving the queued saves some seconds to finish.
+  void Unload();
 
  private:
   void StopFingerprinting();
-  // Destroys the rank and the backend, after giving the queued saves a second to finish.
-  void Unload();
   // Opens backend_, unless it is open.
   absl::Status OpenBackend();
 

@@ -15,9 +15,9 @@ void Readiness::OnSent(const rank::WorkerMessage& message) {
 
 void Readiness::OnReceived(const rank::CoordinatorMessage& message) {
   if (message.has_dismiss()) return OnEnd();
-  if (!message.has_seat()) return;
+  if (!message.has_seat() && !message.has_unload()) return;
   const absl::MutexLock lock(mutex_);
-  seat_ticket_ = message.seat().ticket();
+  seat_ticket_ = message.has_seat() ? std::optional(message.seat().ticket()) : std::nullopt;
   Update();
 }
 

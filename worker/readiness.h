@@ -35,7 +35,8 @@ class Readiness {
   const OnChange on_change_;
   absl::Mutex mutex_;
   bool fingerprint_sent_ ABSL_GUARDED_BY(mutex_) = false;
-  // The tickets of the last Seat that was received and the last Loaded that was sent.
+  // The tickets of the last Seat that was received, unless an Unload came after it, and of the last
+  // Loaded that was sent.
   std::optional<uint64_t> seat_ticket_ ABSL_GUARDED_BY(mutex_);
   std::optional<uint64_t> loaded_ticket_ ABSL_GUARDED_BY(mutex_);
   bool ended_ ABSL_GUARDED_BY(mutex_) = false;

@@ -66,7 +66,15 @@ absl::Status Worker::Handle(rank::CoordinatorMessage message) {
         [this, welcome = message.welcome(), send = send_] { return Prepare(welcome, send); });
   } else if (message.has_seat()) {
     EndEpoch();
-    PostSetupTask([this, seat = message.seat(), send = send_] { return Load(seat, send); });
+    PostSetupTask([this, seat = message.seat(), send = send_, number = ++seat_changes_] {
+      return number == seat_changes_ ? Load(seat, send) : absl::OkStatus();
+    });
+  } else if (message.has_unload()) {
+    EndEpoch();
+    PostSetupTask([this, number = ++seat_changes_] {
+      if (number == seat_changes_) loader_.Unload();
+      return absl::OkStatus();
+    });
   } else if (message.has_unique_id_request()) {
     const rank::UniqueIdRequest& request = message.unique_id_request();
     PostInEpoch(request.epoch(), std::bind_front(&Worker::SendUniqueId, this, request.one_host()));
@@ -208,8 +216,17 @@ absl::Status Worker::Prepare(const rank::Welcome& welcome, const Rank::Send& sen
 }
 
 absl::Status Worker::Load(const rank::Seat& seat, const Rank::Send& send) {
-  RETURN_IF_ERROR(loader_.Load(seat));
+  const absl::Status status = loader_.Load(seat);
   rank::WorkerMessage message;
+  if (absl::IsResourceExhausted(status) && loader_.rank() == nullptr) {
+    // Only the coordinator knows whether there is another size that this worker could serve.
+    message.mutable_failure()->set_kind(rank::Failure::OUT_OF_MEMORY);
+    message.mutable_failure()->set_ticket(seat.ticket());
+    message.mutable_failure()->set_message(status.message());
+    send(std::move(message));
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(status);
   rank::Loaded& loaded = *message.mutable_loaded();
   loaded = loader_.rank()->description();
   loaded.set_ticket(seat.ticket());
@@ -246,7 +263,7 @@ absl::Status Worker::Join(const rank::Join& join, Epoch& epoch) {
   }
   if (rank->description().needs_unique_id()) RETURN_IF_ERROR(PrepareNccl(join.one_host()));
   ASSIGN_OR_RETURN(const std::shared_ptr<Collective> collective,
-                   rendezvous_.Join(join, *rank, loader_.group_size(), wait_timeout()));
+                   rendezvous_.Join(join, *rank, wait_timeout()));
   {
     const absl::MutexLock lock(mutex_);
     epoch.collective = collective;

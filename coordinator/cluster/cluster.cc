@@ -19,14 +19,21 @@ constexpr absl::Duration kMaxTimeToSendSaves = absl::Seconds(5);
 // The time that a dismissed worker gets to write its saves and close its stream.
 constexpr absl::Duration kMaxTimeToExit = absl::Seconds(absl::ToInt64Seconds(kMaxFlushTime) + 5);
 
+// A reload that was planned is no outage, however long it takes.
+bool AcceptsOrSoonWill(const Group& group) {
+  return group.accepts_requests() || group.reloading_by_plan();
+}
+
 absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
 
 }  // namespace
 
 Cluster::Cluster(ClusterOptions options, const Clock& clock, Events events)
-    : options_(std::move(options)), clock_(clock), events_(std::move(events)) {}
+    : options_(std::move(options)), clock_(clock), events_(std::move(events)) {
+  for (int i = 0; i < options_.sizes.groups; ++i) AddGroup(options_.sizes.ranks);
+}
 
-std::vector<Group> Cluster::MakeGroups() {
+void Cluster::AddGroup(int size) {
   const auto name = [](const Group& group) { return absl::StrCat("group ", group.index()); };
   const Group::Events events{
       .ready =
@@ -47,10 +54,8 @@ std::vector<Group> Cluster::MakeGroups() {
             events_.fault(Annotate(warning, name(group)), /*lasting=*/false);
           },
       .outputs = [this](auto outputs) { dispatcher_.OnOutputs(std::move(outputs)); }};
-  std::vector<Group> groups;
-  groups.reserve(options_.groups);
-  for (int i = 0; i < options_.groups; ++i) groups.emplace_back(i, options_, clock_, events);
-  return groups;
+  groups_.emplace_back(static_cast<int>(groups_.size()), size, options_, clock_, events);
+  dispatcher_.OnGroupAdded();
 }
 
 void Cluster::Submit(std::vector<SequenceSpec> sequences, Listener listener) {
@@ -76,7 +81,7 @@ absl::Status Cluster::CheckAdmission(size_t sequences) const {
 
 // Returns an error once no group has accepted requests for the whole recovery timeout.
 absl::Status Cluster::CheckRecoveryTimeout() const {
-  if (std::ranges::any_of(groups_, &Group::accepts_requests) ||
+  if (std::ranges::any_of(groups_, AcceptsOrSoonWill) ||
       clock_.now - last_accepting_ < options_.timeouts.recovery) {
     return absl::OkStatus();
   }
@@ -107,7 +112,7 @@ WorkerId Cluster::Attach(Link link, rank::Register registration) {
   rank::CoordinatorMessage message;
   rank::Welcome& welcome = *message.mutable_welcome();
   *welcome.mutable_assign() = options_.assignment;
-  if (options_.assignment.size() > 1 && !options_.own_spares) {
+  if ((options_.sizes.ranks > 1 || options_.may_resize) && !options_.own_spares) {
     welcome.set_address(member.link.address);
   }
   welcome.set_heartbeat_timeout_ms(absl::ToInt64Milliseconds(options_.timeouts.heartbeat));
@@ -142,10 +147,12 @@ absl::StatusOr<bool> Cluster::HandleMessage(Member& member, rank::WorkerMessage 
   if (failure.kind() == rank::Failure::UNFIT) return Invalid(Printable(failure.message()));
   if (failure.kind() == rank::Failure::BROKEN) {
     Dismiss(member, absl::InternalError(Printable(failure.message())), rank::Dismiss::RESTART);
+  } else if (failure.kind() == rank::Failure::OUT_OF_MEMORY) {
+    RETURN_IF_ERROR(OnOutOfMemory(member, failure));
   } else if (message.has_prepared() && !member.prepared) {
     rank::Prepared& prepared = member.prepared.emplace(message.prepared());
     prepared.set_device(Printable(prepared.device()));
-    if (prepared.has_held_rank()) member.held_rank = prepared.held_rank();
+    member.held = {prepared.held_rank(), prepared.held_size()};
   } else if (message.has_fingerprint()) {
     member.fingerprint = message.fingerprint().weights();
   } else if (message.has_left()) {
@@ -153,8 +160,11 @@ absl::StatusOr<bool> Cluster::HandleMessage(Member& member, rank::WorkerMessage 
   } else if (message.has_leaving() && !member.serves_until) {
     member.serves_until = clock_.now + options_.timeouts.shutdown;
     events_.news(member.Name() + " is leaving");
-  } else if (member.group != nullptr) {
-    return member.group->OnMessage(member, std::move(message));
+  } else if (Group* group = member.group != nullptr ? member.group : member.preloads_for) {
+    const bool was_loading = member.loading();
+    absl::StatusOr<bool> routine = group->OnMessage(member, std::move(message));
+    if (was_loading && member.loaded) forecast_.Learn(member);
+    return routine;
   }
   return false;
 }
@@ -231,8 +241,7 @@ void Cluster::CheckDeadlines(Member& member) {
   } else if (member.abort_deadline && clock_.now > *member.abort_deadline) {
     Dismiss(member, absl::UnavailableError("it is stuck: it did not leave an epoch that had ended"),
             rank::Dismiss::RESTART);
-  } else if (member.group != nullptr && !member.loaded &&
-             clock_.now - member.seated_at > options_.timeouts.load) {
+  } else if (member.loading() && clock_.now - member.seated_at > options_.timeouts.load) {
     Dismiss(member,
             absl::UnavailableError(absl::StrCat("it has been loading for ",
                                                 absl::FormatDuration(options_.timeouts.load),
@@ -242,7 +251,8 @@ void Cluster::CheckDeadlines(Member& member) {
 }
 
 // Does all that the present state calls for: verifies workers, advances groups, seats spares, lets
-// leaving workers go, and places requests. It runs after every event that is not routine.
+// leaving workers go, changes sizes, and places requests. It runs after every event that is not
+// routine.
 void Cluster::Reconcile() {
   if (phase_ == Phase::kClosing) return;
   VerifyWeights();
@@ -252,6 +262,10 @@ void Cluster::Reconcile() {
     if (member.serves_until && !MustKeepServing(member)) {
       Dismiss(member, absl::OkStatus(), rank::Dismiss::EXIT);
     }
+  }
+  AdjustSizes();
+  for (auto& [id, member] : roster_) {
+    member.SendQueued(options_.HostRanks({member.size, resizer_.target().groups}));
   }
   UpdateReadiness();
   if (dispatcher_.unplaced_requests() > 0) {
@@ -298,7 +312,7 @@ void Cluster::UpdateReadiness() {
   const bool opens = phase_ == Phase::kStarting && CanOpen();
   if (opens) phase_ = Phase::kOpen;
   const bool accepts = std::ranges::any_of(groups_, &Group::accepts_requests);
-  if (accepts) last_accepting_ = clock_.now;
+  if (std::ranges::any_of(groups_, AcceptsOrSoonWill)) last_accepting_ = clock_.now;
   const bool ready = accepts && phase_ == Phase::kOpen;
   if (ready != ready_) {
     ready_ = ready;

@@ -19,9 +19,12 @@
 
 #include "absl/status/status.h"
 #include "coordinator/cluster/dispatcher.h"
+#include "coordinator/cluster/elasticity.h"
 #include "coordinator/cluster/group.h"
 #include "coordinator/cluster/member.h"
+#include "coordinator/cluster/memory_forecast.h"
 #include "coordinator/cluster/options.h"
+#include "coordinator/cluster/resizer.h"
 #include "coordinator/cluster/roster.h"
 
 namespace shardwell {
@@ -64,6 +67,13 @@ class Cluster {
     roster_.NoteSetback(description, clock_.now, /*refused=*/false);
   }
 
+  // Begins to change the sizes, one group at a time. A size that is absent stays as it is. After an
+  // error nothing has changed: it is INVALID_ARGUMENT for a size that this server can never have,
+  // UNAVAILABLE while it starts or drains, and otherwise FAILED_PRECONDITION. Asking for the sizes
+  // that the cluster has, or is on its way to, is no error.
+  absl::Status Resize(std::optional<int> tensor_parallel_size,
+                      std::optional<int> data_parallel_size);
+
   // Sends heartbeats and enforces deadlines. Call it about ten times a second.
   void Tick();
 
@@ -80,13 +90,16 @@ class Cluster {
   bool ready() const { return ready_; }
   bool draining() const { return phase_ >= Phase::kDraining; }
   size_t unplaced_requests() const { return dispatcher_.unplaced_requests(); }
-  const std::vector<Group>& groups() const { return groups_; }
+  // The groups include those that a resize has removed.
+  const Groups& groups() const { return groups_; }
+  const Elasticity& elasticity() const { return elasticity_; }
+  const Resizer& resizer() const { return resizer_; }
   const Roster& roster() const { return roster_; }
 
  private:
   enum class Phase : uint8_t { kStarting, kOpen, kDraining, kStopping, kClosing };
 
-  std::vector<Group> MakeGroups();
+  void AddGroup(int size);
   absl::Status CheckAdmission(size_t sequences) const;
   absl::Status CheckRecoveryTimeout() const;
   absl::StatusOr<bool> HandleMessage(Member& member, rank::WorkerMessage message);
@@ -101,19 +114,27 @@ class Cluster {
   void UpdateReadiness();
   void AdvanceStop();
 
+  // These are defined in cluster_sizes.cc, as is Resize.
+  SizingContext MakeSizingContext();
+  absl::Status OnOutOfMemory(Member& member, const rank::Failure& failure);
+  void AdjustSizes();
+
   const ClusterOptions options_;
   const Clock& clock_;
   const Events events_;
   Roster roster_;
-  std::vector<Group> groups_ = MakeGroups();
+  Groups groups_;
   Dispatcher dispatcher_{groups_, options_.timeouts, clock_};
+  MemoryForecast forecast_{options_, clock_};
+  Elasticity elasticity_{MakeSizingContext()};
+  Resizer resizer_{MakeSizingContext()};
 
   Phase phase_ = Phase::kStarting;
   bool ready_ = false;
   uint64_t last_worker_id_ = 0;
   // No worker gets a seat before this time.
   absl::Time first_seating_ = absl::InfinitePast();
-  // When some group was last seen to accept requests.
+  // When some group was last seen to accept requests, or to be reloading by plan.
   absl::Time last_accepting_;
   absl::Time next_heartbeat_ = absl::InfinitePast();
   // After Stop, the requests that are still open at this time fail.

@@ -67,15 +67,19 @@ const char* StateOf(const Group::Seat& seat, bool joining) {
 }
 
 // Adds to a group's last failure why it gets no worker for a vacant seat, or would get none.
-void DescribeShortage(const Roster& roster, const Group& group, v1::GroupStatus& status) {
+void DescribeShortage(const Cluster& cluster, const Group& group, v1::GroupStatus& status) {
+  const Roster& roster = cluster.roster();
   const auto add = [&status](const auto&... parts) {
     absl::StrAppend(status.mutable_last_failure(), status.last_failure().empty() ? "" : "; ",
                     parts...);
   };
-  const bool incomplete = group.vacancies() > 0;
+  const bool incomplete = group.vacancies() > 0 || group.size() < group.full_size();
   if (const auto& setback = roster.last_setback();
       setback && (setback->refusing || (incomplete && setback->at >= group.incomplete_since()))) {
     add("the last worker to fail: ", setback->description);
+  }
+  if (const absl::Status obstacle = cluster.elasticity().ObstacleOf(group); !obstacle.ok()) {
+    add("the group cannot shrink: ", obstacle.message());
   }
   // A worker cannot hash files that have changed since it opened them, so this wait may never end.
   const auto awaits_reference = [](const auto& entry) {
@@ -93,7 +97,10 @@ void DescribeShortage(const Roster& roster, const Group& group, v1::GroupStatus&
 
 v1::GroupStatus Group::Describe() const {
   v1::GroupStatus group = history_;
-  group.set_state(has_served_ && AnyHolder() != nullptr ? "recovering" : "forming");
+  const bool recovers = has_served_ && AnyHolder() != nullptr && !reloading_by_plan();
+  group.set_state(recovers ? "recovering" : "forming");
+  group.set_size(size());
+  group.set_full_size(full_size_);
   group.set_epoch(static_cast<int64_t>(epoch_number_));
   if (epoch_ != nullptr) {
     group.set_state("ready");
@@ -124,14 +131,24 @@ v1::ServerStatus DescribeCluster(const Cluster& cluster) {
   for (const Group& group : cluster.groups()) {
     counters += group.counters();
     v1::GroupStatus& described = *status.add_groups() = group.Describe();
-    DescribeShortage(cluster.roster(), group, described);
+    DescribeShortage(cluster, group, described);
     status.set_recoveries(status.recoveries() + described.recoveries());
   }
+  // The groups that a resize has removed still count in the totals.
+  while (status.groups_size() > 1 && status.groups().rbegin()->full_size() == 0) {
+    status.mutable_groups()->RemoveLast();
+  }
+  const Resizer& resizer = cluster.resizer();
+  status.set_tensor_parallel_size(resizer.target().ranks);
+  status.set_data_parallel_size(resizer.target().groups);
+  status.set_resizing(resizer.resizing());
+  status.set_resize_failure(resizer.failure());
   DescribeCounters(counters, status);
   // Successors are listed among the spares until they take over.
   for (const auto& [id, member] : cluster.roster()) {
     if (member.group == nullptr && !member.dismissed_at) {
-      *status.add_spares() = member.Describe(member.verified ? "spare" : "preparing");
+      const char* state = member.loading() ? "loading" : "spare";
+      *status.add_spares() = member.Describe(member.verified ? state : "preparing");
     } else if (member.group != nullptr && member.group->seats()[member.rank].successor == &member) {
       *status.add_spares() = member.Describe("loading");
     }

@@ -39,10 +39,18 @@ int OpenSequencesOf(const Group& group) {
   return SchedulerOf(group).num_running() + SchedulerOf(group).num_waiting();
 }
 const std::string& DeviceOf(const Group& group) { return group.AnyHolder()->prepared->device(); }
+const std::string& NumericsIdOf(const Group& group) {
+  return group.AnyHolder()->loaded->numerics_id();
+}
+
+// Returns the tokens that a pool must hold to take the sequence. Its last token needs no page.
+int PoolTokensFor(const SequenceSpec& spec) {
+  return spec.max_length.value_or(spec.length() + 1) - 1;
+}
 
 }  // namespace
 
-Dispatcher::Dispatcher(std::span<Group> groups, const Timeouts& timeouts, const Clock& clock)
+Dispatcher::Dispatcher(Groups& groups, const Timeouts& timeouts, const Clock& clock)
     : groups_(groups), timeouts_(timeouts), clock_(clock), loads_(groups.size()) {}
 
 void Dispatcher::Submit(std::vector<SequenceSpec> sequences, Listener listener) {
@@ -56,6 +64,8 @@ void Dispatcher::Submit(std::vector<SequenceSpec> sequences, Listener listener) 
     spec.request = spec.request.value_or(id);
     request.open.insert(spec.id);
     by_sequence_[spec.id] = &request;
+    request.pool_tokens = std::max(request.pool_tokens, PoolTokensFor(spec));
+    request.has_limit = spec.max_length.has_value();
   }
   request.specs = std::move(sequences);
   unplaced_.insert(id);
@@ -123,7 +133,9 @@ void Dispatcher::OnOutputs(std::vector<SequenceOutput> outputs) {
     loads_[request.group->index()].backlog -= std::exchange(request.backlog, 0);
     // Only the first open sequence counts, so that a step counts once for all of a request's
     // choices.
-    if (request.strikes > 0 && id == *request.open.begin()) {
+    const bool counts = id == *request.open.begin();
+    if (counts && !request.has_limit) request.pool_tokens += static_cast<int>(output.tokens.size());
+    if (counts && request.strikes > 0) {
       ++request.good_steps;
       if (request.good_steps == kClearingSteps) {
         request.strikes = 0;
@@ -162,11 +174,13 @@ void Dispatcher::OnEnding(Group& group, const absl::Status& fault) {
 
 // Takes a request's sequences out of its group's scheduler. The caller must assign or queue it.
 void Dispatcher::Withdraw(Request& request) {
+  request.pool_tokens = 0;
   for (const SequenceId id : request.open) {
     SequenceSpec& spec = request.specs.emplace_back(
         SchedulerOf(*request.group).Withdraw(PlacedId(id, request.placement)));
     spec.id = id;
     if (spec.fork_of) spec.fork_of = OriginalId(*spec.fork_of);
+    request.pool_tokens = std::max(request.pool_tokens, PoolTokensFor(spec));
   }
   loads_[request.group->index()].changed = true;
   Detach(request);
@@ -185,7 +199,7 @@ void Dispatcher::Assign(Request& request, Group& group) {
   Detach(request);
   Scheduler& scheduler = SchedulerOf(group);
   const SequenceSpec& first = request.specs[0];
-  const std::string& numerics_id = group.AnyHolder()->loaded->numerics_id();
+  const std::string& numerics_id = NumericsIdOf(group);
   if (request.has_output && request.numerics_id != numerics_id) {
     request.inexact_tokens = first.prompt_length();
   }
@@ -215,11 +229,35 @@ absl::Status Dispatcher::CheckFits(const Request& request, const Group& group) {
   return absl::OkStatus();
 }
 
+int64_t Dispatcher::LongestRequest() const {
+  int longest = 0;
+  for (const auto& [id, request] : requests_) {
+    if (request.group == nullptr && request.last_group == nullptr) continue;
+    longest = std::max(longest, request.pool_tokens);
+  }
+  return longest;
+}
+
+// Returns the error for a request that fits no group, and may wait no longer. If it has run, and a
+// group has shrunk, the fault is not the client's.
+absl::Status Dispatcher::ExplainMisfit(const Request& request, const absl::Status& misfit) const {
+  const auto has_shrunk = [](const Group& group) { return group.size() < group.full_size(); };
+  if (request.last_group == nullptr || std::ranges::none_of(groups_, has_shrunk)) return misfit;
+  return absl::UnavailableError(absl::StrCat("the request may take ", request.pool_tokens,
+                                             " tokens, which do not fit the KV pool of a group "
+                                             "that has shrunk, and none has grown back in ",
+                                             absl::FormatDuration(timeouts_.recovery),
+                                             " (--recovery-timeout)"));
+}
+
 // Returns the group for an unplaced request, or null if it must wait, or an error if it fits none.
 // A request with output waits a while for the kind of device that it began on, since another would
-// give other tokens. A suspect waits a while for its own group, so as not to bring down one more.
+// give other tokens, and takes a group with its numerics id if one is ready. A suspect waits a
+// while for its own group, so as not to bring down one more.
 absl::StatusOr<Group*> Dispatcher::Route(const Request& request) const {
-  const bool may_wait = clock_.now - request.unplaced_at < timeouts_.recovery;
+  const bool may_wait =
+      clock_.now == patience_renewed_at_ ||
+      clock_.now - std::max(request.unplaced_at, patience_renewed_at_) < timeouts_.recovery;
   const auto is_expected = [&](const Group& g) {
     return g.accepts_requests() || (may_wait && g.starting());
   };
@@ -230,6 +268,11 @@ absl::StatusOr<Group*> Dispatcher::Route(const Request& request) const {
       request.has_output && std::ranges::any_of(groups_, [&](const Group& group) {
         return is_expected(group) && DeviceOf(group) == request.device;
       });
+  const bool keeps_bits =
+      request.has_output && std::ranges::any_of(groups_, [&](const Group& group) {
+        return IsAvailable(group) && NumericsIdOf(group) == request.numerics_id &&
+               DeviceOf(group) == request.device && CheckFits(request, group).ok();
+      });
   std::vector<Group*> candidates;
   std::vector<RouteOption> options;
   absl::Status misfit;
@@ -237,6 +280,7 @@ absl::StatusOr<Group*> Dispatcher::Route(const Request& request) const {
     if (!IsAvailable(group)) continue;
     if (keeps_group && &group != request.last_group) continue;
     if (!keeps_group && keeps_device && DeviceOf(group) != request.device) continue;
+    if (!keeps_group && keeps_bits && NumericsIdOf(group) != request.numerics_id) continue;
     if (const absl::Status fits = CheckFits(request, group); !fits.ok()) {
       misfit = fits;
       continue;
@@ -250,8 +294,8 @@ absl::StatusOr<Group*> Dispatcher::Route(const Request& request) const {
   }
   if (!candidates.empty()) return candidates[ChooseRoute(options)];
   // A request that has fitted a group before waits for a while, since that group may come back.
-  if (request.last_group == nullptr || !may_wait) RETURN_IF_ERROR(misfit);
-  return nullptr;
+  if (misfit.ok() || (request.last_group != nullptr && may_wait)) return nullptr;
+  return ExplainMisfit(request, misfit);
 }
 
 void Dispatcher::PlaceRequests() {
@@ -315,6 +359,7 @@ void Dispatcher::Rebalance(Group& full) {
     if (other_scheduler.num_waiting() > 0 || DeviceOf(other) != DeviceOf(full)) continue;
     while (const std::optional<SequenceId> last = SchedulerOf(full).LastBlockedWaiter()) {
       Request& request = *by_sequence_.at(OriginalId(*last));
+      if (request.has_output && NumericsIdOf(other) != request.numerics_id) break;
       const int after = OpenSequencesOf(other) + static_cast<int>(request.open.size());
       if (after >= OpenSequencesOf(full) || after > other_scheduler.options().max_sequences) break;
       Withdraw(request);

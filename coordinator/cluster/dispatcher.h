@@ -15,7 +15,6 @@
 #include <map>
 #include <optional>
 #include <set>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -34,7 +33,7 @@ using Listener = std::function<void(absl::StatusOr<SequenceOutput>)>;
 class Dispatcher {
  public:
   // The arguments must outlive the dispatcher.
-  Dispatcher(std::span<Group> groups, const Timeouts& timeouts, const Clock& clock);
+  Dispatcher(Groups& groups, const Timeouts& timeouts, const Clock& clock);
 
   // Takes one request's sequences, which always run in the same group. Their ids are below 2^48.
   void Submit(std::vector<SequenceSpec> sequences, Listener listener);
@@ -54,7 +53,14 @@ class Dispatcher {
   // Moves requests from full groups to those with room, and promotes those that are starved. Call
   // it several times a second, before PlaceRequests.
   void ReviewQueues();
+  // Call this after adding a group.
+  void OnGroupAdded() { loads_.resize(groups_.size()); }
+  // Starts anew the time for which requests wait for a group that suits them. Call it while the
+  // groups are away for a reason that is no failure.
+  void RenewPatience() { patience_renewed_at_ = clock_.now; }
 
+  // Returns the most tokens that a pool must hold for any request that a group has had.
+  int64_t LongestRequest() const;
   size_t open_sequences() const { return by_sequence_.size(); }
   size_t unplaced_requests() const { return unplaced_.size() + suspects_.size(); }
 
@@ -85,6 +91,10 @@ class Dispatcher {
     uint16_t placement = 0;
     // The tokens that its group must compute before its next output. It is 0 once that has come.
     int backlog = 0;
+    // The tokens that a pool must hold for its longest sequence. If it has no limit of its own,
+    // they are those that it has so far.
+    int pool_tokens = 0;
+    bool has_limit = false;
     bool has_output = false;
     // The device and the numerics id of the last group that it was given to.
     std::string device;
@@ -116,6 +126,7 @@ class Dispatcher {
     return group.accepts_requests() && !IsIsolating(group);
   }
   static absl::Status CheckFits(const Request& request, const Group& group);
+  absl::Status ExplainMisfit(const Request& request, const absl::Status& misfit) const;
   absl::StatusOr<Group*> Route(const Request& request) const;
   void Assign(Request& request, Group& group);
   void Withdraw(Request& request);
@@ -128,7 +139,7 @@ class Dispatcher {
   void Rebalance(Group& full);
   void PromoteStarved(Group& group);
 
-  const std::span<Group> groups_;
+  Groups& groups_;
   const Timeouts& timeouts_;
   const Clock& clock_;
   std::map<SequenceId, Request> requests_;
@@ -140,6 +151,7 @@ class Dispatcher {
   std::optional<Isolation> isolation_;
   // The number of times that any request has been given to a group.
   uint64_t assignments_ = 0;
+  absl::Time patience_renewed_at_ = absl::InfinitePast();
 };
 
 }  // namespace shardwell

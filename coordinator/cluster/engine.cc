@@ -65,6 +65,12 @@ void Engine::Drain() {
   ClusterAtPresentTime().Drain();
 }
 
+absl::Status Engine::Resize(std::optional<int> tensor_parallel_size,
+                            std::optional<int> data_parallel_size) {
+  const absl::MutexLock lock(mutex_);
+  return ClusterAtPresentTime().Resize(tensor_parallel_size, data_parallel_size);
+}
+
 WorkerId Engine::Attach(Link link, rank::Register registration) {
   const absl::MutexLock lock(mutex_);
   return ClusterAtPresentTime().Attach(std::move(link), std::move(registration));
@@ -104,8 +110,7 @@ std::optional<int64_t> Engine::MaxSequenceTokens() {
   std::optional<int64_t> fewest;
   for (const Group& group : cluster_.groups()) {
     if (group.epoch() == nullptr) continue;
-    const int64_t tokens = group.epoch()->scheduler().cache().MaxSequenceTokens();
-    fewest = std::min(fewest.value_or(tokens), tokens);
+    fewest = std::min(fewest.value_or(group.pool_tokens()), group.pool_tokens());
   }
   return fewest;
 }

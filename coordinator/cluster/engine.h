@@ -36,6 +36,8 @@ class Engine {
   void Submit(std::vector<SequenceSpec> sequences, Listener listener);
   void Cancel(SequenceId id);
   void Drain();
+  absl::Status Resize(std::optional<int> tensor_parallel_size,
+                      std::optional<int> data_parallel_size);
   WorkerId Attach(Link link, rank::Register registration);
   void Deliver(WorkerId id, rank::WorkerMessage message);
   void Detach(WorkerId id);

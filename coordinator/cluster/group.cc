@@ -20,6 +20,9 @@ constexpr absl::Duration kRetryWait = absl::Seconds(1);
 // The Member::suspicion from which a rank is replaced, if there is a less suspected spare.
 constexpr int kSuspicionToReplace = 2;
 
+// A group cannot start at a new size if the same ranks have failed to join this many times.
+constexpr int kMaxFailedStarts = 2;
+
 // No model needs more than two pools.
 constexpr size_t kMaxPools = 8;
 
@@ -42,12 +45,13 @@ bool IsWithinLimits(const rank::Loaded& loaded) {
 
 }  // namespace
 
-Group::Group(int index, const ClusterOptions& options, const Clock& clock, Events events)
+Group::Group(int index, int size, const ClusterOptions& options, const Clock& clock, Events events)
     : index_(index),
       options_(options),
       clock_(clock),
       events_(std::move(events)),
-      seats_(options.assignment.size()) {}
+      full_size_(size),
+      seats_(size) {}
 
 void Group::Add(Member& member, int rank) {
   Seat& seat = seats_[rank];
@@ -58,12 +62,12 @@ void Group::Add(Member& member, int rank) {
   }
   member.group = this;
   member.rank = rank;
-  member.held_rank = rank;
+  member.preloads_for = nullptr;
   SendSeat(member);
 }
 
-std::vector<Member*> Group::Members() const {
-  std::vector<Member*> members;
+Members Group::HoldersAndSuccessors() const {
+  Members members;
   for (const Seat& seat : seats_) {
     if (seat.holder != nullptr) members.push_back(seat.holder);
     if (seat.successor != nullptr) members.push_back(seat.successor);
@@ -71,15 +75,8 @@ std::vector<Member*> Group::Members() const {
   return members;
 }
 
-// Tells a member to load its rank. It counts as not loaded until it answers with the new ticket.
 void Group::SendSeat(Member& member) {
-  member.loaded.reset();
-  member.seated_at = clock_.now;
-  rank::CoordinatorMessage message;
-  message.mutable_seat()->set_rank(member.rank);
-  message.mutable_seat()->set_ticket(++member.ticket);
-  message.mutable_seat()->set_disabled_gpu_features(switches_.disabled().ToString());
-  member.Send(std::move(message));
+  member.QueueSeat({member.rank, size()}, switches_.disabled(), clock_.now);
 }
 
 void Group::Remove(Member& member, const absl::Status& fault) {
@@ -87,7 +84,8 @@ void Group::Remove(Member& member, const absl::Status& fault) {
   if (seat.holder == &member) {
     if (vacancies() == 0) incomplete_since_ = clock_.now;
     EndEpoch(fault);
-    if (!fault.ok()) history_.set_last_failure(fault.message());
+    if (!fault.ok()) NoteFailure(fault);
+    failed_starts_ = 0;
     // Losing this rank explains the last failure, so the next epoch need not wait.
     unexplained_fault_ = absl::OkStatus();
     next_attempt_at_ = absl::InfinitePast();
@@ -109,6 +107,7 @@ void Group::MakeSpare(Member& member) {
   member.group = nullptr;
   member.loaded.reset();
   member.check.reset();
+  member.queued.reset();
   member.idle_since = clock_.now;
 }
 
@@ -136,11 +135,18 @@ bool Group::accepts_requests() const {
          });
 }
 
+bool Group::cannot_start() const { return failed_starts_ >= kMaxFailedStarts; }
+
+int64_t Group::pool_tokens() const {
+  return epoch_ == nullptr ? 0 : epoch_->scheduler().cache().MaxSequenceTokens();
+}
+
 absl::StatusOr<bool> Group::OnMessage(Member& member, rank::WorkerMessage message) {
   if (message.has_loaded()) RETURN_IF_ERROR(OnLoaded(member, message.loaded()));
   if (message.has_feature_check()) RETURN_IF_ERROR(OnFeatureCheck(member, message.feature_check()));
   // Any other message is ignored unless it comes from a holder, and names the present epoch.
-  if (seats_[member.rank].holder != &member || (epoch_ == nullptr && !joining_since_)) return false;
+  if (member.group != this || seats_[member.rank].holder != &member) return false;
+  if (epoch_ == nullptr && !joining_since_) return false;
   const auto is_current = [this](const auto& part) { return part.epoch() == epoch_number_; };
   if (message.has_result() && epoch_ != nullptr && is_current(message.result())) {
     RETURN_IF_ERROR(epoch_->OnResult(member.rank, std::move(*message.mutable_result())));
@@ -179,13 +185,14 @@ absl::Status Group::OnLoaded(Member& member, const rank::Loaded& loaded) {
     return Invalid("it does not follow the rank protocol");
   }
   for (const Seat& seat : seats_) {
-    if (seat.holder != nullptr && seat.holder->loaded &&
+    if (member.group == this && seat.holder != nullptr && seat.holder->loaded &&
         seat.holder->loaded->numerics_id() != loaded.numerics_id()) {
       return Invalid("its numerics id is not that of ", seat.holder->Name(),
                      "; the ranks of a group must compute alike");
     }
   }
   member.loaded = loaded;
+  member.last_loaded_size = member.size;
   member.loaded->set_numerics_id(Printable(loaded.numerics_id()));
   return absl::OkStatus();
 }
@@ -246,14 +253,18 @@ void Group::Advance() {
   CheckDeadlines();
   CheckAudit();
   HandOverToSuccessors();
-  if (vacancies() > 0) return;
-  spans_hosts_ = std::ranges::any_of(
-      seats_, [this](const Seat& seat) { return seat.holder->host() != seats_[0].holder->host(); });
+  if (AnyHolder() == nullptr) seats_.resize(full_size_);
+  if (!active() || vacancies() > 0) return;
+  const auto is_away = [this](const Seat& s) {
+    return s.holder->host() != seats_[0].holder->host();
+  };
+  spans_hosts_ = std::ranges::any_of(seats_, is_away) || (spans_hosts_ && size() < full_size_);
   const auto can_join = [](const Seat& s) { return s.holder->loaded && !s.holder->abort_deadline; };
   if (epoch_ != nullptr || joining_since_ || !std::ranges::all_of(seats_, can_join)) return;
   if (!unexplained_fault_.ok()) {
     // Every rank has left the failed epoch alive, so any of them may have been the cause.
     for (const Seat& seat : seats_) ++seat.holder->suspicion;
+    if (changing_size()) ++failed_starts_;
     events_.unexplained(*this, unexplained_fault_);
     unexplained_fault_ = absl::OkStatus();
     if (MostSuspectedHolder() != nullptr) next_attempt_at_ = clock_.now + kRetryWait;
@@ -293,6 +304,9 @@ void Group::BeginEpoch() {
   joining_since_ = clock_.now;
   awaits_unique_id_ = seats_[0].holder->loaded->needs_unique_id();
   if (!awaits_unique_id_) return SendJoin("");
+  for (const Seat& seat : seats_) {
+    seat.holder->nccl_on_one_host = seat.holder->nccl_on_one_host.value_or(StaysOnOneHost());
+  }
   rank::CoordinatorMessage message;
   message.mutable_unique_id_request()->set_epoch(epoch_number_);
   message.mutable_unique_id_request()->set_one_host(StaysOnOneHost());
@@ -327,6 +341,8 @@ void Group::OnJoined(int rank) {
   std::ranges::transform(seats_, ranks.begin(), &Seat::holder);
   epoch_ = std::make_unique<Epoch>(epoch_number_, std::move(ranks), options_, clock_);
   has_served_ = true;
+  change_.reset();
+  failed_starts_ = 0;
   switches_.ClearSuspicions();
   if (failed_at_) {
     history_.set_recoveries(history_.recoveries() + 1);
@@ -340,15 +356,20 @@ void Group::OnJoined(int rank) {
 // itself by falling silent, or by not leaving the epoch.
 void Group::EndUnexplained(const absl::Status& fault) {
   if (epoch_ == nullptr) next_attempt_at_ = clock_.now + kRetryWait;
-  history_.set_last_failure(fault.message());
+  NoteFailure(fault);
   unexplained_fault_ = fault;
   EndEpoch(fault);
+}
+
+void Group::NoteFailure(const absl::Status& fault) {
+  history_.set_last_failure(fault.message());
+  if (change_) change_ = Change::kForced;
+  if (has_served_ && !failed_at_) failed_at_ = clock_.now;
 }
 
 // Tells every rank to leave the epoch, and destroys its scheduler. It does nothing between epochs.
 void Group::EndEpoch(const absl::Status& fault) {
   if (epoch_ == nullptr && !joining_since_) return;
-  if (!fault.ok() && has_served_ && !failed_at_) failed_at_ = clock_.now;
   // Without a fault, a rank gets a whole step timeout to leave: a group's only rank may be early in
   // a long step, with no wait for other ranks at which it could stop.
   const absl::Duration step = options_.timeouts.step;

@@ -7,10 +7,15 @@
 // A *seat* is the place of one rank. Besides its holder it may have a *successor*, which loads
 // while the holder serves, and then takes over. A failure is *unexplained* if every rank is still
 // alive afterwards, so that none is known to be its cause.
+//
+// A group's *size* is its number of seats, and is below its *full size* while it has shrunk. A
+// group that a resize has removed has neither, and is not *active*. It keeps its index and its
+// counters.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_GROUP_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_GROUP_H_
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -53,8 +58,11 @@ class Group {
     bool joined = false;
   };
 
-  // `options` and `clock` must outlive the group.
-  Group(int index, const ClusterOptions& options, const Clock& clock, Events events);
+  // Whether a change of size is forced by a loss, or was chosen: a growth, or a step of a resize.
+  enum class Change : uint8_t { kForced, kPlanned };
+
+  // `size` is 0 for a group that is not active yet. `options` and `clock` must outlive the group.
+  Group(int index, int size, const ClusterOptions& options, const Clock& clock, Events events);
 
   // Makes a spare the holder of `rank`, or its successor if it has a holder, and tells it to load.
   void Add(Member& member, int rank);
@@ -63,8 +71,24 @@ class Group {
   void Remove(Member& member, const absl::Status& fault = absl::OkStatus());
   void RemoveAll();
 
-  // Handles a message from a member. Returns true if it was routine: it was about a step, an export
-  // or a restore, and the group is still ready. An error means that the worker must be dismissed.
+  // These five are defined in group_size.cc.
+  //
+  // Ends the epoch, blaming nothing, and forms the group again with a seat for each of `ranks`.
+  // They are its own members, spares, or null for a vacancy. Its other members unload, and become
+  // spares.
+  void Reform(const Members& ranks, Change change);
+  // Makes the number of `ranks` the full size, and forms the group again unless it has those ranks.
+  void Resize(const Members& ranks);
+  // Sets the full size, and sends away any ranks beyond it. A size of 0 removes the group.
+  void SetFullSize(int full_size);
+  // Has a spare load a slice for the group's next size, unless it has been told to already.
+  void Preload(Member& spare, RankSlice slice);
+  // Takes away the seat of a member that has no room for its slice.
+  void OnOutOfMemory(Member& member, const absl::Status& why);
+
+  // Handles a message from a member, or from a spare that preloads for the group. Returns true if
+  // it was routine: it was about a step, an export or a restore, and the group is still ready. An
+  // error means that the worker must be dismissed.
   absl::StatusOr<bool> OnMessage(Member& member, rank::WorkerMessage message);
   // Ends an epoch that has missed a deadline or failed its audit, hands seats over to successors
   // that have loaded, and begins an epoch if it can.
@@ -75,14 +99,24 @@ class Group {
 
   int index() const { return index_; }
   const std::vector<Seat>& seats() const { return seats_; }
+  int size() const { return static_cast<int>(seats_.size()); }
+  int full_size() const { return full_size_; }
+  bool active() const { return full_size_ > 0; }
+  Members HoldersAndSuccessors() const;
+  // Returns the holders that have not asked to leave.
+  Members StayingHolders() const;
   // Returns the number of seats that have no holder.
   int vacancies() const;
   // Returns the holder of the lowest rank that has one, or null if no rank has.
   const Member* AnyHolder() const;
   // Returns when the group last went from having no vacancy to having one.
   absl::Time incomplete_since() const { return incomplete_since_; }
-  // Returns whether the holders were on several hosts when the group last had no vacancy.
+  // Returns whether the holders have been on several hosts since the group last had its full size.
   bool spans_hosts() const { return spans_hosts_; }
+  // Returns whether the group may take ranks from other hosts. `member` shows the group's device.
+  bool MayTakeFromOtherHosts(const Member& member) const {
+    return !member.prepared->accelerated() || options_.remote_spares || spans_hosts_;
+  }
   // Returns the holder to replace if unexplained failures keep recurring, and otherwise null.
   const Member* MostSuspectedHolder() const;
 
@@ -91,7 +125,17 @@ class Group {
   // Returns whether the group is ready, and no rank is about to leave without a successor.
   bool accepts_requests() const;
   // Returns whether the group has all its ranks, and is not ready yet.
-  bool starting() const { return epoch_ == nullptr && vacancies() == 0; }
+  bool starting() const { return active() && epoch_ == nullptr && vacancies() == 0; }
+  bool has_served() const { return has_served_; }
+  // Returns whether the group has been formed again at some size, and has not been ready since.
+  bool changing_size() const { return change_.has_value(); }
+  // Returns whether the group is starting after a planned change, and nothing has failed since.
+  bool reloading_by_plan() const { return change_ == Change::kPlanned && starting(); }
+  // Returns whether the group is changing size, and its present ranks keep failing to join.
+  bool cannot_start() const;
+  // Returns the most tokens of one sequence that the pools hold, or 0 unless the group is ready.
+  int64_t pool_tokens() const;
+  const std::string& last_failure() const { return history_.last_failure(); }
 
   // Returns the sum of the scheduler's counters over all epochs.
   SchedulerCounters counters() const;
@@ -99,8 +143,6 @@ class Group {
   v1::GroupStatus Describe() const;
 
  private:
-  // Returns the holders and their successors.
-  std::vector<Member*> Members() const;
   void SendSeat(Member& member);
   void MakeSpare(Member& member);
   absl::Status OnLoaded(Member& member, const rank::Loaded& loaded);
@@ -115,6 +157,7 @@ class Group {
   void SendJoin(const std::string& unique_id);
   void OnJoined(int rank);
   void EndUnexplained(const absl::Status& fault);
+  void NoteFailure(const absl::Status& fault);
   void EndEpoch(const absl::Status& fault);
 
   // These are defined in group_features.cc.
@@ -127,7 +170,12 @@ class Group {
   const ClusterOptions& options_;
   const Clock& clock_;
   const Events events_;
+  int full_size_;
   std::vector<Seat> seats_;
+  // This is set from a call of Reform until the group is ready. A failure makes the change forced.
+  std::optional<Change> change_;
+  // How often the present ranks have failed to join since then.
+  int failed_starts_ = 0;
   absl::Time incomplete_since_;
   bool spans_hosts_ = false;
   FeatureSwitches switches_{options_.disabled_gpu_features};
@@ -152,6 +200,13 @@ class Group {
   // The fields of the group's status that count steps, failures and recoveries.
   v1::GroupStatus history_;
 };
+
+// A cluster's groups, by index. None is ever destroyed or moved.
+using Groups = std::deque<Group>;
+
+// Returns the member of each rank in a group of `size`, or null where `members` run out. A member
+// gets the rank whose slice it holds, if it can, and the others follow in their order.
+Members ArrangeByRank(const Members& members, int size);
 
 }  // namespace shardwell
 

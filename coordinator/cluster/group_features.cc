@@ -35,7 +35,7 @@ void Group::SwitchOffFeature(GpuFeature feature, const Member& reporter, std::st
 // ranks try again. The second time, the feature is switched off.
 void Group::SuspectFeature(GpuFeature feature, const Member& reporter, std::string_view why) {
   // The other ranks will notice the same failure, and it counts only once.
-  for (Member* member : Members()) member->check.reset();
+  for (Member* member : HoldersAndSuccessors()) member->check.reset();
   if (switches_.SuspectAgain(feature)) {
     SwitchOffFeature(feature, reporter, absl::StrCat(why, ", for the second time"));
   } else if (epoch_ == nullptr) {
@@ -48,7 +48,7 @@ Member* Group::SwitchOffHungFeature() {
   // The rank that has been checking for longest is the one that the others may be waiting for.
   Member* hung = nullptr;
   absl::Time earliest = clock_.now - options_.timeouts.step;
-  for (Member* member : Members()) {
+  for (Member* member : HoldersAndSuccessors()) {
     if (!member->check || member->check->since >= earliest) continue;
     hung = member;
     earliest = member->check->since;
@@ -57,7 +57,7 @@ Member* Group::SwitchOffHungFeature() {
   const GpuFeature feature = hung->check->feature;
   hung->check.reset();
   // Checks of other features may only have waited for the hung rank, so their time starts again.
-  for (Member* member : Members()) {
+  for (Member* member : HoldersAndSuccessors()) {
     if (member->check && member->check->feature != feature) member->check->since = clock_.now;
   }
   SwitchOffFeature(feature, *hung,
@@ -69,7 +69,7 @@ Member* Group::SwitchOffHungFeature() {
 // A rank keeps its weights, so it answers at once.
 void Group::ResendSeats() {
   EndEpoch(absl::OkStatus());
-  for (Member* member : Members()) SendSeat(*member);
+  for (Member* member : HoldersAndSuccessors()) SendSeat(*member);
 }
 
 }  // namespace shardwell

@@ -21,6 +21,39 @@ void Member::Send(rank::CoordinatorMessage message) const {
   link.send(std::make_shared<rank::CoordinatorMessage>(std::move(message)));
 }
 
+// Smaller sizes take more memory, unless the worker has shown that one of them fits.
+bool Member::LacksMemoryFor(int ranks, absl::Time now) const {
+  return shortage && now < shortage->until && ranks <= shortage->size && ranks != last_loaded_size;
+}
+
+void Member::QueueSeat(RankSlice slice, GpuFeatures disabled, absl::Time now) {
+  rank = slice.rank;
+  size = slice.size;
+  loaded.reset();
+  seated_at = now;
+  rank::Seat& seat = *queued.emplace().mutable_seat();
+  seat.set_rank(rank);
+  seat.set_size(size);
+  seat.set_ticket(++ticket);
+  seat.set_disabled_gpu_features(disabled.ToString());
+}
+
+void Member::QueueUnload() {
+  preloads_for = nullptr;
+  loaded.reset();
+  check.reset();
+  queued.emplace().mutable_unload();
+}
+
+void Member::SendQueued(int host_ranks) {
+  std::optional<rank::CoordinatorMessage> message = std::exchange(queued, std::nullopt);
+  // A worker that is about to exit needs neither, and would have less time for its saves.
+  if (!message || dismissed_at || (serves_until && group == nullptr)) return;
+  held = {message->seat().rank(), message->seat().size()};
+  if (message->has_seat()) message->mutable_seat()->set_host_ranks(host_ranks);
+  Send(*std::move(message));
+}
+
 v1::WorkerStatus Member::Describe(const char* state) const {
   v1::WorkerStatus status;
   status.set_worker_id(NameOf(id));

@@ -8,7 +8,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "base/gpu_features.h"
 #include "proto/rank.pb.h"
@@ -42,6 +44,21 @@ struct RunningCheck {
   absl::Time since;
 };
 
+// Names a slice of the model: that of one rank, in a group of some size. A size of 0 names none.
+struct RankSlice {
+  bool operator==(const RankSlice&) const = default;
+
+  int rank = 0;
+  int size = 0;
+};
+
+// A load that has failed for lack of memory. No such rank is given to the worker `until` some time.
+struct MemoryShortage {
+  absl::Status why;
+  int size = 0;
+  absl::Time until;
+};
+
 // The Roster owns the members. A member is a *spare* while it has the cluster's weights and no
 // seat.
 struct Member {
@@ -57,14 +74,26 @@ struct Member {
   std::string fingerprint;
   // Whether its weights are known to be the cluster's.
   bool verified = false;
-  // The rank whose slice of the weights it has in memory, or was last told to load.
-  std::optional<int> held_rank;
+  // The slice that it has in memory, or was last told to load.
+  RankSlice held;
+  // The size of the last slice that it is known to have had room for, or 0.
+  int last_loaded_size = 0;
+  std::optional<MemoryShortage> shortage;
+  // Whether its first use of NCCL confined it to its host, which lasts as long as its process.
+  std::optional<bool> nccl_on_one_host;
   // When it last became a spare.
   absl::Time idle_since;
 
   // The group in which it has a seat, or null. That group sets the fields of this paragraph.
   Group* group = nullptr;
+  // The group for whose next size it loads a slice while it is still a spare, or null.
+  Group* preloads_for = nullptr;
+  // The slice of its seat, or that it preloads.
   int rank = 0;
+  int size = 0;
+  // The Seat or the Unload that it is yet to be sent. Seats may change several times in one event,
+  // and the worker must not begin to load a slice that it will not keep.
+  std::optional<rank::CoordinatorMessage> queued;
   // The number of the last Seat message that it was sent. Only a Loaded with this number counts.
   uint64_t ticket = 0;
   absl::Time seated_at;
@@ -90,11 +119,22 @@ struct Member {
   // Returns the device and the build of a prepared worker. A group's ranks are all of one kind.
   std::string Kind() const { return prepared->device() + " " + registration.build(); }
   bool IsSpare() const { return verified && group == nullptr && !serves_until && !dismissed_at; }
+  bool loading() const { return (group != nullptr || preloads_for != nullptr) && !loaded; }
+  // Returns whether a load that failed shows that a rank of a group of `ranks` would not fit.
+  bool LacksMemoryFor(int ranks, absl::Time now) const;
 
   void Send(rank::CoordinatorMessage message) const;
+  // Queues a Seat. The member counts as not loaded until it answers with the new ticket.
+  void QueueSeat(RankSlice slice, GpuFeatures disabled, absl::Time now);
+  // Has a spare free its slice.
+  void QueueUnload();
+  // Sends the queued message, if there is one. `host_ranks` is as in a Seat.
+  void SendQueued(int host_ranks);
   // Returns the worker's entry in the server's status, with `state` as its state.
   v1::WorkerStatus Describe(const char* state) const;
 };
+
+using Members = std::vector<Member*>;
 
 // Makes text from a peer fit for one line of a log: short, valid UTF-8, with no control character.
 std::string Printable(std::string_view text);

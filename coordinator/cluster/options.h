@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "base/gpu_features.h"
 #include "coordinator/cluster/mask_job.h"
@@ -14,11 +15,29 @@
 
 namespace shardwell {
 
+struct Sizes {
+  bool operator==(const Sizes&) const = default;
+
+  int ranks = 1;   // The tensor-parallel size.
+  int groups = 1;  // The data-parallel size.
+};
+
 struct ClusterOptions {
-  // What every worker is told to load: the model, the tensor-parallel size and the cache settings.
+  // Returns how many ranks must be able to share a host's memory. Each group gets an equal part of
+  // it if the coordinator starts its own workers, and otherwise all of it.
+  int HostRanks(Sizes of) const { return of.ranks * (own_spares ? of.groups : 1); }
+
+  // What every worker is told to load: the model, the limits and the cache settings.
   rank::Assign assignment;
-  // The number of groups, which is the data-parallel size.
-  int groups = 1;
+  // The sizes with which the cluster starts.
+  Sizes sizes;
+  // The fewest ranks to which a group may shrink, or 0 if groups never shrink.
+  int min_size = 0;
+  // Whether the cluster may be asked to resize, so that even ranks that start alone must be able to
+  // reach others.
+  bool may_resize = false;
+  // Returns an error if the model cannot be split among this many ranks. If it is null, it can.
+  std::function<absl::Status(int)> check_size;
   Timeouts timeouts;
   // The GPU features that a flag has switched off.
   GpuFeatures disabled_gpu_features;

@@ -15,8 +15,6 @@ constexpr absl::Duration kWaitBeforeSpanning = absl::Seconds(1);
 // well within this time.
 constexpr absl::Duration kWaitBeforeRegrouping = absl::Seconds(5);
 
-using Members = std::vector<Member*>;
-
 bool HasRankOn(const Group& group, const std::string& host) {
   return std::ranges::any_of(group.seats(), [&](const Group::Seat& seat) {
     return seat.holder != nullptr && seat.holder->host() == host;
@@ -30,7 +28,8 @@ void SeatMembers(Members chosen, Group& group,
   for (const bool only_held : {true, false}) {
     for (int rank = 0; rank < group.seats().size(); ++rank) {
       const auto it = std::ranges::find_if(chosen, [&](const Member* member) {
-        return member->group == nullptr && (!only_held || member->held_rank == rank);
+        return member->group == nullptr &&
+               (!only_held || member->held == RankSlice{rank, group.size()});
       });
       if (it != chosen.end() && group.seats()[rank].*place == nullptr) group.Add(**it, rank);
     }
@@ -43,8 +42,8 @@ Members TakeBest(Members candidates, size_t size) {
   std::map<int, int> copies;
   std::map<const Member*, bool> must_load;
   for (const Member* m : candidates) {
-    must_load[m] = !m->held_rank || copies[*m->held_rank] > 0;
-    if (m->held_rank) ++copies[*m->held_rank];
+    must_load[m] = m->held.size != size || copies[m->held.rank] > 0;
+    if (m->held.size == size) ++copies[m->held.rank];
   }
   std::ranges::stable_sort(candidates, {},
                            [&](const Member* m) { return std::pair(m->suspicion, must_load[m]); });
@@ -73,9 +72,11 @@ Members ChooseGroup(const Members& candidates, size_t size, bool may_span) {
 // One application of the rules in placement.h.
 class Placement {
  public:
-  Placement(Roster& roster, std::span<Group> groups, const ClusterOptions& options, absl::Time now)
-      : roster_(roster), options_(options), now_(now), size_(options.assignment.size()) {
-    for (Group& group : groups) groups_.push_back(&group);
+  Placement(Roster& roster, Groups& groups, const ClusterOptions& options, absl::Time now)
+      : roster_(roster), options_(options), now_(now) {
+    for (Group& group : groups) {
+      if (group.active()) groups_.push_back(&group);
+    }
     std::ranges::stable_sort(groups_, {}, &Group::vacancies);
   }
 
@@ -89,22 +90,14 @@ class Placement {
       }
     }
     for (Group* group : groups_) {
-      if (IsStranded(*group)) Regroup(*group);
+      if (IsStranded(*group, now_)) Regroup(*group);
     }
   }
 
  private:
-  Members ListSpares() const {
-    Members spares;
-    for (auto& [id, member] : roster_) {
-      if (member.IsSpare()) spares.push_back(&member);
-    }
-    return spares;
-  }
-
-  // Returns whether `group` may take ranks from other hosts. `member` shows the group's device.
-  bool MayLeaveHost(const Group& group, const Member& member) const {
-    return !member.prepared->accelerated() || options_.remote_spares || group.spans_hosts();
+  // At the full size every worker is tried, and one that has no room is refused.
+  bool HasMemoryFor(const Group& group, const Member& member) const {
+    return group.size() == group.full_size() || !member.LacksMemoryFor(group.size(), now_);
   }
 
   // Returns the best spare for one rank of a group that has a holder, or null if there is none. If
@@ -112,23 +105,24 @@ class Placement {
   Member* BestSpare(const Group& group, int rank, const std::string* host = nullptr) const {
     const auto order = [&](const Member* member) {
       return std::tuple(member->suspicion, !HasRankOn(group, member->host()),
-                        member->held_rank != rank, member->held_rank.has_value());
+                        member->held != RankSlice{rank, group.size()}, member->held.size > 0);
     };
     const std::string kind = group.AnyHolder()->Kind();
     Member* best = nullptr;
     for (Member* spare : spares_) {
-      const bool is_allowed_host =
-          host != nullptr
-              ? spare->host() == *host
-              : size_ == 1 || HasRankOn(group, spare->host()) || MayLeaveHost(group, *spare);
+      const bool is_allowed_host = host != nullptr
+                                       ? spare->host() == *host
+                                       : group.size() == 1 || HasRankOn(group, spare->host()) ||
+                                             group.MayTakeFromOtherHosts(*spare);
       if (!is_allowed_host || !spare->IsSpare() || spare->Kind() != kind) continue;
+      if (!HasMemoryFor(group, *spare)) continue;
       if (best == nullptr || order(spare) < order(best)) best = spare;
     }
     return best;
   }
 
   void FillVacancies(Group& group) {
-    for (int rank = 0; rank < size_ && group.AnyHolder() != nullptr; ++rank) {
+    for (int rank = 0; rank < group.size() && group.AnyHolder() != nullptr; ++rank) {
       if (group.seats()[rank].holder != nullptr) continue;
       if (Member* spare = BestSpare(group, rank)) group.Add(*spare, rank);
     }
@@ -138,7 +132,7 @@ class Placement {
   // less suspected.
   void AddSuccessors(Group& group) {
     const Member* suspect = group.MostSuspectedHolder();
-    for (int rank = 0; rank < size_; ++rank) {
+    for (int rank = 0; rank < group.size(); ++rank) {
       const auto& [holder, successor, joined] = group.seats()[rank];
       if (holder == nullptr || successor != nullptr) continue;
       if (!holder->serves_until && holder != suspect) continue;
@@ -151,7 +145,7 @@ class Placement {
 
   void FormOnOneHost(Group& group) {
     if (group.AnyHolder() == nullptr) {
-      SeatMembers(ChooseGroup(spares_, size_, /*may_span=*/false), group);
+      SeatMembers(ChooseGroup(spares_, group.size(), /*may_span=*/false), group);
     }
   }
 
@@ -165,8 +159,11 @@ class Placement {
     // The successors must be of the group's kind, since a holder may be gone, and its successor may
     // take over, before the others have loaded.
     Members alike = spares_;
-    std::erase_if(alike, [&](const Member* m) { return m->Kind() != group.AnyHolder()->Kind(); });
-    SeatMembers(ChooseGroup(alike, size_, /*may_span=*/false), group, &Group::Seat::successor);
+    std::erase_if(alike, [&](const Member* member) {
+      return member->Kind() != group.AnyHolder()->Kind() || !HasMemoryFor(group, *member);
+    });
+    SeatMembers(ChooseGroup(alike, group.size(), /*may_span=*/false), group,
+                &Group::Seat::successor);
   }
 
   // If one host of a group that spans hosts has spares for all its other ranks, makes them
@@ -177,6 +174,8 @@ class Placement {
       return seat.holder != nullptr && seat.successor == nullptr && !seat.holder->serves_until;
     };
     if (!group.spans_hosts() || !std::ranges::all_of(seats, is_settled)) return;
+    // A group that has shrunk needs the spares to grow.
+    if (group.size() < group.full_size()) return;
     for (const Group::Seat& anchor : seats) {
       const std::string& host = anchor.holder->host();
       const auto is_away = [&](const Group::Seat& seat) { return seat.holder->host() != host; };
@@ -187,7 +186,7 @@ class Placement {
       if (std::ranges::count_if(spares_, could_come) < std::ranges::count_if(seats, is_away)) {
         continue;
       }
-      for (int rank = 0; rank < size_; ++rank) {
+      for (int rank = 0; rank < group.size(); ++rank) {
         if (is_away(seats[rank])) group.Add(*BestSpare(group, rank, &host), rank);
       }
       return;
@@ -199,30 +198,25 @@ class Placement {
     Members have_waited = spares_;
     std::erase_if(have_waited,
                   [&](const Member* m) { return now_ - m->idle_since < kWaitBeforeSpanning; });
-    if (!ChooseGroup(have_waited, size_, /*may_span=*/true).empty()) {
-      SeatMembers(ChooseGroup(spares_, size_, /*may_span=*/true), group);
+    if (!ChooseGroup(have_waited, group.size(), /*may_span=*/true).empty()) {
+      SeatMembers(ChooseGroup(spares_, group.size(), /*may_span=*/true), group);
     }
-  }
-
-  // Returns whether a group has some ranks, and has lacked others for too long.
-  bool IsStranded(const Group& group) const {
-    return group.AnyHolder() != nullptr && group.vacancies() > 0 &&
-           now_ - group.incomplete_since() >= kWaitBeforeRegrouping;
   }
 
   // Forms a stranded group anew, if the spares and the ranks of all stranded groups are enough for
   // it.
   void Regroup(Group& group) {
-    Members candidates = ListSpares();
+    Members candidates = roster_.Spares();
     for (const Group* other : groups_) {
-      if (!IsStranded(*other)) continue;
-      for (const Group::Seat& seat : other->seats()) {
-        if (seat.holder != nullptr && !seat.holder->serves_until) candidates.push_back(seat.holder);
-      }
+      if (!IsStranded(*other, now_)) continue;
+      const Members holders = other->StayingHolders();
+      candidates.insert(candidates.end(), holders.begin(), holders.end());
     }
-    Members chosen = ChooseGroup(candidates, size_, /*may_span=*/false);
-    if (chosen.empty() && !options_.single_host_groups && MayLeaveHost(group, *group.AnyHolder())) {
-      chosen = ChooseGroup(candidates, size_, /*may_span=*/true);
+    std::erase_if(candidates, [&](const Member* member) { return !HasMemoryFor(group, *member); });
+    Members chosen = ChooseGroup(candidates, group.size(), /*may_span=*/false);
+    if (chosen.empty() && !options_.single_host_groups &&
+        group.MayTakeFromOtherHosts(*group.AnyHolder())) {
+      chosen = ChooseGroup(candidates, group.size(), /*may_span=*/true);
     }
     if (chosen.empty()) return;
     group.RemoveAll();
@@ -235,15 +229,18 @@ class Placement {
   Roster& roster_;
   const ClusterOptions& options_;
   const absl::Time now_;
-  const int size_;
   std::vector<Group*> groups_;
-  Members spares_ = ListSpares();
+  Members spares_ = roster_.Spares();
 };
 
 }  // namespace
 
-void PlaceWorkers(Roster& roster, std::span<Group> groups, const ClusterOptions& options,
-                  absl::Time now) {
+bool IsStranded(const Group& group, absl::Time now) {
+  return group.AnyHolder() != nullptr && group.vacancies() > 0 &&
+         now - group.incomplete_since() >= kWaitBeforeRegrouping;
+}
+
+void PlaceWorkers(Roster& roster, Groups& groups, const ClusterOptions& options, absl::Time now) {
   Placement(roster, groups, options, now).Run();
 }
 

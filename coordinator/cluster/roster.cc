@@ -19,6 +19,14 @@ Member* Roster::Find(WorkerId id) {
   return it == members_.end() ? nullptr : &it->second;
 }
 
+Members Roster::Spares() {
+  Members spares;
+  for (auto& [id, member] : members_) {
+    if (member.IsSpare()) spares.push_back(&member);
+  }
+  return spares;
+}
+
 // Returns whether reference_ still binds new workers. It does while a verified worker is left, and
 // for good once the weights have been served and their fingerprint is known.
 bool Roster::HasReference() const {

@@ -36,6 +36,8 @@ class Roster {
   Member& Add(WorkerId id, Link link, rank::Register registration);
   // Returns the member with this id, or null.
   Member* Find(WorkerId id);
+  // Returns the spares, in order of arrival.
+  Members Spares();
   void Remove(WorkerId id) { members_.erase(id); }
 
   // Sets `member.verified` if enough is known to tell that it has the cluster's weights. An error

@@ -15,11 +15,13 @@ cc_library(
         "simulator.h",
     ],
     deps = [
+        "//base:status",
         "//base:types",
         "//base/testing:mutate",
         "//coordinator/cluster",
         "//coordinator/cluster:group",
         "//coordinator/scheduler:fake_ranks",
+        "//model:pool_pages",
         "//proto:rank",
         "@prebuilt//:absl",
     ],
@@ -28,10 +30,17 @@ cc_library(
 cc_test(
     name = "cluster_test",
     srcs = [
+        "cluster_fixture.h",
         "faults_test.cc",
         "gpu_groups_test.cc",
+        "random_run.cc",
+        "random_run.h",
+        "resize_test.cc",
         "scenarios_test.cc",
         "sharing_test.cc",
+        "shrink_test.cc",
+        "size_monitor.cc",
+        "size_monitor.h",
     ],
     deps = [
         ":simulator",

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "base/mix.h"
 #include "coordinator/cluster/rank_pools.h"
+#include "model/pool_pages.h"
 
 namespace shardwell {
 
@@ -72,10 +74,21 @@ void FakeWorker::Run() {
 void FakeWorker::FinishExports() {
   for (; !exports_.empty() && !holds_exports && world_.Below(4) > 0; exports_.pop_front()) {
     const rank::StepPlan& plan = exports_.front();
-    if (model_) model_->Export(plan);
+    if (model_) Export(plan);
     rank::Exported& exported = *outbox.emplace_back().mutable_exported();
     exported.set_epoch(plan.epoch());
     exported.set_step(plan.step());
+  }
+}
+
+void FakeWorker::Export(const rank::StepPlan& plan) {
+  model_->Export(plan);
+  const FakeRanks::Store& own = *world_.StoreOf(*rank_);
+  for (int head = *rank_ + size_; head < kMaxFakeSize; head += size_) {
+    for (const rank::Block& block : plan.saves()) {
+      const auto saved = own.find({block.key(), static_cast<int>(block.pool())});
+      if (saved != own.end()) world_.StoreOf(head)->insert_or_assign(saved->first, saved->second);
+    }
   }
 }
 
@@ -83,13 +96,9 @@ bool FakeWorker::TryFinish(const rank::CoordinatorMessage& task) {
   if (task.has_seat()) return TryLoad(task.seat());
   if (task.has_plan()) return TryStep(task.plan());
   if (task.has_welcome()) {
-    size_ = task.welcome().assign().size();
-    rank::Prepared& prepared = *outbox.emplace_back().mutable_prepared();
-    prepared.set_device(host_.device);
-    prepared.set_accelerated(host_.device != "cpu");
-    prepared.set_files(host_.name + host_.weights);
-    if (rank_) prepared.set_held_rank(*rank_);
-    fingerprint_due_at_ = world_.clock.now + absl::Milliseconds(world_.Below(200));
+    Prepare();
+  } else if (task.has_unload() && !IsSuperseded()) {
+    rank_.reset();
   } else if (task.has_unique_id_request()) {
     rank::UniqueId& id = *outbox.emplace_back().mutable_unique_id();
     id.set_epoch(task.unique_id_request().epoch());
@@ -105,31 +114,93 @@ bool FakeWorker::TryFinish(const rank::CoordinatorMessage& task) {
   return true;
 }
 
+void FakeWorker::Prepare() {
+  rank::Prepared& prepared = *outbox.emplace_back().mutable_prepared();
+  prepared.set_device(host_.device);
+  prepared.set_accelerated(host_.device != "cpu");
+  prepared.set_files(host_.name + host_.weights);
+  prepared.set_memory_bytes(host_.memory);
+  prepared.set_host_memory_bytes(host_.host_memory);
+  if (rank_) {
+    prepared.set_held_rank(*rank_);
+    prepared.set_held_size(size_);
+  }
+  fingerprint_due_at_ = world_.clock.now + absl::Milliseconds(world_.Below(200));
+}
+
+// Returns whether a later Seat or Unload follows the first task, which is one too.
+bool FakeWorker::IsSuperseded() const {
+  return std::any_of(tasks_.begin() + 1, tasks_.end(),
+                     [](const auto& task) { return task->has_seat() || task->has_unload(); });
+}
+
+// Returns the pools and limits of a rank of this size, or nothing if it does not fit the memory.
+std::optional<rank::Loaded> FakeWorker::DescribeRank(int size) const {
+  rank::Loaded loaded = world_.description;
+  if (!world_.memory) return loaded;
+  PoolDemand demand{.step_tokens = loaded.max_batched_tokens(), .length = kFakeContext};
+  for (const RankPool& pool : PoolsOf(loaded)) {
+    demand.pools.push_back(
+        {pool.options.retention, pool.options.window, FakeMemory::kPageBytes / size});
+  }
+  loaded.set_weight_bytes(FakeMemory::kWeightBytes / size);
+  const int64_t given = world_.memory->given_bytes;
+  const int64_t left = host_.memory - stolen_memory - loaded.weight_bytes();
+  if (left < std::max(given, demand.PageSetBytes())) return std::nullopt;
+  const std::vector<int> pages = DivideAmongPools(demand, given > 0 ? given : left);
+  for (int i = 0; i < loaded.pools_size(); ++i) {
+    rank::Pool& pool = *loaded.mutable_pools(i);
+    pool.set_pages(given > 0 ? pages[i] : std::min(pages[i], pool.pages()));
+    pool.set_page_bytes(demand.pools[i].page_bytes);
+  }
+  for (int other = 1; other <= kMaxFakeSize; ++other) {
+    rank::Footprint& footprint = *loaded.add_footprints();
+    footprint.set_bytes(FakeMemory::kWeightBytes / other);
+    footprint.mutable_page_bytes()->Resize(loaded.pools_size(), FakeMemory::kPageBytes / other);
+  }
+  return loaded;
+}
+
 bool FakeWorker::TryLoad(const rank::Seat& seat) {
-  if (rank_ != seat.rank()) {
+  if (!load_ends_at_ && IsSuperseded()) return true;
+  if (rank_ != seat.rank() || size_ != seat.size()) {
     rank_.reset();
     if (!load_ends_at_) load_ends_at_ = world_.clock.now + world_.load_time;
     if (world_.clock.now < *load_ends_at_ || stuck) return false;
     load_ends_at_.reset();
+    const std::optional<rank::Loaded> description = DescribeRank(seat.size());
+    if (!description) {
+      rank::Failure& failure = *outbox.emplace_back().mutable_failure();
+      failure.set_kind(rank::Failure::OUT_OF_MEMORY);
+      failure.set_ticket(seat.ticket());
+      failure.set_message("out of memory");
+      return true;
+    }
+    description_ = *description;
     rank_ = seat.rank();
+    size_ = seat.size();
     ++loads_;
-    auto& store =
-        world_.stores.try_emplace(*rank_, std::make_shared<FakeRanks::Store>()).first->second;
     if (!world_.null_model) {
-      const std::vector<RankPool> pools = PoolsOf(world_.description);
+      const std::vector<RankPool> pools = PoolsOf(description_);
       model_.emplace(pools[kPrefixPool].options.pages, world_.random(), pools.back().options.window,
-                     store);
+                     world_.StoreOf(*rank_));
     }
   }
-  rank::Loaded& loaded = *outbox.emplace_back().mutable_loaded() = world_.description;
+  AnswerSeat(seat);
+  return true;
+}
+
+void FakeWorker::AnswerSeat(const rank::Seat& seat) {
+  rank::Loaded& loaded = *outbox.emplace_back().mutable_loaded() = description_;
   last_seat_ = seat;
   loaded.set_ticket(seat.ticket());
   loaded.mutable_gemm_choices()->insert(host_.gemm_choices.begin(), host_.gemm_choices.end());
-  // As on a real GPU, doing without cuBLASLt changes the bits.
-  loaded.set_numerics_id(host_.device +
-                         (seat.disabled_gpu_features().starts_with("cublaslt") ? "-tiled" : ""));
-  loaded.set_needs_unique_id(host_.device != "cpu" && size_ > 1);
-  return true;
+  // As on a real GPU, the size changes the bits, and so does doing without cuBLASLt.
+  const bool is_gpu = host_.device != "cpu";
+  loaded.set_numerics_id(
+      absl::StrCat(host_.device, is_gpu && !world_.any_size ? size_ : 1,
+                   seat.disabled_gpu_features().starts_with("cublaslt") ? "-tiled" : ""));
+  loaded.set_needs_unique_id(is_gpu && size_ > 1);
 }
 
 // Records that this rank has reached `step`, and returns whether every rank of its collective has.

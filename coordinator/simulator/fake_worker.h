@@ -24,6 +24,20 @@ namespace shardwell {
 inline constexpr uint64_t kPoisonSeed = 666;
 inline constexpr uint64_t kSlowPoisonSeed = 667;
 
+// The fake model can be split among at most this many ranks.
+inline constexpr int kMaxFakeSize = 6;
+inline constexpr int kFakeContext = 1 << 16;
+
+// What the whole fake model takes of memory. Each rank takes an equal part of the first two.
+struct FakeMemory {
+  static constexpr int64_t kWeightBytes = 120'000;
+  static constexpr int64_t kPageBytes = 1200;  // This is for each pool.
+
+  // The value of --kv-cache-memory-bytes. If it is 0, a rank's pools take all that its weights
+  // leave, up to the pages of FakeWorld::description.
+  int64_t given_bytes = 0;
+};
+
 // The state that all fake workers share.
 struct FakeWorld {
   Clock clock;
@@ -33,14 +47,23 @@ struct FakeWorld {
   // Whether the model has no KV and always samples token 0. That suits tests that need speed, or
   // that corrupt messages.
   bool null_model = false;
+  // If this is absent, a rank takes no memory, and has the same pools at every size.
+  std::optional<FakeMemory> memory;
+  // Whether a GPU gives the same bits at every size, as a CPU does.
+  bool any_size = false;
   absl::Duration load_time = absl::Milliseconds(300);
   // While this is set, restores are slow and load at most two blocks.
   bool store_fails = false;
-  // The stored shards, by rank.
+  // The stored shards, by KV head. A rank reads the head of its own number, and writes every head
+  // that leaves that remainder when divided by its group's size.
   std::map<int, std::shared_ptr<FakeRanks::Store>> stores;
   // For each collective's name, the step that each of its ranks has reached.
   std::map<std::string, std::map<int, uint64_t>> arrivals;
 
+  // Returns the store of one KV head.
+  const std::shared_ptr<FakeRanks::Store>& StoreOf(int head) {
+    return stores.try_emplace(head, std::make_shared<FakeRanks::Store>()).first->second;
+  }
   // Returns a random number from 0 to `bound - 1`.
   int Below(int bound) { return static_cast<int>(random() % bound); }
 };
@@ -52,6 +75,9 @@ struct FakeHost {
   std::string build = "1";
   std::string weights = "right";
   std::map<std::string, std::string> gemm_choices;
+  // The memory of one worker, and for a CPU that of its whole host.
+  int64_t memory = int64_t{1} << 30;
+  int64_t host_memory = int64_t{1} << 40;
 };
 
 // The simulator passes it the coordinator's messages, calls Run, and takes its answers from
@@ -73,6 +99,7 @@ class FakeWorker {
   int pid() const { return pid_; }
   // Returns how many times it has loaded a slice.
   int loads() const { return loads_; }
+  bool holds_slice() const { return rank_.has_value(); }
   // Returns whether it is in a step that will never end.
   bool hanging() const { return hanging_; }
   const rank::Seat& last_seat() const { return last_seat_; }
@@ -85,6 +112,7 @@ class FakeWorker {
   bool isolated = false;       // It cannot reach the other ranks.
   bool fails_steps = false;    // It joins well, and fails every step.
   bool holds_exports = false;  // It steps on, but copies no saved page out of its pool.
+  int64_t stolen_memory = 0;   // Another program takes this much, which only a load finds out.
 
   // The worker sets this when it computes a poison sequence, and the simulator then kills it.
   bool poisoned = false;
@@ -98,6 +126,11 @@ class FakeWorker {
 
   void EndEpoch();
   void FinishExports();
+  void Export(const rank::StepPlan& plan);
+  void Prepare();
+  std::optional<rank::Loaded> DescribeRank(int size) const;
+  void AnswerSeat(const rank::Seat& seat);
+  bool IsSuperseded() const;
   // These return false if the task must wait, and be tried again later.
   bool TryFinish(const rank::CoordinatorMessage& task);
   bool TryLoad(const rank::Seat& seat);
@@ -111,6 +144,7 @@ class FakeWorker {
   const int pid_;
   int size_ = 0;
   std::optional<int> rank_;
+  rank::Loaded description_;
   int loads_ = 0;
   rank::Seat last_seat_;
   rank::Join last_join_;

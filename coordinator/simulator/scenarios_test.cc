@@ -4,8 +4,8 @@
 
 #include "absl/base/no_destructor.h"
 #include "base/testing/testing.h"
+#include "coordinator/simulator/cluster_fixture.h"
 #include "coordinator/simulator/conversations.h"
-#include "coordinator/simulator/simulator.h"
 
 namespace shardwell {
 namespace {
@@ -13,58 +13,6 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::UnorderedElementsAre;
-
-class ClusterTest : public testing::Test {
- protected:
-  // Starts a worker for each letter of `hosts`, on the host of that name and `gap` apart, and lets
-  // them form groups.
-  void StartCluster(const Simulator::Options& options, std::string_view hosts,
-                    const char* device = "cpu", absl::Duration gap = absl::Milliseconds(10)) {
-    sim_.emplace(options, 0);
-    for (const char host : hosts) {
-      sim_->Start({.name = {host}, .device = device});
-      sim_->RunFor(gap);
-    }
-    sim_->RunFor(absl::Seconds(3));
-  }
-
-  SimulatedStream& Submit(int prompt = 200, int output = 100, uint64_t seed = 0, int priority = 0) {
-    SequenceSpec spec{
-        .tokens = sim_->RandomPrompt(prompt), .max_length = prompt + output, .priority = priority};
-    spec.sampling.set_seed(seed);
-    return *sim_->Submit(spec)[0];
-  }
-
-  SimulatedStream& SubmitAndAwaitToken(int output = 100) {
-    SimulatedStream& stream = Submit(200, output);
-    EXPECT_TRUE(sim_->RunUntil([&] { return !stream.tokens.empty(); }));
-    return stream;
-  }
-
-  // Waits for the stream to end, and expects exactly the tokens of an undisturbed run.
-  void ExpectExactCompletion(const SimulatedStream& stream) {
-    ASSERT_TRUE(sim_->RunUntil([&] { return stream.end.has_value(); }));
-    EXPECT_OK(*stream.end);
-    EXPECT_EQ(stream.tokens, ExpectedOutput(stream.spec));
-  }
-
-  // Returns a string for each ready group, with a letter for the host of each rank.
-  std::vector<std::string> Hosts() {
-    std::vector<std::string> groups;
-    for (const v1::ServerStatus status = Status(); const v1::GroupStatus& group : status.groups()) {
-      if (group.state() != "ready") continue;
-      groups.emplace_back();
-      for (const v1::WorkerStatus& rank : group.ranks()) groups.back() += rank.host();
-    }
-    return groups;
-  }
-
-  v1::ServerStatus Status() { return sim_->Status(); }
-  SimulatedProcess& Rank(int rank, int group = 0) { return *sim_->Holder(group, rank); }
-  absl::Time Now() { return sim_->world().clock.now; }
-
-  std::optional<Simulator> sim_;
-};
 
 TEST_F(ClusterTest, SavedPagesStayPinnedUntilTheLastRankHasExportedThemOrTheDeadlinePasses) {
   StartCluster({}, "aa");

@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "absl/log/check.h"
+#include "base/status.h"
 #include "base/testing/mutate.h"
 
 namespace shardwell {
 namespace {
 
-constexpr absl::Duration kTimeSlice = absl::Milliseconds(10);
 constexpr int kTimeSlicesPerTick = 10;
 
 // Returns the sizes that every worker reports when it has loaded.
@@ -30,7 +30,11 @@ rank::Loaded DescribeRank(const Simulator::Options& options) {
 }  // namespace
 
 Simulator::Simulator(const Options& options, uint64_t seed)
-    : options_(options), world_{.random = std::mt19937_64(seed), .null_model = options.null_model} {
+    : options_(options),
+      world_{.random = std::mt19937_64(seed),
+             .null_model = options.null_model,
+             .memory = options.memory,
+             .any_size = options.any_size} {
   world_.description = DescribeRank(options);
   RestartCoordinator();
 }
@@ -38,15 +42,19 @@ Simulator::Simulator(const Options& options, uint64_t seed)
 void Simulator::RestartCoordinator() {
   CHECK(streams_ended());
   for (SimulatedProcess& process : processes_) process.id.reset();
-  ClusterOptions options{.groups = options_.groups,
+  ClusterOptions options{.sizes = {options_.size, options_.groups},
+                         .min_size = options_.min_size,
                          .timeouts = options_.timeouts,
                          .remote_spares = options_.remote_spares,
                          .single_host_groups = options_.single_host_groups};
   options.make_masks = [this](std::vector<MaskJob> jobs) {
     for (MaskJob& job : jobs) MakeMasks(std::move(job));
   };
-  options.assignment.set_size(options_.size);
-  options.assignment.set_max_model_len(1 << 16);
+  options.check_size = [](int size) {
+    return size <= kMaxFakeSize ? absl::OkStatus() : Invalid("the model has too few heads");
+  };
+  options.assignment.set_kv_cache_bytes(options_.memory.value_or(FakeMemory{}).given_bytes);
+  options.assignment.set_max_model_len(kFakeContext);
   options.assignment.set_sampled_vocab(kFakeVocab);
   options.assignment.mutable_speculation()->set_max_drafts(options_.max_drafts);
   const auto ignore = [](const auto& /*news*/) {};

@@ -62,6 +62,7 @@ class Simulator {
     // The tensor-parallel size.
     int size = 2;
     int groups = 1;
+    int min_size = 0;
     Timeouts timeouts{.heartbeat = absl::Seconds(1), .step = absl::Seconds(3)};
     bool remote_spares = false;
     bool single_host_groups = false;
@@ -76,7 +77,12 @@ class Simulator {
     // One token mask in this many is slow, at random, and takes up to `max_mask_ms`. 0 means none.
     int slow_mask_period = 0;
     int max_mask_ms = 1000;
+    // These two are as in FakeWorld.
+    std::optional<FakeMemory> memory;
+    bool any_size = false;
   };
+
+  static constexpr absl::Duration kTimeSlice = absl::Milliseconds(10);
 
   Simulator(const Options& options, uint64_t seed);
 
@@ -97,7 +103,7 @@ class Simulator {
   std::vector<SimulatedStream*> Submit(SequenceSpec spec, int choices = 1);
   void Cancel(SimulatedStream& stream);
 
-  // Lets ten milliseconds pass. Returns whether the coordinator got any message but a heartbeat.
+  // Lets one time slice pass. Returns whether the coordinator got any message but a heartbeat.
   bool AdvanceTime();
   void RunFor(absl::Duration time);
   // Lets time pass until `done` returns true. Returns false if ten minutes pass first.

@@ -115,10 +115,12 @@ class Player {
 
 // Undoes any mutation that would make the worker wait for another rank, or reach outside the test's
 // directory.
-void Confine(rank::Welcome& welcome, const std::string& store) {
+void Confine(rank::CoordinatorMessage& message, const std::string& store) {
+  if (message.has_seat()) message.mutable_seat()->set_size(std::min(message.seat().size(), 1));
+  if (!message.has_welcome()) return;
+  rank::Welcome& welcome = *message.mutable_welcome();
   welcome.clear_address();
   rank::Assign& assign = *welcome.mutable_assign();
-  assign.set_size(std::min(assign.size(), 1));
   assign.set_dummy_weights(true);
   assign.mutable_cache()->set_store(store);
 }
@@ -137,7 +139,7 @@ TEST(FaultyCoordinatorTest, NoMutatedMessageCrashesAWorker) {
     rank::CoordinatorMessage& message = changed[random() % changed.size()];
     Mutate(message, random);
     if (message.kind_case() == rank::CoordinatorMessage::KIND_NOT_SET) continue;
-    if (message.has_welcome()) Confine(*message.mutable_welcome(), store);
+    Confine(message, store);
     refused += player.Play(changed, &random) ? 0 : 1;
   }
   EXPECT_GE(refused, (end - first) / 10);

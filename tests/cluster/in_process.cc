@@ -9,15 +9,13 @@ namespace shardwell {
 
 ClusterOptions TinyCluster(int size, int groups, const std::string& store) {
   ClusterOptions options{
-      .groups = groups, .timeouts = {.heartbeat = absl::Hours(1)}, .own_spares = 0};
+      .sizes = {size, groups}, .timeouts = {.heartbeat = absl::Hours(1)}, .own_spares = 0};
   rank::Assign& assign = options.assignment;
   assign.set_config_json(R"({
       "model_type": "qwen3", "vocab_size": 97, "hidden_size": 16, "intermediate_size": 24,
       "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "num_hidden_layers": 2,
       "use_sliding_window": true, "sliding_window": 40,
       "layer_types": ["sliding_attention", "full_attention"], "num_nextn_predict_layers": 1})");
-  assign.set_size(size);
-  assign.set_host_ranks(size * groups);
   assign.set_dummy_weights(true);
   assign.set_sampled_vocab(kTinyVocab);
   assign.set_max_model_len(400);

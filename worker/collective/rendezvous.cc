@@ -33,7 +33,8 @@ absl::Status Rendezvous::PrepareNccl(bool one_host) {
 }
 
 absl::StatusOr<std::unique_ptr<Collective>> Rendezvous::Join(const rank::Join& join, Rank& rank,
-                                                             int size, absl::Duration timeout) {
+                                                             absl::Duration timeout) {
+  const int size = rank.size();
   if (rank.description().needs_unique_id()) {
     return rank.backend().accelerator().Join({join.unique_id(), rank.index(), size, timeout});
   }

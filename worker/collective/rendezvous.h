@@ -34,8 +34,8 @@ class Rendezvous {
   // loopback, which cannot be undone. A later call without `one_host` then fails.
   absl::Status PrepareNccl(bool one_host);
 
-  // Makes the collective for a group of `size` ranks. It must be destroyed before the next Prepare.
-  absl::StatusOr<std::unique_ptr<Collective>> Join(const rank::Join& join, Rank& rank, int size,
+  // Makes the collective for the rank's group. It must be destroyed before the next Prepare.
+  absl::StatusOr<std::unique_ptr<Collective>> Join(const rank::Join& join, Rank& rank,
                                                    absl::Duration timeout);
 
  private:

@@ -1,0 +1,190 @@
+#include "coordinator/cluster/elasticity.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "coordinator/cluster/placement.h"
+
+namespace shardwell {
+namespace {
+
+// A leaving rank is waited for this long, since the others of its host may be about to leave too.
+constexpr absl::Duration kWaitForMoreToLeave = absl::Seconds(1);
+// Spares wait for more workers before they form a group below its size. For a group that has never
+// served, they wait for the grow delay, and at least for the first of these.
+constexpr absl::Duration kMinWaitAtStart = absl::Seconds(10);
+constexpr absl::Duration kWaitAfterLoss = absl::Seconds(5);
+// A group that shrinks within this many grow delays of growing has its delay doubled.
+constexpr int kDelaysToHold = 10;
+constexpr int kMaxDoublings = 5;
+
+}  // namespace
+
+absl::Status Elasticity::ObstacleOf(const Group& group) const {
+  const auto it = histories_.find(group.index());
+  return it == histories_.end() ? absl::OkStatus() : it->second.obstacle;
+}
+
+// Returns the spares that have been idle for `waited`, and have the group's device if it has ranks.
+Members Elasticity::SparesFor(const Group& group, absl::Duration waited) const {
+  Members spares = cluster_.roster.Spares();
+  const Member* holder = group.AnyHolder();
+  std::erase_if(spares, [&](const Member* spare) {
+    return cluster_.clock.now - spare->idle_since < waited ||
+           (holder != nullptr && spare->prepared->device() != holder->prepared->device());
+  });
+  std::ranges::stable_sort(spares, {}, [&](const Member* spare) {
+    return std::pair(spare->preloads_for != &group, spare->suspicion);
+  });
+  return spares;
+}
+
+absl::StatusOr<Lineup> Elasticity::ChooseLargest(const Group& group, Members workers, int least,
+                                                 int most) const {
+  if (least > most || workers.size() < least) return absl::NotFoundError("too few workers");
+  const ClusterOptions& options = cluster_.options;
+  const auto may_span = [&](const Member& worker) {
+    return !options.single_host_groups &&
+           (group.AnyHolder() == nullptr || group.MayTakeFromOtherHosts(worker));
+  };
+  return Candidates(std::move(workers), cluster_.roster, {groups_, may_span, &cluster_.forecast})
+      .ChooseLargest(least, most);
+}
+
+void Elasticity::Shrink(int groups, bool draining) {
+  groups_ = groups;
+  spares_are_reserved_ = false;
+  if (cluster_.options.min_size == 0) return;
+  for (Group& group : cluster_.groups) {
+    histories_[group.index()].obstacle = absl::OkStatus();
+    if (group.AnyHolder() != nullptr && MustShrink(group, draining)) ShrinkGroup(group);
+  }
+  for (Group& group : cluster_.groups) {
+    if (group.active() && group.AnyHolder() == nullptr) FormBelowSize(group);
+  }
+}
+
+bool Elasticity::MustShrink(const Group& group, bool draining) const {
+  if (group.vacancies() > 0) return true;
+  const Member* suspect = group.cannot_start() ? group.MostSuspectedHolder() : nullptr;
+  return std::ranges::any_of(group.seats(), [&](const Group::Seat& seat) {
+    if (seat.successor != nullptr) return false;
+    if (seat.holder == suspect) return true;
+    if (draining || !seat.holder->serves_until) return false;
+    const absl::Time asked_at = *seat.holder->serves_until - cluster_.options.timeouts.shutdown;
+    return cluster_.clock.now - asked_at >= kWaitForMoreToLeave;
+  });
+}
+
+void Elasticity::ShrinkGroup(Group& group) {
+  Members workers = group.HoldersAndSuccessors();
+  const Member* suspect = group.cannot_start() ? group.MostSuspectedHolder() : nullptr;
+  std::erase_if(workers, [&](const Member* m) { return m->serves_until || m == suspect; });
+  const absl::Time now = cluster_.clock.now;
+  const bool stranded = IsStranded(group, now);
+  const Members spares =
+      stranded ? cluster_.roster.Spares() : SparesFor(group, absl::ZeroDuration());
+  workers.insert(workers.end(), spares.begin(), spares.end());
+  for (const Group& other : cluster_.groups) {
+    if (!stranded || &other == &group || !IsStranded(other, now)) continue;
+    const Members holders = other.StayingHolders();
+    workers.insert(workers.end(), holders.begin(), holders.end());
+  }
+  const int most = group.size() - (suspect != nullptr ? 1 : 0);
+  const absl::StatusOr<Lineup> lineup =
+      ChooseLargest(group, std::move(workers), cluster_.options.min_size, most);
+  if (absl::IsResourceExhausted(lineup.status())) {
+    histories_[group.index()].obstacle = lineup.status();
+  }
+  if (!lineup.ok()) return;
+  if (lineup->size() < group.size()) {
+    NoteShrink(group);
+    cluster_.news(absl::StrCat("group ", group.index(), " shrinks to ", lineup->size(), " of its ",
+                               group.full_size(), " ranks"));
+  }
+  for (Member* member : lineup->ranks) {
+    if (member->group != nullptr && member->group != &group) member->group->Remove(*member);
+  }
+  group.Reform(lineup->ranks, Group::Change::kForced);
+}
+
+void Elasticity::NoteShrink(const Group& group) {
+  History& history = histories_[group.index()];
+  if (!history.grown_at) return;
+  const absl::Duration held = cluster_.clock.now - *history.grown_at;
+  const bool relapses = held < kDelaysToHold * cluster_.options.timeouts.grow_delay;
+  history.doublings = relapses ? std::min(history.doublings + 1, kMaxDoublings) : 0;
+  history.grown_at.reset();
+}
+
+void Elasticity::FormBelowSize(Group& group) {
+  const ClusterOptions& options = cluster_.options;
+  const auto choose = [&](absl::Duration waited) {
+    return ChooseLargest(group, SparesFor(group, waited), options.min_size, group.full_size());
+  };
+  const absl::StatusOr<Lineup> lineup = choose(absl::ZeroDuration());
+  if (absl::IsResourceExhausted(lineup.status())) {
+    histories_[group.index()].obstacle = lineup.status();
+  }
+  if (!lineup.ok()) return;
+  const absl::Duration wait =
+      group.has_served() ? kWaitAfterLoss : std::max(options.timeouts.grow_delay, kMinWaitAtStart);
+  if (!choose(wait).ok()) {
+    spares_are_reserved_ = true;
+    return;
+  }
+  cluster_.news(absl::StrCat("group ", group.index(), " forms with ", lineup->size(), " of its ",
+                             group.full_size(), " ranks"));
+  group.Reform(lineup->ranks, Group::Change::kForced);
+}
+
+void Elasticity::Grow(int groups) {
+  groups_ = groups;
+  std::vector<Group*> shrunk;
+  bool another_is_starting = false;
+  for (Group& group : cluster_.groups) {
+    // A group that keeps failing to start would hold up the others for ever.
+    another_is_starting |= group.starting() && group.MostSuspectedHolder() == nullptr;
+    if (group.size() < group.full_size() && group.accepts_requests()) shrunk.push_back(&group);
+    // A growth counts from when the group is ready.
+    std::optional<absl::Time>& grown_at = histories_[group.index()].grown_at;
+    if (grown_at && group.changing_size()) grown_at = cluster_.clock.now;
+  }
+  if (another_is_starting || spares_are_reserved_) return;
+  std::ranges::stable_sort(shrunk, {}, &Group::size);
+  for (Group* group : shrunk) {
+    if (GrowGroup(*group)) return;
+  }
+}
+
+// Returns whether the group has grown, or its newcomers are loading.
+bool Elasticity::GrowGroup(Group& group) {
+  if (std::ranges::any_of(group.seats(), &Group::Seat::successor)) return false;
+  const auto choose = [&](absl::Duration waited) {
+    Members workers = group.StayingHolders();
+    const Members spares = SparesFor(group, waited);
+    workers.insert(workers.end(), spares.begin(), spares.end());
+    return ChooseLargest(group, std::move(workers), group.size() + 1, group.full_size());
+  };
+  History& history = histories_[group.index()];
+  const absl::Duration delay = cluster_.options.timeouts.grow_delay * (1 << history.doublings);
+  const absl::StatusOr<Lineup> lineup = choose(delay);
+  if (!lineup.ok()) return false;
+  // Workers that returned a little later are waited for, so that the group reloads only once.
+  const absl::StatusOr<Lineup> with_all = choose(absl::ZeroDuration());
+  if (with_all.ok() && with_all->size() > lineup->size() && !choose(2 * delay).ok()) return true;
+  // A newcomer with less memory may make the pool smaller, and no open request must outgrow it.
+  if (lineup->pool_tokens < std::min(group.pool_tokens(), cluster_.dispatcher.LongestRequest())) {
+    return false;
+  }
+  if (!PreloadNewcomers(group, *lineup)) return true;
+  cluster_.news(absl::StrCat("group ", group.index(), " grows to ", lineup->size(), " of its ",
+                             group.full_size(), " ranks"));
+  group.Reform(lineup->ranks, Group::Change::kPlanned);
+  history.grown_at = cluster_.clock.now;
+  return true;
+}
+
+}  // namespace shardwell

@@ -1,0 +1,30 @@
+// The parts of a Cluster that its policies for sizes work on.
+#ifndef SHARDWELL_COORDINATOR_CLUSTER_SIZING_CONTEXT_H_
+#define SHARDWELL_COORDINATOR_CLUSTER_SIZING_CONTEXT_H_
+
+#include <functional>
+#include <string>
+
+#include "coordinator/cluster/dispatcher.h"
+#include "coordinator/cluster/group.h"
+#include "coordinator/cluster/memory_forecast.h"
+#include "coordinator/cluster/options.h"
+#include "coordinator/cluster/roster.h"
+
+namespace shardwell {
+
+// All that it refers to must outlive it.
+struct SizingContext {
+  const ClusterOptions& options;
+  const Clock& clock;
+  Roster& roster;
+  Groups& groups;
+  const Dispatcher& dispatcher;
+  const MemoryForecast& forecast;
+  // Takes a line for the log.
+  std::function<void(const std::string&)> news;
+};
+
+}  // namespace shardwell
+
+#endif  // SHARDWELL_COORDINATOR_CLUSTER_SIZING_CONTEXT_H_
