@@ -1,4 +1,4 @@
-// Implements Client, and the conversion of the API's messages to JSON.
+// Implements Client.
 #include "cli/client.h"
 
 #include <grpcpp/security/credentials.h>
@@ -7,69 +7,24 @@
 #include <chrono>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_split.h"
 #include "base/file.h"
-#include "base/json.h"
 #include "base/net/ca_bundle.h"
 #include "base/net/rpc.h"
 #include "base/status.h"
 #include "cli/terminal.h"
+#include "coordinator/api/message_json.h"
 
 namespace shardwell {
 namespace {
 
-using google::protobuf::FieldDescriptor;
-using google::protobuf::Message;
-
-Json ToJson(const Message& message);
-
-// Converts the value of a field. `index` selects an element of a repeated field, and is -1 for a
-// singular one.
-Json FieldToJson(const Message& message, const FieldDescriptor* field, int index) {
-  const auto& reflection = *message.GetReflection();
-  const bool singular = index < 0;
-  switch (field->cpp_type()) {
-    case FieldDescriptor::CPPTYPE_INT32:
-      return singular ? reflection.GetInt32(message, field)
-                      : reflection.GetRepeatedInt32(message, field, index);
-    case FieldDescriptor::CPPTYPE_INT64:
-      return singular ? reflection.GetInt64(message, field)
-                      : reflection.GetRepeatedInt64(message, field, index);
-    case FieldDescriptor::CPPTYPE_MESSAGE:
-      return ToJson(singular ? reflection.GetMessage(message, field)
-                             : reflection.GetRepeatedMessage(message, field, index));
-    // The API repeats no other type, and has no unsigned one.
-    case FieldDescriptor::CPPTYPE_FLOAT:
-      return reflection.GetFloat(message, field);
-    case FieldDescriptor::CPPTYPE_DOUBLE:
-      return reflection.GetDouble(message, field);
-    case FieldDescriptor::CPPTYPE_BOOL:
-      return reflection.GetBool(message, field);
-    case FieldDescriptor::CPPTYPE_ENUM:
-      return Json(reflection.GetEnum(message, field)->name());
-    default:
-      const std::string text = reflection.GetString(message, field);
-      return Json(field->type() == FieldDescriptor::TYPE_BYTES ? absl::Base64Escape(text) : text);
-  }
-}
-
-// Converts every field. One that has presence and is not set becomes null.
-Json ToJson(const Message& message) {
-  const auto& reflection = *message.GetReflection();
-  JsonObject object;
-  for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
-    const FieldDescriptor* field = message.GetDescriptor()->field(i);
-    Json& value = object[field->name()];
-    if (field->is_repeated()) {
-      JsonArray& elements = value.emplace_array();
-      for (int j = 0; j < reflection.FieldSize(message, field); ++j)
-        elements.push_back(FieldToJson(message, field, j));
-    } else if (!field->has_presence() || reflection.HasField(message, field)) {
-      value = FieldToJson(message, field, -1);
-    }
-  }
-  return object;
+// Takes `key` from `variable` if no flag has given it, and checks that it can be sent as a header.
+absl::Status SettleKey(std::string& key, const char* variable) {
+  if (key.empty()) key = Environment(variable);
+  absl::StripAsciiWhitespace(&key);
+  if (!std::ranges::all_of(key, absl::ascii_isprint))
+    return Invalid("an API key must be printable ASCII");
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -87,11 +42,18 @@ void Client::AddFlags(Flags& flags) {
   flags.Add("--ssl-keyfile", &tls_files_.key, "The private key of that certificate");
 }
 
+void Client::AddAdminKeyFlag(Flags& flags) {
+  flags.Add("--admin-api-key", &admin_key_.emplace(),
+            "The server's admin key, which is sent in place of the API key; "
+            "$SHARDWELL_ADMIN_API_KEY by default");
+}
+
 absl::Status Client::Open() {
-  if (api_key_.empty()) api_key_ = Environment("SHARDWELL_API_KEY");
-  absl::StripAsciiWhitespace(&api_key_);
-  if (!std::ranges::all_of(api_key_, absl::ascii_isprint))
-    return Invalid("an API key must be printable ASCII");
+  RETURN_IF_ERROR(SettleKey(api_key_, "SHARDWELL_API_KEY"));
+  if (admin_key_) {
+    RETURN_IF_ERROR(SettleKey(*admin_key_, "SHARDWELL_ADMIN_API_KEY"));
+    if (!admin_key_->empty()) api_key_ = *admin_key_;
+  }
   tls_ |= !tls_files_.empty();
   RETURN_IF_ERROR(CheckTlsFiles(tls_files_, {"--ssl-certfile", "--ssl-keyfile", "--ssl-ca-certs"}));
   // gRPC ignores SSL_CERT_FILE, so find the CA bundle for it, unless its own variable names one.
@@ -107,13 +69,27 @@ void Client::AddApiKey(grpc::ClientContext& context) const {
   if (!api_key_.empty()) context.AddMetadata("authorization", "Bearer " + api_key_);
 }
 
-absl::StatusOr<v1::ModelInfo> Client::GetModelInfo() {
+template <typename Response, typename Stub, typename Method, typename Request>
+absl::StatusOr<Response> Client::Call(Stub& stub, Method method, const Request& request) const {
   grpc::ClientContext context;
   AddApiKey(context);
   context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
-  v1::ModelInfo info;
-  RETURN_IF_ERROR(ExplainError(stub().GetModelInfo(&context, {}, &info)));
-  return info;
+  Response response;
+  RETURN_IF_ERROR(ExplainError((stub.*method)(&context, request, &response)));
+  return response;
+}
+
+absl::StatusOr<v1::ModelInfo> Client::GetModelInfo() {
+  return Call<v1::ModelInfo>(stub(), &v1::Inference::Stub::GetModelInfo, v1::GetModelInfoRequest());
+}
+
+absl::StatusOr<v1::ServerStatus> Client::GetStatus() {
+  return Call<v1::ServerStatus>(stub(), &v1::Inference::Stub::GetStatus, v1::GetStatusRequest());
+}
+
+absl::StatusOr<v1::ServerStatus> Client::Resize(const v1::ResizeRequest& request) {
+  stub();  // This opens the channel.
+  return Call<v1::ServerStatus>(*v1::Admin::NewStub(channel_), &v1::Admin::Stub::Resize, request);
 }
 
 v1::Inference::Stub& Client::stub() {
@@ -150,6 +126,8 @@ absl::Status Client::ExplainError(const grpc::Status& status) const {
       "; start `shardwell serve`, or give its --grpc-port in --server, with --tls if it has that"));
 }
 
-std::string ToJsonLine(const Message& message) { return JsonLine(ToJson(message)); }
+std::string ToJsonLine(const google::protobuf::Message& message) {
+  return JsonLine(MessageToJson(message));
+}
 
 }  // namespace shardwell

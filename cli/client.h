@@ -1,8 +1,9 @@
-// The connection to a server's gRPC API, which `generate`, `chat`, `status` and `bench` share.
+// The connection to a server's gRPC API, which all the client commands share.
 #ifndef SHARDWELL_CLI_CLIENT_H_
 #define SHARDWELL_CLI_CLIENT_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -18,14 +19,18 @@ class Client {
  public:
   // Declares --server, --api-key and the TLS flags. This object must outlive the parsing.
   void AddFlags(Flags& flags);
+  // Declares --admin-api-key. If there is such a key, every call sends it in place of the API key.
+  void AddAdminKeyFlag(Flags& flags);
 
   // Checks the flags and fills in defaults from the environment. Call it once after parsing. It
   // does not connect.
   absl::Status Open();
   // Adds the API key, if there is one, to a call. Every call needs this.
   void AddApiKey(grpc::ClientContext& context) const;
-  // Asks the current server what model it serves.
+  // These call the current server's methods of the same names, and wait for up to 30 seconds.
   absl::StatusOr<v1::ModelInfo> GetModelInfo();
+  absl::StatusOr<v1::ServerStatus> GetStatus();
+  absl::StatusOr<v1::ServerStatus> Resize(const v1::ResizeRequest& request);
   // These return the credentials as Open settled them, for a command that also speaks HTTP.
   const std::string& api_key() const { return api_key_; }
   bool tls() const { return tls_; }
@@ -44,8 +49,13 @@ class Client {
   absl::Status ExplainError(const grpc::Status& status) const;
 
  private:
+  template <typename Response, typename Stub, typename Method, typename Request>
+  absl::StatusOr<Response> Call(Stub& stub, Method method, const Request& request) const;
+
   std::string server_ = "127.0.0.1:50051";
   std::string api_key_;
+  // This is empty for a command that has no --admin-api-key.
+  std::optional<std::string> admin_key_;
   bool tls_ = false;
   TlsFiles tls_files_;
   int server_index_ = 0;
@@ -53,8 +63,7 @@ class Client {
   std::unique_ptr<v1::Inference::Stub> stub_;
 };
 
-// Returns `message` as one line of JSON. Unlike protobuf's own JSON, it writes 64-bit integers as
-// numbers and includes fields that have their default values.
+// Returns the result of MessageToJson as one line.
 std::string ToJsonLine(const google::protobuf::Message& message);
 
 }  // namespace shardwell

@@ -237,6 +237,7 @@ int RunCommandLine(std::span<const Command> commands, std::vector<std::string> a
     const std::vector<std::string> words = absl::StrSplit(command.name, ' ');
     CLI::App* parent = words.size() == 1 ? &app : app.get_subcommand(words[0]);
     CLI::App* subcommand = parent->add_subcommand(words.back(), command.summary);
+    subcommand->allow_non_standard_option_names();  // vLLM has short names such as -tp.
     subcommand->footer(absl::StrCat("Example:\n  ", command.example));
     DefinedCommand& added =
         defined.emplace(subcommand, DefinedCommand{.flags = Flags(*subcommand)}).first->second;

@@ -112,6 +112,7 @@ extern const Command kWorker;
 extern const Command kGenerate;
 extern const Command kChat;
 extern const Command kStatus;
+extern const Command kResize;
 extern const Command kCache;
 extern const Command kCacheLs;
 extern const Command kCacheVerify;

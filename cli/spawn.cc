@@ -6,11 +6,31 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
+#include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "coordinator/api/key_set.h"
 
 namespace shardwell {
+namespace {
+
+// Returns this process's environment without the clients' keys, of which no child has any need.
+std::vector<char*> EnvironmentWithoutKeys() {
+  std::vector<char*> kept;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::string_view name = text.substr(0, text.find('='));
+    if (std::ranges::count(kApiKeyVariables, name) + std::ranges::count(kAdminKeyVariables, name) ==
+        0)
+      kept.push_back(*entry);
+  }
+  kept.push_back(nullptr);
+  return kept;
+}
+
+}  // namespace
 
 absl::StatusOr<pid_t> SpawnSelf(std::vector<std::string> arguments, const UniqueFd& channel) {
   // Clear close-on-exec, so that the child inherits the descriptor.
@@ -22,7 +42,8 @@ absl::StatusOr<pid_t> SpawnSelf(std::vector<std::string> arguments, const Unique
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
   pid_t pid = 0;
-  const int error = posix_spawn(&pid, "/proc/self/exe", nullptr, &attributes, argv.data(), environ);
+  const int error = posix_spawn(&pid, "/proc/self/exe", nullptr, &attributes, argv.data(),
+                                EnvironmentWithoutKeys().data());
   posix_spawnattr_destroy(&attributes);
   if (error != 0) return absl::ErrnoToStatus(error, "cannot start a worker");
   return pid;

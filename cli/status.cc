@@ -1,7 +1,6 @@
 // The `status` command, which prints a server's ServerStatus as text or JSON.
 #include "base/status.h"
 
-#include <chrono>
 #include <memory>
 
 #include "absl/strings/str_format.h"
@@ -63,6 +62,8 @@ void PrintGroup(int index, const v1::GroupStatus& group, bool with_store) {
       "group %d: %s, epoch %d, %d running, %d waiting, %.1f%% of %d prompt tokens from its pool",
       index, group.state(), group.epoch(), group.running(), group.waiting(),
       100 * group.radix_hit_rate(), group.prompt_tokens());
+  if (group.size() < group.full_size())
+    PrintLineF("  below its size: %d of %d ranks", group.size(), group.full_size());
   for (const v1::WorkerStatus& worker : group.ranks()) PrintWorker(worker, with_store);
   if (group.has_pool()) PrintPool("pool", group.pool());
   if (group.has_window_pool()) PrintPool("window", group.window_pool());
@@ -82,6 +83,11 @@ void PrintServer(const v1::ServerStatus& status, bool with_store) {
   const char* state = status.ready() ? "ready" : "not ready";
   PrintLineF("%s%s: %s", status.model(), status.quantization() == "int8" ? " (int8)" : "",
              status.draining() ? "stopping" : state);
+  if (status.resizing()) {
+    PrintLineF("resizing to tensor-parallel size %d and data-parallel size %d",
+               status.tensor_parallel_size(), status.data_parallel_size());
+  }
+  if (!status.resize_failure().empty()) PrintLine(status.resize_failure());
   if (status.unplaced() > 0) PrintLineF("requests that wait for a group: %d", status.unplaced());
   for (int i = 0; i < status.groups_size(); ++i) {
     PrintGroup(i, status.groups(i), with_store || status.groups_size() == 1);
@@ -100,12 +106,7 @@ void PrintServer(const v1::ServerStatus& status, bool with_store) {
 
 absl::Status ShowStatus(Options& options) {
   RETURN_IF_ERROR(options.client.Open());
-  grpc::ClientContext context;
-  options.client.AddApiKey(context);
-  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
-  v1::ServerStatus status;
-  RETURN_IF_ERROR(
-      options.client.ExplainError(options.client.stub().GetStatus(&context, {}, &status)));
+  ASSIGN_OR_RETURN(const v1::ServerStatus status, options.client.GetStatus());
   if (options.json) {
     absl::PrintF("%s", ToJsonLine(status));
   } else {

@@ -41,6 +41,7 @@ cc_library(
         "//cache_store/objects:location",
         "//checkpoint:model_files",
         "//coordinator/api:access",
+        "//coordinator/api:admin_service",
         "//coordinator/api:inference_service",
         "//coordinator/api:served_model",
         "//coordinator/api/grpc:grpc_server",

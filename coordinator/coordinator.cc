@@ -11,6 +11,7 @@
 #include "base/host.h"
 #include "base/status.h"
 #include "base/units.h"
+#include "coordinator/api/admin_service.h"
 #include "coordinator/api/grpc/grpc_server.h"
 #include "coordinator/api/http/http_routes.h"
 #include "coordinator/api/inference_service.h"
@@ -86,12 +87,12 @@ struct Coordinator::Parts {
     const HttpServer::Options http_options{options.host, options.port, access.tls(),
                                            limits.http_connections};
     const HttpServer::Handlers routes =
-        HttpRoutes(access, service, options.sse_keep_alive_interval);
+        HttpRoutes(access, service, admin, options.sse_keep_alive_interval);
     ASSIGN_OR_RETURN(http, BlameFlag(HttpServer::Start(http_options, budget, routes), "--port"));
     const GrpcServer::Options grpc_options{options.host, options.grpc_port,
                                            limits.grpc_connections};
-    ASSIGN_OR_RETURN(grpc,
-                     BlameFlag(GrpcServer::Start(grpc_options, access, service), "--grpc-port"));
+    ASSIGN_OR_RETURN(
+        grpc, BlameFlag(GrpcServer::Start(grpc_options, access, service, admin), "--grpc-port"));
     client_addresses = absl::StrCat(access.tls().empty() ? "http://" : "https://",
                                     JoinHostPort(options.host, http->port()), ", gRPC ",
                                     JoinHostPort(options.host, grpc->port()));
@@ -146,6 +147,7 @@ struct Coordinator::Parts {
   std::unique_ptr<HttpServer> http;
   Engine engine;
   InferenceService service;
+  AdminService admin{engine, service};
   std::unique_ptr<GrpcServer> grpc;
   std::unique_ptr<ClusterServer> cluster_server;
   std::optional<LocalServer> local_server;
@@ -175,7 +177,7 @@ void Coordinator::NoteWorkerFailure(const std::string& description) {
 
 std::vector<absl::Status> Coordinator::CheckOptions(const CoordinatorOptions& options) {
   std::vector<absl::Status> faults = CheckDeploymentFlags(options);
-  faults.push_back(Access::Load(options.access).status());
+  faults.push_back(Access::Load(options.access, options.host).status());
   std::erase(faults, absl::OkStatus());
   return faults;
 }
@@ -184,7 +186,7 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const Coordinato
                                                                 OnCannotStart cannot_start) {
   ASSIGN_OR_RETURN(const Trust trust, Trust::Load(options.trust));
   RETURN_IF_ERROR(Annotate(trust.CheckListener(ClusterHost(options)), "--host"));
-  ASSIGN_OR_RETURN(Access access, Access::Load(options.access));
+  ASSIGN_OR_RETURN(Access access, Access::Load(options.access, options.host));
   ASSIGN_OR_RETURN(const ClientLimits limits, ChooseClientLimits(options));
   ASSIGN_OR_RETURN(Deployment deployment, PlanDeployment(options));
   LogCacheStore(deployment.assignment.cache());

@@ -28,8 +28,10 @@ struct FlagName {
   // This is null for a flag of the command's own.
   const VllmFlag* vllm = nullptr;
 
+  // Returns whether the flag's values are keys that callers of the server must send.
+  bool is_access_key() const { return name == "--api-key" || name == "--admin-api-key"; }
   // Returns whether the flag's values must never be logged.
-  bool is_secret() const { return name == "--api-key" || name == "--hf-token"; }
+  bool is_secret() const { return is_access_key() || name == "--hf-token"; }
 };
 
 // Knows a command's own flags and vLLM's other ones. Each may be written with underscores, by an

@@ -145,7 +145,7 @@ class WordReader {
       follows_secret_ = true;
       return Invalid(
           "a word after a secret begins with a dash and is no flag; to give it as a "
-          "further key, write --api-key=KEY");
+          "further key, write --api-key=KEY or --admin-api-key=KEY");
     }
     if (!has_value && !done() && !words_[0].starts_with("--") && !NextIsFlag()) Take();
     while (NextIsPlain()) Take();
@@ -173,7 +173,7 @@ absl::StatusOr<std::optional<Setting>> ReadEntry(const YamlEntry& entry, const F
     if (!entry.value.is_string()) setting.values = {DumpJsonAsParsed(entry.value)};
   } else if (entry.value.is_null() || entry.texts.empty()) {
     // An empty key is most likely a secret that was not filled in, and must not open the server.
-    if (setting.flag.name != "--api-key") return std::nullopt;
+    if (!setting.flag.is_access_key()) return std::nullopt;
     setting.values.clear();
   } else if (entry.value.is_bool() && setting.flag.arity != Arity::kNone) {
     return Invalid(spelling, " needs a value, and not a boolean; put it in quotes if it is text");

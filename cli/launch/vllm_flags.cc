@@ -93,6 +93,7 @@ constexpr FlagGroup kIgnored[] = {
      "--sparse-indexer-topk-backend= --kv-sharing-fast-prefill --swa-bounded-replay "
      "--enable-hc-sp --engram-config= --cohere-format= --cohere-is-reasoning-model",
      "no supported model has the layers or the format that it is for"},
+    {"--elastic-ep-max-dp-size=", "`shardwell resize` forms as many groups as the workers allow"},
     {"--max-loras= --max-cpu-loras= --max-lora-rank= --max-expert-lora-rank= "
      "--max-lora-cls-labels= --lora-dtype= --lora-split-k-reduction= --lora-target-modules... "
      "--fully-sharded-loras --specialize-active-lora --enable-tower-connector-lora "
@@ -102,7 +103,7 @@ constexpr FlagGroup kIgnored[] = {
      "--cpu-offload-params... --sleep-mode-backend= --sleep-mode-offload-cudagraph "
      "--sleep-preserve-parameter-names... --enable-nccl-comm-suspend "
      "--pp-microbatch-min-tokens= --dcp-comm-backend= --dcp-q-replicate "
-     "--dcp-kv-cache-interleave-size= --cp-kv-cache-interleave-size= --elastic-ep-max-dp-size= "
+     "--dcp-kv-cache-interleave-size= --cp-kv-cache-interleave-size= "
      "--data-parallel-supervisor-port= --dp-supervisor-probe-interval-s= "
      "--dp-supervisor-probe-timeout-s= --dp-supervisor-probe-failure-threshold= "
      "--max-num-inflight-kv-loads= --max-async-kv-loads-per-step= --collect-detailed-traces... "
@@ -142,9 +143,11 @@ constexpr FlagGroup kRefused[] = {
     {"--nnodes=1 --node-rank=0 --headless --headless-client-handshake-address= "
      "--data-parallel-size-local= --data-parallel-rank= --data-parallel-start-rank=0 "
      "--data-parallel-hybrid-lb --data-parallel-external-lb "
-     "--data-parallel-multi-port-external-lb --enable-elastic-ep",
+     "--data-parallel-multi-port-external-lb",
      "one `serve` command runs on one host",
      "run `shardwell coordinator` on one host and `shardwell worker` on each"},
+    {"--enable-elastic-ep", "groups are added and removed by an administrative call",
+     "give --enable-admin-api, and run `shardwell resize`"},
     {"--device-ids=", "GPUs are not chosen by a list", "set CUDA_VISIBLE_DEVICES"},
     {"--cpu-offload-gb=0 --offload-group-size=0", "weights are never offloaded",
      "use --quantization int8 or more ranks"},

@@ -87,10 +87,40 @@ cc_library(
 )
 
 cc_library(
-    name = "access",
-    srcs = ["access.cc"],
-    hdrs = ["access.h"],
+    name = "admin_service",
+    srcs = ["admin_service.cc"],
+    hdrs = ["admin_service.h"],
     deps = [
+        ":inference_service",
+        ":limits",
+        "//base:status",
+        "//coordinator/cluster:engine",
+        "//proto:api",
+    ],
+)
+
+cc_library(
+    name = "message_json",
+    srcs = ["message_json.cc"],
+    hdrs = ["message_json.h"],
+    deps = [
+        "//base:json",
+        "//proto:api",
+    ],
+)
+
+cc_library(
+    name = "access",
+    srcs = [
+        "access.cc",
+        "key_set.cc",
+    ],
+    hdrs = [
+        "access.h",
+        "key_set.h",
+    ],
+    deps = [
+        "//base:host",
         "//base:json",
         "//base:sha256",
         "//base:status",

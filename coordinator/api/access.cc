@@ -1,13 +1,10 @@
 // Loads the API keys, TLS files and allowed origins, and checks requests against them.
 #include "coordinator/api/access.h"
 
-#include <openssl/crypto.h>
-
 #include <algorithm>
-#include <cstdlib>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
+#include "base/host.h"
 #include "base/json.h"
 #include "base/status.h"
 
@@ -19,11 +16,36 @@ constexpr int kCertNone = 0;
 constexpr int kCertOptional = 1;
 constexpr int kCertRequired = 2;
 
+// Returns the value of a Host header without its port.
+std::string HostWithoutPort(std::string_view value) {
+  const size_t colon = value.rfind(':');
+  return absl::AsciiStrToLower(value.ends_with(']') ? value : value.substr(0, colon));
+}
+
+// Listening on loopback does not keep out a web page in this host's browser, or the clients of a
+// proxy on this host. A browser puts Origin on every POST, even that of a form, and no page can
+// remove it. A page whose own name has been made to resolve to loopback sends that name as Host.
+absl::Status CheckComesFromLocalProgram(HeaderLookup header) {
+  const auto deny = [](std::string_view why) {
+    return absl::PermissionDeniedError(absl::StrCat(
+        "without --admin-api-key, only a program on the server's own host may make administrative "
+        "calls, and this one ",
+        why));
+  };
+  if (!header("origin").empty()) return deny("comes from a web page");
+  if (!header("forwarded").empty() || !header("x-forwarded-for").empty())
+    return deny("comes through a proxy");
+  if (const std::string host = header("host"); !host.empty() && !IsLoopback(HostWithoutPort(host)))
+    return deny("is not addressed to localhost or a loopback address");
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-absl::StatusOr<Access> Access::Load(const AccessOptions& options) {
+absl::StatusOr<Access> Access::Load(const AccessOptions& options, const std::string& host) {
   Access access;
-  RETURN_IF_ERROR(access.LoadKeys(options.api_keys));
+  ASSIGN_OR_RETURN(access.api_keys_, KeySet::Load(options.api_keys, "--api-key", kApiKeyVariables));
+  RETURN_IF_ERROR(access.LoadAdminKeys(options, host));
   RETURN_IF_ERROR(access.LoadTls(options));
   const absl::StatusOr<Json> origins = ParseJson(options.allowed_origins);
   if (!origins.ok() || !origins->is_array() ||
@@ -35,22 +57,18 @@ absl::StatusOr<Access> Access::Load(const AccessOptions& options) {
   return access;
 }
 
-// An empty key is an error: it is most likely a secret that was not set, and must not leave the
-// server open.
-absl::Status Access::LoadKeys(std::vector<std::string> keys) {
-  const char* source = "--api-key";
-  for (const char* variable : {"SHARDWELL_API_KEY", "VLLM_API_KEY"}) {
-    if (const char* key = std::getenv(variable); keys.empty() && key != nullptr) {
-      keys.emplace_back(key);
-      source = variable;
-    }
+absl::Status Access::LoadAdminKeys(const AccessOptions& options, const std::string& host) {
+  serves_admin_calls_ = options.enable_admin_api;
+  ASSIGN_OR_RETURN(admin_keys_,
+                   KeySet::Load(options.admin_api_keys, "--admin-api-key", kAdminKeyVariables));
+  if (admin_keys_.SharesKeyWith(api_keys_)) {
+    return Invalid(
+        "--admin-api-key: an admin key is also an API key, so any client could make "
+        "administrative calls; choose a key of its own");
   }
-  for (std::string& key : keys) {
-    absl::StripAsciiWhitespace(&key);
-    if (key.empty() || !std::ranges::all_of(key, absl::ascii_isprint)) {
-      return Invalid(source, ": a key must be printable ASCII, and not empty");
-    }
-    key_digests_.push_back(Sha256().Update(key).Finish());
+  if (serves_admin_calls_ && admin_keys_.empty() && !IsLoopback(host)) {
+    return Invalid("--enable-admin-api needs a key of its own, since --host ", host,
+                   " is not a loopback address; set $SHARDWELL_ADMIN_API_KEY or --admin-api-key");
   }
   return absl::OkStatus();
 }
@@ -67,22 +85,27 @@ absl::Status Access::LoadTls(const AccessOptions& options) {
   return absl::OkStatus();
 }
 
-bool Access::IsKey(std::string_view key) const {
-  const Digest given = Sha256().Update(absl::StripAsciiWhitespace(key)).Finish();
-  return std::ranges::any_of(key_digests_, [&given](const Digest& digest) {
-    return CRYPTO_memcmp(given.data(), digest.data(), digest.size()) == 0;
-  });
-}
-
 absl::Status Access::Check(std::string_view authorization, std::string_view x_api_key) const {
-  constexpr std::string_view kScheme = "Bearer ";
-  if (key_digests_.empty() || IsKey(x_api_key)) return absl::OkStatus();
-  if (absl::StartsWithIgnoreCase(authorization, kScheme) &&
-      IsKey(authorization.substr(kScheme.size()))) {
-    return absl::OkStatus();
-  }
+  if (api_keys_.empty() || api_keys_.IsPresented(authorization, x_api_key)) return absl::OkStatus();
   return absl::UnauthenticatedError(
       "the API key is missing or wrong; send `authorization: Bearer KEY`");
+}
+
+absl::Status Access::CheckAdmin(HeaderLookup header) const {
+  if (!serves_admin_calls_) {
+    return absl::PermissionDeniedError(
+        "administrative calls are off; start the server with --enable-admin-api");
+  }
+  const std::string authorization = header("authorization");
+  const std::string x_api_key = header("x-api-key");
+  if (admin_keys_.empty()) {
+    RETURN_IF_ERROR(CheckComesFromLocalProgram(header));
+    return Annotate(Check(authorization, x_api_key), "this server has an API key and no admin key");
+  }
+  if (admin_keys_.IsPresented(authorization, x_api_key)) return absl::OkStatus();
+  return absl::UnauthenticatedError(
+      "the admin key is missing or wrong; send the server's --admin-api-key as `authorization: "
+      "Bearer KEY`");
 }
 
 bool Access::AllowsOrigin(std::string_view origin) const {

@@ -1,4 +1,4 @@
-// Decides which clients the HTTP and gRPC front ends let in: API keys, TLS and CORS.
+// Decides which clients the HTTP and gRPC front ends let in: API keys, admin keys, TLS and CORS.
 #ifndef SHARDWELL_COORDINATOR_API_ACCESS_H_
 #define SHARDWELL_COORDINATOR_API_ACCESS_H_
 
@@ -6,13 +6,14 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "base/net/tls.h"
-#include "base/sha256.h"
+#include "coordinator/api/key_set.h"
 
 namespace shardwell {
 
-// The flags --api-key, --ssl-* and --allowed-origins.
+// The flags --api-key, --ssl-*, --allowed-origins, --enable-admin-api and --admin-api-key.
 struct AccessOptions {
   // If this is empty, the key is $SHARDWELL_API_KEY or else $VLLM_API_KEY, if one is set.
   std::vector<std::string> api_keys;
@@ -29,30 +30,39 @@ struct AccessOptions {
   std::vector<std::string> admin_api_keys;
 };
 
+// Returns the value of a call's header, given its name in lower case, or "" if it has none.
+using HeaderLookup = absl::FunctionRef<std::string(const std::string&)>;
+
 // The rules of access, checked and ready to apply. It is thread-safe.
 class Access {
  public:
-  // Checks the options and their TLS files. An error names the flag.
-  static absl::StatusOr<Access> Load(const AccessOptions& options);
+  // Checks the options and their TLS files, for a server that listens on `host`. An error names the
+  // flag.
+  static absl::StatusOr<Access> Load(const AccessOptions& options, const std::string& host);
 
   // Checks that the value of the header Authorization or X-Api-Key holds one of the API keys. Any
   // values pass if there are no keys. An error is UNAUTHENTICATED.
   absl::Status Check(std::string_view authorization, std::string_view x_api_key = "") const;
+  // The gate of every administrative call. It checks that such calls are on, and that this one has
+  // an admin key. A server without one listens only on loopback, and then the call must come
+  // straight from a program on this host, and pass Check. An error is PERMISSION_DENIED or
+  // UNAUTHENTICATED.
+  absl::Status CheckAdmin(HeaderLookup header) const;
   // Returns whether a web page from `origin` may call the server.
   bool AllowsOrigin(std::string_view origin) const;
 
   // Returns whether clients need an API key or a certificate.
-  bool authenticates() const { return !key_digests_.empty() || !tls_.ca.empty(); }
+  bool authenticates() const { return !api_keys_.empty() || !tls_.ca.empty(); }
   // Returns the server's TLS files, which are empty if it does not use TLS.
   const TlsFiles& tls() const { return tls_; }
 
  private:
-  bool IsKey(std::string_view key) const;
-  absl::Status LoadKeys(std::vector<std::string> keys);
+  absl::Status LoadAdminKeys(const AccessOptions& options, const std::string& host);
   absl::Status LoadTls(const AccessOptions& options);
 
-  // Keys are compared by digest, so that the time taken reveals nothing of them.
-  std::vector<Digest> key_digests_;
+  KeySet api_keys_;
+  KeySet admin_keys_;
+  bool serves_admin_calls_ = false;
   TlsFiles tls_;
   std::vector<std::string> origins_;
 };

@@ -30,6 +30,10 @@ inline constexpr int kMaxSaltBytes = 1024;
 inline constexpr int kMaxDetokenizedBytes = 64 << 20;
 // A stream ends if its unread output has outgrown its reservation of memory by this much.
 inline constexpr int kMaxUnreservedUnsentBytes = 64 << 20;
+// The largest size that a resize may ask for, as on the command line.
+inline constexpr int kMaxParallelSize = 1024;
+// The largest HTTP body of an administrative call.
+inline constexpr int kMaxAdminBodyBytes = 4096;
 
 }  // namespace shardwell
 

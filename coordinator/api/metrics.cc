@@ -153,6 +153,8 @@ void AddPool(const v1::PoolStatus& pool, const Labels& labels, Exposition& out) 
 void AddGroup(const v1::GroupStatus& group, const Labels& labels, Exposition& out) {
   out.Add("group_ready", "Whether the group serves.", group.state() == "ready", labels);
   out.Add("group_ranks", "The ranks that it has.", group.ranks_size(), labels);
+  out.Add("group_size", "The ranks that it serves or forms with.", group.size(), labels);
+  out.Add("group_full_size", "The ranks that it is meant to have.", group.full_size(), labels);
   out.Add("group_epochs_total", "Times that its ranks began to join.", group.epoch(), labels);
   out.Add("recoveries_total", "Times that it became ready again after a failure.",
           group.recoveries(), labels);
@@ -179,6 +181,13 @@ void AddCluster(const v1::ServerStatus& status, Exposition& out) {
   out.Add("ready", "Whether the server takes requests.", status.ready());
   out.Add("draining", "Whether it is finishing its streams, to stop.", status.draining());
   out.Add("spares", "Workers that have no rank.", status.spares_size());
+  out.Add("tensor_parallel_size", "The ranks in a group, as the flags or the last resize asked.",
+          status.tensor_parallel_size());
+  out.Add("data_parallel_size", "The groups, as the flags or the last resize asked.",
+          status.data_parallel_size());
+  out.Add("resizing", "Whether a resize is in progress.", status.resizing());
+  out.Add("resize_failed", "Whether the last resize was given up.",
+          !status.resize_failure().empty());
   out.Add("resumed_tokens_total", "Tokens of sequences that were taken up again after a move.",
           status.resumed_tokens());
   out.Add("recomputed_tokens_total", "Resumed tokens that no cache had.",

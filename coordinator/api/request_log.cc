@@ -25,6 +25,7 @@ std::string_view CauseOf(const absl::Status& error) {
     case absl::StatusCode::kOutOfRange:
       return "too_large";
     case absl::StatusCode::kUnauthenticated:
+    case absl::StatusCode::kPermissionDenied:
       return "unauthenticated";
     case absl::StatusCode::kNotFound:
     case absl::StatusCode::kUnimplemented:
@@ -90,6 +91,18 @@ void RequestLog::OnEnded(std::string_view id, const Outcome& outcome) const {
     fields.push_back(Explanation(outcome.status));
   }
   LogEvent("request", fields);
+}
+
+void RequestLog::OnAdminCall(const AdminCall& call, const absl::Status& outcome) const {
+  std::vector<LogField> fields = FirstFields(call.id, outcome);
+  fields.push_back({"route", call.route});
+  fields.insert(fields.end(), call.arguments.begin(), call.arguments.end());
+  if (!outcome.ok()) {
+    metrics_.OnRefusal(CauseOf(outcome));
+    fields.push_back({"cause", std::string(CauseOf(outcome))});
+    fields.push_back({"error", Shortened(outcome.message())});
+  }
+  LogEvent("admin", fields);
 }
 
 }  // namespace shardwell

@@ -3,10 +3,13 @@
 #define SHARDWELL_COORDINATOR_API_REQUEST_LOG_H_
 
 #include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "base/log.h"
 #include "coordinator/api/metrics.h"
 #include "proto/shardwell.pb.h"
 
@@ -14,6 +17,14 @@ namespace shardwell {
 
 // Returns the error for a request that a stopping server has no time to finish.
 absl::Status CutError();
+
+// What the log says of an administrative call, beside its outcome.
+struct AdminCall {
+  std::string id;
+  std::string route;
+  // What the call asked for, as far as that has been read.
+  std::vector<LogField> arguments;
+};
 
 // Logs requests, unless --disable-log-requests is given. It never logs a prompt, an answer or a
 // schema. It is thread-safe.
@@ -36,6 +47,9 @@ class RequestLog {
   // sent, so that the client finds its refusal in the metrics.
   void OnRefused(std::string_view id, std::string_view route, const absl::Status& error) const;
   void OnEnded(std::string_view id, const Outcome& outcome) const;
+  // Logs an administrative call, even under --disable-log-requests, and counts it if it was
+  // refused.
+  void OnAdminCall(const AdminCall& call, const absl::Status& outcome) const;
 
  private:
   Metrics& metrics_;

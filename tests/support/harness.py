@@ -112,6 +112,7 @@ class Server(lib.server.Server):
             self.address, [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
         )
         self.stub = shardwell_pb2_grpc.InferenceStub(self.channel)
+        self.admin = shardwell_pb2_grpc.AdminStub(self.channel)
 
     def close(self):
         self.channel.close()
@@ -183,11 +184,12 @@ class Server(lib.server.Server):
         url = self.url + "/v1"
         return openai.OpenAI(base_url=url, api_key=api_key, max_retries=0, http_client=client)
 
-    def http(self, path, body=None):
+    def http(self, path, body=None, headers=None):
         """Sends a GET, or a POST if there is a body. Returns the status and the answer's JSON."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        call = urllib.request.Request(self.url + path, data, headers or {})
         try:
-            with DIRECT.open(self.url + path, data, PATIENCE) as response:
+            with DIRECT.open(call, timeout=PATIENCE) as response:
                 return response.status, json.load(response)
         except urllib.error.HTTPError as error:
             with error:

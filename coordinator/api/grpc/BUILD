@@ -20,6 +20,7 @@ cc_library(
         "//base/net:limits",
         "//base/net:rpc",
         "//coordinator/api:access",
+        "//coordinator/api:admin_service",
         "//coordinator/api:inference_service",
         "//coordinator/api:served_model",
         "//proto:api_grpc",

@@ -1,4 +1,5 @@
-// Sets up the gRPC port, and answers its cheap methods. grpc_call.cc serves the others.
+// Sets up the gRPC port, and answers its cheap and its administrative methods. grpc_call.cc serves
+// the others.
 #include "coordinator/api/grpc/grpc_server.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
@@ -11,11 +12,13 @@
 #include <chrono>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "base/host.h"
 #include "base/net/limits.h"
 #include "base/net/rpc.h"
 #include "base/status.h"
 #include "coordinator/api/access.h"
+#include "coordinator/api/admin_service.h"
 #include "coordinator/api/grpc/grpc_call.h"
 #include "coordinator/api/inference_service.h"
 #include "proto/health.pb.h"
@@ -35,12 +38,19 @@ constexpr int kClientPingTimeoutMs = kStallSeconds * 1000;
 // only just begun, and so have reserved nothing yet.
 constexpr size_t kUnreservedBufferBytes = 256 << 20;
 
-// Checks the API key in the call's metadata.
+// Returns the value of one entry of the call's metadata, or "" if it has none.
+std::string Metadata(const Context& context, const std::string& name) {
+  const auto entry = context.client_metadata().find(name);
+  if (entry == context.client_metadata().end()) return "";
+  return {entry->second.data(), entry->second.size()};
+}
+
 absl::Status CheckAccess(const Access& access, const Context& context) {
-  const auto given = context.client_metadata().find("authorization");
-  return access.Check(given == context.client_metadata().end()
-                          ? ""
-                          : std::string_view(given->second.data(), given->second.size()));
+  return access.Check(Metadata(context, "authorization"));
+}
+
+absl::Status CheckAdminAccess(const Access& access, const Context& context) {
+  return access.CheckAdmin([&context](const std::string& name) { return Metadata(context, name); });
 }
 
 // Receives the calls that CheapMethods leaves to it, and those of methods that do not exist.
@@ -78,27 +88,33 @@ class CheapMethods final
 
   Unary* GetModelInfo(Context* context, const v1::GetModelInfoRequest* /*request*/,
                       v1::ModelInfo* response) override {
-    return Answer(*context, "GetModelInfo", [&] {
+    return Answer(*context, "GetModelInfo", CheckAccess(access_, *context), [&] {
       *response = service_.model().info;
       response->set_max_model_len(service_.MaxModelLen());
+      response->set_tensor_parallel_size(service_.GetStatus().tensor_parallel_size());
     });
   }
 
   Unary* GetStatus(Context* context, const v1::GetStatusRequest* /*request*/,
                    v1::ServerStatus* response) override {
-    return Answer(*context, "GetStatus", [&] { *response = service_.GetStatus(); });
+    // Whoever may begin a resize may also follow it.
+    const absl::Status access_status = CheckAdminAccess(access_, *context).ok()
+                                           ? absl::OkStatus()
+                                           : CheckAccess(access_, *context);
+    return Answer(*context, "GetStatus", access_status, [&] { *response = service_.GetStatus(); });
   }
 
   Unary* GetMetrics(Context* context, const v1::GetMetricsRequest* /*request*/,
                     v1::Metrics* response) override {
-    return Answer(*context, "GetMetrics", [&] { response->set_text(service_.GetMetrics()); });
+    return Answer(*context, "GetMetrics", CheckAccess(access_, *context),
+                  [&] { response->set_text(service_.GetMetrics()); });
   }
 
  private:
-  // `fill` writes the response, if the client has access.
-  Unary* Answer(Context& context, const char* method, const std::function<void()>& fill) const {
+  // `fill` writes the response, if `access_status` is OK.
+  Unary* Answer(Context& context, const char* method, const absl::Status& access_status,
+                const std::function<void()>& fill) const {
     Unary* reactor = context.DefaultReactor();
-    const absl::Status access_status = CheckAccess(access_, context);
     if (access_status.ok()) {
       fill();
     } else {
@@ -114,14 +130,53 @@ class CheapMethods final
   InferenceService& service_;
 };
 
+// Answers the administrative methods, on gRPC's own threads.
+class AdminMethods final : public v1::Admin::CallbackService {
+ public:
+  AdminMethods(const Access& access, AdminService& admin, const RequestLog& log)
+      : access_(access), admin_(admin), log_(log) {}
+
+  grpc::ServerUnaryReactor* Resize(Context* context, const v1::ResizeRequest* request,
+                                   v1::ServerStatus* response) override {
+    return Answer(*context, "Resize", *request, [&](AdminCall& call) -> absl::Status {
+      ASSIGN_OR_RETURN(*response, admin_.Resize(*request, call));
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  // Runs `handle` if the call passes the gate, and logs the outcome.
+  grpc::ServerUnaryReactor* Answer(Context& context, const char* method,
+                                   const google::protobuf::Message& request,
+                                   absl::FunctionRef<absl::Status(AdminCall&)> handle) const {
+    AdminCall call{RandomId(), absl::StrCat("/", v1::Admin::service_full_name(), "/", method)};
+    absl::Status outcome = CheckAdminAccess(access_, context);
+    // To skip a newer client's field would be to do only part of what it asked for.
+    if (!request.GetReflection()->GetUnknownFields(request).empty())
+      outcome.Update(Invalid("the request has a field that this server does not know"));
+    if (outcome.ok()) outcome = handle(call);
+    log_.OnAdminCall(call, outcome);
+    grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
+    reactor->Finish(ToGrpc(outcome));
+    return reactor;
+  }
+
+  const Access& access_;
+  AdminService& admin_;
+  const RequestLog& log_;
+};
+
 }  // namespace
 
 struct GrpcServer::Services {
-  Services(const Access& access, InferenceService& service)
-      : cheap_methods(access, service), large_methods(access, service) {}
+  Services(const Access& access, InferenceService& service, AdminService& admin)
+      : cheap_methods(access, service),
+        large_methods(access, service),
+        admin_methods(access, admin, service.log()) {}
 
   CheapMethods cheap_methods;
   LargeMethods large_methods;
+  AdminMethods admin_methods;
   RpcServer rpc;
 };
 
@@ -133,13 +188,15 @@ GrpcServer::~GrpcServer() {
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Options& options,
                                                               const Access& access,
-                                                              InferenceService& service) {
+                                                              InferenceService& service,
+                                                              AdminService& admin) {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   // Reflection can describe the health service only if its messages are linked into the binary.
   google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
-  auto services = std::make_unique<Services>(access, service);
+  auto services = std::make_unique<Services>(access, service, admin);
   const auto configure = [&](grpc::ServerBuilder& builder) {
+    builder.RegisterService(&services->admin_methods);
     builder.RegisterCallbackGenericService(&services->large_methods);
     builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, options.max_connections);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeTimeoutMs);

@@ -11,10 +11,11 @@
 namespace shardwell {
 
 class Access;
+class AdminService;
 class InferenceService;
 
-// Serves shardwell.v1.Inference, and gRPC's standard health and reflection services, which need no
-// API key. An open stream holds no thread.
+// Serves shardwell.v1.Inference and shardwell.v1.Admin. It also has gRPC's standard health and
+// reflection services, which need no API key. An open stream holds no thread.
 class GrpcServer {
  public:
   struct Options {
@@ -25,10 +26,11 @@ class GrpcServer {
     int max_connections = 0;
   };
 
-  // `access` and `service` must outlive the server.
+  // `access`, `service` and `admin` must outlive the server.
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const Options& options,
                                                            const Access& access,
-                                                           InferenceService& service);
+                                                           InferenceService& service,
+                                                           AdminService& admin);
   // Gives open calls a second to end.
   ~GrpcServer();
 

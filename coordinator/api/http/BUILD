@@ -28,6 +28,8 @@ cc_library(
 cc_library(
     name = "http_routes",
     srcs = [
+        "admin_handlers.cc",
+        "admin_handlers.h",
         "http_handlers.cc",
         "http_handlers.h",
         "http_responder.cc",
@@ -45,7 +47,10 @@ cc_library(
         "//base/net:http_server",
         "//base/net:url",
         "//coordinator/api:access",
+        "//coordinator/api:admin_service",
         "//coordinator/api:inference_service",
+        "//coordinator/api:limits",
+        "//coordinator/api:message_json",
         "//coordinator/api/anthropic",
         "//coordinator/api/openai",
     ],

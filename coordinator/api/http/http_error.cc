@@ -13,8 +13,10 @@ int HttpStatusOf(const absl::Status& error) {
   using Code = absl::StatusCode;
   for (const auto& [code, number] : {std::pair{Code::kInvalidArgument, 400},
                                      {Code::kUnauthenticated, 401},
+                                     {Code::kPermissionDenied, 403},
                                      {Code::kNotFound, 404},
                                      {Code::kUnimplemented, 405},
+                                     {Code::kFailedPrecondition, 409},
                                      {Code::kOutOfRange, 413},
                                      {Code::kResourceExhausted, 429},
                                      {Code::kUnavailable, 503}}) {

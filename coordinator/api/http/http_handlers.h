@@ -11,9 +11,11 @@
 #include "absl/time/clock.h"
 #include "base/net/http_server.h"
 #include "coordinator/api/http/http_error.h"
+#include "coordinator/api/request_log.h"
 
 namespace shardwell {
 
+class AdminService;
 class InferenceService;
 
 inline constexpr std::string_view kModelsPath = "/v1/models";
@@ -21,6 +23,7 @@ inline constexpr std::string_view kModelsPath = "/v1/models";
 // One HTTP request, with the means to answer it.
 struct Exchange {
   InferenceService& service;
+  AdminService& admin;
   HttpCall call;
   std::shared_ptr<HttpReply> reply;
   // The value of --sse-keep-alive-interval.
@@ -30,6 +33,8 @@ struct Exchange {
   // or else a random id.
   std::string id;
   absl::Time arrival = absl::Now();
+  // This is filled in only for an administrative route.
+  AdminCall admin_call;
 };
 
 // Returns whether the request comes from a client of Anthropic's API, by a header that they all

@@ -2,6 +2,7 @@
 #include "coordinator/api/http/http_routes.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "base/status.h"
 #include "coordinator/api/access.h"
 #include "coordinator/api/anthropic/messages_writer.h"
+#include "coordinator/api/http/admin_handlers.h"
 #include "coordinator/api/http/http_handlers.h"
 #include "coordinator/api/http/http_responder.h"
 #include "coordinator/api/inference_service.h"
@@ -20,18 +22,21 @@
 namespace shardwell {
 namespace {
 
+// Who may call a route: anyone, a client that passes Access::Check, or one that passes
+// Access::CheckAdmin.
+enum class Audience : uint8_t { kAnyone, kClients, kAdmins };
+
 struct Route {
   std::string_view method;
   std::string_view path;
   absl::Status (*handle)(Exchange&);
-  // Whether the route needs the API key, if the server has one.
-  bool needs_key = true;
+  Audience audience = Audience::kClients;
 };
 
-constexpr Route kRoutes[] = {{"GET", "/health", ServeHealth, /*needs_key=*/false},
-                             {"GET", "/ready", ServeReady, /*needs_key=*/false},
-                             {"GET", "/version", ServeVersion, /*needs_key=*/false},
-                             {"GET", "/metrics", ServeMetrics, /*needs_key=*/false},
+constexpr Route kRoutes[] = {{"GET", "/health", ServeHealth, Audience::kAnyone},
+                             {"GET", "/ready", ServeReady, Audience::kAnyone},
+                             {"GET", "/version", ServeVersion, Audience::kAnyone},
+                             {"GET", "/metrics", ServeMetrics, Audience::kAnyone},
                              {"GET", kModelsPath, ServeModels},
                              {"POST", "/tokenize", ServeTokenize},
                              {"POST", "/detokenize", ServeDetokenize},
@@ -40,7 +45,20 @@ constexpr Route kRoutes[] = {{"GET", "/health", ServeHealth, /*needs_key=*/false
                              {"POST", "/v1/responses", ServeResponses},
                              {"POST", "/v1/responses/input_tokens", ServeResponsesTokenCount},
                              {"POST", "/v1/messages", ServeMessages},
-                             {"POST", "/v1/messages/count_tokens", ServeMessagesTokenCount}};
+                             {"POST", "/v1/messages/count_tokens", ServeMessagesTokenCount},
+                             {"GET", "/admin/status", ServeAdminStatus, Audience::kAdmins},
+                             {"POST", "/admin/resize", ServeResize, Audience::kAdmins}};
+
+const Route* FindRoute(std::string_view path) {
+  const bool names_model = path.starts_with(absl::StrCat(kModelsPath, "/"));
+  const auto* route = std::ranges::find(kRoutes, names_model ? kModelsPath : path, &Route::path);
+  return route == std::end(kRoutes) ? nullptr : route;
+}
+
+bool IsAdminRoute(std::string_view path) {
+  const Route* route = FindRoute(path);
+  return route != nullptr && route->audience == Audience::kAdmins;
+}
 
 ErrorShape ErrorShapeFor(const HttpCall& call) {
   if (call.path.starts_with("/v1/responses")) return ResponsesError;
@@ -52,7 +70,11 @@ ErrorShape ErrorShapeFor(const HttpCall& call) {
 // Answers with `status` and records the refusal, unless `status` is OK.
 void RefuseIfError(const Exchange& exchange, const absl::Status& status) {
   if (status.ok()) return;
-  exchange.service.log().OnRefused(exchange.id, exchange.call.path, status);
+  if (IsAdminRoute(exchange.call.path)) {
+    exchange.service.log().OnAdminCall(exchange.admin_call, status);
+  } else {
+    exchange.service.log().OnRefused(exchange.id, exchange.call.path, status);
+  }
   SendError(status, exchange.error_shape, *exchange.reply);
 }
 
@@ -70,12 +92,6 @@ bool HandleCors(const Access& access, const HttpCall& call, HttpReply& reply) {
   return true;
 }
 
-const Route* FindRoute(std::string_view path) {
-  const bool names_model = path.starts_with(absl::StrCat(kModelsPath, "/"));
-  const auto* route = std::ranges::find(kRoutes, names_model ? kModelsPath : path, &Route::path);
-  return route == std::end(kRoutes) ? nullptr : route;
-}
-
 absl::Status NoRouteError(std::string_view path) {
   if (!path.starts_with("/v1/responses/"))
     return absl::NotFoundError(absl::StrCat("there is no route ", path));
@@ -84,14 +100,17 @@ absl::Status NoRouteError(std::string_view path) {
       "each response's `output`, and send it back in `input`");
 }
 
-// Checks what the headers alone decide: the route, the API key, and whether the server is stopping.
+// Checks what the headers alone decide: the route, the key, and whether the server is stopping.
 absl::Status Admit(const Access& access, const InferenceService& service, const HttpCall& call) {
   const Route* route = FindRoute(call.path);
   if (route == nullptr) return NoRouteError(call.path);
   if (route->method != call.method)
     return absl::UnimplementedError(absl::StrCat(call.path, " takes ", route->method));
-  if (route->needs_key)
+  if (route->audience == Audience::kClients)
     RETURN_IF_ERROR(access.Check(call.Header("authorization"), call.Header("x-api-key")));
+  if (route->audience == Audience::kAdmins)
+    RETURN_IF_ERROR(
+        access.CheckAdmin([&call](const std::string& name) { return call.Header(name); }));
   return call.method == "GET" ? absl::OkStatus() : service.CheckAdmission();
 }
 
@@ -108,6 +127,7 @@ void Dispatch(const Access& access, Exchange exchange) {
   exchange.id = call.Header("x-request-id");
   if (exchange.id.empty() || !IsRequestId(exchange.id)) exchange.id = RandomId();
   exchange.reply->AddHeader("X-Request-Id", exchange.id);
+  if (IsAdminRoute(call.path)) exchange.admin_call = {exchange.id, call.path};
   exchange.error_shape = ErrorShapeFor(call);
   // Anthropic's clients know the id by another header.
   if (exchange.error_shape == AnthropicError) exchange.reply->AddHeader("Request-Id", exchange.id);
@@ -127,13 +147,14 @@ void Dispatch(const Access& access, Exchange exchange) {
 }  // namespace
 
 HttpServer::Handlers HttpRoutes(const Access& access, InferenceService& service,
-                                absl::Duration keep_alive_interval) {
+                                AdminService& admin, absl::Duration keep_alive_interval) {
   return {
       .admit = [&access, &service](const HttpCall& call) { return Admit(access, service, call); },
       .request =
-          [&access, &service, keep_alive_interval](HttpCall call,
-                                                   std::shared_ptr<HttpReply> reply) {
-            Dispatch(access, {service, std::move(call), std::move(reply), keep_alive_interval});
+          [&access, &service, &admin, keep_alive_interval](HttpCall call,
+                                                           std::shared_ptr<HttpReply> reply) {
+            Dispatch(access,
+                     {service, admin, std::move(call), std::move(reply), keep_alive_interval});
           }};
 }
 

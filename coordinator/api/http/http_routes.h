@@ -8,13 +8,14 @@
 namespace shardwell {
 
 class Access;
+class AdminService;
 class InferenceService;
 
-// Returns the handlers of OpenAI's, Anthropic's and vLLM's routes. A stream that is silent for
-// `keep_alive_interval` gets a keep-alive, unless that is zero. `access` and `service` must outlive
-// the server.
+// Returns the handlers of OpenAI's, Anthropic's and vLLM's routes, and of the administrative ones.
+// A stream that is silent for `keep_alive_interval` gets a keep-alive, unless that is zero.
+// `access`, `service` and `admin` must outlive the server.
 HttpServer::Handlers HttpRoutes(const Access& access, InferenceService& service,
-                                absl::Duration keep_alive_interval);
+                                AdminService& admin, absl::Duration keep_alive_interval);
 
 }  // namespace shardwell
 
