@@ -10,6 +10,12 @@ device: cuda
 tensorParallelSize: 1
 # The number of groups.
 dataParallelSize: 1
+# A group that loses a rank and has no spare goes on with as few ranks as this. With 0, it waits for
+# a worker instead.
+minTensorParallelSize: 0
+# Whether the coordinator serves administrative calls, such as that of `shardwell resize`. They need
+# the key admin-api-key in the Secret that secrets.keys names.
+enableAdminApi: false
 # Extra flags for `shardwell coordinator`, as strings, such as ["--max-model-len", "32768"].
 args: []
 # How long a pod keeps serving after it is told to stop. Its grace period is a minute longer.
@@ -27,7 +33,8 @@ image:
 
 # The names of Secrets that you create. The chart contains no secret itself.
 secrets:
-  # This Secret has the keys cluster-token and api-key, and hf-token for a gated model.
+  # This Secret has the keys cluster-token and api-key, hf-token for a gated model, and
+  # admin-api-key for enableAdminApi.
   keys: shardwell
   # Turn this off only if a gateway in front of the server authenticates clients.
   requireApiKey: true

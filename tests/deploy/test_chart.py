@@ -15,6 +15,8 @@ APPLY = "kubectl apply --validate=strict --warnings-as-errors --dry-run=server -
 # Values that set every option of the chart.
 EVERYTHING = {
     "args": ["--served-model-name", "a: b # $(HOME) $$ 'é'\n", "--max-model-len", "1000000"],
+    "minTensorParallelSize": 2,
+    "enableAdminApi": True,
     "image": {"tag": "1.10", "pullSecrets": ["123"]},
     "secrets": {"requireApiKey": False, "clientTls": "front"},
     "coordinator": {"nodeSelector": {"pool": "small"}, "tolerations": [{"operator": "Exists"}]},
@@ -145,6 +147,8 @@ def test_every_setting_at_once_under_the_longest_name(kube):
     coordinator, worker = (d["spec"]["template"]["spec"] for d in of_kind(text, "Deployment"))
     words = [expand(word, {"HOME": "/tmp"}) for word in coordinator["containers"][0]["args"]]
     assert words[-4:] == EVERYTHING["args"]
+    assert {"--min-tensor-parallel-size=2", "--enable-admin-api"} <= set(words)
+    assert "admin-api-key" in str(coordinator) and "admin-api-key" not in str(worker)
     # The cap leaves room for each of the two groups to overshoot it by an eighth.
     assert "--cache-store-size=1638400000MiB" in words
     assert worker["containers"][0]["resources"]["limits"] == {"rdma/ib": 1, "nvidia.com/gpu": 8}
@@ -152,6 +156,12 @@ def test_every_setting_at_once_under_the_longest_name(kube):
     assert [c["spec"]["storageClassName"] for c in of_kind(text, "PersistentVolumeClaim")] == [
         "nfs"
     ]
+
+
+def test_the_values_of_an_earlier_release_still_serve(kube):
+    """`helm upgrade --reuse-values` gives the chart no default for a setting that is newer."""
+    earlier = render(kube, minTensorParallelSize=None, enableAdminApi=None)
+    assert earlier.returncode == 0 and earlier.stdout == render(kube).stdout
 
 
 def test_the_manuals_command_for_gpus(kube):
@@ -188,6 +198,10 @@ def test_an_upgrade_adds_a_group_and_leaves_the_running_workers(kube, store):
         ({"device": "gpu"}, "/device"),
         ({"args": ["--max-model-len", 4096]}, "/args/1"),
         ({"args": ["--tensor_parallel_size=2"]}, "use tensorParallelSize"),
+        ({"minTensorParallelSize": 5}, "must not exceed tensorParallelSize 4"),
+        ({"args": ["--enable-admin-api"]}, "use enableAdminApi"),
+        ({"args": ["--admin_api_key=k"]}, "use secrets.keys"),
+        ({"env": [{"name": "SHARDWELL_ADMIN_API_KEY", "value": "k"}]}, "use secrets.keys"),
         ({"workers": {"ranksPerPod": 6}}, "must divide tensorParallelSize 4"),
         ({"dataParallelSize": 3}, "must divide the 12 ranks"),
         ({"workers": {"rankPorts": {"first": 50000}}}, "needs first and last"),

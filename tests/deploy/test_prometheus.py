@@ -85,9 +85,26 @@ def dashboard_queries(node):
     return [re.sub(r"\$(\w+)", lambda name: values[name[1]], query) for query in queries]
 
 
+def resize(node, key, **sizes):
+    """Asks for a resize with this key of the chart's Secret, and returns the answer."""
+    url = "https://{}:{}/admin/resize".format(*node.endpoint("shardwell", "http"))
+    header = f"Authorization: Bearer {node.secret('shardwell')[key]}"
+    return json.loads(node.client.run(f"curl -sk {url} -H '{header}' -d @-", json.dumps(sizes)))
+
+
 def test_every_query_finds_its_series_and_alerts_follow_failures(node, tmp_path):
-    install(node, "cpu-trial", monitoring={"enabled": True}, secrets={"clientTls": "front"})
+    install(
+        node,
+        "cpu-trial",
+        monitoring={"enabled": True},
+        secrets={"clientTls": "front"},
+        tensorParallelSize=3,
+        minTensorParallelSize=2,
+        workers={"ranksPerPod": 1, "sparesPerPod": 0},
+        enableAdminApi=True,
+    )
     node.client.run(CERTIFICATE)
+    node.client.run_manual_block("admin-api-key")
     node.sync()
     node.wait_until_ready()
     with prometheus(node, tmp_path) as ask:
@@ -107,7 +124,13 @@ def test_every_query_finds_its_series_and_alerts_follow_failures(node, tmp_path)
             assert selectors and all(map(finds, selectors)), query
         wait_for(lambda: not alerts())
         assert {rule["health"] for rule in ask("rules")["groups"][0]["rules"]} == {"ok"}
-        node.running("worker")[0].signal(signal.SIGKILL)
+        first, second, _ = node.running("worker")
+        first.signal(signal.SIGKILL)
+        wait_for(lambda: alerts() == {"ShardwellGroupBelowSize"})
+        assert resize(node, "api-key", tensor_parallel_size=2)["error"]["code"] == 401
+        assert resize(node, "admin-api-key", tensor_parallel_size=2)["tensor_parallel_size"] == 2
+        wait_for(lambda: not alerts())
+        second.signal(signal.SIGKILL)
         wait_for(lambda: alerts() == {"ShardwellNotReady", "ShardwellGroupDown"})
         node.running("coordinator")[0].signal(signal.SIGKILL)
         wait_for(lambda: alerts() == {"ShardwellDown"})

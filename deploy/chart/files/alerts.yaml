@@ -20,6 +20,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Group {{ $labels.group }} lacks ranks, or they cannot join. See `shardwell status`.
+      - alert: ShardwellGroupBelowSize
+        expr: shardwell_group_size{job="shardwell"} < shardwell_group_full_size{job="shardwell"}
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Group {{ $labels.group }} has shrunk to size {{ $value }} for want of workers. See `shardwell status`.
       - alert: ShardwellRanksKeepFailing
         expr: increase(shardwell_recoveries_total{job="shardwell"}[30m]) > 3
         labels: {severity: warning}

@@ -13,6 +13,10 @@
 {{- fail (printf "workers.ranksPerPod %d must divide the %d ranks of all groups" $perPod $ranks) }}
 {{- end }}
 
+{{- if gt (int .Values.minTensorParallelSize) $size }}
+{{- fail (printf "minTensorParallelSize %d must not exceed tensorParallelSize %d" (int .Values.minTensorParallelSize) $size) }}
+{{- end }}
+
 {{- with .Values.workers.rankPorts }}
 {{- if or (not .first) (lt (sub .last .first) 1000) }}
 {{- fail "workers.rankPorts needs first and last, at least 1000 apart: every connection of the pod takes one" }}
@@ -34,6 +38,8 @@
   "--model" "model" "--device" "device" "--spares" "workers.sparesPerPod or workers.sparePods"
   "--tensor-parallel-size" "tensorParallelSize" "-tp" "tensorParallelSize"
   "--data-parallel-size" "dataParallelSize" "-dp" "dataParallelSize"
+  "--min-tensor-parallel-size" "minTensorParallelSize"
+  "--enable-admin-api" "enableAdminApi" "--admin-api-key" "secrets.keys"
   "--shutdown-timeout" "shutdownSeconds" "--download-dir" "modelCache"
   "--cache-store" "store.type" "--cache-store-size" "store.gibibytes"
   "--api-key" "secrets.keys" "--ssl-certfile" "secrets.clientTls"
@@ -49,6 +55,7 @@
 {{- $variables := dict
   "HOME" "no other" "HF_HOME" "modelCache" "XDG_CACHE_HOME" "modelCache" "POD_IP" "another name"
   "HF_TOKEN" "secrets.keys" "SHARDWELL_API_KEY" "secrets.keys" "SHARDWELL_CLUSTER_TOKEN" "secrets.keys"
+  "SHARDWELL_ADMIN_API_KEY" "secrets.keys"
   "NCCL_SOCKET_IFNAME" "workers.ncclInterface" "NVIDIA_VISIBLE_DEVICES" "workers.ranksPerPod" }}
 {{- range $entry := .Values.env }}
 {{- with get $variables $entry.name }}

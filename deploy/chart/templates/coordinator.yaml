@@ -31,6 +31,12 @@ spec:
             - {{ print "--host=" .Values.listenAddress | quote }}
             - --tensor-parallel-size={{ int .Values.tensorParallelSize }}
             - --data-parallel-size={{ int .Values.dataParallelSize }}
+            {{- with .Values.minTensorParallelSize }}
+            - --min-tensor-parallel-size={{ int . }}
+            {{- end }}
+            {{- if .Values.enableAdminApi }}
+            - --enable-admin-api
+            {{- end }}
             {{- if ge (include "shardwell.ranksPerPod" . | int) (int .Values.tensorParallelSize) }}
             - --single-host-groups
             {{- end }}
@@ -53,6 +59,11 @@ spec:
             - name: SHARDWELL_API_KEY
               valueFrom:
                 secretKeyRef: {name: {{ quote .Values.secrets.keys }}, key: api-key}
+            {{- end }}
+            {{- if .Values.enableAdminApi }}
+            - name: SHARDWELL_ADMIN_API_KEY
+              valueFrom:
+                secretKeyRef: {name: {{ quote .Values.secrets.keys }}, key: admin-api-key}
             {{- end }}
             {{- include "shardwell.env" . | nindent 12 }}
           ports:
