@@ -29,9 +29,9 @@ SAMPLED = {"ignore_eos": True, "temperature": 1, "seed": 7, "logprobs": 1, "freq
 LONG_STREAMS = {"max_num_seqs": 4, "kv_cache_memory_bytes": "200MB"}
 
 
-def soak(model, *words):
-    """Runs tools/soak, which must pass. Skips the test if it needs namespaces and has none."""
-    command = [sys.executable, ROOT / "tools/soak", "--binary", BINARY, "--model", model, *words]
+def soak(model, *words, tool="soak"):
+    """Runs a soak, which must pass. Skips the test if it needs namespaces and has none."""
+    command = [sys.executable, ROOT / "tools" / tool, "--binary", BINARY, "--model", model, *words]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if "cannot make network namespaces" in result.stderr:
         pytest.skip(result.stderr.strip())
@@ -45,6 +45,13 @@ def test_chat_model_under_kills_and_freezes_in_every_phase(chat_model):
 
 def test_chat_model_across_hosts_under_partitions(chat_model):
     soak(chat_model, "--rounds", "4", "--hosts")
+
+
+def test_from_four_ranks_to_two_and_back_under_kills_and_freezes(long_llama, request):
+    """`tools/test --full` asks for many rounds, and those run a real model."""
+    rounds = os.environ.get("SHRINK_SOAK_ROUNDS")
+    model = request.getfixturevalue("chat_model") if rounds else long_llama
+    soak(model, "--rounds", rounds or "2", tool="soak-shrink")
 
 
 class OpenStream:

@@ -1,1 +1,1 @@
-"""The benchmarks, the soak test and the MTP distiller. Their entry points are in tools/."""
+"""The benchmarks, the soak tests and the MTP distiller. Their entry points are in tools/."""

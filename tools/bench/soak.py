@@ -31,11 +31,11 @@ LOCAL_FAULTS = ["kill", "freeze"]
 NETWORK_FAULTS = ["partition", "split"]
 
 
-def start_streams(server: Server, salt: str) -> list[Stream]:
+def start_streams(server: Server, salt: str, **overrides: object) -> list[Stream]:
     """Starts the same requests every time. Some fill a block of the store, by prompt or output."""
     rng = random.Random(0)
     lengths = [140, 120, 115] + [rng.randrange(2, 40) for _ in range(STREAMS - 3)]
-    fields = {"max_tokens": OUTPUT_TOKENS, "temperature": 0.9, "frequency_penalty": 0.3}
+    fields = {"max_tokens": OUTPUT_TOKENS, "temperature": 0.9, "frequency_penalty": 0.3} | overrides
     return [
         Stream(server.url, rng.choices(range(20, 120), k=n), seed=seed, cache_salt=salt, **fields)
         for seed, n in enumerate(lengths)
@@ -143,16 +143,22 @@ def plan(args: argparse.Namespace) -> Iterator[tuple[str, str, int]]:
         yield fault, PHASES[number % len(PHASES)], rng.randrange(2)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def new_parser(description: str, rounds: int) -> argparse.ArgumentParser:
+    """Returns a parser with the flags that every soak has."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--rounds", type=int, default=rounds)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--heartbeat", default="2s", help="the server's --heartbeat-timeout")
+    parser.add_argument("--binary", help="this tree's by default")
+    return parser
+
+
+def main() -> None:
+    parser = new_parser(__doc__, rounds=100)
     parser.add_argument("--hosts", action="store_true", help="a network namespace for each worker")
     parser.add_argument("--fault", action="append", choices=LOCAL_FAULTS + NETWORK_FAULTS)
-    parser.add_argument("--heartbeat", default="2s", help="the server's --heartbeat-timeout")
     parser.add_argument("--step-timeout", default="8s", help="the server's, under --hosts")
-    parser.add_argument("--binary", help="this tree's by default")
     args = parser.parse_args()
     if not args.hosts and set(args.fault or []) & set(NETWORK_FAULTS):
         parser.error("that fault needs --hosts")

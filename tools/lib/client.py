@@ -55,7 +55,9 @@ class Stream(threading.Thread):
         self._body = {"prompt": prompt, "stream": True, "return_token_ids": True} | fields
         self.tokens: list[int] = []
         self.times: list[float] = []  # The time.monotonic() at which each token arrived.
+        self.logprobs: list[float] = []  # Each token's own, if the request asks for logprobs.
         self.text = ""
+        self._cancelled = False
         self.error: object = "it broke off"  # The stream's closing event clears this.
         self.start()
 
@@ -64,6 +66,9 @@ class Stream(threading.Thread):
         try:
             with DIRECT.open(self._url + "/v1/completions", body, STREAM_TIMEOUT) as response:
                 for line in response:
+                    if self._cancelled:
+                        self.error = None
+                        return
                     if line.startswith(b"data: [DONE]"):
                         self.error = None
                     elif line.startswith(b"data: {"):
@@ -78,6 +83,12 @@ class Stream(threading.Thread):
             self.times += [time.monotonic()] * len(choice["token_ids"])
             self.tokens += choice["token_ids"]
             self.text += choice["text"]
+            if choice.get("logprobs"):
+                self.logprobs += choice["logprobs"]["token_logprobs"]
+
+    def cancel(self) -> None:
+        """Has the stream close its connection, without an error, when its next line arrives."""
+        self._cancelled = True
 
     def result(self) -> tuple[list[int], str]:
         """Waits for the stream to end, and returns its tokens and text. Raises if it failed."""
