@@ -43,8 +43,7 @@ absl::Status CheckSeat(const rank::Seat& seat, const rank::Assign& assign,
                        const ModelConfig& config) {
   RETURN_IF_ERROR(Require(seat.size() >= 1 && seat.host_ranks() >= 1, "a number of ranks"));
   RETURN_IF_ERROR(Require(Within(seat.rank(), 0, seat.size() - 1), "a rank"));
-  (void)assign;
-  return CheckTensorParallelSize(config, seat.size());
+  return CheckTensorParallelSize(config, seat.size(), assign.expert_parallel());
 }
 
 absl::Status UnfitForEpoch() {
