@@ -27,22 +27,39 @@ cc_library(
     ],
 )
 
+# This is a library so that it is optimised, which a test's own files are not.
+cc_library(
+    name = "random_run",
+    srcs = [
+        "random_run.cc",
+        "size_monitor.cc",
+    ],
+    hdrs = [
+        "random_run.h",
+        "size_monitor.h",
+    ],
+    deps = [
+        ":simulator",
+        "//base:types",
+        "//base/testing",
+        "//proto:api",
+        "@prebuilt//:absl",
+    ],
+)
+
 cc_test(
     name = "cluster_test",
     srcs = [
         "cluster_fixture.h",
         "faults_test.cc",
         "gpu_groups_test.cc",
-        "random_run.cc",
-        "random_run.h",
         "resize_test.cc",
         "scenarios_test.cc",
         "sharing_test.cc",
         "shrink_test.cc",
-        "size_monitor.cc",
-        "size_monitor.h",
     ],
     deps = [
+        ":random_run",
         ":simulator",
         "//base:types",
         "//base/testing",

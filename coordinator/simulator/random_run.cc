@@ -27,13 +27,15 @@ class Scenario {
   }
 
   void Run() {
-    for (int i = options_.size * options_.groups + Below(3); i > 0; --i) {
+    // A group shrinks only if there is no spare.
+    const int spares = changes_sizes_ && Below(3) > 0 ? 0 : Below(3);
+    for (int i = options_.size * options_.groups + spares; i > 0; --i) {
       ScheduleAction(Below(1500), [this, host = RandomHost(i)] { sim_.Start(host); });
     }
     for (int step = 0; step < 2500 && !testing::Test::HasFailure(); ++step) {
-      if (step > 400 && Below(25) == 0) Submit();
+      if (step > 400 && Below(changes_sizes_ ? 60 : 25) == 0) Submit();
       if (step > 400 && !faultless_ && Below(fault_period_) == 0) InjectFault();
-      if (changes_sizes_ && Below(200) == 0) Resize();
+      if (changes_sizes_ && Below(resize_period_) == 0) Resize();
       Advance();
     }
     if (changes_sizes_ && !AllGroupsCanForm()) AddHostForAllGroups();
@@ -135,7 +137,7 @@ class Scenario {
     const auto workers = static_cast<int>(std::ranges::distance(sim_.cluster().roster()));
     const int ranks = Below(8) == 0 ? Below(kMaxFakeSize + 2) : 1 + Below(4);
     const int most_groups = Below(8) == 0 ? 4 : std::clamp(workers / std::max(ranks, 1), 1, 4);
-    monitor_.Resize({ranks, 1 + Below(most_groups)});
+    monitor_.Resize({ranks, Below(3) > 0 ? most_groups : 1 + Below(most_groups)});
   }
 
   // Starts workers enough for all groups, whatever the kinds and the hosts of the others.
@@ -302,7 +304,8 @@ class Scenario {
   const Simulator::Options options_ = RandomOptions();
   const FakeHost typical_host_ = RandomMemory();
   const bool mixed_ = Below(4) == 0;
-  const int fault_period_ = 80 + Below(400);
+  const int fault_period_ = 80 + Below(changes_sizes_ ? 200 : 400);
+  const int resize_period_ = faultless_ || Below(2) == 0 ? 200 : 2000;
   std::array<std::array<TokenId, 300>, 3> documents_{};
   Simulator sim_;
   Totals& totals_;

@@ -143,13 +143,14 @@ void Simulator::RunWorker(SimulatedProcess& process) {
     process.next_heartbeat = now + options_.timeouts.heartbeat / 5;
     process.worker.outbox.emplace_back().mutable_heartbeat();
   }
-  for (rank::WorkerMessage& message : std::exchange(process.worker.outbox, {})) {
+  for (rank::WorkerMessage& message : process.worker.outbox) {
     if (process.corrupts_messages && world_.Below(8) == 0) {
       process.to_coordinator.emplace_back(RandomArrivalTime(), message);
     }
     if (process.corrupts_messages && world_.Below(8) == 0) Mutate(message, world_.random);
     process.to_coordinator.emplace_back(RandomArrivalTime(), std::move(message));
   }
+  process.worker.outbox.clear();
 }
 
 // Gives the cluster the worker's messages that have arrived, and returns whether any was not a

@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "base/testing/testing.h"
 
@@ -56,7 +57,7 @@ void SizeMonitor::Observe() {
 void SizeMonitor::ObserveGroup(const Group& group) {
   SeenGroup seen{.size = group.size(), .ready = group.accepts_requests()};
   for (const Group::Seat& seat : group.seats()) {
-    if (seat.holder != nullptr) seen.holders.insert(seat.holder->id);
+    if (seat.holder != nullptr) seen.holders.push_back(seat.holder->id);
   }
   if (group.active()) {
     ASSERT_GE(group.size(), options_.min_size);
@@ -73,14 +74,14 @@ void SizeMonitor::ObserveGroup(const Group& group) {
 void SizeMonitor::CheckGrowth(const SeenGroup& before, const SeenGroup& after) {
   if (sim_.faults().size() != faults_) return;
   for (const auto& [id, member] : sim_.cluster().roster()) {
-    if (member.serves_until && before.holders.contains(id)) return;
+    if (member.serves_until && absl::c_contains(before.holders, id)) return;
   }
   ++changes_.growths;
   // A worker may have become a spare just after the observation before that which saw it.
   const absl::Time latest =
       sim_.world().clock.now - options_.timeouts.grow_delay + Simulator::kTimeSlice;
   for (const WorkerId id : after.holders) {
-    if (before.holders.contains(id)) continue;
+    if (absl::c_contains(before.holders, id)) continue;
     ASSERT_TRUE(spare_since_.contains(id));
     ASSERT_LE(spare_since_[id], latest) << "a group grew within the grow delay";
   }

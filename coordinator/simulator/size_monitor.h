@@ -5,9 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <set>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "coordinator/simulator/simulator.h"
 
 namespace shardwell {
@@ -44,7 +43,7 @@ class SizeMonitor {
   struct SeenGroup {
     int size = 0;
     bool ready = false;
-    std::set<WorkerId> holders;
+    absl::InlinedVector<WorkerId, kMaxFakeSize> holders;
   };
 
   void ObserveGroup(const Group& group);
