@@ -43,6 +43,15 @@ TEST_F(ReadinessTest, ASpareIsReadyButNotWhileItLoads) {
   EXPECT_THAT(changes_, ElementsAre(true, false, true));
 }
 
+TEST_F(ReadinessTest, AWorkerWhoseLoadIsCalledOffIsReadyAsASpare) {
+  SendFingerprint();
+  ReceiveSeat(1);
+  rank::CoordinatorMessage message;
+  message.mutable_unload();
+  readiness_.OnReceived(message);
+  EXPECT_THAT(changes_, ElementsAre(true, false, true));
+}
+
 TEST_F(ReadinessTest, OnlyTheLastSeatCounts) {
   ReceiveSeat(1);
   ReceiveSeat(2);

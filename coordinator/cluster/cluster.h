@@ -118,6 +118,7 @@ class Cluster {
   SizingContext MakeSizingContext();
   absl::Status OnOutOfMemory(Member& member, const rank::Failure& failure);
   void AdjustSizes();
+  void UnloadUselessSlices();
 
   const ClusterOptions options_;
   const Clock& clock_;

@@ -69,6 +69,22 @@ void Cluster::AdjustSizes() {
   if (resizer_.resizing() || std::ranges::any_of(groups_, &Group::reloading_by_plan)) {
     dispatcher_.RenewPatience();
   }
+  dispatcher_.HoldRequestsBeyond(draining() ? std::nullopt : resizer_.old_pool_tokens());
+  if (phase_ == Phase::kOpen) UnloadUselessSlices();
+}
+
+// A spare may come with a slice of a size that no group has any more. That would never be used, and
+// may be in the way of the ranks on its host.
+void Cluster::UnloadUselessSlices() {
+  for (Member* spare : roster_.Spares()) {
+    const int size = spare->held.size;
+    const auto could_use = [size](const Group& group) {
+      return group.size() == size || group.full_size() == size;
+    };
+    if (size != 0 && spare->preloads_for == nullptr && std::ranges::none_of(groups_, could_use)) {
+      spare->QueueUnload();
+    }
+  }
 }
 
 }  // namespace shardwell

@@ -255,6 +255,9 @@ absl::Status Dispatcher::ExplainMisfit(const Request& request, const absl::Statu
 // give other tokens, and takes a group with its numerics id if one is ready. A suspect waits a
 // while for its own group, so as not to bring down one more.
 absl::StatusOr<Group*> Dispatcher::Route(const Request& request) const {
+  if (request.last_group == nullptr && hold_beyond_ && request.pool_tokens > *hold_beyond_) {
+    return nullptr;
+  }
   const bool may_wait =
       clock_.now == patience_renewed_at_ ||
       clock_.now - std::max(request.unplaced_at, patience_renewed_at_) < timeouts_.recovery;

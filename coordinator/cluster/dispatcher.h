@@ -58,6 +58,8 @@ class Dispatcher {
   // Starts anew the time for which requests wait for a group that suits them. Call it while the
   // groups are away for a reason that is no failure.
   void RenewPatience() { patience_renewed_at_ = clock_.now; }
+  // Has new requests wait that need a pool of more than `tokens`, even if some group has one.
+  void HoldRequestsBeyond(std::optional<int64_t> tokens) { hold_beyond_ = tokens; }
 
   // Returns the most tokens that a pool must hold for any request that a group has had.
   int64_t LongestRequest() const;
@@ -151,6 +153,7 @@ class Dispatcher {
   std::optional<Isolation> isolation_;
   // The number of times that any request has been given to a group.
   uint64_t assignments_ = 0;
+  std::optional<int64_t> hold_beyond_;
   absl::Time patience_renewed_at_ = absl::InfinitePast();
 };
 

@@ -118,6 +118,10 @@ void Resizer::Begin(Sizes sizes) {
   failure_.clear();
   if (sizes == target_) return;
   cluster_.news("resizing to " + Describe(sizes));
+  for (const Group& group : cluster_.groups) {
+    if (group.epoch() == nullptr) continue;
+    old_pool_tokens_ = std::max(old_pool_tokens_.value_or(0), group.pool_tokens());
+  }
   SetTarget(sizes);
 }
 
@@ -262,8 +266,10 @@ void Resizer::Finish() {
   cluster_.news("the cluster now has " + Describe(target_));
   settled_ = target_;
   resizing_ = false;
-  // A slice of another size is of no use, and may be in the way of the ranks on its host.
-  for (Member* spare : cluster_.roster.Spares()) spare->QueueUnload();
+  old_pool_tokens_.reset();
+  for (Member* spare : cluster_.roster.Spares()) {
+    if (spare->preloads_for != nullptr) spare->QueueUnload();
+  }
 }
 
 }  // namespace shardwell

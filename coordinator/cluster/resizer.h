@@ -47,6 +47,9 @@ class Resizer {
   Sizes settled() const { return settled_; }
   bool resizing() const { return resizing_; }
   bool going_back() const { return resizing_ && target_ == settled_; }
+  // During a resize, returns the most tokens of one sequence that the old pools held, if any group
+  // was ready. A longer request would have nowhere to run if the resize went back.
+  std::optional<int64_t> old_pool_tokens() const { return old_pool_tokens_; }
   // Returns why the last resize was given up, or an empty string if it was not.
   const std::string& failure() const { return failure_; }
 
@@ -75,6 +78,7 @@ class Resizer {
   Sizes settled_ = target_;
   bool resizing_ = false;
   GroupSet reached_;
+  std::optional<int64_t> old_pool_tokens_;
   // When the last step was taken, and since when the resize has been waiting for anything but
   // loads.
   absl::Time stepped_at_;

@@ -42,7 +42,7 @@ class Scenario {
     // No more faults are injected, so the cluster must recover and finish every request.
     for (int step = 0; !(actions_.empty() && HasSettled()) && !testing::Test::HasFailure();
          ++step) {
-      ASSERT_LT(step, 60000) << "no progress: " << sim_.Status().DebugString();
+      ASSERT_LT(step, 60000) << "no progress: " << sim_.Status().ShortDebugString();
       Advance();
     }
     if (!corrupts_messages_) CheckOutcome();

@@ -181,6 +181,29 @@ TEST_F(ResizeTest, NoStreamIsLeftWithoutAPoolThatHoldsIt) {
   AwaitSizes({2, 2});
 }
 
+TEST_F(ResizeTest, ARequestThatOnlyTheNewPoolsHoldWaitsUntilTheyAreThereToStay) {
+  for (const bool fails : {false, true}) {
+    StartCluster({.size = 2, .groups = 2, .memory = kGivenPool}, "aaaaaaaa");
+    if (fails) sim_->processes().back().worker.stolen_memory = FakeHost().memory;
+    EXPECT_OK(Resize(4, 2));
+    ASSERT_TRUE(sim_->RunUntil([&] { return ReadySizes()[0] == 4; }));
+    const SimulatedStream& stream = Submit(200, 700);
+    ASSERT_TRUE(sim_->RunUntil([&] { return stream.end.has_value(); }));
+    EXPECT_EQ(stream.tokens.size(), fails ? 0 : 700);
+  }
+}
+
+TEST_F(ResizeTest, ASpareThatReturnsWithASliceOfTheOldSizeFreesIt) {
+  StartCluster({.size = 2}, "aaa");
+  SimulatedProcess& sleeper = Rank(0);
+  sleeper.frozen = true;
+  sim_->RunFor(absl::Seconds(3));
+  ServesThroughout(1, 1);
+  sleeper.frozen = false;
+  sim_->RunFor(absl::Seconds(1));
+  EXPECT_EQ(SlicesHeld(), 1);
+}
+
 TEST_F(ResizeTest, ItGoesBackIfThePoolTurnsOutTooSmallForAnOpenStream) {
   const FakeHost gpu{.device = "gpu", .memory = kWeights + 200 * FakeMemory::kPageBytes};
   StartCluster({.size = 2, .memory = FakeMemory{}}, {gpu, gpu});

@@ -11,6 +11,7 @@
 namespace shardwell {
 
 void SizeMonitor::Resize(Sizes sizes) {
+  Observe();  // A fault may have ended the last resize since time last advanced.
   const auto snapshot = [this] {
     size_t messages = 0;
     for (const SimulatedProcess& process : sim_.processes()) messages += process.to_worker.size();

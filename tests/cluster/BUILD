@@ -5,6 +5,7 @@ cc_test(
     srcs = [
         "failover_test.cc",
         "faulty_coordinator_test.cc",
+        "footprint_test.cc",
         "in_process.cc",
         "in_process.h",
         "local_transport_test.cc",
@@ -19,6 +20,7 @@ cc_test(
         "//coordinator/cluster:engine",
         "//coordinator/cluster:local_server",
         "//worker",
+        "//worker:rank",
         "@prebuilt//:absl",
     ],
 )

@@ -1,8 +1,10 @@
-// Tests failover with all the real threads of the coordinator and the workers in one process, so
-// that the sanitizers can watch them.
+// Tests failover and changes of size with all the real threads of the coordinator and the workers
+// in one process, so that the sanitizers can watch them.
+#include <array>
 #include <atomic>
 #include <future>
 #include <list>
+#include <optional>
 #include <thread>
 
 #include "absl/strings/str_format.h"
@@ -61,49 +63,88 @@ std::string Generate(InferenceService& service, int number, const std::string& s
   return text;
 }
 
-TEST(FailoverTest, StreamsBreakAndRanksLeaveUnderLoad) {
-  MemoryBudget budget(size_t{1} << 30);
-  Engine engine(TinyCluster(/*size=*/2, /*groups=*/2, MakeTempDirectory()), IgnoredEvents());
-  ServedModel model;
-  model.info.set_vocab_size(kTinyVocab);
-  model.info.set_max_model_len(400);
-  InferenceService service(model, engine, budget, /*log_requests=*/false);
-  std::list<InProcessWorker> workers;
-  for (int i = 0; i < 5; ++i) workers.emplace_back(engine);
-  WaitUntil([&] { return engine.ready(); });
-
-  std::atomic<bool> injecting_faults = true;
-  std::vector<std::string> expected(kRequests);
-  std::array<std::atomic<int>, kRequests> rounds{};
-  std::vector<std::jthread> clients(kRequests);
-  for (int i = 0; i < kRequests; ++i) expected[i] = Generate(service, i, "plain");
-  for (int i = 0; i < kRequests; ++i) {
-    clients[i] = std::jthread([&, i] {
-      for (; injecting_faults; ++rounds[i]) {
-        Generate(service, i, "abandoned", /*abandon=*/true);
-        EXPECT_EQ(Generate(service, i, absl::StrCat(rounds[i] / 3)), expected[i]);
-      }
-    });
+// Runs a cluster under clients that repeat their requests, and expect the same answer every time.
+class FailoverTest : public testing::Test {
+ protected:
+  void Start(const ClusterOptions& options, int workers) {
+    engine_.emplace(options, IgnoredEvents());
+    model_.info.set_vocab_size(kTinyVocab);
+    model_.info.set_max_model_len(400);
+    service_.emplace(model_, *engine_, budget_, /*log_requests=*/false);
+    for (int i = 0; i < workers; ++i) workers_.emplace_back(*engine_);
+    WaitUntil([&] { return engine_->ready(); });
+    for (int i = 0; i < kRequests; ++i) expected_[i] = Generate(*service_, i, "plain");
+    for (int i = 0; i < kRequests; ++i) {
+      clients_.emplace_back([this, i](const std::stop_token& stop) {
+        for (; !stop.stop_requested(); ++rounds_[i]) {
+          Generate(*service_, i, "abandoned", /*abandon=*/true);
+          EXPECT_EQ(Generate(*service_, i, absl::StrCat(rounds_[i] / 3)), expected_[i]);
+        }
+      });
+    }
   }
-  for (int fault = 0; fault < 12 || service.GetStatus().recoveries() < 4; ++fault) {
+
+  // Every client must progress between faults. The coordinator blames a request that meets repeated
+  // faults with no token in between.
+  void AwaitProgress() {
+    for (std::atomic<int>& round : rounds_)
+      WaitUntil([&round, before = round.load()] { return round > before; });
+  }
+
+  void TearDown() override {
+    for (std::jthread& client : clients_) client.request_stop();
+    clients_.clear();
+    engine_->Stop();
+  }
+
+  MemoryBudget budget_{size_t{1} << 30};
+  ServedModel model_;
+  std::optional<Engine> engine_;
+  std::optional<InferenceService> service_;
+  std::list<InProcessWorker> workers_;
+  std::array<std::string, kRequests> expected_;
+  std::array<std::atomic<int>, kRequests> rounds_{};
+  std::vector<std::jthread> clients_;
+};
+
+TEST_F(FailoverTest, StreamsBreakAndRanksLeaveUnderLoad) {
+  Start(TinyCluster(/*size=*/2, /*groups=*/2, MakeTempDirectory()), /*workers=*/5);
+  for (int fault = 0; fault < 12 || engine_->Describe().recoveries() < 4; ++fault) {
     InProcessWorker& victim =
-        *std::next(workers.begin(), static_cast<int>(Mix(0, fault) % workers.size()));
+        *std::next(workers_.begin(), static_cast<int>(Mix(0, fault) % workers_.size()));
     if (fault % 4 == 3) {
       victim.Leave();
     } else {
       victim.BreakStream();
     }
-    // Every client must progress before the next fault. The coordinator blames a request that meets
-    // repeated faults with no token in between.
-    for (std::atomic<int>& round : rounds)
-      WaitUntil([&round, before = round.load()] { return round > before; });
+    AwaitProgress();
   }
-  injecting_faults = false;
-  clients.clear();
-  const v1::ServerStatus status = service.GetStatus();
+  const v1::ServerStatus status = engine_->Describe();
   EXPECT_GT(status.resumed_tokens(), status.recomputed_tokens());
   EXPECT_GT(status.drafted_tokens(), 0);
-  engine.Stop();
+}
+
+TEST_F(FailoverTest, GroupsShrinkGrowAndResizeUnderLoad) {
+  ClusterOptions options = TinyCluster(/*size=*/3, /*groups=*/1, MakeTempDirectory());
+  options.min_size = 1;
+  options.timeouts.grow_delay = absl::ZeroDuration();
+  Start(options, /*workers=*/3);
+  // The group shrinks before the worker has attached again, and then grows with it.
+  workers_.front().BreakStream();
+  WaitUntil([&] {
+    const v1::GroupStatus group = engine_->Describe().groups(0);
+    return group.epoch() == 3 && group.state() == "ready" && group.size() == 3;
+  });
+  for (const auto [ranks, groups] : {Sizes{1, 3}, {2, 1}, {3, 1}}) {
+    AwaitProgress();
+    ASSERT_OK(engine_->Resize(ranks, groups));
+    WaitUntil([&] { return !engine_->Describe().resizing(); });
+    const v1::ServerStatus status = engine_->Describe();
+    ASSERT_EQ(status.groups_size(), groups);
+    EXPECT_EQ(status.groups(0).ranks_size(), ranks);
+  }
+  AwaitProgress();
+  EXPECT_EQ(engine_->Describe().recoveries(), 1);
 }
 
 }  // namespace
