@@ -209,7 +209,9 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   ASSIGN_OR_RETURN(*assign.mutable_config_json(),
                    OverrideConfig(saved_config, options.hf_overrides));
   ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(assign.config_json()));
-  deployment.check_size = [config](int size) { return CheckTensorParallelSize(config, size); };
+  deployment.check_size = [config, expert_parallel = options.expert_parallel](int size) {
+    return CheckTensorParallelSize(config, size, expert_parallel);
+  };
   RETURN_IF_ERROR(deployment.check_size(options.tensor_parallel_size));
   RETURN_IF_ERROR(AssignFromConfig(options, config, assign));
   RETURN_IF_ERROR(Annotate(LocateMtpModule(config, assign), "--speculative-config"));

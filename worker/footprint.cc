@@ -15,7 +15,7 @@ constexpr int kMaxEstimatedSize = 128;
 
 // Returns about how many weights a rank holds. Only the ratio of two of these counts is used, so
 // norms and biases are left out.
-double CountWeights(const ModelConfig& config, const Sharding& sharding, bool expert_parallel) {
+double CountWeights(const ModelConfig& config, const Sharding& sharding) {
   const auto share = [&](int total) { return static_cast<double>(sharding.Share(total).size()); };
   // These all count vectors of the hidden size.
   std::vector<double> attention;
@@ -25,8 +25,8 @@ double CountWeights(const ModelConfig& config, const Sharding& sharding, bool ex
     attention.push_back(2.0 * of_class.head_dim * (sharding.query_heads.size() + kv_heads));
   }
   const int experts = config.routing.experts;
-  const double routed =
-      expert_parallel ? share(experts) * config.expert_size : experts * share(config.expert_size);
+  const double routed = sharding.whole_experts ? share(experts) * config.expert_size
+                                               : experts * share(config.expert_size);
   const double mixture = experts + 3 * (routed + share(config.shared_expert_size));
   const auto of_layer = [&](const LayerConfig& layer) {
     return attention[layer.cache_class] +
@@ -43,16 +43,15 @@ double CountWeights(const ModelConfig& config, const Sharding& sharding, bool ex
 void AddFootprints(const rank::Assign& assign, const Decoder& decoder, const Backend& backend,
                    const std::function<int64_t(int size)>& other_bytes, rank::Loaded& loaded) {
   const ModelConfig& config = decoder.config();
-  const bool expert_parallel = assign.expert_parallel();
-  const double bytes_per_weight = static_cast<double>(decoder.weight_bytes()) /
-                                  CountWeights(config, decoder.sharding(), expert_parallel);
+  const double bytes_per_weight =
+      static_cast<double>(decoder.weight_bytes()) / CountWeights(config, decoder.sharding());
   for (int size = 1; size <= std::min(config.num_heads, kMaxEstimatedSize); ++size) {
     rank::Footprint& footprint = *loaded.add_footprints();
     footprint.mutable_page_bytes()->Resize(PoolCount(decoder.cache_shares()), 0);
     double weights = 0;
     for (int rank = 0; rank < size; ++rank) {
-      const Sharding sharding(config, rank, size);
-      weights = std::max(weights, CountWeights(config, sharding, expert_parallel));
+      const Sharding sharding(config, rank, size, assign.expert_parallel());
+      weights = std::max(weights, CountWeights(config, sharding));
       const std::vector<PoolNeeds> pools = PoolNeedsOf(decoder, backend, sharding);
       for (int pool = 0; pool < pools.size(); ++pool) {
         footprint.set_page_bytes(pool,
