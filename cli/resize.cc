@@ -53,9 +53,9 @@ void PrintProgress(const v1::ServerStatus& status, std::vector<std::string>& sho
 
 // Waits until the resize that `status` shows has ended. Returns an error unless it reached its
 // sizes.
-absl::Status Follow(Client& client, v1::ServerStatus status) {
+absl::Status Follow(Client& client, v1::ServerStatus status, int groups_before) {
   const std::string wanted = DescribeSizes(status);
-  std::vector<std::string> shown;
+  std::vector<std::string> shown(groups_before);
   PrintProgress(status, shown);
   while (status.resizing()) {
     if (status.draining()) return absl::UnavailableError("the server is stopping");
@@ -83,12 +83,16 @@ absl::Status Resize(Options& options) {
   if (!request.has_tensor_parallel_size() && !request.has_data_parallel_size())
     return Invalid("give --tensor-parallel-size, --data-parallel-size or both");
   RETURN_IF_ERROR(options.client.Open());
+  // The answer to Resize lacks the groups that are removed at once. If this call fails, so will
+  // that one, and with the more useful error.
+  const int groups_before = options.client.GetStatus().value_or(v1::ServerStatus()).groups_size();
   absl::StatusOr<v1::ServerStatus> status = options.client.Resize(request);
   if (absl::IsUnimplemented(status.status()))
     return absl::UnimplementedError("the server is of a release that cannot resize; upgrade it");
   if (!status.ok()) return Annotate(status.status(), "cannot resize");
   PrintLineF("resizing to %s", DescribeSizes(*status));
-  return options.no_wait ? absl::OkStatus() : Follow(options.client, *std::move(status));
+  if (options.no_wait) return absl::OkStatus();
+  return Follow(options.client, *std::move(status), groups_before);
 }
 
 std::function<absl::Status()> Define(Flags& flags) {

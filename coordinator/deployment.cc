@@ -239,7 +239,6 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   info.set_num_kv_heads(config.attention[config.layers[0].cache_class].kv_heads);
   info.set_kv_cache_dtype(assign.kv_cache_dtype());
   info.set_quantization(assign.int8_weights() ? "int8" : "none");
-  info.set_tensor_parallel_size(options.tensor_parallel_size);
   return deployment;
 }
 

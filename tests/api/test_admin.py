@@ -140,6 +140,15 @@ def test_a_server_whose_calls_would_be_unguarded_does_not_start(llama, options, 
     assert says in said and "hunter2" not in said
 
 
+def test_a_server_with_an_admin_key_may_listen_beyond_loopback(launch, llama):
+    keys = {"api_key": "client", "admin_api_key": "admin"}
+    server = launch.serve(llama, host="0.0.0.0", enable_admin_api=True, **keys)
+    server.url = server.url.replace("0.0.0.0", "127.0.0.1")
+    for key, status in (("client", 401), ("admin", PASSED)):
+        headers = bearer(key) | {"Host": "a.example"}
+        assert server.http("/admin/resize", {"data_parallel_size": 2}, headers)[0] == status
+
+
 def test_a_worker_of_serve_is_given_no_key(launch, llama):
     env = {"SHARDWELL_ADMIN_API_KEY": "hunter2", "SHARDWELL_API_KEY": "hunter3", "KEPT": "yes"}
     server = launch.serve(llama, env=env, enable_admin_api=True)

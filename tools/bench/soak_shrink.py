@@ -41,6 +41,7 @@ class ShrinkSoak(contextlib.ExitStack):
         super().__init__()
         self._args = args
         self._rng = random.Random(args.seed)
+        # The workers that the soak has not killed, by their pids.
         self._workers: dict[int, Process] = {}
         # The streams of the present round, and the server's count of tokens before they began.
         self._streams: list[Stream] = []
@@ -77,6 +78,9 @@ class ShrinkSoak(contextlib.ExitStack):
 
     def _status_at(self, size: int) -> Optional[dict[str, Any]]:
         """Returns the status if the group runs every stream on `size` ranks, with no spare."""
+        for worker in self._workers.values():
+            if (code := worker.process.poll()) is not None:
+                raise RuntimeError(f"a worker exited with {code}:\n{worker.log}")
         for stream in self._streams:
             if not stream.is_alive():
                 raise RuntimeError(f"a stream ended early: {stream.error or 'its context is full'}")
@@ -126,11 +130,16 @@ class ShrinkSoak(contextlib.ExitStack):
         pids = self._serve_at(FULL_SIZE)
         remedies: list[Callable[[], None]] = []
         for fault in faults:
-            send = self._workers[self._rng.choice(pids)].process.send_signal
-            inject = functools.partial(send, signal.SIGKILL if fault == "kill" else signal.SIGSTOP)
+            victim = self._rng.choice(pids)
+            send = self._workers[victim].process.send_signal
+            if fault == "kill":
+                del self._workers[victim]
+                inject = functools.partial(send, signal.SIGKILL)
+                remedies.append(self._start_worker)
+            else:
+                inject = functools.partial(send, signal.SIGSTOP)
+                remedies.append(functools.partial(send, signal.SIGCONT))
             pids = self._change_size(f"a shrink after a {fault}", inject, len(pids) - 1)
-            thaw = functools.partial(send, signal.SIGCONT)
-            remedies.append(self._start_worker if fault == "kill" else thaw)
         for remedy in remedies:
             pids = self._change_size("a growth", remedy, len(pids) + 1)
         for stream in self._streams:

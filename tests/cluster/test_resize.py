@@ -1,5 +1,6 @@
 """Groups shrink, grow and are resized under open streams, as an operator sees it."""
 
+import contextlib
 import json
 import os
 import re
@@ -35,12 +36,11 @@ class Reader(threading.Thread):
         self.start()
 
     def run(self):
-        try:
+        # `check_is_open` reports any error but the cancellation by `finish`.
+        with contextlib.suppress(grpc.RpcError):
             for message in self._call:
                 self.messages.append(message)
                 self.tokens += len(message.choices[0].token_ids)
-        except grpc.RpcError:
-            pass  # `check_is_open` reports any error but the cancellation by `finish`.
 
     def check_is_open(self):
         assert self.is_alive(), self._call.details()
@@ -120,12 +120,13 @@ def test_resizes_drop_no_stream_and_change_no_token(launch, long_llama, undistur
         (["-tp", 1], 1, 1),
         (["-dp", 3], 1, 3),
     ]:
-        before = counters(server)
+        before, groups_before = counters(server), len(shape(server))
         result = resize(server, *words)
         assert result.returncode == 0, result.stderr
         *progress, last = result.stdout.splitlines()
         assert last == f"resized to tensor-parallel size {ranks} and data-parallel size {groups}"
         assert all(f"group {i}: ready at size {ranks}" in progress for i in range(groups))
+        assert all(f"group {i}: removed" in progress for i in range(groups, groups_before))
         assert shape(server) == [ranks] * groups
         streams.advance()
         assert server.stub.GetModelInfo(pb.GetModelInfoRequest()).tensor_parallel_size == ranks
