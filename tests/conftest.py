@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 
 import pytest
+from safetensors.numpy import save_file
 
 from support import published, scheduling, stand_in, tiny
 from support.control_plane import Client, control_plane
@@ -69,6 +70,16 @@ def long_llama(tmp_path_factory):
     """The same tiny checkpoint, with a context so long that a stream outlasts any test."""
     folder = tiny.build("llama", tmp_path_factory.mktemp("long-llama"))
     tiny.edit_json(folder / "config.json", max_position_embeddings=10**6)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def slow_llama(tmp_path_factory):
+    """Like `long_llama`, but with a wide MLP, so that a test's readers keep up with its streams."""
+    folder, mlp = tiny.build("llama", tmp_path_factory.mktemp("slow-llama")), 2**14
+    weights = tiny.llama_weights(tiny.VOCAB, layers=2, hidden=72, mlp=mlp, queries=72, keys=24)
+    save_file(weights, folder / "model.safetensors")
+    tiny.edit_json(folder / "config.json", max_position_embeddings=10**5, intermediate_size=mlp)
     return folder
 
 

@@ -47,10 +47,10 @@ def test_chat_model_across_hosts_under_partitions(chat_model):
     soak(chat_model, "--rounds", "4", "--hosts")
 
 
-def test_from_four_ranks_to_two_and_back_under_kills_and_freezes(long_llama, request):
+def test_from_four_ranks_to_two_and_back_under_kills_and_freezes(request):
     """`tools/test --full` asks for many rounds, and those run a real model."""
     rounds = os.environ.get("SHRINK_SOAK_ROUNDS")
-    model = request.getfixturevalue("chat_model") if rounds else long_llama
+    model = request.getfixturevalue("chat_model" if rounds else "slow_llama")
     soak(model, "--rounds", rounds or "2", tool="soak-shrink")
 
 

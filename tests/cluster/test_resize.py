@@ -18,9 +18,8 @@ from support import manual, tiny
 from support.harness import PATIENCE, Launcher, join_stream, run, wait_for
 
 SAMPLED = {"ignore_eos": True, "temperature": 1, "logprobs": 1, "frequency_penalty": 0.1}
-# Flags for a few sequences, and a context that no stream fills and that every pool holds.
-OPTIONS = {"max_num_seqs": 4, "max_model_len": 10**5, "kv_cache_memory_bytes": "200MB"}
-OPTIONS |= {"enable_admin_api": True}
+# Flags for a few sequences, and for a pool that holds the whole context at every size.
+OPTIONS = {"max_num_seqs": 4, "kv_cache_memory_bytes": "200MB", "enable_admin_api": True}
 # The lengths of the streams' prompts. The first fills two blocks of the store.
 PROMPTS = [300, 3, 20, 127]
 
@@ -60,21 +59,32 @@ class OpenStreams:
         self._readers = [Reader(server, seed) for seed in range(len(PROMPTS))]
         self.advance()
 
-    def _counts(self):
+    def _check_are_open(self):
         for reader in self._readers:
             reader.check_is_open()
-        return [reader.tokens for reader in self._readers]
 
     def advance(self):
-        """Waits for the tokens that have been made so far, and then for more in every stream."""
-        made = self._server.status().generated_tokens - self._earlier_tokens
-        wait_for(lambda: sum(self._counts()) >= made)
-        before = self._counts()
-        wait_for(lambda: all(n >= b + 5 for n, b in zip(self._counts(), before, strict=True)))
+        """Waits until the groups, as they are now, have run every stream for some steps."""
+
+        def running_every_stream():
+            self._check_are_open()
+            groups = self._server.status().groups
+            return sum(group.running for group in groups) == len(PROMPTS) and groups
+
+        before = wait_for(running_every_stream)
+
+        def has_stepped():
+            self._check_are_open()
+            pairs = zip(before, self._server.status().groups, strict=True)
+            return all(now.steps >= then.steps + 10 for then, now in pairs if then.running)
+
+        wait_for(has_stepped)
 
     def check(self, undisturbed):
         """Ends the streams, and compares their tokens, text and logprobs with another server's."""
         self.advance()
+        made = self._server.status().generated_tokens - self._earlier_tokens
+        wait_for(lambda: sum(reader.tokens for reader in self._readers) >= made)
         for reader in self._readers:
             reader.finish()
         plain = [
@@ -87,9 +97,9 @@ class OpenStreams:
 
 
 @pytest.fixture(scope="module")
-def undisturbed(long_llama):
+def undisturbed(slow_llama):
     with Launcher() as launcher:
-        yield launcher.serve(long_llama, **OPTIONS)
+        yield launcher.serve(slow_llama, **OPTIONS)
 
 
 def resize(server, *words, env=None):
@@ -109,8 +119,8 @@ def counters(server):
     return {key: value for key, value in metrics if key[0].endswith("_total") and len(key) == 1}
 
 
-def test_resizes_drop_no_stream_and_change_no_token(launch, long_llama, undisturbed, tmp_path):
-    server = launch.serve(long_llama, data_parallel_size=4, cache_store=tmp_path, **OPTIONS)
+def test_resizes_drop_no_stream_and_change_no_token(launch, slow_llama, undisturbed, tmp_path):
+    server = launch.serve(slow_llama, data_parallel_size=4, cache_store=tmp_path, **OPTIONS)
     streams = OpenStreams(server)
     for words, ranks, groups in [
         (["--tensor-parallel-size", 2, "--data-parallel-size", 2], 2, 2),
@@ -142,8 +152,8 @@ def test_resizes_drop_no_stream_and_change_no_token(launch, long_llama, undistur
     assert status.recoveries == 0 and status.resumed_tokens > status.recomputed_tokens
 
 
-def test_a_refused_resize_changes_nothing(launch, long_llama, undisturbed):
-    server = launch.serve(long_llama, tensor_parallel_size=2, spares=1, **OPTIONS)
+def test_a_refused_resize_changes_nothing(launch, slow_llama, undisturbed):
+    server = launch.serve(slow_llama, tensor_parallel_size=2, spares=1, **OPTIONS)
     streams = OpenStreams(server)
 
     def state():
@@ -163,15 +173,15 @@ def test_a_refused_resize_changes_nothing(launch, long_llama, undisturbed):
     assert server.status().resumed_tokens == 0
 
 
-def test_the_command_needs_only_the_admin_key(launch, long_llama):
-    server = launch.serve(long_llama, spares=1, api_key="client", admin_api_key="admin", **OPTIONS)
+def test_the_command_needs_only_the_admin_key(launch, slow_llama):
+    server = launch.serve(slow_llama, spares=1, api_key="client", admin_api_key="admin", **OPTIONS)
     for ranks, env in ((2, {}), (1, {"SHARDWELL_API_KEY": "client"})):
         result = resize(server, "-tp", ranks, "--admin-api-key", "admin", env=env)
         assert f"resized to tensor-parallel size {ranks}" in result.stdout, result.stderr
 
 
-def test_the_manuals_calls(launch, long_llama):
-    server = launch.serve(long_llama, spares=3, admin_api_key="key", **OPTIONS)
+def test_the_manuals_calls(launch, slow_llama):
+    server = launch.serve(slow_llama, spares=3, admin_api_key="key", **OPTIONS)
     env = os.environ | {"SHARDWELL_ADMIN_API_KEY": "key", "no_proxy": "127.0.0.1"}
     call = manual.block("docs/api.md", "/admin/resize")
     call = call.replace("localhost:8000", server.url.removeprefix("http://"))
@@ -184,9 +194,9 @@ def test_the_manuals_calls(launch, long_llama):
     )
 
 
-def test_a_resize_in_progress_is_shown(launch, long_llama):
+def test_a_resize_in_progress_is_shown(launch, slow_llama):
     """A frozen spare holds the resize up."""
-    server = launch.serve(long_llama, spares=1, heartbeat_timeout=PATIENCE, **OPTIONS)
+    server = launch.serve(slow_llama, spares=1, heartbeat_timeout=PATIENCE, **OPTIONS)
     (spare,) = server.spares()
     os.kill(spare, signal.SIGSTOP)
     assert resize(server, "-tp", 2, "--no-wait").returncode == 0
@@ -211,9 +221,9 @@ def test_a_resize_is_refused_if_the_pools_would_be_too_small(launch, llama):
 
 
 @pytest.mark.skipif("SHARDWELL_SANITIZED" in os.environ, reason="it limits a process's memory")
-def test_a_resize_that_is_given_up_fails_the_command(launch, long_llama, undisturbed):
+def test_a_resize_that_is_given_up_fails_the_command(launch, slow_llama, undisturbed):
     """The spare's memory is limited only after it has told the coordinator how much it has."""
-    server = launch.serve(long_llama, spares=1, **OPTIONS)
+    server = launch.serve(slow_llama, spares=1, **OPTIONS)
     streams = OpenStreams(server)
     (spare,) = server.spares()
     used_kib = int(re.search(r"VmData:\s*(\d+)", Path(f"/proc/{spare}/status").read_text())[1])
@@ -228,9 +238,9 @@ def test_a_resize_that_is_given_up_fails_the_command(launch, long_llama, undistu
     streams.check(undisturbed)
 
 
-def test_a_group_shrinks_and_grows_back(launch, long_llama, undisturbed, tmp_path):
+def test_a_group_shrinks_and_grows_back(launch, slow_llama, undisturbed, tmp_path):
     sizes = {"tensor_parallel_size": 3, "min_tensor_parallel_size": 2, "grow_delay": 0}
-    server = launch.coordinator(long_llama, cache_store=tmp_path, **sizes, **OPTIONS)
+    server = launch.coordinator(slow_llama, cache_store=tmp_path, **sizes, **OPTIONS)
     workers = [launch.worker(server) for _ in range(3)]
     server.wait_until_ready()
     streams = OpenStreams(server)

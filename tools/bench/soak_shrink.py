@@ -165,8 +165,8 @@ def compare_with_undisturbed_run(args: argparse.Namespace, rounds: list[list[Str
             stream.result()
     for number, streams in enumerate(rounds, 1):
         for seed, (stream, plain) in enumerate(zip(streams, undisturbed)):
-            count = len(stream.tokens)
-            if (stream.tokens, stream.logprobs) != (plain.tokens[:count], plain.logprobs[:count]):
+            seen = list(zip(stream.tokens, stream.logprobs, strict=True))
+            if seen != list(zip(plain.tokens, plain.logprobs))[: len(seen)]:
                 raise RuntimeError(f"in round {number}, the stream with seed {seed} differs")
 
 
