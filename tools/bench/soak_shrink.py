@@ -165,8 +165,9 @@ def compare_with_undisturbed_run(args: argparse.Namespace, rounds: list[list[Str
             stream.result()
     for number, streams in enumerate(rounds, 1):
         for seed, (stream, plain) in enumerate(zip(streams, undisturbed)):
-            seen = list(zip(stream.tokens, stream.logprobs, strict=True))
-            if seen != list(zip(plain.tokens, plain.logprobs))[: len(seen)]:
+            count = len(stream.tokens)
+            expected = plain.tokens[:count], plain.logprobs[:count]
+            if (stream.tokens, stream.logprobs) != expected or len(stream.logprobs) != count:
                 raise RuntimeError(f"in round {number}, the stream with seed {seed} differs")
 
 
