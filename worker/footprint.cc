@@ -15,14 +15,20 @@ constexpr int kMaxEstimatedSize = 128;
 
 // Returns about how many weights a rank holds. Only the ratio of two of these counts is used, so
 // norms and biases are left out.
-double CountWeights(const ModelConfig& config, const Sharding& sharding) {
+double CountWeights(const ModelConfig& config, const Sharding& sharding,
+                    const BackendTraits& traits) {
   const auto share = [&](int total) { return static_cast<double>(sharding.Share(total).size()); };
+  // Where the size must not change the bits, o_proj is split by its outputs, and not by heads.
+  const double output_heads =
+      traits.size_invariant ? config.num_heads * share(config.hidden_size) / config.hidden_size
+                            : sharding.query_heads.size();
   // These all count vectors of the hidden size.
   std::vector<double> attention;
   attention.reserve(config.attention.size());
   for (const AttentionConfig& of_class : config.attention) {
     const int kv_heads = sharding.KvShareOf(of_class.kv_heads).heads.size();
-    attention.push_back(2.0 * of_class.head_dim * (sharding.query_heads.size() + kv_heads));
+    attention.push_back(of_class.head_dim *
+                        (sharding.query_heads.size() + 2 * kv_heads + output_heads));
   }
   const int experts = config.routing.experts;
   const double routed = sharding.whole_experts ? share(experts) * config.expert_size
@@ -43,15 +49,16 @@ double CountWeights(const ModelConfig& config, const Sharding& sharding) {
 void AddFootprints(const rank::Assign& assign, const Decoder& decoder, const Backend& backend,
                    const std::function<int64_t(int size)>& other_bytes, rank::Loaded& loaded) {
   const ModelConfig& config = decoder.config();
-  const double bytes_per_weight =
-      static_cast<double>(decoder.weight_bytes()) / CountWeights(config, decoder.sharding());
+  const BackendTraits traits = backend.traits();
+  const double bytes_per_weight = static_cast<double>(decoder.weight_bytes()) /
+                                  CountWeights(config, decoder.sharding(), traits);
   for (int size = 1; size <= std::min(config.num_heads, kMaxEstimatedSize); ++size) {
     rank::Footprint& footprint = *loaded.add_footprints();
     footprint.mutable_page_bytes()->Resize(PoolCount(decoder.cache_shares()), 0);
     double weights = 0;
     for (int rank = 0; rank < size; ++rank) {
       const Sharding sharding(config, rank, size, assign.expert_parallel());
-      weights = std::max(weights, CountWeights(config, sharding));
+      weights = std::max(weights, CountWeights(config, sharding, traits));
       const std::vector<PoolNeeds> pools = PoolNeedsOf(decoder, backend, sharding);
       for (int pool = 0; pool < pools.size(); ++pool) {
         footprint.set_page_bytes(pool,
