@@ -15,12 +15,34 @@ cc_library(
         "simulator.h",
     ],
     deps = [
+        "//base:status",
         "//base:types",
         "//base/testing:mutate",
         "//coordinator/cluster",
         "//coordinator/cluster:group",
         "//coordinator/scheduler:fake_ranks",
+        "//model:pool_pages",
         "//proto:rank",
+        "@prebuilt//:absl",
+    ],
+)
+
+# This is a library so that it is optimised, which a test's own files are not.
+cc_library(
+    name = "random_run",
+    srcs = [
+        "random_run.cc",
+        "size_monitor.cc",
+    ],
+    hdrs = [
+        "random_run.h",
+        "size_monitor.h",
+    ],
+    deps = [
+        ":simulator",
+        "//base:types",
+        "//base/testing",
+        "//proto:api",
         "@prebuilt//:absl",
     ],
 )
@@ -28,12 +50,16 @@ cc_library(
 cc_test(
     name = "cluster_test",
     srcs = [
+        "cluster_fixture.h",
         "faults_test.cc",
         "gpu_groups_test.cc",
+        "resize_test.cc",
         "scenarios_test.cc",
         "sharing_test.cc",
+        "shrink_test.cc",
     ],
     deps = [
+        ":random_run",
         ":simulator",
         "//base:types",
         "//base/testing",
