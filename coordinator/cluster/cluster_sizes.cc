@@ -62,6 +62,7 @@ absl::Status Cluster::OnOutOfMemory(Member& member, const rank::Failure& failure
 void Cluster::AdjustSizes() {
   // The workers of `serve` are all on their way, and it stops if one of them cannot start.
   if (phase_ == Phase::kStarting && options_.own_spares) return;
+  if (phase_ == Phase::kStopping && dispatcher_.open_sequences() == 0) return;
   if (phase_ == Phase::kOpen || resizer_.going_back()) resizer_.Advance();
   const int groups = resizer_.target().groups;
   elasticity_.Shrink(groups, draining());

@@ -67,12 +67,9 @@ void Elasticity::Shrink(int groups, bool draining) {
 }
 
 bool Elasticity::MustShrink(const Group& group, bool draining) const {
-  if (group.vacancies() > 0) return true;
-  const Member* suspect = group.cannot_start() ? group.MostSuspectedHolder() : nullptr;
+  if (group.vacancies() > 0 || group.cannot_start()) return true;
   return std::ranges::any_of(group.seats(), [&](const Group::Seat& seat) {
-    if (seat.successor != nullptr) return false;
-    if (seat.holder == suspect) return true;
-    if (draining || !seat.holder->serves_until) return false;
+    if (draining || !seat.holder->serves_until || seat.successor != nullptr) return false;
     const absl::Time asked_at = *seat.holder->serves_until - cluster_.options.timeouts.shutdown;
     return cluster_.clock.now - asked_at >= kWaitForMoreToLeave;
   });
@@ -80,8 +77,7 @@ bool Elasticity::MustShrink(const Group& group, bool draining) const {
 
 void Elasticity::ShrinkGroup(Group& group) {
   Members workers = group.HoldersAndSuccessors();
-  const Member* suspect = group.cannot_start() ? group.MostSuspectedHolder() : nullptr;
-  std::erase_if(workers, [&](const Member* m) { return m->serves_until || m == suspect; });
+  std::erase_if(workers, [](const Member* member) { return member->serves_until.has_value(); });
   const absl::Time now = cluster_.clock.now;
   const bool stranded = IsStranded(group, now);
   const Members spares =
@@ -92,22 +88,37 @@ void Elasticity::ShrinkGroup(Group& group) {
     const Members holders = other.StayingHolders();
     workers.insert(workers.end(), holders.begin(), holders.end());
   }
-  const int most = group.size() - (suspect != nullptr ? 1 : 0);
   const absl::StatusOr<Lineup> lineup =
-      ChooseLargest(group, std::move(workers), cluster_.options.min_size, most);
+      group.cannot_start()
+          ? ChooseAnotherSize(group, std::move(workers))
+          : ChooseLargest(group, std::move(workers), cluster_.options.min_size, group.size());
   if (absl::IsResourceExhausted(lineup.status())) {
     histories_[group.index()].obstacle = lineup.status();
   }
   if (!lineup.ok()) return;
-  if (lineup->size() < group.size()) {
-    NoteShrink(group);
-    cluster_.news(absl::StrCat("group ", group.index(), " shrinks to ", lineup->size(), " of its ",
-                               group.full_size(), " ranks"));
-  }
+  const bool shrinks = lineup->size() < group.size();
+  if (shrinks) NoteShrink(group);
+  Announce(group, shrinks ? "shrinks to" : "forms with", *lineup);
   for (Member* member : lineup->ranks) {
     if (member->group != nullptr && member->group != &group) member->group->Remove(*member);
   }
   group.Reform(lineup->ranks, Group::Change::kForced);
+}
+
+// Returns a lineup for a group that cannot start. The cause may be one rank, or else the size,
+// since joining takes memory too. So a larger size is tried once there is no smaller one.
+absl::StatusOr<Lineup> Elasticity::ChooseAnotherSize(const Group& group, Members workers) const {
+  Members trusted = workers;
+  std::erase(trusted, group.MostSuspectedHolder());
+  absl::StatusOr<Lineup> smaller =
+      ChooseLargest(group, std::move(trusted), cluster_.options.min_size, group.size() - 1);
+  if (smaller.ok()) return smaller;
+  return ChooseLargest(group, std::move(workers), group.size() + 1, group.full_size());
+}
+
+void Elasticity::Announce(const Group& group, std::string_view change, const Lineup& lineup) const {
+  cluster_.news(absl::StrCat("group ", group.index(), " ", change, " ", lineup.size(), " of its ",
+                             group.full_size(), " ranks"));
 }
 
 void Elasticity::NoteShrink(const Group& group) {
@@ -135,8 +146,7 @@ void Elasticity::FormBelowSize(Group& group) {
     spares_are_reserved_ = true;
     return;
   }
-  cluster_.news(absl::StrCat("group ", group.index(), " forms with ", lineup->size(), " of its ",
-                             group.full_size(), " ranks"));
+  Announce(group, "forms with", *lineup);
   group.Reform(lineup->ranks, Group::Change::kForced);
 }
 
@@ -180,8 +190,7 @@ bool Elasticity::GrowGroup(Group& group) {
     return false;
   }
   if (!PreloadNewcomers(group, *lineup)) return true;
-  cluster_.news(absl::StrCat("group ", group.index(), " grows to ", lineup->size(), " of its ",
-                             group.full_size(), " ranks"));
+  Announce(group, "grows to", *lineup);
   group.Reform(lineup->ranks, Group::Change::kPlanned);
   history.grown_at = cluster_.clock.now;
   return true;

@@ -8,6 +8,7 @@
 // - at once, if it has a vacancy. After five seconds it may take the ranks of other such groups.
 // - after a second, if a rank is leaving and has no successor.
 // - without its most suspected rank, if its ranks have twice failed to join since it changed size.
+//   If it can shrink no further, it takes a larger size instead, with no delay.
 //
 // A group with no ranks is formed below its size only once the spares have waited for more to come.
 //
@@ -18,6 +19,7 @@
 
 #include <map>
 #include <optional>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -54,6 +56,8 @@ class Elasticity {
   void ShrinkGroup(Group& group);
   void FormBelowSize(Group& group);
   bool GrowGroup(Group& group);
+  absl::StatusOr<Lineup> ChooseAnotherSize(const Group& group, Members workers) const;
+  void Announce(const Group& group, std::string_view change, const Lineup& lineup) const;
   void NoteShrink(const Group& group);
   Members SparesFor(const Group& group, absl::Duration waited) const;
   absl::StatusOr<Lineup> ChooseLargest(const Group& group, Members workers, int least,

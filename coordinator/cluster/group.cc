@@ -20,7 +20,7 @@ constexpr absl::Duration kRetryWait = absl::Seconds(1);
 // The Member::suspicion from which a rank is replaced, if there is a less suspected spare.
 constexpr int kSuspicionToReplace = 2;
 
-// A group cannot start at a new size if the same ranks have failed to join this many times.
+// A group cannot start at a new size if its ranks have failed to join this many times.
 constexpr int kMaxFailedStarts = 2;
 
 // No model needs more than two pools.
@@ -84,8 +84,10 @@ void Group::Remove(Member& member, const absl::Status& fault) {
   if (seat.holder == &member) {
     if (vacancies() == 0) incomplete_since_ = clock_.now;
     EndEpoch(fault);
-    if (!fault.ok()) NoteFailure(fault);
-    failed_starts_ = 0;
+    if (!fault.ok()) {
+      NoteFailure(fault);
+      failed_starts_ = 0;
+    }
     // Losing this rank explains the last failure, so the next epoch need not wait.
     unexplained_fault_ = absl::OkStatus();
     next_attempt_at_ = absl::InfinitePast();

@@ -131,7 +131,7 @@ class Group {
   bool changing_size() const { return change_.has_value(); }
   // Returns whether the group is starting after a planned change, and nothing has failed since.
   bool reloading_by_plan() const { return change_ == Change::kPlanned && starting(); }
-  // Returns whether the group is changing size, and its present ranks keep failing to join.
+  // Returns whether the group is changing size, and its ranks keep failing to join.
   bool cannot_start() const;
   // Returns the most tokens of one sequence that the pools hold, or 0 unless the group is ready.
   int64_t pool_tokens() const;
@@ -174,7 +174,7 @@ class Group {
   std::vector<Seat> seats_;
   // This is set from a call of Reform until the group is ready. A failure makes the change forced.
   std::optional<Change> change_;
-  // How often the present ranks have failed to join since then.
+  // How often the ranks have failed to join since then, or since one of them was lost.
   int failed_starts_ = 0;
   absl::Time incomplete_since_;
   bool spans_hosts_ = false;

@@ -103,6 +103,8 @@ bool FakeWorker::TryFinish(const rank::CoordinatorMessage& task) {
     rank::UniqueId& id = *outbox.emplace_back().mutable_unique_id();
     id.set_epoch(task.unique_id_request().epoch());
     id.set_id("id");
+  } else if (task.has_join() && size_ < joins_from_size) {
+    outbox.emplace_back().mutable_failure()->set_epoch(task.join().epoch());
   } else if (task.has_join()) {
     last_join_ = task.join();
     collective_ = task.join().group_id();

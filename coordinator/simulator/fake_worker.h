@@ -112,6 +112,7 @@ class FakeWorker {
   bool isolated = false;       // It cannot reach the other ranks.
   bool fails_steps = false;    // It joins well, and fails every step.
   bool holds_exports = false;  // It steps on, but copies no saved page out of its pool.
+  int joins_from_size = 0;     // It loads a rank of a smaller group, but fails to join it.
   int64_t stolen_memory = 0;   // Another program takes this much, which only a load finds out.
 
   // The worker sets this when it computes a poison sequence, and the simulator then kills it.

@@ -166,6 +166,17 @@ TEST_F(ShrinkTest, ALoadThatRunsOutOfMemoryCostsNoWorkerAndTheGroupWaits) {
   EXPECT_THAT(ReadySizes(), ElementsAre(4));
 }
 
+TEST_F(ShrinkTest, AGroupThatCannotJoinAtAnySmallerSizeIsWholeAgainWhenAWorkerReturns) {
+  StartCluster({.size = 4, .min_size = 2}, "aaaa");
+  const SimulatedStream& stream = SubmitAndAwaitToken();
+  for (SimulatedProcess& process : sim_->processes()) process.worker.joins_from_size = 4;
+  sim_->Kill(Rank(0));
+  sim_->RunFor(absl::Seconds(20));
+  sim_->Start().worker.joins_from_size = 4;
+  ExpectExactCompletion(stream);
+  EXPECT_THAT(ReadySizes(), ElementsAre(4));
+}
+
 TEST_F(ShrinkTest, AStreamTooLongForTheSmallPoolWaitsForTheGroupToGrow) {
   for (const bool returns : {true, false}) {
     StartCluster({.size = 4, .min_size = 2, .memory = kGivenPool}, "aaaa");
