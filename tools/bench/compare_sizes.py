@@ -25,11 +25,11 @@ from lib.client import generate_exactly
 from lib.server import DEFAULT_MODEL, CheckedServer, Process, built_binary, flags
 
 TURNS = 4
-# These are the shapes of dummy models: two layers of Qwen3-30B-A3B, and four of Llama-3.1-8B. Their
+# These are the shapes of dummy models: two layers of Qwen3-30B-A3B, and two of Llama-3.1-8B. Their
 # vocabularies are small, so that the layers take nearly all the time.
 SHAPES = {
     "experts": models.QWEN_30B | {"num_hidden_layers": 2, "vocab_size": 2000},
-    "8b": models.LLAMA_8B | {"num_hidden_layers": 4, "vocab_size": 2000},
+    "8b": models.LLAMA_8B | {"num_hidden_layers": 2, "vocab_size": 2000},
 }
 
 
