@@ -71,6 +71,13 @@ absl::Status Follow(Client& client, v1::ServerStatus status, int groups_before) 
     return absl::FailedPreconditionError(
         absl::StrCat("another resize or a restart has left the server at ", DescribeSizes(status)));
   }
+  for (int i = 0; i < status.groups_size(); ++i) {
+    const v1::GroupStatus& group = status.groups(i);
+    if (group.size() >= group.full_size()) continue;
+    return absl::FailedPreconditionError(
+        absl::StrFormat("group %d has only %d of its %d ranks; it grows once it has the workers", i,
+                        group.size(), group.full_size()));
+  }
   PrintLineF("resized to %s", wanted);
   return absl::OkStatus();
 }

@@ -20,7 +20,8 @@ class Collective {
   virtual absl::Status AllReduce(View values) = 0;
 
   // Copies the `own` of each rank r to the columns `columns.Of(r)` of `all`, on every rank. Both
-  // views have one type, and `own` must have the same stride on every rank.
+  // views have one type, and `own` must have the same stride on every rank. In host memory,
+  // `own` may be this rank's columns of `all`, which saves a copy.
   virtual absl::Status AllGather(View own, View all, const Shares& columns) = 0;
 
   // Completes `rows`, which has a row for each choice in `routes`. Rank r has written the rows of

@@ -85,6 +85,7 @@ class HostCollective final : public Collective {
     ASSIGN_OR_RETURN(const auto messages, exchange_->Swap(rows.size() * columns.size()));
     for (size_t rank = 0; rank < messages.size(); ++rank) {
       const View theirs = part_of(places_[rank]);
+      if (theirs.data == sent.data && messages[rank] == outbox) continue;
       for (int r = 0; r < theirs.rows; ++r) {
         std::copy_n(messages[rank] + r * stride, theirs.cols, theirs.Row(r));
       }

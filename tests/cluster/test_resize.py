@@ -263,6 +263,8 @@ def test_a_group_shrinks_and_grows_back(launch, slow_llama, undisturbed, tmp_pat
     workers[1].stop(signal.SIGKILL)
     assert "below its size: 2 of 3 ranks" in serves_at(2)
     assert server.http("/ready")[0] == 200
+    unmet = resize(server, "-tp", 3)
+    assert unmet.returncode == 1 and "only 2 of its 3 ranks" in unmet.stderr
     launch.worker(server)
     assert "below its size" not in serves_at(3)
     streams.check(undisturbed)

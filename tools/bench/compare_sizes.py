@@ -64,8 +64,9 @@ def start(binary: str, model: object, case: Case, *words: str) -> Iterator[str]:
     common = flags(
         tensor_parallel_size=case.ranks,
         cache_store="none",
-        kv_cache_memory_bytes="256MiB",
-        max_model_len=1024,
+        # The first turn touches all of so small a pool, so later turns have no page faults.
+        kv_cache_memory_bytes="8MiB",
+        max_model_len=300,
         load_format="dummy" if case.shape else None,
     )
     # The coordinator stops first, so that the workers have no group to keep serving.

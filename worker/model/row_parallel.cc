@@ -11,6 +11,7 @@ RowParallel::RowParallel(Shares inputs, int outputs, const Sharding& sharding, B
       outputs_(sharding.SharesOf(outputs)),
       rank_(sharding.rank),
       splits_outputs_(backend.traits().size_invariant && sharding.size > 1),
+      in_place_(splits_outputs_ && !backend.traits().has_device_memory),
       backend_(backend) {}
 
 Slice RowParallel::SliceOf(std::string module) const {
@@ -28,21 +29,24 @@ Range RowParallel::own_columns() const {
 // A view that is gathered is as wide as the largest share, since it needs one stride on all ranks.
 absl::Status RowParallel::AllocateInputs(int rows) {
   const DType dtype = backend_.traits().activation_dtype;
+  if (splits_outputs_) {
+    ASSIGN_OR_RETURN(all_inputs_, AllocateView(backend_, rows, inputs_.total(), dtype));
+  }
+  if (in_place_) return absl::OkStatus();
   const int own_width = splits_outputs_ ? inputs_.widest() : inputs_.Of(rank_).size();
   ASSIGN_OR_RETURN(own_inputs_, AllocateView(backend_, rows, own_width, dtype));
-  if (!splits_outputs_) return absl::OkStatus();
-  ASSIGN_OR_RETURN(all_inputs_, AllocateView(backend_, rows, inputs_.total(), dtype));
   return absl::OkStatus();
 }
 
 absl::Status RowParallel::AllocateOutputs(int rows) {
-  if (!splits_outputs_) return absl::OkStatus();
+  if (!splits_outputs_ || in_place_) return absl::OkStatus();
   ASSIGN_OR_RETURN(own_outputs_, AllocateView(backend_, rows, outputs_.widest(),
                                               backend_.traits().activation_dtype));
   return absl::OkStatus();
 }
 
 View RowParallel::OwnInputs(int rows) const {
+  if (in_place_) return all_inputs_.view.Rows({0, rows}).Columns(inputs_.Of(rank_));
   return own_inputs_.view.Rows({0, rows}).Columns({0, inputs_.Of(rank_).size()});
 }
 
@@ -61,6 +65,7 @@ absl::StatusOr<View> RowParallel::InputsOfSlice(Collective& collective, int rows
 
 View RowParallel::OwnOutputs(View out) const {
   if (!splits_outputs_) return out;
+  if (in_place_) return out.Columns(own_columns());
   return own_outputs_.view.Rows({0, out.rows}).Columns({0, own_columns().size()});
 }
 

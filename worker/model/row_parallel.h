@@ -41,7 +41,7 @@ class RowParallel {
   //
   // Returns the inputs that this rank's slice multiplies, once OwnInputs(rows) has been written.
   absl::StatusOr<View> InputsOfSlice(Collective& collective, int rows) const;
-  // Returns the view to which this rank writes its product. It may be `out` itself.
+  // Returns the view to which this rank writes its product. It may be `out`, or a part of it.
   View OwnOutputs(View out) const;
   // Fills `out` from all ranks' OwnOutputs(out).
   absl::Status Combine(Collective& collective, View out) const;
@@ -55,9 +55,11 @@ class RowParallel {
   const Shares outputs_;
   const int rank_;
   const bool splits_outputs_;
+  // Whether this rank writes its shares straight into the views that are gathered.
+  const bool in_place_;
   Backend& backend_;
+  // Each of these is allocated only if it is used.
   OwnedView own_inputs_;
-  // These two are allocated only if the matrix is split by outputs.
   OwnedView all_inputs_;
   OwnedView own_outputs_;
 };
