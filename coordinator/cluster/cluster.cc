@@ -19,11 +19,6 @@ constexpr absl::Duration kMaxTimeToSendSaves = absl::Seconds(5);
 // The time that a dismissed worker gets to write its saves and close its stream.
 constexpr absl::Duration kMaxTimeToExit = absl::Seconds(absl::ToInt64Seconds(kMaxFlushTime) + 5);
 
-// A reload that was planned is no outage, however long it takes.
-bool AcceptsOrSoonWill(const Group& group) {
-  return group.accepts_requests() || group.reloading_by_plan();
-}
-
 absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
 
 }  // namespace
@@ -53,7 +48,13 @@ void Cluster::AddGroup(int size) {
           [this, name](Group& group, const absl::Status& warning) {
             events_.fault(Annotate(warning, name(group)), /*lasting=*/false);
           },
-      .outputs = [this](auto outputs) { dispatcher_.OnOutputs(std::move(outputs)); }};
+      .outputs = [this](auto outputs) { dispatcher_.OnOutputs(std::move(outputs)); },
+      .preloaders =
+          [this](const Group& group) {
+            Members spares = roster_.Spares();
+            std::erase_if(spares, [&](const Member* m) { return m->preloads_for != &group; });
+            return spares;
+          }};
   groups_.emplace_back(static_cast<int>(groups_.size()), size, options_, clock_, events);
   dispatcher_.OnGroupAdded();
 }
@@ -79,10 +80,16 @@ absl::Status Cluster::CheckAdmission(size_t sequences) const {
   return CheckRecoveryTimeout();
 }
 
+// A resize or a planned reload is no outage, however long it takes. Each is sure to end.
+bool Cluster::AcceptsOrSoonWill() const {
+  return resizer_.resizing() || std::ranges::any_of(groups_, [](const Group& group) {
+           return group.accepts_requests() || group.reloading_by_plan();
+         });
+}
+
 // Returns an error once no group has accepted requests for the whole recovery timeout.
 absl::Status Cluster::CheckRecoveryTimeout() const {
-  if (std::ranges::any_of(groups_, AcceptsOrSoonWill) ||
-      clock_.now - last_accepting_ < options_.timeouts.recovery) {
+  if (AcceptsOrSoonWill() || clock_.now - last_accepting_ < options_.timeouts.recovery) {
     return absl::OkStatus();
   }
   return absl::UnavailableError(absl::StrCat("no group of ranks has been ready for ",
@@ -186,6 +193,7 @@ void Cluster::Unseat(Member& member, const absl::Status& why, bool lasting) {
   if (!why.ok()) events_.fault(named, lasting);
   if (!why.ok() && group == nullptr) roster_.NoteSetback(named.message(), clock_.now, lasting);
   if (group != nullptr) group->Remove(member, named);
+  if (member.preloads_for != nullptr) member.preloads_for->RemovePreloader(member, named);
 }
 
 // Tells a worker to go, and what to do `then`. It stays in the roster until its stream ends.
@@ -312,7 +320,7 @@ void Cluster::UpdateReadiness() {
   const bool opens = phase_ == Phase::kStarting && CanOpen();
   if (opens) phase_ = Phase::kOpen;
   const bool accepts = std::ranges::any_of(groups_, &Group::accepts_requests);
-  if (std::ranges::any_of(groups_, AcceptsOrSoonWill)) last_accepting_ = clock_.now;
+  if (AcceptsOrSoonWill()) last_accepting_ = clock_.now;
   const bool ready = accepts && phase_ == Phase::kOpen;
   if (ready != ready_) {
     ready_ = ready;

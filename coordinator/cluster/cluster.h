@@ -101,6 +101,7 @@ class Cluster {
 
   void AddGroup(int size);
   absl::Status CheckAdmission(size_t sequences) const;
+  bool AcceptsOrSoonWill() const;
   absl::Status CheckRecoveryTimeout() const;
   absl::StatusOr<bool> HandleMessage(Member& member, rank::WorkerMessage message);
   void VerifyWeights();
@@ -135,7 +136,7 @@ class Cluster {
   uint64_t last_worker_id_ = 0;
   // No worker gets a seat before this time.
   absl::Time first_seating_ = absl::InfinitePast();
-  // When some group was last seen to accept requests, or to be reloading by plan.
+  // When AcceptsOrSoonWill was last seen to be true.
   absl::Time last_accepting_;
   absl::Time next_heartbeat_ = absl::InfinitePast();
   // After Stop, the requests that are still open at this time fail.

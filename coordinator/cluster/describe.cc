@@ -79,7 +79,7 @@ void DescribeShortage(const Cluster& cluster, const Group& group, v1::GroupStatu
     add("the last worker to fail: ", setback->description);
   }
   if (const absl::Status obstacle = cluster.elasticity().ObstacleOf(group); !obstacle.ok()) {
-    add("the group cannot shrink: ", obstacle.message());
+    add(obstacle.message());
   }
   // A worker cannot hash files that have changed since it opened them, so this wait may never end.
   const auto awaits_reference = [](const auto& entry) {
@@ -97,7 +97,7 @@ void DescribeShortage(const Cluster& cluster, const Group& group, v1::GroupStatu
 
 v1::GroupStatus Group::Describe() const {
   v1::GroupStatus group = history_;
-  const bool recovers = has_served_ && AnyHolder() != nullptr && !reloading_by_plan();
+  const bool recovers = has_served() && AnyHolder() != nullptr && !reloading_by_plan();
   group.set_state(recovers ? "recovering" : "forming");
   group.set_size(size());
   group.set_full_size(full_size_);

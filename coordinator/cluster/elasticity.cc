@@ -41,24 +41,63 @@ Members Elasticity::SparesFor(const Group& group, absl::Duration waited) const {
   return spares;
 }
 
+void Elasticity::NoteObstacle(const Group& group, std::string_view change,
+                              const absl::Status& why) {
+  if (!absl::IsResourceExhausted(why)) return;
+  histories_[group.index()].obstacle =
+      absl::ResourceExhaustedError(absl::StrCat("the group cannot ", change, ": ", why.message()));
+}
+
+Candidates Elasticity::CandidatesFor(const Group& group, Members workers,
+                                     const MemoryForecast* forecast) const {
+  // A group of one rank has made no use of NCCL, and so is no more bound to a host than an empty
+  // one.
+  const auto may_span = [&group, &options = cluster_.options](const Member& worker) {
+    return !options.single_host_groups && !worker.confined_to_host() &&
+           (group.AnyHolder() == nullptr || group.size() == 1 ||
+            group.MayTakeFromOtherHosts(worker));
+  };
+  return {std::move(workers), cluster_.roster, {groups_, may_span, forecast}};
+}
+
 absl::StatusOr<Lineup> Elasticity::ChooseLargest(const Group& group, Members workers, int least,
                                                  int most) const {
   if (least > most || workers.size() < least) return absl::NotFoundError("too few workers");
-  const ClusterOptions& options = cluster_.options;
-  const auto may_span = [&](const Member& worker) {
-    return !options.single_host_groups &&
-           (group.AnyHolder() == nullptr || group.MayTakeFromOtherHosts(worker));
-  };
-  return Candidates(std::move(workers), cluster_.roster, {groups_, may_span, &cluster_.forecast})
-      .ChooseLargest(least, most);
+  return CandidatesFor(group, std::move(workers), &cluster_.forecast).ChooseLargest(least, most);
+}
+
+// Returns the largest lineup above the group's size. The forecast is stricter than start-up is, so
+// it does not keep a group from a full size at which it has served.
+absl::StatusOr<Lineup> Elasticity::ChooseLarger(const Group& group, Members workers) const {
+  const int full_size = group.full_size();
+  if (group.size() == full_size) return absl::NotFoundError("it has its full size");
+  const int least = cluster_.options.min_size > 0 ? group.size() + 1 : full_size;
+  absl::StatusOr<Lineup> foreseen = ChooseLargest(group, workers, least, full_size);
+  const std::optional<int64_t> proven = group.ProvenMemory();
+  if (!proven || (foreseen.ok() && foreseen->size() == full_size)) return foreseen;
+  std::erase_if(workers, [&](const Member* worker) {
+    return worker->LacksMemoryFor(full_size, cluster_.clock.now) ||
+           (worker->prepared->accelerated() && worker->prepared->memory_bytes() < *proven);
+  });
+  absl::StatusOr<Lineup> whole =
+      CandidatesFor(group, std::move(workers), nullptr).Choose(full_size);
+  if (!whole.ok()) return foreseen;
+  // CPU ranks that are short of memory have no room for the slices of two sizes.
+  whole->may_preload = whole->ranks[0]->prepared->accelerated();
+  return whole;
 }
 
 void Elasticity::Shrink(int groups, bool draining) {
   groups_ = groups;
   spares_are_reserved_ = false;
-  if (cluster_.options.min_size == 0) return;
+  for (auto& [index, history] : histories_) history.obstacle = absl::OkStatus();
+  if (cluster_.options.min_size == 0) {
+    for (Group& group : cluster_.groups) {
+      if (group.size() < group.full_size() && group.cannot_start()) group.WaitAtFullSize();
+    }
+    return;
+  }
   for (Group& group : cluster_.groups) {
-    histories_[group.index()].obstacle = absl::OkStatus();
     if (group.AnyHolder() != nullptr && MustShrink(group, draining)) ShrinkGroup(group);
   }
   for (Group& group : cluster_.groups) {
@@ -92,9 +131,7 @@ void Elasticity::ShrinkGroup(Group& group) {
       group.cannot_start()
           ? ChooseAnotherSize(group, std::move(workers))
           : ChooseLargest(group, std::move(workers), cluster_.options.min_size, group.size());
-  if (absl::IsResourceExhausted(lineup.status())) {
-    histories_[group.index()].obstacle = lineup.status();
-  }
+  NoteObstacle(group, "shrink", lineup.status());
   if (!lineup.ok()) return;
   const bool shrinks = lineup->size() < group.size();
   if (shrinks) NoteShrink(group);
@@ -113,7 +150,7 @@ absl::StatusOr<Lineup> Elasticity::ChooseAnotherSize(const Group& group, Members
   absl::StatusOr<Lineup> smaller =
       ChooseLargest(group, std::move(trusted), cluster_.options.min_size, group.size() - 1);
   if (smaller.ok()) return smaller;
-  return ChooseLargest(group, std::move(workers), group.size() + 1, group.full_size());
+  return ChooseLarger(group, std::move(workers));
 }
 
 void Elasticity::Announce(const Group& group, std::string_view change, const Lineup& lineup) const {
@@ -136,9 +173,7 @@ void Elasticity::FormBelowSize(Group& group) {
     return ChooseLargest(group, SparesFor(group, waited), options.min_size, group.full_size());
   };
   const absl::StatusOr<Lineup> lineup = choose(absl::ZeroDuration());
-  if (absl::IsResourceExhausted(lineup.status())) {
-    histories_[group.index()].obstacle = lineup.status();
-  }
+  NoteObstacle(group, "shrink", lineup.status());
   if (!lineup.ok()) return;
   const absl::Duration wait =
       group.has_served() ? kWaitAfterLoss : std::max(options.timeouts.grow_delay, kMinWaitAtStart);
@@ -176,11 +211,12 @@ bool Elasticity::GrowGroup(Group& group) {
     Members workers = group.StayingHolders();
     const Members spares = SparesFor(group, waited);
     workers.insert(workers.end(), spares.begin(), spares.end());
-    return ChooseLargest(group, std::move(workers), group.size() + 1, group.full_size());
+    return ChooseLarger(group, std::move(workers));
   };
   History& history = histories_[group.index()];
   const absl::Duration delay = cluster_.options.timeouts.grow_delay * (1 << history.doublings);
   const absl::StatusOr<Lineup> lineup = choose(delay);
+  NoteObstacle(group, "grow", lineup.status());
   if (!lineup.ok()) return false;
   // Workers that returned a little later are waited for, so that the group reloads only once.
   const absl::StatusOr<Lineup> with_all = choose(absl::ZeroDuration());

@@ -12,6 +12,9 @@
 //
 // A group with no ranks is formed below its size only once the spares have waited for more to come.
 //
+// Without min_size, only a resize that went back leaves a group below its full size. That group
+// takes no size but its full one, at which it waits for workers if it cannot start where it is.
+//
 // Groups grow one at a time, the smallest first, and only with workers that have been spares for
 // the grow delay. The delay doubles each time that a group shrinks soon after it has grown.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_ELASTICITY_H_
@@ -40,7 +43,7 @@ class Elasticity {
   // Takes the next step in growing one group, if any can grow.
   void Grow(int groups);
 
-  // Returns the lack of memory that keeps a group from shrinking, or OK.
+  // Returns the lack of memory that keeps a group from shrinking or growing, or OK.
   absl::Status ObstacleOf(const Group& group) const;
 
  private:
@@ -57,9 +60,13 @@ class Elasticity {
   void FormBelowSize(Group& group);
   bool GrowGroup(Group& group);
   absl::StatusOr<Lineup> ChooseAnotherSize(const Group& group, Members workers) const;
+  absl::StatusOr<Lineup> ChooseLarger(const Group& group, Members workers) const;
+  void NoteObstacle(const Group& group, std::string_view change, const absl::Status& why);
   void Announce(const Group& group, std::string_view change, const Lineup& lineup) const;
   void NoteShrink(const Group& group);
   Members SparesFor(const Group& group, absl::Duration waited) const;
+  Candidates CandidatesFor(const Group& group, Members workers,
+                           const MemoryForecast* forecast) const;
   absl::StatusOr<Lineup> ChooseLargest(const Group& group, Members workers, int least,
                                        int most) const;
 

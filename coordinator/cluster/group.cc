@@ -63,7 +63,7 @@ void Group::Add(Member& member, int rank) {
   member.group = this;
   member.rank = rank;
   member.preloads_for = nullptr;
-  SendSeat(member);
+  member.QueueSeat({rank, size()}, switches_.disabled(), clock_.now);
 }
 
 Members Group::HoldersAndSuccessors() const {
@@ -75,10 +75,6 @@ Members Group::HoldersAndSuccessors() const {
   return members;
 }
 
-void Group::SendSeat(Member& member) {
-  member.QueueSeat({member.rank, size()}, switches_.disabled(), clock_.now);
-}
-
 void Group::Remove(Member& member, const absl::Status& fault) {
   Seat& seat = seats_[member.rank];
   if (seat.holder == &member) {
@@ -86,6 +82,7 @@ void Group::Remove(Member& member, const absl::Status& fault) {
     EndEpoch(fault);
     if (!fault.ok()) {
       NoteFailure(fault);
+      if (change_) change_ = Change::kForced;
       failed_starts_ = 0;
     }
     // Losing this rank explains the last failure, so the next epoch need not wait.
@@ -94,8 +91,7 @@ void Group::Remove(Member& member, const absl::Status& fault) {
     seat.holder = seat.successor;
   }
   seat.successor = nullptr;
-  if (member.check && !fault.ok())
-    SuspectFeature(member.check->feature, member, "it was lost meanwhile");
+  BlameCheckForLoss(member, fault);
   MakeSpare(member);
 }
 
@@ -260,7 +256,9 @@ void Group::Advance() {
   const auto is_away = [this](const Seat& s) {
     return s.holder->host() != seats_[0].holder->host();
   };
-  spans_hosts_ = std::ranges::any_of(seats_, is_away) || (spans_hosts_ && size() < full_size_);
+  const auto is_confined = [](const Seat& s) { return s.holder->confined_to_host(); };
+  spans_hosts_ = std::ranges::any_of(seats_, is_away) ||
+                 (spans_hosts_ && size() < full_size_ && std::ranges::none_of(seats_, is_confined));
   const auto can_join = [](const Seat& s) { return s.holder->loaded && !s.holder->abort_deadline; };
   if (epoch_ != nullptr || joining_since_ || !std::ranges::all_of(seats_, can_join)) return;
   if (!unexplained_fault_.ok()) {
@@ -341,8 +339,9 @@ void Group::OnJoined(int rank) {
   joining_since_.reset();
   std::vector<const Member*> ranks(seats_.size());
   std::ranges::transform(seats_, ranks.begin(), &Seat::holder);
+  const auto memory = [](const Member* member) { return member->prepared->memory_bytes(); };
+  served_sizes_[size()] = memory(std::ranges::min(ranks, {}, memory));
   epoch_ = std::make_unique<Epoch>(epoch_number_, std::move(ranks), options_, clock_);
-  has_served_ = true;
   change_.reset();
   failed_starts_ = 0;
   switches_.ClearSuspicions();
@@ -365,8 +364,7 @@ void Group::EndUnexplained(const absl::Status& fault) {
 
 void Group::NoteFailure(const absl::Status& fault) {
   history_.set_last_failure(fault.message());
-  if (change_) change_ = Change::kForced;
-  if (has_served_ && !failed_at_) failed_at_ = clock_.now;
+  if (has_served() && !failed_at_) failed_at_ = clock_.now;
 }
 
 // Tells every rank to leave the epoch, and destroys its scheduler. It does nothing between epochs.

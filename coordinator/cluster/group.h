@@ -17,6 +17,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -49,6 +50,8 @@ class Group {
     std::function<void(Group&, const absl::Status& warning)> warning;
     // A step has been committed, and gave these outputs.
     std::function<void(std::vector<SequenceOutput>)> outputs;
+    // Returns the spares that preload for the group.
+    std::function<Members(const Group&)> preloaders;
   };
 
   struct Seat {
@@ -71,7 +74,7 @@ class Group {
   void Remove(Member& member, const absl::Status& fault = absl::OkStatus());
   void RemoveAll();
 
-  // These five are defined in group_size.cc.
+  // These seven are defined in group_size.cc.
   //
   // Ends the epoch, blaming nothing, and forms the group again with a seat for each of `ranks`.
   // They are its own members, spares, or null for a vacancy. Its other members unload, and become
@@ -81,8 +84,13 @@ class Group {
   void Resize(const Members& ranks);
   // Sets the full size, and sends away any ranks beyond it. A size of 0 removes the group.
   void SetFullSize(int full_size);
+  // Forms the group again at its full size, with vacancies. Its ranks load their slices of that
+  // size, to be ready for the workers that return.
+  void WaitAtFullSize();
   // Has a spare load a slice for the group's next size, unless it has been told to already.
   void Preload(Member& spare, RankSlice slice);
+  // Ends a spare's preloading. `fault` is as in Remove.
+  void RemovePreloader(Member& spare, const absl::Status& fault);
   // Takes away the seat of a member that has no room for its slice.
   void OnOutOfMemory(Member& member, const absl::Status& why);
 
@@ -93,8 +101,8 @@ class Group {
   // Ends an epoch that has missed a deadline or failed its audit, hands seats over to successors
   // that have loaded, and begins an epoch if it can.
   void Advance();
-  // If a rank has been checking one GPU feature for a whole step timeout, switches that feature off
-  // and returns the rank, which must be restarted. Otherwise returns null.
+  // If a worker has been checking one GPU feature for the group for a whole step timeout, switches
+  // that feature off and returns the worker, which must be restarted. Otherwise returns null.
   Member* SwitchOffHungFeature();
 
   int index() const { return index_; }
@@ -111,7 +119,8 @@ class Group {
   const Member* AnyHolder() const;
   // Returns when the group last went from having no vacancy to having one.
   absl::Time incomplete_since() const { return incomplete_since_; }
-  // Returns whether the holders have been on several hosts since the group last had its full size.
+  // Returns whether the holders are on several hosts, or were before the group shrank and may be
+  // again.
   bool spans_hosts() const { return spans_hosts_; }
   // Returns whether the group may take ranks from other hosts. `member` shows the group's device.
   bool MayTakeFromOtherHosts(const Member& member) const {
@@ -126,11 +135,16 @@ class Group {
   bool accepts_requests() const;
   // Returns whether the group has all its ranks, and is not ready yet.
   bool starting() const { return active() && epoch_ == nullptr && vacancies() == 0; }
-  bool has_served() const { return has_served_; }
+  bool has_served() const { return !served_sizes_.empty(); }
+  // If the group has been ready at its full size, returns the least memory that a rank had then.
+  std::optional<int64_t> ProvenMemory() const;
   // Returns whether the group has been formed again at some size, and has not been ready since.
   bool changing_size() const { return change_.has_value(); }
-  // Returns whether the group is starting after a planned change, and nothing has failed since.
-  bool reloading_by_plan() const { return change_ == Change::kPlanned && starting(); }
+  // Returns whether the group is starting after a planned change, has lost no rank since, and has
+  // not run out of attempts to join.
+  bool reloading_by_plan() const {
+    return change_ == Change::kPlanned && starting() && !cannot_start();
+  }
   // Returns whether the group is changing size, and its ranks keep failing to join.
   bool cannot_start() const;
   // Returns the most tokens of one sequence that the pools hold, or 0 unless the group is ready.
@@ -143,7 +157,6 @@ class Group {
   v1::GroupStatus Describe() const;
 
  private:
-  void SendSeat(Member& member);
   void MakeSpare(Member& member);
   absl::Status OnLoaded(Member& member, const rank::Loaded& loaded);
   void OnFailure(Member& member, const rank::Failure& failure);
@@ -164,6 +177,8 @@ class Group {
   absl::Status OnFeatureCheck(Member& member, const rank::FeatureCheck& check);
   void SwitchOffFeature(GpuFeature feature, const Member& reporter, std::string_view why);
   void SuspectFeature(GpuFeature feature, const Member& reporter, std::string_view why);
+  void BlameCheckForLoss(const Member& member, const absl::Status& fault);
+  Members MembersAndPreloaders() const;
   void ResendSeats();
 
   const int index_;
@@ -172,7 +187,7 @@ class Group {
   const Events events_;
   int full_size_;
   std::vector<Seat> seats_;
-  // This is set from a call of Reform until the group is ready. A failure makes the change forced.
+  // This is set from a call of Reform until the group is ready. A loss makes the change forced.
   std::optional<Change> change_;
   // How often the ranks have failed to join since then, or since one of them was lost.
   int failed_starts_ = 0;
@@ -194,7 +209,9 @@ class Group {
 
   // The sum of the counters of the epochs that have ended.
   SchedulerCounters past_counters_;
-  bool has_served_ = false;
+  // For each size at which the group has been ready, the least memory that a rank had the last
+  // time.
+  std::map<int, int64_t> served_sizes_;
   // When the failure happened from which the group has yet to recover.
   std::optional<absl::Time> failed_at_;
   // The fields of the group's status that count steps, failures and recoveries.

@@ -6,6 +6,14 @@
 
 namespace shardwell {
 
+// Returns all the workers that run self-checks for the group.
+Members Group::MembersAndPreloaders() const {
+  Members members = HoldersAndSuccessors();
+  const Members preloaders = events_.preloaders(*this);
+  members.insert(members.end(), preloaders.begin(), preloaders.end());
+  return members;
+}
+
 absl::Status Group::OnFeatureCheck(Member& member, const rank::FeatureCheck& check) {
   ASSIGN_OR_RETURN(const GpuFeature feature, ParseGpuFeature(check.feature()));
   const bool was_checking = member.check.has_value();
@@ -35,12 +43,18 @@ void Group::SwitchOffFeature(GpuFeature feature, const Member& reporter, std::st
 // ranks try again. The second time, the feature is switched off.
 void Group::SuspectFeature(GpuFeature feature, const Member& reporter, std::string_view why) {
   // The other ranks will notice the same failure, and it counts only once.
-  for (Member* member : HoldersAndSuccessors()) member->check.reset();
+  for (Member* member : MembersAndPreloaders()) member->check.reset();
   if (switches_.SuspectAgain(feature)) {
     SwitchOffFeature(feature, reporter, absl::StrCat(why, ", for the second time"));
   } else if (epoch_ == nullptr) {
-    // Joining begins anew. If the group is ready, only a successor was lost, and it serves on.
+    // Joining begins anew. If the group is ready, no holder was lost, and it serves on.
     ResendSeats();
+  }
+}
+
+void Group::BlameCheckForLoss(const Member& member, const absl::Status& fault) {
+  if (member.check && !fault.ok()) {
+    SuspectFeature(member.check->feature, member, "it was lost meanwhile");
   }
 }
 
@@ -48,7 +62,7 @@ Member* Group::SwitchOffHungFeature() {
   // The rank that has been checking for longest is the one that the others may be waiting for.
   Member* hung = nullptr;
   absl::Time earliest = clock_.now - options_.timeouts.step;
-  for (Member* member : HoldersAndSuccessors()) {
+  for (Member* member : MembersAndPreloaders()) {
     if (!member->check || member->check->since >= earliest) continue;
     hung = member;
     earliest = member->check->since;
@@ -57,7 +71,7 @@ Member* Group::SwitchOffHungFeature() {
   const GpuFeature feature = hung->check->feature;
   hung->check.reset();
   // Checks of other features may only have waited for the hung rank, so their time starts again.
-  for (Member* member : HoldersAndSuccessors()) {
+  for (Member* member : MembersAndPreloaders()) {
     if (member->check && member->check->feature != feature) member->check->since = clock_.now;
   }
   SwitchOffFeature(feature, *hung,
@@ -69,7 +83,9 @@ Member* Group::SwitchOffHungFeature() {
 // A rank keeps its weights, so it answers at once.
 void Group::ResendSeats() {
   EndEpoch(absl::OkStatus());
-  for (Member* member : HoldersAndSuccessors()) SendSeat(*member);
+  for (Member* member : MembersAndPreloaders()) {
+    member->QueueSeat({member->rank, member->size}, switches_.disabled(), clock_.now);
+  }
 }
 
 }  // namespace shardwell

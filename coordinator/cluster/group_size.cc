@@ -36,8 +36,9 @@ void Group::Reform(const Members& ranks, Change change) {
   CHECK_LE(ranks.size(), full_size_);
   EndEpoch(absl::OkStatus());
   if (vacancies() == 0) incomplete_since_ = clock_.now;
-  // A group that begins below its size may grow as it might have begun: on several hosts.
-  if (AnyHolder() == nullptr) spans_hosts_ = !options_.single_host_groups && !options_.own_spares;
+  // Workers from elsewhere may be confined to their host, even by an earlier coordinator.
+  const auto is_own = [this](const Member* m) { return m != nullptr && m->group == this; };
+  if (std::ranges::none_of(ranks, is_own)) spans_hosts_ = false;
   for (Member* member : HoldersAndSuccessors()) {
     MakeSpare(*member);
     member->QueueUnload();
@@ -65,20 +66,32 @@ void Group::SetFullSize(int full_size) {
   if (full_size == 0) failed_at_.reset();
 }
 
+void Group::WaitAtFullSize() {
+  Reform(ArrangeByRank(StayingHolders(), full_size_), Change::kForced);
+}
+
+std::optional<int64_t> Group::ProvenMemory() const {
+  const auto it = served_sizes_.find(full_size_);
+  if (it == served_sizes_.end()) return std::nullopt;
+  return it->second;
+}
+
 void Group::Preload(Member& spare, RankSlice slice) {
   if (spare.preloads_for == this && RankSlice{spare.rank, spare.size} == slice) return;
   spare.preloads_for = this;
   spare.QueueSeat(slice, switches_.disabled(), clock_.now);
 }
 
+void Group::RemovePreloader(Member& spare, const absl::Status& fault) {
+  BlameCheckForLoss(spare, fault);
+  spare.QueueUnload();
+}
+
 void Group::OnOutOfMemory(Member& member, const absl::Status& why) {
   history_.set_last_failure(why.message());
   const bool was_holder = seats_[member.rank].holder == &member;
   Remove(member);
-  // The others load their slices of the full size, to be ready for the workers that return.
-  if (was_holder && size() < full_size_) {
-    Reform(ArrangeByRank(StayingHolders(), full_size_), Change::kForced);
-  }
+  if (was_holder && size() < full_size_) WaitAtFullSize();
 }
 
 }  // namespace shardwell

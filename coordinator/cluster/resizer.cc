@@ -109,7 +109,7 @@ Candidates Resizer::CandidatesFor(const Group* group, Sizes sizes, const GroupSe
     return std::tuple(from == group ? 0 : 2, from->epoch() != nullptr, 0);
   });
   const auto may_span = [&options = cluster_.options](const Member& worker) {
-    return !options.single_host_groups && !worker.nccl_on_one_host.value_or(false);
+    return !options.single_host_groups && !worker.confined_to_host();
   };
   return {std::move(workers), cluster_.roster, {sizes.groups, may_span, forecast}};
 }
@@ -190,7 +190,7 @@ absl::StatusOr<bool> Resizer::ReachedGroupsAreReady() const {
     if (!going_back() && !group.starting()) {
       return Refusal("group ", group.index(), " has lost a rank, and no worker has replaced it");
     }
-    // Going back waits only for a reload that nothing has disturbed, which is sure to end.
+    // Going back waits only for a planned reload, which is sure to end.
     if (!going_back() || group.reloading_by_plan()) ready = false;
   }
   return ready;

@@ -92,6 +92,18 @@ void FakeWorker::Export(const rank::StepPlan& plan) {
   }
 }
 
+// As Rendezvous::PrepareNccl does, this fails if NCCL is confined to the host and may have to reach
+// another. The worker then reports that it is broken.
+bool FakeWorker::PrepareNccl(bool one_host) {
+  if (host_.device == "cpu" || size_ == 1) return true;
+  if (!nccl_on_one_host_) nccl_on_one_host_ = one_host;
+  if (one_host || !*nccl_on_one_host_) return true;
+  rank::Failure& failure = *outbox.emplace_back().mutable_failure();
+  failure.set_kind(rank::Failure::BROKEN);
+  failure.set_message("its NCCL is set up for one host");
+  return false;
+}
+
 bool FakeWorker::TryFinish(const rank::CoordinatorMessage& task) {
   if (task.has_seat()) return TryLoad(task.seat());
   if (task.has_plan()) return TryStep(task.plan());
@@ -100,12 +112,14 @@ bool FakeWorker::TryFinish(const rank::CoordinatorMessage& task) {
   } else if (task.has_unload() && !IsSuperseded()) {
     rank_.reset();
   } else if (task.has_unique_id_request()) {
+    if (!PrepareNccl(task.unique_id_request().one_host())) return true;
     rank::UniqueId& id = *outbox.emplace_back().mutable_unique_id();
     id.set_epoch(task.unique_id_request().epoch());
     id.set_id("id");
   } else if (task.has_join() && size_ < joins_from_size) {
     outbox.emplace_back().mutable_failure()->set_epoch(task.join().epoch());
   } else if (task.has_join()) {
+    if (!PrepareNccl(task.join().one_host())) return true;
     last_join_ = task.join();
     collective_ = task.join().group_id();
     if (!ArriveAtBarrier(0)) return false;

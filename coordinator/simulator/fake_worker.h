@@ -132,6 +132,7 @@ class FakeWorker {
   std::optional<rank::Loaded> DescribeRank(int size) const;
   void AnswerSeat(const rank::Seat& seat);
   bool IsSuperseded() const;
+  bool PrepareNccl(bool one_host);
   // These return false if the task must wait, and be tried again later.
   bool TryFinish(const rank::CoordinatorMessage& task);
   bool TryLoad(const rank::Seat& seat);
@@ -149,6 +150,8 @@ class FakeWorker {
   int loads_ = 0;
   rank::Seat last_seat_;
   rank::Join last_join_;
+  // Whether its first use of NCCL confined it to its host. A new coordinator does not undo that.
+  std::optional<bool> nccl_on_one_host_;
   std::optional<FakeRanks> model_;
   std::map<int, NullModelSlot> slots_;
 

@@ -232,8 +232,42 @@ TEST_F(ResizeTest, ALostWorkerIsWaitedForAndThenTheResizeGoesBack) {
   }
 }
 
-TEST_F(ResizeTest, RanksThatCannotJoinTakeItBack) {
-  StartCluster({.size = 1}, "ab");
+TEST_F(ResizeTest, NoStreamIsDroppedWhileItWaitsForALostWorker) {
+  StartCluster({.size = 2, .timeouts = {.recovery = absl::Seconds(2)}}, "aaaa");
+  const SimulatedStream& stream = SubmitAndAwaitToken(400);
+  EXPECT_OK(Resize(4, 1));
+  ASSERT_TRUE(sim_->RunUntil([&] { return Status().groups(0).size() == 4; }));
+  sim_->Kill(Rank(3));
+  ExpectExactCompletion(stream);
+}
+
+TEST_F(ResizeTest, AGroupThatLacksWorkersToGoBackTakesItsOldSizeWhenTheyReturn) {
+  StartCluster({.size = 4}, "aaaa");
+  for (SimulatedProcess& process : sim_->processes()) process.worker.joins_from_size = 4;
+  EXPECT_OK(Resize(2, 1));
+  sim_->Kill(sim_->processes().back());
+  ASSERT_TRUE(sim_->RunUntil([&] { return !Status().resizing(); }));
+  EXPECT_THAT(Status().resize_failure(), HasSubstr("cannot start"));
+  sim_->Start().worker.joins_from_size = 4;
+  AwaitSizes({4});
+}
+
+TEST_F(ResizeTest, AGroupThatIsLeftServingBelowItsOldSizeGrowsStraightBackToIt) {
+  StartCluster({.size = 4}, "aaaa");
+  EXPECT_OK(Resize(2, 2));
+  ASSERT_TRUE(sim_->RunUntil(
+      [&] { return Status().groups_size() == 2 && Status().groups(1).ranks_size() == 2; }));
+  sim_->Kill(Rank(0, 1));
+  AwaitSizes({2});
+  EXPECT_EQ(Status().groups(0).full_size(), 4);
+  sim_->RunFor(3 * Timeouts().grow_delay);
+  EXPECT_THAT(ReadySizes(), ElementsAre(2));
+  sim_->Start();
+  AwaitSizes({4});
+}
+
+TEST_F(ResizeTest, RanksThatCannotJoinTakeItBackWithTheDefaultTimeouts) {
+  StartCluster({.size = 1, .timeouts = {}}, "ab");
   sim_->processes().back().worker.isolated = true;
   const SimulatedStream& stream = SubmitAndAwaitToken(400);
   EXPECT_OK(Resize(2, 1));

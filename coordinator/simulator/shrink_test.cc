@@ -102,6 +102,39 @@ TEST_F(ShrinkTest, WorkersThatAttachSlowlyFormAWholeGroupAndTooFewASmallOneLater
   for (int rank = 0; rank < 3; ++rank) EXPECT_EQ(Rank(rank).worker.loads(), 2);
 }
 
+TEST_F(ShrinkTest, GpusThatAnEarlierCoordinatorConfinedToTheirHostFormASmallGroup) {
+  StartCluster({.size = 4, .min_size = 2}, "aaaa", "gpu");
+  sim_->Kill(Rank(0));
+  sim_->RestartCoordinator();
+  AwaitSizes({3});
+  EXPECT_EQ(AliveWorkers(), 3);
+}
+
+TEST_F(ShrinkTest, AGroupThatSpannedHostsAndLostAllRanksFormsFromGpusThatAreConfinedToOne) {
+  StartCluster({.size = 3, .min_size = 2}, "aaa", "gpu");
+  const std::vector<SimulatedProcess*> confined = {&Rank(0), &Rank(1)};
+  sim_->Kill(Rank(2));
+  for (SimulatedProcess* process : confined) process->frozen = true;
+  sim_->RunFor(absl::Seconds(3));
+  std::vector<SimulatedProcess*> others;
+  for (const char* host : {"b", "c", "d"}) {
+    others.push_back(&sim_->Start({.name = host, .device = "gpu"}));
+  }
+  AwaitSizes({3});
+  for (SimulatedProcess* process : others) sim_->Kill(*process);
+  for (SimulatedProcess* process : confined) process->frozen = false;
+  AwaitSizes({2});
+}
+
+TEST_F(ShrinkTest, AGroupThatSpannedHostsStaysOnOneOnceItTakesAGpuThatIsConfinedToIt) {
+  StartCluster({.size = 3, .groups = 2, .min_size = 2}, "aab", "gpu");
+  sim_->Kill(sim_->processes().back());
+  for (int i = 0; i < 3; ++i) sim_->Start({.device = "gpu"});
+  AwaitSizes({2, 3});
+  for (SimulatedProcess* process : {&Rank(0, 0), &Rank(0, 1), &Rank(1, 1)}) sim_->Kill(*process);
+  AwaitSizes({2, 0});
+}
+
 TEST_F(ShrinkTest, UsageSaysWhenAnotherSizeChangesTheBits) {
   for (const bool any_size : {false, true}) {
     StartCluster({.size = 3, .min_size = 2, .any_size = any_size}, "aaa", "gpu");
@@ -204,6 +237,26 @@ class GrowTest : public ClusterTest {
     AwaitSizes(sizes);
     return Now() - start;
   }
+
+  // Leaves a group of GPUs with one of its two ranks.
+  void StartShrunkGpuGroup() {
+    StartCluster({.size = 2, .min_size = 1}, "aa", "gpu");
+    sim_->Kill(Rank(0));
+    AwaitSizes({1});
+  }
+
+  // Starts a GPU that begins a self-check while it preloads, and never ends it.
+  SimulatedProcess& StartNewcomerThatHangsInACheck() {
+    SimulatedProcess& newcomer = sim_->Start({.device = "gpu"});
+    newcomer.worker.stuck = true;
+    EXPECT_TRUE(sim_->RunUntil(
+        [&] { return Status().spares_size() == 1 && Status().spares(0).state() == "loading"; }));
+    rank::FeatureCheck& check = *newcomer.worker.outbox.emplace_back().mutable_feature_check();
+    check.set_feature("graphs");
+    check.set_state(rank::FeatureCheck::STARTED);
+    sim_->RunFor(absl::Milliseconds(100));
+    return newcomer;
+  }
 };
 
 TEST_F(GrowTest, TheGroupServesUntilItsNewcomerHasLoadedAndAPlannedPauseFailsNoRequest) {
@@ -290,8 +343,57 @@ TEST_F(GrowTest, GpusThatSpannedHostsDoSoAgainAndOthersDoNot) {
   }
 }
 
-TEST_F(GrowTest, AGroupThatCannotReachItsNewcomerShrinksAgain) {
-  StartCluster({.size = 3, .min_size = 2}, "abc");
+TEST_F(GrowTest, AGpuThatBeganAloneTakesOneOfAnotherHost) {
+  StartCluster({.size = 2, .min_size = 1}, "a", "gpu");
+  AwaitSizes({1});
+  sim_->Start({.name = "b", .device = "gpu"});
+  AwaitSizes({2});
+}
+
+TEST_F(GrowTest, CpuRanksGoBackToASizeThatHasRunThoughTheirFullPoolsWouldNotFit) {
+  const FakeHost host{.host_memory = kWeights + 4 * kGivenPool.given_bytes - 1};
+  StartCluster({.size = 4, .min_size = 2, .memory = kGivenPool}, std::vector(4, host));
+  sim_->Kill(Rank(0));
+  AwaitSizes({3});
+  sim_->Start(host);
+  AwaitSizes({4});
+}
+
+TEST_F(GrowTest, AGpuWithoutRoomDisturbsNoGroupAndTheStatusSaysSo) {
+  for (const bool foreseen : {true, false}) {
+    FakeHost gpu{.device = "gpu", .memory = kWeights + kGivenPool.given_bytes};
+    StartCluster({.size = 2, .min_size = 1, .memory = kGivenPool}, {gpu, gpu});
+    sim_->Kill(Rank(0));
+    AwaitSizes({1});
+    if (foreseen) gpu.memory -= kWeights;
+    sim_->Start(gpu).worker.stolen_memory = foreseen ? 0 : kWeights;
+    sim_->RunFor(3 * kGrowDelay);
+    EXPECT_EQ(Status().groups(0).epoch(), 2);
+    EXPECT_THAT(ReadySizes(), ElementsAre(1));
+    EXPECT_EQ(sim_->faults().size(), foreseen ? 1 : 2);
+    EXPECT_THAT(Status().groups(0).last_failure(), HasSubstr("the group cannot grow: "));
+  }
+}
+
+TEST_F(GrowTest, AFeatureInWhoseCheckANewcomerHangsIsSwitchedOff) {
+  StartShrunkGpuGroup();
+  const SimulatedProcess& newcomer = StartNewcomerThatHangsInACheck();
+  sim_->RunFor(absl::Seconds(4));
+  EXPECT_THAT(newcomer.dismissal, HasSubstr("stuck in its self-check"));
+  EXPECT_EQ(Rank(0).worker.last_seat().disabled_gpu_features(), "graphs");
+}
+
+TEST_F(GrowTest, AFeatureInWhoseCheckNewcomersDieTwiceIsSwitchedOff) {
+  StartShrunkGpuGroup();
+  for (const char* disabled : {"", "graphs"}) {
+    sim_->Kill(StartNewcomerThatHangsInACheck());
+    sim_->RunFor(absl::Seconds(1));
+    EXPECT_EQ(Rank(0).worker.last_seat().disabled_gpu_features(), disabled);
+  }
+}
+
+TEST_F(GrowTest, AGroupThatCannotReachItsNewcomerShrinksAgainAndDropsNoRequest) {
+  StartCluster({.size = 3, .min_size = 2, .timeouts = {}}, "abc");
   sim_->Kill(Rank(0));
   AwaitSizes({2});
   sim_->Start({.name = "d"}).worker.isolated = true;
