@@ -48,6 +48,7 @@ class Access {
   // straight from a program on this host, and pass Check. An error is PERMISSION_DENIED or
   // UNAUTHENTICATED.
   absl::Status CheckAdmin(HeaderLookup header) const;
+  bool serves_admin_calls() const { return serves_admin_calls_; }
   // Returns whether a web page from `origin` may call the server.
   bool AllowsOrigin(std::string_view origin) const;
 

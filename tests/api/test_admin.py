@@ -62,12 +62,13 @@ def keyless(llama):
 
 
 def test_the_calls_are_off_without_their_flag_even_with_a_key(launch, llama):
-    server = launch.serve(llama, admin_api_key="admin", api_key="client")
+    server = launch.serve(llama, admin_api_key="admin", api_key="client", disable_log_requests=True)
     for headers in (None, bearer("client"), bearer("admin")):
         assert gate(server, headers) == 403
     assert "--enable-admin-api" in resize(server)[1]
     assert "--enable-admin-api" in command(server, "--admin-api-key", "admin")
     assert run("status", "--server", server.address, "--api-key", "admin").returncode == 1
+    assert server.stop() == 0 and "request_id" not in server.log
 
 
 def test_without_keys_a_local_program_may_call(keyless):

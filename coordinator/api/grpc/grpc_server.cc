@@ -155,7 +155,11 @@ class AdminMethods final : public v1::Admin::CallbackService {
     if (!request.GetReflection()->GetUnknownFields(request).empty())
       outcome.Update(Invalid("the request has a field that this server does not know"));
     if (outcome.ok()) outcome = handle(call);
-    log_.OnAdminCall(call, outcome);
+    if (access_.serves_admin_calls()) {
+      log_.OnAdminCall(call, outcome);
+    } else {
+      log_.OnRefused(call.id, call.route, outcome);
+    }
     grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
     reactor->Finish(ToGrpc(outcome));
     return reactor;

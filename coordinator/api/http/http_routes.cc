@@ -70,7 +70,7 @@ ErrorShape ErrorShapeFor(const HttpCall& call) {
 // Answers with `status` and records the refusal, unless `status` is OK.
 void RefuseIfError(const Exchange& exchange, const absl::Status& status) {
   if (status.ok()) return;
-  if (IsAdminRoute(exchange.call.path)) {
+  if (!exchange.admin_call.route.empty()) {
     exchange.service.log().OnAdminCall(exchange.admin_call, status);
   } else {
     exchange.service.log().OnRefused(exchange.id, exchange.call.path, status);
@@ -127,7 +127,8 @@ void Dispatch(const Access& access, Exchange exchange) {
   exchange.id = call.Header("x-request-id");
   if (exchange.id.empty() || !IsRequestId(exchange.id)) exchange.id = RandomId();
   exchange.reply->AddHeader("X-Request-Id", exchange.id);
-  if (IsAdminRoute(call.path)) exchange.admin_call = {exchange.id, call.path};
+  if (access.serves_admin_calls() && IsAdminRoute(call.path))
+    exchange.admin_call = {exchange.id, call.path};
   exchange.error_shape = ErrorShapeFor(call);
   // Anthropic's clients know the id by another header.
   if (exchange.error_shape == AnthropicError) exchange.reply->AddHeader("Request-Id", exchange.id);
