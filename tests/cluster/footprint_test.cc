@@ -41,7 +41,7 @@ void ExpectFootprintsAreRight(const rank::Assign& assign) {
     }
     for (const std::vector<rank::Loaded>& foreseers : by_size) {
       const rank::Footprint& footprint = foreseers.back().footprints(size - 1);
-      EXPECT_NEAR(footprint.bytes(), weight_bytes, weight_bytes / 20) << "size " << size;
+      EXPECT_NEAR(footprint.bytes(), weight_bytes, 0.05 * weight_bytes) << "size " << size;
       EXPECT_EQ(footprint.page_bytes(0), page_bytes) << "size " << size;
     }
   }
