@@ -118,20 +118,34 @@ class ShardTest : public testing::Test {
     return testing::Pair(testing::Ne(absl::OkStatus()), testing::Ne(absl::OkStatus()));
   }
 
-  const ShardKind kind_ = TestKind({1, 4, {1, 2}});
+  void ExpectAnyDamageIsNoticed(const std::string& good) const {
+    ASSERT_EQ(ReadAndVerify(good), std::pair(absl::OkStatus(), absl::OkStatus()));
+    for (size_t i = 0; i < good.size(); ++i) {
+      std::string bad = good;
+      bad[i] ^= 1;
+      ASSERT_THAT(ReadAndVerify(bad), BothFail()) << "byte " << i;
+      ASSERT_THAT(ReadAndVerify(good.substr(0, i)), BothFail()) << "length " << i;
+    }
+    EXPECT_THAT(ReadAndVerify(good + "x"), BothFail());
+  }
+
+  ShardKind kind_ = TestKind({1, 4, {1, 2}});
   const BlockIdentity block_ = TestChain(0, 2)[1];
-  const std::string good_ = TestShard(kind_, block_);
 };
 
 TEST_F(ShardTest, AnyFlippedMissingOrAddedByteIsNoticed) {
-  ASSERT_EQ(ReadAndVerify(good_), std::pair(absl::OkStatus(), absl::OkStatus()));
-  for (size_t i = 0; i < good_.size(); ++i) {
-    std::string bad = good_;
-    bad[i] ^= 1;
-    ASSERT_THAT(ReadAndVerify(bad), BothFail()) << "byte " << i;
-    ASSERT_THAT(ReadAndVerify(good_.substr(0, i)), BothFail()) << "length " << i;
-  }
-  EXPECT_THAT(ReadAndVerify(good_ + "x"), BothFail());
+  ExpectAnyDamageIsNoticed(TestShard(kind_, block_));
+}
+
+TEST_F(ShardTest, ASnapshotIsVerifiedAlike) {
+  kind_.shard_class = ShardClass::kState;
+  kind_.dtype = DType::kF32;
+  kind_.state_arrays = {{.width = 7, .rows = 4}, {.width = 3, .rows = 2}};
+  const std::vector<std::byte> payload(kind_.PayloadBytes(), std::byte{5});
+  std::string file = ShardHeader(kind_, block_, payload);
+  file.append(payload.size(), 5);
+  file.append(reinterpret_cast<const char*>(block_.tokens.data()), kBlockTokens * sizeof(TokenId));
+  ExpectAnyDamageIsNoticed(file);
 }
 
 TEST_F(ShardTest, AnyOtherShardIsRefused) {

@@ -28,18 +28,23 @@ const ShardKind* FindBestShard(int head, const ShardKind& kind, std::span<const 
   return held.begin <= head && head < held.end ? &*best : nullptr;
 }
 
-// Copies the KV heads that both kinds hold, for every token and array, from one payload to another.
+// Copies the KV heads that both kinds hold, in every array, from one payload to another.
 void CopySharedHeads(const ShardKind& from_kind, std::span<const std::byte> from,
                      const ShardKind& to_kind, std::span<std::byte> to) {
-  const size_t head_bytes = to_kind.head_dim * SizeOf(to_kind.dtype);
   const Range from_heads = from_kind.writer.kv_heads;
   const Range to_heads = to_kind.writer.kv_heads;
   const Range heads{std::max(from_heads.begin, to_heads.begin),
                     std::min(from_heads.end, to_heads.end)};
-  for (size_t row = 0; row < to.size() / head_bytes / to_heads.size(); ++row) {
-    std::memcpy(&to[(row * to_heads.size() + heads.begin - to_heads.begin) * head_bytes],
-                &from[(row * from_heads.size() + heads.begin - from_heads.begin) * head_bytes],
-                heads.size() * head_bytes);
+  const std::vector<ShardArray> arrays = to_kind.Arrays();
+  for (size_t i = 0; i < to_kind.layers.size() * arrays.size(); ++i) {
+    const ShardArray& array = arrays[i % arrays.size()];
+    for (int row = 0; row < array.rows_of_heads; ++row) {
+      std::memcpy(&to[(heads.begin - to_heads.begin) * array.head_bytes],
+                  &from[(heads.begin - from_heads.begin) * array.head_bytes],
+                  heads.size() * array.head_bytes);
+      to = to.subspan(to_heads.size() * array.head_bytes);
+      from = from.subspan(from_heads.size() * array.head_bytes);
+    }
   }
 }
 

@@ -140,9 +140,9 @@ absl::Status ShardStore::Write(const ShardKind& kind, const BlockIdentity& block
   // so a sixteenth is added for them.
   const uint64_t group_bytes = payload.size() / kind.writer.kv_heads.size() * kind.group_kv_heads +
                                overhead * kind.writer.tp_size * 17 / 16;
-  // A hit needs all earlier blocks too, except in a class that keeps only the last window.
+  // A hit needs all earlier blocks too, but only in a class that keeps the whole prefix.
   const int blocks_needed =
-      RetentionOf(kind.shard_class) == Retention::kLastWindow ? 1 : block.start / kBlockTokens + 1;
+      RetentionOf(kind.shard_class) == Retention::kWholePrefix ? block.start / kBlockTokens + 1 : 1;
   RETURN_IF_ERROR(quota_.Spend(group_bytes, blocks_needed, [&] {
     return objects_->Put(AddressOf(kind, block).Path(), parts);
   }));

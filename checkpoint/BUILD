@@ -40,6 +40,7 @@ cc_library(
         "//base:sha256",
         "//base:status",
         "//base:types",
+        "//model:layer_types",
     ],
 )
 

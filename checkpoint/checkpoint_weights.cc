@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
@@ -16,6 +17,7 @@
 #include "checkpoint/fingerprint.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/weights.h"
+#include "model/mlp.h"
 
 namespace shardwell {
 namespace {
@@ -26,6 +28,9 @@ constexpr size_t kStagingBytes = size_t{256} << 10;
 // much from the page cache takes about as long as one more system call.
 constexpr size_t kMaxGapBytes = size_t{8} << 10;
 
+// The largest published checkpoints have about 200,000 tensors.
+constexpr size_t kMaxTensors = size_t{1} << 22;
+
 // Returns a tensor's name without the parts that training adds when it saves a model that is still
 // wrapped: by torch.compile, FSDP, activation checkpointing, DistributedDataParallel or PEFT.
 std::string UnwrapTensorName(std::string_view stored_name) {
@@ -33,6 +38,35 @@ std::string UnwrapTensorName(std::string_view stored_name) {
       stored_name,
       {{"_orig_mod.", ""}, {"_fsdp_wrapped_module.", ""}, {"_checkpoint_wrapped_module.", ""}});
   return std::string(absl::StripPrefix(absl::StripPrefix(name, "module."), "base_model.model."));
+}
+
+using NamedTensors = std::vector<std::pair<std::string, TensorEntry>>;
+
+// A checkpoint may fuse a layer's experts into `experts.gate_up_proj`, which is [expert][gate rows,
+// then up rows][input], and `experts.down_proj`. This returns the matrices within such a tensor,
+// under the names that they have when each is saved alone. It returns any other tensor as it is.
+NamedTensors SplitFusedExperts(const std::string& name, TensorEntry entry) {
+  std::vector<std::string_view> modules;
+  if (name.ends_with(".experts.gate_up_proj")) modules = {"gate_proj", "up_proj"};
+  if (name.ends_with(".experts.down_proj")) modules = {"down_proj"};
+  const std::optional<DType> dtype = ParseSafetensorsDType(entry.dtype);
+  const std::vector<int64_t>& shape = entry.shape;
+  if (modules.empty() || !dtype || dtype == DType::kFp8 || shape.size() != 3 ||
+      entry.begin == entry.end || shape[0] > kMaxExperts || shape[1] % std::ssize(modules) != 0) {
+    return {{name, std::move(entry)}};
+  }
+  const std::string prefix = name.substr(0, name.rfind('.') + 1);
+  const int64_t rows = shape[1] / std::ssize(modules);
+  const uint64_t bytes = rows * shape[2] * SizeOf(*dtype);
+  NamedTensors matrices;
+  for (int expert = 0; expert < shape[0]; ++expert) {
+    for (const std::string_view module : modules) {
+      const uint64_t begin = entry.begin + matrices.size() * bytes;
+      matrices.emplace_back(absl::StrCat(prefix, expert, ".", module, ".weight"),
+                            TensorEntry{entry.dtype, {rows, shape[2]}, begin, begin + bytes});
+    }
+  }
+  return matrices;
 }
 
 class CheckpointWeights final : public WeightSource {
@@ -51,10 +85,15 @@ class CheckpointWeights final : public WeightSource {
                        " of a LoRA adapter, and adapters are not supported; merge it into the "
                        "weights with PEFT's merge_and_unload");
       }
-      const std::string name = UnwrapTensorName(stored_name);
-      const uint64_t offset = header.data_offset + entry.begin;
-      if (!tensors_.emplace(name, IndexedTensor{files_.size(), offset, std::move(entry)}).second) {
-        return Invalid("tensor ", name, " is in the checkpoint more than once");
+      for (auto& [name, part] :
+           SplitFusedExperts(UnwrapTensorName(stored_name), std::move(entry))) {
+        const uint64_t offset = header.data_offset + part.begin;
+        if (!tensors_.emplace(name, IndexedTensor{files_.size(), offset, std::move(part)}).second) {
+          return Invalid("tensor ", name, " is in the checkpoint more than once");
+        }
+      }
+      if (tensors_.size() > kMaxTensors) {
+        return Invalid("the checkpoint has more than ", kMaxTensors, " tensors");
       }
     }
     files_.push_back({std::move(file), std::move(stamp)});
@@ -89,6 +128,7 @@ class CheckpointWeights final : public WeightSource {
     }
     std::vector<int64_t> shape = {tensor.rows, tensor.cols};
     if (tensor.is_vector) shape.erase(shape.begin());
+    if (tensor.is_depthwise) shape.insert(shape.begin() + 1, 1);
     if (entry.shape != shape) {
       return Invalid("tensor ", tensor.name, " has shape [", absl::StrJoin(entry.shape, ", "),
                      "], but config.json calls for [", absl::StrJoin(shape, ", "), "]");

@@ -22,6 +22,8 @@ struct TensorSpec {
   int rows = 1;
   int cols = 0;
   bool is_vector = false;  // If this is true, the stored shape is [cols], and `rows` is 1.
+  // If this is true, the stored shape is [rows, 1, cols], as in a depthwise convolution.
+  bool is_depthwise = false;
 };
 
 // Gives access to a model's tensors by name. Thread-safe.

@@ -124,6 +124,7 @@ cc_binary(
         "//base:limits",
         "//base:log",
         "//base:status",
+        "//base:types",
         "//base:units",
         "//base:utf8",
         "//base/net:http_server",

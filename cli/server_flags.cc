@@ -12,6 +12,7 @@
 #include "base/limits.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "base/types.h"
 #include "cli/launch/launch_line.h"
 #include "coordinator/coordinator.h"
 
@@ -262,6 +263,13 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorFlags& parsed) {
   flags.AddBytes("--kv-cache-memory-bytes", &options.kv_cache_memory_bytes,
                  "Each rank's KV pool, such as 2GiB; by default CPU ranks share up to a quarter of "
                  "memory, and GPU ranks follow --gpu-memory-utilization");
+  flags.Add("--state-memory-fraction", &options.state_memory_fraction,
+            "The share of that memory for the states and snapshots of recurrent layers, if the "
+            "model has them; 0.5 by default");
+  flags.AddTokenCount(
+      "--snapshot-interval", &options.snapshot_interval, kBlockTokens, kMaxContextTokens,
+      /*allows_auto=*/false,
+      "The most tokens between two snapshots of a recurrent state; a multiple of 128");
   AddCacheFlags(flags, options);
 
   flags.Section("GPU");

@@ -1,6 +1,7 @@
 // The `status` command, which prints a server's ServerStatus as text or JSON.
 #include "base/status.h"
 
+#include <algorithm>
 #include <memory>
 
 #include "absl/strings/str_format.h"
@@ -57,6 +58,14 @@ void PrintPool(const char* name, const v1::PoolStatus& pool) {
              pool.page_tokens(), pool.held_pages(), pool.cached_pages(), pool.free_pages());
 }
 
+void PrintStates(const v1::GroupStatus& group) {
+  const v1::PoolStatus& pool = group.state_pool();
+  int64_t bytes = 0;
+  for (const v1::WorkerStatus& worker : group.ranks()) bytes += worker.state_bytes();
+  PrintLineF("  %-8s %d of %s: %d held, %d cached snapshots, %d free", "states", pool.total_pages(),
+             FormatBytes(bytes), pool.held_pages(), pool.cached_pages(), pool.free_pages());
+}
+
 void PrintGroup(int index, const v1::GroupStatus& group, bool with_store) {
   PrintLineF(
       "group %d: %s, epoch %d, %d running, %d waiting, %.1f%% of %d prompt tokens from its pool",
@@ -67,6 +76,7 @@ void PrintGroup(int index, const v1::GroupStatus& group, bool with_store) {
   for (const v1::WorkerStatus& worker : group.ranks()) PrintWorker(worker, with_store);
   if (group.has_pool()) PrintPool("pool", group.pool());
   if (group.has_window_pool()) PrintPool("window", group.window_pool());
+  if (group.has_state_pool()) PrintStates(group);
   for (const v1::DisabledGpuFeature& feature : group.disabled_gpu_features()) {
     PrintLineF("  GPU feature %s is off: %s", feature.name(),
                feature.cause() == "flag" ? "a flag says so"
@@ -100,6 +110,10 @@ void PrintServer(const v1::ServerStatus& status, bool with_store) {
   PrintLineF("prompt tokens: %d (%.1f%% from the pool, %.1f%% the host tier, %.1f%% the store)",
              status.prompt_tokens(), 100 * status.radix_hit_rate(), 100 * status.host_hit_rate(),
              100 * status.store_hit_rate());
+  if (std::ranges::any_of(status.groups(), &v1::GroupStatus::has_state_pool)) {
+    PrintLineF("hits cut short for want of a snapshot: %d, by %d tokens", status.hits_cut_short(),
+               status.tokens_cut_short());
+  }
   PrintLineF("generated tokens: %d (%d of %d drafts accepted), %d preemptions",
              status.generated_tokens(), status.accepted_tokens(), status.drafted_tokens(),
              status.preemptions());

@@ -53,6 +53,7 @@ cc_library(
         "//coordinator/cluster:engine",
         "//coordinator/cluster:local_server",
         "//coordinator/cluster:timeouts",
+        "//coordinator/scheduler:pool_options",
         "//model:config_overrides",
         "//model:generation_config",
         "//model:layer_types",

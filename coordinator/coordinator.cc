@@ -42,6 +42,7 @@ ClusterOptions ClusterOptionsOf(const CoordinatorOptions& options, const Deploym
           .may_resize = options.access.enable_admin_api,
           .check_size = deployment.check_size,
           .timeouts = options.timeouts,
+          .snapshot_interval = options.snapshot_interval,
           .disabled_gpu_features = deployment.disabled_gpu_features,
           .own_spares = options.local_workers ? std::optional(options.spares) : std::nullopt,
           .remote_spares = options.allow_remote_spares,
@@ -122,15 +123,18 @@ struct Coordinator::Parts {
     const v1::GroupStatus& group = *std::ranges::find_if(status.groups(), is_ready);
     const auto groups = std::ranges::count_if(status.groups(), is_ready);
     const int64_t pool_tokens = int64_t{group.pool().total_pages()} * group.pool().page_tokens();
+    const int states = group.state_pool().total_pages();
     LOG(INFO) << "ready: " << deployment.model.info.name() << " on "
               << (groups > 1 ? absl::StrCat(groups, " groups of ") : "") << group.ranks_size()
               << " x " << group.ranks(0).device() << ", with a KV pool of " << pool_tokens
-              << " tokens, at " << client_addresses;
+              << " tokens" << (states > 0 ? absl::StrCat(" and ", states, " recurrent states") : "")
+              << ", at " << client_addresses;
     LOG_IF(WARNING,
            !context_follows_pool && pool_tokens + 1 < deployment.assignment.max_model_len())
         << "the KV pool is smaller than the context of " << deployment.assignment.max_model_len()
         << " tokens; longer requests are refused unless --kv-cache-memory-bytes "
-           "or --gpu-memory-utilization is raised";
+           "or --gpu-memory-utilization is raised"
+        << (states > 0 ? ", or --state-memory-fraction is lowered" : "");
   }
 
   const Deployment deployment;

@@ -27,6 +27,7 @@
 namespace shardwell {
 namespace {
 
+constexpr float kDefaultStateMemoryFraction = 0.5F;
 constexpr float kDefaultGpuMemoryUtilization = 0.9F;
 
 // Makes `path` absolute, since workers may start in another directory. An empty path stays empty.
@@ -125,6 +126,19 @@ absl::Status AssignSizes(const CoordinatorOptions& options, rank::Assign& assign
   return absl::OkStatus();
 }
 
+absl::Status AssignStateSettings(const CoordinatorOptions& options, rank::Assign& assign) {
+  const float fraction = options.state_memory_fraction.value_or(kDefaultStateMemoryFraction);
+  if (!(fraction > 0 && fraction < 1)) {
+    return Invalid("--state-memory-fraction ", fraction, " must be above 0 and below 1");
+  }
+  assign.set_state_memory_fraction(fraction);
+  if (options.snapshot_interval % kBlockTokens != 0) {
+    return Invalid("--snapshot-interval ", options.snapshot_interval, " must be a multiple of ",
+                   kBlockTokens, ", the tokens in a block");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status AssignGpuSettings(const CoordinatorOptions& options, rank::Assign& assign) {
   const float utilization = options.gpu_memory_utilization.value_or(kDefaultGpuMemoryUtilization);
   if (!(utilization > 0 && utilization <= 1)) {
@@ -155,8 +169,8 @@ absl::Status AssignCache(const CoordinatorOptions& options, rank::Assign& assign
 }
 
 // Each of these fills in some fields of the assignment that can be checked without the model.
-constexpr std::array kAssignFromFlags = {AssignLoadFormat, AssignSizes, AssignGpuSettings,
-                                         AssignSpeculation, AssignCache};
+constexpr std::array kAssignFromFlags = {AssignLoadFormat,  AssignSizes,       AssignStateSettings,
+                                         AssignGpuSettings, AssignSpeculation, AssignCache};
 
 // Returns the text of config.json, as the flags and the files beside it change it.
 absl::StatusOr<std::string> ReadConfigJson(const ModelFiles& files,
@@ -242,6 +256,8 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   if (files.from_hub()) info.set_revision(assign.revision());
   info.set_max_model_len(assign.max_model_len());
   info.set_num_layers(static_cast<int>(config.layers.size()));
+  info.set_num_recurrent_layers(
+      static_cast<int>(std::ranges::count_if(config.layers, &LayerConfig::is_recurrent)));
   info.set_num_attention_heads(config.num_heads);
   info.set_num_kv_heads(config.attention[config.layers[0].cache_class].kv_heads);
   info.set_kv_cache_dtype(assign.kv_cache_dtype());

@@ -11,6 +11,7 @@
 #include "base/net/trust.h"
 #include "coordinator/api/access.h"
 #include "coordinator/cluster/timeouts.h"
+#include "coordinator/scheduler/pool_options.h"
 
 namespace shardwell {
 
@@ -36,6 +37,8 @@ struct CoordinatorOptions {
   std::string quantization = "none";
   std::string kv_cache_dtype = "auto";
   uint64_t kv_cache_memory_bytes = 0;
+  std::optional<float> state_memory_fraction;
+  int snapshot_interval = kDefaultSnapshotInterval;
   int tensor_parallel_size = 1;
   // The fewest ranks with which a group may go on. 0 means that groups never shrink.
   int min_tensor_parallel_size = 0;

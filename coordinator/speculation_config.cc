@@ -57,7 +57,9 @@ absl::StatusOr<rank::Speculation> ParseSpeculativeConfig(const std::string& text
   }
   RETURN_IF_ERROR(RequireField(json, "method", &method));
   // These are vLLM's other names for the two methods.
-  if (method == "glm4_moe_mtp" || method == "deepseek_mtp") method = "mtp";
+  for (const char* alias : {"deepseek_mtp", "glm4_moe_mtp", "qwen3_5_mtp", "qwen3_next_mtp"}) {
+    if (method == alias) method = "mtp";
+  }
   if (method == "ngram_gpu") method = "ngram";
   std::set<std::string_view> known_keys = {"method", "num_speculative_tokens", "adaptive"};
   if (method == "ngram") {

@@ -21,6 +21,16 @@ cc_library(
 )
 
 cc_library(
+    name = "delta_net_layout",
+    hdrs = ["delta_net_layout.h"],
+    deps = [
+        ":views",
+        "//base:types",
+        "//model:layer_types",
+    ],
+)
+
+cc_library(
     name = "sampling",
     srcs = ["sampling.cc"],
     hdrs = ["sampling.h"],
@@ -35,9 +45,11 @@ cc_library(
         "attention.h",
         "backend.h",
         "collective.h",
+        "delta_net.h",
         "kv_pool.h",
     ],
     deps = [
+        ":delta_net_layout",
         ":sampling",
         ":views",
         "//base:gpu_features",
@@ -77,6 +89,18 @@ cc_library(
     deps = [
         ":backend",
         "//base:status",
+    ],
+)
+
+cc_library(
+    name = "delta_net_trial",
+    srcs = ["delta_net_trial.cc"],
+    hdrs = ["delta_net_trial.h"],
+    deps = [
+        ":backend",
+        ":host_matrix",
+        "//base:status",
+        "//base:types",
     ],
 )
 

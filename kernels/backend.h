@@ -19,6 +19,7 @@
 #include "base/types.h"
 #include "kernels/attention.h"
 #include "kernels/buffer.h"
+#include "kernels/delta_net.h"
 #include "kernels/kv_pool.h"
 #include "kernels/sampling.h"
 #include "kernels/views.h"
@@ -145,6 +146,11 @@ class Backend {
   // Makes the attention kernels for layers like `layer`, in pools of this shape.
   virtual absl::StatusOr<std::unique_ptr<AttentionKernels>> CreateAttention(
       const AttentionLayer& layer, const KvShape& shape, const BatchLimits& limits) = 0;
+  // These two work likewise for the delta net. A state takes `page_floats` floats, with no padding.
+  virtual absl::StatusOr<std::unique_ptr<StatePool>> CreateStatePool(size_t page_floats,
+                                                                     int pages) = 0;
+  virtual absl::StatusOr<std::unique_ptr<DeltaNetKernels>> CreateDeltaNet(
+      const DeltaNetShape& shape, const BatchLimits& limits) = 0;
 
   // Looks up the embeddings of the batch's tokens. `table` has rows only for the token ids in
   // `held`, which are this rank's share of the vocabulary. out[t] is the row for token t's id, or
@@ -168,6 +174,10 @@ class Backend {
   // Applies the activation of a gated MLP (SwiGLU or GeGLU): out = activation(gate) * up, where
   // `gate` is the first half of a row of `gate_up` and `up` is the second.
   virtual void Gate(Activation activation, View gate_up, View out) = 0;
+
+  // Computes values = values * sigmoid(logits) in place. `logits` either has the shape and type of
+  // `values`, or is one column of float32, which then gates each whole row.
+  virtual void MultiplyBySigmoid(View logits, View values) = 0;
 
   // Chooses each token's experts from the router's float32 logits, and fills `routes`. `bias` has a
   // value for each expert, or is null. A token gets distinct experts even if its logits are not

@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <new>
+#include <utility>
 #include <vector>
 
 #include "absl/log/log.h"
@@ -18,6 +20,30 @@ namespace {
 // The result of LoadExperts: an ordinary matrix for each expert.
 struct ExpertMatrices final : Matrix {
   std::vector<std::unique_ptr<Matrix>> matrices;
+};
+
+class HostStatePool final : public StatePool {
+ public:
+  using StatePool::StatePool;
+
+  void CopyPage(uint32_t from, uint32_t to) override {
+    std::memcpy(Page(to), Page(from), page_bytes());
+  }
+
+  absl::Status Export(std::span<const uint32_t> pages, std::byte* out) const override {
+    for (size_t i = 0; i < pages.size(); ++i) {
+      std::memcpy(out + i * page_bytes(), Page(pages[i]), page_bytes());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Import(std::span<const uint32_t> pages, int /*skipped_pages*/,
+                      const std::byte* in) override {
+    for (size_t i = 0; i < pages.size(); ++i) {
+      std::memcpy(Page(pages[i]), in + i * page_bytes(), page_bytes());
+    }
+    return absl::OkStatus();
+  }
 };
 
 // Maps zeroed memory, without reserving swap space for it.
@@ -64,6 +90,12 @@ absl::StatusOr<std::unique_ptr<Matrix>> HostBackend::LoadExperts(
   auto experts = std::make_unique<ExpertMatrices>();
   ASSIGN_OR_RETURN(experts->matrices, LoadMatrices(sources));
   return experts;
+}
+
+absl::StatusOr<std::unique_ptr<StatePool>> HostBackend::CreateStatePool(size_t page_floats,
+                                                                        int pages) {
+  ASSIGN_OR_RETURN(Buffer memory, AllocateHugeHost(page_floats * sizeof(float) * pages));
+  return std::make_unique<HostStatePool>(std::move(memory), page_floats);
 }
 
 void HostBackend::Route(const Routing& routing, const float* bias, View logits,

@@ -40,6 +40,7 @@ class HostBackend : public Backend {
 
   absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) final;
   absl::StatusOr<std::unique_ptr<Matrix>> LoadExperts(std::span<const MatrixSource> sources) final;
+  absl::StatusOr<std::unique_ptr<StatePool>> CreateStatePool(size_t page_floats, int pages) final;
   void Route(const Routing& routing, const float* bias, View logits, const Routes& routes) final;
   void MatMulExperts(View in, const Matrix& experts, const Routes& routes, View out) final;
   void SpreadLogits(View in, const int32_t* columns, View out) final;

@@ -40,6 +40,8 @@ struct BatchLimits {
   int tokens = 0;
   // The most tokens in one sequence's context.
   int length = 0;
+  // The most tokens of a batch that are drafts.
+  int drafts = 0;
 };
 
 // Marks a token that writes no KV, in BatchView::token_sequences. Such a token either pads the

@@ -6,6 +6,22 @@
 #include "base/status.h"
 
 namespace shardwell {
+namespace {
+
+// Each value head keeps its own copy of its key head's convolution inputs. That costs little, and
+// lets a state be cut between any two value heads.
+CacheClass StateClassOf(const ModelConfig& config, int pool) {
+  const DeltaNetConfig& net = *config.delta_net;
+  CacheClass state{.name = "state", .retention = Retention::kSnapshot, .pool = pool};
+  for (int i = 0; i < config.layers.size(); ++i) {
+    if (config.layers[i].is_recurrent) state.layers.push_back(i);
+  }
+  state.arrays = {{net.value_heads, 2 * net.key_dim + net.value_dim, net.conv_taps},
+                  {net.value_heads, net.value_dim, net.key_dim}};
+  return state;
+}
+
+}  // namespace
 
 std::vector<CacheClass> CacheClassesOf(const ModelConfig& config) {
   constexpr int kWindowPool = kPrefixPool + 1;
@@ -29,6 +45,10 @@ std::vector<CacheClass> CacheClassesOf(const ModelConfig& config) {
       cache_class.pool = kWindowPool;
     }
   }
+  if (config.delta_net) {
+    const int last_pool = std::ranges::max(classes, {}, &CacheClass::pool).pool;
+    classes.push_back(StateClassOf(config, last_pool + 1));
+  }
   return classes;
 }
 
@@ -37,6 +57,9 @@ absl::Status CheckTensorParallelSize(const ModelConfig& config, int size, bool e
   using Size = std::pair<int, const char*>;
   std::vector<Size> sizes = {{config.num_heads, "attention heads"},
                              {config.intermediate_size, "MLP units"}};
+  if (config.delta_net) {
+    sizes.emplace_back(config.delta_net->value_heads, "value heads of linear attention");
+  }
   if (config.expert_size > 0) sizes.emplace_back(config.expert_size, "units of an expert");
   if (config.expert_size > 0 && expert_parallel) {
     sizes.emplace_back(config.routing.experts,

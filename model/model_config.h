@@ -41,9 +41,21 @@ struct AttentionConfig {
   CacheLayout layout() const { return LayoutFor(projection); }
 };
 
+// The gated delta net that the recurrent layers have in place of attention. kernels/delta_net.h has
+// its arithmetic.
+struct DeltaNetConfig {
+  int key_heads = 0;
+  int value_heads = 0;  // A multiple of key_heads. Neighbouring value heads share a key head.
+  int key_dim = 0;
+  int value_dim = 0;
+  int conv_taps = 0;  // How many tokens the convolution reads, the present one included.
+};
+
 struct LayerConfig {
-  int cache_class = 0;       // An index into ModelConfig::attention, and into CacheClassesOf.
-  bool has_experts = false;  // Whether the feed-forward is a mixture of experts, or a dense MLP.
+  // An index into ModelConfig::attention, and into CacheClassesOf. A recurrent layer leaves it 0.
+  int cache_class = 0;
+  bool has_experts = false;   // Whether the feed-forward is a mixture of experts, or a dense MLP.
+  bool is_recurrent = false;  // Whether the mixer is the delta net, or attention.
 };
 
 // The multi-token-prediction module, which drafts tokens for speculative decoding.
@@ -76,9 +88,9 @@ struct ModelConfig {
   // Whether the outputs of the mixer and the feed-forward are normed before they join the residual.
   bool norms_outputs = false;
 
-  // There is one entry for each cache class. The first is for the layers that see the whole
-  // context, or for all layers if all have a sliding window. The other sliding layers come next,
-  // and the MTP module's layer last.
+  // There is one entry for each cache class of attention. The first is for the layers that see the
+  // whole context, or for all layers if all have a sliding window. The other sliding layers come
+  // next, and the MTP module's layer last.
   std::vector<AttentionConfig> attention;
   int num_heads = 0;
   bool qkv_bias = false;
@@ -87,6 +99,10 @@ struct ModelConfig {
   bool norms_values = false;  // Whether each value head gets an RMS norm without weights.
   bool scales_scores = true;  // Whether attention scores are divided by sqrt(head_dim).
   float score_scale_dim = 0;  // If above zero, this takes the place of head_dim in that divisor.
+  // Whether the query projection also gives a gate, whose sigmoid multiplies attention's output.
+  bool gates_attention = false;
+
+  std::optional<DeltaNetConfig> delta_net;  // It is set if any layer is recurrent.
 
   Activation activation = Activation::kSilu;
   int intermediate_size = 0;
@@ -94,6 +110,8 @@ struct ModelConfig {
   Routing routing;             // A dense model has no experts.
   int expert_size = 0;         // The intermediate size of each routed expert.
   int shared_expert_size = 0;  // The intermediate size of the expert that every token takes.
+  // Whether the shared expert's output is multiplied by the sigmoid of one more router logit.
+  bool gates_shared_expert = false;
 
   // How many MTP layers the checkpoint says that it has after its other layers.
   int mtp_layers = 0;
@@ -101,9 +119,14 @@ struct ModelConfig {
 
   // Returns whether this cache class holds the KV of the MTP module's layer.
   bool IsMtpClass(int cache_class) const { return mtp && mtp->layer.cache_class == cache_class; }
+  // Returns the index in CacheClassesOf of the class that holds what `layer` caches.
+  int CacheClassOf(const LayerConfig& layer) const {
+    return layer.is_recurrent ? static_cast<int>(attention.size()) : layer.cache_class;
+  }
 };
 
-// Returns the cache class of each entry of `config.attention`.
+// Returns the cache class of each entry of `config.attention`, and then that of the recurrent
+// layers, if there are any. Their pool is the last.
 std::vector<CacheClass> CacheClassesOf(const ModelConfig& config);
 
 // Allows any number of ranks that leaves each of them a part of every tensor that is split, and

@@ -119,9 +119,8 @@ absl::Status AddMtpModule(std::string_view json, ModelConfig& config) {
   ASSIGN_OR_RETURN(const ModelConfig own, ParseModelConfig(json));
   if (own.mtp_layers == 0) {
     return Invalid(
-        "config.json declares no MTP module (`num_nextn_predict_layers`); give a module's folder "
-        "as "
-        "`model`, or use method ngram");
+        "config.json declares no MTP module (`num_nextn_predict_layers` or "
+        "`mtp_num_hidden_layers`); give a module's folder as `model`, or use method ngram");
   }
   RETURN_IF_ERROR(CheckMtpFitsModel(own, config));
   ASSIGN_OR_RETURN(const Json parsed, ParseJson(json));
@@ -129,7 +128,8 @@ absl::Status AddMtpModule(std::string_view json, ModelConfig& config) {
                           .has_experts = config.routing.experts > 0},
                 .quantization = own.quantization};
   ASSIGN_OR_RETURN(mtp.draft_tokens, ReadDraftTokens(parsed, config.vocab_size));
-  // The module's layer attends like the model's last layer, and is numbered after it.
+  // The module's layer attends like the model's last layer, or with full attention if that is
+  // recurrent. It is numbered after the last layer.
   AttentionConfig attention = config.attention[config.layers.back().cache_class];
   attention.layers = {static_cast<int>(config.layers.size())};
   config.attention.push_back(std::move(attention));

@@ -37,11 +37,37 @@ std::vector<int> DivideWithWindowPool(const PoolDemand& demand, int64_t bytes) {
   return {static_cast<int>(pages), static_cast<int>(std::min(window_pages, pages))};
 }
 
+PoolDemand WithoutStates(PoolDemand demand) {
+  if (demand.has_states()) demand.pools.pop_back();
+  return demand;
+}
+
+// Returns how many states could ever be of use beside `pages` pages of the prefix pool: three
+// for each running sequence, and a snapshot for each block.
+int64_t UsefulStates(const PoolDemand& demand, int64_t pages) {
+  return int64_t{kStatesPerSequence} * demand.sequences + pages * kPageTokens / kBlockTokens;
+}
+
+// Gives the states their fraction of `bytes`, and the other pools the rest.
+std::vector<int> DivideWithStatePool(const PoolDemand& demand, int64_t bytes) {
+  const PoolDemand paged = WithoutStates(demand);
+  const int64_t state_bytes = demand.pools.back().page_bytes;
+  const auto wanted = static_cast<int64_t>(demand.state_fraction * static_cast<double>(bytes));
+  const int64_t most = std::min({wanted / state_bytes, (bytes - paged.MinBytes()) / state_bytes,
+                                 UsefulStates(demand, bytes / paged.MinBytes())});
+  const int64_t states = std::clamp<int64_t>(most, kMinStates, kMaxPoolPages);
+  std::vector<int> pages = DivideAmongPools(paged, bytes - states * state_bytes);
+  pages.push_back(static_cast<int>(states));
+  return pages;
+}
+
 }  // namespace
 
-int64_t PoolDemand::PageSetBytes() const {
+int64_t PoolDemand::MinBytes() const {
   int64_t bytes = 0;
-  for (const PoolNeeds& pool : pools) bytes += pool.page_bytes;
+  for (const PoolNeeds& pool : pools) {
+    bytes += pool.page_bytes * (IsPaged(pool.retention) ? 1 : kMinStates);
+  }
   return bytes;
 }
 
@@ -50,12 +76,18 @@ int64_t PoolDemand::PageSetBytes() const {
 int64_t DefaultHostPoolBytes(const PoolDemand& demand, int64_t share, int64_t weight_bytes) {
   const int64_t bytes = std::clamp((share - weight_bytes) / 2, share / 16, share / 4);
   const int64_t max_pages = int64_t{demand.sequences} * CeilDiv(demand.length, kPageTokens);
-  return std::min(bytes / demand.PageSetBytes(), max_pages) * demand.PageSetBytes();
+  const int64_t page_bytes = WithoutStates(demand).MinBytes();
+  const int64_t paged_bytes = std::min(bytes / page_bytes, max_pages) * page_bytes;
+  if (!demand.has_states()) return paged_bytes;
+  const int64_t state_bytes = demand.pools.back().page_bytes;
+  const int64_t states = std::min(bytes / state_bytes, UsefulStates(demand, max_pages));
+  return std::min(bytes, paged_bytes + states * state_bytes);
 }
 
 std::vector<int> DivideAmongPools(const PoolDemand& demand, int64_t bytes) {
+  if (demand.has_states()) return DivideWithStatePool(demand, bytes);
   if (demand.pools.size() == 1) {
-    return {static_cast<int>(std::min<int64_t>(bytes / demand.PageSetBytes(), kMaxPoolPages))};
+    return {static_cast<int>(std::min<int64_t>(bytes / demand.MinBytes(), kMaxPoolPages))};
   }
   CHECK(demand.pools.size() == 2 && demand.pools[1].retention == Retention::kLastWindow);
   return DivideWithWindowPool(demand, bytes);

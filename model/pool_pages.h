@@ -19,22 +19,24 @@ struct PoolNeeds {
 
 // A rank's pools, and the most that it may be asked to keep in them.
 struct PoolDemand {
-  // The prefix pool, and after it at most one pool of sliding windows.
+  // The prefix pool, then at most one pool of sliding windows, then at most one of states.
   std::vector<PoolNeeds> pools;
   // The most sequences and tokens in a step, and the most tokens in a sequence.
   int sequences = 0;
   int step_tokens = 0;
   int length = 0;
+  float state_fraction = 0;  // The value of --state-memory-fraction.
 
-  // Returns the bytes of one page in every pool.
-  int64_t PageSetBytes() const;
+  bool has_states() const { return !IsPaged(pools.back().retention); }
+  // Returns the fewest bytes with which the pools work: one page of KV in each, and kMinStates.
+  int64_t MinBytes() const;
 };
 
 // Returns the default size of all of a CPU rank's pools together. `share` is the rank's part of its
 // host's memory.
 int64_t DefaultHostPoolBytes(const PoolDemand& demand, int64_t share, int64_t weight_bytes);
 
-// Returns the number of pages that each pool gets of `bytes`, which is at least PageSetBytes().
+// Returns the number of pages that each pool gets of `bytes`, which is at least MinBytes().
 std::vector<int> DivideAmongPools(const PoolDemand& demand, int64_t bytes);
 
 }  // namespace shardwell

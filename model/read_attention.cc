@@ -93,6 +93,7 @@ void SetAttention(const AttentionConfig& full, AttentionConfig windowed,
     config.attention = {full, windowed};
   }
   for (int i = 0; i < config.layers.size(); ++i) {
+    if (config.layers[i].is_recurrent) continue;
     const int cache_class = config.attention.size() > 1 && sliding.slides[i] ? 1 : 0;
     config.layers[i].cache_class = cache_class;
     config.attention[cache_class].layers.push_back(i);

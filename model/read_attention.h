@@ -38,8 +38,8 @@ absl::StatusOr<SlidingLayers> ReadSlidingLayers(const Json& json, SlidingLayers 
 absl::StatusOr<SlidingLayers> ReadOptionalSlidingLayers(const Json& json, int first_sliding_layer,
                                                         const ModelConfig& config);
 
-// Sorts the layers into cache classes, and fills in config.attention. The layers that slide attend
-// like `windowed`, and the others like `full`.
+// Sorts the layers that are not recurrent into cache classes, and fills in config.attention. The
+// layers that slide attend like `windowed`, and the others like `full`.
 void SetAttention(const AttentionConfig& full, AttentionConfig windowed,
                   const SlidingLayers& sliding, ModelConfig& config);
 

@@ -40,7 +40,7 @@ absl::Status ReadCommonFields(const Json& json, ModelConfig& config,
   auto layers = static_cast<int>(config.layers.size());
   RETURN_IF_ERROR(ReadSize(json, "num_hidden_layers", kMaxLayers, &layers));
   config.layers.resize(layers);
-  for (const char* key : {"num_mtp_layers", "num_nextn_predict_layers"}) {
+  for (const char* key : {"num_mtp_layers", "mtp_num_hidden_layers", "num_nextn_predict_layers"}) {
     RETURN_IF_ERROR(ReadField(json, key, &config.mtp_layers));
     if (config.mtp_layers < 0 || config.mtp_layers > kMaxLayers) {
       return Invalid("`", key, "` must be 0 to ", kMaxLayers);

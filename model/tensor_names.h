@@ -16,15 +16,29 @@ struct TensorNames {
     std::string lm_head = "lm_head";
   };
 
+  // Where the MTP module is in the checkpoint. The defaults are DeepSeek's names.
+  struct Mtp {
+    // This comes before all of the module's names. If it is empty, the module is saved as one more
+    // layer of the model.
+    std::string prefix;
+    std::string layer;  // This comes between the prefix and the names of the module's layer.
+    std::string embedding_norm = "enorm";
+    std::string hidden_norm = "hnorm";
+    std::string projection = "eh_proj";
+    std::string final_norm = "shared_head.norm";
+  };
+
   // Some families have been saved in several ways. The first root that a checkpoint has is used.
   std::vector<Root> roots = {Root()};
   // A tensor outside the root whose name contains one of these words belongs to another modality,
   // and is not loaded. The list is empty for a checkpoint that has only text.
   std::vector<std::string> other_modalities;
+  Mtp mtp;
 
   // The rest are within a layer. An empty name means that the family has no such tensor.
   std::string mixer_norm = "input_layernorm";
   std::string mixer = "self_attn";
+  std::string recurrent_mixer = "linear_attn";
   std::string mixer_output_norm;
   std::string feed_forward_norm = "post_attention_layernorm";
   std::string feed_forward = "mlp";
@@ -35,6 +49,7 @@ struct TensorNames {
   std::string router = "gate";
   std::string router_bias;  // A tensor that is added to the experts' scores for the choice alone.
   std::string shared_expert = "shared_experts";
+  std::string shared_expert_gate = "shared_expert_gate";
 };
 
 }  // namespace shardwell

@@ -36,11 +36,13 @@ WeightFormat WeightFormatOf(const rank::Assign& assign, const BackendTraits& tra
 }
 
 BatchLimits BatchLimitsOf(const rank::Assign& assign, const BackendTraits& traits) {
-  return {.sequences =
-              assign.max_sequences() > 0 ? assign.max_sequences() : traits.default_batch_sequences,
-          .tokens = assign.max_batched_tokens() > 0 ? assign.max_batched_tokens()
-                                                    : traits.default_batch_tokens,
-          .length = assign.max_model_len()};
+  BatchLimits limits{.sequences = assign.max_sequences() > 0 ? assign.max_sequences()
+                                                             : traits.default_batch_sequences,
+                     .tokens = assign.max_batched_tokens() > 0 ? assign.max_batched_tokens()
+                                                               : traits.default_batch_tokens,
+                     .length = assign.max_model_len()};
+  limits.drafts = std::min(limits.sequences * assign.speculation().max_drafts(), limits.tokens);
+  return limits;
 }
 
 rank::Cache CacheSettingsOf(const rank::Assign& assign, const rank::Loaded& loaded,
@@ -68,7 +70,7 @@ RankShards::Options ShardOptionsOf(const rank::Assign& assign, const rank::Cache
   std::vector<RankShards::StoredClass> classes;
   for (const auto& [cache_class, shape] : decoder.cache_shares()) {
     const int kv_heads = cache_class.arrays[0].heads;
-    const KvShare share = sharding.KvShareOf(kv_heads);
+    const KvShare share = sharding.ShareOf(cache_class);
     classes.push_back({.kind = {.numerics_id = numerics_id,
                                 .writer = {share.writer, sharding.size, share.heads},
                                 .head_dim = shape.head_dim,
@@ -79,6 +81,7 @@ RankShards::Options ShardOptionsOf(const rank::Assign& assign, const rank::Cache
                                 .model_kv_heads = kv_heads,
                                 .group_kv_heads = share.written_heads},
                        .needed_for_hit = cache_class.needed_for_hit});
+    if (!IsPaged(cache_class.retention)) classes.back().kind.state_arrays = cache_class.arrays;
   }
   ModelConfig of_mtp = config;
   if (config.mtp) {

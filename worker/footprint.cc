@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include "worker/model/delta_net.h"
 #include "worker/model/sharding.h"
 #include "worker/pool_size.h"
 
@@ -19,23 +20,29 @@ double CountWeights(const ModelConfig& config, const Sharding& sharding,
                     const BackendTraits& traits) {
   const auto share = [&](int total) { return static_cast<double>(sharding.Share(total).size()); };
   // Some backends split o_proj by its outputs, and not by heads.
-  const double output_heads =
-      traits.splits_by_outputs ? config.num_heads * share(config.hidden_size) / config.hidden_size
-                               : sharding.query_heads.size();
-  // These all count vectors of the hidden size.
-  std::vector<double> attention;
-  attention.reserve(config.attention.size());
+  const auto output_heads = [&](int heads) {
+    return traits.splits_by_outputs ? heads * share(config.hidden_size) / config.hidden_size
+                                    : share(heads);
+  };
+  // These all count vectors of the hidden size. There is a mixer for each cache class.
+  std::vector<double> mixers;
+  const double query_heads = share(config.num_heads) * (config.gates_attention ? 2 : 1);
   for (const AttentionConfig& of_class : config.attention) {
     const int kv_heads = sharding.KvShareOf(of_class.kv_heads).heads.size();
-    attention.push_back(of_class.head_dim *
-                        (sharding.query_heads.size() + 2 * kv_heads + output_heads));
+    mixers.push_back(of_class.head_dim *
+                     (query_heads + 2 * kv_heads + output_heads(config.num_heads)));
+  }
+  if (config.delta_net) {
+    const DeltaNetShape shape = DeltaNetShapeOf(config, sharding);
+    mixers.push_back(shape.conv_columns() + shape.output_columns() +
+                     shape.value_dim * output_heads(config.delta_net->value_heads));
   }
   const int experts = config.routing.experts;
   const double routed = sharding.whole_experts ? share(experts) * config.expert_size
                                                : experts * share(config.expert_size);
   const double mixture = experts + 3 * (routed + share(config.shared_expert_size));
   const auto of_layer = [&](const LayerConfig& layer) {
-    return attention[layer.cache_class] +
+    return mixers[config.CacheClassOf(layer)] +
            (layer.has_experts ? mixture : 3 * share(config.intermediate_size));
   };
   double vectors = share(config.vocab_size) * (config.tied_embeddings ? 1 : 2);
@@ -52,7 +59,9 @@ void AddFootprints(const rank::Assign& assign, const Decoder& decoder, const Bac
   const BackendTraits traits = backend.traits();
   const double bytes_per_weight = static_cast<double>(decoder.weight_bytes()) /
                                   CountWeights(config, decoder.sharding(), traits);
-  for (int size = 1; size <= std::min(config.num_heads, kMaxEstimatedSize); ++size) {
+  int largest = std::min(config.num_heads, kMaxEstimatedSize);
+  if (config.delta_net) largest = std::min(largest, config.delta_net->value_heads);
+  for (int size = 1; size <= largest; ++size) {
     rank::Footprint& footprint = *loaded.add_footprints();
     footprint.mutable_page_bytes()->Resize(PoolCount(decoder.cache_shares()), 0);
     double weights = 0;

@@ -4,6 +4,7 @@
 
 #include "base/host.h"
 #include "base/status.h"
+#include "base/units.h"
 #include "kernels/cpu/host_collective.h"
 #include "worker/step/kv_binding.h"
 
@@ -39,9 +40,10 @@ absl::StatusOr<int64_t> DevicePoolBytes(const PoolBudget& budget, const DeviceMe
   const int64_t reserve = ReservedDeviceBytes(budget, budget.ranks);
   const int64_t allowed = AllowedBytes(budget.gpu_utilization, memory);
   const int64_t bytes = std::min(allowed - memory.used, memory.free) - reserve;
-  if (bytes >= budget.demand.PageSetBytes()) return bytes;
+  if (bytes >= budget.demand.MinBytes()) return bytes;
   return absl::ResourceExhaustedError(absl::StrCat(
-      "no GPU memory is left for the KV pool: the rank needs ", (memory.used + reserve) >> 20,
+      "no GPU memory is left for the KV pool", budget.demand.has_states() ? " and the states" : "",
+      ": the rank needs ", (memory.used + reserve) >> 20,
       " MiB without it, --gpu-memory-utilization ", budget.gpu_utilization, " allows ",
       allowed >> 20, " MiB, and ", (memory.used + memory.free) >> 20,
       " MiB were free; raise that flag or --tensor-parallel-size, or lower "
@@ -55,10 +57,12 @@ std::vector<PoolNeeds> PoolNeedsOf(const Decoder& decoder, const Backend& backen
   std::vector<PoolNeeds> pools(PoolCount(decoder.cache_shares()));
   for (const auto& [cache_class, own_shape] : decoder.cache_shares()) {
     KvShape shape = own_shape;
-    shape.heads = sharding.KvShareOf(cache_class.arrays[0].heads).heads.size();
+    shape.heads = sharding.ShareOf(cache_class).heads.size();
     PoolNeeds& pool = pools[cache_class.pool];
     pool.retention = cache_class.retention;
-    pool.page_bytes += static_cast<int64_t>(backend.PageBytes(shape));
+    pool.page_bytes += IsPaged(pool.retention)
+                           ? static_cast<int64_t>(backend.PageBytes(shape))
+                           : cache_class.StateFloats(shape.heads) * int64_t{sizeof(float)};
     if (cache_class.retention == Retention::kLastWindow) {
       // After a hit, the token that is repeated for the MTP module looks one token further back.
       pool.window = cache_class.window + (decoder.mtp() != nullptr ? 1 : 0);
@@ -72,12 +76,13 @@ absl::StatusOr<DeviceMemory> MemoryDuringLargestStep(int tokens, Backend& backen
                                                      Decoder& decoder) {
   ASSIGN_OR_RETURN(const KvCache cache,
                    KvCache::Create(backend, decoder.cache_shares(), /*pages=*/1));
-  const std::vector pages(cache.pool_count(), std::vector<uint32_t>(CeilDiv(tokens, kPageTokens)));
+  const std::vector pages(cache.paged_pool_count(),
+                          std::vector<uint32_t>(CeilDiv(tokens, kPageTokens)));
   const std::vector<TokenId> ids(tokens);
   const std::unique_ptr<Collective> alone = MakeHostCollective(nullptr);
   GpuKvBinding binding;
   RETURN_IF_ERROR(binding.Allocate(backend, {.sequences = 1, .tokens = tokens, .length = tokens},
-                                   cache.pool_count()));
+                                   cache.paged_pool_count()));
   binding.Bind({{{.pages = pages, .tokens = ids}}});
   decoder.Plan(binding.runs());
   RETURN_IF_ERROR(decoder.Forward({backend, *alone, cache, binding.view(), binding.page_tables()}));
@@ -102,11 +107,17 @@ absl::StatusOr<std::vector<int>> ChoosePoolSizes(const PoolBudget& budget, int64
                                                  const std::optional<DeviceMemory>& device) {
   ASSIGN_OR_RETURN(const int64_t bytes,
                    device ? DevicePoolBytes(budget, *device) : HostPoolBytes(budget, weight_bytes));
-  if (bytes < budget.demand.PageSetBytes()) {
+  const PoolDemand& demand = budget.demand;
+  if (bytes >= demand.MinBytes()) return DivideAmongPools(demand, bytes);
+  if (!demand.has_states()) {
     return absl::ResourceExhaustedError(absl::StrCat(
-        "--kv-cache-memory-bytes must be at least one page (", budget.demand.PageSetBytes(), ")"));
+        "--kv-cache-memory-bytes must be at least one page (", demand.MinBytes(), ")"));
   }
-  return DivideAmongPools(budget.demand, bytes);
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the model's recurrent state does not fit: a rank needs ", kMinStates, " states of ",
+      FormatBytes(demand.pools.back().page_bytes), " and a page of KV, and its pools have ",
+      FormatBytes(bytes), "; raise --kv-cache-memory-bytes to at least ", demand.MinBytes(),
+      ", or raise --tensor-parallel-size"));
 }
 
 absl::Status DescribeMemory(const rank::Assign& assign, Backend& backend,

@@ -28,7 +28,8 @@ absl::Status CheckAssign(const rank::Assign& assign, const ModelConfig& config) 
                               Within(assign.max_model_len(), 2, config.max_positions) &&
                               Within(assign.max_sequences(), 0, kMaxBatchSequences) &&
                               Within(assign.max_batched_tokens(), 0, kMaxBatchTokens) &&
-                              Within(assign.gpu_memory_utilization(), 0, 1),
+                              Within(assign.gpu_memory_utilization(), 0, 1) &&
+                              Within(assign.state_memory_fraction(), 0, 1),
                           "a limit"));
   const rank::Speculation& speculation = assign.speculation();
   return Require(
@@ -55,6 +56,10 @@ PlanChecker::PlanChecker(const rank::Assign& assign, const rank::Loaded& loaded)
       max_model_len_(assign.max_model_len()),
       sampled_vocab_(assign.sampled_vocab()),
       max_drafts_(assign.speculation().max_drafts()) {}
+
+bool PlanChecker::IsStatePool(uint32_t pool) const {
+  return IsPool(pool) && loaded_.pools(static_cast<int>(pool)).retention() == rank::Pool::SNAPSHOT;
+}
 
 bool PlanChecker::IsPage(uint32_t page, uint32_t pool) const {
   return IsPool(pool) && page < loaded_.pools(static_cast<int>(pool)).pages();
@@ -91,12 +96,24 @@ bool PlanChecker::IsValid(const rank::SlotInit& init) const {
          IsValid(init.sampling());
 }
 
+bool PlanChecker::AreStatesValid(const rank::Row& row) const {
+  const uint32_t pool = loaded_.pools_size() - 1;
+  if (!IsStatePool(pool)) return row.snapshots().empty();
+  int last_position = 0;
+  for (const rank::Snapshot& snapshot : row.snapshots()) {
+    if (snapshot.position() <= last_position || !IsPage(snapshot.page(), pool)) return false;
+    last_position = snapshot.position();
+  }
+  return row.snapshots_size() <= kMaxRowSnapshots && IsPage(row.init().state_page(), pool);
+}
+
 bool PlanChecker::IsValid(const rank::Row& row) const {
+  if (!AreStatesValid(row)) return false;
   const int table_size = CeilDiv(max_model_len_, kPageTokens);
   for (int pool = 0; pool < row.page_tables_size(); ++pool) {
     const rank::PageTableUpdate& update = row.page_tables(pool);
     if (!Within(update.first_page(), 0, table_size - update.pages_size())) return false;
-    if (!ArePages(update.pages(), pool)) return false;
+    if (!ArePages(update.pages(), pool) || IsStatePool(pool)) return false;
   }
   return Within(row.slot(), 0, loaded_.max_sequences() - 1) && row.tokens() >= 1 &&
          Within(row.max_drafts(), 0, max_drafts_) && (!row.has_init() || IsValid(row.init()));
@@ -106,7 +123,7 @@ bool PlanChecker::IsValid(const rank::Row& row) const {
 bool PlanChecker::IsValid(const rank::Block& block, int min_pages) const {
   return IsKey(block.key()) && (block.parent_key().empty() || IsKey(block.parent_key())) &&
          block.tokens_size() == kBlockTokens && Within(block.start(), 0, max_model_len_) &&
-         Within(block.pages_size(), min_pages, kPagesPerBlock) &&
+         Within(block.pages_size(), min_pages, PagesPerBlock(block.pool())) &&
          ArePages(block.pages(), block.pool());
 }
 
@@ -123,7 +140,7 @@ absl::Status PlanChecker::Check(const rank::StepPlan& plan) const {
     tokens += int64_t{row.tokens()} + row.max_drafts();
   }
   for (const rank::Block& block : plan.saves()) {
-    RETURN_IF_ERROR(Require(IsValid(block, kPagesPerBlock), "a block to save"));
+    RETURN_IF_ERROR(Require(IsValid(block, PagesPerBlock(block.pool())), "a block to save"));
   }
   return Require(tokens <= loaded_.max_batched_tokens(), "a number of tokens");
 }

@@ -31,12 +31,16 @@ class PlanChecker {
 
  private:
   bool IsPool(uint32_t pool) const { return pool < loaded_.pools_size(); }
+  bool IsStatePool(uint32_t pool) const;
   bool IsPage(uint32_t page, uint32_t pool) const;
   bool ArePages(const google::protobuf::RepeatedField<uint32_t>& pages, uint32_t pool) const;
   bool AreTokens(const google::protobuf::RepeatedField<int32_t>& tokens) const;
   bool IsValid(const rank::Sampling& sampling) const;
   bool IsValid(const rank::SlotInit& init) const;
+  // Checks the pages of a row's running state and snapshots, and the snapshots' order.
+  bool AreStatesValid(const rank::Row& row) const;
   bool IsValid(const rank::Row& row) const;
+  int PagesPerBlock(uint32_t pool) const { return IsStatePool(pool) ? 1 : kPagesPerBlock; }
   bool IsValid(const rank::Block& block, int min_pages) const;
 
   const rank::Loaded loaded_;

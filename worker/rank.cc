@@ -180,7 +180,8 @@ absl::Status Rank::RunSelfCheck() {
 
 absl::Status Rank::CreateCache(const BatchLimits& limits) {
   const std::vector<PoolNeeds> needs = PoolNeedsOf(*decoder_, *backend_, decoder_->sharding());
-  const PoolBudget budget{.demand = {needs, limits.sequences, limits.tokens, limits.length},
+  const PoolBudget budget{.demand = {needs, limits.sequences, limits.tokens, limits.length,
+                                     assign_.state_memory_fraction()},
                           .ranks = size_,
                           .host_ranks = host_ranks_,
                           .given_bytes = assign_.kv_cache_bytes(),
@@ -196,8 +197,7 @@ absl::Status Rank::CreateCache(const BatchLimits& limits) {
   ASSIGN_OR_RETURN(const std::vector<int> pages, ChoosePoolSizes(budget, weight_bytes, device));
   for (size_t i = 0; i < pages.size(); ++i) {
     rank::Pool& pool = *description_.add_pools();
-    pool.set_retention(needs[i].retention == Retention::kLastWindow ? rank::Pool::LAST_WINDOW
-                                                                    : rank::Pool::WHOLE_PREFIX);
+    pool.set_retention(static_cast<rank::Pool::Retention>(needs[i].retention));
     pool.set_window(needs[i].window);
     pool.set_pages(pages[i]);
     pool.set_page_bytes(needs[i].page_bytes);
@@ -234,7 +234,7 @@ absl::Status Rank::WarmUp(Collective& collective, const GemmChoices& gemms) {
   rank::StepPlan plan;
   rank::Row& row = *plan.add_rows();
   row.set_tokens(warm_up_tokens_);
-  for (int pool = 0; pool < cache_.pool_count(); ++pool) row.add_page_tables()->add_pages(0);
+  for (int pool = 0; pool < cache_.paged_pool_count(); ++pool) row.add_page_tables()->add_pages(0);
   rank::SlotInit& init = *row.mutable_init();
   init.mutable_tokens()->Resize(warm_up_tokens_, 0);
   init.set_prompt_length(warm_up_tokens_);

@@ -35,8 +35,7 @@ bool IsSafeRelativePath(std::string_view path) {
 store::Block ToProto(const PromptCacheBlock& block) {
   store::Block proto;
   proto.set_global_layer(block.global_layer);
-  proto.set_representation(
-      block.representation == CacheRepresentation::kKeyOnly ? store::key_only : store::key_value);
+  proto.set_representation(static_cast<store::Representation>(block.representation));
   proto.set_start(block.start);
   proto.set_end(block.end);
   if (block.rank) {
@@ -71,25 +70,31 @@ absl::StatusOr<PromptCacheBlock> FromProto(const store::Block& proto) {
       proto.second_dtype().empty() != key_only) {
     return Invalid("the second array does not fit the representation");
   }
-  PromptCacheBlock block{
-      .global_layer = proto.global_layer(),
-      .representation = key_only ? CacheRepresentation::kKeyOnly : CacheRepresentation::kKeyValue,
-      .start = proto.start(),
-      .end = proto.end(),
-      .shard = proto.shard(),
-      .first_array = proto.first_array(),
-      .second_array = proto.second_array(),
-      .first_shape = {proto.first_shape().begin(), proto.first_shape().end()},
-      .second_shape = {proto.second_shape().begin(), proto.second_shape().end()},
-      .first_dtype = proto.first_dtype(),
-      .second_dtype = proto.second_dtype(),
-      .logical_bytes = proto.logical_bytes(),
-      .payload_sha256 = proto.payload_sha256()};
+  PromptCacheBlock block{.global_layer = proto.global_layer(),
+                         .representation = static_cast<CacheRepresentation>(proto.representation()),
+                         .start = proto.start(),
+                         .end = proto.end(),
+                         .shard = proto.shard(),
+                         .first_array = proto.first_array(),
+                         .second_array = proto.second_array(),
+                         .first_shape = {proto.first_shape().begin(), proto.first_shape().end()},
+                         .second_shape = {proto.second_shape().begin(), proto.second_shape().end()},
+                         .first_dtype = proto.first_dtype(),
+                         .second_dtype = proto.second_dtype(),
+                         .logical_bytes = proto.logical_bytes(),
+                         .payload_sha256 = proto.payload_sha256()};
   if (proto.has_rank()) {
     const store::Rank& rank = proto.rank();
     block.rank = {rank.tp_rank(), rank.tp_size(), {rank.kv_head_start(), rank.kv_head_end()}};
   }
   return block;
+}
+
+// Returns the lowest version of the format that has all of these entries' representations.
+int VersionFor(const std::vector<PromptCacheBlock>& blocks) {
+  const auto states = std::ranges::count(blocks, CacheRepresentation::kRecurrentState,
+                                         &PromptCacheBlock::representation);
+  return states > 0 ? 2 : 1;
 }
 
 }  // namespace
@@ -104,7 +109,7 @@ absl::StatusOr<PromptCacheBlock> PromptCacheBlock::FromJson(std::string_view jso
 
 std::string Manifest::ToJson() const {
   store::Manifest proto;
-  proto.set_format_version(kStoreFormatVersion);
+  proto.set_format_version(VersionFor(blocks));
   proto.mutable_identity()->set_namespace_id(namespace_id);
   proto.mutable_identity()->set_block_key(block_key);
   proto.set_numerics_id(numerics_id);
@@ -128,13 +133,16 @@ absl::StatusOr<Manifest> Manifest::FromJson(std::string_view json) {
         absl::StrCat("format version ", version.format_version(), " is newer than this release"));
   }
   RETURN_IF_ERROR(parsed);
-  if (proto.format_version() != kStoreFormatVersion) return Invalid("`format_version` is missing");
+  if (proto.format_version() < 1) return Invalid("`format_version` is missing");
   Manifest manifest{.namespace_id = proto.identity().namespace_id(),
                     .block_key = proto.identity().block_key(),
                     .numerics_id = proto.numerics_id(),
                     .parent_key = proto.parent_key()};
   for (const store::Block& block : proto.blocks()) {
     ASSIGN_OR_RETURN(manifest.blocks.emplace_back(), FromProto(block));
+  }
+  if (proto.format_version() < VersionFor(manifest.blocks)) {
+    return Invalid("`representation` is unknown in format version ", proto.format_version());
   }
   return manifest;
 }

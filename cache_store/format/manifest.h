@@ -16,11 +16,16 @@
 
 namespace shardwell {
 
-// The version of the format that this build writes, and the highest that it reads.
-inline constexpr int kStoreFormatVersion = 1;
+// The highest version of the format that this build reads. It writes each manifest in the lowest
+// version that can describe the shard, so that older releases read all that they have a use for.
+inline constexpr int kStoreFormatVersion = 2;
 
-// Says whether a layer stores two arrays, or one from which both keys and values are derived.
-enum class CacheRepresentation : uint8_t { kKeyValue, kKeyOnly };
+// Says what a layer's arrays are. store::Representation in manifest.proto has the same values.
+enum class CacheRepresentation : uint8_t {
+  kKeyValue,
+  kKeyOnly,         // There is one array, from which both keys and values are derived.
+  kRecurrentState,  // A convolution's last inputs, and a state. This needs version 2.
+};
 
 // Identifies the rank that wrote a shard, and the KV heads that the shard holds.
 struct CacheRankIdentity {
@@ -37,6 +42,7 @@ struct CacheRankIdentity {
 };
 
 // One entry of a manifest. It describes one layer's arrays for the token positions [start, end).
+// A recurrent state is that after all positions before `end`.
 struct PromptCacheBlock {
   int global_layer = 0;  // The layer's index in the model.
   CacheRepresentation representation = CacheRepresentation::kKeyValue;

@@ -19,35 +19,40 @@ constexpr char kManifestKey[] = "manifest";
 constexpr char kManifestHashKey[] = "manifest_sha256";
 constexpr size_t kTokenBytes = kBlockTokens * sizeof(TokenId);
 
-// Returns the name of a layer's keys if `tensor` is 0, and of its values if it is 1.
-std::string ArrayName(int layer, int tensor) {
-  return absl::StrCat("layers.", layer, tensor == 0 ? ".key" : ".value");
-}
-
-std::vector<int> ArrayShape(const ShardKind& kind) {
-  return {kBlockTokens, kind.writer.kv_heads.size(), kind.head_dim};
+std::string ArrayName(int layer, const ShardArray& array) {
+  return absl::StrCat("layers.", layer, ".", array.name);
 }
 
 // Returns a header without metadata that lists the arrays in the order in which this build writes
 // them: the payload, and then the tokens.
 SafetensorsHeader ArrayLayout(const ShardKind& kind) {
-  const std::vector<int> shape = ArrayShape(kind);
+  const std::vector<ShardArray> arrays = kind.Arrays();
   SafetensorsHeader header;
   uint64_t offset = 0;
   for (const int layer : kind.layers) {
-    for (int tensor = 0; tensor < TensorCount(kind.layout); ++tensor) {
-      header.tensors[ArrayName(layer, tensor)] = {std::string(SafetensorsName(kind.dtype)),
-                                                  {shape.begin(), shape.end()},
-                                                  offset,
-                                                  offset + kind.ArrayBytes()};
-      offset += kind.ArrayBytes();
+    for (const ShardArray& array : arrays) {
+      header.tensors[ArrayName(layer, array)] = {std::string(SafetensorsName(kind.dtype)),
+                                                 {array.shape.begin(), array.shape.end()},
+                                                 offset,
+                                                 offset + array.bytes};
+      offset += array.bytes;
     }
   }
   header.tensors[kTokensArray] = {"I32", {kBlockTokens}, offset, offset + kTokenBytes};
   return header;
 }
 
-size_t LayerBytes(const ShardKind& kind) { return TensorCount(kind.layout) * kind.ArrayBytes(); }
+size_t LayerBytes(const ShardKind& kind) {
+  size_t bytes = 0;
+  for (const ShardArray& array : kind.Arrays()) bytes += array.bytes;
+  return bytes;
+}
+
+CacheRepresentation RepresentationOf(const ShardKind& kind) {
+  if (kind.shard_class == ShardClass::kState) return CacheRepresentation::kRecurrentState;
+  return kind.layout == CacheLayout::kKV ? CacheRepresentation::kKeyValue
+                                         : CacheRepresentation::kKeyOnly;
+}
 
 // Returns the only manifest that is valid for `payload`. This hashes the whole payload.
 Manifest ManifestFor(const ShardKind& kind, const BlockIdentity& block,
@@ -55,22 +60,23 @@ Manifest ManifestFor(const ShardKind& kind, const BlockIdentity& block,
   const std::vector<Digest> digests = Sha256Each(payload, kind.layers.size());
   Manifest manifest{kind.namespace_id, block.key, kind.numerics_id, block.parent_key};
   const std::string path = AddressOf(kind, block).Path();
+  const std::vector<ShardArray> arrays = kind.Arrays();
+  const auto layer_bytes = static_cast<uint32_t>(LayerBytes(kind));
   for (const int layer : kind.layers) {
     PromptCacheBlock entry{.global_layer = layer,
-                           .representation = CacheRepresentation::kKeyOnly,
+                           .representation = RepresentationOf(kind),
                            .start = block.start,
                            .end = block.start + kBlockTokens,
                            .shard = path,
-                           .first_array = ArrayName(layer, 0),
-                           .first_shape = ArrayShape(kind),
+                           .first_array = ArrayName(layer, arrays[0]),
+                           .first_shape = arrays[0].shape,
                            .first_dtype = std::string(SafetensorsName(kind.dtype)),
-                           .logical_bytes = static_cast<uint32_t>(LayerBytes(kind)),
+                           .logical_bytes = layer_bytes,
                            .payload_sha256 = ToHex(digests[manifest.blocks.size()])};
     if (kind.writer.tp_size > 1) entry.rank = kind.writer;
-    if (kind.layout == CacheLayout::kKV) {
-      entry.representation = CacheRepresentation::kKeyValue;
-      entry.second_array = ArrayName(layer, 1);
-      entry.second_shape = entry.first_shape;
+    if (arrays.size() > 1) {
+      entry.second_array = ArrayName(layer, arrays[1]);
+      entry.second_shape = arrays[1].shape;
       entry.second_dtype = entry.first_dtype;
     }
     manifest.blocks.push_back(std::move(entry));
@@ -172,6 +178,16 @@ bool ReadIfByteIdentical(const StoredObject& file, const ShardKind& kind,
          tokens == block.tokens && header == ShardHeader(kind, block, payload);
 }
 
+// Returns whether an array of this shape has three sizes above zero, and at most `max` elements.
+bool IsShapeWithin(const std::vector<int>& shape, uint64_t max) {
+  if (shape.size() != 3) return false;
+  for (const int size : shape) {
+    if (size < 1) return false;
+    max /= size;
+  }
+  return max > 0;
+}
+
 // Returns the kind that the file's path and manifest claim. Fails if the file is too small for it,
 // so that a damaged manifest cannot cause a huge allocation.
 absl::StatusOr<ShardKind> ClaimedKind(const ObjectInfo& file, const Manifest& manifest) {
@@ -189,9 +205,16 @@ absl::StatusOr<ShardKind> ClaimedKind(const ObjectInfo& file, const Manifest& ma
                  .shard_class = address->shard_class,
                  .layout = first.second_array.empty() ? CacheLayout::kK : CacheLayout::kKV};
   for (const PromptCacheBlock& entry : manifest.blocks) kind.layers.push_back(entry.global_layer);
+  if (kind.shard_class == ShardClass::kState) {
+    for (std::vector<int> shape : {first.first_shape, first.second_shape}) {
+      shape.resize(3);
+      kind.state_arrays.push_back({.width = shape[2], .rows = shape[1]});
+    }
+  }
   const uint64_t max_bytes = std::min(file.size, kMaxShardBytes);
-  if (kind.head_dim < 1 || kind.writer.kv_heads.size() > max_bytes / kind.head_dim ||
-      kind.PayloadBytes() > max_bytes || first.start > first.end - kBlockTokens) {
+  const auto fits = [&](const ShardArray& array) { return IsShapeWithin(array.shape, max_bytes); };
+  if (!std::ranges::all_of(kind.Arrays(), fits) || kind.PayloadBytes() > max_bytes ||
+      first.start > first.end - kBlockTokens) {
     return absl::DataLossError("its manifest does not fit it");
   }
   return kind;
@@ -199,13 +222,27 @@ absl::StatusOr<ShardKind> ClaimedKind(const ObjectInfo& file, const Manifest& ma
 
 }  // namespace
 
-size_t ShardKind::ArrayBytes() const {
-  return size_t{kBlockTokens} * writer.kv_heads.size() * head_dim * SizeOf(dtype);
+std::vector<ShardArray> ShardKind::Arrays() const {
+  const int heads = writer.kv_heads.size();
+  std::vector<ShardArray> arrays;
+  for (int i = 0; i < state_arrays.size(); ++i) {
+    const CachedArray& state = state_arrays[i];
+    arrays.push_back({.name = i == 0 ? "conv" : "state",
+                      .shape = {heads, state.rows, state.width},
+                      .rows_of_heads = 1,
+                      .head_bytes = SizeOf(dtype) * state.rows * state.width});
+  }
+  for (int i = 0; state_arrays.empty() && i < TensorCount(layout); ++i) {
+    arrays.push_back({.name = i == 0 ? "key" : "value",
+                      .shape = {kBlockTokens, heads, head_dim},
+                      .rows_of_heads = kBlockTokens,
+                      .head_bytes = SizeOf(dtype) * head_dim});
+  }
+  for (ShardArray& array : arrays) array.bytes = array.head_bytes * heads * array.rows_of_heads;
+  return arrays;
 }
 
-size_t ShardKind::PayloadBytes() const {
-  return layers.size() * TensorCount(layout) * ArrayBytes();
-}
+size_t ShardKind::PayloadBytes() const { return layers.size() * LayerBytes(*this); }
 
 std::string NamespaceId(const NamespaceInputs& inputs) {
   Sha256 hash;

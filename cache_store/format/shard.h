@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -15,9 +16,20 @@
 #include "cache_store/format/shard_class.h"
 #include "cache_store/format/shard_path.h"
 #include "cache_store/objects/object_store.h"
+#include "model/cache_class.h"
 #include "model/cache_layout.h"
 
 namespace shardwell {
+
+// One of the arrays that a shard has for each layer. It is [token][head][dimension] for keys and
+// values, and [head][row][column] for a recurrent layer.
+struct ShardArray {
+  std::string_view name;  // The last part of its name in the file.
+  std::vector<int> shape;
+  int rows_of_heads = 0;  // The product of the sizes before that of the heads.
+  size_t head_bytes = 0;  // The bytes of one head in one such row.
+  size_t bytes = 0;
+};
 
 // The properties that are common to all shards that one rank reads and writes for one cache class.
 struct ShardKind {
@@ -33,10 +45,12 @@ struct ShardKind {
   // The number of KV heads in all of the group's shards for one block. It exceeds `model_kv_heads`
   // if the ranks' ranges overlap.
   int group_kv_heads = 0;
+  // Under ShardClass::kState, the rows and the width of a head in each of a layer's two arrays.
+  // `head_dim` is then unused, and "KV heads" are the delta net's value heads.
+  std::vector<CachedArray> state_arrays;
 
-  // Returns the size of one layer's keys, or of its values. Their shape is [kBlockTokens, KV heads,
-  // head_dim].
-  size_t ArrayBytes() const;
+  // Returns a layer's arrays, in their order in the payload.
+  std::vector<ShardArray> Arrays() const;
   // Returns the size of the payload, which is the arrays of all layers, in order.
   size_t PayloadBytes() const;
 };
@@ -67,7 +81,8 @@ ShardAddress AddressOf(const ShardKind& kind, const BlockIdentity& block);
 
 // The limit on a shard's header, which takes about 800 bytes for each layer.
 inline constexpr uint64_t kMaxShardHeaderBytes = uint64_t{1} << 20;
-// The limit on a whole shard. The largest models' blocks take tens of MiB.
+// The limit on a whole shard. The largest models' blocks take tens of MiB, and their states
+// hundreds.
 inline constexpr uint64_t kMaxShardBytes = uint64_t{2} << 30;
 
 // Returns the safetensors header, with the manifest and its checksums. A shard's file consists of

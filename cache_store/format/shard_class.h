@@ -15,6 +15,7 @@ enum class ShardClass : uint8_t {
   kFull,    // The layers that see the whole context, or all layers if all have a sliding window.
   kWindow,  // The other layers with a sliding window.
   kDraft,   // The MTP module's layer.
+  kState,   // The recurrent layers. A shard has their state at the end of its block.
 };
 
 // The name and the retention of one class.
@@ -29,6 +30,7 @@ inline constexpr ShardClassInfo kShardClasses[] = {
     {ShardClass::kFull, "full", Retention::kWholePrefix},
     {ShardClass::kWindow, "window", Retention::kLastWindow},
     {ShardClass::kDraft, "draft", Retention::kWholePrefix},
+    {ShardClass::kState, "state", Retention::kSnapshot},
 };
 
 inline std::string_view NameOf(ShardClass c) { return kShardClasses[static_cast<int>(c)].name; }

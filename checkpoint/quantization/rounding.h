@@ -21,11 +21,13 @@ Rounding ParseRounding(std::string_view name);
 
 // What a matrix is for, which decides how coarsely it may be rounded.
 enum class MatrixRole : uint8_t {
-  kQkv,         // Attention's queries, keys and values.
+  kQkv,         // The queries, keys and values of attention or of a delta net.
   kDown,        // The `down_proj` of an MLP or of an expert.
   kLayer,       // Any other projection of a layer.
   kVocabulary,  // The embeddings, or lm_head.
-  kRouter,      // It is small, and rounding it would change which experts run.
+  // A router, or a delta net's gates. It is small, and rounding it would change which experts run,
+  // or how long the state remembers.
+  kRouter,
 };
 
 // Returns the encoding that `rounding` gives such a matrix, or nullopt if it stays as it is stored.

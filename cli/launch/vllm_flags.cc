@@ -89,7 +89,10 @@ constexpr FlagGroup kIgnored[] = {
      "--mamba-cache-dtype= --mamba-ssm-cache-dtype= --mamba-cache-mode= "
      "--mamba-cache-philox-rounds= --enable-mamba-cache-stochastic-rounding "
      "--enable-mamba-shared-prefix-checkpoint --use-replayssm --replayssm-buffer-len= "
-     "--gdn-prefill-backend= --kda-prefill-backend= --kda-decode-backend= "
+     "--gdn-prefill-backend=",
+     "recurrent states are always float32, have one set of kernels, and are always cached; see "
+     "--state-memory-fraction and --snapshot-interval"},
+    {"--kda-prefill-backend= --kda-decode-backend= "
      "--sparse-indexer-topk-backend= --kv-sharing-fast-prefill --swa-bounded-replay "
      "--enable-hc-sp --engram-config= --cohere-format= --cohere-is-reasoning-model",
      "no supported model has the layers or the format that it is for"},

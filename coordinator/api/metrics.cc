@@ -116,6 +116,8 @@ void AddStore(const v1::StoreStatus& store, const Labels& rank, Exposition& out)
   out.Add("store_collected_shards_total", "Shards deleted to keep the store within its limits.",
           store.collected(), rank);
   out.Add("store_restored_blocks_total", "Blocks loaded into the pool.", store.restored(), rank);
+  out.Add("store_restored_snapshots_total", "Restored blocks that were recurrent states.",
+          store.restored_snapshots(), rank);
   out.Add("store_missed_blocks_total", "Blocks asked for, and not loaded.", store.missed(), rank);
   out.Add("store_inexact_blocks_total", "Restored blocks of another numerics id.",
           store.inexact_hits(), rank);
@@ -142,11 +144,21 @@ void AddStore(const v1::StoreStatus& store, const Labels& rank, Exposition& out)
   }
 }
 
+std::vector<std::pair<const char*, int>> PagesByState(const v1::PoolStatus& pool) {
+  return {
+      {"free", pool.free_pages()}, {"cached", pool.cached_pages()}, {"held", pool.held_pages()}};
+}
+
 void AddPool(const v1::PoolStatus& pool, const Labels& labels, Exposition& out) {
-  for (const auto& [state, count] : {std::pair{"free", pool.free_pages()},
-                                     {"cached", pool.cached_pages()},
-                                     {"held", pool.held_pages()}}) {
+  for (const auto& [state, count] : PagesByState(pool)) {
     out.Add("kv_pages", "KV pages, by their state.", count, WithLabel(labels, "state", state));
+  }
+}
+
+void AddStatePool(const v1::PoolStatus& pool, const Labels& labels, Exposition& out) {
+  for (const auto& [state, count] : PagesByState(pool)) {
+    out.Add("recurrent_states", "Places for recurrent states: in use, cached snapshots, or free.",
+            count, WithLabel(labels, "state", state));
   }
 }
 
@@ -170,6 +182,7 @@ void AddGroup(const v1::GroupStatus& group, const Labels& labels, Exposition& ou
   AddPool(group.pool(), WithLabel(labels, "pool", "full"), out);
   if (group.has_window_pool())
     AddPool(group.window_pool(), WithLabel(labels, "pool", "window"), out);
+  if (group.has_state_pool()) AddStatePool(group.state_pool(), labels, out);
   for (const v1::WorkerStatus& worker : group.ranks()) {
     if (worker.has_store())
       AddStore(worker.store(), WithLabel(labels, "rank", absl::StrCat(worker.rank())), out);
@@ -192,6 +205,10 @@ void AddCluster(const v1::ServerStatus& status, Exposition& out) {
           status.resumed_tokens());
   out.Add("recomputed_tokens_total", "Resumed tokens that no cache had.",
           status.recomputed_tokens());
+  out.Add("cache_hits_cut_short_total", "Hits that ended early for want of a snapshot.",
+          status.hits_cut_short());
+  out.Add("cache_tokens_cut_short_total", "Prompt tokens that those hits lost.",
+          status.tokens_cut_short());
   for (const auto& [tier, count] : {std::pair{"pool", status.radix_hit_tokens()},
                                     {"host", status.host_hit_tokens()},
                                     {"store", status.store_hit_tokens()}}) {

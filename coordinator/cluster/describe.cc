@@ -31,6 +31,10 @@ void DescribeScheduler(const Scheduler& scheduler, v1::GroupStatus& group) {
       case Retention::kLastWindow:
         DescribePool(pages, *group.mutable_window_pool());
         break;
+      case Retention::kSnapshot:
+        DescribePool(pages, *group.mutable_state_pool());
+        group.mutable_state_pool()->clear_page_tokens();
+        break;
     }
   }
   group.set_running(scheduler.num_running());
@@ -52,6 +56,8 @@ void DescribeCounters(const SchedulerCounters& counters, v1::ServerStatus& statu
   status.set_preemptions(counters.preemptions);
   status.set_resumed_tokens(counters.resumed_tokens);
   status.set_recomputed_tokens(counters.recomputed_tokens);
+  status.set_hits_cut_short(counters.hits_cut_short);
+  status.set_tokens_cut_short(counters.tokens_cut_short);
 }
 
 // Returns the status of the worker that holds a rank. It is "leaving" once it has asked to stop,

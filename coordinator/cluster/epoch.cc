@@ -12,7 +12,8 @@ namespace shardwell {
 namespace {
 
 // Returns rank 0's pools, each with the fewest pages that any rank has for it.
-std::vector<PoolOptions> CommonPools(const std::vector<const Member*>& ranks) {
+std::vector<PoolOptions> CommonPools(const std::vector<const Member*>& ranks,
+                                     int snapshot_interval) {
   std::vector<PoolOptions> common;
   for (const RankPool& pool : PoolsOf(*ranks[0]->loaded)) common.push_back(pool.options);
   for (const Member* rank : ranks) {
@@ -22,19 +23,21 @@ std::vector<PoolOptions> CommonPools(const std::vector<const Member*>& ranks) {
       common[pool].pages = std::min(common[pool].pages, pages);
     }
   }
+  common.back().snapshot_interval = snapshot_interval;
   return common;
 }
 
 // Returns options that stay within the limits of every rank.
 SchedulerOptions OptionsFor(uint64_t epoch, const std::vector<const Member*>& ranks,
-                            const rank::Assign& assign) {
+                            const ClusterOptions& options) {
+  const rank::Assign& assign = options.assignment;
   const auto least = [&](int (rank::Loaded::*field)() const) {
     int value = std::numeric_limits<int>::max();
     for (const Member* rank : ranks) value = std::min(value, (*rank->loaded.*field)());
     return value;
   };
   return {.epoch = epoch,
-          .pools = CommonPools(ranks),
+          .pools = CommonPools(ranks, options.snapshot_interval),
           .max_model_len = assign.max_model_len(),
           .max_sequences = least(&rank::Loaded::max_sequences),
           .max_batched_tokens = least(&rank::Loaded::max_batched_tokens),
@@ -60,7 +63,7 @@ Epoch::Epoch(uint64_t number, std::vector<const Member*> ranks, const ClusterOpt
     : ranks_(std::move(ranks)),
       options_(options),
       clock_(clock),
-      scheduler_(OptionsFor(number, ranks_, options.assignment)),
+      scheduler_(OptionsFor(number, ranks_, options)),
       results_(ranks_.size()),
       mask_maker_(scheduler_, options,
                   {.masks = [this](rank::Masks masks) { SendMasks(std::move(masks)); },
@@ -98,12 +101,14 @@ void Epoch::SendWork() {
 // Sets the deadline of a restore that is being sent. A rank waits for the store at most as long as
 // it would take to compute the blocks, including those of earlier restores.
 void Epoch::ExpectAnswers(const rank::Restore& restore) {
-  restoring_blocks_ += restore.blocks_size();
+  const int blocks =
+      (restore.blocks().rbegin()->start() - restore.blocks(0).start()) / kBlockTokens + 1;
+  restoring_blocks_ += blocks;
   const int64_t steps =
       1 + restoring_blocks_ * kBlockTokens / scheduler_.options().max_batched_tokens;
   const absl::Duration wait = absl::Milliseconds(options_.assignment.cache().restore_wait_ms());
   restores_[restore.id()] = {.answered = std::vector<bool>(ranks_.size()),
-                             .blocks = restore.blocks_size(),
+                             .blocks = blocks,
                              .deadline = clock_.now + wait + steps * options_.timeouts.step};
 }
 
@@ -202,11 +207,12 @@ absl::Status Epoch::OnRestored(int rank, const rank::Restored& restored) {
   if (answers.count == 0) minimum = restored;
   answers.answered[rank] = true;
   ++answers.count;
+  if (restored.blocks() != minimum.blocks()) answers.agree = false;
   minimum.set_blocks(std::min(minimum.blocks(), restored.blocks()));
   minimum.set_exact_blocks(std::min(minimum.exact_blocks(), restored.exact_blocks()));
   minimum.set_host_blocks(std::min(minimum.host_blocks(), restored.host_blocks()));
   if (answers.count < ranks_.size()) return absl::OkStatus();
-  scheduler_.CommitRestore(minimum);
+  scheduler_.CommitRestore(minimum, answers.agree);
   restoring_blocks_ -= answers.blocks;
   restores_.erase(it);
   SendWork();

@@ -70,7 +70,8 @@ class Epoch {
     size_t count = 0;
     // Each field is the minimum over the answers.
     rank::Restored minimum;
-    // The number of blocks that the restore asks for.
+    bool agree = true;  // Whether all have the same number of blocks.
+    // The number of blocks from the first that the restore asks for to the last.
     int blocks = 0;
     absl::Time deadline;
   };

@@ -29,7 +29,11 @@ constexpr size_t kMaxPools = 8;
 // Returns whether the sizes that a rank reports are sane. The coordinator allocates memory by them.
 bool IsWithinLimits(const rank::Loaded& loaded) {
   const auto within = [](int value, int low, int high) { return value >= low && value <= high; };
-  const std::vector<RankPool> pools = PoolsOf(loaded);
+  std::vector<RankPool> pools = PoolsOf(loaded);
+  if (!pools.empty() && !IsPaged(pools.back().options.retention)) {
+    if (!within(pools.back().options.pages, kMinStates, kMaxPoolPages)) return false;
+    pools.pop_back();
+  }
   if (pools.empty() || pools.size() > kMaxPools) return false;
   const PoolOptions& prefix = pools[kPrefixPool].options;
   const auto is_window_pool = [&](const RankPool& pool) {

@@ -73,6 +73,9 @@ v1::WorkerStatus Member::Describe(const char* state) const {
       case Retention::kLastWindow:
         status.set_window_page_bytes(pool.page_bytes);
         break;
+      case Retention::kSnapshot:
+        status.set_state_bytes(pool.page_bytes);
+        break;
     }
   }
   return status;

@@ -34,10 +34,12 @@ bool HasSoundFootprints(const rank::Loaded& loaded) {
          });
 }
 
-PoolDemand DemandOf(const rank::Loaded& loaded, const rank::Footprint& footprint, int length) {
+PoolDemand DemandOf(const rank::Loaded& loaded, const rank::Footprint& footprint,
+                    const rank::Assign& assign) {
   PoolDemand demand{.sequences = loaded.max_sequences(),
                     .step_tokens = loaded.max_batched_tokens(),
-                    .length = length};
+                    .length = assign.max_model_len(),
+                    .state_fraction = assign.state_memory_fraction()};
   for (const RankPool& pool : PoolsOf(loaded)) {
     const int64_t page_bytes = footprint.page_bytes(static_cast<int>(demand.pools.size()));
     demand.pools.push_back({pool.options.retention, pool.options.window, page_bytes});
@@ -47,8 +49,9 @@ PoolDemand DemandOf(const rank::Loaded& loaded, const rank::Footprint& footprint
 
 // Returns the most tokens of one sequence that pools of `bytes` hold.
 int64_t SequenceTokensIn(const PoolDemand& demand, int64_t bytes) {
-  if (bytes < demand.PageSetBytes()) return 0;
+  if (bytes < demand.MinBytes()) return 0;
   const std::vector<int> pages = DivideAmongPools(demand, bytes);
+  if (demand.has_states()) return int64_t{pages[kPrefixPool]} * kPageTokens;
   const int64_t last_pool_tokens = int64_t{pages.back()} * kPageTokens;
   // A window pool limits a sequence only if it cannot hold a window that begins late in a block.
   const bool holds_window = last_pool_tokens >= demand.pools.back().window + kBlockTokens - 1;
@@ -69,7 +72,7 @@ absl::StatusOr<RankForecast> MemoryForecast::For(const Member& member, Sizes siz
   }
   const rank::Assign& assign = options_.assignment;
   const rank::Footprint& footprint = known->second.footprints(sizes.ranks - 1);
-  const PoolDemand demand = DemandOf(known->second, footprint, assign.max_model_len());
+  const PoolDemand demand = DemandOf(known->second, footprint, assign);
   const int64_t memory = Believable(member.prepared->memory_bytes());
   const int64_t given = Believable(assign.kv_cache_bytes());
   int64_t pool_bytes = given;

@@ -11,6 +11,7 @@
 #include "base/gpu_features.h"
 #include "coordinator/cluster/mask_job.h"
 #include "coordinator/cluster/timeouts.h"
+#include "coordinator/scheduler/pool_options.h"
 #include "proto/rank.pb.h"
 
 namespace shardwell {
@@ -39,6 +40,7 @@ struct ClusterOptions {
   // Returns an error if the model cannot be split among this many ranks. If it is null, it can.
   std::function<absl::Status(int)> check_size;
   Timeouts timeouts;
+  int snapshot_interval = kDefaultSnapshotInterval;  // This is as in PoolOptions.
   // The GPU features that a flag has switched off.
   GpuFeatures disabled_gpu_features;
   // This is set if the coordinator starts its own workers, as `serve` does. They are then all on

@@ -21,8 +21,8 @@ struct RankPool {
 inline std::vector<RankPool> PoolsOf(const rank::Loaded& loaded) {
   std::vector<RankPool> pools;
   for (const rank::Pool& pool : loaded.pools()) {
-    const Retention retention = pool.retention() == rank::Pool::LAST_WINDOW
-                                    ? Retention::kLastWindow
+    const Retention retention = rank::Pool::Retention_IsValid(pool.retention())
+                                    ? static_cast<Retention>(pool.retention())
                                     : Retention::kWholePrefix;
     pools.push_back({{retention, pool.window(), pool.pages()}, pool.page_bytes()});
   }

@@ -66,10 +66,14 @@ cc_library(
 
 cc_library(
     name = "retention_policies",
-    srcs = ["last_window_policy.cc"],
+    srcs = [
+        "last_window_policy.cc",
+        "snapshot_cache.cc",
+    ],
     hdrs = [
         "last_window_policy.h",
         "retention_policy.h",
+        "snapshot_cache.h",
         "whole_prefix_policy.h",
     ],
     deps = [
@@ -86,6 +90,7 @@ cc_library(
     srcs = [
         "cache_manager.cc",
         "cache_search.cc",
+        "cache_snapshots.cc",
         "cache_start.cc",
         "plan_encoding.h",
         "sequence_blocks.cc",
@@ -166,6 +171,7 @@ cc_test(
         "scheduler_test.cc",
         "sequence_test.cc",
         "simulation_test.cc",
+        "snapshot_test.cc",
     ],
     deps = [
         ":cache_manager",

@@ -135,6 +135,8 @@ void Scheduler::CountFirstHit(Sequence& sequence, int computed) {
   counters_.radix_hit_tokens += cached - restored;
   counters_.host_hit_tokens += from_host;
   counters_.store_hit_tokens += restored - from_host;
+  counters_.tokens_cut_short += sequence.cache.tokens_cut_short();
+  if (sequence.cache.tokens_cut_short() > 0) ++counters_.hits_cut_short;
 }
 
 }  // namespace shardwell

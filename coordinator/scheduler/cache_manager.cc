@@ -1,5 +1,6 @@
 // What the CacheManager does for running sequences and their steps, and its audit. What it does for
-// waiting sequences is in cache_search.cc and cache_start.cc.
+// waiting sequences is in cache_search.cc and cache_start.cc, and for recurrent states in
+// cache_snapshots.cc.
 #include "coordinator/scheduler/cache_manager.h"
 
 #include <algorithm>
@@ -7,7 +8,6 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/log/check.h"
-#include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "coordinator/scheduler/last_window_policy.h"
@@ -53,27 +53,33 @@ absl::Status AuditPool(const PageAllocator& allocator,
 
 CacheManager::CacheManager(std::span<const PoolOptions> pools, bool use_store, uint64_t epoch)
     : use_store_(use_store),
+      snapshot_interval_(pools.back().snapshot_interval),
       allocators_(MakeAllocators(pools)),
       tree_(allocators_[kPrefixPool],
             [this](PageGroup node) {
               for (const auto& policy : policies_) policy->OnNodeEvicted(node);
+              if (snapshots_) snapshots_->Discard(node);
             }),
       store_(epoch, pools.size()) {
   for (int pool = 0; pool < num_pools(); ++pool) {
     CHECK_EQ(pools[pool].retention == Retention::kWholePrefix, pool == kPrefixPool);
-    policies_.push_back(MakePolicy(pools[pool], allocators_[pool]));
+    CHECK(IsPaged(pools[pool].retention) || pool == num_pools() - 1);
+    ManagePool(pools[pool], allocators_[pool]);
   }
 }
 
-std::unique_ptr<RetentionPolicy> CacheManager::MakePolicy(const PoolOptions& options,
-                                                          PageAllocator& allocator) {
+void CacheManager::ManagePool(const PoolOptions& options, PageAllocator& allocator) {
   switch (options.retention) {
     case Retention::kWholePrefix:
-      return std::make_unique<WholePrefixPolicy>(allocator, tree_);
+      policies_.push_back(std::make_unique<WholePrefixPolicy>(allocator, tree_));
+      break;
     case Retention::kLastWindow:
-      return std::make_unique<LastWindowPolicy>(allocator, options.window);
+      policies_.push_back(std::make_unique<LastWindowPolicy>(allocator, options.window));
+      break;
+    case Retention::kSnapshot:
+      snapshots_.emplace(allocator);
+      break;
   }
-  LOG(FATAL) << "unknown retention";
 }
 
 int64_t CacheManager::MaxSequenceTokens() const {
@@ -89,14 +95,14 @@ std::optional<int> CacheManager::Reserve(SequenceCache& sequence, const RowReque
     return PagesFor(std::min(row.start + tokens, row.position_limit));
   };
   int tokens = row.tokens;
-  for (int pool = 0; pool < num_pools(); ++pool) {
+  for (int pool = 0; pool < num_paged_pools(); ++pool) {
     const RetentionPolicy& policy = *policies_[pool];
     // The row's first token may take the spare pages, but the others may not.
     if (end_for(1) > policy.EndForRow(tables[pool], /*spare_pages=*/0)) return std::nullopt;
     const auto limit = static_cast<int>(policy.EndForRow(tables[pool], spare_pages) * kPageTokens);
     tokens = std::clamp(limit - row.start, 1, tokens);
   }
-  for (int pool = 0; pool < num_pools(); ++pool) {
+  for (int pool = 0; pool < num_paged_pools(); ++pool) {
     if (!policies_[pool]->Grow(tables[pool], end_for(tokens))) return std::nullopt;
   }
   return tokens;
@@ -127,8 +133,9 @@ std::vector<SequenceId> CacheManager::Publish(SequenceCache& sequence, int compu
       computing_.Release(sequence.blocks_.Key(block), QueueOrderOf(sequence.spec_), woken);
     }
   }
+  if (snapshots_) PublishSnapshots(sequence, computed);
   // The steps in flight start at `computed` or later, so they read none of the pages released here.
-  for (int pool = 0; pool < num_pools(); ++pool) {
+  for (int pool = 0; pool < num_paged_pools(); ++pool) {
     policies_[pool]->ReleaseUnneeded(allocation.tables[pool], computed);
   }
   return woken;
@@ -140,7 +147,7 @@ void CacheManager::PublishPage(SequenceCache& sequence, size_t index) {
   Allocation& allocation = *sequence.allocation_;
   for (const PageTable& table : allocation.tables) table.at(index).set_inexact(allocation.inexact);
   const RetentionPolicy::Prefix prefix{sequence.spec_.tokens, allocation.tables[kPrefixPool]};
-  for (int pool = 0; pool < num_pools(); ++pool) {
+  for (int pool = 0; pool < num_paged_pools(); ++pool) {
     PageTable& table = allocation.tables[pool];
     auto [added, replacement] = policies_[pool]->Publish(prefix, index, table.at(index).group());
     if (replacement) {
@@ -179,10 +186,12 @@ std::vector<SequenceId> CacheManager::Release(SequenceCache& sequence) {
   for (const PageTable& table : allocation.tables) {
     for (const PageLease& page : table.leases()) ReleaseAfterInFlightSteps(page.Share());
   }
+  if (snapshots_) ReleaseState(sequence);
   sequence.allocation_.reset();
   // A preempted sequence may find in the store what it has saved meanwhile.
   std::ranges::fill(sequence.attempts_, SequenceCache::RestoreAttempts());
   sequence.prefetch_considered_ = false;
+  sequence.snapshot_waits_ = 0;
   return woken;
 }
 
@@ -214,13 +223,19 @@ absl::Status CacheManager::Audit(std::span<const SequenceCache* const> running) 
       }
     };
     for (const SequenceCache* sequence : running) {
-      count(sequence->allocation_->tables[pool].leases());
+      const Allocation& allocation = *sequence->allocation_;
+      if (pool < num_paged_pools()) {
+        count(allocation.tables[pool].leases());
+      } else {
+        allocation.state->VisitLeases([&](const PageLease& page) { count({&page, 1}); });
+      }
     }
     count(copy_sources_.leases());
     for (const PinnedPages& pins : step_pins_) count(pins.leases());
     store_.VisitLeases(count);
-    const absl::Status status =
-        AuditPool(allocators_[pool], holders, policies_[pool]->published_pages());
+    const size_t published =
+        pool < num_paged_pools() ? policies_[pool]->published_pages() : snapshots_->size();
+    const absl::Status status = AuditPool(allocators_[pool], holders, published);
     if (!status.ok()) return Annotate(status, absl::StrCat("pool ", pool));
   }
   return absl::OkStatus();

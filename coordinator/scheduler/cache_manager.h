@@ -4,7 +4,7 @@
 // A sequence goes through these calls:
 //
 //   waiting:  Match, then NextRestore (again after each wait), then Start
-//   running:  Reserve and WritePageTables for each row, and Publish when its step is committed
+//   running:  Reserve, WritePageTables and WriteState for each row, and Publish at its commit
 //   ended or preempted:  Release
 //
 // Invariants:
@@ -33,14 +33,15 @@
 #include "coordinator/scheduler/retention_policy.h"
 #include "coordinator/scheduler/sequence.h"
 #include "coordinator/scheduler/sequence_cache.h"
+#include "coordinator/scheduler/snapshot_cache.h"
 #include "coordinator/scheduler/store_traffic.h"
 #include "proto/step.pb.h"
 
 namespace shardwell {
 
-// Owns a PageAllocator and a RetentionPolicy for each pool, the radix tree, and the traffic with
-// the store. Where a function takes `spare_pages`, it leaves that many pages of each pool free or
-// cached. The class is not thread-safe.
+// Owns a PageAllocator for each pool and a RetentionPolicy or a SnapshotCache for it, the radix
+// tree, and the traffic with the store. Where a function takes `spare_pages`, it leaves that many
+// pages of each pool of KV free or cached. The class is not thread-safe.
 class CacheManager {
  public:
   // What a waiting sequence must do before it starts.
@@ -71,8 +72,8 @@ class CacheManager {
 
   // Returns the most tokens that one sequence could compute if it had the pools to itself.
   int64_t MaxSequenceTokens() const;
-  // Returns how many of the sequence's first tokens it could take from the radix tree. It changes
-  // nothing.
+  // Returns how many of the sequence's first tokens the radix tree has the KV of, whether or not
+  // the other pools have what a hit there needs. It changes nothing.
   int CachedTokens(const SequenceSpec& spec) const;
 
   // Returns the radix nodes of the longest cached prefix that a waiting sequence may use.
@@ -114,6 +115,9 @@ class CacheManager {
 
   // Adds to `row` the entries of the sequence's page tables that the ranks do not have yet.
   static void WritePageTables(SequenceCache& sequence, rank::Row& row);
+  // Adds to `row` the page of the sequence's recurrent state, if it has one and the row a SlotInit,
+  // and the snapshots to take. The row and those in flight compute no position from `row_end` on.
+  void WriteState(SequenceCache& sequence, int row_end, rank::Row& row);
   // Notes that the sequence's slot begins again, and so loses its page tables.
   static void ResendPageTables(SequenceCache& sequence);
 
@@ -133,8 +137,9 @@ class CacheManager {
   // Releases the pages of the oldest plan with saves, once every rank has exported them.
   void EndExport() { store_.EndExport(); }
   // Publishes the blocks that every rank has loaded, and appends the other sequences that waited
-  // for them to `woken`. Returns nothing if the restore is unknown.
-  std::optional<RestoreOutcome> EndRestore(const rank::Restored& restored,
+  // for them to `woken`. Returns nothing if the restore is unknown. The first two arguments are as
+  // in Scheduler::CommitRestore.
+  std::optional<RestoreOutcome> EndRestore(const rank::Restored& restored, bool ranks_agree,
                                            std::vector<SequenceId>& woken);
 
   // Checks that the only leases are those of the `running` sequences and of the steps, saves and
@@ -147,10 +152,23 @@ class CacheManager {
   bool saves_pin_pages() const { return store_.saves_pin_pages(); }
   size_t num_restores() const { return store_.num_restores(); }
   int num_pools() const { return static_cast<int>(allocators_.size()); }
+  // Returns whether any running sequence has whole blocks left to compute.
+  bool has_claims() const { return !computing_.empty(); }
+  bool has_states() const { return snapshots_.has_value(); }
   const PageAllocator& allocator(int pool) const { return allocators_[pool]; }
 
  private:
   using Allocation = SequenceCache::Allocation;
+
+  // The number of restores that one wait may make for a pool other than the prefix pool. Each asks
+  // for the pages of a shorter hit than the one before.
+  static constexpr int kMaxAttachedRestores = 3;
+
+  // The page for a starting sequence's recurrent state, and the snapshot of its hit, if it has one.
+  struct StartingState {
+    PageLease page;
+    std::optional<PageLease> snapshot;
+  };
 
   // The page, in each pool, that holds the KV of a starting sequence's last tokens.
   struct LastPages {
@@ -158,7 +176,12 @@ class CacheManager {
     bool inexact = false;
   };
 
+  // The pools of KV come first, and then the pool of states, if the model has one.
+  int num_paged_pools() const { return static_cast<int>(policies_.size()); }
+  int state_pool() const { return num_paged_pools(); }
+
   // These are defined in cache_search.cc.
+  bool IsWorthWaitingFor(SequenceCache& sequence, size_t block) const;
   RestoreDecision RestorePrefix(SequenceCache& sequence, PageTable& hit, size_t spare_pages);
   RestoreDecision RestoreAttachedPages(SequenceCache& sequence, int pool, PageTable& hit,
                                        size_t usable_pages, size_t spare_pages);
@@ -172,20 +195,37 @@ class CacheManager {
   bool FitsForAdmission(const std::vector<PageTable>& tables, int length, size_t spare_pages) const;
   static void NoteInexactHit(SequenceCache& sequence, int computed);
   void ClaimBlocksToCompute(SequenceCache& sequence);
+  bool OffersHitToStore(const SequenceCache& sequence) const;
   void SaveReusedBlocks(SequenceCache& sequence);
 
+  // These are defined in cache_snapshots.cc.
+  size_t LastSnapshotEdge(const PageTable& hit, int length) const;
+  bool WaitForIncomingSnapshot(SequenceCache& sequence, const PageTable& hit);
+  RestoreDecision RestoreSnapshot(SequenceCache& sequence, PageTable& hit);
+  RestoreOutcome EndSnapshotRestore(const PendingRestore& restore, const rank::Restored& restored,
+                                    bool ranks_agree);
+  std::optional<StartingState> AcquireState(const PageTable& nodes);
+  void StartState(SequenceCache& sequence, StartingState start);
+  bool WantsPermanentSnapshot(SequenceCache& sequence, size_t edge) const;
+  void PublishSnapshots(SequenceCache& sequence, int computed);
+  void ReleaseState(SequenceCache& sequence);
+  bool KeepSnapshot(SequenceCache& sequence, size_t edge);
+  void SaveSnapshot(SequenceCache& sequence, size_t edge, bool reused);
+
   // These are defined in cache_manager.cc.
-  std::unique_ptr<RetentionPolicy> MakePolicy(const PoolOptions& options, PageAllocator& allocator);
+  void ManagePool(const PoolOptions& options, PageAllocator& allocator);
   void PublishPage(SequenceCache& sequence, size_t index);
   void SaveBlock(SequenceCache& sequence, int pool, size_t block_index);
   void ReleaseAfterInFlightSteps(PageLease lease);
 
   const bool use_store_;
+  const int snapshot_interval_;
   // The allocators are indexed by pool, and outlive every member that holds leases.
   std::deque<PageAllocator> allocators_;
   RadixCache tree_;
   // The policies are indexed by pool.
   std::vector<std::unique_ptr<RetentionPolicy>> policies_;
+  std::optional<SnapshotCache> snapshots_;
   StoreTraffic store_;
   // The blocks that running sequences have yet to compute.
   BlockClaims<QueueOrder> computing_;

@@ -11,10 +11,6 @@ namespace {
 
 using Action = CacheManager::RestoreDecision::Action;
 
-// The number of restores that one wait may make for a pool other than the prefix pool. Each asks
-// for the pages of a shorter hit than the one before.
-constexpr int kMaxAttachedRestores = 3;
-
 // Prompt logprobs need the logits of every position, so such a prompt is always computed whole.
 bool MayUseCache(const SequenceSpec& spec) { return !spec.sampling.has_prompt_logprobs(); }
 
@@ -41,7 +37,7 @@ CacheManager::RestoreDecision CacheManager::NextRestore(SequenceCache& sequence,
       hit_blocks < sequence.blocks_.size()) {
     return RestorePrefix(sequence, hit, spare_pages);
   }
-  for (int pool = kPrefixPool + 1; use_store_ && pool < num_pools(); ++pool) {
+  for (int pool = kPrefixPool + 1; use_store_ && pool < num_paged_pools(); ++pool) {
     const SequenceCache::RestoreAttempts& attempts = sequence.attempts_[pool];
     const size_t usable_pages = policies_[pool]->UsablePages(hit, sequence.length());
     const size_t restorable_pages = std::min(hit_blocks, attempts.end_block) * kPagesPerBlock;
@@ -49,6 +45,10 @@ CacheManager::RestoreDecision CacheManager::NextRestore(SequenceCache& sequence,
       hit.Truncate(restorable_pages);
       return RestoreAttachedPages(sequence, pool, hit, usable_pages, spare_pages);
     }
+  }
+  if (snapshots_) {
+    RestoreDecision decision = RestoreSnapshot(sequence, hit);
+    if (decision.action != Action::kStart) return decision;
   }
   TruncateToUsable(hit, sequence.length());
   return {Action::kStart};
@@ -61,6 +61,7 @@ void CacheManager::TruncateToUsable(PageTable& hit, int length) const {
   do {
     end_before = hit.end();
     for (const auto& policy : policies_) hit.Truncate(policy->UsablePages(hit, length));
+    if (snapshots_) hit.Truncate(LastSnapshotEdge(hit, length) * kPagesPerBlock);
   } while (hit.end() < end_before);
 }
 
@@ -71,18 +72,21 @@ bool CacheManager::WaitForIncomingBlocks(SequenceCache& sequence, const PageTabl
   const size_t hit_pages = hit.end();
   SequenceBlocks& blocks = sequence.blocks_;
   size_t block = hit_pages / kPagesPerBlock;
-  if (block == blocks.size()) return false;
-  if (store_.IsRestoring(kPrefixPool, blocks.Key(block))) {
+  if (block < blocks.size() && store_.IsRestoring(kPrefixPool, blocks.Key(block))) {
     store_.AddWaiter(kPrefixPool, blocks.Key(block), sequence.spec_.id);
     return true;
   }
-  for (; block < blocks.size(); ++block) {
-    const std::optional<QueueOrder> owner = computing_.OwnerOf(blocks.Key(block));
-    if (!owner || owner->first > sequence.spec_.priority) break;
-  }
+  if (snapshots_) return WaitForIncomingSnapshot(sequence, hit);
+  while (block < blocks.size() && IsWorthWaitingFor(sequence, block)) ++block;
   if (block * kPagesPerBlock < hit_pages + kPagesPerBlock) return false;
   computing_.AddWaiter(blocks.Key(block - 1), sequence.spec_.id);
   return true;
+}
+
+// Returns whether a sequence of no worse priority is about to compute this block of a waiting one.
+bool CacheManager::IsWorthWaitingFor(SequenceCache& sequence, size_t block) const {
+  const std::optional<QueueOrder> owner = computing_.OwnerOf(sequence.blocks_.Key(block));
+  return owner && owner->first <= sequence.spec_.priority;
 }
 
 std::optional<int> CacheManager::TokensUntilAwaited(SequenceCache& sequence, int start) const {
@@ -144,9 +148,11 @@ CacheManager::RestoreDecision CacheManager::BeginRestore(SequenceCache& sequence
 }
 
 std::optional<RestoreOutcome> CacheManager::EndRestore(const rank::Restored& restored,
+                                                       bool ranks_agree,
                                                        std::vector<SequenceId>& woken) {
   std::optional<PendingRestore> restore = store_.EndRestore(restored.id(), woken);
   if (!restore) return std::nullopt;
+  if (restore->pool == state_pool()) return EndSnapshotRestore(*restore, restored, ranks_agree);
   PageTable& table = restore->tables[restore->pool];
   const size_t first = restore->first_page;
   // Returns the entry at which the restore's first `blocks` end. A rank may send any number.
@@ -164,6 +170,8 @@ std::optional<RestoreOutcome> CacheManager::EndRestore(const rank::Restored& res
   }
 
   RestoreOutcome outcome{.sequence = restore->sequence, .pool = restore->pool};
+  // With recurrent layers, the hit grows only by the restore of a snapshot.
+  if (snapshots_) return outcome;
   // Any start of a prefix is a hit, but a hit needs all of the pages that another pool asked for.
   if (restore->pool != kPrefixPool && loaded_end < table.end()) {
     outcome.missing_block = loaded_end / kPagesPerBlock;

@@ -23,17 +23,24 @@ std::optional<int> CacheManager::Start(SequenceCache& sequence, PageTable hit,
                                        const SequenceCache* leader, size_t spare_pages) {
   const int length = sequence.length();
   std::vector<PageTable> tables;
-  tables.reserve(num_pools());
+  tables.reserve(num_paged_pools());
   for (const auto& policy : policies_) tables.push_back(policy->ShareHit(hit, length));
   hit.Clear();
-  std::optional<LastPages> last_pages = FindLastPagesToCopy(sequence, tables, leader);
+  // A recurrent state starts at a snapshot, so the pages after that one are of no use.
+  std::optional<LastPages> last_pages;
+  if (!snapshots_) last_pages = FindLastPagesToCopy(sequence, tables, leader);
   const size_t shared_pages = tables[kPrefixPool].end();
 
   // A copy holds its source as well as its target. If there is no room for both, the sequence
   // computes its last page instead.
   if (!FitsForAdmission(tables, length, spare_pages)) last_pages.reset();
   if (!FitsForAdmission(tables, length, spare_pages)) return std::nullopt;
-  for (int pool = 0; pool < num_pools(); ++pool) {
+  std::optional<StartingState> state;
+  if (snapshots_) {
+    state = AcquireState(tables[kPrefixPool]);
+    if (!state) return std::nullopt;
+  }
+  for (int pool = 0; pool < num_paged_pools(); ++pool) {
     RetentionPolicy& policy = *policies_[pool];
     if (!policy.Grow(tables[pool], policy.EndForAdmission(tables[pool], length))) {
       return std::nullopt;
@@ -42,7 +49,7 @@ std::optional<int> CacheManager::Start(SequenceCache& sequence, PageTable hit,
 
   int computed = static_cast<int>(shared_pages * kPageTokens);
   if (last_pages) {
-    for (int pool = 0; pool < num_pools(); ++pool) {
+    for (int pool = 0; pool < num_paged_pools(); ++pool) {
       PageLease& source = last_pages->by_pool[pool];
       queued_copies_.push_back(
           MakePageCopy(pool, source.group(), tables[pool].at(shared_pages).group()));
@@ -51,12 +58,13 @@ std::optional<int> CacheManager::Start(SequenceCache& sequence, PageTable hit,
     computed = length - 1;
   }
   sequence.allocation_ = {.tables = std::move(tables),
-                          .sent_ends = std::vector<size_t>(num_pools()),
+                          .sent_ends = std::vector<size_t>(num_paged_pools()),
                           .published_pages = shared_pages,
                           .inexact = last_pages && last_pages->inexact};
   NoteInexactHit(sequence, computed);
   ClaimBlocksToCompute(sequence);
-  if (use_store_ && !sequence.has_started_ && !sequence.spec_.fork_of) SaveReusedBlocks(sequence);
+  if (OffersHitToStore(sequence)) SaveReusedBlocks(sequence);
+  if (state) StartState(sequence, *std::move(state));
   sequence.has_started_ = true;
   return computed;
 }
@@ -93,7 +101,7 @@ std::optional<CacheManager::LastPages> CacheManager::FindLastPagesToCopy(
 
 bool CacheManager::FitsForAdmission(const std::vector<PageTable>& tables, int length,
                                     size_t spare_pages) const {
-  for (int pool = 0; pool < num_pools(); ++pool) {
+  for (int pool = 0; pool < num_paged_pools(); ++pool) {
     const RetentionPolicy& policy = *policies_[pool];
     const PageTable& table = tables[pool];
     if (policy.EndForAdmission(table, length) > policy.ReachableEnd(table, spare_pages)) {
@@ -112,7 +120,7 @@ std::optional<size_t> CacheManager::FewestToRelease(const SequenceCache& sequenc
   hit.Truncate((length - 1) / kPageTokens);
   TruncateToUsable(hit, length);
   size_t fewest = 0;
-  for (int pool = 0; pool < num_pools(); ++pool) {
+  for (int pool = 0; pool < num_paged_pools(); ++pool) {
     const PageAllocator& allocator = allocators_[pool];
     // Holding the hit keeps its pages from counting as free.
     const PageTable table = policies_[pool]->ShareHit(hit, length);
@@ -164,13 +172,19 @@ void CacheManager::ClaimBlocksToCompute(SequenceCache& sequence) {
   }
 }
 
+// Returns whether a starting sequence's hit is a new use of its blocks, which the store should
+// know.
+bool CacheManager::OffersHitToStore(const SequenceCache& sequence) const {
+  return use_store_ && !sequence.has_started_ && !sequence.spec_.fork_of;
+}
+
 // Offers the whole blocks of a hit to the store again. The store may have dropped or collected
 // them, and the blocks that the sequence will save are of no use without them.
 void CacheManager::SaveReusedBlocks(SequenceCache& sequence) {
   const Allocation& allocation = *sequence.allocation_;
   for (size_t index = 0; index < allocation.published_pages / kPagesPerBlock; ++index) {
     const size_t first = index * kPagesPerBlock;
-    for (int pool = 0; pool < num_pools(); ++pool) {
+    for (int pool = 0; pool < num_paged_pools(); ++pool) {
       const PageTable& table = allocation.tables[pool];
       if (first < table.first()) continue;
       rank::Block block = sequence.blocks_.Describe(index);

@@ -93,15 +93,25 @@ void FakeRanks::WriteKv(const Slot& slot, int position, TokenId token) {
   if (window_ > 0) CellAt(slot, kFakeWindowPool, position) = {~kv, slot.inexact};
 }
 
+void FakeRanks::Apply(const Slot& slot, const rank::Row& row, int position, TokenId token) {
+  if (!recurrent_) return WriteKv(slot, position, token);
+  Cell& state = StateAt(slot.state.state_page());
+  state = {Mix(position > 0 ? state.kv : 0, token), slot.inexact};
+  CellAt(slot, kPrefixPool, position) = state;
+  for (const rank::Snapshot& snapshot : row.snapshots()) {
+    if (snapshot.position() == position + 1) pools_[kFakeStatePool].at(snapshot.page()) = {state};
+  }
+}
+
 // Returns whether the slot's next token attends to inexact KV: in any earlier cell of the prefix
-// pool, or in the last `window_` - 1 cells of the window pool.
+// pool, or in the last `window_` - 1 cells of the window pool, or in its state.
 bool FakeRanks::ReadsInexactKv(const Slot& slot) {
   const int end = slot.state.computed();
   for (int i = 0; i < end; ++i) {
     if (CellAt(slot, kPrefixPool, i).inexact) return true;
     if (i + window_ > end && CellAt(slot, kFakeWindowPool, i).inexact) return true;
   }
-  return false;
+  return recurrent_ && end > 0 && StateAt(slot.state.state_page()).inexact;
 }
 
 // Returns the token that follows the slot's first `length` tokens.
@@ -125,7 +135,7 @@ rank::RowResult FakeRanks::RunRow(const rank::Row& row, std::string_view mask) {
   slot.inexact = ReadsInexactKv(slot);
   const int end = std::min(state.computed() + row.tokens(), state.tokens_size());
   for (int position = state.computed(); position < end; ++position) {
-    WriteKv(slot, position, state.tokens(position));
+    Apply(slot, row, position, state.tokens(position));
     if (state.sampling().has_prompt_logprobs() && position + 1 < state.prompt_length()) {
       result.add_prompt_logprobs()->set_chosen(static_cast<float>(position));
     }
@@ -142,8 +152,9 @@ rank::RowResult FakeRanks::RunRow(const rank::Row& row, std::string_view mask) {
       result.add_tokens(token);
       result.add_logprobs()->set_chosen(slot.inexact ? 1 : 0);
     }
+    if (i < accepted) Apply(slot, row, end + i, token);
     // A rejected draft writes its KV too. It is a token that the model never samples.
-    if (i < result.drafted()) WriteKv(slot, end + i, i < accepted ? token : kFakeVocab);
+    if (i >= accepted && i < result.drafted()) WriteKv(slot, end + i, kFakeVocab);
   }
   state.mutable_tokens()->MergeFrom(result.tokens());
   state.set_computed(state.tokens_size() - 1);
@@ -187,7 +198,7 @@ rank::StepResult FakeRanks::Execute(const rank::StepPlan& plan, const rank::Mask
 void FakeRanks::Export(const rank::StepPlan& plan) {
   for (const rank::Block& block : plan.saves()) {
     const auto pool = static_cast<int>(block.pool());
-    if (pool == kFakeWindowPool && drop_period_ > 0 && random_() % drop_period_ == 0) continue;
+    if (pool != kPrefixPool && drop_period_ > 0 && random_() % drop_period_ == 0) continue;
     std::vector<Page>& stored = (*store_)[{block.key(), pool}];
     stored.clear();
     for (uint32_t page : block.pages()) stored.push_back(pools_[pool].at(page));
@@ -200,15 +211,35 @@ void FakeRanks::Export(const rank::StepPlan& plan) {
   }
 }
 
+bool FakeRanks::RestoresInexact(const std::vector<Page>& stored) {
+  return stored[0][0].inexact || (inexact_period_ > 0 && random_() % inexact_period_ == 0);
+}
+
+rank::Restored FakeRanks::RestoreLast(const rank::Restore& restore, int max_blocks) {
+  rank::Restored restored;
+  restored.set_id(restore.id());
+  Cell& state = StateAt(restore.blocks(0).pages(0));
+  state = {random_(), true};
+  for (int b = restore.blocks_size(); b > std::max(restore.blocks_size() - max_blocks, 0); --b) {
+    const auto stored = store_->find({restore.blocks(b - 1).key(), kFakeStatePool});
+    if (stored == store_->end()) continue;
+    state = {stored->second[0][0].kv, RestoresInexact(stored->second)};
+    restored.set_blocks(b);
+    restored.set_exact_blocks(state.inexact ? 0 : b);
+    break;
+  }
+  return restored;
+}
+
 rank::Restored FakeRanks::Restore(const rank::Restore& restore, int max_blocks) {
+  if (restore.takes_last()) return RestoreLast(restore, max_blocks);
   rank::Restored restored;
   restored.set_id(restore.id());
   for (int b = 0; b < restore.blocks_size(); ++b) {
     const rank::Block& block = restore.blocks(b);
     const auto stored = store_->find({block.key(), static_cast<int>(block.pool())});
     const bool loads = restored.blocks() == b && b < max_blocks && stored != store_->end();
-    const bool inexact = !loads || stored->second[0][0].inexact ||
-                         (inexact_period_ > 0 && random_() % inexact_period_ == 0);
+    const bool inexact = !loads || RestoresInexact(stored->second);
     for (int p = 0; p < block.pages_size(); ++p) {
       Page& page = pools_[block.pool()].at(block.pages(p));
       page = loads ? stored->second[kPagesPerBlock - block.pages_size() + p] : Page{{{random_()}}};

@@ -1,6 +1,7 @@
 // A stand-in for a group's ranks, for tests of the scheduler. The KV of a position is a hash of all
 // the tokens up to it, and the next token is a hash of all the KV that the page tables lead to. So
-// a wrong, stale or overwritten page changes the output.
+// a wrong, stale or overwritten page changes the output. The model may also have a recurrent state,
+// which hashes its prefix, so that a token that it skips or takes twice changes the output too.
 #ifndef SHARDWELL_COORDINATOR_SCHEDULER_FAKE_RANKS_H_
 #define SHARDWELL_COORDINATOR_SCHEDULER_FAKE_RANKS_H_
 
@@ -24,6 +25,8 @@ inline constexpr int kFakeVocab = 50;
 
 // The pool of the fake model's sliding-window layers, which it has only if its window is not 0.
 inline constexpr int kFakeWindowPool = 1;
+// The pool of its states, if it has those instead. A state is the first cell of its page.
+inline constexpr int kFakeStatePool = 1;
 
 // Returns the tokens that the fake model must generate for `spec`, computed with no pages at all.
 std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window = 0);
@@ -70,14 +73,18 @@ class FakeRanks {
   void Export(const rank::StepPlan& plan);
 
   // Loads the restore's blocks in order, until one is missing or `max_blocks` are loaded. It writes
-  // garbage to the pages of the others, as a rank that got further than its peers would.
+  // garbage to the pages of the others, as a rank that got further than its peers would. Under
+  // `takes_last`, it tries at most `max_blocks` candidates.
   rank::Restored Restore(const rank::Restore& restore, int max_blocks);
+
+  // Gives the model a recurrent state. Its window must be 0.
+  void UseRecurrentState() { recurrent_ = true; }
 
   // Makes one restored block in `period` inexact, at random. A period of 0 means none.
   void MixInInexactBlocks(int period) { inexact_period_ = period; }
 
-  // Drops one save of the window pool in `period`, at random. A period of 0 means none.
-  void DropWindowSaves(int period) { drop_period_ = period; }
+  // Drops one save of the second pool in `period`, at random. A period of 0 means none.
+  void DropSecondPoolSaves(int period) { drop_period_ = period; }
 
   // Returns the number of blocks that were exported, other than those offered again after a hit.
   int saves() const { return saves_; }
@@ -96,6 +103,12 @@ class FakeRanks {
   Cell& CellAt(const Slot& slot, int pool, int position);
   bool ReadsInexactKv(const Slot& slot);
   void WriteKv(const Slot& slot, int position, TokenId token);
+  Cell& StateAt(uint32_t page) { return pools_[kFakeStatePool].at(page)[0]; }
+  // Writes a token's KV. A recurrent model takes it through the state, and takes the row's
+  // snapshots.
+  void Apply(const Slot& slot, const rank::Row& row, int position, TokenId token);
+  rank::Restored RestoreLast(const rank::Restore& restore, int max_blocks);
+  bool RestoresInexact(const std::vector<Page>& stored);
   TokenId Sample(const Slot& slot, int length, std::string_view mask);
   rank::RowResult RunRow(const rank::Row& row, std::string_view mask);
 
@@ -104,6 +117,7 @@ class FakeRanks {
   std::map<int, Slot> slots_;
   const std::shared_ptr<Store> store_;
   std::mt19937_64 random_;
+  bool recurrent_ = false;
   int saves_ = 0;
   int drop_period_ = 0;
   int inexact_period_ = 0;

@@ -29,15 +29,14 @@ absl::StatusOr<std::vector<MaskQuery>> Scheduler::QueryMasks(const rank::MaskReq
 
 // The ranks sample the late row with no mask, and may have begun the row after it. So both are
 // dropped, and the slot begins again from what is committed, in the pages that it has.
-//
-// This computes positions a second time over their first values, which a layer with a recurrent
-// state could not do. For such a model it must preempt the sequence instead.
 void Scheduler::DeferRow(SequenceId id) {
   const auto it = sequences_.find(id);
   if (it == sequences_.end()) return;
   Sequence& sequence = it->second;
   sequence.mask_pace.OnLate();
   if (!sequence.running) return;
+  // A recurrent state has taken the dropped rows' tokens, so the sequence goes back to a snapshot.
+  if (cache_.has_states()) return Preempt(sequence);
   // A drafter may repeat the token before a slot's first. A window's pages may no longer reach back
   // that far, as they do after a hit.
   if (options_.max_drafts > 0 && cache_.num_pools() > 1) return Preempt(sequence);

@@ -1,4 +1,5 @@
-// The interface behind which each kind of retention (model/retention.h) manages a pool.
+// The interface behind which each kind of retention (model/retention.h) manages a pool whose pages
+// hold tokens. The pool of recurrent states has a SnapshotCache instead.
 //
 // The radix tree indexes every pool. The pages of the prefix pool are the tree's nodes, and a
 // cached page of any other pool is attached to the node that holds the same tokens.

@@ -11,7 +11,8 @@
 namespace shardwell {
 namespace {
 
-// The number of sequences at the front of the queue whose blocks are prefetched to the host tier.
+// The number of sequences at the front of the queue whose blocks are prefetched to the host tier,
+// and that may ask a prefill for a snapshot.
 constexpr int kPrefetchDepth = 16;
 // The shortest-first lane admits nobody more in a step once this many sequences have not fitted,
 // since each try searches the cache. The other lane stops at the first.
@@ -51,6 +52,7 @@ Scheduler::Work Scheduler::Schedule() {
     has_budget_left = PlanPrefills(Lane::kShortestFirst, left, admits, work) > 0;
     step.rows = FinishRows();
   }
+  AwaitSharedPrefixes();
   queue_is_blocked_ = has_budget_left && share_.has_waiting();
   PlanPrefetches(work);
   if (!step.rows.empty() || cache_.has_queued_work()) work.step = Launch(std::move(step));
@@ -201,6 +203,18 @@ std::vector<Scheduler::PlannedRow> Scheduler::FinishRows() {
   return rows;
 }
 
+// A snapshot cannot be taken afterwards. So a sequence that shares a prefix with a prefill begins
+// to wait for it now, and not only when the budget reaches it.
+void Scheduler::AwaitSharedPrefixes() {
+  if (!cache_.has_states() || !cache_.has_claims()) return;
+  for (const SequenceId id : share_.FirstWaiting(kPrefetchDepth)) {
+    Sequence& sequence = sequences_.at(id);
+    if (cache_.WaitForIncomingBlocks(sequence.cache, cache_.Match(sequence.cache))) {
+      share_.Dequeue(sequence.spec);
+    }
+  }
+}
+
 // Prefetches take no pages and no slot, so they go on while the pools or the batch are full.
 void Scheduler::PlanPrefetches(Work& work) {
   for (const SequenceId id : share_.FirstWaiting(kPrefetchDepth)) {
@@ -229,6 +243,7 @@ rank::StepPlan Scheduler::Launch(Step step) {
     }
     CacheManager::WritePageTables(sequence.cache, row);
     running.tokens_in_flight += planned.tokens + planned.drafts;
+    cache_.WriteState(sequence.cache, running.computed + running.tokens_in_flight, row);
     if (planned.samples) ++running.sampling_rows_in_flight;
   }
   cache_.BeginStep(plan);

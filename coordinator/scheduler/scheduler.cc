@@ -9,21 +9,31 @@
 #include "base/status.h"
 
 namespace shardwell {
+namespace {
+
+SchedulerOptions WithinStatePool(SchedulerOptions options) {
+  if (const PoolOptions& last = options.pools.back(); !IsPaged(last.retention)) {
+    options.max_sequences = std::clamp(last.pages / kStatesPerSequence, 1, options.max_sequences);
+  }
+  return options;
+}
+
+}  // namespace
 
 SchedulerCounters& SchedulerCounters::operator+=(const SchedulerCounters& other) {
   using C = SchedulerCounters;
   for (const auto field :
        {&C::prompt_tokens, &C::generated_tokens, &C::radix_hit_tokens, &C::host_hit_tokens,
         &C::store_hit_tokens, &C::drafted_tokens, &C::accepted_tokens, &C::preemptions,
-        &C::resumed_tokens, &C::recomputed_tokens}) {
+        &C::resumed_tokens, &C::recomputed_tokens, &C::hits_cut_short, &C::tokens_cut_short}) {
     this->*field += other.*field;
   }
   return *this;
 }
 
 Scheduler::Scheduler(const SchedulerOptions& options)
-    : options_(options),
-      num_slots_(std::min(options.max_sequences, options.max_batched_tokens)),
+    : options_(WithinStatePool(options)),
+      num_slots_(std::min(options_.max_sequences, options.max_batched_tokens)),
       cache_(options.pools, options.use_store, options.epoch),
       share_(num_slots_) {
   for (int slot = num_slots_ - 1; slot >= 0; --slot) free_slots_.push_back(slot);
@@ -184,9 +194,9 @@ SequenceOutput Scheduler::AcceptTokens(Sequence& sequence, rank::RowResult& resu
   return output;
 }
 
-void Scheduler::CommitRestore(const rank::Restored& restored) {
+void Scheduler::CommitRestore(const rank::Restored& restored, bool ranks_agree) {
   std::vector<SequenceId> woken;
-  const std::optional<RestoreOutcome> outcome = cache_.EndRestore(restored, woken);
+  const std::optional<RestoreOutcome> outcome = cache_.EndRestore(restored, ranks_agree, woken);
   if (!outcome) return;
   if (const auto it = sequences_.find(outcome->sequence); it != sequences_.end()) {
     it->second.cache.RecordRestore(*outcome);

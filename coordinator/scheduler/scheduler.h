@@ -41,7 +41,8 @@ struct SchedulerOptions {
   // The pools, indexed by pool, with kPrefixPool first.
   std::vector<PoolOptions> pools;
   int max_model_len = 0;
-  // The most sequences that run at once. Each has one of this many slots in the workers.
+  // The most sequences that run at once. Each has one of this many slots in the workers. The
+  // scheduler lowers it to what a pool of states has room for.
   int max_sequences = 0;
   // The token budget of a step. Drafts count against it.
   int max_batched_tokens = 0;
@@ -67,6 +68,10 @@ struct SchedulerCounters {
   int64_t resumed_tokens = 0;
   // The number of resumed tokens that no cache had, and that were computed again.
   int64_t recomputed_tokens = 0;
+  // The prompts whose hit ended before their cached KV did, for want of a snapshot, and the tokens
+  // that they lost by it.
+  int64_t hits_cut_short = 0;
+  int64_t tokens_cut_short = 0;
 
   SchedulerCounters& operator+=(const SchedulerCounters& other);
 };
@@ -122,8 +127,8 @@ class Scheduler {
   void CommitMask(SequenceId id, std::string mask, MaskCost cost);
 
   // Applies a restore once every rank has answered. Each count in `restored` is the least that any
-  // rank reported.
-  void CommitRestore(const rank::Restored& restored);
+  // rank reported, and `ranks_agree` says whether all reported the same number of blocks.
+  void CommitRestore(const rank::Restored& restored, bool ranks_agree = true);
 
   // Call this for each plan that has saves, in order, once every rank has copied them out of its
   // pools.
@@ -232,6 +237,7 @@ class Scheduler {
   std::vector<FairShare::Prefill> UnfinishedPrefills();
   int PlanPrefills(Lane lane, int budget, bool& admits, Work& work);
   std::vector<PlannedRow> FinishRows();
+  void AwaitSharedPrefixes();
   void PlanPrefetches(Work& work);
   rank::StepPlan Launch(Step step);
 

@@ -16,6 +16,9 @@ SequenceSpec MakeSpec(uint64_t id, int length, int new_tokens, uint64_t text_see
 SchedulerOptions ToSchedulerOptions(const HarnessOptions& options) {
   std::vector<PoolOptions> pools = {{.pages = options.pages}};
   if (options.window > 0) pools.push_back({Retention::kLastWindow, options.window, options.pages});
+  if (options.states > 0) {
+    pools.push_back({Retention::kSnapshot, 0, options.states, options.snapshot_interval});
+  }
   return {.pools = std::move(pools),
           .max_model_len = 4096,
           .max_sequences = options.max_sequences,

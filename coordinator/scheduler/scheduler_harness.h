@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -25,16 +26,23 @@ struct HarnessOptions {
   bool use_store = false;
   // If this is not 0, the model has a second pool, which also has `pages` pages.
   int window = 0;
+  // If this is not 0, the model has recurrent layers instead, and a pool of this many states.
+  int states = 0;
+  int snapshot_interval = kDefaultSnapshotInterval;
 };
 
 SchedulerOptions ToSchedulerOptions(const HarnessOptions& options);
 
 // Keeps two steps in flight, and audits the pages after every turn.
 struct Harness {
-  explicit Harness(const HarnessOptions& options)
+  // Harnesses that are given the same `store` are like runs of one server.
+  explicit Harness(const HarnessOptions& options,
+                   std::shared_ptr<FakeRanks::Store> store = std::make_shared<FakeRanks::Store>())
       : scheduler(ToSchedulerOptions(options)),
-        ranks(options.pages, /*seed=*/1, options.window),
-        window(options.window) {}
+        ranks(options.pages, /*seed=*/1, options.window, std::move(store)),
+        window(options.window) {
+    if (options.states > 0) ranks.UseRecurrentState();
+  }
 
   // These also keep `expected` up to date.
   void Add(const SequenceSpec& spec);

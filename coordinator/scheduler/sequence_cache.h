@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <limits>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -22,7 +23,8 @@ struct RestoreOutcome {
   // The number of restored tokens that came from the host tier.
   int host_tokens = 0;
   // For a pool other than the prefix pool, the index of a block that could not be loaded. The next
-  // attempt asks for the pages of a hit that ends before it.
+  // attempt asks for the pages of a hit that ends before it. For the pool of states, it is the
+  // block after the last snapshot that may be had.
   std::optional<size_t> missing_block;
 };
 
@@ -49,6 +51,8 @@ class SequenceCache {
   int host_tokens() const { return host_tokens_; }
   // Returns the number of tokens for which the sequence took inexact KV from the cache.
   int inexact_tokens() const { return inexact_tokens_; }
+  // Returns by how many tokens the sequence's last hit ended early for want of a snapshot.
+  int tokens_cut_short() const { return tokens_cut_short_; }
 
  private:
   friend class CacheManager;
@@ -60,9 +64,33 @@ class SequenceCache {
     size_t end_block = std::numeric_limits<size_t>::max();
   };
 
+  // A snapshot that a row has been asked for, and that no committed step has taken yet.
+  struct PendingSnapshot {
+    PageLease page;
+    bool permanent = false;
+  };
+
+  // What a running sequence has in the pool of states. snapshot_cache.h says what an edge is.
+  struct State {
+    // Calls `visit` with each page that the sequence holds there.
+    void VisitLeases(const auto& visit) const {
+      visit(page);
+      for (const auto& [edge, snapshot] : pending) visit(snapshot.page);
+      for (const auto& [edge, snapshot] : latest) visit(snapshot);
+    }
+
+    PageLease page;  // It holds the running state.
+    // It has been decided for each edge up to this one whether it gets a snapshot.
+    size_t planned_edges = 0;
+    std::map<size_t, PendingSnapshot> pending;  // By edge.
+    // The last snapshots that it has published, by edge. It holds them so that they are still there
+    // to be saved when it ends.
+    std::map<size_t, PageLease> latest;
+  };
+
   // What a sequence has from CacheManager::Start until CacheManager::Release.
   struct Allocation {
-    // The sequence's page tables, indexed by pool.
+    // The sequence's page tables, indexed by pool. The pool of states has none.
     std::vector<PageTable> tables;
     // For each pool, the ranks' copy of the table is up to date before this entry.
     std::vector<size_t> sent_ends;
@@ -72,6 +100,7 @@ class SequenceCache {
     size_t claimed_blocks = 0;
     // Whether it has held an inexact page. All pages that it publishes afterwards are inexact.
     bool inexact = false;
+    std::optional<State> state;  // It is set if the model has recurrent layers.
   };
 
   int length() const { return spec_.length(); }
@@ -79,9 +108,13 @@ class SequenceCache {
   const SequenceSpec& spec_;
   SequenceBlocks blocks_;
   std::optional<Allocation> allocation_;
-  // These two describe the present wait, and are reset when the sequence is preempted.
+  // These describe the present wait, and are reset when the sequence is preempted.
   std::vector<RestoreAttempts> attempts_;
   bool prefetch_considered_ = false;
+  int snapshot_waits_ = 0;  // How often it has waited for another sequence's snapshot.
+  // The edge up to which its KV was cached when it started, if that had no snapshot, and else 0.
+  size_t junction_edge_ = 0;
+  int tokens_cut_short_ = 0;
   bool has_started_ = false;
   int restored_tokens_ = 0;
   int host_tokens_ = 0;

@@ -23,7 +23,8 @@ class Simulation {
         scheduler_(options_),
         ranks_(options_.pools[kPrefixPool].pages, seed, window()),
         documents_(3, std::vector<TokenId>(300)) {
-    ranks_.DropWindowSaves(Below(2) * 3);
+    if (has_states()) ranks_.UseRecurrentState();
+    ranks_.DropSecondPoolSaves(Below(2) * 3);
     ranks_.MixInInexactBlocks(inexact_period_);
     for (auto& document : documents_) {
       std::ranges::generate(document, [this] { return Below(kFakeVocab); });
@@ -50,6 +51,8 @@ class Simulation {
 
   // Returns the model's sliding window, or 0 if it has none.
   int window() const { return options_.pools.back().window; }
+  Retention last_retention() const { return options_.pools.back().retention; }
+  bool has_states() const { return !IsPaged(last_retention()); }
   int inexact_outputs() const { return inexact_outputs_; }
   int checked_decodes() const { return checked_decodes_; }
   const SchedulerCounters& counters() const { return scheduler_.counters(); }
@@ -63,7 +66,14 @@ class Simulation {
                              .max_batched_tokens = 1 + Below(Below(2) == 0 ? 24 : 300),
                              .max_drafts = Below(2) * Below(7),
                              .use_store = Below(4) > 0};
-    const int window = Below(2) * std::array{1, 16, 17, 40, 130}[Below(5)];
+    const int kind = Below(3);
+    if (kind == 2) {
+      // Half of the pools of states are barely large enough for one or two sequences.
+      const int states = 2 + Below(Below(2) == 0 ? 6 : 20);
+      options.pools.push_back({Retention::kSnapshot, 0, states, kBlockTokens * (1 + Below(4))});
+      return options;
+    }
+    const int window = kind * std::array{1, 16, 17, 40, 130}[Below(5)];
     // Half of the window pools are barely large enough for one sequence.
     const int spare = Below(Below(2) == 0 ? 3 : 50);
     const int window_pages =
@@ -215,10 +225,23 @@ class Simulation {
     }
     if (!restores_.empty() && Below(6) == 0) {
       const auto restore = restores_.begin() + Below(static_cast<int>(restores_.size()));
-      scheduler_.CommitRestore(ranks_.Restore(*restore, Below(5)));
+      EndRestore(*restore);
       restores_.erase(restore);
     }
     ASSERT_OK(scheduler_.Audit());
+  }
+
+  // Now and then, one rank lacks the last snapshot, which the rank that is simulated loads.
+  void EndRestore(const rank::Restore& restore) {
+    if (!restore.takes_last() || restore.blocks_size() == 1 || Below(3) > 0) {
+      return scheduler_.CommitRestore(ranks_.Restore(restore, Below(5)));
+    }
+    rank::Restore shorter = restore;
+    shorter.mutable_blocks()->RemoveLast();
+    rank::Restored least = ranks_.Restore(shorter, shorter.blocks_size());
+    const rank::Restored own = ranks_.Restore(restore, restore.blocks_size());
+    least.set_exact_blocks(std::min(least.exact_blocks(), own.exact_blocks()));
+    scheduler_.CommitRestore(least, /*ranks_agree=*/least.blocks() == own.blocks());
   }
 
   void Check(const SequenceOutput& output) {
@@ -270,15 +293,15 @@ class Simulation {
 };
 
 TEST(SimulationTest, TokensAreExactNoPageLeaksAndStepsAreFair) {
-  const auto [first, end] = SimulationSeeds(200);
-  SchedulerCounters seen_by_window[2];
+  const auto [first, end] = SimulationSeeds(300);
+  SchedulerCounters seen_by_retention[3];
   int inexact_outputs = 0;
   int checked_decodes = 0;
   for (uint64_t seed = first; seed < end; ++seed) {
     Simulation simulation(seed);
     simulation.Run();
     ASSERT_FALSE(HasFailure()) << "replay with SIMULATION_SEEDS=" << seed << ":" << seed + 1;
-    SchedulerCounters& seen = seen_by_window[simulation.window() > 0 ? 1 : 0];
+    SchedulerCounters& seen = seen_by_retention[static_cast<int>(simulation.last_retention())];
     inexact_outputs += simulation.inexact_outputs();
     checked_decodes += simulation.checked_decodes();
     seen.preemptions += simulation.counters().preemptions;
@@ -290,7 +313,7 @@ TEST(SimulationTest, TokensAreExactNoPageLeaksAndStepsAreFair) {
   // The load must have exercised inexact blocks, preemption, both kinds of hit and speculation.
   EXPECT_GT(inexact_outputs, 1000);
   EXPECT_GT(checked_decodes, 10000);
-  for (const SchedulerCounters& seen : seen_by_window) {
+  for (const SchedulerCounters& seen : seen_by_retention) {
     EXPECT_GT(seen.preemptions, 20);
     EXPECT_GT(seen.radix_hit_tokens, 10000);
     EXPECT_GT(seen.store_hit_tokens, 10000);

@@ -25,15 +25,23 @@ rank::Restore StoreTraffic::BeginRestore(PendingRestore restore, SequenceBlocks&
   rank::Restore message;
   message.set_epoch(epoch_);
   message.set_id(next_restore_id_++);
-  std::vector<std::string> block_keys;
+  message.set_takes_last(!restore.candidate_edges.empty());
   const PageTable& table = restore.tables[restore.pool];
-  for (size_t index = restore.first_page / kPagesPerBlock; index < table.end() / kPagesPerBlock;
-       ++index) {
+  for (const size_t edge : restore.candidate_edges) {
+    rank::Block& block = *message.add_blocks();
+    block = blocks.Describe(edge - 1);
+    SetBlockPages(restore.pool, table.leases(), block);
+  }
+  const size_t end = message.takes_last() ? 0 : table.end() / kPagesPerBlock;
+  for (size_t index = restore.first_page / kPagesPerBlock; index < end; ++index) {
     rank::Block& block = *message.add_blocks();
     block = blocks.Describe(index);
     // The pool may have the first pages of the first block already.
     const size_t first_page = std::max(restore.first_page, index * kPagesPerBlock);
     SetBlockPages(restore.pool, table.Slice(first_page, (index + 1) * kPagesPerBlock), block);
+  }
+  std::vector<std::string> block_keys;
+  for (const rank::Block& block : message.blocks()) {
     claims_[restore.pool].Claim(block.key(), message.id());
     block_keys.push_back(block.key());
   }

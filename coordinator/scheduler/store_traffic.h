@@ -21,14 +21,18 @@
 
 namespace shardwell {
 
-// A load of consecutive blocks into one pool. It has its own leases and its own copy of the tokens,
-// since the ranks go on with it even if the sequence that caused it is cancelled.
+// A load of consecutive blocks into one pool, or of one snapshot. It has its own leases and its own
+// copy of the tokens, since the ranks go on with it even if the sequence that caused it is
+// cancelled.
 struct PendingRestore {
   SequenceId sequence{};
   SequenceTokens tokens;
   // The pool that is filled. Its table is filled from entry `first_page` to its end.
   int pool = 0;
   size_t first_page = 0;
+  // For the pool of states, the table has one page instead. It gets the snapshot of the last of
+  // these edges that has one in the lower tiers.
+  std::vector<size_t> candidate_edges;
   // The length, in pages, of the hit that the sequence would have without this restore.
   size_t usable_pages = 0;
   // The tables are indexed by pool. Only those of the prefix pool and of `pool` have pages.

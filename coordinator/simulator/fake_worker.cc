@@ -154,7 +154,10 @@ bool FakeWorker::IsSuperseded() const {
 std::optional<rank::Loaded> FakeWorker::DescribeRank(int size) const {
   rank::Loaded loaded = world_.description;
   if (!world_.memory) return loaded;
-  PoolDemand demand{.step_tokens = loaded.max_batched_tokens(), .length = kFakeContext};
+  PoolDemand demand{.sequences = loaded.max_sequences(),
+                    .step_tokens = loaded.max_batched_tokens(),
+                    .length = kFakeContext,
+                    .state_fraction = FakeMemory::kStateFraction};
   for (const RankPool& pool : PoolsOf(loaded)) {
     demand.pools.push_back(
         {pool.options.retention, pool.options.window, FakeMemory::kPageBytes / size});
@@ -162,7 +165,7 @@ std::optional<rank::Loaded> FakeWorker::DescribeRank(int size) const {
   loaded.set_weight_bytes(FakeMemory::kWeightBytes / size);
   const int64_t given = world_.memory->given_bytes;
   const int64_t left = host_.memory - stolen_memory - loaded.weight_bytes();
-  if (left < std::max(given, demand.PageSetBytes())) return std::nullopt;
+  if (left < std::max(given, demand.MinBytes())) return std::nullopt;
   const std::vector<int> pages = DivideAmongPools(demand, given > 0 ? given : left);
   for (int i = 0; i < loaded.pools_size(); ++i) {
     rank::Pool& pool = *loaded.mutable_pools(i);
@@ -198,8 +201,10 @@ bool FakeWorker::TryLoad(const rank::Seat& seat) {
     ++loads_;
     if (!world_.null_model) {
       const std::vector<RankPool> pools = PoolsOf(description_);
-      model_.emplace(pools[kPrefixPool].options.pages, world_.random(), pools.back().options.window,
-                     world_.StoreOf(*rank_));
+      const PoolOptions& last = pools.back().options;
+      model_.emplace(std::max(pools[kPrefixPool].options.pages, last.pages), world_.random(),
+                     last.window, world_.StoreOf(*rank_));
+      if (!IsPaged(last.retention)) model_->UseRecurrentState();
     }
   }
   AnswerSeat(seat);

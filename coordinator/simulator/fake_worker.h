@@ -31,7 +31,8 @@ inline constexpr int kFakeContext = 1 << 16;
 // What the whole fake model takes of memory. Each rank takes an equal part of the first two.
 struct FakeMemory {
   static constexpr int64_t kWeightBytes = 120'000;
-  static constexpr int64_t kPageBytes = 1200;  // This is for each pool.
+  static constexpr int64_t kPageBytes = 1200;    // This is for each pool.
+  static constexpr float kStateFraction = 0.1F;  // The value of --state-memory-fraction.
 
   // The value of --kv-cache-memory-bytes. If it is 0, a rank's pools take all that its weights
   // leave, up to the pages of FakeWorld::description.

@@ -69,6 +69,7 @@ class Scenario {
                                .max_delay_ms = Below(2) == 0 ? 10 : 60,
                                .slow_mask_period = Below(2) == 0 ? 2 : 20,
                                .max_mask_ms = Below(2) == 0 ? 40 : 400};
+    if (options.window == 0 && Below(2) == 0) options.states = 2 + Below(16);
     if (!changes_sizes_) return options;
     options.size = 1 + Below(4);
     options.min_size = Below(5) == 0 ? 0 : 1 + Below(std::max(options.size - 1, 1));
@@ -82,7 +83,7 @@ class Scenario {
   }
 
   static int64_t PageSetBytes(const Simulator::Options& options) {
-    return FakeMemory::kPageBytes * (options.window > 0 ? 2 : 1);
+    return FakeMemory::kPageBytes * (options.window > 0 || options.states > 0 ? 2 : 1);
   }
 
   // Returns a host whose workers have the memory for some size up to the first, and none smaller.

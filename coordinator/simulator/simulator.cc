@@ -24,6 +24,11 @@ rank::Loaded DescribeRank(const Simulator::Options& options) {
     pool.set_window(options.window);
     pool.set_pages(options.pages);
   }
+  if (options.states > 0) {
+    rank::Pool& pool = *loaded.add_pools();
+    pool.set_retention(rank::Pool::SNAPSHOT);
+    pool.set_pages(options.states);
+  }
   return loaded;
 }
 
@@ -47,6 +52,7 @@ void Simulator::RestartCoordinator() {
                          .timeouts = options_.timeouts,
                          .remote_spares = options_.remote_spares,
                          .single_host_groups = options_.single_host_groups};
+  options.assignment.set_state_memory_fraction(FakeMemory::kStateFraction);
   options.make_masks = [this](std::vector<MaskJob> jobs) {
     for (MaskJob& job : jobs) MakeMasks(std::move(job));
   };

@@ -71,6 +71,7 @@ class Simulator {
     int max_batched_tokens = 256;
     int max_drafts = 0;
     int window = 0;
+    int states = 0;  // If this is not 0, the model has recurrent layers, and no window.
     bool use_store = true;
     bool null_model = false;
     int max_delay_ms = 20;  // A message takes up to this long to arrive.

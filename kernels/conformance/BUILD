@@ -11,6 +11,7 @@ cc_test(
         "attention_test.cc",
         "conformance.cc",
         "conformance.h",
+        "delta_net_test.cc",
         "dense_test.cc",
         "experts_test.cc",
         "products.cc",
@@ -23,6 +24,7 @@ cc_test(
     deps = [
         "//base:file",
         "//base:gpu_features",
+        "//kernels:delta_net_trial",
         "//kernels:testing",
         "//kernels/cpu",
         "//kernels/cuda",

@@ -31,6 +31,7 @@ cc_library(
     name = "simd",
     srcs = [
         "attention_tile.cc",
+        "delta_net.cc",
         "matmul.cc",
         "packed_matrix.cc",
         "paged_kv.cc",
@@ -38,6 +39,7 @@ cc_library(
     ],
     hdrs = [
         "attention_tile.h",
+        "delta_net.h",
         "matmul.h",
         "packed_matrix.h",
         "paged_kv.h",

@@ -8,6 +8,7 @@
 
 #include "base/status.h"
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/delta_net.h"
 #include "kernels/cpu/for_each_row.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/packed_matrix.h"
@@ -67,6 +68,11 @@ class CpuBackend final : public HostBackend {
     return std::make_unique<Attention>(threads_);
   }
 
+  absl::StatusOr<std::unique_ptr<DeltaNetKernels>> CreateDeltaNet(
+      const DeltaNetShape& shape, const BatchLimits& /*limits*/) override {
+    return std::make_unique<DeltaNet>(shape, threads_);
+  }
+
   void Embed(const Matrix& table, Range held, const BatchView& batch, View out) override {
     ForEachRow(threads_, out, [&](int t) {
       const TokenId token = batch.token_ids[t];
@@ -115,6 +121,12 @@ class CpuBackend final : public HostBackend {
   void Gate(Activation activation, View gate_up, View out) override {
     ForEachRow(threads_, out,
                [&](int t) { GateRow(activation, gate_up.Row(t), out.cols, out.Row(t)); });
+  }
+
+  void MultiplyBySigmoid(View logits, View values) override {
+    ForEachRow(threads_, values, [&](int t) {
+      MultiplyRowBySigmoid(logits.Row(t), logits.cols == 1, values.cols, values.Row(t));
+    });
   }
 
   void SumExperts(View rows, const Routes& routes, bool accumulate, View out) override {

@@ -30,19 +30,6 @@ void AddScaled(const float* row, float weight, int size, float* sum) {
   });
 }
 
-// Applies an RMS norm. `weight` may be null, and `out` may be the same array as `in`.
-void RmsNorm(const float* in, const float* weight, float epsilon, int size, float* out) {
-  Vec squares = hn::Zero(kFloats);
-  ForEachPart(size, [&](auto part)
-                        HWY_ATTR { squares = hn::MulAdd(part.Load(in), part.Load(in), squares); });
-  const float mean = hn::ReduceSum(kFloats, squares) / static_cast<float>(size);
-  const Vec scale = hn::Set(kFloats, 1 / std::sqrt(mean + epsilon));
-  ForEachPart(size, [&](auto part) HWY_ATTR {
-    const Vec normed = hn::Mul(part.Load(in), scale);
-    part.Store(weight != nullptr ? hn::Mul(normed, part.Load(weight)) : normed, out);
-  });
-}
-
 void AddAndNorm(const float* delta, const NormOptions& step, int size, float* residual,
                 float* out) {
   if (step.delta_weight != nullptr) {
@@ -60,18 +47,21 @@ void AddAndNorm(const float* delta, const NormOptions& step, int size, float* re
 
 void Gate(Activation activation, const float* gate_up, int size, float* out) {
   ForEachPart(size, [&](auto part) HWY_ATTR {
-    // Both activations are x * sigmoid(z). The sigmoid is computed from exp(-|z|), which cannot
-    // overflow.
+    // Both activations are x * sigmoid(z).
     const Vec x = part.Load(gate_up);
     const Vec z = activation == Activation::kSilu
                       ? x
                       : hn::Mul(x, hn::MulAdd(hn::Mul(x, x), hn::Set(kFloats, kGeluCubic),
                                               hn::Set(kFloats, kGeluLinear)));
-    const Vec one = hn::Set(kFloats, 1.0F);
-    const Vec exp_neg_abs = ExpOfNegative(hn::Neg(hn::Abs(z)));
-    const Vec sigmoid =
-        hn::Div(hn::IfNegativeThenElse(z, exp_neg_abs, one), hn::Add(one, exp_neg_abs));
-    part.Store(hn::Mul(hn::Mul(x, sigmoid), part.Load(gate_up + size)), out);
+    part.Store(hn::Mul(hn::Mul(x, Sigmoid(z)), part.Load(gate_up + size)), out);
+  });
+}
+
+void MultiplyBySigmoid(const float* logits, bool one_logit, int size, float* values) {
+  const Vec first_gate = Sigmoid(hn::Set(kFloats, logits[0]));
+  ForEachPart(size, [&](auto part) HWY_ATTR {
+    const Vec gate = one_logit ? first_gate : Sigmoid(part.Load(logits));
+    part.Store(hn::Mul(part.Load(values), gate), values);
   });
 }
 
@@ -187,6 +177,7 @@ HWY_EXPORT(Add);
 HWY_EXPORT(AddScaled);
 HWY_EXPORT(AddAndNorm);
 HWY_EXPORT(Gate);
+HWY_EXPORT(MultiplyBySigmoid);
 HWY_EXPORT(SoftCap);
 HWY_EXPORT(RotateAndStore);
 HWY_EXPORT(Finite);
@@ -210,6 +201,10 @@ void AddAndNormRow(const float* delta, const NormOptions& step, int size, float*
 
 void GateRow(Activation activation, const float* gate_up, int size, float* out) {
   HWY_DYNAMIC_DISPATCH(Gate)(activation, gate_up, size, out);
+}
+
+void MultiplyRowBySigmoid(const float* logits, bool one_logit, int size, float* values) {
+  HWY_DYNAMIC_DISPATCH(MultiplyBySigmoid)(logits, one_logit, size, values);
 }
 
 void CapRow(float cap, int size, float* logits) {

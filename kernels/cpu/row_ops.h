@@ -28,6 +28,9 @@ void AddAndNormRow(const float* delta, const NormOptions& step, int size, float*
 void GateRow(Activation activation, const float* gate_up, int size, float* out);
 void CapRow(float cap, int size, float* logits);
 
+// This is Backend::MultiplyBySigmoid for one row. With `one_logit`, logits[0] gates every value.
+void MultiplyRowBySigmoid(const float* logits, bool one_logit, int size, float* values);
+
 // This is AttentionKernels::RotateAndStore for the token at `position`. `pages` is its sequence's
 // page table. If that is null, only the queries are rotated and nothing is stored.
 void RotateAndStoreRow(const AttentionLayer& layer, const PagedKv& pool, const uint32_t* pages,

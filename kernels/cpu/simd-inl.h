@@ -8,6 +8,7 @@
 #endif
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <type_traits>
 
@@ -123,6 +124,31 @@ HWY_INLINE void ForEachPart(int size, const Body& body) {
 HWY_INLINE Vec ExpOfNegative(Vec x) {
   const Vec lowest = hn::Set(kFloats, -60.0F);
   return hn::IfThenZeroElse(hn::Lt(x, lowest), hn::Exp(kFloats, hn::Max(x, lowest)));
+}
+
+// The sigmoid is computed from exp(-|x|), which cannot overflow.
+HWY_INLINE Vec Sigmoid(Vec x) {
+  const Vec one = hn::Set(kFloats, 1.0F);
+  const Vec exp_neg_abs = ExpOfNegative(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfNegativeThenElse(x, exp_neg_abs, one), hn::Add(one, exp_neg_abs));
+}
+
+HWY_INLINE float SumOfSquares(const float* values, int size) {
+  Vec squares = hn::Zero(kFloats);
+  ForEachPart(size, [&](auto part) HWY_ATTR {
+    squares = hn::MulAdd(part.Load(values), part.Load(values), squares);
+  });
+  return hn::ReduceSum(kFloats, squares);
+}
+
+// Applies an RMS norm. `weight` may be null, and `out` may be the same array as `in`.
+inline void RmsNorm(const float* in, const float* weight, float epsilon, int size, float* out) {
+  const float mean = SumOfSquares(in, size) / static_cast<float>(size);
+  const Vec scale = hn::Set(kFloats, 1 / std::sqrt(mean + epsilon));
+  ForEachPart(size, [&](auto part) HWY_ATTR {
+    const Vec normed = hn::Mul(part.Load(in), scale);
+    part.Store(weight != nullptr ? hn::Mul(normed, part.Load(weight)) : normed, out);
+  });
 }
 
 // Returns the largest of `size` values.

@@ -14,6 +14,7 @@ cc_library(
         "//kernels:backend",
         "//kernels/cuda/attention",
         "//kernels/cuda/collective",
+        "//kernels/cuda/delta_net",
         "//kernels/cuda/experts",
         "//kernels/cuda/gemm",
         "//kernels/cuda/pages",
@@ -30,6 +31,7 @@ filegroup(
     name = "other_kernels",
     srcs = [
         "//kernels/cuda/attention:kernels",
+        "//kernels/cuda/delta_net:kernels",
         "//kernels/cuda/experts:kernels",
         "//kernels/cuda/gemm:kernels",
         "//kernels/cuda/pages:kernels",
@@ -45,6 +47,7 @@ cc_library(
     deps = [
         "//base:types",
         "//kernels/cuda/attention:kernel_headers",
+        "//kernels/cuda/delta_net:params",
         "//kernels/cuda/experts:params",
         "//kernels/cuda/gemm:kernel_headers",
         "//kernels/cuda/gemm:params",

@@ -11,10 +11,12 @@
 #include "kernels/cuda/attention/paged_attention.h"
 #include "kernels/cuda/collective/guarded_communicator.h"
 #include "kernels/cuda/collective/nccl_collective.h"
+#include "kernels/cuda/delta_net/device_delta_net.h"
 #include "kernels/cuda/experts/experts.h"
 #include "kernels/cuda/gemm/device_matrix.h"
 #include "kernels/cuda/gemm/matmul.h"
 #include "kernels/cuda/gemm/quantized_matmul.h"
+#include "kernels/cuda/pages/device_state_pool.h"
 #include "kernels/cuda/pages/page_pool.h"
 #include "kernels/cuda/rows/row_params.h"
 #include "kernels/cuda/sampling/device_sampler.h"
@@ -63,6 +65,7 @@ class CudaBackend final : public Backend, public Accelerator {
     RETURN_IF_ERROR(angles_.Find(*device_));
     RETURN_IF_ERROR(norm_.Find(*device_, type));
     RETURN_IF_ERROR(gate_.Find(*device_, type));
+    RETURN_IF_ERROR(sigmoid_gate_.Find(*device_, type));
     RETURN_IF_ERROR(cap_.Find(*device_));
     RETURN_IF_ERROR(spread_.Find(*device_));
     RETURN_IF_ERROR(experts_.Init(options_.dtype, /*stable_order=*/traits().splits_by_outputs));
@@ -135,6 +138,16 @@ class CudaBackend final : public Backend, public Accelerator {
                                   options_.deterministic);
   }
 
+  absl::StatusOr<std::unique_ptr<StatePool>> CreateStatePool(size_t page_floats,
+                                                             int pages) override {
+    return CreateDeviceStatePool(*queue_, page_floats, pages);
+  }
+
+  absl::StatusOr<std::unique_ptr<DeltaNetKernels>> CreateDeltaNet(
+      const DeltaNetShape& shape, const BatchLimits& limits) override {
+    return CreateDeviceDeltaNet(*queue_, shape, options_.dtype, limits);
+  }
+
   void Embed(const Matrix& table, Range held, const BatchView& batch, View out) override {
     const auto& matrix = static_cast<const DeviceMatrix&>(table);
     if (matrix.encoding.quantized()) {
@@ -172,6 +185,10 @@ class CudaBackend final : public Backend, public Accelerator {
 
   void Gate(Activation activation, View gate_up, View out) override {
     queue_->Launch(gate_, BlocksForOctets(out), {activation, gate_up, out});
+  }
+
+  void MultiplyBySigmoid(View logits, View values) override {
+    queue_->Launch(sigmoid_gate_, BlocksForOctets(values), {logits, values});
   }
 
   void Route(const Routing& routing, const float* bias, View logits,
@@ -259,6 +276,7 @@ class CudaBackend final : public Backend, public Accelerator {
   Kernel<AnglesParams> angles_;
   Kernel<NormParams> norm_;
   Kernel<GateParams> gate_;
+  Kernel<SigmoidGateParams> sigmoid_gate_;
   Kernel<CapParams> cap_;
   Kernel<SpreadParams> spread_;
   Buffer workspace_;

@@ -6,6 +6,8 @@ cc_library(
         "reference_attention.cc",
         "reference_attention.h",
         "reference_backend.cc",
+        "reference_delta_net.cc",
+        "reference_delta_net.h",
         "reference_math.h",
         "reference_sampler.cc",
         "reference_sampler.h",

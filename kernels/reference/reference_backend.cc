@@ -1,5 +1,5 @@
-// The reference backend's matrices and row operations. Its attention and its sampler have files of
-// their own.
+// The reference backend's matrices and row operations. Its attention, its delta net and its sampler
+// have files of their own.
 #include "kernels/reference/reference_backend.h"
 
 #include <algorithm>
@@ -11,6 +11,7 @@
 #include "base/status.h"
 #include "kernels/host_backend.h"
 #include "kernels/reference/reference_attention.h"
+#include "kernels/reference/reference_delta_net.h"
 #include "kernels/reference/reference_math.h"
 #include "kernels/reference/reference_sampler.h"
 
@@ -19,6 +20,7 @@ namespace {
 
 using reference::Dot;
 using reference::RmsNorm;
+using reference::Sigmoid;
 
 // A matrix widened to float. `weights` is [outputs, inputs] by rows, and `bias` is zeros if the
 // source has none.
@@ -80,6 +82,11 @@ class ReferenceBackend final : public HostBackend {
     return MakeReferenceAttention();
   }
 
+  absl::StatusOr<std::unique_ptr<DeltaNetKernels>> CreateDeltaNet(
+      const DeltaNetShape& shape, const BatchLimits& /*limits*/) override {
+    return MakeReferenceDeltaNet(shape);
+  }
+
   void Embed(const Matrix& table, Range held, const BatchView& batch, View out) override {
     const std::vector<float>& weights = static_cast<const ReferenceMatrix&>(table).weights;
     for (int t = 0; t < batch.tokens; ++t) {
@@ -130,6 +137,15 @@ class ReferenceBackend final : public HostBackend {
       const float* row = gate_up.Row(t);
       for (int c = 0; c < out.cols; ++c) {
         out.Row(t)[c] = static_cast<float>(Activate(activation, row[c]) * row[out.cols + c]);
+      }
+    }
+  }
+
+  void MultiplyBySigmoid(View logits, View values) override {
+    for (int t = 0; t < values.rows; ++t) {
+      for (int c = 0; c < values.cols; ++c) {
+        const double gate = Sigmoid(logits.Row(t)[logits.cols == 1 ? 0 : c]);
+        values.Row(t)[c] = static_cast<float>(values.Row(t)[c] * gate);
       }
     }
   }

@@ -6,6 +6,8 @@
 
 namespace shardwell::reference {
 
+inline double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
 // Returns the dot product of two vectors, summed in order.
 inline double Dot(const float* a, const float* b, int size) {
   double sum = 0;

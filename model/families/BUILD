@@ -14,6 +14,7 @@ cc_library(
         "mistral.cc",
         "qwen2.cc",
         "qwen3.cc",
+        "qwen3_5.cc",
     ],
     hdrs = ["family.h"],
     deps = [

@@ -15,9 +15,9 @@ using Script = std::vector<rank::CoordinatorMessage>;
 
 // Returns the messages that a coordinator sends a worker over two epochs. The second epoch restores
 // what the first has saved.
-Script Record(const std::string& store) {
+Script Record(const std::string& store, TinyLayer first_layer) {
   Script script;
-  Engine engine(TinyCluster(1, 1, store), IgnoredEvents());
+  Engine engine(TinyCluster(1, 1, store, first_layer), IgnoredEvents());
   {
     InProcessWorker worker(engine, [&](const rank::CoordinatorMessage& message) {
       if (!message.has_heartbeat() && !message.has_dismiss() && !message.has_masks())
@@ -125,13 +125,17 @@ void Confine(rank::CoordinatorMessage& message, const std::string& store) {
   assign.mutable_cache()->set_store(store);
 }
 
-TEST(FaultyCoordinatorTest, NoMutatedMessageCrashesAWorker) {
+class FaultyCoordinatorTest : public testing::TestWithParam<TinyLayer> {};
+INSTANTIATE_TEST_SUITE_P(Models, FaultyCoordinatorTest,
+                         testing::Values(TinyLayer::kSliding, TinyLayer::kRecurrent));
+
+TEST_P(FaultyCoordinatorTest, NoMutatedMessageCrashesAWorker) {
   const std::string store = MakeTempDirectory();
-  const Script script = Record(store);
+  const Script script = Record(store, GetParam());
   ASSERT_TRUE(std::ranges::any_of(script, &rank::CoordinatorMessage::has_restore));
   Player player;
   ASSERT_NE(player.Play(script).value_or(""), "");
-  const auto [first, end] = SimulationSeeds(1500);
+  const auto [first, end] = SimulationSeeds(1000);
   int refused = 0;
   for (uint64_t seed = first; seed < end; ++seed) {
     std::mt19937_64 random(seed);

@@ -34,15 +34,17 @@ void ExpectFootprintsAreRight(const rank::Assign& assign) {
   const std::vector<std::vector<rank::Loaded>> by_size = LoadAllRanks(assign);
   for (int size = 1; size <= kLargestSize; ++size) {
     int64_t weight_bytes = 0;
-    int64_t page_bytes = 0;
+    std::vector<int64_t> page_bytes(by_size[0][0].pools_size());
     for (const rank::Loaded& loaded : by_size[size - 1]) {
       weight_bytes = std::max(weight_bytes, loaded.weight_bytes());
-      page_bytes = std::max(page_bytes, loaded.pools(0).page_bytes());
+      for (int pool = 0; pool < page_bytes.size(); ++pool) {
+        page_bytes[pool] = std::max(page_bytes[pool], loaded.pools(pool).page_bytes());
+      }
     }
     for (const std::vector<rank::Loaded>& foreseers : by_size) {
       const rank::Footprint& footprint = foreseers.back().footprints(size - 1);
       EXPECT_NEAR(footprint.bytes(), weight_bytes, 0.05 * weight_bytes) << "size " << size;
-      EXPECT_EQ(footprint.page_bytes(0), page_bytes) << "size " << size;
+      EXPECT_THAT(footprint.page_bytes(), testing::ElementsAreArray(page_bytes)) << "size " << size;
     }
   }
 }
@@ -59,6 +61,17 @@ TEST(FootprintTest, ARankOfAnySizeForeseesTheWeightsAndPagesOfEveryOther) {
     assign.set_expert_parallel(expert_parallel);
     ExpectFootprintsAreRight(assign);
   }
+}
+
+TEST(FootprintTest, ItForeseesTheWeightsAndStatesOfAHybridModel) {
+  rank::Assign assign = TinyCluster(1, 1, /*store=*/"").assignment;
+  assign.clear_speculation();
+  assign.set_config_json(R"({
+      "model_type": "qwen3_5_text", "vocab_size": 301, "hidden_size": 256, "intermediate_size": 100,
+      "num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 32, "num_hidden_layers": 4,
+      "linear_num_key_heads": 3, "linear_num_value_heads": 9, "linear_key_head_dim": 32,
+      "linear_value_head_dim": 16})");
+  ExpectFootprintsAreRight(assign);
 }
 
 }  // namespace

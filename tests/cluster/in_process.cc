@@ -7,7 +7,7 @@
 
 namespace shardwell {
 
-ClusterOptions TinyCluster(int size, int groups, const std::string& store) {
+ClusterOptions TinyCluster(int size, int groups, const std::string& store, TinyLayer first_layer) {
   ClusterOptions options{
       .sizes = {size, groups}, .timeouts = {.heartbeat = absl::Hours(1)}, .own_spares = 0};
   rank::Assign& assign = options.assignment;
@@ -16,6 +16,14 @@ ClusterOptions TinyCluster(int size, int groups, const std::string& store) {
       "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "num_hidden_layers": 2,
       "use_sliding_window": true, "sliding_window": 40,
       "layer_types": ["sliding_attention", "full_attention"], "num_nextn_predict_layers": 1})");
+  if (first_layer == TinyLayer::kRecurrent) {
+    assign.set_config_json(R"({
+        "model_type": "qwen3_5_text", "vocab_size": 97, "hidden_size": 16, "intermediate_size": 24,
+        "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "num_hidden_layers": 2,
+        "linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 8,
+        "linear_value_head_dim": 8, "full_attention_interval": 2, "mtp_num_hidden_layers": 1})");
+    assign.set_state_memory_fraction(0.5F);
+  }
   assign.set_dummy_weights(true);
   assign.set_sampled_vocab(kTinyVocab);
   assign.set_max_model_len(400);

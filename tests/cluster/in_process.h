@@ -15,10 +15,13 @@ namespace shardwell {
 
 inline constexpr int kTinyVocab = 97;
 
-// Returns options for `groups` groups of `size` ranks. The model is tiny, and has random weights, a
-// sliding layer and an MTP module. The ranks have a host tier, and a store in the directory
-// `store`.
-ClusterOptions TinyCluster(int size, int groups, const std::string& store);
+// What the first of the tiny model's two layers is.
+enum class TinyLayer : uint8_t { kSliding, kRecurrent };
+
+// Returns options for `groups` groups of `size` ranks. The model is tiny, and has random weights
+// and an MTP module. The ranks have a host tier, and a store in the directory `store`.
+ClusterOptions TinyCluster(int size, int groups, const std::string& store,
+                           TinyLayer first_layer = TinyLayer::kSliding);
 Cluster::Events IgnoredEvents();
 // Polls `done` until it is true, and crashes the test if that takes minutes.
 void WaitUntil(const std::function<bool()>& done);

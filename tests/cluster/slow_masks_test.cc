@@ -57,7 +57,11 @@ std::string Generate(Engine& engine, MaskSource masks) {
   return answer.text;
 }
 
-TEST(SlowMasksTest, AWholeRequestRunsDuringEachSlowMaskAndNoTokenOrLogprobChanges) {
+class SlowMasksTest : public testing::TestWithParam<TinyLayer> {};
+INSTANTIATE_TEST_SUITE_P(Models, SlowMasksTest,
+                         testing::Values(TinyLayer::kSliding, TinyLayer::kRecurrent));
+
+TEST_P(SlowMasksTest, AWholeRequestRunsDuringEachSlowMaskAndNoTokenOrLogprobChanges) {
   // The mask for the first token, and for the first at or after each further mark, is held up.
   constexpr int kMarks = 4;
   constexpr size_t kTokensBetweenMarks = 12;
@@ -75,7 +79,7 @@ TEST(SlowMasksTest, AWholeRequestRunsDuringEachSlowMaskAndNoTokenOrLogprobChange
     }
     return fast(first, output, drafts);
   };
-  Engine engine(TinyCluster(2, 1, MakeTempDirectory()), IgnoredEvents());
+  Engine engine(TinyCluster(2, 1, MakeTempDirectory(), GetParam()), IgnoredEvents());
   InProcessWorker first(engine);
   InProcessWorker second(engine);
   WaitUntil([&] { return engine.ready(); });

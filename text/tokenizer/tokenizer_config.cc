@@ -30,7 +30,8 @@ constexpr std::string_view kSentencePieceClass = "LlamaTokenizer";
 constexpr TokenizerClass kClasses[] = {{kSentencePieceClass, "<s>", "</s>"},
                                        {"GemmaTokenizer", "<bos>", "<eos>"},
                                        {"GPT2Tokenizer", "<|endoftext|>", "<|endoftext|>"},
-                                       {"Qwen2Tokenizer", "", "<|endoftext|>"}};
+                                       {"Qwen2Tokenizer", "", "<|endoftext|>"},
+                                       {"Qwen3_5Tokenizer", "", "<|endoftext|>"}};
 
 // The special tokens that the files have named so far.
 struct SpecialTokens {

@@ -53,9 +53,9 @@ LaunchCheck::LaunchCheck(Backend& gpu, Decoder& decoder, const BatchLimits& limi
 absl::Status LaunchCheck::RunPlain() {
   constexpr int kPages = 2;
   ASSIGN_OR_RETURN(cache_, KvCache::Create(gpu_, decoder_.cache_shares(), kPages));
-  pages_.assign(cache_.pool_count(), {1, 0});
-  RETURN_IF_ERROR(
-      binding_.Allocate(gpu_, {1, prefill_tokens_, kPages * kPageTokens}, cache_.pool_count()));
+  pages_.assign(cache_.paged_pool_count(), {1, 0});
+  RETURN_IF_ERROR(binding_.Allocate(gpu_, {1, prefill_tokens_, kPages * kPageTokens},
+                                    cache_.paged_pool_count()));
   ASSIGN_OR_RETURN(plain_, RunPasses(/*from_graphs=*/false));
   return absl::OkStatus();
 }

@@ -20,8 +20,8 @@ constexpr int kLength = 38;
 // On the emulator, bfloat16 activations move the logprobs of each family's miniature by under 0.05.
 constexpr float kTolerance = 0.2F;
 // With an FP8 cache, they also make some keys and values round the other way. That moves logprobs
-// by up to 0.08, or 0.34 in Gemma 3. AttentionCheck holds the FP8 kernels to a tight bound.
-constexpr float kFp8KvTolerance = 1.4F;
+// by up to 0.08. AttentionCheck holds the FP8 kernels to a tight bound.
+constexpr float kFp8KvTolerance = 0.5F;
 
 // Returns a plan that starts a random prompt of kLength tokens, and prefills the first kPrefilled.
 rank::StepPlan FirstPlan(int vocab, int pools) {
@@ -59,7 +59,7 @@ absl::StatusOr<std::vector<float>> ScorePrompt(const ModelCheck& check, Backend&
     RETURN_IF_ERROR(runner->CaptureGraphs(*alone).status());
   }
   std::vector<float> logprobs;
-  for (rank::StepPlan plan = FirstPlan(config.vocab_size, cache.pool_count());
+  for (rank::StepPlan plan = FirstPlan(config.vocab_size, cache.paged_pool_count());
        logprobs.size() < kLength - 1;) {
     ASSIGN_OR_RETURN(const rank::StepResult result, runner->Run(plan, *alone));
     if (result.rows(0).failed()) return absl::DataLossError("the logits are not finite");
@@ -83,6 +83,8 @@ ModelConfig MiniatureOf(const ModelConfig& config) {
   // Unscaled scores over made-up weights are too sharp to tell a fault from rounding.
   small.scales_scores = true;
   small.score_scale_dim = 0;
+  // Made-up norm weights lie around 1 already, and twice that has the same effect.
+  small.norm_weight_offset = 0;
   // The MTP module's cache class is the last.
   if (small.mtp) small.attention.pop_back();
   small.mtp.reset();
@@ -97,11 +99,17 @@ ModelConfig MiniatureOf(const ModelConfig& config) {
     attention.kv_heads = 1;
     attention.layers.clear();
   }
+  if (small.delta_net) {
+    small.delta_net->key_heads = 1;
+    small.delta_net->value_heads = 2;
+  }
   small.layers.clear();
   std::set<std::pair<int, bool>> kinds;
   for (const LayerConfig& layer : config.layers) {
-    if (!kinds.emplace(layer.cache_class, layer.has_experts).second) continue;
-    small.attention[layer.cache_class].layers.push_back(static_cast<int>(small.layers.size()));
+    if (!kinds.emplace(config.CacheClassOf(layer), layer.has_experts).second) continue;
+    if (!layer.is_recurrent) {
+      small.attention[layer.cache_class].layers.push_back(static_cast<int>(small.layers.size()));
+    }
     small.layers.push_back(layer);
   }
   return small;

@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "kernels/reference/reference_backend.h"
 #include "worker/diagnostics/attention_check.h"
+#include "worker/diagnostics/delta_net_check.h"
 #include "worker/diagnostics/launch_check.h"
 #include "worker/diagnostics/model_check.h"
 #include "worker/diagnostics/row_check.h"
@@ -70,6 +71,7 @@ absl::Status SelfCheck::CheckKernels(const Decoder& decoder) {
     AttentionCheck& check = attentions.emplace_back(gpu_, decoder, cache_class);
     RETURN_IF_ERROR(Annotate(check.ComparePlainWithReference(*reference_), "attention"));
   }
+  RETURN_IF_ERROR(Annotate(CheckDeltaNet(gpu_, *reference_, decoder), "the delta net"));
   ModelCheck miniature{MiniatureOf(config), options_.format};
   RETURN_IF_ERROR(Annotate(CompareModelWithReference(miniature, gpu_, *reference_).status(),
                            "a miniature of the model"));

@@ -109,6 +109,20 @@ cc_library(
 )
 
 cc_library(
+    name = "delta_net",
+    srcs = ["delta_net.cc"],
+    hdrs = ["delta_net.h"],
+    deps = [
+        ":layer",
+        ":row_parallel",
+        ":sharding",
+        "//base:status",
+        "//kernels:backend",
+        "//model:model_config",
+    ],
+)
+
+cc_library(
     name = "feed_forward",
     srcs = [
         "dense_mlp.cc",
@@ -145,6 +159,7 @@ cc_library(
     ],
     deps = [
         ":attention",
+        ":delta_net",
         ":feed_forward",
         ":kv_cache",
         ":layer",

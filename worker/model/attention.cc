@@ -29,19 +29,19 @@ class Attention final : public Mixer {
   absl::StatusOr<int> LoadLayer(const std::string& prefix, TensorLoader& loader) override {
     const int hidden = config_.hidden_size;
     const int dim = attention_.head_dim;
-    const int query_size = config_.num_heads * dim;
     const int kv_size = attention_.kv_heads * dim;
-    const Range queries{query_heads_.begin * dim, query_heads_.end * dim};
     const Range kv{kv_share_.heads.begin * dim, kv_share_.heads.end * dim};
 
-    std::vector<Slice> qkv = {SplitOutputs(prefix + "q_proj", query_size, hidden, queries),
-                              SplitOutputs(prefix + "k_proj", kv_size, hidden, kv)};
+    std::vector<Slice> qkv;
+    AddQueryRows(prefix + "q_proj", /*gates=*/false, qkv);
+    qkv.push_back(SplitOutputs(prefix + "k_proj", kv_size, hidden, kv));
     if (attention_.projection == AttentionProjection::kFull) {
       qkv.push_back(SplitOutputs(prefix + "v_proj", kv_size, hidden, kv));
     } else if (loader.HasMatrix(prefix + "v_proj")) {
       return Invalid("config.json sets `attention_k_eq_v`, but the checkpoint has ", prefix,
                      "v_proj.weight; only a model trained with one projection can share it");
     }
+    if (config_.gates_attention) AddQueryRows(prefix + "q_proj", /*gates=*/true, qkv);
     Weights& weights = layers_.emplace_back();
     ASSIGN_OR_RETURN(weights.qkv, loader.LoadMatrix(qkv, {.has_bias = config_.qkv_bias,
                                                           .role = MatrixRole::kQkv}));
@@ -65,8 +65,10 @@ class Attention final : public Mixer {
     ASSIGN_OR_RETURN(frequencies_, UploadArray<float>(backend_, rope.inverse_frequencies));
     ASSIGN_OR_RETURN(
         angles_, AllocateView(backend_, limits.tokens, 2 * common_.rotation.pairs, DType::kF32));
+    const int qkv_size = query_size + kv_size;
+    gate_columns_ = {qkv_size, config_.gates_attention ? qkv_size + query_size : qkv_size};
     ASSIGN_OR_RETURN(qkv_,
-                     AllocateView(backend_, limits.tokens, query_size + kv_size, activation_dtype));
+                     AllocateView(backend_, limits.tokens, gate_columns_.end, activation_dtype));
     RETURN_IF_ERROR(output_.AllocateInputs(limits.tokens));
     RETURN_IF_ERROR(output_.AllocateOutputs(limits.tokens));
     if (attention_.layout() == CacheLayout::kK) {
@@ -80,7 +82,7 @@ class Attention final : public Mixer {
     return absl::OkStatus();
   }
 
-  void Plan(std::span<const Range> runs) override { kernels_->Plan(runs); }
+  void Plan(const PassPlan& plan) override { kernels_->Plan(plan.runs); }
 
   // Computes the RoPE angles of the batch's positions.
   void BeginPass(const Pass& pass) override {
@@ -91,12 +93,14 @@ class Attention final : public Mixer {
   absl::Status Run(const Pass& pass, int layer, View normed, View out) override {
     WriteCache(pass, layer, normed);
     const View attended = output_.OwnInputs(pass.batch.tokens);
-    kernels_->Attend(Describe(layer), pass.BatchFor(cache_class_), qkv_.view.Rows(pass.rows()),
+    const View qkv = qkv_.view.Rows(pass.rows());
+    kernels_->Attend(Describe(layer), pass.BatchFor(cache_class_), qkv,
                      pass.cache.storage(cache_class_), attended);
+    if (config_.gates_attention) backend_.MultiplyBySigmoid(qkv.Columns(gate_columns_), attended);
     return output_.Run(pass.collective, *layers_[layer].output, out);
   }
 
-  // It also leaves the rotated queries in qkv_, where Run reads them.
+  // It also leaves the rotated queries and the gates in qkv_, where Run reads them.
   void WriteCache(const Pass& pass, int layer, View normed) override {
     const View qkv = qkv_.view.Rows(pass.rows());
     backend_.MatMul(normed, *layers_[layer].qkv, qkv);
@@ -108,7 +112,8 @@ class Attention final : public Mixer {
     const double query_size = 1.0 * config_.num_heads * attention_.head_dim;
     const double kv_size =
         1.0 * TensorCount(attention_.layout()) * attention_.kv_heads * attention_.head_dim;
-    Cost cost{.weights = config_.hidden_size * (2 * query_size + kv_size)};
+    const double gate_size = config_.gates_attention ? query_size : 0;
+    Cost cost{.weights = config_.hidden_size * (2 * query_size + kv_size + gate_size)};
     if (CacheClassesOf(config_)[cache_class_].retention == Retention::kWholePrefix) {
       cost.context_reads = kv_size;
       cost.context_products = 2 * query_size;
@@ -127,6 +132,22 @@ class Attention final : public Mixer {
     Vector key_scales;
     Vector value_scales;
   };
+
+  // Adds the rows of `module` that give this rank's queries, or their gates. If attention is gated,
+  // each head's query is followed there by its gate.
+  void AddQueryRows(const std::string& module, bool gates, std::vector<Slice>& slices) const {
+    const int dim = attention_.head_dim;
+    const int head_rows = config_.gates_attention ? 2 * dim : dim;
+    const auto add = [&](Range rows) {
+      slices.push_back(
+          SplitOutputs(module, config_.num_heads * head_rows, config_.hidden_size, rows));
+    };
+    if (!config_.gates_attention) return add({query_heads_.begin * dim, query_heads_.end * dim});
+    for (int head = query_heads_.begin; head < query_heads_.end; ++head) {
+      const int first = head * head_rows + (gates ? dim : 0);
+      add({first, first + dim});
+    }
+  }
 
   absl::Status UploadKvScales() {
     const auto upload_own = [this](std::span<const float> all) {
@@ -164,7 +185,9 @@ class Attention final : public Mixer {
   Vector frequencies_;
   OwnedView key_angles_;
   OwnedView angles_;
+  // A row has what AttentionLayer describes, and then the gates, if attention has them.
   OwnedView qkv_;
+  Range gate_columns_;
 };
 
 // Returns the factor of the attention scores.

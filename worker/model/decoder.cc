@@ -15,8 +15,10 @@ std::string LayerPrefix(std::string_view root_prefix, size_t layer) {
   return absl::StrCat(root_prefix, "layers.", layer, ".");
 }
 
-// MTP layers are numbered on from the model's last layer, and are always under "model.".
+// Unless a family has a prefix for its MTP module, the module's layers are numbered on from the
+// model's last layer, and are always under "model.".
 std::string MtpPrefix(const ModelConfig& config, int mtp_layer) {
+  if (!config.tensors.mtp.prefix.empty()) return config.tensors.mtp.prefix;
   return LayerPrefix("model.", config.layers.size() + mtp_layer);
 }
 
@@ -36,6 +38,8 @@ bool MayBeUnused(const ModelConfig& config, const TensorNames::Root& root, std::
   for (int i = 0; i < config.mtp_layers; ++i) {
     if (name.starts_with(MtpPrefix(config, i))) return true;
   }
+  const std::string& mtp_prefix = config.tensors.mtp.prefix;
+  if (!mtp_prefix.empty() && name.starts_with(mtp_prefix)) return true;
   const auto is_in_name = [name](const std::string& word) { return absl::StrContains(name, word); };
   return !name.starts_with(root.prefix) &&
          std::ranges::any_of(config.tensors.other_modalities, is_in_name);
@@ -55,7 +59,8 @@ absl::Status RefuseUnusedTensors(const ModelConfig& config, const TensorNames::R
 
 Decoder::Decoder(ModelConfig config, Sharding sharding, Backend& backend)
     : config_(std::move(config)), sharding_(sharding), backend_(backend) {
-  for (int c = 0; c < config_.attention.size(); ++c) {
+  const size_t classes = CacheClassesOf(config_).size();
+  for (int c = 0; c < classes; ++c) {
     if (!config_.IsMtpClass(c)) mixers_.push_back(&sublayers_.mixer(c));
   }
   if (config_.mtp) {
@@ -103,10 +108,9 @@ absl::Status Decoder::LoadMtpModule(const WeightSource& source, TensorLoader::Op
 absl::Status Decoder::Allocate(DType kv_dtype, const BatchLimits& limits) {
   max_tokens_ = limits.tokens;
   for (const CacheClass& cache_class : CacheClassesOf(config_)) {
-    const CachedArray& array = cache_class.arrays[0];
-    const KvShape shape{.heads = sharding_.KvShareOf(array.heads).heads.size(),
-                        .head_dim = array.width,
-                        .dtype = kv_dtype,
+    const KvShape shape{.heads = sharding_.ShareOf(cache_class).heads.size(),
+                        .head_dim = cache_class.arrays[0].width,
+                        .dtype = IsPaged(cache_class.retention) ? kv_dtype : DType::kF32,
                         .layouts = std::vector(cache_class.layers.size(), cache_class.layout())};
     cache_shares_.push_back({cache_class, shape});
   }
@@ -126,8 +130,13 @@ absl::Status Decoder::WarmUpCollectives(Collective& collective) {
   return backend_.Await();
 }
 
-void Decoder::Plan(std::span<const Range> runs) {
-  for (Mixer* mixer : mixers_) mixer->Plan(runs);
+void Decoder::Plan(std::span<const Range> runs, std::span<const StateRun> states) {
+  for (Mixer* mixer : mixers_) mixer->Plan({runs, states});
+}
+
+void Decoder::AcceptDrafts(const KvCache& cache, std::span<const StateRun> accepted) {
+  if (accepted.empty()) return;
+  for (Mixer* mixer : mixers_) mixer->AcceptDrafts(cache, accepted);
 }
 
 absl::Status Decoder::Forward(const Pass& pass) {

@@ -48,13 +48,15 @@ class Decoder {
   // NCCL connects an algorithm at its first use, and a failure then should not wait for a request.
   absl::Status WarmUpCollectives(Collective& collective);
 
-  // Call this before each Forward, or each replay of one, and outside any graph. `runs` has the
-  // positions that the pass computes for each sequence.
-  void Plan(std::span<const Range> runs);
+  // Call this before each Forward, or each replay of one, and outside any graph. The arguments
+  // are as in PassPlan.
+  void Plan(std::span<const Range> runs, std::span<const StateRun> states = {});
   // Computes the hidden state of each of the batch's tokens, and writes their KV to the cache. That
   // includes the MTP module's KV, which is right only if MtpModule::SetInputStates came before. A
   // pass whose KV is thrown away may skip that call.
   absl::Status Forward(const Pass& pass);
+  // Applies the accepted drafts of the last pass to the recurrent states, as Mixer describes.
+  void AcceptDrafts(const KvCache& cache, std::span<const StateRun> accepted);
   // Returns the logits of `count` tokens of the last pass, as Vocabulary::Logits does. `tokens` has
   // their indexes in the batch, and `count` is at most max_logit_rows().
   absl::StatusOr<View> Logits(const int32_t* tokens, int count, Collective& collective);

@@ -36,8 +36,8 @@ class Experts final : public FeedForward {
     if (layers_.empty()) return absl::OkStatus();
     RETURN_IF_ERROR(shared_expert_.Allocate(max_tokens));
     ASSIGN_OR_RETURN(routes_, AllocateRoutes(backend_, config_.routing, max_tokens));
-    ASSIGN_OR_RETURN(router_logits_,
-                     AllocateView(backend_, max_tokens, config_.routing.experts, DType::kF32));
+    const int logits = config_.routing.experts + (config_.gates_shared_expert ? 1 : 0);
+    ASSIGN_OR_RETURN(router_logits_, AllocateView(backend_, max_tokens, logits, DType::kF32));
     const int rows = routes_.routes.rows();
     const int units = own_units().size();
     const DType activation_dtype = backend_.traits().activation_dtype;
@@ -58,6 +58,10 @@ class Experts final : public FeedForward {
     }
     const Weights& weights = layers_[layer];
     Routes routes = ChooseExperts(pass, weights, normed);
+    if (config_.gates_shared_expert) {
+      const View logits = router_logits_.view.Rows(pass.rows());
+      backend_.MultiplyBySigmoid(logits.Columns({routes.experts, logits.cols}), own_outputs);
+    }
     const Range choices{0, routes.rows()};
     const View rows = expert_rows_.view.Rows(choices);
     const View gate_up = gate_up_.view.Rows(choices);
@@ -107,6 +111,12 @@ class Experts final : public FeedForward {
                                  Weights& weights) const {
     const int hidden = config_.hidden_size;
     const int units = config_.expert_size;
+    // The checkpoint splits a fused tensor of floats into its experts' matrices.
+    if (const std::string fused = prefix + "experts.gate_up_proj"; loader.Has(fused)) {
+      return Invalid("tensor ", fused, " holds all experts, which is supported only for floats of ",
+                     "shape [", config_.routing.experts, ", ", 2 * units, ", ", hidden,
+                     "]; use a checkpoint that has a tensor for each quantised expert");
+    }
     std::vector<std::vector<Slice>> gate_ups;
     std::vector<std::vector<Slice>> downs;
     for (int e = 0; e < config_.routing.experts; ++e) {
@@ -125,10 +135,12 @@ class Experts final : public FeedForward {
   absl::Status LoadRouter(const std::string& prefix, TensorLoader& loader, Weights& weights) const {
     const TensorNames& names = config_.tensors;
     const int experts = config_.routing.experts;
-    ASSIGN_OR_RETURN(
-        weights.router,
-        loader.LoadMatrix({Replicated(prefix + names.router, experts, config_.hidden_size)},
-                          {.role = MatrixRole::kRouter, .makes_logits = true}));
+    std::vector<Slice> rows = {Replicated(prefix + names.router, experts, config_.hidden_size)};
+    if (config_.gates_shared_expert) {
+      rows.push_back(Replicated(prefix + names.shared_expert_gate, 1, config_.hidden_size));
+    }
+    ASSIGN_OR_RETURN(weights.router,
+                     loader.LoadMatrix(rows, {.role = MatrixRole::kRouter, .makes_logits = true}));
     if (names.router_bias.empty()) return absl::OkStatus();
     const std::string name = prefix + names.router_bias;
     ASSIGN_OR_RETURN(const std::vector<float> bias, loader.ReadVector(name, experts));
@@ -149,7 +161,8 @@ class Experts final : public FeedForward {
     routes.unpadded_token_count = pass.batch.unpadded_token_count;
     const View logits = router_logits_.view.Rows(pass.rows());
     backend_.MatMul(normed, *weights.router, logits);
-    backend_.Route(config_.routing, weights.router_bias.get(), logits, routes);
+    backend_.Route(config_.routing, weights.router_bias.get(), logits.Columns({0, routes.experts}),
+                   routes);
     return routes;
   }
 
@@ -186,7 +199,7 @@ class Experts final : public FeedForward {
   RowParallel down_;
   std::vector<Weights> layers_;
   OwnedRoutes routes_;
-  OwnedView router_logits_;
+  OwnedView router_logits_;  // The logit of the shared expert's gate, if it has one, comes last.
   // These three have a row for each choice of an expert by a token, sorted by expert. The first
   // holds the experts' inputs, and then their outputs. Only whole experts use the last.
   OwnedView expert_rows_;

@@ -28,6 +28,9 @@ InputCuts InputCutsOf(const ModelConfig& config, Rounding rounding) {
   for (const AttentionConfig& attention : config.attention) {
     if (attention.head_dim % kMinGroupSize != 0) return InputCuts::kNowhere;
   }
+  if (config.delta_net && config.delta_net->value_dim % kMinGroupSize != 0) {
+    return InputCuts::kNowhere;
+  }
   const int narrowest = kMinGroupSize * std::min(config.num_heads, kMostRanksInPractice);
   for (const int width :
        {config.intermediate_size, config.expert_size, config.shared_expert_size}) {

@@ -10,9 +10,15 @@ namespace shardwell {
 absl::StatusOr<KvCache> KvCache::Create(Backend& backend, std::vector<Share> shares,
                                         std::span<const int> pages) {
   KvCache cache;
-  for (const Share& share : shares) {
-    ASSIGN_OR_RETURN(cache.storage_.emplace_back(),
-                     backend.CreateKvPool(share.shape, pages[share.cache_class.pool]));
+  for (const auto& [cache_class, shape] : shares) {
+    std::unique_ptr<KvPool>& storage = cache.storage_.emplace_back();
+    const int count = pages[cache_class.pool];
+    if (IsPaged(cache_class.retention)) {
+      ASSIGN_OR_RETURN(storage, backend.CreateKvPool(shape, count));
+    } else {
+      ASSIGN_OR_RETURN(storage,
+                       backend.CreateStatePool(cache_class.StateFloats(shape.heads), count));
+    }
   }
   for (const int count : pages) cache.draft_kv_missing_.emplace_back(count);
   cache.shares_ = std::move(shares);

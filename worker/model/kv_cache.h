@@ -17,7 +17,8 @@ namespace shardwell {
 // Holds a KvPool for each cache class. The coordinator decides what each page is for.
 class KvCache {
  public:
-  // A cache class, and the shape of this rank's share of it.
+  // A cache class, and the shape of this rank's share of it. For a class of states, only the
+  // shape's heads and dtype have a meaning.
   struct Share {
     CacheClass cache_class;
     KvShape shape;
@@ -32,8 +33,14 @@ class KvCache {
   // Both of these are indexed by cache class.
   const std::vector<Share>& shares() const { return shares_; }
   KvPool& storage(int cache_class) const { return *storage_[cache_class]; }
+  // Returns the storage of a class whose retention is Retention::kSnapshot.
+  StatePool& states(int cache_class) const { return static_cast<StatePool&>(storage(cache_class)); }
 
   int pool_count() const { return static_cast<int>(draft_kv_missing_.size()); }
+  // Whether the last pool is one of recurrent states.
+  bool has_states() const { return !IsPaged(shares_.back().cache_class.retention); }
+  // Returns the number of the other pools, in each of which a sequence has a page table.
+  int paged_pool_count() const { return pool_count() - (has_states() ? 1 : 0); }
   // Returns the indexes of the cache classes that go by the page numbers of `pool`.
   std::vector<int> ClassesOf(int pool) const;
 

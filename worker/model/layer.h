@@ -18,7 +18,15 @@
 
 namespace shardwell {
 
-// The mixers of the layers in one cache class. Softmax attention is the only kind so far.
+// What the next pass does with each of its sequences.
+struct PassPlan {
+  std::span<const Range> runs;  // The positions that it computes.
+  // What becomes of each one's recurrent state. A run's rows after its last write are drafts. If
+  // this is empty, every sequence starts from a state of zero, and keeps nothing.
+  std::span<const StateRun> states;
+};
+
+// The mixers of the layers in one cache class: softmax attention, or the gated delta net.
 class Mixer {
  public:
   virtual ~Mixer() = default;
@@ -29,8 +37,8 @@ class Mixer {
   // Allocates scratch memory for steps within `limits`, over a cache of this shape.
   virtual absl::Status Allocate(const KvShape& shape, const BatchLimits& limits) = 0;
 
-  // Prepares for the next pass, outside any graph. `runs` has each sequence's positions.
-  virtual void Plan(std::span<const Range> runs) = 0;
+  // Prepares for the next pass, outside any graph.
+  virtual void Plan(const PassPlan& plan) = 0;
   // Does the work of a pass that all the layers share. It comes before the first of them.
   virtual void BeginPass(const Pass& pass) = 0;
   // Caches what later tokens need of the batch's tokens, and writes the layer's output to `out`.
@@ -38,6 +46,9 @@ class Mixer {
   virtual absl::Status Run(const Pass& pass, int layer, View normed, View out) = 0;
   // Caches what Run would, and computes no output.
   virtual void WriteCache(const Pass& pass, int layer, View normed) = 0;
+  // Caches those of the last pass's drafts that were accepted, unless the pass has done so already.
+  // The rows of `accepted` count that pass's drafts alone, in their order.
+  virtual void AcceptDrafts(const KvCache& /*cache*/, std::span<const StateRun> /*accepted*/) {}
 
   // Returns the cost of one layer.
   virtual Cost cost() const = 0;

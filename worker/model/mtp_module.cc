@@ -8,12 +8,14 @@ namespace shardwell {
 
 absl::Status MtpModule::Load(const std::string& prefix, TensorLoader& loader) {
   const int hidden = shared_.config.hidden_size;
-  ASSIGN_OR_RETURN(embedding_norm_, loader.LoadNorm(prefix + "enorm", hidden));
-  ASSIGN_OR_RETURN(state_norm_, loader.LoadNorm(prefix + "hnorm", hidden));
-  ASSIGN_OR_RETURN(eh_proj_,
-                   loader.LoadMatrix({Replicated(prefix + "eh_proj", hidden, 2 * hidden)}, {}));
-  ASSIGN_OR_RETURN(layer_, shared_.sublayers.LoadLayer(prefix, config_.layer, loader));
-  ASSIGN_OR_RETURN(final_norm_, loader.LoadNorm(prefix + "shared_head.norm", hidden));
+  const TensorNames::Mtp& names = shared_.config.tensors.mtp;
+  ASSIGN_OR_RETURN(embedding_norm_, loader.LoadNorm(prefix + names.embedding_norm, hidden));
+  ASSIGN_OR_RETURN(state_norm_, loader.LoadNorm(prefix + names.hidden_norm, hidden));
+  ASSIGN_OR_RETURN(
+      eh_proj_, loader.LoadMatrix({Replicated(prefix + names.projection, hidden, 2 * hidden)}, {}));
+  ASSIGN_OR_RETURN(layer_,
+                   shared_.sublayers.LoadLayer(prefix + names.layer, config_.layer, loader));
+  ASSIGN_OR_RETURN(final_norm_, loader.LoadNorm(prefix + names.final_norm, hidden));
   return absl::OkStatus();
 }
 
@@ -85,7 +87,7 @@ absl::Status MtpModule::WriteCache(const Pass& pass) {
   return absl::OkStatus();
 }
 
-void MtpModule::Plan(std::span<const Range> runs) { layer_.mixer->Plan(runs); }
+void MtpModule::Plan(std::span<const Range> runs) { layer_.mixer->Plan({runs}); }
 
 absl::Status MtpModule::Forward(const Pass& pass) {
   layer_.mixer->BeginPass(pass);

@@ -48,4 +48,10 @@ KvShare Sharding::KvShareOf(int kv_heads) const {
   return share;
 }
 
+KvShare Sharding::ShareOf(const CacheClass& cache_class) const {
+  const int heads = cache_class.arrays[0].heads;
+  if (IsPaged(cache_class.retention)) return KvShareOf(heads);
+  return {.heads = Share(heads), .writer = rank, .written_heads = heads};
+}
+
 }  // namespace shardwell

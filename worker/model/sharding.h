@@ -38,6 +38,9 @@ struct Sharding {
   Range MlpShare(int total) const { return MlpSharesOf(total).Of(rank); }
   // Returns this rank's share of a cache class that has `kv_heads` KV heads in the whole model.
   KvShare KvShareOf(int kv_heads) const;
+  // Returns this rank's share of any cache class. A state's heads each belong to one rank, and have
+  // no groups.
+  KvShare ShareOf(const CacheClass& cache_class) const;
 
   int rank;
   int size;

@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "worker/model/attention.h"
+#include "worker/model/delta_net.h"
 #include "worker/model/dense_mlp.h"
 #include "worker/model/experts.h"
 
@@ -14,6 +15,7 @@ Sublayers::Sublayers(const ModelConfig& config, const Sharding& sharding, Backen
   for (int cache_class = 0; cache_class < config.attention.size(); ++cache_class) {
     mixers_.push_back(MakeAttention(config, cache_class, sharding, backend));
   }
+  if (config.delta_net) mixers_.push_back(MakeDeltaNet(config, sharding, backend));
 }
 
 FeedForward& Sublayers::FeedForwardOf(const LayerConfig& layer_config) const {
@@ -27,10 +29,11 @@ absl::StatusOr<Layer> Sublayers::LoadLayer(const std::string& prefix,
   const auto load_norm = [&](const std::string& name) {
     return loader.LoadNorm(prefix + name, config_.hidden_size);
   };
-  Layer layer{.mixer = &mixer(layer_config.cache_class),
+  Layer layer{.mixer = &mixer(config_.CacheClassOf(layer_config)),
               .feed_forward = &FeedForwardOf(layer_config)};
   ASSIGN_OR_RETURN(layer.mixer_norm, load_norm(names.mixer_norm));
-  ASSIGN_OR_RETURN(layer.mixer_index, layer.mixer->LoadLayer(prefix + names.mixer + ".", loader));
+  const std::string& mixer_name = layer_config.is_recurrent ? names.recurrent_mixer : names.mixer;
+  ASSIGN_OR_RETURN(layer.mixer_index, layer.mixer->LoadLayer(prefix + mixer_name + ".", loader));
   ASSIGN_OR_RETURN(layer.feed_forward_norm, load_norm(names.feed_forward_norm));
   if (config_.norms_outputs) {
     ASSIGN_OR_RETURN(layer.mixer_output_norm, load_norm(names.mixer_output_norm));
@@ -55,7 +58,7 @@ absl::Status Sublayers::Allocate(std::span<const KvCache::Share> shares,
 }
 
 Cost Sublayers::CostOf(const LayerConfig& layer_config) const {
-  Cost cost = mixer(layer_config.cache_class).cost();
+  Cost cost = mixer(config_.CacheClassOf(layer_config)).cost();
   cost += FeedForwardOf(layer_config).cost();
   return cost;
 }

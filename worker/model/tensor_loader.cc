@@ -184,12 +184,21 @@ absl::StatusOr<Vector> TensorLoader::LoadNorm(const std::string& module, int siz
   return Upload(weights);
 }
 
-absl::StatusOr<std::vector<float>> TensorLoader::ReadVector(const std::string& name, int size) {
-  std::vector<float> values(size);
-  RETURN_IF_ERROR(source_.Read({name, 1, size, /*is_vector=*/true}, {0, 1}, {0, size}, DType::kF32,
-                               values.data()));
-  MarkUsed(name);
+absl::StatusOr<std::vector<float>> TensorLoader::ReadWhole(const TensorSpec& tensor) {
+  std::vector<float> values(size_t{1} * tensor.rows * tensor.cols);
+  RETURN_IF_ERROR(
+      source_.Read(tensor, {0, tensor.rows}, {0, tensor.cols}, DType::kF32, values.data()));
+  MarkUsed(tensor.name);
   return values;
+}
+
+absl::StatusOr<std::vector<float>> TensorLoader::ReadVector(const std::string& name, int size) {
+  return ReadWhole({.name = name, .cols = size, .is_vector = true});
+}
+
+absl::StatusOr<std::vector<float>> TensorLoader::ReadDepthwise(const std::string& name,
+                                                               int channels, int taps) {
+  return ReadWhole({.name = name, .rows = channels, .cols = taps, .is_depthwise = true});
 }
 
 absl::StatusOr<std::vector<float>> TensorLoader::ReadFloats(const std::string& name) {

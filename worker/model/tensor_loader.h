@@ -85,6 +85,8 @@ class TensorLoader {
 
   // Reads a vector to host memory. Upload brings it to the backend.
   absl::StatusOr<std::vector<float>> ReadVector(const std::string& name, int size);
+  // Reads a depthwise convolution's weights likewise. The result is [channels][taps].
+  absl::StatusOr<std::vector<float>> ReadDepthwise(const std::string& name, int channels, int taps);
   absl::StatusOr<Vector> Upload(std::span<const float> values);
   // Reads a small stored tensor of any shape and numeric type.
   absl::StatusOr<std::vector<float>> ReadFloats(const std::string& name);
@@ -102,6 +104,7 @@ class TensorLoader {
   struct Stack;
 
   void MarkUsed(const std::string& name);
+  absl::StatusOr<std::vector<float>> ReadWhole(const TensorSpec& tensor);
   // Checks the slices' tensors, and opens their readers. `slices` must outlive the result.
   absl::StatusOr<Stack> OpenStack(const std::vector<Slice>& slices, MatrixRole role);
   // Returns the one encoding in which all the stacks are loaded. Matrices that are not quantised

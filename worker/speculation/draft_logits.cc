@@ -39,11 +39,11 @@ absl::Status Print(std::span<const TokenId> tokens, Backend& backend, Decoder& d
   const std::unique_ptr<Collective> alone = MakeHostCollective(nullptr);
   ASSIGN_OR_RETURN(const KvCache cache,
                    KvCache::Create(backend, decoder.cache_shares(), /*pages=*/2));
-  const std::vector pages(cache.pool_count(), std::vector<uint32_t>{1, 0});
+  const std::vector pages(cache.paged_pool_count(), std::vector<uint32_t>{1, 0});
   std::vector states = {HiddenStates::kZeros};
   for (int i = 0; i + 1 < tokens.size(); ++i) states.push_back(decoder.hidden_states().PassRow(i));
   GpuKvBinding binding;
-  RETURN_IF_ERROR(binding.Allocate(backend, kLimits, cache.pool_count()));
+  RETURN_IF_ERROR(binding.Allocate(backend, kLimits, cache.paged_pool_count()));
   binding.Bind({{{pages, 0, tokens}}});
   decoder.Plan(binding.runs());
   mtp.SetInputStates(states);

@@ -51,6 +51,8 @@ cc_library(
     name = "step_runner",
     srcs = [
         "mask_mailbox.cc",
+        "state_runs.cc",
+        "state_runs.h",
         "step_runner.cc",
     ],
     hdrs = [

@@ -6,6 +6,7 @@ namespace shardwell {
 
 Slot::Slot(const rank::SlotInit& init)
     : computed(init.computed()),
+      state_page(init.state_page()),
       prompt_length_(init.prompt_length()),
       max_length_(init.max_length()),
       sampling_(init.sampling()) {

@@ -49,6 +49,9 @@ class Slot {
   // The page table in each pool. Entries behind a sliding window name pages that the sequence has
   // given up.
   std::vector<std::vector<uint32_t>> pages;
+  // The page of its recurrent state, if the model has one. That is the state after `computed`
+  // tokens.
+  uint32_t state_page = 0;
   Acceptance acceptance;
 
  private:

@@ -8,6 +8,7 @@
 #include "base/mix.h"
 #include "base/status.h"
 #include "worker/speculation/verification.h"
+#include "worker/step/state_runs.h"
 
 namespace shardwell {
 namespace {
@@ -46,7 +47,7 @@ StepRunner::StepRunner(Options options, StepContext& context)
 absl::StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(Options options,
                                                                StepContext& context) {
   std::unique_ptr<StepRunner> runner(new StepRunner(std::move(options), context));
-  const int pools = context.cache.pool_count();
+  const int pools = context.cache.paged_pool_count();
   RETURN_IF_ERROR(context.bindings.causal.Allocate(context.backend, context.limits, pools));
   if (runner->drafter_ != nullptr) {
     RETURN_IF_ERROR(context.bindings.decode_mtp.Allocate(context.backend, context.limits, pools));
@@ -116,7 +117,7 @@ Slot& StepRunner::UpdateSlot(const rank::Row& row) {
     slot.id = ++last_slot_id_;
     if (drafter_ != nullptr) drafter_->StartSequence(slot);
   }
-  slot.pages.resize(context_.cache.pool_count());
+  slot.pages.resize(context_.cache.paged_pool_count());
   for (int pool = 0; pool < row.page_tables_size(); ++pool) {
     const rank::PageTableUpdate& update = row.page_tables(pool);
     std::vector<uint32_t>& table = slot.pages[pool];
@@ -132,6 +133,7 @@ absl::StatusOr<std::vector<StepRunner::Item>> StepRunner::MakeItems(const rank::
   for (const rank::Row& row : plan.rows()) {
     Slot& slot = UpdateSlot(row);
     Item item{.slot = &slot,
+              .row = &row,
               .result = result.add_rows(),
               .plan_index = result.rows_size() - 1,
               .known = std::min(row.tokens(), slot.length() - slot.computed)};
@@ -179,11 +181,12 @@ absl::Status StepRunner::Compute(const rank::StepPlan& plan, std::span<Item> ite
   RETURN_IF_ERROR(SampleItems(items, masks, collective));
   Accept(items);
   if (drafter_ == nullptr) return absl::OkStatus();
+  if (context_.cache.has_states()) AdvanceStatesPastDrafts(items);
   std::vector<SequenceRows> accepted;
   for (const Item& item : items) {
-    const int accepted_drafts = std::max(item.result->tokens_size() - 1, 0);
     accepted.push_back(
-        {item.slot, {item.first_row, item.first_known_row() + item.known + accepted_drafts}});
+        {item.slot,
+         {item.first_row, item.first_known_row() + item.known + item.accepted_drafts()}});
   }
   drafter_->AfterVerification(accepted);
   if (std::ranges::any_of(items, [](const Item& item) { return !item.drafts.empty(); })) {
@@ -239,6 +242,7 @@ void StepRunner::ApplyDraftPolicy(std::span<Item> items) const {
 absl::Status StepRunner::Forward(std::span<Item> items, Collective& collective) {
   std::vector<BoundSequence> sequences;
   std::vector<SequenceRows> sequence_rows;
+  std::vector<StateRun> states;
   std::deque<std::vector<TokenId>> inputs;  // The sequences point into this.
   int rows = 0;
   bool any_drafts = false;
@@ -253,6 +257,14 @@ absl::Status StepRunner::Forward(std::span<Item> items, Collective& collective) 
     sequences.push_back({slot.pages, past_length, input, item.repeated, slot.id});
     sequence_rows.push_back({&slot, {rows, rows + count}});
     ClearMissingKvFlags(slot, {slot.computed, past_length + count});
+    if (context_.cache.has_states()) {
+      states.push_back(MakeStateRun({.page = slot.state_page,
+                                     .positions = {slot.computed, slot.computed + item.known},
+                                     .first_row = rows,
+                                     .repeats_token = item.repeated > 0,
+                                     .drafts = static_cast<int>(item.drafts.size())},
+                                    *item.row));
+    }
     item.first_row = rows;
     rows += count;
     any_drafts |= !item.drafts.empty();
@@ -261,7 +273,7 @@ absl::Status StepRunner::Forward(std::span<Item> items, Collective& collective) 
   GpuKvCacheSet& bindings = context_.bindings;
   GpuKvBinding& binding = any_drafts && all_decode ? bindings.decode_mtp : bindings.causal;
   binding.Bind(sequences);
-  context_.decoder.Plan(binding.runs());
+  context_.decoder.Plan(binding.runs(), states);
   if (drafter_ != nullptr) drafter_->BeforeForward(sequence_rows);
   return context_.Run(binding, collective,
                       [this](const Pass& pass) { return context_.decoder.Forward(pass); });
@@ -316,7 +328,8 @@ absl::Status StepRunner::SampleItems(std::span<Item> items, const rank::Masks& m
   return absl::OkStatus();
 }
 
-// Rejected drafts need no rolling back: their KV lies past `computed`, and is overwritten.
+// Rejected drafts need no rolling back: their KV lies past `computed`, and is overwritten, and no
+// recurrent state has taken them.
 void StepRunner::Accept(std::span<Item> items) {
   std::vector<Item*> sampled;
   std::vector<DraftedBlock> blocks;
@@ -360,6 +373,20 @@ void StepRunner::Accept(std::span<Item> items) {
       WriteLogprobs(item.next[t], *item.result->add_logprobs());
     }
   }
+}
+
+void StepRunner::AdvanceStatesPastDrafts(std::span<const Item> items) {
+  std::vector<StateRun> runs;
+  int first_draft = 0;
+  for (const Item& item : items) {
+    const Slot& slot = *item.slot;
+    if (const int accepted = item.accepted_drafts(); accepted > 0) {
+      runs.push_back(MakeStateRun(
+          {slot.state_page, {slot.computed - accepted, slot.computed}, first_draft}, *item.row));
+    }
+    first_draft += static_cast<int>(item.drafts.size());
+  }
+  context_.decoder.AcceptDrafts(context_.cache, runs);
 }
 
 }  // namespace shardwell

@@ -2,6 +2,7 @@
 #ifndef SHARDWELL_WORKER_STEP_STEP_RUNNER_H_
 #define SHARDWELL_WORKER_STEP_STEP_RUNNER_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -56,6 +57,7 @@ class StepRunner {
   // then its known tokens, and then its drafts.
   struct Item {
     Slot* slot;
+    const rank::Row* row;
     rank::RowResult* result;
     int plan_index = 0;
     int first_row = 0;  // The index of its first token in the batch.
@@ -71,6 +73,8 @@ class StepRunner {
     std::vector<Sample> next;  // The samples after the last known token, and after each draft.
 
     int first_known_row() const { return first_row + repeated; }
+    // This is valid after Accept.
+    int accepted_drafts() const { return std::max(result->tokens_size() - 1, 0); }
     bool needs_masks() const { return samples && slot->constrained(); }
   };
 
@@ -97,6 +101,8 @@ class StepRunner {
   absl::Status SampleItems(std::span<Item> items, const rank::Masks& masks, Collective& collective);
   // Verifies the drafts, appends the accepted tokens to the slots, and fills in the results.
   static void Accept(std::span<Item> items);
+  // Applies the drafts that Accept has accepted to the recurrent states.
+  void AdvanceStatesPastDrafts(std::span<const Item> items);
 
   const Options options_;
   StepContext& context_;

@@ -41,6 +41,13 @@ void BlockRestorer::Start(rank::Restore restore, absl::Duration compute_time_per
   const absl::MutexLock lock(mutex_);
   restores_.push_back(job);
   if (job->end == 0) return End(job);
+  if (job->restore.takes_last()) {
+    // A snapshot saves computing every block up to its own. Since none may be found, the search
+    // gets only half of the time that the last candidate would save.
+    const auto& blocks = job->restore.blocks();
+    const int saved_blocks = (blocks.rbegin()->start() - blocks[0].start()) / kBlockTokens + 1;
+    job->deadline += compute_time_per_block * std::max(saved_blocks, 0) / 2;
+  }
   prefetches_.remove_if(
       [&](const auto& other) { return LastKey(other->restore) == LastKey(job->restore); });
   has_task_.Signal();
@@ -67,26 +74,40 @@ void BlockRestorer::DropAll() {
   mutex_.Await(absl::Condition(&no_imports));
 }
 
-std::optional<BlockRestorer::Task> BlockRestorer::TakeTask() {
+std::optional<int> BlockRestorer::NextIndex(const Job& job) {
+  if (job.ended || job.trying) return std::nullopt;
+  if (job.restore.takes_last()) return job.end - 1;
   // Most prompts are not in the store, so a job starts with two blocks, and reads further ahead
   // only as it finds them.
-  const auto has_next = [](const Job& job) {
-    return !job.ended && job.next < std::min(job.end, 3 * job.loaded + 2);
-  };
+  if (job.next < std::min(job.end, 3 * job.loaded + 2)) return job.next;
+  return std::nullopt;
+}
+
+BlockRestorer::Task BlockRestorer::Claim(const std::shared_ptr<Job>& job, int index,
+                                         HostTier::Found found) {
+  job->next = index + 1;
+  job->trying = job->restore.takes_last();
+  return {job, index, std::move(found)};
+}
+
+std::optional<BlockRestorer::Task> BlockRestorer::TakeTask() {
+  const auto trying = std::ranges::count_if(restores_, &Job::trying);
   for (const auto& job : restores_) {
-    if (!has_next(*job)) continue;
-    HostTier::Found found = options_.find(job->restore.blocks(job->next));
-    if (found.block != nullptr || reading_ < options_.readers) {
-      return Task{job, job->next++, std::move(found)};
+    const std::optional<int> index = NextIndex(*job);
+    if (!index) continue;
+    HostTier::Found found = options_.find(job->restore.blocks(*index));
+    const bool has_reader = reading_ < options_.readers &&
+                            (!job->restore.takes_last() || trying < options_.candidate_readers);
+    if (found.block != nullptr || has_reader) {
+      return Claim(job, *index, std::move(found));
     }
   }
   // Only the oldest prefetch runs, so that prefetches which share a prefix read it once. It takes
   // at most half of the readers.
-  if (!prefetches_.empty() && has_next(*prefetches_.front()) &&
-      reading_ < std::max(options_.readers / 2, 1)) {
-    return Task{prefetches_.front(), prefetches_.front()->next++};
-  }
-  return std::nullopt;
+  if (prefetches_.empty() || reading_ >= std::max(options_.readers / 2, 1)) return std::nullopt;
+  const std::optional<int> index = NextIndex(*prefetches_.front());
+  if (!index) return std::nullopt;
+  return Claim(prefetches_.front(), *index, {});
 }
 
 absl::Status BlockRestorer::Run(Task& task) {
@@ -119,6 +140,7 @@ absl::Status BlockRestorer::Run(Task& task) {
 
 void BlockRestorer::Record(const Task& task, const absl::Status& status) {
   Job& job = *task.job;
+  if (job.restore.takes_last()) return RecordCandidate(task, status);
   if (!status.ok() && task.index < job.end && !job.ended) {
     job.end = task.index;
     job.cause = status;
@@ -137,6 +159,20 @@ void BlockRestorer::Record(const Task& task, const absl::Status& status) {
   if (job.ended || job.loaded == job.end) End(task.job);
 }
 
+void BlockRestorer::RecordCandidate(const Task& task, const absl::Status& status) {
+  Job& job = *task.job;
+  job.trying = false;
+  if (status.ok()) {
+    // The answer counts the earlier candidates as if they were like this one.
+    job.loaded = job.end;
+    std::fill_n(job.blocks.begin(), task.index, job.blocks[task.index]);
+  } else if (!job.ended) {
+    job.end = task.index;
+    if (job.cause.ok() || absl::IsNotFound(job.cause)) job.cause = status;
+  }
+  if (job.ended || job.loaded == job.end) End(task.job);
+}
+
 void BlockRestorer::End(const std::shared_ptr<Job>& job) {
   job->ended = true;
   job->deadline = absl::InfiniteFuture();
@@ -146,7 +182,9 @@ void BlockRestorer::End(const std::shared_ptr<Job>& job) {
   if (restores_.remove(job) == 0) return;
   Answer answer{.missed = job->restore.blocks_size() - job->loaded,
                 .cause = job->loaded == job->end ? job->cause : absl::DeadlineExceededError(""),
-                .elapsed = absl::Now() - job->started};
+                .elapsed = absl::Now() - job->started,
+                .takes_last = job->restore.takes_last()};
+  if (answer.takes_last) answer.missed = job->loaded == 0 ? 1 : 0;
   rank::Restored& restored = answer.restored;
   restored.set_epoch(job->restore.epoch());
   restored.set_id(job->restore.id());

@@ -30,12 +30,16 @@ class BlockRestorer {
     int missed = 0;      // The number of blocks that were asked for and not loaded.
     absl::Status cause;  // Why the first of them missed. It is DEADLINE_EXCEEDED if time ran out.
     absl::Duration elapsed;
+    // Whether the restore took the last of its candidates. It then asked for one block.
+    bool takes_last = false;
   };
 
   struct Options {
     // The number of reads of the store that may be under way at once. There is one more thread than
     // this, so that the host tier is served even if every read hangs.
     int readers = 1;
+    // How many of those may be for restores under `takes_last`, whose blocks are far larger.
+    int candidate_readers = 1;
     // A restore starts with this much time. Each block that it loads adds the time that the block
     // would have taken to compute, so it continues only while it is faster than computing.
     absl::Duration wait;
@@ -84,6 +88,9 @@ class BlockRestorer {
     int loaded = 0;      // All blocks before this index are loaded.
     int end = 0;         // The index of the first block known to miss, or the number of blocks.
     absl::Status cause;  // Why the block at `end` missed.
+    // Under `takes_last`, the candidates are tried one at a time, from `end` backwards. This says
+    // whether one is being tried.
+    bool trying = false;
     int importing = 0;   // The number of its blocks that are being copied into the pool.
     bool ended = false;  // An ended restore is answered as soon as `importing` is 0.
   };
@@ -95,6 +102,10 @@ class BlockRestorer {
     HostTier::Found found;
   };
 
+  // Returns the index of the job's next block, if that may be given to a thread now.
+  static std::optional<int> NextIndex(const Job& job);
+  // Returns the task of that block, and notes that the block is taken.
+  static Task Claim(const std::shared_ptr<Job>& job, int index, HostTier::Found found);
   // Chooses the next block to load, if one may start. Older restores come first, and prefetches
   // last.
   std::optional<Task> TakeTask() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -104,6 +115,9 @@ class BlockRestorer {
   absl::Status Run(Task& task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Records a task's outcome, extends the deadlines, and ends the job if it is complete.
   void Record(const Task& task, const absl::Status& status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Is like Record for a job that takes its last candidate.
+  void RecordCandidate(const Task& task, const absl::Status& status)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Stops a job from loading more, and answers a restore unless an import is under way. In that
   // case, Record calls this again after the import.
   void End(const std::shared_ptr<Job>& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -24,10 +24,13 @@ BlockSaver::~BlockSaver() {
   changed_.SignalAll();
 }
 
-BlockSaver::Order BlockSaver::OrderOf(const rank::Block& block) {
-  if (block.reused()) return {Priority::kReused, block.start(), block.key()};
-  return {block.behind_window() ? Priority::kBehindWindow : Priority::kNew, block.start(),
-          block.key()};
+BlockSaver::Order BlockSaver::OrderOf(const rank::Block& block, Priority priority) const {
+  return {priority, options_.latest_first ? -block.start() : block.start(), block.key()};
+}
+
+BlockSaver::Order BlockSaver::OrderOf(const rank::Block& block) const {
+  if (block.reused()) return OrderOf(block, Priority::kReused);
+  return OrderOf(block, block.behind_window() ? Priority::kBehindWindow : Priority::kNew);
 }
 
 BlockSaver::History& BlockSaver::HistoryOf(const rank::Block& block) {
@@ -38,7 +41,7 @@ BlockSaver::History& BlockSaver::HistoryOf(const rank::Block& block) {
 bool BlockSaver::WantsReused(const rank::Block& block) {
   // If the block is still queued from its first offer, it gains the priority of a reused block.
   for (const Priority priority : {Priority::kNew, Priority::kBehindWindow}) {
-    if (auto node = queue_.extract({priority, block.start(), block.key()})) {
+    if (auto node = queue_.extract(OrderOf(block, priority))) {
       node.key() = OrderOf(block);
       queue_.insert(std::move(node));
     }

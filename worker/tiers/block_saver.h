@@ -24,12 +24,14 @@ namespace shardwell {
 // Writes blocks from host memory to the store in the background. Saving is best effort: when the
 // queue is full, the block of the lowest priority is dropped. Reused blocks come first, and blocks
 // that a sliding window has passed come last. Otherwise, blocks nearer the start of their sequences
-// come first. Thread-safe.
+// come first, or under `latest_first` those nearer the end. Thread-safe.
 class BlockSaver {
  public:
   struct Options {
-    size_t capacity = 0;      // The most blocks that may be queued or being written.
-    int writers = 1;          // The number of threads.
+    size_t capacity = 0;  // The most blocks that may be queued or being written.
+    int writers = 1;      // The number of threads.
+    // Whether a hit needs only the last block that it can get, as it does of snapshots.
+    bool latest_first = false;
     absl::Duration interval;  // The least time from one write to the next.
     // Writes a block. Returns false if the store did not take a shard that it was meant to have.
     std::function<bool(const rank::Block&, const HostBlock&)> write;
@@ -66,7 +68,8 @@ class BlockSaver {
  private:
   // Blocks of a lower value are written first.
   enum class Priority : uint8_t { kReused, kNew, kBehindWindow };
-  // A block's place in the queue: its priority, the position of its first token, and its key.
+  // A block's place in the queue: its priority, the position of its first token (negated under
+  // `latest_first`), and its key.
   using Order = std::tuple<Priority, int, std::string>;
 
   struct Queued {
@@ -80,7 +83,8 @@ class BlockSaver {
     absl::Time next_try = absl::InfinitePast();  // Hits before this time are ignored.
   };
 
-  static Order OrderOf(const rank::Block& block);
+  Order OrderOf(const rank::Block& block, Priority priority) const;
+  Order OrderOf(const rank::Block& block) const;
   History& HistoryOf(const rank::Block& block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Handles a hit on a block that was offered before. Returns whether to write it again.
   bool WantsReused(const rank::Block& block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

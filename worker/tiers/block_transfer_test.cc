@@ -132,6 +132,33 @@ TEST_F(BlockRestorerTest, ItEndsAtTheFirstMissAndSaysHowMuchIsExact) {
   EXPECT_TRUE(absl::IsDataLoss(answer_.cause));
 }
 
+TEST_F(BlockRestorerTest, OfCandidatesItLoadsOnlyTheLastThatIsIntact) {
+  BlockRestorer restorer(Options(absl::Hours(1)));
+  rank::Restore candidates = RestoreOf(0, 4);
+  candidates.set_takes_last(true);
+  restorer.Start(candidates, absl::ZeroDuration());
+  answered_.WaitForNotification();
+  EXPECT_THAT(imported_, testing::ElementsAre(2));
+  EXPECT_EQ(answer_.restored.blocks(), 3);
+  EXPECT_EQ(answer_.restored.exact_blocks(), 3);
+  EXPECT_EQ(answer_.missed, 0);
+}
+
+TEST_F(BlockRestorerTest, ASearchAmongCandidatesTimesOutToo) {
+  {
+    BlockRestorer restorer(Options(absl::Milliseconds(200)));
+    rank::Restore candidates = RestoreOf(4, 6);
+    candidates.set_takes_last(true);
+    restorer.Start(candidates, absl::ZeroDuration());
+    answered_.WaitForNotification();
+    store_wakes_.Notify();
+  }
+  EXPECT_THAT(imported_, testing::IsEmpty());
+  EXPECT_EQ(answer_.restored.blocks(), 0);
+  EXPECT_EQ(answer_.missed, 1);
+  EXPECT_TRUE(absl::IsDeadlineExceeded(answer_.cause));
+}
+
 TEST_F(BlockRestorerTest, TimesOutOnAHangingStoreAndWritesNoPageAfterwards) {
   {
     BlockRestorer restorer(Options(absl::Milliseconds(200)));
@@ -197,6 +224,18 @@ TEST(BlockSaverTest, AFullQueueKeepsReusedBlocksAndThenTheEarliest) {
   EXPECT_TRUE(saver.Flush(absl::InfiniteFuture()));
   EXPECT_THAT(written, ElementsAre(0, 4, 1));
   EXPECT_THAT(dropped, ElementsAre(4, 3, 2));
+}
+
+TEST(BlockSaverTest, AFullQueueOfSnapshotsKeepsTheLatest) {
+  std::vector<int> dropped;
+  BlockSaver saver(
+      {.capacity = 2, .writers = 0, .latest_first = true, .dropped = [&](const rank::Block& block) {
+         dropped.push_back(block.start());
+       }});
+  for (const int index : {2, 3, 4, 1}) {
+    if (saver.Wants(Block(index))) saver.Add(Block(index), Bytes());
+  }
+  EXPECT_THAT(dropped, ElementsAre(2, 1));
 }
 
 TEST(BlockSaverTest, RepairsLeaveRoomForABlockThatIsWanted) {

@@ -11,8 +11,32 @@ namespace {
 
 // Each pool may queue this much for the store, or as much as its host tier keeps if that is more.
 constexpr size_t kMinQueueBytes = size_t{256} << 20;
-// The readers of the store hold a block each, and together at most about this much.
+// The readers of the store hold a block each. Those of KV together hold at most about this much,
+// and so do those of snapshots.
 constexpr size_t kReadersBytes = size_t{512} << 20;
+
+// Returns how many blocks of KV, or else how many snapshots, may be read from `objects` at once.
+int ReadersFor(const RankShards::Options& shards, bool paged, const ObjectStore& objects) {
+  size_t largest = 1;
+  for (const RankShards::StoredClass& stored : shards.classes) {
+    if (IsPaged(RetentionOf(stored.kind.shard_class)) != paged) continue;
+    largest = std::max(largest, stored.kind.PayloadBytes());
+  }
+  return static_cast<int>(std::clamp<size_t>(kReadersBytes / largest, 2, objects.parallelism()));
+}
+
+// Returns the fewest blocks that a pool's queue of saves must hold.
+size_t MinQueueBlocks(const CacheClass& cache_class) {
+  switch (cache_class.retention) {
+    case Retention::kWholePrefix:
+      break;
+    case Retention::kLastWindow:  // A hit needs the whole of a prompt's last window.
+      return CeilDiv(cache_class.window, kBlockTokens) + 1;
+    case Retention::kSnapshot:  // A prompt may end with two snapshots, and so may its answer.
+      return 4;
+  }
+  return 2;
+}
 
 }  // namespace
 
@@ -26,25 +50,24 @@ absl::StatusOr<std::unique_ptr<CacheTiers>> CacheTiers::Create(Options options, 
                                                                KvCache& cache) {
   std::unique_ptr<CacheTiers> self(new CacheTiers(std::move(options), cache));
   const Options& own_options = self->options_;
-  int parallelism = 1;
+  int readers = 1;
+  int snapshot_readers = 1;
   if (!own_options.settings.store().empty()) {
     auto objects = OpenStore(own_options.settings.store(), own_options.settings.shared());
     RETURN_IF_ERROR(Annotate(objects.status(), "--cache-store"));
-    size_t largest = 1;
-    for (const RankShards::StoredClass& stored : own_options.shards.classes) {
-      largest = std::max(largest, stored.kind.PayloadBytes());
-    }
-    parallelism =
-        static_cast<int>(std::clamp<size_t>(kReadersBytes / largest, 2, (*objects)->parallelism()));
+    readers = ReadersFor(own_options.shards, /*paged=*/true, **objects);
+    snapshot_readers = ReadersFor(own_options.shards, /*paged=*/false, **objects);
     self->shards_.emplace(own_options.shards, *std::move(objects), *own_options.weights,
                           own_options.mtp_weights, self->counters_);
   }
   for (int pool = 0; pool < cache.pool_count(); ++pool) {
+    const int parallelism = pool < cache.paged_pool_count() ? readers : snapshot_readers;
     RETURN_IF_ERROR(self->OpenPool(pool, parallelism, backend));
   }
   CacheTiers* tiers = self.get();
   self->restorer_ = std::make_unique<BlockRestorer>(BlockRestorer::Options{
-      .readers = parallelism,
+      .readers = readers,
+      .candidate_readers = snapshot_readers,
       .wait = absl::Milliseconds(own_options.settings.restore_wait_ms()),
       .find = [tiers](const auto& block) { return tiers->TiersOf(block).host->Use(block.key()); },
       .read = [tiers](const auto& block) { return tiers->Read(block, /*prefetch=*/false); },
@@ -74,12 +97,10 @@ absl::Status CacheTiers::OpenPool(int pool, int parallelism, Backend& backend) {
     if (shards_ && shards_->Writes(c)) ++written_shards;
   }
   const size_t max_cached_blocks = options_.settings.host_bytes() / pools_.size() / block_bytes;
-  // A hit needs the whole of a prompt's last window, so the queue must hold that much.
-  const size_t min_queue =
-      tiers.retention == Retention::kLastWindow ? CeilDiv(first_class.window, kBlockTokens) + 1 : 2;
   const size_t queue_blocks =
-      shards_ ? std::max({max_cached_blocks, kMinQueueBytes / block_bytes, min_queue})
-              : max_cached_blocks;
+      shards_
+          ? std::max({max_cached_blocks, kMinQueueBytes / block_bytes, MinQueueBlocks(first_class)})
+          : max_cached_blocks;
   // Besides, each thread of the restorer may hold a block, and so may the exporter.
   const size_t slots = queue_blocks + parallelism + 2;
   absl::StatusOr<Buffer> memory = backend.AllocateTransferBuffer(slots * block_bytes);
@@ -96,6 +117,7 @@ absl::Status CacheTiers::OpenPool(int pool, int parallelism, Backend& backend) {
       .capacity = queue_blocks,
       // There are fewer writers than readers, because writers take cores from the steps.
       .writers = std::max(parallelism / 2, 1),
+      .latest_first = !IsPaged(tiers.retention),
       .interval = absl::Seconds(rate > 0 ? charged_bytes / rate : 0),
       .write = std::bind_front(&RankShards::Write, &shards_.value(), std::span(tiers.classes)),
       .recheck = shards_.value().refresh_period(),
@@ -147,7 +169,8 @@ absl::Status CacheTiers::CopyFromPages(const rank::Block& block, HostBlock& out)
 
 absl::Status CacheTiers::CopyToPages(const rank::Block& block, const HostBlock& bytes) {
   // The pool already has the block's first pages, and the restore names only the others.
-  const int skipped_pages = kPagesPerBlock - block.pages_size();
+  const int skipped_pages =
+      IsPaged(TiersOf(block).retention) ? kPagesPerBlock - block.pages_size() : 0;
   size_t offset = 0;
   for (const int c : TiersOf(block).classes) {
     RETURN_IF_ERROR(cache_.storage(c).Import(block.pages(), skipped_pages, &bytes.bytes[offset]));

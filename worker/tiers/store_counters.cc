@@ -68,11 +68,16 @@ void StoreCounters::OnPrefetched() {
 void StoreCounters::OnRestored(const BlockRestorer::Answer& answer) {
   const rank::Restored& restored = answer.restored;
   const double seconds = absl::ToDoubleSeconds(answer.elapsed);
+  const auto count = [&](int blocks) { return answer.takes_last ? std::min(blocks, 1) : blocks; };
   const absl::MutexLock lock(mutex_);
-  status_.set_restored(status_.restored() + restored.blocks());
+  status_.set_restored(status_.restored() + count(restored.blocks()));
+  if (answer.takes_last) {
+    status_.set_restored_snapshots(status_.restored_snapshots() + count(restored.blocks()));
+  }
   status_.set_missed(status_.missed() + answer.missed);
-  status_.set_host_hits(status_.host_hits() + restored.host_blocks());
-  status_.set_inexact_hits(status_.inexact_hits() + restored.blocks() - restored.exact_blocks());
+  status_.set_host_hits(status_.host_hits() + count(restored.host_blocks()));
+  status_.set_inexact_hits(status_.inexact_hits() +
+                           count(restored.blocks() - restored.exact_blocks()));
   status_.set_restores(status_.restores() + 1);
   status_.set_restore_seconds(status_.restore_seconds() + seconds);
   status_.set_longest_restore_seconds(std::max(status_.longest_restore_seconds(), seconds));

@@ -15,8 +15,14 @@ cc_library(
 
 cc_library(
     name = "pages",
-    srcs = ["page_pool.cc"],
-    hdrs = ["page_pool.h"],
+    srcs = [
+        "device_state_pool.cc",
+        "page_pool.cc",
+    ],
+    hdrs = [
+        "device_state_pool.h",
+        "page_pool.h",
+    ],
     deps = [
         ":params",
         "//kernels:backend",

@@ -126,6 +126,26 @@ struct Gate : PlainKernel<GateParams> {
   }
 };
 
+template <typename T>
+struct MultiplyBySigmoid : PlainKernel<SigmoidGateParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    const auto [row, at] = OctetOfThread(p.values);
+    if (row >= p.values.rows) return;
+    const int count = p.values.cols - at;
+    Octet logits;
+    if (p.logits.dtype == DType::kF32) {
+#pragma unroll
+      for (float& logit : logits.at) logit = *RowOf<float>(p.logits, row);
+    } else {
+      logits = LoadOctet(RowOf<T>(p.logits, row) + at, count);
+    }
+    Octet values = LoadOctet(RowOf<T>(p.values, row) + at, count);
+#pragma unroll
+    for (int i = 0; i < kOctet; ++i) values.at[i] *= Sigmoid(logits.at[i]);
+    StoreOctet(RowOf<T>(p.values, row) + at, count, values);
+  }
+};
+
 struct CapLogits : PlainKernel<CapParams> {
   static DEVICE void Run(const Params& p, Shared& /*shared*/) {
     const auto [row, at] = OctetOfThread(p.logits);
@@ -197,6 +217,7 @@ void AddRowKernels(KernelTable& table) {
   Add<Angles>(table);
   AddHalves<AddAndNorm>(table);
   AddHalves<Gate>(table);
+  AddHalves<MultiplyBySigmoid>(table);
   Add<CapLogits>(table);
   Add<SpreadLogits>(table);
   AddHalves<SumParts>(table);

@@ -48,6 +48,13 @@ struct GateParams {
   View out;
 };
 
+// Multiplies `values` by the sigmoid of `logits`, with one thread for each octet of `values`.
+struct SigmoidGateParams {
+  static constexpr char kName[] = "multiply_by_sigmoid";
+  View logits;
+  View values;
+};
+
 // Soft-caps logits in place, with one thread for each octet.
 struct CapParams {
   static constexpr char kName[] = "cap_logits";

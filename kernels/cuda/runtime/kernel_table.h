@@ -23,6 +23,7 @@ using KernelTable = std::map<std::string, KernelEntry, std::less<>>;
 // Each source file of kernels defines one of these functions, which adds that file's kernels.
 void AddAttentionKernels(KernelTable& table);
 void AddCopyKernels(KernelTable& table);
+void AddDeltaNetKernels(KernelTable& table);
 void AddTiledGemmKernels(KernelTable& table);
 void AddTiledQuantizedKernels(KernelTable& table);
 void AddProbeKernels(KernelTable& table);
@@ -37,10 +38,10 @@ void AddSmallQuantizedKernels(KernelTable& table);
 // Returns a table of every kernel.
 inline KernelTable AllKernels() {
   KernelTable table;
-  for (const auto add :
-       {AddAttentionKernels, AddCopyKernels, AddTiledGemmKernels, AddTiledQuantizedKernels,
-        AddProbeKernels, AddQuantizedRowKernels, AddRotateKernels, AddRoutingKernels, AddRowKernels,
-        AddSampleKernel, AddSmallGemmKernels, AddSmallQuantizedKernels}) {
+  for (const auto add : {AddAttentionKernels, AddCopyKernels, AddDeltaNetKernels,
+                         AddTiledGemmKernels, AddTiledQuantizedKernels, AddProbeKernels,
+                         AddQuantizedRowKernels, AddRotateKernels, AddRoutingKernels, AddRowKernels,
+                         AddSampleKernel, AddSmallGemmKernels, AddSmallQuantizedKernels}) {
     add(table);
   }
   return table;

@@ -23,7 +23,7 @@ namespace shardwell::cuda {
 
 // The program loads only a library of its own revision. Raise it with any change to this interface
 // or to a kernel's arguments.
-inline constexpr int kRuntimeRevision = 4;
+inline constexpr int kRuntimeRevision = 5;
 
 // Describes a loaded kernel, and how to launch it.
 struct KernelInfo {
