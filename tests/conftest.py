@@ -66,6 +66,12 @@ def llama(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def hybrid(tmp_path_factory):
+    """A tiny checkpoint with recurrent layers and an MTP module, which no test may change."""
+    return tiny.build("qwen3_5", tmp_path_factory.mktemp("hybrid"))
+
+
+@pytest.fixture(scope="session")
 def long_llama(tmp_path_factory):
     """The same tiny checkpoint, with a context so long that a stream outlasts any test."""
     folder = tiny.build("llama", tmp_path_factory.mktemp("long-llama"))

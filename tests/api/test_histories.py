@@ -175,6 +175,8 @@ PUBLISHED_TEMPLATES = [
     "qwen2_5",
     "qwen3",
     "qwen3_5_think",
+    "qwen3_6",
+    "qwen3_8",
     "qwen3_coder",
     "qwen3_instruct_2507",
     "qwen3_thinking_2507",
@@ -182,14 +184,43 @@ PUBLISHED_TEMPLATES = [
 ]
 
 
-@pytest.mark.parametrize("name", PUBLISHED_TEMPLATES)
-def test_the_published_templates_lose_nothing(launch, tmp_path, name):
+def published_template(name):
     try:
         trl = importlib.metadata.distribution("trl")
     except importlib.metadata.PackageNotFoundError:
         pytest.skip("the trl package has these templates, and tools/test --full installs it")
-    source = trl.locate_file(f"trl/chat_templates/{name}.jinja").read_text()
-    _, render = renderer(launch, tmp_path, source)
+    return trl.locate_file(f"trl/chat_templates/{name}.jinja").read_text()
+
+
+@pytest.mark.parametrize("name", ["qwen3_5_think", "qwen3_6", "qwen3_8"])
+def test_qwen3_5_reasons_calls_a_tool_and_goes_on_from_a_snapshot(launch, tmp_path, name):
+    """Its template ends the prompt with `<think>`, so the output only closes the reasoning."""
+    script = ["Hm.\n</think>\n\n", "<tool_call>\n<function=weather>\n<parameter=city>\n"]
+    script += ["Bern\n</parameter>\n</function>\n</tool_call>"]
+    tokenizer = tiny.build_byte_model(tmp_path, script, template=published_template(name))
+    config = tiny.record("qwen3_5")["json_files"]["config.json"]
+    config |= {"vocab_size": tokenizer.get_vocab_size(), "eos_token_id": 256}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 8192}))
+    server = launch.serve(tmp_path, load_format="dummy")
+    # Each piece is the likeliest token until the penalty rules it out.
+    ids = [tokenizer.token_to_id(piece) for piece in [*script, "<eos>"]]
+    body = {"tools": TOOLS, "temperature": 0, "repetition_penalty": 100}
+    body["logit_bias"] = {id: 100 - 10 * i for i, id in enumerate(ids)}
+    first = server.http("/v1/chat/completions", body | {"messages": [QUESTION]})[1]
+    message = first["choices"][0]["message"]
+    (call,) = message["tool_calls"]
+    assert (message["reasoning"], message["content"]) == ("Hm.", None)
+    assert call["function"]["name"] == "weather"
+    assert json.loads(call["function"]["arguments"]) == {"city": "Bern"}
+
+    messages = [QUESTION, message, result(call["id"], "Fog.")]
+    usage = server.http("/v1/chat/completions", body | {"messages": messages})[1]["usage"]
+    assert usage["prompt_tokens_details"]["cached_tokens"] > first["usage"]["prompt_tokens"] - 128
+
+
+@pytest.mark.parametrize("name", PUBLISHED_TEMPLATES)
+def test_the_published_templates_lose_nothing(launch, tmp_path, name):
+    _, render = renderer(launch, tmp_path, published_template(name))
     check_nothing_is_lost(render, shows_calls=name not in ("llama3", "qwen2", "smollm2"))
     if name == "mistral_nemo":
         assert {name: render(chat) for name, chat in HISTORIES.items()} == MISTRAL_PROMPTS

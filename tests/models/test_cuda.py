@@ -68,6 +68,8 @@ def mean_error(server, name):
         ("gemma4_own_values", 1, "float16"),
         ("qwen3_moe", 2, "float16"),
         ("glm4_moe_groups", 1, "float16"),
+        ("qwen3_5_published", 4, "bfloat16"),
+        ("qwen3_5_moe", 1, "float16"),
     ],
 )
 def test_tiny_checkpoint_matches_transformers(launch, tmp_path, name, ranks, dtype):

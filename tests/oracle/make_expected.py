@@ -1,9 +1,10 @@
 """Writes tests/data/ from transformers. It needs PyTorch; the tests do not.
 
 pip install torch transformers
-PYTHONPATH=tests python tests/oracle/make_expected.py [tiny] [mtp] [gemma_cache] [sampling] [real]
+PYTHONPATH=tests python tests/oracle/make_expected.py [PART ...]
 
-`tiny:NAME` writes only the record of that tiny checkpoint.
+The parts are tiny, mtp, hybrid, gemma_cache, sampling and real. `tiny:NAME` writes only the record
+of that tiny checkpoint.
 """
 
 import hashlib
@@ -79,6 +80,29 @@ GLM = EXPERTS | {
     "use_qk_norm": True,
     "routed_scaling_factor": 2.5,
 }
+# Four ranks cut the first model's value heads within a key head.
+QWEN3_5 = {
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 24,
+    "layer_types": 2 * ["linear_attention", "full_attention"],
+    "mtp_num_hidden_layers": 1,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 1e5, "partial_rotary_factor": 0.25}
+    | {"mrope_interleaved": True, "mrope_section": [2, 1, 1]},
+}
+QWEN3_5_PUBLISHED = QWEN3_5 | {
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "layer_types": None,
+}
+QWEN3_5_EXPERTS = {"num_experts": 5, "num_experts_per_tok": 3, "moe_intermediate_size": 21}
+QWEN3_5_EXPERTS |= {"shared_expert_intermediate_size": 26}
 
 
 def old_rope(theta, **scaling):
@@ -100,8 +124,21 @@ def with_gemma4_vision(text_config):
     )
 
 
+def with_qwen3_5_vision(text_config):
+    vision = {"depth": 1, "hidden_size": 4, "intermediate_size": 4, "num_heads": 1}
+    vision |= {"patch_size": 2, "out_hidden_size": 4, "num_position_embeddings": 4}
+    config = hf.AutoConfig.for_model(
+        text_config.model_type.removesuffix("_text"),
+        text_config=text_config.to_dict(),
+        vision_config=vision,
+        tie_word_embeddings=text_config.tie_word_embeddings,
+    )
+    return hf.AutoModelForImageTextToText.from_config(config)
+
+
 # `config` goes to transformers. `edits` then change the saved config.json into a form that other
 # versions write, and transformers loads the result. `nest` puts the model into a multimodal one.
+# `fused` keeps the tensors as transformers has them in memory, with all experts in one.
 VARIANTS = {
     "llama": {},
     "llama_biases_tied": {
@@ -221,6 +258,27 @@ VARIANTS = {
         },
         "edits": old_rope(1e6) | {"partial_rotary_factor": 0.25},
     },
+    "qwen3_5": {"family": "qwen3_5_text", "config": QWEN3_5, "mtp": True, "length": 700},
+    "qwen3_5_published": {
+        "family": "qwen3_5_text",
+        "config": QWEN3_5_PUBLISHED | {"tie_word_embeddings": True, "attention_bias": True},
+        "edits": {"layer_types": ABSENT},
+        "dtype": torch.bfloat16,
+        "nest": with_qwen3_5_vision,
+        "mtp": True,
+    },
+    "qwen3_5_moe": {
+        "family": "qwen3_5_moe_text",
+        "config": QWEN3_5 | QWEN3_5_EXPERTS | {"linear_conv_kernel_dim": 3},
+        "mtp": True,
+    },
+    "qwen3_5_moe_published": {
+        "family": "qwen3_5_moe_text",
+        "config": QWEN3_5_PUBLISHED | QWEN3_5_EXPERTS,
+        "nest": with_qwen3_5_vision,
+        "fused": True,
+        "mtp": True,
+    },
 }
 
 
@@ -242,11 +300,21 @@ def score(model, ids, digits):
     return [round(x, digits) for x in chosen.tolist()], logprobs.argmax(-1).tolist()
 
 
+def qwen3_5_mtp_shapes(shapes, config):
+    last, hidden = f".layers.{config.num_hidden_layers - 1}.", config.hidden_size
+    more = {"fc": (hidden, 2 * hidden)}
+    more |= dict.fromkeys(["pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm"], (hidden,))
+    layer = {"mtp.layers.0." + k.split(last)[1]: shape for k, shape in shapes.items() if last in k}
+    return layer | {f"mtp.{name}.weight": shape for name, shape in more.items()}
+
+
 def mtp_shapes(shapes, config):
     """Returns the shapes of an MTP module's tensors, which save_pretrained leaves out.
 
-    As published, the module has copies of the embedding and the output projection.
+    As published, GLM's module has copies of the embedding and the output projection.
     """
+    if config.model_type.startswith("qwen3_5"):
+        return qwen3_5_mtp_shapes(shapes, config)
     last, own = (f"model.layers.{config.num_hidden_layers + i}." for i in (-1, 0))
     hidden, table = (config.hidden_size,), shapes["lm_head.weight"]
     more = {
@@ -269,13 +337,18 @@ def save_variant(variant, folder):
     model = hf.AutoModelForCausalLM.from_config(config).to(dtype)
     if "nest" in variant:
         model = variant["nest"](config)
-    model.save_pretrained(folder, max_shard_size=variant.get("shard", "1GB"))
+    model.save_pretrained(
+        folder,
+        max_shard_size=variant.get("shard", "1GB"),
+        save_original_format=not variant.get("fused"),
+    )
     # The values go by the names in the files, which for experts are not those in the model.
     for file in folder.glob("*.safetensors"):
         shapes = {k: tuple(v.shape) for k, v in load_file(file).items() if k != variant.get("drop")}
         shapes |= mtp_shapes(shapes, config) if variant.get("mtp") else {}
         tensors = {
-            k: torch.from_numpy(tiny.weight(k, shape)).to(dtype) for k, shape in shapes.items()
+            k: torch.from_numpy(tiny.weight(k, shape, config.model_type)).to(dtype)
+            for k, shape in shapes.items()
         }
         save_file(tensors, file, {"format": "pt"})
     saved = json.loads((folder / "config.json").read_text())
@@ -316,11 +389,15 @@ def make_tiny(*names):
 
 
 class WithMtp:
-    """A tiny GLM, and its MTP module."""
+    """A tiny GLM or Qwen3.5, and its MTP module."""
 
     def __init__(self, folder):
         self.model = load(folder)
-        self.model._keys_to_ignore_on_load_unexpected = [r"model\.layers\.3.*"]
+        config = self.model.config
+        if config.model_type.startswith("qwen3_5"):
+            config.num_mtp_layers, config.mtp_layer_types = 1, ["full_attention"]
+        else:
+            self.model._keys_to_ignore_on_load_unexpected = [r"model\.layers\.3.*"]
         self._mtp = MtpModel.from_pretrained(self.model)
 
     def states_of(self, ids):
@@ -336,11 +413,14 @@ class WithMtp:
         return [[round(x, 5) for x in row] for row in logits.tolist()]
 
 
-def make_mtp():
-    """Records the tiny GLM's MTP module: its first drafts' logits, and how many are accepted."""
+def load_with_mtp(name):
     with tempfile.TemporaryDirectory() as temporary:
-        glm = WithMtp(tiny.build("glm4_moe", Path(temporary)))
-    model, states_of, run_mtp = glm.model, glm.states_of, glm.run_mtp
+        return WithMtp(tiny.build(name, Path(temporary)))
+
+
+def drafted_output(with_mtp):
+    """Returns a greedy output, and how many of three drafts in each step are accepted in it."""
+    model, states_of, run_mtp = with_mtp.model, with_mtp.states_of, with_mtp.run_mtp
 
     def choose(state):
         return max(tiny.FEW_TOKENS, key=model.lm_head(state).tolist().__getitem__)
@@ -360,15 +440,26 @@ def make_mtp():
             text, fed = [*text, ids[length]], torch.cat([fed, state[None]])
             length, accepted = length + 1, accepted + 1
         length += 1
-    write(
-        "mtp",
-        {
-            "logits": glm.draft_logits(tiny.prompt(20)),
-            "output": ids[tiny.DRAFTED_PROMPT :],
-            "drafted": drafted,
-            "accepted": accepted,
-        },
-    )
+    return {"output": ids[tiny.DRAFTED_PROMPT :], "drafted": drafted, "accepted": accepted}
+
+
+def make_mtp():
+    """Records the tiny GLM's MTP module: its first drafts' logits, and how many are accepted."""
+    glm = load_with_mtp("glm4_moe")
+    write("mtp", {"logits": glm.draft_logits(tiny.prompt(20))} | drafted_output(glm))
+
+
+def make_hybrid():
+    """Records the same of the tiny Qwen3.5s, and some of one's state after a block."""
+    names = [name for name in VARIANTS if name.startswith("qwen3_5")]
+    logits = {name: load_with_mtp(name).draft_logits(tiny.prompt(20))[-1] for name in names}
+    qwen = load_with_mtp("qwen3_5")
+    cache = qwen.model(torch.tensor([tiny.prompt(128)]), use_cache=True).past_key_values.layers[2]
+    state = {
+        "last_head_state": cache.recurrent_states[0][0, -1, :2].tolist(),
+        "last_conv_inputs": cache.conv_states[0][0, :, -1].tolist(),
+    }
+    write("hybrid", {"last_draft_logits": logits} | drafted_output(qwen) | state)
 
 
 def make_gemma_cache():
@@ -448,6 +539,7 @@ if __name__ == "__main__":
     parts = {
         "tiny": make_tiny,
         "mtp": make_mtp,
+        "hybrid": make_hybrid,
         "gemma_cache": make_gemma_cache,
         "sampling": make_sampling,
         "real": make_real,

@@ -169,7 +169,7 @@ def dequantize(folder, read, target):
     tensors = {
         name: tensor.contiguous()
         for name, tensor in read(folder, tensors).items()
-        if re.search("(?<!q)weight$|bias$", name)
+        if re.search("(?<!q)weight$|bias$|A_log$", name)
     }
     assert all(tensor.dtype == torch.float32 for tensor in tensors.values())
     target.mkdir()

@@ -168,7 +168,7 @@ class Server(lib.server.Server):
 
         def idle():
             group = self.status().groups[0]
-            held = group.pool.held_pages + group.window_pool.held_pages
+            held = sum(p.held_pages for p in (group.pool, group.window_pool, group.state_pool))
             return group.running == group.waiting == held == 0
 
         wait_for(idle)

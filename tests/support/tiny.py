@@ -22,14 +22,19 @@ FEW_TOKENS = [19, 74, 114]
 DRAFTED_PROMPT, DRAFTED_OUTPUT = 260, 150
 
 
-def weight(name, shape):
+def weight(name, shape, model_type=""):
     """Returns the random values of the tensor with this name.
 
-    Large query and key weights make attention sharp, and norm weights are far from 1.
+    Large query and key weights make attention sharp, and norm weights are far from 1. Some heads of
+    a delta net decay over a few tokens, and others over a thousand.
     """
     values = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape)
     if name.endswith(("norm.weight", "layer_scalar")):
-        values = 1 + 0.6 * values
+        # Qwen3.5 adds 1 to the weights of all norms but the delta net's.
+        adds_one = model_type.startswith("qwen3_5") and "linear_attn" not in name
+        values = (0 if adds_one else 1) + 0.6 * values
+    elif name.endswith("A_log"):
+        values = 3 * values - 4.5
     elif name.endswith("bias"):
         values *= 0.5
     else:
@@ -82,6 +87,7 @@ def build(name, folder):
     """Writes the checkpoint `name` into `folder`, and returns the folder."""
     folder.mkdir(parents=True, exist_ok=True)
     recorded = record(name)
+    model_type = recorded["json_files"]["config.json"]["model_type"]
     for file, content in recorded["json_files"].items():
         (folder / file).write_text(json.dumps(content, indent=2))
     for file, saved in recorded["safetensors"].items():
@@ -89,7 +95,7 @@ def build(name, folder):
         entries = {k: v for k, v in json.loads(header).items() if k != "__metadata__"}
         data = struct.pack("<Q", len(header)) + header
         for tensor, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
-            data += encode(weight(tensor, entry["shape"]), entry["dtype"])
+            data += encode(weight(tensor, entry["shape"], model_type), entry["dtype"])
         assert hashlib.sha256(data).hexdigest() == saved["sha256"]
         (folder / file).write_bytes(data)
     write_tokenizer(folder)

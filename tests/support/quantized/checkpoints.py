@@ -48,8 +48,14 @@ SMALL_EXPERTS = widths(64, heads=4, kv_heads=2, head_dim=16, mlp=160, expert=96)
 NARROW = widths(96, heads=12, kv_heads=3, head_dim=8, mlp=160)
 NARROW_EXPERTS = widths(64, heads=8, kv_heads=2, head_dim=8, mlp=96, expert=32)
 ODD = widths(72, heads=9, kv_heads=3, head_dim=8, mlp=53)
+HYBRID = widths(64, heads=4, kv_heads=2, head_dim=32, mlp=160, expert=96)
+HYBRID |= {"shared_expert_intermediate_size": 96, "linear_conv_kernel_dim": 4}
+HYBRID |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+HYBRID |= {"linear_key_head_dim": 16, "linear_value_head_dim": 32}
 
 PROJECTIONS = r"\.(q|k|v|o|gate|up|down)_proj"
+# Most published checkpoints leave a delta net's small gates, `in_proj_a` and `in_proj_b`, alone.
+DELTA_NET = r"\.(in_proj_qkv|in_proj_z|out_proj)"
 
 
 @dataclasses.dataclass
@@ -82,6 +88,12 @@ FP8 = {
         SMALL_EXPERTS,
         configs.fp8,
         {PROJECTIONS: fp8_blocks(block=(64, 64), scale_dtype="bfloat16")},
+    ),
+    "fp8_blocks_hybrid_mtp": Checkpoint(
+        "qwen3_5_moe",
+        HYBRID,
+        configs.fp8,
+        {f"{PROJECTIONS}|{DELTA_NET}": fp8_blocks(block=(64, 64))},
     ),
     "fp8_ue8m0": Checkpoint(
         "llama",
@@ -157,6 +169,9 @@ COMPRESSED_TENSORS = {
     "ct_w4a16_experts": compressed("qwen3_moe", SMALL_EXPERTS, {"experts": Packed(4, 32)}),
     "ct_w4a16_multimodal": compressed(
         "gemma3_published", SMALL, {"^language_model.*_proj": Packed(4, 32)}
+    ),
+    "ct_w4a16_hybrid": compressed(
+        "qwen3_5_published", HYBRID, {"language_model.*_proj": Packed(4, 32)}
     ),
     "ct_w4a8_mxfp8": compressed("llama", SMALL, {r"\.0\.": UnpackedInt4(32), r"\.1\.": Mx(8)}),
     "ct_mxfp4": compressed("qwen3", SMALL, {PROJECTIONS: Mx(4)}),
@@ -268,13 +283,27 @@ BY_METHOD = {
 CHECKPOINTS = {name: c for group in BY_METHOD.values() for name, c in group.items()}
 
 
+def hybrid_shapes(config):
+    """Returns the shapes that only a model with a delta net has, by module or tensor."""
+    hidden, heads = config["hidden_size"], config["linear_num_value_heads"]
+    values = heads * config["linear_value_head_dim"]
+    channels = 2 * config["linear_num_key_heads"] * config["linear_key_head_dim"] + values
+    shapes = {"in_proj_qkv": (channels, hidden), "conv1d": (channels, 1, 4)}
+    shapes |= {"in_proj_z": (values, hidden), "out_proj": (hidden, values)}
+    shapes |= dict.fromkeys(["in_proj_a", "in_proj_b", "linear_attn"], (heads, hidden))
+    shapes["q_proj"] = (2 * config["head_dim"] * config["num_attention_heads"], hidden)
+    return shapes | {"shared_expert_gate": (1, hidden), "fc": (hidden, 2 * hidden)}
+
+
 def shape_of(name, stored, config):
     """Returns the shape, at the widths in `config`, of a tensor whose shape was `stored`."""
-    if name.startswith("vision_tower") or name.endswith(("emb_norm.weight", "correction_bias")):
+    if re.search(r"^vision_tower|\.visual\.|emb_norm\.weight$|correction_bias$", name):
         return stored
+    if name.endswith("linear_attn.norm.weight"):
+        return (config["linear_value_head_dim"],)
     hidden, head = config["hidden_size"], config["head_dim"]
     queries, keys = head * config["num_attention_heads"], head * config["num_key_value_heads"]
-    mlp = config["moe_intermediate_size" if "experts" in name else "intermediate_size"]
+    mlp = config["moe_intermediate_size" if "expert" in name else "intermediate_size"]
     shapes = {"q_proj": (queries, hidden), "o_proj": (hidden, queries), "down_proj": (hidden, mlp)}
     shapes |= dict.fromkeys(["k_proj", "v_proj"], (keys, hidden))
     shapes |= dict.fromkeys(["gate_proj", "up_proj"], (mlp, hidden))
@@ -282,6 +311,8 @@ def shape_of(name, stored, config):
     shapes |= dict.fromkeys(["q_norm", "k_norm"], (head,))
     shapes |= dict.fromkeys(["gate", "multi_modal_projector"], (stored[0], hidden))
     shapes["eh_proj"] = (hidden, 2 * hidden)
+    if "linear_num_value_heads" in config:
+        shapes |= hybrid_shapes(config)
     return shapes.get(name.split(".")[-2], (hidden,))[: len(stored)]
 
 
@@ -291,6 +322,7 @@ def contents(name):
     base = tiny.record(checkpoint.base)
     header = json.loads(base["safetensors"]["model.safetensors"]["header"])
     del header["__metadata__"]
+    model_type = base["json_files"]["config.json"]["model_type"]
     tensors, modules = {}, {}
     for key, entry in header.items():
         shape = shape_of(key, entry["shape"], checkpoint.widths)
@@ -305,7 +337,7 @@ def contents(name):
             parts = layout.tensors(Matrix(module, *shape))
             tensors |= {f"{module}.{part}": tensor for part, tensor in parts.items()}
         else:
-            tensors[key] = floats(tiny.weight(key, shape), checkpoint.dtype)
+            tensors[key] = floats(tiny.weight(key, shape, model_type), checkpoint.dtype)
         if key.endswith("o_proj.weight"):
             for scale in checkpoint.kv_scales:
                 tensors[module.replace("o_proj", scale)] = floats(0.02, "float32")
