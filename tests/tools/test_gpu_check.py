@@ -94,6 +94,8 @@ def test_every_size_and_family_is_checked_on_the_emulator(bundle, tmp_path):
         "Gemma 4, TP=1: store round trip",
         "Qwen3-MoE, TP=1: same tokens",
         "GLM-4.5, TP=2: same tokens",
+        "Qwen3.5, TP=2: logprobs",
+        "Qwen3.5, TP=2: store round trip",
     }
 
 
@@ -163,6 +165,7 @@ def test_the_benchmarks_run_on_the_cpu_and_share_one_table(bundle, tmp_path):
         "TP=2",
         "any-size, TP=2: prefill",
         "Qwen3-30B-A3B",
+        "Qwen3.5-35B-A3B",
         "8B, adaptive MTP",
         "Qwen3-30B-A3B, AWQ",
     }

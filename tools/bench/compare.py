@@ -90,9 +90,7 @@ def measure(args: argparse.Namespace, servers: Servers) -> Iterator[Result]:
     yield from (measurer.scale_row(row) for row in rows.SCALE_ROWS if row.key in keys)
     if rows.IDLE_KEY in keys:
         yield measurer.idle_row()
-    if billion_rows := [row for row in rows.BILLION_ROWS if row.key in keys]:
-        bench = servers.billion()
-        yield from (measurer.billion_row(row, bench) for row in billion_rows)
+    yield from (measurer.dummy_row(row) for row in rows.DUMMY_ROWS if row.key in keys)
 
 
 def report(args: argparse.Namespace, results: list[Result]) -> None:

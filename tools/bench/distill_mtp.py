@@ -303,6 +303,8 @@ def main() -> None:
     config = transformers.AutoConfig.from_pretrained(options.model).get_text_config()
     if any("expert" in key and value for key, value in config.to_dict().items()):
         sys.exit(f"{options.model} is a mixture of experts, and this distils dense models only")
+    if "linear_attention" in (getattr(config, "layer_types", None) or []):
+        sys.exit(f"{options.model} is a hybrid model; serve it with the MTP module that it has")
     texts = generate(options)
     model = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype)
     model.to(device).requires_grad_(False)

@@ -45,6 +45,8 @@ GEMMA = {
 GEMMA_12B = shape(262144, 3840, 15360, 48, 16, 8, 256) | GEMMA | {"sliding_window": 1024}
 # Qwen3-MoE's defaults give it 128 experts with an intermediate size of 768, and 8 for each token.
 QWEN_30B = shape(151936, 2048, 6144, 48, 32, 4, 128) | {"model_type": "qwen3_moe"}
+# The defaults of this model type are the shape of Qwen3.5-35B-A3B.
+QWEN3_5_35B = {"model_type": "qwen3_5_moe_text", "dtype": "bfloat16", "vocab_size": 248320}
 # The `quantization_config` of an AWQ checkpoint.
 AWQ = {"quant_method": "awq", "bits": 4, "group_size": 128}
 # The shape whose logprobs are checked. Its sizes are odd, and two or three ranks split its heads
@@ -80,6 +82,19 @@ def families(small: dict[str, Any]) -> dict[str, dict[str, Any]]:
             "topk_group": 2,
             "attention_bias": True,
             "use_qk_norm": True,
+        },
+        "Qwen3.5": experts
+        | {
+            "model_type": "qwen3_5_moe_text",
+            "layer_types": ["linear_attention", "full_attention"]
+            * (small["num_hidden_layers"] // 2),
+            "head_dim": 2 * dim,
+            "linear_num_key_heads": 3,
+            "linear_num_value_heads": 6,
+            "linear_key_head_dim": dim,
+            "linear_value_head_dim": dim,
+            "num_experts": 12,
+            "shared_expert_intermediate_size": mlp // 8 * 2,
         },
     }
 

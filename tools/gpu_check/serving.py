@@ -242,8 +242,8 @@ def any_size(stage: Stage, host: Host) -> None:
 
 
 def families(stage: Stage, host: Host) -> None:
-    """Runs the stage `families`: K-only and sliding-window layers, experts, and MTP modules."""
-    for family, ranks in (("Gemma 4", 1), ("Qwen3-MoE", 1), ("GLM-4.5", 2)):
+    """Runs the stage `families`: K-only, sliding and recurrent layers, experts and MTP modules."""
+    for family, ranks in (("Gemma 4", 1), ("Qwen3-MoE", 1), ("GLM-4.5", 2), ("Qwen3.5", 2)):
         checks = Checks(stage, host, family)
         checks.record_logprobs(ranks)
         checks.same_tokens(ranks)

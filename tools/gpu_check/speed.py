@@ -163,6 +163,7 @@ def families(stage: Stage, host: Host) -> None:
         ("Gemma 4, 12B", models.GEMMA_12B if host.on_real_gpu else tiny["Gemma 4"], {}),
         ("Qwen3-30B-A3B", qwen, {}),
         ("Qwen3-30B-A3B, AWQ", qwen | {"quantization_config": models.AWQ}, {}),
+        ("Qwen3.5-35B-A3B", models.QWEN3_5_35B if host.on_real_gpu else tiny["Qwen3.5"], {}),
         ("8B, 2 MTP drafts", with_mtp, drafting(num_speculative_tokens=2, adaptive=False)),
         ("8B, adaptive MTP", with_mtp, drafting(adaptive=True)),
     ]

@@ -7,9 +7,9 @@ from statistics import median
 from typing import Any, Optional
 
 from bench.comparison.loads import Bench, Load, Report, output_of
-from bench.comparison.rows import IDLE_KEY, IDLE_TARGET, BillionRow, PeerRow, ScaleRow
+from bench.comparison.rows import IDLE_KEY, IDLE_TARGET, DummyRow, PeerRow, ScaleRow
 from bench.comparison.servers import PeerSetting, Servers
-from bench.comparison.work import DENSE_FAMILIES, LLAMA_1B, Work, config_of
+from bench.comparison.work import DENSE_FAMILIES, DUMMY_MODELS, Work, config_of
 
 Result = dict[str, Any]
 # The peer's second-best setting is timed in every round too, if it has this share of the best's
@@ -134,14 +134,17 @@ class Measurer:
             "work_growth": work.flops(row.large) / work.flops(row.small),
         }
 
-    def billion_row(self, row: BillionRow, bench: Bench) -> Result:
-        """Times the model of 1.2B parameters against the machine's limits."""
+    def dummy_row(self, row: DummyRow) -> Result:
+        """Times a model with dummy weights against the machine's limits."""
+        bench = self._servers.dummy(row.model)
         limits, reports = [], []
         for round_ in range(self._args.rounds):
             limits.append(self._limits())
             reports.append(self._measure(row.key, bench, row.load, round_))
         ours = summary(row.load, reports)
-        shares = share(Work.of(LLAMA_1B), row.load, ours["rates"], limits, row.target)
+        shares = share(
+            Work.of(DUMMY_MODELS[row.model]), row.load, ours["rates"], limits, row.target
+        )
         return {"key": row.key, "title": row.title, "ours": ours, "share": shares}
 
     def idle_row(self) -> Result:

@@ -36,13 +36,18 @@ class ScaleRow:
 
 
 @dataclass(frozen=True)
-class BillionRow:
-    """A load on dummy weights of Llama-3.2-1B's shape."""
+class DummyRow:
+    """A load on dummy weights of a published model's shape."""
 
     key: str
     title: str
     load: Load
     target: float  # The goal, as a share of the machine's memory bandwidth or FMA peak.
+
+    @property
+    def model(self) -> str:
+        """The model's name in DUMMY_MODELS."""
+        return self.key.split("-")[0]
 
 
 def decode(streams: int) -> Load:
@@ -87,15 +92,17 @@ SCALE_ROWS = [
     ScaleRow("scale-depth", "Decode, at a depth of 400 to 4,000", depth(400), depth(4000)),
     ScaleRow("scale-streams", "Decode, 4 to 40 streams", decode(4), decode(40)),
 ]
-BILLION_ROWS = [
-    BillionRow("1b-decode", "1.2B parameters: decode, one stream", Load(1, 4, 32), 0.85),
-    BillionRow("1b-prefill", "1.2B parameters: prefill, 512 tokens", Load(1, 512, 1), 0.7),
+DUMMY_ROWS = [
+    DummyRow("1b-decode", "1.2B parameters: decode, one stream", Load(1, 4, 32), 0.85),
+    DummyRow("1b-prefill", "1.2B parameters: prefill, 512 tokens", Load(1, 512, 1), 0.7),
+    DummyRow("hybrid-decode", "Qwen3.5-0.8B: decode, one stream", Load(1, 4, 32), 0.8),
+    DummyRow("hybrid-prefill", "Qwen3.5-0.8B: prefill, 512 tokens", Load(1, 512, 1), 0.55),
 ]
 IDLE_KEY = "idle"
 IDLE_TARGET = 0.01  # The share of a core that an idle server must stay under.
 KEYS = [
     *(row.key for row in PEER_ROWS),
     *(row.key for row in SCALE_ROWS),
-    *(row.key for row in BILLION_ROWS),
+    *(row.key for row in DUMMY_ROWS),
     IDLE_KEY,
 ]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Optional
 
 from bench.comparison.loads import Bench, Load
-from bench.comparison.work import LLAMA_1B, config_of
+from bench.comparison.work import DUMMY_MODELS, config_of
 from lib.server import OtherServer, serve
 
 # Each new server gets this load, which is too short to leave any row's prompt in a cache.
@@ -39,6 +39,7 @@ class Servers(contextlib.ExitStack):
         self._args = args
         self._ours: dict[tuple[str, ...], Bench] = {}
         self._pids: dict[Bench, int] = {}
+        self._dummy_folders = Path(self.enter_context(tempfile.TemporaryDirectory()))
         # Only the peers of one number and size of slots are kept.
         self._peers: dict[PeerSetting, Bench] = {}
         self._peer_slots = (0, 0)
@@ -51,11 +52,12 @@ class Servers(contextlib.ExitStack):
         more = ["--quantization", quantization] if quantization else []
         return self._serve(self._args.model, ranks, device, *more)
 
-    def billion(self) -> Bench:
-        """Returns a shardwell server of dummy weights in Llama-3.2-1B's shape."""
-        folder = self.enter_context(tempfile.TemporaryDirectory())
-        Path(folder, "config.json").write_text(json.dumps(LLAMA_1B))
-        return self._serve(folder, 1, "cpu", "--load-format", "dummy")
+    def dummy(self, model: str) -> Bench:
+        """Returns a shardwell server of dummy weights, in the shape of one of DUMMY_MODELS."""
+        folder = self._dummy_folders / model
+        folder.mkdir(exist_ok=True)
+        (folder / "config.json").write_text(json.dumps(DUMMY_MODELS[model]))
+        return self._serve(str(folder), 1, "cpu", "--load-format", "dummy")
 
     def _serve(self, model: str, ranks: int, device: str, *more: str) -> Bench:
         key = (model, "--tensor-parallel-size", str(ranks), "--device", device, *more)

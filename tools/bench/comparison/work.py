@@ -1,4 +1,4 @@
-"""Counts the bytes and arithmetic that a token takes, in a dense model of Llama's shape."""
+"""Counts the bytes and arithmetic that a token takes, in a dense model."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from typing import Any
 
 from bench.comparison.loads import Load
 
-DENSE_FAMILIES = ("llama", "qwen2", "qwen3")
+DENSE_FAMILIES = ("llama", "qwen2", "qwen3", "qwen3_5_text")
 LLAMA_1B = {  # Llama-3.2-1B's shape.
     "model_type": "llama",
     "dtype": "bfloat16",
@@ -25,6 +25,26 @@ LLAMA_1B = {  # Llama-3.2-1B's shape.
     "rope_theta": 500000.0,
     "tie_word_embeddings": True,
 }
+QWEN3_5_SMALL = {  # Qwen3.5-0.8B's shape.
+    "model_type": "qwen3_5_text",
+    "dtype": "bfloat16",
+    "vocab_size": 248320,
+    "hidden_size": 1024,
+    "intermediate_size": 3584,
+    "num_hidden_layers": 24,
+    "layer_types": 6 * (3 * ["linear_attention"] + ["full_attention"]),
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+    "head_dim": 256,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 16,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "max_position_embeddings": 2048,
+    "tie_word_embeddings": True,
+}
+# The models that are timed with dummy weights, by the first word of their rows' keys.
+DUMMY_MODELS: dict[str, dict[str, Any]] = {"1b": LLAMA_1B, "hybrid": QWEN3_5_SMALL}
 
 
 def config_of(model: str) -> dict[str, Any]:
@@ -40,9 +60,19 @@ def config_of(model: str) -> dict[str, Any]:
     return dict(config.get("text_config") or config)
 
 
+def delta_net_outputs(config: dict[str, Any]) -> int:
+    """Returns the weights in a delta net's matrices, divided by the hidden size."""
+    keys = config["linear_num_key_heads"] * config["linear_key_head_dim"]
+    heads = config["linear_num_value_heads"]
+    return int(2 * keys + 3 * heads * config["linear_value_head_dim"] + 2 * heads)
+
+
 @dataclass(frozen=True)
 class Work:
-    """The sizes of a model that decide what a token costs."""
+    """The sizes of a model that decide what a token costs.
+
+    A delta net's recurrence and its state are left out, which makes a hybrid's shares too low.
+    """
 
     layer_parameters: int  # The weights in the matrices of all layers.
     lm_head_parameters: int
@@ -57,10 +87,15 @@ class Work:
         width = config.get("head_dim") or hidden // heads
         attention = 2 * (heads + config.get("num_key_value_heads", heads)) * width
         layers = config["num_hidden_layers"]
+        recurrent = (config.get("layer_types") or []).count("linear_attention")
+        mixers = (layers - recurrent) * attention
+        if recurrent:
+            gates = heads * width
+            mixers += (layers - recurrent) * gates + recurrent * delta_net_outputs(config)
         return cls(
-            layers * hidden * (attention + 3 * config["intermediate_size"]),
+            hidden * (mixers + layers * 3 * config["intermediate_size"]),
             hidden * config["vocab_size"],
-            4 * layers * heads * width,
+            4 * (layers - recurrent) * heads * width,
             4 if "float32" in (config.get("dtype"), config.get("torch_dtype")) else 2,
         )
 
