@@ -8,7 +8,7 @@ import json
 import pytest
 
 from support import texts, tiny
-from support.emulated import FIELDS
+from support.emulated import FIELDS, slow_to_emulate
 from support.harness import mtp_config, outcome, refusal, run
 from support.same_tokens import ANY_SIZE, GPU, WHOLE_EXPERTS, assert_sizes_agree, results, tiny_work
 
@@ -68,7 +68,12 @@ def test_real_model(chat_model):
         ("gemma4", {"dtype": "bfloat16"}, {}),
         ("glm4_moe", INT8, {"speculative_config": mtp_config(2)}),
         ("glm4_moe_groups", {}, WHOLE_EXPERTS),
-        ("qwen3_moe", INT8, WHOLE_EXPERTS | {"disable_gpu_features": "all"}),
+        pytest.param(
+            "qwen3_moe",
+            INT8,
+            WHOLE_EXPERTS | {"disable_gpu_features": "all"},
+            marks=slow_to_emulate,
+        ),
     ],
     ids=[
         "llama",

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from support import tiny
 from support.harness import outcome
 
@@ -14,6 +16,11 @@ SMALL = {"max_num_batched_tokens": 256, "max_num_seqs": 8}
 # The mean logprob error that is allowed for each activation type. The faults that test_models.py
 # plants cost over 0.1.
 TOLERANCES = {"float16": 0.006, "bfloat16": 0.05}
+
+slow_to_emulate = pytest.mark.skipif(
+    "ALL_EMULATED_CASES" not in os.environ,
+    reason="it is slow on the emulator, so tools/test --full runs it",
+)
 
 
 def greedy_logprob_gap(server, reference):

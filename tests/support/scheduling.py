@@ -33,6 +33,7 @@ LONGEST_GROUPS = [
     "kubernetes",
     "test_tokenizer",
     "test_any_size",
+    "test_hybrid",
     "test_models",
     "test_rounding",
     "chat_server",
