@@ -20,6 +20,19 @@ namespace shardwell {
 namespace {
 
 void AddCacheFlags(Flags& flags, CoordinatorOptions& options) {
+  flags.Section("Cache");
+  flags.Add("--kv-cache-dtype", &options.kv_cache_dtype,
+            "auto (16 bits), fp8, bfloat16, float16 or float32");
+  flags.AddBytes("--kv-cache-memory-bytes", &options.kv_cache_memory_bytes,
+                 "Each rank's KV pool, such as 2GiB; by default CPU ranks share up to a quarter of "
+                 "memory, and GPU ranks follow --gpu-memory-utilization");
+  flags.Add("--state-memory-fraction", &options.state_memory_fraction,
+            "The share of that memory for the states and snapshots of recurrent layers, if the "
+            "model has them; 0.5 by default");
+  flags.AddTokenCount(
+      "--snapshot-interval", &options.snapshot_interval, kBlockTokens, kMaxContextTokens,
+      /*allows_auto=*/false,
+      "The most tokens between two snapshots of a recurrent state; a multiple of 128");
   flags.Add("--no-enable-prefix-caching", &options.no_prefix_caching,
             "Let no prompt reuse the KV of another, and keep no host tier or store");
   flags.AddBytes("--cache-host-size", &options.cache_host_size,
@@ -257,19 +270,6 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorFlags& parsed) {
             "num_speculative_tokens (4) and adaptive (true). ngram takes prompt_lookup_min (2) and "
             "prompt_lookup_max (5); mtp takes model, the folder of a separate MTP module");
 
-  flags.Section("Cache");
-  flags.Add("--kv-cache-dtype", &options.kv_cache_dtype,
-            "auto (16 bits), fp8, bfloat16, float16 or float32");
-  flags.AddBytes("--kv-cache-memory-bytes", &options.kv_cache_memory_bytes,
-                 "Each rank's KV pool, such as 2GiB; by default CPU ranks share up to a quarter of "
-                 "memory, and GPU ranks follow --gpu-memory-utilization");
-  flags.Add("--state-memory-fraction", &options.state_memory_fraction,
-            "The share of that memory for the states and snapshots of recurrent layers, if the "
-            "model has them; 0.5 by default");
-  flags.AddTokenCount(
-      "--snapshot-interval", &options.snapshot_interval, kBlockTokens, kMaxContextTokens,
-      /*allows_auto=*/false,
-      "The most tokens between two snapshots of a recurrent state; a multiple of 128");
   AddCacheFlags(flags, options);
 
   flags.Section("GPU");
