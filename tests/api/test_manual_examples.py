@@ -15,6 +15,7 @@ from support.harness import CHAT_NAME, PATIENCE, ROOT
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 PAGE_TOKENS, BLOCK_TOKENS = 16, 128
 SIZING = (ROOT / "docs/sizing.md").read_text()
+HYBRID_HEADING = "## Hybrid models"
 
 
 def run_example(server, interpreter, code):
@@ -116,6 +117,11 @@ def sizing_config():
     return {name: int(value.replace(",", "")) for name, value in fields}
 
 
+def table_results(text):
+    """Returns the last cell of each row of quantity, arithmetic and result."""
+    return re.findall(r"^\|[^|\n]+\|[^|\n]+\| (\d[^|\n]*) \|$", text, re.M)
+
+
 def test_the_sizing_formula_gives_a_real_servers_page_size(chat_server):
     info = chat_server.stub.GetModelInfo(pb.GetModelInfoRequest(), timeout=PATIENCE)
     # Each of the two ranks holds two of the model's three KV heads.
@@ -151,7 +157,23 @@ def test_the_results_of_the_sizing_example():
         f"{1000 * conversation * 8 / 7 / GIB:,.0f} GiB",
         f"{1000 * token / MIB:g} MiB",
     ]
-    assert re.findall(r"^\|[^|\n]+\|[^|\n]+\| (\d[^|\n]*) \|$", SIZING, re.M) == expected
+    assert table_results(SIZING.partition(HYBRID_HEADING)[0]) == expected
+
+
+def test_the_results_of_the_hybrid_sizing_example():
+    key_size = value_size = 128
+    convolution_inputs = 4 * (2 * key_size + value_size)
+    state = 30 * 32 * (key_size * value_size + convolution_inputs) * 4
+    token = kv_bytes_per_token({"num_hidden_layers": 10, "num_key_value_heads": 2, "head_dim": 256})
+    half_of_the_pools = 32 * GIB
+    states = half_of_the_pools // state
+    assert table_results(SIZING.partition(HYBRID_HEADING)[2]) == [
+        f"{state / MIB:.1f} MiB",
+        f"{token / KIB:g} KiB",
+        f"{states}",
+        f"{states // 3}",
+        f"{half_of_the_pools // token // 1000 * 1000:,}",
+    ]
 
 
 @pytest.mark.parametrize("ranks", [2, 4, 8])
