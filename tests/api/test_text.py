@@ -31,9 +31,9 @@ def test_broken_characters_give_valid_text_in_every_chunk(launch, llama, tmp_pat
     choices = [message.choices[0] for message in messages]
     text = text_of(messages)
     assert text == oracle.decode([id for choice in choices for id in choice.token_ids])
-    assert text == b"".join(c.logprobs[0].chosen.token_bytes for c in choices).decode(
-        errors="replace"
-    )
+    # A message has several tokens if the client has fallen behind.
+    token_bytes = [entry.chosen.token_bytes for choice in choices for entry in choice.logprobs]
+    assert text == b"".join(token_bytes).decode(errors="replace")
     assert any(0x7FF < ord(character) != 0xFFFD for character in text)
 
     _, answer = server.http("/v1/completions", {"prompt": [1]} | fields)
