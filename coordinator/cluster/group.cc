@@ -308,9 +308,8 @@ void Group::BeginEpoch() {
   joining_since_ = clock_.now;
   awaits_unique_id_ = seats_[0].holder->loaded->needs_unique_id();
   if (!awaits_unique_id_) return SendJoin("");
-  for (const Seat& seat : seats_) {
-    seat.holder->nccl_on_one_host = seat.holder->nccl_on_one_host.value_or(StaysOnOneHost());
-  }
+  // Only rank 0 uses NCCL now. The epoch may end before the others are asked to.
+  seats_[0].holder->NoteUseOfNccl(StaysOnOneHost());
   rank::CoordinatorMessage message;
   message.mutable_unique_id_request()->set_epoch(epoch_number_);
   message.mutable_unique_id_request()->set_one_host(StaysOnOneHost());
@@ -333,7 +332,10 @@ void Group::SendJoin(const std::string& unique_id) {
   if (!SharesMemory() && seats_.size() > 1 && unique_id.empty()) {
     for (const Seat& seat : seats_) join.add_peer_addresses(seat.holder->loaded->peer_address());
   }
-  for (const Seat& seat : seats_) seat.holder->Send(message);
+  for (const Seat& seat : seats_) {
+    if (!unique_id.empty()) seat.holder->NoteUseOfNccl(join.one_host());
+    seat.holder->Send(message);
+  }
 }
 
 // Notes that a rank has joined. When all have, the group is ready.

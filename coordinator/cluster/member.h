@@ -119,6 +119,7 @@ struct Member {
   // Returns the device and the build of a prepared worker. A group's ranks are all of one kind.
   std::string Kind() const { return prepared->device() + " " + registration.build(); }
   bool IsSpare() const { return verified && group == nullptr && !serves_until && !dismissed_at; }
+  void NoteUseOfNccl(bool one_host) { nccl_on_one_host = nccl_on_one_host.value_or(one_host); }
   bool confined_to_host() const { return nccl_on_one_host.value_or(false); }
   bool loading() const { return (group != nullptr || preloads_for != nullptr) && !loaded; }
   // Returns whether a load that failed shows that a rank of a group of `ranks` would not fit.

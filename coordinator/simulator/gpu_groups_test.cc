@@ -140,5 +140,22 @@ TEST_F(GpuGroupTest, NcclStaysOnLoopbackOnlyIfNoRankIsOrMayBeOnAnotherHost) {
   EXPECT_FALSE(Rank(1).last_join().one_host());
 }
 
+TEST_F(GpuGroupTest, AJoinThatARankWasNeverSentDoesNotDecideWhetherItMaySpanHosts) {
+  sim_.emplace(Simulator::Options{}, 0);
+  SimulatedProcess& first = sim_->Start({.name = "a", .device = "gpu"});
+  Start({.name = "b"});
+  // Rank 0 dies before it has made the unique id, and the group then forms on the other host.
+  ASSERT_TRUE(sim_->RunUntil([&] { return sim_->Status().groups(0).epoch() > 0; }));
+  first.frozen = true;
+  sim_->RunFor(absl::Milliseconds(500));
+  sim_->Kill(first);
+  Start({.name = "b"});
+  AwaitReady();
+  Start({.name = "c"});
+  Start({.name = "d"});
+  sim_->RunFor(absl::Seconds(1));
+  EXPECT_THAT(sim_->cluster().Resize(3, 1), FailsWith("may not span hosts"));
+}
+
 }  // namespace
 }  // namespace shardwell
