@@ -45,6 +45,7 @@ class Scenario {
       ASSERT_LT(step, 60000) << "no progress: " << sim_.Status().ShortDebugString();
       Advance();
     }
+    if (testing::Test::HasFailure()) return;  // Some streams have not ended.
     if (!corrupts_messages_) CheckOutcome();
     sim_.cluster().Stop();
     EXPECT_TRUE(sim_.RunUntil([this] { return sim_.cluster().stopped(); }));

@@ -83,7 +83,8 @@ void SizeMonitor::CheckGrowth(const SeenGroup& before, const SeenGroup& after) {
       sim_.world().clock.now - options_.timeouts.grow_delay + Simulator::kTimeSlice;
   for (const WorkerId id : after.holders) {
     if (absl::c_contains(before.holders, id)) continue;
-    ASSERT_TRUE(spare_since_.contains(id));
+    // With no delay, a worker can be seated before any observation has seen it as a spare.
+    spare_since_.try_emplace(id, sim_.world().clock.now);
     ASSERT_LE(spare_since_[id], latest) << "a group grew within the grow delay";
   }
 }
