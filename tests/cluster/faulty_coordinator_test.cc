@@ -135,7 +135,7 @@ TEST_P(FaultyCoordinatorTest, NoMutatedMessageCrashesAWorker) {
   ASSERT_TRUE(std::ranges::any_of(script, &rank::CoordinatorMessage::has_restore));
   Player player;
   ASSERT_NE(player.Play(script).value_or(""), "");
-  const auto [first, end] = SimulationSeeds(1000);
+  const auto [first, end] = SimulationSeeds(1500);
   int refused = 0;
   for (uint64_t seed = first; seed < end; ++seed) {
     std::mt19937_64 random(seed);
