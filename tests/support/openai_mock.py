@@ -76,6 +76,7 @@ def serving(script):
 def imitate_llama_server():
     """Serves as llama-server would, counting each letter as a token.
 
+    It never evicts a prompt, so its hits do not depend on the order in which streams arrive.
     The first line of the --model file names a fault: "short" generates too few tokens, and
     "forgetful" caches none. The arguments are appended to that file.
     """
@@ -94,7 +95,7 @@ def imitate_llama_server():
             return
         text = "".join(message["content"] for message in body.get("messages", []))
         prompt = body.get("prompt") or list(text.replace(" ", "").encode())
-        cached = max(len(os.path.commonprefix([prompt, other])) for other in seen[-20:])
+        cached = max(len(os.path.commonprefix([prompt, other])) for other in seen)
         seen.append(prompt)
         tokens = body.get("max_tokens") or body["max_completion_tokens"]
         yield choice(text="a" * tokens)

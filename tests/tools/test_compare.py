@@ -10,7 +10,10 @@ from xml.etree import ElementTree
 import pytest
 from safetensors.numpy import load_file
 
+from bench.comparison.rows import CHATS
 from bench.comparison.servers import cpu_seconds
+from lib.client import post
+from lib.server import OtherServer
 from support import openai_mock
 from support.harness import BINARY, PATIENCE, ROOT
 
@@ -102,6 +105,17 @@ def test_chats(compare):
     result = compare("--only", "chats")
     assert result.returncode == 0, result.stderr
     assert "| 16 chats" in result.stdout
+
+
+def test_the_stand_in_still_caches_a_stream_that_others_overtook(tmp_path):
+    """On a busy machine, all the other chats can finish between two turns of one."""
+    (tmp_path / "f16.gguf").write_text("\n")
+    command = [sys.executable, openai_mock.__file__, "--model", tmp_path / "f16.gguf"]
+    others = [[token] for token in range(2, 2 + CHATS.requests)]
+    with OtherServer(command, "/health") as server:
+        for prompt in ([1] * 50, *others, [1] * 60):
+            answer = post(server.url + "/v1/completions", {"prompt": prompt, "max_tokens": 1})
+    assert answer.decode().endswith(openai_mock.usage(60, 1, cached=50))
 
 
 @pytest.mark.parametrize(
