@@ -5,9 +5,11 @@ import os
 import shutil
 import subprocess
 import tarfile
+from types import SimpleNamespace
 
 import pytest
 
+from gpu_check import report
 from support.harness import ROOT
 
 TOOL = ROOT / "tools/gpu-check"
@@ -48,6 +50,13 @@ def run_stages(bundle, out, device, *stages, env=None):
 def checks_with(status, rows):
     """Returns the names of the checks that have this status."""
     return {name for name, row in rows.items() if row[0] == status}
+
+
+@pytest.mark.parametrize(("rehearsal", "command", "stage"), [(False, 60, 450), (True, 300, 2250)])
+def test_only_a_rehearsal_gets_longer_time_limits(tmp_path, monkeypatch, rehearsal, command, stage):
+    monkeypatch.setattr(report, "time", SimpleNamespace(monotonic=lambda: 0))
+    limit = report.Stage("kernels", tmp_path, rehearsal).time_limit
+    assert (limit(60), limit(float("inf"))) == (command, stage)
 
 
 def test_the_proofs_pass_on_the_emulator(bundle, tmp_path):

@@ -75,7 +75,7 @@ def main() -> int:
     options.out.mkdir(parents=True, exist_ok=True)
     failed = False
     for name in options.stages or STAGES:
-        stage = Stage(name, options.out)
+        stage = Stage(name, options.out, rehearsal=options.device != "cuda")
         with tempfile.TemporaryDirectory(prefix="gpu-check-") as scratch:
             STAGES[name](stage, Host(home, options.device, Path(scratch), stage))
         failed |= stage.failed

@@ -81,9 +81,6 @@ class BundledServer(Server):
         worker.stop_timeout = STOP_SECONDS
         return self._cleanup.enter_context(worker)
 
-    def _seconds_to_wait(self) -> float:
-        return min(WAIT_SECONDS, self._host.stage.seconds_left())
-
     def wait_until(self, condition: Callable[[], Optional[T]], period: float = 0.02) -> T:
         """Waits within the stage's time. Raises Failure as soon as any process gives up."""
 
@@ -93,7 +90,7 @@ class BundledServer(Server):
                 raise Failure(fatal[0])
             return value
 
-        self.timeout = self._seconds_to_wait()
+        self.timeout = self._host.stage.time_limit(WAIT_SECONDS)
         try:
             return super().wait_until(check, period)
         except ServerError as error:
@@ -113,7 +110,7 @@ class BundledServer(Server):
     ) -> dict[str, Any]:
         """Returns the answer of /v1/completions for one prompt or a batch, ignoring EOS."""
         body = {"prompt": prompt, "ignore_eos": True, "return_token_ids": True} | fields
-        return client.completion(self.url, body, self._seconds_to_wait())
+        return client.completion(self.url, body, self._host.stage.time_limit(WAIT_SECONDS))
 
     def score(self, tokens: list[int]) -> list[float]:
         """Returns the logprob of each token but the first."""

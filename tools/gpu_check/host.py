@@ -56,13 +56,13 @@ class Host:
         env: Optional[Mapping[str, str]] = None,
         may_fail: bool = False,
     ) -> str:
-        """Runs a command within `seconds` and the stage's time, and returns its standard output.
+        """Runs a command within `stage.time_limit(seconds)`, and returns its standard output.
 
         Both of its outputs go to the stage's log. It raises Failure if the command runs out of
         time, or if it fails and `may_fail` is not set.
         """
         command = [str(word) for word in words]
-        limit = min(seconds, self.stage.seconds_left())
+        limit = self.stage.time_limit(seconds)
         self.stage.note("$ " + " ".join(command))
         pipe = subprocess.PIPE
         with subprocess.Popen(

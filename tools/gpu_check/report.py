@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 STAGE_SECONDS = 450
+# Time limits are chosen for a GPU. A rehearsal runs on a CPU that may be busy with other work, so
+# each of its limits is this many times as long.
+REHEARSAL_TIME_FACTOR = 5
 
 
 class Skip(Exception):
@@ -30,14 +33,15 @@ class Stage:
     The results are written after each check, so a run that is cut short keeps them.
     """
 
-    def __init__(self, name: str, out: Path) -> None:
+    def __init__(self, name: str, out: Path, rehearsal: bool) -> None:
         self.failed = False
         self.log = out / f"{name}.log"
         self.log.write_text("")
         self._file = out / f"{name}.json"
         self._file.write_text("[]")
         self._rows: list[dict[str, str]] = []
-        self._deadline = time.monotonic() + STAGE_SECONDS
+        self._time_factor = REHEARSAL_TIME_FACTOR if rehearsal else 1
+        self._deadline = time.monotonic() + STAGE_SECONDS * self._time_factor
         print(f"== {name}", flush=True)
 
     def seconds_left(self) -> float:
@@ -45,6 +49,10 @@ class Stage:
         left = self._deadline - time.monotonic()
         require(left > 0, "the stage is out of time")
         return left
+
+    def time_limit(self, seconds: float) -> float:
+        """Returns how long to wait, within the stage's time, for what has `seconds` on a GPU."""
+        return min(seconds * self._time_factor, self.seconds_left())
 
     def note(self, text: str) -> None:
         """Adds text to the stage's log."""
