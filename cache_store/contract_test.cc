@@ -331,6 +331,13 @@ TEST_F(ContractTest, AnyOneFailedOperationCostsAtMostAMiss) {
         Load(store, block, TestKind({0, 2, {0, 2}}), Reuse::kAny).IgnoreError();
       }
     }
+    // After a failed collection, the quota refuses writes for longer than that collection took.
+    // All the saves above may fall within that time, but a later one must succeed.
+    const absl::Time give_up = absl::Now() + absl::Minutes(2);
+    while (!Save(store, TestChain(2)[0]).ok()) {
+      ASSERT_LT(absl::Now(), give_up) << "writes never resumed in run " << n;
+      absl::SleepFor(absl::Milliseconds(1));
+    }
     const Verified found =
         Unwrap(VerifyStore(*Unwrap(OpenStore(location)), /*remove=*/false, nullptr));
     EXPECT_THAT(found.bad, testing::IsEmpty());
