@@ -38,6 +38,7 @@ cc_test(
         "//base:status",
         "//base:task_queue",
         "//base/testing",
+        "//base/testing:wait",
         "//cache_store/format:block_key",
         "//cache_store/format:manifest",
         "//cache_store/format:test_blocks",

@@ -12,6 +12,7 @@
 #include "base/status.h"
 #include "base/task_queue.h"
 #include "base/testing/testing.h"
+#include "base/testing/wait.h"
 #include "cache_store/format/test_blocks.h"
 #include "cache_store/objects/open_store.h"
 #include "cache_store/shard_store.h"
@@ -333,11 +334,7 @@ TEST_F(ContractTest, AnyOneFailedOperationCostsAtMostAMiss) {
     }
     // After a failed collection, the quota refuses writes for longer than that collection took.
     // All the saves above may fall within that time, but a later one must succeed.
-    const absl::Time give_up = absl::Now() + absl::Minutes(2);
-    while (!Save(store, TestChain(2)[0]).ok()) {
-      ASSERT_LT(absl::Now(), give_up) << "writes never resumed in run " << n;
-      absl::SleepFor(absl::Milliseconds(1));
-    }
+    WaitUntil([&] { return Save(store, TestChain(2)[0]).ok(); }, absl::Minutes(2));
     const Verified found =
         Unwrap(VerifyStore(*Unwrap(OpenStore(location)), /*remove=*/false, nullptr));
     EXPECT_THAT(found.bad, testing::IsEmpty());

@@ -13,6 +13,13 @@ cc_library(
 )
 
 cc_library(
+    name = "wait",
+    testonly = True,
+    hdrs = ["wait.h"],
+    deps = ["@prebuilt//:absl"],
+)
+
+cc_library(
     name = "garble",
     testonly = True,
     hdrs = ["garble.h"],

@@ -41,6 +41,7 @@ cc_test(
     deps = [
         ":mask_threads",
         "//base/testing",
+        "//base/testing:wait",
         "@prebuilt//:absl",
     ],
 )

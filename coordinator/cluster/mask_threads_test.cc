@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "absl/synchronization/notification.h"
-#include "absl/time/clock.h"
 #include "base/testing/testing.h"
+#include "base/testing/wait.h"
 
 namespace shardwell {
 namespace {
@@ -57,7 +57,7 @@ class MaskThreadsTest : public testing::Test {
   }
 
   static void AwaitCount(const std::atomic<int>& counter, int count) {
-    while (counter < count) absl::SleepFor(absl::Milliseconds(1));
+    WaitUntil([&] { return counter >= count; });
   }
 
   std::deque<Request> requests_;

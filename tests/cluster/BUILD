@@ -16,6 +16,7 @@ cc_test(
         "//base:types",
         "//base/testing",
         "//base/testing:mutate",
+        "//base/testing:wait",
         "//coordinator/api:inference_service",
         "//coordinator/cluster:engine",
         "//coordinator/cluster:local_server",

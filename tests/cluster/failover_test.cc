@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "base/mix.h"
 #include "base/testing/testing.h"
+#include "base/testing/wait.h"
 #include "coordinator/api/inference_service.h"
 #include "tests/cluster/in_process.h"
 

@@ -6,6 +6,7 @@
 #include "absl/synchronization/notification.h"
 #include "base/testing/mutate.h"
 #include "base/testing/testing.h"
+#include "base/testing/wait.h"
 #include "tests/cluster/in_process.h"
 
 namespace shardwell {

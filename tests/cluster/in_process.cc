@@ -44,13 +44,6 @@ Cluster::Events IgnoredEvents() {
   return {ignore, ignore, ignore, ignore};
 }
 
-void WaitUntil(const std::function<bool()>& done) {
-  for (const absl::Time deadline = absl::Now() + absl::Minutes(4); !done();
-       absl::SleepFor(absl::Milliseconds(2))) {
-    CHECK_LT(absl::Now(), deadline);
-  }
-}
-
 InProcessWorker::InProcessWorker(Engine& engine,
                                  std::function<void(const rank::CoordinatorMessage&)> tap)
     : engine_(engine), tap_(std::move(tap)) {

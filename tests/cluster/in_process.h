@@ -23,8 +23,6 @@ enum class TinyLayer : uint8_t { kSliding, kRecurrent };
 ClusterOptions TinyCluster(int size, int groups, const std::string& store,
                            TinyLayer first_layer = TinyLayer::kSliding);
 Cluster::Events IgnoredEvents();
-// Polls `done` until it is true, and crashes the test if that takes minutes.
-void WaitUntil(const std::function<bool()>& done);
 
 // A Worker that is attached to an Engine, and attaches again whenever its stream ends. Thread-safe.
 class InProcessWorker {

@@ -3,6 +3,7 @@
 #include <list>
 
 #include "base/testing/testing.h"
+#include "base/testing/wait.h"
 #include "coordinator/cluster/local_server.h"
 #include "tests/cluster/in_process.h"
 #include "worker/worker_client.h"

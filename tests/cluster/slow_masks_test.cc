@@ -9,6 +9,7 @@
 #include "absl/log/check.h"
 #include "base/mix.h"
 #include "base/testing/testing.h"
+#include "base/testing/wait.h"
 #include "tests/cluster/in_process.h"
 
 namespace shardwell {

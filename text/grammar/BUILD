@@ -201,5 +201,6 @@ cc_test(
         ":work_meter",
         "//base/testing",
         "//base/testing:garble",
+        "//base/testing:wait",
     ],
 )

@@ -9,8 +9,8 @@
 #include <thread>
 #include <vector>
 
-#include "absl/time/clock.h"
 #include "base/testing/testing.h"
+#include "base/testing/wait.h"
 #include "text/grammar/test_grammars.h"
 
 namespace shardwell {
@@ -93,14 +93,14 @@ TEST(GrammarCompilerTest, ACompilationStopsWhenItsLastRequestCancels) {
   source.output.regex->reserve(source_bytes);
   Request first(compiler, std::move(source));
   Request second(compiler, EndlessSource(0));
-  while (budget.used() < source_bytes + kMiB / 16) absl::SleepFor(absl::Milliseconds(1));
+  WaitUntil([&] { return budget.used() >= source_bytes + kMiB / 16; });
   first.Cancel();
   first.Cancel();
   EXPECT_FALSE(first.pending());
   EXPECT_TRUE(second.pending());
   second.Cancel();
   EXPECT_FALSE(second.pending());
-  while (budget.used() >= source_bytes) absl::SleepFor(absl::Milliseconds(1));
+  WaitUntil([&] { return budget.used() < source_bytes; });
 }
 
 // A compiler whose threads wait for their vocabulary until Open is called.
