@@ -65,11 +65,11 @@ def test_real_model(chat_model):
     ("name", "options", "beyond_one"),
     [
         ("llama_biases_tied", {}, {}),
-        ("gemma4", {"dtype": "bfloat16"}, {}),
+        pytest.param("gemma4", {"dtype": "bfloat16"}, {}, marks=slow_to_emulate),
         pytest.param(
             "glm4_moe", INT8, {"speculative_config": mtp_config(2)}, marks=slow_to_emulate
         ),
-        ("glm4_moe_groups", {}, WHOLE_EXPERTS),
+        pytest.param("glm4_moe_groups", {}, WHOLE_EXPERTS, marks=slow_to_emulate),
         pytest.param(
             "qwen3_moe",
             INT8,

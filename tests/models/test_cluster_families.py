@@ -134,7 +134,9 @@ def test_drafts_preemption_and_the_host_tier_change_nothing(launch, tmp_path, na
     status = server.status()
     assert 0 < status.accepted_tokens < status.drafted_tokens
     assert status.preemptions > 0
-    assert status.host_hit_tokens > 0
+    # In a crowd, a restored block may be evicted before its request starts. Alone, it is not.
+    assert [outcome(server.generate(p, **fields | own)) for p, own in requests] == expected
+    assert server.status().host_hit_tokens > status.host_hit_tokens
 
 
 @pytest.mark.parametrize("name", DRAFTS)

@@ -59,6 +59,7 @@ def test_only_a_rehearsal_gets_longer_time_limits(tmp_path, monkeypatch, rehears
     assert (limit(60), limit(float("inf"))) == (command, stage)
 
 
+@slow
 def test_the_proofs_pass_on_the_emulator(bundle, tmp_path):
     sanitizer = tmp_path / "compute-sanitizer"
     sanitizer.write_text('#!/bin/sh\nshift 4\nexec "$@"\n')
