@@ -33,6 +33,11 @@ def pytest_collection_modifyitems(config, items):
         scheduling.group_and_order(items)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow_to_emulate") and "ALL_EMULATED_CASES" not in os.environ:
+        pytest.skip("it is slow on the emulator, so tools/test --full runs it")
+
+
 def pytest_xdist_auto_num_workers():
     return scheduling.worker_count()
 

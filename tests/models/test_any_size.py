@@ -8,7 +8,7 @@ import json
 import pytest
 
 from support import texts, tiny
-from support.emulated import FIELDS, slow_to_emulate
+from support.emulated import FIELDS, slow_case
 from support.harness import mtp_config, outcome, refusal, run
 from support.same_tokens import ANY_SIZE, GPU, WHOLE_EXPERTS, assert_sizes_agree, results, tiny_work
 
@@ -65,17 +65,10 @@ def test_real_model(chat_model):
     ("name", "options", "beyond_one"),
     [
         ("llama_biases_tied", {}, {}),
-        pytest.param("gemma4", {"dtype": "bfloat16"}, {}, marks=slow_to_emulate),
-        pytest.param(
-            "glm4_moe", INT8, {"speculative_config": mtp_config(2)}, marks=slow_to_emulate
-        ),
-        pytest.param("glm4_moe_groups", {}, WHOLE_EXPERTS, marks=slow_to_emulate),
-        pytest.param(
-            "qwen3_moe",
-            INT8,
-            WHOLE_EXPERTS | {"disable_gpu_features": "all"},
-            marks=slow_to_emulate,
-        ),
+        slow_case("gemma4", {"dtype": "bfloat16"}, {}),
+        slow_case("glm4_moe", INT8, {"speculative_config": mtp_config(2)}),
+        slow_case("glm4_moe_groups", {}, WHOLE_EXPERTS),
+        slow_case("qwen3_moe", INT8, WHOLE_EXPERTS | {"disable_gpu_features": "all"}),
     ],
     ids=[
         "llama",

@@ -12,7 +12,7 @@ import pytest
 
 from support import tiny
 from support.accuracy import TINY_TOLERANCE, draft_logits, logprobs, tiny_error
-from support.emulated import NGRAM, TOLERANCES, slow_to_emulate
+from support.emulated import NGRAM, TOLERANCES, slow_case
 from support.harness import mtp_config, outcome, refusal
 from support.same_tokens import (
     ANY_SIZE,
@@ -38,10 +38,6 @@ SPARSE_TOLERANCE = 0.02
 def overriding(name, fields):
     """Returns the value of --hf-overrides that sets fields of a checkpoint's language model."""
     return json.dumps({"text_config": fields} if name == "glm5_next" else fields)
-
-
-def slow(*values):
-    return pytest.param(*values, marks=slow_to_emulate)
 
 
 @pytest.mark.parametrize("name", DRAFTS)
@@ -99,14 +95,18 @@ def test_chunks_batches_drafts_and_the_store_agree(launch, tmp_path, name):
     assert_batches_drafts_and_the_store_agree(launch, model, DRAFTS[name], **options)
 
 
-@pytest.mark.parametrize("name", [name if name == "glm5_next" else slow(name) for name in DRAFTS])
+@pytest.mark.parametrize(
+    "name", [name if name == "glm5_next" else slow_case(name) for name in DRAFTS]
+)
 def test_they_agree_on_cuda_too(launch, tmp_path, name):
     options = GPU | {"deterministic": True, "cache_store": tmp_path / "store"}
     model = tiny.build(name, tmp_path / "model")
     assert_batches_drafts_and_the_store_agree(launch, model, DRAFTS[name], **options)
 
 
-@pytest.mark.parametrize("name", [name if name == "glm_moe_dsa" else slow(name) for name in DRAFTS])
+@pytest.mark.parametrize(
+    "name", [name if name == "glm_moe_dsa" else slow_case(name) for name in DRAFTS]
+)
 def test_sizes_agree_on_cuda(tmp_path, name):
     assert_sizes_agree(tiny.build(name, tmp_path), [3], **ANY_SIZE)
 

@@ -21,7 +21,6 @@ from support.emulated import (
     greedy_logprob_gap,
     run_alone,
     run_together,
-    slow_to_emulate,
 )
 from support.harness import (
     BINARY,
@@ -86,7 +85,7 @@ def test_whole_experts_match_transformers(launch, tmp_path, deterministic):
     assert mean_error(server, "glm4_moe_groups") < TOLERANCES["float16"]
 
 
-@slow_to_emulate
+@pytest.mark.slow_to_emulate
 def test_real_model_matches_transformers(launch):
     server = serve(
         launch, real_model(), tensor_parallel_size=2, deterministic=True, max_num_batched_tokens=64

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 
 from support import tiny
 from support.accuracy import TINY_TOLERANCE, change_tensors, draft_logits, logprobs, tiny_error
-from support.emulated import NGRAM, slow_to_emulate
+from support.emulated import NGRAM, slow_case
 from support.harness import mtp_config, outcome, refusal, run
 from support.same_tokens import (
     ANY_SIZE,
@@ -88,13 +88,7 @@ def test_drafts_are_accepted_as_in_transformers_cold_and_after_any_hit(
         ("qwen3_5", 1, NGRAM, {}),
         ("qwen3_5_moe", 3, mtp_config(3), {"quantization": "int8"}),
         ("qwen3_5_published", 1, mtp_config(2), {"device": "reference"}),
-        pytest.param(
-            "qwen3_5_moe_published",
-            2,
-            mtp_config(3),
-            GPU | {"deterministic": True},
-            marks=slow_to_emulate,
-        ),
+        slow_case("qwen3_5_moe_published", 2, mtp_config(3), GPU | {"deterministic": True}),
     ],
     ids=["n-grams", "experts in int8", "reference", "cuda"],
 )
@@ -117,7 +111,7 @@ def test_accepted_drafts_pass_a_snapshot_on_cuda(launch, tmp_path):
     assert not server.status().groups[0].disabled_gpu_features
 
 
-@slow_to_emulate
+@pytest.mark.slow_to_emulate
 def test_sizes_agree_on_cuda(tmp_path):
     assert_sizes_agree(tiny.build("qwen3_5_moe_published", tmp_path), [3], **ANY_SIZE)
 

@@ -17,10 +17,10 @@ SMALL = {"max_num_batched_tokens": 256, "max_num_seqs": 8}
 # plants cost over 0.1.
 TOLERANCES = {"float16": 0.006, "bfloat16": 0.05}
 
-slow_to_emulate = pytest.mark.skipif(
-    "ALL_EMULATED_CASES" not in os.environ,
-    reason="it is slow on the emulator, so tools/test --full runs it",
-)
+
+def slow_case(*values):
+    """Returns a case of a parametrised test that is left to tools/test --full."""
+    return pytest.param(*values, marks=pytest.mark.slow_to_emulate)
 
 
 def greedy_logprob_gap(server, reference):
