@@ -82,7 +82,7 @@ absl::Status RunChecks(const std::string& device, absl::Duration nccl_timeout) {
   Report report;
   report.Add("cpu",
              absl::StrCat(UsableCores(), " usable cores, ", UsableMemoryBytes() >> 20, " MiB"));
-  report.Add("  kernels", CheckKernels("cpu"));
+  report.Add("  kernels", CheckKernels("cpu-fast"));
   const int gpus = device == "cpu" ? 0 : CheckGpus(device == "cuda", nccl_timeout, report);
   report.Add("/dev/shm", CheckSharedMemory(gpus > 1));
   return report.Verdict();
@@ -105,7 +105,7 @@ std::function<absl::Status()> Define(Flags& flags) {
   const auto options = std::make_shared<Options>();
   flags.Add("--device", &options->device, "auto, cpu to skip the GPUs, or cuda to require one");
   flags.Add("--limits", &options->limits,
-            "Only measure the CPU's memory bandwidth and float32 peak, and print them as JSON");
+            "Only measure the CPU's memory bandwidth and arithmetic peaks, and print them as JSON");
   flags.Add("--threads", &options->threads, 1, 1024, "The threads that --limits measures with");
   flags.AddTimeout("--nccl-timeout", &options->nccl_timeout, absl::Seconds(1),
                    "How long the NCCL test may take");

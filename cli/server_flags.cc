@@ -327,7 +327,8 @@ absl::Status ApplyCoordinatorFlags(const CoordinatorFlags& parsed) {
 void AddDeviceFlags(Flags& flags, DeviceOptions& options) {
   flags.Section("Device");
   flags.Add("--device", &options.device,
-            "auto, cpu, cpu-bf16 (faster on AMD's Zen 4 and later, and less exact), cuda, cuda:N "
+            "auto, cpu-fast (what auto takes without a GPU), cpu (float32 products), cpu-bf16, "
+            "cuda, cuda:N "
             "to start at that GPU, or reference (slow code for checking the kernels)");
   flags.Add("--threads", &options.threads, 1, 1024,
             "Threads for each rank; by default all physical cores, divided among the ranks that "

@@ -22,12 +22,17 @@ DType KvDTypeOf(const rank::Assign& assign) {
 ComputeOptions ComputeOptionsOf(const rank::Assign& assign, const ModelConfig& config) {
   const bool follows_kv = config.dtype == DType::kF32 && KvDTypeOf(assign) != DType::kFp8;
   const DType stored = follows_kv ? KvDTypeOf(assign) : SixteenBitType(config, config.dtype);
+  const Rounding rounding = ParseRounding(assign.rounding());
+  const auto is_four_bit = [](const QuantizationScheme& scheme) {
+    return Encoding{.values = scheme.values}.value_bits() == 4;
+  };
   return {.weights = ParseDType(assign.dtype()).value_or(stored),
           .kv = KvDTypeOf(assign),
           .deterministic = assign.deterministic(),
           .any_size = assign.deterministic() && assign.deterministic_at_any_size(),
-          .splits_by_outputs =
-              InputCutsOf(config, ParseRounding(assign.rounding())) == InputCuts::kNowhere};
+          .splits_by_outputs = InputCutsOf(config, rounding) == InputCuts::kNowhere,
+          .has_four_bit_weights = rounding == Rounding::kInt4 ||
+                                  std::ranges::any_of(config.quantization.schemes, is_four_bit)};
 }
 
 WeightFormat WeightFormatOf(const rank::Assign& assign, const BackendTraits& traits) {

@@ -42,7 +42,16 @@ absl::StatusOr<DeviceChoice> TakeGpus(const std::vector<cuda::GpuInfo>& gpus, in
 }
 
 bool NamesCpu(std::string_view flag) {
-  return flag == "cpu" || flag == "cpu-bf16" || flag == "reference";
+  return flag == "cpu" || flag == "cpu-fast" || flag == "cpu-bf16" || flag == "reference";
+}
+
+// Leaves out what the model has no use for, since that would change its numerics id for nothing.
+CpuArithmetic ArithmeticOf(std::string_view kind, const ComputeOptions& compute) {
+  if (kind == "cpu-bf16") return {.bf16 = true};
+  if (kind == "cpu" || compute.weights == DType::kF32 || compute.kv == DType::kF32) return {};
+  const CpuArithmetic fastest = FastestCpuArithmetic();
+  return {.bf16 = fastest.bf16 && compute.weights == DType::kBF16,
+          .byte_inputs = fastest.byte_inputs && compute.has_four_bit_weights};
 }
 
 // Returns the number of the first GPU that `flag` names, or a negative number if it names none.
@@ -59,12 +68,12 @@ std::string DeviceChoice::ForRank(int rank) const {
 }
 
 absl::Status CheckDeviceFlag(const std::string& flag) {
-  if (flag == "cpu-bf16" && !CpuHasFastBf16()) {
+  if (flag == "cpu-bf16" && !FastestCpuArithmetic().bf16) {
     return Invalid("--device cpu-bf16 needs an AMD CPU with AVX512-BF16; use --device cpu");
   }
   if (NamesCpu(flag) || FirstGpu(flag) >= 0) return absl::OkStatus();
   return Invalid("--device ", flag,
-                 " is unknown; use auto, cpu, cpu-bf16, cuda, cuda:N or reference");
+                 " is unknown; use auto, cpu, cpu-fast, cpu-bf16, cuda, cuda:N or reference");
 }
 
 absl::StatusOr<DeviceChoice> ChooseDevice(const std::string& flag, const DeviceNeeds& needs) {
@@ -80,8 +89,9 @@ absl::StatusOr<DeviceChoice> ChooseDevice(const std::string& flag, const DeviceN
   // Most hosts without a driver have no GPU, so the advice on installing one is left out.
   const std::string_view why =
       absl::IsNotFound(gpus.status()) ? "there is no NVIDIA driver" : gpus.status().message();
-  const char* hint = CpuHasFastBf16() ? " (--device cpu-bf16 is faster here, and less exact)" : "";
-  return DeviceChoice{"cpu", {}, needs.workers, absl::StrCat("cpu, since ", why, hint)};
+  const std::string kind =
+      needs.float32 || !FastestCpuArithmetic().byte_inputs ? "cpu" : "cpu-fast";
+  return DeviceChoice{kind, {}, needs.workers, absl::StrCat(kind, ", since ", why)};
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const DeviceOptions& options,
@@ -89,8 +99,7 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const DeviceOptions& options
   ASSIGN_OR_RETURN(const DeviceChoice choice, ChooseDevice(options.device, {}));
   const int threads = options.threads > 0 ? options.threads : UsableCores();
   if (choice.kind == "reference") return MakeReferenceBackend();
-  if (choice.kind == "cpu") return MakeCpuBackend(threads);
-  if (choice.kind == "cpu-bf16") return MakeCpuBackend(threads, CpuProducts::kBf16);
+  if (!choice.first_gpu) return MakeCpuBackend(threads, ArithmeticOf(choice.kind, compute));
   ASSIGN_OR_RETURN(cuda::Runtime* const runtime, cuda::LoadDefaultRuntime());
   return OpenGpu(*runtime, *choice.first_gpu, threads, compute);
 }

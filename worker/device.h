@@ -30,7 +30,7 @@ struct DeviceNeeds {
 
 // The devices that --device resolves to on this host.
 struct DeviceChoice {
-  std::string kind;              // "cpu", "cpu-bf16", "cuda" or "reference".
+  std::string kind;              // "cpu", "cpu-fast", "cpu-bf16", "cuda" or "reference".
   std::optional<int> first_gpu;  // The first worker's GPU. It is set only for "cuda".
   int workers = 1;
   std::string description;  // Tells the user what was chosen, and why.
@@ -42,12 +42,12 @@ struct DeviceChoice {
 // Checks the value of --device, as far as that needs no look at the GPUs.
 absl::Status CheckDeviceFlag(const std::string& flag);
 
-// Resolves the value of --device. `auto` takes GPUs if it can use them, and the CPU otherwise.
-// Having too few GPUs is an error, not a reason to use the CPU.
+// Resolves the value of --device. `auto` takes GPUs if it can use them, and otherwise the CPU
+// with its fastest arithmetic. Having too few GPUs is an error, not a reason to use the CPU.
 absl::StatusOr<DeviceChoice> ChooseDevice(const std::string& flag, const DeviceNeeds& needs);
 
-// How a GPU is to compute. The CPU backends ignore these options: they take any data types, and are
-// always deterministic at any size.
+// How a device is to compute. The CPU backends take any data types, and are always deterministic at
+// any size. For them, the types only decide which arithmetic "cpu-fast" uses.
 struct ComputeOptions {
   DType weights = DType::kBF16;
   DType kv = DType::kBF16;
@@ -55,6 +55,7 @@ struct ComputeOptions {
   // These two are as in CudaOptions.
   bool any_size = false;
   bool splits_by_outputs = false;
+  bool has_four_bit_weights = false;
 };
 
 // Creates the backend for one worker.

@@ -4,7 +4,7 @@
 # The model is required. It is a Hugging Face name, or a folder under /models on the volume that
 # modelCache.existingClaim names.
 model: ""
-# The device is cuda, cpu or cpu-bf16.
+# The device is cuda, cpu-fast, cpu or cpu-bf16, as for --device.
 device: cuda
 # The number of ranks in a group, which holds one copy of the model.
 tensorParallelSize: 1

@@ -7,6 +7,8 @@
 #include "base/fp8.h"
 #include "kernels/conformance/attention_runner.h"
 #include "kernels/conformance/conformance.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/reference/reference_backend.h"
 
 namespace shardwell {
 namespace {
@@ -57,14 +59,15 @@ Dense ExpectedOutputs(Backend& reference, const AttentionCase& c, const Attentio
 // Checks that each case matches the reference, and that a deterministic backend gives the same bits
 // however the sequence is cut into steps.
 void CheckAttention(const BackendConfig& config, Backend& reference, Backend& backend,
-                    Backend& second_backend, std::initializer_list<AttentionCase> cases) {
+                    Backend& second_backend, std::initializer_list<AttentionCase> cases,
+                    float min_tolerance = 0) {
   for (const AttentionCase& given : cases) {
     const AttentionCase c = given.ForBackend(backend);
     SCOPED_TRACE(testing::Message() << "length " << c.length << ", head " << c.head_dim);
     AttentionRunner in_one_step(second_backend, c);
     const Dense unchunked = in_one_step.RunInChunks({});
     const Dense expected = ExpectedOutputs(reference, c, in_one_step);
-    EXPECT_TRUE(Near(unchunked, expected, Tolerance(c)));
+    EXPECT_TRUE(Near(unchunked, expected, std::max(Tolerance(c), min_tolerance)));
     // These cuts make long chunks, and then steps of a few tokens, as when drafts are verified.
     std::set<int> speculative_cuts = CutsEvery(97, {0, c.length});
     speculative_cuts.merge(CutsEvery(5, {c.length - 30, c.length}));
@@ -196,24 +199,76 @@ TEST_P(Conformance, AMixedBatchGivesEachRowTheBitsThatItHasAlone) {
   EXPECT_TRUE(Near(mixed.outputs, alone, GetParam().deterministic ? 0 : Tolerance(c)));
 }
 
+// Puts a NaN at `position`, into the last KV head's value and then into its key.
+void CheckThatANaNReachesOnlyTheRowsThatSeeIt(Backend& backend, const AttentionCase& c,
+                                              int position) {
+  const Dense clean = AttentionRunner(backend, c).RunInChunks({});
+  for (int tensor = 0; tensor < TensorCount(c.layout); ++tensor) {
+    AttentionRunner poisoned(backend, c);
+    const int column = poisoned.inputs.cols - 1 - tensor * c.shape().heads * c.head_dim;
+    poisoned.inputs.Row(position)[column] = NAN;
+    Dense out = poisoned.RunInChunks({21, 22});
+    for (int row = position; row < (c.window > 0 ? position + c.window : c.length); ++row) {
+      EXPECT_TRUE(std::isnan(out.Row(row)[out.cols - 1])) << DTypeName(c.dtype) << " " << row;
+      std::copy_n(&clean.values[size_t{1} * row * out.cols], out.cols, out.Row(row));
+    }
+    EXPECT_TRUE(Near(out, clean, 0));
+  }
+}
+
 TEST_P(Conformance, ANaNReachesOnlyTheRowsThatSeeIt) {
   for (const AttentionCase& given :
        {AttentionCase{30, 16}, AttentionCase{30, 16, DType::kF32, CacheLayout::kK, 4},
         AttentionCase{30, 16, DType::kFp8},
         AttentionCase{30, 16, DType::kFp8, CacheLayout::kK, 4}}) {
-    const AttentionCase c = given.ForBackend(*backend_);
-    const Dense clean = AttentionRunner(*backend_, c).RunInChunks({});
-    // The NaN goes into the last KV head's value, and then into its key.
-    for (int tensor = 0; tensor < TensorCount(c.layout); ++tensor) {
-      AttentionRunner poisoned(*backend_, c);
-      poisoned.inputs.Row(19)[poisoned.inputs.cols - 1 - tensor * c.shape().heads * c.head_dim] =
-          NAN;
-      Dense out = poisoned.RunInChunks({21, 22});
-      for (int row = 19; row < (c.window > 0 ? 19 + c.window : c.length); ++row) {
-        EXPECT_TRUE(std::isnan(out.Row(row)[out.cols - 1])) << DTypeName(c.dtype) << " " << row;
-        std::copy_n(&clean.values[size_t{1} * row * out.cols], out.cols, out.Row(row));
+    CheckThatANaNReachesOnlyTheRowsThatSeeIt(*backend_, given.ForBackend(*backend_), 19);
+  }
+}
+
+class CpuBf16Attention : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!FastestCpuArithmetic().bf16) GTEST_SKIP() << "this is no AMD CPU with AVX512-BF16";
+  }
+
+  const std::unique_ptr<Backend> backend_ = MakeCpuBackend(/*threads=*/3, {.bf16 = true});
+};
+
+TEST_F(CpuBf16Attention, MatchesAndARowKeepsItsBitsInAnyChunk) {
+  using enum DType;
+  using enum CacheLayout;
+  static constexpr Range kSixHeads[] = {{0, 4}, {4, 6}};
+  // The queries and the weights are rounded as on a GPU, so the tolerance is that of a GPU.
+  CheckAttention(
+      {}, *MakeReferenceBackend(), *backend_, *MakeCpuBackend(1, {.bf16 = true}),
+      {{70, 64, kBF16},
+       {.length = 530, .head_dim = 32, .dtype = kBF16, .groups = kSixHeads, .has_sinks = true},
+       {300, 96, kBF16, kKV, 37, kSmallGroups},
+       {40, 128, kBF16, kKV, 1, kSmallGroups},
+       {.length = 40, .head_dim = 32, .dtype = kBF16, .first_key = 1},
+       {60, 512, kBF16, kK, 0, kSmallGroups, 1, {64, 256}},
+       {280, 64, kFp8, kKV, 0, kSmallGroups},
+       {40, 256, kFp8, kK, 20, kSmallGroups}},
+      24 * RelativeRoundingError(kBF16));
+}
+
+TEST_F(CpuBf16Attention, IsTakenOnlyForHeadsThatFillWholeVectors) {
+  for (const int head_dim : {64, 80}) {
+    const AttentionCase c{20, head_dim, DType::kBF16};
+    const Dense in_float32 = AttentionRunner(*MakeCpuBackend(1), c).RunInChunks({});
+    EXPECT_EQ(AttentionRunner(*backend_, c).RunInChunks({}).values == in_float32.values,
+              head_dim == 80);
+  }
+}
+
+// Positions are taken in pairs, so the NaN is tried in each half of one.
+TEST_F(CpuBf16Attention, ANaNReachesOnlyTheRowsThatSeeIt) {
+  for (const DType dtype : {DType::kBF16, DType::kFp8}) {
+    for (const int position : {18, 19}) {
+      for (const int window : {0, 4}) {
+        CheckThatANaNReachesOnlyTheRowsThatSeeIt(
+            *backend_, {30, 32, dtype, CacheLayout::kKV, window}, position);
       }
-      EXPECT_TRUE(Near(out, clean, 0));
     }
   }
 }

@@ -43,11 +43,11 @@ TEST_P(Conformance, MatMulMatchesAndARowKeepsItsBitsInAnyBatch) {
 }
 
 TEST(CpuBf16, RoundsItsInputsToNearestAndARowKeepsItsBitsInAnyBatch) {
-  if (!CpuHasFastBf16()) GTEST_SKIP() << "this is no AMD CPU with AVX512-BF16";
+  if (!FastestCpuArithmetic().bf16) GTEST_SKIP() << "this is no AMD CPU with AVX512-BF16";
   constexpr int kRows = 103;
   const auto reference = MakeReferenceBackend();
-  const auto one_thread = MakeCpuBackend(1, CpuProducts::kBf16);
-  const auto three_threads = MakeCpuBackend(3, CpuProducts::kBf16);
+  const auto one_thread = MakeCpuBackend(1, {.bf16 = true});
+  const auto three_threads = MakeCpuBackend(3, {.bf16 = true});
   for (const auto& [outputs, inputs] : {std::pair(1, 1), {131, 37}, {64, 4201}}) {
     const Dense weights =
         Dense::Random(outputs, inputs, 1, 1 / std::sqrt(static_cast<float>(inputs)));

@@ -6,6 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/conformance/conformance.h"
 #include "kernels/conformance/products.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/reference/reference_backend.h"
 
 namespace shardwell {
 namespace {
@@ -161,25 +163,30 @@ TEST_P(Conformance, QuantizedMatMulGivesAnOutputTheSameBitsBesideAnyOthers) {
   }
 }
 
-TEST_P(Conformance, QuantizedMatMulConfinesANonFiniteInputToItsRow) {
+void ExpectNonFiniteInputsConfined(Backend& backend) {
+  const DType dtype = backend.traits().activation_dtype;
   constexpr int kOutputs = 21;
-  const Dense finite = Dense::Random(20, 600, 3, 1, activation_dtype());
+  const Dense finite = Dense::Random(20, 600, 3, 1, dtype);
   for (const Encoding& encoding : kEncodings) {
     const auto matrix =
-        Unwrap(backend_->LoadMatrix(RandomSource(encoding, kOutputs, finite.cols, 1)));
+        Unwrap(backend.LoadMatrix(RandomSource(encoding, kOutputs, finite.cols, 1)));
     for (const auto& [non_finite, batch] :
          {std::pair(NAN, 4), {NAN, finite.rows}, {INFINITY, 4}, {INFINITY, finite.rows}}) {
       SCOPED_TRACE(testing::Message() << encoding.Describe() << ", with " << non_finite);
       Dense in = finite;
       in.Row(2)[555] = non_finite;
-      Dense expected = RunMatMul(*backend_, finite, *matrix, kOutputs, activation_dtype(), batch);
-      Dense actual = RunMatMul(*backend_, in, *matrix, kOutputs, activation_dtype(), batch);
+      Dense expected = RunMatMul(backend, finite, *matrix, kOutputs, dtype, batch);
+      Dense actual = RunMatMul(backend, in, *matrix, kOutputs, dtype, batch);
       EXPECT_TRUE(
           std::none_of(actual.Row(2), actual.Row(3), [](float x) { return std::isfinite(x); }));
       std::copy(expected.Row(2), expected.Row(3), actual.Row(2));
       EXPECT_TRUE(Near(actual, expected, 0));
     }
   }
+}
+
+TEST_P(Conformance, QuantizedMatMulConfinesANonFiniteInputToItsRow) {
+  ExpectNonFiniteInputsConfined(*backend_);
 }
 
 TEST_P(Conformance, QuantizedExpertsMatchAndARowKeepsItsBitsInAnyBatch) {
@@ -244,6 +251,83 @@ TEST_P(Conformance, QuantizedEmbedGivesTheDecodedRows) {
   // These tables are so large that a backend loads them in several pieces.
   ExpectEmbedDecodes(*backend_, RandomSource(Encoding::Int8(), 1100, 2101, 1));
   ExpectEmbedDecodes(*backend_, RandomSource(Int4WithZeroPoints(64, DType::kBF16), 2100, 2101, 1));
+}
+
+// The CPU's fastest arithmetic, which takes other kernels for 4-bit weights, and on AMD for FP8.
+class FastestCpu : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!FastestCpuArithmetic().byte_inputs) GTEST_SKIP() << "this CPU lacks AVX-512 VNNI";
+  }
+
+  const std::unique_ptr<Backend> reference_ = MakeReferenceBackend();
+  const std::unique_ptr<Backend> backend_ = MakeCpuBackend(3, FastestCpuArithmetic());
+};
+
+// Returns rows that rounding to bfloat16 or to 8 bits leaves as they are. Each 32 inputs are whole
+// numbers times a power of two of their own, and each 16 begin with the largest such number.
+Dense RowsOfBytes(int rows, int inputs) {
+  Dense in = Dense::Random(rows, inputs, 3, 50);
+  for (int row = 0; row < rows; ++row) {
+    for (int k = 0; k < inputs; ++k) {
+      float& value = in.Row(row)[k];
+      value = k % 16 == 0 ? std::copysign(127.0F, value)
+                          : std::clamp(std::round(value), -127.0F, 127.0F);
+      value = std::ldexp(value, (row + k / 32) % 5 - 9);
+    }
+  }
+  std::fill_n(in.Row(3), inputs, 0);
+  std::fill_n(in.Row(4), inputs, -1);
+  return in;
+}
+
+TEST_F(FastestCpu, IsExactForInputsThatNeedNoRounding) {
+  for (const MatrixCase& test : kProductCases) {
+    const auto bias = Dense::Random(1, test.outputs, 2).values;
+    MatrixSource source = RandomSource(test.encoding, test.outputs, test.inputs, 1);
+    source.bias = bias;
+    const Dense in = RowsOfBytes(103, test.inputs);
+    EXPECT_TRUE(NearForQuantized(LoadAndMultiply(*backend_, in, source, DType::kF32),
+                                 LoadAndMultiply(*reference_, in, source, DType::kF32), in,
+                                 DType::kF32))
+        << test.Describe();
+  }
+}
+
+TEST_F(FastestCpu, RoundsToNearestAndARowKeepsItsBitsInAnyBatch) {
+  constexpr int kRows = 103;
+  const auto one_thread = MakeCpuBackend(1, FastestCpuArithmetic());
+  for (const MatrixCase& test : kProductCases) {
+    SCOPED_TRACE(test.Describe());
+    const std::vector<int32_t> order = RandomOrder(test.permuted ? test.inputs : 0, 4);
+    MatrixSource source = RandomSource(test.encoding, test.outputs, test.inputs, 1);
+    source.input_order = order;
+    const Dense in = Dense::Random(kRows, test.inputs, 3);
+    const Dense unbatched = LoadAndMultiply(*one_thread, in, source, DType::kF32);
+    const Dense expected = LoadAndMultiply(*reference_, in, source, DType::kF32);
+    double errors = 0;
+    double squares = 0;
+    for (size_t i = 0; i < expected.values.size(); ++i) {
+      errors += std::pow(unbatched.values[i] - expected.values[i], 2);
+      squares += std::pow(expected.values[i], 2);
+    }
+    // Rounding 32 normal numbers to the nearest of 255 levels loses 0.55%, and truncating 1.1%.
+    EXPECT_LT(std::sqrt(errors / squares), 0.007);
+    const auto matrix = Unwrap(backend_->LoadMatrix(source));
+    for (int batch : {1, 2, 3, 5, 6, 7, 13, 16, 96}) {
+      EXPECT_TRUE(
+          Near(RunMatMul(*backend_, in, *matrix, test.outputs, DType::kF32, batch), unbatched, 0))
+          << batch;
+    }
+  }
+}
+
+TEST_F(FastestCpu, ConfinesANonFiniteInputToItsRow) { ExpectNonFiniteInputsConfined(*backend_); }
+
+TEST_F(FastestCpu, EmbedGivesTheDecodedRows) {
+  for (const Encoding& encoding : kEncodings) {
+    ExpectEmbedDecodes(*backend_, RandomSource(encoding, 70, 301, 1));
+  }
 }
 
 }  // namespace

@@ -40,17 +40,19 @@ cc_library(
     ],
     hdrs = [
         "attention_tile.h",
+        "cache_line.h",
         "delta_net.h",
         "latent_tile.h",
         "matmul.h",
         "packed_matrix.h",
         "paged_kv.h",
-        "paired_matmul.h",
+        "rounded_matmul.h",
         "row_ops.h",
     ],
     local_defines = _TARGETS,
     textual_hdrs = [
-        "fp8_kv-inl.h",
+        "attention_split-inl.h",
+        "fp8-inl.h",
         "matmul-inl.h",
         "matmul_tile-inl.h",
         "simd-inl.h",
@@ -82,8 +84,23 @@ cc_library(
 )
 
 cc_library(
-    name = "bf16_matmul",
-    srcs = ["bf16_matmul.cc"],
+    name = "byte_matmul",
+    srcs = ["byte_matmul.cc"],
+    local_defines = [_TARGETS[0].replace("HWY_AVX3|HWY_AVX2", "HWY_AVX3_DL")],
+    visibility = ["//visibility:private"],
+    deps = [
+        ":simd",
+        "@prebuilt//:absl",
+        "@prebuilt//:highway",
+    ],
+)
+
+cc_library(
+    name = "bf16",
+    srcs = [
+        "bf16_attention.cc",
+        "bf16_matmul.cc",
+    ],
     local_defines = [_TARGETS[0].replace("HWY_AVX3|HWY_AVX2", "HWY_AVX3_ZEN4")],
     visibility = ["//visibility:private"],
     deps = [
@@ -97,7 +114,7 @@ cc_library(
     name = "limits",
     srcs = ["limits.cc"],
     hdrs = ["limits.h"],
-    local_defines = _TARGETS,
+    local_defines = [_INTEGER_TARGETS[0].replace("HWY_AVX3|", "HWY_AVX3_ZEN4|HWY_AVX3|")],
     deps = [
         ":simd",
         ":thread_pool",
@@ -121,7 +138,8 @@ cc_library(
     ],
     hdrs = ["cpu_backend.h"],
     deps = [
-        ":bf16_matmul",
+        ":bf16",
+        ":byte_matmul",
         ":integer_matmul",
         ":simd",
         ":thread_pool",

@@ -88,9 +88,9 @@ void Attention::AttendItemSplit(size_t index, int split, float* partials, float*
   // split, or else the next item's first.
   const bool is_last_split = split + 1 == item.splits.end;
   const WorkItem& next = items_[std::min(index + (is_last_split ? 1 : 0), items_.size() - 1)];
-  AttendSplit({&item.kv, QueriesOf(item), split},
-              {&next.kv, QueriesOf(next), is_last_split ? next.splits.begin : split + 1}, partials,
-              scratch);
+  attend_split_({&item.kv, QueriesOf(item), split},
+                {&next.kv, QueriesOf(next), is_last_split ? next.splits.begin : split + 1},
+                partials, scratch);
 }
 
 void Attention::RunTaskPerItem(const PagedKv& pool) {

@@ -18,8 +18,11 @@ namespace shardwell::cpu {
 // The object keeps its scratch memory from call to call.
 class Attention final : public AttentionKernels {
  public:
-  // `threads` must outlive this object.
-  explicit Attention(ThreadPool& threads) : threads_(threads), scratch_(threads.threads()) {}
+  // `threads` must outlive this object. With `in_bf16`, it uses AttendSplitInBf16.
+  Attention(ThreadPool& threads, bool in_bf16)
+      : threads_(threads),
+        attend_split_(in_bf16 ? AttendSplitInBf16 : AttendSplit),
+        scratch_(threads.threads()) {}
 
   // Does nothing: Attend divides the work again for each layer, which costs a CPU little.
   void Plan(std::span<const Range> /*runs*/) override {}
@@ -70,6 +73,7 @@ class Attention final : public AttentionKernels {
   }
 
   ThreadPool& threads_;
+  decltype(&AttendSplit) attend_split_;
   // Each thread has one entry.
   std::vector<Scratch> scratch_;
   std::vector<Query> queries_;

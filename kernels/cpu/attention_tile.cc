@@ -1,5 +1,5 @@
-// The vector code of attention, which Highway compiles once for each instruction set. A "tile" is
-// up to kTileRows queries, whose sums stay in registers. Each query is one row of the tile.
+// Attention's arithmetic in float32, which Highway compiles once for each instruction set. It uses
+// the words of attention_split-inl.h.
 #include "kernels/cpu/attention_tile.h"
 
 #include <algorithm>
@@ -11,37 +11,15 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention_tile.cc"
 #include "hwy/foreach_target.h"  // Must come before highway.h.
-#include "kernels/cpu/fp8_kv-inl.h"
-#include "kernels/cpu/simd-inl.h"
+#include "kernels/cpu/attention_split-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace shardwell::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kTileRows = 6;
-// Up to this many queries widen FP8 in registers, once for each tile. For more, it is faster to
-// widen a split once, into memory.
-constexpr size_t kMaxFp8Queries = size_t{8} * kTileRows;
-constexpr size_t kCacheLineBytes = 64;
-constexpr int kSplitPages = kSplitTokens / kPageTokens;
-
 // Returns how many vectors of sums each row of a tile can keep in registers.
 constexpr int ColumnsFor(int rows) { return rows <= 3 || kRegisters == 32 ? 4 : 2; }
-
-// Points at the pages of one split of one KV head. Positions count from the split's start.
-template <typename T>
-struct Split {
-  const T* keys[kSplitPages];
-  const T* values[kSplitPages];
-  // The key tiles of the work that follows, which are only prefetched.
-  const T* next_keys[kSplitPages];
-  int dim;
-  int padded_dim;
-};
-
-// One query's scores over a split, which Softmax turns into weights in place.
-using Scores = float[kSplitTokens];
 
 // Adds rows[r][at] times the vector at columns[c] + offset to sums[r][c], for every r and c.
 template <typename T, int kRows, int kColumns>
@@ -102,7 +80,7 @@ HWY_NOINLINE void ScoreTile(const Split<T>& split, const Query* queries, Range s
     }
     for (size_t d = 0; d < end; ++d) {
       // In FP8, four dimensions share a cache line.
-      if (sizeof(T) > 1 || d % (kCacheLineBytes / kPageTokens) == 0) {
+      if (!split.is_cached && (sizeof(T) > 1 || d % (kCacheLineBytes / kPageTokens) == 0)) {
         HWY_UNROLL(8)
         for (const T* tile : ahead) PrefetchToL2(tile + d * kPageTokens);
       }
@@ -176,149 +154,45 @@ void Softmax(Range visible, float scale, float* scores, float* stats) {
   stats[1] = hn::AllFalse(kFloats, nan) ? sum : NAN;
 }
 
-// Computes the partials of one tile of queries over the split that starts at position `origin`.
-template <typename T>
-void AttendTile(const Split<T>& split, int origin, std::span<const Query> queries, float scale,
-                float* partials, size_t stride) {
-  const int rows = static_cast<int>(queries.size());
-  std::fill_n(partials, rows * stride, 0.0F);
-  Range visible[kTileRows];
-  Range seen_by_any{kSplitTokens, 0};
-  Range seen_by_all{0, kSplitTokens};
-  for (int r = 0; r < rows; ++r) {
-    visible[r] = {std::clamp(queries[r].visible.begin - origin, 0, kSplitTokens),
-                  std::clamp(queries[r].visible.end - origin, 0, kSplitTokens)};
-    seen_by_any = {std::min(seen_by_any.begin, visible[r].begin),
-                   std::max(seen_by_any.end, visible[r].end)};
-    seen_by_all = {std::max(seen_by_all.begin, visible[r].begin),
-                   std::min(seen_by_all.end, visible[r].end)};
-  }
-  if (seen_by_any.size() <= 0) return;
-  seen_by_all.end = std::max(seen_by_all.begin, seen_by_all.end);
+// The Tiles (see attention_split-inl.h) that multiply in float32.
+struct FloatTiles {
+  using Widened = float;
 
-  HWY_ALIGN Scores scores[kTileRows];
-  WithCount<kTileRows>(rows, [&](auto count) HWY_ATTR {
-    ScoreTile<T, count()>(split, queries.data(), seen_by_any, scores);
-  });
-  // A masked value may be NaN, so it cannot be multiplied by a weight of zero. The positions that
-  // only some rows see, before and after those that all rows see, are added one row at a time.
-  const auto add_values_to_row = [&](int r, Range span) HWY_ATTR {
-    if (span.size() > 0)
-      AddWeightedValues<T, 1>(split, scores + r, span, partials + r * stride, stride);
-  };
-  for (int r = 0; r < rows; ++r) {
-    if (visible[r].size() == 0) continue;
-    Softmax(visible[r], scale, scores[r], partials + r * stride + split.padded_dim);
-    add_values_to_row(r, {visible[r].begin, std::min(seen_by_all.begin, visible[r].end)});
-  }
-  WithCount<kTileRows>(rows, [&](auto count) HWY_ATTR {
-    AddWeightedValues<T, count()>(split, scores, seen_by_all, partials, stride);
-  });
-  for (int r = 0; r < rows; ++r) add_values_to_row(r, {seen_by_all.end, visible[r].end});
-}
-
-// Computes the key tile of one page of a CacheLayout::kK layer from its value tile, by applying the
-// key norm's weights and RoPE. The page's first token is at position `origin`. Tokens from `end` on
-// have no angles, and are only copied. Dimensions that RoPE does not rotate are only copied too,
-// since their weights are folded into the queries (FoldKeyWeights in row_ops.cc).
-template <typename T>
-void DeriveKeys(const AttentionLayer& layer, const Split<T>& split, const T* values, int origin,
-                int end, T* keys) {
-  const auto [pairs, distance] = layer.rotation;
-  for (size_t t = 0; t < kPageTokens; ++t, values += split.padded_dim) {
-    T* key = keys + t;
-    for (size_t d = 0; d < split.dim; ++d) hwy::CopySameSize(&values[d], &key[d * kPageTokens]);
-    if (origin + t >= end) continue;
-    const float* angles = layer.key_angles.Row(origin + static_cast<int>(t));
-    ForEachPart(pairs, [&](auto part) HWY_ATTR {
-      const auto load = [&](int first) HWY_ATTR {
-        T stored[kLanes] = {};
-        std::copy_n(values + first + part.at, part.count, stored);
-        const Vec value = LoadAsFloats(stored);
-        return layer.key_norm != nullptr ? hn::Mul(value, part.Load(layer.key_norm + first))
-                                         : value;
-      };
-      const Vec x = load(0);
-      const Vec y = load(distance);
-      const Vec cos = part.Load(angles);
-      const Vec sin = part.Load(angles + pairs);
-      part.Scatter(hn::NegMulAdd(y, sin, hn::Mul(x, cos)), kPageTokens, key);
-      part.Scatter(hn::MulAdd(x, sin, hn::Mul(y, cos)), kPageTokens,
-                   key + size_t{kPageTokens} * distance);
+  template <typename T>
+  static void Attend(const Split<T>& split, std::span<const Query> queries, const Visibility& seen,
+                     float scale, float* partials, size_t stride) {
+    const int rows = static_cast<int>(queries.size());
+    HWY_ALIGN Scores scores[kTileRows];
+    WithCount<kTileRows>(rows, [&](auto count) HWY_ATTR {
+      ScoreTile<T, count()>(split, queries.data(), seen.by_any, scores);
     });
-  }
-}
-
-// Returns the factor that turns what LoadStored gives into the number that the pool holds.
-float UnitOf(const PagedKv& pool) { return pool.shape().dtype == DType::kFp8 ? kFp8Unit : 1; }
-
-// Implements AttendSplit for a pool whose elements have type Stored. If T is another type, the
-// split is first widened to it in `scratch`, which changes no bit of the result.
-template <typename Stored, typename T = Stored>
-void AttendSplitAs(const SplitWork& work, const SplitWork& next, float* partials, float* scratch) {
-  const KvHead& kv = *work.kv;
-  const std::span<const Query> queries = work.queries;
-  const PagedKv& pool = *kv.pool;
-  const int layer = kv.layer->index;
-  const int origin = work.split * kSplitTokens;
-  const int end = queries.back().visible.end;
-  const int pages = std::min(kSplitPages, CeilDiv(end - origin, kPageTokens));
-  Split<T> split{.dim = pool.shape().head_dim, .padded_dim = pool.padded_dim()};
-  const size_t tile_size = size_t{kPageTokens} * split.padded_dim;
-  // Returns a tile of the split's page p. In `scratch`, the keys of all pages precede the values.
-  const auto read_tile = [&](int p, int tensor, bool is_keys) HWY_ATTR -> const T* {
-    const auto tile_of = [&](int page) {
-      return pool.Tile<Stored>(kv.pages[work.split * kSplitPages + page], layer, kv.head, tensor);
+    const auto add_values_to_row = [&](int r, Range span) HWY_ATTR {
+      if (span.size() > 0)
+        AddWeightedValues<T, 1>(split, scores + r, span, partials + r * stride, stride);
     };
-    if constexpr (std::is_same_v<Stored, T>) {
-      return tile_of(p);
-    } else {
-      return WidenStored(tile_of(p), /*next=*/tile_of(std::min(p + 1, pages - 1)), tile_size,
-                         scratch + (is_keys ? p : kSplitPages + p) * tile_size);
+    for (int r = 0; r < rows; ++r) {
+      if (seen.by_row[r].size() == 0) continue;
+      Softmax(seen.by_row[r], scale, scores[r], partials + r * stride + split.padded_dim);
+      add_values_to_row(r, seen.Before(r));
     }
-  };
-  const int next_last_page = (next.queries.back().visible.end - 1) / kPageTokens;
-  // Pages before the sliding window are skipped, since they may belong to another sequence.
-  for (int p = std::max(0, queries.front().visible.begin - origin) / kPageTokens; p < pages; ++p) {
-    const int ahead = std::min(next.split * kSplitPages + p, next_last_page);
-    split.next_keys[p] = pool.Tile<T>(next.kv->pages[ahead], layer, next.kv->head, 0);
-    if (pool.HasKeys(layer)) {
-      split.keys[p] = read_tile(p, 0, /*is_keys=*/true);
-      split.values[p] = read_tile(p, 1, /*is_keys=*/false);
-    } else if constexpr (!std::is_same_v<T, Fp8Bits>) {
-      T* keys = reinterpret_cast<T*>(scratch) + p * tile_size;
-      split.values[p] = read_tile(p, 0, /*is_keys=*/false);
-      DeriveKeys(*kv.layer, split, split.values[p], origin + p * kPageTokens, end, keys);
-      split.keys[p] = keys;
-    }
+    WithCount<kTileRows>(rows, [&](auto count) HWY_ATTR {
+      AddWeightedValues<T, count()>(split, scores, seen.by_all, partials, stride);
+    });
+    for (int r = 0; r < rows; ++r) add_values_to_row(r, seen.After(r));
   }
-  const float scale =
-      kv.layer->scale * ScalesOf(*kv.layer, pool.shape()).OfKeys(kv.head) * UnitOf(pool);
-  const size_t stride = PartialFloats(pool);
-  // The queries are divided into tiles whose sizes differ by at most one.
-  const size_t tiles = CeilDiv<size_t>(queries.size(), kTileRows);
-  for (size_t t = 0, first = 0; t < tiles; ++t) {
-    const size_t rows = (queries.size() + t) / tiles;
-    AttendTile(split, origin, queries.subspan(first, rows), scale, partials + first * stride,
-               stride);
-    first += rows;
-  }
-}
+};
 
 }  // namespace
 
 // These three implement AttendSplit, MergePartials and FinishPartials for one instruction set.
 void AttendAnySplit(const SplitWork& work, const SplitWork& next, float* partials, float* scratch) {
   const PagedKv& pool = *work.kv->pool;
-  if (pool.shape().dtype != DType::kFp8) {
-    WithType(pool.shape().dtype, [&]<typename T>(T* /*type*/)
-                                     HWY_ATTR { AttendSplitAs<T>(work, next, partials, scratch); });
-  } else if (work.queries.size() <= kMaxFp8Queries && pool.HasKeys(work.kv->layer->index)) {
-    AttendSplitAs<Fp8Bits>(work, next, partials, scratch);
-  } else {
-    // Derived keys need this too, since they must not be rounded to FP8 again.
-    AttendSplitAs<Fp8Bits, float>(work, next, partials, scratch);
+  if (pool.shape().dtype == DType::kFp8) {
+    return AttendFp8Split<FloatTiles>(work, next, partials, scratch);
   }
+  WithType(pool.shape().dtype, [&]<typename T>(T* /*type*/) HWY_ATTR {
+    AttendSplitAs<FloatTiles, T>(work, next, partials, scratch);
+  });
 }
 
 void Merge(const PagedKv& pool, int queries, const float* incoming, float* merged) {

@@ -63,6 +63,20 @@ inline size_t ScratchFloats(const PagedKv& pool, int layer) {
 // that will probably follow.
 void AttendSplit(const SplitWork& work, const SplitWork& next, float* partials, float* scratch);
 
+// Works likewise with bfloat16 dot products, which requires HasFastBf16() and a pool that
+// TakesBf16Attention.
+void AttendSplitInBf16(const SplitWork& work, const SplitWork& next, float* partials,
+                       float* scratch);
+
+inline constexpr int kBf16HeadGranule = 32;
+inline constexpr int kMaxBf16HeadDim = 512;
+
+// Returns whether bfloat16 holds the pool's numbers exactly, and its heads fill whole vectors.
+inline bool TakesBf16Attention(const KvShape& shape) {
+  return (shape.dtype == DType::kBF16 || shape.dtype == DType::kFp8) &&
+         shape.head_dim % kBf16HeadGranule == 0 && shape.head_dim <= kMaxBf16HeadDim;
+}
+
 // Merges the partials of the next split, `incoming`, into those of the earlier splits, `merged`.
 // Each array has one partial for each of `queries` queries.
 void MergePartials(const PagedKv& pool, int queries, const float* incoming, float* merged);

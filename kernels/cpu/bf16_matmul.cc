@@ -1,11 +1,12 @@
-// Matrix products with AVX-512's bfloat16 dot-product instruction.
+// Matrix products with AVX-512's bfloat16 dot-product instruction, for bfloat16 and FP8 weights.
 #include "absl/log/log.h"
-#include "kernels/cpu/paired_matmul.h"
+#include "kernels/cpu/rounded_matmul.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/bf16_matmul.cc"
 #include "hwy/foreach_target.h"  // Must come before highway.h.
+#include "kernels/cpu/fp8-inl.h"
 #include "kernels/cpu/matmul-inl.h"
 // clang-format on
 
@@ -17,41 +18,47 @@ bool TargetHasFastBf16() { return HWY_TARGET == HWY_AVX3_ZEN4; }
 #if HWY_TARGET == HWY_AVX3_ZEN4
 namespace {
 
-using Bf16s = hn::Repartition<hwy::bfloat16_t, Floats>;
-
-// The Kernel (see matmul_tile-inl.h) for Packing::kBf16Pairs.
-struct Bf16Kernel {
+// A base for the Kernels (see matmul_tile-inl.h) of Packing::kBf16Pairs.
+template <typename Weight>
+struct Bf16Products {
   // An Input holds two bfloat16 values.
   using Input = int32_t;
-  static constexpr size_t kStepBytes = kPanelWidth * sizeof(Input);
+  static constexpr size_t kStepBytes = kPanelWidth * 2 * sizeof(Weight);
+
+  static HWY_INLINE StepWeights<Bf16Vec> Load(const std::byte* step) {
+    const auto* from = reinterpret_cast<const Weight*>(step);
+    return {LoadBf16s(from), LoadBf16s(from + kPanelWidth)};
+  }
+
+  static HWY_INLINE Vec MulAdd(int32_t pair, Bf16Vec weights, Vec sum) {
+    return AddPairProducts(pair, weights, sum);
+  }
+};
+
+struct Bf16Kernel : Bf16Products<hwy::bfloat16_t> {
   static constexpr bool kQuantized = false;
+};
 
-  static HWY_INLINE StepWeights<hn::Vec<Bf16s>> Load(const std::byte* step) {
-    const auto* from = reinterpret_cast<const hwy::bfloat16_t*>(step);
-    return {hn::Load(Bf16s(), from), hn::Load(Bf16s(), from + kPanelWidth)};
-  }
-
-  static HWY_INLINE Vec MulAdd(int32_t pair, hn::Vec<Bf16s> weights, Vec sum) {
-    const auto inputs = hn::BitCast(Bf16s(), hn::Set(hn::RebindToSigned<Floats>(), pair));
-    // On x86, Highway leaves this second accumulator unchanged.
-    Vec unused = sum;
-    return hn::ReorderWidenMulAccumulate(kFloats, inputs, weights, sum, unused);
-  }
+struct Fp8Kernel : Bf16Products<Fp8Bits> {
+  using Sums = Floats;
+  static constexpr bool kQuantized = true;
+  static constexpr float kUnit = kFp8Unit;
 };
 
 }  // namespace
 
 void MultiplyBf16(View in, const PackedMatrix& matrix, View out, ThreadPool& pool,
                   RoundedInputs& scratch) {
-  const auto rows = RoundRows(in, pool, scratch.pairs, [&](int row, int32_t* pairs) HWY_ATTR {
-    ForEachPart(in.cols, [&](auto part) HWY_ATTR {
-      const hn::Rebind<hwy::bfloat16_t, Floats> bf16s;
-      hn::StoreU(hn::DemoteTo(bf16s, part.Load(in.Row(row))), bf16s,
-                 reinterpret_cast<hwy::bfloat16_t*>(pairs) + part.at);
-    });
+  const auto rows = RoundRows(in, pool, scratch.words, [&](int row, int32_t* pairs) HWY_ATTR {
+    RoundToPairs(in.Row(row), in.cols, pairs);
   });
-  MultiplyWith<Bf16Kernel>(rows, matrix, out, pool);
+  if (matrix.encoding.quantized()) {
+    MultiplyWith<Fp8Kernel>(rows, matrix, out, pool);
+  } else {
+    MultiplyWith<Bf16Kernel>(rows, matrix, out, pool);
+  }
 }
+
 #else
 void MultiplyBf16(View /*in*/, const PackedMatrix& /*matrix*/, View /*out*/, ThreadPool& /*pool*/,
                   RoundedInputs& /*scratch*/) {

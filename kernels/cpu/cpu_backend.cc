@@ -14,7 +14,7 @@
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/packed_matrix.h"
 #include "kernels/cpu/paged_kv.h"
-#include "kernels/cpu/paired_matmul.h"
+#include "kernels/cpu/rounded_matmul.h"
 #include "kernels/cpu/row_ops.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/thread_pool.h"
@@ -25,20 +25,19 @@ namespace cpu {
 namespace {
 
 // Increase this with any change to the bits that a kernel writes. It is part of the numerics id, by
-// which the store tells exact KV from inexact.
+// which the store tells exact KV from inexact. Each kind of CpuArithmetic has a revision of its
+// own, in Numerics.
 constexpr int kKernelRevision = 1;
 
 class CpuBackend final : public HostBackend {
  public:
-  CpuBackend(int threads, CpuProducts products)
-      : bf16_products_(products == CpuProducts::kBf16),
-        threads_(threads),
-        soloists_(threads),
-        samplers_(threads) {}
+  CpuBackend(int threads, CpuArithmetic arithmetic)
+      : arithmetic_(arithmetic), threads_(threads), soloists_(threads), samplers_(threads) {}
 
   std::string Numerics() const override {
     return absl::StrCat("cpu-", kKernelRevision, "-", InstructionSet(),
-                        bf16_products_ ? "-bf16" : "");
+                        arithmetic_.bf16 ? "-bf16-2" : "",
+                        arithmetic_.byte_inputs ? "-int8-1" : "");
   }
 
   absl::StatusOr<Matrices> LoadMatrices(std::span<const MatrixSource> sources) override {
@@ -67,9 +66,9 @@ class CpuBackend final : public HostBackend {
   }
 
   absl::StatusOr<std::unique_ptr<AttentionKernels>> CreateAttention(
-      const AttentionLayer& /*layer*/, const KvShape& /*shape*/,
+      const AttentionLayer& /*layer*/, const KvShape& shape,
       const BatchLimits& /*limits*/) override {
-    return std::make_unique<Attention>(threads_);
+    return std::make_unique<Attention>(threads_, arithmetic_.bf16 && TakesBf16Attention(shape));
   }
 
   absl::StatusOr<std::unique_ptr<DeltaNetKernels>> CreateDeltaNet(
@@ -186,16 +185,20 @@ class CpuBackend final : public HostBackend {
         return Bf16MatMul(in, matrix, out, threads, rounded_inputs);
       case Packing::kIntegerPairs:
         return IntegerMatMul(in, matrix, out, threads, rounded_inputs);
+      case Packing::kByteQuads:
+        return ByteMatMul(in, matrix, out, threads, rounded_inputs);
     }
   }
 
   RowLoop row_loop() override { return std::bind_front(ForEachRow, std::ref(threads_)); }
 
   Packing PackingFor(const Encoding& encoding) const {
-    if (encoding.values == Encoding::Values::kFp8) return Packing::kSingles;
-    if (encoding.quantized()) return Packing::kIntegerPairs;
-    if (bf16_products_ && encoding == Encoding::Float(DType::kBF16)) return Packing::kBf16Pairs;
-    return Packing::kSingles;
+    if (encoding.values == Encoding::Values::kFp8 || encoding == Encoding::Float(DType::kBF16)) {
+      return arithmetic_.bf16 ? Packing::kBf16Pairs : Packing::kSingles;
+    }
+    if (!encoding.quantized()) return Packing::kSingles;
+    const bool in_bytes = arithmetic_.byte_inputs && encoding.value_bits() == 4;
+    return in_bytes ? Packing::kByteQuads : Packing::kIntegerPairs;
   }
 
   // Returns a copy of `in` whose column k is in's column order[k]. It lasts until the next call.
@@ -241,7 +244,7 @@ class CpuBackend final : public HostBackend {
     return weights;
   }
 
-  const bool bf16_products_;
+  const CpuArithmetic arithmetic_;
   ThreadPool threads_;
   RoundedInputs rounded_inputs_;
   std::vector<float> reordered_inputs_;
@@ -256,10 +259,12 @@ class CpuBackend final : public HostBackend {
 }  // namespace
 }  // namespace cpu
 
-bool CpuHasFastBf16() { return cpu::HasFastBf16(); }
+CpuArithmetic FastestCpuArithmetic() {
+  return {.bf16 = cpu::HasFastBf16(), .byte_inputs = cpu::HasVnni()};
+}
 
-std::unique_ptr<Backend> MakeCpuBackend(int threads, CpuProducts products) {
-  return std::make_unique<cpu::CpuBackend>(threads, products);
+std::unique_ptr<Backend> MakeCpuBackend(int threads, CpuArithmetic arithmetic) {
+  return std::make_unique<cpu::CpuBackend>(threads, arithmetic);
 }
 
 }  // namespace shardwell

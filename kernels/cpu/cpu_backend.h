@@ -9,15 +9,22 @@
 
 namespace shardwell {
 
-// The type to which a matrix product with bfloat16 weights rounds its inputs.
-enum class CpuProducts : uint8_t { kFloat32, kBf16 };
+// The faster and less exact instructions that a CPU backend is to use. Each keeps the same-tokens
+// promise, under a numerics id of its own.
+struct CpuArithmetic {
+  // Products with bfloat16 or FP8 weights, and attention over such a cache, round their other
+  // factors to bfloat16.
+  bool bf16 = false;
+  // Products with 4-bit weights round their inputs to 8 bits instead of 16.
+  bool byte_inputs = false;
+};
 
-// Whether this CPU has the instructions that CpuProducts::kBf16 requires.
-bool CpuHasFastBf16();
+// Returns the arithmetic that this CPU has the instructions for.
+CpuArithmetic FastestCpuArithmetic();
 
 // Returns a backend that computes on `threads` threads, the caller's included. It uses the widest
 // of AVX-512, AVX2, NEON and SSE2 that this CPU has. Its activations are float32.
-std::unique_ptr<Backend> MakeCpuBackend(int threads, CpuProducts products = CpuProducts::kFloat32);
+std::unique_ptr<Backend> MakeCpuBackend(int threads, CpuArithmetic arithmetic = {});
 
 }  // namespace shardwell
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <limits>
 
-#include "kernels/cpu/paired_matmul.h"
+#include "kernels/cpu/rounded_matmul.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -140,23 +140,14 @@ struct Fp4Kernel : IntegerProducts {
 // Quantizes one run of inputs, and returns its scale, which is NaN if an input is not finite. It
 // writes whole vectors, so `out` needs room beyond `size`.
 float QuantizeRun(const float* in, int size, int16_t* out) {
-  // The largest magnitude starts from this, so that a run of zeros does not get a scale of zero.
-  constexpr float kNegligible = 1e-30F;
-  Vec largest = hn::Set(kFloats, kNegligible);
-  // This sums x * 0, which is NaN if x is infinite or NaN, and zero otherwise.
-  Vec zero_or_nan = hn::Zero(kFloats);
-  ForEachPart(size, [&](auto part) HWY_ATTR {
-    largest = hn::Max(largest, hn::Abs(part.Load(in)));
-    zero_or_nan = hn::MulAdd(part.Load(in), hn::Zero(kFloats), zero_or_nan);
-  });
-  const float scale = hn::ReduceMax(kFloats, largest) / kLargestInput;
+  const float scale = LargestMagnitudeOrNaN(in, size) / kLargestInput;
   const Vec inverse = hn::Set(kFloats, 1 / scale);
   ForEachPart(size, [&](auto part) HWY_ATTR {
     const hn::Rebind<int16_t, Floats> shorts;
     hn::StoreU(hn::DemoteTo(shorts, hn::NearestInt(hn::Mul(part.Load(in), inverse))), shorts,
                out + part.at);
   });
-  return scale + hn::ReduceSum(kFloats, zero_or_nan);
+  return scale;
 }
 
 }  // namespace
@@ -165,7 +156,7 @@ void MultiplyIntegers(View in, const PackedMatrix& matrix, View out, ThreadPool&
                       RoundedInputs& scratch) {
   const size_t runs = CeilDiv(in.cols, kRunInputs);
   scratch.scales.resize(std::max(scratch.scales.size(), in.rows * runs));
-  auto rows = RoundRows(in, pool, scratch.pairs, [&](int row, int32_t* pairs) HWY_ATTR {
+  auto rows = RoundRows(in, pool, scratch.words, [&](int row, int32_t* pairs) HWY_ATTR {
     for (int at = 0; at < in.cols; at += kRunInputs) {
       scratch.scales[row * runs + at / kRunInputs] =
           QuantizeRun(in.Row(row) + at, std::min(kRunInputs, in.cols - at),

@@ -7,7 +7,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/latent_tile.cc"
 #include "hwy/foreach_target.h"  // Must come before highway.h.
-#include "kernels/cpu/fp8_kv-inl.h"
+#include "kernels/cpu/fp8-inl.h"
 #include "kernels/cpu/simd-inl.h"
 // clang-format on
 
@@ -79,8 +79,7 @@ void WidenRow(DType dtype, const std::byte* from, int size, float* to) {
 }
 
 void PrefetchRow(const std::byte* row, int bytes) {
-  constexpr int kLineBytes = 64;
-  for (int at = 0; at < bytes; at += kLineBytes) PrefetchToL2(row + at);
+  for (int at = 0; at < bytes; at += kCacheLineBytes) PrefetchToL2(row + at);
 }
 
 // Returns the distance between keys of `dims` dimensions in a tile. It leaves room for what

@@ -2,10 +2,13 @@
 #include "kernels/cpu/limits.h"
 
 #include <algorithm>
+#include <atomic>
+#include <bit>
 #include <chrono>
 #include <vector>
 
 #include "base/status.h"
+#include "hwy/nanobenchmark.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/host_backend.h"
 
@@ -37,21 +40,61 @@ float ReadAll(const float* from, size_t size, int streams) {
   return hn::ReduceSum(kFloats, all);
 }
 
-// Runs multiply-adds, and returns the number of floating-point operations. They read and write
-// `value`, so that the compiler can neither precompute nor drop them.
-double MultiplyAdds(float& value) {
+// Repeats `multiply_add` on sums that start as `zero`, and returns the number of operations, of
+// which a call does `per_lane` in each lane.
+template <typename Sum, typename MultiplyAdd>
+HWY_INLINE double Repeat(Sum zero, int per_lane, const MultiplyAdd& multiply_add) {
   // This many independent sums hide the latency of two multiply-add units.
-  constexpr int kSums = 12;
-  constexpr int kRounds = 1 << 22;
-  const Vec factor = hn::Set(kFloats, value);
-  Vec sums[kSums];
-  for (int i = 0; i < kSums; ++i) sums[i] = hn::Iota(kFloats, i);
+  constexpr int kSums = kRegisters == 32 ? 24 : 12;
+  constexpr int kRounds = 1 << 21;
+  // The compiler knows nothing of what `memory` points at, so it can neither merge nor drop sums.
+  Sum zeros[kSums];
+  std::ranges::fill(zeros, zero);
+  Sum* memory = zeros;
+  hwy::PreventElision(memory);
+  Sum sums[kSums];
+  HWY_UNROLL(24)
+  for (int i = 0; i < kSums; ++i) sums[i] = memory[i];
   for (int round = 0; round < kRounds; ++round) {
-    HWY_UNROLL(12)
-    for (Vec& sum : sums) sum = hn::MulAdd(factor, factor, sum);
+    HWY_UNROLL(24)
+    for (Sum& sum : sums) sum = multiply_add(sum);
   }
-  for (const Vec& sum : sums) value += hn::ReduceSum(kFloats, sum);
-  return 2.0 * kLanes * kSums * kRounds;
+  HWY_UNROLL(24)
+  for (int i = 0; i < kSums; ++i) memory[i] = sums[i];
+  hwy::PreventElision(memory);
+  return 1.0 * per_lane * kLanes * kSums * kRounds;
+}
+
+// Each of these three runs one kind of multiply-add, and returns the number of operations, which is
+// zero if the instruction set lacks that kind.
+double Float32MultiplyAdds() {
+  const Vec factor = hn::Set(kFloats, hwy::Unpredictable1());
+  return Repeat(hn::Zero(kFloats), 2,
+                [&](Vec sum) HWY_ATTR { return hn::MulAdd(factor, factor, sum); });
+}
+
+double Bf16MultiplyAdds() {
+#if HWY_TARGET == HWY_AVX3_ZEN4
+  const Bf16Vec pairs = hn::BitCast(kBf16s, hn::Set(kFloats, hwy::Unpredictable1()));
+  return Repeat(hn::Zero(kFloats), 4, [&](Vec sum) HWY_ATTR {
+    return AddPairProducts(std::bit_cast<int32_t>(1.0F), pairs, sum);
+  });
+#else
+  return 0;
+#endif
+}
+
+double ByteMultiplyAdds() {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
+  const hn::RebindToSigned<Floats> ints;
+  const auto left = hn::Set(hn::Repartition<uint8_t, Floats>(), hwy::Unpredictable1());
+  const auto right = hn::Set(hn::Repartition<int8_t, Floats>(), hwy::Unpredictable1());
+  return Repeat(hn::Zero(ints), 8, [&](hn::Vec<decltype(ints)> sum) HWY_ATTR {
+    return AddQuadProducts(left, right, sum);
+  });
+#else
+  return 0;
+#endif
 }
 
 }  // namespace shardwell::cpu::HWY_NAMESPACE
@@ -61,7 +104,9 @@ HWY_AFTER_NAMESPACE();
 namespace shardwell::cpu {
 
 HWY_EXPORT(ReadAll);
-HWY_EXPORT(MultiplyAdds);
+HWY_EXPORT(Float32MultiplyAdds);
+HWY_EXPORT(Bf16MultiplyAdds);
+HWY_EXPORT(ByteMultiplyAdds);
 
 absl::StatusOr<Limits> MeasureLimits(int threads) {
   constexpr size_t kTotalFloats = size_t{1} << 28;
@@ -82,20 +127,22 @@ absl::StatusOr<Limits> MeasureLimits(int threads) {
   // Writing the memory makes it resident before the reads are timed.
   time_on_all_threads([&](int task) { std::fill_n(floats_of(task), thread_floats, 1.0F); });
   Limits limits;
-  std::vector<double> operations(threads);
+  const auto raise_peak = [&](double& peak, double (*multiply_adds)()) {
+    std::atomic<double> operations = 0;
+    const double seconds =
+        time_on_all_threads([&](int /*task*/) { operations += multiply_adds(); });
+    peak = std::max(peak, operations / seconds);
+  };
   for (int trial = 0; trial < kTrials; ++trial) {
     const int streams = 1 << (trial % 4);  // The trials cycle through 1, 2, 4 and 8 streams.
     const double read_seconds = time_on_all_threads([&](int task) {
       floats_of(task)[1] = HWY_DYNAMIC_DISPATCH(ReadAll)(floats_of(task), thread_floats, streams);
     });
-    const double compute_seconds = time_on_all_threads([&](int task) {
-      float& value = floats_of(task)[0];
-      value = 1;
-      operations[task] = HWY_DYNAMIC_DISPATCH(MultiplyAdds)(value);
-    });
     const auto bytes = static_cast<double>(thread_floats * threads * sizeof(float));
-    limits = {std::max(limits.read_bytes_per_second, bytes / read_seconds),
-              std::max(limits.flops, operations[0] * threads / compute_seconds)};
+    limits.read_bytes_per_second = std::max(limits.read_bytes_per_second, bytes / read_seconds);
+    raise_peak(limits.flops, HWY_DYNAMIC_POINTER(Float32MultiplyAdds));
+    raise_peak(limits.bf16_flops, HWY_DYNAMIC_POINTER(Bf16MultiplyAdds));
+    raise_peak(limits.int8_ops, HWY_DYNAMIC_POINTER(ByteMultiplyAdds));
   }
   return limits;
 }

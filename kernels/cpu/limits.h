@@ -12,6 +12,9 @@ struct Limits {
   double read_bytes_per_second = 0;
   // The rate of float32 multiply-adds in registers. Each counts as two operations.
   double flops = 0;
+  // The same for the dot products of CpuArithmetic, or zero if this CPU does not use them.
+  double bf16_flops = 0;
+  double int8_ops = 0;
 };
 
 // Returns the best figures of several trials on `threads` threads. It takes about a second.

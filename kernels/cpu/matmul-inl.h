@@ -19,17 +19,31 @@
 HWY_BEFORE_NAMESPACE();
 namespace shardwell::cpu::HWY_NAMESPACE {
 
-// The inputs of this many rows and k-steps (216 KiB) stay in a 512 KiB L2 cache while the panels
-// stream through it.
+// This many bytes of the inputs of this many rows (216 KiB) stay in a 512 KiB L2 cache while the
+// panels stream through it.
 inline constexpr int kBandRows = 96;
-inline constexpr int kBandSteps = 576;
+inline constexpr int kBandRowBytes = 2304;
+
+// Returns the most rows in one of the Kernel's tiles.
+template <typename Kernel>
+constexpr int MaxRows() {
+  if constexpr (OwnsTiles<Kernel>) return Kernel::kMaxRows;
+  return kTileRows;
+}
 
 // Returns how many panels a tile of `rows` rows multiplies at once. Weights that have one byte for
 // each k-step measured faster with two panels than with four.
 template <typename Kernel>
 constexpr int PanelsPerTile(int rows) {
+  if (OwnsTiles<Kernel>) return 1;
   if (rows == 1 && Kernel::kStepBytes > kPanelWidth) return kMaxTilePanels;
-  return std::min(2, kTileRows / rows);
+  return std::min(2, MaxRows<Kernel>() / rows);
+}
+
+// Returns the k-steps at whose multiples a product may be cut into pieces.
+template <typename Kernel>
+constexpr int PieceGrain() {
+  return Kernel::kQuantized && !OwnsTiles<Kernel> ? kRunSteps : 1;
 }
 
 // Converts the rows of `in` to pairs of 16-bit values, in the scratch memory `pairs`. It calls
@@ -51,18 +65,19 @@ InputRows<int32_t> RoundRows(View in, ThreadPool& pool, std::vector<int32_t>& pa
   return {pairs.data(), stride};
 }
 
-// Multiplies 1 to kTileRows rows by one panel, and writes all of the panel's outputs.
+// Multiplies one tile's rows by one panel, and writes all of the panel's outputs.
 template <typename Kernel>
 void MultiplyWholePanel(const Tile<Kernel>& tile, int rows) {
-  WithCount<kTileRows>(rows, [&](auto count) HWY_ATTR { MultiplyTile<Kernel, count(), 1>(tile); });
+  WithCount<MaxRows<Kernel>()>(
+      rows, [&](auto count) HWY_ATTR { MultiplyTile<Kernel, count(), 1>(tile); });
 }
 
-// Multiplies 1 to kTileRows rows by one panel, and writes only its first `columns` outputs. A
+// Multiplies one tile's rows by one panel, and writes only its first `columns` outputs. A
 // matrix's last panel may be partial, and then goes through a temporary buffer.
 template <typename Kernel>
 void MultiplyPanel(const Tile<Kernel>& tile, int rows, int columns) {
   if (columns == kPanelWidth) return MultiplyWholePanel(tile, rows);
-  float sums[kTileRows][kPanelWidth] = {};
+  float sums[MaxRows<Kernel>()][kPanelWidth] = {};
   for (int r = 0; r < rows; ++r) std::copy_n(tile.start + r * tile.start_stride, columns, sums[r]);
   Tile<Kernel> padded = tile;
   padded.start = padded.out = sums[0];
@@ -79,7 +94,7 @@ Tile<Kernel> TileAt(InputRows<typename Kernel::Input> in, const PackedMatrix& ma
   const size_t first_output = panel * size_t{kPanelWidth};
   Tile<Kernel> tile = {};
   tile.in = in;
-  tile.in.data += steps.begin;
+  tile.in.data += steps.begin * in.step_stride;
   tile.weights = matrix.Panel(panel) + steps.begin * Kernel::kStepBytes;
   tile.panel_stride = matrix.PanelBytes();
   tile.matrix = &matrix;
@@ -92,7 +107,7 @@ Tile<Kernel> TileAt(InputRows<typename Kernel::Input> in, const PackedMatrix& ma
   return tile;
 }
 
-// Multiplies at most kTileRows rows, as in decoding. Each weight is used once, so memory bandwidth
+// Multiplies at most one tile's rows, as in decoding. Each weight is used once, so memory bandwidth
 // is the limit. Several streams are read faster than one, so a tile takes several panels if the
 // registers allow it.
 template <typename Kernel>
@@ -116,7 +131,7 @@ void MultiplyStreaming(InputRows<typename Kernel::Input> in, const PackedMatrix&
     if (tile_panels == 1) {
       MultiplyPanel(tile, out.rows, std::min(kPanelWidth, out.cols - panel * kPanelWidth));
     } else {
-      WithCount<kTileRows / 2>(out.rows, [&](auto rows) HWY_ATTR {
+      WithCount<MaxRows<Kernel>() / 2>(out.rows, [&](auto rows) HWY_ATTR {
         MultiplyTile<Kernel, rows(), PanelsPerTile<Kernel>(rows())>(tile);
       });
     }
@@ -124,20 +139,20 @@ void MultiplyStreaming(InputRows<typename Kernel::Input> in, const PackedMatrix&
   }
 }
 
-// Multiplies one band of more than kTileRows rows, as in prefill. The k-steps are cut into pieces
+// Multiplies one band of more rows than a tile has, as in prefill. The k-steps are cut into pieces
 // whose inputs fit in the cache. The tiles that use one piece of a panel share the work of
 // prefetching the next panel's piece.
 template <typename Kernel>
 void MultiplyBand(InputRows<typename Kernel::Input> in, const PackedMatrix& matrix, View out,
                   Range panels) {
-  constexpr int kGrain = Kernel::kQuantized ? kRunSteps : 1;
-  const int tiles = CeilDiv(out.rows, kTileRows);
+  constexpr int kPieceSteps = kBandRowBytes / sizeof(typename Kernel::Input);
+  const int tiles = CeilDiv(out.rows, MaxRows<Kernel>());
   // Fewer rows allow longer pieces. At best a piece is a whole panel, and the weights are read as
   // one stream.
-  const int pieces = CeilDiv(matrix.steps(), kBandSteps * (kBandRows / out.rows));
+  const int pieces = CeilDiv(matrix.steps(), kPieceSteps * (kBandRows / out.rows));
   // Returns the first k-step of a piece, which is always the start of a run.
   const auto piece_start = [&](int piece) {
-    return std::min(RoundUp(matrix.steps() * piece / pieces, kGrain), matrix.steps());
+    return std::min(RoundUp(matrix.steps() * piece / pieces, PieceGrain<Kernel>()), matrix.steps());
   };
   const size_t prefetch_step = CeilDiv<size_t>(Kernel::kStepBytes, tiles);
   for (int piece = 0; piece < pieces; ++piece) {
@@ -169,15 +184,15 @@ void MultiplyWith(InputRows<typename Kernel::Input> in, const PackedMatrix& matr
   const int wanted_tasks_per_band =
       CeilDiv(pool.threads() == 1 ? 1 : pool.threads() * kTasksPerThread, bands);
   const int panels_per_task = RoundUp(CeilDiv(matrix.panels(), wanted_tasks_per_band),
-                                      PanelsPerTile<Kernel>(std::min(out.rows, kTileRows)));
+                                      PanelsPerTile<Kernel>(std::min(out.rows, MaxRows<Kernel>())));
   const int tasks_per_band = CeilDiv(matrix.panels(), panels_per_task);
-  const int band_rows = RoundUp(CeilDiv(out.rows, bands), kTileRows);
+  const int band_rows = RoundUp(CeilDiv(out.rows, bands), MaxRows<Kernel>());
   pool.Run(CeilDiv(out.rows, band_rows) * tasks_per_band, [&](int task, int /*thread*/) HWY_ATTR {
     const int first_row = task / tasks_per_band * band_rows;
     const int first_panel = task % tasks_per_band * panels_per_task;
     const Range rows{first_row, std::min(first_row + band_rows, out.rows)};
     const Range panels{first_panel, std::min(first_panel + panels_per_task, matrix.panels())};
-    if (rows.size() <= kTileRows) {
+    if (rows.size() <= MaxRows<Kernel>()) {
       MultiplyStreaming<Kernel>(in.From(first_row), matrix, out.Rows(rows), panels);
     } else {
       MultiplyBand<Kernel>(in.From(first_row), matrix, out.Rows(rows), panels);

@@ -1,4 +1,4 @@
-// The CPU's float32 matrix product. paired_matmul.h has the products that round their inputs.
+// The CPU's float32 matrix product. rounded_matmul.h has the products that round their inputs.
 #ifndef SHARDWELL_KERNELS_CPU_MATMUL_H_
 #define SHARDWELL_KERNELS_CPU_MATMUL_H_
 

@@ -22,6 +22,9 @@
 //   Sums          Highway's tag for its sums.
 //   kUnit         The value that a loaded weight of 1 stands for.
 //   ForGroup      Optional. Returns an object whose Load subtracts a group's zero points.
+//
+// A Kernel may instead have a MultiplyTile of its own, for one panel and up to kMaxRows rows. It
+// then needs only the first three members, and its bits must not depend on where k-steps are cut.
 #if defined(SHARDWELL_KERNELS_CPU_MATMUL_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SHARDWELL_KERNELS_CPU_MATMUL_TILE_INL_H_
 #undef SHARDWELL_KERNELS_CPU_MATMUL_TILE_INL_H_
@@ -46,18 +49,23 @@ inline constexpr int kTileRows = kRegisters == 32 ? 12 : 6;
 inline constexpr int kMaxTilePanels = 4;
 inline constexpr int kRunSteps = 256;
 
+template <typename Kernel>
+concept OwnsTiles = requires { Kernel::kMaxRows; };
+
 // The inputs of a product, with a row for each token.
 template <typename Input>
 struct InputRows {
   const Input* data;
+  // The distances from one row to the next, and from one k-step to the next.
   size_t stride;
+  size_t step_stride = 1;
   // The scale of each run of each row. It is null unless the inputs are integers.
   const float* scales = nullptr;
   size_t scale_stride = 0;
 
   // Returns the rows from `row` on.
   InputRows From(size_t row) const {
-    return {data + row * stride, stride, scales + row * scale_stride, scale_stride};
+    return {data + row * stride, stride, step_stride, scales + row * scale_stride, scale_stride};
   }
 };
 
@@ -284,7 +292,10 @@ HWY_NOINLINE void MultiplyRuns(const Tile<Kernel>& tile, int rows, int panels,
 template <typename Kernel, int kRows, int kPanels>
 HWY_INLINE void MultiplyTile(const Tile<Kernel>& tile) {
   static_assert(kRows * kPanels <= kTileRows && kPanels <= kMaxTilePanels);
-  if constexpr (Kernel::kQuantized) {
+  if constexpr (OwnsTiles<Kernel>) {
+    static_assert(kPanels == 1);
+    Kernel::template MultiplyTile<kRows>(tile);
+  } else if constexpr (Kernel::kQuantized) {
     MultiplyRuns(tile, kRows, kPanels, MultiplyGroups<Kernel, kRows, kPanels>);
   } else {
     MultiplyFloatTile<Kernel, kRows, kPanels>(tile);

@@ -29,10 +29,10 @@ struct Plane {
   size_t element_bytes;
   // Whether the outputs of the panel's two vectors alternate.
   bool interleaved = false;
-  // Whether an element is two nibbles, which interleave with those of the next output in turn.
+  // Whether an element is made of nibbles, which interleave with those of the next output in turn.
   bool nibbles = false;
 
-  // Returns the position of the panel's output `index` among the outputs of a k-step.
+  // Returns the position of the panel's output `index` among the outputs of an element.
   int SlotOf(int index) const {
     return interleaved ? index % (width / 2) * 2 + index / (width / 2) : index;
   }
@@ -46,7 +46,7 @@ Plane ValuesOf(const PackedMatrix& matrix, int panel) {
   return {.data = matrix.Panel(panel),
           .width = matrix.width,
           .row_bytes = matrix.encoding.ValueBytes(matrix.inputs),
-          .element_bytes = matrix.ElementBytes(),
+          .element_bytes = matrix.encoding.ValueBytes(matrix.element_inputs()),
           .interleaved = nibbles || single_bf16,
           .nibbles = nibbles};
 }
@@ -62,6 +62,7 @@ Plane ZeroPointsOf(const PackedMatrix& matrix, int panel) {
   Plane plane = ValuesOf(matrix, panel);
   plane.data += matrix.ZeroPointsOffset();
   plane.row_bytes = matrix.encoding.ZeroPointBytes(matrix.inputs);
+  plane.element_bytes = 1;
   return plane;
 }
 
@@ -130,7 +131,14 @@ void TransposeLine(const Plane& plane, const std::byte* const* rows, size_t line
   for (size_t at = 0; at < bytes; at += kVectorBytes) {
     auto vector =
         hn::BitCast(words, hn::LoadU(hn::Full128<Element>(), &transposed[at / sizeof(Element)]));
-    if constexpr (sizeof(Element) == 1) {
+    // Alternating the bytes of two outputs makes the case of quads that of pairs.
+    if (sizeof(Element) == 2 && plane.nibbles) {
+      const hn::Full128<uint32_t> quads;
+      const auto both = hn::BitCast(quads, vector);
+      const auto changes = hn::And(hn::Xor(both, hn::ShiftRight<8>(both)), hn::Set(quads, 0xFF00));
+      vector = hn::BitCast(words, hn::Xor3(both, changes, hn::ShiftLeft<8>(changes)));
+    }
+    if constexpr (sizeof(Element) <= 2) {
       // Swapping the middle two nibbles of each word interleaves two outputs' nibbles.
       const auto changes = hn::And(hn::Xor(vector, hn::ShiftRight<4>(vector)), middle_nibble);
       vector = hn::Xor3(vector, changes, hn::ShiftLeft<4>(changes));
@@ -176,9 +184,11 @@ void Unpack(const Plane& plane, int index, void* row) {
   auto* out = static_cast<std::byte*>(row);
   const int slot = plane.SlotOf(index);
   if (plane.nibbles) {
-    const std::byte* from = plane.data + slot / 2 * 2;
     const int shift = slot % 2 * 4;
-    for (size_t at = 0; at < plane.row_bytes; ++at, from += plane.width) {
+    const size_t size = plane.element_bytes;
+    for (size_t at = 0; at < plane.row_bytes; ++at) {
+      const std::byte* from =
+          plane.data + (at / size * plane.width + slot / 2 * 2) * size + at % size * 2;
       out[at] = (from[0] >> shift & std::byte{15}) | from[1] >> shift << 4;
     }
     return;
@@ -202,7 +212,7 @@ absl::Status PackedMatrix::FillPanel(const MatrixSource& source, int panel,
   if (range.size() < width) std::ranges::fill(staging, std::byte{0});
   if (encoding.quantized()) rows.row_scales = &row_scales[range.begin];
   RETURN_IF_ERROR(source.read(range, rows));
-  // A zero point is repeated for both inputs of a k-step.
+  // A zero point is repeated for both inputs of a pair.
   for (uint8_t& zero : std::span(rows.zero_points, width * encoding.ZeroPointBytes(inputs))) {
     zero |= zero << 4;
   }

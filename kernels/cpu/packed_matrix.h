@@ -8,24 +8,27 @@
 
 #include "absl/status/status.h"
 #include "kernels/backend.h"
+#include "kernels/cpu/cache_line.h"
 
 namespace shardwell::cpu {
 
-inline constexpr size_t kCacheLineBytes = 64;
+// Says whether an output's weights are stored one by one, for MatMul, in pairs of consecutive
+// inputs, for Bf16MatMul or IntegerMatMul, or in fours, for ByteMatMul.
+enum class Packing : uint8_t { kSingles, kBf16Pairs, kIntegerPairs, kByteQuads };
 
-// Says whether an output's weights are stored one by one, for MatMul, or in pairs of consecutive
-// inputs, for Bf16MatMul or IntegerMatMul.
-enum class Packing : uint8_t { kSingles, kBf16Pairs, kIntegerPairs };
+// ByteMatMul's k-step has this many inputs, or a whole group if that is smaller.
+inline constexpr int kMaxByteStepInputs = 32;
 
 // A matrix is a sequence of panels. A panel has the weights of two vectors of outputs, so that a
 // product reads it sequentially and each lane sums one output. It has up to three planes:
 //
-//   values        [k-step][output][input within the k-step]. A k-step is one input, or a pair.
+//   values        [element][output][input within the element]. An element is one input, a pair or
+//                 a quad.
 //   group scales  [group][output]
-//   zero points   [group][output][2], which is a k-step whose values all stand for zero.
+//   zero points   [group][output][2], which is a pair whose values both stand for zero.
 //
-// Four-bit values have the order [k-step][lane][input][vector] instead, so that widening the bytes
-// to 16 bits leaves one vector's values in the low nibbles and the other's in the high ones.
+// Four-bit values have the order [element][lane][input][vector] instead, so that one vector's
+// values are in the bytes' low nibbles and the other's in the high ones.
 struct PackedMatrix final : Matrix {
   int outputs = 0;
   int inputs = 0;
@@ -42,13 +45,21 @@ struct PackedMatrix final : Matrix {
   std::vector<int32_t> input_order;
 
   int panels() const { return CeilDiv(outputs, width); }
-  int step_inputs() const { return packing == Packing::kSingles ? 1 : 2; }
+  int element_inputs() const {
+    if (packing == Packing::kByteQuads) return 4;
+    return packing == Packing::kSingles ? 1 : 2;
+  }
+  // Returns the inputs of a k-step, which is one iteration of a product's inner loop.
+  int step_inputs() const {
+    if (packing != Packing::kByteQuads) return element_inputs();
+    return std::min(encoding.group_size, kMaxByteStepInputs);
+  }
   int steps() const { return CeilDiv(inputs, step_inputs()); }
 
-  // Returns the bytes that one output has in a k-step.
-  size_t ElementBytes() const { return encoding.ValueBytes(step_inputs()); }
   // These return where a plane starts within a panel.
-  size_t GroupScalesOffset() const { return PlaneBytes(steps() * ElementBytes()); }
+  size_t GroupScalesOffset() const {
+    return PlaneBytes(steps() * encoding.ValueBytes(step_inputs()));
+  }
   size_t ZeroPointsOffset() const {
     return GroupScalesOffset() + PlaneBytes(encoding.GroupScaleBytes(inputs));
   }

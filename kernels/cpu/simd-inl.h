@@ -16,6 +16,7 @@
 #include "hwy/cache_control.h"
 #include "hwy/contrib/math/math-inl.h"
 #include "hwy/highway.h"
+#include "kernels/cpu/cache_line.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace shardwell::cpu::HWY_NAMESPACE {
@@ -30,6 +31,54 @@ inline constexpr int kLanes = hn::MaxLanes(kFloats);
 // The number of vector registers, which decides the size of a tile.
 inline constexpr int kRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM ? 32 : 16;
 inline constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
+
+#if HWY_TARGET == HWY_AVX3_ZEN4
+
+// A vector of bfloat16 numbers. Each of its kLanes 32-bit words is a *pair* of them.
+using Bf16s = hn::Repartition<hwy::bfloat16_t, Floats>;
+using Bf16Vec = hn::Vec<Bf16s>;
+inline constexpr Bf16s kBf16s;
+
+// Adds to each lane of `sum` the dot product of `pair` with that lane's pair of `pairs`.
+HWY_INLINE Vec AddPairProducts(int32_t pair, Bf16Vec pairs, Vec sum) {
+  const auto broadcast = hn::BitCast(kBf16s, hn::Set(hn::RebindToSigned<Floats>(), pair));
+  // On x86, Highway leaves this second accumulator unchanged.
+  Vec unused = sum;
+  return hn::ReorderWidenMulAccumulate(kFloats, broadcast, pairs, sum, unused);
+}
+
+HWY_INLINE void StorePairs(Bf16Vec pairs, int32_t* to) {
+  const hn::RebindToSigned<Floats> words;
+  hn::StoreU(hn::BitCast(words, pairs), words, to);
+}
+
+// Rounds `size` floats to pairs of bfloat16, and pads those with zeros to a whole vector.
+HWY_INLINE void RoundToPairs(const float* from, int size, int32_t* to) {
+  int at = 0;
+  for (; at + 2 * kLanes <= size; at += 2 * kLanes) {
+    StorePairs(hn::OrderedDemote2To(kBf16s, hn::LoadU(kFloats, from + at),
+                                    hn::LoadU(kFloats, from + at + kLanes)),
+               to + at / 2);
+  }
+  if (at == size) return;
+  const Vec second = hn::LoadN(kFloats, from + at + kLanes, std::max(0, size - at - kLanes));
+  StorePairs(hn::OrderedDemote2To(kBf16s, hn::LoadN(kFloats, from + at, size - at), second),
+             to + at / 2);
+}
+
+#endif
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
+
+// Adds to each 32-bit lane of `sum` the dot product of that lane's four unsigned and four signed
+// bytes. With the intrinsic, GCC reorders and copies sums until they no longer fit the registers.
+template <typename Unsigned, typename Signed, typename Sum>
+HWY_INLINE Sum AddQuadProducts(Unsigned left, Signed right, Sum sum) {
+  asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+  return sum;
+}
+
+#endif
 
 // Prefetches a cache line into the L2 cache, which can have more misses outstanding than the L1.
 HWY_INLINE void PrefetchToL2(const void* line) {
@@ -149,6 +198,20 @@ inline void RmsNorm(const float* in, const float* weight, float epsilon, int siz
     const Vec normed = hn::Mul(part.Load(in), scale);
     part.Store(weight != nullptr ? hn::Mul(normed, part.Load(weight)) : normed, out);
   });
+}
+
+// Returns the largest magnitude of `size` values, or NaN if one of them is not finite. It is never
+// zero, so that it can be divided by.
+HWY_INLINE float LargestMagnitudeOrNaN(const float* values, int size) {
+  constexpr float kNegligible = 1e-30F;
+  // Without the sign bit, floats are ordered like their bit patterns, and NaN is above all others.
+  const hn::RebindToSigned<Floats> ints;
+  auto largest = hn::BitCast(ints, hn::Set(kFloats, kNegligible));
+  ForEachPart(size, [&](auto part) HWY_ATTR {
+    largest = hn::Max(largest, hn::BitCast(ints, hn::Abs(part.Load(values))));
+  });
+  const auto magnitude = hwy::BitCastScalar<float>(hn::ReduceMax(ints, largest));
+  return std::isfinite(magnitude) ? magnitude : NAN;
 }
 
 // Returns the largest of `size` values.

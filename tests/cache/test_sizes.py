@@ -152,10 +152,12 @@ def test_a_damaged_shard_is_replaced_by_another_size_or_by_a_hit(launch, llama, 
 
 
 def serve_released_store(launch, tmp_path, name, size):
-    """Starts an exact server on a copy of data/store_v1, which must never be remade."""
+    """Starts an exact server with float32 products on a copy of data/store_v1, never to be remade."""
     store = shutil.copytree(tiny.DATA / "store_v1", tmp_path / "store")
     model = tiny.build(name, tmp_path / "model")
-    return launch.serve(model, cache_store=store, tensor_parallel_size=size, cache_store_max_age=0)
+    return launch.serve(
+        model, device="cpu", cache_store=store, tensor_parallel_size=size, cache_store_max_age=0
+    )
 
 
 def test_a_released_servers_blocks_of_size_2_are_not_exact(launch, tmp_path):

@@ -304,8 +304,12 @@ def test_the_pool_takes_what_the_utilization_leaves(launch, llama):
     [
         (EMULATED, {}, r"device: cuda, 1 x emulated GPU.*\n(.*\n)*.*ready: .* x cuda-\d+-emulated"),
         (EMULATED, {"kv_cache_dtype": "float32"}, "device: cpu, since .*float32 was asked for"),
-        (EMULATED | {"SHARDWELL_EMULATOR_GPUS": "0"}, {}, "device: cpu, since no GPU is visible"),
-        ({}, {}, "device: cpu, since (there is no NVIDIA driver|no GPU is visible)"),
+        (
+            EMULATED | {"SHARDWELL_EMULATOR_GPUS": "0"},
+            {},
+            "device: cpu(-fast)?, since no GPU is visible",
+        ),
+        ({}, {}, "device: cpu(-fast)?, since (there is no NVIDIA driver|no GPU is visible)"),
     ],
 )
 def test_auto_says_what_it_chose_and_why(launch, llama, env, options, says):
@@ -385,5 +389,6 @@ def test_doctor():
 
 def test_doctor_measures_the_limits_of_the_cpu():
     limits = json.loads(run("doctor", "--limits", "--threads", "1").stdout)
-    assert set(limits) == {"read_bytes_per_second", "flops"}
-    assert all(0 < value < 1e13 for value in limits.values())
+    assert set(limits) == {"read_bytes_per_second", "flops", "bf16_flops", "int8_ops"}
+    assert all(0 <= value < 1e14 for value in limits.values())
+    assert limits["read_bytes_per_second"] > 0 < limits["flops"]

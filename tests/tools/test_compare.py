@@ -17,7 +17,7 @@ from lib.server import OtherServer
 from support import openai_mock
 from support.harness import BINARY, PATIENCE, ROOT
 
-LIMITS = {"read_bytes_per_second": 1e9, "flops": 2e9}
+LIMITS = {"read_bytes_per_second": 1e9, "flops": 2e9, "bf16_flops": 4e9, "int8_ops": 5e8}
 
 
 def script(path, text):
@@ -38,7 +38,7 @@ def compare(long_llama, tmp_path):
 
     def run(*words, fault=""):
         (tmp_path / "f16.gguf").write_text(fault + "\n")
-        command = [ROOT / "tools/compare", "--model", model]
+        command = [ROOT / "tools/compare", "--model", model, "--large-model", model]
         command += ["--binary", binary, "--llama-server", peer, "--gguf", "f16.gguf"]
         command += ["--threads", "1", "--rounds", "1", *words]
         return subprocess.run(
@@ -89,6 +89,17 @@ def test_the_int4_rows_set_4_bit_weights_against_each_other(compare, tmp_path):
     assert (tmp_path / "f16.gguf").read_text() == "\n"
     [serve] = [line for line in (tmp_path / "ours.log").open() if line.startswith("serve")]
     assert "--quantization int4" in serve
+    assert [row["share"]["of"] for row in rows] == ["int8_ops"] * 3
+
+
+def test_the_large_rows_take_the_large_models_files(compare, tmp_path):
+    (tmp_path / "large.gguf").write_text("\n")
+    result = compare("--only", "large-1$", "--large-gguf", "large.gguf", "--fp32")
+    assert result.returncode == 0, result.stderr
+    assert "| Large model: decode, one stream |" in result.stdout
+    assert "| Ratio with --device cpu |" in result.stdout
+    assert "| large, flash attention" in result.stdout
+    assert (tmp_path / "f16.gguf").read_text() == "\n"
 
 
 def test_cpu_time_counts_a_grandchild():

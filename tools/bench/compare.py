@@ -16,10 +16,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.comparison import chart, rows, tables
-from bench.comparison.measure import Measurer, Result
+from bench.comparison.measure import Measurer, Result, ggufs_of
 from bench.comparison.servers import Servers
 from lib.server import DEFAULT_MODEL, built_binary
 
+DEFAULT_LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 MAX_ROUNDS = 100
 MAX_IDLE_SECONDS = 3600
 
@@ -32,14 +33,16 @@ def make_parser() -> argparse.ArgumentParser:
     add("--llama-server", metavar="PATH", help="one built for this host")
     add("--gguf", nargs="+", default=[], metavar="FILE", help="the model's 16-bit weights")
     add("--gguf-q8", nargs=1, default=[], metavar="FILE", help="its Q8_0 weights, for the int8 row")
-    add("--gguf-q4", nargs=1, default=[], metavar="FILE", help="its Q4_0 weights, for int4 rows")
+    add("--gguf-q4", nargs=1, default=[], metavar="FILE", help="the large model's Q4_0 weights")
+    add("--large-gguf", nargs="+", default=[], metavar="FILE", help="its 16-bit weights")
     add("--model", default=DEFAULT_MODEL)
+    add("--large-model", default=DEFAULT_LARGE_MODEL, help="for the large and int4 rows")
     add("--binary", metavar="PATH", help="shardwell; by default this checkout's is built")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--rounds", type=int, default=3)
     add("--only", metavar="REGEX", help="the rows whose names have a match")
     add("--tp2", action="store_true", help="also time two ranks, with half of the threads each")
-    add("--bf16", action="store_true", help="also time --device cpu-bf16")
+    add("--fp32", action="store_true", help="also time --device cpu")
     add("--idle-seconds", type=float, default=20)
     add("--json", type=Path, metavar="FILE", help="write every figure here")
     add("--chart", type=Path, metavar="FILE", help="draw an SVG, from the decode rows")
@@ -54,9 +57,9 @@ def argument_error(args: argparse.Namespace) -> str:
         return f"--idle-seconds must be above 0, and at most {MAX_IDLE_SECONDS}"
     if args.threads < 1 or (args.tp2 and args.threads % 2):
         return "--threads must be at least 1, and even for --tp2"
-    ggufs = args.gguf + args.gguf_q8 + args.gguf_q4
+    ggufs = args.gguf + args.gguf_q8 + args.gguf_q4 + args.large_gguf
     if bool(args.llama_server) != bool(ggufs):
-        return "--llama-server and --gguf, --gguf-q8 or --gguf-q4 need each other"
+        return "--llama-server and a GGUF file need each other"
     for program in (args.llama_server, args.binary):
         if program and not shutil.which(program):
             return f"{program} is not a program"
@@ -75,10 +78,14 @@ def argument_error(args: argparse.Namespace) -> str:
 
 
 def chosen_keys(args: argparse.Namespace) -> set[str]:
-    """Returns the keys of the rows to measure. By default, rows with no target are left out."""
+    """Returns the keys of the rows to measure.
+
+    By default, it leaves out the rows with no target, and the large model's that have no GGUF file.
+    """
     keys = {key for key in rows.KEYS if re.search(args.only or "", key)}
     if args.only is None:
         keys -= {row.key for row in rows.PEER_ROWS if row.target is None}
+        keys -= {row.key for row in rows.PEER_ROWS if row.is_large and not ggufs_of(args, row)}
     return keys.union(rows.CHART_KEYS if args.chart else ())
 
 

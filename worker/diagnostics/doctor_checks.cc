@@ -54,8 +54,9 @@ absl::StatusOr<std::string> CheckKernels(const std::string& device) {
 
 absl::StatusOr<std::string> DescribeCpuLimits(int threads) {
   ASSIGN_OR_RETURN(const cpu::Limits limits, cpu::MeasureLimits(threads));
-  return absl::StrFormat(R"({"read_bytes_per_second": %.0f, "flops": %.0f})",
-                         limits.read_bytes_per_second, limits.flops);
+  return absl::StrFormat(
+      R"({"read_bytes_per_second": %.0f, "flops": %.0f, "bf16_flops": %.0f, "int8_ops": %.0f})",
+      limits.read_bytes_per_second, limits.flops, limits.bf16_flops, limits.int8_ops);
 }
 
 }  // namespace shardwell

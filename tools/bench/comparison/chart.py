@@ -12,7 +12,7 @@ GREY = "#7d8590"
 # The label, colour and dashes of each series, by the key of its server in a result.
 SERIES = {
     "ours": ("shardwell", "#2f81f7", "none"),
-    "bf16": ("shardwell, cpu-bf16", "#a371f7", "10 3 2 3"),
+    "fp32": ("shardwell, --device cpu", "#a371f7", "10 3 2 3"),
     "tp2": ("shardwell, TP=2", "#2da44e", "2 4"),
     "peer": ("llama.cpp at its best", "#d4690f", "7 4"),
 }

@@ -9,7 +9,7 @@ from typing import Any, Optional
 from bench.comparison.loads import Bench, Load, Report, output_of
 from bench.comparison.rows import IDLE_KEY, IDLE_TARGET, DummyRow, PeerRow, ScaleRow
 from bench.comparison.servers import PeerSetting, Servers
-from bench.comparison.work import DENSE_FAMILIES, DUMMY_MODELS, Work, config_of, token_cost
+from bench.comparison.work import DENSE_FAMILIES, DUMMY_MODELS, Cost, Work, config_of
 
 Result = dict[str, Any]
 # The peer's second-best setting is timed in every round too, if it has this share of the best's
@@ -38,6 +38,16 @@ def ratio(tops: list[float], bottoms: list[float]) -> Result:
     return {"median": median(tops) / median(bottoms), "rounds": rounds}
 
 
+def model_of(args: argparse.Namespace, row: PeerRow) -> str:
+    return str(args.large_model if row.is_large else args.model)
+
+
+def ggufs_of(args: argparse.Namespace, row: PeerRow) -> list[str]:
+    """Returns the files on which the peer runs a row."""
+    floats = args.large_gguf if row.is_large else args.gguf
+    return list({None: floats, "int8": args.gguf_q8, "int4": args.gguf_q4}[row.quantization])
+
+
 class Measurer:
     """Measures rows. "The peer" is llama.cpp's server."""
 
@@ -54,7 +64,7 @@ class Measurer:
         return report
 
     def _limits(self) -> Report:
-        """Measures the machine's memory bandwidth and FMA peak."""
+        """Measures the machine's memory bandwidth and arithmetic peaks."""
         return output_of(self._args.binary, "doctor", "--limits", "--threads", self._args.threads)
 
     def _screen(self, row: PeerRow) -> dict[PeerSetting, Report]:
@@ -63,12 +73,11 @@ class Measurer:
         reports = {}
 
         def attempt(setting: PeerSetting) -> None:
-            bench = self._servers.peer(setting, row.load)
+            bench = self._servers.peer(setting, row.load, model_of(self._args, row))
             bench.prepare(row.load)
             reports[setting] = self._measure(row.key, bench, load, -1 if row.screening else 0)
 
-        ggufs = {None: self._args.gguf, "int8": self._args.gguf_q8, "int4": self._args.gguf_q4}
-        for gguf in ggufs[row.quantization]:
+        for gguf in ggufs_of(self._args, row):
             for flash_attention in (True, False):
                 attempt(PeerSetting(gguf, flash_attention))
         # With one buffer, each chat would also pass over every other copy of the system prompt.
@@ -78,20 +87,20 @@ class Measurer:
 
     def peer_row(self, row: PeerRow) -> Result:
         """Times our servers and the peer's best settings, which take turns in each round."""
-        load = row.load
-        ours = {"ours": self._servers.ours(quantization=row.quantization)}
+        load, model = row.load, model_of(self._args, row)
+        ours = {"ours": self._servers.ours(model, row.quantization)}
         if self._args.tp2:
-            ours["tp2"] = self._servers.ours(ranks=2, quantization=row.quantization)
-        if self._args.bf16 and not row.quantization:
-            ours["bf16"] = self._servers.ours(device="cpu-bf16")
-        config = config_of(self._args.model)
+            ours["tp2"] = self._servers.ours(model, row.quantization, ranks=2)
+        if self._args.fp32:
+            ours["fp32"] = self._servers.ours(model, row.quantization, device="cpu")
+        config = config_of(model)
         has_share = row.has_share and config["model_type"] in DENSE_FAMILIES
         reports: dict[Bench, list[Report]] = {bench: [] for bench in ours.values()}
         for bench in reports:
             bench.prepare(load)
         screened = self._screen(row)
         rates = {s: (row.screening or load).rate(report) for s, report in screened.items()}
-        peers = {setting: self._servers.peer(setting, load) for setting in finalists(rates)}
+        peers = {setting: self._servers.peer(setting, load, model) for setting in finalists(rates)}
         reports |= {peers[s]: [] if row.screening else [screened[s]] for s in peers}
         limits = []
         for round_ in range(self._args.rounds):
@@ -104,7 +113,8 @@ class Measurer:
         result: Result = {"key": row.key, "title": row.title, "target": row.target}
         result |= {name: summary(load, reports[bench]) for name, bench in ours.items()}
         if has_share:
-            result["share"] = share(config, load, result["ours"]["rates"], limits, None)
+            cost = Cost.of(config, load, row.quantization)
+            result["share"] = share(cost, result["ours"]["rates"], limits, None)
         if peers:
             sides = [summary(load, reports[b]) | {"setting": str(s)} for s, b in peers.items()]
             result["peer"] = max(sides, key=lambda side: side["median"])
@@ -142,7 +152,9 @@ class Measurer:
             limits.append(self._limits())
             reports.append(self._measure(row.key, bench, row.load, round_))
         ours = summary(row.load, reports)
-        shares = share(DUMMY_MODELS[row.model], row.load, ours["rates"], limits, row.target)
+        shares = share(
+            Cost.of(DUMMY_MODELS[row.model], row.load), ours["rates"], limits, row.target
+        )
         return {"key": row.key, "title": row.title, "ours": ours, "share": shares}
 
     def idle_row(self) -> Result:
@@ -153,17 +165,16 @@ class Measurer:
         return {"key": IDLE_KEY, "seconds": seconds, "core_share": used, "target": IDLE_TARGET}
 
 
-def share(
-    config: dict[str, Any],
-    load: Load,
-    rates: list[float],
-    limits: list[Report],
-    target: Optional[float],
-) -> Result:
-    """Returns the share of the machine's limit that was reached, in each round and as a median."""
-    of = "flops" if load.output == 1 else "read_bytes_per_second"
+def share(cost: Cost, rates: list[float], limits: list[Report], target: Optional[float]) -> Result:
+    """Returns the share of the machine's limit that was reached, in each round and as a median.
+
+    The limit is the memory bandwidth or the arithmetic peak, whichever allows fewer tokens.
+    """
+    peak = cost.peak if limits[0][cost.peak] else "flops"
+    needs = {"read_bytes_per_second": cost.bytes, peak: cost.operations}
+    of = max(needs, key=lambda name: needs[name] / median(limit[name] for limit in limits))
     measured = [limit[of] for limit in limits]
-    rounds = [rate * token_cost(config, load) / limit for rate, limit in zip(rates, measured)]
+    rounds = [rate * needs[of] / limit for rate, limit in zip(rates, measured)]
     return {
         "of": of,
         "limits": measured,

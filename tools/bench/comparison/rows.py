@@ -23,6 +23,7 @@ class PeerRow:
     has_share: bool = False
     # A lighter load that picks the peer's setting. Otherwise the first round does.
     screening: Optional[Load] = None
+    is_large: bool = False  # Whether it times --large-model instead of --model.
 
 
 @dataclass(frozen=True)
@@ -63,20 +64,25 @@ def depth(tokens: int) -> Load:
     return Load(1, tokens, 64, cached=True)
 
 
+def large(
+    key: str, work: str, load: Load, target: float, quantization: Optional[str] = None
+) -> PeerRow:
+    """Returns a row of --large-model."""
+    title = f"Large model{', int4 against Q4_0' if quantization else ''}: {work}"
+    return PeerRow(key, title, load, target, quantization, has_share=True, is_large=True)
+
+
 CHATS = Load(16, 24, 32, system=1024, turns=3)
 # A prefill comes before the decoding at its depth, which would leave its prompt in the cache.
 PEER_ROWS = [
-    PeerRow("decode-1", "Decode, one stream", decode(1), 1.15, has_share=True),
+    PeerRow("decode-1", "Decode, one stream", decode(1), 1.3, has_share=True),
     PeerRow("int8", "Decode, one stream, int8 against Q8_0", decode(1), 1.4, "int8"),
-    PeerRow("int4-1", "Decode, one stream, int4 against Q4_0", decode(1), 1.1, "int4"),
-    PeerRow("int4-16", "Decode, 16 streams, int4 against Q4_0", decode(16), 2.0, "int4"),
-    PeerRow("int4-prefill", "Prefill, 512 tokens, int4 against Q4_0", prefill(512), 2.0, "int4"),
     PeerRow("decode-2", "Decode, 2 streams", decode(2), None),
     PeerRow("decode-4", "Decode, 4 streams", decode(4), 2.0),
     PeerRow("decode-8", "Decode, 8 streams", decode(8), None),
-    PeerRow("decode-16", "Decode, 16 streams", decode(16), 2.5),
-    PeerRow("prefill-512", "Prefill, 512 tokens", prefill(512), 1.5, has_share=True),
-    PeerRow("prefill-4096", "Prefill, 4,096 tokens", prefill(4096), 2.0, has_share=True),
+    PeerRow("decode-16", "Decode, 16 streams", decode(16), 2.8, has_share=True),
+    PeerRow("prefill-512", "Prefill, 512 tokens", prefill(512), 2.2, has_share=True),
+    PeerRow("prefill-4096", "Prefill, 4,096 tokens", prefill(4096), 3.0, has_share=True),
     PeerRow("depth-4096", "Decode at a depth of 4,096", depth(4096), 1.7),
     PeerRow(
         "chats",
@@ -85,6 +91,12 @@ PEER_ROWS = [
         2.5,
         screening=replace(CHATS, input=8, output=12, turns=1),
     ),
+    large("large-1", "decode, one stream", Load(1, 4, 48), 1.15),
+    large("large-16", "decode, 16 streams", decode(16), 2.0),
+    large("large-prefill", "prefill, 512 tokens", Load(1, 512, 1), 1.9),
+    large("int4-1", "decode, one stream", decode(1), 1.1, "int4"),
+    large("int4-16", "decode, 16 streams", decode(16), 2.0, "int4"),
+    large("int4-prefill", "prefill, 512 tokens", Load(1, 512, 1), 2.0, "int4"),
 ]
 CHART_KEYS = [f"decode-{streams}" for streams in (1, 2, 4, 8, 16)]
 SCALE_ROWS = [

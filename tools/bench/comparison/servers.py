@@ -16,6 +16,8 @@ from lib.server import OtherServer, serve
 
 # Each new server gets this load, which is too short to leave any row's prompt in a cache.
 WARM_UP = Load(1, 33, 8)
+# This is what `--device auto` takes on a host without a GPU.
+DEFAULT_DEVICE = "cpu-fast"
 
 
 @dataclass(frozen=True)
@@ -40,24 +42,28 @@ class Servers(contextlib.ExitStack):
         self._ours: dict[tuple[str, ...], Bench] = {}
         self._pids: dict[Bench, int] = {}
         self._dummy_folders = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        # Only the peers of one number and size of slots are kept.
+        # Only the peers of one model, and of one number and size of slots, are kept.
         self._peers: dict[PeerSetting, Bench] = {}
-        self._peer_slots = (0, 0)
+        self._peer_slots = ("", 0, 0)
         self._peer_stack = self.enter_context(contextlib.ExitStack())
 
     def ours(
-        self, ranks: int = 1, quantization: Optional[str] = None, device: str = "cpu"
+        self,
+        model: Optional[str] = None,
+        quantization: Optional[str] = None,
+        ranks: int = 1,
+        device: str = DEFAULT_DEVICE,
     ) -> Bench:
-        """Returns a shardwell server of the model, with these settings."""
+        """Returns a shardwell server of `model` or else of --model, with these settings."""
         more = ["--quantization", quantization] if quantization else []
-        return self._serve(self._args.model, ranks, device, *more)
+        return self._serve(model or self._args.model, ranks, device, *more)
 
     def dummy(self, model: str) -> Bench:
         """Returns a shardwell server of dummy weights, in the shape of one of DUMMY_MODELS."""
         folder = self._dummy_folders / model
         folder.mkdir(exist_ok=True)
         (folder / "config.json").write_text(json.dumps(DUMMY_MODELS[model]))
-        return self._serve(str(folder), 1, "cpu", "--load-format", "dummy")
+        return self._serve(str(folder), 1, DEFAULT_DEVICE, "--load-format", "dummy")
 
     def _serve(self, model: str, ranks: int, device: str, *more: str) -> Bench:
         key = (model, "--tensor-parallel-size", str(ranks), "--device", device, *more)
@@ -70,10 +76,10 @@ class Servers(contextlib.ExitStack):
             self._pids[self._ours[key]] = server.process.pid
         return self._ours[key]
 
-    def peer(self, setting: PeerSetting, load: Load) -> Bench:
+    def peer(self, setting: PeerSetting, load: Load, model: str) -> Bench:
         """Returns a llama.cpp server that has a slot for each stream, no larger than it needs."""
-        if self._peer_slots != (load.streams, load.context):
-            self._peer_slots = (load.streams, load.context)
+        if self._peer_slots != (model, load.streams, load.context):
+            self._peer_slots = (model, load.streams, load.context)
             self._peer_stack.close()
             self._peers.clear()
         if setting not in self._peers:
@@ -87,9 +93,7 @@ class Servers(contextlib.ExitStack):
             saves = self._peer_stack.enter_context(tempfile.TemporaryDirectory())
             command += ["--slot-save-path", saves]
             url = self._peer_stack.enter_context(OtherServer(command, "/health")).url
-            self._peers[setting] = self._warm(
-                f"llama.cpp, {setting}", url, self._args.model, has_slots=True
-            )
+            self._peers[setting] = self._warm(f"llama.cpp, {setting}", url, model, has_slots=True)
         return self._peers[setting]
 
     def _warm(self, name: str, url: str, model: str, has_slots: bool = False) -> Bench:

@@ -9,6 +9,8 @@ from bench.comparison.measure import Result
 LIMITS = {
     "read_bytes_per_second": "memory bandwidth, {:.1f} GB/s",
     "flops": "FMA peak, {:.0f} GFLOP/s",
+    "bf16_flops": "bfloat16 peak, {:.0f} GFLOP/s",
+    "int8_ops": "int8 peak, {:.0f} GOP/s",
 }
 
 
@@ -40,11 +42,11 @@ def peer_cells(row: Result) -> dict[str, str]:
     return {
         "Tokens a second": row["title"],
         "shardwell": rate(ours),
-        "With cpu-bf16": rate(row.get("bf16")),
+        "With --device cpu": rate(row.get("fp32")),
         "llama.cpp": rate(peer),
         "Ratio": rounds(ours.get("ratio"), ".2f"),
         "Target": verdict(ours.get("ratio"), row["target"], ".2f"),
-        "Ratio with cpu-bf16": rounds(row.get("bf16", {}).get("ratio"), ".2f"),
+        "Ratio with --device cpu": rounds(row.get("fp32", {}).get("ratio"), ".2f"),
         "shardwell, TP=2": rate(tp2),
         "Its ratio": rounds(tp2.get("ratio"), ".2f"),
         "llama.cpp's best setting": peer.get("setting", ""),

@@ -5,7 +5,7 @@ import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 from bench.comparison.loads import Load
 from bench.comparison.mixtures import MIXTURES, active_bytes
@@ -108,11 +108,25 @@ class Work:
         return 2 * (self.layer_parameters + self.lm_head_parameters) + self.attention_flops * keys
 
 
-def token_cost(config: dict[str, Any], load: Load) -> float:
-    """Returns the FLOPs of a prompt's token, or else the bytes of weights that a step reads."""
-    if config in MIXTURES.values() and load.output > 1:
-        return active_bytes(config)
-    work = Work.of(config)
-    if load.output == 1:
-        return work.flops(load)
-    return (work.layer_parameters + work.lm_head_parameters) * work.parameter_bytes
+@dataclass(frozen=True)
+class Cost:
+    """What each token that a load's rate counts needs of the machine."""
+
+    bytes: float  # Of weights, which all the tokens of a step share.
+    operations: float
+    peak: str  # The name in `doctor --limits` of the fastest arithmetic for such weights.
+
+    @classmethod
+    def of(cls, config: dict[str, Any], load: Load, quantization: Optional[str] = None) -> "Cost":
+        """`quantization` is None or "int4". A mixture's load must be one stream's decoding."""
+        if config in MIXTURES.values():
+            return cls(active_bytes(config), 0, "flops")
+        work = Work.of(config)
+        step_tokens = load.input if load.output == 1 else load.streams
+        if quantization:
+            # The layers have at least 4.25 bits for each weight, and lm_head has 8.
+            weights = work.layer_parameters * 4.25 / 8 + work.lm_head_parameters
+            return cls(weights / step_tokens, work.flops(load), "int8_ops")
+        weights = (work.layer_parameters + work.lm_head_parameters) * work.parameter_bytes
+        is_bf16 = "bfloat16" in (config.get("dtype"), config.get("torch_dtype"))
+        return cls(weights / step_tokens, work.flops(load), "bf16_flops" if is_bf16 else "flops")

@@ -1,13 +1,14 @@
-// Reads the elements of an FP8 KV pool. This file is compiled once for each instruction set, which
-// is why its include guard toggles.
-#if defined(SHARDWELL_KERNELS_CPU_FP8_KV_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef SHARDWELL_KERNELS_CPU_FP8_KV_INL_H_
-#undef SHARDWELL_KERNELS_CPU_FP8_KV_INL_H_
+// Widens FP8 numbers, as attention reads them from a pool. This file is compiled once for each
+// instruction set, which is why its include guard toggles.
+#if defined(SHARDWELL_KERNELS_CPU_FP8_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef SHARDWELL_KERNELS_CPU_FP8_INL_H_
+#undef SHARDWELL_KERNELS_CPU_FP8_INL_H_
 #else
-#define SHARDWELL_KERNELS_CPU_FP8_KV_INL_H_
+#define SHARDWELL_KERNELS_CPU_FP8_INL_H_
 #endif
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -71,6 +72,46 @@ HWY_INLINE float* WidenStored(const Fp8Bits* from, const Fp8Bits* next, size_t c
   }
   return to;
 }
+
+#if HWY_TARGET == HWY_AVX3_ZEN4
+
+// These two load 2 * kLanes numbers as bfloat16. FP8 numbers are divided by kFp8Unit, exactly.
+HWY_INLINE Bf16Vec LoadBf16s(const hwy::bfloat16_t* from) { return hn::LoadU(kBf16s, from); }
+
+HWY_INLINE Bf16Vec LoadBf16s(const Fp8Bits* from) {
+  // The magnitudes that moving the bits would get wrong, by their low five bits: those that are
+  // subnormal, and NaN.
+  static constexpr std::array kMagnitudes = [] {
+    std::array<uint16_t, 32> magnitudes{};
+    for (size_t bits = 0; bits < 16; ++bits) {
+      magnitudes[bits] = std::bit_cast<uint32_t>(WidenFp8(bits) / kFp8Unit) >> 16;
+    }
+    magnitudes[kFp8NaN % 32] = 0x7FC0;
+    return magnitudes;
+  }();
+  const hn::RebindToSigned<Bf16s> words;
+  const auto bits = hn::PromoteTo(words, hn::LoadU(hn::Rebind<Fp8Bits, Bf16s>(), from));
+  const auto moved =
+      hn::OrAnd(hn::Set(words, 0x3800), hn::ShiftLeft<4>(bits), hn::Set(words, 0x7F0));
+  // Adding 1 takes NaN's magnitude to 0, so one test finds it and all the small ones.
+  const __mmask32 in_table =
+      _mm512_testn_epi16_mask(hn::Add(bits, hn::Set(words, 1)).raw, hn::Set(words, 0x70).raw);
+  const decltype(bits) magnitudes{_mm512_mask_permutexvar_epi16(
+      moved.raw, in_table, bits.raw, _mm512_loadu_si512(kMagnitudes.data()))};
+  return hn::BitCast(kBf16s, hn::OrAnd(magnitudes, bits, hn::SignBit(words)));
+}
+
+// Works like the WidenStored above, with LoadBf16s.
+HWY_INLINE hwy::bfloat16_t* WidenStored(const Fp8Bits* from, const Fp8Bits* next, size_t count,
+                                        hwy::bfloat16_t* to) {
+  for (size_t i = 0; i < count; i += 2 * kLanes) {
+    PrefetchToL2(next + i);
+    hn::StoreU(LoadBf16s(from + i), kBf16s, to + i);
+  }
+  return to;
+}
+
+#endif
 
 }  // namespace shardwell::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

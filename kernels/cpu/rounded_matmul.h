@@ -1,7 +1,7 @@
-// Matrix products that round their inputs to 16 bits, so that one instruction multiplies a pair of
-// them. As in MatMul, a token's result depends only on that token's inputs.
-#ifndef SHARDWELL_KERNELS_CPU_PAIRED_MATMUL_H_
-#define SHARDWELL_KERNELS_CPU_PAIRED_MATMUL_H_
+// Matrix products that round their inputs to 16 or 8 bits, so that one instruction multiplies two
+// or four of them. As in MatMul, a token's result depends only on that token's inputs.
+#ifndef SHARDWELL_KERNELS_CPU_ROUNDED_MATMUL_H_
+#define SHARDWELL_KERNELS_CPU_ROUNDED_MATMUL_H_
 
 #include <cstdint>
 #include <vector>
@@ -14,7 +14,7 @@ namespace shardwell::cpu {
 
 // Scratch memory for the rounded inputs and their scales, which the caller keeps between calls.
 struct RoundedInputs {
-  std::vector<int32_t> pairs;
+  std::vector<int32_t> words;
   std::vector<float> scales;
 };
 
@@ -29,9 +29,18 @@ void IntegerMatMul(View in, const PackedMatrix& weights, View out, ThreadPool& p
 void Bf16MatMul(View in, const PackedMatrix& weights, View out, ThreadPool& pool,
                 RoundedInputs& scratch);
 
+// Multiplies by 4-bit weights in Packing::kByteQuads, which requires HasVnni(). Each block of 32
+// inputs of a token is quantized to 8-bit integers with its own scale, so a large input costs only
+// its neighbours their precision. Weights in groups of 16 take blocks of 16.
+void ByteMatMul(View in, const PackedMatrix& weights, View out, ThreadPool& pool,
+                RoundedInputs& scratch);
+
+// Returns true on Ice Lake, Zen 4 and later CPUs that have AVX-512.
+bool HasVnni();
+
 // Returns true on AMD's Zen 4 and later, where bfloat16 doubles the rate of multiply-adds.
 bool HasFastBf16();
 
 }  // namespace shardwell::cpu
 
-#endif  // SHARDWELL_KERNELS_CPU_PAIRED_MATMUL_H_
+#endif  // SHARDWELL_KERNELS_CPU_ROUNDED_MATMUL_H_
