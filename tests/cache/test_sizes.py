@@ -152,7 +152,7 @@ def test_a_damaged_shard_is_replaced_by_another_size_or_by_a_hit(launch, llama, 
 
 
 def serve_released_store(launch, tmp_path, name, size):
-    """Starts an exact server with float32 products on a copy of data/store_v1, never to be remade."""
+    """Starts an exact server on a copy of data/store_v1, which must never be remade."""
     store = shutil.copytree(tiny.DATA / "store_v1", tmp_path / "store")
     model = tiny.build(name, tmp_path / "model")
     return launch.serve(

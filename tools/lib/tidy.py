@@ -85,6 +85,8 @@ def header_to_precompile(source: Path) -> str:
 
 def precompile(flags: list[str], folder: str, name: str) -> None:
     compiler = ["clang-22", "--driver-mode=g++", *flags, "-fpch-instantiate-templates"]
+    # The checks would walk the bodies of the libraries' functions, for a third of their time.
+    compiler += ["-Xclang", "-skip-function-bodies"]
     header = PRECOMPILED / f"{name}.h"
     subprocess.run([*compiler, "-xc++-header", header, "-o", Path(folder, name)], check=True)
 
