@@ -29,3 +29,19 @@ source_package(
     requirement = "xgrammar==0.2.9",
     sha256 = "87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90",
 )
+
+# The wheel has the headers of FlashInfer, and of the releases of CUTLASS and CCCL that it needs.
+# Their templates are no public API. For another release, compare their sources again with what
+# kernels/cuda/runtime/library_calls.h says of them.
+source_package(
+    name = "flashinfer",
+    build_file = "//third_party:flashinfer.BUILD",
+    from_wheel = [
+        "flashinfer/data/cccl/",
+        "flashinfer/data/cutlass/",
+        "flashinfer/data/include/",
+        "flashinfer_python-0.7.8.dist-info/licenses/",
+    ],
+    requirement = "flashinfer-python==0.7.8",
+    sha256 = "6892a80a909c4a3b6f9b20ca60e7d748477f79432873c78d8383ae3eace8923b",
+)

@@ -22,12 +22,26 @@ enum class GpuFeature : uint8_t {
   kGraphs,
   kNcclAllReduce,
   kNcclAllToAll,
+  kFusedMlp,
+  kFlashInferPrefill,
+  kFlashInferMla,
+  kCublasLtFp8,
+  kCutlassExperts,
 };
 
 // The features' names, in the order of the enum. Flags, metrics and the rank protocol all use them.
-inline constexpr std::array<std::string_view, 7> kGpuFeatureNames = {
-    "cublaslt", "small-batch-gemm", "split-attention", "overlapped-launches",
-    "graphs",   "nccl-all-reduce",  "nccl-all-to-all"};
+inline constexpr std::array<std::string_view, 12> kGpuFeatureNames = {"cublaslt",
+                                                                      "small-batch-gemm",
+                                                                      "split-attention",
+                                                                      "overlapped-launches",
+                                                                      "graphs",
+                                                                      "nccl-all-reduce",
+                                                                      "nccl-all-to-all",
+                                                                      "fused-mlp",
+                                                                      "flashinfer-prefill",
+                                                                      "flashinfer-mla",
+                                                                      "cublaslt-fp8",
+                                                                      "cutlass-experts"};
 
 inline std::string_view NameOf(GpuFeature feature) {
   return kGpuFeatureNames[static_cast<size_t>(feature)];

@@ -68,6 +68,13 @@ class Accelerator {
   // keep the paths that they recorded.
   virtual void UseFeatures(GpuFeatures features) = 0;
 
+  // Returns the fast paths that this GPU has kernels for. Those of FlashInfer, CUTLASS and FP8
+  // products need Hopper.
+  virtual GpuFeatures AvailableFeatures() const = 0;
+  // Returns the fast paths whose candidates have been chosen for some operation since the last call
+  // of UseFeatures (see kernels/cuda/runtime/candidate.h).
+  virtual GpuFeatures ChosenFeatures() const = 0;
+
   // Returns an error if a deterministic backend has run a product for which no cuBLASLt algorithm
   // gives a row the same bits in every batch. That product's result was correct, but is not batch
   // invariant until GpuFeature::kCublasLt is switched off.

@@ -39,6 +39,7 @@ struct AttentionLayer {
   // Each query head's sink, or null if there are none. A sink is a score that is not scaled, joins
   // the softmax once, and has no value.
   const float* sinks = nullptr;
+  bool has_sinks = false;  // This tells Backend::CreateAttention whether the layers will have any.
 };
 
 // The methods are operations of the backend that made the object, and follow its rules. The layers
@@ -58,7 +59,8 @@ class AttentionKernels {
                               View qkv, KvPool& pool) = 0;
 
   // Computes causal attention for the queries in `qkv`, reading every key and value from the pages.
-  // Whatever a page holds outside a query's view, NaN included, has no effect on that query.
+  // What a page holds outside a query's view, NaN included, has no effect on that query, provided
+  // that RotateAndStore wrote the earlier tokens of the page in which its window starts.
   virtual void Attend(const AttentionLayer& layer, const BatchView& batch, View qkv,
                       const KvPool& pool, View out) = 0;
 };

@@ -1,4 +1,5 @@
-// Allocates views and routes on any backend.
+// The operations that any backend can compose from its others, and the allocation of views and
+// routes.
 #include "kernels/backend.h"
 
 #include <utility>
@@ -6,6 +7,25 @@
 #include "base/status.h"
 
 namespace shardwell {
+
+void Backend::GatedMatMul(const Gating& gating, View in, const Matrix& weights, View gate_up,
+                          View out) {
+  MatMul(in, weights, gate_up);
+  Gate(gating, gate_up, out);
+}
+
+void Backend::GatedMatMulExperts(const Gating& gating, View in, const Matrix& experts,
+                                 const float* biases, const Routes& routes,
+                                 const ExpertScratch& scratch, View out) {
+  // Each choice gets a copy of its token's row. The copy includes the row's padding, where an
+  // earlier token that was not finite may have left NaN.
+  const Range with_padding{0, static_cast<int>(scratch.inputs.stride)};
+  CopyRows(in.Columns(with_padding), {.count = routes.rows(), .from = routes.row_tokens},
+           scratch.inputs.Columns(with_padding));
+  MatMulExperts(scratch.inputs, experts, routes, scratch.gate_up);
+  if (biases != nullptr) AdjustExperts({.biases = biases}, routes, scratch.gate_up);
+  Gate(gating, scratch.gate_up, out);
+}
 
 absl::StatusOr<OwnedView> AllocateView(Backend& backend, int rows, int cols, DType dtype) {
   size_t stride = RoundUp(cols, backend.traits().row_alignment);

@@ -103,6 +103,13 @@ struct MatrixSource {
   std::span<const int32_t> input_order;
 };
 
+// The memory that Backend::GatedMatMulExperts may overwrite. Each view has a row for each choice of
+// an expert by a token.
+struct ExpertScratch {
+  View inputs;   // It has the stride of the tokens' rows.
+  View gate_up;  // It has a column for each output of an expert's matrix.
+};
+
 // The kernels for one kind of device. Only one thread at a time may call a backend, and the backend
 // must outlive every object that it makes.
 //
@@ -186,6 +193,11 @@ class Backend {
   // the ups that `gating` combines.
   virtual void Gate(const Gating& gating, View gate_up, View out) = 0;
 
+  // Gives the bits of MatMul into `gate_up`, and then Gate into `out`. A backend may fuse the two,
+  // so `gate_up` is undefined afterwards.
+  virtual void GatedMatMul(const Gating& gating, View in, const Matrix& weights, View gate_up,
+                           View out);
+
   // Computes values = values * sigmoid(logits) in place. `logits` either has the shape and type of
   // `values`, or is one column of float32, which then gates each whole row.
   virtual void MultiplyBySigmoid(View logits, View values) = 0;
@@ -204,6 +216,14 @@ class Backend {
 
   // Multiplies each such row by its expert's scale, and adds its expert's biases, in place.
   virtual void AdjustExperts(const ExpertTerms& terms, const Routes& routes, View rows) = 0;
+
+  // Computes the first half of the experts' MLPs. `in` has a row for each token, and `out` for each
+  // choice. It gives the bits of CopyRows, MatMulExperts, AdjustExperts with `biases` unless that
+  // is null, and Gate. A backend may fuse them, and may leave the rows of other ranks' experts
+  // alone.
+  virtual void GatedMatMulExperts(const Gating& gating, View in, const Matrix& experts,
+                                  const float* biases, const Routes& routes,
+                                  const ExpertScratch& scratch, View out);
 
   // Combines the experts' outputs: out[t] is the weighted sum of token t's rows in `rows`, taken in
   // the order of its choices, and leaving out the experts that are not in routes.held. If

@@ -1,6 +1,7 @@
 #include "kernels/latent_trial.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -96,6 +97,7 @@ class TrialRun {
       for (int c = 0; c < cols; ++c)
         rows.Row(row)[c] = MadeUp(seed, positions.begin + row, first_column + c);
     }
+    if (seed == kLatents && trial_.nan_position >= 0) rows.Row(trial_.nan_position)[cols / 2] = NAN;
     const DType dtype = seed == kWeights ? DType::kF32 : backend_.traits().activation_dtype;
     ASSIGN_OR_RETURN(const OwnedView owned, UploadMatrix(backend_, rows, dtype));
     memory_.push_back(owned.memory);

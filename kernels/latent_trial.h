@@ -17,7 +17,8 @@ struct LatentTrial {
   DType cache_dtype = DType::kBF16;
   // The cache holds `length` tokens. Its pages are out of order, and otherwise hold NaN.
   int length = 0;
-  int max_length = 0;  // The kernels are made for this context, if it is longer.
+  int max_length = 0;     // The kernels are made for this context, if it is longer.
+  int nan_position = -1;  // If it is not negative, one number of this token's latent is NaN.
 
   // Returns the outputs of a batch with the tokens at `positions`, which must end within `length`.
   absl::StatusOr<HostMatrix> Run(Backend& backend, Range positions) const;

@@ -142,8 +142,8 @@ struct Routes {
   int32_t* choice_rows = nullptr;
   // The token that each row belongs to.
   int32_t* row_tokens = nullptr;
-  // These are two ways to say where each expert's rows are, and a backend fills only the one that
-  // it reads. Expert e has the rows from starts[e] up to starts[e + 1].
+  // These are two ways to say where each expert's rows are, and a backend fills only those that it
+  // reads. Expert e has the rows from starts[e] up to starts[e + 1].
   int32_t* starts = nullptr;
   ExpertTile* tiles = nullptr;
   // BatchView::unpadded_token_count, or null if no token is padding. Padding tokens go to the first

@@ -94,8 +94,10 @@ bool Rank::uses(GpuFeature feature) const {
   return traits_.has_fast_paths && self_check_->trials().usable().Has(feature);
 }
 
-// Of the GPU's features, only cuBLASLt changes the bits under plain --deterministic. Without
-// that flag the bits vary anyway, and with `any-size` cuBLASLt must give our own kernel's.
+// Under plain --deterministic, cuBLASLt is the only one of the GPU's features that changes the
+// bits. Any other candidate is used only if it gives those of our own kernel, as under `any-size`
+// cuBLASLt must too. Without the flag the last bits vary anyway, but the libraries' kernels change
+// more than those: some round their activations to FP8.
 std::string Rank::NumericsId() const {
   constexpr size_t kDigits = 16;
   Sha256 hash;
@@ -104,6 +106,10 @@ std::string Rank::NumericsId() const {
   hash.Field("backend", backend_->Numerics()).Field("tp_size", absl::StrCat(size));
   if (!traits_.size_invariant && assign_.deterministic() && !uses(GpuFeature::kCublasLt)) {
     hash.Field("gemm", "tiled");
+  }
+  for (const GpuFeature feature : {GpuFeature::kFlashInferPrefill, GpuFeature::kFlashInferMla,
+                                   GpuFeature::kCublasLtFp8, GpuFeature::kCutlassExperts}) {
+    if (!assign_.deterministic() && uses(feature)) hash.Field("candidate", NameOf(feature));
   }
   if (size > 1 && decoder_->sharding().whole_experts) hash.Field("experts", "whole");
   // An MTP module's format can decide these two for the whole model.

@@ -41,9 +41,9 @@ uint8_t RandomByte(Values values, uint8_t bits) {
 
 class DummyReader final : public MatrixReader {
  public:
-  DummyReader(uint64_t key, const MatrixPart& part, const Encoding& encoding,
+  DummyReader(uint64_t key, const MatrixPart& part, const Encoding& encoding, int block_rows,
               std::vector<int32_t> input_order)
-      : MatrixReader(part, encoding, std::move(input_order)), key_(key) {}
+      : MatrixReader(part, encoding, std::move(input_order)), key_(key), block_rows_(block_rows) {}
 
  private:
   absl::Status ReadAsStored(Range rows, WeightPlanes out) const override {
@@ -64,7 +64,7 @@ class DummyReader final : public MatrixReader {
       *planes.row_scales =
           1 / (DeviationOf(own.values) * std::sqrt(static_cast<float>(part().inputs)));
       for (size_t group = 0; group < scales.size(); ++group) {
-        bits = Mix(~key, cols.begin / own.group_size + group);
+        bits = Mix(~Mix(key_, row / block_rows_), cols.begin / own.group_size + group);
         scales[group] = 0.75F + static_cast<float>(bits % 32) / 64;
         if (own.has_zero_points) planes.zero_points[group] = kInt4Middle - 1 + (bits >> 8) % 3;
       }
@@ -74,6 +74,7 @@ class DummyReader final : public MatrixReader {
   }
 
   const uint64_t key_;
+  const int block_rows_;  // This many rows share their groups' scales.
 };
 
 }  // namespace
@@ -88,7 +89,8 @@ std::unique_ptr<MatrixReader> MakeDummyReader(std::string_view name,
       scheme, scheme.values == Values::kFp8 ? DType::kF32 : DType::kBF16, !scheme.symmetric);
   const bool scattered = config.scatters_groups && encoding.group_size > 0;
   return std::make_unique<DummyReader>(
-      key, part, encoding, scattered ? ShuffledInputs(part.inputs) : std::vector<int32_t>());
+      key, part, encoding, std::max(scheme.block_rows, 1),
+      scattered ? ShuffledInputs(part.inputs) : std::vector<int32_t>());
 }
 
 }  // namespace shardwell

@@ -99,7 +99,8 @@ class AttentionRunner {
                .first_key = c.first_key,
                .key_scales = key_scales_.get(),
                .value_scales = value_scales_.get(),
-               .sinks = c.has_sinks ? sinks_.get() : nullptr} {
+               .sinks = c.has_sinks ? sinks_.get() : nullptr,
+               .has_sinks = c.has_sinks} {
     std::vector<int32_t> all(c.length);
     std::iota(all.begin(), all.end(), 0);
     backend.RopeAngles({.tokens = c.length, .positions = ArrayOn(backend, all).get()},

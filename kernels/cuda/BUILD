@@ -60,10 +60,24 @@ cc_library(
         "//kernels/cuda/latent:kernel_headers",
         "//kernels/cuda/latent:params",
         "//kernels/cuda/pages:params",
+        "//kernels/cuda/rows:kernel_headers",
         "//kernels/cuda/rows:params",
         "//kernels/cuda/runtime:kernel_headers",
         "//kernels/cuda/runtime:params",
         "//kernels/cuda/sampling:params",
+    ],
+)
+
+cc_library(
+    name = "hopper_testing",
+    testonly = True,
+    hdrs = ["hopper_testing.h"],
+    deps = [
+        ":cuda",
+        "//kernels:backend",
+        "//kernels:testing",
+        "//kernels/cuda/runtime:library",
+        "//kernels/reference",
     ],
 )
 
@@ -74,8 +88,11 @@ cc_test(
     env = EMULATOR_ENV,
     deps = [
         "//kernels/cuda/attention:attention_planner_test",
+        "//kernels/cuda/attention:flashinfer_prefill_test",
         "//kernels/cuda/collective:collective_test",
+        "//kernels/cuda/gemm:library_products_test",
         "//kernels/cuda/gemm:matmul_test",
+        "//kernels/cuda/latent:flashinfer_mla_test",
         "//kernels/cuda/runtime:ptx_test",
     ],
 )

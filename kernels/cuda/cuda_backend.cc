@@ -30,10 +30,17 @@ namespace {
 
 // Raise this with any change to the bits that a kernel writes. It is part of the numerics id, under
 // which stored blocks are filed.
-constexpr int kKernelRevision = 2;
+constexpr int kKernelRevision = 3;
+
+constexpr GpuFeatures kHopperFeatures = {GpuFeature::kFlashInferPrefill, GpuFeature::kFlashInferMla,
+                                         GpuFeature::kCublasLtFp8, GpuFeature::kCutlassExperts};
 
 // The kernels need cp.async and bfloat16 Mma, which came with sm_80.
 constexpr int kMinCapability = 80;
+
+bool CanGateInEpilogue(const Gating& gating, const DeviceMatrix& matrix) {
+  return !gating.interleaved && !matrix.encoding.quantized();
+}
 
 // A captured CUDA graph, which replays on the backend's queue.
 class RecordedGraph final : public Graph {
@@ -72,7 +79,9 @@ class CudaBackend final : public Backend, public Accelerator {
     RETURN_IF_ERROR(sigmoid_gate_.Find(*device_, type));
     RETURN_IF_ERROR(cap_.Find(*device_));
     RETURN_IF_ERROR(spread_.Find(*device_));
-    RETURN_IF_ERROR(experts_.Init(options_.dtype, /*stable_order=*/traits().splits_by_outputs));
+    RETURN_IF_ERROR(experts_.Init(options_.dtype, /*stable_order=*/traits().splits_by_outputs,
+                                  multiprocessors_));
+    RETURN_IF_ERROR(fp8_activations_.Init(options_.dtype));
     RETURN_IF_ERROR(sampler_.Init());
     RETURN_IF_ERROR(matmul_.Init(options_.dtype));
     ASSIGN_OR_RETURN(workspace_, device_->Allocate(kGemmWorkspaceBytes));
@@ -121,12 +130,12 @@ class CudaBackend final : public Backend, public Accelerator {
   }
 
   absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const MatrixSource& source) override {
-    return loader_->Load({&source, 1});
+    return loader_->Load({&source, 1}, /*experts=*/false);
   }
 
   absl::StatusOr<std::unique_ptr<Matrix>> LoadExperts(
       std::span<const MatrixSource> sources) override {
-    return loader_->Load(sources);
+    return loader_->Load(sources, /*experts=*/true);
   }
 
   size_t PageBytes(const KvShape& shape) const override { return PagePool::PageBytes(shape); }
@@ -138,8 +147,7 @@ class CudaBackend final : public Backend, public Accelerator {
 
   absl::StatusOr<std::unique_ptr<AttentionKernels>> CreateAttention(
       const AttentionLayer& layer, const KvShape& shape, const BatchLimits& limits) override {
-    return PagedAttention::Create(*queue_, layer, shape, options_.dtype, limits,
-                                  options_.deterministic);
+    return PagedAttention::Create(*queue_, layer, shape, attention_settings(), limits);
   }
 
   absl::StatusOr<std::unique_ptr<FlatPool>> CreateFlatPool(const FlatShape& shape,
@@ -185,16 +193,21 @@ class CudaBackend final : public Backend, public Accelerator {
   void MatMul(View in, const Matrix& weights, View out) override {
     const auto& matrix = static_cast<const DeviceMatrix&>(weights);
     if (matrix.encoding.quantized()) {
-      quantized_.Multiply(in, matrix, out);
-      return;
+      quantized_.Multiply({in, matrix, out});
+    } else {
+      matmul_.Run(GemmOf(in, matrix, out));
     }
-    CHECK(in.stride == matrix.inputs && out.stride >= matrix.outputs);
-    CHECK(matrix.bias == nullptr || out.dtype == in.dtype);
-    const GemmProblem problem{in.rows,  matrix.outputs, matrix.inputs,         out.stride,
-                              in.dtype, out.dtype,      matrix.bias != nullptr};
-    const GemmOperands operands{matrix.weights.get(), matrix.bias.get(), in.data, out.data,
-                                workspace_.get()};
-    queue_->RecordError(matmul_.Run(problem, operands));
+  }
+
+  void GatedMatMul(const Gating& gating, View in, const Matrix& weights, View gate_up,
+                   View out) override {
+    const auto& matrix = static_cast<const DeviceMatrix&>(weights);
+    if (queue_->uses(GpuFeature::kFusedMlp) && CanGateInEpilogue(gating, matrix) &&
+        matmul_.TryRunGated(GemmOf(in, matrix, gate_up), gating, out)) {
+      queue_->RecordChosen(GpuFeature::kFusedMlp);
+    } else {
+      Backend::GatedMatMul(gating, in, weights, gate_up, out);
+    }
   }
 
   void MatMulHeads(View in, const Matrix& matrices, int heads, View out) override {
@@ -219,12 +232,25 @@ class CudaBackend final : public Backend, public Accelerator {
   }
 
   void MatMulExperts(View in, const Matrix& experts, const Routes& routes, View out) override {
+    experts_.Multiply({in, static_cast<const DeviceMatrix&>(experts), routes, out});
+  }
+
+  void GatedMatMulExperts(const Gating& gating, View in, const Matrix& experts, const float* biases,
+                          const Routes& routes, const ExpertScratch& scratch, View out) override {
     const auto& stack = static_cast<const DeviceMatrix&>(experts);
-    if (stack.encoding.quantized()) {
-      quantized_.MultiplyExperts(in, stack, routes, out);
-    } else {
-      experts_.Multiply(in, stack, routes, out);
+    if (!queue_->uses(GpuFeature::kFusedMlp) ||
+        !experts_.ShouldGather({scratch.inputs, stack, routes, scratch.gate_up})) {
+      Backend::GatedMatMulExperts(gating, in, experts, biases, routes, scratch, out);
+      return;
     }
+    queue_->RecordChosen(GpuFeature::kFusedMlp);
+    if (biases == nullptr && CanGateInEpilogue(gating, stack)) {
+      experts_.Multiply({in, stack, routes, out, /*gathers=*/true, &gating});
+      return;
+    }
+    experts_.Multiply({in, stack, routes, scratch.gate_up, /*gathers=*/true});
+    if (biases != nullptr) AdjustExperts({.biases = biases}, routes, scratch.gate_up);
+    Gate(gating, scratch.gate_up, out);
   }
 
   void AdjustExperts(const ExpertTerms& terms, const Routes& routes, View rows) override {
@@ -265,13 +291,18 @@ class CudaBackend final : public Backend, public Accelerator {
     matmul_.ForgetMethods();
   }
 
+  GpuFeatures AvailableFeatures() const override {
+    return device_->IsHopper() ? GpuFeatures::All() : GpuFeatures::All().Without(kHopperFeatures);
+  }
+  GpuFeatures ChosenFeatures() const override { return queue_->chosen(); }
+
   absl::Status CheckCublasBatchInvariance() const override { return matmul_.bit_test(); }
   absl::StatusOr<GemmChoices> TimeGemms() override { return matmul_.Time(workspace_.get()); }
   absl::Status UseGemms(const GemmChoices& choices) override { return matmul_.Use(choices); }
 
   absl::StatusOr<std::vector<Range>> AttentionTestRuns(const AttentionLayer& layer,
                                                        const KvShape& shape) override {
-    return PagedAttention::TestRuns(*queue_, layer, shape, options_.dtype);
+    return PagedAttention::TestRuns(*queue_, layer, shape, attention_settings());
   }
 
   absl::StatusOr<std::unique_ptr<Graph>> Capture(absl::FunctionRef<absl::Status()> pass) override {
@@ -292,6 +323,18 @@ class CudaBackend final : public Backend, public Accelerator {
   }
 
  private:
+  AttentionSettings attention_settings() const {
+    return {options_.dtype, multiprocessors_, traits().max_graph_tokens};
+  }
+
+  Gemm GemmOf(View in, const DeviceMatrix& matrix, View out) const {
+    CHECK(in.stride == matrix.inputs && out.stride >= matrix.outputs);
+    CHECK(matrix.bias == nullptr || out.dtype == in.dtype);
+    return {{in.rows, matrix.outputs, matrix.inputs, out.stride, in.dtype, out.dtype,
+             matrix.bias != nullptr},
+            {matrix.weights.get(), matrix.bias.get(), in.data, out.data, workspace_.get()}};
+  }
+
   const CudaOptions options_;
   const int multiprocessors_;
   const std::string numerics_;
@@ -308,9 +351,10 @@ class CudaBackend final : public Backend, public Accelerator {
   Kernel<SpreadParams> spread_;
   Buffer workspace_;
   std::unique_ptr<MatrixLoader> loader_;
-  Matmul matmul_{*queue_, options_.deterministic, options_.any_size};
-  QuantizedMatmul quantized_{*queue_, options_.deterministic};
-  Experts experts_{*queue_};
+  Matmul matmul_{*queue_, options_.any_size};
+  Fp8Activations fp8_activations_{*queue_};
+  QuantizedMatmul quantized_{*queue_, fp8_activations_};
+  Experts experts_{*queue_, quantized_, fp8_activations_};
   DeviceSampler sampler_{*queue_};
   CollectiveResources
       collective_tools_;  // The first Join sets these up, and later epochs reuse them.
@@ -342,6 +386,7 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenCudaBackend(cuda::Runtime& runtime,
                    options.any_size ? "-any-size" : "");
   ASSIGN_OR_RETURN(auto device, runtime.Open(options.ordinal));
   ASSIGN_OR_RETURN(auto queue, cuda::Queue::Create(*device));
+  queue->set_deterministic(options.deterministic);
   auto backend = std::make_unique<cuda::CudaBackend>(options, gpu, std::move(numerics),
                                                      std::move(device), std::move(queue));
   RETURN_IF_ERROR(backend->Init());

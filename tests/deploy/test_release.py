@@ -168,6 +168,10 @@ def test_each_library_has_its_licence(release, toolchain):
         "xgrammar": b"Apache License",
         "dlpack": b"Apache License",
         "picojson": b"Kazuho Oku",
+        "flashinfer": b"FlashInfer community",
+        "flash-attention": b"Jay Shah",
+        "cutlass": b"Redistributions in binary form",
+        "cccl": b"LLVM Exceptions",
         "cuda-cudart": b"NVIDIA",
         "libstdcxx": b"GCC RUNTIME LIBRARY EXCEPTION",
     }.items():

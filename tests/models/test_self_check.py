@@ -8,7 +8,15 @@ import signal
 import pytest
 
 from support import tiny
-from support.emulated import EMULATED, FIELDS, SMALL, greedy_logprob_gap, run_alone, run_together
+from support.emulated import (
+    EMULATED,
+    FIELDS,
+    SMALL,
+    greedy_logprob_gap,
+    run_alone,
+    run_together,
+    slow_case,
+)
 from support.harness import Launcher, outcome, refusal, run
 
 FEATURES = [
@@ -19,6 +27,11 @@ FEATURES = [
     "graphs",
     "nccl-all-reduce",
     "nccl-all-to-all",
+    "fused-mlp",
+    "flashinfer-prefill",
+    "flashinfer-mla",
+    "cublaslt-fp8",
+    "cutlass-experts",
 ]
 TWO_RANKS = {"device": "cuda", "tensor_parallel_size": 2} | SMALL
 SHORT_REQUEST = {"prompt": tiny.prompt(9, 3), **FIELDS}
@@ -69,6 +82,8 @@ def outcome_without(llama):
         ("small_gemm:wrong:0", "small-batch-gemm", {}),
         ("small_quantized_gemm:wrong:1", "small-batch-gemm", {"quantization": "int8"}),
         ("merge:wrong:1", "split-attention", {}),
+        slow_case("fused-merge:wrong:0", "split-attention", {}),
+        ("fused-gate:wrong:1", "fused-mlp", {}),
         ("early:wrong:0", "overlapped-launches", {}),
         ("replay:wrong:1", "graphs", {}),
         ("all-reduce:wrong:1", "nccl-all-reduce", {}),
@@ -152,6 +167,18 @@ def test_a_faulty_merge_of_latent_attention_is_switched_off(launch, tmp_path):
     assert disabled(server) == {"split-attention": "self_check"}
 
 
+@pytest.mark.parametrize(
+    ("defect", "options"),
+    [("fused-gate", {}), slow_case("fused-gather", {"quantization": "int8"})],
+)
+def test_a_faulty_fusion_in_the_experts_is_switched_off(launch, tmp_path, defect, options):
+    model = tiny.build("qwen3_moe", tmp_path)
+    # Under --deterministic, only the experts' kernel is fused.
+    options = options | SMALL | {"device": "cuda", "deterministic": True}
+    server = launch.serve(model, env=planted(f"{defect}:wrong"), **options)
+    assert disabled(server) == {"fused-mlp": "self_check"}
+
+
 def declaring(name, folder, **quantization_config):
     """Returns a tiny checkpoint whose dummy weights are quantised as this config says."""
     model = tiny.build(name, folder)
@@ -224,7 +251,7 @@ def test_every_feature_can_be_switched_off_by_hand_and_the_tokens_stay_right(
 def test_the_list_is_read_as_people_type_it_and_a_cpu_ignores_it(launch, llama):
     words = ["--disable-gpu-features", " Split_Attention, cublaslt,", "nccl-all-reduce"]
     server = launch.serve(llama, env=EMULATED, words=words, enforce_eager=True, **SMALL)
-    assert set(disabled(server)) == set(FEATURES) - {"small-batch-gemm", "nccl-all-to-all"}
+    assert set(disabled(server)) == set(FEATURES[:6]) - {"small-batch-gemm"}
     assert disabled(launch.serve(llama, words=words, device="cpu")) == {}
     said = refusal(llama, disable_gpu_features="graphs,grafs")
     assert f"no GPU feature `grafs`; choose from {', '.join(FEATURES)}" in said

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tarfile
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpu_check import report
+from release.bundling.toolchain import Toolchain
 from support.harness import ROOT
 
 TOOL = ROOT / "tools/gpu-check"
@@ -131,6 +133,45 @@ def test_each_quantised_format_is_checked_on_the_emulator(bundle, tmp_path):
     }
 
 
+@slow
+def test_each_candidate_is_checked_and_timed_on_the_emulator(bundle, tmp_path):
+    code, rows, _ = run_stages(bundle, tmp_path, "emulator", "candidates", "candidate-speed")
+    assert (code, checks_with("skip", rows)) == (0, set())
+    libraries = {"flashinfer-prefill", "flashinfer-mla", "cublaslt-fp8", "cutlass-experts"}
+    assert {name.split(",")[0] for name in rows if name.endswith("logprobs")} == libraries
+    timed = {name.split(",")[0] for name, row in rows.items() if "without it" in row[1]}
+    assert timed == libraries | {"cublaslt", "small-batch-gemm", "split-attention", "fused-mlp"}
+
+
+def test_the_libraries_kernels_have_hoppers_matrix_instructions(bundle):
+    """With the wrong flags, they would compile without a warning, but to traps."""
+    tools = Toolchain.install().package / "bin"
+
+    def dump(*words):
+        command = [tools / "cuobjdump", "-arch=sm_90a", *words, bundle / "bin/libshardwell_cuda.so"]
+        env = os.environ | {"NVDISASM_PATH": str(tools)}
+        return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
+
+    kinds = "PrefillWithKVCacheKernel|BatchMLAPageAttentionHopperKernel|GemmUniversal"
+    names = re.findall(rf"Function (\w*(?:{kinds})\w*):", dump("-res-usage"))
+    found = sorted(
+        (re.search(kinds, code)[0], *set(re.findall(r"\b[HQ]GMMA\b", code)))
+        for code in dump("-sass", "-fun", ",".join(names)).split("Function : ")[1:]
+    )
+    assert found == [
+        ("BatchMLAPageAttentionHopperKernel", "HGMMA"),
+        ("GemmUniversal", "HGMMA"),
+        ("GemmUniversal", "QGMMA"),
+        ("PrefillWithKVCacheKernel", "HGMMA"),
+        ("PrefillWithKVCacheKernel", "HGMMA"),
+    ]
+
+
+def test_the_bundle_has_the_licences_of_the_libraries_kernels(bundle):
+    for name in ("flashinfer", "flash-attention", "cutlass", "cccl"):
+        assert "Copyright" in (bundle / "licenses" / name / "LICENSE").read_text()
+
+
 FIRST = [
     "kernels",
     "logprobs",
@@ -169,7 +210,7 @@ def test_a_timing_fails_if_the_self_check_has_switched_a_feature_off(bundle, tmp
 
 def test_the_benchmarks_run_on_the_cpu_and_share_one_table(bundle, tmp_path):
     run_stages(bundle, tmp_path, "cpu", "startup")
-    stages = ["attention", "speed", "family-speed", "quantized-speed"]
+    stages = ["attention", "speed", "fp8-cache-speed", "family-speed", "quantized-speed"]
     stages += ["transformers", "scaling", "any-size-speed"]
     code, rows, printed = run_stages(bundle, tmp_path, "cpu", *stages)
     assert code == 0
@@ -177,6 +218,7 @@ def test_the_benchmarks_run_on_the_cpu_and_share_one_table(bundle, tmp_path):
         "prefill attention, 20",
         "decode, 256 streams",
         "--deterministic prefill",
+        "8 streams, 20k in, 2k out, FP8 cache: output",
         "TP=2",
         "any-size, TP=2: prefill",
         "Qwen3-30B-A3B",

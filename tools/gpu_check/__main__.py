@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpu_check import first, kernels, quantized, serving, speed
+from gpu_check import candidates, first, kernels, quantized, serving, speed
 from gpu_check.host import Host
 from gpu_check.report import Stage, print_table
 
@@ -27,8 +27,11 @@ STAGES = {
     "any-size": serving.any_size,
     "families": serving.families,
     "quantized": quantized.correctness,
+    "candidates": candidates.correctness,
     "attention": speed.attention,
     "speed": speed.streams,
+    "fp8-cache-speed": speed.fp8_cache,
+    "candidate-speed": candidates.timings,
     "family-speed": speed.families,
     "quantized-speed": quantized.timings,
     "transformers": speed.transformers_decode,

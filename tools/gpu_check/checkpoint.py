@@ -46,6 +46,7 @@ class Checkpoint:
         self._prompt_scores: dict[str, Any] = {}
         self.load_format = "dummy"
         self.oracle = "the CPU"
+        self.cpu_limit = CPU_LIMIT
 
     def let_transformers_write(self) -> None:
         """Has transformers make the weights. Raises Skip on a host without it."""
@@ -68,7 +69,7 @@ class Checkpoint:
         with BundledServer(
             self._host, self.folder, 0, device="cpu", load_format="dummy", **self.flags
         ) as cpu:
-            return [cpu.score(sequence) for sequence in sequences], CPU_LIMIT
+            return [cpu.score(sequence) for sequence in sequences], self.cpu_limit
 
     def verify(self, results: list[Scored]) -> str:
         """Returns a description of the logprobs' error, or raises Failure if it is too large.

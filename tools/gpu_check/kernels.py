@@ -10,11 +10,15 @@ from gpu_check.report import Stage, require
 REHEARSED = "RowOperations*"
 # These check our kernels only. cuBLASLt asks the driver for things that may fail, and goes on.
 SANITIZER_OPTIONS = ["--error-exitcode=1", "--report-api-errors=no", "--kernel-name=kns=shardwell"]
+# These features round activations to FP8. Only the stage `candidates` allows for that.
+ROUNDING_FEATURES = "cublaslt-fp8,cutlass-experts"
 
 
 def gtest(host: Host, words: list[object], seconds: float, disabled_features: str = "") -> str:
     """Runs a GoogleTest program, and returns how many tests passed. Raises if any fails."""
-    env = host.env | {"SHARDWELL_TEST_DISABLED_GPU_FEATURES": disabled_features}
+    env = host.env | {
+        "SHARDWELL_TEST_DISABLED_GPU_FEATURES": f"{ROUNDING_FEATURES},{disabled_features}"
+    }
     out = host.run(words, seconds, env)
     passed = re.search(r"^\[  PASSED  \] (\d+) test", out, re.MULTILINE)
     skipped = re.search(r"^\[  SKIPPED \] (\d+) test", out, re.MULTILINE)

@@ -54,6 +54,16 @@ AWQ = {"quant_method": "awq", "bits": 4, "group_size": 128}
 CHECKED = shape(32003, 1280, 2817, 4, 10, 2, 128)
 # The shape for rehearsals without a GPU.
 TINY = shape(203, 80, 101, 2, 5, 1, 16)
+# The smallest shape that the kernels of FlashInfer, CUTLASS and cuBLASLt's block FP8 all take.
+TINY_FOR_LIBRARIES = shape(203, 128, 128, 1, 2, 1, 128)
+
+
+def latent(dense: dict[str, Any], heads: int) -> dict[str, Any]:
+    """Returns `dense` with DeepSeek-V3's latent attention. It has 16 heads on each of 8 ranks."""
+    config = {key: value for key, value in dense.items() if key != "head_dim"}
+    config |= {"model_type": "deepseek_v3", "first_k_dense_replace": dense["num_hidden_layers"]}
+    config |= {"num_attention_heads": heads, "num_key_value_heads": heads}
+    return config | {"q_lora_rank": min(dense["hidden_size"], 1536), "num_nextn_predict_layers": 0}
 
 
 def families(small: dict[str, Any]) -> dict[str, dict[str, Any]]:

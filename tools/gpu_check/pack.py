@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from release.bundling.archive import write_archive
+from release.bundling.licenses import write_licenses
 from release.bundling.programs import install_programs
 from release.bundling.toolchain import BundleError, Toolchain
 
@@ -28,9 +29,12 @@ def pack(repository: Path, file: Path) -> int:
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder, "gpu-check")
         try:
-            install_programs(Toolchain.install(), dict.fromkeys(TARGETS, "bin"), root)
+            toolchain = Toolchain.install()
+            libraries = install_programs(toolchain, dict.fromkeys(TARGETS, "bin"), root)
+            write_licenses(toolchain, libraries, root / "licenses")
         except BundleError as error:
             sys.exit(f"gpu-check: {error}")
+        shutil.copy(repository / "LICENSE", root)
         shutil.copy(repository / "tools/gpu-check", root)
         shutil.copytree(
             repository / "tools/gpu_check",

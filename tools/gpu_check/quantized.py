@@ -5,7 +5,7 @@ The weights are random. `--load-format dummy` makes them in the encoding that th
 
 from typing import Any, NamedTuple
 
-from gpu_check import models, speed
+from gpu_check import kernels, models, speed
 from gpu_check.checkpoint import Checkpoint, Scored
 from gpu_check.host import Host
 from gpu_check.report import Stage, require
@@ -79,6 +79,7 @@ def correctness(stage: Stage, host: Host) -> None:
     cases += [("block FP8", "Qwen3-MoE", 1), ("GPTQ, desc_act", "Qwen3-MoE", 2)]
     for name, family, ranks in cases:
         checks = checks_of(stage, host, name, family)
+        checks.options = {"disable_gpu_features": kernels.ROUNDING_FEATURES}
         check = f"{checks.name}TP={ranks}: logprobs"
         with stage.attempt(check):
             stage.record(check, compare_prefill_and_decode(checks, ranks))

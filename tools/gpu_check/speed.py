@@ -110,6 +110,17 @@ def attention(stage: Stage, host: Host) -> None:
             stage.record("  PyTorch's fastest", f"{theirs:.1f} us ({name})")
 
 
+def long_streams(
+    stage: Stage, host: Host, server: BundledServer, variant: str, targets: tuple[str, str]
+) -> None:
+    """Records the time to the first token, and the tokens a second, of eight long streams."""
+    report = bench(host, server, Load(8, 20000, 2000, 32))
+    check = f"8 streams, 20k in, 2k out{variant}"
+    stage.record(f"{check}: first token", f"{report['ttft_ms']['median']:.0f} ms", targets[0])
+    rate = report["output_tokens_per_second"]
+    stage.record(f"{check}: output", f"{rate:.0f} tokens/s", targets[1])
+
+
 def streams(stage: Stage, host: Host) -> None:
     """Runs the stage `speed`, which times decode and prefill, with and without --deterministic."""
     default_times: dict[str, float] = {}
@@ -124,17 +135,7 @@ def streams(stage: Stage, host: Host) -> None:
             )
         default_times["prefill"] = prefill(host, server)
         stage.record("prefill, 8192 tokens", f"{default_times['prefill']:.1f} ms")
-        report = bench(host, server, Load(8, 20000, 2000, 32))
-        stage.record(
-            "8 streams, 20k in, 2k out: first token",
-            f"{report['ttft_ms']['median']:.0f} ms",
-            "764 ms; 700 ms",
-        )
-        stage.record(
-            "8 streams, 20k in, 2k out: output",
-            f"{report['output_tokens_per_second']:.0f} tokens/s",
-            "450; 475",
-        )
+        long_streams(stage, host, server, "", ("764 ms; 700 ms", "450; 475"))
         server.require_features()
     with (
         stage.attempt("--deterministic"),
@@ -143,7 +144,14 @@ def streams(stage: Stage, host: Host) -> None:
         exact = {f"decode, {count} streams": decode(host, server, count)[0] for count in STREAMS}
         for check, time in (exact | {"prefill": prefill(host, server)}).items():
             cost = f", {time / default_times[check] - 1:+.0%}" if check in default_times else ""
-            stage.record(f"--deterministic {check}", f"{time:.2f} ms{cost}", "under +25%")
+            stage.record(f"--deterministic {check}", f"{time:.2f} ms{cost}", "under +15%")
+        server.require_features()
+
+
+def fp8_cache(stage: Stage, host: Host) -> None:
+    """Runs the stage `fp8-cache-speed`, which times the long streams of `speed` with FP8 KV."""
+    with stage.attempt("serving"), serve(host, folder_of(host), kv_cache_dtype="fp8") as server:
+        long_streams(stage, host, server, ", FP8 cache", ("743 ms; 700 ms", "518; 560"))
         server.require_features()
 
 

@@ -12,8 +12,10 @@ cc_library(
         "collective_check.cc",
         "compare.cc",
         "delta_net_check.cc",
+        "feature_trials.cc",
         "latent_check.cc",
         "launch_check.cc",
+        "mlp_check.cc",
         "model_check.cc",
         "product_check.cc",
         "row_check.cc",
@@ -23,13 +25,16 @@ cc_library(
         "collective_check.h",
         "compare.h",
         "delta_net_check.h",
+        "feature_trials.h",
         "latent_check.h",
         "launch_check.h",
+        "mlp_check.h",
         "model_check.h",
         "product_check.h",
         "row_check.h",
     ],
     deps = [
+        "//base:gpu_features",
         "//base:status",
         "//base:types",
         "//kernels:backend",
@@ -38,6 +43,7 @@ cc_library(
         "//kernels:latent_trial",
         "//kernels/cpu:collective",
         "//model:model_config",
+        "//proto:rank",
         "//worker/model:attention",
         "//worker/model:decoder",
         "//worker/model:delta_net",
@@ -50,14 +56,8 @@ cc_library(
 
 cc_library(
     name = "self_check",
-    srcs = [
-        "feature_trials.cc",
-        "self_check.cc",
-    ],
-    hdrs = [
-        "feature_trials.h",
-        "self_check.h",
-    ],
+    srcs = ["self_check.cc"],
+    hdrs = ["self_check.h"],
     deps = [
         ":checks",
         "//base:gpu_features",

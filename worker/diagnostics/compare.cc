@@ -39,6 +39,22 @@ HostMatrix RandomMatrix(int rows, int cols, uint64_t seed) {
   return matrix;
 }
 
+// Each block starts with its largest magnitude. That is 7 times a power of two, as FP8's is, so
+// every scale is a power of two.
+HostMatrix RandomFp8Matrix(int rows, int cols, uint64_t seed) {
+  constexpr int kBlock = 128;
+  HostMatrix matrix(rows, cols);
+  for (int row = 0; row < rows; ++row) {
+    const uint64_t row_seed = Mix(seed, row);
+    for (int col = 0; col < cols; ++col) {
+      const int multiple = col % kBlock == 0 ? 7 : static_cast<int>(Mix(row_seed, col) % 15) - 7;
+      matrix.Row(row)[col] =
+          std::ldexp(static_cast<float>(multiple), -3 - (row + col / kBlock) % 3);
+    }
+  }
+  return matrix;
+}
+
 absl::Status RequireNear(const HostMatrix& actual, const HostMatrix& expected, float tolerance) {
   for (int row = 0; row < actual.rows; ++row) {
     const std::span<const float> wanted(expected.Row(row), expected.cols);

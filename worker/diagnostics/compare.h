@@ -13,6 +13,10 @@ namespace shardwell {
 // a GPU and the reference backend get identical inputs.
 HostMatrix RandomMatrix(int rows, int cols, uint64_t seed);
 
+// Works likewise, but the values also stay exact when they are rounded to FP8 with a scale for each
+// row, or for each 128 values. Those scales vary.
+HostMatrix RandomFp8Matrix(int rows, int cols, uint64_t seed);
+
 // Returns DATA_LOSS if a value differs from the expected one by more than `tolerance` times the sum
 // of that value's magnitude and its row's root mean square. `actual` may have fewer rows. A value
 // that is expected to be NaN, or too large for float16, may be anything, since a checkpoint can

@@ -13,7 +13,7 @@ FeatureTrials::FeatureTrials(Backend& gpu, GpuFeatures allowed, Send send)
 }
 
 GpuFeatures FeatureTrials::usable() const {
-  GpuFeatures features = allowed_;
+  GpuFeatures features = allowed_.Within(gpu_.accelerator().AvailableFeatures());
   for (const auto& [feature, reason] : faults_) features = features.Without({feature});
   return features;
 }

@@ -26,7 +26,7 @@ class FeatureTrials {
   // features that the rank's group has not disabled.
   FeatureTrials(Backend& gpu, GpuFeatures allowed, Send send);
 
-  // Returns the features that are allowed, and have not failed on this rank.
+  // Returns the features that are allowed, that the GPU has, and that have not failed on this rank.
   GpuFeatures usable() const;
   // Switches on those of `features` that are usable, and switches all others off.
   void Use(GpuFeatures features);

@@ -108,6 +108,7 @@ absl::Status ProductCheck::Sample(const LoadedMatrix& loaded) {
   if (const auto seen = std::ranges::find(products_, name, &Product::name);
       seen != products_.end()) {
     seen->embeds |= embeds;
+    seen->is_gated |= loaded.is_gated;
     return absl::OkStatus();
   }
   const auto used = loaded.sources.first(std::min<size_t>(loaded.sources.size(), kExperts));
@@ -115,6 +116,9 @@ absl::Status ProductCheck::Sample(const LoadedMatrix& loaded) {
                                             loaded.experts ? static_cast<int>(used.size()) : 0);
   product.out_dtype = loaded.makes_logits ? DType::kF32 : gpu_.traits().activation_dtype;
   product.embeds = embeds;
+  product.held_experts = loaded.experts ? static_cast<int>(loaded.sources.size()) : 0;
+  product.is_fp8 = whole.encoding.values == Encoding::Values::kFp8;
+  product.is_gated = loaded.is_gated;
   std::vector<float> bias;
   for (int i = 0; i < kSampledOutputs; ++i) {
     const auto output = static_cast<int>(int64_t{i} * (whole.outputs - 1) / (kSampledOutputs - 1));

@@ -22,6 +22,23 @@ class ProductCheck {
   static constexpr int kSmallBatch = 13;
   static constexpr int kLargestBatch = 70;
 
+  // One matrix of a kind.
+  struct Product {
+    std::string name;  // Describes the kind, for errors and to recognize it again.
+    const Matrix* matrix = nullptr;
+    int outputs = 0;
+    int inputs = 0;
+    int experts = 0;       // The number of experts that the check uses, or 0 for a dense matrix.
+    int held_experts = 0;  // The number that the matrix has.
+    bool is_fp8 = false;
+    bool is_gated = false;  // Whether it gives the gates and the ups of an MLP.
+    std::vector<int> sampled_outputs;
+    std::unique_ptr<Matrix> sample;  // The weights of sampled_outputs, on the reference backend.
+    DType out_dtype = DType::kF32;
+    bool embeds = false;              // Whether its rows are also checked as embeddings.
+    std::optional<HostMatrix> plain;  // The plain path's result for the largest batch.
+  };
+
   // The references must outlive the check, and so must the matrices that it samples.
   ProductCheck(Backend& gpu, Backend& reference) : gpu_(gpu), reference_(reference) {}
 
@@ -36,20 +53,9 @@ class ProductCheck {
   // with the plain path's results.
   absl::Status CompareWithPlain(int max_rows = kLargestBatch) const;
 
- private:
-  struct Product {
-    std::string name;  // Describes the kind, for errors and to recognize it again.
-    const Matrix* matrix = nullptr;
-    int outputs = 0;
-    int inputs = 0;
-    int experts = 0;  // The number of experts that the check uses, or 0 for a dense matrix.
-    std::vector<int> sampled_outputs;
-    std::unique_ptr<Matrix> sample;  // The weights of sampled_outputs, on the reference backend.
-    DType out_dtype = DType::kF32;
-    bool embeds = false;              // Whether its rows are also checked as embeddings.
-    std::optional<HostMatrix> plain;  // The plain path's result for the largest batch.
-  };
+  const std::vector<Product>& products() const { return products_; }
 
+ private:
   absl::Status ComparePlainWithReference(Product& product);
   absl::Status CompareEmbeddings(const Product& product) const;
   absl::Status CompareWithPlain(const Product& product, int max_rows) const;

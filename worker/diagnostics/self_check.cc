@@ -8,10 +8,10 @@
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "kernels/reference/reference_backend.h"
-#include "worker/diagnostics/attention_check.h"
 #include "worker/diagnostics/delta_net_check.h"
 #include "worker/diagnostics/latent_check.h"
 #include "worker/diagnostics/launch_check.h"
+#include "worker/diagnostics/mlp_check.h"
 #include "worker/diagnostics/model_check.h"
 #include "worker/diagnostics/row_check.h"
 
@@ -90,10 +90,24 @@ absl::Status SelfCheck::CheckKernels(const Decoder& decoder) {
       return products_->CompareWithPlain(ProductCheck::kSmallBatch);
     }));
   }
-  return trials_.TryAlone(GpuFeature::kSplitAttention, {}, [&] {
+  RETURN_IF_ERROR(CheckMlpFeatures(gpu_, trials_, products_->products(), config.gating));
+  return CheckAttentionFeatures(attentions, decoder);
+}
+
+absl::Status SelfCheck::CheckAttentionFeatures(std::span<const AttentionCheck> attentions,
+                                               const Decoder& decoder) {
+  const auto compare_with_plain = [&] {
     for (const AttentionCheck& check : attentions) RETURN_IF_ERROR(check.CompareWithPlain());
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(trials_.TryAlone(GpuFeature::kSplitAttention, {}, [&] {
+    RETURN_IF_ERROR(compare_with_plain());
     return CheckLatentAttention(gpu_, *reference_, decoder);
-  });
+  }));
+  if (options_.deterministic) return absl::OkStatus();
+  RETURN_IF_ERROR(trials_.TryAlone(GpuFeature::kFlashInferPrefill, {}, compare_with_plain));
+  return trials_.TryAlone(GpuFeature::kFlashInferMla, {},
+                          [&] { return CheckFlashInferMla(gpu_, trials_, decoder); });
 }
 
 absl::Status SelfCheck::CheckLaunches(Decoder& decoder) {
@@ -127,6 +141,8 @@ absl::StatusOr<GemmChoices> SelfCheck::TimeGemms() {
 }
 
 void SelfCheck::ApplyBitTest() {
+  const GpuFeatures chosen = gpu_.accelerator().ChosenFeatures();
+  LOG_IF(INFO, !chosen.empty()) << "the largest step uses " << chosen.ToString();
   const absl::Status status = gpu_.accelerator().CheckCublasBatchInvariance();
   if (!status.ok()) trials_.Fail(GpuFeature::kCublasLt, status);
 }

@@ -6,9 +6,11 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "absl/status/statusor.h"
 #include "kernels/accelerator.h"
+#include "worker/diagnostics/attention_check.h"
 #include "worker/diagnostics/collective_check.h"
 #include "worker/diagnostics/feature_trials.h"
 #include "worker/diagnostics/product_check.h"
@@ -41,7 +43,7 @@ class SelfCheck {
   // choices until it is given the group's.
   absl::StatusOr<GemmChoices> TimeGemms();
   // Switches cuBLASLt off if it has failed the test of batch invariance that --deterministic makes.
-  // Call it once the largest step has run.
+  // Call it once the largest step has run, whose candidates it also logs.
   void ApplyBitTest();
 
   // Checks the collectives, and captures the runner's graphs.
@@ -51,6 +53,8 @@ class SelfCheck {
 
  private:
   absl::Status CheckKernels(const Decoder& decoder);
+  absl::Status CheckAttentionFeatures(std::span<const AttentionCheck> attentions,
+                                      const Decoder& decoder);
   absl::Status CheckLaunches(Decoder& decoder);
   absl::Status CheckCollectives(Collective& collective, Decoder& decoder);
 

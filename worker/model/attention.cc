@@ -222,7 +222,8 @@ AttentionLayer DescribeAttention(const ModelConfig& config, int cache_class,
           .norm_epsilon = config.norm_epsilon,
           .rotation = {static_cast<int>(attention.rope.inverse_frequencies.size()),
                        attention.rope.distance},
-          .first_key = config.FirstKeyOf(cache_class)};
+          .first_key = config.FirstKeyOf(cache_class),
+          .has_sinks = config.attention_sinks};
 }
 
 absl::StatusOr<OwnedView> AnglesOfPositions(Backend& backend, const Rope& rope, int count) {

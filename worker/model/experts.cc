@@ -64,16 +64,10 @@ class Experts final : public FeedForward {
       backend_.MultiplyBySigmoid(logits.Columns({routes.experts, logits.cols}), own_outputs);
     }
     const Range choices{0, routes.rows()};
-    const View rows = expert_rows_.view.Rows(choices);
-    const View gate_up = gate_up_.view.Rows(choices);
-
-    // Each choice gets a copy of its token's row. The copy includes the row's padding, where an
-    // earlier token that was not finite may have left NaN.
-    const Range with_padding{0, static_cast<int>(rows.stride)};
-    backend_.CopyRows(normed.Columns(with_padding),
-                      {.count = choices.end, .from = routes.row_tokens},
-                      rows.Columns(with_padding));
-    Project(rows, *weights.gate_up, {.biases = weights.gate_up_biases.get()}, routes, gate_up);
+    backend_.GatedMatMulExperts(
+        config_.gating, normed, *weights.gate_up, weights.gate_up_biases.get(), routes,
+        {expert_rows_.view.Rows(choices), gate_up_.view.Rows(choices)},
+        sharding_.whole_experts ? activated_.view.Rows(choices) : down_.OwnInputs(choices.end));
     ASSIGN_OR_RETURN(const View results, sharding_.whole_experts
                                              ? FinishWholeExperts(pass, weights, routes)
                                              : FinishSlicedExperts(pass, weights, routes));
@@ -97,8 +91,6 @@ class Experts final : public FeedForward {
     Vector gate_up_biases;
     Vector down_biases;
     Vector output_scales;
-
-    ExpertTerms down_terms() const { return {output_scales.get(), down_biases.get()}; }
   };
 
   // Whether the model has an expert that every token takes. The ranks always slice that one.
@@ -165,10 +157,10 @@ class Experts final : public FeedForward {
     return absl::OkStatus();
   }
 
-  // Multiplies each choice's row by its expert's matrix, and applies any terms.
-  void Project(View in, const Matrix& matrices, const ExpertTerms& terms, const Routes& routes,
-               View out) {
-    backend_.MatMulExperts(in, matrices, routes, out);
+  // Multiplies each choice's row by its expert's `down_proj`, and applies any scales and biases.
+  void ProjectDown(View in, const Weights& weights, const Routes& routes, View out) {
+    backend_.MatMulExperts(in, *weights.down, routes, out);
+    const ExpertTerms terms{weights.output_scales.get(), weights.down_biases.get()};
     if (terms.scales != nullptr || terms.biases != nullptr)
       backend_.AdjustExperts(terms, routes, out);
   }
@@ -207,15 +199,14 @@ class Experts final : public FeedForward {
     return routes;
   }
 
-  // These two go on from gate_up_. They return each choice's result in the columns of
+  // These two go on from the gated activations. They return each choice's result in the columns of
   // down_.OwnOutputs, for the experts that are in routes.held afterwards.
   absl::StatusOr<View> FinishSlicedExperts(const Pass& pass, const Weights& weights,
                                            const Routes& routes) {
     const Range choices{0, routes.rows()};
-    backend_.Gate(config_.gating, gate_up_.view.Rows(choices), down_.OwnInputs(choices.end));
     ASSIGN_OR_RETURN(const View activated, down_.InputsOfSlice(pass.collective, choices.end));
     const View results = expert_rows_.view.Rows(choices).Columns({0, down_.own_columns().size()});
-    Project(activated, *weights.down, weights.down_terms(), routes, results);
+    ProjectDown(activated, weights, routes, results);
     return results;
   }
 
@@ -224,8 +215,7 @@ class Experts final : public FeedForward {
     const Range choices{0, routes.rows()};
     const View activated = activated_.view.Rows(choices);
     const View results = expert_rows_.view.Rows(choices);
-    backend_.Gate(config_.gating, gate_up_.view.Rows(choices), activated);
-    Project(activated, *weights.down, weights.down_terms(), routes, results);
+    ProjectDown(activated, weights, routes, results);
     if (!down_.splits_outputs()) return results;
     // A token's experts must be added in the order of its choices, wherever they live.
     RETURN_IF_ERROR(

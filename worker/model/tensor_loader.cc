@@ -152,6 +152,7 @@ absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::LoadMatrix(const std::vect
     RETURN_IF_ERROR(options_.observer({.sources = {&source, 1},
                                        .makes_logits = options.makes_logits,
                                        .embeds = options.embeds,
+                                       .is_gated = options.is_gated,
                                        .matrix = matrix.get()}));
   }
   return matrix;
@@ -169,8 +170,10 @@ absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::LoadExperts(
   for (int e = held.begin; e < held.end; ++e) sources.push_back(MakeSource(stacks[e], encoding));
   ASSIGN_OR_RETURN(std::unique_ptr<Matrix> matrix, backend_.LoadExperts(sources));
   if (options_.observer) {
-    RETURN_IF_ERROR(
-        options_.observer({.sources = sources, .experts = true, .matrix = matrix.get()}));
+    RETURN_IF_ERROR(options_.observer({.sources = sources,
+                                       .experts = true,
+                                       .is_gated = role != MatrixRole::kDown,
+                                       .matrix = matrix.get()}));
   }
   return matrix;
 }

@@ -46,9 +46,10 @@ inline Slice Replicated(std::string module, int outputs, int inputs) {
 struct LoadedMatrix {
   std::span<const MatrixSource> sources;  // There is one for each expert, or else just one.
   bool experts = false;
-  // These two are as in TensorLoader::MatrixOptions.
+  // These three are as in TensorLoader::MatrixOptions.
   bool makes_logits = false;
   bool embeds = false;
+  bool is_gated = false;
   const Matrix* matrix = nullptr;
 };
 using MatrixObserver = std::function<absl::Status(const LoadedMatrix&)>;
@@ -70,6 +71,7 @@ class TensorLoader {
     MatrixRole role = MatrixRole::kLayer;
     bool makes_logits = false;  // Whether its products are float32, and not activations.
     bool embeds = false;        // Whether Backend::Embed will read it.
+    bool is_gated = false;      // Whether it gives the gates and the ups of an MLP.
   };
 
   // `source` and `backend` must outlive the loader.

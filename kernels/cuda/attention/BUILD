@@ -6,7 +6,10 @@ exports_files(["attention_kernels.cc"])
 
 filegroup(
     name = "kernels",
-    srcs = ["rope_kernels.cc"],
+    srcs = [
+        "library_input_kernels.cc",
+        "rope_kernels.cc",
+    ],
 )
 
 cc_library(
@@ -22,6 +25,7 @@ cc_library(
     name = "kernel_headers",
     hdrs = [
         "fp8_tiles.h",
+        "merge_parts.h",
         "softmax_rows.h",
     ],
     deps = [
@@ -34,11 +38,16 @@ cc_library(
     name = "attention",
     srcs = [
         "attention_planner.cc",
+        "flashinfer_prefill.cc",
         "paged_attention.cc",
+        "prefill_planner.cc",
     ],
     hdrs = [
         "attention_planner.h",
+        "flashinfer_prefill.h",
+        "library_plan.h",
         "paged_attention.h",
+        "prefill_planner.h",
     ],
     deps = [
         ":params",
@@ -57,6 +66,18 @@ cc_library(
     deps = [
         ":attention",
         "//base/testing",
+    ],
+    alwayslink = True,
+)
+
+cc_library(
+    name = "flashinfer_prefill_test",
+    testonly = True,
+    srcs = ["flashinfer_prefill_test.cc"],
+    deps = [
+        ":attention",
+        "//kernels/conformance:runners",
+        "//kernels/cuda:hopper_testing",
     ],
     alwayslink = True,
 )

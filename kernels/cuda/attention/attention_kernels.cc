@@ -4,6 +4,7 @@
 // copied into its other stage. The same kernels read a pool of FP8, whose tiles they widen within
 // their stage (fp8_tiles.h).
 #include "kernels/cuda/attention/fp8_tiles.h"
+#include "kernels/cuda/attention/merge_parts.h"
 #include "kernels/cuda/attention/softmax_rows.h"
 
 namespace shardwell::cuda {
@@ -48,6 +49,7 @@ class Attention {
       Chunk values[kKeys * kChunks];
     } stages[2];
     Work work;
+    bool finished_last_part;
   };
 
   static DEVICE void Run(const Params& p, Shared& shared) {
@@ -69,7 +71,12 @@ class Attention {
   static DEVICE void ClaimWork(const Params& p, bool first, Work& work) {
     const int count = p.header->items[kWide] * p.pages.kv_heads;
     int index = first ? BlockIndex() : BlockCount();
-    if (!first && index < count) index += AtomicAdd(&p.header->taken[kWide], 1);
+    if (!first && index < count) {
+      const int taken = AtomicAdd(&p.header->taken[kWide], 1);
+      // Each piece of work is followed by one claim, so no other comes after this one.
+      if (taken == count - 1) p.header->taken[kWide] = 0;
+      index += taken;
+    }
     const AttentionItem item = index < count ? p.items[index / p.pages.kv_heads] : AttentionItem{};
     const int kv_head = index % p.pages.kv_heads;
     work = {item,
@@ -129,6 +136,28 @@ class Attention {
       WriteOutput(rows);
     } else {
       WritePartial(rows);
+      if constexpr (!kWide) MergeIfLast();
+    }
+  }
+
+  // Counts this part as finished, and merges the strip if all its other parts are. The parts are
+  // merged in their own order, so it does not matter to the bits which of them was last.
+  DEVICE void MergeIfLast() {
+    const MergeItem* merges = p_.merges + item_.first_merge;
+    SyncBlock();  // Every warp has written its partial results.
+    if (ThreadIndex() == 0) {
+      int* finished = &p_.finished_parts[item_.first_merge * p_.pages.kv_heads + work_.kv_head];
+      FenceGpu();
+      shared_.finished_last_part = AtomicAdd(finished, 1) == merges->parts - 1;
+      FenceGpu();
+      if (shared_.finished_last_part) *finished = 0;
+    }
+    SyncBlock();
+    if (!shared_.finished_last_part) return;
+    constexpr int kRowThreads = kDim / kMergedDims;
+#pragma unroll 1
+    for (int i = ThreadIndex(); i < item_.rows * kRowThreads; i += kThreads) {
+      MergeParts<T>(p_, merges[i / kRowThreads], work_.kv_head, i % kRowThreads * kMergedDims);
     }
   }
 
@@ -204,19 +233,15 @@ class Attention {
   }
 
   // Replaces infinities and NaNs in a tile's values by zeros. Zero times NaN is NaN, so one token's
-  // broken value would otherwise reach rows that have it masked. RotateAndStore made its key NaN
-  // too, which still reaches the rows that see it. Each thread cleans the chunks that it copied, so
-  // no barrier is needed first.
-  static DEVICE void ZeroNonFinite(Chunk* values) {
+  // broken value would otherwise reach rows that have it masked. RotateAndStore stores such values
+  // only under CacheLayout::kK, where the key still reaches the rows that see the token. Each
+  // thread cleans the chunks that it copied, so no barrier is needed first.
+  static DEVICE void CleanValues(Chunk* values) {
 #pragma unroll 1
     for (int pass = 0; pass < kKeys / kRowsPerPass; ++pass) {
       Chunk& stored = values[Layout::Index(RowInPass(pass), OwnChunk())];
       Chunk chunk = stored;
-#pragma unroll
-      for (uint32_t& word : chunk.words) {
-        if ((word & T::kExponent) == T::kExponent) word &= 0xFFFF0000;
-        if ((word >> 16 & T::kExponent) == T::kExponent) word &= 0xFFFF;
-      }
+      ZeroNonFinite<T>(chunk);
       stored = chunk;
     }
   }
@@ -256,7 +281,7 @@ class Attention {
                         work_.last_position - tile >= p_.window || tile < p_.first_key;
     AwaitCopies();
     if (masked && work_.last_position > item_.position && !p_.pages.is_fp8) {
-      ZeroNonFinite(stage.values);
+      CleanValues(stage.values);
     }
     SyncBlock();  // This tile is whole, and no warp still reads the one before it.
     if (tile + kKeys < item_.keys.end) LoadTile(tile + kKeys);
@@ -309,7 +334,7 @@ class Attention {
     }
   }
 
-  // Writes the rows and their statistics to Partials, for the merge kernel.
+  // Writes the rows and their statistics to Partials.
   DEVICE void WritePartial(Rows& rows) const {
 #pragma unroll
     for (int r = 0; r < Rows::kRows; ++r) {
@@ -330,62 +355,6 @@ class Attention {
   Shared& shared_;
   const Work& work_;
   const AttentionItem& item_;
-};
-
-// The merge kernel. It merges the parts of each split row in order, with one thread for each
-// dimension at a time.
-template <typename T>
-struct Merge {
-  using Params = MergeParams;
-  struct Shared {};
-  static constexpr int kThreads = kAttentionThreads;
-
-  // Returns one dimension of a row's normalised output.
-  static DEVICE float MergeParts(const Params& p, const MergeItem& merge, int kv_head, int dim) {
-    constexpr int kBatch = 16;
-    const int partial = merge.partial + kv_head * merge.rows;
-    const int step = p.pages.kv_heads * merge.rows;
-    RowStats stats = p.partials.stats[partial];
-    float total = p.partials.values[partial * p.pages.padded_dim + dim];
-    for (int first = 1; first < merge.parts; first += kBatch) {
-      // A batch is loaded before any of it is used, so that the loads overlap. The batch is filled
-      // up with parts that have seen no key, which change nothing.
-      RowStats part_stats[kBatch];
-      float parts[kBatch];
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const bool in_range = first + i < merge.parts;
-        const int at = partial + (first + i) * step;
-        part_stats[i] = in_range ? p.partials.stats[at] : RowStats{kNoScore, 0};
-        parts[i] = in_range ? p.partials.values[at * p.pages.padded_dim + dim] : 0;
-      }
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const StateMerger merger(stats, part_stats[i]);
-        total = merger(total, parts[i]);
-        stats = merger.stats();
-      }
-    }
-    const float sum = SumWithSink(stats, p.sinks, p.groups[kv_head].begin + merge.head_in_group);
-    return total * (ScaleOfHead(p.value_scales, kv_head) / sum);
-  }
-
-  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
-    // Reset both attention kernels' work counters for the next layer.
-    if (BlockIndex() == 0 && ThreadIndex() < 2) p.header->taken[ThreadIndex()] = 0;
-    const int count = p.header->merges * p.pages.kv_heads;
-    for (int work = BlockIndex(); work < count; work += BlockCount()) {
-      const MergeItem merge = p.merges[work / p.pages.kv_heads];
-      const int kv_head = work % p.pages.kv_heads;
-      const Range group = p.groups[kv_head];
-      if (group.begin + merge.head_in_group >= group.end) continue;
-      T* out =
-          RowOf<T>(p.out, merge.token) + (group.begin + merge.head_in_group) * p.pages.head_dim;
-      for (int dim = ThreadIndex(); dim < p.pages.head_dim; dim += kThreads) {
-        out[dim] = Narrow<T>(MergeParts(p, merge, kv_head, dim));
-      }
-    }
-  }
 };
 
 // Registers the narrow and the wide kernel for each padded head size.

@@ -7,7 +7,9 @@
 //
 // The *wide* kernel has long strips, for prefill. The *narrow* kernel has strips of 16 rows, for
 // decode and for verifying drafts. A long context may be split into *parts* for different thread
-// blocks (split-KV), whose partial results the merge kernel combines.
+// blocks (split-KV). In the narrow kernel, the thread block that finishes a strip's last part
+// merges the partial results, so a decode step takes one launch. The wide kernel has too many rows
+// for that, and leaves them to the merge kernel.
 #ifndef SHARDWELL_KERNELS_CUDA_ATTENTION_ATTENTION_PARAMS_H_
 #define SHARDWELL_KERNELS_CUDA_ATTENTION_ATTENTION_PARAMS_H_
 
@@ -29,7 +31,7 @@ constexpr int StripRows(int padded_dim, bool wide) { return wide ? 2 * TileKeys(
 
 // In deterministic mode, every row's context is split at multiples of this many keys, and the parts
 // are merged in order. The bits are the same whether one thread block does that as it goes or the
-// merge kernel does it afterwards.
+// parts are merged afterwards.
 inline constexpr int kSplitKeys = 512;
 // The floats in which a thread block that merges as it goes keeps its total, in global memory. Each
 // thread has up to 128 outputs, and the RowStats of up to four rows.
@@ -59,9 +61,10 @@ struct alignas(16) AttentionItem {
   // The index of the item's first row in Partials, where its results go by KV head and then by row.
   // It is -1 if the item has the strip's whole context, and so writes the output itself.
   int partial;
+  int first_merge;  // If the item is a part, this is the index of its first row's MergeItem.
 };
 
-// A row whose parts the merge kernel combines, once for each KV head.
+// A row whose parts are to be merged, once for each KV head.
 struct MergeItem {
   int token;
   int head_in_group;
@@ -74,10 +77,10 @@ struct MergeItem {
 // 1 for the wide one.
 struct PlanHeader {
   int items[2];
-  // Counts the pieces of work that thread blocks have claimed after their first. The merge kernel
+  // Counts the pieces of work that thread blocks have claimed after their first. The last claim
   // resets it to zero.
   int taken[2];
-  int merges;
+  Range wide_merges;  // The MergeItems that are left to the merge kernel.
 };
 
 // The state of a row's online softmax: its highest scaled score so far, and the sum of exp2(score -
@@ -112,22 +115,31 @@ struct RotateParams {
   const float* value_scales;
 };
 
+// Says how the parts of split rows are merged. These are also the arguments of the merge kernel,
+// which may be launched with any number of thread blocks.
+struct MergeParams {
+  static constexpr char kName[] = "merge";
+  PlanHeader* header;
+  const MergeItem* merges;
+  const Range* groups;  // For each KV head, the query heads that read it.
+  LayerPages pages;
+  Partials partials;
+  View out;
+  const float* value_scales;
+  const float* sinks;  // As in AttentionLayer.
+};
+
 // The arguments of the narrow and the wide kernel. They are persistent kernels: any number of
 // thread blocks may be launched, and each claims work until none is left.
-struct AttentionParams {
+struct AttentionParams : MergeParams {
   static constexpr char kName[] = "attend";
-  PlanHeader* header;
   const AttentionItem* items;
-  const Range* groups;  // For each KV head, the query heads that read it.
-  int group_size;       // The size of the largest of `groups`.
+  int group_size;  // The size of the largest of `groups`.
   const uint32_t* page_tables;
   size_t table_stride;
-  LayerPages pages;
   View queries;
-  View out;
   float scale;  // The layer's softmax scale times log2(e).
   const float* key_scales;
-  const float* value_scales;
   int window;
   int first_key;
   // Under CacheLayout::kK, these three say how the keys are computed from the values. For any
@@ -136,23 +148,42 @@ struct AttentionParams {
   const float* key_norm;
   View key_angles;
   int split_keys;  // This is kSplitKeys or kUnbounded. It must be a power of two.
-  Partials partials;
   // Scratch space of kCarryFloats for each thread block. It is unused if split_keys is kUnbounded.
   float* carry;
-  const float* sinks;  // As in AttentionLayer.
+  // For each MergeItem that starts a narrow strip, and each KV head, the number of parts that have
+  // finished. It is zero between launches.
+  int* finished_parts;
 };
 
-// The arguments of the merge kernel, which may be launched with any number of thread blocks.
-struct MergeParams {
-  static constexpr char kName[] = "merge";
-  PlanHeader* header;
-  const MergeItem* merges;
-  const Range* groups;
-  LayerPages pages;
-  Partials partials;
-  View out;
+// One page of a sequence's context.
+struct ContextPage {
+  int sequence;
+  int entry;  // Its index in the sequence's page table.
+};
+
+// Finds where the contexts of a library's items start in the page tables, whose stride the planners
+// do not know. The launch has a thread for each item that there may be.
+struct LocateContextsParams {
+  static constexpr char kName[] = "locate_contexts";
+  const int32_t* count;
+  const ContextPage* first_pages;
+  size_t table_stride;
+  int32_t* kv_indptr;
+};
+
+// Copies some pages of an FP8 pool to the pages of a bfloat16 one, in order, and multiplies them by
+// their scales. A NaN becomes a finite number, and makes its token's key NaN. The launch has a
+// thread for each octet of the copied keys.
+struct WidenPagesParams {
+  static constexpr char kName[] = "widen_pages";
+  const ContextPage* pages;
+  int count;
+  const uint32_t* page_tables;
+  size_t table_stride;
+  LayerPages from;
+  LayerPages to;
+  const float* key_scales;
   const float* value_scales;
-  const float* sinks;
 };
 
 }  // namespace shardwell::cuda

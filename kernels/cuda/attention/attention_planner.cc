@@ -32,18 +32,20 @@ int AttentionPlanner::MaxItems(const BatchLimits& limits, bool wide) const {
   return static_cast<int>(rows / strip) + limits.sequences + kMaxAddedItems;
 }
 
-void AttentionPlanner::Plan(std::span<const Range> runs, bool splits) {
+void AttentionPlanner::Plan(std::span<const Range> runs, bool splits,
+                            std::span<const int> omitted) {
   for (auto& items : items_) items.clear();
   merges_.clear();
   partial_rows_ = added_items_ = 0;
   int token = 0;
   for (int sequence = 0; sequence < runs.size(); ++sequence) {
-    AddStrips(sequence, token, runs[sequence]);
+    if (!std::ranges::binary_search(omitted, sequence)) AddStrips(sequence, token, runs[sequence]);
     token += runs[sequence].size();
   }
   for (const bool wide : {false, true}) {
     Sort(items_[wide ? 1 : 0]);
     if (splits) SplitLongItems(wide);
+    if (!wide) narrow_merges_ = static_cast<int>(merges_.size());
   }
 }
 
@@ -137,6 +139,7 @@ void AttentionPlanner::Split(std::vector<AttentionItem>& items, size_t index, in
       added_items_ + parts > kMaxAddedItems || merges_.size() + whole.rows > kMaxMerges) {
     return;
   }
+  const auto first_merge = static_cast<int>(merges_.size());
   for (int row = 0; row < whole.rows; ++row) {
     merges_.push_back({.token = whole.token + (whole.head_in_group + row) / options_.group_size,
                        .head_in_group = (whole.head_in_group + row) % options_.group_size,
@@ -149,6 +152,7 @@ void AttentionPlanner::Split(std::vector<AttentionItem>& items, size_t index, in
     part.keys = {std::max(whole.keys.begin, origin + i * keys),
                  std::min(whole.keys.end, origin + (i + 1) * keys)};
     part.partial = partial_rows_;
+    part.first_merge = first_merge;
   }
   added_items_ += parts;
 }

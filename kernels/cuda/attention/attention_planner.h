@@ -38,7 +38,8 @@ class AttentionPlanner {
 
   // Replaces the plan. `runs` has the positions that the pass computes for each sequence. A run of
   // one token always goes to the narrow kernel. If `splits` is false, every context is left whole.
-  void Plan(std::span<const Range> runs, bool splits = true);
+  // `omitted` has the sequences that another kernel computes, in rising order.
+  void Plan(std::span<const Range> runs, bool splits = true, std::span<const int> omitted = {});
 
   // Returns the batch for Accelerator::AttentionTestRuns. Its first run has a long context and goes
   // to the wide kernel.
@@ -48,6 +49,8 @@ class AttentionPlanner {
   // they find them in the L2 cache. The spans are valid until the next call of Plan.
   std::span<const AttentionItem> items(bool wide) const { return items_[wide ? 1 : 0]; }
   std::span<const MergeItem> merges() const { return merges_; }
+  // Returns which of merges() are the wide kernel's. The narrow kernel's come before them.
+  Range wide_merges() const { return {narrow_merges_, static_cast<int>(merges_.size())}; }
 
  private:
   // Adds an item for each strip of a run, whose first token has index `first_token` in the batch.
@@ -65,6 +68,7 @@ class AttentionPlanner {
   const Options options_;
   std::vector<AttentionItem> items_[2];
   std::vector<MergeItem> merges_;
+  int narrow_merges_ = 0;
   int partial_rows_ = 0;  // The rows of Partials that the plan uses.
   int added_items_ = 0;
 };

@@ -2,7 +2,9 @@
 #include "kernels/cuda/attention/paged_attention.h"
 
 #include <algorithm>
+#include <functional>
 #include <numbers>
+#include <utility>
 
 #include "kernels/cuda/pages/page_pool.h"
 #include "kernels/kv_scales.h"
@@ -26,6 +28,11 @@ size_t PartialFloats(const AttentionPlanner::Options& options, const BatchLimits
 }
 
 }  // namespace
+
+PagedAttention::PagedAttention(Queue& queue, KvShape shape)
+    : queue_(queue),
+      shape_(std::move(shape)),
+      plain_(std::bind_front(&PagedAttention::LaunchOwnKernels, this)) {}
 
 template <typename T>
 absl::StatusOr<T*> PagedAttention::Allocate(size_t count) {
@@ -64,19 +71,27 @@ absl::Status PagedAttention::FindKernels(const AttentionLayer& layer, DType dtyp
 
 absl::StatusOr<std::vector<Range>> PagedAttention::TestRuns(Queue& queue,
                                                             const AttentionLayer& layer,
-                                                            const KvShape& shape, DType dtype) {
+                                                            const KvShape& shape,
+                                                            const AttentionSettings& settings) {
   PagedAttention self(queue, shape);
-  RETURN_IF_ERROR(self.FindKernels(layer, dtype));
-  return AttentionPlanner(self.options_).TestRuns();
+  RETURN_IF_ERROR(self.FindKernels(layer, settings.dtype));
+  std::vector<Range> runs = AttentionPlanner(self.options_).TestRuns();
+  if (const auto prefill = FlashInferPrefill::PlannerFor(queue, layer, shape, settings)) {
+    for (const Range run : prefill->TestRuns()) runs.push_back(run);
+  }
+  return runs;
 }
 
 absl::StatusOr<std::unique_ptr<PagedAttention>> PagedAttention::Create(
-    Queue& queue, const AttentionLayer& layer, const KvShape& shape, DType dtype,
-    const BatchLimits& limits, bool deterministic) {
+    Queue& queue, const AttentionLayer& layer, const KvShape& shape,
+    const AttentionSettings& settings, const BatchLimits& limits) {
   std::unique_ptr<PagedAttention> self(new PagedAttention(queue, shape));
-  RETURN_IF_ERROR(self->FindKernels(layer, dtype));
+  RETURN_IF_ERROR(self->FindKernels(layer, settings.dtype));
+  if (const auto prefill = FlashInferPrefill::PlannerFor(queue, layer, shape, settings)) {
+    ASSIGN_OR_RETURN(self->flashinfer_, FlashInferPrefill::Create(queue, *prefill, shape, limits));
+  }
   AttentionPlanner::Options& options = self->options_;
-  options.deterministic = deterministic;
+  options.deterministic = queue.deterministic();
   const size_t partial_floats = PartialFloats(options, limits);
   options.partial_rows = static_cast<int>(partial_floats / options.padded_dim);
   self->planner_ = std::make_unique<AttentionPlanner>(options);
@@ -89,7 +104,9 @@ absl::StatusOr<std::unique_ptr<PagedAttention>> PagedAttention::Create(
   ASSIGN_OR_RETURN(self->merges_, self->Allocate<MergeItem>(AttentionPlanner::kMaxMerges));
   ASSIGN_OR_RETURN(self->partials_.values, self->Allocate<float>(partial_floats));
   ASSIGN_OR_RETURN(self->partials_.stats, self->Allocate<RowStats>(options.partial_rows));
-  if (deterministic) {
+  ASSIGN_OR_RETURN(self->finished_parts_,
+                   self->Allocate<int>(size_t{AttentionPlanner::kMaxMerges} * shape.heads));
+  if (options.deterministic) {
     ASSIGN_OR_RETURN(self->carry_, self->Allocate<float>(size_t{kCarryFloats} *
                                                          std::ranges::max(options.blocks)));
   }
@@ -99,8 +116,10 @@ absl::StatusOr<std::unique_ptr<PagedAttention>> PagedAttention::Create(
 }
 
 void PagedAttention::Plan(std::span<const Range> runs) {
-  planner_->Plan(runs, queue_.uses(GpuFeature::kSplitAttention));
-  PlanHeader header{.merges = static_cast<int>(planner_->merges().size())};
+  const std::vector<int> taken =
+      flashinfer_ != nullptr ? flashinfer_->Plan(runs) : std::vector<int>();
+  planner_->Plan(runs, queue_.uses(GpuFeature::kSplitAttention), taken);
+  PlanHeader header{.wide_merges = planner_->wide_merges()};
   for (const int wide : {0, 1}) {
     const std::span<const AttentionItem> items = planner_->items(wide != 0);
     header.items[wide] = static_cast<int>(items.size());
@@ -123,36 +142,42 @@ void PagedAttention::RotateAndStore(const AttentionLayer& layer, const BatchView
 
 void PagedAttention::Attend(const AttentionLayer& layer, const BatchView& batch, View qkv,
                             const KvPool& pool, View out) {
-  const LayerPages pages = static_cast<const PagePool&>(pool).Layer(layer.index);
+  const AttentionWork work{layer, batch, qkv, static_cast<const PagePool&>(pool).Layer(layer.index),
+                           out};
+  // Plan has divided the runs between the two.
+  if (MayRun<AttentionWork>(queue_, flashinfer_.get(), work))
+    RunCandidate<AttentionWork>(queue_, *flashinfer_, work);
+  RunCandidate(queue_, plain_, work);
+}
+
+absl::Status PagedAttention::LaunchOwnKernels(const AttentionWork& work) {
+  const auto& [layer, batch, qkv, pages, out] = work;
   const KvScales scales = ScalesOf(layer, shape_);
+  AttentionParams params{
+      {header_, merges_, groups_, pages, partials_, out, scales.values, layer.sinks}};
+  params.items = items_[0];
+  params.group_size = options_.group_size;
+  params.page_tables = batch.page_tables;
+  params.table_stride = batch.table_stride;
+  params.queries = qkv;
+  params.scale = layer.scale * std::numbers::log2e_v<float>;
+  params.key_scales = scales.keys;
+  params.window = options_.window;
+  params.first_key = options_.first_key;
+  // Only under CacheLayout::kK does the kernel rotate keys as it reads.
+  params.rotation = pages.keys == pages.values ? layer.rotation : Rotation();
+  params.key_norm = layer.key_norm;
+  params.key_angles = layer.key_angles;
+  params.split_keys = options_.deterministic ? kSplitKeys : kUnbounded;
+  params.carry = carry_;
+  params.finished_parts = finished_parts_;
+  queue_.Launch(attend_[0], options_.blocks[0], params);
   // A batch of single tokens has no items for the wide kernel.
-  for (int wide = 0; wide < (batch.one_token_per_sequence ? 1 : 2); ++wide) {
-    queue_.Launch(attend_[wide], options_.blocks[wide],
-                  {.header = header_,
-                   .items = items_[wide],
-                   .groups = groups_,
-                   .group_size = options_.group_size,
-                   .page_tables = batch.page_tables,
-                   .table_stride = batch.table_stride,
-                   .pages = pages,
-                   .queries = qkv,
-                   .out = out,
-                   .scale = layer.scale * std::numbers::log2e_v<float>,
-                   .key_scales = scales.keys,
-                   .value_scales = scales.values,
-                   .window = options_.window,
-                   .first_key = options_.first_key,
-                   // Only under CacheLayout::kK does the kernel rotate keys as it reads.
-                   .rotation = pages.keys == pages.values ? layer.rotation : Rotation(),
-                   .key_norm = layer.key_norm,
-                   .key_angles = layer.key_angles,
-                   .split_keys = options_.deterministic ? kSplitKeys : kUnbounded,
-                   .partials = partials_,
-                   .carry = carry_,
-                   .sinks = layer.sinks});
-  }
-  queue_.Launch(merge_, merge_.info.resident_blocks,
-                {header_, merges_, groups_, pages, partials_, out, scales.values, layer.sinks});
+  if (batch.one_token_per_sequence) return absl::OkStatus();
+  params.items = items_[1];
+  queue_.Launch(attend_[1], options_.blocks[1], params);
+  queue_.Launch<MergeParams>(merge_, merge_.info.resident_blocks, params);
+  return absl::OkStatus();
 }
 
 }  // namespace shardwell::cuda

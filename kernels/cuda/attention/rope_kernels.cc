@@ -102,9 +102,9 @@ DEVICE void Rotate(HeadPart& part, const PartLocation& place, const float* angle
   }
 }
 
-// Clamps keys and values to float16's range if T is float16, and makes a key NaN where its value is
-// not finite. Attention reads such a value as zero in the tiles that it masks, since a weight of
-// zero would not hide it. The NaN key reaches exactly the rows that see the token.
+// Clamps keys and values to float16's range if T is float16. Where a value is not finite, it makes
+// the value zero and the key NaN. A weight of zero would not hide such a value from the rows that
+// have it masked, and the NaN key reaches exactly the rows that see the token.
 template <typename T>
 DEVICE void MakeStorable(Octet& keys, Octet& values) {
   const auto saturate = [](float x) {
@@ -114,6 +114,7 @@ DEVICE void MakeStorable(Octet& keys, Octet& values) {
   for (int i = 0; i < kOctet; ++i) {
     values.at[i] = saturate(values.at[i]);
     keys.at[i] = fmaf(values.at[i], 0, saturate(keys.at[i]));
+    if (!(fabsf(values.at[i]) < INFINITY)) values.at[i] = 0;
   }
 }
 

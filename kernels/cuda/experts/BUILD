@@ -11,6 +11,7 @@ cc_library(
     name = "params",
     hdrs = ["expert_params.h"],
     deps = [
+        "//kernels/cuda/runtime:library_calls",
         "//kernels/cuda/runtime:params",
         "//model:layer_types",
     ],
@@ -18,8 +19,14 @@ cc_library(
 
 cc_library(
     name = "experts",
-    srcs = ["experts.cc"],
-    hdrs = ["experts.h"],
+    srcs = [
+        "cutlass_experts.cc",
+        "experts.cc",
+    ],
+    hdrs = [
+        "cutlass_experts.h",
+        "experts.h",
+    ],
     deps = [
         ":params",
         "//kernels/cuda/gemm",

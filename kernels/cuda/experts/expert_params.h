@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/runtime/library_calls.h"
 #include "kernels/cuda/runtime/params.h"
 #include "model/mlp.h"
 
@@ -38,10 +39,10 @@ struct ChooseExpertsParams {
   Routes routes;
 };
 
-// Gives each choice a row so that an expert's rows are consecutive, and fills in routes.choice_rows
-// and routes.row_tokens. It also writes MaxExpertTiles tiles, for the experts in routes.held. Those
-// at the end may be empty. The launch has one thread block. In the variant "/stable", an expert's
-// rows are in the order of their tokens.
+// Gives each choice a row so that an expert's rows are consecutive, and fills in
+// routes.choice_rows, routes.row_tokens and routes.starts. It also writes MaxExpertTiles tiles, for
+// the experts in routes.held. Those at the end may be empty. The launch has one thread block. In
+// the variant "/stable", an expert's rows are in the order of their tokens.
 struct SortRoutesParams {
   static constexpr char kName[] = "sort_routes";
   Routes routes;
@@ -56,6 +57,8 @@ struct TileGrid {
   // This many consecutive thread blocks take different tiles of rows and the same weights, which
   // they thus find in the L2 cache. The grid's number of row tiles is a multiple of it.
   int band;
+  // If this is not null, row r of the output is the product of row row_tokens[r] of the input.
+  const int32_t* row_tokens = nullptr;
 };
 
 // The kernel variant, the number of thread blocks and the grid for one tiled GEMM.
@@ -93,6 +96,24 @@ struct TiledGemmParams {
   TileGrid grid;
   View in;
   View out;
+  // If this is set, the weights have the gates of out.cols units and then their ups, and `out` gets
+  // the gated activations. There must be no bias.
+  bool gates = false;
+  Gating gating;
+};
+
+// Fills in the arrays of a grouped GEMM, with a group and a thread for each expert of routes.held.
+struct DescribeGroupsParams {
+  static constexpr char kName[] = "describe_groups";
+  Routes routes;
+  View in;              // Its stride is the number of inputs.
+  const void* weights;  // [expert][output][input], with the type of `in`.
+  int outputs;
+  View out;
+  // These two are null unless `in` is FP8.
+  const float* in_scales;      // [block of inputs][row]
+  const float* weight_scales;  // [expert][block of inputs][block of outputs]
+  GroupArrays arrays;
 };
 
 // Scales and shifts the experts' rows, with one thread for each octet of `rows`.

@@ -185,6 +185,8 @@ struct SortRoutes {
     for (const auto& cursors : shared.cursors) count += cursors[expert];
     const int tile_rows = ExpertTileRows(UsesTallTiles(routes));
     const int start = ExclusivePrefixSum(count, /*slot=*/0, shared);
+    if (expert < routes.experts) routes.starts[expert] = start;
+    if (expert == 0) routes.starts[routes.experts] = routes.rows();
     int next_row = start;
     for (auto& cursors : shared.cursors) {
       const int rows = cursors[expert];
@@ -217,6 +219,35 @@ struct SortRoutes {
     const int row = AtomicAdd(&cursors[routes.choices[choice]], 1);
     routes.choice_rows[choice] = row;
     routes.row_tokens[row] = choice / routes.per_token;
+  }
+};
+
+struct DescribeGroups : PlainKernel<DescribeGroupsParams> {
+  static DEVICE void Run(const Params& p, Shared& /*shared*/) {
+    const auto group = static_cast<int>(GridThread());
+    const int expert = p.routes.held.begin + group;
+    if (expert >= p.routes.held.end) return;
+    const int first_row = p.routes.starts[expert];
+    const int rows = p.routes.starts[expert + 1] - first_row;
+    const auto inputs = static_cast<int>(p.in.stride);
+    const bool is_fp8 = p.in.dtype == DType::kFp8;
+    const int64_t row_bytes = is_fp8 ? inputs : 2 * inputs;
+    const GroupArrays& arrays = p.arrays;
+    arrays.shapes[group] = {rows, p.outputs, inputs};
+    arrays.in[group] = static_cast<const std::byte*>(p.in.data) + first_row * row_bytes;
+    arrays.weights[group] =
+        static_cast<const std::byte*>(p.weights) + row_bytes * p.outputs * group;
+    arrays.out[group] = RowOf<Bf16>(p.out, first_row);
+    arrays.in_strides[group] = arrays.weight_strides[group] = inputs;
+    arrays.out_strides[group] = static_cast<int64_t>(p.out.stride);
+    if (!is_fp8) return;
+    const int blocks = inputs / kScaleBlock;
+    const int output_blocks = p.outputs / kScaleBlock;
+    arrays.in_scales[group] = p.in_scales + first_row;
+    arrays.in_scale_layouts[group] = {rows, blocks, 1, p.in.rows, blocks * p.in.rows};
+    arrays.weight_scales[group] = p.weight_scales + group * blocks * output_blocks;
+    arrays.weight_scale_layouts[group] = {output_blocks, blocks, 1, output_blocks,
+                                          blocks * output_blocks};
   }
 };
 
@@ -265,6 +296,7 @@ void AddRoutingKernels(KernelTable& table) {
   Add<ChooseExperts>(table);
   Add<SortRoutes<false>>(table);
   Add<SortRoutes<true>>(table, "/stable");
+  Add<DescribeGroups>(table);
   AddHalves<AdjustExperts>(table);
   AddHalves<SumExperts>(table);
 }

@@ -46,6 +46,8 @@ cc_library(
 cc_library(
     name = "gemm",
     srcs = [
+        "block_scales.cc",
+        "cublas_fp8.cc",
         "device_matrix.cc",
         "invariant_gemms.cc",
         "matmul.cc",
@@ -53,10 +55,14 @@ cc_library(
         "quantized_matmul.cc",
     ],
     hdrs = [
+        "block_scales.h",
+        "cublas_fp8.h",
         "device_matrix.h",
+        "fp8_activations.h",
         "invariant_gemms.h",
         "matmul.h",
         "pack_strips.h",
+        "products.h",
         "quantized_matmul.h",
     ],
     deps = [
@@ -83,6 +89,17 @@ cc_library(
         "//kernels:testing",
         "//kernels/cuda",
         "//kernels/cuda/runtime:library",
+    ],
+    alwayslink = True,
+)
+
+cc_library(
+    name = "library_products_test",
+    testonly = True,
+    srcs = ["library_products_test.cc"],
+    deps = [
+        "//kernels/conformance:runners",
+        "//kernels/cuda:hopper_testing",
     ],
     alwayslink = True,
 )

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstring>
 #include <numeric>
+#include <optional>
 #include <thread>
 
 #include "absl/log/check.h"
@@ -24,17 +25,19 @@ absl::Status CopyAndWait(Stream& stream, const StridedCopy& rectangle) {
   return AwaitTransfers(stream);
 }
 
-// Returns the bytes of `rows` rows in DeviceMatrix::weights. Quantised rows must be whole strips.
+// These return the bytes of `rows` rows in DeviceMatrix::weights, and in DeviceMatrix::records.
+// Quantised rows must be whole strips.
 constexpr size_t WeightBytes(const Encoding& encoding, int padded_inputs, size_t rows) {
-  if (!encoding.quantized()) return rows * encoding.ValueBytes(padded_inputs);
-  const size_t chunks = StripLayout::Of(encoding, padded_inputs).chunks;
-  return rows / kStripOutputs * chunks * StripLayout::kChunkBytes;
+  return rows * encoding.ValueBytes(padded_inputs);
+}
+constexpr size_t RecordBytes(const Encoding& encoding, int padded_inputs, size_t rows) {
+  return rows * (encoding.GroupScaleBytes(padded_inputs) + encoding.ZeroPointBytes(padded_inputs));
 }
 
 // Returns the number of rows that a staging buffer holds, with their scales.
 constexpr int RowsPerPiece(const Encoding& encoding, int padded_inputs) {
   const int unit = encoding.quantized() ? kStripOutputs : 1;
-  const size_t bytes = WeightBytes(encoding, padded_inputs, unit) + unit * encoding.RowScaleBytes();
+  const size_t bytes = unit * encoding.RowBytes(padded_inputs);
   return static_cast<int>(kStagingBytes / std::max<size_t>(bytes, 1)) * unit;
 }
 
@@ -77,22 +80,27 @@ absl::Status MatrixLoader::LoadFloats(const MatrixSource& source, Range rows, Up
                                         static_cast<size_t>(rows.size())});
 }
 
-absl::Status MatrixLoader::LoadStrips(const MatrixSource& source, Range rows, Uploader& uploader,
-                                      DeviceMatrix& matrix, size_t to,
-                                      std::vector<std::byte>& unpacked) {
+absl::Status MatrixLoader::LoadStrips(const MatrixSource& source, Range rows, WeightPlanes planes,
+                                      Uploader& uploader, DeviceMatrix& matrix, size_t to) {
   const Encoding& encoding = source.encoding;
-  const WeightPlanes planes = PlanesIn(unpacked, rows.size(), source.inputs, encoding);
-  RETURN_IF_ERROR(source.read(rows, planes));
-  auto* strips = static_cast<std::byte*>(uploader.pinned.get());
-  PackStrips(encoding, planes, rows.size(), source.inputs, strips);
-  const size_t bytes = WeightBytes(encoding, matrix.inputs, RoundUp(rows.size(), kStripOutputs));
+  const size_t strip_rows = RoundUp(rows.size(), kStripOutputs);
+  auto* values = static_cast<std::byte*>(uploader.pinned.get());
+  std::byte* records = values + WeightBytes(encoding, matrix.inputs, strip_rows);
+  std::byte* row_scales = records + RecordBytes(encoding, matrix.inputs, strip_rows);
+  PackStrips(encoding, planes, rows.size(), source.inputs, values, records);
   const size_t scale_bytes = rows.size() * sizeof(float);
-  std::memcpy(strips + bytes, planes.row_scales, scale_bytes);
-  RETURN_IF_ERROR(uploader.stream->Copy({static_cast<float*>(matrix.row_scales.get()) + to,
-                                         scale_bytes, strips + bytes, scale_bytes, scale_bytes}));
-  auto* weights = static_cast<std::byte*>(matrix.weights.get());
-  return CopyAndWait(*uploader.stream, {weights + WeightBytes(encoding, matrix.inputs, to), bytes,
-                                        strips, bytes, bytes});
+  std::memcpy(row_scales, planes.row_scales, scale_bytes);
+  const auto copy = [&](const std::byte* from, size_t bytes, const Buffer& buffer, size_t offset) {
+    if (bytes == 0) return absl::OkStatus();
+    return uploader.stream->Copy(
+        {static_cast<std::byte*>(buffer.get()) + offset, bytes, from, bytes, bytes});
+  };
+  RETURN_IF_ERROR(
+      copy(values, records - values, matrix.weights, WeightBytes(encoding, matrix.inputs, to)));
+  RETURN_IF_ERROR(copy(records, row_scales - records, matrix.records,
+                       RecordBytes(encoding, matrix.inputs, to)));
+  RETURN_IF_ERROR(copy(row_scales, scale_bytes, matrix.row_scales, to * sizeof(float)));
+  return AwaitTransfers(*uploader.stream);
 }
 
 absl::StatusOr<Buffer> MatrixLoader::Upload(std::span<const std::byte> bytes) {
@@ -123,6 +131,10 @@ absl::StatusOr<std::unique_ptr<DeviceMatrix>> MatrixLoader::Allocate(
   if (encoding.quantized()) {
     ASSIGN_OR_RETURN(matrix->row_scales, device_.Allocate(all_rows * sizeof(float)));
   }
+  if (encoding.group_size > 0) {
+    ASSIGN_OR_RETURN(matrix->records,
+                     device_.Allocate(RecordBytes(encoding, matrix->inputs, all_rows)));
+  }
   if (!source.bias.empty()) {
     std::vector<std::byte> bias(matrix->outputs * SizeOf(dtype_));
     Convert(source.bias.data(), DType::kF32, bias.data(), dtype_, source.bias.size());
@@ -137,11 +149,25 @@ absl::StatusOr<std::unique_ptr<DeviceMatrix>> MatrixLoader::Allocate(
 }
 
 absl::StatusOr<std::unique_ptr<DeviceMatrix>> MatrixLoader::Load(
-    std::span<const MatrixSource> sources) {
+    std::span<const MatrixSource> sources, bool experts) {
   ASSIGN_OR_RETURN(std::unique_ptr<DeviceMatrix> matrix, Allocate(sources));
-  if (device_.only_counts()) return matrix;
+  std::optional<BlockScales> block_scales;
+  if (device_.IsHopper() && BlockScales::MayHave(sources, experts)) {
+    block_scales.emplace(sources, experts);
+  }
+  if (!device_.only_counts()) {
+    RETURN_IF_ERROR(LoadWeights(sources, *matrix, block_scales ? &*block_scales : nullptr));
+  }
+  if (const auto scales = block_scales ? block_scales->Finish() : std::nullopt) {
+    ASSIGN_OR_RETURN(matrix->block_scales, Upload(std::as_bytes(std::span(*scales))));
+  }
+  return matrix;
+}
+
+absl::Status MatrixLoader::LoadWeights(std::span<const MatrixSource> sources, DeviceMatrix& matrix,
+                                       BlockScales* block_scales) {
   const MatrixSource& source = sources[0];
-  const int rows_per_piece = RowsPerPiece(source.encoding, matrix->inputs);
+  const int rows_per_piece = RowsPerPiece(source.encoding, matrix.inputs);
   const size_t pieces = CeilDiv(source.outputs, rows_per_piece);
   std::atomic<size_t> next = 0;
   const auto load_rows = [&](Uploader& uploader) {
@@ -150,10 +176,15 @@ absl::StatusOr<std::unique_ptr<DeviceMatrix>> MatrixLoader::Load(
       const int first = static_cast<int>(piece % pieces) * rows_per_piece;
       const Range rows{first, std::min(first + rows_per_piece, source.outputs)};
       const size_t index = piece / pieces;
-      const size_t to = index * matrix->outputs + first;
-      RETURN_IF_ERROR(source.encoding.quantized()
-                          ? LoadStrips(sources[index], rows, uploader, *matrix, to, unpacked)
-                          : LoadFloats(sources[index], rows, uploader, *matrix, to));
+      const size_t to = index * matrix.outputs + first;
+      if (!source.encoding.quantized()) {
+        RETURN_IF_ERROR(LoadFloats(sources[index], rows, uploader, matrix, to));
+        continue;
+      }
+      const WeightPlanes planes = PlanesIn(unpacked, rows.size(), source.inputs, source.encoding);
+      RETURN_IF_ERROR(sources[index].read(rows, planes));
+      if (block_scales != nullptr) block_scales->Add(index, rows, planes);
+      RETURN_IF_ERROR(LoadStrips(sources[index], rows, planes, uploader, matrix, to));
     }
     return absl::OkStatus();
   };
@@ -164,7 +195,7 @@ absl::StatusOr<std::unique_ptr<DeviceMatrix>> MatrixLoader::Load(
   }
   threads.clear();  // This joins them.
   for (const absl::Status& status : statuses) RETURN_IF_ERROR(status);
-  return matrix;
+  return absl::OkStatus();
 }
 
 }  // namespace shardwell::cuda

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
+#include "kernels/cuda/gemm/block_scales.h"
 #include "kernels/cuda/runtime/runtime.h"
 
 namespace shardwell::cuda {
@@ -19,10 +20,13 @@ struct DeviceMatrix final : Matrix {
   int inputs = 0;
   Encoding encoding;
   Buffer weights;     // Floats are row-major, and other weights are as strip_layout.h says.
+  Buffer records;     // This is null unless the encoding has groups.
   Buffer row_scales;  // This has a float for each row of quantised weights, and is otherwise null.
   Buffer bias;        // This is null if there is no bias.
   // This is null if no source has an input order. Otherwise it is as ReorderInputsParams::orders.
   Buffer input_orders;
+  // This is null unless the matrix is FP8 on Hopper, and BlockScales has found its blocks.
+  Buffer block_scales;
 };
 
 // Copies matrices to the GPU on several threads, each through its own pinned buffer, because one
@@ -36,7 +40,8 @@ class MatrixLoader {
 
   // Loads the sources, which must have one shape and encoding, one after another into a single
   // matrix. Only the first source's bias is used. Returns when the copies have finished.
-  absl::StatusOr<std::unique_ptr<DeviceMatrix>> Load(std::span<const MatrixSource> sources);
+  absl::StatusOr<std::unique_ptr<DeviceMatrix>> Load(std::span<const MatrixSource> sources,
+                                                     bool experts);
 
  private:
   // The staging buffer and the stream of one loading thread.
@@ -51,12 +56,15 @@ class MatrixLoader {
   absl::StatusOr<std::unique_ptr<DeviceMatrix>> Allocate(std::span<const MatrixSource> sources);
   // Copies `bytes` to new memory of the GPU.
   absl::StatusOr<Buffer> Upload(std::span<const std::byte> bytes);
+  // Copies the weights of all sources on the loading threads. `block_scales` may be null.
+  absl::Status LoadWeights(std::span<const MatrixSource> sources, DeviceMatrix& matrix,
+                           BlockScales* block_scales);
   // These copy `rows` of the source to the matrix, where they start at row `to` of the whole stack.
-  // Quantised rows are read into `unpacked` first.
+  // Quantised rows have been read into `planes`.
   static absl::Status LoadFloats(const MatrixSource& source, Range rows, Uploader& uploader,
                                  DeviceMatrix& matrix, size_t to);
-  static absl::Status LoadStrips(const MatrixSource& source, Range rows, Uploader& uploader,
-                                 DeviceMatrix& matrix, size_t to, std::vector<std::byte>& unpacked);
+  static absl::Status LoadStrips(const MatrixSource& source, Range rows, WeightPlanes planes,
+                                 Uploader& uploader, DeviceMatrix& matrix, size_t to);
 
   Device& device_;
   const DType dtype_;

@@ -35,13 +35,36 @@ std::string ChoiceName(const GemmProblem& p) {
                       p.out_stride, "/", DTypeName(p.out_dtype), p.has_bias ? "/bias" : "");
 }
 
+View InOf(const Gemm& gemm) {
+  const auto& [problem, operands] = gemm;
+  return {const_cast<void*>(operands.in), problem.rows, problem.inputs,
+          static_cast<size_t>(problem.inputs), problem.dtype};
+}
+
+View OutOf(const Gemm& gemm) {
+  const auto& [problem, operands] = gemm;
+  return {operands.out, problem.rows, problem.outputs, problem.out_stride, problem.out_dtype};
+}
+
 }  // namespace
 
-Matmul::Matmul(Queue& queue, bool deterministic, bool any_size)
-    : queue_(queue), any_size_(any_size) {
-  if (!deterministic) return;
+Matmul::Matmul(Queue& queue, bool any_size)
+    : queue_(queue),
+      any_size_(any_size),
+      plain_(std::make_shared<SimpleCandidate<Gemm>>(std::bind_front(&Matmul::LaunchTiled, this))),
+      small_batch_(std::make_shared<SimpleCandidate<Gemm>>(
+          GpuFeature::kSmallBatchGemm, /*batch_invariant=*/false, [this](const Gemm& gemm) {
+            LaunchSmallBatch({gemm.operands.weights, gemm.operands.bias, InOf(gemm), OutOf(gemm)},
+                             gemm.problem.outputs / kSmallGemmOutputs);
+            return absl::OkStatus();
+          })) {
+  if (!queue.deterministic()) return;
   InvariantGemms::Standard standard;
-  if (any_size) standard = std::bind_front(&Matmul::Launch, this, Method{Kind::kTiled});
+  if (any_size) {
+    standard = [this](const GemmProblem& problem, const GemmOperands& operands) {
+      return LaunchTiled({problem, operands});
+    };
+  }
   invariant_.emplace(queue, std::move(standard));
 }
 
@@ -52,78 +75,91 @@ absl::Status Matmul::Init(DType dtype) {
   return small_[1].Find(queue_.device(), VariantOf(dtype) + "/16");
 }
 
-absl::Status Matmul::Run(const GemmProblem& problem, const GemmOperands& operands) {
+void Matmul::Run(const Gemm& gemm) {
+  const auto& [problem, operands] = gemm;
   // No algorithm is tested on more rows than this, so a larger product is run in slices.
   constexpr int kSlice = InvariantGemms::kMaxRows;
-  if (invariant_ && problem.rows > kSlice) {
-    for (int row = 0; row < problem.rows; row += kSlice) {
-      GemmOperands slice = operands;
-      slice.in =
-          static_cast<const std::byte*>(operands.in) + SizeOf(problem.dtype) * row * problem.inputs;
-      slice.out = static_cast<std::byte*>(operands.out) +
-                  SizeOf(problem.out_dtype) * row * problem.out_stride;
-      RETURN_IF_ERROR(Run(problem.WithRows(std::min(kSlice, problem.rows - row)), slice));
-    }
-    return absl::OkStatus();
+  if (!invariant_ || problem.rows <= kSlice) {
+    RunCandidate(queue_, MethodFor(gemm), gemm);
+    return;
   }
-  auto it = methods_.find(problem);
-  if (it == methods_.end()) {
-    ASSIGN_OR_RETURN(const Method method, Choose(problem, operands));
-    it = methods_.emplace(problem, method).first;
+  for (int row = 0; row < problem.rows; row += kSlice) {
+    GemmOperands slice = operands;
+    slice.in = InOf(gemm).At(row, 0);
+    slice.out = OutOf(gemm).At(row, 0);
+    Run({problem.WithRows(std::min(kSlice, problem.rows - row)), slice});
   }
-  return Launch(it->second, problem, operands);
 }
 
-absl::Status Matmul::Launch(const Method& method, const GemmProblem& problem,
-                            const GemmOperands& operands) {
-  if (method.kind == Kind::kCublas) {
-    return queue_.stream().Gemm(problem, method.algorithm, operands);
-  }
-  const View in{const_cast<void*>(operands.in), problem.rows, problem.inputs,
-                static_cast<size_t>(problem.inputs), problem.dtype};
-  const View out{operands.out, problem.rows, problem.outputs, problem.out_stride,
-                 problem.out_dtype};
-  if (method.kind == Kind::kSmallBatch) {
-    queue_.Launch(small_[problem.rows <= 8 ? 0 : 1], problem.outputs / kSmallGemmOutputs,
-                  {operands.weights, operands.bias, in, out});
-  } else {
-    const auto [tall, blocks, grid] = TileMatrix(problem.rows, problem.outputs);
-    queue_.Launch(tiled_[tall ? 1 : 0], blocks,
-                  {operands.weights, operands.bias, problem.outputs, grid, in, out});
-  }
+bool Matmul::TryRunGated(const Gemm& gemm, const Gating& gating, View out) {
+  if (gemm.problem.rows > kSmallGemmRows || &MethodFor(gemm) != small_batch_.get()) return false;
+  queue_.RecordChosen(GpuFeature::kSmallBatchGemm);
+  LaunchSmallBatch(
+      {gemm.operands.weights, gemm.operands.bias, InOf(gemm), out, /*gates=*/true, gating},
+      CeilDiv(out.cols, kSmallGemmOutputs / 2));
+  return true;
+}
+
+absl::Status Matmul::LaunchTiled(const Gemm& gemm) {
+  const auto& [problem, operands] = gemm;
+  const auto [tall, blocks, grid] = TileMatrix(problem.rows, problem.outputs);
+  queue_.Launch(tiled_[tall ? 1 : 0], blocks,
+                {operands.weights, operands.bias, problem.outputs, grid, InOf(gemm), OutOf(gemm)});
   return absl::OkStatus();
 }
 
-absl::StatusOr<Matmul::Method> Matmul::Choose(const GemmProblem& problem,
-                                              const GemmOperands& operands) {
+void Matmul::LaunchSmallBatch(const SmallGemmParams& params, int blocks) {
+  queue_.Launch(small_[params.in.rows <= 8 ? 0 : 1], blocks, params);
+}
+
+Matmul::Method Matmul::Cublas(const GemmAlgorithm& algorithm, bool passed_bit_test) {
+  return std::make_shared<SimpleCandidate<Gemm>>(
+      GpuFeature::kCublasLt, passed_bit_test, [this, algorithm](const Gemm& gemm) {
+        return queue_.stream().Gemm(gemm.problem, algorithm, gemm.operands);
+      });
+}
+
+Candidate<Gemm>& Matmul::MethodFor(const Gemm& gemm) {
+  auto it = methods_.find(gemm.problem);
+  if (it == methods_.end()) {
+    const absl::StatusOr<Method> method = Choose(gemm);
+    queue_.RecordError(method.status());
+    if (!method.ok()) return *plain_;
+    it = methods_.emplace(gemm.problem, *method).first;
+  }
+  return *it->second;
+}
+
+absl::StatusOr<Matmul::Method> Matmul::Choose(const Gemm& gemm) {
+  const auto& [problem, operands] = gemm;
   const bool cublas = queue_.uses(GpuFeature::kCublasLt);
   if (invariant_) {
-    if (!cublas || !bit_test_.ok()) return Method{Kind::kTiled};
+    if (!cublas || !bit_test_.ok()) return plain_;
     // cuBLASLt adds a bias last and the tiled kernel first, which a bias of zeros would not show.
-    if (any_size_ && problem.has_bias) return Method{Kind::kTiled};
+    if (any_size_ && problem.has_bias) return plain_;
     ASSIGN_OR_RETURN(const auto algorithm, invariant_->AlgorithmFor(problem, operands));
-    if (algorithm) return Method{Kind::kCublas, *algorithm};
+    if (algorithm) return Cublas(*algorithm, /*passed_bit_test=*/true);
     // Both methods then give the same bits, so each shape may take its own.
-    if (any_size_) return Method{Kind::kTiled};
+    if (any_size_) return plain_;
     bit_test_ = absl::FailedPreconditionError(
         absl::StrCat("no algorithm passes the bit test for ", problem.Describe()));
-    return Method{Kind::kTiled};
+    return plain_;
   }
   const auto timed = cublas ? timed_.find(ChoiceName(problem)) : timed_.end();
   const bool was_timed = timed != timed_.end();
   if (cublas && WeightBytes(problem) >= kMinTimedBytes) {
     shapes_to_time_.insert(problem.WithRows(kSmallGemmRows));
   }
-  if (problem.rows <= kSmallGemmRows && queue_.uses(GpuFeature::kSmallBatchGemm) &&
+  if (problem.rows <= kSmallGemmRows && MayRun(queue_, small_batch_.get(), gemm) &&
       (!was_timed || timed->second.small_batch_is_faster != 0)) {
-    return Method{Kind::kSmallBatch};
+    return small_batch_;
   }
   if (was_timed && queue_.device().Supports(problem, timed->second.best_algorithm)) {
-    return Method{Kind::kCublas, timed->second.best_algorithm};
+    return Cublas(timed->second.best_algorithm);
   }
-  if (!cublas) return Method{Kind::kTiled};
+  if (!cublas) return plain_;
   ASSIGN_OR_RETURN(const auto suggested, queue_.device().SuggestGemms(problem, /*unsplit=*/false));
-  return suggested.empty() ? Method{Kind::kTiled} : Method{Kind::kCublas, suggested[0]};
+  return suggested.empty() ? plain_ : Cublas(suggested[0]);
 }
 
 absl::Status Matmul::Use(const GemmChoices& choices) {
@@ -164,14 +200,13 @@ absl::Status Matmul::TimeShape(GemmProblem problem, void* workspace, GemmChoices
   for (problem.rows = 1; problem.rows <= kSmallGemmRows; problem.rows *= 2) {
     absl::Duration small_batch_time = absl::InfiniteDuration();
     if (queue_.uses(GpuFeature::kSmallBatchGemm)) {
-      ASSIGN_OR_RETURN(small_batch_time,
-                       TimeMethod({Kind::kSmallBatch}, problem, operands, copies));
+      ASSIGN_OR_RETURN(small_batch_time, TimeMethod(*small_batch_, problem, operands, copies));
     }
     ASSIGN_OR_RETURN(auto suggested, device.SuggestGemms(problem, /*unsplit=*/false));
     suggested.resize(std::min(suggested.size(), kTimedSuggestions));
     absl::Duration best = absl::InfiniteDuration();
     for (const GemmAlgorithm& algorithm : suggested) {
-      const absl::Duration time = TimeMethod({Kind::kCublas, algorithm}, problem, operands, copies)
+      const absl::Duration time = TimeMethod(*Cublas(algorithm), problem, operands, copies)
                                       .value_or(absl::InfiniteDuration());
       if (time >= best) continue;
       best = time;
@@ -189,16 +224,17 @@ absl::Status Matmul::TimeShape(GemmProblem problem, void* workspace, GemmChoices
 
 // The products run as they do in a step: with a short kernel before each, and from a CUDA graph if
 // one can be captured.
-absl::StatusOr<absl::Duration> Matmul::TimeMethod(const Method& method, const GemmProblem& problem,
-                                                  GemmOperands operands, int copies) {
+absl::StatusOr<absl::Duration> Matmul::TimeMethod(Candidate<Gemm>& method,
+                                                  const GemmProblem& problem, GemmOperands operands,
+                                                  int copies) {
   auto* word = static_cast<uint32_t*>(operands.out);
   const auto* weights = static_cast<const std::byte*>(operands.weights);
-  RETURN_IF_ERROR(Launch(method, problem, operands));
+  RETURN_IF_ERROR(method.Run({problem, operands}));
   const auto pass = [&] {
     for (int i = 0; i < copies; ++i) {
       queue_.CopyRows({.from = word, .to = word + 1, .moves = {1}, .words = 1});
       operands.weights = weights + i * WeightBytes(problem);
-      RETURN_IF_ERROR(Launch(method, problem, operands));
+      RETURN_IF_ERROR(method.Run({problem, operands}));
     }
     return absl::OkStatus();
   };

@@ -3,6 +3,7 @@
 #define SHARDWELL_KERNELS_CUDA_GEMM_MATMUL_H_
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -12,25 +13,30 @@
 #include "kernels/cuda/experts/expert_params.h"
 #include "kernels/cuda/gemm/invariant_gemms.h"
 #include "kernels/cuda/gemm/small_gemm_params.h"
-#include "kernels/cuda/runtime/queue.h"
+#include "kernels/cuda/runtime/candidate.h"
 
 namespace shardwell::cuda {
 
-// Chooses a method for each GEMM problem, remembers it, and launches it.
+// The work of a product with 16-bit weights.
+struct Gemm {
+  GemmProblem problem;
+  GemmOperands operands;
+};
+
+// Chooses a candidate for each GEMM problem, remembers it, and launches it.
 //
 // The plain path is our own tiled kernel, which is also taken wherever no fast path applies. In
 // deterministic mode, cuBLASLt runs the algorithm that InvariantGemms chooses. With `any_size` as
 // well, that algorithm must give the tiled kernel's bits, which do not depend on a matrix's other
 // outputs.
 //
-// Otherwise, up to
-// kSmallGemmRows rows go to our small-batch kernel, unless timing on this GPU has found one of
-// cuBLASLt's algorithms faster, and more rows go to cuBLASLt's first suggestion.
+// Otherwise, up to kSmallGemmRows rows go to our small-batch kernel, unless timing on this GPU has
+// found one of cuBLASLt's algorithms faster, and more rows go to cuBLASLt's first suggestion.
 //
 // The class is not thread-safe, and `queue` must outlive it.
 class Matmul {
  public:
-  Matmul(Queue& queue, bool deterministic, bool any_size);
+  Matmul(Queue& queue, bool any_size);
 
   // Looks up the kernels for type `dtype`. Call it before the other methods.
   absl::Status Init(DType dtype);
@@ -38,7 +44,10 @@ class Matmul {
   // Queues one product. In deterministic mode, a new shape, or more rows than the shape has had
   // before, makes it test algorithms, which waits for the GPU and allocates temporary memory. So
   // run each shape at its largest before the pool takes the free memory.
-  absl::Status Run(const GemmProblem& problem, const GemmOperands& operands);
+  void Run(const Gemm& gemm);
+  // If the small-batch kernel is the problem's method, queues it with `gating` in its epilogue, so
+  // that it writes `out` in place of the operands' output. Otherwise returns false.
+  bool TryRunGated(const Gemm& gemm, const Gating& gating, View out);
 
   // Discards the remembered methods. Call it when the queue's features have changed.
   void ForgetMethods() { methods_.clear(); }
@@ -50,11 +59,7 @@ class Matmul {
   absl::Status Use(const GemmChoices& choices);
 
  private:
-  enum class Kind : uint8_t { kTiled, kSmallBatch, kCublas };
-  struct Method {
-    Kind kind = Kind::kTiled;
-    GemmAlgorithm algorithm{};  // Only kCublas uses this.
-  };
+  using Method = std::shared_ptr<Candidate<Gemm>>;
 
   // What timing found for one problem. Its bytes are a value of GemmChoices.
   struct TimingResult {
@@ -62,16 +67,20 @@ class Matmul {
     uint64_t small_batch_is_faster = 0;
   };
 
-  // Decides how to run a problem that has no remembered method.
-  absl::StatusOr<Method> Choose(const GemmProblem& problem, const GemmOperands& operands);
+  // Returns the remembered method, or else chooses one. After an error, which the queue keeps, it
+  // returns the plain path.
+  Candidate<Gemm>& MethodFor(const Gemm& gemm);
+  absl::StatusOr<Method> Choose(const Gemm& gemm);
+  // Returns the candidate that runs one of cuBLASLt's algorithms.
+  Method Cublas(const GemmAlgorithm& algorithm, bool passed_bit_test = false);
   // Times one shape of weights with 1, 2, 4, 8 and 16 rows, and adds the results to `choices`.
   absl::Status TimeShape(GemmProblem problem, void* workspace, GemmChoices& choices);
   // Returns the time of one product. operands.weights has `copies` matrices, which are used in turn
   // so that they do not stay in the L2 cache.
-  absl::StatusOr<absl::Duration> TimeMethod(const Method& method, const GemmProblem& problem,
+  absl::StatusOr<absl::Duration> TimeMethod(Candidate<Gemm>& method, const GemmProblem& problem,
                                             GemmOperands operands, int copies);
-  absl::Status Launch(const Method& method, const GemmProblem& problem,
-                      const GemmOperands& operands);
+  absl::Status LaunchTiled(const Gemm& gemm);
+  void LaunchSmallBatch(const SmallGemmParams& params, int blocks);
 
   Queue& queue_;
   const bool any_size_;
@@ -79,6 +88,8 @@ class Matmul {
   absl::Status bit_test_;
   Kernel<SmallGemmParams> small_[2];  // These take up to 8 rows, and up to 16.
   Kernel<TiledGemmParams> tiled_[2];  // These have short tiles, and tall ones.
+  const Method plain_;
+  const Method small_batch_;
 
   std::map<GemmProblem, Method> methods_;
   std::set<GemmProblem> shapes_to_time_;

@@ -55,6 +55,13 @@ void PackValues(const StripLayout& layout, const uint8_t* padded, std::byte* to)
   }
 }
 
+// Works like PackValues for FP8, whose rows stay whole.
+void PackRows(const StripLayout& layout, const uint8_t* padded, std::byte* to) {
+  for (int at = 0; at < kStripOutputs * layout.runs * kRunInputs; at += kQuadInputs) {
+    for (int i = 0; i < kQuadInputs; ++i) to[at + PlaceInQuad(i)] = std::byte{padded[at + i]};
+  }
+}
+
 // Copies the values of the first row of `row` to `to`, and adds zeros up to `padded_bytes`.
 void PadValues(const Encoding& encoding, WeightPlanes row, int inputs, size_t padded_bytes,
                uint8_t* to) {
@@ -87,28 +94,29 @@ void PackGroups(const StripLayout& layout, WeightPlanes row, int groups, int out
 
 // Groups and rows that lie wholly in the padding get a scale of zero.
 void PackStrips(const Encoding& encoding, WeightPlanes planes, int rows, int inputs,
-                std::byte* strips) {
+                std::byte* values, std::byte* records) {
   if (inputs == 0) return;
   const int padded_inputs = RoundUp(inputs, kRunInputs);
   const StripLayout layout = StripLayout::Of(encoding, padded_inputs);
   const size_t row_bytes = encoding.ValueBytes(padded_inputs);
-  const auto pack_values = encoding.value_bits() == 4 ? PackValues<uint16_t> : PackValues<uint32_t>;
+  auto* pack_values = encoding.value_bits() == 4 ? PackValues<uint16_t> : PackValues<uint32_t>;
+  if (encoding.values == Encoding::Values::kFp8) pack_values = PackRows;
   const auto pack_groups =
       encoding.scale_dtype == DType::kF32 ? PackGroups<uint32_t> : PackGroups<uint16_t>;
   std::vector<uint8_t> padded(kStripOutputs * row_bytes);
   for (int first = 0; first < rows; first += kStripOutputs) {
     const int outputs = std::min(kStripOutputs, rows - first);
-    std::byte* records = strips + layout.first_record * StripLayout::kChunkBytes;
-    std::byte* end = strips + layout.chunks * StripLayout::kChunkBytes;
-    std::fill(records, end, std::byte{0});
+    const int record_bytes = layout.all_record_chunks * StripLayout::kChunkBytes;
+    std::fill_n(records, record_bytes, std::byte{0});
     for (int output = 0; output < outputs; ++output) {
       const WeightPlanes row = planes.Skip(first + output, inputs, encoding);
       PadValues(encoding, row, inputs, row_bytes, &padded[output * row_bytes]);
       pack_groups(layout, row, encoding.Groups(inputs), output, records);
     }
     std::fill(padded.begin() + outputs * row_bytes, padded.end(), 0);
-    pack_values(layout, padded.data(), strips);
-    strips = end;
+    pack_values(layout, padded.data(), values);
+    values += layout.value_chunks * StripLayout::kChunkBytes;
+    records += record_bytes;
   }
 }
 

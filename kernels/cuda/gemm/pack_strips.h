@@ -8,11 +8,11 @@
 
 namespace shardwell::cuda {
 
-// Packs `rows` rows of `inputs` weights into consecutive strips at `strips`, and writes every byte
-// of those. Their layout is that of `inputs` rounded up to whole runs. The weights that fill up the
-// last run and the last strip are zeros. The rows' scales are not part of a strip.
+// Packs `rows` rows of `inputs` weights into consecutive strips, and writes every byte of their
+// `values` and `records`. Their layout is that of `inputs` rounded up to whole runs. The weights
+// that fill up the last run and the last strip are zeros. The rows' scales are not part of a strip.
 void PackStrips(const Encoding& encoding, WeightPlanes planes, int rows, int inputs,
-                std::byte* strips);
+                std::byte* values, std::byte* records);
 
 }  // namespace shardwell::cuda
 

@@ -2,6 +2,7 @@
 #include "kernels/cuda/gemm/quantized_matmul.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "absl/log/check.h"
 
@@ -12,7 +13,8 @@ constexpr int kTallRows = ExpertTileRows(/*tall=*/true);
 static_assert(sizeof(uint16_t) * kTallRows * kMaxQuantizedInputs <= kGemmWorkspaceBytes);
 
 QuantizedWeights WeightsOf(const DeviceMatrix& matrix) {
-  return {matrix.weights.get(), static_cast<const float*>(matrix.row_scales.get()),
+  return {matrix.weights.get(), matrix.records.get(),
+          static_cast<const float*>(matrix.row_scales.get()),
           StripLayout::Of(matrix.encoding, matrix.inputs)};
 }
 
@@ -27,10 +29,24 @@ const int32_t* OrdersOf(const DeviceMatrix& matrix) {
 
 }  // namespace
 
+QuantizedMatmul::QuantizedMatmul(Queue& queue, Fp8Activations& fp8_activations)
+    : queue_(queue),
+      fp8_activations_(fp8_activations),
+      small_batch_(GpuFeature::kSmallBatchGemm, /*batch_invariant=*/false,
+                   std::bind_front(&QuantizedMatmul::LaunchSmallBatch, this)),
+      tiled_(std::bind_front(&QuantizedMatmul::LaunchTiled, this)),
+      own_kernels_([this](const MatrixProduct& work) {
+        MultiplyInOrder(work);
+        return absl::OkStatus();
+      }) {}
+
 absl::Status QuantizedMatmul::Init(DType dtype, void* workspace, size_t workspace_bytes) {
   workspace_ = workspace;
   workspace_bytes_ = workspace_bytes;
   Device& device = queue_.device();
+  if (device.IsHopper() && !queue_.deterministic()) {
+    cublas_ = std::make_unique<CublasFp8>(queue_, fp8_activations_, own_kernels_, workspace);
+  }
   for (size_t i = 0; i < std::size(kQuantizedVariants); ++i) {
     const std::string variant = kQuantizedVariants[i].name + VariantOf(dtype);
     RETURN_IF_ERROR(kernels_[i].small[0].Find(device, variant + "/8"));
@@ -57,9 +73,11 @@ View QuantizedMatmul::WorkspaceFor(const DeviceMatrix& matrix, DType dtype) cons
   return {workspace_, tiles * kTallRows, matrix.inputs, stride, dtype};
 }
 
-void QuantizedMatmul::Multiply(View in, const DeviceMatrix& matrix, View out) {
+void QuantizedMatmul::Multiply(const MatrixProduct& work) {
+  const auto& [in, matrix, out] = work;
+  CHECK(in.stride == matrix.inputs && out.stride >= matrix.outputs);
   if (matrix.input_orders == nullptr) {
-    MultiplyInOrder(in, matrix, out);
+    RunFirst<MatrixProduct>(queue_, {cublas_.get(), &own_kernels_}, work);
     return;
   }
   const View workspace = WorkspaceFor(matrix, in.dtype);
@@ -68,25 +86,36 @@ void QuantizedMatmul::Multiply(View in, const DeviceMatrix& matrix, View out) {
     const View ordered = workspace.Rows({0, rows.size()});
     queue_.Launch(reorder_, BlocksForOctets(ordered),
                   {OrdersOf(matrix), /*tiles=*/nullptr, /*tile_rows=*/0, in.Rows(rows), ordered});
-    MultiplyInOrder(ordered, matrix, out.Rows(rows));
+    MultiplyInOrder({ordered, matrix, out.Rows(rows)});
   }
 }
 
-void QuantizedMatmul::MultiplyInOrder(View in, const DeviceMatrix& matrix, View out) {
-  const Kernels& kernels = KernelsFor(matrix.encoding);
-  const QuantizedProduct product = ProductOf(in, matrix, out);
-  if (in.rows == 0) return;
-  if (!deterministic_ && queue_.uses(GpuFeature::kSmallBatchGemm) && in.rows <= kSmallGemmRows) {
-    queue_.Launch(kernels.small[in.rows <= 8 ? 0 : 1], matrix.outputs / kStripOutputs, {product});
-    return;
-  }
+void QuantizedMatmul::MultiplyInOrder(const MatrixProduct& work) {
+  if (work.in.rows == 0) return;
+  const bool is_small = work.in.rows <= kSmallGemmRows;
+  RunFirst<MatrixProduct>(queue_, {is_small ? &small_batch_ : nullptr, &tiled_}, work);
+}
+
+absl::Status QuantizedMatmul::LaunchSmallBatch(const MatrixProduct& work) {
+  const auto& [in, matrix, out] = work;
+  queue_.Launch(KernelsFor(matrix.encoding).small[in.rows <= 8 ? 0 : 1],
+                matrix.outputs / kStripOutputs, {ProductOf(in, matrix, out)});
+  return absl::OkStatus();
+}
+
+absl::Status QuantizedMatmul::LaunchTiled(const MatrixProduct& work) {
+  const auto& [in, matrix, out] = work;
   const auto [tall, blocks, grid] = TileMatrix(in.rows, matrix.outputs);
-  queue_.Launch(kernels.tiled[tall ? 1 : 0], blocks, {product, grid, /*in_has_whole_tiles=*/false});
+  queue_.Launch(KernelsFor(matrix.encoding).tiled[tall ? 1 : 0], blocks,
+                {ProductOf(in, matrix, out), grid, /*in_has_whole_tiles=*/false});
+  return absl::OkStatus();
 }
 
-void QuantizedMatmul::MultiplyExperts(View in, const DeviceMatrix& stack, const Routes& routes,
-                                      View out) {
-  const auto [tall, blocks, grid] = TileExperts(routes, stack.outputs);
+void QuantizedMatmul::MultiplyExperts(const ExpertProduct& work) {
+  const auto& [in, stack, routes, out, gathers, gating] = work;
+  CHECK(gating == nullptr && (!gathers || stack.input_orders == nullptr));
+  auto [tall, blocks, grid] = TileExperts(routes, stack.outputs);
+  grid.row_tokens = work.row_tokens();
   const auto& kernel = KernelsFor(stack.encoding).tiled[tall ? 1 : 0];
   if (stack.input_orders == nullptr) {
     queue_.Launch(kernel, blocks, {ProductOf(in, stack, out), grid, /*in_has_whole_tiles=*/false});

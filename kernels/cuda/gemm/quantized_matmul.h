@@ -3,32 +3,32 @@
 #define SHARDWELL_KERNELS_CUDA_GEMM_QUANTIZED_MATMUL_H_
 
 #include <iterator>
+#include <memory>
 
-#include "kernels/cuda/gemm/device_matrix.h"
+#include "kernels/cuda/gemm/cublas_fp8.h"
 #include "kernels/cuda/gemm/quantized_params.h"
 #include "kernels/cuda/runtime/queue.h"
 
 namespace shardwell::cuda {
 
-// Runs a product in one launch. If the matrix has an input order, another launch first copies the
-// activations to a workspace in that order, as many rows at a time as fit. Nothing is allocated, so
-// any product can be captured in a graph.
+// Our kernels run a product in one launch. If the matrix has an input order, another launch first
+// copies the activations to a workspace in that order, as many rows at a time as fit. Any product
+// can be captured in a graph.
 //
-// The small-batch kernel sums in another order than the tiled one, so a deterministic backend never
-// uses it. The class is not thread-safe, and `queue` must outlive it.
+// The candidates for one matrix are CublasFp8, the small-batch kernel and the tiled kernel. Only
+// the last is batch invariant. The class is not thread-safe, and the references must outlive it.
 class QuantizedMatmul {
  public:
-  QuantizedMatmul(Queue& queue, bool deterministic)
-      : queue_(queue), deterministic_(deterministic) {}
+  QuantizedMatmul(Queue& queue, Fp8Activations& fp8_activations);
 
   // Looks up the kernels for activations of type `dtype`. Call it before the other methods. The
   // workspace must hold a tall tile's rows of any matrix's inputs. Other work on the queue may use
   // it between two products.
   absl::Status Init(DType dtype, void* workspace, size_t workspace_bytes);
 
-  // These queue Backend's MatMul, MatMulExperts and Embed.
-  void Multiply(View in, const DeviceMatrix& matrix, View out);
-  void MultiplyExperts(View in, const DeviceMatrix& stack, const Routes& routes, View out);
+  // These queue Backend's MatMul, our kernel for MatMulExperts, and Embed.
+  void Multiply(const MatrixProduct& work);
+  void MultiplyExperts(const ExpertProduct& work);
   void Embed(const DeviceMatrix& table, Range held, const BatchView& batch, View out);
 
  private:
@@ -41,12 +41,19 @@ class QuantizedMatmul {
 
   const Kernels& KernelsFor(const Encoding& encoding) const;
   // Multiplies activations that are in the matrix's order.
-  void MultiplyInOrder(View in, const DeviceMatrix& matrix, View out);
+  void MultiplyInOrder(const MatrixProduct& work);
+  absl::Status LaunchSmallBatch(const MatrixProduct& work);
+  absl::Status LaunchTiled(const MatrixProduct& work);
   // Returns the workspace as a view of as many whole tall tiles of the matrix's inputs as fit.
   View WorkspaceFor(const DeviceMatrix& matrix, DType dtype) const;
 
   Queue& queue_;
-  const bool deterministic_;
+  Fp8Activations& fp8_activations_;
+  SimpleCandidate<MatrixProduct> small_batch_;
+  SimpleCandidate<MatrixProduct> tiled_;
+  // This runs whichever of the two suits the work.
+  SimpleCandidate<MatrixProduct> own_kernels_;
+  std::unique_ptr<CublasFp8> cublas_;  // This is null if it can never run.
   void* workspace_ = nullptr;
   size_t workspace_bytes_ = 0;
   Kernels kernels_[std::size(kQuantizedVariants)];

@@ -29,8 +29,11 @@ class QuantizedMatmulTest : public testing::TestWithParam<DType> {
   }
 
   Runtime& runtime_ = *Unwrap(LoadDefaultRuntime());
-  const std::unique_ptr<Backend> backend_ =
-      Unwrap(OpenCudaBackend(runtime_, {.dtype = GetParam()}));
+  // These tests are of our own kernels, which round no activation.
+  const std::unique_ptr<Backend> backend_ = Unwrap(
+      OpenCudaBackend(runtime_, {.dtype = GetParam(),
+                                 .features = GpuFeatures::All().Without(
+                                     {GpuFeature::kCublasLtFp8, GpuFeature::kCutlassExperts})}));
 };
 
 // Returns random weights whose groups' scales are `scale` times a fraction. The rows' scales make
@@ -155,7 +158,8 @@ class SmallWorkspaceTest : public QuantizedMatmulTest {
   const std::unique_ptr<Device> device_ = Unwrap(runtime_.Open(0));
   const std::unique_ptr<Queue> queue_ = Unwrap(Queue::Create(*device_));
   const Buffer workspace_ = Unwrap(device_->Allocate(kBytes));
-  QuantizedMatmul small_{*queue_, /*deterministic=*/true};
+  Fp8Activations unused_{*queue_};
+  QuantizedMatmul small_{*queue_, unused_};
   std::vector<std::vector<int32_t>> orders_;
 };
 
@@ -164,7 +168,7 @@ TEST_P(SmallWorkspaceTest, RowsThatDoNotFitGoInParts) {
   const auto matrix = Unwrap(backend_->LoadMatrix(PermutedSource(1)));
   const OwnedView in = Dense::Random(kRows, kInputs, 1).On(*backend_, GetParam());
   const Dense in_parts = InParts(kRows, [&](View out) {
-    small_.Multiply(in.view, static_cast<const DeviceMatrix&>(*matrix), out);
+    small_.Multiply({in.view, static_cast<const DeviceMatrix&>(*matrix), out});
   });
   EXPECT_TRUE(Near(in_parts, Multiply(in.view, *matrix, kOutputs, kRows), 0));
 }
@@ -183,7 +187,8 @@ TEST_P(SmallWorkspaceTest, ExpertsTilesThatDoNotFitGoInParts) {
     const OwnedView whole = Dense(tokens, kOutputs).On(*backend_);
     backend_->MatMulExperts(in.view, *stack, routes.routes, whole.view);
     const Dense in_parts = InParts(tokens, [&](View out) {
-      small_.MultiplyExperts(in.view, static_cast<const DeviceMatrix&>(*stack), routes.routes, out);
+      small_.MultiplyExperts(
+          {in.view, static_cast<const DeviceMatrix&>(*stack), routes.routes, out});
     });
     EXPECT_TRUE(Near(in_parts, Dense::From(*backend_, whole.view), 0)) << experts << " experts";
   }

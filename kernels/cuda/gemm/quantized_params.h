@@ -28,6 +28,7 @@ inline constexpr QuantizedVariant kQuantizedVariants[] = {
 // finished, so no kernel may write it.
 struct QuantizedWeights {
   const void* strips;       // [expert][strip]
+  const void* records;      // [expert][strip][group]
   const float* row_scales;  // [expert][output]
   StripLayout layout;
 };
@@ -71,6 +72,18 @@ struct ReorderInputsParams {
   int tile_rows;
   View in;
   View out;
+};
+
+// Rounds activations to FP8, for a product on the FP8 tensor cores. Each row, or each kScaleBlock
+// inputs of it, gets the scale that takes its largest magnitude to kMaxFp8. So a token's values do
+// not depend on its batch. The launch has one thread block for each row of `out`.
+struct QuantizeRowsParams {
+  static constexpr char kName[] = "quantize_rows";
+  View in;
+  const int32_t* row_tokens;  // As in TileGrid.
+  View out;                   // It is in the order of PlaceInQuad, and its padding gets zeros.
+  bool by_blocks;
+  float* scales;  // [block of inputs][row of `out`]
 };
 
 // Looks up embeddings, with one thread block for each token.

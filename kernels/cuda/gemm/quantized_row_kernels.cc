@@ -1,5 +1,6 @@
-// The kernels for quantised weights that multiply nothing. One looks up embeddings, and one puts
-// activations in a matrix's input order.
+// The kernels for quantised weights that multiply nothing. One looks up embeddings, one puts
+// activations in a matrix's input order, and one rounds them to FP8.
+#include "base/fp8.h"
 #include "kernels/cuda/gemm/strips.h"
 
 namespace shardwell::cuda {
@@ -30,8 +31,8 @@ struct QuantizedEmbed : PlainKernel<QuantizedEmbedParams> {
     const int lane = row % 8 * 4 + ThreadIndex() % 4;
     for (int part = ThreadIndex() / 4; part < layout.runs * Part::kPerRun; part += kThreads / 4) {
       Part weights;
-      weights.ReadGroup(layout, strip + layout.first_record, part, lane);
-      weights.ReadValues(strip, part, lane);
+      weights.ReadGroup(layout, RecordsAt(table, row / kStripOutputs), part, lane);
+      weights.ReadStoredValues(layout, strip, part, lane);
       const int first = QuadOf(kSpan, part * PartSteps(kSpan), lane % 4) * kQuadInputs;
 #pragma unroll
       for (int i = 0; i < Part::kInputs / 4; ++i) {
@@ -68,6 +69,57 @@ struct ReorderInputs : PlainKernel<ReorderInputsParams> {
   }
 };
 
+template <typename T>
+struct QuantizeRows {
+  using Params = QuantizeRowsParams;
+  static constexpr int kThreads = kPlainThreads;
+  struct Shared {
+    float by_warp[kThreads / kLanes];
+  };
+
+  static DEVICE void Run(const Params& p, Shared& shared) {
+    // This keeps the scale of a row of zeros, and its inverse, finite.
+    constexpr float kLeastMagnitude = 0x1p-100F;
+    const int row = BlockIndex();
+    const T* in = RowOf<T>(p.in, p.row_tokens != nullptr ? p.row_tokens[row] : row);
+    const int inputs = static_cast<int>(p.out.stride);
+    float row_largest = 0;
+    if (!p.by_blocks) {
+      for (int at = ThreadIndex() * kOctet; at < p.in.cols; at += kThreads * kOctet) {
+        row_largest = fmaxf(row_largest, Largest(LoadOctet(in + at, p.in.cols - at)));
+      }
+      row_largest = ReduceBlock(row_largest, shared.by_warp, Highest());
+    }
+    // Every thread makes each round, since the whole warp must join the shuffles.
+    for (int first = 0; first < inputs; first += kThreads * kOctet) {
+      const int at = first + ThreadIndex() * kOctet;
+      const Octet values = LoadOctet(in + at, p.in.cols - at);
+      const float largest =
+          p.by_blocks ? ReduceLanes(Largest(values), kScaleBlock / kOctet, Highest()) : row_largest;
+      const float scale = fmaxf(largest, kLeastMagnitude) / kMaxFp8;
+      if (at >= inputs) continue;
+      if (p.by_blocks ? at % kScaleBlock == 0 : at == 0) {
+        p.scales[at / kScaleBlock * p.out.rows + row] = scale;
+      }
+      const float inverse = 1 / scale;
+      uint64_t bytes = 0;
+#pragma unroll
+      for (int i = 0; i < kOctet; ++i) {
+        bytes |= uint64_t{RoundToFp8(values.at[i] * inverse)} << (8 * PlaceInQuad(i));
+      }
+      *reinterpret_cast<uint64_t*>(RowOf<uint8_t>(p.out, row) + at) = bytes;
+    }
+  }
+
+  // Returns the largest magnitude. It passes over a NaN, which FP8 can hold.
+  static DEVICE float Largest(const Octet& values) {
+    float largest = 0;
+#pragma unroll
+    for (const float value : values.at) largest = fmaxf(largest, fabsf(value));
+    return largest;
+  }
+};
+
 }  // namespace
 
 void AddQuantizedRowKernels(KernelTable& table) {
@@ -75,6 +127,7 @@ void AddQuantizedRowKernels(KernelTable& table) {
     Add<QuantizedEmbed<decltype(variant)>>(table, name);
   });
   Add<ReorderInputs>(table);
+  AddHalves<QuantizeRows>(table);
 }
 
 }  // namespace shardwell::cuda

@@ -3,6 +3,7 @@
 #define SHARDWELL_KERNELS_CUDA_GEMM_SMALL_GEMM_PARAMS_H_
 
 #include "kernels/views.h"
+#include "model/mlp.h"
 
 namespace shardwell::cuda {
 
@@ -21,6 +22,10 @@ struct SmallGemmParams {
   const void* bias;
   View in;
   View out;
+  // If this is set, the weights have the gates of out.cols units and then their ups, and `out` gets
+  // the gated activations. A thread block then computes half as many columns of `out`.
+  bool gates = false;
+  Gating gating;
 };
 
 }  // namespace shardwell::cuda

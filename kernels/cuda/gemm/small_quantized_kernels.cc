@@ -73,7 +73,7 @@ class SmallQuantizedGemm {
   // the last run, so that AwaitCopyGroups counts alike throughout.
   static DEVICE void Load(const QuantizedWeights& weights, int first, int lane, Stage& stage) {
     const int count = Min(weights.layout.runs - first, kSliceRuns);
-    if (count > 0) stage.Load(weights.layout, StripAt(weights, BlockIndex()), first, count, lane);
+    if (count > 0) stage.Load(weights, BlockIndex(), first, count, lane);
     GroupCopies();
   }
 

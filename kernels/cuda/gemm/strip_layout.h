@@ -10,10 +10,13 @@
 // for groups of 16, two for larger groups, and otherwise a run. A *part* is the steps that a lane
 // loads and widens at once, which are two unless a span has only one.
 //
-// A strip holds its values as [run][part][lane][step], and then a *record* for each group. A record
-// has 16 scales, and then 16 bytes of zero points if there are any. Float32 scales are in the order
-// of their outputs, and the others in pairs of outputs g and g + 8. So word g starts a lane's
-// scales.
+// A strip holds its values as [run][part][lane][step]. FP8 is the exception, since cuBLASLt and
+// CUTLASS multiply by the same bytes: it is [output][input], except that the middle two values of
+// each quad change places (see PlaceInQuad). Its spans are at most two steps.
+//
+// A second array has a *record* for each group of each strip. A record has 16 scales, and then 16
+// bytes of zero points if there are any. Float32 scales are in the order of their outputs, and the
+// others in pairs of outputs g and g + 8. So word g starts a lane's scales.
 #ifndef SHARDWELL_KERNELS_CUDA_GEMM_STRIP_LAYOUT_H_
 #define SHARDWELL_KERNELS_CUDA_GEMM_STRIP_LAYOUT_H_
 
@@ -47,6 +50,15 @@ constexpr int QuadOf(int span, int step, int c) {
   return (step / steps * 4 + c) * steps + step % steps;
 }
 
+// Returns where an input's FP8 value lies in its row. The values that are widened together are then
+// 16 bits apart. FP8 activations are in the same order, which leaves their dot products unchanged.
+constexpr int PlaceInQuad(int input) { return input ^ ((input ^ input >> 1) & 1) * 3; }
+
+// Returns the span of a matrix whose groups, if it has any, are more than one step.
+constexpr int WidestSpan(Encoding::Values values, bool grouped) {
+  return grouped || values == Encoding::Values::kFp8 ? kWidestGroupedSpan : kRunInputs;
+}
+
 // The sizes of one matrix's strips. Those in chunks count 16 bytes.
 struct StripLayout {
   static constexpr int kChunkBytes = 16;
@@ -55,20 +67,19 @@ struct StripLayout {
 
   // `inputs` is a multiple of kRunInputs.
   static constexpr StripLayout Of(const Encoding& encoding, int inputs) {
-    constexpr int kLineChunks = 128 / kChunkBytes;
     const int group_size = encoding.group_size;
     StripLayout layout{.scale_dtype = encoding.scale_dtype,
                        .has_zero_points = encoding.has_zero_points,
                        .runs = inputs / kRunInputs,
-                       .first_record = static_cast<int>(encoding.ValueBytes(inputs))};
+                       .value_chunks = static_cast<int>(encoding.ValueBytes(inputs)),
+                       .span = WidestSpan(encoding.values, group_size > 0)};
     if (group_size > 0) {
       layout.span = std::min(group_size, kWidestGroupedSpan);
       layout.group_shift = std::countr_zero(static_cast<unsigned>(group_size));
       layout.record_chunks =
           static_cast<int>(encoding.GroupScaleBytes(1) + encoding.ZeroPointBytes(1));
     }
-    layout.chunks =
-        RoundUp(layout.first_record + encoding.Groups(inputs) * layout.record_chunks, kLineChunks);
+    layout.all_record_chunks = encoding.Groups(inputs) * layout.record_chunks;
     return layout;
   }
 
@@ -83,11 +94,11 @@ struct StripLayout {
   DType scale_dtype = DType::kF32;
   bool has_zero_points = false;
   int runs = 0;
-  int first_record = 0;  // The chunk at which the values end.
+  int value_chunks = 0;  // The size of a strip's values.
   int span = kRunInputs;
   int group_shift = 0;  // The base-2 logarithm of a group's size.
   int record_chunks = 0;
-  int chunks = 0;  // The size of a strip, which is whole cache lines.
+  int all_record_chunks = 0;  // The size of a strip's records.
 };
 
 // So a plane takes as many chunks in a strip as it takes bytes in a row, which `Of` relies on.

@@ -24,7 +24,8 @@ struct Variant {
   // The chunks of values in one run of a strip.
   static constexpr int kRunChunks = kStripOutputs * kRunInputs * kBits / 8 / sizeof(Chunk);
   // StripLayout::span is this, unless a group is only one step.
-  static constexpr int kWidestSpan = kGrouped ? kWidestGroupedSpan : kRunInputs;
+  static constexpr int kWidestSpan = WidestSpan(kValues, kGrouped);
+  static constexpr bool kByRows = kValues == Encoding::Values::kFp8;
 };
 
 // Calls add(Variant<i>(), name) for each variant.
@@ -34,11 +35,20 @@ void ForEachVariant(AddVariant add) {
   if constexpr (kIndex + 1 < std::size(kQuantizedVariants)) ForEachVariant<kIndex + 1>(add);
 }
 
-// Returns the start of a strip, whose index counts through all the experts.
+// These return the start of a strip's values and of its records. The strip's index counts through
+// all the experts.
 DEVICE const Chunk* StripAt(const QuantizedWeights& weights, int strip) {
-  const int64_t offset = int64_t{strip} * (weights.layout.chunks * StripLayout::kChunkBytes);
-  return reinterpret_cast<const Chunk*>(static_cast<const std::byte*>(weights.strips) + offset);
+  return static_cast<const Chunk*>(weights.strips) + int64_t{strip} * weights.layout.value_chunks;
 }
+DEVICE const Chunk* RecordsAt(const QuantizedWeights& weights, int strip) {
+  return static_cast<const Chunk*>(weights.records) +
+         int64_t{strip} * weights.layout.all_record_chunks;
+}
+
+// A run of one output of FP8 has this many chunks. In shared memory, such a run of a strip is
+// [output][chunk], with the chunks' indexes changed by this function to avoid bank conflicts.
+inline constexpr int kFp8RunChunks = kRunInputs / sizeof(Chunk);
+DEVICE int SwizzleFp8Chunk(int output, int chunk) { return chunk ^ (output & 2); }
 
 // Room in shared memory for kRuns consecutive runs of a strip, and for the records of their groups.
 template <typename V, int kRuns>
@@ -50,17 +60,25 @@ class StagedRuns {
  public:
   // Starts to copy `count` runs of `strip`, from run `first` on, which is a multiple of kRuns. A
   // whole warp must call it.
-  DEVICE void Load(const StripLayout& layout, const Chunk* strip, int first, int count, int lane) {
+  DEVICE void Load(const QuantizedWeights& weights, int strip, int first, int count, int lane) {
+    const StripLayout& layout = weights.layout;
     const uint32_t to = SharedAddress(&chunks_[lane]);
-    const Chunk* values = strip + (first * V::kRunChunks + lane);
+    // In FP8, one copy of the warp takes a run of eight outputs.
+    const int row_chunks = layout.runs * kFp8RunChunks;
+    const int output = lane / kFp8RunChunks;
+    const Chunk* values =
+        StripAt(weights, strip) + (V::kByRows ? output * row_chunks + first * kFp8RunChunks +
+                                                    SwizzleFp8Chunk(output, lane % kFp8RunChunks)
+                                              : first * V::kRunChunks + lane);
 #pragma unroll
     for (int at = 0; at < kValueChunks; at += kLanes) {
-      if (at < V::kRunChunks || at / V::kRunChunks < count) {
-        CopyAsync(to + at * sizeof(Chunk), values + at, /*real=*/true);
-      }
+      const int run = at / V::kRunChunks;
+      if (run > 0 && run >= count) continue;
+      const int from = V::kByRows ? at / kLanes % 2 * 8 * row_chunks + run * kFp8RunChunks : at;
+      CopyAsync(to + at * sizeof(Chunk), values + from, /*real=*/true);
     }
     const Chunk* records =
-        strip + (layout.first_record + layout.RecordOffset(first * kRunInputs) + lane);
+        RecordsAt(weights, strip) + (layout.RecordOffset(first * kRunInputs) + lane);
 #pragma unroll
     for (int at = 0; at < kRecordChunks; at += kLanes) {
       if (at + lane < layout.RecordChunks(count * kRunInputs)) {
@@ -123,14 +141,35 @@ class WidenedPart {
     }
   }
 
+  // `values` are those of StagedRuns.
   DEVICE void ReadValues(const Chunk* values, int part, int lane) {
-    // These are the four pairs of each step's operand, in order.
-    using Packed = Words<4 * kSteps / kPairsInWord>;
-    const Packed packed = reinterpret_cast<const Packed*>(values)[part * kLanes + lane];
+    if constexpr (V::kByRows) {
+      const int quad = QuadOf(kSpan, part % kPerRun * kSteps, lane % 4);
+      const Chunk* chunk = values + part / kPerRun * V::kRunChunks + lane / 4 * kFp8RunChunks +
+                           SwizzleFp8Chunk(lane / 4, quad / 4);
+      WidenRows(reinterpret_cast<const uint32_t*>(chunk) + quad % 4,
+                /*row_words=*/kRunInputs / kQuadInputs);
+    } else {
+      // These are the four pairs of each step's operand, in order.
+      using Packed = Words<4 * kSteps / kPairsInWord>;
+      const Packed packed = reinterpret_cast<const Packed*>(values)[part * kLanes + lane];
 #pragma unroll
-    for (int i = 0; i < 4 * kSteps; ++i) {
-      operands_[i / 4][i % 4] =
-          Policy::Widen(packed.at[i / kPairsInWord], i % kPairsInWord * V::kBits, offsets_[i % 2]);
+      for (int i = 0; i < 4 * kSteps; ++i) {
+        operands_[i / 4][i % 4] = Policy::Widen(packed.at[i / kPairsInWord],
+                                                i % kPairsInWord * V::kBits, offsets_[i % 2]);
+      }
+    }
+  }
+
+  // Works like ReadValues, straight from a strip in global memory.
+  DEVICE void ReadStoredValues(const StripLayout& layout, const Chunk* strip, int part, int lane) {
+    if constexpr (V::kByRows) {
+      const int row_words = layout.runs * (kRunInputs / kQuadInputs);
+      WidenRows(reinterpret_cast<const uint32_t*>(strip) + lane / 4 * row_words +
+                    QuadOf(kSpan, part * kSteps, lane % 4),
+                row_words);
+    } else {
+      ReadValues(strip, part, lane);
     }
   }
 
@@ -159,6 +198,16 @@ class WidenedPart {
   }
 
  private:
+  // Widens the lane's quads of FP8. `quads` are those of output g.
+  DEVICE void WidenRows(const uint32_t* quads, int row_words) {
+    const Words<kSteps> rows[] = {*reinterpret_cast<const Words<kSteps>*>(quads),
+                                  *reinterpret_cast<const Words<kSteps>*>(quads + 8 * row_words)};
+#pragma unroll
+    for (int i = 0; i < 4 * kSteps; ++i) {
+      operands_[i / 4][i % 4] = Policy::Widen(rows[i % 2].at[i / 4], i % 4 / 2 * V::kBits, 0);
+    }
+  }
+
   uint32_t operands_[kSteps][4];  // Mma's left operand for each step.
   // These two are of the group, for outputs g and g + 8. Only int4 has offsets.
   Pair scales_ = {1, 1};

@@ -2,6 +2,7 @@
 // the plain path for one matrix. An output is one chain of Mma along the inputs, whatever the
 // tile's size, so its bits do not depend on the batch.
 #include "kernels/cuda/gemm/tiles.h"
+#include "kernels/cuda/rows/gating.h"
 #include "kernels/cuda/runtime/kernel.h"
 #include "kernels/cuda/runtime/swizzled.h"
 
@@ -9,7 +10,8 @@ namespace shardwell::cuda {
 namespace {
 
 // A thread block computes one tile of the output. It takes the inputs 64 at a time, through a
-// cp.async pipeline of kStages stages.
+// cp.async pipeline of kStages stages. If the epilogue gates, the tile's groups of 8 outputs are by
+// turns the gates and the ups of 8 units, so that one thread gets both sums of a unit.
 template <typename T, bool kTall>
 class TiledGemm {
   using Layout = Swizzled<kRowAlignment>;
@@ -35,6 +37,9 @@ class TiledGemm {
   static constexpr int kBlocks = 2;
   struct Shared {
     Stage stages[kStages];
+    // The row of the input, and of the expert's weights, for each row and each output of the tile.
+    int input_rows[kRows];
+    int weight_rows[kOutputs];
   };
 
   static DEVICE void Run(const Params& p, Shared& shared) {
@@ -42,16 +47,21 @@ class TiledGemm {
     if (tile.rows <= 0) return;
     const int chunks = static_cast<int>(p.in.stride / kOctet);
     const int k_tiles = chunks / kChunks;
-    const auto* rows = reinterpret_cast<const Chunk*>(RowOf<T>(p.in, tile.first_row));
-    const Chunk* weights = static_cast<const Chunk*>(p.weights) +
-                           (int64_t{tile.expert} * p.outputs + first_output) * chunks;
+    if (ThreadIndex() < kRows)
+      shared.input_rows[ThreadIndex()] = InputRowOf(p.grid, tile, ThreadIndex());
+    if (ThreadIndex() < kOutputs)
+      shared.weight_rows[ThreadIndex()] = WeightRowOf(p, first_output, ThreadIndex());
+    SyncBlock();
+    const auto* rows = static_cast<const Chunk*>(p.in.data);
+    const Chunk* weights =
+        static_cast<const Chunk*>(p.weights) + int64_t{tile.expert} * p.outputs * chunks;
     // A group is committed even past the last inputs, so that AwaitCopyGroups counts alike
     // throughout.
     const auto load = [&](int k_tile) {
       if (k_tile < k_tiles) {
         Stage& stage = shared.stages[k_tile % kStages];
-        Load<kRows>(stage.rows, rows + k_tile * kChunks, tile.rows, chunks);
-        Load<kOutputs>(stage.weights, weights + k_tile * kChunks, p.outputs - first_output, chunks);
+        Load(stage.rows, rows + k_tile * kChunks, shared.input_rows, tile.rows, chunks);
+        Load(stage.weights, weights + k_tile * kChunks, shared.weight_rows, kOutputs, chunks);
       }
       GroupCopies();
     };
@@ -66,13 +76,25 @@ class TiledGemm {
       load(k_tile + kStages - 1);
       if (FirstRow() < tile.rows) Multiply(shared.stages[k_tile % kStages], sums);
     }
-    Write(p, tile, first_output, sums);
+    if (p.gates) {
+      WriteGated(p, tile, first_output, sums);
+    } else {
+      Write(p, tile, first_output, sums);
+    }
   }
 
  private:
   // These return the first row and the first output of this warp's part of the tile.
   static DEVICE int FirstRow() { return Warp() / 4 * 16 * kBands; }
   static DEVICE int FirstColumn() { return Warp() % 4 * 8 * kGroups; }
+
+  // Returns the row of the weights for a column of the tile. A column past the end of the output
+  // repeats the last row, and its sums are never stored.
+  static DEVICE int WeightRowOf(const Params& p, int first_output, int column) {
+    if (!p.gates) return Min(first_output + column, p.outputs - 1);
+    const int unit = first_output / 2 + column / 16 * 8 + column % 8;
+    return Min(unit, p.out.cols - 1) + column / 8 % 2 * p.out.cols;
+  }
 
   // Sets each of the warp's sums to its output's bias. `bias` points at the tile's first output.
   static DEVICE void StartFromBias(const T* bias, Sums& sums) {
@@ -84,18 +106,19 @@ class TiledGemm {
     }
   }
 
-  // Starts to copy 64 inputs of kCount rows to shared memory. Rows from `valid_rows` on become
-  // zeros. `stride` is in chunks.
+  // Starts to copy 64 inputs of the listed rows to shared memory. Those from index `valid_rows` on
+  // become zeros. `stride` is in chunks.
   template <int kCount>
-  static DEVICE void Load(Chunk* to, const Chunk* from, int valid_rows, int stride) {
+  static DEVICE void Load(Chunk* to, const Chunk* from, const int (&rows)[kCount], int valid_rows,
+                          int stride) {
     const int own_row = ThreadIndex() / kChunks;
     const int chunk = ThreadIndex() % kChunks;
     const uint32_t first = Layout::Address(SharedAddress(to), own_row, chunk);
 #pragma unroll
     for (int pass_start = 0; pass_start < kCount; pass_start += kThreads / kChunks) {
       const int row = pass_start + own_row;
-      CopyAsync(Layout::Step(first, pass_start, 0),
-                from + Min(row, valid_rows - 1) * stride + chunk, row < valid_rows);
+      CopyAsync(Layout::Step(first, pass_start, 0), from + int64_t{rows[row]} * stride + chunk,
+                row < valid_rows);
     }
   }
 
@@ -119,6 +142,24 @@ class TiledGemm {
         for (int n = 0; n < kGroups; ++n) {
           Mma<T>(sums[m][n], a, b[n / 2][n % 2 * 2], b[n / 2][n % 2 * 2 + 1]);
         }
+      }
+    }
+  }
+
+  static DEVICE void WriteGated(const Params& p, ExpertTile tile, int first_output,
+                                const Sums& sums) {
+    const int first_unit = (first_output + FirstColumn()) / 2 + Lane() % 4 * 2;
+#pragma unroll
+    for (int r = 0; r < 2 * kBands; ++r) {
+      const int row = FirstRow() + r * 8 + Lane() / 4;
+      if (row >= tile.rows) continue;
+#pragma unroll
+      for (int i = 0; i < kGroups; ++i) {
+        const int unit = first_unit + i / 2 * 8 + i % 2;
+        if (unit >= p.out.cols) continue;
+        const int cell = r % 2 * 2 + i % 2;
+        RowOf<T>(p.out, tile.first_row + row)[unit] =
+            GateSums<T>(p.gating, sums[r / 2][i / 2 * 2][cell], sums[r / 2][i / 2 * 2 + 1][cell]);
       }
     }
   }

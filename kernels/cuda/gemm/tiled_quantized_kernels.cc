@@ -40,7 +40,8 @@ class TiledQuantizedGemm {
     Stage stages[kStages];
     // These are kept here because the main loop has no registers to spare for them.
     BlockTile place;
-    const Chunk* activations;  // The tile's first row.
+    int strips[kWarps];               // The strip that each warp copies.
+    const Chunk* activations[kRows];  // The start of each of the tile's rows.
   };
 
   static DEVICE void Run(const Params& params, Shared& shared) {
@@ -48,23 +49,25 @@ class TiledQuantizedGemm {
     const auto [tile, first_output] =
         TileOfBlock(params.grid, p.in.rows, kRows, p.outputs, kOutputs);
     if (tile.rows <= 0) return;
-    if (ThreadIndex() == 0) {
-      const int first_row = params.in_has_whole_tiles
-                                ? RowTileOfBlock(params.grid, p.outputs, kOutputs) * kRows
-                                : tile.first_row;
-      shared.place = {tile, first_output};
-      shared.activations = reinterpret_cast<const Chunk*>(RowOf<T>(p.in, first_row));
+    if (ThreadIndex() == 0) shared.place = {tile, first_output};
+    if (ThreadIndex() < kRows) {
+      const int row = params.in_has_whole_tiles
+                          ? RowTileOfBlock(params.grid, p.outputs, kOutputs) * kRows + ThreadIndex()
+                          : InputRowOf(params.grid, tile, ThreadIndex());
+      shared.activations[ThreadIndex()] = reinterpret_cast<const Chunk*>(RowOf<T>(p.in, row));
     }
-    SyncBlock();
     // A strip past the matrix's end repeats the last one, and its sums are never stored.
     const int strips = p.outputs / kStripOutputs;
-    const Chunk* strip = StripAt(
-        p.weights, tile.expert * strips + Min(first_output / kStripOutputs + Warp(), strips - 1));
+    if (Lane() == 0) {
+      shared.strips[Warp()] =
+          tile.expert * strips + Min(first_output / kStripOutputs + Warp(), strips - 1);
+    }
+    SyncBlock();
     Sums sums = {};
     if (V::kGrouped && p.weights.layout.span == kStepInputs) {
-      Accumulate<kStepInputs>(p.weights.layout, strip, shared, sums);
+      Accumulate<kStepInputs>(p.weights, shared, sums);
     } else {
-      Accumulate<V::kWidestSpan>(p.weights.layout, strip, shared, sums);
+      Accumulate<V::kWidestSpan>(p.weights, shared, sums);
     }
     Write(p, shared.place.tile, shared.place.first_output, sums);
   }
@@ -83,19 +86,18 @@ class TiledQuantizedGemm {
         row, chunk % kSpanChunks * (Layout::kChunks / kSpanChunks) + chunk / kSpanChunks);
   }
 
-  // The main loop, which adds the products of all runs to the warp's sums. `strip` is the one that
-  // the warp copies.
+  // The main loop, which adds the products of all runs to the warp's sums.
   template <int kSpan>
-  static DEVICE void Accumulate(const StripLayout& layout, const Chunk* strip, Shared& shared,
-                                Sums& sums) {
+  static DEVICE void Accumulate(const QuantizedWeights& weights, Shared& shared, Sums& sums) {
+    const StripLayout& layout = weights.layout;
 #pragma unroll 1
-    for (int run = 0; run < kStages - 1; ++run) Load<kSpan>(layout, strip, run, shared, run);
+    for (int run = 0; run < kStages - 1; ++run) Load<kSpan>(weights, run, shared, run);
     int free_stage = kStages - 1;
 #pragma unroll 1
     for (int run = 0; run < layout.runs; ++run) {
       AwaitCopyGroups<kStages - 2>();
       SyncBlock();  // This run is whole, and the last one's stage is free.
-      Load<kSpan>(layout, strip, run + kStages - 1, shared, free_stage);
+      Load<kSpan>(weights, run + kStages - 1, shared, free_stage);
       free_stage = free_stage + 1 < kStages ? free_stage + 1 : 0;
       const int valid_rows = shared.place.tile.rows;
       if (FirstRow() < valid_rows) {
@@ -104,15 +106,12 @@ class TiledQuantizedGemm {
     }
   }
 
-  // Starts to copy one run to a stage. Rows that the tile lacks become zeros, and Min keeps their
-  // unread source address in bounds. A group of copies is committed even past the last run, so that
-  // AwaitCopyGroups counts alike throughout.
+  // Starts to copy one run to a stage. Rows that the tile lacks become zeros. A group of copies is
+  // committed even past the last run, so that AwaitCopyGroups counts alike throughout.
   template <int kSpan>
-  static DEVICE void Load(const StripLayout& layout, const Chunk* strip, int run, Shared& shared,
-                          int to_stage) {
-    if (run < layout.runs) {
+  static DEVICE void Load(const QuantizedWeights& weights, int run, Shared& shared, int to_stage) {
+    if (run < weights.layout.runs) {
       Stage& stage = shared.stages[to_stage];
-      const Chunk* from = shared.activations;
       const int valid_rows = shared.place.tile.rows;
       const int own_row = ThreadIndex() / Layout::kChunks;
       const int chunk = ThreadIndex() % Layout::kChunks;
@@ -120,11 +119,10 @@ class TiledQuantizedGemm {
 #pragma unroll
       for (int pass_start = 0; pass_start < kRows; pass_start += kThreads / Layout::kChunks) {
         const int row = pass_start + own_row;
-        const int row_run = Min(row, valid_rows - 1) * layout.runs + run;
         CopyAsync(SharedAddress(to + pass_start * Layout::kChunks),
-                  from + (row_run * Layout::kChunks + chunk), row < valid_rows);
+                  shared.activations[row] + (run * Layout::kChunks + chunk), row < valid_rows);
       }
-      stage.strips[Warp()].Load(layout, strip, run, /*count=*/1, Lane());
+      stage.strips[Warp()].Load(weights, shared.strips[Warp()], run, /*count=*/1, Lane());
     }
     GroupCopies();
   }

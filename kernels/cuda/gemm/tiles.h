@@ -33,6 +33,13 @@ DEVICE BlockTile TileOfBlock(const TileGrid& grid, int rows, int tile_rows, int 
           BlockIndex() / grid.band % column_tiles * tile_outputs};
 }
 
+// Returns the row of the input that gives row `row` of a tile. A row that the tile lacks repeats
+// its last one, so that even an unread address is in bounds.
+DEVICE int InputRowOf(const TileGrid& grid, ExpertTile tile, int row) {
+  const int own = tile.first_row + Min(row, tile.rows - 1);
+  return grid.row_tokens != nullptr ? grid.row_tokens[own] : own;
+}
+
 }  // namespace shardwell::cuda
 
 #endif  // SHARDWELL_KERNELS_CUDA_GEMM_TILES_H_

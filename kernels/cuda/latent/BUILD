@@ -31,12 +31,33 @@ cc_library(
 
 cc_library(
     name = "latent",
-    srcs = ["device_latent_attention.cc"],
-    hdrs = ["device_latent_attention.h"],
+    srcs = [
+        "device_latent_attention.cc",
+        "flashinfer_mla.cc",
+        "mla_planner.cc",
+    ],
+    hdrs = [
+        "device_latent_attention.h",
+        "flashinfer_mla.h",
+        "mla_planner.h",
+    ],
     deps = [
         ":params",
         "//kernels:backend",
+        "//kernels/cuda/attention",
         "//kernels/cuda/runtime:queue",
         "@prebuilt//:absl",
     ],
+)
+
+cc_library(
+    name = "flashinfer_mla_test",
+    testonly = True,
+    srcs = ["flashinfer_mla_test.cc"],
+    deps = [
+        ":latent",
+        "//kernels:latent_trial",
+        "//kernels/cuda:hopper_testing",
+    ],
+    alwayslink = True,
 )

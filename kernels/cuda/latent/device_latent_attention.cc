@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/cuda/latent/flashinfer_mla.h"
 #include "kernels/cuda/latent/latent_params.h"
 
 namespace shardwell::cuda {
@@ -23,12 +24,14 @@ class DeviceLatentAttention final : public LatentKernels {
  public:
   // The step that measures memory has as many positions as a step has tokens.
   DeviceLatentAttention(Queue& queue, const LatentShape& shape, const BatchLimits& limits,
-                        int multiprocessors)
+                        int multiprocessors, std::unique_ptr<FlashInferMla> flashinfer)
       : queue_(queue),
         shape_(shape),
         max_tokens_(limits.tokens),
         last_position_(std::max(limits.length, limits.tokens) - 1),
-        multiprocessors_(multiprocessors) {}
+        multiprocessors_(multiprocessors),
+        flashinfer_(std::move(flashinfer)),
+        plain_(std::bind_front(&DeviceLatentAttention::LaunchOwnKernels, this)) {}
 
   absl::Status Init(DType dtype) {
     Device& device = queue_.device();
@@ -66,6 +69,7 @@ class DeviceLatentAttention final : public LatentKernels {
     for (int i = 0; i < runs.size(); ++i) sequences.insert(sequences.end(), runs[i].size(), i);
     queue_.Upload(sequences.data(), sequences_.get(), std::span(sequences).size_bytes());
     if (parts_ > 1) PlanSplits(runs);
+    if (flashinfer_ != nullptr) flashinfer_->Plan(runs);
   }
 
   void Norm(View in, const RowNorm& norm, View out) override {
@@ -79,7 +83,7 @@ class DeviceLatentAttention final : public LatentKernels {
 
   void Store(const BatchView& batch, View first, View second, const CachedRows& cache) override {
     queue_.Launch(store_, BlocksForOctets({.rows = first.rows, .cols = first.cols + second.cols}),
-                  {WorkOf(batch, cache), first, second});
+                  {WorkOf(batch, cache), first, second, /*moves_nans=*/flashinfer_ != nullptr});
   }
 
   void PoolKeys(const BatchView& batch, const float* offsets, const CachedRows& keys) override {
@@ -104,6 +108,13 @@ class DeviceLatentAttention final : public LatentKernels {
 
   void Attend(const BatchView& batch, View rotated, const CachedRows& cache,
               View queries) override {
+    RunFirst<LatentAttentionWork>(queue_, {flashinfer_.get(), &plain_},
+                                  {batch, rotated, cache, queries});
+  }
+
+ private:
+  absl::Status LaunchOwnKernels(const LatentAttentionWork& arguments) {
+    const auto& [batch, rotated, cache, queries] = arguments;
     const LatentWork work = WorkOf(batch, cache);
     const bool may_split = parts_ > 1 && queue_.uses(GpuFeature::kSplitAttention);
     const LatentSplits splits{.slots = may_split ? std::min(batch.tokens, MaxSplitTokens()) : 0,
@@ -114,11 +125,11 @@ class DeviceLatentAttention final : public LatentKernels {
     const int tiles = CeilDiv(shape_.heads, kLatentTileHeads);
     queue_.Launch(attend_, (batch.tokens + splits.slots * parts_) * tiles,
                   {work, rotated, queries, splits});
-    if (!may_split) return;
+    if (!may_split) return absl::OkStatus();
     queue_.Launch(merge_, BlocksFor(int64_t{splits.slots} * queries.cols), {work, splits, queries});
+    return absl::OkStatus();
   }
 
- private:
   // Returns the most tokens whose KV is split. More than these fill the GPU without that.
   int MaxSplitTokens() const {
     return std::clamp(multiprocessors_ / CeilDiv(shape_.heads, kLatentTileHeads), 1, max_tokens_);
@@ -159,6 +170,8 @@ class DeviceLatentAttention final : public LatentKernels {
   const int max_tokens_;
   const int last_position_;
   const int multiprocessors_;
+  const std::unique_ptr<FlashInferMla> flashinfer_;  // This is null if it can never run.
+  SimpleCandidate<LatentAttentionWork> plain_;
   int parts_ = 0;  // The most that a query has.
   int wave_tokens_ = 0;
   Kernel<LatentNormParams> norm_;
@@ -188,7 +201,10 @@ absl::StatusOr<std::unique_ptr<LatentKernels>> CreateDeviceLatentAttention(
                    " dimensions, and CUDA takes at most ", kMaxLatentDim, " + ", kMaxLatentRope,
                    "; use --device cpu");
   }
-  auto kernels = std::make_unique<DeviceLatentAttention>(queue, shape, limits, multiprocessors);
+  ASSIGN_OR_RETURN(auto flashinfer,
+                   FlashInferMla::Create(queue, shape, dtype, limits, multiprocessors));
+  auto kernels = std::make_unique<DeviceLatentAttention>(queue, shape, limits, multiprocessors,
+                                                         std::move(flashinfer));
   RETURN_IF_ERROR(kernels->Init(dtype));
   return kernels;
 }

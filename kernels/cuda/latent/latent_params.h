@@ -61,6 +61,9 @@ struct LatentStoreParams {
   LatentWork work;
   View first;
   View second;
+  // Whether a number in `first` that is not finite is stored as zero, with NaN in `second` instead.
+  // FlashInfer's kernel would spread such a latent to the rows that have it masked.
+  bool moves_nans;
 };
 
 // A warp of MatMulHeads computes this many rows, by this many outputs of one head.

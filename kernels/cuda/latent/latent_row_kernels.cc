@@ -72,7 +72,10 @@ struct Store : PlainKernel<LatentStoreParams> {
     const int position = p.work.batch.positions[token];
     std::byte* row = is_first ? cache.First(pages, position) : cache.Second(pages, position);
     if (cache.dtype != DType::kFp8) {
-      reinterpret_cast<Chunk*>(row)[at / kOctet] = *reinterpret_cast<const Chunk*>(from);
+      Chunk chunk = *reinterpret_cast<const Chunk*>(from);
+      if (p.moves_nans && is_first) ZeroNonFinite<T>(chunk);
+      if (p.moves_nans && !is_first && FirstHasNonFinite(p, token, at)) chunk.words[0] = ~0U;
+      reinterpret_cast<Chunk*>(row)[at / kOctet] = chunk;
       return;
     }
     const Octet values = LoadOctet(from, kOctet);
@@ -81,6 +84,16 @@ struct Store : PlainKernel<LatentStoreParams> {
     for (int i = 0; i < kOctet; ++i)
       bytes |= uint64_t{RoundToFp8(values.at[i] / cache.scale)} << (8 * i);
     *reinterpret_cast<uint64_t*>(row + at) = bytes;
+  }
+
+  // The threads of a token's second row share out its first, and each starts at its own column.
+  static DEVICE bool FirstHasNonFinite(const Params& p, int token, int column) {
+    bool found = false;
+    for (; column < p.first.cols; column += p.second.cols) {
+      Chunk chunk = *reinterpret_cast<const Chunk*>(RowOf<T>(p.first, token) + column);
+      found |= ZeroNonFinite<T>(chunk);
+    }
+    return found;
   }
 };
 

@@ -16,3 +16,12 @@ cc_library(
         "//model:layer_types",
     ],
 )
+
+cc_library(
+    name = "kernel_headers",
+    hdrs = ["gating.h"],
+    deps = [
+        "//kernels/cuda/runtime:kernel_headers",
+        "//model:layer_types",
+    ],
+)

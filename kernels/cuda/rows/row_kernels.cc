@@ -1,6 +1,7 @@
 // The element-wise and row-wise kernels: embedding, RoPE angles, RMS norm, the gated activation,
 // operations on logits, and the kernels that collectives need. row_params.h and
 // runtime/params.h describe their launches.
+#include "kernels/cuda/rows/gating.h"
 #include "kernels/cuda/rows/row_params.h"
 #include "kernels/cuda/runtime/kernel.h"
 
@@ -122,18 +123,9 @@ struct Gate : PlainKernel<GateParams> {
     Octet gate;
 #pragma unroll
     for (int i = 0; i < kOctet; ++i) {
-      float x = gating.interleaved ? octets[i / 4].at[i % 4 * 2] : octets[0].at[i];
-      float up = gating.interleaved ? octets[i / 4].at[i % 4 * 2 + 1] : octets[1].at[i];
-      if (gating.limit > 0) {
-        // Unlike fminf, these comparisons keep a NaN.
-        x = x > gating.limit ? gating.limit : x;
-        up = (fabsf(up) > gating.limit ? copysignf(gating.limit, up) : up) + gating.up_offset;
-      }
-      // SiLU and the tanh approximation of GELU both have the form x * sigmoid(z).
-      const float z =
-          x * (gating.activation == Activation::kSilu ? gating.slope
-                                                      : fmaf(x * x, kGeluCubic, kGeluLinear));
-      gate.at[i] = x * Sigmoid(z) * up;
+      const float x = gating.interleaved ? octets[i / 4].at[i % 4 * 2] : octets[0].at[i];
+      const float up = gating.interleaved ? octets[i / 4].at[i % 4 * 2 + 1] : octets[1].at[i];
+      gate.at[i] = ApplyGate(gating, x, up);
     }
     StoreOctet(RowOf<T>(p.out, row) + at, cols - at, gate);
   }

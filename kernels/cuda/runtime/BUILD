@@ -7,10 +7,16 @@ cc_library(
     hdrs = ["runtime.h"],
     visibility = ["//kernels:users"],
     deps = [
+        ":library_calls",
         "//base:types",
         "//kernels:views",
         "@prebuilt//:absl",
     ],
+)
+
+cc_library(
+    name = "library_calls",
+    hdrs = ["library_calls.h"],
 )
 
 cc_library(
@@ -28,7 +34,11 @@ cc_library(
 cc_library(
     name = "queue",
     srcs = ["queue.cc"],
-    hdrs = ["queue.h"],
+    hdrs = [
+        "candidate.h",
+        "queue.h",
+        "scratch.h",
+    ],
     visibility = ["//kernels:users"],
     deps = [
         ":params",
@@ -93,7 +103,7 @@ cc_library(
     ],
     deps = [
         "@cuda//:headers",
-        "@prebuilt//:cute",
+        "@flashinfer//:cutlass",
     ],
 )
 

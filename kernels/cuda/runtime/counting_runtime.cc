@@ -34,6 +34,7 @@ class IdleStream final : public Stream {
                     const GemmOperands& /*operands*/) override {
     return absl::OkStatus();
   }
+  absl::Status CallLibrary(const LibraryCall& /*call*/) override { return absl::OkStatus(); }
   absl::StatusOr<bool> Idle() override { return true; }
   absl::Status BeginCapture() override { return OnlyCounts(); }
   absl::StatusOr<std::unique_ptr<CapturedGraph>> EndCapture() override { return OnlyCounts(); }
@@ -45,6 +46,8 @@ class CountingDevice final : public Device {
   explicit CountingDevice(int64_t memory_bytes) : memory_bytes_(memory_bytes) {}
 
   bool only_counts() const override { return true; }
+  // So the memory that the libraries' kernels need is counted.
+  bool IsHopper() const override { return true; }
 
   absl::StatusOr<MemoryInfo> Memory() override {
     return MemoryInfo{memory_bytes_, memory_bytes_ - kContextBytes - *allocated_};

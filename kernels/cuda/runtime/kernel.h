@@ -146,6 +146,20 @@ DEVICE void StoreOctet(T* to, int count, const Octet& octet) {
   }
 }
 
+// Replaces the infinities and NaNs in a chunk of T by zeros, and returns whether there were any.
+template <typename T>
+DEVICE bool ZeroNonFinite(Chunk& chunk) {
+  bool found = false;
+#pragma unroll
+  for (uint32_t& word : chunk.words) {
+    const uint32_t given = word;
+    if ((word & T::kExponent) == T::kExponent) word &= 0xFFFF0000;
+    if ((word >> 16 & T::kExponent) == T::kExponent) word &= 0xFFFF;
+    found |= word != given;
+  }
+  return found;
+}
+
 // Sum and Highest are the operators for the reductions below.
 struct Sum {
   template <typename T>

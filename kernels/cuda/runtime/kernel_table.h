@@ -27,6 +27,7 @@ void AddDeltaNetKernels(KernelTable& table);
 void AddIndexerKernels(KernelTable& table);
 void AddLatentAttentionKernels(KernelTable& table);
 void AddLatentRowKernels(KernelTable& table);
+void AddLibraryInputKernels(KernelTable& table);
 void AddStreamKernels(KernelTable& table);
 void AddTiledGemmKernels(KernelTable& table);
 void AddTiledQuantizedKernels(KernelTable& table);
@@ -42,11 +43,12 @@ void AddSmallQuantizedKernels(KernelTable& table);
 // Returns a table of every kernel.
 inline KernelTable AllKernels() {
   KernelTable table;
-  for (const auto add : {AddAttentionKernels, AddCopyKernels, AddDeltaNetKernels, AddIndexerKernels,
-                         AddLatentAttentionKernels, AddLatentRowKernels, AddStreamKernels,
-                         AddTiledGemmKernels, AddTiledQuantizedKernels, AddProbeKernels,
-                         AddQuantizedRowKernels, AddRotateKernels, AddRoutingKernels, AddRowKernels,
-                         AddSampleKernel, AddSmallGemmKernels, AddSmallQuantizedKernels}) {
+  for (const auto add :
+       {AddAttentionKernels, AddCopyKernels, AddDeltaNetKernels, AddIndexerKernels,
+        AddLatentAttentionKernels, AddLatentRowKernels, AddLibraryInputKernels, AddStreamKernels,
+        AddTiledGemmKernels, AddTiledQuantizedKernels, AddProbeKernels, AddQuantizedRowKernels,
+        AddRotateKernels, AddRoutingKernels, AddRowKernels, AddSampleKernel, AddSmallGemmKernels,
+        AddSmallQuantizedKernels}) {
     add(table);
   }
   return table;

@@ -77,6 +77,7 @@ struct Probe {
     out.cos_sin[lane][0] = cos_sin.low;
     out.cos_sin[lane][1] = cos_sin.high;
     out.leading_zeros[lane] = LeadingZeros(in.a[lane][0]);
+    FenceGpu();
     AtomicAdd(&out.atomic_sum, lane);
   }
 };

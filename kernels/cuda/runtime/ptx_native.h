@@ -40,6 +40,10 @@ DEVICE T AtomicAdd(T* to, T value) {
   return atomicAdd(to, value);
 }
 
+// Orders this thread's earlier reads and writes, and those that a barrier has shown it, before its
+// later ones, as seen from the whole GPU.
+DEVICE void FenceGpu() { __threadfence(); }
+
 // Loads 16 bytes without allocating in the L1 cache, which is left to data that is read again. It
 // is not a `.nc` load, because ptxas would move such a load past AwaitPreviousKernel.
 DEVICE Chunk LoadOnce(const Chunk* from) {

@@ -87,8 +87,17 @@ class Queue {
 
   Device& device() { return device_; }
   // Sets the fast paths that work on this queue may take. A new queue has none.
-  void set_features(GpuFeatures features) { features_ = features; }
+  void set_features(GpuFeatures features) {
+    features_ = features;
+    chosen_ = {};
+  }
   bool uses(GpuFeature feature) const { return features_.Has(feature); }
+  // Sets whether only batch-invariant candidates may run (see candidate.h). By default any may.
+  void set_deterministic(bool deterministic) { deterministic_ = deterministic; }
+  bool deterministic() const { return deterministic_; }
+  // These record and return the fast paths whose candidates have run since set_features.
+  void RecordChosen(GpuFeature feature) { chosen_ = chosen_.With({feature}); }
+  GpuFeatures chosen() const { return chosen_; }
   // Returns the stream, for the caller to queue work on. It first launches any pending uploads, so
   // that they come before that work.
   Stream& stream();
@@ -104,6 +113,11 @@ class Queue {
     if (blocks == 0 || !status_.ok()) return;
     RecordError(
         stream().Launch(kernel.info, blocks, &params, uses(GpuFeature::kOverlappedLaunches)));
+  }
+
+  // Queues a kernel of FlashInfer or CUTLASS. It does nothing if the queue has failed.
+  absl::Status CallLibrary(const LibraryCall& call) {
+    return status_.ok() ? stream().CallLibrary(call) : absl::OkStatus();
   }
 
   // Queues a copy of rows within device memory.
@@ -138,6 +152,8 @@ class Queue {
 
   Device& device_;
   GpuFeatures features_;
+  GpuFeatures chosen_;
+  bool deterministic_ = false;
   std::unique_ptr<Stream> stream_;
   Kernel<UploadParams> upload_;
   Kernel<CopyRowsParams> copy_rows_;

@@ -1,8 +1,8 @@
 // The interface between the CUDA backend and NVIDIA's libraries: thin calls into the CUDA runtime,
-// cuBLASLt and NCCL, and a lookup of our kernels by name. native/ implements it for a GPU, and
-// emulator/ for tests. Each of these is a shared library, so the program itself does not link
-// to CUDA. A third, in counting_runtime.h, only counts memory. The implementations make no
-// decisions; the backend makes them all.
+// cuBLASLt, NCCL, FlashInfer and CUTLASS, and a lookup of our kernels by name. native/ implements
+// it for a GPU, and emulator/ for tests. Each of these is a shared library, so the program itself
+// does not link to CUDA. A third, in counting_runtime.h, only counts memory. The implementations
+// make no decisions; the backend makes them all.
 #ifndef SHARDWELL_KERNELS_CUDA_RUNTIME_RUNTIME_H_
 #define SHARDWELL_KERNELS_CUDA_RUNTIME_RUNTIME_H_
 
@@ -13,18 +13,20 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "base/dtype.h"
 #include "kernels/buffer.h"
+#include "kernels/cuda/runtime/library_calls.h"
 
 namespace shardwell::cuda {
 
 // The program loads only a library of its own revision. Raise it with any change to this interface
 // or to a kernel's arguments.
-inline constexpr int kRuntimeRevision = 6;
+inline constexpr int kRuntimeRevision = 7;
 
 // Describes a loaded kernel, and how to launch it.
 struct KernelInfo {
@@ -46,12 +48,27 @@ struct StridedCopy {
   size_t rows = 1;
 };
 
+// Says which values of an FP8 product share a float32 scale. Arrays of scales are aligned to 16
+// bytes.
+enum class GemmScaling : uint8_t {
+  kNone,
+  // Each output of the weights has a scale, and so has each row of `in`.
+  kRows,
+  // The weights' scales are [outputs / kScaleBlock][BlockScaleStride], and those of `in` are
+  // [inputs / kScaleBlock][rows]. The inputs are whole blocks, and the rows are a multiple of
+  // kBlockScaledRows.
+  kBlocks,
+};
+
+inline constexpr int kBlockScaledRows = 4;
+constexpr int BlockScaleStride(int inputs) { return (inputs / kScaleBlock + 3) / 4 * 4; }
+
 // Describes a matrix product, which is summed in fp32:
 //
 // out [rows, outputs] = in [rows, inputs] * transpose(weights [outputs, inputs]) + bias
 //
 // The rows of `in` and `weights` are contiguous, and those of `out` are `out_stride` elements
-// apart. All rows are aligned to kGemmAlignment bytes.
+// apart. All rows are aligned to kGemmAlignment bytes, or half that in FP8.
 struct GemmProblem {
   int rows = 0;
   int outputs = 0;
@@ -60,6 +77,8 @@ struct GemmProblem {
   DType dtype = DType::kBF16;
   DType out_dtype = DType::kBF16;
   bool has_bias = false;  // The bias has the type `out_dtype`.
+  // A product has scales exactly if `dtype` is FP8, for which Device::IsHopper must hold.
+  GemmScaling scaling = GemmScaling::kNone;
 
   GemmProblem WithRows(int count) const {
     GemmProblem problem = *this;
@@ -86,7 +105,11 @@ struct GemmOperands {
   const void* in = nullptr;
   void* out = nullptr;
   void* workspace = nullptr;
+  const float* weight_scales = nullptr;
+  const float* in_scales = nullptr;
 };
+
+using LibraryCall = std::variant<PrefillCall, MlaCall, GroupedGemmCall>;
 
 // A captured CUDA graph, which Stream::Replay launches.
 class CapturedGraph {
@@ -110,6 +133,8 @@ class Stream {
   // Queues a cuBLASLt product. The device must support `algorithm` for `problem`.
   virtual absl::Status Gemm(const GemmProblem& problem, const GemmAlgorithm& algorithm,
                             const GemmOperands& operands) = 0;
+  // Queues a kernel of FlashInfer or CUTLASS. Device::IsHopper must hold.
+  virtual absl::Status CallLibrary(const LibraryCall& call) = 0;
 
   // Returns whether all queued work has finished, or the error that some of it caused. Never
   // blocks.
@@ -176,6 +201,10 @@ class Device {
   // Returns whether the device only counts memory. It then has no kernels and keeps no data, so
   // weights need not be read for it.
   virtual bool only_counts() const { return false; }
+
+  // Returns whether the GPU has compute capability 9.0, the only one that runs the kernels of
+  // library_calls.h and cuBLASLt's scaled FP8 products.
+  virtual bool IsHopper() const = 0;
 
   virtual absl::StatusOr<MemoryInfo> Memory() = 0;
   // Allocates device memory, which is zeroed by the time that the call returns. Freeing it waits

@@ -103,6 +103,29 @@ def xgrammar_components() -> Iterable[Component]:
     yield Component("picojson", "xgrammar's", "BSD-2-Clause", {"LICENSE": comment + end})
 
 
+def flashinfer_components(prefix: Path) -> Iterable[Component]:
+    """Yields the libraries whose headers come from FlashInfer's wheel.
+
+    The wheel has no licence files for CUTLASS, FlashAttention or CCCL. The first two have the same
+    terms, which CUTLASS's headers give. CCCL's are taken from its package in `prefix`.
+    """
+    source = Path(bazel("info", "output_base"), "external/flashinfer")
+    (info,) = source.glob("flashinfer_python-*.dist-info")
+    own = {name: (info / "licenses" / name).read_bytes() for name in ("LICENSE", "NOTICE")}
+    yield Component("flashinfer", info.stem.split("-")[1], "Apache-2.0", own)
+
+    def first_comment(path: str) -> bytes:
+        return b"".join((source / "flashinfer/data" / path).read_bytes().partition(b"*/\n")[:2])
+
+    bsd = first_comment("cutlass/include/cutlass/version.h")
+    yield Component("cutlass", "FlashInfer's", "BSD-3-Clause", {"LICENSE": bsd})
+    authors = first_comment("include/flashinfer/attention/hopper/epilogue.cuh")
+    terms = b"/*\n" + bsd[bsd.index(b" * Redistribution and use") :]
+    yield Component("flash-attention", "FlashInfer's", "BSD-3-Clause", {"LICENSE": authors + terms})
+    cccl = records(prefix)["cccl"]
+    yield Component("cccl", "FlashInfer's", cccl["license"], license_texts(prefix, cccl))
+
+
 def cuda_runtime(prefix: Path) -> Component:
     """Returns the CUDA runtime, which is linked into the CUDA library."""
     record = records(prefix)["cuda-cudart"]
@@ -118,6 +141,7 @@ def write_licenses(toolchain: Toolchain, libraries: Iterable[Path], folder: Path
     components = [
         *toolchain_components(toolchain.build, libraries),
         *xgrammar_components(),
+        *flashinfer_components(toolchain.package),
         cuda_runtime(toolchain.package),
     ]
     lines = []

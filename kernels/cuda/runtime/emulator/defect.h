@@ -2,9 +2,15 @@
 // SHARDWELL_EMULATOR_DEFECT=PLACE:EFFECT[:GPU]. Without the GPU's number, all of them have it.
 //
 // PLACE is a kernel's name, with as many parts of its variant as you like, such as
-// tiled_quantized_gemm/int4. Or else it is early (a launch that overlaps the one before), gemm,
-// capture, replay, all-reduce, all-gather or all-to-all. Two more take only the effect `wrong`:
-// with gemm-order, a product's order of summation changes with its rows, and with peer-access,
+// tiled_quantized_gemm/int4. Or else it is one of these:
+//   early                        a launch that overlaps the one before
+//   fused-gate, fused-gather     a product of ours that also gates its outputs, or gathers its rows
+//   fused-merge                  the merging of parts within the narrow attention kernel
+//   gemm, fp8-gemm               a product by cuBLASLt
+//   prefill, mla, grouped-gemm   a kernel of FlashInfer or CUTLASS
+//   capture, replay, all-reduce, all-gather, all-to-all
+// Three more take only the effect `wrong`. With gemm-order, a product's order of summation changes
+// with its rows. With grouped-gemm-order, it is not that of our own kernel. With peer-access,
 // collectives hang unless NCCL_P2P_DISABLE=1.
 //
 // EFFECT is one of these:

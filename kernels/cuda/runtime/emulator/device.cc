@@ -24,16 +24,16 @@ int64_t IntFromEnvironment(const char* name, int64_t default_value) {
   return value;
 }
 
-namespace {
+bool PosesAsHopper() { return IntFromEnvironment("SHARDWELL_EMULATOR_HOPPER", 0) != 0; }
 
-// The number is low enough that a thread block gets several work items even in a small test, and
-// high enough that the attention planner splits work.
-constexpr int kMultiprocessors = 10;
+namespace {
 
 int64_t MemoryBytes() { return IntFromEnvironment("SHARDWELL_EMULATOR_MEMORY", int64_t{4} << 30); }
 
 class EmulatedDevice final : public Device {
  public:
+  bool IsHopper() const override { return PosesAsHopper(); }
+
   absl::StatusOr<MemoryInfo> Memory() override { return MemoryInfo{MemoryBytes(), *free_bytes_}; }
 
   absl::StatusOr<Buffer> Allocate(size_t bytes) override {
@@ -89,9 +89,9 @@ class EmulatedRuntime final : public Runtime {
   Versions versions() const override { return {}; }
 
   absl::StatusOr<std::vector<GpuInfo>> ListGpus() override {
-    return std::vector<GpuInfo>(
-        IntFromEnvironment("SHARDWELL_EMULATOR_GPUS", 4),
-        {"emulated GPU", /*capability=*/80, kMultiprocessors, MemoryBytes()});
+    return std::vector<GpuInfo>(IntFromEnvironment("SHARDWELL_EMULATOR_GPUS", 4),
+                                {"emulated GPU", /*capability=*/PosesAsHopper() ? 90 : 80,
+                                 kMultiprocessors, MemoryBytes()});
   }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(int ordinal) override {

@@ -7,6 +7,7 @@
 #define SHARDWELL_KERNELS_CUDA_RUNTIME_EMULATOR_EMULATOR_H_
 
 #include <functional>
+#include <initializer_list>
 #include <memory>
 #include <string>
 #include <vector>
@@ -19,6 +20,14 @@ namespace shardwell::cuda::emulator {
 
 // Returns the mutex that guards all emulated GPUs of the process, their streams and their memory.
 absl::Mutex& GlobalMutex();
+
+// The number is low enough that a thread block gets several work items even in a small test, and
+// high enough that the attention planner splits work.
+inline constexpr int kMultiprocessors = 10;
+
+// Returns whether the GPUs pose as Hopper, which SHARDWELL_EMULATOR_HOPPER=1 asks for. Otherwise
+// they lack the libraries' kernels, so that tests cover our own.
+bool PosesAsHopper();
 
 // Returns the integer in the environment variable `name`, or `default_value` if that is not set.
 int64_t IntFromEnvironment(const char* name, int64_t default_value);
@@ -52,6 +61,18 @@ std::vector<GemmAlgorithm> SuggestGemms(const GemmProblem& problem, bool unsplit
 bool Supports(const GemmProblem& problem, const GemmAlgorithm& algorithm);
 absl::Status RunGemm(const GemmProblem& problem, const GemmAlgorithm& algorithm,
                      const GemmOperands& operands);
+
+// These stand in for FlashInfer's and CUTLASS's kernels, with plain loops over the same arguments.
+// They read all that the kernels read, and have the faults that library_calls.h describes. They
+// fail where the kernels would fault or hang.
+absl::Status RunLibraryKernel(const PrefillCall& call);
+absl::Status RunLibraryKernel(const MlaCall& call);
+absl::Status RunLibraryKernel(const GroupedGemmCall& call);
+
+// Returns `count` elements of `data` as floats, starting at index `first`.
+std::vector<float> ReadAsFloats(const void* data, size_t first, size_t count, DType dtype);
+// Fails unless each of `pointers` is a multiple of `alignment`, and is not in pageable host memory.
+absl::Status CheckOperands(std::initializer_list<const void*> pointers, size_t alignment);
 
 // These two functions stand in for NCCL, between threads or processes of one host. As in NCCL, the
 // all-reduce rounds after each term, in an order that varies with the count, and a lost peer raises

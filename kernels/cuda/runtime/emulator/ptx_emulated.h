@@ -46,6 +46,9 @@ T AtomicAdd(T* to, T value) {
   return std::exchange(*to, *to + value);
 }
 
+// Thread blocks run one at a time.
+inline void FenceGpu() {}
+
 inline Chunk LoadOnce(const Chunk* from) { return *from; }
 inline float LoadConstant(const float* from) { return *from; }
 inline void AwaitPreviousKernel() {}  // Emulated kernels never overlap.

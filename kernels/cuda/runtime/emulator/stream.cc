@@ -13,6 +13,8 @@
 #include "base/mix.h"
 #include "base/status.h"
 #include "base/types.h"
+#include "kernels/cuda/attention/attention_params.h"
+#include "kernels/cuda/gemm/quantized_params.h"
 #include "kernels/cuda/runtime/emulator/defect.h"
 #include "kernels/cuda/runtime/emulator/emulator.h"
 #include "kernels/cuda/runtime/emulator/simt.h"
@@ -41,6 +43,29 @@ std::string_view KernelNameOf(const KernelInfo& kernel) {
   return std::ranges::find_if(
              *kKernels, [&](const auto& entry) { return entry.second.function == kernel.function; })
       ->first;
+}
+
+// Applies the defects that only the fused forms of our kernels have, by changing a launch's
+// arguments or by returning true, which skips a thread block.
+absl::StatusOr<bool> ApplyFusedDefects(std::string_view kernel, void* params) {
+  if (kernel.starts_with(AttentionParams::kName)) {
+    ASSIGN_OR_RETURN(const bool misses_row, ApplyDefect("fused-merge"));
+    if (misses_row) ++static_cast<AttentionParams*>(params)->merges;
+    return false;
+  }
+  bool gates = false;
+  bool gathers = false;
+  if (kernel.starts_with(SmallGemmParams::kName)) {
+    gates = static_cast<SmallGemmParams*>(params)->gates;
+  } else if (kernel.starts_with(TiledGemmParams::kName)) {
+    gates = static_cast<TiledGemmParams*>(params)->gates;
+    gathers = static_cast<TiledGemmParams*>(params)->grid.row_tokens != nullptr;
+  } else if (kernel.starts_with(TiledQuantizedGemmParams::kName)) {
+    gathers = static_cast<TiledQuantizedGemmParams*>(params)->grid.row_tokens != nullptr;
+  }
+  ASSIGN_OR_RETURN(const bool gates_wrongly, gates ? ApplyDefect("fused-gate") : false);
+  ASSIGN_OR_RETURN(const bool gathers_wrongly, gathers ? ApplyDefect("fused-gather") : false);
+  return gates_wrongly || gathers_wrongly;
 }
 
 class EmulatedStream;
@@ -99,14 +124,17 @@ class EmulatedStream final : public Stream {
 
   absl::Status Launch(const KernelInfo& kernel, int blocks, const void* params,
                       bool early) override {
-    ASSIGN_OR_RETURN(const bool skips_block, ApplyDefect(KernelNameOf(kernel)));
+    const std::string_view name = KernelNameOf(kernel);
+    ASSIGN_OR_RETURN(const bool skips_block, ApplyDefect(name));
     ASSIGN_OR_RETURN(const bool overtakes, early ? ApplyDefect("early") : false);
-    const int skipped_block = skips_block ? std::min(1, blocks - 1) : -1;
     const auto* program = static_cast<const simt::Program*>(kernel.function);
     // The arguments are copied as pointer-sized words, so that each word can be checked for being
     // an address in pageable host memory.
     std::vector<const void*> words(CeilDiv(kernel.params_bytes, sizeof(void*)));
     std::memcpy(static_cast<void*>(words.data()), params, kernel.params_bytes);
+    ASSIGN_OR_RETURN(const bool skips_fused,
+                     ApplyFusedDefects(name, static_cast<void*>(words.data())));
+    const int skipped_block = skips_block || skips_fused ? std::min(1, blocks - 1) : -1;
     program->clear_padding(static_cast<void*>(words.data()));
     Enqueue([this, program, kernel, blocks, skipped_block, words]() -> absl::StatusOr<bool> {
       GlobalMutex().AssertHeld();
@@ -126,10 +154,20 @@ class EmulatedStream final : public Stream {
   absl::Status Gemm(const GemmProblem& problem, const GemmAlgorithm& algorithm,
                     const GemmOperands& operands) override {
     if (!Supports(problem, algorithm)) return absl::InternalError("the algorithm does not fit");
-    ASSIGN_OR_RETURN(const bool skips_row, ApplyDefect("gemm"));
+    ASSIGN_OR_RETURN(const bool skips_row,
+                     ApplyDefect(problem.dtype == DType::kFp8 ? "fp8-gemm" : "gemm"));
     Enqueue([=]() -> absl::StatusOr<bool> {
       RETURN_IF_ERROR(
           RunGemm(problem.WithRows(problem.rows - (skips_row ? 1 : 0)), algorithm, operands));
+      return true;
+    });
+    return absl::OkStatus();
+  }
+
+  absl::Status CallLibrary(const LibraryCall& call) override {
+    if (!PosesAsHopper()) return absl::InternalError("no kernel image is available for the device");
+    Enqueue([call]() -> absl::StatusOr<bool> {
+      RETURN_IF_ERROR(std::visit([](const auto& one) { return RunLibraryKernel(one); }, call));
       return true;
     });
     return absl::OkStatus();

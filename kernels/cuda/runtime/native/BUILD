@@ -1,5 +1,5 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary")
-load("//third_party/toolchain:cuda.bzl", "nvcc_objects")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("//third_party/toolchain:cuda.bzl", "HOPPER_LIBRARY_FLAGS", "nvcc_objects")
 
 nvcc_objects(
     name = "kernels",
@@ -8,6 +8,28 @@ nvcc_objects(
         "//kernels/cuda/attention:attention_kernels.cc",
     ],
     deps = ["//kernels/cuda:kernel_headers"],
+)
+
+cc_library(
+    name = "hopper_libraries",
+    hdrs = ["hopper_libraries.h"],
+    deps = ["//kernels/cuda/runtime:library_calls"],
+)
+
+# Each template instance in these files takes up to a minute to compile.
+nvcc_objects(
+    name = "library_kernels",
+    srcs = [
+        "cutlass_grouped_gemm.cu",
+        "flashinfer_mla.cu",
+        "flashinfer_prefill.cu",
+    ],
+    flags = HOPPER_LIBRARY_FLAGS,
+    deps = [
+        ":hopper_libraries",
+        "//base:types",
+        "@flashinfer",
+    ],
 )
 
 cc_binary(
@@ -19,12 +41,14 @@ cc_binary(
         "nccl.cc",
         "stream.cc",
         ":kernels",
+        ":library_kernels",
     ],
     copts = ["-fvisibility=hidden"],
     linkopts = ["-Wl,--no-undefined"],
     linkshared = True,
     visibility = ["//kernels:users"],
     deps = [
+        ":hopper_libraries",
         "//base:status",
         "//kernels/cuda:kernel_headers",
         "//kernels/cuda/runtime",

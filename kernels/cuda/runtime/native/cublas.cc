@@ -19,6 +19,7 @@ absl::Status FromCublas(cublasStatus_t status, std::string_view call) {
 
 cudaDataType CudaTypeOf(DType dtype) {
   if (dtype == DType::kF32) return CUDA_R_32F;
+  if (dtype == DType::kFp8) return CUDA_R_8F_E4M3;
   return dtype == DType::kF16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
@@ -31,11 +32,30 @@ struct Descriptors {
     RETURN_IF_ERROR(SetAttribute(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T));
     if (problem.has_bias)
       RETURN_IF_ERROR(SetAttribute(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS));
+    if (problem.scaling != GemmScaling::kNone) RETURN_IF_ERROR(SetScaling(problem.scaling));
     RETURN_IF_ERROR(
         InitLayout(weights, problem.dtype, problem.inputs, problem.outputs, problem.inputs));
     RETURN_IF_ERROR(InitLayout(in, problem.dtype, problem.inputs, problem.rows, problem.inputs));
     return InitLayout(out, problem.out_dtype, problem.outputs, problem.rows,
                       static_cast<int64_t>(problem.out_stride));
+  }
+
+  absl::Status SetScaling(GemmScaling scaling) {
+    const bool by_rows = scaling == GemmScaling::kRows;
+    RETURN_IF_ERROR(SetAttribute<int32_t>(CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
+                                          by_rows ? CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F
+                                                  : CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F));
+    RETURN_IF_ERROR(SetAttribute<int32_t>(CUBLASLT_MATMUL_DESC_B_SCALE_MODE,
+                                          by_rows ? CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F
+                                                  : CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F));
+    // The heuristic may check that there are scales and how they are aligned, but cannot read them.
+    alignas(kGemmAlignment) static constexpr float kUnread = 1;
+    return SetScales(&kUnread, &kUnread);
+  }
+
+  absl::Status SetScales(const float* weight_scales, const float* in_scales) {
+    RETURN_IF_ERROR(SetAttribute(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, weight_scales));
+    return SetAttribute(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, in_scales);
   }
 
   template <typename T>
@@ -132,6 +152,8 @@ absl::Status Cublas::Run(const GemmProblem& problem, const GemmAlgorithm& algori
   RETURN_IF_ERROR(descriptors.Init(problem));
   if (problem.has_bias)
     RETURN_IF_ERROR(descriptors.SetAttribute(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias));
+  if (problem.scaling != GemmScaling::kNone)
+    RETURN_IF_ERROR(descriptors.SetScales(operands.weight_scales, operands.in_scales));
   const auto algo = std::bit_cast<cublasLtMatmulAlgo_t>(algorithm);
   const float one = 1;
   const float zero = 0;

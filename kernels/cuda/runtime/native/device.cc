@@ -40,6 +40,8 @@ class NativeDevice final : public Device {
     return absl::OkStatus();
   }
 
+  bool IsHopper() const override { return properties_.major == 9 && properties_.minor == 0; }
+
   absl::StatusOr<MemoryInfo> Memory() override {
     size_t free = 0;
     size_t total = 0;

@@ -1,5 +1,6 @@
 // Implements Stream and CapturedGraph with CUDA streams and graphs.
 #include "base/status.h"
+#include "kernels/cuda/runtime/native/hopper_libraries.h"
 #include "kernels/cuda/runtime/native/native.h"
 
 namespace shardwell::cuda {
@@ -66,6 +67,12 @@ class NativeStream final : public Stream {
                     const GemmOperands& operands) override {
     RETURN_IF_ERROR(SetCurrentDevice(ordinal_));
     return cublas_.Run(problem, algorithm, operands, handle_);
+  }
+
+  absl::Status CallLibrary(const LibraryCall& call) override {
+    RETURN_IF_ERROR(SetCurrentDevice(ordinal_));
+    const auto launch = [this](const auto& one) { return LaunchLibraryKernel(one, handle_); };
+    return FromCuda(std::visit(launch, call), "a library's launch");
   }
 
   absl::StatusOr<bool> Idle() override {
