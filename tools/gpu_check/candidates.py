@@ -111,7 +111,7 @@ def time_case(
     with stage.attempt(case.check):
         times = []
         for disabled in (None, case.feature):
-            flags = case.flags | {"disable_gpu_features": disabled, "kv_cache_memory_bytes": "2GiB"}
+            flags = case.flags | {"disable_gpu_features": disabled}
             with BundledServer(host, folder, 0, load_format="dummy", **flags) as server:
                 times.append(measure(server))
                 server.require_features()

@@ -16,7 +16,8 @@ class Scratch {
   explicit Scratch(Queue& queue) : queue_(queue) {}
 
   // Makes the buffer at least this large, which may wait for the GPU and lose the contents. Returns
-  // false if it would have to grow during a graph capture, or if the GPU is out of memory.
+  // false if it would have to grow during a graph capture, or after an error, which the queue
+  // keeps.
   bool Reserve(size_t bytes) {
     if (bytes > bytes_ && (queue_.capturing() || !Grow(bytes))) return false;
     is_in_graph_ |= queue_.capturing();
@@ -31,9 +32,13 @@ class Scratch {
     if (is_in_graph_) kept_for_graphs_.push_back(buffer_);
     is_in_graph_ = false;
     buffer_ = nullptr;
-    buffer_ = queue_.device().Allocate(bytes).value_or(nullptr);
-    bytes_ = buffer_ != nullptr ? bytes : 0;
-    return buffer_ != nullptr;
+    bytes_ = 0;
+    const absl::StatusOr<Buffer> buffer = queue_.device().Allocate(bytes);
+    queue_.RecordError(buffer.status());
+    if (!buffer.ok()) return false;
+    buffer_ = *buffer;
+    bytes_ = bytes;
+    return true;
   }
 
   Queue& queue_;
