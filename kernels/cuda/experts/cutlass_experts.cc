@@ -17,9 +17,9 @@ bool SuitsGroupedGemm(const ExpertProduct& work) {
 // Calls `visit` with a reference to each of the pointers.
 template <typename Visit>
 void ForEachArray(GroupArrays& a, Visit visit) {
-  [&](auto&... array) { (visit(array), ...); }(
-      a.shapes, a.in, a.in_strides, a.weights, a.weight_strides, a.out, a.out_strides, a.in_scales,
-      a.in_scale_layouts, a.weight_scales, a.weight_scale_layouts);
+  [&](auto&... array) { (visit(array), ...); }(a.shapes, a.in, a.in_strides, a.weights,
+                                               a.weight_strides, a.out, a.out_strides, a.in_scales,
+                                               a.weight_scales);
 }
 
 }  // namespace
@@ -118,8 +118,7 @@ bool CutlassFp8Experts::Takes(const ExpertProduct& work) {
 }
 
 absl::Status CutlassFp8Experts::Run(const ExpertProduct& work) {
-  const auto [values, scales] =
-      activations_.Round(work.in, work.row_tokens(), work.routes.rows(), /*by_blocks=*/true);
+  const auto [values, scales] = activations_.RoundChoices(work.in, work.row_tokens(), work.routes);
   return gemm_.Run(work, values, scales);
 }
 

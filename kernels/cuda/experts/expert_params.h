@@ -111,7 +111,7 @@ struct DescribeGroupsParams {
   int outputs;
   View out;
   // These two are null unless `in` is FP8.
-  const float* in_scales;      // [block of inputs][row]
+  const float* in_scales;      // [expert][block of inputs][row of the expert]
   const float* weight_scales;  // [expert][block of inputs][block of outputs]
   GroupArrays arrays;
 };

@@ -242,12 +242,8 @@ struct DescribeGroups : PlainKernel<DescribeGroupsParams> {
     arrays.out_strides[group] = static_cast<int64_t>(p.out.stride);
     if (!is_fp8) return;
     const int blocks = inputs / kScaleBlock;
-    const int output_blocks = p.outputs / kScaleBlock;
-    arrays.in_scales[group] = p.in_scales + first_row;
-    arrays.in_scale_layouts[group] = {rows, blocks, 1, p.in.rows, blocks * p.in.rows};
-    arrays.weight_scales[group] = p.weight_scales + group * blocks * output_blocks;
-    arrays.weight_scale_layouts[group] = {output_blocks, blocks, 1, output_blocks,
-                                          blocks * output_blocks};
+    arrays.in_scales[group] = p.in_scales + first_row * blocks;
+    arrays.weight_scales[group] = p.weight_scales + group * blocks * (p.outputs / kScaleBlock);
   }
 };
 

@@ -36,8 +36,7 @@ absl::Status CublasFp8::Run(const MatrixProduct& work) {
   const auto& [in, matrix, out] = work;
   const GemmProblem problem = ProblemOf(work);
   const bool by_blocks = problem.scaling == GemmScaling::kBlocks;
-  const auto [values, scales] =
-      activations_.Round(in, /*row_tokens=*/nullptr, problem.rows, by_blocks);
+  const auto [values, scales] = activations_.Round(in.Rows({0, problem.rows}), by_blocks);
   const Buffer& weight_scales = by_blocks ? matrix.block_scales : matrix.row_scales;
   RETURN_IF_ERROR(
       queue_.stream().Gemm(problem, AlgorithmFor(problem).value(),

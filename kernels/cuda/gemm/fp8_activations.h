@@ -28,16 +28,28 @@ class Fp8Activations {
                             (inputs + CeilDiv<size_t>(inputs, kScaleBlock) * sizeof(float)));
   }
 
-  // Queues the rounding of `rows` rows, for which there must be room. The other arguments are those
-  // of QuantizeRowsParams.
-  Rows Round(View in, const int32_t* row_tokens, int rows, bool by_blocks) {
-    const View values{scratch_.data(), rows, in.cols, in.stride, DType::kFp8};
-    auto* scales = static_cast<float*>(values.At(rows, 0));
-    queue_.Launch(kernel_, rows, {in, row_tokens, values, by_blocks, scales});
-    return {values, scales};
+  // These queue the rounding of a matrix's rows, and of a row for each choice in `routes`. There
+  // must be room for them. QuantizeRowsParams explains the other arguments.
+  Rows Round(View in, bool by_blocks) {
+    return Launch({.in = in, .by_blocks = by_blocks}, in.rows);
+  }
+  Rows RoundChoices(View in, const int32_t* row_tokens, const Routes& routes) {
+    return Launch({.in = in,
+                   .row_tokens = row_tokens,
+                   .by_blocks = true,
+                   .experts = routes.experts,
+                   .starts = routes.starts},
+                  routes.rows());
   }
 
  private:
+  Rows Launch(QuantizeRowsParams params, int rows) {
+    params.out = {scratch_.data(), rows, params.in.cols, params.in.stride, DType::kFp8};
+    params.scales = static_cast<float*>(params.out.At(rows, 0));
+    queue_.Launch(kernel_, rows, params);
+    return {params.out, params.scales};
+  }
+
   Queue& queue_;
   Kernel<QuantizeRowsParams> kernel_;
   Scratch scratch_;

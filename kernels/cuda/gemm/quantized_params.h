@@ -83,7 +83,11 @@ struct QuantizeRowsParams {
   const int32_t* row_tokens;  // As in TileGrid.
   View out;                   // It is in the order of PlaceInQuad, and its padding gets zeros.
   bool by_blocks;
-  float* scales;  // [block of inputs][row of `out`]
+  // The scales are [expert][block of inputs][row of the expert]. Expert e has the rows of `out`
+  // from starts[e] up to starts[e + 1]. If `experts` is zero, all rows count as one expert's.
+  float* scales;
+  int experts;
+  const int32_t* starts;
 };
 
 // Looks up embeddings, with one thread block for each token.

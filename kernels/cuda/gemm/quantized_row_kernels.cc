@@ -75,6 +75,7 @@ struct QuantizeRows {
   static constexpr int kThreads = kPlainThreads;
   struct Shared {
     float by_warp[kThreads / kLanes];
+    Range expert_rows;
   };
 
   static DEVICE void Run(const Params& p, Shared& shared) {
@@ -83,6 +84,8 @@ struct QuantizeRows {
     const int row = BlockIndex();
     const T* in = RowOf<T>(p.in, p.row_tokens != nullptr ? p.row_tokens[row] : row);
     const int inputs = static_cast<int>(p.out.stride);
+    const Range peers = RowsOfExpert(p, row, shared);
+    float* scales = p.scales + peers.begin * (inputs / kScaleBlock) + (row - peers.begin);
     float row_largest = 0;
     if (!p.by_blocks) {
       for (int at = ThreadIndex() * kOctet; at < p.in.cols; at += kThreads * kOctet) {
@@ -99,7 +102,7 @@ struct QuantizeRows {
       const float scale = fmaxf(largest, kLeastMagnitude) / kMaxFp8;
       if (at >= inputs) continue;
       if (p.by_blocks ? at % kScaleBlock == 0 : at == 0) {
-        p.scales[at / kScaleBlock * p.out.rows + row] = scale;
+        scales[at / kScaleBlock * (peers.end - peers.begin)] = scale;
       }
       const float inverse = 1 / scale;
       uint64_t bytes = 0;
@@ -109,6 +112,17 @@ struct QuantizeRows {
       }
       *reinterpret_cast<uint64_t*>(RowOf<uint8_t>(p.out, row) + at) = bytes;
     }
+  }
+
+  // Returns the rows of the expert that has `row`. All threads must call it.
+  static DEVICE Range RowsOfExpert(const Params& p, int row, Shared& shared) {
+    if (p.experts == 0) return {0, p.out.rows};
+    for (int expert = ThreadIndex(); expert < p.experts; expert += kThreads) {
+      const Range rows{p.starts[expert], p.starts[expert + 1]};
+      if (rows.begin <= row && row < rows.end) shared.expert_rows = rows;
+    }
+    SyncBlock();
+    return shared.expert_rows;
   }
 
   // Returns the largest magnitude. It passes over a NaN, which FP8 can hold.

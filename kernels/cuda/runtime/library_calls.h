@@ -122,18 +122,8 @@ struct GroupShape {
   int32_t k;
 };
 
-// The members of a CuTe layout of scales that are not constants. The scale of row i, or of block of
-// rows i, for block j of the inputs is at i + j * block_stride.
-struct ScaleLayout {
-  int32_t rows;
-  int32_t blocks;
-  int32_t batches;  // This is 1.
-  int32_t block_stride;
-  int32_t batch_stride;
-};
-
 // The arrays of a grouped GEMM, which have an entry for each group. Rows are contiguous, and are
-// aligned to 16 bytes. Only FP8 uses the last four.
+// aligned to 16 bytes. Only FP8 uses the last two.
 struct GroupArrays {
   GroupShape* shapes;
   const void** in;
@@ -142,10 +132,11 @@ struct GroupArrays {
   int64_t* weight_strides;
   void** out;
   int64_t* out_strides;
+  // A group's scales are [k / kScaleBlock][m] and [k / kScaleBlock][n / kScaleBlock], with no
+  // padding. CUTLASS also takes arrays of layouts, but ignores them and derives these from
+  // `shapes`.
   const float** in_scales;
-  ScaleLayout* in_scale_layouts;
   const float** weight_scales;
-  ScaleLayout* weight_scale_layouts;
 };
 
 // CUTLASS's grouped GEMM, with tiles of 128 by 128 and no split sums. The host does not know the

@@ -14,18 +14,11 @@ namespace {
 // TMA needs addresses and strides that are multiples of this many bytes.
 constexpr size_t kTmaAlignment = 16;
 
-// Applies the scales to one row of FP8 values, which has the scales of row `scale_row`.
-absl::Status Scale(const float* scales, const ScaleLayout& layout, int scale_row,
-                   std::vector<float>& values) {
-  // The kernel does not load a scale that lies outside its layout.
-  if (layout.batches != 1 || scale_row >= layout.rows ||
-      values.size() != size_t{kScaleBlock} * layout.blocks) {
-    return absl::InternalError("a grouped GEMM's scales do not cover its operand");
-  }
+// Applies the scales to one row of FP8 values. They are those of row `scale_row` of `scale_rows`.
+void Scale(const float* scales, int scale_row, int scale_rows, std::vector<float>& values) {
   for (size_t i = 0; i < values.size(); ++i) {
-    values[i] *= scales[scale_row + i / kScaleBlock * layout.block_stride];
+    values[i] *= scales[i / kScaleBlock * scale_rows + scale_row];
   }
-  return absl::OkStatus();
 }
 
 // The sums are in the order of a chain of the emulator's Mma, unless they go `backward`.
@@ -44,12 +37,11 @@ absl::Status RunGroup(const GroupedGemmCall& call, int group, bool backward) {
   for (int output = 0; output < n; ++output) {
     weights[output] = ReadAsFloats(a.weights[group], output * a.weight_strides[group], k, dtype);
     if (!call.is_fp8) continue;
-    RETURN_IF_ERROR(Scale(a.weight_scales[group], a.weight_scale_layouts[group],
-                          output / kScaleBlock, weights[output]));
+    Scale(a.weight_scales[group], output / kScaleBlock, CeilDiv(n, kScaleBlock), weights[output]);
   }
   for (int row = 0; row < m; ++row) {
     std::vector<float> in = ReadAsFloats(a.in[group], row * a.in_strides[group], k, dtype);
-    if (call.is_fp8) RETURN_IF_ERROR(Scale(a.in_scales[group], a.in_scale_layouts[group], row, in));
+    if (call.is_fp8) Scale(a.in_scales[group], row, m, in);
     std::vector<float> out;
     out.reserve(n);
     for (const std::vector<float>& w : weights) {

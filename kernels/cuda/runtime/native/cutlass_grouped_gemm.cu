@@ -58,21 +58,16 @@ void PointAt(Theirs*& theirs, Ours* ours) {
   theirs = static_cast<Theirs*>(static_cast<void*>(ours));
 }
 
-// A CuTe tuple stores only its members that are not constants, and does so in order. These prove
-// that our structs have the same members in the same places.
+// A CuTe tuple stores only its members that are not constants, and must do so in our order.
 static_assert([] {
   constexpr auto shape = __builtin_bit_cast(GroupShape, Problem::UnderlyingProblemShape{2, 3, 5});
   return shape.m == 2 && shape.n == 3 && shape.k == 5;
 }());
-template <typename Layout>
-constexpr bool IsScaleLayout(const Layout& layout, int rows, int blocks) {
-  const auto ours = __builtin_bit_cast(ScaleLayout, layout);
-  return ours.rows == rows && ours.blocks == blocks && ours.batches == 1 &&
-         ours.block_stride == rows && ours.batch_stride == rows * blocks;
-}
+// The kernel looks the scales up in these layouts, which must be those that GroupArrays describes.
 constexpr auto kExample = cute::make_shape(7, 5 * kScaleBlock, 3 * kScaleBlock, 1);
-static_assert(IsScaleLayout(Scales::tile_atom_to_shape_SFA(kExample), 7, 3));
-static_assert(IsScaleLayout(Scales::tile_atom_to_shape_SFB(kExample), 5, 3));
+static_assert(Scales::tile_atom_to_shape_SFA(kExample)(4, 2 * kScaleBlock, 0) == 2 * 7 + 4);
+static_assert(Scales::tile_atom_to_shape_SFB(kExample)(4 * kScaleBlock, 2 * kScaleBlock, 0) ==
+              2 * 5 + 4);
 
 template <bool kFp8>
 cudaError_t Launch(const GroupedGemmCall& call, cudaStream_t stream) {
@@ -88,9 +83,7 @@ cudaError_t Launch(const GroupedGemmCall& call, cudaStream_t stream) {
   PointAt(arguments.mainloop.dB, arrays.weight_strides);
   if constexpr (kFp8) {
     PointAt(arguments.mainloop.ptr_SFA, arrays.in_scales);
-    PointAt(arguments.mainloop.layout_SFA, arrays.in_scale_layouts);
     PointAt(arguments.mainloop.ptr_SFB, arrays.weight_scales);
-    PointAt(arguments.mainloop.layout_SFB, arrays.weight_scale_layouts);
   }
   PointAt(arguments.epilogue.ptr_D, arrays.out);
   PointAt(arguments.epilogue.dD, arrays.out_strides);
