@@ -18,7 +18,8 @@ constexpr int kPrefillTokens = 18;
 // next layer, and nothing is left from an earlier pass.
 class LoneRank final : public Collective {
  public:
-  explicit LoneRank(Backend& gpu) : gpu_(gpu) {}
+  // `zeros` has one for each expert, in the GPU's memory.
+  LoneRank(Backend& gpu, const float* zeros) : gpu_(gpu), zeros_(zeros) {}
 
   absl::Status AllReduce(View /*values*/) override { return absl::OkStatus(); }
 
@@ -32,8 +33,14 @@ class LoneRank final : public Collective {
     return absl::OkStatus();
   }
 
-  absl::Status AllGatherExperts(View /*rows*/, const Routes& /*routes*/,
+  // The other ranks' experts give zeros. Their rows still hold an earlier product's results.
+  absl::Status AllGatherExperts(View rows, const Routes& routes,
                                 const Shares& /*experts*/) override {
+    for (const Range held : {Range{0, routes.held.begin}, Range{routes.held.end, routes.experts}}) {
+      Routes others = routes;
+      others.held = held;
+      gpu_.AdjustExperts({.scales = zeros_}, others, rows);
+    }
     return absl::OkStatus();
   }
 
@@ -41,6 +48,7 @@ class LoneRank final : public Collective {
 
  private:
   Backend& gpu_;
+  const float* const zeros_;
 };
 
 }  // namespace
@@ -84,7 +92,8 @@ absl::StatusOr<std::vector<HostMatrix>> LaunchCheck::RunPasses(bool from_graphs)
   const int end = prefill_tokens_;
   const std::vector<Range> prefills = {{0, end}, {0, end}};
   const std::vector<Range> decodes = {{end, end + 1}, {end / 2, end / 2 + 1}};
-  LoneRank alone(gpu_);
+  ASSIGN_OR_RETURN(const Buffer zeros, gpu_.Allocate(sizeof(float) * kMaxExperts));
+  LoneRank alone(gpu_, static_cast<const float*>(zeros.get()));
   const auto pass = [&] {
     return decoder_.Forward({gpu_, alone, cache_, binding_.view(), binding_.page_tables()});
   };
