@@ -27,10 +27,12 @@ enum class GpuFeature : uint8_t {
   kFlashInferMla,
   kCublasLtFp8,
   kCutlassExperts,
+  kNcclSymmetric,
+  kShardedSampling,
 };
 
 // The features' names, in the order of the enum. Flags, metrics and the rank protocol all use them.
-inline constexpr std::array<std::string_view, 12> kGpuFeatureNames = {"cublaslt",
+inline constexpr std::array<std::string_view, 14> kGpuFeatureNames = {"cublaslt",
                                                                       "small-batch-gemm",
                                                                       "split-attention",
                                                                       "overlapped-launches",
@@ -41,7 +43,9 @@ inline constexpr std::array<std::string_view, 12> kGpuFeatureNames = {"cublaslt"
                                                                       "flashinfer-prefill",
                                                                       "flashinfer-mla",
                                                                       "cublaslt-fp8",
-                                                                      "cutlass-experts"};
+                                                                      "cutlass-experts",
+                                                                      "nccl-symmetric",
+                                                                      "sharded-sampling"};
 
 inline std::string_view NameOf(GpuFeature feature) {
   return kGpuFeatureNames[static_cast<size_t>(feature)];

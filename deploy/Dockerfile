@@ -30,7 +30,7 @@ FROM nvidia/cuda:13.0.2-base-ubuntu24.04 AS cuda
 # test checks that this NCCL release is the one that tools/setup/env/cuda.txt pins.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates libcublas-13-0 \
-        libnccl2=2.29.3-1+cuda13.1 libibverbs1 ibverbs-providers \
+        libnccl2=2.29.7-1+cuda13.2 libibverbs1 ibverbs-providers \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 shardwell \
     && useradd --uid 10001 --gid 10001 --create-home --home-dir /var/lib/shardwell shardwell \

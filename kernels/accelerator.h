@@ -17,6 +17,7 @@
 #include "kernels/attention.h"
 #include "kernels/collective.h"
 #include "kernels/kv_pool.h"
+#include "kernels/sampling.h"
 #include "kernels/views.h"
 
 namespace shardwell {
@@ -51,6 +52,13 @@ struct JoinOptions {
   absl::Duration timeout = absl::Minutes(2);
 };
 
+// One rank's columns of some rows of logits. The ranks' shares follow each other in rank order.
+struct LogitShare {
+  View logits;
+  TokenId first_token = 0;
+  int ranks = 0;
+};
+
 // Maps the name of a matrix product (its shape and number of rows) to the fastest method that
 // timing found for it. Keys and values mean something only to a backend with the same
 // Backend::Numerics.
@@ -69,7 +77,7 @@ class Accelerator {
   virtual void UseFeatures(GpuFeatures features) = 0;
 
   // Returns the fast paths that this GPU has kernels for. Those of FlashInfer, CUTLASS and FP8
-  // products need Hopper.
+  // products need Hopper, and symmetric memory needs a recent NCCL.
   virtual GpuFeatures AvailableFeatures() const = 0;
   // Returns the fast paths whose candidates have been chosen for some operation since the last call
   // of UseFeatures (see kernels/cuda/runtime/candidate.h).
@@ -94,6 +102,14 @@ class Accelerator {
   // contexts that are long enough to be split.
   virtual absl::StatusOr<std::vector<Range>> AttentionTestRuns(const AttentionLayer& layer,
                                                                const KvShape& shape) = 0;
+
+  // Works like Backend::SampleRows without gathering the logits, which it leaves unchanged. Returns
+  // the rows that it cannot sample that way, which are the same on every rank. They are all rows if
+  // GpuFeature::kShardedSampling is off.
+  virtual absl::StatusOr<std::vector<int32_t>> SampleShares(const LogitShare& share,
+                                                            Collective& collective,
+                                                            std::span<const SampleRow> rows,
+                                                            std::span<Sample> out) = 0;
 
   // Records the operations and collectives that `pass` queues, instead of running them. The same
   // pass must have run before. A failure leaves the backend as it was.

@@ -27,7 +27,10 @@ void Backend::GatedMatMulExperts(const Gating& gating, View in, const Matrix& ex
   Gate(gating, scratch.gate_up, out);
 }
 
-absl::StatusOr<OwnedView> AllocateView(Backend& backend, int rows, int cols, DType dtype) {
+namespace {
+
+absl::StatusOr<OwnedView> AllocateViewWith(decltype(&Backend::Allocate) allocate, Backend& backend,
+                                           int rows, int cols, DType dtype) {
   size_t stride = RoundUp(cols, backend.traits().row_alignment);
   // If the stride were a multiple of this, a dozen rows would compete for one or two sets of a
   // CPU's L1 cache. One more cache line in each row spreads them out.
@@ -35,8 +38,18 @@ absl::StatusOr<OwnedView> AllocateView(Backend& backend, int rows, int cols, DTy
   constexpr size_t kLineBytes = 64;
   if (backend.traits().pads_aliasing_strides && stride * SizeOf(dtype) % kAliasingBytes == 0)
     stride += kLineBytes / SizeOf(dtype);
-  ASSIGN_OR_RETURN(Buffer memory, backend.Allocate(rows * stride * SizeOf(dtype)));
+  ASSIGN_OR_RETURN(Buffer memory, (backend.*allocate)(rows * stride * SizeOf(dtype)));
   return OwnedView{{memory.get(), rows, cols, stride, dtype}, std::move(memory)};
+}
+
+}  // namespace
+
+absl::StatusOr<OwnedView> AllocateView(Backend& backend, int rows, int cols, DType dtype) {
+  return AllocateViewWith(&Backend::Allocate, backend, rows, cols, dtype);
+}
+
+absl::StatusOr<OwnedView> AllocateSummedView(Backend& backend, int rows, int cols, DType dtype) {
+  return AllocateViewWith(&Backend::AllocateSummed, backend, rows, cols, dtype);
 }
 
 absl::StatusOr<OwnedRoutes> AllocateRoutes(Backend& backend, const Routing& routing, int tokens) {

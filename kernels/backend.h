@@ -134,6 +134,9 @@ class Backend {
 
   // Allocates zeroed memory on the device.
   virtual absl::StatusOr<Buffer> Allocate(size_t bytes) = 0;
+  // Works likewise, for memory that the ranks sum (see Collective::RegisterSymmetricMemory). All
+  // ranks of a group must make the same calls.
+  virtual absl::StatusOr<Buffer> AllocateSummed(size_t bytes) { return Allocate(bytes); }
   // Allocates the kind of host memory that a KvPool exports to and imports from fastest, such as
   // pinned memory.
   virtual absl::StatusOr<Buffer> AllocateTransferBuffer(size_t bytes) = 0;
@@ -255,6 +258,8 @@ struct OwnedView {
 
 // Allocates a zeroed view, whose stride suits the backend.
 absl::StatusOr<OwnedView> AllocateView(Backend& backend, int rows, int cols, DType dtype);
+// Works likewise, with Backend::AllocateSummed.
+absl::StatusOr<OwnedView> AllocateSummedView(Backend& backend, int rows, int cols, DType dtype);
 
 // Copies `values` to new memory of the backend, and returns an owning pointer to that memory.
 template <typename T>

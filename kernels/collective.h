@@ -28,6 +28,10 @@ class Collective {
   // the experts `experts.Of(r)`, which are its routes.held. Every rank gets all the rows unchanged.
   virtual absl::Status AllGatherExperts(View rows, const Routes& routes, const Shares& experts) = 0;
 
+  // Speeds up the later calls on memory from Backend::AllocateSummed, where the backend can. It
+  // waits for the other ranks, and cannot be undone.
+  virtual absl::Status RegisterSymmetricMemory() { return absl::OkStatus(); }
+
   // Makes current and later waits fail with ABORTED. Any thread may call it.
   virtual void Abort() = 0;
 };

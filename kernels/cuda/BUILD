@@ -64,7 +64,7 @@ cc_library(
         "//kernels/cuda/rows:params",
         "//kernels/cuda/runtime:kernel_headers",
         "//kernels/cuda/runtime:params",
-        "//kernels/cuda/sampling:params",
+        "//kernels/cuda/sampling:kernel_headers",
     ],
 )
 
@@ -94,5 +94,6 @@ cc_test(
         "//kernels/cuda/gemm:matmul_test",
         "//kernels/cuda/latent:flashinfer_mla_test",
         "//kernels/cuda/runtime:ptx_test",
+        "//kernels/cuda/sampling:proposal_test",
     ],
 )

@@ -67,7 +67,9 @@ class CudaBackend final : public Backend, public Accelerator {
         queue_(std::move(queue)) {}
 
   // Looks up the kernels, and allocates the products' workspace and the loader's buffers.
-  absl::Status Init() {
+  absl::Status Init(const Versions& versions) {
+    collective_tools_.symmetric.is_supported =
+        versions.nccl >= kFirstNcclWithAbortableSymmetricKernels;
     UseFeatures(options_.features);
     ASSIGN_OR_RETURN(memory_at_start_, device_->Memory());
     const std::string type = VariantOf(options_.dtype);
@@ -119,6 +121,9 @@ class CudaBackend final : public Backend, public Accelerator {
   Accelerator& accelerator() override { return *this; }
   absl::Status Await() override { return queue_->Await(); }
   absl::StatusOr<Buffer> Allocate(size_t bytes) override { return device_->Allocate(bytes); }
+  absl::StatusOr<Buffer> AllocateSummed(size_t bytes) override {
+    return collective_tools_.symmetric.Allocate(*device_, bytes);
+  }
   absl::StatusOr<Buffer> AllocateTransferBuffer(size_t bytes) override {
     return device_->AllocatePinned(bytes);
   }
@@ -281,6 +286,12 @@ class CudaBackend final : public Backend, public Accelerator {
     return sampler_.Run(logits, rows, out);
   }
 
+  absl::StatusOr<std::vector<int32_t>> SampleShares(const LogitShare& share, Collective& collective,
+                                                    std::span<const SampleRow> rows,
+                                                    std::span<Sample> out) override {
+    return sampler_.RunOnShare(share, collective, rows, out);
+  }
+
   absl::StatusOr<DeviceMemory> Memory() override {
     ASSIGN_OR_RETURN(const MemoryInfo now, device_->Memory());
     return DeviceMemory{now.total, now.free, memory_at_start_.free - now.free};
@@ -292,7 +303,10 @@ class CudaBackend final : public Backend, public Accelerator {
   }
 
   GpuFeatures AvailableFeatures() const override {
-    return device_->IsHopper() ? GpuFeatures::All() : GpuFeatures::All().Without(kHopperFeatures);
+    GpuFeatures features = GpuFeatures::All();
+    if (!device_->IsHopper()) features = features.Without(kHopperFeatures);
+    if (collective_tools_.symmetric.is_supported) return features;
+    return features.Without({GpuFeature::kNcclSymmetric});
   }
   GpuFeatures ChosenFeatures() const override { return queue_->chosen(); }
 
@@ -389,7 +403,7 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenCudaBackend(cuda::Runtime& runtime,
   queue->set_deterministic(options.deterministic);
   auto backend = std::make_unique<cuda::CudaBackend>(options, gpu, std::move(numerics),
                                                      std::move(device), std::move(queue));
-  RETURN_IF_ERROR(backend->Init());
+  RETURN_IF_ERROR(backend->Init(versions));
   return backend;
 }
 

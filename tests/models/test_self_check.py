@@ -32,6 +32,8 @@ FEATURES = [
     "flashinfer-mla",
     "cublaslt-fp8",
     "cutlass-experts",
+    "nccl-symmetric",
+    "sharded-sampling",
 ]
 TWO_RANKS = {"device": "cuda", "tensor_parallel_size": 2} | SMALL
 SHORT_REQUEST = {"prompt": tiny.prompt(9, 3), **FIELDS}
@@ -88,6 +90,11 @@ def outcome_without(llama):
         ("replay:wrong:1", "graphs", {}),
         ("all-reduce:wrong:1", "nccl-all-reduce", {}),
         ("all-to-all:wrong:0", "nccl-all-to-all", {"deterministic": True}),
+        ("symmetric:wrong:1", "nccl-symmetric", {}),
+        slow_case("symmetric:wrong:0", "nccl-symmetric", {"deterministic": True}),
+        slow_case("register:error:1", "nccl-symmetric", {}),
+        ("propose_tokens:wrong:1", "sharded-sampling", {}),
+        slow_case("decide_tokens:wrong:0", "sharded-sampling", {}),
         # A call that fails, a device that is broken by it, and a process that dies of it.
         ("capture:error:1", "graphs", {}),
         ("all-reduce:error:0", "nccl-all-reduce", {}),
@@ -122,6 +129,26 @@ def test_a_fast_path_that_hangs_is_switched_off(launch, llama, reference, defect
     assert entry.name == feature
     assert re.match(r"rank \d, .*: it hung for", entry.reason)
     assert greedy_logprob_gap(server, reference) < 0.02
+
+
+def test_symmetric_memory_is_left_alone_where_nccl_cannot_abort_it(launch, llama, reference):
+    env = planted("register:crash") | {"SHARDWELL_EMULATOR_NCCL": "22903"}
+    server = launch.serve(llama, env=env, **TWO_RANKS)
+    assert disabled(server) == {}
+    assert greedy_logprob_gap(server, reference) < 0.02
+
+
+def test_sampling_from_shares_changes_no_token(launch, llama):
+    """Logprobs need the gathered logits, so they put a request on the plain path."""
+    server = launch.serve(llama, env=EMULATED, **TWO_RANKS | {"deterministic": True})
+    filters = [{}, {"top_k": 5}, {"top_p": 0.9}, {"temperature": 0, "repetition_penalty": 2}]
+    calls = [
+        server.start(tiny.prompt(9), **{"max_tokens": 6, "temperature": 1, "seed": 3} | one | other)
+        for other in ({}, {"logprobs": 1})
+        for one in filters
+    ]
+    tokens = [list(call.result().choices[0].token_ids) for call in calls]
+    assert tokens[:4] == tokens[4:]
 
 
 def test_a_feature_stays_off_for_a_rank_that_replaces_the_faulty_one(launch, llama, reference):

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "absl/strings/str_cat.h"
 #include "base/mix.h"
 #include "base/status.h"
 #include "kernels/accelerator.h"
@@ -39,7 +40,7 @@ absl::StatusOr<CollectiveCheck> CollectiveCheck::Create(Backend& gpu, const Shar
   CollectiveCheck check(gpu, sharding);
   const int rows = CeilDiv(kLargeSumValues, RoundUp(hidden_size, gpu.traits().row_alignment));
   ASSIGN_OR_RETURN(check.activations_,
-                   AllocateView(gpu, rows, hidden_size, gpu.traits().activation_dtype));
+                   AllocateSummedView(gpu, rows, hidden_size, gpu.traits().activation_dtype));
   ASSIGN_OR_RETURN(check.embedding_, AllocateView(gpu, 1, hidden_size, DType::kF32));
   ASSIGN_OR_RETURN(check.gathers_.emplace_back(), check.AllocateGather(vocab_size, DType::kF32));
   if (!gpu.traits().splits_by_outputs) return check;
@@ -110,6 +111,46 @@ absl::Status CollectiveCheck::CheckExpertGather(Collective& collective) const {
   gpu_->SumExperts(expert_rows_.view, routes_.routes, /*accumulate=*/false, token_rows_.view);
   ASSIGN_OR_RETURN(const HostMatrix actual, DownloadMatrix(*gpu_, token_rows_.view));
   return Annotate(RequireSameBits(actual, expected), "gathering the experts' results");
+}
+
+// As in a model's logits, a few tokens are far ahead. They are spread over all ranks' shares.
+absl::Status CollectiveCheck::CheckSampling(Collective& collective) const {
+  const Gather& logits = gathers_[0];
+  const int vocab = logits.all.view.cols;
+  const Range share = sharding_.Share(vocab);
+  const View own = logits.own.view.Columns({0, share.size()});
+  const TokenId biased[] = {0, vocab - 1};
+  const float biases[] = {3, 2};
+  for (const bool filters : {false, true}) {
+    HostMatrix all = RandomMatrix(kGatheredRows, vocab, filters ? 1 : 2);
+    HostMatrix own_logits(kGatheredRows, share.size());
+    for (int row = 0; row < kGatheredRows; ++row) {
+      for (int token = row; token < vocab; token += vocab / 16 + 1) all.Row(row)[token] += 12;
+      std::copy_n(all.Row(row) + share.begin, share.size(), own_logits.Row(row));
+    }
+    SampleRow rows[kGatheredRows] = {{.vocab = vocab, .bias_tokens = biased, .bias_values = biases},
+                                     {.vocab = vocab, .temperature = 2, .noise_key = 1}};
+    if (filters) {
+      rows[0] = {.vocab = vocab, .temperature = 1, .top_k = 5, .top_p = 0.7F, .noise_key = 2};
+      rows[1] = {.vocab = vocab, .temperature = 0.7F, .top_p = 0.9F, .min_p = 0.1F, .noise_key = 3};
+    }
+    UploadMatrix(*gpu_, all, logits.all.view);
+    UploadMatrix(*gpu_, own_logits, own);
+    Sample expected[kGatheredRows];
+    Sample actual[kGatheredRows];
+    RETURN_IF_ERROR(gpu_->SampleRows(logits.all.view, rows, expected));
+    ASSIGN_OR_RETURN(const std::vector<int32_t> undecided,
+                     gpu_->accelerator().SampleShares({own, share.begin, sharding_.size},
+                                                      collective, rows, actual));
+    for (int row = 0; row < kGatheredRows; ++row) {
+      if (actual[row].token == expected[row].token || std::ranges::count(undecided, row) > 0)
+        continue;
+      return absl::DataLossError(absl::StrCat("sampling from the ranks' shares gives token ",
+                                              actual[row].token.value_or(-1), ", not ",
+                                              expected[row].token.value_or(-1)));
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CollectiveCheck::CheckSums(Collective& collective, bool from_graphs) const {

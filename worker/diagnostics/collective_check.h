@@ -1,4 +1,4 @@
-// The part of the GPU self-check that covers all-reduce and all-gather.
+// The part of the GPU self-check that covers what the ranks do together.
 #ifndef SHARDWELL_WORKER_DIAGNOSTICS_COLLECTIVE_CHECK_H_
 #define SHARDWELL_WORKER_DIAGNOSTICS_COLLECTIVE_CHECK_H_
 
@@ -26,6 +26,8 @@ class CollectiveCheck {
   // Checks Collective::AllGatherExperts and the order of the experts' rows, if the ranks exchange
   // such rows.
   absl::Status CheckExpertGather(Collective& collective) const;
+  // Checks that sampling from the ranks' shares of the logits gives the tokens of the whole rows.
+  absl::Status CheckSampling(Collective& collective) const;
   // Checks all-reduces of one row in the activations' type, of one row in float32, and of a message
   // as large as a prefill's. With `from_graphs`, each is captured in a graph and replayed.
   absl::Status CheckSums(Collective& collective, bool from_graphs = false) const;
@@ -44,8 +46,8 @@ class CollectiveCheck {
   Backend* gpu_;
   Sharding sharding_;
   OwnedView activations_;
-  OwnedView embedding_;  // Embeddings are the only values that a model sums in float32.
-  std::vector<Gather> gathers_;
+  OwnedView embedding_;          // Embeddings are the only values that a model sums in float32.
+  std::vector<Gather> gathers_;  // The first is of logits.
   // These four are allocated only for CheckExpertGather.
   OwnedRoutes routes_;
   OwnedView router_logits_;

@@ -42,7 +42,10 @@ class TrialRank {
       RETURN_IF_ERROR(Annotate(check_->CheckSums(*collective_),
                                features.empty() ? "an all-gather" : features.ToString()));
     }
-    return absl::OkStatus();
+    if (!accelerator.AvailableFeatures().Has(GpuFeature::kNcclSymmetric)) return absl::OkStatus();
+    absl::Status status = collective_->RegisterSymmetricMemory();
+    if (status.ok()) status = check_->CheckSums(*collective_);
+    return Annotate(status, NameOf(GpuFeature::kNcclSymmetric));
   }
 
  private:

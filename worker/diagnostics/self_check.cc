@@ -175,11 +175,19 @@ absl::Status SelfCheck::CheckCollectives(Collective& collective, Decoder& decode
       !options_.deterministic && trials_.usable().Has(GpuFeature::kNcclAllReduce);
   const GpuFeature feature =
       uses_nccl_all_reduce ? GpuFeature::kNcclAllReduce : GpuFeature::kNcclAllToAll;
-  if (!trials_.usable().Has(feature)) return decoder.WarmUpCollectives(collective);
-  return trials_.TryInGroup(feature, [&] {
+  const auto check_sums = [&] {
     RETURN_IF_ERROR(check.CheckSums(collective));
     return decoder.WarmUpCollectives(collective);
-  });
+  };
+  RETURN_IF_ERROR(trials_.usable().Has(feature) ? trials_.TryInGroup(feature, check_sums)
+                                                : decoder.WarmUpCollectives(collective));
+  // Registering cannot be undone, so it comes after the checks of the paths that it replaces.
+  RETURN_IF_ERROR(trials_.TryInGroup(GpuFeature::kNcclSymmetric, [&] {
+    RETURN_IF_ERROR(collective.RegisterSymmetricMemory());
+    return check_sums();
+  }));
+  return trials_.TryInGroup(GpuFeature::kShardedSampling,
+                            [&] { return check.CheckSampling(collective); });
 }
 
 }  // namespace shardwell

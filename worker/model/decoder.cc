@@ -128,7 +128,7 @@ absl::Status Decoder::Allocate(DType kv_dtype, const BatchLimits& limits) {
                         .layouts = std::vector(cache_class.layers.size(), cache_class.layout())};
     cache_shares_.push_back({cache_class, shape});
   }
-  RETURN_IF_ERROR(residuals_.Allocate(limits.tokens));
+  RETURN_IF_ERROR(residuals_.Allocate(limits.tokens, /*is_summed=*/sharding_.size > 1));
   RETURN_IF_ERROR(sublayers_.Allocate(cache_shares_, limits));
   if (mtp_ != nullptr) RETURN_IF_ERROR(mtp_->Allocate(limits));
   RETURN_IF_ERROR(
@@ -165,6 +165,11 @@ absl::Status Decoder::Forward(const Pass& pass) {
 
 absl::StatusOr<View> Decoder::Logits(const int32_t* tokens, int count, Collective& collective) {
   return vocabulary_.Logits(hidden_states_.OfPass(max_tokens_), tokens, count, collective);
+}
+
+absl::Status Decoder::SampleRows(const int32_t* tokens, std::span<const SampleRow> rows,
+                                 std::span<Sample> out, Collective& collective) {
+  return vocabulary_.SampleRows(hidden_states_.OfPass(max_tokens_), tokens, rows, out, collective);
 }
 
 Cost Decoder::cost() const {

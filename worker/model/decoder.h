@@ -60,6 +60,9 @@ class Decoder {
   // Returns the logits of `count` tokens of the last pass, as Vocabulary::Logits does. `tokens` has
   // their indexes in the batch, and `count` is at most max_logit_rows().
   absl::StatusOr<View> Logits(const int32_t* tokens, int count, Collective& collective);
+  // Samples from the logits of such tokens, one for each of `rows`.
+  absl::Status SampleRows(const int32_t* tokens, std::span<const SampleRow> rows,
+                          std::span<Sample> out, Collective& collective);
 
   const ModelConfig& config() const { return config_; }
   const Sharding& sharding() const { return sharding_; }

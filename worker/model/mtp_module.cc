@@ -111,6 +111,17 @@ absl::StatusOr<View> MtpModule::Logits(int count, Collective& collective) {
   return logits;
 }
 
+absl::Status MtpModule::SampleRows(std::span<const SampleRow> rows, std::span<Sample> out,
+                                   Collective& collective) {
+  const auto count = static_cast<int>(rows.size());
+  if (draft_projection_ == nullptr) {
+    return shared_.vocabulary.SampleRows(shared_.hidden_states.OfPass(count), nullptr, rows, out,
+                                         collective);
+  }
+  ASSIGN_OR_RETURN(const View logits, Logits(count, collective));
+  return shared_.backend.SampleRows(logits, rows, out);
+}
+
 Cost MtpModule::cost() const {
   const double hidden = shared_.config.hidden_size;
   const size_t tokens =

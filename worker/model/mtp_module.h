@@ -53,6 +53,9 @@ class MtpModule {
   absl::Status Forward(const Pass& pass);
   // Returns the logits of the first `count` tokens of the last Forward, as Vocabulary::Logits does.
   absl::StatusOr<View> Logits(int count, Collective& collective);
+  // Samples from the logits of such tokens, one for each of `rows`.
+  absl::Status SampleRows(std::span<const SampleRow> rows, std::span<Sample> out,
+                          Collective& collective);
 
   // Copies each hidden state in `from` to the row at the same index in `to`.
   void CopyStates(std::span<const HiddenStates::Row> from, std::span<const HiddenStates::Row> to);

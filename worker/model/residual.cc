@@ -47,12 +47,13 @@ View Residual::Norm(const float* weight, const HyperConnection* connection) {
   return normed_;
 }
 
-absl::Status ResidualBuffers::Allocate(int max_tokens) {
+absl::Status ResidualBuffers::Allocate(int max_tokens, bool is_summed) {
   const int width = config_.hidden_size;
   const DType activation_dtype = backend_.traits().activation_dtype;
   ASSIGN_OR_RETURN(stream_, AllocateView(backend_, max_tokens, width, DType::kF32));
   ASSIGN_OR_RETURN(normed_, AllocateView(backend_, max_tokens, width, activation_dtype));
-  ASSIGN_OR_RETURN(delta_, AllocateView(backend_, max_tokens, width, activation_dtype));
+  const auto allocate_delta = is_summed ? AllocateSummedView : AllocateView;
+  ASSIGN_OR_RETURN(delta_, allocate_delta(backend_, max_tokens, width, activation_dtype));
   return streams_.Allocate(max_tokens);
 }
 

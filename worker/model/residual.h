@@ -68,7 +68,8 @@ class ResidualBuffers {
   ResidualBuffers(const ModelConfig& config, Backend& backend)
       : config_(config), backend_(backend) {}
 
-  absl::Status Allocate(int max_tokens);
+  // `is_summed` says whether several ranks add up the deltas.
+  absl::Status Allocate(int max_tokens, bool is_summed);
 
   // Returns the residual for a pass of `tokens` tokens.
   Residual For(int tokens) const;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/status.h"
+#include "kernels/accelerator.h"
 
 namespace shardwell {
 
@@ -50,7 +51,9 @@ absl::Status Vocabulary::Allocate(int max_tokens) {
   const int largest_share = sharding_.size > 1 ? CeilDiv(config_.vocab_size, sharding_.size) : 1;
   ASSIGN_OR_RETURN(gathered_states_,
                    AllocateView(backend_, rows, config_.hidden_size, traits.activation_dtype));
-  ASSIGN_OR_RETURN(own_logits_, AllocateView(backend_, rows, largest_share, DType::kF32));
+  ASSIGN_OR_RETURN(own_logits_, AllocateView(backend_, samples_shares() ? 2 * rows : rows,
+                                             largest_share, DType::kF32));
+  ASSIGN_OR_RETURN(chosen_rows_, backend_.Allocate(rows * sizeof(int32_t)));
   ASSIGN_OR_RETURN(logits_, AllocateView(backend_, rows, config_.vocab_size, DType::kF32));
   return absl::OkStatus();
 }
@@ -69,20 +72,62 @@ absl::StatusOr<View> Vocabulary::Logits(View hidden_states, const int32_t* rows,
   return logits;
 }
 
-absl::Status Vocabulary::Project(View hidden_states, const int32_t* rows, const Matrix& projection,
-                                 View out, Collective& collective) {
+View Vocabulary::ProjectShare(View hidden_states, const int32_t* rows, const Matrix& projection,
+                              View out) {
   const View gathered = gathered_states_.view.Rows({0, out.rows});
   backend_.CopyRows(hidden_states, {.count = out.rows, .from = rows}, gathered);
-  if (sharding_.size == 1) {
-    backend_.MatMul(gathered, projection, out);
-  } else {
-    View own = own_logits_.view.Rows({0, out.rows}).Columns({0, sharding_.Share(out.cols).size()});
+  View own = out;
+  if (sharding_.size > 1) {
+    own = own_logits_.view.Rows({0, out.rows}).Columns({0, sharding_.Share(out.cols).size()});
     // AllGather needs one stride on all ranks, and sends whole rows, so the stride is kept small.
     own.stride = RoundUp(CeilDiv(out.cols, sharding_.size), backend_.traits().row_alignment);
-    backend_.MatMul(gathered, projection, own);
-    RETURN_IF_ERROR(collective.AllGather(own, out, sharding_.SharesOf(out.cols)));
   }
-  if (config_.logit_cap > 0) backend_.CapLogits(config_.logit_cap, out);
+  backend_.MatMul(gathered, projection, own);
+  if (config_.logit_cap > 0) backend_.CapLogits(config_.logit_cap, own);
+  return own;
+}
+
+absl::Status Vocabulary::Project(View hidden_states, const int32_t* rows, const Matrix& projection,
+                                 View out, Collective& collective) {
+  const View own = ProjectShare(hidden_states, rows, projection, out);
+  if (sharding_.size == 1) return absl::OkStatus();
+  return collective.AllGather(own, out, sharding_.SharesOf(out.cols));
+}
+
+absl::Status Vocabulary::SampleRows(View hidden_states, const int32_t* rows,
+                                    std::span<const SampleRow> sample_rows, std::span<Sample> out,
+                                    Collective& collective) {
+  const auto count = static_cast<int>(sample_rows.size());
+  if (!samples_shares()) {
+    ASSIGN_OR_RETURN(const View logits, Logits(hidden_states, rows, count, collective));
+    return backend_.SampleRows(logits, sample_rows, out);
+  }
+  const View own = ProjectShare(hidden_states, rows, *lm_head_, logits_.view.Rows({0, count}));
+  const LogitShare share{own, sharding_.Share(config_.vocab_size).begin, sharding_.size};
+  ASSIGN_OR_RETURN(const std::vector<int32_t> undecided,
+                   backend_.accelerator().SampleShares(share, collective, sample_rows, out));
+  if (undecided.empty()) return absl::OkStatus();
+  return GatherAndSample(own, undecided, sample_rows, out, collective);
+}
+
+absl::Status Vocabulary::GatherAndSample(View own, std::span<const int32_t> chosen,
+                                         std::span<const SampleRow> sample_rows,
+                                         std::span<Sample> out, Collective& collective) {
+  const auto count = static_cast<int>(chosen.size());
+  if (count < own.rows) {
+    auto* from = static_cast<int32_t*>(chosen_rows_.get());
+    backend_.Upload(chosen.data(), from, chosen.size_bytes());
+    const View compact = own.Rows({own.rows, own.rows + count});
+    backend_.CopyRows(own, {.count = count, .from = from}, compact);
+    own = compact;
+  }
+  const View logits = logits_.view.Rows({0, count});
+  RETURN_IF_ERROR(collective.AllGather(own, logits, sharding_.SharesOf(logits.cols)));
+  std::vector<SampleRow> rows;
+  for (const int32_t row : chosen) rows.push_back(sample_rows[row]);
+  std::vector<Sample> samples(count);
+  RETURN_IF_ERROR(backend_.SampleRows(logits, rows, samples));
+  for (int i = 0; i < count; ++i) out[chosen[i]] = std::move(samples[i]);
   return absl::OkStatus();
 }
 

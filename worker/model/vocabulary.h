@@ -42,6 +42,12 @@ class Vocabulary {
   absl::Status Project(View hidden_states, const int32_t* rows, const Matrix& projection, View out,
                        Collective& collective);
 
+  // Samples from the Logits of such rows, as Backend::SampleRows does. GPU ranks gather the logits
+  // of only those rows that they cannot sample from their shares.
+  absl::Status SampleRows(View hidden_states, const int32_t* rows,
+                          std::span<const SampleRow> sample_rows, std::span<Sample> out,
+                          Collective& collective);
+
   // Gathers whatever the buffers hold, in a message of the size that `count` rows of logits make.
   absl::Status WarmUpGather(int count, Collective& collective);
 
@@ -49,6 +55,14 @@ class Vocabulary {
   View logits_buffer() const { return logits_.view; }
 
  private:
+  bool samples_shares() const { return sharding_.size > 1 && backend_.traits().has_collectives; }
+  // Computes this rank's share of what Project writes to `out`. A group of one writes it there.
+  View ProjectShare(View hidden_states, const int32_t* rows, const Matrix& projection, View out);
+  // Gathers the `chosen` rows of the shares `own`, and samples those.
+  absl::Status GatherAndSample(View own, std::span<const int32_t> chosen,
+                               std::span<const SampleRow> sample_rows, std::span<Sample> out,
+                               Collective& collective);
+
   const ModelConfig& config_;
   const Sharding& sharding_;
   Backend& backend_;
@@ -56,7 +70,10 @@ class Vocabulary {
   std::shared_ptr<Matrix> lm_head_;
   std::shared_ptr<Matrix> embedding_;  // In a model with tied embeddings, this is lm_head_.
   OwnedView gathered_states_;
-  OwnedView own_logits_;  // It is as wide as the largest share of any rank.
+  // It is as wide as the largest share of any rank. If samples_shares(), it has twice the rows, so
+  // that GatherAndSample can copy the chosen ones behind the others.
+  OwnedView own_logits_;
+  Buffer chosen_rows_;
   OwnedView logits_;
 };
 

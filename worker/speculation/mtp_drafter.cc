@@ -82,9 +82,8 @@ absl::StatusOr<std::vector<MtpDrafter::OpenRequest>> MtpDrafter::DraftOneToken(
   mtp_.SetInputStates(states);
   RETURN_IF_ERROR(
       context_.Run(binding_, collective, [this](const Pass& pass) { return mtp_.Forward(pass); }));
-  ASSIGN_OR_RETURN(const View logits, mtp_.Logits(count, collective));
   std::vector<Sample> samples(count);
-  RETURN_IF_ERROR(context_.backend.SampleRows(logits, sample_rows, samples));
+  RETURN_IF_ERROR(mtp_.SampleRows(sample_rows, samples, collective));
 
   std::vector<OpenRequest> still_open;
   for (int i = 0; i < count; ++i) {

@@ -318,11 +318,10 @@ absl::Status StepRunner::SampleItems(std::span<Item> items, const rank::Masks& m
   std::vector<Sample> samples(rows.size());
   const size_t max_rows = context_.decoder.max_logit_rows();
   for (size_t at = 0; at < rows.size(); at += max_rows) {
-    const auto count = static_cast<int>(std::min(max_rows, rows.size() - at));
-    ASSIGN_OR_RETURN(const View logits,
-                     context_.decoder.Logits(device_tokens + at, count, collective));
-    RETURN_IF_ERROR(context_.backend.SampleRows(logits, std::span(rows).subspan(at, count),
-                                                std::span(samples).subspan(at, count)));
+    const size_t count = std::min(max_rows, rows.size() - at);
+    RETURN_IF_ERROR(context_.decoder.SampleRows(device_tokens + at,
+                                                std::span(rows).subspan(at, count),
+                                                std::span(samples).subspan(at, count), collective));
   }
   for (size_t i = 0; i < samples.size(); ++i) destinations[i]->push_back(std::move(samples[i]));
   return absl::OkStatus();

@@ -8,6 +8,7 @@
 #include <functional>
 #include <thread>
 
+#include "absl/time/clock.h"
 #include "kernels/accelerator.h"
 #include "kernels/cuda/collective/nccl_settings.h"
 #include "kernels/cuda/cuda_backend.h"
@@ -149,6 +150,48 @@ TEST_F(CollectiveTest, AFrozenPeerInsideAGraphEndsInAnErrorAndTheRanksCanJoinAga
     if (rank == 1) return;
     graph->Replay();
     const std::jthread aborter([&] { collective.Abort(); });
+    EXPECT_THAT(backend.Await(), FailsWith("aborted"));
+  });
+  RunEpochOnEachRank(sum_ranks);
+}
+
+// Rank 1 stops answering in each way in turn: before it registers, and inside a graph.
+TEST_F(CollectiveTest, SymmetricMemorySumsAndStillAbortsWhenARankIsLost) {
+  if (!OpenBackends(2, /*deterministic=*/false)) GTEST_SKIP() << "it needs two GPUs";
+  if (!backends_[0]->accelerator().AvailableFeatures().Has(GpuFeature::kNcclSymmetric)) {
+    GTEST_SKIP() << "it needs NCCL 2.29.7 or later";
+  }
+  std::vector<OwnedView> views;
+  for (const auto& backend : backends_) {
+    views.push_back(Unwrap(AllocateSummedView(*backend, 40, 1024, DType::kBF16)));
+  }
+  const auto sum_ranks = [&](int rank, Backend& backend, Collective& collective) {
+    ASSERT_OK(collective.RegisterSymmetricMemory());
+    for (const GpuFeatures features : {GpuFeatures(), GpuFeatures::All()}) {
+      backend.accelerator().UseFeatures(features);
+      ExpectSumOfRanks(rank, backend, collective, views[rank].view.Rows({0, 1}), 3);
+      ExpectSumOfRanks(rank, backend, collective, views[rank].view, 3);
+    }
+  };
+  const auto abort_soon = [](Collective& collective) {
+    return std::jthread([&collective] {
+      absl::SleepFor(absl::Milliseconds(100));
+      collective.Abort();
+    });
+  };
+  RunEpochOnEachRank([&](int rank, Backend& backend, Collective& collective) {
+    ExpectSumOfRanks(rank, backend, collective, views[rank].view, 3);
+    if (rank == 1) return;
+    const std::jthread aborter = abort_soon(collective);
+    EXPECT_THAT(collective.RegisterSymmetricMemory(), FailsWith("aborted"));
+  });
+  RunEpochOnEachRank([&](int rank, Backend& backend, Collective& collective) {
+    sum_ranks(rank, backend, collective);
+    const auto graph = Unwrap(backend.accelerator().Capture(
+        [&] { return collective.AllReduce(views[rank].view.Rows({0, 1})); }));
+    if (rank == 1) return;
+    graph->Replay();
+    const std::jthread aborter = abort_soon(collective);
     EXPECT_THAT(backend.Await(), FailsWith("aborted"));
   });
   RunEpochOnEachRank(sum_ranks);

@@ -100,6 +100,18 @@ void GuardedCommunicator::Abort() {
 }
 
 absl::Status GuardedCommunicator::Run(const CollectiveCall& call) {
+  return Call([&call](Communicator& nccl, Stream& stream) { return nccl.Start(call, stream); });
+}
+
+absl::Status GuardedCommunicator::Register(void* memory, size_t bytes) {
+  RETURN_IF_ERROR(
+      Call([=](Communicator& nccl, Stream& /*stream*/) { return nccl.Register(memory, bytes); }));
+  return queue_.Await();
+}
+
+absl::Status GuardedCommunicator::Call(
+    absl::FunctionRef<absl::Status(Communicator&, Stream&)> start) {
+  // Asking for the stream also starts the watchdog's clock.
   Stream& stream = queue_.stream();
   // Stop here if the queue has failed. On a capture that has gone wrong, NCCL would fail the
   // communicator too.
@@ -107,7 +119,7 @@ absl::Status GuardedCommunicator::Run(const CollectiveCall& call) {
   const absl::MutexLock lock(state_->nccl_mutex);
   RETURN_IF_ERROR(state_->failure());
   RETURN_IF_ERROR(state_->AwaitSettled(absl::ZeroDuration()));
-  state_->FailOnNcclError(state_->communicator->Start(call, stream));
+  state_->FailOnNcclError(start(*state_->communicator, stream));
   return state_->AwaitSettled(queue_.capturing() ? kMaxCaptureWait : absl::ZeroDuration());
 }
 

@@ -32,11 +32,17 @@ class GuardedCommunicator {
   // Queues `call` on the queue's stream, and returns without waiting for it to run.
   absl::Status Run(const CollectiveCall& call);
 
+  // Registers symmetric memory, and waits until every rank has done so.
+  absl::Status Register(void* memory, size_t bytes);
+
   // Fails the communicator, which ends every wait on the queue. Any thread may call it.
   void Abort();
 
  private:
   struct State;
+
+  // Calls `start` once the communicator has settled, and waits until it has settled again.
+  absl::Status Call(absl::FunctionRef<absl::Status(Communicator&, Stream&)> start);
 
   // Polls until there is a failure, and then aborts the communicator.
   static void RunWatchdog(State& state, absl::Duration timeout);

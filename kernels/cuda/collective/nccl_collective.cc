@@ -78,6 +78,15 @@ class NcclCollective final : public Collective {
     return AllReduce(rows);
   }
 
+  absl::Status RegisterSymmetricMemory() override {
+    if (!tools_.symmetric.status.ok())
+      return absl::InternalError(tools_.symmetric.status.message());
+    for (const auto& [memory, bytes] : tools_.symmetric.allocations) {
+      if (const Buffer buffer = memory.lock()) RETURN_IF_ERROR(nccl_.Register(buffer.get(), bytes));
+    }
+    return absl::OkStatus();
+  }
+
   void Abort() override { nccl_.Abort(); }
 
  private:
@@ -116,13 +125,22 @@ class NcclCollective final : public Collective {
 
 }  // namespace
 
+absl::StatusOr<Buffer> SymmetricMemory::Allocate(Device& device, size_t bytes) {
+  if (!is_supported) return device.Allocate(bytes);
+  absl::StatusOr<Buffer> buffer = device.AllocateSymmetric(bytes);
+  status.Update(buffer.status());
+  if (!buffer.ok()) return device.Allocate(bytes);
+  allocations.push_back({*buffer, bytes});
+  return buffer;
+}
+
 absl::Status CollectiveResources::Init(Device& device, DType activation_dtype) {
   RETURN_IF_ERROR(sum_activations.Find(device, VariantOf(activation_dtype)));
   RETURN_IF_ERROR(sum_floats.Find(device, VariantOf(DType::kF32)));
   RETURN_IF_ERROR(join_activations.Find(device, VariantOf(activation_dtype)));
   RETURN_IF_ERROR(join_floats.Find(device, VariantOf(DType::kF32)));
   RETURN_IF_ERROR(clear_other_experts.Find(device, VariantOf(activation_dtype)));
-  ASSIGN_OR_RETURN(scratch, device.Allocate(kScratchBytes));
+  ASSIGN_OR_RETURN(scratch, symmetric.Allocate(device, kScratchBytes));
   return absl::OkStatus();
 }
 

@@ -10,6 +10,27 @@
 
 namespace shardwell::cuda {
 
+// NCCL's kernels for symmetric memory heed an abort from release 2.29.7 on. Before that, a lost
+// rank would hang the other ranks' GPUs for good.
+inline constexpr int kFirstNcclWithAbortableSymmetricKernels = 22907;
+
+// The buffers that a rank offers NCCL as *symmetric memory*: every rank has them in the same order
+// and sizes, and maps all the others'. A collective on them then takes a kernel that reads its
+// peers' memory directly, instead of passing data around a ring.
+struct SymmetricMemory {
+  struct Allocation {
+    std::weak_ptr<void> memory;
+    size_t bytes;
+  };
+
+  // Allocates such a buffer, or an ordinary one if `is_supported` is false or NCCL fails to.
+  absl::StatusOr<Buffer> Allocate(Device& device, size_t bytes);
+
+  bool is_supported = false;
+  std::vector<Allocation> allocations;
+  absl::Status status;  // NCCL's first failure to allocate, which registering then reports.
+};
+
 // The scratch memory and the kernels that a collective needs besides its communicator. They are set
 // up once, and serve one epoch after another.
 struct CollectiveResources {
@@ -19,6 +40,7 @@ struct CollectiveResources {
   // Loads the kernels and allocates the scratch memory.
   absl::Status Init(Device& device, DType activation_dtype);
 
+  SymmetricMemory symmetric;
   Buffer scratch;
   Kernel<SumParams> sum_activations;
   Kernel<SumParams> sum_floats;

@@ -175,14 +175,6 @@ struct Highest {
   }
 };
 
-// Reduces `value` over each aligned group of `lanes` lanes, where `lanes` is a power of two. All
-// lanes of a group get the same bits. The whole warp must call it.
-template <typename T, typename Combine>
-DEVICE T ReduceLanes(T value, int lanes, Combine combine) {
-  for (int mask = 1; mask < lanes; mask *= 2) value = combine(value, ShuffleXor(value, mask));
-  return value;
-}
-
 // Reduces `value` over the thread block in a fixed order, and returns the result to every thread.
 // All threads must call it. `by_warp` is scratch space in shared memory, and is free again on
 // return.

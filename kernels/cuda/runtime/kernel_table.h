@@ -32,6 +32,7 @@ void AddStreamKernels(KernelTable& table);
 void AddTiledGemmKernels(KernelTable& table);
 void AddTiledQuantizedKernels(KernelTable& table);
 void AddProbeKernels(KernelTable& table);
+void AddProposalKernels(KernelTable& table);
 void AddQuantizedRowKernels(KernelTable& table);
 void AddRotateKernels(KernelTable& table);
 void AddRoutingKernels(KernelTable& table);
@@ -46,9 +47,9 @@ inline KernelTable AllKernels() {
   for (const auto add :
        {AddAttentionKernels, AddCopyKernels, AddDeltaNetKernels, AddIndexerKernels,
         AddLatentAttentionKernels, AddLatentRowKernels, AddLibraryInputKernels, AddStreamKernels,
-        AddTiledGemmKernels, AddTiledQuantizedKernels, AddProbeKernels, AddQuantizedRowKernels,
-        AddRotateKernels, AddRoutingKernels, AddRowKernels, AddSampleKernel, AddSmallGemmKernels,
-        AddSmallQuantizedKernels}) {
+        AddTiledGemmKernels, AddTiledQuantizedKernels, AddProbeKernels, AddProposalKernels,
+        AddQuantizedRowKernels, AddRotateKernels, AddRoutingKernels, AddRowKernels, AddSampleKernel,
+        AddSmallGemmKernels, AddSmallQuantizedKernels}) {
     add(table);
   }
   return table;

@@ -34,6 +34,14 @@ DEVICE T ShuffleXor(T value, int mask) {
   return __shfl_xor_sync(0xFFFFFFFF, value, mask);
 }
 
+// Reduces `value` over each aligned group of `lanes` lanes, where `lanes` is a power of two. All
+// lanes of a group get the same bits. The whole warp must call it.
+template <typename T, typename Combine>
+DEVICE T ReduceLanes(T value, int lanes, Combine combine) {
+  for (int mask = 1; mask < lanes; mask *= 2) value = combine(value, ShuffleXor(value, mask));
+  return value;
+}
+
 // Adds `value` to `*to`, and returns the old value.
 template <typename T>
 DEVICE T AtomicAdd(T* to, T value) {

@@ -174,6 +174,9 @@ class Communicator {
   // Asks NCCL to queue `call` on `stream`. Settled says when it has done so.
   virtual absl::Status Start(const CollectiveCall& call, Stream& stream) = 0;
 
+  // Asks NCCL to register a whole buffer of Device::AllocateSymmetric, until the abort. All ranks
+  // must make the same calls, and Settled says when they have.
+  virtual absl::Status Register(void* memory, size_t bytes) = 0;
   // Ends the communicator's kernels at once, and leaves their results undefined. It returns only
   // when every graph that captured them has been destroyed. It must be called before the
   // communicator is destroyed, and no other call may follow it.
@@ -210,6 +213,8 @@ class Device {
   // Allocates device memory, which is zeroed by the time that the call returns. Freeing it waits
   // for all of the GPU's work.
   virtual absl::StatusOr<Buffer> Allocate(size_t bytes) = 0;
+  // Works likewise, for memory that NCCL can map into the other ranks' GPUs.
+  virtual absl::StatusOr<Buffer> AllocateSymmetric(size_t bytes) { return Allocate(bytes); }
   // Allocates host memory that kernels can read too. Freeing it also waits for all of the GPU's
   // work.
   virtual absl::StatusOr<Buffer> AllocatePinned(size_t bytes) = 0;

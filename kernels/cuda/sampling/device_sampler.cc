@@ -1,10 +1,17 @@
-// Packs the rows' sampling options for the kernel, launches it, and unpacks its results.
+// Packs the rows' sampling options for the kernels, launches them, and unpacks their results.
 #include "kernels/cuda/sampling/device_sampler.h"
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace shardwell::cuda {
+
+absl::Status DeviceSampler::Init() {
+  RETURN_IF_ERROR(propose_.Find(queue_.device()));
+  RETURN_IF_ERROR(decide_.Find(queue_.device()));
+  return sample_.Find(queue_.device());
+}
 
 void DeviceSampler::AddRow(const SampleRow& row) {
   std::vector<LogitEdit>& edits = edits_.host;
@@ -44,39 +51,42 @@ void DeviceSampler::AddRow(const SampleRow& row) {
 }
 
 template <typename T>
-absl::Status DeviceSampler::Reserve(Mirrored<T>& array) {
-  if (array.host.size() <= array.capacity) return absl::OkStatus();
+absl::Status DeviceSampler::Reserve(Mirrored<T>& array, size_t count) {
+  if (count <= array.capacity) return absl::OkStatus();
   // Freeing the old buffer would otherwise wait inside the driver, where no failure can end the
   // wait.
   RETURN_IF_ERROR(queue_.Await());
   constexpr size_t kMinCapacity = 1024;
-  const size_t capacity = std::max(2 * array.host.size(), kMinCapacity);
+  const size_t capacity = std::max(2 * count, kMinCapacity);
   ASSIGN_OR_RETURN(array.memory, queue_.device().Allocate(capacity * sizeof(T)));
   array.capacity = capacity;
   return absl::OkStatus();
 }
 
-absl::Status DeviceSampler::Run(View logits, std::span<const SampleRow> rows,
-                                std::span<Sample> out) {
+void DeviceSampler::AddRows(std::span<const SampleRow> rows) {
   rows_.host.clear();
   edits_.host.clear();
   masks_.host.clear();
   mask_offsets_.clear();
   results_.host.clear();
   for (const SampleRow& row : rows) AddRow(row);
-  RETURN_IF_ERROR(Reserve(rows_));
-  RETURN_IF_ERROR(Reserve(edits_));
-  RETURN_IF_ERROR(Reserve(masks_));
-  RETURN_IF_ERROR(Reserve(results_));
+}
+
+absl::StatusOr<SampleInputs> DeviceSampler::Upload(View logits, TokenId first_token) {
+  RETURN_IF_ERROR(Reserve(rows_, rows_.host.size()));
+  RETURN_IF_ERROR(Reserve(edits_, edits_.host.size()));
+  RETURN_IF_ERROR(Reserve(masks_, masks_.host.size()));
+  RETURN_IF_ERROR(Reserve(results_, results_.host.size()));
   queue_.Upload(rows_.host.data(), rows_.device(), std::span(rows_.host).size_bytes());
   queue_.Upload(edits_.host.data(), edits_.device(), std::span(edits_.host).size_bytes());
   queue_.Upload(masks_.host.data(), masks_.device(), masks_.host.size());
-  queue_.Launch(kernel_, logits.rows,
-                {logits, rows_.device(), edits_.device(), masks_.device(), results_.device()});
+  return SampleInputs{logits, first_token, rows_.device(), edits_.device(), masks_.device()};
+}
+
+absl::Status DeviceSampler::Download(std::span<Sample> out) {
   RETURN_IF_ERROR(queue_.Download(results_.device(), results_.host.data(),
                                   std::span(results_.host).size_bytes()));
-
-  for (size_t i = 0; i < rows.size(); ++i) {
+  for (size_t i = 0; i < rows_.host.size(); ++i) {
     const DeviceSampleRow& row = rows_.host[i];
     const TokenValue* result = &results_.host[row.result];
     out[i] = {};
@@ -84,6 +94,46 @@ absl::Status DeviceSampler::Run(View logits, std::span<const SampleRow> rows,
     out[i] = {result->token, result->value, {result + 1, result + 1 + std::max(row.logprobs, 0)}};
   }
   return absl::OkStatus();
+}
+
+absl::Status DeviceSampler::Run(View logits, std::span<const SampleRow> rows,
+                                std::span<Sample> out) {
+  AddRows(rows);
+  ASSIGN_OR_RETURN(const SampleInputs inputs, Upload(logits, /*first_token=*/0));
+  queue_.Launch(sample_, logits.rows, {inputs, results_.device()});
+  return Download(out);
+}
+
+absl::StatusOr<std::vector<int32_t>> DeviceSampler::RunOnShare(const LogitShare& share,
+                                                               Collective& collective,
+                                                               std::span<const SampleRow> rows,
+                                                               std::span<Sample> out) {
+  std::vector<int32_t> undecided(rows.size());
+  std::iota(undecided.begin(), undecided.end(), 0);
+  if (!queue_.uses(GpuFeature::kShardedSampling) || share.ranks > kMaxProposingRanks) {
+    return undecided;
+  }
+  AddRows(rows);
+  if (std::ranges::none_of(rows_.host, TakesProposals)) return undecided;
+  RETURN_IF_ERROR(Reserve(proposals_, rows.size() * (1 + share.ranks)));
+  ASSIGN_OR_RETURN(const SampleInputs inputs, Upload(share.logits, share.first_token));
+
+  // A collective moves views, so each proposal passes for a row of floats.
+  constexpr int kFloats = sizeof(Proposal) / sizeof(float);
+  const int count = share.logits.rows;
+  Proposal* own = proposals_.device();
+  Proposal* all = own + count;
+  const Shares columns{share.ranks, share.ranks, kFloats};
+  queue_.Launch(propose_, count, {inputs, own});
+  RETURN_IF_ERROR(collective.AllGather(
+      {own, count, kFloats, kFloats},
+      {all, count, columns.total(), static_cast<size_t>(columns.total())}, columns));
+  queue_.Launch(decide_, count, {inputs.rows, all, share.ranks, results_.device()});
+  RETURN_IF_ERROR(Download(out));
+  std::erase_if(undecided, [this](int32_t row) {
+    return results_.host[rows_.host[row].result].token != kUndecided;
+  });
+  return undecided;
 }
 
 }  // namespace shardwell::cuda

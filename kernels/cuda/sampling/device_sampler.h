@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "kernels/accelerator.h"
 #include "kernels/cuda/runtime/queue.h"
 #include "kernels/cuda/sampling/sample_params.h"
 
@@ -18,10 +19,15 @@ class DeviceSampler {
  public:
   explicit DeviceSampler(Queue& queue) : queue_(queue) {}
 
-  // Looks up the kernel. Call it before Run.
-  absl::Status Init() { return kernel_.Find(queue_.device()); }
+  // Looks up the kernels. Call it before the other methods.
+  absl::Status Init();
   // Samples a token from each row of `logits`, and waits for the results.
   absl::Status Run(View logits, std::span<const SampleRow> rows, std::span<Sample> out);
+
+  // Implements Accelerator::SampleShares.
+  absl::StatusOr<std::vector<int32_t>> RunOnShare(const LogitShare& share, Collective& collective,
+                                                  std::span<const SampleRow> rows,
+                                                  std::span<Sample> out);
 
  private:
   // An array on the host, and a device buffer with room for `capacity` of its elements.
@@ -36,12 +42,20 @@ class DeviceSampler {
 
   // Appends a row, its edits, its mask and room for its results to the host arrays.
   void AddRow(const SampleRow& row);
-  // Grows the device buffer, without keeping its contents, if the host array does not fit it.
+  // Fills the host arrays for `rows`.
+  void AddRows(std::span<const SampleRow> rows);
+  // Grows the device buffer, without keeping its contents, if `count` elements do not fit it.
   template <typename T>
-  absl::Status Reserve(Mirrored<T>& array);
+  absl::Status Reserve(Mirrored<T>& array, size_t count);
+  // Uploads the host arrays, and returns them with `logits` as a kernel's inputs.
+  absl::StatusOr<SampleInputs> Upload(View logits, TokenId first_token);
+  // Waits for the results, and writes those that have a token to `out`.
+  absl::Status Download(std::span<Sample> out);
 
   Queue& queue_;
-  Kernel<SampleParams> kernel_;
+  Kernel<SampleParams> sample_;
+  Kernel<ProposeParams> propose_;
+  Kernel<DecideParams> decide_;
   Mirrored<DeviceSampleRow> rows_;
   Mirrored<LogitEdit> edits_;
   Mirrored<uint8_t> masks_;
@@ -49,6 +63,8 @@ class DeviceSampler {
   // uploaded once.
   std::map<const char*, int> mask_offsets_;
   Mirrored<TokenValue> results_;
+  // This rank's proposals, and then all ranks'. They never reach the host.
+  Mirrored<Proposal> proposals_;
 };
 
 }  // namespace shardwell::cuda

@@ -13,6 +13,7 @@
 #include <filesystem>
 #include <span>
 
+#include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/host.h"
@@ -23,11 +24,25 @@
 namespace shardwell::cuda::emulator {
 namespace {
 
+// Where the two buffers of a call lie in symmetric memory, counted as if all its buffers followed
+// each other. They are -1 for a call that is not wholly on such memory.
+struct Placement {
+  int64_t from = -1;
+  int64_t to = -1;
+
+  bool symmetric() const { return from >= 0; }
+  friend bool operator==(const Placement&, const Placement&) = default;
+};
+
 struct Mailbox {
   // The last round in which the rank posted, and the last in which it finished reading. Joining
   // counts as round 1.
   std::atomic<int64_t> posted;
   std::atomic<int64_t> read;
+  // The sizes of the rank's symmetric buffers, and where in them its message is from and goes to.
+  std::atomic<int> windows;
+  size_t window_bytes[8];
+  Placement placement;
   std::byte message[size_t{128} << 20];
 };
 
@@ -53,8 +68,39 @@ class MailboxGroup {
     return true;
   }
 
+  void Register(const void* memory, size_t bytes) {
+    Mailbox& own = mailboxes_[rank_];
+    CHECK_LT(windows_.size(), std::size(own.window_bytes));
+    own.window_bytes[windows_.size()] = bytes;
+    windows_.emplace_back(static_cast<const std::byte*>(memory), bytes);
+    ++own.windows;
+  }
+
+  // Returns whether all ranks have registered as many buffers as this one.
+  absl::StatusOr<bool> Registered() const {
+    for (const Mailbox& box : mailboxes_) {
+      if (box.windows < windows_.size()) return false;
+      if (!std::equal(box.window_bytes, box.window_bytes + windows_.size(),
+                      mailboxes_[rank_].window_bytes)) {
+        return absl::InternalError("the ranks' symmetric buffers differ in size");
+      }
+    }
+    return true;
+  }
+
+  // An all-to-all has no kernel for symmetric memory. An all-gather in place counts as being from
+  // the start of its result.
+  Placement PlacementOf(const CollectiveCall& call) const {
+    const size_t part_bytes = call.count * SizeOf(call.dtype);
+    const bool gathers = call.kind == CollectiveKind::kAllGather;
+    const int64_t from = OffsetOf(call.from, part_bytes);
+    const int64_t to = OffsetOf(call.to, gathers ? part_bytes * mailboxes_.size() : part_bytes);
+    if (call.kind == CollectiveKind::kAllToAll || from < 0 || to < 0) return {};
+    return {gathers && from == to + rank_ * part_bytes ? to : from, to};
+  }
+
   // Takes `call` as far as it can go without waiting. Returns true once it is done or aborted.
-  absl::StatusOr<bool> Advance(const CollectiveCall& call) {
+  absl::StatusOr<bool> Advance(const CollectiveCall& call, Placement placement) {
     if (aborted) return true;
     Mailbox& own = mailboxes_[rank_];
     const size_t part_bytes = call.count * SizeOf(call.dtype);
@@ -65,9 +111,13 @@ class MailboxGroup {
       // The previous message must stay until every rank has read it.
       if (!AllReached(&Mailbox::read, own.read)) return false;
       std::memcpy(own.message, call.from, bytes);
+      own.placement = placement;
       ++own.posted;
     }
     if (!AllReached(&Mailbox::posted, own.posted)) return false;
+    if (std::ranges::count(mailboxes_, placement, &Mailbox::placement) != mailboxes_.size()) {
+      return absl::InternalError("the ranks' buffers are at different places of symmetric memory");
+    }
     if (call.kind == CollectiveKind::kAllReduce) {
       Reduce(call);
     } else {
@@ -86,6 +136,21 @@ class MailboxGroup {
   bool AllReached(std::atomic<int64_t> Mailbox::* counter, int64_t round) const {
     return std::ranges::all_of(mailboxes_,
                                [&](const Mailbox& box) { return box.*counter >= round; });
+  }
+
+  // Like NCCL, this finds a buffer by the first byte alone, so running past its end is fatal.
+  int64_t OffsetOf(const void* data, size_t bytes) const {
+    const auto* at = static_cast<const std::byte*>(data);
+    int64_t before = 0;
+    for (const std::span<const std::byte> window : windows_) {
+      if (at >= window.data() && at < window.data() + window.size()) {
+        CHECK_LE(at - window.data() + bytes, window.size())
+            << "a message overruns symmetric memory";
+        return before + (at - window.data());
+      }
+      before += std::ssize(window);
+    }
+    return -1;
   }
 
   // Sums the ranks' messages, rounding after each term. As in a ring all-reduce, the sum of each
@@ -111,23 +176,37 @@ class MailboxGroup {
   const std::span<Mailbox> mailboxes_;
   const size_t rank_;
   bool joined_ = false;
+  std::vector<std::span<const std::byte>> windows_;  // The symmetric buffers.
 };
 
 class EmulatedCommunicator final : public Communicator {
  public:
   explicit EmulatedCommunicator(std::shared_ptr<MailboxGroup> group) : group_(std::move(group)) {}
 
-  absl::StatusOr<bool> Settled() override { return group_->Joined(); }
+  absl::StatusOr<bool> Settled() override {
+    return group_->Joined() ? group_->Registered() : false;
+  }
+
+  absl::Status Register(void* memory, size_t bytes) override {
+    RETURN_IF_ERROR(ApplyDefect("register").status());
+    group_->Register(memory, bytes);
+    return absl::OkStatus();
+  }
 
   absl::Status Start(const CollectiveCall& call, Stream& stream) override {
     if (!group_->Joined()) return absl::InternalError("a collective was started before joining");
     constexpr std::string_view kPlaces[] = {"all-reduce", "all-gather", "all-to-all"};
-    ASSIGN_OR_RETURN(const bool wrong, ApplyDefect(kPlaces[static_cast<int>(call.kind)]));
+    const Placement placement = group_->PlacementOf(call);
+    ASSIGN_OR_RETURN(
+        const bool wrong,
+        ApplyDefect(placement.symmetric() ? "symmetric" : kPlaces[static_cast<int>(call.kind)]));
+    // The symmetric kernels of an older NCCL go on waiting for a lost rank after an abort.
+    CHECK(!placement.symmetric() || NcclVersion() >= 22907) << "this kernel cannot be aborted";
     ASSIGN_OR_RETURN(const bool no_peer_access, ApplyDefect("peer-access"));
     const bool hangs = no_peer_access && IntFromEnvironment("NCCL_P2P_DISABLE", 0) == 0;
-    const auto work = [group = group_, call, wrong, hangs]() -> absl::StatusOr<bool> {
+    const auto work = [group = group_, call, placement, wrong, hangs]() -> absl::StatusOr<bool> {
       if (hangs) return group->aborted.load();
-      ASSIGN_OR_RETURN(const bool done, group->Advance(call));
+      ASSIGN_OR_RETURN(const bool done, group->Advance(call, placement));
       if (done && wrong) std::memset(call.to, 0, call.count / 2 * SizeOf(call.dtype));
       return done;
     };
@@ -160,6 +239,8 @@ void LogNcclVariablesOnce() {
 }
 
 }  // namespace
+
+int NcclVersion() { return static_cast<int>(IntFromEnvironment("SHARDWELL_EMULATOR_NCCL", 22907)); }
 
 std::string NewUniqueId() {
   LogNcclVariablesOnce();

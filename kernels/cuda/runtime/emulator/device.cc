@@ -86,7 +86,7 @@ class EmulatedDevice final : public Device {
 
 class EmulatedRuntime final : public Runtime {
  public:
-  Versions versions() const override { return {}; }
+  Versions versions() const override { return {.nccl = NcclVersion()}; }
 
   absl::StatusOr<std::vector<GpuInfo>> ListGpus() override {
     return std::vector<GpuInfo>(IntFromEnvironment("SHARDWELL_EMULATOR_GPUS", 4),

@@ -2,7 +2,7 @@
 //
 // Queued work runs only when the host asks whether its stream is idle, frees memory or destroys the
 // stream, so host code that fails to wait reads stale data. Device memory is unreadable at all
-// other times.
+// other times, unless a stream waits for other ranks.
 #ifndef SHARDWELL_KERNELS_CUDA_RUNTIME_EMULATOR_EMULATOR_H_
 #define SHARDWELL_KERNELS_CUDA_RUNTIME_EMULATOR_EMULATOR_H_
 
@@ -73,6 +73,9 @@ absl::Status RunLibraryKernel(const GroupedGemmCall& call);
 std::vector<float> ReadAsFloats(const void* data, size_t first, size_t count, DType dtype);
 // Fails unless each of `pointers` is a multiple of `alignment`, and is not in pageable host memory.
 absl::Status CheckOperands(std::initializer_list<const void*> pointers, size_t alignment);
+
+// Returns the release of NCCL that the emulator stands in for, which SHARDWELL_EMULATOR_NCCL sets.
+int NcclVersion();
 
 // These two functions stand in for NCCL, between threads or processes of one host. As in NCCL, the
 // all-reduce rounds after each term, in an order that varies with the count, and a lost peer raises

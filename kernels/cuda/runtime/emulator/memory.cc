@@ -26,6 +26,9 @@ struct Region {
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): without memory, a test may just end.
 auto& regions = *new std::map<std::byte*, Region, std::less<>>();
 
+// Whether all of them are readable. GlobalMutex guards it too.
+bool all_readable = false;
+
 size_t OsPageSize() { return sysconf(_SC_PAGESIZE); }
 
 }  // namespace
@@ -38,6 +41,7 @@ Buffer AllocateMemory(size_t bytes, bool pinned, const std::function<void()>& on
   if (pinned) PCHECK(mprotect(start, mapped, PROT_READ | PROT_WRITE) == 0);
   const absl::MutexLock lock(GlobalMutex());
   regions[start] = {mapped, pinned};
+  all_readable = false;
   // The buffer lies at the end of its mapping, so that an overrun reaches the guard page.
   return {start + mapped - RoundUp(bytes, kAlignment), [=](void* /*data*/) {
             CHECK(!IsThisThreadCapturing()) << "memory was freed during a capture";
@@ -50,6 +54,8 @@ Buffer AllocateMemory(size_t bytes, bool pinned, const std::function<void()>& on
 }
 
 void SetDeviceMemoryReadable(bool readable) {
+  if (readable && all_readable) return;
+  all_readable = readable;
   for (const auto& [start, region] : regions) {
     if (region.pinned) continue;
     PCHECK(mprotect(start, region.bytes, readable ? PROT_READ | PROT_WRITE : PROT_NONE) == 0);

@@ -2,6 +2,7 @@
 // "Matrix Fragments for mma.m16n8k16" and "ldmatrix".
 #include "kernels/cuda/runtime/emulator/ptx_emulated.h"
 
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 #include <cstring>
@@ -13,9 +14,6 @@
 namespace shardwell::cuda {
 namespace {
 
-template <typename T>
-using HostType = std::conditional_t<std::is_same_v<T, Bf16>, hwy::bfloat16_t, hwy::float16_t>;
-
 // Converts the low 16 of `bits`, a T, to float. It is written out because the compiler's own
 // conversion of a float16 is a slow library call.
 template <typename T>
@@ -24,19 +22,25 @@ float HalfToFloat(uint32_t bits) {
   const uint32_t sign = (bits & 0x8000) << 16;
   const uint32_t magnitude = (bits & 0x7FFF) << 13;
   // Multiplying moves the exponent's bias from 15 to 127, for subnormal numbers too.
-  const bool is_finite = (bits & F16::kExponent) != F16::kExponent;
-  return FloatOf(sign |
-                 (is_finite ? BitsOf(FloatOf(magnitude) * 0x1p112F) : magnitude | 0x7F800000));
+  const uint32_t not_finite = (bits & F16::kExponent) == F16::kExponent ? 0x7F800000 : 0;
+  return FloatOf(sign | not_finite | BitsOf(FloatOf(magnitude) * 0x1p112F));
 }
 
 // Returns the bits of the T that is nearest to `value`. Every NaN becomes 0x7FFF, as on a GPU.
 template <typename T>
 uint32_t FloatToHalf(float value) {
   if (std::isnan(value)) return 0x7FFF;
+  if constexpr (std::is_same_v<T, Bf16>)
+    return hwy::BitCastScalar<uint16_t>(hwy::BF16FromF32(value));
+  const uint32_t sign = BitsOf(value) >> 16 & 0x8000;
+  const float magnitude = std::abs(value);
   // 65520 is halfway from the largest float16 to the next power of two, so from there on a value
   // rounds to infinity.
-  if (std::is_same_v<T, F16> && std::abs(value) >= 65520) return value > 0 ? 0x7C00 : 0xFC00;
-  return hwy::BitCastScalar<uint16_t>(hwy::ConvertScalarTo<HostType<T>>(value));
+  if (magnitude >= 65520) return sign | 0x7C00;
+  // The last bit of `shift` is worth that of the float16, so adding it rounds. Multiplying then
+  // reverses HalfToFloat's.
+  const float shift = std::max(FloatOf(BitsOf(magnitude) & 0x7F800000), 0x1p-14F) * 0x1p13F;
+  return sign | BitsOf(((magnitude + shift) - shift) * 0x1p-112F) >> 13;
 }
 
 struct LoadOperands {
@@ -75,22 +79,28 @@ struct MmaOperands {
 // multiplies them, and hands each lane its part of the result.
 template <typename T>
 void MultiplyInWarp(void* const* lanes) {
-  float a[16][16];
-  float b[16][8];
+  uint16_t a_bits[16][16];
+  uint16_t b_bits[16][8];
   float d[16][8];
   for (int lane = 0; lane < kLanes; ++lane) {
     const auto& operands = *static_cast<MmaOperands*>(lanes[lane]);
     const int g = lane / 4;
     for (int half = 0; half < 2; ++half) {
       const int c = lane % 4 * 2 + half;
-      for (int i = 0; i < 4; ++i) {
-        a[g + i % 2 * 8][c + i / 2 * 8] = HalfToFloat<T>(operands.a[i] >> (16 * half));
-      }
+      for (int i = 0; i < 4; ++i)
+        a_bits[g + i % 2 * 8][c + i / 2 * 8] = operands.a[i] >> (16 * half);
       for (int i = 0; i < 2; ++i) {
-        b[c + i * 8][g] = HalfToFloat<T>(operands.b[i] >> (16 * half));
+        b_bits[c + i * 8][g] = operands.b[i] >> (16 * half);
         d[g + i * 8][c] = operands.d[2 * i + half];
       }
     }
+  }
+  // Converting whole rows lets the compiler vectorise it.
+  float a[16][16];
+  float b[16][8];
+  for (int row = 0; row < 16; ++row) {
+    std::ranges::transform(a_bits[row], a[row], [](uint16_t bits) { return HalfToFloat<T>(bits); });
+    std::ranges::transform(b_bits[row], b[row], [](uint16_t bits) { return HalfToFloat<T>(bits); });
   }
   for (int m = 0; m < 16; ++m) {
     for (int k = 0; k < 16; ++k) {

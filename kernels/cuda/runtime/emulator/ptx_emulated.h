@@ -41,6 +41,30 @@ T ShuffleXor(T value, int mask) {
   return own.taken;
 }
 
+// The lanes meet once for all the shuffles, since switching fibres is the emulator's main cost.
+template <typename T, typename Combine>
+T ReduceLanes(T value, int lanes, Combine /*combine*/) {
+  struct Operands {
+    T value;
+    int lanes;
+  } own{value, lanes};
+  simt::MeetWarp(
+      [](void* const* warp) {
+        const auto of = [warp](int lane) -> Operands& {
+          return *static_cast<Operands*>(warp[lane]);
+        };
+        for (int mask = 1; mask < of(0).lanes; mask *= 2) {
+          T before[kLanes];
+          for (int lane = 0; lane < kLanes; ++lane) before[lane] = of(lane).value;
+          for (int lane = 0; lane < kLanes; ++lane) {
+            of(lane).value = Combine()(before[lane], before[lane ^ mask]);
+          }
+        }
+      },
+      &own);
+  return own.value;
+}
+
 template <typename T>
 T AtomicAdd(T* to, T value) {
   return std::exchange(*to, *to + value);

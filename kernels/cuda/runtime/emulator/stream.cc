@@ -107,7 +107,8 @@ class EmulatedStream final : public Stream {
       if (!done.value_or(false)) break;
       queued_.pop_front();
     }
-    SetDeviceMemoryReadable(false);
+    // Work that waits for other ranks is polled often, and protecting the memory is slow.
+    if (queued_.empty() || !fault_.ok()) SetDeviceMemoryReadable(false);
   }
 
   absl::Status Copy(const StridedCopy& rectangle) override {

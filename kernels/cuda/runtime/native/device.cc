@@ -60,10 +60,12 @@ class NativeDevice final : public Device {
     Buffer buffer(data, [ordinal = ordinal_](void* owned) {
       if (SetCurrentDevice(ordinal).ok()) FromCuda(cudaFree(owned), "cudaFree").IgnoreError();
     });
-    cudaStream_t stream = HandleOf(*memset_stream_);
-    RETURN_IF_ERROR(FromCuda(cudaMemsetAsync(data, 0, bytes, stream), "cudaMemsetAsync"));
-    RETURN_IF_ERROR(FromCuda(cudaStreamSynchronize(stream), "cudaStreamSynchronize"));
-    return buffer;
+    return Zeroed(std::move(buffer), bytes);
+  }
+
+  absl::StatusOr<Buffer> AllocateSymmetric(size_t bytes) override {
+    ASSIGN_OR_RETURN(Buffer buffer, AllocateNcclMemory(ordinal_, bytes));
+    return Zeroed(std::move(buffer), bytes);
   }
 
   absl::StatusOr<Buffer> AllocatePinned(size_t bytes) override {
@@ -127,6 +129,13 @@ class NativeDevice final : public Device {
   }
 
  private:
+  absl::StatusOr<Buffer> Zeroed(Buffer buffer, size_t bytes) {
+    cudaStream_t stream = HandleOf(*memset_stream_);
+    RETURN_IF_ERROR(FromCuda(cudaMemsetAsync(buffer.get(), 0, bytes, stream), "cudaMemsetAsync"));
+    RETURN_IF_ERROR(FromCuda(cudaStreamSynchronize(stream), "cudaStreamSynchronize"));
+    return buffer;
+  }
+
   const int ordinal_;
   const KernelTable kernels_ = AllKernels();
   cudaDeviceProp properties_{};

@@ -54,6 +54,9 @@ absl::StatusOr<std::unique_ptr<Stream>> CreateNativeStream(int ordinal, const Cu
 cudaStream_t HandleOf(Stream& stream);
 
 int NcclVersion();
+
+// Allocates memory for Device::AllocateSymmetric, which is not yet zeroed.
+absl::StatusOr<Buffer> AllocateNcclMemory(int ordinal, size_t bytes);
 // These two functions implement Device::NewUniqueId and Device::Connect.
 absl::StatusOr<std::string> NewNcclUniqueId();
 absl::StatusOr<std::unique_ptr<Communicator>> ConnectNccl(int ordinal, const std::string& unique_id,

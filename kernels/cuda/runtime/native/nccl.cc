@@ -1,8 +1,9 @@
-// Implements Communicator with NCCL. It uses only calls that NCCL has had since 2.14, so that any
+// Implements Communicator with NCCL. It uses only calls that NCCL has had since 2.27, so that any
 // build of NCCL for CUDA 13 will do.
 #include <nccl.h>
 
 #include <cstring>
+#include <deque>
 
 #include "base/status.h"
 #include "kernels/cuda/runtime/native/native.h"
@@ -70,6 +71,14 @@ class NcclCommunicator final : public Communicator {
     return status;
   }
 
+  // NCCL's abort releases the windows. It writes the handle later, so that must stay in place.
+  absl::Status Register(void* memory, size_t bytes) override {
+    RETURN_IF_ERROR(SetCurrentDevice(ordinal_));
+    return FromNccl(ncclCommWindowRegister(comm_, memory, bytes, &windows_.emplace_back(),
+                                           NCCL_WIN_COLL_SYMMETRIC),
+                    "ncclCommWindowRegister");
+  }
+
   void Abort() override {
     SetCurrentDevice(ordinal_).IgnoreError();
     ncclCommAbort(comm_);
@@ -79,6 +88,7 @@ class NcclCommunicator final : public Communicator {
   const int ordinal_;
   const int size_;
   ncclComm_t comm_ = nullptr;
+  std::deque<ncclWindow_t> windows_;
 };
 
 }  // namespace
@@ -87,6 +97,18 @@ int NcclVersion() {
   int version = 0;
   ncclGetVersion(&version);
   return version;
+}
+
+absl::StatusOr<Buffer> AllocateNcclMemory(int ordinal, size_t bytes) {
+  void* data = nullptr;
+  RETURN_IF_ERROR(SetCurrentDevice(ordinal));
+  RETURN_IF_ERROR(FromNccl(ncclMemAlloc(&data, bytes), "ncclMemAlloc"));
+  // Unlike cudaFree, ncclMemFree does not wait for the GPU's work.
+  return Buffer(data, [ordinal](void* owned) {
+    if (!SetCurrentDevice(ordinal).ok()) return;
+    FromCuda(cudaDeviceSynchronize(), "cudaDeviceSynchronize").IgnoreError();
+    ncclMemFree(owned);
+  });
 }
 
 absl::StatusOr<std::string> NewNcclUniqueId() {
