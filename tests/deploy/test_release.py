@@ -157,7 +157,7 @@ def test_each_library_has_its_licence(release, toolchain):
     }
     listed = re.findall(r"^(\w[\w-]*)=", (ROOT / "tools/setup/env/build.txt").read_text(), re.M)
     tools = {"bazel", "gxx_linux-ARCH", "sysroot_linux-ARCH", "pkg-config", "python", "unearth"}
-    only_for_tests = {"cutlass", "gmock", "gtest", "libboost"}
+    only_for_tests = {"gmock", "gtest", "libboost"}
     wanted = set(listed) - tools - only_for_tests
     bundled = {f"lib/{path.name}" for path in release.glob("lib/*")}
     for path in toolchain.glob("conda-meta/*.json"):

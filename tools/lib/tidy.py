@@ -45,6 +45,7 @@ def compiler_flags(prefix: str, external: str) -> list[str]:
         f"-isystem{prefix}/include",
         *(f"-isystem{external}/cuda/{folder}" for folder in ("nccl", "include", "include/cccl")),
         *(f"-isystem{external}/xgrammar/{up}include" for up in ("", "3rdparty/dlpack/")),
+        f"-isystem{external}/flashinfer/flashinfer/data/cutlass/include",
         # Each vector kernel is read once, not once for each instruction set.
         "-DHWY_COMPILE_ONLY_STATIC",
         # Clang's own check of the lock annotations.
