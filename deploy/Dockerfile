@@ -26,11 +26,11 @@ COPY --from=archive /shardwell.tar.gz ./
 RUN tar --extract --file shardwell.tar.gz
 
 FROM nvidia/cuda:13.0.2-base-ubuntu24.04 AS cuda
-# The container runtime provides the driver. Without the verbs libraries, NCCL falls back on TCP. A
-# test checks that this NCCL release is the one that tools/setup/env/cuda.txt pins.
+# The container runtime provides the driver. Without the verbs libraries, NCCL falls back on TCP. This
+# NCCL is newer than the one in tools/setup/env/cuda.txt, so that symmetric memory can be used.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates libcublas-13-0 \
-        libnccl2=2.29.7-1+cuda13.2 libibverbs1 ibverbs-providers \
+        libnccl2=2.30.7-1+cuda13.3 libibverbs1 ibverbs-providers \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 shardwell \
     && useradd --uid 10001 --gid 10001 --create-home --home-dir /var/lib/shardwell shardwell \

@@ -203,12 +203,15 @@ def test_the_release_needs_only_what_the_manual_says(release, toolchain):
     assert beyond_glibc | {"libcuda.so.1"} == set(re.findall(r"^\| `(lib\w\S+)` ", manual, re.M))
 
 
-def test_the_image_has_the_nccl_that_the_build_pins():
-    pinned = re.search(
-        r"^nccl=(\d+\.\d+\.\d+)$", (ROOT / "tools/setup/env/cuda.txt").read_text(), re.M
-    )
-    installed = re.findall(r"libnccl2=([\d.]+)-", (ROOT / "deploy/Dockerfile").read_text())
-    assert installed == [pinned[1]]
+def test_the_images_nccl_is_as_new_as_the_build_and_symmetric_memory_need():
+    def release(pattern, path):
+        (found,) = re.findall(pattern, (ROOT / path).read_text(), re.M)
+        return tuple(map(int, found))
+
+    image = release(r"libnccl2=(\d+)\.(\d+)\.(\d+)-", "deploy/Dockerfile")
+    assert image >= release(r"^nccl=(\d+)\.(\d+)\.(\d+)$", "tools/setup/env/cuda.txt")
+    header = "kernels/cuda/collective/nccl_collective.h"
+    assert image >= release(r"SoundSymmetricKernels = (\d)(\d\d)(\d\d);", header)
 
 
 def test_the_version_names_the_commit(release, tiny_server):

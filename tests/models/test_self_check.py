@@ -131,8 +131,8 @@ def test_a_fast_path_that_hangs_is_switched_off(launch, llama, reference, defect
     assert greedy_logprob_gap(server, reference) < 0.02
 
 
-def test_symmetric_memory_is_left_alone_where_nccl_cannot_abort_it(launch, llama, reference):
-    env = planted("register:crash") | {"SHARDWELL_EMULATOR_NCCL": "22903"}
+def test_symmetric_memory_is_left_alone_with_an_older_nccl(launch, llama, reference):
+    env = planted("register:crash") | {"SHARDWELL_EMULATOR_NCCL": "22907"}
     server = launch.serve(llama, env=env, **TWO_RANKS)
     assert disabled(server) == {}
     assert greedy_logprob_gap(server, reference) < 0.02

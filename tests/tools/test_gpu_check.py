@@ -135,12 +135,14 @@ def test_each_quantised_format_is_checked_on_the_emulator(bundle, tmp_path):
 
 @slow
 def test_each_candidate_is_checked_and_timed_on_the_emulator(bundle, tmp_path):
-    code, rows, _ = run_stages(bundle, tmp_path, "emulator", "candidates", "candidate-speed")
+    stages = ["candidates", "candidate-speed", "collective-speed"]
+    code, rows, _ = run_stages(bundle, tmp_path, "emulator", *stages)
     assert (code, checks_with("skip", rows)) == (0, set())
     libraries = {"flashinfer-prefill", "flashinfer-mla", "cublaslt-fp8", "cutlass-experts"}
     assert {name.split(",")[0] for name in rows if name.endswith("logprobs")} == libraries
     timed = {name.split(",")[0] for name, row in rows.items() if "without it" in row[1]}
-    assert timed == libraries | {"cublaslt", "small-batch-gemm", "split-attention", "fused-mlp"}
+    others = {"cublaslt", "small-batch-gemm", "split-attention", "fused-mlp"}
+    assert timed == libraries | others | {"nccl-all-reduce", "nccl-symmetric", "sharded-sampling"}
 
 
 def test_the_libraries_kernels_have_hoppers_matrix_instructions(bundle):

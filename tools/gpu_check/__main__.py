@@ -36,6 +36,7 @@ STAGES = {
     "quantized-speed": quantized.timings,
     "transformers": speed.transformers_decode,
     "scaling": speed.scaling,
+    "collective-speed": candidates.collective_timings,
     "any-size-speed": speed.any_size,
     "startup": speed.startup,
 }

@@ -140,3 +140,18 @@ def timings(stage: Stage, host: Host) -> None:
     for feature in ("cublaslt", "small-batch-gemm", "split-attention", "fused-mlp"):
         time_case(stage, host, Case(feature, "dense", dense, {}), one_stream)
     time_case(stage, host, Case("fused-mlp", "experts", experts, {}), one_stream)
+
+
+def collective_timings(stage: Stage, host: Host) -> None:
+    """Runs the stage `collective-speed`, on as many GPUs as there are, up to eight."""
+
+    def decode(server: BundledServer) -> dict[str, float]:
+        return {f"{n} streams": speed.decode(host, server, n)[0] for n in (1, 256)}
+
+    with stage.attempt("the ranks' fast paths"):
+        ranks = min(len(host.gpus), 8) if host.on_real_gpu else 2
+        if ranks < 2:
+            raise Skip("it needs several GPUs")
+        for feature in ("nccl-all-reduce", "nccl-symmetric", "sharded-sampling"):
+            flags: dict[str, object] = {"tensor_parallel_size": ranks}
+            time_case(stage, host, Case(feature, f"TP={ranks}", speed.config_of(host), flags), decode)

@@ -44,6 +44,7 @@ class TrialRank {
     }
     if (!accelerator.AvailableFeatures().Has(GpuFeature::kNcclSymmetric)) return absl::OkStatus();
     absl::Status status = collective_->RegisterSymmetricMemory();
+    if (status.ok()) status = check_->CheckGathers(*collective_);
     if (status.ok()) status = check_->CheckSums(*collective_);
     return Annotate(status, NameOf(GpuFeature::kNcclSymmetric));
   }

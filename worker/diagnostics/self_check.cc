@@ -184,6 +184,7 @@ absl::Status SelfCheck::CheckCollectives(Collective& collective, Decoder& decode
   // Registering cannot be undone, so it comes after the checks of the paths that it replaces.
   RETURN_IF_ERROR(trials_.TryInGroup(GpuFeature::kNcclSymmetric, [&] {
     RETURN_IF_ERROR(collective.RegisterSymmetricMemory());
+    RETURN_IF_ERROR(check.CheckGathers(collective));
     return check_sums();
   }));
   return trials_.TryInGroup(GpuFeature::kShardedSampling,

@@ -159,7 +159,7 @@ TEST_F(CollectiveTest, AFrozenPeerInsideAGraphEndsInAnErrorAndTheRanksCanJoinAga
 TEST_F(CollectiveTest, SymmetricMemorySumsAndStillAbortsWhenARankIsLost) {
   if (!OpenBackends(2, /*deterministic=*/false)) GTEST_SKIP() << "it needs two GPUs";
   if (!backends_[0]->accelerator().AvailableFeatures().Has(GpuFeature::kNcclSymmetric)) {
-    GTEST_SKIP() << "it needs NCCL 2.29.7 or later";
+    GTEST_SKIP() << "it needs NCCL 2.30.7 or later";
   }
   std::vector<OwnedView> views;
   for (const auto& backend : backends_) {

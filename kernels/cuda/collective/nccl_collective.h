@@ -10,9 +10,10 @@
 
 namespace shardwell::cuda {
 
-// NCCL's kernels for symmetric memory heed an abort from release 2.29.7 on. Before that, a lost
+// Before NCCL 2.30.7, its kernels for symmetric memory do not wait for the previous kernel, and so
+// may read their input before it is written. Before 2.29.7 they also ignore an abort, so a lost
 // rank would hang the other ranks' GPUs for good.
-inline constexpr int kFirstNcclWithAbortableSymmetricKernels = 22907;
+inline constexpr int kFirstNcclWithSoundSymmetricKernels = 23007;
 
 // The buffers that a rank offers NCCL as *symmetric memory*: every rank has them in the same order
 // and sizes, and maps all the others'. A collective on them then takes a kernel that reads its

@@ -25,7 +25,7 @@ namespace shardwell::cuda::emulator {
 namespace {
 
 // Where the two buffers of a call lie in symmetric memory, counted as if all its buffers followed
-// each other. They are -1 for a call that is not wholly on such memory.
+// each other. They are -1 for a call that takes no kernel for such memory.
 struct Placement {
   int64_t from = -1;
   int64_t to = -1;
@@ -88,15 +88,16 @@ class MailboxGroup {
     return true;
   }
 
-  // An all-to-all has no kernel for symmetric memory. An all-gather in place counts as being from
-  // the start of its result.
+  // An all-to-all has no kernel for symmetric memory. An all-gather needs only its result there. If
+  // it is from elsewhere, or in place, it counts as being from the start of its result.
   Placement PlacementOf(const CollectiveCall& call) const {
     const size_t part_bytes = call.count * SizeOf(call.dtype);
     const bool gathers = call.kind == CollectiveKind::kAllGather;
     const int64_t from = OffsetOf(call.from, part_bytes);
     const int64_t to = OffsetOf(call.to, gathers ? part_bytes * mailboxes_.size() : part_bytes);
-    if (call.kind == CollectiveKind::kAllToAll || from < 0 || to < 0) return {};
-    return {gathers && from == to + rank_ * part_bytes ? to : from, to};
+    if (call.kind == CollectiveKind::kAllToAll || to < 0) return {};
+    if (gathers && (from < 0 || from == to + rank_ * part_bytes)) return {to, to};
+    return from < 0 ? Placement() : Placement{from, to};
   }
 
   // Takes `call` as far as it can go without waiting. Returns true once it is done or aborted.
@@ -200,8 +201,7 @@ class EmulatedCommunicator final : public Communicator {
     ASSIGN_OR_RETURN(
         const bool wrong,
         ApplyDefect(placement.symmetric() ? "symmetric" : kPlaces[static_cast<int>(call.kind)]));
-    // The symmetric kernels of an older NCCL go on waiting for a lost rank after an abort.
-    CHECK(!placement.symmetric() || NcclVersion() >= 22907) << "this kernel cannot be aborted";
+    CHECK(!placement.symmetric() || NcclVersion() >= 23007) << "this NCCL's kernel is unsound";
     ASSIGN_OR_RETURN(const bool no_peer_access, ApplyDefect("peer-access"));
     const bool hangs = no_peer_access && IntFromEnvironment("NCCL_P2P_DISABLE", 0) == 0;
     const auto work = [group = group_, call, placement, wrong, hangs]() -> absl::StatusOr<bool> {
@@ -240,7 +240,7 @@ void LogNcclVariablesOnce() {
 
 }  // namespace
 
-int NcclVersion() { return static_cast<int>(IntFromEnvironment("SHARDWELL_EMULATOR_NCCL", 22907)); }
+int NcclVersion() { return static_cast<int>(IntFromEnvironment("SHARDWELL_EMULATOR_NCCL", 23007)); }
 
 std::string NewUniqueId() {
   LogNcclVariablesOnce();

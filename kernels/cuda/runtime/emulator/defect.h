@@ -8,6 +8,7 @@
 //   fused-merge                  the merging of parts within the narrow attention kernel
 //   gemm, fp8-gemm               a product by cuBLASLt
 //   prefill, mla, grouped-gemm   a kernel of FlashInfer or CUTLASS
+//   register, symmetric          registering symmetric memory, and any collective on it
 //   capture, replay, all-reduce, all-gather, all-to-all
 // Three more take only the effect `wrong`. With gemm-order, a product's order of summation changes
 // with its rows. With grouped-gemm-order, it is not that of our own kernel. With peer-access,
