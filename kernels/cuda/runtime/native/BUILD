@@ -18,12 +18,23 @@ cc_library(
 
 # Each template instance in these files takes up to a minute to compile.
 nvcc_objects(
-    name = "library_kernels",
+    name = "flashinfer_kernels",
     srcs = [
-        "cutlass_grouped_gemm.cu",
         "flashinfer_mla.cu",
         "flashinfer_prefill.cu",
     ],
+    flags = HOPPER_LIBRARY_FLAGS + ["-use_fast_math"],
+    deps = [
+        ":hopper_libraries",
+        "//base:types",
+        "@flashinfer",
+    ],
+)
+
+# Fast math would flush subnormal results to zero, which our own kernels keep.
+nvcc_objects(
+    name = "cutlass_kernels",
+    srcs = ["cutlass_grouped_gemm.cu"],
     flags = HOPPER_LIBRARY_FLAGS,
     deps = [
         ":hopper_libraries",
@@ -40,8 +51,9 @@ cc_binary(
         "native.h",
         "nccl.cc",
         "stream.cc",
+        ":cutlass_kernels",
+        ":flashinfer_kernels",
         ":kernels",
-        ":library_kernels",
     ],
     copts = ["-fvisibility=hidden"],
     linkopts = ["-Wl,--no-undefined"],
