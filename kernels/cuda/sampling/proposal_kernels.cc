@@ -19,6 +19,7 @@ constexpr float kMassMargin = 2e-4F;
 class Proposer : public RowLogits {
  public:
   using Params = ProposeParams;
+  static constexpr int kBlocks = 1;
 
   static DEVICE void Run(const Params& p, Shared& shared) {
     Proposer(p.inputs, shared).Process(p.proposals[BlockIndex()]);
@@ -90,6 +91,7 @@ class Decider {
  public:
   using Params = DecideParams;
   static constexpr int kThreads = 512;
+  static constexpr int kBlocks = 1;
   static constexpr int kMaxTokens = kMaxProposingRanks * kProposedTokens;
 
   struct Shared {
