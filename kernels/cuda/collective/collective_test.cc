@@ -162,6 +162,7 @@ TEST_F(CollectiveTest, SymmetricMemorySumsAndStillAbortsWhenARankIsLost) {
     GTEST_SKIP() << "it needs NCCL 2.30.7 or later";
   }
   std::vector<OwnedView> views;
+  views.reserve(backends_.size());
   for (const auto& backend : backends_) {
     views.push_back(Unwrap(AllocateSummedView(*backend, 40, 1024, DType::kBF16)));
   }

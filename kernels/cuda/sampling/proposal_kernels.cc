@@ -153,12 +153,14 @@ class Decider {
   DEVICE void Collect() {
     for (int rank = 0; rank < ranks_; ++rank) {
       const Proposal& proposal = proposals_[rank];
-      if (ThreadIndex() < proposal.count) {
+      // An aborted gather leaves any bits here. Its step is dropped, but must not fault the GPU.
+      const int count = proposal.count < 0 ? 0 : Min(proposal.count, kProposedTokens);
+      if (ThreadIndex() < count) {
         const auto [token, value] = proposal.tokens[ThreadIndex()];
         shared_.keys[count_ + ThreadIndex()] = KeyOf(value, token);
         shared_.masses[count_ + ThreadIndex()] = Exp2(Scaled(value) * kLog2E);
       }
-      count_ += proposal.count;
+      count_ += count;
     }
     SyncBlock();
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,10 @@ class OneRankAtATime final : public Collective {
       gpu_.CopyRows(own, {own.rows}, gathered_.view.Columns(columns.Of(r)));
     }
     gpu_.CopyRows(gathered_.view, {own.rows}, all);
+    if (junk) {
+      const std::vector<float> values(all.rows * all.stride, *junk);
+      gpu_.Upload(values.data(), all.data, std::span(values).size_bytes());
+    }
     return absl::OkStatus();
   }
 
@@ -41,6 +46,7 @@ class OneRankAtATime final : public Collective {
   void Abort() override {}
 
   int rank = 0;
+  std::optional<float> junk;  // It replaces all that is gathered, as an abort may.
 
  private:
   Backend& gpu_;
@@ -131,6 +137,21 @@ TEST_F(ProposalTest, TiesPaddingAndBadRows) {
                                        {.vocab = kVocab, .logprobs = 0},
                                        {.vocab = kVocab, .temperature = 1, .top_k = 150}};
   EXPECT_THAT(SampleBothWays(logits, 3, rows), testing::ElementsAre(5, 6, 7));
+}
+
+// Each kind of junk is an ordinary logit, and an absurd number of listed tokens.
+TEST_F(ProposalTest, SurvivesAnAbortedGather) {
+  const Dense logits = Dense::Random(1, 200, 1, 3, DType::kF32);
+  const std::vector<SampleRow> rows = {{.vocab = 200, .temperature = 1, .top_p = 0.9F}};
+  OneRankAtATime collective(*gpu_, logits.rows, 2);
+  for (const float junk : {1.0F, -1.0F}) {
+    collective.junk = junk;
+    std::vector<Sample> samples(1);
+    EXPECT_OK(gpu_->accelerator()
+                  .SampleShares({logits.On(*gpu_).view, 0, 2}, collective, rows, samples)
+                  .status());
+  }
+  EXPECT_THAT(SampleBothWays(logits, 2, {{.vocab = 200}}), testing::IsEmpty());
 }
 
 }  // namespace

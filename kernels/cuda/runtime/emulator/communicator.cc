@@ -17,6 +17,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/host.h"
+#include "base/mix.h"
 #include "base/status.h"
 #include "kernels/cuda/runtime/emulator/defect.h"
 #include "kernels/cuda/runtime/emulator/emulator.h"
@@ -102,9 +103,15 @@ class MailboxGroup {
 
   // Takes `call` as far as it can go without waiting. Returns true once it is done or aborted.
   absl::StatusOr<bool> Advance(const CollectiveCall& call, Placement placement) {
-    if (aborted) return true;
-    Mailbox& own = mailboxes_[rank_];
     const size_t part_bytes = call.count * SizeOf(call.dtype);
+    if (aborted) {
+      // The kernels that are queued behind an aborted call still run, on whatever it has left.
+      const size_t parts = call.kind == CollectiveKind::kAllReduce ? 1 : mailboxes_.size();
+      auto* out = static_cast<std::byte*>(call.to);
+      for (size_t i = 0; i < parts * part_bytes; ++i) out[i] = static_cast<std::byte>(Mix(1, i));
+      return true;
+    }
+    Mailbox& own = mailboxes_[rank_];
     const bool scatters = call.kind == CollectiveKind::kAllToAll;
     if (own.posted == own.read) {
       const size_t bytes = scatters ? part_bytes * mailboxes_.size() : part_bytes;
