@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "hwy/targets.h"
 #include "kernels/conformance/conformance.h"
 #include "kernels/conformance/products.h"
 #include "kernels/cpu/cpu_backend.h"
@@ -254,15 +255,23 @@ TEST_P(Conformance, QuantizedEmbedGivesTheDecodedRows) {
 }
 
 // The CPU's fastest arithmetic, which takes other kernels for 4-bit weights, and on AMD for FP8.
-class FastestCpu : public testing::Test {
+// The parameter is the instruction sets that may be used.
+class FastestCpu : public testing::TestWithParam<int64_t> {
  protected:
   void SetUp() override {
-    if (!FastestCpuArithmetic().byte_inputs) GTEST_SKIP() << "this CPU lacks AVX-512 VNNI";
+    hwy::SetSupportedTargetsForTest(hwy::SupportedTargets() & GetParam());
+    if (!FastestCpuArithmetic().byte_inputs) GTEST_SKIP() << "this CPU has no such kernels";
+    backend_ = MakeCpuBackend(3, FastestCpuArithmetic());
   }
 
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+
   const std::unique_ptr<Backend> reference_ = MakeReferenceBackend();
-  const std::unique_ptr<Backend> backend_ = MakeCpuBackend(3, FastestCpuArithmetic());
+  std::unique_ptr<Backend> backend_;
 };
+
+INSTANTIATE_TEST_SUITE_P(Cpu, FastestCpu, testing::Values(int64_t{-1}, HWY_AVX2 | HWY_SSE2),
+                         [](const auto& test) { return test.param == -1 ? "Widest" : "AVX2"; });
 
 // Returns rows that rounding to bfloat16 or to 8 bits leaves as they are. Each 32 inputs are whole
 // numbers times a power of two of their own, and each 16 begin with the largest such number.
@@ -281,7 +290,7 @@ Dense RowsOfBytes(int rows, int inputs) {
   return in;
 }
 
-TEST_F(FastestCpu, IsExactForInputsThatNeedNoRounding) {
+TEST_P(FastestCpu, IsExactForInputsThatNeedNoRounding) {
   for (const MatrixCase& test : kProductCases) {
     const auto bias = Dense::Random(1, test.outputs, 2).values;
     MatrixSource source = RandomSource(test.encoding, test.outputs, test.inputs, 1);
@@ -294,7 +303,33 @@ TEST_F(FastestCpu, IsExactForInputsThatNeedNoRounding) {
   }
 }
 
-TEST_F(FastestCpu, RoundsToNearestAndARowKeepsItsBitsInAnyBatch) {
+TEST_P(FastestCpu, DoesNotOverflowWithTheLargestWeightsAndInputs) {
+  constexpr int kInputs = 64;
+  Dense in = Dense::Random(2, kInputs, 3);
+  std::fill_n(in.Row(0), kInputs, 1);
+  std::fill_n(in.Row(1), kInputs, -1);
+  for (const Encoding& encoding : {Grouped(kInt4, 32, DType::kF32), Grouped(kFp4, 32, DType::kF32),
+                                   Int4WithZeroPoints(32, DType::kF32)}) {
+    // Output i has the 4-bit value i throughout, and the zero point 15 - i.
+    const MatrixSource random = RandomSource(encoding, 16, kInputs, 1);
+    MatrixSource source = random;
+    source.read = [&](Range rows, WeightPlanes out) {
+      absl::Status status = random.read(rows, out);
+      for (int i = rows.begin; i < rows.end; ++i) {
+        const WeightPlanes row = out.Skip(i - rows.begin, kInputs, encoding);
+        std::fill_n(static_cast<uint8_t*>(row.values), kInputs / 2, i * 0x11);
+        std::fill_n(row.zero_points, encoding.ZeroPointBytes(kInputs), 15 - i);
+      }
+      return status;
+    };
+    EXPECT_TRUE(NearForQuantized(LoadAndMultiply(*backend_, in, source, DType::kF32),
+                                 LoadAndMultiply(*reference_, in, source, DType::kF32), in,
+                                 DType::kF32))
+        << encoding.Describe();
+  }
+}
+
+TEST_P(FastestCpu, RoundsToNearestAndARowKeepsItsBitsInAnyBatch) {
   constexpr int kRows = 103;
   const auto one_thread = MakeCpuBackend(1, FastestCpuArithmetic());
   for (const MatrixCase& test : kProductCases) {
@@ -322,9 +357,9 @@ TEST_F(FastestCpu, RoundsToNearestAndARowKeepsItsBitsInAnyBatch) {
   }
 }
 
-TEST_F(FastestCpu, ConfinesANonFiniteInputToItsRow) { ExpectNonFiniteInputsConfined(*backend_); }
+TEST_P(FastestCpu, ConfinesANonFiniteInputToItsRow) { ExpectNonFiniteInputsConfined(*backend_); }
 
-TEST_F(FastestCpu, EmbedGivesTheDecodedRows) {
+TEST_P(FastestCpu, EmbedGivesTheDecodedRows) {
   for (const Encoding& encoding : kEncodings) {
     ExpectEmbedDecodes(*backend_, RandomSource(encoding, 70, 301, 1));
   }

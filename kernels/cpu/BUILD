@@ -86,7 +86,7 @@ cc_library(
 cc_library(
     name = "byte_matmul",
     srcs = ["byte_matmul.cc"],
-    local_defines = [_TARGETS[0].replace("HWY_AVX3|HWY_AVX2", "HWY_AVX3_DL")],
+    local_defines = _INTEGER_TARGETS,
     visibility = ["//visibility:private"],
     deps = [
         ":simd",

@@ -1,10 +1,11 @@
-// Matrix products with int4 and FP4 weights, whose inputs are quantized to 8-bit integers. VNNI's
-// instruction multiplies four unsigned bytes by four signed ones in each lane. The weights are the
+// Matrix products with int4 and FP4 weights, whose inputs are quantized to 8-bit integers. The
+// instructions multiply four unsigned bytes by four signed ones in each lane. The weights are the
 // unsigned ones, so each has an *offset* added, whose products a sum takes off again as it starts.
 // The file uses the words of matmul_tile-inl.h.
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <limits>
 #include <vector>
 
 #include "absl/log/log.h"
@@ -20,16 +21,19 @@
 HWY_BEFORE_NAMESPACE();
 namespace shardwell::cpu::HWY_NAMESPACE {
 
-bool TargetHasVnni() { return HWY_TARGET == HWY_AVX3_DL; }
+bool TargetHasByteProducts() { return HWY_TARGET == HWY_AVX3_DL || HWY_TARGET == HWY_AVX2; }
 
-#if HWY_TARGET == HWY_AVX3_DL
+#if HWY_TARGET == HWY_AVX3_DL || HWY_TARGET == HWY_AVX2
 
 namespace {
 
 constexpr hn::RebindToSigned<Floats> kInts;
+constexpr hn::Repartition<int16_t, Floats> kShorts;
 constexpr hn::Repartition<uint8_t, Floats> kBytes;
 using Ints = hn::Vec<decltype(kInts)>;
 using Bytes = hn::Vec<decltype(kBytes)>;
+
+constexpr int kLargestInput = 127;
 
 // How the 16 values of a 4-bit type become unsigned bytes.
 struct Codes {
@@ -59,17 +63,91 @@ const Codes& CodesOf(const Encoding& encoding) {
   return encoding.values == Encoding::Values::kInt4 ? kInt4Codes : kFp4Codes;
 }
 
+// The form of a sum depends on the instruction set (see AddQuadProducts), so each defines these:
+//
+//   kByteTileRows   The most rows in a tile.
+//   LookUp          Returns the bytes for the low and the high nibbles of a vector of weights.
+//   PackSum         Adds up terms that lie in the order of the inputs, into one lane of a sum.
+//   LoadZeroPoints  Returns one panel's zero points for a group.
+//   Times           Multiplies sums that fit in 16 bits by such zero points.
+//   Total           Returns the values of sums.
+#if HWY_TARGET == HWY_AVX3_DL
+
+// The outputs stay in registers beside the sums, which measured a fifth faster than twice the rows
+// with their outputs in memory.
+constexpr int kByteTileRows = kTileRows / 2;
+
+HWY_INLINE StepWeights<Bytes> LookUp(Bytes table, const std::byte* weights) {
+  const __m512i both = _mm512_load_si512(weights);
+  return {Bytes{_mm512_permutexvar_epi8(both, table.raw)},
+          Bytes{_mm512_permutexvar_epi8(_mm512_srli_epi16(both, 4), table.raw)}};
+}
+
+HWY_INLINE int32_t PackSum(Ints terms) { return hn::ReduceSum(kInts, terms); }
+
+HWY_INLINE StepWeights<Ints> LoadZeroPoints(const std::byte* zero_points) {
+  const Ints both = hn::PromoteTo(kInts, hn::Load(hn::Rebind<uint16_t, Floats>(),
+                                                  reinterpret_cast<const uint16_t*>(zero_points)));
+  return {hn::And(both, hn::Set(kInts, 15)), hn::ShiftRight<12>(both)};
+}
+
+HWY_INLINE Ints Times(Ints sums, Ints zero_points) {
+  return hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kShorts, sums),
+                                 hn::BitCast(kShorts, zero_points));
+}
+
+HWY_INLINE Vec Total(Ints sums) { return AsFloats(sums); }
+
+#else
+
+// These rows' sums leave registers for the weights, an input and a product, but not the outputs.
+constexpr int kByteTileRows = 4;
+
+// A half of a sum may wrap around on the way, but its result fits: it has half of a k-step's
+// inputs, and no weight is further than 15 from its offset.
+static_assert(kMaxByteStepInputs / 2 * kLargestInput * 15 <= std::numeric_limits<int16_t>::max());
+
+HWY_INLINE StepWeights<Bytes> LookUp(Bytes table, const std::byte* weights) {
+  const Bytes both = hn::Load(kBytes, reinterpret_cast<const uint8_t*>(weights));
+  return {hn::TableLookupBytes(table, hn::And(both, hn::Set(kBytes, 15))),
+          hn::TableLookupBytes(table, hn::ShiftRight<4>(both))};
+}
+
+// The lower half of a sum takes the first two inputs of each quad, and the upper half the others.
+HWY_INLINE int32_t PackSum(Ints terms) {
+  const auto is_upper = hn::TestBit(hn::Iota(kInts, 0), hn::Set(kInts, 2));
+  const int32_t lower = hn::ReduceSum(kInts, hn::IfThenZeroElse(is_upper, terms));
+  const int32_t upper = hn::ReduceSum(kInts, hn::IfThenElseZero(is_upper, terms));
+  return (upper << 16) | (lower & 0xFFFF);
+}
+
+HWY_INLINE StepWeights<Ints> LoadZeroPoints(const std::byte* zero_points) {
+  const auto both = hn::PromoteTo(kShorts, hn::Load(hn::Rebind<uint8_t, decltype(kShorts)>(),
+                                                    reinterpret_cast<const uint8_t*>(zero_points)));
+  return {hn::BitCast(kInts, hn::And(both, hn::Set(kShorts, 15))),
+          hn::BitCast(kInts, hn::ShiftRight<4>(both))};
+}
+
+HWY_INLINE Ints Times(Ints sums, Ints zero_points) {
+  return hn::BitCast(kInts, hn::Mul(hn::BitCast(kShorts, sums), hn::BitCast(kShorts, zero_points)));
+}
+
+HWY_INLINE Vec Total(Ints sums) {
+  return AsFloats(hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kShorts, sums), hn::Set(kShorts, 1)));
+}
+
+#endif
+
 // One token's inputs for one k-step, which share a scale and lie within one group of weights.
 template <int kInputs>
 struct __attribute__((may_alias)) Block {
   // Quantizes `size` inputs, and pads them with zeros. The scale is NaN if one is not finite.
   HWY_INLINE void Quantize(const float* in, int size, int offset, float unit) {
-    constexpr float kLargestInput = 127;
     const float largest = LargestMagnitudeOrNaN(in, size);
     scale = largest * (unit / kLargestInput);
     const Vec inverse = hn::Set(kFloats, kLargestInput / largest);
     Ints sum = hn::Zero(kInts);
-    HWY_UNROLL(2)
+    HWY_UNROLL(4)
     for (int at = 0; at < kInputs; at += kLanes) {
       const Vec values = hn::LoadN(kFloats, in + at, std::max(0, size - at));
       const Ints rounded = hn::NearestInt(hn::Mul(values, inverse));
@@ -77,12 +155,12 @@ struct __attribute__((may_alias)) Block {
       hn::StoreU(hn::DemoteTo(bytes, rounded), bytes, reinterpret_cast<int8_t*>(quads) + at);
       sum = hn::Add(sum, rounded);
     }
-    start = hn::ReduceSum(kInts, hn::Mul(sum, hn::Set(kInts, -offset)));
+    start = PackSum(hn::Mul(sum, hn::Set(kInts, -offset)));
   }
 
   int32_t quads[kInputs / 4];
   float scale;    // It includes the unit of the weights.
-  int32_t start;  // Minus the offset times the sum of the inputs.
+  int32_t start;  // Minus the offset times the sum of the inputs, in the form of a sum.
 };
 
 // Returns one panel's scales for a group, as two vectors.
@@ -95,13 +173,6 @@ HWY_INLINE StepWeights<Vec> LoadScales(DType dtype, const std::byte* scales) {
   return both;
 }
 
-// Returns one panel's zero points for a group, likewise.
-HWY_INLINE StepWeights<Ints> LoadZeroPoints(const std::byte* zero_points) {
-  const Ints both = hn::PromoteTo(kInts, hn::Load(hn::Rebind<uint16_t, Floats>(),
-                                                  reinterpret_cast<const uint16_t*>(zero_points)));
-  return {hn::And(both, hn::Set(kInts, 15)), hn::ShiftRight<12>(both)};
-}
-
 // The Kernel for Packing::kByteQuads. Each k-step's exact sum is multiplied by the inputs' scale
 // and the weights', and added to the output, in order.
 template <int kInputs>
@@ -110,9 +181,7 @@ struct ByteKernel {
   static constexpr size_t kQuads = kInputs / 4;
   static constexpr size_t kStepBytes = kQuads * 2 * kPanelWidth;
   static constexpr bool kQuantized = true;
-  // The outputs stay in registers beside the sums, which measured a fifth faster than twice the
-  // rows with their outputs in memory.
-  static constexpr int kMaxRows = kTileRows / 2;
+  static constexpr int kMaxRows = kByteTileRows;
 
   // Adds one k-step of kRows rows times one panel to `totals`. `zero_points` may be null.
   template <int kRows>
@@ -124,22 +193,21 @@ struct ByteKernel {
     HWY_UNROLL(16)
     for (int r = 0; r < kRows; ++r) sums[r][0] = sums[r][1] = hn::Set(kInts, in[r].start);
     if (zero_points != nullptr) {
-      // Both factors fit in 16 bits, and the zero points' upper halves are 0.
-      const hn::Repartition<int16_t, Floats> shorts;
       const auto [low, high] = LoadZeroPoints(zero_points);
       HWY_UNROLL(16)
       for (int r = 0; r < kRows; ++r) {
-        const auto start = hn::BitCast(shorts, sums[r][0]);
-        sums[r][0] = hn::WidenMulPairwiseAdd(kInts, start, hn::BitCast(shorts, low));
-        sums[r][1] = hn::WidenMulPairwiseAdd(kInts, start, hn::BitCast(shorts, high));
+        const Ints start = sums[r][0];
+        sums[r][0] = Times(start, low);
+        sums[r][1] = Times(start, high);
       }
     }
     HWY_UNROLL(8)
     for (size_t quad = 0; quad < kQuads; ++quad) {
-      PrefetchToL2(step.prefetch + quad * (step.prefetch_step / kQuads));
-      const __m512i both = _mm512_load_si512(step.weights + quad * (kStepBytes / kQuads));
-      const Bytes low{_mm512_permutexvar_epi8(both, table.raw)};
-      const Bytes high{_mm512_permutexvar_epi8(_mm512_srli_epi16(both, 4), table.raw)};
+      const size_t offset = quad * (kStepBytes / kQuads);
+      if (offset % kCacheLineBytes == 0) {
+        PrefetchToL2(step.prefetch + quad * (step.prefetch_step / kQuads));
+      }
+      const auto [low, high] = LookUp(table, step.weights + offset);
       HWY_UNROLL(16)
       for (int r = 0; r < kRows; ++r) {
         const Ints inputs = hn::Set(kInts, in[r].quads[quad]);
@@ -150,8 +218,8 @@ struct ByteKernel {
     HWY_UNROLL(16)
     for (int r = 0; r < kRows; ++r) {
       const Vec scale = hn::Set(kFloats, in[r].scale);
-      totals[r][0] = hn::MulAdd(hn::Mul(AsFloats(sums[r][0]), scale), scales.low, totals[r][0]);
-      totals[r][1] = hn::MulAdd(hn::Mul(AsFloats(sums[r][1]), scale), scales.high, totals[r][1]);
+      totals[r][0] = hn::MulAdd(hn::Mul(Total(sums[r][0]), scale), scales.low, totals[r][0]);
+      totals[r][1] = hn::MulAdd(hn::Mul(Total(sums[r][1]), scale), scales.high, totals[r][1]);
     }
   }
 
@@ -243,7 +311,7 @@ void MultiplyBytes(View in, const PackedMatrix& matrix, View out, ThreadPool& po
 
 void MultiplyBytes(View /*in*/, const PackedMatrix& /*matrix*/, View /*out*/, ThreadPool& /*pool*/,
                    RoundedInputs& /*scratch*/) {
-  LOG(FATAL) << "this CPU has no VNNI";
+  LOG(FATAL) << "this CPU has no products of bytes";
 }
 
 #endif
@@ -254,10 +322,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace shardwell::cpu {
 
-HWY_EXPORT(TargetHasVnni);
+HWY_EXPORT(TargetHasByteProducts);
 HWY_EXPORT(MultiplyBytes);
 
-bool HasVnni() { return HWY_DYNAMIC_DISPATCH(TargetHasVnni)(); }
+bool HasByteProducts() { return HWY_DYNAMIC_DISPATCH(TargetHasByteProducts)(); }
 
 void ByteMatMul(View in, const PackedMatrix& weights, View out, ThreadPool& pool,
                 RoundedInputs& scratch) {

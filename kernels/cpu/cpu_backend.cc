@@ -260,7 +260,7 @@ class CpuBackend final : public HostBackend {
 }  // namespace cpu
 
 CpuArithmetic FastestCpuArithmetic() {
-  return {.bf16 = cpu::HasFastBf16(), .byte_inputs = cpu::HasVnni()};
+  return {.bf16 = cpu::HasFastBf16(), .byte_inputs = cpu::HasByteProducts()};
 }
 
 std::unique_ptr<Backend> MakeCpuBackend(int threads, CpuArithmetic arithmetic) {

@@ -85,7 +85,7 @@ double Bf16MultiplyAdds() {
 }
 
 double ByteMultiplyAdds() {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
+#if HWY_ARCH_X86 && (HWY_TARGET <= HWY_AVX3_DL || HWY_TARGET == HWY_AVX2)
   const hn::RebindToSigned<Floats> ints;
   const auto left = hn::Set(hn::Repartition<uint8_t, Floats>(), hwy::Unpredictable1());
   const auto right = hn::Set(hn::Repartition<int8_t, Floats>(), hwy::Unpredictable1());

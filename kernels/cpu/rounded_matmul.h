@@ -29,14 +29,15 @@ void IntegerMatMul(View in, const PackedMatrix& weights, View out, ThreadPool& p
 void Bf16MatMul(View in, const PackedMatrix& weights, View out, ThreadPool& pool,
                 RoundedInputs& scratch);
 
-// Multiplies by 4-bit weights in Packing::kByteQuads, which requires HasVnni(). Each block of 32
-// inputs of a token is quantized to 8-bit integers with its own scale, so a large input costs only
-// its neighbours their precision. Weights in groups of 16 take blocks of 16.
+// Multiplies by 4-bit weights in Packing::kByteQuads, which requires HasByteProducts(). Each block
+// of 32 inputs of a token is quantized to 8-bit integers with its own scale, so a large input costs
+// only its neighbours their precision. Weights in groups of 16 take blocks of 16.
 void ByteMatMul(View in, const PackedMatrix& weights, View out, ThreadPool& pool,
                 RoundedInputs& scratch);
 
-// Returns true on Ice Lake, Zen 4 and later CPUs that have AVX-512.
-bool HasVnni();
+// Returns true if this CPU's widest instruction set is AVX2, or is AVX-512 with VNNI, as on Ice
+// Lake, Zen 4 and later.
+bool HasByteProducts();
 
 // Returns true on AMD's Zen 4 and later, where bfloat16 doubles the rate of multiply-adds.
 bool HasFastBf16();

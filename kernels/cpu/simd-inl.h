@@ -78,6 +78,19 @@ HWY_INLINE Sum AddQuadProducts(Unsigned left, Signed right, Sum sum) {
   return sum;
 }
 
+#elif HWY_TARGET == HWY_AVX2
+
+// AVX2 has no such instruction, so here each 32-bit lane of `sum` is two 16-bit sums, which take
+// two of the products each. Those two must add up within 16 bits, but the sums may wrap around.
+template <typename Unsigned, typename Signed, typename Sum>
+HWY_INLINE Sum AddQuadProducts(Unsigned left, Signed right, Sum sum) {
+  __m256i products;
+  asm volatile("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
+               : "+x"(sum.raw), "=&x"(products)
+               : "x"(left.raw), "x"(right.raw));
+  return sum;
+}
+
 #endif
 
 // Prefetches a cache line into the L2 cache, which can have more misses outstanding than the L1.

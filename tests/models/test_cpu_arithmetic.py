@@ -14,8 +14,9 @@ from support.stores import PROMPT, generate_once
 CPU = Path("/proc/cpuinfo").read_text()
 HAS_BF16 = "AuthenticAMD" in CPU and "avx512_bf16" in CPU
 HAS_VNNI = "avx512_vnni" in CPU and "avx512_vbmi2" in CPU
+HAS_INT8 = HAS_VNNI or ("avx2" in CPU and "avx512bw" not in CPU)
 needs_bf16 = pytest.mark.skipif(not HAS_BF16, reason="this is no AMD CPU with AVX512-BF16")
-needs_vnni = pytest.mark.skipif(not HAS_VNNI, reason="this CPU lacks AVX-512 VNNI")
+needs_int8 = pytest.mark.skipif(not HAS_INT8, reason="this CPU has no kernels for 8-bit inputs")
 
 
 @pytest.mark.skipif(HAS_BF16, reason="this CPU can run it")
@@ -27,10 +28,10 @@ def test_an_unsupported_cpu_is_refused(tmp_path):
     ("options", "bf16", "int8"),
     [
         ({}, HAS_BF16, False),
-        ({"quantization": "int4"}, HAS_BF16, HAS_VNNI),
+        ({"quantization": "int4"}, HAS_BF16, HAS_INT8),
         ({"quantization": "int4", "device": "cpu"}, False, False),
         ({"quantization": "int4", "dtype": "float32"}, False, False),
-        ({"quantization": "int4", "dtype": "float16", "device": "cpu-fast"}, False, HAS_VNNI),
+        ({"quantization": "int4", "dtype": "float16", "device": "cpu-fast"}, False, HAS_INT8),
         ({"kv_cache_dtype": "float32", "device": "cpu-fast"}, False, False),
     ],
 )
@@ -50,7 +51,7 @@ def test_float32_products_match_transformers_more_closely(launch):
     assert errors[0] < errors[1] < 0.02
 
 
-@needs_vnni
+@needs_int8
 def test_8_bit_inputs_add_little_to_the_error_of_4_bit_weights(launch):
     text = REAL["prose"]
     fast, exact = (
@@ -69,7 +70,7 @@ def test_8_bit_inputs_add_little_to_the_error_of_4_bit_weights(launch):
     "fast",
     [
         pytest.param({"device": "cpu-bf16"}, marks=needs_bf16, id="bf16"),
-        pytest.param({"device": "auto", "quantization": "int4"}, marks=needs_vnni, id="int4"),
+        pytest.param({"device": "auto", "quantization": "int4"}, marks=needs_int8, id="int4"),
     ],
 )
 def test_same_tokens_and_no_hit_on_the_plain_cpus_blocks(launch, tmp_path, fast):

@@ -154,4 +154,5 @@ def collective_timings(stage: Stage, host: Host) -> None:
             raise Skip("it needs several GPUs")
         for feature in ("nccl-all-reduce", "nccl-symmetric", "sharded-sampling"):
             flags: dict[str, object] = {"tensor_parallel_size": ranks}
-            time_case(stage, host, Case(feature, f"TP={ranks}", speed.config_of(host), flags), decode)
+            case = Case(feature, f"TP={ranks}", speed.config_of(host), flags)
+            time_case(stage, host, case, decode)
