@@ -16,9 +16,9 @@ namespace {
 
 // Serves until a stop signal arrives.
 absl::Status RunCoordinator(const CoordinatorOptions& options) {
-  ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Start(options, nullptr));
   const auto stop = std::make_shared<absl::Notification>();
-  OnStopSignal([stop] { stop->Notify(); });
+  const auto handle_signals = [&] { OnStopSignal([stop] { stop->Notify(); }); };
+  ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Start(options, nullptr, handle_signals));
   LOG(INFO) << "waiting for " << options.workers() << " x `shardwell worker --coordinator "
             << coordinator->cluster_address() << "`";
   stop->WaitForNotification();

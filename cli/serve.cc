@@ -95,12 +95,15 @@ absl::Status Serve(const CoordinatorOptions& options, const DeviceOptions& devic
                                                            is_float32(options.kv_cache_dtype)}));
   LOG(INFO) << "device: " << choice.description;
   const auto stop_reason = std::make_shared<StopReason>();
-  ASSIGN_OR_RETURN(const auto coordinator,
-                   Coordinator::Start(options, std::bind_front(&StopReason::Set, stop_reason)));
-  OnStopSignal([stop_reason] {
-    LOG(INFO) << "stopping";
-    stop_reason->Set(absl::OkStatus());
-  });
+  const auto handle_signals = [&] {
+    OnStopSignal([stop_reason] {
+      LOG(INFO) << "stopping";
+      stop_reason->Set(absl::OkStatus());
+    });
+  };
+  ASSIGN_OR_RETURN(
+      const auto coordinator,
+      Coordinator::Start(options, std::bind_front(&StopReason::Set, stop_reason), handle_signals));
   const std::vector<std::string> flags = {"--coordinator", coordinator->cluster_address(),
                                           "--quiet"};
   const int ranks = options.workers() - options.spares;

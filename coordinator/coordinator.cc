@@ -186,8 +186,9 @@ std::vector<absl::Status> Coordinator::CheckOptions(const CoordinatorOptions& op
   return faults;
 }
 
-absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const CoordinatorOptions& options,
-                                                                OnCannotStart cannot_start) {
+absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(
+    const CoordinatorOptions& options, OnCannotStart cannot_start,
+    const std::function<void()>& before_listening) {
   ASSIGN_OR_RETURN(const Trust trust, Trust::Load(options.trust));
   RETURN_IF_ERROR(Annotate(trust.CheckListener(ClusterHost(options)), "--host"));
   ASSIGN_OR_RETURN(Access access, Access::Load(options.access, options.host));
@@ -202,6 +203,7 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const Coordinato
       << ": the clients' ports have no authentication; see --api-key and --ssl-certfile";
   auto parts = std::make_unique<Parts>(options, std::move(deployment), std::move(access), limits,
                                        std::move(cannot_start));
+  before_listening();
   RETURN_IF_ERROR(parts->Listen(options, trust));
   return std::unique_ptr<Coordinator>(new Coordinator(std::move(parts)));
 }

@@ -25,8 +25,11 @@ class Coordinator {
   // Returns every fault in the options that can be found without the model.
   static std::vector<absl::Status> CheckOptions(const CoordinatorOptions& options);
   // Checks the options against the model and opens the ports. It does not wait for workers.
-  static absl::StatusOr<std::unique_ptr<Coordinator>> Start(const CoordinatorOptions& options,
-                                                            OnCannotStart cannot_start);
+  // It calls `before_listening` between the two, so that the caller can be ready to stop in order
+  // by the time that a client can connect.
+  static absl::StatusOr<std::unique_ptr<Coordinator>> Start(
+      const CoordinatorOptions& options, OnCannotStart cannot_start,
+      const std::function<void()>& before_listening);
   // Calls Stop.
   ~Coordinator();
 

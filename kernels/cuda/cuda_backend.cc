@@ -68,8 +68,7 @@ class CudaBackend final : public Backend, public Accelerator {
 
   // Looks up the kernels, and allocates the products' workspace and the loader's buffers.
   absl::Status Init(const Versions& versions) {
-    collective_tools_.symmetric.is_supported =
-        versions.nccl >= kFirstNcclWithSoundSymmetricKernels;
+    collective_tools_.symmetric.is_supported = versions.nccl >= kFirstNcclWithSoundSymmetricKernels;
     UseFeatures(options_.features);
     ASSIGN_OR_RETURN(memory_at_start_, device_->Memory());
     const std::string type = VariantOf(options_.dtype);

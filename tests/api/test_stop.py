@@ -5,12 +5,13 @@ import json
 import re
 import signal
 import socket
+import subprocess
 import time
 
 import grpc
 import pytest
 
-from support.harness import PATIENCE, join_stream, post, wait_for
+from support.harness import BINARY, PATIENCE, join_stream, post, wait_for
 from support.large_answers import (
     ONLY_WORDS,
     WORD,
@@ -124,3 +125,15 @@ def test_an_answer_that_is_not_read_in_time_is_visibly_incomplete(launch, tmp_pa
         response_on(old).read()
     with pytest.raises(grpc.RpcError):
         list(messages)
+
+
+@pytest.mark.parametrize("command", ["serve", "coordinator"])
+def test_a_stop_is_orderly_as_soon_as_the_ports_are_open(llama, command):
+    words = [BINARY, command, llama, "--cache-store", "none", "--port", "0", "--grpc-port", "0"]
+    for _ in range(10):
+        # A pipe wakes this reader at once, where polling a log would mostly come too late.
+        with subprocess.Popen([*words, "--cluster-port", "0"], stderr=subprocess.PIPE) as process:
+            next(line for line in process.stderr if b"listening:" in line)
+            process.terminate()
+            log = process.communicate(timeout=PATIENCE)[1]
+        assert process.returncode == 0, log
