@@ -138,10 +138,11 @@ absl::Status CollectiveCheck::CheckSampling(Collective& collective) const {
     UploadMatrix(*gpu_, own_logits, own);
     Sample expected[kGatheredRows];
     Sample actual[kGatheredRows];
-    RETURN_IF_ERROR(gpu_->SampleRows(logits.all.view, rows, expected));
+    // Both paths write to one buffer. The fast one goes first, or it could pass by writing nothing.
     ASSIGN_OR_RETURN(const std::vector<int32_t> undecided,
                      gpu_->accelerator().SampleShares({own, share.begin, sharding_.size},
                                                       collective, rows, actual));
+    RETURN_IF_ERROR(gpu_->SampleRows(logits.all.view, rows, expected));
     for (int row = 0; row < kGatheredRows; ++row) {
       if (actual[row].token == expected[row].token || std::ranges::count(undecided, row) > 0)
         continue;
