@@ -11,6 +11,7 @@ import time
 import grpc
 import pytest
 
+from lib.server import FREE_PORTS
 from support.harness import BINARY, PATIENCE, join_stream, post, wait_for
 from support.large_answers import (
     ONLY_WORDS,
@@ -129,10 +130,10 @@ def test_an_answer_that_is_not_read_in_time_is_visibly_incomplete(launch, tmp_pa
 
 @pytest.mark.parametrize("command", ["serve", "coordinator"])
 def test_a_stop_is_orderly_as_soon_as_the_ports_are_open(llama, command):
-    words = [BINARY, command, llama, "--cache-store", "none", "--port", "0", "--grpc-port", "0"]
+    words = [BINARY, command, llama, "--cache-store", "none", *FREE_PORTS]
     for _ in range(10):
         # A pipe wakes this reader at once, where polling a log would mostly come too late.
-        with subprocess.Popen([*words, "--cluster-port", "0"], stderr=subprocess.PIPE) as process:
+        with subprocess.Popen(words, stderr=subprocess.PIPE) as process:
             next(line for line in process.stderr if b"listening:" in line)
             process.terminate()
             log = process.communicate(timeout=PATIENCE)[1]
