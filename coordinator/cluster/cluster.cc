@@ -34,7 +34,7 @@ void Cluster::AddGroup(int size) {
       .ready =
           [this, name](Group& group) {
             roster_.KeepWeights();
-            if (phase_ == Phase::kStarting) return;
+            if (state_ == State::kStarting) return;
             events_.news(
                 absl::StrCat(name(group), " is ready, in epoch ", group.Describe().epoch()));
           },
@@ -59,20 +59,20 @@ void Cluster::AddGroup(int size) {
   dispatcher_.OnGroupAdded();
 }
 
-void Cluster::Submit(std::vector<SequenceSpec> sequences, Listener listener) {
+void Cluster::Submit(std::vector<SequenceSpec> sequences, Listener listener, PhaseListener phases) {
   if (const absl::Status status = CheckAdmission(sequences.size()); !status.ok()) {
     return listener(status);
   }
-  dispatcher_.Submit(std::move(sequences), std::move(listener));
+  dispatcher_.Submit(std::move(sequences), std::move(listener), std::move(phases));
   dispatcher_.PlaceRequests();
 }
 
 absl::Status Cluster::CheckAdmission(size_t sequences) const {
-  if (phase_ == Phase::kStarting) {
+  if (state_ == State::kStarting) {
     return absl::UnavailableError(
         "the model is not ready: its ranks are loading or missing (see `shardwell status`)");
   }
-  if (phase_ > Phase::kDraining) return ShuttingDown();
+  if (state_ > State::kDraining) return ShuttingDown();
   if (dispatcher_.open_sequences() + sequences > kMaxOpenSequences) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "the server has ", dispatcher_.open_sequences(), " sequences open; try again later"));
@@ -105,7 +105,7 @@ void Cluster::Cancel(SequenceId id) {
 WorkerId Cluster::Attach(Link link, rank::Register registration) {
   if (last_worker_id_ == 0 && !options_.own_spares) first_seating_ = clock_.now + kTimeToReattach;
   const WorkerId id{++last_worker_id_};
-  if (phase_ == Phase::kClosing) {
+  if (state_ == State::kClosing) {
     link.close();
     return id;
   }
@@ -262,7 +262,7 @@ void Cluster::CheckDeadlines(Member& member) {
 // leaving workers go, changes sizes, and places requests. It runs after every event that is not
 // routine.
 void Cluster::Reconcile() {
-  if (phase_ == Phase::kClosing) return;
+  if (state_ == State::kClosing) return;
   VerifyWeights();
   for (Group& group : groups_) group.Advance();
   if (clock_.now >= first_seating_) PlaceWorkers(roster_, groups_, options_, clock_.now);
@@ -281,7 +281,7 @@ void Cluster::Reconcile() {
       dispatcher_.FailUnplaced(status);
   }
   dispatcher_.PlaceRequests();
-  if (phase_ == Phase::kStopping) AdvanceStop();
+  if (state_ == State::kStopping) AdvanceStop();
 }
 
 void Cluster::VerifyWeights() {
@@ -317,11 +317,11 @@ bool Cluster::CanOpen() const {
 }
 
 void Cluster::UpdateReadiness() {
-  const bool opens = phase_ == Phase::kStarting && CanOpen();
-  if (opens) phase_ = Phase::kOpen;
+  const bool opens = state_ == State::kStarting && CanOpen();
+  if (opens) state_ = State::kOpen;
   const bool accepts = std::ranges::any_of(groups_, &Group::accepts_requests);
   if (AcceptsOrSoonWill()) last_accepting_ = clock_.now;
-  const bool ready = accepts && phase_ == Phase::kOpen;
+  const bool ready = accepts && state_ == State::kOpen;
   if (ready != ready_) {
     ready_ = ready;
     events_.ready(ready);
@@ -330,16 +330,16 @@ void Cluster::UpdateReadiness() {
 }
 
 void Cluster::Drain() {
-  if (phase_ >= Phase::kDraining) return;
-  phase_ = phase_ == Phase::kOpen ? Phase::kDraining : Phase::kStopping;
+  if (state_ >= State::kDraining) return;
+  state_ = state_ == State::kOpen ? State::kDraining : State::kStopping;
   drain_until_ = clock_.now + options_.timeouts.shutdown;
   Reconcile();
 }
 
 void Cluster::Stop() {
   Drain();
-  if (phase_ != Phase::kDraining) return;
-  phase_ = Phase::kStopping;
+  if (state_ != State::kDraining) return;
+  state_ = State::kStopping;
   Reconcile();
 }
 
@@ -355,7 +355,7 @@ void Cluster::AdvanceStop() {
       (std::ranges::any_of(groups_, is_busy) && clock_.now < drain_until_ + kMaxTimeToSendSaves)) {
     return;
   }
-  phase_ = Phase::kClosing;
+  state_ = State::kClosing;
   for (auto& [id, member] : roster_) {
     Dismiss(member, absl::OkStatus(),
             options_.own_spares ? rank::Dismiss::EXIT : rank::Dismiss::WAIT);

@@ -52,8 +52,8 @@ class Cluster {
   Cluster(ClusterOptions options, const Clock& clock, Events events);
 
   // Takes the sequences of one request. `listener` gets their outputs, or an error, which may come
-  // before this returns.
-  void Submit(std::vector<SequenceSpec> sequences, Listener listener);
+  // before this returns. `phases` may be null.
+  void Submit(std::vector<SequenceSpec> sequences, Listener listener, PhaseListener phases = {});
   // Ends one sequence with no further output. An unknown id is ignored.
   void Cancel(SequenceId id);
 
@@ -84,20 +84,22 @@ class Cluster {
   // shutdown timeout, and then dismisses the workers, which first finish their saves.
   void Stop();
   // Returns whether Stop has been called and every worker has gone.
-  bool stopped() const { return phase_ == Phase::kClosing && roster_.empty(); }
+  bool stopped() const { return state_ == State::kClosing && roster_.empty(); }
 
   // These are the state from which DescribeCluster (describe.h) makes the server's status.
   bool ready() const { return ready_; }
-  bool draining() const { return phase_ >= Phase::kDraining; }
+  bool draining() const { return state_ >= State::kDraining; }
   size_t unplaced_requests() const { return dispatcher_.unplaced_requests(); }
   // The groups include those that a resize has removed.
   const Groups& groups() const { return groups_; }
   const Elasticity& elasticity() const { return elasticity_; }
   const Resizer& resizer() const { return resizer_; }
   const Roster& roster() const { return roster_; }
+  const ClusterOptions& options() const { return options_; }
+  absl::Time now() const { return clock_.now; }
 
  private:
-  enum class Phase : uint8_t { kStarting, kOpen, kDraining, kStopping, kClosing };
+  enum class State : uint8_t { kStarting, kOpen, kDraining, kStopping, kClosing };
 
   void AddGroup(int size);
   absl::Status CheckAdmission(size_t sequences) const;
@@ -131,7 +133,7 @@ class Cluster {
   Elasticity elasticity_{MakeSizingContext()};
   Resizer resizer_{MakeSizingContext()};
 
-  Phase phase_ = Phase::kStarting;
+  State state_ = State::kStarting;
   bool ready_ = false;
   uint64_t last_worker_id_ = 0;
   // No worker gets a seat before this time.

@@ -15,8 +15,8 @@ SizingContext Cluster::MakeSizingContext() {
 
 absl::Status Cluster::Resize(std::optional<int> tensor_parallel_size,
                              std::optional<int> data_parallel_size) {
-  if (phase_ != Phase::kOpen) {
-    return absl::UnavailableError(phase_ == Phase::kStarting
+  if (state_ != State::kOpen) {
+    return absl::UnavailableError(state_ == State::kStarting
                                       ? "the server is still starting; resize it once it is ready"
                                       : "the server is shutting down");
   }
@@ -61,17 +61,17 @@ absl::Status Cluster::OnOutOfMemory(Member& member, const rank::Failure& failure
 // Takes the next steps of a resize, and shrinks and grows groups.
 void Cluster::AdjustSizes() {
   // The workers of `serve` are all on their way, and it stops if one of them cannot start.
-  if (phase_ == Phase::kStarting && options_.own_spares) return;
-  if (phase_ == Phase::kStopping && dispatcher_.open_sequences() == 0) return;
-  if (phase_ == Phase::kOpen || resizer_.going_back()) resizer_.Advance();
+  if (state_ == State::kStarting && options_.own_spares) return;
+  if (state_ == State::kStopping && dispatcher_.open_sequences() == 0) return;
+  if (state_ == State::kOpen || resizer_.going_back()) resizer_.Advance();
   const int groups = resizer_.target().groups;
   elasticity_.Shrink(groups, draining());
-  if (phase_ == Phase::kOpen && !resizer_.resizing()) elasticity_.Grow(groups);
+  if (state_ == State::kOpen && !resizer_.resizing()) elasticity_.Grow(groups);
   if (resizer_.resizing() || std::ranges::any_of(groups_, &Group::reloading_by_plan)) {
     dispatcher_.RenewPatience();
   }
   dispatcher_.HoldRequestsBeyond(draining() ? std::nullopt : resizer_.old_pool_tokens());
-  if (phase_ == Phase::kOpen) UnloadUselessSlices();
+  if (state_ == State::kOpen) UnloadUselessSlices();
 }
 
 // A spare may come with a slice of a size that no group has any more. That would never be used, and

@@ -99,12 +99,28 @@ void DescribeShortage(const Cluster& cluster, const Group& group, v1::GroupStatu
   }
 }
 
+void DescribeRecoveries(const Cluster& cluster, v1::ServerStatus& status) {
+  auto& all = *status.mutable_recent_recoveries();
+  for (const Group& group : cluster.groups()) {
+    for (const auto& [failed_at, ready_at, cause] : group.recent_recoveries()) {
+      v1::Recovery& recovery = *all.Add();
+      recovery.set_group(group.index());
+      recovery.set_seconds(absl::ToDoubleSeconds(ready_at - failed_at));
+      recovery.set_seconds_ago(absl::ToDoubleSeconds(cluster.now() - ready_at));
+      recovery.set_cause(cause);
+    }
+  }
+  std::ranges::stable_sort(all, {}, &v1::Recovery::seconds_ago);
+  while (all.size() > Group::kMaxRecentRecoveries) all.RemoveLast();
+}
+
 }  // namespace
 
 v1::GroupStatus Group::Describe() const {
   v1::GroupStatus group = history_;
   const bool recovers = has_served() && AnyHolder() != nullptr && !reloading_by_plan();
   group.set_state(recovers ? "recovering" : "forming");
+  if (!active()) group.set_state("removed");
   group.set_size(size());
   group.set_full_size(full_size_);
   group.set_epoch(static_cast<int64_t>(epoch_number_));
@@ -150,6 +166,7 @@ v1::ServerStatus DescribeCluster(const Cluster& cluster) {
   status.set_resizing(resizer.resizing());
   status.set_resize_failure(resizer.failure());
   DescribeCounters(counters, status);
+  DescribeRecoveries(cluster, status);
   // Successors are listed among the spares until they take over.
   for (const auto& [id, member] : cluster.roster()) {
     if (member.group == nullptr && !member.dismissed_at) {

@@ -53,15 +53,18 @@ int PoolTokensFor(const SequenceSpec& spec) {
 Dispatcher::Dispatcher(Groups& groups, const Timeouts& timeouts, const Clock& clock)
     : groups_(groups), timeouts_(timeouts), clock_(clock), loads_(groups.size()) {}
 
-void Dispatcher::Submit(std::vector<SequenceSpec> sequences, Listener listener) {
+void Dispatcher::Submit(std::vector<SequenceSpec> sequences, Listener listener,
+                        PhaseListener phases) {
   const SequenceId id = sequences[0].id;
   Request& request = requests_[id] = {.id = id,
                                       .listener = std::move(listener),
+                                      .phases = std::move(phases),
                                       .priority = sequences[0].priority,
                                       .last_token = clock_.now,
                                       .unplaced_at = clock_.now};
   for (SequenceSpec& spec : sequences) {
     spec.request = spec.request.value_or(id);
+    spec.on_phase = std::bind_front(&Dispatcher::OnSchedulerPhase, std::ref(request), spec.id);
     request.open.insert(spec.id);
     by_sequence_[spec.id] = &request;
     request.pool_tokens = std::max(request.pool_tokens, PoolTokensFor(spec));
@@ -69,6 +72,21 @@ void Dispatcher::Submit(std::vector<SequenceSpec> sequences, Listener listener) 
   }
   request.specs = std::move(sequences);
   unplaced_.insert(id);
+  Enter(request, Phase::kQueued);
+}
+
+void Dispatcher::Enter(Request& request, Phase phase) {
+  if (request.phase == phase) return;
+  request.phase = phase;
+  if (!request.phases) return;
+  const Group* group = request.group;
+  request.phases(phase, group != nullptr ? std::optional(group->index()) : std::nullopt);
+}
+
+// A recovery and a hand-off each span the waits and restores that they consist of.
+void Dispatcher::OnSchedulerPhase(Request& request, SequenceId id, Phase phase) {
+  if (id != *request.open.begin() || request.phase == Phase::kRecovery) return;
+  if (request.phase != Phase::kHandOff || phase == Phase::kPrefill) Enter(request, phase);
 }
 
 void Dispatcher::Cancel(SequenceId id) {
@@ -134,6 +152,7 @@ void Dispatcher::OnOutputs(std::vector<SequenceOutput> outputs) {
     // Only the first open sequence counts, so that a step counts once for all of a request's
     // choices.
     const bool counts = id == *request.open.begin();
+    if (counts) Enter(request, Phase::kDecode);
     if (counts && !request.has_limit) request.pool_tokens += static_cast<int>(output.tokens.size());
     if (counts && request.strikes > 0) {
       ++request.good_steps;
@@ -167,6 +186,7 @@ void Dispatcher::OnEnding(Group& group, const absl::Status& fault) {
                         " times running while computing this request, the last two with no other: ",
                         fault.message())));
     } else {
+      Enter(request, Phase::kRecovery);
       Requeue(request);
     }
   }
@@ -184,6 +204,9 @@ void Dispatcher::Withdraw(Request& request) {
   }
   loads_[request.group->index()].changed = true;
   Detach(request);
+  if (request.phase != Phase::kRecovery && request.phase != Phase::kHandOff) {
+    Enter(request, Phase::kQueued);
+  }
 }
 
 // Withdraws a request, and has it wait for a group: in isolation, if it is a suspect.

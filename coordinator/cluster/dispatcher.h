@@ -36,7 +36,7 @@ class Dispatcher {
   Dispatcher(Groups& groups, const Timeouts& timeouts, const Clock& clock);
 
   // Takes one request's sequences, which always run in the same group. Their ids are below 2^48.
-  void Submit(std::vector<SequenceSpec> sequences, Listener listener);
+  void Submit(std::vector<SequenceSpec> sequences, Listener listener, PhaseListener phases);
   // Ends one sequence with no further output. An unknown id is ignored.
   void Cancel(SequenceId id);
   // These end, with the error `why`, the requests that no group has, and all requests.
@@ -71,6 +71,8 @@ class Dispatcher {
     // A request goes by the id of its first sequence.
     SequenceId id{};
     Listener listener;
+    PhaseListener phases;
+    std::optional<Phase> phase;
     // The sequences that have not ended.
     std::set<SequenceId> open;
     // Their specs are kept here while the request is unplaced, and otherwise by its scheduler.
@@ -127,6 +129,8 @@ class Dispatcher {
   bool IsAvailable(const Group& group) const {
     return group.accepts_requests() && !IsIsolating(group);
   }
+  static void Enter(Request& request, Phase phase);
+  static void OnSchedulerPhase(Request& request, SequenceId id, Phase phase);
   static absl::Status CheckFits(const Request& request, const Group& group);
   absl::Status ExplainMisfit(const Request& request, const absl::Status& misfit) const;
   absl::StatusOr<Group*> Route(const Request& request) const;

@@ -50,9 +50,9 @@ Cluster& Engine::ClusterAtPresentTime() {
   return cluster_;
 }
 
-void Engine::Submit(std::vector<SequenceSpec> sequences, Listener listener) {
+void Engine::Submit(std::vector<SequenceSpec> sequences, Listener listener, PhaseListener phases) {
   const absl::MutexLock lock(mutex_);
-  ClusterAtPresentTime().Submit(std::move(sequences), std::move(listener));
+  ClusterAtPresentTime().Submit(std::move(sequences), std::move(listener), std::move(phases));
 }
 
 void Engine::Cancel(SequenceId id) {

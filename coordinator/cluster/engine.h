@@ -33,7 +33,7 @@ class Engine {
   bool ready() const { return ready_; }
 
   // These call the Cluster's functions of the same names.
-  void Submit(std::vector<SequenceSpec> sequences, Listener listener);
+  void Submit(std::vector<SequenceSpec> sequences, Listener listener, PhaseListener phases = {});
   void Cancel(SequenceId id);
   void Drain();
   absl::Status Resize(std::optional<int> tensor_parallel_size,

@@ -354,6 +354,8 @@ void Group::OnJoined(int rank) {
   if (failed_at_) {
     history_.set_recoveries(history_.recoveries() + 1);
     history_.set_last_recovery_seconds(absl::ToDoubleSeconds(clock_.now - *failed_at_));
+    recent_recoveries_.push_front({*failed_at_, clock_.now, history_.last_failure()});
+    if (recent_recoveries_.size() > kMaxRecentRecoveries) recent_recoveries_.pop_back();
     failed_at_.reset();
   }
   events_.ready(*this);

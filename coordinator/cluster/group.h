@@ -61,6 +61,14 @@ class Group {
     bool joined = false;
   };
 
+  // One return to service after a failure.
+  struct Recovery {
+    absl::Time failed_at;
+    absl::Time ready_at;
+    std::string cause;
+  };
+  static constexpr size_t kMaxRecentRecoveries = 16;
+
   // Whether a change of size is forced by a loss, or was chosen: a growth, or a step of a resize.
   enum class Change : uint8_t { kForced, kPlanned };
 
@@ -150,6 +158,8 @@ class Group {
   // Returns the most tokens of one sequence that the pools hold, or 0 unless the group is ready.
   int64_t pool_tokens() const;
   const std::string& last_failure() const { return history_.last_failure(); }
+  // Returns the group's last kMaxRecentRecoveries, the latest first.
+  const std::deque<Recovery>& recent_recoveries() const { return recent_recoveries_; }
 
   // Returns the sum of the scheduler's counters over all epochs.
   SchedulerCounters counters() const;
@@ -214,6 +224,7 @@ class Group {
   std::map<int, int64_t> served_sizes_;
   // When the failure happened from which the group has yet to recover.
   std::optional<absl::Time> failed_at_;
+  std::deque<Recovery> recent_recoveries_;
   // The fields of the group's status that count steps, failures and recoveries.
   v1::GroupStatus history_;
 };

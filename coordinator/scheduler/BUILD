@@ -49,6 +49,7 @@ cc_library(
     name = "sequence",
     hdrs = [
         "logprob_list.h",
+        "phase.h",
         "sequence.h",
     ],
     deps = [

@@ -87,7 +87,10 @@ bool Scheduler::TryLeaveQueue(Sequence& sequence, Work& work) {
   auto [action, restore] = cache_.NextRestore(sequence.cache, hit, SparePagesFor(sequence));
   if (action == Action::kOutOfPages) return false;
   if (action == Action::kStart && !TryStart(sequence, std::move(hit))) return false;
-  if (restore) work.restores.push_back(*std::move(restore));
+  if (restore) {
+    work.restores.push_back(*std::move(restore));
+    sequence.spec.on_phase(Phase::kRestore);
+  }
   share_.Dequeue(sequence.spec);
   return true;
 }
@@ -105,6 +108,7 @@ bool Scheduler::TryStart(Sequence& sequence, PageTable hit) {
   free_slots_.pop_back();
   running_.emplace(sequence.order(), &sequence);
   share_.Start(sequence.spec);
+  sequence.spec.on_phase(Phase::kPrefill);
   if (!sequence.cached_tokens) CountFirstHit(sequence, *computed);
   return true;
 }

@@ -211,6 +211,7 @@ void Scheduler::Enqueue(const std::vector<SequenceId>& ids) {
     if (const auto it = sequences_.find(id); it != sequences_.end()) {
       const SequenceSpec& spec = it->second.spec;
       share_.Enqueue(spec, std::max(spec.length() - cache_.CachedTokens(spec), 1));
+      spec.on_phase(Phase::kQueued);
     }
   }
 }

@@ -14,6 +14,7 @@
 
 #include "base/types.h"
 #include "coordinator/scheduler/logprob_list.h"
+#include "coordinator/scheduler/phase.h"
 #include "coordinator/scheduler/sequence_tokens.h"
 #include "proto/step.pb.h"
 
@@ -62,6 +63,9 @@ struct SequenceSpec {
   std::optional<SequenceId> fork_of;
   // Whether the sequence has run before, under another scheduler or another id.
   bool resumed = false;
+  // The scheduler calls this when the sequence begins to wait for a restore, starts, or goes back
+  // to the queue. It must not call the scheduler.
+  std::function<void(Phase)> on_phase = [](Phase) {};
 };
 
 // A sequence's priority and its id, by which the rows of a step are ordered.
