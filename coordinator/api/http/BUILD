@@ -35,6 +35,8 @@ cc_library(
         "http_responder.cc",
         "http_responder.h",
         "http_routes.cc",
+        "status_page.cc",
+        "status_page.h",
     ],
     hdrs = [
         "http_routes.h",
@@ -52,6 +54,7 @@ cc_library(
         "//coordinator/api:limits",
         "//coordinator/api:message_json",
         "//coordinator/api/anthropic",
+        "//coordinator/api/http/page",
         "//coordinator/api/openai",
     ],
 )

@@ -14,6 +14,7 @@
 #include "coordinator/api/http/admin_handlers.h"
 #include "coordinator/api/http/http_handlers.h"
 #include "coordinator/api/http/http_responder.h"
+#include "coordinator/api/http/status_page.h"
 #include "coordinator/api/inference_service.h"
 #include "coordinator/api/openai/openai_writer.h"
 #include "coordinator/api/openai/responses_writer.h"
@@ -37,6 +38,7 @@ constexpr Route kRoutes[] = {{"GET", "/health", ServeHealth, Audience::kAnyone},
                              {"GET", "/ready", ServeReady, Audience::kAnyone},
                              {"GET", "/version", ServeVersion, Audience::kAnyone},
                              {"GET", "/metrics", ServeMetrics, Audience::kAnyone},
+                             {"GET", "/status", ServeStatus},
                              {"GET", kModelsPath, ServeModels},
                              {"POST", "/tokenize", ServeTokenize},
                              {"POST", "/detokenize", ServeDetokenize},
@@ -49,7 +51,11 @@ constexpr Route kRoutes[] = {{"GET", "/health", ServeHealth, Audience::kAnyone},
                              {"GET", "/admin/status", ServeAdminStatus, Audience::kAdmins},
                              {"POST", "/admin/resize", ServeResize, Audience::kAdmins}};
 
+// This one route stands for all the files of the status page.
+constexpr Route kPageRoute = {"GET", "/", ServePageFile, Audience::kAnyone};
+
 const Route* FindRoute(std::string_view path) {
+  if (IsPagePath(path)) return &kPageRoute;
   const bool names_model = path.starts_with(absl::StrCat(kModelsPath, "/"));
   const auto* route = std::ranges::find(kRoutes, names_model ? kModelsPath : path, &Route::path);
   return route == std::end(kRoutes) ? nullptr : route;
@@ -103,7 +109,9 @@ absl::Status NoRouteError(std::string_view path) {
 // Checks what the headers alone decide: the route, the key, and whether the server is stopping.
 absl::Status Admit(const Access& access, const InferenceService& service, const HttpCall& call) {
   const Route* route = FindRoute(call.path);
-  if (route == nullptr) return NoRouteError(call.path);
+  // A client that posts to "/" has a wrong URL, not a wrong method.
+  if (route == nullptr || (route == &kPageRoute && call.method != "GET"))
+    return NoRouteError(call.path);
   if (route->method != call.method)
     return absl::UnimplementedError(absl::StrCat(call.path, " takes ", route->method));
   if (route->audience == Audience::kClients)
