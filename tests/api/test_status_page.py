@@ -35,7 +35,7 @@ KEY = "open-sesame"
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    """A Llama that follows NEXT. The page sends no `logit_bias`, so the script is in the weights."""
+    """A Llama whose weights follow NEXT, since the page sends no `logit_bias` to script it with."""
     folder = tmp_path_factory.mktemp("scripted")
     tokenizer = tiny.build_byte_model(folder, [*ANSWER, AGAIN], template=TEMPLATE)
     shape = {"layers": 2, "hidden": 72, "mlp": 53, "queries": 72, "keys": 24}
@@ -117,7 +117,7 @@ def test_a_rank_is_killed_and_recovers_during_a_chat(launch, model, visit):
     assert f"{server.status().groups[0].pool.total_pages:,} pages" in page.text("#group-0 .pool")
 
     begin_endless_answer(page)
-    page.wait_for_text("#plot-requests", "1 running")
+    page.wait_for(lambda: page.texts("#plot-requests b") == ["1", "0"])
     first[0].stop(signal.SIGKILL)
     page.wait_for_text("#group-0 summary", "recovering")
     assert page.text("#state") == "recovering" and "1 of 2 ranks" in page.text("#group-0")
@@ -165,7 +165,7 @@ def test_markup_stays_text(launch, model, visit):
     assert MARKUP not in page.text("#turns")
 
     # The second prompt began with the first.
-    assert ask(page, "?") and ask(page, "?")
+    assert ask(page, "Why? " * 20 + "?") and ask(page, "?")
     status = server.status()
     share = f"{100 * status.radix_hit_tokens / status.prompt_tokens:.1f}%"
     assert status.radix_hit_tokens > 0
@@ -226,7 +226,7 @@ def test_a_server_that_fails_stops_and_starts_again(launch, model, llama, visit)
     page.wait_for_text("#state", "ready")
     assert "no chat template" in page.text("#chat") and page.texts("#message") == []
     assert page.texts("#recoveries li") == []
-    page.wait_for(lambda: page.text("#plot-output .readout") == "0 tokens/s")
+    page.wait_for(lambda: page.text("#plot-output b") == "0")
 
 
 @contextlib.contextmanager

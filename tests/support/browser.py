@@ -7,10 +7,12 @@ import platform
 import select
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 import lib.server
+from support import without_ipv6
 from support.harness import PATIENCE
 
 FLAGS = [
@@ -54,8 +56,9 @@ class Browser:
         self._log = folder / "chromium.log"
         # Chromium reads commands from descriptor 3, and writes to descriptor 4.
         shell = ["bash", "-c", 'exec "$@" 3<&0 4>&1 </dev/null &>"$0"', self._log]
+        chromium = [sys.executable, "-I", without_ipv6.__file__, find_chromium()]
         self._process = subprocess.Popen(
-            [*shell, find_chromium(), *FLAGS, f"--user-data-dir={folder}/profile", "about:blank"],
+            [*shell, *chromium, *FLAGS, f"--user-data-dir={folder}/profile", "about:blank"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,

@@ -15,6 +15,7 @@ let streaming = null;
 // Whether the log follows new text. It does until the reader scrolls up.
 let isFollowing = true;
 let isScrollPending = false;
+let lastScrollTop = 0;
 
 function follow() {
   if (isScrollPending) return;
@@ -31,7 +32,8 @@ class Answer {
   #content = new Text();
   #details = html("details", { class: "reasoning", open: "", hidden: "" },
     html("summary", {}, "Reasoning"), html("p", {}, this.#reasoning));
-  #element = html("div", { class: "answer" }, this.#details, html("p", { class: "content" }, this.#content));
+  #element = html("div", { class: "answer" },
+    this.#details, html("p", { class: "content" }, this.#content));
 
   constructor() {
     turns.append(this.#element);
@@ -66,7 +68,8 @@ async function streamInto(answer, messages, signal) {
       finishReason = choice.finish_reason ?? finishReason;
     }
   }
-  const summary = `${format.plural(usage.completion_tokens, "token")}, the first after ${format.duration(firstTokenMs / 1000)}`;
+  const tokens = format.plural(usage.completion_tokens, "token");
+  const summary = `${tokens}, the first after ${format.duration(firstTokenMs / 1000)}`;
   return finishReason === "length" ? `${summary}. The length limit ended it.` : summary;
 }
 
@@ -98,7 +101,9 @@ async function send() {
     if (controller.signal.aborted) {
       answer.end("Stopped.");
     } else {
-      const cause = error instanceof ServerError ? error.message : "the connection to the server failed";
+      const cause = error instanceof ServerError
+        ? error.message
+        : "the connection to the server failed";
       answer.end(`Error: ${cause}`, "error");
       if (answer.content === "") input.value ||= question.content;
     }
@@ -133,11 +138,9 @@ byId("clear").addEventListener("click", () => {
   turns.replaceChildren();
   input.focus();
 });
-
-let lastScrollTop = 0;
 turns.addEventListener("scroll", () => {
   const isAtEnd = turns.scrollHeight - turns.scrollTop - turns.clientHeight < 4;
-  // Text that has arrived since the last scroll also moves the end away, but that is no reason to stop.
+  // New text also moves the end away, so only a move upwards counts as the reader's.
   if (isAtEnd || turns.scrollTop < lastScrollTop) isFollowing = isAtEnd;
   lastScrollTop = turns.scrollTop;
 });

@@ -8,8 +8,10 @@ const MAX_OPEN_GROUPS = 4;
 // The summary names at most this many of the groups that are not ready.
 const MAX_NAMED_GROUPS = 8;
 
-const TONES = { ready: "good", spare: "good", recovering: "bad", aborting: "bad", unreachable: "bad" };
-const toneOf = (state) => TONES[state] ?? "busy";
+function toneOf(state) {
+  if (["ready", "spare"].includes(state)) return "good";
+  return ["recovering", "aborting", "unreachable"].includes(state) ? "bad" : "busy";
+}
 
 // Returns the label for the state of the server, a group or a worker.
 export const badge = (state) => html("span", { class: `badge ${toneOf(state)}` }, state);
@@ -35,13 +37,15 @@ function poolLine(name, pool) {
     : format.plural(pool.total_pages, "state");
   const amount = (state) =>
     html("span", { class: `key ${state}` }, `${format.count(pool[`${state}_pages`])} ${state}`);
-  return html("p", { class: "pool" },
-    html("span", {}, `${name}: ${total}`), ["held", "cached", "free"].map(amount));
+  return html("div", { class: "pool" },
+    html("span", {}, name),
+    html("span", { class: "muted" }, total),
+    html("div", {}, poolBar(pool), html("p", {}, ["held", "cached", "free"].map(amount))));
 }
 
 function workerLine(worker) {
   return html("li", { class: "worker" },
-    html("span", {}, worker.rank === null ? "Spare" : `Rank ${worker.rank}`),
+    html("span", {}, worker.rank === null ? "No rank" : `Rank ${worker.rank}`),
     html("span", {}, badge(worker.state)),
     html("span", {}, `${worker.worker_id}, pid ${worker.pid} on ${worker.host}`),
     html("span", { class: "muted" },
@@ -64,7 +68,11 @@ function groupDetails(group, isOpen) {
   const ranks = group.ranks.length === group.full_size
     ? format.plural(group.full_size, "rank")
     : `${group.ranks.length} of ${format.plural(group.full_size, "rank")}`;
-  const pools = [["KV pool", group.pool], ["Window pool", group.window_pool], ["State pool", group.state_pool]];
+  const pools = [
+    ["KV pool", group.pool],
+    ["Window pool", group.window_pool],
+    ["State pool", group.state_pool],
+  ];
   return html("details", { id: `group-${group.number}`, class: "group", open: isOpen && "" },
     html("summary", {},
       html("b", {}, `Group ${group.number}`),
@@ -96,9 +104,14 @@ function showGroups(status) {
     .map((group, number) => ({ ...group, number }))
     .filter((group) => group.state !== "removed");
   update(byId("groups-summary"), groupsSummary(status, groups));
-  update(byId("groups"), groups.map((group) => groupDetails(group, groups.length <= MAX_OPEN_GROUPS)));
-  update(byId("spares-summary"), status.spares.length > 0 ? format.plural(status.spares.length, "worker") : "none");
-  update(byId("spares"), html("ul", {}, status.spares.map(workerLine)));
+  const areOpen = groups.length <= MAX_OPEN_GROUPS;
+  update(byId("groups"), groups.map((group) => groupDetails(group, areOpen)));
+}
+
+function showSpares(spares) {
+  const summary = spares.length > 0 ? format.plural(spares.length, "worker") : "none";
+  update(byId("spares-summary"), summary);
+  update(byId("spares"), spares.map(workerLine));
 }
 
 function showTiers(status) {
@@ -127,15 +140,18 @@ function showRecoveries(status) {
   const recovery = ({ group, seconds, seconds_ago, cause }) =>
     html("li", {},
       html("div", { class: "heading" },
-        html("span", {}, html("b", {}, `Group ${group}`), ` recovered in ${format.duration(seconds)}`),
+        html("span", {},
+          html("b", {}, `Group ${group}`), ` recovered in ${format.duration(seconds)}`),
         html("span", { class: "muted" }, format.ago(seconds_ago))),
       html("p", { class: "muted" }, cause));
-  update(byId("recoveries-summary"), status.recoveries > 0 ? `${format.count(status.recoveries)} in all` : "none");
+  const summary = status.recoveries > 0 ? `${format.count(status.recoveries)} in all` : "none";
+  update(byId("recoveries-summary"), summary);
   update(byId("recoveries"), status.recent_recoveries.map(recovery));
 }
 
 export function showCluster(status) {
   showGroups(status);
+  showSpares(status.spares);
   showTiers(status);
   showRecoveries(status);
 }

@@ -29,7 +29,7 @@ export function update(parent, ...children) {
 function patchChildren(parent, wanted) {
   const nodes = [...wanted.childNodes];
   const oldNodes = [...parent.childNodes];
-  nodes.forEach((node, i) => (i < oldNodes.length ? patch(oldNodes[i], node) : parent.append(node)));
+  nodes.forEach((node, i) => (oldNodes[i] ? patch(oldNodes[i], node) : parent.append(node)));
   for (const old of oldNodes.slice(nodes.length)) old.remove();
 }
 

@@ -32,7 +32,9 @@ function showState(state, notice) {
 
 // Returns the server's state in a word or two, and what else a reader should know of it.
 function stateOf(status) {
-  if (status.draining) return ["stopping", "The server is finishing its open requests, and takes no new ones."];
+  if (status.draining) {
+    return ["stopping", "The server is finishing its open requests, and takes no new ones."];
+  }
   if (!status.ready) {
     return status.groups.some((group) => group.state === "recovering")
       ? ["recovering", "No group is ready. Requests wait for one to recover."]
@@ -50,7 +52,8 @@ function showModel(info) {
     `version ${info.version}`,
   ];
   update(byId("model"),
-    html("b", {}, info.name), " ", html("span", { class: "muted" }, facts.filter(Boolean).join(" · ")));
+    html("b", {}, info.name),
+    html("span", { class: "muted" }, facts.filter(Boolean).join(" · ")));
 }
 
 // Polls once, and shows the result. Returns the seconds to wait before the next poll.

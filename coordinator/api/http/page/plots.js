@@ -27,7 +27,7 @@ const PLOTS = {
   queue: latency("Queue time", "queue"),
 };
 
-// Returns a round number, no less than `value`, whose half is round too.
+// Returns a round number that is no less than `value`.
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
   return power * [1, 2, 4, 6, 8, 10].find((factor) => factor * power >= value * (1 - 1e-9));
@@ -58,27 +58,38 @@ function drawLine(points, field, index, x, y) {
   ];
 }
 
-function drawPlot(name, { title, lines, write, leastTop }, points, recoveryTimes) {
-  const latest = points.at(-1);
-  const span = SPAN_SECONDS.find((seconds) => seconds >= latest.time - points[0].time);
+function drawGraph({ lines, write, leastTop }, points, recoveryTimes) {
+  const now = points.at(-1).time;
+  const span = SPAN_SECONDS.find((seconds) => points[0].time >= now - seconds);
   const fields = Object.keys(lines);
   const values = fields.flatMap((field) => points.map((point) => point[field] ?? 0));
   const top = roundUp(Math.max(leastTop, ...values));
-  const x = (time) => (WIDTH * (1 - (latest.time - time) / span)).toFixed(1);
+  const x = (time) => (WIDTH * (1 - (now - time) / span)).toFixed(1);
   const y = (value) => (HEIGHT * (1 - value / top)).toFixed(1);
-  const marks = recoveryTimes.filter((time) => time >= latest.time - span);
-  const readout = (field, i) =>
-    html("span", { class: `readout series-${i}` },
-      html("b", {}, Number.isFinite(latest[field]) ? write(latest[field]) : "–"), " ", lines[field]);
+  const grid = [0, HEIGHT / 2, HEIGHT].map((height) => `M0,${height}H${WIDTH}`);
+  const marks = recoveryTimes
+    .filter((time) => time >= now - span)
+    .map((time) => `M${x(time)},0V${HEIGHT}`);
+  const axis = (name, labels) =>
+    html("div", { class: name }, labels.map((label) => html("span", {}, label)));
+  return html("div", { class: "graph", "aria-hidden": "true" },
+    axis("y-axis", [write(top), "0"]),
+    svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none" },
+      svg("path", { class: "grid", d: grid.join("") }),
+      svg("path", { class: "recovery", d: marks.join("") }),
+      fields.map((field, i) => drawLine(points, field, i, x, y))),
+    axis("x-axis", [format.ago(span), "now"]));
+}
+
+function drawPlot(name, plot, points, recoveryTimes) {
+  const latest = points.at(-1);
+  const readouts = Object.entries(plot.lines).map(([field, label], i) =>
+    html("span", { class: "readout" },
+      html("b", {}, Number.isFinite(latest[field]) ? plot.write(latest[field]) : "–"),
+      html("span", { class: `key series-${i}` }, label)));
   return html("figure", { id: `plot-${name}`, class: "card" },
-    html("figcaption", {}, html("h2", {}, title), html("p", {}, fields.map(readout))),
-    html("div", { class: "graph", "aria-hidden": "true" },
-      html("div", { class: "y-axis" }, [write(top), "0"].map((text) => html("span", {}, text))),
-      svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none" },
-        svg("path", { class: "grid", d: [0, HEIGHT / 2, HEIGHT].map((at) => `M0,${at}H${WIDTH}`).join("") }),
-        svg("path", { class: "recovery", d: marks.map((time) => `M${x(time)},0V${HEIGHT}`).join("") }),
-        fields.map((field, i) => drawLine(points, field, i, x, y))),
-      html("div", { class: "x-axis" }, [format.ago(span), "now"].map((text) => html("span", {}, text)))));
+    html("figcaption", {}, html("h2", {}, plot.title), html("p", {}, readouts)),
+    drawGraph(plot, points, recoveryTimes));
 }
 
 // Each of `recoveryTimes` is marked with a vertical line.
