@@ -30,7 +30,8 @@ const PLOTS = {
 // Returns a round number that is no less than `value`.
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
-  return power * [1, 2, 4, 6, 8, 10].find((factor) => factor * power >= value * (1 - 1e-9));
+  const factors = [1, 2, 3, 4, 5, 6, 8, 10];
+  return power * factors.find((factor) => factor * power >= value * (1 - 1e-9));
 }
 
 // Splits the points into the stretches in which `field` is known.
