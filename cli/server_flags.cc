@@ -304,6 +304,9 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorFlags& parsed) {
   AddLogFlags(flags, parsed.log);
   flags.Add("--disable-log-requests", &options.disable_log_requests,
             "Do not log a line for each request");
+  flags.Add("--otlp-traces-endpoint", &options.otlp_traces_endpoint,
+            "Send a trace of each request to this OpenTelemetry receiver, such as "
+            "grpc://HOST:4317");
 }
 
 absl::Status ApplyCoordinatorFlags(const CoordinatorFlags& parsed) {

@@ -48,6 +48,7 @@ cc_library(
         "//coordinator/api:served_model",
         "//coordinator/api/grpc:grpc_server",
         "//coordinator/api/http:http_routes",
+        "//coordinator/api/tracing:tracer",
         "//coordinator/cluster",
         "//coordinator/cluster:cluster_server",
         "//coordinator/cluster:engine",

@@ -15,6 +15,8 @@
 #include "coordinator/api/grpc/grpc_server.h"
 #include "coordinator/api/http/http_routes.h"
 #include "coordinator/api/inference_service.h"
+#include "coordinator/api/tracing/trace_settings.h"
+#include "coordinator/api/tracing/tracer.h"
 #include "coordinator/client_limits.h"
 #include "coordinator/cluster/cluster_server.h"
 #include "coordinator/cluster/engine.h"
@@ -60,12 +62,14 @@ std::string ClusterHost(const CoordinatorOptions& options) {
 // Holds the coordinator's state, so that coordinator.h needs none of these headers.
 struct Coordinator::Parts {
   Parts(const CoordinatorOptions& options, Deployment planned_deployment, Access loaded_access,
-        const ClientLimits& chosen_limits, OnCannotStart cannot_start)
+        const ClientLimits& chosen_limits, std::unique_ptr<Tracer> started_tracer,
+        OnCannotStart cannot_start)
       : deployment(std::move(planned_deployment)),
         access(std::move(loaded_access)),
         limits(chosen_limits),
         shutdown_timeout(options.timeouts.shutdown),
         context_follows_pool(options.max_model_len < 0),
+        tracer(std::move(started_tracer)),
         engine(ClusterOptionsOf(options, deployment),
                {.ready = [this](bool ready) { grpc->SetServing(ready); },
                 .opened = std::bind_front(&Parts::OnFirstReady, this),
@@ -76,7 +80,7 @@ struct Coordinator::Parts {
                       if (lasting && !opened && cannot_start) return cannot_start(fault);
                       LOG(WARNING) << fault.message();
                     }}),
-        service(deployment.model, engine, budget, !options.disable_log_requests) {}
+        service(deployment.model, engine, budget, !options.disable_log_requests, tracer.get()) {}
 
   ~Parts() {
     if (http != nullptr) http->Stop();
@@ -142,6 +146,8 @@ struct Coordinator::Parts {
   const ClientLimits limits;
   const absl::Duration shutdown_timeout;
   const bool context_follows_pool;
+  // It may be null. It outlives the service, and so sends the spans of the last requests.
+  const std::unique_ptr<Tracer> tracer;
   MemoryBudget budget{limits.request_memory};
   std::atomic<bool> opened = false;
   std::once_flag stopping;
@@ -182,6 +188,8 @@ void Coordinator::NoteWorkerFailure(const std::string& description) {
 std::vector<absl::Status> Coordinator::CheckOptions(const CoordinatorOptions& options) {
   std::vector<absl::Status> faults = CheckDeploymentFlags(options);
   faults.push_back(Access::Load(options.access, options.host).status());
+  if (!options.otlp_traces_endpoint.empty())
+    faults.push_back(TraceSettings::Read(options.otlp_traces_endpoint).status());
   std::erase(faults, absl::OkStatus());
   return faults;
 }
@@ -193,6 +201,10 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(
   RETURN_IF_ERROR(Annotate(trust.CheckListener(ClusterHost(options)), "--host"));
   ASSIGN_OR_RETURN(Access access, Access::Load(options.access, options.host));
   ASSIGN_OR_RETURN(const ClientLimits limits, ChooseClientLimits(options));
+  std::unique_ptr<Tracer> tracer;
+  if (!options.otlp_traces_endpoint.empty()) {
+    ASSIGN_OR_RETURN(tracer, Tracer::Start(options.otlp_traces_endpoint));
+  }
   ASSIGN_OR_RETURN(Deployment deployment, PlanDeployment(options));
   LogCacheStore(deployment.assignment.cache());
   LOG(INFO) << "limits: " << FormatBytes(limits.request_memory) << " of memory for requests, "
@@ -202,7 +214,7 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(
       << "--host " << options.host
       << ": the clients' ports have no authentication; see --api-key and --ssl-certfile";
   auto parts = std::make_unique<Parts>(options, std::move(deployment), std::move(access), limits,
-                                       std::move(cannot_start));
+                                       std::move(tracer), std::move(cannot_start));
   before_listening();
   RETURN_IF_ERROR(parts->Listen(options, trust));
   return std::unique_ptr<Coordinator>(new Coordinator(std::move(parts)));

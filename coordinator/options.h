@@ -86,6 +86,7 @@ struct CoordinatorOptions {
   // 0 means that streams have no keep-alives.
   absl::Duration sse_keep_alive_interval = absl::Seconds(15);
   bool disable_log_requests = false;
+  std::string otlp_traces_endpoint;
   // Whether this command starts the workers itself, as `serve` does. The cluster port then stays on
   // loopback.
   bool local_workers = false;

@@ -92,7 +92,10 @@ cc_library(
     srcs = ["url.cc"],
     hdrs = ["url.h"],
     visibility = ["//base:users"],
-    deps = ["@prebuilt//:url"],
+    deps = [
+        "@prebuilt//:absl",
+        "@prebuilt//:url",
+    ],
 )
 
 cc_test(

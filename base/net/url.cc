@@ -3,11 +3,14 @@
 
 #include <boost/url/encode.hpp>
 #include <boost/url/grammar/parse.hpp>
+#include <boost/url/parse.hpp>
 #include <boost/url/pct_string_view.hpp>
 #include <boost/url/rfc/unreserved_chars.hpp>
 #include <boost/url/rfc/uri_rule.hpp>
 #include <boost/url/url_view.hpp>
 #include <optional>
+
+#include "absl/strings/ascii.h"
 
 namespace shardwell {
 namespace {
@@ -38,6 +41,19 @@ std::string UrlUnescape(std::string_view text) {
 bool HaveSameOrigin(std::string_view a, std::string_view b) {
   const std::optional<std::string_view> origin = OriginOf(a);
   return origin && origin == OriginOf(b);
+}
+
+std::optional<UrlParts> SplitUrl(std::string_view url) {
+  const auto parsed = urls::parse_uri(url);
+  if (!parsed || parsed->encoded_host().empty()) return std::nullopt;
+  // A port that is out of range is read as 0.
+  if (parsed->has_port() && parsed->port_number() == 0) return std::nullopt;
+  return UrlParts{
+      .scheme = absl::AsciiStrToLower(std::string(parsed->scheme())),
+      .has_user = parsed->has_userinfo(),
+      .host = std::string(parsed->encoded_host()),
+      .port = parsed->has_port() ? std::optional<int>(parsed->port_number()) : std::nullopt,
+      .target = std::string(parsed->encoded_target())};
 }
 
 }  // namespace shardwell

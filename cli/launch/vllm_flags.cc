@@ -109,13 +109,14 @@ constexpr FlagGroup kIgnored[] = {
      "--dcp-kv-cache-interleave-size= --cp-kv-cache-interleave-size= "
      "--data-parallel-supervisor-port= --dp-supervisor-probe-interval-s= "
      "--dp-supervisor-probe-timeout-s= --dp-supervisor-probe-failure-threshold= "
-     "--max-num-inflight-kv-loads= --max-async-kv-loads-per-step= --collect-detailed-traces... "
+     "--max-num-inflight-kv-loads= --max-async-kv-loads-per-step= "
      "--enable-log-deltas --enable-flash-late-interaction --endpoint-plugin-stop-timeout=",
      "it only tunes a feature that is not supported"},
     {"--disable-log-stats --disable-uvicorn-access-log --disable-access-log-for-endpoints= "
      "--uvicorn-log-level= --log-level= --logging-config= --max-log-len= --log-error-stack "
      "--aggregate-engine-logging --enable-logging-iteration-details",
      "the log has one level, and holds no prompts or statistics"},
+    {"--collect-detailed-traces...", "traces always have the same spans"},
     {"--show-hidden-metrics-for-version= --kv-cache-metrics --kv-cache-metrics-sample= "
      "--cudagraph-metrics --enable-mfu-metrics --custom-histogram-buckets=",
      "the metrics are always the same"},
@@ -193,10 +194,10 @@ constexpr FlagGroup kRefused[] = {
      "answers have no watermark, other role, replay or extra outputs", "leave the flag out"},
     {"--max-num-queued-reqs= --max-num-queued-tokens=",
      "waiting requests are limited by their memory", "use --max-request-memory"},
-    {"--otlp-traces-endpoint= --profiler-config= --ray-workers-use-nsight "
+    {"--profiler-config= --ray-workers-use-nsight "
      "--enable-layerwise-nvtx-tracing --enable-log-outputs",
-     "there is no tracing or profiler, and answers are never logged",
-     "use /metrics and the log's line for each request"},
+     "there is no profiler, and answers are never logged",
+     "use /metrics, --otlp-traces-endpoint and the log's line for each request"},
     {"--enable-server-load-tracking --enable-tokenizer-info-endpoint --enable-scale-out "
      "--tokens-only",
      "the routes that it adds do not exist", "use /v1/completions, /tokenize or /metrics"},

@@ -36,12 +36,13 @@ cc_library(
         "generation.cc",
         "generation.h",
         "inference_service.cc",
-        "metrics.cc",
         "reasoning_budget.cc",
         "reasoning_budget.h",
         "request.cc",
         "request_log.cc",
         "request_memory.cc",
+        "request_trace.cc",
+        "request_trace.h",
         "response_builder.cc",
         "restricted_masks.cc",
         "restricted_masks.h",
@@ -54,7 +55,6 @@ cc_library(
     hdrs = [
         "generate_call.h",
         "inference_service.h",
-        "metrics.h",
         "prepared_request.h",
         "request.h",
         "request_log.h",
@@ -64,8 +64,10 @@ cc_library(
     ],
     deps = [
         ":limits",
+        ":metrics",
         ":responses",
         ":served_model",
+        ":timeline",
         "//base:host",
         "//base:json",
         "//base:log",
@@ -75,6 +77,7 @@ cc_library(
         "//base:types",
         "//base:utf8",
         "//base/net:limits",
+        "//coordinator/api/tracing:tracer",
         "//coordinator/cluster:engine",
         "//coordinator/scheduler:sequence",
         "//proto:api",
@@ -82,7 +85,46 @@ cc_library(
         "//text/answer:stop_matcher",
         "//text/grammar",
         "//text/tokenizer",
+    ],
+)
+
+cc_library(
+    name = "metrics",
+    srcs = ["metrics.cc"],
+    hdrs = ["metrics.h"],
+    deps = [
+        "//base:log",
+        "//base:memory_budget",
+        "//proto:api",
         "@prebuilt//:prometheus",
+    ],
+)
+
+cc_test(
+    name = "metrics_test",
+    srcs = ["metrics_test.cc"],
+    deps = [
+        ":metrics",
+        "//base/testing",
+    ],
+)
+
+cc_library(
+    name = "timeline",
+    srcs = ["timeline.cc"],
+    hdrs = ["timeline.h"],
+    deps = [
+        "//coordinator/scheduler:sequence",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_test(
+    name = "timeline_test",
+    srcs = ["timeline_test.cc"],
+    deps = [
+        ":timeline",
+        "//base/testing",
     ],
 )
 

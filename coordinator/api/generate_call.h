@@ -11,6 +11,7 @@
 #include "absl/time/clock.h"
 #include "base/memory_budget.h"
 #include "coordinator/api/compact_response.h"
+#include "coordinator/api/tracing/trace_context.h"
 
 namespace shardwell {
 
@@ -40,6 +41,7 @@ struct GenerateCall {
   bool lowers_max_tokens = false;
   // The time from which the request's latencies are measured.
   absl::Time arrival = absl::Now();
+  TraceContext caller;
   // The request's reservation, which so far covers what the front end has parsed.
   std::shared_ptr<MemoryReservation> memory;
   // What the responder keeps of the request.

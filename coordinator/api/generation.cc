@@ -2,13 +2,14 @@
 #include "coordinator/api/generation.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "coordinator/api/limits.h"
-#include "coordinator/api/metrics.h"
 #include "coordinator/api/request_log.h"
+#include "coordinator/api/request_trace.h"
 #include "coordinator/api/restricted_masks.h"
 #include "coordinator/cluster/engine.h"
 #include "text/grammar/grammar.h"
@@ -53,11 +54,12 @@ void Generation::End(bool sent_whole) {
     Fail(lost);
     // A mask may still be in the making, even for a choice that a stop string has ended.
     if (choices_[0].constraint != nullptr) choices_[0].constraint->Cancel();
+    const absl::Status status = result_->ok() && !sent_whole ? lost : *result_;
+    if (context_.tracer != nullptr) ExportTrace(status);
     if (was_refused_) return;
-    RequestLog::Outcome outcome{.status = result_->ok() && !sent_whole ? lost : *result_,
-                                .usage = builder_.usage(),
-                                .total_time = absl::Now() - call_.arrival};
-    if (first_output_) outcome.time_to_first_token = *first_output_ - call_.arrival;
+    RequestLog::Outcome outcome{
+        .status = status, .usage = builder_.usage(), .total_time = absl::Now() - call_.arrival};
+    if (first_token_) outcome.time_to_first_token = first_token_->since_arrival;
     context_.log.OnEnded(request_.id, outcome);
   });
 }
@@ -90,9 +92,13 @@ void Generation::SubmitPrompt(int prompt) {
     specs[i].sampling.clear_prompt_logprobs();
   }
   context_.engine.Submit(
-      std::move(specs), [self = shared_from_this()](absl::StatusOr<SequenceOutput> output) {
+      std::move(specs),
+      [self = shared_from_this()](absl::StatusOr<SequenceOutput> output) {
         self->strand_->Post(
             [self, output = std::move(output)]() mutable { self->OnOutput(std::move(output)); });
+      },
+      [self = shared_from_this(), prompt](Phase phase, std::optional<int> group) {
+        self->timeline_.Enter(prompt, phase, group, absl::Now());
       });
 }
 
@@ -153,35 +159,54 @@ void Generation::RecordMetrics(const v1::Choice& part) {
   const absl::Time now = absl::Now();
   Metrics& metrics = context_.metrics;
   Choice& choice = choices_[part.index()];
-  if (choice.first_output) {
+  const int prompt = part.index() / request_.choices;
+  if (choice.first_token) {
     metrics.OnNextTokens(now - choice.last_output);
   } else {
-    metrics.OnFirstToken(now - call_.arrival);
-    choice.first_output = now;
+    const Timeline::Wait wait = timeline_.WaitUntil(prompt, now);
+    choice.first_token = {.since_arrival = now - call_.arrival,
+                          .queue_time = wait.queue,
+                          .prefill_time = wait.prefill};
+    metrics.OnFirstToken(*choice.first_token);
   }
-  first_output_ = first_output_.value_or(now);
-  choice.last_output = now;
+  if (!first_token_) first_token_ = choice.first_token;
+  last_output_ = choice.last_output = now;
   choice.tokens += part.token_ids_size();
   choice.ended = part.finish_reason() != v1::FINISH_REASON_UNSPECIFIED;
   if (!choice.ended) return;
   metrics.OnChoiceFinished(
       {.reason = part.finish_reason() == v1::FINISH_REASON_LENGTH ? "length" : "stop",
-       .prompt_tokens = request_.prompts[part.index() / request_.choices].prompt_length(),
+       .prompt_tokens = request_.prompts[prompt].prompt_length(),
        .generated_tokens = choice.tokens,
-       .time_to_first_token = *choice.first_output - call_.arrival,
+       .first_token = *choice.first_token,
        .total_time = now - call_.arrival});
+  const std::span siblings(&choices_[part.index() - part.index() % request_.choices],
+                           request_.choices);
+  if (!std::ranges::all_of(siblings, &Choice::ended)) return;
+  metrics.OnPromptFinished(std::ranges::max_element(siblings, {}, &Choice::tokens)->tokens);
+  timeline_.End(prompt, now);
+}
+
+void Generation::ExportTrace(const absl::Status& status) const {
+  Span server = ServerSpan(request_.id, call_.route, call_.arrival, status);
+  DescribeRequest(request_, context_.model.info.name(), builder_.usage(), server);
+  if (first_token_) DescribeLatencies(*first_token_, last_output_ - call_.arrival, server);
+  const std::vector<Span> phases = PhaseSpans(timeline_, server);
+  context_.tracer->Export(call_.caller, server, phases);
 }
 
 void Generation::Fail(const absl::Status& error) {
   if (result_) return;
   result_ = error;
   if (cancel_compilation_) cancel_compilation_();
+  for (int prompt = 0; prompt < request_.prompts.size(); ++prompt)
+    timeline_.End(prompt, absl::Now());
   // A request that is turned away before any output counts once, as a refusal, and not as a failure
   // of each choice. If the cause is that no group can serve it, it counts as both.
   const bool is_plain_refusal =
-      !first_output_ && (absl::IsResourceExhausted(error) || absl::IsInvalidArgument(error) ||
-                         absl::IsOutOfRange(error));
-  was_refused_ = is_plain_refusal || (!first_output_ && absl::IsUnavailable(error));
+      !first_token_ && (absl::IsResourceExhausted(error) || absl::IsInvalidArgument(error) ||
+                        absl::IsOutOfRange(error));
+  was_refused_ = is_plain_refusal || (!first_token_ && absl::IsUnavailable(error));
   if (was_refused_) context_.log.OnRefused(request_.id, call_.route, error);
   for (size_t i = 0; i < choices_.size(); ++i) {
     if (choices_[i].ended) continue;

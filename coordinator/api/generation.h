@@ -14,19 +14,21 @@
 #include "absl/time/time.h"
 #include "base/task_queue.h"
 #include "coordinator/api/generate_call.h"
+#include "coordinator/api/metrics.h"
 #include "coordinator/api/prepared_request.h"
 #include "coordinator/api/request_memory.h"
 #include "coordinator/api/response_builder.h"
 #include "coordinator/api/response_queue.h"
+#include "coordinator/api/timeline.h"
 
 namespace shardwell {
 
 class Constraint;
 class Engine;
 class GrammarCompiler;
-class Metrics;
 class RequestLog;
 class RestrictedMasks;
+class Tracer;
 
 // What all the generations of one server share.
 struct GenerationContext {
@@ -35,13 +37,14 @@ struct GenerationContext {
   GrammarCompiler& grammar_compiler;
   Metrics& metrics;
   const RequestLog& log;
-  TaskQueue& threads;  // The threads on which the generations' strands run.
+  const Tracer* tracer;  // It is null without --otlp-traces-endpoint.
+  TaskQueue& threads;    // The threads on which the generations' strands run.
 };
 
 // Runs one request: it compiles the grammar, submits the sequences, builds the messages from their
 // outputs, passes those to the responder as fast as the client reads, and records the request in
-// the metrics and the log. It must be owned by a shared_ptr. Any thread may call the public
-// functions, since the work is done on a strand, which runs one task at a time.
+// the metrics, the log and a trace. It must be owned by a shared_ptr. Any thread may call the
+// public functions, since the work is done on a strand, which runs one task at a time.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
   // `context` must outlive the generation. `call.memory` has been resized to `memory.reserved`.
@@ -64,7 +67,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
     std::shared_ptr<Constraint> constraint;
     std::shared_ptr<RestrictedMasks> restricted_masks;
     int tokens = 0;
-    std::optional<absl::Time> first_output;
+    std::optional<Metrics::FirstToken> first_token;
     absl::Time last_output;
     bool ended = false;
   };
@@ -80,6 +83,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
   // Returns why no token could be sampled for `choice`.
   absl::Status SamplingError(const Choice& choice) const;
   void RecordMetrics(const v1::Choice& part);
+  // Exports the spans of the request, which has ended with `status`.
+  void ExportTrace(const absl::Status& status) const;
   // Grows the reservation if the output has outgrown it. An error must end the request.
   absl::Status CoverOutput();
   // Cancels the unfinished choices, and sends `error` after the messages that wait. It does nothing
@@ -109,7 +114,11 @@ class Generation : public std::enable_shared_from_this<Generation> {
   // The sequences have consecutive ids from this one, in the order of `choices_`.
   const uint64_t first_sequence_id_;
   std::function<void()> cancel_compilation_;
-  std::optional<absl::Time> first_output_;
+  Timeline timeline_{static_cast<int>(request_.prompts.size()),
+                     /*keeps_intervals=*/context_.tracer != nullptr};
+  // These are about the first and the last token of any choice.
+  std::optional<Metrics::FirstToken> first_token_;
+  absl::Time last_output_;
   // This is set once no more output will come: to OK if every choice has finished.
   std::optional<absl::Status> result_;
   bool was_refused_ = false;

@@ -12,6 +12,7 @@
 #include "coordinator/api/prepared_request.h"
 #include "coordinator/api/request.h"
 #include "coordinator/api/request_memory.h"
+#include "coordinator/api/request_trace.h"
 #include "coordinator/cluster/engine.h"
 #include "text/grammar/grammar.h"
 
@@ -38,15 +39,16 @@ GrammarCompiler::Vocabulary VocabularyOf(const ServedModel& model) {
 }  // namespace
 
 InferenceService::InferenceService(const ServedModel& model, Engine& engine, MemoryBudget& budget,
-                                   bool log_requests)
+                                   bool log_requests, const Tracer* tracer)
     : model_(model),
       engine_(engine),
       budget_(budget),
       log_(metrics_, log_requests),
+      tracer_(tracer),
       grammar_compiler_(
           std::make_unique<GrammarCompiler>([&model] { return VocabularyOf(model); }, budget)),
-      context_(std::make_unique<GenerationContext>(
-          GenerationContext{model, engine, *grammar_compiler_, metrics_, log_, response_threads_})),
+      context_(std::make_unique<GenerationContext>(GenerationContext{
+          model, engine, *grammar_compiler_, metrics_, log_, tracer, response_threads_})),
       medium_text_threads_(std::clamp(UsableCores() / 2, 1, 4)),
       large_text_threads_(std::clamp(UsableCores() / 4, 1, 4), TaskQueue::Priority::kBackground) {}
 
@@ -91,6 +93,13 @@ absl::StatusOr<InferenceService::EndReporter> InferenceService::Generate(
     const absl::MutexLock lock(mutex_);
     open_.erase(generation);
   };
+}
+
+void InferenceService::TraceRefusal(const TraceContext& caller, std::string_view id,
+                                    std::string_view route, absl::Time arrival,
+                                    const absl::Status& error) const {
+  if (tracer_ == nullptr || absl::IsUnauthenticated(error)) return;
+  tracer_->Export(caller, ServerSpan(id, route, arrival, error));
 }
 
 InferenceService::EndReporter InferenceService::LogIfCut(std::string id, std::string route) const {

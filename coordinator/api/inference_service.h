@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/any_invocable.h"
@@ -27,20 +28,22 @@ class Engine;
 class Generation;
 class GrammarCompiler;
 struct GenerationContext;
+class Tracer;
 
 // Checks requests, and runs them on the engine. It owns the threads that do so, and is thread-safe.
 //
 // A front end takes a request through CheckAdmission when its headers arrive, Offload when its body
-// has, and then Generate. It reports each refusal to log().
+// has, and then Generate. It reports each refusal to log(), and that of a request to generate also
+// to TraceRefusal.
 class InferenceService {
  public:
   // Tells the service whether a request's last message or error has been sent, or its client has
   // gone. In the second case the request is cancelled. It must be called once.
   using EndReporter = std::function<void(bool sent_whole)>;
 
-  // `model`, `engine` and `budget` must outlive the service.
+  // `model`, `engine`, `budget` and `tracer` must outlive the service. `tracer` may be null.
   InferenceService(const ServedModel& model, Engine& engine, MemoryBudget& budget,
-                   bool log_requests);
+                   bool log_requests, const Tracer* tracer);
   // The engine must have stopped, and every request's end must have been reported.
   ~InferenceService();
 
@@ -55,6 +58,11 @@ class InferenceService {
   // Checks and tokenizes `request`, and starts it. That can be slow, so call this from an offloaded
   // task. If it returns an error, the responder is never called.
   absl::StatusOr<EndReporter> Generate(const v1::GenerateRequest& request, GenerateCall call);
+
+  // Exports the span of a request to generate that is refused before Generate has started it. A
+  // caller who lacks the API key gets none, so that strangers cannot fill the receiver.
+  void TraceRefusal(const TraceContext& caller, std::string_view id, std::string_view route,
+                    absl::Time arrival, const absl::Status& error) const;
 
   // Returns the reporter for a request that generates nothing, and is logged only if a stop cuts
   // its answer short.
@@ -78,6 +86,8 @@ class InferenceService {
   bool ready() const;
   const ServedModel& model() const { return model_; }
   MemoryBudget& budget() const { return budget_; }
+  // Returns whether requests are traced. If not, a front end need not read their TraceContext.
+  bool traces() const { return tracer_ != nullptr; }
   const RequestLog& log() const { return log_; }
 
  private:
@@ -86,6 +96,7 @@ class InferenceService {
   MemoryBudget& budget_;
   Metrics metrics_;
   const RequestLog log_;
+  const Tracer* const tracer_;
   std::atomic<bool> draining_ = false;
   std::atomic<bool> cut_ = false;
   mutable std::atomic<int> last_max_model_len_ = model_.info.max_model_len();

@@ -6,11 +6,15 @@
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
+#include <algorithm>
+#include <cmath>
 #include <map>
+#include <numeric>
 #include <span>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "base/log.h"
 #include "base/memory_budget.h"
 #include "proto/shardwell.pb.h"
@@ -51,6 +55,14 @@ class Exposition {
     Add(name, help, MetricType::Histogram, histogram.Collect());
   }
 
+  // Adds a histogram of which only the count and the sum are known.
+  void AddHistogram(std::string_view name, const char* help, uint64_t count, int64_t sum) {
+    Add(name, help, MetricType::Histogram,
+        {.histogram = {.sample_count = count,
+                       .sample_sum = static_cast<double>(sum),
+                       .bucket = {{.cumulative_count = count, .upper_bound = INFINITY}}}});
+  }
+
   std::string Text() const {
     std::vector<prometheus::MetricFamily> all;
     all.reserve(families_.size());
@@ -80,6 +92,34 @@ Labels WithLabel(Labels labels, const char* name, std::string value) {
   return labels;
 }
 
+// Returns the prompt tokens that were found below the pool, in what vLLM calls external caches.
+int64_t ExternalHitTokens(const v1::ServerStatus& status) {
+  return status.host_hit_tokens() + status.peer_hit_tokens() + status.store_hit_tokens();
+}
+
+// Returns the prompt tokens that were computed, and the tokens that were generated.
+int64_t ProcessedTokens(const v1::ServerStatus& status) {
+  return status.prompt_tokens() - status.radix_hit_tokens() - ExternalHitTokens(status) +
+         status.generated_tokens();
+}
+
+// Adds up the steps of all groups. A status may leave out a group that has been removed, so this
+// remembers what each had at the last scrape, and the total never falls. It is thread-safe.
+class StepTotal {
+ public:
+  int64_t Update(const v1::ServerStatus& status) {
+    const absl::MutexLock lock(mutex_);
+    steps_.resize(std::max<size_t>(steps_.size(), status.groups_size()));
+    for (int i = 0; i < status.groups_size(); ++i)
+      steps_[i] = std::max(steps_[i], status.groups(i).steps());
+    return std::reduce(steps_.begin(), steps_.end());
+  }
+
+ private:
+  absl::Mutex mutex_;
+  std::vector<int64_t> steps_ ABSL_GUARDED_BY(mutex_);
+};
+
 // Adds the counters and gauges that vLLM also has, summed over the groups.
 void AddLoad(const v1::ServerStatus& status, Exposition& out) {
   int running = 0;
@@ -101,6 +141,10 @@ void AddLoad(const v1::ServerStatus& status, Exposition& out) {
   out.Add("prefix_cache_queries_total", "Prompt tokens that were looked for in the pool.",
           status.prompt_tokens());
   out.Add("prefix_cache_hits_total", "Prompt tokens that the pool had.", status.radix_hit_tokens());
+  out.Add("external_prefix_cache_queries_total", "Prompt tokens that the pool lacked.",
+          status.prompt_tokens() - status.radix_hit_tokens());
+  out.Add("external_prefix_cache_hits_total",
+          "Prompt tokens that a host tier, a peer or the store had.", ExternalHitTokens(status));
   out.Add("num_preemptions_total", "Sequences that gave up their pages.", status.preemptions());
   out.Add("spec_decode_num_draft_tokens_total", "Drafted tokens.", status.drafted_tokens());
   out.Add("spec_decode_num_accepted_tokens_total", "Drafts that were accepted.",
@@ -130,6 +174,12 @@ void AddStore(const v1::StoreStatus& store, const Labels& rank, Exposition& out)
   out.Add("store_longest_restore_seconds", "The longest restore.", store.longest_restore_seconds(),
           rank);
   out.Add("store_save_seconds_total", "Time spent saving.", store.save_seconds(), rank);
+  out.Add("store_peer_hit_blocks_total", "Restored blocks that came from other ranks.",
+          store.peer_hits(), rank);
+  out.Add("store_fetched_bytes_total", "Of verified shards from other ranks.",
+          store.fetched_bytes(), rank);
+  out.Add("store_failed_fetches_total", "Fetches from other ranks that failed or were damaged.",
+          store.failed_fetches(), rank);
   out.Add("host_tier_hit_blocks_total", "Restored blocks that the host tier had.",
           store.host_hits(), rank);
   out.Add("host_tier_capacity_bytes", "What the host tier may hold.", store.host_bytes(), rank);
@@ -167,6 +217,7 @@ void AddGroup(const v1::GroupStatus& group, const Labels& labels, Exposition& ou
   out.Add("group_ranks", "The ranks that it has.", group.ranks_size(), labels);
   out.Add("group_size", "The ranks that it serves or forms with.", group.size(), labels);
   out.Add("group_full_size", "The ranks that it is meant to have.", group.full_size(), labels);
+  out.Add("group_prefills", "Whether it is set aside for long prompts.", group.prefills(), labels);
   out.Add("group_epochs_total", "Times that its ranks began to join.", group.epoch(), labels);
   out.Add("recoveries_total", "Times that it became ready again after a failure.",
           group.recoveries(), labels);
@@ -205,17 +256,23 @@ void AddCluster(const v1::ServerStatus& status, Exposition& out) {
           status.resumed_tokens());
   out.Add("recomputed_tokens_total", "Resumed tokens that no cache had.",
           status.recomputed_tokens());
+  out.Add("handed_off_tokens_total", "Tokens whose KV went from a prefill group to another.",
+          status.handed_off_tokens());
   out.Add("cache_hits_cut_short_total", "Hits that ended early for want of a snapshot.",
           status.hits_cut_short());
   out.Add("cache_tokens_cut_short_total", "Prompt tokens that those hits lost.",
           status.tokens_cut_short());
   for (const auto& [tier, count] : {std::pair{"pool", status.radix_hit_tokens()},
                                     {"host", status.host_hit_tokens()},
+                                    {"peer", status.peer_hit_tokens()},
                                     {"store", status.store_hit_tokens()}}) {
     out.Add("cache_hit_tokens_total", "Prompt tokens that a tier had.", count, {{"tier", tier}});
   }
-  for (int i = 0; i < status.groups_size(); ++i)
+  for (int i = 0; i < status.groups_size(); ++i) {
+    // A group that should not exist has no series, so that no alert is about it.
+    if (status.groups(i).state() == "removed") continue;
     AddGroup(status.groups(i), {{"group", absl::StrCat(i)}}, out);
+  }
 }
 
 }  // namespace
@@ -229,11 +286,17 @@ struct Metrics::Series {
   }
 
   prometheus::Histogram first_token{Bounds(kSecondsBuckets)};
+  prometheus::Histogram queue{Bounds(kSecondsBuckets)};
+  prometheus::Histogram prefill{Bounds(kSecondsBuckets)};
+  prometheus::Histogram decode{Bounds(kSecondsBuckets)};
+  prometheus::Histogram inference{Bounds(kSecondsBuckets)};
   prometheus::Histogram inter_token{Bounds(kSecondsBuckets)};
   prometheus::Histogram per_token{Bounds(kSecondsBuckets)};
   prometheus::Histogram end_to_end{Bounds(kSecondsBuckets)};
   prometheus::Histogram prompt_tokens{Bounds(kTokenBuckets)};
   prometheus::Histogram generated_tokens{Bounds(kTokenBuckets)};
+  prometheus::Histogram most_generated_tokens{Bounds(kTokenBuckets)};
+  StepTotal steps;
   std::map<std::string_view, prometheus::Counter> finished;
   std::map<std::string_view, prometheus::Counter> refused;
 };
@@ -241,11 +304,17 @@ struct Metrics::Series {
 Metrics::Metrics() : series_(std::make_unique<Series>()) {}
 Metrics::~Metrics() = default;
 
-void Metrics::OnFirstToken(absl::Duration wait) {
-  series_->first_token.Observe(absl::ToDoubleSeconds(wait));
+// vLLM records the queue and prefill times when a request ends. An autoscaler needs them sooner.
+void Metrics::OnFirstToken(const FirstToken& wait) {
+  series_->first_token.Observe(absl::ToDoubleSeconds(wait.since_arrival));
+  series_->queue.Observe(absl::ToDoubleSeconds(wait.queue_time));
+  series_->prefill.Observe(absl::ToDoubleSeconds(wait.prefill_time));
 }
 void Metrics::OnNextTokens(absl::Duration wait) {
   series_->inter_token.Observe(absl::ToDoubleSeconds(wait));
+}
+void Metrics::OnPromptFinished(int most_generated_tokens) {
+  series_->most_generated_tokens.Observe(most_generated_tokens);
 }
 void Metrics::OnRefusal(std::string_view cause) { series_->refused.at(cause).Increment(); }
 
@@ -255,9 +324,11 @@ void Metrics::OnChoiceFinished(const FinishedChoice& choice) {
   series_->end_to_end.Observe(absl::ToDoubleSeconds(choice.total_time));
   series_->prompt_tokens.Observe(choice.prompt_tokens);
   series_->generated_tokens.Observe(choice.generated_tokens);
+  const absl::Duration decode_time = choice.total_time - choice.first_token.since_arrival;
+  series_->decode.Observe(absl::ToDoubleSeconds(decode_time));
+  series_->inference.Observe(absl::ToDoubleSeconds(choice.first_token.prefill_time + decode_time));
   if (choice.generated_tokens < 2) return;
-  series_->per_token.Observe(absl::ToDoubleSeconds(choice.total_time - choice.time_to_first_token) /
-                             (choice.generated_tokens - 1));
+  series_->per_token.Observe(absl::ToDoubleSeconds(decode_time) / (choice.generated_tokens - 1));
 }
 
 std::string Metrics::ToPrometheusText(const v1::ServerStatus& status,
@@ -282,6 +353,17 @@ std::string Metrics::ToPrometheusText(const v1::ServerStatus& status,
   }
   out.AddHistogram("time_to_first_token_seconds",
                    "The time from a request's arrival to its first token.", series.first_token);
+  out.AddHistogram("request_queue_time_seconds",
+                   "The time for which a prompt waited until it first got a place in a batch.",
+                   series.queue);
+  out.AddHistogram("request_prefill_time_seconds",
+                   "The time from a sequence's first place in a batch to its first token.",
+                   series.prefill);
+  out.AddHistogram("request_decode_time_seconds",
+                   "The time from a sequence's first token to its last.", series.decode);
+  out.AddHistogram("request_inference_time_seconds",
+                   "The time from a sequence's first place in a batch to its last token.",
+                   series.inference);
   out.AddHistogram("inter_token_latency_seconds",
                    "The time between the steps that give a sequence tokens.", series.inter_token);
   out.AddHistogram("request_time_per_output_token_seconds",
@@ -292,6 +374,11 @@ std::string Metrics::ToPrometheusText(const v1::ServerStatus& status,
                    series.prompt_tokens);
   out.AddHistogram("request_generation_tokens", "The generated tokens of each sequence.",
                    series.generated_tokens);
+  out.AddHistogram("request_max_num_generation_tokens",
+                   "The generated tokens of each prompt's longest choice.",
+                   series.most_generated_tokens);
+  out.AddHistogram("iteration_tokens_total", "The steps, and the tokens that they processed.",
+                   series_->steps.Update(status), ProcessedTokens(status));
   return out.Text();
 }
 

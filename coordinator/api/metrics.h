@@ -25,6 +25,14 @@ inline constexpr std::string_view kRefusalCauses[] = {"invalid",         "overlo
 // Accumulates the latencies and outcomes of requests. It is thread-safe.
 class Metrics {
  public:
+  // The wait for one choice's first token.
+  struct FirstToken {
+    absl::Duration since_arrival;
+    // These two are parts of that. The rest went on checking and tokenizing the request.
+    absl::Duration queue_time;
+    absl::Duration prefill_time;
+  };
+
   // The outcome of one choice. The times are measured from its request's arrival.
   struct FinishedChoice {
     // One of "stop", "length", "abort" and "error". With the last two, the other members are
@@ -32,19 +40,21 @@ class Metrics {
     std::string_view reason;
     int prompt_tokens = 0;
     int generated_tokens = 0;
-    absl::Duration time_to_first_token;
+    FirstToken first_token;
     absl::Duration total_time;
   };
 
   Metrics();
   ~Metrics();
 
-  // Records the time from a request's arrival to the first token of one of its choices.
-  void OnFirstToken(absl::Duration wait);
+  // Records the wait for the first token of one choice.
+  void OnFirstToken(const FirstToken& wait);
   // Records the time between two consecutive outputs of one choice.
   void OnNextTokens(absl::Duration wait);
   // Counts a choice that has ended, and records its lengths and times.
   void OnChoiceFinished(const FinishedChoice& choice);
+  // Records the tokens of the longest choice of a prompt whose choices have all finished.
+  void OnPromptFinished(int most_generated_tokens);
   // Counts a request that was turned away before any output. `cause` is one of kRefusalCauses.
   void OnRefusal(std::string_view cause);
 

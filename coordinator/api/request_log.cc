@@ -39,8 +39,18 @@ std::string_view CauseOf(const absl::Status& error) {
   }
 }
 
-// Returns the field that explains `error`. The message of an invalid request may quote the request,
-// so of that it gives only the name of the field at fault, or else the words before the details.
+std::vector<LogField> FirstFields(std::string_view id, const absl::Status& status) {
+  return {{"request_id", Shortened(id)}, {"status", StatusName(status)}};
+}
+
+}  // namespace
+
+std::string StatusName(const absl::Status& status) {
+  // Clients know a request that is too large by the code that gRPC itself gives it.
+  return absl::StatusCodeToString(absl::IsOutOfRange(status) ? absl::StatusCode::kResourceExhausted
+                                                             : status.code());
+}
+
 LogField Explanation(const absl::Status& error) {
   std::string_view message = error.message();
   if (absl::IsInvalidArgument(error)) {
@@ -50,15 +60,6 @@ LogField Explanation(const absl::Status& error) {
   }
   return {"error", Shortened(message)};
 }
-
-std::vector<LogField> FirstFields(std::string_view id, const absl::Status& status) {
-  // Clients know a request that is too large by the code that gRPC itself gives it.
-  const absl::StatusCode code =
-      absl::IsOutOfRange(status) ? absl::StatusCode::kResourceExhausted : status.code();
-  return {{"request_id", Shortened(id)}, {"status", absl::StatusCodeToString(code)}};
-}
-
-}  // namespace
 
 absl::Status CutError() {
   return absl::UnavailableError(

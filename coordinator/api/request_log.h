@@ -18,6 +18,13 @@ namespace shardwell {
 // Returns the error for a request that a stopping server has no time to finish.
 absl::Status CutError();
 
+// Returns the name of the gRPC code by which a client knows `status`.
+std::string StatusName(const absl::Status& status);
+
+// Returns the field that explains `error`. The message of an invalid request may quote the request,
+// so of that it gives only the name of the field at fault, or else the words before the details.
+LogField Explanation(const absl::Status& error);
+
 // What the log says of an administrative call, beside its outcome.
 struct AdminCall {
   std::string id;

@@ -95,12 +95,22 @@ class Call final : public grpc::ServerGenericBidiReactor,
     }
     if (handler_ == nullptr) return absl::UnimplementedError("there is no such method");
     RETURN_IF_ERROR(access_status);
+    if (service_.traces() && method_.starts_with("/shardwell.v1.Inference/Generate"))
+      caller_ = TraceContext::Read([this](const char* name) { return Metadata(name); });
     RETURN_IF_ERROR(service_.CheckAdmission());
     return memory_->TryResize(kMemoryPerRequest);
   }
 
+  // Returns the value of the client's metadata of this name, or "" if there is none.
+  std::string Metadata(const char* name) const {
+    const auto it = context_.client_metadata().find(name);
+    if (it == context_.client_metadata().end()) return "";
+    return {it->second.data(), it->second.size()};
+  }
+
   void Refuse(const absl::Status& error) {
     service_.log().OnRefused(id_, method_, error);
+    if (caller_) service_.TraceRefusal(*caller_, id_, method_, arrival_, error);
     SendError(error);
   }
 
@@ -185,6 +195,7 @@ class Call final : public grpc::ServerGenericBidiReactor,
                      service_.Generate(request, {.route = method_,
                                                  .stream = kStream,
                                                  .arrival = arrival_,
+                                                 .caller = caller_.value_or(TraceContext()),
                                                  .memory = memory_,
                                                  .encodes_whole_messages = true,
                                                  .responder = shared_from_this()}));
@@ -293,7 +304,10 @@ class Call final : public grpc::ServerGenericBidiReactor,
   // The request's own id once that has been read, and until then a random one.
   std::string id_ = RandomId();
   grpc::ByteBuffer request_;
-  absl::Time arrival_;
+  // When the request had been read, and until then when the call began.
+  absl::Time arrival_ = absl::Now();
+  // This is set only for a call to generate, and only if those are traced.
+  std::optional<TraceContext> caller_;
   std::atomic<bool> cancelled_ = false;
 
   absl::Mutex mutex_;

@@ -120,6 +120,7 @@ absl::Status Generate(Exchange& exchange, Request& request, NewWriter new_writer
                     .stream = request.options.stream,
                     .lowers_max_tokens = large_max_tokens == LargeMaxTokens::kLower,
                     .arrival = exchange.arrival,
+                    .caller = exchange.caller.value_or(TraceContext()),
                     .memory = exchange.call.memory,
                     .responder_bytes = writer->kept_bytes(),
                     .responder = responder};

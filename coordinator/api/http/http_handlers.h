@@ -4,6 +4,7 @@
 #define SHARDWELL_COORDINATOR_API_HTTP_HTTP_HANDLERS_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,6 +13,7 @@
 #include "base/net/http_server.h"
 #include "coordinator/api/http/http_error.h"
 #include "coordinator/api/request_log.h"
+#include "coordinator/api/tracing/trace_context.h"
 
 namespace shardwell {
 
@@ -35,6 +37,8 @@ struct Exchange {
   absl::Time arrival = absl::Now();
   // This is filled in only for an administrative route.
   AdminCall admin_call;
+  // This is filled in only for a request to generate, and only if those are traced.
+  std::optional<TraceContext> caller;
 };
 
 // Returns whether the request comes from a client of Anthropic's API, by a header that they all

@@ -2,6 +2,7 @@
 #include "coordinator/api/http/http_routes.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -66,6 +67,14 @@ bool IsAdminRoute(std::string_view path) {
   return route != nullptr && route->audience == Audience::kAdmins;
 }
 
+bool AsksToGenerate(const HttpCall& call) {
+  constexpr std::array kHandlers = {ServeCompletions, ServeChatCompletions, ServeResponses,
+                                    ServeMessages};
+  const Route* route = FindRoute(call.path);
+  return route != nullptr && route->method == call.method &&
+         std::ranges::count(kHandlers, route->handle) > 0;
+}
+
 ErrorShape ErrorShapeFor(const HttpCall& call) {
   if (call.path.starts_with("/v1/responses")) return ResponsesError;
   if (call.path.starts_with("/v1/messages")) return AnthropicError;
@@ -80,6 +89,10 @@ void RefuseIfError(const Exchange& exchange, const absl::Status& status) {
     exchange.service.log().OnAdminCall(exchange.admin_call, status);
   } else {
     exchange.service.log().OnRefused(exchange.id, exchange.call.path, status);
+  }
+  if (exchange.caller) {
+    exchange.service.TraceRefusal(*exchange.caller, exchange.id, exchange.call.path,
+                                  exchange.arrival, status);
   }
   SendError(status, exchange.error_shape, *exchange.reply);
 }
@@ -141,6 +154,8 @@ void Dispatch(const Access& access, Exchange exchange) {
   // Anthropic's clients know the id by another header.
   if (exchange.error_shape == AnthropicError) exchange.reply->AddHeader("Request-Id", exchange.id);
   if (HandleCors(access, call, *exchange.reply)) return;
+  if (exchange.service.traces() && AsksToGenerate(call))
+    exchange.caller = TraceContext::Read([&call](const char* name) { return call.Header(name); });
   if (!call.refusal.ok()) return RefuseIfError(exchange, call.refusal);
   const Route& route = *FindRoute(call.path);
   // GET routes, which include the probes, are answered at once, however many bodies wait to be

@@ -1,0 +1,62 @@
+#include "coordinator/api/timeline.h"
+
+#include <algorithm>
+
+namespace shardwell {
+
+void Timeline::Prompt::CloseInterval(absl::Time now) {
+  if (intervals.empty()) return;
+  Interval& last = intervals.back();
+  // It is closed already if the intervals after it were dropped. `now` is before its beginning if
+  // the system's clock was set back.
+  last.end = std::clamp(now, last.begin, last.end);
+}
+
+void Timeline::Enter(int prompt, Phase phase, std::optional<int> group, absl::Time now) {
+  const absl::MutexLock lock(mutex_);
+  Prompt& state = prompts_[prompt];
+  if (state.ended) return;
+  state.submitted = std::min(state.submitted, now);
+  if (phase == Phase::kPrefill || phase == Phase::kDecode)
+    state.started = std::min(state.started, now);
+  if (!keeps_intervals_) return;
+  // A step's tokens are reported after the next step has been planned. If that plan has preempted
+  // the prompt, it goes on waiting.
+  const bool was_waiting = state.phase == Phase::kQueued || state.phase == Phase::kRestore;
+  if (phase == state.phase || (was_waiting && phase == Phase::kDecode)) return;
+  state.phase = phase;
+  state.CloseInterval(now);
+  if (prompt < kMaxPrompts && state.intervals.size() < kMaxIntervalsPerPrompt) {
+    state.intervals.push_back({.phase = phase, .prompt = prompt, .group = group, .begin = now});
+  } else {
+    ++dropped_intervals_;
+  }
+}
+
+void Timeline::End(int prompt, absl::Time now) {
+  const absl::MutexLock lock(mutex_);
+  prompts_[prompt].CloseInterval(now);
+  prompts_[prompt].ended = true;
+}
+
+Timeline::Wait Timeline::WaitUntil(int prompt, absl::Time first_token) const {
+  const absl::MutexLock lock(mutex_);
+  const absl::Time started = std::min(prompts_[prompt].started, first_token);
+  return {.queue = started - std::min(prompts_[prompt].submitted, started),
+          .prefill = first_token - started};
+}
+
+std::vector<Timeline::Interval> Timeline::intervals() const {
+  const absl::MutexLock lock(mutex_);
+  std::vector<Interval> all;
+  for (const Prompt& prompt : prompts_)
+    all.insert(all.end(), prompt.intervals.begin(), prompt.intervals.end());
+  return all;
+}
+
+int64_t Timeline::dropped_intervals() const {
+  const absl::MutexLock lock(mutex_);
+  return dropped_intervals_;
+}
+
+}  // namespace shardwell
