@@ -36,8 +36,9 @@ void AddCacheFlags(Flags& flags, CoordinatorOptions& options) {
   flags.Add("--no-enable-prefix-caching", &options.no_prefix_caching,
             "Let no prompt reuse the KV of another, and keep no host tier or store");
   flags.AddBytes("--cache-host-size", &options.cache_host_size,
-                 "Each rank's cache of KV in host memory, between the pool and the store; up to "
-                 "4GiB by default on a GPU that has a store, and otherwise 0");
+                 "Each rank's cache of KV in host memory, between the pool and the store, from "
+                 "which other ranks fetch too; by default up to 32GiB if there may be other groups "
+                 "or spares, and otherwise up to 4GiB on a GPU that has a store");
   flags.Add("--cache-store", &options.cache_store,
             "Where the prompt cache is kept across restarts: a directory, s3://BUCKET/PREFIX, or "
             "none; ~/.cache/shardwell/store by default");
@@ -65,10 +66,21 @@ void AddClusterFlags(Flags& flags, CoordinatorOptions& options) {
   const absl::Duration second = absl::Seconds(1);
   flags.Section("Groups and failover");
   flags.Add("--data-parallel-size", &options.data_parallel_size, 1, 1024,
-            "The most groups of ranks; each serves the whole model");
+            "The number of groups of ranks; each serves the whole model");
+  flags.Add("--max-data-parallel-size", &options.max_data_parallel_size, 1, 1024,
+            "For `coordinator`: form more groups as workers attach, up to this many, and remove "
+            "them as their workers leave");
+  flags.Add("--prefill-groups", &options.prefill_groups, 0, 1023,
+            "Set this many of the groups aside for long prompts, whose KV the others then fetch");
+  flags.Add("--prefill-tensor-parallel-size", &options.prefill_tensor_parallel_size, 1, 1024,
+            "The ranks of each prefill group; --tensor-parallel-size by default");
+  flags.AddTokenCount("--prefill-min-tokens", &options.prefill_min_tokens, kBlockTokens,
+                      kMaxContextTokens, /*allows_auto=*/false,
+                      "A prompt goes to a prefill group if this many of its tokens are not cached");
   flags.Add("--spares", &options.spares, 0, 1024,
             "Extra workers that `serve` starts, to take over a failed rank. A `coordinator` keeps "
-            "as spares all workers that its groups do not need");
+            "as spares all workers that its groups do not need, and forms no further group from "
+            "this many");
   flags.Add("--min-tensor-parallel-size", &options.min_tensor_parallel_size, 1, 1024,
             "Let a group that loses a rank and has no spare go on with as few ranks as this");
   flags.AddTimeout("--grow-delay", &options.timeouts.grow_delay, absl::ZeroDuration(),

@@ -28,6 +28,10 @@ void PrintStore(const v1::StoreStatus& store) {
   PrintLineF("%11sblocks: %d restored (%d inexact, %d from the host tier of %s), %d missed", "",
              store.restored(), store.inexact_hits(), store.host_hits(),
              FormatBytes(store.host_bytes()), store.missed());
+  if (store.fetched_bytes() > 0 || store.failed_fetches() > 0) {
+    PrintLineF("%11sfrom other ranks: %d blocks restored, %s fetched, %d fetches failed", "",
+               store.peer_hits(), FormatBytes(store.fetched_bytes()), store.failed_fetches());
+  }
   PrintLineF("%11srestores: %d, mean %.1f ms, longest %.1f ms; %s read", "", store.restores(),
              MeanMilliseconds(store.restore_seconds(), store.restores()),
              1000 * store.longest_restore_seconds(), FormatBytes(store.read_bytes()));
@@ -68,9 +72,9 @@ void PrintStates(const v1::GroupStatus& group) {
 
 void PrintGroup(int index, const v1::GroupStatus& group, bool with_store) {
   PrintLineF(
-      "group %d: %s, epoch %d, %d running, %d waiting, %.1f%% of %d prompt tokens from its pool",
-      index, group.state(), group.epoch(), group.running(), group.waiting(),
-      100 * group.radix_hit_rate(), group.prompt_tokens());
+      "group %d%s: %s, epoch %d, %d running, %d waiting, %.1f%% of %d prompt tokens from its pool",
+      index, group.prefills() ? " (prefill)" : "", group.state(), group.epoch(), group.running(),
+      group.waiting(), 100 * group.radix_hit_rate(), group.prompt_tokens());
   if (group.size() < group.full_size())
     PrintLineF("  below its size: %d of %d ranks", group.size(), group.full_size());
   for (const v1::WorkerStatus& worker : group.ranks()) PrintWorker(worker, with_store);
@@ -101,6 +105,7 @@ void PrintServer(const v1::ServerStatus& status, bool with_store) {
   if (!status.resize_failure().empty()) PrintLine(status.resize_failure());
   if (status.unplaced() > 0) PrintLineF("requests that wait for a group: %d", status.unplaced());
   for (int i = 0; i < status.groups_size(); ++i) {
+    if (status.groups(i).state() == "removed") continue;
     PrintGroup(i, status.groups(i), with_store || status.groups_size() == 1);
   }
   PrintLineF("spares: %d", status.spares_size());
@@ -110,6 +115,13 @@ void PrintServer(const v1::ServerStatus& status, bool with_store) {
   PrintLineF("prompt tokens: %d (%.1f%% from the pool, %.1f%% the host tier, %.1f%% the store)",
              status.prompt_tokens(), 100 * status.radix_hit_rate(), 100 * status.host_hit_rate(),
              100 * status.store_hit_rate());
+  if (status.peer_hit_tokens() > 0) {
+    PrintLineF("prompt tokens from other ranks: %d (%.1f%%)", status.peer_hit_tokens(),
+               100 * status.peer_hit_rate());
+  }
+  if (status.prefill_groups() > 0) {
+    PrintLineF("tokens handed off by prefill groups: %d", status.handed_off_tokens());
+  }
   if (std::ranges::any_of(status.groups(), &v1::GroupStatus::has_state_pool)) {
     PrintLineF("hits cut short for want of a snapshot: %d, by %d tokens", status.hits_cut_short(),
                status.tokens_cut_short());

@@ -40,6 +40,10 @@ void LogCacheStore(const rank::Cache& cache) {
 ClusterOptions ClusterOptionsOf(const CoordinatorOptions& options, const Deployment& deployment) {
   return {.assignment = deployment.assignment,
           .sizes = {options.tensor_parallel_size, options.data_parallel_size},
+          .prefill = {options.prefill_groups, options.prefill_tensor_parallel_size,
+                      options.prefill_min_tokens},
+          .max_groups = options.max_data_parallel_size,
+          .reserved_spares = options.spares,
           .min_size = options.min_tensor_parallel_size,
           .may_resize = options.access.enable_admin_api,
           .check_size = deployment.check_size,

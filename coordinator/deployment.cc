@@ -126,6 +126,42 @@ absl::Status AssignSizes(const CoordinatorOptions& options, rank::Assign& assign
   return absl::OkStatus();
 }
 
+absl::Status CheckGroupCounts(const CoordinatorOptions& options, rank::Assign& /*assign*/) {
+  const int most = options.max_data_parallel_size;
+  if (most > 0 && options.local_workers) {
+    return Invalid(
+        "--max-data-parallel-size is for `shardwell coordinator`, whose workers come and go; "
+        "`serve` starts those of --data-parallel-size");
+  }
+  if (most > 0 && most < options.data_parallel_size) {
+    return Invalid("--max-data-parallel-size ", most, " is below --data-parallel-size ",
+                   options.data_parallel_size, ", which is then the fewest groups");
+  }
+  if (options.prefill_groups >= options.data_parallel_size) {
+    return Invalid("--prefill-groups ", options.prefill_groups,
+                   " leaves no group to decode; raise "
+                   "--data-parallel-size, which counts the prefill groups too");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckPrefillGroups(const CoordinatorOptions& options, rank::Assign& /*assign*/) {
+  const int size = options.prefill_tensor_parallel_size;
+  if (size > 0 && options.prefill_groups == 0) {
+    return Invalid("--prefill-tensor-parallel-size needs --prefill-groups");
+  }
+  if (size > 0 && size < options.min_tensor_parallel_size) {
+    return Invalid("--prefill-tensor-parallel-size ", size, " is below --min-tensor-parallel-size ",
+                   options.min_tensor_parallel_size);
+  }
+  if (options.prefill_groups > 0 && (options.no_prefix_caching || options.cache_host_size == 0)) {
+    return Invalid("--prefill-groups hands KV over through the host tier, which ",
+                   options.no_prefix_caching ? "--no-enable-prefix-caching" : "--cache-host-size 0",
+                   " turns off");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status AssignStateSettings(const CoordinatorOptions& options, rank::Assign& assign) {
   const float fraction = options.state_memory_fraction.value_or(kDefaultStateMemoryFraction);
   if (!(fraction > 0 && fraction < 1)) {
@@ -165,12 +201,20 @@ absl::Status AssignCache(const CoordinatorOptions& options, rank::Assign& assign
     assign.mutable_cache()->clear_store();
     assign.mutable_cache()->set_host_bytes(0);
   }
+  // The ranks of `serve` have nobody to share with, unless there is or may be another group or a
+  // successor.
+  const bool has_peers = !options.local_workers || options.access.enable_admin_api ||
+                         options.workers() > options.tensor_parallel_size;
+  const rank::Cache& cache = assign.cache();
+  assign.mutable_cache()->set_shares_blocks(has_peers &&
+                                            (!cache.has_host_bytes() || cache.host_bytes() > 0));
   return absl::OkStatus();
 }
 
 // Each of these fills in some fields of the assignment that can be checked without the model.
-constexpr std::array kAssignFromFlags = {AssignLoadFormat,  AssignSizes,       AssignStateSettings,
-                                         AssignGpuSettings, AssignSpeculation, AssignCache};
+constexpr std::array kAssignFromFlags = {AssignLoadFormat,   AssignSizes,         CheckGroupCounts,
+                                         CheckPrefillGroups, AssignStateSettings, AssignGpuSettings,
+                                         AssignSpeculation,  AssignCache};
 
 // Returns the text of config.json, as the flags and the files beside it change it.
 absl::StatusOr<std::string> ReadConfigJson(const ModelFiles& files,
@@ -227,6 +271,9 @@ absl::StatusOr<ModelConfig> ApplyConfig(const ModelFiles& files, const Coordinat
     return CheckTensorParallelSize(config, size, expert_parallel);
   };
   RETURN_IF_ERROR(deployment.check_size(options.tensor_parallel_size));
+  if (const int size = options.prefill_tensor_parallel_size; size > 0) {
+    RETURN_IF_ERROR(Annotate(deployment.check_size(size), "--prefill-tensor-parallel-size"));
+  }
   RETURN_IF_ERROR(AssignFromConfig(options, config, assign));
   RETURN_IF_ERROR(Annotate(LocateMtpModule(config, assign), "--speculative-config"));
   return config;

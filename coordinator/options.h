@@ -44,6 +44,11 @@ struct CoordinatorOptions {
   int min_tensor_parallel_size = 0;
   bool expert_parallel = false;
   int data_parallel_size = 1;
+  // If this is not 0, the number of groups follows the workers, from data_parallel_size up to this.
+  int max_data_parallel_size = 0;
+  int prefill_groups = 0;
+  int prefill_tensor_parallel_size = 0;  // 0 means tensor_parallel_size.
+  int prefill_min_tokens = 1024;
   int spares = 0;
   bool allow_remote_spares = false;
   bool single_host_groups = false;
@@ -92,7 +97,11 @@ struct CoordinatorOptions {
   bool local_workers = false;
 
   // Returns the number of ranks and spares together.
-  int workers() const { return tensor_parallel_size * data_parallel_size + spares; }
+  int workers() const {
+    const int own_size_groups = prefill_tensor_parallel_size > 0 ? prefill_groups : 0;
+    return prefill_tensor_parallel_size * own_size_groups +
+           tensor_parallel_size * (data_parallel_size - own_size_groups) + spares;
+  }
 };
 
 }  // namespace shardwell

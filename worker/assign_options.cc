@@ -5,7 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/time/time.h"
 #include "base/host.h"
 #include "model/config_digest.h"
 #include "model/sixteen_bit_type.h"
@@ -69,27 +68,33 @@ Sharding ShardingOf(const rank::Assign& assign, const ModelConfig& config,
 
 rank::Cache CacheSettingsOf(const rank::Assign& assign, const rank::Loaded& loaded,
                             const BackendTraits& traits, int host_ranks) {
-  constexpr uint64_t kMaxDefaultHostBytes = uint64_t{4} << 30;
+  // These bound the time that it takes to pin a default host tier. One that is shared is larger,
+  // since a drained group's streams all resume from it.
+  constexpr uint64_t kMaxHostBytes = uint64_t{4} << 30;
+  constexpr uint64_t kMaxSharedHostBytes = uint64_t{32} << 30;
   rank::Cache cache = assign.cache();
   // Where the bits vary with the batch anyway, nothing is lost by taking another backend's blocks.
   if (!cache.has_reuse_any()) cache.set_reuse_any(!traits.batch_invariant);
-  // A GPU with a store gets a host tier by default: twice the size of its pools, but at most an
-  // eighth of the rank's share of host memory. A CPU's pool is in host memory already.
-  if (!cache.has_host_bytes() && traits.has_device_memory && !cache.store().empty()) {
+  // A rank gets a host tier by default if others may fetch from it, or if it is a GPU with a store.
+  // That is twice the size of a GPU's pools, and the size of a CPU's, which are in host memory
+  // already. It is at most an eighth of the rank's share of host memory.
+  if (!cache.has_host_bytes() &&
+      (cache.shares_blocks() || (traits.has_device_memory && !cache.store().empty()))) {
     uint64_t pool_bytes = 0;
     for (const rank::Pool& pool : loaded.pools()) pool_bytes += pool.pages() * pool.page_bytes();
-    cache.set_host_bytes(
-        std::min({kMaxDefaultHostBytes, UsableMemoryBytes() / 8 / host_ranks, 2 * pool_bytes}));
+    cache.set_host_bytes(std::min({cache.shares_blocks() ? kMaxSharedHostBytes : kMaxHostBytes,
+                                   UsableMemoryBytes() / 8 / host_ranks,
+                                   (traits.has_device_memory ? 2 : 1) * pool_bytes}));
   }
   return cache;
 }
 
-RankShards::Options ShardOptionsOf(const rank::Assign& assign, const rank::Cache& cache,
-                                   const Decoder& decoder, const std::string& numerics_id) {
+ShardKinds::Options ShardKindsOf(const rank::Assign& assign, const rank::Cache& cache,
+                                 const Decoder& decoder, const std::string& numerics_id) {
   const ModelConfig& config = decoder.config();
   const DType dtype = decoder.cache_shares()[0].shape.dtype;
   const Sharding& sharding = decoder.sharding();
-  std::vector<RankShards::StoredClass> classes;
+  std::vector<ShardKinds::StoredClass> classes;
   for (const auto& [cache_class, shape] : decoder.cache_shares()) {
     const int kv_heads = cache_class.arrays[0].heads;
     const KvShare share = sharding.ShareOf(cache_class);
@@ -109,18 +114,14 @@ RankShards::Options ShardOptionsOf(const rank::Assign& assign, const rank::Cache
   }
   ModelConfig of_mtp = config;
   if (config.mtp) of_mtp.quantization = config.mtp->quantization;
-  return {
-      .classes = std::move(classes),
-      .identity = {.config = DigestOf(config),
-                   .weight_dtype = assign.dtype(),
-                   .kv_dtype = dtype,
-                   .model_revision = kModelRevision,
-                   .quantization = assign.rounding()},
-      .mtp_quantization = DigestOf(of_mtp) == DigestOf(config) ? "" : ToHex(DigestOf(of_mtp)),
-      .rank = sharding.rank,
-      .reuse = cache.reuse_any() ? ShardStore::Reuse::kAny : ShardStore::Reuse::kExact,
-      .limits = {cache.max_bytes(), cache.max_age_ms() > 0 ? absl::Milliseconds(cache.max_age_ms())
-                                                           : absl::InfiniteDuration()}};
+  return {.classes = std::move(classes),
+          .identity = {.config = DigestOf(config),
+                       .weight_dtype = assign.dtype(),
+                       .kv_dtype = dtype,
+                       .model_revision = kModelRevision,
+                       .quantization = assign.rounding()},
+          .mtp_quantization = DigestOf(of_mtp) == DigestOf(config) ? "" : ToHex(DigestOf(of_mtp)),
+          .reuse = cache.reuse_any() ? ShardStore::Reuse::kAny : ShardStore::Reuse::kExact};
 }
 
 }  // namespace shardwell

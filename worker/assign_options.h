@@ -11,7 +11,7 @@
 #include "proto/rank.pb.h"
 #include "worker/device.h"
 #include "worker/model/decoder.h"
-#include "worker/tiers/rank_shards.h"
+#include "worker/tiers/shard_kinds.h"
 
 namespace shardwell {
 
@@ -42,8 +42,8 @@ rank::Cache CacheSettingsOf(const rank::Assign& assign, const rank::Loaded& load
 
 // Describes the shards that this rank reads and writes. `cache` comes from CacheSettingsOf, and the
 // decoder must have allocated its buffers.
-RankShards::Options ShardOptionsOf(const rank::Assign& assign, const rank::Cache& cache,
-                                   const Decoder& decoder, const std::string& numerics_id);
+ShardKinds::Options ShardKindsOf(const rank::Assign& assign, const rank::Cache& cache,
+                                 const Decoder& decoder, const std::string& numerics_id);
 
 }  // namespace shardwell
 

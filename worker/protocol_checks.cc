@@ -146,7 +146,10 @@ absl::Status PlanChecker::Check(const rank::StepPlan& plan) const {
 }
 
 absl::Status PlanChecker::Check(const rank::Restore& restore, bool prefetch) const {
-  const auto is_valid = [&](const rank::Block& block) { return IsValid(block, prefetch ? 0 : 1); };
+  const auto is_valid = [&](const rank::Block& block) {
+    const auto is_source = [&](uint32_t index) { return index < restore.sources_size(); };
+    return IsValid(block, prefetch ? 0 : 1) && std::ranges::all_of(block.sources(), is_source);
+  };
   return Require(!restore.blocks().empty() && std::ranges::all_of(restore.blocks(), is_valid),
                  "a block to restore");
 }

@@ -55,19 +55,22 @@ absl::StatusOr<std::unique_ptr<Backend>> Rank::OpenBackend(const rank::Assign& a
 }
 
 Rank::Rank(const rank::Assign& assign, const rank::Seat& seat, const ModelSource& source,
-           std::unique_ptr<Backend> backend, Send send)
+           std::unique_ptr<Backend> backend, BlockNetwork& network, Send send)
     : assign_(assign),
       index_(seat.rank()),
       size_(seat.size()),
       host_ranks_(seat.host_ranks()),
       source_(source),
+      network_(network),
       send_(std::move(send)),
       backend_(std::move(backend)) {}
 
 absl::StatusOr<std::unique_ptr<Rank>> Rank::Load(const rank::Assign& assign, const rank::Seat& seat,
                                                  const ModelSource& source, GpuFeatures features,
-                                                 std::unique_ptr<Backend> backend, Send send) {
-  std::unique_ptr<Rank> self(new Rank(assign, seat, source, std::move(backend), std::move(send)));
+                                                 std::unique_ptr<Backend> backend,
+                                                 BlockNetwork& network, Send send) {
+  std::unique_ptr<Rank> self(
+      new Rank(assign, seat, source, std::move(backend), network, std::move(send)));
   const BatchLimits step = BatchLimitsOf(assign, self->traits_);
   rank::Loaded& description = self->description_;
   description.set_max_sequences(step.sequences);
@@ -141,10 +144,13 @@ absl::Status Rank::CreateTiers() {
                    ")");
   }
   description_.set_saves_blocks(true);
+  description_.set_reuses_any(cache.reuse_any());
   ASSIGN_OR_RETURN(tiers_, CacheTiers::Create({.settings = cache,
-                                               .shards = ShardOptionsOf(assign_, cache, *decoder_,
-                                                                        description_.numerics_id()),
+                                               .rank = index_,
+                                               .kinds = ShardKindsOf(assign_, cache, *decoder_,
+                                                                     description_.numerics_id()),
                                                .send = send_,
+                                               .network = &network_,
                                                .weights = source_.weights.get(),
                                                .mtp_weights = source_.mtp_weights.get()},
                                               *backend_, cache_));

@@ -34,14 +34,15 @@ class Rank {
                                                               const ModelConfig& config,
                                                               const DeviceOptions& options);
   // Loads the rank that `seat` names onto `backend`, which comes from OpenBackend, and allocates
-  // its pools. `assign` and `source` must outlive the rank. `send` carries the messages of the
-  // tiers and the self-check, and must not block. `features` are the GPU's fast paths that the
-  // group allows. ABORTED means that a fast path has broken the device, and that a new process may
-  // succeed. RESOURCE_EXHAUSTED means that the rank does not fit the memory.
+  // its pools. `assign`, `source` and `network` must outlive the rank. `send` carries the messages
+  // of the tiers and the self-check, and must not block. `features` are the GPU's fast paths that
+  // the group allows. ABORTED means that a fast path has broken the device, and that a new process
+  // may succeed. RESOURCE_EXHAUSTED means that the rank does not fit the memory.
   static absl::StatusOr<std::unique_ptr<Rank>> Load(const rank::Assign& assign,
                                                     const rank::Seat& seat,
                                                     const ModelSource& source, GpuFeatures features,
-                                                    std::unique_ptr<Backend> backend, Send send);
+                                                    std::unique_ptr<Backend> backend,
+                                                    BlockNetwork& network, Send send);
 
   // Returns whether the rank can serve in a group that allows `features` without being loaded
   // again. It cannot if its self-check skipped one of them.
@@ -77,7 +78,7 @@ class Rank {
 
  private:
   Rank(const rank::Assign& assign, const rank::Seat& seat, const ModelSource& source,
-       std::unique_ptr<Backend> backend, Send send);
+       std::unique_ptr<Backend> backend, BlockNetwork& network, Send send);
 
   // Returns whether this rank takes the fast path `feature`.
   bool uses(GpuFeature feature) const;
@@ -97,6 +98,7 @@ class Rank {
   const int size_;
   const int host_ranks_;
   const ModelSource& source_;
+  BlockNetwork& network_;
   const Send send_;
   rank::Loaded description_;
   std::optional<PlanChecker> checker_;

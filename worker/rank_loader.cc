@@ -15,8 +15,8 @@ constexpr absl::Duration kMaxTimeToSave = absl::Seconds(10);
 
 }  // namespace
 
-RankLoader::RankLoader(DeviceOptions device, Rank::Send send)
-    : device_(std::move(device)), send_(std::move(send)) {}
+RankLoader::RankLoader(DeviceOptions device, BlockNetwork& network, Rank::Send send)
+    : device_(std::move(device)), network_(network), send_(std::move(send)) {}
 
 absl::StatusOr<rank::Prepared> RankLoader::Prepare(const rank::Assign& assign) {
   StopFingerprinting();
@@ -35,6 +35,8 @@ absl::StatusOr<rank::Prepared> RankLoader::Prepare(const rank::Assign& assign) {
   ASSIGN_OR_RETURN(ModelSource found, ModelSource::Open(assign, std::move(config)));
   if (const std::string stamp = found.Stamp(); !source_ || stamp != stamp_) {
     if (rank_ != nullptr) Unload();
+    // The blocks of another model, or of other weights, are of no use to anyone.
+    network_.DropRetired();
     source_ = std::move(found);
     stamp_ = stamp;
   }
@@ -76,8 +78,8 @@ absl::Status RankLoader::Load(const rank::Seat& seat) {
   }
   if (rank_ != nullptr) Unload();
   RETURN_IF_ERROR(OpenBackend());
-  ASSIGN_OR_RETURN(std::unique_ptr<Rank> loaded,
-                   Rank::Load(assign_, seat, *source_, features, std::move(backend_), send_));
+  ASSIGN_OR_RETURN(std::unique_ptr<Rank> loaded, Rank::Load(assign_, seat, *source_, features,
+                                                            std::move(backend_), network_, send_));
   // The coordinator accepted these weights by the stamp and fingerprint that they had in Prepare.
   if (source_->Stamp() != stamp_) {
     return absl::FailedPreconditionError(

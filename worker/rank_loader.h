@@ -18,8 +18,8 @@ namespace shardwell {
 // open checkpoint, the device, and the rank that it last loaded. One thread must make all calls.
 class RankLoader {
  public:
-  // `send` is passed on to Rank::Load.
-  RankLoader(DeviceOptions device, Rank::Send send);
+  // `network` and `send` are passed on to Rank::Load.
+  RankLoader(DeviceOptions device, BlockNetwork& network, Rank::Send send);
   ~RankLoader() { StopFingerprinting(); }
 
   // Checks the assignment, opens the device, and opens the checkpoint, which may mean a download. A
@@ -44,6 +44,7 @@ class RankLoader {
   absl::Status OpenBackend();
 
   const DeviceOptions device_;
+  BlockNetwork& network_;
   const Rank::Send send_;
   rank::Assign assign_;
   std::optional<ModelSource> source_;

@@ -34,7 +34,8 @@ void ReportFailure(const Rank::Send& send, rank::Failure::Kind kind, const absl:
 Worker::Worker(WorkerOptions options)
     : options_(std::move(options)),
       rendezvous_(options_.advertise_address, options_.trust),
-      loader_(options_.device, std::bind_front(&Worker::Relay, this)) {}
+      block_network_(options_.advertise_address, options_.trust),
+      loader_(options_.device, block_network_, std::bind_front(&Worker::Relay, this)) {}
 
 void Worker::Connect(Rank::Send send) {
   rank::WorkerMessage message;
@@ -91,6 +92,8 @@ absl::Status Worker::Handle(rank::CoordinatorMessage message) {
     Restore(std::move(*message.mutable_restore()), /*prefetch=*/false);
   } else if (message.has_prefetch()) {
     Restore(std::move(*message.mutable_prefetch()), /*prefetch=*/true);
+  } else if (message.has_heartbeat()) {
+    DropExpiredBlocks();
   } else if (message.has_abort()) {
     EndEpoch();
     Post([send = send_, number = message.abort().epoch()] {
@@ -126,6 +129,15 @@ void Worker::PostInEpoch(uint64_t number, absl::AnyInvocable<absl::Status(Epoch&
   if (epoch_ == nullptr || epoch_->number != number) BeginEpoch(number);
   Post([this, epoch = epoch_, task = std::move(task)]() mutable {
     FailEpoch(*epoch, task(*epoch));
+  });
+}
+
+// The executor may be loading a rank, and that gives the blocks more time.
+void Worker::DropExpiredBlocks() {
+  if (!block_network_.RetiredHaveExpired() || dropping_retired_.exchange(true)) return;
+  Post([this] {
+    if (block_network_.RetiredHaveExpired()) block_network_.DropRetired();
+    dropping_retired_ = false;
   });
 }
 
@@ -201,6 +213,7 @@ absl::Status Worker::Prepare(const rank::Welcome& welcome, const Rank::Send& sen
   ASSIGN_OR_RETURN(*message.mutable_prepared(), loader_.Prepare(welcome.assign()));
   RETURN_IF_ERROR(rendezvous_.Prepare(welcome, message.prepared().accelerated()));
   send(std::move(message));
+  block_network_.Prepare(welcome);
   loader_.StartFingerprinting([this, send](const absl::StatusOr<std::string>& weights) {
     if (weights.ok()) {
       rank::WorkerMessage answer;

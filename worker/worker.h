@@ -78,6 +78,7 @@ class Worker {
   // Queues a task of epoch `number`, and begins that epoch if this is its first message. If the
   // task fails, so does the epoch.
   void PostInEpoch(uint64_t number, absl::AnyInvocable<absl::Status(Epoch&)> task);
+  void DropExpiredBlocks();
   void BeginEpoch(uint64_t number);
   void Restore(rank::Restore restore, bool prefetch);
   // Unless `why` is OK or the epoch has already ended, aborts the epoch and reports the failure.
@@ -102,6 +103,7 @@ class Worker {
   EpochPtr epoch_;                     // Null between epochs.
   std::atomic<int> queued_tasks_ = 0;  // The number of tasks that the executor has yet to finish.
   std::atomic<int64_t> step_timeout_ms_ = 0;
+  std::atomic<bool> dropping_retired_ = false;  // Whether a task that does so is queued.
   std::atomic<bool> has_rank_ = false;  // Whether a rank is loaded, and no load is under way.
   // The number of Seat and Unload messages so far. The executor acts only on the latest.
   std::atomic<uint64_t> seat_changes_ = 0;
@@ -117,8 +119,9 @@ class Worker {
   // The rank's latest store counters, which are sent again with each Loaded.
   std::optional<rank::WorkerMessage> store_status_ ABSL_GUARDED_BY(relay_mutex_);
 
-  // Only the executor uses these three.
+  // Only the executor uses these four.
   Rendezvous rendezvous_;
+  BlockNetwork block_network_;
   RankLoader loader_;
   absl::Status broken_;  // An error if this process must restart before it can serve again.
 

@@ -1,6 +1,8 @@
 // Computes block keys as docs/store-format.md defines them.
 #include "cache_store/format/block_key.h"
 
+#include <charconv>
+
 #include "base/sha256.h"
 
 namespace shardwell {
@@ -13,6 +15,13 @@ std::string BlockKey(std::string_view parent_key, const PrefixScope& scope,
   if (!scope.adapter.empty()) hash.Field("adapter", scope.adapter);
   hash.Field("tokens", {reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()});
   return ToHex(hash.Finish());
+}
+
+BlockTag TagOf(std::string_view key) {
+  const std::string_view digits = key.substr(0, 2 * sizeof(BlockTag));
+  uint64_t tag = 0;
+  std::from_chars(digits.begin(), digits.end(), tag, /*base=*/16);
+  return BlockTag{tag};
 }
 
 bool IsKey(std::string_view text) {

@@ -2,6 +2,7 @@
 #ifndef SHARDWELL_CACHE_STORE_FORMAT_BLOCK_KEY_H_
 #define SHARDWELL_CACHE_STORE_FORMAT_BLOCK_KEY_H_
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -27,6 +28,17 @@ std::string BlockKey(std::string_view parent_key, const PrefixScope& scope,
 
 // Returns whether `text` has the form of a block key. A store namespace has the same form.
 bool IsKey(std::string_view text);
+
+// A short name for one pool's part of a block, by which a worker tells the coordinator what its
+// host tier has. Two blocks may have the same tag, so a tag never stands for a block's identity.
+enum class BlockTag : uint64_t {};
+
+// Returns the tag, in pool 0, of the block with this key.
+BlockTag TagOf(std::string_view key);
+// Returns the tag in `pool` of the block that has `tag` in pool 0.
+inline BlockTag InPool(BlockTag tag, int pool) {
+  return BlockTag{static_cast<uint64_t>(tag) + pool};
+}
 
 }  // namespace shardwell
 

@@ -49,6 +49,7 @@ cc_test(
 cc_library(
     name = "group",
     srcs = [
+        "block_directory.cc",
         "epoch.cc",
         "feature_switches.cc",
         "group.cc",
@@ -58,6 +59,7 @@ cc_library(
         "member.cc",
     ],
     hdrs = [
+        "block_directory.h",
         "epoch.h",
         "feature_switches.h",
         "group.h",
@@ -75,7 +77,9 @@ cc_library(
         "//base:limits",
         "//base:nccl_advice",
         "//base:status",
+        "//base:types",
         "//base:utf8",
+        "//cache_store/format:block_key",
         "//coordinator/scheduler",
         "//coordinator/scheduler:pool_options",
         "//coordinator/scheduler:sequence",
@@ -88,13 +92,17 @@ cc_library(
 cc_library(
     name = "cluster",
     srcs = [
+        "autoscaler.cc",
         "cluster.cc",
         "cluster_sizes.cc",
         "describe.cc",
         "dispatcher.cc",
+        "dispatcher_hand_off.cc",
+        "dispatcher_route.cc",
         "elasticity.cc",
         "lineup.cc",
         "memory_forecast.cc",
+        "placed_id.h",
         "placement.cc",
         "placement.h",
         "resizer.cc",
@@ -103,6 +111,7 @@ cc_library(
         "routing.h",
     ],
     hdrs = [
+        "autoscaler.h",
         "cluster.h",
         "describe.h",
         "dispatcher.h",
@@ -115,6 +124,7 @@ cc_library(
     ],
     deps = [
         ":group",
+        "//base:host",
         "//base:rank_timing",
         "//base:status",
         "//base:types",

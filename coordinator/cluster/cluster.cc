@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/host.h"
 #include "base/rank_timing.h"
 #include "base/status.h"
 #include "coordinator/cluster/describe.h"
@@ -24,8 +25,11 @@ absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutt
 }  // namespace
 
 Cluster::Cluster(ClusterOptions options, const Clock& clock, Events events)
-    : options_(std::move(options)), clock_(clock), events_(std::move(events)) {
-  for (int i = 0; i < options_.sizes.groups; ++i) AddGroup(options_.sizes.ranks);
+    : options_(std::move(options)),
+      clock_(clock),
+      events_(std::move(events)),
+      blocks_secret_(RandomId()) {
+  for (int i = 0; i < options_.sizes.groups; ++i) AddGroup(options_.RanksOf(i, options_.sizes));
 }
 
 void Cluster::AddGroup(int size) {
@@ -34,6 +38,7 @@ void Cluster::AddGroup(int size) {
       .ready =
           [this, name](Group& group) {
             roster_.KeepWeights();
+            WarnOfUselessPrefill(group);
             if (state_ == State::kStarting) return;
             events_.news(
                 absl::StrCat(name(group), " is ready, in epoch ", group.Describe().epoch()));
@@ -55,8 +60,24 @@ void Cluster::AddGroup(int size) {
             std::erase_if(spares, [&](const Member* m) { return m->preloads_for != &group; });
             return spares;
           }};
-  groups_.emplace_back(static_cast<int>(groups_.size()), size, options_, clock_, events);
+  groups_.emplace_back(static_cast<int>(groups_.size()), size, options_, clock_, directory_,
+                       events);
   dispatcher_.OnGroupAdded();
+}
+
+void Cluster::WarnOfUselessPrefill(const Group& ready) const {
+  for (const Group& other : groups_) {
+    if (other.epoch() == nullptr || other.prefills() == ready.prefills()) continue;
+    const Group& prefiller = ready.prefills() ? ready : other;
+    const Group& decoder = ready.prefills() ? other : ready;
+    if (MayReuse(*decoder.AnyHolder(), prefiller.numerics_id())) continue;
+    return events_.fault(
+        Invalid("prefill group ", prefiller.index(), " computes no prompts for group ",
+                decoder.index(),
+                ", since their numerics ids differ; give them the same device and size, or use "
+                "--deterministic=any-size or --cache-reuse any"),
+        /*lasting=*/false);
+  }
 }
 
 void Cluster::Submit(std::vector<SequenceSpec> sequences, Listener listener, PhaseListener phases) {
@@ -125,6 +146,10 @@ WorkerId Cluster::Attach(Link link, rank::Register registration) {
   welcome.set_heartbeat_timeout_ms(absl::ToInt64Milliseconds(options_.timeouts.heartbeat));
   welcome.set_step_timeout_ms(absl::ToInt64Milliseconds(options_.timeouts.step));
   welcome.set_allow_insecure(options_.allow_insecure);
+  if (options_.assignment.cache().shares_blocks()) {
+    welcome.set_blocks_host(options_.own_spares ? "127.0.0.1" : member.link.address);
+    welcome.set_blocks_secret(blocks_secret_);
+  }
   member.Send(std::move(message));
   return id;
 }
@@ -149,6 +174,13 @@ absl::StatusOr<bool> Cluster::HandleMessage(Member& member, rank::WorkerMessage 
   const rank::Failure& failure = message.failure();
   if (message.has_store_status()) {
     member.store = message.store_status();
+    return true;
+  }
+  if (message.has_host_tier()) {
+    RETURN_IF_ERROR(directory_.Apply(member.id, message.host_tier()));
+    if (const Group* group = member.group; group && group->prefills() && group->epoch()) {
+      dispatcher_.SendComputedBlocks(*group);
+    }
     return true;
   }
   if (failure.kind() == rank::Failure::UNFIT) return Invalid(Printable(failure.message()));
@@ -200,6 +232,7 @@ void Cluster::Unseat(Member& member, const absl::Status& why, bool lasting) {
 void Cluster::Dismiss(Member& member, const absl::Status& why, rank::Dismiss::Then then) {
   if (member.dismissed_at) return;
   Unseat(member, why, /*lasting=*/then == rank::Dismiss::EXIT);
+  directory_.Forget(member.id);
   member.dismissed_at = clock_.now;
   rank::CoordinatorMessage message;
   message.mutable_dismiss()->set_error(why.message());
@@ -211,6 +244,7 @@ void Cluster::Dismiss(Member& member, const absl::Status& why, rank::Dismiss::Th
 // spare.
 void Cluster::Fence(Member& member, const absl::Status& why) {
   if (!member.dismissed_at) Unseat(member, why, /*lasting=*/false);
+  directory_.Forget(member.id);
   member.link.close();
   roster_.Remove(member.id);
 }
@@ -267,9 +301,7 @@ void Cluster::Reconcile() {
   for (Group& group : groups_) group.Advance();
   if (clock_.now >= first_seating_) PlaceWorkers(roster_, groups_, options_, clock_.now);
   for (auto& [id, member] : roster_) {
-    if (member.serves_until && !MustKeepServing(member)) {
-      Dismiss(member, absl::OkStatus(), rank::Dismiss::EXIT);
-    }
+    if (member.serves_until && !member.dismissed_at) LetGo(member);
   }
   AdjustSizes();
   for (auto& [id, member] : roster_) {
@@ -294,8 +326,31 @@ void Cluster::VerifyWeights() {
   }
 }
 
-// Returns whether a worker that has asked to stop is still needed. Until its time is up, a rank
-// serves on while its successor loads, or while it has streams that no other group could take.
+// Takes the next step in letting a worker go that has asked to stop.
+void Cluster::LetGo(Member& member) {
+  if (MustKeepServing(member)) {
+    if (!member.group->accepts_requests() &&
+        std::ranges::any_of(groups_, &Group::accepts_requests)) {
+      dispatcher_.Evacuate(*member.group);
+    }
+    return;
+  }
+  Unseat(member, absl::OkStatus(), /*lasting=*/false);
+  if (!HoldsWantedBlocks(member)) Dismiss(member, absl::OkStatus(), rank::Dismiss::EXIT);
+}
+
+// Returns whether a worker that has asked to stop, and has no seat, must stay so that the requests
+// which it had can fetch their blocks.
+bool Cluster::HoldsWantedBlocks(const Member& member) const {
+  const auto will_fetch = [](const Group& g) { return g.accepts_requests() || g.starting(); };
+  return clock_.now < *member.serves_until && directory_.HasBlocksOf(member.id) &&
+         std::ranges::any_of(groups_, will_fetch) &&
+         dispatcher_.HasRequestsInTransit(member.idle_since);
+}
+
+// Returns whether a worker that has asked to stop must keep its seat. Until its time is up, a rank
+// serves on while its successor loads, while it has streams that no other group could take, or
+// while it puts their blocks into its host tier for another group.
 bool Cluster::MustKeepServing(const Member& member) const {
   const Group* group = member.group;
   if (group == nullptr || group->epoch() == nullptr || clock_.now >= *member.serves_until ||
@@ -304,8 +359,8 @@ bool Cluster::MustKeepServing(const Member& member) const {
   }
   // A group with a leaving rank accepts requests only if that rank has a successor.
   if (group->accepts_requests()) return true;
-  return !group->epoch()->scheduler().idle() &&
-         std::ranges::none_of(groups_, &Group::accepts_requests);
+  return !group->scheduler().idle() && (directory_.HasBlocksOf(member.id) ||
+                                        std::ranges::none_of(groups_, &Group::accepts_requests));
 }
 
 // Returns whether the cluster may take its first request.

@@ -18,6 +18,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "coordinator/cluster/autoscaler.h"
+#include "coordinator/cluster/block_directory.h"
 #include "coordinator/cluster/dispatcher.h"
 #include "coordinator/cluster/elasticity.h"
 #include "coordinator/cluster/group.h"
@@ -102,6 +104,7 @@ class Cluster {
   enum class State : uint8_t { kStarting, kOpen, kDraining, kStopping, kClosing };
 
   void AddGroup(int size);
+  void WarnOfUselessPrefill(const Group& ready) const;
   absl::Status CheckAdmission(size_t sequences) const;
   bool AcceptsOrSoonWill() const;
   absl::Status CheckRecoveryTimeout() const;
@@ -112,7 +115,9 @@ class Cluster {
   void Fence(Member& member, const absl::Status& why);
   void CheckDeadlines(Member& member);
   void Reconcile();
+  void LetGo(Member& member);
   bool MustKeepServing(const Member& member) const;
+  bool HoldsWantedBlocks(const Member& member) const;
   bool CanOpen() const;
   void UpdateReadiness();
   void AdvanceStop();
@@ -127,11 +132,15 @@ class Cluster {
   const Clock& clock_;
   const Events events_;
   Roster roster_;
+  BlockDirectory directory_;
+  // Workers need this to fetch blocks from one another.
+  const std::string blocks_secret_;
   Groups groups_;
-  Dispatcher dispatcher_{groups_, options_.timeouts, clock_};
+  Dispatcher dispatcher_{groups_, options_, clock_, directory_};
   MemoryForecast forecast_{options_, clock_};
   Elasticity elasticity_{MakeSizingContext()};
   Resizer resizer_{MakeSizingContext()};
+  Autoscaler autoscaler_{MakeSizingContext(), [this] { AddGroup(/*size=*/0); }};
 
   State state_ = State::kStarting;
   bool ready_ = false;

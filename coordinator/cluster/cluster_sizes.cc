@@ -1,4 +1,4 @@
-// The Cluster's part in shrinking, growing and resizing.
+// The Cluster's part in shrinking, growing, resizing and autoscaling.
 #include <algorithm>
 #include <map>
 #include <optional>
@@ -43,7 +43,9 @@ absl::Status Cluster::OnOutOfMemory(Member& member, const rank::Failure& failure
   const int size = member.size;
   const std::string message = Printable(failure.message());
   const Sizes settled = resizer_.settled();
-  if (member.group != nullptr && member.group->index() < settled.groups && size == settled.ranks) {
+  if (const Group* group = member.group;
+      group != nullptr && (group->index() < settled.groups || options_.max_groups > 0) &&
+      size == options_.RanksOf(group->index(), settled)) {
     return Invalid(message);
   }
   const absl::Status why = absl::ResourceExhaustedError(
@@ -58,12 +60,13 @@ absl::Status Cluster::OnOutOfMemory(Member& member, const rank::Failure& failure
   return absl::OkStatus();
 }
 
-// Takes the next steps of a resize, and shrinks and grows groups.
+// Takes the next steps of a resize, and adds, removes, shrinks and grows groups.
 void Cluster::AdjustSizes() {
   // The workers of `serve` are all on their way, and it stops if one of them cannot start.
   if (state_ == State::kStarting && options_.own_spares) return;
   if (state_ == State::kStopping && dispatcher_.open_sequences() == 0) return;
   if (state_ == State::kOpen || resizer_.going_back()) resizer_.Advance();
+  if (!draining() && !resizer_.resizing()) autoscaler_.Adjust(resizer_.target());
   const int groups = resizer_.target().groups;
   elasticity_.Shrink(groups, draining());
   if (state_ == State::kOpen && !resizer_.resizing()) elasticity_.Grow(groups);

@@ -46,6 +46,9 @@ void DescribeCounters(const SchedulerCounters& counters, v1::ServerStatus& statu
   status.set_generated_tokens(counters.generated_tokens);
   status.set_radix_hit_tokens(counters.radix_hit_tokens);
   status.set_host_hit_tokens(counters.host_hit_tokens);
+  status.set_peer_hit_tokens(counters.peer_hit_tokens);
+  status.set_peer_hit_rate(Ratio(counters.peer_hit_tokens, counters.prompt_tokens));
+  status.set_handed_off_tokens(counters.handed_off_tokens);
   status.set_store_hit_tokens(counters.store_hit_tokens);
   status.set_radix_hit_rate(Ratio(counters.radix_hit_tokens, counters.prompt_tokens));
   status.set_host_hit_rate(Ratio(counters.host_hit_tokens, counters.prompt_tokens));
@@ -121,6 +124,7 @@ v1::GroupStatus Group::Describe() const {
   const bool recovers = has_served() && AnyHolder() != nullptr && !reloading_by_plan();
   group.set_state(recovers ? "recovering" : "forming");
   if (!active()) group.set_state("removed");
+  group.set_prefills(prefills());
   group.set_size(size());
   group.set_full_size(full_size_);
   group.set_epoch(static_cast<int64_t>(epoch_number_));
@@ -163,6 +167,12 @@ v1::ServerStatus DescribeCluster(const Cluster& cluster) {
   const Resizer& resizer = cluster.resizer();
   status.set_tensor_parallel_size(resizer.target().ranks);
   status.set_data_parallel_size(resizer.target().groups);
+  const ClusterOptions& options = cluster.options();
+  status.set_max_data_parallel_size(options.max_groups);
+  status.set_prefill_groups(options.prefill.groups);
+  if (options.prefill.groups > 0) {
+    status.set_prefill_tensor_parallel_size(options.RanksOf(0, resizer.target()));
+  }
   status.set_resizing(resizer.resizing());
   status.set_resize_failure(resizer.failure());
   DescribeCounters(counters, status);
@@ -171,6 +181,7 @@ v1::ServerStatus DescribeCluster(const Cluster& cluster) {
   for (const auto& [id, member] : cluster.roster()) {
     if (member.group == nullptr && !member.dismissed_at) {
       const char* state = member.loading() ? "loading" : "spare";
+      if (member.serves_until) state = "leaving";
       *status.add_spares() = member.Describe(member.verified ? state : "preparing");
     } else if (member.group != nullptr && member.group->seats()[member.rank].successor == &member) {
       *status.add_spares() = member.Describe("loading");

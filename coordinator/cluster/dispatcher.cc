@@ -6,42 +6,17 @@
 
 #include "absl/log/check.h"
 #include "base/status.h"
-#include "coordinator/cluster/routing.h"
+#include "coordinator/cluster/placed_id.h"
 
 namespace shardwell {
 namespace {
 
-// A request with this many strikes is isolated, and with this many it fails.
-constexpr int kSuspectStrikes = 2;
-constexpr int kFatalStrikes = 4;
 // This many steps that give a request tokens clear its strikes. One would not do: resuming is a
 // prefill, which does not show that decoding the request is harmless.
 constexpr int kClearingSteps = 3;
-// A suspect waits this long for a supervisor to restart the lost rank of its group.
-constexpr absl::Duration kWaitForRestart = absl::Seconds(10);
 // A request is starved if it has had no token for this long, behind requests of a better priority.
 constexpr absl::Duration kStarvedAfter = absl::Seconds(30);
 constexpr absl::Duration kStarvationCheckPeriod = absl::Seconds(1);
-
-// A scheduler may still have steps and restores that name a withdrawn sequence. So each time that a
-// request is placed, its sequences get new ids, which keep their order: the original id, followed
-// by this many bits that count the placements.
-constexpr int kPlacementBits = 16;
-SequenceId PlacedId(SequenceId id, uint16_t placement) {
-  return SequenceId{static_cast<uint64_t>(id) << kPlacementBits | placement};
-}
-SequenceId OriginalId(SequenceId id) {
-  return SequenceId{static_cast<uint64_t>(id) >> kPlacementBits};
-}
-
-Scheduler& SchedulerOf(const Group& group) { return group.epoch()->scheduler(); }
-int OpenSequencesOf(const Group& group) {
-  return SchedulerOf(group).num_running() + SchedulerOf(group).num_waiting();
-}
-const std::string& DeviceOf(const Group& group) { return group.AnyHolder()->prepared->device(); }
-const std::string& NumericsIdOf(const Group& group) {
-  return group.AnyHolder()->loaded->numerics_id();
-}
 
 // Returns the tokens that a pool must hold to take the sequence. Its last token needs no page.
 int PoolTokensFor(const SequenceSpec& spec) {
@@ -50,8 +25,13 @@ int PoolTokensFor(const SequenceSpec& spec) {
 
 }  // namespace
 
-Dispatcher::Dispatcher(Groups& groups, const Timeouts& timeouts, const Clock& clock)
-    : groups_(groups), timeouts_(timeouts), clock_(clock), loads_(groups.size()) {}
+Dispatcher::Dispatcher(Groups& groups, const ClusterOptions& options, const Clock& clock,
+                       const BlockDirectory& directory)
+    : groups_(groups),
+      options_(options),
+      clock_(clock),
+      directory_(directory),
+      loads_(groups.size()) {}
 
 void Dispatcher::Submit(std::vector<SequenceSpec> sequences, Listener listener,
                         PhaseListener phases) {
@@ -64,7 +44,8 @@ void Dispatcher::Submit(std::vector<SequenceSpec> sequences, Listener listener,
                                       .unplaced_at = clock_.now};
   for (SequenceSpec& spec : sequences) {
     spec.request = spec.request.value_or(id);
-    spec.on_phase = std::bind_front(&Dispatcher::OnSchedulerPhase, std::ref(request), spec.id);
+    spec.on_phase =
+        std::bind_front(&Dispatcher::OnSchedulerPhase, this, std::ref(request), spec.id);
     request.open.insert(spec.id);
     by_sequence_[spec.id] = &request;
     request.pool_tokens = std::max(request.pool_tokens, PoolTokensFor(spec));
@@ -75,16 +56,23 @@ void Dispatcher::Submit(std::vector<SequenceSpec> sequences, Listener listener,
   Enter(request, Phase::kQueued);
 }
 
-void Dispatcher::Enter(Request& request, Phase phase) {
+// A stand-in has the id of its request's first sequence, which may have been cancelled.
+Dispatcher::Request& Dispatcher::RequestOf(SequenceId placed_id) {
+  const auto it = by_sequence_.find(OriginalId(placed_id));
+  return it != by_sequence_.end() ? *it->second : requests_.at(OriginalId(placed_id));
+}
+
+void Dispatcher::Enter(Request& request, Phase phase) const {
   if (request.phase == phase) return;
   request.phase = phase;
+  request.phase_since = clock_.now;
   if (!request.phases) return;
   const Group* group = request.group;
   request.phases(phase, group != nullptr ? std::optional(group->index()) : std::nullopt);
 }
 
 // A recovery and a hand-off each span the waits and restores that they consist of.
-void Dispatcher::OnSchedulerPhase(Request& request, SequenceId id, Phase phase) {
+void Dispatcher::OnSchedulerPhase(Request& request, SequenceId id, Phase phase) const {
   if (id != *request.open.begin() || request.phase == Phase::kRecovery) return;
   if (request.phase != Phase::kHandOff || phase == Phase::kPrefill) Enter(request, phase);
 }
@@ -94,7 +82,11 @@ void Dispatcher::Cancel(SequenceId id) {
   if (it == by_sequence_.end()) return;
   Request& request = *it->second;
   if (request.group != nullptr) {
-    SchedulerOf(*request.group).Cancel(PlacedId(id, request.placement));
+    if (!request.hand_off) {
+      request.group->scheduler().Cancel(PlacedId(id, request.placement));
+    } else if (request.open.size() == 1) {
+      WithdrawStandIn(request);
+    }
     loads_[request.group->index()].changed = true;
   }
   std::erase_if(request.specs, [id](const SequenceSpec& spec) { return spec.id == id; });
@@ -131,6 +123,9 @@ void Dispatcher::CloseSequence(Request& request, SequenceId id) {
 void Dispatcher::Detach(Request& request) {
   unplaced_.erase(request.id);
   suspects_.erase(request.id);
+  request.awaited.reset();
+  if (request.hand_off) --loads_[request.hand_off->decoder->index()].incoming;
+  request.hand_off.reset();
   if (request.group == nullptr) return;
   GroupLoad& load = loads_[request.group->index()];
   load.requests.erase(request.id);
@@ -142,10 +137,14 @@ void Dispatcher::Detach(Request& request) {
 
 void Dispatcher::OnOutputs(std::vector<SequenceOutput> outputs) {
   for (SequenceOutput& output : outputs) {
+    Request& request = RequestOf(output.id);
+    if (request.hand_off) {
+      OnPrefilled(request, output);
+      continue;
+    }
     const SequenceId id = OriginalId(output.id);
     output.id = id;
     const bool ends = output.finish != Finish::kNone;
-    Request& request = *by_sequence_.at(id);
     request.has_output = true;
     request.last_token = clock_.now;
     loads_[request.group->index()].backlog -= std::exchange(request.backlog, 0);
@@ -170,9 +169,15 @@ void Dispatcher::OnOutputs(std::vector<SequenceOutput> outputs) {
 void Dispatcher::OnEnding(Group& group, const absl::Status& fault) {
   if (IsIsolating(group)) isolation_.reset();
   if (group.epoch() == nullptr) return;
+  for (const std::set<SequenceId>* ids : {&unplaced_, &suspects_}) {
+    for (const SequenceId id : *ids) {
+      Request& request = requests_.at(id);
+      if (request.awaited && request.awaited->group == &group) request.awaited.reset();
+    }
+  }
   std::set<Request*> in_flight;
-  for (const SequenceId id : SchedulerOf(group).SequencesInFlight()) {
-    in_flight.insert(by_sequence_.at(OriginalId(id)));
+  for (const SequenceId id : group.scheduler().SequencesInFlight()) {
+    in_flight.insert(&RequestOf(id));
   }
   for (auto& requests = loads_[group.index()].requests; !requests.empty();) {
     Request& request = *requests.begin()->second;
@@ -186,20 +191,25 @@ void Dispatcher::OnEnding(Group& group, const absl::Status& fault) {
                         " times running while computing this request, the last two with no other: ",
                         fault.message())));
     } else {
-      Enter(request, Phase::kRecovery);
-      Requeue(request);
+      Interrupt(request);
     }
   }
 }
 
 // Takes a request's sequences out of its group's scheduler. The caller must assign or queue it.
 void Dispatcher::Withdraw(Request& request) {
+  if (request.hand_off) {
+    WithdrawStandIn(request);
+  } else {
+    for (const SequenceId id : request.open) {
+      SequenceSpec& spec = request.specs.emplace_back(
+          request.group->scheduler().Withdraw(PlacedId(id, request.placement)));
+      spec.id = id;
+      if (spec.fork_of) spec.fork_of = OriginalId(*spec.fork_of);
+    }
+  }
   request.pool_tokens = 0;
-  for (const SequenceId id : request.open) {
-    SequenceSpec& spec = request.specs.emplace_back(
-        SchedulerOf(*request.group).Withdraw(PlacedId(id, request.placement)));
-    spec.id = id;
-    if (spec.fork_of) spec.fork_of = OriginalId(*spec.fork_of);
+  for (const SequenceSpec& spec : request.specs) {
     request.pool_tokens = std::max(request.pool_tokens, PoolTokensFor(spec));
   }
   loads_[request.group->index()].changed = true;
@@ -217,26 +227,24 @@ void Dispatcher::Requeue(Request& request) {
   queue.insert(request.id);
 }
 
-// Gives a request that has no group to one that is ready, and that it fits.
-void Dispatcher::Assign(Request& request, Group& group) {
+// Requeues a request whose group is going, and with it perhaps the request's KV.
+void Dispatcher::Interrupt(Request& request) {
+  Enter(request, Phase::kRecovery);
+  request.prefilled = false;
+  Requeue(request);
+}
+
+// Enters a request that has no group in the load of one that is ready. The caller must give that
+// group's scheduler its sequences, or its stand-in.
+void Dispatcher::Attach(Request& request, Group& group) {
   Detach(request);
-  Scheduler& scheduler = SchedulerOf(group);
   const SequenceSpec& first = request.specs[0];
-  const std::string& numerics_id = NumericsIdOf(group);
-  if (request.has_output && request.numerics_id != numerics_id) {
-    request.inexact_tokens = first.prompt_length();
-  }
-  request.numerics_id = numerics_id;
-  request.device = DeviceOf(group);
   request.group = &group;
-  request.backlog = first.length() - scheduler.cache().CachedTokens(first);
-  ++request.placement;
-  for (SequenceSpec& spec : std::exchange(request.specs, {})) {
-    spec.id = PlacedId(spec.id, request.placement);
-    if (spec.fork_of) spec.fork_of = PlacedId(*spec.fork_of, request.placement);
-    spec.priority = request.priority;
-    CHECK_OK(scheduler.Add(std::move(spec)));
+  request.backlog = first.length() - group.scheduler().cache().CachedTokens(first);
+  if (first.handed_off) {
+    request.backlog = std::min(request.backlog, first.length() - first.handed_off->tokens + 1);
   }
+  ++request.placement;
   GroupLoad& load = loads_[group.index()];
   load.requests[request.id] = &request;
   load.backlog += request.backlog;
@@ -244,12 +252,20 @@ void Dispatcher::Assign(Request& request, Group& group) {
   load.changed = true;
 }
 
-// Returns an error if one of the request's sequences could never fit the group's pools.
-absl::Status Dispatcher::CheckFits(const Request& request, const Group& group) {
-  for (const SequenceSpec& spec : request.specs) {
-    RETURN_IF_ERROR(SchedulerOf(group).MaxLength(spec).status());
+// Gives a request that has no group to one that is ready, and that it fits.
+void Dispatcher::Assign(Request& request, Group& group) {
+  Attach(request, group);
+  if (request.has_output && request.numerics_id != group.numerics_id()) {
+    request.inexact_tokens = request.specs[0].prompt_length();
   }
-  return absl::OkStatus();
+  request.numerics_id = group.numerics_id();
+  request.device = group.device();
+  for (SequenceSpec& spec : std::exchange(request.specs, {})) {
+    spec.id = PlacedId(spec.id, request.placement);
+    if (spec.fork_of) spec.fork_of = PlacedId(*spec.fork_of, request.placement);
+    spec.priority = request.priority;
+    CHECK_OK(group.scheduler().Add(std::move(spec)));
+  }
 }
 
 int64_t Dispatcher::LongestRequest() const {
@@ -261,67 +277,13 @@ int64_t Dispatcher::LongestRequest() const {
   return longest;
 }
 
-// Returns the error for a request that fits no group, and may wait no longer. If it has run, and a
-// group has shrunk, the fault is not the client's.
-absl::Status Dispatcher::ExplainMisfit(const Request& request, const absl::Status& misfit) const {
-  const auto has_shrunk = [](const Group& group) { return group.size() < group.full_size(); };
-  if (request.last_group == nullptr || std::ranges::none_of(groups_, has_shrunk)) return misfit;
-  return absl::UnavailableError(absl::StrCat("the request may take ", request.pool_tokens,
-                                             " tokens, which do not fit the KV pool of a group "
-                                             "that has shrunk, and none has grown back in ",
-                                             absl::FormatDuration(timeouts_.recovery),
-                                             " (--recovery-timeout)"));
-}
-
-// Returns the group for an unplaced request, or null if it must wait, or an error if it fits none.
-// A request with output waits a while for the kind of device that it began on, since another would
-// give other tokens, and takes a group with its numerics id if one is ready. A suspect waits a
-// while for its own group, so as not to bring down one more.
-absl::StatusOr<Group*> Dispatcher::Route(const Request& request) const {
-  if (request.last_group == nullptr && hold_beyond_ && request.pool_tokens > *hold_beyond_) {
-    return nullptr;
-  }
-  const bool may_wait =
-      clock_.now == patience_renewed_at_ ||
-      clock_.now - std::max(request.unplaced_at, patience_renewed_at_) < timeouts_.recovery;
-  const auto is_expected = [&](const Group& g) {
-    return g.accepts_requests() || (may_wait && g.starting());
-  };
-  const bool keeps_group =
-      request.strikes >= kSuspectStrikes &&
-      (is_expected(*request.last_group) || clock_.now - request.unplaced_at < kWaitForRestart);
-  const bool keeps_device =
-      request.has_output && std::ranges::any_of(groups_, [&](const Group& group) {
-        return is_expected(group) && DeviceOf(group) == request.device;
-      });
-  const bool keeps_bits =
-      request.has_output && std::ranges::any_of(groups_, [&](const Group& group) {
-        return IsAvailable(group) && NumericsIdOf(group) == request.numerics_id &&
-               DeviceOf(group) == request.device && CheckFits(request, group).ok();
-      });
-  std::vector<Group*> candidates;
-  std::vector<RouteOption> options;
-  absl::Status misfit;
-  for (Group& group : groups_) {
-    if (!IsAvailable(group)) continue;
-    if (keeps_group && &group != request.last_group) continue;
-    if (!keeps_group && keeps_device && DeviceOf(group) != request.device) continue;
-    if (!keeps_group && keeps_bits && NumericsIdOf(group) != request.numerics_id) continue;
-    if (const absl::Status fits = CheckFits(request, group); !fits.ok()) {
-      misfit = fits;
-      continue;
-    }
-    candidates.push_back(&group);
-    options.push_back({.cached_tokens = SchedulerOf(group).cache().CachedTokens(request.specs[0]),
-                       .sequences = OpenSequencesOf(group),
-                       .capacity = SchedulerOf(group).options().max_sequences,
-                       .backlog = loads_[group.index()].backlog,
-                       .last_assignment = loads_[group.index()].last_assignment});
-  }
-  if (!candidates.empty()) return candidates[ChooseRoute(options)];
-  // A request that has fitted a group before waits for a while, since that group may come back.
-  if (misfit.ok() || (request.last_group != nullptr && may_wait)) return nullptr;
-  return ExplainMisfit(request, misfit);
+// Gives an unplaced request to a group, or fails it, or leaves it to wait.
+void Dispatcher::Place(Request& request) {
+  if (AwaitsExport(request)) return;
+  const std::vector<BlockTag> prefix = PrefixOf(request);
+  const absl::StatusOr<Group*> group = Route(request, prefix);
+  if (!group.ok()) return Fail(request, group.status());
+  if (*group != nullptr && !TryHandOff(request, **group, prefix)) Assign(request, **group);
 }
 
 void Dispatcher::PlaceRequests() {
@@ -329,12 +291,7 @@ void Dispatcher::PlaceRequests() {
   const auto is_available = [this](const Group& group) { return IsAvailable(group); };
   if (!unplaced_.empty() && std::ranges::any_of(groups_, is_available)) {
     for (const SequenceId id : std::vector(unplaced_.begin(), unplaced_.end())) {
-      Request& request = requests_.at(id);
-      if (const absl::StatusOr<Group*> group = Route(request); !group.ok()) {
-        Fail(request, group.status());
-      } else if (*group != nullptr) {
-        Assign(request, **group);
-      }
+      Place(requests_.at(id));
     }
   }
   for (const Group& group : groups_) {
@@ -354,7 +311,8 @@ void Dispatcher::EndIsolationOf(const Request& request) {
 void Dispatcher::AdvanceIsolation() {
   if (!isolation_ && !suspects_.empty()) {
     Request& suspect = requests_.at(*suspects_.begin());
-    const absl::StatusOr<Group*> group = Route(suspect);
+    if (AwaitsExport(suspect)) return;
+    const absl::StatusOr<Group*> group = Route(suspect, PrefixOf(suspect));
     if (!group.ok()) return Fail(suspect, group.status());
     if (*group == nullptr) return;
     isolation_ = {&suspect, *group};
@@ -363,7 +321,7 @@ void Dispatcher::AdvanceIsolation() {
     }
   }
   if (isolation_ && isolation_->suspect->group == nullptr &&
-      SchedulerOf(*isolation_->group).idle()) {
+      isolation_->group->scheduler().idle()) {
     Assign(*isolation_->suspect, *isolation_->group);
   }
 }
@@ -380,14 +338,15 @@ void Dispatcher::ReviewQueues() {
 // and fewer sequences. A route is chosen on arrival, and another group may have emptied since.
 void Dispatcher::Rebalance(Group& full) {
   for (Group& other : groups_) {
-    if (!IsAvailable(other)) continue;
-    const Scheduler& other_scheduler = SchedulerOf(other);
-    if (other_scheduler.num_waiting() > 0 || DeviceOf(other) != DeviceOf(full)) continue;
-    while (const std::optional<SequenceId> last = SchedulerOf(full).LastBlockedWaiter()) {
-      Request& request = *by_sequence_.at(OriginalId(*last));
-      if (request.has_output && NumericsIdOf(other) != request.numerics_id) break;
-      const int after = OpenSequencesOf(other) + static_cast<int>(request.open.size());
-      if (after >= OpenSequencesOf(full) || after > other_scheduler.options().max_sequences) break;
+    if (!IsAvailable(other) || other.prefills()) continue;
+    const Scheduler& other_scheduler = other.scheduler();
+    if (other_scheduler.num_waiting() > 0 || other.device() != full.device()) continue;
+    while (const std::optional<SequenceId> last = full.scheduler().LastBlockedWaiter()) {
+      Request& request = RequestOf(*last);
+      if (request.hand_off) break;
+      if (request.has_output && other.numerics_id() != request.numerics_id) break;
+      const int after = other.open_sequences() + static_cast<int>(request.open.size());
+      if (after >= full.open_sequences() || after > other_scheduler.options().max_sequences) break;
       Withdraw(request);
       const bool fits = CheckFits(request, other).ok();
       Assign(request, fits ? other : full);
@@ -417,6 +376,7 @@ void Dispatcher::PromoteStarved(Group& group) {
     Request& starved = *request;
     starved.promoted = true;
     starved.priority = best_priority;
+    if (starved.hand_off) return Requeue(starved);
     Withdraw(starved);
     return Assign(starved, group);
   }

@@ -6,6 +6,11 @@
 // strikes it is a *suspect*. Suspects are *isolated* one at a time: each runs alone in the group
 // where it was, so that further strikes fall only on the request that causes them. The fourth
 // strike fails the request.
+//
+// A long prompt is *handed off*. Its request waits while a *stand-in* computes the prompt's whole
+// blocks in a prefill group, and the group that is expected to decode fetches them as they come.
+// The request is then placed like a new one, and finds its prefix in the host tiers. So no token
+// depends on a hand-off: whatever part of it fails is computed where the request decodes.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_DISPATCHER_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_DISPATCHER_H_
 
@@ -15,6 +20,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -33,7 +39,8 @@ using Listener = std::function<void(absl::StatusOr<SequenceOutput>)>;
 class Dispatcher {
  public:
   // The arguments must outlive the dispatcher.
-  Dispatcher(Groups& groups, const Timeouts& timeouts, const Clock& clock);
+  Dispatcher(Groups& groups, const ClusterOptions& options, const Clock& clock,
+             const BlockDirectory& directory);
 
   // Takes one request's sequences, which always run in the same group. Their ids are below 2^48.
   void Submit(std::vector<SequenceSpec> sequences, Listener listener, PhaseListener phases);
@@ -46,6 +53,12 @@ class Dispatcher {
   // These handle Group::Events::outputs and Group::Events::ending.
   void OnOutputs(std::vector<SequenceOutput> outputs);
   void OnEnding(Group& group, const absl::Status& fault);
+
+  // Takes all requests from a group that is ready, but accepts no more. They are placed once its
+  // ranks have put their blocks into their host tiers, or once its epoch has ended.
+  void Evacuate(Group& group);
+  // Call this when the host tier of a rank of a prefill group that is ready has changed.
+  void SendComputedBlocks(const Group& prefiller);
 
   // Gives the unplaced requests to groups that can take them, and has each group whose sequences
   // have changed send its work. Call it after every event.
@@ -63,19 +76,42 @@ class Dispatcher {
 
   // Returns the most tokens that a pool must hold for any request that a group has had.
   int64_t LongestRequest() const;
+  // Returns whether any request has been recovering, or in a hand-off, ever `since` some time. It
+  // may yet fetch blocks from the group that it came from.
+  bool HasRequestsInTransit(absl::Time since) const;
   size_t open_sequences() const { return by_sequence_.size(); }
   size_t unplaced_requests() const { return unplaced_.size() + suspects_.size(); }
 
  private:
+  // A request with this many strikes is isolated, and with this many it fails.
+  static constexpr int kSuspectStrikes = 2;
+  static constexpr int kFatalStrikes = 4;
+
+  // A stand-in that a prefill group has.
+  struct HandOff {
+    SequenceTokens tokens;
+    // The group that is expected to decode, and the number of blocks that it has, or was told of.
+    Group* decoder = nullptr;
+    size_t sent_blocks = 0;
+  };
+
+  // One plan's saves in the present epoch of a group, numbered as in StoreTraffic.
+  struct AwaitedExport {
+    const Group* group = nullptr;
+    uint64_t number = 0;
+  };
+
   struct Request {
     // A request goes by the id of its first sequence.
     SequenceId id{};
     Listener listener;
     PhaseListener phases;
     std::optional<Phase> phase;
+    absl::Time phase_since;
     // The sequences that have not ended.
     std::set<SequenceId> open;
-    // Their specs are kept here while the request is unplaced, and otherwise by its scheduler.
+    // Their specs are kept here while the request is unplaced or has a stand-in, and otherwise by
+    // its scheduler.
     std::vector<SequenceSpec> specs;
     int priority = 0;
     // Whether it was starved, and so has been given the best priority that its group had.
@@ -105,6 +141,13 @@ class Dispatcher {
     std::string numerics_id;
     // This is its prompt's length once it has moved between numerics ids in mid-answer, or else 0.
     int inexact_tokens = 0;
+
+    // This is set while `group` has the request's stand-in, and not the request itself.
+    std::optional<HandOff> hand_off;
+    // Whether a stand-in has ended since it last lost a group. It then gets no other.
+    bool prefilled = false;
+    // While it is unplaced, it waits for this export of its blocks to end.
+    std::optional<AwaitedExport> awaited;
   };
 
   // The requests that one group has.
@@ -112,6 +155,8 @@ class Dispatcher {
     std::map<SequenceId, Request*> requests;
     // The sum of their backlogs.
     int64_t backlog = 0;
+    // The number of other groups' stand-ins whose requests are expected here.
+    int incoming = 0;
     // The value of assignments_ when the group was last given a request.
     uint64_t last_assignment = 0;
     absl::Time next_starvation_check = absl::InfinitePast();
@@ -129,14 +174,15 @@ class Dispatcher {
   bool IsAvailable(const Group& group) const {
     return group.accepts_requests() && !IsIsolating(group);
   }
-  static void Enter(Request& request, Phase phase);
-  static void OnSchedulerPhase(Request& request, SequenceId id, Phase phase);
-  static absl::Status CheckFits(const Request& request, const Group& group);
-  absl::Status ExplainMisfit(const Request& request, const absl::Status& misfit) const;
-  absl::StatusOr<Group*> Route(const Request& request) const;
+  Request& RequestOf(SequenceId placed_id);
+  void Enter(Request& request, Phase phase) const;
+  void OnSchedulerPhase(Request& request, SequenceId id, Phase phase) const;
+  void Place(Request& request);
+  void Attach(Request& request, Group& group);
   void Assign(Request& request, Group& group);
   void Withdraw(Request& request);
   void Requeue(Request& request);
+  void Interrupt(Request& request);
   void Fail(Request& request, const absl::Status& why);
   void CloseSequence(Request& request, SequenceId id);
   void Detach(Request& request);
@@ -145,9 +191,24 @@ class Dispatcher {
   void Rebalance(Group& full);
   void PromoteStarved(Group& group);
 
+  // These are defined in dispatcher_route.cc.
+  static absl::Status CheckFits(const Request& request, const Group& group);
+  absl::Status ExplainMisfit(const Request& request, const absl::Status& misfit) const;
+  std::vector<BlockTag> PrefixOf(const Request& request) const;
+  absl::StatusOr<Group*> Route(const Request& request, std::span<const BlockTag> prefix) const;
+  Group& ChooseCheapest(std::span<Group* const> groups, const SequenceSpec& spec,
+                        std::span<const BlockTag> prefix) const;
+
+  // These are defined in dispatcher_hand_off.cc.
+  bool TryHandOff(Request& request, Group& decoder, std::span<const BlockTag> prefix);
+  void OnPrefilled(Request& request, const SequenceOutput& output);
+  static void WithdrawStandIn(Request& request);
+  static bool AwaitsExport(const Request& request);
+
   Groups& groups_;
-  const Timeouts& timeouts_;
+  const ClusterOptions& options_;
   const Clock& clock_;
+  const BlockDirectory& directory_;
   std::map<SequenceId, Request> requests_;
   absl::flat_hash_map<SequenceId, Request*> by_sequence_;
   // Each request is in one of these three. The loads are indexed by group.

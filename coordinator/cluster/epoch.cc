@@ -59,10 +59,11 @@ bool TokensAreInVocab(const rank::RowResult& row, int vocab) {
 }  // namespace
 
 Epoch::Epoch(uint64_t number, std::vector<const Member*> ranks, const ClusterOptions& options,
-             const Clock& clock)
+             const Clock& clock, const BlockDirectory& directory)
     : ranks_(std::move(ranks)),
       options_(options),
       clock_(clock),
+      directory_(directory),
       scheduler_(OptionsFor(number, ranks_, options)),
       results_(ranks_.size()),
       mask_maker_(scheduler_, options,
@@ -78,6 +79,7 @@ void Epoch::SendWork() {
     mask_maker_.MakeAhead(std::move(work.masks));
     for (rank::Restore& restore : work.restores) {
       ExpectAnswers(restore);
+      directory_.AddSources(ranks_, restore);
       rank::CoordinatorMessage message;
       *message.mutable_restore() = std::move(restore);
       Broadcast(std::move(message));
@@ -89,13 +91,16 @@ void Epoch::SendWork() {
       *message.mutable_plan() = *std::move(work.step);
       Broadcast(std::move(message));
     }
-    for (rank::Restore& prefetch : work.prefetches) {
-      rank::CoordinatorMessage message;
-      *message.mutable_prefetch() = std::move(prefetch);
-      Broadcast(std::move(message));
-    }
+    for (rank::Restore& prefetch : work.prefetches) Prefetch(std::move(prefetch));
   }
   if (scheduler_.idle() && audit_status_.ok()) audit_status_ = scheduler_.Audit();
+}
+
+void Epoch::Prefetch(rank::Restore blocks) const {
+  directory_.AddSources(ranks_, blocks);
+  rank::CoordinatorMessage message;
+  *message.mutable_prefetch() = std::move(blocks);
+  Broadcast(std::move(message));
 }
 
 // Sets the deadline of a restore that is being sent. A rank waits for the store at most as long as
@@ -211,6 +216,8 @@ absl::Status Epoch::OnRestored(int rank, const rank::Restored& restored) {
   minimum.set_blocks(std::min(minimum.blocks(), restored.blocks()));
   minimum.set_exact_blocks(std::min(minimum.exact_blocks(), restored.exact_blocks()));
   minimum.set_host_blocks(std::min(minimum.host_blocks(), restored.host_blocks()));
+  minimum.set_host_or_peer_blocks(
+      std::min(minimum.host_or_peer_blocks(), restored.host_or_peer_blocks()));
   if (answers.count < ranks_.size()) return absl::OkStatus();
   scheduler_.CommitRestore(minimum, answers.agree);
   restoring_blocks_ -= answers.blocks;

@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "coordinator/cluster/block_directory.h"
 #include "coordinator/cluster/mask_maker.h"
 #include "coordinator/cluster/member.h"
 #include "coordinator/cluster/options.h"
@@ -24,9 +25,9 @@ namespace shardwell {
 // The class is not thread-safe.
 class Epoch {
  public:
-  // All `ranks` have loaded. They, `options` and `clock` must outlive the epoch.
+  // All `ranks` have loaded. They and the references must outlive the epoch.
   Epoch(uint64_t number, std::vector<const Member*> ranks, const ClusterOptions& options,
-        const Clock& clock);
+        const Clock& clock, const BlockDirectory& directory);
 
   // Call SendWork after changing the scheduler.
   Scheduler& scheduler() { return scheduler_; }
@@ -35,6 +36,9 @@ class Epoch {
   // Sends the ranks all the work that the scheduler has for them. If the scheduler is idle, this
   // audits its pages.
   void SendWork();
+
+  // Has the ranks bring blocks to their host tiers.
+  void Prefetch(rank::Restore blocks) const;
 
   // These take a rank's messages. An error means that the rank does not follow the protocol.
   absl::Status OnResult(int rank, rank::StepResult result);
@@ -83,6 +87,7 @@ class Epoch {
   const std::vector<const Member*> ranks_;
   const ClusterOptions& options_;
   const Clock& clock_;
+  const BlockDirectory& directory_;
   Scheduler scheduler_;
   absl::Status audit_status_;
 

@@ -49,10 +49,12 @@ bool IsWithinLimits(const rank::Loaded& loaded) {
 
 }  // namespace
 
-Group::Group(int index, int size, const ClusterOptions& options, const Clock& clock, Events events)
+Group::Group(int index, int size, const ClusterOptions& options, const Clock& clock,
+             const BlockDirectory& directory, Events events)
     : index_(index),
       options_(options),
       clock_(clock),
+      directory_(directory),
       events_(std::move(events)),
       full_size_(size),
       seats_(size) {}
@@ -347,7 +349,7 @@ void Group::OnJoined(int rank) {
   std::ranges::transform(seats_, ranks.begin(), &Seat::holder);
   const auto memory = [](const Member* member) { return member->prepared->memory_bytes(); };
   served_sizes_[size()] = memory(std::ranges::min(ranks, {}, memory));
-  epoch_ = std::make_unique<Epoch>(epoch_number_, std::move(ranks), options_, clock_);
+  epoch_ = std::make_unique<Epoch>(epoch_number_, std::move(ranks), options_, clock_, directory_);
   change_.reset();
   failed_starts_ = 0;
   switches_.ClearSuspicions();

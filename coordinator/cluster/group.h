@@ -72,8 +72,9 @@ class Group {
   // Whether a change of size is forced by a loss, or was chosen: a growth, or a step of a resize.
   enum class Change : uint8_t { kForced, kPlanned };
 
-  // `size` is 0 for a group that is not active yet. `options` and `clock` must outlive the group.
-  Group(int index, int size, const ClusterOptions& options, const Clock& clock, Events events);
+  // `size` is 0 for a group that is not active yet. The references must outlive the group.
+  Group(int index, int size, const ClusterOptions& options, const Clock& clock,
+        const BlockDirectory& directory, Events events);
 
   // Makes a spare the holder of `rank`, or its successor if it has a holder, and tells it to load.
   void Add(Member& member, int rank);
@@ -114,6 +115,8 @@ class Group {
   Member* SwitchOffHungFeature();
 
   int index() const { return index_; }
+  // Returns whether the group is set aside for long prompts.
+  bool prefills() const { return index_ < options_.prefill.groups; }
   const std::vector<Seat>& seats() const { return seats_; }
   int size() const { return static_cast<int>(seats_.size()); }
   int full_size() const { return full_size_; }
@@ -125,6 +128,8 @@ class Group {
   int vacancies() const;
   // Returns the holder of the lowest rank that has one, or null if no rank has.
   const Member* AnyHolder() const;
+  // Returns the kind of device of a group that has a holder.
+  const std::string& device() const { return AnyHolder()->prepared->device(); }
   // Returns when the group last went from having no vacancy to having one.
   absl::Time incomplete_since() const { return incomplete_since_; }
   // Returns whether the holders are on several hosts, or were before the group shrank and may be
@@ -139,6 +144,10 @@ class Group {
 
   // Returns the present epoch, or null unless the group is ready.
   Epoch* epoch() const { return epoch_.get(); }
+  // These three need a group that is ready.
+  Scheduler& scheduler() const { return epoch_->scheduler(); }
+  const std::string& numerics_id() const { return AnyHolder()->loaded->numerics_id(); }
+  int open_sequences() const { return scheduler().num_running() + scheduler().num_waiting(); }
   // Returns whether the group is ready, and no rank is about to leave without a successor.
   bool accepts_requests() const;
   // Returns whether the group has all its ranks, and is not ready yet.
@@ -194,6 +203,7 @@ class Group {
   const int index_;
   const ClusterOptions& options_;
   const Clock& clock_;
+  const BlockDirectory& directory_;
   const Events events_;
   int full_size_;
   std::vector<Seat> seats_;

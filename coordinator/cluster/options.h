@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "base/gpu_features.h"
+#include "base/types.h"
 #include "coordinator/cluster/mask_job.h"
 #include "coordinator/cluster/timeouts.h"
 #include "coordinator/scheduler/pool_options.h"
@@ -23,7 +24,19 @@ struct Sizes {
   int groups = 1;  // The data-parallel size.
 };
 
+// The groups that are set aside for long prompts. They are those with the lowest indexes.
+struct PrefillOptions {
+  int groups = 0;
+  int ranks = 0;  // Their size, or 0 if it is that of the others.
+  // A prompt is long if this many of its tokens are in no pool or host tier. It is a block or more.
+  int min_tokens = kBlockTokens;
+};
+
 struct ClusterOptions {
+  // Returns the full size of a group in a cluster of these sizes.
+  int RanksOf(int group, Sizes of) const {
+    return group < prefill.groups && prefill.ranks > 0 ? prefill.ranks : of.ranks;
+  }
   // Returns how many ranks must be able to share a host's memory. Each group gets an equal part of
   // it if the coordinator starts its own workers, and otherwise all of it.
   int HostRanks(Sizes of) const { return of.ranks * (own_spares ? of.groups : 1); }
@@ -32,6 +45,11 @@ struct ClusterOptions {
   rank::Assign assignment;
   // The sizes with which the cluster starts.
   Sizes sizes;
+  PrefillOptions prefill;
+  // The most groups that the Autoscaler may form, or 0 if there is none, and the spares that it
+  // leaves.
+  int max_groups = 0;
+  int reserved_spares = 0;
   // The fewest ranks to which a group may shrink, or 0 if groups never shrink.
   int min_size = 0;
   // Whether the cluster may be asked to resize, so that even ranks that start alone must be able to

@@ -9,8 +9,6 @@
 namespace shardwell {
 namespace {
 
-// Spares wait this long for a group on one host before they form a group across hosts.
-constexpr absl::Duration kWaitBeforeSpanning = absl::Seconds(1);
 // A group keeps a vacancy for this long before it is formed anew. A supervisor restarts a lost rank
 // well within this time.
 constexpr absl::Duration kWaitBeforeRegrouping = absl::Seconds(5);

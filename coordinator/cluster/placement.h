@@ -22,6 +22,9 @@
 
 namespace shardwell {
 
+// Spares wait this long for a group on one host before they form a group across hosts.
+inline constexpr absl::Duration kWaitBeforeSpanning = absl::Seconds(1);
+
 // Returns whether a group has some ranks, and has lacked others for so long that rule 6 applies.
 bool IsStranded(const Group& group, absl::Time now);
 

@@ -33,6 +33,12 @@ absl::Status Resizer::Check(Sizes sizes) const {
     return Invalid("--tensor-parallel-size ", sizes.ranks,
                    " is below the server's --min-tensor-parallel-size ", options.min_size);
   }
+  if (sizes.groups <= options.prefill.groups) {
+    return Invalid("--data-parallel-size ", sizes.groups,
+                   " leaves no group to decode beside the "
+                   "server's --prefill-groups ",
+                   options.prefill.groups);
+  }
   if (going_back()) {
     return Refusal("the last resize was given up, and the cluster is still going back to ",
                    Describe(target_), "; try again when it has");
@@ -46,7 +52,9 @@ absl::Status Resizer::Check(Sizes sizes) const {
 
 // Tries out the choices that the resize would make.
 absl::Status Resizer::CheckWorkers(Sizes sizes) const {
-  const int64_t needed = int64_t{sizes.ranks} * sizes.groups;
+  const int prefill_groups = cluster_.options.prefill.groups;
+  const int64_t needed = int64_t{sizes.ranks} * (sizes.groups - prefill_groups) +
+                         int64_t{cluster_.options.RanksOf(0, sizes)} * prefill_groups;
   const auto workers = std::ranges::count_if(cluster_.roster, [](const auto& entry) {
     return entry.second.verified && !entry.second.serves_until && !entry.second.dismissed_at;
   });
@@ -60,8 +68,10 @@ absl::Status Resizer::CheckWorkers(Sizes sizes) const {
   int64_t pool_tokens = 0;
   for (const Group* group : kept) pool_tokens = std::max(pool_tokens, group->pool_tokens());
   Candidates candidates = CandidatesFor(nullptr, sizes, kept, &cluster_.forecast);
-  for (size_t formed = kept.size(); formed < sizes.groups; ++formed) {
-    const absl::StatusOr<Lineup> lineup = candidates.Choose(sizes.ranks);
+  size_t formed = kept.size();
+  for (int index = 0; index < sizes.groups; ++index) {
+    if (index < cluster_.groups.size() && kept.contains(&cluster_.groups[index])) continue;
+    const absl::StatusOr<Lineup> lineup = candidates.Choose(cluster_.options.RanksOf(index, sizes));
     if (!lineup.ok()) {
       return Refusal(
           Describe(sizes), ": the workers' ",
@@ -70,6 +80,7 @@ absl::Status Resizer::CheckWorkers(Sizes sizes) const {
     }
     pool_tokens = std::max(pool_tokens, lineup->pool_tokens);
     candidates.Reserve(*lineup);
+    ++formed;
   }
   return Annotate(CheckRequestsFit(pool_tokens), Describe(sizes));
 }
@@ -85,8 +96,9 @@ absl::Status Resizer::CheckRequestsFit(int64_t pool_tokens) const {
 Resizer::GroupSet Resizer::GroupsAlreadyAt(Sizes sizes) const {
   GroupSet groups;
   for (const Group& group : cluster_.groups) {
-    if (group.index() < sizes.groups && group.full_size() == sizes.ranks &&
-        group.size() == sizes.ranks && group.accepts_requests()) {
+    const int ranks = cluster_.options.RanksOf(group.index(), sizes);
+    if (group.index() < sizes.groups && group.full_size() == ranks && group.size() == ranks &&
+        group.accepts_requests()) {
       groups.insert(&group);
     }
   }
@@ -206,10 +218,11 @@ std::optional<int64_t> Resizer::ReachedPoolTokens() const {
 }
 
 absl::StatusOr<Lineup> Resizer::LineupFor(const Group& group) const {
-  auto lineup = CandidatesFor(&group, target_, reached_, &cluster_.forecast).Choose(target_.ranks);
+  const int ranks = cluster_.options.RanksOf(group.index(), target_);
+  auto lineup = CandidatesFor(&group, target_, reached_, &cluster_.forecast).Choose(ranks);
   if (lineup.ok() || !going_back()) return lineup;
   // The old sizes have run, whatever the forecast says of them.
-  return CandidatesFor(&group, target_, reached_, nullptr).Choose(target_.ranks);
+  return CandidatesFor(&group, target_, reached_, nullptr).Choose(ranks);
 }
 
 // Takes the next step in giving `group` the new size. Unless `may_pause` is set, that step stops no
@@ -218,7 +231,7 @@ absl::StatusOr<bool> Resizer::Reach(Group& group, bool may_pause) {
   const absl::StatusOr<Lineup> lineup = LineupFor(group);
   if (!lineup.ok()) {
     if (!going_back()) return Annotate(lineup.status(), absl::StrCat("group ", group.index()));
-    group.SetFullSize(target_.ranks);
+    group.SetFullSize(cluster_.options.RanksOf(group.index(), target_));
     reached_.insert(&group);
     return true;
   }

@@ -19,6 +19,17 @@ constexpr double kLightLoad = 4;
 constexpr double kCostOfBacklog = 0.25;
 // This is the cost of each sequence that must end before the request can start.
 constexpr double kCostOfQueueing = 2048;
+// These are the costs of restoring a token from the group's own host tier, and from another's. The
+// second is far above the time that it takes, since the token then takes room in two groups.
+constexpr double kCostOfHostToken = 0.1;
+constexpr double kCostOfPeerToken = 0.5;
+
+// Returns how much less the request's prompt costs the group than if nothing were cached.
+double SavingOf(const RouteOption& option) {
+  const int local_tokens = std::max(option.cached_tokens, option.host_tokens);
+  return option.cached_tokens + (1 - kCostOfHostToken) * (local_tokens - option.cached_tokens) +
+         (1 - kCostOfPeerToken) * std::max(option.peer_tokens - local_tokens, 0);
+}
 
 }  // namespace
 
@@ -30,7 +41,7 @@ size_t ChooseRoute(std::span<const RouteOption> options) {
     const double cost = kCostOfMeanLoad * option.sequences / (mean + kLightLoad) +
                         kCostOfBacklog * static_cast<double>(option.backlog) +
                         kCostOfQueueing * std::max(0, option.sequences + 1 - option.capacity) -
-                        option.cached_tokens;
+                        SavingOf(option);
     return std::pair(cost, option.last_assignment);
   };
   return std::ranges::min_element(options, {}, order) - options.begin();

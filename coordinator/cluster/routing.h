@@ -10,8 +10,11 @@ namespace shardwell {
 
 // One group that could take the request.
 struct RouteOption {
-  // The number of the request's tokens that the group's radix cache has.
+  // The numbers of the request's first tokens that the group's radix cache has, that its host tiers
+  // have, and that it could fetch from any host tiers.
   int cached_tokens = 0;
+  int host_tokens = 0;
+  int peer_tokens = 0;
   // The number of sequences that the group has open, and the most that it runs at once.
   int sequences = 0;
   int capacity = 0;

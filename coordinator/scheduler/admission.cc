@@ -126,19 +126,27 @@ const SequenceCache* Scheduler::LeaderWithComputedPrompt(const Sequence& sequenc
 
 // Updates the counters for a sequence that starts here for the first time, with `computed` tokens.
 void Scheduler::CountFirstHit(Sequence& sequence, int computed) {
-  const int cached = std::min(computed, sequence.spec.prompt_length());
-  sequence.cached_tokens = cached;
-  if (sequence.spec.resumed) {
-    counters_.resumed_tokens += sequence.length();
+  SequenceSpec& spec = sequence.spec;
+  const RestoredTokens& restored = sequence.cache.restored_tokens();
+  const int cached = std::min(computed, spec.prompt_length());
+  const std::optional<HandedOff> handed_off = std::exchange(spec.handed_off, std::nullopt);
+  const int counted = handed_off.value_or(HandedOff{}).tokens;
+  sequence.cached_tokens = handed_off ? std::min(cached, handed_off->cached_tokens) : cached;
+  if (handed_off) counters_.handed_off_tokens += std::min(restored.all, computed);
+  if (spec.resumed) {
+    counters_.resumed_tokens += sequence.length() - counted;
     counters_.recomputed_tokens += sequence.length() - computed;
   }
-  if (sequence.spec.resumed || sequence.spec.fork_of) return;
-  const int restored = std::min(sequence.cache.restored_tokens(), cached);
-  const int from_host = std::min(sequence.cache.host_tokens(), restored);
-  counters_.prompt_tokens += sequence.spec.prompt_length();
-  counters_.radix_hit_tokens += cached - restored;
+  if (spec.resumed || spec.fork_of) return;
+  counters_.prompt_tokens += std::max(spec.prompt_length() - counted, 0);
+  if (handed_off) return;
+  const int from_below = std::min(restored.all, cached);
+  const int from_host = std::min(restored.host, from_below);
+  const int from_host_or_peer = std::clamp(restored.host_or_peer, from_host, from_below);
+  counters_.radix_hit_tokens += cached - from_below;
   counters_.host_hit_tokens += from_host;
-  counters_.store_hit_tokens += restored - from_host;
+  counters_.peer_hit_tokens += from_host_or_peer - from_host;
+  counters_.store_hit_tokens += from_below - from_host_or_peer;
   counters_.tokens_cut_short += sequence.cache.tokens_cut_short();
   if (sequence.cache.tokens_cut_short() > 0) ++counters_.hits_cut_short;
 }

@@ -126,6 +126,10 @@ class CacheManager {
   // that waited for those blocks.
   std::vector<SequenceId> Publish(SequenceCache& sequence, int computed);
 
+  // Offers the whole blocks that a running sequence has published to the lower tiers again.
+  // `hands_off` is as in rank::Block.
+  void SaveReusedBlocks(SequenceCache& sequence, bool hands_off);
+
   // Takes back a running sequence's pages, once the steps in flight have ended. Returns the
   // sequences that waited for blocks that it will not compute after all.
   std::vector<SequenceId> Release(SequenceCache& sequence);
@@ -150,6 +154,9 @@ class CacheManager {
   // Returns whether copies or saves wait for a step.
   bool has_queued_work() const { return !queued_copies_.empty() || store_.has_queued_saves(); }
   bool saves_pin_pages() const { return store_.saves_pin_pages(); }
+  // These are as in StoreTraffic.
+  uint64_t exports_planned() const { return store_.exports_planned(); }
+  uint64_t exports_ended() const { return store_.exports_ended(); }
   size_t num_restores() const { return store_.num_restores(); }
   int num_pools() const { return static_cast<int>(allocators_.size()); }
   // Returns whether any running sequence has whole blocks left to compute.
@@ -160,9 +167,9 @@ class CacheManager {
  private:
   using Allocation = SequenceCache::Allocation;
 
-  // The number of restores that one wait may make for a pool other than the prefix pool. Each asks
-  // for the pages of a shorter hit than the one before.
-  static constexpr int kMaxAttachedRestores = 3;
+  // The number of restores that one wait may make for a pool. For a pool other than the prefix
+  // pool, each asks for the pages of a shorter hit than the one before.
+  static constexpr int kMaxRestores = 3;
 
   // The page for a starting sequence's recurrent state, and the snapshot of its hit, if it has one.
   struct StartingState {
@@ -196,7 +203,6 @@ class CacheManager {
   static void NoteInexactHit(SequenceCache& sequence, int computed);
   void ClaimBlocksToCompute(SequenceCache& sequence);
   bool OffersHitToStore(const SequenceCache& sequence) const;
-  void SaveReusedBlocks(SequenceCache& sequence);
 
   // These are defined in cache_snapshots.cc.
   size_t LastSnapshotEdge(const PageTable& hit, int length) const;

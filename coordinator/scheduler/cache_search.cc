@@ -33,15 +33,18 @@ CacheManager::RestoreDecision CacheManager::NextRestore(SequenceCache& sequence,
 
   // The prefix pool comes first, since the end of its hit says which pages the others need.
   const size_t hit_blocks = hit.end() / kPagesPerBlock;
-  if (use_store_ && sequence.attempts_[kPrefixPool].count == 0 &&
-      hit_blocks < sequence.blocks_.size()) {
+  const SequenceCache::RestoreAttempts& earlier = sequence.attempts_[kPrefixPool];
+  // Other sequences may have evicted what was restored before this one's turn came.
+  const size_t restorable_blocks =
+      earlier.count == 0 ? sequence.blocks_.size() : earlier.cached_blocks;
+  if (use_store_ && earlier.count < kMaxRestores && hit_blocks < restorable_blocks) {
     return RestorePrefix(sequence, hit, spare_pages);
   }
   for (int pool = kPrefixPool + 1; use_store_ && pool < num_paged_pools(); ++pool) {
     const SequenceCache::RestoreAttempts& attempts = sequence.attempts_[pool];
     const size_t usable_pages = policies_[pool]->UsablePages(hit, sequence.length());
     const size_t restorable_pages = std::min(hit_blocks, attempts.end_block) * kPagesPerBlock;
-    if (attempts.count < kMaxAttachedRestores && usable_pages < restorable_pages) {
+    if (attempts.count < kMaxRestores && usable_pages < restorable_pages) {
       hit.Truncate(restorable_pages);
       return RestoreAttachedPages(sequence, pool, hit, usable_pages, spare_pages);
     }
@@ -170,6 +173,7 @@ std::optional<RestoreOutcome> CacheManager::EndRestore(const rank::Restored& res
   }
 
   RestoreOutcome outcome{.sequence = restore->sequence, .pool = restore->pool};
+  if (restore->pool == kPrefixPool) outcome.cached_blocks = loaded_end / kPagesPerBlock;
   // With recurrent layers, the hit grows only by the restore of a snapshot.
   if (snapshots_) return outcome;
   // Any start of a prefix is a hit, but a hit needs all of the pages that another pool asked for.
@@ -177,11 +181,13 @@ std::optional<RestoreOutcome> CacheManager::EndRestore(const rank::Restored& res
     outcome.missing_block = loaded_end / kPagesPerBlock;
     return outcome;
   }
-  outcome.restored_tokens = static_cast<int>((loaded_end - restore->usable_pages) * kPageTokens);
-  outcome.host_tokens =
-      restored.host_blocks() >= restored.blocks()
-          ? outcome.restored_tokens
-          : static_cast<int>((end_of(restored.host_blocks()) - first) * kPageTokens);
+  const auto all = static_cast<int>((loaded_end - restore->usable_pages) * kPageTokens);
+  const auto tokens_of = [&](int blocks) {
+    if (blocks >= restored.blocks()) return all;
+    return static_cast<int>((end_of(blocks) - first) * kPageTokens);
+  };
+  outcome.tokens = {all, tokens_of(restored.host_blocks()),
+                    tokens_of(restored.host_or_peer_blocks())};
   return outcome;
 }
 

@@ -71,7 +71,7 @@ CacheManager::RestoreDecision CacheManager::RestoreSnapshot(SequenceCache& seque
   const size_t usable = LastSnapshotEdge(hit, sequence.length());
   const SequenceCache::RestoreAttempts& attempts = sequence.attempts_[state_pool()];
   const size_t last = std::min(cached, attempts.end_block);
-  if (!use_store_ || attempts.count == kMaxAttachedRestores || last <= usable) {
+  if (!use_store_ || attempts.count == kMaxRestores || last <= usable) {
     sequence.junction_edge_ = cached > usable ? cached : 0;
     return {Action::kStart};
   }
@@ -109,8 +109,10 @@ RestoreOutcome CacheManager::EndSnapshotRestore(const PendingRestore& restore,
   page.set_inexact(restored.exact_blocks() < restored.blocks());
   snapshots_->Publish(restore.tables[kPrefixPool], edge, page);
   snapshots_->MakePermanent(restore.tables[kPrefixPool], edge);
-  outcome.restored_tokens = PositionOf(edge) - static_cast<int>(restore.usable_pages * kPageTokens);
-  if (restored.host_blocks() >= restored.blocks()) outcome.host_tokens = outcome.restored_tokens;
+  const int all = PositionOf(edge) - static_cast<int>(restore.usable_pages * kPageTokens);
+  const auto tokens_of = [&](int blocks) { return blocks >= restored.blocks() ? all : 0; };
+  outcome.tokens = {all, tokens_of(restored.host_blocks()),
+                    tokens_of(restored.host_or_peer_blocks())};
   return outcome;
 }
 
@@ -217,6 +219,7 @@ void CacheManager::SaveSnapshot(SequenceCache& sequence, size_t edge, bool reuse
   const PageLease page = snapshots_->Share(sequence.allocation_->tables[kPrefixPool], edge);
   rank::Block block = sequence.blocks_.Describe(edge - 1);
   block.set_reused(reused);
+  block.set_hands_off(sequence.spec_.is_stand_in);
   store_.QueueSave(std::move(block), state_pool(), {&page, 1});
 }
 

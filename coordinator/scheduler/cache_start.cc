@@ -63,7 +63,7 @@ std::optional<int> CacheManager::Start(SequenceCache& sequence, PageTable hit,
                           .inexact = last_pages && last_pages->inexact};
   NoteInexactHit(sequence, computed);
   ClaimBlocksToCompute(sequence);
-  if (OffersHitToStore(sequence)) SaveReusedBlocks(sequence);
+  if (OffersHitToStore(sequence)) SaveReusedBlocks(sequence, sequence.spec_.is_stand_in);
   if (state) StartState(sequence, *std::move(state));
   sequence.has_started_ = true;
   return computed;
@@ -178,9 +178,10 @@ bool CacheManager::OffersHitToStore(const SequenceCache& sequence) const {
   return use_store_ && !sequence.has_started_ && !sequence.spec_.fork_of;
 }
 
-// Offers the whole blocks of a hit to the store again. The store may have dropped or collected
-// them, and the blocks that the sequence will save are of no use without them.
-void CacheManager::SaveReusedBlocks(SequenceCache& sequence) {
+// The store may have dropped or collected the blocks of a hit, and those that the sequence will
+// save are of no use without them.
+void CacheManager::SaveReusedBlocks(SequenceCache& sequence, bool hands_off) {
+  if (!use_store_) return;
   const Allocation& allocation = *sequence.allocation_;
   for (size_t index = 0; index < allocation.published_pages / kPagesPerBlock; ++index) {
     const size_t first = index * kPagesPerBlock;
@@ -189,6 +190,7 @@ void CacheManager::SaveReusedBlocks(SequenceCache& sequence) {
       if (first < table.first()) continue;
       rank::Block block = sequence.blocks_.Describe(index);
       block.set_reused(true);
+      block.set_hands_off(hands_off);
       store_.QueueSave(std::move(block), pool, table.Slice(first, first + kPagesPerBlock));
     }
   }

@@ -24,8 +24,9 @@ SchedulerCounters& SchedulerCounters::operator+=(const SchedulerCounters& other)
   using C = SchedulerCounters;
   for (const auto field :
        {&C::prompt_tokens, &C::generated_tokens, &C::radix_hit_tokens, &C::host_hit_tokens,
-        &C::store_hit_tokens, &C::drafted_tokens, &C::accepted_tokens, &C::preemptions,
-        &C::resumed_tokens, &C::recomputed_tokens, &C::hits_cut_short, &C::tokens_cut_short}) {
+        &C::peer_hit_tokens, &C::store_hit_tokens, &C::handed_off_tokens, &C::drafted_tokens,
+        &C::accepted_tokens, &C::preemptions, &C::resumed_tokens, &C::recomputed_tokens,
+        &C::hits_cut_short, &C::tokens_cut_short}) {
     this->*field += other.*field;
   }
   return *this;
@@ -86,6 +87,11 @@ SequenceSpec Scheduler::Withdraw(SequenceId id) {
   spec.resumed |= sequence.cached_tokens.has_value();
   Cancel(id);
   return spec;
+}
+
+void Scheduler::OfferToPeers(SequenceId id) {
+  Sequence& sequence = sequences_.at(id);
+  if (sequence.running) cache_.SaveReusedBlocks(sequence.cache, /*hands_off=*/true);
 }
 
 // Returns the sequence of a row in flight, or null if the row has been dropped: the sequence has
@@ -186,7 +192,7 @@ SequenceOutput Scheduler::AcceptTokens(Sequence& sequence, rank::RowResult& resu
       output.finish = Finish::kLength;
     }
   }
-  counters_.generated_tokens += std::ssize(output.tokens);
+  if (!sequence.spec.is_stand_in) counters_.generated_tokens += std::ssize(output.tokens);
   counters_.drafted_tokens += result.drafted();
   counters_.accepted_tokens += result.tokens_size() - 1;
   Enqueue(sequence.forks);

@@ -57,10 +57,13 @@ struct SchedulerCounters {
   // The prompt tokens of the sequences that have started, leaving out forks and resumed sequences.
   int64_t prompt_tokens = 0;
   int64_t generated_tokens = 0;
-  // These three count the prompt tokens that were hits, by the tier that had them.
+  // These four count the prompt tokens that were hits, by the tier that had them.
   int64_t radix_hit_tokens = 0;
   int64_t host_hit_tokens = 0;
+  int64_t peer_hit_tokens = 0;
   int64_t store_hit_tokens = 0;
+  // The tokens that sequences have restored here after a prefill group had computed them.
+  int64_t handed_off_tokens = 0;
   int64_t drafted_tokens = 0;
   int64_t accepted_tokens = 0;
   int64_t preemptions = 0;
@@ -106,6 +109,10 @@ class Scheduler {
 
   // Cancels an open sequence, and returns a spec with which any scheduler can resume it.
   SequenceSpec Withdraw(SequenceId id);
+
+  // Has the ranks put the blocks of a running sequence into their host tiers, if they lack them,
+  // since another group is about to go on with it.
+  void OfferToPeers(SequenceId id);
 
   // Plans what can be done next. Call it after every event, and again for as long as it gives a
   // step.

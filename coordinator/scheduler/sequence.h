@@ -30,6 +30,12 @@ enum class SequenceId : uint64_t {};
 using MaskSource = std::function<std::vector<std::string>(
     int first, std::span<const TokenId> output, std::span<const TokenId> drafts)>;
 
+// What a prefill group has done for a sequence, and has counted already.
+struct HandedOff {
+  int tokens = 0;
+  int cached_tokens = 0;  // How many of those were a hit there.
+};
+
 // All that a scheduler needs to start a sequence, or to resume one that ran elsewhere. A copy
 // shares the prompt and the lists of the sampling settings, so a request's further choices cost
 // little.
@@ -63,6 +69,10 @@ struct SequenceSpec {
   std::optional<SequenceId> fork_of;
   // Whether the sequence has run before, under another scheduler or another id.
   bool resumed = false;
+  // Whether it only computes another sequence's blocks, which another group will fetch.
+  bool is_stand_in = false;
+  // This is set from when a stand-in has done so for this sequence until the sequence starts.
+  std::optional<HandedOff> handed_off;
   // The scheduler calls this when the sequence begins to wait for a restore, starts, or goes back
   // to the queue. It must not call the scheduler.
   std::function<void(Phase)> on_phase = [](Phase) {};

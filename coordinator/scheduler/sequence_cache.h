@@ -14,14 +14,21 @@
 
 namespace shardwell {
 
+// The tokens by which a restore made a hit grow.
+struct RestoredTokens {
+  int all = 0;
+  // How many of them came from the ranks' own host tiers, and from those of any ranks.
+  int host = 0;
+  int host_or_peer = 0;
+};
+
 // What a restore did for the sequence that caused it.
 struct RestoreOutcome {
   SequenceId sequence{};
   int pool = 0;
-  // The number of tokens by which the sequence's hit grew.
-  int restored_tokens = 0;
-  // The number of restored tokens that came from the host tier.
-  int host_tokens = 0;
+  RestoredTokens tokens;
+  // For the prefix pool, the number of the sequence's first blocks that the pool has now.
+  size_t cached_blocks = 0;
   // For a pool other than the prefix pool, the index of a block that could not be loaded. The next
   // attempt asks for the pages of a hit that ends before it. For the pool of states, it is the
   // block after the last snapshot that may be had.
@@ -38,17 +45,13 @@ class SequenceCache {
 
   // Takes note of how a restore that this sequence caused has ended.
   void RecordRestore(const RestoreOutcome& outcome) {
-    if (outcome.restored_tokens > restored_tokens_) {
-      restored_tokens_ = outcome.restored_tokens;
-      host_tokens_ = outcome.host_tokens;
-    }
+    if (outcome.tokens.all > restored_tokens_.all) restored_tokens_ = outcome.tokens;
+    attempts_[outcome.pool].cached_blocks = outcome.cached_blocks;
     if (outcome.missing_block) attempts_[outcome.pool].end_block = *outcome.missing_block;
   }
 
   // Returns the most tokens that one restore added to the sequence's hit.
-  int restored_tokens() const { return restored_tokens_; }
-  // Returns the number of those restored tokens that came from the host tier.
-  int host_tokens() const { return host_tokens_; }
+  const RestoredTokens& restored_tokens() const { return restored_tokens_; }
   // Returns the number of tokens for which the sequence took inexact KV from the cache.
   int inexact_tokens() const { return inexact_tokens_; }
   // Returns by how many tokens the sequence's last hit ended early for want of a snapshot.
@@ -62,6 +65,8 @@ class SequenceCache {
     int count = 0;
     // Further restores must end at or before the start of this block.
     size_t end_block = std::numeric_limits<size_t>::max();
+    // This is as in the last RestoreOutcome.
+    size_t cached_blocks = 0;
   };
 
   // A snapshot that a row has been asked for, and that no committed step has taken yet.
@@ -116,8 +121,7 @@ class SequenceCache {
   size_t junction_edge_ = 0;
   int tokens_cut_short_ = 0;
   bool has_started_ = false;
-  int restored_tokens_ = 0;
-  int host_tokens_ = 0;
+  RestoredTokens restored_tokens_;
   int inexact_tokens_ = 0;
 };
 

@@ -52,7 +52,16 @@ class StoreTraffic {
   // Moves the queued saves into `plan`. Their pages stay pinned until the matching EndExport.
   void TakeSaves(rank::StepPlan& plan);
   // Releases the pages of the oldest plan whose saves were still being exported.
-  void EndExport() { exports_.pop_front(); }
+  void EndExport() {
+    exports_.pop_front();
+    ++exports_ended_;
+  }
+  // Returns the number of plans whose saves have been exported, and what that number will be once
+  // all the saves that are queued or sent have been.
+  uint64_t exports_ended() const { return exports_ended_; }
+  uint64_t exports_planned() const {
+    return exports_ended_ + exports_.size() + (has_queued_saves() ? 1 : 0);
+  }
   // Returns whether any save, queued or sent, still pins pages.
   bool saves_pin_pages() const { return has_queued_saves() || !exports_.empty(); }
 
@@ -87,6 +96,7 @@ class StoreTraffic {
   PinnedPages queued_pages_;
   // The pages of each plan whose saves are being exported, oldest first.
   std::deque<PinnedPages> exports_;
+  uint64_t exports_ended_ = 0;
   // The restores under way, by id.
   std::map<uint64_t, RestoreEntry> restores_;
   // For each pool, the id of the restore that is bringing each block.

@@ -6,11 +6,14 @@ cc_library(
     name = "simulator",
     srcs = [
         "conversations.cc",
+        "fake_host_tiers.cc",
         "fake_worker.cc",
+        "fake_worker_tiers.cc",
         "simulator.cc",
     ],
     hdrs = [
         "conversations.h",
+        "fake_host_tiers.h",
         "fake_worker.h",
         "simulator.h",
     ],
@@ -18,6 +21,7 @@ cc_library(
         "//base:status",
         "//base:types",
         "//base/testing:mutate",
+        "//cache_store/format:block_key",
         "//coordinator/cluster",
         "//coordinator/cluster:group",
         "//coordinator/scheduler:fake_ranks",
@@ -52,6 +56,7 @@ cc_test(
     srcs = [
         "cluster_fixture.h",
         "faults_test.cc",
+        "fleet_test.cc",
         "gpu_groups_test.cc",
         "resize_test.cc",
         "scenarios_test.cc",

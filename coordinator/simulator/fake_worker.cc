@@ -37,9 +37,9 @@ void FakeWorker::EndEpoch() {
 
 void FakeWorker::Handle(SharedMessage message) {
   if (message->has_abort()) EndEpoch();
-  if (message->has_restore()) {
+  if (message->has_restore() || (message->has_prefetch() && world_.host_blocks > 0)) {
     const int delay = world_.Below(world_.store_fails ? 2000 : 30);
-    restores_.emplace(world_.clock.now + absl::Milliseconds(delay), message->restore());
+    restores_.emplace(world_.clock.now + absl::Milliseconds(delay), std::move(message));
   } else if (message->has_masks()) {
     masks_ = message->masks();
   } else if (!message->has_heartbeat() && !message->has_prefetch()) {
@@ -57,39 +57,7 @@ void FakeWorker::Run() {
     fingerprint_due_at_.reset();
     outbox.emplace_back().mutable_fingerprint()->set_weights(host_.weights);
   }
-  for (; !restores_.empty() && restores_.begin()->first <= now;
-       restores_.erase(restores_.begin())) {
-    const rank::Restore& restore = restores_.begin()->second;
-    rank::Restored& restored = *outbox.emplace_back().mutable_restored();
-    if (model_) {
-      const int max_blocks = world_.store_fails ? world_.Below(3) : restore.blocks_size();
-      restored = model_->Restore(restore, max_blocks);
-    }
-    restored.set_id(restore.id());
-    restored.set_epoch(restore.epoch());
-  }
-}
-
-// An export may end with its step, or several steps later.
-void FakeWorker::FinishExports() {
-  for (; !exports_.empty() && !holds_exports && world_.Below(4) > 0; exports_.pop_front()) {
-    const rank::StepPlan& plan = exports_.front();
-    if (model_) Export(plan);
-    rank::Exported& exported = *outbox.emplace_back().mutable_exported();
-    exported.set_epoch(plan.epoch());
-    exported.set_step(plan.step());
-  }
-}
-
-void FakeWorker::Export(const rank::StepPlan& plan) {
-  model_->Export(plan);
-  const FakeRanks::Store& own = *world_.StoreOf(*rank_);
-  for (int head = *rank_ + size_; head < kMaxFakeSize; head += size_) {
-    for (const rank::Block& block : plan.saves()) {
-      const auto saved = own.find({block.key(), static_cast<int>(block.pool())});
-      if (saved != own.end()) world_.StoreOf(head)->insert_or_assign(saved->first, saved->second);
-    }
-  }
+  FinishRestores();
 }
 
 // As Rendezvous::PrepareNccl does, this fails if NCCL is confined to the host and may have to reach
@@ -141,6 +109,7 @@ void FakeWorker::Prepare() {
     prepared.set_held_rank(*rank_);
     prepared.set_held_size(size_);
   }
+  host_tiers_.Announce();
   fingerprint_due_at_ = world_.clock.now + absl::Milliseconds(world_.Below(200));
 }
 
@@ -199,11 +168,12 @@ bool FakeWorker::TryLoad(const rank::Seat& seat) {
     rank_ = seat.rank();
     size_ = seat.size();
     ++loads_;
+    if (world_.host_blocks > 0) OpenHostTier(seat);
     if (!world_.null_model) {
       const std::vector<RankPool> pools = PoolsOf(description_);
       const PoolOptions& last = pools.back().options;
       model_.emplace(std::max(pools[kPrefixPool].options.pages, last.pages), world_.random(),
-                     last.window, world_.StoreOf(*rank_));
+                     last.window, transfers_);
       if (!IsPaged(last.retention)) model_->UseRecurrentState();
     }
   }
@@ -211,17 +181,29 @@ bool FakeWorker::TryLoad(const rank::Seat& seat) {
   return true;
 }
 
+void FakeWorker::OpenHostTier(const rank::Seat& seat) {
+  rank::BlockSource source;
+  source.set_address(absl::StrCat(pid_));
+  source.set_numerics_id(NumericsId(seat));
+  source.set_rank(seat.rank());
+  source.set_size(seat.size());
+  world_.workers[source.address()] = this;
+  host_tiers_.Open(std::move(source));
+}
+
+// As on a real GPU, the size changes the bits, and so does doing without cuBLASLt.
+std::string FakeWorker::NumericsId(const rank::Seat& seat) const {
+  return absl::StrCat(host_.device, host_.device != "cpu" && !world_.any_size ? size_ : 1,
+                      seat.disabled_gpu_features().starts_with("cublaslt") ? "-tiled" : "");
+}
+
 void FakeWorker::AnswerSeat(const rank::Seat& seat) {
   rank::Loaded& loaded = *outbox.emplace_back().mutable_loaded() = description_;
   last_seat_ = seat;
   loaded.set_ticket(seat.ticket());
   loaded.mutable_gemm_choices()->insert(host_.gemm_choices.begin(), host_.gemm_choices.end());
-  // As on a real GPU, the size changes the bits, and so does doing without cuBLASLt.
-  const bool is_gpu = host_.device != "cpu";
-  loaded.set_numerics_id(
-      absl::StrCat(host_.device, is_gpu && !world_.any_size ? size_ : 1,
-                   seat.disabled_gpu_features().starts_with("cublaslt") ? "-tiled" : ""));
-  loaded.set_needs_unique_id(is_gpu && size_ > 1);
+  loaded.set_numerics_id(NumericsId(seat));
+  loaded.set_needs_unique_id(host_.device != "cpu" && size_ > 1);
 }
 
 // Records that this rank has reached `step`, and returns whether every rank of its collective has.

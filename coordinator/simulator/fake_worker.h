@@ -15,6 +15,7 @@
 #include "coordinator/cluster/member.h"
 #include "coordinator/cluster/options.h"
 #include "coordinator/scheduler/fake_ranks.h"
+#include "coordinator/simulator/fake_host_tiers.h"
 #include "proto/rank.pb.h"
 
 namespace shardwell {
@@ -39,6 +40,8 @@ struct FakeMemory {
   int64_t given_bytes = 0;
 };
 
+class FakeWorker;
+
 // The state that all fake workers share.
 struct FakeWorld {
   Clock clock;
@@ -53,18 +56,22 @@ struct FakeWorld {
   // Whether a GPU gives the same bits at every size, as a CPU does.
   bool any_size = false;
   absl::Duration load_time = absl::Milliseconds(300);
-  // While this is set, restores are slow and load at most two blocks.
+  bool has_store = true;
+  // The blocks that a host tier holds. If this is not 0, ranks fetch from one another's.
+  int host_blocks = 0;
+  // The workers, by the address at which they serve blocks.
+  std::map<std::string, const FakeWorker*> workers;
+  // While this is set, a third of the fetched shards fail verification.
+  bool damages_fetches = false;
+  int64_t failed_fetches = 0;
+  // While this is set, restores are slow and read at most two blocks of the store.
   bool store_fails = false;
   // The stored shards, by KV head. A rank reads the head of its own number, and writes every head
   // that leaves that remainder when divided by its group's size.
-  std::map<int, std::shared_ptr<FakeRanks::Store>> stores;
+  std::map<int, FakeRanks::Store> stores;
   // For each collective's name, the step that each of its ranks has reached.
   std::map<std::string, std::map<int, uint64_t>> arrivals;
 
-  // Returns the store of one KV head.
-  const std::shared_ptr<FakeRanks::Store>& StoreOf(int head) {
-    return stores.try_emplace(head, std::make_shared<FakeRanks::Store>()).first->second;
-  }
   // Returns a random number from 0 to `bound - 1`.
   int Below(int bound) { return static_cast<int>(random() % bound); }
 };
@@ -87,6 +94,8 @@ class FakeWorker {
  public:
   FakeWorker(FakeWorld& world, FakeHost host, int pid)
       : world_(world), host_(std::move(host)), pid_(pid) {}
+  FakeWorker(const FakeWorker&) = delete;
+  FakeWorker& operator=(const FakeWorker&) = delete;
 
   // Begins a new stream, and returns its first message. The worker leaves its epoch, and keeps its
   // slice.
@@ -101,6 +110,7 @@ class FakeWorker {
   // Returns how many times it has loaded a slice.
   int loads() const { return loads_; }
   bool holds_slice() const { return rank_.has_value(); }
+  size_t host_blocks() const { return host_tiers_.size(); }
   // Returns whether it is in a step that will never end.
   bool hanging() const { return hanging_; }
   const rank::Seat& last_seat() const { return last_seat_; }
@@ -116,6 +126,9 @@ class FakeWorker {
   int joins_from_size = 0;     // It loads a rank of a smaller group, but fails to join it.
   int64_t stolen_memory = 0;   // Another program takes this much, which only a load finds out.
 
+  // The simulator clears this while the worker is dead, frozen or cut off.
+  bool reachable = true;
+
   // The worker sets this when it computes a poison sequence, and the simulator then kills it.
   bool poisoned = false;
 
@@ -126,9 +139,16 @@ class FakeWorker {
     int max_length = 0;
   };
 
-  void EndEpoch();
+  // These five are defined in fake_worker_tiers.cc.
   void FinishExports();
   void Export(const rank::StepPlan& plan);
+  const FakeHostTiers::Pages* Fetch(const rank::Restore& restore, const rank::Block& block);
+  rank::Restored Gather(const rank::Restore& restore);
+  void FinishRestores();
+
+  void EndEpoch();
+  std::string NumericsId(const rank::Seat& seat) const;
+  void OpenHostTier(const rank::Seat& seat);
   void Prepare();
   std::optional<rank::Loaded> DescribeRank(int size) const;
   void AnswerSeat(const rank::Seat& seat);
@@ -154,6 +174,9 @@ class FakeWorker {
   // Whether its first use of NCCL confined it to its host. A new coordinator does not undo that.
   std::optional<bool> nccl_on_one_host_;
   std::optional<FakeRanks> model_;
+  // The blocks of the export or the restore that is being made. The model takes this for its store.
+  const std::shared_ptr<FakeRanks::Store> transfers_ = std::make_shared<FakeRanks::Store>();
+  FakeHostTiers host_tiers_{static_cast<size_t>(world_.host_blocks), outbox};
   std::map<int, NullModelSlot> slots_;
 
   std::deque<SharedMessage> tasks_;
@@ -167,7 +190,7 @@ class FakeWorker {
   bool asked_for_masks_ = false;
   std::optional<rank::Masks> masks_;
   std::deque<rank::StepPlan> exports_;
-  std::multimap<absl::Time, rank::Restore> restores_;
+  std::multimap<absl::Time, SharedMessage> restores_;  // These include the prefetches.
 };
 
 }  // namespace shardwell

@@ -38,8 +38,40 @@ TEST(FaultsTest, GroupsShrinkGrowAndResizeUnderStreamsAndReachTheirSizesOnceFaul
   EXPECT_GT(totals.status.resumed_tokens(), 10000);
 }
 
+TEST(FaultsTest, PrefillGroupsChangeNoTokenWhateverFailsInAHandOff) {
+  const auto seeds = SimulationSeeds(100);
+  const Totals totals = RunSeeds(seeds, {.hands_off = true});
+  std::cout << totals.finished << " streams finished, with " << totals.status.handed_off_tokens()
+            << " tokens handed off, " << totals.broken_hand_offs << " hand-offs broken and "
+            << totals.failed_fetches << " fetches failed\n";
+  if (seeds.second - seeds.first < 100 || HasFailure()) return;
+  EXPECT_LT(totals.innocent_failures * 500, totals.finished);
+  EXPECT_GT(std::min(totals.status.handed_off_tokens(), totals.status.peer_hit_tokens()), 10000);
+  EXPECT_GT(std::min(totals.broken_hand_offs, totals.failed_fetches), 5);
+}
+
+TEST(FaultsTest, PrefillGroupsShrinkGrowAndKeepTheirSizeThroughAResize) {
+  const auto seeds = SimulationSeeds(40);
+  const Totals totals = RunSeeds(seeds, {.changes_sizes = true, .hands_off = true});
+  if (seeds.second - seeds.first < 40 || HasFailure()) return;
+  EXPECT_GT(std::min({totals.sizes.shrinks, totals.sizes.growths, totals.sizes.resizes}), 3);
+  EXPECT_GT(totals.status.handed_off_tokens(), 1000);
+}
+
+TEST(FaultsTest, TheNumberOfGroupsFollowsTheWorkersOnceFaultsStop) {
+  const auto [first, end] = SimulationSeeds(60);
+  int64_t scaled_up_runs = 0;
+  for (uint64_t seed = first; seed < end && !HasFailure(); ++seed) {
+    const RunKind kind{.hands_off = seed % 2 == 1, .autoscales = true};
+    scaled_up_runs += RunSeeds({seed, seed + 1}, kind).scaled_up_runs;
+  }
+  if (end - first < 60 || HasFailure()) return;
+  EXPECT_GT(scaled_up_runs, 10);
+}
+
 TEST(FaultsTest, ASeedReplaysExactly) {
-  for (const RunKind kind : {RunKind{}, RunKind{.changes_sizes = true}}) {
+  for (const RunKind kind : {RunKind{}, RunKind{.changes_sizes = true},
+                             RunKind{.hands_off = true, .autoscales = true}}) {
     EXPECT_EQ(RunSeeds({0, 10}, kind).digest, RunSeeds({0, 10}, kind).digest);
   }
 }
@@ -47,7 +79,9 @@ TEST(FaultsTest, ASeedReplaysExactly) {
 TEST(FaultsTest, NothingThatAWorkerSendsCrashesTheCoordinatorOrLeaksAPage) {
   const auto [first, end] = SimulationSeeds(300);
   for (uint64_t seed = first; seed < end && !HasFailure(); ++seed) {
-    RunSeeds({seed, seed + 1}, {.corrupts_messages = true, .changes_sizes = seed % 2 == 1});
+    RunSeeds(
+        {seed, seed + 1},
+        {.corrupts_messages = true, .changes_sizes = seed % 2 == 1, .hands_off = seed % 3 == 1});
   }
 }
 

@@ -19,6 +19,8 @@ class Scenario {
       : random_(seed),
         corrupts_messages_(kind.corrupts_messages),
         changes_sizes_(kind.changes_sizes),
+        hands_off_(kind.hands_off),
+        autoscales_(kind.autoscales),
         sim_(options_, seed),
         totals_(totals) {
     for (auto& document : documents_) {
@@ -29,13 +31,15 @@ class Scenario {
   void Run() {
     // A group shrinks only if there is no spare.
     const int spares = changes_sizes_ && Below(3) > 0 ? 0 : Below(3);
-    for (int i = options_.size * options_.groups + spares; i > 0; --i) {
+    workers_ = WorkersFor({options_.size, options_.groups}) + spares;
+    for (int i = workers_; i > 0; --i) {
       ScheduleAction(Below(1500), [this, host = RandomHost(i)] { sim_.Start(host); });
     }
     for (int step = 0; step < 2500 && !testing::Test::HasFailure(); ++step) {
       if (step > 400 && Below(changes_sizes_ ? 60 : 25) == 0) Submit();
       if (step > 400 && !faultless_ && Below(fault_period_) == 0) InjectFault();
       if (changes_sizes_ && Below(resize_period_) == 0) Resize();
+      if (autoscales_ && step > 200 && Below(200) == 0) Scale();
       Advance();
     }
     if (changes_sizes_ && !AllGroupsCanForm()) AddHostForAllGroups();
@@ -71,6 +75,13 @@ class Scenario {
                                .slow_mask_period = Below(2) == 0 ? 2 : 20,
                                .max_mask_ms = Below(2) == 0 ? 40 : 400};
     if (options.window == 0 && Below(2) == 0) options.states = 2 + Below(16);
+    if (hands_off_ || Below(2) == 0) options.host_blocks = 1 + Below(40);
+    if (hands_off_) {
+      options.prefill = {.groups = 1 + Below(2), .ranks = changes_sizes_ ? 4 * Below(2) : Below(4)};
+      options.groups = options.prefill.groups + 1 + Below(2);
+      options.any_size = Below(4) > 0;
+    }
+    if (autoscales_) options.max_groups = options.groups + Below(4);
     if (!changes_sizes_) return options;
     options.size = 1 + Below(4);
     options.min_size = Below(5) == 0 ? 0 : 1 + Below(std::max(options.size - 1, 1));
@@ -81,6 +92,12 @@ class Scenario {
     if (Below(4) > 0)
       options.memory = {.given_bytes = device_ == "cpu" || Below(2) == 0 ? pool_bytes : 0};
     return options;
+  }
+
+  int WorkersFor(Sizes sizes) {
+    int workers = 0;
+    for (int i = 0; i < sizes.groups; ++i) workers += sim_.cluster().options().RanksOf(i, sizes);
+    return workers;
   }
 
   static int64_t PageSetBytes(const Simulator::Options& options) {
@@ -122,6 +139,8 @@ class Scenario {
     const auto& document = documents_[Below(3)];
     const int length = 1 + Below(300);
     std::vector<TokenId> prompt(document.begin(), document.begin() + length);
+    if (hands_off_ && Below(2) == 0)
+      prompt[Below(std::min(length, kBlockTokens))] = Below(kFakeVocab);
     if (Below(3) == 0) prompt[Below(length)] = Below(kFakeVocab);
     SequenceSpec spec{.tokens = SequenceTokens(prompt),
                       .max_length = length + 1 + Below(60),
@@ -142,11 +161,28 @@ class Scenario {
     monitor_.Resize({ranks, Below(3) > 0 ? most_groups : 1 + Below(most_groups)});
   }
 
+  // Starts the workers of one group, or has as many leave for good if the fewest groups can spare
+  // them.
+  void Scale() {
+    if (Below(2) == 0) {
+      for (int i = 0; i < options_.size; ++i) sim_.Start(RandomHost(++workers_));
+      return;
+    }
+    const int fewest = WorkersFor({options_.size, options_.groups});
+    int leaving = mixed_ || workers_ - options_.size < fewest ? 0 : options_.size;
+    for (SimulatedProcess& process : sim_.processes()) {
+      if (leaving == 0 || !process.alive || process.worker.host().weights == "wrong") continue;
+      if (Below(2) == 0 || !replaced_.insert(&process).second) continue;
+      retiring_.push_back(&process);
+      --workers_;
+      --leaving;
+    }
+  }
+
   // Starts workers enough for all groups, whatever the kinds and the hosts of the others.
   void AddHostForAllGroups() {
     const Resizer& resizer = sim_.cluster().resizer();
-    const int workers = std::max(resizer.target().ranks * resizer.target().groups,
-                                 resizer.settled().ranks * resizer.settled().groups);
+    const int workers = std::max(WorkersFor(resizer.target()), WorkersFor(resizer.settled()));
     for (int i = 0; i < workers; ++i) {
       sim_.Start({.name = "z", .device = device_});
       if (mixed_) sim_.Start({.name = "z", .device = "other"});
@@ -168,6 +204,9 @@ class Scenario {
       victim.worker.stolen_memory = victim.worker.host().memory / part;
       return ScheduleAction(Below(15000), [&victim] { victim.worker.stolen_memory = 0; });
     }
+    if (options_.host_blocks > 0 && Below(8) == 0) {
+      return SetForAWhile(5000, sim_.world().damages_fetches);
+    }
     switch (Below(10)) {
       case 0:
       case 1:
@@ -186,7 +225,7 @@ class Scenario {
         return SetForAWhile(5000, sim_.world().store_fails);
       case 8:
         for (auto& [rank, store] : sim_.world().stores) {
-          std::erase_if(*store, [this](const auto&) { return Below(3) == 0; });
+          std::erase_if(store, [this](const auto&) { return Below(3) == 0; });
         }
         return;
       default:
@@ -208,6 +247,10 @@ class Scenario {
       }
       ScheduleAction(Below(Below(4) == 0 ? 9000 : 1000),
                      [this, host = process.worker.host()] { sim_.Start(host); });
+    }
+    // A worker that attaches again must say again that it is leaving.
+    for (SimulatedProcess* process : retiring_) {
+      if (process->alive && Below(10) == 0) Simulator::Terminate(*process);
     }
     const bool heard = sim_.AdvanceTime();
     if (changes_sizes_) monitor_.Observe();
@@ -240,7 +283,16 @@ class Scenario {
     }
     if (corrupts_messages_ && sim_.world().clock.now > absl::FromUnixSeconds(60)) return true;
     if (changes_sizes_) return sim_.streams_ended() && monitor_.HasConverged();
+    if (autoscales_ && AllGroupsCanForm()) {
+      const auto active = std::ranges::count_if(sim_.cluster().groups(), &Group::active);
+      return sim_.streams_ended() && ready == active && ready == GroupsForWorkers();
+    }
     return sim_.streams_ended() && ready >= (AllGroupsCanForm() ? options_.groups : 1);
+  }
+
+  int GroupsForWorkers() {
+    const int extra = (workers_ - WorkersFor({options_.size, options_.groups})) / options_.size;
+    return std::min(options_.groups + extra, options_.max_groups);
   }
 
   bool AllGroupsCanForm() const {
@@ -248,13 +300,16 @@ class Scenario {
   }
 
   void CheckStreams() {
-    const bool bits_vary = mixed_ || (changes_sizes_ && device_ != "cpu" && !options_.any_size);
+    const bool bits_vary =
+        mixed_ || ((changes_sizes_ || hands_off_) && device_ != "cpu" && !options_.any_size);
     for (const SimulatedStream& stream : sim_.streams()) {
       std::vector<TokenId> expected = ExpectedOutput(stream.spec, options_.window);
       if (!stream.end->ok()) expected.resize(std::min(expected.size(), stream.tokens.size()));
       ASSERT_EQ(stream.tokens, expected);
       EXPECT_TRUE(bits_vary || stream.inexact_tokens == 0);
       totals_.inexact_streams += stream.inexact_tokens > 0 && !mixed_ ? 1 : 0;
+      const std::array broken = {Phase::kHandOff, Phase::kRecovery};
+      totals_.broken_hand_offs += std::ranges::search(stream.phases, broken).empty() ? 0 : 1;
       totals_.digest = Mix(totals_.digest, absl::ToUnixMillis(stream.last_token));
       if (stream.spec.sampling.seed() == kPoisonSeed) {
         totals_.poisons += absl::IsInternal(*stream.end) ? 1 : 0;
@@ -278,7 +333,7 @@ class Scenario {
   void CheckOutcome() {
     CheckStreams();
     for (const std::string& fault : sim_.faults()) {
-      EXPECT_FALSE(faultless_ && !mixed_) << fault;
+      EXPECT_FALSE(faultless_ && !mixed_ && !fault.starts_with("prefill group")) << fault;
       totals_.failed_loads += absl::StrContains(fault, "cannot load a rank") ? 1 : 0;
     }
     for (const SimulatedProcess& process : sim_.processes()) {
@@ -290,6 +345,11 @@ class Scenario {
     totals_.slow_masks += sim_.slow_masks();
     const v1::ServerStatus status = sim_.Status();
     EXPECT_TRUE(!faultless_ || status.recoveries() == 0);
+    totals_.failed_fetches += sim_.world().failed_fetches;
+    totals_.scaled_up_runs += autoscales_ && GroupsForWorkers() > options_.groups ? 1 : 0;
+    totals_.status.set_handed_off_tokens(totals_.status.handed_off_tokens() +
+                                         status.handed_off_tokens());
+    totals_.status.set_peer_hit_tokens(totals_.status.peer_hit_tokens() + status.peer_hit_tokens());
     totals_.status.set_recoveries(totals_.status.recoveries() + status.recoveries());
     totals_.status.set_store_hit_tokens(totals_.status.store_hit_tokens() +
                                         status.store_hit_tokens());
@@ -300,6 +360,8 @@ class Scenario {
   std::mt19937_64 random_;
   const bool corrupts_messages_;
   const bool changes_sizes_;
+  const bool hands_off_;
+  const bool autoscales_;
   const bool faultless_ = changes_sizes_ && !corrupts_messages_ && Below(5) == 0;
   const int hosts_ = 1 + Below(3);
   const std::string device_ = Below(3) == 0 ? "gpu" : "cpu";
@@ -314,6 +376,9 @@ class Scenario {
   SizeMonitor monitor_{sim_, options_, totals_.sizes};
   std::multimap<absl::Time, std::function<void()>> actions_;
   std::set<const SimulatedProcess*> replaced_;
+  // The number of workers that there are meant to be, and those that were told to leave for good.
+  int workers_ = 0;
+  std::vector<SimulatedProcess*> retiring_;
   absl::Time last_fault_ = absl::InfinitePast();
 };
 

@@ -18,6 +18,11 @@ struct RunKind {
   // Whether the cluster is resized at random, its groups may shrink, and its workers' memory is
   // limited. One such run in five has no fault, and a recovery timeout of 0.
   bool changes_sizes = false;
+  // Whether the cluster has prefill groups, and many prompts are new to it.
+  bool hands_off = false;
+  // Whether workers are added and taken away, and the groups follow them. It excludes
+  // `changes_sizes`.
+  bool autoscales = false;
 };
 
 // Sums over many scenarios.
@@ -32,6 +37,11 @@ struct Totals {
   // The streams that went on under another numerics id, and the loads that ran out of memory.
   int64_t inexact_streams = 0;
   int64_t failed_loads = 0;
+  // The fetches from ranks that were gone or cut off, or that brought a damaged shard.
+  int64_t failed_fetches = 0;
+  // The requests whose group was lost during a hand-off, and the runs that ended with extra groups.
+  int64_t broken_hand_offs = 0;
+  int64_t scaled_up_runs = 0;
   SizeChanges sizes;
   v1::ServerStatus status;
   // A digest of when each stream got its last token.

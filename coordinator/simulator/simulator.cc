@@ -16,7 +16,7 @@ rank::Loaded DescribeRank(const Simulator::Options& options) {
   rank::Loaded loaded;
   loaded.set_max_sequences(options.max_sequences);
   loaded.set_max_batched_tokens(options.max_batched_tokens);
-  loaded.set_saves_blocks(options.use_store);
+  loaded.set_saves_blocks(options.use_store || options.host_blocks > 0);
   loaded.add_pools()->set_pages(options.pages);
   if (options.window > 0) {
     rank::Pool& pool = *loaded.add_pools();
@@ -39,7 +39,9 @@ Simulator::Simulator(const Options& options, uint64_t seed)
       world_{.random = std::mt19937_64(seed),
              .null_model = options.null_model,
              .memory = options.memory,
-             .any_size = options.any_size} {
+             .any_size = options.any_size,
+             .has_store = options.use_store,
+             .host_blocks = options.host_blocks} {
   world_.description = DescribeRank(options);
   RestartCoordinator();
 }
@@ -48,6 +50,9 @@ void Simulator::RestartCoordinator() {
   CHECK(streams_ended());
   for (SimulatedProcess& process : processes_) process.id.reset();
   ClusterOptions options{.sizes = {options_.size, options_.groups},
+                         .prefill = options_.prefill,
+                         .max_groups = options_.max_groups,
+                         .reserved_spares = options_.reserved_spares,
                          .min_size = options_.min_size,
                          .timeouts = options_.timeouts,
                          .remote_spares = options_.remote_spares,
@@ -78,12 +83,12 @@ void Simulator::SetPoolPages(int pages) {
 }
 
 SimulatedProcess& Simulator::Start(FakeHost host) {
-  return processes_.emplace_back(
-      FakeWorker(world_, std::move(host), static_cast<int>(processes_.size())));
+  return processes_.emplace_back(world_, std::move(host), static_cast<int>(processes_.size()));
 }
 
 void Simulator::Kill(SimulatedProcess& process) {
   process.alive = false;
+  process.worker.reachable = false;
   if (!process.partitioned) Disconnect(process);
 }
 
@@ -177,6 +182,7 @@ bool Simulator::AdvanceTime() {
   world_.clock.now += kTimeSlice;
   bool heard = false;
   for (SimulatedProcess& process : processes_) {
+    process.worker.reachable = process.alive && !process.frozen && !process.partitioned;
     if (process.alive && !process.frozen) RunWorker(process);
     if (process.alive && !process.partitioned) heard |= Deliver(process);
   }
@@ -242,10 +248,14 @@ std::vector<SimulatedStream*> Simulator::Submit(SequenceSpec spec, int choices) 
     spec.sampling.clear_prompt_logprobs();
   }
   open_streams_ += choices;
-  cluster_->Submit(std::move(specs), [this, streams](const absl::StatusOr<SequenceOutput>& output) {
+  const auto listener = [this, streams](const absl::StatusOr<SequenceOutput>& output) {
     if (output.ok()) return Receive(*output);
     for (SimulatedStream* stream : streams) End(*stream, output.status());
-  });
+  };
+  const auto phases = [first = streams[0]](Phase phase, std::optional<int> /*group*/) {
+    first->phases.push_back(phase);
+  };
+  cluster_->Submit(std::move(specs), listener, phases);
   return streams;
 }
 

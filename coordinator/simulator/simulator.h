@@ -24,6 +24,9 @@ namespace shardwell {
 
 // A worker's process, and its stream to the coordinator.
 struct SimulatedProcess {
+  SimulatedProcess(FakeWorld& world, FakeHost host, int pid)
+      : worker(world, std::move(host), pid) {}
+
   FakeWorker worker;
   bool alive = true;
   bool frozen = false;
@@ -50,6 +53,7 @@ struct SimulatedStream {
   int prompt_logprobs = 0;
   int cached_tokens = 0;
   int inexact_tokens = 0;
+  std::vector<Phase> phases;  // Only a request's first choice has these.
   absl::Time last_token;
   // This is set once the stream has ended, and is OK if it finished.
   std::optional<absl::Status> end;
@@ -78,9 +82,14 @@ class Simulator {
     // One token mask in this many is slow, at random, and takes up to `max_mask_ms`. 0 means none.
     int slow_mask_period = 0;
     int max_mask_ms = 1000;
-    // These two are as in FakeWorld.
+    // These three are as in FakeWorld.
     std::optional<FakeMemory> memory;
     bool any_size = false;
+    int host_blocks = 0;
+    // These three are as in ClusterOptions.
+    PrefillOptions prefill;
+    int max_groups = 0;
+    int reserved_spares = 0;
   };
 
   static constexpr absl::Duration kTimeSlice = absl::Milliseconds(10);

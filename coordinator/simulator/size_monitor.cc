@@ -63,7 +63,8 @@ void SizeMonitor::ObserveGroup(const Group& group) {
   if (group.active()) {
     ASSERT_GE(group.size(), options_.min_size);
     ASSERT_LE(group.size(), group.full_size());
-    ASSERT_TRUE(options_.min_size > 0 || has_resized_ || group.size() == options_.size);
+    ASSERT_TRUE(options_.min_size > 0 || has_resized_ ||
+                group.size() == sim_.cluster().options().RanksOf(group.index(), from_));
   }
   const SeenGroup before = std::exchange(groups_[group.index()], seen);
   if (resizing_) return;
@@ -100,7 +101,8 @@ void SizeMonitor::CheckCounters() {
 bool SizeMonitor::HasConverged() const {
   return !resizing_ && std::ranges::all_of(sim_.cluster().groups(), [this](const Group& group) {
     if (group.index() >= to_.groups) return group.size() == 0;
-    return group.size() == to_.ranks && group.accepts_requests();
+    return group.size() == sim_.cluster().options().RanksOf(group.index(), to_) &&
+           group.accepts_requests();
   });
 }
 

@@ -14,7 +14,8 @@ constexpr int kLargestSize = 4;
 
 // Loads every rank of every size in turn, and returns their descriptions by size, from size 1.
 std::vector<std::vector<rank::Loaded>> LoadAllRanks(const rank::Assign& assign) {
-  RankLoader loader({"cpu", 1}, [](const rank::WorkerMessage& /*message*/) {});
+  BlockNetwork network("", Trust());
+  RankLoader loader({"cpu", 1}, network, [](const rank::WorkerMessage& /*message*/) {});
   EXPECT_OK(loader.Prepare(assign).status());
   std::vector<std::vector<rank::Loaded>> by_size(kLargestSize);
   for (int size = 1; size <= kLargestSize; ++size) {

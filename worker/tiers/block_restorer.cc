@@ -47,6 +47,12 @@ void BlockRestorer::Start(rank::Restore restore, absl::Duration compute_time_per
     const auto& blocks = job->restore.blocks();
     const int saved_blocks = (blocks.rbegin()->start() - blocks[0].start()) / kBlockTokens + 1;
     job->deadline += compute_time_per_block * std::max(saved_blocks, 0) / 2;
+  } else {
+    // Blocks that other ranks are known to have get half of their time in advance, since those
+    // ranks may be busy.
+    const auto has_source = [](const rank::Block& block) { return !block.sources().empty(); };
+    job->deadline +=
+        compute_time_per_block * std::ranges::count_if(job->restore.blocks(), has_source) / 2;
   }
   prefetches_.remove_if(
       [&](const auto& other) { return LastKey(other->restore) == LastKey(job->restore); });
@@ -124,17 +130,19 @@ absl::Status BlockRestorer::Run(Task& task) {
   };
   Job& job = *task.job;
   const rank::Block& block = job.restore.blocks(task.index);
-  if (job.prefetch) return unlocked(reading_, [&] { return options_.prefetch(block); });
+  if (job.prefetch)
+    return unlocked(reading_, [&] { return options_.prefetch(job.restore, block); });
   HostBlockPtr bytes = std::move(task.found.block);
   const bool from_host = bytes != nullptr && !task.found.prefetched;
   if (bytes == nullptr) {
-    ASSIGN_OR_RETURN(bytes, unlocked(reading_, [&] { return options_.read(block); }));
+    ASSIGN_OR_RETURN(bytes, unlocked(reading_, [&] { return options_.read(job.restore, block); }));
   }
   if (job.ended || task.index >= job.end) return absl::CancelledError();
   ++job.importing;
   absl::Status status = unlocked(importing_, [&] { return options_.import(block, *bytes); });
   --job.importing;
-  if (status.ok()) job.blocks[task.index] = {bytes->exact, from_host};
+  if (status.ok())
+    job.blocks[task.index] = {bytes->exact, from_host, !from_host && bytes->from_peer};
   return status;
 }
 
@@ -193,6 +201,9 @@ void BlockRestorer::End(const std::shared_ptr<Job>& job) {
     const LoadedBlock loaded = job->blocks[i].value_or(LoadedBlock());
     if (loaded.exact && restored.exact_blocks() == i) restored.set_exact_blocks(i + 1);
     if (loaded.from_host) restored.set_host_blocks(restored.host_blocks() + 1);
+    if (loaded.from_host || loaded.from_peer) {
+      restored.set_host_or_peer_blocks(restored.host_or_peer_blocks() + 1);
+    }
   }
   options_.answer(answer);
 }

@@ -1,4 +1,4 @@
-// The threads that restore blocks from the host tier and the store.
+// The threads that restore blocks from the host tier, from other ranks and from the store.
 #ifndef SHARDWELL_WORKER_TIERS_BLOCK_RESTORER_H_
 #define SHARDWELL_WORKER_TIERS_BLOCK_RESTORER_H_
 
@@ -45,10 +45,10 @@ class BlockRestorer {
     absl::Duration wait;
     // Looks a block up in the host tier. It must not block, or call the restorer.
     std::function<HostTier::Found(const rank::Block&)> find;
-    // Reads and verifies a block of the store.
-    std::function<absl::StatusOr<HostBlockPtr>(const rank::Block&)> read;
-    // Brings a block of the store to the host tier, unless it is there.
-    std::function<absl::Status(const rank::Block&)> prefetch;
+    // Reads and verifies one of a restore's blocks, from another rank or the store.
+    std::function<absl::StatusOr<HostBlockPtr>(const rank::Restore&, const rank::Block&)> read;
+    // Brings such a block to the host tier, unless it is there.
+    std::function<absl::Status(const rank::Restore&, const rank::Block&)> prefetch;
     // Copies a block's bytes into its pages in the pool.
     std::function<absl::Status(const rank::Block&, const HostBlock&)> import;
     // Receives the outcome of each restore. It must not block, or call the restorer.
@@ -71,9 +71,10 @@ class BlockRestorer {
   // What is known of a block that has been loaded.
   struct LoadedBlock {
     bool exact;
-    // Whether the host tier had it. The first use of a prefetched block counts as a read of the
-    // store.
+    // Whether the host tier had it. The first use of a prefetched block counts as a read of
+    // wherever it came from.
     bool from_host;
+    bool from_peer;
   };
 
   // One restore or prefetch.

@@ -39,7 +39,7 @@ class HostTierTest : public testing::Test {
   // Returns the one-letter keys that the tier has, in alphabetical order.
   std::string CachedKeys() {
     std::string kept = "abcdxyz";
-    std::erase_if(kept, [this](char key) { return !tier_.Contains({key}); });
+    std::erase_if(kept, [this](char key) { return tier_.Peek({key}) == nullptr; });
     return kept;
   }
 
@@ -92,7 +92,8 @@ class BlockRestorerTest : public testing::Test {
         .readers = 1,
         .wait = wait,
         .find = [](const auto& b) { return HostTier::Found{b.start() < 10 ? nullptr : Bytes()}; },
-        .read = [this](const rank::Block& block) -> absl::StatusOr<HostBlockPtr> {
+        .read = [this](const rank::Restore& /*restore*/,
+                       const rank::Block& block) -> absl::StatusOr<HostBlockPtr> {
           if (block.start() == 3) return absl::DataLossError("bad");
           if (block.start() == 5) {
             hanging_.Notify();

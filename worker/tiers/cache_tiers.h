@@ -1,4 +1,4 @@
-// The tiers of a rank's cache below its pools: the host tier and the shard store.
+// The tiers of a rank's cache below its pools: the host tier, those of other ranks, and the store.
 #ifndef SHARDWELL_WORKER_TIERS_CACHE_TIERS_H_
 #define SHARDWELL_WORKER_TIERS_CACHE_TIERS_H_
 
@@ -14,23 +14,28 @@
 #include "kernels/backend.h"
 #include "proto/rank.pb.h"
 #include "worker/model/kv_cache.h"
+#include "worker/tiers/block_network.h"
 #include "worker/tiers/block_restorer.h"
 #include "worker/tiers/block_saver.h"
+#include "worker/tiers/host_blocks.h"
 #include "worker/tiers/host_tier.h"
+#include "worker/tiers/peer_shards.h"
 #include "worker/tiers/rank_shards.h"
 #include "worker/tiers/store_counters.h"
 
 namespace shardwell {
 
-// Moves one rank's blocks between its pools, its host tier and the store. Trouble in the store is
-// counted and logged, and is never an error.
+// Moves one rank's blocks between its pools, its host tier, other ranks and the store. Trouble with
+// the last two is counted and logged, and is never an error.
 class CacheTiers {
  public:
   struct Options {
     rank::Cache settings;  // Its optional fields have all been filled in.
-    RankShards::Options shards;
+    int rank = 0;
+    ShardKinds::Options kinds;
     std::function<void(rank::WorkerMessage)> send;  // It must not block.
-    // These are for RankShards, and must outlive the tiers.
+    // These must outlive the tiers. The weights are as in ShardKinds::Open.
+    BlockNetwork* network = nullptr;
     const WeightSource* weights = nullptr;
     const WeightSource* mtp_weights = nullptr;
   };
@@ -39,11 +44,14 @@ class CacheTiers {
   static absl::StatusOr<std::unique_ptr<CacheTiers>> Create(Options options, Backend& backend,
                                                             KvCache& cache);
 
+  // Leaves the host tier to the network, if ranks share their blocks.
+  ~CacheTiers();
+
   // Copies the plan's saves out of the pools in the background, and then sends Exported. Their
   // pages must stay as they are until then. Writing comes afterwards, so a slow store pins no page.
   void Save(const rank::StepPlan& plan);
   // Waits until no page is being copied out.
-  void AwaitExports() { exporter_.Drain(); }
+  void AwaitExports() { exporter_->Drain(); }
   BlockRestorer& restorer() { return *restorer_; }
   // Writes the queued saves at full speed. Returns false if some are left at `deadline`.
   bool Flush(absl::Time deadline);
@@ -54,8 +62,7 @@ class CacheTiers {
   struct PoolTiers {
     std::vector<int> classes;  // The indexes of the pool's cache classes.
     Retention retention = Retention::kWholePrefix;
-    Buffer memory;  // The memory of `host`.
-    std::unique_ptr<HostTier> host;
+    HostTier* host = nullptr;   // It belongs to host_blocks_.
     bool keeps_blocks = false;  // Whether `host` is a cache, or only a buffer for transfers.
     // Null unless this rank writes the pool's blocks to a store.
     std::unique_ptr<BlockSaver> saver;
@@ -76,19 +83,24 @@ class CacheTiers {
   void Export(const rank::Block& block);
   absl::Status CopyFromPages(const rank::Block& block, HostBlock& out);
 
+  absl::Status ReadFromStore(const rank::Block& block, const std::shared_ptr<HostBlock>& bytes);
+
   // The rest are the callbacks of BlockRestorer::Options.
   absl::Status CopyToPages(const rank::Block& block, const HostBlock& bytes);
-  absl::StatusOr<HostBlockPtr> Read(const rank::Block& block, bool prefetch);
-  absl::Status Prefetch(const rank::Block& block);
+  absl::StatusOr<HostBlockPtr> Read(bool prefetch, const rank::Restore& restore,
+                                    const rank::Block& block);
+  absl::Status Prefetch(const rank::Restore& restore, const rank::Block& block);
   void Answer(const BlockRestorer::Answer& answer);
 
   const Options options_;
   KvCache& cache_;
   StoreCounters counters_;
+  const std::shared_ptr<HostBlocks> host_blocks_;
+  PeerShards peers_;
   std::optional<RankShards> shards_;  // There are none without a store.
   std::vector<PoolTiers> pools_;
   std::unique_ptr<BlockRestorer> restorer_;
-  TaskQueue exporter_;
+  std::unique_ptr<TaskQueue> exporter_ = std::make_unique<TaskQueue>();
 };
 
 }  // namespace shardwell

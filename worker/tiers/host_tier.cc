@@ -59,9 +59,10 @@ bool HostTier::HasRoomToPrefetch() {
   return prefetched_.size() < options_.slots / 2;
 }
 
-bool HostTier::Contains(const std::string& key) {
+HostBlockPtr HostTier::Peek(const std::string& key) {
   const absl::MutexLock lock(mutex_);
-  return by_key_.contains(key);
+  const auto it = by_key_.find(key);
+  return it == by_key_.end() ? nullptr : it->second->block;
 }
 
 HostTier::Found HostTier::Use(const std::string& key) {
@@ -79,9 +80,11 @@ void HostTier::Insert(Entry entry) {
   Entries& entries = ListOf(entry);
   entries.push_back(std::move(entry));
   by_key_[entries.back().key] = std::prev(entries.end());
+  options_.on_change(entries.back().key, /*present=*/true);
 }
 
 void HostTier::Erase(Entries::iterator entry) {
+  options_.on_change(entry->key, /*present=*/false);
   by_key_.erase(entry->key);
   ListOf(*entry).erase(entry);
 }

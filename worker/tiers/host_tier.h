@@ -4,6 +4,7 @@
 
 #include <bitset>
 #include <cstddef>
+#include <functional>
 #include <list>
 #include <memory>
 #include <span>
@@ -21,7 +22,8 @@ namespace shardwell {
 // This rank's share of one block's KV, laid out as in the payloads of its shards.
 struct HostBlock {
   std::span<std::byte> bytes;
-  bool exact = true;  // False if the KV is inexact: it stems from another numerics id.
+  bool exact = true;       // False if the KV is inexact: it stems from another numerics id.
+  bool from_peer = false;  // Whether it was fetched from another rank's host tier.
   // The value of KvCache::draft_kv_missing for each page of the block.
   std::bitset<kPagesPerBlock> draft_kv_missing;
 };
@@ -42,6 +44,8 @@ class HostTier {
     // The most blocks that stay cached for later hits. Prefetched blocks do not count until they
     // are used.
     size_t max_cached_blocks = 0;
+    // Is told of each block that comes or goes. It must not call the tier.
+    std::function<void(const std::string& key, bool present)> on_change = [](const auto&, bool) {};
   };
 
   struct Found {
@@ -63,7 +67,8 @@ class HostTier {
   // Returns whether unused prefetched blocks fill less than half of the slots.
   bool HasRoomToPrefetch();
 
-  bool Contains(const std::string& key);
+  // Returns a block, or null, without counting that as a use.
+  HostBlockPtr Peek(const std::string& key);
   // Looks a block up, and marks it as the most recently used.
   Found Use(const std::string& key);
 

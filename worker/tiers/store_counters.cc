@@ -59,6 +59,18 @@ void StoreCounters::OnDropped(int shards) {
   Send();
 }
 
+// A block that the other rank has evicted meanwhile is a miss, and no failure.
+void StoreCounters::OnFetched(const absl::Status& outcome, size_t bytes) {
+  const absl::MutexLock lock(mutex_);
+  if (outcome.ok())
+    status_.set_fetched_bytes(status_.fetched_bytes() + static_cast<int64_t>(bytes));
+  if (outcome.ok() || absl::IsNotFound(outcome)) return;
+  LOG_EVERY_N_SEC(WARNING, kWarnEverySeconds) << "not fetching a shard from " << outcome.message();
+  status_.set_failed_fetches(status_.failed_fetches() + 1);
+  if (absl::IsDataLoss(outcome)) status_.set_corrupt(status_.corrupt() + 1);
+  Send();
+}
+
 void StoreCounters::OnPrefetched() {
   const absl::MutexLock lock(mutex_);
   status_.set_prefetched(status_.prefetched() + 1);
@@ -76,6 +88,8 @@ void StoreCounters::OnRestored(const BlockRestorer::Answer& answer) {
   }
   status_.set_missed(status_.missed() + answer.missed);
   status_.set_host_hits(status_.host_hits() + count(restored.host_blocks()));
+  status_.set_peer_hits(status_.peer_hits() +
+                        count(restored.host_or_peer_blocks() - restored.host_blocks()));
   status_.set_inexact_hits(status_.inexact_hits() +
                            count(restored.blocks() - restored.exact_blocks()));
   status_.set_restores(status_.restores() + 1);

@@ -27,6 +27,8 @@ class StoreCounters {
   void OnSaved(absl::Duration elapsed);
   // Counts shards that were meant for the store, and were not written.
   void OnDropped(int shards);
+  // Counts one shard that another rank was asked for, and that took `bytes` if it came.
+  void OnFetched(const absl::Status& outcome, size_t bytes);
   // Counts one block that was prefetched into the host tier.
   void OnPrefetched();
   void OnRestored(const BlockRestorer::Answer& answer);
