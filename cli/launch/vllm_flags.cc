@@ -164,8 +164,8 @@ constexpr FlagGroup kRefused[] = {
      "set --max-model-len to the window's length"},
     {"--kv-transfer-config= --kv-events-config= --ec-transfer-config= --ec-events-config= "
      "--ec-manager-config=",
-     "there are no KV connectors, cache events or disaggregated prefill",
-     "share KV through --cache-store"},
+     "there are no KV connectors or cache events",
+     "separate prefill with --prefill-groups, and share KV through --cache-store"},
     {"--enable-sleep-mode --checkpoint-prepare-on-startup --weight-transfer-config= "
      "--model-share-config=",
      "a running server cannot sleep, take a snapshot or change its weights", "restart it"},

@@ -166,7 +166,7 @@ TEST_F(FleetTest, GroupsFormAndGoAsWorkersDoWithinTheirBounds) {
   EXPECT_THAT(ReadySizes(), ElementsAre(2));
   for (const char* host : {"c", "c", "d", "d", "e", "e"}) sim_->Start({.name = host});
   AwaitSizes({2, 2, 2});
-  EXPECT_THAT(Hosts(), ElementsAre("aa", "bb", "cc"));
+  EXPECT_EQ(Status().spares_size(), 4);
 
   const SimulatedStream& stream = SubmitAndAwaitToken(1000);
   for (SimulatedProcess& process : sim_->processes()) {

@@ -54,8 +54,8 @@ def network_group(launch, llama, **trust):
     return server, workers
 
 
-def peer_address(worker):
-    """Returns the one address on which a worker listens, from its sockets in /proc."""
+def addresses_of(worker):
+    """Returns the addresses on which a worker listens, from its sockets in /proc."""
     pid = worker.process.pid
     sockets = {path.readlink().name for path in Path(f"/proc/{pid}/fd").iterdir()}
     rows = [
@@ -65,22 +65,45 @@ def peer_address(worker):
         for line in path.read_text().splitlines()[1:]
     ]
     # Field 1 is the local address, field 3 the state, where 0A is LISTEN, and field 9 the inode.
-    (port,) = (
+    ports = [
         row[1].split(":")[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets
-    )
-    return f"127.0.0.1:{int(port, 16)}"
+    ]
+    return [f"127.0.0.1:{int(port, 16)}" for port in ports]
 
 
-def push(address, chunks, credentials=None):
-    """Sends chunks to a rank's peer port, and returns the status code of its answer."""
+def call_rank(worker, start_call, credentials):
+    """Makes a call on both of a rank's ports, and returns it as the port that has it answered."""
     options = [("grpc.enable_http_proxy", 0), ("grpc.ssl_target_name_override", "member")]
-    channel = (
-        grpc.secure_channel(address, credentials, options)
-        if credentials
-        else grpc.insecure_channel(address, options)
-    )
-    with channel:
-        return rank_pb2_grpc.PeerStub(channel).Push.future(iter(chunks), timeout=PATIENCE).code()
+    calls = {}
+    for address in addresses_of(worker):
+        with (
+            grpc.secure_channel(address, credentials, options)
+            if credentials
+            else grpc.insecure_channel(address, options)
+        ) as channel:
+            call = start_call(channel)
+            calls[call.code()] = call
+    (call,) = (call for code, call in calls.items() if code != grpc.StatusCode.UNIMPLEMENTED)
+    return call
+
+
+def push(worker, chunks, credentials=None):
+    """Sends chunks of a collective to a rank, and returns the status code of its answer."""
+
+    def start_call(channel):
+        return rank_pb2_grpc.PeerStub(channel).Push.future(iter(chunks), timeout=PATIENCE)
+
+    return call_rank(worker, start_call, credentials).code()
+
+
+def fetch_error(worker, credentials=None):
+    """Asks a rank for a block, without the coordinator's secret, and returns why that failed."""
+
+    def start_call(channel):
+        stub = rank_pb2_grpc.BlocksStub(channel)
+        return stub.Fetch.future(rank_pb2.FetchShard(), timeout=PATIENCE)
+
+    return call_rank(worker, start_call, credentials).details()
 
 
 def test_a_token_guards_the_cluster_port_and_the_ranks(launch, llama, token):
@@ -89,7 +112,8 @@ def test_a_token_guards_the_cluster_port_and_the_ranks(launch, llama, token):
         stranger = launch.worker(server, env=env)
         assert stranger.process.wait(PATIENCE) == 1
         assert "the join token is missing or wrong" in stranger.log
-    assert push(peer_address(workers[0]), []) == grpc.StatusCode.UNAUTHENTICATED
+    assert push(workers[0], []) == grpc.StatusCode.UNAUTHENTICATED
+    assert "the join token is missing or wrong" in fetch_error(workers[0])
     launch.worker(server, env={"SHARDWELL_CLUSTER_TOKEN": TOKEN})
     server.wait_until_ready(spares=1)
     assert len(server.generate([1], **FIELDS).choices[0].token_ids) == 8
@@ -112,10 +136,10 @@ def test_mutual_tls_guards_the_cluster_port_and_the_ranks(launch, llama, tls):
         worker.wait_for_log("waiting for the coordinator")
         assert not server.status().spares
         assert worker.stop() == 0
-    address = peer_address(workers[0])
-    assert push(address, [], credentials(member, shows=member)) == grpc.StatusCode.OK
+    assert push(workers[0], [], credentials(member, shows=member)) == grpc.StatusCode.OK
+    assert "is no rank of" in fetch_error(workers[0], credentials(member, shows=member))
     for wrong in (None, credentials(member), credentials(member, shows=stranger)):
-        assert push(address, [], wrong) == grpc.StatusCode.UNAVAILABLE
+        assert push(workers[0], [], wrong) == grpc.StatusCode.UNAVAILABLE
     expected = launch.serve(llama, tensor_parallel_size=2, **member).generate([1], **FIELDS)
     assert outcome(server.generate([1], **FIELDS)) == outcome(expected)
 
@@ -163,9 +187,9 @@ def test_malformed_messages_on_either_port_change_no_token(launch, llama):
     server, workers = network_group(launch, llama)
     expected = outcome(server.generate(tiny.prompt(40), **FIELDS))
     chunks = [rank_pb2.PeerChunk(group_id="x", rank=-5, data=b"y" * 7)] * 4
-    assert push(peer_address(workers[0]), chunks) == grpc.StatusCode.INVALID_ARGUMENT
+    assert push(workers[0], chunks) == grpc.StatusCode.INVALID_ARGUMENT
     large = [rank_pb2.PeerChunk(data=bytes(1 << 20))]
-    assert push(peer_address(workers[1]), large) != grpc.StatusCode.OK
+    assert push(workers[1], large) != grpc.StatusCode.OK
 
     with grpc.insecure_channel(server.cluster_address, [("grpc.enable_http_proxy", 0)]) as channel:
         attach = channel.stream_stream("/shardwell.rank.Cluster/Attach")
