@@ -45,7 +45,7 @@ def test_a_group_takes_a_prefix_from_another_as_shards(launch, slow_llama):
     store = status.groups[1].ranks[0].store
     assert (store.peer_hits, store.fetched_bytes) == (8, sum(len(file) for _, file in seen))
     for request, file in seen:
-        assert list(load(file)["tokens"]) == PROMPT[request.block.start :][:128]
+        assert list(load(file)["token_ids"]) == PROMPT[request.block.start :][:128]
 
     # Knowing a block's key is not enough to read it, and a request is checked like any input.
     request = seen[0][0]

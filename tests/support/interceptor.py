@@ -1,4 +1,4 @@
-"""Stands between a worker and its cluster, so that a test can see and spoil its blocks in transit."""
+"""Stands between a worker and its cluster, so that a test can spoil its blocks in transit."""
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor

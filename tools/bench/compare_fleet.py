@@ -119,7 +119,7 @@ def under_long_prompts(args: argparse.Namespace, server: Server, period: float) 
 
 
 def prefill_groups(args: argparse.Namespace) -> None:
-    """Compares two mixed groups with a prefill group and a group that decodes, on equal arrivals."""
+    """Compares two mixed groups with a prefill group and a decoding one, on equal arrivals."""
     with two_groups(args) as server:
         period = first_token_seconds(server, tokens(random.Random(0), LONG_PROMPT)) / PREFILL_LOAD
         print(f"Two mixed groups, with {STREAMS} streams and a long prompt every {period:.1f} s:")
