@@ -136,7 +136,7 @@ def test_a_rank_is_killed_and_recovers_during_a_chat(launch, model, visit):
 
     spare = launch.worker(server)
     page.wait_for_text("#spares", f"pid {spare.process.pid} ")
-    for plot in ("output", "prompts", "first-token", "between-tokens"):
+    for plot in ("output", "prompts", "first-token", "between-tokens", "queue"):
         line = f"document.querySelector('#plot-{plot} .line').getBBox()"
         # The line has left the axis, which is at the bottom of a drawing 100 high.
         assert page.evaluate(f"{line}.x > 0 && {line}.y < 100"), plot
