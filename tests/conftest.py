@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from safetensors.numpy import save_file
 
+from lib.server import NO_INSTANCE_METADATA
 from support import published, scheduling, stand_in, tiny
 from support.control_plane import Client, control_plane
 from support.deployed import build_model
@@ -55,6 +56,12 @@ def private_cache(tmp_path_factory):
 def no_gpus():
     """Hides any GPU, so that --device auto means the CPU. tools/gpu-check is for GPUs."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.fixture(autouse=True)
+def no_instance_metadata():
+    """Keeps each test from a cloud machine's metadata service, whatever the last one has left."""
+    os.environ.update(NO_INSTANCE_METADATA)
 
 
 @pytest.fixture

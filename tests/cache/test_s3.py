@@ -12,6 +12,7 @@ import urllib.parse
 
 import pytest
 
+from lib.server import NO_INSTANCE_METADATA
 from support import s3, tiny
 from support.harness import PATIENCE, outcome, refusal, run, wait_for
 from support.stores import FIELDS, PROMPT, cache_command, generate_once, store_counters
@@ -30,7 +31,7 @@ def port(tmp_path_factory):
 def endpoint(monkeypatch, port, tmp_path):
     """Points the AWS settings at MinIO, and keeps the user's own out of force."""
     for name in list(os.environ):
-        if name.startswith("AWS_"):
+        if name.startswith("AWS_") and name not in NO_INSTANCE_METADATA:
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("no_proxy", "127.0.0.1")

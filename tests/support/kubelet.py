@@ -18,6 +18,7 @@ from pathlib import Path
 
 import pytest
 
+from lib.server import NO_INSTANCE_METADATA
 from support.control_plane import programs
 from support.harness import BINARY, PATIENCE, wait_for
 
@@ -73,7 +74,7 @@ class Pod:
                 env[entry["name"]] = {"status.podIP": self.ip}[source["fieldRef"]["fieldPath"]]
             else:
                 env[entry["name"]] = expand(entry["value"], env)
-        return env
+        return env | NO_INSTANCE_METADATA
 
     def _sandbox(self):
         """Returns bubblewrap's arguments for the pod's user, mounts and namespaces."""

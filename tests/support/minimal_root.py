@@ -39,10 +39,17 @@ class Root:
     gid: int = 54321
 
     def launcher(self):
-        """Writes and returns a script that runs `program` inside, with only `env` set."""
+        """Writes and returns a script that runs `program` inside, with only `env` set.
+
+        It adds the variable that keeps the program from a cloud machine's metadata service.
+        """
+        # The script that enters the root runs this file, and cannot import the harness.
+        from lib.server import NO_INSTANCE_METADATA
+
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         (folder / "root").mkdir()
         settings = dataclasses.asdict(self) | {"scratch": folder / "root"}
+        settings["env"] |= NO_INSTANCE_METADATA
         (folder / "settings").write_text(json.dumps(settings, default=str))
         words = shlex.join([sys.executable, "-I", "-S", __file__, str(folder / "settings")])
         (folder / "launch").write_text(f'#!/bin/sh\nexec {words} "$@"\n')

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Optional
 
 from gpu_check.report import Failure, Skip, Stage, require
+from lib.server import NO_INSTANCE_METADATA
 
 
 def cuda_library_folders() -> list[Path]:
@@ -39,6 +40,7 @@ class Host:
         emulator = str(self.bin / "libshardwell_cuda_emulated.so")
         folders = [home / "lib", *cuda_library_folders(), os.environ.get("LD_LIBRARY_PATH")]
         self.env = os.environ | {
+            **NO_INSTANCE_METADATA,
             "LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder),
             "SHARDWELL_CUDA_LIBRARY": str(self.bin / "libshardwell_cuda.so")
             if self.on_real_gpu

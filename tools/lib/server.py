@@ -5,6 +5,7 @@ library of Python 3.9, since the gpu-check bundle takes it to hosts that have no
 """
 
 import json
+import os
 import re
 import signal
 import socket
@@ -30,6 +31,12 @@ LISTENING = r'listening: (\S+), gRPC (\S+), workers ([^\s"]+)["\n]'
 DEFAULT_TIMEOUT = 300.0
 # A benchmark's server may first have to be built, or to download its model.
 BENCHMARK_TIMEOUT = 1800.0
+
+# AWS's SDK would otherwise ask a cloud machine's metadata service for that machine's credentials.
+# No test or tool may, so importing this module sets the variable for every child process. Code that
+# gives a child a whole environment of its own must add it there.
+NO_INSTANCE_METADATA = {"AWS_EC2_METADATA_DISABLED": "true"}
+os.environ.update(NO_INSTANCE_METADATA)
 
 T = TypeVar("T")
 ProcessT = TypeVar("ProcessT", bound="Process")
@@ -94,7 +101,7 @@ class Process:
         timeout: float = DEFAULT_TIMEOUT,
         shared_log: Optional[IO[str]] = None,
     ) -> None:
-        """Starts `command`, with `env` as its whole environment if that is given.
+        """Starts `command`, with only `env` and NO_INSTANCE_METADATA set if `env` is given.
 
         `timeout` bounds each wait for the process. `shared_log` is a file that several processes
         append to, and that the caller closes.
@@ -102,6 +109,7 @@ class Process:
         self.timeout = timeout
         self._owns_log = shared_log is None
         self._log = shared_log or tempfile.NamedTemporaryFile("a")  # noqa: SIM115 (see close)
+        env = {**(os.environ if env is None else env), **NO_INSTANCE_METADATA}
         self.process = subprocess.Popen(
             [str(word) for word in command], stdout=self._log, stderr=self._log, env=env
         )
