@@ -128,6 +128,11 @@ class ContractTest : public testing::Test {
                                 AnySizeKind({2, 3, {2, 4}})};
 };
 
+// .bazelrc sets this for every test, and so does the harness that runs this suite on MinIO.
+TEST_F(ContractTest, TheInstanceMetadataServiceIsOffLimits) {
+  EXPECT_EQ(Environment("AWS_EC2_METADATA_DISABLED"), "true");
+}
+
 TEST_F(ContractTest, FilesArePutReplacedAndDeleted) {
   EXPECT_THAT(List(), testing::IsEmpty());
   EXPECT_TRUE(absl::IsNotFound(objects_->Get(path_, 9).status()));

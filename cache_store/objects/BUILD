@@ -26,29 +26,44 @@ cc_library(
 )
 
 cc_library(
+    name = "s3_store",
+    srcs = [
+        "aws_credentials.cc",
+        "aws_credentials.h",
+        "aws_http.cc",
+        "aws_http.h",
+        "aws_sdk.cc",
+        "aws_sdk.h",
+        "s3_store.cc",
+    ],
+    hdrs = ["s3_store.h"],
+    visibility = ["//visibility:private"],
+    deps = [
+        ":location",
+        ":object_store",
+        "//base:file",
+        "//base:status",
+        "//base/net:ca_bundle",
+        "//base/net:curl",
+        "@prebuilt//:aws_s3",
+    ],
+)
+
+cc_library(
     name = "open_store",
     srcs = [
-        "aws_settings.cc",
-        "aws_settings.h",
-        "aws_xml.cc",
-        "aws_xml.h",
         "directory_store.cc",
         "directory_store.h",
         "open_store.cc",
-        "s3_store.cc",
-        "s3_store.h",
     ],
     hdrs = ["open_store.h"],
     deps = [
         ":location",
         ":object_store",
+        ":s3_store",
         "//base:file",
         "//base:host",
-        "//base:json",
         "//base:status",
-        "//base:utf8",
-        "//base/net:curl",
-        "//base/net:url",
         "//cache_store/format:block_key",
     ],
 )

@@ -1,152 +1,161 @@
-// Implements ObjectStore with S3's REST API. libcurl signs the requests with Signature Version 4.
+// Implements ObjectStore with the S3 client of AWS's SDK.
 #include "cache_store/objects/s3_store.h"
 
-#include <algorithm>
-#include <cstdio>
-#include <cstring>
-#include <utility>
-#include <vector>
+#include <aws/s3/S3Client.h>
+#include <aws/s3/S3ErrorMarshaller.h>
+#include <aws/s3/model/DeleteObjectRequest.h>
+#include <aws/s3/model/GetObjectRequest.h>
+#include <aws/s3/model/ListObjectsV2Request.h>
+#include <aws/s3/model/PutObjectRequest.h>
 
-#include "absl/random/random.h"
-#include "absl/strings/match.h"
+#include <algorithm>
+#include <iostream>
+#include <sstream>
+#include <utility>
+
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
-#include "absl/time/clock.h"
-#include "base/net/curl.h"
-#include "base/net/url.h"
+#include "absl/synchronization/mutex.h"
 #include "base/status.h"
-#include "cache_store/objects/aws_settings.h"
-#include "cache_store/objects/aws_xml.h"
+#include "cache_store/objects/aws_credentials.h"
+#include "cache_store/objects/aws_sdk.h"
 
 namespace shardwell {
 namespace {
 
-// A page of a listing has up to 1,000 keys of up to 1,024 bytes, which may all be escaped.
-constexpr size_t kMaxListingBytes = size_t{16} << 20;
-constexpr size_t kMaxErrorBytes = size_t{64} << 10;
+namespace s3 = Aws::S3::Model;
+using Aws::S3::S3Client;
+
 // Requests run in parallel, because one connection to S3 carries under 100 MB/s.
 constexpr int kConnections = 16;
-// The size of libcurl's buffer in each direction. libcurl takes it as a long.
-constexpr auto kCurlBufferBytes = 512L << 10;
+// A rank's restores, prefetches, saves and collection have threads of their own, and none should
+// wait for another's connection. Connections are opened only as they are needed.
+constexpr int kMaxOpenConnections = 256;
 
-struct Request {
-  const char* method;
-  std::string target;    // The path and query after the bucket.
-  size_t max_bytes = 0;  // The limit on the response's body.
-  std::string range;     // The bytes to fetch, as FIRST-LAST, or empty for all.
-  std::span<const std::string_view> body;
-};
+// Reads the parts of a file as one stream, without copying them. The SDK rewinds it for a retry.
+class PartsBuffer final : public std::streambuf {
+ public:
+  explicit PartsBuffer(std::span<const std::string_view> parts) : parts_(parts) {
+    for (const std::string_view part : parts) size_ += std::ssize(part);
+  }
 
-struct Reply {
-  std::string body;
-  std::string content_range;
-  absl::Time modified;
-};
+ private:
+  int_type underflow() override {
+    seekpos(position(), std::ios::in);
+    return gptr() == egptr() ? traits_type::eof() : traits_type::to_int_type(*gptr());
+  }
 
-// The body of a PUT, and how many of its bytes libcurl has taken.
-struct Upload {
-  std::span<const std::string_view> parts;
-  size_t sent = 0;
-};
+  pos_type seekoff(off_type offset, std::ios::seekdir from, std::ios::openmode mode) override {
+    if (from == std::ios::cur) offset += position();
+    if (from == std::ios::end) offset += size_;
+    return seekpos(offset, mode);
+  }
 
-// libcurl's read callback. It copies the next bytes of an Upload to `out`.
-size_t OnRead(char* out, size_t /*item_size*/, size_t room, void* context) {
-  auto& upload = *static_cast<Upload*>(context);
-  size_t skip = upload.sent;
-  for (const std::string_view part : upload.parts) {
-    if (skip < part.size()) {
-      const size_t size = part.copy(out, room, skip);
-      upload.sent += size;
-      return size;
+  pos_type seekpos(pos_type target, std::ios::openmode /*mode*/) override {
+    const off_type offset = target;
+    if (offset < 0 || offset > size_) return {off_type{-1}};
+    setg(nullptr, nullptr, nullptr);
+    part_start_ = 0;
+    for (const std::string_view part : parts_) {
+      if (offset < part_start_ + std::ssize(part)) {
+        char* bytes = const_cast<char*>(part.data());  // Nothing writes through it.
+        setg(bytes, bytes + (offset - part_start_), bytes + part.size());
+        break;
+      }
+      part_start_ += std::ssize(part);
     }
-    skip -= part.size();
+    return target;
   }
-  return 0;
+
+  off_type position() const { return part_start_ + (gptr() - eback()); }
+
+  const std::span<const std::string_view> parts_;
+  off_type size_ = 0;
+  off_type part_start_ = 0;  // The offset in the file of the part that is being read.
+};
+
+// Returns the region in which an error says that the bucket is, or an empty string. A redirect
+// names it, and so does the refusal of a signature for another region.
+std::string RegionNamedBy(const AwsError& error) {
+  constexpr size_t kMaxRegionBytes = 63;
+  const int code = static_cast<int>(error.GetResponseCode());
+  if (code != 301 && code != 307 && code != 400) return "";
+  const std::string region = Aws::Client::S3ErrorMarshaller().ExtractRegion(error);
+  // The region becomes a part of the host's name.
+  const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || c == '-'; };
+  return region.size() <= kMaxRegionBytes && std::ranges::all_of(region, is_plain) ? region : "";
 }
 
-// libcurl's seek callback. libcurl rewinds an upload if a reused connection turns out to be closed.
-int OnSeek(void* context, curl_off_t offset, int /*origin*/) {
-  static_cast<Upload*>(context)->sent = offset;
-  return CURL_SEEKFUNC_OK;
-}
-
-// Converts an HTTP response to a status. UNAVAILABLE means that the request is worth retrying, and
-// DATA_LOSS that the requested range lies outside the object.
-absl::Status StatusOfReply(int code, std::string_view body) {
-  if (code / 100 == 2) return absl::OkStatus();
-  const std::string name = XmlText(body, "Code");
-  const std::string text = absl::StrCat("HTTP ", code, " ", name, " ", XmlText(body, "Message"));
-  if (code == 404 && name == "NoSuchKey") return absl::NotFoundError(text);
-  if (code == 416) return absl::DataLossError(text);
-  if (code >= 500 || code == 408 || code == 409 || code == 429 || name == "RequestTimeout") {
-    return absl::UnavailableError(text);
-  }
-  return absl::FailedPreconditionError(code / 100 == 3 ? text + " (see AWS_REGION)" : text);
-}
+absl::Time TimeOf(const Aws::Utils::DateTime& time) { return absl::FromUnixMillis(time.Millis()); }
 
 class S3Store final : public ObjectStore {
  public:
-  S3Store(S3Location location, std::unique_ptr<AwsSettings> settings)
-      : location_(std::move(location)), settings_(std::move(settings)) {
-    const std::string& bucket = location_.bucket;
-    if (!settings_->endpoint().empty()) {
-      bucket_url_ = absl::StrCat(settings_->endpoint(), "/", bucket);
-    } else if (absl::StrContains(bucket, '.')) {
-      // AWS's wildcard certificate covers one DNS label, so this name cannot be part of the host.
-      bucket_url_ = absl::StrCat("https://", settings_->HostOf("s3"), "/", bucket);
-    } else {
-      bucket_url_ = absl::StrCat("https://", bucket, ".", settings_->HostOf("s3"));
-    }
+  S3Store(S3Location location, const Aws::S3::S3ClientConfiguration& config,
+          std::shared_ptr<AwsCredentials> credentials)
+      : location_(std::move(location)), config_(config), credentials_(std::move(credentials)) {
+    UseRegion(config_.region);
   }
 
   absl::StatusOr<std::unique_ptr<StoredObject>> Get(const std::string& path,
                                                     uint64_t max_bytes) override {
-    absl::StatusOr<Reply> reply =
-        Send({"GET", TargetOf(path), max_bytes, absl::StrCat("0-", max_bytes - 1)});
+    auto request = RequestFor<s3::GetObjectRequest>(path);
+    request.SetRange(absl::StrCat("bytes=0-", max_bytes - 1));
+    request.SetResponseStreamFactory([] { return Aws::New<std::stringstream>("S3Store"); });
+    absl::StatusOr<s3::GetObjectResult> object = Send<s3::GetObjectResult>(
+        "GET", [&](const S3Client& client) { return client.GetObject(request); });
     // S3 refuses every range of an empty object.
-    if (absl::IsDataLoss(reply.status())) return ObjectInMemory({path, 0, absl::UnixEpoch()}, "");
-    RETURN_IF_ERROR(reply.status());
-    const std::string& range = reply->content_range;
-    uint64_t size = reply->body.size();
+    if (absl::IsDataLoss(object.status())) return ObjectInMemory({path, 0, absl::UnixEpoch()}, "");
+    RETURN_IF_ERROR(object.status());
+    std::string body = std::move(dynamic_cast<std::stringstream&>(object->GetBody())).str();
+    const std::string& range = object->GetContentRange();
+    uint64_t size = body.size();
     if (!range.empty() && !absl::SimpleAtoi(range.substr(range.rfind('/') + 1), &size)) {
       return absl::UnknownError("the answer's Content-Range has no size");
     }
-    return ObjectInMemory({path, size, reply->modified}, std::move(reply->body));
+    return ObjectInMemory({path, size, TimeOf(object->GetLastModified())}, std::move(body));
   }
 
   absl::Status Put(const std::string& path, std::span<const std::string_view> parts) override {
-    return Send({.method = "PUT", .target = TargetOf(path), .body = parts}).status();
+    const auto put = [&](const S3Client& client) {
+      PartsBuffer buffer(parts);
+      auto request = RequestFor<s3::PutObjectRequest>(path);
+      request.SetBody(std::make_shared<std::iostream>(&buffer));
+      return client.PutObject(request);
+    };
+    return Send<s3::PutObjectResult>("PUT", put).status();
   }
 
   absl::Status Delete(const std::string& path) override {
-    const absl::Status status = Send({"DELETE", TargetOf(path)}).status();
+    const auto erase = [&](const S3Client& client) {
+      return client.DeleteObject(RequestFor<s3::DeleteObjectRequest>(path));
+    };
+    const absl::Status status = Send<s3::DeleteObjectResult>("DELETE", erase).status();
     return absl::IsNotFound(status) ? absl::OkStatus() : status;
   }
 
   absl::Status List(const std::string& folder, absl::FunctionRef<void(ObjectInfo)> visit) override {
-    const std::string query = absl::StrCat(
-        "list-type=2&prefix=", UrlEscape(location_.prefix + (folder.empty() ? "" : folder + "/")));
-    for (std::string token;;) {
-      const std::string continuation =
-          token.empty() ? "" : "continuation-token=" + UrlEscape(token) + "&";
-      ASSIGN_OR_RETURN(const Reply page,
-                       Send({"GET", absl::StrCat("/?", continuation, query), kMaxListingBytes}));
-      if (!absl::StrContains(page.body, "</ListBucketResult>")) {
-        return absl::UnknownError(absl::StrCat(bucket_url_, " did not answer with a listing"));
+    s3::ListObjectsV2Request request;
+    request.SetBucket(location_.bucket);
+    request.SetPrefix(location_.prefix + (folder.empty() ? "" : folder + "/"));
+    const auto list = [&](const S3Client& client) { return client.ListObjectsV2(request); };
+    while (true) {
+      ASSIGN_OR_RETURN(const auto page, Send<s3::ListObjectsV2Result>("GET", list));
+      // The SDK reads any other XML, or no body at all, as a listing with no fields.
+      if (page.GetName().empty() && page.GetContents().empty()) {
+        return absl::UnknownError(absl::StrCat(Describe(), " did not answer with a listing"));
       }
-      for (const std::string_view entry : XmlElements(page.body, "Contents")) {
-        ObjectInfo info{std::string(absl::StripPrefix(XmlText(entry, "Key"), location_.prefix))};
-        if (absl::SimpleAtoi(XmlText(entry, "Size"), &info.size) &&
-            absl::ParseTime(absl::RFC3339_full, XmlText(entry, "LastModified"), &info.modified,
-                            nullptr)) {
-          visit(std::move(info));
-        }
+      for (const s3::Object& object : page.GetContents()) {
+        visit({std::string(absl::StripPrefix(object.GetKey(), location_.prefix)),
+               static_cast<uint64_t>(std::max<int64_t>(object.GetSize(), 0)),
+               TimeOf(object.GetLastModified())});
       }
-      if (XmlText(page.body, "IsTruncated") != "true") return absl::OkStatus();
-      const std::string previous_token =
-          std::exchange(token, XmlText(page.body, "NextContinuationToken"));
-      if (token.empty() || token == previous_token)
+      if (!page.GetIsTruncated()) return absl::OkStatus();
+      const std::string& token = page.GetNextContinuationToken();
+      if (token.empty() || token == request.GetContinuationToken()) {
         return absl::UnknownError("the listing does not advance");
+      }
+      request.SetContinuationToken(token);
     }
   }
 
@@ -156,86 +165,85 @@ class S3Store final : public ObjectStore {
   int parallelism() const override { return kConnections; }
 
  private:
-  std::string TargetOf(const std::string& path) const {
-    return absl::StrCat("/", location_.prefix, path);
+  struct RegionalClient {
+    std::string region;
+    std::shared_ptr<const S3Client> client;
+  };
+
+  template <typename Request>
+  Request RequestFor(const std::string& path) const {
+    Request request;
+    request.SetBucket(location_.bucket);
+    request.SetKey(location_.prefix + path);
+    return request;
   }
 
-  // Sends `request`, and retries with randomised exponential backoff while it is UNAVAILABLE.
-  absl::StatusOr<Reply> Send(const Request& request) {
-    Curl curl = TakeHandle();
-    absl::StatusOr<Reply> reply = SendOnce(curl.get(), request);
-    for (int n = 1; n < settings_->max_attempts() && absl::IsUnavailable(reply.status()); ++n) {
-      const absl::Duration max_delay = std::min(absl::Milliseconds(50 << n), absl::Seconds(5));
-      absl::SleepFor(max_delay * absl::Uniform(absl::BitGen(), 0.0, 1.0));
-      reply = SendOnce(curl.get(), request);
+  // Returns the result of `call`, which makes one request with a client. If the answer is that the
+  // bucket is in another region, it is called once more, and later requests go straight there.
+  template <typename Result, typename Call>
+  absl::StatusOr<Result> Send(std::string_view method, const Call& call) {
+    RETURN_IF_ERROR(credentials_->Refresh());
+    const RegionalClient first = Current();
+    auto outcome = call(*first.client);
+    if (!outcome.IsSuccess()) {
+      const std::string region = RegionNamedBy(outcome.GetError());
+      if (!region.empty() && region != first.region) outcome = call(*UseRegion(region));
     }
+    if (outcome.IsSuccess()) return outcome.GetResultWithOwnership();
+    absl::Status status = StatusOfAwsError(outcome.GetError());
+    if (static_cast<int>(outcome.GetError().GetResponseCode()) / 100 == 3) {
+      status = absl::FailedPreconditionError(absl::StrCat(status.message(), " (see AWS_REGION)"));
+    }
+    return Annotate(status, absl::StrCat(method, " ", Describe()));
+  }
+
+  RegionalClient Current() const {
     const absl::MutexLock lock(mutex_);
-    idle_handles_.push_back(std::move(curl));
-    if (!reply.ok())
-      return Annotate(reply.status(), absl::StrCat(request.method, " ", bucket_url_));
-    return reply;
+    return current_;
   }
 
-  // Returns an idle libcurl handle, or a new one if all are in use.
-  Curl TakeHandle() {
+  // Sends all later requests to `region`, and returns its client.
+  std::shared_ptr<const S3Client> UseRegion(const std::string& region) {
     const absl::MutexLock lock(mutex_);
-    if (idle_handles_.empty()) return Curl(curl_easy_init());
-    Curl curl = std::move(idle_handles_.back());
-    idle_handles_.pop_back();
-    return curl;
+    if (current_.region != region) {
+      Aws::S3::S3ClientConfiguration config = config_;
+      config.region = region;
+      current_ = {region, std::make_shared<S3Client>(credentials_, nullptr, config)};
+    }
+    return current_.client;
   }
 
-  // Signs `request` with the current credentials, sends it, and reads the response.
-  absl::StatusOr<Reply> SendOnce(CURL* handle, const Request& request) {
-    ASSIGN_OR_RETURN(const AwsCredentials credentials, settings_->Credentials());
-    settings_->Prepare(handle, bucket_url_ + request.target);
-    curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, request.method);
-    curl_easy_setopt(handle, CURLOPT_AWS_SIGV4,
-                     absl::StrCat("aws:amz:", settings_->region(), ":s3").c_str());
-    curl_easy_setopt(handle, CURLOPT_USERNAME, credentials.access_key.c_str());
-    curl_easy_setopt(handle, CURLOPT_PASSWORD, credentials.secret_key.c_str());
-    curl_easy_setopt(handle, CURLOPT_FILETIME, 1L);
-    curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, kCurlBufferBytes);
-    if (!request.range.empty()) curl_easy_setopt(handle, CURLOPT_RANGE, request.range.c_str());
-    std::vector<std::string> headers;
-    if (!credentials.session_token.empty()) {
-      headers.push_back("x-amz-security-token: " + credentials.session_token);
-    }
-    // The body is not signed: a shard has its own checksums.
-    Upload upload{request.body};
-    if (std::strcmp(request.method, "PUT") == 0) {
-      curl_off_t size = 0;
-      for (const std::string_view part : request.body) size += std::ssize(part);
-      curl_easy_setopt(handle, CURLOPT_UPLOAD, 1L);
-      curl_easy_setopt(handle, CURLOPT_UPLOAD_BUFFERSIZE, kCurlBufferBytes);
-      curl_easy_setopt(handle, CURLOPT_INFILESIZE_LARGE, size);
-      curl_easy_setopt(handle, CURLOPT_READFUNCTION, OnRead);
-      curl_easy_setopt(handle, CURLOPT_READDATA, &upload);
-      curl_easy_setopt(handle, CURLOPT_SEEKFUNCTION, OnSeek);
-      curl_easy_setopt(handle, CURLOPT_SEEKDATA, &upload);
-    }
-    ASSIGN_OR_RETURN(std::string body,
-                     FetchBody(handle, headers, std::max(request.max_bytes, kMaxErrorBytes)));
-    RETURN_IF_ERROR(StatusOfReply(StatusCode(handle), body));
-    curl_off_t modified = 0;
-    curl_easy_getinfo(handle, CURLINFO_FILETIME_T, &modified);
-    return Reply{std::move(body), ResponseHeader(handle, "content-range"),
-                 absl::FromUnixSeconds(modified)};
+  // Names the bucket and where it is sought, for errors.
+  std::string Describe() const {
+    const std::string& endpoint = config_.endpointOverride;
+    return absl::StrCat("s3://", location_.bucket,
+                        endpoint.empty() ? " in " + Current().region : " at " + endpoint);
   }
 
   const S3Location location_;
-  const std::unique_ptr<AwsSettings> settings_;
-  std::string bucket_url_;
-  absl::Mutex mutex_;
-  // Each idle handle keeps its connection open for the next request.
-  std::vector<Curl> idle_handles_ ABSL_GUARDED_BY(mutex_);
+  const Aws::S3::S3ClientConfiguration config_;
+  const std::shared_ptr<AwsCredentials> credentials_;
+  mutable absl::Mutex mutex_;
+  RegionalClient current_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ObjectStore>> OpenS3Store(S3Location location) {
-  ASSIGN_OR_RETURN(std::unique_ptr<AwsSettings> settings, AwsSettings::Load());
-  return std::make_unique<S3Store>(std::move(location), std::move(settings));
+  ASSIGN_OR_RETURN(AwsConfig config, LoadAwsConfig("s3"));
+  config.maxConnections = kMaxOpenConnections;
+  // A profile has this key indented under `s3 =`, which the SDK reads as if it were not.
+  const std::string style = AwsSetting("AWS_S3_ADDRESSING_STYLE", "addressing_style");
+  const bool is_auto = style.empty() || style == "auto";
+  if (!is_auto && style != "virtual" && style != "path") {
+    return Invalid("AWS_S3_ADDRESSING_STYLE ", style, " must be auto, virtual or path");
+  }
+  const bool virtual_hosted = is_auto ? config.endpointOverride.empty() : style == "virtual";
+  // Over TLS the body is not signed, since a shard has its own checksums.
+  const Aws::S3::S3ClientConfiguration s3_config(
+      config, Aws::Client::AWSAuthV4Signer::PayloadSigningPolicy::Never, virtual_hosted);
+  ASSIGN_OR_RETURN(std::shared_ptr<AwsCredentials> credentials, AwsCredentials::Open());
+  return std::make_unique<S3Store>(std::move(location), s3_config, std::move(credentials));
 }
 
 }  // namespace shardwell

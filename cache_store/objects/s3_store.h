@@ -10,8 +10,9 @@
 
 namespace shardwell {
 
-// Returns a store at `location`, configured as aws_settings.h describes. It makes no request until
-// it is used. It retries after throttling, server errors and network errors.
+// Returns a store at `location`, configured by AWS's environment variables and profile. It makes no
+// request until it is used, except for an EC2 instance's role if there are no other credentials.
+// It retries after throttling, server errors and network errors, and follows the bucket's region.
 absl::StatusOr<std::unique_ptr<ObjectStore>> OpenS3Store(S3Location location);
 
 }  // namespace shardwell

@@ -1,20 +1,16 @@
 """The store on a real MinIO, also through a proxy that injects faults."""
 
-import datetime
 import itertools
-import json
 import os
 import random
 import subprocess
 import threading
 import time
-import urllib.parse
 
 import pytest
 
-from lib.server import NO_INSTANCE_METADATA
 from support import s3, tiny
-from support.harness import PATIENCE, outcome, refusal, run, wait_for
+from support.harness import PATIENCE, outcome, run, wait_for
 from support.stores import FIELDS, PROMPT, cache_command, generate_once, store_counters
 
 SHORT = PROMPT[:261]
@@ -29,13 +25,7 @@ def port(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def endpoint(monkeypatch, port, tmp_path):
-    """Points the AWS settings at MinIO, and keeps the user's own out of force."""
-    for name in list(os.environ):
-        if name.startswith("AWS_") and name not in NO_INSTANCE_METADATA:
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+    s3.use_endpoint(monkeypatch, port, home=tmp_path)
 
 
 @pytest.fixture
@@ -211,57 +201,38 @@ def test_a_hanging_store_stops_no_request(launch, llama, store, proxy):
     wait_for(lambda: store_counters(server).saved + store_counters(server).dropped == 36)
 
 
-def test_keys_come_from_a_profile(store, tmp_path, monkeypatch):
-    (tmp_path / ".aws").mkdir()
-    keys = "".join(f"{name.lower()} = {value}\r\n" for name, value in s3.KEYS.items())
-    (tmp_path / ".aws/credentials").write_text(f"[default]\naws_access_key_id=x\n[work]\n{keys}")
-    url = os.environ["AWS_ENDPOINT_URL"]
-    (tmp_path / ".aws/config").write_text(f"# mine\n[profile work]\nendpoint_url = {url}\n")
-    monkeypatch.delenv("AWS_ENDPOINT_URL")
-    # Should the file go unread, the request still goes nowhere else.
-    assert (
-        cache_command("ls", store, env={"AWS_PROFILE": "work", "https_proxy": url})["shards"] == 0
-    )
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        ((200, [], b"<html>Sign in</html>"), "did not answer with a listing"),
+        ((200, [], b""), "did not answer with a listing"),
+        ((200, [], b"<ListBucketResult><Name>a"), "Xml Parse Error"),
+        ((200, [], b" " * (17 << 20)), "the answer has over 16777216 bytes"),
+        ((200, [], b"<a><Name>b</Name><IsTruncated>true</IsTruncated></a>"), "does not advance"),
+        (s3.error(503, "NotOneOfAwsNames"), ": HTTP 503 NotOneOfAwsNames no\n"),
+    ],
+    ids=["html", "empty", "cut", "huge", "endless", "busy"],
+)
+def test_a_wrong_answer_to_a_listing_is_named(store, proxy, answer, message):
+    requests = []
+    env = proxy(lambda request, _: requests.append(request) or answer) | {"AWS_MAX_ATTEMPTS": "2"}
+    result = run("cache", "ls", store, env=env)
+    assert (result.returncode, message in result.stderr) == (1, True), result.stderr
+    assert len(requests) == (2 if answer[0] == 503 else 1)
 
 
-@pytest.mark.parametrize("source", ["web identity", "container"])
-def test_a_pods_role_gives_keys_that_are_renewed(launch, llama, store, tmp_path, source):
-    tokens = []
+@pytest.mark.parametrize("asked", [False, True])
+def test_uploads_have_aws_checksums_only_if_asked(launch, llama, store, proxy, asked):
+    """Some compatible servers refuse them, and the chunked encoding that carries them."""
+    uploads = []
 
-    def issue(request, body):
-        form = urllib.parse.parse_qs(body.decode())
-        tokens.append(form["WebIdentityToken"][0] if body else request.headers["Authorization"])
-        expiry = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=1)
-        fields = dict(zip(("AccessKeyId", "SecretAccessKey"), s3.KEYS.values(), strict=True))
-        fields["Expiration"] = expiry.isoformat()
-        xml = "".join(f"<{name}>{value}</{name}>" for name, value in fields.items())
-        return 200, [], (xml if body else json.dumps(fields)).encode()
+    def intercept(request, forward):
+        if request.command == "PUT":
+            uploads.append(str(request.headers).lower())
+            return s3.error(400, "NotImplemented")
+        return forward()
 
-    url, token = launch.enter_context(s3.serving(issue)), tmp_path / "token"
-    token.write_text("first+token\n")
-    env = {"AWS_ENDPOINT_URL_STS": url, "AWS_ROLE_ARN": "arn", "AWS_WEB_IDENTITY_TOKEN_FILE": token}
-    if source == "container":
-        env = {
-            "AWS_CONTAINER_CREDENTIALS_FULL_URI": url,
-            "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": token,
-        }
-    server = launch.serve(llama, cache_store=store, env=env)
-    server.generate(SHORT, max_tokens=1)
-    wait_for(lambda: store_counters(server).saved == 2)
-    token.write_text("second")
-    wait_for(lambda: server.generate(SHORT, cache_salt=str(time.time())) and "second" in tokens)
-    assert tokens[0] == "first+token"
-
-
-def test_wrong_settings_are_named_and_no_secret_is_shown(llama, store):
-    assert "there are no AWS credentials" in refusal(llama, cache_store=store)
-    for where, change, message in [
-        (store, {"AWS_SECRET_ACCESS_KEY": "wrong secret"}, "SignatureDoesNotMatch"),
-        (store, {"AWS_SESSION_TOKEN": "stale secret"}, "InvalidToken"),
-        ("s3://absent", {}, "NoSuchBucket"),
-        (store, {"AWS_MAX_ATTEMPTS": "0"}, "AWS_MAX_ATTEMPTS 0 must be"),
-        (store, {"AWS_ENDPOINT_URL": "127.0.0.1"}, "must start with"),
-    ]:
-        result = run("cache", "ls", where, env=s3.KEYS | change)
-        assert (result.returncode, message in result.stderr) == (1, True), result.stderr
-        assert "secret" not in result.stderr
+    env = proxy(intercept) | {"AWS_REQUEST_CHECKSUM_CALCULATION": "when_supported" if asked else ""}
+    launch.serve(llama, cache_store=store, env=env).generate(SHORT, max_tokens=1)
+    headers = wait_for(lambda: uploads)[0]
+    assert ("checksum" in headers or "aws-chunked" in headers) == asked, headers

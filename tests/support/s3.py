@@ -7,7 +7,7 @@ import os
 import subprocess
 import threading
 
-from lib.server import free_port
+from lib.server import NO_INSTANCE_METADATA, free_port
 from support.harness import PATIENCE, wait_for
 
 BUCKET = "blocks"
@@ -23,8 +23,11 @@ def send(port, method, path, body=None, headers=None):
 
 
 @contextlib.contextmanager
-def minio(folder):
-    """Runs MinIO with the bucket BUCKET, and yields its port."""
+def minio(folder, domains=()):
+    """Runs MinIO with the bucket BUCKET, and yields its port.
+
+    A host name BUCKET.DOMAIN, for any of `domains`, is then a virtual-hosted address of the bucket.
+    """
     port = free_port()
     settings = {
         "PATH": os.environ["PATH"],
@@ -33,6 +36,7 @@ def minio(folder):
         "MINIO_ROOT_PASSWORD": KEYS["AWS_SECRET_ACCESS_KEY"],
         "MINIO_BROWSER": "off",
         "MINIO_UPDATE": "off",
+        "MINIO_DOMAIN": ",".join(domains),
     }
     (folder / "data" / BUCKET).mkdir(parents=True)
     command = ["minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
@@ -48,6 +52,16 @@ def minio(folder):
             yield port
         finally:
             process.kill()
+
+
+def use_endpoint(monkeypatch, port, home):
+    """Points the AWS settings at a loopback port, and keeps the user's own out of force."""
+    for name in list(os.environ):
+        if name.startswith("AWS_") and name not in NO_INSTANCE_METADATA:
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
 
 
 @contextlib.contextmanager

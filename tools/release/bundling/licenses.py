@@ -16,6 +16,8 @@ COMPILED_IN = [
     "cli11",
     "libboost-headers",
     "libhwy",
+    "libopentelemetry-cpp-headers",
+    "nlohmann_json",  # It is compiled into opentelemetry-cpp's exporter for HTTP.
     "prometheus-cpp",
     f"sysroot_{PLATFORM}",  # glibc's start-up code
 ]
