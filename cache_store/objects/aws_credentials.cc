@@ -8,6 +8,7 @@
 
 #include <aws/core/auth/GeneralHTTPCredentialsProvider.h>
 #include <aws/core/internal/AWSHttpResourceClient.h>
+#include <aws/core/utils/json/JsonSerializer.h>
 #include <aws/sts/STSClient.h>
 #include <aws/sts/model/AssumeRoleWithWebIdentityRequest.h>
 
@@ -30,8 +31,8 @@ using Keys = auth::AWSCredentials;
 using Source = AwsCredentials::Source;
 
 constexpr size_t kMaxTokenBytes = size_t{1} << 20;
-// A failed fetch is not repeated for this long, so that a wrong role does not cause a request for
-// every shard.
+// A fetch that fails, or gives expired keys, is not repeated for this long. So a wrong role does
+// not cause a request for every shard.
 constexpr absl::Duration kRetryDelay = absl::Seconds(2);
 
 bool HasBothKeys(const Keys& keys) {
@@ -50,10 +51,6 @@ absl::StatusOr<Keys> Ask(auth::AWSCredentialsProvider& provider) {
   const std::string failure = TakeLastAwsHttpFailure();
   if (!failure.empty() && keys.IsExpiredOrEmpty()) return absl::UnavailableError(failure);
   return keys;
-}
-
-Source FromProvider(std::string name, std::shared_ptr<auth::AWSCredentialsProvider> provider) {
-  return {std::move(name), [provider = std::move(provider)] { return Ask(*provider); }};
 }
 
 // Exchanges the token in a file for a role's keys at STS. The file is read anew each time.
@@ -127,19 +124,32 @@ absl::StatusOr<std::optional<Source>> ConfiguredSource(const AwsConfig& config) 
                    ", which is not supported; use a profile that has keys or a credential_process");
   }
   if (AwsProfileValue("credential_process").empty()) return std::nullopt;
-  return FromProvider("the profile's credential_process",
-                      std::make_shared<auth::ProcessCredentialsProvider>());
+  const auto process = std::make_shared<auth::ProcessCredentialsProvider>();
+  return Source{"the profile's credential_process", [process] { return Ask(*process); }};
 }
 
-// Asks the instance metadata service, or the server at AWS_EC2_METADATA_SERVICE_ENDPOINT.
+// Asks the instance metadata service, or the server at AWS_EC2_METADATA_SERVICE_ENDPOINT. This uses
+// the SDK's client and not its provider, which drops the keys' expiry.
 Source FromInstanceRole(const AwsConfig& config) {
   AwsConfig::CredentialProviderConfiguration settings = config.credentialProviderConfig;
   settings.imdsConfig.disableImds = false;
   settings.imdsConfig.disableImdsV1 = config.disableImdsV1;
-  auto provider = std::make_shared<auth::InstanceProfileCredentialsProvider>(settings);
-  // The provider has made a new global client, and keeps it. aws_sdk.cc says why no one else may.
+  Aws::Internal::InitEC2MetadataClient(settings);
+  const auto client = Aws::Internal::GetEC2MetadataClient();
+  // The client must not stay global, as aws_sdk.cc explains.
   Aws::Internal::CleanupEC2MetadataClient();
-  return FromProvider("the instance metadata service", std::move(provider));
+  const auto fetch = [client]() -> absl::StatusOr<Keys> {
+    const Aws::Utils::Json::JsonValue answer(client->GetDefaultCredentialsSecurely());
+    if (const std::string failure = TakeLastAwsHttpFailure(); !failure.empty()) {
+      return absl::UnavailableError(failure);
+    }
+    if (!answer.WasParseSuccessful()) return Keys();
+    const Aws::Utils::Json::JsonView fields = answer.View();
+    return Keys(fields.GetString("AccessKeyId"), fields.GetString("SecretAccessKey"),
+                fields.GetString("Token"),
+                {fields.GetString("Expiration"), Aws::Utils::DateFormat::ISO_8601});
+  };
+  return {"the instance metadata service", fetch};
 }
 
 }  // namespace
@@ -178,7 +188,9 @@ absl::Status AwsCredentials::Refresh() {
     }
     const absl::Duration left = absl::FromUnixMillis(keys_.GetExpiration().Millis()) - now;
     if (!keys_.IsEmpty()) fetch_at_ = now + std::min(left / 2, source_.max_age);
-    if (!last_fetch_status_.ok()) fetch_at_ = std::max(fetch_at_, absl::Now() + kRetryDelay);
+    if (!last_fetch_status_.ok() || keys_.IsExpired()) {
+      fetch_at_ = std::max(fetch_at_, absl::Now() + kRetryDelay);
+    }
   }
   return keys_.IsExpiredOrEmpty() ? last_fetch_status_ : absl::OkStatus();
 }

@@ -221,6 +221,15 @@ def test_a_wrong_answer_to_a_listing_is_named(store, proxy, answer, message):
     assert len(requests) == (2 if answer[0] == 503 else 1)
 
 
+def test_an_object_that_overruns_its_range_is_cut_off(launch, llama, store, proxy):
+    generate_once(launch, llama, store, SHORT, env=s3.KEYS, tensor_parallel_size=1)
+    overrun = (200, [], bytes(8 << 20))
+    env = proxy(lambda request, forward: overrun if "Range" in request.headers else forward())
+    result = run("cache", "verify", store, env=env)
+    assert result.returncode == 1
+    assert "the answer has over" in result.stdout + result.stderr
+
+
 @pytest.mark.parametrize("asked", [False, True])
 def test_uploads_have_aws_checksums_only_if_asked(launch, llama, store, proxy, asked):
     """Some compatible servers refuse them, and the chunked encoding that carries them."""

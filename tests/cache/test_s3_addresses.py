@@ -82,7 +82,8 @@ def list_on_aws(launch, front, monkeypatch, tmp_path):
 
 def moved_to(region):
     """Returns AWS's answer to a request at the wrong region's host."""
-    return 301, [("x-amz-bucket-region", region)], s3.error(301, "PermanentRedirect")[2]
+    status, headers, body = s3.error(301, "PermanentRedirect")
+    return status, [*headers, ("x-amz-bucket-region", region)], body
 
 
 def test_aws_gets_virtual_hosted_addresses_where_it_can(list_on_aws, front, monkeypatch):

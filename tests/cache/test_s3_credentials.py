@@ -186,6 +186,8 @@ def test_an_instances_role_gives_the_keys(instance):
     # MinIO knows no such session, so its refusal shows that the session's token is sent.
     instance.role["Token"] = "a secret"
     assert "InvalidToken" in failure(instance.run("cache", "ls", STORE))
+    instance.role = ["not the keys"]
+    assert "the answer has no keys" in failure(instance.run("cache", "ls", STORE))
     instance.role = None
     said = failure(instance.run("cache", "ls", STORE))
     assert "there are no AWS credentials" in said

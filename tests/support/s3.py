@@ -105,4 +105,5 @@ def forward(port, request, body):
 
 def error(status, code):
     """Returns an answer that is an S3 error."""
-    return status, [], f"<Error><Code>{code}</Code><Message>no</Message></Error>".encode()
+    body = f"<Error><Code>{code}</Code><Message>no</Message></Error>".encode()
+    return status, [("Content-Length", len(body))], body

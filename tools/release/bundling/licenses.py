@@ -16,7 +16,7 @@ COMPILED_IN = [
     "cli11",
     "libboost-headers",
     "libhwy",
-    "libopentelemetry-cpp-headers",
+    "libopentelemetry-cpp",
     "nlohmann_json",  # It is compiled into opentelemetry-cpp's exporter for HTTP.
     "prometheus-cpp",
     f"sysroot_{PLATFORM}",  # glibc's start-up code
@@ -105,6 +105,17 @@ def xgrammar_components() -> Iterable[Component]:
     yield Component("picojson", "xgrammar's", "BSD-2-Clause", {"LICENSE": comment + end})
 
 
+def aws_components(prefix: Path) -> Iterable[Component]:
+    """Yields the libraries compiled into AWS's SDK, whose package has only its own terms."""
+    for name, header, license_name in [
+        ("cjson", "cJSON.h", "MIT"),
+        ("tinyxml2", "tinyxml2.h", "Zlib"),
+    ]:
+        source = (prefix / "include/aws/core/external" / name / header).read_bytes()
+        comment, end, _ = source.partition(b"*/")
+        yield Component(name, "aws-sdk-cpp's", license_name, {"LICENSE": comment + end + b"\n"})
+
+
 def flashinfer_components(prefix: Path) -> Iterable[Component]:
     """Yields the libraries whose headers come from FlashInfer's wheel.
 
@@ -143,6 +154,7 @@ def write_licenses(toolchain: Toolchain, libraries: Iterable[Path], folder: Path
     components = [
         *toolchain_components(toolchain.build, libraries),
         *xgrammar_components(),
+        *aws_components(toolchain.build),
         *flashinfer_components(toolchain.package),
         cuda_runtime(toolchain.package),
     ]
