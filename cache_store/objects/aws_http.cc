@@ -56,6 +56,17 @@ void ReserveBody(http::HttpResponse& response, uint64_t max_bytes) {
   buffer->pubseekoff(0, std::ios::end, std::ios::out);
 }
 
+// Keeps a small upload from first waiting a round trip for the server's "100 Continue". libcurl has
+// this rule too, but the SDK does not tell it the size.
+void SendSmallBodyAtOnce(http::HttpRequest& request) {
+  constexpr uint64_t kSmallBytes = uint64_t{1} << 20;
+  uint64_t length = 0;
+  if (request.HasContentLength() && absl::SimpleAtoi(request.GetContentLength(), &length) &&
+      length <= kSmallBytes) {
+    request.SetHeaderValue("expect", "");
+  }
+}
+
 // Rewrites the SDK's "curlCode: NUMBER, ..." as our other uses of libcurl put it.
 std::string ExplainClientError(const std::string& message) {
   std::string_view rest = message;
@@ -75,6 +86,7 @@ class BoundedClient final : public http::CurlHttpClient {
       const std::shared_ptr<http::HttpRequest>& request,
       Aws::Utils::RateLimits::RateLimiterInterface* read_limiter,
       Aws::Utils::RateLimits::RateLimiterInterface* write_limiter) const override {
+    SendSmallBodyAtOnce(*request);
     const uint64_t max_bytes = MaxAnswerBytes(*request);
     const auto received = std::make_shared<uint64_t>(0);
     request->SetDataReceivedEventHandler(

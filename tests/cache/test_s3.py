@@ -225,7 +225,7 @@ def test_an_object_that_overruns_its_range_is_cut_off(launch, llama, store, prox
     generate_once(launch, llama, store, SHORT, env=s3.KEYS, tensor_parallel_size=1)
     overrun = (200, [], bytes(8 << 20))
     env = proxy(lambda request, forward: overrun if "Range" in request.headers else forward())
-    result = run("cache", "verify", store, env=env)
+    result = run("cache", "gc", store, "--cache-store-size", 1, env=env)
     assert result.returncode == 1
     assert "the answer has over" in result.stdout + result.stderr
 
@@ -245,3 +245,4 @@ def test_uploads_have_aws_checksums_only_if_asked(launch, llama, store, proxy, a
     launch.serve(llama, cache_store=store, env=env).generate(SHORT, max_tokens=1)
     headers = wait_for(lambda: uploads)[0]
     assert ("checksum" in headers or "aws-chunked" in headers) == asked, headers
+    assert asked or "100-continue" not in headers
