@@ -7,6 +7,7 @@
 #include <aws/core/config/ConfigAndCredentialsCacheManager.h>
 #include <aws/core/config/EndpointResolver.h>
 #include <aws/core/internal/AWSHttpResourceClient.h>
+#include <aws/core/utils/DNS.h>
 
 #include <algorithm>
 #include <memory>
@@ -102,6 +103,9 @@ absl::StatusOr<AwsConfig> LoadAwsConfig(const std::string& service) {
   std::string region = Environment("AWS_REGION");
   if (region.empty()) region = AwsSetting("AWS_DEFAULT_REGION", "region");
   if (!region.empty()) config.region = region;
+  if (!Aws::Utils::IsValidDnsLabel(config.region)) {
+    return Invalid("AWS_REGION ", config.region, " may have only letters, digits and hyphens");
+  }
   if (!service.empty()) {
     ASSIGN_OR_RETURN(config.endpointOverride, CustomEndpoint(service));
   }

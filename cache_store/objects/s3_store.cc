@@ -1,6 +1,7 @@
 // Implements ObjectStore with the S3 client of AWS's SDK.
 #include "cache_store/objects/s3_store.h"
 
+#include <aws/core/utils/DNS.h>
 #include <aws/s3/S3Client.h>
 #include <aws/s3/S3ErrorMarshaller.h>
 #include <aws/s3/model/DeleteObjectRequest.h>
@@ -13,7 +14,6 @@
 #include <sstream>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"
@@ -78,13 +78,11 @@ class PartsBuffer final : public std::streambuf {
 // Returns the region in which an error says that the bucket is, or an empty string. A redirect
 // names it, and so does the refusal of a signature for another region.
 std::string RegionNamedBy(const AwsError& error) {
-  constexpr size_t kMaxRegionBytes = 63;
   const int code = static_cast<int>(error.GetResponseCode());
   if (code != 301 && code != 307 && code != 400) return "";
   const std::string region = Aws::Client::S3ErrorMarshaller().ExtractRegion(error);
   // The region becomes a part of the host's name.
-  const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || c == '-'; };
-  return region.size() <= kMaxRegionBytes && std::ranges::all_of(region, is_plain) ? region : "";
+  return Aws::Utils::IsValidDnsLabel(region) ? region : "";
 }
 
 absl::Time TimeOf(const Aws::Utils::DateTime& time) { return absl::FromUnixMillis(time.Millis()); }

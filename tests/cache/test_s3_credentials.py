@@ -131,6 +131,7 @@ def test_wrong_settings_are_named_and_no_secret_is_shown(llama, tmp_path):
         ("s3://absent", {}, "NoSuchBucket"),
         (STORE, {"AWS_MAX_ATTEMPTS": "0"}, "AWS_MAX_ATTEMPTS 0 must be"),
         (STORE, {"AWS_ENDPOINT_URL": "127.0.0.1"}, "must start with"),
+        (STORE, {"AWS_REGION": "eu west"}, "AWS_REGION eu west may have only"),
         (STORE, {"AWS_S3_ADDRESSING_STYLE": "dns"}, "must be auto, virtual or path"),
         (STORE, {"AWS_ACCESS_KEY_ID": "", "AWS_PROFILE": "chained"}, "chained has role_arn"),
     ]:
