@@ -1,5 +1,5 @@
 # The chart's settings. docs/kubernetes.md explains them, docs/glossary.md defines terms such as
-# rank and group, and deploy/values/ has four complete examples.
+# rank and group, and deploy/values/ has complete examples.
 
 # The model is required. It is a Hugging Face name, or a folder under /models on the volume that
 # modelCache.existingClaim names.
@@ -8,8 +8,14 @@ model: ""
 device: cuda
 # The number of ranks in a group, which holds one copy of the model.
 tensorParallelSize: 1
-# The number of groups.
+# The number of groups of each coordinator. It decides how many worker pods there are, unless an
+# autoscaler does.
 dataParallelSize: 1
+# The fewest and the most groups that a coordinator forms from the worker pods that it finds. Within
+# this range, the number of groups changes with no restart. With 0, the fewest is that of one pod,
+# or dataParallelSize if there are spare pods or an autoscaler. With 0, the most is 64.
+minDataParallelSize: 0
+maxDataParallelSize: 0
 # A group that loses a rank and has no spare goes on with as few ranks as this. With 0, it waits for
 # a worker instead.
 minTensorParallelSize: 0
@@ -22,6 +28,17 @@ args: []
 shutdownSeconds: 120
 # The address on which the pods listen. Use "::" in an IPv6 cluster.
 listenAddress: 0.0.0.0
+# The OpenTelemetry collector to which coordinators send spans, as for --otlp-traces-endpoint.
+otlpTracesEndpoint: ""
+
+# Groups that only compute long prompts, and hand their KV to the other groups.
+prefill:
+  # How many of the dataParallelSize groups those are.
+  groups: 0
+  # The number of ranks in each; 0 means tensorParallelSize.
+  tensorParallelSize: 0
+  # The shortest prompt that goes to them; 0 means the default of --prefill-min-tokens.
+  minTokens: 0
 
 image:
   # The repository to which you pushed the image that deploy/Dockerfile builds.
@@ -44,6 +61,11 @@ secrets:
   clientTls: ""
 
 coordinator:
+  # The number of coordinators. Each has workers of its own, and all share the Service and the store.
+  replicas: 1
+  # With several, an upgrade replaces the pods of only one coordinator: the one with this number,
+  # counted from 0, or by default the last. With "all", it replaces them together, and has a gap.
+  updating: null
   resources:
     requests: {cpu: "2", memory: 2Gi}
   nodeSelector: {}
@@ -52,11 +74,21 @@ coordinator:
     - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
     - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
   affinity: {}
+  # These add to, or override, the settings for every pod at the end of this file.
+  podAnnotations: {}
+  podLabels: {}
+  podSecurityContext: {}
+  securityContext: {}
+  initContainers: []
+  schedulerName: ""
 
 workers:
   # The number of ranks in each pod; 0 means tensorParallelSize. A multiple of tensorParallelSize
   # puts several groups in a pod, and a divisor of it spreads a group over several pods.
   ranksPerPod: 0
+  # Whether groups that span pods are the replicas of a LeaderWorkerSet, which adds, removes and
+  # updates whole groups. It needs that project's controller.
+  leaderWorkerSet: false
   # The number of spare workers in each pod. Each has a GPU, and takes over a rank whose GPU fails.
   sparesPerPod: 0
   # The number of spare pods, which take over from a lost pod.
@@ -74,10 +106,42 @@ workers:
   # policy then opens only those.
   rankPorts: {}
   runtimeClassName: ""
-  podAnnotations: {}
   nodeSelector: {}
   tolerations: []
   affinity: {}
+  # These add to, or override, the settings for every pod at the end of this file.
+  podAnnotations: {}
+  podLabels: {}
+  podSecurityContext: {}
+  securityContext: {}
+  initContainers: []
+  schedulerName: ""
+
+# An autoscaler for each coordinator's workers. It needs maxDataParallelSize and monitoring.enabled.
+autoscaling:
+  # With "hpa", it is a HorizontalPodAutoscaler, which needs an adapter for external metrics. With
+  # "keda", it is a ScaledObject. If this is empty, there is none.
+  type: ""
+  # It runs enough groups to keep each of these at or below its target. A target of 0 is left out.
+  # The first two count sequences, and the third is the mean time in the queue over the last minute.
+  runningPerGroup: 32
+  waitingPerGroup: 4
+  queueSeconds: 2
+  # This has the same form as in a HorizontalPodAutoscaler. The defaults are slow, because a new
+  # group takes minutes to load.
+  behavior:
+    scaleUp:
+      stabilizationWindowSeconds: 30
+      policies: [{type: Pods, value: 1, periodSeconds: 60}]
+    scaleDown:
+      stabilizationWindowSeconds: 600
+      policies: [{type: Pods, value: 1, periodSeconds: 120}]
+  keda:
+    # The address of the Prometheus that scrapes the coordinators.
+    prometheusUrl: ""
+    # More metadata for each trigger, such as authModes, and the TriggerAuthentication to use.
+    metadata: {}
+    authenticationRef: {}
 
 # Where downloaded models, and the hashes of their weights, are kept.
 modelCache:
@@ -108,13 +172,35 @@ service:
   type: ClusterIP
   annotations: {}
 
+# An Ingress for the Service's HTTP port.
+ingress:
+  enabled: false
+  className: ""
+  annotations: {}
+  hosts: []
+  # A Secret with a certificate for the hosts turns on TLS.
+  tlsSecret: ""
+  # The prefixes of the paths to serve. "/" adds the status page, but also /metrics, which needs no key.
+  paths: [/v1]
+
+# An HTTPRoute of the Gateway API for the Service's HTTP port.
+httpRoute:
+  enabled: false
+  # The Gateways to attach to, such as [{name: public, namespace: gateways}].
+  parentRefs: []
+  annotations: {}
+  hostnames: []
+  paths: [/v1]
+  # The longest that a request may take. "0s" sets no limit, and "" leaves the Gateway's own.
+  timeout: 0s
+
 serviceAccount:
   annotations: {}
 
 networkPolicy:
   enabled: true
-  # The peers that may reach ports 8000 and 50051, which must include Prometheus. If the list is
-  # empty, anyone may.
+  # The peers that may reach ports 8000 and 50051, which must include Prometheus and any ingress
+  # controller or Gateway. If the list is empty, anyone may.
   clients: []
 
 # This adds a ServiceMonitor and alert rules, which need the Prometheus Operator, and a Grafana
@@ -129,6 +215,14 @@ env: []
 volumes: []
 volumeMounts: []
 podAnnotations: {}
+podLabels: {}
 priorityClassName: ""
+schedulerName: ""
+# These two are laid over the chart's own security contexts, which pass the restricted profile. The
+# first is the pod's, and the second its container's.
+podSecurityContext: {}
+securityContext: {}
+# An init container that has no securityContext gets that of the main container.
+initContainers: []
 # The user and group id of every pod. Set it to null if your cluster assigns its own ids.
 userId: 10001

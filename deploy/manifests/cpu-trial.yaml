@@ -63,9 +63,9 @@ spec:
   maxUnavailable: 1
   selector:
     matchLabels:
-      app.kubernetes.io/name: shardwell
-      app.kubernetes.io/instance: "shardwell"
       app.kubernetes.io/component: worker
+      app.kubernetes.io/instance: shardwell
+      app.kubernetes.io/name: shardwell
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -89,9 +89,9 @@ metadata:
 spec:
   type: ClusterIP
   selector:
+    app.kubernetes.io/instance: shardwell
     app.kubernetes.io/name: shardwell
-    app.kubernetes.io/instance: "shardwell"
-    app.kubernetes.io/component: coordinator
+    shardwell/role: coordinator
   ports:
     - {name: http, port: 8000, targetPort: http}
     - {name: grpc, port: 50051, targetPort: grpc}
@@ -123,6 +123,7 @@ metadata:
     app.kubernetes.io/name: shardwell
     app.kubernetes.io/instance: "shardwell"
     app.kubernetes.io/component: coordinator
+    shardwell/coordinator: "0"
 spec:
   replicas: 1
   strategy: {type: Recreate}
@@ -138,18 +139,21 @@ spec:
         app.kubernetes.io/name: shardwell
         app.kubernetes.io/instance: "shardwell"
         app.kubernetes.io/component: coordinator
+        shardwell/role: coordinator
+        shardwell/coordinator: "0"
     spec:
       serviceAccountName: shardwell
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: 90
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
+        runAsGroup: 10001
+        runAsNonRoot: true
+        runAsUser: 10001
+        seccompProfile:
+          type: RuntimeDefault
       tolerations:
       - effect: NoExecute
         key: node.kubernetes.io/not-ready
@@ -166,8 +170,10 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           command: [shardwell]
           args:
             - coordinator
@@ -175,6 +181,7 @@ spec:
             - "--host=0.0.0.0"
             - --tensor-parallel-size=2
             - --data-parallel-size=1
+            - --max-data-parallel-size=64
             - --single-host-groups
             - --shutdown-timeout=30s
             - "--cache-store=/store/blocks"
@@ -235,6 +242,7 @@ metadata:
     app.kubernetes.io/name: shardwell
     app.kubernetes.io/instance: "shardwell"
     app.kubernetes.io/component: worker
+    shardwell/coordinator: "0"
 spec:
   replicas: 1
   strategy:
@@ -255,27 +263,30 @@ spec:
         app.kubernetes.io/name: shardwell
         app.kubernetes.io/instance: "shardwell"
         app.kubernetes.io/component: worker
+        shardwell/role: worker
+        shardwell/coordinator: "0"
     spec:
       serviceAccountName: shardwell
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: 90
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
+        runAsGroup: 10001
+        runAsNonRoot: true
+        runAsUser: 10001
+        seccompProfile:
+          type: RuntimeDefault
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels:
+              app.kubernetes.io/instance: shardwell
               app.kubernetes.io/name: shardwell
-              app.kubernetes.io/instance: "shardwell"
-              app.kubernetes.io/component: worker
+              shardwell/role: worker
       containers:
         - name: worker
           image: "shardwell:0.1.0-cpu"
@@ -283,8 +294,10 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           command: [shardwell]
           args:
             - worker
@@ -323,6 +336,9 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
             failureThreshold: 1
+          lifecycle:
+            preStop:
+              sleep: {seconds: 7}
           resources:
             limits:
               cpu: "3"

@@ -63,9 +63,9 @@ spec:
   maxUnavailable: 1
   selector:
     matchLabels:
-      app.kubernetes.io/name: shardwell
-      app.kubernetes.io/instance: "shardwell"
       app.kubernetes.io/component: worker
+      app.kubernetes.io/instance: shardwell
+      app.kubernetes.io/name: shardwell
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -121,9 +121,9 @@ metadata:
 spec:
   type: ClusterIP
   selector:
+    app.kubernetes.io/instance: shardwell
     app.kubernetes.io/name: shardwell
-    app.kubernetes.io/instance: "shardwell"
-    app.kubernetes.io/component: coordinator
+    shardwell/role: coordinator
   ports:
     - {name: http, port: 8000, targetPort: http}
     - {name: grpc, port: 50051, targetPort: grpc}
@@ -155,6 +155,7 @@ metadata:
     app.kubernetes.io/name: shardwell
     app.kubernetes.io/instance: "shardwell"
     app.kubernetes.io/component: coordinator
+    shardwell/coordinator: "0"
 spec:
   replicas: 1
   strategy: {type: Recreate}
@@ -170,18 +171,21 @@ spec:
         app.kubernetes.io/name: shardwell
         app.kubernetes.io/instance: "shardwell"
         app.kubernetes.io/component: coordinator
+        shardwell/role: coordinator
+        shardwell/coordinator: "0"
     spec:
       serviceAccountName: shardwell
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: 180
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
+        runAsGroup: 10001
+        runAsNonRoot: true
+        runAsUser: 10001
+        seccompProfile:
+          type: RuntimeDefault
       tolerations:
       - effect: NoExecute
         key: node.kubernetes.io/not-ready
@@ -198,8 +202,10 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           command: [shardwell]
           args:
             - coordinator
@@ -207,10 +213,11 @@ spec:
             - "--host=0.0.0.0"
             - --tensor-parallel-size=4
             - --data-parallel-size=2
+            - --max-data-parallel-size=64
             - --single-host-groups
             - --shutdown-timeout=120s
             - "--cache-store=/store/blocks"
-            - --cache-store-size=409600MiB
+            - --cache-store-size=256000MiB
             - --log-format=json
           env:
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}
@@ -268,6 +275,7 @@ metadata:
     app.kubernetes.io/name: shardwell
     app.kubernetes.io/instance: "shardwell"
     app.kubernetes.io/component: worker
+    shardwell/coordinator: "0"
 spec:
   replicas: 1
   strategy:
@@ -288,18 +296,21 @@ spec:
         app.kubernetes.io/name: shardwell
         app.kubernetes.io/instance: "shardwell"
         app.kubernetes.io/component: worker
+        shardwell/role: worker
+        shardwell/coordinator: "0"
     spec:
       serviceAccountName: shardwell
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: 180
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
+        runAsGroup: 10001
+        runAsNonRoot: true
+        runAsUser: 10001
+        seccompProfile:
+          type: RuntimeDefault
       tolerations:
       - effect: NoSchedule
         key: nvidia.com/gpu
@@ -310,9 +321,9 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels:
+              app.kubernetes.io/instance: shardwell
               app.kubernetes.io/name: shardwell
-              app.kubernetes.io/instance: "shardwell"
-              app.kubernetes.io/component: worker
+              shardwell/role: worker
       containers:
         - name: worker
           image: "shardwell:0.1.0-cuda"
@@ -320,8 +331,10 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           command: [shardwell]
           args:
             - worker
@@ -361,6 +374,9 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
             failureThreshold: 1
+          lifecycle:
+            preStop:
+              sleep: {seconds: 7}
           resources:
             limits:
               nvidia.com/gpu: 8

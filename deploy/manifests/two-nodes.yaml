@@ -64,9 +64,9 @@ spec:
   maxUnavailable: 1
   selector:
     matchLabels:
-      app.kubernetes.io/name: shardwell
-      app.kubernetes.io/instance: "shardwell"
       app.kubernetes.io/component: worker
+      app.kubernetes.io/instance: shardwell
+      app.kubernetes.io/name: shardwell
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -122,9 +122,9 @@ metadata:
 spec:
   type: ClusterIP
   selector:
+    app.kubernetes.io/instance: shardwell
     app.kubernetes.io/name: shardwell
-    app.kubernetes.io/instance: "shardwell"
-    app.kubernetes.io/component: coordinator
+    shardwell/role: coordinator
   ports:
     - {name: http, port: 8000, targetPort: http}
     - {name: grpc, port: 50051, targetPort: grpc}
@@ -156,6 +156,7 @@ metadata:
     app.kubernetes.io/name: shardwell
     app.kubernetes.io/instance: "shardwell"
     app.kubernetes.io/component: coordinator
+    shardwell/coordinator: "0"
 spec:
   replicas: 1
   strategy: {type: Recreate}
@@ -171,18 +172,21 @@ spec:
         app.kubernetes.io/name: shardwell
         app.kubernetes.io/instance: "shardwell"
         app.kubernetes.io/component: coordinator
+        shardwell/role: coordinator
+        shardwell/coordinator: "0"
     spec:
       serviceAccountName: shardwell
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: 180
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
+        runAsGroup: 10001
+        runAsNonRoot: true
+        runAsUser: 10001
+        seccompProfile:
+          type: RuntimeDefault
       tolerations:
       - effect: NoExecute
         key: node.kubernetes.io/not-ready
@@ -199,8 +203,10 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           command: [shardwell]
           args:
             - coordinator
@@ -208,9 +214,10 @@ spec:
             - "--host=0.0.0.0"
             - --tensor-parallel-size=16
             - --data-parallel-size=1
+            - --max-data-parallel-size=64
             - --shutdown-timeout=120s
             - "--cache-store=/store/blocks"
-            - --cache-store-size=910222MiB
+            - --cache-store-size=512000MiB
             - --log-format=json
             - --cluster-tls-cert=/secrets/cluster/tls.crt
             - --cluster-tls-key=/secrets/cluster/tls.key
@@ -278,6 +285,7 @@ metadata:
     app.kubernetes.io/name: shardwell
     app.kubernetes.io/instance: "shardwell"
     app.kubernetes.io/component: worker
+    shardwell/coordinator: "0"
 spec:
   replicas: 2
   strategy:
@@ -298,20 +306,24 @@ spec:
         app.kubernetes.io/name: shardwell
         app.kubernetes.io/instance: "shardwell"
         app.kubernetes.io/component: worker
+        shardwell/role: worker
+        shardwell/coordinator: "0"
     spec:
       serviceAccountName: shardwell
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: 180
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
+        runAsGroup: 10001
+        runAsNonRoot: true
+        runAsUser: 10001
+        seccompProfile:
+          type: RuntimeDefault
         sysctls:
-          - {name: net.ipv4.ip_local_port_range, value: "50000 59999"}
+        - name: net.ipv4.ip_local_port_range
+          value: 50000 59999
       tolerations:
       - effect: NoSchedule
         key: nvidia.com/gpu
@@ -322,9 +334,9 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels:
+              app.kubernetes.io/instance: shardwell
               app.kubernetes.io/name: shardwell
-              app.kubernetes.io/instance: "shardwell"
-              app.kubernetes.io/component: worker
+              shardwell/role: worker
       containers:
         - name: worker
           image: "shardwell:0.1.0-cuda"
@@ -332,8 +344,10 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           command: [shardwell]
           args:
             - worker
@@ -376,6 +390,9 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
             failureThreshold: 1
+          lifecycle:
+            preStop:
+              sleep: {seconds: 7}
           resources:
             limits:
               nvidia.com/gpu: 8

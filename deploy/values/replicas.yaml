@@ -3,6 +3,8 @@
 model: Qwen/Qwen3-32B
 tensorParallelSize: 4
 dataParallelSize: 2
+# The spare pod stands in for either of these two groups. More can be added with no restart.
+minDataParallelSize: 2
 # With this flag, a stream that moves to another pod continues with exactly the same tokens.
 args: ["--deterministic"]
 secrets:

@@ -1,9 +1,11 @@
 """A real etcd, kube-apiserver and kube-controller-manager on loopback, and their clients."""
 
 import contextlib
+import http.client
 import json
 import os
 import secrets
+import ssl
 import subprocess
 
 import yaml
@@ -83,6 +85,33 @@ class Client:
         """Returns what `kubectl get` finds, as JSON."""
         return json.loads(self.run(f"kubectl get {what} -o json"))
 
+    def call(self, method, path, body=None):
+        """Calls the API server, which costs far less than kubectl. Returns the status and the JSON.
+
+        `path` is within the namespace, such as "pods/NAME/status". A PATCH is a merge patch.
+        """
+        config = yaml.safe_load((self.folder / "kubeconfig").read_text())
+        cluster, context = config["clusters"][0]["cluster"], config["contexts"][0]["context"]
+        api = "apis/apps/v1" if path.startswith("deployments") else "api/v1"
+        headers = {
+            "Authorization": "Bearer " + config["users"][0]["user"]["token"],
+            "Content-Type": "application/" + ("merge-patch+json" if method == "PATCH" else "json"),
+        }
+        trust = ssl.create_default_context(cafile=cluster["certificate-authority"])
+        address = cluster["server"].removeprefix("https://")
+        connection = http.client.HTTPSConnection(address, timeout=PATIENCE, context=trust)
+        with contextlib.closing(connection):
+            url = f"/{api}/namespaces/{context['namespace']}/{path}"
+            connection.request(method, url, body and json.dumps(body), headers)
+            response = connection.getresponse()
+            return response.status, json.load(response)
+
+    def items(self, resource):
+        """Returns the namespace's objects of a resource such as "pods"."""
+        status, answer = self.call("GET", resource)
+        assert status == 200, answer
+        return [item | {"kind": answer["kind"].removesuffix("List")} for item in answer["items"]]
+
     def enter_new_namespace(self):
         """Creates a namespace like deploy/namespace.yaml, switches to it, and returns its name."""
         namespace = yaml.safe_load((ROOT / "deploy/namespace.yaml").read_text())
@@ -140,12 +169,13 @@ def control_plane(folder):
         wait_for(lambda: check() or admin.attempt("kubectl get --raw /readyz").returncode == 0)
         options = {
             "kubeconfig": admin.env["KUBECONFIG"],
-            "controllers": "deployment,replicaset",
+            "controllers": "deployment,replicaset,disruption,horizontalpodautoscaling",
+            "horizontal_pod_autoscaler_sync_period": "500ms",
             "leader_elect": "false",
             "secure_port": 0,
         }
         stack.enter_context(daemon(folder, "kube-controller-manager", **options))
         admin.run("kubectl apply -f deploy/namespace.yaml")
-        admin.run("kubectl create -f -", (ROOT / "tests/data/monitoring_kinds.yaml").read_text())
+        admin.run("kubectl create -f -", (ROOT / "tests/data/custom_kinds.yaml").read_text())
         admin.run("kubectl wait --for condition=established crd --all")
         yield config

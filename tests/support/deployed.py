@@ -1,5 +1,7 @@
 """Installs the chart with a tiny model, and talks to what it deploys."""
 
+import json
+
 import grpc
 import shardwell_pb2 as pb
 import shardwell_pb2_grpc
@@ -13,6 +15,8 @@ from support.harness import PATIENCE, ROOT, request, wait_for
 SMALL = ["--max-num-batched-tokens=64", "--max-num-seqs=4", "--kv-cache-memory-bytes=64MB"]
 # Sixteen ranks may share one core.
 SMALL += ["--heartbeat-timeout=1m", f"--cache-restore-wait-ms={PATIENCE * 1000}"]
+# Values for groups of one CPU rank, which cost the least.
+ONE_CPU = {"device": "cpu", "tensorParallelSize": 1, "workers": {"sparesPerPod": 0}}
 
 
 def build_model(folder):
@@ -26,20 +30,38 @@ def build_model(folder):
     return folder
 
 
+def manifests(name):
+    return (ROOT / f"deploy/manifests/{name}.yaml").read_text()
+
+
+def render(kube, release="shardwell", **values):
+    """Runs `helm template` with `values` over the one-node variant's. Returns the process."""
+    command = (
+        f"helm template {release} deploy/chart -n shardwell -f deploy/values/one-node.yaml -f -"
+    )
+    return kube.attempt(command, json.dumps(values))
+
+
+def of_kind(text, kind):
+    """Returns the objects of one kind in a YAML stream."""
+    return [item for item in yaml.safe_load_all(text) if item and item["kind"] == kind]
+
+
 def install(node, variant, **values):
     """Creates a namespace with the manual's secrets, and installs a variant of the chart in it."""
     node.client.enter_new_namespace()
     node.client.run_manual_block("cluster-token")
-    node.client.run_manual_block("shardwell-cluster-tls")
-    own = yaml.safe_load((ROOT / f"deploy/values/{variant}.yaml").read_text()).get("args", [])
-    node.client.install(variant, args=own + SMALL, **values)
+    own = yaml.safe_load((ROOT / f"deploy/values/{variant}.yaml").read_text())
+    if "clusterTls" in own.get("secrets", {}) | values.get("secrets", {}):
+        node.client.run_manual_block("shardwell-cluster-tls")
+    node.client.install(variant, args=own.get("args", []) + SMALL, **values)
 
 
 class Api:
-    """A gRPC client of the chart's Service."""
+    """A gRPC client of the chart's Service, which reaches `pod` or else the newest coordinator."""
 
-    def __init__(self, node):
-        address = "{}:{}".format(*node.endpoint("shardwell", "grpc"))
+    def __init__(self, node, pod=None):
+        address = "{}:{}".format(*node.endpoint("shardwell", "grpc", pod))
         channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
         self._stub = shardwell_pb2_grpc.InferenceStub(node.enter_context(channel))
         key = node.secret("shardwell")["api-key"]

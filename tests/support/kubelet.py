@@ -22,7 +22,7 @@ from lib.server import NO_INSTANCE_METADATA
 from support.control_plane import programs
 from support.harness import BINARY, PATIENCE, wait_for
 
-COMPONENT = "app.kubernetes.io/component"
+ROLE = "shardwell/role"
 HOST_FOLDERS = ["/usr", "/lib", "/lib64", "/sys", "/etc/ld.so.cache"]
 
 
@@ -54,7 +54,7 @@ class Pod:
         words = [expand(word, env).replace("0.0.0.0", self.ip) for word in words]
         read, write = os.pipe()
         command = [f"{programs()}/bwrap", "--info-fd", str(write), *self._sandbox(), "--", *words]
-        with (self.folder / "log").open("w") as log, open(read) as info:
+        with (self.folder / "log").open("a") as log, open(read) as info:
             self.process = subprocess.Popen(command, env=env, stderr=log, pass_fds=[write])
             os.close(write)
             self.pid = json.load(info)["child-pid"]
@@ -74,7 +74,8 @@ class Pod:
                 env[entry["name"]] = {"status.podIP": self.ip}[source["fieldRef"]["fieldPath"]]
             else:
                 env[entry["name"]] = expand(entry["value"], env)
-        return env | NO_INSTANCE_METADATA
+        tag = self.container["image"].rsplit(":", 1)[1]
+        return env | self._node.env_of_tag.get(tag, {}) | NO_INSTANCE_METADATA
 
     def _sandbox(self):
         """Returns bubblewrap's arguments for the pod's user, mounts and namespaces."""
@@ -114,13 +115,17 @@ class Pod:
     def passes(self, probe):
         """Returns whether the "startup", "readiness" or "liveness" probe passes."""
         assert self.process.poll() is None, self.log
+        return self.answers(probe)
+
+    def answers(self, probe):
+        """Like `passes`, for a pod that may be ending."""
         get = self.container[probe + "Probe"]["httpGet"]
         place = {"host": self.ip, "port": self.port(get["port"]), "timeout": PATIENCE}
         if get["scheme"] == "HTTPS":
             client = http.client.HTTPSConnection(**place, context=ssl._create_unverified_context())
         else:
             client = http.client.HTTPConnection(**place)
-        with contextlib.closing(client), contextlib.suppress(ConnectionRefusedError):
+        with contextlib.closing(client), contextlib.suppress(ConnectionError):
             client.request("GET", get["path"])
             return 200 <= client.getresponse().status < 400
         return False
@@ -146,7 +151,8 @@ class Pod:
 class Node(contextlib.ExitStack):
     """Runs the pods of the client's namespace, and kills them when it is closed.
 
-    Every container gets `env`, unless its own variables override it.
+    Every container gets `env`, unless its own variables override it. All images have the same
+    program, but a test can make them differ by variables in `env_of_tag`, which override those.
     """
 
     def __init__(self, client, folder, env):
@@ -169,10 +175,11 @@ class Node(contextlib.ExitStack):
         # The emulator's NCCL sends through files in TMPDIR.
         self.mounts += ["--bind", folder / "wire", "/wire"]
         self.env = env | {"SHARDWELL_CUDA_LIBRARY": "/opt/emulator.so", "TMPDIR": "/wire"}
+        self.env_of_tag = {}
         self._items = []
 
     def of_kind(self, kind):
-        """Returns the namespace's objects of one kind, as of the last sync."""
+        """Returns the namespace's objects of one kind, as of when pods were last started."""
         return [item for item in self._items if item["kind"] == kind]
 
     def _named(self, kind, name):
@@ -193,17 +200,20 @@ class Node(contextlib.ExitStack):
         (self.folder / name).mkdir(exist_ok=True)
         return self.folder / name
 
-    def _has_all_pods(self):
-        self._items = self.client.get("deployments,pods,services,secrets,pvc")["items"]
-        return len(self.of_kind("Pod")) == sum(
-            d["spec"]["replicas"] for d in self.of_kind("Deployment")
-        )
-
     def sync(self):
-        """Starts the pods that the controllers have made, and returns the new ones."""
-        wait_for(self._has_all_pods)
+        """Waits until the controllers have made all pods. Starts the new ones, and returns them."""
+        count = sum(item["spec"]["replicas"] for item in self.client.items("deployments"))
+        wait_for(lambda: len(self.client.items("pods")) == count)
+        return self.start_new(self.client.items("pods"))
+
+    def start_new(self, items):
+        """Starts those of these pod objects that it has not run yet, and returns them."""
         known = [pod.name for pod in self.pods]
-        items = [item for item in self.of_kind("Pod") if item["metadata"]["name"] not in known]
+        items = [item for item in items if item["metadata"]["name"] not in known]
+        if not items:
+            return []
+        resources = ("services", "secrets", "persistentvolumeclaims")
+        self._items = [item for resource in resources for item in self.client.items(resource)]
         new = [
             Pod(self, item, f"{self._subnet}.{len(known) + i + 1}") for i, item in enumerate(items)
         ]
@@ -213,10 +223,7 @@ class Node(contextlib.ExitStack):
             # Any other Service has no endpoint until its pod is ready.
             if service["spec"].get("publishNotReadyAddresses"):
                 name = service["metadata"]["name"]
-                hosts += [
-                    f"{self.endpoint(name, p['name'])[0]} {name}\n"
-                    for p in service["spec"]["ports"]
-                ]
+                hosts += [f"{pod.ip} {name}\n" for pod in self.selected_by(name)[-1:]]
         (self.folder / "etc/hosts").write_text("".join(hosts))
         for pod in new:
             pod.start()
@@ -229,18 +236,27 @@ class Node(contextlib.ExitStack):
         print(f"{pod.name}:\n{pod.log}")
         assert not re.search("Sanitizer|runtime error|Check failed", pod.log)
 
-    def endpoint(self, service, port_name):
-        """Returns the address and port behind a Service's port."""
+    def selected_by(self, service):
+        """Returns the pods that a Service selects, oldest first. Some may have ended."""
+        selector = self._named("Service", service)["spec"]["selector"]
+        return [pod for pod in self.pods if selects(selector, pod.item)]
+
+    def endpoint(self, service, port_name, pod=None):
+        """Returns the address and port behind a Service's port, on `pod` or else its newest pod."""
         spec = self._named("Service", service)["spec"]
-        pod = [pod for pod in self.pods if selects(spec["selector"], pod.item)][-1]
+        pod = pod or self.selected_by(service)[-1]
         (port,) = (port for port in spec["ports"] if port["name"] == port_name)
         assert pod.port(port["targetPort"]) == port["port"]
         return pod.ip, port["port"]
 
-    def running(self, component):
-        """Returns the live pods of the component "coordinator" or "worker"."""
-        pods = (pod for pod in self.pods if selects({COMPONENT: component}, pod.item))
-        return [pod for pod in pods if pod.process.poll() is None]
+    def running(self, role, number=None):
+        """Returns the live pods of the role "coordinator" or "worker".
+
+        With a `number`, it returns only those that belong to that coordinator.
+        """
+        labels = {ROLE: role} | ({} if number is None else {"shardwell/coordinator": str(number)})
+        pods = (pod for pod in self.pods if selects(labels, pod.item))
+        return [pod for pod in pods if pod.process and pod.process.poll() is None]
 
     def replace(self, pod):
         """Waits for a pod to end and deletes it. Starts its successor, and returns that."""

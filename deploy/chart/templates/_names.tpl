@@ -19,3 +19,22 @@ namespace: {{ (first .).Release.Namespace | quote }}
 labels:
   {{- include "shardwell.labels" . | nindent 2 }}
 {{- end }}
+
+{{/*
+Takes a coordinator's number, and returns what ends the names of its components, as in "worker-1". The first coordinator
+has no suffix, so that it keeps its objects, whose selectors cannot change, when a release gains or loses others.
+*/}}
+{{- define "shardwell.suffix" -}}
+{{ if . }}-{{ . }}{{ end }}
+{{- end }}
+
+{{/* Takes a list of the root context and "coordinator" or "worker". Selects those pods, whichever coordinator they belong to. */}}
+{{- define "shardwell.roleLabels" -}}
+{{ omit (include "shardwell.labels" . | fromYaml) "app.kubernetes.io/component" | toYaml }}
+shardwell/role: {{ last . }}
+{{- end }}
+
+{{/* The labels that Prometheus gives this release's series. */}}
+{{- define "shardwell.series" -}}
+{{ printf "namespace=%q,job=%q" .Release.Namespace (include "shardwell.name" .) }}
+{{- end }}

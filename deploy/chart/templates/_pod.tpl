@@ -1,6 +1,50 @@
 {{/* The parts that the coordinator's pod and the workers' pods have in common. */}}
 
-{{/* Takes a list of the root context and the pod's own values. */}}
+{{/* Takes a list of the root context, "coordinator" or "worker", and the coordinator's number. */}}
+{{- define "shardwell.podMetadata" -}}
+{{- $root := first . -}}
+{{- $role := index . 1 -}}
+{{- $own := eq $role "worker" | ternary $root.Values.workers $root.Values.coordinator -}}
+labels:
+  {{- include "shardwell.labels" (list $root (print $role (include "shardwell.suffix" (last .)))) | nindent 2 }}
+  shardwell/role: {{ $role }}
+  shardwell/coordinator: {{ quote (last .) }}
+  {{- with mergeOverwrite dict ($root.Values.podLabels | default dict) ($own.podLabels | default dict) }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- with mergeOverwrite dict $root.Values.podAnnotations ($own.podAnnotations | default dict) }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* The next four templates each take a list of the root context and the pod's own values. */}}
+{{- define "shardwell.podSecurityContext" -}}
+{{- $values := (first .).Values -}}
+{{- $own := last . -}}
+{{- /* Changing every file's owner at each start would change its ctime, so the weights would be hashed again. */ -}}
+{{- $context := dict "runAsNonRoot" true "fsGroupChangePolicy" "OnRootMismatch" "seccompProfile" (dict "type" "RuntimeDefault") -}}
+{{- with $values.userId -}}
+{{- $_ := merge $context (dict "runAsUser" (int .) "runAsGroup" (int .) "fsGroup" (int .)) -}}
+{{- end -}}
+{{- range list $values.podSecurityContext $own.podSecurityContext -}}
+{{- $_ := mergeOverwrite $context (. | default dict | deepCopy) -}}
+{{- end -}}
+{{- with $own.rankPorts -}}
+{{- $ports := dict "name" "net.ipv4.ip_local_port_range" "value" (printf "%d %d" (int .first) (int .last)) -}}
+{{- $_ := set $context "sysctls" (append ($context.sysctls | default list) $ports) -}}
+{{- end -}}
+{{ toYaml $context }}
+{{- end }}
+
+{{- define "shardwell.securityContext" -}}
+{{- $context := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) -}}
+{{- range list (first .).Values.securityContext (last .).securityContext -}}
+{{- $_ := mergeOverwrite $context (. | default dict | deepCopy) -}}
+{{- end -}}
+{{ toYaml $context }}
+{{- end }}
+
 {{- define "shardwell.podSpec" -}}
 {{- $values := (first .).Values -}}
 {{- $own := last . -}}
@@ -9,19 +53,18 @@ automountServiceAccountToken: false
 enableServiceLinks: false
 terminationGracePeriodSeconds: {{ add $values.shutdownSeconds 60 }}
 securityContext:
-  runAsNonRoot: true
-  {{- with $values.userId }}
-  runAsUser: {{ int . }}
-  runAsGroup: {{ int . }}
-  fsGroup: {{ int . }}
+  {{- include "shardwell.podSecurityContext" . | nindent 2 }}
+{{- $security := include "shardwell.securityContext" . | fromYaml }}
+{{- with concat ($values.initContainers | default list) ($own.initContainers | default list) }}
+initContainers:
+  {{- range . }}
+  {{- /* Without a security context, an init container would fail the restricted profile. */}}
+  - {{ set (deepCopy .) "securityContext" (.securityContext | default $security) | toYaml | indent 4 | trim }}
   {{- end }}
-  {{- /* Changing every file's owner at each start would change its ctime, so the weights would be hashed again. */}}
-  fsGroupChangePolicy: OnRootMismatch
-  seccompProfile: {type: RuntimeDefault}
-  {{- with $own.rankPorts }}
-  sysctls:
-    - {name: net.ipv4.ip_local_port_range, value: "{{ int .first }} {{ int .last }}"}
-  {{- end }}
+{{- end }}
+{{- with $own.schedulerName | default $values.schedulerName }}
+schedulerName: {{ quote . }}
+{{- end }}
 {{- with $values.image.pullSecrets }}
 imagePullSecrets:
   {{- range . }}
@@ -36,14 +79,13 @@ imagePullSecrets:
 {{- end }}
 
 {{- define "shardwell.container" -}}
-{{- $tag := print .Chart.AppVersion (eq .Values.device "cuda" | ternary "-cuda" "-cpu") -}}
-image: {{ print .Values.image.repository ":" (.Values.image.tag | default $tag) | quote }}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- $values := (first .).Values -}}
+{{- $tag := print (first .).Chart.AppVersion (eq $values.device "cuda" | ternary "-cuda" "-cpu") -}}
+image: {{ print $values.image.repository ":" ($values.image.tag | default $tag) | quote }}
+imagePullPolicy: {{ $values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
+  {{- include "shardwell.securityContext" . | nindent 2 }}
 command: [shardwell]
 {{- end }}
 

@@ -1,20 +1,6 @@
-{{- /* Makes the checks of values that values.schema.json cannot express. This file renders nothing. */ -}}
+{{- /* This file and size-checks.yaml make the checks that values.schema.json cannot express, and render nothing. */ -}}
 {{- if not .Values.model }}
 {{- fail "model is not set; give a hub name, or start from a file in deploy/values/" }}
-{{- end }}
-
-{{- $size := int .Values.tensorParallelSize }}
-{{- $ranks := mul $size .Values.dataParallelSize }}
-{{- $perPod := include "shardwell.ranksPerPod" . | int }}
-{{- if and (mod $size $perPod) (mod $perPod $size) }}
-{{- fail (printf "workers.ranksPerPod %d must divide tensorParallelSize %d, or be a multiple of it" $perPod $size) }}
-{{- end }}
-{{- if mod $ranks $perPod }}
-{{- fail (printf "workers.ranksPerPod %d must divide the %d ranks of all groups" $perPod $ranks) }}
-{{- end }}
-
-{{- if gt (int .Values.minTensorParallelSize) $size }}
-{{- fail (printf "minTensorParallelSize %d must not exceed tensorParallelSize %d" (int .Values.minTensorParallelSize) $size) }}
 {{- end }}
 
 {{- with .Values.workers.rankPorts }}
@@ -33,11 +19,49 @@
 {{- end }}
 {{- end }}
 
+{{- $coordinators := .Values.coordinator.replicas | default 1 | int }}
+{{- if and (gt $coordinators 1) (not (has .Values.store.type (list "volume" "s3"))) }}
+{{- fail "several coordinators need one store, or each would compute again what the others have cached; set store.type to volume or s3" }}
+{{- end }}
+{{- if ge (include "shardwell.updating" . | int) $coordinators }}
+{{- fail (printf "coordinator.updating must be all, or a coordinator's number from 0 to %d" (sub $coordinators 1)) }}
+{{- end }}
+
+{{- with (.Values.autoscaling).type }}
+{{- if not $.Values.monitoring.enabled }}
+{{- fail "autoscaling needs monitoring.enabled, which gives Prometheus the series to scale on" }}
+{{- end }}
+{{- if not (include "shardwell.scalingMetrics" $ | trim) }}
+{{- fail "autoscaling needs one of runningPerGroup, waitingPerGroup and queueSeconds above 0" }}
+{{- end }}
+{{- if and (eq . "keda") (not ($.Values.autoscaling.keda).prometheusUrl) }}
+{{- fail "autoscaling.type keda needs autoscaling.keda.prometheusUrl" }}
+{{- end }}
+{{- end }}
+
+{{- if and (.Values.ingress).enabled (not .Values.ingress.hosts) }}
+{{- fail "ingress.enabled needs ingress.hosts" }}
+{{- end }}
+{{- if and (.Values.httpRoute).enabled (not .Values.httpRoute.parentRefs) }}
+{{- fail "httpRoute.enabled needs httpRoute.parentRefs, which name the Gateway" }}
+{{- end }}
+
+{{- $ours := include "shardwell.labels" (list . "any") | fromYaml }}
+{{- range $labels := list .Values.podLabels .Values.coordinator.podLabels .Values.workers.podLabels }}
+{{- range $key, $_ := $labels }}
+{{- if or (hasKey $ours $key) (hasPrefix "shardwell/" $key) }}
+{{- fail (printf "podLabels has %s, by which the chart selects its pods; use another label" $key) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- $fixed := "the Services, which have fixed ports" }}
 {{- $owned := dict
   "--model" "model" "--device" "device" "--spares" "workers.sparesPerPod or workers.sparePods"
   "--tensor-parallel-size" "tensorParallelSize" "-tp" "tensorParallelSize"
   "--data-parallel-size" "dataParallelSize" "-dp" "dataParallelSize"
+  "--max-data-parallel-size" "maxDataParallelSize" "--prefill-groups" "prefill.groups"
+  "--prefill-tensor-parallel-size" "prefill.tensorParallelSize" "--prefill-min-tokens" "prefill.minTokens"
   "--min-tensor-parallel-size" "minTensorParallelSize"
   "--enable-admin-api" "enableAdminApi" "--admin-api-key" "secrets.keys"
   "--shutdown-timeout" "shutdownSeconds" "--download-dir" "modelCache"
@@ -45,6 +69,9 @@
   "--api-key" "secrets.keys" "--ssl-certfile" "secrets.clientTls"
   "--host" "listenAddress" "--ssl-ca-certs" "a gateway, since probes have no client certificate"
   "--port" $fixed "--grpc-port" $fixed "--cluster-port" $fixed }}
+{{- if .Values.otlpTracesEndpoint }}
+{{- $_ := set $owned "--otlp-traces-endpoint" "otlpTracesEndpoint" }}
+{{- end }}
 {{- range $word := .Values.args }}
 {{- $flag := splitList "=" $word | first }}
 {{- with get $owned (replace "_" "-" $flag) }}

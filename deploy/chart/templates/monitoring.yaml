@@ -14,6 +14,8 @@ spec:
     - port: http
       path: /metrics
       interval: 15s
+      relabelings:
+        - {sourceLabels: [__meta_kubernetes_pod_label_shardwell_coordinator], targetLabel: coordinator}
       {{- with .Values.secrets.clientTls }}
       scheme: https
       tlsConfig:
@@ -27,10 +29,14 @@ kind: PrometheusRule
 metadata:
   {{- toYaml $metadata | nindent 2 }}
 spec:
-  {{- $ours := printf "namespace=%q,job=%q" .Release.Namespace $name }}
+  {{- $ours := include "shardwell.series" . }}
   {{- $labels := printf "namespace: %q, job: %q" .Release.Namespace $name }}
   {{- $rules := .Files.Get "files/alerts.yaml" | replace "job=\"shardwell\"" $ours }}
-  {{- $rules | replace "job: shardwell" $labels | fromYaml | toYaml | nindent 2 }}
+  {{- $groups := ($rules | replace "job: shardwell" $labels | fromYaml).groups }}
+  {{- with (include "shardwell.rules" . | fromYaml).rules }}
+  {{- $groups = append $groups (dict "name" "shardwell-release" "rules" .) }}
+  {{- end }}
+  {{- dict "groups" $groups | toYaml | nindent 2 }}
 ---
 apiVersion: v1
 kind: ConfigMap

@@ -1,17 +1,20 @@
-{{- if .Values.networkPolicy.enabled -}}
-{{- $workers := include "shardwell.labels" (list . "worker") -}}
+{{- if .Values.networkPolicy.enabled }}
+{{- range $number := until (int (include "shardwell.sizes" . | fromYaml).coordinators) }}
+{{- $suffix := include "shardwell.suffix" $number }}
+{{- $workers := include "shardwell.labels" (list $ (print "worker" $suffix)) }}
+---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  {{- include "shardwell.metadata" (list . "coordinator") | nindent 2 }}
+  {{- include "shardwell.metadata" (list $ (print "coordinator" $suffix)) | nindent 2 }}
 spec:
   podSelector:
     matchLabels:
-      {{- include "shardwell.labels" (list . "coordinator") | nindent 6 }}
+      {{- include "shardwell.labels" (list $ (print "coordinator" $suffix)) | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: 8000}, {port: 50051}]
-      {{- with .Values.networkPolicy.clients }}
+      {{- with $.Values.networkPolicy.clients }}
       from:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -24,19 +27,20 @@ spec:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  {{- include "shardwell.metadata" (list . "worker") | nindent 2 }}
+  {{- include "shardwell.metadata" (list $ (print "worker" $suffix)) | nindent 2 }}
 spec:
   podSelector:
     matchLabels:
       {{- $workers | nindent 6 }}
   policyTypes: [Ingress]
-  {{- /* This policy is the only protection for NCCL, which has no authentication. */}}
+  {{- /* Workers fetch KV blocks from each other, and NCCL connects them, on free ports. NCCL has no other protection. */}}
   ingress:
     - from:
         - podSelector:
             matchLabels:
               {{- $workers | nindent 14 }}
-      {{- with .Values.workers.rankPorts }}
+      {{- with $.Values.workers.rankPorts }}
       ports: [{port: {{ int .first }}, endPort: {{ int .last }}}]
       {{- end }}
+{{- end }}
 {{- end }}

@@ -9,19 +9,22 @@ metadata:
 spec:
   type: {{ .Values.service.type }}
   selector:
-    {{- include "shardwell.labels" (list . "coordinator") | nindent 4 }}
+    {{- include "shardwell.roleLabels" (list . "coordinator") | nindent 4 }}
   ports:
     - {name: http, port: 8000, targetPort: http}
     - {name: grpc, port: 50051, targetPort: grpc}
+{{- range $number := until (int (include "shardwell.sizes" . | fromYaml).coordinators) }}
+{{- $suffix := include "shardwell.suffix" $number }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "shardwell.metadata" (list . "cluster") | nindent 2 }}
+  {{- include "shardwell.metadata" (list $ (print "cluster" $suffix)) | nindent 2 }}
 spec:
   {{- /* Workers must reach the coordinator before it is ready, since it becomes ready only once they have attached. */}}
   publishNotReadyAddresses: true
   selector:
-    {{- include "shardwell.labels" (list . "coordinator") | nindent 4 }}
+    {{- include "shardwell.labels" (list $ (print "coordinator" $suffix)) | nindent 4 }}
   ports:
     - {name: cluster, port: 50052, targetPort: cluster}
+{{- end }}
