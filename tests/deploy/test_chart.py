@@ -6,7 +6,8 @@ import subprocess
 import pytest
 import yaml
 
-from support.control_plane import VARIANTS
+from support import manual
+from support.control_plane import PAGE, VARIANTS
 from support.deployed import manifests, of_kind, render
 from support.harness import ROOT, run, wait_for
 from support.kubelet import expand, selects
@@ -182,7 +183,9 @@ def test_the_disruption_budget_covers_coordinators_only_if_there_are_several(var
 
 
 def test_every_setting_at_once_under_the_longest_name(kube):
-    text = render(kube, "x" * 53, **EVERYTHING).stdout
+    kube.run(APPLY, render(kube, "x" * 53).stdout)
+    assert "too long for several coordinators" in render(kube, "x" * 39, **EVERYTHING).stderr
+    text = render(kube, "x" * 38, **EVERYTHING).stdout
     kube.run(APPLY, text)
     assert text.count("networks: rdma") == 2
     coordinator, _, worker, _ = (d["spec"]["template"]["spec"] for d in of_kind(text, "Deployment"))
@@ -246,6 +249,15 @@ def test_an_upgrade_from_the_released_chart(kube, variant):
     assert [item["spec"]["replicas"] for item in kube.items("deployments")] == replicas
     fresh = kube.run(f"helm template shardwell deploy/chart {values}")
     assert kube.run("helm get manifest shardwell").strip() == fresh.strip()
+
+
+@pytest.mark.parametrize(("words", "kind"), [("keda", "ScaledObject"), ("httpRoute", "Ingress")])
+def test_the_manuals_values(kube, words, kind):
+    values = "--set model=any --values -"
+    command = f"helm template shardwell deploy/chart -n shardwell {values}"
+    text = kube.run(command, manual.block(PAGE, words, "yaml"))
+    kube.run(APPLY, text)
+    assert of_kind(text, kind)
 
 
 def test_the_manuals_command_for_gpus(kube):

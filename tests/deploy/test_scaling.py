@@ -135,21 +135,19 @@ def test_an_upgrade_holds_all_coordinators_but_one(kube):
         paused = (item for item in kube.items("deployments") if item["spec"].get("paused"))
         return {item["metadata"]["name"].removeprefix("shardwell-") for item in paused}, notes
 
-    def wait_for_tags(*tags):
-        def images():
-            pods = sorted(kube.items("pods"), key=lambda pod: pod["metadata"]["labels"][NUMBER])
-            return [pod["spec"]["containers"][0]["image"].split(":")[1] for pod in pods]
-
-        wait_for(lambda: images() == list(tags))
+    def tags():
+        """Returns the tags of the pods' images, in the order of their coordinators."""
+        pods = sorted(kube.items("pods"), key=lambda pod: pod["metadata"]["labels"][NUMBER])
+        return [pod["spec"]["containers"][0]["image"].split(":")[1] for pod in pods]
 
     # New coordinators start, and the one that serves keeps its pods.
-    paused, notes = upgrade("coordinator.replicas=3,image.tag=a")
+    paused, notes = upgrade("coordinator.replicas=3,coordinator.updating=2,image.tag=a")
     assert paused == {"coordinator", "worker"} and "The others are: 0." in notes
-    wait_for_tags(*["0.1.0-cpu"] * 2, *"aaaa")
+    wait_for(lambda: tags() == [*["0.1.0-cpu"] * 2, *"aaaa"])
     # Workers that are held can still be scaled.
     paused, _ = upgrade("image.tag=b,dataParallelSize=2")
     assert paused == {"coordinator", "worker", "coordinator-1", "worker-1"}
-    wait_for(lambda: len(kube.items("pods")) >= 9)
+    wait_for(lambda: tags()[:6] == [*["0.1.0-cpu"] * 3, *"aaa"] and tags()[6:].count("b") >= 2)
     assert upgrade("coordinator.updating=all")[0] == set()
 
 
@@ -236,7 +234,8 @@ def test_the_real_autoscaler_follows_each_coordinators_own_load(kube, external_m
     # A pod holds two groups, so it takes 64 running sequences or 8 waiting ones.
     kube.install(
         "one-node",
-        **SEVERAL,
+        # An install pauses nothing, whatever this says.
+        coordinator={"replicas": 2, "updating": 1},
         autoscaling=autoscaling,
         maxDataParallelSize=8,
         monitoring={"enabled": True},

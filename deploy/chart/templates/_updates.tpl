@@ -8,14 +8,14 @@
 Takes a list of the root context and a coordinator's number. Returns "true" if that coordinator and its workers must keep
 the pods that they have, because the upgrade is replacing another's.
 
-A Deployment that is created paused makes no pods, so only one that exists is held. `helm template` cannot look that up,
-and always reports an install, so it holds what coordinator.updating tells it to.
+A Deployment that is created paused makes no pods, so only one that exists is held. Under `helm template`, even
+the lookup of a list is empty, so nothing is held unless coordinator.updating is given.
 */}}
 {{- define "shardwell.held" -}}
 {{- $root := first . -}}
 {{- if not (has (include "shardwell.updating" $root) (list "all" (toString (last .)))) -}}
 {{- $name := print (include "shardwell.name" $root) "-coordinator" (include "shardwell.suffix" (last .)) -}}
-{{- $told := and $root.Release.IsInstall (not (kindIs "invalid" $root.Values.coordinator.updating)) -}}
+{{- $told := not (or (kindIs "invalid" $root.Values.coordinator.updating) (lookup "apps/v1" "Deployment" $root.Release.Namespace "")) -}}
 {{- if or $told (lookup "apps/v1" "Deployment" $root.Release.Namespace $name) }}true{{ end -}}
 {{- end -}}
 {{- end }}

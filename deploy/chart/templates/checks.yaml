@@ -23,6 +23,9 @@
 {{- if and (gt $coordinators 1) (not (has .Values.store.type (list "volume" "s3"))) }}
 {{- fail "several coordinators need one store, or each would compute again what the others have cached; set store.type to volume or s3" }}
 {{- end }}
+{{- if and (gt $coordinators 1) (gt (include "shardwell.name" . | len) 48) }}
+{{- fail (printf "the name %s is too long for several coordinators, which allow 48 characters; shorten the release's" (include "shardwell.name" .)) }}
+{{- end }}
 {{- if ge (include "shardwell.updating" . | int) $coordinators }}
 {{- fail (printf "coordinator.updating must be all, or a coordinator's number from 0 to %d" (sub $coordinators 1)) }}
 {{- end }}
