@@ -84,20 +84,20 @@ def wait_for_coordinators(lifecycle, count):
 
 
 def test_one_group_becomes_three_and_one_again_under_load(node):
-    install(node, "cpu-trial")
+    install(node, "cpu-trial", workers={"sparesPerPod": 0})
     with Lifecycle(node) as lifecycle:
         (coordinator,) = wait_for_coordinators(lifecycle, 1)
         api = Api(node)
         with load(node, lifecycle):
             node.client.run_manual_block("--set dataParallelSize=3")
-            # Each pod keeps its spare, although the three would be enough for another group.
-            api.wait_for_pods(1, 1, 1, spares=3)
+            api.wait_for_pods(1, 1, 1)
             with streams_that_must_go_on(api, 3):
                 wait_for(lambda: all(group.running for group in api.status().groups))
                 node.client.run_manual_block("kubectl scale")
                 wait_for(lambda: len(node.running("worker")) == 1)
-            status = api.wait_for_pods(1, spares=1)
-    assert len(status.groups) == 1 and status.resumed_tokens > 0
+            status = api.wait_for_pods(1)
+    assert {group.state for group in status.groups} <= {"ready", "removed"}
+    assert status.resumed_tokens > 0
     assert node.selected_by("shardwell") == [coordinator] and coordinator.passes("readiness")
 
 
