@@ -28,7 +28,7 @@ args: []
 shutdownSeconds: 120
 # The address on which the pods listen. Use "::" in an IPv6 cluster.
 listenAddress: 0.0.0.0
-# The OpenTelemetry collector to which coordinators send spans, as for --otlp-traces-endpoint.
+# The OpenTelemetry receiver to which coordinators send traces, such as grpc://collector:4317.
 otlpTracesEndpoint: ""
 
 # Groups that only compute long prompts, and hand their KV to the other groups.

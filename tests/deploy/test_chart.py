@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from support import manual
-from support.control_plane import PAGE, VARIANTS
+from support.control_plane import PAGE, VARIANTS, wait_for
 from support.deployed import manifests, of_kind, render
-from support.harness import ROOT, run, wait_for
+from support.harness import ROOT, run
 from support.kubelet import expand, selects
 
 APPLY = "kubectl apply --validate=strict --warnings-as-errors --dry-run=server -f -"

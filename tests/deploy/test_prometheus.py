@@ -8,9 +8,8 @@ import urllib.parse
 
 from lib.server import free_port
 from support import s3, tiny
-from support.control_plane import daemon
+from support.control_plane import daemon, wait_for
 from support.deployed import ONE_CPU, Api, install, start
-from support.harness import wait_for
 from support.kubelet import selects
 
 SELECTOR = re.compile(r"[\w:]+\{[^}]*\}")

@@ -14,8 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.certificates import certificate
+from support.control_plane import wait_for
 from support.deployed import ONE_CPU, Api, install
-from support.harness import PATIENCE, PartlyReadStream, join_stream, wait_for
+from support.harness import PATIENCE, PartlyReadStream, join_stream
 from support.pod_lifecycle import Lifecycle
 
 SAMPLED = {"ignore_eos": True, "temperature": 1, "seed": 7}
@@ -96,9 +97,9 @@ def test_one_group_becomes_three_and_one_again_under_load(node):
                 node.client.run_manual_block("kubectl scale")
                 wait_for(lambda: len(node.running("worker")) == 1)
             status = api.wait_for_pods(1)
+        assert node.selected_by("shardwell") == [coordinator] and coordinator.passes("readiness")
     assert {group.state for group in status.groups} <= {"ready", "removed"}
     assert status.resumed_tokens > 0
-    assert node.selected_by("shardwell") == [coordinator] and coordinator.passes("readiness")
 
 
 def test_several_coordinators_are_upgraded_and_evicted_with_no_gap(node):

@@ -1,6 +1,7 @@
 """A real etcd, kube-apiserver and kube-controller-manager on loopback, and their clients."""
 
 import contextlib
+import functools
 import http.client
 import json
 import os
@@ -10,13 +11,19 @@ import subprocess
 
 import yaml
 
+import lib.server
 from lib.server import free_port
 from support import manual
-from support.harness import PATIENCE, ROOT, toolchain_prefix, wait_for
+from support.harness import PATIENCE, ROOT, toolchain_prefix
 
 PAGE = "docs/kubernetes.md"
 # The names of the chart's example deployments.
 VARIANTS = sorted(path.stem for path in (ROOT / "deploy/values").iterdir())
+
+
+def wait_for(condition):
+    """Like the harness's, but polls seldom enough to leave the servers the CPU."""
+    return lib.server.wait_for(condition, PATIENCE, period=0.2)
 
 
 def programs():
@@ -42,6 +49,10 @@ def daemon(folder, name, **options):
     finally:
         process.kill()
         process.wait()
+
+
+# Client.call reads the file each time, since kubectl may have changed its namespace.
+parse_kubeconfig = functools.cache(yaml.safe_load)
 
 
 class Client:
@@ -90,7 +101,7 @@ class Client:
 
         `path` is within the namespace, such as "pods/NAME/status". A PATCH is a merge patch.
         """
-        config = yaml.safe_load((self.folder / "kubeconfig").read_text())
+        config = parse_kubeconfig((self.folder / "kubeconfig").read_text())
         cluster, context = config["clusters"][0]["cluster"], config["contexts"][0]["context"]
         api = "apis/apps/v1" if path.startswith("deployments") else "api/v1"
         headers = {

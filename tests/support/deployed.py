@@ -9,7 +9,8 @@ import yaml
 from safetensors.numpy import save_file
 
 from support import tiny
-from support.harness import PATIENCE, ROOT, request, wait_for
+from support.control_plane import wait_for
+from support.harness import PATIENCE, ROOT, request
 
 # The emulator would take minutes over a GPU's largest step.
 SMALL = ["--max-num-batched-tokens=64", "--max-num-seqs=4", "--kv-cache-memory-bytes=64MB"]

@@ -19,8 +19,8 @@ from pathlib import Path
 import pytest
 
 from lib.server import NO_INSTANCE_METADATA
-from support.control_plane import programs
-from support.harness import BINARY, PATIENCE, wait_for
+from support.control_plane import programs, wait_for
+from support.harness import BINARY, PATIENCE
 
 ROLE = "shardwell/role"
 HOST_FOLDERS = ["/usr", "/lib", "/lib64", "/sys", "/etc/ld.so.cache"]

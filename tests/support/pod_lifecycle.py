@@ -30,7 +30,7 @@ class State:
 
 
 class Lifecycle(contextlib.AbstractContextManager):
-    """Runs the pods of `node`'s namespace while it is entered. A failure is raised on leaving."""
+    """Runs the pods of `node`'s namespace while it is entered. They die with its thread."""
 
     def __init__(self, node):
         self._node, self._states, self._error = node, {}, None
