@@ -40,9 +40,9 @@ def test_gpu_check_sets_it(monkeypatch, tmp_path):
 
 
 def test_a_pod_has_it(tmp_path):
-    container = {"resources": {}, "env": [{"name": NAME, "value": "false"}]}
+    container = {"image": "shardwell:1", "resources": {}, "env": [{"name": NAME, "value": "false"}]}
     item = {"metadata": {"name": "pod"}, "spec": {"containers": [container]}}
-    pod = Pod(types.SimpleNamespace(folder=tmp_path, env={}), item, "127.0.0.1")
+    pod = Pod(types.SimpleNamespace(folder=tmp_path, env={}, env_of_tag={}), item, "127.0.0.1")
     assert pod._environment()[NAME] == "true"
 
 
