@@ -37,7 +37,7 @@ void AddCacheFlags(Flags& flags, CoordinatorOptions& options) {
             "Let no prompt reuse the KV of another, and keep no host tier or store");
   flags.AddBytes("--cache-host-size", &options.cache_host_size,
                  "Each rank's cache of KV in host memory, between the pool and the store, from "
-                 "which other ranks fetch too; by default up to 32GiB if there may be other groups "
+                 "which other ranks fetch too; by default up to 16GiB if there may be other groups "
                  "or spares, and otherwise up to 4GiB on a GPU that has a store");
   flags.Add("--cache-store", &options.cache_store,
             "Where the prompt cache is kept across restarts: a directory, s3://BUCKET/PREFIX, or "

@@ -71,7 +71,7 @@ rank::Cache CacheSettingsOf(const rank::Assign& assign, const rank::Loaded& load
   // These bound the time that it takes to pin a default host tier. One that is shared is larger,
   // since a drained group's streams all resume from it.
   constexpr uint64_t kMaxHostBytes = uint64_t{4} << 30;
-  constexpr uint64_t kMaxSharedHostBytes = uint64_t{32} << 30;
+  constexpr uint64_t kMaxSharedHostBytes = uint64_t{16} << 30;
   rank::Cache cache = assign.cache();
   // Where the bits vary with the batch anyway, nothing is lost by taking another backend's blocks.
   if (!cache.has_reuse_any()) cache.set_reuse_any(!traits.batch_invariant);

@@ -132,13 +132,12 @@ void Worker::PostInEpoch(uint64_t number, absl::AnyInvocable<absl::Status(Epoch&
   });
 }
 
-// The executor may be loading a rank, and that gives the blocks more time.
+// Unpinning a GPU's host tier can take a second, so this waits until the worker has no steps to
+// run.
 void Worker::DropExpiredBlocks() {
-  if (!block_network_.RetiredHaveExpired() || dropping_retired_.exchange(true)) return;
-  Post([this] {
-    if (block_network_.RetiredHaveExpired()) block_network_.DropRetired();
-    dropping_retired_ = false;
-  });
+  if (queued_tasks_ == 0 && block_network_.RetiredHaveExpired()) {
+    Post([this] { block_network_.DropRetired(); });
+  }
 }
 
 void Worker::BeginEpoch(uint64_t number) {

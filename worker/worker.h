@@ -103,7 +103,6 @@ class Worker {
   EpochPtr epoch_;                     // Null between epochs.
   std::atomic<int> queued_tasks_ = 0;  // The number of tasks that the executor has yet to finish.
   std::atomic<int64_t> step_timeout_ms_ = 0;
-  std::atomic<bool> dropping_retired_ = false;  // Whether a task that does so is queued.
   std::atomic<bool> has_rank_ = false;  // Whether a rank is loaded, and no load is under way.
   // The number of Seat and Unload messages so far. The executor acts only on the latest.
   std::atomic<uint64_t> seat_changes_ = 0;

@@ -17,8 +17,11 @@ void Timeline::Enter(int prompt, Phase phase, std::optional<int> group, absl::Ti
   Prompt& state = prompts_[prompt];
   if (state.ended) return;
   state.submitted = std::min(state.submitted, now);
-  if (phase == Phase::kPrefill || phase == Phase::kDecode)
+  if (phase == Phase::kHandOff) state.prefilled = std::min(state.prefilled, now);
+  if (phase == Phase::kPrefill || phase == Phase::kDecode) {
     state.started = std::min(state.started, now);
+    if (state.prefilled <= now) state.taken_over = std::min(state.taken_over, now);
+  }
   if (!keeps_intervals_) return;
   // A step's tokens are reported after the next step has been planned. If that plan has preempted
   // the prompt, it goes on waiting.
@@ -41,9 +44,12 @@ void Timeline::End(int prompt, absl::Time now) {
 
 Timeline::Wait Timeline::WaitUntil(int prompt, absl::Time first_token) const {
   const absl::MutexLock lock(mutex_);
-  const absl::Time started = std::min(prompts_[prompt].started, first_token);
-  return {.queue = started - std::min(prompts_[prompt].submitted, started),
-          .prefill = first_token - started};
+  const Prompt& state = prompts_[prompt];
+  const absl::Time started = std::min(state.started, first_token);
+  const absl::Duration hand_off =
+      std::min(state.taken_over, first_token) - std::min(state.prefilled, first_token);
+  return {.queue = started - std::min(state.submitted, started) + hand_off,
+          .prefill = first_token - started - hand_off};
 }
 
 std::vector<Timeline::Interval> Timeline::intervals() const {

@@ -31,7 +31,8 @@ class Timeline {
   };
 
   // The two parts of the wait for a first token, as vLLM defines them. The first lasts from when
-  // the prompt was submitted until it first got a slot, and so includes any restore.
+  // the prompt was submitted until it first got a slot, and so includes any restore. It also
+  // includes a hand-off, in which the prompt waits for a slot once more.
   struct Wait {
     absl::Duration queue;
     absl::Duration prefill;
@@ -57,6 +58,9 @@ class Timeline {
   struct Prompt {
     absl::Time submitted = absl::InfiniteFuture();
     absl::Time started = absl::InfiniteFuture();
+    // When a prefill group had computed it, and when the group that decodes gave it a slot.
+    absl::Time prefilled = absl::InfiniteFuture();
+    absl::Time taken_over = absl::InfiniteFuture();
     std::optional<Phase> phase;
     std::vector<Interval> intervals;
     bool ended = false;

@@ -8,7 +8,7 @@ namespace {
 
 absl::Time At(int seconds) { return absl::FromUnixSeconds(seconds); }
 
-TEST(TimelineTest, TheQueueTimeIncludesRestoresAndEndsAtTheFirstStart) {
+TEST(TimelineTest, TheQueueTimeIncludesRestoresAndAHandOff) {
   Timeline timeline(/*prompts=*/1, /*keeps_intervals=*/false);
   int now = 10;
   for (const Phase phase : {Phase::kQueued, Phase::kRestore, Phase::kQueued, Phase::kPrefill,
@@ -16,8 +16,8 @@ TEST(TimelineTest, TheQueueTimeIncludesRestoresAndEndsAtTheFirstStart) {
     timeline.Enter(0, phase, 0, At(now++));
   }
   const Timeline::Wait wait = timeline.WaitUntil(0, At(17));
-  EXPECT_EQ(wait.queue, absl::Seconds(3));
-  EXPECT_EQ(wait.prefill, absl::Seconds(4));
+  EXPECT_EQ(wait.queue, absl::Seconds(4));
+  EXPECT_EQ(wait.prefill, absl::Seconds(3));
   EXPECT_TRUE(timeline.intervals().empty());
 }
 

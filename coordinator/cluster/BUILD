@@ -125,6 +125,7 @@ cc_library(
     deps = [
         ":group",
         "//base:host",
+        "//base:limits",
         "//base:rank_timing",
         "//base:status",
         "//base:types",

@@ -64,7 +64,9 @@ void Autoscaler::RefillPrefillGroup(Group& group) const {
     }
     const absl::StatusOr<Lineup> lineup = Choose(std::move(workers), group.full_size());
     if (!lineup.ok()) continue;
-    Remove(donor, absl::StrCat("prefill group ", group.index(), " needs its workers"));
+    if (std::ranges::count(lineup->ranks, &donor, &Member::group) > 0) {
+      Remove(donor, absl::StrCat("prefill group ", group.index(), " needs its workers"));
+    }
     return group.Resize(lineup->ranks);
   }
 }

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <string_view>
 #include <tuple>
+#include <utility>
 
 #include "base/status.h"
 
@@ -78,28 +79,43 @@ bool BlockDirectory::Holds(const Member& rank, BlockTag tag) const {
   return tier != nullptr && tier->blocks.contains(tag);
 }
 
-// Besides the whole prefix, a hit needs the window or the snapshot at its end.
-size_t BlockDirectory::LongestHit(const Member& rank, std::span<const BlockTag> prefix,
-                                  absl::FunctionRef<bool(BlockTag)> has) {
-  size_t blocks = std::ranges::find_if_not(prefix, has) - prefix.begin();
-  for (int pool = 1; pool < rank.loaded->pools_size(); ++pool) {
-    while (blocks > 0 && !has(InPool(prefix[blocks - 1], pool))) --blocks;
-  }
-  return blocks;
+bool BlockDirectory::Serves(const Member& rank) const {
+  const Tier* tier = OwnTier(rank);
+  return tier != nullptr && !tier->source.address().empty();
 }
 
 size_t BlockDirectory::OwnBlocks(const Member& rank, std::span<const BlockTag> prefix) const {
   const Tier* tier = OwnTier(rank);
   if (tier == nullptr) return 0;
-  return LongestHit(rank, prefix, [tier](BlockTag tag) { return tier->blocks.contains(tag); });
+  const auto has = [tier](BlockTag tag) { return tier->blocks.contains(tag); };
+  return std::ranges::find_if_not(prefix, has) - prefix.begin();
 }
 
+// Returns whether tiers that `rank` may use have the block's slice of every rank of some size.
+// After a rank is lost, the others of its group still have theirs.
+bool BlockDirectory::IsWhole(const Member& rank, BlockTag tag) const {
+  absl::InlinedVector<std::pair<int, int>, 8> slices;
+  for (const Tier* tier : HoldersOf(tag)) {
+    const rank::BlockSource& source = tier->source;
+    const std::pair slice(source.size(), source.rank());
+    if (source.address().empty() || !MayReuse(rank, source.numerics_id()) ||
+        std::ranges::count(slices, slice) > 0) {
+      continue;
+    }
+    slices.push_back(slice);
+    if (std::ranges::count(std::views::keys(slices), source.size()) == source.size()) return true;
+  }
+  return false;
+}
+
+// Besides the whole prefix, a hit needs the window or the snapshot at its end.
 size_t BlockDirectory::ReachableBlocks(const Member& rank, std::span<const BlockTag> prefix) const {
-  const auto is_usable = [&](const Tier* tier) {
-    return MayReuse(rank, tier->source.numerics_id());
-  };
-  return LongestHit(rank, prefix,
-                    [&](BlockTag tag) { return std::ranges::any_of(HoldersOf(tag), is_usable); });
+  const auto has = [&](BlockTag tag) { return IsWhole(rank, tag); };
+  size_t blocks = std::ranges::find_if_not(prefix, has) - prefix.begin();
+  for (int pool = 1; pool < rank.loaded->pools_size(); ++pool) {
+    while (blocks > 0 && !has(InPool(prefix[blocks - 1], pool))) --blocks;
+  }
+  return blocks;
 }
 
 // Of the tiers that have the same slice, the last to get it is chosen. So a prefix that every group
@@ -116,7 +132,9 @@ void BlockDirectory::AddSources(std::span<const Member* const> ranks,
     const BlockTag tag = InPool(TagOf(block.key()), static_cast<int>(block.pool()));
     for (const Tier* tier : std::views::reverse(HoldersOf(tag))) {
       const rank::BlockSource& source = tier->source;
-      if (own_tiers.contains(tier) || !MayReuse(*ranks[0], source.numerics_id())) continue;
+      if (own_tiers.contains(tier) || source.address().empty() ||
+          !MayReuse(*ranks[0], source.numerics_id()))
+        continue;
       if (!slices.emplace(source.numerics_id(), source.size(), source.rank()).second) continue;
       const auto [entry, is_new] = indexes.emplace(tier, restore.sources_size());
       if (is_new) *restore.add_sources() = source;

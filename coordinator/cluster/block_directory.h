@@ -6,11 +6,11 @@
 #include <cstdint>
 #include <map>
 #include <span>
+#include <string_view>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "cache_store/format/block_key.h"
 #include "coordinator/cluster/member.h"
@@ -37,10 +37,13 @@ class BlockDirectory {
   bool HasBlocksOf(WorkerId worker) const;
   // Returns whether the rank's own host tier has the block.
   bool Holds(const Member& rank, BlockTag tag) const;
+  // Returns whether other ranks can fetch from that tier.
+  bool Serves(const Member& rank) const;
 
-  // These return the number of blocks in the longest hit that `rank` could have from its own host
-  // tier, and from all those whose blocks it may use.
+  // Returns the number of the prefix's first blocks that the rank's own host tier has.
   size_t OwnBlocks(const Member& rank, std::span<const BlockTag> prefix) const;
+  // Returns the number of blocks in the longest hit that the rank's group could have from all the
+  // host tiers whose blocks it may use.
   size_t ReachableBlocks(const Member& rank, std::span<const BlockTag> prefix) const;
 
   // Tells the `ranks` of a group where else each block of `restore` is. A block gets one source for
@@ -56,8 +59,7 @@ class BlockDirectory {
   const Tier* OwnTier(const Member& rank) const;
   std::span<const Tier* const> HoldersOf(BlockTag tag) const;
   void RemoveHolder(const Tier& tier, BlockTag tag);
-  static size_t LongestHit(const Member& rank, std::span<const BlockTag> prefix,
-                           absl::FunctionRef<bool(BlockTag)> has);
+  bool IsWhole(const Member& rank, BlockTag tag) const;
 
   // Each worker's tiers, by their numbers. The last is that of its present rank, if it has one.
   std::map<WorkerId, std::map<uint64_t, Tier>> tiers_;

@@ -140,7 +140,8 @@ WorkerId Cluster::Attach(Link link, rank::Register registration) {
   rank::CoordinatorMessage message;
   rank::Welcome& welcome = *message.mutable_welcome();
   *welcome.mutable_assign() = options_.assignment;
-  if ((options_.sizes.ranks > 1 || options_.may_resize) && !options_.own_spares) {
+  const bool has_groups_of_several = std::max(options_.sizes.ranks, options_.prefill.ranks) > 1;
+  if ((has_groups_of_several || options_.may_resize) && !options_.own_spares) {
     welcome.set_address(member.link.address);
   }
   welcome.set_heartbeat_timeout_ms(absl::ToInt64Milliseconds(options_.timeouts.heartbeat));
@@ -305,7 +306,7 @@ void Cluster::Reconcile() {
   }
   AdjustSizes();
   for (auto& [id, member] : roster_) {
-    member.SendQueued(options_.HostRanks({member.size, resizer_.target().groups}));
+    if (member.queued) member.SendQueued(HostRanksOf(member));
   }
   UpdateReadiness();
   if (dispatcher_.unplaced_requests() > 0) {
@@ -314,6 +315,15 @@ void Cluster::Reconcile() {
   }
   dispatcher_.PlaceRequests();
   if (state_ == State::kStopping) AdvanceStop();
+}
+
+// Returns the Seat.host_ranks of a member. Each GPU rank pins its share of its host's memory, so
+// all the workers there count, whichever groups they are in.
+int Cluster::HostRanksOf(const Member& member) const {
+  const int ranks = options_.HostRanks({member.size, resizer_.target().groups});
+  if (!member.prepared->accelerated()) return ranks;
+  const auto shares_host = [&](const auto& entry) { return entry.second.host() == member.host(); };
+  return std::max(ranks, static_cast<int>(std::ranges::count_if(roster_, shares_host)));
 }
 
 void Cluster::VerifyWeights() {

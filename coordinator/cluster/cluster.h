@@ -109,6 +109,7 @@ class Cluster {
   bool AcceptsOrSoonWill() const;
   absl::Status CheckRecoveryTimeout() const;
   absl::StatusOr<bool> HandleMessage(Member& member, rank::WorkerMessage message);
+  int HostRanksOf(const Member& member) const;
   void VerifyWeights();
   void Unseat(Member& member, const absl::Status& why, bool lasting);
   void Dismiss(Member& member, const absl::Status& why, rank::Dismiss::Then then);

@@ -14,8 +14,6 @@ namespace {
 // This many steps that give a request tokens clear its strikes. One would not do: resuming is a
 // prefill, which does not show that decoding the request is harmless.
 constexpr int kClearingSteps = 3;
-// A request is starved if it has had no token for this long, behind requests of a better priority.
-constexpr absl::Duration kStarvedAfter = absl::Seconds(30);
 constexpr absl::Duration kStarvationCheckPeriod = absl::Seconds(1);
 
 // Returns the tokens that a pool must hold to take the sequence. Its last token needs no page.
@@ -72,7 +70,8 @@ void Dispatcher::Enter(Request& request, Phase phase) const {
 }
 
 // A recovery and a hand-off each span the waits and restores that they consist of.
-void Dispatcher::OnSchedulerPhase(Request& request, SequenceId id, Phase phase) const {
+void Dispatcher::OnSchedulerPhase(Request& request, SequenceId id, Phase phase) {
+  if (phase == Phase::kPrefill && !request.hand_off) ForgetPrefiller(request);
   if (id != *request.open.begin() || request.phase == Phase::kRecovery) return;
   if (request.phase != Phase::kHandOff || phase == Phase::kPrefill) Enter(request, phase);
 }
@@ -102,6 +101,7 @@ void Dispatcher::FailUnplaced(const absl::Status& why) {
   for (const std::set<SequenceId>* ids : {&unplaced_, &suspects_}) {
     while (!ids->empty()) Fail(requests_.at(*ids->begin()), why);
   }
+  while (!held_.empty()) Fail(requests_.at(held_.begin()->second), why);
 }
 
 void Dispatcher::FailAll(const absl::Status& why) {
@@ -114,15 +114,17 @@ void Dispatcher::CloseSequence(Request& request, SequenceId id) {
   request.open.erase(id);
   if (!request.open.empty()) return;
   EndIsolationOf(request);
+  ForgetPrefiller(request);
   Detach(request);
   const SequenceId request_id = request.id;
   requests_.erase(request_id);
 }
 
-// Removes a request from whichever of the three places it is in. It leaves the scheduler alone.
+// Removes a request from whichever of the four places it is in. It leaves the scheduler alone.
 void Dispatcher::Detach(Request& request) {
   unplaced_.erase(request.id);
   suspects_.erase(request.id);
+  held_.erase({request.priority, request.id});
   request.awaited.reset();
   if (request.hand_off) --loads_[request.hand_off->decoder->index()].incoming;
   request.hand_off.reset();
@@ -231,6 +233,7 @@ void Dispatcher::Requeue(Request& request) {
 void Dispatcher::Interrupt(Request& request) {
   Enter(request, Phase::kRecovery);
   request.prefilled = false;
+  ForgetPrefiller(request);
   Requeue(request);
 }
 
@@ -280,10 +283,12 @@ int64_t Dispatcher::LongestRequest() const {
 // Gives an unplaced request to a group, or fails it, or leaves it to wait.
 void Dispatcher::Place(Request& request) {
   if (AwaitsExport(request)) return;
+  const absl::StatusOr<std::vector<Group*>> groups = GroupsFor(request);
+  if (!groups.ok()) return Fail(request, groups.status());
+  if (groups->empty()) return;
   const std::vector<BlockTag> prefix = PrefixOf(request);
-  const absl::StatusOr<Group*> group = Route(request, prefix);
-  if (!group.ok()) return Fail(request, group.status());
-  if (*group != nullptr && !TryHandOff(request, **group, prefix)) Assign(request, **group);
+  Group& group = ChooseCheapest(*groups, request.specs[0], prefix);
+  if (!TryHandOff(request, group, prefix)) Assign(request, group);
 }
 
 void Dispatcher::PlaceRequests() {
@@ -312,11 +317,12 @@ void Dispatcher::AdvanceIsolation() {
   if (!isolation_ && !suspects_.empty()) {
     Request& suspect = requests_.at(*suspects_.begin());
     if (AwaitsExport(suspect)) return;
-    const absl::StatusOr<Group*> group = Route(suspect, PrefixOf(suspect));
-    if (!group.ok()) return Fail(suspect, group.status());
-    if (*group == nullptr) return;
-    isolation_ = {&suspect, *group};
-    for (auto& others = loads_[(*group)->index()].requests; !others.empty();) {
+    const absl::StatusOr<std::vector<Group*>> groups = GroupsFor(suspect);
+    if (!groups.ok()) return Fail(suspect, groups.status());
+    if (groups->empty()) return;
+    Group& group = ChooseCheapest(*groups, suspect.specs[0], PrefixOf(suspect));
+    isolation_ = {&suspect, &group};
+    for (auto& others = loads_[group.index()].requests; !others.empty();) {
       Requeue(*others.begin()->second);
     }
   }
@@ -332,6 +338,7 @@ void Dispatcher::ReviewQueues() {
     Rebalance(group);
     PromoteStarved(group);
   }
+  ReleaseHeld();
 }
 
 // Moves the requests at the back of a blocked queue to groups of the same device that have no queue

@@ -11,6 +11,8 @@
 // blocks in a prefill group, and the group that is expected to decode fetches them as they come.
 // The request is then placed like a new one, and finds its prefix in the host tiers. So no token
 // depends on a hand-off: whatever part of it fails is computed where the request decodes.
+// A prefill group takes only as many tokens as its host tier can keep until they have been fetched.
+// Further long prompts are *held*.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_DISPATCHER_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_DISPATCHER_H_
 
@@ -63,7 +65,8 @@ class Dispatcher {
   // Gives the unplaced requests to groups that can take them, and has each group whose sequences
   // have changed send its work. Call it after every event.
   void PlaceRequests();
-  // Moves requests from full groups to those with room, and promotes those that are starved. Call
+  // Moves requests from full groups to those with room, promotes those that are starved, and hands
+  // off those that are held, if it can. Call
   // it several times a second, before PlaceRequests.
   void ReviewQueues();
   // Call this after adding a group.
@@ -80,12 +83,14 @@ class Dispatcher {
   // may yet fetch blocks from the group that it came from.
   bool HasRequestsInTransit(absl::Time since) const;
   size_t open_sequences() const { return by_sequence_.size(); }
-  size_t unplaced_requests() const { return unplaced_.size() + suspects_.size(); }
+  size_t unplaced_requests() const { return unplaced_.size() + suspects_.size() + held_.size(); }
 
  private:
   // A request with this many strikes is isolated, and with this many it fails.
   static constexpr int kSuspectStrikes = 2;
   static constexpr int kFatalStrikes = 4;
+  // A request is starved if it has had no token for this long, behind those of a better priority.
+  static constexpr absl::Duration kStarvedAfter = absl::Seconds(30);
 
   // A stand-in that a prefill group has.
   struct HandOff {
@@ -148,6 +153,9 @@ class Dispatcher {
     bool prefilled = false;
     // While it is unplaced, it waits for this export of its blocks to end.
     std::optional<AwaitedExport> awaited;
+    // The group whose host tier must keep its blocks, from when its stand-in is added there until
+    // the request itself starts, and otherwise null.
+    Group* prefiller = nullptr;
   };
 
   // The requests that one group has.
@@ -157,6 +165,8 @@ class Dispatcher {
     int64_t backlog = 0;
     // The number of other groups' stand-ins whose requests are expected here.
     int incoming = 0;
+    // The requests whose `prefiller` this is, with the tokens of their stand-ins.
+    std::map<const Request*, int> unfetched;
     // The value of assignments_ when the group was last given a request.
     uint64_t last_assignment = 0;
     absl::Time next_starvation_check = absl::InfinitePast();
@@ -176,7 +186,7 @@ class Dispatcher {
   }
   Request& RequestOf(SequenceId placed_id);
   void Enter(Request& request, Phase phase) const;
-  void OnSchedulerPhase(Request& request, SequenceId id, Phase phase) const;
+  void OnSchedulerPhase(Request& request, SequenceId id, Phase phase);
   void Place(Request& request);
   void Attach(Request& request, Group& group);
   void Assign(Request& request, Group& group);
@@ -195,14 +205,20 @@ class Dispatcher {
   static absl::Status CheckFits(const Request& request, const Group& group);
   absl::Status ExplainMisfit(const Request& request, const absl::Status& misfit) const;
   std::vector<BlockTag> PrefixOf(const Request& request) const;
-  absl::StatusOr<Group*> Route(const Request& request, std::span<const BlockTag> prefix) const;
+  absl::StatusOr<std::vector<Group*>> GroupsFor(const Request& request) const;
   Group& ChooseCheapest(std::span<Group* const> groups, const SequenceSpec& spec,
                         std::span<const BlockTag> prefix) const;
 
   // These are defined in dispatcher_hand_off.cc.
+  std::vector<Group*> PrefillersFor(const Request& request, const Group& decoder,
+                                    std::span<const BlockTag> prefix) const;
+  bool HasRoomFor(const Request& request, const Group& prefiller) const;
   bool TryHandOff(Request& request, Group& decoder, std::span<const BlockTag> prefix);
+  void AddStandIn(Request& request, Group& prefiller, Group& decoder);
+  void ReleaseHeld();
+  void ForgetPrefiller(Request& request);
   void OnPrefilled(Request& request, const SequenceOutput& output);
-  static void WithdrawStandIn(Request& request);
+  void WithdrawStandIn(Request& request);
   static bool AwaitsExport(const Request& request);
 
   Groups& groups_;
@@ -211,10 +227,11 @@ class Dispatcher {
   const BlockDirectory& directory_;
   std::map<SequenceId, Request> requests_;
   absl::flat_hash_map<SequenceId, Request*> by_sequence_;
-  // Each request is in one of these three. The loads are indexed by group.
+  // Each request is in one of these four. The loads are indexed by group.
   std::vector<GroupLoad> loads_;
   std::set<SequenceId> unplaced_;
   std::set<SequenceId> suspects_;
+  std::set<QueueOrder> held_;
   std::optional<Isolation> isolation_;
   // The number of times that any request has been given to a group.
   uint64_t assignments_ = 0;

@@ -1,10 +1,12 @@
 // How the Dispatcher moves a request's KV between groups: from a prefill group to the group that
 // will decode, and out of a group that is about to end. dispatcher.h defines the terms.
 #include <algorithm>
+#include <ranges>
 #include <utility>
 #include <vector>
 
 #include "absl/log/check.h"
+#include "base/limits.h"
 #include "coordinator/cluster/dispatcher.h"
 #include "coordinator/cluster/placed_id.h"
 #include "coordinator/scheduler/sequence_blocks.h"
@@ -12,12 +14,16 @@
 namespace shardwell {
 namespace {
 
-// Returns a sequence that computes the whole blocks of `spec`, and then ends. It has one token
-// more if `spec` has, so that it keeps the window and takes the snapshot that `spec` starts from.
+// A stand-in has the whole blocks of `spec`. It has one token more if `spec` has, so that it keeps
+// the window and takes the snapshot that `spec` starts from.
+int StandInLength(const SequenceSpec& spec) {
+  return std::min(spec.length(), spec.length() / kBlockTokens * kBlockTokens + 1);
+}
+
 SequenceSpec StandInFor(const SequenceSpec& spec) {
   std::vector<TokenId> tokens(spec.tokens.prompt().begin(), spec.tokens.prompt().end());
   tokens.insert(tokens.end(), spec.tokens.output().begin(), spec.tokens.output().end());
-  tokens.resize(std::min(spec.length(), spec.length() / kBlockTokens * kBlockTokens + 1));
+  tokens.resize(StandInLength(spec));
   SequenceSpec stand_in{.request = spec.request,
                         .tokens = SequenceTokens(tokens, spec.tokens.scope()),
                         .max_length = tokens.size() + 1,
@@ -34,16 +40,29 @@ bool KnowsItsWeights(const Group& group) {
       group.seats(), [](const Group::Seat& seat) { return seat.holder->fingerprint.empty(); });
 }
 
+// Returns the number of tokens whose KV the host tiers of a ready group hold.
+int64_t HostTierTokens(const Group& group) {
+  int64_t pages = kMaxPoolPages;
+  for (const Group::Seat& seat : group.seats()) {
+    const rank::Loaded& loaded = *seat.holder->loaded;
+    const int64_t page_bytes = std::max<int64_t>(loaded.pools(kPrefixPool).page_bytes(), 1);
+    const int64_t bytes = std::max<int64_t>(seat.holder->store.host_bytes(), 0);
+    pages = std::min(pages, bytes / loaded.pools_size() / page_bytes);
+  }
+  return pages * kPageTokens;
+}
+
 }  // namespace
 
-// Gives the request to a prefill group, if its prompt is long and one can compute it for `decoder`.
-// Returns whether it did.
-bool Dispatcher::TryHandOff(Request& request, Group& decoder, std::span<const BlockTag> prefix) {
+// Returns the prefill groups that could compute the request's prompt for `decoder`, or none if that
+// is better done there.
+std::vector<Group*> Dispatcher::PrefillersFor(const Request& request, const Group& decoder,
+                                              std::span<const BlockTag> prefix) const {
   const SequenceSpec& first = request.specs[0];
   // A prompt's logprobs can come only from the group that computes all of it.
   if (options_.prefill.groups == 0 || decoder.prefills() || request.prefilled ||
       first.sampling.has_prompt_logprobs() || !KnowsItsWeights(decoder)) {
-    return false;
+    return {};
   }
   const CacheManager& cache = decoder.scheduler().cache();
   const int pooled = cache.CachedTokens(first);
@@ -51,31 +70,90 @@ bool Dispatcher::TryHandOff(Request& request, Group& decoder, std::span<const Bl
       static_cast<int>(directory_.ReachableBlocks(*decoder.AnyHolder(), prefix)) * kBlockTokens;
   // The radix tree alone does not show that there is a window or a snapshot for its KV.
   const int cached = cache.num_pools() == 1 ? std::max(pooled, reachable) : reachable;
-  if (first.length() - cached < options_.prefill.min_tokens) return false;
+  if (first.length() - cached < options_.prefill.min_tokens) return {};
 
-  SequenceSpec stand_in = StandInFor(first);
-  std::vector<Group*> candidates;
+  std::vector<Group*> prefillers;
+  const auto serves = [this](const Group::Seat& seat) { return directory_.Serves(*seat.holder); };
   for (Group& group : groups_) {
-    if (group.prefills() && IsAvailable(group) && KnowsItsWeights(group) &&
-        MayReuse(*decoder.AnyHolder(), group.numerics_id()) &&
-        group.scheduler().MaxLength(stand_in).ok()) {
-      candidates.push_back(&group);
+    if (!group.prefills() || !IsAvailable(group) || !KnowsItsWeights(group) ||
+        !std::ranges::all_of(group.seats(), serves) ||
+        !MayReuse(*decoder.AnyHolder(), group.numerics_id()) ||
+        group.pool_tokens() < StandInLength(first)) {
+      continue;
     }
+    // It would have to compute again what only the decoder's pool has, and may at most double the
+    // work by that.
+    const int known_there = std::max(reachable, group.scheduler().cache().CachedTokens(first));
+    if (pooled - known_there <= first.length() - pooled) prefillers.push_back(&group);
   }
-  if (candidates.empty()) return false;
-  Group& prefiller = ChooseCheapest(candidates, first, prefix);
+  return prefillers;
+}
+
+// Requests of a worse priority do not count, so that they hold up no others.
+bool Dispatcher::HasRoomFor(const Request& request, const Group& prefiller) const {
+  int64_t tokens = 0;
+  for (const auto& [other, length] : loads_[prefiller.index()].unfetched) {
+    if (other->priority <= request.priority) tokens += length;
+  }
+  return tokens == 0 || tokens + StandInLength(request.specs[0]) <= HostTierTokens(prefiller);
+}
+
+// Gives the request to a prefill group, or holds it for one. Returns false, and does neither, if
+// `decoder` should compute its prompt.
+bool Dispatcher::TryHandOff(Request& request, Group& decoder, std::span<const BlockTag> prefix) {
+  std::vector<Group*> prefillers = PrefillersFor(request, decoder, prefix);
+  if (prefillers.empty()) return false;
+  std::erase_if(prefillers, [&](const Group* group) { return !HasRoomFor(request, *group); });
+  const QueueOrder order{request.priority, request.id};
+  if (prefillers.empty() || (!held_.empty() && *held_.begin() < order)) {
+    Detach(request);
+    held_.insert(order);
+  } else {
+    AddStandIn(request, ChooseCheapest(prefillers, request.specs[0], prefix), decoder);
+  }
+  return true;
+}
+
+void Dispatcher::AddStandIn(Request& request, Group& prefiller, Group& decoder) {
   Attach(request, prefiller);
+  SequenceSpec stand_in = StandInFor(request.specs[0]);
+  const int pooled = decoder.scheduler().cache().CachedTokens(request.specs[0]);
   request.hand_off = {.tokens = stand_in.tokens,
                       .decoder = &decoder,
                       .sent_blocks = static_cast<size_t>(pooled / kBlockTokens)};
   ++loads_[decoder.index()].incoming;
+  request.prefiller = &prefiller;
+  loads_[prefiller.index()].unfetched[&request] = stand_in.length();
   stand_in.id = PlacedId(request.id, request.placement);
   stand_in.priority = request.priority;
   stand_in.on_phase = [this, &request](Phase phase) {
     OnSchedulerPhase(request, *request.open.begin(), phase);
   };
   CHECK_OK(prefiller.scheduler().Add(std::move(stand_in)));
-  return true;
+}
+
+void Dispatcher::ForgetPrefiller(Request& request) {
+  if (request.prefiller != nullptr) loads_[request.prefiller->index()].unfetched.erase(&request);
+  request.prefiller = nullptr;
+}
+
+// Places the held requests in their order, until one is held again. If the earliest of them is
+// starved, it first gets the best priority among them.
+void Dispatcher::ReleaseHeld() {
+  if (held_.empty()) return;
+  Request& earliest = requests_.at(std::ranges::min(std::views::values(held_)));
+  if (clock_.now - earliest.last_token >= kStarvedAfter) {
+    const int best_priority = held_.begin()->first;
+    Detach(earliest);
+    earliest.priority = best_priority;
+    held_.emplace(best_priority, earliest.id);
+  }
+  while (!held_.empty()) {
+    const QueueOrder first = held_.extract(held_.begin()).value();
+    unplaced_.insert(first.second);
+    Place(requests_.at(first.second));
+    if (held_.contains(first)) return;
+  }
 }
 
 // Has the groups that will decode fetch the blocks that `prefiller` has exported so far.
@@ -115,6 +193,7 @@ void Dispatcher::WithdrawStandIn(Request& request) {
   const SequenceSpec stand_in =
       request.group->scheduler().Withdraw(PlacedId(request.id, request.placement));
   if (!request.specs.empty()) request.specs[0].resumed |= stand_in.resumed;
+  ForgetPrefiller(request);
 }
 
 void Dispatcher::Evacuate(Group& group) {

@@ -36,15 +36,15 @@ absl::Status Dispatcher::ExplainMisfit(const Request& request, const absl::Statu
                                              " (--recovery-timeout)"));
 }
 
-// Returns the group for an unplaced request, or null if it must wait, or an error if it fits none.
+// Returns the groups that may take a request, none if it must wait, or an error if it fits none.
 // A request with output waits a while for the kind of device that it began on, since another would
 // give other tokens, and takes a group with its numerics id if one is ready. A suspect waits a
 // while for its own group, so as not to bring down one more. A prefill group decodes only what no
 // other group can take.
-absl::StatusOr<Group*> Dispatcher::Route(const Request& request,
-                                         std::span<const BlockTag> prefix) const {
+absl::StatusOr<std::vector<Group*>> Dispatcher::GroupsFor(const Request& request) const {
+  std::vector<Group*> candidates;
   if (request.last_group == nullptr && hold_beyond_ && request.pool_tokens > *hold_beyond_) {
-    return nullptr;
+    return candidates;
   }
   const bool may_wait =
       clock_.now == patience_renewed_at_ ||
@@ -64,7 +64,6 @@ absl::StatusOr<Group*> Dispatcher::Route(const Request& request,
         return IsAvailable(group) && group.numerics_id() == request.numerics_id &&
                group.device() == request.device && CheckFits(request, group).ok();
       });
-  std::vector<Group*> candidates;
   absl::Status misfit;
   for (Group& group : groups_) {
     if (!IsAvailable(group)) continue;
@@ -80,9 +79,9 @@ absl::StatusOr<Group*> Dispatcher::Route(const Request& request,
   if (!std::ranges::all_of(candidates, &Group::prefills)) {
     std::erase_if(candidates, std::mem_fn(&Group::prefills));
   }
-  if (!candidates.empty()) return &ChooseCheapest(candidates, request.specs[0], prefix);
+  if (!candidates.empty()) return candidates;
   // A request that has fitted a group before waits for a while, since that group may come back.
-  if (misfit.ok() || (request.last_group != nullptr && may_wait)) return nullptr;
+  if (misfit.ok() || (request.last_group != nullptr && may_wait)) return candidates;
   return ExplainMisfit(request, misfit);
 }
 
@@ -105,15 +104,16 @@ Group& Dispatcher::ChooseCheapest(std::span<Group* const> groups, const Sequence
     const Member& rank = *group->AnyHolder();
     const auto [reachable, is_new] = reachable_by_numerics_id.try_emplace(group->numerics_id());
     if (is_new) reachable->second = directory_.ReachableBlocks(rank, prefix);
+    // Its own KV is of use only as far as some tier has the window or the snapshot to go with it.
+    const size_t own_blocks = std::min(directory_.OwnBlocks(rank, prefix), reachable->second);
     const GroupLoad& load = loads_[group->index()];
-    options.push_back(
-        {.cached_tokens = group->scheduler().cache().CachedTokens(spec),
-         .host_tokens = static_cast<int>(directory_.OwnBlocks(rank, prefix)) * kBlockTokens,
-         .peer_tokens = static_cast<int>(reachable->second) * kBlockTokens,
-         .sequences = group->open_sequences() + load.incoming,
-         .capacity = group->scheduler().options().max_sequences,
-         .backlog = load.backlog,
-         .last_assignment = load.last_assignment});
+    options.push_back({.cached_tokens = group->scheduler().cache().CachedTokens(spec),
+                       .host_tokens = static_cast<int>(own_blocks) * kBlockTokens,
+                       .peer_tokens = static_cast<int>(reachable->second) * kBlockTokens,
+                       .sequences = group->open_sequences() + load.incoming,
+                       .capacity = group->scheduler().options().max_sequences,
+                       .backlog = load.backlog,
+                       .last_assignment = load.last_assignment});
   }
   return *groups[ChooseRoute(options)];
 }

@@ -106,8 +106,9 @@ void Epoch::Prefetch(rank::Restore blocks) const {
 // Sets the deadline of a restore that is being sent. A rank waits for the store at most as long as
 // it would take to compute the blocks, including those of earlier restores.
 void Epoch::ExpectAnswers(const rank::Restore& restore) {
-  const int blocks =
-      (restore.blocks().rbegin()->start() - restore.blocks(0).start()) / kBlockTokens + 1;
+  // Without its window or its snapshot, a hit may have to be computed from its very start.
+  const int first = restore.blocks(0).pool() == kPrefixPool ? restore.blocks(0).start() : 0;
+  const int blocks = (restore.blocks().rbegin()->start() - first) / kBlockTokens + 1;
   restoring_blocks_ += blocks;
   const int64_t steps =
       1 + restoring_blocks_ * kBlockTokens / scheduler_.options().max_batched_tokens;

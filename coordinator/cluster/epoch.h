@@ -75,7 +75,7 @@ class Epoch {
     // Each field is the minimum over the answers.
     rank::Restored minimum;
     bool agree = true;  // Whether all have the same number of blocks.
-    // The number of blocks from the first that the restore asks for to the last.
+    // The number of blocks that the restore may save computing.
     int blocks = 0;
     absl::Time deadline;
   };

@@ -158,17 +158,20 @@ void CacheManager::PublishPage(SequenceCache& sequence, size_t index) {
       ReleaseAfterInFlightSteps(table.Replace(index, *std::move(replacement)));
       allocation.sent_ends[pool] = std::min(allocation.sent_ends[pool], index);
     }
-    if (added && use_store_ && (index + 1) % kPagesPerBlock == 0) {
-      SaveBlock(sequence, pool, index / kPagesPerBlock);
+    // A block that the pool already had may have left the host tier, where another group needs it.
+    if ((added || sequence.spec_.is_stand_in) && use_store_ && (index + 1) % kPagesPerBlock == 0) {
+      SaveBlock(sequence, pool, index / kPagesPerBlock, /*reused=*/!added);
     }
   }
 }
 
 // Queues the save of a block that the sequence has just computed.
-void CacheManager::SaveBlock(SequenceCache& sequence, int pool, size_t block_index) {
+void CacheManager::SaveBlock(SequenceCache& sequence, int pool, size_t block_index, bool reused) {
   const size_t first = block_index * kPagesPerBlock;
   const size_t end = first + kPagesPerBlock;
   rank::Block block = sequence.blocks_.Describe(block_index);
+  block.set_reused(reused);
+  block.set_hands_off(sequence.spec_.is_stand_in);
   // The block has been passed if a hit on all of the sequence's whole blocks would not need it.
   const size_t longest_hit = sequence.blocks_.size() * kPagesPerBlock;
   block.set_behind_window(end <=

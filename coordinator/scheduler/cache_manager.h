@@ -221,7 +221,7 @@ class CacheManager {
   // These are defined in cache_manager.cc.
   void ManagePool(const PoolOptions& options, PageAllocator& allocator);
   void PublishPage(SequenceCache& sequence, size_t index);
-  void SaveBlock(SequenceCache& sequence, int pool, size_t block_index);
+  void SaveBlock(SequenceCache& sequence, int pool, size_t block_index, bool reused);
   void ReleaseAfterInFlightSteps(PageLease lease);
 
   const bool use_store_;

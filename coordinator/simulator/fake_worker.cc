@@ -198,6 +198,11 @@ std::string FakeWorker::NumericsId(const rank::Seat& seat) const {
 }
 
 void FakeWorker::AnswerSeat(const rank::Seat& seat) {
+  if (world_.host_blocks > 0) {
+    const int64_t page_bytes = std::max<int64_t>(description_.pools(kPrefixPool).page_bytes(), 1);
+    outbox.emplace_back().mutable_store_status()->set_host_bytes(page_bytes * kPagesPerBlock *
+                                                                 world_.host_blocks);
+  }
   rank::Loaded& loaded = *outbox.emplace_back().mutable_loaded() = description_;
   last_seat_ = seat;
   loaded.set_ticket(seat.ticket());

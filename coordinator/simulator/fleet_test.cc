@@ -96,6 +96,51 @@ TEST_F(FleetTest, CancellingTheFirstChoiceLeavesTheOthersTheirHandOff) {
   EXPECT_EQ(GroupAt(0).open_sequences(), 0);
 }
 
+TEST_F(FleetTest, APrefillGroupRunsNoFurtherAheadOfAFullDecoderThanItsHostTierHolds) {
+  Simulator::Options options = Fleet(2, {.groups = 1});
+  options.max_sequences = 1;
+  options.host_blocks = 20;
+  StartCluster(options, "aa");
+  Submit(10, 1000);
+  std::vector<const SimulatedStream*> streams(8);
+  for (auto& stream : streams) stream = &Submit(1030, 10);
+  sim_->RunFor(absl::Seconds(5));
+  EXPECT_EQ(Status().unplaced(), 6);
+  for (const SimulatedStream* stream : streams) ExpectExactCompletion(*stream);
+  EXPECT_EQ(Status().handed_off_tokens(), 8 * 1024);
+}
+
+TEST_F(FleetTest, AHybridRequestGoesToTheGroupThatHasBeenFetchingItsBlocks) {
+  Simulator::Options options = Fleet(3, {.groups = 1});
+  options.states = 8;
+  StartCluster(options, "aaa");
+  const SimulatedStream& stream = Submit(3000, 10);
+  ASSERT_TRUE(sim_->RunUntil([&] { return Rank(0, /*group=*/1).worker.host_blocks() >= 4; }));
+  // These leave group 1 the busier.
+  SimulatedStream& in_group_2 = Submit(10, 500);
+  Submit(10, 500);
+  sim_->Cancel(in_group_2);
+  ASSERT_GT(GroupAt(1).open_sequences(), GroupAt(2).open_sequences());
+  ExpectExactCompletion(stream);
+  EXPECT_EQ(GroupAt(1).counters().handed_off_tokens, 2944);
+}
+
+TEST_F(FleetTest, AStreamThatHasLostOneRanksShareOfItsKvIsPrefilledAgain) {
+  Simulator::Options options = Fleet(3, {.groups = 1, .min_tokens = 512});
+  options.size = 2;
+  StartCluster(options, "aabbcc");
+  const SimulatedStream& stream = Submit(100, 1500);
+  ASSERT_TRUE(sim_->RunUntil([&] { return stream.tokens.size() > 1000; }));
+  sim_->Kill(Rank(1, GroupAt(1).open_sequences() > 0 ? 1 : 2));
+  ExpectExactCompletion(stream);
+  EXPECT_EQ(Status().handed_off_tokens(), 1024);
+}
+
+TEST_F(FleetTest, EachGpuOfAHostGetsItsShareOfThatHostsMemory) {
+  StartCluster(Fleet(3), "aaa", "gpu");
+  EXPECT_EQ(Rank(0).worker.last_seat().host_ranks(), 3);
+}
+
 TEST_F(FleetTest, NoPromptIsHandedOffBetweenNumericsIdsThatCannotShareBlocks) {
   StartCluster(Fleet(2, {.groups = 1, .ranks = 2}), "aaa", "gpu");
   ExpectExactCompletion(Submit(1000, 10));

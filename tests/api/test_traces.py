@@ -202,6 +202,16 @@ def test_a_killed_rank_gives_a_recovery_span_and_a_store_hit_a_restore_span(
     assert metrics["vllm:external_prefix_cache_hits_total",] == 128
 
 
+def test_a_long_prompt_has_a_hand_off_span_between_two_groups(launch, long_llama, receiver):
+    server = launch.serve(long_llama, data_parallel_size=2, prefill_groups=1, **receiver.options())
+    caller = Caller()
+    call(server.stub.Generate, caller, tiny.prompt(1100), max_tokens=2)
+    span, phases = receiver.trace(caller)
+    last = [(phase.name, phase.group) for phase in phases[-4:]]
+    assert last == [("prefill", 0), ("hand-off", 0), ("prefill", 1), ("decode", 1)]
+    assert_follow_each_other(phases, span)
+
+
 def test_a_preempted_request_queues_until_its_next_prefill(launch, long_llama, receiver):
     server = launch.serve(long_llama, kv_cache_memory_bytes=200_000, **receiver.options())
     pool = server.status().groups[0].pool

@@ -59,6 +59,15 @@ def test_emulated_gpus_hand_off(launch, llama):
     assert fleet.status().handed_off_tokens == 256
 
 
+def test_a_prefill_group_may_span_hosts_beside_groups_of_one_rank(launch, llama):
+    fleet = launch.coordinator(llama, prefill_tensor_parallel_size=2, **PREFILL)
+    for _ in range(3):
+        launch.worker(fleet, no_shared_memory=True)
+    fleet.wait_until_ready(groups=2)
+    fleet.generate(tiny.prompt(300), max_tokens=1)
+    assert fleet.status().handed_off_tokens == 256
+
+
 def test_a_prompt_with_logprobs_is_computed_where_it_decodes(launch, llama):
     fleet = launch.serve(llama, **PREFILL)
     assert len(fleet.score(tiny.prompt(400))) == 399

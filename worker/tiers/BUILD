@@ -21,6 +21,7 @@ cc_library(
     deps = [
         "//base:status",
         "//base:types",
+        "//model:retention",
         "//proto:step",
     ],
 )

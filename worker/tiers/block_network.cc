@@ -1,5 +1,6 @@
 #include "worker/tiers/block_network.h"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <limits>
@@ -23,11 +24,15 @@ namespace {
 constexpr absl::Duration kRetiredLifetime = absl::Minutes(5);
 // A request has a block's tokens and little else.
 constexpr int kMaxRequestBytes = 16 << 10;
-// Each fetch that is being served holds a thread and a copy of its shard. Any more are refused.
+// Each fetch that is being served holds a thread and a copy of its shard. Any more are refused, and
+// their callers try again after a pause.
 constexpr int kMaxFetchesServed = 64;
+constexpr absl::Duration kPauseWhenRefused = absl::Milliseconds(5);
 // A worker that has let a fetch time out is not asked again for this long, so that each further
-// block goes to the store at once.
-constexpr absl::Duration kShunTime = absl::Seconds(10);
+// block goes to the store at once. The time doubles for as long as it never answers, as when a
+// firewall is in the way.
+constexpr absl::Duration kMinShunTime = absl::Seconds(10);
+constexpr absl::Duration kMaxShunTime = absl::Hours(1);
 // The connections are all closed when there are this many, since workers come and go.
 constexpr size_t kMaxConnections = 256;
 
@@ -123,25 +128,41 @@ class BlockNetwork::Client {
   absl::StatusOr<rank::FetchedShard> Fetch(const std::string& address, rank::FetchShard request,
                                            absl::Duration timeout) {
     ASSIGN_OR_RETURN(const std::shared_ptr<rank::Blocks::Stub> stub, Prepare(address, request));
-    grpc::ClientContext context;
-    trust_.Sign(context);
-    context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+    const absl::Time deadline = absl::Now() + timeout;
     rank::FetchedShard shard;
-    const absl::Status status = FromGrpc(stub->Fetch(&context, request, &shard));
-    if (status.ok()) return shard;
-    if (absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status)) {
-      const absl::MutexLock lock(mutex_);
-      const bool timed_out = absl::IsDeadlineExceeded(status);
-      peers_[address] = {.shunned_until = absl::Now() + (timed_out ? kShunTime : absl::Duration())};
+    const auto call = [&] {
+      grpc::ClientContext context;
+      trust_.Sign(context);
+      context.set_deadline(absl::ToChronoTime(deadline));
+      return FromGrpc(stub->Fetch(&context, request, &shard));
+    };
+    absl::Status status = call();
+    while (absl::IsResourceExhausted(status) && absl::Now() + kPauseWhenRefused < deadline) {
+      absl::SleepFor(kPauseWhenRefused);
+      status = call();
     }
-    return status;
+    NoteOutcome(address, status);
+    RETURN_IF_ERROR(status);
+    return shard;
   }
 
  private:
   struct Peer {
     std::shared_ptr<rank::Blocks::Stub> stub;
     absl::Time shunned_until = absl::InfinitePast();
+    absl::Duration shun_time = kMinShunTime;
   };
+
+  void NoteOutcome(const std::string& address, const absl::Status& outcome) {
+    const absl::MutexLock lock(mutex_);
+    Peer& peer = peers_[address];
+    if (outcome.ok()) peer.shun_time = kMinShunTime;
+    if (absl::IsDeadlineExceeded(outcome) || absl::IsUnavailable(outcome)) peer.stub = nullptr;
+    if (absl::IsDeadlineExceeded(outcome) && peer.shunned_until < absl::Now()) {
+      peer.shunned_until = absl::Now() + peer.shun_time;
+      peer.shun_time = std::min(2 * peer.shun_time, kMaxShunTime);
+    }
+  }
 
   // Adds the secret to `request`, and returns the connection on which to send it.
   absl::StatusOr<std::shared_ptr<rank::Blocks::Stub>> Prepare(const std::string& address,

@@ -5,6 +5,7 @@
 
 #include "absl/time/clock.h"
 #include "base/status.h"
+#include "model/retention.h"
 
 namespace shardwell {
 namespace {
@@ -49,10 +50,13 @@ void BlockRestorer::Start(rank::Restore restore, absl::Duration compute_time_per
     job->deadline += compute_time_per_block * std::max(saved_blocks, 0) / 2;
   } else {
     // Blocks that other ranks are known to have get half of their time in advance, since those
-    // ranks may be busy.
+    // ranks may be busy. A window that they have saves computing all the blocks before it too.
     const auto has_source = [](const rank::Block& block) { return !block.sources().empty(); };
-    job->deadline +=
-        compute_time_per_block * std::ranges::count_if(job->restore.blocks(), has_source) / 2;
+    const rank::Block& first = job->restore.blocks(0);
+    int64_t saved_blocks = std::ranges::count_if(job->restore.blocks(), has_source);
+    if (first.pool() != kPrefixPool && has_source(first))
+      saved_blocks += first.start() / kBlockTokens;
+    job->deadline += compute_time_per_block * saved_blocks / 2;
   }
   prefetches_.remove_if(
       [&](const auto& other) { return LastKey(other->restore) == LastKey(job->restore); });
