@@ -19,6 +19,7 @@
 #include "absl/strings/strip.h"
 #include "base/file.h"
 #include "base/net/ca_bundle.h"
+#include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "cache_store/objects/aws_http.h"
 
@@ -103,11 +104,15 @@ absl::StatusOr<AwsConfig> LoadAwsConfig(const std::string& service) {
   std::string region = Environment("AWS_REGION");
   if (region.empty()) region = AwsSetting("AWS_DEFAULT_REGION", "region");
   if (!region.empty()) config.region = region;
-  if (!Aws::Utils::IsValidDnsLabel(config.region)) {
-    return Invalid("AWS_REGION ", config.region, " may have only letters, digits and hyphens");
-  }
   if (!service.empty()) {
     ASSIGN_OR_RETURN(config.endpointOverride, CustomEndpoint(service));
+  }
+  // A region becomes a part of the names of AWS's hosts. Other providers have it only signed.
+  const bool is_only_signed = service.empty() || !config.endpointOverride.empty();
+  const std::string label =
+      is_only_signed ? absl::StrReplaceAll(config.region, {{"_", "x"}, {".", "x"}}) : config.region;
+  if (!Aws::Utils::IsValidDnsLabel(label)) {
+    return Invalid("AWS_REGION ", config.region, " may have only letters, digits and hyphens");
   }
 
   config.allowSystemProxy = true;

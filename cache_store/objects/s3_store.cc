@@ -3,6 +3,7 @@
 
 #include <aws/core/utils/DNS.h>
 #include <aws/s3/S3Client.h>
+#include <aws/s3/S3EndpointProvider.h>
 #include <aws/s3/S3ErrorMarshaller.h>
 #include <aws/s3/model/DeleteObjectRequest.h>
 #include <aws/s3/model/GetObjectRequest.h>
@@ -84,6 +85,25 @@ std::string RegionNamedBy(const AwsError& error) {
   // The region becomes a part of the host's name.
   return Aws::Utils::IsValidDnsLabel(region) ? region : "";
 }
+
+// Signs for a region such as `dc_1`, which other providers allow. The SDK's rules refuse it, since
+// it could not be a part of a host's name.
+class OddRegionEndpoints final : public Aws::S3::Endpoint::S3EndpointProvider {
+ public:
+  explicit OddRegionEndpoints(std::string region) : region_(std::move(region)) {}
+
+  Aws::Endpoint::ResolveEndpointOutcome ResolveEndpoint(
+      const Aws::Endpoint::EndpointParameters& parameters) const override {
+    auto outcome = S3EndpointProvider::ResolveEndpoint(parameters);
+    if (outcome.IsSuccess() && outcome.GetResult().GetAttributes()) {
+      outcome.GetResult().AccessAttributes()->authScheme.SetSigningRegion(region_);
+    }
+    return outcome;
+  }
+
+ private:
+  const std::string region_;
+};
 
 absl::Time TimeOf(const Aws::Utils::DateTime& time) { return absl::FromUnixMillis(time.Millis()); }
 
@@ -205,8 +225,10 @@ class S3Store final : public ObjectStore {
     const absl::MutexLock lock(mutex_);
     if (current_.region != region) {
       Aws::S3::S3ClientConfiguration config = config_;
-      config.region = region;
-      current_ = {region, std::make_shared<S3Client>(credentials_, nullptr, config)};
+      const bool is_odd = !Aws::Utils::IsValidDnsLabel(region);
+      config.region = is_odd ? "us-east-1" : region;
+      const auto endpoints = is_odd ? std::make_shared<OddRegionEndpoints>(region) : nullptr;
+      current_ = {region, std::make_shared<S3Client>(credentials_, endpoints, config)};
     }
     return current_.client;
   }

@@ -46,7 +46,7 @@ class Front:
         self.port = urllib.parse.urlsplit(self.url).port
 
     def _answer(self, request, body):
-        region = re.search(r"/([\w-]+)/s3/aws4_request", request.headers["Authorization"])[1]
+        region = re.search(r"/([\w.-]+)/s3/aws4_request", request.headers["Authorization"])[1]
         host, path = request.headers["Host"].split(":")[0], request.path.split("?")[0]
         self.seen.append((host, path.rstrip("/"), region))
         if self.redirect and region != "eu-west-1":
@@ -139,6 +139,14 @@ def test_servers_save_and_hit_in_a_bucket_of_another_region(launch, llama, front
     front.seen.clear()
     assert cache_command("verify", STORE, env=env)["good"] == 8
     assert [region for *_, region in front.seen] == ["us-east-1"] + 9 * ["eu-west-1"]
+
+
+@pytest.mark.parametrize("region", ["dc_1", "eu.west"])
+def test_another_providers_region_need_not_suit_a_hosts_name(front, region):
+    settings = {"AWS_ENDPOINT_URL": front.url, "AWS_REGION": region}
+    result = run("cache", "ls", STORE, env=s3.KEYS | settings)
+    assert result.returncode == 0, result.stderr
+    assert {signed for *_, signed in front.seen} == {region}
 
 
 @pytest.mark.parametrize(

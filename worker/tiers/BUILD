@@ -21,7 +21,7 @@ cc_library(
     deps = [
         "//base:status",
         "//base:types",
-        "//model:retention",
+        "//model:layer_types",
         "//proto:step",
     ],
 )
