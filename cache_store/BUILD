@@ -31,6 +31,7 @@ cc_test(
         "contract_test.cc",
         "format_test.cc",
         "head_assembler_test.cc",
+        "quota_test.cc",
     ],
     deps = [
         ":shard_store",

@@ -37,6 +37,12 @@ absl::Status Quota::Spend(uint64_t bytes, int blocks_needed,
   absl::Status status = write();
   const absl::MutexLock lock(mutex_);
   --writes_in_flight_;
+  // Other groups may have filled the disk, and a collection then makes room. If something else has,
+  // none will, so this happens seldom.
+  if (absl::IsResourceExhausted(status) && absl::Now() >= next_early_collection_) {
+    next_early_collection_ = absl::Now() + kMaxBackoff;
+    allowance_ = 0;
+  }
   return status;
 }
 

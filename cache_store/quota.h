@@ -43,6 +43,8 @@ class Quota {
   // The number of bytes that may be written before the next collection.
   uint64_t allowance_ ABSL_GUARDED_BY(mutex_) = 0;
   int writes_in_flight_ ABSL_GUARDED_BY(mutex_) = 0;
+  // Before this time, a full disk does not end the allowance.
+  absl::Time next_early_collection_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   // The error of the last collection that did not free enough. It is returned, without another
   // collection, until `retry_at_`.
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);

@@ -44,6 +44,9 @@ absl::Status Supervise(const Options& options, const DeviceChoice& choice) {
   if (const std::string& address = options.worker.advertise_address; !address.empty()) {
     flags.insert(flags.end(), {"--advertise-address", address});
   }
+  if (const std::string& name = options.worker.placement_group; !name.empty()) {
+    flags.push_back("--placement-group=" + name);
+  }
   SupervisorProbes probes;
   if (options.health_port >= 0) {
     RETURN_IF_ERROR(
@@ -109,6 +112,8 @@ std::function<absl::Status()> Define(Flags& flags) {
   flags.Add("--advertise-address", &options->worker.advertise_address,
             "This host's IP address, for ranks on other hosts; by default the one that the "
             "coordinator sees");
+  flags.Add("--placement-group", &options->worker.placement_group,
+            "Be in a group only with workers that were given the same name, such as their rack's");
   flags.Add("--no-shared-memory", &options->worker.no_shared_memory,
             "Reach the other ranks over the network, even on the same host");
   AddTrustFlags(flags, options->trust);

@@ -31,6 +31,7 @@ size_t WaitUntilAnswered(const HttpServer& http, const GrpcServer& grpc, absl::D
 
 void FinishRequests(InferenceService& service, HttpServer& http, GrpcServer& grpc,
                     absl::Duration timeout) {
+  http.EndKeepAlive();
   service.BeginDraining();
   if (const size_t open = http.open_requests() + grpc.open_requests(); open > 0) {
     LOG(INFO) << "finishing " << open << " open requests, for up to " << timeout

@@ -44,6 +44,7 @@ void Worker::Connect(Rank::Send send) {
   registration.set_host(absl::CHexEscape(HostName()));
   registration.set_pid(getpid());
   registration.set_build(BuildId());
+  registration.set_placement_group(absl::CHexEscape(options_.placement_group));
   if (!options_.no_shared_memory) registration.set_memory_domain(SharedMemoryDomain());
   send(std::move(message));
   const absl::MutexLock lock(relay_mutex_);

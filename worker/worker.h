@@ -27,6 +27,7 @@ struct WorkerOptions {
   // The address at which other ranks reach this one. If it is empty, the address that the
   // coordinator sees is used.
   std::string advertise_address;
+  std::string placement_group;  // This is as in rank::Register.
   Trust trust;
 };
 

@@ -115,6 +115,14 @@ void HttpConnection::CutUpload(const absl::Status& why) {
   if (reader_) Dispatch(why);
 }
 
+// A connection that has had no request yet is left open, since its client would not try again.
+void HttpConnection::EndKeepAlive() {
+  const bool was_kept_alive = std::exchange(keep_alive_, false);
+  if (!was_kept_alive || list_ != &server_.idle || answer_ != nullptr) return;
+  reader_.reset();
+  Linger();
+}
+
 void HttpConnection::Close() {
   if (closed_) return;
   closed_ = true;
@@ -207,7 +215,7 @@ absl::Status HttpConnection::Admit(const HttpCall& call) {
 // Hands the request to the server's handler. If it has not been read to its end, the connection
 // ends after the response.
 void HttpConnection::Dispatch(const absl::Status& refusal) {
-  keep_alive_ = reader_->keep_alive();
+  keep_alive_ = reader_->keep_alive() && server_.keeps_alive;
   chunked_ = reader_->understands_chunks();
   is_head_request_ = reader_->is_head();
   HttpCall call = reader_->TakeCall();

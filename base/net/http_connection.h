@@ -36,6 +36,8 @@ struct HttpServerState {
   Connections idle;
   // The size of `busy`, which any thread may read.
   std::atomic<size_t> open_requests = 0;
+  // Whether a connection may serve another request after its present one.
+  bool keeps_alive = true;
 };
 
 // One client's connection. The server's lists, its pending operations and its replies keep it
@@ -57,6 +59,8 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void CloseIfStalled(Clock::time_point since);
   // If a request is still being read, refuses it with `why`.
   void CutUpload(const absl::Status& why);
+  // Ends the connection if it is between requests, and otherwise after its next response.
+  void EndKeepAlive();
   // Closes the socket, and leaves the server's lists. It does nothing the second time.
   void Close();
 

@@ -104,6 +104,14 @@ class HttpServer::Listener {
     asio::post(io_, [this, action = std::move(action)] { ForEach(state_.busy, action); });
   }
 
+  void EndKeepAlive() {
+    asio::post(io_, [this] {
+      state_.keeps_alive = false;
+      ForEach(state_.busy, &HttpConnection::EndKeepAlive);
+      ForEach(state_.idle, &HttpConnection::EndKeepAlive);
+    });
+  }
+
   void Stop() {
     if (!thread_.joinable()) return;
     asio::post(io_, [this] {
@@ -192,6 +200,8 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(Options options, M
 int HttpServer::port() const { return listener_->port(); }
 
 size_t HttpServer::open_requests() const { return listener_->open_requests(); }
+
+void HttpServer::EndKeepAlive() { listener_->EndKeepAlive(); }
 
 void HttpServer::CutUploads(const absl::Status& why) {
   listener_->ForOpenRequests([why](HttpConnection& connection) { connection.CutUpload(why); });

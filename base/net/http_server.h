@@ -108,6 +108,9 @@ class HttpServer {
   int port() const;
   size_t open_requests() const;
 
+  // Ends each connection once it has answered a request, and at once if it has, so that clients
+  // connect anew and a load balancer can send them elsewhere.
+  void EndKeepAlive();
   // Refuses, with `why`, the open requests whose bodies have yet to arrive.
   void CutUploads(const absl::Status& why);
   // Closes the connections that have an open request, so that their clients see an error.

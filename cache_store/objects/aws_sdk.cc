@@ -16,10 +16,10 @@
 #include "absl/base/call_once.h"
 #include "absl/random/random.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "base/file.h"
 #include "base/net/ca_bundle.h"
-#include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "cache_store/objects/aws_http.h"
 

@@ -20,7 +20,7 @@ void Autoscaler::Adjust(Sizes sizes) {
     if (!group.active() || group.vacancies() == 0 || ActiveGroups() <= sizes.groups) continue;
     if (group.prefills()) {
       if (HasLastingVacancy(group)) RefillPrefillGroup(group);
-    } else if (group.AnyHolder() == nullptr) {
+    } else if (group.AnyHolder() == nullptr || group.abandoned()) {
       Remove(group, "its workers have gone");
     } else if (HasLastingVacancy(group)) {
       Remove(group, "no worker has replaced its lost rank");

@@ -5,8 +5,8 @@
 // - A group is formed whenever the spares beyond the reserve are enough for one. If some group
 // lacks
 //   ranks, they must first have been of no use to it for a minute.
-// - A group that has lost all its ranks is removed at once, and one that has had a vacancy for a
-//   minute is removed then.
+// - A group that has lost all its ranks is removed at once, even if a few spares have begun to take
+//   over from those that left. One that has had a vacancy for a minute is removed then.
 // - If a prefill group has had a vacancy for a minute, it takes the ranks of a group that decodes.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_AUTOSCALER_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_AUTOSCALER_H_

@@ -68,6 +68,7 @@ void Group::Add(Member& member, int rank) {
   }
   member.group = this;
   member.rank = rank;
+  member.has_served = false;
   member.preloads_for = nullptr;
   member.QueueSeat({rank, size()}, switches_.disabled(), clock_.now);
 }
@@ -95,6 +96,8 @@ void Group::Remove(Member& member, const absl::Status& fault) {
     unexplained_fault_ = absl::OkStatus();
     next_attempt_at_ = absl::InfinitePast();
     seat.holder = seat.successor;
+    const auto has_served = [](const Seat& s) { return s.holder && s.holder->has_served; };
+    abandoned_ = fault.ok() && member.serves_until && std::ranges::none_of(seats_, has_served);
   }
   seat.successor = nullptr;
   BlameCheckForLoss(member, fault);
@@ -345,6 +348,7 @@ void Group::OnJoined(int rank) {
   seats_[rank].joined = true;
   if (awaits_unique_id_ || !std::ranges::all_of(seats_, &Seat::joined)) return;
   joining_since_.reset();
+  for (const Seat& seat : seats_) seat.holder->has_served = true;
   std::vector<const Member*> ranks(seats_.size());
   std::ranges::transform(seats_, ranks.begin(), &Seat::holder);
   const auto memory = [](const Member* member) { return member->prepared->memory_bytes(); };

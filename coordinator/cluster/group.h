@@ -132,6 +132,9 @@ class Group {
   const std::string& device() const { return AnyHolder()->prepared->device(); }
   // Returns when the group last went from having no vacancy to having one.
   absl::Time incomplete_since() const { return incomplete_since_; }
+  // Returns whether the group has a vacancy because its workers have left as they were told to, and
+  // none of the ranks that it last served with is still there.
+  bool abandoned() const { return abandoned_ && vacancies() > 0; }
   // Returns whether the holders are on several hosts, or were before the group shrank and may be
   // again.
   bool spans_hosts() const { return spans_hosts_; }
@@ -212,6 +215,7 @@ class Group {
   // How often the ranks have failed to join since then, or since one of them was lost.
   int failed_starts_ = 0;
   absl::Time incomplete_since_;
+  bool abandoned_ = false;
   bool spans_hosts_ = false;
   FeatureSwitches switches_{options_.disabled_gpu_features};
 

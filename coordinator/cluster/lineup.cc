@@ -122,7 +122,7 @@ absl::StatusOr<Lineup> Candidates::Choose(int size) const {
       "of the ", workers_.size(), " workers that are left, no ", size,
       could_span ? " are on one host, and they may not span hosts (see --single-host-groups and "
                    "--allow-remote-spares)"
-                 : " have the same kind of device and the same build"));
+                 : " have the same kind of device, the same build and the same --placement-group"));
 }
 
 absl::StatusOr<Lineup> Candidates::ChooseLargest(int least, int most) const {

@@ -97,6 +97,8 @@ struct Member {
   // The number of the last Seat message that it was sent. Only a Loaded with this number counts.
   uint64_t ticket = 0;
   absl::Time seated_at;
+  // Whether its group has been ready since it got its seat.
+  bool has_served = false;
   // This is set once the worker has loaded the slice for its seat.
   std::optional<rank::Loaded> loaded;
   // While the worker has yet to answer an Abort with Left, this is when it counts as stuck.
@@ -116,8 +118,10 @@ struct Member {
   const std::string& host() const { return registration.host(); }
   // Returns a name for logs, like "worker-3 (pid 41 on node-a)".
   std::string Name() const;
-  // Returns the device and the build of a prepared worker. A group's ranks are all of one kind.
-  std::string Kind() const { return prepared->device() + " " + registration.build(); }
+  // Returns the device and the build of a prepared worker.
+  std::string Platform() const { return prepared->device() + " " + registration.build(); }
+  // Returns those and its placement group. A group's ranks are all of one kind.
+  std::string Kind() const { return Platform() + " " + registration.placement_group(); }
   bool IsSpare() const { return verified && group == nullptr && !serves_until && !dismissed_at; }
   void NoteUseOfNccl(bool one_host) { nccl_on_one_host = nccl_on_one_host.value_or(one_host); }
   bool confined_to_host() const { return nccl_on_one_host.value_or(false); }

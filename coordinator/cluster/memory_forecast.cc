@@ -61,13 +61,13 @@ int64_t SequenceTokensIn(const PoolDemand& demand, int64_t bytes) {
 }  // namespace
 
 void MemoryForecast::Learn(const Member& member) {
-  if (HasSoundFootprints(*member.loaded)) by_kind_[member.Kind()] = *member.loaded;
+  if (HasSoundFootprints(*member.loaded)) by_platform_[member.Platform()] = *member.loaded;
 }
 
 absl::StatusOr<RankForecast> MemoryForecast::For(const Member& member, Sizes sizes) const {
   if (member.LacksMemoryFor(sizes.ranks, clock_.now)) return member.shortage->why;
-  const auto known = by_kind_.find(member.Kind());
-  if (known == by_kind_.end() || sizes.ranks > known->second.footprints_size()) {
+  const auto known = by_platform_.find(member.Platform());
+  if (known == by_platform_.end() || sizes.ranks > known->second.footprints_size()) {
     return RankForecast{};
   }
   const rank::Assign& assign = options_.assignment;

@@ -22,15 +22,15 @@ struct RankForecast {
 };
 
 // Works from the footprints that ranks report when they have loaded, and the memory that workers
-// report when they attach. Until some worker of a kind has loaded, every size is taken to fit that
-// kind. The class is not thread-safe.
+// report when they attach. Until some worker of a platform has loaded, every size is taken to fit
+// that platform. The class is not thread-safe.
 class MemoryForecast {
  public:
   // The arguments must outlive the forecast.
   MemoryForecast(const ClusterOptions& options, const Clock& clock)
       : options_(options), clock_(clock) {}
 
-  // Keeps the footprints of a member that has loaded, for all workers of its kind.
+  // Keeps the footprints of a member that has loaded, for all workers of its platform.
   void Learn(const Member& member);
 
   // Returns the forecast for `member` as a rank in a cluster of `sizes`. It is an error if the rank
@@ -41,7 +41,7 @@ class MemoryForecast {
  private:
   const ClusterOptions& options_;
   const Clock& clock_;
-  std::map<std::string, rank::Loaded> by_kind_;
+  std::map<std::string, rank::Loaded> by_platform_;
 };
 
 }  // namespace shardwell

@@ -21,6 +21,7 @@ rank::Register FakeWorker::Connect() {
   registration.set_host(host_.name);
   registration.set_pid(pid_);
   registration.set_build(host_.build);
+  registration.set_placement_group(host_.placement_group);
   registration.set_memory_domain(host_.name);
   return registration;
 }

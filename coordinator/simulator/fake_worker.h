@@ -81,6 +81,7 @@ struct FakeHost {
   std::string name = "a";
   std::string device = "cpu";  // Any other name stands for a GPU.
   std::string build = "1";
+  std::string placement_group;
   std::string weights = "right";
   std::map<std::string, std::string> gemm_choices;
   // The memory of one worker, and for a CPU that of its whole host.

@@ -228,6 +228,22 @@ TEST_F(FleetTest, GroupsFormAndGoAsWorkersDoWithinTheirBounds) {
   EXPECT_EQ(Status().groups(1).state(), "recovering");
 }
 
+TEST_F(FleetTest, ASpareThatWasTakingOverInAGroupThatHasLeftIsASpareAgainAtOnce) {
+  StartCluster({.size = 2, .max_groups = 2}, "aabba");
+  for (const int rank : {0, 1}) Simulator::Terminate(Rank(rank, /*group=*/1));
+  sim_->RunFor(absl::Seconds(3));
+  EXPECT_EQ(Status().groups_size(), 1);
+  EXPECT_EQ(Status().spares_size(), 1);
+}
+
+TEST_F(FleetTest, AGroupThatSpansHostsStaysWithinAPlacementGroup) {
+  StartCluster({.size = 2, .max_groups = 2}, {{.name = "a", .placement_group = "0"},
+                                              {.name = "b", .placement_group = "1"},
+                                              {.name = "c", .placement_group = "0"},
+                                              {.name = "d", .placement_group = "1"}});
+  EXPECT_THAT(Hosts(), ElementsAre("ac", "bd"));
+}
+
 TEST_F(FleetTest, AnExtraGroupWaitsAMinuteForALostRank) {
   StartCluster({.size = 2, .max_groups = 2}, "aabb");
   sim_->Kill(Rank(0, /*group=*/1));

@@ -217,7 +217,7 @@ spec:
             - --single-host-groups
             - --shutdown-timeout=120s
             - "--cache-store=/store/blocks"
-            - --cache-store-size=256000MiB
+            - --cache-store-size=455111MiB
             - --log-format=json
           env:
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}

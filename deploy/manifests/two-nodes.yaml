@@ -217,7 +217,7 @@ spec:
             - --max-data-parallel-size=64
             - --shutdown-timeout=120s
             - "--cache-store=/store/blocks"
-            - --cache-store-size=512000MiB
+            - --cache-store-size=910222MiB
             - --log-format=json
             - --cluster-tls-cert=/secrets/cluster/tls.crt
             - --cluster-tls-key=/secrets/cluster/tls.key

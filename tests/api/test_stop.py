@@ -104,6 +104,24 @@ def test_what_cannot_finish_gets_an_error_and_is_logged_as_cut(launch, long_llam
     assert "cutting 6 requests short" in server.log
 
 
+def test_connections_are_not_kept_alive_so_that_clients_go_elsewhere(launch, tmp_path):
+    server = serve_wordy_model(launch, tmp_path, shutdown_timeout=PATIENCE)
+    idle, busy, holder = (
+        launch.enter_context(post(server, LARGE | {"prompt": "a", "max_tokens": tokens}))
+        for tokens in (1, WORDS, WORDS)
+    )
+    assert json.load(response_on(idle))["choices"][0]["text"] == WORD
+    wait_until_generated(server, 3)
+    begin_stopping(server)
+    assert idle.recv(1) == b""
+    assert json.load(response_on(busy))["choices"][0]["text"] == WORD * WORDS
+    assert busy.recv(1) == b""
+    late = response_on(launch.enter_context(post(server, {"prompt": "a"})))
+    assert (late.status, late.headers["Connection"]) == (503, "close")
+    # The server has been running all along, for this answer.
+    assert json.load(response_on(holder))["choices"][0]["text"] == WORD * WORDS
+
+
 def test_an_answer_that_is_not_read_in_time_is_visibly_incomplete(launch, tmp_path):
     server = serve_wordy_model(launch, tmp_path, shutdown_timeout=0)
     body = LARGE | {"prompt": "a"}

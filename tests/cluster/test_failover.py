@@ -221,7 +221,9 @@ def test_workers_outlive_their_coordinator_and_keep_their_weights(launch, tmp_pa
     third = launch.coordinator(model, cluster_port=port, **options | {"tensor_parallel_size": 3})
     launch.worker(third)
     third.wait_until_ready()
-    assert third.generate(tiny.prompt(300), max_tokens=1).usage.cached_tokens == 0
+    # The ranks load other slices, and fetch their heads from the host tiers of the old ones.
+    assert join_stream([third.generate(tiny.prompt(300), max_tokens=5, **SAMPLED)]) == expected
+    assert third.status().peer_hit_tokens == 256
 
 
 def test_a_coordinator_that_wakes_from_a_freeze_gets_its_workers_back(launch, long_llama):

@@ -8,6 +8,7 @@ import json
 import random
 import ssl
 import threading
+import time
 import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 
@@ -162,18 +163,24 @@ def test_a_leader_worker_sets_pods_serve_on_when_a_replica_is_removed(node):
     def create_pods(*suffixes):
         """Does what the set's controller would."""
         for suffix in suffixes:
+            replica = {"leaderworkerset.sigs.k8s.io/group-index": suffix[0]}
             metadata = template["metadata"] | {"name": f"shardwell-worker-{suffix}"}
+            metadata["labels"] = metadata["labels"] | replica
             pod = template | {"metadata": metadata}
             status, answer = node.client.call("POST", "pods?fieldValidation=Strict", pod)
             assert status == 201, answer
 
     with Lifecycle(node) as lifecycle:
-        # This is the worst order, in which each group gets one pod of each replica.
+        # The first two pods are of different replicas, and must not form a group.
         create_pods("0", "1")
+        wait_for(lambda: sum(pod.passes("readiness") for pod in node.running("worker")) == 2)
+        time.sleep(1.5)  # Spares would span hosts after a second.
+        create_pods("0-1", "1-1")
         wait_for_coordinators(lifecycle, 1)
         api = Api(node)
-        create_pods("0-1", "1-1")
-        api.wait_for_pods(2, 2)
+        groups = api.wait_for_pods(2, 2).groups
+        replicas = [{rank.host.split("-")[2] for rank in group.ranks} for group in groups]
+        assert sorted(map(list, replicas)) == [["0"], ["1"]]
         with load(node, lifecycle):
             node.client.run("kubectl delete pod shardwell-worker-1 shardwell-worker-1-1")
             api.wait_for_pods(2)

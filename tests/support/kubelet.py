@@ -62,6 +62,9 @@ class Pod:
     def _environment(self):
         gpus = self.container["resources"].get("limits", {}).get("nvidia.com/gpu", "0")
         env = self._node.env | {"PATH": "/opt/shardwell/bin", "SHARDWELL_EMULATOR_GPUS": gpus}
+        labels = self.item["metadata"]["labels"]
+        fields = {f"metadata.labels['{name}']": value for name, value in labels.items()}
+        fields["status.podIP"] = self.ip
         for source in self.container.get("envFrom", []):
             env |= self._node.secret(source["secretRef"]["name"])
         for entry in self.container["env"]:
@@ -71,7 +74,7 @@ class Pod:
                 if reference["key"] in secret or not reference.get("optional"):
                     env[entry["name"]] = secret[reference["key"]]
             elif source:
-                env[entry["name"]] = {"status.podIP": self.ip}[source["fieldRef"]["fieldPath"]]
+                env[entry["name"]] = fields[source["fieldRef"]["fieldPath"]]
             else:
                 env[entry["name"]] = expand(entry["value"], env)
         tag = self.container["image"].rsplit(":", 1)[1]

@@ -54,15 +54,14 @@ podsPerReplica: {{ $workers.leaderWorkerSet | default false | ternary (div $size
 
 {{/*
 The value of --cache-store-size. Each group that writes to a volume may exceed that limit by an eighth, so the limit
-leaves that much of the volume free. Unless the values limit the number of groups, it leaves room for at least 8.
+leaves that much of the volume free. Unless the values limit the number of groups, it leaves room for one of each
+coordinator, so that the flag does not change with their number.
 */}}
 {{- define "shardwell.storeCap" -}}
 {{- $sizes := include "shardwell.sizes" . | fromYaml -}}
 {{- $inPod := div $sizes.ranksPerPod (min .Values.tensorParallelSize $sizes.prefillSize) | max 1 -}}
-{{- $onVolume := mul $sizes.coordinators (.Values.maxDataParallelSize | default .Values.dataParallelSize) -}}
-{{- if not (or .Values.maxDataParallelSize $sizes.fixedBy) -}}
-{{- $onVolume = max $onVolume 8 -}}
-{{- end -}}
+{{- $ofCoordinator := .Values.maxDataParallelSize | default (empty $sizes.fixedBy | ternary 1 .Values.dataParallelSize) -}}
+{{- $onVolume := mul $sizes.coordinators $ofCoordinator -}}
 {{- $groups := get (dict "volume" $onVolume "pod" $inPod) .Values.store.type | default 0 -}}
 {{ div (mul .Values.store.gibibytes 1024 8) (add 8 $groups) }}MiB
 {{- end }}

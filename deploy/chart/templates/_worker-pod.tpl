@@ -8,6 +8,8 @@
 {{- $own := deepCopy .Values.workers -}}
 {{- $processes := add $sizes.ranksPerPod $own.sparesPerPod -}}
 {{- $cuda := eq .Values.device "cuda" -}}
+{{- /* A spare pod, or a group of another size, must be able to take pods of any replica. */ -}}
+{{- $byReplica := and $own.leaderWorkerSet (not $own.sparePods) (eq (int $sizes.prefillSize) (int .Values.tensorParallelSize)) -}}
 {{- $resources := $own.resources | default dict -}}
 {{- if $cuda -}}
 {{- $resources = mergeOverwrite $resources (dict "limits" (dict $own.gpuResource $processes)) -}}
@@ -34,6 +36,9 @@ spec:
         - --device={{ .Values.device }}
         - --processes={{ $processes }}
         - --advertise-address=$(POD_IP)
+        {{- if $byReplica }}
+        - --placement-group=$(REPLICA)
+        {{- end }}
         - {{ print "--health-host=" .Values.listenAddress | quote }}
         - --health-port=8001
         {{- include "shardwell.args" . | nindent 8 }}
@@ -41,6 +46,11 @@ spec:
         - name: POD_IP
           valueFrom:
             fieldRef: {fieldPath: status.podIP}
+        {{- if $byReplica }}
+        - name: REPLICA
+          valueFrom:
+            fieldRef: {fieldPath: "metadata.labels['leaderworkerset.sigs.k8s.io/group-index']"}
+        {{- end }}
         {{- if $cuda }}
         - {name: NCCL_SOCKET_IFNAME, value: {{ quote $own.ncclInterface }}}
         {{- end }}
