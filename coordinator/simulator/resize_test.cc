@@ -106,7 +106,7 @@ TEST_F(ResizeTest, ARefusalNamesItsCauseAndChangesNothing) {
   ExpectRefusal(1, 1, "below the server's --min-tensor-parallel-size 2");
   ExpectRefusal(3, 2, "needs 6 workers, and the cluster has 5");
   ExpectRefusal(2, 1 << 30, "needs 2147483648 workers");
-  ExpectRefusal(5, 1, "no 5 have the same kind of device and the same build");
+  ExpectRefusal(5, 1, "no 5 have the same kind of device, the same build");
   EXPECT_OK(Resize(4, 1));
   ExpectRefusal(3, 1, "is under way");
   EXPECT_OK(Resize(4, 1));

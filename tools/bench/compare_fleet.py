@@ -70,7 +70,9 @@ def peer(args: argparse.Namespace) -> None:
             prompt = tokens(rng, LONG_PROMPT)
             computed.append(first_token_seconds(server, prompt))
             occupant = Stream(server.url, prompt, max_tokens=2000)
-            wait_for(occupant.tokens.copy)
+            # The prompt's last blocks reach the host tier a moment after its first token.
+            while len(occupant.tokens) < 8 and occupant.is_alive():
+                time.sleep(0.01)
             fetched.append(first_token_seconds(server, prompt))
             cancel([occupant])
         hits = server.status_json()["peer_hit_tokens"]
