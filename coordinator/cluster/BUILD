@@ -95,6 +95,7 @@ cc_library(
         "autoscaler.cc",
         "cluster.cc",
         "cluster_sizes.cc",
+        "cluster_stop.cc",
         "describe.cc",
         "dispatcher.cc",
         "dispatcher_hand_off.cc",

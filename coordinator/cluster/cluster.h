@@ -103,6 +103,10 @@ class Cluster {
  private:
   enum class State : uint8_t { kStarting, kOpen, kDraining, kStopping, kClosing };
 
+  static absl::Status ShuttingDown() {
+    return absl::UnavailableError("the server is shutting down");
+  }
+
   void AddGroup(int size);
   void WarnOfUselessPrefill(const Group& ready) const;
   absl::Status CheckAdmission(size_t sequences) const;
@@ -116,11 +120,13 @@ class Cluster {
   void Fence(Member& member, const absl::Status& why);
   void CheckDeadlines(Member& member);
   void Reconcile();
+  bool CanOpen() const;
+  void UpdateReadiness();
+
+  // These are defined in cluster_stop.cc, as are Drain and Stop.
   void LetGo(Member& member);
   bool MustKeepServing(const Member& member) const;
   bool HoldsWantedBlocks(const Member& member) const;
-  bool CanOpen() const;
-  void UpdateReadiness();
   void AdvanceStop();
 
   // These are defined in cluster_sizes.cc, as is Resize.
