@@ -118,7 +118,7 @@ void HttpConnection::CutUpload(const absl::Status& why) {
 // A connection that has had no request yet is left open, since its client would not try again.
 void HttpConnection::EndKeepAlive() {
   const bool was_kept_alive = std::exchange(keep_alive_, false);
-  if (!was_kept_alive || list_ != &server_.idle || answer_ != nullptr) return;
+  if (!was_kept_alive || !reader_ || reader_->has_begun() || input_.size() > 0) return;
   reader_.reset();
   Linger();
 }

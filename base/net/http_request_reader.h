@@ -40,6 +40,7 @@ class HttpRequestReader {
   // Returns whether the body is known to be so short that it is cheaper to read it, even for a
   // refused request, than to close the connection.
   bool has_short_body() const;
+  bool has_begun() const { return parser_.got_some(); }
   bool expects_continue() const;
   bool is_head() const { return parser_.get().method() == boost::beast::http::verb::head; }
   bool keep_alive() const { return parser_.is_done() && parser_.get().keep_alive(); }

@@ -21,6 +21,7 @@
 #include "base/file.h"
 #include "base/status.h"
 #include "cache_store/objects/aws_http.h"
+#include "cache_store/objects/aws_profile.h"
 #include "cache_store/objects/aws_sdk.h"
 
 namespace shardwell {
@@ -122,6 +123,14 @@ absl::StatusOr<std::optional<Source>> ConfiguredSource(const AwsConfig& config) 
     if (AwsProfileValue(key).empty()) continue;
     return Invalid("the AWS profile ", config.profileName, " has ", key,
                    ", which is not supported; use a profile that has keys or a credential_process");
+  }
+  if (!profile_keys.IsEmpty()) {
+    return Invalid("the AWS profile ", config.profileName,
+                   " has only one of aws_access_key_id and aws_secret_access_key");
+  }
+  if (!Environment("AWS_PROFILE").empty() && ReadAwsProfile().value_or(AwsProfile()).empty()) {
+    return Invalid("there are no AWS credentials: AWS_PROFILE names ", config.profileName,
+                   ", which neither the config file nor the credentials file has");
   }
   if (AwsProfileValue("credential_process").empty()) return std::nullopt;
   const auto process = std::make_shared<auth::ProcessCredentialsProvider>();

@@ -4,7 +4,6 @@
 #include <aws/core/Aws.h>
 #include <aws/core/auth/AWSCredentialsProvider.h>
 #include <aws/core/client/RetryStrategy.h>
-#include <aws/core/config/ConfigAndCredentialsCacheManager.h>
 #include <aws/core/config/EndpointResolver.h>
 #include <aws/core/internal/AWSHttpResourceClient.h>
 #include <aws/core/utils/DNS.h>
@@ -22,6 +21,7 @@
 #include "base/net/ca_bundle.h"
 #include "base/status.h"
 #include "cache_store/objects/aws_http.h"
+#include "cache_store/objects/aws_profile.h"
 
 namespace shardwell {
 namespace {
@@ -74,7 +74,7 @@ absl::StatusOr<std::string> CustomEndpoint(const std::string& service) {
   const std::string profile = Aws::Auth::GetConfigProfileName();
   std::string url = Aws::Config::EndpointResolver::EndpointSource(service, profile);
   // The SDK looks only in the config file.
-  if (url.empty()) url = Aws::Config::GetCachedCredentialsProfile(profile).GetValue("endpoint_url");
+  if (url.empty()) url = AwsProfileValue("endpoint_url");
   if (!url.empty() && !url.starts_with("http://") && !url.starts_with("https://")) {
     return Invalid("AWS_ENDPOINT_URL ", url, " must start with https:// or http://");
   }
@@ -86,6 +86,7 @@ absl::StatusOr<std::string> CustomEndpoint(const std::string& service) {
 absl::StatusOr<AwsConfig> LoadAwsConfig(const std::string& service) {
   static absl::once_flag started;
   absl::call_once(started, StartSdk);
+  RETURN_IF_ERROR(ReadAwsProfile().status());
 
   int attempts = kDefaultAttempts;
   if (const std::string text = AwsSetting("AWS_MAX_ATTEMPTS", "max_attempts"); !text.empty()) {
@@ -128,17 +129,6 @@ absl::StatusOr<AwsConfig> LoadAwsConfig(const std::string& service) {
   config.checksumConfig.responseChecksumValidation =
       Aws::Client::ResponseChecksumValidation::WHEN_REQUIRED;
   return config;
-}
-
-std::string AwsProfileValue(const std::string& key) {
-  const std::string profile = Aws::Auth::GetConfigProfileName();
-  const std::string value = Aws::Config::GetCachedCredentialsProfile(profile).GetValue(key);
-  return value.empty() ? Aws::Config::GetCachedConfigValue(profile, key) : value;
-}
-
-std::string AwsSetting(const char* variable, const std::string& key) {
-  const std::string value = Environment(variable);
-  return value.empty() ? AwsProfileValue(key) : value;
 }
 
 absl::Status StatusOfAwsError(const AwsError& error) {

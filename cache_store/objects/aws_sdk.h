@@ -20,13 +20,6 @@ using AwsError = Aws::Client::AWSError<Aws::Client::CoreErrors>;
 // The first call starts the SDK, so it must come before any other use of that.
 absl::StatusOr<AwsConfig> LoadAwsConfig(const std::string& service);
 
-// Returns the value of a key in the AWS profile, or an empty string. The credentials file overrides
-// the config file.
-std::string AwsProfileValue(const std::string& key);
-
-// Returns the environment's `variable` if that is set, and otherwise the profile's `key`.
-std::string AwsSetting(const char* variable, const std::string& key);
-
 // Converts an error. UNAVAILABLE means that the request was worth retrying, NOT_FOUND that an
 // object does not exist, and DATA_LOSS that the requested range lies outside it.
 absl::Status StatusOfAwsError(const AwsError& error);

@@ -20,6 +20,7 @@
 #include "absl/synchronization/mutex.h"
 #include "base/status.h"
 #include "cache_store/objects/aws_credentials.h"
+#include "cache_store/objects/aws_profile.h"
 #include "cache_store/objects/aws_sdk.h"
 
 namespace shardwell {
@@ -252,7 +253,7 @@ class S3Store final : public ObjectStore {
 absl::StatusOr<std::unique_ptr<ObjectStore>> OpenS3Store(S3Location location) {
   ASSIGN_OR_RETURN(AwsConfig config, LoadAwsConfig("s3"));
   config.maxConnections = kMaxOpenConnections;
-  // A profile has this key indented under `s3 =`, which the SDK reads as if it were not.
+  // A profile has this key indented under `s3 =`, and it is read as if it were not.
   const std::string style = AwsSetting("AWS_S3_ADDRESSING_STYLE", "addressing_style");
   const bool is_auto = style.empty() || style == "auto";
   if (!is_auto && style != "virtual" && style != "path") {

@@ -215,6 +215,7 @@ class Dispatcher {
   bool HasRoomFor(const Request& request, const Group& prefiller) const;
   bool TryHandOff(Request& request, Group& decoder, std::span<const BlockTag> prefix);
   void AddStandIn(Request& request, Group& prefiller, Group& decoder);
+  void PromoteStarvedHeld();
   void ReleaseHeld();
   void ForgetPrefiller(Request& request);
   void OnPrefilled(Request& request, const SequenceOutput& output);

@@ -137,17 +137,26 @@ void Dispatcher::ForgetPrefiller(Request& request) {
   request.prefiller = nullptr;
 }
 
-// Places the held requests in their order, until one is held again. If the earliest of them is
-// starved, it first gets the best priority among them.
-void Dispatcher::ReleaseHeld() {
-  if (held_.empty()) return;
+// Gives the earliest held request the best priority among them, if it is starved. As in a group,
+// only one at a time is promoted, so that priorities still decide the rest.
+void Dispatcher::PromoteStarvedHeld() {
   Request& earliest = requests_.at(std::ranges::min(std::views::values(held_)));
-  if (clock_.now - earliest.last_token >= kStarvedAfter) {
-    const int best_priority = held_.begin()->first;
-    Detach(earliest);
-    earliest.priority = best_priority;
-    held_.emplace(best_priority, earliest.id);
-  }
+  const int best_priority = held_.begin()->first;
+  if (earliest.priority == best_priority || clock_.now - earliest.last_token < kStarvedAfter)
+    return;
+  const auto is_promoted = [](const auto& entry) {
+    return entry.second.promoted && entry.second.phase != Phase::kDecode;
+  };
+  if (std::ranges::any_of(requests_, is_promoted)) return;
+  Detach(earliest);
+  earliest.promoted = true;
+  earliest.priority = best_priority;
+  held_.emplace(best_priority, earliest.id);
+}
+
+// Places the held requests in their order, until one is held again.
+void Dispatcher::ReleaseHeld() {
+  if (!held_.empty()) PromoteStarvedHeld();
   while (!held_.empty()) {
     const QueueOrder first = held_.extract(held_.begin()).value();
     unplaced_.insert(first.second);

@@ -110,6 +110,24 @@ TEST_F(FleetTest, APrefillGroupRunsNoFurtherAheadOfAFullDecoderThanItsHostTierHo
   EXPECT_EQ(Status().handed_off_tokens(), 8 * 1024);
 }
 
+TEST_F(FleetTest, HeldPromptsGoByPriorityThoughOneThatIsStarvedIsPromoted) {
+  Simulator::Options options = Fleet(2, {.groups = 1});
+  options.max_sequences = 1;
+  options.host_blocks = 20;
+  StartCluster(options, "aa");
+  SimulatedStream& blocker = Submit(10, 3000, /*seed=*/0, /*priority=*/-1);
+  std::vector<const SimulatedStream*> idle(20);
+  for (auto& stream : idle) stream = &Submit(1030, 2, /*seed=*/0, /*priority=*/1);
+  std::vector<const SimulatedStream*> urgent(8);
+  for (auto& stream : urgent) stream = &Submit(1030, 2);
+  sim_->RunFor(absl::Seconds(31));
+  sim_->Cancel(blocker);
+  for (const SimulatedStream* stream : urgent) ExpectExactCompletion(*stream);
+  const auto has_ended = [](const SimulatedStream* stream) { return stream->end.has_value(); };
+  EXPECT_THAT(std::ranges::count_if(idle, has_ended),
+              testing::AllOf(testing::Ge(1), testing::Le(10)));
+}
+
 TEST_F(FleetTest, AHybridRequestGoesToTheGroupThatHasBeenFetchingItsBlocks) {
   Simulator::Options options = Fleet(3, {.groups = 1});
   options.states = 8;

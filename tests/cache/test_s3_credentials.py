@@ -61,6 +61,23 @@ def test_keys_and_the_endpoint_come_from_either_file_of_a_profile(
     assert cache_command("ls", STORE, env=env)["other_files"] == 0
 
 
+def test_a_profile_is_read_as_users_save_it(launch, tmp_path, monkeypatch):
+    signed = []
+
+    def answer(request, _):
+        signed.append(request.headers["Authorization"])
+        return 200, [], b"<ListBucketResult></ListBucketResult>"
+
+    port = urllib.parse.urlsplit(launch.enter_context(s3.serving(answer))).port
+    lines = ["\ufeff[default]", f"endpoint_url = http://[::ffff:127.0.0.1]:{port}"]
+    lines += ["aws_access_key_id = a#b;c", "aws_secret_access_key = d"]
+    (tmp_path / ".aws/config").write_text("\r\n".join(lines))
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    # Should the endpoint go unread, the request still goes nowhere else.
+    cache_command("ls", STORE, env={"https_proxy": f"http://127.0.0.1:{port}"})
+    assert "Credential=a#b;c/" in signed[0]
+
+
 def test_keys_come_from_a_profiles_process(tmp_path):
     (tmp_path / "keys").write_text(json.dumps(issued_keys(3600) | {"Version": 1}))
     (tmp_path / ".aws/config").write_text(f"[default]\ncredential_process = cat {tmp_path}/keys\n")
@@ -85,9 +102,10 @@ def test_a_pods_role_gives_keys_that_are_renewed(launch, llama, tmp_path, source
     def issue(request, body):
         form = urllib.parse.parse_qs(body.decode())
         tokens.append(form["WebIdentityToken"][0] if body else request.headers["Authorization"])
+        keys = issued_keys(1) | ({"SecretAccessKey": "wrong"} if tokens[-1] == "second" else {})
         if not body:
-            return 200, [], json.dumps(issued_keys(1)).encode()
-        xml = "".join(f"<{name}>{value}</{name}>" for name, value in issued_keys(1).items())
+            return 200, [], json.dumps(keys).encode()
+        xml = "".join(f"<{name}>{value}</{name}>" for name, value in keys.items())
         for name in (
             "Credentials",
             *(f"AssumeRoleWithWebIdentityRes{x}" for x in ("ult", "ponse")),
@@ -102,8 +120,14 @@ def test_a_pods_role_gives_keys_that_are_renewed(launch, llama, tmp_path, source
     server.generate(SHORT, max_tokens=1)
     wait_for(lambda: store_counters(server).saved == 2)
     token.write_text("second")
-    wait_for(lambda: server.generate(SHORT, cache_salt=str(time.time())) and "second" in tokens)
-    assert tokens[0] == "first+token"
+
+    def saves_are_refused():
+        """The second token gets a wrong key, which shows when the renewed keys are in use."""
+        server.generate(SHORT, max_tokens=1, cache_salt=str(time.time()))
+        return "SignatureDoesNotMatch" in server.log
+
+    wait_for(saves_are_refused)
+    assert (tokens[0], tokens[-1]) == ("first+token", "second")
 
 
 @pytest.mark.parametrize(
@@ -216,6 +240,9 @@ def test_the_metadata_service_is_asked_only_as_a_last_resort(instance, llama, tm
         server.wait_for_log("ready: ")
     # No region is set, so the SDK would ask for one if it were left to itself.
     assert instance.run("cache", "ls", STORE, env=s3.KEYS).returncode == 0
+    (tmp_path / ".aws/config").write_text("[profile half]\naws_access_key_id = a\n")
+    for name, message in (("half", "has only one of"), ("typo", "AWS_PROFILE names typo")):
+        assert message in failure(instance.run("cache", "ls", STORE, env={"AWS_PROFILE": name}))
     (tmp_path / "token").write_text("token")
     for source in ("web identity", "container"):
         env = pod_role(source, "http://127.0.0.1:1", tmp_path / "token")
