@@ -125,8 +125,7 @@ absl::StatusOr<std::optional<Source>> ConfiguredSource(const AwsConfig& config) 
                    ", which is not supported; use a profile that has keys or a credential_process");
   }
   if (!profile_keys.IsEmpty()) {
-    return Invalid("the AWS profile ", config.profileName,
-                   " has only one of aws_access_key_id and aws_secret_access_key");
+    return Invalid("the AWS profile ", config.profileName, " has only one of its two keys");
   }
   if (!Environment("AWS_PROFILE").empty() && ReadAwsProfile().value_or(AwsProfile()).empty()) {
     return Invalid("there are no AWS credentials: AWS_PROFILE names ", config.profileName,

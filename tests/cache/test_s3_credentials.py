@@ -64,18 +64,19 @@ def test_keys_and_the_endpoint_come_from_either_file_of_a_profile(
 def test_a_profile_is_read_as_users_save_it(launch, tmp_path, monkeypatch):
     signed = []
 
-    def answer(request, _):
+    def deny(request, _):
         signed.append(request.headers["Authorization"])
-        return 200, [], b"<ListBucketResult></ListBucketResult>"
+        return 403, [], b""
 
-    port = urllib.parse.urlsplit(launch.enter_context(s3.serving(answer))).port
-    lines = ["\ufeff[default]", f"endpoint_url = http://[::ffff:127.0.0.1]:{port}"]
+    lines = ["\ufeff[default]", "endpoint_url = http://[::1]:1"]
     lines += ["aws_access_key_id = a#b;c", "aws_secret_access_key = d"]
     (tmp_path / ".aws/config").write_text("\r\n".join(lines))
+    url = launch.enter_context(s3.serving(deny))
+    failure(run("cache", "ls", STORE, env={"AWS_ENDPOINT_URL": url}))
+    assert "Credential=a#b;c/" in signed[0]
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     # Should the endpoint go unread, the request still goes nowhere else.
-    cache_command("ls", STORE, env={"https_proxy": f"http://127.0.0.1:{port}"})
-    assert "Credential=a#b;c/" in signed[0]
+    assert "at http://[::1]:1" in failure(run("cache", "ls", STORE, env={"https_proxy": url}))
 
 
 def test_keys_come_from_a_profiles_process(tmp_path):
