@@ -1,7 +1,9 @@
 #include "coordinator/cluster/autoscaler.h"
 
 #include <algorithm>
+#include <iterator>
 #include <ranges>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "coordinator/cluster/placement.h"
@@ -17,9 +19,11 @@ constexpr absl::Duration kWaitForLostRanks = absl::Minutes(1);
 void Autoscaler::Adjust(Sizes sizes) {
   if (cluster_.options.max_groups == 0) return;
   for (Group& group : std::views::reverse(cluster_.groups)) {
-    if (!group.active() || group.vacancies() == 0 || ActiveGroups() <= sizes.groups) continue;
+    if (!group.active() || group.vacancies() == 0) continue;
+    const int extra = ActiveGroups() - sizes.groups;
+    if (extra <= 0) break;
     if (group.prefills()) {
-      if (HasLastingVacancy(group)) RefillPrefillGroup(group);
+      if (HasLastingVacancy(group)) RefillPrefillGroup(group, extra);
     } else if (group.AnyHolder() == nullptr || group.abandoned()) {
       Remove(group, "its workers have gone");
     } else if (HasLastingVacancy(group)) {
@@ -55,17 +59,27 @@ void Autoscaler::Remove(Group& group, std::string_view why) const {
   cluster_.news(absl::StrCat("group ", group.index(), " is removed, since ", why));
 }
 
-void Autoscaler::RefillPrefillGroup(Group& group) const {
-  for (Group& donor : std::views::reverse(cluster_.groups)) {
-    if (!donor.active() || donor.prefills()) continue;
-    Members workers = group.StayingHolders();
-    for (const Members& more : {cluster_.roster.Spares(), donor.StayingHolders()}) {
-      workers.insert(workers.end(), more.begin(), more.end());
-    }
-    const absl::StatusOr<Lineup> lineup = Choose(std::move(workers), group.full_size());
+// It may take the ranks of as many groups as are `extra`, and takes them from the last.
+void Autoscaler::RefillPrefillGroup(Group& group, int extra) const {
+  Members workers = group.StayingHolders();
+  std::ranges::copy(cluster_.roster.Spares(), std::back_inserter(workers));
+  for (const Group& other : std::views::reverse(cluster_.groups)) {
+    if (!other.prefills()) std::ranges::copy(other.StayingHolders(), std::back_inserter(workers));
+  }
+  // The first workers that suffice disturb the fewest groups.
+  for (int count = group.full_size(); count <= std::ssize(workers); ++count) {
+    const absl::StatusOr<Lineup> lineup =
+        Choose(Members(workers.begin(), workers.begin() + count), group.full_size());
     if (!lineup.ok()) continue;
-    if (std::ranges::count(lineup->ranks, &donor, &Member::group) > 0) {
-      Remove(donor, absl::StrCat("prefill group ", group.index(), " needs its workers"));
+    std::set<int> donors;
+    for (const Member* member : lineup->ranks) {
+      if (member->group != nullptr && member->group != &group)
+        donors.insert(member->group->index());
+    }
+    if (std::ssize(donors) > extra) return;
+    for (const int donor : donors) {
+      Remove(cluster_.groups[donor],
+             absl::StrCat("prefill group ", group.index(), " needs its workers"));
     }
     return group.Resize(lineup->ranks);
   }

@@ -7,7 +7,7 @@
 //   ranks, they must first have been of no use to it for a minute.
 // - A group that has lost all its ranks is removed at once, even if a few spares have begun to take
 //   over from those that left. One that has had a vacancy for a minute is removed then.
-// - If a prefill group has had a vacancy for a minute, it takes the ranks of a group that decodes.
+// - If a prefill group has had a vacancy for a minute, it takes the ranks of groups that decode.
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_AUTOSCALER_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_AUTOSCALER_H_
 
@@ -35,7 +35,7 @@ class Autoscaler {
   bool HasLastingVacancy(const Group& group) const;
   absl::StatusOr<Lineup> Choose(Members workers, int size) const;
   void Remove(Group& group, std::string_view why) const;
-  void RefillPrefillGroup(Group& group) const;
+  void RefillPrefillGroup(Group& group, int extra) const;
   bool FormGroup(int size) const;
 
   const SizingContext cluster_;

@@ -272,13 +272,14 @@ TEST_F(FleetTest, AnExtraGroupWaitsAMinuteForALostRank) {
   EXPECT_EQ(Status().spares_size(), 1);
 }
 
-TEST_F(FleetTest, APrefillGroupThatLostItsWorkersTakesThoseOfAnExtraGroup) {
-  Simulator::Options options = Fleet(2, {.groups = 1});
-  options.max_groups = 3;
-  StartCluster(options, "abc");
-  Simulator::Terminate(Rank(0));
-  AwaitSizes({1, 1});
-  EXPECT_THAT(Hosts(), ElementsAre("c", "b"));
+TEST_F(FleetTest, APrefillGroupThatLostItsWorkersTakesThoseOfExtraGroups) {
+  Simulator::Options options = Fleet(2, {.groups = 1, .ranks = 2});
+  options.max_groups = 4;
+  StartCluster(options, "aaaaa");
+  AwaitSizes({2, 1, 1, 1});
+  for (const int rank : {0, 1}) Simulator::Terminate(Rank(rank));
+  AwaitSizes({2, 1});
+  EXPECT_EQ(AliveWorkers(), 3);
 }
 
 }  // namespace

@@ -333,7 +333,10 @@ class Scenario {
   void CheckOutcome() {
     CheckStreams();
     for (const std::string& fault : sim_.faults()) {
-      EXPECT_FALSE(faultless_ && !mixed_ && !fault.starts_with("prefill group")) << fault;
+      // The first is advice. The second restarts a spare that an empty group needs on another host.
+      const bool is_expected = fault.starts_with("prefill group") ||
+                               (hands_off_ && fault.ends_with("NCCL is set up for one host"));
+      EXPECT_FALSE(faultless_ && !mixed_ && !is_expected) << fault;
       totals_.failed_loads += absl::StrContains(fault, "cannot load a rank") ? 1 : 0;
     }
     for (const SimulatedProcess& process : sim_.processes()) {
