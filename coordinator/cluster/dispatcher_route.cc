@@ -57,7 +57,10 @@ absl::StatusOr<std::vector<Group*>> Dispatcher::GroupsFor(const Request& request
       (is_expected(*request.last_group) || clock_.now - request.unplaced_at < kWaitForRestart);
   const bool keeps_device =
       request.has_output && std::ranges::any_of(groups_, [&](const Group& group) {
-        return is_expected(group) && group.device() == request.device;
+        const bool is_too_small_for_good = group.epoch() != nullptr &&
+                                           group.size() == group.full_size() &&
+                                           !CheckFits(request, group).ok();
+        return is_expected(group) && group.device() == request.device && !is_too_small_for_good;
       });
   const bool keeps_bits =
       request.has_output && std::ranges::any_of(groups_, [&](const Group& group) {

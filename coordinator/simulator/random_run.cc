@@ -42,7 +42,7 @@ class Scenario {
       if (autoscales_ && step > 200 && Below(200) == 0) Scale();
       Advance();
     }
-    if (changes_sizes_ && !AllGroupsCanForm()) AddHostForAllGroups();
+    if ((changes_sizes_ || autoscales_) && !AllGroupsCanForm()) AddHostForAllGroups();
     // No more faults are injected, so the cluster must recover and finish every request.
     for (int step = 0; !(actions_.empty() && HasSettled()) && !testing::Test::HasFailure();
          ++step) {
