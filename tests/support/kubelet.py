@@ -62,7 +62,7 @@ class Pod:
     def _environment(self):
         gpus = self.container["resources"].get("limits", {}).get("nvidia.com/gpu", "0")
         env = self._node.env | {"PATH": "/opt/shardwell/bin", "SHARDWELL_EMULATOR_GPUS": gpus}
-        labels = self.item["metadata"]["labels"]
+        labels = self.item["metadata"].get("labels", {})
         fields = {f"metadata.labels['{name}']": value for name, value in labels.items()}
         fields["status.podIP"] = self.ip
         for source in self.container.get("envFrom", []):
