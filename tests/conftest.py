@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from lib.server import NO_INSTANCE_METADATA
-from support import published, scheduling, stand_in, tiny
+from support import published, s3, scheduling, stand_in, tiny
 from support.control_plane import Client, control_plane
 from support.deployed import build_model
 from support.harness import CHAT_NAME, Launcher
@@ -139,6 +139,13 @@ def client(chat_server):
     """A client of `chat_server`, from the `openai` package."""
     with chat_server.openai() as client:
         yield client
+
+
+@pytest.fixture(scope="module")
+def port(tmp_path_factory):
+    """The port of a MinIO that one module's tests share."""
+    with s3.minio(tmp_path_factory.mktemp("minio")) as port:
+        yield port
 
 
 @pytest.fixture(scope="session")

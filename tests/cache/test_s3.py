@@ -16,13 +16,6 @@ from support.stores import FIELDS, PROMPT, cache_command, generate_once, store_c
 SHORT = PROMPT[:261]
 
 
-@pytest.fixture(scope="module")
-def port(tmp_path_factory):
-    """The port of a MinIO that this module's tests share."""
-    with s3.minio(tmp_path_factory.mktemp("minio")) as port:
-        yield port
-
-
 @pytest.fixture(autouse=True)
 def endpoint(monkeypatch, port, tmp_path):
     s3.use_endpoint(monkeypatch, port, home=tmp_path)

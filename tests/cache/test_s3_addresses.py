@@ -24,7 +24,7 @@ HOSTS = [FIRST, HOME, f"{s3.BUCKET}.{FIRST}", f"{s3.BUCKET}.{HOME}"]
 
 @pytest.fixture(scope="module")
 def port(tmp_path_factory):
-    """The port of a MinIO that this module's tests share."""
+    """Replaces the shared fixture with a MinIO that also answers under AWS's host names."""
     with s3.minio(tmp_path_factory.mktemp("minio"), ["localhost", FIRST, HOME]) as port:
         yield port
 

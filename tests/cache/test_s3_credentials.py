@@ -18,13 +18,6 @@ SHORT = PROMPT[:261]
 ROLES = "/latest/meta-data/iam/security-credentials"
 
 
-@pytest.fixture(scope="module")
-def port(tmp_path_factory):
-    """The port of a MinIO that this module's tests share."""
-    with s3.minio(tmp_path_factory.mktemp("minio")) as port:
-        yield port
-
-
 @pytest.fixture(autouse=True)
 def endpoint(monkeypatch, port, tmp_path):
     s3.use_endpoint(monkeypatch, port, home=tmp_path)

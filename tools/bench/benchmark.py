@@ -1,5 +1,6 @@
 """Helpers that the compare-* benchmarks share."""
 
+import random
 import statistics
 import subprocess
 
@@ -10,6 +11,11 @@ def spread(values: list[float], digits: int = 2) -> str:
     """Formats measurements as "median (lowest to highest)"."""
     low, middle, high = (f"{pick(values):.{digits}f}" for pick in (min, statistics.median, max))
     return f"{middle} ({low} to {high})"
+
+
+def tokens(rng: random.Random, count: int) -> list[int]:
+    """Returns random token ids that every model has."""
+    return rng.choices(range(20, 120), k=count)
 
 
 def bazel_run(target: str, *arguments: str) -> None:

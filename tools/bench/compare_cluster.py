@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from bench.benchmark import bazel_run, spread
+from bench.benchmark import bazel_run, spread, tokens
 from lib.client import Stream, generate_exactly
 from lib.server import DEFAULT_MODEL, CheckedServer, Process, Server, built_binary, wait_for
 
@@ -27,11 +27,6 @@ NULL_MODEL = {
     "num_hidden_layers": 1,
     "max_position_embeddings": 8192,
 }
-
-
-def tokens(rng: random.Random, count: int) -> list[int]:
-    """Returns random token ids that every model has."""
-    return rng.choices(range(20, 120), k=count)
 
 
 def prefill(server: Server, rng: random.Random, lengths: list[int], unsaved: list[int]) -> float:

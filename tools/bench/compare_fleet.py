@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from bench.benchmark import spread
+from bench.benchmark import spread, tokens
 from lib.client import Stream
 from lib.server import DEFAULT_MODEL, CheckedServer, Process, Server, built_binary, wait_for
 
@@ -18,11 +18,6 @@ LONG_PROMPT = 4096
 STREAMS = 16
 # Long prompts arrive at this share of the rate at which one group can compute them.
 PREFILL_LOAD = 0.8
-
-
-def tokens(rng: random.Random, count: int) -> list[int]:
-    """Returns random token ids that every model has."""
-    return rng.choices(range(20, 120), k=count)
 
 
 @contextlib.contextmanager

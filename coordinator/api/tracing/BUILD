@@ -14,6 +14,7 @@ cc_library(
         "tracer.h",
     ],
     deps = [
+        "//base:file",
         "//base:status",
         "//base:version",
         "//base/net:ca_bundle",

@@ -1,13 +1,13 @@
 #include "coordinator/api/tracing/trace_settings.h"
 
 #include <cstdint>
-#include <cstdlib>
 #include <initializer_list>
 #include <optional>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "base/file.h"
 #include "base/net/url.h"
 #include "base/status.h"
 
@@ -18,26 +18,20 @@ constexpr int kOtlpGrpcPort = 4317;
 constexpr int kHttpPort = 80;
 constexpr int kHttpsPort = 443;
 
-// OpenTelemetry takes an empty variable to be unset.
-std::string_view Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 // Returns the first of these variables that is set, if it is a bare number.
 std::optional<std::chrono::milliseconds> Milliseconds(std::initializer_list<const char*> names) {
   for (const char* name : names) {
-    if (uint32_t count = 0; absl::SimpleAtoi(Variable(name), &count)) {
+    if (uint32_t count = 0; absl::SimpleAtoi(Environment(name), &count)) {
       return std::chrono::milliseconds(count);
     }
-    if (!Variable(name).empty()) break;
+    if (!Environment(name).empty()) break;
   }
   return std::nullopt;
 }
 
 absl::StatusOr<bool> ProtocolIsHttp() {
   for (const char* name : {"OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"}) {
-    const std::string_view protocol = Variable(name);
+    const std::string protocol = Environment(name);
     if (protocol.empty()) continue;
     if (protocol == "grpc") return false;
     if (protocol == "http/protobuf") return true;
@@ -74,7 +68,7 @@ absl::StatusOr<std::string> ReceiverUrl(std::string_view endpoint, bool over_htt
 }
 
 absl::Status ReadSampler(TraceSettings& settings) {
-  const std::string_view name = Variable("OTEL_TRACES_SAMPLER");
+  const std::string name = Environment("OTEL_TRACES_SAMPLER");
   if (name.empty()) return absl::OkStatus();
   std::string_view rule = name;
   settings.follows_parent = absl::ConsumePrefix(&rule, "parentbased_");
@@ -86,7 +80,7 @@ absl::Status ReadSampler(TraceSettings& settings) {
     return Invalid("OTEL_TRACES_SAMPLER must be always_on, always_off or traceidratio, alone or ",
                    "after parentbased_, not ", name);
   }
-  const std::string_view text = Variable("OTEL_TRACES_SAMPLER_ARG");
+  const std::string text = Environment("OTEL_TRACES_SAMPLER_ARG");
   double& share = settings.sampled_share;
   if (text.empty() || (absl::SimpleAtod(text, &share) && share >= 0 && share <= 1)) {
     return absl::OkStatus();
