@@ -1,10 +1,8 @@
 """The status page, in a real browser."""
 
 import contextlib
-import http.server
 import json
 import signal
-import threading
 import urllib.request
 
 import numpy as np
@@ -16,6 +14,7 @@ from lib.client import DIRECT
 from support import tiny
 from support.browser import Browser, Tab
 from support.harness import PATIENCE, ROOT
+from support.scripted_http import serving
 from support.streams import LONG_STREAMS
 
 MARKUP = '<img src="/x" onerror="window.ran = 1"><script>window.ran = 1</script><b>&amp;</b>'
@@ -233,27 +232,19 @@ def test_a_server_that_fails_stops_and_starts_again(launch, model, llama, visit)
 def proxy(server, edit_status):
     """Yields a URL, with a prefix, under which the server's GET routes are, but for /metrics."""
 
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            path = self.path.removeprefix("/team/llm")
-            if path in (self.path, "/metrics"):
-                return self.send_error(404)
-            with DIRECT.open(server.url + path, timeout=PATIENCE) as answer:
-                body = answer.read()
-            if path == "/status":
-                body = json.dumps(edit_status(json.loads(body))).encode()
-            self.send_response(200)
-            for name in {"Content-Type", "Content-Security-Policy"} & set(answer.headers):
-                self.send_header(name, answer.headers[name])
-            self.end_headers()
-            self.wfile.write(body)
+    def forward(request, _):
+        path = request.path.removeprefix("/team/llm")
+        if path in (request.path, "/metrics"):
+            return 404, [], b""
+        with DIRECT.open(server.url + path, timeout=PATIENCE) as answer:
+            body = answer.read()
+        if path == "/status":
+            body = json.dumps(edit_status(json.loads(body))).encode()
+        kept = {"Content-Type", "Content-Security-Policy"} & set(answer.headers)
+        return 200, [(name, answer.headers[name]) for name in kept], body
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
-        threading.Thread(target=listener.serve_forever, args=[0.05]).start()
-        try:
-            yield f"http://127.0.0.1:{listener.server_port}/team/llm/"
-        finally:
-            listener.shutdown()
+    with serving(forward) as url:
+        yield url + "/team/llm/"
 
 
 def test_a_hundred_groups_under_a_proxys_prefix(launch, hybrid, visit):

@@ -11,6 +11,7 @@ import pytest
 
 from support import s3, tiny
 from support.harness import PATIENCE, outcome, run, wait_for
+from support.scripted_http import serving
 from support.stores import FIELDS, PROMPT, cache_command, generate_once, store_counters
 
 SHORT = PROMPT[:261]
@@ -39,7 +40,7 @@ def proxy(launch, port):
         def answer(request, body):
             return intercept(request, lambda: s3.forward(port, request, body))
 
-        return s3.KEYS | {"AWS_ENDPOINT_URL_S3": launch.enter_context(s3.serving(answer))}
+        return s3.KEYS | {"AWS_ENDPOINT_URL_S3": launch.enter_context(serving(answer))}
 
     return start
 

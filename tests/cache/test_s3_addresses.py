@@ -15,6 +15,7 @@ from support import s3, tunnels
 from support.certificates import certificate
 from support.harness import BINARY, PATIENCE, outcome, run
 from support.private_network import private_network
+from support.scripted_http import serving
 from support.stores import PROMPT, cache_command, generate_once
 
 STORE = f"s3://{s3.BUCKET}/addresses"
@@ -42,7 +43,7 @@ class Front:
 
     def __init__(self, stack, minio_port):
         self.seen, self.redirect, self._minio_port = [], None, minio_port
-        self.url = stack.enter_context(s3.serving(self._answer))
+        self.url = stack.enter_context(serving(self._answer))
         self.port = urllib.parse.urlsplit(self.url).port
 
     def _answer(self, request, body):

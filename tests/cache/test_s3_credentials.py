@@ -11,6 +11,7 @@ import pytest
 from support import s3
 from support.harness import BINARY, FREE_PORTS, PATIENCE, Process, refusal, run, wait_for
 from support.private_network import private_network
+from support.scripted_http import serving
 from support.stores import PROMPT, cache_command, store_counters
 
 STORE = f"s3://{s3.BUCKET}/credentials"
@@ -64,7 +65,7 @@ def test_a_profile_is_read_as_users_save_it(launch, tmp_path, monkeypatch):
     lines = ["\ufeff[default]", "endpoint_url = http://[::1]:1"]
     lines += ["aws_access_key_id = a#b;c", "aws_secret_access_key = d"]
     (tmp_path / ".aws/config").write_text("\r\n".join(lines))
-    url = launch.enter_context(s3.serving(deny))
+    url = launch.enter_context(serving(deny))
     failure(run("cache", "ls", STORE, env={"AWS_ENDPOINT_URL": url}))
     assert "Credential=a#b;c/" in signed[0]
     monkeypatch.delenv("AWS_ENDPOINT_URL")
@@ -109,7 +110,7 @@ def test_a_pods_role_gives_keys_that_are_renewed(launch, llama, tmp_path, source
 
     token = tmp_path / "token"
     token.write_text("first+token\n")
-    env = pod_role(source, launch.enter_context(s3.serving(issue)), token)
+    env = pod_role(source, launch.enter_context(serving(issue)), token)
     server = launch.serve(llama, cache_store=f"{STORE}/{tmp_path.name}", env=env)
     server.generate(SHORT, max_tokens=1)
     wait_for(lambda: store_counters(server).saved == 2)
@@ -132,7 +133,7 @@ def test_a_pods_role_gives_keys_that_are_renewed(launch, llama, tmp_path, source
     ],
 )
 def test_a_refused_role_is_named(launch, tmp_path, source, message):
-    url = launch.enter_context(s3.serving(lambda *_: s3.error(403, "AccessDenied")))
+    url = launch.enter_context(serving(lambda *_: s3.error(403, "AccessDenied")))
     env = pod_role(source, url, tmp_path / "token")
     assert f"{tmp_path}/token: No such file" in failure(run("cache", "ls", STORE, env=env))
     (tmp_path / "token").write_text("a secret")
@@ -164,7 +165,7 @@ class Instance:
 
     def __init__(self, stack, minio_port):
         self.paths, self.role = [], issued_keys(3600) | {"Code": "Success", "Token": ""}
-        url = stack.enter_context(s3.serving(self._answer))
+        url = stack.enter_context(serving(self._answer))
         ports = (minio_port, urllib.parse.urlsplit(url).port)
         self._enter = stack.enter_context(private_network(*ports))
         self._mock = f"AWS_EC2_METADATA_SERVICE_ENDPOINT={url}"

@@ -2,11 +2,9 @@
 
 import contextlib
 import http.client
-import http.server
 import itertools
 import json
 import random
-import ssl
 import threading
 import time
 import urllib.parse
@@ -19,6 +17,7 @@ from support.control_plane import wait_for
 from support.deployed import ONE_CPU, Api, install
 from support.harness import PATIENCE, PartlyReadStream, join_stream
 from support.pod_lifecycle import Lifecycle
+from support.scripted_http import port_of, serving
 
 SAMPLED = {"ignore_eos": True, "temperature": 1, "seed": 7}
 SEVERAL = {"coordinator": {"replicas": 2}, "store": {"type": "volume"}}
@@ -194,37 +193,24 @@ def external_metrics(kube, tmp_path):
     """
     values = {}
 
-    class Adapter(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            url = urllib.parse.urlsplit(self.path)
-            answer = {"kind": "APIResourceList", "groupVersion": METRICS_API, "resources": []}
-            if "/namespaces/" in url.path:
-                name = urllib.parse.unquote(url.path.rsplit("/", 1)[1])
-                value = values.get((name, *urllib.parse.parse_qs(url.query)["labelSelector"]), 0)
-                item = {"metricName": name, "value": str(value)}
-                answer = {"kind": "ExternalMetricValueList", "items": [item]}
-                answer["apiVersion"] = METRICS_API
-            self.send_response(200 if METRICS_API in url.path else 404)
-            self.send_header("Content-Type", "application/json")
-            self.end_headers()
-            self.wfile.write(json.dumps(answer).encode())
+    def adapter(request, _):
+        url = urllib.parse.urlsplit(request.path)
+        answer = {"kind": "APIResourceList", "groupVersion": METRICS_API, "resources": []}
+        if "/namespaces/" in url.path:
+            name = urllib.parse.unquote(url.path.rsplit("/", 1)[1])
+            value = values.get((name, *urllib.parse.parse_qs(url.query)["labelSelector"]), 0)
+            item = {"metricName": name, "value": str(value)}
+            answer = {"kind": "ExternalMetricValueList", "apiVersion": METRICS_API, "items": [item]}
+        status = 200 if METRICS_API in url.path else 404
+        return status, [("Content-Type", "application/json")], json.dumps(answer).encode()
 
-        def log_message(self, *_):
-            pass
-
-    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Adapter)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(*certificate(tmp_path, "adapter"))
-    server.socket = context.wrap_socket(server.socket, server_side=True)
-    threading.Thread(target=server.serve_forever).start()
     with contextlib.ExitStack() as stack:
-        stack.callback(server.server_close)
-        stack.callback(server.shutdown)
+        port = port_of(stack.enter_context(serving(adapter, certificate(tmp_path, "adapter"))))
         group, version = METRICS_API.split("/")
         service = {"namespace": kube.enter_new_namespace(), "name": "adapter"}
         spec = {"group": group, "version": version, "insecureSkipTLSVerify": True}
         spec |= {"groupPriorityMinimum": 100, "versionPriority": 100}
-        spec["service"] = service | {"port": server.server_port}
+        spec["service"] = service | {"port": port}
         api = {"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "spec": spec}
         kube.run("kubectl create service externalname adapter --external-name localhost")
         kube.run(

@@ -12,6 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from support import user_namespace
+
 MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC = 1, 32, 4096, 16384
 # A user namespace may not clear these mount flags. statvfs and mount give them the same numbers.
 LOCKED = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
@@ -51,7 +53,7 @@ class Root:
         settings = dataclasses.asdict(self) | {"scratch": folder / "root"}
         settings["env"] |= NO_INSTANCE_METADATA
         (folder / "settings").write_text(json.dumps(settings, default=str))
-        words = shlex.join([sys.executable, "-I", "-S", __file__, str(folder / "settings")])
+        words = shlex.join([*user_namespace.script(__name__), str(folder / "settings")])
         (folder / "launch").write_text(f'#!/bin/sh\nexec {words} "$@"\n')
         (folder / "launch").chmod(0o755)
         return folder / "launch"
@@ -69,12 +71,8 @@ def make_read_only(path):
 
 def enter_namespaces(root):
     """Becomes the root's user in new namespaces, and mounts an empty file system to fill."""
-    uid, gid = os.getuid(), os.getgid()
     try:
-        os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWNS)
-        Path("/proc/self/setgroups").write_text("deny")
-        Path("/proc/self/uid_map").write_text(f"{root.uid} {uid} 1")
-        Path("/proc/self/gid_map").write_text(f"{root.gid} {gid} 1")
+        user_namespace.enter(os.CLONE_NEWNS, root.uid, root.gid)
         mount("root", root.scratch, 0, "tmpfs")
     except OSError as error:
         print(error, file=sys.stderr)
@@ -113,7 +111,3 @@ def main():
     os.chdir(root.cwd)
     # A user other than root loses the namespace's capabilities here.
     os.execvpe(root.program, [root.program, *sys.argv[2:]], root.env)
-
-
-if __name__ == "__main__":
-    main()

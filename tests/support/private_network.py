@@ -12,9 +12,10 @@ import struct
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
-SCRIPT = [sys.executable, "-I", "-S", __file__]
+from support import user_namespace
+
+SCRIPT = user_namespace.script(__name__)
 # The ioctl that sets an interface's flags, and the flag that brings it up.
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
@@ -57,12 +58,8 @@ def private_network(*ports):
 def hold(*ports):
     """Makes the namespace, sends its listening sockets over stdin, and stays until that closes."""
     parent = socket.socket(fileno=0)
-    uid, gid = os.getuid(), os.getgid()
     try:
-        os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWNET)
-        Path("/proc/self/setgroups").write_text("deny")
-        Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
-        Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
+        user_namespace.enter(os.CLONE_NEWNET, os.getuid(), os.getgid())
         fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
     except OSError as error:
         parent.sendall(f"forbidden by the kernel: {error}".encode())
@@ -79,5 +76,5 @@ def enter(holder, *command):
     os.execvp(command[0], command)
 
 
-if __name__ == "__main__":
+def main():
     {"hold": hold, "enter": enter}[sys.argv[1]](*sys.argv[2:])

@@ -1,11 +1,9 @@
-"""A real MinIO on loopback, and scripted HTTP servers to put in front of it."""
+"""A real MinIO on loopback, and answers for a scripted server in front of it."""
 
 import contextlib
 import http.client
-import http.server
 import os
 import subprocess
-import threading
 
 from lib.server import NO_INSTANCE_METADATA, free_port
 from support.harness import PATIENCE, wait_for
@@ -62,39 +60,6 @@ def use_endpoint(monkeypatch, port, home):
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
-
-
-@contextlib.contextmanager
-def serving(answer):
-    """Runs an HTTP server, and yields its URL.
-
-    `answer` takes a request and its body. It returns a status, headers and a body, or None to hang
-    up.
-    """
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def handle_request(self):
-            reply = answer(self, self.rfile.read(int(self.headers.get("Content-Length", 0))))
-            if reply is None:
-                return
-            with contextlib.suppress(ConnectionError):
-                self.send_response_only(reply[0])
-                for name, value in reply[1]:
-                    self.send_header(name, value)
-                self.end_headers()
-                self.wfile.write(reply[2])
-
-        do_GET = do_PUT = do_POST = do_DELETE = handle_request
-
-    class Server(http.server.ThreadingHTTPServer):
-        request_queue_size = 128
-
-    with Server(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
 
 
 def forward(port, request, body):

@@ -11,16 +11,15 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import functools
-import http.server
 import importlib
 import secrets
-import ssl
 import sys
 import threading
 
 import grpc
 
 from support.harness import toolchain_prefix, wait_for
+from support.scripted_http import port_of, serving
 
 
 @functools.cache
@@ -144,27 +143,12 @@ class Receiver(contextlib.ExitStack):
         return port
 
     def _serve_http(self, tls):
-        take, messages = self._take, otlp()[0]
+        def answer(request, body):
+            if request.path != "/v1/traces":
+                return 404, [], b""
+            self._take(
+                otlp()[0].ExportTraceServiceRequest.FromString(body), request.headers.items()
+            )
+            return 200, [("Content-Length", 0)], b""
 
-        class Handler(http.server.BaseHTTPRequestHandler):
-            def do_POST(self):
-                body = self.rfile.read(int(self.headers["Content-Length"]))
-                if self.path != "/v1/traces":
-                    return self.send_error(404)
-                take(messages.ExportTraceServiceRequest.FromString(body), self.headers.items())
-                with contextlib.suppress(ConnectionError):
-                    self.send_response(200)
-                    self.send_header("Content-Length", "0")
-                    self.end_headers()
-
-            def log_message(self, *_):
-                pass
-
-        server = self.enter_context(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler))
-        if tls:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(*tls)
-            server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        self.callback(server.shutdown)
-        return server.server_port
+        return port_of(self.enter_context(serving(answer, tls)))
