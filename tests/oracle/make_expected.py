@@ -456,6 +456,28 @@ def describe(path):
     return {"header": header, "sha256": hashlib.sha256(data).hexdigest()}
 
 
+def fill(file, values):
+    """Rewrites each tensor of a safetensors file with `values` of its name and shape."""
+    tensors = {
+        name: torch.from_numpy(values(name, tuple(old.shape))).to(old.dtype)
+        for name, old in load_file(file).items()
+    }
+    save_file(tensors, file, {"format": "pt"})
+
+
+def describe_folder(folder):
+    """Returns the record from which tiny.rebuild writes a folder again."""
+    files = {str(file.relative_to(folder)): file for file in sorted(folder.rglob("*"))}
+    return {
+        "json_files": {
+            name: json.loads(f.read_text()) for name, f in files.items() if f.suffix == ".json"
+        },
+        "safetensors": {
+            name: describe(f) for name, f in files.items() if f.suffix == ".safetensors"
+        },
+    }
+
+
 def make_tiny(*names):
     for name in names or VARIANTS:
         variant = VARIANTS[name]
@@ -463,15 +485,7 @@ def make_tiny(*names):
             folder = Path(temporary)
             save_variant(variant, folder)
             logprobs, _ = score(load(folder), tiny.prompt(variant.get("length", 280)), 6)
-            files = sorted(folder.iterdir())
-            record = {
-                "json_files": {
-                    f.name: json.loads(f.read_text()) for f in files if f.suffix == ".json"
-                },
-                "safetensors": {f.name: describe(f) for f in files if f.suffix == ".safetensors"},
-                "logprobs": logprobs,
-            }
-            write(f"tiny/{name}", record)
+            write(f"tiny/{name}", describe_folder(folder) | {"logprobs": logprobs})
 
 
 class WithMtp:

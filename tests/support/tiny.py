@@ -4,6 +4,7 @@ data/tiny/NAME.json holds what oracle/make_expected.py recorded: the text files,
 file's header and SHA-256, and transformers' logprobs. The weights follow from their names.
 """
 
+import functools
 import hashlib
 import json
 import struct
@@ -89,28 +90,39 @@ def record(name):
     return json.loads((DATA / "tiny" / f"{name}.json").read_text())
 
 
+def text(ids):
+    """Returns the text of these ids. Each is one printable character: id 0 is "!", and so on."""
+    return "".join(chr(33 + i + (i > 93) * 34) for i in ids)
+
+
 def write_tokenizer(folder, ids=range(VOCAB)):
-    """Writes a tokenizer with one printable character for each id. Id 0 is "!", and so on."""
-    tokenizer = Tokenizer(models.BPE({chr(33 + i + (i > 93) * 34): i for i in ids}, []))
+    """Writes the tokenizer that gives each id its `text`."""
+    tokenizer = Tokenizer(models.BPE({text([i]): i for i in ids}, []))
     tokenizer.decoder = decoders.Fuse()
     tokenizer.save(str(folder / "tokenizer.json"))
 
 
-def build(name, folder):
-    """Writes the checkpoint `name` into `folder`, and returns the folder."""
-    folder.mkdir(parents=True, exist_ok=True)
-    recorded = record(name)
-    model_type = recorded["json_files"]["config.json"]["model_type"]
+def rebuild(recorded, folder, values=weight):
+    """Writes the files of a record into `folder`. `values` maps a name and shape to a tensor."""
     for file, content in recorded["json_files"].items():
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
         (folder / file).write_text(json.dumps(content, indent=2))
     for file, saved in recorded["safetensors"].items():
         header = saved["header"].encode()
         entries = {k: v for k, v in json.loads(header).items() if k != "__metadata__"}
         data = struct.pack("<Q", len(header)) + header
         for tensor, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
-            data += encode(weight(tensor, entry["shape"], model_type), entry["dtype"])
+            data += encode(values(tensor, entry["shape"]), entry["dtype"])
         assert hashlib.sha256(data).hexdigest() == saved["sha256"]
         (folder / file).write_bytes(data)
+    return folder
+
+
+def build(name, folder):
+    """Writes the checkpoint `name` into `folder`, and returns the folder."""
+    recorded = record(name)
+    model_type = recorded["json_files"]["config.json"]["model_type"]
+    rebuild(recorded, folder, functools.partial(weight, model_type=model_type))
     write_tokenizer(folder)
     return folder
 
