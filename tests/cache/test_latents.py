@@ -1,7 +1,6 @@
 """All ranks hold the same latents, so the store has each block once, for groups of any size."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -10,7 +9,14 @@ from safetensors.numpy import load_file
 from support import tiny
 from support.emulated import EMULATED
 from support.harness import mtp_config, outcome
-from support.stores import PROMPT, cache_command, files, first_logprobs, generate_once, manifest_of
+from support.stores import (
+    PROMPT,
+    assert_an_old_store_opens,
+    cache_command,
+    files,
+    generate_once,
+    manifest_of,
+)
 
 EXPECTED = json.loads((tiny.DATA / "latent.json").read_text())
 
@@ -98,13 +104,4 @@ def test_another_index_topk_shares_no_block(launch, tmp_path):
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_store_of_format_version_3_opens(launch, tmp_path, ranks):
-    """data/store_v3 is what two ranks wrote, under that format. It must never be remade."""
-    store = shutil.copytree(tiny.DATA / "store_v3", tmp_path / "store")
-    assert cache_command("verify", store)["good"] == 4
-    model, prompt = tiny.build("glm_moe_dsa", tmp_path / "model"), PROMPT[:261]
-    # Other hosts and releases have other numerics ids.
-    options = {"tensor_parallel_size": ranks, "cache_reuse": "any", "cache_store_max_age": 0}
-    warm = generate_once(launch, model, store, prompt, "tenant", **options)
-    assert warm.usage.cached_tokens == 256
-    cold = generate_once(launch, model, "none", prompt, **options)
-    np.testing.assert_allclose(first_logprobs(warm), first_logprobs(cold), atol=0.01)
+    assert_an_old_store_opens(launch, tmp_path, 3, "glm_moe_dsa", blocks=2, ranks=ranks)

@@ -13,9 +13,9 @@ from support.harness import outcome
 from support.stores import (
     FIELDS,
     PROMPT,
+    assert_an_old_store_opens,
     cache_command,
     files,
-    first_logprobs,
     generate_once,
     manifest_of,
     store_counters,
@@ -147,13 +147,4 @@ def test_a_snapshot_of_other_numerics_is_taken_only_if_asked_for(launch, hybrid,
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_store_of_format_version_2_opens(launch, tmp_path, ranks):
-    """data/store_v2 is what two ranks wrote, under that format. It must never be remade."""
-    store = shutil.copytree(tiny.DATA / "store_v2", tmp_path / "store")
-    assert cache_command("verify", store)["good"] == 4
-    model, prompt = tiny.build("qwen3_5_published", tmp_path / "model"), PROMPT[:133]
-    # Other hosts and releases have other numerics ids.
-    options = {"tensor_parallel_size": ranks, "cache_reuse": "any", "cache_store_max_age": 0}
-    warm = generate_once(launch, model, store, prompt, "tenant", **options)
-    assert warm.usage.cached_tokens == 128
-    cold = generate_once(launch, model, "none", prompt, **options)
-    np.testing.assert_allclose(first_logprobs(warm), first_logprobs(cold), atol=0.01)
+    assert_an_old_store_opens(launch, tmp_path, 2, "qwen3_5_published", blocks=1, ranks=ranks)

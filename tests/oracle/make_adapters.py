@@ -12,8 +12,8 @@ from pathlib import Path
 
 import peft
 import torch
-from make_expected import describe_folder, fill, load, score, write
 from make_quantized import dequantize, reader_of
+from recording import describe_folder, fill, load, score, write
 
 from support import adapters
 from support.quantized import checkpoints

@@ -23,7 +23,8 @@ import transformers as hf
 from compressed_tensors import ModelCompressor, quantization
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 from huggingface_hub import hf_hub_download
-from make_expected import REAL, load, score, write
+from make_expected import REAL
+from recording import load, score, write
 
 from support.compressed_smollm2 import GROUP_SIZE, QUANTIZERS, TEXTS
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 import transformers as hf
-from make_expected import load, write
+from recording import load, write
 
 from support import kv_scales, tiny
 

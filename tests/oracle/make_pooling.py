@@ -12,7 +12,7 @@ import peft
 import torch
 import transformers as hf
 from make_adapters import lora, save_adapter
-from make_expected import describe_folder, fill, load, write
+from recording import describe_folder, fill, load, write
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from tokenizers import Tokenizer, processors

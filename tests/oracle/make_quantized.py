@@ -20,7 +20,8 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from make_expected import WithMtp, latent_draft_logits, load, score, write
+from mtp_modules import WithMtp, latent_draft_logits
+from recording import load, score, write
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 

@@ -1,6 +1,5 @@
 """Headless Chromium, driven by the DevTools protocol over a pipe."""
 
-import base64
 import json
 import os
 import platform
@@ -169,10 +168,6 @@ class Tab:
     def resize(self, width, height):
         size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **size)
-
-    def screenshot(self):
-        """Returns the window as a PNG."""
-        return base64.b64decode(self.call("Page.captureScreenshot")["data"])
 
     def _events(self, method):
         # Events are read on the way to a command's answer.

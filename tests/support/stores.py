@@ -1,6 +1,7 @@
 """What the tests of the store share."""
 
 import json
+import shutil
 
 import numpy as np
 from safetensors import safe_open
@@ -60,3 +61,16 @@ def cache_command(*words, code=0, env=None):
 def first_logprobs(response):
     """Returns the top logprobs of a response's first token."""
     return np.array([top.logprob for top in response.choices[0].logprobs[0].top])
+
+
+def assert_an_old_store_opens(launch, folder, version, model_name, blocks, ranks):
+    """Reads data/store_vVERSION, which two ranks wrote under that format. Never remake one."""
+    store = shutil.copytree(tiny.DATA / f"store_v{version}", folder / "store")
+    assert cache_command("verify", store)["good"] == 4
+    model, prompt = tiny.build(model_name, folder / "model"), PROMPT[: 128 * blocks + 5]
+    # Other hosts and releases have other numerics ids.
+    options = {"tensor_parallel_size": ranks, "cache_reuse": "any", "cache_store_max_age": 0}
+    warm = generate_once(launch, model, store, prompt, "tenant", **options)
+    assert warm.usage.cached_tokens == 128 * blocks
+    cold = generate_once(launch, model, "none", prompt, **options)
+    np.testing.assert_allclose(first_logprobs(warm), first_logprobs(cold), atol=0.01)
