@@ -22,11 +22,7 @@ void Timeline::Enter(int prompt, Phase phase, std::optional<int> group, absl::Ti
     state.started = std::min(state.started, now);
     if (state.prefilled <= now) state.taken_over = std::min(state.taken_over, now);
   }
-  if (!keeps_intervals_) return;
-  // A step's tokens are reported after the next step has been planned. If that plan has preempted
-  // the prompt, it goes on waiting.
-  const bool was_waiting = state.phase == Phase::kQueued || state.phase == Phase::kRestore;
-  if (phase == state.phase || (was_waiting && phase == Phase::kDecode)) return;
+  if (!keeps_intervals_ || phase == state.phase) return;
   state.phase = phase;
   state.CloseInterval(now);
   if (prompt < kMaxPrompts && state.intervals.size() < kMaxIntervalsPerPrompt) {
