@@ -13,8 +13,8 @@ inline constexpr int kMaxPoolPages = 1 << 22;
 inline constexpr int kMaxDrafts = 32;
 // The longest n-gram that prompt lookup may match.
 inline constexpr int kMaxNgramMatch = 64;
-// The most top logprobs that a request may ask for with each token.
-inline constexpr int kMaxLogprobs = 20;
+// The most top logprobs that --max-logprobs may let a request ask for with each token.
+inline constexpr int kMaxLogprobs = 1024;
 
 }  // namespace shardwell
 

@@ -1,10 +1,12 @@
 load("//third_party/precompiled:cc.bzl", "cc_library")
 
-package(default_visibility = ["//cli:__pkg__"])
+package(default_visibility = ["//cli:__subpackages__"])
 
 cc_library(
     name = "coordinator",
     srcs = [
+        "adapter_flags.cc",
+        "adapter_flags.h",
         "client_limits.cc",
         "client_limits.h",
         "coordinator.cc",
@@ -17,6 +19,12 @@ cc_library(
         "model_text.h",
         "quantization_flag.cc",
         "quantization_flag.h",
+        "runner_flags.cc",
+        "runner_flags.h",
+        "sentence_modules.cc",
+        "sentence_modules.h",
+        "served_config.cc",
+        "served_config.h",
         "speculation_config.cc",
         "speculation_config.h",
         "text_files.cc",
@@ -43,6 +51,7 @@ cc_library(
         "//cache_store/objects:location",
         "//checkpoint:model_files",
         "//coordinator/api:access",
+        "//coordinator/api:adapter_registry",
         "//coordinator/api:admin_service",
         "//coordinator/api:inference_service",
         "//coordinator/api:served_model",
@@ -55,6 +64,7 @@ cc_library(
         "//coordinator/cluster:local_server",
         "//coordinator/cluster:timeouts",
         "//coordinator/scheduler:pool_options",
+        "//model:config_digest",
         "//model:config_overrides",
         "//model:generation_config",
         "//model:layer_types",

@@ -23,6 +23,7 @@
 #include "coordinator/cluster/local_server.h"
 #include "coordinator/deployment.h"
 #include "coordinator/finish_requests.h"
+#include "coordinator/served_config.h"
 
 namespace shardwell {
 namespace {
@@ -39,9 +40,8 @@ void LogCacheStore(const rank::Cache& cache) {
 
 ClusterOptions ClusterOptionsOf(const CoordinatorOptions& options, const Deployment& deployment) {
   return {.assignment = deployment.assignment,
-          .sizes = {options.tensor_parallel_size, options.data_parallel_size},
-          .prefill = {options.prefill_groups, options.prefill_tensor_parallel_size,
-                      options.prefill_min_tokens},
+          .sizes = options.sizes(),
+          .prefill = options.prefill(),
           .max_groups = options.max_data_parallel_size,
           .reserved_spares = options.spares,
           .min_size = options.min_tensor_parallel_size,
@@ -84,7 +84,9 @@ struct Coordinator::Parts {
                       if (lasting && !opened && cannot_start) return cannot_start(fault);
                       LOG(WARNING) << fault.message();
                     }}),
-        service(deployment.model, engine, budget, !options.disable_log_requests, tracer.get()) {}
+        service(deployment.model, *deployment.adapters, engine, budget,
+                !options.disable_log_requests, tracer.get()),
+        admin(engine, service, std::bind_front(LocateNewWeights, options, deployment.assignment)) {}
 
   ~Parts() {
     if (http != nullptr) http->Stop();
@@ -161,7 +163,7 @@ struct Coordinator::Parts {
   std::unique_ptr<HttpServer> http;
   Engine engine;
   InferenceService service;
-  AdminService admin{engine, service};
+  AdminService admin;
   std::unique_ptr<GrpcServer> grpc;
   std::unique_ptr<ClusterServer> cluster_server;
   std::optional<LocalServer> local_server;
@@ -223,6 +225,8 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(
   RETURN_IF_ERROR(parts->Listen(options, trust));
   return std::unique_ptr<Coordinator>(new Coordinator(std::move(parts)));
 }
+
+int Coordinator::http_port() const { return parts_->http->port(); }
 
 const std::string& Coordinator::cluster_address() const { return parts_->cluster_address; }
 

@@ -46,6 +46,7 @@ class Coordinator {
   // Has the status show why one of this command's own worker processes ended, or did not start.
   void NoteWorkerFailure(const std::string& description);
 
+  int http_port() const;
   // Returns the address to give to `worker --coordinator`. It is HOST:PORT, or a local socket if
   // the workers are this command's own.
   const std::string& cluster_address() const;

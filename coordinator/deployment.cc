@@ -11,14 +11,18 @@
 
 #include "absl/strings/str_join.h"
 #include "base/file.h"
+#include "base/limits.h"
 #include "base/status.h"
 #include "base/version.h"
 #include "cache_store/objects/location.h"
 #include "checkpoint/model_files.h"
+#include "coordinator/adapter_flags.h"
 #include "coordinator/cluster/roster.h"
 #include "coordinator/generation_flags.h"
 #include "coordinator/model_text.h"
 #include "coordinator/quantization_flag.h"
+#include "coordinator/runner_flags.h"
+#include "coordinator/served_config.h"
 #include "coordinator/speculation_config.h"
 #include "model/config_overrides.h"
 #include "model/parse_config.h"
@@ -186,6 +190,25 @@ absl::Status AssignGpuSettings(const CoordinatorOptions& options, rank::Assign& 
   return absl::OkStatus();
 }
 
+int MaxLogprobs(const CoordinatorOptions& options) {
+  return options.max_logprobs < 0 ? kMaxLogprobs : options.max_logprobs;
+}
+
+absl::Status AssignLogprobs(const CoordinatorOptions& options, rank::Assign& assign) {
+  const std::string& mode = options.logprobs_mode;
+  if (mode != "raw_logprobs" && mode != "processed_logprobs") {
+    return Invalid("--logprobs-mode ", mode,
+                   " is not supported; use raw_logprobs or processed_logprobs");
+  }
+  assign.set_processed_logprobs(mode == "processed_logprobs");
+  // The logprobs of all the tokens in a step come in one message, whose size is limited.
+  constexpr int64_t kMaxEntries = int64_t{21} * kMaxBatchTokens;
+  const int entries = MaxLogprobs(options) + 1;
+  if (int64_t{entries} * options.max_num_batched_tokens <= kMaxEntries) return absl::OkStatus();
+  return Invalid("--max-logprobs ", entries - 1, " needs --max-num-batched-tokens to be at most ",
+                 kMaxEntries / entries);
+}
+
 absl::Status AssignSpeculation(const CoordinatorOptions& options, rank::Assign& assign) {
   const absl::StatusOr<rank::Speculation> speculation =
       ParseSpeculativeConfig(options.speculative_config);
@@ -214,15 +237,7 @@ absl::Status AssignCache(const CoordinatorOptions& options, rank::Assign& assign
 // Each of these fills in some fields of the assignment that can be checked without the model.
 constexpr std::array kAssignFromFlags = {AssignLoadFormat,   AssignSizes,         CheckGroupCounts,
                                          CheckPrefillGroups, AssignStateSettings, AssignGpuSettings,
-                                         AssignSpeculation,  AssignCache};
-
-// Returns the text of config.json, as the flags and the files beside it change it.
-absl::StatusOr<std::string> ReadConfigJson(const ModelFiles& files,
-                                           const CoordinatorOptions& options) {
-  ASSIGN_OR_RETURN(const std::string saved, files.ReadConfig(kMaxConfigBytes));
-  ASSIGN_OR_RETURN(std::string overridden, OverrideConfig(saved, options.hf_overrides));
-  return WithSeparateQuantization(std::move(overridden), files, options.quantization);
-}
+                                         AssignLogprobs,     AssignSpeculation,   AssignCache};
 
 // Fills in the fields of `assign` that depend on the model: the context length and the data types.
 absl::Status AssignFromConfig(const CoordinatorOptions& options, const ModelConfig& config,
@@ -276,6 +291,10 @@ absl::StatusOr<ModelConfig> ApplyConfig(const ModelFiles& files, const Coordinat
   }
   RETURN_IF_ERROR(AssignFromConfig(options, config, assign));
   RETURN_IF_ERROR(Annotate(LocateMtpModule(config, assign), "--speculative-config"));
+  std::vector<std::string>& names = deployment.model.names = options.served_model_names;
+  std::erase(names, "");
+  if (names.empty()) names.push_back(options.model);
+  ASSIGN_OR_RETURN(deployment.adapters, OpenAdapters(options, config, names, assign));
   return config;
 }
 
@@ -287,6 +306,8 @@ std::vector<absl::Status> CheckDeploymentFlags(const CoordinatorOptions& options
       ParseDTypeFlag("--dtype", options.dtype).status(),
       ParseKvDTypeFlag(options.kv_cache_dtype).status(),
       CheckQuantizationFlag(options.quantization),
+      CheckAdapterFlags(options),
+      CheckRunnerFlags(options),
       DisabledGpuFeatures(options).status(),
       JoinsContentParts(options).status(),
       OverrideConfig("{}", options.hf_overrides).status(),
@@ -312,6 +333,7 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   ASSIGN_OR_RETURN(const ModelConfig config, ApplyConfig(files, options, deployment));
   RETURN_IF_ERROR(
       LoadTextProcessing(files, options, assign.config_json(), config, deployment.model));
+  RETURN_IF_ERROR(ChooseRunner(files, options, config, deployment.model, assign));
 
   deployment.model.shares_prefixes = !options.no_prefix_caching;
   ASSIGN_OR_RETURN(deployment.model.joins_content_parts, JoinsContentParts(options));
@@ -320,10 +342,7 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   assign.set_model(files.pinned().model);
   assign.set_revision(files.pinned().revision);
   assign.set_sampled_vocab(info.vocab_size());
-  std::vector<std::string>& names = deployment.model.names = options.served_model_names;
-  std::erase(names, "");
-  if (names.empty()) names.push_back(options.model);
-  info.set_name(names[0]);
+  info.set_name(deployment.model.names[0]);
   info.set_root(options.model);
   info.set_version(kVersion);
   info.set_model_type(config.model_type);
@@ -335,6 +354,9 @@ absl::StatusOr<Deployment> PlanDeployment(const CoordinatorOptions& options) {
   info.set_num_attention_heads(config.num_heads);
   info.set_num_kv_heads(config.attention[config.layers[0].cache_class].kv_heads);
   info.set_kv_cache_dtype(assign.kv_cache_dtype());
+  info.set_max_loras(assign.lora().slots());
+  info.set_max_logprobs(MaxLogprobs(options));
+  info.set_logprobs_mode(options.logprobs_mode);
   return deployment;
 }
 

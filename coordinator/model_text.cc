@@ -69,15 +69,6 @@ absl::Status LoadVocabulary(const TextFiles& text, const ModelConfig& config, Se
   return absl::OkStatus();
 }
 
-// Returns the token whose text is `text`, if the model has one.
-std::optional<TokenId> FindToken(std::string_view text, const ServedModel& model) {
-  if (!model.tokenizer) return std::nullopt;
-  const auto ids = model.tokenizer->Encode(text, /*add_special_tokens=*/false);
-  if (!ids.ok() || ids->size() != 1 || model.tokenizer->BytesOf(ids->front()) != text)
-    return std::nullopt;
-  return ids->front();
-}
-
 // Decides which tokens end a sequence: those that the configs or the tokenizer name. Harmony's are
 // known, since some checkpoints leave out <|call|>, or name the token that only ends a message.
 void ChooseEosTokens(ServedModel& model) {
@@ -87,8 +78,8 @@ void ChooseEosTokens(ServedModel& model) {
   };
   if (model.tokenizer) add(model.tokenizer->eos_id());
   if (model.answer_format.is_harmony) {
-    for (const std::string_view text : kHarmonyStopTokens) add(FindToken(text, model));
-    if (const auto end = FindToken(kHarmonyMessageEnd, model)) std::erase(ids, *end);
+    for (const std::string_view text : kHarmonyStopTokens) add(model.FindToken(text));
+    if (const auto end = model.FindToken(kHarmonyMessageEnd)) std::erase(ids, *end);
   }
   for (const TokenId id : ids) {
     if (id >= 0 && id < model.info.vocab_size()) model.info.add_eos_token_ids(id);
@@ -125,7 +116,7 @@ absl::StatusOr<ChatTemplate> LoadTemplate(const TextFiles& text, const Coordinat
 // an error only if a flag gave the template or its variables.
 absl::Status LoadChat(const TextFiles& text, const CoordinatorOptions& options,
                       const ModelConfig& config, ServedModel& model) {
-  const bool writes_dsml = config.model_type == "deepseek_v32" || FindToken(kDsmlToken, model);
+  const bool writes_dsml = config.model_type == "deepseek_v32" || model.FindToken(kDsmlToken);
   model.chat_template = LoadTemplate(text, options, writes_dsml ? DeepSeekV32Template() : "");
   if (!options.chat_template.empty())
     RETURN_IF_ERROR(Annotate(model.chat_template.status(), "--chat-template"));

@@ -10,6 +10,7 @@
 #include "absl/time/time.h"
 #include "base/net/trust.h"
 #include "coordinator/api/access.h"
+#include "coordinator/cluster/options.h"
 #include "coordinator/cluster/timeouts.h"
 #include "coordinator/scheduler/pool_options.h"
 
@@ -32,6 +33,15 @@ struct CoordinatorOptions {
   std::string default_chat_template_kwargs;
   std::string tool_call_parser = "auto";
   std::string reasoning_parser = "auto";
+  std::string logprobs_mode = "raw_logprobs";
+  int max_logprobs = 20;  // -1 means kMaxLogprobs.
+  std::string runner = "auto";
+  std::string convert = "auto";
+  std::string pooler_config;
+  bool enable_lora = false;
+  std::vector<std::string> lora_modules;
+  int max_loras = 8;
+  int max_lora_rank = 0;  // 0 means 16, or the largest rank of `lora_modules` if that is more.
   std::string load_format = "auto";
   std::string dtype = "auto";
   std::string quantization = "none";
@@ -96,12 +106,12 @@ struct CoordinatorOptions {
   // loopback.
   bool local_workers = false;
 
-  // Returns the number of ranks and spares together.
-  int workers() const {
-    const int own_size_groups = prefill_tensor_parallel_size > 0 ? prefill_groups : 0;
-    return prefill_tensor_parallel_size * own_size_groups +
-           tensor_parallel_size * (data_parallel_size - own_size_groups) + spares;
+  Sizes sizes() const { return {tensor_parallel_size, data_parallel_size}; }
+  PrefillOptions prefill() const {
+    return {prefill_groups, prefill_tensor_parallel_size, prefill_min_tokens};
   }
+  // Returns the number of ranks and spares together.
+  int workers() const { return static_cast<int>(TotalRanks(sizes(), prefill())) + spares; }
 };
 
 }  // namespace shardwell

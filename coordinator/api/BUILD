@@ -16,14 +16,32 @@ cc_library(
 
 cc_library(
     name = "served_model",
-    hdrs = ["served_model.h"],
+    hdrs = [
+        "pooler.h",
+        "served_model.h",
+    ],
     deps = [
         "//model:generation_config",
         "//proto:api",
+        "//proto:step",
         "//text/answer:answer_parser",
         "//text/chat:chat_template",
         "//text/tokenizer",
         "@prebuilt//:absl",
+    ],
+)
+
+cc_library(
+    name = "adapter_registry",
+    srcs = ["adapter_registry.cc"],
+    hdrs = ["adapter_registry.h"],
+    deps = [
+        ":limits",
+        "//base:status",
+        "//base:units",
+        "//base:utf8",
+        "//checkpoint:adapter",
+        "//proto:api",
     ],
 )
 
@@ -36,6 +54,8 @@ cc_library(
         "generation.cc",
         "generation.h",
         "inference_service.cc",
+        "pooling_request.cc",
+        "pooling_request.h",
         "reasoning_budget.cc",
         "reasoning_budget.h",
         "request.cc",
@@ -63,6 +83,7 @@ cc_library(
         "tokenize.h",
     ],
     deps = [
+        ":adapter_registry",
         ":limits",
         ":metrics",
         ":responses",
@@ -77,6 +98,7 @@ cc_library(
         "//base:types",
         "//base:utf8",
         "//base/net:limits",
+        "//checkpoint:adapter",
         "//coordinator/api/tracing:tracer",
         "//coordinator/cluster:engine",
         "//coordinator/scheduler:sequence",
@@ -136,6 +158,8 @@ cc_library(
         ":inference_service",
         ":limits",
         "//base:status",
+        "//base:task_queue",
+        "//checkpoint:model_files",
         "//coordinator/cluster:engine",
         "//proto:api",
     ],
@@ -174,10 +198,12 @@ cc_library(
     name = "responses",
     srcs = [
         "compact_response.cc",
+        "pooled_vectors.cc",
         "response_queue.cc",
     ],
     hdrs = [
         "compact_response.h",
+        "pooled_vectors.h",
         "response_queue.h",
     ],
     deps = [

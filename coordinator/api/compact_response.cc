@@ -54,6 +54,7 @@ void MergeResponse(CompactResponse later, CompactResponse& whole) {
   const v1::GenerateResponse& message = later.message;
   MergeResponse(message, whole.message);
   whole.last_block = later.last_block;
+  whole.pooled = std::move(later.pooled);
   whole.choice_logprobs.resize(whole.message.choices_size());
   for (int i = 0; i < message.choices_size(); ++i) {
     whole.choice_logprobs[message.choices(i).index()].Append(later.choice_logprobs[i]);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/types.h"
+#include "coordinator/api/pooled_vectors.h"
 #include "coordinator/scheduler/logprob_list.h"
 #include "proto/shardwell.pb.h"
 
@@ -61,6 +62,8 @@ struct CompactResponse {
   // In the message that has the usage, this is what the model wrote last, if anything. A v1::Choice
   // does not show the order of its parts.
   std::optional<BlockKind> last_block;
+  // In the message that has the usage, these are the embeddings or the scores of a request to pool.
+  PooledVectors pooled;
 };
 
 // Appends `piece` to the choice's last tool call if it continues that call, and otherwise adds it

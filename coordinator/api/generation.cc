@@ -74,6 +74,7 @@ void Generation::Submit(const absl::StatusOr<std::shared_ptr<Constraint>>& const
   if (*constraint != nullptr) {
     for (Choice& choice : choices_) choice.constraint = (*constraint)->Sibling();
   }
+  const absl::ReaderMutexLock lock(context_.submissions);
   for (int prompt = 0; prompt < request_.prompts.size(); ++prompt) SubmitPrompt(prompt);
 }
 
@@ -118,7 +119,9 @@ void Generation::OnOutput(absl::StatusOr<SequenceOutput> output) {
   if (!output.ok()) return Fail(output.status());
   const SequenceId id = output->id;
   const auto index = static_cast<int>(static_cast<uint64_t>(id) - first_sequence_id_);
-  if (output->finish == Finish::kFailed) return Fail(SamplingError(choices_[index]));
+  if (const absl::Status checked = CheckOutput(*output, choices_[index]); !checked.ok())
+    return Fail(checked);
+  weight_version_ = output->weight_version;
   std::optional<CompactResponse> response = builder_.Add(index, *std::move(output));
   if (!response) return;
   // The scheduler sees no text, so it does not know that a stop string has ended the sequence.
@@ -130,6 +133,17 @@ void Generation::OnOutput(absl::StatusOr<SequenceOutput> output) {
     if (const absl::Status covered = CoverOutput(); !covered.ok()) return FailAtOnce(covered);
   }
   SendWaitingMessages();
+}
+
+absl::Status Generation::CheckOutput(const SequenceOutput& output, const Choice& choice) const {
+  if (weight_version_ && output.weight_version != *weight_version_) {
+    return absl::UnavailableError(
+        "the weights were replaced before this request could finish; send it again");
+  }
+  const bool has_failed = output.finish == Finish::kFailed;
+  if (!request_.finish_pooled) return has_failed ? SamplingError(choice) : absl::OkStatus();
+  if (!has_failed && output.pooled.size() == request_.pooled_width) return absl::OkStatus();
+  return absl::InternalError("an input could not be pooled: the model's output is not finite");
 }
 
 absl::Status Generation::SamplingError(const Choice& choice) const {
@@ -189,7 +203,7 @@ void Generation::RecordMetrics(const v1::Choice& part) {
 
 void Generation::ExportTrace(const absl::Status& status) const {
   Span server = ServerSpan(request_.id, call_.route, call_.arrival, status);
-  DescribeRequest(request_, context_.model.info.name(), builder_.usage(), server);
+  DescribeRequest(request_, builder_.usage(), server);
   if (first_token_) DescribeLatencies(*first_token_, last_output_ - call_.arrival, server);
   const std::vector<Span> phases = PhaseSpans(timeline_, server);
   context_.tracer->Export(call_.caller, server, phases);

@@ -1,5 +1,5 @@
-// The life of one request to generate, from when it has been checked until its answer has been
-// sent.
+// The life of one request to generate or to pool, from when it has been checked until its answer
+// has been sent.
 #ifndef SHARDWELL_COORDINATOR_API_GENERATION_H_
 #define SHARDWELL_COORDINATOR_API_GENERATION_H_
 
@@ -8,9 +8,11 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "base/task_queue.h"
 #include "coordinator/api/generate_call.h"
@@ -39,6 +41,9 @@ struct GenerationContext {
   const RequestLog& log;
   const Tracer* tracer;  // It is null without --otlp-traces-endpoint.
   TaskQueue& threads;    // The threads on which the generations' strands run.
+  // A generation holds this as a reader while it submits its prompts, so that a change of weights
+  // comes before all of them or after all of them.
+  absl::Mutex& submissions;
 };
 
 // Runs one request: it compiles the grammar, submits the sequences, builds the messages from their
@@ -60,6 +65,9 @@ class Generation : public std::enable_shared_from_this<Generation> {
   // the last message or an error, or has lost its client.
   void End(bool sent_whole);
 
+  // Returns the name of the model or of the adapter that answers.
+  const std::string& model_name() const { return request_.model; }
+
  private:
   // The progress of one choice.
   struct Choice {
@@ -80,6 +88,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
   MaskSource StartMasks(int index);
   // Handles new tokens of one sequence, or the failure of a prompt's sequences.
   void OnOutput(absl::StatusOr<SequenceOutput> output);
+  // Checks that the answer may be built from `output`, which is the next of `choice`.
+  absl::Status CheckOutput(const SequenceOutput& output, const Choice& choice) const;
   // Returns why no token could be sampled for `choice`.
   absl::Status SamplingError(const Choice& choice) const;
   void RecordMetrics(const v1::Choice& part);
@@ -116,6 +126,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
   std::function<void()> cancel_compilation_;
   Timeline timeline_{static_cast<int>(request_.prompts.size()),
                      /*keeps_intervals=*/context_.tracer != nullptr};
+  // The weights that have computed the output so far.
+  std::optional<std::string> weight_version_;
   // These are about the first and the last token of any choice.
   std::optional<Metrics::FirstToken> first_token_;
   absl::Time last_output_;

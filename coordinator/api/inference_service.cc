@@ -6,9 +6,11 @@
 #include <optional>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "base/host.h"
 #include "base/status.h"
 #include "coordinator/api/generation.h"
+#include "coordinator/api/pooling_request.h"
 #include "coordinator/api/prepared_request.h"
 #include "coordinator/api/request.h"
 #include "coordinator/api/request_memory.h"
@@ -38,17 +40,20 @@ GrammarCompiler::Vocabulary VocabularyOf(const ServedModel& model) {
 
 }  // namespace
 
-InferenceService::InferenceService(const ServedModel& model, Engine& engine, MemoryBudget& budget,
-                                   bool log_requests, const Tracer* tracer)
+InferenceService::InferenceService(const ServedModel& model, AdapterRegistry& adapters,
+                                   Engine& engine, MemoryBudget& budget, bool log_requests,
+                                   const Tracer* tracer)
     : model_(model),
+      adapters_(adapters),
       engine_(engine),
       budget_(budget),
       log_(metrics_, log_requests),
       tracer_(tracer),
       grammar_compiler_(
           std::make_unique<GrammarCompiler>([&model] { return VocabularyOf(model); }, budget)),
-      context_(std::make_unique<GenerationContext>(GenerationContext{
-          model, engine, *grammar_compiler_, metrics_, log_, tracer, response_threads_})),
+      context_(std::make_unique<GenerationContext>(
+          GenerationContext{model, engine, *grammar_compiler_, metrics_, log_, tracer,
+                            response_threads_, submissions_})),
       medium_text_threads_(std::clamp(UsableCores() / 2, 1, 4)),
       large_text_threads_(std::clamp(UsableCores() / 4, 1, 4), TaskQueue::Priority::kBackground) {}
 
@@ -73,11 +78,17 @@ void InferenceService::Offload(size_t bytes, absl::AnyInvocable<void()> task) {
   large_text_threads_.Post(std::move(task));
 }
 
-absl::StatusOr<InferenceService::EndReporter> InferenceService::Generate(
-    const v1::GenerateRequest& request, GenerateCall call) {
-  const LengthLimit limit{.served_length = MaxModelLen(),
-                          .lowers_max_tokens = call.lowers_max_tokens};
-  ASSIGN_OR_RETURN(PreparedRequest prepared, PrepareRequest(request, model_, *call.memory, limit));
+template <typename Request>
+absl::StatusOr<InferenceService::EndReporter> InferenceService::StartRequest(
+    const Request& request, const std::string& model_name, GenerateCall call) {
+  ASSIGN_OR_RETURN(AdapterRegistry::Packed adapter, adapters_.Find(model_name));
+  const RequestContext context{.model = model_,
+                               .adapter = std::move(adapter),
+                               .memory = *call.memory,
+                               .served_length = MaxModelLen(),
+                               .lowers_max_tokens = call.lowers_max_tokens};
+  ASSIGN_OR_RETURN(PreparedRequest prepared, PrepareRequest(request, context));
+  prepared.model = model_.NameInAnswer(model_name);
   const AnswerMemory memory = MemoryToAnswer(prepared, call, model_.info.max_model_len());
   RETURN_IF_ERROR(call.memory->TryResize(memory.reserved));
   const auto generation =
@@ -93,6 +104,26 @@ absl::StatusOr<InferenceService::EndReporter> InferenceService::Generate(
     const absl::MutexLock lock(mutex_);
     open_.erase(generation);
   };
+}
+
+absl::StatusOr<InferenceService::EndReporter> InferenceService::Start(
+    const v1::GenerateRequest& request, GenerateCall call) {
+  return StartRequest(request, request.model(), std::move(call));
+}
+
+absl::StatusOr<InferenceService::EndReporter> InferenceService::Start(
+    const v1::EmbedRequest& request, GenerateCall call) {
+  return StartRequest(request, request.options().model(), std::move(call));
+}
+
+absl::StatusOr<InferenceService::EndReporter> InferenceService::Start(
+    const v1::ScoreRequest& request, GenerateCall call) {
+  return StartRequest(request, request.options().model(), std::move(call));
+}
+
+void InferenceService::BetweenRequests(absl::FunctionRef<void()> change) {
+  const absl::MutexLock lock(submissions_);
+  change();
 }
 
 void InferenceService::TraceRefusal(const TraceContext& caller, std::string_view id,
@@ -134,7 +165,28 @@ v1::ServerStatus InferenceService::GetStatus() const {
   v1::ServerStatus status = engine_.Describe();
   status.set_model(model_.info.name());
   status.set_quantization(model_.info.quantization());
+  status.set_max_loras(model_.info.max_loras());
+  std::vector<v1::LoraAdapter> adapters = adapters_.List();
+  if (adapters.empty()) return status;
+  absl::flat_hash_map<std::string_view, int> open_requests;
+  const absl::MutexLock lock(mutex_);
+  for (const auto& generation : open_) ++open_requests[generation->model_name()];
+  for (v1::LoraAdapter& adapter : adapters) {
+    const auto count = open_requests.find(adapter.name());
+    if (count != open_requests.end()) adapter.set_open_requests(count->second);
+    *status.add_lora_adapters() = std::move(adapter);
+  }
   return status;
+}
+
+v1::ModelInfo InferenceService::GetModelInfo() const {
+  v1::ServerStatus status = GetStatus();
+  v1::ModelInfo info = model_.info;
+  info.set_max_model_len(MaxModelLen());
+  info.set_tensor_parallel_size(status.tensor_parallel_size());
+  info.set_weight_version(status.weight_version());
+  info.mutable_lora_adapters()->Swap(status.mutable_lora_adapters());
+  return info;
 }
 
 }  // namespace shardwell

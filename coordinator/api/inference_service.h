@@ -12,10 +12,12 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/any_invocable.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "base/memory_budget.h"
 #include "base/task_queue.h"
+#include "coordinator/api/adapter_registry.h"
 #include "coordinator/api/generate_call.h"
 #include "coordinator/api/metrics.h"
 #include "coordinator/api/request_log.h"
@@ -33,17 +35,17 @@ class Tracer;
 // Checks requests, and runs them on the engine. It owns the threads that do so, and is thread-safe.
 //
 // A front end takes a request through CheckAdmission when its headers arrive, Offload when its body
-// has, and then Generate. It reports each refusal to log(), and that of a request to generate also
-// to TraceRefusal.
+// has, and then Start. It reports each refusal to log(), and that of a request to generate or to
+// pool also to TraceRefusal.
 class InferenceService {
  public:
   // Tells the service whether a request's last message or error has been sent, or its client has
   // gone. In the second case the request is cancelled. It must be called once.
   using EndReporter = std::function<void(bool sent_whole)>;
 
-  // `model`, `engine`, `budget` and `tracer` must outlive the service. `tracer` may be null.
-  InferenceService(const ServedModel& model, Engine& engine, MemoryBudget& budget,
-                   bool log_requests, const Tracer* tracer);
+  // The arguments must outlive the service. `tracer` may be null.
+  InferenceService(const ServedModel& model, AdapterRegistry& adapters, Engine& engine,
+                   MemoryBudget& budget, bool log_requests, const Tracer* tracer);
   // The engine must have stopped, and every request's end must have been reported.
   ~InferenceService();
 
@@ -55,11 +57,17 @@ class InferenceService {
   // threads, so that a small one never waits for a large one.
   void Offload(size_t bytes, absl::AnyInvocable<void()> task);
 
-  // Checks and tokenizes `request`, and starts it. That can be slow, so call this from an offloaded
-  // task. If it returns an error, the responder is never called.
-  absl::StatusOr<EndReporter> Generate(const v1::GenerateRequest& request, GenerateCall call);
+  // These check and tokenize `request`, and start it. That can be slow, so call them from an
+  // offloaded task. If one returns an error, the responder is never called. The last two do not
+  // stream, and answer in CompactResponse::pooled.
+  absl::StatusOr<EndReporter> Start(const v1::GenerateRequest& request, GenerateCall call);
+  absl::StatusOr<EndReporter> Start(const v1::EmbedRequest& request, GenerateCall call);
+  absl::StatusOr<EndReporter> Start(const v1::ScoreRequest& request, GenerateCall call);
 
-  // Exports the span of a request to generate that is refused before Generate has started it. A
+  // Runs `change` at a moment when the engine has all of each request's prompts, or none of them.
+  void BetweenRequests(absl::FunctionRef<void()> change);
+
+  // Exports the span of a request that is refused before Start has started it. A
   // caller who lacks the API key gets none, so that strangers cannot fill the receiver.
   void TraceRefusal(const TraceContext& caller, std::string_view id, std::string_view route,
                     absl::Time arrival, const absl::Status& error) const;
@@ -70,13 +78,15 @@ class InferenceService {
 
   // Fails readiness and refuses new requests. Those that have been admitted go on.
   void BeginDraining();
-  // Ends every request to generate with CutError.
+  // Ends every request to generate or to pool with CutError.
   void CutOpenRequests();
   // Returns CutError once CutOpenRequests has been called, after which no work should begin.
   absl::Status CheckNotCut() const { return cut_ ? CutError() : absl::OkStatus(); }
 
   // Returns what `shardwell status` shows.
   v1::ServerStatus GetStatus() const;
+  // Returns the model's description, with what has changed since the server started.
+  v1::ModelInfo GetModelInfo() const;
   // Returns the metrics in Prometheus's text format.
   std::string GetMetrics() const { return metrics_.ToPrometheusText(GetStatus(), budget_); }
   // Returns the most tokens of prompt and output that every group takes: the model's context, or
@@ -85,13 +95,20 @@ class InferenceService {
   // Returns whether the cluster takes requests.
   bool ready() const;
   const ServedModel& model() const { return model_; }
+  AdapterRegistry& adapters() const { return adapters_; }
   MemoryBudget& budget() const { return budget_; }
   // Returns whether requests are traced. If not, a front end need not read their TraceContext.
   bool traces() const { return tracer_ != nullptr; }
   const RequestLog& log() const { return log_; }
 
  private:
+  // `model_name` is the request's `model`.
+  template <typename Request>
+  absl::StatusOr<EndReporter> StartRequest(const Request& request, const std::string& model_name,
+                                           GenerateCall call);
+
   const ServedModel& model_;
+  AdapterRegistry& adapters_;
   Engine& engine_;
   MemoryBudget& budget_;
   Metrics metrics_;
@@ -104,8 +121,9 @@ class InferenceService {
   // These threads detokenize outputs and encode short messages.
   TaskQueue response_threads_{2};
   const std::unique_ptr<GrammarCompiler> grammar_compiler_;
+  absl::Mutex submissions_;
   const std::unique_ptr<const GenerationContext> context_;
-  absl::Mutex mutex_;
+  mutable absl::Mutex mutex_;
   // The requests whose end has yet to be reported.
   absl::flat_hash_set<std::shared_ptr<Generation>> open_ ABSL_GUARDED_BY(mutex_);
 

@@ -10,6 +10,10 @@ namespace shardwell {
 inline constexpr int kMaxChoices = 128;
 // The most choices over all the prompts of one request.
 inline constexpr int kMaxBatchChoices = 1024;
+// The most inputs to embed, or documents to score, in one request.
+inline constexpr int kMaxPoolingInputs = 2048;
+// A reranker's prompts repeat the query and the instruction. This limits all the copies together.
+inline constexpr int kMaxRepeatedQueryBytes = 16 << 20;
 // The most messages, content parts and tool calls that a chat may have in all.
 inline constexpr int kMaxChatEntries = 65536;
 inline constexpr int kMaxTools = 1024;
@@ -34,6 +38,12 @@ inline constexpr int kMaxUnreservedUnsentBytes = 64 << 20;
 inline constexpr int kMaxParallelSize = 1024;
 // The largest HTTP body of an administrative call.
 inline constexpr int kMaxAdminBodyBytes = 4096;
+// The longest path that an administrative call may give.
+inline constexpr int kMaxPathBytes = 2048;
+// The longest name of an adapter, and the longest `weight_version`.
+inline constexpr int kMaxNameBytes = 256;
+// The most adapters that may be loaded at once.
+inline constexpr int kMaxAdapters = 4096;
 
 }  // namespace shardwell
 

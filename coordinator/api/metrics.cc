@@ -6,15 +6,14 @@
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
-#include <algorithm>
 #include <cmath>
 #include <map>
-#include <numeric>
 #include <span>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/synchronization/mutex.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
 #include "base/log.h"
 #include "base/memory_budget.h"
 #include "proto/shardwell.pb.h"
@@ -103,23 +102,6 @@ int64_t ProcessedTokens(const v1::ServerStatus& status) {
          status.generated_tokens();
 }
 
-// Adds up the steps of all groups. A status may leave out a group that has been removed, so this
-// remembers what each had at the last scrape, and the total never falls. It is thread-safe.
-class StepTotal {
- public:
-  int64_t Update(const v1::ServerStatus& status) {
-    const absl::MutexLock lock(mutex_);
-    steps_.resize(std::max<size_t>(steps_.size(), status.groups_size()));
-    for (int i = 0; i < status.groups_size(); ++i)
-      steps_[i] = std::max(steps_[i], status.groups(i).steps());
-    return std::reduce(steps_.begin(), steps_.end());
-  }
-
- private:
-  absl::Mutex mutex_;
-  std::vector<int64_t> steps_ ABSL_GUARDED_BY(mutex_);
-};
-
 // Adds the counters and gauges that vLLM also has, summed over the groups.
 void AddLoad(const v1::ServerStatus& status, Exposition& out) {
   int running = 0;
@@ -149,6 +131,21 @@ void AddLoad(const v1::ServerStatus& status, Exposition& out) {
   out.Add("spec_decode_num_draft_tokens_total", "Drafted tokens.", status.drafted_tokens());
   out.Add("spec_decode_num_accepted_tokens_total", "Drafts that were accepted.",
           status.accepted_tokens());
+}
+
+// Adds the metric by which gateways send a request to a server that is using its adapter. As in
+// vLLM, its value is the time.
+void AddAdapters(const v1::ServerStatus& status, Exposition& out) {
+  if (status.max_loras() == 0) return;
+  std::vector<std::string_view> in_use;
+  for (const v1::LoraAdapter& adapter : status.lora_adapters()) {
+    if (adapter.open_requests() > 0) in_use.push_back(adapter.name());
+  }
+  out.Add("lora_requests_info", "The adapters that have open requests, as labels.",
+          absl::ToUnixSeconds(absl::Now()),
+          {{"max_lora", absl::StrCat(status.max_loras())},
+           {"running_lora_adapters", absl::StrJoin(in_use, ",")},
+           {"waiting_lora_adapters", ""}});
 }
 
 // Adds the metrics of one rank's store and host tier. `rank` has the labels that identify it.
@@ -244,6 +241,11 @@ void AddGroup(const v1::GroupStatus& group, const Labels& labels, Exposition& ou
 void AddCluster(const v1::ServerStatus& status, Exposition& out) {
   out.Add("ready", "Whether the server takes requests.", status.ready());
   out.Add("draining", "Whether it is finishing its streams, to stop.", status.draining());
+  out.Add("sleeping", "Whether its ranks have given their memory up.", status.sleeping());
+  out.Add("updating_weights", "Whether new weights are being loaded.", status.updating_weights());
+  out.Add("weights_info", "1, with the version of the weights that serve.", 1,
+          {{"weight_version", status.weight_version()}});
+  out.Add("lora_adapters", "The LoRA adapters that are loaded.", status.lora_adapters_size());
   out.Add("spares", "Workers that have no rank.", status.spares_size());
   out.Add("tensor_parallel_size", "The ranks in a group, as the flags or the last resize asked.",
           status.tensor_parallel_size());
@@ -296,7 +298,6 @@ struct Metrics::Series {
   prometheus::Histogram prompt_tokens{Bounds(kTokenBuckets)};
   prometheus::Histogram generated_tokens{Bounds(kTokenBuckets)};
   prometheus::Histogram most_generated_tokens{Bounds(kTokenBuckets)};
-  StepTotal steps;
   std::map<std::string_view, prometheus::Counter> finished;
   std::map<std::string_view, prometheus::Counter> refused;
 };
@@ -347,6 +348,7 @@ std::string Metrics::ToPrometheusText(const v1::ServerStatus& status,
           "Lines that the coordinator dropped while its log was blocked.", DroppedLogLines());
   out.AlsoUseVllmNames();
   AddLoad(status, out);
+  AddAdapters(status, out);
   for (const auto& [reason, counter] : series.finished) {
     out.Add("request_success_total", "Sequences that have ended.", counter.Value(),
             {{"finished_reason", std::string(reason)}});
@@ -378,7 +380,7 @@ std::string Metrics::ToPrometheusText(const v1::ServerStatus& status,
                    "The generated tokens of each prompt's longest choice.",
                    series.most_generated_tokens);
   out.AddHistogram("iteration_tokens_total", "The steps, and the tokens that they processed.",
-                   series_->steps.Update(status), ProcessedTokens(status));
+                   status.steps(), ProcessedTokens(status));
   return out.Text();
 }
 

@@ -15,10 +15,9 @@ class MetricsTest : public ::testing::Test {
  protected:
   MetricsTest() { status_.set_model("m"); }
 
-  v1::GroupStatus& AddGroup(const char* state, int steps) {
+  v1::GroupStatus& AddGroup(const char* state) {
     v1::GroupStatus& group = *status_.add_groups();
     group.set_state(state);
-    group.set_steps(steps);
     group.add_ranks()->mutable_store()->set_peer_hits(3);
     return group;
   }
@@ -29,8 +28,8 @@ class MetricsTest : public ::testing::Test {
 };
 
 TEST_F(MetricsTest, ARemovedGroupHasNoSeriesAndTheNextKeepsItsNumber) {
-  AddGroup("removed", 1);
-  AddGroup("ready", 1).set_prefills(true);
+  AddGroup("removed");
+  AddGroup("ready").set_prefills(true);
   const std::string text = Scrape();
   EXPECT_THAT(text, Not(HasSubstr(R"(group="0")")));
   EXPECT_THAT(text, HasSubstr("shardwell_group_prefills{group=\"1\",model_name=\"m\"} 1\n"));
@@ -38,13 +37,15 @@ TEST_F(MetricsTest, ARemovedGroupHasNoSeriesAndTheNextKeepsItsNumber) {
               HasSubstr("peer_hit_blocks_total{group=\"1\",rank=\"0\",model_name=\"m\"} 3\n"));
 }
 
-TEST_F(MetricsTest, TheCountOfStepsKeepsThoseOfAGroupThatIsNoLongerListed) {
-  v1::GroupStatus& first = AddGroup("ready", 10);
-  AddGroup("ready", 5);
-  EXPECT_THAT(Scrape(), HasSubstr("vllm:iteration_tokens_total_count{model_name=\"m\"} 15\n"));
-  status_.mutable_groups()->RemoveLast();
-  first.set_steps(11);
-  EXPECT_THAT(Scrape(), HasSubstr("vllm:iteration_tokens_total_count{model_name=\"m\"} 16\n"));
+TEST_F(MetricsTest, GatewaysSeeTheAdaptersThatHaveOpenRequests) {
+  status_.set_max_loras(4);
+  for (const auto& [name, open_requests] : {std::pair{"a", 1}, {"idle", 0}, {"b\"", 2}}) {
+    v1::LoraAdapter& adapter = *status_.add_lora_adapters();
+    adapter.set_name(name);
+    adapter.set_open_requests(open_requests);
+  }
+  EXPECT_THAT(Scrape(),
+              HasSubstr(R"(vllm:lora_requests_info{max_lora="4",running_lora_adapters="a,b\"",)"));
 }
 
 TEST_F(MetricsTest, PeersAreAnExternalCacheAndHandOffsAreNoHits) {

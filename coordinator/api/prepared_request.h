@@ -1,13 +1,15 @@
-// A request to generate, after it has been checked and tokenized. PrepareRequest makes one.
+// A request to generate or to pool, once it is checked and tokenized. PrepareRequest makes one.
 #ifndef SHARDWELL_COORDINATOR_API_PREPARED_REQUEST_H_
 #define SHARDWELL_COORDINATOR_API_PREPARED_REQUEST_H_
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/types.h"
+#include "coordinator/api/pooled_vectors.h"
 #include "coordinator/scheduler/sequence.h"
 #include "text/answer/answer_format.h"
 #include "text/grammar/answer_grammar.h"
@@ -19,6 +21,8 @@ class TokenRules;
 // The sequences to run for a request, and what is needed to turn their tokens into a response.
 struct PreparedRequest {
   std::string id;
+  // The name of the model or of the adapter that answers.
+  std::string model;
   // The sequence of each prompt's first choice, still without its id and its token masks.
   std::vector<SequenceSpec> prompts;
   // Whether the prompts came as a list, even of one. The response then has a result for each.
@@ -32,7 +36,7 @@ struct PreparedRequest {
   bool skip_special_tokens = true;
   // Whether the client chose `max_tokens`. If it did not, the output seldom reaches its limit.
   bool has_max_tokens = false;
-  // Whether `max_tokens` is 0. One token is generated all the same, and is dropped.
+  // Whether the answer has no tokens. For a `max_tokens` of 0, one is generated and dropped.
   bool prompt_only = false;
   // Whether the response has the prompt's token ids, and any logprobs of them.
   bool return_prompt = false;
@@ -44,6 +48,10 @@ struct PreparedRequest {
   std::optional<GrammarSource> grammar;
   // What else limits the output's tokens. It is null if nothing does.
   std::shared_ptr<const TokenRules> token_rules;
+  // In a request to pool, each prompt gives so many values, and this function turns all of those
+  // into the answer. Any other request has 0 and null.
+  int pooled_width = 0;
+  std::function<PooledVectors(PooledVectors)> finish_pooled;
 };
 
 }  // namespace shardwell

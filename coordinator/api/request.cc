@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "base/host.h"
 #include "base/utf8.h"
+#include "checkpoint/adapter.h"
 #include "coordinator/api/chat.h"
 #include "coordinator/api/checks.h"
 #include "coordinator/api/limits.h"
@@ -79,6 +80,13 @@ absl::Status ReadBiasesAndStopTokens(const v1::GenerateRequest& request, const S
   return absl::OkStatus();
 }
 
+absl::Status CheckTopLogprobs(std::string_view field, int count, const ServedModel& model) {
+  const int most = model.info.max_logprobs();
+  if (count >= 0 && count <= most) return absl::OkStatus();
+  return InvalidField(field, "must be 0 to ", most, ", not ", count,
+                      count > most ? "; the server's --max-logprobs sets that limit" : "");
+}
+
 absl::Status ReadSampling(const v1::GenerateRequest& request, const ServedModel& model,
                           SequenceSpec& sequence) {
   rank::Sampling& out = sequence.sampling;
@@ -86,8 +94,8 @@ absl::Status ReadSampling(const v1::GenerateRequest& request, const ServedModel&
   const auto lists = std::make_shared<rank::Sampling>();
   RETURN_IF_ERROR(ReadBiasesAndStopTokens(request, model, *lists));
   sequence.sampling_lists = lists;
-  RETURN_IF_ERROR(CheckRange("logprobs", request.logprobs(), 0, kMaxLogprobs));
-  RETURN_IF_ERROR(CheckRange("prompt_logprobs", request.prompt_logprobs(), 0, kMaxLogprobs));
+  RETURN_IF_ERROR(CheckTopLogprobs("logprobs", request.logprobs(), model));
+  RETURN_IF_ERROR(CheckTopLogprobs("prompt_logprobs", request.prompt_logprobs(), model));
   if (request.has_logprobs()) out.set_logprobs(request.logprobs());
   if (request.has_prompt_logprobs()) out.set_prompt_logprobs(request.prompt_logprobs());
   return absl::OkStatus();
@@ -110,28 +118,20 @@ absl::Status ContextError(std::string_view prompt_length, const v1::GenerateRequ
 }
 
 absl::StatusOr<Truncation> ReadTruncation(const v1::GenerateRequest& request,
-                                          const ServedModel& model, int served_length) {
-  if (!v1::TruncationSide_IsValid(request.truncation_side()))
-    return InvalidField("truncation_side", "must be left or right");
-  if (!request.has_truncate_prompt_tokens()) return Truncation();
-  int64_t kept = request.truncate_prompt_tokens();
-  // -1 keeps as much of the prompt as leaves room for the output.
-  if (kept == -1) {
-    // A length that the pool sets counts one token that is never computed, and so is no prompt's.
-    const int least_room = served_length < model.info.max_model_len() ? 1 : 0;
-    kept = std::max(1, served_length - std::max(RoomForOutput(request), least_room));
-  }
-  if (kept <= 0) return InvalidField("truncate_prompt_tokens", "must be positive, or -1");
-  return Truncation{.kept = static_cast<size_t>(kept),
-                    .keeps_first = request.truncation_side() == v1::TRUNCATION_SIDE_RIGHT};
+                                          const RequestContext& context) {
+  std::optional<int> kept;
+  if (request.has_truncate_prompt_tokens()) kept = request.truncate_prompt_tokens();
+  return Truncation::Read(kept, request.truncation_side(),
+                          LongestPrompt(context, RoomForOutput(request)));
 }
 
 // Fills in the tokens of one sequence: its prompt, from `ids` or else from `text` and truncated if
 // the request says so, and then any resumed output.
 absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view text,
                         const google::protobuf::RepeatedField<int64_t>& ids,
-                        const Truncation& truncation, const ServedModel& model,
-                        MemoryReservation& memory, SequenceSpec& out) {
+                        const Truncation& truncation, const RequestContext& context,
+                        SequenceSpec& out) {
+  const ServedModel& model = context.model;
   std::vector<TokenId> prompt;
   if (!ids.empty()) {
     if (!text.empty()) return Invalid("give `prompt` or `prompt_token_ids`, not both");
@@ -141,15 +141,14 @@ absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view tex
     EncodeOptions options{.add_special_tokens = AddsSpecialTokens(request),
                           .max_tokens = most_counted};
     ASSIGN_OR_RETURN(const auto encoded,
-                     EncodeTruncated(text, std::move(options), truncation, model, memory));
+                     EncodeTruncated(text, std::move(options), truncation, model, context.memory));
     if (encoded.size() > most_counted) {
       return ContextError(absl::StrCat("more than ", most_counted), request, model);
     }
     RETURN_IF_ERROR(AppendTokenIds("prompt", encoded, model, prompt));
   }
   if (prompt.empty()) return Invalid("the prompt is empty; it needs at least one token");
-  out.tokens = SequenceTokens(truncation.Apply(prompt),
-                              {.salt = model.shares_prefixes ? request.cache_salt() : RandomId()});
+  SetPrompt(truncation.Apply(prompt), request.cache_salt(), context, out);
   std::vector<TokenId> resumed;
   RETURN_IF_ERROR(AppendTokenIds("resume_output_ids", request.resume_output_ids(), model, resumed));
   for (const TokenId token : resumed) out.tokens.Append(token);
@@ -158,15 +157,16 @@ absl::Status ReadPrompt(const v1::GenerateRequest& request, std::string_view tex
 
 // Reads `max_tokens` and `min_tokens`, and checks that the sequence fits the context and that any
 // resumed output can go on. The sequence must have its tokens and sampling settings.
-absl::Status ReadLengths(const v1::GenerateRequest& request, const ServedModel& model,
-                         LengthLimit limit, SequenceSpec& sequence) {
+absl::Status ReadLengths(const v1::GenerateRequest& request, const RequestContext& context,
+                         SequenceSpec& sequence) {
+  const ServedModel& model = context.model;
   const int context_length = model.info.max_model_len();
   const int room = context_length - sequence.prompt_length();
   if (request.max_tokens() < 0) return InvalidField("max_tokens", "must not be negative");
   // A client's `max_tokens` stays as it is if the prompt is truncated to leave room for it.
   const bool is_lowered = !request.has_max_tokens() ||
-                          (limit.lowers_max_tokens && !request.has_truncate_prompt_tokens());
-  const int fitted_room = is_lowered ? std::max(limit.served_length - sequence.prompt_length(), 1)
+                          (context.lowers_max_tokens && !request.has_truncate_prompt_tokens());
+  const int fitted_room = is_lowered ? std::max(context.served_length - sequence.prompt_length(), 1)
                                      : std::numeric_limits<int>::max();
   if (std::min(RoomForOutput(request), fitted_room) > room)
     return ContextError(absl::StrCat(sequence.prompt_length()), request, model);
@@ -271,8 +271,9 @@ absl::Status ReadAnswerRules(const v1::GenerateRequest& request, AnswerRules rul
 }
 
 // Makes a sequence for each prompt, whether the request has one prompt, a list or a chat.
-absl::Status ReadPrompts(const v1::GenerateRequest& request, const ServedModel& model,
-                         LengthLimit limit, MemoryReservation& memory, PreparedRequest& out) {
+absl::Status ReadPrompts(const v1::GenerateRequest& request, const RequestContext& context,
+                         PreparedRequest& out) {
+  const ServedModel& model = context.model;
   const bool has_single_prompt = !request.prompt().empty() || !request.prompt_token_ids().empty();
   const bool kinds[] = {has_single_prompt, out.batch, request.has_chat()};
   if (std::ranges::count(kinds, true) > 1) {
@@ -283,25 +284,22 @@ absl::Status ReadPrompts(const v1::GenerateRequest& request, const ServedModel& 
   std::string rendered;
   AnswerRules rules;
   if (request.has_chat()) {
-    ASSIGN_OR_RETURN(rendered, RenderChat(request.chat(), model, memory));
+    ASSIGN_OR_RETURN(rendered, RenderChat(request.chat(), model, context.memory));
     ASSIGN_OR_RETURN(rules, MakeAnswerRules(request.chat(), rendered, model));
   }
   RETURN_IF_ERROR(ReadAnswerRules(request, std::move(rules), model, out));
 
-  ASSIGN_OR_RETURN(const Truncation truncation,
-                   ReadTruncation(request, model, limit.served_length));
+  ASSIGN_OR_RETURN(const Truncation truncation, ReadTruncation(request, context));
   SequenceSpec common{.priority = request.priority()};
   RETURN_IF_ERROR(ReadSampling(request, model, common));
   out.prompts.assign(std::max(request.prompts_size(), 1), common);
   for (int i = 0; i < out.prompts.size(); ++i) {
     SequenceSpec& sequence = out.prompts[i];
     const std::string& single = request.has_chat() ? rendered : request.prompt();
-    RETURN_IF_ERROR(out.batch ? ReadPrompt(request, request.prompts(i).text(),
-                                           request.prompts(i).token_ids(), truncation, model,
-                                           memory, sequence)
-                              : ReadPrompt(request, single, request.prompt_token_ids(), truncation,
-                                           model, memory, sequence));
-    RETURN_IF_ERROR(ReadLengths(request, model, limit, sequence));
+    const std::string& text = out.batch ? request.prompts(i).text() : single;
+    const auto& ids = out.batch ? request.prompts(i).token_ids() : request.prompt_token_ids();
+    RETURN_IF_ERROR(ReadPrompt(request, text, ids, truncation, context, sequence));
+    RETURN_IF_ERROR(ReadLengths(request, context, sequence));
     thread_local absl::BitGen random;
     sequence.sampling.set_seed(
         request.has_seed() ? request.seed() : absl::Uniform<int64_t>(random, 0, kRandomSeedLimit));
@@ -315,30 +313,53 @@ bool IsRequestId(std::string_view id) {
   return id.size() <= kMaxRequestIdBytes && std::ranges::all_of(id, absl::ascii_isprint);
 }
 
-absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& request,
-                                               const ServedModel& model, MemoryReservation& memory,
-                                               LengthLimit limit) {
-  if (!IsRequestId(request.request_id())) {
+absl::StatusOr<PreparedRequest> BeginRequest(const std::string& request_id,
+                                             std::string_view cache_salt) {
+  if (!IsRequestId(request_id)) {
     return InvalidField("request_id", "must be at most ", kMaxRequestIdBytes,
                         " printable ASCII characters");
   }
-  PreparedRequest out{
-      .id = request.request_id().empty() ? RandomId() : request.request_id(),
-      .batch = !request.prompts().empty(),
-      .choices = request.has_n() ? request.n() : 1,
-      .stop_tokens = {request.stop_token_ids().begin(), request.stop_token_ids().end()},
-      .include_stop_in_output = request.include_stop_str_in_output(),
-      .skip_special_tokens = SkipsSpecialTokens(request),
-      .has_max_tokens = request.has_max_tokens(),
-      .prompt_only = request.has_max_tokens() && request.max_tokens() == 0,
-      .return_prompt = request.return_prompt_token_ids() || request.has_prompt_logprobs(),
-      .has_named_tool_choice = !request.chat().tool_name().empty()};
+  RETURN_IF_ERROR(CheckSize("cache_salt", cache_salt.size(), kMaxSaltBytes, "bytes"));
+  return PreparedRequest{.id = request_id.empty() ? RandomId() : request_id};
+}
+
+void SetPrompt(std::span<const TokenId> prompt, const std::string& cache_salt,
+               const RequestContext& context, SequenceSpec& sequence) {
+  sequence.adapter = context.adapter;
+  sequence.tokens = SequenceTokens(
+      prompt, {.salt = context.model.shares_prefixes ? cache_salt : RandomId(),
+               .adapter = context.adapter != nullptr ? context.adapter->digest : ""});
+}
+
+int LongestPrompt(const RequestContext& context, int output_tokens) {
+  // A length that the pool sets counts one token that is never computed, and so is no prompt's.
+  const int least_room = context.served_length < context.model.info.max_model_len() ? 1 : 0;
+  return std::max(1, context.served_length - std::max(output_tokens, least_room));
+}
+
+absl::StatusOr<PreparedRequest> PrepareRequest(const v1::GenerateRequest& request,
+                                               const RequestContext& context) {
+  const ServedModel& model = context.model;
+  if (model.pooler) {
+    return Invalid(
+        "this server gives embeddings or scores, and generates no text; start one with --runner "
+        "generate");
+  }
+  ASSIGN_OR_RETURN(PreparedRequest out, BeginRequest(request.request_id(), request.cache_salt()));
+  out.batch = !request.prompts().empty();
+  out.choices = request.has_n() ? request.n() : 1;
+  out.stop_tokens.assign(request.stop_token_ids().begin(), request.stop_token_ids().end());
+  out.include_stop_in_output = request.include_stop_str_in_output();
+  out.skip_special_tokens = SkipsSpecialTokens(request);
+  out.has_max_tokens = request.has_max_tokens();
+  out.prompt_only = request.has_max_tokens() && request.max_tokens() == 0;
+  out.return_prompt = request.return_prompt_token_ids() || request.has_prompt_logprobs();
+  out.has_named_tool_choice = !request.chat().tool_name().empty();
   RETURN_IF_ERROR(CheckRange("n", out.choices, 1, kMaxChoices));
-  RETURN_IF_ERROR(CheckSize("cache_salt", request.cache_salt().size(), kMaxSaltBytes, "bytes"));
   RETURN_IF_ERROR(ReadStopStrings(request, model, out));
-  RETURN_IF_ERROR(ReadPrompts(request, model, limit, memory, out));
+  RETURN_IF_ERROR(ReadPrompts(request, context, out));
   RETURN_IF_ERROR(CheckLogprobEntries(out, model));
-  ASSIGN_OR_RETURN(out.token_rules, TokenRules::Read(request, out, model, memory));
+  ASSIGN_OR_RETURN(out.token_rules, TokenRules::Read(request, out, model, context.memory));
   return out;
 }
 

@@ -66,6 +66,10 @@ absl::Status CutError() {
       "the server is shutting down, and its --shutdown-timeout has cut this request short");
 }
 
+void AdminCall::AddText(std::string_view name, std::string_view value) {
+  arguments.push_back({name, Shortened(value)});
+}
+
 void RequestLog::OnRefused(std::string_view id, std::string_view route,
                            const absl::Status& error) const {
   metrics_.OnRefusal(CauseOf(error));

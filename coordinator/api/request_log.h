@@ -27,6 +27,9 @@ LogField Explanation(const absl::Status& error);
 
 // What the log says of an administrative call, beside its outcome.
 struct AdminCall {
+  // Adds an argument whose value the client chose. `name` must outlive the call.
+  void AddText(std::string_view name, std::string_view value);
+
   std::string id;
   std::string route;
   // What the call asked for, as far as that has been read.

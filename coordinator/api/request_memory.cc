@@ -30,6 +30,8 @@ constexpr size_t kUnsentBytesPerToken = 32;
 constexpr size_t kBytesPerLogprob = 2 * sizeof(TokenLogprob);
 // In protobuf's encoding, a logprob also has its token's text twice.
 constexpr size_t kBytesPerEncodedLogprob = 32;
+// A pooled value is held by the answer, by its protobuf message, and twice while that is encoded.
+constexpr size_t kBytesPerPooledValue = 4 * sizeof(float);
 // Each byte of a stop string has an entry in its table.
 constexpr size_t kBytesPerStopByte = 2 + sizeof(size_t);
 constexpr size_t kMaxReservedTokens = 2048;
@@ -70,11 +72,16 @@ size_t MemoryToRender(const v1::Chat& chat) {
   return chat.ByteSizeLong() * kCopiesToRender + values * kBytesPerTemplateValue;
 }
 
+size_t MemoryToRender(const v1::ScoreRequest& request) {
+  return request.ByteSizeLong() * kCopiesToRender;
+}
+
 AnswerMemory MemoryToAnswer(const PreparedRequest& request, const GenerateCall& call,
                             int context_length) {
   size_t fixed = kMemoryPerRequest + call.responder_bytes;
   // All prompts share the logit bias and the stop tokens.
-  fixed += request.prompts[0].sampling_lists->SpaceUsedLong();
+  if (const auto& lists = request.prompts[0].sampling_lists) fixed += lists->SpaceUsedLong();
+  fixed += request.prompts.size() * request.pooled_width * kBytesPerPooledValue;
   for (const std::string& stop : request.stop_strings) fixed += stop.size() * kBytesPerStopByte;
   if (request.rules != nullptr) {
     // The answer's parser keeps the schemas of the tools that are called, both as text and parsed.

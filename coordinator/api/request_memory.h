@@ -28,6 +28,8 @@ size_t CountJsonValues(std::string_view json);
 
 // Returns the memory to turn `chat` into its prompt.
 size_t MemoryToRender(const v1::Chat& chat);
+// Returns the memory to turn the pairs of `request` into their prompts, one at a time.
+size_t MemoryToRender(const v1::ScoreRequest& request);
 
 // The memory that a request holds from when it is tokenized until its answer has been sent.
 struct AnswerMemory {

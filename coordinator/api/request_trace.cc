@@ -56,13 +56,12 @@ Span ServerSpan(std::string_view id, std::string_view route, absl::Time arrival,
   return span;
 }
 
-void DescribeRequest(const PreparedRequest& request, std::string_view model, const v1::Usage& usage,
-                     Span& server) {
+void DescribeRequest(const PreparedRequest& request, const v1::Usage& usage, Span& server) {
   // All prompts have the same parameters.
   const SequenceSpec& prompt = request.prompts[0];
   server.attributes.insert(
       server.attributes.end(),
-      {{"gen_ai.response.model", ToValidUtf8(model)},
+      {{"gen_ai.response.model", ToValidUtf8(request.model)},
        {"gen_ai.request.temperature", AsWritten(prompt.sampling.temperature())},
        {"gen_ai.request.top_p", AsWritten(prompt.sampling.top_p())},
        {"gen_ai.request.n", int64_t{request.choices}},

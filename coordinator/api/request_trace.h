@@ -1,5 +1,5 @@
-// The spans of one request to generate. docs/monitoring.md describes them. None of them holds a
-// prompt, an answer or a schema.
+// The spans of one request to generate or to pool. docs/monitoring.md describes them. None of them
+// holds a prompt, an answer or a schema.
 #ifndef SHARDWELL_COORDINATOR_API_REQUEST_TRACE_H_
 #define SHARDWELL_COORDINATOR_API_REQUEST_TRACE_H_
 
@@ -25,8 +25,7 @@ Span ServerSpan(std::string_view id, std::string_view route, absl::Time arrival,
                 const absl::Status& status);
 
 // Adds to a server span the request's parameters and its counts of tokens, under vLLM's names.
-void DescribeRequest(const PreparedRequest& request, std::string_view model, const v1::Usage& usage,
-                     Span& server);
+void DescribeRequest(const PreparedRequest& request, const v1::Usage& usage, Span& server);
 
 // Adds the request's latencies, under vLLM's names. `last_token` is the time from its arrival to
 // its last token.

@@ -54,6 +54,7 @@ ResponseBuilder::ResponseBuilder(const ServedModel& model, const PreparedRequest
       request_(request),
       prompts_(request.prompts.size()),
       unfinished_choices_(static_cast<int>(request.prompts.size()) * request.choices) {
+  if (request.finish_pooled) pooled_.resize(request.prompts.size());
   const StopMatcher stop_matcher(request.stop_strings);
   for (const SequenceSpec& sequence : request.prompts) {
     Choice choice{.stop_matcher = stop_matcher};
@@ -173,7 +174,8 @@ void ResponseBuilder::SetFinishReason(const Choice& choice, Finish finish, v1::C
       std::ranges::count(request_.stop_tokens, *out.token_ids().rbegin()) > 0) {
     out.set_matched_stop_token(*out.token_ids().rbegin());
   }
-  const bool stopped = finish == Finish::kStop || !out.matched_stop().empty();
+  const bool stopped =
+      finish == Finish::kStop || !out.matched_stop().empty() || request_.finish_pooled;
   const bool called = choice.parser && choice.parser->calls() > 0 &&
                       !choice.parser->has_unfinished_call() && !request_.has_named_tool_choice;
   if (!stopped) {
@@ -187,6 +189,8 @@ std::optional<CompactResponse> ResponseBuilder::Add(int index, SequenceOutput ou
   Choice& choice = choices_[index];
   if (choice.ended) return std::nullopt;
   CompactResponse response;
+  response.message.set_weight_version(output.weight_version);
+  if (request_.finish_pooled) pooled_[index] = std::move(output.pooled);
   Prompt& prompt = prompts_[index / request_.choices];
   if (!prompt.begun) {
     prompt.begun = true;
@@ -214,7 +218,9 @@ std::optional<CompactResponse> ResponseBuilder::Add(int index, SequenceOutput ou
   if (!choice.ended) return response;
   SetFinishReason(choice, finish, out);
   response.last_block = choice.last_block;
-  if (--unfinished_choices_ == 0) *response.message.mutable_usage() = usage_;
+  if (--unfinished_choices_ > 0) return response;
+  *response.message.mutable_usage() = usage_;
+  if (request_.finish_pooled) response.pooled = request_.finish_pooled(std::move(pooled_));
   return response;
 }
 

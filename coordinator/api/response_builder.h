@@ -83,6 +83,8 @@ class ResponseBuilder {
   std::vector<Choice> choices_;
   int unfinished_choices_;
   v1::Usage usage_;
+  // In a request to pool, this has a vector for each prompt.
+  PooledVectors pooled_;
 };
 
 }  // namespace shardwell

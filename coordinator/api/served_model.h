@@ -2,12 +2,15 @@
 #ifndef SHARDWELL_COORDINATOR_API_SERVED_MODEL_H_
 #define SHARDWELL_COORDINATOR_API_SERVED_MODEL_H_
 
+#include <algorithm>
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "coordinator/api/pooler.h"
 #include "model/generation_config.h"
 #include "proto/shardwell.pb.h"
 #include "text/answer/answer_format.h"
@@ -39,6 +42,22 @@ struct ServedModel {
   absl::StatusOr<ChatTemplate> chat_template;
   // How the model writes its reasoning and its tool calls.
   AnswerFormat answer_format;
+  // This is present under --runner pooling, and the model then generates nothing.
+  std::optional<Pooler> pooler;
+
+  // Returns the `model` of the answer to a request that asked for `requested`, which must exist.
+  const std::string& NameInAnswer(const std::string& requested) const {
+    return requested.empty() || std::ranges::count(names, requested) > 0 ? info.name() : requested;
+  }
+
+  // Returns the token whose text is `text`, if the model has one.
+  std::optional<TokenId> FindToken(std::string_view text) const {
+    if (!tokenizer) return std::nullopt;
+    const auto ids = tokenizer->Encode(text, /*add_special_tokens=*/false);
+    if (!ids.ok() || ids->size() != 1 || tokenizer->BytesOf(ids->front()) != text)
+      return std::nullopt;
+    return ids->front();
+  }
 
   // Returns whether `id` is a special token that delimits reasoning or a tool call, such as
   // <think>. The decoded text keeps those, for the parser or for a grammar. It needs a tokenizer.

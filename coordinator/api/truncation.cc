@@ -7,6 +7,17 @@
 
 namespace shardwell {
 
+absl::StatusOr<Truncation> Truncation::Read(std::optional<int> kept, v1::TruncationSide side,
+                                            int longest) {
+  if (!v1::TruncationSide_IsValid(side))
+    return InvalidField("truncation_side", "must be left or right");
+  if (!kept) return Truncation();
+  if (*kept == -1) kept = longest;
+  if (*kept <= 0) return InvalidField("truncate_prompt_tokens", "must be positive, or -1");
+  return Truncation{.kept = static_cast<size_t>(*kept),
+                    .keeps_first = side == v1::TRUNCATION_SIDE_RIGHT};
+}
+
 absl::StatusOr<std::vector<TokenId>> EncodeTruncated(std::string_view text, EncodeOptions options,
                                                      const Truncation& truncation,
                                                      const ServedModel& model,

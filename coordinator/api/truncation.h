@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,10 @@ namespace shardwell {
 
 // Which of a prompt's tokens are kept. By default all are.
 struct Truncation {
+  // Checks a request's two fields. A `kept` of -1 means `longest`.
+  static absl::StatusOr<Truncation> Read(std::optional<int> kept, v1::TruncationSide side,
+                                         int longest);
+
   std::span<const TokenId> Apply(std::span<const TokenId> prompt) const {
     const size_t count = std::min(kept, prompt.size());
     return keeps_first ? prompt.first(count) : prompt.last(count);

@@ -124,8 +124,10 @@ absl::StatusOr<std::string> ChatTemplate::Render(Conversation conversation) cons
   if (conversation.has_three_efforts) LimitToThreeEfforts(variables);
   if (conversation.continue_final_message)
     RETURN_IF_ERROR(AppendContinueMark(conversation.messages.back()));
+  const HistoryRepairs no_repairs;
+  const HistoryRepairs& repairs = conversation.repairs_history ? variant.repairs : no_repairs;
   absl::StatusOr<std::string> text = RenderMessages(
-      variant.parsed, variant.repairs, std::move(conversation.messages), std::move(variables));
+      variant.parsed, repairs, std::move(conversation.messages), std::move(variables));
   RETURN_IF_ERROR(Annotate(text.status(), "the chat template refuses these messages"));
   if (conversation.continue_final_message) return CutAtContinueMark(*text);
   return text;

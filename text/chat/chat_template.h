@@ -29,6 +29,9 @@ struct Conversation {
   // Whether the model knows only the efforts low, medium and high. Any other that clients send as
   // the variable `reasoning_effort` then becomes the nearest of those.
   bool has_three_efforts = false;
+  // Whether the messages get the template's HistoryRepairs. Those are for the roles of a chat, and
+  // not for a reranker's "query" and "document".
+  bool repairs_history = true;
 };
 
 // A chat template that gives the same text as transformers' apply_chat_template. Where that would

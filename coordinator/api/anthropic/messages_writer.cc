@@ -69,7 +69,8 @@ void AddEvent(std::string_view type, JsonObject members, LazyJson& events) {
 class MessagesWriter final : public AnswerWriter {
  public:
   MessagesWriter(const ServedModel& model, const OpenAiRequest& request)
-      : model_(model),
+      : model_name_(model.NameInAnswer(request.generate.model())),
+        context_length_(model.info.max_model_len()),
         id_("msg_" + request.generate.request_id()),
         stream_(request.options.stream),
         max_tokens_(request.generate.max_tokens()),
@@ -182,7 +183,8 @@ class MessagesWriter final : public AnswerWriter {
     return {{"id", id_},
             {"type", "message"},
             {"role", "assistant"},
-            {"model", model_.info.name()},
+            {"model", model_name_},
+            {"weight_version", message_.weight_version()},
             {"content", JsonArray()},
             {"stop_reason", nullptr},
             {"stop_sequence", nullptr},
@@ -198,7 +200,7 @@ class MessagesWriter final : public AnswerWriter {
       const v1::Usage& usage = message_.usage();
       const bool filled_context =
           usage.completion_tokens() != max_tokens_ &&
-          usage.prompt_tokens() + usage.completion_tokens() >= model_.info.max_model_len();
+          usage.prompt_tokens() + usage.completion_tokens() >= context_length_;
       reason = filled_context ? "model_context_window_exceeded" : "max_tokens";
     } else if (has_call_ && !has_unfinished_call_) {
       reason = "tool_use";
@@ -208,7 +210,8 @@ class MessagesWriter final : public AnswerWriter {
     return {{"stop_reason", reason}, {"stop_sequence", nullptr}};
   }
 
-  const ServedModel& model_;
+  const std::string model_name_;
+  const int context_length_;
   const std::string id_;
   const bool stream_;
   const int max_tokens_;

@@ -5,9 +5,12 @@ package(default_visibility = ["//coordinator:__pkg__"])
 cc_library(
     name = "grpc_server",
     srcs = [
+        "admin_methods.cc",
+        "admin_methods.h",
         "grpc_call.cc",
         "grpc_call.h",
         "grpc_server.cc",
+        "metadata.h",
         "wire_format.cc",
         "wire_format.h",
     ],

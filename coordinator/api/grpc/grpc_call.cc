@@ -3,17 +3,20 @@
 
 #include <grpcpp/alarm.h>
 
+#include <algorithm>
 #include <deque>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"
 #include "base/host.h"
 #include "base/net/limits.h"
 #include "base/net/rpc.h"
 #include "base/status.h"
+#include "coordinator/api/grpc/metadata.h"
 #include "coordinator/api/grpc/wire_format.h"
 #include "coordinator/api/inference_service.h"
 #include "coordinator/api/request_memory.h"
@@ -59,6 +62,8 @@ class Call final : public grpc::ServerGenericBidiReactor,
 
   bool Send(CompactResponse response, std::function<void()> resume) override {
     const bool is_last = response.message.has_usage();
+    if (encode_pooled_ != nullptr)
+      return Write(encode_pooled_(std::move(response)), is_last, resume);
     const size_t logprobs = response.logprob_entries();
     if (logprobs <= kMaxInlineLogprobs)
       return Write(EncodeResponse(std::move(response), service_.model()), is_last, resume);
@@ -83,29 +88,31 @@ class Call final : public grpc::ServerGenericBidiReactor,
 
  private:
   using Handler = absl::Status (Call::*)();
+  struct Method {
+    std::string_view name;
+    Handler handler;
+    bool is_traced = true;
+  };
 
   absl::Status Admit(const absl::Status& access_status) {
-    constexpr std::pair<std::string_view, Handler> kMethods[] = {
-        {"/shardwell.v1.Inference/Generate", &Call::Generate</*kStream=*/false>},
-        {"/shardwell.v1.Inference/GenerateStream", &Call::Generate</*kStream=*/true>},
-        {"/shardwell.v1.Inference/Tokenize", &Call::Compute<v1::TokenizeRequest, Tokenize>},
-        {"/shardwell.v1.Inference/Detokenize", &Call::Compute<v1::DetokenizeRequest, Detokenize>}};
-    for (const auto& [name, handler] : kMethods) {
-      if (name == method_) handler_ = handler;
-    }
-    if (handler_ == nullptr) return absl::UnimplementedError("there is no such method");
+    constexpr Method kMethods[] = {
+        {"Generate", &Call::Generate</*kStream=*/false>},
+        {"GenerateStream", &Call::Generate</*kStream=*/true>},
+        {"Embed", &Call::Pool<v1::EmbedRequest, EncodeEmbeddings>},
+        {"Score", &Call::Pool<v1::ScoreRequest, EncodeScores>},
+        {"Tokenize", &Call::Compute<v1::TokenizeRequest, Tokenize>, /*is_traced=*/false},
+        {"Detokenize", &Call::Compute<v1::DetokenizeRequest, Detokenize>, /*is_traced=*/false}};
+    std::string_view name = method_;
+    const bool is_ours = absl::ConsumePrefix(&name, "/shardwell.v1.Inference/");
+    const Method* method = std::ranges::find(kMethods, name, &Method::name);
+    if (!is_ours || method == std::end(kMethods))
+      return absl::UnimplementedError("there is no such method");
+    handler_ = method->handler;
     RETURN_IF_ERROR(access_status);
-    if (service_.traces() && method_.starts_with("/shardwell.v1.Inference/Generate"))
-      caller_ = TraceContext::Read([this](const char* name) { return Metadata(name); });
+    if (service_.traces() && method->is_traced)
+      caller_ = TraceContext::Read([this](const char* key) { return Metadata(context_, key); });
     RETURN_IF_ERROR(service_.CheckAdmission());
     return memory_->TryResize(kMemoryPerRequest);
-  }
-
-  // Returns the value of the client's metadata of this name, or "" if there is none.
-  std::string Metadata(const char* name) const {
-    const auto it = context_.client_metadata().find(name);
-    if (it == context_.client_metadata().end()) return "";
-    return {it->second.data(), it->second.size()};
   }
 
   void Refuse(const absl::Status& error) {
@@ -191,14 +198,30 @@ class Call final : public grpc::ServerGenericBidiReactor,
     RETURN_IF_ERROR(TakeRequest(request));
     if (request.request_id().empty()) request.set_request_id(id_);
     id_ = request.request_id();
+    return Start(request, kStream);
+  }
+
+  // Starts a request to pool, whose answer `kEncode` encodes.
+  template <typename Request, auto kEncode>
+  absl::Status Pool() {
+    Request request;
+    RETURN_IF_ERROR(TakeRequest(request));
+    if (request.options().request_id().empty()) request.mutable_options()->set_request_id(id_);
+    id_ = request.options().request_id();
+    encode_pooled_ = kEncode;
+    return Start(request, /*stream=*/false);
+  }
+
+  template <typename Request>
+  absl::Status Start(const Request& request, bool stream) {
     ASSIGN_OR_RETURN(auto report_end,
-                     service_.Generate(request, {.route = method_,
-                                                 .stream = kStream,
-                                                 .arrival = arrival_,
-                                                 .caller = caller_.value_or(TraceContext()),
-                                                 .memory = memory_,
-                                                 .encodes_whole_messages = true,
-                                                 .responder = shared_from_this()}));
+                     service_.Start(request, {.route = method_,
+                                              .stream = stream,
+                                              .arrival = arrival_,
+                                              .caller = caller_.value_or(TraceContext()),
+                                              .memory = memory_,
+                                              .encodes_whole_messages = true,
+                                              .responder = shared_from_this()}));
     OnEnd(std::move(report_end));
     return absl::OkStatus();
   }
@@ -301,12 +324,14 @@ class Call final : public grpc::ServerGenericBidiReactor,
   // Whether the call counts in `open_calls_`.
   bool is_open_ = false;
   Handler handler_ = nullptr;
+  // This is set only for a call to pool.
+  grpc::ByteBuffer (*encode_pooled_)(CompactResponse) = nullptr;
   // The request's own id once that has been read, and until then a random one.
   std::string id_ = RandomId();
   grpc::ByteBuffer request_;
   // When the request had been read, and until then when the call began.
   absl::Time arrival_ = absl::Now();
-  // This is set only for a call to generate, and only if those are traced.
+  // This is set only for a call to generate or to pool, and only if those are traced.
   std::optional<TraceContext> caller_;
   std::atomic<bool> cancelled_ = false;
 

@@ -13,9 +13,10 @@ namespace shardwell {
 
 class InferenceService;
 
-// Serves a call of Generate, GenerateStream, Tokenize or Detokenize, and refuses one of any other
-// method. Returns its reactor, which frees itself. The call is refused with `access_status` if that
-// is an error. It counts in `open_calls` from its admission until its answer has been sent.
+// Serves a call of Generate, GenerateStream, Embed, Score, Tokenize or Detokenize, and refuses one
+// of any other method. Returns its reactor, which frees itself. The call is refused with
+// `access_status` if that is an error. It counts in `open_calls` from its admission until its
+// answer has been sent.
 //
 // These methods go through gRPC's generic service, which hands over a call before its request has
 // arrived and leaves the messages as bytes. So memory can be reserved before it is spent.

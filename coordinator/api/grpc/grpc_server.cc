@@ -1,5 +1,5 @@
-// Sets up the gRPC port, and answers its cheap and its administrative methods. grpc_call.cc serves
-// the others.
+// Sets up the gRPC port, and answers the methods that describe the server. admin_methods.cc and
+// grpc_call.cc serve the others.
 #include "coordinator/api/grpc/grpc_server.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
@@ -12,14 +12,14 @@
 #include <chrono>
 #include <utility>
 
-#include "absl/functional/function_ref.h"
 #include "base/host.h"
 #include "base/net/limits.h"
 #include "base/net/rpc.h"
 #include "base/status.h"
 #include "coordinator/api/access.h"
-#include "coordinator/api/admin_service.h"
+#include "coordinator/api/grpc/admin_methods.h"
 #include "coordinator/api/grpc/grpc_call.h"
+#include "coordinator/api/grpc/metadata.h"
 #include "coordinator/api/inference_service.h"
 #include "proto/health.pb.h"
 #include "proto/shardwell.grpc.pb.h"
@@ -37,21 +37,6 @@ constexpr int kClientPingTimeoutMs = kStallSeconds * 1000;
 // What gRPC's buffers may take beyond the memory for requests: enough for the uploads that have
 // only just begun, and so have reserved nothing yet.
 constexpr size_t kUnreservedBufferBytes = 256 << 20;
-
-// Returns the value of one entry of the call's metadata, or "" if it has none.
-std::string Metadata(const Context& context, const std::string& name) {
-  const auto entry = context.client_metadata().find(name);
-  if (entry == context.client_metadata().end()) return "";
-  return {entry->second.data(), entry->second.size()};
-}
-
-absl::Status CheckAccess(const Access& access, const Context& context) {
-  return access.Check(Metadata(context, "authorization"));
-}
-
-absl::Status CheckAdminAccess(const Access& access, const Context& context) {
-  return access.CheckAdmin([&context](const std::string& name) { return Metadata(context, name); });
-}
 
 // Receives the calls that CheapMethods leaves to it, and those of methods that do not exist.
 class LargeMethods final : public grpc::CallbackGenericService {
@@ -74,7 +59,8 @@ class LargeMethods final : public grpc::CallbackGenericService {
 
 using WithoutLargeMethods = Inference::WithGenericMethod_Generate<
     Inference::WithGenericMethod_GenerateStream<Inference::WithGenericMethod_Tokenize<
-        Inference::WithGenericMethod_Detokenize<Inference::Service>>>>;
+        Inference::WithGenericMethod_Detokenize<Inference::WithGenericMethod_Embed<
+            Inference::WithGenericMethod_Score<Inference::Service>>>>>>;
 
 // Answers the methods that describe the server, on gRPC's own threads.
 class CheapMethods final
@@ -88,11 +74,8 @@ class CheapMethods final
 
   Unary* GetModelInfo(Context* context, const v1::GetModelInfoRequest* /*request*/,
                       v1::ModelInfo* response) override {
-    return Answer(*context, "GetModelInfo", CheckAccess(access_, *context), [&] {
-      *response = service_.model().info;
-      response->set_max_model_len(service_.MaxModelLen());
-      response->set_tensor_parallel_size(service_.GetStatus().tensor_parallel_size());
-    });
+    return Answer(*context, "GetModelInfo", CheckAccess(access_, *context),
+                  [&] { *response = service_.GetModelInfo(); });
   }
 
   Unary* GetStatus(Context* context, const v1::GetStatusRequest* /*request*/,
@@ -130,57 +113,17 @@ class CheapMethods final
   InferenceService& service_;
 };
 
-// Answers the administrative methods, on gRPC's own threads.
-class AdminMethods final : public v1::Admin::CallbackService {
- public:
-  AdminMethods(const Access& access, AdminService& admin, const RequestLog& log)
-      : access_(access), admin_(admin), log_(log) {}
-
-  grpc::ServerUnaryReactor* Resize(Context* context, const v1::ResizeRequest* request,
-                                   v1::ServerStatus* response) override {
-    return Answer(*context, "Resize", *request, [&](AdminCall& call) -> absl::Status {
-      ASSIGN_OR_RETURN(*response, admin_.Resize(*request, call));
-      return absl::OkStatus();
-    });
-  }
-
- private:
-  // Runs `handle` if the call passes the gate, and logs the outcome.
-  grpc::ServerUnaryReactor* Answer(Context& context, const char* method,
-                                   const google::protobuf::Message& request,
-                                   absl::FunctionRef<absl::Status(AdminCall&)> handle) const {
-    AdminCall call{RandomId(), absl::StrCat("/", v1::Admin::service_full_name(), "/", method)};
-    absl::Status outcome = CheckAdminAccess(access_, context);
-    // To skip a newer client's field would be to do only part of what it asked for.
-    if (!request.GetReflection()->GetUnknownFields(request).empty())
-      outcome.Update(Invalid("the request has a field that this server does not know"));
-    if (outcome.ok()) outcome = handle(call);
-    if (access_.serves_admin_calls()) {
-      log_.OnAdminCall(call, outcome);
-    } else {
-      log_.OnRefused(call.id, call.route, outcome);
-    }
-    grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
-    reactor->Finish(ToGrpc(outcome));
-    return reactor;
-  }
-
-  const Access& access_;
-  AdminService& admin_;
-  const RequestLog& log_;
-};
-
 }  // namespace
 
 struct GrpcServer::Services {
   Services(const Access& access, InferenceService& service, AdminService& admin)
       : cheap_methods(access, service),
         large_methods(access, service),
-        admin_methods(access, admin, service.log()) {}
+        admin_methods(NewAdminMethods(access, admin, service.log())) {}
 
   CheapMethods cheap_methods;
   LargeMethods large_methods;
-  AdminMethods admin_methods;
+  const std::unique_ptr<grpc::Service> admin_methods;
   RpcServer rpc;
 };
 
@@ -200,7 +143,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Options& opt
   google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
   auto services = std::make_unique<Services>(access, service, admin);
   const auto configure = [&](grpc::ServerBuilder& builder) {
-    builder.RegisterService(&services->admin_methods);
+    builder.RegisterService(services->admin_methods.get());
     builder.RegisterCallbackGenericService(&services->large_methods);
     builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, options.max_connections);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeTimeoutMs);

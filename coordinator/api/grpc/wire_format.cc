@@ -81,6 +81,16 @@ absl::Cord EncodeWithLogprobs(const Message& message, v1::PositionLogprobs* (Mes
   return bytes;
 }
 
+// Returns a response to a request to pool that has all but its vectors.
+template <typename Response>
+Response PooledEnvelope(const v1::GenerateResponse& message) {
+  Response response;
+  response.set_request_id(message.request_id());
+  response.set_weight_version(message.weight_version());
+  *response.mutable_usage() = message.usage();
+  return response;
+}
+
 }  // namespace
 
 absl::Status DecodeRequest(const grpc::ByteBuffer& bytes, MemoryReservation& memory,
@@ -137,6 +147,22 @@ grpc::ByteBuffer EncodeResponse(CompactResponse response, const ServedModel& mod
                                  static_cast<int>(bytes.size()));
   CHECK(writer.WriteCord(bytes));
   return buffer;
+}
+
+grpc::ByteBuffer EncodeEmbeddings(CompactResponse response) {
+  auto message = PooledEnvelope<v1::EmbedResponse>(response.message);
+  for (std::vector<float>& values : response.pooled) {
+    message.add_embeddings()->mutable_values()->Assign(values.begin(), values.end());
+    values = std::vector<float>();
+  }
+  return EncodeMessage(message);
+}
+
+grpc::ByteBuffer EncodeScores(CompactResponse response) {
+  auto message = PooledEnvelope<v1::ScoreResponse>(response.message);
+  const std::vector<float> scores = std::move(response.pooled[0]);
+  message.mutable_scores()->Assign(scores.begin(), scores.end());
+  return EncodeMessage(message);
 }
 
 }  // namespace shardwell

@@ -24,6 +24,10 @@ grpc::ByteBuffer EncodeMessage(const google::protobuf::Message& message);
 // bytes.
 grpc::ByteBuffer EncodeResponse(CompactResponse response, const ServedModel& model);
 
+// These return the bytes of a v1::EmbedResponse and of a v1::ScoreResponse.
+grpc::ByteBuffer EncodeEmbeddings(CompactResponse response);
+grpc::ByteBuffer EncodeScores(CompactResponse response);
+
 }  // namespace shardwell
 
 #endif  // SHARDWELL_COORDINATOR_API_GRPC_WIRE_FORMAT_H_

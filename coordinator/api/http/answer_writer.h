@@ -15,22 +15,26 @@ namespace shardwell {
 
 // Writes the answer to one request, in one API's JSON. The texts that it returns may refer to it.
 // It is not thread-safe.
-class AnswerWriter {
+class BodyWriter {
  public:
-  virtual ~AnswerWriter() = default;
+  virtual ~BodyWriter() = default;
 
-  // Returns the whole HTTP body if the request is not streamed. Otherwise it returns the
-  // server-sent events for the stream's next message, which may be none. The text must be read
-  // before the next call.
+  // Returns the whole HTTP body.
   virtual LazyJson Write(CompactResponse response) = 0;
+  // Returns the memory that the writer needs for what it keeps of the request.
+  virtual size_t kept_bytes() const { return 0; }
+};
+
+// The writer of an API that can also stream. If the request is streamed, Write returns the
+// server-sent events for the next message, which may be none, and which must be read before the
+// next call.
+class AnswerWriter : public BodyWriter {
+ public:
   // Returns events that add nothing to a stream's answer, but show that the server is at work. This
   // text may be read after later calls.
   virtual LazyJson WriteKeepAlive() = 0;
   // Returns the events that end a stream with `error`.
   virtual LazyJson WriteError(const absl::Status& error) = 0;
-
-  // Returns the memory that the writer needs for what it keeps of the request.
-  virtual size_t kept_bytes() const { return 0; }
   // Returns the memory for what it has kept of the output so far.
   virtual size_t kept_output_bytes() const { return 0; }
 };

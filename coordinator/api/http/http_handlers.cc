@@ -1,7 +1,6 @@
 // Reads each route's body with its API's parser, and answers with its API's writer.
 #include "coordinator/api/http/http_handlers.h"
 
-#include <algorithm>
 #include <type_traits>
 #include <utility>
 
@@ -14,6 +13,8 @@
 #include "coordinator/api/inference_service.h"
 #include "coordinator/api/openai/openai_request.h"
 #include "coordinator/api/openai/openai_writer.h"
+#include "coordinator/api/openai/pooling_request.h"
+#include "coordinator/api/openai/pooling_writer.h"
 #include "coordinator/api/openai/responses_request.h"
 #include "coordinator/api/openai/responses_writer.h"
 #include "coordinator/api/request_memory.h"
@@ -36,14 +37,6 @@ absl::Status SendLarge(const Exchange& exchange, LazyJson body,
   return absl::OkStatus();
 }
 
-// Checks that `name` is empty or one of the served model's names.
-absl::Status CheckModelName(std::string_view name, const ServedModel& model) {
-  if (name.empty() || std::ranges::count(model.names, name) > 0) return absl::OkStatus();
-  return absl::NotFoundError(absl::StrCat("the model `", name.substr(0, 200),
-                                          "` does not exist; this server has `", model.info.name(),
-                                          "`"));
-}
-
 // Parses a request's body, checks its `model`, and returns what `read` makes of it. It frees the
 // body, which is often far larger than what is kept of it.
 template <typename Read>
@@ -53,9 +46,8 @@ std::invoke_result_t<Read, RequestBody> ReadBody(Exchange& exchange, Read read,
   RETURN_IF_ERROR(exchange.call.memory->TryGrow(MemoryToParse(text.size(), CountJsonValues(text))));
   ASSIGN_OR_RETURN(Json json, ParseJson(text, options));
   if (!json.is_object()) return Invalid("the body must be a JSON object");
-  std::string name;
-  RETURN_IF_ERROR(ReadField(json, "model", &name));
-  RETURN_IF_ERROR(CheckModelName(name, exchange.service.model()));
+  RETURN_IF_ERROR(ReadField(json, "model", &exchange.model));
+  RETURN_IF_ERROR(exchange.service.adapters().Find(exchange.model).status());
   return read(RequestBody{std::move(json), text});
 }
 
@@ -73,23 +65,34 @@ absl::StatusOr<OpenAiRequest> ReadMessagesBody(Exchange& exchange) {
   return ReadBody(exchange, read, {.keep_long_integers = true});
 }
 
-// Returns the entry for one of the model's names, in the shape that the client expects.
-Json ModelCard(const Exchange& exchange, const std::string& name) {
-  const int length = exchange.service.MaxModelLen();
+// Returns the entry for a name of the model, in the shape that the client expects. `adapter` is
+// null unless the name is an adapter's.
+Json ModelCard(const Exchange& exchange, const v1::ModelInfo& info, const std::string& name,
+               const v1::LoraAdapter* adapter) {
   if (IsFromAnthropicClient(exchange.call)) {
     return {{"id", name},
             {"type", "model"},
             {"display_name", name},
             {"created_at", "1970-01-01T00:00:00Z"},
-            {"max_input_tokens", length}};
+            {"max_input_tokens", info.max_model_len()}};
   }
   return {{"id", name},
           {"object", "model"},
           {"created", 0},
           {"owned_by", "shardwell"},
-          {"root", exchange.service.model().info.root()},
-          {"parent", nullptr},
-          {"max_model_len", length}};
+          {"root", adapter != nullptr ? adapter->path() : info.root()},
+          {"parent", adapter != nullptr ? Json(info.name()) : Json()},
+          {"max_model_len", info.max_model_len()}};
+}
+
+JsonArray ModelCards(const Exchange& exchange) {
+  const v1::ModelInfo info = exchange.service.GetModelInfo();
+  JsonArray cards;
+  for (const std::string& name : exchange.service.model().names)
+    cards.push_back(ModelCard(exchange, info, name, /*adapter=*/nullptr));
+  for (const v1::LoraAdapter& adapter : info.lora_adapters())
+    cards.push_back(ModelCard(exchange, info, adapter.name(), &adapter));
+  return cards;
 }
 
 // Returns the length of the prompt of `request`, whose chat it takes.
@@ -106,29 +109,62 @@ absl::StatusOr<int> CountPromptTokens(const Exchange& exchange, v1::GenerateRequ
 // limit that does not fit.
 enum class LargeMaxTokens : uint8_t { kRefuse, kLower };
 
-// Starts `request`. `new_writer` makes the writer of its answer.
+// Starts `message`. `call` has what depends on its kind.
+template <typename Message>
+absl::Status Start(const Exchange& exchange, const Message& message, GenerateCall call) {
+  call.route = exchange.call.path;
+  call.arrival = exchange.arrival;
+  call.caller = exchange.caller.value_or(TraceContext());
+  call.memory = exchange.call.memory;
+  ASSIGN_OR_RETURN(auto report_end, exchange.service.Start(message, std::move(call)));
+  exchange.reply->OnEnd(std::move(report_end));
+  return absl::OkStatus();
+}
+
+// Gives `fields` the request's model, and its id unless the body has given one.
+template <typename Fields>
+void NameRequest(Exchange& exchange, Fields& fields) {
+  fields.set_model(exchange.model);
+  if (fields.request_id().empty()) fields.set_request_id(exchange.id);
+  exchange.id = fields.request_id();
+}
+
+// These two start `request`. `new_writer` makes the writer of its answer.
 template <typename Request, typename NewWriter>
 absl::Status Generate(Exchange& exchange, Request& request, NewWriter new_writer,
                       LargeMaxTokens large_max_tokens) {
   InferenceService& service = exchange.service;
-  if (request.generate.request_id().empty()) request.generate.set_request_id(exchange.id);
-  exchange.id = request.generate.request_id();
+  NameRequest(exchange, request.generate);
   const std::shared_ptr<AnswerWriter> writer = new_writer(service.model(), request);
-  const std::shared_ptr<HttpResponder> responder = HttpResponder::New(
-      writer, request.options.stream, exchange.error_shape, service, exchange.reply);
-  GenerateCall call{.route = exchange.call.path,
-                    .stream = request.options.stream,
-                    .lowers_max_tokens = large_max_tokens == LargeMaxTokens::kLower,
-                    .arrival = exchange.arrival,
-                    .caller = exchange.caller.value_or(TraceContext()),
-                    .memory = exchange.call.memory,
-                    .responder_bytes = writer->kept_bytes(),
-                    .responder = responder};
-  ASSIGN_OR_RETURN(auto report_end, service.Generate(request.generate, std::move(call)));
-  exchange.reply->OnEnd(std::move(report_end));
+  const std::shared_ptr<HttpResponder> responder =
+      request.options.stream
+          ? HttpResponder::ForStream(writer, exchange.error_shape, service, exchange.reply)
+          : HttpResponder::ForBody(writer, exchange.error_shape, service, exchange.reply);
+  RETURN_IF_ERROR(Start(exchange, request.generate,
+                        {.stream = request.options.stream,
+                         .lowers_max_tokens = large_max_tokens == LargeMaxTokens::kLower,
+                         .responder_bytes = writer->kept_bytes(),
+                         .responder = responder}));
   if (exchange.keep_alive_interval > absl::ZeroDuration())
     responder->KeepAlive(exchange.keep_alive_interval);
   return absl::OkStatus();
+}
+
+template <typename Request, typename NewWriter>
+absl::Status Pool(Exchange& exchange, Request& request, NewWriter new_writer) {
+  NameRequest(exchange, *request.message.mutable_options());
+  const std::shared_ptr<BodyWriter> writer = new_writer(exchange.service.model(), request);
+  return Start(exchange, request.message,
+               {.responder_bytes = writer->kept_bytes(),
+                .responder = HttpResponder::ForBody(writer, exchange.error_shape, exchange.service,
+                                                    exchange.reply)});
+}
+
+// Works like Pool, but an error has the body's own names for the queries and the documents.
+template <typename NewWriter>
+absl::Status Score(Exchange& exchange, RerankRequest& request, NewWriter new_writer) {
+  return RenameFields(Pool(exchange, request, new_writer),
+                      {{"queries", request.queries_key}, {"documents", request.documents_key}});
 }
 
 }  // namespace
@@ -154,20 +190,20 @@ absl::Status ServeMetrics(Exchange& exchange) {
 }
 
 absl::Status ServeModels(Exchange& exchange) {
-  const ServedModel& model = exchange.service.model();
+  const JsonArray cards = ModelCards(exchange);
   if (const std::string& path = exchange.call.path; path.size() > kModelsPath.size() + 1) {
     const std::string name = UrlUnescape(path.substr(kModelsPath.size() + 1));
-    RETURN_IF_ERROR(CheckModelName(name, model));
-    return Send(exchange, ModelCard(exchange, name));
+    for (const Json& card : cards) {
+      if (card.at("id").get_string() == name) return Send(exchange, card);
+    }
+    return exchange.service.adapters().UnknownModelError(name);
   }
-  JsonArray cards;
-  for (const std::string& name : model.names) cards.push_back(ModelCard(exchange, name));
   if (!IsFromAnthropicClient(exchange.call))
-    return Send(exchange, {{"object", "list"}, {"data", std::move(cards)}});
-  return Send(exchange, {{"data", std::move(cards)},
+    return Send(exchange, {{"object", "list"}, {"data", cards}});
+  return Send(exchange, {{"data", cards},
                          {"has_more", false},
-                         {"first_id", model.names.front()},
-                         {"last_id", model.names.back()}});
+                         {"first_id", cards.front().at("id")},
+                         {"last_id", cards.back().at("id")}});
 }
 
 absl::Status ServeTokenize(Exchange& exchange) {
@@ -230,6 +266,21 @@ absl::Status ServeResponses(Exchange& exchange) {
 absl::Status ServeMessages(Exchange& exchange) {
   ASSIGN_OR_RETURN(OpenAiRequest request, ReadMessagesBody(exchange));
   return Generate(exchange, request, NewMessagesWriter, LargeMaxTokens::kLower);
+}
+
+absl::Status ServeEmbeddings(Exchange& exchange) {
+  ASSIGN_OR_RETURN(EmbeddingsRequest request, ReadBody(exchange, ParseEmbeddingsRequest));
+  return Pool(exchange, request, NewEmbeddingsWriter);
+}
+
+absl::Status ServeScore(Exchange& exchange) {
+  ASSIGN_OR_RETURN(RerankRequest request, ReadBody(exchange, ParseScoreRequest));
+  return Score(exchange, request, NewScoreWriter);
+}
+
+absl::Status ServeRerank(Exchange& exchange) {
+  ASSIGN_OR_RETURN(RerankRequest request, ReadBody(exchange, ParseRerankRequest));
+  return Score(exchange, request, NewRerankWriter);
 }
 
 }  // namespace shardwell

@@ -35,9 +35,11 @@ struct Exchange {
   // or else a random id.
   std::string id;
   absl::Time arrival = absl::Now();
+  // The body's `model`, once that has been read.
+  std::string model;
   // This is filled in only for an administrative route.
   AdminCall admin_call;
-  // This is filled in only for a request to generate, and only if those are traced.
+  // This is filled in only for a request to generate or to pool, if those are traced.
   std::optional<TraceContext> caller;
 };
 
@@ -51,7 +53,7 @@ absl::Status ServeHealth(Exchange& exchange);
 absl::Status ServeReady(Exchange& exchange);
 absl::Status ServeVersion(Exchange& exchange);
 absl::Status ServeMetrics(Exchange& exchange);
-// Answers /v1/models with the list of the model's names, and /v1/models/NAME with that one entry.
+// Answers /v1/models with the names of the model and its adapters, and /v1/models/NAME with one.
 absl::Status ServeModels(Exchange& exchange);
 
 absl::Status ServeTokenize(Exchange& exchange);
@@ -66,6 +68,10 @@ absl::Status ServeCompletions(Exchange& exchange);
 absl::Status ServeChatCompletions(Exchange& exchange);
 absl::Status ServeResponses(Exchange& exchange);
 absl::Status ServeMessages(Exchange& exchange);
+// These start a request to pool, which is answered likewise.
+absl::Status ServeEmbeddings(Exchange& exchange);
+absl::Status ServeScore(Exchange& exchange);
+absl::Status ServeRerank(Exchange& exchange);
 
 }  // namespace shardwell
 

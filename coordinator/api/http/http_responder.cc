@@ -33,7 +33,7 @@ void WriteWhenRoom(InferenceService& service, const std::shared_ptr<HttpReply>& 
 // Sends an answer that is not streamed.
 class BodyResponder final : public HttpResponder {
  public:
-  BodyResponder(std::shared_ptr<AnswerWriter> writer, ErrorShape error_shape,
+  BodyResponder(std::shared_ptr<BodyWriter> writer, ErrorShape error_shape,
                 InferenceService& service, std::shared_ptr<HttpReply> reply)
       : writer_(std::move(writer)),
         error_shape_(error_shape),
@@ -51,7 +51,7 @@ class BodyResponder final : public HttpResponder {
   void KeepAlive(absl::Duration /*interval*/) override {}
 
  private:
-  const std::shared_ptr<AnswerWriter> writer_;
+  const std::shared_ptr<BodyWriter> writer_;
   const ErrorShape error_shape_;
   InferenceService& service_;
   const std::shared_ptr<HttpReply> reply_;
@@ -170,14 +170,19 @@ void SendJson(LazyJson body, std::shared_ptr<const void> owner, InferenceService
   });
 }
 
-std::shared_ptr<HttpResponder> HttpResponder::New(std::shared_ptr<AnswerWriter> writer, bool stream,
-                                                  ErrorShape error_shape, InferenceService& service,
-                                                  std::shared_ptr<HttpReply> reply) {
-  if (stream) {
-    return std::make_shared<StreamResponder>(std::move(writer), error_shape, service,
-                                             std::move(reply));
-  }
+std::shared_ptr<HttpResponder> HttpResponder::ForBody(std::shared_ptr<BodyWriter> writer,
+                                                      ErrorShape error_shape,
+                                                      InferenceService& service,
+                                                      std::shared_ptr<HttpReply> reply) {
   return std::make_shared<BodyResponder>(std::move(writer), error_shape, service, std::move(reply));
+}
+
+std::shared_ptr<HttpResponder> HttpResponder::ForStream(std::shared_ptr<AnswerWriter> writer,
+                                                        ErrorShape error_shape,
+                                                        InferenceService& service,
+                                                        std::shared_ptr<HttpReply> reply) {
+  return std::make_shared<StreamResponder>(std::move(writer), error_shape, service,
+                                           std::move(reply));
 }
 
 }  // namespace shardwell

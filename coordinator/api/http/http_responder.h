@@ -31,9 +31,12 @@ void SendJson(LazyJson body, std::shared_ptr<const void> owner, InferenceService
 // status, and a later one as the stream's end.
 class HttpResponder : public Responder {
  public:
-  static std::shared_ptr<HttpResponder> New(std::shared_ptr<AnswerWriter> writer, bool stream,
-                                            ErrorShape error_shape, InferenceService& service,
-                                            std::shared_ptr<HttpReply> reply);
+  static std::shared_ptr<HttpResponder> ForBody(std::shared_ptr<BodyWriter> writer,
+                                                ErrorShape error_shape, InferenceService& service,
+                                                std::shared_ptr<HttpReply> reply);
+  static std::shared_ptr<HttpResponder> ForStream(std::shared_ptr<AnswerWriter> writer,
+                                                  ErrorShape error_shape, InferenceService& service,
+                                                  std::shared_ptr<HttpReply> reply);
 
   // Makes a stream send a keep-alive whenever it has been silent for `interval`, even before its
   // first message. Call it once the request has been accepted, so that a refusal keeps its status.

@@ -35,22 +35,38 @@ struct Route {
   Audience audience = Audience::kClients;
 };
 
-constexpr Route kRoutes[] = {{"GET", "/health", ServeHealth, Audience::kAnyone},
-                             {"GET", "/ready", ServeReady, Audience::kAnyone},
-                             {"GET", "/version", ServeVersion, Audience::kAnyone},
-                             {"GET", "/metrics", ServeMetrics, Audience::kAnyone},
-                             {"GET", "/status", ServeStatus},
-                             {"GET", kModelsPath, ServeModels},
-                             {"POST", "/tokenize", ServeTokenize},
-                             {"POST", "/detokenize", ServeDetokenize},
-                             {"POST", "/v1/completions", ServeCompletions},
-                             {"POST", "/v1/chat/completions", ServeChatCompletions},
-                             {"POST", "/v1/responses", ServeResponses},
-                             {"POST", "/v1/responses/input_tokens", ServeResponsesTokenCount},
-                             {"POST", "/v1/messages", ServeMessages},
-                             {"POST", "/v1/messages/count_tokens", ServeMessagesTokenCount},
-                             {"GET", "/admin/status", ServeAdminStatus, Audience::kAdmins},
-                             {"POST", "/admin/resize", ServeResize, Audience::kAdmins}};
+constexpr std::string_view kUpdateWeightsPath = "/update_weights_from_disk";
+
+constexpr Route kRoutes[] = {
+    {"GET", "/health", ServeHealth, Audience::kAnyone},
+    {"GET", "/ready", ServeReady, Audience::kAnyone},
+    {"GET", "/version", ServeVersion, Audience::kAnyone},
+    {"GET", "/metrics", ServeMetrics, Audience::kAnyone},
+    {"GET", "/status", ServeStatus},
+    {"GET", kModelsPath, ServeModels},
+    {"POST", "/tokenize", ServeTokenize},
+    {"POST", "/detokenize", ServeDetokenize},
+    {"POST", "/v1/completions", ServeCompletions},
+    {"POST", "/v1/chat/completions", ServeChatCompletions},
+    {"POST", "/v1/responses", ServeResponses},
+    {"POST", "/v1/responses/input_tokens", ServeResponsesTokenCount},
+    {"POST", "/v1/messages", ServeMessages},
+    {"POST", "/v1/messages/count_tokens", ServeMessagesTokenCount},
+    {"POST", "/v1/embeddings", ServeEmbeddings},
+    {"POST", "/score", ServeScore},
+    {"POST", "/v1/score", ServeScore},
+    {"POST", "/rerank", ServeRerank},
+    {"POST", "/v1/rerank", ServeRerank},
+    {"POST", "/v2/rerank", ServeRerank},
+    {"GET", "/admin/status", ServeAdminStatus, Audience::kAdmins},
+    {"POST", "/admin/resize", ServeResize, Audience::kAdmins},
+    {"POST", "/v1/load_lora_adapter", ServeLoadLoraAdapter, Audience::kAdmins},
+    {"POST", "/v1/unload_lora_adapter", ServeUnloadLoraAdapter, Audience::kAdmins},
+    {"POST", kUpdateWeightsPath, ServeUpdateWeights, Audience::kAdmins},
+    {"POST", "/reset_prefix_cache", ServeResetPrefixCache, Audience::kAdmins},
+    {"POST", "/sleep", ServeSleep, Audience::kAdmins},
+    {"POST", "/wake_up", ServeWakeUp, Audience::kAdmins},
+    {"GET", "/is_sleeping", ServeIsSleeping, Audience::kAdmins}};
 
 // This one route stands for all the files of the status page.
 constexpr Route kPageRoute = {"GET", "/", ServePageFile, Audience::kAnyone};
@@ -67,9 +83,10 @@ bool IsAdminRoute(std::string_view path) {
   return route != nullptr && route->audience == Audience::kAdmins;
 }
 
-bool AsksToGenerate(const HttpCall& call) {
+bool RunsOnModel(const HttpCall& call) {
   constexpr std::array kHandlers = {ServeCompletions, ServeChatCompletions, ServeResponses,
-                                    ServeMessages};
+                                    ServeMessages,    ServeEmbeddings,      ServeScore,
+                                    ServeRerank};
   const Route* route = FindRoute(call.path);
   return route != nullptr && route->method == call.method &&
          std::ranges::count(kHandlers, route->handle) > 0;
@@ -78,6 +95,7 @@ bool AsksToGenerate(const HttpCall& call) {
 ErrorShape ErrorShapeFor(const HttpCall& call) {
   if (call.path.starts_with("/v1/responses")) return ResponsesError;
   if (call.path.starts_with("/v1/messages")) return AnthropicError;
+  if (call.path == kUpdateWeightsPath) return UpdateWeightsError;
   const bool is_shared = call.path.starts_with(kModelsPath);
   return is_shared && IsFromAnthropicClient(call) ? AnthropicError : OpenAiError;
 }
@@ -154,7 +172,7 @@ void Dispatch(const Access& access, Exchange exchange) {
   // Anthropic's clients know the id by another header.
   if (exchange.error_shape == AnthropicError) exchange.reply->AddHeader("Request-Id", exchange.id);
   if (HandleCors(access, call, *exchange.reply)) return;
-  if (exchange.service.traces() && AsksToGenerate(call))
+  if (exchange.service.traces() && RunsOnModel(call))
     exchange.caller = TraceContext::Read([&call](const char* name) { return call.Header(name); });
   if (!call.refusal.ok()) return RefuseIfError(exchange, call.refusal);
   const Route& route = *FindRoute(call.path);

@@ -51,7 +51,7 @@ absl::Status ServePageFile(Exchange& exchange) {
 
 absl::Status ServeStatus(Exchange& exchange) {
   Json status = MessageToJson(exchange.service.GetStatus());
-  status.as_object()["model_info"] = MessageToJson(exchange.service.model().info);
+  status.as_object()["model_info"] = MessageToJson(exchange.service.GetModelInfo());
   exchange.reply->AddHeader("Cache-Control", "no-store");
   exchange.reply->Send(200, kJsonType, DumpJson(status));
   return absl::OkStatus();

@@ -5,6 +5,7 @@
 
 #include "base/status.h"
 #include "coordinator/api/openai/openai_request.h"
+#include "coordinator/api/openai/request_fields.h"
 
 namespace shardwell {
 namespace {
@@ -164,13 +165,11 @@ absl::Status ReadChat(const RequestBody& body, v1::Chat& out) {
     }
   }
   using Chat = v1::Chat;
-  for (const auto& [key, set] : {std::pair{"parallel_tool_calls", &Chat::set_parallel_tool_calls},
-                                 {"add_generation_prompt", &Chat::set_add_generation_prompt},
-                                 {"continue_final_message", &Chat::set_continue_final_message}}) {
-    bool value = false;
-    RETURN_IF_ERROR(ReadField(body.json, key, &value));
-    if (Find(body.json, key) != nullptr) (out.*set)(value);
-  }
+  RETURN_IF_ERROR(ReadScalars<bool>(body.json,
+                                    {{"parallel_tool_calls", &Chat::set_parallel_tool_calls},
+                                     {"add_generation_prompt", &Chat::set_add_generation_prompt},
+                                     {"continue_final_message", &Chat::set_continue_final_message}},
+                                    out));
   RETURN_IF_ERROR(ReadToolChoice(body.json, out));
   return ReadTemplateJson(body, out);
 }

@@ -6,6 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "base/status.h"
+#include "coordinator/api/openai/request_fields.h"
 #include "coordinator/api/openai/unsupported_fields.h"
 
 namespace shardwell {
@@ -16,26 +17,13 @@ using Request = v1::GenerateRequest;
 // OpenAI's default `max_tokens` for a completion.
 constexpr int kDefaultCompletionTokens = 16;
 
-absl::Status ReadTokenIds(const Json& list, std::string_view key,
-                          google::protobuf::RepeatedField<int64_t>& out) {
-  if (!list.is_array()) return InvalidField(key, "must be a list of token ids");
-  for (const Json& id : list.get_array()) RETURN_IF_ERROR(ReadValue(id, key, out.Add()));
-  return absl::OkStatus();
-}
-
 // Reads a completion's `prompt`, which is a string, a list of token ids, or a list of either.
 absl::Status ReadPrompt(const Json& body, Request& out) {
   const Json* prompt = Find(body, "prompt");
   if (prompt == nullptr) return InvalidField("prompt", "is missing");
-  if (!prompt->is_array()) return ReadValue(*prompt, "prompt", out.mutable_prompt());
-  if (IsEmpty(*prompt) || prompt->at(0).is_number())
-    return ReadTokenIds(*prompt, "prompt", *out.mutable_prompt_token_ids());
-  for (const Json& entry : prompt->get_array()) {
-    v1::Prompt& added = *out.add_prompts();
-    RETURN_IF_ERROR(entry.is_array() ? ReadTokenIds(entry, "prompt", *added.mutable_token_ids())
-                                     : ReadValue(entry, "prompt", added.mutable_text()));
-  }
-  return absl::OkStatus();
+  if (IsPromptList(*prompt)) return ReadPromptList(*prompt, "prompt", *out.mutable_prompts());
+  return prompt->is_array() ? ReadTokenIds(*prompt, "prompt", *out.mutable_prompt_token_ids())
+                            : ReadValue(*prompt, "prompt", out.mutable_prompt());
 }
 
 absl::Status ReadResponseFormat(const Json& body, v1::OutputFormat& out) {
@@ -138,31 +126,6 @@ absl::Status ReadTokenRules(const Json& body, Request& out) {
   return absl::OkStatus();
 }
 
-absl::Status ReadTruncationSide(const Json& body, Request& out) {
-  const Json* side = Find(body, "truncation_side");
-  if (side == nullptr || *side == "left") return absl::OkStatus();
-  if (*side != "right") return InvalidField("truncation_side", R"(must be "left" or "right")");
-  out.set_truncation_side(v1::TRUNCATION_SIDE_RIGHT);
-  return absl::OkStatus();
-}
-
-// A JSON key, and the setter of the field that it fills.
-template <typename T>
-using ScalarField = std::pair<const char*, void (Request::*)(T)>;
-
-// Reads each of `fields` that `body` has. If two keys share a setter, the later one wins.
-template <typename T>
-absl::Status ReadScalars(const Json& body, std::initializer_list<ScalarField<T>> fields,
-                         Request& out) {
-  for (const auto& [key, set] : fields) {
-    if (Find(body, key) == nullptr) continue;
-    T value{};
-    RETURN_IF_ERROR(ReadField(body, key, &value));
-    (out.*set)(value);
-  }
-  return absl::OkStatus();
-}
-
 absl::Status ReadSampling(const Json& body, Request& out) {
   RETURN_IF_ERROR(
       ReadScalars<int>(body,
@@ -203,7 +166,8 @@ absl::StatusOr<OpenAiRequest> ReadCommonFields(const Json& json) {
   RETURN_IF_ERROR(ReadStopsAndBiases(json, request.generate));
   RETURN_IF_ERROR(ReadSampling(json, request.generate));
   RETURN_IF_ERROR(ReadTokenRules(json, request.generate));
-  RETURN_IF_ERROR(ReadTruncationSide(json, request.generate));
+  ASSIGN_OR_RETURN(const auto side, ReadTruncationSide(json));
+  if (side) request.generate.set_truncation_side(*side);
   if (request.generate.has_prompt_logprobs())
     request.options.prompt_logprobs = request.generate.prompt_logprobs();
   RETURN_IF_ERROR(ReadOutputFormat(json, *request.generate.mutable_output_format()));
@@ -213,6 +177,8 @@ absl::StatusOr<OpenAiRequest> ReadCommonFields(const Json& json) {
   RETURN_IF_ERROR(ReadField(json, "return_token_ids", &request.options.return_token_ids));
   RETURN_IF_ERROR(
       ReadField(json, "return_tokens_as_token_ids", &request.options.return_tokens_as_token_ids));
+  RETURN_IF_ERROR(
+      ReadField(json, "return_weight_versions", &request.options.return_weight_versions));
   if (const Json* options = Find(json, "stream_options")) {
     RETURN_IF_ERROR(ReadField(*options, "include_usage", &request.options.include_usage));
     RETURN_IF_ERROR(

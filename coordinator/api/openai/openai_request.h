@@ -30,6 +30,7 @@ struct ResponseOptions {
   std::optional<int> prompt_logprobs;
   bool return_token_ids = false;
   bool return_tokens_as_token_ids = false;
+  bool return_weight_versions = false;
   bool include_reasoning = true;
 };
 

@@ -16,15 +16,6 @@
 namespace shardwell {
 namespace {
 
-Json UsageJson(const v1::Usage& usage) {
-  return {{"prompt_tokens", usage.prompt_tokens()},
-          {"completion_tokens", usage.completion_tokens()},
-          {"total_tokens", usage.prompt_tokens() + usage.completion_tokens()},
-          {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens()}}},
-          {"prompt_tokens_details",
-           {{"cached_tokens", usage.cached_tokens()}, {"inexact_tokens", usage.inexact_tokens()}}}};
-}
-
 const char* FinishReasonName(v1::FinishReason reason) {
   if (reason == v1::FINISH_REASON_STOP) return "stop";
   return reason == v1::FINISH_REASON_LENGTH ? "length" : "tool_calls";
@@ -49,7 +40,7 @@ OpenAiWriter::OpenAiWriter(const ServedModel& model, const OpenAiRequest& reques
       id_prefix_(id_prefix),
       envelope_{{"object", object},
                 {"created", std::time(nullptr)},
-                {"model", model.info.name()},
+                {"model", model.NameInAnswer(request.generate.model())},
                 {"choices", JsonArray()}} {}
 
 LazyJson OpenAiWriter::Write(CompactResponse response) {
@@ -59,10 +50,13 @@ LazyJson OpenAiWriter::Write(CompactResponse response) {
   if (message.has_seed()) envelope_["seed"] = message.seed();
   if (has_list_of_one_prompt_ && !message.prompts().empty())
     envelope_["seed"] = message.prompts(0).seed();
+  envelope_["weight_version"] = message.weight_version();
   Members body{.plain = envelope_};
   OnPrompts(response_, body);
   if (!options_.stream) {
-    body.plain["usage"] = UsageJson(message.usage());
+    body.plain["usage"] = OpenAiUsage(message.usage());
+    // SGLang's clients look for the version here.
+    body.plain["metadata"].emplace_object()["weight_version"] = message.weight_version();
     body.lazy["choices"] = LazyJson::List(message.choices_size(), [this](size_t i) {
       // Every choice has ended, and so is worth writing.
       return WriteChoice(static_cast<int>(i)).value();
@@ -78,13 +72,13 @@ LazyJson OpenAiWriter::Write(CompactResponse response) {
   choices.Append("[");
   choices.Append(*std::move(choice));
   choices.Append("]");
-  if (options_.continuous_usage) body.plain["usage"] = UsageJson(message.usage_so_far());
+  if (options_.continuous_usage) body.plain["usage"] = OpenAiUsage(message.usage_so_far());
   if (message.has_usage() && !options_.include_usage)
-    body.plain["usage"] = UsageJson(message.usage());
+    body.plain["usage"] = OpenAiUsage(message.usage());
   AppendEvent("", LazyJson::Object(body.plain, std::move(body.lazy)), events);
   if (!message.has_usage()) return events;
   if (options_.include_usage) {
-    envelope_["usage"] = UsageJson(message.usage());
+    envelope_["usage"] = OpenAiUsage(message.usage());
     AppendEvent("", LazyJson::Object(envelope_, {}), events);
   }
   events.Append("data: [DONE]\n\n");
@@ -109,6 +103,13 @@ std::optional<LazyJson> OpenAiWriter::WriteChoice(int index) {
       .plain = {{"index", choice.index()}, {"logprobs", nullptr}, {"finish_reason", nullptr}}};
   const bool ends = choice.finish_reason() != v1::FINISH_REASON_UNSPECIFIED;
   if (ends) AddFinishReason(choice, out.plain);
+  if (ends && options_.return_weight_versions) {
+    // vLLM lists a span of the output for each version. Here one version computes all of it.
+    out.plain["weight_versions"].emplace_array().push_back(
+        JsonObject{{"version", response_.message.weight_version()},
+                   {"start", 0},
+                   {"end", choice.first_token_index() + choice.token_ids_size()}});
+  }
   if (options_.return_token_ids) out.lazy["token_ids"] = LazyJson::Numbers(choice.token_ids());
   const bool has_content = FillChoice(choice, response_.scored_choice(index), out);
   if (!has_content && !ends && !options_.return_token_ids) return std::nullopt;
@@ -148,6 +149,15 @@ JsonObject OpenAiWriter::PromptPositionJson(const ScoredTokens::Position& positi
   add(position.chosen);
   for (const TokenLogprob& entry : Likeliest(position, *options_.prompt_logprobs)) add(entry);
   return out;
+}
+
+Json OpenAiUsage(const v1::Usage& usage) {
+  return {{"prompt_tokens", usage.prompt_tokens()},
+          {"completion_tokens", usage.completion_tokens()},
+          {"total_tokens", usage.prompt_tokens() + usage.completion_tokens()},
+          {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens()}}},
+          {"prompt_tokens_details",
+           {{"cached_tokens", usage.cached_tokens()}, {"inexact_tokens", usage.inexact_tokens()}}}};
 }
 
 Json OpenAiError(const absl::Status& error) {

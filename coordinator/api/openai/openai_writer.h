@@ -91,6 +91,9 @@ std::unique_ptr<OpenAiWriter> NewCompletionWriter(const ServedModel& model,
                                                   const OpenAiRequest& request);
 std::unique_ptr<OpenAiWriter> NewChatWriter(const ServedModel& model, const OpenAiRequest& request);
 
+// Returns the `usage` of a completion, a chat or an embedding.
+Json OpenAiUsage(const v1::Usage& usage);
+
 // Returns `error` in OpenAI's shape.
 Json OpenAiError(const absl::Status& error);
 

@@ -61,7 +61,7 @@ LazyJson PartJson(const Item& item) {
 class ResponsesWriter final : public AnswerWriter {
  public:
   ResponsesWriter(const ServedModel& model, const ResponsesRequest& request)
-      : model_name_(model.info.name()),
+      : model_name_(model.NameInAnswer(request.generate.model())),
         id_(request.generate.request_id()),
         stream_(request.options.stream),
         tools_(request.tools),
@@ -72,6 +72,7 @@ class ResponsesWriter final : public AnswerWriter {
     const v1::GenerateResponse& message = response.message;
     const v1::Choice& choice = message.choices(0);
     if (message.has_seed()) outcome_["seed"] = message.seed();
+    outcome_["weight_version"] = message.weight_version();
     if (next_event_ == 0) AddProgressEvents();
     const bool hit_limit = choice.finish_reason() == v1::FINISH_REASON_LENGTH;
     // The item that the limit has cut need not be the last, since a message's calls follow its

@@ -27,7 +27,6 @@ constexpr UnsupportedField kUnsupportedFields[] = {
     {"prompt_embeds"},
     {"repetition_detection"},
     {"return_prompt_text", "set `return_token_ids`, and send the prompt's ids to /detokenize"},
-    {"return_weight_versions"},
     {"structural_tag", "use `tools`, or a `grammar` in `structured_outputs`"},
     {"suffix", "write the model's fill-in-the-middle tokens in the prompt"},
     {"use_beam_search"},

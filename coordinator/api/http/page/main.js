@@ -35,6 +35,10 @@ function stateOf(status) {
   if (status.draining) {
     return ["stopping", "The server is finishing its open requests, and takes no new ones."];
   }
+  if (status.updating_weights) {
+    return ["updating", "The ranks are loading new weights, for which new requests wait."];
+  }
+  if (status.sleeping) return ["asleep", "The ranks have given their memory up, until /wake_up."];
   if (!status.ready) {
     return status.groups.some((group) => group.state === "recovering")
       ? ["recovering", "No group is ready. Requests wait for one to recover."]
@@ -69,7 +73,7 @@ async function poll() {
   showModel(status.model_info);
   showPlots(history.points, recoveryTimes);
   showCluster(status);
-  offerChat(status.model_info.has_chat_template);
+  offerChat(status.model_info.has_chat_template && status.model_info.runner === "generate");
   main.hidden = false;
   main.classList.remove("stale");
   const least = document.hidden ? HIDDEN_POLL_SECONDS : POLL_SECONDS;
