@@ -80,6 +80,43 @@ cc_library(
     ],
 )
 
+# A server whose workers are this command's own, and the flags that describe one.
+cc_library(
+    name = "serve",
+    srcs = [
+        "local_workers.cc",
+        "serve.cc",
+        "server_flags.cc",
+        "spawn.cc",
+        "stop_signal.cc",
+    ],
+    hdrs = [
+        "local_workers.h",
+        "serve.h",
+        "server_flags.h",
+        "spawn.h",
+        "stop_signal.h",
+    ],
+    visibility = ["//cli:__subpackages__"],
+    deps = [
+        ":command",
+        ":dead_end",
+        "//base:escape",
+        "//base:file",
+        "//base:gpu_features",
+        "//base:host",
+        "//base:limits",
+        "//base:log",
+        "//base:status",
+        "//base:types",
+        "//checkpoint:adapter",
+        "//cli/launch:launch_line",
+        "//coordinator",
+        "//coordinator/api:access",
+        "//worker:device",
+    ],
+)
+
 cc_binary(
     name = "shardwell",
     srcs = [
@@ -88,8 +125,6 @@ cc_binary(
         "coordinator.cc",
         "doctor.cc",
         "generate.cc",
-        "local_workers.cc",
-        "local_workers.h",
         "main.cc",
         "nccl_trial.cc",
         "nccl_trial.h",
@@ -99,14 +134,7 @@ cc_binary(
         "resize.cc",
         "resuming_stream.cc",
         "resuming_stream.h",
-        "serve.cc",
-        "server_flags.cc",
-        "server_flags.h",
-        "spawn.cc",
-        "spawn.h",
         "status.cc",
-        "stop_signal.cc",
-        "stop_signal.h",
         "supervisor_probes.cc",
         "supervisor_probes.h",
         "worker.cc",
@@ -117,7 +145,7 @@ cc_binary(
     deps = [
         ":client",
         ":command",
-        ":dead_end",
+        ":serve",
         ":terminal",
         "//base:escape",
         "//base:file",
@@ -135,8 +163,8 @@ cc_binary(
         "//cache_store/objects:location",
         "//cache_store/objects:open_store",
         "//cache_store/upkeep",
+        "//cli/batch",
         "//cli/bench",
-        "//cli/launch:launch_line",
         "//coordinator",
         "//coordinator/api:access",
         "//coordinator/api:limits",

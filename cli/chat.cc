@@ -34,6 +34,7 @@ End a line with \ to continue on the next. Ctrl-C stops an answer.
 
 struct Options {
   Client client;
+  std::string model;
   std::string system;
   std::string quick;
   std::optional<int> max_tokens;
@@ -138,6 +139,7 @@ class Session {
     }
     if (options_.no_thinking)
       request.mutable_chat()->set_template_kwargs_json(R"({"enable_thinking": false})");
+    request.set_model(options_.model);
     if (options_.max_tokens) request.set_max_tokens(*options_.max_tokens);
     if (options_.temperature) request.set_temperature(*options_.temperature);
     if (options_.seed) request.set_seed(*options_.seed);
@@ -228,6 +230,7 @@ std::function<absl::Status()> Define(Flags& flags) {
   flags.Section("Server");
   options->client.AddFlags(flags);
   flags.Section("Conversation");
+  flags.Add("--model", &options->model, "The name of a LoRA adapter to use");
   flags.Add("--system-prompt", &options->system, "Instructions for the model");
   flags.Add("-q,--quick", &options->quick, "Answer this one message, and exit");
   flags.Add("--max-tokens", &options->max_tokens, "The most tokens in one answer");

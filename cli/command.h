@@ -128,6 +128,7 @@ extern const Command kCacheLs;
 extern const Command kCacheVerify;
 extern const Command kCacheGc;
 extern const Command kBench;
+extern const Command kRunBatch;
 extern const Command kDoctor;
 
 }  // namespace shardwell

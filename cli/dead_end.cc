@@ -43,10 +43,13 @@ bool DeadEndDetector::KeepsFailing(int64_t count, Marks& marks) const {
 
 absl::Status DeadEndDetector::Check(absl::Duration elapsed, const v1::ServerStatus& status,
                                     std::span<const WorkerFailures> workers) {
+  // A server that was told to sleep is in no outage, however long it sleeps.
+  if (status.ready() || status.sleeping()) {
+    outage_.reset();
+    return absl::OkStatus();
+  }
   // A group may have been ready for only a moment between two calls.
-  if (status.ready() || (outage_ && outage_->recoveries != status.recoveries())) outage_.reset();
-  if (status.ready()) return absl::OkStatus();
-  if (!outage_) {
+  if (!outage_ || outage_->recoveries != status.recoveries()) {
     outage_ = {.recoveries = status.recoveries()};
     for (const WorkerFailures& worker : workers) outage_->workers.push_back({worker.count});
   }

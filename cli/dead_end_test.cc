@@ -61,6 +61,15 @@ TEST(DeadEndTest, OneRankOfTwoIsRefusedForEver) {
   EXPECT_THAT(outage.Refuse(1, 1), FailsWith("unfit"));
 }
 
+TEST(DeadEndTest, SleepIsNoOutage) {
+  Outage outage(/*ranks=*/2, /*groups=*/1);
+  outage.status.set_sleeping(true);
+  EXPECT_OK(outage.Wait(absl::Hours(100)));
+  outage.status.set_sleeping(false);
+  EXPECT_OK(outage.Wait(kSecond));
+  EXPECT_THAT(outage.Wait(absl::Hours(100)), FailsWith("cannot recover"));
+}
+
 TEST(DeadEndTest, AGroupThatMayShrinkNeedsOnlyItsMinimumOfWorkers) {
   Outage outage(/*ranks=*/4, /*groups=*/1, /*spares=*/0, /*min_ranks=*/2);
   EXPECT_OK(outage.Refuse(3, 9));

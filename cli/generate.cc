@@ -17,6 +17,7 @@ namespace {
 struct Options {
   Client client;
   std::string prompt;
+  std::string model;
   int max_tokens = 128;
   std::optional<float> temperature;
   std::optional<float> top_p;
@@ -38,6 +39,7 @@ absl::StatusOr<v1::GenerateRequest> BuildRequest(const Options& options) {
   request.set_prompt(options.prompt == "-" ? std::string(std::istreambuf_iterator(std::cin), {})
                                            : options.prompt);
   if (!IsValidUtf8(request.prompt())) return Invalid("the prompt is not valid UTF-8");
+  request.set_model(options.model);
   request.set_max_tokens(options.max_tokens);
   // The default is greedy. But a seed or a filter implies sampling, so with one of those the
   // temperature is left to the server.
@@ -90,6 +92,7 @@ std::function<absl::Status()> Define(Flags& flags) {
   options->client.AddFlags(flags);
   flags.AddTimeout("--resume-timeout", &options->resume_timeout, absl::ZeroDuration(),
                    "How long to look for a server that can continue a broken stream");
+  flags.Add("--model", &options->model, "The name of a LoRA adapter to use");
   flags.Add("--max-tokens", &options->max_tokens, 1, 1 << 24, "The most tokens to generate");
   flags.Add("--stop", &options->stops, "End before this text; may be repeated");
   flags.Add("--ignore-eos", &options->ignore_eos, "Continue past the end-of-sequence token");

@@ -36,7 +36,7 @@ int main(int argc, char** argv) {
       shardwell::kServe,    shardwell::kCoordinator, shardwell::kWorker,      shardwell::kPlan,
       shardwell::kGenerate, shardwell::kChat,        shardwell::kStatus,      shardwell::kResize,
       shardwell::kCache,    shardwell::kCacheLs,     shardwell::kCacheVerify, shardwell::kCacheGc,
-      shardwell::kBench,    shardwell::kDoctor};
+      shardwell::kBench,    shardwell::kRunBatch,    shardwell::kDoctor};
   const int code = shardwell::RunCommandLine(commands, {argv + 1, argv + argc});
   // Exit without running static destructors, because a worker may still have a thread that is
   // blocked on a hung store.

@@ -1,6 +1,7 @@
 // Implements the retry loop of StreamAndResume.
 #include "cli/resuming_stream.h"
 
+#include <string>
 #include <thread>
 
 #include "absl/time/clock.h"
@@ -25,6 +26,7 @@ absl::Status StreamAndResume(Client& client, v1::GenerateRequest request,
                              const std::atomic<bool>* interrupted) {
   // Whether any attempt has received a response.
   bool stream_started = false;
+  std::string weight_version;
   absl::Time deadline;
   for (int attempt = 1;; ++attempt, client.SwitchToNextServer()) {
     grpc::ClientContext context;
@@ -36,6 +38,12 @@ absl::Status StreamAndResume(Client& client, v1::GenerateRequest request,
     bool attempt_answered = false;
     bool ended = false;
     for (v1::GenerateResponse response; stream->Read(&response);) {
+      if (stream_started && response.weight_version() != weight_version) {
+        context.TryCancel();
+        return absl::FailedPreconditionError(
+            "the stream broke, and the server that would continue it has other weights");
+      }
+      weight_version = response.weight_version();
       if (response.has_seed()) request.set_seed(response.seed());
       // The receiver sees one stream, and only its first response has these fields.
       if (stream_started) {

@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "base/types.h"
+#include "checkpoint/adapter.h"
 #include "cli/launch/launch_line.h"
 #include "coordinator/coordinator.h"
 
@@ -154,6 +155,38 @@ void AddAnswerFlags(Flags& flags, CoordinatorOptions& options) {
   flags.Add("--reasoning-parser", &options.reasoning_parser,
             "The format of reasoning: auto (inferred from the template), none, deepseek_r1, qwen3, "
             "glm45, mistral, gemma4 or openai_gptoss");
+  flags.Add("--logprobs-mode", &options.logprobs_mode,
+            "raw_logprobs for the model's own, or processed_logprobs for those of the distribution "
+            "that was sampled, after penalties, temperature and filters");
+  flags.Add("--max-logprobs", &options.max_logprobs, -1, kMaxLogprobs,
+            "The most top logprobs that a request may ask for with each token; -1 for the highest "
+            "limit");
+}
+
+void AddAdapterFlags(Flags& flags, CoordinatorOptions& options) {
+  constexpr int kMaxSlots = 256;
+  flags.Section("LoRA adapters");
+  flags.Add("--enable-lora", &options.enable_lora,
+            "Keep room for LoRA adapters, which a request chooses by its `model`");
+  flags.Add("--lora-modules", &options.lora_modules,
+            "The adapters to begin with, each as NAME=PATH, where PATH is a folder that PEFT saved "
+            "or a hub name");
+  flags.Add("--max-loras", &options.max_loras, 1, kMaxSlots,
+            "The most adapters that a group holds at once; requests for others wait their turn");
+  flags.Add("--max-lora-rank", &options.max_lora_rank, 1, kMaxAdapterRank,
+            "The highest rank of an adapter; by default 16, or that of --lora-modules if higher");
+}
+
+void AddPoolingFlags(Flags& flags, CoordinatorOptions& options) {
+  flags.Section("Embeddings and reranking");
+  flags.Add("--runner", &options.runner,
+            "generate, pooling for embeddings and scores, or auto to go by the model's files");
+  flags.Add("--convert", &options.convert,
+            "What a model that pools gives: embed for embeddings, classify for a reranker's "
+            "scores, or auto");
+  flags.Add("--pooler-config", &options.pooler_config,
+            "JSON: pooling_type (LAST, MEAN or CLS), use_activation and dimensions, in place of "
+            "the model's own");
 }
 
 void AddAccessFlags(Flags& flags, AccessOptions& options) {
@@ -162,7 +195,8 @@ void AddAccessFlags(Flags& flags, AccessOptions& options) {
             "Clients must send one of these as a bearer token; by default $SHARDWELL_API_KEY or "
             "$VLLM_API_KEY, which other users of the host cannot see");
   flags.Add("--enable-admin-api", &options.enable_admin_api,
-            "Serve administrative calls, such as that of `shardwell resize`");
+            "Serve administrative calls, which resize the cluster, load adapters or weights, and "
+            "put the server to sleep");
   flags.Add("--admin-api-key", &options.admin_api_keys,
             "Administrative calls must send one of these as a bearer token, and need one beyond "
             "loopback; by default $SHARDWELL_ADMIN_API_KEY");
@@ -268,6 +302,8 @@ void AddCoordinatorFlags(Flags& flags, CoordinatorFlags& parsed) {
   AddLaunchFlags(flags, parsed);
   AddModelFlags(flags, options);
   AddAnswerFlags(flags, options);
+  AddAdapterFlags(flags, options);
+  AddPoolingFlags(flags, options);
   AddClusterFlags(flags, options);
 
   flags.Section("Batching");

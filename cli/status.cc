@@ -93,11 +93,23 @@ void PrintGroup(int index, const v1::GroupStatus& group, bool with_store) {
   if (!group.last_failure().empty()) PrintLineF("  last failure: %s", group.last_failure());
 }
 
+const char* StateOf(const v1::ServerStatus& status) {
+  if (status.draining()) return "stopping";
+  if (status.sleeping()) return "asleep";
+  return status.ready() ? "ready" : "not ready";
+}
+
 void PrintServer(const v1::ServerStatus& status, bool with_store) {
-  const char* state = status.ready() ? "ready" : "not ready";
   const bool quantized = !status.quantization().empty() && status.quantization() != "none";
   PrintLineF("%s%s: %s", status.model(), quantized ? " (" + status.quantization() + ")" : "",
-             status.draining() ? "stopping" : state);
+             StateOf(status));
+  if (status.updating_weights()) PrintLine("loading new weights");
+  if (status.weight_version() != "0" && !status.weight_version().empty())
+    PrintLineF("weight version: %s", status.weight_version());
+  for (const v1::LoraAdapter& adapter : status.lora_adapters()) {
+    PrintLineF("adapter %s: rank %d, %d open requests, from %s", adapter.name(), adapter.rank(),
+               adapter.open_requests(), adapter.path());
+  }
   if (status.resizing()) {
     PrintLineF("resizing to tensor-parallel size %d and data-parallel size %d",
                status.tensor_parallel_size(), status.data_parallel_size());

@@ -18,15 +18,17 @@ cc_library(
     name = "launch_line",
     srcs = [
         "flag_names.cc",
-        "flag_names.h",
         "launch_line.cc",
         "settings.cc",
-        "settings.h",
         "vllm_flags.cc",
+    ],
+    hdrs = [
+        "flag_names.h",
+        "launch_line.h",
+        "settings.h",
         "vllm_flags.h",
     ],
-    hdrs = ["launch_line.h"],
-    visibility = ["//cli:__pkg__"],
+    visibility = ["//cli:__subpackages__"],
     deps = [
         ":yaml_file",
         "//base:json",

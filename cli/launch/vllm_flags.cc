@@ -97,14 +97,17 @@ constexpr FlagGroup kIgnored[] = {
      "--engram-config= --cohere-format= --cohere-is-reasoning-model",
      "no supported model has the layers or the format that it is for"},
     {"--elastic-ep-max-dp-size=", "`shardwell resize` forms as many groups as the workers allow"},
-    {"--max-loras= --max-cpu-loras= --max-lora-rank= --max-expert-lora-rank= "
-     "--max-lora-cls-labels= --lora-dtype= --lora-split-k-reduction= --lora-target-modules... "
-     "--fully-sharded-loras --specialize-active-lora --enable-tower-connector-lora "
+    {"--max-cpu-loras= --lora-dtype= --lora-split-k-reduction= --fully-sharded-loras "
+     "--specialize-active-lora",
+     "every loaded adapter stays in the coordinator's memory, and all are computed in one way"},
+    {"--enable-sleep-mode --sleep-mode-backend= --sleep-mode-offload-cudagraph "
+     "--sleep-preserve-parameter-names... --enable-nccl-comm-suspend",
+     "a server with --enable-admin-api can always sleep, and then frees its weights and pools"},
+    {"--max-expert-lora-rank= --max-lora-cls-labels= --enable-tower-connector-lora "
      "--enable-lora-embedding-modules --enable-mixed-moe-lora-format --enable-moe-shared-loras "
      "--allow-deprecated-quantization "
      "--offload-backend= --offload-num-in-group= --offload-prefetch-step= --offload-params... "
-     "--cpu-offload-params... --sleep-mode-backend= --sleep-mode-offload-cudagraph "
-     "--sleep-preserve-parameter-names... --enable-nccl-comm-suspend "
+     "--cpu-offload-params... "
      "--pp-microbatch-min-tokens= --dcp-comm-backend= --dcp-q-replicate "
      "--dcp-kv-cache-interleave-size= --cp-kv-cache-interleave-size= "
      "--data-parallel-supervisor-port= --dp-supervisor-probe-interval-s= "
@@ -120,7 +123,7 @@ constexpr FlagGroup kIgnored[] = {
     {"--show-hidden-metrics-for-version= --kv-cache-metrics --kv-cache-metrics-sample= "
      "--cudagraph-metrics --enable-mfu-metrics --custom-histogram-buckets=",
      "the metrics are always the same"},
-    {"--max-logprobs= --max-tokenize-tokens= --h11-max-incomplete-event-size= "
+    {"--max-tokenize-tokens= --h11-max-incomplete-event-size= "
      "--h11-max-header-count=",
      "the API's limits are fixed"},
     {"--enable-ssl-refresh", "certificates are always reloaded every minute"},
@@ -133,11 +136,10 @@ constexpr FlagGroup kRefused[] = {
      "--skip-tokenizer-init --hf-config-path=",
      "the tokenizer, the template and the config are read from Hugging Face's files",
      "use a checkpoint that has those files"},
-    {"--enable-lora --lora-modules... --default-mm-loras=", "there are no LoRA adapters",
-     "merge the adapter into the checkpoint"},
-    {"--runner=auto|generate --task=auto|generate --convert=auto|none --pooler-config= "
-     "--diffusion-config= --mm-encoder-only",
-     "only text generation is served", "serve embeddings and other tasks with another server"},
+    {"--lora-target-modules...", "all of an adapter's matrices are always applied",
+     "save the adapter without the others"},
+    {"--default-mm-loras= --diffusion-config= --mm-encoder-only",
+     "only decoders of text are served", "use another server for images, audio and diffusion"},
     {"--enable-prompt-embeds --enable-mm-embeds --mm-tensor-refs-config= "
      "--enable-prompt-token-ids",
      "a prompt can only be text, a chat or token ids", "send one of those"},
@@ -166,9 +168,9 @@ constexpr FlagGroup kRefused[] = {
      "--ec-manager-config=",
      "there are no KV connectors or cache events",
      "separate prefill with --prefill-groups, and share KV through --cache-store"},
-    {"--enable-sleep-mode --checkpoint-prepare-on-startup --weight-transfer-config= "
-     "--model-share-config=",
-     "a running server cannot sleep, take a snapshot or change its weights", "restart it"},
+    {"--checkpoint-prepare-on-startup --weight-transfer-config= --model-share-config=",
+     "a server takes no snapshot of itself, and reads weights only from files",
+     "save new weights to a folder, and call /update_weights_from_disk"},
     {"--middleware= --logits-processors... --tool-parser-plugin= --reasoning-parser-plugin= "
      "--io-processor-plugin= --worker-cls=auto --worker-extension-cls= --scheduler-cls= "
      "--model-class-overrides=",
@@ -186,8 +188,6 @@ constexpr FlagGroup kRefused[] = {
      "give only `backend`, and use --reasoning-parser"},
     {"--masked-token-ids...", "tokens are not masked by a flag of their own",
      "give `suppress_tokens` in --override-generation-config"},
-    {"--logprobs-mode=raw_logprobs",
-     "logprobs are always the model's own, before any penalty or filter", "use raw_logprobs"},
     {"--watermark-config= --response-role=assistant --enable-trace-replay "
      "--enable-return-routed-experts --return-sampling-mask --aux-output-config= "
      "--enable-per-request-metrics --per-request-spec-decode-metrics=none",
@@ -233,7 +233,11 @@ constexpr std::pair<std::string_view, std::string_view> kAliases[] = {
     {"-dph", "--data-parallel-hybrid-lb"},
     {"-dpe", "--data-parallel-external-lb"},
     {"-dpm", "--data-parallel-multi-port-external-lb"},
+    {"-i", "--input-file"},
+    {"-o", "--output-file"},
     {"--device-memory-utilization", "--gpu-memory-utilization"},
+    {"--task", "--convert"},
+    {"--override-pooler-config", "--pooler-config"},
     {"--spec-method", "--speculative-config.method"},
     {"--spec-model", "--speculative-config.model"},
     {"--spec-tokens", "--speculative-config.num_speculative_tokens"},

@@ -19,8 +19,8 @@ maxDataParallelSize: 0
 # A group that loses a rank and has no spare goes on with as few ranks as this. With 0, it waits for
 # a worker instead.
 minTensorParallelSize: 0
-# Whether the coordinator serves administrative calls, such as that of `shardwell resize`. They need
-# the key admin-api-key in the Secret that secrets.keys names.
+# Whether the coordinator serves administrative calls, which resize it and load adapters or weights.
+# They need the key admin-api-key in the Secret that secrets.keys names.
 enableAdminApi: false
 # Extra flags for `shardwell coordinator`, as strings, such as ["--max-model-len", "32768"].
 args: []
@@ -181,6 +181,7 @@ ingress:
   # A Secret with a certificate for the hosts turns on TLS.
   tlsSecret: ""
   # The prefixes of the paths to serve. "/" adds the status page, but also /metrics, which needs no key.
+  # /v1 includes the two administrative calls for adapters, which need the admin key.
   paths: [/v1]
 
 # An HTTPRoute of the Gateway API for the Service's HTTP port.

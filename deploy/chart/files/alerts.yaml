@@ -9,13 +9,13 @@ groups:
         annotations:
           summary: The coordinator cannot be scraped.
       - alert: ShardwellNotReady
-        expr: shardwell_ready{job="shardwell"} == 0
+        expr: shardwell_ready{job="shardwell"} == 0 unless shardwell_sleeping{job="shardwell"} == 1
         for: 10m
         labels: {severity: critical}
         annotations:
           summary: No group serves {{ $labels.model_name }}. See `shardwell status`.
       - alert: ShardwellGroupDown
-        expr: shardwell_group_ready{job="shardwell"} == 0
+        expr: shardwell_group_ready{job="shardwell"} == 0 unless ignoring(group) shardwell_sleeping{job="shardwell"} == 1
         for: 30m
         labels: {severity: warning}
         annotations:
