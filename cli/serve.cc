@@ -1,4 +1,6 @@
 // The `serve` command, which runs a coordinator in this process and supervises its workers.
+#include "cli/serve.h"
+
 #include <algorithm>
 #include <memory>
 #include <optional>
@@ -54,16 +56,22 @@ absl::Status CheckFirstStarts(const std::vector<WorkerFailures>& workers) {
       absl::StrCat(worst.last, ", after ", worst.count - 1, " others in its place"));
 }
 
-// Keeps the workers running until there is a reason to stop. Then stops the coordinator, and
-// returns that reason.
+// Keeps the workers and any job running until there is a reason to stop. Then stops the job and the
+// coordinator, and returns that reason.
 absl::Status Supervise(Coordinator& coordinator, LocalWorkers& workers, DeadEndDetector dead_ends,
-                       StopReason& stop_reason) {
+                       const ServerJob& job, StopReason& stop_reason) {
+  std::jthread job_thread;
   std::optional<absl::Status> status;
   do {
     workers.Poll();
     absl::Status failed;
     if (coordinator.ready()) {
       dead_ends.NoteReady();
+      if (job && !job_thread.joinable()) {
+        job_thread = std::jthread([&](const std::stop_token& stop) {
+          stop_reason.Set(job(coordinator.http_port(), stop));
+        });
+      }
     } else if (coordinator.opened()) {
       // Time is counted in polls, so a freeze of this process does not count.
       failed =
@@ -74,6 +82,8 @@ absl::Status Supervise(Coordinator& coordinator, LocalWorkers& workers, DeadEndD
     if (!failed.ok()) stop_reason.Set(failed);
     status = stop_reason.Wait(LocalWorkers::kPollPeriod);
   } while (!status);
+  // This asks the job to stop, and waits for it.
+  job_thread = std::jthread();
   // A rank that dies while streams are being finished is still replaced.
   workers.StopRestartingCleanExits();
   absl::Notification stopped;
@@ -85,7 +95,22 @@ absl::Status Supervise(Coordinator& coordinator, LocalWorkers& workers, DeadEndD
   return *status;
 }
 
-absl::Status Serve(const CoordinatorOptions& options, const DeviceOptions& device) {
+std::function<absl::Status()> Define(Flags& flags) {
+  const auto parsed = std::make_shared<CoordinatorFlags>();
+  parsed->options.local_workers = true;
+  AddCoordinatorFlags(flags, *parsed);
+  AddDeviceFlags(flags, parsed->device);
+  return [parsed] {
+    RETURN_IF_ERROR(ApplyCoordinatorFlags(*parsed));
+    LogStandardStreams();
+    return Serve(parsed->options, parsed->device);
+  };
+}
+
+}  // namespace
+
+absl::Status Serve(const CoordinatorOptions& options, const DeviceOptions& device,
+                   const ServerJob& job) {
   const auto is_float32 = [](const std::string& flag) {
     return flag.starts_with("float") && flag != "float16";
   };
@@ -111,23 +136,9 @@ absl::Status Serve(const CoordinatorOptions& options, const DeviceOptions& devic
                        device.threads > 0 ? device.threads : std::max(1, UsableCores() / ranks),
                        std::bind_front(&Coordinator::NoteWorkerFailure, coordinator.get()));
   return Supervise(*coordinator, workers,
-                   DeadEndDetector(options.min_tensor_parallel_size, options.timeouts),
+                   DeadEndDetector(options.min_tensor_parallel_size, options.timeouts), job,
                    *stop_reason);
 }
-
-std::function<absl::Status()> Define(Flags& flags) {
-  const auto parsed = std::make_shared<CoordinatorFlags>();
-  parsed->options.local_workers = true;
-  AddCoordinatorFlags(flags, *parsed);
-  AddDeviceFlags(flags, parsed->device);
-  return [parsed] {
-    RETURN_IF_ERROR(ApplyCoordinatorFlags(*parsed));
-    LogStandardStreams();
-    return Serve(parsed->options, parsed->device);
-  };
-}
-
-}  // namespace
 
 const Command kServe{"serve", "Serve a model: a coordinator, and a worker process for each rank",
                      "shardwell serve HuggingFaceTB/SmolLM2-135M-Instruct --tensor-parallel-size 2",
