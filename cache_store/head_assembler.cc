@@ -9,10 +9,6 @@
 namespace shardwell {
 namespace {
 
-bool IsSameShard(const ShardKind& a, const ShardKind& b) {
-  return a.writer == b.writer && a.numerics_id == b.numerics_id;
-}
-
 // Returns the shard to read `head` from, or null if none holds it. It prefers the shard that holds
 // the most of the later heads of `kind`, then the smallest, then the shard of `kind` itself, and
 // then one that is not inexact.
@@ -49,6 +45,15 @@ void CopySharedHeads(const ShardKind& from_kind, std::span<const std::byte> from
 }
 
 }  // namespace
+
+bool IsSameShard(const ShardKind& a, const ShardKind& b) {
+  return a.writer == b.writer && a.numerics_id == b.numerics_id;
+}
+
+std::vector<ShardKind> WithNumericsOf(const ShardKind& kind, std::vector<ShardKind> shards) {
+  std::erase_if(shards, [&](const auto& shard) { return shard.numerics_id != kind.numerics_id; });
+  return shards;
+}
 
 bool ContainsShard(std::span<const ShardKind> shards, const ShardKind& kind) {
   return std::ranges::any_of(shards, [&](const auto& shard) { return IsSameShard(shard, kind); });

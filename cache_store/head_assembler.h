@@ -16,6 +16,9 @@ namespace shardwell {
 // Every ShardKind in this file is of one cache class of one model. So two of them differ only in
 // their writers and numerics ids.
 
+bool IsSameShard(const ShardKind& a, const ShardKind& b);
+// Returns those of `shards` that have the numerics id of `kind`.
+std::vector<ShardKind> WithNumericsOf(const ShardKind& kind, std::vector<ShardKind> shards);
 // Returns whether `shards` has the shard of `kind` itself.
 bool ContainsShard(std::span<const ShardKind> shards, const ShardKind& kind);
 

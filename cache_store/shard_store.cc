@@ -22,12 +22,6 @@ std::string_view BytesOf(std::span<const T> values) {
   return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
 }
 
-// Returns those of `shards` that have the numerics id of `kind`.
-std::vector<ShardKind> WithNumericsOf(const ShardKind& kind, std::vector<ShardKind> shards) {
-  std::erase_if(shards, [&](const auto& shard) { return shard.numerics_id != kind.numerics_id; });
-  return shards;
-}
-
 }  // namespace
 
 ShardStore::ShardStore(std::unique_ptr<ObjectStore> objects, Options options)

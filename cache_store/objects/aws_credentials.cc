@@ -59,8 +59,9 @@ absl::StatusOr<Source> FromWebIdentity(const std::string& token_file) {
   ASSIGN_OR_RETURN(const AwsConfig config, LoadAwsConfig("sts"));
   const auto sts = std::make_shared<Aws::STS::STSClient>(
       std::make_shared<auth::AnonymousAWSCredentialsProvider>(), config);
-  const std::string role = AwsSetting("AWS_ROLE_ARN", "role_arn");
-  const std::string session = AwsSetting("AWS_ROLE_SESSION_NAME", "role_session_name");
+  ASSIGN_OR_RETURN(const AwsProfile profile, AwsProfile::Read());
+  const std::string role = profile.Setting("AWS_ROLE_ARN", "role_arn");
+  const std::string session = profile.Setting("AWS_ROLE_SESSION_NAME", "role_session_name");
   const auto fetch = [sts, role, session, token_file]() -> absl::StatusOr<Keys> {
     ASSIGN_OR_RETURN(const std::string token, ReadToken(token_file));
     Aws::STS::Model::AssumeRoleWithWebIdentityRequest request;
@@ -107,31 +108,32 @@ absl::StatusOr<std::optional<Source>> ConfiguredSource(const AwsConfig& config) 
   };
   const Keys environment_keys = auth::EnvironmentAWSCredentialsProvider().GetAWSCredentials();
   if (HasBothKeys(environment_keys)) return fixed("the environment", environment_keys);
+  ASSIGN_OR_RETURN(const AwsProfile profile, AwsProfile::Read());
   const std::string token_file =
-      AwsSetting("AWS_WEB_IDENTITY_TOKEN_FILE", "web_identity_token_file");
+      profile.Setting("AWS_WEB_IDENTITY_TOKEN_FILE", "web_identity_token_file");
   if (!token_file.empty()) return FromWebIdentity(token_file);
   if (!environment_keys.IsEmpty()) {
     return Invalid("AWS_ACCESS_KEY_ID is set, but AWS_SECRET_ACCESS_KEY is not");
   }
-  const Keys profile_keys(AwsProfileValue("aws_access_key_id"),
-                          AwsProfileValue("aws_secret_access_key"),
-                          AwsProfileValue("aws_session_token"));
+  const Keys profile_keys(profile.Value("aws_access_key_id"),
+                          profile.Value("aws_secret_access_key"),
+                          profile.Value("aws_session_token"));
   if (HasBothKeys(profile_keys)) return fixed("the profile", profile_keys);
   if (const std::optional<std::string> url = ContainerUrl()) return FromContainer(*url, config);
   // The instance's role must not silently take the place of the identity that these name.
   for (const char* key : {"role_arn", "sso_account_id", "login_session"}) {
-    if (AwsProfileValue(key).empty()) continue;
+    if (profile.Value(key).empty()) continue;
     return Invalid("the AWS profile ", config.profileName, " has ", key,
                    ", which is not supported; use a profile that has keys or a credential_process");
   }
   if (!profile_keys.IsEmpty()) {
     return Invalid("the AWS profile ", config.profileName, " has only one of its two keys");
   }
-  if (!Environment("AWS_PROFILE").empty() && ReadAwsProfile().value_or(AwsProfile()).empty()) {
+  if (!Environment("AWS_PROFILE").empty() && profile.empty()) {
     return Invalid("there are no AWS credentials: AWS_PROFILE names ", config.profileName,
                    ", which neither the config file nor the credentials file has");
   }
-  if (AwsProfileValue("credential_process").empty()) return std::nullopt;
+  if (profile.Value("credential_process").empty()) return std::nullopt;
   const auto process = std::make_shared<auth::ProcessCredentialsProvider>();
   return Source{"the profile's credential_process", [process] { return Ask(*process); }};
 }

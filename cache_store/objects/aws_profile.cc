@@ -17,7 +17,8 @@ namespace {
 constexpr size_t kMaxFileBytes = size_t{1} << 20;
 
 // Adds the keys of one section of an INI file, which need not exist.
-absl::Status ReadSection(const std::string& path, std::string_view section, AwsProfile& profile) {
+absl::Status ReadSection(const std::string& path, std::string_view section,
+                         std::map<std::string, std::string>& values) {
   if (!Exists(path)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxFileBytes));
   bool in_section = false;
@@ -27,7 +28,7 @@ absl::Status ReadSection(const std::string& path, std::string_view section, AwsP
       in_section = absl::StripAsciiWhitespace(line.substr(0, line.find(']'))) == section;
     } else if (const size_t equals = line.find('=');
                in_section && equals != std::string_view::npos) {
-      profile[absl::AsciiStrToLower(absl::StripAsciiWhitespace(line.substr(0, equals)))] =
+      values[absl::AsciiStrToLower(absl::StripAsciiWhitespace(line.substr(0, equals)))] =
           absl::StripAsciiWhitespace(line.substr(equals + 1));
     }
   }
@@ -36,25 +37,26 @@ absl::Status ReadSection(const std::string& path, std::string_view section, AwsP
 
 }  // namespace
 
-absl::StatusOr<AwsProfile> ReadAwsProfile() {
+absl::StatusOr<AwsProfile> AwsProfile::Read() {
   namespace auth = Aws::Auth;
   const std::string name = auth::GetConfigProfileName();
   AwsProfile profile;
   RETURN_IF_ERROR(ReadSection(auth::GetConfigProfileFilename(),
-                              name == "default" ? name : "profile " + name, profile));
+                              name == "default" ? name : "profile " + name, profile.values_));
   RETURN_IF_ERROR(
       ReadSection(auth::ProfileConfigFileAWSCredentialsProvider::GetCredentialsProfileFilename(),
-                  name, profile));
+                  name, profile.values_));
   return profile;
 }
 
-std::string AwsProfileValue(const std::string& key) {
-  return ReadAwsProfile().value_or(AwsProfile())[key];
+std::string AwsProfile::Value(const std::string& key) const {
+  const auto it = values_.find(key);
+  return it == values_.end() ? "" : it->second;
 }
 
-std::string AwsSetting(const char* variable, const std::string& key) {
+std::string AwsProfile::Setting(const char* variable, const std::string& key) const {
   const std::string value = Environment(variable);
-  return value.empty() ? AwsProfileValue(key) : value;
+  return value.empty() ? Value(key) : value;
 }
 
 }  // namespace shardwell

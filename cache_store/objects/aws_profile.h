@@ -10,17 +10,22 @@
 
 namespace shardwell {
 
-using AwsProfile = std::map<std::string, std::string>;
+// The keys and values of one profile, as they were when it was read.
+class AwsProfile {
+ public:
+  // Reads the profile that AWS_PROFILE names. The credentials file overrides the config file, and
+  // neither need exist.
+  static absl::StatusOr<AwsProfile> Read();
 
-// Returns the keys and values of the profile that AWS_PROFILE names. The credentials file overrides
-// the config file, and neither need exist.
-absl::StatusOr<AwsProfile> ReadAwsProfile();
+  bool empty() const { return values_.empty(); }
+  // Returns the value of a key, or an empty string.
+  std::string Value(const std::string& key) const;
+  // Returns the environment's `variable` if that is set, and otherwise the value of `key`.
+  std::string Setting(const char* variable, const std::string& key) const;
 
-// Returns the value of a key in that profile, or an empty string.
-std::string AwsProfileValue(const std::string& key);
-
-// Returns the environment's `variable` if that is set, and otherwise the profile's `key`.
-std::string AwsSetting(const char* variable, const std::string& key);
+ private:
+  std::map<std::string, std::string> values_;
+};
 
 }  // namespace shardwell
 

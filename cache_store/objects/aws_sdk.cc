@@ -70,11 +70,11 @@ void StartSdk() {
 }
 
 // Returns the URL of a custom endpoint for `service`, or an empty string for AWS itself.
-absl::StatusOr<std::string> CustomEndpoint(const std::string& service) {
-  const std::string profile = Aws::Auth::GetConfigProfileName();
-  std::string url = Aws::Config::EndpointResolver::EndpointSource(service, profile);
+absl::StatusOr<std::string> CustomEndpoint(const std::string& service, const AwsProfile& profile) {
+  const std::string name = Aws::Auth::GetConfigProfileName();
+  std::string url = Aws::Config::EndpointResolver::EndpointSource(service, name);
   // The SDK looks only in the config file.
-  if (url.empty()) url = AwsProfileValue("endpoint_url");
+  if (url.empty()) url = profile.Value("endpoint_url");
   if (!url.empty() && !url.starts_with("http://") && !url.starts_with("https://")) {
     return Invalid("AWS_ENDPOINT_URL ", url, " must start with https:// or http://");
   }
@@ -86,10 +86,10 @@ absl::StatusOr<std::string> CustomEndpoint(const std::string& service) {
 absl::StatusOr<AwsConfig> LoadAwsConfig(const std::string& service) {
   static absl::once_flag started;
   absl::call_once(started, StartSdk);
-  RETURN_IF_ERROR(ReadAwsProfile().status());
+  ASSIGN_OR_RETURN(const AwsProfile profile, AwsProfile::Read());
 
   int attempts = kDefaultAttempts;
-  if (const std::string text = AwsSetting("AWS_MAX_ATTEMPTS", "max_attempts"); !text.empty()) {
+  if (const std::string text = profile.Setting("AWS_MAX_ATTEMPTS", "max_attempts"); !text.empty()) {
     if (!absl::SimpleAtoi(text, &attempts) || attempts < 1 || attempts > kMaxAttempts) {
       return Invalid("AWS_MAX_ATTEMPTS ", text, " must be 1 to ", kMaxAttempts);
     }
@@ -103,10 +103,10 @@ absl::StatusOr<AwsConfig> LoadAwsConfig(const std::string& service) {
 
   // Unlike AWS's other tools, this SDK prefers AWS_DEFAULT_REGION to AWS_REGION.
   std::string region = Environment("AWS_REGION");
-  if (region.empty()) region = AwsSetting("AWS_DEFAULT_REGION", "region");
+  if (region.empty()) region = profile.Setting("AWS_DEFAULT_REGION", "region");
   if (!region.empty()) config.region = region;
   if (!service.empty()) {
-    ASSIGN_OR_RETURN(config.endpointOverride, CustomEndpoint(service));
+    ASSIGN_OR_RETURN(config.endpointOverride, CustomEndpoint(service, profile));
   }
   // A region becomes a part of the names of AWS's hosts. Other providers have it only signed.
   const bool is_only_signed = service.empty() || !config.endpointOverride.empty();
@@ -118,11 +118,11 @@ absl::StatusOr<AwsConfig> LoadAwsConfig(const std::string& service) {
 
   config.allowSystemProxy = true;
   config.proxyCaFile = CaBundlePath();
-  config.caFile = AwsSetting("AWS_CA_BUNDLE", "ca_bundle");
+  config.caFile = profile.Setting("AWS_CA_BUNDLE", "ca_bundle");
   if (config.caFile.empty()) config.caFile = config.proxyCaFile;
 
   // Shards have checksums of their own, and some compatible servers refuse the SDK's.
-  if (AwsSetting("AWS_REQUEST_CHECKSUM_CALCULATION", "request_checksum_calculation").empty()) {
+  if (profile.Setting("AWS_REQUEST_CHECKSUM_CALCULATION", "request_checksum_calculation").empty()) {
     config.checksumConfig.requestChecksumCalculation =
         Aws::Client::RequestChecksumCalculation::WHEN_REQUIRED;
   }

@@ -254,7 +254,8 @@ absl::StatusOr<std::unique_ptr<ObjectStore>> OpenS3Store(S3Location location) {
   ASSIGN_OR_RETURN(AwsConfig config, LoadAwsConfig("s3"));
   config.maxConnections = kMaxOpenConnections;
   // A profile has this key indented under `s3 =`, and it is read as if it were not.
-  const std::string style = AwsSetting("AWS_S3_ADDRESSING_STYLE", "addressing_style");
+  ASSIGN_OR_RETURN(const AwsProfile profile, AwsProfile::Read());
+  const std::string style = profile.Setting("AWS_S3_ADDRESSING_STYLE", "addressing_style");
   const bool is_auto = style.empty() || style == "auto";
   if (!is_auto && style != "virtual" && style != "path") {
     return Invalid("AWS_S3_ADDRESSING_STYLE ", style, " must be auto, virtual or path");

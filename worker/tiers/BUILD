@@ -7,6 +7,16 @@ package(default_visibility = [
 ])
 
 cc_library(
+    name = "block_identity",
+    hdrs = ["block_identity.h"],
+    deps = [
+        "//base:types",
+        "//cache_store/format:block_key",
+        "//proto:step",
+    ],
+)
+
+cc_library(
     name = "block_transfer",
     srcs = [
         "block_restorer.cc",
@@ -47,6 +57,7 @@ cc_library(
         "store_counters.h",
     ],
     deps = [
+        ":block_identity",
         ":block_transfer",
         "//base:host",
         "//base:limits",

@@ -6,6 +6,7 @@
 
 #include "base/limits.h"
 #include "base/status.h"
+#include "worker/tiers/block_identity.h"
 
 namespace shardwell {
 
@@ -87,10 +88,8 @@ bool HostBlocks::empty() {
 absl::StatusOr<rank::FetchedShard> HostBlocks::Serve(uint32_t cache_class,
                                                      const rank::Block& block) {
   if (block.pool() >= pools_.size() ||
-      std::ranges::count(pools_[block.pool()].classes, cache_class) == 0 || !IsKey(block.key()) ||
-      !(block.parent_key().empty() || IsKey(block.parent_key())) ||
-      block.tokens_size() != kBlockTokens || block.start() < 0 ||
-      block.start() > kMaxContextTokens) {
+      std::ranges::count(pools_[block.pool()].classes, cache_class) == 0 ||
+      !HasValidIdentity(block, kMaxContextTokens)) {
     return Invalid("the request names no shard of this model");
   }
   const Pool& pool = pools_[block.pool()];

@@ -55,7 +55,7 @@ absl::StatusOr<ShardStore::Loaded> PeerShards::Load(const rank::Restore& restore
   }
   ShardStore::Loaded loaded;
   HeadAssembler assembler([&](const ShardKind& shard, std::span<std::byte> out) -> absl::Status {
-    const auto is_it = [&](const ShardKind& other) { return ContainsShard({&other, 1}, shard); };
+    const auto is_it = [&](const ShardKind& other) { return IsSameShard(other, shard); };
     const rank::BlockSource& source =
         *sources[std::ranges::find_if(shards, is_it) - shards.begin()];
     ASSIGN_OR_RETURN(const bool exact, FetchVerified(source, block, cache_class, shard, out));
@@ -63,10 +63,7 @@ absl::StatusOr<ShardStore::Loaded> PeerShards::Load(const rank::Restore& restore
     loaded.exact &= exact && shard.numerics_id == own.numerics_id;
     return absl::OkStatus();
   });
-  std::vector<ShardKind> alike = shards;
-  std::erase_if(alike,
-                [&](const ShardKind& shard) { return shard.numerics_id != own.numerics_id; });
-  if (assembler.Assemble(own, std::move(alike), payload)) return loaded;
+  if (assembler.Assemble(own, WithNumericsOf(own, shards), payload)) return loaded;
   if (reuse == ShardStore::Reuse::kAny && assembler.Assemble(own, shards, payload)) return loaded;
   return assembler.failure();
 }
