@@ -30,8 +30,10 @@ cc_library(
         "//base:status",
         "//base:types",
         "//cache_store/format:block_key",
+        "//checkpoint:adapter",
         "//model:model_config",
         "//proto:rank",
+        "//worker/tiers:block_identity",
     ],
 )
 
@@ -40,6 +42,8 @@ cc_library(
     srcs = [
         "assign_options.cc",
         "assign_options.h",
+        "check_weights.cc",
+        "check_weights.h",
         "footprint.cc",
         "footprint.h",
         "memory_plan.cc",
@@ -48,12 +52,14 @@ cc_library(
         "pool_size.h",
         "rank.cc",
         "rank_loader.cc",
+        "staged_weights.cc",
     ],
     hdrs = [
         "memory_plan.h",
         "model_source.h",
         "rank.h",
         "rank_loader.h",
+        "staged_weights.h",
     ],
     deps = [
         ":device",
@@ -62,6 +68,7 @@ cc_library(
         "//base:host",
         "//base:limits",
         "//base:status",
+        "//base:task_queue",
         "//base:types",
         "//base:units",
         "//checkpoint:declared_schemes",
@@ -103,12 +110,14 @@ cc_library(
 cc_library(
     name = "worker",
     srcs = [
+        "adapter_receiver.cc",
         "transport.cc",
         "transport.h",
         "worker.cc",
         "worker_client.cc",
     ],
     hdrs = [
+        "adapter_receiver.h",
         "worker.h",
         "worker_client.h",
     ],
@@ -118,6 +127,7 @@ cc_library(
         ":readiness",
         "//base:host",
         "//base:rank_timing",
+        "//base:sha256",
         "//base:status",
         "//base:task_queue",
         "//base/net:local_socket",

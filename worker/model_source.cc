@@ -27,6 +27,10 @@ absl::StatusOr<std::unique_ptr<WeightSource>> OpenWeights(const rank::Assign& as
   return OpenCheckpoint(paths, UserCacheDirectory() + "/shardwell/fingerprints");
 }
 
+std::string StampOf(const ModelSource& source) {
+  return source.weights->Stamp() + (source.mtp_weights ? source.mtp_weights->Stamp() : "");
+}
+
 }  // namespace
 
 absl::StatusOr<ModelConfig> ModelConfigOf(const rank::Assign& assign) {
@@ -45,11 +49,15 @@ absl::StatusOr<ModelSource> ModelSource::Open(const rank::Assign& assign, ModelC
     ASSIGN_OR_RETURN(source.mtp_weights, OpenWeights(assign, source.config, mtp.config_json(),
                                                      mtp.model(), mtp.revision()));
   }
+  source.stamp = StampOf(source);
   return source;
 }
 
-std::string ModelSource::Stamp() const {
-  return weights->Stamp() + (mtp_weights ? mtp_weights->Stamp() : "");
+absl::Status ModelSource::CheckUnchanged() const {
+  if (StampOf(*this) == stamp) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "the checkpoint's files have changed since they were opened; to serve new weights, use POST "
+      "/update_weights_from_disk");
 }
 
 absl::StatusOr<std::string> ModelSource::Fingerprint(const std::atomic<bool>& cancelled) const {

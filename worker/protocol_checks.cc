@@ -9,9 +9,15 @@
 #include "base/status.h"
 #include "base/types.h"
 #include "cache_store/format/block_key.h"
+#include "checkpoint/adapter.h"
+#include "worker/tiers/block_identity.h"
 
 namespace shardwell {
 namespace {
+
+// No flag and no classifier's config may ask for more than these.
+constexpr int kMostAdapterSlots = 256;
+constexpr int kMostLabels = 4096;
 
 // Returns whether `value` is in the closed range. NaN is in no range.
 bool Within(double value, double low, double high) { return value >= low && value <= high; }
@@ -19,6 +25,20 @@ bool Within(double value, double low, double high) { return value >= low && valu
 absl::Status Require(bool valid, std::string_view what) {
   return valid ? absl::OkStatus()
                : Invalid("the coordinator sent ", what, " that is out of bounds");
+}
+
+absl::Status CheckLoraAndPooler(const rank::Assign& assign, const ModelConfig& config) {
+  const rank::Lora& lora = assign.lora();
+  RETURN_IF_ERROR(Require(Within(lora.slots(), 0, kMostAdapterSlots) &&
+                              Within(lora.max_rank(), lora.slots() > 0 ? 1 : 0, kMaxAdapterRank),
+                          "a setting for adapters"));
+  const rank::Pooler& pooler = assign.pooler();
+  const auto is_token = [&](TokenId id) { return Within(id, 0, config.vocab_size - 1); };
+  return Require(Within(pooler.labels(), 0, kMostLabels) &&
+                     pooler.label_tokens_size() <= kMostLabels &&
+                     std::ranges::all_of(pooler.label_tokens(), is_token) &&
+                     !(assign.has_pooler() && assign.speculation().max_drafts() > 0),
+                 "a setting for pooling");
 }
 
 }  // namespace
@@ -31,6 +51,7 @@ absl::Status CheckAssign(const rank::Assign& assign, const ModelConfig& config) 
                               Within(assign.gpu_memory_utilization(), 0, 1) &&
                               Within(assign.state_memory_fraction(), 0, 1),
                           "a limit"));
+  RETURN_IF_ERROR(CheckLoraAndPooler(assign, config));
   const rank::Speculation& speculation = assign.speculation();
   return Require(
       Within(speculation.max_drafts(), 0, kMaxDrafts) &&
@@ -45,6 +66,17 @@ absl::Status CheckSeat(const rank::Seat& seat, const rank::Assign& assign,
   RETURN_IF_ERROR(Require(seat.size() >= 1 && seat.host_ranks() >= 1, "a number of ranks"));
   RETURN_IF_ERROR(Require(Within(seat.rank(), 0, seat.size() - 1), "a rank"));
   return CheckTensorParallelSize(config, seat.size(), assign.expert_parallel());
+}
+
+absl::Status CheckParts(const rank::CheckWeights& request) {
+  return Require(request.parts() == 0 || Within(request.part(), 0, request.parts() - 1.0),
+                 "a part of the weights");
+}
+
+absl::Status CheckLoadAdapter(const rank::LoadAdapter& order) {
+  return Require(Within(order.slot(), 0, kMostAdapterSlots - 1) && IsKey(order.digest()) &&
+                     order.bytes() > 0 && order.bytes() <= kMaxAdapterBytes,
+                 "an adapter");
 }
 
 absl::Status UnfitForEpoch() {
@@ -83,6 +115,7 @@ bool PlanChecker::IsValid(const rank::Sampling& sampling) const {
          Within(sampling.min_p(), 0, 1) &&
          sampling.bias_tokens_size() == sampling.bias_values_size() &&
          AreTokens(sampling.bias_tokens()) && AreTokens(sampling.stop_tokens()) &&
+         rank::Pooling_IsValid(sampling.pooling()) &&
          Within(sampling.logprobs(), 0, kMaxLogprobs) &&
          Within(sampling.prompt_logprobs(), 0, kMaxLogprobs);
 }
@@ -119,10 +152,8 @@ bool PlanChecker::IsValid(const rank::Row& row) const {
          Within(row.max_drafts(), 0, max_drafts_) && (!row.has_init() || IsValid(row.init()));
 }
 
-// The form of the keys matters because they become paths in the store.
 bool PlanChecker::IsValid(const rank::Block& block, int min_pages) const {
-  return IsKey(block.key()) && (block.parent_key().empty() || IsKey(block.parent_key())) &&
-         block.tokens_size() == kBlockTokens && Within(block.start(), 0, max_model_len_) &&
+  return HasValidIdentity(block, max_model_len_) &&
          Within(block.pages_size(), min_pages, PagesPerBlock(block.pool())) &&
          ArePages(block.pages(), block.pool());
 }

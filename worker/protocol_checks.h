@@ -15,6 +15,11 @@ absl::Status CheckAssign(const rank::Assign& assign, const ModelConfig& config);
 absl::Status CheckSeat(const rank::Seat& seat, const rank::Assign& assign,
                        const ModelConfig& config);
 
+// Checks that the part of the weights that the request names is one of its parts.
+absl::Status CheckParts(const rank::CheckWeights& request);
+// Checks an adapter's slot and size against the limits of any rank.
+absl::Status CheckLoadAdapter(const rank::LoadAdapter& order);
+
 // Returns the error for a message of an epoch that this worker cannot take part in.
 absl::Status UnfitForEpoch();
 

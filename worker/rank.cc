@@ -167,7 +167,7 @@ absl::Status Rank::LoadModel(const BatchLimits& limits, GpuFeatures features) {
   }
   const ModelConfig& config = source_.config;
   decoder_ = std::make_unique<Decoder>(config, ShardingOf(assign_, config, traits_, index_, size_),
-                                       *backend_);
+                                       *backend_, DecoderOptionsOf(assign_));
   RETURN_IF_ERROR(ExplainOutOfMemory(
       decoder_->Load({*source_.weights, source_.mtp_weights.get()}, format, observer),
       "the weights", kMoreMemoryAdvice));
@@ -220,7 +220,8 @@ absl::Status Rank::CreateRunner(const BatchLimits& limits) {
   context_ = std::make_unique<StepContext>(*backend_, *decoder_, cache_, limits);
   StepRunner::Options options{.sampled_vocab = assign_.sampled_vocab(),
                               .max_drafts = assign_.speculation().max_drafts(),
-                              .adaptive = assign_.speculation().adaptive()};
+                              .adaptive = assign_.speculation().adaptive(),
+                              .processed_logprobs = assign_.processed_logprobs()};
   ASSIGN_OR_RETURN(options.drafter, MakeDrafter(assign_, *context_));
   ASSIGN_OR_RETURN(runner_, StepRunner::Create(std::move(options), *context_));
   return absl::OkStatus();
@@ -265,6 +266,18 @@ absl::StatusOr<rank::StepResult> Rank::RunAndTimeStep(const rank::StepPlan& plan
     seconds_per_token_ = seconds;
   }
   return result;
+}
+
+bool Rank::HoldsAdapter(const rank::LoadAdapter& order) const {
+  const auto it = adapter_digests_.find(order.slot());
+  return it != adapter_digests_.end() && it->second == order.digest();
+}
+
+absl::Status Rank::LoadAdapter(const rank::LoadAdapter& order, std::string_view packed) {
+  adapter_digests_.erase(order.slot());
+  RETURN_IF_ERROR(runner_->LoadAdapter(order.slot(), packed));
+  adapter_digests_[order.slot()] = order.digest();
+  return absl::OkStatus();
 }
 
 void Rank::Leave() {

@@ -4,8 +4,11 @@
 
 #include <atomic>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -66,6 +69,10 @@ class Rank {
   // rank has confirmed.
   absl::StatusOr<rank::StepResult> Run(const rank::StepPlan& plan, Collective* collective,
                                        MaskMailbox& masks);
+  // Returns whether the adapter slot that `order` names has its adapter, from an earlier epoch.
+  bool HoldsAdapter(const rank::LoadAdapter& order) const;
+  // Puts a packed adapter into that slot, which is empty after an error. Call it between steps.
+  absl::Status LoadAdapter(const rank::LoadAdapter& order, std::string_view packed);
   // Drops the epoch's restores, its sequences, and the graphs that hold its collective.
   void Leave();
 
@@ -112,7 +119,8 @@ class Rank {
   KvCache cache_;
   std::unique_ptr<StepContext> context_;
   std::unique_ptr<StepRunner> runner_;
-  std::unique_ptr<CacheTiers> tiers_;  // Null if there is neither a host tier nor a store.
+  std::map<int, std::string> adapter_digests_;  // By adapter slot.
+  std::unique_ptr<CacheTiers> tiers_;           // Null if there is neither a host tier nor a store.
 };
 
 }  // namespace shardwell

@@ -20,6 +20,7 @@ RankLoader::RankLoader(DeviceOptions device, BlockNetwork& network, Rank::Send s
 
 absl::StatusOr<rank::Prepared> RankLoader::Prepare(const rank::Assign& assign) {
   StopFingerprinting();
+  staged_.Drop();
   ModelConfig config;
   if (source_ && assign.SerializeAsString() == assign_.SerializeAsString()) {
     config = source_->config;
@@ -33,19 +34,18 @@ absl::StatusOr<rank::Prepared> RankLoader::Prepare(const rank::Assign& assign) {
     assign_ = assign;
   }
   ASSIGN_OR_RETURN(ModelSource found, ModelSource::Open(assign, std::move(config)));
-  if (const std::string stamp = found.Stamp(); !source_ || stamp != stamp_) {
+  if (!source_ || found.stamp != source_->stamp) {
     if (rank_ != nullptr) Unload();
     // The blocks of another model, or of other weights, are of no use to anyone.
     network_.DropRetired();
-    source_ = std::move(found);
-    stamp_ = stamp;
+    source_ = std::make_shared<const ModelSource>(std::move(found));
   }
   if (rank_ == nullptr) RETURN_IF_ERROR(OpenBackend());
   Backend& backend = rank_ != nullptr ? rank_->backend() : *backend_;
   rank::Prepared prepared;
   prepared.set_device(backend.Numerics());
   prepared.set_accelerated(backend.traits().has_device_memory);
-  prepared.set_files(stamp_);
+  prepared.set_files(source_->stamp);
   RETURN_IF_ERROR(DescribeMemory(assign_, backend, prepared));
   if (rank_ != nullptr) {
     prepared.set_held_rank(rank_->index());
@@ -67,6 +67,26 @@ void RankLoader::StopFingerprinting() {
   fingerprint_cancelled_ = false;
 }
 
+absl::Status RankLoader::CheckWeights(const rank::CheckWeights& request, Rank::Send send) {
+  staged_.Drop();
+  if (request.model().empty()) return absl::OkStatus();
+  if (!source_) return Invalid("the coordinator named new weights before it had named a model");
+  RETURN_IF_ERROR(CheckParts(request));
+  staged_.Check(request, assign_, *source_, std::move(send));
+  return absl::OkStatus();
+}
+
+// Nobody will hit a block of the old weights, so their queued saves are not waited for.
+absl::Status RankLoader::UseWeights(uint64_t check) {
+  ASSIGN_OR_RETURN(StagedWeights::Passed weights, staged_.Take(check));
+  StopFingerprinting();
+  rank_.reset();
+  network_.DropRetired();
+  assign_ = std::move(weights.assign);
+  source_ = std::move(weights.source);
+  return absl::OkStatus();
+}
+
 absl::Status RankLoader::Load(const rank::Seat& seat) {
   if (!source_) return Invalid("the coordinator gave this worker a rank before it had a model");
   RETURN_IF_ERROR(CheckSeat(seat, assign_, source_->config));
@@ -77,14 +97,12 @@ absl::Status RankLoader::Load(const rank::Seat& seat) {
     return rank_->Use(features);
   }
   if (rank_ != nullptr) Unload();
+  // The coordinator accepted these weights by the stamp and fingerprint that they had when opened.
+  RETURN_IF_ERROR(source_->CheckUnchanged());
   RETURN_IF_ERROR(OpenBackend());
   ASSIGN_OR_RETURN(std::unique_ptr<Rank> loaded, Rank::Load(assign_, seat, *source_, features,
                                                             std::move(backend_), network_, send_));
-  // The coordinator accepted these weights by the stamp and fingerprint that they had in Prepare.
-  if (source_->Stamp() != stamp_) {
-    return absl::FailedPreconditionError(
-        "the checkpoint's files have changed since they were opened");
-  }
+  RETURN_IF_ERROR(source_->CheckUnchanged());
   rank_ = std::move(loaded);
   return absl::OkStatus();
 }

@@ -5,12 +5,12 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <thread>
 
 #include "absl/status/statusor.h"
 #include "worker/rank.h"
+#include "worker/staged_weights.h"
 
 namespace shardwell {
 
@@ -25,9 +25,14 @@ class RankLoader {
   // Checks the assignment, opens the device, and opens the checkpoint, which may mean a download. A
   // loaded rank is kept if neither the assignment nor the files have changed.
   absl::StatusOr<rank::Prepared> Prepare(const rank::Assign& assign);
-  // Hashes the weights on a background thread, and calls `done` there. Call it after Prepare. The
-  // next Prepare cancels it, after which `done` is not called.
+  // Hashes the weights on a background thread, and calls `done` there. Call it after Prepare or
+  // UseWeights. The next call of either cancels it, after which `done` is not called.
   void StartFingerprinting(std::function<void(absl::StatusOr<std::string>)> done);
+
+  // Begins to check new weights in the background, and answers through `send`.
+  absl::Status CheckWeights(const rank::CheckWeights& request, Rank::Send send);
+  // Destroys the rank and every host tier, and goes over to the weights of a check that has passed.
+  absl::Status UseWeights(uint64_t check);
 
   // Loads the rank that `seat` names. It returns at once if that rank of that size is already
   // loaded, and its self-check covered the GPU features that the seat allows. After
@@ -47,8 +52,8 @@ class RankLoader {
   BlockNetwork& network_;
   const Rank::Send send_;
   rank::Assign assign_;
-  std::optional<ModelSource> source_;
-  std::string stamp_;                 // The value of source_->Stamp() when the files were opened.
+  std::shared_ptr<const ModelSource> source_;
+  StagedWeights staged_;
   std::unique_ptr<Backend> backend_;  // Null once rank_ has taken it.
   std::unique_ptr<Rank> rank_;
   std::atomic<bool> fingerprint_cancelled_ = false;

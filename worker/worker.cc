@@ -21,11 +21,21 @@ constexpr int kMaxQueuedTasks = 1024;
 constexpr int64_t kMaxStepTimeoutMs = int64_t{7} * 24 * 3600 * 1000;  // One week.
 
 void ReportFailure(const Rank::Send& send, rank::Failure::Kind kind, const absl::Status& status,
-                   uint64_t epoch = 0) {
+                   uint64_t epoch = 0, uint64_t ticket = 0) {
   rank::WorkerMessage message;
   message.mutable_failure()->set_kind(kind);
   message.mutable_failure()->set_epoch(epoch);
+  message.mutable_failure()->set_ticket(ticket);
   message.mutable_failure()->set_message(status.message());
+  send(std::move(message));
+}
+
+void ReportAdapter(const Rank::Send& send, const rank::LoadAdapter& order,
+                   const absl::Status& status) {
+  rank::WorkerMessage message;
+  message.mutable_adapter_loaded()->set_epoch(order.epoch());
+  message.mutable_adapter_loaded()->set_slot(order.slot());
+  message.mutable_adapter_loaded()->set_error(status.message());
   send(std::move(message));
 }
 
@@ -60,24 +70,47 @@ void Worker::Relay(rank::WorkerMessage message) {
 absl::Status Worker::Handle(rank::CoordinatorMessage message) {
   if (queued_tasks_ > kMaxQueuedTasks)
     return absl::ResourceExhaustedError("it sends more than can be done");
+  if (!HandleSetup(message)) HandleInEpoch(std::move(message));
+  return absl::OkStatus();
+}
+
+bool Worker::HandleSetup(const rank::CoordinatorMessage& message) {
   if (message.has_welcome()) {
     EndEpoch();
     step_timeout_ms_ =
         std::clamp<int64_t>(message.welcome().step_timeout_ms(), 1, kMaxStepTimeoutMs);
-    PostSetupTask(
-        [this, welcome = message.welcome(), send = send_] { return Prepare(welcome, send); });
+    PostSetupTask(std::bind_front(&Worker::Prepare, this, message.welcome(), send_));
   } else if (message.has_seat()) {
     EndEpoch();
-    PostSetupTask([this, seat = message.seat(), send = send_, number = ++seat_changes_] {
+    const auto load = [this, seat = message.seat(), send = send_, number = ++seat_changes_] {
       return number == seat_changes_ ? Load(seat, send) : absl::OkStatus();
-    });
+    };
+    PostSetupTask(load, message.seat().ticket());
   } else if (message.has_unload()) {
     EndEpoch();
-    PostSetupTask([this, number = ++seat_changes_] {
-      if (number == seat_changes_) loader_.Unload();
-      return absl::OkStatus();
-    });
-  } else if (message.has_unique_id_request()) {
+    PostSetupTask(
+        [this, ticket = message.unload().ticket(), send = send_, number = ++seat_changes_] {
+          if (number != seat_changes_) return absl::OkStatus();
+          loader_.Unload();
+          rank::WorkerMessage answer;
+          answer.mutable_unloaded()->set_ticket(ticket);
+          if (ticket != 0) send(std::move(answer));
+          return absl::OkStatus();
+        });
+  } else if (message.has_check_weights()) {
+    PostSetupTask(
+        std::bind_front(&RankLoader::CheckWeights, &loader_, message.check_weights(), send_));
+  } else if (message.has_use_weights()) {
+    EndEpoch();
+    PostSetupTask(std::bind_front(&Worker::UseWeights, this, message.use_weights().check(), send_));
+  } else {
+    return false;
+  }
+  return true;
+}
+
+void Worker::HandleInEpoch(rank::CoordinatorMessage message) {
+  if (message.has_unique_id_request()) {
     const rank::UniqueIdRequest& request = message.unique_id_request();
     PostInEpoch(request.epoch(), std::bind_front(&Worker::SendUniqueId, this, request.one_host()));
   } else if (message.has_join()) {
@@ -93,6 +126,12 @@ absl::Status Worker::Handle(rank::CoordinatorMessage message) {
     Restore(std::move(*message.mutable_restore()), /*prefetch=*/false);
   } else if (message.has_prefetch()) {
     Restore(std::move(*message.mutable_prefetch()), /*prefetch=*/true);
+  } else if (message.has_load_adapter()) {
+    ExpectAdapter(message.load_adapter());
+  } else if (message.has_adapter_chunk()) {
+    if (epoch_ != nullptr && epoch_->number == message.adapter_chunk().epoch()) {
+      FailEpoch(*epoch_, AddAdapterChunk(message.adapter_chunk()));
+    }
   } else if (message.has_heartbeat()) {
     DropExpiredBlocks();
   } else if (message.has_abort()) {
@@ -103,7 +142,6 @@ absl::Status Worker::Handle(rank::CoordinatorMessage message) {
       send(std::move(answer));
     });
   }
-  return absl::OkStatus();
 }
 
 void Worker::Post(absl::AnyInvocable<void()> task) {
@@ -114,15 +152,16 @@ void Worker::Post(absl::AnyInvocable<void()> task) {
   });
 }
 
-void Worker::PostSetupTask(absl::AnyInvocable<absl::Status()> task) {
-  Post([this, task = std::move(task), send = send_]() mutable {
+void Worker::PostSetupTask(absl::AnyInvocable<absl::Status()> task, uint64_t ticket) {
+  Post([this, task = std::move(task), ticket, send = send_]() mutable {
     if (!broken_.ok()) return ReportFailure(send, rank::Failure::BROKEN, broken_);
     has_rank_ = false;
     const absl::Status status = task();
     has_rank_ = loader_.rank() != nullptr;
     if (absl::IsAborted(status)) broken_ = status;
     if (status.ok()) return;
-    ReportFailure(send, broken_.ok() ? rank::Failure::UNFIT : rank::Failure::BROKEN, status);
+    ReportFailure(send, broken_.ok() ? rank::Failure::UNFIT : rank::Failure::BROKEN, status,
+                  /*epoch=*/0, ticket);
   });
 }
 
@@ -166,6 +205,25 @@ void Worker::Restore(rank::Restore restore, bool prefetch) {
   // epoch.
   const absl::Status status = rank->Restore(std::move(restore), prefetch);
   FailEpoch(*epoch_, status);
+}
+
+// Only the executor knows whether the rank has the adapter already, so it asks for the first chunk.
+void Worker::ExpectAdapter(const rank::LoadAdapter& order) {
+  if (epoch_ == nullptr || epoch_->number != order.epoch()) return;
+  FailEpoch(*epoch_, epoch_->adapters.Expect(order));
+  PostInEpoch(order.epoch(), std::bind_front(&Worker::RequestAdapter, this, order));
+}
+
+absl::Status Worker::AddAdapterChunk(const rank::AdapterChunk& chunk) {
+  ASSIGN_OR_RETURN(auto next, epoch_->adapters.Add(chunk));
+  if (auto* adapter = std::get_if<AdapterReceiver::Received>(&next)) {
+    PostInEpoch(chunk.epoch(), std::bind_front(&Worker::LoadAdapter, this, std::move(*adapter)));
+    return absl::OkStatus();
+  }
+  rank::WorkerMessage message;
+  *message.mutable_adapter_request() = std::get<rank::AdapterRequest>(next);
+  epoch_->send(std::move(message));
+  return absl::OkStatus();
 }
 
 // Marking the epoch as ended keeps the queued plans from running on the state that a failure left.
@@ -214,32 +272,40 @@ absl::Status Worker::Prepare(const rank::Welcome& welcome, const Rank::Send& sen
   RETURN_IF_ERROR(rendezvous_.Prepare(welcome, message.prepared().accelerated()));
   send(std::move(message));
   block_network_.Prepare(welcome);
-  loader_.StartFingerprinting([this, send](const absl::StatusOr<std::string>& weights) {
+  StartFingerprinting(/*check=*/0, send);
+  return absl::OkStatus();
+}
+
+absl::Status Worker::UseWeights(uint64_t check, const Rank::Send& send) {
+  RETURN_IF_ERROR(loader_.UseWeights(check));
+  StartFingerprinting(check, send);
+  return absl::OkStatus();
+}
+
+void Worker::StartFingerprinting(uint64_t check, const Rank::Send& send) {
+  loader_.StartFingerprinting([this, check, send](const absl::StatusOr<std::string>& weights) {
     if (weights.ok()) {
       rank::WorkerMessage answer;
       answer.mutable_fingerprint()->set_weights(*weights);
+      answer.mutable_fingerprint()->set_check(check);
       send(std::move(answer));
-    } else if (has_rank_) {
+    } else if (has_rank_ || check != 0) {
       LOG(WARNING) << "the weights have no fingerprint: " << weights.status().message();
     } else {
       ReportFailure(send, rank::Failure::UNFIT, weights.status());
     }
   });
-  return absl::OkStatus();
 }
 
 absl::Status Worker::Load(const rank::Seat& seat, const Rank::Send& send) {
   const absl::Status status = loader_.Load(seat);
-  rank::WorkerMessage message;
   if (absl::IsResourceExhausted(status) && loader_.rank() == nullptr) {
     // Only the coordinator knows whether there is another size that this worker could serve.
-    message.mutable_failure()->set_kind(rank::Failure::OUT_OF_MEMORY);
-    message.mutable_failure()->set_ticket(seat.ticket());
-    message.mutable_failure()->set_message(status.message());
-    send(std::move(message));
+    ReportFailure(send, rank::Failure::OUT_OF_MEMORY, status, /*epoch=*/0, seat.ticket());
     return absl::OkStatus();
   }
   RETURN_IF_ERROR(status);
+  rank::WorkerMessage message;
   rank::Loaded& loaded = *message.mutable_loaded();
   loaded = loader_.rank()->description();
   loaded.set_ticket(seat.ticket());
@@ -306,6 +372,32 @@ absl::Status Worker::Step(const rank::StepPlan& plan, Epoch& epoch) {
   // The other ranks send only the digest of their tokens.
   if (rank->index() != 0) message.mutable_result()->clear_rows();
   epoch.send(std::move(message));
+  return absl::OkStatus();
+}
+
+// Returns the rank, if it has joined an epoch that has not ended.
+absl::StatusOr<Rank*> Worker::JoinedRank(Epoch& epoch) {
+  const absl::MutexLock lock(mutex_);
+  if (epoch.rank == nullptr || epoch.ended) return UnfitForEpoch();
+  return epoch.rank;
+}
+
+absl::Status Worker::RequestAdapter(const rank::LoadAdapter& order, Epoch& epoch) {
+  ASSIGN_OR_RETURN(const Rank* rank, JoinedRank(epoch));
+  if (rank->HoldsAdapter(order)) {
+    ReportAdapter(epoch.send, order, absl::OkStatus());
+    return absl::OkStatus();
+  }
+  rank::WorkerMessage message;
+  *message.mutable_adapter_request() = RequestChunk(order, /*offset=*/0);
+  epoch.send(std::move(message));
+  return absl::OkStatus();
+}
+
+// An adapter that the rank cannot use fails only the requests that need it, and not the epoch.
+absl::Status Worker::LoadAdapter(const AdapterReceiver::Received& adapter, Epoch& epoch) {
+  ASSIGN_OR_RETURN(Rank* const rank, JoinedRank(epoch));
+  ReportAdapter(epoch.send, adapter.order, rank->LoadAdapter(adapter.order, adapter.bytes));
   return absl::OkStatus();
 }
 

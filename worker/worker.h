@@ -16,6 +16,7 @@
 #include "base/task_queue.h"
 #include "kernels/collective.h"
 #include "proto/rank.pb.h"
+#include "worker/adapter_receiver.h"
 #include "worker/collective/rendezvous.h"
 #include "worker/rank_loader.h"
 
@@ -32,8 +33,8 @@ struct WorkerOptions {
 };
 
 // Acts on the coordinator's messages. Preparing, loading, joining and steps run in order on an
-// executor thread that the worker owns. Restores, masks and aborts take effect as they arrive. One
-// thread must make all calls.
+// executor thread that the worker owns. Restores, masks, the chunks of adapters and aborts take
+// effect as they arrive. One thread must make all calls.
 class Worker {
  public:
   explicit Worker(WorkerOptions options);
@@ -58,6 +59,7 @@ class Worker {
     uint64_t number = 0;
     Rank::Send send;  // Sends on the stream on which the epoch began.
     std::unique_ptr<MaskMailbox> masks;
+    AdapterReceiver adapters;  // The executor does not use it.
     // The fields from here on are guarded by the worker's mutex_.
     bool ended = false;
     std::shared_ptr<Collective> collective;
@@ -71,17 +73,24 @@ class Worker {
     return kWorkerTimeoutFactor * absl::Milliseconds(step_timeout_ms_.load());
   }
 
+  // The first handles a message that decides what the worker holds, or else returns false. The
+  // second handles all others.
+  bool HandleSetup(const rank::CoordinatorMessage& message);
+  void HandleInEpoch(rank::CoordinatorMessage message);
+
   // Queues a task on the executor.
   void Post(absl::AnyInvocable<void()> task);
   // Queues a task that prepares or loads. If it fails, the coordinator dismisses this worker, or
-  // after ABORTED has it restart.
-  void PostSetupTask(absl::AnyInvocable<absl::Status()> task);
+  // after ABORTED has it restart. `ticket` is that of the Seat, if the task loads.
+  void PostSetupTask(absl::AnyInvocable<absl::Status()> task, uint64_t ticket = 0);
   // Queues a task of epoch `number`, and begins that epoch if this is its first message. If the
   // task fails, so does the epoch.
   void PostInEpoch(uint64_t number, absl::AnyInvocable<absl::Status(Epoch&)> task);
   void DropExpiredBlocks();
   void BeginEpoch(uint64_t number);
   void Restore(rank::Restore restore, bool prefetch);
+  void ExpectAdapter(const rank::LoadAdapter& order);
+  absl::Status AddAdapterChunk(const rank::AdapterChunk& chunk);
   // Unless `why` is OK or the epoch has already ended, aborts the epoch and reports the failure.
   // Any thread may call it.
   void FailEpoch(Epoch& epoch, const absl::Status& why);
@@ -93,11 +102,16 @@ class Worker {
 
   // The remaining methods run on the executor.
   absl::Status Prepare(const rank::Welcome& welcome, const Rank::Send& send);
+  absl::Status UseWeights(uint64_t check, const Rank::Send& send);
+  void StartFingerprinting(uint64_t check, const Rank::Send& send);
   absl::Status Load(const rank::Seat& seat, const Rank::Send& send);
   absl::Status PrepareNccl(bool one_host);
   absl::Status SendUniqueId(bool one_host, const Epoch& epoch);
   absl::Status Join(const rank::Join& join, Epoch& epoch);
   absl::Status Step(const rank::StepPlan& plan, Epoch& epoch);
+  absl::StatusOr<Rank*> JoinedRank(Epoch& epoch);
+  absl::Status RequestAdapter(const rank::LoadAdapter& order, Epoch& epoch);
+  absl::Status LoadAdapter(const AdapterReceiver::Received& adapter, Epoch& epoch);
   void Leave(Epoch& epoch);
 
   const WorkerOptions options_;

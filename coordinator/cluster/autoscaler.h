@@ -15,8 +15,8 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "coordinator/cluster/cluster_parts.h"
 #include "coordinator/cluster/lineup.h"
-#include "coordinator/cluster/sizing_context.h"
 
 namespace shardwell {
 
@@ -24,7 +24,7 @@ namespace shardwell {
 class Autoscaler {
  public:
   // `add_group` appends a group that is not active to the cluster's.
-  Autoscaler(SizingContext context, std::function<void()> add_group)
+  Autoscaler(ClusterParts context, std::function<void()> add_group)
       : cluster_(std::move(context)), add_group_(std::move(add_group)) {}
 
   // Applies the rules to a cluster that has `sizes`, and is not being resized.
@@ -38,7 +38,7 @@ class Autoscaler {
   void RefillPrefillGroup(Group& group, int extra) const;
   bool FormGroup(int size) const;
 
-  const SizingContext cluster_;
+  const ClusterParts cluster_;
   const std::function<void()> add_group_;
 };
 

@@ -16,6 +16,11 @@ constexpr size_t kMaxTiersOfWorker = 2;
 // A source is repeated in other workers' messages. A real one takes about a hundred bytes.
 constexpr size_t kMaxSourceBytes = 1024;
 
+// Returns whether `rank` can fetch from `source`, and would use what it got.
+bool IsUsable(const Member& rank, const rank::BlockSource& source) {
+  return !source.address().empty() && MayReuse(rank, source.numerics_id());
+}
+
 }  // namespace
 
 absl::Status BlockDirectory::Apply(WorkerId worker, const rank::HostTierChange& change) {
@@ -98,10 +103,7 @@ bool BlockDirectory::IsWhole(const Member& rank, BlockTag tag) const {
   for (const Tier* tier : HoldersOf(tag)) {
     const rank::BlockSource& source = tier->source;
     const std::pair slice(source.size(), source.rank());
-    if (source.address().empty() || !MayReuse(rank, source.numerics_id()) ||
-        std::ranges::count(slices, slice) > 0) {
-      continue;
-    }
+    if (!IsUsable(rank, source) || std::ranges::count(slices, slice) > 0) continue;
     slices.push_back(slice);
     if (std::ranges::count(std::views::keys(slices), source.size()) == source.size()) return true;
   }
@@ -132,9 +134,7 @@ void BlockDirectory::AddSources(std::span<const Member* const> ranks,
     const BlockTag tag = InPool(TagOf(block.key()), static_cast<int>(block.pool()));
     for (const Tier* tier : std::views::reverse(HoldersOf(tag))) {
       const rank::BlockSource& source = tier->source;
-      if (own_tiers.contains(tier) || source.address().empty() ||
-          !MayReuse(*ranks[0], source.numerics_id()))
-        continue;
+      if (own_tiers.contains(tier) || !IsUsable(*ranks[0], source)) continue;
       if (!slices.emplace(source.numerics_id(), source.size(), source.rank()).second) continue;
       const auto [entry, is_new] = indexes.emplace(tier, restore.sources_size());
       if (is_new) *restore.add_sources() = source;

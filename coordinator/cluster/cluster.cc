@@ -28,6 +28,10 @@ Cluster::Cluster(ClusterOptions options, const Clock& clock, Events events)
   for (int i = 0; i < options_.sizes.groups; ++i) AddGroup(options_.RanksOf(i, options_.sizes));
 }
 
+ClusterParts Cluster::Parts() {
+  return {options_, clock_, roster_, groups_, dispatcher_, forecast_, events_.news};
+}
+
 void Cluster::AddGroup(int size) {
   const auto name = [](const Group& group) { return absl::StrCat("group ", group.index()); };
   const Group::Events events{
@@ -49,7 +53,16 @@ void Cluster::AddGroup(int size) {
           [this, name](Group& group, const absl::Status& warning) {
             events_.fault(Annotate(warning, name(group)), /*lasting=*/false);
           },
-      .outputs = [this](auto outputs) { dispatcher_.OnOutputs(std::move(outputs)); },
+      .outputs =
+          [this](std::vector<SequenceOutput> outputs) {
+            for (SequenceOutput& output : outputs) output.weight_version = reloader_.version();
+            dispatcher_.OnOutputs(std::move(outputs));
+          },
+      .refused =
+          [this](const Epoch::Refusal& refusal) {
+            events_.fault(refusal.why, /*lasting=*/false);
+            dispatcher_.OnRefused(refusal);
+          },
       .preloaders =
           [this](const Group& group) {
             Members spares = roster_.Spares();
@@ -80,6 +93,7 @@ void Cluster::Submit(std::vector<SequenceSpec> sequences, Listener listener, Pha
   if (const absl::Status status = CheckAdmission(sequences.size()); !status.ok()) {
     return listener(status);
   }
+  AddResetSalt(sequences);
   dispatcher_.Submit(std::move(sequences), std::move(listener), std::move(phases));
   dispatcher_.PlaceRequests();
 }
@@ -90,6 +104,7 @@ absl::Status Cluster::CheckAdmission(size_t sequences) const {
         "the model is not ready: its ranks are loading or missing (see `shardwell status`)");
   }
   if (state_ > State::kDraining) return ShuttingDown();
+  RETURN_IF_ERROR(reloader_.CheckAwake());
   if (dispatcher_.open_sequences() + sequences > kMaxOpenSequences) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "the server has ", dispatcher_.open_sequences(), " sequences open; try again later"));
@@ -97,9 +112,11 @@ absl::Status Cluster::CheckAdmission(size_t sequences) const {
   return CheckRecoveryTimeout();
 }
 
-// A resize or a planned reload is no outage, however long it takes. Each is sure to end.
+// Sleep is no outage. Nor is a resize or a planned reload, however long it takes, since each is
+// sure to end.
 bool Cluster::AcceptsOrSoonWill() const {
-  return resizer_.resizing() || std::ranges::any_of(groups_, [](const Group& group) {
+  return resizer_.resizing() || reloader_.explains_outage() ||
+         std::ranges::any_of(groups_, [](const Group& group) {
            return group.accepts_requests() || group.reloading_by_plan();
          });
 }
@@ -135,7 +152,7 @@ WorkerId Cluster::Attach(Link link, rank::Register registration) {
   }
   rank::CoordinatorMessage message;
   rank::Welcome& welcome = *message.mutable_welcome();
-  *welcome.mutable_assign() = options_.assignment;
+  *welcome.mutable_assign() = reloader_.assignment();
   const bool has_groups_of_several = std::max(options_.sizes.ranks, options_.prefill.ranks) > 1;
   if ((has_groups_of_several || options_.may_resize) && !options_.own_spares) {
     welcome.set_address(member.link.address);
@@ -180,7 +197,12 @@ absl::StatusOr<bool> Cluster::HandleMessage(Member& member, rank::WorkerMessage 
     }
     return true;
   }
-  if (failure.kind() == rank::Failure::UNFIT) return Invalid(Printable(failure.message()));
+  if (reloader_.OnMessage(member, message)) return false;
+  if (failure.kind() == rank::Failure::UNFIT) {
+    // A load that has failed is of no account if the worker has been given another seat since.
+    if (failure.ticket() != 0 && failure.ticket() != member.ticket) return false;
+    return Invalid(Printable(failure.message()));
+  }
   if (failure.kind() == rank::Failure::BROKEN) {
     Dismiss(member, absl::InternalError(Printable(failure.message())), rank::Dismiss::RESTART);
   } else if (failure.kind() == rank::Failure::OUT_OF_MEMORY) {
@@ -280,7 +302,8 @@ void Cluster::CheckDeadlines(Member& member) {
   } else if (member.abort_deadline && clock_.now > *member.abort_deadline) {
     Dismiss(member, absl::UnavailableError("it is stuck: it did not leave an epoch that had ended"),
             rank::Dismiss::RESTART);
-  } else if (member.loading() && clock_.now - member.seated_at > options_.timeouts.load) {
+  } else if (member.loading() && !reloader_.holds_seats() &&
+             clock_.now - member.seated_at > options_.timeouts.load) {
     Dismiss(member,
             absl::UnavailableError(absl::StrCat("it has been loading for ",
                                                 absl::FormatDuration(options_.timeouts.load),
@@ -289,22 +312,24 @@ void Cluster::CheckDeadlines(Member& member) {
   }
 }
 
-// Does all that the present state calls for: verifies workers, advances groups, seats spares, lets
-// leaving workers go, changes sizes, and places requests. It runs after every event that is not
-// routine.
+// Does all that the present state calls for: verifies workers, advances groups and any reload,
+// seats spares, lets leaving workers go, changes sizes, and places requests. It runs after every
+// event that is not routine.
 void Cluster::Reconcile() {
   if (state_ == State::kClosing) return;
   VerifyWeights();
   for (Group& group : groups_) group.Advance();
+  reloader_.Advance();
   if (clock_.now >= first_seating_) PlaceWorkers(roster_, groups_, options_, clock_.now);
   for (auto& [id, member] : roster_) {
     if (member.serves_until && !member.dismissed_at) LetGo(member);
   }
   AdjustSizes();
   for (auto& [id, member] : roster_) {
-    if (member.queued) member.SendQueued(HostRanksOf(member));
+    if (member.queued && !reloader_.holds_seats()) member.SendQueued(HostRanksOf(member));
   }
   UpdateReadiness();
+  reloader_.ReportEnd();
   if (dispatcher_.unplaced_requests() > 0) {
     if (const absl::Status status = CheckRecoveryTimeout(); !status.ok())
       dispatcher_.FailUnplaced(status);
@@ -345,7 +370,9 @@ void Cluster::UpdateReadiness() {
   if (opens) state_ = State::kOpen;
   const bool accepts = std::ranges::any_of(groups_, &Group::accepts_requests);
   if (AcceptsOrSoonWill()) last_accepting_ = clock_.now;
-  const bool ready = accepts && state_ == State::kOpen;
+  // Requests wait for new weights, so a load balancer should keep sending them.
+  const bool ready = (accepts || reloader_.reloads_for_update()) && state_ == State::kOpen &&
+                     reloader_.CheckAwake().ok();
   if (ready != ready_) {
     ready_ = ready;
     events_.ready(ready);

@@ -26,6 +26,7 @@
 #include "coordinator/cluster/member.h"
 #include "coordinator/cluster/memory_forecast.h"
 #include "coordinator/cluster/options.h"
+#include "coordinator/cluster/reloader.h"
 #include "coordinator/cluster/resizer.h"
 #include "coordinator/cluster/roster.h"
 
@@ -53,7 +54,7 @@ class Cluster {
   // `clock` must outlive the cluster.
   Cluster(ClusterOptions options, const Clock& clock, Events events);
 
-  // Takes the sequences of one request. `listener` gets their outputs, or an error, which may come
+  // Takes the choices of one prompt. `listener` gets their outputs, or an error, which may come
   // before this returns. `phases` may be null.
   void Submit(std::vector<SequenceSpec> sequences, Listener listener, PhaseListener phases = {});
   // Ends one sequence with no further output. An unknown id is ignored.
@@ -76,6 +77,20 @@ class Cluster {
   absl::Status Resize(std::optional<int> tensor_parallel_size,
                       std::optional<int> data_parallel_size);
 
+  // These three begin an operation of the Reloader (reloader.h), and call `done` when it has ended,
+  // which may be before they return. Each is refused with UNAVAILABLE while the server starts or
+  // drains, and with FAILED_PRECONDITION during a resize or another of them.
+  //
+  // Sequences that were submitted before UpdateWeights get the old weights, and later ones get the
+  // new ones unless it fails. Weights that fail their check give INVALID_ARGUMENT.
+  void UpdateWeights(NewWeights weights, Done done);
+  // Asking for the state that the cluster is in is no error. If WakeUp fails, it stays asleep.
+  void Sleep(Done done);
+  void WakeUp(Done done);
+  // Keeps the sequences that are submitted from now on from hitting any block, in any tier, that an
+  // earlier one has computed or will compute.
+  absl::Status ResetPrefixCache();
+
   // Sends heartbeats and enforces deadlines. Call it about ten times a second.
   void Tick();
 
@@ -96,6 +111,7 @@ class Cluster {
   const Groups& groups() const { return groups_; }
   const Elasticity& elasticity() const { return elasticity_; }
   const Resizer& resizer() const { return resizer_; }
+  const Reloader& reloader() const { return reloader_; }
   const Roster& roster() const { return roster_; }
   const ClusterOptions& options() const { return options_; }
   absl::Time now() const { return clock_.now; }
@@ -107,6 +123,7 @@ class Cluster {
     return absl::UnavailableError("the server is shutting down");
   }
 
+  ClusterParts Parts();
   void AddGroup(int size);
   void WarnOfUselessPrefill(const Group& ready) const;
   absl::Status CheckAdmission(size_t sequences) const;
@@ -129,8 +146,12 @@ class Cluster {
   bool HoldsWantedBlocks(const Member& member) const;
   void AdvanceStop();
 
+  // These are defined in cluster_weights.cc, as are the calls that they serve.
+  absl::Status CheckOpen() const;
+  absl::Status CheckMayReload() const;
+  void AddResetSalt(std::vector<SequenceSpec>& sequences) const;
+
   // These are defined in cluster_sizes.cc, as is Resize.
-  SizingContext MakeSizingContext();
   absl::Status OnOutOfMemory(Member& member, const rank::Failure& failure);
   void AdjustSizes();
   void UnloadUselessSlices();
@@ -145,9 +166,12 @@ class Cluster {
   Groups groups_;
   Dispatcher dispatcher_{groups_, options_, clock_, directory_};
   MemoryForecast forecast_{options_, clock_};
-  Elasticity elasticity_{MakeSizingContext()};
-  Resizer resizer_{MakeSizingContext()};
-  Autoscaler autoscaler_{MakeSizingContext(), [this] { AddGroup(/*size=*/0); }};
+  Elasticity elasticity_{Parts()};
+  Resizer resizer_{Parts()};
+  Autoscaler autoscaler_{Parts(), [this] { AddGroup(/*size=*/0); }};
+  Reloader reloader_{Parts(), [this](Member& member) { Fence(member, absl::OkStatus()); }};
+  // This goes before every request's salt. It is empty until the prefix cache is first reset.
+  std::string reset_salt_;
 
   State state_ = State::kStarting;
   bool ready_ = false;

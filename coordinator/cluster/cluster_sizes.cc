@@ -9,16 +9,12 @@
 
 namespace shardwell {
 
-SizingContext Cluster::MakeSizingContext() {
-  return {options_, clock_, roster_, groups_, dispatcher_, forecast_, events_.news};
-}
-
 absl::Status Cluster::Resize(std::optional<int> tensor_parallel_size,
                              std::optional<int> data_parallel_size) {
-  if (state_ != State::kOpen) {
-    return absl::UnavailableError(state_ == State::kStarting
-                                      ? "the server is still starting; resize it once it is ready"
-                                      : "the server is shutting down");
+  RETURN_IF_ERROR(CheckOpen());
+  RETURN_IF_ERROR(reloader_.CheckIdle());
+  if (reloader_.sleeping()) {
+    return absl::FailedPreconditionError("the server is asleep; resize it once it is awake");
   }
   const Sizes sizes{tensor_parallel_size.value_or(resizer_.target().ranks),
                     data_parallel_size.value_or(resizer_.target().groups)};

@@ -75,6 +75,7 @@ void Cluster::AdvanceStop() {
     return;
   }
   state_ = State::kClosing;
+  reloader_.Abandon(ShuttingDown());
   for (auto& [id, member] : roster_) {
     Dismiss(member, absl::OkStatus(),
             options_.own_spares ? rank::Dismiss::EXIT : rank::Dismiss::WAIT);

@@ -102,6 +102,13 @@ void DescribeShortage(const Cluster& cluster, const Group& group, v1::GroupStatu
   }
 }
 
+void DescribeSleep(v1::GroupStatus& group) {
+  group.set_state("asleep");
+  for (v1::WorkerStatus& rank : *group.mutable_ranks()) {
+    if (rank.state() == "loading") rank.set_state("asleep");
+  }
+}
+
 void DescribeRecoveries(const Cluster& cluster, v1::ServerStatus& status) {
   auto& all = *status.mutable_recent_recoveries();
   for (const Group& group : cluster.groups()) {
@@ -158,6 +165,8 @@ v1::ServerStatus DescribeCluster(const Cluster& cluster) {
     counters += group.counters();
     v1::GroupStatus& described = *status.add_groups() = group.Describe();
     DescribeShortage(cluster, group, described);
+    if (cluster.reloader().holds_seats() && group.active()) DescribeSleep(described);
+    status.set_steps(status.steps() + described.steps());
     status.set_recoveries(status.recoveries() + described.recoveries());
   }
   // The groups that a resize has removed still count in the totals.
@@ -173,6 +182,9 @@ v1::ServerStatus DescribeCluster(const Cluster& cluster) {
   if (options.prefill.groups > 0) {
     status.set_prefill_tensor_parallel_size(options.RanksOf(0, resizer.target()));
   }
+  status.set_weight_version(cluster.reloader().version());
+  status.set_updating_weights(cluster.reloader().updating());
+  status.set_sleeping(cluster.reloader().sleeping());
   status.set_resizing(resizer.resizing());
   status.set_resize_failure(resizer.failure());
   DescribeCounters(counters, status);

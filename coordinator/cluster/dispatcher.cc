@@ -50,8 +50,19 @@ void Dispatcher::Submit(std::vector<SequenceSpec> sequences, Listener listener,
     request.has_limit = spec.max_length.has_value();
   }
   request.specs = std::move(sequences);
-  unplaced_.insert(id);
+  std::set<SequenceId>& queue = pausing_ ? paused_ : unplaced_;
+  queue.insert(id);
   Enter(request, Phase::kQueued);
+}
+
+void Dispatcher::Resume() {
+  pausing_ = false;
+  for (const SequenceId id : paused_) {
+    Request& request = requests_.at(id);
+    request.unplaced_at = clock_.now;
+    request.last_token = clock_.now;
+  }
+  unplaced_.merge(paused_);
 }
 
 // A stand-in has the id of its request's first sequence, which may have been cancelled.
@@ -72,7 +83,12 @@ void Dispatcher::Enter(Request& request, Phase phase) const {
 // A recovery and a hand-off each span the waits and restores that they consist of.
 void Dispatcher::OnSchedulerPhase(Request& request, SequenceId id, Phase phase) {
   if (phase == Phase::kPrefill && !request.hand_off) ForgetPrefiller(request);
-  if (id != *request.open.begin() || request.phase == Phase::kRecovery) return;
+  if (id != *request.open.begin()) return;
+  if (phase == Phase::kDecode) {
+    if (!request.hand_off) Enter(request, phase);
+    return;
+  }
+  if (request.phase == Phase::kRecovery) return;
   if (request.phase != Phase::kHandOff || phase == Phase::kPrefill) Enter(request, phase);
 }
 
@@ -120,10 +136,11 @@ void Dispatcher::CloseSequence(Request& request, SequenceId id) {
   requests_.erase(request_id);
 }
 
-// Removes a request from whichever of the four places it is in. It leaves the scheduler alone.
+// Removes a request from whichever of the five places it is in. It leaves the scheduler alone.
 void Dispatcher::Detach(Request& request) {
   unplaced_.erase(request.id);
   suspects_.erase(request.id);
+  paused_.erase(request.id);
   held_.erase({request.priority, request.id});
   request.awaited.reset();
   if (request.hand_off) --loads_[request.hand_off->decoder->index()].incoming;
@@ -153,7 +170,6 @@ void Dispatcher::OnOutputs(std::vector<SequenceOutput> outputs) {
     // Only the first open sequence counts, so that a step counts once for all of a request's
     // choices.
     const bool counts = id == *request.open.begin();
-    if (counts) Enter(request, Phase::kDecode);
     if (counts && !request.has_limit) request.pool_tokens += static_cast<int>(output.tokens.size());
     if (counts && request.strikes > 0) {
       ++request.good_steps;
@@ -166,6 +182,12 @@ void Dispatcher::OnOutputs(std::vector<SequenceOutput> outputs) {
     request.listener(std::move(output));
     if (ends) CloseSequence(request, id);
   }
+}
+
+void Dispatcher::OnRefused(const Epoch::Refusal& refusal) {
+  std::set<SequenceId> ids;
+  for (const SequenceId placed_id : refusal.sequences) ids.insert(RequestOf(placed_id).id);
+  for (const SequenceId id : ids) Fail(requests_.at(id), refusal.why);
 }
 
 void Dispatcher::OnEnding(Group& group, const absl::Status& fault) {
@@ -239,11 +261,11 @@ void Dispatcher::Interrupt(Request& request) {
 
 // Enters a request that has no group in the load of one that is ready. The caller must give that
 // group's scheduler its sequences, or its stand-in.
-void Dispatcher::Attach(Request& request, Group& group) {
+void Dispatcher::Attach(Request& request, Group& group, Prefix& prefix) {
   Detach(request);
   const SequenceSpec& first = request.specs[0];
   request.group = &group;
-  request.backlog = first.length() - group.scheduler().cache().CachedTokens(first);
+  request.backlog = first.length() - PooledTokens(request, group, prefix);
   if (first.handed_off) {
     request.backlog = std::min(request.backlog, first.length() - first.handed_off->tokens + 1);
   }
@@ -256,8 +278,8 @@ void Dispatcher::Attach(Request& request, Group& group) {
 }
 
 // Gives a request that has no group to one that is ready, and that it fits.
-void Dispatcher::Assign(Request& request, Group& group) {
-  Attach(request, group);
+void Dispatcher::Assign(Request& request, Group& group, Prefix prefix) {
+  Attach(request, group, prefix);
   if (request.has_output && request.numerics_id != group.numerics_id()) {
     request.inexact_tokens = request.specs[0].prompt_length();
   }
@@ -286,9 +308,9 @@ void Dispatcher::Place(Request& request) {
   const absl::StatusOr<std::vector<Group*>> groups = GroupsFor(request);
   if (!groups.ok()) return Fail(request, groups.status());
   if (groups->empty()) return;
-  const std::vector<BlockTag> prefix = PrefixOf(request);
-  Group& group = ChooseCheapest(*groups, request.specs[0], prefix);
-  if (!TryHandOff(request, group, prefix)) Assign(request, group);
+  Prefix prefix = PrefixOf(request);
+  Group& group = ChooseCheapest(*groups, request, prefix);
+  if (!TryHandOff(request, group, prefix)) Assign(request, group, std::move(prefix));
 }
 
 void Dispatcher::PlaceRequests() {
@@ -320,7 +342,8 @@ void Dispatcher::AdvanceIsolation() {
     const absl::StatusOr<std::vector<Group*>> groups = GroupsFor(suspect);
     if (!groups.ok()) return Fail(suspect, groups.status());
     if (groups->empty()) return;
-    Group& group = ChooseCheapest(*groups, suspect.specs[0], PrefixOf(suspect));
+    Prefix prefix = PrefixOf(suspect);
+    Group& group = ChooseCheapest(*groups, suspect, prefix);
     isolation_ = {&suspect, &group};
     for (auto& others = loads_[group.index()].requests; !others.empty();) {
       Requeue(*others.begin()->second);

@@ -48,12 +48,18 @@ class Dispatcher {
   void Submit(std::vector<SequenceSpec> sequences, Listener listener, PhaseListener phases);
   // Ends one sequence with no further output. An unknown id is ignored.
   void Cancel(SequenceId id);
-  // These end, with the error `why`, the requests that no group has, and all requests.
+  // These end, with the error `why`, the requests that wait for a group, and all requests. The
+  // first leaves those that are paused.
   void FailUnplaced(const absl::Status& why);
   void FailAll(const absl::Status& why);
 
-  // These handle Group::Events::outputs and Group::Events::ending.
+  // The requests that are submitted between these two calls are *paused*: no group gets them.
+  void Pause() { pausing_ = true; }
+  void Resume();
+
+  // These handle the Group::Events of the same names.
   void OnOutputs(std::vector<SequenceOutput> outputs);
+  void OnRefused(const Epoch::Refusal& refusal);
   void OnEnding(Group& group, const absl::Status& fault);
 
   // Takes all requests from a group that is ready, but accepts no more. They are placed once its
@@ -66,8 +72,7 @@ class Dispatcher {
   // have changed send its work. Call it after every event.
   void PlaceRequests();
   // Moves requests from full groups to those with room, promotes those that are starved, and hands
-  // off those that are held, if it can. Call
-  // it several times a second, before PlaceRequests.
+  // off those that are held, if it can. Call it several times a second, before PlaceRequests.
   void ReviewQueues();
   // Call this after adding a group.
   void OnGroupAdded() { loads_.resize(groups_.size()); }
@@ -83,7 +88,10 @@ class Dispatcher {
   // may yet fetch blocks from the group that it came from.
   bool HasRequestsInTransit(absl::Time since) const;
   size_t open_sequences() const { return by_sequence_.size(); }
-  size_t unplaced_requests() const { return unplaced_.size() + suspects_.size() + held_.size(); }
+  size_t unplaced_requests() const {
+    return unplaced_.size() + suspects_.size() + held_.size() + paused_.size();
+  }
+  bool has_unpaused_requests() const { return requests_.size() > paused_.size(); }
 
  private:
   // A request with this many strikes is isolated, and with this many it fails.
@@ -174,6 +182,16 @@ class Dispatcher {
     bool changed = false;
   };
 
+  // What has been looked up of a request's prefix while it is being placed.
+  struct Prefix {
+    // The tags of the whole blocks that it could take from host tiers.
+    std::vector<BlockTag> tags;
+    // The tokens of it that each group's radix cache has, and the blocks that ranks of each
+    // numerics id could get from host tiers. They are filled as they are asked for.
+    std::map<const Group*, int> pooled_tokens;
+    std::map<std::string, size_t> reachable_blocks;
+  };
+
   // The suspect that is alone in a group, or will be once that group is idle.
   struct Isolation {
     Request* suspect;
@@ -188,8 +206,8 @@ class Dispatcher {
   void Enter(Request& request, Phase phase) const;
   void OnSchedulerPhase(Request& request, SequenceId id, Phase phase);
   void Place(Request& request);
-  void Attach(Request& request, Group& group);
-  void Assign(Request& request, Group& group);
+  void Attach(Request& request, Group& group, Prefix& prefix);
+  void Assign(Request& request, Group& group, Prefix prefix = {});
   void Withdraw(Request& request);
   void Requeue(Request& request);
   void Interrupt(Request& request);
@@ -204,17 +222,19 @@ class Dispatcher {
   // These are defined in dispatcher_route.cc.
   static absl::Status CheckFits(const Request& request, const Group& group);
   absl::Status ExplainMisfit(const Request& request, const absl::Status& misfit) const;
-  std::vector<BlockTag> PrefixOf(const Request& request) const;
+  Prefix PrefixOf(const Request& request) const;
+  static int PooledTokens(const Request& request, const Group& group, Prefix& prefix);
+  size_t ReachableBlocks(const Group& group, Prefix& prefix) const;
   absl::StatusOr<std::vector<Group*>> GroupsFor(const Request& request) const;
-  Group& ChooseCheapest(std::span<Group* const> groups, const SequenceSpec& spec,
-                        std::span<const BlockTag> prefix) const;
+  Group& ChooseCheapest(std::span<Group* const> groups, const Request& request,
+                        Prefix& prefix) const;
 
   // These are defined in dispatcher_hand_off.cc.
   std::vector<Group*> PrefillersFor(const Request& request, const Group& decoder,
-                                    std::span<const BlockTag> prefix) const;
+                                    Prefix& prefix) const;
   bool HasRoomFor(const Request& request, const Group& prefiller) const;
-  bool TryHandOff(Request& request, Group& decoder, std::span<const BlockTag> prefix);
-  void AddStandIn(Request& request, Group& prefiller, Group& decoder);
+  bool TryHandOff(Request& request, Group& decoder, Prefix& prefix);
+  void AddStandIn(Request& request, Group& prefiller, Group& decoder, Prefix& prefix);
   void PromoteStarvedHeld();
   void ReleaseHeld();
   void ForgetPrefiller(Request& request);
@@ -228,11 +248,13 @@ class Dispatcher {
   const BlockDirectory& directory_;
   std::map<SequenceId, Request> requests_;
   absl::flat_hash_map<SequenceId, Request*> by_sequence_;
-  // Each request is in one of these four. The loads are indexed by group.
+  // Each request is in one of these five. The loads are indexed by group.
   std::vector<GroupLoad> loads_;
   std::set<SequenceId> unplaced_;
   std::set<SequenceId> suspects_;
   std::set<QueueOrder> held_;
+  std::set<SequenceId> paused_;
+  bool pausing_ = false;
   std::optional<Isolation> isolation_;
   // The number of times that any request has been given to a group.
   uint64_t assignments_ = 0;

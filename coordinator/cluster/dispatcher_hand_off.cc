@@ -21,16 +21,16 @@ int StandInLength(const SequenceSpec& spec) {
 }
 
 SequenceSpec StandInFor(const SequenceSpec& spec) {
-  std::vector<TokenId> tokens(spec.tokens.prompt().begin(), spec.tokens.prompt().end());
-  tokens.insert(tokens.end(), spec.tokens.output().begin(), spec.tokens.output().end());
-  tokens.resize(StandInLength(spec));
+  const int length = StandInLength(spec);
   SequenceSpec stand_in{.request = spec.request,
-                        .tokens = SequenceTokens(tokens, spec.tokens.scope()),
-                        .max_length = tokens.size() + 1,
+                        .tokens = spec.tokens.FirstAsPrompt(length),
+                        .max_length = length + 1,
+                        .adapter = spec.adapter,
                         .resumed = spec.resumed,
                         .is_stand_in = true};
   stand_in.sampling.set_top_p(1);
   stand_in.sampling.set_repetition_penalty(1);
+  stand_in.sampling.set_pooling(spec.sampling.pooling());
   return stand_in;
 }
 
@@ -57,17 +57,15 @@ int64_t HostTierTokens(const Group& group) {
 // Returns the prefill groups that could compute the request's prompt for `decoder`, or none if that
 // is better done there.
 std::vector<Group*> Dispatcher::PrefillersFor(const Request& request, const Group& decoder,
-                                              std::span<const BlockTag> prefix) const {
+                                              Prefix& prefix) const {
   const SequenceSpec& first = request.specs[0];
-  // A prompt's logprobs can come only from the group that computes all of it.
   if (options_.prefill.groups == 0 || decoder.prefills() || request.prefilled ||
-      first.sampling.has_prompt_logprobs() || !KnowsItsWeights(decoder)) {
+      !first.MayUseCache() || !KnowsItsWeights(decoder)) {
     return {};
   }
   const CacheManager& cache = decoder.scheduler().cache();
-  const int pooled = cache.CachedTokens(first);
-  const auto reachable =
-      static_cast<int>(directory_.ReachableBlocks(*decoder.AnyHolder(), prefix)) * kBlockTokens;
+  const int pooled = PooledTokens(request, decoder, prefix);
+  const auto reachable = static_cast<int>(ReachableBlocks(decoder, prefix)) * kBlockTokens;
   // The radix tree alone does not show that there is a window or a snapshot for its KV.
   const int cached = cache.num_pools() == 1 ? std::max(pooled, reachable) : reachable;
   if (first.length() - cached < options_.prefill.min_tokens) return {};
@@ -83,7 +81,7 @@ std::vector<Group*> Dispatcher::PrefillersFor(const Request& request, const Grou
     }
     // It would have to compute again what only the decoder's pool has, and may at most double the
     // work by that.
-    const int known_there = std::max(reachable, group.scheduler().cache().CachedTokens(first));
+    const int known_there = std::max(reachable, PooledTokens(request, group, prefix));
     if (pooled - known_there <= first.length() - pooled) prefillers.push_back(&group);
   }
   return prefillers;
@@ -100,7 +98,7 @@ bool Dispatcher::HasRoomFor(const Request& request, const Group& prefiller) cons
 
 // Gives the request to a prefill group, or holds it for one. Returns false, and does neither, if
 // `decoder` should compute its prompt.
-bool Dispatcher::TryHandOff(Request& request, Group& decoder, std::span<const BlockTag> prefix) {
+bool Dispatcher::TryHandOff(Request& request, Group& decoder, Prefix& prefix) {
   std::vector<Group*> prefillers = PrefillersFor(request, decoder, prefix);
   if (prefillers.empty()) return false;
   std::erase_if(prefillers, [&](const Group* group) { return !HasRoomFor(request, *group); });
@@ -109,15 +107,15 @@ bool Dispatcher::TryHandOff(Request& request, Group& decoder, std::span<const Bl
     Detach(request);
     held_.insert(order);
   } else {
-    AddStandIn(request, ChooseCheapest(prefillers, request.specs[0], prefix), decoder);
+    AddStandIn(request, ChooseCheapest(prefillers, request, prefix), decoder, prefix);
   }
   return true;
 }
 
-void Dispatcher::AddStandIn(Request& request, Group& prefiller, Group& decoder) {
-  Attach(request, prefiller);
+void Dispatcher::AddStandIn(Request& request, Group& prefiller, Group& decoder, Prefix& prefix) {
+  Attach(request, prefiller, prefix);
   SequenceSpec stand_in = StandInFor(request.specs[0]);
-  const int pooled = decoder.scheduler().cache().CachedTokens(request.specs[0]);
+  const int pooled = PooledTokens(request, decoder, prefix);
   request.hand_off = {.tokens = stand_in.tokens,
                       .decoder = &decoder,
                       .sent_blocks = static_cast<size_t>(pooled / kBlockTokens)};

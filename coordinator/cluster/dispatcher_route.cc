@@ -88,35 +88,48 @@ absl::StatusOr<std::vector<Group*>> Dispatcher::GroupsFor(const Request& request
   return ExplainMisfit(request, misfit);
 }
 
-// Returns the tags of the whole blocks that an unplaced request could take from host tiers.
-std::vector<BlockTag> Dispatcher::PrefixOf(const Request& request) const {
+Dispatcher::Prefix Dispatcher::PrefixOf(const Request& request) const {
   const SequenceSpec& spec = request.specs[0];
-  if (directory_.empty() || spec.sampling.has_prompt_logprobs()) return {};
+  Prefix prefix;
+  if (directory_.empty() || !spec.MayUseCache()) return prefix;
   SequenceBlocks blocks(spec.tokens);
-  std::vector<BlockTag> prefix(blocks.size());
-  for (size_t block = 0; block < prefix.size(); ++block) prefix[block] = TagOf(blocks.Key(block));
+  for (size_t i = 0; i < blocks.size(); ++i) prefix.tags.push_back(TagOf(blocks.Key(i)));
   return prefix;
 }
 
+int Dispatcher::PooledTokens(const Request& request, const Group& group, Prefix& prefix) {
+  const auto [entry, is_new] = prefix.pooled_tokens.try_emplace(&group);
+  if (is_new) entry->second = group.scheduler().cache().CachedTokens(request.specs[0]);
+  return entry->second;
+}
+
+size_t Dispatcher::ReachableBlocks(const Group& group, Prefix& prefix) const {
+  const auto [entry, is_new] = prefix.reachable_blocks.try_emplace(group.numerics_id());
+  if (is_new) entry->second = directory_.ReachableBlocks(*group.AnyHolder(), prefix.tags);
+  return entry->second;
+}
+
 // `groups` are ready, and there is at least one.
-Group& Dispatcher::ChooseCheapest(std::span<Group* const> groups, const SequenceSpec& spec,
-                                  std::span<const BlockTag> prefix) const {
-  absl::flat_hash_map<std::string_view, size_t> reachable_by_numerics_id;
+Group& Dispatcher::ChooseCheapest(std::span<Group* const> groups, const Request& request,
+                                  Prefix& prefix) const {
+  const PackedAdapter* adapter = request.specs[0].adapter.get();
   std::vector<RouteOption> options;
   for (const Group* group : groups) {
-    const Member& rank = *group->AnyHolder();
-    const auto [reachable, is_new] = reachable_by_numerics_id.try_emplace(group->numerics_id());
-    if (is_new) reachable->second = directory_.ReachableBlocks(rank, prefix);
+    const size_t reachable = ReachableBlocks(*group, prefix);
     // Its own KV is of use only as far as some tier has the window or the snapshot to go with it.
-    const size_t own_blocks = std::min(directory_.OwnBlocks(rank, prefix), reachable->second);
+    const size_t own = std::min(directory_.OwnBlocks(*group->AnyHolder(), prefix.tags), reachable);
+    const AdapterSlots& adapters = group->scheduler().adapters();
+    const bool lacks_adapter = adapter != nullptr && !adapters.Holds(*adapter);
     const GroupLoad& load = loads_[group->index()];
-    options.push_back({.cached_tokens = group->scheduler().cache().CachedTokens(spec),
-                       .host_tokens = static_cast<int>(own_blocks) * kBlockTokens,
-                       .peer_tokens = static_cast<int>(reachable->second) * kBlockTokens,
+    options.push_back({.cached_tokens = PooledTokens(request, *group, prefix),
+                       .host_tokens = static_cast<int>(own) * kBlockTokens,
+                       .peer_tokens = static_cast<int>(reachable) * kBlockTokens,
                        .sequences = group->open_sequences() + load.incoming,
                        .capacity = group->scheduler().options().max_sequences,
                        .backlog = load.backlog,
-                       .last_assignment = load.last_assignment});
+                       .last_assignment = load.last_assignment,
+                       .lacks_adapter = lacks_adapter,
+                       .lacks_adapter_slot = lacks_adapter && !adapters.has_unused_slot()});
   }
   return *groups[ChooseRoute(options)];
 }

@@ -27,15 +27,15 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "coordinator/cluster/cluster_parts.h"
 #include "coordinator/cluster/lineup.h"
-#include "coordinator/cluster/sizing_context.h"
 
 namespace shardwell {
 
 // A part of the Cluster's state machine. It is not thread-safe.
 class Elasticity {
  public:
-  explicit Elasticity(SizingContext context) : cluster_(std::move(context)) {}
+  explicit Elasticity(ClusterParts context) : cluster_(std::move(context)) {}
 
   // Shrinks the groups that must. `groups` is the data-parallel size. If the cluster is `draining`,
   // a leaving rank is left to finish its streams.
@@ -70,7 +70,7 @@ class Elasticity {
   absl::StatusOr<Lineup> ChooseLargest(const Group& group, Members workers, int least,
                                        int most) const;
 
-  const SizingContext cluster_;
+  const ClusterParts cluster_;
   int groups_ = 1;
   // Whether the spares are kept for a group that has no ranks, and will soon be formed from them.
   bool spares_are_reserved_ = false;

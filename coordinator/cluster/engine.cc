@@ -71,6 +71,26 @@ absl::Status Engine::Resize(std::optional<int> tensor_parallel_size,
   return ClusterAtPresentTime().Resize(tensor_parallel_size, data_parallel_size);
 }
 
+void Engine::UpdateWeights(NewWeights weights, Done done) {
+  const absl::MutexLock lock(mutex_);
+  ClusterAtPresentTime().UpdateWeights(std::move(weights), std::move(done));
+}
+
+void Engine::Sleep(Done done) {
+  const absl::MutexLock lock(mutex_);
+  ClusterAtPresentTime().Sleep(std::move(done));
+}
+
+void Engine::WakeUp(Done done) {
+  const absl::MutexLock lock(mutex_);
+  ClusterAtPresentTime().WakeUp(std::move(done));
+}
+
+absl::Status Engine::ResetPrefixCache() {
+  const absl::MutexLock lock(mutex_);
+  return ClusterAtPresentTime().ResetPrefixCache();
+}
+
 WorkerId Engine::Attach(Link link, rank::Register registration) {
   const absl::MutexLock lock(mutex_);
   return ClusterAtPresentTime().Attach(std::move(link), std::move(registration));

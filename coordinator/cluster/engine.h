@@ -20,8 +20,8 @@
 namespace shardwell {
 
 // Each call runs under one lock, on its caller's thread: a step's result becomes the next plan with
-// no thread in between, and a peer that floods the coordinator only slows its own stream. Events
-// and listeners run under that lock.
+// no thread in between, and a peer that floods the coordinator only slows its own stream. Events,
+// listeners and each Done run under that lock.
 class Engine {
  public:
   Engine(ClusterOptions options, Cluster::Events events);
@@ -38,6 +38,10 @@ class Engine {
   void Drain();
   absl::Status Resize(std::optional<int> tensor_parallel_size,
                       std::optional<int> data_parallel_size);
+  void UpdateWeights(NewWeights weights, Done done);
+  void Sleep(Done done);
+  void WakeUp(Done done);
+  absl::Status ResetPrefixCache();
   WorkerId Attach(Link link, rank::Register registration);
   void Deliver(WorkerId id, rank::WorkerMessage message);
   void Detach(WorkerId id);

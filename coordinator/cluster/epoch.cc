@@ -43,7 +43,8 @@ SchedulerOptions OptionsFor(uint64_t epoch, const std::vector<const Member*>& ra
           .max_batched_tokens = least(&rank::Loaded::max_batched_tokens),
           .max_drafts = assign.speculation().max_drafts(),
           .use_store = std::ranges::all_of(
-              ranks, [](const Member* rank) { return rank->loaded->saves_blocks(); })};
+              ranks, [](const Member* rank) { return rank->loaded->saves_blocks(); }),
+          .adapter_slots = assign.lora().slots()};
 }
 
 bool TokensAreInVocab(const rank::RowResult& row, int vocab) {
@@ -69,7 +70,8 @@ Epoch::Epoch(uint64_t number, std::vector<const Member*> ranks, const ClusterOpt
       mask_maker_(scheduler_, options,
                   {.masks = [this](rank::Masks masks) { SendMasks(std::move(masks)); },
                    .sequence_ready = [this] { SendWork(); }}),
-      exported_counts_(ranks_.size()) {}
+      exported_counts_(ranks_.size()),
+      adapters_(number, ranks_, clock) {}
 
 void Epoch::SendWork() {
   if (scheduler_.steps_in_flight() == 0) step_since_ = clock_.now;
@@ -77,6 +79,7 @@ void Epoch::SendWork() {
   for (bool more = true; more;) {
     Scheduler::Work work = scheduler_.Schedule();
     mask_maker_.MakeAhead(std::move(work.masks));
+    for (AdapterLoad& load : work.adapters) adapters_.Begin(std::move(load));
     for (rank::Restore& restore : work.restores) {
       ExpectAnswers(restore);
       directory_.AddSources(ranks_, restore);
@@ -225,6 +228,19 @@ absl::Status Epoch::OnRestored(int rank, const rank::Restored& restored) {
   restores_.erase(it);
   SendWork();
   return absl::OkStatus();
+}
+
+absl::StatusOr<Epoch::Refusal> Epoch::OnAdapterLoaded(int rank, const rank::AdapterLoaded& loaded) {
+  ASSIGN_OR_RETURN(const std::optional<AdapterTransfers::Outcome> outcome,
+                   adapters_.OnLoaded(rank, loaded));
+  if (!outcome) return Refusal{};
+  Refusal refusal{scheduler_.CommitAdapter(outcome->slot, outcome->status.ok()), outcome->status};
+  SendWork();
+  return refusal;
+}
+
+bool Epoch::AdapterIsOverdue() const {
+  return adapters_.StalledFor() > (Scheduler::kMaxStepsInFlight + 1) * options_.timeouts.step;
 }
 
 absl::Duration Epoch::StepAge() const {

@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "coordinator/cluster/adapter_transfers.h"
 #include "coordinator/cluster/block_directory.h"
 #include "coordinator/cluster/mask_maker.h"
 #include "coordinator/cluster/member.h"
@@ -25,6 +26,12 @@ namespace shardwell {
 // The class is not thread-safe.
 class Epoch {
  public:
+  // The sequences whose adapter some rank could not load, which the caller must cancel.
+  struct Refusal {
+    std::vector<SequenceId> sequences;
+    absl::Status why;
+  };
+
   // All `ranks` have loaded. They and the references must outlive the epoch.
   Epoch(uint64_t number, std::vector<const Member*> ranks, const ClusterOptions& options,
         const Clock& clock, const BlockDirectory& directory);
@@ -45,6 +52,10 @@ class Epoch {
   absl::Status OnMaskRequest(int rank, rank::MaskRequest request);
   absl::Status OnExported(int rank, const rank::Exported& exported);
   absl::Status OnRestored(int rank, const rank::Restored& restored);
+  absl::Status OnAdapterRequest(int rank, const rank::AdapterRequest& request) {
+    return adapters_.OnRequest(rank, request);
+  }
+  absl::StatusOr<Refusal> OnAdapterLoaded(int rank, const rank::AdapterLoaded& loaded);
 
   // Returns whether every rank has sent its result for the oldest step in flight.
   bool oldest_step_confirmed() const { return ranks_with_results_ == ranks_.size(); }
@@ -63,6 +74,8 @@ class Epoch {
   absl::Duration ExportAge() const;
   // Returns whether a rank has left a restore unanswered for longer than a slow store explains.
   bool RestoreIsOverdue() const;
+  // Returns whether the load of an adapter has stalled for longer than the steps before it explain.
+  bool AdapterIsOverdue() const;
   // Returns the error of the first page audit that failed. After that, the epoch must be ended.
   const absl::Status& audit_status() const { return audit_status_; }
 
@@ -112,6 +125,8 @@ class Epoch {
   // The restores that some rank has yet to answer, by id, and the sum of their blocks.
   std::map<uint64_t, RestoreAnswers> restores_;
   int64_t restoring_blocks_ = 0;
+
+  AdapterTransfers adapters_;
 };
 
 }  // namespace shardwell

@@ -110,6 +110,15 @@ void Group::RemoveAll() {
   }
 }
 
+void Group::Reload() {
+  if (!active()) return;
+  ResendSeats();
+  unexplained_fault_ = absl::OkStatus();
+  next_attempt_at_ = absl::InfinitePast();
+  change_ = Change::kPlanned;
+  failed_starts_ = 0;
+}
+
 void Group::MakeSpare(Member& member) {
   member.group = nullptr;
   member.loaded.reset();
@@ -155,35 +164,45 @@ absl::StatusOr<bool> Group::OnMessage(Member& member, rank::WorkerMessage messag
   if (member.group != this || seats_[member.rank].holder != &member) return false;
   if (epoch_ == nullptr && !joining_since_) return false;
   const auto is_current = [this](const auto& part) { return part.epoch() == epoch_number_; };
-  if (message.has_result() && epoch_ != nullptr && is_current(message.result())) {
-    RETURN_IF_ERROR(epoch_->OnResult(member.rank, std::move(*message.mutable_result())));
-    CommitConfirmedStep();
-    if (epoch_ == nullptr) return false;
-    if (const absl::Status status = epoch_->AnswerMaskRequest(); !status.ok()) {
-      EndUnexplained(status);
-    }
-    return epoch_ != nullptr;
-  }
-  if (message.has_mask_request() && epoch_ != nullptr && is_current(message.mask_request())) {
-    RETURN_IF_ERROR(epoch_->OnMaskRequest(member.rank, std::move(*message.mutable_mask_request())));
-    return true;
-  }
-  if (message.has_exported() && epoch_ != nullptr && is_current(message.exported())) {
-    RETURN_IF_ERROR(epoch_->OnExported(member.rank, message.exported()));
-    return true;
-  }
-  if (message.has_restored() && epoch_ != nullptr && is_current(message.restored())) {
-    RETURN_IF_ERROR(epoch_->OnRestored(member.rank, message.restored()));
-    return true;
-  }
   if (message.has_failure() && is_current(message.failure())) {
     OnFailure(member, message.failure());
   } else if (message.has_joined() && joining_since_ && is_current(message.joined())) {
     OnJoined(member.rank);
   } else if (message.has_unique_id() && awaits_unique_id_ && is_current(message.unique_id())) {
     SendJoin(message.unique_id().id());
+  } else if (epoch_ != nullptr) {
+    return OnWorkMessage(member.rank, std::move(message));
   }
   return false;
+}
+
+// Handles a holder's message about the work of a group that is ready. The result is as for
+// OnMessage.
+absl::StatusOr<bool> Group::OnWorkMessage(int rank, rank::WorkerMessage message) {
+  const auto is_current = [this](const auto& part) { return part.epoch() == epoch_number_; };
+  if (message.has_result() && is_current(message.result())) {
+    RETURN_IF_ERROR(epoch_->OnResult(rank, std::move(*message.mutable_result())));
+    CommitConfirmedStep();
+    if (epoch_ == nullptr) return false;
+    if (const absl::Status status = epoch_->AnswerMaskRequest(); !status.ok()) {
+      EndUnexplained(status);
+    }
+  } else if (message.has_mask_request() && is_current(message.mask_request())) {
+    RETURN_IF_ERROR(epoch_->OnMaskRequest(rank, std::move(*message.mutable_mask_request())));
+  } else if (message.has_exported() && is_current(message.exported())) {
+    RETURN_IF_ERROR(epoch_->OnExported(rank, message.exported()));
+  } else if (message.has_restored() && is_current(message.restored())) {
+    RETURN_IF_ERROR(epoch_->OnRestored(rank, message.restored()));
+  } else if (message.has_adapter_request() && is_current(message.adapter_request())) {
+    RETURN_IF_ERROR(epoch_->OnAdapterRequest(rank, message.adapter_request()));
+  } else if (message.has_adapter_loaded() && is_current(message.adapter_loaded())) {
+    ASSIGN_OR_RETURN(const Epoch::Refusal refusal,
+                     epoch_->OnAdapterLoaded(rank, message.adapter_loaded()));
+    if (!refusal.why.ok()) events_.refused(refusal);
+  } else {
+    return false;
+  }
+  return epoch_ != nullptr;
 }
 
 absl::Status Group::OnLoaded(Member& member, const rank::Loaded& loaded) {
@@ -241,6 +260,9 @@ void Group::CheckDeadlines() {
   }
   if (epoch_ != nullptr && epoch_->RestoreIsOverdue()) {
     EndUnexplained(absl::DeadlineExceededError("a rank has not answered a restore"));
+  }
+  if (epoch_ != nullptr && epoch_->AdapterIsOverdue()) {
+    EndUnexplained(absl::DeadlineExceededError("a rank has not loaded an adapter"));
   }
 }
 

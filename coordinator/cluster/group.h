@@ -50,6 +50,8 @@ class Group {
     std::function<void(Group&, const absl::Status& warning)> warning;
     // A step has been committed, and gave these outputs.
     std::function<void(std::vector<SequenceOutput>)> outputs;
+    // These sequences cannot run, and must be cancelled.
+    std::function<void(const Epoch::Refusal&)> refused;
     // Returns the spares that preload for the group.
     std::function<Members(const Group&)> preloaders;
   };
@@ -69,7 +71,8 @@ class Group {
   };
   static constexpr size_t kMaxRecentRecoveries = 16;
 
-  // Whether a change of size is forced by a loss, or was chosen: a growth, or a step of a resize.
+  // Whether a change of size is forced by a loss, or was chosen: a growth, a step of a resize, or a
+  // reload.
   enum class Change : uint8_t { kForced, kPlanned };
 
   // `size` is 0 for a group that is not active yet. The references must outlive the group.
@@ -82,6 +85,8 @@ class Group {
   // `fault` is OK unless the worker is lost or at fault.
   void Remove(Member& member, const absl::Status& fault = absl::OkStatus());
   void RemoveAll();
+  // Ends the epoch, blaming nothing, and gives every member its seat again, as a planned change.
+  void Reload();
 
   // These seven are defined in group_size.cc.
   //
@@ -104,8 +109,8 @@ class Group {
   void OnOutOfMemory(Member& member, const absl::Status& why);
 
   // Handles a message from a member, or from a spare that preloads for the group. Returns true if
-  // it was routine: it was about a step, an export or a restore, and the group is still ready. An
-  // error means that the worker must be dismissed.
+  // it was routine: it was about a step, an export, a restore or an adapter, and the group is still
+  // ready. An error means that the worker must be dismissed.
   absl::StatusOr<bool> OnMessage(Member& member, rank::WorkerMessage message);
   // Ends an epoch that has missed a deadline or failed its audit, hands seats over to successors
   // that have loaded, and begins an epoch if it can.
@@ -181,6 +186,7 @@ class Group {
  private:
   void MakeSpare(Member& member);
   absl::Status OnLoaded(Member& member, const rank::Loaded& loaded);
+  absl::StatusOr<bool> OnWorkMessage(int rank, rank::WorkerMessage message);
   void OnFailure(Member& member, const rank::Failure& failure);
   void CommitConfirmedStep();
   void HandOverToSuccessors();
@@ -210,7 +216,8 @@ class Group {
   const Events events_;
   int full_size_;
   std::vector<Seat> seats_;
-  // This is set from a call of Reform until the group is ready. A loss makes the change forced.
+  // This is set from a call of Reform or Reload until the group is ready. A loss makes the change
+  // forced.
   std::optional<Change> change_;
   // How often the ranks have failed to join since then, or since one of them was lost.
   int failed_starts_ = 0;

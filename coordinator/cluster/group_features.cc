@@ -80,7 +80,7 @@ Member* Group::SwitchOffHungFeature() {
 }
 
 // Ends the epoch, and gives every member its seat again with the present list of disabled features.
-// A rank keeps its weights, so it answers at once.
+// A rank that still has its weights answers at once.
 void Group::ResendSeats() {
   EndEpoch(absl::OkStatus());
   for (Member* member : MembersAndPreloaders()) {

@@ -72,6 +72,8 @@ struct Member {
   std::optional<rank::Prepared> prepared;
   // The fingerprint of its weights. It is empty until the worker has hashed them.
   std::string fingerprint;
+  // The number of the check in which it opened them, or 0 if they are those of its Welcome.
+  uint64_t weights_check = 0;
   // Whether its weights are known to be the cluster's.
   bool verified = false;
   // The slice that it has in memory, or was last told to load.

@@ -2,6 +2,7 @@
 #ifndef SHARDWELL_COORDINATOR_CLUSTER_OPTIONS_H_
 #define SHARDWELL_COORDINATOR_CLUSTER_OPTIONS_H_
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -32,6 +33,12 @@ struct PrefillOptions {
   int min_tokens = kBlockTokens;
 };
 
+// Returns the number of ranks in all groups of a cluster of these sizes.
+inline int64_t TotalRanks(Sizes sizes, const PrefillOptions& prefill) {
+  return int64_t{sizes.ranks} * (sizes.groups - prefill.groups) +
+         int64_t{prefill.ranks > 0 ? prefill.ranks : sizes.ranks} * prefill.groups;
+}
+
 struct ClusterOptions {
   // Returns the full size of a group in a cluster of these sizes.
   int RanksOf(int group, Sizes of) const {
@@ -41,7 +48,8 @@ struct ClusterOptions {
   // it if the coordinator starts its own workers, and otherwise all of it.
   int HostRanks(Sizes of) const { return of.ranks * (own_spares ? of.groups : 1); }
 
-  // What every worker is told to load: the model, the limits and the cache settings.
+  // What every worker is told to load: the model, the limits and the cache settings. The Reloader
+  // replaces the model in it once there are new weights.
   rank::Assign assignment;
   // The sizes with which the cluster starts.
   Sizes sizes;

@@ -52,9 +52,7 @@ absl::Status Resizer::Check(Sizes sizes) const {
 
 // Tries out the choices that the resize would make.
 absl::Status Resizer::CheckWorkers(Sizes sizes) const {
-  const int prefill_groups = cluster_.options.prefill.groups;
-  const int64_t needed = int64_t{sizes.ranks} * (sizes.groups - prefill_groups) +
-                         int64_t{cluster_.options.RanksOf(0, sizes)} * prefill_groups;
+  const int64_t needed = TotalRanks(sizes, cluster_.options.prefill);
   const auto workers = std::ranges::count_if(cluster_.roster, [](const auto& entry) {
     return entry.second.verified && !entry.second.serves_until && !entry.second.dismissed_at;
   });

@@ -21,15 +21,15 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "coordinator/cluster/cluster_parts.h"
 #include "coordinator/cluster/lineup.h"
-#include "coordinator/cluster/sizing_context.h"
 
 namespace shardwell {
 
 // A part of the Cluster's state machine. It is not thread-safe.
 class Resizer {
  public:
-  explicit Resizer(SizingContext context) : cluster_(std::move(context)) {}
+  explicit Resizer(ClusterParts context) : cluster_(std::move(context)) {}
 
   // Returns an error if the cluster cannot be taken to `sizes`. It changes nothing.
   absl::Status Check(Sizes sizes) const;
@@ -73,7 +73,7 @@ class Resizer {
   std::optional<int64_t> ReachedPoolTokens() const;
   void Finish();
 
-  const SizingContext cluster_;
+  const ClusterParts cluster_;
   Sizes target_ = cluster_.options.sizes;
   Sizes settled_ = target_;
   bool resizing_ = false;

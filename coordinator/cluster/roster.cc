@@ -30,7 +30,7 @@ Members Roster::Spares() {
 // Returns whether reference_ still binds new workers. It does while a verified worker is left, and
 // for good once the weights have been served and their fingerprint is known.
 bool Roster::HasReference() const {
-  return reference_ && ((served_ && !reference_->fingerprint.empty()) ||
+  return reference_ && ((reference_->served && !reference_->fingerprint.empty()) ||
                         std::ranges::any_of(members_, [](const auto& entry) {
                           return entry.second.verified && !entry.second.dismissed_at;
                         }));
@@ -54,6 +54,10 @@ absl::Status Roster::Verify(Member& member) {
   if (verified && !member.verified && last_setback_) last_setback_->refusing = false;
   member.verified = verified;
   return absl::OkStatus();
+}
+
+void Roster::KeepWeights() {
+  if (reference_) reference_->served = true;
 }
 
 void Roster::NoteSetback(std::string_view description, absl::Time now, bool refused) {

@@ -11,6 +11,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
@@ -33,6 +34,16 @@ class Roster {
     bool refusing = false;
   };
 
+  // What is known of the cluster's weights.
+  struct ReferenceWeights {
+    // The name of the worker on which they were first seen, and its Prepared.files.
+    std::string worker;
+    std::string files;
+    // This is empty until a worker with those files has hashed them.
+    std::string fingerprint;
+    bool served = false;
+  };
+
   Member& Add(WorkerId id, Link link, rank::Register registration);
   // Returns the member with this id, or null.
   Member* Find(WorkerId id);
@@ -45,7 +56,12 @@ class Roster {
   absl::Status Verify(Member& member);
   // Notes that the weights have been served. They then stay the cluster's even if no worker has
   // them.
-  void KeepWeights() { served_ = true; }
+  void KeepWeights();
+  // Gives the cluster other weights, which every verified member must have, and returns the old
+  // ones. If `weights` is absent, they will be those of the first worker to prepare.
+  std::optional<ReferenceWeights> ReplaceWeights(std::optional<ReferenceWeights> weights) {
+    return std::exchange(reference_, std::move(weights));
+  }
 
   void NoteSetback(std::string_view description, absl::Time now, bool refused);
   const std::optional<Setback>& last_setback() const { return last_setback_; }
@@ -58,19 +74,10 @@ class Roster {
   auto end() const { return members_.end(); }
 
  private:
-  struct ReferenceWeights {
-    // The name of the worker on which they were first seen, and its Prepared.files.
-    std::string worker;
-    std::string files;
-    // This is empty until a worker with those files has hashed them.
-    std::string fingerprint;
-  };
-
   bool HasReference() const;
 
   std::map<WorkerId, Member> members_;
   std::optional<ReferenceWeights> reference_;
-  bool served_ = false;
   std::optional<Setback> last_setback_;
 };
 

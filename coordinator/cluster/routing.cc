@@ -19,6 +19,9 @@ constexpr double kLightLoad = 4;
 constexpr double kCostOfBacklog = 0.25;
 // This is the cost of each sequence that must end before the request can start.
 constexpr double kCostOfQueueing = 2048;
+// This is the cost of loading an adapter. It keeps an adapter's requests together until their group
+// has a few more than the others.
+constexpr double kCostOfAdapter = 256;
 // These are the costs of restoring a token from the group's own host tier, and from another's. The
 // second is far above the time that it takes, since the token then takes room in two groups.
 constexpr double kCostOfHostToken = 0.1;
@@ -40,8 +43,9 @@ size_t ChooseRoute(std::span<const RouteOption> options) {
   const auto order = [mean](const RouteOption& option) {
     const double cost = kCostOfMeanLoad * option.sequences / (mean + kLightLoad) +
                         kCostOfBacklog * static_cast<double>(option.backlog) +
-                        kCostOfQueueing * std::max(0, option.sequences + 1 - option.capacity) -
-                        SavingOf(option);
+                        kCostOfQueueing * std::max(0, option.sequences + 1 - option.capacity) +
+                        (option.lacks_adapter ? kCostOfAdapter : 0) +
+                        (option.lacks_adapter_slot ? kCostOfQueueing : 0) - SavingOf(option);
     return std::pair(cost, option.last_assignment);
   };
   return std::ranges::min_element(options, {}, order) - options.begin();

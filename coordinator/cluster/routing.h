@@ -22,6 +22,10 @@ struct RouteOption {
   int64_t backlog = 0;
   // This is higher for a group that was chosen more recently. The lower value wins a tie.
   uint64_t last_assignment = 0;
+  // Whether the group would have to load the request's LoRA adapter, and whether other sequences
+  // would have to end before it could.
+  bool lacks_adapter = false;
+  bool lacks_adapter_slot = false;
 };
 
 // Returns the index of the best of `options`, which must not be empty.

@@ -55,6 +55,7 @@ cc_library(
     deps = [
         ":sequence_tokens",
         "//base:types",
+        "//checkpoint:adapter",
         "//proto:step",
     ],
 )
@@ -128,12 +129,14 @@ cc_library(
 cc_library(
     name = "scheduler",
     srcs = [
+        "adapter_slots.cc",
         "admission.cc",
         "masks.cc",
         "schedule.cc",
         "scheduler.cc",
     ],
     hdrs = [
+        "adapter_slots.h",
         "mask_pace.h",
         "scheduler.h",
     ],
@@ -154,6 +157,7 @@ cc_library(
     hdrs = ["fake_ranks.h"],
     deps = [
         ":sequence",
+        "//base:sha256",
         "//base:types",
         "//model:layer_types",
         "//proto:step",

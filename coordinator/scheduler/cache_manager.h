@@ -146,6 +146,9 @@ class CacheManager {
   std::optional<RestoreOutcome> EndRestore(const rank::Restored& restored, bool ranks_agree,
                                            std::vector<SequenceId>& woken);
 
+  // Frees the cached pages that nobody holds.
+  void EvictCachedPages() { tree_.EvictAll(); }
+
   // Checks that the only leases are those of the `running` sequences and of the steps, saves and
   // restores under way, and that every other page is free or cached. The time that a successful
   // audit takes grows with the number of leases, and not with the size of the pools.

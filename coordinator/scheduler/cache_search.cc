@@ -11,24 +11,21 @@ namespace {
 
 using Action = CacheManager::RestoreDecision::Action;
 
-// Prompt logprobs need the logits of every position, so such a prompt is always computed whole.
-bool MayUseCache(const SequenceSpec& spec) { return !spec.sampling.has_prompt_logprobs(); }
-
 }  // namespace
 
 int CacheManager::CachedTokens(const SequenceSpec& spec) const {
-  if (!MayUseCache(spec)) return 0;
+  if (!spec.MayUseCache()) return 0;
   return static_cast<int>(tree_.CountMatchingPages(spec.tokens)) * kPageTokens;
 }
 
 PageTable CacheManager::Match(const SequenceCache& sequence) {
   const SequenceSpec& spec = sequence.spec_;
-  return MayUseCache(spec) ? tree_.Match(spec.tokens) : PageTable();
+  return spec.MayUseCache() ? tree_.Match(spec.tokens) : PageTable();
 }
 
 CacheManager::RestoreDecision CacheManager::NextRestore(SequenceCache& sequence, PageTable& hit,
                                                         size_t spare_pages) {
-  if (!MayUseCache(sequence.spec_)) return {Action::kStart};
+  if (!sequence.spec_.MayUseCache()) return {Action::kStart};
   if (WaitForIncomingBlocks(sequence, hit)) return {Action::kWait};
 
   // The prefix pool comes first, since the end of its hit says which pages the others need.
@@ -71,7 +68,7 @@ void CacheManager::TruncateToUsable(PageTable& hit, int length) const {
 // A sequence always waits for a restore, which ends in bounded time. It waits for another sequence
 // only if that saves a whole block of work, and never for one of a worse priority.
 bool CacheManager::WaitForIncomingBlocks(SequenceCache& sequence, const PageTable& hit) {
-  if (!MayUseCache(sequence.spec_)) return false;
+  if (!sequence.spec_.MayUseCache()) return false;
   const size_t hit_pages = hit.end();
   SequenceBlocks& blocks = sequence.blocks_;
   size_t block = hit_pages / kPagesPerBlock;
@@ -194,7 +191,7 @@ std::optional<RestoreOutcome> CacheManager::EndRestore(const rank::Restored& res
 std::optional<rank::Restore> CacheManager::NextPrefetch(SequenceCache& sequence) {
   if (!use_store_ || sequence.prefetch_considered_) return std::nullopt;
   sequence.prefetch_considered_ = true;
-  if (sequence.attempts_[kPrefixPool].count > 0 || !MayUseCache(sequence.spec_)) {
+  if (sequence.attempts_[kPrefixPool].count > 0 || !sequence.spec_.MayUseCache()) {
     return std::nullopt;
   }
   // Matching also counts as a use of the cached part, which the sequence will need soon.

@@ -6,6 +6,7 @@
 
 #include "absl/log/check.h"
 #include "base/mix.h"
+#include "base/sha256.h"
 #include "model/retention.h"
 
 namespace shardwell {
@@ -32,16 +33,21 @@ TokenId NextToken(uint64_t context, const rank::Sampling& sampling, std::string_
   return static_cast<TokenId>(Mix(context, noise) % kFakeVocab);
 }
 
+uint64_t HashOfAdapter(std::string_view bytes) {
+  return std::accumulate(bytes.begin(), bytes.end(), uint64_t{1}, Mix);
+}
+
 std::string FakeMask(std::span<const TokenId> output) {
   return std::to_string(std::accumulate(output.begin(), output.end(), uint64_t{1}, Mix));
 }
 
 }  // namespace
 
-std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window) {
+std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window, int weights) {
+  const uint64_t variant = weights + (spec.adapter ? HashOfAdapter(spec.adapter->bytes) : 0);
   std::vector<uint64_t> kv;
-  const auto append = [&kv](TokenId token) {
-    kv.push_back(Mix(kv.empty() ? 0 : kv.back(), token));
+  const auto append = [&](TokenId token) {
+    kv.push_back(Mix(kv.empty() ? 0 : kv.back(), token) + variant);
   };
   std::ranges::for_each(spec.tokens.prompt(), append);
   std::vector<TokenId> output;
@@ -72,10 +78,32 @@ void SetFakeGrammar(SequenceSpec& spec) {
   };
 }
 
+void SetFakeAdapter(SequenceSpec& spec, const std::string& bytes) {
+  const std::string digest = ToHex(Sha256().Update(bytes).Finish());
+  spec.adapter = std::make_shared<PackedAdapter>(PackedAdapter{digest, /*rank=*/1, bytes});
+  spec.tokens = SequenceTokens(spec.tokens.prompt(), {spec.tokens.scope().salt, digest});
+}
+
+void SetPooling(SequenceSpec& spec, rank::Pooling pooling) {
+  spec.sampling.set_pooling(pooling);
+  spec.sampling.clear_prompt_logprobs();
+  spec.sampling.clear_constrained();
+  spec.max_length = spec.length() + 1;
+}
+
 void SetStopToken(SequenceSpec& spec, TokenId token) {
   rank::Sampling lists;
   lists.add_stop_tokens(token);
   spec.sampling_lists = std::make_shared<rank::Sampling>(std::move(lists));
+}
+
+void FakeRanks::LoadAdapter(int slot, std::string_view bytes) {
+  adapters_[slot] = HashOfAdapter(bytes);
+}
+
+// Returns what the weights and the adapter add to each token's KV.
+uint64_t FakeRanks::VariantOf(const Slot& slot) const {
+  return weights_ + (slot.state.has_adapter_slot() ? adapters_.at(slot.state.adapter_slot()) : 0);
 }
 
 FakeRanks::Cell& FakeRanks::CellAt(const Slot& slot, int pool, int position) {
@@ -83,7 +111,8 @@ FakeRanks::Cell& FakeRanks::CellAt(const Slot& slot, int pool, int position) {
 }
 
 void FakeRanks::WriteKv(const Slot& slot, int position, TokenId token) {
-  uint64_t kv = Mix(position > 0 ? CellAt(slot, kPrefixPool, position - 1).kv : 0, token);
+  uint64_t kv =
+      Mix(position > 0 ? CellAt(slot, kPrefixPool, position - 1).kv : 0, token) + VariantOf(slot);
   // This adds 0 if the oldest cell of the window is right. So a window that is wrong at any
   // position, and not only where a token is sampled, spoils all that follows.
   if (const int oldest = std::max(0, position + 1 - window_); oldest < position) {
@@ -96,7 +125,7 @@ void FakeRanks::WriteKv(const Slot& slot, int position, TokenId token) {
 void FakeRanks::Apply(const Slot& slot, const rank::Row& row, int position, TokenId token) {
   if (!recurrent_) return WriteKv(slot, position, token);
   Cell& state = StateAt(slot.state.state_page());
-  state = {Mix(position > 0 ? state.kv : 0, token), slot.inexact};
+  state = {Mix(position > 0 ? state.kv : 0, token) + VariantOf(slot), slot.inexact};
   CellAt(slot, kPrefixPool, position) = state;
   for (const rank::Snapshot& snapshot : row.snapshots()) {
     if (snapshot.position() == position + 1) pools_[kFakeStatePool].at(snapshot.page()) = {state};
@@ -128,6 +157,7 @@ rank::RowResult FakeRanks::RunRow(const rank::Row& row, std::string_view mask) {
   Slot& slot = slots_[row.slot()];
   rank::SlotInit& state = slot.state;
   if (row.has_init()) state = row.init();
+  CHECK(state.sampling().pooling() != rank::MEAN || row.init().computed() == 0);
   UpdatePageTables(row, slot.tables);
 
   rank::RowResult result;
@@ -142,6 +172,10 @@ rank::RowResult FakeRanks::RunRow(const rank::Row& row, std::string_view mask) {
   }
   state.set_computed(end);
   if (end < state.tokens_size()) return result;
+  if (state.sampling().pooling() != rank::NO_POOLING) {
+    result.add_pooled(static_cast<float>(Sample(slot, end, mask)));
+    return result;
+  }
 
   const int max_drafts = state.sampling().constrained() ? 0 : row.max_drafts();
   result.set_drafted(std::min(max_drafts, state.max_length() - end - 1));

@@ -29,7 +29,15 @@ inline constexpr int kFakeWindowPool = 1;
 inline constexpr int kFakeStatePool = 1;
 
 // Returns the tokens that the fake model must generate for `spec`, computed with no pages at all.
-std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window = 0);
+// `weights` is as in FakeRanks::UseWeights. A pooled vector has one value, which is the token that
+// would have been sampled.
+std::vector<TokenId> ExpectedOutput(const SequenceSpec& spec, int window = 0, int weights = 0);
+
+// Gives `spec`, which has no output yet, the adapter that has these bytes.
+void SetFakeAdapter(SequenceSpec& spec, const std::string& bytes);
+
+// Makes `spec` a pooled sequence.
+void SetPooling(SequenceSpec& spec, rank::Pooling pooling);
 
 // Constrains `spec` with a fake grammar, whose mask is a hash of the output so far. Like a real
 // one, it crashes unless each call goes on from the tokens that earlier calls have passed.
@@ -77,6 +85,11 @@ class FakeRanks {
   // `takes_last`, it tries at most `max_blocks` candidates.
   rank::Restored Restore(const rank::Restore& restore, int max_blocks);
 
+  // Each number stands for other weights, which give other KV and other tokens. So does each
+  // adapter.
+  void UseWeights(int weights) { weights_ = weights; }
+  void LoadAdapter(int slot, std::string_view bytes);
+
   // Gives the model a recurrent state. Its window must be 0.
   void UseRecurrentState() { recurrent_ = true; }
 
@@ -100,6 +113,7 @@ class FakeRanks {
     bool inexact = false;
   };
 
+  uint64_t VariantOf(const Slot& slot) const;
   Cell& CellAt(const Slot& slot, int pool, int position);
   bool ReadsInexactKv(const Slot& slot);
   void WriteKv(const Slot& slot, int position, TokenId token);
@@ -117,6 +131,8 @@ class FakeRanks {
   std::map<int, Slot> slots_;
   const std::shared_ptr<Store> store_;
   std::mt19937_64 random_;
+  int weights_ = 0;
+  std::map<int, uint64_t> adapters_;  // A hash of the adapter in each slot.
   bool recurrent_ = false;
   int saves_ = 0;
   int drop_period_ = 0;

@@ -62,6 +62,11 @@ bool RadixCache::Grow(PageTable& pages, size_t end) {
   return true;
 }
 
+void RadixCache::EvictAll() {
+  while (EvictLeaf()) {
+  }
+}
+
 bool RadixCache::EvictLeaf() {
   // Page tables release their last page first, so the oldest cached page is nearly always a leaf.
   for (const PageGroup group : allocator_.cached()) {

@@ -43,6 +43,9 @@ class RadixCache {
   // leaves to get them. If there are too few, it appends none and returns false.
   bool Grow(PageTable& pages, size_t end);
 
+  // Evicts every node that nobody holds, and that has no held descendant.
+  void EvictAll();
+
   // Returns the number of nodes.
   size_t size() const { return nodes_.size(); }
 

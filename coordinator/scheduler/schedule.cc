@@ -37,6 +37,7 @@ rank::SlotInit MakeSlotInit(const SequenceSpec& spec, int computed, int max_leng
 Scheduler::Work Scheduler::Schedule() {
   Work work;
   PlanMasksAhead(work);
+  OnAdapterReady(adapters_.Assign(work.adapters));
   if (in_flight_.size() == kMaxStepsInFlight) return work;
   Step step;
   bool has_budget_left = true;
@@ -240,6 +241,9 @@ rank::StepPlan Scheduler::Launch(Step step) {
     if (!running.slot_initialized) {
       running.slot_initialized = true;
       *row.mutable_init() = MakeSlotInit(sequence.spec, running.computed, sequence.max_length);
+      if (sequence.spec.adapter != nullptr) {
+        row.mutable_init()->set_adapter_slot(*adapters_.ReadySlotOf(sequence.spec));
+      }
     }
     CacheManager::WritePageTables(sequence.cache, row);
     running.tokens_in_flight += planned.tokens + planned.drafts;

@@ -36,11 +36,15 @@ Scheduler::Scheduler(const SchedulerOptions& options)
     : options_(WithinStatePool(options)),
       num_slots_(std::min(options_.max_sequences, options.max_batched_tokens)),
       cache_(options.pools, options.use_store, options.epoch),
-      share_(num_slots_) {
+      share_(num_slots_),
+      adapters_(options.adapter_slots) {
   for (int slot = num_slots_ - 1; slot >= 0; --slot) free_slots_.push_back(slot);
 }
 
 absl::StatusOr<int> Scheduler::MaxLength(const SequenceSpec& spec) const {
+  if (spec.adapter != nullptr && options_.adapter_slots == 0) {
+    return Invalid("the ranks have no room for adapters; start the server with --enable-lora");
+  }
   const int64_t pool_tokens = cache_.MaxSequenceTokens();
   const int length = spec.length();
   // A sequence's final token is never computed, so it needs no page.
@@ -65,6 +69,7 @@ absl::Status Scheduler::Add(SequenceSpec spec) {
       leader != sequences_.end() && leader->second.length() == leader->second.spec.prompt_length();
   if (waits_for_leader) leader->second.forks.push_back(id);
   share_.Open(spec);
+  adapters_.Open(spec);
   sequences_.try_emplace(id, std::move(spec), max_length, options_.pools.size());
   if (!waits_for_leader) Enqueue({id});
   return absl::OkStatus();
@@ -78,6 +83,7 @@ void Scheduler::Cancel(SequenceId id) {
   if (sequence.running) StopRunning(sequence);
   share_.Dequeue(sequence.spec);
   share_.Close(sequence.spec);
+  adapters_.Close(sequence.spec);
   sequences_.erase(it);
 }
 
@@ -113,9 +119,11 @@ absl::Status Scheduler::CheckResult(const rank::StepResult& result) {
     const PlannedRow& planned = in_flight_.front().rows[i];
     const rank::RowResult& row = result.rows(i);
     const int max_tokens = planned.samples ? planned.drafts + 1 : 0;
-    const bool lacks_token = planned.samples && row.tokens().empty() && !row.failed() &&
-                             SequenceOf(in_flight_.front(), planned) != nullptr;
-    if (row.tokens_size() > max_tokens || lacks_token ||
+    const Sequence* sequence = SequenceOf(in_flight_.front(), planned);
+    const bool lacks_output =
+        planned.samples && sequence != nullptr && !row.failed() &&
+        (sequence->spec.is_pooled() ? row.pooled().empty() : row.tokens().empty());
+    if (row.tokens_size() > max_tokens || lacks_output ||
         row.prompt_logprobs_size() > planned.tokens) {
       return absl::InternalError(absl::StrCat("row ", i, " of step ", result.step(), " has ",
                                               row.tokens_size(), " tokens"));
@@ -146,12 +154,15 @@ absl::StatusOr<std::vector<SequenceOutput>> Scheduler::Commit(rank::StepResult r
       Cancel(planned.id);
       continue;
     }
-    if (planned.samples) {
+    if (!planned.samples) {
+      running.computed += planned.tokens;
+    } else if (sequence.spec.is_pooled()) {
+      outputs.push_back(AcceptPooled(sequence, row));
+      running.computed = sequence.length();
+    } else {
       --running.sampling_rows_in_flight;
       outputs.push_back(AcceptTokens(sequence, row));
       running.computed = sequence.length() - 1;
-    } else {
-      running.computed += planned.tokens;
     }
     Enqueue(cache_.Publish(sequence.cache, running.computed));
     if (planned.samples && outputs.back().finish != Finish::kNone) Cancel(planned.id);
@@ -168,14 +179,26 @@ void Scheduler::CollectPromptLogprobs(Sequence& sequence, const rank::RowResult&
   }
 }
 
-// Appends a row's tokens to the sequence, up to and including the first that ends it, and lets its
-// forks start.
-SequenceOutput Scheduler::AcceptTokens(Sequence& sequence, rank::RowResult& result) {
-  SequenceOutput output{
+SequenceOutput Scheduler::BeginOutput(Sequence& sequence) {
+  return {
       .id = sequence.spec.id,
       .prompt_logprobs = std::exchange(sequence.prompt_logprobs, {}),
       .cached_tokens = sequence.cached_tokens.value_or(0),
       .inexact_tokens = std::min(sequence.cache.inexact_tokens(), sequence.spec.prompt_length())};
+}
+
+SequenceOutput Scheduler::AcceptPooled(Sequence& sequence, const rank::RowResult& result) {
+  SequenceOutput output = BeginOutput(sequence);
+  output.pooled.assign(result.pooled().begin(), result.pooled().end());
+  output.finish = Finish::kStop;
+  return output;
+}
+
+// Appends a row's tokens to the sequence, up to and including the first that ends it, and lets its
+// forks start.
+SequenceOutput Scheduler::AcceptTokens(Sequence& sequence, rank::RowResult& result) {
+  SequenceOutput output = BeginOutput(sequence);
+  sequence.spec.on_phase(Phase::kDecode);
   // The prompt's logprobs go out once, even if the sequence is preempted or resumed later.
   sequence.spec.sampling.clear_prompt_logprobs();
   sequence.mask_pace.OnToken();
@@ -211,14 +234,31 @@ void Scheduler::CommitRestore(const rank::Restored& restored, bool ranks_agree) 
   Enqueue(woken);
 }
 
-// Puts those of the sequences that are still open into the queue for admission.
+std::vector<SequenceId> Scheduler::CommitAdapter(int slot, bool loaded) {
+  std::vector<SequenceId> users = adapters_.EndLoad(slot, loaded);
+  if (!loaded) return users;
+  OnAdapterReady(users);
+  return {};
+}
+
+void Scheduler::OnAdapterReady(const std::vector<SequenceId>& users) {
+  for (const SequenceId id : users) {
+    if (sequences_.at(id).awaits_adapter) Enqueue({id});
+  }
+}
+
+// Puts those of the sequences that are still open into the queue for admission, now or once the
+// ranks have their adapters.
 void Scheduler::Enqueue(const std::vector<SequenceId>& ids) {
   for (const SequenceId id : ids) {
-    if (const auto it = sequences_.find(id); it != sequences_.end()) {
-      const SequenceSpec& spec = it->second.spec;
-      share_.Enqueue(spec, std::max(spec.length() - cache_.CachedTokens(spec), 1));
-      spec.on_phase(Phase::kQueued);
-    }
+    const auto it = sequences_.find(id);
+    if (it == sequences_.end()) continue;
+    Sequence& sequence = it->second;
+    const SequenceSpec& spec = sequence.spec;
+    spec.on_phase(Phase::kQueued);
+    sequence.awaits_adapter = spec.adapter != nullptr && !adapters_.ReadySlotOf(spec);
+    if (sequence.awaits_adapter) continue;
+    share_.Enqueue(spec, std::max(spec.length() - cache_.CachedTokens(spec), 1));
   }
 }
 
@@ -246,7 +286,7 @@ std::optional<SequenceId> Scheduler::LastBlockedWaiter() const {
 
 bool Scheduler::idle() const {
   return sequences_.empty() && in_flight_.empty() && cache_.num_restores() == 0 &&
-         !cache_.saves_pin_pages();
+         !cache_.saves_pin_pages() && !adapters_.loading();
 }
 
 absl::Status Scheduler::Audit() const {

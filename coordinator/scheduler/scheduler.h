@@ -25,6 +25,7 @@
 #include "absl/container/node_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "coordinator/scheduler/adapter_slots.h"
 #include "coordinator/scheduler/cache_manager.h"
 #include "coordinator/scheduler/fair_share.h"
 #include "coordinator/scheduler/mask_pace.h"
@@ -50,6 +51,8 @@ struct SchedulerOptions {
   int max_drafts = 0;
   // Whether the ranks have a host tier, a store or both.
   bool use_store = false;
+  // The number of LoRA adapters that the ranks have room for.
+  int adapter_slots = 0;
 };
 
 // Running totals, for the status and the metrics.
@@ -89,6 +92,8 @@ class Scheduler {
     std::optional<rank::StepPlan> step;
     std::vector<rank::Restore> restores;
     std::vector<rank::Restore> prefetches;
+    // Each of these must be answered with CommitAdapter.
+    std::vector<AdapterLoad> adapters;
     // No step waits for these. Each must be answered with CommitMask.
     std::vector<MaskQuery> masks;
   };
@@ -141,6 +146,13 @@ class Scheduler {
   // pools.
   void CommitExport() { cache_.EndExport(); }
 
+  // Applies the load of an adapter once every rank has answered. Unless `loaded` is set, it returns
+  // the sequences that needed the adapter, which the caller must cancel.
+  std::vector<SequenceId> CommitAdapter(int slot, bool loaded);
+
+  // Frees the cached pages that no sequence, step or save is using.
+  void EvictCachedPages() { cache_.EvictCachedPages(); }
+
   // Checks that no page has leaked, as CacheManager::Audit does. An error is a bug in the
   // coordinator. While the scheduler is idle, a successful audit takes constant time.
   absl::Status Audit() const;
@@ -152,7 +164,8 @@ class Scheduler {
   // spare, but no slot or no pages for a waiting sequence.
   std::optional<SequenceId> LastBlockedWaiter() const;
 
-  // Returns whether no sequence is open, and no step, save or restore is under way.
+  // Returns whether no sequence is open, and no step, save, restore or load of an adapter is under
+  // way.
   bool idle() const;
   int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
   int num_running() const { return static_cast<int>(running_.size()); }
@@ -160,6 +173,7 @@ class Scheduler {
   const SchedulerOptions& options() const { return options_; }
   const SchedulerCounters& counters() const { return counters_; }
   const CacheManager& cache() const { return cache_; }
+  const AdapterSlots& adapters() const { return adapters_; }
 
  private:
   using Lane = FairShare::Lane;
@@ -186,7 +200,7 @@ class Scheduler {
   };
 
   // An open sequence. It is in running_, or in the queue, or in neither while it waits for its
-  // leader, for another sequence's blocks or for a restore.
+  // leader, for its adapter, for another sequence's blocks or for a restore.
   struct Sequence {
     Sequence(SequenceSpec initial_spec, int length_limit, size_t pools)
         : spec(std::move(initial_spec)), max_length(length_limit), cache(spec, pools) {}
@@ -203,6 +217,8 @@ class Scheduler {
     std::optional<RunningState> running;
     // The forks that are held back until this sequence has computed its prompt.
     std::vector<SequenceId> forks;
+    // Whether it would be in the queue if the ranks had its adapter.
+    bool awaits_adapter = false;
     MaskPace mask_pace;
     // The number of prompt tokens that were a hit. It is set when the sequence first starts.
     std::optional<int> cached_tokens;
@@ -217,7 +233,7 @@ class Scheduler {
     int tokens;
     // The most drafts to verify after them.
     int drafts;
-    // Whether the row reaches the last known token, and so samples a new one.
+    // Whether the row reaches the last known token, and so samples a new one or is pooled.
     bool samples;
   };
 
@@ -267,8 +283,11 @@ class Scheduler {
   Sequence* SequenceOf(const Step& step, const PlannedRow& row);
   absl::Status CheckResult(const rank::StepResult& result);
   static void CollectPromptLogprobs(Sequence& sequence, const rank::RowResult& result);
+  static SequenceOutput BeginOutput(Sequence& sequence);
+  static SequenceOutput AcceptPooled(Sequence& sequence, const rank::RowResult& result);
   SequenceOutput AcceptTokens(Sequence& sequence, rank::RowResult& result);
   void Enqueue(const std::vector<SequenceId>& ids);
+  void OnAdapterReady(const std::vector<SequenceId>& users);
   void StopRunning(Sequence& sequence);
 
   const SchedulerOptions options_;
@@ -279,6 +298,7 @@ class Scheduler {
   absl::node_hash_map<SequenceId, Sequence> sequences_;
   // This holds the queue of waiting sequences.
   FairShare share_;
+  AdapterSlots adapters_;
   std::map<QueueOrder, Sequence*> running_;
   std::vector<int> free_slots_;
   std::deque<Step> in_flight_;

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/types.h"
+#include "checkpoint/adapter.h"
 #include "coordinator/scheduler/logprob_list.h"
 #include "coordinator/scheduler/phase.h"
 #include "coordinator/scheduler/sequence_tokens.h"
@@ -43,6 +44,14 @@ struct SequenceSpec {
   int length() const { return static_cast<int>(tokens.size()); }
   int prompt_length() const { return static_cast<int>(tokens.prompt().size()); }
   SequenceId request_id() const { return request.value_or(id); }
+  // Returns whether the sequence ends with one vector for its prompt, and samples no token.
+  bool is_pooled() const { return sampling.pooling() != rank::NO_POOLING; }
+  // Prompt logprobs need the logits of every position, and some poolings need every hidden state.
+  // Such a prompt is always computed whole, by the group that answers it.
+  bool MayUseCache() const {
+    return !sampling.has_prompt_logprobs() &&
+           (!is_pooled() || sampling.pooling() == rank::LAST_TOKEN);
+  }
   bool StopsAt(TokenId token) const {
     return sampling_lists != nullptr &&
            std::ranges::count(sampling_lists->stop_tokens(), token) > 0;
@@ -54,12 +63,15 @@ struct SequenceSpec {
   std::optional<SequenceId> request;
   SequenceTokens tokens;
   // The sequence ends when it has this many tokens, which must be more than it has. If this is
-  // absent, the sequence may grow as long as the model and the pools allow.
+  // absent, the sequence may grow as long as the model and the pools allow. For a pooled sequence
+  // it is one more than the prompt has.
   std::optional<int> max_length;
   // The ranks get these two merged. `sampling_lists` has the logit bias and the stop tokens, or is
   // null if there are none, and `sampling` has all other settings.
   rank::Sampling sampling;
   std::shared_ptr<const rank::Sampling> sampling_lists;
+  // The LoRA adapter, or null for the base model. Its digest must be in the scope of `tokens`.
+  std::shared_ptr<const PackedAdapter> adapter;
   // This is set if `sampling.constrained` is.
   MaskSource masks;
   // Sequences with a lower value run first.
@@ -73,8 +85,8 @@ struct SequenceSpec {
   bool is_stand_in = false;
   // This is set from when a stand-in has done so for this sequence until the sequence starts.
   std::optional<HandedOff> handed_off;
-  // The scheduler calls this when the sequence begins to wait for a restore, starts, or goes back
-  // to the queue. It must not call the scheduler.
+  // The scheduler calls this when the sequence begins to wait for a restore, starts, gets tokens,
+  // or goes back to the queue. It must not call the scheduler.
   std::function<void(Phase)> on_phase = [](Phase) {};
 };
 
@@ -108,9 +120,9 @@ struct MaskQuery {
 // Why a sequence has ended.
 enum class Finish : uint8_t {
   kNone,    // It goes on.
-  kStop,    // It generated one of its stop tokens.
+  kStop,    // It generated one of its stop tokens, or has been pooled.
   kLength,  // It reached its maximum length.
-  kFailed,  // Its logits allowed no sample.
+  kFailed,  // Its logits allowed no sample, or its pooled vector is not finite.
 };
 
 // What one step added to a sequence.
@@ -126,6 +138,10 @@ struct SequenceOutput {
   // output is exactly what a run with an empty cache would give.
   int inexact_tokens = 0;
   Finish finish = Finish::kNone;
+  // A pooled sequence has one output, with this and no tokens.
+  std::vector<float> pooled;
+  // The name of the weights that computed it, which is the same in all outputs of a sequence.
+  std::string weight_version;
 };
 
 }  // namespace shardwell

@@ -1,5 +1,6 @@
 #include "coordinator/scheduler/sequence_tokens.h"
 
+#include <algorithm>
 #include <string_view>
 #include <utility>
 
@@ -26,6 +27,17 @@ std::span<const TokenId> SequenceTokens::output() const {
   return std::span(tail_).last(size() - prompt_.size());
 }
 
+SequenceTokens SequenceTokens::FirstAsPrompt(size_t count) const {
+  std::vector<TokenId> tokens(prompt_.begin(), prompt_.end());
+  tokens.insert(tokens.end(), output().begin(), output().end());
+  tokens.resize(count);
+  SequenceTokens first(tokens, scope());
+  const std::span<const std::string> keys = PromptBlockKeys();
+  first.shared_->keys.assign(keys.begin(),
+                             keys.begin() + std::min(keys.size(), count / kBlockTokens));
+  return first;
+}
+
 void SequenceTokens::Append(TokenId token) {
   if (tail_.empty()) {
     const std::span<const TokenId> partial_block = prompt_.subspan(tail_start());
@@ -43,8 +55,9 @@ std::span<const TokenId> SequenceTokens::Aligned(size_t index, size_t count) con
 std::span<const std::string> SequenceTokens::PromptBlockKeys() const {
   std::vector<std::string>& keys = shared_->keys;
   absl::call_once(shared_->keys_hashed, [&] {
+    const size_t known = keys.size();
     keys.resize(prompt_.size() / kBlockTokens);
-    for (size_t i = 0; i < keys.size(); ++i) {
+    for (size_t i = known; i < keys.size(); ++i) {
       keys[i] = BlockKey(i > 0 ? keys[i - 1] : std::string_view(""), scope(), Block(i));
     }
   });

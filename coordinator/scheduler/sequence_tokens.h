@@ -28,6 +28,10 @@ class SequenceTokens {
   std::span<const TokenId> output() const;
   size_t size() const { return tail_.empty() ? prompt_.size() : tail_start() + tail_.size(); }
 
+  // Returns a prompt of the first `count` tokens, in the same scope. It takes over the keys of this
+  // prompt's blocks.
+  SequenceTokens FirstAsPrompt(size_t count) const;
+
   // Adds a token to the output.
   void Append(TokenId token);
 

@@ -9,6 +9,7 @@ cc_library(
         "fake_host_tiers.cc",
         "fake_worker.cc",
         "fake_worker_tiers.cc",
+        "fake_worker_weights.cc",
         "simulator.cc",
     ],
     hdrs = [
@@ -37,10 +38,12 @@ cc_library(
     srcs = [
         "random_run.cc",
         "size_monitor.cc",
+        "trainer.cc",
     ],
     hdrs = [
         "random_run.h",
         "size_monitor.h",
+        "trainer.h",
     ],
     deps = [
         ":simulator",
@@ -62,6 +65,7 @@ cc_test(
         "scenarios_test.cc",
         "sharing_test.cc",
         "shrink_test.cc",
+        "training_test.cc",
     ],
     deps = [
         ":random_run",

@@ -30,6 +30,11 @@ void FakeHostTiers::Open(rank::BlockSource source) {
   tiers_[last_number_].source = std::move(source);
 }
 
+void FakeHostTiers::CloseAll() {
+  for (const auto& [number, tier] : tiers_) Report(number).set_closed(true);
+  tiers_.clear();
+}
+
 void FakeHostTiers::Announce() const {
   for (const auto& [number, tier] : tiers_) {
     rank::HostTierChange& change = Report(number);

@@ -26,6 +26,7 @@ class FakeHostTiers {
   // Begins the tier of a new rank, and closes all but the last of the others. This numbers
   // `source`.
   void Open(rank::BlockSource source);
+  void CloseAll();
   // Reports every tier whole, as on a new stream.
   void Announce() const;
 

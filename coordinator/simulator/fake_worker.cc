@@ -27,7 +27,10 @@ rank::Register FakeWorker::Connect() {
 }
 
 void FakeWorker::EndEpoch() {
-  std::erase_if(tasks_, [](const auto& task) { return task->has_plan() || task->has_join(); });
+  std::erase_if(tasks_, [](const auto& task) {
+    return task->has_plan() || task->has_join() || task->has_load_adapter() ||
+           task->has_adapter_chunk();
+  });
   exports_.clear();
   restores_.clear();
   collective_.clear();
@@ -56,7 +59,7 @@ void FakeWorker::Run() {
   FinishExports();
   if (fingerprint_due_at_ && now >= *fingerprint_due_at_) {
     fingerprint_due_at_.reset();
-    outbox.emplace_back().mutable_fingerprint()->set_weights(host_.weights);
+    SendFingerprint(files_, files_check_);
   }
   FinishRestores();
 }
@@ -77,9 +80,21 @@ bool FakeWorker::TryFinish(const rank::CoordinatorMessage& task) {
   if (task.has_seat()) return TryLoad(task.seat());
   if (task.has_plan()) return TryStep(task.plan());
   if (task.has_welcome()) {
-    Prepare();
+    Prepare(task.welcome().assign());
   } else if (task.has_unload() && !IsSuperseded()) {
     rank_.reset();
+    const uint64_t ticket = task.unload().ticket();
+    if (ticket != 0) outbox.emplace_back().mutable_unloaded()->set_ticket(ticket);
+  } else if (task.has_check_weights()) {
+    CheckWeights(task.check_weights());
+  } else if (task.has_use_weights()) {
+    UseFiles(staged_, task.use_weights().check());
+  } else if (task.has_load_adapter()) {
+    ExpectAdapter(task.load_adapter());
+  } else if (task.has_adapter_chunk()) {
+    FakeAdapterSlot& slot = adapters_[task.adapter_chunk().slot()];
+    slot.bytes += task.adapter_chunk().data();
+    AdvanceAdapter(slot);
   } else if (task.has_unique_id_request()) {
     if (!PrepareNccl(task.unique_id_request().one_host())) return true;
     rank::UniqueId& id = *outbox.emplace_back().mutable_unique_id();
@@ -99,11 +114,12 @@ bool FakeWorker::TryFinish(const rank::CoordinatorMessage& task) {
   return true;
 }
 
-void FakeWorker::Prepare() {
+void FakeWorker::Prepare(const rank::Assign& assign) {
+  UseFiles(Open(assign.model()), /*check=*/0);
   rank::Prepared& prepared = *outbox.emplace_back().mutable_prepared();
   prepared.set_device(host_.device);
   prepared.set_accelerated(host_.device != "cpu");
-  prepared.set_files(host_.name + host_.weights);
+  prepared.set_files(StampOf(files_));
   prepared.set_memory_bytes(host_.memory);
   prepared.set_host_memory_bytes(host_.host_memory);
   if (rank_) {
@@ -111,7 +127,6 @@ void FakeWorker::Prepare() {
     prepared.set_held_size(size_);
   }
   host_tiers_.Announce();
-  fingerprint_due_at_ = world_.clock.now + absl::Milliseconds(world_.Below(200));
 }
 
 // Returns whether a later Seat or Unload follows the first task, which is one too.
@@ -158,23 +173,25 @@ bool FakeWorker::TryLoad(const rank::Seat& seat) {
     if (world_.clock.now < *load_ends_at_ || stuck) return false;
     load_ends_at_.reset();
     const std::optional<rank::Loaded> description = DescribeRank(seat.size());
-    if (!description) {
+    if (const std::string error = LoadError(seat); !description || !error.empty()) {
       rank::Failure& failure = *outbox.emplace_back().mutable_failure();
-      failure.set_kind(rank::Failure::OUT_OF_MEMORY);
+      failure.set_kind(description ? rank::Failure::UNFIT : rank::Failure::OUT_OF_MEMORY);
       failure.set_ticket(seat.ticket());
-      failure.set_message("out of memory");
+      failure.set_message(description ? error : "out of memory");
       return true;
     }
     description_ = *description;
     rank_ = seat.rank();
     size_ = seat.size();
     ++loads_;
+    adapters_.clear();
     if (world_.host_blocks > 0) OpenHostTier(seat);
     if (!world_.null_model) {
       const std::vector<RankPool> pools = PoolsOf(description_);
       const PoolOptions& last = pools.back().options;
       model_.emplace(std::max(pools[kPrefixPool].options.pages, last.pages), world_.random(),
                      last.window, transfers_);
+      model_->UseWeights(files_.weights);
       if (!IsPaged(last.retention)) model_->UseRecurrentState();
     }
   }
@@ -267,12 +284,17 @@ rank::StepResult FakeWorker::RunNullModel(const rank::StepPlan& plan) {
   for (const rank::Row& row : plan.rows()) {
     NullModelSlot& slot = slots_[row.slot()];
     if (row.has_init()) {
-      slot = {row.init().computed(), row.init().tokens_size(), row.init().max_length()};
+      slot = {row.init().computed(), row.init().tokens_size(), row.init().max_length(),
+              row.init().sampling().pooling() != rank::NO_POOLING};
     }
     rank::RowResult& out = *result.add_rows();
     slot.computed = std::min(slot.computed + row.tokens(), slot.length);
     if (slot.computed < slot.length || slot.length == slot.max_length) continue;
-    out.add_tokens(0);
+    if (slot.is_pooled) {
+      out.add_pooled(0);
+    } else {
+      out.add_tokens(0);
+    }
     ++slot.length;
   }
   return result;

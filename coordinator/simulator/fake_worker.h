@@ -25,6 +25,9 @@ namespace shardwell {
 inline constexpr uint64_t kPoisonSeed = 666;
 inline constexpr uint64_t kSlowPoisonSeed = 667;
 
+// The last rank of any group refuses the adapter with these bytes.
+inline constexpr char kBadAdapter[] = "bad";
+
 // The fake model can be split among at most this many ranks.
 inline constexpr int kMaxFakeSize = 6;
 inline constexpr int kFakeContext = 1 << 16;
@@ -38,6 +41,16 @@ struct FakeMemory {
   // The value of --kv-cache-memory-bytes. If it is 0, a rank's pools take all that its weights
   // leave, up to the pages of FakeWorld::description.
   int64_t given_bytes = 0;
+};
+
+// What a folder of weights holds.
+struct FakeCheckpoint {
+  int weights = 0;  // This is as in FakeRanks::UseWeights.
+  // The last rank of any group fails to load it if either is set. Only the first shows in a check.
+  bool fails_check = false;
+  bool fails_load = false;
+  // The name of a host on which the folder holds other weights, if there is one.
+  std::string differs_on;
 };
 
 class FakeWorker;
@@ -66,9 +79,11 @@ struct FakeWorld {
   int64_t failed_fetches = 0;
   // While this is set, restores are slow and read at most two blocks of the store.
   bool store_fails = false;
-  // The stored shards, by KV head. A rank reads the head of its own number, and writes every head
-  // that leaves that remainder when divided by its group's size.
-  std::map<int, FakeRanks::Store> stores;
+  // The checkpoints, by their folders. The cluster starts with the one whose name is empty.
+  std::map<std::string, FakeCheckpoint> checkpoints;
+  // The stored shards, by their weights and their KV head. A rank reads the head of its own number,
+  // and writes every head that leaves that remainder when divided by its group's size.
+  std::map<std::pair<int, int>, FakeRanks::Store> stores;
   // For each collective's name, the step that each of its ranks has reached.
   std::map<std::string, std::map<int, uint64_t>> arrivals;
 
@@ -110,6 +125,8 @@ class FakeWorker {
   int pid() const { return pid_; }
   // Returns how many times it has loaded a slice.
   int loads() const { return loads_; }
+  // Returns how many chunks of adapters it has asked for.
+  int adapter_requests() const { return adapter_requests_; }
   bool holds_slice() const { return rank_.has_value(); }
   size_t host_blocks() const { return host_tiers_.size(); }
   // Returns whether it is in a step that will never end.
@@ -138,7 +155,31 @@ class FakeWorker {
     int computed = 0;
     int length = 0;
     int max_length = 0;
+    bool is_pooled = false;
   };
+
+  // A folder, and the weights that it held when it was opened.
+  struct OpenFiles {
+    bool operator==(const OpenFiles&) const = default;
+
+    std::string model;
+    int weights = 0;
+  };
+
+  struct FakeAdapterSlot {
+    rank::LoadAdapter order;
+    std::string bytes;
+  };
+
+  // These eight are defined in fake_worker_weights.cc.
+  OpenFiles Open(const std::string& model) const;
+  std::string StampOf(const OpenFiles& files) const;
+  void SendFingerprint(const OpenFiles& files, uint64_t check);
+  void UseFiles(const OpenFiles& files, uint64_t check);
+  void CheckWeights(const rank::CheckWeights& request);
+  std::string LoadError(const rank::Seat& seat) const;
+  void ExpectAdapter(const rank::LoadAdapter& order);
+  void AdvanceAdapter(const FakeAdapterSlot& slot);
 
   // These five are defined in fake_worker_tiers.cc.
   void FinishExports();
@@ -150,7 +191,7 @@ class FakeWorker {
   void EndEpoch();
   std::string NumericsId(const rank::Seat& seat) const;
   void OpenHostTier(const rank::Seat& seat);
-  void Prepare();
+  void Prepare(const rank::Assign& assign);
   std::optional<rank::Loaded> DescribeRank(int size) const;
   void AnswerSeat(const rank::Seat& seat);
   bool IsSuperseded() const;
@@ -166,6 +207,13 @@ class FakeWorker {
   FakeWorld& world_;
   const FakeHost host_;
   const int pid_;
+  // The files that it serves, the number of the check that opened them, and those of the last
+  // check.
+  OpenFiles files_;
+  uint64_t files_check_ = 0;
+  OpenFiles staged_;
+  std::map<int, FakeAdapterSlot> adapters_;
+  int adapter_requests_ = 0;
   int size_ = 0;
   std::optional<int> rank_;
   rank::Loaded description_;

@@ -26,7 +26,7 @@ void FakeWorker::Export(const rank::StepPlan& plan) {
       host_tiers_.Keep(block, pages);
     }
     for (int head = *rank_; head < kMaxFakeSize && world_.has_store; head += size_) {
-      world_.stores[head].insert_or_assign(key, pages);
+      world_.stores[{files_.weights, head}].insert_or_assign(key, pages);
     }
   }
 }
@@ -39,6 +39,8 @@ const FakeHostTiers::Pages* FakeWorker::Fetch(const rank::Restore& restore,
     const auto peer = world_.workers.find(source.address());
     if (peer == world_.workers.end() || source.size() < 1) continue;
     if (source.rank() != *rank_ % source.size()) continue;
+    // A shard of other weights fails verification.
+    if (peer->second->files_.weights != files_.weights) continue;
     if (!peer->second->reachable || isolated || (world_.damages_fetches && world_.Below(3) == 0)) {
       ++world_.failed_fetches;
     } else if (const auto* pages = peer->second->host_tiers_.Find(source.tier(), block)) {
@@ -60,7 +62,7 @@ rank::Restored FakeWorker::Gather(const rank::Restore& restore) {
     if (pages != nullptr) origins.set_host_blocks(origins.host_blocks() + 1);
     if (pages == nullptr) pages = Fetch(restore, block);
     if (pages != nullptr) origins.set_host_or_peer_blocks(origins.host_or_peer_blocks() + 1);
-    const FakeRanks::Store& store = world_.stores[*rank_];
+    const FakeRanks::Store& store = world_.stores[{files_.weights, *rank_}];
     if (pages == nullptr && store.contains(key) && reads_left-- > 0) pages = &store.at(key);
     if (pages == nullptr && !restore.takes_last()) break;
     if (pages == nullptr) continue;

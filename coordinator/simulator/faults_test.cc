@@ -69,8 +69,36 @@ TEST(FaultsTest, TheNumberOfGroupsFollowsTheWorkersOnceFaultsStop) {
   EXPECT_GT(scaled_up_runs, 10);
 }
 
+TEST(FaultsTest, EveryAnswerHasOneAdapterAndOneVersionWhateverATrainerDoes) {
+  const auto seeds = SimulationSeeds(100);
+  const Totals totals = RunSeeds(seeds, {.trains = true});
+  const TrainerTotals& trainer = totals.trainer;
+  std::cout << totals.finished << " streams finished, over " << trainer.updates << " updates and "
+            << trainer.sleeps << " sleeps; " << trainer.refused_updates
+            << " more updates were refused, and " << trainer.updates_gone_back << " went back\n";
+  if (seeds.second - seeds.first < 100 || HasFailure()) return;
+  EXPECT_LT(totals.innocent_failures * 500, totals.finished);
+  EXPECT_GT(std::min({trainer.updates, trainer.updates_while_asleep, trainer.refused_updates,
+                      trainer.updates_gone_back, trainer.sleeps, trainer.resets}),
+            10);
+}
+
+TEST(FaultsTest, ATrainerGoesWithResizesHandOffsAndAutoscaling) {
+  const auto [first, end] = SimulationSeeds(60);
+  int64_t updates = 0;
+  for (uint64_t seed = first; seed < end && !HasFailure(); ++seed) {
+    const RunKind kind{.changes_sizes = seed % 3 == 0,
+                       .hands_off = seed % 2 == 1,
+                       .autoscales = seed % 3 == 1,
+                       .trains = true};
+    updates += RunSeeds({seed, seed + 1}, kind).trainer.updates;
+  }
+  if (end - first < 60 || HasFailure()) return;
+  EXPECT_GT(updates, 30);
+}
+
 TEST(FaultsTest, ASeedReplaysExactly) {
-  for (const RunKind kind : {RunKind{}, RunKind{.changes_sizes = true},
+  for (const RunKind kind : {RunKind{}, RunKind{.changes_sizes = true}, RunKind{.trains = true},
                              RunKind{.hands_off = true, .autoscales = true}}) {
     EXPECT_EQ(RunSeeds({0, 10}, kind).digest, RunSeeds({0, 10}, kind).digest);
   }
@@ -79,9 +107,10 @@ TEST(FaultsTest, ASeedReplaysExactly) {
 TEST(FaultsTest, NothingThatAWorkerSendsCrashesTheCoordinatorOrLeaksAPage) {
   const auto [first, end] = SimulationSeeds(300);
   for (uint64_t seed = first; seed < end && !HasFailure(); ++seed) {
-    RunSeeds(
-        {seed, seed + 1},
-        {.corrupts_messages = true, .changes_sizes = seed % 2 == 1, .hands_off = seed % 3 == 1});
+    RunSeeds({seed, seed + 1}, {.corrupts_messages = true,
+                                .changes_sizes = seed % 2 == 1,
+                                .hands_off = seed % 3 == 1,
+                                .trains = seed % 5 == 1});
   }
 }
 

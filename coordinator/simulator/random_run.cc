@@ -21,6 +21,7 @@ class Scenario {
         changes_sizes_(kind.changes_sizes),
         hands_off_(kind.hands_off),
         autoscales_(kind.autoscales),
+        trains_(kind.trains),
         sim_(options_, seed),
         totals_(totals) {
     for (auto& document : documents_) {
@@ -40,6 +41,7 @@ class Scenario {
       if (step > 400 && !faultless_ && Below(fault_period_) == 0) InjectFault();
       if (changes_sizes_ && Below(resize_period_) == 0) Resize();
       if (autoscales_ && step > 200 && Below(200) == 0) Scale();
+      if (trains_ && step > 300 && Below(150) == 0) trainer_.Act();
       Advance();
     }
     if ((changes_sizes_ || autoscales_) && !AllGroupsCanForm()) AddHostForAllGroups();
@@ -81,6 +83,7 @@ class Scenario {
       options.groups = options.prefill.groups + 1 + Below(2);
       options.any_size = Below(4) > 0;
     }
+    if (trains_) options.adapter_slots = 1 + Below(3);
     if (autoscales_) options.max_groups = options.groups + Below(4);
     if (!changes_sizes_) return options;
     options.size = 1 + Below(4);
@@ -149,7 +152,8 @@ class Scenario {
     if (Below(3) == 0) SetStopToken(spec, Below(kFakeVocab));
     if (Below(8) == 0) spec.sampling.set_prompt_logprobs(0);
     spec.sampling.set_constrained(!corrupts_messages_ && Below(4) == 0);
-    SimulatedStream* stream = sim_.Submit(spec, Below(5) == 0 ? 3 : 1).back();
+    if (trains_) trainer_.Vary(spec);
+    SimulatedStream* stream = sim_.Submit(spec, Below(5) == 0 && !spec.is_pooled() ? 3 : 1).back();
     if (Below(10) == 0) ScheduleAction(Below(2000), [this, stream] { sim_.Cancel(*stream); });
   }
 
@@ -224,12 +228,16 @@ class Scenario {
       case 7:
         return SetForAWhile(5000, sim_.world().store_fails);
       case 8:
+        // The keys after a reset are not the same in each replay, and so neither is their order.
+        if (trains_) return sim_.world().stores.clear();
         for (auto& [rank, store] : sim_.world().stores) {
           std::erase_if(store, [this](const auto&) { return Below(3) == 0; });
         }
         return;
       default:
-        if (!corrupts_messages_) sim_.Start({.name = "a", .device = device_, .weights = "wrong"});
+        // New weights that no worker is left to check are those of the first worker to come.
+        if (corrupts_messages_ || trains_) return;
+        sim_.Start({.name = "a", .device = device_, .weights = "wrong"});
     }
   }
 
@@ -271,6 +279,7 @@ class Scenario {
   // Returns whether every request has ended, and every group that can be ready is. It expects that
   // an idle group holds no page.
   bool HasSettled() {
+    if (trains_ && !corrupts_messages_ && !trainer_.Settle()) return false;
     int ready = 0;
     for (const Group& group : sim_.cluster().groups()) {
       if (group.epoch() == nullptr) continue;
@@ -303,7 +312,8 @@ class Scenario {
     const bool bits_vary =
         mixed_ || ((changes_sizes_ || hands_off_) && device_ != "cpu" && !options_.any_size);
     for (const SimulatedStream& stream : sim_.streams()) {
-      std::vector<TokenId> expected = ExpectedOutput(stream.spec, options_.window);
+      const int weights = std::stoi(stream.weight_version.value_or("0"));
+      std::vector<TokenId> expected = ExpectedOutput(stream.spec, options_.window, weights);
       if (!stream.end->ok()) expected.resize(std::min(expected.size(), stream.tokens.size()));
       ASSERT_EQ(stream.tokens, expected);
       EXPECT_TRUE(bits_vary || stream.inexact_tokens == 0);
@@ -320,6 +330,9 @@ class Scenario {
       } else if (options_.memory && absl::IsInvalidArgument(*stream.end)) {
         // A smaller size has a smaller pool, which may refuse a request, but never cut one short.
         EXPECT_THAT(*stream.end, FailsWith("too long for the KV pool"));
+        EXPECT_THAT(stream.tokens, testing::IsEmpty());
+      } else if (trains_ && absl::IsUnavailable(*stream.end)) {
+        EXPECT_THAT(*stream.end, FailsWith("asleep"));
         EXPECT_THAT(stream.tokens, testing::IsEmpty());
       } else if (!absl::IsCancelled(*stream.end)) {
         // Four faults in a row, the last two while the request ran alone, look just like poison.
@@ -365,7 +378,8 @@ class Scenario {
   const bool changes_sizes_;
   const bool hands_off_;
   const bool autoscales_;
-  const bool faultless_ = changes_sizes_ && !corrupts_messages_ && Below(5) == 0;
+  const bool trains_;
+  const bool faultless_ = changes_sizes_ && !trains_ && !corrupts_messages_ && Below(5) == 0;
   const int hosts_ = 1 + Below(3);
   const std::string device_ = Below(3) == 0 ? "gpu" : "cpu";
   const Simulator::Options options_ = RandomOptions();
@@ -377,6 +391,7 @@ class Scenario {
   Simulator sim_;
   Totals& totals_;
   SizeMonitor monitor_{sim_, options_, totals_.sizes};
+  Trainer trainer_{sim_, random_, totals_.trainer};
   std::multimap<absl::Time, std::function<void()>> actions_;
   std::set<const SimulatedProcess*> replaced_;
   // The number of workers that there are meant to be, and those that were told to leave for good.

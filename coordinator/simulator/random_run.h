@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "coordinator/simulator/size_monitor.h"
+#include "coordinator/simulator/trainer.h"
 #include "proto/shardwell.pb.h"
 
 namespace shardwell {
@@ -23,6 +24,8 @@ struct RunKind {
   // Whether workers are added and taken away, and the groups follow them. It excludes
   // `changes_sizes`.
   bool autoscales = false;
+  // Whether a Trainer uses the cluster.
+  bool trains = false;
 };
 
 // Sums over many scenarios.
@@ -43,6 +46,7 @@ struct Totals {
   int64_t broken_hand_offs = 0;
   int64_t scaled_up_runs = 0;
   SizeChanges sizes;
+  TrainerTotals trainer;
   v1::ServerStatus status;
   // A digest of when each stream got its last token.
   uint64_t digest = 0;

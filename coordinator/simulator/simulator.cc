@@ -1,6 +1,7 @@
 #include "coordinator/simulator/simulator.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/log/check.h"
 #include "base/status.h"
@@ -68,6 +69,7 @@ void Simulator::RestartCoordinator() {
   options.assignment.set_max_model_len(kFakeContext);
   options.assignment.set_sampled_vocab(kFakeVocab);
   options.assignment.mutable_speculation()->set_max_drafts(options_.max_drafts);
+  options.assignment.mutable_lora()->set_slots(options_.adapter_slots);
   const auto ignore = [](const auto& /*news*/) {};
   cluster_.emplace(
       options, world_.clock,
@@ -244,6 +246,9 @@ std::vector<SimulatedStream*> Simulator::Submit(SequenceSpec spec, int choices) 
     specs.push_back(spec);
     streams.push_back(
         &streams_.emplace_back(SimulatedStream{.spec = spec, .last_token = world_.clock.now}));
+    if (const Reloader& reloader = cluster_->reloader(); !reloader.updating()) {
+      streams.back()->weight_version = reloader.version();
+    }
     spec.fork_of = specs[0].id;
     spec.sampling.clear_prompt_logprobs();
   }
@@ -268,6 +273,10 @@ void Simulator::Receive(const SequenceOutput& output) {
   }
   if (stream.tokens.empty()) stream.cached_tokens = output.cached_tokens;
   stream.tokens.insert(stream.tokens.end(), output.tokens.begin(), output.tokens.end());
+  if (!output.pooled.empty())
+    stream.tokens.push_back(static_cast<TokenId>(std::lrint(output.pooled[0])));
+  CHECK_EQ(stream.weight_version.value_or(output.weight_version), output.weight_version);
+  stream.weight_version = output.weight_version;
   stream.prompt_logprobs += static_cast<int>(output.prompt_logprobs.size());
   stream.inexact_tokens = output.inexact_tokens;
   stream.last_token = world_.clock.now;

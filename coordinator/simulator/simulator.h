@@ -49,7 +49,10 @@ struct SimulatedProcess {
 // What the client of one sequence has seen.
 struct SimulatedStream {
   SequenceSpec spec;
-  std::vector<TokenId> tokens;
+  std::vector<TokenId> tokens;  // The value of a pooled vector counts as a token.
+  // The version that its outputs name. Unless an update was under way when it was submitted, that
+  // must be the version that served then.
+  std::optional<std::string> weight_version;
   int prompt_logprobs = 0;
   int cached_tokens = 0;
   int inexact_tokens = 0;
@@ -90,6 +93,7 @@ class Simulator {
     PrefillOptions prefill;
     int max_groups = 0;
     int reserved_spares = 0;
+    int adapter_slots = 0;
   };
 
   static constexpr absl::Duration kTimeSlice = absl::Milliseconds(10);

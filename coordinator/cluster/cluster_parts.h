@@ -1,6 +1,6 @@
-// The parts of a Cluster that its policies for sizes work on.
-#ifndef SHARDWELL_COORDINATOR_CLUSTER_SIZING_CONTEXT_H_
-#define SHARDWELL_COORDINATOR_CLUSTER_SIZING_CONTEXT_H_
+// The parts of a Cluster that its policies for sizes and for reloading work on.
+#ifndef SHARDWELL_COORDINATOR_CLUSTER_CLUSTER_PARTS_H_
+#define SHARDWELL_COORDINATOR_CLUSTER_CLUSTER_PARTS_H_
 
 #include <functional>
 #include <string>
@@ -14,12 +14,12 @@
 namespace shardwell {
 
 // All that it refers to must outlive it.
-struct SizingContext {
+struct ClusterParts {
   const ClusterOptions& options;
   const Clock& clock;
   Roster& roster;
   Groups& groups;
-  const Dispatcher& dispatcher;
+  Dispatcher& dispatcher;
   const MemoryForecast& forecast;
   // Takes a line for the log.
   std::function<void(const std::string&)> news;
@@ -27,4 +27,4 @@ struct SizingContext {
 
 }  // namespace shardwell
 
-#endif  // SHARDWELL_COORDINATOR_CLUSTER_SIZING_CONTEXT_H_
+#endif  // SHARDWELL_COORDINATOR_CLUSTER_CLUSTER_PARTS_H_
