@@ -112,6 +112,10 @@ bool Reloader::OnMessage(Member& member, const rank::WorkerMessage& message) {
       failure.ticket() != member.ticket || failure.kind() == rank::Failure::BROKEN) {
     return false;
   }
+  // A worker that has never had a rank of this size may simply be too small for one.
+  if (failure.kind() == rank::Failure::OUT_OF_MEMORY && member.last_loaded_size != member.size) {
+    return false;
+  }
   load_failure_.Update(absl::FailedPreconditionError(
       absl::StrCat(member.Name(), ": ", Printable(failure.message()))));
   return true;
