@@ -7,6 +7,8 @@ cc_library(
     srcs = [
         "adapter_flags.cc",
         "adapter_flags.h",
+        "assignment_flags.cc",
+        "assignment_flags.h",
         "client_limits.cc",
         "client_limits.h",
         "coordinator.cc",

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "base/limits.h"
 #include "base/net/trust.h"
 #include "coordinator/api/access.h"
 #include "coordinator/cluster/options.h"
@@ -34,7 +35,7 @@ struct CoordinatorOptions {
   std::string tool_call_parser = "auto";
   std::string reasoning_parser = "auto";
   std::string logprobs_mode = "raw_logprobs";
-  int max_logprobs = 20;  // -1 means kMaxLogprobs.
+  int max_logprobs = 20;
   std::string runner = "auto";
   std::string convert = "auto";
   std::string pooler_config;
@@ -106,6 +107,8 @@ struct CoordinatorOptions {
   // loopback.
   bool local_workers = false;
 
+  // Returns `max_logprobs`, in which -1 means the highest limit.
+  int most_logprobs() const { return max_logprobs < 0 ? kMaxLogprobs : max_logprobs; }
   Sizes sizes() const { return {tensor_parallel_size, data_parallel_size}; }
   PrefillOptions prefill() const {
     return {prefill_groups, prefill_tensor_parallel_size, prefill_min_tokens};
