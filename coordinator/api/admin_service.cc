@@ -116,9 +116,12 @@ absl::Status AdminService::BeginUpdate(const v1::UpdateWeightsRequest& request,
   }
   const absl::StatusOr<ModelLocation> location = locate_weights_(request.model_path());
   if (!location.ok()) return AnnotateField(BlameFiles(location.status()), "model_path");
+  if (is_updating_.exchange(true))
+    return absl::FailedPreconditionError("the weights are being replaced already; wait for that");
   if (version.empty()) version = absl::StrCat(updates_ + 1);
   auto done = [this, version, answer = std::move(answer)](const absl::Status& outcome) {
     if (outcome.ok()) ++updates_;
+    is_updating_ = false;
     answer_thread_.Post([version, answer, outcome] {
       if (!outcome.ok()) return answer(BlameFiles(outcome));
       v1::UpdateWeightsResponse response;

@@ -65,7 +65,9 @@ class AdminService {
   Engine& engine_;
   InferenceService& inference_;
   const LocateWeights locate_weights_;
-  // The number of updates that have succeeded.
+  // Whether the engine has an update, and the number of those that have succeeded. Together they
+  // keep two updates from getting the same version by default.
+  std::atomic<bool> is_updating_ = false;
   std::atomic<int> updates_ = 0;
   // This thread answers the calls that the engine ends, which it does under its lock.
   TaskQueue answer_thread_;

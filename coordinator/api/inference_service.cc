@@ -179,13 +179,12 @@ v1::ServerStatus InferenceService::GetStatus() const {
   return status;
 }
 
-v1::ModelInfo InferenceService::GetModelInfo() const {
-  v1::ServerStatus status = GetStatus();
+v1::ModelInfo InferenceService::GetModelInfo(const v1::ServerStatus& status) const {
   v1::ModelInfo info = model_.info;
   info.set_max_model_len(MaxModelLen());
   info.set_tensor_parallel_size(status.tensor_parallel_size());
   info.set_weight_version(status.weight_version());
-  info.mutable_lora_adapters()->Swap(status.mutable_lora_adapters());
+  *info.mutable_lora_adapters() = status.lora_adapters();
   return info;
 }
 

@@ -85,8 +85,8 @@ class InferenceService {
 
   // Returns what `shardwell status` shows.
   v1::ServerStatus GetStatus() const;
-  // Returns the model's description, with what has changed since the server started.
-  v1::ModelInfo GetModelInfo() const;
+  // Returns the model's description, with what `status` says has changed since the start.
+  v1::ModelInfo GetModelInfo(const v1::ServerStatus& status) const;
   // Returns the metrics in Prometheus's text format.
   std::string GetMetrics() const { return metrics_.ToPrometheusText(GetStatus(), budget_); }
   // Returns the most tokens of prompt and output that every group takes: the model's context, or

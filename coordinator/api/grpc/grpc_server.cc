@@ -75,7 +75,7 @@ class CheapMethods final
   Unary* GetModelInfo(Context* context, const v1::GetModelInfoRequest* /*request*/,
                       v1::ModelInfo* response) override {
     return Answer(*context, "GetModelInfo", CheckAccess(access_, *context),
-                  [&] { *response = service_.GetModelInfo(); });
+                  [&] { *response = service_.GetModelInfo(service_.GetStatus()); });
   }
 
   Unary* GetStatus(Context* context, const v1::GetStatusRequest* /*request*/,

@@ -25,10 +25,10 @@ namespace shardwell {
 namespace {
 
 // Parses a body that may have only these fields. To skip a misspelt one would be to do only part of
-// what was asked for. A call that has no fields needs no body.
+// what was asked for. An empty body has no fields.
 absl::StatusOr<Json> ReadAdminBody(const HttpCall& call,
                                    std::initializer_list<std::string_view> fields) {
-  if (call.body.empty() && fields.size() == 0) return Json();
+  if (call.body.empty()) return Json();
   if (call.body.size() > kMaxAdminBodyBytes) {
     return absl::OutOfRangeError(absl::StrCat(
         "the body of an administrative call may have at most ", kMaxAdminBodyBytes, " bytes"));
@@ -170,15 +170,14 @@ absl::Status ServeResetPrefixCache(Exchange& exchange) {
 }
 
 absl::Status ServeSleep(Exchange& exchange) {
-  // vLLM takes these from the query, and some clients put them in the body. They change nothing,
-  // since there is one kind of sleep, and one call wakes everything.
-  if (!exchange.call.body.empty())
-    RETURN_IF_ERROR(ReadAdminBody(exchange.call, {"level"}).status());
+  // vLLM takes `level` and `tags` from the query, and some clients put them in the body. They
+  // change nothing, since there is one kind of sleep, and one call wakes everything.
+  RETURN_IF_ERROR(ReadAdminBody(exchange.call, {"level"}).status());
   return CallAdmin(exchange, &AdminService::Sleep, v1::SleepRequest(), SleepJson);
 }
 
 absl::Status ServeWakeUp(Exchange& exchange) {
-  if (!exchange.call.body.empty()) RETURN_IF_ERROR(ReadAdminBody(exchange.call, {"tags"}).status());
+  RETURN_IF_ERROR(ReadAdminBody(exchange.call, {"tags"}).status());
   return CallAdmin(exchange, &AdminService::WakeUp, v1::WakeUpRequest(), SleepJson);
 }
 

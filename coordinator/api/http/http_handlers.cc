@@ -86,11 +86,12 @@ Json ModelCard(const Exchange& exchange, const v1::ModelInfo& info, const std::s
 }
 
 JsonArray ModelCards(const Exchange& exchange) {
-  const v1::ModelInfo info = exchange.service.GetModelInfo();
+  v1::ModelInfo info = exchange.service.model().info;
+  info.set_max_model_len(exchange.service.MaxModelLen());
   JsonArray cards;
   for (const std::string& name : exchange.service.model().names)
     cards.push_back(ModelCard(exchange, info, name, /*adapter=*/nullptr));
-  for (const v1::LoraAdapter& adapter : info.lora_adapters())
+  for (const v1::LoraAdapter& adapter : exchange.service.adapters().List())
     cards.push_back(ModelCard(exchange, info, adapter.name(), &adapter));
   return cards;
 }

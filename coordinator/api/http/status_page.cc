@@ -50,8 +50,9 @@ absl::Status ServePageFile(Exchange& exchange) {
 }
 
 absl::Status ServeStatus(Exchange& exchange) {
-  Json status = MessageToJson(exchange.service.GetStatus());
-  status.as_object()["model_info"] = MessageToJson(exchange.service.GetModelInfo());
+  const v1::ServerStatus message = exchange.service.GetStatus();
+  Json status = MessageToJson(message);
+  status.as_object()["model_info"] = MessageToJson(exchange.service.GetModelInfo(message));
   exchange.reply->AddHeader("Cache-Control", "no-store");
   exchange.reply->Send(200, kJsonType, DumpJson(status));
   return absl::OkStatus();
