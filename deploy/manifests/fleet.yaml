@@ -814,7 +814,8 @@ spec:
     - alert: ShardwellNotReady
       annotations:
         summary: No group serves {{ $labels.model_name }}. See `shardwell status`.
-      expr: shardwell_ready{namespace="shardwell",job="shardwell"} == 0
+      expr: shardwell_ready{namespace="shardwell",job="shardwell"} == 0 unless shardwell_sleeping{namespace="shardwell",job="shardwell"}
+        == 1
       for: 10m
       labels:
         severity: critical
@@ -822,7 +823,9 @@ spec:
       annotations:
         summary: Group {{ $labels.group }} lacks ranks, or they cannot join. See `shardwell
           status`.
-      expr: shardwell_group_ready{namespace="shardwell",job="shardwell"} == 0
+      expr: shardwell_group_ready{namespace="shardwell",job="shardwell"} == 0 unless
+        ignoring(group) shardwell_sleeping{namespace="shardwell",job="shardwell"} ==
+        1
       for: 30m
       labels:
         severity: warning

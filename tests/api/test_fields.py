@@ -190,7 +190,6 @@ def test_over_grpc_a_named_tool_must_be_allowed(server):
         ("structured_outputs", {"whitespace_pattern": " "}, "`whitespace_pattern`"),
         ("logprob_token_ids", [1], "not supported"),
         ("return_prompt_text", True, "/detokenize"),
-        ("return_weight_versions", True, "not supported"),
         ("ec_transfer_params", {"a": 1}, "not supported"),
         ("repetition_detection", {"max_pattern_size": 3, "min_count": 2}, "not supported"),
         ("verbosity", "low", "not supported"),

@@ -60,14 +60,14 @@ def write(folder, text):
 def test_vllms_spellings(launch, llama):
     line = """-tp 2 --max_model_len 1K --served-model-name one two --tool-call-parser=hermes
         --reasoning-parser qwen3 --gpu-memory-util 0.8 -pp 1 --no-enable-log-requests -O3
-        -cc.pass_config.fuse true --trust-remote-code --no-enable-lora --no-enforce-eager
+        -cc.pass_config.fuse true --trust-remote-code --no-enable-prompt-embeds --no-enforce-eager
         --disable-chunked-prefill --cudagraph-capture-sizes 1 2 4 --load-format mistral
         --tokenizer-mode mistral --config_format mistral --max-num-batched-tokens 1.5k
         --structured-outputs-config.backend guidance --spec-method ngram --spec-tokens 2"""
     server = launch.serve(llama, words=line.split())
     inert = "pipeline-parallel-size optimization-level compilation-config trust-remote-code"
-    inert += " no-enable-lora disable-chunked-prefill cudagraph-capture-sizes tokenizer-mode"
-    inert += " config-format structured-outputs-config"
+    inert += " no-enable-prompt-embeds disable-chunked-prefill cudagraph-capture-sizes"
+    inert += " tokenizer-mode config-format structured-outputs-config"
     assert re.findall(r"--(\S+) has no effect: ", server.log) == inert.split()
     model = info(server)
     assert (model.name, model.tensor_parallel_size, model.max_model_len) == ("one", 2, 1024)
@@ -126,14 +126,14 @@ def test_the_string_content_format_joins_parts(launch, byte_model):
 
 
 def test_every_fault_is_reported_at_once():
-    line = """--tensor-paralel-size 2 --enable-lora --port 70000 -pp 2 --kv-cache-dtype nvfp4
+    line = """--tensor-paralel-size 2 --headless --port 70000 -pp 2 --kv-cache-dtype nvfp4
         --max-model-len lots --quantization hqq --max-num 4 --enforce-eager=maybe --zzz
         --speculative-config.method eagle3 --reasoning-parser granite --enforce-eager.a 1
         --override-generation-config.presence_penalty 3 --device tpu
         --gpu-memory-utilization much --revision"""
     expected = [
         "--tensor-paralel-size is not a known flag; did you mean --tensor-parallel-size?",
-        "--enable-lora is not supported: there are no LoRA adapters; merge",
+        "--headless is not supported: one `serve` command runs on one host; run",
         "--port: Value 70000 not in range",
         "--pipeline-parallel-size is not supported, except as 1: there is no pipeline",
         "--kv-cache-dtype nvfp4 is not supported; use auto",
@@ -278,9 +278,9 @@ def test_a_files_secrets_reach_neither_the_log_nor_a_command_line(launch, any_hu
 
 
 def test_a_files_faults_are_reported_together_with_their_lines(tmp_path):
-    path = write(tmp_path, "# A comment.\nprot: 1\n\nenable-lora: true\ndtype: fp4\nspares: -1\n")
+    path = write(tmp_path, "# A comment.\nprot: 1\n\nheadless: true\ndtype: fp4\nspares: -1\n")
     said = sorted(faults("m", "--config", path))
-    starts = ["2: --prot is not", "4: --enable-lora is not", "5: --dtype fp4 is not", "6: --spares"]
+    starts = ["2: --prot is not", "4: --headless is not", "5: --dtype fp4 is not", "6: --spares"]
     assert all(s.startswith(f"{path}:{start}") for s, start in zip(said, starts, strict=True)), said
 
 
