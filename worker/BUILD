@@ -43,7 +43,6 @@ cc_library(
         "assign_options.cc",
         "assign_options.h",
         "check_weights.cc",
-        "check_weights.h",
         "footprint.cc",
         "footprint.h",
         "memory_plan.cc",
@@ -55,6 +54,7 @@ cc_library(
         "staged_weights.cc",
     ],
     hdrs = [
+        "check_weights.h",
         "memory_plan.h",
         "model_source.h",
         "rank.h",
@@ -140,12 +140,17 @@ cc_library(
 )
 
 cc_test(
-    name = "readiness_test",
+    name = "worker_test",
     srcs = [
+        "adapter_receiver_test.cc",
+        "check_weights_test.cc",
         "readiness_test.cc",
     ],
     deps = [
+        ":rank",
         ":readiness",
-        "@prebuilt//:gtest_main",
+        ":worker",
+        "//base:file",
+        "//base/testing",
     ],
 )

@@ -13,7 +13,7 @@
 #include "absl/time/time.h"
 #include "coordinator/cluster/member.h"
 #include "coordinator/cluster/options.h"
-#include "coordinator/scheduler/adapter_slots.h"
+#include "coordinator/scheduler/adapter_allocator.h"
 
 namespace shardwell {
 

@@ -118,7 +118,7 @@ Group& Dispatcher::ChooseCheapest(std::span<Group* const> groups, const Request&
     const size_t reachable = ReachableBlocks(*group, prefix);
     // Its own KV is of use only as far as some tier has the window or the snapshot to go with it.
     const size_t own = std::min(directory_.OwnBlocks(*group->AnyHolder(), prefix.tags), reachable);
-    const AdapterSlots& adapters = group->scheduler().adapters();
+    const AdapterAllocator& adapters = group->scheduler().adapters();
     const bool lacks_adapter = adapter != nullptr && !adapters.Holds(*adapter);
     const GroupLoad& load = loads_[group->index()];
     options.push_back({.cached_tokens = PooledTokens(request, *group, prefix),

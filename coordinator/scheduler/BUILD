@@ -129,14 +129,14 @@ cc_library(
 cc_library(
     name = "scheduler",
     srcs = [
-        "adapter_slots.cc",
+        "adapter_allocator.cc",
         "admission.cc",
         "masks.cc",
         "schedule.cc",
         "scheduler.cc",
     ],
     hdrs = [
-        "adapter_slots.h",
+        "adapter_allocator.h",
         "mask_pace.h",
         "scheduler.h",
     ],

@@ -25,7 +25,7 @@
 #include "absl/container/node_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "coordinator/scheduler/adapter_slots.h"
+#include "coordinator/scheduler/adapter_allocator.h"
 #include "coordinator/scheduler/cache_manager.h"
 #include "coordinator/scheduler/fair_share.h"
 #include "coordinator/scheduler/mask_pace.h"
@@ -173,7 +173,7 @@ class Scheduler {
   const SchedulerOptions& options() const { return options_; }
   const SchedulerCounters& counters() const { return counters_; }
   const CacheManager& cache() const { return cache_; }
-  const AdapterSlots& adapters() const { return adapters_; }
+  const AdapterAllocator& adapters() const { return adapters_; }
 
  private:
   using Lane = FairShare::Lane;
@@ -298,7 +298,7 @@ class Scheduler {
   absl::node_hash_map<SequenceId, Sequence> sequences_;
   // This holds the queue of waiting sequences.
   FairShare share_;
-  AdapterSlots adapters_;
+  AdapterAllocator adapters_;
   std::map<QueueOrder, Sequence*> running_;
   std::vector<int> free_slots_;
   std::deque<Step> in_flight_;

@@ -43,7 +43,7 @@ std::string Generate(InferenceService& service, int number, const std::string& s
   request.set_logprobs(1);
   request.set_cache_salt(salt);
   const auto responder = std::make_shared<PromisedAnswer>();
-  const auto report_end = Unwrap(service.Generate(
+  const auto report_end = Unwrap(service.Start(
       request,
       {.memory = std::make_shared<MemoryReservation>(service.budget()), .responder = responder}));
   if (abandon) {
@@ -71,7 +71,8 @@ class FailoverTest : public testing::Test {
     engine_.emplace(options, IgnoredEvents());
     model_.info.set_vocab_size(kTinyVocab);
     model_.info.set_max_model_len(400);
-    service_.emplace(model_, *engine_, budget_, /*log_requests=*/false, /*tracer=*/nullptr);
+    service_.emplace(model_, adapters_, *engine_, budget_, /*log_requests=*/false,
+                     /*tracer=*/nullptr);
     for (int i = 0; i < workers; ++i) workers_.emplace_back(*engine_);
     WaitUntil([&] { return engine_->ready(); });
     for (int i = 0; i < kRequests; ++i) expected_[i] = Generate(*service_, i, "plain");
@@ -100,6 +101,7 @@ class FailoverTest : public testing::Test {
 
   MemoryBudget budget_{size_t{1} << 30};
   ServedModel model_;
+  AdapterRegistry adapters_{AdapterRegistry::Options{}};
   std::optional<Engine> engine_;
   std::optional<InferenceService> service_;
   std::list<InProcessWorker> workers_;

@@ -1,4 +1,4 @@
-#include "coordinator/scheduler/adapter_slots.h"
+#include "coordinator/scheduler/adapter_allocator.h"
 
 #include <algorithm>
 #include <tuple>
@@ -6,7 +6,7 @@
 
 namespace shardwell {
 
-void AdapterSlots::Open(const SequenceSpec& spec) {
+void AdapterAllocator::Open(const SequenceSpec& spec) {
   if (spec.adapter == nullptr) return;
   Waiters& waiters = waiting_[spec.adapter->digest];
   waiters.adapter = spec.adapter;
@@ -14,7 +14,7 @@ void AdapterSlots::Open(const SequenceSpec& spec) {
   changed_ = true;
 }
 
-void AdapterSlots::Close(const SequenceSpec& spec) {
+void AdapterAllocator::Close(const SequenceSpec& spec) {
   if (spec.adapter == nullptr) return;
   changed_ = true;
   if (const auto it = waiting_.find(spec.adapter->digest); it != waiting_.end()) {
@@ -27,7 +27,7 @@ void AdapterSlots::Close(const SequenceSpec& spec) {
 
 // The adapters are served in the order of their first waiting sequences. All the sequences that
 // wait with one adapter become users together, so that they share a batch.
-std::vector<SequenceId> AdapterSlots::Assign(std::vector<AdapterLoad>& loads) {
+std::vector<SequenceId> AdapterAllocator::Assign(std::vector<AdapterLoad>& loads) {
   std::vector<SequenceId> ready;
   if (!changed_) return ready;
   changed_ = false;
@@ -58,7 +58,7 @@ std::vector<SequenceId> AdapterSlots::Assign(std::vector<AdapterLoad>& loads) {
 }
 
 // Among unused slots, one whose adapter is wanted again comes last.
-std::optional<int> AdapterSlots::SlotToReplace(const std::vector<bool>& reserved) const {
+std::optional<int> AdapterAllocator::SlotToReplace(const std::vector<bool>& reserved) const {
   const auto order = [this](const Slot& slot) {
     return std::tuple(slot.users.size(), slot.loading,
                       slot.unused() && waiting_.contains(slot.digest), slot.last_use);
@@ -70,7 +70,7 @@ std::optional<int> AdapterSlots::SlotToReplace(const std::vector<bool>& reserved
   return best;
 }
 
-std::vector<SequenceId> AdapterSlots::EndLoad(int slot, bool loaded) {
+std::vector<SequenceId> AdapterAllocator::EndLoad(int slot, bool loaded) {
   std::vector<SequenceId> users(slots_[slot].users.begin(), slots_[slot].users.end());
   slots_[slot].loading = false;
   if (!loaded) slots_[slot] = {};
@@ -78,20 +78,22 @@ std::vector<SequenceId> AdapterSlots::EndLoad(int slot, bool loaded) {
   return users;
 }
 
-std::optional<int> AdapterSlots::Find(const std::string& digest) const {
+std::optional<int> AdapterAllocator::Find(const std::string& digest) const {
   const auto it = std::ranges::find(slots_, digest, &Slot::digest);
   if (it == slots_.end()) return std::nullopt;
   return static_cast<int>(it - slots_.begin());
 }
 
-std::optional<int> AdapterSlots::ReadySlotOf(const SequenceSpec& spec) const {
+std::optional<int> AdapterAllocator::ReadySlotOf(const SequenceSpec& spec) const {
   const std::optional<int> slot = Find(spec.adapter->digest);
   if (!slot || slots_[*slot].loading || !slots_[*slot].users.contains(spec.id)) return std::nullopt;
   return slot;
 }
 
-bool AdapterSlots::has_unused_slot() const { return std::ranges::any_of(slots_, &Slot::unused); }
+bool AdapterAllocator::has_unused_slot() const {
+  return std::ranges::any_of(slots_, &Slot::unused);
+}
 
-bool AdapterSlots::loading() const { return std::ranges::any_of(slots_, &Slot::loading); }
+bool AdapterAllocator::loading() const { return std::ranges::any_of(slots_, &Slot::loading); }
 
 }  // namespace shardwell

@@ -5,8 +5,8 @@
 // it ends. An adapter that has no slot takes the least recently used one that has no users. If
 // every slot has some, the slot with the fewest is *reserved* for it, and takes no users that come
 // later in the queue. So that slot empties, and no adapter starves.
-#ifndef SHARDWELL_COORDINATOR_SCHEDULER_ADAPTER_SLOTS_H_
-#define SHARDWELL_COORDINATOR_SCHEDULER_ADAPTER_SLOTS_H_
+#ifndef SHARDWELL_COORDINATOR_SCHEDULER_ADAPTER_ALLOCATOR_H_
+#define SHARDWELL_COORDINATOR_SCHEDULER_ADAPTER_ALLOCATOR_H_
 
 #include <cstdint>
 #include <map>
@@ -27,9 +27,9 @@ struct AdapterLoad {
 };
 
 // A state machine with no clock. It is not thread-safe.
-class AdapterSlots {
+class AdapterAllocator {
  public:
-  explicit AdapterSlots(int slots) : slots_(slots) {}
+  explicit AdapterAllocator(int slots) : slots_(slots) {}
 
   // These report that a sequence arrives and ends. They ignore one that has no adapter.
   void Open(const SequenceSpec& spec);
@@ -79,4 +79,4 @@ class AdapterSlots {
 
 }  // namespace shardwell
 
-#endif  // SHARDWELL_COORDINATOR_SCHEDULER_ADAPTER_SLOTS_H_
+#endif  // SHARDWELL_COORDINATOR_SCHEDULER_ADAPTER_ALLOCATOR_H_
