@@ -145,6 +145,19 @@ def test_each_candidate_is_checked_and_timed_on_the_emulator(bundle, tmp_path):
     assert timed == libraries | others | {"nccl-all-reduce", "nccl-symmetric", "sharded-sampling"}
 
 
+@slow
+def test_adapters_new_weights_and_embeddings_are_checked_on_the_emulator(bundle, tmp_path):
+    code, rows, _ = run_stages(bundle, tmp_path, "emulator", "fine-tunes", "lora-speed")
+    assert code == 0
+    assert checks_with("ok", rows) == {
+        "an adapter's logprobs",
+        "adapters in one batch",
+        "sleep and new weights",
+        "embeddings",
+        "16 streams over 8 adapters of rank 16",
+    }
+
+
 def test_the_libraries_kernels_have_hoppers_matrix_instructions(bundle):
     """With the wrong flags, they would compile without a warning, but to traps."""
     tools = Toolchain.install().package / "bin"

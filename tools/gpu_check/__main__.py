@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpu_check import candidates, first, kernels, quantized, serving, speed
+from gpu_check import candidates, fine_tunes, first, kernels, quantized, serving, speed
 from gpu_check.host import Host
 from gpu_check.report import Stage, print_table
 
@@ -28,12 +28,14 @@ STAGES = {
     "families": serving.families,
     "quantized": quantized.correctness,
     "candidates": candidates.correctness,
+    "fine-tunes": fine_tunes.correctness,
     "attention": speed.attention,
     "speed": speed.streams,
     "fp8-cache-speed": speed.fp8_cache,
     "candidate-speed": candidates.timings,
     "family-speed": speed.families,
     "quantized-speed": quantized.timings,
+    "lora-speed": fine_tunes.timings,
     "transformers": speed.transformers_decode,
     "scaling": speed.scaling,
     "collective-speed": candidates.collective_timings,

@@ -105,16 +105,20 @@ class BundledServer(Server):
         if reasons := {f["name"]: f["reason"] for f in disabled if f["cause"] == "self_check"}:
             raise SwitchedOff(reasons)
 
+    def post(self, path: str, body: object) -> bytes:
+        """Posts `body` as JSON, within the stage's time, and returns the answer's body."""
+        return client.post(self.url + path, body, self._host.stage.time_limit(WAIT_SECONDS))
+
     def complete(
         self, prompt: Union[list[int], list[list[int]]], **fields: object
     ) -> dict[str, Any]:
         """Returns the answer of /v1/completions for one prompt or a batch, ignoring EOS."""
         body = {"prompt": prompt, "ignore_eos": True, "return_token_ids": True} | fields
-        return client.completion(self.url, body, self._host.stage.time_limit(WAIT_SECONDS))
+        return dict(json.loads(self.post("/v1/completions", body)))
 
-    def score(self, tokens: list[int]) -> list[float]:
+    def score(self, tokens: list[int], **fields: object) -> list[float]:
         """Returns the logprob of each token but the first."""
-        reply = self.complete(tokens, max_tokens=0, echo=True, logprobs=0)
+        reply = self.complete(tokens, max_tokens=0, echo=True, logprobs=0, **fields)
         logprobs = reply["choices"][0]["logprobs"]["token_logprobs"][1:]
         require(len(logprobs) == len(tokens) - 1, "logprobs are missing")
         return list(logprobs)

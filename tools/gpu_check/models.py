@@ -2,7 +2,6 @@
 
 import json
 import random
-import struct
 from pathlib import Path
 from typing import Any
 
@@ -172,23 +171,6 @@ def tensor_shapes(config: dict[str, Any]) -> dict[str, list[int]]:
     for i in range(config["num_hidden_layers"]):
         shapes |= {f"model.layers.{i}.{name}": size for name, size in layer.items()}
     return shapes
-
-
-def write_weights(folder: Path, config: dict[str, Any]) -> int:
-    """Writes a Llama's weights as one run of small bfloat16 values, repeated. Returns the bytes."""
-    header = {}
-    end = 0
-    for name, size in tensor_shapes(config).items():
-        begin, end = end, end + 2 * size[0] * (size[1] if size[1:] else 1)
-        header[f"{name}.weight"] = {"dtype": "BF16", "shape": size, "data_offsets": [begin, end]}
-    text = json.dumps(header).encode()
-    values = random.Random(0)
-    block = 256 * b"".join(struct.pack("<f", values.gauss(0, 0.02))[2:] for _ in range(32749))
-    with (folder / "model.safetensors").open("wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        for at in range(0, end, len(block)):
-            file.write(block[: end - at])
-    return end
 
 
 def prompt(config: dict[str, Any], length: int, seed: int) -> list[int]:

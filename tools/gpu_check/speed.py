@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from gpu_check import models
 from gpu_check.bundled_server import BundledServer
 from gpu_check.host import Host
+from gpu_check.random_weights import write_model
 from gpu_check.report import Skip, Stage
 
 STREAMS = (1, 8, 256)
@@ -243,8 +244,8 @@ def startup(stage: Stage, host: Host) -> None:
     with stage.attempt(check):
         if host.on_real_gpu and shutil.disk_usage(host.scratch).free < 17e9:
             raise Skip(f"it needs 17 GB in {host.scratch.parent}; TMPDIR names another folder")
-        folder = folder_of(host)
-        size = models.write_weights(folder, config_of(host))
+        folder = write_model(host.scratch / "model", config_of(host), seed=0)
+        size = (folder / "model.safetensors").stat().st_size
         with BundledServer(host, folder, cache_store=host.scratch / "store") as server:
             stage.record(
                 check, f"{server.seconds_to_ready:.1f} s for {size / 1e9:.1f} GB", "33 s; 10 s"

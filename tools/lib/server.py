@@ -56,13 +56,16 @@ def built_binary() -> str:
 
 
 def flags(**options: object) -> list[str]:
-    """Turns `max_num_seqs=4` into `--max-num-seqs 4`. True gives a bare flag, and None no flag."""
+    """Turns `max_num_seqs=4` into `--max-num-seqs 4`.
+
+    True gives a bare flag, None no flag, and a list a flag with several values.
+    """
     words = []
     for name, value in options.items():
         if value is not None:
             words.append("--" + name.replace("_", "-"))
             if value is not True:
-                words.append(str(value))
+                words += map(str, value if isinstance(value, list) else [value])
     return words
 
 
