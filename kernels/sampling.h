@@ -62,18 +62,24 @@ struct SampleRow {
   std::optional<TokenId> given;
   // If this is set, logprobs are computed, and this many of the likeliest tokens are listed.
   std::optional<int> logprobs;
+  // Whether they are those of the distribution that the token is drawn from, after all of the
+  // above. Tokens that cannot be drawn are then not listed. A greedy row counts as having a
+  // temperature of 1, and no top-k, top-p or min-p. This must be false if `given` is set.
+  bool processed_logprobs = false;
 
   // Whether to take the likeliest token. Below this temperature, sampling could choose differently
   // only among exact ties.
   bool greedy() const { return temperature < 1e-5F; }
+  // Whether top-k, top-p or min-p may rule a token out.
+  bool has_filters() const { return !greedy() && (top_k > 0 || top_p < 1 || min_p > 0); }
 };
 
 // The result of sampling one row.
 struct Sample {
   // The token is absent if a logit was not finite, or if every token was ruled out.
   std::optional<TokenId> token;
-  // The token's logprob, if SampleRow::logprobs was set. It comes from the raw logits, before any
-  // bias, penalty or temperature.
+  // The token's logprob, if SampleRow::logprobs was set. Unless the row asks for processed
+  // logprobs, it comes from the raw logits, before any bias, penalty or temperature.
   float logprob = 0;
   // The likeliest tokens with their logprobs, in the order of Likelier.
   std::vector<TokenValue> top;

@@ -1,5 +1,6 @@
 // Conformance tests of sampling. The distributions themselves are checked against transformers in
 // tests/models/test_sampling.py.
+#include <cmath>
 #include <set>
 
 #include "kernels/conformance/conformance.h"
@@ -50,6 +51,59 @@ TEST_P(Conformance, SamplesEqualTheReferencesUnderEveryFilter) {
       EXPECT_NEAR(actual[i].top[t].value, expected[i].top[t].value, 1e-5);
     }
   }
+}
+
+// With these filters a row keeps from one token to all but the banned one. The logits are rounded
+// to bfloat16, so that many tie.
+TEST_P(Conformance, ProcessedLogprobsAreThoseOfTheTokensThatMayBeDrawn) {
+  constexpr int kRows = 36;
+  constexpr int kVocab = 203;
+  const TokenId biased[] = {3};
+  const float biases[] = {4};
+  const TokenId banned[] = {7};
+  std::string mask(MaskBytes(kVocab), 0x55);
+  std::vector<SampleRow> rows(kRows);
+  for (int i = 0; i < kRows; ++i) {
+    rows[i] = {.vocab = kVocab,
+               .bias_tokens = biased,
+               .bias_values = biases,
+               .banned = banned,
+               .allowed = i % 5 == 4 ? std::span<const char>(mask) : std::span<const char>(),
+               .temperature = std::array{0.6F, 3.0F, 0.0F}[i % 3],
+               .top_k = std::array{0, 9}[i / 3 % 2],
+               .top_p = std::array{1.0F, 0.8F, 1e-9F}[i / 6 % 3],
+               .min_p = std::array{0.0F, 0.1F}[i / 18],
+               .noise_key = NoiseKey(5, 0, i),
+               .logprobs = i < 2 ? kVocab : 12,
+               .processed_logprobs = true};
+  }
+  const Dense logits = Dense::Random(kRows, kVocab + 5, 1, 2, DType::kBF16);
+  const auto expected = SampleAll(*reference_, logits, rows);
+  const auto actual = SampleAll(*backend_, logits, rows);
+  EXPECT_EQ(actual[0].top.size(), kVocab - 1);
+  for (int i = 0; i < kRows; ++i) {
+    EXPECT_EQ(actual[i].token, expected[i].token) << "row " << i;
+    EXPECT_NEAR(actual[i].logprob, expected[i].logprob, 1e-5) << "row " << i;
+    ASSERT_EQ(actual[i].top.size(), expected[i].top.size()) << "row " << i;
+    double total = 0;
+    for (size_t t = 0; t < expected[i].top.size(); ++t) {
+      EXPECT_EQ(actual[i].top[t].token, expected[i].top[t].token);
+      EXPECT_NEAR(actual[i].top[t].value, expected[i].top[t].value, 2e-5);
+      total += std::exp(actual[i].top[t].value);
+    }
+    if (actual[i].top.size() < *rows[i].logprobs) {
+      EXPECT_NEAR(total, 1, 1e-5) << "row " << i;
+    }
+  }
+}
+
+// So at a temperature of 1, a sampled token's processed logprob equals its rescored one.
+TEST_P(Conformance, LogprobsThatNothingProcessesHaveTheRawBits) {
+  const Dense logits = Dense::Random(1, 1001, 1, 2);
+  SampleRow row{.vocab = logits.cols, .temperature = 1, .logprobs = 0, .processed_logprobs = true};
+  const Sample processed = SampleAll(*backend_, logits, {row})[0];
+  row = {.vocab = logits.cols, .given = processed.token, .logprobs = 0};
+  EXPECT_EQ(processed.logprob, SampleAll(*backend_, logits, {row})[0].logprob);
 }
 
 // The temperature is so high that all tokens that pass a filter are about equally likely, so a cut

@@ -3,11 +3,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "kernels/cpu/row_ops.h"
 
 namespace shardwell::cpu {
 namespace {
+
+constexpr float kRuledOut = -std::numeric_limits<float>::infinity();
 
 // Fills `top` with the `count` likeliest tokens, the likeliest first. While it scans, `top` is a
 // heap with the least likely of them at the front.
@@ -56,21 +59,36 @@ class GumbelMax {
 Sample Sampler::Run(const SampleRow& row, std::span<float> logits) {
   if (!AllFinite(logits)) return {};
   weights_.resize(logits.size());
-  if (row.logprobs) raw_logits_.assign(logits.begin(), logits.end());
+  if (row.logprobs && !row.processed_logprobs) raw_logits_.assign(logits.begin(), logits.end());
   Sample sample{.token = row.given};
   if (!sample.token) sample.token = Draw(row, logits);
   if (!sample.token || !row.logprobs) return sample;
 
-  const float highest = HighestOf(raw_logits_);
-  const double log_total =
-      std::log(double{ExponentiateRow(raw_logits_, highest, 1, weights_.data())});
-  const auto logprob = [&](float logit) {
-    return static_cast<float>(double{logit} - highest - log_total);
-  };
-  sample.logprob = logprob(raw_logits_[*sample.token]);
-  FindLikeliest(std::span(raw_logits_).first(row.vocab), *row.logprobs, sample.top);
-  for (TokenValue& entry : sample.top) entry.value = logprob(entry.value);
+  if (!row.processed_logprobs) {
+    AddLogprobs(row, raw_logits_, /*scale=*/1, sample);
+    return sample;
+  }
+  logits = logits.first(row.vocab);
+  if (row.has_filters()) {
+    std::ranges::fill(logits, kRuledOut);
+    for (const auto [token, logit] : kept_) logits[token] = logit;
+  }
+  AddLogprobs(row, logits, row.greedy() ? 1 : 1 / row.temperature, sample);
   return sample;
+}
+
+void Sampler::AddLogprobs(const SampleRow& row, std::span<const float> logits, float scale,
+                          Sample& sample) {
+  const float highest = HighestOf(logits);
+  const double log_total =
+      std::log(double{ExponentiateRow(logits, highest, scale, weights_.data())});
+  const auto logprob = [&](float logit) {
+    return static_cast<float>((double{logit} - highest) * scale - log_total);
+  };
+  sample.logprob = logprob(logits[*sample.token]);
+  FindLikeliest(logits.first(row.vocab), *row.logprobs, sample.top);
+  std::erase_if(sample.top, [](TokenValue t) { return t.value == kRuledOut; });
+  for (TokenValue& entry : sample.top) entry.value = logprob(entry.value);
 }
 
 std::optional<TokenId> Sampler::Draw(const SampleRow& row, std::span<float> logits) {
@@ -83,7 +101,7 @@ std::optional<TokenId> Sampler::Draw(const SampleRow& row, std::span<float> logi
 
   const float total = ExponentiateRow(logits, highest, 1 / row.temperature, weights_.data());
   GumbelMax gumbel_max(row.noise_key);
-  if (row.top_k == 0 && row.top_p == 1 && row.min_p == 0) {
+  if (!row.has_filters()) {
     for (TokenId id = 0; id < row.vocab; ++id) gumbel_max.Add(id, weights_[id]);
   } else {
     Filter(row, logits, total);

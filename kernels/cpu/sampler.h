@@ -23,8 +23,11 @@ class Sampler {
   std::optional<TokenId> Draw(const SampleRow& row, std::span<float> logits);
   // Fills kept_ with the tokens that pass top-k, top-p and min-p. `total` is the sum of weights_.
   void Filter(const SampleRow& row, std::span<const float> logits, double total);
+  // Gives a sample its logprobs, from the softmax of `logits` times `scale`.
+  void AddLogprobs(const SampleRow& row, std::span<const float> logits, float scale,
+                   Sample& sample);
 
-  // The logits before they were adjusted, from which logprobs are computed.
+  // The logits before they were adjusted, from which raw logprobs are computed.
   std::vector<float> raw_logits_;
   // Each token's probability divided by that of the likeliest token.
   std::vector<float> weights_;

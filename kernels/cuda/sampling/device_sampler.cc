@@ -27,7 +27,8 @@ void DeviceSampler::AddRow(const SampleRow& row) {
                       .log_min_p = std::log(row.min_p),
                       .given = row.given.value_or(-1),
                       .logprobs = std::min(row.logprobs.value_or(-1), row.vocab),
-                      .result = static_cast<int>(results_.host.size())});
+                      .result = static_cast<int>(results_.host.size()),
+                      .processed_logprobs = row.processed_logprobs});
   for (size_t i = 0; i < row.bias_tokens.size(); ++i) {
     edits.push_back({row.bias_tokens[i], row.bias_values[i]});
   }
@@ -92,6 +93,7 @@ absl::Status DeviceSampler::Download(std::span<Sample> out) {
     out[i] = {};
     if (result->token < 0) continue;
     out[i] = {result->token, result->value, {result + 1, result + 1 + std::max(row.logprobs, 0)}};
+    std::erase_if(out[i].top, [](TokenValue t) { return t.token < 0; });
   }
   return absl::OkStatus();
 }

@@ -39,8 +39,10 @@ struct DeviceSampleRow {
   // token's logprob is computed.
   int logprobs;
   // The index in SampleParams::results of the chosen token and its logprob, which the top logprobs
-  // follow. The token is -1 if none could be chosen.
+  // follow. The token is -1 if none could be chosen, and in the top logprobs that are left over if
+  // too few tokens may be drawn.
   int result;
+  bool processed_logprobs;
 };
 
 // Logits, and how each row of them is to be sampled. The kernels may modify the logits.
