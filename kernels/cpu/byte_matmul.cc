@@ -122,10 +122,8 @@ HWY_INLINE int32_t PackSum(Ints terms) {
 }
 
 HWY_INLINE StepWeights<Ints> LoadZeroPoints(const std::byte* zero_points) {
-  const auto both = hn::PromoteTo(kShorts, hn::Load(hn::Rebind<uint8_t, decltype(kShorts)>(),
-                                                    reinterpret_cast<const uint8_t*>(zero_points)));
-  return {hn::BitCast(kInts, hn::And(both, hn::Set(kShorts, 15))),
-          hn::BitCast(kInts, hn::ShiftRight<4>(both))};
+  const auto [low, high] = LoadNibbles(zero_points);
+  return {hn::BitCast(kInts, low), hn::BitCast(kInts, high)};
 }
 
 HWY_INLINE Ints Times(Ints sums, Ints zero_points) {

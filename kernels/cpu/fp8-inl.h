@@ -1,5 +1,5 @@
-// Widens FP8 numbers, as attention reads them from a pool. This file is compiled once for each
-// instruction set, which is why its include guard toggles.
+// Widens FP8 numbers, as attention and the matrix products read them. This file is compiled once
+// for each instruction set, which is why its include guard toggles.
 #if defined(SHARDWELL_KERNELS_CPU_FP8_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SHARDWELL_KERNELS_CPU_FP8_INL_H_
 #undef SHARDWELL_KERNELS_CPU_FP8_INL_H_
@@ -21,6 +21,14 @@ namespace shardwell::cpu::HWY_NAMESPACE {
 // The bits of an E4M3 number.
 using Fp8Bits = int8_t;
 
+// Loads an FP8 number into each 16-bit lane, with its sign in the top two bits and its magnitude in
+// the next seven. Once the second bit is cleared, that is the float16 which is 256 times smaller,
+// even if the number is subnormal.
+template <typename Words>
+HWY_INLINE hn::Vec<Words> LoadShiftedFp8(Words words, const Fp8Bits* from) {
+  return hn::ShiftLeft<7>(hn::PromoteTo(words, hn::LoadU(hn::Rebind<Fp8Bits, Words>(), from)));
+}
+
 // LoadFp8 loads kLanes FP8 numbers, each divided by kFp8Unit, exactly. Attention multiplies by that
 // as part of a head's scale.
 #if HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2
@@ -37,14 +45,11 @@ HWY_INLINE Vec LoadFp8(const Fp8Bits* from) {
   return hn::Dup128VecFromValues(kFloats, at(0), at(1), at(2), at(3));
 }
 #else
-// The bits are moved into a float16, whose exponent has a bias that is 8 higher.
 inline constexpr float kFp8Unit = 256;
 
 HWY_INLINE Vec LoadFp8(const Fp8Bits* from) {
   const hn::Rebind<int16_t, Floats> words;
-  // This puts the sign in the top two bits, and the magnitude in the next seven.
-  const auto shifted =
-      hn::ShiftLeft<7>(hn::PromoteTo(words, hn::LoadU(hn::Rebind<Fp8Bits, Floats>(), from)));
+  const auto shifted = LoadShiftedFp8(words, from);
   // Only NaN's magnitude carries when 1 is added to it. So the XOR clears the top bit of the
   // exponent for every number, and sets it for NaN.
   const auto carried = hn::And(hn::Add(shifted, hn::Set(words, 0x80)), hn::Set(words, 0x4000));

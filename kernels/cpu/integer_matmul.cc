@@ -69,11 +69,6 @@ struct Int4Kernel : IntegerProducts {
   static constexpr size_t kStepBytes = kPanelWidth;
   static constexpr float kUnit = 1;
 
-  static HWY_INLINE StepWeights<ShortVec> LoadNibbles(const std::byte* step) {
-    const ShortVec both = hn::PromoteTo(Shorts(), LoadNibblePairs(step));
-    return {hn::And(both, hn::Set(Shorts(), 15)), hn::ShiftRight<4>(both)};
-  }
-
   static HWY_INLINE Int4Kernel ForGroup(const std::byte* zero_points) {
     if (zero_points != nullptr) return {.zero_points = LoadNibbles(zero_points)};
     const ShortVec middle = hn::Set(Shorts(), kInt4Middle);

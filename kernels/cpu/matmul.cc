@@ -7,6 +7,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/matmul.cc"
 #include "hwy/foreach_target.h"  // Must come before highway.h.
+#include "kernels/cpu/fp8-inl.h"
 #include "kernels/cpu/matmul-inl.h"
 // clang-format on
 
@@ -43,8 +44,8 @@ struct FloatKernel : FloatProducts {
   }
 };
 
-// Widens FP8 weights by way of float16. With a zero bit put after its sign, an FP8 number is the
-// top of the float16 number that is 256 times smaller, even if it is subnormal.
+// Widens FP8 weights by way of float16. Unlike LoadFp8, it takes two vectors at once and does not
+// look for NaN.
 struct Fp8Kernel : FloatProducts {
   using Sums = Floats;
   static constexpr size_t kStepBytes = kPanelWidth;
@@ -53,10 +54,8 @@ struct Fp8Kernel : FloatProducts {
 
   static HWY_INLINE StepWeights<Vec> Load(const std::byte* step) {
     const hn::Repartition<int16_t, Floats> shorts;
-    const hn::Rebind<int8_t, decltype(shorts)> bytes;
-    const auto extended =
-        hn::PromoteTo(shorts, hn::Load(bytes, reinterpret_cast<const int8_t*>(step)));
-    const auto bits = hn::AndNot(hn::Set(shorts, 0x4000), hn::ShiftLeft<7>(extended));
+    const auto bits = hn::AndNot(hn::Set(shorts, 0x4000),
+                                 LoadShiftedFp8(shorts, reinterpret_cast<const Fp8Bits*>(step)));
     const hn::Half<decltype(shorts)> half;
     const hn::Rebind<hwy::float16_t, Floats> f16s;
     return {hn::PromoteTo(kFloats, hn::BitCast(f16s, hn::LowerHalf(half, bits))),

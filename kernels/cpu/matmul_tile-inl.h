@@ -76,6 +76,15 @@ struct StepWeights {
   Vector high;
 };
 
+// Loads kPanelWidth bytes into 16-bit lanes, and returns their low nibbles and their high ones.
+HWY_INLINE auto LoadNibbles(const std::byte* from) {
+  const hn::Repartition<int16_t, Floats> shorts;
+  const hn::Rebind<uint8_t, decltype(shorts)> bytes;
+  const auto both = hn::PromoteTo(shorts, hn::Load(bytes, reinterpret_cast<const uint8_t*>(from)));
+  return StepWeights<hn::Vec<decltype(shorts)>>{hn::And(both, hn::Set(shorts, 15)),
+                                                hn::ShiftRight<4>(both)};
+}
+
 // What the inner loop reads. The pointers are those for the next k-step.
 template <typename Input>
 struct Operands {
