@@ -37,6 +37,12 @@ cc_library(
 )
 
 cc_library(
+    name = "lora_tiles",
+    srcs = ["lora_tiles.cc"],
+    hdrs = ["lora_tiles.h"],
+)
+
+cc_library(
     name = "sampling",
     srcs = ["sampling.cc"],
     hdrs = ["sampling.h"],
@@ -55,11 +61,13 @@ cc_library(
         "flat_pool.h",
         "kv_pool.h",
         "latent_attention.h",
+        "lora.h",
         "stream_mixing.h",
     ],
     deps = [
         ":delta_net_layout",
         ":latent_layout",
+        ":lora_tiles",
         ":sampling",
         ":views",
         "//base:gpu_features",
@@ -124,6 +132,18 @@ cc_library(
     name = "latent_trial",
     srcs = ["latent_trial.cc"],
     hdrs = ["latent_trial.h"],
+    deps = [
+        ":backend",
+        ":host_matrix",
+        "//base:status",
+        "//base:types",
+    ],
+)
+
+cc_library(
+    name = "lora_trial",
+    srcs = ["lora_trial.cc"],
+    hdrs = ["lora_trial.h"],
     deps = [
         ":backend",
         ":host_matrix",

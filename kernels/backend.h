@@ -22,6 +22,7 @@
 #include "kernels/delta_net.h"
 #include "kernels/kv_pool.h"
 #include "kernels/latent_attention.h"
+#include "kernels/lora.h"
 #include "kernels/sampling.h"
 #include "kernels/stream_mixing.h"
 #include "kernels/views.h"
@@ -168,6 +169,9 @@ class Backend {
       const HyperConnectionConfig& config) = 0;
   virtual absl::StatusOr<std::unique_ptr<DeltaNetKernels>> CreateDeltaNet(
       const DeltaNetShape& shape, const BatchLimits& limits) = 0;
+  // Makes the slots of LoRA adapters, and their kernels for batches of up to `max_tokens` tokens.
+  virtual absl::StatusOr<std::unique_ptr<LoraKernels>> CreateLora(const LoraLayout& layout,
+                                                                  int max_tokens) = 0;
 
   // Looks up the embeddings of the batch's tokens. `table` has rows only for the token ids in
   // `held`, which are this rank's share of the vocabulary. out[t] is the row for token t's id, or

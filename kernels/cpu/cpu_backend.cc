@@ -11,6 +11,7 @@
 #include "kernels/cpu/delta_net.h"
 #include "kernels/cpu/for_each_row.h"
 #include "kernels/cpu/latent_attention.h"
+#include "kernels/cpu/lora.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/packed_matrix.h"
 #include "kernels/cpu/paged_kv.h"
@@ -79,6 +80,11 @@ class CpuBackend final : public HostBackend {
   absl::StatusOr<std::unique_ptr<LatentKernels>> CreateLatentAttention(
       const LatentShape& shape, const BatchLimits& /*limits*/) override {
     return std::make_unique<LatentAttention>(shape, row_loop(), threads_);
+  }
+
+  absl::StatusOr<std::unique_ptr<LoraKernels>> CreateLora(const LoraLayout& layout,
+                                                          int max_tokens) override {
+    return MakeLora(layout, max_tokens, threads_);
   }
 
   void Embed(const Matrix& table, Range held, const BatchView& batch, View out) override {

@@ -19,6 +19,7 @@
 #include "kernels/cuda/hyper_connections/device_stream_mixing.h"
 #include "kernels/cuda/latent/device_latent_attention.h"
 #include "kernels/cuda/latent/latent_params.h"
+#include "kernels/cuda/lora/device_lora.h"
 #include "kernels/cuda/pages/device_flat_pool.h"
 #include "kernels/cuda/pages/page_pool.h"
 #include "kernels/cuda/rows/row_params.h"
@@ -172,6 +173,11 @@ class CudaBackend final : public Backend, public Accelerator {
   absl::StatusOr<std::unique_ptr<DeltaNetKernels>> CreateDeltaNet(
       const DeltaNetShape& shape, const BatchLimits& limits) override {
     return CreateDeviceDeltaNet(*queue_, shape, options_.dtype, limits);
+  }
+
+  absl::StatusOr<std::unique_ptr<LoraKernels>> CreateLora(const LoraLayout& layout,
+                                                          int max_tokens) override {
+    return CreateDeviceLora(*queue_, layout, options_.dtype, max_tokens);
   }
 
   void Embed(const Matrix& table, Range held, const BatchView& batch, View out) override {
@@ -369,8 +375,8 @@ class CudaBackend final : public Backend, public Accelerator {
   QuantizedMatmul quantized_{*queue_, fp8_activations_};
   Experts experts_{*queue_, quantized_, fp8_activations_};
   DeviceSampler sampler_{*queue_};
-  CollectiveResources
-      collective_tools_;  // The first Join sets these up, and later epochs reuse them.
+  // The first Join sets these up, and later epochs reuse them.
+  CollectiveResources collective_tools_;
 };
 
 }  // namespace

@@ -10,6 +10,8 @@ cc_library(
         "reference_delta_net.h",
         "reference_latent_attention.cc",
         "reference_latent_attention.h",
+        "reference_lora.cc",
+        "reference_lora.h",
         "reference_math.h",
         "reference_sampler.cc",
         "reference_sampler.h",

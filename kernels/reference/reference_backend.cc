@@ -1,4 +1,4 @@
-// The reference backend's matrices and row operations. Its mixers and its sampler
+// The reference backend's matrices and row operations. Its mixers, its LoRA and its sampler
 // have files of their own.
 #include "kernels/reference/reference_backend.h"
 
@@ -13,6 +13,7 @@
 #include "kernels/reference/reference_attention.h"
 #include "kernels/reference/reference_delta_net.h"
 #include "kernels/reference/reference_latent_attention.h"
+#include "kernels/reference/reference_lora.h"
 #include "kernels/reference/reference_math.h"
 #include "kernels/reference/reference_sampler.h"
 
@@ -95,6 +96,11 @@ class ReferenceBackend final : public HostBackend {
   absl::StatusOr<std::unique_ptr<LatentKernels>> CreateLatentAttention(
       const LatentShape& shape, const BatchLimits& /*limits*/) override {
     return MakeReferenceLatentAttention(shape, row_loop());
+  }
+
+  absl::StatusOr<std::unique_ptr<LoraKernels>> CreateLora(const LoraLayout& layout,
+                                                          int /*max_tokens*/) override {
+    return MakeReferenceLora(layout);
   }
 
   void Embed(const Matrix& table, Range held, const BatchView& batch, View out) override {

@@ -28,6 +28,7 @@ void AddIndexerKernels(KernelTable& table);
 void AddLatentAttentionKernels(KernelTable& table);
 void AddLatentRowKernels(KernelTable& table);
 void AddLibraryInputKernels(KernelTable& table);
+void AddLoraKernels(KernelTable& table);
 void AddStreamKernels(KernelTable& table);
 void AddTiledGemmKernels(KernelTable& table);
 void AddTiledQuantizedKernels(KernelTable& table);
@@ -44,12 +45,26 @@ void AddSmallQuantizedKernels(KernelTable& table);
 // Returns a table of every kernel.
 inline KernelTable AllKernels() {
   KernelTable table;
-  for (const auto add :
-       {AddAttentionKernels, AddCopyKernels, AddDeltaNetKernels, AddIndexerKernels,
-        AddLatentAttentionKernels, AddLatentRowKernels, AddLibraryInputKernels, AddStreamKernels,
-        AddTiledGemmKernels, AddTiledQuantizedKernels, AddProbeKernels, AddProposalKernels,
-        AddQuantizedRowKernels, AddRotateKernels, AddRoutingKernels, AddRowKernels, AddSampleKernel,
-        AddSmallGemmKernels, AddSmallQuantizedKernels}) {
+  for (const auto add : {AddAttentionKernels,
+                         AddCopyKernels,
+                         AddDeltaNetKernels,
+                         AddIndexerKernels,
+                         AddLatentAttentionKernels,
+                         AddLatentRowKernels,
+                         AddLibraryInputKernels,
+                         AddLoraKernels,
+                         AddStreamKernels,
+                         AddTiledGemmKernels,
+                         AddTiledQuantizedKernels,
+                         AddProbeKernels,
+                         AddProposalKernels,
+                         AddQuantizedRowKernels,
+                         AddRotateKernels,
+                         AddRoutingKernels,
+                         AddRowKernels,
+                         AddSampleKernel,
+                         AddSmallGemmKernels,
+                         AddSmallQuantizedKernels}) {
     add(table);
   }
   return table;
