@@ -25,21 +25,26 @@ cc_library(
 )
 
 cc_library(
-    name = "declared_schemes",
-    srcs = [
-        "declared_schemes.cc",
-        "module_patterns.cc",
-    ],
-    hdrs = [
-        "declared_schemes.h",
-        "module_patterns.h",
-    ],
+    name = "module_patterns",
+    srcs = ["module_patterns.cc"],
+    hdrs = ["module_patterns.h"],
     deps = [
+        "//base:json",
+        "@prebuilt//:absl",
+        "@prebuilt//:pcre2",
+    ],
+)
+
+cc_library(
+    name = "declared_schemes",
+    srcs = ["declared_schemes.cc"],
+    hdrs = ["declared_schemes.h"],
+    deps = [
+        ":module_patterns",
         "//base:json",
         "//base:status",
         "//model:layer_types",
         "//model:parse_config",
-        "@prebuilt//:pcre2",
     ],
 )
 
@@ -54,6 +59,7 @@ cc_library(
     hdrs = ["weights.h"],
     deps = [
         ":declared_schemes",
+        ":module_patterns",
         ":safetensors",
         "//base:file",
         "//base:host",
@@ -76,16 +82,56 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "adapter_format",
+    srcs = ["adapter_format.cc"],
+    hdrs = ["adapter_format.h"],
+    deps = [
+        ":safetensors",
+        "//base:status",
+        "//base:types",
+        "//model:adapter_targets",
+    ],
+)
+
+cc_library(
+    name = "adapter",
+    srcs = [
+        "adapter.cc",
+        "peft_config.cc",
+        "peft_config.h",
+    ],
+    hdrs = ["adapter.h"],
+    deps = [
+        ":adapter_format",
+        ":model_files",
+        ":module_patterns",
+        ":safetensors",
+        "//base:file",
+        "//base:json",
+        "//base:sha256",
+        "//base:status",
+        "//model:adapter_targets",
+    ],
+)
+
 cc_test(
     name = "checkpoint_test",
-    srcs = ["checkpoint_test.cc"],
+    srcs = [
+        "adapter_test.cc",
+        "checkpoint_test.cc",
+    ],
     deps = [
+        ":adapter",
+        ":adapter_format",
+        ":model_files",
         ":safetensors",
         ":safetensors_properties",
         ":weights",
         "//base:file",
         "//base/testing",
         "//base/testing:garble",
+        "//model:parse_config",
         "@prebuilt//:absl",
     ],
 )

@@ -9,12 +9,12 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
+#include "absl/synchronization/mutex.h"
 #include "base/file.h"
 #include "base/host.h"
 #include "base/status.h"
 #include "checkpoint/fingerprint.h"
+#include "checkpoint/module_patterns.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/weights.h"
 #include "model/mlp.h"
@@ -30,15 +30,6 @@ constexpr size_t kMaxGapBytes = size_t{8} << 10;
 
 // The largest published checkpoints have about 200,000 tensors.
 constexpr size_t kMaxTensors = size_t{1} << 22;
-
-// Returns a tensor's name without the parts that training adds when it saves a model that is still
-// wrapped: by torch.compile, FSDP, activation checkpointing, DistributedDataParallel or PEFT.
-std::string UnwrapTensorName(std::string_view stored_name) {
-  const std::string name = absl::StrReplaceAll(
-      stored_name,
-      {{"_orig_mod.", ""}, {"_fsdp_wrapped_module.", ""}, {"_checkpoint_wrapped_module.", ""}});
-  return std::string(absl::StripPrefix(absl::StripPrefix(name, "module."), "base_model.model."));
-}
 
 using NamedTensors = std::vector<std::pair<std::string, TensorEntry>>;
 
@@ -98,8 +89,8 @@ class CheckpointWeights final : public WeightSource {
     for (auto& [stored_name, entry] : header.tensors) {
       if (absl::StrContains(stored_name, ".lora_A.")) {
         return Invalid(path, " has tensor ", stored_name,
-                       " of a LoRA adapter, and adapters are not supported; merge it into the "
-                       "weights with PEFT's merge_and_unload");
+                       " of a LoRA adapter among the model's own; merge the two with PEFT's "
+                       "merge_and_unload, or save the adapter alone and give it to --lora-modules");
       }
       for (auto& [name, part] :
            SplitFusedExperts(UnwrapTensorName(stored_name), std::move(entry))) {
@@ -191,13 +182,16 @@ class CheckpointWeights final : public WeightSource {
   }
 
   absl::StatusOr<Digest> Fingerprint(const std::atomic<bool>& cancelled) const override {
+    if (const absl::MutexLock lock(mutex_); fingerprint_) return *fingerprint_;
     Sha256 hash;
     for (const auto& [file, stamp] : files_) {
       ASSIGN_OR_RETURN(const std::string digest,
                        FingerprintFile(file, stamp, memo_directory_, cancelled));
       hash.Field("file", digest);
     }
-    return hash.Finish();
+    const absl::MutexLock lock(mutex_);
+    fingerprint_ = hash.Finish();
+    return *fingerprint_;
   }
 
  private:
@@ -234,6 +228,9 @@ class CheckpointWeights final : public WeightSource {
   const std::string memo_directory_;
   std::vector<OpenFile> files_;
   std::map<std::string, IndexedTensor> tensors_;
+  // A file that was written a moment ago, as a trainer's is, gets no memo on disk.
+  mutable absl::Mutex mutex_;
+  mutable std::optional<Digest> fingerprint_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

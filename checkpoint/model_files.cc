@@ -127,11 +127,9 @@ absl::Status ModelFiles::RefuseAdapter() const {
   if (!text.ok()) return absl::OkStatus();
   const Json config = ParseJson(*text).value_or(Json());
   const Json* base = Find(config, "base_model_name_or_path");
-  return Invalid(
-      pinned_.model,
-      " holds only a LoRA adapter, and adapters are not supported; merge it into its base model",
-      base != nullptr ? " " + DumpJson(*base) : "",
-      " with PEFT's merge_and_unload, and serve the result");
+  return Invalid(pinned_.model, " holds only a LoRA adapter; serve its base model",
+                 base != nullptr ? " " + DumpJson(*base) : "",
+                 " with --enable-lora --lora-modules NAME=", pinned_.model);
 }
 
 absl::StatusOr<std::optional<std::string>> ModelFiles::ReadIfPresent(const std::string& file,

@@ -54,13 +54,14 @@ class ModelFiles {
   absl::StatusOr<std::optional<std::string>> ReadRareFile(const std::string& file,
                                                           size_t max_bytes) const;
 
+  // Returns the local path of `file`, downloading it if necessary.
+  absl::StatusOr<std::string> Fetch(const std::string& file) const;
+
   // Returns the local paths of all safetensors files, sorted by name, downloading them if
   // necessary.
   absl::StatusOr<std::vector<std::string>> FetchWeights() const;
 
  private:
-  // Returns the local path of `file`, downloading it if necessary.
-  absl::StatusOr<std::string> Fetch(const std::string& file) const;
   // Returns an error if the model has the config of a LoRA adapter.
   absl::Status RefuseAdapter() const;
 

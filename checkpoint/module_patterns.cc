@@ -11,6 +11,7 @@
 #include "absl/log/log.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "base/json.h"
 
@@ -45,6 +46,13 @@ bool HasPartsIn(std::string_view module, const std::set<std::string, std::less<>
 
 }  // namespace
 
+std::string UnwrapTensorName(std::string_view stored_name) {
+  const std::string name = absl::StrReplaceAll(
+      stored_name,
+      {{"_orig_mod.", ""}, {"_fsdp_wrapped_module.", ""}, {"_checkpoint_wrapped_module.", ""}});
+  return std::string(absl::StripPrefix(absl::StripPrefix(name, "module."), "base_model.model."));
+}
+
 std::string WithFirstExpert(std::string_view name) {
   constexpr std::string_view kExperts = ".experts.";
   const size_t at = name.find(kExperts);
@@ -54,31 +62,28 @@ std::string WithFirstExpert(std::string_view name) {
   return absl::StrCat(name.substr(0, begin), end > begin ? "0" : "", name.substr(end));
 }
 
-// A regular expression that matches at the start of a name, as under Python's re.match.
-struct ModulePatterns::Regex {
-  explicit Regex(std::string_view pattern) {
-    int error = 0;
-    PCRE2_SIZE offset = 0;
-    code.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(),
-                             PCRE2_ANCHORED, &error, &offset, nullptr));
-  }
+std::optional<NameRegex> NameRegex::Compile(std::string_view pattern) {
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(),
+                                   PCRE2_ANCHORED, &error, &offset, nullptr);
+  if (code == nullptr) return std::nullopt;
+  NameRegex regex;
+  regex.code_.reset(code, pcre2_code_free);
+  return regex;
+}
 
-  bool Matches(std::string_view name) const {
-    const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
-        pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-    return pcre2_match(code.get(), reinterpret_cast<PCRE2_SPTR>(name.data()), name.size(), 0, 0,
-                       match.get(), nullptr) >= 0;
-  }
-
-  // This is null if the pattern is not valid.
-  std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> code{nullptr, pcre2_code_free};
-};
+bool NameRegex::Matches(std::string_view name) const {
+  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
+      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  return pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(name.data()), name.size(), 0, 0,
+                     match.get(), nullptr) >= 0;
+}
 
 void ModulePatterns::Add(std::string_view pattern) {
   if (absl::ConsumePrefix(&pattern, kRegexPrefix)) {
-    auto regex = std::make_shared<const Regex>(pattern);
-    if (regex->code != nullptr) {
-      regexes_.push_back(std::move(regex));
+    if (std::optional<NameRegex> regex = NameRegex::Compile(pattern)) {
+      regexes_.push_back(*std::move(regex));
     } else {
       LOG(WARNING) << "the config's pattern " << QuoteJson(pattern)
                    << " is not a regular expression, so it is taken to match no module";
@@ -100,7 +105,7 @@ bool ModulePatterns::MatchSpelling(const std::string& module) const {
   const auto glob_matches = [&](const std::string& glob) {
     return fnmatch(glob.c_str(), module.c_str(), 0) == 0;
   };
-  const auto regex_matches = [&](const auto& regex) { return regex->Matches(module); };
+  const auto regex_matches = [&](const NameRegex& regex) { return regex.Matches(module); };
   return HasPartsIn(module, names_) || std::ranges::any_of(globs_, glob_matches) ||
          std::ranges::any_of(regexes_, regex_matches);
 }

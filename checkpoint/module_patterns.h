@@ -1,18 +1,40 @@
-// Matches the names of modules against the patterns that a quantised checkpoint's config lists.
+// Matches the names of modules against the patterns that the config of a quantised checkpoint, or
+// of an adapter, lists.
 #ifndef SHARDWELL_CHECKPOINT_MODULE_PATTERNS_H_
 #define SHARDWELL_CHECKPOINT_MODULE_PATTERNS_H_
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+struct pcre2_real_code_8;
+
 namespace shardwell {
+
+// Returns a tensor's name without the parts that training adds when it saves a model that is still
+// wrapped: by torch.compile, FSDP, activation checkpointing, DistributedDataParallel or PEFT.
+std::string UnwrapTensorName(std::string_view stored_name);
 
 // Returns `name` with 0 in place of its expert's number, if it has one.
 std::string WithFirstExpert(std::string_view name);
+
+// A regular expression that matches at the start of a name, as under Python's re.match.
+class NameRegex {
+ public:
+  // Returns nothing if the pattern is not valid.
+  static std::optional<NameRegex> Compile(std::string_view pattern);
+
+  bool Matches(std::string_view name) const;
+
+ private:
+  NameRegex() = default;
+
+  std::shared_ptr<const pcre2_real_code_8> code_;
+};
 
 // A set of patterns, of the three kinds that the formats use. A plain name matches whole parts of a
 // module's name, so `mlp.gate` does not match `mlp.gate_proj`.
@@ -28,13 +50,11 @@ class ModulePatterns {
   bool Match(std::string_view module) const;
 
  private:
-  struct Regex;
-
   bool MatchSpelling(const std::string& module) const;
 
   std::set<std::string, std::less<>> names_;
   std::set<std::string> globs_;
-  std::vector<std::shared_ptr<const Regex>> regexes_;
+  std::vector<NameRegex> regexes_;
 };
 
 }  // namespace shardwell

@@ -44,6 +44,16 @@ cc_library(
 )
 
 cc_library(
+    name = "adapter_targets",
+    srcs = ["adapter_targets.cc"],
+    hdrs = ["adapter_targets.h"],
+    deps = [
+        ":model_config",
+        "@prebuilt//:absl",
+    ],
+)
+
+cc_library(
     name = "pool_pages",
     srcs = ["pool_pages.cc"],
     hdrs = ["pool_pages.h"],

@@ -30,14 +30,28 @@ absl::StatusOr<ModelConfig> ConfigWith(std::string_view more) {
 
 TEST(ModelConfigTest, RefusesWhatItDoesNotKnowByName) {
   EXPECT_THAT(ConfigWith(R"("model_type": "gpt2")"), FailsWith("`gpt2` is not supported"));
-  EXPECT_THAT(ConfigWith(R"("architectures": ["LlamaForSequenceClassification"])"),
-              FailsWith("LlamaForSequenceClassification"));
+  EXPECT_THAT(ConfigWith(R"("model_type": "xlm-roberta")"), FailsWith("an encoder model"));
+  EXPECT_THAT(ConfigWith(R"("is_causal": false)"), FailsWith("`is_causal`"));
   EXPECT_THAT(ConfigWith(R"("quantization_config": {"quant_method": "hqq"})"), FailsWith("hqq"));
   EXPECT_THAT(ConfigWith(R"("hidden_act": "relu")"), FailsWith("`relu`"));
   EXPECT_THAT(ConfigWith(R"("rope_scaling": {"type": "dynamic"})"), FailsWith("`dynamic`"));
   EXPECT_THAT(ConfigWith(R"("rope_parameters": {"rope_type": "longrope"})"), FailsWith("longrope"));
   EXPECT_THAT(ConfigWith(R"("partial_rotary_factor": 0.5)"), FailsWith("partial_rotary_factor"));
   EXPECT_THAT(ConfigWith(R"("torch_dtype": "float8_e4m3fn")"), FailsWith("float8_e4m3fn"));
+}
+
+TEST(ModelConfigTest, TheArchitectureDeclaresTheTask) {
+  const auto task_of = [](std::string_view name, std::string_view more = "") {
+    return ParseDeclaredTask(
+        ConfigText(absl::StrCat(more, R"("architectures": [")", name, R"("])")));
+  };
+  constexpr std::string_view kClassifier = "LlamaForSequenceClassification";
+  EXPECT_EQ(Unwrap(task_of("LlamaForCausalLM")).task, ModelTask::kGenerate);
+  EXPECT_EQ(Unwrap(task_of("FSDPLlamaModel")).task, ModelTask::kEmbed);
+  EXPECT_EQ(Unwrap(task_of(kClassifier)).task, ModelTask::kClassify);
+  EXPECT_EQ(Unwrap(task_of(kClassifier)).labels, 2);
+  EXPECT_EQ(Unwrap(task_of(kClassifier, R"("id2label": {"0": "fits"}, )")).labels, 1);
+  EXPECT_THAT(task_of(kClassifier, R"("num_labels": 0, )"), FailsWith("0 labels"));
 }
 
 TEST(ModelConfigTest, TheModelTypeDecidesUnlessTheArchitectureIsAnotherModel) {
@@ -49,7 +63,7 @@ TEST(ModelConfigTest, TheModelTypeDecidesUnlessTheArchitectureIsAnotherModel) {
     EXPECT_EQ(Unwrap(named(name)).model_type, "llama");
   }
   EXPECT_EQ(Unwrap(named("LlamaForCausalLM", kOwnCode)).model_type, "llama");
-  for (const char* name : {"LlamaModel", "FSDPLlamaForTokenClassification", "LlamaForRewardModel",
+  for (const char* name : {"Qwen2Model", "FSDPLlamaForTokenClassification", "LlamaForRewardModel",
                            "LlamaForCausalLMEagle3", "AutoModelForCausalLMWithValueHead"}) {
     EXPECT_THAT(named(name), FailsWith(absl::StrCat("`", name, "` is not supported")));
   }

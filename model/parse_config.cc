@@ -21,6 +21,13 @@ absl::Status RefuseUnknownComponents(const Json& json) {
     return Invalid(
         "`dual_chunk_attention_config` is not supported; remove it to use plain attention");
   }
+  bool is_causal = true;
+  RETURN_IF_ERROR(ReadField(json, "is_causal", &is_causal));
+  // Gemma 4 has a string here, which its family reads.
+  if (!is_causal || MemberOrNull(json, "use_bidirectional_attention") == Json(true)) {
+    return Invalid(is_causal ? "`use_bidirectional_attention`" : "`is_causal`",
+                   " makes this an encoder model, which is not supported; only causal models are");
+  }
   return absl::OkStatus();
 }
 
@@ -109,6 +116,27 @@ absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view json) {
   absl::StatusOr<ModelConfig> config = Parse(json);
   if (!config.ok()) return Annotate(config.status(), "config.json");
   return config;
+}
+
+absl::StatusOr<DeclaredTask> ParseDeclaredTask(std::string_view json) {
+  ASSIGN_OR_RETURN(const Json config, ParseJson(json));
+  ASSIGN_OR_RETURN(const Family* family, FindFamily(config));
+  DeclaredTask declared{.architecture = std::string(family->architecture)};
+  if (const auto names = AsList(MemberOrNull(config, "architectures")); !names.empty()) {
+    RETURN_IF_ERROR(ReadValue(names[0], "architectures", &declared.architecture));
+  }
+  if (family->IsBareModel(declared.architecture)) declared.task = ModelTask::kEmbed;
+  if (!family->IsClassifier(declared.architecture)) return declared;
+  declared.task = ModelTask::kClassify;
+  declared.labels = 2;  // This is transformers' default.
+  if (const size_t named = SortedMembers(MemberOrNull(config, "id2label")).size(); named > 0) {
+    declared.labels = static_cast<int>(named);
+  } else {
+    RETURN_IF_ERROR(ReadField(config, "num_labels", &declared.labels));
+  }
+  if (declared.labels >= 1 && declared.labels <= kMaxLabels) return declared;
+  return Invalid("config.json gives the classifier ", declared.labels,
+                 " labels, and it must have from 1 to ", kMaxLabels);
 }
 
 bool UsesTokenizerClass(const ModelConfig& config) {

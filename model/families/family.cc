@@ -1,11 +1,13 @@
 #include "model/families/family.h"
 
+#include <algorithm>
 #include <map>
 #include <string>
 
 #include "absl/base/no_destructor.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "base/json.h"
 #include "base/status.h"
 
@@ -18,14 +20,29 @@ std::map<std::string_view, Family>& Families() {
   return *families;
 }
 
+// Returns whether `name` is that of the family's class with this ending, in place of "ForCausalLM".
+bool IsClassOf(const Family& family, std::string_view name, std::string_view ending) {
+  const std::string_view stem = family.architecture.substr(0, family.architecture.rfind("For"));
+  return absl::ConsumeSuffix(&name, ending) &&
+         absl::EndsWithIgnoreCase(absl::StripSuffix(name, "Text"), stem);
+}
+
+// Many embedding and reranking models are encoders, so their users get an error of their own.
+bool IsEncoder(std::string_view model_type) {
+  constexpr std::string_view kOthers[] = {"electra", "gte", "mpnet", "new", "t5"};
+  return absl::StrContains(model_type, "bert") || std::ranges::count(kOthers, model_type) > 0;
+}
+
 // Checks one entry of the `architectures` of `json`, whose model type is that of `family`.
 absl::Status CheckArchitecture(const std::string& name, const Family& family, const Json& json) {
   // FSDP and other wrappers put their own name before the class's.
   if (absl::EndsWithIgnoreCase(name, family.architecture)) return absl::OkStatus();
+  if (family.IsBareModel(name) || family.IsClassifier(name)) return absl::OkStatus();
   const std::string refusal = absl::StrCat("architecture `", name, "` is not supported");
   if (!name.ends_with("ForCausalLM") && !name.ends_with("ForConditionalGeneration") &&
       !name.ends_with("LMHeadModel")) {
-    return Invalid(refusal, "; only models that generate text are, such as ", family.architecture);
+    return Invalid(refusal, "; only models that generate text, such as ", family.architecture,
+                   ", or that embed or classify whole sequences are");
   }
   const bool has_own_code = Find(MemberOrNull(json, "auto_map"), "AutoModelForCausalLM") != nullptr;
   if (!has_own_code && !Families().contains(name)) return absl::OkStatus();
@@ -36,6 +53,12 @@ absl::Status CheckArchitecture(const std::string& name, const Family& family, co
 }
 
 }  // namespace
+
+bool Family::IsBareModel(std::string_view name) const { return IsClassOf(*this, name, "Model"); }
+
+bool Family::IsClassifier(std::string_view name) const {
+  return IsClassOf(*this, name, "ForSequenceClassification");
+}
 
 FamilyRegistration::FamilyRegistration(const Family& family) noexcept {
   Families().emplace(family.architecture, family);
@@ -60,10 +83,16 @@ absl::StatusOr<const Family*> FindFamily(const Json& json) {
     }
     return family;
   }
+  const std::string refusal =
+      absl::StrCat("architecture ", architectures != nullptr ? DumpJson(*architectures) + " " : "",
+                   "of model type `", model_type, "` is not supported");
+  if (IsEncoder(model_type)) {
+    return Invalid(refusal,
+                   ", since it is an encoder model; embed or rerank with a decoder model, such as "
+                   "Qwen3-Embedding or Qwen3-Reranker");
+  }
   const auto append_name = [](std::string* out, const auto& entry) { out->append(entry.first); };
-  return Invalid("architecture ", architectures != nullptr ? DumpJson(*architectures) + " " : "",
-                 "of model type `", model_type, "` is not supported; use one of ",
-                 absl::StrJoin(Families(), ", ", append_name));
+  return Invalid(refusal, "; use one of ", absl::StrJoin(Families(), ", ", append_name));
 }
 
 }  // namespace shardwell

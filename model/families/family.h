@@ -13,6 +13,11 @@
 namespace shardwell {
 
 struct Family {
+  // These say whether a class of transformers is the family's model without an output projection,
+  // or with a classifier of sequences in its place.
+  bool IsBareModel(std::string_view name) const;
+  bool IsClassifier(std::string_view name) const;
+
   std::string_view model_type;
   std::string_view architecture;  // The class in transformers that generates text.
   // Fills in `config` from the language model's own part of config.json.
@@ -34,7 +39,7 @@ class FamilyRegistration {
 const Family* FamilyOfType(std::string_view model_type);
 
 // Returns the family of a config.json. Its `architectures` need not be the family's own, since
-// training tools save the names of their wrappers, but must be models that generate text.
+// training tools save the names of their wrappers, but must generate text, embed or classify.
 absl::StatusOr<const Family*> FindFamily(const Json& json);
 
 }  // namespace shardwell

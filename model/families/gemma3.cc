@@ -55,11 +55,6 @@ absl::Status ReadAttention(const Json& json, ModelConfig& config) {
 }
 
 absl::Status ReadText(const Json& json, ModelConfig& config) {
-  bool bidirectional = false;
-  RETURN_IF_ERROR(ReadField(json, "use_bidirectional_attention", &bidirectional));
-  if (bidirectional) {
-    return Invalid("`use_bidirectional_attention` is not supported; only causal models are");
-  }
   if (Find(json, "attn_logit_softcapping") != nullptr) {
     return Invalid("`attn_logit_softcapping` is not supported; Gemma 3 is published without it");
   }
