@@ -39,6 +39,16 @@ WeightFormat WeightFormatOf(const rank::Assign& assign, const BackendTraits& tra
           .rounding = ParseRounding(assign.rounding())};
 }
 
+DecoderOptions DecoderOptionsOf(const rank::Assign& assign) {
+  DecoderOptions options{.adapter_slots = assign.lora().slots(),
+                         .max_adapter_rank = assign.lora().max_rank()};
+  if (assign.has_pooler()) {
+    const auto& tokens = assign.pooler().label_tokens();
+    options.pooler = Pooler::Options{assign.pooler().labels(), {tokens.begin(), tokens.end()}};
+  }
+  return options;
+}
+
 BatchLimits BatchLimitsOf(const rank::Assign& assign, const BackendTraits& traits) {
   BatchLimits limits{.sequences = assign.max_sequences() > 0 ? assign.max_sequences()
                                                              : traits.default_batch_sequences,

@@ -24,6 +24,9 @@ ComputeOptions ComputeOptionsOf(const rank::Assign& assign, const ModelConfig& c
 // Returns the format in which a backend with these traits holds the weights.
 WeightFormat WeightFormatOf(const rank::Assign& assign, const BackendTraits& traits);
 
+// Returns the decoder's room for adapters, and its pooler if it has one.
+DecoderOptions DecoderOptionsOf(const rank::Assign& assign);
+
 // Returns the limits on a step. A limit that `assign` leaves at 0 gets the backend's default.
 BatchLimits BatchLimitsOf(const rank::Assign& assign, const BackendTraits& traits);
 

@@ -48,7 +48,7 @@ absl::StatusOr<MemoryPlan> PlanRank(const rank::Assign& assign, const ModelSourc
                                     const Sharding& sharding, bool graphs, Backend& backend) {
   const BackendTraits traits = backend.traits();
   const BatchLimits limits = BufferLimitsOf(assign, source.config, traits);
-  Decoder decoder(source.config, sharding, backend);
+  Decoder decoder(source.config, sharding, backend, DecoderOptionsOf(assign));
   RETURN_IF_ERROR(
       decoder.Load({*source.weights, source.mtp_weights.get()}, WeightFormatOf(assign, traits)));
   RETURN_IF_ERROR(decoder.Allocate(KvDTypeOf(assign), limits));
@@ -58,7 +58,7 @@ absl::StatusOr<MemoryPlan> PlanRank(const rank::Assign& assign, const ModelSourc
   const PoolBudget budget = PoolBudgetOf(assign, decoder, backend, limits, graphs);
   MemoryPlan plan{.weight_bytes = decoder.weight_bytes(),
                   .working_bytes = memory.used - decoder.weight_bytes(),
-                  .reserved_bytes = DeviceBytesAfterPools(graphs, sharding.size)};
+                  .reserved_bytes = DeviceBytesAfterPools(budget, sharding.size)};
   const absl::StatusOr<std::vector<int>> pages = ChoosePoolSizes(budget, plan.weight_bytes, memory);
   plan.fits = pages.status();
   plan.fits.Update(CheckGivenPool(budget.given_bytes, memory.free - plan.reserved_bytes));

@@ -71,12 +71,13 @@ std::vector<PoolNeeds> PoolNeedsOf(const Decoder& decoder, const Backend& backen
 
 PoolBudget PoolBudgetOf(const rank::Assign& assign, const Decoder& decoder, const Backend& backend,
                         const BatchLimits& limits, bool graphs) {
+  const int graph_sets = decoder.adapters() != nullptr ? 2 : 1;
   return {.demand = {PoolNeedsOf(decoder, backend, decoder.sharding()), limits.sequences,
                      limits.tokens, limits.length, assign.state_memory_fraction()},
           .ranks = decoder.sharding().size,
           .given_bytes = assign.kv_cache_bytes(),
           .gpu_utilization = assign.gpu_memory_utilization(),
-          .graphs = graphs};
+          .graph_sets = graphs ? graph_sets : 0};
 }
 
 // All the tokens share one page, since the result is not used.
@@ -94,7 +95,11 @@ absl::StatusOr<DeviceMemory> MemoryDuringLargestStep(int tokens, Backend& backen
   binding.Bind({{{.pages = pages, .tokens = ids}}});
   decoder.Plan(binding.runs());
   RETURN_IF_ERROR(decoder.Forward({backend, *alone, cache, binding.view(), binding.page_tables()}));
-  RETURN_IF_ERROR(decoder.Logits(nullptr, decoder.max_logit_rows(), *alone).status());
+  if (Pooler* pooler = decoder.pooler()) {
+    RETURN_IF_ERROR(pooler->Finish({pooler->max_rows(), decoder.config().hidden_size}).status());
+  } else {
+    RETURN_IF_ERROR(decoder.Logits(nullptr, decoder.max_logit_rows(), *alone).status());
+  }
   if (MtpModule* mtp = decoder.mtp()) {
     // The module has no KV at position 0.
     binding.Bind({{{.pages = pages, .past_length = 1, .tokens = std::span(ids).subspan(1)}}});
@@ -106,12 +111,12 @@ absl::StatusOr<DeviceMemory> MemoryDuringLargestStep(int tokens, Backend& backen
   return backend.accelerator().Memory();
 }
 
-int64_t DeviceBytesAfterPools(bool graphs, int ranks) {
-  return kOtherBytes + (graphs ? kGraphBytes : 0) + (ranks > 1 ? kCollectiveBytes : 0);
+int64_t DeviceBytesAfterPools(const PoolBudget& budget, int ranks) {
+  return kOtherBytes + budget.graph_sets * kGraphBytes + (ranks > 1 ? kCollectiveBytes : 0);
 }
 
 int64_t ReservedDeviceBytes(const PoolBudget& budget, int ranks) {
-  return budget.given_bytes > 0 ? 0 : DeviceBytesAfterPools(budget.graphs, ranks);
+  return budget.given_bytes > 0 ? 0 : DeviceBytesAfterPools(budget, ranks);
 }
 
 absl::StatusOr<std::vector<int>> ChoosePoolSizes(const PoolBudget& budget, int64_t weight_bytes,

@@ -26,7 +26,8 @@ struct PoolBudget {
   int host_ranks = 1;       // How many ranks of all groups may be sharing the host's memory.
   int64_t given_bytes = 0;  // The value of --kv-cache-memory-bytes, or 0 to work it out.
   float gpu_utilization = 0;
-  bool graphs = false;  // Whether graphs will be captured, which takes memory too.
+  // How many sets of graphs will be captured. Batches with adapters have a set of their own.
+  int graph_sets = 0;
 };
 
 // Returns the budget of a rank that has its host to itself. `limits` are those with which the
@@ -41,7 +42,7 @@ absl::StatusOr<DeviceMemory> MemoryDuringLargestStep(int tokens, Backend& backen
                                                      Decoder& decoder);
 
 // Returns an allowance for all that a GPU in a group of `ranks` allocates after its pools.
-int64_t DeviceBytesAfterPools(bool graphs, int ranks);
+int64_t DeviceBytesAfterPools(const PoolBudget& budget, int ranks);
 
 // Returns what such a GPU keeps free for that, which is nothing if the user has sized its pools.
 int64_t ReservedDeviceBytes(const PoolBudget& budget, int ranks);

@@ -11,6 +11,7 @@
 #include "worker/diagnostics/delta_net_check.h"
 #include "worker/diagnostics/latent_check.h"
 #include "worker/diagnostics/launch_check.h"
+#include "worker/diagnostics/lora_check.h"
 #include "worker/diagnostics/mlp_check.h"
 #include "worker/diagnostics/model_check.h"
 #include "worker/diagnostics/row_check.h"
@@ -74,6 +75,7 @@ absl::Status SelfCheck::CheckKernels(const Decoder& decoder) {
   }
   RETURN_IF_ERROR(Annotate(CheckLatentAttention(gpu_, *reference_, decoder), "latent attention"));
   RETURN_IF_ERROR(Annotate(CheckDeltaNet(gpu_, *reference_, decoder), "the delta net"));
+  RETURN_IF_ERROR(CheckLora(gpu_, *reference_, decoder));
   ModelCheck miniature{MiniatureOf(config), options_.format};
   RETURN_IF_ERROR(Annotate(CompareModelWithReference(miniature, gpu_, *reference_).status(),
                            "a miniature of the model"));
@@ -117,10 +119,14 @@ absl::Status SelfCheck::CheckLaunches(Decoder& decoder) {
   LaunchCheck check(gpu_, decoder, options_.limits);
   trials_.Use(kernels);
   RETURN_IF_ERROR(check.RunPlain());
+  const auto compare = [&](bool from_graphs) {
+    RETURN_IF_ERROR(check.CompareWithPlain(from_graphs));
+    return CheckLora(gpu_, *reference_, decoder, from_graphs);
+  };
   RETURN_IF_ERROR(trials_.TryAlone(GpuFeature::kOverlappedLaunches, kernels,
-                                   [&] { return check.CompareWithPlain(/*from_graphs=*/false); }));
+                                   [&] { return compare(/*from_graphs=*/false); }));
   return trials_.TryAlone(GpuFeature::kGraphs, GpuFeatures::All(),
-                          [&] { return check.CompareWithPlain(/*from_graphs=*/true); });
+                          [&] { return compare(/*from_graphs=*/true); });
 }
 
 // Timing may choose algorithms that CheckRank has not seen, so those are compared too.

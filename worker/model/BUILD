@@ -44,10 +44,41 @@ cc_library(
 )
 
 cc_library(
+    name = "linear",
+    srcs = ["linear.cc"],
+    hdrs = [
+        "linear.h",
+        "pass.h",
+        "slice.h",
+    ],
+    deps = [
+        ":kv_cache",
+        "//base:types",
+        "//kernels:backend",
+    ],
+)
+
+cc_library(
+    name = "adapter_slots",
+    srcs = ["adapter_slots.cc"],
+    hdrs = ["adapter_slots.h"],
+    deps = [
+        ":linear",
+        "//base:json",
+        "//base:status",
+        "//checkpoint:adapter_format",
+        "//kernels:backend",
+        "//model:adapter_targets",
+    ],
+)
+
+cc_library(
     name = "tensor_loader",
     srcs = ["tensor_loader.cc"],
     hdrs = ["tensor_loader.h"],
     deps = [
+        ":adapter_slots",
+        ":linear",
         "//base:status",
         "//checkpoint:weights",
         "//checkpoint/quantization:readers",
@@ -65,13 +96,13 @@ cc_library(
     ],
     hdrs = [
         "layer.h",
-        "pass.h",
         "residual.h",
         "residual_streams.h",
     ],
     deps = [
         ":cost",
         ":kv_cache",
+        ":linear",
         ":tensor_loader",
         "//base:status",
         "//kernels:backend",
@@ -84,8 +115,8 @@ cc_library(
     srcs = ["row_parallel.cc"],
     hdrs = ["row_parallel.h"],
     deps = [
+        ":linear",
         ":sharding",
-        ":tensor_loader",
         "//base:status",
         "//kernels:backend",
     ],
@@ -161,8 +192,11 @@ cc_library(
 cc_library(
     name = "decoder",
     srcs = [
+        "checkpoint_layout.cc",
+        "checkpoint_layout.h",
         "decoder.cc",
         "mtp_module.cc",
+        "pooler.cc",
         "sublayers.cc",
         "vocabulary.cc",
     ],
@@ -170,10 +204,12 @@ cc_library(
         "decoder.h",
         "hidden_states.h",
         "mtp_module.h",
+        "pooler.h",
         "sublayers.h",
         "vocabulary.h",
     ],
     deps = [
+        ":adapter_slots",
         ":attention",
         ":delta_net",
         ":feed_forward",
@@ -184,6 +220,8 @@ cc_library(
         "//base:status",
         "//checkpoint:weights",
         "//kernels:backend",
+        "//kernels:host_matrix",
+        "//model:adapter_targets",
         "//model:model_config",
         "//model:sixteen_bit_type",
     ],

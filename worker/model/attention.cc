@@ -43,7 +43,7 @@ class Attention final : public Mixer {
     }
     if (config_.gates_attention) AddQueryRows(prefix + "q_proj", /*gates=*/true, qkv);
     Weights& weights = layers_.emplace_back();
-    ASSIGN_OR_RETURN(weights.qkv, loader.LoadMatrix(qkv, {.has_bias = config_.qkv_bias,
+    ASSIGN_OR_RETURN(weights.qkv, loader.LoadLinear(qkv, {.has_bias = config_.qkv_bias,
                                                           .role = MatrixRole::kQkv}));
     if (config_.qk_norm) {
       ASSIGN_OR_RETURN(weights.query_norm, loader.LoadNorm(prefix + "q_norm", dim));
@@ -57,7 +57,7 @@ class Attention final : public Mixer {
     ASSIGN_OR_RETURN(weights.checkpoint_scales, CheckpointKvScales::Read(prefix, loader));
     const Slice output = output_.SliceOf(prefix + "o_proj");
     ASSIGN_OR_RETURN(weights.output,
-                     loader.LoadMatrix({output}, {.has_bias = config_.output_bias}));
+                     loader.LoadLinear({output}, {.has_bias = config_.output_bias}));
     return static_cast<int>(layers_.size()) - 1;
   }
 
@@ -102,13 +102,13 @@ class Attention final : public Mixer {
     kernels_->Attend(Describe(layer), pass.BatchFor(cache_class_), qkv,
                      pass.cache.storage(cache_class_), attended);
     if (config_.gates_attention) backend_.MultiplyBySigmoid(qkv.Columns(gate_columns_), attended);
-    return output_.Run(pass.collective, *layers_[layer].output, out);
+    return output_.Run(pass, layers_[layer].output, out);
   }
 
   // It also leaves the rotated queries and the gates in qkv_, where Run reads them.
   void WriteCache(const Pass& pass, int layer, View normed) override {
     const View qkv = qkv_.view.Rows(pass.rows());
-    backend_.MatMul(normed, *layers_[layer].qkv, qkv);
+    layers_[layer].qkv.MatMul(pass, normed, qkv);
     kernels_->RotateAndStore(Describe(layer), pass.BatchFor(cache_class_),
                              angles_.view.Rows(pass.rows()), qkv, pass.cache.storage(cache_class_));
   }
@@ -128,11 +128,11 @@ class Attention final : public Mixer {
 
  private:
   struct Weights {
-    std::unique_ptr<Matrix> qkv;
+    Linear qkv;
     Vector query_norm;
     Vector key_norm;
     Vector sinks;
-    std::unique_ptr<Matrix> output;
+    Linear output;
     CheckpointKvScales checkpoint_scales;
     // The scales of this rank's KV heads. They are null unless the cache is FP8.
     Vector key_scales;

@@ -1,61 +1,14 @@
 #include "worker/model/decoder.h"
 
-#include <algorithm>
-#include <string>
-#include <string_view>
 #include <utility>
 
-#include "absl/strings/match.h"
+#include "absl/log/check.h"
 #include "base/status.h"
 #include "model/sixteen_bit_type.h"
+#include "worker/model/checkpoint_layout.h"
 
 namespace shardwell {
 namespace {
-
-std::string LayerPrefix(std::string_view root_prefix, size_t layer) {
-  return absl::StrCat(root_prefix, "layers.", layer, ".");
-}
-
-// Unless a family has a prefix for its MTP module, the module's layers are numbered on from the
-// model's last layer.
-std::string MtpPrefix(const ModelConfig& config, const TensorNames::Root& root, int mtp_layer) {
-  if (!config.tensors.mtp.prefix.empty()) return config.tensors.mtp.prefix;
-  return LayerPrefix(config.tensors.mtp.under_root ? root.prefix : "model.",
-                     config.layers.size() + mtp_layer);
-}
-
-// Returns the root that the checkpoint has. If it has none, the first names what is missing.
-const TensorNames::Root& FindRoot(const TensorNames& names, const TensorLoader& loader) {
-  for (const TensorNames::Root& root : names.roots) {
-    if (loader.Has(root.prefix + "norm.weight")) return root;
-  }
-  return names.roots[0];
-}
-
-// Whether a checkpoint may have this tensor although the decoder has no use for it.
-bool MayBeUnused(const ModelConfig& config, const TensorNames::Root& root, std::string_view name) {
-  // Old checkpoints store RoPE's frequencies, which follow from the config.
-  if (name.ends_with("rotary_emb.inv_freq")) return true;
-  // An MTP module is loaded apart or not at all, and has copies of the model's two tables.
-  for (int i = 0; i < config.mtp_layers; ++i) {
-    if (name.starts_with(MtpPrefix(config, root, i))) return true;
-  }
-  const std::string& mtp_prefix = config.tensors.mtp.prefix;
-  if (!mtp_prefix.empty() && name.starts_with(mtp_prefix)) return true;
-  const auto is_in_name = [name](const std::string& word) { return absl::StrContains(name, word); };
-  return !name.starts_with(root.prefix) &&
-         std::ranges::any_of(config.tensors.other_modalities, is_in_name);
-}
-
-// A tensor that was not loaded may stand for a feature that we would silently leave out.
-absl::Status RefuseUnusedTensors(const ModelConfig& config, const TensorNames::Root& root,
-                                 const TensorLoader& loader) {
-  std::vector<std::string> unused = loader.UnusedNames();
-  std::erase_if(unused, [&](const std::string& name) { return MayBeUnused(config, root, name); });
-  if (unused.empty()) return absl::OkStatus();
-  return Invalid("the checkpoint has tensor ", unused[0], " (and ", unused.size() - 1,
-                 " more), which a ", config.model_type, " model with this config.json lacks");
-}
 
 // An indexer's keys keep 16 bits beside an FP8 cache, since their rounding changes which tokens are
 // chosen.
@@ -67,8 +20,11 @@ DType CacheDType(const CacheClass& cache_class, DType kv_dtype, DType sixteen_bi
 
 }  // namespace
 
-Decoder::Decoder(ModelConfig config, Sharding sharding, Backend& backend)
-    : config_(std::move(config)), sharding_(sharding), backend_(backend) {
+Decoder::Decoder(ModelConfig config, Sharding sharding, Backend& backend, DecoderOptions options)
+    : config_(std::move(config)),
+      sharding_(sharding),
+      backend_(backend),
+      options_(std::move(options)) {
   for (int c = 0; c < sublayers_.mixer_count(); ++c) {
     if (!config_.IsMtpClass(c)) mixers_.push_back(&sublayers_.mixer(c));
   }
@@ -76,6 +32,7 @@ Decoder::Decoder(ModelConfig config, Sharding sharding, Backend& backend)
     mtp_ = std::make_unique<MtpModule>(
         MtpModule::Shared{config_, backend_, sublayers_, vocabulary_, residuals_, hidden_states_});
   }
+  if (options_.pooler) pooler_ = std::make_unique<Pooler>(*options_.pooler, config_, backend_);
 }
 
 absl::Status Decoder::Load(const WeightSources& sources, WeightFormat format,
@@ -90,33 +47,42 @@ absl::Status Decoder::Load(const WeightSources& sources, WeightFormat format,
   const TensorLoader::Options options{format, config_.quantization, config_.dtype,
                                       config_.norm_weight_offset, observer};
   TensorLoader loader(sources.model, options, backend_);
-  const TensorNames::Root& root = FindRoot(config_.tensors, loader);
+  const CheckpointLayout layout(config_, loader);
+  const TensorNames::Root& root = layout.root();
+  if (options_.adapter_slots > 0) {
+    adapters_ = std::make_unique<AdapterSlots>(options_.adapter_slots, options_.max_adapter_rank,
+                                               root.prefix);
+    loader.set_adapter_slots(adapters_.get());
+  }
   for (size_t i = 0; i < config_.layers.size(); ++i) {
     ASSIGN_OR_RETURN(layers_.emplace_back(),
-                     sublayers_.LoadLayer(LayerPrefix(root.prefix, i), config_.layers[i], loader));
+                     sublayers_.LoadLayer(layout.LayerPrefix(i), config_.layers[i], loader));
   }
   ASSIGN_OR_RETURN(final_norm_, loader.LoadNorm(root.prefix + "norm", config_.hidden_size));
   RETURN_IF_ERROR(vocabulary_.Load(root, loader));
-  RETURN_IF_ERROR(RefuseUnusedTensors(config_, root, loader));
+  if (pooler_ != nullptr) RETURN_IF_ERROR(pooler_->Load(vocabulary_, loader));
+  RETURN_IF_ERROR(layout.RefuseUnusedTensors(loader, /*pools=*/pooler_ != nullptr));
   if (mtp_ != nullptr) {
-    RETURN_IF_ERROR(
-        LoadMtpModule(sources.mtp != nullptr ? *sources.mtp : sources.model, options, loader));
+    RETURN_IF_ERROR(LoadMtpModule(sources.mtp != nullptr ? *sources.mtp : sources.model,
+                                  layout.MtpPrefix(), options, loader));
   }
   weight_bytes_ += loader.bytes();
+  if (adapters_ != nullptr) {
+    // The coordinator checks adapters against that list, without loading the model.
+    CHECK(adapters_->targets() == AdapterTargetsOf(config_));
+    weight_bytes_ +=
+        adapters_->capacity() * static_cast<int64_t>(SizeOf(backend_.traits().activation_dtype));
+  }
   return absl::OkStatus();
 }
 
-absl::Status Decoder::LoadMtpModule(const WeightSource& source, TensorLoader::Options options,
-                                    TensorLoader& model_loader) {
+absl::Status Decoder::LoadMtpModule(const WeightSource& source, const std::string& prefix,
+                                    TensorLoader::Options options, TensorLoader& model_loader) {
   options.quantization = config_.mtp->quantization;
   TensorLoader loader(source, std::move(options), backend_);
-  RETURN_IF_ERROR(
-      Annotate(mtp_->Load(MtpPrefix(config_, FindRoot(config_.tensors, model_loader), 0), loader),
-               "the MTP module"));
+  RETURN_IF_ERROR(Annotate(mtp_->Load(prefix, loader), "the MTP module"));
   weight_bytes_ += loader.bytes();
-  // The draft tokens are shared among the ranks, and each rank needs at least one.
-  if (config_.mtp->draft_tokens.size() < sharding_.size) return absl::OkStatus();
-  return mtp_->LoadDraftProjection(model_loader);
+  return mtp_->LoadDraftProjection(sharding_, model_loader);
 }
 
 absl::Status Decoder::Allocate(DType kv_dtype, const BatchLimits& limits) {
@@ -131,6 +97,8 @@ absl::Status Decoder::Allocate(DType kv_dtype, const BatchLimits& limits) {
   RETURN_IF_ERROR(residuals_.Allocate(limits.tokens, /*is_summed=*/sharding_.size > 1));
   RETURN_IF_ERROR(sublayers_.Allocate(cache_shares_, limits));
   if (mtp_ != nullptr) RETURN_IF_ERROR(mtp_->Allocate(limits));
+  if (pooler_ != nullptr) RETURN_IF_ERROR(pooler_->Allocate(limits.tokens));
+  if (adapters_ != nullptr) RETURN_IF_ERROR(adapters_->Allocate(backend_, limits.tokens));
   RETURN_IF_ERROR(
       hidden_states_.Allocate(backend_, config_.hidden_size, limits, /*for_mtp=*/mtp_ != nullptr));
   return vocabulary_.Allocate(limits.tokens);
@@ -144,8 +112,11 @@ absl::Status Decoder::WarmUpCollectives(Collective& collective) {
   return backend_.Await();
 }
 
-void Decoder::Plan(std::span<const Range> runs, std::span<const StateRun> states) {
+void Decoder::Plan(std::span<const Range> runs, std::span<const StateRun> states,
+                   std::span<const int32_t> token_adapters) {
   for (Mixer* mixer : mixers_) mixer->Plan({runs, states});
+  plans_adapters_ = !token_adapters.empty();
+  if (plans_adapters_) adapters_->kernels().Plan(token_adapters);
 }
 
 void Decoder::AcceptDrafts(const KvCache& cache, std::span<const StateRun> accepted) {
@@ -153,7 +124,8 @@ void Decoder::AcceptDrafts(const KvCache& cache, std::span<const StateRun> accep
   for (Mixer* mixer : mixers_) mixer->AcceptDrafts(cache, accepted);
 }
 
-absl::Status Decoder::Forward(const Pass& pass) {
+absl::Status Decoder::Forward(Pass pass) {
+  if (plans_adapters_) pass.lora = &adapters_->kernels();
   for (Mixer* mixer : mixers_) mixer->BeginPass(pass);
   Residual residual = residuals_.For(pass.batch.tokens);
   RETURN_IF_ERROR(vocabulary_.Embed(pass, residual));

@@ -38,7 +38,7 @@ class DeltaNet final : public Mixer {
                      loader.ReadVector(prefix + names.recurrent_norm + ".weight", net_.value_dim));
     ASSIGN_OR_RETURN(weights.norm, loader.Upload(norm));
     ASSIGN_OR_RETURN(weights.output,
-                     loader.LoadMatrix({output_.SliceOf(prefix + names.recurrent_output)}, {}));
+                     loader.LoadLinear({output_.SliceOf(prefix + names.recurrent_output)}, {}));
     return static_cast<int>(layers_.size()) - 1;
   }
 
@@ -76,7 +76,7 @@ class DeltaNet final : public Mixer {
 
   absl::Status Run(const Pass& pass, int layer, View normed, View out) override {
     Advance(pass, layer, normed, output_.OwnInputs(pass.batch.tokens));
-    return output_.Run(pass.collective, *layers_[layer].output, out);
+    return output_.Run(pass, layers_[layer].output, out);
   }
 
   void WriteCache(const Pass& pass, int layer, View normed) override {
@@ -114,7 +114,7 @@ class DeltaNet final : public Mixer {
     Vector decay_rates;
     Vector decay_biases;
     Vector norm;
-    std::unique_ptr<Matrix> output;
+    Linear output;
     DraftInputs drafts;
   };
 
@@ -160,7 +160,7 @@ class DeltaNet final : public Mixer {
 
   // Takes the batch's tokens through one layer, up to the output projection.
   void Advance(const Pass& pass, int layer, View normed, View out) {
-    const DeltaNetInputs inputs = projections_->Run(layer, normed);
+    const DeltaNetInputs inputs = projections_->Run(pass, layer, normed);
     KeepDraftInputs(pass.batch, inputs, layers_[layer].drafts);
     kernels_->Run(Describe(layer), inputs, pass.cache.states(), out);
   }

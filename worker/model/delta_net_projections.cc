@@ -30,8 +30,8 @@ class QwenProjections final : public DeltaNetProjections {
         SplitOutputs(prefix + "in_proj_a", net_.value_heads, hidden_, shape_.value_heads)};
     Weights& weights = layers_.emplace_back();
     ASSIGN_OR_RETURN(weights.projections,
-                     loader.LoadMatrix(projections, {.role = MatrixRole::kQkv}));
-    ASSIGN_OR_RETURN(weights.gates, loader.LoadMatrix(gates, kGivesFloats));
+                     loader.LoadLinear(projections, {.role = MatrixRole::kQkv}));
+    ASSIGN_OR_RETURN(weights.gates, loader.LoadLinear(gates, kGivesFloats));
     return absl::OkStatus();
   }
 
@@ -49,11 +49,11 @@ class QwenProjections final : public DeltaNetProjections {
     return absl::OkStatus();
   }
 
-  DeltaNetInputs Run(int layer, View normed) override {
+  DeltaNetInputs Run(const Pass& pass, int layer, View normed) override {
     const View projected = projected_.view.Rows({0, normed.rows});
     const View gates = gates_.view.Rows({0, normed.rows});
-    backend_.MatMul(normed, *layers_[layer].projections, projected);
-    backend_.MatMul(normed, *layers_[layer].gates, gates);
+    layers_[layer].projections.MatMul(pass, normed, projected);
+    layers_[layer].gates.MatMul(pass, normed, gates);
     return {.projected = projected.Columns({0, shape_.conv_columns()}),
             .z = projected.Columns({shape_.conv_columns(), projected.cols}),
             .b = gates.PartOfColumns(0, 2),
@@ -66,8 +66,8 @@ class QwenProjections final : public DeltaNetProjections {
 
  private:
   struct Weights {
-    std::unique_ptr<Matrix> projections;
-    std::unique_ptr<Matrix> gates;
+    Linear projections;
+    Linear gates;
   };
 
   const int hidden_;
@@ -98,18 +98,18 @@ class KimiProjections final : public DeltaNetProjections {
     const TensorLoader::MatrixOptions unrounded{.role = MatrixRole::kUnrounded};
     Weights& weights = layers_.emplace_back();
     ASSIGN_OR_RETURN(weights.projected,
-                     loader.LoadMatrix({own_heads("q_proj", hidden_), own_heads("k_proj", hidden_),
+                     loader.LoadLinear({own_heads("q_proj", hidden_), own_heads("k_proj", hidden_),
                                         own_heads("v_proj", hidden_)},
                                        {.role = MatrixRole::kQkv}));
-    ASSIGN_OR_RETURN(weights.b, loader.LoadMatrix({SplitOutputs(prefix + "b_proj", net_.value_heads,
+    ASSIGN_OR_RETURN(weights.b, loader.LoadLinear({SplitOutputs(prefix + "b_proj", net_.value_heads,
                                                                 hidden_, shape_.value_heads)},
                                                   kGivesFloats));
     ASSIGN_OR_RETURN(weights.a_down,
-                     loader.LoadMatrix({Replicated(prefix + "f_a_proj", dim, hidden_)}, unrounded));
-    ASSIGN_OR_RETURN(weights.a_up, loader.LoadMatrix({own_heads("f_b_proj", dim)}, kGivesFloats));
+                     loader.LoadLinear({Replicated(prefix + "f_a_proj", dim, hidden_)}, unrounded));
+    ASSIGN_OR_RETURN(weights.a_up, loader.LoadLinear({own_heads("f_b_proj", dim)}, kGivesFloats));
     ASSIGN_OR_RETURN(weights.z_down,
-                     loader.LoadMatrix({Replicated(prefix + "g_a_proj", dim, hidden_)}, unrounded));
-    ASSIGN_OR_RETURN(weights.z_up, loader.LoadMatrix({own_heads("g_b_proj", dim)}, unrounded));
+                     loader.LoadLinear({Replicated(prefix + "g_a_proj", dim, hidden_)}, unrounded));
+    ASSIGN_OR_RETURN(weights.z_up, loader.LoadLinear({own_heads("g_b_proj", dim)}, unrounded));
     return absl::OkStatus();
   }
 
@@ -135,18 +135,18 @@ class KimiProjections final : public DeltaNetProjections {
     return absl::OkStatus();
   }
 
-  DeltaNetInputs Run(int layer, View normed) override {
+  DeltaNetInputs Run(const Pass& pass, int layer, View normed) override {
     const Weights& weights = layers_[layer];
     const Range rows{0, normed.rows};
     const View bottleneck = bottleneck_.view.Rows(rows);
     const DeltaNetInputs inputs{projected_.view.Rows(rows), z_.view.Rows(rows), b_.view.Rows(rows),
                                 a_.view.Rows(rows)};
-    backend_.MatMul(normed, *weights.projected, inputs.projected);
-    backend_.MatMul(normed, *weights.b, inputs.b);
-    backend_.MatMul(normed, *weights.a_down, bottleneck);
-    backend_.MatMul(bottleneck, *weights.a_up, inputs.a);
-    backend_.MatMul(normed, *weights.z_down, bottleneck);
-    backend_.MatMul(bottleneck, *weights.z_up, inputs.z);
+    weights.projected.MatMul(pass, normed, inputs.projected);
+    weights.b.MatMul(pass, normed, inputs.b);
+    weights.a_down.MatMul(pass, normed, bottleneck);
+    weights.a_up.MatMul(pass, bottleneck, inputs.a);
+    weights.z_down.MatMul(pass, normed, bottleneck);
+    weights.z_up.MatMul(pass, bottleneck, inputs.z);
     return inputs;
   }
 
@@ -158,12 +158,12 @@ class KimiProjections final : public DeltaNetProjections {
  private:
   // These are named for what they give in DeltaNetInputs.
   struct Weights {
-    std::unique_ptr<Matrix> projected;
-    std::unique_ptr<Matrix> b;
-    std::unique_ptr<Matrix> a_down;
-    std::unique_ptr<Matrix> a_up;
-    std::unique_ptr<Matrix> z_down;
-    std::unique_ptr<Matrix> z_up;
+    Linear projected;
+    Linear b;
+    Linear a_down;
+    Linear a_up;
+    Linear z_down;
+    Linear z_up;
   };
 
   const int hidden_;

@@ -24,7 +24,7 @@ class DeltaNetProjections {
                                                              TensorLoader& loader) const = 0;
   virtual absl::Status Allocate(int max_tokens) = 0;
   // The result lasts until the next call.
-  virtual DeltaNetInputs Run(int layer, View normed) = 0;
+  virtual DeltaNetInputs Run(const Pass& pass, int layer, View normed) = 0;
   // Returns the number of one layer's weights, on all ranks together.
   virtual double weights() const = 0;
 };

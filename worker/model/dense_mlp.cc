@@ -16,9 +16,9 @@ absl::StatusOr<int> DenseMlp::LoadLayer(const std::string& prefix, TensorLoader&
   const bool has_bias = config_.mlp_bias;
   Weights& weights = layers_.emplace_back();
   ASSIGN_OR_RETURN(weights.gate_up,
-                   loader.LoadMatrix(gate_up, {.has_bias = has_bias, .is_gated = true}));
+                   loader.LoadLinear(gate_up, {.has_bias = has_bias, .is_gated = true}));
   ASSIGN_OR_RETURN(weights.down,
-                   loader.LoadMatrix({down_.SliceOf(prefix + "down_proj")},
+                   loader.LoadLinear({down_.SliceOf(prefix + "down_proj")},
                                      {.has_bias = has_bias, .role = MatrixRole::kDown}));
   return static_cast<int>(layers_.size()) - 1;
 }
@@ -39,11 +39,9 @@ absl::Status DenseMlp::Run(const Pass& pass, int layer, const FeedForwardInput& 
 
 absl::Status DenseMlp::RunOwnPart(const Pass& pass, int layer, View normed, View own_outputs) {
   const View gate_up = gate_up_.view.Rows({0, normed.rows});
-  backend_.GatedMatMul(config_.gating, normed, *layers_[layer].gate_up, gate_up,
-                       down_.OwnInputs(normed.rows));
-  ASSIGN_OR_RETURN(const View activated, down_.InputsOfSlice(pass.collective, normed.rows));
-  backend_.MatMul(activated, *layers_[layer].down, own_outputs);
-  return absl::OkStatus();
+  const Weights& weights = layers_[layer];
+  weights.gate_up.GatedMatMul(pass, config_.gating, normed, gate_up, down_.OwnInputs(normed.rows));
+  return down_.RunOwnPart(pass, weights.down, own_outputs);
 }
 
 Cost DenseMlp::cost() const { return {.weights = 3.0 * config_.hidden_size * intermediate_size_}; }

@@ -3,7 +3,6 @@
 #ifndef SHARDWELL_WORKER_MODEL_DENSE_MLP_H_
 #define SHARDWELL_WORKER_MODEL_DENSE_MLP_H_
 
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -41,8 +40,8 @@ class DenseMlp final : public FeedForward {
 
  private:
   struct Weights {
-    std::unique_ptr<Matrix> gate_up;
-    std::unique_ptr<Matrix> down;
+    Linear gate_up;
+    Linear down;
   };
 
   const ModelConfig& config_;

@@ -83,7 +83,7 @@ class Experts final : public FeedForward {
 
  private:
   struct Weights {
-    std::unique_ptr<Matrix> router;
+    Linear router;
     Vector router_bias;  // Null if the family has none.
     std::unique_ptr<Matrix> gate_up;
     std::unique_ptr<Matrix> down;
@@ -172,7 +172,7 @@ class Experts final : public FeedForward {
     if (config_.gates_shared_expert) {
       rows.push_back(Replicated(prefix + names.shared_expert_gate, 1, config_.hidden_size));
     }
-    ASSIGN_OR_RETURN(weights.router, loader.LoadMatrix(rows, {.role = MatrixRole::kUnrounded,
+    ASSIGN_OR_RETURN(weights.router, loader.LoadLinear(rows, {.role = MatrixRole::kUnrounded,
                                                               .makes_logits = true}));
     if (names.router_bias.empty()) return absl::OkStatus();
     const std::string name = prefix + names.router_bias;
@@ -193,7 +193,7 @@ class Experts final : public FeedForward {
     routes.held = own_experts();
     routes.unpadded_token_count = pass.batch.unpadded_token_count;
     const View logits = router_logits_.view.Rows(pass.rows());
-    backend_.MatMul(normed, *weights.router, logits);
+    weights.router.MatMul(pass, normed, logits);
     backend_.Route(config_.routing, weights.router_bias.get(), logits.Columns({0, routes.experts}),
                    routes);
     return routes;

@@ -21,7 +21,7 @@ Indexers::Indexers(const ModelConfig& config, int attention_class, Backend& back
 absl::StatusOr<int> Indexers::LoadLayer(const std::string& prefix, TensorLoader& loader) {
   const int dim = indexer_.head_dim;
   Weights& weights = layers_.emplace_back();
-  ASSIGN_OR_RETURN(weights.key, loader.LoadMatrix({Replicated(prefix + "wk", dim, hidden_size_)},
+  ASSIGN_OR_RETURN(weights.key, loader.LoadLinear({Replicated(prefix + "wk", dim, hidden_size_)},
                                                   {.role = MatrixRole::kQkv}));
   ASSIGN_OR_RETURN(weights.key_norm, loader.LoadNorm(prefix + "k_norm", dim));
   ASSIGN_OR_RETURN(const auto bias, loader.ReadVector(prefix + "k_norm.bias", dim));
@@ -34,11 +34,11 @@ absl::StatusOr<int> Indexers::LoadLayer(const std::string& prefix, TensorLoader&
     ASSIGN_OR_RETURN(weights.gate_offsets, loader.Upload(offsets));
   }
   const Slice queries = Replicated(prefix + "wq_b", indexer_.heads * dim, query_rank_);
-  ASSIGN_OR_RETURN(weights.queries, loader.LoadMatrix({queries}, {.role = MatrixRole::kQkv}));
+  ASSIGN_OR_RETURN(weights.queries, loader.LoadLinear({queries}, {.role = MatrixRole::kQkv}));
   const Slice head_weights = Replicated(prefix + "weights_proj", indexer_.heads, hidden_size_);
   ASSIGN_OR_RETURN(
       weights.head_weights,
-      loader.LoadMatrix({head_weights}, {.role = MatrixRole::kUnrounded, .makes_logits = true}));
+      loader.LoadLinear({head_weights}, {.role = MatrixRole::kUnrounded, .makes_logits = true}));
   return static_cast<int>(layers_.size()) - 1;
 }
 
@@ -62,7 +62,7 @@ void Indexers::WriteCache(const Pass& pass, int layer, View normed) {
   const CachedRows cache = pass.cache.rows(cache_class_, layer);
   const View keys = keys_.view.Rows(pass.rows());
   const View gates = gates_.view.Rows(pass.rows());
-  backend_.MatMul(normed, *weights.key, keys);
+  weights.key.MatMul(pass, normed, keys);
   kernels_->Norm(keys, {weights.key_norm.get(), weights.key_norm_bias.get(), kKeyNormEpsilon},
                  keys);
   kernels_->Rotate(angles_, indexer_.interleaved_rope, /*heads=*/1, keys);
@@ -74,9 +74,9 @@ void Indexers::WriteCache(const Pass& pass, int layer, View normed) {
 void Indexers::Choose(const Pass& pass, int layer, View normed, View query_latents) {
   const View queries = queries_.view.Rows(pass.rows());
   const View head_weights = head_weights_.view.Rows(pass.rows());
-  backend_.MatMul(query_latents, *layers_[layer].queries, queries);
+  layers_[layer].queries.MatMul(pass, query_latents, queries);
   kernels_->Rotate(angles_, indexer_.interleaved_rope, indexer_.heads, queries);
-  backend_.MatMul(normed, *layers_[layer].head_weights, head_weights);
+  layers_[layer].head_weights.MatMul(pass, normed, head_weights);
   kernels_->Choose(pass.BatchFor(cache_class_), queries, head_weights,
                    pass.cache.rows(cache_class_, layer));
 }

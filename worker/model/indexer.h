@@ -35,14 +35,14 @@ class Indexers {
 
  private:
   struct Weights {
-    std::unique_ptr<Matrix> key;
+    Linear key;
     Vector key_norm;
     Vector key_norm_bias;
     // These two are null unless keys are pooled.
     std::unique_ptr<Matrix> gate;
     Vector gate_offsets;
-    std::unique_ptr<Matrix> queries;
-    std::unique_ptr<Matrix> head_weights;
+    Linear queries;
+    Linear head_weights;
   };
 
   const int hidden_size_;

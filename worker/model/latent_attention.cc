@@ -39,7 +39,7 @@ class LatentAttention final : public Mixer {
     }
     RETURN_IF_ERROR(LoadHeads(prefix, loader, weights));
     ASSIGN_OR_RETURN(weights.checkpoint_scales, CheckpointKvScales::Read(prefix, loader));
-    ASSIGN_OR_RETURN(weights.output, loader.LoadMatrix({output_.SliceOf(prefix + "o_proj")},
+    ASSIGN_OR_RETURN(weights.output, loader.LoadLinear({output_.SliceOf(prefix + "o_proj")},
                                                        {.has_bias = config_.output_bias}));
     return static_cast<int>(layers_.size()) - 1;
   }
@@ -97,12 +97,12 @@ class LatentAttention final : public Mixer {
     const View plain = queries.Columns({0, heads * latent_.plain_dim});
     const View rotated = queries.Columns({plain.cols, queries.cols});
     const View absorbed = absorbed_.view.Rows(pass.rows());
-    backend_.MatMul(query_inputs, *weights.queries, queries);
+    weights.queries.MatMul(pass, query_inputs, queries);
     kernels_->Rotate(angles_.view, latent_.interleaved_rope, heads, rotated);
-    backend_.MatMulHeads(plain, *weights.keys, heads, absorbed);
+    weights.keys.MatMulHeads(pass, plain, heads, absorbed);
     kernels_->Attend(pass.BatchFor(cache_class_), rotated, CacheOf(pass, layer), absorbed);
-    backend_.MatMulHeads(absorbed, *weights.values, heads, output_.OwnInputs(pass.batch.tokens));
-    return output_.Run(pass.collective, *weights.output, out);
+    weights.values.MatMulHeads(pass, absorbed, heads, output_.OwnInputs(pass.batch.tokens));
+    return output_.Run(pass, weights.output, out);
   }
 
   // It also leaves the queries' latents in latents_, where Run reads them.
@@ -111,7 +111,7 @@ class LatentAttention final : public Mixer {
     const View latents = latents_.view.Rows(pass.rows());
     const View latent = latents.Columns(latent_columns());
     const View rotated = latents.Columns(rope_columns());
-    backend_.MatMul(normed, *weights.latents, latents);
+    weights.latents.MatMul(pass, normed, latents);
     kernels_->Norm(latent, NormOf(weights.latent_norm), latent);
     kernels_->Rotate(angles_.view, latent_.interleaved_rope, /*heads=*/1, rotated);
     kernels_->Store(pass.BatchFor(cache_class_), latent, rotated, CacheOf(pass, layer));
@@ -144,15 +144,15 @@ class LatentAttention final : public Mixer {
 
  private:
   struct Weights {
-    std::unique_ptr<Matrix> latents;
+    Linear latents;
     Vector query_norm;
     Vector latent_norm;
     std::optional<int> indexer;  // The layer's index in indexers_, if it has one.
-    std::unique_ptr<Matrix> queries;
+    Linear queries;
     // These two have a matrix for each head. The first is the transpose of its key projection.
-    std::unique_ptr<Matrix> keys;
-    std::unique_ptr<Matrix> values;
-    std::unique_ptr<Matrix> output;
+    Linear keys;
+    Linear values;
+    Linear output;
     CheckpointKvScales checkpoint_scales;
     float cache_scale = 1;
   };
@@ -200,7 +200,7 @@ class LatentAttention final : public Mixer {
     }
     slices.push_back(Replicated(prefix + "kv_a_proj_with_mqa", latent_.rank + latent_.rope_dim,
                                 config_.hidden_size));
-    ASSIGN_OR_RETURN(weights.latents, loader.LoadMatrix(slices, {.has_bias = config_.qkv_bias,
+    ASSIGN_OR_RETURN(weights.latents, loader.LoadLinear(slices, {.has_bias = config_.qkv_bias,
                                                                  .role = MatrixRole::kQkv}));
     ASSIGN_OR_RETURN(weights.latent_norm, loader.LoadNorm(prefix + "kv_a_layernorm", latent_.rank));
     return absl::OkStatus();
@@ -215,7 +215,7 @@ class LatentAttention final : public Mixer {
                                        ScaleRange(part, 1, head * query_dim())));
       }
     }
-    ASSIGN_OR_RETURN(weights.queries, loader.LoadMatrix(queries, {.role = MatrixRole::kQkv}));
+    ASSIGN_OR_RETURN(weights.queries, loader.LoadLinear(queries, {.role = MatrixRole::kQkv}));
     const int all_rows = config_.num_heads * key_value_dim();
     std::vector<Slice> keys;
     std::vector<Slice> values;

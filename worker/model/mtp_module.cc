@@ -19,9 +19,13 @@ absl::Status MtpModule::Load(const std::string& prefix, TensorLoader& loader) {
   return absl::OkStatus();
 }
 
-absl::Status MtpModule::LoadDraftProjection(TensorLoader& model_loader) {
-  ASSIGN_OR_RETURN(draft_projection_,
-                   shared_.vocabulary.LoadRowsOf(config_.draft_tokens, model_loader));
+absl::Status MtpModule::LoadDraftProjection(const Sharding& sharding, TensorLoader& model_loader) {
+  const std::span<const TokenId> tokens = config_.draft_tokens;
+  // The draft tokens are shared among the ranks, and each rank needs at least one.
+  if (tokens.size() < sharding.size) return absl::OkStatus();
+  const Range share = sharding.Share(static_cast<int>(tokens.size()));
+  ASSIGN_OR_RETURN(draft_projection_, shared_.vocabulary.LoadRowsOf(
+                                          tokens.subspan(share.begin, share.size()), model_loader));
   return absl::OkStatus();
 }
 

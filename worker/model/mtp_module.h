@@ -38,7 +38,7 @@ class MtpModule {
   absl::Status Load(const std::string& prefix, TensorLoader& loader);
   // Loads the model's output projection for just the tokens that the module may draft, which makes
   // drafting cheaper. Without this call, the module uses the whole projection.
-  absl::Status LoadDraftProjection(TensorLoader& model_loader);
+  absl::Status LoadDraftProjection(const Sharding& sharding, TensorLoader& model_loader);
   absl::Status Allocate(const BatchLimits& limits);
 
   // Names the hidden state that predicted each token of the next pass, outside any graph. If that

@@ -18,6 +18,8 @@ struct Pass {
   BatchView batch;
   // The batch's page tables in each pool. They are laid out like BatchView::page_tables.
   std::span<const uint32_t* const> page_tables;
+  // Decoder::Forward sets this if any token has an adapter.
+  LoraKernels* lora = nullptr;
 
   // The rows that the batch's tokens take in a scratch view.
   Range rows() const { return {0, batch.tokens}; }

@@ -50,10 +50,16 @@ View RowParallel::OwnInputs(int rows) const {
   return own_inputs_.view.Rows({0, rows}).Columns({0, inputs_.Of(rank_).size()});
 }
 
-absl::Status RowParallel::Run(Collective& collective, const Matrix& matrix, View out) const {
-  ASSIGN_OR_RETURN(const View in, InputsOfSlice(collective, out.rows));
-  backend_.MatMul(in, matrix, OwnOutputs(out));
-  return Combine(collective, out);
+absl::Status RowParallel::Run(const Pass& pass, const Linear& matrix, View out) const {
+  RETURN_IF_ERROR(RunOwnPart(pass, matrix, OwnOutputs(out)));
+  return Combine(pass.collective, out);
+}
+
+absl::Status RowParallel::RunOwnPart(const Pass& pass, const Linear& matrix,
+                                     View own_outputs) const {
+  ASSIGN_OR_RETURN(const View in, InputsOfSlice(pass.collective, own_outputs.rows));
+  matrix.MatMul(pass, in, own_outputs);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<View> RowParallel::InputsOfSlice(Collective& collective, int rows) const {

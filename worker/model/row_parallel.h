@@ -15,8 +15,9 @@
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
 #include "kernels/collective.h"
+#include "worker/model/linear.h"
 #include "worker/model/sharding.h"
-#include "worker/model/tensor_loader.h"
+#include "worker/model/slice.h"
 
 namespace shardwell {
 
@@ -35,7 +36,7 @@ class RowParallel {
   // Returns the view to which this rank writes its share of `rows` rows of inputs.
   View OwnInputs(int rows) const;
   // Multiplies those inputs by `matrix`, and gives every rank the whole product in `out`.
-  absl::Status Run(Collective& collective, const Matrix& matrix, View out) const;
+  absl::Status Run(const Pass& pass, const Linear& matrix, View out) const;
 
   // These are the steps of Run, for a caller that adds several products before the last step.
   //
@@ -43,6 +44,8 @@ class RowParallel {
   absl::StatusOr<View> InputsOfSlice(Collective& collective, int rows) const;
   // Returns the view to which this rank writes its product. It may be `out`, or a part of it.
   View OwnOutputs(View out) const;
+  // Multiplies InputsOfSlice by `matrix`, into such a view.
+  absl::Status RunOwnPart(const Pass& pass, const Linear& matrix, View own_outputs) const;
   // Fills `out` from all ranks' OwnOutputs(out).
   absl::Status Combine(Collective& collective, View out) const;
 

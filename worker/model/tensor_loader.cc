@@ -1,6 +1,7 @@
 #include "worker/model/tensor_loader.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/log/log.h"
 #include "base/status.h"
@@ -158,6 +159,14 @@ absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::LoadMatrix(const std::vect
   return matrix;
 }
 
+absl::StatusOr<Linear> TensorLoader::LoadLinear(const std::vector<Slice>& slices,
+                                                const MatrixOptions& options) {
+  Linear linear;
+  ASSIGN_OR_RETURN(linear.weights, LoadMatrix(slices, options));
+  if (adapter_slots_ != nullptr) linear.lora_matrix = adapter_slots_->AddMatrix(slices);
+  return linear;
+}
+
 // Other ranks' experts count in the choice of the encoding, so that it is the same at every size.
 absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::LoadExperts(
     const std::vector<std::vector<Slice>>& experts, Range held, MatrixRole role) {
@@ -178,7 +187,7 @@ absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::LoadExperts(
   return matrix;
 }
 
-absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::LoadHeads(const std::vector<Slice>& heads) {
+absl::StatusOr<Linear> TensorLoader::LoadHeads(const std::vector<Slice>& heads) {
   const Slice& first = heads[0];
   const Slice whole = first.transposed ? Replicated(first.module, first.inputs, first.outputs)
                                        : Replicated(first.module, first.outputs, first.inputs);
@@ -192,7 +201,10 @@ absl::StatusOr<std::unique_ptr<Matrix>> TensorLoader::LoadHeads(const std::vecto
     ASSIGN_OR_RETURN(stacks[h], OpenStack({&heads[h], 1}, MatrixRole::kUnrounded));
     sources.push_back(MakeSource(stacks[h], encoding));
   }
-  return backend_.LoadExperts(sources);
+  Linear linear;
+  ASSIGN_OR_RETURN(linear.weights, backend_.LoadExperts(sources));
+  if (adapter_slots_ != nullptr) linear.lora_matrix = adapter_slots_->AddHeads(heads);
+  return linear;
 }
 
 absl::StatusOr<Vector> TensorLoader::LoadExpertBiases(

@@ -9,38 +9,20 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "checkpoint/quantization/open_matrix.h"
 #include "checkpoint/weights.h"
 #include "kernels/backend.h"
+#include "worker/model/adapter_slots.h"
+#include "worker/model/linear.h"
+#include "worker/model/slice.h"
 
 namespace shardwell {
 
 // An array of floats in a backend's memory.
 using Vector = std::shared_ptr<const float>;
-
-// This rank's part of a module's weight, whose whole shape is [outputs, inputs].
-struct Slice {
-  std::string module;
-  int outputs;
-  int inputs;
-  Range rows;
-  Range cols;
-  bool transposed = false;  // Whether the checkpoint has the weight as [inputs, outputs].
-};
-
-// A column-parallel matrix, in Megatron's terms: each rank computes some of the outputs.
-inline Slice SplitOutputs(std::string module, int outputs, int inputs, Range rows) {
-  return {std::move(module), outputs, inputs, rows, {0, inputs}};
-}
-
-// A matrix that every rank holds whole.
-inline Slice Replicated(std::string module, int outputs, int inputs) {
-  return SplitOutputs(std::move(module), outputs, inputs, {0, outputs});
-}
 
 // A matrix that a backend has just loaded. Its sources can be read only during the observer's call.
 struct LoadedMatrix {
@@ -77,15 +59,21 @@ class TensorLoader {
   // `source` and `backend` must outlive the loader.
   TensorLoader(const WeightSource& source, Options options, Backend& backend);
 
+  // Makes LoadLinear and LoadHeads add their matrices to `slots`, which must outlive the loader.
+  void set_adapter_slots(AdapterSlots* slots) { adapter_slots_ = slots; }
+
   // Loads one matrix that has the rows of all the slices, in order.
   absl::StatusOr<std::unique_ptr<Matrix>> LoadMatrix(const std::vector<Slice>& slices,
                                                      const MatrixOptions& options);
-  // Loads such a matrix for each of the experts `held`. Other ranks load the rest.
+  // Loads such a matrix as one that adapters may change. Its modules must be among
+  // AdapterTargetsOf the model.
+  absl::StatusOr<Linear> LoadLinear(const std::vector<Slice>& slices, const MatrixOptions& options);
+  // Loads a matrix for each of the experts `held`. Other ranks load the rest.
   absl::StatusOr<std::unique_ptr<Matrix>> LoadExperts(
       const std::vector<std::vector<Slice>>& experts, Range held, MatrixRole role);
-  // Loads a matrix for each slice of one module, for Backend::MatMulHeads. They are floats, even if
+  // Loads a matrix for each slice of one module, for Linear::MatMulHeads. They are floats, even if
   // the module is quantised.
-  absl::StatusOr<std::unique_ptr<Matrix>> LoadHeads(const std::vector<Slice>& heads);
+  absl::StatusOr<Linear> LoadHeads(const std::vector<Slice>& heads);
   // Loads the biases of the experts `held`, for Backend::AdjustExperts.
   absl::StatusOr<Vector> LoadExpertBiases(const std::vector<std::vector<Slice>>& experts,
                                           Range held);
@@ -128,6 +116,7 @@ class TensorLoader {
   const WeightSource& source_;
   const Options options_;
   Backend& backend_;
+  AdapterSlots* adapter_slots_ = nullptr;
   std::map<std::string, bool> used_;  // It has every stored tensor, by name.
   int64_t bytes_ = 0;
 };

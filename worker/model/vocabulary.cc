@@ -22,22 +22,25 @@ absl::Status Vocabulary::Load(const TensorNames::Root& root, TensorLoader& loade
   const bool has_both = has_lm_head && loader.HasMatrix(embedding.module);
   const bool tied = config_.tied_embeddings && !has_both;
   lm_head_slice_ = tied && !has_lm_head ? embedding : lm_head;
-  ASSIGN_OR_RETURN(lm_head_, loader.LoadMatrix({*lm_head_slice_}, {.role = MatrixRole::kVocabulary,
-                                                                   .makes_logits = true,
-                                                                   .embeds = tied}));
-  embedding_ = lm_head_;
-  if (!tied) {
-    ASSIGN_OR_RETURN(embedding_, loader.LoadMatrix({embedding}, {.role = MatrixRole::kVocabulary,
-                                                                 .embeds = true}));
+  if (gives_logits_) {
+    ASSIGN_OR_RETURN(
+        lm_head_,
+        loader.LoadMatrix({*lm_head_slice_},
+                          {.role = MatrixRole::kVocabulary, .makes_logits = true, .embeds = tied}));
+    if (tied) embedding_ = lm_head_;
+  }
+  if (embedding_ == nullptr) {
+    ASSIGN_OR_RETURN(embedding_,
+                     loader.LoadMatrix({tied ? *lm_head_slice_ : embedding},
+                                       {.role = MatrixRole::kVocabulary, .embeds = true}));
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<Matrix>> Vocabulary::LoadRowsOf(std::span<const TokenId> tokens,
                                                                TensorLoader& loader) const {
-  const Range share = sharding_.Share(static_cast<int>(tokens.size()));
   std::vector<Slice> slices;
-  for (const TokenId token : tokens.subspan(share.begin, share.size())) {
+  for (const TokenId token : tokens) {
     slices.push_back(*lm_head_slice_);
     slices.back().rows = {token, token + 1};
   }
@@ -45,6 +48,7 @@ absl::StatusOr<std::unique_ptr<Matrix>> Vocabulary::LoadRowsOf(std::span<const T
 }
 
 absl::Status Vocabulary::Allocate(int max_tokens) {
+  if (!gives_logits_) return absl::OkStatus();
   const BackendTraits traits = backend_.traits();
   const int rows = std::min(traits.logit_rows, max_tokens);
   // A group of one writes its logits straight to logits_.
@@ -132,6 +136,7 @@ absl::Status Vocabulary::GatherAndSample(View own, std::span<const int32_t> chos
 }
 
 absl::Status Vocabulary::WarmUpGather(int count, Collective& collective) {
+  if (!gives_logits_) return absl::OkStatus();
   const Shares shares = sharding_.SharesOf(config_.vocab_size);
   const Range rows{0, std::min(count, logits_.view.rows)};
   const View own = own_logits_.view.Rows(rows).Columns({0, shares.Of(sharding_.rank).size()});

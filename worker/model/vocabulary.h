@@ -19,13 +19,14 @@ namespace shardwell {
 
 class Vocabulary {
  public:
-  // The references must outlive this.
-  Vocabulary(const ModelConfig& config, const Sharding& sharding, Backend& backend)
-      : config_(config), sharding_(sharding), backend_(backend) {}
+  // The references must outlive this. Without `gives_logits`, it has no output projection, and
+  // only embeds.
+  Vocabulary(const ModelConfig& config, const Sharding& sharding, Backend& backend,
+             bool gives_logits)
+      : config_(config), sharding_(sharding), backend_(backend), gives_logits_(gives_logits) {}
 
   absl::Status Load(const TensorNames::Root& root, TensorLoader& loader);
-  // After Load, loads this rank's share of the output projection's rows for `tokens`, as a matrix
-  // for Project.
+  // After Load, loads the output projection's rows for `tokens` as a matrix.
   absl::StatusOr<std::unique_ptr<Matrix>> LoadRowsOf(std::span<const TokenId> tokens,
                                                      TensorLoader& loader) const;
   absl::Status Allocate(int max_tokens);
@@ -66,6 +67,7 @@ class Vocabulary {
   const ModelConfig& config_;
   const Sharding& sharding_;
   Backend& backend_;
+  const bool gives_logits_;
   std::optional<Slice> lm_head_slice_;
   std::shared_ptr<Matrix> lm_head_;
   std::shared_ptr<Matrix> embedding_;  // In a model with tied embeddings, this is lm_head_.

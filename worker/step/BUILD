@@ -22,6 +22,7 @@ cc_library(
     srcs = ["slot.cc"],
     hdrs = ["slot.h"],
     deps = [
+        "//kernels:lora_tiles",
         "//kernels:sampling",
         "//proto:step",
         "//worker/speculation:draft_policy",
@@ -51,6 +52,8 @@ cc_library(
     name = "step_runner",
     srcs = [
         "mask_mailbox.cc",
+        "pooling.cc",
+        "pooling.h",
         "state_runs.cc",
         "state_runs.h",
         "step_runner.cc",
@@ -88,6 +91,7 @@ cc_test(
         "//base:host",
         "//base:types",
         "//base/testing",
+        "//checkpoint:adapter_format",
         "//kernels:testing",
         "//kernels/cpu",
         "//kernels/cpu:collective",

@@ -19,7 +19,7 @@ absl::Status GraphCache::Capture(GpuKvBinding& binding, int tokens, QueuePass pa
     RETURN_IF_ERROR(backend_.Await());
     ASSIGN_OR_RETURN(auto graph, backend_.accelerator().Capture([&] { return pass(batch); }));
     if (bucket <= kLargestComparedBucket) RETURN_IF_ERROR(CompareReplay(*graph, result));
-    graphs_[{&binding, bucket, batch.one_token_per_sequence}] = std::move(graph);
+    graphs_[KeyOf(binding, bucket)] = std::move(graph);
   }
   return absl::OkStatus();
 }
@@ -37,7 +37,7 @@ absl::Status GraphCache::CompareReplay(Graph& graph, View result) {
 }
 
 absl::Status GraphCache::Run(const GpuKvBinding& binding, QueuePass pass) {
-  const auto it = graphs_.find({&binding, binding.bucket(), binding.view().one_token_per_sequence});
+  const auto it = graphs_.find(KeyOf(binding, binding.bucket()));
   if (it == graphs_.end()) return pass(binding.view());
   it->second->Replay();
   return absl::OkStatus();

@@ -13,9 +13,10 @@
 
 namespace shardwell {
 
-// Holds a graph for each binding and bucket. All are captured before a group is ready. So no
-// request waits for a capture, and the ranks cannot come to differ in what they have captured,
-// which NCCL forbids. A pass that has no graph runs eagerly.
+// Holds a graph for each binding and bucket, and another for batches with adapters, so that the
+// base model alone pays nothing for those. All are captured before a group is ready. So no request
+// waits for a capture, and the ranks cannot come to differ in what they have captured, which NCCL
+// forbids. A pass that has no graph runs eagerly.
 class GraphCache {
  public:
   // Queues a forward pass. It must queue the same work whenever it is given the same view.
@@ -38,12 +39,19 @@ class GraphCache {
   size_t size() const { return graphs_.size(); }
 
  private:
+  // The binding, the bucket, BatchView::one_token_per_sequence, and whether there are adapters.
+  using Key = std::tuple<const GpuKvBinding*, int, bool, bool>;
+
+  static Key KeyOf(const GpuKvBinding& binding, int bucket) {
+    return {&binding, bucket, binding.view().one_token_per_sequence,
+            !binding.token_adapters().empty()};
+  }
+
   // Clears `result`, replays the graph, and requires that it writes what was there.
   absl::Status CompareReplay(Graph& graph, View result);
 
   Backend& backend_;
-  // The key is the binding, the bucket, and BatchView::one_token_per_sequence.
-  std::map<std::tuple<const GpuKvBinding*, int, bool>, std::unique_ptr<Graph>> graphs_;
+  std::map<Key, std::unique_ptr<Graph>> graphs_;
 };
 
 }  // namespace shardwell

@@ -83,6 +83,7 @@ void GpuKvBinding::BindLayout(std::span<const BoundSequence> sequences) {
   std::vector<int32_t> starts = {0};
   runs_.clear();
   ids_.clear();
+  token_adapters_.clear();
   for (const BoundSequence& sequence : sequences) {
     const auto count = static_cast<int>(sequence.tokens.size());
     token_sequences.insert(token_sequences.end(), sequence.stored, kNoSequence);
@@ -91,8 +92,13 @@ void GpuKvBinding::BindLayout(std::span<const BoundSequence> sequences) {
     starts.push_back(starts.back() + count);
     runs_.push_back({sequence.past_length, sequence.past_length + count});
     ids_.push_back(sequence.id);
+    if (sequence.adapter_slot != kNoAdapter) {
+      token_adapters_.resize(starts.back() - count, kNoAdapter);
+      token_adapters_.resize(starts.back(), sequence.adapter_slot);
+    }
   }
   CHECK_LE(starts.back(), limits_.tokens);
+  if (!token_adapters_.empty()) token_adapters_.resize(starts.back(), kNoAdapter);
   view_.sequences = static_cast<int>(sequences.size());
   view_.tokens = starts.back();
   view_.one_token_per_sequence = view_.tokens == view_.sequences;

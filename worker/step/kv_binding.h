@@ -22,6 +22,7 @@ struct BoundSequence {
   // An id other than 0 promises that the sequence is computed in order, with no token left out or
   // repeated, for as long as the binding stays bound.
   uint64_t id = 0;
+  int32_t adapter_slot = kNoAdapter;
 };
 
 // The description of a batch in the device's memory: its tokens, positions and page tables. A
@@ -55,6 +56,8 @@ class GpuKvBinding {
   std::span<const uint32_t* const> page_tables() const { return page_tables_; }
   // The positions that the batch computes for each sequence, in host memory.
   std::span<const Range> runs() const { return runs_; }
+  // Each token's adapter slot, in host memory. It is empty if no token has an adapter.
+  std::span<const int32_t> token_adapters() const { return token_adapters_; }
 
   // Graphs are captured for a few sizes of batch, called buckets. Returns the bucket of the bound
   // batch, or 0 if it is too large to need a graph. The batch is padded to its bucket with tokens
@@ -89,6 +92,7 @@ class GpuKvBinding {
   std::vector<const uint32_t*> page_tables_;  // The addresses of those.
   BatchView view_;
   std::vector<Range> runs_;
+  std::vector<int32_t> token_adapters_;
   std::vector<uint64_t> ids_;  // The id of each bound sequence.
   bool bound_ = false;
 };

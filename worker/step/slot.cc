@@ -7,10 +7,24 @@ namespace shardwell {
 Slot::Slot(const rank::SlotInit& init)
     : computed(init.computed()),
       state_page(init.state_page()),
+      adapter_slot(init.has_adapter_slot() ? init.adapter_slot() : kNoAdapter),
       prompt_length_(init.prompt_length()),
       max_length_(init.max_length()),
       sampling_(init.sampling()) {
   for (TokenId token : init.tokens()) Append(token);
+}
+
+Range Slot::pooled_positions() const {
+  switch (sampling_.pooling()) {
+    case rank::LAST_TOKEN:
+      return {length() - 1, length()};
+    case rank::MEAN:
+      return {0, length()};
+    case rank::FIRST_TOKEN:
+      return {0, 1};
+    default:
+      return {};
+  }
 }
 
 bool Slot::HasPenalties() const {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "kernels/lora_tiles.h"
 #include "kernels/sampling.h"
 #include "proto/step.pb.h"
 #include "worker/speculation/draft_policy.h"
@@ -28,6 +29,10 @@ class Slot {
   bool reports_logprobs() const { return sampling_.has_logprobs(); }
   // Whether its tokens are sampled under the masks of a grammar.
   bool constrained() const { return sampling_.constrained(); }
+  // Whether it ends in a pooled hidden state, and samples nothing.
+  bool pools() const { return sampling_.pooling() != rank::NO_POOLING; }
+  // Returns the positions of the tokens whose mean that is.
+  Range pooled_positions() const;
 
   void Append(TokenId token);
 
@@ -52,7 +57,10 @@ class Slot {
   // The page of its recurrent state, if the model has one. That is the state after `computed`
   // tokens.
   uint32_t state_page = 0;
+  int32_t adapter_slot = kNoAdapter;
   Acceptance acceptance;
+  // The sum of the hidden states at those of pooled_positions that have been computed.
+  std::vector<double> pooled_sum;
 
  private:
   bool HasPenalties() const;

@@ -13,12 +13,16 @@ absl::Status StepContext::Run(const GpuKvBinding& binding, Collective& collectiv
   });
 }
 
-void StepContext::BindPlaceholder(GpuKvBinding& binding, Range positions) const {
+void StepContext::BindPlaceholder(GpuKvBinding& binding, Range positions,
+                                  int32_t adapter_slot) const {
   const std::vector<std::vector<uint32_t>> pages(cache.paged_pool_count(),
                                                  std::vector<uint32_t>(1));
   const std::vector<TokenId> tokens(positions.size());
-  const BoundSequence sequence{
-      .pages = pages, .past_length = positions.begin, .tokens = tokens, .stored = positions.size()};
+  const BoundSequence sequence{.pages = pages,
+                               .past_length = positions.begin,
+                               .tokens = tokens,
+                               .stored = positions.size(),
+                               .adapter_slot = adapter_slot};
   binding.Bind({&sequence, 1});
 }
 

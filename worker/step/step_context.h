@@ -19,7 +19,8 @@ struct StepContext {
   absl::Status Run(const GpuKvBinding& binding, Collective& collective, Forward forward);
 
   // Binds one made-up sequence at these positions of page 0. It reads that page and writes none.
-  void BindPlaceholder(GpuKvBinding& binding, Range positions) const;
+  void BindPlaceholder(GpuKvBinding& binding, Range positions,
+                       int32_t adapter_slot = kNoAdapter) const;
   // Captures the graphs of `forward` for batches from the bound one's size up to `max_tokens`, and
   // leaves the binding unbound.
   absl::Status Capture(GpuKvBinding& binding, int max_tokens, Collective& collective,

@@ -8,6 +8,7 @@
 #include "base/mix.h"
 #include "base/status.h"
 #include "worker/speculation/verification.h"
+#include "worker/step/pooling.h"
 #include "worker/step/state_runs.h"
 
 namespace shardwell {
@@ -26,7 +27,7 @@ uint64_t DigestOfTokens(const rank::StepResult& result) {
   uint64_t digest = 0;
   for (const rank::RowResult& row : result.rows()) {
     digest = std::accumulate(row.tokens().begin(), row.tokens().end(),
-                             Mix(digest, row.tokens_size()), Mix);
+                             Mix(digest, row.tokens_size() + row.pooled_size()), Mix);
   }
   return digest;
 }
@@ -57,6 +58,12 @@ absl::StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(Options options,
   return runner;
 }
 
+absl::Status StepRunner::LoadAdapter(int slot, std::string_view packed) {
+  AdapterSlots* adapters = context_.decoder.adapters();
+  if (adapters == nullptr) return Invalid("the rank has no adapter slots");
+  return adapters->Load(slot, packed);
+}
+
 void StepRunner::Reset() {
   std::ranges::fill(slots_, Slot());
   context_.bindings.Reset();
@@ -84,10 +91,16 @@ absl::StatusOr<size_t> StepRunner::CaptureGraphs(Collective& collective) {
 
 absl::Status StepRunner::CaptureModel(GpuKvBinding& binding, bool one_token_per_sequence,
                                       int max_tokens, Collective& collective) {
-  context_.BindPlaceholder(binding, /*positions=*/{0, one_token_per_sequence ? 1 : 2});
-  context_.decoder.Plan(binding.runs());
-  return context_.Capture(binding, max_tokens, collective,
-                          [this](const Pass& pass) { return context_.decoder.Forward(pass); });
+  Decoder& decoder = context_.decoder;
+  const auto capture = [&](int32_t adapter_slot) {
+    context_.BindPlaceholder(binding, /*positions=*/{0, one_token_per_sequence ? 1 : 2},
+                             adapter_slot);
+    decoder.Plan(binding.runs(), /*states=*/{}, binding.token_adapters());
+    return context_.Capture(binding, max_tokens, collective,
+                            [&decoder](const Pass& pass) { return decoder.Forward(pass); });
+  };
+  RETURN_IF_ERROR(capture(kNoAdapter));
+  return decoder.adapters() != nullptr ? capture(/*adapter_slot=*/0) : absl::OkStatus();
 }
 
 absl::StatusOr<rank::StepResult> StepRunner::Run(const rank::StepPlan& plan, Collective& collective,
@@ -107,6 +120,20 @@ absl::StatusOr<rank::StepResult> StepRunner::Run(const rank::StepPlan& plan, Col
   RETURN_IF_ERROR(context_.backend.Await());
   result.set_digest(DigestOfTokens(result));
   return result;
+}
+
+absl::Status StepRunner::CheckNewSequence(const Slot& slot, const rank::SlotInit& init) const {
+  const AdapterSlots* adapters = context_.decoder.adapters();
+  if (init.has_adapter_slot() && (adapters == nullptr || !adapters->Holds(slot.adapter_slot))) {
+    return Invalid("the coordinator sent a row whose adapter slot ", slot.adapter_slot,
+                   " is empty");
+  }
+  if (!slot.pools()) return absl::OkStatus();
+  const Range pooled = slot.pooled_positions();
+  if (context_.decoder.pooler() != nullptr && pooled.size() > 0 && slot.computed <= pooled.begin) {
+    return absl::OkStatus();
+  }
+  return Invalid("the coordinator sent a row that this rank cannot pool");
 }
 
 Slot& StepRunner::UpdateSlot(const rank::Row& row) {
@@ -132,6 +159,7 @@ absl::StatusOr<std::vector<StepRunner::Item>> StepRunner::MakeItems(const rank::
   std::vector<Item> items;
   for (const rank::Row& row : plan.rows()) {
     Slot& slot = UpdateSlot(row);
+    if (row.has_init()) RETURN_IF_ERROR(CheckNewSequence(slot, row.init()));
     Item item{.slot = &slot,
               .row = &row,
               .result = result.add_rows(),
@@ -139,7 +167,7 @@ absl::StatusOr<std::vector<StepRunner::Item>> StepRunner::MakeItems(const rank::
               .known = std::min(row.tokens(), slot.length() - slot.computed)};
     // The plan was made before the last step's result was known, and that may have ended the
     // sequence.
-    if (item.known == 0 || slot.room() == 0) continue;
+    if (item.known == 0 || (slot.room() == 0 && !slot.pools())) continue;
     item.samples = slot.computed + item.known == slot.length();
     if (drafter_ != nullptr) {
       item.repeated = drafter_->TokensToRepeat(slot);
@@ -159,6 +187,7 @@ absl::StatusOr<std::vector<StepRunner::Item>> StepRunner::MakeItems(const rank::
 absl::Status StepRunner::Compute(const rank::StepPlan& plan, std::span<Item> items,
                                  Collective& collective, MaskMailbox* mailbox) {
   if (items.empty()) return absl::OkStatus();
+  if (context_.decoder.pooler() != nullptr) return ComputeAndPool(items, collective);
   RETURN_IF_ERROR(Draft(items, collective));
 
   // The masks depend on the drafts. The coordinator makes them while the forward pass runs.
@@ -193,6 +222,16 @@ absl::Status StepRunner::Compute(const rank::StepPlan& plan, std::span<Item> ite
     context_.bindings.ResetDecodeAfterMtp();
   }
   return absl::OkStatus();
+}
+
+absl::Status StepRunner::ComputeAndPool(std::span<Item> items, Collective& collective) {
+  RETURN_IF_ERROR(Forward(items, collective));
+  std::vector<PooledRun> runs;
+  for (const Item& item : items) {
+    const int first = item.first_known_row();
+    runs.push_back({item.slot, {first, first + item.known}, item.result});
+  }
+  return PoolRuns(runs, context_.decoder);
 }
 
 absl::Status StepRunner::Draft(std::span<Item> items, Collective& collective) {
@@ -254,7 +293,8 @@ absl::Status StepRunner::Forward(std::span<Item> items, Collective& collective) 
     std::vector<TokenId>& input = inputs.emplace_back(known.begin(), known.end());
     input.insert(input.end(), item.drafts.begin(), item.drafts.end());
     const auto count = static_cast<int>(input.size());
-    sequences.push_back({slot.pages, past_length, input, item.repeated, slot.id});
+    sequences.push_back(
+        {slot.pages, past_length, input, item.repeated, slot.id, slot.adapter_slot});
     sequence_rows.push_back({&slot, {rows, rows + count}});
     ClearMissingKvFlags(slot, {slot.computed, past_length + count});
     if (context_.cache.has_states()) {
@@ -273,7 +313,7 @@ absl::Status StepRunner::Forward(std::span<Item> items, Collective& collective) 
   GpuKvCacheSet& bindings = context_.bindings;
   GpuKvBinding& binding = any_drafts && all_decode ? bindings.decode_mtp : bindings.causal;
   binding.Bind(sequences);
-  context_.decoder.Plan(binding.runs(), states);
+  context_.decoder.Plan(binding.runs(), states, binding.token_adapters());
   if (drafter_ != nullptr) drafter_->BeforeForward(sequence_rows);
   return context_.Run(binding, collective,
                       [this](const Pass& pass) { return context_.decoder.Forward(pass); });
@@ -308,6 +348,7 @@ absl::Status StepRunner::SampleItems(std::span<Item> items, const rank::Masks& m
       tokens.push_back(first + item.known - 1 + i);
       rows.push_back(slot.NextRow(std::span(item.drafts).first(i), options_.sampled_vocab,
                                   counts.emplace_back()));
+      rows.back().processed_logprobs = options_.processed_logprobs;
       if (item.needs_masks()) rows.back().allowed = masks.masks(static_cast<int>(*next_mask++));
       destinations.push_back(&item.next);
     }

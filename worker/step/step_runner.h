@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -20,9 +21,9 @@
 
 namespace shardwell {
 
-// A step copies pages, drafts, runs the model once, samples, and accepts tokens. Nothing here
-// depends on the rank's index, so all ranks make the same collective calls and reach the same
-// result. It is used on the backend's thread.
+// A step copies pages, drafts, runs the model once, samples, and accepts tokens. Under --runner
+// pooling it only runs the model and pools. Nothing here depends on the rank's index, so all ranks
+// make the same collective calls and reach the same result. It is used on the backend's thread.
 class StepRunner {
  public:
   struct Options {
@@ -34,6 +35,8 @@ class StepRunner {
     // Whether DraftPolicy chooses the number of drafts. Otherwise it is the most that a plan
     // allows.
     bool adaptive = false;
+    // Whether sampled tokens get SampleRow::processed_logprobs. A prompt's logprobs are always raw.
+    bool processed_logprobs = false;
   };
 
   // `context` must outlive the runner. Its limits must leave room for the tokens that the drafter
@@ -49,7 +52,11 @@ class StepRunner {
   absl::StatusOr<rank::StepResult> Run(const rank::StepPlan& plan, Collective& collective,
                                        MaskMailbox* mailbox = nullptr);
 
-  // Forgets every sequence and every graph, for a new epoch.
+  // Puts a packed adapter (checkpoint/adapter.h) into an adapter slot, between two steps. After an
+  // error the slot is empty. It waits for no other rank.
+  absl::Status LoadAdapter(int slot, std::string_view packed);
+
+  // Forgets every sequence and every graph, for a new epoch. The adapters stay.
   void Reset();
 
  private:
@@ -84,12 +91,16 @@ class StepRunner {
   // the longest run of a sequence is one token, or is longer.
   absl::Status CaptureModel(GpuKvBinding& binding, bool one_token_per_sequence, int max_tokens,
                             Collective& collective);
+  // Checks that the decoder has the adapter and the pooler that a new sequence asks for.
+  absl::Status CheckNewSequence(const Slot& slot, const rank::SlotInit& init) const;
   // Applies a row's SlotInit and page tables to its slot.
   Slot& UpdateSlot(const rank::Row& row);
   // Adds an empty RowResult for each row, and returns the rows that have work.
   absl::StatusOr<std::vector<Item>> MakeItems(const rank::StepPlan& plan, rank::StepResult& result);
   absl::Status Compute(const rank::StepPlan& plan, std::span<Item> items, Collective& collective,
                        MaskMailbox* mailbox);
+  // Takes the place of Compute if the decoder has a pooler.
+  absl::Status ComputeAndPool(std::span<Item> items, Collective& collective);
   absl::Status Draft(std::span<Item> items, Collective& collective);
   // Asks the drafter for up to each item's max_drafts.
   absl::Status CallDrafter(std::span<Item> items, Collective& collective) const;

@@ -6,14 +6,17 @@
 #include <functional>
 #include <future>
 #include <numeric>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/host.h"
 #include "base/mix.h"
 #include "base/testing/testing.h"
+#include "checkpoint/adapter_format.h"
 #include "kernels/cpu/host_collective.h"
 #include "kernels/cpu/shared_memory_exchange.h"
+#include "kernels/testing.h"
 #include "model/parse_config.h"
 #include "worker/device.h"
 #include "worker/speculation/mtp_drafter.h"
@@ -55,6 +58,21 @@ rank::SlotInit Request(std::span<const TokenId> tokens = {}) {
   sampling.set_frequency_penalty(0.4F);
   sampling.set_logprobs(kLogprobs);
   return init;
+}
+
+// Returns a random adapter that changes every module.
+std::string RandomAdapter(int rank, int seed) {
+  const std::vector<float> values = Dense::Random(rank, 200, seed, 0.1F).values;
+  const std::string_view bytes(reinterpret_cast<const char*>(values.data()),
+                               std::span(values).size_bytes());
+  AdapterModules modules;
+  for (const auto& [name, shape] : AdapterTargetsOf(Unwrap(ParseModelConfig(kConfig)))) {
+    modules[name] = {.shape = shape,
+                     .rank = rank,
+                     .a = bytes.substr(0, sizeof(float) * rank * shape.inputs),
+                     .b = bytes.substr(bytes.size() - sizeof(float) * rank * shape.outputs)};
+  }
+  return PackAdapter(modules);
 }
 
 // Returns up to `limit` drafts that follow `tokens`.
@@ -107,6 +125,7 @@ class Model {
     bool mtp = false;
     int rank = 0;
     std::unique_ptr<Exchange> exchange;  // With one, there are two ranks.
+    DecoderOptions decoder;
   };
 
   explicit Model(Options options)
@@ -117,7 +136,7 @@ class Model {
     const Sharding sharding(config, options.rank, options.exchange ? 2 : 1);
     collective_ =
         std::make_unique<CountingCollective>(MakeHostCollective(std::move(options.exchange)));
-    decoder_ = std::make_unique<Decoder>(config, sharding, *backend_);
+    decoder_ = std::make_unique<Decoder>(config, sharding, *backend_, options.decoder);
     CHECK_OK(decoder_->Load({*MakeDummyWeights(1, DType::kBF16)}, {}));
     CHECK_OK(decoder_->Allocate(DType::kBF16, limits));
     cache_ = Unwrap(KvCache::Create(*backend_, decoder_->cache_shares(), 2 * kPages));
@@ -137,7 +156,9 @@ class Model {
     for (bool first = true; init.tokens_size() + trace.tokens.size() < init.max_length();
          first = false) {
       rank::StepPlan plan;
-      if (company) AddRow(plan, 1, first ? &init : nullptr, 3, 0);
+      rank::SlotInit other = init;
+      if (company_adapter) other.set_adapter_slot(*company_adapter);
+      if (company) AddRow(plan, 1, first ? &other : nullptr, 3, 0);
       AddRow(plan, 0, first ? &init : nullptr, chunk, drafts);
       const int sums = collective_->sums;
       const rank::RowResult row = *Unwrap(runner_->Run(plan, *collective_)).rows().rbegin();
@@ -153,6 +174,15 @@ class Model {
     return trace;
   }
 
+  // Runs a sequence's first step, or with a null `init` its next one.
+  absl::StatusOr<rank::StepResult> Step(const rank::SlotInit* init, int tokens) {
+    rank::StepPlan plan;
+    AddRow(plan, 0, init, tokens, 0);
+    return runner_->Run(plan, *collective_);
+  }
+
+  StepRunner& runner() { return *runner_; }
+
   // Whether a binding has been given a sequence's pages, the second of which is never page 0.
   bool HasUsed(const GpuKvBinding GpuKvCacheSet::* binding) const {
     uint32_t pages[2] = {};
@@ -161,6 +191,7 @@ class Model {
     return pages[1] != 0;
   }
 
+  std::optional<int> company_adapter;  // By default the company has the sequence's own.
   int replays = 0;
   int steps = 0;
   int drafted = 0;
@@ -284,6 +315,56 @@ TEST(GraphsTest, ReplaysGiveTheTokensOfEagerPassesAsPagesAndLengthsChange) {
   EXPECT_EQ(eager.replays, 0);
   EXPECT_EQ(graphed.replays, graphed.steps);
 }
+
+class AdaptersAndPoolingTest : public testing::TestWithParam<std::string> {
+ protected:
+  static rank::SlotInit ShortRequest(int max_length) {
+    rank::SlotInit init = Request(std::span<const TokenId>(Request().tokens()).first(21));
+    init.set_max_length(max_length);
+    return init;
+  }
+};
+
+TEST_P(AdaptersAndPoolingTest, OnlyASequencesOwnAdapterChangesItsBits) {
+  rank::SlotInit request = ShortRequest(/*max_length=*/24);
+  const Trace base = Model({.device = GetParam(), .graphs = false}).Generate(request, 21);
+  Model mixed({.device = GetParam(), .threads = 3, .decoder = {2, 8}});
+  ASSERT_OK(mixed.runner().LoadAdapter(0, RandomAdapter(3, 1)));
+  ASSERT_OK(mixed.runner().LoadAdapter(1, RandomAdapter(8, 2)));
+  mixed.company_adapter = 0;
+  EXPECT_TRUE(mixed.Generate(request, 8, 0, /*company=*/true) == base);
+
+  Model alone({.device = GetParam(), .graphs = false, .decoder = {1, 20}});
+  ASSERT_OK(alone.runner().LoadAdapter(0, RandomAdapter(8, 2)));
+  request.set_adapter_slot(0);
+  const Trace adapted = alone.Generate(request, 21);
+  EXPECT_NE(adapted.logprobs, base.logprobs);
+  request.set_adapter_slot(1);
+  EXPECT_TRUE(mixed.Generate(request, 8, 0, /*company=*/true) == adapted);
+  EXPECT_EQ(mixed.replays, GetParam() == "cuda" ? mixed.steps : 0);
+
+  EXPECT_THAT(mixed.runner().LoadAdapter(1, RandomAdapter(9, 2)), FailsWith("--max-lora-rank"));
+  EXPECT_THAT(mixed.Step(&request, 21), FailsWith("slot 1 is empty"));
+  EXPECT_THAT(mixed.runner().LoadAdapter(2, ""), FailsWith("no adapter slot 2"));
+}
+
+TEST_P(AdaptersAndPoolingTest, APooledVectorDoesNotDependOnTheChunks) {
+  Model model({.device = GetParam(), .graphs = false, .decoder = {.pooler = Pooler::Options()}});
+  rank::SlotInit request = ShortRequest(/*max_length=*/21);
+  for (const rank::Pooling pooling : {rank::LAST_TOKEN, rank::FIRST_TOKEN, rank::MEAN}) {
+    request.mutable_sampling()->set_pooling(pooling);
+    const rank::RowResult whole = Unwrap(model.Step(&request, 21)).rows(0);
+    EXPECT_EQ(whole.pooled_size(), 40);
+    EXPECT_EQ(Unwrap(model.Step(&request, 20)).rows(0).pooled_size(), 0);
+    EXPECT_EQ(Unwrap(model.Step(nullptr, 1)).rows(0).SerializeAsString(),
+              whole.SerializeAsString());
+  }
+  request.set_computed(16);
+  EXPECT_THAT(model.Step(&request, 5), FailsWith("cannot pool"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, AdaptersAndPoolingTest, testing::Values("cpu", "cuda"),
+                         [](const auto& device) { return device.param; });
 
 // Raises all that its rank sends by one unit in the last place.
 class NudgingExchange final : public Exchange {
