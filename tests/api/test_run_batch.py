@@ -77,7 +77,7 @@ def test_its_own_server_gives_a_running_servers_answers_in_order(launch, llama, 
     # The first requests take longest, so they end out of order.
     lines = [request(n, max_tokens=60 - 2 * n, ignore_eos=True, logprobs=1) for n in range(25)]
     lines.append(request("adapted", model="mine"))
-    chat = {"messages": [{"role": "user", "content": "é"}], "max_tokens": 9, "seed": 2**63 - 1}
+    chat = {"messages": [{"role": "user", "content": "¡Hola!"}], "max_tokens": 9, "seed": 2**63 - 1}
     lines.append({"custom_id": 'a "chat"\n', "url": "/v1/chat/completions", "body": chat})
     batch.write(lines)
     log = batch.run("--model", llama, "-tp", "2", *words)
@@ -179,7 +179,7 @@ def test_an_interrupted_run_goes_on_where_it_stopped(launch, batch, how):
 
 
 def test_an_interrupt_stops_its_own_server_at_once(launch, long_llama, batch):
-    batch.write([request(0), request(1, max_tokens=900_000, ignore_eos=True)])
+    batch.write([request(0), request(1, max_tokens=400_000, ignore_eos=True)])
     words = [long_llama, "--cache-store", "none", "--kv-cache-memory-bytes", "200MB"]
     process = launch.enter_context(Process(*batch.words, *words))
     process.wait_until(lambda: batch.output.exists() and batch.output.read_text())

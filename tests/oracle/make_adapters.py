@@ -23,10 +23,11 @@ MLP = ["gate_proj", "up_proj", "down_proj"]
 DENSE = ATTENTION + MLP
 DELTA_NET = ["in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b", "out_proj"]
 LATENT = ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "o_proj"]
-# Given MLP's plain names, PEFT would adapt the routed experts too.
-UNROUTED = [
-    f"{owner}.{name}" for owner in ("mlp", "shared_expert", "shared_experts") for name in MLP
-]
+
+
+def unrouted(*owners):
+    """Names the matrices of these MLPs. Given plain names, PEFT would adapt routed experts too."""
+    return [f"{owner}.{name}" for owner in owners for name in MLP]
 
 
 def lora(targets=DENSE, r=8, **options):
@@ -57,11 +58,14 @@ SCORED = {
     "gemma3_published": ("gemma3_published", lora()),
     "gemma4": ("gemma4", lora()),
     "gpt_oss": ("gpt_oss", lora(ATTENTION)),
-    "glm4_moe": ("glm4_moe", lora(ATTENTION + UNROUTED)),
+    "glm4_moe": ("glm4_moe", lora(ATTENTION + unrouted("mlp", "shared_experts"))),
     "qwen3_5": ("qwen3_5", lora("all-linear")),
     # transformers loads this one without its vision tower, so its modules have other names.
-    "qwen3_5_moe_published": ("qwen3_5_moe_published", lora(ATTENTION + DELTA_NET + UNROUTED)),
-    "deepseek_v3": ("deepseek_v3", lora(LATENT + UNROUTED)),
+    "qwen3_5_moe_published": (
+        "qwen3_5_moe_published",
+        lora(ATTENTION + DELTA_NET + unrouted("shared_expert")),
+    ),
+    "deepseek_v3": ("deepseek_v3", lora(LATENT + unrouted("mlp", "shared_experts"))),
     "deepseek_v3_kv_b": ("deepseek_v3", lora(["kv_b_proj"])),
     "deepseek_v3_plain_queries": ("deepseek_v3_plain_queries", lora(["q_proj", "o_proj"])),
     "deepseek_v32": ("deepseek_v32", lora(LATENT)),

@@ -19,9 +19,9 @@ CPU_TOLERANCE = 3e-3
 REAL = json.loads((tiny.DATA / "smollm2.json").read_text())
 
 
-def logprobs(server, ids):
+def logprobs(server, ids, **fields):
     """Returns the logprobs of a prompt's tokens after the first."""
-    return np.array([position.chosen.logprob for position in server.score(ids)])
+    return np.array([position.chosen.logprob for position in server.score(ids, **fields)])
 
 
 def tiny_error(launch, name, folder, **options):

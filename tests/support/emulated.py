@@ -43,9 +43,9 @@ REQUESTS = [
 FIELDS = {"max_tokens": 12, "ignore_eos": True, "logprobs": 1}
 
 
-def run_alone(server):
-    """Sends REQUESTS one after another, and returns their outcomes."""
-    return [outcome(server.generate(p, **FIELDS | fields)) for p, fields in REQUESTS]
+def run_alone(server, **common):
+    """Sends REQUESTS one after another, and returns their outcomes. `common` are further fields."""
+    return [outcome(server.generate(p, **FIELDS | fields | common)) for p, fields in REQUESTS]
 
 
 def run_together(server, **common):

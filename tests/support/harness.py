@@ -69,9 +69,10 @@ def run(*words, env=None, stdin=""):
     )
 
 
-def refusal(model, env=None, **options):
+def refusal(model, env=None, words=(), **options):
     """Runs `serve`, which must fail to start, and returns the last line of its errors."""
-    result = run("serve", model, *FREE_PORTS, *flags(**{"cache_store": "none"} | options), env=env)
+    words = [*words, *flags(**{"cache_store": "none"} | options)]
+    result = run("serve", model, *FREE_PORTS, *words, env=env)
     assert result.returncode == 1, result.stderr
     return result.stderr.splitlines()[-1]
 
@@ -138,9 +139,9 @@ class Server(lib.server.Server):
         """Calls GenerateStream, and returns the iterator of its messages."""
         return self.stub.GenerateStream(request(prompt, **fields), timeout=PATIENCE)
 
-    def score(self, ids, top=0):
+    def score(self, ids, top=0, **fields):
         """Returns the logprobs of a prompt's tokens after the first, each with `top` rivals."""
-        return self.generate(ids, max_tokens=0, prompt_logprobs=top).prompt_logprobs
+        return self.generate(ids, max_tokens=0, prompt_logprobs=top, **fields).prompt_logprobs
 
     def status(self):
         return self.stub.GetStatus(pb.GetStatusRequest(), timeout=PATIENCE)
@@ -190,12 +191,13 @@ class Server(lib.server.Server):
         return openai.OpenAI(base_url=url, api_key=api_key, max_retries=0, http_client=client)
 
     def http(self, path, body=None, headers=None):
-        """Sends a GET, or a POST if there is a body. Returns the status and the answer's JSON."""
+        """Sends a GET, or a POST if there is a body. Returns the status, and the JSON or text."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         call = urllib.request.Request(self.url + path, data, headers or {})
         try:
             with DIRECT.open(call, timeout=PATIENCE) as response:
-                return response.status, json.load(response)
+                is_text = response.headers.get_content_type() == "text/plain"
+                return response.status, response.read().decode() if is_text else json.load(response)
         except urllib.error.HTTPError as error:
             with error:
                 return error.code, json.load(error)
