@@ -1,4 +1,4 @@
-"""tools/compare, with a tiny model and a stand-in for llama-server."""
+"""The compare tools, with a tiny model and a stand-in for llama-server."""
 
 import json
 import shutil
@@ -153,3 +153,13 @@ def test_a_peer_that_does_other_work_is_caught(compare, only, fault, words):
 def test_a_bad_flag_is_named(compare, line, words):
     result = compare(*line.split())
     assert (result.returncode, words in result.stderr) == (2, True)
+
+
+def test_compare_fine_tunes_reports_each_goal():
+    words = ["--binary", BINARY, "--shape", "tiny", "--rounds", "1", "--requests", "8"]
+    command = [sys.executable, ROOT / "tools/compare-fine-tunes", *words, "--", "-tp", "2"]
+    printed = subprocess.check_output(command, text=True, timeout=PATIENCE)
+    rows = [line.split(" | ") for line in printed.splitlines()[2:]]
+    assert sum("goal" in name for name, _ in rows) == 3
+    base, adapted, ratio = (float(value.split()[0]) for _, value in rows[:3])
+    assert ratio == pytest.approx(adapted / base, abs=0.02)

@@ -38,10 +38,10 @@ def completion(url: str, body: object, timeout: float = ANSWER_TIMEOUT) -> dict[
     return dict(json.loads(post(url + "/v1/completions", body, timeout)))
 
 
-def generate_exactly(url: str, prompt: list[int], tokens: int) -> None:
+def generate_exactly(url: str, prompt: list[int], tokens: int, **fields: object) -> None:
     """Generates this many greedy tokens, and exits if the server reports other counts."""
     body = {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
-    usage = completion(url, body)["usage"]
+    usage = completion(url, body | fields)["usage"]
     if (usage["prompt_tokens"], usage["completion_tokens"]) != (len(prompt), tokens):
         sys.exit(f"{url} did other work than it was asked for: {usage}")
 
