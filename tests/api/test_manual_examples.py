@@ -1,16 +1,18 @@
 """Runs the manual's worked examples as they are written, and recomputes its sizing example."""
 
+import contextlib
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 
 import pytest
 import shardwell_pb2 as pb
 
-from support import manual, published
-from support.harness import CHAT_NAME, PATIENCE, ROOT
+from support import adapters, manual, published
+from support.harness import BINARY, PATIENCE, ROOT
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 PAGE_TOKENS, BLOCK_TOKENS = 16, 128
@@ -21,7 +23,7 @@ HYBRID_HEADING = "## Hybrid models"
 def run_example(server, interpreter, code):
     """Returns what an example prints, when it is pointed at `server` instead of the quick start."""
     code = code.replace("localhost:8000", server.url.removeprefix("http://"))
-    code = code.replace(published.SMOLLM2, CHAT_NAME)
+    code = code.replace(published.SMOLLM2, server.status().model)
     env = os.environ | {"no_proxy": "127.0.0.1"}
     return subprocess.check_output([interpreter, "-c", code], env=env, text=True, timeout=PATIENCE)
 
@@ -190,3 +192,55 @@ def test_the_pools_of_the_sizing_example(ranks):
         f"| {round(tokens, -3):,} |"
     ) in SIZING
     assert ranks != 4 or f"Four ranks hold {tokens // 8192} requests of 8,192 tokens" in SIZING
+
+
+def run_script(code, folder, server=None):
+    """Runs a block of shell commands in `folder`, and returns what it prints."""
+    if server:
+        code = code.replace("localhost:8000", server.url.removeprefix("http://"))
+    words = ["bash", "-ec", code.replace("./shardwell", BINARY)]
+    env = os.environ | {"no_proxy": "127.0.0.1"}
+    return subprocess.check_output(words, cwd=folder, env=env, text=True, timeout=PATIENCE)
+
+
+def serve_as_written(launch, page):
+    """Starts the server of a page's launch line, on free ports."""
+    _, _, model, *words = shlex.split(manual.block(page, "./shardwell serve"))
+    published.real_model(model)
+    return launch.serve(model, words=words)
+
+
+@pytest.mark.parametrize("library", ["huggingface_hub", "torch"])
+def test_the_training_loop_raises_the_reward(launch, tmp_path, library):
+    python = os.environ.get("TORCH_PYTHON") if library == "torch" else sys.executable
+    if not python:
+        pytest.skip("the tests have no PyTorch, and TORCH_PYTHON names no Python that has it")
+    page = "docs/training.md"
+    server = serve_as_written(launch, page)
+    marker = "import torch" if library == "torch" else "import snapshot_download"
+    (tmp_path / "trainer.py").write_text(manual.block(page, marker, "python"))
+    with contextlib.chdir(tmp_path):
+        printed = run_example(server, python, manual.block(page, "import Trainer", "python"))
+    print(printed)
+    versions, rewards = zip(*re.findall(r"weights (\d): mean reward (\S+)", printed), strict=True)
+    assert versions == ("0", "1", "2") and float(rewards[-1]) > float(rewards[0]) + 0.15
+
+
+def test_the_batch_example(tmp_path):
+    published.real_model()
+    run_script(manual.block("docs/batch.md", "./shardwell run-batch"), tmp_path)
+    france, count = (json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines())
+    assert "Paris" in france["response"]["body"]["choices"][0]["message"]["content"]
+    assert "three" in count["response"]["body"]["choices"][0]["text"]
+
+
+def test_the_examples_of_adapters(launch, llama, tmp_path):
+    """A tiny model stands in for the page's, since the tests have adapters only for those."""
+    page = "docs/lora.md"
+    for name in "pirate", "pirate-2":
+        adapters.build("llama", tmp_path / "adapters" / name, seed=name)
+    words = shlex.split(manual.block(page, "./shardwell serve"))[3:]
+    with contextlib.chdir(tmp_path):
+        server = launch.serve(llama, words=words, enable_admin_api=True)
+    assert json.loads(run_script(manual.block(page, "Ahoy"), tmp_path, server))["model"] == "pirate"
+    assert run_script(manual.block(page, "load_inplace"), tmp_path, server).count("Success") == 2
