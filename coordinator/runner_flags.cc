@@ -125,7 +125,7 @@ bool HasTemplateForPairs(const ServedModel& model, const CoordinatorOptions& opt
 
 // Sets what the ranks' labels are, and how the pairs become prompts.
 absl::Status SetUpReranker(const std::vector<TokenId>& label_tokens, const DeclaredTask& declared,
-                           bool has_template, Pooler& pooler, rank::Pooler& ranks) {
+                           bool has_template, PoolerConfig& pooler, rank::Pooler& ranks) {
   if (label_tokens.empty() && declared.task != ModelTask::kClassify) {
     return Invalid(
         "--convert classify: the model has no `score` matrix; name the tokens whose logits to "
@@ -141,17 +141,17 @@ absl::Status SetUpReranker(const std::vector<TokenId>& label_tokens, const Decla
   ranks.mutable_label_tokens()->Assign(label_tokens.begin(), label_tokens.end());
   if (label_tokens.empty()) ranks.set_labels(pooler.width);
   if (has_template) {
-    pooler.pair_format = Pooler::PairFormat::kTemplate;
+    pooler.pair_format = PoolerConfig::PairFormat::kTemplate;
     return absl::OkStatus();
   }
-  if (label_tokens.empty()) pooler.pair_format = Pooler::PairFormat::kJoinedTokens;
+  if (label_tokens.empty()) pooler.pair_format = PoolerConfig::PairFormat::kJoinedTokens;
   LOG(WARNING) << "the reranker has no template for pairs, so each prompt is just the query and "
                   "then the document; give --chat-template, unless clients write its format";
   return absl::OkStatus();
 }
 
 absl::Status SetUpEmbedder(const Wanted& wanted, const SentenceModules& modules,
-                           const ModelConfig& config, Pooler& pooler) {
+                           const ModelConfig& config, PoolerConfig& pooler) {
   pooler.width = config.hidden_size;
   pooler.dimensions = wanted.dimensions.value_or(pooler.width);
   if (pooler.dimensions < 1 || pooler.dimensions > pooler.width)
@@ -199,7 +199,7 @@ absl::Status ChooseRunner(const ModelFiles& files, const CoordinatorOptions& opt
   RETURN_IF_ERROR(CheckCanPool(modules, options, assign));
   ASSIGN_OR_RETURN(const std::vector<TokenId> label_tokens,
                    FindLabelTokens(assign.config_json(), modules, model));
-  Pooler& pooler = model.pooler.emplace();
+  PoolerConfig& pooler = model.pooler.emplace();
   rank::Pooler& ranks = *assign.mutable_pooler();
   const bool reranks =
       wanted.reranks.value_or(!label_tokens.empty() || declared.task == ModelTask::kClassify);

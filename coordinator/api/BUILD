@@ -17,7 +17,7 @@ cc_library(
 cc_library(
     name = "served_model",
     hdrs = [
-        "pooler.h",
+        "pooler_config.h",
         "served_model.h",
     ],
     deps = [

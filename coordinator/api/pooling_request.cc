@@ -114,7 +114,7 @@ absl::Status AddChat(v1::Chat chat, const RequestContext& context, Inputs& input
   return inputs.AddText("messages", 0, text, /*add_special_tokens=*/false);
 }
 
-absl::Status CheckPairs(const v1::ScoreRequest& request, const Pooler& pooler) {
+absl::Status CheckPairs(const v1::ScoreRequest& request, const PoolerConfig& pooler) {
   const int documents = request.documents_size();
   if (documents == 0) return InvalidField("documents", "is empty");
   RETURN_IF_ERROR(CheckSize("documents", documents, kMaxPoolingInputs, "texts"));
@@ -122,7 +122,7 @@ absl::Status CheckPairs(const v1::ScoreRequest& request, const Pooler& pooler) {
     return InvalidField("queries", "has ", request.queries_size(),
                         " texts; give one, or one for each of the ", documents, " documents");
   }
-  const bool has_template = pooler.pair_format == Pooler::PairFormat::kTemplate;
+  const bool has_template = pooler.pair_format == PoolerConfig::PairFormat::kTemplate;
   if (request.has_instruction() && !has_template) {
     return InvalidField("instruction",
                         "needs a reranker that has a template (--chat-template); write it into "
@@ -169,11 +169,11 @@ absl::StatusOr<std::vector<TokenId>> EncodePair(const v1::ScoreRequest& request,
                                                 const std::string& query,
                                                 const std::string& document,
                                                 const ServedModel& model, const Inputs& inputs) {
-  if (model.pooler->pair_format == Pooler::PairFormat::kTemplate) {
+  if (model.pooler->pair_format == PoolerConfig::PairFormat::kTemplate) {
     ASSIGN_OR_RETURN(const std::string text, RenderPair(request, query, document, model));
     return inputs.Encode(text, /*add_special_tokens=*/false);
   }
-  if (model.pooler->pair_format == Pooler::PairFormat::kJoinedTexts)
+  if (model.pooler->pair_format == PoolerConfig::PairFormat::kJoinedTexts)
     return inputs.Encode(query + document, /*add_special_tokens=*/true);
   ASSIGN_OR_RETURN(std::vector<TokenId> ids, inputs.Encode(query, /*add_special_tokens=*/true));
   ASSIGN_OR_RETURN(const auto more, inputs.Encode(document, /*add_special_tokens=*/true));
@@ -210,7 +210,7 @@ absl::Status AddPairs(const v1::ScoreRequest& request, const RequestContext& con
 absl::StatusOr<PreparedRequest> PrepareRequest(const v1::EmbedRequest& request,
                                                const RequestContext& context) {
   ASSIGN_OR_RETURN(Inputs inputs, Inputs::Begin(request.options(), context));
-  const Pooler& pooler = *context.model.pooler;
+  const PoolerConfig& pooler = *context.model.pooler;
   if (pooler.is_reranker) {
     return Invalid(
         "this model is a reranker, and gives no embeddings; ask it for scores, or start the server "
@@ -242,7 +242,7 @@ absl::StatusOr<PreparedRequest> PrepareRequest(const v1::EmbedRequest& request,
 absl::StatusOr<PreparedRequest> PrepareRequest(const v1::ScoreRequest& request,
                                                const RequestContext& context) {
   ASSIGN_OR_RETURN(Inputs inputs, Inputs::Begin(request.options(), context));
-  const Pooler& pooler = *context.model.pooler;
+  const PoolerConfig& pooler = *context.model.pooler;
   RETURN_IF_ERROR(CheckPairs(request, pooler));
   RETURN_IF_ERROR(
       CheckRange("max_tokens_per_query", request.max_tokens_per_query(), 0, kMaxContextTokens));

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "coordinator/api/pooler.h"
+#include "coordinator/api/pooler_config.h"
 #include "model/generation_config.h"
 #include "proto/shardwell.pb.h"
 #include "text/answer/answer_format.h"
@@ -43,7 +43,7 @@ struct ServedModel {
   // How the model writes its reasoning and its tool calls.
   AnswerFormat answer_format;
   // This is present under --runner pooling, and the model then generates nothing.
-  std::optional<Pooler> pooler;
+  std::optional<PoolerConfig> pooler;
 
   // Returns the `model` of the answer to a request that asked for `requested`, which must exist.
   const std::string& NameInAnswer(const std::string& requested) const {

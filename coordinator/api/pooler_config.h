@@ -1,6 +1,6 @@
 // How a model that runs under --runner pooling turns an input into an embedding or a score.
-#ifndef SHARDWELL_COORDINATOR_API_POOLER_H_
-#define SHARDWELL_COORDINATOR_API_POOLER_H_
+#ifndef SHARDWELL_COORDINATOR_API_POOLER_CONFIG_H_
+#define SHARDWELL_COORDINATOR_API_POOLER_CONFIG_H_
 
 #include <cstdint>
 
@@ -8,7 +8,7 @@
 
 namespace shardwell {
 
-struct Pooler {
+struct PoolerConfig {
   // How a reranker's prompt is made of a query and a document.
   enum class PairFormat : uint8_t {
     kTemplate,  // The chat template renders them, as messages of the roles "query" and "document".
@@ -31,4 +31,4 @@ struct Pooler {
 
 }  // namespace shardwell
 
-#endif  // SHARDWELL_COORDINATOR_API_POOLER_H_
+#endif  // SHARDWELL_COORDINATOR_API_POOLER_CONFIG_H_
