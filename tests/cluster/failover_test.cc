@@ -71,6 +71,7 @@ class FailoverTest : public testing::Test {
     engine_.emplace(options, IgnoredEvents());
     model_.info.set_vocab_size(kTinyVocab);
     model_.info.set_max_model_len(400);
+    model_.info.set_max_logprobs(1);
     service_.emplace(model_, adapters_, *engine_, budget_, /*log_requests=*/false,
                      /*tracer=*/nullptr);
     for (int i = 0; i < workers; ++i) workers_.emplace_back(*engine_);
