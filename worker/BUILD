@@ -32,6 +32,7 @@ cc_library(
         "//cache_store/format:block_key",
         "//checkpoint:adapter",
         "//model:model_config",
+        "//model:parse_config",
         "//proto:rank",
         "//worker/tiers:block_identity",
     ],

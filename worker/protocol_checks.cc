@@ -10,14 +10,14 @@
 #include "base/types.h"
 #include "cache_store/format/block_key.h"
 #include "checkpoint/adapter.h"
+#include "model/parse_config.h"
 #include "worker/tiers/block_identity.h"
 
 namespace shardwell {
 namespace {
 
-// No flag and no classifier's config may ask for more than these.
-constexpr int kMostAdapterSlots = 256;
-constexpr int kMostLabels = 4096;
+// This is the most that --max-loras allows.
+constexpr int kMaxAdapterSlots = 256;
 
 // Returns whether `value` is in the closed range. NaN is in no range.
 bool Within(double value, double low, double high) { return value >= low && value <= high; }
@@ -29,13 +29,13 @@ absl::Status Require(bool valid, std::string_view what) {
 
 absl::Status CheckLoraAndPooler(const rank::Assign& assign, const ModelConfig& config) {
   const rank::Lora& lora = assign.lora();
-  RETURN_IF_ERROR(Require(Within(lora.slots(), 0, kMostAdapterSlots) &&
+  RETURN_IF_ERROR(Require(Within(lora.slots(), 0, kMaxAdapterSlots) &&
                               Within(lora.max_rank(), lora.slots() > 0 ? 1 : 0, kMaxAdapterRank),
                           "a setting for adapters"));
   const rank::Pooler& pooler = assign.pooler();
   const auto is_token = [&](TokenId id) { return Within(id, 0, config.vocab_size - 1); };
-  return Require(Within(pooler.labels(), 0, kMostLabels) &&
-                     pooler.label_tokens_size() <= kMostLabels &&
+  return Require(Within(pooler.labels(), 0, kMaxLabels) &&
+                     pooler.label_tokens_size() <= kMaxLabels &&
                      std::ranges::all_of(pooler.label_tokens(), is_token) &&
                      !(assign.has_pooler() && assign.speculation().max_drafts() > 0),
                  "a setting for pooling");
@@ -74,7 +74,7 @@ absl::Status CheckParts(const rank::CheckWeights& request) {
 }
 
 absl::Status CheckLoadAdapter(const rank::LoadAdapter& order) {
-  return Require(Within(order.slot(), 0, kMostAdapterSlots - 1) && IsKey(order.digest()) &&
+  return Require(Within(order.slot(), 0, kMaxAdapterSlots - 1) && IsKey(order.digest()) &&
                      order.bytes() > 0 && order.bytes() <= kMaxAdapterBytes,
                  "an adapter");
 }
