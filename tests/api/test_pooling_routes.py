@@ -182,7 +182,9 @@ def test_without_the_activation_a_score_is_the_log_odds(rerankers):
     ("path", "body", "field", "says"),
     [
         ("/v1/embeddings", {"input": ["a"] * 2049}, "input", "the limit is 2048"),
-        ("/v1/embeddings", {"input": [[1], []], "add_special_tokens": False}, "input", "index 1"),
+        ("/v1/embeddings", {"input": ["a", ""], "add_special_tokens": False}, "input", "index 1"),
+        ("/v1/embeddings", {"input": []}, "input", "empty list"),
+        ("/v1/embeddings", {"input": [[1], []]}, "input", "empty list"),
         ("/v1/embeddings", {"input": ["a", 1]}, "input", "string"),
         ("/v1/embeddings", {"input": [-1]}, "input", "not in the vocabulary"),
         ("/v1/embeddings", {"input": [2**32 + 5]}, "input", "not in the vocabulary"),

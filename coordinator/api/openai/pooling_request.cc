@@ -101,6 +101,10 @@ absl::StatusOr<EmbeddingsRequest> ParseEmbeddingsRequest(const RequestBody& body
   Request& out = request.message;
   if (Find(json, "messages") != nullptr) RETURN_IF_ERROR(ReadChat(body, *out.mutable_chat()));
   if (const Json* input = Find(json, "input")) {
+    // In a message, an empty list of ids would be taken for the empty text.
+    const auto is_empty_list = [](const Json& value) { return value.is_array() && IsEmpty(value); };
+    if (is_empty_list(*input) || std::ranges::any_of(AsList(*input), is_empty_list))
+      return InvalidField("input", "must not be an empty list, or have one");
     RETURN_IF_ERROR(ReadPromptList(*input, "input", *out.mutable_inputs()));
   } else if (!out.has_chat()) {
     return InvalidField("input", "is missing");
