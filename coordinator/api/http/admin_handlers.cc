@@ -56,7 +56,7 @@ void SendBody(const std::string& text, HttpReply& reply) {
 // Calls a method of the AdminService, and answers with what `write` makes of its response. It
 // always returns OK.
 template <typename Request, typename Response, typename Write>
-absl::Status CallAdmin(const Exchange& exchange,
+absl::Status CallAdmin(const HttpExchange& exchange,
                        void (AdminService::*method)(const Request&, AdminCall,
                                                     AdminService::Answer<Response>),
                        const Request& request, Write write) {
@@ -71,7 +71,7 @@ absl::Status CallAdmin(const Exchange& exchange,
 
 // Logs a call that only reads the server's status, and answers with what `write` makes of that.
 template <typename Write>
-absl::Status SendStatus(const Exchange& exchange, Write write) {
+absl::Status SendStatus(const HttpExchange& exchange, Write write) {
   exchange.service.log().OnAdminCall(exchange.admin_call, absl::OkStatus());
   SendBody(write(exchange.service.GetStatus()), *exchange.reply);
   return absl::OkStatus();
@@ -95,9 +95,11 @@ absl::Status CheckUpdateSettings(const Json& body) {
 
 }  // namespace
 
-absl::Status ServeAdminStatus(Exchange& exchange) { return SendStatus(exchange, MessageToJson); }
+absl::Status ServeAdminStatus(HttpExchange& exchange) {
+  return SendStatus(exchange, MessageToJson);
+}
 
-absl::Status ServeResize(Exchange& exchange) {
+absl::Status ServeResize(HttpExchange& exchange) {
   constexpr char kRanks[] = "tensor_parallel_size";
   constexpr char kGroups[] = "data_parallel_size";
   ASSIGN_OR_RETURN(const Json body, ReadAdminBody(exchange.call, {kRanks, kGroups}));
@@ -109,7 +111,7 @@ absl::Status ServeResize(Exchange& exchange) {
   return CallAdmin(exchange, &AdminService::Resize, request, MessageToJson);
 }
 
-absl::Status ServeLoadLoraAdapter(Exchange& exchange) {
+absl::Status ServeLoadLoraAdapter(HttpExchange& exchange) {
   ASSIGN_OR_RETURN(
       const Json body,
       ReadAdminBody(exchange.call, {"lora_name", "lora_path", "load_inplace", "base_model_name"}));
@@ -124,7 +126,7 @@ absl::Status ServeLoadLoraAdapter(Exchange& exchange) {
                    });
 }
 
-absl::Status ServeUnloadLoraAdapter(Exchange& exchange) {
+absl::Status ServeUnloadLoraAdapter(HttpExchange& exchange) {
   // The name alone says which adapter is meant, but clients send the other two as well.
   ASSIGN_OR_RETURN(const Json body,
                    ReadAdminBody(exchange.call, {"lora_name", "lora_path", "lora_int_id"}));
@@ -136,7 +138,7 @@ absl::Status ServeUnloadLoraAdapter(Exchange& exchange) {
       });
 }
 
-absl::Status ServeUpdateWeights(Exchange& exchange) {
+absl::Status ServeUpdateWeights(HttpExchange& exchange) {
   // The last four tune steps of SGLang's that an update here always takes, or has no need of.
   ASSIGN_OR_RETURN(
       const Json body,
@@ -163,24 +165,24 @@ Json UpdateWeightsError(const absl::Status& error) {
   return body;
 }
 
-absl::Status ServeResetPrefixCache(Exchange& exchange) {
+absl::Status ServeResetPrefixCache(HttpExchange& exchange) {
   RETURN_IF_ERROR(ReadAdminBody(exchange.call, {}).status());
   return CallAdmin(exchange, &AdminService::ResetPrefixCache, v1::ResetPrefixCacheRequest(),
                    [](const v1::ServerStatus&) { return Json(JsonObject{{"success", true}}); });
 }
 
-absl::Status ServeSleep(Exchange& exchange) {
+absl::Status ServeSleep(HttpExchange& exchange) {
   // vLLM takes `level` and `tags` from the query, and some clients put them in the body. They
   // change nothing, since there is one kind of sleep, and one call wakes everything.
   RETURN_IF_ERROR(ReadAdminBody(exchange.call, {"level"}).status());
   return CallAdmin(exchange, &AdminService::Sleep, v1::SleepRequest(), SleepJson);
 }
 
-absl::Status ServeWakeUp(Exchange& exchange) {
+absl::Status ServeWakeUp(HttpExchange& exchange) {
   RETURN_IF_ERROR(ReadAdminBody(exchange.call, {"tags"}).status());
   return CallAdmin(exchange, &AdminService::WakeUp, v1::WakeUpRequest(), SleepJson);
 }
 
-absl::Status ServeIsSleeping(Exchange& exchange) { return SendStatus(exchange, SleepJson); }
+absl::Status ServeIsSleeping(HttpExchange& exchange) { return SendStatus(exchange, SleepJson); }
 
 }  // namespace shardwell

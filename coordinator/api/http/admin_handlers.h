@@ -10,16 +10,16 @@
 namespace shardwell {
 
 // Both answer with the fields of v1::ServerStatus.
-absl::Status ServeAdminStatus(Exchange& exchange);
-absl::Status ServeResize(Exchange& exchange);
+absl::Status ServeAdminStatus(HttpExchange& exchange);
+absl::Status ServeResize(HttpExchange& exchange);
 
-absl::Status ServeLoadLoraAdapter(Exchange& exchange);
-absl::Status ServeUnloadLoraAdapter(Exchange& exchange);
-absl::Status ServeUpdateWeights(Exchange& exchange);
-absl::Status ServeResetPrefixCache(Exchange& exchange);
-absl::Status ServeSleep(Exchange& exchange);
-absl::Status ServeWakeUp(Exchange& exchange);
-absl::Status ServeIsSleeping(Exchange& exchange);
+absl::Status ServeLoadLoraAdapter(HttpExchange& exchange);
+absl::Status ServeUnloadLoraAdapter(HttpExchange& exchange);
+absl::Status ServeUpdateWeights(HttpExchange& exchange);
+absl::Status ServeResetPrefixCache(HttpExchange& exchange);
+absl::Status ServeSleep(HttpExchange& exchange);
+absl::Status ServeWakeUp(HttpExchange& exchange);
+absl::Status ServeIsSleeping(HttpExchange& exchange);
 
 // Returns an error of ServeUpdateWeights, in a shape that both SGLang's and OpenAI's clients read.
 Json UpdateWeightsError(const absl::Status& error);

@@ -24,13 +24,13 @@ namespace shardwell {
 namespace {
 
 // Answers 200 with `body`. It always returns OK, so that a handler can end with it.
-absl::Status Send(const Exchange& exchange, const Json& body) {
+absl::Status Send(const HttpExchange& exchange, const Json& body) {
   exchange.reply->Send(200, kJsonType, DumpJson(body));
   return absl::OkStatus();
 }
 
 // Answers 200 with a body that may be large, and that may refer to `owner`.
-absl::Status SendLarge(const Exchange& exchange, LazyJson body,
+absl::Status SendLarge(const HttpExchange& exchange, LazyJson body,
                        std::shared_ptr<const void> owner = nullptr) {
   exchange.reply->OnEnd(exchange.service.LogIfCut(exchange.id, exchange.call.path));
   SendJson(std::move(body), std::move(owner), exchange.service, exchange.reply);
@@ -40,7 +40,7 @@ absl::Status SendLarge(const Exchange& exchange, LazyJson body,
 // Parses a request's body, checks its `model`, and returns what `read` makes of it. It frees the
 // body, which is often far larger than what is kept of it.
 template <typename Read>
-std::invoke_result_t<Read, RequestBody> ReadBody(Exchange& exchange, Read read,
+std::invoke_result_t<Read, RequestBody> ReadBody(HttpExchange& exchange, Read read,
                                                  JsonParseOptions options = {}) {
   const std::string text = std::move(exchange.call.body);
   RETURN_IF_ERROR(exchange.call.memory->TryGrow(MemoryToParse(text.size(), CountJsonValues(text))));
@@ -53,12 +53,12 @@ std::invoke_result_t<Read, RequestBody> ReadBody(Exchange& exchange, Read read,
 
 // Schemas and arguments go from these two APIs' JSON to the chat template, which prints an integer
 // of any length digit by digit.
-absl::StatusOr<ResponsesRequest> ReadResponsesBody(Exchange& exchange) {
+absl::StatusOr<ResponsesRequest> ReadResponsesBody(HttpExchange& exchange) {
   const auto read = [](RequestBody body) { return ParseResponsesRequest(std::move(body.json)); };
   return ReadBody(exchange, read, {.keep_long_integers = true});
 }
 
-absl::StatusOr<OpenAiRequest> ReadMessagesBody(Exchange& exchange) {
+absl::StatusOr<OpenAiRequest> ReadMessagesBody(HttpExchange& exchange) {
   const auto read = [&exchange](RequestBody body) {
     return ParseMessagesRequest(std::move(body.json), exchange.service.model());
   };
@@ -67,7 +67,7 @@ absl::StatusOr<OpenAiRequest> ReadMessagesBody(Exchange& exchange) {
 
 // Returns the entry for a name of the model, in the shape that the client expects. `adapter` is
 // null unless the name is an adapter's.
-Json ModelCard(const Exchange& exchange, const v1::ModelInfo& info, const std::string& name,
+Json ModelCard(const HttpExchange& exchange, const v1::ModelInfo& info, const std::string& name,
                const v1::LoraAdapter* adapter) {
   if (IsFromAnthropicClient(exchange.call)) {
     return {{"id", name},
@@ -85,7 +85,7 @@ Json ModelCard(const Exchange& exchange, const v1::ModelInfo& info, const std::s
           {"max_model_len", info.max_model_len()}};
 }
 
-JsonArray ModelCards(const Exchange& exchange) {
+JsonArray ModelCards(const HttpExchange& exchange) {
   v1::ModelInfo info = exchange.service.model().info;
   info.set_max_model_len(exchange.service.MaxModelLen());
   JsonArray cards;
@@ -97,7 +97,7 @@ JsonArray ModelCards(const Exchange& exchange) {
 }
 
 // Returns the length of the prompt of `request`, whose chat it takes.
-absl::StatusOr<int> CountPromptTokens(const Exchange& exchange, v1::GenerateRequest& request) {
+absl::StatusOr<int> CountPromptTokens(const HttpExchange& exchange, v1::GenerateRequest& request) {
   v1::TokenizeRequest tokenize;
   tokenize.mutable_chat()->Swap(request.mutable_chat());
   tokenize.set_add_special_tokens(request.add_special_tokens());
@@ -112,7 +112,7 @@ enum class LargeMaxTokens : uint8_t { kRefuse, kLower };
 
 // Starts `message`. `call` has what depends on its kind.
 template <typename Message>
-absl::Status Start(const Exchange& exchange, const Message& message, GenerateCall call) {
+absl::Status Start(const HttpExchange& exchange, const Message& message, GenerateCall call) {
   call.route = exchange.call.path;
   call.arrival = exchange.arrival;
   call.caller = exchange.caller.value_or(TraceContext());
@@ -124,7 +124,7 @@ absl::Status Start(const Exchange& exchange, const Message& message, GenerateCal
 
 // Gives `fields` the request's model, and its id unless the body has given one.
 template <typename Fields>
-void NameRequest(Exchange& exchange, Fields& fields) {
+void NameRequest(HttpExchange& exchange, Fields& fields) {
   fields.set_model(exchange.model);
   if (fields.request_id().empty()) fields.set_request_id(exchange.id);
   exchange.id = fields.request_id();
@@ -132,7 +132,7 @@ void NameRequest(Exchange& exchange, Fields& fields) {
 
 // These two start `request`. `new_writer` makes the writer of its answer.
 template <typename Request, typename NewWriter>
-absl::Status Generate(Exchange& exchange, Request& request, NewWriter new_writer,
+absl::Status Generate(HttpExchange& exchange, Request& request, NewWriter new_writer,
                       LargeMaxTokens large_max_tokens) {
   InferenceService& service = exchange.service;
   NameRequest(exchange, request.generate);
@@ -152,7 +152,7 @@ absl::Status Generate(Exchange& exchange, Request& request, NewWriter new_writer
 }
 
 template <typename Request, typename NewWriter>
-absl::Status Pool(Exchange& exchange, Request& request, NewWriter new_writer) {
+absl::Status Pool(HttpExchange& exchange, Request& request, NewWriter new_writer) {
   NameRequest(exchange, *request.message.mutable_options());
   const std::shared_ptr<BodyWriter> writer = new_writer(exchange.service.model(), request);
   return Start(exchange, request.message,
@@ -163,16 +163,16 @@ absl::Status Pool(Exchange& exchange, Request& request, NewWriter new_writer) {
 
 // Works like Pool, but an error has the body's own names for the queries and the documents.
 template <typename NewWriter>
-absl::Status Score(Exchange& exchange, RerankRequest& request, NewWriter new_writer) {
+absl::Status Score(HttpExchange& exchange, RerankRequest& request, NewWriter new_writer) {
   return RenameFields(Pool(exchange, request, new_writer),
                       {{"queries", request.queries_key}, {"documents", request.documents_key}});
 }
 
 }  // namespace
 
-absl::Status ServeHealth(Exchange& exchange) { return Send(exchange, {{"status", "ok"}}); }
+absl::Status ServeHealth(HttpExchange& exchange) { return Send(exchange, {{"status", "ok"}}); }
 
-absl::Status ServeReady(Exchange& exchange) {
+absl::Status ServeReady(HttpExchange& exchange) {
   if (exchange.service.ready()) return ServeHealth(exchange);
   // This is the probe's answer, and no refusal.
   SendError(absl::UnavailableError("the model is not ready"), exchange.error_shape,
@@ -180,17 +180,17 @@ absl::Status ServeReady(Exchange& exchange) {
   return absl::OkStatus();
 }
 
-absl::Status ServeVersion(Exchange& exchange) {
+absl::Status ServeVersion(HttpExchange& exchange) {
   return Send(exchange, {{"version", exchange.service.model().info.version()}});
 }
 
-absl::Status ServeMetrics(Exchange& exchange) {
+absl::Status ServeMetrics(HttpExchange& exchange) {
   exchange.reply->Send(200, "text/plain; version=0.0.4; charset=utf-8",
                        exchange.service.GetMetrics());
   return absl::OkStatus();
 }
 
-absl::Status ServeModels(Exchange& exchange) {
+absl::Status ServeModels(HttpExchange& exchange) {
   const JsonArray cards = ModelCards(exchange);
   if (const std::string& path = exchange.call.path; path.size() > kModelsPath.size() + 1) {
     const std::string name = UrlUnescape(path.substr(kModelsPath.size() + 1));
@@ -207,7 +207,7 @@ absl::Status ServeModels(Exchange& exchange) {
                          {"last_id", cards.back().at("id")}});
 }
 
-absl::Status ServeTokenize(Exchange& exchange) {
+absl::Status ServeTokenize(HttpExchange& exchange) {
   const ServedModel& model = exchange.service.model();
   bool return_token_strs = false;
   const auto read = [&](const RequestBody& body) -> absl::StatusOr<v1::TokenizeRequest> {
@@ -230,56 +230,56 @@ absl::Status ServeTokenize(Exchange& exchange) {
   return SendLarge(exchange, LazyJson::Object(numbers, std::move(lists)), response);
 }
 
-absl::Status ServeDetokenize(Exchange& exchange) {
+absl::Status ServeDetokenize(HttpExchange& exchange) {
   ASSIGN_OR_RETURN(const v1::DetokenizeRequest request, ReadBody(exchange, ParseDetokenizeRequest));
   ASSIGN_OR_RETURN(const v1::DetokenizeResponse response,
                    Detokenize(request, exchange.service.model(), *exchange.call.memory));
   return SendLarge(exchange, LazyJson({{"prompt", response.text()}}));
 }
 
-absl::Status ServeResponsesTokenCount(Exchange& exchange) {
+absl::Status ServeResponsesTokenCount(HttpExchange& exchange) {
   ASSIGN_OR_RETURN(ResponsesRequest request, ReadResponsesBody(exchange));
   ASSIGN_OR_RETURN(const int count, CountPromptTokens(exchange, request.generate));
   return Send(exchange, {{"object", "response.input_tokens"}, {"input_tokens", count}});
 }
 
-absl::Status ServeMessagesTokenCount(Exchange& exchange) {
+absl::Status ServeMessagesTokenCount(HttpExchange& exchange) {
   ASSIGN_OR_RETURN(OpenAiRequest request, ReadMessagesBody(exchange));
   ASSIGN_OR_RETURN(const int count, CountPromptTokens(exchange, request.generate));
   return Send(exchange, {{"input_tokens", count}});
 }
 
-absl::Status ServeCompletions(Exchange& exchange) {
+absl::Status ServeCompletions(HttpExchange& exchange) {
   ASSIGN_OR_RETURN(OpenAiRequest request, ReadBody(exchange, ParseCompletionRequest));
   return Generate(exchange, request, NewCompletionWriter, LargeMaxTokens::kRefuse);
 }
 
-absl::Status ServeChatCompletions(Exchange& exchange) {
+absl::Status ServeChatCompletions(HttpExchange& exchange) {
   ASSIGN_OR_RETURN(OpenAiRequest request, ReadBody(exchange, ParseChatRequest));
   return Generate(exchange, request, NewChatWriter, LargeMaxTokens::kRefuse);
 }
 
-absl::Status ServeResponses(Exchange& exchange) {
+absl::Status ServeResponses(HttpExchange& exchange) {
   ASSIGN_OR_RETURN(ResponsesRequest request, ReadResponsesBody(exchange));
   return Generate(exchange, request, NewResponsesWriter, LargeMaxTokens::kLower);
 }
 
-absl::Status ServeMessages(Exchange& exchange) {
+absl::Status ServeMessages(HttpExchange& exchange) {
   ASSIGN_OR_RETURN(OpenAiRequest request, ReadMessagesBody(exchange));
   return Generate(exchange, request, NewMessagesWriter, LargeMaxTokens::kLower);
 }
 
-absl::Status ServeEmbeddings(Exchange& exchange) {
+absl::Status ServeEmbeddings(HttpExchange& exchange) {
   ASSIGN_OR_RETURN(EmbeddingsRequest request, ReadBody(exchange, ParseEmbeddingsRequest));
   return Pool(exchange, request, NewEmbeddingsWriter);
 }
 
-absl::Status ServeScore(Exchange& exchange) {
+absl::Status ServeScore(HttpExchange& exchange) {
   ASSIGN_OR_RETURN(RerankRequest request, ReadBody(exchange, ParseScoreRequest));
   return Score(exchange, request, NewScoreWriter);
 }
 
-absl::Status ServeRerank(Exchange& exchange) {
+absl::Status ServeRerank(HttpExchange& exchange) {
   ASSIGN_OR_RETURN(RerankRequest request, ReadBody(exchange, ParseRerankRequest));
   return Score(exchange, request, NewRerankWriter);
 }

@@ -23,7 +23,7 @@ class InferenceService;
 inline constexpr std::string_view kModelsPath = "/v1/models";
 
 // One HTTP request, with the means to answer it.
-struct Exchange {
+struct HttpExchange {
   InferenceService& service;
   AdminService& admin;
   HttpCall call;
@@ -49,29 +49,29 @@ inline bool IsFromAnthropicClient(const HttpCall& call) {
   return call.headers.contains("anthropic-version");
 }
 
-absl::Status ServeHealth(Exchange& exchange);
-absl::Status ServeReady(Exchange& exchange);
-absl::Status ServeVersion(Exchange& exchange);
-absl::Status ServeMetrics(Exchange& exchange);
+absl::Status ServeHealth(HttpExchange& exchange);
+absl::Status ServeReady(HttpExchange& exchange);
+absl::Status ServeVersion(HttpExchange& exchange);
+absl::Status ServeMetrics(HttpExchange& exchange);
 // Answers /v1/models with the names of the model and its adapters, and /v1/models/NAME with one.
-absl::Status ServeModels(Exchange& exchange);
+absl::Status ServeModels(HttpExchange& exchange);
 
-absl::Status ServeTokenize(Exchange& exchange);
-absl::Status ServeDetokenize(Exchange& exchange);
+absl::Status ServeTokenize(HttpExchange& exchange);
+absl::Status ServeDetokenize(HttpExchange& exchange);
 // These answer with the length of the prompt that the same body would give ServeResponses, and
 // ServeMessages.
-absl::Status ServeResponsesTokenCount(Exchange& exchange);
-absl::Status ServeMessagesTokenCount(Exchange& exchange);
+absl::Status ServeResponsesTokenCount(HttpExchange& exchange);
+absl::Status ServeMessagesTokenCount(HttpExchange& exchange);
 
 // These start a generation, whose answer is sent later from another thread.
-absl::Status ServeCompletions(Exchange& exchange);
-absl::Status ServeChatCompletions(Exchange& exchange);
-absl::Status ServeResponses(Exchange& exchange);
-absl::Status ServeMessages(Exchange& exchange);
+absl::Status ServeCompletions(HttpExchange& exchange);
+absl::Status ServeChatCompletions(HttpExchange& exchange);
+absl::Status ServeResponses(HttpExchange& exchange);
+absl::Status ServeMessages(HttpExchange& exchange);
 // These start a request to pool, which is answered likewise.
-absl::Status ServeEmbeddings(Exchange& exchange);
-absl::Status ServeScore(Exchange& exchange);
-absl::Status ServeRerank(Exchange& exchange);
+absl::Status ServeEmbeddings(HttpExchange& exchange);
+absl::Status ServeScore(HttpExchange& exchange);
+absl::Status ServeRerank(HttpExchange& exchange);
 
 }  // namespace shardwell
 

@@ -31,7 +31,7 @@ enum class Audience : uint8_t { kAnyone, kClients, kAdmins };
 struct Route {
   std::string_view method;
   std::string_view path;
-  absl::Status (*handle)(Exchange&);
+  absl::Status (*handle)(HttpExchange&);
   Audience audience = Audience::kClients;
 };
 
@@ -101,7 +101,7 @@ ErrorShape ErrorShapeFor(const HttpCall& call) {
 }
 
 // Answers with `status` and records the refusal, unless `status` is OK.
-void RefuseIfError(const Exchange& exchange, const absl::Status& status) {
+void RefuseIfError(const HttpExchange& exchange, const absl::Status& status) {
   if (status.ok()) return;
   if (!exchange.admin_call.route.empty()) {
     exchange.service.log().OnAdminCall(exchange.admin_call, status);
@@ -154,14 +154,14 @@ absl::Status Admit(const Access& access, const InferenceService& service, const 
 }
 
 // Runs the handler of a request that has waited for a thread, unless that is of no use any more.
-absl::Status HandleQueued(const Route& route, Exchange& exchange) {
+absl::Status HandleQueued(const Route& route, HttpExchange& exchange) {
   RETURN_IF_ERROR(exchange.service.CheckNotCut());
   if (exchange.reply->closed()) return absl::CancelledError("the client has disconnected");
   return route.handle(exchange);
 }
 
 // Sends the request's refusal, or runs or queues its handler.
-void Dispatch(const Access& access, Exchange exchange) {
+void Dispatch(const Access& access, HttpExchange exchange) {
   const HttpCall& call = exchange.call;
   exchange.id = call.Header("x-request-id");
   if (exchange.id.empty() || !IsRequestId(exchange.id)) exchange.id = RandomId();

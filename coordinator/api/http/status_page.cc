@@ -38,7 +38,7 @@ const PageFile* FindPageFile(std::string_view path) {
 
 bool IsPagePath(std::string_view path) { return FindPageFile(path) != nullptr; }
 
-absl::Status ServePageFile(Exchange& exchange) {
+absl::Status ServePageFile(HttpExchange& exchange) {
   const PageFile& file = *FindPageFile(exchange.call.path);
   HttpReply& reply = *exchange.reply;
   reply.AddHeader("Content-Security-Policy", kContentSecurityPolicy);
@@ -49,7 +49,7 @@ absl::Status ServePageFile(Exchange& exchange) {
   return absl::OkStatus();
 }
 
-absl::Status ServeStatus(Exchange& exchange) {
+absl::Status ServeStatus(HttpExchange& exchange) {
   const v1::ServerStatus message = exchange.service.GetStatus();
   Json status = MessageToJson(message);
   status.as_object()["model_info"] = MessageToJson(exchange.service.GetModelInfo(message));

@@ -12,10 +12,10 @@ namespace shardwell {
 // Returns whether `path` is "/", or "/page/NAME" for one of the page's files.
 bool IsPagePath(std::string_view path);
 // Answers a path for which IsPagePath holds. The files have no data, so they need no key.
-absl::Status ServePageFile(Exchange& exchange);
+absl::Status ServePageFile(HttpExchange& exchange);
 
 // Answers with the fields of v1::ServerStatus, and with those of v1::ModelInfo in `model_info`.
-absl::Status ServeStatus(Exchange& exchange);
+absl::Status ServeStatus(HttpExchange& exchange);
 
 }  // namespace shardwell
 
