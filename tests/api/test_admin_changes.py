@@ -5,13 +5,14 @@ tests/cluster/ checks what those calls do to the answers.
 
 import json
 import shutil
+import signal
 
 import grpc
 import pytest
 import shardwell_pb2 as pb
 
 from support import adapters, tiny
-from support.harness import PATIENCE, Launcher, PartlyReadStream, run, wait_for
+from support.harness import PATIENCE, Launcher, PartlyReadStream, Process, run, wait_for
 
 ADMIN, CLIENT = ({"authorization": f"Bearer {key}"} for key in ("admin", "client"))
 LOAD, UNLOAD = "/v1/load_lora_adapter", "/v1/unload_lora_adapter"
@@ -206,3 +207,19 @@ def test_a_waiting_update_blocks_neither_the_probes_nor_a_stop(
     with pytest.raises(grpc.RpcError):
         stream.finish()
     assert update.exception() is not None
+
+
+def test_generate_resumes_no_stream_on_other_weights(launch, slow_llama):
+    first, second = (launch.serve(slow_llama, enable_admin_api=True) for _ in range(2))
+    assert second.http(UPDATE, {"model_path": str(slow_llama)})[0] == 200
+    words = [
+        "--server",
+        f"{first.address},{second.address}",
+        "--ignore-eos",
+        "--max-tokens",
+        90_000,
+    ]
+    client = launch.enter_context(Process("generate", "abc", *words))
+    wait_for(lambda: client.log)
+    first.stop(signal.SIGKILL)
+    assert client.process.wait(PATIENCE) == 1 and "has other weights" in client.log

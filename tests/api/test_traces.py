@@ -312,3 +312,11 @@ def test_bad_settings_are_refused_by_name(receiver):
         "OTEL_TRACES_SAMPLER_ARG": "nan",
     }.items():
         assert name in refusal(address, **{"OTEL_TRACES_SAMPLER": "traceidratio", name: value})
+
+
+def test_a_request_for_embeddings_has_a_span_and_no_decoding(launch, llama, receiver):
+    server, caller = launch.serve(llama, runner="pooling", **receiver.options()), Caller()
+    assert server.http("/v1/embeddings", {"input": "abc"}, caller.headers)[0] == 200
+    span, phases = receiver.trace(caller)
+    assert (span.attributes["shardwell.route"], span.failed) == ("/v1/embeddings", False)
+    assert names(phases) == ["queue", "prefill"]

@@ -133,3 +133,10 @@ def test_a_logit_score_module_makes_a_reranker(launch, tmp_path):
 def test_a_module_that_cannot_be_served_is_named(tmp_path, module, says):
     list_modules(tiny.build("llama", tmp_path), module)
     assert says in refusal(tmp_path)
+
+
+def test_a_model_on_the_hub_brings_its_modules_and_then_needs_no_hub(launch, any_hub):
+    list_modules(any_hub.folder, ("Pooling", {"pooling_mode": "mean"}))
+    expected = embedding(launch.serve(any_hub.folder))
+    for env in any_hub.env, any_hub.env | {"HF_HUB_OFFLINE": "1"}:
+        assert embedding(launch.serve("owner/embedder", env=env)) == expected
