@@ -1,7 +1,7 @@
 """Writes tests/data/adapters/. PEFT saves each adapter, loads it again, and scores a prompt.
 
 pip install torch transformers peft compressed-tensors gptqmodel optimum
-PYTHONPATH=tests python tests/oracle/make_adapters.py [NAME ...]
+HF_HUB_OFFLINE=1 PYTHONPATH=tests python tests/oracle/make_adapters.py [NAME ...]
 
 Only the adapters of quantised checkpoints need the last three packages.
 """
@@ -22,6 +22,7 @@ ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 MLP = ["gate_proj", "up_proj", "down_proj"]
 DENSE = ATTENTION + MLP
 DELTA_NET = ["in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b", "out_proj"]
+KIMI_GATES = ["b_proj", "f_a_proj", "f_b_proj", "g_a_proj", "g_b_proj"]
 LATENT = ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "o_proj"]
 
 
@@ -57,19 +58,20 @@ SCORED = {
     # This one adapts the vision tower too, which has modules of the same names.
     "gemma3_published": ("gemma3_published", lora()),
     "gemma4": ("gemma4", lora()),
+    "gemma4_experts": ("gemma4_experts", lora(["router.proj", "q_proj", "mlp.up_proj"])),
     "gpt_oss": ("gpt_oss", lora(ATTENTION)),
     "glm4_moe": ("glm4_moe", lora(ATTENTION + unrouted("mlp", "shared_experts"))),
     "qwen3_5": ("qwen3_5", lora("all-linear")),
     # transformers loads this one without its vision tower, so its modules have other names.
     "qwen3_5_moe_published": (
         "qwen3_5_moe_published",
-        lora(ATTENTION + DELTA_NET + unrouted("shared_expert")),
+        lora(ATTENTION + DELTA_NET + unrouted("shared_expert") + ["shared_expert_gate"]),
     ),
     "deepseek_v3": ("deepseek_v3", lora(LATENT + unrouted("mlp", "shared_experts"))),
     "deepseek_v3_kv_b": ("deepseek_v3", lora(["kv_b_proj"])),
     "deepseek_v3_plain_queries": ("deepseek_v3_plain_queries", lora(["q_proj", "o_proj"])),
-    "deepseek_v32": ("deepseek_v32", lora(LATENT)),
-    "glm5_next": ("glm5_next", lora([*ATTENTION, "q_b_proj"])),
+    "deepseek_v32": ("deepseek_v32", lora([*LATENT, "kv_b_proj", "wk", "wq_b", "weights_proj"])),
+    "glm5_next": ("glm5_next", lora([*ATTENTION, *LATENT, "kv_b_proj", *KIMI_GATES])),
     "fp8_blocks": ("fp8_blocks", lora()),
     "ct_w4a16": ("ct_w4a16", lora()),
     "ct_nvfp4": ("ct_nvfp4", lora()),

@@ -1,7 +1,7 @@
 """Writes tests/data/pooling/, from sentence-transformers and transformers.
 
 pip install torch transformers peft sentence-transformers
-PYTHONPATH=tests python tests/oracle/make_pooling.py
+HF_HUB_OFFLINE=1 PYTHONPATH=tests python tests/oracle/make_pooling.py
 """
 
 import json

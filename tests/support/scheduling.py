@@ -36,6 +36,7 @@ LONGEST_GROUPS = [
     "test_hybrid",
     "test_models",
     "test_rounding",
+    "test_lora",
     "chat_server",
     "test_overload",
     "test_same_tokens",
