@@ -160,6 +160,6 @@ def test_compare_fine_tunes_reports_each_goal():
     command = [sys.executable, ROOT / "tools/compare-fine-tunes", *words, "--", "-tp", "2"]
     printed = subprocess.check_output(command, text=True, timeout=PATIENCE)
     rows = [line.split(" | ") for line in printed.splitlines()[2:]]
-    assert sum("goal" in name for name, _ in rows) == 3
+    assert sum("goal" in name for name, _ in rows) == 4
     base, adapted, ratio = (float(value.split()[0]) for _, value in rows[:3])
     assert ratio == pytest.approx(adapted / base, abs=0.02)

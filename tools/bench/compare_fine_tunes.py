@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bench.benchmark import spread, tokens
-from bench.random_weights import write_adapter, write_model
+from bench.random_weights import SIZES, write_adapter, write_model
 from gpu_check import models
 from lib.client import generate_exactly, post
 from lib.server import Server, built_binary, flags, serve
@@ -81,19 +81,27 @@ class Trials:
             length = int(self._args.output_tokens)
             return STREAMS * length / timed(lambda: run(length))
 
-    def adapters(self, number: int) -> Figures:
-        folders = {f"adapter-{i}": self._scratch / f"adapter-{i}" for i in range(ADAPTERS)}
+    def _adapted_rate(self, dtype: str) -> float:
+        folders = {f"{dtype}-{i}": self._scratch / f"{dtype}-{i}" for i in range(ADAPTERS)}
         for folder in folders.values():
             if not folder.exists():
-                write_adapter(folder, self._config, RANK, next(self._seeds))
-        words = ["--enable-lora", "--lora-modules", *(f"{k}={v}" for k, v in folders.items())]
-        sides = [([str(self._model)], []), (list(folders), words)]
-        rates = {i: self._stream_rate(sides[i][0], *sides[i][1]) for i in turns(number)}
-        return {
-            "The base model, without --enable-lora: tokens a second": rates[0],
-            f"{ADAPTERS} adapters of rank {RANK}: tokens a second": rates[1],
-            "Their ratio, whose goal is at least 0.85": rates[1] / rates[0],
-        }
+                write_adapter(folder, self._config, RANK, dtype, next(self._seeds))
+        modules = (f"{name}={folder}" for name, folder in folders.items())
+        return self._stream_rate(list(folders), "--enable-lora", "--lora-modules", *modules)
+
+    def adapters(self, number: int) -> Figures:
+        # The base model runs between the two types of adapter.
+        first, last = (list(SIZES)[i] for i in turns(number))
+        rates = {first: self._adapted_rate(first)}
+        base = self._stream_rate([str(self._model)])
+        rates[last] = self._adapted_rate(last)
+        figures = {"The base model, without --enable-lora: tokens a second": base}
+        for dtype in SIZES:
+            figures[f"{ADAPTERS} adapters in {dtype}: tokens a second"] = rates[dtype]
+            figures[f"The share that {dtype} keeps, whose goal is at least 0.85"] = (
+                rates[dtype] / base
+            )
+        return figures
 
     def weights(self, _: int) -> Figures:
         self._train()
