@@ -124,15 +124,15 @@ std::vector<float> Transpose(const std::vector<float>& values, size_t cols) {
 class ModuleReader {
  public:
   // The references must outlive the reader.
-  ModuleReader(const InputFile& file, uint64_t data_offset, const PeftConfig& config)
+  ModuleReader(const InputFile& file, uint64_t data_offset, PeftConfig& config)
       : file_(file), data_offset_(data_offset), config_(config) {}
 
   absl::StatusOr<AdapterModule> Read(const StoredModule& stored, ModuleShape shape) {
-    AdapterModule module{.shape = shape, .rank = config_.RankOf(stored.peft_name)};
+    ASSIGN_OR_RETURN(const PeftConfig::Settings settings, config_.SettingsOf(stored.peft_name));
+    AdapterModule module{shape, settings.rank, static_cast<float>(settings.scale)};
     if (module.rank < 1 || module.rank > kMaxAdapterRank) {
       return Invalid("its rank is ", module.rank, ", and must be from 1 to ", kMaxAdapterRank);
     }
-    module.scale = static_cast<float>(config_.ScaleOf(stored.peft_name));
     if (!std::isfinite(module.scale)) return Invalid("its `lora_alpha` is too large");
     ASSIGN_OR_RETURN(const DType of_a, CheckTensor(stored.a, "lora_A", module.rank, shape.inputs));
     ASSIGN_OR_RETURN(const DType of_b, CheckTensor(stored.b, "lora_B", shape.outputs, module.rank));
@@ -163,12 +163,12 @@ class ModuleReader {
 
   const InputFile& file_;
   const uint64_t data_offset_;
-  const PeftConfig& config_;
+  PeftConfig& config_;
   std::deque<std::string> kept_;
 };
 
 absl::StatusOr<PackedAdapter> Pack(const InputFile& file, const SafetensorsHeader& header,
-                                   const PeftConfig& config, const ModelConfig& model) {
+                                   PeftConfig& config, const ModelConfig& model) {
   const auto too_large = [] {
     return Invalid("an adapter may have at most ", kMaxAdapterBytes >> 30, " GiB");
   };
@@ -205,7 +205,7 @@ absl::StatusOr<std::shared_ptr<const PackedAdapter>> ReadAdapter(const ModelLoca
                                                                  const ModelConfig& config) {
   ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Open(location, kConfigFile));
   ASSIGN_OR_RETURN(const std::string text, files.Read(kConfigFile, kMaxPeftConfigBytes));
-  const absl::StatusOr<PeftConfig> peft = PeftConfig::Parse(text);
+  absl::StatusOr<PeftConfig> peft = PeftConfig::Parse(text);
   RETURN_IF_ERROR(Annotate(peft.status(), absl::StrCat(location.model, "/", kConfigFile)));
   ASSIGN_OR_RETURN(const InputFile file, OpenTensors(files));
   ASSIGN_OR_RETURN(const SafetensorsHeader header, ReadSafetensorsHeader(file));

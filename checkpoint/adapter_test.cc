@@ -107,6 +107,9 @@ TEST_F(AdapterTest, RefusesSettingsByName) {
   }
   EXPECT_THAT(Read(R"("r": 513,)"), FailsWith("from 1 to 512"));
   EXPECT_THAT(Read(R"("r": 3,)"), FailsWith("call for [3, 4]"));
+  EXPECT_THAT(Read(R"("alpha_pattern": {"(.*)*(.*)*[xy]{2}": 4},)"),
+              FailsWith("too long to match"));
+  EXPECT_OK(Read(R"("alpha_pattern": {".*l.*e.*[xy]{2}": 4},)"));
   EXPECT_THAT(Read("", NAN), FailsWith("not finite"));
 }
 

@@ -6,6 +6,7 @@
 #include <pcre2.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <utility>
 
 #include "absl/log/log.h"
@@ -73,11 +74,18 @@ std::optional<NameRegex> NameRegex::Compile(std::string_view pattern) {
   return regex;
 }
 
-bool NameRegex::Matches(std::string_view name) const {
+std::optional<bool> NameRegex::Matches(std::string_view name) const {
+  // This is enough for a pattern with three `.*`, on the longest names.
+  constexpr uint32_t kMaxSteps = 200'000;
+  const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> context(
+      pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  pcre2_set_match_limit(context.get(), kMaxSteps);
   const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  return pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(name.data()), name.size(), 0, 0,
-                     match.get(), nullptr) >= 0;
+  const int result = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(name.data()),
+                                 name.size(), 0, 0, match.get(), context.get());
+  if (result < 0 && result != PCRE2_ERROR_NOMATCH) return std::nullopt;
+  return result >= 0;
 }
 
 void ModulePatterns::Add(std::string_view pattern) {
@@ -105,7 +113,9 @@ bool ModulePatterns::MatchSpelling(const std::string& module) const {
   const auto glob_matches = [&](const std::string& glob) {
     return fnmatch(glob.c_str(), module.c_str(), 0) == 0;
   };
-  const auto regex_matches = [&](const NameRegex& regex) { return regex.Matches(module); };
+  const auto regex_matches = [&](const NameRegex& regex) {
+    return regex.Matches(module).value_or(false);
+  };
   return HasPartsIn(module, names_) || std::ranges::any_of(globs_, glob_matches) ||
          std::ranges::any_of(regexes_, regex_matches);
 }

@@ -28,7 +28,9 @@ class NameRegex {
   // Returns nothing if the pattern is not valid.
   static std::optional<NameRegex> Compile(std::string_view pattern);
 
-  bool Matches(std::string_view name) const;
+  // Returns nothing if it gives up, as it does within milliseconds on a pattern that backtracks
+  // without end.
+  std::optional<bool> Matches(std::string_view name) const;
 
  private:
   NameRegex() = default;

@@ -4,8 +4,10 @@
 #include <cmath>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "absl/strings/match.h"
+#include "absl/time/clock.h"
 #include "base/json.h"
 #include "base/status.h"
 
@@ -14,6 +16,7 @@ namespace {
 
 // EVA writes a pattern for each module, and the largest models have about a thousand.
 constexpr size_t kMaxPatterns = 4096;
+constexpr absl::Duration kMaxMatchingTime = absl::Seconds(20);
 
 constexpr std::string_view kMergeAdvice =
     "; merge the adapter into its base model with PEFT's merge_and_unload, and serve the result";
@@ -91,9 +94,25 @@ absl::Status PeftConfig::ByModule<T>::Read(const Json& json, std::string_view ke
     }
     T value{};
     RETURN_IF_ERROR(ReadValue(member.value(), patterns_key, &value));
-    patterns.emplace_back(*std::move(regex), value);
+    patterns.push_back({std::string(pattern), *std::move(regex), value});
   }
   return absl::OkStatus();
+}
+
+template <typename T>
+absl::StatusOr<T> PeftConfig::ByModule<T>::Of(std::string_view module, absl::Time deadline) const {
+  for (const Pattern& pattern : patterns) {
+    const std::optional<bool> matches = pattern.regex.Matches(module);
+    if (!matches) {
+      return Invalid("the pattern ", QuoteJson(pattern.text),
+                     " takes too long to match; simplify it");
+    }
+    if (*matches) return pattern.value;
+    if (absl::Now() < deadline) continue;
+    return Invalid("matching `rank_pattern` and `alpha_pattern` takes more than ",
+                   absl::FormatDuration(kMaxMatchingTime), "; use fewer or simpler patterns");
+  }
+  return usual;
 }
 
 absl::StatusOr<PeftConfig> PeftConfig::Parse(std::string_view text) {
@@ -112,9 +131,13 @@ absl::StatusOr<PeftConfig> PeftConfig::Parse(std::string_view text) {
   return config;
 }
 
-double PeftConfig::ScaleOf(std::string_view module) const {
-  const double rank = RankOf(module);
-  return alphas_.Of(module) / (is_rank_stabilized_ ? std::sqrt(rank) : rank);
+absl::StatusOr<PeftConfig::Settings> PeftConfig::SettingsOf(std::string_view module) {
+  const absl::Time start = absl::Now();
+  const absl::Time deadline = start + kMaxMatchingTime - time_spent_matching_;
+  ASSIGN_OR_RETURN(const int rank, ranks_.Of(module, deadline));
+  ASSIGN_OR_RETURN(const double alpha, alphas_.Of(module, deadline));
+  time_spent_matching_ += absl::Now() - start;
+  return Settings{rank, alpha / (is_rank_stabilized_ ? std::sqrt(rank) : rank)};
 }
 
 }  // namespace shardwell

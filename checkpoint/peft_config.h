@@ -2,11 +2,12 @@
 #ifndef SHARDWELL_CHECKPOINT_PEFT_CONFIG_H_
 #define SHARDWELL_CHECKPOINT_PEFT_CONFIG_H_
 
+#include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "base/json_fwd.h"
 #include "checkpoint/module_patterns.h"
 
@@ -19,30 +20,35 @@ class PeftConfig {
   // Refuses, by name, any method other than LoRA, and any variant that computes something else.
   static absl::StatusOr<PeftConfig> Parse(std::string_view text);
 
-  // These take a module's name as PEFT has it, such as "model.layers.0.self_attn.q_proj".
-  int RankOf(std::string_view module) const { return ranks_.Of(module); }
-  double ScaleOf(std::string_view module) const;
+  struct Settings {
+    int rank;
+    double scale;
+  };
+  // Takes a module's name as PEFT has it, such as "model.layers.0.self_attn.q_proj". It fails if a
+  // pattern is too slow to match, or if all calls together have taken too long.
+  absl::StatusOr<Settings> SettingsOf(std::string_view module);
 
  private:
   // A setting, and the patterns of the modules that have another value. The first match counts.
   template <typename T>
   struct ByModule {
-    absl::Status Read(const Json& json, std::string_view key, std::string_view patterns_key);
+    struct Pattern {
+      std::string text;
+      NameRegex regex;
+      T value;
+    };
 
-    T Of(std::string_view module) const {
-      for (const auto& [pattern, value] : patterns) {
-        if (pattern.Matches(module)) return value;
-      }
-      return usual;
-    }
+    absl::Status Read(const Json& json, std::string_view key, std::string_view patterns_key);
+    absl::StatusOr<T> Of(std::string_view module, absl::Time deadline) const;
 
     T usual = 8;  // This is PEFT's default for both settings.
-    std::vector<std::pair<NameRegex, T>> patterns;
+    std::vector<Pattern> patterns;
   };
 
   ByModule<int> ranks_;
   ByModule<double> alphas_;
   bool is_rank_stabilized_ = false;
+  absl::Duration time_spent_matching_;
 };
 
 }  // namespace shardwell
