@@ -65,14 +65,39 @@ double CountWeights(const ModelConfig& config, const Sharding& sharding,
   return vectors * config.hidden_size;
 }
 
+// Returns about how large a rank's adapter slots are, in a unit that does not depend on `size`. A
+// rank has a share of only one of a module's two matrices, A and B.
+double CountAdapterColumns(const ModelConfig& config, const AdapterTargets& targets, int size,
+                           const BackendTraits& traits) {
+  double columns = 0;
+  for (const auto& [name, shape] : targets) {
+    const bool splits_inputs = !traits.splits_by_outputs && shape.outputs == config.hidden_size;
+    const double whole = splits_inputs ? shape.outputs : shape.inputs;
+    columns += whole + (shape.inputs + shape.outputs - whole) / size;
+  }
+  return columns;
+}
+
+// Returns the bytes that the decoder's adapter slots would take in a group of `size`.
+double AdapterBytesAt(int size, const Decoder& decoder, const BackendTraits& traits) {
+  const AdapterSlots* slots = decoder.adapters();
+  if (slots == nullptr) return 0;
+  const auto count = [&](int ranks) {
+    return CountAdapterColumns(decoder.config(), slots->targets(), ranks, traits);
+  };
+  return static_cast<double>(slots->capacity() * SizeOf(traits.activation_dtype)) * count(size) /
+         count(decoder.sharding().size);
+}
+
 }  // namespace
 
 void AddFootprints(const rank::Assign& assign, const Decoder& decoder, const Backend& backend,
                    const std::function<int64_t(int size)>& other_bytes, rank::Loaded& loaded) {
   const ModelConfig& config = decoder.config();
   const BackendTraits traits = backend.traits();
-  const double bytes_per_weight = static_cast<double>(decoder.weight_bytes()) /
-                                  CountWeights(config, decoder.sharding(), traits);
+  const double model_bytes = static_cast<double>(decoder.weight_bytes()) -
+                             AdapterBytesAt(decoder.sharding().size, decoder, traits);
+  const double bytes_per_weight = model_bytes / CountWeights(config, decoder.sharding(), traits);
   int largest = std::min(config.num_heads, kMaxEstimatedSize);
   if (config.delta_net) largest = std::min(largest, config.delta_net->value_heads);
   for (int size = 1; size <= largest; ++size) {
@@ -88,7 +113,9 @@ void AddFootprints(const rank::Assign& assign, const Decoder& decoder, const Bac
                                  std::max(footprint.page_bytes(pool), pools[pool].page_bytes));
       }
     }
-    footprint.set_bytes(std::llround(weights * bytes_per_weight) + other_bytes(size));
+    footprint.set_bytes(
+        std::llround(weights * bytes_per_weight + AdapterBytesAt(size, decoder, traits)) +
+        other_bytes(size));
   }
 }
 
