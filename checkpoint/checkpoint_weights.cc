@@ -10,6 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "base/file.h"
 #include "base/host.h"
 #include "base/status.h"
@@ -30,6 +31,8 @@ constexpr size_t kMaxGapBytes = size_t{8} << 10;
 
 // The largest published checkpoints have about 200,000 tensors.
 constexpr size_t kMaxTensors = size_t{1} << 22;
+
+constexpr absl::Duration kCancellationCheckInterval = absl::Milliseconds(20);
 
 using NamedTensors = std::vector<std::pair<std::string, TensorEntry>>;
 
@@ -181,17 +184,22 @@ class CheckpointWeights final : public WeightSource {
     return ToHex(hash.Finish());
   }
 
+  // One caller hashes at a time, so that another can take its result.
   absl::StatusOr<Digest> Fingerprint(const std::atomic<bool>& cancelled) const override {
-    if (const absl::MutexLock lock(mutex_); fingerprint_) return *fingerprint_;
-    Sha256 hash;
-    for (const auto& [file, stamp] : files_) {
-      ASSIGN_OR_RETURN(const std::string digest,
-                       FingerprintFile(file, stamp, memo_directory_, cancelled));
-      hash.Field("file", digest);
+    {
+      const auto is_idle = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !is_hashing_; };
+      const absl::MutexLock lock(mutex_);
+      while (!mutex_.AwaitWithTimeout(absl::Condition(&is_idle), kCancellationCheckInterval)) {
+        if (cancelled) return absl::CancelledError("the fingerprint is no longer wanted");
+      }
+      if (fingerprint_) return *fingerprint_;
+      is_hashing_ = true;
     }
+    absl::StatusOr<Digest> fingerprint = HashFiles(cancelled);
     const absl::MutexLock lock(mutex_);
-    fingerprint_ = hash.Finish();
-    return *fingerprint_;
+    is_hashing_ = false;
+    if (fingerprint.ok()) fingerprint_ = *fingerprint;
+    return fingerprint;
   }
 
  private:
@@ -204,6 +212,16 @@ class CheckpointWeights final : public WeightSource {
     uint64_t offset;  // Where the tensor's bytes start in that file.
     TensorEntry entry;
   };
+
+  absl::StatusOr<Digest> HashFiles(const std::atomic<bool>& cancelled) const {
+    Sha256 hash;
+    for (const auto& [file, stamp] : files_) {
+      ASSIGN_OR_RETURN(const std::string digest,
+                       FingerprintFile(file, stamp, memo_directory_, cancelled));
+      hash.Field("file", digest);
+    }
+    return hash.Finish();
+  }
 
   // Calls `take` with the given bytes of each row, and the row's index within `rows`. Several rows
   // are read at once, including the unwanted bytes between them.
@@ -231,6 +249,7 @@ class CheckpointWeights final : public WeightSource {
   // A file that was written a moment ago, as a trainer's is, gets no memo on disk.
   mutable absl::Mutex mutex_;
   mutable std::optional<Digest> fingerprint_ ABSL_GUARDED_BY(mutex_);
+  mutable bool is_hashing_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace
