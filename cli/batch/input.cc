@@ -66,14 +66,20 @@ absl::StatusOr<Request> ParseRequest(std::string_view text, std::optional<std::s
   return request;
 }
 
-Entry EntryOf(const Line& line) {
+// `first_lines` has the line of each custom_id that is taken, and gains this line's.
+Entry EntryOf(const Line& line, absl::flat_hash_map<std::string, int64_t>& first_lines) {
   Entry entry{.line = line.number, .extent = line.extent};
   const absl::StatusOr<Request> request =
       line.extent.size > kMaxRequestBytes
           ? Invalid("a line may have at most ", FormatBytes(kMaxRequestBytes))
           : ParseRequest(line.text, entry.custom_id);
   entry.fault = request.status();
-  entry.id = request.ok() ? IdOf(*entry.custom_id, *request) : IdOf(Sha256().Update(line.text));
+  if (request.ok()) {
+    const auto [first, is_new] = first_lines.try_emplace(*entry.custom_id, entry.line);
+    if (!is_new) entry.fault = InvalidField("custom_id", "is the same as on line ", first->second);
+  }
+  entry.id = entry.fault.ok() ? IdOf(*entry.custom_id, *request)
+                              : IdOf(Sha256().Field("line", absl::StrCat(line.number)));
   return entry;
 }
 
@@ -95,10 +101,7 @@ absl::StatusOr<Input> Input::Open(const std::string& path) {
   RETURN_IF_ERROR(ForEachLine(input.file_, kMaxRequestBytes, [&](const Line& line) {
     if (input.entries_.size() == kMaxEntries)
       return Invalid(path, " has over ", kMaxEntries, " requests; split it");
-    Entry& entry = input.entries_.emplace_back(EntryOf(line));
-    if (!entry.fault.ok()) return absl::OkStatus();
-    const auto [first, is_new] = first_lines.try_emplace(*entry.custom_id, entry.line);
-    if (!is_new) entry.fault = InvalidField("custom_id", "is the same as on line ", first->second);
+    input.entries_.push_back(EntryOf(line, first_lines));
     return absl::OkStatus();
   }));
   if (input.entries_.empty()) return Invalid(path, " has no requests");

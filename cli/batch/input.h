@@ -23,6 +23,7 @@ struct Entry {
   int64_t line = 0;
   Extent extent;
   // This is a digest of the request, so a later run knows its result wherever the line has moved.
+  // For a line with a fault, it is a digest of the line's number.
   std::string id;
   // A line with a fault may lack this.
   std::optional<std::string> custom_id;

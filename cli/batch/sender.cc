@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/log/log.h"
+#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "base/json.h"
 #include "base/status.h"
@@ -26,6 +27,8 @@ constexpr int kServiceUnavailable = 503;
 constexpr uint64_t kMaxOpenBytes = 256 << 20;
 // A request that is lost this often may itself be the cause, and so fails.
 constexpr int kMaxLosses = 5;
+// A 429 with this word loses an answer that had begun, and that may never fit the server's memory.
+constexpr std::string_view kOutgrown = "outgrown";
 // This is the server's own Retry-After.
 constexpr absl::Duration kRetryDelay = absl::Seconds(1);
 constexpr absl::Duration kPollPeriod = absl::Milliseconds(100);
@@ -108,17 +111,17 @@ class Sender {
     --open_;
     open_bytes_ -= input_.entries()[entry].extent.size;
     const int code = ended.answer.ok() ? ended.answer->status_code : 0;
-    if (code == kTooManyRequests) {
-      // The server holds no more than are open now. Each answer makes room for one more.
-      window_ = std::max(open_, 1);
-      if (open_ == 0) resume_at_ = absl::Now() + kRetryDelay;
-      unsent_.push_back(entry);
-      return absl::OkStatus();
-    }
-    const bool lost = absl::IsUnavailable(ended.answer.status()) || code == kBadGateway ||
+    const bool full = code == kTooManyRequests;
+    const bool outgrown = full && absl::StrContains(ended.answer->body, kOutgrown);
+    const bool away = absl::IsUnavailable(ended.answer.status()) || code == kBadGateway ||
                       code == kServiceUnavailable;
-    if (lost && ++losses_[entry] < kMaxLosses) {
-      BeginOutage();
+    bool retry = full;
+    if (outgrown || away) retry = ++losses_[entry] < kMaxLosses;
+    if (retry) {
+      if (away) BeginOutage();
+      // The server holds no more than are open now. Each answer makes room for one more.
+      if (full) window_ = std::max(outgrown ? open_ / 2 : open_, 1);
+      if (full && !outgrown && open_ == 0) resume_at_ = absl::Now() + kRetryDelay;
       unsent_.push_back(entry);
       return absl::OkStatus();
     }

@@ -8,7 +8,7 @@ import pytest
 
 from lib.server import free_port
 from support import adapters, pooling, tiny
-from support.harness import PATIENCE, Process, run, wait_for
+from support.harness import PATIENCE, ROOT, Process, run, wait_for
 from support.scripted_http import serving
 
 INTERRUPTED = 3
@@ -111,7 +111,7 @@ def test_a_bad_line_fails_alone_with_its_number(tiny_server, batch):
         ('{"custom_id": "1", "body": ', "JSON"),
         ("[]", "object"),
         ({"url": "/v1/completions", "body": {}}, "`custom_id`"),
-        (request(0, prompt="again"), "the same as on line 2"),
+        (request(0), "the same as on line 2"),
         (request(5, "/sleep"), "`url`"),
         (request(6) | {"method": "GET"}, "`method`"),
         (request(7) | {"body": "text"}, "`body`"),
@@ -126,6 +126,7 @@ def test_a_bad_line_fails_alone_with_its_number(tiny_server, batch):
     log = batch.run("--url", tiny_server.url + "/v1/", code=1)
     assert "12 of 14 requests failed" in log
     results = batch.results()
+    assert len({result["id"] for result in results}) == len(results)
     for number, (result, (_, cause)) in enumerate(zip(results, causes, strict=True), start=2):
         if cause is None:
             assert result["error"] is None and result["response"]["body"]["choices"]
@@ -225,6 +226,16 @@ def test_a_full_or_briefly_absent_server_fails_no_request(launch, batch):
     batch.write(request(n) for n in range(6))
     batch.run("--url", mock.url)
     assert batch.choices() == echoes(6) and len(mock.prompts) == 10
+
+
+def test_an_answer_that_can_never_fit_the_servers_memory_fails_alone(launch, batch):
+    message = "the answer has outgrown the server's "
+    assert message in (ROOT / "base/memory_budget.cc").read_text()
+    outgrown = 429, [], json.dumps({"error": {"message": message}}).encode()
+    mock = Mock(launch, lambda prompt: prompt == "Line1" and outgrown)
+    batch.write(request(n) for n in range(3))
+    assert "1 of 3 requests failed" in batch.run("--url", mock.url, code=1)
+    assert message in batch.results()[1]["error"]["message"] and mock.prompts.count("Line1") == 5
 
 
 def test_a_server_that_stays_away_ends_the_run_and_fails_no_request(launch, batch):
