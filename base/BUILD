@@ -48,7 +48,10 @@ cc_library(
 cc_library(
     name = "rank_timing",
     hdrs = ["rank_timing.h"],
-    deps = ["@prebuilt//:absl"],
+    deps = [
+        ":types",
+        "@prebuilt//:absl",
+    ],
 )
 
 cc_library(

@@ -3,6 +3,7 @@
 #define SHARDWELL_BASE_RANK_TIMING_H_
 
 #include "absl/time/time.h"
+#include "base/types.h"
 
 namespace shardwell {
 
@@ -15,6 +16,10 @@ inline constexpr int kWorkerTimeoutFactor = 2;
 
 // How long a dismissed worker may take to write its pending saves to the store.
 inline constexpr absl::Duration kMaxFlushTime = absl::Seconds(30);
+
+// Returns the number of blocks from the one at position `first` to the one at `last`, both
+// included. A restore may take as long as computing them would.
+constexpr int BlocksSpanned(int first, int last) { return (last - first) / kBlockTokens + 1; }
 
 }  // namespace shardwell
 

@@ -78,6 +78,7 @@ cc_library(
         "//base:host",
         "//base:limits",
         "//base:nccl_advice",
+        "//base:rank_timing",
         "//base:status",
         "//base:types",
         "//base:utf8",

@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include "base/rank_timing.h"
 #include "base/status.h"
 #include "coordinator/cluster/rank_pools.h"
 
@@ -111,7 +112,7 @@ void Epoch::Prefetch(rank::Restore blocks) const {
 void Epoch::ExpectAnswers(const rank::Restore& restore) {
   // Without its window or its snapshot, a hit may have to be computed from its very start.
   const int first = restore.blocks(0).pool() == kPrefixPool ? restore.blocks(0).start() : 0;
-  const int blocks = (restore.blocks().rbegin()->start() - first) / kBlockTokens + 1;
+  const int blocks = BlocksSpanned(first, restore.blocks().rbegin()->start());
   restoring_blocks_ += blocks;
   const int64_t steps =
       1 + restoring_blocks_ * kBlockTokens / scheduler_.options().max_batched_tokens;

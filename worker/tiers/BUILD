@@ -29,6 +29,7 @@ cc_library(
         "host_tier.h",
     ],
     deps = [
+        "//base:rank_timing",
         "//base:status",
         "//base:types",
         "//model:layer_types",

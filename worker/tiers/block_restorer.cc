@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "base/rank_timing.h"
 #include "base/status.h"
 #include "model/retention.h"
 
@@ -46,7 +47,7 @@ void BlockRestorer::Start(rank::Restore restore, absl::Duration compute_time_per
     // A snapshot saves computing every block up to its own. Since none may be found, the search
     // gets only half of the time that the last candidate would save.
     const auto& blocks = job->restore.blocks();
-    const int saved_blocks = (blocks.rbegin()->start() - blocks[0].start()) / kBlockTokens + 1;
+    const int saved_blocks = BlocksSpanned(blocks[0].start(), blocks.rbegin()->start());
     job->deadline += compute_time_per_block * std::max(saved_blocks, 0) / 2;
   } else {
     // Blocks that other ranks are known to have get half of their time in advance, since those
