@@ -142,7 +142,8 @@ absl::StatusOr<Deployment> PlanDeploymentFromConfig(const CoordinatorOptions& op
   ASSIGN_OR_RETURN(Deployment deployment, DeploymentFromFlags(options));
   ASSIGN_OR_RETURN(const ModelFiles files,
                    ModelFiles::OpenForConfig(LocationOf(options, deployment.assignment)));
-  RETURN_IF_ERROR(ApplyConfig(files, options, deployment).status());
+  ASSIGN_OR_RETURN(const ModelConfig config, ApplyConfig(files, options, deployment));
+  RETURN_IF_ERROR(ChooseRunnerFromConfig(options, config, deployment.assignment));
   return deployment;
 }
 

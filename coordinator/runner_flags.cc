@@ -1,6 +1,7 @@
 // The flags outrank the files of sentence-transformers, and those outrank config.json.
 #include "coordinator/runner_flags.h"
 
+#include <numeric>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,6 +18,9 @@
 
 namespace shardwell {
 namespace {
+
+// The key of config.json under which vLLM takes the texts of a reranker's label tokens.
+constexpr char kLabelsKey[] = "classifier_from_token";
 
 // What the flags ask for. Each member is absent if they leave it to the model.
 struct Wanted {
@@ -90,18 +94,17 @@ absl::Status CheckCanGenerate(const DeclaredTask& declared, const ModelConfig& c
 }
 
 // Returns the tokens whose logits are a reranker's labels, or none if the model names no such
-// tokens. vLLM takes their texts from `classifier_from_token`.
+// tokens.
 absl::StatusOr<std::vector<TokenId>> FindLabelTokens(const std::string& config_json,
                                                      const SentenceModules& modules,
                                                      const ServedModel& model) {
-  constexpr char kKey[] = "classifier_from_token";
   ASSIGN_OR_RETURN(const Json config, ParseJson(config_json));
   std::vector<TokenId> ids;
-  for (const Json& entry : AsList(MemberOrNull(config, kKey))) {
+  for (const Json& entry : AsList(MemberOrNull(config, kLabelsKey))) {
     std::string text;
-    RETURN_IF_ERROR(ReadValue(entry, kKey, &text));
+    RETURN_IF_ERROR(ReadValue(entry, kLabelsKey, &text));
     const std::optional<TokenId> id = model.FindToken(text);
-    if (!id) return InvalidField(kKey, "has ", QuoteJson(text), ", which is not one token");
+    if (!id) return InvalidField(kLabelsKey, "has ", QuoteJson(text), ", which is not one token");
     ids.push_back(*id);
   }
   if (ids.empty()) ids = modules.label_tokens;
@@ -110,6 +113,11 @@ absl::StatusOr<std::vector<TokenId>> FindLabelTokens(const std::string& config_j
       return Invalid("the reranker's label token ", id, " is not in the vocabulary");
   }
   return ids;
+}
+
+bool Reranks(const Wanted& wanted, const std::vector<TokenId>& label_tokens,
+             const DeclaredTask& declared) {
+  return wanted.reranks.value_or(!label_tokens.empty() || declared.task == ModelTask::kClassify);
 }
 
 // Most rerankers still have the chat template of the model that they were made from, which would
@@ -183,6 +191,22 @@ absl::Status CheckRunnerFlags(const CoordinatorOptions& options) {
   return ReadFlags(options).status();
 }
 
+absl::Status ChooseRunnerFromConfig(const CoordinatorOptions& options, const ModelConfig& config,
+                                    rank::Assign& assign) {
+  ASSIGN_OR_RETURN(const Wanted wanted, ReadFlags(options));
+  ASSIGN_OR_RETURN(const DeclaredTask declared, ParseDeclaredTask(assign.config_json()));
+  if (!wanted.pools.value_or(declared.task != ModelTask::kGenerate))
+    return CheckCanGenerate(declared, config, options);
+  RETURN_IF_ERROR(CheckCanPool(SentenceModules(), options, assign));
+  ASSIGN_OR_RETURN(const Json json, ParseJson(assign.config_json()));
+  std::vector<TokenId> label_tokens(AsList(MemberOrNull(json, kLabelsKey)).size());
+  std::iota(label_tokens.begin(), label_tokens.end(), 0);
+  rank::Pooler& ranks = *assign.mutable_pooler();
+  if (!Reranks(wanted, label_tokens, declared)) return absl::OkStatus();
+  PoolerConfig unused;
+  return SetUpReranker(label_tokens, declared, /*has_template=*/true, unused, ranks);
+}
+
 absl::Status ChooseRunner(const ModelFiles& files, const CoordinatorOptions& options,
                           const ModelConfig& config, ServedModel& model, rank::Assign& assign) {
   ASSIGN_OR_RETURN(const Wanted wanted, ReadFlags(options));
@@ -201,8 +225,7 @@ absl::Status ChooseRunner(const ModelFiles& files, const CoordinatorOptions& opt
                    FindLabelTokens(assign.config_json(), modules, model));
   PoolerConfig& pooler = model.pooler.emplace();
   rank::Pooler& ranks = *assign.mutable_pooler();
-  const bool reranks =
-      wanted.reranks.value_or(!label_tokens.empty() || declared.task == ModelTask::kClassify);
+  const bool reranks = Reranks(wanted, label_tokens, declared);
   RETURN_IF_ERROR(reranks ? SetUpReranker(label_tokens, declared,
                                           HasTemplateForPairs(model, options), pooler, ranks)
                           : SetUpEmbedder(wanted, modules, config, pooler));

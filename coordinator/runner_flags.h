@@ -20,6 +20,11 @@ absl::Status CheckRunnerFlags(const CoordinatorOptions& options);
 absl::Status ChooseRunner(const ModelFiles& files, const CoordinatorOptions& options,
                           const ModelConfig& config, ServedModel& model, rank::Assign& assign);
 
+// Works like ChooseRunner, but from the flags and the config alone. The pooler that `assign` gets
+// takes the right memory, but cannot serve, since only a tokenizer knows its label tokens.
+absl::Status ChooseRunnerFromConfig(const CoordinatorOptions& options, const ModelConfig& config,
+                                    rank::Assign& assign);
+
 }  // namespace shardwell
 
 #endif  // SHARDWELL_COORDINATOR_RUNNER_FLAGS_H_

@@ -6,7 +6,9 @@ import pytest
 import shardwell_pb2 as pb
 
 from support import adapters, pooling, tiny
+from support.emulated import EMULATED
 from support.harness import refusal, run
+from support.plan import plan_size
 
 
 def info(server):
@@ -140,3 +142,23 @@ def test_a_model_on_the_hub_brings_its_modules_and_then_needs_no_hub(launch, any
     expected = embedding(launch.serve(any_hub.folder))
     for env in any_hub.env, any_hub.env | {"HF_HUB_OFFLINE": "1"}:
         assert embedding(launch.serve("owner/embedder", env=env)) == expected
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"runner": "pooling"},
+        {"convert": "classify", "hf_overrides": '{"classifier_from_token": ["a", "b"]}'},
+    ],
+    ids=["embedder", "reranker"],
+)
+def test_a_plan_has_the_weights_of_a_pooling_server(launch, llama, options):
+    small = {"max_num_batched_tokens": 16, "max_num_seqs": 4, "kv_cache_memory_bytes": "16MiB"}
+    (rank,) = launch.serve(llama, env=EMULATED, **options | small).status().groups[0].ranks
+    planned, generating = plan_size(llama, 1, **options), plan_size(llama, 1)
+    assert planned["weight_bytes"] == rank.weight_bytes < generating["weight_bytes"]
+
+
+def test_the_help_of_plan_has_the_flags_for_adapters_and_pooling():
+    shown = run("plan", "--help").stdout.split()
+    assert {"--enable-lora", "--max-loras", "--max-lora-rank", "--runner"} <= set(shown)
