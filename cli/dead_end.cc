@@ -14,6 +14,8 @@ constexpr int kMaxFailures = 3;
 
 bool IsPreparing(const v1::WorkerStatus& spare) { return spare.state() == "preparing"; }
 
+bool IsReady(const v1::GroupStatus& group) { return group.state() == "ready"; }
+
 // Says what an outage that is not known to be hopeless is waiting for.
 std::string DescribeHang(const v1::ServerStatus& status) {
   std::string cause = "its workers hang (--load-timeout)";
@@ -43,8 +45,9 @@ bool DeadEndDetector::KeepsFailing(int64_t count, Marks& marks) const {
 
 absl::Status DeadEndDetector::Check(absl::Duration elapsed, const v1::ServerStatus& status,
                                     std::span<const WorkerFailures> workers) {
-  // A server that was told to sleep is in no outage, however long it sleeps.
-  if (status.ready() || status.sleeping()) {
+  // A server that was told to sleep is in no outage, however long it sleeps, or its groups take to
+  // finish their requests first.
+  if (status.ready() || status.sleeping() || std::ranges::any_of(status.groups(), IsReady)) {
     outage_.reset();
     return absl::OkStatus();
   }

@@ -70,6 +70,14 @@ TEST(DeadEndTest, SleepIsNoOutage) {
   EXPECT_THAT(outage.Wait(absl::Hours(100)), FailsWith("cannot recover"));
 }
 
+TEST(DeadEndTest, FinishingRequestsBeforeASleepIsNoOutage) {
+  Outage outage(/*ranks=*/2, /*groups=*/2);
+  outage.status.mutable_groups(1)->set_state("ready");
+  EXPECT_OK(outage.Wait(absl::Hours(100)));
+  outage.status.mutable_groups(1)->set_state("waiting");
+  EXPECT_THAT(outage.Wait(absl::Hours(100)), FailsWith("cannot recover"));
+}
+
 TEST(DeadEndTest, AGroupThatMayShrinkNeedsOnlyItsMinimumOfWorkers) {
   Outage outage(/*ranks=*/4, /*groups=*/1, /*spares=*/0, /*min_ranks=*/2);
   EXPECT_OK(outage.Refuse(3, 9));
