@@ -176,6 +176,7 @@ Coordinator::~Coordinator() { Stop(); }
 void Coordinator::Stop() {
   Parts& parts = *parts_;
   std::call_once(parts.stopping, [&parts] {
+    parts.admin.Stop();
     FinishRequests(parts.service, *parts.http, *parts.grpc, parts.shutdown_timeout);
     parts.engine.Stop();
   });

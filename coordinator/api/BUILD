@@ -32,11 +32,18 @@ cc_library(
 )
 
 cc_library(
+    name = "until_stopped",
+    hdrs = ["until_stopped.h"],
+    deps = ["@prebuilt//:absl"],
+)
+
+cc_library(
     name = "adapter_registry",
     srcs = ["adapter_registry.cc"],
     hdrs = ["adapter_registry.h"],
     deps = [
         ":limits",
+        ":until_stopped",
         "//base:status",
         "//base:units",
         "//base:utf8",
@@ -157,6 +164,7 @@ cc_library(
     deps = [
         ":inference_service",
         ":limits",
+        ":until_stopped",
         "//base:status",
         "//base:task_queue",
         "//checkpoint:model_files",

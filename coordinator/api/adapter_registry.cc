@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "base/utf8.h"
 #include "coordinator/api/limits.h"
+#include "coordinator/api/until_stopped.h"
 
 namespace shardwell {
 namespace {
@@ -52,12 +53,14 @@ absl::Status AdapterRegistry::CheckName(const v1::LoadLoraAdapterRequest& reques
                  "`replace`)");
 }
 
-absl::StatusOr<v1::LoraAdapter> AdapterRegistry::Load(const v1::LoadLoraAdapterRequest& request) {
+absl::StatusOr<v1::LoraAdapter> AdapterRegistry::Load(const v1::LoadLoraAdapterRequest& request,
+                                                      const std::stop_token& stop) {
   {
     const absl::MutexLock lock(mutex_);
     RETURN_IF_ERROR(CheckName(request));
   }
-  ASSIGN_OR_RETURN(Packed packed, options_.read(request.path()));
+  ASSIGN_OR_RETURN(Packed packed,
+                   RunUntilStopped(stop, std::bind_front(options_.read, request.path())));
   return Add(request, std::move(packed));
 }
 

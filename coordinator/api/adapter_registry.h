@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -28,7 +29,7 @@ class AdapterRegistry {
 
   struct Options {
     // Reads the adapter at a path, and checks that it fits the model. It is null without
-    // --enable-lora.
+    // --enable-lora. A copy of it may outlive the registry.
     std::function<absl::StatusOr<Packed>(const std::string& path)> read;
     // The names of the model itself, which no adapter may have.
     std::vector<std::string> model_names;
@@ -39,8 +40,10 @@ class AdapterRegistry {
 
   explicit AdapterRegistry(Options options) : options_(std::move(options)) {}
 
-  // Reads an adapter, which may be slow, and adds it. If that fails, nothing has changed.
-  absl::StatusOr<v1::LoraAdapter> Load(const v1::LoadLoraAdapterRequest& request);
+  // Reads an adapter, which may be slow, and adds it. If that fails, or `stop` is requested first,
+  // nothing has changed.
+  absl::StatusOr<v1::LoraAdapter> Load(const v1::LoadLoraAdapterRequest& request,
+                                       const std::stop_token& stop);
   // Adds an adapter that has been read already.
   absl::StatusOr<v1::LoraAdapter> Add(const v1::LoadLoraAdapterRequest& request, Packed packed);
   // Removes an adapter, and returns what it was.

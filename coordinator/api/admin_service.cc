@@ -8,9 +8,11 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "base/status.h"
 #include "coordinator/api/inference_service.h"
 #include "coordinator/api/limits.h"
+#include "coordinator/api/until_stopped.h"
 #include "coordinator/cluster/engine.h"
 
 namespace shardwell {
@@ -92,7 +94,7 @@ void AdminService::LoadLoraAdapter(const v1::LoadLoraAdapterRequest& request, Ad
   reading_threads_.Post([this, request, answer = std::move(answer)] {
     if (const absl::Status admitted = inference_.CheckAdmission(); !admitted.ok())
       return answer(admitted);
-    absl::StatusOr<v1::LoraAdapter> loaded = inference_.adapters().Load(request);
+    absl::StatusOr<v1::LoraAdapter> loaded = inference_.adapters().Load(request, stop_.get_token());
     // As in vLLM, an adapter that is not there is not found.
     if (!loaded.ok() && !absl::IsNotFound(loaded.status())) loaded = BlameFiles(loaded.status());
     answer(std::move(loaded));
@@ -105,6 +107,14 @@ void AdminService::UnloadLoraAdapter(const v1::UnloadLoraAdapterRequest& request
   Logged(std::move(call), std::move(answer))(inference_.adapters().Unload(request.name()));
 }
 
+// The engine is asked, since even an update that has failed may have left its version serving.
+std::string AdminService::NextVersion() {
+  if (int64_t serving = 0;
+      absl::SimpleAtoi(engine_.Describe().weight_version(), &serving) && serving > 0)
+    updates_ = std::max<uint64_t>(updates_, serving);
+  return absl::StrCat(updates_ + 1);
+}
+
 absl::Status AdminService::BeginUpdate(const v1::UpdateWeightsRequest& request,
                                        Answer<v1::UpdateWeightsResponse> answer) {
   RETURN_IF_ERROR(inference_.CheckAdmission());
@@ -114,11 +124,13 @@ absl::Status AdminService::BeginUpdate(const v1::UpdateWeightsRequest& request,
     return InvalidField("weight_version", "must be at most ", kMaxNameBytes,
                         " printable ASCII characters");
   }
-  const absl::StatusOr<ModelLocation> location = locate_weights_(request.model_path());
+  const absl::StatusOr<ModelLocation> location =
+      RunUntilStopped(stop_.get_token(), std::bind_front(locate_weights_, request.model_path()));
   if (!location.ok()) return AnnotateField(BlameFiles(location.status()), "model_path");
   if (is_updating_.exchange(true))
     return absl::FailedPreconditionError("the weights are being replaced already; wait for that");
-  if (version.empty()) version = absl::StrCat(updates_ + 1);
+  const std::string default_version = NextVersion();
+  if (version.empty()) version = default_version;
   auto done = [this, version, answer = std::move(answer)](const absl::Status& outcome) {
     if (outcome.ok()) ++updates_;
     is_updating_ = false;

@@ -3,7 +3,9 @@
 #define SHARDWELL_COORDINATOR_API_ADMIN_SERVICE_H_
 
 #include <atomic>
+#include <cstdint>
 #include <functional>
+#include <stop_token>
 #include <string>
 #include <utility>
 
@@ -26,13 +28,17 @@ class AdminService {
  public:
   template <typename Response>
   using Answer = std::function<void(absl::StatusOr<Response>)>;
-  // Returns where the workers will find the checkpoint at a path, if it is of the served model.
+  // Returns where the workers will find the checkpoint at a path, if it is of the served model. A
+  // copy of it may outlive the service.
   using LocateWeights = std::function<absl::StatusOr<ModelLocation>(const std::string& path)>;
 
   // `engine` and `inference` must outlive the service, and the engine must have stopped before the
   // service is destroyed.
   AdminService(Engine& engine, InferenceService& inference, LocateWeights locate_weights)
       : engine_(engine), inference_(inference), locate_weights_(std::move(locate_weights)) {}
+
+  // Fails the calls that are reading files or waiting for a hub, and any later ones that would.
+  void Stop() { stop_.request_stop(); }
 
   // These are the methods of the service Admin in shardwell.proto.
   void Resize(const v1::ResizeRequest& request, AdminCall call, Answer<v1::ServerStatus> answer);
@@ -57,6 +63,9 @@ class AdminService {
   absl::AnyInvocable<void(absl::Status)> AnswerWithStatus(Answer<v1::ServerStatus> answer);
 
   absl::Status BeginResize(const v1::ResizeRequest& request, AdminCall& call);
+  // Returns the version of an update that names none. Call it once for every update, after setting
+  // is_updating_.
+  std::string NextVersion();
   // Checks the new checkpoint's config, and hands the update to the engine. If it returns an error,
   // `answer` is never called.
   absl::Status BeginUpdate(const v1::UpdateWeightsRequest& request,
@@ -65,10 +74,12 @@ class AdminService {
   Engine& engine_;
   InferenceService& inference_;
   const LocateWeights locate_weights_;
-  // Whether the engine has an update, and the number of those that have succeeded. Together they
-  // keep two updates from getting the same version by default.
+  std::stop_source stop_;
+  // Whether the engine has an update, and a count of those that have succeeded, which skips ahead
+  // to any number that has served as a version. Together they keep a default version from being one
+  // that other weights have had.
   std::atomic<bool> is_updating_ = false;
-  std::atomic<int> updates_ = 0;
+  std::atomic<uint64_t> updates_ = 0;
   // This thread answers the calls that the engine ends, which it does under its lock.
   TaskQueue answer_thread_;
   // These threads read files, and may wait for a hub.

@@ -3,9 +3,11 @@
 tests/cluster/ checks what those calls do to the answers.
 """
 
+import contextlib
 import json
 import shutil
 import signal
+import threading
 
 import grpc
 import pytest
@@ -13,6 +15,7 @@ import shardwell_pb2 as pb
 
 from support import adapters, tiny
 from support.harness import PATIENCE, Launcher, PartlyReadStream, Process, run, wait_for
+from support.hub import Hub
 
 ADMIN, CLIENT = ({"authorization": f"Bearer {key}"} for key in ("admin", "client"))
 LOAD, UNLOAD = "/v1/load_lora_adapter", "/v1/unload_lora_adapter"
@@ -223,3 +226,15 @@ def test_generate_resumes_no_stream_on_other_weights(launch, slow_llama):
     wait_for(lambda: client.log)
     first.stop(signal.SIGKILL)
     assert client.process.wait(PATIENCE) == 1 and "has other weights" in client.log
+
+
+def test_a_stop_does_not_wait_for_an_adapters_download(launch, llama, adapter, tmp_path):
+    with contextlib.closing(Hub(tmp_path)) as hub, contextlib.ExitStack() as cleanup:
+        hub.folder, hub.gate = adapter, threading.Event()
+        cleanup.callback(hub.gate.set)
+        server = launch.serve(llama, env=hub.env, enable_admin_api=True, enable_lora=True)
+        request = pb.LoadLoraAdapterRequest(name="slow", path="owner/adapter")
+        load = server.admin.LoadLoraAdapter.future(request, timeout=PATIENCE)
+        wait_for(hub.downloads)
+        assert server.stop() == 0
+        assert "shutting down" in load.exception().details()
