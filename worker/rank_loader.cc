@@ -55,20 +55,31 @@ absl::StatusOr<rank::Prepared> RankLoader::Prepare(const rank::Assign& assign) {
 }
 
 void RankLoader::StartFingerprinting(std::function<void(absl::StatusOr<std::string>)> done) {
-  fingerprint_thread_ = std::jthread([this, done = std::move(done)] {
+  auto hash = [this, done = std::move(done)] {
     absl::StatusOr<std::string> fingerprint = source_->Fingerprint(fingerprint_cancelled_);
     if (!fingerprint_cancelled_) done(std::move(fingerprint));
-  });
+  };
+  if (defers_fingerprint_) {
+    deferred_fingerprint_ = std::move(hash);
+  } else {
+    fingerprint_thread_.emplace().Post(std::move(hash));
+  }
 }
 
 void RankLoader::StopFingerprinting() {
   fingerprint_cancelled_ = true;
-  fingerprint_thread_ = {};
+  fingerprint_thread_.reset();
+  defers_fingerprint_ = false;
+  deferred_fingerprint_ = nullptr;
   fingerprint_cancelled_ = false;
 }
 
 absl::Status RankLoader::CheckWeights(const rank::CheckWeights& request, Rank::Send send) {
   staged_.Drop();
+  if (deferred_fingerprint_ != nullptr) {
+    fingerprint_thread_.emplace(/*threads=*/1, TaskQueue::Priority::kBackground);
+    fingerprint_thread_->Post(std::exchange(deferred_fingerprint_, nullptr));
+  }
   if (request.model().empty()) return absl::OkStatus();
   if (!source_) return Invalid("the coordinator named new weights before it had named a model");
   RETURN_IF_ERROR(CheckParts(request));
@@ -84,6 +95,8 @@ absl::Status RankLoader::UseWeights(uint64_t check) {
   network_.DropRetired();
   assign_ = std::move(weights.assign);
   source_ = std::move(weights.source);
+  // Without a store or shared blocks, the hash serves only to verify the workers that come later.
+  defers_fingerprint_ = assign_.cache().store().empty() && !assign_.cache().shares_blocks();
   return absl::OkStatus();
 }
 

@@ -5,10 +5,11 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
-#include <thread>
 
 #include "absl/status/statusor.h"
+#include "base/task_queue.h"
 #include "worker/rank.h"
 #include "worker/staged_weights.h"
 
@@ -26,7 +27,8 @@ class RankLoader {
   // loaded rank is kept if neither the assignment nor the files have changed.
   absl::StatusOr<rank::Prepared> Prepare(const rank::Assign& assign);
   // Hashes the weights on a background thread, and calls `done` there. Call it after Prepare or
-  // UseWeights. The next call of either cancels it, after which `done` is not called.
+  // UseWeights. The next call of either cancels it, after which `done` is not called. After
+  // UseWeights, unless a rank needs the hash, it begins only with the next CheckWeights.
   void StartFingerprinting(std::function<void(absl::StatusOr<std::string>)> done);
 
   // Begins to check new weights in the background, and answers through `send`.
@@ -57,7 +59,10 @@ class RankLoader {
   std::unique_ptr<Backend> backend_;  // Null once rank_ has taken it.
   std::unique_ptr<Rank> rank_;
   std::atomic<bool> fingerprint_cancelled_ = false;
-  std::jthread fingerprint_thread_;
+  // Whether hashing must wait for the next CheckWeights, and the task that then does it.
+  bool defers_fingerprint_ = false;
+  std::function<void()> deferred_fingerprint_;
+  std::optional<TaskQueue> fingerprint_thread_;
 };
 
 }  // namespace shardwell

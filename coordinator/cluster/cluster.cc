@@ -152,7 +152,7 @@ WorkerId Cluster::Attach(Link link, rank::Register registration) {
   }
   rank::CoordinatorMessage message;
   rank::Welcome& welcome = *message.mutable_welcome();
-  *welcome.mutable_assign() = reloader_.assignment();
+  *welcome.mutable_assign() = reloader_.AssignmentOfNewcomer();
   const bool has_groups_of_several = std::max(options_.sizes.ranks, options_.prefill.ranks) > 1;
   if ((has_groups_of_several || options_.may_resize) && !options_.own_spares) {
     welcome.set_address(member.link.address);
@@ -211,6 +211,7 @@ absl::StatusOr<bool> Cluster::HandleMessage(Member& member, rank::WorkerMessage 
     rank::Prepared& prepared = member.prepared.emplace(message.prepared());
     prepared.set_device(Printable(prepared.device()));
     member.held = {prepared.held_rank(), prepared.held_size()};
+    forecast_.ReviewMemory(member, reloader_.has_lent_memory());
   } else if (message.has_fingerprint()) {
     member.fingerprint = message.fingerprint().weights();
   } else if (message.has_left()) {
@@ -351,9 +352,10 @@ void Cluster::VerifyWeights() {
   for (auto& [id, member] : roster_) {
     if (member.dismissed_at) continue;
     if (!member.verified) member.idle_since = clock_.now;
-    if (const absl::Status status = roster_.Verify(member); !status.ok()) {
-      Dismiss(member, status, rank::Dismiss::EXIT);
-    }
+    const absl::Status status = roster_.Verify(member, reloader_.serves_from_hub());
+    // Other weights may be the very ones that the cluster is about to take.
+    const bool may_check = reloader_.checking() && !member.verified;
+    if (!status.ok() && !may_check) Dismiss(member, status, rank::Dismiss::EXIT);
   }
 }
 

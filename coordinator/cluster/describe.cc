@@ -98,7 +98,8 @@ void DescribeShortage(const Cluster& cluster, const Group& group, v1::GroupStatu
   if (!incomplete || status.last_failure().empty()) return;
   if (const auto it = std::ranges::find_if(roster, awaits_reference); it != roster.end()) {
     add(it->second.Name(),
-        " opened other checkpoint files, and waits for the cluster's to be hashed");
+        " opened other checkpoint files, and waits for the cluster's to be hashed; if those are "
+        "gone, update the weights or restart the server");
   }
 }
 

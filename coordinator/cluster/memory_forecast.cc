@@ -64,6 +64,18 @@ void MemoryForecast::Learn(const Member& member) {
   if (HasSoundFootprints(*member.loaded)) by_platform_[member.Platform()] = *member.loaded;
 }
 
+void MemoryForecast::ReviewMemory(Member& member, bool is_lent) {
+  rank::Prepared& prepared = *member.prepared;
+  if (!prepared.accelerated()) return;
+  int64_t& usual = gpu_memory_[member.Platform()];
+  const int64_t most = std::max(usual, prepared.memory_bytes());
+  if (is_lent) {
+    prepared.set_memory_bytes(most);
+  } else {
+    usual = most;
+  }
+}
+
 absl::StatusOr<RankForecast> MemoryForecast::For(const Member& member, Sizes sizes) const {
   if (member.LacksMemoryFor(sizes.ranks, clock_.now)) return member.shortage->why;
   const auto known = by_platform_.find(member.Platform());

@@ -32,6 +32,10 @@ class MemoryForecast {
 
   // Keeps the footprints of a member that has loaded, for all workers of its platform.
   void Learn(const Member& member);
+  // Takes a member that has just prepared. A GPU reports only the memory that is free, which says
+  // nothing while that `is_lent` to a trainer. It is then taken to have the most that a GPU of its
+  // platform has had, and if it has less, a load finds that out.
+  void ReviewMemory(Member& member, bool is_lent);
 
   // Returns the forecast for `member` as a rank in a cluster of `sizes`. It is an error if the rank
   // would be left without a usable KV pool, or if the member has lately failed to load such a rank.
@@ -42,6 +46,8 @@ class MemoryForecast {
   const ClusterOptions& options_;
   const Clock& clock_;
   std::map<std::string, rank::Loaded> by_platform_;
+  // The most memory that a GPU of each platform has reported.
+  std::map<std::string, int64_t> gpu_memory_;
 };
 
 }  // namespace shardwell

@@ -43,6 +43,22 @@ absl::Status Reloader::CheckAwake() const {
   return absl::UnavailableError("the server is asleep; wake it with POST /wake_up");
 }
 
+rank::Assign Reloader::NewAssignment() const {
+  rank::Assign assignment = assignment_;
+  assignment.set_model(new_weights_.model);
+  assignment.set_revision(new_weights_.revision);
+  assignment.clear_dummy_weights();
+  return assignment;
+}
+
+// If the old files have been deleted, and no worker is left, only one that is given the new files
+// can prepare, and so check them.
+rank::Assign Reloader::AssignmentOfNewcomer() const {
+  const std::optional<Roster::Setback>& setback = cluster_.roster.last_setback();
+  const bool all_are_refused = setback && setback->refusing && !cluster_.roster.HasVerifiedWorker();
+  return checking() && all_are_refused && !serves_from_hub() ? NewAssignment() : assignment_;
+}
+
 void Reloader::UpdateWeights(NewWeights weights, Done done) {
   new_weights_ = std::move(weights);
   done_ = std::move(done);
@@ -128,6 +144,7 @@ void Reloader::Advance() {
     if (!ready.ok()) GoBack(ready.status());
     if (ready.value_or(false)) Commit();
   }
+  ReleaseHashing();
   if (stage_ == Stage::kGoingBack && GroupsAreReady().value_or(true)) Finish(outcome_);
 
   if (stage_ == Stage::kFinishing && IsQuiet()) FallAsleep();
@@ -189,6 +206,7 @@ void Reloader::AdvanceCheck() {
   if (passed.value_or(false)) {
     // However long the open requests take, a worker that comes meanwhile gets its full time.
     stage_since_ = cluster_.clock.now;
+    FailStrandedRequests();
     if (!cluster_.dispatcher.has_unpaused_requests()) Switch();
     return;
   }
@@ -196,17 +214,25 @@ void Reloader::AdvanceCheck() {
     passed = Overdue("the workers have not checked them", limit, "--load-timeout");
   }
   if (passed.ok()) return;
-  check_.Cancel();
+  check_.Close();
   Finish(Annotate(passed.status(), "the new weights are refused, and the old ones stay"));
 }
 
-// A worker that has not been verified has no rank and no seat. It is fenced off so that its next
-// Welcome names the new weights.
+// Fails the open requests if no group can ever go on with them, since they would only hold up the
+// update that mends the cluster.
+void Reloader::FailStrandedRequests() {
+  const auto has_ranks = [](const Group& g) { return g.epoch() != nullptr || g.starting(); };
+  if (std::ranges::any_of(cluster_.groups, has_ranks) || !check_.OldFilesAreGone()) return;
+  cluster_.dispatcher.FailUnplaced(absl::UnavailableError(
+      "a rank was lost, and the files of the weights that the request began on have changed; send "
+      "it again to use the new weights"));
+}
+
+// A worker that has not checked the weights has no rank and no seat. It is fenced off so that its
+// next Welcome names them.
 void Reloader::Switch() {
-  const rank::Assign old_assignment = assignment_;
-  assignment_.set_model(new_weights_.model);
-  assignment_.set_revision(new_weights_.revision);
-  assignment_.clear_dummy_weights();
+  const bool can_go_back = !check_.OldFilesChanged();
+  const rank::Assign old_assignment = std::exchange(assignment_, NewAssignment());
   ReloadGroups();
   std::optional<Roster::ReferenceWeights> reference;
   for (Member* member : Attached(cluster_.roster)) {
@@ -217,14 +243,25 @@ void Reloader::Switch() {
     }
   }
   old_weights_ = {old_assignment, cluster_.roster.ReplaceWeights(std::move(reference))};
-  if (check_.OldFilesChanged()) old_weights_.reset();
+  cluster_.roster.KeepWeights();
+  if (!can_go_back) old_weights_.reset();
+  holds_hashing_ = true;
   if (asleep_) return Commit();
   Enter(Stage::kSwitching);
 }
 
+// Hashing would slow the load, so it waits for its end, unless a worker has come with other files.
+void Reloader::ReleaseHashing() {
+  const auto awaits_hash = [](const Member* m) { return m->prepared && !m->verified; };
+  if (!holds_hashing_) return;
+  if (stage_ == Stage::kSwitching && std::ranges::none_of(Attached(cluster_.roster), awaits_hash))
+    return;
+  holds_hashing_ = false;
+  check_.Close();
+}
+
 void Reloader::Commit() {
   version_ = new_weights_.version;
-  cluster_.roster.KeepWeights();
   cluster_.news(absl::StrCat("the weights are now version ", Printable(version_)));
   Finish(absl::OkStatus());
 }

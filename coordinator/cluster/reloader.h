@@ -72,17 +72,23 @@ class Reloader {
   bool holds_seats() const { return asleep_; }
   // Returns whether the cluster is asleep, and all its workers have freed their memory.
   bool sleeping() const { return asleep_ && stage_ != Stage::kUnloading; }
-  bool updating() const { return stage_ == Stage::kChecking || reloads_for_update(); }
+  // Returns whether new weights are being checked, which a worker with other weights can do too.
+  bool checking() const { return stage_ == Stage::kChecking; }
+  bool updating() const { return checking() || reloads_for_update(); }
+  // Returns whether another program may have the workers' memory.
+  bool has_lent_memory() const { return asleep_ || stage_ == Stage::kWaking; }
   bool reloads_for_update() const {
     return stage_ == Stage::kSwitching || stage_ == Stage::kGoingBack;
   }
   // Returns whether the groups are away because the reloader has sent them away.
-  bool explains_outage() const {
-    return asleep_ || reloads_for_update() || stage_ == Stage::kWaking;
-  }
+  bool explains_outage() const { return has_lent_memory() || reloads_for_update(); }
 
   // Returns what a worker that attaches now must load.
-  const rank::Assign& assignment() const { return assignment_; }
+  rank::Assign AssignmentOfNewcomer() const;
+  // Returns whether the weights are those of a commit on a hub, which nobody can write over.
+  bool serves_from_hub() const {
+    return !assignment_.revision().empty() && !assignment_.model().starts_with('/');
+  }
   // Returns the name of the weights that serve.
   const std::string& version() const { return version_; }
 
@@ -108,8 +114,11 @@ class Reloader {
   void ReloadGroups();
   absl::StatusOr<bool> GroupsAreReady();
 
+  rank::Assign NewAssignment() const;
   void AdvanceCheck();
+  void FailStrandedRequests();
   void Switch();
+  void ReleaseHashing();
   void Commit();
   void GoBack(const absl::Status& why);
 
@@ -135,6 +144,8 @@ class Reloader {
 
   NewWeights new_weights_;
   WeightCheck check_;
+  // Whether workers that have adopted the new weights may be waiting for leave to hash them.
+  bool holds_hashing_ = false;
   // It is absent if the old weights' files have changed, so that there is nothing to go back to.
   std::optional<OldWeights> old_weights_;
 

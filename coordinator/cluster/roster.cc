@@ -27,18 +27,20 @@ Members Roster::Spares() {
   return spares;
 }
 
-// Returns whether reference_ still binds new workers. It does while a verified worker is left, and
-// for good once the weights have been served and their fingerprint is known.
-bool Roster::HasReference() const {
-  return reference_ && ((reference_->served && !reference_->fingerprint.empty()) ||
-                        std::ranges::any_of(members_, [](const auto& entry) {
-                          return entry.second.verified && !entry.second.dismissed_at;
-                        }));
+bool Roster::HasVerifiedWorker() const {
+  return std::ranges::any_of(members_, [](const auto& entry) {
+    return entry.second.verified && !entry.second.dismissed_at;
+  });
 }
 
-absl::Status Roster::Verify(Member& member) {
+absl::Status Roster::Verify(Member& member, bool are_immutable) {
   if (!member.prepared) return absl::OkStatus();
-  if (!member.verified && !HasReference()) reference_ = {member.Name(), member.prepared->files()};
+  // Weights that are kept bind even if nobody has hashed them, since a folder may hold others by
+  // now, which must not serve under their version.
+  const bool is_kept =
+      reference_ && reference_->kept && !(are_immutable && reference_->fingerprint.empty());
+  const bool is_bound = member.verified || is_kept || (reference_ && HasVerifiedWorker());
+  if (!is_bound) reference_ = {member.Name(), member.prepared->files()};
   std::string& expected = reference_->fingerprint;
   const bool same_files = member.prepared->files() == reference_->files;
   if (same_files && expected.empty()) expected = member.fingerprint;
@@ -57,7 +59,7 @@ absl::Status Roster::Verify(Member& member) {
 }
 
 void Roster::KeepWeights() {
-  if (reference_) reference_->served = true;
+  if (reference_) reference_->kept = true;
 }
 
 void Roster::NoteSetback(std::string_view description, absl::Time now, bool refused) {

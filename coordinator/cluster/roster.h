@@ -41,7 +41,7 @@ class Roster {
     std::string files;
     // This is empty until a worker with those files has hashed them.
     std::string fingerprint;
-    bool served = false;
+    bool kept = false;
   };
 
   Member& Add(WorkerId id, Link link, rank::Register registration);
@@ -52,10 +52,11 @@ class Roster {
   void Remove(WorkerId id) { members_.erase(id); }
 
   // Sets `member.verified` if enough is known to tell that it has the cluster's weights. An error
-  // means that it has other weights.
-  absl::Status Verify(Member& member);
-  // Notes that the weights have been served. They then stay the cluster's even if no worker has
-  // them.
+  // means that it has other weights. `are_immutable` says that the checkpoint's name always gives
+  // the same weights.
+  absl::Status Verify(Member& member, bool are_immutable);
+  // Has the weights stay the cluster's even if no worker has them, as they must once they have been
+  // served or have a version.
   void KeepWeights();
   // Gives the cluster other weights, which every verified member must have, and returns the old
   // ones. If `weights` is absent, they will be those of the first worker to prepare.
@@ -66,6 +67,7 @@ class Roster {
   void NoteSetback(std::string_view description, absl::Time now, bool refused);
   const std::optional<Setback>& last_setback() const { return last_setback_; }
 
+  bool HasVerifiedWorker() const;
   bool empty() const { return members_.empty(); }
   // Iteration gives pairs of an id and a Member, in order of arrival.
   auto begin() { return members_.begin(); }
@@ -74,8 +76,6 @@ class Roster {
   auto end() const { return members_.end(); }
 
  private:
-  bool HasReference() const;
-
   std::map<WorkerId, Member> members_;
   std::optional<ReferenceWeights> reference_;
   std::optional<Setback> last_setback_;

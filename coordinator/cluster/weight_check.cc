@@ -6,6 +6,14 @@
 #include "base/status.h"
 
 namespace shardwell {
+namespace {
+
+bool IsChecker(const Member& member) {
+  return member.prepared && !member.dismissed_at &&
+         (member.verified || !member.fingerprint.empty());
+}
+
+}  // namespace
 
 void WeightCheck::Begin(const std::string& model, const std::string& revision) {
   request_.set_model(model);
@@ -16,7 +24,7 @@ void WeightCheck::Begin(const std::string& model, const std::string& revision) {
 Members WeightCheck::Checkers() const {
   Members checkers;
   for (auto& [id, member] : roster_) {
-    if (member.verified && !member.dismissed_at) checkers.push_back(&member);
+    if (IsChecker(member)) checkers.push_back(&member);
   }
   return checkers;
 }
@@ -38,16 +46,25 @@ void WeightCheck::Ask(const Member& member, int part, int parts) {
   member.Send(std::move(message));
 }
 
+// Returns whether a worker has gone before it had read its part of the values, or all the readers
+// have gone, so that nothing shows the later workers to have the files that were read.
+bool WeightCheck::LeavesValuesUnread() const {
+  bool has_reader = false;
+  for (const auto& [id, answer] : answers_) {
+    if (!answer.reads_values) continue;
+    if (const Member* member = roster_.Find(id); member != nullptr && IsChecker(*member)) {
+      has_reader = true;
+    } else if (!answer.checked || !answer.checked->error().empty()) {
+      return true;
+    }
+  }
+  return !has_reader;
+}
+
 absl::StatusOr<bool> WeightCheck::Advance() {
-  // The check begins again if some part of the values would otherwise go unread.
-  const auto has_left_its_part = [this](const auto& entry) {
-    const Member* member = roster_.Find(entry.first);
-    const Answer& answer = entry.second;
-    const bool has_passed = answer.checked && answer.checked->error().empty();
-    return answer.reads_values && !has_passed && (member == nullptr || member->dismissed_at);
-  };
-  if (answers_.empty() || std::ranges::any_of(answers_, has_left_its_part)) AskAll();
   const Members checkers = Checkers();
+  if (checkers.empty()) return false;
+  if (LeavesValuesUnread()) AskAll();
   bool all_answered = true;
   for (const Member* member : checkers) {
     if (!answers_.contains(member->id)) Ask(*member, /*part=*/0, /*parts=*/0);
@@ -78,11 +95,13 @@ absl::StatusOr<bool> WeightCheck::Compare(const Members& checkers) const {
   return known;
 }
 
-void WeightCheck::Cancel() {
+void WeightCheck::Close() {
   answers_.clear();
   rank::CoordinatorMessage message;
   message.mutable_check_weights();
-  for (const Member* member : Checkers()) member->Send(message);
+  for (const auto& [id, member] : roster_) {
+    if (member.prepared && !member.dismissed_at) member.Send(message);
+  }
 }
 
 WeightCheck::Answer* WeightCheck::AnswerOf(const Member& member, uint64_t check) {
@@ -101,7 +120,7 @@ void WeightCheck::OnFingerprint(const Member& member, const rank::Fingerprint& f
 }
 
 bool WeightCheck::Adopt(Member& member) const {
-  if (!member.verified) return false;
+  if (!IsChecker(member)) return false;
   const Answer& answer = answers_.at(member.id);
   member.prepared->set_files(answer.checked->files());
   member.fingerprint = answer.fingerprint;
@@ -114,8 +133,14 @@ bool WeightCheck::Adopt(Member& member) const {
 }
 
 bool WeightCheck::OldFilesChanged() const {
-  return std::ranges::any_of(answers_, [](const auto& entry) {
-    return entry.second.checked && entry.second.checked->old_files_changed();
+  return OldFilesAreGone() || std::ranges::any_of(answers_, [](const auto& entry) {
+           return entry.second.checked && entry.second.checked->old_files_changed();
+         });
+}
+
+bool WeightCheck::OldFilesAreGone() const {
+  return std::ranges::all_of(Checkers(), [this](const Member* member) {
+    return !member->verified || answers_.at(member->id).checked->old_files_changed();
   });
 }
 

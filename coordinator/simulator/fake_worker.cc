@@ -115,12 +115,17 @@ bool FakeWorker::TryFinish(const rank::CoordinatorMessage& task) {
 }
 
 void FakeWorker::Prepare(const rank::Assign& assign) {
+  if (world_.checkpoints[assign.model()].deleted) {
+    rank::Failure& failure = *outbox.emplace_back().mutable_failure();
+    failure.set_kind(rank::Failure::UNFIT);
+    return failure.set_message("there is no such folder");
+  }
   UseFiles(Open(assign.model()), /*check=*/0);
   rank::Prepared& prepared = *outbox.emplace_back().mutable_prepared();
   prepared.set_device(host_.device);
   prepared.set_accelerated(host_.device != "cpu");
   prepared.set_files(StampOf(files_));
-  prepared.set_memory_bytes(host_.memory);
+  prepared.set_memory_bytes(host_.memory - lent_memory);
   prepared.set_host_memory_bytes(host_.host_memory);
   if (rank_) {
     prepared.set_held_rank(*rank_);

@@ -51,6 +51,7 @@ struct FakeCheckpoint {
   bool fails_load = false;
   // The name of a host on which the folder holds other weights, if there is one.
   std::string differs_on;
+  bool deleted = false;  // No worker can prepare with it.
 };
 
 class FakeWorker;
@@ -69,6 +70,10 @@ struct FakeWorld {
   // Whether a GPU gives the same bits at every size, as a CPU does.
   bool any_size = false;
   absl::Duration load_time = absl::Milliseconds(300);
+  // A worker takes up to this long to hash the files that it serves.
+  int max_hash_ms = 200;
+  // Whether it has hashed new weights by the end of their check.
+  bool hashes_in_check = true;
   bool has_store = true;
   // The blocks that a host tier holds. If this is not 0, ranks fetch from one another's.
   int host_blocks = 0;
@@ -143,6 +148,7 @@ class FakeWorker {
   bool holds_exports = false;  // It steps on, but copies no saved page out of its pool.
   int joins_from_size = 0;     // It loads a rank of a smaller group, but fails to join it.
   int64_t stolen_memory = 0;   // Another program takes this much, which only a load finds out.
+  int64_t lent_memory = 0;     // A trainer has this much, which shows only in Prepared.
 
   // The simulator clears this while the worker is dead, frozen or cut off.
   bool reachable = true;
@@ -171,11 +177,12 @@ class FakeWorker {
     std::string bytes;
   };
 
-  // These eight are defined in fake_worker_weights.cc.
+  // These nine are defined in fake_worker_weights.cc.
   OpenFiles Open(const std::string& model) const;
   std::string StampOf(const OpenFiles& files) const;
   void SendFingerprint(const OpenFiles& files, uint64_t check);
   void UseFiles(const OpenFiles& files, uint64_t check);
+  void StartHashing();
   void CheckWeights(const rank::CheckWeights& request);
   std::string LoadError(const rank::Seat& seat) const;
   void ExpectAdapter(const rank::LoadAdapter& order);
@@ -212,6 +219,8 @@ class FakeWorker {
   OpenFiles files_;
   uint64_t files_check_ = 0;
   OpenFiles staged_;
+  // Whether it has yet to begin hashing the files that it serves.
+  bool defers_hash_ = false;
   std::map<int, FakeAdapterSlot> adapters_;
   int adapter_requests_ = 0;
   int size_ = 0;

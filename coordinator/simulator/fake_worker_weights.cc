@@ -19,7 +19,8 @@ void FakeWorker::SendFingerprint(const OpenFiles& files, uint64_t check) {
   fingerprint.set_check(check);
 }
 
-// Frees the slice and the host tiers, and hashes the files in a while.
+// Frees the slice and the host tiers, and hashes the files. New weights wait for that as long as
+// the protocol allows.
 void FakeWorker::UseFiles(const OpenFiles& files, uint64_t check) {
   if (files != files_) {
     rank_.reset();
@@ -27,10 +28,18 @@ void FakeWorker::UseFiles(const OpenFiles& files, uint64_t check) {
   }
   files_ = files;
   files_check_ = check;
-  fingerprint_due_at_ = world_.clock.now + absl::Milliseconds(world_.Below(200));
+  fingerprint_due_at_.reset();
+  defers_hash_ = check != 0;
+  if (!defers_hash_) StartHashing();
+}
+
+void FakeWorker::StartHashing() {
+  defers_hash_ = false;
+  fingerprint_due_at_ = world_.clock.now + absl::Milliseconds(world_.Below(world_.max_hash_ms));
 }
 
 void FakeWorker::CheckWeights(const rank::CheckWeights& request) {
+  if (defers_hash_) StartHashing();
   if (request.model().empty()) return;
   staged_ = Open(request.model());
   rank::WeightsChecked& checked = *outbox.emplace_back().mutable_weights_checked();
@@ -42,7 +51,7 @@ void FakeWorker::CheckWeights(const rank::CheckWeights& request) {
     return checked.set_error("a tensor holds NaN");
   }
   checked.set_files(StampOf(staged_));
-  SendFingerprint(staged_, request.check());
+  if (world_.hashes_in_check) SendFingerprint(staged_, request.check());
 }
 
 // Returns why the last rank of a group, or any rank, cannot load, or an empty string if it can.

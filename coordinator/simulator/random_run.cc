@@ -235,7 +235,7 @@ class Scenario {
         }
         return;
       default:
-        // New weights that no worker is left to check are those of the first worker to come.
+        // A worker with the wrong weights would make updates fail.
         if (corrupts_messages_ || trains_) return;
         sim_.Start({.name = "a", .device = device_, .weights = "wrong"});
     }

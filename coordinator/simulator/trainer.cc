@@ -27,12 +27,11 @@ bool Trainer::Settle() {
   return !busy_ && !sim_.cluster().reloader().holds_seats();
 }
 
-// With no worker to check them, bad weights are found out only by loading them, and a cluster that
-// is asleep loads nothing. So it gets only good ones.
+// A cluster that is asleep loads nothing, so it gets no weights that only a load would find bad.
 void Trainer::Update() {
   const bool asleep = sim_.cluster().reloader().holds_seats();
   const FakeCheckpoint checkpoint{.weights = ++last_version_,
-                                  .fails_check = !asleep && Below(5) == 0,
+                                  .fails_check = Below(5) == 0,
                                   .fails_load = !asleep && Below(5) == 0};
   const std::string version = std::to_string(checkpoint.weights);
   sim_.world().checkpoints[version] = checkpoint;

@@ -233,6 +233,123 @@ TEST_F(TrainingTest, AnUpdateMendsAClusterWhoseFilesWereOverwrittenAndWhoseWorke
   ExpectWeights(Submit(), 1);
 }
 
+TEST_F(TrainingTest, WeightsAreCheckedEvenIfNoWorkerIsThereAtFirst) {
+  for (const bool asleep : {false, true}) {
+    StartCluster({.size = 1}, "a");
+    if (asleep) {
+      EXPECT_OK(Await(Begin(&Cluster::Sleep)));
+    }
+    sim_->Kill(Rank(0));
+    const Outcome* update = BeginUpdate({.weights = 1, .fails_check = true});
+    sim_->RunFor(absl::Seconds(5));
+    sim_->Start();
+    EXPECT_THAT(Await(update), FailsWith("holds NaN"));
+    EXPECT_OK(Await(Begin(&Cluster::WakeUp)));
+    ExpectWeights(Submit(), 0);
+  }
+}
+
+TEST_F(TrainingTest, ValuesAreReadAgainOnceAllTheirReadersHaveGone) {
+  StartCluster({.size = 1}, "a");
+  SubmitAndAwaitToken(/*output=*/300);
+  const Outcome* update = BeginUpdate({.weights = 1});
+  sim_->RunFor(absl::Milliseconds(200));
+  sim_->Kill(Rank(0));
+  sim_->world().checkpoints["new"] = {.weights = 2, .fails_check = true};
+  sim_->Start();
+  EXPECT_THAT(Await(update), FailsWith("holds NaN"));
+}
+
+TEST_F(TrainingTest, AnUpdateMendsAClusterWhoseFilesWereDeletedAndWhoseWorkersAreGone) {
+  StartCluster({.size = 1}, "a");
+  sim_->world().checkpoints[""].deleted = true;
+  sim_->Kill(Rank(0));
+  const Outcome* update = BeginUpdate({.weights = 1});
+  const SimulatedProcess& refused = sim_->Start();
+  ASSERT_TRUE(sim_->RunUntil([&] { return !refused.alive; }));
+  sim_->Start();
+  EXPECT_OK(Await(update));
+  ExpectWeights(Submit(), 1);
+}
+
+TEST_F(TrainingTest, AStreamThatCanNeverGoOnDoesNotHoldUpAnUpdate) {
+  for (const int size : {1, 2}) {
+    StartCluster({.size = size}, std::string(size, 'a'));
+    const SimulatedStream& stranded = SubmitAndAwaitToken(/*output=*/300);
+    sim_->world().checkpoints[""].weights = 1;
+    sim_->Kill(Rank(size - 1));
+    const Outcome* update = BeginUpdate({.weights = 1});
+    const SimulatedStream& waiting = Submit();
+    sim_->Start();
+    EXPECT_OK(Await(update));
+    EXPECT_THAT(*stranded.end, FailsWith("send it again"));
+    ExpectWeights(waiting, 1);
+    EXPECT_EQ(AliveWorkers(), size);
+  }
+}
+
+TEST_F(TrainingTest, FilesThatWereOverwrittenBeforeTheirHashDoNotServeUnderTheOldVersion) {
+  sim_.emplace(Simulator::Options{.size = 1}, 0);
+  sim_->world().max_hash_ms = 1 << 30;
+  sim_->Start();
+  AwaitSizes({1});
+  const SimulatedStream& open = SubmitAndAwaitToken(/*output=*/300);
+  sim_->world().checkpoints[""].weights = 1;
+  sim_->world().max_hash_ms = 1;
+  sim_->Kill(Rank(0));
+  const SimulatedProcess& replacement = sim_->Start();
+  sim_->RunFor(absl::Seconds(10));
+  EXPECT_EQ(replacement.worker.loads(), 0);
+  EXPECT_THAT(Status().groups(0).last_failure(), testing::HasSubstr("update the weights"));
+  EXPECT_OK(Await(BeginUpdate({.weights = 1})));
+  EXPECT_THAT(*open.end, FailsWith("send it again"));
+  ExpectWeights(Submit(), 1);
+}
+
+TEST_F(TrainingTest, ACommitOnAHubNeedsNoHashToOutliveItsWorkers) {
+  StartCluster({.size = 1}, "a");
+  sim_->world().hashes_in_check = false;
+  sim_->world().max_hash_ms = 1 << 30;
+  sim_->world().checkpoints["owner/name"].weights = 1;
+  auto [done, update] = NewOutcome();
+  sim_->cluster().UpdateWeights({.model = "owner/name", .revision = "c0ffee", .version = "1"},
+                                std::move(done));
+  EXPECT_OK(Await(update));
+  sim_->Kill(Rank(0));
+  sim_->Start({.name = "b"});
+  ExpectWeights(Submit(), 1);
+}
+
+TEST_F(TrainingTest, HashingWaitsForTheLoadUnlessAWorkerWithOtherFilesNeedsIt) {
+  StartCluster({}, "aa");
+  sim_->world().hashes_in_check = false;
+  sim_->world().load_time = absl::Seconds(5);
+  const auto is_hashed = [&] {
+    return !sim_->cluster().roster().begin()->second.fingerprint.empty();
+  };
+  EXPECT_OK(Await(BeginUpdate({.weights = 1})));
+  EXPECT_FALSE(is_hashed());
+  EXPECT_TRUE(sim_->RunUntil(is_hashed));
+
+  const Outcome* update = BeginUpdate({.weights = 2}, "next");
+  ASSERT_TRUE(sim_->RunUntil([&] { return LoadedWorkers() == 0; }));
+  sim_->Kill(sim_->processes().back());
+  sim_->Start({.name = "b"});
+  EXPECT_OK(Await(update));
+  ExpectWeights(Submit(), 2);
+}
+
+TEST_F(TrainingTest, AGpuThatAttachesWhileTheTrainerHasItsMemoryCountsInFull) {
+  StartCluster({.size = 1, .memory = FakeMemory{}}, "a", "gpu");
+  EXPECT_OK(Await(Begin(&Cluster::Sleep)));
+  FakeWorker& latecomer = sim_->Start({.device = "gpu"}).worker;
+  latecomer.lent_memory = latecomer.host().memory - 1;
+  sim_->RunFor(absl::Seconds(1));
+  EXPECT_OK(Await(Begin(&Cluster::WakeUp)));
+  EXPECT_OK(sim_->cluster().Resize(1, 2));
+  AwaitSizes({1, 1});
+}
+
 TEST_F(TrainingTest, SleepWaitsForOpenRequestsFreesEveryWorkerAndOutlastsAllTimeouts) {
   StartCluster({}, "aaa");
   const SimulatedStream& open = SubmitAndAwaitToken();
