@@ -95,8 +95,8 @@ absl::Status RankLoader::UseWeights(uint64_t check) {
   network_.DropRetired();
   assign_ = std::move(weights.assign);
   source_ = std::move(weights.source);
-  // Without a store or shared blocks, the hash serves only to verify the workers that come later.
-  defers_fingerprint_ = assign_.cache().store().empty() && !assign_.cache().shares_blocks();
+  // Only a rank with a store waits for the hash, and so gains by overlapping it with the load.
+  defers_fingerprint_ = assign_.cache().store().empty();
   return absl::OkStatus();
 }
 

@@ -80,7 +80,8 @@ absl::StatusOr<std::unique_ptr<CacheTiers>> CacheTiers::Create(Options options, 
   int readers = 1;
   int snapshot_readers = 1;
   if (parallelism > 0) {
-    self->host_blocks_->kinds().Open(*own_options.weights, own_options.mtp_weights);
+    self->host_blocks_->kinds().Open(*own_options.weights, own_options.mtp_weights,
+                                     !settings.store().empty());
     readers = ReadersFor(own_options.kinds, /*paged=*/true, parallelism);
     snapshot_readers = ReadersFor(own_options.kinds, /*paged=*/false, parallelism);
   }

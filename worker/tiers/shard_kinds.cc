@@ -8,8 +8,10 @@
 namespace shardwell {
 namespace {
 
-// Hashing so many bytes takes a few seconds, which is worth waiting for.
+// Hashing so many bytes takes a few seconds, which is worth waiting for if a store may have blocks.
+// Without one, the hash gives only the blocks of other ranks, and an update leaves none of those.
 constexpr uint64_t kMaxAwaitedWeightBytes = uint64_t{4} << 30;
+constexpr uint64_t kMaxAwaitedWithoutStore = uint64_t{512} << 20;
 constexpr absl::Duration kMaxOpenWait = absl::Seconds(20);
 
 }  // namespace
@@ -21,14 +23,15 @@ BlockIdentity IdentityOf(const rank::Block& block) {
           {block.tokens().begin(), block.tokens().end()}};
 }
 
-void ShardKinds::Open(const WeightSource& weights, const WeightSource* mtp_weights) {
+void ShardKinds::Open(const WeightSource& weights, const WeightSource* mtp_weights,
+                      bool has_store) {
   thread_ = std::jthread([this, &weights, mtp_weights] {
     const absl::Status status = NameNamespaces(weights, mtp_weights);
     LOG_IF(WARNING, !status.ok() && !stopping_)
         << "the cache store is not used, nor the blocks of other ranks: " << status.message();
     tried_.Notify();
   });
-  if (weights.StoredBytes() > kMaxAwaitedWeightBytes ||
+  if (weights.StoredBytes() > (has_store ? kMaxAwaitedWeightBytes : kMaxAwaitedWithoutStore) ||
       !tried_.WaitForNotificationWithTimeout(kMaxOpenWait)) {
     LOG(INFO) << "fingerprinting the weights; the cache store is not used until that is done, nor "
                  "the blocks of other ranks";

@@ -44,10 +44,11 @@ class ShardKinds {
   explicit ShardKinds(Options options) : options_(std::move(options)) {}
   ~ShardKinds() { StopOpening(); }
 
-  // Waits for the fingerprint of small weights, and hashes large ones in the background.
+  // Waits for the fingerprint of small weights, and hashes large ones in the background. What is
+  // small depends on whether the rank `has_store`.
   // `mtp_weights` is null unless the MTP module has a checkpoint of its own. The weights must last
   // until StopOpening.
-  void Open(const WeightSource& weights, const WeightSource* mtp_weights);
+  void Open(const WeightSource& weights, const WeightSource* mtp_weights, bool has_store);
   void StopOpening();
 
   // Fails with DEADLINE_EXCEEDED unless the kinds are open.
