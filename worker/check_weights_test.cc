@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "base/file.h"
 #include "base/testing/testing.h"
 
@@ -46,7 +47,8 @@ TEST(CheckValuesTest, RefusesExactlyTheValuesThatAreNotFinite) {
     EXPECT_OK(Check(dtype, finite + finite.substr(0, size)));
     for (const std::string& bad : {others.front(), others[others.size() / 2], others.back()}) {
       EXPECT_THAT(Check(dtype, finite + bad), FailsWith("tensor b holds NaN"));
-      EXPECT_THAT(Check(dtype, finite.substr(0, size) + bad + finite), FailsWith("tensor b"));
+      EXPECT_THAT(Check(dtype, absl::StrCat(finite.substr(0, size), bad, finite)),
+                  FailsWith("tensor b"));
     }
   }
 }

@@ -46,7 +46,7 @@ struct ServedModel {
   std::optional<PoolerConfig> pooler;
 
   // Returns the `model` of the answer to a request that asked for `requested`, which must exist.
-  const std::string& NameInAnswer(const std::string& requested) const {
+  std::string NameInAnswer(const std::string& requested) const {
     return requested.empty() || std::ranges::count(names, requested) > 0 ? info.name() : requested;
   }
 

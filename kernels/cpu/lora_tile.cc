@@ -1,6 +1,7 @@
 #include "kernels/cpu/lora_tile.h"
 
 #include <algorithm>
+#include <cstddef>
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -30,7 +31,7 @@ HWY_INLINE void AddPanel(const float* const* in, const T* panel, int inputs, flo
     sums[i / kPanelVectors][i % kPanelVectors] = hn::Zero(kFloats);
   }
   for (int k = 0; k < inputs; ++k, panel += kLoraPanelWidth) {
-    hwy::Prefetch(panel + kPrefetchBytes / sizeof(T));
+    hwy::Prefetch(reinterpret_cast<const std::byte*>(panel) + kPrefetchBytes);
     Vec weights[kPanelVectors];
     HWY_UNROLL(4)
     for (int v = 0; v < kPanelVectors; ++v) weights[v] = LoadAsFloats(panel + v * kLanes);

@@ -18,8 +18,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bench.benchmark import spread, tokens
-from bench.random_weights import SIZES, write_adapter, write_model
 from gpu_check import models
+from gpu_check.random_weights import SIZES, write_adapter, write_model
 from lib.client import generate_exactly, post
 from lib.server import Server, built_binary, flags, serve
 

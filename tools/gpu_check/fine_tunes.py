@@ -36,7 +36,12 @@ class FineTuneChecks:
         # At this scale, an adapter changes a product by about a third.
         scale = 200 / math.sqrt(self._config["hidden_size"])
         self._flags = lora_flags(
-            [write_adapter(host.scratch / f"r{r}", self._config, r, r, scale) for r in (8, 24)]
+            [
+                write_adapter(
+                    host.scratch / f"r{rank}", self._config, rank, "F32", seed=rank, scale=scale
+                )
+                for rank in (8, 24)
+            ]
         )
 
     def _serve_on_cpu(self, **options: object) -> BundledServer:
@@ -139,7 +144,7 @@ def stream_rate(host: Host, server: BundledServer, names: Sequence[str]) -> floa
 def timings(stage: Stage, host: Host) -> None:
     """Runs the stage `lora-speed`, which times the 8B model with and without adapters."""
     folder, config = speed.folder_of(host), speed.config_of(host)
-    adapters = [write_adapter(host.scratch / f"a{n}", config, 16, n) for n in range(8)]
+    adapters = [write_adapter(host.scratch / f"a{n}", config, 16, "F32", seed=n) for n in range(8)]
     check = "16 streams over 8 adapters of rank 16"
     with stage.attempt(check):
         with speed.serve(host, folder) as server:
