@@ -1,4 +1,4 @@
-"""Writes Llamas and LoRA adapters of any size quickly, for checks and benchmarks that need real files."""
+"""Writes Llamas and LoRA adapters of any size quickly, for checks and timings of real files."""
 
 import json
 import math
