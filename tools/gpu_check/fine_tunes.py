@@ -46,7 +46,7 @@ class FineTuneChecks:
 
     def _serve_on_cpu(self, **options: object) -> BundledServer:
         folder = self._checks.folder
-        return BundledServer(self._host, folder, device="cpu", load_format="dummy", **options)
+        return BundledServer(self._host, folder, 0, device="cpu", load_format="dummy", **options)
 
     def _generate(self, server: BundledServer, **fields: object) -> object:
         """Returns the tokens and logprobs of a seeded request."""
@@ -85,9 +85,9 @@ class FineTuneChecks:
     def new_weights(self) -> str:
         old, new = (write_model(self._host.scratch / f"v{n}", self._config, n) for n in (1, 2))
         flags = {"deterministic": True, "kv_cache_memory_bytes": "1GiB", "enable_admin_api": True}
-        with BundledServer(self._host, new, **flags) as server:
+        with BundledServer(self._host, new, 0, **flags) as server:
             wanted = self._generate(server)
-        with BundledServer(self._host, old, **flags) as server:
+        with BundledServer(self._host, old, 0, **flags) as server:
             before = self._generate(server)
             require(before != wanted, "the two checkpoints give the same answer")
             server.post("/sleep", {})
