@@ -17,7 +17,7 @@ from support.harness import BINARY, PATIENCE, ROOT
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 PAGE_TOKENS, BLOCK_TOKENS = 16, 128
 SIZING = (ROOT / "docs/sizing.md").read_text()
-HYBRID_HEADING = "## Hybrid models"
+LORA_HEADING, HYBRID_HEADING = "## LoRA adapters", "## Hybrid models"
 
 
 def run_example(server, interpreter, code):
@@ -159,7 +159,21 @@ def test_the_results_of_the_sizing_example():
         f"{1000 * conversation * 8 / 7 / GIB:,.0f} GiB",
         f"{1000 * token / MIB:g} MiB",
     ]
-    assert table_results(SIZING.partition(HYBRID_HEADING)[0]) == expected
+    assert table_results(SIZING.partition(LORA_HEADING)[0]) == expected
+
+
+def test_the_results_of_the_adapters_sizing_example():
+    config, ranks, slots, lora_rank = sizing_config(), 4, 8, 16
+    hidden, heads = config["hidden_size"], config["num_attention_heads"]
+    attention = 4 * hidden + 2 * (heads + config["num_key_value_heads"]) * hidden // heads // ranks
+    mlp = 3 * (hidden + config["intermediate_size"] // ranks)
+    slot = config["num_hidden_layers"] * lora_rank * (attention + mlp) * 2
+    assert table_results(SIZING.partition(LORA_HEADING)[2].partition(HYBRID_HEADING)[0]) == [
+        f"{attention:,}",
+        f"{mlp:,}",
+        f"{slot / MIB:.1f} MiB",
+        f"{slots * slot / GIB:.1f} GiB",
+    ]
 
 
 def test_the_results_of_the_hybrid_sizing_example():

@@ -135,13 +135,20 @@ def test_a_request_that_keeps_killing_ranks_is_failed_alone(launch, long_llama):
     server = launch.serve(long_llama, spares=1, max_num_batched_tokens=8, **LONG_STREAMS)
     stream = OpenStream(server)
     poison = server.start(tiny.prompt(50000), max_tokens=1)
-    kills = 0
+    killed_epochs = []
+    before = server.status()
     while not poison.done():
-        group = server.status().groups[0]
-        if group.pool.held_pages >= 50000 // 16 and group.epoch == kills + 1:
+        now = server.status()
+        group = now.groups[0]
+        is_new_epoch = group.epoch == before.groups[0].epoch and group.epoch not in killed_epochs
+        # While the stream computes its own prompt again, the steps may have no row of the long one.
+        stream_decodes = group.running == 2 and now.generated_tokens > before.generated_tokens
+        is_alone = (group.running, group.waiting) == (1, 0)
+        if is_new_epoch and group.pool.held_pages >= 50000 // 16 and (stream_decodes or is_alone):
             os.kill(group.ranks[0].pid, signal.SIGKILL)
-            kills += 1
-    assert (kills, poison.code()) == (4, grpc.StatusCode.INTERNAL)
+            killed_epochs.append(group.epoch)
+        before = now
+    assert (len(killed_epochs), poison.code()) == (4, grpc.StatusCode.INTERNAL)
     assert "4 times running" in poison.details()
     stream.check()
 
