@@ -76,7 +76,10 @@ def test_the_same_over_grpc(launch, llama, two):
     second = load(two["b"], replace=True)
     assert (second.rank, len(second.digest)) == (16, 64) and first.digest != second.digest
     assert ask(server, "mine")[1] != before[1]
-    assert list(server.stub.GetModelInfo(pb.GetModelInfoRequest()).lora_adapters) == [second]
+    # A request counts as open until just after its answer has been sent.
+    wait_for(
+        lambda: list(server.stub.GetModelInfo(pb.GetModelInfoRequest()).lora_adapters) == [second]
+    )
     server.admin.UnloadLoraAdapter(pb.UnloadLoraAdapterRequest(name="mine"), timeout=PATIENCE)
     with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
         ask(server, "mine")
