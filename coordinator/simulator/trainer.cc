@@ -39,7 +39,11 @@ void Trainer::Update() {
   sim_.cluster().UpdateWeights(
       {.model = version, .version = version}, [=, this](const absl::Status& status) {
         busy_ = false;
-        EXPECT_EQ(sim_.cluster().reloader().version() == version, status.ok()) << status;
+        // A garbled message may claim that the old files have changed, and leave no way back. The
+        // trainer must then mend its checkpoint.
+        const bool keeps_new = status.ok() || absl::StrContains(status.message(), "keep trying");
+        if (keeps_new) sim_.world().checkpoints[version].fails_load = false;
+        EXPECT_EQ(sim_.cluster().reloader().version() == version, keeps_new) << status;
         EXPECT_FALSE(status.ok() && (checkpoint.fails_check || checkpoint.fails_load));
         totals_.updates += status.ok() ? 1 : 0;
         totals_.updates_while_asleep += status.ok() && asleep ? 1 : 0;
