@@ -54,6 +54,11 @@ class Checkpoint:
         self.load_format = "auto"
         self.oracle = "transformers"
 
+    def serve_on_cpu(self, **options: object) -> BundledServer:
+        """Starts a server of the dummy weights on the CPU backend, with these further flags."""
+        flags = self.flags | options
+        return BundledServer(self._host, self.folder, 0, device="cpu", load_format="dummy", **flags)
+
     def _ask_transformers(self, command: str, sequences: list[list[int]]) -> dict[str, Any]:
         (self.folder / "sequences.json").write_text(json.dumps(sequences))
         return dict(self._host.oracle(command, self.folder, seconds=120))
@@ -66,9 +71,7 @@ class Checkpoint:
             # The server must be about as close to transformers in float32 as transformers in
             # bfloat16 is.
             return scores["logprobs"], 1.5 * scores["bfloat16_error"]
-        with BundledServer(
-            self._host, self.folder, 0, device="cpu", load_format="dummy", **self.flags
-        ) as cpu:
+        with self.serve_on_cpu() as cpu:
             return [cpu.score(sequence) for sequence in sequences], self.cpu_limit
 
     def verify(self, results: list[Scored]) -> str:

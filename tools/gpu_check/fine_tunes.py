@@ -44,10 +44,6 @@ class FineTuneChecks:
             ]
         )
 
-    def _serve_on_cpu(self, **options: object) -> BundledServer:
-        folder = self._checks.folder
-        return BundledServer(self._host, folder, 0, device="cpu", load_format="dummy", **options)
-
     def _generate(self, server: BundledServer, **fields: object) -> object:
         """Returns the tokens and logprobs of a seeded request."""
         fields |= {"max_tokens": self._checks.new_tokens, "seed": 1, "logprobs": 0}
@@ -58,7 +54,7 @@ class FineTuneChecks:
         with self._checks.serve(1, **self._flags) as server:
             found = server.score(prompt, model="r24")
             server.require_features()
-        with self._serve_on_cpu(**self._flags) as cpu:
+        with self._checks.checkpoint.serve_on_cpu(**self._flags) as cpu:
             wanted, base = cpu.score(prompt, model="r24"), cpu.score(prompt)
         error, effect = (
             statistics.fmean(abs(a - b) for a, b in zip(row, wanted)) for row in (found, base)
@@ -107,7 +103,7 @@ class FineTuneChecks:
         with self._checks.serve(1, runner="pooling") as server:
             found = embed(server)
             server.require_features()
-        with self._serve_on_cpu(runner="pooling") as cpu:
+        with self._checks.checkpoint.serve_on_cpu(runner="pooling") as cpu:
             wanted = embed(cpu)
         cosine = min(sum(a * b for a, b in zip(*pair)) for pair in zip(found, wanted))
         result = f"the least cosine with the CPU's is {cosine:.5f}"
